@@ -1,0 +1,83 @@
+//! The fixed part of a v2 batch, in Kafka's byte order.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use zerocopy::big_endian::{I16, I32, I64, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::{LeaderEpoch, Offset};
+
+/// A batch's header, as on the wire.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub(crate) base_offset: I64,
+    /// Of everything after this field.
+    pub(crate) length: I32,
+    pub(crate) leader_epoch: I32,
+    pub(crate) magic: u8,
+    /// Of everything after this field, so not of the offset, length or epoch.
+    pub(crate) crc: U32,
+    pub(crate) attributes: I16,
+    pub(crate) last_offset_delta: I32,
+    pub(crate) base_timestamp: I64,
+    pub(crate) max_timestamp: I64,
+    pub(crate) producer_id: I64,
+    pub(crate) producer_epoch: I16,
+    pub(crate) base_sequence: I32,
+    pub(crate) record_count: I32,
+}
+
+impl Header {
+    pub(crate) const BYTES: usize = size_of::<Self>();
+    /// The bytes that `length` does not count.
+    pub(crate) const LENGTH_END: usize = std::mem::offset_of!(Self, leader_epoch);
+    /// Where the CRC field starts.
+    pub(crate) const CRC_START: usize = std::mem::offset_of!(Self, crc);
+    /// Where the bytes that the CRC covers start.
+    pub(crate) const CRC_END: usize = std::mem::offset_of!(Self, attributes);
+
+    pub(crate) fn base_offset(&self) -> Offset {
+        Offset(self.base_offset.get())
+    }
+
+    /// The offset after the last record.
+    pub(crate) fn end_offset(&self) -> Offset {
+        Offset(self.base_offset.get().saturating_add(i64::from(self.last_offset_delta.get()) + 1))
+    }
+
+    pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
+        LeaderEpoch(self.leader_epoch.get())
+    }
+
+    /// The size of the whole batch, unless `length` is too small for a header.
+    pub(crate) fn batch_bytes(&self) -> Option<usize> {
+        let bytes = usize::try_from(self.length.get()).ok()? + Self::LENGTH_END;
+        (bytes >= Self::BYTES).then_some(bytes)
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.attributes.get() & 0x10 != 0
+    }
+
+    /// Kafka's CRC of this header followed by `body`.
+    pub(crate) fn checksum(&self, body: &[u8]) -> u32 {
+        crc32c::crc32c_append(crc32c::crc32c(&self.as_bytes()[Self::CRC_END..]), body)
+    }
+}
+
+impl Serialize for Header {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.as_bytes())
+    }
+}
+
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::read_from_bytes(<&[u8]>::deserialize(deserializer)?)
+            .ok()
+            .filter(|header| header.batch_bytes().is_some())
+            .ok_or_else(|| de::Error::custom("not a batch header"))
+    }
+}

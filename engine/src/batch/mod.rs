@@ -1,0 +1,108 @@
+//! Kafka's v2 record batches.
+//!
+//! A batch is a small owned header and a shared body. The broker stamps the header and never
+//! touches the body, so the body travels from socket to cache to socket without a copy.
+
+mod header;
+
+use bytes::{Buf, Bytes};
+use zerocopy::{FromBytes, IntoBytes};
+
+pub(crate) use header::Header;
+
+use crate::Offset;
+
+/// One record batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub(crate) header: Header,
+    pub(crate) body: Bytes,
+}
+
+impl Batch {
+    /// Takes the first batch off `bytes`, or nothing if they end inside it. Checks only its length.
+    pub fn split_from(bytes: &mut Bytes) -> Result<Option<Self>, BatchError> {
+        let Ok((header, _)) = Header::read_from_prefix(bytes) else { return Ok(None) };
+        let size = header.batch_bytes().ok_or(BatchError::Corrupt("its length is impossible"))?;
+        if size > bytes.len() {
+            return Ok(None);
+        }
+        bytes.advance(Header::BYTES);
+        Ok(Some(Self { header, body: bytes.split_to(size - Header::BYTES) }))
+    }
+
+    /// The bytes that go on the wire before [`Self::body`].
+    pub fn header_bytes(&self) -> &[u8] {
+        self.header.as_bytes()
+    }
+
+    /// The records, compressed as the producer sent them.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The size on the wire.
+    pub fn size(&self) -> usize {
+        Header::BYTES + self.body.len()
+    }
+
+    /// The first record's offset.
+    pub fn base_offset(&self) -> Offset {
+        self.header.base_offset()
+    }
+
+    /// The offset after the last record.
+    pub fn end_offset(&self) -> Offset {
+        self.header.end_offset()
+    }
+
+    /// Whether the bytes match the CRC.
+    pub fn is_intact(&self) -> bool {
+        self.header.checksum(&self.body) == self.header.crc.get()
+    }
+}
+
+/// What a topic demands of a produced batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    /// `max.message.bytes`.
+    pub max_bytes: usize,
+    /// Whose clock dates the records.
+    pub timestamps: Timestamps,
+    /// Compacted topics need keys.
+    pub keys_required: bool,
+}
+
+/// `message.timestamp.type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timestamps {
+    /// The producer's clock, within limits.
+    CreateTime {
+        /// How far behind the broker's clock a record may be.
+        before_max_ms: i64,
+        /// How far ahead of it.
+        after_max_ms: i64,
+    },
+    /// The broker's clock.
+    LogAppendTime,
+}
+
+/// What is wrong with a batch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    /// CORRUPT_MESSAGE.
+    #[error("the batch is corrupt: {0}")]
+    Corrupt(&'static str),
+    /// INVALID_RECORD.
+    #[error("the batch is invalid: {0}")]
+    Invalid(&'static str),
+    /// MESSAGE_TOO_LARGE.
+    #[error("the batch is larger than the limit of {limit} bytes")]
+    TooLarge {
+        /// The limit that it passed, compressed or not.
+        limit: usize,
+    },
+    /// INVALID_TIMESTAMP.
+    #[error("the timestamp {0} is too far from the broker's clock")]
+    Timestamp(i64),
+}

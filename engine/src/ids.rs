@@ -1,0 +1,80 @@
+//! Names and counters. Each is a type of its own, so that one cannot stand in for another.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+macro_rules! identifier {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+        )]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+identifier! {
+    /// A record's place in its partition. Ends such as LEO and HW are exclusive.
+    Offset(i64)
+}
+identifier! {
+    /// Rises whenever a partition's leader changes or restarts.
+    LeaderEpoch(i32)
+}
+identifier! {
+    /// Rises with every change to a partition's state: the token that an ISR change must match.
+    PartitionEpoch(i32)
+}
+identifier! {
+    /// Kafka's `node.id`.
+    BrokerId(i32)
+}
+identifier! {
+    /// Rises each time that a broker's process registers.
+    BrokerEpoch(i64)
+}
+identifier! {
+    /// One of a broker's cores, counted from zero.
+    ShardId(u16)
+}
+identifier! {
+    /// One life of a topic. A name can come back; an id cannot.
+    TopicId(Uuid)
+}
+
+/// A partition of one life of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    /// The topic.
+    pub topic: TopicId,
+    /// The partition's number in it.
+    pub index: i32,
+}
+
+impl PartitionId {
+    /// The core that owns this partition on a broker with `shards` cores.
+    ///
+    /// Followers dial by this function, so it is part of the peer protocol. Each run of `shards`
+    /// partitions covers every core once. Each run starts at another core, because leaders are
+    /// dealt out in turn too, and a broker's would otherwise pile up on one.
+    pub fn shard(self, shards: u16) -> ShardId {
+        let (index, shards) = (u64::from(self.index.cast_unsigned()), u64::from(shards));
+        let run = self.topic.0.as_u64_pair().1.wrapping_add(index / shards);
+        let start = run.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        ShardId(((start + index) % shards) as u16)
+    }
+}
+
+impl fmt::Display for PartitionId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.topic.0.simple(), self.index)
+    }
+}

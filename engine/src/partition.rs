@@ -1,0 +1,62 @@
+//! What the controller decides about a partition, and what its leader may ask in return.
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Rules;
+use crate::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId};
+
+/// A partition as the controller has committed it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionState {
+    /// The assigned replicas, the preferred leader first.
+    pub replicas: Vec<BrokerId>,
+    /// The replicas that hold everything below HW.
+    pub isr: Vec<BrokerId>,
+    /// `None` while the partition is offline.
+    pub leader: Option<BrokerId>,
+    /// See [`LeaderEpoch`].
+    pub leader_epoch: LeaderEpoch,
+    /// See [`PartitionEpoch`].
+    pub partition_epoch: PartitionEpoch,
+}
+
+/// A topic's settings, with the defaults filled in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    /// A segment ends before it would pass this size.
+    pub segment_bytes: u64,
+    /// A segment ends at this age.
+    pub segment_ms: i64,
+    /// Old segments go while the rest would still hold this much.
+    pub retention_bytes: Option<u64>,
+    /// A segment goes once its newest record is this old.
+    pub retention_ms: Option<i64>,
+    /// With fewer replicas in sync, or all of them if there are fewer, HW stands still.
+    pub min_insync_replicas: usize,
+    /// What a produced batch must satisfy.
+    pub batch: Rules,
+}
+
+/// A leader's request for a new ISR: Kafka's AlterPartition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsrProposal {
+    /// The partition.
+    pub partition: PartitionId,
+    /// The epoch in which the sender leads.
+    pub leader_epoch: LeaderEpoch,
+    /// The state that this replaces.
+    pub partition_epoch: PartitionEpoch,
+    /// Each member with the life of it that the leader found in sync. An ISR without the sender
+    /// gives up leadership.
+    pub isr: Vec<(BrokerId, BrokerEpoch)>,
+}
+
+/// The controller's answer to an [`IsrProposal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IsrOutcome {
+    /// The partition has moved past the proposal's epochs, by this proposal or by another change.
+    /// The leader stays pending until metadata tells it which.
+    Settled,
+    /// A member may not join. No copy of this proposal was applied, and none ever will be.
+    Ineligible,
+}

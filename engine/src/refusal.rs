@@ -1,0 +1,53 @@
+//! Why a core turns a client's request down. Each case has a Kafka error code of its own.
+
+use crate::Offset;
+use crate::batch::BatchError;
+
+/// Why a read or a write was not served.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// NOT_LEADER_OR_FOLLOWER. A write that was already appended may survive.
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    /// FENCED_LEADER_EPOCH.
+    #[error("the request's leader epoch is older than the broker's")]
+    FencedLeaderEpoch,
+    /// UNKNOWN_LEADER_EPOCH.
+    #[error("the request's leader epoch is newer than the broker's")]
+    UnknownLeaderEpoch,
+    /// NOT_ENOUGH_REPLICAS. Nothing was appended.
+    #[error("fewer replicas are in sync than min.insync.replicas")]
+    NotEnoughReplicas,
+    /// NOT_ENOUGH_REPLICAS_AFTER_APPEND.
+    #[error("the batch was appended, but fewer replicas are now in sync than min.insync.replicas")]
+    NotEnoughReplicasAfterAppend,
+    /// OFFSET_OUT_OF_RANGE.
+    #[error("the offset is outside the log")]
+    OffsetOutOfRange,
+    /// OFFSET_NOT_AVAILABLE.
+    #[error("the new leader's high watermark may still be behind its predecessor's")]
+    OffsetNotAvailable,
+    /// OUT_OF_ORDER_SEQUENCE_NUMBER.
+    #[error("the batch starts at sequence {found}, and {expected} is next")]
+    OutOfOrderSequence {
+        /// The next sequence number.
+        expected: i32,
+        /// The batch's first.
+        found: i32,
+    },
+    /// INVALID_PRODUCER_EPOCH.
+    #[error("the producer has written with a newer epoch")]
+    InvalidProducerEpoch,
+    /// INVALID_TXN_STATE.
+    #[error("the batch belongs to no open transaction")]
+    NoOpenTransaction,
+    /// The batch itself is unacceptable.
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    /// KAFKA_STORAGE_ERROR.
+    #[error("the broker's disk is full, stalled or failing")]
+    Storage,
+    /// KAFKA_STORAGE_ERROR.
+    #[error("the stored records at offset {0} are damaged")]
+    Damaged(Offset),
+}

@@ -1,0 +1,3 @@
+//! A broker: shards, Kafka's API, the peer protocol and the controller.
+
+mod metadata;
