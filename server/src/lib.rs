@@ -1,3 +1,5 @@
 //! A broker: shards, Kafka's API, the peer protocol and the controller.
 
+mod control;
+mod controller;
 mod metadata;

@@ -1,11 +1,15 @@
 //! The cluster's committed metadata. Each core reads an immutable [`Image`] of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod record;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use stave_engine::{BrokerEpoch, BrokerId, PartitionState, TopicId};
+use stave_engine::{BrokerEpoch, BrokerId, PartitionId, PartitionState, TopicId};
 use uuid::Uuid;
+
+pub(crate) use record::{Change, Record};
 
 /// The metadata at one version. Topics that did not change share their `Arc` with the last image.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +22,24 @@ pub(crate) struct Image {
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
     /// A broker removes a log only when its topic is named here, never because it is missing above.
     pub(crate) deleted_topics: Arc<BTreeSet<TopicId>>,
+    /// The same topics, oldest deletion first.
+    pub(crate) tombstones: Arc<VecDeque<Tombstone>>,
+    pub(crate) last_broker_epoch: BrokerEpoch,
+    /// No id from here up has been handed out.
+    pub(crate) next_producer_id: i64,
+}
+
+impl Image {
+    /// A partition and its topic.
+    pub(crate) fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.topics.get(&id.topic)?;
+        Some((topic, topic.partitions.get(usize::try_from(id.index).ok()?)?))
+    }
+
+    /// Whether a broker may lead and join an ISR.
+    pub(crate) fn is_active(&self, id: BrokerId) -> bool {
+        self.brokers.get(&id).is_some_and(|broker| broker.status == BrokerStatus::Active)
+    }
 }
 
 /// A registered broker.
@@ -31,6 +53,10 @@ pub(crate) struct Broker {
     pub(crate) internal: Address,
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
+    /// Random for each run of the process.
+    pub(crate) incarnation: Uuid,
+    /// Random for each data directory.
+    pub(crate) directory: Uuid,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,4 +89,16 @@ pub(crate) struct Topic {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Partition {
     pub(crate) state: PartitionState,
+    /// Kafka's ELR: replicas outside the ISR that still hold everything below HW, because HW has
+    /// stood still since they left.
+    pub(crate) eligible: Vec<BrokerId>,
+}
+
+/// What is remembered of a deleted topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tombstone {
+    pub(crate) id: TopicId,
+    pub(crate) name: Arc<str>,
+    /// The request that deleted it, so that a second copy does not delete the name's next life.
+    pub(crate) request: Uuid,
 }

@@ -1,0 +1,131 @@
+//! How the cores reach the control thread. Everything here touches only channels, so it may be
+//! awaited on any executor; the control thread keeps the time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::controller::{ApiError, CreatedTopic, Damage, DeletedTopic, NewTopic, TopicRef};
+use crate::metadata::Image;
+
+const QUEUED_COMMANDS_MAX: usize = 1024;
+
+/// The cluster as this node knows it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct View {
+    pub(crate) image: Arc<Image>,
+    /// `Some` once this process's own registration is in `image`. Until then the image may be an
+    /// old one, and the roles that it gives this broker belong to an earlier process.
+    pub(crate) epoch: Option<BrokerEpoch>,
+    pub(crate) controller: Option<BrokerId>,
+}
+
+/// The handle to the control thread.
+#[derive(Clone)]
+pub(crate) struct Control {
+    views: watch::Receiver<View>,
+    recovery: watch::Sender<Option<Damage>>,
+    commands: mpsc::Sender<Command>,
+}
+
+/// The control thread's ends of a [`Control`]'s channels.
+pub(crate) struct Ends {
+    pub(crate) views: watch::Sender<View>,
+    pub(crate) recovery: watch::Receiver<Option<Damage>>,
+    pub(crate) commands: mpsc::Receiver<Command>,
+}
+
+pub(crate) enum Command {
+    CreateTopics {
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+        timeout: Duration,
+        reply: oneshot::Sender<Vec<Result<CreatedTopic, ApiError>>>,
+    },
+    DeleteTopics {
+        topics: Vec<TopicRef>,
+        timeout: Duration,
+        reply: oneshot::Sender<Vec<Result<DeletedTopic, ApiError>>>,
+    },
+    ProducerId {
+        reply: oneshot::Sender<Result<i64, ApiError>>,
+    },
+    AlterIsr {
+        proposals: Vec<IsrProposal>,
+        reply: oneshot::Sender<Vec<IsrOutcome>>,
+    },
+}
+
+impl Control {
+    pub(crate) fn channel() -> (Self, Ends) {
+        let (view_sender, views) = watch::channel(View::default());
+        let (recovery, recovery_receiver) = watch::channel(None);
+        let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
+        let ends =
+            Ends { views: view_sender, recovery: recovery_receiver, commands: command_receiver };
+        (Self { views, recovery, commands }, ends)
+    }
+
+    /// The latest view and each one after it. The channel closes when the control thread ends.
+    pub(crate) fn views(&self) -> watch::Receiver<View> {
+        self.views.clone()
+    }
+
+    /// Storage is open, so the broker may register. Partitions whose `shard(shards_then)` is listed
+    /// were lost. The controller has committed that once a view has an `epoch`; until then the
+    /// caller must be able to report the same damage after another crash.
+    pub(crate) fn recovered(&self, damaged_shards: Vec<ShardId>, shards_then: u16) {
+        assert!(damaged_shards.iter().all(|shard| shard.0 < shards_then));
+        self.recovery.send_replace(Some(Damage { shards: damaged_shards, shards_then }));
+    }
+
+    /// One result for each topic, in order, once this node's own view shows them.
+    pub(crate) async fn create_topics(
+        &self,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+        timeout: Duration,
+    ) -> Vec<Result<CreatedTopic, ApiError>> {
+        let count = topics.len();
+        let command = |reply| Command::CreateTopics { topics, validate_only, timeout, reply };
+        self.ask(command).await.unwrap_or_else(|| vec![Err(stopping()); count])
+    }
+
+    /// One result for each topic, in order, once this node's own view shows them.
+    pub(crate) async fn delete_topics(
+        &self,
+        topics: Vec<TopicRef>,
+        timeout: Duration,
+    ) -> Vec<Result<DeletedTopic, ApiError>> {
+        let count = topics.len();
+        let command = |reply| Command::DeleteTopics { topics, timeout, reply };
+        self.ask(command).await.unwrap_or_else(|| vec![Err(stopping()); count])
+    }
+
+    /// An id that no other producer of this cluster has had, or will have.
+    pub(crate) async fn producer_id(&self) -> Result<i64, ApiError> {
+        self.ask(|reply| Command::ProducerId { reply }).await.unwrap_or_else(|| Err(stopping()))
+    }
+
+    /// One outcome for each proposal, in order. Resends until the controller answers, and never
+    /// returns if the control thread ends first: neither outcome would be known to be true.
+    pub(crate) async fn alter_isr(&self, proposals: Vec<IsrProposal>) -> Vec<IsrOutcome> {
+        match self.ask(|reply| Command::AlterIsr { proposals, reply }).await {
+            Some(outcomes) => outcomes,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.commands.send(command(reply)).await.ok()?;
+        answer.await.ok()
+    }
+}
+
+fn stopping() -> ApiError {
+    ApiError::new(ResponseError::RequestTimedOut, "this broker is stopping")
+}

@@ -1,0 +1,8 @@
+//! The one thread that runs the control plane, away from the data path.
+
+pub(crate) mod greeting;
+mod handle;
+
+pub(crate) use handle::{Control, View};
+
+pub(crate) use crate::controller::{ApiError, CreatedTopic, NewTopic, TopicRef};

@@ -1,0 +1,141 @@
+//! What brokers ask of the controller, and what it answers.
+//!
+//! Any request may be sent twice, or arrive long after its sender gave up. Each carries what the
+//! controller needs to make that harmless.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId, TopicId};
+use uuid::Uuid;
+
+use crate::metadata::Address;
+
+/// A request, with the version of the image that its sender has seen. A controller that knows
+/// less than that has been deposed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub(crate) seen_version: u64,
+    pub(crate) request: Request,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Register {
+        registration: Registration,
+        /// The registration that this one ends. A dead process cannot have known its successor's
+        /// epoch, so its late request cannot unseat it.
+        replaces: Option<BrokerEpoch>,
+    },
+    Heartbeat {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        /// The sender's own image shows it registered and fenced.
+        activate: bool,
+    },
+    AlterIsr {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        proposals: Vec<IsrProposal>,
+    },
+    CreateTopics {
+        /// The sender picks the ids, by which the controller knows a second copy.
+        topics: Vec<(TopicId, NewTopic)>,
+        validate_only: bool,
+    },
+    DeleteTopics {
+        /// Random, and the same in every copy.
+        request: Uuid,
+        topics: Vec<TopicRef>,
+    },
+    ProducerIds,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    /// Send it again, to whoever leads. The request may or may not have taken effect.
+    NotController,
+    /// The registration or heartbeat was taken.
+    Accepted,
+    /// The `node.id` is not free yet, or not held by the epoch named. Try again.
+    Occupied,
+    /// Another process runs under this `node.id`, at this internal address.
+    Duplicate(Address),
+    Isr(Vec<IsrOutcome>),
+    /// An image of `version` or later shows the results.
+    Created {
+        version: u64,
+        results: Vec<Result<CreatedTopic, ApiError>>,
+    },
+    /// An image of `version` or later shows the results.
+    Deleted {
+        version: u64,
+        results: Vec<Result<DeletedTopic, ApiError>>,
+    },
+    ProducerIds(std::ops::Range<i64>),
+}
+
+/// What one run of a broker says of itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub(crate) broker: BrokerId,
+    pub(crate) incarnation: Uuid,
+    pub(crate) directory: Uuid,
+    pub(crate) listeners: BTreeMap<String, Address>,
+    pub(crate) internal: Address,
+    pub(crate) shards: u16,
+    pub(crate) rack: Option<String>,
+    pub(crate) damage: Damage,
+}
+
+/// The shards whose partitions recovery could not vouch for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Damage {
+    pub(crate) shards: Vec<ShardId>,
+    /// How many shards the broker had when it wrote them.
+    pub(crate) shards_then: u16,
+}
+
+/// A topic to create, as in Kafka's CreateTopics.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NewTopic {
+    pub(crate) name: String,
+    /// -1 for the default, or when there are `assignments`.
+    pub(crate) partitions: i32,
+    /// -1 for the default, or when there are `assignments`.
+    pub(crate) replication_factor: i16,
+    /// Each partition's replicas. Empty to let the controller place them.
+    pub(crate) assignments: Vec<(i32, Vec<BrokerId>)>,
+    pub(crate) settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CreatedTopic {
+    pub(crate) id: TopicId,
+    pub(crate) partitions: i32,
+    pub(crate) replication_factor: i16,
+}
+
+pub(crate) type DeletedTopic = (TopicId, Arc<str>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum TopicRef {
+    Name(String),
+    Id(TopicId),
+}
+
+/// A refusal that goes to a Kafka client as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ApiError {
+    /// Kafka's error code.
+    pub(crate) code: i16,
+    pub(crate) message: String,
+}
+
+impl ApiError {
+    pub(crate) fn new(error: ResponseError, message: impl Into<String>) -> Self {
+        Self { code: error.code(), message: message.into() }
+    }
+}

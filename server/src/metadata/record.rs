@@ -1,0 +1,86 @@
+//! The steps by which an [`Image`] changes.
+//!
+//! A record states a result and applying it decides nothing, so every later version replays an old
+//! log to the same image. Records are stored by their position in the enum: add new ones at its end.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use stave_engine::{BrokerId, PartitionId};
+use uuid::Uuid;
+
+use super::{Broker, BrokerStatus, Image, Partition, Tombstone, Topic};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Record {
+    Cluster(Uuid),
+    Broker(BrokerId, Broker),
+    BrokerStatus(BrokerId, BrokerStatus),
+    Topic(Arc<Topic>),
+    Partition(PartitionId, Partition),
+    DeleteTopic(Tombstone),
+    ForgetOldestTombstone,
+    NextProducerId(i64),
+}
+
+/// One entry of the metadata log: records that take effect together, or not at all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Change {
+    /// The version of the image that the records were computed from.
+    pub(crate) based_on: u64,
+    /// With none, the change only asks whether `based_on` is still the latest version.
+    pub(crate) records: Vec<Record>,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} records on version {}", self.records.len(), self.based_on)
+    }
+}
+
+impl Image {
+    /// Applies a committed change, unless it was computed from another version. Says which.
+    pub(crate) fn apply(&mut self, change: &Change) -> bool {
+        if change.based_on != self.version {
+            return false;
+        }
+        change.records.iter().for_each(|record| self.apply_record(record));
+        self.version += u64::from(!change.records.is_empty());
+        true
+    }
+
+    /// Applies one record and leaves the version alone.
+    pub(crate) fn apply_record(&mut self, record: &Record) {
+        match record {
+            Record::Cluster(id) => self.cluster_id = *id,
+            Record::Broker(id, broker) => {
+                self.last_broker_epoch = broker.epoch;
+                self.brokers.insert(*id, broker.clone());
+            }
+            Record::BrokerStatus(id, status) => {
+                self.brokers.get_mut(id).expect("a record names a known broker").status = *status;
+            }
+            Record::Topic(topic) => {
+                self.topic_ids.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic.clone());
+            }
+            Record::Partition(id, partition) => {
+                let topic = self.topics.get_mut(&id.topic).expect("a record names a known topic");
+                Arc::make_mut(topic).partitions[id.index as usize].clone_from(partition);
+            }
+            Record::DeleteTopic(tombstone) => {
+                self.topics.remove(&tombstone.id);
+                self.topic_ids.remove(&tombstone.name);
+                Arc::make_mut(&mut self.deleted_topics).insert(tombstone.id);
+                Arc::make_mut(&mut self.tombstones).push_back(tombstone.clone());
+            }
+            Record::ForgetOldestTombstone => {
+                let oldest = Arc::make_mut(&mut self.tombstones).pop_front();
+                let oldest = oldest.expect("a record names a known tombstone");
+                Arc::make_mut(&mut self.deleted_topics).remove(&oldest.id);
+            }
+            Record::NextProducerId(id) => self.next_producer_id = *id,
+        }
+    }
+}
