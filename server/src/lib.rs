@@ -3,3 +3,4 @@
 mod control;
 mod controller;
 mod metadata;
+mod net;

@@ -1,0 +1,62 @@
+//! Sockets, tasks and timers on a core's executor. The runtime's own types go no further.
+//!
+//! A connection carries frames: a 4-byte big-endian size, then that many bytes. It closes once both
+//! of its halves are dropped.
+
+mod reader;
+mod task;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::rc::Rc;
+
+use glommio::net::{TcpListener, TcpStream};
+
+pub(crate) use reader::FrameReader;
+#[cfg(test)]
+pub(crate) use task::block_on;
+pub(crate) use task::{Task, sleep, spawn, timeout, yield_to_reactor};
+pub(crate) use writer::FrameWriter;
+
+use crate::metadata::Address;
+
+/// Borrowed only within one poll, so the halves may live in different tasks.
+type Socket = Rc<RefCell<TcpStream>>;
+
+/// Moves a connected socket onto this core.
+pub(crate) fn adopt(socket: std::net::TcpStream) -> io::Result<(FrameReader, FrameWriter)> {
+    // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
+    split(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
+}
+
+/// Dials `address`. A name is resolved off this core.
+pub(crate) async fn connect(address: &Address) -> io::Result<(FrameReader, FrameWriter)> {
+    split(TcpStream::connect((address.host.as_str(), address.port)).await?)
+}
+
+fn split(stream: TcpStream) -> io::Result<(FrameReader, FrameWriter)> {
+    stream.set_nodelay(true)?;
+    let socket = Rc::new(RefCell::new(stream));
+    Ok((FrameReader::new(socket.clone()), FrameWriter::new(socket)))
+}
+
+/// A listening socket on this core.
+pub(crate) struct Acceptor(TcpListener);
+
+impl Acceptor {
+    pub(crate) fn new(socket: std::net::TcpListener) -> Self {
+        // SAFETY: the descriptor is a listening TCP socket, and its only owner has just given it up.
+        Self(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })
+    }
+
+    /// The next connection, which any core may [`adopt`].
+    pub(crate) async fn next(&self) -> io::Result<std::net::TcpStream> {
+        let descriptor = self.0.accept().await?.into_raw_fd();
+        // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
+        Ok(unsafe { std::net::TcpStream::from_raw_fd(descriptor) })
+    }
+}

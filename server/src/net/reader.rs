@@ -1,0 +1,175 @@
+//! Cuts a socket's bytes into frames.
+//!
+//! Every frame has an allocation of exactly its size, so keeping one pins no other, and a connection
+//! between frames holds no buffer. Small frames arrive many to a read, through one buffer for the
+//! whole core. The bulk of a large frame is read straight into place.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{io, mem, slice};
+
+use bytes::Bytes;
+use futures::AsyncRead;
+
+use super::{Socket, yield_to_reactor};
+
+const SCRATCH_BYTES: usize = 64 << 10;
+/// A frame's buffer is at most this many times what has arrived of it, whatever size it claims.
+const GROWTH: usize = 16;
+/// How much a reader takes in without waiting, before it lets the rest of the core run.
+const TURN_BYTES: usize = 256 << 10;
+/// What handling a frame counts for in a turn, beside its bytes.
+const FRAME_COST_BYTES: usize = 2 << 10;
+const IDLE_QUEUE_FRAMES: usize = 16;
+
+thread_local! {
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
+}
+
+/// The receiving half of a connection.
+pub(crate) struct FrameReader {
+    socket: Socket,
+    frames: Frames,
+    turn_bytes: usize,
+}
+
+impl FrameReader {
+    pub(super) fn new(socket: Socket) -> Self {
+        Self { socket, frames: Frames::default(), turn_bytes: 0 }
+    }
+
+    /// The next frame without its size, or `None` if the peer closed between frames. Cancel-safe.
+    pub(crate) async fn next(&mut self, max_bytes: usize) -> io::Result<Option<Bytes>> {
+        loop {
+            if self.turn_bytes >= TURN_BYTES {
+                self.turn_bytes = 0;
+                yield_to_reactor().await;
+            }
+            if let Some(frame) = self.frames.pop(max_bytes)? {
+                self.turn_bytes += FRAME_COST_BYTES;
+                return Ok(Some(frame));
+            }
+            match poll_fn(|context| self.poll_receive(context)).await? {
+                0 if self.frames.prefix_bytes == 0 => return Ok(None),
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                received => self.turn_bytes += received,
+            }
+        }
+    }
+
+    fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut socket = self.socket.borrow_mut();
+        let mut receive = |into: &mut [u8]| {
+            let poll = Pin::new(&mut *socket).poll_read(context, into);
+            if poll.is_pending() {
+                self.turn_bytes = 0;
+            }
+            poll
+        };
+        let frames = &mut self.frames;
+        let room = frames.room_bytes();
+        if room < SCRATCH_BYTES / 2 {
+            return SCRATCH.with_borrow_mut(|scratch| {
+                let received = ready!(receive(scratch))?;
+                frames.absorb(&scratch[..received]);
+                Poll::Ready(Ok(received))
+            });
+        }
+        let spare = frames.body.spare_capacity_mut()[..room].as_mut_ptr().cast();
+        // SAFETY: these `room` bytes belong to the vector. The socket only hands their address to
+        // recv(2), so nothing reads them while they are uninitialised.
+        let received = ready!(receive(unsafe { slice::from_raw_parts_mut(spare, room) }))?;
+        // SAFETY: the kernel has written the first `received` of them.
+        unsafe { frames.body.set_len(frames.body.len() + received) };
+        frames.finish_if_whole();
+        Poll::Ready(Ok(received))
+    }
+}
+
+/// The whole frames of the last read, and the start of the next.
+#[derive(Default)]
+struct Frames {
+    whole: VecDeque<Bytes>,
+    prefix: [u8; 4],
+    prefix_bytes: usize,
+    body: Vec<u8>,
+}
+
+impl Frames {
+    /// The size of the unfinished frame, once that has arrived.
+    fn claimed_bytes(&self) -> Option<usize> {
+        (self.prefix_bytes == self.prefix.len()).then(|| u32::from_be_bytes(self.prefix) as usize)
+    }
+
+    /// How much more of the unfinished frame its buffer can take as it is.
+    fn room_bytes(&self) -> usize {
+        self.claimed_bytes().map_or(0, |size| size.min(self.body.capacity()) - self.body.len())
+    }
+
+    fn absorb(&mut self, mut bytes: &[u8]) {
+        while let Some((&first, after_first)) = bytes.split_first() {
+            if let Some(size) = self.claimed_bytes() {
+                let (part, rest) = bytes.split_at(bytes.len().min(size - self.body.len()));
+                let arrived = self.body.len() + part.len();
+                if arrived > self.body.capacity() {
+                    self.body.reserve_exact(size.min(arrived * GROWTH) - self.body.len());
+                }
+                self.body.extend_from_slice(part);
+                bytes = rest;
+            } else {
+                self.prefix[self.prefix_bytes] = first;
+                self.prefix_bytes += 1;
+                bytes = after_first;
+            }
+            self.finish_if_whole();
+        }
+    }
+
+    fn finish_if_whole(&mut self) {
+        if self.claimed_bytes() == Some(self.body.len()) {
+            self.whole.push_back(mem::take(&mut self.body).into());
+            self.prefix_bytes = 0;
+        }
+    }
+
+    fn pop(&mut self, max_bytes: usize) -> io::Result<Option<Bytes>> {
+        let size = self.whole.front().map(Bytes::len).or(self.claimed_bytes()).unwrap_or(0);
+        if size > max_bytes {
+            let cause = format!("a frame of {size} bytes is over the limit of {max_bytes}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
+        if self.whole.is_empty() {
+            self.whole.shrink_to(IDLE_QUEUE_FRAMES);
+        }
+        Ok(self.whole.pop_front())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_survive_being_cut_at_every_byte() {
+        let stream = b"\0\0\0\x02hi\0\0\0\0\0\0\0\x05there";
+        for cut in 0..=stream.len() {
+            let mut frames = Frames::default();
+            frames.absorb(&stream[..cut]);
+            frames.absorb(&stream[cut..]);
+            assert_eq!(frames.whole, [&b"hi"[..], b"", b"there"]);
+            assert_eq!(frames.body.capacity(), 0);
+        }
+    }
+
+    #[test]
+    fn a_claimed_size_reserves_nothing_until_bytes_arrive() {
+        let mut frames = Frames::default();
+        frames.absorb(&100_000_000_u32.to_be_bytes());
+        assert_eq!(frames.body.capacity(), 0);
+        frames.absorb(&[0; 10]);
+        assert_eq!(frames.body.capacity(), 10 * GROWTH);
+    }
+}

@@ -1,0 +1,108 @@
+use std::cell::Cell;
+use std::io::{ErrorKind, Write};
+use std::net::{TcpListener, TcpStream};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::future::{join, pending, ready};
+
+use super::*;
+
+/// A reader, and a plain socket that has already sent it `bytes`.
+fn reader_of(bytes: &[u8]) -> (FrameReader, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    peer.write_all(bytes).unwrap();
+    (adopt(listener.accept().unwrap().0).unwrap().0, peer)
+}
+
+#[test]
+fn frames_of_every_size_arrive_whole_and_in_order() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let frames: Vec<Bytes> = (0..400)
+        .map(|turn| {
+            let mut frame = vec![0; random.usize(..1 << (turn % 23))];
+            random.fill(&mut frame);
+            frame.into()
+        })
+        .collect();
+    block_on(async {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (_, mut writer) = connect(&Address { host: "127.0.0.1".into(), port }).await.unwrap();
+        let (mut reader, _) = adopt(Acceptor::new(listener).next().await.unwrap()).unwrap();
+        let send = async {
+            for frame in &frames {
+                writer.push_copy(&(frame.len() as u32).to_be_bytes());
+                writer.push(frame.clone());
+            }
+            writer.flush().await.unwrap();
+            drop(writer);
+        };
+        let receive = async {
+            for frame in &frames {
+                assert!(reader.next(1 << 22).await.unwrap().as_ref() == Some(frame));
+            }
+            assert_eq!(reader.next(1 << 22).await.unwrap(), None);
+        };
+        join(send, receive).await;
+    });
+}
+
+#[test]
+fn an_oversized_frame_is_refused_before_its_body_arrives() {
+    block_on(async {
+        let (mut reader, _peer) = reader_of(b"\0\0\0\x01a\0\0\0\x09");
+        assert_eq!(reader.next(8).await.unwrap().unwrap(), "a");
+        assert_eq!(reader.next(8).await.unwrap_err().kind(), ErrorKind::InvalidData);
+    });
+}
+
+#[test]
+fn a_close_inside_a_frame_is_an_error() {
+    block_on(async {
+        let (mut reader, _) = reader_of(b"\0\0\0\x02a");
+        assert_eq!(reader.next(8).await.unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    });
+}
+
+#[test]
+fn a_reader_that_always_has_frames_lets_other_sockets_be_served() {
+    block_on(async {
+        let (mut busy, _peer) = reader_of(&[0; 4 * 2000]);
+        busy.next(0).await.unwrap();
+        let (mut quiet, mut peer) = reader_of(b"");
+        let served = Rc::new(Cell::new(false));
+        let flag = served.clone();
+        let _task = spawn(async move { flag.set(quiet.next(0).await.is_ok()) });
+        peer.write_all(&[0; 4]).unwrap();
+        for _ in 1..2000 {
+            busy.next(0).await.unwrap();
+        }
+        assert!(served.get());
+    });
+}
+
+#[test]
+fn sleeps_never_end_early_however_many_there_are() {
+    block_on(async {
+        let sleepers = (0..600).map(|turn| {
+            spawn(async move {
+                let (start, wait) = (Instant::now(), Duration::from_micros(turn * 20));
+                sleep(wait).await;
+                start.elapsed() >= wait
+            })
+        });
+        assert!(futures::future::join_all(sleepers).await.into_iter().all(|waited| waited));
+    });
+}
+
+#[test]
+fn a_timeout_prefers_an_output_that_is_ready() {
+    block_on(async {
+        assert_eq!(timeout(Duration::ZERO, ready(1)).await, Some(1));
+        assert_eq!(timeout(Duration::MAX, sleep(Duration::from_millis(1))).await, Some(()));
+        assert_eq!(timeout(Duration::from_millis(1), pending::<()>()).await, None);
+    });
+}
