@@ -4,6 +4,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use zerocopy::big_endian::{I16, I32, I64, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::BatchError;
+use super::codec::Codec;
 use crate::{LeaderEpoch, Offset};
 
 /// A batch's header, as on the wire.
@@ -37,6 +39,16 @@ impl Header {
     pub(crate) const CRC_START: usize = std::mem::offset_of!(Self, crc);
     /// Where the bytes that the CRC covers start.
     pub(crate) const CRC_END: usize = std::mem::offset_of!(Self, attributes);
+    /// Where the magic byte is, in this format and in the older ones.
+    pub(super) const MAGIC_START: usize = std::mem::offset_of!(Self, magic);
+    pub(super) const MAGIC: u8 = 2;
+
+    const CODEC: i16 = 0x07;
+    pub(super) const LOG_APPEND_TIME: i16 = 0x08;
+    pub(super) const TRANSACTIONAL: i16 = 0x10;
+    pub(super) const CONTROL: i16 = 0x20;
+    /// Set by compaction: `base_timestamp` is when the batch's tombstones may go.
+    pub(super) const DELETE_HORIZON: i16 = 0x40;
 
     pub(crate) fn base_offset(&self) -> Offset {
         Offset(self.base_offset.get())
@@ -58,7 +70,22 @@ impl Header {
     }
 
     pub(crate) fn is_transactional(&self) -> bool {
-        self.attributes.get() & 0x10 != 0
+        self.has(Self::TRANSACTIONAL)
+    }
+
+    pub(super) fn has(&self, attribute: i16) -> bool {
+        self.attributes.get() & attribute != 0
+    }
+
+    pub(super) fn codec(&self) -> Result<Codec, BatchError> {
+        match self.attributes.get() & Self::CODEC {
+            0 => Ok(Codec::None),
+            1 => Ok(Codec::Gzip),
+            2 => Ok(Codec::Snappy),
+            3 => Ok(Codec::Lz4),
+            4 => Ok(Codec::Zstd),
+            _ => Err(BatchError::Invalid("its compression codec is unknown")),
+        }
     }
 
     /// Kafka's CRC of this header followed by `body`.

@@ -3,12 +3,20 @@
 //! A batch is a small owned header and a shared body. The broker stamps the header and never
 //! touches the body, so the body travels from socket to cache to socket without a copy.
 
+mod builder;
+mod codec;
 mod header;
+mod record;
+mod validate;
 
 use bytes::{Buf, Bytes};
 use zerocopy::{FromBytes, IntoBytes};
 
+pub use builder::{Builder, Sequence};
+use codec::Codec;
 pub(crate) use header::Header;
+pub use record::Record;
+pub use validate::validate;
 
 use crate::Offset;
 
@@ -59,6 +67,11 @@ impl Batch {
     /// Whether the bytes match the CRC.
     pub fn is_intact(&self) -> bool {
         self.header.checksum(&self.body) == self.header.crc.get()
+    }
+
+    /// Whether the records are compressed with zstd, which old request versions may not carry.
+    pub fn is_zstd(&self) -> bool {
+        self.header.codec() == Ok(Codec::Zstd)
     }
 }
 

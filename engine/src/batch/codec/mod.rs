@@ -1,0 +1,120 @@
+//! Decompression of a batch's records.
+//!
+//! Memory follows the bytes that arrive and the bytes that they turn into, up to a limit. A size
+//! that the input merely claims allocates nothing. Each thread keeps its decoders and one buffer
+//! from batch to batch, and gives the buffer up after an unusually large one.
+
+mod gzip;
+mod lz4;
+mod snappy;
+mod zstandard;
+
+use std::cell::Cell;
+
+use bytes::Bytes;
+
+use super::BatchError;
+
+/// The most that one batch's records may decompress to.
+pub(super) const PLAIN_MAX_BYTES: usize = 64 << 20;
+/// Twice the largest batch that clients build by default.
+const KEPT_MAX_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+#[derive(Default)]
+struct Scratch {
+    buffer: Vec<u8>,
+    gzip: Option<gzip::Decoder>,
+    zstandard: Option<zstandard::Decoder>,
+}
+
+thread_local! {
+    /// Taken out while in use, so that a visitor of one batch may read another.
+    static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
+}
+
+/// Lends `read` the plain records of `body`, if they decompress to at most `limit` bytes.
+pub(super) fn with_plain(
+    codec: Codec,
+    body: &Bytes,
+    limit: usize,
+    read: impl FnOnce(&[u8]) -> Result<(), BatchError>,
+) -> Result<(), BatchError> {
+    if codec == Codec::None {
+        return read(body);
+    }
+    let mut scratch = SCRATCH.take().unwrap_or_default();
+    let outcome = scratch.decompress(codec, body, limit).and_then(read);
+    if scratch.buffer.len() > KEPT_MAX_BYTES {
+        scratch.buffer = Vec::new();
+    }
+    SCRATCH.set(Some(scratch));
+    outcome
+}
+
+impl Scratch {
+    fn decompress(
+        &mut self,
+        codec: Codec,
+        body: &Bytes,
+        limit: usize,
+    ) -> Result<&[u8], BatchError> {
+        let mut output = Output { buffer: &mut self.buffer, filled: 0, limit };
+        match codec {
+            Codec::None => unreachable!("plain records are read where they are"),
+            Codec::Gzip => self.gzip.get_or_insert_default().decompress(body, &mut output),
+            Codec::Snappy => snappy::decompress(body, &mut output),
+            Codec::Lz4 => lz4::decompress(body, &mut output),
+            Codec::Zstd => self.zstandard.get_or_insert_default().decompress(body, &mut output),
+        }?;
+        let filled = output.filled;
+        Ok(&self.buffer[..filled])
+    }
+}
+
+/// Where plain bytes go. The buffer keeps its length between batches, so it is zeroed only once.
+struct Output<'a> {
+    buffer: &'a mut Vec<u8>,
+    filled: usize,
+    limit: usize,
+}
+
+impl Output<'_> {
+    /// The unfilled part, grown to at least `bytes`.
+    fn room(&mut self, bytes: usize) -> &mut [u8] {
+        let needed = self.filled + bytes;
+        if needed > self.buffer.len() {
+            let size = needed.next_power_of_two().min(self.limit).max(needed);
+            self.buffer.reserve_exact(size - self.buffer.len());
+            self.buffer.resize(size, 0);
+        }
+        &mut self.buffer[self.filled..]
+    }
+
+    /// Fails if `bytes` more would pass the limit.
+    fn admit(&self, bytes: usize) -> Result<(), BatchError> {
+        if bytes > self.limit - self.filled {
+            return Err(BatchError::TooLarge { limit: self.limit });
+        }
+        Ok(())
+    }
+
+    /// Keeps the first `bytes` that were written to [`Self::room`].
+    fn advance(&mut self, bytes: usize) -> Result<(), BatchError> {
+        self.admit(bytes)?;
+        self.filled += bytes;
+        Ok(())
+    }
+
+    fn plain(&self) -> &[u8] {
+        &self.buffer[..self.filled]
+    }
+}
