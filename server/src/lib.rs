@@ -1,6 +1,12 @@
 //! A broker: shards, Kafka's API, the peer protocol and the controller.
 
+mod config;
 mod control;
 mod controller;
+mod format;
 mod metadata;
 mod net;
+mod startup;
+
+pub use config::Config;
+pub use startup::StartError;

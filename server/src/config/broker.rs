@@ -1,0 +1,106 @@
+//! The table of a broker's own settings. Its defaults for topics are in [`super::topic`].
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::kind::Kind::{Boolean, Integer, ListOf, Text};
+use super::kind::{self, Kind, int, long};
+use super::source::Given;
+use crate::StartError;
+
+pub(super) const SHARDS_MAX: i64 = 1024;
+
+/// Name, type and default. A default is `None` where it depends on something else.
+pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
+    ("node.id", int(0), None),
+    ("broker.id", int(0), None),
+    ("broker.rack", Text, None),
+    ("process.roles", ListOf(&["broker", "controller"]), None),
+    ("controller.quorum.voters", Text, None),
+    ("controller.quorum.bootstrap.servers", Text, None),
+    ("controller.listener.names", Text, Some("CONTROLLER")),
+    ("listeners", Text, Some("PLAINTEXT://127.0.0.1:9092")),
+    ("advertised.listeners", Text, None),
+    ("listener.security.protocol.map", Text, None),
+    ("log.dirs", Text, Some("stave-data")),
+    ("log.dir", Text, None),
+    ("log.dirs.allow.tmpfs", Boolean, Some("false")),
+    ("num.shards", Integer(1, SHARDS_MAX), None),
+    ("journal.bytes", Integer(1 << 20, 1 << 30), Some("33554432")),
+    ("cache.bytes", long(0), Some("67108864")),
+    ("replica.lag.time.max.ms", int(1), Some("10000")),
+    ("broker.heartbeat.interval.ms", int(1), Some("2000")),
+    ("broker.session.timeout.ms", int(1), Some("9000")),
+    ("log.retention.check.interval.ms", int(1), Some("300000")),
+    ("producer.id.expiration.ms", int(1), Some("86400000")),
+    ("auto.create.topics.enable", Boolean, Some("true")),
+    ("delete.topic.enable", Boolean, Some("true")),
+    ("num.partitions", int(1), Some("1")),
+    ("default.replication.factor", Integer(1, i16::MAX as i64), None),
+    ("socket.request.max.bytes", int(1), Some("104857600")),
+    ("fetch.max.bytes", int(1024), Some("57671680")),
+    ("connections.max.idle.ms", long(-1), Some("600000")),
+];
+
+/// Given settings whose types have been checked. Asking for one that is not in [`SETTINGS`], or
+/// for a type that cannot hold its range, is a bug and panics.
+pub(super) struct Settings<'a>(&'a Given);
+
+impl<'a> Settings<'a> {
+    pub(super) fn check(given: &'a Given) -> Result<Self, StartError> {
+        for &(name, kind, _) in SETTINGS {
+            checked(given, name, kind)?;
+        }
+        Ok(Self(given))
+    }
+
+    pub(super) fn is_given(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| !value.is_empty())
+    }
+
+    pub(super) fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
+        let text = self.text(name).filter(|text| !text.is_empty())?;
+        Some(text.parse().unwrap_or_else(|_| panic!("the range of {name} fits its type")))
+    }
+
+    pub(super) fn value<T: FromStr>(&self, name: &str) -> T {
+        self.optional(name).unwrap_or_else(|| panic!("{name} has a default"))
+    }
+
+    pub(super) fn flag(&self, name: &str) -> bool {
+        self.text(name).and_then(kind::boolean).unwrap_or_else(|| panic!("{name} is a boolean"))
+    }
+
+    pub(super) fn list(&self, name: &str) -> Vec<&'a str> {
+        kind::list(self.text(name).unwrap_or_default()).collect()
+    }
+
+    pub(super) fn refuse(&self, name: &str, why: impl Display, fix: impl Display) -> StartError {
+        let value = self.text(name).unwrap_or_default();
+        StartError::new(format!("cannot use {name}={value:?}: {why}"), fix)
+    }
+
+    fn text(&self, name: &str) -> Option<&'a str> {
+        let row = SETTINGS.iter().find(|row| row.0 == name);
+        let &(_, _, default) = row.unwrap_or_else(|| panic!("{name} is in the table"));
+        self.0.get(name).map(String::as_str).or(default)
+    }
+}
+
+/// The value that was given for `name`, if any, once it has proved to be of its kind.
+pub(super) fn checked<'a>(
+    given: &'a Given,
+    name: &str,
+    kind: Kind,
+) -> Result<Option<&'a str>, StartError> {
+    match given.get(name) {
+        Some(value) if !kind.admits(value) => {
+            let hint = if value.contains('#') { "; a comment needs a line of its own" } else { "" };
+            Err(StartError::new(
+                format!("{name}={value:?} is not valid"),
+                format!("set {name} to {kind}{hint}"),
+            ))
+        }
+        value => Ok(value.map(String::as_str)),
+    }
+}

@@ -1,0 +1,189 @@
+//! A broker's settings, from a Kafka `server.properties` and overrides.
+//!
+//! Names and defaults are Kafka's, unless `docs/configuration.md` says otherwise. Everything is
+//! checked here, so the rest of the broker can trust a [`Config`]. No setting is dropped in silence.
+
+mod broker;
+mod foreign;
+mod kind;
+mod network;
+mod source;
+pub(crate) mod topic;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use stave_engine::BrokerId;
+
+use crate::StartError;
+use crate::metadata::Address;
+use broker::Settings;
+use network::Network;
+pub(crate) use topic::TopicDefaults;
+
+/// Direct IO moves whole blocks.
+const BLOCK_BYTES: u64 = 4096;
+/// Stands for no limit, and still fits any timer.
+const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// One broker's checked settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub(crate) node_id: BrokerId,
+    pub(crate) rack: Option<String>,
+    /// Never empty. A single node with no controller listener is here with port 0.
+    pub(crate) voters: BTreeMap<BrokerId, Address>,
+    /// For clients. Never empty.
+    pub(crate) listeners: Vec<Listener>,
+    /// To bind for other brokers: the controller listener, or else any port on the first
+    /// listener's host.
+    pub(crate) internal: Address,
+
+    /// Absolute.
+    pub(crate) data_dir: PathBuf,
+    pub(crate) allow_tmpfs: bool,
+    pub(crate) shards: u16,
+    /// For each shard.
+    pub(crate) journal_bytes: u64,
+    /// For the whole broker.
+    pub(crate) cache_bytes: usize,
+
+    pub(crate) replica_lag_max: Duration,
+    pub(crate) heartbeat_interval: Duration,
+    pub(crate) session_timeout: Duration,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) producer_id_expiration: Duration,
+
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topics: bool,
+    pub(crate) default_partitions: i32,
+    /// `None` means three, or every broker if there are fewer.
+    pub(crate) default_replication_factor: Option<i16>,
+    /// `None` means two from three replicas up, and otherwise one.
+    pub(crate) default_min_insync_replicas: Option<usize>,
+    pub(crate) unclean_leader_election: bool,
+    pub(crate) topic_defaults: TopicDefaults,
+
+    pub(crate) request_max_bytes: usize,
+    pub(crate) fetch_max_bytes: usize,
+    pub(crate) connection_idle_max: Duration,
+}
+
+/// A port for clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listener {
+    /// In upper case.
+    pub(crate) name: String,
+    pub(crate) bind: Address,
+    pub(crate) advertised: Address,
+}
+
+impl Config {
+    /// Reads `file`, applies the `KEY=VALUE` overrides, and logs a warning for what it ignores.
+    ///
+    /// With neither, it gives a single node on 127.0.0.1:9092 that keeps its data in `stave-data`.
+    pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, StartError> {
+        let given = source::read(file, overrides)?;
+        for warning in foreign::warnings(&given) {
+            tracing::warn!("{warning}");
+        }
+        foreign::refuse_unsafe(&given)?;
+        Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)
+    }
+
+    fn resolve(settings: &Settings<'_>, topic_defaults: TopicDefaults) -> Result<Self, StartError> {
+        let node_id = node_id(settings)?;
+        let Network { voters, listeners, internal } = Network::resolve(settings, node_id)?;
+        let milliseconds = |name| Duration::from_millis(settings.value(name));
+        let config = Self {
+            node_id,
+            rack: settings.optional("broker.rack"),
+            voters,
+            listeners,
+            internal,
+            data_dir: data_dir(settings)?,
+            allow_tmpfs: settings.flag("log.dirs.allow.tmpfs"),
+            shards: settings.optional("num.shards").unwrap_or_else(usable_cpus),
+            journal_bytes: settings.value("journal.bytes"),
+            cache_bytes: settings.value("cache.bytes"),
+            replica_lag_max: milliseconds("replica.lag.time.max.ms"),
+            heartbeat_interval: milliseconds("broker.heartbeat.interval.ms"),
+            session_timeout: milliseconds("broker.session.timeout.ms"),
+            retention_check_interval: milliseconds("log.retention.check.interval.ms"),
+            producer_id_expiration: milliseconds("producer.id.expiration.ms"),
+            auto_create_topics: settings.flag("auto.create.topics.enable"),
+            delete_topics: settings.flag("delete.topic.enable"),
+            default_partitions: settings.value("num.partitions"),
+            default_replication_factor: settings.optional("default.replication.factor"),
+            default_min_insync_replicas: topic_defaults.min_insync_replicas(),
+            unclean_leader_election: topic_defaults.unclean_election(),
+            topic_defaults,
+            request_max_bytes: settings.value("socket.request.max.bytes"),
+            fetch_max_bytes: settings.value("fetch.max.bytes"),
+            connection_idle_max: match settings.value::<i64>("connections.max.idle.ms") {
+                ..=0 => NEVER,
+                idle_ms => Duration::from_millis(idle_ms.cast_unsigned()).min(NEVER),
+            },
+        };
+        config.check()?;
+        Ok(config)
+    }
+
+    /// What a range alone cannot say.
+    fn check(&self) -> Result<(), StartError> {
+        if !self.journal_bytes.is_multiple_of(BLOCK_BYTES) {
+            return Err(StartError::new(
+                format!("journal.bytes={} is not a multiple of {BLOCK_BYTES}", self.journal_bytes),
+                format!("set journal.bytes={}", self.journal_bytes.next_multiple_of(BLOCK_BYTES)),
+            ));
+        }
+        if self.heartbeat_interval >= self.session_timeout {
+            return Err(StartError::new(
+                format!(
+                    "broker.heartbeat.interval.ms={} is not below broker.session.timeout.ms={}",
+                    self.heartbeat_interval.as_millis(),
+                    self.session_timeout.as_millis()
+                ),
+                "make the session several heartbeats long",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn node_id(settings: &Settings<'_>) -> Result<BrokerId, StartError> {
+    match (settings.optional("node.id"), settings.optional("broker.id")) {
+        (Some(node), Some(broker)) if node != broker => Err(StartError::new(
+            format!("node.id={node} and broker.id={broker} disagree"),
+            "remove broker.id, which is an older name for node.id",
+        )),
+        (Some(id), _) | (_, Some(id)) => Ok(BrokerId(id)),
+        _ if settings.is_given("controller.quorum.voters") => Err(StartError::new(
+            "controller.quorum.voters is set, but node.id is not",
+            "give each node its own number, such as node.id=1",
+        )),
+        _ => Ok(BrokerId(1)),
+    }
+}
+
+fn data_dir(settings: &Settings<'_>) -> Result<PathBuf, StartError> {
+    let only_fallback = settings.is_given("log.dir") && !settings.is_given("log.dirs");
+    let name = if only_fallback { "log.dir" } else { "log.dirs" };
+    match settings.list(name)[..] {
+        [path] => std::path::absolute(path)
+            .map_err(|error| settings.refuse(name, error, "give the directory's absolute path")),
+        [] => Err(settings.refuse(name, "it names no directory", "name one")),
+        _ => Err(settings.refuse(
+            name,
+            "several directories are not supported",
+            "name one directory; to use several disks, join them with RAID or LVM",
+        )),
+    }
+}
+
+/// Counts by the affinity mask and by a container's quota.
+fn usable_cpus() -> u16 {
+    std::thread::available_parallelism()
+        .map_or(1, |cpus| cpus.get().min(broker::SHARDS_MAX as usize) as u16)
+}

@@ -1,0 +1,193 @@
+//! Topic settings: one table of their types, their defaults and the broker settings behind them.
+//!
+//! A value comes from the topic, or else from the broker's settings, or else from the table.
+
+use std::collections::BTreeMap;
+
+use stave_engine::LogConfig;
+use stave_engine::batch::{Rules, Timestamps};
+
+use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
+use super::kind::{self, Kind, int, long};
+use super::source::Given;
+use super::{broker, foreign};
+use crate::StartError;
+use crate::metadata::Topic;
+
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+const FOREVER: &str = "9223372036854775807";
+const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
+const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+
+/// One topic setting.
+pub(super) struct Setting {
+    pub(super) name: &'static str,
+    pub(super) kind: Kind,
+    pub(super) default: &'static str,
+    /// The broker settings that replace the default, each with the size of its unit. The first
+    /// that is given wins.
+    pub(super) broker: &'static [(&'static str, i64)],
+    /// Whether Stave acts on it. The rest are checked and kept, since Kafka's tools send them.
+    pub(super) has_effect: bool,
+}
+
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[Setting] = &[
+    applied("cleanup.policy", ListOf(&["delete", "compact"]), "delete", &[("log.cleanup.policy", 1)]),
+    applied("max.message.bytes", int(0), "1048588", &[("message.max.bytes", 1)]),
+    applied("message.timestamp.after.max.ms", long(0), "3600000", &[("log.message.timestamp.after.max.ms", 1)]),
+    applied("message.timestamp.before.max.ms", long(0), FOREVER, &[("log.message.timestamp.before.max.ms", 1)]),
+    applied("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", &[("log.message.timestamp.type", 1)]),
+    // The controller fixes this one when it creates a topic, by the number of replicas.
+    applied(MIN_INSYNC_REPLICAS, int(1), "", &[(MIN_INSYNC_REPLICAS, 1)]),
+    applied("retention.bytes", long(i64::MIN), "-1", &[("log.retention.bytes", 1)]),
+    applied("retention.ms", long(-1), "604800000", &[("log.retention.ms", 1), ("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)]),
+    applied("segment.bytes", int(1 << 20), "1073741824", &[("log.segment.bytes", 1)]),
+    applied("segment.ms", long(1), "604800000", &[("log.roll.ms", 1), ("log.roll.hours", HOUR_MS)]),
+    applied(UNCLEAN_ELECTION, Boolean, "false", &[(UNCLEAN_ELECTION, 1)]),
+
+    kept("compression.gzip.level", Integer(-1, 9), "-1", &[("compression.gzip.level", 1)]),
+    kept("compression.lz4.level", Integer(1, 17), "9", &[("compression.lz4.level", 1)]),
+    kept("compression.type", OneOf(CODECS), "producer", &[("compression.type", 1)]),
+    kept("compression.zstd.level", Integer(-131_072, 22), "3", &[("compression.zstd.level", 1)]),
+    kept("delete.retention.ms", long(0), "86400000", &[("log.cleaner.delete.retention.ms", 1)]),
+    kept("file.delete.delay.ms", long(0), "60000", &[("log.segment.delete.delay.ms", 1)]),
+    kept("flush.messages", long(1), FOREVER, &[("log.flush.interval.messages", 1)]),
+    kept("flush.ms", long(0), FOREVER, &[("log.flush.interval.ms", 1), ("log.flush.scheduler.interval.ms", 1)]),
+    kept("follower.replication.throttled.replicas", Replicas, "", &[]),
+    kept("index.interval.bytes", int(0), "4096", &[("log.index.interval.bytes", 1)]),
+    kept("leader.replication.throttled.replicas", Replicas, "", &[]),
+    kept("local.retention.bytes", long(-2), "-2", &[("log.local.retention.bytes", 1)]),
+    kept("local.retention.ms", long(-2), "-2", &[("log.local.retention.ms", 1)]),
+    kept("max.compaction.lag.ms", long(1), FOREVER, &[("log.cleaner.max.compaction.lag.ms", 1)]),
+    kept("message.downconversion.enable", Boolean, "true", &[("log.message.downconversion.enable", 1)]),
+    kept("message.format.version", Text, "3.0-IV1", &[("log.message.format.version", 1)]),
+    kept("message.timestamp.difference.max.ms", long(0), FOREVER, &[("log.message.timestamp.difference.max.ms", 1)]),
+    kept("min.cleanable.dirty.ratio", Ratio, "0.5", &[("log.cleaner.min.cleanable.ratio", 1)]),
+    kept("min.compaction.lag.ms", long(0), "0", &[("log.cleaner.min.compaction.lag.ms", 1)]),
+    kept("preallocate", Boolean, "false", &[("log.preallocate", 1)]),
+    kept("remote.log.copy.disable", Boolean, "false", &[]),
+    kept("remote.log.delete.on.disable", Boolean, "false", &[]),
+    kept("remote.storage.enable", Boolean, "false", &[]),
+    kept("segment.index.bytes", int(4), "10485760", &[("log.index.size.max.bytes", 1)]),
+    kept("segment.jitter.ms", long(0), "0", &[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR_MS)]),
+];
+
+const fn applied(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    broker: &'static [(&'static str, i64)],
+) -> Setting {
+    Setting { name, kind, default, broker, has_effect: true }
+}
+
+const fn kept(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    broker: &'static [(&'static str, i64)],
+) -> Setting {
+    Setting { has_effect: false, ..applied(name, kind, default, broker) }
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.name == name)
+}
+
+/// Checks what a client asks for. The error is the message for INVALID_CONFIG.
+pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
+    // Bounds what is quoted back, and what the metadata keeps for each topic.
+    const TEXT_MAX_BYTES: usize = 16 << 10;
+    for (name, value) in settings {
+        if name.len().max(value.len()) > TEXT_MAX_BYTES {
+            return Err(format!("a topic setting is longer than {TEXT_MAX_BYTES} bytes"));
+        }
+        let Some(Setting { kind, .. }) = find(name) else {
+            let hint = foreign::suggest(name, SETTINGS.iter().map(|setting| setting.name));
+            return Err(format!("{:?} is not a topic setting{hint}", excerpt(name)));
+        };
+        if !kind.admits(value) {
+            return Err(format!("{name}={:?} is not valid: set it to {kind}", excerpt(value)));
+        }
+    }
+    if settings.get("remote.storage.enable").and_then(|value| kind::boolean(value)) == Some(true) {
+        return Err("remote.storage.enable=true is not supported: set it to false".to_owned());
+    }
+    Ok(())
+}
+
+/// The topic's own `min.insync.replicas`.
+pub(crate) fn min_insync_replicas(settings: &BTreeMap<String, String>) -> Option<usize> {
+    settings.get(MIN_INSYNC_REPLICAS)?.trim().parse().ok()
+}
+
+/// The topic's own `unclean.leader.election.enable`.
+pub(crate) fn unclean_election(settings: &BTreeMap<String, String>) -> Option<bool> {
+    kind::boolean(settings.get(UNCLEAN_ELECTION)?)
+}
+
+fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(100)]
+}
+
+/// What the broker's settings say of topics, by the topic settings' names and in their units.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TopicDefaults(BTreeMap<String, String>);
+
+impl TopicDefaults {
+    pub(super) fn from_broker(given: &Given) -> Result<Self, StartError> {
+        let mut defaults = BTreeMap::new();
+        for setting in SETTINGS {
+            for &(name, unit) in setting.broker {
+                let Some(value) = broker::checked(given, name, setting.kind)? else { continue };
+                let value = match value.parse::<i64>() {
+                    Ok(count) if count > 0 => count.saturating_mul(unit).to_string(),
+                    _ => value.to_owned(),
+                };
+                defaults.entry(setting.name.to_owned()).or_insert(value);
+            }
+        }
+        Ok(Self(defaults))
+    }
+
+    pub(super) fn min_insync_replicas(&self) -> Option<usize> {
+        min_insync_replicas(&self.0)
+    }
+
+    pub(super) fn unclean_election(&self) -> bool {
+        unclean_election(&self.0) == Some(true)
+    }
+
+    /// What the engine needs to know of `topic`, whose settings have passed [`check`].
+    pub(crate) fn log_config(&self, topic: &Topic) -> LogConfig {
+        let text = |name: &str| match topic.settings.get(name).or(self.0.get(name)) {
+            Some(value) => value.trim(),
+            None => find(name).expect("the setting is in the table").default,
+        };
+        let number = |name| text(name).parse::<i64>().expect("the setting was checked");
+        let has_policy = |policy| kind::list(text("cleanup.policy")).any(|item| item == policy);
+        let retention = |name| Some(number(name)).filter(|&n| n >= 0 && has_policy("delete"));
+        let timestamps = match text("message.timestamp.type") {
+            "LogAppendTime" => Timestamps::LogAppendTime,
+            _ => Timestamps::CreateTime {
+                before_max_ms: number("message.timestamp.before.max.ms"),
+                after_max_ms: number("message.timestamp.after.max.ms"),
+            },
+        };
+        LogConfig {
+            segment_bytes: number("segment.bytes").cast_unsigned(),
+            segment_ms: number("segment.ms"),
+            retention_bytes: retention("retention.bytes").map(i64::cast_unsigned),
+            retention_ms: retention("retention.ms"),
+            min_insync_replicas: topic.min_insync_replicas,
+            batch: Rules {
+                max_bytes: number("max.message.bytes") as usize,
+                timestamps,
+                keys_required: has_policy("compact"),
+            },
+        }
+    }
+}

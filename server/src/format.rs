@@ -1,0 +1,90 @@
+//! Small files that are replaced whole.
+//!
+//! A file is an 8-byte magic, a little-endian `u16` version, a postcard body, and a little-endian
+//! CRC-32C of all that. Only the body may differ between versions, so any release can tell a newer
+//! file from a damaged one. A crash leaves the old file or the new one, never a mixture.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const VERSION: u16 = 1;
+
+/// Why a file that exists cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FormatError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{path:?} is damaged: {reason}")]
+    Damaged { path: PathBuf, reason: &'static str },
+    #[error("{path:?} has format version {version}, and this release reads up to {VERSION}")]
+    Newer { path: PathBuf, version: u16 },
+}
+
+/// Replaces the file. It is durable when this returns. Calls for one path must not overlap.
+pub(crate) fn save<T: Serialize>(path: &Path, magic: [u8; 8], value: &T) -> io::Result<()> {
+    let front = [&magic[..], &VERSION.to_le_bytes()].concat();
+    let mut bytes = postcard::to_extend(value, front).map_err(io::Error::other)?;
+    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+
+    let draft = path.with_added_extension("tmp");
+    File::create(&draft)
+        .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()))
+        .and_then(|()| fs::rename(&draft, path))
+        .map_err(|error| {
+            // On a full disk the draft holds space that others need.
+            let _ = fs::remove_file(&draft);
+            failed("write", path, &error)
+        })?;
+    sync_parent(path)
+}
+
+/// Reads the file, or gives `None` if there is none.
+pub(crate) fn load<T: DeserializeOwned>(
+    path: &Path,
+    magic: [u8; 8],
+) -> Result<Option<T>, FormatError> {
+    let bytes = match fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(failed("read", path, &error).into()),
+    };
+    let damaged = |reason| FormatError::Damaged { path: path.to_owned(), reason };
+    let (covered, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is cut short"))?;
+    let rest = covered.strip_prefix(&magic).ok_or_else(|| damaged("its magic number is wrong"))?;
+    let (version, body) = rest.split_first_chunk().ok_or_else(|| damaged("it is cut short"))?;
+    if crc32c::crc32c(covered) != u32::from_le_bytes(*checksum) {
+        return Err(damaged("its checksum does not match"));
+    }
+    match (u16::from_le_bytes(*version), postcard::take_from_bytes(body)) {
+        (version, _) if version > VERSION => {
+            Err(FormatError::Newer { path: path.to_owned(), version })
+        }
+        (VERSION, Ok((value, []))) => Ok(Some(value)),
+        _ => Err(damaged("its contents do not decode")),
+    }
+}
+
+/// Creates a directory and any missing parents, each of them durably.
+pub(crate) fn create_directory(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> =
+        path.ancestors().take_while(|at| !at.as_os_str().is_empty() && !at.is_dir()).collect();
+    fs::create_dir_all(path).map_err(|error| failed("create", path, &error))?;
+    missing.into_iter().try_for_each(sync_parent)
+}
+
+/// Makes the name of a new or renamed file durable.
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let parent = parent.unwrap_or(Path::new("."));
+    File::open(parent)
+        .and_then(|directory| directory.sync_all())
+        .map_err(|error| failed("sync", parent, &error))
+}
+
+fn failed(operation: &str, path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {operation} {path:?}: {error}"))
+}

@@ -1,0 +1,33 @@
+//! What a broker claims and checks before it serves: the kernel, its ports and its data directory.
+//!
+//! Each failure names its cause and its fix, and leaves existing data as it was.
+
+mod data_dir;
+mod file_system;
+mod kernel;
+mod port;
+
+use std::fmt::Display;
+
+pub(crate) use data_dir::DataDir;
+pub(crate) use kernel::check_kernel;
+pub(crate) use port::bind;
+
+/// Why a broker cannot start or go on. It displays as the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct StartError {
+    cause: String,
+    fix: String,
+}
+
+impl StartError {
+    pub(crate) fn new(cause: impl Display, fix: impl Display) -> Self {
+        Self { cause: cause.to_string(), fix: fix.to_string() }
+    }
+
+    /// What the operator can do about it.
+    pub fn fix(&self) -> &str {
+        &self.fix
+    }
+}

@@ -1,0 +1,61 @@
+//! Listening sockets.
+//!
+//! They have SO_REUSEADDR, so that a broker can restart at once, and never SO_REUSEPORT, which
+//! would let a second broker share the port in silence.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+
+use super::StartError;
+use crate::metadata::Address;
+
+/// Every client reconnects at once after a restart. The kernel cuts this to `somaxconn`.
+const BACKLOG: i32 = 4096;
+
+/// Listens on `address`. The socket is blocking.
+pub(crate) fn bind(address: &Address) -> Result<TcpListener, StartError> {
+    // One address only: trying the next would hide that the port is taken on the first.
+    let resolved = resolve(address).map_err(|error| {
+        StartError::new(
+            format!("cannot resolve the host {:?} in listeners: {error}", address.host),
+            "correct the name, or use one of this machine's IP addresses",
+        )
+    })?;
+    listen(resolved).map_err(|error| explain(resolved, &error))
+}
+
+fn resolve(address: &Address) -> io::Result<SocketAddr> {
+    let found = (address.host.as_str(), address.port).to_socket_addrs()?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::Error::other("it has no address"))
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    Ok(listener)
+}
+
+fn explain(address: SocketAddr, error: &io::Error) -> StartError {
+    let port = address.port();
+    let refuse =
+        |why: &str, fix: &str| StartError::new(format!("cannot listen on {address}: {why}"), fix);
+    match error.kind() {
+        ErrorKind::AddrInUse => refuse(
+            "the port is already in use",
+            &format!(
+                "stop the program that holds it (`ss -ltnp 'sport = {port}'` names it), \
+                 or choose another port in listeners"
+            ),
+        ),
+        ErrorKind::AddrNotAvailable => refuse(
+            "the address is not one of this machine's",
+            "put a local address or 0.0.0.0 in listeners, and the one that clients dial in \
+             advertised.listeners",
+        ),
+        ErrorKind::PermissionDenied => refuse(
+            "permission denied",
+            "choose a port from 1024 up in listeners, or grant CAP_NET_BIND_SERVICE",
+        ),
+        _ => refuse(&error.to_string(), "choose another address in listeners"),
+    }
+}
