@@ -1,12 +1,39 @@
-//! One core's logs and replicas. Knows no socket.
+//! One core's logs and replicas in the Stave broker. It knows no socket.
+//!
+//! [`recover`] opens a data directory, and gives each [`Core`] its share. From the bottom up:
+//!
+//! | module | job |
+//! |---|---|
+//! | `batch` | Kafka's record batches |
+//! | `disk` | the one door to files |
+//! | `log` | what is known about one log: segments, epochs and producers |
+//! | `store` | all of a core's logs, their journal, and recovery |
+//! | `replica` | a leader's decisions about HW and the ISR |
+//! | `shard` | the state machine that joins those, and speaks to clients and to other cores |
+//! | `core` | the futures that drive it |
 
 pub mod batch;
+mod core;
+mod disk;
 mod ids;
+mod log;
 mod partition;
 mod refusal;
+mod replica;
+mod shard;
+mod store;
+#[cfg(test)]
+mod testing;
 
-pub use ids::{
+pub use self::core::{Core, Fetched, Found, Inbound, OffsetQuery, Outbound};
+#[cfg(any(test, feature = "simulation"))]
+pub use self::disk::MemoryDisk;
+pub use self::disk::{DirectDisk, Disk, DiskError};
+pub use self::ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
-pub use partition::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
-pub use refusal::Refusal;
+pub use self::partition::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
+pub use self::refusal::Refusal;
+pub use self::replica::{Member, Peer};
+pub use self::shard::{Acks, Appended, Bounds, Moment, ProtocolError, Settings, Update};
+pub use self::store::{Damage, Recovered, Recovery, RecoveryError, recover};

@@ -1,0 +1,181 @@
+//! Joins a core's state machine to a disk and a clock, as futures that any executor can run.
+//!
+//! No decision is made here. Each function is a loop of asking the [`Shard`] and waiting.
+
+mod link;
+mod reads;
+#[cfg(test)]
+mod tests;
+mod waiters;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::task::Poll;
+
+use bytes::Bytes;
+
+pub use self::link::{Inbound, Outbound};
+pub use self::reads::{Fetched, Found, OffsetQuery};
+use self::waiters::Waiters;
+use crate::shard::{Shard, Wake};
+use crate::store::Checkpoint;
+use crate::{
+    Acks, Appended, Bounds, Disk, DiskError, IsrOutcome, IsrProposal, Moment, PartitionId, Peer,
+    Recovered, Refusal, Settings, Update,
+};
+
+/// One core's partitions. It never leaves its thread, so nothing in it is locked.
+///
+/// It needs [`Self::run`] and regular calls to [`Self::tick`]. Every wait can be cancelled.
+pub struct Core<D> {
+    shard: RefCell<Shard>,
+    disk: D,
+    clock: Box<dyn Fn() -> Moment>,
+    waiters: Waiters,
+    /// On its way from the commit loop to the checkpoint loop.
+    checkpoint: Cell<Option<Checkpoint>>,
+}
+
+impl<D: Disk> Core<D> {
+    /// A core that has its logs, and no roles until the first [`Self::update`].
+    pub fn new(
+        settings: Settings,
+        recovered: Recovered,
+        disk: D,
+        clock: impl Fn() -> Moment + 'static,
+    ) -> Self {
+        Self {
+            shard: RefCell::new(Shard::new(settings, recovered)),
+            disk,
+            clock: Box::new(clock),
+            waiters: Waiters::default(),
+            checkpoint: Cell::new(None),
+        }
+    }
+
+    /// Gives the state machine an event, and wakes the tasks that it concerns.
+    fn step<T>(&self, event: impl FnOnce(&mut Shard, Moment) -> T) -> T {
+        let shard = &mut *self.shard.borrow_mut();
+        let result = event(shard, (self.clock)());
+        shard.wakes.drain(..).for_each(|wake| self.waiters.wake(wake));
+        if shard.store.wants_commit() {
+            self.waiters.wake(Wake::Commit);
+        }
+        result
+    }
+
+    /// Asks now, and again after each `wake`, until there is an answer.
+    async fn until<T>(&self, wake: Wake, mut ask: impl FnMut() -> Option<T>) -> T {
+        let mut _ticket = None;
+        poll_fn(|context| {
+            _ticket = None;
+            ask().map(Poll::Ready).unwrap_or_else(|| {
+                _ticket = Some(self.waiters.enrol(wake, context.waker()));
+                Poll::Pending
+            })
+        })
+        .await
+    }
+
+    /// Does the core's writing, until a write fails. What that write held is then in doubt, and
+    /// nothing more is acknowledged: the core must be dropped and its directory recovered.
+    pub async fn run(&self) -> DiskError {
+        let Err(error) = futures::try_join!(self.commit_for_ever(), self.checkpoint_for_ever());
+        error
+    }
+
+    /// Writes at once when idle. The next group forms while this one is in flight.
+    async fn commit_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let mut commit =
+                self.until(Wake::Commit, || self.shard.borrow_mut().store.take_commit()).await;
+            commit.run(&self.disk).await?;
+            self.step(|shard, now| {
+                let advanced = shard.store.finish_commit(&commit);
+                shard.made_durable(advanced, now);
+            });
+            if commit.checkpoint.is_some() {
+                self.checkpoint.set(commit.checkpoint.take());
+                self.waiters.wake(Wake::Checkpoint);
+            }
+        }
+    }
+
+    async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
+            checkpoint.run(&self.disk).await?;
+            self.step(|shard, now| {
+                let advanced = shard.store.finish_checkpoint(&checkpoint);
+                shard.made_durable(advanced, now);
+            });
+        }
+    }
+
+    /// Runs the timers. A few calls a second are enough.
+    pub fn tick(&self) {
+        self.step(Shard::tick);
+    }
+
+    /// Every partition that has a log here.
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.shard.borrow().store.partitions().collect()
+    }
+
+    /// Takes news from the controller.
+    pub fn update(&self, update: Update) {
+        self.step(|shard, now| shard.update(update, now));
+    }
+
+    /// Waits for ISR changes to ask for. Each must be sent until the controller answers.
+    pub async fn proposals(&self) -> Vec<IsrProposal> {
+        let take = || {
+            let proposals = std::mem::take(&mut self.shard.borrow_mut().proposals);
+            (!proposals.is_empty()).then(|| proposals.into_values().collect())
+        };
+        self.until(Wake::Proposals, take).await
+    }
+
+    /// Takes the controller's answer to a proposal.
+    pub fn hear_controller(&self, proposal: &IsrProposal, outcome: IsrOutcome) {
+        self.step(|shard, _| shard.hear_controller(proposal, outcome));
+    }
+
+    /// Waits until the cores that this one must follow are other than `known`.
+    pub async fn leaders(&self, known: &BTreeSet<Peer>) -> BTreeSet<Peer> {
+        let changed = || Some(&self.shard.borrow().leaders).filter(|&now| now != known).cloned();
+        self.until(Wake::Leaders, changed).await
+    }
+
+    /// Back-pressure: waits while the core holds all the unwritten data that it may.
+    pub async fn room(&self) {
+        self.until(Wake::Room, || self.shard.borrow().store.has_room().then_some(())).await;
+    }
+
+    /// Checks a produced batch, and appends it unless it is a retry.
+    pub fn append(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+    ) -> Result<Appended, Refusal> {
+        self.step(|shard, now| shard.append(partition, records, acks, now))
+    }
+
+    /// Waits until a batch is as safe as its producer asked, or this core cannot make it so.
+    pub async fn acknowledged(&self, appended: &Appended) -> Result<(), Refusal> {
+        let answer = || self.shard.borrow().acknowledgement(appended);
+        self.until(Wake::Partition(appended.partition), answer).await
+    }
+
+    /// Waits until there is more to read than was `seen`, or leadership changes.
+    pub async fn changed(&self, partition: PartitionId, seen: Bounds) {
+        let changed = || match self.bounds(partition, Some(seen.leader_epoch)) {
+            Ok(bounds) if bounds.high_watermark == seen.high_watermark => None,
+            _ => Some(()),
+        };
+        self.until(Wake::Partition(partition), changed).await;
+    }
+}

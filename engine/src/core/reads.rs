@@ -1,0 +1,206 @@
+//! Consumers' reads. They stay below HW, and check again after every wait that this core leads.
+
+use std::ops::Range;
+
+use super::Core;
+use crate::batch::Batch;
+use crate::log::NO_TIMESTAMP;
+use crate::store::{Read, ReadError};
+use crate::{Bounds, Disk, LeaderEpoch, Offset, PartitionId, Refusal};
+
+/// How much a search by time reads at once.
+const SEARCH_BYTES: usize = 256 << 10;
+
+/// The answer to a fetch.
+#[derive(Debug)]
+pub struct Fetched {
+    /// As they were when the read began.
+    pub bounds: Bounds,
+    /// Whole batches. The first may start before the offset that was asked for.
+    pub batches: Vec<Batch>,
+}
+
+/// What ListOffsets can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetQuery {
+    /// The log's start.
+    Earliest,
+    /// HW.
+    Latest,
+    /// The first record with the greatest timestamp.
+    MaxTimestamp,
+    /// The first record at or after this time.
+    Time(i64),
+}
+
+/// The answer to an [`OffsetQuery`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    /// The offset.
+    pub offset: Offset,
+    /// Its record's, or -1 for an end of the log.
+    pub timestamp_ms: i64,
+    /// The epoch that wrote it.
+    pub leader_epoch: Option<LeaderEpoch>,
+}
+
+impl<D: Disk> Core<D> {
+    /// What consumers can see. `epoch` is the leader epoch that the request names, if any.
+    pub fn bounds(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<Bounds, Refusal> {
+        self.shard.borrow().bounds(partition, epoch)
+    }
+
+    /// The newest epoch up to `asked`, and where it ends: OffsetForLeaderEpoch.
+    pub fn end_of_epoch(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        asked: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, Refusal> {
+        let shard = self.shard.borrow();
+        shard.led(partition, epoch)?;
+        Ok(shard.store.get(partition).log.end_of_epoch(asked).filter(|_| asked.0 >= 0))
+    }
+
+    /// The batches from `offset` on that fit in `max_bytes`. It does not wait for new ones.
+    pub async fn fetch(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched, Refusal> {
+        let bounds = self.bounds(partition, epoch)?;
+        if !(bounds.log_start..=self.shard.borrow().store.get(partition).log.end).contains(&offset)
+        {
+            return Err(Refusal::OffsetOutOfRange);
+        }
+        let mut batches = Vec::new();
+        if at_least_one || max_bytes > 0 {
+            batches =
+                self.read(partition, bounds, offset..bounds.high_watermark, max_bytes).await?;
+        }
+        batches.pop_if(|only| !at_least_one && only.size() > max_bytes);
+        Ok(Fetched { bounds, batches })
+    }
+
+    async fn read(
+        &self,
+        partition: PartitionId,
+        bounds: Bounds,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Result<Vec<Batch>, Refusal> {
+        // A log is never truncated within one leader's epoch, so only its start can move.
+        let still_there = || match self.bounds(partition, Some(bounds.leader_epoch)) {
+            Ok(now) if now.log_start > offsets.start => Err(Refusal::OffsetOutOfRange),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Refusal::NotLeader),
+        };
+        still_there()?;
+        let read = self.shard.borrow().store.read(partition, offsets.clone(), max_bytes);
+        let batches = match read {
+            Read::Cached(batches) => return Ok(batches),
+            Read::OnDisk(read) => read.run(&self.disk).await,
+        };
+        still_there()?;
+        batches.map_err(|error| {
+            tracing::error!(%partition, "{error}");
+            match error {
+                ReadError::Damaged { .. } => Refusal::Damaged(offsets.start),
+                ReadError::Disk(_) => Refusal::Storage,
+            }
+        })
+    }
+
+    /// ListOffsets. `None` if no record that consumers can see matches.
+    pub async fn list_offset(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        query: OffsetQuery,
+    ) -> Result<Option<Found>, Refusal> {
+        let bounds = self.bounds(partition, epoch)?;
+        // The last leader may have shown a higher HW, and "latest" must never go back (KIP-207).
+        let is_behind =
+            bounds.high_watermark < self.shard.borrow().led(partition, None)?.1.epoch_start;
+        let end = |offset| {
+            let leader_epoch = self.shard.borrow().store.get(partition).log.epochs.at(offset);
+            Some(Found { offset, timestamp_ms: NO_TIMESTAMP, leader_epoch })
+        };
+        let found = match query {
+            OffsetQuery::Earliest => end(bounds.log_start),
+            OffsetQuery::Latest | OffsetQuery::MaxTimestamp if is_behind => None,
+            OffsetQuery::Latest => end(bounds.high_watermark),
+            OffsetQuery::MaxTimestamp => {
+                let greatest_ms = self.max_timestamp(partition, bounds).await?;
+                self.search(partition, bounds, greatest_ms.max(0)).await?
+            }
+            OffsetQuery::Time(timestamp_ms) => self.search(partition, bounds, timestamp_ms).await?,
+        };
+        if found.is_none() && is_behind { Err(Refusal::OffsetNotAvailable) } else { Ok(found) }
+    }
+
+    async fn max_timestamp(&self, partition: PartitionId, bounds: Bounds) -> Result<i64, Refusal> {
+        let (mut greatest_ms, unknown) =
+            self.shard.borrow().store.get(partition).log.max_visible_timestamp();
+        for mut offsets in unknown {
+            while !offsets.is_empty() {
+                for batch in self.read(partition, bounds, offsets.clone(), SEARCH_BYTES).await? {
+                    greatest_ms = greatest_ms.max(batch.header.max_timestamp.get());
+                    offsets.start = batch.end_offset();
+                }
+            }
+        }
+        Ok(greatest_ms)
+    }
+
+    async fn search(
+        &self,
+        partition: PartitionId,
+        bounds: Bounds,
+        timestamp_ms: i64,
+    ) -> Result<Option<Found>, Refusal> {
+        let (mut next, end) = (bounds.log_start, bounds.high_watermark);
+        while next < end {
+            let now = self.bounds(partition, Some(bounds.leader_epoch));
+            next = next.max(now.map_err(|_| Refusal::NotLeader)?.log_start);
+            let seek = self.shard.borrow().store.seek_time(partition, next..end, timestamp_ms);
+            let Some(seek) = seek else { break };
+            next = seek.skip_before(&self.disk, timestamp_ms).await;
+            let batches = match self.read(partition, bounds, next..end, SEARCH_BYTES).await {
+                Err(Refusal::OffsetOutOfRange) => continue,
+                batches => batches?,
+            };
+            for batch in batches {
+                if let Some(found) = first_at_or_after(&batch, next, timestamp_ms)? {
+                    return Ok(Some(found));
+                }
+                next = batch.end_offset();
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn first_at_or_after(
+    batch: &Batch,
+    offset: Offset,
+    timestamp_ms: i64,
+) -> Result<Option<Found>, Refusal> {
+    let (mut found, leader_epoch) = (None, Some(batch.header.leader_epoch()));
+    if batch.header.max_timestamp >= timestamp_ms {
+        batch.for_each_record(|record| {
+            if found.is_none() && record.offset >= offset && record.timestamp_ms >= timestamp_ms {
+                let (offset, timestamp_ms) = (record.offset, record.timestamp_ms);
+                found = Some(Found { offset, timestamp_ms, leader_epoch });
+            }
+        })?;
+    }
+    Ok(found)
+}

@@ -1,0 +1,165 @@
+//! The real disk: io_uring, with every file opened `O_DIRECT | O_DSYNC`.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{fs, io};
+
+use futures::lock::{Mutex, MutexGuard};
+use glommio::GlommioError;
+use glommio::io::{Directory, DmaFile, OpenOptions};
+
+use super::{BLOCK, Disk, DiskError};
+
+/// A data directory as one core uses it. It works only inside a glommio executor.
+pub struct DirectDisk {
+    root: PathBuf,
+    /// Each open file, with when it was last used.
+    files: RefCell<HashMap<String, (Rc<DmaFile>, u64)>>,
+    max_open_files: usize,
+    uses: Cell<u64>,
+    /// glommio panics if a file's name goes away while it is opening that file.
+    name_locks: [Mutex<()>; 64],
+}
+
+impl DirectDisk {
+    /// A disk that keeps at most `max_open_files` idle descriptors.
+    pub fn new(root: PathBuf, max_open_files: usize) -> Self {
+        Self {
+            root,
+            files: RefCell::default(),
+            max_open_files,
+            uses: Cell::new(0),
+            name_locks: std::array::from_fn(|_| Mutex::new(())),
+        }
+    }
+
+    async fn lock_name(&self, name: &str) -> MutexGuard<'_, ()> {
+        let hash = crc32c::crc32c(name.as_bytes()) as usize;
+        self.name_locks[hash % self.name_locks.len()].lock().await
+    }
+
+    async fn open(&self, name: &str, create: bool) -> io::Result<Rc<DmaFile>> {
+        let now = self.uses.replace(self.uses.get() + 1);
+        if let Some((file, used)) = self.files.borrow_mut().get_mut(name) {
+            *used = now;
+            return Ok(file.clone());
+        }
+        let _name = self.lock_name(name).await;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
+        let file = Rc::new(options.dma_open(self.root.join(name)).await.map_err(cause)?);
+
+        let mut files = self.files.borrow_mut();
+        if files.len() >= self.max_open_files {
+            let oldest = files.values().map(|&(_, used)| used).min();
+            files.retain(|_, &mut (_, used)| Some(used) != oldest);
+        }
+        files.insert(name.to_owned(), (file.clone(), now));
+        Ok(file)
+    }
+
+    async fn attempt<T>(
+        &self,
+        operation: &'static str,
+        name: &str,
+        work: impl Future<Output = io::Result<T>>,
+    ) -> Result<T, DiskError> {
+        work.await.map_err(|cause| DiskError { operation, path: self.root.join(name), cause })
+    }
+}
+
+impl Disk for DirectDisk {
+    async fn write(
+        &self,
+        name: &str,
+        position: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), DiskError> {
+        assert!(position.is_multiple_of(BLOCK) && (length as u64).is_multiple_of(BLOCK));
+        let work = async {
+            let file = self.open(name, true).await?;
+            let mut buffer = file.alloc_dma_buffer(length);
+            fill(buffer.as_bytes_mut());
+            let written = file.write_at(buffer, position).await.map_err(cause)?;
+            // A direct write to a file stops short only when there is no room for the rest.
+            if written < length { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        };
+        self.attempt("write", name, work).await
+    }
+
+    async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError> {
+        let work = async {
+            let file = self.open(name, false).await?;
+            let start = super::block_start(position);
+            let skipped = (position - start) as usize;
+            let aligned = super::block_end((skipped + length) as u64) as usize;
+            let blocks = file.read_at_aligned(start, aligned).await.map_err(cause)?;
+            Ok(blocks[skipped.min(blocks.len())..(skipped + length).min(blocks.len())].to_vec())
+        };
+        self.attempt("read", name, work).await
+    }
+
+    async fn truncate(&self, name: &str, length: u64) -> Result<(), DiskError> {
+        let work = async {
+            let file = self.open(name, false).await?;
+            file.truncate(length).await.map_err(cause)?;
+            file.fdatasync().await.map_err(cause)
+        };
+        self.attempt("truncate", name, work).await
+    }
+
+    async fn rename(&self, from: &str, to: &str) -> Result<(), DiskError> {
+        let _name = self.lock_name(from).await;
+        self.files.borrow_mut().retain(|name, _| name != from && name != to);
+        let (old, new) = (self.root.join(from), self.root.join(to));
+        self.attempt("rename", from, blocking(move || fs::rename(old, new))).await
+    }
+
+    async fn remove(&self, name: &str) -> Result<(), DiskError> {
+        let _name = self.lock_name(name).await;
+        self.files.borrow_mut().remove(name);
+        let path = self.root.join(name);
+        let work = blocking(move || match fs::remove_file(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        });
+        self.attempt("remove", name, work).await
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
+        let (root, name) = (self.root.clone(), folder.to_owned());
+        self.attempt("list", folder, blocking(move || list(&root, &name))).await
+    }
+
+    async fn sync_folder(&self, folder: &str) -> Result<(), DiskError> {
+        let work = async {
+            let directory = Directory::open(self.root.join(folder)).await.map_err(cause)?;
+            directory.sync().await.map_err(cause)
+        };
+        self.attempt("sync", folder, work).await
+    }
+}
+
+fn list(root: &Path, folder: &str) -> io::Result<Vec<(String, u64)>> {
+    fs::create_dir_all(root.join(folder))?;
+    fs::File::open(root)?.sync_all()?;
+    let describe = |entry: fs::DirEntry| {
+        Ok((format!("{folder}/{}", entry.file_name().display()), entry.metadata()?.len()))
+    };
+    fs::read_dir(root.join(folder))?.map(|entry| describe(entry?)).collect()
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    glommio::executor().spawn_blocking(work).await
+}
+
+/// The kernel's own error. glommio's conversion keeps its text and drops its number.
+fn cause(error: GlommioError<()>) -> io::Error {
+    match error {
+        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    }
+}

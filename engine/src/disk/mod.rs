@@ -1,0 +1,80 @@
+//! The one door between the engine and its files.
+
+mod direct;
+#[cfg(any(test, feature = "simulation"))]
+mod memory;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use direct::DirectDisk;
+#[cfg(any(test, feature = "simulation"))]
+pub use memory::MemoryDisk;
+
+/// The unit of every write. A device that reports 512 bytes may still tear a whole page.
+pub(crate) const BLOCK: u64 = 4096;
+
+pub(crate) fn block_start(position: u64) -> u64 {
+    position - position % BLOCK
+}
+
+pub(crate) fn block_end(position: u64) -> u64 {
+    position.next_multiple_of(BLOCK)
+}
+
+/// A data directory. Names are relative to it, in the form `folder/file`.
+///
+/// Calls may overlap, and then finish in any order. A file's contents are durable when the call
+/// that changed them returns. Its name is durable only after [`Self::sync_folder`].
+#[expect(async_fn_in_trait, reason = "a disk never leaves its core, so nothing needs `Send`")]
+pub trait Disk {
+    /// Writes whole blocks, which `fill` must set entirely. Creates the file if it is missing.
+    async fn write(
+        &self,
+        name: &str,
+        position: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), DiskError>;
+
+    /// Reads any range, or as much of it as the file has.
+    async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError>;
+
+    /// Shortens a file.
+    async fn truncate(&self, name: &str, length: u64) -> Result<(), DiskError>;
+
+    /// Replaces `to` in one step.
+    async fn rename(&self, from: &str, to: &str) -> Result<(), DiskError>;
+
+    /// Succeeds if the file is already gone.
+    async fn remove(&self, name: &str) -> Result<(), DiskError>;
+
+    /// The names and lengths of a folder's files. Creates the folder, durably, if it is missing.
+    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError>;
+
+    /// Makes every earlier creation, rename and removal in a folder durable.
+    async fn sync_folder(&self, folder: &str) -> Result<(), DiskError>;
+}
+
+/// A failed file operation.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {operation} {path}: {cause}")]
+pub struct DiskError {
+    operation: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl DiskError {
+    /// Whether space or quota ran out.
+    pub fn is_full(&self) -> bool {
+        matches!(self.cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+
+    /// Whether the bytes are gone, as opposed to out of reach for now.
+    pub(crate) fn is_loss(&self) -> bool {
+        let media_errors = [libc::EIO, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA];
+        self.cause.kind() == io::ErrorKind::NotFound
+            || self.cause.raw_os_error().is_some_and(|code| media_errors.contains(&code))
+    }
+}

@@ -1,0 +1,71 @@
+//! A segment's sparse index, by offset and by time at once.
+//!
+//! Entries are grouped into pages. A finished page moves to the segment's index file and leaves
+//! only its first entry in memory, so a terabyte of log costs about six megabytes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Offset;
+
+/// The least distance between entries.
+pub(crate) const INTERVAL_BYTES: u64 = 64 << 10;
+const PAGE_ENTRIES: usize = 64;
+
+/// The start of a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) offset: Offset,
+    pub(crate) position: u64,
+    /// The greatest timestamp before it in the segment. Unlike the records' own, it never falls.
+    pub(crate) max_timestamp_before_ms: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Index {
+    /// The first entry of each page in the file.
+    pages: Vec<Entry>,
+    /// The entries after those pages.
+    recent: Vec<Entry>,
+}
+
+/// Consecutive entries around one that was looked for.
+pub(crate) struct Stretch {
+    /// The page that has them all. If there is one, `entries` holds only the first.
+    pub(crate) page: Option<u64>,
+    pub(crate) entries: Vec<Entry>,
+    /// The entry after them.
+    pub(crate) next: Option<Entry>,
+}
+
+impl Index {
+    pub(super) fn note(&mut self, batch: Entry) {
+        if self.recent.last().is_none_or(|last| batch.position >= last.position + INTERVAL_BYTES) {
+            self.recent.push(batch);
+        }
+    }
+
+    /// The stretch that holds the last entry for which `is_before` is true, or else the first.
+    pub(crate) fn find(&self, is_before: impl Fn(&Entry) -> bool) -> Stretch {
+        if self.pages.is_empty() || self.recent.first().is_some_and(&is_before) {
+            return Stretch { page: None, entries: self.recent.clone(), next: None };
+        }
+        let page = self.pages.partition_point(is_before).saturating_sub(1);
+        let next = self.pages.get(page + 1).or(self.recent.first()).copied();
+        Stretch { page: Some(page as u64), entries: vec![self.pages[page]], next }
+    }
+
+    /// The last entry in memory that is at or before `offset`.
+    pub(super) fn known_before(&self, offset: Offset) -> Option<&Entry> {
+        self.pages.iter().chain(&self.recent).rfind(|entry| entry.offset <= offset)
+    }
+
+    /// Gives up the next finished page, with its number, to be written to the file.
+    pub(crate) fn take_page(&mut self, segment_closed: bool) -> Option<(u64, Vec<Entry>)> {
+        let finished = self.recent.len() > if segment_closed { 1 } else { PAGE_ENTRIES };
+        finished.then(|| {
+            self.pages.push(self.recent[0]);
+            let entries = self.recent.drain(..PAGE_ENTRIES.min(self.recent.len())).collect();
+            (self.pages.len() as u64 - 1, entries)
+        })
+    }
+}

@@ -1,0 +1,239 @@
+//! What is known about one partition's log, apart from its bytes.
+//!
+//! A [`Log`] changes only by a [`Change`]. The journal stores those, so appending and recovering
+//! run the same code. Always `start <= high_watermark <= end`, and the segments cover that range
+//! without a gap.
+
+mod epochs;
+pub(crate) mod index;
+mod producers;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use self::epochs::Epochs;
+use self::index::{Entry, Index};
+pub(crate) use self::producers::{Producers, Written};
+use crate::batch::Header;
+use crate::{LeaderEpoch, LogConfig, Offset};
+
+/// Kafka's "no timestamp".
+pub(crate) const NO_TIMESTAMP: i64 = -1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Log {
+    pub(crate) start: Offset,
+    pub(crate) high_watermark: Offset,
+    /// The LEO: the end of what is appended, durable or not.
+    pub(crate) end: Offset,
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) epochs: Epochs,
+    pub(crate) producers: Producers,
+}
+
+/// Never reused, so that nothing said of one file can apply to a later one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SegmentId(pub(crate) u64);
+
+/// One file of batches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub(crate) id: SegmentId,
+    pub(crate) offsets: Range<Offset>,
+    /// The file's length, once all of it is written.
+    pub(crate) bytes: u64,
+    pub(crate) state: SegmentState,
+    pub(crate) index: Index,
+    pub(crate) max_timestamp_ms: i64,
+    created_ms: i64,
+    appended_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum SegmentState {
+    Open,
+    Closed,
+    /// Closed by a truncation. The file, the index and the greatest timestamp still include what
+    /// was cut, because removing it would rewrite a block of acknowledged bytes.
+    Cut,
+}
+
+/// A log's start, with what it remembers of the records before that.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    start: Offset,
+    epochs: Epochs,
+    producers: Producers,
+}
+
+/// One step in the life of a log. The order of the variants is part of the journal's format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    /// Opens a new segment at the end.
+    Roll {
+        segment: SegmentId,
+        now_ms: i64,
+    },
+    /// Adds a batch to the open segment.
+    Append {
+        header: Header,
+        position: u64,
+        now_ms: i64,
+    },
+    /// A leader takes office at the end.
+    Epoch(LeaderEpoch),
+    HighWatermark(Offset),
+    /// Moves the start up, and drops the segments that are wholly before it.
+    Start(Offset),
+    /// Moves the end back to a batch boundary.
+    Truncate(Offset),
+    /// Drops everything, and starts again where the leader's log does.
+    Reset(Origin),
+    /// Forgets the producers that have been idle since this time.
+    ExpireProducers {
+        cutoff_ms: i64,
+    },
+}
+
+impl Log {
+    /// Returns the segments that the log no longer needs.
+    pub(crate) fn apply(&mut self, change: &Change) -> Vec<Segment> {
+        let mut dropped = Vec::new();
+        match *change {
+            Change::Roll { segment, now_ms } => self.roll(segment, now_ms),
+            Change::Append { ref header, position, now_ms } => {
+                self.append(header, position, now_ms);
+            }
+            Change::Epoch(epoch) => self.epochs.extend(epoch, self.end),
+            Change::HighWatermark(offset) => self.high_watermark = offset,
+            Change::Start(start) => {
+                self.start = start;
+                self.high_watermark = self.high_watermark.max(start);
+                self.epochs.forget_before(start);
+                dropped.extend(self.segments.extract_if(.., |old| old.offsets.end <= start));
+            }
+            Change::Truncate(end) => dropped = self.truncate(end),
+            Change::Reset(Origin { start, ref epochs, ref producers }) => {
+                dropped = std::mem::take(&mut self.segments);
+                (self.start, self.high_watermark, self.end) = (start, start, start);
+                (self.epochs, self.producers) = (epochs.clone(), producers.clone());
+            }
+            Change::ExpireProducers { cutoff_ms } => self.producers.expire(cutoff_ms),
+        }
+        assert!(self.start <= self.high_watermark && self.high_watermark <= self.end);
+        dropped
+    }
+
+    fn roll(&mut self, id: SegmentId, now_ms: i64) {
+        if let Some(last) = self.segments.last_mut().filter(|s| s.state == SegmentState::Open) {
+            last.state = SegmentState::Closed;
+        }
+        self.segments.push(Segment {
+            id,
+            offsets: self.end..self.end,
+            bytes: 0,
+            state: SegmentState::Open,
+            index: Index::default(),
+            max_timestamp_ms: NO_TIMESTAMP,
+            created_ms: now_ms,
+            appended_ms: now_ms,
+        });
+    }
+
+    fn append(&mut self, header: &Header, position: u64, now_ms: i64) {
+        let segment = self.segments.last_mut().expect("a roll comes before the first append");
+        assert!(header.base_offset() == self.end && position >= segment.bytes);
+        let max_timestamp_before_ms = segment.max_timestamp_ms;
+        segment.index.note(Entry { offset: self.end, position, max_timestamp_before_ms });
+        segment.bytes = position + header.batch_bytes().expect("checked on arrival") as u64;
+        segment.offsets.end = header.end_offset();
+        segment.max_timestamp_ms = segment.max_timestamp_ms.max(header.max_timestamp.get());
+        segment.appended_ms = now_ms;
+        self.epochs.extend(header.leader_epoch(), self.end);
+        self.producers.record(header, now_ms);
+        self.end = header.end_offset();
+    }
+
+    fn truncate(&mut self, end: Offset) -> Vec<Segment> {
+        assert!(end <= self.end);
+        let dropped = self.segments.extract_if(.., |new| new.offsets.start >= end).collect();
+        if let Some(last) = self.segments.last_mut().filter(|last| last.offsets.end > end) {
+            last.offsets.end = end;
+            last.state = SegmentState::Cut;
+        }
+        self.epochs.truncate(end);
+        self.producers.truncate(end);
+        self.start = self.start.min(end);
+        self.high_watermark = self.high_watermark.min(end);
+        self.end = end;
+        dropped
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        let (mut epochs, mut producers) = (self.epochs.clone(), self.producers.clone());
+        epochs.truncate(self.start);
+        producers.truncate(self.start);
+        Origin { start: self.start, epochs, producers }
+    }
+
+    /// Whether a batch of `size` bytes must go to a new segment.
+    pub(crate) fn needs_roll(&self, size: usize, config: &LogConfig, now_ms: i64) -> bool {
+        self.segments.last().is_none_or(|last| {
+            last.state != SegmentState::Open
+                || last.bytes + size as u64 > config.segment_bytes
+                || now_ms.saturating_sub(last.created_ms) >= config.segment_ms
+        })
+    }
+
+    /// Where the log may start under its retention limits. Never past HW.
+    pub(crate) fn retained_start(&self, config: &LogConfig, now_ms: i64) -> Offset {
+        let mut remaining: u64 = self.segments.iter().map(|segment| segment.bytes).sum();
+        let expired = self.segments.iter().take_while(|segment| {
+            remaining -= segment.bytes;
+            let newest_ms = match segment.max_timestamp_ms {
+                ..0 => segment.appended_ms,
+                timestamp_ms => timestamp_ms,
+            };
+            let too_old = config.retention_ms.is_some_and(|limit| now_ms - newest_ms > limit);
+            let too_large = config.retention_bytes.is_some_and(|limit| remaining >= limit);
+            segment.offsets.end <= self.high_watermark && (too_old || too_large)
+        });
+        expired.last().map_or(self.start, |segment| segment.offsets.end.max(self.start))
+    }
+
+    pub(crate) fn segment_at(&self, offset: Offset) -> Option<&Segment> {
+        self.segments.get(self.segments.partition_point(|segment| segment.offsets.end <= offset))
+    }
+
+    pub(crate) fn segment(&self, id: SegmentId) -> Option<&Segment> {
+        self.segments.iter().rfind(|segment| segment.id == id)
+    }
+
+    /// The epoch of the last record, if the log has one or remembers one.
+    pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.at(Offset(self.end.0 - 1))
+    }
+
+    pub(crate) fn end_of_epoch(&self, asked: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.epochs.end_of(asked, self.end)
+    }
+
+    /// The greatest timestamp that consumers can see, as far as memory tells, and the ranges that
+    /// must be read to be sure.
+    pub(crate) fn max_visible_timestamp(&self) -> (i64, Vec<Range<Offset>>) {
+        let (mut known_ms, mut unknown) = (NO_TIMESTAMP, Vec::new());
+        for segment in self.segments.iter().filter(|s| s.offsets.start < self.high_watermark) {
+            let end = segment.offsets.end.min(self.high_watermark);
+            if segment.offsets.start < self.start {
+                unknown.push(self.start..end);
+            } else if end == segment.offsets.end && segment.state != SegmentState::Cut {
+                known_ms = known_ms.max(segment.max_timestamp_ms);
+            } else if let Some(entry) = segment.index.known_before(end) {
+                known_ms = known_ms.max(entry.max_timestamp_before_ms);
+                unknown.push(entry.offset..end);
+            }
+        }
+        (known_ms, unknown)
+    }
+}

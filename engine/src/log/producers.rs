@@ -1,0 +1,185 @@
+//! What a log remembers of each idempotent producer, so that a retry is answered and not appended.
+//!
+//! A producer has at most five batches unacknowledged, and only those can be truncated. Keeping
+//! ten therefore lets a truncation restore the state by forgetting, without reading the log.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Header;
+use crate::{Offset, Refusal};
+
+const MAX_IN_FLIGHT: usize = 5;
+/// Past this, the longest idle producers expire early.
+const MAX_PRODUCERS: usize = 100_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Producers(BTreeMap<i64, Producer>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Producer {
+    /// By the broker's clock, since a record's own timestamp can be old.
+    active_at_ms: i64,
+    /// Oldest first, and never empty.
+    batches: VecDeque<Written>,
+}
+
+/// A batch that is in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Written {
+    epoch: i16,
+    first_sequence: i32,
+    records: i32,
+    pub(crate) base_offset: Offset,
+    pub(crate) max_timestamp_ms: i64,
+}
+
+impl Written {
+    pub(crate) fn of(header: &Header) -> Self {
+        Self {
+            epoch: header.producer_epoch.get(),
+            first_sequence: header.base_sequence.get(),
+            records: header.last_offset_delta.get().saturating_add(1),
+            base_offset: header.base_offset(),
+            max_timestamp_ms: header.max_timestamp.get(),
+        }
+    }
+
+    pub(crate) fn end_offset(&self) -> Offset {
+        Offset(self.base_offset.0 + i64::from(self.records))
+    }
+
+    fn next_sequence(&self) -> i32 {
+        self.first_sequence.wrapping_add(self.records) & i32::MAX
+    }
+}
+
+impl Producers {
+    /// Whether a leader may append this batch. `Some` is the original of a retry.
+    pub(crate) fn check(&self, header: &Header) -> Result<Option<Written>, Refusal> {
+        let Some(producer) = self.0.get(&header.producer_id.get()) else { return Ok(None) };
+        let (new, last) = (Written::of(header), producer.batches[producer.batches.len() - 1]);
+        if new.epoch < last.epoch {
+            return Err(Refusal::InvalidProducerEpoch);
+        }
+        let identity = |batch: &Written| (batch.epoch, batch.first_sequence, batch.records);
+        let mut window = producer.batches.iter().rev().take(MAX_IN_FLIGHT);
+        if let Some(original) = window.find(|batch| identity(batch) == identity(&new)) {
+            return Ok(Some(*original));
+        }
+        let expected = if new.epoch > last.epoch { 0 } else { last.next_sequence() };
+        if new.first_sequence != expected {
+            return Err(Refusal::OutOfOrderSequence { expected, found: new.first_sequence });
+        }
+        Ok(None)
+    }
+
+    pub(super) fn record(&mut self, header: &Header, now_ms: i64) {
+        if header.producer_id.get() < 0 {
+            return;
+        }
+        if self.0.len() >= MAX_PRODUCERS {
+            let mut by_age: Vec<_> = self.0.iter().map(|(&id, p)| (p.active_at_ms, id)).collect();
+            let (oldest, ..) = by_age.select_nth_unstable(MAX_PRODUCERS / 8);
+            oldest.iter().for_each(|(_, id)| drop(self.0.remove(id)));
+        }
+        let producer = self.0.entry(header.producer_id.get()).or_default();
+        if producer.batches.len() == 2 * MAX_IN_FLIGHT {
+            producer.batches.pop_front();
+        }
+        producer.batches.push_back(Written::of(header));
+        producer.active_at_ms = now_ms;
+    }
+
+    pub(super) fn truncate(&mut self, end: Offset) {
+        self.0.retain(|_, producer| {
+            producer.batches.retain(|batch| batch.base_offset < end);
+            !producer.batches.is_empty()
+        });
+    }
+
+    pub(crate) fn knows(&self, producer_id: i64) -> bool {
+        self.0.contains_key(&producer_id)
+    }
+
+    pub(crate) fn any_idle_since(&self, cutoff_ms: i64) -> bool {
+        self.0.values().any(|producer| producer.active_at_ms < cutoff_ms)
+    }
+
+    pub(super) fn expire(&mut self, cutoff_ms: i64) {
+        self.0.retain(|_, producer| producer.active_at_ms >= cutoff_ms);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    fn header(epoch: i16, sequence: i32, records: i32, offset: i64) -> Header {
+        let mut header = Header::new_zeroed();
+        header.producer_epoch = epoch.into();
+        header.base_sequence = sequence.into();
+        header.last_offset_delta = (records - 1).into();
+        header.base_offset = offset.into();
+        header
+    }
+
+    /// One producer that wrote sequence `n` at offset `100 + n`.
+    fn after(batches: i32) -> Producers {
+        let mut producers = Producers::default();
+        (0..batches).for_each(|n| producers.record(&header(1, n, 1, 100 + i64::from(n)), 0));
+        producers
+    }
+
+    fn check(producers: &Producers, epoch: i16, sequence: i32) -> Result<Option<i64>, Refusal> {
+        Ok(producers.check(&header(epoch, sequence, 1, 0))?.map(|batch| batch.base_offset.0))
+    }
+
+    fn out_of_order(expected: i32, found: i32) -> Result<Option<i64>, Refusal> {
+        Err(Refusal::OutOfOrderSequence { expected, found })
+    }
+
+    #[test]
+    fn the_last_five_batches_are_recognised_and_older_ones_are_out_of_order() {
+        let producers = after(8);
+        assert_eq!(check(&producers, 1, 3), Ok(Some(103)));
+        assert_eq!(check(&producers, 1, 2), out_of_order(8, 2));
+        assert_eq!(check(&producers, 1, 8), Ok(None));
+        assert_eq!(check(&producers, 1, 9), out_of_order(8, 9));
+    }
+
+    #[test]
+    fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
+        let mut producers = after(3);
+        assert_eq!(check(&producers, 2, 3), out_of_order(0, 3));
+        assert_eq!(check(&producers, 2, 0), Ok(None));
+        producers.record(&header(2, 0, 1, 103), 0);
+        assert_eq!(check(&producers, 1, 2), Err(Refusal::InvalidProducerEpoch));
+    }
+
+    #[test]
+    fn sequences_wrap_to_zero_inside_a_batch() {
+        let mut producers = Producers::default();
+        producers.record(&header(0, i32::MAX - 1, 5, 0), 0);
+        assert_eq!(check(&producers, 0, 3), Ok(None));
+    }
+
+    #[test]
+    fn truncating_a_whole_window_brings_back_the_one_before() {
+        let mut producers = after(12);
+        producers.truncate(Offset(107));
+        assert_eq!(check(&producers, 1, 7), Ok(None));
+        assert_eq!(check(&producers, 1, 8), out_of_order(7, 8));
+        assert_eq!(check(&producers, 1, 2), Ok(Some(102)));
+    }
+
+    #[test]
+    fn an_expired_producer_may_resume_at_any_sequence() {
+        let mut producers = after(3);
+        producers.expire(1);
+        assert_eq!(check(&producers, 0, 77), Ok(None));
+    }
+}

@@ -1,0 +1,137 @@
+//! A leader's decisions in one epoch: where HW is, and who should be in the ISR.
+//!
+//! Only the controller changes the ISR. While a proposal is out, the leader counts a follower that
+//! it may have added and still counts one that it may have removed. So HW is safe whichever way
+//! the proposal ends.
+
+use std::time::Duration;
+
+use super::lag::AppendTimes;
+use super::{LinkId, Members};
+use crate::{BrokerEpoch, BrokerId, Offset, PartitionState};
+
+pub(crate) struct Leader {
+    /// The log's end at the election.
+    pub(crate) epoch_start: Offset,
+    pub(crate) followers: Vec<Progress>,
+    appends: AppendTimes,
+    /// The ISR that was asked for, until it is refused or the partition epoch rises.
+    proposed: Option<Vec<BrokerId>>,
+}
+
+/// What a leader knows of one follower.
+pub(crate) struct Progress {
+    pub(crate) broker: BrokerId,
+    /// Everything below this is on the follower's disk, and is the same as on the leader's.
+    pub(crate) durable_end: Option<Offset>,
+    pub(crate) pull: Option<Pull>,
+}
+
+/// A follower's standing request for everything from some offset on.
+pub(crate) struct Pull {
+    pub(crate) link: LinkId,
+    pub(crate) serial: u64,
+    pub(crate) broker_epoch: BrokerEpoch,
+    /// The first offset that has not been sent.
+    pub(crate) next: Offset,
+    /// The leader's end when the pull began. Until it is there, a follower is reading a backlog.
+    pub(crate) backlog_end: Offset,
+}
+
+/// All that a leader's decisions depend on, beside its own state.
+pub(crate) struct Situation<'a> {
+    pub(crate) me: BrokerId,
+    pub(crate) state: &'a PartitionState,
+    pub(crate) members: &'a Members,
+    pub(crate) min_isr: usize,
+    pub(crate) durable_end: Offset,
+    pub(crate) high_watermark: Offset,
+    pub(crate) now: Duration,
+}
+
+impl Leader {
+    pub(crate) fn new(end: Offset, now: Duration, lag_max: Duration) -> Self {
+        let appends = AppendTimes::new(end, now, lag_max);
+        Self { epoch_start: end, followers: Vec::new(), appends, proposed: None }
+    }
+
+    /// Takes a state with a higher partition epoch. That settles any proposal: it is in this state,
+    /// or it can no longer apply.
+    pub(crate) fn adopt(&mut self, state: &PartitionState) {
+        self.proposed = None;
+        self.followers.retain(|follower| state.replicas.contains(&follower.broker));
+        for &broker in &state.replicas {
+            if Some(broker) != state.leader && self.follower(broker).is_none() {
+                self.followers.push(Progress { broker, durable_end: None, pull: None });
+            }
+        }
+    }
+
+    pub(crate) fn follower(&mut self, broker: BrokerId) -> Option<&mut Progress> {
+        self.followers.iter_mut().find(|follower| follower.broker == broker)
+    }
+
+    pub(crate) fn appended(&mut self, end: Offset, now: Duration) {
+        self.appends.record(end, now);
+    }
+
+    /// The least durable end among the replicas that count, unless HW must stand still.
+    pub(crate) fn high_watermark(&self, situation: &Situation<'_>) -> Option<Offset> {
+        // Replicas outside a small ISR stay eligible for election only because HW stops here.
+        if situation.state.isr.len() < situation.min_isr {
+            return None;
+        }
+        let counts = |follower: &&Progress| {
+            situation.state.isr.contains(&follower.broker)
+                || self.proposed.as_ref().is_some_and(|isr| isr.contains(&follower.broker))
+                || self.is_about_to_join(follower, situation)
+        };
+        let mut counted = self.followers.iter().filter(counts);
+        counted.try_fold(situation.durable_end, |least, f| Some(least.min(f.durable_end?)))
+    }
+
+    /// HW waits for such a follower, which could otherwise chase it for ever.
+    fn is_about_to_join(&self, follower: &Progress, situation: &Situation<'_>) -> bool {
+        follower.eligible_pull(situation.members).is_some_and(|pull| {
+            follower.durable_end >= Some(pull.backlog_end)
+                && !self.appends.is_lagging(follower.durable_end, situation.now)
+        })
+    }
+
+    /// A better ISR to ask for, if there is one and no proposal is out.
+    pub(crate) fn propose(&mut self, situation: &Situation<'_>) -> Option<&[BrokerId]> {
+        if self.proposed.is_some() {
+            return None;
+        }
+        let was_in = |follower: &Progress| situation.state.isr.contains(&follower.broker);
+        // A new leader's HW can be below records that its predecessor acknowledged.
+        let entry = situation.high_watermark.max(self.epoch_start);
+        let belongs = |follower: &&Progress| {
+            let joins = || {
+                follower.eligible_pull(situation.members).is_some()
+                    && follower.durable_end >= Some(entry)
+            };
+            (was_in(follower) || joins())
+                && !self.appends.is_lagging(follower.durable_end, situation.now)
+        };
+        if self.followers.iter().all(|follower| belongs(&follower) == was_in(follower)) {
+            return None;
+        }
+        let followers = self.followers.iter().filter(belongs).map(|follower| follower.broker);
+        self.proposed = Some([situation.me].into_iter().chain(followers).collect());
+        self.proposed.as_deref()
+    }
+
+    /// The controller has proved that the proposal will never apply.
+    pub(crate) fn withdraw(&mut self) {
+        self.proposed = None;
+    }
+}
+
+impl Progress {
+    /// Its pull, if that comes from the broker's current life and the broker may join an ISR.
+    fn eligible_pull(&self, members: &Members) -> Option<&Pull> {
+        let (pull, member) = (self.pull.as_ref()?, members.get(&self.broker)?);
+        (member.eligible && member.epoch == pull.broker_epoch).then_some(pull)
+    }
+}

@@ -1,0 +1,79 @@
+//! One partition's replica on this broker: its role, and what that role must keep track of.
+
+mod lag;
+mod leader;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::leader::{Leader, Pull, Situation};
+use crate::{BrokerEpoch, BrokerId, LogConfig, PartitionState, ShardId};
+
+/// A broker, as the controller has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// Its current life.
+    pub epoch: BrokerEpoch,
+    /// Whether it may join an ISR: neither fenced nor shutting down.
+    pub eligible: bool,
+    /// How many cores it has.
+    pub shards: u16,
+}
+
+pub(crate) type Members = BTreeMap<BrokerId, Member>;
+
+/// One core of one life of a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Peer {
+    /// The broker.
+    pub broker: BrokerId,
+    /// Its life.
+    pub epoch: BrokerEpoch,
+    /// The core.
+    pub shard: ShardId,
+}
+
+/// One connection between two cores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LinkId(pub(crate) u64);
+
+pub(crate) struct Replica {
+    pub(crate) state: PartitionState,
+    pub(crate) config: LogConfig,
+    /// Lasts for one leader epoch.
+    pub(crate) role: Role,
+}
+
+pub(crate) enum Role {
+    Leader(Leader),
+    Follower(Follower),
+    /// The partition has no leader.
+    Idle,
+}
+
+pub(crate) struct Follower {
+    pub(crate) leader: Peer,
+    /// The serial of the standing pull. Frames that name another are left over from an earlier one.
+    pub(crate) pull: Option<u64>,
+}
+
+impl Replica {
+    pub(crate) fn min_isr(&self) -> usize {
+        self.config.min_insync_replicas.min(self.state.replicas.len())
+    }
+
+    pub(crate) fn leader(&self) -> Option<&Leader> {
+        if let Role::Leader(leader) = &self.role { Some(leader) } else { None }
+    }
+
+    pub(crate) fn leader_mut(&mut self) -> Option<&mut Leader> {
+        if let Role::Leader(leader) = &mut self.role { Some(leader) } else { None }
+    }
+
+    pub(crate) fn follower_mut(&mut self) -> Option<&mut Follower> {
+        if let Role::Follower(follower) = &mut self.role { Some(follower) } else { None }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a leader does for producers and consumers.
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use zerocopy::FromBytes;
+
+use super::{Moment, Shard};
+use crate::batch::{self, Header, Timestamps};
+use crate::log::Written;
+use crate::replica::{Leader, Replica};
+use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
+
+/// What a producer waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// `acks=0`.
+    None,
+    /// `acks=1`: the leader's flush.
+    Leader,
+    /// `acks=all`: a flush on every replica in the ISR.
+    All,
+}
+
+/// A batch that is in the leader's log, and not yet acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    /// Its first offset. For a retry, that is the original's.
+    pub base_offset: Offset,
+    /// Its time, if the broker dates this topic's records.
+    pub append_time_ms: Option<i64>,
+    /// Where the log starts.
+    pub log_start: Offset,
+    pub(crate) partition: PartitionId,
+    leader_epoch: LeaderEpoch,
+    end: Offset,
+    acks: Acks,
+}
+
+/// What consumers can see of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// The first offset.
+    pub log_start: Offset,
+    /// The offset after the last.
+    pub high_watermark: Offset,
+    /// The epoch in which this broker leads.
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl Shard {
+    /// The partition, if this core leads it in the epoch that a request names.
+    pub(crate) fn led(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<(&Replica, &Leader), Refusal> {
+        let replica = self.replicas.get(&partition).ok_or(Refusal::NotLeader)?;
+        match epoch.map_or(Ordering::Equal, |epoch| epoch.cmp(&replica.state.leader_epoch)) {
+            Ordering::Less => Err(Refusal::FencedLeaderEpoch),
+            Ordering::Greater => Err(Refusal::UnknownLeaderEpoch),
+            Ordering::Equal => Ok((replica, replica.leader().ok_or(Refusal::NotLeader)?)),
+        }
+    }
+
+    pub(crate) fn bounds(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<Bounds, Refusal> {
+        let leader_epoch = self.led(partition, epoch)?.0.state.leader_epoch;
+        let log = &self.store.get(partition).log;
+        Ok(Bounds { log_start: log.start, high_watermark: log.high_watermark, leader_epoch })
+    }
+
+    fn admit(&self, partition: PartitionId, acks: Acks) -> Result<(), Refusal> {
+        let (replica, _) = self.led(partition, None)?;
+        if acks == Acks::All && replica.state.isr.len() < replica.min_isr() {
+            return Err(Refusal::NotEnoughReplicas);
+        }
+        Ok(())
+    }
+
+    /// Checks a batch and gives it its offsets in one step, so a retry always sees its original.
+    pub(crate) fn append(
+        &mut self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        now: Moment,
+    ) -> Result<Appended, Refusal> {
+        if let Err(refusal) = self.admit(partition, acks) {
+            if let Ok((header, _)) = Header::ref_from_prefix(&records) {
+                self.refused.note(partition, header, now);
+            }
+            return Err(refusal);
+        }
+        let replica = self.replicas.get_mut(&partition).expect("it was admitted");
+        let mut batch = batch::validate(records, &replica.config.batch, now.unix_ms)?;
+        let log = &self.store.get(partition).log;
+        let original = log.producers.check(&batch.header)?;
+        if batch.header.is_transactional() {
+            return Err(Refusal::NoOpenTransaction);
+        }
+        if batch.header.base_sequence > 0 && !log.producers.knows(batch.header.producer_id.get()) {
+            self.refused.check(partition, &batch.header, now)?;
+        }
+
+        let leader_epoch = replica.state.leader_epoch;
+        batch.header.base_offset = log.end.0.into();
+        batch.header.leader_epoch = leader_epoch.0.into();
+        let written = original.unwrap_or(Written::of(&batch.header));
+        let broker_dates = replica.config.batch.timestamps == Timestamps::LogAppendTime;
+        let appended = Appended {
+            base_offset: written.base_offset,
+            append_time_ms: broker_dates.then_some(written.max_timestamp_ms),
+            log_start: log.start,
+            partition,
+            leader_epoch,
+            end: written.end_offset(),
+            acks,
+        };
+        if original.is_none() {
+            self.store.append(partition, batch, &replica.config, now.unix_ms);
+            replica.leader_mut().expect("it was admitted").appended(appended.end, now.monotonic);
+            // Followers get the batch now, and flush it while this core does.
+            self.offer(partition);
+        }
+        Ok(appended)
+    }
+
+    /// The producer's answer, once there is one.
+    pub(crate) fn acknowledgement(&self, appended: &Appended) -> Option<Result<(), Refusal>> {
+        // In a later epoch, the same offsets may hold other records.
+        let Ok((replica, _)) = self.led(appended.partition, Some(appended.leader_epoch)) else {
+            return Some(Err(Refusal::NotLeader));
+        };
+        let stored = self.store.get(appended.partition);
+        match appended.acks {
+            Acks::None => Some(Ok(())),
+            Acks::Leader => (stored.durable_end >= appended.end).then_some(Ok(())),
+            Acks::All if stored.log.high_watermark < appended.end => None,
+            Acks::All if replica.state.isr.len() < replica.min_isr() => {
+                Some(Err(Refusal::NotEnoughReplicasAfterAppend))
+            }
+            Acks::All => Some(Ok(())),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! A follower's end of a link: it pulls, appends what comes, and reports what is durable.
+//!
+//! A follower never truncates on its own. It says where its log ends and in which epoch, and the
+//! leader either streams from there or says where the logs part.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+
+use super::frame::{self, Follow, ProtocolError, PullId, ToFollower, ToLeader};
+use super::{Moment, Pulse, Shard, Wake};
+use crate::batch::Batch;
+use crate::log::Change;
+use crate::replica::{LinkId, Peer};
+use crate::{LeaderEpoch, Offset, PartitionId};
+
+/// How much a leader may send ahead of this core's word that it has room.
+const WINDOW_BYTES: usize = 4 << 20;
+
+/// A link to one leader's core.
+pub(super) struct Upstream {
+    pub(super) link: LinkId,
+    pub(super) pulse: Pulse,
+    /// Partitions that need a pull, or have a new durable end.
+    unreported: BTreeSet<PartitionId>,
+    /// Credit that was used and has not been renewed.
+    owed_bytes: usize,
+}
+
+impl Shard {
+    pub(crate) fn open_upstream(&mut self, leader: Peer, now: Moment) -> LinkId {
+        let mut unreported = BTreeSet::new();
+        for (&partition, replica) in &mut self.replicas {
+            if let Some(follower) = replica.follower_mut().filter(|f| f.leader == leader) {
+                follower.pull = None;
+                unreported.insert(partition);
+            }
+        }
+        let link = LinkId(self.next_serial());
+        let upstream =
+            Upstream { link, pulse: Pulse::new(now), unreported, owed_bytes: WINDOW_BYTES };
+        let replaced = self.upstreams.insert(leader, upstream);
+        self.wakes.extend(replaced.map(|old| Wake::Closed(old.link)));
+        link
+    }
+
+    pub(super) fn upstream_peer(&self, link: LinkId) -> Option<Peer> {
+        self.upstreams.iter().find(|(_, upstream)| upstream.link == link).map(|(&peer, _)| peer)
+    }
+
+    /// If this core follows the partition, has it tell the leader where it stands.
+    pub(super) fn report(&mut self, partition: PartitionId) {
+        if let Some(follower) = self.replicas.get_mut(&partition).and_then(|r| r.follower_mut())
+            && let Some(upstream) = self.upstreams.get_mut(&follower.leader)
+        {
+            upstream.unreported.insert(partition);
+            self.wakes.push(Wake::Link(upstream.link));
+        }
+    }
+
+    /// Credit usually rides on a report. It gets a frame of its own once the leader may run short.
+    pub(super) fn offer_credit(&mut self) {
+        for upstream in self.upstreams.values_mut() {
+            if upstream.owed_bytes >= WINDOW_BYTES / 2 && self.store.has_room() {
+                upstream.pulse.due = true;
+                self.wakes.push(Wake::Link(upstream.link));
+            }
+        }
+    }
+
+    pub(super) fn frame_for_leader(&mut self, leader: Peer, now: Moment) -> Option<Vec<Bytes>> {
+        let unreported = std::mem::take(&mut self.upstreams.get_mut(&leader)?.unreported);
+        let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
+        let mut messages: Vec<_> = reports.collect();
+        let upstream = self.upstreams.get_mut(&leader)?;
+        if messages.is_empty() && !upstream.pulse.due {
+            return None;
+        }
+        if upstream.owed_bytes > 0 && self.store.has_room() {
+            messages.push(ToLeader::Credit(std::mem::take(&mut upstream.owed_bytes) as u32));
+        }
+        upstream.pulse.send(now);
+        Some(frame::encode(&messages, Vec::new()))
+    }
+
+    fn report_for(&mut self, partition: PartitionId, leader: Peer) -> Option<ToLeader> {
+        let fresh = self.next_serial();
+        let replica = self.replicas.get_mut(&partition)?;
+        let leader_epoch = replica.state.leader_epoch;
+        let follower = replica.follower_mut().filter(|follower| follower.leader == leader)?;
+        let pull = PullId { partition, leader_epoch, serial: *follower.pull.get_or_insert(fresh) };
+        let stored = self.store.get(partition);
+        let (end, durable_end) = (stored.log.end, stored.durable_end);
+        Some(if pull.serial == fresh {
+            ToLeader::Follow(Follow { pull, end, last_epoch: stored.log.last_epoch(), durable_end })
+        } else {
+            ToLeader::Durable(pull, durable_end)
+        })
+    }
+
+    /// Whether a frame is for the standing pull, and not for one from before an election.
+    fn is_current(&mut self, id: PullId) -> bool {
+        self.replicas.get_mut(&id.partition).is_some_and(|replica| {
+            replica.state.leader_epoch == id.leader_epoch
+                && replica.follower_mut().is_some_and(|follower| follower.pull == Some(id.serial))
+        })
+    }
+
+    pub(super) fn hear_leader(
+        &mut self,
+        leader: Peer,
+        frame: Bytes,
+        now: Moment,
+    ) -> Result<(), ProtocolError> {
+        let (messages, mut bodies) = frame::decode(frame)?;
+        let mut received_bytes = 0;
+        for message in messages {
+            match message {
+                ToFollower::Batches { pull, high_watermark, log_start, headers } => {
+                    let is_current = self.is_current(pull);
+                    for header in headers {
+                        let batch = frame::take_batch(header, &mut bodies)?;
+                        received_bytes += batch.size();
+                        if is_current {
+                            self.replicate(pull, batch, now)?;
+                        }
+                    }
+                    if is_current {
+                        self.adopt_bounds(pull.partition, high_watermark, log_start);
+                    }
+                }
+                ToFollower::Diverged { pull, epoch, end } if self.is_current(pull) => {
+                    let end = self.common_end(pull.partition, epoch, end)?;
+                    self.pull_again(pull.partition, Change::Truncate(end));
+                }
+                ToFollower::Restart(pull, origin) if self.is_current(pull) => {
+                    self.pull_again(pull.partition, Change::Reset(origin));
+                }
+                ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
+            }
+        }
+        let upstream = self.upstreams.get_mut(&leader).expect("the link is open");
+        upstream.pulse.heard = now.monotonic;
+        upstream.owed_bytes += received_bytes;
+        self.offer_credit();
+        Ok(())
+    }
+
+    fn replicate(&mut self, pull: PullId, batch: Batch, now: Moment) -> Result<(), ProtocolError> {
+        let log = &self.store.get(pull.partition).log;
+        let epoch = batch.header.leader_epoch();
+        if batch.base_offset() != log.end || batch.end_offset() <= log.end {
+            return Err(ProtocolError("a batch that does not continue the log"));
+        }
+        if epoch > pull.leader_epoch || Some(epoch) < log.last_epoch() {
+            return Err(ProtocolError("a batch from an impossible epoch"));
+        }
+        let config = &self.replicas[&pull.partition].config;
+        self.store.append(pull.partition, batch, config, now.unix_ms);
+        Ok(())
+    }
+
+    fn adopt_bounds(&mut self, partition: PartitionId, high_watermark: Offset, log_start: Offset) {
+        self.store.raise_watermark(partition, high_watermark);
+        let log = &self.store.get(partition).log;
+        let start = log_start.min(log.high_watermark);
+        if start > log.start {
+            self.store.change(partition, Change::Start(start));
+        }
+    }
+
+    /// The furthest that this log can agree with the leader's. If it never saw `epoch`, an earlier
+    /// one may differ too, and the next pull finds that out.
+    fn common_end(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        leaders_end: Offset,
+    ) -> Result<Offset, ProtocolError> {
+        let log = &self.store.get(partition).log;
+        let end = match log.end_of_epoch(epoch) {
+            Some((known, end)) if known == epoch => end.min(leaders_end),
+            Some((_, end)) => end,
+            None => log.end,
+        };
+        if !(Offset(0)..log.end).contains(&end) {
+            return Err(ProtocolError("a divergence where the logs agree"));
+        }
+        if end < log.high_watermark {
+            tracing::warn!(%partition, %end, "dropping committed records that the leader lacks");
+        }
+        Ok(end)
+    }
+
+    fn pull_again(&mut self, partition: PartitionId, change: Change) {
+        self.store.change(partition, change);
+        let follower = self.replicas.get_mut(&partition).and_then(|replica| replica.follower_mut());
+        follower.expect("the pull is current").pull = None;
+        self.report(partition);
+    }
+}

@@ -1,0 +1,150 @@
+//! What cores say to each other.
+//!
+//! A frame is its size, a CRC of the next two parts, the messages' length, the messages, and the
+//! bodies of the batches that they announce. Bodies have their own CRC, and are never copied.
+
+use bytes::{Buf, Bytes};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Batch, Header};
+use crate::log::Origin;
+use crate::{LeaderEpoch, Offset, PartitionId};
+
+/// One standing request for a partition's records. Asking again makes a new one, and voids
+/// whatever is still on its way for the old one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PullId {
+    pub(super) partition: PartitionId,
+    pub(super) leader_epoch: LeaderEpoch,
+    pub(super) serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Follow {
+    pub(super) pull: PullId,
+    /// The follower's LEO.
+    pub(super) end: Offset,
+    /// The epoch of the record before that.
+    pub(super) last_epoch: Option<LeaderEpoch>,
+    pub(super) durable_end: Offset,
+}
+
+/// The order of the variants is part of the protocol.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum ToLeader {
+    Follow(Follow),
+    Durable(PullId, Offset),
+    /// The leader may send this many more bytes of batches.
+    Credit(u32),
+}
+
+/// The order of the variants is part of the protocol.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum ToFollower {
+    /// The next batches, which may be none.
+    Batches { pull: PullId, high_watermark: Offset, log_start: Offset, headers: Vec<Header> },
+    /// Ends the pull: the follower has records that the leader does not. In the leader's log,
+    /// `epoch` is the last that they can share, and it stops at `end`.
+    Diverged { pull: PullId, epoch: LeaderEpoch, end: Offset },
+    /// Ends the pull: the leader no longer has what the follower needs next.
+    Restart(PullId, Origin),
+}
+
+/// The other end broke the protocol, or its bytes were damaged. The link must close.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the peer sent {0}")]
+pub struct ProtocolError(pub(super) &'static str);
+
+/// The chunks of a frame, its size included.
+pub(super) fn encode(messages: &[impl Serialize], mut bodies: Vec<Bytes>) -> Vec<Bytes> {
+    let mut head = Vec::with_capacity(256);
+    head.resize(12, 0);
+    postcard::to_io(messages, &mut head).expect("plain data always encodes");
+    let size = head.len() - 4 + bodies.iter().map(Bytes::len).sum::<usize>();
+    let length = head.len() as u32 - 12;
+    head[8..12].copy_from_slice(&length.to_be_bytes());
+    let crc = crc32c::crc32c(&head[8..]);
+    head[4..8].copy_from_slice(&crc.to_be_bytes());
+    head[..4].copy_from_slice(&(size as u32).to_be_bytes());
+    bodies.insert(0, head.into());
+    bodies
+}
+
+/// The messages and the bodies of a frame that has lost its size.
+pub(super) fn decode<M: DeserializeOwned>(
+    mut frame: Bytes,
+) -> Result<(Vec<M>, Bytes), ProtocolError> {
+    let mut messages = || {
+        let crc = frame.try_get_u32().ok()?;
+        let length = (&frame[..]).try_get_u32().ok()? as usize;
+        let checked = frame.get(..4 + length).filter(|bytes| crc32c::crc32c(bytes) == crc)?;
+        let messages = postcard::from_bytes(&checked[4..]).ok()?;
+        frame.advance(4 + length);
+        Some(messages)
+    };
+    Ok((messages().ok_or(ProtocolError("a damaged frame"))?, frame))
+}
+
+/// Joins a header with the next of a frame's bodies.
+pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, ProtocolError> {
+    let length = header.batch_bytes().expect("checked in decoding") - Header::BYTES;
+    (length <= bodies.len())
+        .then(|| Batch { header, body: bodies.split_to(length) })
+        .filter(|batch| batch.header.magic == 2 && batch.is_intact())
+        .ok_or(ProtocolError("a damaged batch"))
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::testing::{batch, partition};
+
+    fn sample() -> (Batch, Vec<u8>) {
+        let batch = batch(3, 100, 0);
+        let message = ToFollower::Batches {
+            pull: PullId { partition: partition(0), leader_epoch: LeaderEpoch(4), serial: 9 },
+            high_watermark: Offset(7),
+            log_start: Offset(2),
+            headers: vec![batch.header],
+        };
+        let frame = encode(&[message], vec![batch.body.clone()]).concat();
+        assert_eq!((&frame[..]).get_u32() as usize, frame.len() - 4);
+        (batch, frame[4..].to_vec())
+    }
+
+    fn first_batch(frame: Vec<u8>) -> Option<Batch> {
+        let (messages, mut bodies) = decode::<ToFollower>(frame.into()).ok()?;
+        let ToFollower::Batches { headers, .. } = messages.first()? else { return None };
+        take_batch(*headers.first()?, &mut bodies).ok()
+    }
+
+    #[test]
+    fn a_frame_gives_back_its_batch_unless_any_byte_is_changed_or_missing() {
+        let (batch, frame) = sample();
+        assert_eq!(first_batch(frame.clone()), Some(batch));
+        for index in 0..frame.len() {
+            let mut changed = frame.clone();
+            changed[index] ^= 0x10;
+            assert_eq!(first_batch(changed), None, "byte {index}");
+            assert_eq!(first_batch(frame[..index].to_vec()), None, "{index} bytes");
+        }
+    }
+
+    #[test]
+    fn nonsense_with_a_good_checksum_gives_no_batch_but_the_real_one() {
+        let ((batch, frame), mut rng) = (sample(), Rng::with_seed(1));
+        let checked = 4..frame.len() - batch.body.len();
+        for _ in 0..20_000 {
+            let mut changed = frame.clone();
+            for _ in 0..rng.usize(1..4) {
+                changed[rng.usize(8..checked.end)] = rng.u8(..);
+            }
+            let crc = crc32c::crc32c(&changed[checked.clone()]);
+            changed[..4].copy_from_slice(&crc.to_be_bytes());
+            assert!(first_batch(changed).is_none_or(|found| found.body == batch.body));
+        }
+    }
+}

@@ -1,0 +1,359 @@
+//! A leader's end of a link: it admits pulls, and streams batches to them within their credit.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use super::frame::{self, Follow, ProtocolError, PullId, ToFollower, ToLeader};
+use super::turns::Turns;
+use super::{Moment, Pulse, Shard, Wake};
+use crate::batch::Batch;
+use crate::replica::{LinkId, Peer, Pull, Replica};
+use crate::store::{Read, ReadError, SegmentRead};
+use crate::{Offset, PartitionId};
+
+/// A frame takes no more batches past this size.
+const FRAME_BYTES: usize = 1 << 20;
+const MAX_PARKED: usize = 1 << 20;
+
+/// A link to one follower's core.
+pub(super) struct Downstream {
+    peer: Peer,
+    pub(super) pulse: Pulse,
+    /// One batch may overdraw it.
+    credit_bytes: i64,
+    /// Pulls that are ahead of this core's metadata.
+    parked: BTreeMap<PartitionId, Follow>,
+    /// Messages that end pulls.
+    verdicts: BTreeMap<PartitionId, ToFollower>,
+    /// Partitions with batches to send.
+    ready: Turns,
+    /// Those among them whose batches have left the cache.
+    cold: Turns,
+    loaded: Option<Loaded>,
+    /// Partitions whose HW or start moved. That can wait for a frame that is going anyway.
+    moved: BTreeSet<PartitionId>,
+}
+
+impl Downstream {
+    pub(super) fn has_news(&self) -> bool {
+        !self.moved.is_empty()
+    }
+}
+
+/// A disk read for a follower that is behind the cache.
+pub(crate) struct Backlog {
+    pub(crate) pull: PullId,
+    pub(crate) read: SegmentRead,
+}
+
+/// How a [`Backlog`] read went.
+pub(crate) struct Loaded {
+    pub(crate) pull: PullId,
+    pub(crate) batches: Result<Vec<Batch>, ReadError>,
+}
+
+#[derive(Default)]
+struct Outgoing {
+    messages: Vec<ToFollower>,
+    bodies: Vec<Bytes>,
+    bytes: usize,
+}
+
+impl Shard {
+    pub(crate) fn open_downstream(&mut self, peer: Peer, now: Moment) -> LinkId {
+        // Otherwise a late frame on an old link could take a pull away from the new one.
+        let same_core = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);
+        if let Some((&old, _)) = self.downstreams.iter().find(|(_, old)| same_core(old.peer)) {
+            self.close(old, now);
+        }
+        let downstream = Downstream {
+            peer,
+            pulse: Pulse::new(now),
+            credit_bytes: 0,
+            parked: BTreeMap::new(),
+            verdicts: BTreeMap::new(),
+            ready: Turns::default(),
+            cold: Turns::default(),
+            loaded: None,
+            moved: BTreeSet::new(),
+        };
+        let link = LinkId(self.next_serial());
+        self.downstreams.insert(link, downstream);
+        link
+    }
+
+    pub(super) fn close_downstream(&mut self, link: LinkId, now: Moment) {
+        if self.downstreams.remove(&link).is_none() {
+            return;
+        }
+        for leader in self.replicas.values_mut().filter_map(Replica::leader_mut) {
+            for follower in &mut leader.followers {
+                follower.pull.take_if(|pull| pull.link == link);
+            }
+        }
+        self.review_all(now);
+    }
+
+    pub(super) fn hear_follower(
+        &mut self,
+        link: LinkId,
+        frame: Bytes,
+        now: Moment,
+    ) -> Result<(), ProtocolError> {
+        let Some(downstream) = self.downstreams.get_mut(&link) else { return Ok(()) };
+        downstream.pulse.heard = now.monotonic;
+        for message in frame::decode(frame)?.0 {
+            match message {
+                ToLeader::Follow(follow) => self.admit_pull(link, follow, now)?,
+                ToLeader::Durable(pull, end) => self.note_durable(link, pull, end, now)?,
+                ToLeader::Credit(bytes) => {
+                    let credit = &mut self.downstream(link).credit_bytes;
+                    let was_spent = *credit <= 0;
+                    *credit = credit.saturating_add(bytes.into());
+                    self.wakes.extend(was_spent.then_some(Wake::Link(link)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn downstream(&mut self, link: LinkId) -> &mut Downstream {
+        self.downstreams.get_mut(&link).expect("the link is open")
+    }
+
+    /// The standing pull that a link has on a partition.
+    fn pull(&mut self, link: LinkId, partition: PartitionId) -> Option<(PullId, &mut Pull)> {
+        let replica = self.replicas.get_mut(&partition)?;
+        let leader_epoch = replica.state.leader_epoch;
+        let mut pulls = replica.leader_mut()?.followers.iter_mut().filter_map(|f| f.pull.as_mut());
+        let pull = pulls.find(|pull| pull.link == link)?;
+        Some((PullId { partition, leader_epoch, serial: pull.serial }, pull))
+    }
+
+    /// Tries again each pull that was waiting for metadata.
+    pub(super) fn admit_parked(&mut self, now: Moment) {
+        for link in Vec::from_iter(self.downstreams.keys().copied()) {
+            let mut parked = std::mem::take(&mut self.downstream(link).parked).into_values();
+            if parked.try_for_each(|follow| self.admit_pull(link, follow, now)).is_err() {
+                self.close(link, now);
+            }
+        }
+    }
+
+    fn admit_pull(
+        &mut self,
+        link: LinkId,
+        follow: Follow,
+        now: Moment,
+    ) -> Result<(), ProtocolError> {
+        let (peer, partition) = (self.downstream(link).peer, follow.pull.partition);
+        let replica = self.replicas.get_mut(&partition);
+        let epochs = [
+            Some(follow.pull.leader_epoch).cmp(&replica.as_ref().map(|r| r.state.leader_epoch)),
+            Some(peer.epoch).cmp(&self.members.get(&peer.broker).map(|member| member.epoch)),
+        ];
+        // The follower will ask again when it learns what this core knows.
+        if epochs.contains(&Ordering::Less) {
+            return Ok(());
+        }
+        let follower = replica.and_then(|replica| replica.leader_mut()?.follower(peer.broker));
+        let Some(follower) = follower.filter(|_| epochs == [Ordering::Equal; 2]) else {
+            let parked = &mut self.downstream(link).parked;
+            parked.insert(partition, follow);
+            return (parked.len() <= MAX_PARKED)
+                .then_some(())
+                .ok_or(ProtocolError("too many pulls"));
+        };
+
+        let log = &self.store.get(partition).log;
+        let Follow { pull, end, last_epoch, durable_end } = follow;
+        let verdict = match last_epoch {
+            _ if end < log.start => ToFollower::Restart(pull, log.origin()),
+            None if end > log.start => ToFollower::Restart(pull, log.origin()),
+            Some(asked) if log.end_of_epoch(asked).is_none_or(|(e, o)| e < asked || o < end) => {
+                let (epoch, end) =
+                    log.end_of_epoch(asked).ok_or(ProtocolError("a future epoch"))?;
+                ToFollower::Diverged { pull, epoch, end }
+            }
+            _ => {
+                let (serial, broker_epoch, backlog_end) = (pull.serial, peer.epoch, log.end);
+                follower.pull = Some(Pull { link, serial, broker_epoch, next: end, backlog_end });
+                follower.durable_end = Some(durable_end.min(end));
+                self.downstream(link).moved.insert(partition);
+                self.offer(partition);
+                self.review(partition, now);
+                return Ok(());
+            }
+        };
+        follower.pull = None;
+        self.downstream(link).verdicts.insert(partition, verdict);
+        self.wakes.push(Wake::Link(link));
+        Ok(())
+    }
+
+    fn note_durable(
+        &mut self,
+        link: LinkId,
+        id: PullId,
+        end: Offset,
+        now: Moment,
+    ) -> Result<(), ProtocolError> {
+        let downstream = self.downstream(link);
+        if let Some(parked) = downstream.parked.get_mut(&id.partition).filter(|f| f.pull == id) {
+            parked.durable_end = end;
+        }
+        let broker = downstream.peer.broker;
+        match self.pull(link, id.partition) {
+            Some((current, pull)) if current == id && end > pull.next => {
+                return Err(ProtocolError("an end beyond what it was given"));
+            }
+            Some((current, _)) if current == id => {}
+            _ => return Ok(()),
+        }
+        let leader = self.replicas.get_mut(&id.partition).and_then(Replica::leader_mut);
+        leader.and_then(|leader| leader.follower(broker)).expect("it pulls").durable_end =
+            Some(end);
+        self.review(id.partition, now);
+        Ok(())
+    }
+
+    /// Has the links of a led partition send what their followers lack.
+    pub(super) fn offer(&mut self, partition: PartitionId) {
+        let end = self.store.get(partition).log.end;
+        for pull in pulls(&self.replicas[&partition]).filter(|pull| pull.next < end) {
+            self.downstreams
+                .get_mut(&pull.link)
+                .expect("pulls end with links")
+                .ready
+                .push(partition);
+            self.wakes.push(Wake::Link(pull.link));
+        }
+    }
+
+    /// Has them pass on its HW and start, in their own time.
+    pub(super) fn announce(&mut self, partition: PartitionId) {
+        for pull in pulls(&self.replicas[&partition]) {
+            let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
+            downstream.moved.insert(partition);
+        }
+    }
+
+    pub(super) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
+        let downstream = self.downstreams.get_mut(&link)?;
+        let mut frame = Outgoing::default();
+        frame.messages.extend(std::mem::take(&mut downstream.verdicts).into_values());
+        if let Some(loaded) = downstream.loaded.take() {
+            self.send_loaded(link, loaded, &mut frame);
+            self.wakes.push(Wake::Link(link));
+        }
+        while frame.bytes < FRAME_BYTES
+            && self.downstream(link).credit_bytes > 0
+            && let Some(partition) = self.downstream(link).ready.pop()
+        {
+            match self.read_for(link, partition, &mut frame) {
+                Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame),
+                Some(Read::OnDisk(_)) => {
+                    self.downstream(link).cold.push(partition);
+                    self.wakes.push(Wake::Link(link));
+                }
+                None => {}
+            }
+        }
+        if frame.messages.is_empty() && !self.downstream(link).pulse.due {
+            return None;
+        }
+        while let Some(partition) = self.downstream(link).moved.pop_first() {
+            self.send(link, partition, Vec::new(), &mut frame);
+        }
+        self.downstream(link).pulse.send(now);
+        Some(frame::encode(&frame.messages, frame.bodies))
+    }
+
+    /// What a pull needs next. If retention has taken that, the pull ends.
+    fn read_for(
+        &mut self,
+        link: LinkId,
+        partition: PartitionId,
+        frame: &mut Outgoing,
+    ) -> Option<Read> {
+        let (id, &mut Pull { next, .. }) = self.pull(link, partition)?;
+        let log = &self.store.get(partition).log;
+        if next >= log.start {
+            return Some(self.store.read(partition, next..log.end, FRAME_BYTES));
+        }
+        frame.messages.push(ToFollower::Restart(id, log.origin()));
+        let broker = self.downstream(link).peer.broker;
+        self.replicas.get_mut(&partition)?.leader_mut()?.follower(broker)?.pull = None;
+        None
+    }
+
+    fn send(
+        &mut self,
+        link: LinkId,
+        partition: PartitionId,
+        batches: Vec<Batch>,
+        frame: &mut Outgoing,
+    ) {
+        let Some((id, pull)) = self.pull(link, partition) else { return };
+        let next = batches.last().map_or(pull.next, Batch::end_offset);
+        pull.next = next;
+        let log = &self.store.get(partition).log;
+        let downstream = self.downstreams.get_mut(&link).expect("the link is open");
+        if !batches.is_empty() && next < log.end {
+            downstream.ready.push(partition);
+        }
+        downstream.moved.remove(&partition);
+
+        let bytes: usize = batches.iter().map(Batch::size).sum();
+        downstream.credit_bytes -= bytes as i64;
+        frame.bytes += bytes;
+        frame.messages.push(ToFollower::Batches {
+            pull: id,
+            high_watermark: log.high_watermark,
+            log_start: log.start,
+            headers: batches.iter().map(|batch| batch.header).collect(),
+        });
+        frame.bodies.extend(batches.into_iter().map(|batch| batch.body));
+    }
+
+    /// The next disk read that a link needs. It runs beside the link's other traffic.
+    pub(crate) fn take_backlog(&mut self, link: LinkId) -> Option<Backlog> {
+        loop {
+            let downstream = self.downstreams.get_mut(&link).filter(|d| d.credit_bytes > 0)?;
+            let partition = downstream.cold.pop()?;
+            let Some((pull, &mut Pull { next, .. })) = self.pull(link, partition) else { continue };
+            let log = &self.store.get(partition).log;
+            if next >= log.start
+                && let Read::OnDisk(read) = self.store.read(partition, next..log.end, FRAME_BYTES)
+            {
+                return Some(Backlog { pull, read });
+            }
+            self.offer(partition);
+        }
+    }
+
+    pub(crate) fn backlog_loaded(&mut self, link: LinkId, loaded: Loaded) {
+        if let Some(downstream) = self.downstreams.get_mut(&link) {
+            downstream.loaded = Some(loaded);
+        }
+    }
+
+    fn send_loaded(&mut self, link: LinkId, loaded: Loaded, frame: &mut Outgoing) {
+        let partition = loaded.pull.partition;
+        let Some((id, &mut Pull { next, .. })) = self.pull(link, partition) else { return };
+        match loaded.batches {
+            _ if id != loaded.pull || next < self.store.get(partition).log.start => {
+                self.offer(partition);
+            }
+            Ok(batches) => self.send(link, partition, batches, frame),
+            Err(error) => tracing::error!(%partition, "cannot read for a follower: {error}"),
+        }
+    }
+}
+
+fn pulls(replica: &Replica) -> impl Iterator<Item = &Pull> {
+    let followers = replica.leader().into_iter().flat_map(|leader| &leader.followers);
+    followers.filter_map(|follower| follower.pull.as_ref())
+}

@@ -1,0 +1,227 @@
+//! Everything that one core decides, as a state machine with no socket, file or clock.
+//!
+//! Metadata, client requests, peer frames, finished disk work and the time go in. Frames, disk work
+//! and ISR proposals are taken out, and [`Wake`]s say when there may be some.
+
+mod clients;
+mod following;
+mod frame;
+mod leading;
+mod refused;
+mod roles;
+mod turns;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub use self::clients::{Acks, Appended, Bounds};
+use self::following::Upstream;
+pub use self::frame::ProtocolError;
+use self::leading::Downstream;
+pub(crate) use self::leading::{Backlog, Loaded};
+use self::refused::Refused;
+pub use self::roles::Update;
+use crate::log::Change;
+use crate::replica::{LinkId, Members, Peer, Replica};
+use crate::store::{Recovered, Store};
+use crate::{BrokerId, IsrProposal, PartitionId};
+
+/// An instant, by both of a machine's clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    /// Since any fixed point. Every timeout goes by this.
+    pub monotonic: Duration,
+    /// It can jump, so it only dates records and ages them.
+    pub unix_ms: i64,
+}
+
+/// A core's settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// This broker.
+    pub broker: BrokerId,
+    /// This core's memory for the ends of its logs.
+    pub cache_bytes: usize,
+    /// `replica.lag.time.max.ms`.
+    pub replica_lag_max: Duration,
+    /// `log.retention.check.interval.ms`.
+    pub retention_check_interval: Duration,
+    /// `producer.id.expiration.ms`.
+    pub producer_id_expiration: Duration,
+}
+
+/// Something that a task may be waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Wake {
+    Commit,
+    Checkpoint,
+    Room,
+    Proposals,
+    Leaders,
+    /// It may have a frame to send, or a backlog to read.
+    Link(LinkId),
+    Closed(LinkId),
+    /// Its durable end, HW or role changed.
+    Partition(PartitionId),
+}
+
+pub(crate) struct Shard {
+    settings: Settings,
+    pub(crate) store: Store,
+    /// The partitions that metadata gives this core. Each has an open log.
+    replicas: BTreeMap<PartitionId, Replica>,
+    members: Members,
+    /// The cores that lead what this one follows.
+    pub(crate) leaders: BTreeSet<Peer>,
+    upstreams: BTreeMap<Peer, Upstream>,
+    downstreams: BTreeMap<LinkId, Downstream>,
+    /// Numbers links and pulls.
+    serial: u64,
+    refused: Refused,
+    pub(crate) proposals: BTreeMap<PartitionId, IsrProposal>,
+    pub(crate) wakes: Vec<Wake>,
+    next_review: Duration,
+    next_retention: Duration,
+}
+
+/// When a link last carried a frame, each way.
+struct Pulse {
+    heard: Duration,
+    sent: Duration,
+    /// A frame should go now, even an empty one.
+    due: bool,
+}
+
+impl Pulse {
+    fn new(now: Moment) -> Self {
+        Self { heard: now.monotonic, sent: now.monotonic, due: true }
+    }
+
+    /// Says whether the other end is still there. A cut cable closes no socket.
+    fn check(&mut self, now: Moment, patience: Duration) -> bool {
+        self.due |= now.monotonic >= self.sent + patience / 4;
+        now.monotonic < self.heard + patience
+    }
+
+    fn send(&mut self, now: Moment) {
+        (self.sent, self.due) = (now.monotonic, false);
+    }
+}
+
+impl Shard {
+    pub(crate) fn new(settings: Settings, recovered: Recovered) -> Self {
+        Self {
+            settings,
+            store: Store::new(recovered, settings.cache_bytes),
+            replicas: BTreeMap::new(),
+            members: Members::new(),
+            leaders: BTreeSet::new(),
+            upstreams: BTreeMap::new(),
+            downstreams: BTreeMap::new(),
+            serial: 0,
+            refused: Refused::default(),
+            proposals: BTreeMap::new(),
+            wakes: Vec::new(),
+            next_review: Duration::ZERO,
+            next_retention: Duration::ZERO,
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// The durable ends of these logs have moved.
+    pub(crate) fn made_durable(&mut self, partitions: Vec<PartitionId>, now: Moment) {
+        for partition in partitions {
+            self.wakes.push(Wake::Partition(partition));
+            self.review(partition, now);
+            self.report(partition);
+        }
+        self.offer_credit();
+        self.wakes.push(Wake::Room);
+    }
+
+    /// Takes a frame that has lost its size.
+    pub(crate) fn receive(
+        &mut self,
+        link: LinkId,
+        frame: Bytes,
+        now: Moment,
+    ) -> Result<(), ProtocolError> {
+        match self.upstream_peer(link) {
+            Some(leader) => self.hear_leader(leader, frame, now),
+            None => self.hear_follower(link, frame, now),
+        }
+    }
+
+    pub(crate) fn take_frame(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
+        match self.upstream_peer(link) {
+            Some(leader) => self.frame_for_leader(leader, now),
+            None => self.frame_for_follower(link, now),
+        }
+    }
+
+    pub(crate) fn is_open(&self, link: LinkId) -> bool {
+        self.downstreams.contains_key(&link) || self.upstream_peer(link).is_some()
+    }
+
+    pub(crate) fn close(&mut self, link: LinkId, now: Moment) {
+        self.upstreams.retain(|_, upstream| upstream.link != link);
+        self.close_downstream(link, now);
+        self.wakes.push(Wake::Closed(link));
+    }
+
+    /// Runs the timers. A few calls a second are enough.
+    pub(crate) fn tick(&mut self, now: Moment) {
+        self.check_links(now);
+        if now.monotonic >= self.next_review {
+            self.next_review = now.monotonic + self.settings.replica_lag_max / 4;
+            self.review_all(now);
+            self.store.save_watermarks();
+        }
+        if now.monotonic >= self.next_retention {
+            self.next_retention = now.monotonic + self.settings.retention_check_interval;
+            self.enforce_retention(now);
+        }
+    }
+
+    fn check_links(&mut self, now: Moment) {
+        let patience = (self.settings.replica_lag_max / 2).max(Duration::from_secs(2));
+        let upstreams = self.upstreams.values_mut().map(|up| (up.link, &mut up.pulse));
+        let downstreams = self.downstreams.iter_mut().map(|(&link, down)| {
+            down.pulse.due |= down.has_news();
+            (link, &mut down.pulse)
+        });
+        let mut silent = Vec::new();
+        for (link, pulse) in upstreams.chain(downstreams) {
+            if !pulse.check(now, patience) {
+                silent.push(link);
+            } else if pulse.due {
+                self.wakes.push(Wake::Link(link));
+            }
+        }
+        silent.into_iter().for_each(|link| self.close(link, now));
+    }
+
+    /// Only leaders drop segments. Followers take the start of the log from them.
+    fn enforce_retention(&mut self, now: Moment) {
+        let expiration_ms = self.settings.producer_id_expiration.as_millis() as i64;
+        let cutoff_ms = now.unix_ms.saturating_sub(expiration_ms);
+        for partition in Vec::from_iter(self.replicas.keys().copied()) {
+            if self.store.get(partition).log.producers.any_idle_since(cutoff_ms) {
+                self.store.change(partition, Change::ExpireProducers { cutoff_ms });
+            }
+            let (replica, log) = (&self.replicas[&partition], &self.store.get(partition).log);
+            let start = log.retained_start(&replica.config, now.unix_ms);
+            if replica.leader().is_some() && start > log.start {
+                self.store.change(partition, Change::Start(start));
+                self.announce(partition);
+                self.offer(partition);
+            }
+        }
+    }
+}

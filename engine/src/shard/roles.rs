@@ -1,0 +1,151 @@
+//! The controller's word becomes each replica's role, and leaders' wishes become proposals.
+
+use std::collections::BTreeMap;
+
+use super::{Moment, Shard, Wake};
+use crate::log::Change;
+use crate::replica::{Follower, Leader, Member, Peer, Replica, Role, Situation};
+use crate::{BrokerId, IsrOutcome, IsrProposal, LogConfig, PartitionId, PartitionState};
+
+/// News from the controller.
+///
+/// The first must be from metadata that has this process's own registration. That ended the epochs
+/// that the last process led, whose final records may be on followers and not on this disk.
+#[derive(Debug, Default)]
+pub struct Update {
+    /// Every broker.
+    pub members: BTreeMap<BrokerId, Member>,
+    /// This core's partitions that may have changed.
+    pub assigned: Vec<(PartitionId, PartitionState, LogConfig)>,
+    /// Partitions whose logs must go.
+    pub deleted: Vec<PartitionId>,
+}
+
+impl Shard {
+    pub(crate) fn update(&mut self, update: Update, now: Moment) {
+        let members_changed = self.members != update.members;
+        self.members = update.members;
+        for partition in update.deleted {
+            self.replicas.remove(&partition);
+            self.store.delete(partition);
+            self.wakes.push(Wake::Partition(partition));
+        }
+        for (partition, state, config) in update.assigned {
+            self.assign(partition, state, config, now);
+        }
+        self.choose_leaders(now);
+        self.admit_parked(now);
+        if members_changed {
+            self.review_all(now);
+        }
+    }
+
+    fn assign(
+        &mut self,
+        partition: PartitionId,
+        state: PartitionState,
+        config: LogConfig,
+        now: Moment,
+    ) {
+        self.store.open(partition);
+        let mut replica = match self.replicas.remove(&partition) {
+            Some(old) if old.state.partition_epoch >= state.partition_epoch => {
+                self.replicas.insert(partition, Replica { config, ..old });
+                return self.review(partition, now);
+            }
+            Some(old) if old.state.leader_epoch == state.leader_epoch => {
+                Replica { state, config, role: old.role }
+            }
+            _ => Replica { role: self.take_role(partition, &state, now), state, config },
+        };
+        if let Role::Leader(leader) = &mut replica.role {
+            leader.adopt(&replica.state);
+        }
+        self.replicas.insert(partition, replica);
+        self.wakes.push(Wake::Partition(partition));
+        self.review(partition, now);
+        self.report(partition);
+    }
+
+    fn take_role(&mut self, partition: PartitionId, state: &PartitionState, now: Moment) -> Role {
+        let Some(broker) = state.leader else { return Role::Idle };
+        if broker == self.settings.broker {
+            self.store.change(partition, Change::Epoch(state.leader_epoch));
+            let end = self.store.get(partition).log.end;
+            return Role::Leader(Leader::new(end, now.monotonic, self.settings.replica_lag_max));
+        }
+        let Some(&Member { epoch, shards, .. }) = self.members.get(&broker) else {
+            return Role::Idle;
+        };
+        let leader = Peer { broker, epoch, shard: partition.shard(shards) };
+        Role::Follower(Follower { leader, pull: None })
+    }
+
+    fn choose_leaders(&mut self, now: Moment) {
+        let followers = self.replicas.values_mut().filter_map(Replica::follower_mut);
+        self.leaders = followers.map(|follower| follower.leader).collect();
+        let unwanted = self.upstreams.iter().filter(|(peer, _)| !self.leaders.contains(peer));
+        for link in Vec::from_iter(unwanted.map(|(_, upstream)| upstream.link)) {
+            self.close(link, now);
+        }
+        self.wakes.push(Wake::Leaders);
+    }
+
+    /// If this core leads the partition: moves HW, and proposes a better ISR.
+    pub(super) fn review(&mut self, partition: PartitionId, now: Moment) {
+        let Some(replica) = self.replicas.get_mut(&partition) else { return };
+        let min_isr = replica.min_isr();
+        let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
+        let stored = self.store.get(partition);
+        let mut situation = Situation {
+            me: self.settings.broker,
+            state,
+            members: &self.members,
+            min_isr,
+            durable_end: stored.durable_end,
+            high_watermark: stored.log.high_watermark,
+            now: now.monotonic,
+        };
+        let raised = leader.high_watermark(&situation).filter(|&hw| hw > situation.high_watermark);
+        situation.high_watermark = raised.unwrap_or(situation.high_watermark);
+
+        if let Some(isr) = leader.propose(&situation) {
+            let with_epoch = |id: &BrokerId| {
+                (*id, self.members.get(id).map(|member| member.epoch).unwrap_or_default())
+            };
+            let proposal = IsrProposal {
+                partition,
+                leader_epoch: state.leader_epoch,
+                partition_epoch: state.partition_epoch,
+                isr: isr.iter().map(with_epoch).collect(),
+            };
+            self.proposals.insert(partition, proposal);
+            self.wakes.push(Wake::Proposals);
+        }
+        if let Some(high_watermark) = raised {
+            self.store.raise_watermark(partition, high_watermark);
+            self.wakes.push(Wake::Partition(partition));
+            self.announce(partition);
+        }
+    }
+
+    pub(super) fn review_all(&mut self, now: Moment) {
+        let led = self.replicas.iter().filter(|(_, replica)| replica.leader().is_some());
+        for partition in Vec::from_iter(led.map(|(&partition, _)| partition)) {
+            self.review(partition, now);
+            // A follower that met a read error gets another try.
+            self.offer(partition);
+        }
+    }
+
+    /// A refused proposal is not made again here, but with the next news of its partition.
+    pub(crate) fn hear_controller(&mut self, proposal: &IsrProposal, outcome: IsrOutcome) {
+        if outcome == IsrOutcome::Ineligible
+            && let Some(replica) = self.replicas.get_mut(&proposal.partition)
+            && replica.state.partition_epoch == proposal.partition_epoch
+            && let Some(leader) = replica.leader_mut()
+        {
+            leader.withdraw();
+        }
+    }
+}

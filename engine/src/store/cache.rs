@@ -1,0 +1,41 @@
+//! The sum of a core's tails, and the order in which their batches leave.
+
+use std::collections::BTreeMap;
+
+use super::tail::Tail;
+use crate::PartitionId;
+
+#[derive(Debug, Default)]
+pub(super) struct Cache {
+    pub(super) bytes: usize,
+    pub(super) pinned_bytes: usize,
+    /// Each tail whose first batch can leave, by that batch's turn.
+    evictable: BTreeMap<u64, PartitionId>,
+}
+
+impl Cache {
+    /// Every change to a tail's batches goes through here, which keeps the sums true.
+    pub(super) fn edit(
+        &mut self,
+        partition: PartitionId,
+        tail: &mut Tail,
+        edit: impl FnOnce(&mut Tail),
+    ) {
+        let before = tail.usage();
+        edit(tail);
+        let after = tail.usage();
+        self.bytes = self.bytes + after.bytes - before.bytes;
+        self.pinned_bytes = self.pinned_bytes + after.pinned_bytes - before.pinned_bytes;
+        if before.evictable != after.evictable {
+            if let Some(turn) = before.evictable {
+                self.evictable.remove(&turn);
+            }
+            self.evictable.extend(after.evictable.map(|turn| (turn, partition)));
+        }
+    }
+
+    /// The partition with the oldest batch that can leave.
+    pub(super) fn oldest(&self) -> Option<PartitionId> {
+        self.evictable.values().next().copied()
+    }
+}

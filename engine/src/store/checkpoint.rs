@@ -1,0 +1,98 @@
+//! A checkpoint: segments catch up with the journal, and a new manifest makes it unnecessary.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::commit::{End, Writes};
+use super::manifest::{self, Head};
+use super::segment_file::SegmentFile;
+use super::{Checkpointing, Store, a_few_at_a_time, journal};
+use crate::PartitionId;
+use crate::disk::{Disk, DiskError, block_end};
+use crate::log::SegmentState;
+use crate::log::index::Entry;
+
+/// All of a core's logs at one instant, and the writes that make that true on disk.
+pub(crate) struct Checkpoint {
+    writes: Writes,
+    pages: Vec<(SegmentFile, u64, Vec<Entry>)>,
+    manifest_name: Rc<str>,
+    head: Head,
+    entries: Vec<Bytes>,
+    doomed: Vec<SegmentFile>,
+    ring_end: u64,
+}
+
+impl Checkpoint {
+    pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        let pages =
+            self.pages.iter().map(|(file, page, entries)| file.write_page(disk, *page, entries));
+        a_few_at_a_time(pages).await?;
+        self.writes.run(disk).await?;
+        manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
+        disk.sync_folder(journal::FOLDER).await?;
+        // A name that comes back after a power cut is in no manifest, so recovery removes it.
+        for file in &self.doomed {
+            disk.remove(&file.name()).await?;
+            disk.remove(&file.index_name()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    pub(super) fn wants_checkpoint(&self) -> bool {
+        // The next commit frees pending bulk by itself.
+        let held_bytes = self.cache.pinned_bytes.saturating_sub(self.pending.batch_bytes);
+        self.checkpointing == Checkpointing::Idle
+            && (self.ring.is_half_full()
+                || held_bytes > self.cache_bytes / 2
+                || !self.doomed.is_empty())
+    }
+
+    /// Nothing may be pending, so that the manifest falls between two groups.
+    pub(super) fn take_checkpoint(&mut self, ends: Vec<End>, role: Checkpointing) -> Checkpoint {
+        assert!(self.checkpointing == Checkpointing::Idle && self.pending.records.is_empty());
+        self.checkpointing = role;
+        let (mut writes, mut pages) = (Writes::default(), Vec::new());
+        writes.ends = ends;
+        for partition in std::mem::take(&mut self.dirty) {
+            let stored = self.logs.get_mut(&partition).expect("a dirty log is open");
+            stored.manifest_entry = None;
+            for segment in &mut stored.log.segments {
+                let file = SegmentFile { partition, id: segment.id };
+                // The next batch starts a new block, so this one is never written again.
+                segment.bytes = block_end(segment.bytes);
+                if stored.tail.unwritten.get(&file.id).is_some_and(|p| p.issued < segment.bytes) {
+                    writes.push(stored.tail.issue(file, segment.bytes));
+                }
+                let closed = segment.state != SegmentState::Open;
+                while let Some((page, entries)) = segment.index.take_page(closed) {
+                    writes.creates_files |= page == 0;
+                    pages.push((file, page, entries));
+                }
+            }
+        }
+        let entries = self.logs.iter_mut().map(|(&partition, stored)| {
+            let encode = || manifest::entry(partition, &stored.log);
+            stored.manifest_entry.get_or_insert_with(encode).clone()
+        });
+        Checkpoint {
+            writes,
+            pages,
+            entries: entries.collect(),
+            manifest_name: self.manifest_name.clone(),
+            head: Head { replay_from: self.ring.next, next_segment: self.next_segment },
+            doomed: std::mem::take(&mut self.doomed),
+            ring_end: self.ring.end(),
+        }
+    }
+
+    /// Notes that a checkpoint is durable, and returns the logs whose durable end moved.
+    pub(crate) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint) -> Vec<PartitionId> {
+        self.checkpointing = Checkpointing::Idle;
+        self.ring.release(checkpoint.ring_end);
+        self.finish_writes(&checkpoint.writes)
+    }
+}

@@ -1,0 +1,176 @@
+//! Group commit: one journal write makes all of a core's pending appends durable.
+//!
+//! Small appends travel in the group itself, so the flushes that an ack waits for do not grow with
+//! the number of partitions. Bulk goes to its segment first, and the group carries only the last,
+//! partial block, so it is written once. Either way the group is the commit point.
+
+use std::rc::Rc;
+
+use super::journal::{GROUP_HEADING_BYTES, Group, Record};
+use super::segment_file::{self, Extent, SegmentFile};
+use super::tail::Progress;
+use super::{Checkpoint, Checkpointing, Store};
+use crate::disk::{BLOCK, Disk, DiskError, block_start};
+use crate::{Offset, PartitionId};
+
+pub(super) fn bulk_bytes(journal_bytes: u64) -> u64 {
+    (journal_bytes / 8).clamp(BLOCK, 128 << 10)
+}
+
+/// One commit. The next is taken only when this one is finished.
+pub(crate) struct Commit {
+    journal_name: Rc<str>,
+    /// `None` if it did not fit. The checkpoint then commits in its place.
+    group: Option<Group>,
+    bulk: Writes,
+    /// Of the state that this commit reaches. It runs afterwards, beside later commits.
+    pub(crate) checkpoint: Option<Checkpoint>,
+}
+
+/// Blocks on their way to segments, and the ends that are durable once their task is done.
+#[derive(Default)]
+pub(super) struct Writes {
+    extents: Vec<Extent>,
+    pub(super) creates_files: bool,
+    pub(super) ends: Vec<End>,
+}
+
+pub(super) struct End {
+    partition: PartitionId,
+    generation: u64,
+    offset: Offset,
+}
+
+impl Writes {
+    pub(super) fn push(&mut self, (extent, is_new): (Extent, bool)) {
+        self.creates_files |= is_new;
+        self.extents.push(extent);
+    }
+
+    pub(super) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        if !self.extents.is_empty() {
+            segment_file::write_extents(disk, &self.extents).await?;
+        }
+        if self.creates_files {
+            disk.sync_folder(segment_file::FOLDER).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Commit {
+    pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        self.bulk.run(disk).await?;
+        match &self.group {
+            Some(group) => group.write(disk, &self.journal_name).await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// Where the part of a segment's new bytes that the group carries starts.
+fn carried_from(progress: &Progress, bulk_bytes: u64) -> u64 {
+    if progress.appended >= progress.journaled + bulk_bytes {
+        block_start(progress.appended)
+    } else {
+        progress.journaled
+    }
+}
+
+impl Store {
+    pub(crate) fn wants_commit(&self) -> bool {
+        !self.pending.records.is_empty() || self.wants_checkpoint()
+    }
+
+    /// All that is pending, unless there is nothing or it must wait for the running checkpoint.
+    pub(crate) fn take_commit(&mut self) -> Option<Commit> {
+        if !self.wants_commit() || self.checkpointing == Checkpointing::Committing {
+            return None;
+        }
+        self.save_watermarks();
+        let fits = self.ring.fits(self.max_group_bytes());
+        if !fits && self.checkpointing == Checkpointing::Running {
+            return None;
+        }
+        let wants_checkpoint = self.wants_checkpoint();
+        let pending = std::mem::take(&mut self.pending);
+        self.dirty.extend(&pending.logs);
+        let end = |&partition: &PartitionId| {
+            let stored = self.get(partition);
+            End { partition, generation: stored.generation, offset: stored.log.end }
+        };
+        let ends = pending.logs.iter().map(end).collect();
+
+        let (journal_name, mut bulk) = (self.journal_name.clone(), Writes::default());
+        if !fits {
+            let checkpoint = Some(self.take_checkpoint(ends, Checkpointing::Committing));
+            return Some(Commit { journal_name, group: None, bulk, checkpoint });
+        }
+        bulk.ends = ends;
+        let (mut records, mut carried) = (pending.records, Vec::new());
+        for partition in pending.logs {
+            self.route(partition, &mut records, &mut carried, &mut bulk);
+        }
+        let group = Some(self.ring.place(records, carried));
+        let checkpoint =
+            wants_checkpoint.then(|| self.take_checkpoint(Vec::new(), Checkpointing::Running));
+        Some(Commit { journal_name, group, bulk, checkpoint })
+    }
+
+    fn max_group_bytes(&self) -> usize {
+        let segments =
+            self.pending.logs.iter().flat_map(|&id| self.get(id).tail.unwritten.values());
+        let carried = segments.map(|progress| {
+            let bytes = progress.appended.saturating_sub(carried_from(progress, self.bulk_bytes));
+            bytes as usize + 2 * Record::RANGE_BYTES
+        });
+        GROUP_HEADING_BYTES + self.pending.records.len() + carried.sum::<usize>()
+    }
+
+    /// Divides a log's new bytes between its segments and the group.
+    fn route(
+        &mut self,
+        partition: PartitionId,
+        records: &mut Vec<u8>,
+        carried: &mut Vec<Extent>,
+        bulk: &mut Writes,
+    ) {
+        let tail = &mut self.logs.get_mut(&partition).expect("a pending log is open").tail;
+        while let Some((&id, progress)) =
+            tail.unwritten.iter_mut().find(|(_, progress)| progress.journaled < progress.appended)
+        {
+            let file = SegmentFile { partition, id };
+            let range = carried_from(progress, self.bulk_bytes)..progress.appended;
+            let (journaled, issued) = (progress.journaled, progress.issued);
+            progress.journaled = range.end;
+            if range.start > journaled {
+                Record::Written(file, issued..range.start).append_to(records);
+                bulk.push(tail.issue(file, range.start));
+            }
+            Record::Carried(file, range.clone()).append_to(records);
+            carried.push(tail.extent(file, range));
+        }
+    }
+
+    /// Notes that a commit is durable, and returns the logs whose durable end moved.
+    pub(crate) fn finish_commit(&mut self, commit: &Commit) -> Vec<PartitionId> {
+        self.finish_writes(&commit.bulk)
+    }
+
+    pub(super) fn finish_writes(&mut self, writes: &Writes) -> Vec<PartitionId> {
+        for &Extent { file, .. } in &writes.extents {
+            if let Some(stored) = self.logs.get_mut(&file.partition) {
+                self.cache.edit(file.partition, &mut stored.tail, |tail| tail.complete(file.id));
+            }
+        }
+        self.evict();
+        let advance = |end: &End| {
+            let stored = self.logs.get_mut(&end.partition)?;
+            (stored.generation == end.generation && stored.durable_end < end.offset).then(|| {
+                stored.durable_end = end.offset;
+                end.partition
+            })
+        };
+        writes.ends.iter().filter_map(advance).collect()
+    }
+}

@@ -1,0 +1,72 @@
+//! Which journals and manifests are in force.
+//!
+//! Another number of cores, or another journal size, needs a whole new set. It is written beside
+//! the old one, and replacing this one small file switches between them.
+
+use serde::{Deserialize, Serialize};
+
+use super::envelope::{self, Unreadable};
+use super::journal::FOLDER;
+use crate::disk::{Disk, DiskError};
+use crate::{PartitionId, ShardId};
+
+pub(super) const NAME: &str = "journals/layout";
+const MAGIC: [u8; 8] = *b"STAVELAY";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Layout {
+    pub(super) set: u64,
+    pub(super) shards: u16,
+    pub(super) journal_bytes: u64,
+    /// Kept until the controller knows, because recovery erases the evidence.
+    pub(super) damage: Option<Damage>,
+}
+
+/// Cores whose logs may have lost acknowledged records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Damage {
+    /// The cores.
+    pub shards: Vec<ShardId>,
+    /// How many the broker had at the time.
+    pub shards_then: u16,
+}
+
+impl Damage {
+    /// Whether one of the cores owned this partition.
+    pub fn touches(&self, partition: PartitionId) -> bool {
+        self.shards.contains(&partition.shard(self.shards_then))
+    }
+}
+
+impl Layout {
+    pub(super) fn decode(file: &[u8]) -> Result<Self, Unreadable> {
+        postcard::from_bytes(envelope::unwrap_either(MAGIC, file)?).map_err(|_| Unreadable::Damaged)
+    }
+
+    pub(super) async fn save(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        envelope::replace(disk, NAME, MAGIC, &envelope::encode(self)).await?;
+        disk.sync_folder(FOLDER).await
+    }
+
+    pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.shards).map(ShardId)
+    }
+
+    pub(super) fn journal_name(&self, shard: ShardId) -> String {
+        format!("{FOLDER}/{}-{shard}.journal", self.set)
+    }
+
+    pub(super) fn manifest_name(&self, shard: ShardId) -> String {
+        format!("{FOLDER}/{}-{shard}.manifest", self.set)
+    }
+
+    pub(super) fn note_damage(&mut self, shard: ShardId) {
+        let fresh = Damage { shards: Vec::new(), shards_then: self.shards };
+        let damage = self.damage.get_or_insert(fresh);
+        if damage.shards_then != self.shards {
+            *damage = Damage { shards: vec![ShardId(0)], shards_then: 1 };
+        } else if !damage.shards.contains(&shard) {
+            damage.shards.push(shard);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! One core's storage: its logs, their tails in memory, and the journal that they share.
+//!
+//! [`Store`] does no IO. An append changes it at once. [`Commit`], [`Checkpoint`] and
+//! [`SegmentRead`] are what it hands out to be done on a disk, and it is told when they are done.
+//!
+//! - A commit makes everything appended so far durable, with one journal write.
+//! - A checkpoint moves what only the journal has into segments, saves a manifest of every log,
+//!   and so frees the journal and the memory behind it.
+//! - Recovery is the last manifest plus the journal after it.
+
+mod cache;
+mod checkpoint;
+mod commit;
+mod envelope;
+mod journal;
+mod layout;
+mod manifest;
+mod read;
+mod recovery;
+mod replay;
+mod segment_file;
+mod tail;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::cache::Cache;
+pub(crate) use self::checkpoint::Checkpoint;
+use self::journal::{Record, Ring};
+pub use self::layout::Damage;
+pub(crate) use self::read::{Read, ReadError, SegmentRead};
+pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
+use self::segment_file::{HEADING_BYTES, SegmentFile};
+use self::tail::{Cached, Tail};
+use crate::batch::Batch;
+use crate::disk::DiskError;
+use crate::log::{Change, Log, SegmentId};
+use crate::{LogConfig, Offset, PartitionId};
+
+/// A smaller body is copied, so that it does not keep a large receive buffer alive.
+const SHARED_BODY_BYTES: usize = 16 << 10;
+
+pub(crate) struct Store {
+    logs: BTreeMap<PartitionId, StoredLog>,
+    cache: Cache,
+    cache_bytes: usize,
+    ring: Ring,
+    journal_name: Rc<str>,
+    manifest_name: Rc<str>,
+    /// From this size on, one commit's bytes for a segment go straight there.
+    bulk_bytes: u64,
+    next_segment: SegmentId,
+    /// Numbers appends and truncations.
+    turn: u64,
+    pending: Pending,
+    /// Logs whose HW the journal does not have. That rides on a commit, but never causes one.
+    moved_watermarks: BTreeSet<PartitionId>,
+    /// Logs that changed since the last checkpoint.
+    dirty: BTreeSet<PartitionId>,
+    /// Files to remove once no manifest names them.
+    doomed: Vec<SegmentFile>,
+    checkpointing: Checkpointing,
+}
+
+/// What the next commit will make durable.
+#[derive(Default)]
+struct Pending {
+    records: Vec<u8>,
+    logs: BTreeSet<PartitionId>,
+    batch_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Checkpointing {
+    Idle,
+    /// Beside later commits.
+    Running,
+    /// In place of a commit that was too large for the journal, so later ones must wait.
+    Committing,
+}
+
+/// A log with its state in this run of the broker.
+#[derive(Default)]
+pub(crate) struct StoredLog {
+    pub(crate) log: Log,
+    /// Everything below this survives a power cut.
+    pub(crate) durable_end: Offset,
+    /// The turn of the last truncation. What was learnt of the log in an earlier one is void.
+    pub(crate) generation: u64,
+    tail: Tail,
+    /// The log's entry in the manifest, as of the last checkpoint.
+    manifest_entry: Option<Bytes>,
+}
+
+impl Store {
+    pub(crate) fn new(recovered: Recovered, cache_bytes: usize) -> Self {
+        let stored = |log: Log| StoredLog { durable_end: log.end, log, ..StoredLog::default() };
+        Self {
+            logs: recovered.logs.into_iter().map(|(id, log)| (id, stored(log))).collect(),
+            cache: Cache::default(),
+            cache_bytes,
+            ring: Ring::new(recovered.journal_bytes, recovered.head.replay_from),
+            journal_name: recovered.journal_name.into(),
+            manifest_name: recovered.manifest_name.into(),
+            bulk_bytes: commit::bulk_bytes(recovered.journal_bytes),
+            next_segment: recovered.head.next_segment,
+            turn: 0,
+            pending: Pending::default(),
+            moved_watermarks: BTreeSet::new(),
+            dirty: BTreeSet::new(),
+            doomed: Vec::new(),
+            checkpointing: Checkpointing::Idle,
+        }
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.logs.keys().copied()
+    }
+
+    /// Makes sure that the partition has a log. An empty one costs nothing on disk.
+    pub(crate) fn open(&mut self, partition: PartitionId) {
+        self.turn += 1;
+        let generation = self.turn;
+        self.logs.entry(partition).or_insert(StoredLog { generation, ..StoredLog::default() });
+    }
+
+    /// An open log.
+    pub(crate) fn get(&self, partition: PartitionId) -> &StoredLog {
+        &self.logs[&partition]
+    }
+
+    /// Whether memory allows more appends.
+    pub(crate) fn has_room(&self) -> bool {
+        self.cache.pinned_bytes < self.cache_bytes
+    }
+
+    /// Appends a batch that already has its offset and epoch.
+    pub(crate) fn append(
+        &mut self,
+        partition: PartitionId,
+        mut batch: Batch,
+        config: &LogConfig,
+        now_ms: i64,
+    ) {
+        if self.get(partition).log.needs_roll(batch.size(), config, now_ms) {
+            let segment = self.next_segment;
+            self.next_segment.0 += 1;
+            self.change(partition, Change::Roll { segment, now_ms });
+        }
+        if batch.body.len() < SHARED_BODY_BYTES {
+            batch.body = Bytes::copy_from_slice(&batch.body);
+        }
+        self.turn += 1;
+        self.pending.batch_bytes += batch.size();
+
+        let stored = self.logs.get_mut(&partition).expect("the log is open");
+        let open = stored.log.segments.last().expect("it has rolled");
+        let (header, length, position) = (batch.header, open.bytes, open.bytes.max(HEADING_BYTES));
+        let cached = Cached { batch, segment: open.id, position, turn: self.turn };
+        self.cache.edit(partition, &mut stored.tail, |tail| tail.push(cached, length));
+        self.change(partition, Change::Append { header, position, now_ms });
+        self.evict();
+    }
+
+    /// Applies a change now, and has the next commit make it durable.
+    pub(crate) fn change(&mut self, partition: PartitionId, change: Change) {
+        let stored = self.logs.get_mut(&partition).expect("the log is open");
+        let dropped: Vec<_> = stored.log.apply(&change).iter().map(|segment| segment.id).collect();
+        let cuts = matches!(change, Change::Truncate(_) | Change::Reset(_));
+        if cuts {
+            self.turn += 1;
+            stored.generation = self.turn;
+            stored.durable_end = stored.durable_end.min(stored.log.end);
+        }
+        if cuts || !dropped.is_empty() {
+            let end = stored.log.end;
+            self.cache.edit(partition, &mut stored.tail, |tail| tail.discard(&dropped, end));
+            self.doomed.extend(dropped.into_iter().map(|id| SegmentFile { partition, id }));
+        }
+        Record::Change(partition, change).append_to(&mut self.pending.records);
+        self.pending.logs.insert(partition);
+    }
+
+    /// Raises a log's HW, as far as its end. Says whether it moved.
+    pub(crate) fn raise_watermark(&mut self, partition: PartitionId, offset: Offset) -> bool {
+        let log = &mut self.logs.get_mut(&partition).expect("the log is open").log;
+        let offset = offset.min(log.end);
+        let moves = offset > log.high_watermark;
+        if moves {
+            log.apply(&Change::HighWatermark(offset));
+            self.moved_watermarks.insert(partition);
+        }
+        moves
+    }
+
+    /// Has the next commit record each HW that moved. Left alone, the last would never be stored.
+    pub(crate) fn save_watermarks(&mut self) {
+        for partition in std::mem::take(&mut self.moved_watermarks) {
+            let offset = self.get(partition).log.high_watermark;
+            self.change(partition, Change::HighWatermark(offset));
+        }
+    }
+
+    pub(crate) fn delete(&mut self, partition: PartitionId) {
+        let Some(mut stored) = self.logs.remove(&partition) else { return };
+        self.cache.edit(partition, &mut stored.tail, |tail| *tail = Tail::default());
+        let files = stored.log.segments.iter().map(|old| SegmentFile { partition, id: old.id });
+        self.doomed.extend(files);
+        for set in [&mut self.pending.logs, &mut self.moved_watermarks, &mut self.dirty] {
+            set.remove(&partition);
+        }
+        Record::Delete(partition).append_to(&mut self.pending.records);
+    }
+
+    fn evict(&mut self) {
+        while self.cache.bytes > self.cache_bytes
+            && let Some(partition) = self.cache.oldest()
+        {
+            let stored = self.logs.get_mut(&partition).expect("a deleted log has an empty tail");
+            self.cache.edit(partition, &mut stored.tail, Tail::evict_first);
+        }
+    }
+}
+
+/// Keeps the device busy, with a bound on the buffers in flight.
+async fn a_few_at_a_time(
+    writes: impl Iterator<Item = impl Future<Output = Result<(), DiskError>>>,
+) -> Result<(), DiskError> {
+    stream::iter(writes).buffer_unordered(8).try_collect().await
+}

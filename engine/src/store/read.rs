@@ -1,0 +1,153 @@
+//! Reading a log: from its tail if that has the offset, and otherwise from a segment.
+//!
+//! Recovery checks no segment, so every batch that comes from one is checked here.
+
+use std::ops::Range;
+
+use super::Store;
+use super::segment_file::SegmentFile;
+use crate::batch::Batch;
+use crate::disk::{Disk, DiskError};
+use crate::log::Segment;
+use crate::log::index::{Entry, INTERVAL_BYTES, Stretch};
+use crate::{Offset, PartitionId};
+
+/// The start of a read. It gives the batch that holds the first offset, however large, and as
+/// many more as fit.
+pub(crate) enum Read {
+    Cached(Vec<Batch>),
+    /// The log may change while this runs: check its generation and its start afterwards.
+    OnDisk(SegmentRead),
+}
+
+pub(crate) struct SegmentRead {
+    file: SegmentFile,
+    stretch: Stretch,
+    /// Where the readable part of the stretch ends, in the log and in the file.
+    end: (Offset, u64),
+    offsets: Range<Offset>,
+    max_bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error("offsets {} to {} in {name} are damaged", offsets.start, offsets.end.0 - 1)]
+    Damaged { name: String, offsets: Range<Offset> },
+    #[error(transparent)]
+    Disk(DiskError),
+}
+
+/// Takes the batches that start before `end`, while they fit.
+fn fitting(batches: impl Iterator<Item = Batch>, end: Offset, max_bytes: usize) -> Vec<Batch> {
+    let mut bytes = 0;
+    let fits = |batch: &Batch| {
+        let is_first = bytes == 0;
+        bytes += batch.size();
+        batch.base_offset() < end && (is_first || bytes <= max_bytes)
+    };
+    batches.take_while(fits).collect()
+}
+
+impl Store {
+    /// `offsets` must be inside the log.
+    pub(crate) fn read(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Read {
+        let stored = self.get(partition);
+        if offsets.is_empty() {
+            return Read::Cached(Vec::new());
+        }
+        if let Some(batches) = stored.tail.from(offsets.start) {
+            return Read::Cached(fitting(batches.cloned(), offsets.end, max_bytes));
+        }
+        let segment = stored.log.segment_at(offsets.start).expect("segments cover the log");
+        let stretch = segment.index.find(|entry| entry.offset <= offsets.start);
+        let mut read = SegmentRead::new(partition, segment, stretch, offsets, max_bytes);
+        if let Some(cached) = stored.tail.first().filter(|cached| cached.segment == segment.id) {
+            read.end = read.end.min((cached.batch.base_offset(), cached.position));
+        }
+        Read::OnDisk(read)
+    }
+
+    /// Starts a search of `offsets` for a time, unless no segment there reaches it.
+    pub(crate) fn seek_time(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+        timestamp_ms: i64,
+    ) -> Option<SegmentRead> {
+        let reaches =
+            |s: &&Segment| s.offsets.end > offsets.start && s.max_timestamp_ms >= timestamp_ms;
+        let segment = self.get(partition).log.segments.iter().find(reaches)?;
+        let stretch = segment.index.find(|entry| entry.max_timestamp_before_ms < timestamp_ms);
+        Some(SegmentRead::new(partition, segment, stretch, offsets, 0))
+    }
+}
+
+impl SegmentRead {
+    fn new(
+        partition: PartitionId,
+        segment: &Segment,
+        stretch: Stretch,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Self {
+        let file = SegmentFile { partition, id: segment.id };
+        let end = stretch.next.map_or((segment.offsets.end, segment.bytes), |next| {
+            (next.offset.min(segment.offsets.end), next.position)
+        });
+        Self { file, stretch, end, offsets, max_bytes }
+    }
+
+    async fn entries(&self, disk: &impl Disk) -> Vec<Entry> {
+        let stored = match self.stretch.page {
+            Some(page) => self.file.read_page(disk, page).await,
+            None => None,
+        };
+        stored.unwrap_or_else(|| self.stretch.entries.clone())
+    }
+
+    /// An offset before which the search can find nothing.
+    pub(crate) async fn skip_before(&self, disk: &impl Disk, timestamp_ms: i64) -> Offset {
+        let entries = self.entries(disk).await;
+        let last = entries.iter().rfind(|entry| entry.max_timestamp_before_ms < timestamp_ms);
+        last.unwrap_or(&entries[0]).offset.min(self.end.0).max(self.offsets.start)
+    }
+
+    /// Gives at least one batch. Damage is an error only once it is all that there is to give.
+    pub(crate) async fn run(&self, disk: &impl Disk) -> Result<Vec<Batch>, ReadError> {
+        // Reading from one entry to another takes whole batches, and trusts no length on disk.
+        let entries = self.entries(disk).await;
+        let bounds = entries.iter().map(|entry| (entry.offset, entry.position));
+        let bounds: Vec<_> = bounds.filter(|&bound| bound < self.end).chain([self.end]).collect();
+        let first = bounds.partition_point(|&(offset, _)| offset <= self.offsets.start) - 1;
+        let (mut expected, start) = bounds[first];
+        let reach = start + INTERVAL_BYTES + self.max_bytes as u64;
+        let last = bounds.partition_point(|&(_, position)| position <= reach) - 1;
+        let (end_offset, end) = bounds[last.max(first + 1)];
+
+        let bytes = match disk.read(&self.file.name(), start, (end - start) as usize).await {
+            Ok(bytes) => bytes,
+            Err(error) if error.is_loss() => Vec::new(),
+            Err(error) => return Err(ReadError::Disk(error)),
+        };
+        let mut batches = self.file.batches(bytes.into(), start).peekable();
+        while let Some(earlier) = batches.next_if(|batch| batch.end_offset() <= self.offsets.start)
+        {
+            expected = earlier.end_offset();
+        }
+        let resumes =
+            batches.peek().map_or(end_offset, |batch| batch.base_offset().min(end_offset));
+        if resumes > self.offsets.start {
+            return Err(ReadError::Damaged { name: self.file.name(), offsets: expected..resumes });
+        }
+        expected = resumes;
+        let consecutive = batches.take_while(|batch| {
+            std::mem::replace(&mut expected, batch.end_offset()) == batch.base_offset()
+        });
+        Ok(fitting(consecutive, self.offsets.end.min(end_offset), self.max_bytes))
+    }
+}

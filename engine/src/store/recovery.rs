@@ -1,0 +1,225 @@
+//! Opens a data directory, after a crash or a clean stop alike.
+//!
+//! It replays every journal, brings the segments to their committed ends, and retires the journals
+//! with new manifests. It reads no segment, so its time does not grow with the data. A crash at
+//! any step leaves a directory that recovers to the same logs.
+
+use std::collections::BTreeMap;
+
+use super::envelope::Unreadable;
+use super::journal::{self, Cursor};
+use super::layout::{self, Damage, Layout};
+use super::manifest::{self, Head};
+use super::replay::Replayer;
+use super::segment_file::{self, SegmentFile};
+use crate::disk::{BLOCK, Disk, DiskError};
+use crate::log::{Log, SegmentId};
+use crate::{PartitionId, ShardId};
+
+/// Why a data directory cannot be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum RecoveryError {
+    /// The disk refused.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    /// A later release wrote it. Nothing was changed.
+    #[error("{name} has format version {version}, which is newer than this release")]
+    Newer {
+        /// The file.
+        name: String,
+        /// Its version.
+        version: u32,
+    },
+    /// Nothing says which files are in force. Nothing was changed.
+    #[error("{} is missing or damaged", layout::NAME)]
+    NoLayout,
+}
+
+/// An opened data directory.
+pub struct Recovery {
+    /// What each core starts from.
+    pub shards: Vec<Recovered>,
+    layout: Layout,
+}
+
+/// One core's logs, all durable, and its empty journal.
+pub struct Recovered {
+    pub(super) logs: BTreeMap<PartitionId, Log>,
+    pub(super) head: Head,
+    pub(super) journal_name: String,
+    pub(super) manifest_name: String,
+    pub(super) journal_bytes: u64,
+}
+
+impl Recovery {
+    /// What this or an earlier recovery found. The controller must know before the broker leads.
+    pub fn damage(&self) -> Option<&Damage> {
+        self.layout.damage.as_ref()
+    }
+
+    /// Records that the controller knows.
+    pub async fn forget_damage(mut self, disk: &impl Disk) -> Result<(), DiskError> {
+        if self.layout.damage.take().is_some() { self.layout.save(disk).await } else { Ok(()) }
+    }
+}
+
+/// The lengths of the files that recovery found, by name.
+type Listing = BTreeMap<String, u64>;
+
+/// Recovers for `shards` cores, whatever number wrote the data. `salt` must be new each time.
+pub async fn recover(
+    disk: &impl Disk,
+    shards: u16,
+    journal_bytes: u64,
+    salt: u64,
+) -> Result<Recovery, RecoveryError> {
+    assert!(shards > 0 && journal_bytes > BLOCK && journal_bytes.is_multiple_of(BLOCK));
+    let mut files = Listing::from_iter(disk.list(journal::FOLDER).await?);
+    files.extend(disk.list(segment_file::FOLDER).await?);
+    let mut layout = load_layout(disk, &files).await?;
+    // What a killed process wrote is visible, but its names may not be durable.
+    disk.sync_folder(journal::FOLDER).await?;
+
+    let on_disk = files.keys().filter_map(|name| SegmentFile::id_in(name)).max();
+    let mut next_segment = on_disk.map_or(SegmentId(0), |id| SegmentId(id.0 + 1));
+    let mut logs = BTreeMap::new();
+    let mut needs_new_set = (layout.shards, layout.journal_bytes) != (shards, journal_bytes);
+    for shard in layout.shard_ids() {
+        let (mut replayer, intact) = replay(disk, &files, &layout, shard).await?;
+        if !intact {
+            tracing::error!(%shard, "a journal or manifest is damaged: this core's logs are suspect");
+            layout.note_damage(shard);
+            needs_new_set = true;
+        }
+        replayer.write_segments(disk).await?;
+        next_segment = next_segment.max(replayer.next_segment);
+        logs.append(&mut replayer.logs);
+    }
+    disk.sync_folder(segment_file::FOLDER).await?;
+
+    if needs_new_set {
+        layout = Layout { set: layout.set + 1, shards, journal_bytes, ..layout };
+    }
+    let head = Head { replay_from: Cursor { salt, sequence: 0 }, next_segment };
+    let shards = deal(logs, &layout, head);
+    for shard in &shards {
+        if needs_new_set {
+            disk.remove(&shard.journal_name).await?;
+            journal::create(disk, &shard.journal_name, journal_bytes).await?;
+        }
+        let entries: Vec<_> =
+            shard.logs.iter().map(|(&id, log)| manifest::entry(id, log)).collect();
+        manifest::save(disk, &shard.manifest_name, head, &entries).await?;
+    }
+    disk.sync_folder(journal::FOLDER).await?;
+    if needs_new_set {
+        layout.save(disk).await?;
+    }
+    tidy(disk, files, &shards, layout.damage.is_some()).await?;
+    Ok(Recovery { shards, layout })
+}
+
+/// A whole file. One that is lost reads as empty, which no decoder accepts.
+async fn read_all(disk: &impl Disk, files: &Listing, name: &str) -> Result<Vec<u8>, DiskError> {
+    const PIECE_BYTES: usize = 1 << 20;
+    let length = files.get(name).copied().unwrap_or(0) as usize;
+    let mut bytes = Vec::with_capacity(length);
+    for start in (0..length).step_by(PIECE_BYTES) {
+        match disk.read(name, start as u64, PIECE_BYTES.min(length - start)).await {
+            Err(error) if error.is_loss() => break,
+            piece => bytes.append(&mut piece?),
+        }
+    }
+    Ok(bytes)
+}
+
+async fn load_layout(disk: &impl Disk, files: &Listing) -> Result<Layout, RecoveryError> {
+    if files.keys().all(|name| name.ends_with(".draft")) {
+        // This comes before any other file, so that files without a layout always mean damage.
+        Layout::default().save(disk).await?;
+        return Ok(Layout::default());
+    }
+    Layout::decode(&read_all(disk, files, layout::NAME).await?).map_err(|error| match error {
+        Unreadable::Newer { version } => {
+            RecoveryError::Newer { name: layout::NAME.into(), version }
+        }
+        Unreadable::Damaged => RecoveryError::NoLayout,
+    })
+}
+
+/// One core's logs as far as they can be known, and whether that is all the way.
+async fn replay(
+    disk: &impl Disk,
+    files: &Listing,
+    layout: &Layout,
+    shard: ShardId,
+) -> Result<(Replayer, bool), RecoveryError> {
+    let name = layout.manifest_name(shard);
+    let (head, logs) = match manifest::decode(&read_all(disk, files, &name).await?) {
+        Ok(manifest) => manifest,
+        Err(Unreadable::Newer { version }) => return Err(RecoveryError::Newer { name, version }),
+        Err(Unreadable::Damaged) => {
+            return Ok((Replayer::new(BTreeMap::new(), SegmentId(0)), false));
+        }
+    };
+    let file = read_all(disk, files, &layout.journal_name(shard)).await?;
+    let found = journal::scan(&file, head.replay_from);
+    let mut replayer = Replayer::new(logs, head.next_segment);
+    let replayed =
+        found.groups.iter().try_for_each(|(records, data)| replayer.apply(records, data));
+    let intact = replayed.is_some() && !found.damaged && file.len() as u64 == layout.journal_bytes;
+    Ok((replayer, intact))
+}
+
+fn deal(logs: BTreeMap<PartitionId, Log>, layout: &Layout, head: Head) -> Vec<Recovered> {
+    let empty = |shard| Recovered {
+        logs: BTreeMap::new(),
+        head,
+        journal_name: layout.journal_name(shard),
+        manifest_name: layout.manifest_name(shard),
+        journal_bytes: layout.journal_bytes,
+    };
+    let mut shards: Vec<_> = layout.shard_ids().map(empty).collect();
+    for (partition, log) in logs {
+        shards[usize::from(partition.shard(layout.shards).0)].logs.insert(partition, log);
+    }
+    shards
+}
+
+/// Cuts segments to their committed ends, and removes the files that no manifest names. After
+/// damage those may hold the only copy of something, so they are set aside instead.
+async fn tidy(
+    disk: &impl Disk,
+    mut files: Listing,
+    shards: &[Recovered],
+    damaged: bool,
+) -> Result<(), DiskError> {
+    files.remove(layout::NAME);
+    for shard in shards {
+        files.remove(&shard.journal_name);
+        files.remove(&shard.manifest_name);
+        for (&partition, log) in &shard.logs {
+            for segment in &log.segments {
+                let file = SegmentFile { partition, id: segment.id };
+                files.remove(&file.index_name());
+                if files.remove(&file.name()).is_some_and(|length| length > segment.bytes) {
+                    disk.truncate(&file.name(), segment.bytes).await?;
+                }
+            }
+        }
+    }
+    for name in files.keys() {
+        let holds_records = name.ends_with(".log") || name.ends_with(".journal");
+        if damaged && holds_records {
+            tracing::warn!(
+                "setting {name} aside as .orphan: remove it once the replicas are in sync"
+            );
+            disk.rename(name, &format!("{name}.orphan")).await?;
+        } else if holds_records
+            || [".index", ".manifest", ".draft"].iter().any(|e| name.ends_with(e))
+        {
+            disk.remove(name).await?;
+        }
+    }
+    disk.sync_folder(segment_file::FOLDER).await
+}

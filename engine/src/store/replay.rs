@@ -1,0 +1,81 @@
+//! Replays one journal onto its manifest, and puts the bytes that it carries into their segments.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::journal::Record;
+use super::segment_file::{PADDING, SegmentFile};
+use crate::PartitionId;
+use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
+use crate::log::{Change, Log, SegmentId};
+
+pub(super) struct Replayer {
+    pub(super) logs: BTreeMap<PartitionId, Log>,
+    pub(super) next_segment: SegmentId,
+    /// The blocks that only the journal has, by position. It has all of each, because a manifest
+    /// ends every segment on a block.
+    blocks: BTreeMap<(SegmentFile, u64), Vec<u8>>,
+}
+
+impl Replayer {
+    pub(super) fn new(logs: BTreeMap<PartitionId, Log>, next_segment: SegmentId) -> Self {
+        Self { logs, next_segment, blocks: BTreeMap::new() }
+    }
+
+    /// Applies a group. `None` if it is malformed in spite of its checksum.
+    pub(super) fn apply(&mut self, mut records: &[u8], mut data: &[u8]) -> Option<()> {
+        while !records.is_empty() {
+            let record;
+            (record, records) = postcard::take_from_bytes(records).ok()?;
+            match record {
+                Record::Change(partition, change) => {
+                    if let Change::Roll { segment, .. } = change {
+                        self.next_segment = self.next_segment.max(SegmentId(segment.0 + 1));
+                    }
+                    self.logs.entry(partition).or_default().apply(&change);
+                }
+                Record::Delete(partition) => drop(self.logs.remove(&partition)),
+                Record::Carried(file, range) => {
+                    let length = range.end.checked_sub(range.start)? as usize;
+                    self.carry(file, range.start, data.split_off(..length)?);
+                }
+                Record::Written(file, Range { start, end }) => {
+                    self.blocks.extract_if((file, start)..(file, end), |_, _| true).for_each(drop);
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn carry(&mut self, file: SegmentFile, mut position: u64, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let block = self.blocks.entry((file, block_start(position)));
+            let block = block.or_insert_with(|| vec![PADDING; BLOCK as usize]);
+            let room = &mut block[(position % BLOCK) as usize..];
+            let length = room.len().min(bytes.len());
+            room[..length].copy_from_slice(&bytes[..length]);
+            (position, bytes) = (position + length as u64, &bytes[length..]);
+        }
+    }
+
+    /// Leaves every segment as a checkpoint would. The caller syncs their folder.
+    pub(super) async fn write_segments(&mut self, disk: &impl Disk) -> Result<(), DiskError> {
+        for segment in self.logs.values_mut().flat_map(|log| &mut log.segments) {
+            segment.bytes = block_end(segment.bytes);
+        }
+        let is_kept = |file: &SegmentFile| {
+            self.logs.get(&file.partition).is_some_and(|log| log.segment(file.id).is_some())
+        };
+        let blocks: Vec<_> = self.blocks.iter().filter(|((file, _), _)| is_kept(file)).collect();
+        let runs = blocks.chunk_by(|(a, _), (b, _)| a.0 == b.0 && a.1 + BLOCK == b.1);
+        super::a_few_at_a_time(runs.map(|run| async move {
+            let (file, position) = run[0].0;
+            let fill = |buffer: &mut [u8]| {
+                let targets = buffer.chunks_mut(BLOCK as usize);
+                targets.zip(run).for_each(|(target, (_, block))| target.copy_from_slice(block));
+            };
+            disk.write(&file.name(), *position, run.len() * BLOCK as usize, fill).await
+        }))
+        .await
+    }
+}

@@ -1,0 +1,155 @@
+//! The bytes of a segment and of its index.
+//!
+//! A segment is a short heading and then Kafka's batches, with two differences. Each batch's CRC
+//! is XORed with a seal, a checksum of its place and of the fields that Kafka's CRC leaves out.
+//! And padding may fill a block, so that a block is written once and never again.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::envelope;
+use crate::PartitionId;
+use crate::batch::{Batch, Header};
+use crate::disk::{BLOCK, Disk, DiskError};
+use crate::log::SegmentId;
+use crate::log::index::Entry;
+
+pub(super) const FOLDER: &str = "segments";
+/// Where the first batch starts.
+pub(super) const HEADING_BYTES: u64 = 64;
+/// No batch starts with this byte, since offsets are not negative.
+pub(super) const PADDING: u8 = 0xff;
+const SEGMENT_MAGIC: [u8; 8] = *b"STAVESEG";
+const INDEX_MAGIC: [u8; 8] = *b"STAVEIDX";
+
+/// The name of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SegmentFile {
+    pub(crate) partition: PartitionId,
+    pub(crate) id: SegmentId,
+}
+
+impl SegmentFile {
+    pub(crate) fn name(&self) -> String {
+        format!("{FOLDER}/{}-{:012}.log", self.partition, self.id.0)
+    }
+
+    pub(super) fn index_name(&self) -> String {
+        format!("{FOLDER}/{}-{:012}.index", self.partition, self.id.0)
+    }
+
+    /// The id in a name that one of the two functions above made.
+    pub(super) fn id_in(name: &str) -> Option<SegmentId> {
+        let stem = name.strip_suffix(".log").or(name.strip_suffix(".index"))?;
+        stem.rsplit_once('-')?.1.parse().ok().map(SegmentId)
+    }
+
+    /// Seals a header, or unseals a sealed one.
+    fn toggle_seal(&self, mut header: Header, position: u64) -> Header {
+        let sealed: [&[u8]; 4] = [
+            self.partition.topic.0.as_bytes(),
+            &self.id.0.to_le_bytes(),
+            &position.to_le_bytes(),
+            &header.as_bytes()[..Header::CRC_START],
+        ];
+        let index = self.partition.index.cast_unsigned();
+        header.crc ^= sealed.into_iter().fold(index, crc32c::crc32c_append);
+        header
+    }
+
+    /// The intact batches in `bytes`, which were read at `position`. It steps over padding and
+    /// damage alike, so damage shows as a gap in the offsets.
+    pub(super) fn batches(&self, bytes: Bytes, position: u64) -> impl Iterator<Item = Batch> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let (start, batch) = (next..bytes.len())
+                .find_map(|start| Some((start, self.batch_at(&bytes, start, position)?)))?;
+            next = start + batch.size();
+            Some(batch)
+        })
+    }
+
+    fn batch_at(&self, bytes: &Bytes, start: usize, position: u64) -> Option<Batch> {
+        let (sealed, _) = Header::ref_from_prefix(&bytes[start..]).ok()?;
+        let end = start + sealed.batch_bytes()?;
+        if sealed.magic != 2 || end > bytes.len() {
+            return None;
+        }
+        let header = self.toggle_seal(*sealed, position + start as u64);
+        Some(Batch { header, body: bytes.slice(start + Header::BYTES..end) })
+            .filter(Batch::is_intact)
+    }
+
+    pub(super) async fn write_page(
+        &self,
+        disk: &impl Disk,
+        page: u64,
+        entries: &[Entry],
+    ) -> Result<(), DiskError> {
+        let bytes = envelope::wrap(INDEX_MAGIC, &envelope::encode(&(self, page, entries)));
+        let fill = |block: &mut [u8]| envelope::fill(block, &bytes);
+        disk.write(&self.index_name(), page * BLOCK, BLOCK as usize, fill).await
+    }
+
+    /// `None` if the page cannot be had. That only makes a read longer.
+    pub(super) async fn read_page(&self, disk: &impl Disk, page: u64) -> Option<Vec<Entry>> {
+        let block = disk.read(&self.index_name(), page * BLOCK, BLOCK as usize).await.ok()?;
+        let body = envelope::unwrap(INDEX_MAGIC, &block).ok()?;
+        let (file, number, entries): (Self, u64, _) = postcard::from_bytes(body).ok()?;
+        (file == *self && number == page).then_some(entries)
+    }
+}
+
+/// A range of a segment's bytes, held as the batches that touch it.
+#[derive(Debug)]
+pub(super) struct Extent {
+    pub(super) file: SegmentFile,
+    pub(super) range: Range<u64>,
+    /// With their positions, in order.
+    pub(super) batches: Vec<(u64, Batch)>,
+}
+
+impl Extent {
+    pub(super) fn len(&self) -> usize {
+        (self.range.end - self.range.start) as usize
+    }
+
+    /// Sets `buffer` to the segment's bytes from `start` on.
+    pub(super) fn fill(&self, start: u64, buffer: &mut [u8]) {
+        let (end, mut filled) = (start + buffer.len() as u64, 0);
+        let mut place = |position: u64, bytes: &[u8]| {
+            let (from, to) = (position.max(start), (position + bytes.len() as u64).min(end));
+            if from < to {
+                let target = (from - start) as usize..(to - start) as usize;
+                buffer[filled..target.start].fill(PADDING);
+                filled = target.end;
+                buffer[target]
+                    .copy_from_slice(&bytes[(from - position) as usize..][..(to - from) as usize]);
+            }
+        };
+        if start < HEADING_BYTES {
+            place(0, &envelope::wrap(SEGMENT_MAGIC, &envelope::encode(&self.file)));
+        }
+        for (position, batch) in &self.batches {
+            place(*position, self.file.toggle_seal(batch.header, *position).as_bytes());
+            place(position + Header::BYTES as u64, &batch.body);
+        }
+        buffer[filled..].fill(PADDING);
+    }
+}
+
+/// Writes extents of whole blocks to their segments, a few at a time.
+pub(super) async fn write_extents(disk: &impl Disk, extents: &[Extent]) -> Result<(), DiskError> {
+    const PIECE_BYTES: u64 = 2 << 20;
+    let pieces = extents.iter().flat_map(|extent| {
+        extent.range.clone().step_by(PIECE_BYTES as usize).map(move |start| async move {
+            let length = PIECE_BYTES.min(extent.range.end - start) as usize;
+            let fill = |buffer: &mut [u8]| extent.fill(start, buffer);
+            disk.write(&extent.file.name(), start, length, fill).await
+        })
+    });
+    super::a_few_at_a_time(pieces).await
+}
