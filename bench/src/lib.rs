@@ -1,1 +1,25 @@
 //! A load generator and verifier that reaches a broker only over the network.
+//!
+//! [`run`] is one benchmark from start to end. [`LocalCluster`] is the cluster of real processes
+//! that it measures when it is given no other.
+
+mod client;
+mod cluster;
+mod consumer;
+mod error;
+mod latency;
+mod options;
+mod payload;
+mod producer;
+mod report;
+mod run;
+mod runtime;
+mod verifier;
+
+pub use cluster::{ClusterOptions, DataDirectory, LocalCluster, Port, Site, run_until_interrupted};
+pub use error::Error;
+pub use latency::Percentiles;
+pub use options::{Acks, Rate, Target, Workload};
+pub use report::{Report, ReportFile, Run};
+pub use run::{Progress, run};
+pub use verifier::Findings;

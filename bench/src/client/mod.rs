@@ -1,0 +1,200 @@
+//! A Kafka client with no more in it than a benchmark needs.
+
+mod connection;
+mod reader;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    InitProducerIdRequest, MetadataRequest, MetadataResponse, TopicName,
+};
+use stave_engine::BrokerId;
+
+use connection::Api;
+pub(crate) use connection::Connection;
+pub(crate) use reader::read_until_closed;
+pub(crate) use topic::{Topic, produce_errors};
+
+/// How long a cluster may stay unavailable before the bench gives up on it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// The pause before anything is tried again.
+pub(crate) const BACKOFF: Duration = Duration::from_millis(20);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the broker answers {error}{}", .message.as_ref().map(|text| format!(" ({text:?})")).unwrap_or_default())]
+    Refused { error: ResponseError, message: Option<String> },
+    #[error("{0}")]
+    Protocol(String),
+}
+
+impl ClientError {
+    fn check(code: i16, message: Option<&str>) -> Result<(), Self> {
+        let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
+        Err(Self::Refused { error, message: message.map(str::to_owned) })
+    }
+
+    fn is(&self, expected: ResponseError) -> bool {
+        matches!(self, Self::Refused { error, .. } if *error == expected)
+    }
+
+    pub(crate) fn is_retriable(&self) -> bool {
+        match self {
+            Self::Io(_) => true,
+            Self::Refused { error, .. } => error.is_retriable(),
+            Self::Protocol(_) => false,
+        }
+    }
+}
+
+impl From<ResponseError> for ClientError {
+    fn from(error: ResponseError) -> Self {
+        Self::Refused { error, message: None }
+    }
+}
+
+/// Where a topic's partitions are led.
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub(crate) addresses: BTreeMap<BrokerId, String>,
+    /// By partition. A leader is named only if its address is known.
+    pub(crate) leaders: Vec<Option<BrokerId>>,
+}
+
+impl Layout {
+    /// Sorts `items` by the address of their partition's leader.
+    fn by_leader<T>(
+        &self,
+        items: impl Iterator<Item = T>,
+        partition_of: impl Fn(&T) -> usize,
+    ) -> Result<BTreeMap<&str, Vec<T>>, ClientError> {
+        let mut groups = BTreeMap::<&str, Vec<T>>::new();
+        for item in items {
+            let leader =
+                self.leaders[partition_of(&item)].ok_or(ResponseError::LeaderNotAvailable)?;
+            groups.entry(&self.addresses[&leader]).or_default().push(item);
+        }
+        Ok(groups)
+    }
+}
+
+/// Asks any one broker, and moves on to the next when that fails.
+pub(crate) struct Client {
+    /// The first is the one in use.
+    addresses: Vec<String>,
+    connection: Option<Connection>,
+}
+
+impl Client {
+    pub(crate) fn new(addresses: Vec<String>) -> Self {
+        assert!(!addresses.is_empty(), "a client needs an address");
+        Self { addresses, connection: None }
+    }
+
+    /// The brokers that are up, by the word of one of them.
+    pub(crate) async fn brokers(&mut self) -> Result<BTreeMap<BrokerId, String>, ClientError> {
+        Ok(addresses(&self.metadata(None).await?))
+    }
+
+    pub(crate) async fn layout(&mut self, topic: &Topic) -> Result<Layout, ClientError> {
+        let metadata = self.metadata(Some(topic.name.clone())).await?;
+        let addresses = addresses(&metadata);
+        let found = metadata.topics.first().ok_or(ResponseError::UnknownTopicOrPartition)?;
+        ClientError::check(found.error_code, None)?;
+        let mut leaders = vec![None; topic.partitions];
+        for partition in &found.partitions {
+            if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
+                *leader =
+                    Some(BrokerId(*partition.leader_id)).filter(|id| addresses.contains_key(id));
+            }
+        }
+        Ok(Layout { addresses, leaders })
+    }
+
+    /// A new producer id and its epoch.
+    pub(crate) async fn producer_id(&mut self) -> Result<(i64, i16), ClientError> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        self.persist(PATIENCE, async |client| {
+            let response = client.call(&request, PATIENCE).await?;
+            ClientError::check(response.error_code, None)?;
+            Ok((*response.producer_id, response.producer_epoch))
+        })
+        .await
+    }
+
+    /// Repeats `attempt`, on one broker after another, while its error may pass.
+    pub(crate) async fn persist<T>(
+        &mut self,
+        patience: Duration,
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
+    ) -> Result<T, ClientError> {
+        let started = Instant::now();
+        loop {
+            match attempt(self).await {
+                Err(error) if error.is_retriable() && started.elapsed() < patience => {
+                    self.back_off().await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Pauses and turns to another broker, since this one may be cut off and out of date.
+    pub(crate) async fn back_off(&mut self) {
+        if self.connection.take().is_some() {
+            self.addresses.rotate_left(1);
+        }
+        tokio::time::sleep(BACKOFF).await;
+    }
+
+    async fn metadata(
+        &mut self,
+        topic: Option<TopicName>,
+    ) -> Result<MetadataResponse, ClientError> {
+        let topic = topic.map(|name| MetadataRequestTopic::default().with_name(Some(name)));
+        let request = MetadataRequest::default()
+            .with_topics(Some(topic.into_iter().collect()))
+            .with_allow_auto_topic_creation(false);
+        self.call(&request, METADATA_TIMEOUT).await
+    }
+
+    /// Cancel-safe: the connection is put back only once it has answered.
+    async fn call<R: Api>(
+        &mut self,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<R::Response, ClientError> {
+        let outcome = async {
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => Connection::open(&self.addresses[0]).await?,
+            };
+            let response = connection.call(request, timeout).await?;
+            self.connection = Some(connection);
+            Ok(response)
+        }
+        .await;
+        if outcome.is_err() {
+            self.addresses.rotate_left(1);
+        }
+        outcome
+    }
+}
+
+fn addresses(metadata: &MetadataResponse) -> BTreeMap<BrokerId, String> {
+    let brokers = metadata.brokers.iter().map(|broker| {
+        let (host, port) = (broker.host.as_str(), broker.port);
+        let address =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        (BrokerId(*broker.node_id), address)
+    });
+    brokers.collect()
+}

@@ -1,0 +1,139 @@
+//! The topic that a run creates, writes to and deletes. It touches no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteTopicsRequest, ProduceRequest, ProduceResponse, TopicName,
+};
+use stave_engine::batch::Builder;
+
+use super::{Client, ClientError, Connection, PATIENCE};
+use crate::Acks;
+use crate::runtime::unix_time_ms;
+
+/// How long a broker may wait for its replicas before it answers a write with an error.
+const REPLICATION_TIMEOUT_MS: i32 = 5000;
+/// The same for the controller and a change of topics.
+const CONTROLLER_TIMEOUT_MS: i32 = 20_000;
+/// Short, since someone who pressed Ctrl-C is waiting.
+const DELETE_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    pub(crate) name: TopicName,
+    pub(crate) partitions: usize,
+}
+
+impl Topic {
+    /// The name is random, so a topic that has it is this run's own.
+    pub(crate) fn with_fresh_name(partitions: usize) -> Self {
+        let name = format!("stave-bench-{:016x}", fastrand::u64(..));
+        Self { name: TopicName(name.into()), partitions }
+    }
+
+    pub(crate) async fn create(
+        &self,
+        client: &mut Client,
+        replicas: usize,
+    ) -> Result<(), ClientError> {
+        let min_insync_replicas = CreatableTopicConfig::default()
+            .with_name("min.insync.replicas".into())
+            .with_value(Some(if replicas >= 3 { "2" } else { "1" }.into()));
+        let topic = CreatableTopic::default()
+            .with_name(self.name.clone())
+            .with_num_partitions(self.partitions as i32)
+            .with_replication_factor(replicas as i16)
+            .with_configs(vec![min_insync_replicas]);
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(CONTROLLER_TIMEOUT_MS);
+        let created = client.persist(PATIENCE, async |client| {
+            let response = client.call(&request, PATIENCE).await?;
+            let result = response.topics.first().ok_or_else(unanswered)?;
+            ClientError::check(result.error_code, result.error_message.as_deref())
+        });
+        match created.await {
+            // An earlier attempt got through, and its answer did not.
+            Err(error) if error.is(ResponseError::TopicAlreadyExists) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub(crate) async fn delete(&self, client: &mut Client) -> Result<(), ClientError> {
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(vec![self.name.clone()])
+            .with_timeout_ms(CONTROLLER_TIMEOUT_MS);
+        let deleted = client.persist(DELETE_PATIENCE, async |client| {
+            let response = client.call(&request, PATIENCE).await?;
+            let result = response.responses.first().ok_or_else(unanswered)?;
+            match ClientError::check(result.error_code, result.error_message.as_deref()) {
+                Err(error) if error.is(ResponseError::UnknownTopicOrPartition) => Ok(()),
+                outcome => outcome,
+            }
+        });
+        deleted.await
+    }
+
+    /// Writes `value` to every partition with acks=all, at least once.
+    pub(crate) async fn mark(
+        &self,
+        client: &mut Client,
+        value: Option<&[u8]>,
+    ) -> Result<(), ClientError> {
+        let mut builder = Builder::default();
+        builder.push(unix_time_ms(), None, value);
+        let batch = builder.finish(None);
+        let mut unmarked: BTreeSet<usize> = (0..self.partitions).collect();
+        let marked = client.persist(PATIENCE, async |client| {
+            let layout = client.layout(self).await?;
+            for (address, partitions) in
+                layout.by_leader(unmarked.iter().copied(), |&index| index)?
+            {
+                let batches = partitions.iter().map(|&index| (index, batch.clone()));
+                let request = self.produce_request(Acks::All, batches);
+                let response = Connection::open(address).await?.call(&request, PATIENCE).await?;
+                let errors = produce_errors(&response);
+                unmarked.retain(|index| errors.get(index) != Some(&None));
+                if let Some(error) = errors.into_values().flatten().next() {
+                    return Err(error.into());
+                }
+            }
+            if unmarked.is_empty() { Ok(()) } else { Err(unanswered()) }
+        });
+        marked.await
+    }
+
+    pub(crate) fn produce_request(
+        &self,
+        acks: Acks,
+        batches: impl IntoIterator<Item = (usize, Bytes)>,
+    ) -> ProduceRequest {
+        let partitions = batches.into_iter().map(|(index, batch)| {
+            PartitionProduceData::default().with_index(index as i32).with_records(Some(batch))
+        });
+        let topic = TopicProduceData::default()
+            .with_name(self.name.clone())
+            .with_partition_data(partitions.collect());
+        ProduceRequest::default()
+            .with_acks(acks.on_wire())
+            .with_timeout_ms(REPLICATION_TIMEOUT_MS)
+            .with_topic_data(vec![topic])
+    }
+}
+
+/// Each partition that a response names, with its error if it has one.
+pub(crate) fn produce_errors(response: &ProduceResponse) -> BTreeMap<usize, Option<ResponseError>> {
+    let partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    partitions
+        .map(|one| (one.index as usize, ResponseError::try_from_code(one.error_code)))
+        .collect()
+}
+
+fn unanswered() -> ClientError {
+    ClientError::Protocol("the broker's answer leaves out part of the request".into())
+}

@@ -1,0 +1,318 @@
+//! A cluster of real `stave serve` processes on loopback.
+//!
+//! Dropping it ends every broker and then removes their data. If its owner is killed outright, the
+//! kernel ends the brokers.
+
+mod cpus;
+mod directory;
+mod ports;
+mod process;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde::Serialize;
+use stave_engine::BrokerId;
+
+use cpus::Shares;
+pub use directory::DataDirectory;
+pub use ports::Port;
+use process::Process;
+
+use crate::client::{BACKOFF, Client};
+use crate::error::{Context, Error};
+use crate::options::within;
+use crate::runtime::{Interrupts, block_on};
+
+/// Every broker votes in the metadata quorum, which should stay small.
+const BROKERS_MAX: usize = 9;
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+const LOG_TAIL_LINES: usize = 12;
+
+/// What a local cluster is made of.
+#[derive(Clone, Debug)]
+pub struct ClusterOptions {
+    /// The absolute path of the `stave` binary.
+    pub executable: PathBuf,
+    /// They are numbered from 1.
+    pub brokers: usize,
+    /// Where to make the cluster's own directory: see [`DataDirectory::create`].
+    pub data_parent: Option<PathBuf>,
+    /// Clients connect to the free ports from this one upwards, or else to random ones.
+    pub first_port: Option<u16>,
+    /// `KEY=VALUE` settings for every broker.
+    pub overrides: Vec<String>,
+}
+
+/// Where a local cluster runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Site {
+    /// How many there are. They share one machine and one disk.
+    pub brokers: usize,
+    /// Each broker's `num.shards`.
+    pub shards_per_broker: usize,
+    /// Whether each broker has CPUs that no other uses.
+    pub own_cpus: bool,
+    /// Holds every broker's settings, log and data.
+    pub directory: String,
+    /// The file system under it.
+    pub file_system: String,
+}
+
+/// Brokers on this machine. Methods take a `node.id`, and panic if there is no such broker.
+pub struct LocalCluster {
+    /// Before `directory`, so that nothing still writes there when it is removed.
+    brokers: Vec<Broker>,
+    directory: DataDirectory,
+    options: ClusterOptions,
+    site: Site,
+}
+
+struct Broker {
+    node: usize,
+    process: Option<Process>,
+    paused: bool,
+    cpus: Option<Vec<usize>>,
+    client_port: Port,
+    internal_port: Port,
+}
+
+impl LocalCluster {
+    /// Starts the brokers and waits until they have formed a cluster.
+    pub fn start(options: &ClusterOptions) -> Result<Self, Error> {
+        let mut cluster = Self::launch(options)?;
+        cluster.wait_until_ready()?;
+        Ok(cluster)
+    }
+
+    pub(crate) fn launch(options: &ClusterOptions) -> Result<Self, Error> {
+        within("--brokers", options.brokers, 1, BROKERS_MAX)?;
+        let shares = Shares::of_this_process(options.brokers)?;
+        let directory = DataDirectory::create(options.data_parent.as_deref())?;
+        let broker = |index: usize| {
+            Ok(Broker {
+                node: index + 1,
+                process: None,
+                paused: false,
+                cpus: shares.affinities.as_ref().map(|all| all[index].clone()),
+                client_port: Port::reserve(options.first_port)?,
+                internal_port: Port::reserve(None)?,
+            })
+        };
+        let brokers = (0..options.brokers).map(broker).collect::<Result<_, Error>>()?;
+        let site = Site {
+            brokers: options.brokers,
+            shards_per_broker: shares.shards,
+            own_cpus: shares.affinities.is_some(),
+            directory: directory.path().display().to_string(),
+            file_system: directory.file_system().to_owned(),
+        };
+        let mut cluster = Self { brokers, directory, options: options.clone(), site };
+        for node in 1..=options.brokers {
+            fs::write(cluster.file(node, "properties"), cluster.properties(node))
+                .context(format_args!("cannot write to {}", cluster.site.directory))?;
+            cluster.restart(node, &[])?;
+        }
+        Ok(cluster)
+    }
+
+    /// Where it runs.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// Where clients reach a broker.
+    pub fn address(&self, node: usize) -> String {
+        self.brokers[node - 1].client_port.address().to_string()
+    }
+
+    /// The addresses of the brokers that are neither stopped nor paused.
+    pub fn addresses(&self) -> Vec<String> {
+        self.answering().map(|node| self.address(node)).collect()
+    }
+
+    /// Starts a broker on its data, killing it first if it runs. Does not wait for it.
+    pub fn restart(&mut self, node: usize, overrides: &[&str]) -> Result<(), Error> {
+        self.kill(&[node])?;
+        let spawn = || {
+            let log = File::options().create(true).append(true).open(self.file(node, "log"))?;
+            let mut command = Command::new(&self.options.executable);
+            command
+                .arg("serve")
+                .arg(self.file(node, "properties"))
+                .current_dir(self.directory.path());
+            for setting in
+                self.options.overrides.iter().map(String::as_str).chain(overrides.iter().copied())
+            {
+                command.args(["--override", setting]);
+            }
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+            Process::spawn(command, self.brokers[node - 1].cpus.as_deref())
+        };
+        let process =
+            spawn().context(format_args!("cannot run {}", self.options.executable.display()))?;
+        self.brokers[node - 1].process = Some(process);
+        Ok(())
+    }
+
+    /// Sends SIGKILL to all of `nodes` at once, and waits until they are gone.
+    pub fn kill(&mut self, nodes: &[usize]) -> Result<(), Error> {
+        nodes.iter().try_for_each(|&node| self.signal(node, Signal::KILL))?;
+        nodes.iter().for_each(|&node| self.brokers[node - 1].process = None);
+        Ok(())
+    }
+
+    /// Sends SIGTERM, and fails unless the broker then exits cleanly.
+    pub fn terminate(&mut self, node: usize) -> Result<(), Error> {
+        self.signal(node, Signal::TERM)?;
+        self.resume(node)?;
+        let started = Instant::now();
+        while started.elapsed() < STOP_TIMEOUT && self.brokers[node - 1].process.is_some() {
+            match self.exit_status(node)? {
+                Some(status) if status.success() => self.brokers[node - 1].process = None,
+                Some(status) => {
+                    return Err(self.failure(node, &format!("failed to stop ({status})")));
+                }
+                None => std::thread::sleep(BACKOFF),
+            }
+        }
+        match self.brokers[node - 1].process {
+            Some(_) => Err(self.failure(node, "ignores SIGTERM")),
+            None => Ok(()),
+        }
+    }
+
+    /// Freezes a broker with SIGSTOP. Its connections stay open.
+    pub fn pause(&mut self, node: usize) -> Result<(), Error> {
+        self.signal(node, Signal::STOP)
+    }
+
+    /// Lets a paused broker go on.
+    pub fn resume(&mut self, node: usize) -> Result<(), Error> {
+        self.signal(node, Signal::CONT)
+    }
+
+    /// Waits until every broker that should answer lists all the others.
+    pub fn wait_until_ready(&mut self) -> Result<(), Error> {
+        block_on(self.ready())
+    }
+
+    /// Fails, with the broker's own words, if one has exited without being told to.
+    pub fn check_alive(&mut self) -> Result<(), Error> {
+        for node in 1..=self.brokers.len() {
+            if let Some(status) = self.exit_status(node)? {
+                return Err(self.failure(node, &format!("stopped ({status})")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The last lines that a broker printed.
+    pub fn log_tail(&self, node: usize) -> String {
+        let log = fs::read(self.file(node, "log")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
+    }
+
+    pub(crate) async fn ready(&mut self) -> Result<(), Error> {
+        let started = Instant::now();
+        let nodes: Vec<_> = self.answering().collect();
+        for &node in &nodes {
+            let mut client = Client::new(vec![self.address(node)]);
+            loop {
+                let listed = client.brokers().await.unwrap_or_default();
+                self.check_alive()?;
+                if nodes.iter().all(|&other| listed.contains_key(&BrokerId(other as i32))) {
+                    break;
+                }
+                if started.elapsed() > START_TIMEOUT {
+                    return Err(
+                        self.failure(node, &format!("has no cluster after {START_TIMEOUT:?}"))
+                    );
+                }
+                tokio::time::sleep(BACKOFF).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when a broker exits without being told to.
+    pub(crate) async fn death(&mut self) -> Error {
+        loop {
+            if let Err(death) = self.check_alive() {
+                return death;
+            }
+            tokio::time::sleep(WATCH_INTERVAL).await;
+        }
+    }
+
+    fn answering(&self) -> impl Iterator<Item = usize> {
+        let answering =
+            self.brokers.iter().filter(|broker| broker.process.is_some() && !broker.paused);
+        answering.map(|broker| broker.node)
+    }
+
+    fn signal(&mut self, node: usize, signal: Signal) -> Result<(), Error> {
+        let broker = &mut self.brokers[node - 1];
+        broker.paused = signal == Signal::STOP;
+        let Some(process) = &mut broker.process else { return Ok(()) };
+        process.signal(signal).context(format_args!("cannot signal broker {node}"))
+    }
+
+    fn exit_status(&mut self, node: usize) -> Result<Option<ExitStatus>, Error> {
+        let Some(process) = &mut self.brokers[node - 1].process else { return Ok(None) };
+        process.exit_status().context(format_args!("cannot wait for broker {node}"))
+    }
+
+    /// Quotes the log, because the file is about to be removed.
+    fn failure(&self, node: usize, what: &str) -> Error {
+        let tail: String = self.log_tail(node).lines().flat_map(|line| ["\n  | ", line]).collect();
+        Error::new(format!("broker {node} {what}. Its log ends:{tail}"))
+    }
+
+    fn file(&self, node: usize, extension: &str) -> PathBuf {
+        self.directory.path().join(format!("broker-{node}.{extension}"))
+    }
+
+    fn properties(&self, node: usize) -> String {
+        let voter = |broker: &Broker| format!("{}@{}", broker.node, broker.internal_port.address());
+        let voters = self.brokers.iter().map(voter).collect::<Vec<_>>().join(",");
+        let (client, internal) =
+            (self.address(node), self.brokers[node - 1].internal_port.address());
+        let shards = self.site.shards_per_broker;
+        // log.dirs is relative, so no character of the user's path can be read as syntax.
+        format!(
+            "process.roles=broker,controller\n\
+             node.id={node}\n\
+             controller.quorum.voters={voters}\n\
+             controller.listener.names=CONTROLLER\n\
+             listeners=PLAINTEXT://{client},CONTROLLER://{internal}\n\
+             advertised.listeners=PLAINTEXT://{client}\n\
+             log.dirs=broker-{node}\n\
+             num.shards={shards}\n"
+        )
+    }
+}
+
+/// Runs a cluster until SIGINT, SIGTERM or SIGHUP, and calls `on_ready` once it has formed.
+pub fn run_until_interrupted(
+    options: &ClusterOptions,
+    on_ready: impl FnOnce(&LocalCluster),
+) -> Result<(), Error> {
+    let serve = async {
+        let mut cluster = LocalCluster::launch(options)?;
+        cluster.ready().await?;
+        on_ready(&cluster);
+        Err(cluster.death().await)
+    };
+    match block_on(async { Interrupts::listen()?.guard(serve).await }) {
+        Err(Error::Interrupted { .. }) => Ok(()),
+        outcome => outcome,
+    }
+}

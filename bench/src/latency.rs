@@ -1,0 +1,54 @@
+//! Latencies, kept in an HDR histogram to three significant figures.
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+#[derive(Clone)]
+pub(crate) struct Latencies(Histogram<u64>);
+
+/// A summary of latencies, in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Percentiles {
+    /// The median.
+    pub p50: u64,
+    /// Nine in ten took no longer.
+    pub p90: u64,
+    /// 99 in 100 took no longer.
+    pub p99: u64,
+    /// 999 in 1,000 took no longer.
+    pub p999: u64,
+    /// The slowest.
+    pub max: u64,
+}
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self(Histogram::new(3).expect("three figures is a supported precision"))
+    }
+}
+
+impl Latencies {
+    pub(crate) fn record(&mut self, due_ns: u64, now_ns: u64) {
+        let latency_us = now_ns.saturating_sub(due_ns).div_ceil(1000);
+        self.0.record(latency_us).expect("the histogram grows to fit");
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("the histogram grows to fit");
+    }
+
+    pub(crate) fn percentiles(&self) -> Percentiles {
+        let at = |quantile| self.0.value_at_quantile(quantile);
+        Percentiles {
+            p50: at(0.5),
+            p90: at(0.9),
+            p99: at(0.99),
+            p999: at(0.999),
+            max: self.0.max(),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! What to measure, and where.
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use crate::{ClusterOptions, Error, payload};
+
+/// Leaves room for a batch's framing under Kafka's default `max.message.bytes`.
+const RECORD_MAX_BYTES: usize = 1_000_000;
+const RATE_MAX: u64 = 1_000_000_000;
+const PARTITIONS_MAX: usize = 100_000;
+/// Each producer and consumer is a thread.
+const CLIENTS_MAX: usize = 1024;
+/// Each producer keeps a window and a ledger for each partition.
+const STREAMS_MAX: usize = 2_000_000;
+const LOAD_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// The cluster to measure.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// Brokers that are started for the run and removed after it.
+    Local(ClusterOptions),
+    /// A running cluster, as `host:port` addresses.
+    Remote(Vec<String>),
+}
+
+/// The load.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    /// What a write waits for.
+    pub acks: Acks,
+    /// Of all producers together.
+    pub rate: Rate,
+    /// The size of each record's value.
+    pub record_bytes: usize,
+    /// Of the topic that the run creates.
+    pub partitions: usize,
+    /// By default three, or the number of brokers if that is less.
+    pub replication_factor: Option<usize>,
+    /// Each writes to every partition.
+    pub producers: usize,
+    /// They divide the partitions among them, and read while the load runs.
+    pub consumers: usize,
+    /// Load that is verified but not measured.
+    pub warm_up: Duration,
+    /// The measured load, which follows the warm-up.
+    pub duration: Duration,
+}
+
+impl Workload {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        within("--record-size", self.record_bytes, payload::HEADER_BYTES, RECORD_MAX_BYTES)?;
+        within("--partitions", self.partitions, 1, PARTITIONS_MAX)?;
+        within("--producers", self.producers, 1, CLIENTS_MAX)?;
+        within("--producers times --partitions", self.producers * self.partitions, 1, STREAMS_MAX)?;
+        within("--consumers", self.consumers, 0, CLIENTS_MAX)?;
+        if self.consumers > self.partitions {
+            return Err(Error::with_fix(
+                format!("{} consumers cannot share {} partitions", self.consumers, self.partitions),
+                "lower --consumers or raise --partitions",
+            ));
+        }
+        if self.duration.is_zero() || self.warm_up.saturating_add(self.duration) > LOAD_MAX {
+            return Err(Error::with_fix(
+                "--duration must be more than zero, and at most a week with --warm-up",
+                "give a time such as --duration 10s",
+            ));
+        }
+        if let Rate::PerSecond(rate) = self.rate {
+            within("--rate", rate.get(), 1, RATE_MAX)?;
+            if self.duration.as_nanos() * u128::from(rate.get()) < 1_000_000_000 {
+                return Err(Error::with_fix(
+                    format!("{rate} records a second make no record in {:?}", self.duration),
+                    "raise --rate or --duration",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The replication factor on a cluster of `brokers`.
+    pub(crate) fn replicas(&self, brokers: usize) -> Result<usize, Error> {
+        let replicas = self.replication_factor.unwrap_or(brokers.min(3));
+        if (1..=brokers).contains(&replicas) {
+            return Ok(replicas);
+        }
+        Err(Error::with_fix(
+            format!("a cluster of {brokers} cannot hold {replicas} replicas of a partition"),
+            format!("give --replication-factor a value from 1 to {brokers}"),
+        ))
+    }
+}
+
+pub(crate) fn within<T>(flag: &str, value: T, least: T, most: T) -> Result<(), Error>
+where
+    T: PartialOrd + fmt::Display,
+{
+    if least <= value && value <= most {
+        return Ok(());
+    }
+    Err(Error::with_fix(
+        format!("{flag} cannot be {value}"),
+        format!("give it a value from {least} to {most}"),
+    ))
+}
+
+/// Kafka's `acks`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Acks {
+    /// The broker never answers.
+    #[serde(rename = "0")]
+    None,
+    /// The leader has the record.
+    #[serde(rename = "1")]
+    Leader,
+    /// Every in-sync replica has it.
+    #[serde(rename = "all")]
+    All,
+}
+
+impl Acks {
+    pub(crate) fn on_wire(self) -> i16 {
+        match self {
+            Self::None => 0,
+            Self::Leader => 1,
+            Self::All => -1,
+        }
+    }
+}
+
+impl FromStr for Acks {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "0" => Ok(Self::None),
+            "1" => Ok(Self::Leader),
+            "all" | "-1" => Ok(Self::All),
+            _ => Err("expected 0, 1 or all"),
+        }
+    }
+}
+
+impl fmt::Display for Acks {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::None => "0",
+            Self::Leader => "1",
+            Self::All => "all",
+        })
+    }
+}
+
+/// How fast records fall due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    /// On a fixed schedule, whatever the cluster does.
+    PerSecond(NonZeroU64),
+    /// As fast as acknowledgements allow.
+    Max,
+}
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "max" {
+            return Ok(Self::Max);
+        }
+        text.parse().map(Self::PerSecond).or(Err("expected a whole number above zero, or max"))
+    }
+}
+
+impl Serialize for Rate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::PerSecond(rate) => rate.serialize(serializer),
+            Self::Max => "max".serialize(serializer),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Workload {
+    /// One second at `rate`, with no warm-up.
+    pub(crate) fn example(rate: &str, partitions: usize) -> Self {
+        Self {
+            acks: Acks::All,
+            rate: rate.parse().unwrap(),
+            record_bytes: 64,
+            partitions,
+            replication_factor: None,
+            producers: 1,
+            consumers: 0,
+            warm_up: Duration::ZERO,
+            duration: Duration::from_secs(1),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A producer's connection to one broker. A task writes its requests and reads their answers, so
+//! that a slow broker holds up neither the schedule nor the other brokers.
+
+use std::task::{Context, Poll};
+
+use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::state::Answer;
+use super::window::IN_FLIGHT_MAX;
+use crate::client::{ClientError, Connection, PATIENCE, produce_errors};
+
+/// One for each request, in order, until an error ends them.
+pub(super) type Event = Result<Answer, ClientError>;
+
+/// Dropping it closes the connection.
+pub(super) struct Link {
+    requests: mpsc::Sender<ProduceRequest>,
+    events: mpsc::Receiver<Event>,
+    task: JoinSet<()>,
+}
+
+impl Link {
+    pub(super) fn open(address: String) -> Self {
+        let (requests, to_send) = mpsc::channel(IN_FLIGHT_MAX);
+        let (to_report, events) = mpsc::channel(IN_FLIGHT_MAX);
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            if let Err(error) = converse(&address, to_send, &to_report).await {
+                let _ = to_report.send(Err(error)).await;
+            }
+        });
+        Self { requests, events, task }
+    }
+
+    pub(super) fn send(&self, request: ProduceRequest) {
+        // If the task has ended, its error is on the way and covers this request too.
+        let is_full =
+            matches!(self.requests.try_send(request), Err(mpsc::error::TrySendError::Full(_)));
+        assert!(!is_full, "more than {IN_FLIGHT_MAX} requests are in flight");
+    }
+
+    pub(super) fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Event> {
+        self.events
+            .poll_recv(context)
+            .map(|event| event.expect("the task's last event is an error"))
+    }
+
+    /// Returns once the broker has read everything sent, which acks=0 gives no other way to know.
+    pub(super) async fn close(mut self) {
+        drop((self.requests, self.events));
+        let _ = tokio::time::timeout(PATIENCE, self.task.join_next()).await;
+    }
+}
+
+async fn converse(
+    address: &str,
+    mut requests: mpsc::Receiver<ProduceRequest>,
+    events: &mpsc::Sender<Event>,
+) -> Result<(), ClientError> {
+    let mut connection = Connection::open(address).await?;
+    let Connection { sender, receiver } = &mut connection;
+    let (tickets, mut awaited) = mpsc::channel(IN_FLIGHT_MAX);
+    let write = async move {
+        while let Some(request) = requests.recv().await {
+            let ticket = sender.send(&request).await?;
+            if request.acks == 0 {
+                let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+                let written =
+                    partitions.map(|partition| (partition.index as usize, None)).collect();
+                let _ = events.send(Ok(written)).await;
+            } else {
+                let _ = tickets.send(ticket).await;
+            }
+        }
+        Ok::<_, ClientError>(())
+    };
+    let read = async {
+        while let Some(ticket) = awaited.recv().await {
+            let response = receiver.receive(ticket).await?;
+            let _ = events.send(Ok(produce_errors(&response))).await;
+        }
+        Ok(())
+    };
+    tokio::try_join!(biased; write, read)?;
+    // A broker answers in order, so any round trip comes after all the writes.
+    connection.call(&ApiVersionsRequest::default(), PATIENCE).await.map(drop)
+}

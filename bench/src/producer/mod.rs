@@ -1,0 +1,104 @@
+//! An open-loop producer: records fall due on a schedule that the cluster cannot slow down.
+//!
+//! [`state`] makes the decisions. This module gives it a clock, sockets and metadata.
+
+mod batcher;
+mod link;
+mod schedule;
+mod state;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures::{Stream, StreamExt};
+use stave_engine::BrokerId;
+
+use batcher::Batcher;
+pub(crate) use batcher::Identity;
+use link::{Event, Link};
+use schedule::Schedule;
+pub(crate) use state::Outcome;
+use state::{Action, Producer};
+
+use crate::Acks;
+use crate::client::{Client, Layout};
+use crate::error::{Context, Error};
+use crate::run::Load;
+use crate::runtime::Alarm;
+
+/// Writes one producer's share of the load.
+pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outcome, Error> {
+    let Load { workload, topic, clock, .. } = &*load;
+    let batcher = Batcher {
+        identity,
+        schedule: Schedule::new(workload, identity.index),
+        payloads: load.payloads.clone(),
+        start_unix_ms: load.start_unix_ms,
+    };
+    let mut producer = Producer::new(batcher, topic.partitions);
+    producer.handle_leaders(&load.layout.leaders, clock.now_ns());
+    let mut addresses = load.layout.addresses.clone();
+    let mut links = BTreeMap::new();
+    let mut layouts = pin!(layouts(&load));
+    let mut alarm = Alarm::new(*clock).context("cannot make a timer")?;
+    loop {
+        let now_ns = clock.now_ns();
+        match producer.poll_action(now_ns) {
+            Some(Action::Send(broker, batches)) => {
+                let open = || Link::open(addresses[&broker].clone());
+                let request = topic.produce_request(workload.acks, batches);
+                links.entry(broker).or_insert_with(open).send(request);
+            }
+            Some(Action::Disconnect(broker)) => drop(links.remove(&broker)),
+            None if producer.is_finished(now_ns) => break,
+            None => tokio::select! {
+                (broker, event) = next_event(&mut links) => match event {
+                    Ok(answer) => producer.handle_answer(broker, &answer, clock.now_ns()),
+                    Err(error) => {
+                        links.remove(&broker);
+                        producer.handle_disconnect(broker, &error.to_string());
+                    }
+                },
+                Some(layout) = layouts.next(), if producer.wants_leaders() => {
+                    addresses.extend(layout.addresses);
+                    producer.handle_leaders(&layout.leaders, clock.now_ns());
+                }
+                rung = alarm.until(producer.wake_ns(now_ns)) => rung.context("the timer failed")?,
+            },
+        }
+    }
+    if workload.acks == Acks::None {
+        futures::future::join_all(links.into_values().map(Link::close)).await;
+    }
+    Ok(producer.finish())
+}
+
+async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
+    poll_fn(|context| {
+        for (broker, link) in links.iter_mut() {
+            if let Poll::Ready(event) = link.poll_event(context) {
+                return Poll::Ready((*broker, event));
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+/// Looks the leaders up each time that it is asked. Its pause is the pause between retries.
+fn layouts(load: &Load) -> impl Stream<Item = Layout> {
+    futures::stream::unfold(Client::new(load.addresses()), move |mut client| async move {
+        loop {
+            client.back_off().await;
+            if let Ok(layout) = client.layout(&load.topic).await {
+                return Some((layout, client));
+            }
+        }
+    })
+}

@@ -1,0 +1,109 @@
+//! When each of one producer's records is due.
+//!
+//! At a fixed rate the producers take turns, and each deals its records out to the partitions in
+//! turn. That makes a record's due time a formula, so a backlog of any length takes no memory.
+
+use crate::runtime::nanoseconds;
+use crate::{Rate, Workload};
+
+const SECOND_NS: u128 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Schedule {
+    rate: Rate,
+    producer: u64,
+    producers: u64,
+    partitions: u64,
+    pub(super) measure_from_ns: u64,
+    /// Nothing falls due from here on.
+    pub(super) end_ns: u64,
+}
+
+impl Schedule {
+    pub(super) fn new(workload: &Workload, producer: u16) -> Self {
+        Self {
+            rate: workload.rate,
+            producer: producer.into(),
+            producers: workload.producers as u64,
+            partitions: workload.partitions as u64,
+            measure_from_ns: nanoseconds(workload.warm_up),
+            end_ns: nanoseconds(workload.warm_up + workload.duration),
+        }
+    }
+
+    /// How many records have fallen due, over all partitions. None at the maximum rate.
+    pub(super) fn turns_by(&self, now_ns: u64) -> Option<u64> {
+        self.turns_before(self.end_ns.min(now_ns + 1))
+    }
+
+    /// How many records fall due after the warm-up. None at the maximum rate.
+    pub(super) fn measured_turns(&self) -> Option<u64> {
+        Some(self.turns_before(self.end_ns)? - self.turns_before(self.measure_from_ns)?)
+    }
+
+    /// When the producer's record number `turn` is due. None at the maximum rate.
+    pub(super) fn turn_ns(&self, turn: u64) -> Option<u64> {
+        let Rate::PerSecond(rate) = self.rate else { return None };
+        let overall = u128::from(turn * self.producers + self.producer);
+        Some((overall * SECOND_NS / u128::from(rate.get())) as u64)
+    }
+
+    pub(super) fn partition_of(&self, turn: u64) -> usize {
+        (turn % self.partitions) as usize
+    }
+
+    /// How many of a partition's records are due and not among the first `taken`.
+    pub(super) fn backlog(&self, partition: usize, taken: u64, now_ns: u64) -> u64 {
+        match self.turns_by(now_ns) {
+            Some(turns) => turns.saturating_sub(partition as u64).div_ceil(self.partitions) - taken,
+            None if now_ns < self.end_ns => u64::MAX,
+            None => 0,
+        }
+    }
+
+    /// At the maximum rate, a record is due when it is put in a batch.
+    pub(super) fn due_ns(&self, partition: usize, sequence: u64, batched_ns: u64) -> u64 {
+        self.turn_ns(sequence * self.partitions + partition as u64).unwrap_or(batched_ns)
+    }
+
+    fn turns_before(&self, moment_ns: u64) -> Option<u64> {
+        let Rate::PerSecond(rate) = self.rate else { return None };
+        let overall = (u128::from(moment_ns) * u128::from(rate.get())).div_ceil(SECOND_NS) as u64;
+        Some(overall.saturating_sub(self.producer).div_ceil(self.producers))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_producers_together_offer_exactly_the_rate(
+            rate in 1..1_000_000u64, producers in 1..20u16, warm_up_ms in 0..3000u64,
+        ) {
+            let workload = Workload {
+                producers: producers.into(),
+                warm_up: Duration::from_millis(warm_up_ms),
+                ..Workload::example(&rate.to_string(), 3)
+            };
+            let offered = (0..producers).map(|index| Schedule::new(&workload, index).measured_turns());
+            prop_assert_eq!(offered.sum::<Option<u64>>(), Some(rate));
+        }
+
+        #[test]
+        fn a_record_joins_the_backlog_at_the_nanosecond_that_it_is_due(
+            rate in 10_000..1_000_000u64, producer in 0..3u16, partition in 0..7usize, sequence in 1..400u64,
+        ) {
+            let workload = Workload { producers: 3, ..Workload::example(&rate.to_string(), 7) };
+            let schedule = Schedule::new(&workload, producer);
+            let due_ns = schedule.due_ns(partition, sequence, 0);
+            prop_assert_eq!(schedule.backlog(partition, sequence, due_ns - 1), 0);
+            prop_assert_eq!(schedule.backlog(partition, sequence, due_ns), 1);
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The producer's decisions, against scripted answers and against a model of Kafka's brokers.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use stave_engine::batch::Batch;
+
+use super::state::{Answer, DRAIN_NS, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
+use super::window::IN_FLIGHT_MAX;
+use super::*;
+use crate::payload::Payloads;
+use crate::verifier::Verifier;
+use crate::{Findings, Workload};
+
+const MS: u64 = 1_000_000;
+const FIRST: BrokerId = BrokerId(1);
+const SECOND: BrokerId = BrokerId(2);
+
+type Request = Vec<(usize, Bytes)>;
+
+/// A producer whose partitions are all led by the first broker.
+fn producer(workload: &Workload) -> (Producer, Arc<Payloads>) {
+    let payloads = Arc::new(Payloads::new(workload.record_bytes, 1));
+    let batcher = Batcher {
+        identity: Identity { index: 0, idempotence: Some((7, 0)) },
+        schedule: Schedule::new(workload, 0),
+        payloads: payloads.clone(),
+        start_unix_ms: 0,
+    };
+    let mut producer = Producer::new(batcher, workload.partitions);
+    producer.handle_leaders(&vec![Some(FIRST); workload.partitions], 0);
+    (producer, payloads)
+}
+
+fn requests(producer: &mut Producer, expected: BrokerId, now_ns: u64) -> Vec<Request> {
+    let request = |action| match action {
+        Action::Send(broker, request) if broker == expected => request,
+        other => panic!("unexpected {other:?}"),
+    };
+    std::iter::from_fn(|| producer.poll_action(now_ns)).map(request).collect()
+}
+
+fn answer(request: &Request, error: Option<ResponseError>) -> Answer {
+    request.iter().map(|(partition, _)| (*partition, error)).collect()
+}
+
+/// Sends and acknowledges at once all that is due.
+fn acknowledge_all(producer: &mut Producer, now_ns: u64) {
+    while let Some(Action::Send(broker, request)) = producer.poll_action(now_ns) {
+        producer.handle_answer(broker, &answer(&request, None), now_ns);
+    }
+}
+
+/// One partition at a record a millisecond, with the records of 1 to 5 ms in flight.
+fn with_five_in_flight() -> (Producer, Vec<Request>) {
+    let (mut producer, _) = producer(&Workload::example("1000", 1));
+    acknowledge_all(&mut producer, 0);
+    let sent: Vec<_> = (1..=9).flat_map(|ms| requests(&mut producer, FIRST, ms * MS)).collect();
+    assert_eq!(sent.len(), IN_FLIGHT_MAX);
+    (producer, sent)
+}
+
+#[test]
+fn one_request_carries_every_ready_partition_of_a_broker() {
+    let (mut producer, _) = producer(&Workload::example("1000", 8));
+    let sent = requests(&mut producer, FIRST, 4 * MS);
+    assert_eq!(sent.len(), 1);
+    assert_eq!(
+        sent[0].iter().map(|(partition, _)| *partition).collect::<Vec<_>>(),
+        [0, 1, 2, 3, 4]
+    );
+    assert_eq!(producer.wake_ns(4 * MS), 5 * MS);
+}
+
+#[test]
+fn a_partition_sends_one_batch_at_a_time_until_its_first_acknowledgement() {
+    let (mut producer, _) = producer(&Workload::example("1000", 1));
+    assert_eq!(requests(&mut producer, FIRST, 0).len(), 1);
+    assert!(requests(&mut producer, FIRST, 3 * MS).is_empty());
+}
+
+#[test]
+fn a_pause_shows_at_its_real_length_and_weight() {
+    let workload = Workload { duration: Duration::from_secs(10), ..Workload::example("1000", 3) };
+    let (mut producer, _) = producer(&workload);
+    for ms in (0..10_000).filter(|ms| !(4000..6000).contains(ms)) {
+        acknowledge_all(&mut producer, ms * MS);
+    }
+    assert!(producer.is_finished(10_000 * MS));
+    let outcome = producer.finish();
+    assert_eq!((outcome.sent, outcome.latencies.count()), (10_000, 10_000));
+    let latency = outcome.latencies.percentiles();
+    assert_eq!((latency.p50, latency.p90 / 10_000, latency.max / 10_000), (0, 100, 200));
+}
+
+#[test]
+fn the_warm_up_is_in_the_ledger_and_not_in_the_figures() {
+    let workload = Workload { warm_up: Duration::from_secs(2), ..Workload::example("100", 1) };
+    let (mut producer, _) = producer(&workload);
+    (200..300).for_each(|turn| acknowledge_all(&mut producer, turn * 10 * MS));
+    let outcome = producer.finish();
+    assert_eq!((outcome.sent, outcome.latencies.count()), (100, 100));
+    assert_eq!((outcome.latencies.percentiles().max, outcome.ledgers[0].acked.count()), (0, 300));
+}
+
+#[test]
+fn a_new_leader_gets_the_same_bytes_once_the_old_one_has_answered_everything() {
+    let (mut producer, sent) = with_five_in_flight();
+    producer.handle_answer(
+        FIRST,
+        &answer(&sent[0], Some(ResponseError::NotLeaderOrFollower)),
+        9 * MS,
+    );
+    for request in &sent[1..] {
+        producer.handle_leaders(&[Some(SECOND)], 9 * MS);
+        assert_eq!(producer.poll_action(9 * MS), None);
+        let error = Some(ResponseError::OutOfOrderSequenceNumber);
+        producer.handle_answer(FIRST, &answer(request, error), 9 * MS);
+    }
+    producer.handle_leaders(&[Some(SECOND)], 9 * MS);
+    assert_eq!(requests(&mut producer, SECOND, 9 * MS), sent[..1]);
+    producer.handle_answer(SECOND, &answer(&sent[0], None), 9 * MS);
+    assert_eq!(requests(&mut producer, SECOND, 9 * MS)[..4], sent[1..]);
+}
+
+#[test]
+fn a_silent_broker_is_disconnected_and_asked_again() {
+    let (mut producer, sent) = with_five_in_flight();
+    let deadline_ns = MS + REQUEST_TIMEOUT_NS;
+    assert_eq!(producer.poll_action(deadline_ns - 1), None);
+    assert_eq!(producer.wake_ns(deadline_ns - 1), deadline_ns);
+    assert_eq!(producer.poll_action(deadline_ns), Some(Action::Disconnect(FIRST)));
+    assert!(producer.wants_leaders());
+    producer.handle_leaders(&[Some(FIRST)], deadline_ns);
+    assert_eq!(requests(&mut producer, FIRST, deadline_ns), sent[..1]);
+}
+
+#[test]
+fn a_partition_left_out_of_an_answer_is_not_acknowledged() {
+    let (mut producer, _) = with_five_in_flight();
+    producer.handle_answer(FIRST, &Answer::new(), 9 * MS);
+    assert!(producer.wants_leaders());
+    assert_eq!(producer.finish().latencies.count(), 1);
+}
+
+#[test]
+fn a_refusal_for_good_fails_the_rest_of_the_partition_and_says_why() {
+    let (mut producer, _) = producer(&Workload::example("1000", 1));
+    let sent = requests(&mut producer, FIRST, 0);
+    producer.handle_answer(FIRST, &answer(&sent[0], Some(ResponseError::MessageTooLarge)), 0);
+    producer.handle_leaders(&[Some(FIRST)], 0);
+    assert_eq!(producer.poll_action(1000 * MS), None);
+    assert!(producer.is_finished(1000 * MS));
+    let outcome = producer.finish();
+    assert_eq!((outcome.sent, outcome.latencies.count()), (1000, 0));
+    assert!(outcome.last_error.unwrap().contains("MessageTooLarge"));
+}
+
+#[test]
+fn a_producer_with_no_leader_gives_up_when_the_drain_ends() {
+    let (mut producer, _) = with_five_in_flight();
+    producer.handle_disconnect(FIRST, "reset");
+    producer.handle_leaders(&[None], 9 * MS);
+    let end_ns = 1000 * MS + DRAIN_NS;
+    assert_eq!(producer.wake_ns(1000 * MS), end_ns);
+    assert!(!producer.is_finished(end_ns - 1) && producer.is_finished(end_ns));
+}
+
+#[test]
+fn the_maximum_rate_holds_a_bounded_number_of_bytes_and_starves_no_partition() {
+    let workload = Workload { record_bytes: 100_000, ..Workload::example("max", 100) };
+    let (mut producer, _) = producer(&workload);
+    for _ in 0..4 {
+        let sent = requests(&mut producer, FIRST, 0);
+        let bytes: usize = sent.iter().flatten().map(|(_, batch)| batch.len()).sum();
+        assert!(sent.len() == IN_FLIGHT_MAX && bytes < 2 * IN_FLIGHT_MAX * REQUEST_BYTES);
+        sent.iter().for_each(|request| producer.handle_answer(FIRST, &answer(request, None), 0));
+    }
+    assert_eq!(producer.poll_action(1000 * MS), None);
+    let outcome = producer.finish();
+    assert_eq!(outcome.sent, outcome.latencies.count());
+    assert!(outcome.ledgers.iter().all(|ledger| ledger.written > 0));
+}
+
+/// A replicated partition under Kafka's rules for an idempotent producer.
+#[derive(Clone, Default)]
+struct Log {
+    values: Vec<Vec<u8>>,
+    /// The first and next sequence of the last five batches.
+    recent: VecDeque<(i32, i32)>,
+}
+
+impl Log {
+    fn append(&mut self, bytes: &Bytes) -> Option<ResponseError> {
+        let field = |at: usize| i32::from_be_bytes(bytes[at..at + 4].try_into().unwrap());
+        let (first, count) = (field(53), field(57));
+        if self.recent.contains(&(first, first + count)) {
+            return None;
+        }
+        if self.recent.back().is_some_and(|&(_, next)| first != next) {
+            return Some(ResponseError::OutOfOrderSequenceNumber);
+        }
+        self.recent.push_back((first, first + count));
+        if self.recent.len() > 5 {
+            self.recent.pop_front();
+        }
+        let batch = Batch::split_from(&mut bytes.clone()).unwrap().unwrap();
+        batch.for_each_record(|record| self.values.push(record.value.unwrap().to_vec())).unwrap();
+        None
+    }
+}
+
+#[test]
+fn every_record_is_written_once_and_in_order_through_errors_resets_and_elections() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut producer, payloads) = producer(&Workload::example("500", 3));
+        let (mut logs, mut leaders) = (vec![Log::default(); 3], [Some(FIRST); 3]);
+        let mut sockets = BTreeMap::<BrokerId, VecDeque<Request>>::new();
+        let mut now_ns = 0;
+        while !producer.is_finished(now_ns) {
+            now_ns += random.u64(..2 * MS);
+            while let Some(action) = producer.poll_action(now_ns) {
+                let Action::Send(broker, request) = action else {
+                    panic!("seed {seed}: {action:?}")
+                };
+                sockets.entry(broker).or_default().push_back(request);
+                assert!(sockets[&broker].len() <= IN_FLIGHT_MAX);
+            }
+            let broker = if random.bool() { FIRST } else { SECOND };
+            match random.u8(..50) {
+                0 => leaders[random.usize(..3)] = Some(broker),
+                1..8 => producer.handle_leaders(&leaders, now_ns),
+                _ => {}
+            }
+            let Some(request) = sockets.entry(broker).or_default().pop_front() else { continue };
+            let outcome = |(partition, batch): (usize, Bytes)| {
+                let error = match random.u8(..25) {
+                    _ if leaders[partition] != Some(broker) => {
+                        Some(ResponseError::NotLeaderOrFollower)
+                    }
+                    0 => Some(ResponseError::NotEnoughReplicas),
+                    1 => logs[partition].append(&batch).or(Some(ResponseError::RequestTimedOut)),
+                    _ => logs[partition].append(&batch),
+                };
+                (partition, error)
+            };
+            let answer = request.into_iter().map(outcome).collect();
+            if random.u8(..25) == 0 {
+                sockets.remove(&broker);
+                producer.handle_disconnect(broker, "reset");
+            } else {
+                producer.handle_answer(broker, &answer, now_ns);
+            }
+        }
+        let outcome = producer.finish();
+        assert!(outcome.last_error.is_some(), "seed {seed} met no fault");
+        assert_eq!((outcome.sent, outcome.latencies.count()), (500, 500), "seed {seed}");
+        let mut verifier = Verifier::new(&payloads, vec![outcome.ledgers]);
+        for (partition, log) in logs.iter().enumerate() {
+            log.values.iter().for_each(|value| verifier.observe(partition, value));
+        }
+        assert_eq!(
+            verifier.finish(),
+            Findings { read_back: 500, ..Findings::default() },
+            "seed {seed}"
+        );
+    }
+}

@@ -1,0 +1,222 @@
+//! The results of a benchmark, their verdict, and the JSON file that holds them.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::error::{Context, Error};
+use crate::latency::Latencies;
+use crate::producer::Outcome;
+use crate::runtime::nanoseconds;
+use crate::{Acks, Findings, Percentiles, Rate, Site, Workload};
+
+/// Rises when a field is removed or changes its meaning, and not when one is added.
+const FORMAT_VERSION: u32 = 1;
+
+/// Everything that a benchmark found.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    format_version: u32,
+    stave_version: &'static str,
+    /// Where the brokers ran, if the benchmark started them.
+    pub local_cluster: Option<Site>,
+    /// One for each workload.
+    pub runs: Vec<Run>,
+}
+
+/// One workload and its results.
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    /// With acks=0, "acknowledged" means only that the socket took the record.
+    pub acks: Acks,
+    rate: Rate,
+    record_size: usize,
+    partitions: usize,
+    replication_factor: usize,
+    producers: usize,
+    consumers: usize,
+    warm_up_s: f64,
+    duration_s: f64,
+    /// Records that fell due after the warm-up.
+    pub sent: u64,
+    /// Those of them that were acknowledged.
+    pub acked: u64,
+    /// The rest of them, which no latency figure includes.
+    pub failed: u64,
+    /// Why a write last had to be repeated or given up.
+    pub last_error: Option<String>,
+    /// What the read-back found.
+    #[serde(flatten)]
+    pub findings: Findings,
+    /// Acknowledged records over the time from the warm-up's end to the last acknowledgement.
+    pub records_per_s: f64,
+    /// The same in millions of bytes of values.
+    pub mb_per_s: f64,
+    /// From when a record was due to its acknowledgement.
+    pub ack_latency_us: Percentiles,
+    /// From when it was due to when a consumer had it, if there were consumers.
+    pub end_to_end_latency_us: Option<Percentiles>,
+}
+
+impl Report {
+    pub(crate) fn new(local_cluster: Option<Site>, runs: Vec<Run>) -> Self {
+        let stave_version = env!("CARGO_PKG_VERSION");
+        Self { format_version: FORMAT_VERSION, stave_version, local_cluster, runs }
+    }
+
+    /// Fails if the cluster broke a promise, or acknowledged nothing and so made none.
+    pub fn verdict(&self) -> Result<(), Error> {
+        self.runs.iter().try_for_each(Run::verdict)
+    }
+}
+
+impl Run {
+    pub(crate) fn new(
+        workload: &Workload,
+        replication_factor: usize,
+        producers: &[Outcome],
+        consumers: &[Latencies],
+        findings: Findings,
+    ) -> Self {
+        let latencies = merged(producers.iter().map(|producer| &producer.latencies));
+        let sent = producers.iter().map(|producer| producer.sent).sum();
+        let acked = latencies.count();
+        let last_ack_ns = producers.iter().map(|producer| producer.last_ack_ns).max().unwrap_or(0);
+        let elapsed_ns = last_ack_ns
+            .saturating_sub(nanoseconds(workload.warm_up))
+            .max(nanoseconds(workload.duration));
+        let records_per_s = acked as f64 * 1e9 / elapsed_ns as f64;
+        Self {
+            acks: workload.acks,
+            rate: workload.rate,
+            record_size: workload.record_bytes,
+            partitions: workload.partitions,
+            replication_factor,
+            producers: workload.producers,
+            consumers: workload.consumers,
+            warm_up_s: workload.warm_up.as_secs_f64(),
+            duration_s: workload.duration.as_secs_f64(),
+            sent,
+            acked,
+            failed: sent - acked,
+            last_error: producers.iter().find_map(|producer| producer.last_error.clone()),
+            findings,
+            records_per_s,
+            mb_per_s: records_per_s * workload.record_bytes as f64 / 1e6,
+            ack_latency_us: latencies.percentiles(),
+            end_to_end_latency_us: (!consumers.is_empty()).then(|| merged(consumers).percentiles()),
+        }
+    }
+
+    fn verdict(&self) -> Result<(), Error> {
+        let Findings { lost, duplicated, reordered, corrupt, .. } = self.findings;
+        // Only acks=all is idempotent. At the other levels a retry may repeat or overtake.
+        let faults = [
+            (lost, "lost", self.acks != Acks::None),
+            (duplicated, "duplicated", self.acks == Acks::All),
+            (reordered, "reordered", self.acks == Acks::All),
+            (corrupt, "corrupt", true),
+        ];
+        let broken: Vec<_> = faults
+            .into_iter()
+            .filter(|&(count, _, forbidden)| count > 0 && forbidden)
+            .map(|(count, fault, _)| format!("{count} {fault}"))
+            .collect();
+        if !broken.is_empty() {
+            let broken = broken.join(", ");
+            return Err(Error::new(format!("records written with acks={}: {broken}", self.acks)));
+        }
+        if self.acked == 0 {
+            let cause =
+                self.last_error.as_deref().unwrap_or("the cluster is too slow for this run");
+            return Err(Error::new(format!("no measured record was acknowledged: {cause}")));
+        }
+        Ok(())
+    }
+}
+
+fn merged<'a>(parts: impl IntoIterator<Item = &'a Latencies>) -> Latencies {
+    let mut all = Latencies::default();
+    parts.into_iter().for_each(|part| all.merge(part));
+    all
+}
+
+/// A path that was writable before the load began.
+#[derive(Debug)]
+pub struct ReportFile(PathBuf);
+
+impl ReportFile {
+    /// Leaves whatever is at `path` as it is, so that a run that fails costs no earlier report.
+    pub fn check(path: &Path) -> Result<Self, Error> {
+        let writable = match File::create_new(path) {
+            Ok(_) => fs::remove_file(path),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                File::options().append(true).open(path).map(drop)
+            }
+            Err(error) => Err(error),
+        };
+        writable.map(|()| Self(path.to_owned())).map_err(|cause| {
+            Error::with_fix(
+                format!("cannot write {}: {cause}", path.display()),
+                "give --json a file in a directory that exists and that you may write to",
+            )
+        })
+    }
+
+    /// Replaces the file's contents with `report`, as JSON.
+    pub fn write(&self, report: &Report) -> Result<(), Error> {
+        let json = serde_json::to_string_pretty(report).context("cannot encode the report")?;
+        fs::write(&self.0, json + "\n").context(format_args!("cannot write {}", self.0.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A second's load of 100 records, of which `acked` were acknowledged by `last_ack_ns`.
+    fn run(acks: Acks, acked: u64, last_ack_ns: u64, findings: Findings) -> Run {
+        let mut producer = Outcome { sent: 100, last_ack_ns, ..Outcome::default() };
+        (0..acked).for_each(|_| producer.latencies.record(0, 1000));
+        Run::new(&Workload { acks, ..Workload::example("100", 1) }, 3, &[producer], &[], findings)
+    }
+
+    #[test]
+    fn each_acks_level_is_held_to_its_own_promise() {
+        let clean = Findings::default();
+        let passes = |findings| {
+            [Acks::None, Acks::Leader, Acks::All]
+                .map(|acks| run(acks, 100, 0, findings).verdict().is_ok())
+        };
+        assert_eq!(passes(clean), [true, true, true]);
+        assert_eq!(passes(Findings { lost: 1, ..clean }), [true, false, false]);
+        assert_eq!(passes(Findings { duplicated: 1, ..clean }), [true, true, false]);
+        assert_eq!(passes(Findings { reordered: 1, ..clean }), [true, true, false]);
+        assert_eq!(passes(Findings { corrupt: 1, ..clean }), [false, false, false]);
+    }
+
+    #[test]
+    fn a_run_with_no_acknowledgement_does_not_pass() {
+        assert!(run(Acks::All, 0, 0, Findings::default()).verdict().is_err());
+    }
+
+    #[test]
+    fn throughput_counts_the_time_that_a_backlog_took_to_drain() {
+        let late = run(Acks::All, 80, 4_000_000_000, Findings::default());
+        assert_eq!((late.failed, late.records_per_s), (20, 20.0));
+    }
+
+    #[test]
+    fn checking_a_report_file_changes_nothing() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("report.json");
+        ReportFile::check(&path).unwrap();
+        assert!(!path.exists());
+        fs::write(&path, "earlier").unwrap();
+        ReportFile::check(&path).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), "earlier");
+        assert!(ReportFile::check(directory.path()).is_err());
+    }
+}
