@@ -1,3 +1,27 @@
-//! The `stave` command.
+//! The `stave` command: argument parsing and printing, nothing else.
 
-fn main() {}
+mod bench;
+mod dev;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A Kafka-compatible broker that flushes every replica before it acknowledges.
+#[derive(Parser)]
+#[command(name = "stave", version)]
+enum Command {
+    /// Run a throwaway cluster on this machine until Ctrl-C
+    Dev(dev::Arguments),
+    /// Write to a cluster, read everything back, and report latency and loss
+    Bench(bench::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Dev(arguments) => dev::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
+    };
+    outcome.map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,65 @@
+//! Results go to standard output, and everything else to standard error.
+//!
+//! Unlike `println!`, nothing here panics on a closed pipe, which would skip a cluster's cleanup.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use stave_bench::Site;
+
+pub(crate) fn result(text: impl Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Such as "3 brokers with 1 shard each, sharing CPUs and one disk: /var/tmp/stave-x (ext4)".
+pub(crate) fn describe(site: &Site) -> String {
+    let Site { brokers, shards_per_broker, own_cpus, directory, file_system } = site;
+    let place = match (brokers, own_cpus) {
+        (1, _) => ", in",
+        (_, true) => " each, on their own CPUs and one disk:",
+        (_, false) => " each, sharing CPUs and one disk:",
+    };
+    let (brokers, shards) = (counted(*brokers, "broker"), counted(*shards_per_broker, "shard"));
+    format!("{brokers} with {shards}{place} {directory} ({file_system})")
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Why a command ends badly.
+pub(crate) struct Failure {
+    cause: String,
+    fix: Option<String>,
+    exit_code: u8,
+}
+
+impl Failure {
+    pub(crate) fn new(cause: impl Display, fix: Option<&str>) -> Self {
+        Self { cause: cause.to_string(), fix: fix.map(str::to_owned), exit_code: 1 }
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        note(format_args!("error: {}", self.cause));
+        if let Some(fix) = self.fix {
+            note(format_args!("  fix: {fix}"));
+        }
+        self.exit_code.into()
+    }
+}
+
+impl From<stave_bench::Error> for Failure {
+    fn from(error: stave_bench::Error) -> Self {
+        let exit_code = match error {
+            // As a shell reports a command that the signal killed.
+            stave_bench::Error::Interrupted { signal } => 128 + signal as u8,
+            stave_bench::Error::Failed { .. } => 1,
+        };
+        Self { exit_code, ..Self::new(&error, error.fix()) }
+    }
+}
