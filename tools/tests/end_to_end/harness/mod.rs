@@ -1,0 +1,110 @@
+//! Clusters, clients and commands for the tests.
+
+pub(crate) mod client;
+pub(crate) mod command;
+pub(crate) mod wire;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use stave_bench::{ClusterOptions, LocalCluster};
+
+pub(crate) const STAVE: &str = env!("CARGO_BIN_EXE_stave");
+/// Only a failing test waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns the probe's first answer.
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(answer) = probe() {
+            return answer;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// Three brokers, whose logs are printed if the test fails.
+pub(crate) struct Cluster(LocalCluster);
+
+impl Cluster {
+    /// For a test that injects faults.
+    pub(crate) fn new(overrides: &[&str]) -> Self {
+        let quick = ["log.retention.check.interval.ms=200", "journal.bytes=4194304"];
+        let options = ClusterOptions {
+            executable: STAVE.into(),
+            brokers: 3,
+            data_parent: None,
+            first_port: None,
+            overrides: quick.iter().chain(overrides).map(|&setting| setting.to_owned()).collect(),
+        };
+        Self(LocalCluster::start(&options).unwrap_or_else(|error| panic!("{error}")))
+    }
+
+    /// Lives as long as some test uses it, since a static would never be cleaned up.
+    /// Its brokers have two shards on any machine, so that requests cross between cores.
+    pub(crate) fn shared() -> Shared {
+        static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let cluster = shared.upgrade().unwrap_or_else(|| Arc::new(Self::new(&["num.shards=2"])));
+        *shared = Arc::downgrade(&cluster);
+        Shared(cluster)
+    }
+
+    pub(crate) fn bootstrap(&self) -> String {
+        self.addresses().join(",")
+    }
+
+    fn print_logs_on_failure(&self) {
+        if std::thread::panicking() {
+            (1..=3).for_each(|node| eprintln!("--- broker {node}\n{}", self.log_tail(node)));
+        }
+    }
+}
+
+impl Deref for Cluster {
+    type Target = LocalCluster;
+
+    fn deref(&self) -> &LocalCluster {
+        &self.0
+    }
+}
+
+impl DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut LocalCluster {
+        &mut self.0
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.print_logs_on_failure();
+    }
+}
+
+/// A cluster that other tests use too, so no fault can be injected through it.
+pub(crate) struct Shared(Arc<Cluster>);
+
+impl Deref for Shared {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0) > 1 {
+            self.print_logs_on_failure();
+        }
+    }
+}

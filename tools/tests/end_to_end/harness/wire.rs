@@ -1,0 +1,138 @@
+//! Single requests, for what a well-behaved client will not send or does not show.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, ResponseHeader, TopicName};
+use kafka_protocol::protocol::{Decodable, Request};
+use stave_engine::batch::{Batch, Builder, Sequence};
+
+use super::{PATIENCE, eventually};
+
+/// The newest version of both Produce and Fetch whose headers have no tagged fields.
+const VERSION: i16 = 8;
+
+pub(crate) struct Socket(TcpStream);
+
+impl Socket {
+    pub(crate) fn connect(address: &str) -> Self {
+        Self(TcpStream::connect(address).unwrap())
+    }
+
+    pub(crate) fn send_bytes(&mut self, bytes: &[u8]) {
+        self.0.write_all(bytes).unwrap();
+    }
+
+    /// `version` must be one without tagged fields.
+    pub(crate) fn send<R: Request>(&mut self, request: &R, version: i16) {
+        let mut body = Vec::new();
+        request.encode(&mut body, version).unwrap();
+        self.send_bytes(&frame(R::KEY, version, &body));
+    }
+
+    /// The next response without its header, or None if the broker closes the connection.
+    pub(crate) fn receive_bytes(&mut self) -> Option<Bytes> {
+        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut size = [0; 4];
+        match self.0.read_exact(&mut size).map_err(|error| error.kind()) {
+            Err(io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => return None,
+            outcome => outcome.unwrap(),
+        }
+        let mut response = vec![0; u32::from_be_bytes(size) as usize];
+        self.0.read_exact(&mut response).unwrap();
+        let mut response = Bytes::from(response);
+        assert_eq!(ResponseHeader::decode(&mut response, 0).unwrap().correlation_id, 1);
+        Some(response)
+    }
+
+    pub(crate) fn receive<R: Request>(&mut self, version: i16) -> R::Response {
+        R::Response::decode(&mut self.receive_bytes().expect("an answer"), version).unwrap()
+    }
+
+    pub(crate) fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+        self.send(request, version);
+        self.receive::<R>(version)
+    }
+
+    pub(crate) fn stays_silent_for(&mut self, time: Duration) -> bool {
+        self.0.set_read_timeout(Some(time)).unwrap();
+        self.0.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// Writes to partition 0 with acks=all, once this broker knows that it leads.
+    pub(crate) fn produce(&mut self, topic: &str, batch: &Bytes) -> Result<i64, ResponseError> {
+        eventually("the broker leads", || {
+            self.send_produce(topic, batch);
+            let outcome = self.receive_produce();
+            let is_early = matches!(
+                outcome,
+                Err(ResponseError::UnknownTopicOrPartition | ResponseError::NotLeaderOrFollower)
+            );
+            (!is_early).then_some(outcome)
+        })
+    }
+
+    pub(crate) fn send_produce(&mut self, topic: &str, batch: &Bytes) {
+        let partition = PartitionProduceData::default().with_records(Some(batch.clone()));
+        let topic =
+            TopicProduceData::default().with_name(name(topic)).with_partition_data(vec![partition]);
+        let request =
+            ProduceRequest::default().with_acks(-1).with_timeout_ms(PATIENCE.as_millis() as i32);
+        self.send(&request.with_topic_data(vec![topic]), VERSION);
+    }
+
+    pub(crate) fn receive_produce(&mut self) -> Result<i64, ResponseError> {
+        let response = self.receive::<ProduceRequest>(VERSION);
+        let answer = &response.responses[0].partition_responses[0];
+        ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.base_offset), Err)
+    }
+
+    /// Asks for at least a byte of partition 0.
+    pub(crate) fn send_fetch(&mut self, topic: &str, offset: i64, wait: Duration) {
+        let partition =
+            FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(1 << 20);
+        let topic = FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]);
+        let request =
+            FetchRequest::default().with_min_bytes(1).with_max_wait_ms(wait.as_millis() as i32);
+        self.send(&request.with_topics(vec![topic]), VERSION);
+    }
+
+    /// The values in the answer.
+    pub(crate) fn receive_fetch(&mut self) -> Result<Vec<Vec<u8>>, ResponseError> {
+        let answer = self.receive::<FetchRequest>(VERSION).responses.remove(0).partitions.remove(0);
+        let (mut records, mut values) =
+            (answer.records.expect("records are never null"), Vec::new());
+        while let Some(batch) = Batch::split_from(&mut records).unwrap() {
+            batch.for_each_record(|record| values.push(record.value.unwrap().to_vec())).unwrap();
+        }
+        ResponseError::try_from_code(answer.error_code).map_or(Ok(values), Err)
+    }
+}
+
+/// A request with correlation id 1 and no client id.
+pub(crate) fn frame(api_key: i16, version: i16, body: &[u8]) -> Vec<u8> {
+    let request =
+        [&api_key.to_be_bytes(), &version.to_be_bytes(), &[0, 0, 0, 1, 0xff, 0xff][..], body]
+            .concat();
+    [&(request.len() as u32).to_be_bytes()[..], &request].concat()
+}
+
+/// A batch of one record.
+pub(crate) fn batch(value: &str, sequence: Option<Sequence>) -> Bytes {
+    let mut builder = Builder::default();
+    builder.push(now_ms(), None, Some(value.as_bytes()));
+    builder.finish(sequence)
+}
+
+pub(crate) fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+fn name(topic: &str) -> TopicName {
+    TopicName(topic.to_owned().into())
+}

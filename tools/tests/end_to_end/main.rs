@@ -1,0 +1,12 @@
+//! The `stave` binary as its users meet it: real processes, real disks and librdkafka.
+//!
+//! Tests wait for conditions, never for time to pass, so a slow machine only makes them slow.
+
+mod bench;
+mod cleanup;
+mod harness;
+mod protocol;
+mod records;
+mod restarts;
+mod startup;
+mod topics;
