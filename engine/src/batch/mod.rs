@@ -7,6 +7,8 @@ mod builder;
 mod codec;
 mod header;
 mod record;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use bytes::{Buf, Bytes};
