@@ -88,3 +88,67 @@ pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
 fn failed(operation: &str, path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {operation} {path:?}: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAGIC: [u8; 8] = *b"STAVTEST";
+
+    fn saved() -> (tempfile::TempDir, PathBuf) {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("file");
+        save(&path, MAGIC, &"first").unwrap();
+        (directory, path)
+    }
+
+    fn is_damaged<T: DeserializeOwned>(path: &Path, magic: [u8; 8]) -> bool {
+        matches!(load::<T>(path, magic), Err(FormatError::Damaged { .. }))
+    }
+
+    #[test]
+    fn a_save_replaces_the_file_and_any_draft_that_a_crash_left() {
+        let (directory, path) = saved();
+        fs::write(path.with_added_extension("tmp"), [7; 100]).unwrap();
+        assert_eq!(load::<String>(&path, MAGIC).unwrap().unwrap(), "first");
+        save(&path, MAGIC, &"second").unwrap();
+        assert_eq!(load::<String>(&path, MAGIC).unwrap().unwrap(), "second");
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_failed_save_keeps_the_old_file() {
+        let (_directory, path) = saved();
+        fs::create_dir(path.with_added_extension("tmp")).unwrap();
+        assert!(save(&path, MAGIC, &"second").unwrap_err().to_string().contains("cannot write"));
+        assert_eq!(load::<String>(&path, MAGIC).unwrap().unwrap(), "first");
+    }
+
+    #[test]
+    fn a_missing_file_is_none_and_an_unreadable_one_is_an_error() {
+        let directory = tempfile::tempdir().unwrap();
+        assert_eq!(load::<u8>(&directory.path().join("absent"), MAGIC).unwrap(), None);
+        assert!(matches!(load::<u8>(directory.path(), MAGIC), Err(FormatError::Io(_))));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_or_changed_at_any_byte_is_damaged() {
+        let (_directory, path) = saved();
+        let whole = fs::read(&path).unwrap();
+        for position in 0..whole.len() {
+            let mut changed = whole.clone();
+            changed[position] ^= 2;
+            for bytes in [&changed, &whole[..position]] {
+                fs::write(&path, bytes).unwrap();
+                assert!(is_damaged::<String>(&path, MAGIC), "{bytes:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_of_another_kind_is_damaged() {
+        let (_directory, path) = saved();
+        assert!(is_damaged::<String>(&path, *b"STAVELSE"));
+        assert!(is_damaged::<u8>(&path, MAGIC));
+    }
+}

@@ -8,6 +8,8 @@ mod foreign;
 mod kind;
 mod network;
 mod source;
+#[cfg(test)]
+mod tests;
 pub(crate) mod topic;
 
 use std::collections::BTreeMap;

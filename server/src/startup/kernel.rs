@@ -81,3 +81,37 @@ fn explain(error: &io::Error, sysctl: &str) -> StartError {
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_that_runs_the_tests_passes_and_the_soft_limits_rise() {
+        assert_eq!(check_kernel(), Ok(()));
+        for limit in [Resource::Nofile, Resource::Memlock].map(getrlimit) {
+            assert_eq!(limit.current, limit.maximum);
+        }
+    }
+
+    #[test]
+    fn too_little_memlock_is_named_with_its_fix() {
+        assert_eq!((check_memlock(None), check_memlock(Some(512 << 10))), (Ok(()), Ok(())));
+        let error = check_memlock(Some(64 << 10)).unwrap_err();
+        assert!(error.cause.contains("is 64 KiB") && error.fix.contains("ulimit -l"), "{error:?}");
+    }
+
+    #[test]
+    fn each_way_of_blocking_io_uring_has_its_own_fix() {
+        for (code, sysctl, fix) in [
+            (libc::EPERM, "2", "sysctl -w"),
+            (libc::EPERM, "0", "seccomp"),
+            (libc::EPERM, "", "seccomp"),
+            (libc::ENOSYS, "", "Linux 5.8"),
+            (libc::ENOMEM, "0", "ulimit -l"),
+        ] {
+            let error = explain(&io::Error::from_raw_os_error(code), sysctl);
+            assert!(error.fix.contains(fix), "{error:?}");
+        }
+    }
+}

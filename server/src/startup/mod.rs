@@ -6,6 +6,8 @@ mod data_dir;
 mod file_system;
 mod kernel;
 mod port;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 

@@ -59,3 +59,35 @@ fn explain(address: SocketAddr, error: &io::Error) -> StartError {
         _ => refuse(&error.to_string(), "choose another address in listeners"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::net::sockopt::{socket_reuseaddr, socket_reuseport};
+
+    use super::*;
+
+    fn loopback(port: u16) -> Address {
+        Address { host: "127.0.0.1".to_owned(), port }
+    }
+
+    #[test]
+    fn a_port_can_be_reused_after_a_restart_but_never_shared() {
+        let first = bind(&loopback(0)).unwrap();
+        assert_eq!((socket_reuseaddr(&first), socket_reuseport(&first)), (Ok(true), Ok(false)));
+        let taken = first.local_addr().unwrap();
+        let error = bind(&loopback(taken.port())).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("cannot listen on {taken}: the port is already in use")
+        );
+        assert!(error.fix().contains("another port"));
+    }
+
+    #[test]
+    fn a_foreign_address_and_a_low_port_have_fixes_of_their_own() {
+        let fix =
+            |code| explain(([127, 0, 0, 1], 1).into(), &io::Error::from_raw_os_error(code)).fix;
+        assert!(fix(libc::EADDRNOTAVAIL).contains("advertised.listeners"));
+        assert!(fix(libc::EACCES).contains("1024"));
+    }
+}

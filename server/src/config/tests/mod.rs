@@ -1,0 +1,125 @@
+//! Settings as an operator gives them, through [`Config::load`].
+
+mod docs;
+mod files;
+mod network;
+mod topics;
+
+use super::*;
+
+/// Settings are separated by spaces here.
+fn words(settings: &str) -> Vec<String> {
+    settings.split_whitespace().map(str::to_owned).collect()
+}
+
+fn load(settings: &str) -> Config {
+    Config::load(None, &words(settings)).unwrap()
+}
+
+fn warnings(settings: &str) -> Vec<String> {
+    foreign::warnings(&source::read(None, &words(settings)).unwrap())
+}
+
+#[track_caller]
+fn assert_refused(settings: &str, cause: &str, fix: &str) {
+    let error = Config::load(None, &words(settings)).unwrap_err();
+    assert!(error.to_string().contains(cause) && error.fix().contains(fix), "{error:?}");
+}
+
+fn address(host: &str, port: u16) -> Address {
+    Address { host: host.to_owned(), port }
+}
+
+#[test]
+fn with_no_settings_it_is_one_node_on_loopback() {
+    let config = load("");
+    let loopback = address("127.0.0.1", 9092);
+    let listener =
+        Listener { name: "PLAINTEXT".into(), bind: loopback.clone(), advertised: loopback };
+    assert_eq!(config.listeners, [listener]);
+    assert_eq!(config.voters, BTreeMap::from([(config.node_id, address("127.0.0.1", 0))]));
+    assert_eq!(config.data_dir, std::env::current_dir().unwrap().join("stave-data"));
+    assert_eq!(
+        (config.default_replication_factor, config.default_min_insync_replicas),
+        (None, None)
+    );
+    assert_eq!(config.replica_lag_max, Duration::from_secs(10));
+    assert!(config.auto_create_topics && !config.unclean_leader_election && !config.allow_tmpfs);
+}
+
+#[test]
+fn given_values_reach_their_fields() {
+    let config = load(
+        "broker.id=7 broker.rack=east log.dir=/d num.shards=3 auto.create.topics.enable=FALSE \
+         default.replication.factor=2 min.insync.replicas=2 unclean.leader.election.enable=true \
+         connections.max.idle.ms=-1 num.partitions=4 num.partitions=5",
+    );
+    assert_eq!((config.node_id, config.rack.as_deref()), (BrokerId(7), Some("east")));
+    assert_eq!((config.data_dir.as_path(), config.shards), (Path::new("/d"), 3));
+    assert_eq!(config.default_replication_factor, Some(2));
+    assert_eq!(config.default_min_insync_replicas, Some(2));
+    assert_eq!((config.default_partitions, config.connection_idle_max), (5, NEVER));
+    assert!(!config.auto_create_topics && config.unclean_leader_election);
+    assert_eq!(load("log.dir=/d log.dirs=/e,").data_dir, Path::new("/e"));
+}
+
+#[test]
+fn a_bad_value_names_the_setting_the_value_and_the_fix() {
+    assert_refused("num.shards=0", "num.shards=\"0\"", "from 1 to 1024");
+    assert_refused("node.id=", "node.id=\"\"", "a whole number");
+    assert_refused("cache.bytes=-0", "cache.bytes=\"-0\"", "from 0 up");
+    assert_refused("delete.topic.enable=yes", "delete.topic.enable=\"yes\"", "true or false");
+    assert_refused("log.retention.hours=1#day", "log.retention.hours=\"1#day\"", "a comment");
+    assert_refused("journal.bytes=2000000", "journal.bytes=2000000", "journal.bytes=2002944");
+    assert_refused("broker.session.timeout.ms=2000", "interval.ms=2000", "several heartbeats");
+    assert_refused("node.id=1 broker.id=2", "disagree", "remove broker.id");
+    assert_refused("log.dirs=", "no directory", "name one");
+    assert_refused("num.shards", "\"num.shards\" is not KEY=VALUE", "--override");
+}
+
+#[test]
+fn both_ends_of_every_range_fit_their_fields() {
+    for &(name, kind, default) in broker::SETTINGS {
+        assert!(default.is_none_or(|value| kind.admits(value)), "{name}");
+        let kind::Kind::Integer(least, most) = kind else { continue };
+        for value in [least, most] {
+            if let Err(error) = Config::load(None, &[format!("{name}={value}")]) {
+                assert!(error.fix().contains("heartbeats"), "{error:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_setting_for_safety_that_is_not_supported_stops_the_start() {
+    assert_refused("authorizer.class.name=Standard", "access control", "remove it");
+    assert_refused("security.inter.broker.protocol=SSL", "between brokers", "remove it");
+    assert_refused("zookeeper.connect=zk:2181", "ZooKeeper", "controller.quorum.voters");
+    assert_refused("log.dirs=/a,/b", "several directories", "name one");
+    assert_refused("process.roles=controller", "only a controller", "broker,controller");
+    assert_eq!(load("authorizer.class.name= security.inter.broker.protocol=plaintext"), load(""));
+}
+
+#[test]
+fn kafkas_other_settings_share_one_warning_without_their_values() {
+    assert_eq!(
+        warnings("num.io.threads=8 ssl.key.password=secret log.preallocate=true log.roll.hours=1"),
+        [
+            "these Kafka settings have no effect here: log.preallocate, num.io.threads, ssl.key.password"
+        ]
+    );
+}
+
+#[test]
+fn an_unknown_setting_warns_and_suggests_the_nearest_name() {
+    for (given, hint) in [
+        ("log.retension.hours", "; did you mean log.retention.hours?"),
+        ("NUM_SHARDS", "; did you mean num.shards?"),
+        ("authoriser.class.name", "; did you mean authorizer.class.name?"),
+        ("retention.ms", "; it is a topic's, and a broker's is log.retention.ms"),
+        ("colour", ""),
+    ] {
+        let expected = format!("ignoring the unknown setting \"{given}\"{hint}");
+        assert_eq!(warnings(&format!("{given}=1")), [expected]);
+    }
+}

@@ -1,0 +1,92 @@
+//! Listeners, voters and roles.
+
+use super::*;
+
+const VOTER: &str = "process.roles=broker,controller node.id=2 controller.listener.names=CONTROLLER
+    controller.quorum.voters=1@127.0.0.1:21,2@127.0.0.1:22,3@[::1]:23
+    listeners=PLAINTEXT://127.0.0.1:12,CONTROLLER://127.0.0.1:22
+    advertised.listeners=PLAINTEXT://127.0.0.1:12";
+
+#[test]
+fn a_voter_binds_its_controller_listener_and_hides_it_from_clients() {
+    let config = load(VOTER);
+    assert_eq!(config.internal, address("127.0.0.1", 22));
+    assert_eq!((config.voters.len(), &config.voters[&BrokerId(3)]), (3, &address("::1", 23)));
+    assert_eq!(
+        config.listeners.iter().map(|listener| listener.bind.port).collect::<Vec<_>>(),
+        [12]
+    );
+}
+
+#[test]
+fn a_broker_that_does_not_vote_takes_any_internal_port() {
+    let config = load(&format!("{VOTER} process.roles=broker node.id=9 listeners=PLAINTEXT://b:1"));
+    assert_eq!((config.internal, config.voters.len()), (address("b", 0), 3));
+}
+
+#[test]
+fn a_listener_on_every_interface_advertises_the_host_name() {
+    let config = load(
+        "listeners=in://:1,out://[::]:2 listener.security.protocol.map=IN:PLAINTEXT,OUT:PLAINTEXT",
+    );
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let listener = |name: &str, bind, port| Listener {
+        name: name.to_owned(),
+        bind: address(bind, port),
+        advertised: address(&host, port),
+    };
+    assert_eq!(config.listeners, [listener("IN", "0.0.0.0", 1), listener("OUT", "::", 2)]);
+}
+
+#[test]
+fn a_secure_listener_is_never_served_as_plaintext() {
+    let map = "listener.security.protocol.map";
+    assert_refused("listeners=ssl://a:1", "uses SSL", "PLAINTEXT");
+    assert_refused(
+        &format!("listeners=OUT://a:1 {map}=out:sasl_ssl"),
+        "uses SASL_SSL",
+        "PLAINTEXT",
+    );
+    assert_refused(&format!("{map}=PLAINTEXT:SASL_PLAINTEXT"), "uses SASL_PLAINTEXT", "PLAINTEXT");
+    assert_refused(&format!("{map}=CONTROLLER:SSL"), "CONTROLLER uses SSL", "PLAINTEXT");
+    assert_refused(&format!("{map}=CONTROLLER:TLS"), "no known protocol", "CONTROLLER:PLAINTEXT");
+    assert_refused("listeners=SECURE://a:1", "no known protocol", "SECURE:PLAINTEXT");
+}
+
+#[test]
+fn malformed_listeners_are_refused() {
+    for listener in ["a:1", "://a:1", "P://a", "P://a:0", "P://a:65536", "P://::1:1", "P://[a]:1"] {
+        assert_refused(
+            &format!("listeners={listener}"),
+            "is not NAME://host:port",
+            "write it like",
+        );
+    }
+    assert_refused("listeners=PLAINTEXT://a:1,plaintext://a:2", "PLAINTEXT appears twice", "name");
+    assert_refused("listeners=PLAINTEXT://a:1,CONTROLLER://a:1", "port 1 appears twice", "port");
+    assert_refused("listeners=CONTROLLER://a:1", "for clients", "add one");
+    assert_refused("advertised.listeners=PLAINTEXT://0.0.0.0:1", "nobody can dial", "advertise");
+    assert_refused("advertised.listeners=OUT://a:1", "OUT is not in listeners", "same names");
+}
+
+#[test]
+fn roles_voters_and_listeners_must_agree() {
+    let refused = |change, cause, fix| assert_refused(&format!("{VOTER} {change}"), cause, fix);
+    refused("node.id=9", "node 9 is not in", "process.roles=broker,");
+    refused("process.roles=broker", "node 2 is in", "process.roles=broker,controller");
+    refused("listeners=PLAINTEXT://a:1", "node 2 is a voter", "add CONTROLLER://");
+    refused("controller.quorum.voters=a:1", "is not id@host:port", "list the voters");
+    refused("controller.quorum.voters=2@a:1,2@b:1", "repeats", "list the voters");
+    refused("controller.quorum.voters=1@a:1,2@a:1", "repeats", "list the voters");
+    assert_refused("controller.quorum.voters=1@a:1", "node.id is not", "node.id=1");
+}
+
+#[test]
+fn a_node_that_expects_peers_does_not_found_a_cluster_alone() {
+    let own = "listeners=PLAINTEXT://a:1,CONTROLLER://a:2 controller.quorum.bootstrap.servers";
+    assert_eq!(load(&format!("{own}=a:2")).voters[&BrokerId(1)], address("a", 2));
+    for servers in ["b:2", "a:2,b:2", "localhost:3"] {
+        assert_refused(&format!("{own}={servers}"), "each voter's id", "list the voters");
+    }
+    assert_refused("process.roles=broker", "no node is a controller", "list the voters");
+}

@@ -1,0 +1,106 @@
+//! Topic settings, and how they combine with the broker's.
+
+use stave_engine::batch::{Rules, Timestamps};
+use stave_engine::{LogConfig, TopicId};
+
+use super::*;
+use crate::metadata::Topic;
+
+const WEEK_MS: i64 = 7 * 24 * 3_600_000;
+
+fn given(settings: &str) -> BTreeMap<String, String> {
+    source::read(None, &words(settings)).unwrap()
+}
+
+fn log_config(broker: &str, topic: &str) -> LogConfig {
+    let settings = given(topic);
+    topic::check(&settings).unwrap();
+    let id = TopicId::default();
+    let topic =
+        Topic { id, name: "t".into(), settings, min_insync_replicas: 2, partitions: vec![] };
+    load(broker).topic_defaults.log_config(&topic)
+}
+
+#[test]
+fn the_defaults_are_kafkas() {
+    let timestamps = Timestamps::CreateTime { before_max_ms: i64::MAX, after_max_ms: 3_600_000 };
+    let expected = LogConfig {
+        segment_bytes: 1 << 30,
+        segment_ms: WEEK_MS,
+        retention_bytes: None,
+        retention_ms: Some(WEEK_MS),
+        min_insync_replicas: 2,
+        batch: Rules { max_bytes: (1 << 20) + 12, timestamps, keys_required: false },
+    };
+    assert_eq!(log_config("", ""), expected);
+}
+
+#[test]
+fn every_default_is_a_value_that_a_topic_may_have() {
+    let defaults = topic::SETTINGS.iter().filter(|setting| setting.name != "min.insync.replicas");
+    let settings = defaults.map(|setting| (setting.name.into(), setting.default.into())).collect();
+    assert_eq!(topic::check(&settings), Ok(()));
+}
+
+#[test]
+fn the_topic_beats_the_broker_and_a_finer_unit_beats_a_coarser() {
+    let retention = |broker, topic| log_config(broker, topic).retention_ms;
+    assert_eq!(retention("log.retention.hours=2", ""), Some(7_200_000));
+    assert_eq!(retention("log.retention.hours=2 log.retention.minutes=1", ""), Some(60_000));
+    assert_eq!(retention("log.retention.minutes=1 log.retention.ms=5", ""), Some(5));
+    assert_eq!(retention("log.retention.ms=5", "retention.ms=0"), Some(0));
+    assert_eq!(retention("log.retention.ms=5", "retention.ms=-1"), None);
+    assert_eq!(retention("log.retention.hours=-1", ""), None);
+    assert_eq!(retention("log.retention.hours=9223372036854775807", ""), Some(i64::MAX));
+
+    let rules =
+        log_config("message.max.bytes=9 log.message.timestamp.type=LogAppendTime", "").batch;
+    assert_eq!((rules.max_bytes, rules.timestamps), (9, Timestamps::LogAppendTime));
+}
+
+#[test]
+fn the_cleanup_policy_decides_retention_and_keys() {
+    for (policy, deletes, compacts) in [
+        ("delete", true, false),
+        ("compact", false, true),
+        ("compact,delete", true, true),
+        ("", false, false),
+    ] {
+        let log = log_config("log.retention.bytes=9", &format!("cleanup.policy={policy}"));
+        assert_eq!(log.retention_bytes, deletes.then_some(9), "{policy}");
+        assert_eq!((log.retention_ms.is_some(), log.batch.keys_required), (deletes, compacts));
+    }
+}
+
+#[test]
+fn unknown_settings_and_bad_values_are_refused() {
+    for (settings, message) in [
+        (
+            "retention.ms=soon",
+            "retention.ms=\"soon\" is not valid: set it to a whole number from -1",
+        ),
+        ("retension.ms=1", "\"retension.ms\" is not a topic setting; did you mean retention.ms?"),
+        ("segment.bytes=1000", "from 1048576"),
+        ("min.insync.replicas=0", "from 1"),
+        ("cleanup.policy=compact,keep", "a list of delete, compact"),
+        ("min.cleanable.dirty.ratio=NaN", "from 0 to 1"),
+        ("leader.replication.throttled.replicas=1", "partition:broker"),
+        ("remote.storage.enable=true", "not supported"),
+        (&format!("message.format.version={}", "9".repeat(20_000)), "longer than"),
+    ] {
+        let said = topic::check(&given(settings)).unwrap_err();
+        assert!(said.contains(message), "{said}");
+    }
+}
+
+#[test]
+fn the_controller_reads_whatever_passes_the_check() {
+    let settings = BTreeMap::from([
+        ("min.insync.replicas".to_owned(), " +3 ".to_owned()),
+        ("unclean.leader.election.enable".to_owned(), "True ".to_owned()),
+    ]);
+    assert_eq!(topic::check(&settings), Ok(()));
+    assert_eq!(topic::min_insync_replicas(&settings), Some(3));
+    assert_eq!(topic::unclean_election(&settings), Some(true));
+    assert_eq!(topic::unclean_election(&BTreeMap::new()), None);
+}
