@@ -1,0 +1,211 @@
+//! The three steps of a write inside one core: append, journal commit and HW advance.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+use criterion::{BenchmarkId, Criterion, Throughput};
+use futures::FutureExt;
+use futures::executor::{LocalPool, block_on};
+use futures::task::LocalSpawnExt;
+use stave_engine::batch::{Builder, Rules, Timestamps};
+use stave_engine::*;
+
+/// Takes every write at once and keeps none, which leaves only the core's own work to measure.
+#[derive(Default)]
+struct NoDisk(Cell<Vec<u8>>);
+
+impl Disk for NoDisk {
+    async fn write(
+        &self,
+        _: &str,
+        _: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), DiskError> {
+        let mut buffer = self.0.take();
+        buffer.resize(buffer.len().max(length), 0);
+        fill(&mut buffer[..length]);
+        self.0.set(buffer);
+        Ok(())
+    }
+    async fn read(&self, _: &str, _: u64, _: usize) -> Result<Vec<u8>, DiskError> {
+        Ok(Vec::new())
+    }
+    async fn truncate(&self, _: &str, _: u64) -> Result<(), DiskError> {
+        Ok(())
+    }
+    async fn rename(&self, _: &str, _: &str) -> Result<(), DiskError> {
+        Ok(())
+    }
+    async fn remove(&self, _: &str) -> Result<(), DiskError> {
+        Ok(())
+    }
+    async fn list(&self, _: &str) -> Result<Vec<(String, u64)>, DiskError> {
+        Ok(Vec::new())
+    }
+    async fn sync_folder(&self, _: &str) -> Result<(), DiskError> {
+        Ok(())
+    }
+}
+
+fn partition(index: i32) -> PartitionId {
+    PartitionId { topic: TopicId::default(), index }
+}
+
+fn peer(broker: i32) -> Peer {
+    Peer { broker: BrokerId(broker), epoch: BrokerEpoch(1), shard: ShardId(0) }
+}
+
+fn records(value_bytes: usize) -> Bytes {
+    let mut builder = Builder::default();
+    builder.push(0, None, Some(&vec![7; value_bytes]));
+    builder.finish(None)
+}
+
+/// A core of `broker` with `partitions`, which broker 0 leads.
+async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> Rc<Core<D>> {
+    let recovered = recover(&disk, 1, 32 << 20, 1).await.unwrap().shards.remove(0);
+    let long = Duration::from_secs(3600);
+    let settings = Settings {
+        broker: BrokerId(broker),
+        cache_bytes: 64 << 20,
+        replica_lag_max: long,
+        retention_check_interval: Duration::ZERO,
+        producer_id_expiration: long,
+    };
+    let start = Instant::now();
+    let clock = move || Moment { monotonic: start.elapsed(), unix_ms: 0 };
+    let core = Rc::new(Core::new(settings, recovered, disk, clock));
+
+    let replicas: Vec<_> = (0..replicas).map(BrokerId).collect();
+    let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+    let members = replicas.iter().map(|&id| (id, member)).collect();
+    let state = PartitionState {
+        isr: replicas.clone(),
+        replicas,
+        leader: Some(BrokerId(0)),
+        leader_epoch: LeaderEpoch(0),
+        partition_epoch: PartitionEpoch(0),
+    };
+    let config = LogConfig {
+        segment_bytes: 128 << 20,
+        segment_ms: i64::MAX,
+        retention_bytes: Some(128 << 20),
+        retention_ms: None,
+        min_insync_replicas: 1,
+        batch: Rules {
+            max_bytes: 2 << 20,
+            timestamps: Timestamps::CreateTime { before_max_ms: 1, after_max_ms: 1 },
+            keys_required: false,
+        },
+    };
+    let assigned = (0..partitions).map(|i| (partition(i), state.clone(), config.clone())).collect();
+    core.update(Update { members, assigned, deleted: Vec::new() });
+    core
+}
+
+fn diskless(pool: &LocalPool, broker: i32, replicas: i32, partitions: i32) -> Rc<Core<NoDisk>> {
+    let core = block_on(core(NoDisk::default(), broker, replicas, partitions));
+    let writer = core.clone();
+    pool.spawner().spawn_local(async move { panic!("{}", writer.run().await) }).unwrap();
+    core
+}
+
+/// Validation, offsets, the index, the tail and the journal record. The commit is not timed.
+fn append(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("append");
+    for value_bytes in [100, 1 << 10, 64 << 10] {
+        let (mut pool, records) = (LocalPool::new(), records(value_bytes));
+        let core = diskless(&pool, 0, 1, 1);
+        group.throughput(Throughput::Bytes(records.len() as u64));
+        group.bench_function(BenchmarkId::from_parameter(value_bytes), |bencher| {
+            let mut one = |_| {
+                let began = Instant::now();
+                core.append(partition(0), records.clone(), Acks::Leader).unwrap();
+                let took = began.elapsed();
+                pool.run_until_stalled();
+                took
+            };
+            bencher.iter_custom(|count| (0..count).map(&mut one).sum());
+        });
+    }
+}
+
+/// One batch for each of some partitions, durable on the disk that holds the build directory.
+fn journal_commit(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("journal commit");
+    for (partitions, value_bytes) in [(1, 1 << 10), (100, 100), (4, 1 << 20)] {
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (executor, records) = (glommio::LocalExecutor::default(), records(value_bytes));
+        let core = executor.run(async {
+            let core = core(DirectDisk::new(directory.path().into(), 256), 0, 1, partitions).await;
+            let writer = core.clone();
+            glommio::spawn_local(async move { panic!("{}", writer.run().await) }).detach();
+            core
+        });
+        let commit = async || {
+            core.room().await;
+            let append =
+                |index| core.append(partition(index), records.clone(), Acks::Leader).unwrap();
+            for appended in Vec::from_iter((0..partitions).map(append)) {
+                core.acknowledged(&appended).await.unwrap();
+            }
+            core.tick();
+        };
+        group.throughput(Throughput::Bytes(records.len() as u64 * partitions as u64));
+        group.bench_function(format!("{partitions} x {value_bytes}"), |bencher| {
+            bencher.iter(|| executor.run(commit()));
+        });
+    }
+}
+
+fn next_frame(outbound: &mut Outbound<NoDisk>) -> Bytes {
+    let mut frame = Bytes::from(outbound.next_frame().now_or_never().unwrap().concat());
+    frame.advance(4);
+    frame
+}
+
+/// From the arrival of two followers' reports to the producers' answers.
+fn hw_advance(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("hw advance");
+    for partitions in [1, 100] {
+        let (mut pool, records) = (LocalPool::new(), records(100));
+        let leader = diskless(&pool, 0, 3, partitions);
+        let mut links = [1, 2].map(|broker| {
+            let mut follower = diskless(&pool, broker, 3, partitions).follow(peer(0));
+            let leader = leader.lead(peer(broker));
+            leader.0.receive(next_frame(&mut follower.1)).unwrap();
+            (leader, follower)
+        });
+        let mut round = |_| {
+            let append =
+                |index| leader.append(partition(index), records.clone(), Acks::All).unwrap();
+            let appended = Vec::from_iter((0..partitions).map(append));
+            let reports = links.each_mut().map(|(leader, follower)| {
+                follower.0.receive(next_frame(&mut leader.1)).unwrap();
+                pool.run_until_stalled();
+                (&leader.0, next_frame(&mut follower.1))
+            });
+            let began = Instant::now();
+            reports.into_iter().for_each(|(link, report)| link.receive(report).unwrap());
+            for appended in &appended {
+                assert_eq!(leader.acknowledged(appended).now_or_never(), Some(Ok(())));
+            }
+            began.elapsed()
+        };
+        group.throughput(Throughput::Elements(partitions as u64));
+        group.bench_function(BenchmarkId::from_parameter(partitions), |bencher| {
+            bencher.iter_custom(|count| (0..count).map(&mut round).sum());
+        });
+    }
+}
+
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    append(&mut criterion);
+    journal_commit(&mut criterion);
+    hw_advance(&mut criterion);
+    criterion.final_summary();
+}
