@@ -284,7 +284,7 @@ fn replicas_that_led_in_turn_while_apart_end_up_the_same() {
     cluster.write(Acks::All);
     for leader in [0, 1, 0, 1, 0] {
         cluster.elect(leader, &[]);
-        (0..=leader).for_each(|_| drop(cluster.write(Acks::Leader)));
+        (0..=leader).for_each(|_| _ = cluster.write(Acks::Leader));
     }
     cluster.elect(0, &[1, 2]);
     assert_eq!(cluster.write(Acks::All), Some(Ok(4)));
@@ -296,7 +296,7 @@ fn replicas_that_led_in_turn_while_apart_end_up_the_same() {
 fn a_dirty_tail_never_counts_as_an_acknowledgement() {
     let mut cluster = Cluster::new();
     cluster.wires.clear();
-    (0..5).for_each(|_| drop(cluster.write(Acks::Leader)));
+    (0..5).for_each(|_| _ = cluster.write(Acks::Leader));
     cluster.nodes[0].writing = None;
     cluster.elect(1, &[0, 2]);
     assert_eq!(cluster.write(Acks::All), None);
