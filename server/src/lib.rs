@@ -4,8 +4,10 @@ mod config;
 mod control;
 mod controller;
 mod format;
+mod kafka;
 mod metadata;
 mod net;
+mod shard;
 mod startup;
 
 pub use config::Config;

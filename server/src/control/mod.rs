@@ -3,6 +3,8 @@
 pub(crate) mod greeting;
 mod handle;
 
+#[cfg(test)]
+pub(crate) use handle::Command;
 pub(crate) use handle::{Control, View};
 
 pub(crate) use crate::controller::{ApiError, CreatedTopic, NewTopic, TopicRef};

@@ -19,7 +19,7 @@ use glommio::net::{TcpListener, TcpStream};
 pub(crate) use reader::FrameReader;
 #[cfg(test)]
 pub(crate) use task::block_on;
-pub(crate) use task::{Task, sleep, spawn, timeout, yield_to_reactor};
+pub(crate) use task::{Task, sleep, sleep_until, spawn, timeout, yield_to_reactor};
 pub(crate) use writer::FrameWriter;
 
 use crate::metadata::Address;

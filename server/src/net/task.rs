@@ -24,7 +24,11 @@ pub(crate) fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> Ta
 
 /// Ends `wait` after this call, or about a millisecond later.
 pub(crate) fn sleep(wait: Duration) -> impl Future<Output = ()> + Unpin {
-    let deadline = Instant::now() + wait.min(FOREVER);
+    sleep_until(Instant::now() + wait.min(FOREVER))
+}
+
+/// Ends at `deadline`, or about a millisecond later. From then on, every poll finds it ready.
+pub(crate) fn sleep_until(deadline: Instant) -> impl Future<Output = ()> + Unpin {
     let mut armed: Option<(Timer, Waker)> = None;
     poll_fn(move |context| {
         let left = deadline.saturating_duration_since(Instant::now());

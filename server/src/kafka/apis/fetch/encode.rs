@@ -1,0 +1,174 @@
+//! Writes a Fetch response field by field, because the codec's encoder would copy every record.
+
+use std::collections::BTreeMap;
+
+use bytes::BufMut;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint};
+use kafka_protocol::protocol::Encodable;
+use stave_engine::{BrokerId, LeaderEpoch};
+
+use super::progress::Reading;
+use crate::kafka::Fault;
+use crate::kafka::call::Call;
+use crate::kafka::partitions::{self, Endpoint};
+use crate::kafka::wire::{Response, text};
+
+const FLEXIBLE_SINCE: i16 = 12;
+const LEADER_HINTS_SINCE: i16 = 16;
+const DIVERGING_EPOCH_TAG: u8 = 0;
+const CURRENT_LEADER_TAG: u8 = 1;
+const NODE_ENDPOINTS_TAG: u8 = 0;
+
+/// `readings` has one entry for each partition of the request, in its order.
+pub(super) fn response(
+    call: &Call,
+    request: &FetchRequest,
+    mut readings: impl Iterator<Item = Result<Reading, Code>>,
+) -> Result<Response, Fault> {
+    let (image, version) = (&call.session.shard.view.borrow().image, call.version);
+    let mut out = Encoder { response: call.response::<FetchRequest>(), version };
+    let mut leaders = BTreeMap::new();
+    out.response.fields.put_i32(0); // Throttle time.
+    if version >= 7 {
+        out.response.fields.put_i16(0); // No error.
+        out.response.fields.put_i32(0); // No session.
+    }
+    out.length(request.topics.len());
+    for topic in &request.topics {
+        if version >= 13 {
+            out.response.fields.put_slice(topic.topic_id.as_bytes());
+        } else {
+            out.string(&topic.topic);
+        }
+        out.length(topic.partitions.len());
+        for (asked, reading) in topic.partitions.iter().zip(&mut readings) {
+            let error = reading.as_ref().err().filter(|_| version >= LEADER_HINTS_SINCE);
+            let hint = error.and_then(|&code| {
+                let known = partitions::topic_with_id(image, topic.topic_id);
+                let partition = partitions::partition(known, asked.partition).ok()?;
+                let (leader, epoch) =
+                    partitions::leader_hint(image, &call.session.listener, partition, code)?;
+                leaders.insert(leader.id, leader);
+                Some((leader.id, epoch))
+            });
+            out.partition(asked.partition, reading, hint)?;
+        }
+        out.no_tags();
+    }
+    out.endpoints(leaders)?;
+    Ok(out.response)
+}
+
+struct Encoder {
+    response: Response,
+    version: i16,
+}
+
+impl Encoder {
+    fn partition(
+        &mut self,
+        index: i32,
+        reading: Result<Reading, Code>,
+        hint: Option<(BrokerId, LeaderEpoch)>,
+    ) -> Result<(), Fault> {
+        let fields = &mut self.response.fields;
+        fields.put_i32(index);
+        fields.put_i16(reading.as_ref().err().map_or(0, Code::code));
+        let reading = reading.ok();
+        let bounds = reading.as_ref().map(|reading| reading.bounds);
+        let high_watermark = bounds.map_or(-1, |bounds| bounds.high_watermark.0);
+        fields.put_i64(high_watermark);
+        // With no transactions, LSO is HW and nothing is aborted.
+        fields.put_i64(high_watermark);
+        if self.version >= 5 {
+            fields.put_i64(bounds.map_or(-1, |bounds| bounds.log_start.0));
+        }
+        self.length(0);
+        if self.version >= 11 {
+            self.response.fields.put_i32(-1); // No preferred replica.
+        }
+        self.length(reading.as_ref().map_or(0, Reading::size));
+        let diverges_at = reading.as_ref().and_then(|reading| reading.diverges_at);
+        self.response.splice(reading.map(|reading| reading.batches).unwrap_or_default());
+
+        if let Some((epoch, end)) = diverges_at {
+            let value = EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
+            self.only_tag(DIVERGING_EPOCH_TAG, &[], &[value])
+        } else if let Some((leader, epoch)) = hint {
+            let value = LeaderIdAndEpoch::default()
+                .with_leader_id(leader.0.into())
+                .with_leader_epoch(epoch.0);
+            self.only_tag(CURRENT_LEADER_TAG, &[], &[value])
+        } else {
+            self.no_tags();
+            Ok(())
+        }
+    }
+
+    fn endpoints(&mut self, leaders: BTreeMap<BrokerId, Endpoint<'_>>) -> Result<(), Fault> {
+        if leaders.is_empty() {
+            self.no_tags();
+            return Ok(());
+        }
+        let mut count = Vec::new();
+        put_varint(&mut count, leaders.len() + 1);
+        let endpoints = leaders.into_values().map(|leader| {
+            NodeEndpoint::default()
+                .with_node_id(leader.id.0.into())
+                .with_host(text(&leader.address.host))
+                .with_port(leader.address.port.into())
+                .with_rack(leader.rack.map(text))
+        });
+        self.only_tag(NODE_ENDPOINTS_TAG, &count, &endpoints.collect::<Vec<_>>())
+    }
+
+    /// Ends a structure with one tagged field, which holds `prefix` and then `values`.
+    fn only_tag(&mut self, tag: u8, prefix: &[u8], values: &[impl Encodable]) -> Result<(), Fault> {
+        let mut field = prefix.to_vec();
+        for value in values {
+            value
+                .encode(&mut field, self.version)
+                .map_err(|error| Fault::Codec(error.to_string()))?;
+        }
+        let fields = &mut self.response.fields;
+        fields.put_slice(&[1, tag]);
+        put_varint(fields, field.len());
+        fields.put_slice(&field);
+        Ok(())
+    }
+
+    fn no_tags(&mut self) {
+        if self.version >= FLEXIBLE_SINCE {
+            self.response.fields.put_u8(0);
+        }
+    }
+
+    /// Of an array or of bytes. One that would overflow makes the whole frame too large to send.
+    fn length(&mut self, length: usize) {
+        if self.version >= FLEXIBLE_SINCE {
+            put_varint(&mut self.response.fields, length + 1);
+        } else {
+            self.response.fields.put_i32(length as i32);
+        }
+    }
+
+    /// The string comes from a request of the same version, so its length fits.
+    fn string(&mut self, string: &str) {
+        if self.version >= FLEXIBLE_SINCE {
+            self.length(string.len());
+        } else {
+            self.response.fields.put_i16(string.len() as i16);
+        }
+        self.response.fields.put_slice(string.as_bytes());
+    }
+}
+
+fn put_varint(bytes: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}

@@ -1,0 +1,138 @@
+//! Fetch, with long polling.
+//!
+//! Every core that owns some of the partitions reads them, within its share of the size limit. If
+//! that is too little, each waits for one of its partitions to change, and sends what is new along
+//! with the news. Dropping the wait cancels it on every core.
+
+mod encode;
+mod progress;
+mod read;
+
+use std::pin::pin;
+
+use futures::future::{select, try_join_all};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use stave_engine::Offset;
+
+use crate::kafka::call::{Call, Work};
+use crate::kafka::wire::shape::{I8, I32, I64, STRING, Shape, UUID, array, structure, structures};
+use crate::kafka::wire::{self, Response};
+use crate::kafka::{Fault, partitions};
+use crate::net;
+use progress::Progress;
+use read::{Cursor, Share};
+
+pub(super) const SHAPE: Shape = &[
+    I32.until(14),
+    I32,
+    I32,
+    I32,
+    I8,
+    I32.since(7),
+    I32.since(7),
+    structures(&[STRING.until(12), UUID.since(13), structures(PARTITION)]),
+    structures(&[STRING.until(12), UUID.since(13), array(&I32)]).since(7),
+    STRING.since(11),
+    STRING.tagged(0),
+    structure(&[I32, I64]).since(15).tagged(1),
+];
+
+const PARTITION: Shape = &[
+    I32,
+    I32.since(9),
+    I64,
+    I32.since(12),
+    I64.since(5),
+    I32,
+    UUID.since(17).tagged(0),
+    I64.since(18).tagged(1),
+];
+
+pub(super) fn work(call: Call) -> Work {
+    Work::InTurn(answer(call).map(|response| response.map(Some)).boxed_local())
+}
+
+async fn answer(mut call: Call) -> Result<Response, Fault> {
+    let request: FetchRequest = call.decode()?;
+    // Epoch 0 offers a session, which is declined, and -1 wants none. Any other continues one.
+    if !matches!(request.session_epoch, -1 | 0) {
+        let refusal = FetchResponse::default().with_error_code(Code::FetchSessionIdNotFound.code());
+        return call.encode::<FetchRequest>(&refusal);
+    }
+    let max_bytes = size(request.max_bytes).min(call.session.shard.config.fetch_max_bytes);
+    let mut progress = Progress::new(size(request.min_bytes), max_bytes);
+    let cursors = cursors(&call, &request, &mut progress);
+    gather(&call, &request, cursors, &mut progress).await?;
+    encode::response(&call, &request, progress.finish())
+}
+
+fn size(bytes: i32) -> usize {
+    bytes.try_into().unwrap_or(0)
+}
+
+/// Gives every partition of the request its slot in `progress`, and a cursor to those that exist.
+fn cursors(call: &Call, request: &FetchRequest, progress: &mut Progress) -> Vec<Cursor> {
+    let view = call.session.shard.view.borrow();
+    let mut cursors = Vec::new();
+    for topic in &request.topics {
+        let known = partitions::data_topic(&view.image, call.version, &topic.topic, topic.topic_id);
+        for asked in &topic.partitions {
+            let max_bytes = size(asked.partition_max_bytes);
+            let slot = progress.add_partition(max_bytes);
+            match partitions::partition(known, asked.partition) {
+                Ok(partition) => cursors.push(Cursor {
+                    slot,
+                    partition,
+                    epoch: partitions::epoch(asked.current_leader_epoch),
+                    last_fetched_epoch: partitions::epoch(asked.last_fetched_epoch),
+                    offset: Offset(asked.fetch_offset),
+                    room_bytes: max_bytes,
+                    seen: None,
+                }),
+                Err(code) => progress.record(slot, Err(code)),
+            }
+        }
+    }
+    cursors
+}
+
+/// Reads until `progress` is satisfied, the request's time is up or the client has hung up.
+async fn gather(
+    call: &Call,
+    request: &FetchRequest,
+    cursors: Vec<Cursor>,
+    progress: &mut Progress,
+) -> Result<(), Fault> {
+    let shard = &call.session.shard;
+    let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
+    let bytes_each = progress.max_bytes() / cursors.len().max(1);
+    let shares =
+        shard.by_owner(cursors, |cursor| cursor.partition).into_iter().map(|(owner, cursors)| {
+            let max_bytes = bytes_each * cursors.len();
+            Share { owner, version: call.version, max_bytes, cursors }
+        });
+
+    // Nothing cuts the first read short: the answer needs every partition's bounds.
+    let mut waits = FuturesUnordered::new();
+    for (share, readings) in try_join_all(shares.map(read)).await? {
+        progress.extend(readings);
+        waits.push(read(share));
+    }
+    let expiry = net::sleep_until(call.received_at + wire::duration(request.max_wait_ms));
+    let hung_up = pin!(call.session.hung_up.wait());
+    let mut end = select(expiry, hung_up).map(drop);
+    while !progress.is_satisfied() {
+        futures::select_biased! {
+            () = &mut end => break,
+            changed = waits.select_next_some() => {
+                let (share, readings) = changed?;
+                progress.extend(readings);
+                waits.push(read(share));
+            }
+        }
+    }
+    Ok(())
+}

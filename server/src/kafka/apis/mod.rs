@@ -1,0 +1,123 @@
+//! The served APIs. One table drives ApiVersions, the check of each request's shape, and dispatch.
+//!
+//! To add an API, write its shape and a function from request to response, and give it a row here
+//! and in `docs/compatibility.md`. The tests then check its shape at every version.
+
+mod epochs;
+mod fetch;
+mod groups;
+mod list_offsets;
+mod metadata;
+mod produce;
+mod producer_id;
+mod topics;
+mod versions;
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+pub(super) use versions::unsupported;
+
+use super::call::{Call, Work};
+use super::wire::shape::Shape;
+
+#[rustfmt::skip]
+pub(super) static APIS: &[Api] = &[
+    // Older releases of librdkafka compress only if Produce is advertised from v0.
+    Api::new::<ProduceRequest>(3..=13, produce::SHAPE, produce::work).advertised_from(0),
+    Api::new::<FetchRequest>(4..=18, fetch::SHAPE, fetch::work),
+    Api::new::<ListOffsetsRequest>(1..=11, list_offsets::SHAPE, |call| call.in_turn(list_offsets::answer)),
+    Api::new::<MetadataRequest>(0..=13, metadata::SHAPE, |call| call.in_turn(metadata::answer)),
+    Api::new::<OffsetCommitRequest>(2..=9, groups::COMMIT, |call| call.in_turn(groups::commit)),
+    Api::new::<OffsetFetchRequest>(1..=9, groups::COMMITTED, |call| call.in_turn(groups::committed)),
+    Api::new::<FindCoordinatorRequest>(0..=6, groups::FIND, |call| call.in_turn(groups::find)),
+    Api::new::<ApiVersionsRequest>(0..=4, versions::SHAPE, |call| call.in_turn(versions::answer)),
+    Api::new::<CreateTopicsRequest>(2..=7, topics::CREATE, |call| call.in_turn(topics::create)),
+    Api::new::<DeleteTopicsRequest>(1..=6, topics::DELETE, |call| call.in_turn(topics::delete)),
+    Api::new::<InitProducerIdRequest>(0..=5, producer_id::SHAPE, |call| call.in_turn(producer_id::answer)),
+    Api::new::<OffsetForLeaderEpochRequest>(2..=4, epochs::SHAPE, |call| call.in_turn(epochs::answer)),
+];
+
+/// One row of the table.
+pub(super) struct Api {
+    pub(super) key: i16,
+    pub(super) versions: RangeInclusive<i16>,
+    pub(super) shape: Shape,
+    pub(super) work: fn(Call) -> Work,
+    advertised_from: i16,
+    header_version: fn(i16) -> i16,
+    /// Decodes a body and encodes it again.
+    #[cfg(test)]
+    pub(super) recode: fn(&mut bytes::Bytes, i16) -> Option<Vec<u8>>,
+}
+
+impl Api {
+    const fn new<R: Request>(
+        versions: RangeInclusive<i16>,
+        shape: Shape,
+        work: fn(Call) -> Work,
+    ) -> Self {
+        Self {
+            key: R::KEY,
+            advertised_from: *versions.start(),
+            versions,
+            shape,
+            work,
+            header_version: R::header_version,
+            #[cfg(test)]
+            recode: |body, version| {
+                let (layout, mut bytes) = (super::call::layout::<R>(version), Vec::new());
+                R::decode(body, layout).ok()?.encode(&mut bytes, layout).ok()?;
+                Some(bytes)
+            },
+        }
+    }
+
+    const fn advertised_from(self, advertised_from: i16) -> Self {
+        Self { advertised_from, ..self }
+    }
+
+    /// Whether this version has compact lengths and tagged fields.
+    pub(super) fn is_flexible(&self, version: i16) -> bool {
+        (self.header_version)(version) >= 2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::connection::{MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
+    use crate::kafka::wire::shape::MAX_ELEMENTS;
+
+    fn page() -> String {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
+        std::fs::read_to_string(path).unwrap()
+    }
+
+    #[test]
+    fn the_documented_apis_are_exactly_the_served_ones() {
+        let documented: Vec<String> = (page().lines())
+            .map(|line| line.split('|').map(str::trim).skip(1).take(3).collect::<Vec<_>>())
+            .filter(|cells| cells.first().is_some_and(|key| key.parse::<i16>().is_ok()))
+            .map(|cells| cells.join(" "))
+            .collect();
+        let served = APIS.iter().map(|Api { key, versions, .. }| {
+            let name = ApiKey::try_from(*key).unwrap();
+            format!("{key} {name:?} {}-{}", versions.start(), versions.end())
+        });
+        assert_eq!(documented, served.collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn the_documented_limits_are_the_real_ones() {
+        for limit in [
+            format!("| {},000 |", MAX_ELEMENTS / 1000),
+            format!("| {MAX_IN_FLIGHT_REQUESTS}, or {} MiB |", MAX_IN_FLIGHT_BYTES >> 20),
+            format!("| {} MiB and one response |", MAX_UNSENT_BYTES >> 20),
+        ] {
+            assert!(page().contains(&limit), "{limit}");
+        }
+    }
+}

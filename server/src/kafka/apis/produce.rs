@@ -1,0 +1,146 @@
+//! Produce. A request's batches are put in line as it arrives, and its answer waits for their acks.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use stave_engine::Acks;
+use stave_engine::batch::Batch;
+
+use crate::kafka::call::{Call, Work};
+use crate::kafka::connection::Answer;
+use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures};
+use crate::kafka::wire::{self, Response, text};
+use crate::kafka::{Fault, codes, partitions};
+use crate::shard::{Append, Outcome};
+
+pub(super) const SHAPE: Shape =
+    &[STRING, I16, I32, structures(&[STRING.until(12), UUID.since(13), structures(&[I32, BYTES])])];
+
+const ZSTD_SINCE: i16 = 7;
+const LEADER_HINTS_SINCE: i16 = 10;
+
+pub(super) fn work(call: Call) -> Work {
+    Work::AtOnce(start(call).boxed_local())
+}
+
+async fn start(mut call: Call) -> Result<Answer, Fault> {
+    let request: ProduceRequest = call.decode()?;
+    let acks = match request.acks {
+        0 => Some(Acks::None),
+        1 => Some(Acks::Leader),
+        -1 => Some(Acks::All),
+        _ => None,
+    };
+    let deadline = call.received_at + wire::duration(request.timeout_ms);
+    let (appends, mut response) = route(&call, request, acks.is_some());
+    // With impossible acks there is nothing to append, and the errors are answered.
+    let acks = acks.unwrap_or(Acks::Leader);
+    let outcomes = call.session.shard.append(appends, acks, deadline).await?;
+    Ok(Box::pin(async move {
+        record(&call, &mut response, outcomes.await?);
+        respond(&call, acks, response)
+    }))
+}
+
+/// The batches to append, and a response in which the others already have their errors. A batch's
+/// slot is its place among all the partitions of that response.
+fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>, ProduceResponse) {
+    let view = call.session.shard.view.borrow();
+    let (mut appends, mut slots) = (Vec::new(), 0..);
+    let topics = request.topic_data.into_iter().map(|topic| {
+        let known = partitions::data_topic(&view.image, call.version, &topic.name, topic.topic_id);
+        let partitions = topic.partition_data.into_iter().zip(&mut slots).map(|(data, slot)| {
+            let records = data.records.unwrap_or_default();
+            let mut entry =
+                PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
+            match partitions::partition(known, data.index) {
+                _ if !acks_valid => entry.error_code = Code::InvalidRequiredAcks.code(),
+                Err(code) => entry.error_code = code.code(),
+                Ok(_) if call.version < ZSTD_SINCE && is_zstd(records.clone()) => {
+                    entry.error_code = Code::UnsupportedCompressionType.code();
+                }
+                Ok(partition) => appends.push(Append { slot, partition, records }),
+            }
+            entry
+        });
+        TopicProduceResponse::default()
+            .with_partition_responses(partitions.collect())
+            .with_name(topic.name)
+            .with_topic_id(topic.topic_id)
+    });
+    let response = ProduceResponse::default().with_responses(topics.collect());
+    (appends, response)
+}
+
+fn is_zstd(mut records: Bytes) -> bool {
+    matches!(Batch::split_from(&mut records), Ok(Some(batch)) if batch.is_zstd())
+}
+
+/// Fills in the entries that have no error yet, which are exactly those that were appended.
+fn record(call: &Call, response: &mut ProduceResponse, mut outcomes: Vec<(usize, Outcome)>) {
+    outcomes.sort_unstable_by_key(|(slot, _)| *slot);
+    let entries = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+    for (entry, (_, outcome)) in entries.filter(|entry| entry.error_code == 0).zip(outcomes) {
+        match outcome {
+            Outcome::Written(appended) => {
+                entry.base_offset = appended.base_offset.0;
+                entry.log_append_time_ms = appended.append_time_ms.unwrap_or(-1);
+                entry.log_start_offset = appended.log_start.0;
+            }
+            Outcome::Refused(refusal) => {
+                entry.error_code =
+                    codes::of_refusal(&refusal, ApiKey::Produce, call.version).code();
+                entry.error_message = Some(refusal.to_string().into());
+            }
+            Outcome::TimedOut => entry.error_code = Code::RequestTimedOut.code(),
+        }
+    }
+}
+
+fn respond(
+    call: &Call,
+    acks: Acks,
+    mut response: ProduceResponse,
+) -> Result<Option<Response>, Fault> {
+    let entries = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    match (acks, entries.map(|entry| entry.error_code).find(|&code| code != 0)) {
+        (Acks::None, None) => return Ok(None),
+        (Acks::None, Some(code)) => return Err(Fault::UnansweredWrite(code)),
+        (_, Some(_)) if call.version >= LEADER_HINTS_SINCE => hint_leaders(call, &mut response),
+        _ => {}
+    }
+    call.encode::<ProduceRequest>(&response).map(Some)
+}
+
+fn hint_leaders(call: &Call, response: &mut ProduceResponse) {
+    let image = &call.session.shard.view.borrow().image;
+    let mut leaders = BTreeMap::new();
+    for topic in &mut response.responses {
+        let known = partitions::data_topic(image, call.version, &topic.name, topic.topic_id);
+        for entry in &mut topic.partition_responses {
+            if let Some(code) = Code::try_from_code(entry.error_code)
+                && let Ok(partition) = partitions::partition(known, entry.index)
+                && let Some((leader, epoch)) =
+                    partitions::leader_hint(image, &call.session.listener, partition, code)
+            {
+                entry.current_leader = LeaderIdAndEpoch::default()
+                    .with_leader_id(leader.id.0.into())
+                    .with_leader_epoch(epoch.0);
+                leaders.insert(leader.id, leader);
+            }
+        }
+    }
+    response.node_endpoints.extend(leaders.into_values().map(|leader| {
+        NodeEndpoint::default()
+            .with_node_id(leader.id.0.into())
+            .with_host(text(&leader.address.host))
+            .with_port(leader.address.port.into())
+            .with_rack(leader.rack.map(text))
+    }));
+}

@@ -1,0 +1,138 @@
+//! CreateTopics and DeleteTopics. The controller decides; this only translates.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+};
+use stave_engine::{BrokerId, TopicId};
+
+use crate::control::{ApiError, NewTopic, TopicRef};
+use crate::kafka::Fault;
+use crate::kafka::call::Call;
+use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
+use crate::kafka::wire::{self, text, topic_name};
+
+pub(super) const CREATE: Shape = &[
+    structures(&[STRING, I32, I16, structures(&[I32, array(&I32)]), structures(&[STRING, STRING])]),
+    I32,
+    BOOL,
+];
+
+pub(super) const DELETE: Shape =
+    &[structures(&[STRING, UUID]).since(6), array(&STRING).until(5), I32];
+
+/// Some clients send a timeout of zero by default, and still expect to hear how it went.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A message can quote what the client sent, and must still fit in a string.
+const MESSAGE_MAX_BYTES: usize = 1024;
+const SET_FOR_THE_TOPIC: i8 = 1;
+
+pub(super) async fn create(
+    call: &Call,
+    request: CreateTopicsRequest,
+) -> Result<CreateTopicsResponse, Fault> {
+    let (control, timeout) = (&call.session.shard.control, timeout(request.timeout_ms));
+    let checked = request.topics.iter().map(new_topic);
+    let create = |topics| control.create_topics(topics, request.validate_only, timeout);
+    let results = forward(checked, create).await;
+    let topics = request.topics.into_iter().zip(results).map(|(asked, result)| {
+        let entry = CreatableTopicResult::default().with_name(asked.name);
+        let settings = asked.configs.into_iter().map(|setting| {
+            CreatableTopicConfigs::default()
+                .with_name(setting.name)
+                .with_value(setting.value)
+                .with_config_source(SET_FOR_THE_TOPIC)
+        });
+        match result {
+            Ok(created) => entry
+                .with_error_message(None)
+                .with_topic_id(created.id.0)
+                .with_num_partitions(created.partitions)
+                .with_replication_factor(created.replication_factor)
+                .with_configs(Some(settings.collect())),
+            Err(error) => entry.with_error_code(error.code).with_error_message(message(&error)),
+        }
+    });
+    Ok(CreateTopicsResponse::default().with_topics(topics.collect()))
+}
+
+fn new_topic(topic: &CreatableTopic) -> Result<NewTopic, ApiError> {
+    let settings = topic.configs.iter().map(|setting| match &setting.value {
+        Some(value) => Ok((setting.name.to_string(), value.to_string())),
+        None => Err(ApiError::new(Code::InvalidConfig, format!("{:?} has no value", setting.name))),
+    });
+    let assignments = topic.assignments.iter().map(|assignment| {
+        let replicas = assignment.broker_ids.iter().map(|id| BrokerId(id.0));
+        (assignment.partition_index, replicas.collect())
+    });
+    Ok(NewTopic {
+        name: topic.name.to_string(),
+        partitions: topic.num_partitions,
+        replication_factor: topic.replication_factor,
+        assignments: assignments.collect(),
+        settings: settings.collect::<Result<_, _>>()?,
+    })
+}
+
+pub(super) async fn delete(
+    call: &Call,
+    request: DeleteTopicsRequest,
+) -> Result<DeleteTopicsResponse, Fault> {
+    let (control, timeout) = (&call.session.shard.control, timeout(request.timeout_ms));
+    let names = request.topic_names.into_iter();
+    let mut asked = request.topics;
+    asked.extend(names.map(|name| DeleteTopicState::default().with_name(Some(name))));
+    let delete = |topics| control.delete_topics(topics, timeout);
+    let results = forward(asked.iter().map(topic_ref), delete).await;
+    let topics = asked.into_iter().zip(results).map(|(asked, result)| {
+        let entry = DeletableTopicResult::default();
+        match result {
+            Ok((id, name)) => entry.with_topic_id(id.0).with_name(Some(topic_name(&name))),
+            Err(error) => {
+                let too_new = error.code == Code::TopicDeletionDisabled.code() && call.version < 3;
+                entry
+                    .with_topic_id(asked.topic_id)
+                    .with_name(asked.name)
+                    .with_error_code(if too_new { Code::InvalidRequest.code() } else { error.code })
+                    .with_error_message(message(&error))
+            }
+        }
+    });
+    Ok(DeleteTopicsResponse::default().with_responses(topics.collect()))
+}
+
+fn topic_ref(topic: &DeleteTopicState) -> Result<TopicRef, ApiError> {
+    match (&topic.name, topic.topic_id.is_nil()) {
+        (Some(name), true) => Ok(TopicRef::Name(name.to_string())),
+        (None, false) => Ok(TopicRef::Id(TopicId(topic.topic_id))),
+        _ => Err(ApiError::new(Code::InvalidRequest, "give either a topic's name or its id")),
+    }
+}
+
+/// Sends the well-formed items to the controller, and returns a result for every item, in order.
+async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
+    checked: impl Iterator<Item = Result<T, ApiError>>,
+    send: impl FnOnce(Vec<T>) -> F,
+) -> Vec<Result<R, ApiError>> {
+    let mut items = Vec::new();
+    let checks: Vec<_> = checked.map(|item| item.map(|item| items.push(item))).collect();
+    let mut results = send(items).await.into_iter();
+    let mut next = || results.next().expect("the controller answers for each item");
+    checks.into_iter().map(|check| check.and_then(|()| next())).collect()
+}
+
+fn timeout(milliseconds: i32) -> Duration {
+    if milliseconds > 0 { wire::duration(milliseconds) } else { DEFAULT_TIMEOUT }
+}
+
+fn message(error: &ApiError) -> Option<kafka_protocol::protocol::StrBytes> {
+    Some(text(&error.message[..error.message.floor_char_boundary(MESSAGE_MAX_BYTES)]))
+}

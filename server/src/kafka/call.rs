@@ -1,0 +1,95 @@
+//! One request, from its frame to the API that answers it.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use bytes::{Buf, Bytes};
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, ready};
+use kafka_protocol::protocol::{HeaderVersion, Request};
+
+use super::apis::{self, APIS};
+use super::connection::Answer;
+use super::wire::Response;
+use super::wire::shape::{Malformed, Walk};
+use super::{Fault, Session};
+
+/// A request whose body has the right shape.
+pub(super) struct Call {
+    pub(super) session: Rc<Session>,
+    pub(super) version: i16,
+    /// A request's own time limits run from here, however long it waits for its turn.
+    pub(super) received_at: Instant,
+    correlation_id: i32,
+    body: Bytes,
+}
+
+/// When an API does its work.
+pub(super) enum Work {
+    /// Once every earlier request on the connection is answered.
+    InTurn(Answer),
+    /// Partly at once, before the next request is read, and the rest in turn.
+    AtOnce(LocalBoxFuture<'static, Result<Answer, Fault>>),
+}
+
+/// Checks a request, and does as much of it as must come before the next.
+pub(super) async fn start(session: &Rc<Session>, mut frame: Bytes) -> Result<Answer, Fault> {
+    let (Ok(key), Ok(version), Ok(correlation_id)) =
+        (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
+    else {
+        return Err(Malformed::CutShort.into());
+    };
+    let Some(api) = APIS.iter().find(|api| api.key == key && api.versions.contains(&version))
+    else {
+        let response = apis::unsupported(key, version, correlation_id)?;
+        return Ok(ready(Ok(Some(response))).boxed_local());
+    };
+    let mut walk = Walk::new(&frame, version, api.is_flexible(version));
+    walk.header_end()?;
+    let header_bytes = frame.len() - walk.rest().len();
+    // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
+    walk.structure(api.shape)?;
+    frame.advance(header_bytes);
+
+    let (session, received_at) = (session.clone(), Instant::now());
+    match (api.work)(Call { session, version, received_at, correlation_id, body: frame }) {
+        Work::InTurn(answer) => Ok(answer),
+        Work::AtOnce(start) => start.await,
+    }
+}
+
+/// The version in which to code `R`. A served version that the codec does not know has the layout
+/// of the last one that it does.
+pub(super) fn layout<R: Request>(version: i16) -> i16 {
+    version.min(R::VERSIONS.max)
+}
+
+impl Call {
+    /// The usual way to serve an API: in its turn, from a decoded request to a decoded response.
+    pub(super) fn in_turn<R: Request + 'static>(
+        mut self,
+        answer: impl AsyncFnOnce(&Self, R) -> Result<R::Response, Fault> + 'static,
+    ) -> Work {
+        Work::InTurn(Box::pin(async move {
+            let request = self.decode()?;
+            let response = answer(&self, request).await?;
+            self.encode::<R>(&response).map(Some)
+        }))
+    }
+
+    pub(super) fn decode<R: Request>(&mut self) -> Result<R, Fault> {
+        R::decode(&mut std::mem::take(&mut self.body), layout::<R>(self.version))
+            .map_err(|error| Fault::Codec(error.to_string()))
+    }
+
+    /// A response to this call that has only its header so far.
+    pub(super) fn response<R: Request>(&self) -> Response {
+        Response::new(self.correlation_id, R::Response::header_version(self.version) > 0)
+    }
+
+    pub(super) fn encode<R: Request>(&self, body: &R::Response) -> Result<Response, Fault> {
+        let mut response = self.response::<R>();
+        response.encode(body, layout::<R>(self.version))?;
+        Ok(response)
+    }
+}

@@ -1,0 +1,50 @@
+//! Kafka's error code for each of the engine's refusals.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::ApiKey;
+use stave_engine::Refusal;
+use stave_engine::batch::BatchError;
+
+/// A version that predates a code gets an older one, on which its clients also try again.
+pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {
+    match refusal {
+        Refusal::NotLeader => Code::NotLeaderOrFollower,
+        Refusal::FencedLeaderEpoch => Code::FencedLeaderEpoch,
+        Refusal::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
+        Refusal::NotEnoughReplicas => Code::NotEnoughReplicas,
+        Refusal::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
+        Refusal::OffsetOutOfRange => Code::OffsetOutOfRange,
+        Refusal::OffsetNotAvailable => match (api, version) {
+            (ApiKey::ListOffsets, ..=4) => Code::LeaderNotAvailable,
+            _ => Code::OffsetNotAvailable,
+        },
+        Refusal::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
+        Refusal::InvalidProducerEpoch => Code::InvalidProducerEpoch,
+        Refusal::NoOpenTransaction => Code::InvalidTxnState,
+        Refusal::Batch(BatchError::Corrupt(_)) => Code::CorruptMessage,
+        Refusal::Batch(BatchError::Invalid(_)) => Code::InvalidRecord,
+        Refusal::Batch(BatchError::TooLarge { .. }) => Code::MessageTooLarge,
+        Refusal::Batch(BatchError::Timestamp(_)) => Code::InvalidTimestamp,
+        Refusal::Storage | Refusal::Damaged(_) => match (api, version) {
+            (ApiKey::Produce, ..=3) | (ApiKey::Fetch, ..=5) => Code::NotLeaderOrFollower,
+            _ => Code::KafkaStorageError,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_versions_get_codes_that_they_know() {
+        for (refusal, api, last_old_version, old, new) in [
+            (Refusal::Storage, ApiKey::Produce, 3, 6, 56),
+            (Refusal::Storage, ApiKey::Fetch, 5, 6, 56),
+            (Refusal::OffsetNotAvailable, ApiKey::ListOffsets, 4, 5, 78),
+        ] {
+            assert_eq!(of_refusal(&refusal, api, last_old_version).code(), old);
+            assert_eq!(of_refusal(&refusal, api, last_old_version + 1).code(), new);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! One client's socket: requests come in, and their answers leave in the same order.
+//!
+//! Each request is started as it is read, before the next one, which is what keeps appends in order
+//! while many are in flight. Starting gives an [`Answer`], and only the oldest answer is polled, so
+//! a connection builds one response at a time. All of it is one task with one standing timer.
+
+#[cfg(test)]
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::sync::SetOnce;
+
+use super::Fault;
+use super::wire::Response;
+use crate::net::{self, FrameReader, FrameWriter};
+
+/// Reading pauses while this many requests are unanswered,
+pub(super) const MAX_IN_FLIGHT_REQUESTS: usize = 1024;
+/// or while they add up to this much.
+pub(super) const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
+/// Answering pauses while the client leaves this much unread.
+pub(super) const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// The idle limit once the client has stopped sending, when it has most likely gone.
+const HUNG_UP_IDLE: Duration = Duration::from_secs(30);
+const IDLE_QUEUE_REQUESTS: usize = 16;
+
+/// The rest of a started request's work. It gives `None` if the request takes no response.
+pub(super) type Answer = LocalBoxFuture<'static, Result<Option<Response>, Fault>>;
+
+pub(super) struct Limits {
+    pub(super) request_bytes: usize,
+    pub(super) idle: Duration,
+}
+
+/// Serves a connection to its end.
+///
+/// When the input ends, well or badly, `hung_up` is set and earlier requests are still answered.
+/// When the output fails, what the client had sent is still read and started.
+pub(super) async fn serve(
+    mut reader: FrameReader,
+    writer: FrameWriter,
+    limits: Limits,
+    hung_up: &SetOnce<()>,
+    mut start: impl AsyncFnMut(Bytes) -> Result<Answer, Fault>,
+) -> Result<(), Fault> {
+    let outbox = RefCell::new(Outbox::new(writer));
+    let active_at = Cell::new(Instant::now());
+    let mut intake = pin!(async {
+        loop {
+            // This needs no waker: the loop below polls again as soon as it has made room.
+            poll_fn(|_| if outbox.borrow().is_full() { Poll::Pending } else { Poll::Ready(()) })
+                .await;
+            let Some(frame) = reader.next(limits.request_bytes).await? else { return Ok(()) };
+            active_at.set(Instant::now());
+            let request_bytes = frame.len();
+            let answer = start(frame).await?;
+            outbox.borrow_mut().push(request_bytes, answer);
+        }
+    });
+    let mut input_end: Option<Result<(), Fault>> = None;
+    let mut idle = limits.idle;
+    let mut idle_check = net::sleep(idle);
+
+    poll_fn(|context| {
+        loop {
+            if input_end.is_none()
+                && let Poll::Ready(end) = intake.poll_unpin(context)
+            {
+                input_end = Some(end);
+                hung_up.set(()).expect("the input ends once");
+                idle = idle.min(HUNG_UP_IDLE);
+                idle_check = net::sleep(idle);
+            }
+            let mut outbox = outbox.borrow_mut();
+            let was_full = outbox.is_full();
+            if outbox.poll_drain(context, &active_at)?.is_ready()
+                && let Some(end) = input_end.take()
+            {
+                return Poll::Ready(end);
+            }
+            if !was_full || outbox.is_full() {
+                break;
+            }
+        }
+        loop {
+            ready!(idle_check.poll_unpin(context));
+            let Some(left) = idle.checked_sub(active_at.get().elapsed()) else {
+                return Poll::Ready(Err(Fault::Idle));
+            };
+            idle_check = net::sleep(left);
+        }
+    })
+    .await
+}
+
+/// The answers that a client is owed.
+struct Outbox {
+    /// `None` once a write has failed.
+    writer: Option<FrameWriter>,
+    /// Oldest first, each with the size of its request.
+    answers: VecDeque<(usize, Answer)>,
+    request_bytes: usize,
+    /// Why an answer failed. It ends the connection once the earlier ones are sent.
+    fault: Option<Fault>,
+}
+
+impl Outbox {
+    fn new(writer: FrameWriter) -> Self {
+        Self { writer: Some(writer), answers: VecDeque::new(), request_bytes: 0, fault: None }
+    }
+
+    fn is_full(&self) -> bool {
+        self.answers.len() >= MAX_IN_FLIGHT_REQUESTS
+            || self.request_bytes >= MAX_IN_FLIGHT_BYTES
+            || self.fault.is_some()
+    }
+
+    fn push(&mut self, request_bytes: usize, answer: Answer) {
+        if self.writer.is_some() {
+            self.request_bytes += request_bytes;
+            self.answers.push_back((request_bytes, answer));
+        }
+    }
+
+    /// Sends every answer that is ready, together. Ready when nothing more is owed.
+    fn poll_drain(
+        &mut self,
+        context: &mut Context<'_>,
+        active_at: &Cell<Instant>,
+    ) -> Poll<Result<(), Fault>> {
+        while let Some(writer) = &mut self.writer {
+            while self.fault.is_none()
+                && writer.unsent_bytes() < MAX_UNSENT_BYTES
+                && let Some((request_bytes, answer)) = self.answers.front_mut()
+                && let Poll::Ready(answer) = answer.poll_unpin(context)
+            {
+                self.request_bytes -= *request_bytes;
+                self.answers.pop_front();
+                let queued = answer.transpose().map(|response| response?.queue_on(writer));
+                self.fault = queued.and_then(Result::err);
+            }
+            let unsent_bytes = writer.unsent_bytes();
+            let flushed = writer.poll_flush(context);
+            if writer.unsent_bytes() < unsent_bytes {
+                active_at.set(Instant::now());
+            }
+            if ready!(flushed).is_err() {
+                (self.writer, self.request_bytes) = (None, 0);
+                self.answers.clear();
+            } else if unsent_bytes < MAX_UNSENT_BYTES {
+                break;
+            }
+        }
+        if let Some(fault) = self.fault.take() {
+            return Poll::Ready(Err(fault));
+        }
+        if !self.answers.is_empty() {
+            return Poll::Pending;
+        }
+        self.answers.shrink_to(IDLE_QUEUE_REQUESTS);
+        Poll::Ready(Ok(()))
+    }
+}

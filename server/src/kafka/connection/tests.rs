@@ -1,0 +1,161 @@
+//! Connections over loopback, with requests that are bare numbers.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use bytes::Buf;
+use futures::channel::oneshot;
+use futures::future::{pending, ready, select};
+
+use super::*;
+
+const PATIENT: Duration = Duration::MAX;
+
+fn frames(numbers: impl IntoIterator<Item = i32>) -> Vec<u8> {
+    numbers.into_iter().flat_map(|number| [4, number]).flat_map(i32::to_be_bytes).collect()
+}
+
+fn echo(number: i32) -> Result<Option<Response>, Fault> {
+    Ok(Some(Response::new(number, false)))
+}
+
+/// A client that has sent `bytes`, and the broker's end of its connection.
+fn sent(bytes: &[u8]) -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    client.write_all(bytes).unwrap();
+    (client, listener.accept().unwrap().0)
+}
+
+fn received(mut client: TcpStream) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    client.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+async fn run(
+    socket: TcpStream,
+    idle: Duration,
+    mut start: impl FnMut(i32) -> Answer,
+) -> Result<(), Fault> {
+    let (reader, writer) = net::adopt(socket).unwrap();
+    let start = async |mut frame: Bytes| Ok(start(frame.get_i32()));
+    serve(reader, writer, Limits { request_bytes: 4, idle }, &SetOnce::new(), start).await
+}
+
+/// Runs a connection until `reached` holds, and for many turns of the reactor after that.
+async fn run_past(connection: impl Future, reached: impl Fn() -> bool) {
+    let turns = async {
+        while !reached() {
+            net::yield_to_reactor().await;
+        }
+        for _ in 0..200 {
+            net::yield_to_reactor().await;
+        }
+    };
+    select(pin!(connection), pin!(turns)).await;
+}
+
+#[test]
+fn a_later_request_starts_at_once_and_is_answered_in_its_turn() {
+    let (client, socket) = sent(&frames(0..2));
+    client.shutdown(Shutdown::Write).unwrap();
+    let (release, released) = oneshot::channel();
+    let (mut release, mut released) = (Some(release), Some(released));
+    let start = |number| match released.take() {
+        Some(released) => released.map(move |_| echo(number)).boxed_local(),
+        None => {
+            release.take().unwrap().send(()).unwrap();
+            ready(echo(number)).boxed_local()
+        }
+    };
+    net::block_on(run(socket, PATIENT, start)).unwrap();
+    assert_eq!(received(client), frames(0..2));
+}
+
+#[test]
+fn a_client_that_half_closes_gets_every_answer() {
+    let (client, socket) = sent(&frames(0..3000));
+    client.shutdown(Shutdown::Write).unwrap();
+    let start = |number| {
+        let wait = Duration::from_millis(if number % 2000 == 0 { 20 } else { 0 });
+        net::sleep(wait).map(move |()| echo(number)).boxed_local()
+    };
+    net::block_on(run(socket, PATIENT, start)).unwrap();
+    assert_eq!(received(client), frames(0..3000));
+}
+
+#[test]
+fn every_request_from_a_client_that_has_gone_is_started() {
+    let (client, socket) = sent(&frames(0..3000));
+    drop(client);
+    let mut started = Vec::new();
+    let start = |number| {
+        started.push(number);
+        ready(echo(number)).boxed_local()
+    };
+    let end = net::block_on(run(socket, PATIENT, start));
+    assert!(matches!(end, Ok(()) | Err(Fault::Io(_))));
+    assert!(started.into_iter().eq(0..3000));
+}
+
+#[test]
+fn a_failed_answer_closes_the_connection_after_the_earlier_ones() {
+    let (client, socket) = sent(&frames(0..4));
+    let start = |number| match number {
+        1 => ready(Ok(None)).boxed_local(),
+        2 => ready(Err(Fault::UnansweredWrite(6))).boxed_local(),
+        _ => ready(echo(number)).boxed_local(),
+    };
+    let end = net::block_on(run(socket, PATIENT, start));
+    assert!(matches!(end, Err(Fault::UnansweredWrite(6))));
+    assert_eq!(received(client), frames([0]));
+}
+
+#[test]
+fn an_oversized_request_closes_the_connection_after_the_earlier_answers() {
+    let (client, socket) = sent(&[&frames([7])[..], b"\0\0\0\x05"].concat());
+    let end = net::block_on(run(socket, PATIENT, |number| ready(echo(number)).boxed_local()));
+    assert!(matches!(end, Err(Fault::Io(_))));
+    assert_eq!(received(client), frames([7]));
+}
+
+#[test]
+fn an_idle_connection_is_closed_even_with_an_answer_owed() {
+    let (client, socket) = sent(&frames([0]));
+    let end = net::block_on(run(socket, Duration::from_millis(5), |_| pending().boxed_local()));
+    assert!(matches!(end, Err(Fault::Idle)));
+    drop(client);
+}
+
+#[test]
+fn reading_stops_while_too_many_requests_are_in_flight() {
+    let (_client, socket) = sent(&frames(0..3000));
+    let started = Cell::new(0);
+    let start = |_| {
+        started.update(|count| count + 1);
+        pending().boxed_local()
+    };
+    let reached = || started.get() >= MAX_IN_FLIGHT_REQUESTS;
+    net::block_on(run_past(run(socket, PATIENT, start), reached));
+    assert_eq!(started.get(), MAX_IN_FLIGHT_REQUESTS);
+}
+
+#[test]
+fn no_response_is_built_while_the_client_leaves_too_much_unread() {
+    let (_client, socket) = sent(&frames(0..3));
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4096).unwrap();
+    let built = std::rc::Rc::new(Cell::new(0));
+    let start = |number| {
+        let built = built.clone();
+        let answer = async move {
+            built.update(|count| count + 1);
+            let mut response = Response::new(number, false);
+            response.fields.resize(16 * MAX_UNSENT_BYTES, 0);
+            Ok(Some(response))
+        };
+        answer.boxed_local()
+    };
+    net::block_on(run_past(run(socket, PATIENT, start), || built.get() > 0));
+    assert_eq!(built.get(), 1);
+}

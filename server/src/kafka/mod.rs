@@ -1,0 +1,122 @@
+//! Kafka's protocol, as clients speak it to this broker.
+//!
+//! [`accept`] deals sockets out to the cores. A `connection` keeps one socket's requests in order,
+//! `call` checks each against the table in `apis`, and the API's own module answers it.
+
+mod apis;
+mod call;
+mod codes;
+mod connection;
+mod partitions;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stave_engine::ShardId;
+use tokio::sync::SetOnce;
+
+use crate::metadata::BrokerStatus;
+use crate::net;
+use crate::shard::{Shard, Stopped};
+
+const START_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+/// Accepting fails mostly for want of descriptors, which trying again at once would not bring.
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What all the requests of one connection share.
+struct Session {
+    shard: Rc<Shard>,
+    /// Decides which of a broker's addresses this client is told.
+    listener: Arc<str>,
+    /// Set once no more requests will come, so that a long poll stops waiting.
+    hung_up: SetOnce<()>,
+}
+
+/// Why a connection is closed.
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the request is malformed: {0}")]
+    Malformed(#[from] wire::shape::Malformed),
+    #[error("version {version} of API {key} is not served")]
+    Unsupported { key: i16, version: i16 },
+    #[error("the request or its response does not fit its version: {0:?}")]
+    Codec(String),
+    #[error("the response is larger than a frame can be")]
+    ResponseTooLarge,
+    #[error("a write with acks=0 failed with error {0}, which only a close can tell the client")]
+    UnansweredWrite(i16),
+    #[error("nothing was received or sent for too long")]
+    Idle,
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
+}
+
+/// Serves one listener, dealing its connections out to the cores in turn.
+///
+/// Clients wait in the socket's backlog until every core knows that this broker is active. Before
+/// that, a core's metadata may be empty or old, and would tell them that their topics are gone.
+pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: TcpListener) {
+    let cores = (0..shard.config.shards).map(ShardId);
+    for core in cores.clone() {
+        if shard.run_on(core, until_active).await.is_err() {
+            return;
+        }
+    }
+    let acceptor = net::Acceptor::new(socket);
+    for core in cores.cycle() {
+        match acceptor.next().await {
+            Ok(socket) => {
+                let listener = listener_name.clone();
+                if shard.spawn_on(core, |shard| serve(shard, listener, socket)).await.is_err() {
+                    return;
+                }
+                net::yield_to_reactor().await;
+            }
+            Err(error) => {
+                tracing::warn!(listener = %listener_name, %error, "cannot accept a connection");
+                net::sleep(ACCEPT_RETRY_INTERVAL).await;
+            }
+        }
+    }
+}
+
+async fn until_active(shard: Rc<Shard>) {
+    let is_active = || {
+        let view = shard.view.borrow();
+        let broker = view.image.brokers.get(&shard.config.node_id);
+        view.epoch.is_some() && broker.is_some_and(|broker| broker.status != BrokerStatus::Fenced)
+    };
+    while !is_active() {
+        net::sleep(START_CHECK_INTERVAL).await;
+    }
+}
+
+async fn serve(shard: Rc<Shard>, listener: Arc<str>, socket: TcpStream) {
+    // Either fails only if the client has already gone.
+    let client = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
+    let Ok((reader, writer)) = net::adopt(socket) else { return };
+    let limits = connection::Limits {
+        request_bytes: shard.config.request_max_bytes,
+        idle: shard.config.connection_idle_max,
+    };
+    let session = Rc::new(Session { shard, listener, hung_up: SetOnce::new() });
+    let start = async |frame| call::start(&session, frame).await;
+    match connection::serve(reader, writer, limits, &session.hung_up, start).await {
+        Ok(()) => {}
+        Err(Fault::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {
+            tracing::debug!(client, %error, "lost a connection");
+        }
+        Err(fault @ (Fault::Idle | Fault::Stopped(_))) => {
+            tracing::debug!(client, %fault, "closed a connection");
+        }
+        Err(fault) => tracing::info!(client, %fault, "closed a connection"),
+    }
+}

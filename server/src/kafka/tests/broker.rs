@@ -1,0 +1,219 @@
+//! Broker 1 with two real cores, in a cluster that exists only as metadata.
+//!
+//! Broker 2 is active but never follows, and broker 3 is fenced. Each topic has four partitions:
+//! `own` is here alone, `slow` is led here with broker 2 in its ISR, `away` is led by broker 2, and
+//! `offline` has no leader. A thread plays the controller, as simply as it can.
+
+use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use futures::FutureExt;
+use kafka_protocol::ResponseError as Code;
+use stave_engine::{
+    BrokerEpoch, BrokerId, Core, DirectDisk, LeaderEpoch, Member, Moment, PartitionEpoch,
+    PartitionId, PartitionState, Recovered, Settings, ShardId, TopicId, Update,
+};
+use tempfile::TempDir;
+use tokio::sync::{mpsc, watch};
+use uuid::Uuid;
+
+use super::client::Client;
+use crate::config::Config;
+use crate::control::{ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
+use crate::metadata::{self, Address, BrokerStatus, Image, Partition, Topic};
+use crate::shard::{self, Shard};
+use crate::{kafka, net};
+
+/// The leader epoch of every partition.
+pub(super) const EPOCH: i32 = 5;
+const HERE: BrokerId = BrokerId(1);
+const SHARDS: u16 = 2;
+const LISTENER: &str = "INSIDE";
+
+pub(super) fn topic_id(name: &str) -> TopicId {
+    TopicId(Uuid::from_u128(crc32c::crc32c(name.as_bytes()).into()))
+}
+
+pub(super) struct Broker {
+    address: SocketAddr,
+    views: watch::Sender<View>,
+    /// Each core runs until its sender is dropped.
+    cores: Vec<(flume::Sender<()>, JoinHandle<()>)>,
+    _directory: TempDir,
+}
+
+impl Broker {
+    pub(super) fn start() -> Self {
+        let broker = Self::start_unregistered();
+        broker.register();
+        broker
+    }
+
+    pub(super) fn start_unregistered() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let data_dir = directory.path().to_owned();
+        let config =
+            Arc::new(Config { data_dir, shards: SHARDS, ..Config::load(None, &[]).unwrap() });
+        let recovery = async { stave_engine::recover(&disk(&config), SHARDS, 1 << 20, 1).await };
+        let recovered = net::block_on(recovery).unwrap().shards;
+
+        let (control, ends) = Control::channel();
+        let views = ends.views.clone();
+        thread::spawn(move || play_controller(ends.commands, &ends.views));
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, mut socket) = (socket.local_addr().unwrap(), Some(socket));
+        let (mailboxes, inboxes) = shard::mailboxes(SHARDS);
+        let cores = (0..).zip(recovered).zip(inboxes).map(|((id, recovered), inbox)| {
+            let (config, control, mailboxes) = (config.clone(), control.clone(), mailboxes.clone());
+            let (socket, (stop, stopped)) = (socket.take(), flume::bounded(0));
+            let run = async move || {
+                let core = core(&config, recovered);
+                let shard = Shard::new(ShardId(id), config, core.clone(), control, mailboxes);
+                let accept =
+                    |socket| net::spawn(kafka::accept(shard.clone(), LISTENER.into(), socket));
+                let _tasks = (socket.map(accept), net::spawn(shard.clone().serve(inbox)));
+                let _views = net::spawn(follow_views(shard));
+                futures::select! {
+                    error = core.run().fuse() => panic!("{error}"),
+                    _ = stopped.recv_async().fuse() => {}
+                }
+            };
+            (stop, thread::spawn(|| net::block_on(run())))
+        });
+        Self { address, views, cores: cores.collect(), _directory: directory }
+    }
+
+    pub(super) fn register(&self) {
+        let view = View { image: image().into(), epoch: Some(BrokerEpoch(1)), controller: None };
+        self.views.send_replace(view);
+    }
+
+    pub(super) fn client(&self) -> Client {
+        Client::connect(self.address)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        for (stop, thread) in self.cores.drain(..) {
+            drop(stop);
+            assert!(thread.join().is_ok() || thread::panicking());
+        }
+    }
+}
+
+fn disk(config: &Config) -> DirectDisk {
+    DirectDisk::new(config.data_dir.clone(), 16)
+}
+
+fn core(config: &Config, recovered: Recovered) -> Rc<Core<DirectDisk>> {
+    let settings = Settings {
+        broker: HERE,
+        cache_bytes: config.cache_bytes,
+        replica_lag_max: config.replica_lag_max,
+        retention_check_interval: config.retention_check_interval,
+        producer_id_expiration: config.producer_id_expiration,
+    };
+    let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 1000 };
+    Rc::new(Core::new(settings, recovered, disk(config), clock))
+}
+
+async fn follow_views(shard: Rc<Shard>) {
+    let mut views = shard.control.views();
+    while views.changed().await.is_ok() {
+        let view = views.borrow_and_update().clone();
+        let mut update = Update::default();
+        for (&id, broker) in &view.image.brokers {
+            let eligible = view.image.is_active(id);
+            update.members.insert(id, Member { epoch: broker.epoch, eligible, shards: SHARDS });
+        }
+        for topic in view.image.topics.values() {
+            for (index, Partition { state, .. }) in (0..).zip(&topic.partitions) {
+                let id = PartitionId { topic: topic.id, index };
+                if id.shard(SHARDS) == shard.id && state.replicas.contains(&HERE) {
+                    let config = shard.config.topic_defaults.log_config(topic);
+                    update.assigned.push((id, state.clone(), config));
+                }
+            }
+        }
+        shard.core.update(update);
+        shard.view.replace(view);
+    }
+}
+
+fn image() -> Image {
+    let mut image = Image::default();
+    for (id, status) in
+        (1..).zip([BrokerStatus::Active, BrokerStatus::Active, BrokerStatus::Fenced])
+    {
+        let address = |host: &str| Address { host: format!("{host}{id}"), port: 9092 };
+        let broker = metadata::Broker {
+            epoch: BrokerEpoch(1),
+            status,
+            listeners: [("A".into(), address("other")), (LISTENER.into(), address("host"))].into(),
+            internal: address("internal"),
+            shards: SHARDS,
+            rack: Some("rack".into()),
+            incarnation: Uuid::nil(),
+            directory: Uuid::nil(),
+        };
+        image.brokers.insert(BrokerId(id), broker);
+    }
+    add_topic(&mut image, "own", Some(1), &[1]);
+    add_topic(&mut image, "slow", Some(1), &[1, 2]);
+    add_topic(&mut image, "away", Some(2), &[2]);
+    add_topic(&mut image, "offline", None, &[3]);
+    image
+}
+
+fn add_topic(image: &mut Image, name: &str, leader: Option<i32>, replicas: &[i32]) {
+    let replicas: Vec<_> = replicas.iter().copied().map(BrokerId).collect();
+    let state = PartitionState {
+        isr: replicas.clone(),
+        replicas,
+        leader: leader.map(BrokerId),
+        leader_epoch: LeaderEpoch(EPOCH),
+        partition_epoch: PartitionEpoch(0),
+    };
+    let topic = Topic {
+        id: topic_id(name),
+        name: name.into(),
+        settings: Default::default(),
+        min_insync_replicas: 1,
+        partitions: vec![Partition { state, eligible: Vec::new() }; 4],
+    };
+    image.topic_ids.insert(topic.name.clone(), topic.id);
+    image.topics.insert(topic.id, topic.into());
+}
+
+/// Creates any topic with no slash in its name, and only says that it deletes `own`.
+fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<View>) {
+    let create = |NewTopic { name, .. }| {
+        if name.contains('/') {
+            return Err(ApiError::new(Code::InvalidTopicException, "a slash"));
+        }
+        views.send_modify(|view| add_topic(Arc::make_mut(&mut view.image), &name, Some(2), &[2]));
+        Ok(CreatedTopic { id: topic_id(&name), partitions: 4, replication_factor: 1 })
+    };
+    let own = [TopicRef::Name("own".into()), TopicRef::Id(topic_id("own"))];
+    let delete = |topic| {
+        let unknown = ApiError::new(Code::UnknownTopicOrPartition, "not own");
+        own.contains(&topic).then(|| (topic_id("own"), "own".into())).ok_or(unknown)
+    };
+    let mut producer_ids = 0..;
+    while let Some(command) = commands.blocking_recv() {
+        match command {
+            Command::CreateTopics { topics, reply, .. } => {
+                reply.send(topics.into_iter().map(create).collect()).unwrap();
+            }
+            Command::DeleteTopics { topics, reply, .. } => {
+                reply.send(topics.into_iter().map(delete).collect()).unwrap();
+            }
+            Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),
+            Command::AlterIsr { .. } => unreachable!("nothing sends the cores' proposals"),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Every API at every version, over loopback, against real cores and a scripted control thread.
+
+mod broker;
+mod client;
+mod cluster;
+mod fetch;
+mod offsets;
+mod produce;

@@ -1,0 +1,103 @@
+use std::net::Shutdown;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ProduceRequest;
+
+use super::broker::{Broker, EPOCH};
+use super::client::{batch, produce, versions, zstd_batch};
+use super::fetch::{fetch, values};
+
+#[test]
+fn every_version_writes_to_every_core_and_reports_each_partition_in_place() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    for (version, offset) in versions::<ProduceRequest>().zip(0..) {
+        let damaged = Bytes::from([&batch(b"a")[..66], b"zzz"].concat());
+        let batches = [(1, batch(b"a")), (9, batch(b"a")), (2, damaged), (0, batch(b"a"))];
+        let answers = client.produce(version, &produce(-1, "own", batches));
+        let answers: Vec<_> =
+            answers.iter().map(|a| (a.index, a.error_code, a.base_offset)).collect();
+        assert_eq!(answers, [(1, 0, offset), (9, 3, -1), (2, 2, -1), (0, 0, offset)], "v{version}");
+    }
+}
+
+#[test]
+fn pipelined_writes_keep_their_order_on_both_cores() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    for _ in 0..600 {
+        client.send(9, &produce(1, "own", [(0, batch(b"a")), (1, batch(b"b"))]));
+    }
+    for offset in 0..600 {
+        let response = client.receive::<ProduceRequest>(9);
+        let offsets = response.responses[0].partition_responses.iter().map(|one| one.base_offset);
+        assert!(offsets.eq([offset, offset]));
+    }
+}
+
+#[test]
+fn each_refusal_has_kafkas_code() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    for (version, request, code) in [
+        (12, produce(1, "missing", [(0, batch(b"a"))]), 3),
+        (13, produce(1, "missing", [(0, batch(b"a"))]), 100),
+        (9, produce(1, "own", [(-1, batch(b"a"))]), 3),
+        (9, produce(1, "away", [(0, batch(b"a"))]), 6),
+        (9, produce(-1, "slow", [(0, batch(b"a"))]).with_timeout_ms(5), 7),
+        (9, produce(1, "own", [(0, batch(&vec![0; 2 << 20]))]), 10),
+        (9, produce(2, "own", [(0, batch(b"a"))]), 21),
+        (6, produce(1, "own", [(0, zstd_batch(b"a"))]), 76),
+        (9, produce(1, "own", [(0, [batch(b"a"), batch(b"b")].concat().into())]), 87),
+    ] {
+        let answer = &client.produce(version, &request)[0];
+        assert_eq!((answer.error_code, answer.base_offset), (code, -1));
+    }
+    assert_eq!(client.write("own", 0, zstd_batch(b"a")), 0);
+}
+
+#[test]
+fn a_timeout_on_either_core_leaves_the_batch_in_the_log() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let write =
+        |acks| produce(acks, "slow", [(0, batch(b"a")), (1, batch(b"b"))]).with_timeout_ms(0);
+    assert!(client.produce(9, &write(-1)).iter().map(|one| one.error_code).eq([7, 7]));
+    assert!(client.produce(9, &write(1)).iter().map(|one| one.base_offset).eq([1, 1]));
+}
+
+#[test]
+fn a_write_to_the_wrong_broker_is_told_the_leader() {
+    let broker = Broker::start();
+    let response = broker.client().call(10, &produce(1, "away", [(0, batch(b"a"))]));
+    let hint = &response.responses[0].partition_responses[0].current_leader;
+    assert_eq!((hint.leader_id.0, hint.leader_epoch), (2, EPOCH));
+    let endpoint = &response.node_endpoints[0];
+    assert_eq!((endpoint.node_id.0, endpoint.host.as_str(), endpoint.port), (2, "host2", 9092));
+}
+
+#[test]
+fn acks_0_is_never_answered_and_survives_a_disconnect() {
+    let broker = Broker::start();
+    let mut writer = broker.client();
+    for _ in 0..1500 {
+        writer.send(9, &produce(0, "own", [(0, batch(b"a")), (1, batch(b"b"))]));
+    }
+    writer.socket.shutdown(Shutdown::Write).unwrap();
+    assert!(writer.is_closed());
+    let mut client = broker.client();
+    for index in [0, 1] {
+        assert_eq!(client.write("own", index, batch(b"last")), 1500);
+        assert_eq!(values(&client.call(12, &fetch("own", [(index, 0)])))[0].len(), 1501);
+    }
+}
+
+#[test]
+fn a_failed_write_with_acks_0_closes_the_connection() {
+    let broker = Broker::start();
+    for (topic, index) in [("missing", 0), ("away", 0), ("away", 1)] {
+        let mut client = broker.client();
+        client.send(9, &produce(0, topic, [(index, batch(b"a"))]));
+        assert!(client.is_closed());
+    }
+}

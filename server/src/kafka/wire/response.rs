@@ -1,0 +1,58 @@
+//! A response on its way to a socket: encoded fields, with record batches spliced in uncopied.
+
+use bytes::BufMut;
+use kafka_protocol::protocol::Encodable;
+use stave_engine::batch::Batch;
+
+use crate::kafka::Fault;
+use crate::net::FrameWriter;
+
+/// Enough for the answer to a write to a few partitions.
+const USUAL_BYTES: usize = 256;
+
+/// One response frame, without its size.
+pub(crate) struct Response {
+    pub(crate) fields: Vec<u8>,
+    /// Each run of batches, with the length that `fields` had when it was added.
+    splices: Vec<(usize, Vec<Batch>)>,
+}
+
+impl Response {
+    /// A response that holds only its header, which in later versions has tagged fields.
+    pub(crate) fn new(correlation_id: i32, tagged: bool) -> Self {
+        let mut fields = Vec::with_capacity(USUAL_BYTES);
+        fields.put_i32(correlation_id);
+        if tagged {
+            fields.put_u8(0);
+        }
+        Self { fields, splices: Vec::new() }
+    }
+
+    pub(crate) fn encode(&mut self, value: &impl Encodable, version: i16) -> Result<(), Fault> {
+        value.encode(&mut self.fields, version).map_err(|error| Fault::Codec(error.to_string()))
+    }
+
+    pub(crate) fn splice(&mut self, batches: Vec<Batch>) {
+        if !batches.is_empty() {
+            self.splices.push((self.fields.len(), batches));
+        }
+    }
+
+    pub(crate) fn queue_on(self, writer: &mut FrameWriter) -> Result<(), Fault> {
+        let batches = self.splices.iter().flat_map(|(_, batches)| batches);
+        let size = self.fields.len() + batches.map(Batch::size).sum::<usize>();
+        let size = i32::try_from(size).map_err(|_| Fault::ResponseTooLarge)?;
+        writer.push_copy(&size.to_be_bytes());
+        let mut queued = 0;
+        for (position, batches) in &self.splices {
+            writer.push_copy(&self.fields[queued..*position]);
+            queued = *position;
+            for batch in batches {
+                writer.push_copy(batch.header_bytes());
+                writer.push(batch.body().clone());
+            }
+        }
+        writer.push_copy(&self.fields[queued..]);
+        Ok(())
+    }
+}

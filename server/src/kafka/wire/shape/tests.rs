@@ -1,0 +1,165 @@
+//! Holds every served API's shape to the decoder that it guards.
+
+use bytes::{BufMut, Bytes};
+use fastrand::Rng;
+
+use super::*;
+use crate::kafka::apis::{APIS, Api};
+
+/// Writes a random request from a shape alone.
+struct Sample<'a> {
+    bytes: Vec<u8>,
+    version: i16,
+    flexible: bool,
+    random: &'a mut Rng,
+}
+
+impl Sample<'_> {
+    fn of(api: &Api, version: i16, random: &mut Rng) -> Vec<u8> {
+        let flexible = api.is_flexible(version);
+        let mut sample = Sample { bytes: Vec::new(), version, flexible, random };
+        sample.structure(api.shape);
+        sample.bytes
+    }
+
+    fn structure(&mut self, shape: Shape) {
+        let version = self.version;
+        for field in shape.iter().filter(|field| field.tag.is_none() && field.is_in(version)) {
+            self.value(field.kind);
+        }
+        if !self.flexible {
+            return;
+        }
+        let count_at = self.bytes.len();
+        self.bytes.push(0);
+        for tag in 0..6 {
+            let known = shape.iter().find(|field| field.tag == Some(tag));
+            if self.random.bool() || known.is_some_and(|field| !field.is_in(version)) {
+                continue;
+            }
+            self.bytes[count_at] += 1;
+            self.bytes.extend([tag as u8, 0]);
+            let start = self.bytes.len();
+            // A decoder that knows a tag which the shape does not will misread this filler.
+            self.value(known.map_or(Kind::Fixed(3), |field| field.kind));
+            self.bytes[start - 1] = u8::try_from(self.bytes.len() - start).unwrap();
+        }
+    }
+
+    fn value(&mut self, kind: Kind) {
+        match kind {
+            Kind::Bool => self.bytes.push(self.random.u8(..2)),
+            Kind::Fixed(size) => (0..size).for_each(|_| self.bytes.push(self.random.u8(..))),
+            Kind::String | Kind::Bytes => {
+                for _ in 0..self.length(kind, 9) {
+                    self.bytes.push(self.random.alphabetic() as u8);
+                }
+            }
+            Kind::Structure(shape) => self.structure(shape),
+            Kind::Array(element) => {
+                (0..self.length(kind, 4)).for_each(|_| self.value(element.kind))
+            }
+            Kind::Structures(shape) => {
+                (0..self.length(kind, 4)).for_each(|_| self.structure(shape))
+            }
+        }
+    }
+
+    fn length(&mut self, kind: Kind, below: u8) -> u8 {
+        let length = self.random.u8(..below);
+        match kind {
+            _ if self.flexible => self.bytes.put_u8(length + 1),
+            Kind::String => self.bytes.put_i16(length.into()),
+            _ => self.bytes.put_i32(length.into()),
+        }
+        length
+    }
+}
+
+fn served() -> impl Iterator<Item = (&'static Api, i16)> {
+    APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)))
+}
+
+/// How many bytes the walk leaves over.
+fn walk(api: &Api, version: i16, bytes: &[u8]) -> Result<usize, Malformed> {
+    let mut walk = Walk::new(bytes, version, api.is_flexible(version));
+    walk.structure(api.shape).map(|()| walk.rest().len())
+}
+
+fn walk_metadata(version: i16, bytes: &[u8]) -> Result<usize, Malformed> {
+    walk(APIS.iter().find(|api| api.key == 3).unwrap(), version, bytes)
+}
+
+#[test]
+fn every_shape_describes_what_the_codec_reads_and_writes() {
+    let mut random = Rng::with_seed(1);
+    for (api, version) in served() {
+        for _ in 0..100 {
+            let sample = Sample::of(api, version, &mut random);
+            let recoded = (api.recode)(&mut Bytes::from(sample.clone()), version);
+            assert_eq!(recoded.as_ref(), Some(&sample), "API {} v{version}", api.key);
+            assert_eq!(walk(api, version, &sample), Ok(0), "API {} v{version}", api.key);
+        }
+    }
+}
+
+#[test]
+fn a_request_that_is_cut_anywhere_is_refused() {
+    let mut random = Rng::with_seed(2);
+    for (api, version) in served() {
+        let sample = Sample::of(api, version, &mut random);
+        for cut in 0..sample.len() {
+            assert_eq!(walk(api, version, &sample[..cut]), Err(Malformed::CutShort));
+        }
+    }
+}
+
+/// A count that slipped past the walk would abort this test inside the decoder.
+#[test]
+fn the_decoder_stays_in_step_on_whatever_damage_passes_the_walk() {
+    let mut random = Rng::with_seed(3);
+    let (mut decoded, mut refused) = (0, 0);
+    for (api, version) in served() {
+        for turn in 0..1000 {
+            let mut bytes = Sample::of(api, version, &mut random);
+            bytes.extend([0; 8]);
+            let changes = if turn % 10 == 0 { 2 * bytes.len() } else { random.usize(1..4) };
+            for _ in 0..changes {
+                let values = [0, 1, 2, 0x7f, 0x80, 0xff, random.u8(..)];
+                let at = random.usize(..bytes.len());
+                bytes[at] = random.choice(values).unwrap();
+            }
+            let Ok(left) = walk(api, version, &bytes) else {
+                refused += 1;
+                continue;
+            };
+            let mut bytes = Bytes::from(bytes);
+            if (api.recode)(&mut bytes, version).is_some() {
+                assert_eq!(bytes.len(), left, "API {} v{version}", api.key);
+                decoded += 1;
+            }
+        }
+    }
+    assert!(decoded > 10_000 && refused > 10_000, "{decoded} decoded, {refused} refused");
+}
+
+#[test]
+fn elements_are_capped_even_when_they_are_all_there() {
+    let names = |count: usize| [&(count as i32).to_be_bytes()[..], &vec![0; 2 * count]].concat();
+    assert_eq!(walk_metadata(1, &names(MAX_ELEMENTS)), Ok(0));
+    assert_eq!(walk_metadata(1, &names(MAX_ELEMENTS + 1)), Err(Malformed::TooManyElements));
+    assert_eq!(walk_metadata(1, b"\x7f\xff\xff\xff"), Err(Malformed::TooManyElements));
+}
+
+#[test]
+fn tagged_fields_count_as_elements() {
+    assert_eq!(walk_metadata(12, b"\0\0\0\xff\xff\x7f"), Err(Malformed::TooManyElements));
+}
+
+#[test]
+fn a_known_tagged_field_must_have_its_stated_size() {
+    const SHAPE: Shape = &[I16.tagged(0)];
+    let walk = |bytes| Walk::new(bytes, 0, true).structure(SHAPE);
+    assert_eq!(walk(b"\x01\0\x02ab"), Ok(()));
+    assert_eq!(walk(b"\x01\0\x03abc"), Err(Malformed::Length));
+}

@@ -1,0 +1,113 @@
+//! Takes a request's batches to the cores that own them.
+//!
+//! Once [`Shard::append`] returns, each batch is in its log or in its owner's mailbox. So a caller
+//! that awaits one call before the next keeps its order in every partition, and the batches are
+//! appended whether or not anyone waits for the outcome.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures::channel::oneshot;
+use futures::future::{Either, select};
+use stave_engine::{Acks, Appended, PartitionId, Refusal};
+
+use super::{Shard, Stopped, reply_with};
+use crate::net;
+
+/// One partition's batch.
+pub(crate) struct Append {
+    /// The caller's name for it, which comes back with the outcome.
+    pub(crate) slot: usize,
+    pub(crate) partition: PartitionId,
+    pub(crate) records: Bytes,
+}
+
+/// What became of an [`Append`].
+pub(crate) enum Outcome {
+    Written(Appended),
+    Refused(Refusal),
+    /// It is in the log, and the ISR did not have it by the deadline.
+    TimedOut,
+}
+
+type Outcomes = Vec<(usize, Outcome)>;
+
+/// All that one request has for one other core.
+pub(super) struct AppendJob {
+    appends: Vec<Append>,
+    acks: Acks,
+    deadline: Instant,
+    reply: oneshot::Sender<Outcomes>,
+}
+
+impl Shard {
+    /// Puts `appends` in line, and returns the wait for their outcomes, which come in any order.
+    /// As in Kafka, `deadline` limits only the wait for followers.
+    pub(crate) async fn append(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+        acks: Acks,
+        deadline: Instant,
+    ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
+        let (mut own, mut replies) = (Vec::new(), Vec::new());
+        // The other cores go first, so that they work while this one does.
+        for (owner, appends) in self.by_owner(appends, |append| append.partition) {
+            if owner == self.id {
+                own = appends;
+                continue;
+            }
+            let (reply, outcomes) = oneshot::channel();
+            let job = AppendJob { appends, acks, deadline, reply };
+            self.mailbox(owner).appends.send_async(job).await.map_err(|_| Stopped)?;
+            replies.push(outcomes);
+        }
+        let appended = self.append_here(own, acks).await;
+        let shard = self.clone();
+        Ok(async move {
+            let mut outcomes = shard.settle(appended, acks, deadline).await;
+            for reply in replies {
+                outcomes.extend(reply.await.map_err(|_| Stopped)?);
+            }
+            Ok(outcomes)
+        })
+    }
+
+    pub(super) async fn append_for_sender(self: &Rc<Self>, job: AppendJob) {
+        let AppendJob { appends, acks, deadline, reply } = job;
+        let appended = self.append_here(appends, acks).await;
+        let shard = self.clone();
+        let settled = async move { shard.settle(appended, acks, deadline).await };
+        net::spawn(reply_with(reply, settled)).detach();
+    }
+
+    async fn append_here(&self, appends: Vec<Append>, acks: Acks) -> Outcomes {
+        let mut outcomes = Vec::with_capacity(appends.len());
+        for Append { slot, partition, records } in appends {
+            self.core.room().await;
+            let appended = self.core.append(partition, records, acks);
+            outcomes.push((slot, appended.map_or_else(Outcome::Refused, Outcome::Written)));
+        }
+        outcomes
+    }
+
+    /// Waits until each appended batch is as safe as `acks` asks. One timer serves them all.
+    async fn settle(&self, mut outcomes: Outcomes, acks: Acks, deadline: Instant) -> Outcomes {
+        let mut expiry = match acks {
+            Acks::None => return outcomes,
+            Acks::Leader => Either::Left(std::future::pending()),
+            Acks::All => Either::Right(net::sleep_until(deadline)),
+        };
+        for (_, outcome) in &mut outcomes {
+            let Outcome::Written(appended) = &*outcome else { continue };
+            let failure =
+                match select(std::pin::pin!(self.core.acknowledged(appended)), &mut expiry).await {
+                    Either::Left((Ok(()), _)) => continue,
+                    Either::Left((Err(refusal), _)) => Outcome::Refused(refusal),
+                    Either::Right(_) => Outcome::TimedOut,
+                };
+            *outcome = failure;
+        }
+        outcomes
+    }
+}

@@ -1,0 +1,194 @@
+//! What every task on one core shares, and how it reaches the other cores.
+//!
+//! Each core has two bounded mailboxes. Appends have one to themselves: they are taken strictly in
+//! order and wait for room in the core, and that wait must not hold up reads. Work for the core that
+//! a task is already on never enters a mailbox.
+
+mod append;
+
+use std::cell::RefCell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+use futures::future::{Either, join, select};
+use stave_engine::{Core, DirectDisk, PartitionId, ShardId};
+
+use append::AppendJob;
+pub(crate) use append::{Append, Outcome};
+
+use crate::config::Config;
+use crate::control::{Control, View};
+use crate::net;
+
+const MAILBOX_JOBS: usize = 256;
+/// How many jobs a core takes from a mailbox before it lets its IO run.
+const TURN_JOBS: usize = 32;
+
+type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
+
+/// One core of a broker.
+pub(crate) struct Shard {
+    pub(crate) id: ShardId,
+    pub(crate) config: Arc<Config>,
+    pub(crate) core: Rc<Core<DirectDisk>>,
+    pub(crate) control: Control,
+    /// The metadata that `core` has acted on.
+    pub(crate) view: RefCell<View>,
+    mailboxes: Mailboxes,
+}
+
+/// The way to every core.
+#[derive(Clone)]
+pub(crate) struct Mailboxes(Arc<[Mailbox]>);
+
+struct Mailbox {
+    appends: flume::Sender<AppendJob>,
+    jobs: flume::Sender<Job>,
+}
+
+/// One core's end of its mailboxes.
+pub(crate) struct Inbox {
+    appends: flume::Receiver<AppendJob>,
+    jobs: flume::Receiver<Job>,
+}
+
+/// The core that was asked has stopped, so the broker is stopping.
+#[derive(Debug, thiserror::Error)]
+#[error("the broker is stopping")]
+pub(crate) struct Stopped;
+
+/// The mailboxes of a broker, and an inbox for each core in the order of their ids.
+pub(crate) fn mailboxes(shards: u16) -> (Mailboxes, Vec<Inbox>) {
+    let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..shards)
+        .map(|_| {
+            let (appends, jobs) = (flume::bounded(MAILBOX_JOBS), flume::bounded(MAILBOX_JOBS));
+            (
+                Mailbox { appends: appends.0, jobs: jobs.0 },
+                Inbox { appends: appends.1, jobs: jobs.1 },
+            )
+        })
+        .unzip();
+    (Mailboxes(mailboxes.into()), inboxes)
+}
+
+impl Shard {
+    pub(crate) fn new(
+        id: ShardId,
+        config: Arc<Config>,
+        core: Rc<Core<DirectDisk>>,
+        control: Control,
+        mailboxes: Mailboxes,
+    ) -> Rc<Self> {
+        Rc::new(Self { id, config, core, control, view: RefCell::default(), mailboxes })
+    }
+
+    /// Does what other cores ask, for as long as it is polled.
+    pub(crate) async fn serve(self: Rc<Self>, inbox: Inbox) {
+        let appends = drain(inbox.appends, async |job| self.append_for_sender(job).await);
+        let jobs = drain(inbox.jobs, async |job: Job| job(self.clone()));
+        join(appends, jobs).await;
+    }
+
+    /// Starts `work` as a task of the core `target`, and lets it run to its end.
+    pub(crate) async fn spawn_on<F: Future<Output = ()> + 'static>(
+        self: &Rc<Self>,
+        target: ShardId,
+        work: impl FnOnce(Rc<Self>) -> F + Send + 'static,
+    ) -> Result<(), Stopped> {
+        let job = |shard| drop(net::spawn(work(shard)).detach());
+        if target == self.id {
+            job(self.clone());
+            return Ok(());
+        }
+        self.mailbox(target).jobs.send_async(Box::new(job)).await.map_err(|_| Stopped)
+    }
+
+    /// The output of `work` on the core `target`. Dropping this future cancels the work there.
+    pub(crate) async fn run_on<F: Future<Output: Send> + 'static>(
+        self: &Rc<Self>,
+        target: ShardId,
+        work: impl FnOnce(Rc<Self>) -> F + Send + 'static,
+    ) -> Result<F::Output, Stopped> {
+        if target == self.id {
+            return Ok(work(self.clone()).await);
+        }
+        let (reply, output) = oneshot::channel();
+        self.spawn_on(target, |shard| reply_with(reply, work(shard))).await?;
+        output.await.map_err(|_| Stopped)
+    }
+
+    /// Sorts `items` by the core that owns their partition. Each core's keep their order.
+    pub(crate) fn by_owner<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        partition: impl Fn(&T) -> PartitionId,
+    ) -> Vec<(ShardId, Vec<T>)> {
+        let mut groups: Vec<(ShardId, Vec<T>)> = Vec::new();
+        for item in items {
+            let owner = partition(&item).shard(self.config.shards);
+            match groups.iter_mut().find(|(shard, _)| *shard == owner) {
+                Some((_, group)) => group.push(item),
+                None => groups.push((owner, vec![item])),
+            }
+        }
+        groups
+    }
+
+    fn mailbox(&self, target: ShardId) -> &Mailbox {
+        &self.mailboxes.0[usize::from(target.0)]
+    }
+}
+
+/// Takes a mailbox's jobs one after another.
+async fn drain<T>(mailbox: flume::Receiver<T>, mut take: impl AsyncFnMut(T)) {
+    while let Ok(first) = mailbox.recv_async().await {
+        take(first).await;
+        for job in mailbox.try_iter().take(TURN_JOBS - 1) {
+            take(job).await;
+        }
+        if !mailbox.is_empty() {
+            net::yield_to_reactor().await;
+        }
+    }
+}
+
+/// Sends the output of `work`, or drops the work as soon as nobody waits for it.
+async fn reply_with<T>(mut reply: oneshot::Sender<T>, work: impl Future<Output = T>) {
+    if let Either::Left((output, _)) = select(pin!(work), reply.cancellation()).await {
+        // The receiver may have gone in this instant, and then has no use for it.
+        let _ = reply.send(output);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_dropped_when_another_thread_stops_waiting_for_it() {
+        let (reply, output) = oneshot::channel::<()>();
+        let (started, has_started) = std::sync::mpsc::channel();
+        let worker = std::thread::spawn(move || {
+            net::block_on(reply_with(reply, async move {
+                started.send(()).unwrap();
+                std::future::pending().await
+            }));
+        });
+        has_started.recv().unwrap();
+        drop(output);
+        worker.join().unwrap();
+        assert!(has_started.recv().is_err());
+    }
+
+    #[test]
+    fn a_mailbox_that_fills_up_keeps_its_order() {
+        let (sender, mailbox) = flume::bounded(4 * TURN_JOBS);
+        let sending = std::thread::spawn(move || (0..5000).try_for_each(|job| sender.send(job)));
+        let mut taken = Vec::new();
+        net::block_on(drain(mailbox, async |job| taken.push(job)));
+        sending.join().unwrap().unwrap();
+        assert!(taken.into_iter().eq(0..5000));
+    }
+}
