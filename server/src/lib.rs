@@ -7,7 +7,11 @@ mod format;
 mod kafka;
 mod metadata;
 mod net;
+<<<<<<< HEAD
 mod shard;
+=======
+mod quorum;
+>>>>>>> 5a57cd1 (Add the controller, the metadata quorum and the control thread)
 mod startup;
 
 pub use config::Config;

@@ -1,10 +1,102 @@
 //! The one thread that runs the control plane, away from the data path.
+//!
+//! It joins the [`Quorum`], runs the controller whenever this node leads, keeps the broker's
+//! session, and publishes each [`View`]. It also owns the internal port and the stop signals.
 
+mod commands;
 pub(crate) mod greeting;
 mod handle;
+mod leading;
+mod port;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
 
 #[cfg(test)]
 pub(crate) use handle::Command;
+use handle::Ends;
 pub(crate) use handle::{Control, View};
 
+use crate::StartError;
+use crate::config::Config;
 pub(crate) use crate::controller::{ApiError, CreatedTopic, NewTopic, TopicRef};
+use crate::quorum::{Identity, Quorum, Store};
+use crate::startup::DataDir;
+
+/// The control thread. It ends when the broker should: with `Ok` on a signal, else with the reason.
+pub(crate) type ControlThread = JoinHandle<Result<(), StartError>>;
+
+/// Opens the metadata and starts the control thread, which from now on takes SIGTERM and SIGINT.
+/// A connection to `internal` that asks for a shard goes to that shard's entry in `links`.
+pub(crate) fn start(
+    config: Arc<Config>,
+    data_dir: Arc<DataDir>,
+    internal: TcpListener,
+    links: Vec<flume::Sender<TcpStream>>,
+) -> Result<(Control, ControlThread), StartError> {
+    let runtime = new_runtime()?;
+    let (mut terminate, mut interrupt) = {
+        let _context = runtime.enter();
+        let listen = |kind| signal(kind).map_err(cannot_start);
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?)
+    };
+    let stop = async move {
+        tokio::select! {
+            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
+            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
+        }
+    };
+    launch(runtime, config, data_dir, internal, links, stop)
+}
+
+fn new_runtime() -> Result<Runtime, StartError> {
+    runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)
+}
+
+fn launch(
+    runtime: Runtime,
+    config: Arc<Config>,
+    data_dir: Arc<DataDir>,
+    internal: TcpListener,
+    links: Vec<flume::Sender<TcpStream>>,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> Result<(Control, ControlThread), StartError> {
+    let store = Store::open(data_dir.path(), data_dir.cluster_id().is_some())?;
+    let port = internal.local_addr().map_err(cannot_start)?.port();
+    let identity = Arc::new(Identity::new(&config, data_dir, port));
+    internal.set_nonblocking(true).map_err(cannot_start)?;
+    let (control, Ends { views, recovery, commands }) = Control::channel();
+
+    let run = async move || {
+        let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
+        let (quorum, calls) = Quorum::start(identity, store).await?;
+        let quorum = Arc::new(quorum);
+        tokio::spawn(port::accept(internal, quorum.clone(), links));
+        tokio::spawn(commands::serve(commands, quorum.clone(), config.node_id, views.subscribe()));
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            error = quorum.watch_raft() => Err(error),
+            Err(error) = session::keep(&config, &quorum, recovery, &views) => Err(error),
+            never = leading::serve(&config, &quorum, calls) => match never {},
+        };
+        quorum.stop().await;
+        outcome
+    };
+    let thread = thread::Builder::new().name("control".to_owned());
+    Ok((control, thread.spawn(move || runtime.block_on(run())).map_err(cannot_start)?))
+}
+
+fn cannot_start(error: io::Error) -> StartError {
+    StartError::new(
+        format!("cannot start the control thread: {error}"),
+        "raise this user's limits on threads and open files",
+    )
+}

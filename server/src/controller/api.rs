@@ -4,6 +4,7 @@
 //! controller needs to make that harmless.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -12,14 +13,6 @@ use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId, Topi
 use uuid::Uuid;
 
 use crate::metadata::Address;
-
-/// A request, with the version of the image that its sender has seen. A controller that knows
-/// less than that has been deposed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub(crate) seen_version: u64,
-    pub(crate) request: Request,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -74,7 +67,7 @@ pub(crate) enum Answer {
         version: u64,
         results: Vec<Result<DeletedTopic, ApiError>>,
     },
-    ProducerIds(std::ops::Range<i64>),
+    ProducerIds(Range<i64>),
 }
 
 /// What one run of a broker says of itself.

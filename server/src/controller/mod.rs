@@ -1,5 +1,147 @@
-//! The decisions that change the metadata.
+//! The decisions that change the metadata. Nothing here does IO, reads a clock or draws a number.
+//!
+//! A [`Controller`] lives for one spell of leading the metadata log. It decides each request against
+//! a draft that runs ahead of the log, and hands the log one [`Change`] at a time. An answer leaves
+//! only once a change handed over *after* its request has committed, even if that change is empty.
+//! So every answer was true of the latest metadata, and a deposed controller gives none.
 
 mod api;
+mod brokers;
+mod draft;
+mod election;
+mod isr;
+mod member;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod topics;
 
-pub(crate) use api::{ApiError, CreatedTopic, Damage, DeletedTopic, NewTopic, TopicRef};
+use std::collections::VecDeque;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+pub(crate) use api::{
+    Answer, ApiError, CreatedTopic, Damage, DeletedTopic, NewTopic, Registration, Request, TopicRef,
+};
+use brokers::Sessions;
+use draft::Draft;
+pub(crate) use member::{Duplicate, Member};
+
+use crate::metadata::{Change, Image, Record};
+
+const PRODUCER_ID_BLOCK: i64 = 1000;
+/// Past either of these the log is stuck, and senders are told to try again.
+const WAITING_ANSWERS_MAX: usize = 4096;
+const WAITING_RECORDS_MAX: usize = 200_000;
+
+/// The part of a node's configuration that decides things while it is the controller.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) session_timeout: Duration,
+    /// How many brokers to expect at least, so that a topic which is created while they are still
+    /// starting does not default to fewer replicas.
+    pub(crate) voters: usize,
+    pub(crate) default_partitions: i32,
+    pub(crate) default_replication_factor: Option<i16>,
+    pub(crate) default_min_insync_replicas: Option<usize>,
+    pub(crate) unclean_leader_election: bool,
+    pub(crate) delete_topics: bool,
+}
+
+/// The controller. `T` is whatever its driver needs to send an answer back.
+///
+/// If a change fails or its fate is unknown, drop the controller, treat every unanswered request as
+/// [`Answer::NotController`], and start a new one from the latest image.
+pub(crate) struct Controller<T> {
+    draft: Draft,
+    sessions: Sessions,
+    /// Answers that wait for the next change.
+    waiting: Vec<(T, Answer)>,
+    /// Answers that wait for the change that the log has now.
+    in_flight: Option<Vec<(T, Answer)>>,
+    ready: VecDeque<(T, Answer)>,
+}
+
+impl<T> Controller<T> {
+    /// Takes over from a committed image. Every live broker gets a fresh session.
+    pub(crate) fn new(image: Image, cluster_id: Uuid, settings: Settings, now: Instant) -> Self {
+        let sessions = Sessions::new(&image, settings.session_timeout, now);
+        let mut draft = Draft::new(image, settings);
+        if draft.image().cluster_id.is_nil() {
+            draft.push(Record::Cluster(cluster_id));
+        }
+        // This node may allow an unclean election that its predecessor did not.
+        draft.settle_partitions(|_, _| false);
+        Self { draft, sessions, waiting: Vec::new(), in_flight: None, ready: VecDeque::new() }
+    }
+
+    pub(crate) fn handle(&mut self, sender: T, request: Request, now: Instant) {
+        let backlogged = self.waiting.len() >= WAITING_ANSWERS_MAX
+            || self.draft.unsent_records() >= WAITING_RECORDS_MAX;
+        let draft = &mut self.draft;
+        let answer = match request {
+            Request::Heartbeat { broker, epoch, activate } => {
+                match self.sessions.heartbeat(draft, broker, epoch, activate, now) {
+                    // This promises nothing about the metadata, so it need not wait for the log.
+                    Answer::Accepted => return self.ready.push_back((sender, Answer::Accepted)),
+                    refusal => refusal,
+                }
+            }
+            _ if backlogged => Answer::NotController,
+            Request::Register { registration, replaces } => {
+                self.sessions.register(draft, registration, replaces, now)
+            }
+            Request::AlterIsr { broker, epoch, proposals } => Answer::Isr(
+                proposals.iter().map(|one| isr::alter(draft, (broker, epoch), one)).collect(),
+            ),
+            Request::CreateTopics { topics, validate_only } => {
+                let results = topics::create(draft, &topics, validate_only);
+                Answer::Created { version: draft.resulting_version(), results }
+            }
+            Request::DeleteTopics { request, topics } => {
+                let results = topics::delete(draft, request, &topics);
+                Answer::Deleted { version: draft.resulting_version(), results }
+            }
+            Request::ProducerIds => {
+                let first = draft.image().next_producer_id;
+                draft.push(Record::NextProducerId(first + PRODUCER_ID_BLOCK));
+                Answer::ProducerIds(first..first + PRODUCER_ID_BLOCK)
+            }
+        };
+        if backlogged {
+            self.ready.push_back((sender, Answer::NotController));
+        } else {
+            self.waiting.push((sender, answer));
+        }
+    }
+
+    /// Fences the brokers whose sessions have run out. Call it every [`Self::tick_interval`].
+    pub(crate) fn tick(&mut self, now: Instant) {
+        self.sessions.expire(&mut self.draft, now);
+    }
+
+    pub(crate) fn tick_interval(&self) -> Duration {
+        self.draft.settings().session_timeout / 20
+    }
+
+    /// The next change for the log. There is none until the last one is [`Self::committed`].
+    pub(crate) fn poll_change(&mut self) -> Option<Change> {
+        let idle = self.waiting.is_empty() && self.draft.unsent_records() == 0;
+        if idle || self.in_flight.is_some() {
+            return None;
+        }
+        self.in_flight = Some(mem::take(&mut self.waiting));
+        Some(self.draft.take_change())
+    }
+
+    /// The log has committed the last change, and the image accepted it.
+    pub(crate) fn committed(&mut self) {
+        self.ready.extend(self.in_flight.take().expect("a change was handed to the log"));
+    }
+
+    pub(crate) fn poll_answer(&mut self) -> Option<(T, Answer)> {
+        self.ready.pop_front()
+    }
+}

@@ -1,0 +1,144 @@
+//! Carries the cores' commands to the controller, wherever it is, and resends until it answers.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use stave_engine::{BrokerId, IsrOutcome, IsrProposal, TopicId};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
+use uuid::Uuid;
+
+use super::View;
+use super::handle::Command;
+use crate::controller::{Answer, ApiError, Request};
+use crate::quorum::Quorum;
+
+const RUNNING_COMMANDS_MAX: usize = 1024;
+const RETRY_DELAY: Duration = Duration::from_millis(25);
+/// For a client that gave no time limit. It still gets a true answer if there is one to be had.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const PRODUCER_ID_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct Courier {
+    quorum: Arc<Quorum>,
+    node: BrokerId,
+    views: watch::Receiver<View>,
+    /// What is left of this process's block.
+    producer_ids: Mutex<Range<i64>>,
+}
+
+pub(super) async fn serve(
+    mut commands: mpsc::Receiver<Command>,
+    quorum: Arc<Quorum>,
+    node: BrokerId,
+    views: watch::Receiver<View>,
+) {
+    let courier = Arc::new(Courier { quorum, node, views, producer_ids: Mutex::new(0..0) });
+    let seats = Arc::new(Semaphore::new(RUNNING_COMMANDS_MAX));
+    while let Some(command) = commands.recv().await {
+        let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
+        let courier = courier.clone();
+        tokio::spawn(async move {
+            let _seat = seat;
+            courier.run(command).await;
+        });
+    }
+}
+
+impl Courier {
+    async fn run(&self, command: Command) {
+        match command {
+            Command::CreateTopics { topics, validate_only, timeout, reply } => {
+                let count = topics.len();
+                let topics = topics.into_iter().map(|new| (TopicId(Uuid::new_v4()), new)).collect();
+                let request = Request::CreateTopics { topics, validate_only };
+                let results = self.change_topics(request, count, timeout, |answer| match answer {
+                    Answer::Created { version, results } => Some((version, results)),
+                    _ => None,
+                });
+                deliver(reply, results).await;
+            }
+            Command::DeleteTopics { topics, timeout, reply } => {
+                let count = topics.len();
+                let request = Request::DeleteTopics { request: Uuid::new_v4(), topics };
+                let results = self.change_topics(request, count, timeout, |answer| match answer {
+                    Answer::Deleted { version, results } => Some((version, results)),
+                    _ => None,
+                });
+                deliver(reply, results).await;
+            }
+            Command::ProducerId { reply } => deliver(reply, self.producer_id()).await,
+            Command::AlterIsr { proposals, reply } => {
+                deliver(reply, self.alter_isr(proposals)).await;
+            }
+        }
+    }
+
+    async fn change_topics<T: Clone>(
+        &self,
+        request: Request,
+        count: usize,
+        timeout: Duration,
+        extract: impl Fn(Answer) -> Option<(u64, Vec<Result<T, ApiError>>)>,
+    ) -> Vec<Result<T, ApiError>> {
+        let change = async {
+            let (version, results) = self.insist(&request, extract).await;
+            let mut views = self.views.clone();
+            views.wait_for(|view| view.image.version >= version).await.is_ok().then_some(results)
+        };
+        let timeout = if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout };
+        tokio::time::timeout(timeout, change).await.ok().flatten().unwrap_or_else(|| {
+            let message = "the controller did not answer in time; the change may still take effect";
+            vec![Err(ApiError::new(ResponseError::RequestTimedOut, message)); count]
+        })
+    }
+
+    async fn producer_id(&self) -> Result<i64, ApiError> {
+        let next = async {
+            let mut block = self.producer_ids.lock().await;
+            loop {
+                if let Some(id) = block.next() {
+                    return id;
+                }
+                let extract = |answer| match answer {
+                    Answer::ProducerIds(ids) => Some(ids),
+                    _ => None,
+                };
+                *block = self.insist(&Request::ProducerIds, extract).await;
+            }
+        };
+        // Every client retries on this code, and Kafka gives it in the same case.
+        tokio::time::timeout(PRODUCER_ID_TIMEOUT, next).await.map_err(|_| {
+            ApiError::new(ResponseError::CoordinatorLoadInProgress, "the controller did not answer")
+        })
+    }
+
+    async fn alter_isr(&self, proposals: Vec<IsrProposal>) -> Vec<IsrOutcome> {
+        let epoch = self.views.borrow().epoch.expect("a broker leads only once it is registered");
+        let request = Request::AlterIsr { broker: self.node, epoch, proposals };
+        let extract = |answer| match answer {
+            Answer::Isr(outcomes) => Some(outcomes),
+            _ => None,
+        };
+        self.insist(&request, extract).await
+    }
+
+    /// Sends the request until `extract` finds what it wants in an answer.
+    async fn insist<T>(&self, request: &Request, extract: impl Fn(Answer) -> Option<T>) -> T {
+        loop {
+            if let Some(wanted) = extract(self.quorum.ask(request.clone()).await) {
+                return wanted;
+            }
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+}
+
+/// Does the work for as long as its caller waits.
+async fn deliver<T>(mut reply: oneshot::Sender<T>, work: impl Future<Output = T>) {
+    tokio::select! {
+        result = work => drop(reply.send(result)),
+        () = reply.closed() => {}
+    }
+}

@@ -1,0 +1,84 @@
+//! Drives the [`Controller`] while this node leads the metadata log.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::Fuse;
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
+
+use crate::config::Config;
+use crate::controller::{Controller, Settings};
+use crate::metadata::Image;
+use crate::quorum::{Call, Leader, Quorum};
+
+const TAKEOVER_RETRY_DELAY: Duration = Duration::from_millis(10);
+
+pub(super) async fn serve(
+    config: &Config,
+    quorum: &Quorum,
+    mut calls: mpsc::Receiver<Call>,
+) -> Infallible {
+    let mut leaders = quorum.leaders();
+    loop {
+        let leads = leaders.borrow_and_update().as_ref().is_some_and(Leader::is_local);
+        let spell = async {
+            if leads {
+                lead(config, quorum, &mut calls).await;
+                tokio::time::sleep(TAKEOVER_RETRY_DELAY).await;
+            } else {
+                // Dropping a call tells its sender to look elsewhere.
+                drop(calls.recv().await);
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = leaders.changed() => {}
+            () = spell => {}
+        }
+    }
+}
+
+/// Returns when the log does not confirm that this node leads.
+async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>) {
+    let Some(image) = quorum.latest().await else {
+        while calls.try_recv().is_ok() {}
+        return;
+    };
+    let cluster = quorum.identity().cluster().expect("a member knows its cluster");
+    let mut controller =
+        Controller::new(Image::clone(&image), cluster, settings(config), Instant::now());
+    drop(image);
+    let mut ticks = tokio::time::interval(controller.tick_interval().max(Duration::from_millis(1)));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut commit = std::pin::pin!(Fuse::terminated());
+    loop {
+        if let Some(change) = controller.poll_change() {
+            commit.set(quorum.commit(change).fuse());
+        }
+        tokio::select! {
+            Some((request, reply)) = calls.recv() => {
+                controller.handle(reply, request, Instant::now());
+            }
+            _ = ticks.tick() => controller.tick(Instant::now()),
+            committed = &mut commit => if committed { controller.committed() } else { return },
+        }
+        while let Some((reply, answer)) = controller.poll_answer() {
+            // A sender that gave up will ask again.
+            let _ = reply.send(answer);
+        }
+    }
+}
+
+fn settings(config: &Config) -> Settings {
+    Settings {
+        session_timeout: config.session_timeout,
+        voters: config.voters.len(),
+        default_partitions: config.default_partitions,
+        default_replication_factor: config.default_replication_factor,
+        default_min_insync_replicas: config.default_min_insync_replicas,
+        unclean_leader_election: config.unclean_leader_election,
+        delete_topics: config.delete_topics,
+    }
+}

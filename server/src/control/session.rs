@@ -1,0 +1,102 @@
+//! Drives the broker's [`Member`], and publishes what this node knows as a [`View`].
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Instant;
+
+use futures::FutureExt;
+use futures::future::Fuse;
+use tokio::sync::watch;
+
+use super::View;
+use crate::StartError;
+use crate::config::Config;
+use crate::controller::{Damage, Duplicate, Member, Registration};
+use crate::metadata::Image;
+use crate::quorum::{Identity, Quorum, duplicate_node};
+
+/// Runs until this process must not go on.
+pub(super) async fn keep(
+    config: &Config,
+    quorum: &Quorum,
+    mut recovery: watch::Receiver<Option<Damage>>,
+    views: &watch::Sender<View>,
+) -> Result<Infallible, StartError> {
+    let duplicate = |Duplicate(holder)| duplicate_node(config.node_id, &holder);
+    let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
+    // A voter with a new disk registers only once it has its vote back. Otherwise an operator who
+    // sees it serving could stop the next voter, and lose the majority.
+    let mut ready = pin!(async {
+        quorum.join().await?;
+        let recovered = recovery.wait_for(Option::is_some).await.ok().and_then(|one| one.clone());
+        match recovered {
+            Some(damage) => Ok::<_, StartError>(registration(config, quorum.identity(), damage)),
+            None => std::future::pending().await,
+        }
+    });
+    let view = |image, epoch| {
+        let controller = quorum.leaders().borrow().as_ref().map(|leader| leader.id);
+        View { image, epoch, controller }
+    };
+    let registration = loop {
+        publish(views, view(images.borrow_and_update().clone(), None));
+        tokio::select! {
+            registration = &mut ready => break registration?,
+            Ok(()) = images.changed() => {}
+            Ok(()) = leaders.changed() => {}
+        }
+    };
+
+    let mut member = Member::new(registration, config.heartbeat_interval, Instant::now());
+    let mut asking = pin!(Fuse::terminated());
+    loop {
+        let image = images.borrow_and_update().clone();
+        member.handle_image(&image, Instant::now()).map_err(duplicate)?;
+        publish(views, view(image, member.epoch()));
+        // Only after publishing, so that a broker is never active before its own view knows it.
+        if let Some(request) = member.poll_request(Instant::now()) {
+            asking.set(quorum.ask(request).fuse());
+        }
+        tokio::select! {
+            Ok(()) = images.changed() => {}
+            Ok(()) = leaders.changed() => member.handle_new_controller(Instant::now()),
+            answer = &mut asking => {
+                member.handle_answer(answer, Instant::now()).map_err(duplicate)?;
+            }
+            () = tokio::time::sleep_until(member.deadline().into()) => {}
+        }
+    }
+}
+
+fn publish(views: &watch::Sender<View>, new: View) {
+    let key = |view: &View| (view.image.version, view.epoch, view.controller);
+    if key(&views.borrow()) != key(&new) {
+        let old = views.send_replace(new.clone());
+        if old.epoch.is_some() {
+            log_statuses(&old.image, &new.image);
+        }
+    }
+}
+
+fn log_statuses(old: &Image, new: &Image) {
+    for (id, broker) in &new.brokers {
+        let before = old.brokers.get(id).map(|broker| (broker.epoch, broker.status));
+        if before != Some((broker.epoch, broker.status)) {
+            tracing::info!("broker {id} is {:?}, in epoch {}", broker.status, broker.epoch);
+        }
+    }
+}
+
+fn registration(config: &Config, identity: &Identity, damage: Damage) -> Registration {
+    let listeners = config.listeners.iter().map(|one| (one.name.clone(), one.advertised.clone()));
+    Registration {
+        broker: config.node_id,
+        incarnation: identity.incarnation,
+        directory: identity.data_dir.directory_id(),
+        listeners: listeners.collect(),
+        internal: identity.address.clone(),
+        shards: config.shards,
+        rack: config.rack.clone(),
+        damage,
+    }
+}

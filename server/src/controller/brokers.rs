@@ -1,0 +1,132 @@
+//! Registration, heartbeats and fencing.
+//!
+//! Sessions live in the controller's memory alone, so a heartbeat writes nothing. They decide only
+//! when things happen: safety rests on epochs.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use stave_engine::{BrokerEpoch, BrokerId};
+use uuid::Uuid;
+
+use super::draft::Draft;
+use super::{Answer, Registration};
+use crate::metadata::{Broker, BrokerStatus, Image, Record};
+
+pub(super) struct Sessions {
+    live: BTreeMap<BrokerId, Session>,
+    timeout: Duration,
+    checked_at: Instant,
+}
+
+struct Session {
+    heard_at: Instant,
+    /// An incarnation with another data directory that wants this `node.id`, and since when.
+    rival: Option<(Uuid, Instant)>,
+}
+
+impl Session {
+    fn new(now: Instant) -> Self {
+        Self { heard_at: now, rival: None }
+    }
+}
+
+impl Sessions {
+    pub(super) fn new(image: &Image, timeout: Duration, now: Instant) -> Self {
+        let unfenced = image.brokers.iter().filter(|(_, one)| one.status != BrokerStatus::Fenced);
+        let live = unfenced.map(|(&id, _)| (id, Session::new(now))).collect();
+        Self { live, timeout, checked_at: now }
+    }
+
+    pub(super) fn register(
+        &mut self,
+        draft: &mut Draft,
+        new: Registration,
+        replaces: Option<BrokerEpoch>,
+        now: Instant,
+    ) -> Answer {
+        let id = new.broker;
+        let old = draft.image().brokers.get(&id);
+        if old.is_some_and(|old| old.incarnation == new.incarnation) {
+            return Answer::Accepted;
+        }
+        if old.map(|old| old.epoch) != replaces {
+            return Answer::Occupied;
+        }
+        // A data directory is locked, so a new process on the same one proves the old one dead.
+        // On another, only time tells a replaced disk from a second broker with the same id.
+        let elsewhere = old.filter(|old| old.directory != new.directory);
+        if let (Some(old), Some(session)) = (elsewhere, self.live.get_mut(&id)) {
+            session.rival.take_if(|(rival, _)| *rival != new.incarnation);
+            let (_, since) = *session.rival.get_or_insert((new.incarnation, now));
+            return if session.heard_at >= since + self.timeout {
+                Answer::Duplicate(old.internal.clone())
+            } else {
+                Answer::Occupied
+            };
+        }
+
+        let new_disk = elsewhere.is_some();
+        let Registration {
+            incarnation, directory, listeners, internal, shards, rack, damage, ..
+        } = new;
+        let epoch = BrokerEpoch(draft.image().last_broker_epoch.0 + 1);
+        // Starting fenced ends every leader epoch of the last run, even where no one else can lead.
+        let status = BrokerStatus::Fenced;
+        let broker =
+            Broker { epoch, status, listeners, internal, shards, rack, incarnation, directory };
+        draft.push(Record::Broker(id, broker));
+        draft.settle_partitions(|partition, replica| {
+            let damaged = |shard| partition.shard(damage.shards_then.max(1)) == shard;
+            replica == id && (new_disk || damage.shards.iter().copied().any(damaged))
+        });
+        self.live.insert(id, Session::new(now));
+        Answer::Accepted
+    }
+
+    pub(super) fn heartbeat(
+        &mut self,
+        draft: &mut Draft,
+        id: BrokerId,
+        epoch: BrokerEpoch,
+        activate: bool,
+        now: Instant,
+    ) -> Answer {
+        let status = match draft.image().brokers.get(&id) {
+            Some(broker) if broker.epoch == epoch => broker.status,
+            Some(broker) if broker.epoch > epoch => {
+                return Answer::Duplicate(broker.internal.clone());
+            }
+            _ => return Answer::NotController,
+        };
+        self.live.entry(id).or_insert(Session::new(now)).heard_at = now;
+        if activate && status == BrokerStatus::Fenced {
+            draft.push(Record::BrokerStatus(id, BrokerStatus::Active));
+            draft.settle_partitions(|_, _| false);
+        }
+        Answer::Accepted
+    }
+
+    pub(super) fn expire(&mut self, draft: &mut Draft, now: Instant) {
+        // While the controller itself stood still, no broker could be heard.
+        let gap = now.saturating_duration_since(self.checked_at);
+        self.checked_at = now;
+        if gap > self.timeout / 2 {
+            for session in self.live.values_mut() {
+                *session = Session::new(now);
+            }
+        }
+
+        let expired = self.live.extract_if(.., |_, one| now >= one.heard_at + self.timeout);
+        let mut fenced_any = false;
+        for (id, _) in expired {
+            if draft.image().brokers[&id].status != BrokerStatus::Fenced {
+                draft.push(Record::BrokerStatus(id, BrokerStatus::Fenced));
+                fenced_any = true;
+            }
+        }
+        if fenced_any {
+            draft.settle_partitions(|_, _| false);
+        }
+    }
+}

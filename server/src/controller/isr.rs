@@ -1,0 +1,57 @@
+//! Leaders' proposals for a new ISR.
+//!
+//! A leader rolls back on [`IsrOutcome::Ineligible`], though a delayed copy of its proposal may
+//! still be on its way. So that outcome is given only for reasons that cannot pass. For any other,
+//! the partition epoch rises, which disarms every copy.
+
+use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal};
+
+use super::draft::Draft;
+use super::election;
+use crate::metadata::Record;
+
+pub(super) fn alter(
+    draft: &mut Draft,
+    sender: (BrokerId, BrokerEpoch),
+    proposal: &IsrProposal,
+) -> IsrOutcome {
+    let image = draft.image();
+    let Some((topic, partition)) = image.partition(proposal.partition) else {
+        return IsrOutcome::Settled;
+    };
+    let state = &partition.state;
+    if (state.leader_epoch, state.partition_epoch)
+        != (proposal.leader_epoch, proposal.partition_epoch)
+    {
+        return IsrOutcome::Settled;
+    }
+
+    let epoch_of = |id| image.brokers.get(&id).map(|broker| broker.epoch);
+    let members: Vec<_> = proposal.isr.iter().map(|&(id, _)| id).collect();
+    // The leader and the assignment are fixed within a partition epoch, and broker epochs only rise.
+    let assigned = state.replicas.iter().filter(|id| members.contains(id)).count();
+    let malformed = members.is_empty() || assigned != members.len();
+    let superseded = |&(id, epoch): &(BrokerId, BrokerEpoch)| Some(epoch) < epoch_of(id);
+    if state.leader != Some(sender.0)
+        || malformed
+        || superseded(&sender)
+        || proposal.isr.iter().any(superseded)
+    {
+        return IsrOutcome::Ineligible;
+    }
+
+    let may_join =
+        |&(id, epoch): &(BrokerId, BrokerEpoch)| image.is_active(id) && epoch_of(id) == Some(epoch);
+    let changed = if proposal.isr.iter().all(may_join) {
+        election::next(partition, &members, |_| false, draft.circumstances(topic))
+    } else {
+        None
+    };
+    let next = changed.unwrap_or_else(|| {
+        let mut same = partition.clone();
+        same.state.partition_epoch.0 += 1;
+        same
+    });
+    draft.push(Record::Partition(proposal.partition, next));
+    IsrOutcome::Settled
+}

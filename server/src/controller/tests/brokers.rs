@@ -1,0 +1,138 @@
+use super::*;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+#[test]
+fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
+    let mut cluster = Cluster::of(0);
+    let start = cluster.now;
+    let mut member = Member::new(cluster.registration(1), HEARTBEAT, start);
+    let register = member.poll_request(start).unwrap();
+    assert_eq!(member.handle_answer(cluster.ask(register.clone()), start), Ok(()));
+    assert_eq!(member.poll_request(start), None);
+
+    let later = start + HEARTBEAT;
+    assert_eq!(member.poll_request(later), Some(register.clone()));
+    assert_eq!(cluster.ask(register), Answer::Accepted);
+    assert_eq!((member.epoch(), cluster.image.is_active(BrokerId(1))), (None, false));
+
+    member.handle_image(&cluster.image, later).unwrap();
+    assert_eq!(member.epoch(), Some(BrokerEpoch(1)));
+    cluster.ask(member.poll_request(later).unwrap());
+    assert!(cluster.image.is_active(BrokerId(1)));
+}
+
+#[test]
+fn a_broker_resends_early_after_a_refusal_and_at_once_to_a_new_controller() {
+    let mut cluster = Cluster::of(0);
+    let now = cluster.now;
+    let mut member = Member::new(cluster.registration(1), HEARTBEAT, now);
+    let register = member.poll_request(now);
+    member.handle_answer(Answer::NotController, now).unwrap();
+    assert!(now < member.deadline() && member.deadline() < now + HEARTBEAT);
+    member.handle_new_controller(now);
+    assert_eq!(member.poll_request(now), register);
+}
+
+#[test]
+fn a_broker_that_sees_its_successor_stops() {
+    let mut cluster = Cluster::of(0);
+    let first = cluster.registration(1);
+    let mut member = Member::new(first.clone(), HEARTBEAT, cluster.now);
+    cluster.start_as(&first);
+    member.handle_image(&cluster.image, cluster.now).unwrap();
+    cluster.start(1);
+
+    let answer = cluster.ask(member.poll_request(cluster.now).unwrap());
+    let stop = Err(Duplicate(first.internal));
+    assert_eq!(member.handle_answer(answer, cluster.now), stop);
+    assert_eq!(member.handle_image(&cluster.image, cluster.now), stop);
+}
+
+#[test]
+fn heartbeats_write_nothing() {
+    let mut cluster = Cluster::of(3);
+    cluster.partition_on(&[1, 2, 3], &[]);
+    for _ in 0..20 {
+        cluster.now += HEARTBEAT;
+        for broker in 1..=3 {
+            let (broker, epoch) = (BrokerId(broker), cluster.epoch(broker));
+            let heartbeat = Request::Heartbeat { broker, epoch, activate: false };
+            cluster.controller.handle(0, heartbeat, cluster.now);
+            assert_eq!(cluster.controller.poll_answer(), Some((0, Answer::Accepted)));
+        }
+        cluster.controller.tick(cluster.now);
+        assert_eq!(cluster.controller.poll_change(), None);
+    }
+}
+
+#[test]
+fn a_silent_broker_is_fenced_when_its_session_ends_and_returns_in_the_same_epoch() {
+    let mut cluster = Cluster::of(2);
+    let epoch = cluster.epoch(2);
+    cluster.running = vec![1];
+    cluster.pass(SESSION * 3 / 4);
+    assert!(cluster.image.is_active(BrokerId(2)));
+    cluster.pass(SESSION / 4);
+    assert!(cluster.image.is_active(BrokerId(1)) && !cluster.image.is_active(BrokerId(2)));
+
+    cluster.ask(Request::Heartbeat { broker: BrokerId(2), epoch, activate: false });
+    assert!(!cluster.image.is_active(BrokerId(2)), "it has not yet seen that it was fenced");
+    cluster.heartbeat(2);
+    assert_eq!((cluster.image.is_active(BrokerId(2)), cluster.epoch(2)), (true, epoch));
+}
+
+#[test]
+fn a_new_controller_grants_one_fresh_session() {
+    let mut cluster = Cluster::of(1);
+    cluster.running.clear();
+    cluster.pass(SESSION * 3 / 4);
+    cluster.fail_over(settings());
+    cluster.pass(SESSION * 3 / 4);
+    assert!(cluster.image.is_active(BrokerId(1)));
+    cluster.pass(SESSION / 4);
+    assert!(!cluster.image.is_active(BrokerId(1)));
+}
+
+#[test]
+fn a_controller_that_stood_still_blames_no_broker() {
+    let mut cluster = Cluster::of(3);
+    cluster.controller.tick(cluster.now + SESSION * 10);
+    assert_eq!(cluster.controller.poll_change(), None);
+}
+
+#[test]
+fn a_dead_process_cannot_unseat_its_successor_by_a_late_registration() {
+    let mut cluster = Cluster::of(1);
+    let replaces = Some(cluster.epoch(1));
+    let late = Request::Register { registration: cluster.registration(1), replaces };
+    cluster.start(1);
+    let before = cluster.image.clone();
+    assert_eq!(cluster.ask(late), Answer::Occupied);
+    assert_eq!(cluster.image, before);
+}
+
+#[test]
+fn a_broker_on_a_new_disk_registers_when_the_old_session_ends() {
+    let mut cluster = Cluster::of(1);
+    cluster.running.clear();
+    let wiped = Registration { directory: cluster.fresh_id(), ..cluster.registration(1) };
+    for _ in 0..4 {
+        assert_eq!(cluster.register(&wiped), Answer::Occupied);
+        cluster.pass(SESSION / 4);
+    }
+    assert_eq!(cluster.register(&wiped), Answer::Accepted);
+    assert_eq!(cluster.epoch(1), BrokerEpoch(2));
+}
+
+#[test]
+fn a_second_broker_with_the_same_id_is_told_so_and_disturbs_nothing() {
+    let mut cluster = Cluster::of(1);
+    let before = cluster.image.clone();
+    let twin = Registration { directory: cluster.fresh_id(), ..cluster.registration(1) };
+    assert_eq!(cluster.register(&twin), Answer::Occupied);
+    cluster.pass(SESSION);
+    let holder = before.brokers[&BrokerId(1)].internal.clone();
+    assert_eq!(cluster.register(&twin), Answer::Duplicate(holder));
+    assert_eq!(cluster.image, before);
+}

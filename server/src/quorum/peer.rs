@@ -1,0 +1,98 @@
+//! Calls to another node's control thread, over a few connections that are kept.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+
+use super::Identity;
+use super::wire::{self, Envelope, Message, Reply, Report};
+use crate::control::greeting;
+use crate::metadata::Address;
+
+/// Short, because the kernel's own retries back off for far longer than an election takes.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Peer(Arc<Pool>);
+
+struct Pool {
+    caller: Arc<Identity>,
+    address: Address,
+    idle: Mutex<Vec<BufReader<TcpStream>>>,
+    turns: Arc<Semaphore>,
+}
+
+impl Peer {
+    pub(super) fn new(caller: Arc<Identity>, address: Address, connections_max: usize) -> Self {
+        let turns = Arc::new(Semaphore::new(connections_max));
+        Self(Arc::new(Pool { caller, address, idle: Mutex::default(), turns }))
+    }
+
+    /// Sends a message and waits for its reply. A refusal is an error.
+    ///
+    /// Once begun, the exchange runs on even if the caller gives up. Raft gives up on a heartbeat
+    /// very soon, and each would otherwise leave a stalled node one more connection to accept.
+    pub(super) async fn call(&self, message: Message, timeout: Duration) -> io::Result<Reply> {
+        let pool = self.0.clone();
+        let turn = pool.turns.clone().acquire_owned().await.expect("the semaphore stays open");
+        let exchange = tokio::spawn(async move {
+            let _turn = turn;
+            tokio::time::timeout(timeout, pool.exchange(message)).await?
+        });
+        match exchange.await?? {
+            Reply::Refused(reason) => Err(io::Error::other(reason)),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(super) async fn probe(&self) -> io::Result<Report> {
+        match self.call(Message::Probe, PROBE_TIMEOUT).await? {
+            Reply::Report(report) => Ok(report),
+            _ => Err(wrong_reply()),
+        }
+    }
+}
+
+impl Pool {
+    async fn exchange(&self, message: Message) -> io::Result<Reply> {
+        let frame = wire::encode(&Envelope { cluster: self.caller.cluster(), message })?;
+        let kept = self.idle.lock().expect("no holder panics").pop();
+        let attempt = async {
+            let mut stream = match kept {
+                Some(stream) => stream,
+                None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await??,
+            };
+            stream.write_all(&frame).await?;
+            Ok((wire::read(&mut stream).await?, stream))
+        };
+        let outcome = attempt.await;
+        let mut idle = self.idle.lock().expect("no holder panics");
+        match outcome {
+            Ok((reply, stream)) => {
+                idle.push(stream);
+                Ok(reply)
+            }
+            Err(error) => {
+                // The node has probably restarted, and the other connections are dead too.
+                idle.clear();
+                Err(error)
+            }
+        }
+    }
+
+    async fn connect(&self) -> io::Result<BufReader<TcpStream>> {
+        let mut stream = TcpStream::connect((&*self.address.host, self.address.port)).await?;
+        stream.set_nodelay(true)?;
+        stream.write_all(&greeting::for_control()).await?;
+        Ok(BufReader::new(stream))
+    }
+}
+
+pub(super) fn wrong_reply() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the reply does not fit the message")
+}

@@ -1,0 +1,60 @@
+//! What a node keeps under `metadata/`: the log with the vote, and the latest snapshot.
+//!
+//! A node that cannot trust these does not start. To go on without them would break its promises
+//! to the other voters; with a new directory id it makes none.
+
+mod log;
+mod log_file;
+mod machine;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::path::Path;
+
+use log::Log;
+pub(super) use machine::StateMachine;
+
+use crate::StartError;
+use crate::format::{self, FormatError};
+
+pub(crate) struct Store {
+    pub(super) log: Log,
+    pub(super) machine: StateMachine,
+}
+
+impl Store {
+    /// Opens the files, or creates them if the node is not `in_cluster` yet. Blocks on the disk.
+    pub(crate) fn open(data_dir: &Path, in_cluster: bool) -> Result<Self, StartError> {
+        let directory = data_dir.join("metadata");
+        let (log_path, snapshot_path) = (directory.join("log"), directory.join("snapshot"));
+        if in_cluster && !log_path.try_exists().map_err(|error| refuse(error.into()))? {
+            return Err(unusable(format!("{log_path:?} is missing")));
+        }
+        format::create_directory(&directory).map_err(|error| refuse(error.into()))?;
+        let machine = StateMachine::open(snapshot_path.clone()).map_err(refuse)?;
+        let log = Log::open(log_path).map_err(refuse)?;
+        if log.purged() > machine.applied() {
+            return Err(unusable(format!("{snapshot_path:?} is missing, or older than the log")));
+        }
+        Ok(Self { log, machine })
+    }
+}
+
+fn refuse(error: FormatError) -> StartError {
+    match error {
+        FormatError::Damaged { .. } => unusable(error),
+        FormatError::Newer { .. } => StartError::new(error, "run the release that wrote it"),
+        FormatError::Io(_) => {
+            StartError::new(error, "check that log.dirs is writable, and that its disk has room")
+        }
+    }
+}
+
+pub(super) fn unusable(cause: impl Display) -> StartError {
+    StartError::new(
+        format!("cannot use this node's metadata: {cause}"),
+        "if a majority of the voters is intact without this node, move its whole data directory \
+         aside and start again: it will copy the metadata and its replicas from the others",
+    )
+}

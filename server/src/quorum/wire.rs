@@ -1,0 +1,152 @@
+//! What control threads say to each other after the greeting: a message, then its reply, in turn.
+//!
+//! A frame is the length and CRC-32C of its body, both little-endian `u32`, then the postcard body.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stave_engine::BrokerId;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use uuid::Uuid;
+
+use super::{RaftId, Types};
+use crate::controller::{Answer, Request};
+use crate::metadata::{Address, Image};
+
+/// Room for the largest image that the controller's limits allow.
+const BODY_MAX_BYTES: usize = 512 << 20;
+const HEADER_BYTES: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Envelope {
+    /// The sender's cluster, once it has one.
+    pub(super) cluster: Option<Uuid>,
+    pub(super) message: Message,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    /// Who is there? Any node of any cluster may ask.
+    Probe,
+    Join(Applicant),
+    /// For this member only: its address may since have gone to another.
+    Raft(RaftId, Rpc),
+    Controller(Request),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Rpc {
+    Append(AppendEntriesRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Vote(VoteRequest<Types>),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Arc<Image>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Refused(String),
+    Report(Report),
+    Admission(Admission),
+    Append(AppendEntriesResponse<Types>),
+    Vote(VoteResponse<Types>),
+    Snapshot(SnapshotResponse<Types>),
+    Controller(Answer),
+}
+
+/// What a node says of itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub(super) id: RaftId,
+    pub(super) incarnation: Uuid,
+    pub(super) cluster: Option<Uuid>,
+    /// As its configuration lists them.
+    pub(super) voters: BTreeSet<BrokerId>,
+    pub(super) leads: bool,
+}
+
+/// A process that asks the leader for its place in the group.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Applicant {
+    pub(super) id: RaftId,
+    pub(super) incarnation: Uuid,
+    pub(super) address: Address,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Admission {
+    /// It has its place, with a vote if it is to have one.
+    Member,
+    /// Not yet, for this reason.
+    Later(String),
+    /// Another process answers for its `node.id`, at this address.
+    Duplicate(Address),
+}
+
+pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = postcard::to_extend(value, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
+    let (header, body) = frame.split_at_mut(HEADER_BYTES);
+    check_length(body.len())?;
+    header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
+    header[4..].copy_from_slice(&crc32c::crc32c(body).to_le_bytes());
+    Ok(frame)
+}
+
+/// Reads one frame. Memory grows as bytes arrive, not from the length that is claimed.
+pub(super) async fn read<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    let length = stream.read_u32_le().await? as usize;
+    let checksum = stream.read_u32_le().await?;
+    check_length(length)?;
+    let mut body = Vec::new();
+    if stream.take(length as u64).read_to_end(&mut body).await? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    if crc32c::crc32c(&body) != checksum {
+        return Err(invalid("a frame's checksum does not match".to_owned()));
+    }
+    postcard::from_bytes(&body).map_err(|error| invalid(format!("a frame is malformed: {error}")))
+}
+
+fn check_length(bytes: usize) -> io::Result<()> {
+    if bytes > BODY_MAX_BYTES {
+        return Err(invalid(format!("a frame of {bytes} bytes is over {BODY_MAX_BYTES}")));
+    }
+    Ok(())
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_frame_that_is_cut_or_has_any_bit_flipped_is_refused() {
+        let frame = encode(&"metadata").unwrap();
+        assert_eq!(read::<String>(&mut &frame[..]).await.unwrap(), "metadata");
+        for cut in 0..frame.len() {
+            assert!(read::<String>(&mut &frame[..cut]).await.is_err(), "cut at {cut}");
+        }
+        for bit in 0..frame.len() * 8 {
+            let mut damaged = frame.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(read::<String>(&mut &damaged[..]).await.is_err(), "bit {bit}");
+        }
+    }
+
+    #[tokio::test]
+    async fn an_oversized_frame_is_refused_from_its_header() {
+        let error = read::<String>(&mut &[0xff; HEADER_BYTES][..]).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+}
