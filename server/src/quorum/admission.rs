@@ -3,7 +3,7 @@
 //! A node with a new directory id first becomes a learner, then takes its old member's place by a
 //! joint change. Each step can be repeated, so a later leader finishes what an earlier one began.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use openraft::{ChangeMembers, Membership};
@@ -100,14 +100,16 @@ impl Quorum {
             return Err(Admission::Later("this node.id's last session has not ended".to_owned()));
         }
 
-        let entry = BTreeMap::from([(id, applicant.address.clone())]);
         let mut wanted: BTreeSet<_> = voters.difference(&stale).copied().collect();
         if listed || wanted.len() < voters.len() {
             wanted.insert(id);
         }
         Ok(match membership.get_node(&id) {
-            None => Some(ChangeMembers::AddNodes(entry)),
-            Some(at) if !listed && *at != applicant.address => Some(ChangeMembers::SetNodes(entry)),
+            None => Some(ChangeMembers::AddNodes([(id, applicant.address.clone())].into())),
+            // Raft keeps dialling a member's first address for as long as it is a member.
+            Some(at) if !wanted.contains(&id) && *at != applicant.address => {
+                Some(ChangeMembers::RemoveNodes([id].into()))
+            }
             _ if wanted != voters => Some(ChangeMembers::ReplaceAllVoters(wanted)),
             _ if !stale.is_empty() => Some(ChangeMembers::RemoveNodes(stale)),
             _ => None,

@@ -23,6 +23,7 @@ const SEATS: i32 = 5;
 /// A seat is a port and a data directory. Seats 1 to `voters` are those of the voters.
 pub(super) struct Cluster {
     voters: i32,
+    session_timeout: Duration,
     /// Bound and not listening, so that a stopped node's port refuses callers and stays ours.
     ports: BTreeMap<i32, TcpSocket>,
     root: TempDir,
@@ -37,7 +38,16 @@ pub(super) struct Node {
 }
 
 impl Cluster {
+    /// No session ends, however slow the machine.
     pub(super) fn new(voters: i32) -> Self {
+        Self::with_sessions_of(2 * PATIENCE, voters)
+    }
+
+    pub(super) fn with_short_sessions(voters: i32) -> Self {
+        Self::with_sessions_of(Duration::from_millis(1500), voters)
+    }
+
+    fn with_sessions_of(session_timeout: Duration, voters: i32) -> Self {
         let reserve = |seat| {
             let socket = TcpSocket::new_v4().unwrap();
             socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -46,6 +56,7 @@ impl Cluster {
         };
         Self {
             voters,
+            session_timeout,
             ports: (1..=SEATS).map(reserve).collect(),
             root: tempfile::tempdir().unwrap(),
         }
@@ -77,13 +88,13 @@ impl Cluster {
             format!("log.dirs={}", self.data(seat).display()),
             "log.dirs.allow.tmpfs=true".to_owned(),
             "broker.heartbeat.interval.ms=100".to_owned(),
-            "broker.session.timeout.ms=1500".to_owned(),
         ];
         let voters = (1..=self.voters).map(|voter| (BrokerId(voter), self.address(voter)));
         let config = Config {
             node_id: BrokerId(node),
             voters: voters.collect(),
             internal: self.address(seat),
+            session_timeout: self.session_timeout,
             ..Config::load(None, &overrides).unwrap()
         };
         let data_dir = Arc::new(DataDir::open(&config).unwrap());
@@ -113,7 +124,7 @@ impl Node {
         let mut views = self.control.views();
         let wanted = views.wait_for(|view| view.epoch.is_some() && holds(view));
         let view = tokio::time::timeout(PATIENCE, wanted).await.map(|view| view.unwrap().clone());
-        view.unwrap_or_else(|_| panic!("stuck at {:#?}", self.control.views().borrow()))
+        view.unwrap_or_else(|_| panic!("stuck at {:?}", *self.control.views().borrow()))
     }
 
     pub(super) async fn create(&self, name: &str, partitions: i32, replicas: i16) -> CreatedTopic {

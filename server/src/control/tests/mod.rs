@@ -97,7 +97,7 @@ async fn three_nodes_found_a_cluster_and_each_serves_every_command() {
 
 #[tokio::test]
 async fn the_cluster_outlives_its_controller_and_then_a_stop_of_every_node() {
-    let cluster = Cluster::new(3);
+    let cluster = Cluster::with_short_sessions(3);
     let mut nodes = cluster.start_voters().await;
     let first = nodes[&1].create("first", 3, 3).await.id;
     let lost = nodes[&1].until(|view| view.controller.is_some()).await.controller.unwrap();
@@ -140,7 +140,7 @@ async fn a_voter_that_missed_compacted_entries_gets_a_snapshot_and_restarts_from
 
 #[tokio::test]
 async fn each_voter_in_turn_returns_with_an_emptied_disk_and_gets_its_vote_back() {
-    let cluster = Cluster::new(3);
+    let cluster = Cluster::with_short_sessions(3);
     let mut nodes = cluster.start_voters().await;
     nodes[&1].create("orders", 1, 3).await;
     let before = nodes[&1].until(|_| true).await.image;
@@ -159,7 +159,7 @@ async fn each_voter_in_turn_returns_with_an_emptied_disk_and_gets_its_vote_back(
 
 #[tokio::test]
 async fn a_node_without_a_vote_follows_moves_and_loses_its_disk() {
-    let cluster = Cluster::new(1);
+    let cluster = Cluster::with_short_sessions(1);
     let voter = cluster.start(1);
     voter.until(active(1)).await;
     let topics = fill_log(&voter).await;
