@@ -7,11 +7,8 @@ mod format;
 mod kafka;
 mod metadata;
 mod net;
-<<<<<<< HEAD
-mod shard;
-=======
 mod quorum;
->>>>>>> 5a57cd1 (Add the controller, the metadata quorum and the control thread)
+mod shard;
 mod startup;
 
 pub use config::Config;
