@@ -1,5 +1,6 @@
 //! A broker: shards, Kafka's API, the peer protocol and the controller.
 
+mod broker;
 mod config;
 mod control;
 mod controller;
@@ -11,5 +12,6 @@ mod quorum;
 mod shard;
 mod startup;
 
+pub use broker::serve;
 pub use config::Config;
 pub use startup::StartError;

@@ -1,0 +1,66 @@
+//! Threads with an io_uring executor, and each one's share of the process's CPUs and descriptors.
+
+use std::thread;
+use std::time::Duration;
+
+use glommio::{LocalExecutorBuilder, Placement};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use stave_engine::ShardId;
+
+use crate::StartError;
+
+/// Registered buffers count against memlock three times over, once for each of glommio's rings.
+const IO_MEMORY_BYTES: usize = 256 << 10;
+/// The longest that busy tasks can keep a core from its completions.
+const PREEMPTION: Duration = Duration::from_millis(100);
+
+fn run<T>(placement: Placement, work: impl Future<Output = T>) -> Result<T, StartError> {
+    let builder =
+        LocalExecutorBuilder::new(placement).io_memory(IO_MEMORY_BYTES).preempt_timer(PREEMPTION);
+    let executor = builder.make().map_err(|error| {
+        StartError::new(
+            format!("cannot start an io_uring executor: {error}"),
+            "raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd), or lower num.shards",
+        )
+    })?;
+    Ok(executor.run(work))
+}
+
+/// Runs `work` on this thread.
+pub(super) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, StartError> {
+    run(Placement::Unbound, work)
+}
+
+/// Runs a shard on a thread of its own, and tells `failed` why it stopped.
+pub(super) fn spawn<F: Future<Output = StartError>>(
+    id: ShardId,
+    shards: u16,
+    work: impl FnOnce() -> F + Send + 'static,
+    failed: impl FnOnce(StartError) + Send + 'static,
+) {
+    let thread = thread::Builder::new().name(format!("shard-{id}"));
+    let body = move || {
+        let (Ok(error) | Err(error)) = run(placement(id, shards), work());
+        failed(error);
+    };
+    thread.spawn(body).expect("cannot start a thread");
+}
+
+/// Pins only when every CPU has a shard. With fewer, other processes are expected on the machine,
+/// and the kernel is the better judge of which CPU is free.
+fn placement(id: ShardId, shards: u16) -> Placement {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+    if cpus.len() == usize::from(shards) {
+        Placement::Fixed(cpus[usize::from(id.0)])
+    } else {
+        Placement::Unbound
+    }
+}
+
+/// Files get a quarter of the descriptors, and sockets the rest.
+pub(super) fn open_files_for(shards: u16) -> usize {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (limit / 4 / u64::from(shards)).clamp(16, 1024) as usize
+}

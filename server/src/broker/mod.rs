@@ -1,0 +1,97 @@
+//! A running broker: one control thread, and one thread for each shard.
+
+mod executor;
+mod peers;
+mod shard_thread;
+pub(crate) mod updates;
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use stave_engine::{DirectDisk, DiskError, Recovery, RecoveryError, ShardId};
+
+use self::shard_thread::ShardThread;
+use crate::control::{self, Control};
+use crate::startup::{self, DataDir};
+use crate::{Config, StartError, shard};
+
+/// Links that are accepted, and that their core has not taken yet.
+const WAITING_LINKS: usize = 256;
+
+/// Runs a broker until SIGTERM or SIGINT, or until it cannot go on. Its threads end with the process.
+pub fn serve(config: Config) -> Result<(), StartError> {
+    let config = Arc::new(config);
+    startup::check_kernel()?;
+    let data_dir = Arc::new(DataDir::open(&config)?);
+    let internal = startup::bind(&config.internal)?;
+    let mut listeners = Vec::new();
+    for listener in &config.listeners {
+        listeners.push((listener.name.as_str().into(), startup::bind(&listener.bind)?));
+    }
+
+    // The quorum does not wait for recovery, so a slow disk here delays no other broker.
+    let (link_senders, link_receivers): (Vec<_>, Vec<_>) =
+        (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
+    let (control, control_thread) =
+        control::start(config.clone(), data_dir, internal, link_senders)?;
+    let mut recovery = recover(&config, &control)?;
+
+    let (ending, ended) = mpsc::sync_channel(1);
+    let (mailboxes, inboxes) = shard::mailboxes(config.shards);
+    let shares = std::mem::take(&mut recovery.shards).into_iter().zip(inboxes).zip(link_receivers);
+    let mut recovery = Some(recovery);
+    for (id, ((recovered, inbox), links)) in (0..).map(ShardId).zip(shares) {
+        let thread = ShardThread {
+            id,
+            config: config.clone(),
+            control: control.clone(),
+            mailboxes: mailboxes.clone(),
+            inbox,
+            links,
+            recovered,
+            listeners: std::mem::take(&mut listeners),
+            recovery: recovery.take(),
+        };
+        let ending = ending.clone();
+        executor::spawn(
+            id,
+            config.shards,
+            move || thread.run(),
+            move |error| {
+                _ = ending.send(Err(error));
+            },
+        );
+    }
+    thread::spawn(move || ending.send(control_thread.join().expect("the control thread panicked")));
+    tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.data_dir);
+    ended.recv().expect("every thread says why it ends")
+}
+
+fn recover(config: &Config, control: &Control) -> Result<Recovery, StartError> {
+    let recovery = executor::block_on(async {
+        let disk = DirectDisk::new(config.data_dir.clone(), executor::open_files_for(1));
+        let salt = uuid::Uuid::new_v4().as_u64_pair().1;
+        stave_engine::recover(&disk, config.shards, config.journal_bytes, salt).await
+    })?;
+    let recovery = recovery.map_err(|error| match error {
+        RecoveryError::Disk(error) => disk_failure(&error),
+        RecoveryError::Newer { .. } => StartError::new(error, "run the release that wrote it"),
+        RecoveryError::NoLayout => StartError::new(
+            format!("cannot open {:?}: {error}", config.data_dir),
+            "restore the file, or empty the directory so that the other replicas rebuild it",
+        ),
+    })?;
+    match recovery.damage() {
+        Some(damage) => control.recovered(damage.shards.clone(), damage.shards_then),
+        None => control.recovered(Vec::new(), config.shards),
+    }
+    Ok(recovery)
+}
+
+fn disk_failure(error: &DiskError) -> StartError {
+    if error.is_full() {
+        StartError::new(error, "free some space, then start the broker again")
+    } else {
+        StartError::new(error, "check the disk and its permissions, then start the broker again")
+    }
+}

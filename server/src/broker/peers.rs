@@ -1,0 +1,151 @@
+//! Carries the frames of a core's links over TCP.
+//!
+//! A follower's core dials each leader core that it follows. After the greeting, which gets the
+//! socket to that core, it introduces itself. From then on the frames are the engine's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::io;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+use stave_engine::{DirectDisk, Inbound, Outbound, Peer};
+use uuid::Uuid;
+
+use crate::control::greeting;
+use crate::net::{self, FrameReader, FrameWriter, Task};
+use crate::shard::Shard;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_REDIAL: Duration = Duration::from_millis(5);
+const LAST_REDIAL: Duration = Duration::from_millis(500);
+const INTRODUCTION_BYTES_MAX: usize = 256;
+/// A frame holds at least one batch, and no setting allows a batch of 2 GiB.
+const FRAME_BYTES_MAX: usize = u32::MAX as usize;
+
+/// The first frame, with a CRC at its end.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Introduction {
+    cluster_id: Uuid,
+    follower: Peer,
+    leader: Peer,
+}
+
+impl Introduction {
+    fn encode(&self) -> Bytes {
+        let body = postcard::to_stdvec(self).expect("plain data always encodes");
+        let mut frame = Vec::new();
+        frame.put_u32(body.len() as u32 + 4);
+        frame.put_slice(&body);
+        frame.put_u32(crc32c::crc32c(&body));
+        frame.into()
+    }
+
+    fn decode(frame: &[u8]) -> Option<Self> {
+        let (body, crc) = frame.split_last_chunk()?;
+        postcard::from_bytes(body).ok().filter(|_| crc32c::crc32c(body) == u32::from_be_bytes(*crc))
+    }
+}
+
+/// This core and its cluster, once the broker is registered.
+fn identity(shard: &Shard) -> io::Result<(Uuid, Peer)> {
+    let view = shard.control.views().borrow().clone();
+    let epoch = view.epoch.ok_or_else(|| io::Error::other("this broker is not registered yet"))?;
+    Ok((view.image.cluster_id, Peer { broker: shard.config.node_id, epoch, shard: shard.id }))
+}
+
+/// Keeps one task dialling each core that this one follows.
+pub(super) async fn dial_leaders(shard: Rc<Shard>) {
+    let (mut leaders, mut tasks) = (BTreeSet::new(), BTreeMap::<Peer, Task<()>>::new());
+    loop {
+        leaders = shard.core.leaders(&leaders).await;
+        tasks.retain(|leader, _| leaders.contains(leader));
+        for &leader in &leaders {
+            tasks
+                .entry(leader)
+                .or_insert_with(|| net::spawn(keep_following(shard.clone(), leader)));
+        }
+    }
+}
+
+async fn keep_following(shard: Rc<Shard>, leader: Peer) {
+    let mut pause = FIRST_REDIAL;
+    loop {
+        let began = std::time::Instant::now();
+        let Err(error) = follow(&shard, leader).await;
+        tracing::debug!(?leader, "a link to a leader ended: {error}");
+        pause =
+            if began.elapsed() > LAST_REDIAL { FIRST_REDIAL } else { LAST_REDIAL.min(pause * 2) };
+        net::sleep(pause).await;
+    }
+}
+
+async fn follow(shard: &Shard, leader: Peer) -> io::Result<Infallible> {
+    let (cluster_id, follower) = identity(shard)?;
+    let address = shard.view.borrow().image.brokers.get(&leader.broker).map(|b| b.internal.clone());
+    let address = address.ok_or(io::ErrorKind::NotFound)?;
+    let connected = net::timeout(HANDSHAKE_TIMEOUT, net::connect(&address)).await;
+    let (reader, mut writer) = connected.ok_or(io::ErrorKind::TimedOut)??;
+    writer.push_copy(&greeting::for_shard(leader.shard));
+    writer.push(Introduction { cluster_id, follower, leader }.encode());
+    carry(reader, writer, shard.core.follow(leader)).await
+}
+
+/// Takes the sockets that the control thread hands to this core.
+pub(super) async fn accept_followers(shard: Rc<Shard>, sockets: flume::Receiver<TcpStream>) {
+    while let Ok(socket) = sockets.recv_async().await {
+        let shard = shard.clone();
+        let link = async move {
+            let Err(error) = lead(&shard, socket).await;
+            tracing::debug!("a link to a follower ended: {error}");
+        };
+        net::spawn(link).detach();
+    }
+}
+
+async fn lead(shard: &Shard, socket: TcpStream) -> io::Result<Infallible> {
+    let (mut reader, writer) = net::adopt(socket)?;
+    let first = net::timeout(HANDSHAKE_TIMEOUT, reader.next(INTRODUCTION_BYTES_MAX)).await;
+    let first = first.ok_or(io::ErrorKind::TimedOut)??;
+    let introduction = first.and_then(|frame| Introduction::decode(&frame));
+    let Introduction { cluster_id, follower, leader } =
+        introduction.ok_or(io::ErrorKind::InvalidData)?;
+    if (cluster_id, leader) != identity(shard)? {
+        return Err(io::Error::other(
+            "it was meant for another broker, or another life of this one",
+        ));
+    }
+    carry(reader, writer, shard.core.lead(follower)).await
+}
+
+/// Each way has its own task, so that neither is polled for the other's sake.
+async fn carry(
+    mut reader: FrameReader,
+    mut writer: FrameWriter,
+    (inbound, mut outbound): (Inbound<DirectDisk>, Outbound<DirectDisk>),
+) -> io::Result<Infallible> {
+    let inbound = Rc::new(inbound);
+    let link = inbound.clone();
+    let receiving = net::spawn(async move {
+        loop {
+            let frame = reader.next(FRAME_BYTES_MAX).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+            link.receive(frame)
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .map_err(io::Error::other)?;
+        }
+    });
+    let sending = net::spawn(async move {
+        loop {
+            outbound.next_frame().await.into_iter().for_each(|chunk| writer.push(chunk));
+            writer.flush().await?;
+        }
+    });
+    tokio::select! {
+        ended = receiving => ended,
+        ended = sending => ended,
+        () = inbound.closed() => Err(io::Error::other("it fell silent, or was replaced")),
+    }
+}

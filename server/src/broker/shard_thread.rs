@@ -1,0 +1,111 @@
+//! The standing tasks of one shard.
+
+use std::net::{TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, Settings, ShardId};
+
+use super::updates::Updates;
+use super::{disk_failure, executor, peers};
+use crate::control::Control;
+use crate::shard::{Inbox, Mailboxes, Shard};
+use crate::{Config, StartError, kafka, net};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// What a shard takes with it to its thread.
+pub(super) struct ShardThread {
+    pub(super) id: ShardId,
+    pub(super) config: Arc<Config>,
+    pub(super) control: Control,
+    pub(super) mailboxes: Mailboxes,
+    pub(super) inbox: Inbox,
+    pub(super) links: flume::Receiver<TcpStream>,
+    pub(super) recovered: Recovered,
+    /// The first shard accepts clients for all.
+    pub(super) listeners: Vec<(Arc<str>, TcpListener)>,
+    /// The first shard also ends the recovery.
+    pub(super) recovery: Option<Recovery>,
+}
+
+impl ShardThread {
+    /// Returns only when the disk fails.
+    pub(super) async fn run(self) -> StartError {
+        let config = &self.config;
+        let settings = Settings {
+            broker: config.node_id,
+            cache_bytes: config.cache_bytes / usize::from(config.shards),
+            replica_lag_max: config.replica_lag_max,
+            retention_check_interval: config.retention_check_interval,
+            producer_id_expiration: config.producer_id_expiration,
+        };
+        let disk =
+            || DirectDisk::new(config.data_dir.clone(), executor::open_files_for(config.shards));
+        let core = Rc::new(Core::new(settings, self.recovered, disk(), clock()));
+        let shard = Shard::new(self.id, config.clone(), core.clone(), self.control, self.mailboxes);
+
+        net::spawn(follow_metadata(shard.clone())).detach();
+        net::spawn(propose(shard.clone())).detach();
+        net::spawn(tick(core.clone())).detach();
+        net::spawn(peers::dial_leaders(shard.clone())).detach();
+        net::spawn(peers::accept_followers(shard.clone(), self.links)).detach();
+        net::spawn(shard.clone().serve(self.inbox)).detach();
+        for (name, socket) in self.listeners {
+            net::spawn(kafka::accept(shard.clone(), name, socket)).detach();
+        }
+        if let Some(recovery) = self.recovery {
+            net::spawn(end_recovery(shard.control.clone(), recovery, disk())).detach();
+        }
+        disk_failure(&core.run().await)
+    }
+}
+
+fn clock() -> impl Fn() -> Moment {
+    let start = Instant::now();
+    move || Moment {
+        monotonic: start.elapsed(),
+        unix_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
+    }
+}
+
+async fn tick(core: Rc<Core<DirectDisk>>) {
+    loop {
+        net::sleep(TICK).await;
+        core.tick();
+    }
+}
+
+async fn follow_metadata(shard: Rc<Shard>) {
+    let (config, mut views) = (&shard.config, shard.control.views());
+    let mut updates = Updates::new(config.node_id, shard.id, config.shards);
+    views.mark_changed();
+    while views.changed().await.is_ok() {
+        let view = views.borrow_and_update().clone();
+        if view.epoch.is_some() {
+            let log_config = |topic: &_| config.topic_defaults.log_config(topic);
+            updates.apply(&shard.core, &view.image, log_config);
+        }
+        shard.view.replace(view);
+    }
+}
+
+async fn propose(shard: Rc<Shard>) {
+    loop {
+        let proposals = shard.core.proposals().await;
+        let outcomes = shard.control.alter_isr(proposals.clone()).await;
+        for (proposal, outcome) in proposals.iter().zip(outcomes) {
+            shard.core.hear_controller(proposal, outcome);
+        }
+    }
+}
+
+/// The controller knows of any damage once the broker is registered.
+async fn end_recovery(control: Control, recovery: Recovery, disk: DirectDisk) {
+    if control.views().wait_for(|view| view.epoch.is_some()).await.is_ok()
+        && let Err(error) = recovery.forget_damage(&disk).await
+    {
+        tracing::warn!("the next start will report the same damage again: {error}");
+    }
+}
