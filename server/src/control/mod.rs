@@ -27,7 +27,9 @@ pub(crate) use handle::{Control, View};
 
 use crate::StartError;
 use crate::config::Config;
-pub(crate) use crate::controller::{ApiError, CreatedTopic, NewTopic, TopicRef};
+#[cfg(test)]
+pub(crate) use crate::controller::CreatedTopic;
+pub(crate) use crate::controller::{ApiError, NewTopic, TopicRef};
 use crate::quorum::{Identity, Quorum, Store};
 use crate::startup::DataDir;
 

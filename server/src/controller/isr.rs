@@ -28,7 +28,7 @@ pub(super) fn alter(
 
     let epoch_of = |id| image.brokers.get(&id).map(|broker| broker.epoch);
     let members: Vec<_> = proposal.isr.iter().map(|&(id, _)| id).collect();
-    // The leader and the assignment are fixed within a partition epoch, and broker epochs only rise.
+    // Leader and assignment are fixed within a partition epoch, and broker epochs only rise.
     let assigned = state.replicas.iter().filter(|id| members.contains(id)).count();
     let malformed = members.is_empty() || assigned != members.len();
     let superseded = |&(id, epoch): &(BrokerId, BrokerEpoch)| Some(epoch) < epoch_of(id);

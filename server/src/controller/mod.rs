@@ -1,6 +1,6 @@
 //! The decisions that change the metadata. Nothing here does IO, reads a clock or draws a number.
 //!
-//! A [`Controller`] lives for one spell of leading the metadata log. It decides each request against
+//! A [`Controller`] lives while its node leads the metadata log. It decides each request against
 //! a draft that runs ahead of the log, and hands the log one [`Change`] at a time. An answer leaves
 //! only once a change handed over *after* its request has committed, even if that change is empty.
 //! So every answer was true of the latest metadata, and a deposed controller gives none.

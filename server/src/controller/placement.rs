@@ -1,6 +1,6 @@
 //! Which brokers hold a new topic's partitions.
 //!
-//! Leaders are dealt out in turn, starting with the brokers that lead least. Each broker's followers
+//! Leaders are dealt out in turn, first to the brokers that lead least. Each broker's followers
 //! rotate from one of its partitions to the next, so that its failure spreads over all the others.
 
 use std::collections::BTreeMap;

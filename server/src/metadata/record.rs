@@ -1,7 +1,7 @@
 //! The steps by which an [`Image`] changes.
 //!
 //! A record states a result and applying it decides nothing, so every later version replays an old
-//! log to the same image. Records are stored by their position in the enum: add new ones at its end.
+//! log to the same image. A record is stored by its place in the enum: add new ones at the end.
 
 use std::fmt;
 use std::sync::Arc;

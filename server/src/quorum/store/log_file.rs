@@ -19,6 +19,8 @@ pub(super) const BLOCK_BYTES: usize = 4096;
 const MAGIC: [u8; 8] = *b"STAVMLOG";
 const VERSION: u16 = 1;
 
+type Body = Vec<u8>;
+
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct FileHeader {
@@ -86,7 +88,7 @@ impl LogFile {
     }
 
     /// Returns the file with its frames' bodies, all of them durable, or `None` if there is none.
-    pub(super) fn open(path: &Path) -> Result<Option<(Self, Vec<Vec<u8>>)>, FormatError> {
+    pub(super) fn open(path: &Path) -> Result<Option<(Self, Vec<Body>)>, FormatError> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| failed(path, &error))?,
