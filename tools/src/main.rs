@@ -3,6 +3,7 @@
 mod bench;
 mod dev;
 mod output;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "stave", version)]
 enum Command {
+    /// Run one broker
+    Serve(serve::Arguments),
     /// Run a throwaway cluster on this machine until Ctrl-C
     Dev(dev::Arguments),
     /// Write to a cluster, read everything back, and report latency and loss
@@ -20,6 +23,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Serve(arguments) => serve::run(&arguments),
         Command::Dev(arguments) => dev::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };

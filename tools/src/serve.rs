@@ -1,0 +1,33 @@
+//! `stave serve`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use stave_server::Config;
+use tracing_subscriber::EnvFilter;
+
+use crate::output::Failure;
+
+/// Openraft reports each failed call to a stopped peer as an error, many times a second.
+const DEFAULT_LOG_FILTER: &str = "info,openraft=off,glommio=error";
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A Kafka server.properties file [default: a single node on 127.0.0.1:9092]
+    file: Option<PathBuf>,
+    /// A setting that replaces the file's; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    Config::load(arguments.file.as_deref(), &arguments.overrides)
+        .and_then(stave_server::serve)
+        .map_err(|error| Failure::new(&error, Some(error.fix())))
+}
