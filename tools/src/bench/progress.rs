@@ -43,11 +43,11 @@ impl<'a> Display<'a> {
     }
 
     fn advance(&self, step: &'static str, done: u64, total: u64) {
+        self.bar.set_message(step);
         self.bar.update(|bar| {
             bar.set_len(total);
             bar.set_pos(done.min(total));
         });
-        self.bar.set_message(step);
     }
 
     fn plan(&self, topic: &str, replicas: usize) -> String {
