@@ -170,7 +170,10 @@ impl Client {
             }
             messages.last().is_some_and(|last| last.offset() + 1 >= end)
         });
-        assert_eq!(self.watermarks(topic, partition).1, end, "the log is longer than expected");
+        let (log_start, high_watermark) = self.watermarks(topic, partition);
+        assert_eq!(high_watermark, end, "the log is longer than expected");
+        // Retention may have overtaken the consumer.
+        messages.retain(|message| message.offset() >= log_start);
         assert!(messages.windows(2).all(|pair| pair[0].offset() + 1 == pair[1].offset()));
         messages
     }
