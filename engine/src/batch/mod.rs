@@ -66,6 +66,21 @@ impl Batch {
         self.header.end_offset()
     }
 
+    /// Its place in an idempotent producer's count.
+    pub fn sequence(&self) -> Option<Sequence> {
+        let Header { producer_id, producer_epoch, base_sequence, .. } = self.header;
+        (producer_id >= 0).then(|| Sequence {
+            producer_id: producer_id.get(),
+            producer_epoch: producer_epoch.get(),
+            first: base_sequence.get(),
+        })
+    }
+
+    /// Copies the body, so that keeping it does not keep alive the larger buffer that it came in.
+    pub(crate) fn detach(&mut self) {
+        self.body = Bytes::copy_from_slice(&self.body);
+    }
+
     /// Whether the bytes match the CRC.
     pub fn is_intact(&self) -> bool {
         self.header.checksum(&self.body) == self.header.crc.get()

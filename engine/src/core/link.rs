@@ -1,12 +1,8 @@
 //! The two halves of a link between cores. Whoever holds them carries the frames, in order.
 
-use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 
 use super::Core;
 use crate::replica::LinkId;
@@ -23,10 +19,9 @@ pub struct Inbound<D: Disk> {
 pub struct Outbound<D> {
     core: Rc<Core<D>>,
     link: LinkId,
-    backlog: Option<LocalBoxFuture<'static, Loaded>>,
 }
 
-impl<D: Disk + 'static> Core<D> {
+impl<D: Disk> Core<D> {
     /// Opens a link to a core that this one follows.
     pub fn follow(self: &Rc<Self>, leader: Peer) -> (Inbound<D>, Outbound<D>) {
         self.halves(self.step(|shard, now| shard.open_upstream(leader, now)))
@@ -38,7 +33,7 @@ impl<D: Disk + 'static> Core<D> {
     }
 
     fn halves(self: &Rc<Self>, link: LinkId) -> (Inbound<D>, Outbound<D>) {
-        (Inbound { core: self.clone(), link }, Outbound { core: self.clone(), link, backlog: None })
+        (Inbound { core: self.clone(), link }, Outbound { core: self.clone(), link })
     }
 }
 
@@ -48,10 +43,19 @@ impl<D: Disk> Inbound<D> {
         self.core.step(|shard, now| shard.receive(self.link, frame, now))
     }
 
-    /// Waits until the core gives up on the link.
-    pub async fn closed(&self) {
-        let closed = || (!self.core.shard.borrow().is_open(self.link)).then_some(());
-        self.core.until(Wake::Closed(self.link), closed).await;
+    /// Reads from disk what the other core needs, until this one gives up on the link.
+    pub async fn maintain(&self) {
+        let Self { core, link } = self;
+        let next = || {
+            core.step(|shard, _| match shard.is_open(*link) {
+                true => shard.take_backlog(*link).map(Some),
+                false => Some(None),
+            })
+        };
+        while let Some(Backlog { pull, read }) = core.until(Wake::Backlog(*link), next).await {
+            let loaded = Loaded { pull, batches: read.run(&core.disk).await };
+            core.step(|shard, _| shard.backlog_loaded(*link, loaded));
+        }
     }
 }
 
@@ -61,33 +65,10 @@ impl<D: Disk> Drop for Inbound<D> {
     }
 }
 
-impl<D: Disk + 'static> Outbound<D> {
+impl<D: Disk> Outbound<D> {
     /// Waits for the next frame, and gives its chunks, size first.
     pub async fn next_frame(&mut self) -> Vec<Bytes> {
-        let (core, link) = (self.core.clone(), self.link);
-        let mut _ticket = None;
-        poll_fn(|context| {
-            // The backlog comes first, or a link that always has a frame would never read it.
-            self.poll_backlog(context);
-            // Enrolled before asking, because asking can find that the backlog has work.
-            _ticket = Some(core.waiters.enrol(Wake::Link(link), context.waker()));
-            core.step(|shard, now| shard.take_frame(link, now)).map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
-    }
-
-    fn poll_backlog(&mut self, context: &mut Context<'_>) {
-        if self.backlog.is_none()
-            && let Some(Backlog { pull, read }) =
-                self.core.step(|shard, _| shard.take_backlog(self.link))
-        {
-            let core = self.core.clone();
-            let load = async move { Loaded { pull, batches: read.run(&core.disk).await } };
-            self.backlog = Some(load.boxed_local());
-        }
-        if let Some(Poll::Ready(loaded)) = self.backlog.as_mut().map(|b| b.poll_unpin(context)) {
-            self.backlog = None;
-            self.core.step(|shard, _| shard.backlog_loaded(self.link, loaded));
-        }
+        let take = || self.core.step(|shard, now| shard.take_frame(self.link, now));
+        self.core.until(Wake::Link(self.link), take).await
     }
 }

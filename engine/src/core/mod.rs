@@ -15,6 +15,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use bytes::Bytes;
+use futures::lock::Mutex;
 
 pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, OffsetQuery};
@@ -36,6 +37,8 @@ pub struct Core<D> {
     waiters: Waiters,
     /// On its way from the commit loop to the checkpoint loop.
     checkpoint: Cell<Option<Checkpoint>>,
+    /// Consumers of old data take turns at these, which leaves the device's queue to commits.
+    readers: [Mutex<()>; 2],
 }
 
 impl<D: Disk> Core<D> {
@@ -52,6 +55,7 @@ impl<D: Disk> Core<D> {
             clock: Box::new(clock),
             waiters: Waiters::default(),
             checkpoint: Cell::new(None),
+            readers: Default::default(),
         }
     }
 
@@ -82,7 +86,11 @@ impl<D: Disk> Core<D> {
     /// Does the core's writing, until a write fails. What that write held is then in doubt, and
     /// nothing more is acknowledged: the core must be dropped and its directory recovered.
     pub async fn run(&self) -> DiskError {
-        let Err(error) = futures::try_join!(self.commit_for_ever(), self.checkpoint_for_ever());
+        let Err(error) = futures::try_join!(
+            self.commit_for_ever(),
+            self.checkpoint_for_ever(),
+            self.remove_for_ever()
+        );
         error
     }
 
@@ -111,6 +119,14 @@ impl<D: Disk> Core<D> {
                 let advanced = shard.store.finish_checkpoint(&checkpoint);
                 shard.made_durable(advanced, now);
             });
+            self.waiters.wake(Wake::Removals);
+        }
+    }
+
+    async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let take = || self.shard.borrow_mut().store.take_removable();
+            self.until(Wake::Removals, take).await.remove(&self.disk).await?;
         }
     }
 

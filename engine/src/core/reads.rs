@@ -106,7 +106,11 @@ impl<D: Disk> Core<D> {
         let read = self.shard.borrow().store.read(partition, offsets.clone(), max_bytes);
         let batches = match read {
             Read::Cached(batches) => return Ok(batches),
-            Read::OnDisk(read) => read.run(&self.disk).await,
+            Read::OnDisk(read) => {
+                let _turn =
+                    self.readers[partition.index as usize % self.readers.len()].lock().await;
+                read.run(&self.disk).await
+            }
         };
         still_there()?;
         batches.map_err(|error| {

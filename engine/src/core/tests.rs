@@ -43,8 +43,7 @@ fn peer(node: usize) -> Peer {
 }
 
 fn take_frame(outbound: &mut Outbound<MemoryDisk>) -> Option<Bytes> {
-    // The first tries may only start and finish a read of the backlog.
-    let chunks = (0..3).find_map(|_| outbound.next_frame().now_or_never())?;
+    let chunks = outbound.next_frame().now_or_never()?;
     let mut frame = Bytes::from(chunks.concat());
     frame.advance(4);
     Some(frame)
@@ -143,6 +142,12 @@ impl Cluster {
         while std::mem::take(&mut moved) {
             self.pool.run_until_stalled();
             for Wire { follower, leader } in self.wires.values_mut() {
+                // Taking a frame is what finds that the follower needs a read from disk.
+                if let Some(frame) = take_frame(&mut leader.1) {
+                    follower.0.receive(frame).unwrap();
+                    moved = true;
+                }
+                leader.0.maintain().now_or_never();
                 for (from, to) in [(&mut follower.1, &leader.0), (&mut leader.1, &follower.0)] {
                     if let Some(frame) = take_frame(from) {
                         to.receive(frame).unwrap();
@@ -396,8 +401,8 @@ fn a_silent_link_closes_and_its_follower_is_proposed_for_removal() {
         cluster.nodes.iter().for_each(|node| node.core.tick());
         cluster.settle();
     }
-    assert!(silent.leader.0.closed().now_or_never().is_some());
-    assert!(cluster.wires[&1].leader.0.closed().now_or_never().is_none());
+    assert!(silent.leader.0.maintain().now_or_never().is_some());
+    assert!(cluster.wires[&1].leader.0.maintain().now_or_never().is_none());
     let proposal = cluster.leader().proposals().now_or_never().unwrap().remove(0);
     assert_eq!(proposal.isr, [0, 1].map(|id| (BrokerId(id), BrokerEpoch(1))));
 }

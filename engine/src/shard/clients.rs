@@ -6,7 +6,7 @@ use bytes::Bytes;
 use zerocopy::FromBytes;
 
 use super::{Moment, Shard};
-use crate::batch::{self, Header, Timestamps};
+use crate::batch::{self, Batch, Header, Timestamps};
 use crate::log::Written;
 use crate::replica::{Leader, Replica};
 use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
@@ -73,12 +73,18 @@ impl Shard {
         Ok(Bounds { log_start: log.start, high_watermark: log.high_watermark, leader_epoch })
     }
 
-    fn admit(&self, partition: PartitionId, acks: Acks) -> Result<(), Refusal> {
+    fn admit(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        now: Moment,
+    ) -> Result<Batch, Refusal> {
         let (replica, _) = self.led(partition, None)?;
         if acks == Acks::All && replica.state.isr.len() < replica.min_isr() {
             return Err(Refusal::NotEnoughReplicas);
         }
-        Ok(())
+        Ok(batch::validate(records, &replica.config.batch, now.unix_ms)?)
     }
 
     /// Checks a batch and gives it its offsets in one step, so a retry always sees its original.
@@ -89,14 +95,14 @@ impl Shard {
         acks: Acks,
         now: Moment,
     ) -> Result<Appended, Refusal> {
-        if let Err(refusal) = self.admit(partition, acks) {
-            if let Ok((header, _)) = Header::ref_from_prefix(&records) {
-                self.refused.note(partition, header, now);
-            }
-            return Err(refusal);
+        let header = Header::read_from_prefix(&records).ok().map(|(header, _)| header);
+        let admitted = self.admit(partition, records, acks, now);
+        if let (Err(_), Some(header)) = (&admitted, &header) {
+            self.refused.note(partition, header, now);
         }
+        let mut batch = admitted?;
         let replica = self.replicas.get_mut(&partition).expect("it was admitted");
-        let mut batch = batch::validate(records, &replica.config.batch, now.unix_ms)?;
+
         let log = &self.store.get(partition).log;
         let original = log.producers.check(&batch.header)?;
         if batch.header.is_transactional() {

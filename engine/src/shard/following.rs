@@ -40,7 +40,7 @@ impl Shard {
         let upstream =
             Upstream { link, pulse: Pulse::new(now), unreported, owed_bytes: WINDOW_BYTES };
         let replaced = self.upstreams.insert(leader, upstream);
-        self.wakes.extend(replaced.map(|old| Wake::Closed(old.link)));
+        self.wakes.extend(replaced.map(|old| Wake::Backlog(old.link)));
         link
     }
 
@@ -112,6 +112,7 @@ impl Shard {
         frame: Bytes,
         now: Moment,
     ) -> Result<(), ProtocolError> {
+        let frame_bytes = frame.len();
         let (messages, mut bodies) = frame::decode(frame)?;
         let mut received_bytes = 0;
         for message in messages {
@@ -119,7 +120,11 @@ impl Shard {
                 ToFollower::Batches { pull, high_watermark, log_start, headers } => {
                     let is_current = self.is_current(pull);
                     for header in headers {
-                        let batch = frame::take_batch(header, &mut bodies)?;
+                        let mut batch = frame::take_batch(header, &mut bodies)?;
+                        // A frame's batches leave the cache at much the same time, so large ones may share it.
+                        if 16 * batch.size() < frame_bytes {
+                            batch.detach();
+                        }
                         received_bytes += batch.size();
                         if is_current {
                             self.replicate(pull, batch, now)?;

@@ -112,7 +112,9 @@ impl Shard {
                     let credit = &mut self.downstream(link).credit_bytes;
                     let was_spent = *credit <= 0;
                     *credit = credit.saturating_add(bytes.into());
-                    self.wakes.extend(was_spent.then_some(Wake::Link(link)));
+                    if was_spent {
+                        self.wakes.extend([Wake::Link(link), Wake::Backlog(link)]);
+                    }
                 }
             }
         }
@@ -246,7 +248,7 @@ impl Shard {
         frame.messages.extend(std::mem::take(&mut downstream.verdicts).into_values());
         if let Some(loaded) = downstream.loaded.take() {
             self.send_loaded(link, loaded, &mut frame);
-            self.wakes.push(Wake::Link(link));
+            self.wakes.push(Wake::Backlog(link));
         }
         while frame.bytes < FRAME_BYTES
             && self.downstream(link).credit_bytes > 0
@@ -256,7 +258,7 @@ impl Shard {
                 Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame),
                 Some(Read::OnDisk(_)) => {
                     self.downstream(link).cold.push(partition);
-                    self.wakes.push(Wake::Link(link));
+                    self.wakes.push(Wake::Backlog(link));
                 }
                 None => {}
             }
@@ -321,8 +323,8 @@ impl Shard {
     /// The next disk read that a link needs. It runs beside the link's other traffic.
     pub(crate) fn take_backlog(&mut self, link: LinkId) -> Option<Backlog> {
         loop {
-            let downstream = self.downstreams.get_mut(&link).filter(|d| d.credit_bytes > 0)?;
-            let partition = downstream.cold.pop()?;
+            let can_send = |link: &&mut Downstream| link.credit_bytes > 0 && link.loaded.is_none();
+            let partition = self.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
             let Some((pull, &mut Pull { next, .. })) = self.pull(link, partition) else { continue };
             let log = &self.store.get(partition).log;
             if next >= log.start
@@ -337,6 +339,7 @@ impl Shard {
     pub(crate) fn backlog_loaded(&mut self, link: LinkId, loaded: Loaded) {
         if let Some(downstream) = self.downstreams.get_mut(&link) {
             downstream.loaded = Some(loaded);
+            self.wakes.push(Wake::Link(link));
         }
     }
 

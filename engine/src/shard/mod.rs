@@ -57,12 +57,14 @@ pub struct Settings {
 pub(crate) enum Wake {
     Commit,
     Checkpoint,
+    Removals,
     Room,
     Proposals,
     Leaders,
-    /// It may have a frame to send, or a backlog to read.
+    /// It may have a frame to send.
     Link(LinkId),
-    Closed(LinkId),
+    /// It may have a backlog to read, or have closed.
+    Backlog(LinkId),
     /// Its durable end, HW or role changed.
     Partition(PartitionId),
 }
@@ -172,7 +174,7 @@ impl Shard {
     pub(crate) fn close(&mut self, link: LinkId, now: Moment) {
         self.upstreams.retain(|_, upstream| upstream.link != link);
         self.close_downstream(link, now);
-        self.wakes.push(Wake::Closed(link));
+        self.wakes.push(Wake::Backlog(link));
     }
 
     /// Runs the timers. A few calls a second are enough.

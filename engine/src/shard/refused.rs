@@ -1,4 +1,4 @@
-//! Batches that were turned away lately, for a reason that passes.
+//! Batches that were turned away lately.
 //!
 //! A producer that a log does not know may start at any sequence. If its first batch is refused a
 //! moment before this broker leads, its second must not overtake the retry.

@@ -31,13 +31,7 @@ impl Checkpoint {
         a_few_at_a_time(pages).await?;
         self.writes.run(disk).await?;
         manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
-        disk.sync_folder(journal::FOLDER).await?;
-        // A name that comes back after a power cut is in no manifest, so recovery removes it.
-        for file in &self.doomed {
-            disk.remove(&file.name()).await?;
-            disk.remove(&file.index_name()).await?;
-        }
-        Ok(())
+        disk.sync_folder(journal::FOLDER).await
     }
 }
 
@@ -93,6 +87,12 @@ impl Store {
     pub(crate) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint) -> Vec<PartitionId> {
         self.checkpointing = Checkpointing::Idle;
         self.ring.release(checkpoint.ring_end);
+        self.removable.extend(&checkpoint.doomed);
         self.finish_writes(&checkpoint.writes)
+    }
+
+    /// Removing is slow, so it is no part of a checkpoint, which commits may be waiting for.
+    pub(crate) fn take_removable(&mut self) -> Option<SegmentFile> {
+        self.removable.pop()
     }
 }

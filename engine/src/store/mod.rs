@@ -35,15 +35,13 @@ use self::journal::{Record, Ring};
 pub use self::layout::Damage;
 pub(crate) use self::read::{Read, ReadError, SegmentRead};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
-use self::segment_file::{HEADING_BYTES, SegmentFile};
+use self::segment_file::HEADING_BYTES;
+pub(crate) use self::segment_file::SegmentFile;
 use self::tail::{Cached, Tail};
 use crate::batch::Batch;
 use crate::disk::DiskError;
 use crate::log::{Change, Log, SegmentId};
 use crate::{LogConfig, Offset, PartitionId};
-
-/// A smaller body is copied, so that it does not keep a large receive buffer alive.
-const SHARED_BODY_BYTES: usize = 16 << 10;
 
 pub(crate) struct Store {
     logs: BTreeMap<PartitionId, StoredLog>,
@@ -64,6 +62,8 @@ pub(crate) struct Store {
     dirty: BTreeSet<PartitionId>,
     /// Files to remove once no manifest names them.
     doomed: Vec<SegmentFile>,
+    /// Files that no manifest names any more.
+    removable: Vec<SegmentFile>,
     checkpointing: Checkpointing,
 }
 
@@ -114,6 +114,7 @@ impl Store {
             moved_watermarks: BTreeSet::new(),
             dirty: BTreeSet::new(),
             doomed: Vec::new(),
+            removable: Vec::new(),
             checkpointing: Checkpointing::Idle,
         }
     }
@@ -136,14 +137,14 @@ impl Store {
 
     /// Whether memory allows more appends.
     pub(crate) fn has_room(&self) -> bool {
-        self.cache.pinned_bytes < self.cache_bytes
+        self.cache.pinned_bytes <= self.cache_bytes
     }
 
     /// Appends a batch that already has its offset and epoch.
     pub(crate) fn append(
         &mut self,
         partition: PartitionId,
-        mut batch: Batch,
+        batch: Batch,
         config: &LogConfig,
         now_ms: i64,
     ) {
@@ -152,9 +153,7 @@ impl Store {
             self.next_segment.0 += 1;
             self.change(partition, Change::Roll { segment, now_ms });
         }
-        if batch.body.len() < SHARED_BODY_BYTES {
-            batch.body = Bytes::copy_from_slice(&batch.body);
-        }
+
         self.turn += 1;
         self.pending.batch_bytes += batch.size();
 

@@ -148,6 +148,10 @@ impl SegmentRead {
         let consecutive = batches.take_while(|batch| {
             std::mem::replace(&mut expected, batch.end_offset()) == batch.base_offset()
         });
-        Ok(fitting(consecutive, self.offsets.end.min(end_offset), self.max_bytes))
+        let mut batches = fitting(consecutive, self.offsets.end.min(end_offset), self.max_bytes);
+        if 2 * batches.iter().map(Batch::size).sum::<usize>() < (end - start) as usize {
+            batches.iter_mut().for_each(Batch::detach);
+        }
+        Ok(batches)
     }
 }

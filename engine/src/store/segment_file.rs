@@ -47,6 +47,12 @@ impl SegmentFile {
         stem.rsplit_once('-')?.1.parse().ok().map(SegmentId)
     }
 
+    /// A name that comes back after a power cut is in no manifest, so recovery removes it again.
+    pub(crate) async fn remove(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        disk.remove(&self.name()).await?;
+        disk.remove(&self.index_name()).await
+    }
+
     /// Seals a header, or unseals a sealed one.
     fn toggle_seal(&self, mut header: Header, position: u64) -> Header {
         let sealed: [&[u8]; 4] = [

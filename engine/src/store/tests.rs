@@ -118,6 +118,9 @@ impl Rig {
                 self.store.finish_checkpoint(&checkpoint);
             }
         }
+        while let Some(file) = self.store.take_removable() {
+            block_on(file.remove(&self.disk)).unwrap();
+        }
     }
 
     fn segment_names(&self) -> Vec<String> {
@@ -198,6 +201,9 @@ fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_afte
                 durable = rig.model.clone();
                 let is_durable = |id| rig.store.get(id).durable_end == rig.store.get(id).log.end;
                 assert!(rig.store.partitions().all(is_durable), "seed {seed}");
+            }
+            while let Some(file) = rig.store.take_removable() {
+                block_on(file.remove(&rig.disk)).unwrap();
             }
             if rng.u8(..8) == 0 {
                 assert!(contents(&rig.store, &rig.disk) == rig.model, "seed {seed}");

@@ -1,10 +1,9 @@
-//! Threads with an io_uring executor, and each one's share of the process's CPUs and descriptors.
+//! Threads with an io_uring executor, and each one's share of the process's CPUs.
 
 use std::thread;
 use std::time::Duration;
 
 use glommio::{LocalExecutorBuilder, Placement};
-use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stave_engine::ShardId;
 
@@ -57,10 +56,4 @@ fn placement(id: ShardId, shards: u16) -> Placement {
     } else {
         Placement::Unbound
     }
-}
-
-/// Files get a quarter of the descriptors, and sockets the rest.
-pub(super) fn open_files_for(shards: u16) -> usize {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (limit / 4 / u64::from(shards)).clamp(16, 1024) as usize
 }

@@ -69,7 +69,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
 
 fn recover(config: &Config, control: &Control) -> Result<Recovery, StartError> {
     let recovery = executor::block_on(async {
-        let disk = DirectDisk::new(config.data_dir.clone(), executor::open_files_for(1));
+        let disk = DirectDisk::new(config.data_dir.clone(), startup::descriptors_for_files(1));
         let salt = uuid::Uuid::new_v4().as_u64_pair().1;
         stave_engine::recover(&disk, config.shards, config.journal_bytes, salt).await
     })?;

@@ -146,6 +146,6 @@ async fn carry(
     tokio::select! {
         ended = receiving => ended,
         ended = sending => ended,
-        () = inbound.closed() => Err(io::Error::other("it fell silent, or was replaced")),
+        () = inbound.maintain() => Err(io::Error::other("it fell silent, or was replaced")),
     }
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, Settings, ShardId};
 
 use super::updates::Updates;
-use super::{disk_failure, executor, peers};
+use super::{disk_failure, peers};
 use crate::control::Control;
 use crate::shard::{Inbox, Mailboxes, Shard};
-use crate::{Config, StartError, kafka, net};
+use crate::{Config, StartError, kafka, net, startup};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -41,8 +41,9 @@ impl ShardThread {
             retention_check_interval: config.retention_check_interval,
             producer_id_expiration: config.producer_id_expiration,
         };
-        let disk =
-            || DirectDisk::new(config.data_dir.clone(), executor::open_files_for(config.shards));
+        let disk = || {
+            DirectDisk::new(config.data_dir.clone(), startup::descriptors_for_files(config.shards))
+        };
         let core = Rc::new(Core::new(settings, self.recovered, disk(), clock()));
         let shard = Shard::new(self.id, config.clone(), core.clone(), self.control, self.mailboxes);
 

@@ -27,7 +27,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("log.dirs.allow.tmpfs", Boolean, Some("false")),
     ("num.shards", Integer(1, SHARDS_MAX), None),
     ("journal.bytes", Integer(1 << 20, 1 << 30), Some("33554432")),
-    ("cache.bytes", long(0), Some("67108864")),
+    ("cache.bytes", long(1 << 20), Some("67108864")),
     ("replica.lag.time.max.ms", int(1), Some("10000")),
     ("broker.heartbeat.interval.ms", int(1), Some("2000")),
     ("broker.session.timeout.ms", int(1), Some("9000")),

@@ -77,6 +77,10 @@ impl Call {
         }))
     }
 
+    pub(super) fn body_bytes(&self) -> usize {
+        self.body.len()
+    }
+
     pub(super) fn decode<R: Request>(&mut self) -> Result<R, Fault> {
         R::decode(&mut std::mem::take(&mut self.body), layout::<R>(self.version))
             .map_err(|error| Fault::Codec(error.to_string()))

@@ -7,6 +7,7 @@ mod apis;
 mod call;
 mod codes;
 mod connection;
+mod early;
 mod partitions;
 #[cfg(test)]
 mod tests;
@@ -19,11 +20,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stave_engine::ShardId;
-use tokio::sync::SetOnce;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 
 use crate::metadata::BrokerStatus;
-use crate::net;
 use crate::shard::{Shard, Stopped};
+use crate::{net, startup};
 
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// Accepting fails mostly for want of descriptors, which trying again at once would not bring.
@@ -36,6 +37,7 @@ struct Session {
     listener: Arc<str>,
     /// Set once no more requests will come, so that a long poll stops waiting.
     hung_up: SetOnce<()>,
+    early_batches: early::EarlyBatches,
 }
 
 /// Why a connection is closed.
@@ -71,11 +73,20 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
         }
     }
     let acceptor = net::Acceptor::new(socket);
+    let max_connections = startup::descriptors_for_clients() / shard.config.listeners.len();
+    let seats = Arc::new(Semaphore::new(max_connections));
     for core in cores.cycle() {
         match acceptor.next().await {
             Ok(socket) => {
+                let Ok(seat) = seats.clone().try_acquire_owned() else {
+                    tracing::warn!(listener = %listener_name, "refused a connection beyond {max_connections}: raise the limit on open files");
+                    drop(socket);
+                    net::sleep(ACCEPT_RETRY_INTERVAL).await;
+                    continue;
+                };
                 let listener = listener_name.clone();
-                if shard.spawn_on(core, |shard| serve(shard, listener, socket)).await.is_err() {
+                if shard.spawn_on(core, |shard| serve(shard, listener, socket, seat)).await.is_err()
+                {
                     return;
                 }
                 net::yield_to_reactor().await;
@@ -99,7 +110,12 @@ async fn until_active(shard: Rc<Shard>) {
     }
 }
 
-async fn serve(shard: Rc<Shard>, listener: Arc<str>, socket: TcpStream) {
+async fn serve(
+    shard: Rc<Shard>,
+    listener: Arc<str>,
+    socket: TcpStream,
+    _seat: OwnedSemaphorePermit,
+) {
     // Either fails only if the client has already gone.
     let client = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
     let Ok((reader, writer)) = net::adopt(socket) else { return };
@@ -107,7 +123,12 @@ async fn serve(shard: Rc<Shard>, listener: Arc<str>, socket: TcpStream) {
         request_bytes: shard.config.request_max_bytes,
         idle: shard.config.connection_idle_max,
     };
-    let session = Rc::new(Session { shard, listener, hung_up: SetOnce::new() });
+    let session = Rc::new(Session {
+        shard,
+        listener,
+        hung_up: SetOnce::new(),
+        early_batches: Default::default(),
+    });
     let start = async |frame| call::start(&session, frame).await;
     match connection::serve(reader, writer, limits, &session.hung_up, start).await {
         Ok(()) => {}

@@ -5,7 +5,7 @@
 //! appended whether or not anyone waits for the outcome.
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::channel::oneshot;
@@ -14,6 +14,9 @@ use stave_engine::{Acks, Appended, PartitionId, Refusal};
 
 use super::{Shard, Stopped, reply_with};
 use crate::net;
+
+/// A few bytes can take long to decompress, so a request's share of the core is measured in time.
+const TURN: Duration = Duration::from_millis(1);
 
 /// One partition's batch.
 pub(crate) struct Append {
@@ -83,10 +86,15 @@ impl Shard {
 
     async fn append_here(&self, appends: Vec<Append>, acks: Acks) -> Outcomes {
         let mut outcomes = Vec::with_capacity(appends.len());
+        let mut turn_began = Instant::now();
         for Append { slot, partition, records } in appends {
             self.core.room().await;
             let appended = self.core.append(partition, records, acks);
             outcomes.push((slot, appended.map_or_else(Outcome::Refused, Outcome::Written)));
+            if turn_began.elapsed() > TURN {
+                net::yield_to_reactor().await;
+                turn_began = Instant::now();
+            }
         }
         outcomes
     }

@@ -3,6 +3,7 @@
 //! Each failure names its cause and its fix, and leaves existing data as it was.
 
 mod data_dir;
+mod descriptors;
 mod file_system;
 mod kernel;
 mod port;
@@ -12,6 +13,7 @@ mod tests;
 use std::fmt::Display;
 
 pub(crate) use data_dir::DataDir;
+pub(crate) use descriptors::{descriptors_for_clients, descriptors_for_files};
 pub(crate) use kernel::check_kernel;
 pub(crate) use port::bind;
 

@@ -30,6 +30,7 @@ pub(super) fn work(call: Call) -> Work {
 }
 
 async fn start(mut call: Call) -> Result<Answer, Fault> {
+    let request_bytes = call.body_bytes();
     let request: ProduceRequest = call.decode()?;
     let acks = match request.acks {
         0 => Some(Acks::None),
@@ -38,7 +39,12 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
         _ => None,
     };
     let deadline = call.received_at + wire::duration(request.timeout_ms);
-    let (appends, mut response) = route(&call, request, acks.is_some());
+    let (mut appends, mut response) = route(&call, request, acks.is_some());
+    // The cache counts only a batch's own bytes, so one may keep the frame only if it is most of it.
+    for Append { records, .. } in appends.iter_mut().filter(|a| 2 * a.records.len() < request_bytes)
+    {
+        *records = Bytes::copy_from_slice(records);
+    }
     // With impossible acks there is nothing to append, and the errors are answered.
     let acks = acks.unwrap_or(Acks::Leader);
     let outcomes = call.session.shard.append(appends, acks, deadline).await?;
@@ -59,7 +65,10 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
             let records = data.records.unwrap_or_default();
             let mut entry =
                 PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
-            match partitions::partition(known, data.index) {
+            let found = partitions::partition(known, data.index);
+            // The name is copied, since it is a slice of the whole request.
+            let target = || (text(&topic.name).into(), topic.topic_id, data.index);
+            match call.session.early_batches.check(found, target, &records, call.received_at) {
                 _ if !acks_valid => entry.error_code = Code::InvalidRequiredAcks.code(),
                 Err(code) => entry.error_code = code.code(),
                 Ok(_) if call.version < ZSTD_SINCE && is_zstd(records.clone()) => {

@@ -1,0 +1,18 @@
+//! How the process's descriptors are shared out, so that clients can never leave a flush without one.
+//!
+//! Clients get five eighths and open segments a quarter. The rest is for links, Raft and the runtime.
+
+use rustix::process::{Resource, getrlimit};
+
+fn limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(1 << 30, |limit| limit.min(1 << 30) as usize)
+}
+
+/// For each of `shards`.
+pub(crate) fn descriptors_for_files(shards: u16) -> usize {
+    (limit() / 4 / usize::from(shards)).clamp(1, 1024)
+}
+
+pub(crate) fn descriptors_for_clients() -> usize {
+    limit() / 8 * 5
+}
