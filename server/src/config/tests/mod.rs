@@ -67,7 +67,8 @@ fn given_values_reach_their_fields() {
 fn a_bad_value_names_the_setting_the_value_and_the_fix() {
     assert_refused("num.shards=0", "num.shards=\"0\"", "from 1 to 1024");
     assert_refused("node.id=", "node.id=\"\"", "a whole number");
-    assert_refused("cache.bytes=-0", "cache.bytes=\"-0\"", "from 0 up");
+    assert_refused("node.id=-0", "node.id=\"-0\"", "from 0 to");
+    assert_refused("cache.bytes=0", "cache.bytes=\"0\"", "from 1048576 up");
     assert_refused("delete.topic.enable=yes", "delete.topic.enable=\"yes\"", "true or false");
     assert_refused("log.retention.hours=1#day", "log.retention.hours=\"1#day\"", "a comment");
     assert_refused("journal.bytes=2000000", "journal.bytes=2000000", "journal.bytes=2002944");
