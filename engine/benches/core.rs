@@ -48,6 +48,9 @@ impl Disk for NoDisk {
     async fn sync_folder(&self, _: &str) -> Result<(), DiskError> {
         Ok(())
     }
+    fn is_full(&self) -> bool {
+        false
+    }
 }
 
 fn partition(index: i32) -> PartitionId {
@@ -73,6 +76,7 @@ async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> 
         cache_bytes: 64 << 20,
         replica_lag_max: long,
         retention_check_interval: Duration::ZERO,
+        scrub_interval: long,
         producer_id_expiration: long,
     };
     let start = Instant::now();
@@ -140,7 +144,10 @@ fn journal_commit(criterion: &mut Criterion) {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (executor, records) = (glommio::LocalExecutor::default(), records(value_bytes));
         let core = executor.run(async {
-            let core = core(DirectDisk::new(directory.path().into(), 256), 0, 1, partitions).await;
+            let reserve = Reserve::open(directory.path(), 0).unwrap().into();
+            let core =
+                core(DirectDisk::new(directory.path().into(), reserve, 256), 0, 1, partitions)
+                    .await;
             let writer = core.clone();
             glommio::spawn_local(async move { panic!("{}", writer.run().await) }).detach();
             core

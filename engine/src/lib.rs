@@ -25,15 +25,15 @@ mod store;
 #[cfg(test)]
 mod testing;
 
-pub use self::core::{Core, Fetched, Found, Inbound, OffsetQuery, Outbound};
+pub use self::core::{Core, Fetched, Found, Inbound, OffsetQuery, Outbound, Position};
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
-pub use self::disk::{DirectDisk, Disk, DiskError};
+pub use self::disk::{DirectDisk, Disk, DiskError, Reserve};
 pub use self::ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
 pub use self::partition::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
-pub use self::shard::{Acks, Appended, Bounds, Moment, ProtocolError, Settings, Update};
+pub use self::shard::{Acks, Appended, Bounds, Counters, Moment, ProtocolError, Settings, Update};
 pub use self::store::{Damage, Recovered, Recovery, RecoveryError, recover};

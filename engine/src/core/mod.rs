@@ -6,6 +6,7 @@ mod link;
 mod reads;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod waiters;
 
 use std::cell::{Cell, RefCell};
@@ -20,12 +21,26 @@ use futures::lock::Mutex;
 pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, OffsetQuery};
 use self::waiters::Waiters;
+use crate::log::Log;
 use crate::shard::{Shard, Wake};
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Disk, DiskError, IsrOutcome, IsrProposal, Moment, PartitionId, Peer,
-    Recovered, Refusal, Settings, Update,
+    Acks, Appended, Bounds, Counters, Disk, DiskError, IsrOutcome, IsrProposal, Moment, Offset,
+    PartitionId, Peer, Recovered, Refusal, Settings, Update,
 };
+
+/// The marks of one replica's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The first offset.
+    pub start: Offset,
+    /// As far as this replica knows.
+    pub high_watermark: Offset,
+    /// The end of what would survive a power cut.
+    pub durable_end: Offset,
+    /// LEO.
+    pub end: Offset,
+}
 
 /// One core's partitions. It never leaves its thread, so nothing in it is locked.
 ///
@@ -50,7 +65,7 @@ impl<D: Disk> Core<D> {
         clock: impl Fn() -> Moment + 'static,
     ) -> Self {
         Self {
-            shard: RefCell::new(Shard::new(settings, recovered)),
+            shard: RefCell::new(Shard::new(settings, recovered, clock())),
             disk,
             clock: Box::new(clock),
             waiters: Waiters::default(),
@@ -89,7 +104,10 @@ impl<D: Disk> Core<D> {
         let Err(error) = futures::try_join!(
             self.commit_for_ever(),
             self.checkpoint_for_ever(),
-            self.remove_for_ever()
+            self.remove_for_ever(),
+            self.scrub_for_ever(),
+            self.answer_repairs_for_ever(),
+            self.patch_for_ever()
         );
         error
     }
@@ -132,7 +150,20 @@ impl<D: Disk> Core<D> {
 
     /// Runs the timers. A few calls a second are enough.
     pub fn tick(&self) {
-        self.step(Shard::tick);
+        self.step(|shard, now| shard.tick(self.disk.is_full(), now));
+    }
+
+    /// What has happened on this core so far.
+    pub fn counters(&self) -> Counters {
+        self.shard.borrow().counters
+    }
+
+    /// Where a partition's log stands on this broker, whatever its role.
+    pub fn position(&self, partition: PartitionId) -> Option<Position> {
+        let shard = self.shard.borrow();
+        let stored = shard.store.find(partition)?;
+        let Log { start, high_watermark, end, .. } = stored.log;
+        Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
     }
 
     /// Every partition that has a log here.
@@ -167,7 +198,7 @@ impl<D: Disk> Core<D> {
 
     /// Back-pressure: waits while the core holds all the unwritten data that it may.
     pub async fn room(&self) {
-        self.until(Wake::Room, || self.shard.borrow().store.has_room().then_some(())).await;
+        self.until(Wake::Room, || (!self.shard.borrow().is_congested()).then_some(())).await;
     }
 
     /// Checks a produced batch, and appends it unless it is a retry.

@@ -104,6 +104,7 @@ impl<D: Disk> Core<D> {
         };
         still_there()?;
         let read = self.shard.borrow().store.read(partition, offsets.clone(), max_bytes);
+        let generation = self.shard.borrow().store.get(partition).generation;
         let batches = match read {
             Read::Cached(batches) => return Ok(batches),
             Read::OnDisk(read) => {
@@ -114,12 +115,20 @@ impl<D: Disk> Core<D> {
         };
         still_there()?;
         batches.map_err(|error| {
-            tracing::error!(%partition, "{error}");
+            self.step(|shard, now| shard.read_failed(partition, generation, &error, now));
             match error {
                 ReadError::Damaged { .. } => Refusal::Damaged(offsets.start),
                 ReadError::Disk(_) => Refusal::Storage,
             }
         })
+    }
+
+    /// A replica's own batches from `offset` on, whatever its role. `None` if they cannot be read.
+    #[cfg(any(test, feature = "simulation"))]
+    pub async fn inspect(&self, partition: PartitionId, offset: Offset) -> Option<Vec<Batch>> {
+        let end = self.position(partition).filter(|position| position.start <= offset)?.end;
+        let read = self.shard.borrow().store.read(partition, offset..end, SEARCH_BYTES);
+        read.run(&self.disk).await.ok()
     }
 
     /// ListOffsets. `None` if no record that consumers can see matches.

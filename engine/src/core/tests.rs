@@ -80,6 +80,7 @@ impl Cluster {
             cache_bytes: 100_000,
             replica_lag_max: Duration::from_secs(10),
             retention_check_interval: Duration::ZERO,
+            scrub_interval: Duration::from_secs(60),
             producer_id_expiration: Duration::from_secs(1000),
         };
         let now = self.now.clone();
@@ -182,15 +183,11 @@ impl Cluster {
 
     fn log(&self, node: usize) -> Vec<Batch> {
         let (core, mut batches) = (&self.nodes[node].core, Vec::<Batch>::new());
-        let store = &core.shard.borrow().store;
-        let log = &store.get(partition(0)).log;
+        let log = core.position(partition(0)).unwrap();
         while let next = batches.last().map_or(log.start, Batch::end_offset)
             && next < log.end
         {
-            batches.extend(match store.read(partition(0), next..log.end, 1 << 20) {
-                store::Read::Cached(batches) => batches,
-                store::Read::OnDisk(read) => block_on(read.run(&core.disk)).unwrap(),
-            });
+            batches.extend(block_on(core.inspect(partition(0), next)).unwrap());
         }
         batches
     }

@@ -4,19 +4,30 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use futures::lock::{Mutex, MutexGuard};
 use glommio::GlommioError;
 use glommio::io::{Directory, DmaFile, OpenOptions};
 
-use super::{BLOCK, Disk, DiskError};
+use super::{BLOCK, Disk, DiskError, Reserve};
+
+const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+struct OpenFile {
+    file: DmaFile,
+    /// Writes below this need no new blocks.
+    length: Cell<u64>,
+    last_use: Cell<u64>,
+}
 
 /// A data directory as one core uses it. It works only inside a glommio executor.
 pub struct DirectDisk {
     root: PathBuf,
-    /// Each open file, with when it was last used.
-    files: RefCell<HashMap<String, (Rc<DmaFile>, u64)>>,
+    reserve: Arc<Reserve>,
+    files: RefCell<HashMap<String, Rc<OpenFile>>>,
     max_open_files: usize,
     uses: Cell<u64>,
     /// glommio panics if a file's name goes away while it is opening that file.
@@ -25,9 +36,10 @@ pub struct DirectDisk {
 
 impl DirectDisk {
     /// A disk that keeps at most `max_open_files` idle descriptors.
-    pub fn new(root: PathBuf, max_open_files: usize) -> Self {
+    pub fn new(root: PathBuf, reserve: Arc<Reserve>, max_open_files: usize) -> Self {
         Self {
             root,
+            reserve,
             files: RefCell::default(),
             max_open_files,
             uses: Cell::new(0),
@@ -40,24 +52,45 @@ impl DirectDisk {
         self.name_locks[hash % self.name_locks.len()].lock().await
     }
 
-    async fn open(&self, name: &str, create: bool) -> io::Result<Rc<DmaFile>> {
+    async fn open(&self, name: &str, create: bool) -> io::Result<Rc<OpenFile>> {
         let now = self.uses.replace(self.uses.get() + 1);
-        if let Some((file, used)) = self.files.borrow_mut().get_mut(name) {
-            *used = now;
-            return Ok(file.clone());
+        if let Some(open) = self.files.borrow().get(name) {
+            open.last_use.set(now);
+            return Ok(open.clone());
         }
         let _name = self.lock_name(name).await;
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
-        let file = Rc::new(options.dma_open(self.root.join(name)).await.map_err(cause)?);
+        let file = self.with_space(async || options.dma_open(self.root.join(name)).await).await?;
+        let length = Cell::new(file.file_size().await.map_err(cause)?);
+        let open = Rc::new(OpenFile { file, length, last_use: Cell::new(now) });
 
         let mut files = self.files.borrow_mut();
         if files.len() >= self.max_open_files {
-            let oldest = files.values().map(|&(_, used)| used).min();
-            files.retain(|_, &mut (_, used)| Some(used) != oldest);
+            let oldest = files.values().map(|open| open.last_use.get()).min();
+            files.retain(|_, open| Some(open.last_use.get()) != oldest);
         }
-        files.insert(name.to_owned(), (file.clone(), now));
-        Ok(file)
+        files.insert(name.to_owned(), open.clone());
+        Ok(open)
+    }
+
+    /// Repeats an allocation until the disk has room: from the reserve, or else whenever it comes.
+    /// Allocating before each write is what keeps a full disk from failing one.
+    async fn with_space<T>(
+        &self,
+        allocate: impl AsyncFn() -> glommio::Result<T, ()>,
+    ) -> io::Result<T> {
+        loop {
+            match allocate().await.map_err(cause) {
+                Err(error) if super::is_full(&error) => {
+                    let reserve = self.reserve.clone();
+                    if !blocking(move || reserve.release()).await? {
+                        glommio::timer::sleep(SPACE_RETRY_DELAY).await;
+                    }
+                }
+                result => return result,
+            }
+        }
     }
 
     async fn attempt<T>(
@@ -80,7 +113,12 @@ impl Disk for DirectDisk {
     ) -> Result<(), DiskError> {
         assert!(position.is_multiple_of(BLOCK) && (length as u64).is_multiple_of(BLOCK));
         let work = async {
-            let file = self.open(name, true).await?;
+            let open = self.open(name, true).await?;
+            let (file, end) = (&open.file, position + length as u64);
+            if end > open.length.get() {
+                self.with_space(async || file.pre_allocate(end, false).await).await?;
+                open.length.set(open.length.get().max(end));
+            }
             let mut buffer = file.alloc_dma_buffer(length);
             fill(buffer.as_bytes_mut());
             let written = file.write_at(buffer, position).await.map_err(cause)?;
@@ -92,7 +130,7 @@ impl Disk for DirectDisk {
 
     async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError> {
         let work = async {
-            let file = self.open(name, false).await?;
+            let file = &self.open(name, false).await?.file;
             let start = super::block_start(position);
             let skipped = (position - start) as usize;
             let aligned = super::block_end((skipped + length) as u64) as usize;
@@ -104,9 +142,10 @@ impl Disk for DirectDisk {
 
     async fn truncate(&self, name: &str, length: u64) -> Result<(), DiskError> {
         let work = async {
-            let file = self.open(name, false).await?;
-            file.truncate(length).await.map_err(cause)?;
-            file.fdatasync().await.map_err(cause)
+            let open = self.open(name, false).await?;
+            open.length.set(length);
+            open.file.truncate(length).await.map_err(cause)?;
+            open.file.fdatasync().await.map_err(cause)
         };
         self.attempt("truncate", name, work).await
     }
@@ -140,6 +179,10 @@ impl Disk for DirectDisk {
             directory.sync().await.map_err(cause)
         };
         self.attempt("sync", folder, work).await
+    }
+
+    fn is_full(&self) -> bool {
+        self.reserve.is_full()
     }
 }
 

@@ -28,6 +28,7 @@ struct State {
     in_flight: BTreeMap<u64, Write>,
     writes: u64,
     fail_next_write: bool,
+    full: bool,
 }
 
 struct Write {
@@ -97,6 +98,11 @@ impl MemoryDisk {
         self.state.borrow_mut().fail_next_write = true;
     }
 
+    /// Sets what [`Disk::is_full`] says. Writes go on, as they would from the reserve.
+    pub fn set_full(&self, full: bool) {
+        self.state.borrow_mut().full = full;
+    }
+
     /// Every file's name.
     pub fn names(&self) -> Vec<String> {
         self.state.borrow().names.keys().cloned().collect()
@@ -107,14 +113,14 @@ impl MemoryDisk {
         edit(&mut self.state.borrow().names[name].borrow_mut())
     }
 
-    /// An independent disk with the same files.
+    /// An independent disk with the same files and no delay.
     pub fn copy(&self) -> Self {
         let copy = |(name, contents): (&String, &Contents)| {
             (name.clone(), Rc::new(RefCell::new(contents.borrow().clone())))
         };
         let names: BTreeMap<_, _> = self.state.borrow().names.iter().map(copy).collect();
         let state = State { durable_names: names.clone(), names, ..State::default() };
-        Self { state: Rc::new(RefCell::new(state)), delay: self.delay.clone() }
+        Self { state: Rc::new(RefCell::new(state)), ..Self::default() }
     }
 
     async fn existing(&self, operation: &'static str, name: &str) -> Result<Contents, DiskError> {
@@ -194,6 +200,10 @@ impl Disk for MemoryDisk {
         let inside = names.iter().filter(|(name, _)| name.starts_with(folder));
         durable_names.extend(inside.map(|(name, contents)| (name.clone(), contents.clone())));
         Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.state.borrow().full
     }
 }
 

@@ -3,6 +3,7 @@
 mod direct;
 #[cfg(any(test, feature = "simulation"))]
 mod memory;
+mod reserve;
 
 use std::io;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 pub use direct::DirectDisk;
 #[cfg(any(test, feature = "simulation"))]
 pub use memory::MemoryDisk;
+pub use reserve::Reserve;
 
 /// The unit of every write. A device that reports 512 bytes may still tear a whole page.
 pub(crate) const BLOCK: u64 = 4096;
@@ -54,6 +56,13 @@ pub trait Disk {
 
     /// Makes every earlier creation, rename and removal in a folder durable.
     async fn sync_folder(&self, folder: &str) -> Result<(), DiskError>;
+
+    /// Whether the space that is left is needed for the records that the broker already has.
+    fn is_full(&self) -> bool;
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// A failed file operation.
@@ -68,7 +77,7 @@ pub struct DiskError {
 impl DiskError {
     /// Whether space or quota ran out.
     pub fn is_full(&self) -> bool {
-        matches!(self.cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        is_full(&self.cause)
     }
 
     /// Whether the bytes are gone, as opposed to out of reach for now.

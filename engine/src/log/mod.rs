@@ -7,14 +7,16 @@
 mod epochs;
 pub(crate) mod index;
 mod producers;
+mod segment;
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use self::epochs::Epochs;
-use self::index::{Entry, Index};
+
 pub(crate) use self::producers::{Producers, Written};
+pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 use crate::batch::Header;
 use crate::{LeaderEpoch, LogConfig, Offset};
 
@@ -28,35 +30,10 @@ pub(crate) struct Log {
     /// The LEO: the end of what is appended, durable or not.
     pub(crate) end: Offset,
     pub(crate) segments: Vec<Segment>,
+    /// Good copies of damaged ranges of the segments, oldest first.
+    pub(crate) patches: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
-}
-
-/// Never reused, so that nothing said of one file can apply to a later one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct SegmentId(pub(crate) u64);
-
-/// One file of batches.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Segment {
-    pub(crate) id: SegmentId,
-    pub(crate) offsets: Range<Offset>,
-    /// The file's length, once all of it is written.
-    pub(crate) bytes: u64,
-    pub(crate) state: SegmentState,
-    pub(crate) index: Index,
-    pub(crate) max_timestamp_ms: i64,
-    created_ms: i64,
-    appended_ms: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum SegmentState {
-    Open,
-    Closed,
-    /// Closed by a truncation. The file, the index and the greatest timestamp still include what
-    /// was cut, because removing it would rewrite a block of acknowledged bytes.
-    Cut,
 }
 
 /// A log's start, with what it remembers of the records before that.
@@ -94,6 +71,8 @@ pub(crate) enum Change {
     ExpireProducers {
         cutoff_ms: i64,
     },
+    /// Adds a patch, whose file is already durable.
+    Patch(Segment),
 }
 
 impl Log {
@@ -111,15 +90,18 @@ impl Log {
                 self.start = start;
                 self.high_watermark = self.high_watermark.max(start);
                 self.epochs.forget_before(start);
-                dropped.extend(self.segments.extract_if(.., |old| old.offsets.end <= start));
+                for files in [&mut self.segments, &mut self.patches] {
+                    dropped.extend(files.extract_if(.., |old| old.offsets.end <= start));
+                }
             }
             Change::Truncate(end) => dropped = self.truncate(end),
             Change::Reset(Origin { start, ref epochs, ref producers }) => {
-                dropped = std::mem::take(&mut self.segments);
+                dropped.extend(self.segments.drain(..).chain(self.patches.drain(..)));
                 (self.start, self.high_watermark, self.end) = (start, start, start);
                 (self.epochs, self.producers) = (epochs.clone(), producers.clone());
             }
             Change::ExpireProducers { cutoff_ms } => self.producers.expire(cutoff_ms),
+            Change::Patch(ref patch) => self.patches.push(patch.clone()),
         }
         assert!(self.start <= self.high_watermark && self.high_watermark <= self.end);
         dropped
@@ -129,27 +111,12 @@ impl Log {
         if let Some(last) = self.segments.last_mut().filter(|s| s.state == SegmentState::Open) {
             last.state = SegmentState::Closed;
         }
-        self.segments.push(Segment {
-            id,
-            offsets: self.end..self.end,
-            bytes: 0,
-            state: SegmentState::Open,
-            index: Index::default(),
-            max_timestamp_ms: NO_TIMESTAMP,
-            created_ms: now_ms,
-            appended_ms: now_ms,
-        });
+        self.segments.push(Segment::new(id, self.end, now_ms));
     }
 
     fn append(&mut self, header: &Header, position: u64, now_ms: i64) {
         let segment = self.segments.last_mut().expect("a roll comes before the first append");
-        assert!(header.base_offset() == self.end && position >= segment.bytes);
-        let max_timestamp_before_ms = segment.max_timestamp_ms;
-        segment.index.note(Entry { offset: self.end, position, max_timestamp_before_ms });
-        segment.bytes = position + header.batch_bytes().expect("checked on arrival") as u64;
-        segment.offsets.end = header.end_offset();
-        segment.max_timestamp_ms = segment.max_timestamp_ms.max(header.max_timestamp.get());
-        segment.appended_ms = now_ms;
+        segment.append(header, position, now_ms);
         self.epochs.extend(header.leader_epoch(), self.end);
         self.producers.record(header, now_ms);
         self.end = header.end_offset();
@@ -157,10 +124,12 @@ impl Log {
 
     fn truncate(&mut self, end: Offset) -> Vec<Segment> {
         assert!(end <= self.end);
-        let dropped = self.segments.extract_if(.., |new| new.offsets.start >= end).collect();
-        if let Some(last) = self.segments.last_mut().filter(|last| last.offsets.end > end) {
-            last.offsets.end = end;
-            last.state = SegmentState::Cut;
+        let mut dropped = Vec::new();
+        for files in [&mut self.segments, &mut self.patches] {
+            dropped.extend(files.extract_if(.., |new| new.offsets.start >= end));
+            for cut in files.iter_mut().filter(|file| file.offsets.end > end) {
+                (cut.offsets.end, cut.state) = (end, SegmentState::Cut);
+            }
         }
         self.epochs.truncate(end);
         self.producers.truncate(end);
@@ -202,8 +171,16 @@ impl Log {
         expired.last().map_or(self.start, |segment| segment.offsets.end.max(self.start))
     }
 
+    /// The file to read `offset` from.
     pub(crate) fn segment_at(&self, offset: Offset) -> Option<&Segment> {
-        self.segments.get(self.segments.partition_point(|segment| segment.offsets.end <= offset))
+        let segment = self.segments.partition_point(|segment| segment.offsets.end <= offset);
+        let patch = self.patches.iter().rfind(|patch| patch.offsets.contains(&offset));
+        patch.or(self.segments.get(segment))
+    }
+
+    /// Segments and patches.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().chain(&self.patches)
     }
 
     pub(crate) fn segment(&self, id: SegmentId) -> Option<&Segment> {

@@ -32,6 +32,8 @@ pub(crate) struct Pull {
     pub(crate) link: LinkId,
     pub(crate) serial: u64,
     pub(crate) broker_epoch: BrokerEpoch,
+    /// Whether the follower's disk can take records.
+    pub(crate) fit: bool,
     /// The first offset that has not been sent.
     pub(crate) next: Offset,
     /// The leader's end when the pull began. Until it is there, a follower is reading a backlog.
@@ -41,6 +43,8 @@ pub(crate) struct Pull {
 /// All that a leader's decisions depend on, beside its own state.
 pub(crate) struct Situation<'a> {
     pub(crate) me: BrokerId,
+    /// Whether this core's disk can take records.
+    pub(crate) fit: bool,
     pub(crate) state: &'a PartitionState,
     pub(crate) members: &'a Members,
     pub(crate) min_isr: usize,
@@ -98,7 +102,8 @@ impl Leader {
         })
     }
 
-    /// A better ISR to ask for, if there is one and no proposal is out.
+    /// A better ISR to ask for, if there is one and no proposal is out. One without this
+    /// broker gives up leadership.
     pub(crate) fn propose(&mut self, situation: &Situation<'_>) -> Option<&[BrokerId]> {
         if self.proposed.is_some() {
             return None;
@@ -112,13 +117,22 @@ impl Leader {
                     && follower.durable_end >= Some(entry)
             };
             (was_in(follower) || joins())
+                && follower.pull.as_ref().is_none_or(|pull| pull.fit)
                 && !self.appends.is_lagging(follower.durable_end, situation.now)
         };
-        if self.followers.iter().all(|follower| belongs(&follower) == was_in(follower)) {
-            return None;
-        }
-        let followers = self.followers.iter().filter(belongs).map(|follower| follower.broker);
-        self.proposed = Some([situation.me].into_iter().chain(followers).collect());
+        let is_heir = |follower: &&Progress| {
+            was_in(follower)
+                && belongs(follower)
+                && follower.eligible_pull(situation.members).is_some()
+        };
+        self.proposed = if !situation.fit && self.followers.iter().any(|f| is_heir(&f)) {
+            Some(self.followers.iter().filter(is_heir).map(|follower| follower.broker).collect())
+        } else if self.followers.iter().any(|follower| belongs(&follower) != was_in(follower)) {
+            let followers = self.followers.iter().filter(belongs).map(|follower| follower.broker);
+            Some([situation.me].into_iter().chain(followers).collect())
+        } else {
+            None
+        };
         self.proposed.as_deref()
     }
 
@@ -132,6 +146,6 @@ impl Progress {
     /// Its pull, if that comes from the broker's current life and the broker may join an ISR.
     fn eligible_pull(&self, members: &Members) -> Option<&Pull> {
         let (pull, member) = (self.pull.as_ref()?, members.get(&self.broker)?);
-        (member.eligible && member.epoch == pull.broker_epoch).then_some(pull)
+        (pull.fit && member.eligible && member.epoch == pull.broker_epoch).then_some(pull)
     }
 }

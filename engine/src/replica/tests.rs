@@ -50,8 +50,14 @@ impl Scene {
         let (next, backlog_end) = (self.end, self.end);
         let follower = self.leader.follower(BrokerId(broker)).unwrap();
         follower.durable_end = Some(Offset(durable_end));
-        let pull =
-            Pull { link: LinkId(0), serial: 0, broker_epoch: BrokerEpoch(1), next, backlog_end };
+        let pull = Pull {
+            link: LinkId(0),
+            serial: 0,
+            broker_epoch: BrokerEpoch(1),
+            fit: true,
+            next,
+            backlog_end,
+        };
         follower.pull.get_or_insert(pull);
     }
 
@@ -59,6 +65,7 @@ impl Scene {
     fn decide(&mut self) -> (i64, Option<Vec<i32>>) {
         let mut situation = Situation {
             me: BrokerId(1),
+            fit: true,
             state: &self.state,
             members: &self.members,
             min_isr: 2,

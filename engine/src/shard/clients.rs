@@ -81,6 +81,9 @@ impl Shard {
         now: Moment,
     ) -> Result<Batch, Refusal> {
         let (replica, _) = self.led(partition, None)?;
+        if !self.is_fit() {
+            return Err(Refusal::Storage);
+        }
         if acks == Acks::All && replica.state.isr.len() < replica.min_isr() {
             return Err(Refusal::NotEnoughReplicas);
         }
@@ -101,8 +104,8 @@ impl Shard {
             self.refused.note(partition, header, now);
         }
         let mut batch = admitted?;
+        let steady_ms = self.steady_ms(now);
         let replica = self.replicas.get_mut(&partition).expect("it was admitted");
-
         let log = &self.store.get(partition).log;
         let original = log.producers.check(&batch.header)?;
         if batch.header.is_transactional() {
@@ -127,7 +130,7 @@ impl Shard {
             acks,
         };
         if original.is_none() {
-            self.store.append(partition, batch, &replica.config, now.unix_ms);
+            self.store.append(partition, batch, &replica.config, steady_ms);
             replica.leader_mut().expect("it was admitted").appended(appended.end, now.monotonic);
             // Followers get the batch now, and flush it while this core does.
             self.offer(partition);

@@ -25,6 +25,8 @@ pub(super) struct Upstream {
     unreported: BTreeSet<PartitionId>,
     /// Credit that was used and has not been renewed.
     owed_bytes: usize,
+    /// What the leader believes of this core's disk.
+    fit: bool,
 }
 
 impl Shard {
@@ -37,8 +39,13 @@ impl Shard {
             }
         }
         let link = LinkId(self.next_serial());
-        let upstream =
-            Upstream { link, pulse: Pulse::new(now), unreported, owed_bytes: WINDOW_BYTES };
+        let upstream = Upstream {
+            link,
+            pulse: Pulse::new(now),
+            unreported,
+            owed_bytes: WINDOW_BYTES,
+            fit: true,
+        };
         let replaced = self.upstreams.insert(leader, upstream);
         self.wakes.extend(replaced.map(|old| Wake::Backlog(old.link)));
         link
@@ -60,8 +67,9 @@ impl Shard {
 
     /// Credit usually rides on a report. It gets a frame of its own once the leader may run short.
     pub(super) fn offer_credit(&mut self) {
+        let takes_batches = self.takes_batches();
         for upstream in self.upstreams.values_mut() {
-            if upstream.owed_bytes >= WINDOW_BYTES / 2 && self.store.has_room() {
+            if upstream.owed_bytes >= WINDOW_BYTES / 2 && takes_batches {
                 upstream.pulse.due = true;
                 self.wakes.push(Wake::Link(upstream.link));
             }
@@ -72,11 +80,15 @@ impl Shard {
         let unreported = std::mem::take(&mut self.upstreams.get_mut(&leader)?.unreported);
         let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
         let mut messages: Vec<_> = reports.collect();
+        let (fit, takes_batches) = (self.is_fit(), self.takes_batches());
         let upstream = self.upstreams.get_mut(&leader)?;
+        if std::mem::replace(&mut upstream.fit, fit) != fit {
+            messages.insert(0, ToLeader::Fit(fit));
+        }
         if messages.is_empty() && !upstream.pulse.due {
             return None;
         }
-        if upstream.owed_bytes > 0 && self.store.has_room() {
+        if upstream.owed_bytes > 0 && takes_batches {
             messages.push(ToLeader::Credit(std::mem::take(&mut upstream.owed_bytes) as u32));
         }
         upstream.pulse.send(now);
@@ -137,11 +149,16 @@ impl Shard {
                 ToFollower::Diverged { pull, epoch, end } if self.is_current(pull) => {
                     let end = self.common_end(pull.partition, epoch, end)?;
                     self.pull_again(pull.partition, Change::Truncate(end));
+                    self.counters.truncations += 1;
                 }
                 ToFollower::Restart(pull, origin) if self.is_current(pull) => {
                     self.pull_again(pull.partition, Change::Reset(origin));
+                    self.counters.resets += 1;
                 }
                 ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
+                ToFollower::Repair(repair) => {
+                    self.hear_repair(self.upstreams[&leader].link, repair, &mut bodies)?;
+                }
             }
         }
         let upstream = self.upstreams.get_mut(&leader).expect("the link is open");
@@ -161,7 +178,7 @@ impl Shard {
             return Err(ProtocolError("a batch from an impossible epoch"));
         }
         let config = &self.replicas[&pull.partition].config;
-        self.store.append(pull.partition, batch, config, now.unix_ms);
+        self.store.append(pull.partition, batch, config, self.steady_ms(now));
         Ok(())
     }
 

@@ -3,6 +3,8 @@
 //! A frame is its size, a CRC of the next two parts, the messages' length, the messages, and the
 //! bodies of the batches that they announce. Bodies have their own CRC, and are never copied.
 
+use std::ops::Range;
+
 use bytes::{Buf, Bytes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,18 +39,39 @@ pub(super) enum ToLeader {
     Durable(PullId, Offset),
     /// The leader may send this many more bytes of batches.
     Credit(u32),
+    /// Whether the follower's disk can take records. It can, until it says otherwise.
+    Fit(bool),
+    Repair(Repair),
 }
 
 /// The order of the variants is part of the protocol.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum ToFollower {
     /// The next batches, which may be none.
-    Batches { pull: PullId, high_watermark: Offset, log_start: Offset, headers: Vec<Header> },
+    Batches {
+        pull: PullId,
+        high_watermark: Offset,
+        log_start: Offset,
+        headers: Vec<Header>,
+    },
     /// Ends the pull: the follower has records that the leader does not. In the leader's log,
     /// `epoch` is the last that they can share, and it stops at `end`.
-    Diverged { pull: PullId, epoch: LeaderEpoch, end: Offset },
+    Diverged {
+        pull: PullId,
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
     /// Ends the pull: the leader no longer has what the follower needs next.
     Restart(PullId, Origin),
+    Repair(Repair),
+}
+
+/// Either end of a standing pull may ask the other for batches that it has lost.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Repair {
+    Wanted(PullId, Range<Offset>),
+    /// Some of them, from the first on.
+    Offered(PullId, Vec<Header>),
 }
 
 /// The other end broke the protocol, or its bytes were damaged. The link must close.

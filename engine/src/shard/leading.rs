@@ -20,6 +20,8 @@ const MAX_PARKED: usize = 1 << 20;
 /// A link to one follower's core.
 pub(super) struct Downstream {
     peer: Peer,
+    /// Whether its disk can take records.
+    fit: bool,
     pub(super) pulse: Pulse,
     /// One batch may overdraw it.
     credit_bytes: i64,
@@ -71,6 +73,7 @@ impl Shard {
         let downstream = Downstream {
             peer,
             pulse: Pulse::new(now),
+            fit: true,
             credit_bytes: 0,
             parked: BTreeMap::new(),
             verdicts: BTreeMap::new(),
@@ -85,12 +88,17 @@ impl Shard {
     }
 
     pub(super) fn close_downstream(&mut self, link: LinkId, now: Moment) {
-        if self.downstreams.remove(&link).is_none() {
-            return;
+        if self.downstreams.remove(&link).is_some() {
+            self.edit_pulls(link, now, |_| None);
         }
+    }
+
+    fn edit_pulls(&mut self, link: LinkId, now: Moment, edit: impl Fn(Pull) -> Option<Pull>) {
         for leader in self.replicas.values_mut().filter_map(Replica::leader_mut) {
             for follower in &mut leader.followers {
-                follower.pull.take_if(|pull| pull.link == link);
+                if let Some(pull) = follower.pull.take_if(|pull| pull.link == link) {
+                    follower.pull = edit(pull);
+                }
             }
         }
         self.review_all(now);
@@ -104,7 +112,8 @@ impl Shard {
     ) -> Result<(), ProtocolError> {
         let Some(downstream) = self.downstreams.get_mut(&link) else { return Ok(()) };
         downstream.pulse.heard = now.monotonic;
-        for message in frame::decode(frame)?.0 {
+        let (messages, mut bodies) = frame::decode(frame)?;
+        for message in messages {
             match message {
                 ToLeader::Follow(follow) => self.admit_pull(link, follow, now)?,
                 ToLeader::Durable(pull, end) => self.note_durable(link, pull, end, now)?,
@@ -116,6 +125,11 @@ impl Shard {
                         self.wakes.extend([Wake::Link(link), Wake::Backlog(link)]);
                     }
                 }
+                ToLeader::Fit(fit) => {
+                    self.downstream(link).fit = fit;
+                    self.edit_pulls(link, now, |pull| Some(Pull { fit, ..pull }));
+                }
+                ToLeader::Repair(repair) => self.hear_repair(link, repair, &mut bodies)?,
             }
         }
         Ok(())
@@ -150,7 +164,8 @@ impl Shard {
         follow: Follow,
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let (peer, partition) = (self.downstream(link).peer, follow.pull.partition);
+        let (&mut Downstream { peer, fit, .. }, partition) =
+            (self.downstream(link), follow.pull.partition);
         let replica = self.replicas.get_mut(&partition);
         let epochs = [
             Some(follow.pull.leader_epoch).cmp(&replica.as_ref().map(|r| r.state.leader_epoch)),
@@ -181,7 +196,8 @@ impl Shard {
             }
             _ => {
                 let (serial, broker_epoch, backlog_end) = (pull.serial, peer.epoch, log.end);
-                follower.pull = Some(Pull { link, serial, broker_epoch, next: end, backlog_end });
+                follower.pull =
+                    Some(Pull { link, serial, broker_epoch, fit, next: end, backlog_end });
                 follower.durable_end = Some(durable_end.min(end));
                 self.downstream(link).moved.insert(partition);
                 self.offer(partition);
@@ -247,7 +263,7 @@ impl Shard {
         let mut frame = Outgoing::default();
         frame.messages.extend(std::mem::take(&mut downstream.verdicts).into_values());
         if let Some(loaded) = downstream.loaded.take() {
-            self.send_loaded(link, loaded, &mut frame);
+            self.send_loaded(link, loaded, &mut frame, now);
             self.wakes.push(Wake::Backlog(link));
         }
         while frame.bytes < FRAME_BYTES
@@ -343,7 +359,7 @@ impl Shard {
         }
     }
 
-    fn send_loaded(&mut self, link: LinkId, loaded: Loaded, frame: &mut Outgoing) {
+    fn send_loaded(&mut self, link: LinkId, loaded: Loaded, frame: &mut Outgoing, now: Moment) {
         let partition = loaded.pull.partition;
         let Some((id, &mut Pull { next, .. })) = self.pull(link, partition) else { return };
         match loaded.batches {
@@ -351,7 +367,9 @@ impl Shard {
                 self.offer(partition);
             }
             Ok(batches) => self.send(link, partition, batches, frame),
-            Err(error) => tracing::error!(%partition, "cannot read for a follower: {error}"),
+            Err(error) => {
+                self.read_failed(partition, self.store.get(partition).generation, &error, now)
+            }
         }
     }
 }

@@ -4,11 +4,14 @@
 //! and ISR proposals are taken out, and [`Wake`]s say when there may be some.
 
 mod clients;
+mod fitness;
 mod following;
 mod frame;
 mod leading;
 mod refused;
+mod repair;
 mod roles;
+mod scrub;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,12 +20,15 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use self::clients::{Acks, Appended, Bounds};
+use self::fitness::Fitness;
 use self::following::Upstream;
 pub use self::frame::ProtocolError;
 use self::leading::Downstream;
 pub(crate) use self::leading::{Backlog, Loaded};
 use self::refused::Refused;
+use self::repair::Repairs;
 pub use self::roles::Update;
+use self::scrub::Scrubber;
 use crate::log::Change;
 use crate::replica::{LinkId, Members, Peer, Replica};
 use crate::store::{Recovered, Store};
@@ -50,6 +56,24 @@ pub struct Settings {
     pub retention_check_interval: Duration,
     /// `producer.id.expiration.ms`.
     pub producer_id_expiration: Duration,
+    /// The least time from the start of one pass over every segment to the start of the next.
+    pub scrub_interval: Duration,
+}
+
+/// How often rare things have happened on a core since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// A follower cut records that its leader does not have.
+    pub truncations: u64,
+    /// A follower started again at its leader's first offset.
+    pub resets: u64,
+    /// A read found a damaged range.
+    pub damage_found: u64,
+    /// A damaged range was replaced.
+    pub repairs: u64,
+    /// The disk filled up or stalled.
+    pub spells_unfit: u64,
 }
 
 /// Something that a task may be waiting for.
@@ -61,6 +85,9 @@ pub(crate) enum Wake {
     Room,
     Proposals,
     Leaders,
+    Scrub,
+    RepairRequests,
+    Patches,
     /// It may have a frame to send.
     Link(LinkId),
     /// It may have a backlog to read, or have closed.
@@ -71,6 +98,7 @@ pub(crate) enum Wake {
 
 pub(crate) struct Shard {
     settings: Settings,
+    started: Moment,
     pub(crate) store: Store,
     /// The partitions that metadata gives this core. Each has an open log.
     replicas: BTreeMap<PartitionId, Replica>,
@@ -82,6 +110,10 @@ pub(crate) struct Shard {
     /// Numbers links and pulls.
     serial: u64,
     refused: Refused,
+    fitness: Fitness,
+    repairs: Repairs,
+    scrubber: Scrubber,
+    pub(crate) counters: Counters,
     pub(crate) proposals: BTreeMap<PartitionId, IsrProposal>,
     pub(crate) wakes: Vec<Wake>,
     next_review: Duration,
@@ -113,9 +145,10 @@ impl Pulse {
 }
 
 impl Shard {
-    pub(crate) fn new(settings: Settings, recovered: Recovered) -> Self {
+    pub(crate) fn new(settings: Settings, recovered: Recovered, now: Moment) -> Self {
         Self {
             settings,
+            started: now,
             store: Store::new(recovered, settings.cache_bytes),
             replicas: BTreeMap::new(),
             members: Members::new(),
@@ -124,11 +157,21 @@ impl Shard {
             downstreams: BTreeMap::new(),
             serial: 0,
             refused: Refused::default(),
+            fitness: Fitness::default(),
+            repairs: Repairs::default(),
+            scrubber: Scrubber::default(),
+            counters: Counters::default(),
             proposals: BTreeMap::new(),
             wakes: Vec::new(),
             next_review: Duration::ZERO,
             next_retention: Duration::ZERO,
         }
+    }
+
+    /// The date, by a clock that has not jumped since the start. Producers are aged by this one,
+    /// because one that is forgotten too soon can write a batch twice.
+    fn steady_ms(&self, now: Moment) -> i64 {
+        self.started.unix_ms + (now.monotonic - self.started.monotonic).as_millis() as i64
     }
 
     fn next_serial(&mut self) -> u64 {
@@ -161,10 +204,10 @@ impl Shard {
     }
 
     pub(crate) fn take_frame(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
-        match self.upstream_peer(link) {
+        self.repair_frame(link).or_else(|| match self.upstream_peer(link) {
             Some(leader) => self.frame_for_leader(leader, now),
             None => self.frame_for_follower(link, now),
-        }
+        })
     }
 
     pub(crate) fn is_open(&self, link: LinkId) -> bool {
@@ -178,7 +221,10 @@ impl Shard {
     }
 
     /// Runs the timers. A few calls a second are enough.
-    pub(crate) fn tick(&mut self, now: Moment) {
+    pub(crate) fn tick(&mut self, disk_full: bool, now: Moment) {
+        self.check_fitness(disk_full, now);
+        self.ask_for_repairs(now);
+        self.allow_scrub(now);
         self.check_links(now);
         if now.monotonic >= self.next_review {
             self.next_review = now.monotonic + self.settings.replica_lag_max / 4;
@@ -212,7 +258,7 @@ impl Shard {
     /// Only leaders drop segments. Followers take the start of the log from them.
     fn enforce_retention(&mut self, now: Moment) {
         let expiration_ms = self.settings.producer_id_expiration.as_millis() as i64;
-        let cutoff_ms = now.unix_ms.saturating_sub(expiration_ms);
+        let cutoff_ms = self.steady_ms(now).saturating_sub(expiration_ms);
         for partition in Vec::from_iter(self.replicas.keys().copied()) {
             if self.store.get(partition).log.producers.any_idle_since(cutoff_ms) {
                 self.store.change(partition, Change::ExpireProducers { cutoff_ms });

@@ -93,12 +93,14 @@ impl Shard {
 
     /// If this core leads the partition: moves HW, and proposes a better ISR.
     pub(super) fn review(&mut self, partition: PartitionId, now: Moment) {
+        let fit = self.is_fit();
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
         let stored = self.store.get(partition);
         let mut situation = Situation {
             me: self.settings.broker,
+            fit,
             state,
             members: &self.members,
             min_isr,

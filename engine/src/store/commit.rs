@@ -92,6 +92,7 @@ impl Store {
         if !fits && self.checkpointing == Checkpointing::Running {
             return None;
         }
+        self.commit_turn += 1;
         let wants_checkpoint = self.wants_checkpoint();
         let pending = std::mem::take(&mut self.pending);
         self.dirty.extend(&pending.logs);
@@ -154,6 +155,7 @@ impl Store {
 
     /// Notes that a commit is durable, and returns the logs whose durable end moved.
     pub(crate) fn finish_commit(&mut self, commit: &Commit) -> Vec<PartitionId> {
+        self.commit_turn += 1;
         self.finish_writes(&commit.bulk)
     }
 

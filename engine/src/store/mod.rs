@@ -15,6 +15,7 @@ mod envelope;
 mod journal;
 mod layout;
 mod manifest;
+mod patch;
 mod read;
 mod recovery;
 mod replay;
@@ -33,6 +34,7 @@ use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
 use self::journal::{Record, Ring};
 pub use self::layout::Damage;
+pub(crate) use self::patch::Patch;
 pub(crate) use self::read::{Read, ReadError, SegmentRead};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
 use self::segment_file::HEADING_BYTES;
@@ -65,6 +67,8 @@ pub(crate) struct Store {
     /// Files that no manifest names any more.
     removable: Vec<SegmentFile>,
     checkpointing: Checkpointing,
+    /// Rises when a commit starts and when it ends, so it is odd during one.
+    commit_turn: u64,
 }
 
 /// What the next commit will make durable.
@@ -116,11 +120,16 @@ impl Store {
             doomed: Vec::new(),
             removable: Vec::new(),
             checkpointing: Checkpointing::Idle,
+            commit_turn: 0,
         }
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
         self.logs.keys().copied()
+    }
+
+    pub(crate) fn partitions_from(&self, first: PartitionId) -> impl Iterator<Item = PartitionId> {
+        self.logs.range(first..).map(|(&partition, _)| partition)
     }
 
     /// Makes sure that the partition has a log. An empty one costs nothing on disk.
@@ -130,9 +139,32 @@ impl Store {
         self.logs.entry(partition).or_insert(StoredLog { generation, ..StoredLog::default() });
     }
 
+    pub(crate) fn find(&self, partition: PartitionId) -> Option<&StoredLog> {
+        self.logs.get(&partition)
+    }
+
     /// An open log.
     pub(crate) fn get(&self, partition: PartitionId) -> &StoredLog {
         &self.logs[&partition]
+    }
+
+    /// A log, unless it has been truncated or deleted since `generation`.
+    pub(crate) fn unchanged(&self, partition: PartitionId, generation: u64) -> Option<&Log> {
+        self.find(partition).filter(|stored| stored.generation == generation).map(|s| &s.log)
+    }
+
+    /// If appends are waiting for the disk, a number that changes whenever they get further.
+    pub(crate) fn outstanding_work(&self) -> Option<u64> {
+        let waiting = self.commit_turn % 2 == 1
+            || self.checkpointing == Checkpointing::Committing
+            || !self.pending.records.is_empty()
+            || !self.has_room();
+        waiting.then_some(self.commit_turn)
+    }
+
+    fn new_segment_id(&mut self) -> SegmentId {
+        self.next_segment.0 += 1;
+        SegmentId(self.next_segment.0 - 1)
     }
 
     /// Whether memory allows more appends.
@@ -149,8 +181,7 @@ impl Store {
         now_ms: i64,
     ) {
         if self.get(partition).log.needs_roll(batch.size(), config, now_ms) {
-            let segment = self.next_segment;
-            self.next_segment.0 += 1;
+            let segment = self.new_segment_id();
             self.change(partition, Change::Roll { segment, now_ms });
         }
 
@@ -169,7 +200,7 @@ impl Store {
     /// Applies a change now, and has the next commit make it durable.
     pub(crate) fn change(&mut self, partition: PartitionId, change: Change) {
         let stored = self.logs.get_mut(&partition).expect("the log is open");
-        let dropped: Vec<_> = stored.log.apply(&change).iter().map(|segment| segment.id).collect();
+        let dropped: BTreeSet<_> = stored.log.apply(&change).iter().map(|old| old.id).collect();
         let cuts = matches!(change, Change::Truncate(_) | Change::Reset(_));
         if cuts {
             self.turn += 1;
@@ -208,7 +239,7 @@ impl Store {
     pub(crate) fn delete(&mut self, partition: PartitionId) {
         let Some(mut stored) = self.logs.remove(&partition) else { return };
         self.cache.edit(partition, &mut stored.tail, |tail| *tail = Tail::default());
-        let files = stored.log.segments.iter().map(|old| SegmentFile { partition, id: old.id });
+        let files = stored.log.files().map(|old| SegmentFile { partition, id: old.id });
         self.doomed.extend(files);
         for set in [&mut self.pending.logs, &mut self.moved_watermarks, &mut self.dirty] {
             set.remove(&partition);

@@ -20,6 +20,15 @@ pub(crate) enum Read {
     OnDisk(SegmentRead),
 }
 
+impl Read {
+    pub(crate) async fn run(self, disk: &impl Disk) -> Result<Vec<Batch>, ReadError> {
+        match self {
+            Self::Cached(batches) => Ok(batches),
+            Self::OnDisk(read) => read.run(disk).await,
+        }
+    }
+}
+
 pub(crate) struct SegmentRead {
     file: SegmentFile,
     stretch: Stretch,
@@ -63,13 +72,28 @@ impl Store {
         if let Some(batches) = stored.tail.from(offsets.start) {
             return Read::Cached(fitting(batches.cloned(), offsets.end, max_bytes));
         }
+        Read::OnDisk(self.read_file(partition, offsets, max_bytes).expect("it has left the tail"))
+    }
+
+    /// Reads past the cache, unless no file has the first offset yet.
+    pub(crate) fn read_file(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Option<SegmentRead> {
+        let stored = self.get(partition);
+        let unwritten = stored.tail.first_unwritten();
+        if offsets.start >= unwritten.map_or(stored.log.end, |cached| cached.batch.base_offset()) {
+            return None;
+        }
         let segment = stored.log.segment_at(offsets.start).expect("segments cover the log");
         let stretch = segment.index.find(|entry| entry.offset <= offsets.start);
         let mut read = SegmentRead::new(partition, segment, stretch, offsets, max_bytes);
-        if let Some(cached) = stored.tail.first().filter(|cached| cached.segment == segment.id) {
+        if let Some(cached) = unwritten.filter(|cached| cached.segment == segment.id) {
             read.end = read.end.min((cached.batch.base_offset(), cached.position));
         }
-        Read::OnDisk(read)
+        Some(read)
     }
 
     /// Starts a search of `offsets` for a time, unless no segment there reaches it.

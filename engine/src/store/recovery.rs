@@ -14,7 +14,7 @@ use super::replay::Replayer;
 use super::segment_file::{self, SegmentFile};
 use crate::disk::{BLOCK, Disk, DiskError};
 use crate::log::{Log, SegmentId};
-use crate::{PartitionId, ShardId};
+use crate::{LeaderEpoch, Offset, PartitionId, ShardId};
 
 /// Why a data directory cannot be opened.
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +55,12 @@ impl Recovery {
     /// What this or an earlier recovery found. The controller must know before the broker leads.
     pub fn damage(&self) -> Option<&Damage> {
         self.layout.damage.as_ref()
+    }
+
+    /// Where each log ends, and in which epoch. After an outage, the longest should lead.
+    pub fn ends(&self) -> impl Iterator<Item = (PartitionId, Option<LeaderEpoch>, Offset)> {
+        let logs = self.shards.iter().flat_map(|shard| &shard.logs);
+        logs.map(|(&partition, log)| (partition, log.last_epoch(), log.end))
     }
 
     /// Records that the controller knows.
@@ -199,7 +205,7 @@ async fn tidy(
         files.remove(&shard.journal_name);
         files.remove(&shard.manifest_name);
         for (&partition, log) in &shard.logs {
-            for segment in &log.segments {
+            for segment in log.files() {
                 let file = SegmentFile { partition, id: segment.id };
                 files.remove(&file.index_name());
                 if files.remove(&file.name()).is_some_and(|length| length > segment.bytes) {

@@ -3,7 +3,7 @@
 //! The batches are consecutive and reach the log's end. A batch may leave only when all of it is
 //! in its segment file, so whatever is not here can be read from there.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use super::segment_file::{Extent, SegmentFile};
@@ -81,14 +81,15 @@ impl Tail {
         self.batches.push_back(cached);
     }
 
-    pub(super) fn first(&self) -> Option<&Cached> {
-        self.batches.front()
+    /// The first batch that its segment does not wholly have.
+    pub(super) fn first_unwritten(&self) -> Option<&Cached> {
+        self.batches.get(self.written)
     }
 
     /// The batches from the one that holds `offset` on, unless that has left.
     pub(super) fn from(&self, offset: Offset) -> Option<impl Iterator<Item = &Batch>> {
         let first = self.batches.partition_point(|cached| cached.batch.end_offset() <= offset);
-        (self.first()?.batch.base_offset() <= offset)
+        (self.batches.front()?.batch.base_offset() <= offset)
             .then(|| self.batches.range(first..).map(|cached| &cached.batch))
     }
 
@@ -143,10 +144,10 @@ impl Tail {
     }
 
     /// Lets go of what the log no longer has: these segments, and everything from `end` on.
-    pub(super) fn discard(&mut self, segments: &[SegmentId], end: Offset) {
-        self.unwritten.retain(|id, _| segments.binary_search(id).is_err());
+    pub(super) fn discard(&mut self, segments: &BTreeSet<SegmentId>, end: Offset) {
+        self.unwritten.retain(|id, _| !segments.contains(id));
         self.batches.retain(|cached| {
-            cached.batch.base_offset() < end && segments.binary_search(&cached.segment).is_err()
+            cached.batch.base_offset() < end && !segments.contains(&cached.segment)
         });
         self.bytes = self.batches.iter().map(Cached::memory_bytes).sum();
         (self.written, self.pinned_bytes) = (0, self.bytes);

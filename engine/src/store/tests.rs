@@ -61,10 +61,7 @@ fn read(
     from: Offset,
     max_bytes: usize,
 ) -> Result<Vec<Batch>, ReadError> {
-    match store.read(id, from..store.get(id).log.end, max_bytes) {
-        Read::Cached(batches) => Ok(batches),
-        Read::OnDisk(read) => block_on(read.run(disk)),
-    }
+    block_on(store.read(id, from..store.get(id).log.end, max_bytes).run(disk))
 }
 
 fn contents(store: &Store, disk: &MemoryDisk) -> Model {

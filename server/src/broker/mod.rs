@@ -7,8 +7,9 @@ pub(crate) mod updates;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
-use stave_engine::{DirectDisk, DiskError, Recovery, RecoveryError, ShardId};
+use stave_engine::{DiskError, Recovery, RecoveryError, Reserve, ShardId};
 
 use self::shard_thread::ShardThread;
 use crate::control::{self, Control};
@@ -17,6 +18,7 @@ use crate::{Config, StartError, shard};
 
 /// Links that are accepted, and that their core has not taken yet.
 const WAITING_LINKS: usize = 256;
+const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs a broker until SIGTERM or SIGINT, or until it cannot go on. Its threads end with the process.
 pub fn serve(config: Config) -> Result<(), StartError> {
@@ -29,12 +31,15 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         listeners.push((listener.name.as_str().into(), startup::bind(&listener.bind)?));
     }
 
+    let reserve = data_dir.reserve().clone();
+    thread::spawn(move || watch_space(&reserve));
+
     // The quorum does not wait for recovery, so a slow disk here delays no other broker.
     let (link_senders, link_receivers): (Vec<_>, Vec<_>) =
         (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
     let (control, control_thread) =
-        control::start(config.clone(), data_dir, internal, link_senders)?;
-    let mut recovery = recover(&config, &control)?;
+        control::start(config.clone(), data_dir.clone(), internal, link_senders)?;
+    let mut recovery = recover(&config, &data_dir, &control)?;
 
     let (ending, ended) = mpsc::sync_channel(1);
     let (mailboxes, inboxes) = shard::mailboxes(config.shards);
@@ -44,6 +49,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         let thread = ShardThread {
             id,
             config: config.clone(),
+            data_dir: data_dir.clone(),
             control: control.clone(),
             mailboxes: mailboxes.clone(),
             inbox,
@@ -67,11 +73,10 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     ended.recv().expect("every thread says why it ends")
 }
 
-fn recover(config: &Config, control: &Control) -> Result<Recovery, StartError> {
+fn recover(config: &Config, data_dir: &DataDir, control: &Control) -> Result<Recovery, StartError> {
     let recovery = executor::block_on(async {
-        let disk = DirectDisk::new(config.data_dir.clone(), startup::descriptors_for_files(1));
         let salt = uuid::Uuid::new_v4().as_u64_pair().1;
-        stave_engine::recover(&disk, config.shards, config.journal_bytes, salt).await
+        stave_engine::recover(&data_dir.disk(1), config.shards, config.journal_bytes, salt).await
     })?;
     let recovery = recovery.map_err(|error| match error {
         RecoveryError::Disk(error) => disk_failure(&error),
@@ -86,6 +91,16 @@ fn recover(config: &Config, control: &Control) -> Result<Recovery, StartError> {
         None => control.recovered(Vec::new(), config.shards),
     }
     Ok(recovery)
+}
+
+fn watch_space(reserve: &Reserve) {
+    loop {
+        thread::sleep(SPACE_CHECK_INTERVAL);
+        if let Err(error) = reserve.refresh() {
+            tracing::warn!("cannot check the disk's free space: {error}");
+            thread::sleep(100 * SPACE_CHECK_INTERVAL);
+        }
+    }
 }
 
 fn disk_failure(error: &DiskError) -> StartError {

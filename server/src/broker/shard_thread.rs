@@ -5,13 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, Settings, ShardId};
+use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, ShardId};
 
 use super::updates::Updates;
 use super::{disk_failure, peers};
 use crate::control::Control;
 use crate::shard::{Inbox, Mailboxes, Shard};
-use crate::{Config, StartError, kafka, net, startup};
+use crate::startup::DataDir;
+use crate::{Config, StartError, kafka, net};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -19,6 +20,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub(super) struct ShardThread {
     pub(super) id: ShardId,
     pub(super) config: Arc<Config>,
+    pub(super) data_dir: Arc<DataDir>,
     pub(super) control: Control,
     pub(super) mailboxes: Mailboxes,
     pub(super) inbox: Inbox,
@@ -34,16 +36,7 @@ impl ShardThread {
     /// Returns only when the disk fails.
     pub(super) async fn run(self) -> StartError {
         let config = &self.config;
-        let settings = Settings {
-            broker: config.node_id,
-            cache_bytes: config.cache_bytes / usize::from(config.shards),
-            replica_lag_max: config.replica_lag_max,
-            retention_check_interval: config.retention_check_interval,
-            producer_id_expiration: config.producer_id_expiration,
-        };
-        let disk = || {
-            DirectDisk::new(config.data_dir.clone(), startup::descriptors_for_files(config.shards))
-        };
+        let (settings, disk) = (config.core_settings(), || self.data_dir.disk(config.shards));
         let core = Rc::new(Core::new(settings, self.recovered, disk(), clock()));
         let shard = Shard::new(self.id, config.clone(), core.clone(), self.control, self.mailboxes);
 

@@ -32,6 +32,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("broker.heartbeat.interval.ms", int(1), Some("2000")),
     ("broker.session.timeout.ms", int(1), Some("9000")),
     ("log.retention.check.interval.ms", int(1), Some("300000")),
+    ("log.scrub.interval.ms", long(1), Some("600000")),
     ("producer.id.expiration.ms", int(1), Some("86400000")),
     ("auto.create.topics.enable", Boolean, Some("true")),
     ("delete.topic.enable", Boolean, Some("true")),

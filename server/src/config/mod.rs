@@ -56,6 +56,7 @@ pub struct Config {
     pub(crate) session_timeout: Duration,
     pub(crate) retention_check_interval: Duration,
     pub(crate) producer_id_expiration: Duration,
+    pub(crate) scrub_interval: Duration,
 
     pub(crate) auto_create_topics: bool,
     pub(crate) delete_topics: bool,
@@ -94,6 +95,17 @@ impl Config {
         Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)
     }
 
+    pub(crate) fn core_settings(&self) -> stave_engine::Settings {
+        stave_engine::Settings {
+            broker: self.node_id,
+            cache_bytes: self.cache_bytes / usize::from(self.shards),
+            replica_lag_max: self.replica_lag_max,
+            retention_check_interval: self.retention_check_interval,
+            producer_id_expiration: self.producer_id_expiration,
+            scrub_interval: self.scrub_interval,
+        }
+    }
+
     fn resolve(settings: &Settings<'_>, topic_defaults: TopicDefaults) -> Result<Self, StartError> {
         let node_id = node_id(settings)?;
         let Network { voters, listeners, internal } = Network::resolve(settings, node_id)?;
@@ -114,6 +126,7 @@ impl Config {
             session_timeout: milliseconds("broker.session.timeout.ms"),
             retention_check_interval: milliseconds("log.retention.check.interval.ms"),
             producer_id_expiration: milliseconds("producer.id.expiration.ms"),
+            scrub_interval: milliseconds("log.scrub.interval.ms").min(NEVER),
             auto_create_topics: settings.flag("auto.create.topics.enable"),
             delete_topics: settings.flag("delete.topic.enable"),
             default_partitions: settings.value("num.partitions"),

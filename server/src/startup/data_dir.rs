@@ -7,11 +7,12 @@ use std::fmt::Display;
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::descriptors;
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
-use stave_engine::BrokerId;
+use stave_engine::{BrokerId, DirectDisk, Reserve};
 use uuid::Uuid;
 
 use super::StartError;
@@ -41,6 +42,7 @@ struct Identity {
 pub(crate) struct DataDir {
     path: PathBuf,
     identity: Mutex<Identity>,
+    reserve: Arc<Reserve>,
     _lock: File,
 }
 
@@ -60,11 +62,22 @@ impl DataDir {
             check_direct_io(path)?;
         }
         let identity = Mutex::new(identify(path, config.node_id)?);
-        Ok(Self { path: path.to_owned(), identity, _lock: lock })
+        let reserve =
+            Reserve::open(path, config.cache_bytes as u64).map_err(|error| failed(path, &error))?;
+        Ok(Self { path: path.to_owned(), identity, reserve: reserve.into(), _lock: lock })
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(crate) fn reserve(&self) -> &Arc<Reserve> {
+        &self.reserve
+    }
+
+    /// The directory as one of `shards` cores uses it.
+    pub(crate) fn disk(&self, shards: u16) -> DirectDisk {
+        DirectDisk::new(self.path.clone(), self.reserve.clone(), descriptors::for_files(shards))
     }
 
     pub(crate) fn directory_id(&self) -> Uuid {

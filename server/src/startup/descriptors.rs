@@ -9,7 +9,7 @@ fn limit() -> usize {
 }
 
 /// For each of `shards`.
-pub(crate) fn descriptors_for_files(shards: u16) -> usize {
+pub(super) fn for_files(shards: u16) -> usize {
     (limit() / 4 / usize::from(shards)).clamp(1, 1024)
 }
 

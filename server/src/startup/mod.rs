@@ -13,7 +13,7 @@ mod tests;
 use std::fmt::Display;
 
 pub(crate) use data_dir::DataDir;
-pub(crate) use descriptors::{descriptors_for_clients, descriptors_for_files};
+pub(crate) use descriptors::descriptors_for_clients;
 pub(crate) use kernel::check_kernel;
 pub(crate) use port::bind;
 

@@ -14,7 +14,7 @@ use futures::FutureExt;
 use kafka_protocol::ResponseError as Code;
 use stave_engine::{
     BrokerEpoch, BrokerId, Core, DirectDisk, LeaderEpoch, Member, Moment, PartitionEpoch,
-    PartitionId, PartitionState, Recovered, Settings, ShardId, TopicId, Update,
+    PartitionId, PartitionState, Recovered, Reserve, ShardId, TopicId, Update,
 };
 use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
@@ -106,19 +106,13 @@ impl Drop for Broker {
 }
 
 fn disk(config: &Config) -> DirectDisk {
-    DirectDisk::new(config.data_dir.clone(), 16)
+    let reserve = Reserve::open(&config.data_dir, 0).unwrap();
+    DirectDisk::new(config.data_dir.clone(), reserve.into(), 16)
 }
 
 fn core(config: &Config, recovered: Recovered) -> Rc<Core<DirectDisk>> {
-    let settings = Settings {
-        broker: HERE,
-        cache_bytes: config.cache_bytes,
-        replica_lag_max: config.replica_lag_max,
-        retention_check_interval: config.retention_check_interval,
-        producer_id_expiration: config.producer_id_expiration,
-    };
     let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 1000 };
-    Rc::new(Core::new(settings, recovered, disk(config), clock))
+    Rc::new(Core::new(config.core_settings(), recovered, disk(config), clock))
 }
 
 async fn follow_views(shard: Rc<Shard>) {

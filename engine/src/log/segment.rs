@@ -1,0 +1,62 @@
+//! What is known about one file of a log.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::NO_TIMESTAMP;
+use super::index::{Entry, Index};
+use crate::Offset;
+use crate::batch::Header;
+
+/// Never reused, so that nothing said of one file can apply to a later one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SegmentId(pub(crate) u64);
+
+/// One file of batches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub(crate) id: SegmentId,
+    pub(crate) offsets: Range<Offset>,
+    /// The file's length, once all of it is written.
+    pub(crate) bytes: u64,
+    pub(crate) state: SegmentState,
+    pub(crate) index: Index,
+    pub(crate) max_timestamp_ms: i64,
+    pub(super) created_ms: i64,
+    pub(super) appended_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum SegmentState {
+    Open,
+    Closed,
+    /// Closed by a truncation. The file, the index and the greatest timestamp still include what
+    /// was cut, because removing it would rewrite a block of acknowledged bytes.
+    Cut,
+}
+
+impl Segment {
+    pub(crate) fn new(id: SegmentId, start: Offset, now_ms: i64) -> Self {
+        Self {
+            id,
+            offsets: start..start,
+            bytes: 0,
+            state: SegmentState::Open,
+            index: Index::default(),
+            max_timestamp_ms: NO_TIMESTAMP,
+            created_ms: now_ms,
+            appended_ms: now_ms,
+        }
+    }
+
+    pub(crate) fn append(&mut self, header: &Header, position: u64, now_ms: i64) {
+        let (offset, max_timestamp_before_ms) = (self.offsets.end, self.max_timestamp_ms);
+        assert!(header.base_offset() == offset && position >= self.bytes);
+        self.index.note(Entry { offset, position, max_timestamp_before_ms });
+        self.bytes = position + header.batch_bytes().expect("checked on arrival") as u64;
+        self.offsets.end = header.end_offset();
+        self.max_timestamp_ms = self.max_timestamp_ms.max(header.max_timestamp.get());
+        self.appended_ms = now_ms;
+    }
+}
