@@ -10,6 +10,8 @@ mod metadata;
 mod net;
 mod quorum;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod startup;
 
 pub use broker::serve;

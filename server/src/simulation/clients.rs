@@ -1,0 +1,220 @@
+//! Producers and consumers that behave as Kafka's clients do.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::channel::oneshot;
+use stave_engine::{Acks, BrokerId, LeaderEpoch, Offset, OffsetQuery, PartitionId, Refusal};
+
+use super::executor::Process;
+use super::ledger::{CARELESS, Tag};
+use super::node::SimulatedCore;
+use super::world::{World, ms};
+use crate::metadata::Image;
+
+const MAX_IN_FLIGHT: usize = 5;
+
+/// Shared by all of a run's clients.
+#[derive(Default)]
+pub(super) struct Clients {
+    /// Tells each to write or read once more, and then to end.
+    pub(super) finishing: Cell<bool>,
+    pub(super) running: Cell<usize>,
+}
+
+/// One partition's client, whose metadata is as old as its last error.
+struct Client {
+    world: Rc<World>,
+    partition: PartitionId,
+    image: Arc<Image>,
+}
+
+impl Clients {
+    pub(super) fn start(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
+        for role in 0..3 {
+            let mut client =
+                Client { world: world.clone(), partition, image: world.quorum.latest() };
+            let clients = self.clone();
+            self.running.set(self.running.get() + 1);
+            world.executor.spawn(Process::Outside, async move {
+                match role {
+                    0 => client.produce_carelessly(&clients).await,
+                    1 => client.produce(&clients, 1).await,
+                    _ => client.consume(&clients).await,
+                }
+                clients.running.set(clients.running.get() - 1);
+            });
+        }
+    }
+}
+
+impl Client {
+    fn leader(&self) -> Option<(BrokerId, LeaderEpoch)> {
+        let state = &self.image.partition(self.partition)?.1.state;
+        Some((state.leader?, state.leader_epoch))
+    }
+
+    async fn back_off(&mut self) {
+        self.world.sleep_ms(5..120).await;
+        self.image = self.world.quorum.latest();
+    }
+
+    async fn idle(&self) {
+        self.world
+            .sleep_ms(0..if self.world.one_in(2) { 4 } else { self.world.plan.pause_ms })
+            .await;
+    }
+
+    /// Runs `request` in the leader's process. One that times out may still run, later.
+    async fn call<T: 'static, F: Future<Output = T>>(
+        &self,
+        request: impl FnOnce(Rc<World>, SimulatedCore) -> F + 'static,
+    ) -> Option<T> {
+        let (leader, partition) = (self.leader()?.0, self.partition);
+        let (broker, there) = (self.world.broker(leader)?, Process::Broker(leader.0 as usize));
+        let (reply, answer) = oneshot::channel();
+        self.world.spawn(there, async move |world| {
+            if world.travel(Process::Outside, there).await {
+                _ = reply.send(request(world, broker.core(partition).clone()).await);
+            }
+        });
+        let answer = self.world.executor.timeout(ms(300), answer).await?.ok()?;
+        self.world.travel(there, Process::Outside).await.then_some(answer)
+    }
+
+    /// Gives leaders records that their followers may never get.
+    async fn produce_carelessly(&mut self, clients: &Clients) {
+        let (partition, mut number) = (self.partition, 0);
+        while !clients.finishing.get() {
+            number += 1;
+            let records = self.world.batch(partition, Tag { producer: CARELESS, number }, 1);
+            let write = async move |_, core: SimulatedCore| {
+                core.room().await;
+                let appended = core.append(partition, records, Acks::Leader)?;
+                core.acknowledged(&appended).await?;
+                let durable_end = core.position(partition).unwrap().durable_end;
+                assert!(durable_end > appended.base_offset, "acks=1 came before the flush");
+                Ok::<_, Refusal>(())
+            };
+            if self.call(write).await != Some(Ok(())) {
+                self.back_off().await;
+            }
+            self.world.sleep_ms(0..2 * self.world.plan.pause_ms).await;
+        }
+    }
+
+    async fn produce(&mut self, clients: &Clients, producer: u32) {
+        let (mut next, mut is_last) = (Tag { producer, number: 0 }, false);
+        let mut unacknowledged = VecDeque::<(Tag, u32, Bytes)>::new();
+        while !(is_last && unacknowledged.is_empty()) {
+            while unacknowledged.is_empty()
+                || (!is_last && unacknowledged.len() < MAX_IN_FLIGHT && self.world.one_in(3))
+            {
+                let records = self.world.draw(1..4) as u32;
+                unacknowledged.push_back((
+                    next,
+                    records,
+                    self.world.batch(self.partition, next, records),
+                ));
+                next.number += records;
+                is_last = clients.finishing.get();
+            }
+            let (partition, batches) = (self.partition, unacknowledged.clone());
+            let answers =
+                self.call(move |world, core| pipeline(world, core, partition, batches)).await;
+            let mut answers = answers.into_iter().flatten();
+            let mut answer = answers.next();
+            while let Some(Ok(())) = answer {
+                unacknowledged.pop_front();
+                answer = answers.next();
+            }
+            if let Some(Err(error @ Refusal::OutOfOrderSequence { .. })) = answer {
+                // A real client would start a new epoch, and so write some batches twice.
+                assert!(!self.world.promises_hold(), "{partition}: {error}");
+                (next, is_last) = (Tag { producer: next.producer + 1, number: 0 }, false);
+                unacknowledged.clear();
+            }
+            if unacknowledged.is_empty() { self.idle().await } else { self.back_off().await }
+        }
+    }
+
+    async fn consume(&mut self, clients: &Clients) {
+        let (partition, mut next, mut latest) = (self.partition, Offset(0), Offset(0));
+        loop {
+            let is_last = clients.finishing.get();
+            let epoch = self.leader().map(|(_, epoch)| epoch);
+            let max_bytes = self.world.draw(1..30_000) as usize;
+            let read = async move |_, core: SimulatedCore| {
+                let end = core.list_offset(partition, epoch, OffsetQuery::Latest).await;
+                let start = core.bounds(partition, epoch)?.log_start;
+                let fetched = core.fetch(partition, epoch, next.max(start), max_bytes, true).await;
+                let lacks = core.position(partition).unwrap().end < next
+                    && core.bounds(partition, epoch).is_ok();
+                Ok::<_, Refusal>((end.ok().flatten(), lacks, fetched))
+            };
+            let Some(Ok((end, lacks, fetched))) = self.call(read).await else {
+                self.back_off().await;
+                continue;
+            };
+            let went_back =
+                end.is_some_and(|end| std::mem::replace(&mut latest, end.offset) > end.offset);
+            assert!(
+                !(lacks || went_back) || !self.world.promises_hold(),
+                "{partition} has gone back"
+            );
+            if let Ok(fetched) = fetched {
+                fetched.batches.iter().for_each(|batch| self.world.witness_batch(partition, batch));
+                self.world.count("consumed batches", fetched.batches.len() as u64);
+                self.world.check_eligible_replicas();
+                next = fetched.batches.last().map_or(next, |last| last.end_offset());
+                if is_last && next.max(fetched.bounds.log_start) >= fetched.bounds.high_watermark {
+                    return;
+                }
+            }
+            if lacks || self.world.one_in(20) {
+                next = Offset(self.world.draw(0..next.0 as u64 + 1) as i64);
+            }
+            self.idle().await;
+        }
+    }
+}
+
+/// Appends requests from one connection in order, and answers them in order.
+async fn pipeline(
+    world: Rc<World>,
+    core: SimulatedCore,
+    partition: PartitionId,
+    batches: VecDeque<(Tag, u32, Bytes)>,
+) -> Vec<Result<(), Refusal>> {
+    let mut pending = Vec::new();
+    for (first, count, records) in batches {
+        core.room().await;
+        let end = core.position(partition).map(|position| position.end);
+        let appended = core.append(partition, records, Acks::All);
+        world.count(
+            "retries recognised",
+            appended.as_ref().is_ok_and(|a| Some(a.base_offset) < end).into(),
+        );
+        pending.push((first, count, appended));
+        world.sleep_ms(0..2).await;
+    }
+    let mut answers = Vec::new();
+    for (first, count, appended) in pending {
+        let answer = async {
+            let appended = appended?;
+            core.acknowledged(&appended).await?;
+            for index in 0..count {
+                let offset = Offset(appended.base_offset.0 + i64::from(index));
+                world.witness(partition, offset, Tag { number: first.number + index, ..first });
+            }
+            world.count("acknowledged batches", 1);
+            world.check_eligible_replicas();
+            Ok(())
+        };
+        answers.push(answer.await);
+    }
+    answers
+}

@@ -1,0 +1,221 @@
+//! What goes wrong. Each fault is a task that does its harm, and undoes what can be undone.
+//!
+//! Only one node in a run loses or damages what it had flushed, since no system outlives the loss
+//! of every copy. Everything else can happen to any node, and to all at once.
+
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use stave_engine::{MemoryDisk, PartitionId};
+
+use super::executor::Process;
+use super::world::{World, ms};
+
+type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
+
+/// Each says whether it found a way to happen.
+const FAULTS: [(&str, Fault); 15] = [
+    ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
+    ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
+    ("fault: power loss on every node", |world, _| blackout(world).boxed_local()),
+    ("fault: pause", |world, node| pause(world, node).boxed_local()),
+    ("fault: one-way cut", |world, node| cut_one_way(world, node).boxed_local()),
+    ("fault: isolation", |world, node| isolate(world, node).boxed_local()),
+    ("fault: controller failover", |world, _| lose_controller(world).boxed_local()),
+    ("fault: failing flush", |world, node| fail_flush(world, node).boxed_local()),
+    ("fault: stalled disk", |world, node| stall_disk(world, node).boxed_local()),
+    ("fault: full disk", |world, node| fill_disk(world, node).boxed_local()),
+    ("fault: clock jump", |world, node| jump_clock(world, node).boxed_local()),
+    ("fault: new disk", |world, _| replace_disk(world).boxed_local()),
+    ("fault: rot in a segment", |world, _| rot_segment(world).boxed_local()),
+    ("fault: rot in a journal", |world, _| rot_while_off(world, ".journal").boxed_local()),
+    ("fault: rot in a manifest", |world, _| rot_while_off(world, ".manifest").boxed_local()),
+];
+
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    FAULTS.iter().map(|&(name, _)| name).chain([
+        "late messages",
+        "lost messages",
+        "reset connections",
+    ])
+}
+
+/// Runs faults for a while, and returns when the last is over. A run uses only some kinds, since
+/// a few kinds often reach states that all of them together never would.
+pub(super) async fn wreak(world: &Rc<World>) {
+    let kinds = Vec::from_iter(FAULTS.into_iter().filter(|_| world.one_in(2)));
+    world.network.unreliable.set(!world.one_in(4));
+    let faults =
+        (0..world.draw(4..16)).filter_map(|_| world.pick(&kinds)).map(|(name, fault)| async move {
+            world.sleep_ms(0..world.plan.trouble_ms).await;
+            let node = world.draw(0..world.nodes.len() as u64) as usize;
+            world.note(format_args!("{name}, perhaps on {node}"));
+            let happened = fault(world.clone(), node).await;
+            world.count(name, happened.into());
+        });
+    futures::future::join_all(faults).await;
+    world.network.unreliable.set(false);
+}
+
+/// Shorter than every timeout, or longer than all.
+async fn a_while(world: &World) {
+    world.sleep_ms(0..if world.one_in(2) { 100 } else { 1200 }).await;
+}
+
+async fn outage(world: Rc<World>, nodes: Vec<usize>, power_lost: bool) -> bool {
+    nodes.iter().for_each(|&node| world.stop(node, power_lost));
+    let world = &world;
+    let returns = nodes.iter().map(|&node| a_while(world).map(move |()| world.start(node)));
+    futures::future::join_all(returns).await;
+    true
+}
+
+async fn blackout(world: Rc<World>) -> bool {
+    let nodes = (0..world.nodes.len()).collect();
+    futures::join!(lose_controller(world.clone()), outage(world, nodes, true)).1
+}
+
+async fn pause(world: Rc<World>, node: usize) -> bool {
+    let process = if world.one_in(5) { Process::Controller } else { Process::Broker(node) };
+    world.executor.pause(process);
+    a_while(&world).await;
+    world.executor.resume(process);
+    true
+}
+
+fn others(world: &World, node: usize) -> Vec<Process> {
+    let brokers = (0..world.nodes.len()).filter(|&other| other != node).map(Process::Broker);
+    brokers.chain([Process::Controller]).collect()
+}
+
+async fn cut(world: &World, routes: Vec<(Process, Process)>) -> bool {
+    world.network.cuts.borrow_mut().extend(&routes);
+    a_while(world).await;
+    world.network.cuts.borrow_mut().retain(|route| !routes.contains(route));
+    true
+}
+
+async fn cut_one_way(world: Rc<World>, node: usize) -> bool {
+    let (here, there) = (Process::Broker(node), world.pick(&others(&world, node)).unwrap());
+    cut(&world, vec![if world.one_in(2) { (here, there) } else { (there, here) }]).await
+}
+
+/// Clients still reach it.
+async fn isolate(world: Rc<World>, node: usize) -> bool {
+    let here = Process::Broker(node);
+    cut(
+        &world,
+        others(&world, node).into_iter().flat_map(|there| [(here, there), (there, here)]).collect(),
+    )
+    .await
+}
+
+async fn lose_controller(world: Rc<World>) -> bool {
+    world.executor.kill(Process::Controller);
+    a_while(&world).await;
+    world.elect_controller();
+    true
+}
+
+fn disk(world: &World, node: usize) -> MemoryDisk {
+    world.nodes[node].disk.borrow().clone()
+}
+
+async fn fail_flush(world: Rc<World>, node: usize) -> bool {
+    disk(&world, node).fail_next_write();
+    true
+}
+
+async fn stall_disk(world: Rc<World>, node: usize) -> bool {
+    let stall = ms(world.draw(50..1200));
+    world.nodes[node].stalled_until.set(world.now() + stall);
+    world.sleep(stall).await;
+    true
+}
+
+async fn fill_disk(world: Rc<World>, node: usize) -> bool {
+    let disk = disk(&world, node);
+    disk.set_full(true);
+    a_while(&world).await;
+    disk.set_full(false);
+    true
+}
+
+/// Up to three days either way, which is further than producers are remembered.
+async fn jump_clock(world: Rc<World>, node: usize) -> bool {
+    const DAY_MS: u64 = 24 * 3600 * 1000;
+    if world.nodes[node].broker.borrow().is_none() {
+        return false;
+    }
+    world.nodes[node].clock_error_ms.set(world.draw(0..6 * DAY_MS) as i64 - 3 * DAY_MS as i64);
+    a_while(&world).await;
+    world.nodes[node].clock_error_ms.set(0);
+    true
+}
+
+async fn replace_disk(world: Rc<World>) -> bool {
+    let node = world.plan.unlucky_node;
+    world.stop(node, true);
+    world.install_disk(node);
+    a_while(&world).await;
+    world.start(node);
+    true
+}
+
+/// Hits a committed record, of which some other disk has a copy, or the header before it.
+async fn rot_segment(world: Rc<World>) -> bool {
+    let disk = disk(&world, world.plan.unlucky_node);
+    let keeps_all = |id: &PartitionId| world.plan.keeps_all(id.topic) && world.promises_hold();
+    let Some(partition) =
+        world.pick(&Vec::from_iter(world.partitions().into_iter().filter(keeps_all)))
+    else {
+        return false;
+    };
+    let facts = Vec::from_iter(world.ledger.borrow().facts(partition));
+    let Some(needle) = world.pick(&facts[..facts.len() / 2]).map(|(_, tag)| tag.bytes(partition))
+    else {
+        return false;
+    };
+    let flip = |bytes: &mut Vec<u8>| {
+        let found = bytes.windows(needle.len()).position(|window| window == needle);
+        found
+            .map(|at| bytes[at + 19 - world.draw(0..85) as usize] ^= 1 << world.draw(0..8))
+            .is_some()
+    };
+    let mut names = disk.names();
+    names.retain(|name| name.contains(&partition.to_string()) && name.ends_with(".log"));
+    names.iter().filter(|name| disk.edit(name, flip)).count() > 0
+}
+
+async fn rot_while_off(world: Rc<World>, suffix: &'static str) -> bool {
+    let node = world.plan.unlucky_node;
+    world.stop(node, true);
+    let disk = disk(&world, node);
+    let names = Vec::from_iter(disk.names().into_iter().filter(|name| name.ends_with(suffix)));
+    let happened = world.pick(&names).is_some_and(|name| rot_noticeably(&world, &disk, &name));
+    a_while(&world).await;
+    world.start(node);
+    happened
+}
+
+/// Damage to the very last group of a journal looks like a torn write. That is where the promise
+/// ends, so such a flip is taken back.
+fn rot_noticeably(world: &World, disk: &MemoryDisk, name: &str) -> bool {
+    let recover = || {
+        let recovery = world.recover(&disk.copy(), 1).now_or_never().unwrap().ok()?;
+        recovery.damage().is_none().then(|| recovery.ends().collect::<Vec<_>>())
+    };
+    let (before, intact) = (recover(), disk.edit(name, |bytes| bytes.clone()));
+    let blocks = intact.len() as u64 / 4096;
+    for _ in 0..world.draw(1..4).min(blocks) {
+        disk.edit(name, |bytes| {
+            bytes[(world.draw(0..blocks) * 4096 + world.draw(0..40)) as usize] ^= 4
+        });
+    }
+    let unnoticed = recover().is_some_and(|after| Some(after) != before);
+    if unnoticed {
+        disk.edit(name, |bytes| *bytes = intact);
+    }
+    !unnoticed && blocks > 0
+}

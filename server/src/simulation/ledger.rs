@@ -1,0 +1,160 @@
+//! What clients have been told, and the promises that follow from it.
+
+use std::collections::BTreeMap;
+
+use stave_engine::batch::{Batch, Builder, Sequence};
+use stave_engine::{Offset, PartitionId};
+
+use super::node::SimulatedCore;
+use super::world::World;
+
+/// A record's place in one producer's count. Each record's value starts with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Tag {
+    pub(super) producer: u32,
+    pub(super) number: u32,
+}
+
+/// The producer that uses acks=1 and never retries. The others are idempotent.
+pub(super) const CARELESS: u32 = 0;
+
+impl Tag {
+    pub(super) fn bytes(self, partition: PartitionId) -> Vec<u8> {
+        let place = [partition.topic.0.as_u128() as u32, partition.index as u32];
+        [0x5441_4721, place[0], place[1], self.producer, self.number].map(u32::to_be_bytes).concat()
+    }
+
+    fn in_batch(batch: &Batch) -> Vec<(Offset, Self)> {
+        assert!(batch.is_intact(), "damage was served");
+        let mut tags = Vec::new();
+        let read = batch.for_each_record(|record| {
+            let field = |at: usize| {
+                u32::from_be_bytes(record.value.unwrap()[at..at + 4].try_into().unwrap())
+            };
+            tags.push((record.offset, Self { producer: field(12), number: field(16) }));
+        });
+        read.expect("damage was served");
+        tags
+    }
+}
+
+impl World {
+    /// A batch of `records` records, numbered from `first`.
+    pub(super) fn batch(&self, partition: PartitionId, first: Tag, records: u32) -> bytes::Bytes {
+        let mut builder = Builder::default();
+        for number in first.number..first.number + records {
+            let mut value = Tag { number, ..first }.bytes(partition);
+            value.resize(self.draw(20..if self.one_in(12) { 12_000 } else { 200 }) as usize, 0);
+            builder.push(self.unix_ms(), None, Some(&value));
+        }
+        let producer_id = first.producer.into();
+        let sequence = Sequence { producer_id, producer_epoch: 0, first: first.number as i32 };
+        builder.finish((first.producer != CARELESS).then_some(sequence))
+    }
+}
+
+/// Each record that was acknowledged with acks=all, or shown to a consumer.
+#[derive(Default)]
+pub(super) struct Ledger(BTreeMap<PartitionId, BTreeMap<Offset, Tag>>);
+
+impl Ledger {
+    pub(super) fn facts(
+        &self,
+        partition: PartitionId,
+    ) -> impl DoubleEndedIterator<Item = (Offset, Tag)> {
+        self.0.get(&partition).into_iter().flatten().map(|(&offset, &tag)| (offset, tag))
+    }
+
+    fn end(&self, partition: PartitionId) -> Offset {
+        self.facts(partition).next_back().map_or(Offset(0), |(last, _)| Offset(last.0 + 1))
+    }
+}
+
+impl World {
+    /// An unclean election may lose anything. Replicas must still agree in the end.
+    pub(super) fn promises_hold(&self) -> bool {
+        !self.plan.unclean
+    }
+
+    pub(super) fn witness(&self, partition: PartitionId, offset: Offset, tag: Tag) {
+        let earlier = self.ledger.borrow_mut().0.entry(partition).or_default().insert(offset, tag);
+        if self.promises_hold() {
+            assert!(
+                earlier.is_none_or(|earlier| earlier == tag),
+                "{partition} had {earlier:?} at {offset}, and now {tag:?}"
+            );
+        }
+    }
+
+    pub(super) fn witness_batch(&self, partition: PartitionId, batch: &Batch) {
+        Tag::in_batch(batch)
+            .into_iter()
+            .for_each(|(offset, tag)| self.witness(partition, offset, tag));
+    }
+
+    /// Whoever could be elected now must have every committed record on its disk now. This fails as
+    /// soon as a loss is possible, without waiting for the faults that would make it real.
+    pub(super) fn check_eligible_replicas(&self) {
+        let (image, ledger) = (self.quorum.latest(), self.ledger.borrow());
+        for &id in ledger.0.keys().filter(|_| self.promises_hold()) {
+            let (_, partition) = image.partition(id).unwrap();
+            for &replica in partition.state.isr.iter().chain(&partition.eligible) {
+                let registered = Some(image.brokers[&replica].epoch);
+                let Some(broker) = self.broker(replica).filter(|b| b.epoch.get() == registered)
+                else {
+                    continue;
+                };
+                let durable = broker.core(id).position(id).map_or(Offset(0), |at| at.durable_end);
+                let end = ledger.end(id);
+                assert!(durable >= end, "{replica} may lead {id} with {durable} of {end} records");
+            }
+        }
+    }
+
+    /// The whole of a replica's log, unless some of it is unreadable or it changes meanwhile.
+    pub(super) async fn read_log(
+        core: &SimulatedCore,
+        partition: PartitionId,
+    ) -> Option<Vec<Batch>> {
+        let (position, mut batches) = (core.position(partition)?, Vec::<Batch>::new());
+        while let next = batches.last().map_or(position.start, Batch::end_offset)
+            && next < position.end
+        {
+            batches.extend(core.inspect(partition, next).await?);
+        }
+        (core.position(partition)? == position).then_some(batches)
+    }
+
+    /// Checks the replicas' final logs against each other and against the ledger.
+    pub(super) fn audit(
+        &self,
+        partition: PartitionId,
+        logs: &[Vec<Batch>],
+        end: Offset,
+        keeps_all: bool,
+    ) {
+        let longest = logs.iter().max_by_key(|log| log.len()).unwrap();
+        assert!(
+            logs.iter().all(|log| longest.ends_with(log)),
+            "the replicas of {partition} differ"
+        );
+        if !self.promises_hold() {
+            return;
+        }
+        assert!(self.ledger.borrow().end(partition) <= end, "{partition} has lost its end");
+        let start = longest.first().map_or(end, Batch::base_offset);
+        assert!(!keeps_all || start == Offset(0), "{partition} has lost its start");
+
+        longest.iter().for_each(|batch| self.witness_batch(partition, batch));
+        // What retention took is known only in part, so there a count may jump.
+        let mut next = BTreeMap::new();
+        for (offset, Tag { producer, number }) in self.ledger.borrow().facts(partition) {
+            let expected = next.insert(producer, number + 1).unwrap_or(0);
+            let in_order = number == expected || (number > expected && !keeps_all);
+            assert!(
+                in_order || producer == CARELESS,
+                "{partition} has {producer}:{number} at {offset}, not {expected}"
+            );
+        }
+    }
+}

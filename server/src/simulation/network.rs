@@ -1,0 +1,97 @@
+//! The network: delays, one-way cuts, lost messages and reset connections.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use stave_engine::{Inbound, MemoryDisk, Outbound};
+
+use super::executor::Process;
+use super::world::{World, ms};
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// Nothing gets from the first to the second.
+    pub(super) cuts: RefCell<Vec<(Process, Process)>>,
+    /// Whether messages are sometimes lost or very late.
+    pub(super) unreliable: Cell<bool>,
+}
+
+/// One end of a connection. As with TCP, frames arrive in order or the connection ends.
+pub(super) struct Socket {
+    route_in: (Process, Process),
+    outgoing: UnboundedSender<(Duration, Bytes)>,
+    incoming: UnboundedReceiver<(Duration, Bytes)>,
+}
+
+pub(super) fn connection(near: Process, far: Process) -> (Socket, Socket) {
+    let (out, back) = (mpsc::unbounded(), mpsc::unbounded());
+    let near_end = Socket { route_in: (far, near), outgoing: out.0, incoming: back.1 };
+    (near_end, Socket { route_in: (near, far), outgoing: back.0, incoming: out.1 })
+}
+
+impl World {
+    fn mishap(&self, chances: u64, what: &'static str) -> bool {
+        let happens = self.network.unreliable.get() && self.one_in(chances);
+        if happens {
+            self.count(what, 1);
+        }
+        happens
+    }
+
+    fn latency(&self) -> Duration {
+        let most_us = if self.mishap(60, "late messages") { 400_000 } else { 2000 };
+        Duration::from_micros(self.draw(20..most_us))
+    }
+
+    fn is_cut(&self, route: (Process, Process)) -> bool {
+        self.network.cuts.borrow().contains(&route)
+    }
+
+    /// Carries one message, and says whether it arrived.
+    pub(super) async fn travel(&self, from: Process, to: Process) -> bool {
+        self.sleep(self.latency()).await;
+        !self.is_cut((from, to)) && !self.mishap(50, "lost messages")
+    }
+
+    /// Carries a link's frames until it ends.
+    pub(super) async fn carry(
+        self: &Rc<Self>,
+        Socket { route_in, outgoing, mut incoming }: Socket,
+        (inbound, mut outbound): (Inbound<MemoryDisk>, Outbound<MemoryDisk>),
+    ) {
+        let sending = async {
+            loop {
+                let mut frame = Bytes::from(outbound.next_frame().await.concat());
+                frame.advance(4);
+                _ = outgoing.unbounded_send((self.now() + self.latency(), frame));
+            }
+        };
+        let receiving = async {
+            loop {
+                let next = incoming.next().await;
+                if let Some((arrival, _)) = next {
+                    self.sleep(arrival.saturating_sub(self.now())).await;
+                }
+                while self.is_cut(route_in) {
+                    self.sleep(ms(50)).await;
+                }
+                match next {
+                    Some((_, frame)) if !self.mishap(300, "reset connections") => {
+                        inbound.receive(frame).expect("cores keep to the protocol");
+                    }
+                    _ => break,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = inbound.maintain() => {}
+            () = receiving => {}
+            () = sending => {}
+        }
+    }
+}

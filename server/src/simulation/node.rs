@@ -1,0 +1,305 @@
+//! A machine with a disk and a clock, and the broker process that comes and goes on it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{Fuse, RemoteHandle};
+use stave_engine::{
+    BrokerEpoch, BrokerId, Core, Disk, MemoryDisk, Moment, PartitionId, Peer, Recovery,
+    RecoveryError, Settings, ShardId,
+};
+use uuid::Uuid;
+
+use super::executor::Process;
+use super::network::{self, Socket};
+use super::scenario::{HEARTBEAT_INTERVAL, LAG_MAX, TICK};
+use super::world::{World, ms};
+use crate::broker::updates::Updates;
+use crate::controller::{Answer, Damage, Member, Registration, Request};
+use crate::metadata::Address;
+
+pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
+
+#[derive(Default)]
+pub(super) struct Node {
+    pub(super) disk: RefCell<MemoryDisk>,
+    directory: Cell<Uuid>,
+    pub(super) stalled_until: Cell<Duration>,
+    pub(super) clock_error_ms: Cell<i64>,
+    pub(super) is_on: Cell<bool>,
+    /// The running process, once it has recovered.
+    pub(super) broker: RefCell<Option<Rc<Broker>>>,
+}
+
+pub(super) struct Broker {
+    node: usize,
+    pub(super) cores: Vec<SimulatedCore>,
+    pub(super) epoch: Cell<Option<BrokerEpoch>>,
+}
+
+impl Broker {
+    pub(super) fn core(&self, partition: PartitionId) -> &SimulatedCore {
+        &self.cores[usize::from(partition.shard(self.cores.len() as u16).0)]
+    }
+
+    fn process(&self) -> Process {
+        Process::Broker(self.node)
+    }
+
+    fn id(&self) -> BrokerId {
+        BrokerId(self.node as i32)
+    }
+}
+
+impl World {
+    pub(super) fn broker(&self, id: BrokerId) -> Option<Rc<Broker>> {
+        self.nodes[id.0 as usize].broker.borrow().clone()
+    }
+
+    fn uuid(&self) -> Uuid {
+        Uuid::from_u128(self.rng.borrow_mut().u128(..))
+    }
+
+    /// The node must be off.
+    pub(super) fn install_disk(self: &Rc<Self>, node: usize) {
+        let world = Rc::downgrade(self);
+        let delay = move || {
+            let world = world.upgrade().unwrap();
+            let stall = world.nodes[node].stalled_until.get().saturating_sub(world.now());
+            let most_us = if world.one_in(50) { 30_000 } else { 1500 };
+            world.sleep(stall + Duration::from_micros(world.draw(20..most_us))).boxed_local()
+        };
+        self.nodes[node].disk.replace(MemoryDisk::with_delay(delay));
+        self.nodes[node].directory.set(self.uuid());
+    }
+
+    pub(super) fn start(self: &Rc<Self>, node: usize) {
+        if !self.nodes[node].is_on.replace(true) {
+            self.note(format_args!("{node} starts"));
+            // A broker that starts with the wrong date misjudges the age of its producers.
+            self.nodes[node].clock_error_ms.set(0);
+            self.spawn(Process::Broker(node), async move |world| world.run_broker(node).await);
+        }
+    }
+
+    pub(super) fn stop(&self, node: usize, power_lost: bool) {
+        self.note(format_args!("{node} stops, power lost: {power_lost}"));
+        self.nodes[node].is_on.set(false);
+        self.executor.kill(Process::Broker(node));
+        for core in self.nodes[node].broker.take().iter().flat_map(|broker| &broker.cores) {
+            let counters = core.counters();
+            self.count("truncations", counters.truncations);
+            self.count("restarts at the leader's first offset", counters.resets);
+            self.count("repairs", counters.repairs);
+            self.count("spells with an unfit disk", counters.spells_unfit);
+        }
+        let (disk, mut rng) = (self.nodes[node].disk.borrow(), self.rng.borrow_mut().fork());
+        if power_lost {
+            self.count("torn writes", disk.lose_power(&mut rng) as u64);
+        } else {
+            disk.crash(&mut rng);
+        }
+    }
+
+    /// The process ends, and its supervisor starts another.
+    fn exit_on_failed_flush(self: &Rc<Self>, node: usize) {
+        self.count("failed flushes", 1);
+        self.executor.pause(Process::Broker(node));
+        self.spawn(Process::Outside, async move |world| {
+            world.stop(node, false);
+            world.sleep_ms(0..300).await;
+            world.start(node);
+        });
+    }
+
+    pub(super) async fn recover(
+        &self,
+        disk: &impl Disk,
+        shards: u16,
+    ) -> Result<Recovery, RecoveryError> {
+        stave_engine::recover(disk, shards, self.plan.journal_bytes, self.draw(0..u64::MAX)).await
+    }
+
+    async fn run_broker(self: Rc<Self>, node: usize) {
+        let disk = self.nodes[node].disk.borrow().clone();
+        let shards = if self.one_in(5) { self.draw(1..4) as u16 } else { self.plan.shards };
+        let mut recovery = match self.recover(&disk, shards).await {
+            Ok(recovery) => recovery,
+            Err(RecoveryError::Disk(_)) => return self.exit_on_failed_flush(node),
+            Err(error) => panic!("{error}"),
+        };
+        self.count("recoveries that found damage", recovery.damage().is_some().into());
+        let damage = recovery.damage().map_or(Damage::default(), |damage| Damage {
+            shards: damage.shards.clone(),
+            shards_then: damage.shards_then,
+        });
+        let registration = Registration {
+            broker: BrokerId(node as i32),
+            incarnation: self.uuid(),
+            directory: self.nodes[node].directory.get(),
+            listeners: BTreeMap::new(),
+            internal: Address { host: String::new(), port: node as u16 },
+            shards,
+            rack: None,
+            damage,
+        };
+        let settings = Settings {
+            broker: registration.broker,
+            cache_bytes: self.plan.cache_bytes,
+            replica_lag_max: LAG_MAX,
+            retention_check_interval: ms(200),
+            producer_id_expiration: Duration::from_secs(24 * 3600),
+            scrub_interval: ms(1500),
+        };
+        let cores = recovery.shards.drain(..).map(|recovered| {
+            Rc::new(Core::new(settings, recovered, disk.clone(), self.clock(node)))
+        });
+        let broker = Rc::new(Broker { node, cores: cores.collect(), epoch: Cell::new(None) });
+        self.nodes[node].broker.replace(Some(broker.clone()));
+        (0..shards).for_each(|shard| self.run_core(&broker, ShardId(shard)));
+        self.spawn(broker.process(), {
+            let broker = broker.clone();
+            async move |world| world.keep_session(&broker, registration).await
+        });
+
+        let mut recovery = Some(recovery);
+        loop {
+            self.sleep(TICK).await;
+            broker.cores.iter().for_each(|core| core.tick());
+            if let Some(recovery) = recovery.take_if(|_| broker.epoch.get().is_some()) {
+                let disk = disk.clone();
+                self.spawn(broker.process(), async move |_| {
+                    _ = recovery.forget_damage(&disk).await
+                });
+            }
+        }
+    }
+
+    fn clock(self: &Rc<Self>, node: usize) -> impl Fn() -> Moment + use<> {
+        let world = self.clone();
+        move || {
+            let monotonic = world.now();
+            let error_ms = world.nodes[node].clock_error_ms.get();
+            Moment { monotonic, unix_ms: world.unix_ms() + error_ms }
+        }
+    }
+
+    pub(super) fn unix_ms(&self) -> i64 {
+        1_800_000_000_000 + self.now().as_millis() as i64
+    }
+
+    /// Follows the metadata log, from some old image on, and keeps the broker registered.
+    async fn keep_session(self: Rc<Self>, broker: &Broker, registration: Registration) {
+        let (process, shards) = (broker.process(), registration.shards);
+        let mut updates =
+            Vec::from_iter((0..shards).map(|id| Updates::new(broker.id(), ShardId(id), shards)));
+        let mut member = Member::new(registration, HEARTBEAT_INTERVAL, self.instant());
+        let next_image = async |known: u64| {
+            let latest =
+                *self.quorum.versions.subscribe().wait_for(|&latest| latest > known).await.unwrap();
+            while !self.travel(Process::Controller, process).await {
+                self.sleep(ms(50)).await;
+            }
+            self.quorum.image(if self.one_in(3) {
+                self.draw(known + 1..latest + 1)
+            } else {
+                latest
+            })
+        };
+        let mut following = Box::pin(next_image(0));
+        let mut asking = Box::pin(Fuse::terminated());
+        loop {
+            if let Some(request) = member.poll_request(self.instant()) {
+                asking.set(self.ask(process, request).fuse());
+            }
+            tokio::select! {
+                biased;
+                image = &mut following => {
+                    member.handle_image(&image, self.instant()).expect("ids are unique");
+                    broker.epoch.set(member.epoch());
+                    if member.epoch().is_some() {
+                        for (updates, core) in updates.iter_mut().zip(&broker.cores) {
+                            updates.apply(core, &image, |topic| self.plan.log_config(topic));
+                        }
+                    }
+                    following.set(next_image(image.version));
+                }
+                answer = &mut asking => member.handle_answer(answer, self.instant()).expect("ids are unique"),
+                () = self.sleep(member.deadline().saturating_duration_since(self.instant())) => {}
+            }
+        }
+    }
+
+    fn run_core(self: &Rc<Self>, broker: &Rc<Broker>, shard: ShardId) {
+        let parts = || (broker.clone(), broker.cores[usize::from(shard.0)].clone());
+        let (owner, core) = parts();
+        self.spawn(broker.process(), async move |world| {
+            core.run().await;
+            world.exit_on_failed_flush(owner.node);
+        });
+        let (owner, core) = parts();
+        self.spawn(broker.process(), async move |world| world.propose(&owner, &core).await);
+        let (owner, core) = parts();
+        self.spawn(broker.process(), async move |world| {
+            let (mut leaders, mut tasks) =
+                (BTreeSet::new(), BTreeMap::<_, RemoteHandle<()>>::new());
+            loop {
+                leaders = core.leaders(&leaders).await;
+                tasks.retain(|leader, _| leaders.contains(leader));
+                let me = Peer { broker: owner.id(), epoch: owner.epoch.get().unwrap(), shard };
+                for &leader in &leaders {
+                    tasks.entry(leader).or_insert_with(|| {
+                        let (task, handle) =
+                            world.clone().follow(core.clone(), me, leader).remote_handle();
+                        world.executor.spawn(owner.process(), task);
+                        handle
+                    });
+                }
+            }
+        });
+    }
+
+    async fn propose(self: Rc<Self>, broker: &Broker, core: &SimulatedCore) {
+        loop {
+            let proposals = core.proposals().await;
+            let epoch = broker.epoch.get().unwrap();
+            let request =
+                Request::AlterIsr { broker: broker.id(), epoch, proposals: proposals.clone() };
+            let outcomes = loop {
+                match self.ask(broker.process(), request.clone()).await {
+                    Answer::Isr(outcomes) => break outcomes,
+                    _ => self.sleep(ms(25)).await,
+                }
+            };
+            for (proposal, outcome) in proposals.iter().zip(outcomes) {
+                core.hear_controller(proposal, outcome);
+            }
+        }
+    }
+
+    async fn follow(self: Rc<Self>, core: SimulatedCore, me: Peer, leader: Peer) {
+        let [here, there] = [me, leader].map(|peer| Process::Broker(peer.broker.0 as usize));
+        loop {
+            if self.travel(here, there).await && self.travel(there, here).await {
+                let (near, far) = network::connection(here, there);
+                self.accept(far, me, leader);
+                self.carry(near, core.follow(leader)).await;
+            }
+            self.sleep_ms(5..100).await;
+        }
+    }
+
+    fn accept(self: &Rc<Self>, socket: Socket, follower: Peer, leader: Peer) {
+        let Some(broker) = self.broker(leader.broker) else { return };
+        self.spawn(broker.process(), async move |world| {
+            // Two connections can be taken in the wrong order.
+            world.sleep_ms(0..8).await;
+            if broker.epoch.get() == Some(leader.epoch) {
+                world.carry(socket, broker.cores[usize::from(leader.shard.0)].lead(follower)).await;
+            }
+        });
+    }
+}

@@ -1,0 +1,180 @@
+//! One run: build a cluster, load it, break it, let it mend, and check what is left.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use stave_engine::batch::{Rules, Timestamps};
+use stave_engine::{LogConfig, PartitionId, TopicId};
+use uuid::Uuid;
+
+use super::clients::Clients;
+use super::executor::Process;
+use super::node::Node;
+use super::quorum::Quorum;
+use super::world::{World, ms};
+use super::{Counts, faults};
+use crate::controller::{Answer, NewTopic, Request};
+use crate::metadata::Topic;
+
+pub(super) const TICK: Duration = ms(50);
+pub(super) const LAG_MAX: Duration = ms(500);
+pub(super) const HEARTBEAT_INTERVAL: Duration = ms(150);
+pub(super) const SESSION_TIMEOUT: Duration = ms(700);
+/// How long the cluster has for each step of its recovery, once the faults are over.
+const PATIENCE: Duration = ms(20_000);
+
+const KEPT: TopicId = TopicId(Uuid::from_u128(1));
+const EXPIRING: TopicId = TopicId(Uuid::from_u128(2));
+
+/// The shape of a run. Sizes are tiny, so that journals wrap and segments roll within it.
+#[derive(Debug)]
+pub(super) struct Plan {
+    nodes: usize,
+    pub(super) shards: u16,
+    pub(super) unclean: bool,
+    pub(super) unlucky_node: usize,
+    pub(super) journal_bytes: u64,
+    pub(super) cache_bytes: usize,
+    segment_bytes: u64,
+    /// The longest that a client rests.
+    pub(super) pause_ms: u64,
+    /// Faults begin within this time.
+    pub(super) trouble_ms: u64,
+}
+
+impl Plan {
+    fn draw(rng: &mut Rng) -> Self {
+        let nodes = rng.usize(3..5);
+        Self {
+            nodes,
+            shards: rng.u16(1..3),
+            unclean: rng.u8(..10) == 0,
+            unlucky_node: rng.usize(..nodes),
+            journal_bytes: 4096 * rng.u64(4..24),
+            cache_bytes: rng.usize(2000..60_000),
+            segment_bytes: rng.u64(1000..60_000),
+            pause_ms: rng.u64(100..400),
+            trouble_ms: rng.u64(300..3000),
+        }
+    }
+
+    pub(super) fn keeps_all(&self, topic: TopicId) -> bool {
+        topic == KEPT
+    }
+
+    pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
+        let timestamps = Timestamps::CreateTime { before_max_ms: i64::MAX, after_max_ms: i64::MAX };
+        let expires = !self.keeps_all(topic.id);
+        LogConfig {
+            segment_bytes: self.segment_bytes,
+            segment_ms: 2000,
+            retention_bytes: expires.then_some(8000),
+            retention_ms: expires.then_some(3_600_000),
+            min_insync_replicas: topic.min_insync_replicas,
+            batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
+        }
+    }
+}
+
+/// Enough of a run to tell it from any other.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Outcome {
+    pub(super) counts: Counts,
+    ended_at: Duration,
+    tickets: u64,
+}
+
+pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
+    let mut rng = Rng::with_seed(seed);
+    let plan = Plan::draw(&mut rng);
+    let world = Rc::new(World {
+        nodes: (0..plan.nodes).map(|_| Node::default()).collect(),
+        plan,
+        executor: Rc::default(),
+        rng: RefCell::new(rng.fork()),
+        network: Default::default(),
+        quorum: Quorum::new(),
+        ledger: RefCell::default(),
+        counts: RefCell::default(),
+        narrate,
+        origin: Instant::now(),
+    });
+    world.note(format_args!("{:?}", world.plan));
+    world.executor.run(rng, story(world.clone()));
+    world.count("seeds", 1);
+    Outcome {
+        counts: world.counts.take(),
+        ended_at: world.now(),
+        tickets: world.executor.tickets(),
+    }
+}
+
+async fn story(world: Rc<World>) {
+    world.elect_controller();
+    for node in 0..world.nodes.len() {
+        world.install_disk(node);
+        world.start(node);
+    }
+    for (id, partitions) in [(KEPT, world.draw(1..3) as i32), (EXPIRING, 1)] {
+        create_topic(&world, id, partitions).await;
+    }
+    let clients = Rc::new(Clients::default());
+    world.partitions().into_iter().for_each(|partition| clients.start(&world, partition));
+
+    faults::wreak(&world).await;
+
+    world.note("the faults are over");
+    clients.finishing.set(true);
+    eventually(&world, "every client finishes", async || {
+        (clients.running.get() == 0).then_some(())
+    })
+    .await;
+    for partition in world.partitions() {
+        eventually(&world, "the replicas converge", async || audit(&world, partition).await).await;
+    }
+    (0..world.nodes.len()).for_each(|node| world.stop(node, false));
+}
+
+async fn eventually(world: &World, what: &str, attempt: impl AsyncFn() -> Option<()>) {
+    let deadline = world.now() + PATIENCE;
+    while attempt().await.is_none() {
+        assert!(world.now() < deadline, "no progress: it is not true that {what}");
+        world.sleep(ms(100)).await;
+    }
+}
+
+async fn create_topic(world: &Rc<World>, id: TopicId, partitions: i32) {
+    let topic = NewTopic {
+        name: id.to_string(),
+        partitions,
+        replication_factor: world.draw(2..4).max(world.draw(2..4)) as i16,
+        assignments: Vec::new(),
+        settings: BTreeMap::from([("min.insync.replicas".into(), "2".into())]),
+    };
+    let request = Request::CreateTopics { topics: vec![(id, topic)], validate_only: false };
+    let created = async || match world.ask(Process::Outside, request.clone()).await {
+        Answer::Created { results, .. } => results[0].as_ref().ok().map(drop),
+        _ => None,
+    };
+    eventually(world, "a topic is created", created).await;
+}
+
+/// Audits a partition, once every replica is in the ISR, has all of the log, and can read it.
+async fn audit(world: &World, id: PartitionId) -> Option<()> {
+    let image = world.quorum.latest();
+    let state = &image.partition(id)?.1.state;
+    let end = world.broker(state.leader?)?.core(id).position(id)?.end;
+    let mut logs = Vec::new();
+    for replica in &state.replicas {
+        let core = world.broker(*replica).filter(|_| state.isr.contains(replica))?.core(id).clone();
+        core.position(id)
+            .filter(|at| (at.high_watermark, at.durable_end, at.end) == (end, end, end))?;
+        logs.push(World::read_log(&core, id).await?);
+        core.position(id).filter(|at| at.end == end)?;
+    }
+    world.audit(id, &logs, end, world.plan.keeps_all(id.topic));
+    Some(())
+}
