@@ -1,0 +1,227 @@
+//! Cores joined by links in memory, with a clock and a network that the test moves by hand.
+
+mod disks;
+mod replication;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures::FutureExt;
+use futures::executor::{LocalPool, block_on};
+use futures::future::RemoteHandle;
+use futures::task::LocalSpawnExt;
+
+use crate::batch::{Batch, Sequence};
+use crate::testing::{config, partition, records};
+use crate::*;
+
+struct Node {
+    core: Rc<Core<MemoryDisk>>,
+    disk: MemoryDisk,
+    writing: Option<RemoteHandle<DiskError>>,
+}
+
+struct Wire {
+    follower: (Inbound<MemoryDisk>, Outbound<MemoryDisk>),
+    leader: (Inbound<MemoryDisk>, Outbound<MemoryDisk>),
+}
+
+/// Brokers 0, 1 and 2, with one partition.
+struct Cluster {
+    pool: LocalPool,
+    now: Rc<Cell<Duration>>,
+    clock_error_ms: Rc<Cell<i64>>,
+    nodes: Vec<Node>,
+    /// By follower.
+    wires: BTreeMap<usize, Wire>,
+    state: PartitionState,
+    config: LogConfig,
+    stamps: i64,
+}
+
+fn peer(node: usize) -> Peer {
+    Peer { broker: BrokerId(node as i32), epoch: BrokerEpoch(1), shard: ShardId(0) }
+}
+
+fn take_frame(outbound: &mut Outbound<MemoryDisk>) -> Option<Bytes> {
+    let chunks = outbound.next_frame().now_or_never()?;
+    let mut frame = Bytes::from(chunks.concat());
+    frame.advance(4);
+    Some(frame)
+}
+
+impl Cluster {
+    fn new() -> Self {
+        let replicas: Vec<_> = (0..3).map(BrokerId).collect();
+        let mut cluster = Self {
+            pool: LocalPool::new(),
+            now: Rc::default(),
+            clock_error_ms: Rc::default(),
+            nodes: Vec::new(),
+            wires: BTreeMap::new(),
+            state: PartitionState {
+                isr: replicas.clone(),
+                replicas,
+                leader: None,
+                leader_epoch: LeaderEpoch(0),
+                partition_epoch: PartitionEpoch(0),
+            },
+            config: config(50_000),
+            stamps: 0,
+        };
+        cluster.nodes = (0..3).map(|node| cluster.start(node, MemoryDisk::default())).collect();
+        cluster.elect(0, &[1, 2]);
+        cluster
+    }
+
+    fn start(&mut self, node: usize, disk: MemoryDisk) -> Node {
+        self.stamps += 1;
+        let mut recovery = block_on(recover(&disk, 1, 256 << 10, self.stamps as u64)).unwrap();
+        let settings = Settings {
+            broker: peer(node).broker,
+            cache_bytes: 100_000,
+            replica_lag_max: Duration::from_secs(10),
+            retention_check_interval: Duration::ZERO,
+            scrub_interval: Duration::from_secs(60),
+            producer_id_expiration: Duration::from_secs(1000),
+        };
+        let (now, error_ms) = (self.now.clone(), self.clock_error_ms.clone());
+        let clock = move || Moment {
+            monotonic: now.get(),
+            unix_ms: now.get().as_millis() as i64 + error_ms.get(),
+        };
+        let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
+        Node { writing: Some(self.run(core.clone())), core, disk }
+    }
+
+    fn run(&self, core: Rc<Core<MemoryDisk>>) -> RemoteHandle<DiskError> {
+        self.pool.spawner().spawn_local_with_handle(async move { core.run().await }).unwrap()
+    }
+
+    fn resume_disk(&mut self, node: usize) {
+        self.nodes[node].writing = Some(self.run(self.nodes[node].core.clone()));
+    }
+
+    fn restart(&mut self, node: usize) {
+        self.wires.remove(&node);
+        self.nodes[node].writing = None;
+        self.nodes[node] = self.start(node, self.nodes[node].disk.clone());
+    }
+
+    fn publish(&mut self) {
+        self.state.partition_epoch.0 += 1;
+        let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+        for node in &self.nodes {
+            node.core.update(Update {
+                members: (0..3).map(|id| (BrokerId(id), member)).collect(),
+                assigned: vec![(partition(0), self.state.clone(), self.config.clone())],
+                deleted: Vec::new(),
+            });
+        }
+    }
+
+    /// Only `followers` can reach the new leader, and they are its ISR.
+    fn elect(&mut self, leader: usize, followers: &[usize]) {
+        self.wires.clear();
+        self.state.leader = Some(peer(leader).broker);
+        self.state.leader_epoch.0 += 1;
+        self.state.isr = followers.iter().chain([&leader]).map(|&n| peer(n).broker).collect();
+        self.publish();
+        followers.iter().for_each(|&follower| self.connect(follower));
+        self.settle();
+    }
+
+    fn leader(&self) -> &Rc<Core<MemoryDisk>> {
+        &self.nodes[self.state.leader.unwrap().0 as usize].core
+    }
+
+    fn connect(&mut self, follower: usize) {
+        let leader = peer(self.state.leader.unwrap().0 as usize);
+        let follower_end = self.nodes[follower].core.follow(leader);
+        let wire = Wire { follower: follower_end, leader: self.leader().lead(peer(follower)) };
+        self.wires.insert(follower, wire);
+    }
+
+    /// Runs disks and links until nothing moves.
+    fn settle(&mut self) {
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            self.pool.run_until_stalled();
+            for Wire { follower, leader } in self.wires.values_mut() {
+                // Taking a frame is what finds that the follower needs a read from disk.
+                if let Some(frame) = take_frame(&mut leader.1) {
+                    follower.0.receive(frame).unwrap();
+                    moved = true;
+                }
+                leader.0.maintain().now_or_never();
+                for (from, to) in [(&mut follower.1, &leader.0), (&mut leader.1, &follower.0)] {
+                    if let Some(frame) = take_frame(from) {
+                        to.receive(frame).unwrap();
+                        moved = true;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Lets time go by, a second at a time.
+    fn pass(&mut self, time: Duration) {
+        for _ in 0..time.as_secs() {
+            self.now.set(self.now.get() + Duration::from_secs(1));
+            self.nodes.iter().for_each(|node| node.core.tick());
+            self.settle();
+        }
+    }
+
+    fn proposed_isr(&self) -> Option<Vec<i32>> {
+        let proposal = self.leader().proposals().now_or_never()?.remove(0);
+        Some(proposal.isr.iter().map(|(broker, _)| broker.0).collect())
+    }
+
+    fn append(
+        &mut self,
+        value_bytes: usize,
+        sequence: Option<i32>,
+        acks: Acks,
+    ) -> Result<Appended, Refusal> {
+        self.stamps += 1;
+        let sequence = sequence.map(|first| Sequence { producer_id: 7, producer_epoch: 0, first });
+        self.leader().append(partition(0), records(1, value_bytes, self.stamps, sequence), acks)
+    }
+
+    /// Appends, and gives the answer once nothing more can happen.
+    fn write(&mut self, acks: Acks) -> Option<Result<i64, Refusal>> {
+        let appended = match self.append(10, None, acks) {
+            Ok(appended) => appended,
+            Err(refusal) => return Some(Err(refusal)),
+        };
+        self.settle();
+        let answer = self.leader().acknowledged(&appended).now_or_never()?;
+        Some(answer.map(|()| appended.base_offset.0))
+    }
+
+    fn log(&self, node: usize) -> Vec<Batch> {
+        let (core, mut batches) = (&self.nodes[node].core, Vec::<Batch>::new());
+        let log = core.position(partition(0)).unwrap();
+        while let next = batches.last().map_or(log.start, Batch::end_offset)
+            && next < log.end
+        {
+            batches.extend(block_on(core.inspect(partition(0), next)).unwrap());
+        }
+        batches
+    }
+
+    fn fetch(&self, offset: i64) -> Result<usize, Refusal> {
+        let fetched =
+            block_on(self.leader().fetch(partition(0), None, Offset(offset), 1 << 20, true))?;
+        Ok(fetched.batches.len())
+    }
+
+    fn list(&self, query: OffsetQuery) -> Result<Option<i64>, Refusal> {
+        Ok(block_on(self.leader().list_offset(partition(0), None, query))?
+            .map(|found| found.offset.0))
+    }
+}
