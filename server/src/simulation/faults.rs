@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use stave_engine::{MemoryDisk, PartitionId};
+use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
 
 use super::executor::Process;
 use super::world::{World, ms};
@@ -15,13 +15,14 @@ use super::world::{World, ms};
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 15] = [
+const FAULTS: [(&str, Fault); 16] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
     ("fault: power loss on every node", |world, _| blackout(world).boxed_local()),
     ("fault: pause", |world, node| pause(world, node).boxed_local()),
     ("fault: one-way cut", |world, node| cut_one_way(world, node).boxed_local()),
     ("fault: isolation", |world, node| isolate(world, node).boxed_local()),
+    ("fault: leaders die in turn while apart", |world, _| depose_in_turn(world).boxed_local()),
     ("fault: controller failover", |world, _| lose_controller(world).boxed_local()),
     ("fault: failing flush", |world, node| fail_flush(world, node).boxed_local()),
     ("fault: stalled disk", |world, node| stall_disk(world, node).boxed_local()),
@@ -38,6 +39,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
         "late messages",
         "lost messages",
         "reset connections",
+        "fault: held ISR addition",
     ])
 }
 
@@ -56,6 +58,8 @@ pub(super) async fn wreak(world: &Rc<World>) {
         });
     futures::future::join_all(faults).await;
     world.network.unreliable.set(false);
+    // An ambush leaves its cut behind if its broker dies.
+    world.network.cuts.borrow_mut().clear();
 }
 
 /// Shorter than every timeout, or longer than all.
@@ -89,11 +93,15 @@ fn others(world: &World, node: usize) -> Vec<Process> {
     brokers.chain([Process::Controller]).collect()
 }
 
-async fn cut(world: &World, routes: Vec<(Process, Process)>) -> bool {
+async fn cut_during(world: &World, routes: Vec<(Process, Process)>, spell: impl Future) -> bool {
     world.network.cuts.borrow_mut().extend(&routes);
-    a_while(world).await;
+    spell.await;
     world.network.cuts.borrow_mut().retain(|route| !routes.contains(route));
     true
+}
+
+async fn cut(world: &World, routes: Vec<(Process, Process)>) -> bool {
+    cut_during(world, routes, a_while(world)).await
 }
 
 async fn cut_one_way(world: Rc<World>, node: usize) -> bool {
@@ -109,6 +117,42 @@ async fn isolate(world: Rc<World>, node: usize) -> bool {
         others(&world, node).into_iter().flat_map(|there| [(here, there), (there, here)]).collect(),
     )
     .await
+}
+
+/// Each new leader takes records that no other replica gets, so their logs part more than once.
+async fn depose_in_turn(world: Rc<World>) -> bool {
+    let partition = world.pick(&world.partitions()).unwrap();
+    let brokers = || (0..world.nodes.len()).map(Process::Broker);
+    let routes = Vec::from_iter(brokers().flat_map(|from| brokers().map(move |to| (from, to))));
+    let depose = async {
+        for _ in 0..world.draw(2..6) {
+            world.sleep_ms(100..400).await;
+            if let Some(leader) = world.quorum.latest().partition(partition).unwrap().1.state.leader
+            {
+                world.stop(leader.0 as usize, world.one_in(2));
+                world.start(leader.0 as usize);
+            }
+        }
+    };
+    cut_during(&world, routes, depose).await
+}
+
+/// Sometimes holds back a proposal that adds a replica, and cuts that replica off meanwhile.
+pub(super) async fn ambush(world: &World, leader: Process, proposal: &IsrProposal) {
+    let image = world.quorum.latest();
+    let isr = &image.partition(proposal.partition).unwrap().1.state.isr;
+    if let Some((joiner, _)) = proposal.isr.iter().find(|(broker, _)| !isr.contains(broker))
+        && world.network.unreliable.get()
+        && world.one_in(6)
+    {
+        world.count("fault: held ISR addition", 1);
+        cut_during(
+            world,
+            vec![(leader, Process::Broker(joiner.0 as usize))],
+            world.sleep_ms(300..1000),
+        )
+        .await;
+    }
 }
 
 async fn lose_controller(world: Rc<World>) -> bool {

@@ -14,6 +14,7 @@ use stave_engine::{
 use uuid::Uuid;
 
 use super::executor::Process;
+use super::faults;
 use super::network::{self, Socket};
 use super::scenario::{HEARTBEAT_INTERVAL, LAG_MAX, TICK};
 use super::world::{World, ms};
@@ -265,6 +266,7 @@ impl World {
     async fn propose(self: Rc<Self>, broker: &Broker, core: &SimulatedCore) {
         loop {
             let proposals = core.proposals().await;
+            faults::ambush(&self, broker.process(), &proposals[0]).await;
             let epoch = broker.epoch.get().unwrap();
             let request =
                 Request::AlterIsr { broker: broker.id(), epoch, proposals: proposals.clone() };
