@@ -26,12 +26,22 @@ pub(crate) enum FormatError {
 
 /// Replaces the file. It is durable when this returns. Calls for one path must not overlap.
 pub(crate) fn save<T: Serialize>(path: &Path, magic: [u8; 8], value: &T) -> io::Result<()> {
+    save_with(path, magic, value, |draft, _| File::create(draft))
+}
+
+/// [`save`], into the empty file that `create` makes for so many bytes.
+pub(crate) fn save_with<T: Serialize>(
+    path: &Path,
+    magic: [u8; 8],
+    value: &T,
+    create: impl FnOnce(&Path, usize) -> io::Result<File>,
+) -> io::Result<()> {
     let front = [&magic[..], &VERSION.to_le_bytes()].concat();
     let mut bytes = postcard::to_extend(value, front).map_err(io::Error::other)?;
     bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
 
     let draft = path.with_added_extension("tmp");
-    File::create(&draft)
+    create(&draft, bytes.len())
         .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()))
         .and_then(|()| fs::rename(&draft, path))
         .map_err(|error| {

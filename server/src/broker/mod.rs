@@ -3,16 +3,19 @@
 mod executor;
 mod peers;
 mod shard_thread;
+mod signals;
 pub(crate) mod updates;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use stave_engine::{DiskError, Recovery, RecoveryError, Reserve, ShardId};
 
 use self::shard_thread::ShardThread;
+use self::signals::Event;
 use crate::control::{self, Control};
+use crate::controller::LogEnd;
 use crate::startup::{self, DataDir};
 use crate::{Config, StartError, shard};
 
@@ -22,7 +25,10 @@ const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs a broker until SIGTERM or SIGINT, or until it cannot go on. Its threads end with the process.
 pub fn serve(config: Config) -> Result<(), StartError> {
-    let config = Arc::new(config);
+    signals::supervise(move |events| start(Arc::new(config), events))
+}
+
+fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, StartError> {
     startup::check_kernel()?;
     let data_dir = Arc::new(DataDir::open(&config)?);
     let internal = startup::bind(&config.internal)?;
@@ -39,9 +45,12 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
     let (control, control_thread) =
         control::start(config.clone(), data_dir.clone(), internal, link_senders)?;
+    let ending = events.clone();
+    thread::spawn(move || {
+        _ = ending.send(Event::Ended(control_thread.join().expect("the control thread panicked")));
+    });
     let mut recovery = recover(&config, &data_dir, &control)?;
 
-    let (ending, ended) = mpsc::sync_channel(1);
     let (mailboxes, inboxes) = shard::mailboxes(config.shards);
     let shares = std::mem::take(&mut recovery.shards).into_iter().zip(inboxes).zip(link_receivers);
     let mut recovery = Some(recovery);
@@ -58,19 +67,18 @@ pub fn serve(config: Config) -> Result<(), StartError> {
             listeners: std::mem::take(&mut listeners),
             recovery: recovery.take(),
         };
-        let ending = ending.clone();
+        let ending = events.clone();
         executor::spawn(
             id,
             config.shards,
             move || thread.run(),
             move |error| {
-                _ = ending.send(Err(error));
+                _ = ending.send(Event::Ended(Err(error)));
             },
         );
     }
-    thread::spawn(move || ending.send(control_thread.join().expect("the control thread panicked")));
     tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.data_dir);
-    ended.recv().expect("every thread says why it ends")
+    Ok(control)
 }
 
 fn recover(config: &Config, data_dir: &DataDir, control: &Control) -> Result<Recovery, StartError> {
@@ -86,9 +94,10 @@ fn recover(config: &Config, data_dir: &DataDir, control: &Control) -> Result<Rec
             "restore the file, or empty the directory so that the other replicas rebuild it",
         ),
     })?;
+    let ends = LogEnd::all(&recovery);
     match recovery.damage() {
-        Some(damage) => control.recovered(damage.shards.clone(), damage.shards_then),
-        None => control.recovered(Vec::new(), config.shards),
+        Some(damage) => control.recovered(damage.shards.clone(), damage.shards_then, ends),
+        None => control.recovered(Vec::new(), config.shards, ends),
     }
     Ok(recovery)
 }

@@ -31,6 +31,8 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("replica.lag.time.max.ms", int(1), Some("10000")),
     ("broker.heartbeat.interval.ms", int(1), Some("2000")),
     ("broker.session.timeout.ms", int(1), Some("9000")),
+    ("auto.leader.rebalance.enable", Boolean, Some("true")),
+    ("leader.imbalance.check.interval.seconds", long(1), Some("5")),
     ("log.retention.check.interval.ms", int(1), Some("300000")),
     ("log.scrub.interval.ms", long(1), Some("600000")),
     ("producer.id.expiration.ms", int(1), Some("86400000")),

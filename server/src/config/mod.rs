@@ -54,6 +54,8 @@ pub struct Config {
     pub(crate) replica_lag_max: Duration,
     pub(crate) heartbeat_interval: Duration,
     pub(crate) session_timeout: Duration,
+    /// `None` leaves leaders where they are.
+    pub(crate) leader_balance_interval: Option<Duration>,
     pub(crate) retention_check_interval: Duration,
     pub(crate) producer_id_expiration: Duration,
     pub(crate) scrub_interval: Duration,
@@ -124,6 +126,10 @@ impl Config {
             replica_lag_max: milliseconds("replica.lag.time.max.ms"),
             heartbeat_interval: milliseconds("broker.heartbeat.interval.ms"),
             session_timeout: milliseconds("broker.session.timeout.ms"),
+            leader_balance_interval: settings.flag("auto.leader.rebalance.enable").then(|| {
+                let seconds = settings.value("leader.imbalance.check.interval.seconds");
+                Duration::from_secs(seconds).min(NEVER)
+            }),
             retention_check_interval: milliseconds("log.retention.check.interval.ms"),
             producer_id_expiration: milliseconds("producer.id.expiration.ms"),
             scrub_interval: milliseconds("log.scrub.interval.ms").min(NEVER),

@@ -8,7 +8,9 @@ use kafka_protocol::ResponseError;
 use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::controller::{ApiError, CreatedTopic, Damage, DeletedTopic, NewTopic, TopicRef};
+use crate::controller::{
+    ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, TopicRef,
+};
 use crate::metadata::Image;
 
 const QUEUED_COMMANDS_MAX: usize = 1024;
@@ -23,18 +25,23 @@ pub(crate) struct View {
     pub(crate) controller: Option<BrokerId>,
 }
 
+/// What recovery has to tell the controller.
+pub(crate) type Findings = (Damage, LogEnds);
+
 /// The handle to the control thread.
 #[derive(Clone)]
 pub(crate) struct Control {
     views: watch::Receiver<View>,
-    recovery: watch::Sender<Option<Damage>>,
+    recovery: watch::Sender<Option<Findings>>,
+    leaving: watch::Sender<bool>,
     commands: mpsc::Sender<Command>,
 }
 
 /// The control thread's ends of a [`Control`]'s channels.
 pub(crate) struct Ends {
     pub(crate) views: watch::Sender<View>,
-    pub(crate) recovery: watch::Receiver<Option<Damage>>,
+    pub(crate) recovery: watch::Receiver<Option<Findings>>,
+    pub(crate) leaving: watch::Receiver<bool>,
     pub(crate) commands: mpsc::Receiver<Command>,
 }
 
@@ -64,9 +71,14 @@ impl Control {
         let (view_sender, views) = watch::channel(View::default());
         let (recovery, recovery_receiver) = watch::channel(None);
         let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
-        let ends =
-            Ends { views: view_sender, recovery: recovery_receiver, commands: command_receiver };
-        (Self { views, recovery, commands }, ends)
+        let (leaving, leaving_receiver) = watch::channel(false);
+        let ends = Ends {
+            views: view_sender,
+            recovery: recovery_receiver,
+            leaving: leaving_receiver,
+            commands: command_receiver,
+        };
+        (Self { views, recovery, leaving, commands }, ends)
     }
 
     /// The latest view and each one after it. The channel closes when the control thread ends.
@@ -77,9 +89,15 @@ impl Control {
     /// Storage is open, so the broker may register. Partitions whose `shard(shards_then)` is listed
     /// were lost. The controller has committed that once a view has an `epoch`; until then the
     /// caller must be able to report the same damage after another crash.
-    pub(crate) fn recovered(&self, damaged_shards: Vec<ShardId>, shards_then: u16) {
+    pub(crate) fn recovered(&self, damaged_shards: Vec<ShardId>, shards_then: u16, ends: LogEnds) {
         assert!(damaged_shards.iter().all(|shard| shard.0 < shards_then));
-        self.recovery.send_replace(Some(Damage { shards: damaged_shards, shards_then }));
+        self.recovery.send_replace(Some((Damage { shards: damaged_shards, shards_then }, ends)));
+    }
+
+    /// Runs a controlled shutdown. The process may exit when this returns.
+    pub(crate) async fn leave(&self) {
+        self.leaving.send_replace(true);
+        _ = self.views().wait_for(|_| false).await;
     }
 
     /// One result for each topic, in order, once this node's own view shows them.

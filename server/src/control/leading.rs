@@ -8,12 +8,17 @@ use futures::future::Fuse;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
+use super::watching::watch_brokers;
 use crate::config::Config;
 use crate::controller::{Controller, Settings};
 use crate::metadata::Image;
 use crate::quorum::{Call, Leader, Quorum};
 
 const TAKEOVER_RETRY_DELAY: Duration = Duration::from_millis(10);
+const ELECTION_GRACE: Duration = Duration::from_secs(1);
+/// Brokers that died together should be fenced together, which keeps them all eligible.
+const GATHERING: Duration = Duration::from_millis(2);
+const QUEUED_DEATHS_MAX: usize = 256;
 
 pub(super) async fn serve(
     config: &Config,
@@ -53,6 +58,10 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
     let mut ticks = tokio::time::interval(controller.tick_interval().max(Duration::from_millis(1)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut commit = std::pin::pin!(Fuse::terminated());
+    let (reports, mut deaths) = mpsc::channel(QUEUED_DEATHS_MAX);
+    let mut watching = std::pin::pin!(watch_brokers(quorum, reports));
+    let mut gone = Vec::new();
+    let mut gathered = std::pin::pin!(Fuse::terminated());
     loop {
         if let Some(change) = controller.poll_change() {
             commit.set(quorum.commit(change).fuse());
@@ -62,7 +71,20 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
                 controller.handle(reply, request, Instant::now());
             }
             _ = ticks.tick() => controller.tick(Instant::now()),
-            committed = &mut commit => if committed { controller.committed() } else { return },
+            never = &mut watching => match never {},
+            Some(life) = deaths.recv() => {
+                if gone.is_empty() {
+                    gathered.set(tokio::time::sleep(GATHERING).fuse());
+                }
+                gone.push(life);
+            }
+            () = &mut gathered => controller.handle_gone(&std::mem::take(&mut gone)),
+            committed = &mut commit => {
+                if !committed {
+                    return;
+                }
+                controller.committed().iter().for_each(|warning| tracing::error!("{warning}"));
+            }
         }
         while let Some((reply, answer)) = controller.poll_answer() {
             // A sender that gave up will ask again.
@@ -80,5 +102,7 @@ fn settings(config: &Config) -> Settings {
         default_min_insync_replicas: config.default_min_insync_replicas,
         unclean_leader_election: config.unclean_leader_election,
         delete_topics: config.delete_topics,
+        election_grace: Some(ELECTION_GRACE),
+        leader_balance_interval: config.leader_balance_interval,
     }
 }

@@ -1,7 +1,7 @@
 //! The one thread that runs the control plane, away from the data path.
 //!
 //! It joins the [`Quorum`], runs the controller whenever this node leads, keeps the broker's
-//! session, and publishes each [`View`]. It also owns the internal port and the stop signals.
+//! session, and publishes each [`View`]. It also owns the internal port.
 
 mod commands;
 pub(crate) mod greeting;
@@ -11,14 +11,14 @@ mod port;
 mod session;
 #[cfg(test)]
 mod tests;
+mod watching;
 
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use tokio::runtime::{self, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime;
 
 #[cfg(test)]
 pub(crate) use handle::Command;
@@ -33,10 +33,10 @@ pub(crate) use crate::controller::{ApiError, NewTopic, TopicRef};
 use crate::quorum::{Identity, Quorum, Store};
 use crate::startup::DataDir;
 
-/// The control thread. It ends when the broker should: with `Ok` on a signal, else with the reason.
+/// The control thread. It ends when the broker should: with `Ok` once it has left, else with the reason.
 pub(crate) type ControlThread = JoinHandle<Result<(), StartError>>;
 
-/// Opens the metadata and starts the control thread, which from now on takes SIGTERM and SIGINT.
+/// Opens the metadata and starts the control thread.
 /// A connection to `internal` that asks for a shard goes to that shard's entry in `links`.
 pub(crate) fn start(
     config: Arc<Config>,
@@ -44,38 +44,25 @@ pub(crate) fn start(
     internal: TcpListener,
     links: Vec<flume::Sender<TcpStream>>,
 ) -> Result<(Control, ControlThread), StartError> {
-    let runtime = new_runtime()?;
-    let (mut terminate, mut interrupt) = {
-        let _context = runtime.enter();
-        let listen = |kind| signal(kind).map_err(cannot_start);
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?)
-    };
-    let stop = async move {
-        tokio::select! {
-            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
-            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
-        }
-    };
-    launch(runtime, config, data_dir, internal, links, stop)
+    launch(config, data_dir, internal, links, std::future::pending())
 }
 
-fn new_runtime() -> Result<Runtime, StartError> {
-    runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)
-}
-
+/// `halt` ends the thread without a controlled shutdown.
 fn launch(
-    runtime: Runtime,
     config: Arc<Config>,
     data_dir: Arc<DataDir>,
     internal: TcpListener,
     links: Vec<flume::Sender<TcpStream>>,
-    stop: impl Future<Output = ()> + Send + 'static,
+    halt: impl Future<Output = ()> + Send + 'static,
 ) -> Result<(Control, ControlThread), StartError> {
-    let store = Store::open(data_dir.path(), data_dir.cluster_id().is_some())?;
+    let runtime =
+        runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let store =
+        Store::open(data_dir.path(), data_dir.reserve().clone(), data_dir.cluster_id().is_some())?;
     let port = internal.local_addr().map_err(cannot_start)?.port();
     let identity = Arc::new(Identity::new(&config, data_dir, port));
     internal.set_nonblocking(true).map_err(cannot_start)?;
-    let (control, Ends { views, recovery, commands }) = Control::channel();
+    let (control, Ends { views, recovery, leaving, commands }) = Control::channel();
 
     let run = async move || {
         let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
@@ -84,11 +71,14 @@ fn launch(
         tokio::spawn(port::accept(internal, quorum.clone(), links));
         tokio::spawn(commands::serve(commands, quorum.clone(), config.node_id, views.subscribe()));
         let outcome = tokio::select! {
-            () = stop => Ok(()),
+            () = halt => Ok(()),
             error = quorum.watch_raft() => Err(error),
-            Err(error) = session::keep(&config, &quorum, recovery, &views) => Err(error),
+            outcome = session::keep(&config, &quorum, recovery, leaving, &views) => outcome,
+            never = quorum.succeed_dead_leaders() => match never {},
             never = leading::serve(&config, &quorum, calls) => match never {},
         };
+        // This is what lets the process exit, so it must not wait for the disk.
+        drop(views);
         quorum.stop().await;
         outcome
     };

@@ -1,6 +1,5 @@
 //! Drives the broker's [`Member`], and publishes what this node knows as a [`View`].
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Instant;
 
@@ -9,19 +8,21 @@ use futures::future::Fuse;
 use tokio::sync::watch;
 
 use super::View;
+use super::handle::Findings;
 use crate::StartError;
 use crate::config::Config;
-use crate::controller::{Damage, Duplicate, Member, Registration};
+use crate::controller::{Duplicate, Member, Registration};
 use crate::metadata::Image;
 use crate::quorum::{Identity, Quorum, duplicate_node};
 
-/// Runs until this process must not go on.
+/// Runs until the broker has left, or must not go on.
 pub(super) async fn keep(
     config: &Config,
     quorum: &Quorum,
-    mut recovery: watch::Receiver<Option<Damage>>,
+    mut recovery: watch::Receiver<Option<Findings>>,
+    mut leaving: watch::Receiver<bool>,
     views: &watch::Sender<View>,
-) -> Result<Infallible, StartError> {
+) -> Result<(), StartError> {
     let duplicate = |Duplicate(holder)| duplicate_node(config.node_id, &holder);
     let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
     // A voter with a new disk registers only once it has its vote back. Otherwise an operator who
@@ -30,7 +31,7 @@ pub(super) async fn keep(
         quorum.join().await?;
         let recovered = recovery.wait_for(Option::is_some).await.ok().and_then(|one| one.clone());
         match recovered {
-            Some(damage) => Ok::<_, StartError>(registration(config, quorum.identity(), damage)),
+            Some(found) => Ok::<_, StartError>(registration(config, quorum.identity(), found)),
             None => std::future::pending().await,
         }
     });
@@ -44,11 +45,14 @@ pub(super) async fn keep(
             registration = &mut ready => break registration?,
             Ok(()) = images.changed() => {}
             Ok(()) = leaders.changed() => {}
+            Ok(()) = leaving.changed() => return Ok(()),
         }
     };
 
     let mut member = Member::new(registration, config.heartbeat_interval, Instant::now());
     let mut asking = pin!(Fuse::terminated());
+    // Raft's lead moves last, so that no partition waits for an election.
+    let mut handing_over = pin!(quorum.hand_over().fuse());
     loop {
         let image = images.borrow_and_update().clone();
         member.handle_image(&image, Instant::now()).map_err(duplicate)?;
@@ -57,7 +61,12 @@ pub(super) async fn keep(
         if let Some(request) = member.poll_request(Instant::now()) {
             asking.set(quorum.ask(request).fuse());
         }
+        if member.has_left() {
+            return Ok(());
+        }
         tokio::select! {
+            Ok(()) = leaving.changed() => member.leave(Instant::now()),
+            () = &mut handing_over, if member.is_lingering() => {}
             Ok(()) = images.changed() => {}
             Ok(()) = leaders.changed() => member.handle_new_controller(Instant::now()),
             answer = &mut asking => {
@@ -87,7 +96,7 @@ fn log_statuses(old: &Image, new: &Image) {
     }
 }
 
-fn registration(config: &Config, identity: &Identity, damage: Damage) -> Registration {
+fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) -> Registration {
     let listeners = config.listeners.iter().map(|one| (one.name.clone(), one.advertised.clone()));
     Registration {
         broker: config.node_id,
@@ -98,5 +107,6 @@ fn registration(config: &Config, identity: &Identity, damage: Damage) -> Registr
         shards: config.shards,
         rack: config.rack.clone(),
         damage,
+        ends,
     }
 }

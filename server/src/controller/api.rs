@@ -9,7 +9,10 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
-use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId, TopicId};
+use stave_engine::{
+    BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, Offset, PartitionId, Recovery,
+    ShardId, TopicId,
+};
 use uuid::Uuid;
 
 use crate::metadata::Address;
@@ -27,6 +30,15 @@ pub(crate) enum Request {
         epoch: BrokerEpoch,
         /// The sender's own image shows it registered and fenced.
         activate: bool,
+        /// The version of that image.
+        seen: u64,
+    },
+    /// Takes the place of heartbeats during a controlled shutdown.
+    ShutDown {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        /// The version in which the sender saw its partitions move, once it has.
+        moved_in: Option<u64>,
     },
     AlterIsr {
         broker: BrokerId,
@@ -52,6 +64,8 @@ pub(crate) enum Answer {
     NotController,
     /// The registration or heartbeat was taken.
     Accepted,
+    /// Every active broker has seen the sender's partitions move.
+    Released,
     /// The `node.id` is not free yet, or not held by the epoch named. Try again.
     Occupied,
     /// Another process runs under this `node.id`, at this internal address.
@@ -81,6 +95,22 @@ pub(crate) struct Registration {
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
     pub(crate) damage: Damage,
+    pub(crate) ends: LogEnds,
+}
+
+pub(crate) type LogEnds = BTreeMap<PartitionId, LogEnd>;
+
+/// Where recovery found a log to end. The greater is the longer: a later epoch outranks any offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LogEnd {
+    pub(crate) last_epoch: Option<LeaderEpoch>,
+    pub(crate) offset: Offset,
+}
+
+impl LogEnd {
+    pub(crate) fn all(recovery: &Recovery) -> LogEnds {
+        recovery.ends().map(|(id, last_epoch, offset)| (id, Self { last_epoch, offset })).collect()
+    }
 }
 
 /// The shards whose partitions recovery could not vouch for.

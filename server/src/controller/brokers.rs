@@ -1,4 +1,4 @@
-//! Registration, heartbeats and fencing.
+//! Registration, heartbeats, controlled shutdown and fencing.
 //!
 //! Sessions live in the controller's memory alone, so a heartbeat writes nothing. They decide only
 //! when things happen: safety rests on epochs.
@@ -21,13 +21,15 @@ pub(super) struct Sessions {
 
 struct Session {
     heard_at: Instant,
+    /// The latest version of the metadata that the broker has reported.
+    seen: u64,
     /// An incarnation with another data directory that wants this `node.id`, and since when.
     rival: Option<(Uuid, Instant)>,
 }
 
 impl Session {
     fn new(now: Instant) -> Self {
-        Self { heard_at: now, rival: None }
+        Self { heard_at: now, seen: 0, rival: None }
     }
 }
 
@@ -68,7 +70,15 @@ impl Sessions {
 
         let new_disk = elsewhere.is_some();
         let Registration {
-            incarnation, directory, listeners, internal, shards, rack, damage, ..
+            incarnation,
+            directory,
+            listeners,
+            internal,
+            shards,
+            rack,
+            damage,
+            ends,
+            ..
         } = new;
         let epoch = BrokerEpoch(draft.image().last_broker_epoch.0 + 1);
         // Starting fenced ends every leader epoch of the last run, even where no one else can lead.
@@ -80,6 +90,7 @@ impl Sessions {
             let damaged = |shard| partition.shard(damage.shards_then.max(1)) == shard;
             replica == id && (new_disk || damage.shards.iter().copied().any(damaged))
         });
+        draft.note_return(id, &ends, now);
         self.live.insert(id, Session::new(now));
         Answer::Accepted
     }
@@ -90,6 +101,7 @@ impl Sessions {
         id: BrokerId,
         epoch: BrokerEpoch,
         activate: bool,
+        seen: u64,
         now: Instant,
     ) -> Answer {
         let status = match draft.image().brokers.get(&id) {
@@ -99,12 +111,42 @@ impl Sessions {
             }
             _ => return Answer::NotController,
         };
-        self.live.entry(id).or_insert(Session::new(now)).heard_at = now;
+        let session = self.live.entry(id).or_insert(Session::new(now));
+        (session.heard_at, session.seen) = (now, session.seen.max(seen));
         if activate && status == BrokerStatus::Fenced {
             draft.push(Record::BrokerStatus(id, BrokerStatus::Active));
             draft.settle_partitions(|_, _| false);
         }
         Answer::Accepted
+    }
+
+    pub(super) fn shut_down(
+        &mut self,
+        draft: &mut Draft,
+        id: BrokerId,
+        epoch: BrokerEpoch,
+        moved_in: Option<u64>,
+        now: Instant,
+    ) -> Answer {
+        let answer = self.heartbeat(draft, id, epoch, false, 0, now);
+        if answer != Answer::Accepted {
+            return answer;
+        }
+        if draft.image().is_active(id) {
+            draft.push(Record::BrokerStatus(id, BrokerStatus::ShuttingDown));
+            draft.settle_partitions(|_, _| false);
+        }
+        let mut active = self.live.iter().filter(|&(&other, _)| draft.image().is_active(other));
+        let spread = moved_in.is_some_and(|version| active.all(|(_, one)| one.seen >= version));
+        if spread { Answer::Released } else { Answer::Accepted }
+    }
+
+    /// Ends the sessions of these runs, unless others have replaced them.
+    pub(super) fn end(&mut self, draft: &mut Draft, gone: &[(BrokerId, BrokerEpoch)]) {
+        let epoch_of = |id| draft.image().brokers.get(id).map(|broker| broker.epoch);
+        let current = gone.iter().filter(|(id, epoch)| epoch_of(id) == Some(*epoch));
+        let ended = current.map(|&(id, _)| id).collect();
+        self.fence(draft, ended);
     }
 
     pub(super) fn expire(&mut self, draft: &mut Draft, now: Instant) {
@@ -113,13 +155,19 @@ impl Sessions {
         self.checked_at = now;
         if gap > self.timeout / 2 {
             for session in self.live.values_mut() {
-                *session = Session::new(now);
+                (session.heard_at, session.rival) = (now, None);
             }
         }
 
-        let expired = self.live.extract_if(.., |_, one| now >= one.heard_at + self.timeout);
+        let expired = self.live.iter().filter(|(_, one)| now >= one.heard_at + self.timeout);
+        self.fence(draft, expired.map(|(&id, _)| id).collect());
+    }
+
+    /// All in one step, so that those who leave an ISR together stay eligible together.
+    fn fence(&mut self, draft: &mut Draft, brokers: Vec<BrokerId>) {
         let mut fenced_any = false;
-        for (id, _) in expired {
+        for id in brokers {
+            self.live.remove(&id);
             if draft.image().brokers[&id].status != BrokerStatus::Fenced {
                 draft.push(Record::BrokerStatus(id, BrokerStatus::Fenced));
                 fenced_any = true;

@@ -1,11 +1,14 @@
 //! The metadata as it will be once everything decided so far has committed.
 
 use std::mem;
+use std::time::Instant;
 
 use stave_engine::{BrokerId, PartitionId};
 
-use super::Settings;
 use super::election::{self, Circumstances};
+use super::losses::Losses;
+use super::returns::Returns;
+use super::{LogEnds, Settings};
 use crate::config::topic::unclean_election;
 use crate::metadata::{Change, Image, Record, Topic};
 
@@ -14,12 +17,16 @@ pub(super) struct Draft {
     /// Its version counts the changes taken, and not yet `records`.
     image: Image,
     records: Vec<Record>,
+    /// Those that `records` bring.
+    losses: Losses,
+    returns: Returns,
     settings: Settings,
 }
 
 impl Draft {
     pub(super) fn new(image: Image, settings: Settings) -> Self {
-        Self { image, records: Vec::new(), settings }
+        let (losses, returns) = Default::default();
+        Self { image, records: Vec::new(), losses, returns, settings }
     }
 
     pub(super) fn image(&self) -> &Image {
@@ -31,6 +38,9 @@ impl Draft {
     }
 
     pub(super) fn push(&mut self, record: Record) {
+        if let Record::Partition(id, partition) = &record {
+            self.returns.observe(*id, partition);
+        }
         self.image.apply_record(&record);
         self.records.push(record);
     }
@@ -44,10 +54,23 @@ impl Draft {
         self.image.version + u64::from(!self.records.is_empty())
     }
 
-    pub(super) fn take_change(&mut self) -> Change {
+    pub(super) fn take_change(&mut self) -> (Change, Losses) {
         let based_on = self.image.version;
         self.image.version = self.resulting_version();
-        Change { based_on, records: mem::take(&mut self.records) }
+        (Change { based_on, records: mem::take(&mut self.records) }, mem::take(&mut self.losses))
+    }
+
+    /// A broker has just registered, with logs that end here.
+    pub(super) fn note_return(&mut self, broker: BrokerId, ends: &LogEnds, now: Instant) {
+        let grace_ends_at = self.settings.election_grace.map(|grace| now + grace);
+        self.returns.insert(&self.image, broker, ends, grace_ends_at);
+    }
+
+    /// Holds the elections that have waited long enough.
+    pub(super) fn end_graces(&mut self, now: Instant) {
+        if self.returns.expire(now) {
+            self.settle_partitions(|_, _| false);
+        }
     }
 
     /// What an election in one of `topic`'s partitions must take into account.
@@ -55,6 +78,7 @@ impl Draft {
         let unclean = unclean_election(&topic.settings);
         Circumstances {
             image: &self.image,
+            returns: &self.returns,
             min_insync_replicas: topic.min_insync_replicas,
             unclean: unclean.unwrap_or(self.settings.unclean_leader_election),
         }
@@ -63,16 +87,20 @@ impl Draft {
     /// Brings every partition into line with the brokers' statuses. `lost` tells of a replica whose
     /// log can no longer be trusted.
     pub(super) fn settle_partitions(&mut self, lost: impl Fn(PartitionId, BrokerId) -> bool) {
-        let mut records = Vec::new();
+        let (mut records, mut losses) = (Vec::new(), mem::take(&mut self.losses));
         for topic in self.image.topics.values() {
             let circumstances = self.circumstances(topic);
             for (index, partition) in (0..).zip(&topic.partitions) {
                 let id = PartitionId { topic: topic.id, index };
                 let isr = &partition.state.isr;
-                let next = election::next(partition, isr, |broker| lost(id, broker), circumstances);
-                records.extend(next.map(|next| Record::Partition(id, next)));
+                let lost = |broker| lost(id, broker);
+                if let Some(next) = election::next(id, partition, isr, lost, circumstances) {
+                    losses.observe(topic, index, &next, circumstances.unclean);
+                    records.push(Record::Partition(id, next));
+                }
             }
         }
+        self.losses = losses;
         records.into_iter().for_each(|record| self.push(record));
     }
 }

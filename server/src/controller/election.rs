@@ -3,13 +3,15 @@
 //! Afterwards the ISR holds only active brokers, and the leader is one of them. Each member of the
 //! ISR or the eligible set has everything below HW, unless the election was unclean.
 
-use stave_engine::{BrokerId, PartitionState};
+use stave_engine::{BrokerId, PartitionId, PartitionState};
 
+use super::returns::Returns;
 use crate::metadata::{Image, Partition};
 
 #[derive(Clone, Copy)]
 pub(super) struct Circumstances<'a> {
     pub(super) image: &'a Image,
+    pub(super) returns: &'a Returns,
     pub(super) min_insync_replicas: usize,
     /// Whether a replica that may lack acknowledged records can lead, when no other can.
     pub(super) unclean: bool,
@@ -18,6 +20,7 @@ pub(super) struct Circumstances<'a> {
 /// The state that follows `old` when `wanted_isr` is asked for, or `None` if that is `old` again.
 /// `lost` tells of a replica whose log can no longer be trusted.
 pub(super) fn next(
+    id: PartitionId,
     old: &Partition,
     wanted_isr: &[BrokerId],
     lost: impl Fn(BrokerId) -> bool,
@@ -33,8 +36,10 @@ pub(super) fn next(
     let mut leader = state.leader.filter(|id| isr.contains(id)).or(isr.first().copied());
     let mut unclean = false;
     if leader.is_none() {
-        leader = replicas().find(|&id| complete(id) && active(id));
-        if leader.is_none() && circumstances.unclean {
+        let (present, absent): (Vec<_>, Vec<_>) =
+            replicas().filter(|&id| complete(id)).partition(|&id| active(id));
+        leader = circumstances.returns.choose(id, &present, !absent.is_empty());
+        if present.is_empty() && circumstances.unclean {
             leader = replicas().find(|&id| active(id));
             unclean = leader.is_some();
         }
@@ -54,4 +59,15 @@ pub(super) fn next(
     state.partition_epoch.0 += 1;
     state.leader_epoch.0 += i32::from(leader != old.state.leader);
     Some(Partition { state, eligible })
+}
+
+/// The state in which the preferred leader, which is in the ISR, takes over from another.
+pub(super) fn preferred(old: &Partition) -> Partition {
+    let mut new = old.clone();
+    let preferred = old.state.replicas[0];
+    assert!(old.state.isr.contains(&preferred) && old.state.leader != Some(preferred));
+    new.state.leader = Some(preferred);
+    new.state.partition_epoch.0 += 1;
+    new.state.leader_epoch.0 += 1;
+    new
 }

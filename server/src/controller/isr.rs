@@ -43,7 +43,13 @@ pub(super) fn alter(
     let may_join =
         |&(id, epoch): &(BrokerId, BrokerEpoch)| image.is_active(id) && epoch_of(id) == Some(epoch);
     let changed = if proposal.isr.iter().all(may_join) {
-        election::next(partition, &members, |_| false, draft.circumstances(topic))
+        election::next(
+            proposal.partition,
+            partition,
+            &members,
+            |_| false,
+            draft.circumstances(topic),
+        )
     } else {
         None
     };

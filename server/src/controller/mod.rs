@@ -6,12 +6,15 @@
 //! So every answer was true of the latest metadata, and a deposed controller gives none.
 
 mod api;
+mod balance;
 mod brokers;
 mod draft;
 mod election;
 mod isr;
+mod losses;
 mod member;
 mod placement;
+mod returns;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -20,17 +23,22 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
+use stave_engine::{BrokerEpoch, BrokerId};
 use uuid::Uuid;
 
 pub(crate) use api::{
-    Answer, ApiError, CreatedTopic, Damage, DeletedTopic, NewTopic, Registration, Request, TopicRef,
+    Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic, Registration,
+    Request, TopicRef,
 };
+use balance::Balancer;
 use brokers::Sessions;
 use draft::Draft;
+use losses::Losses;
 pub(crate) use member::{Duplicate, Member};
 
 use crate::metadata::{Change, Image, Record};
 
+const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
 /// Past either of these the log is stuck, and senders are told to try again.
 const WAITING_ANSWERS_MAX: usize = 4096;
@@ -48,6 +56,10 @@ pub(crate) struct Settings {
     pub(crate) default_min_insync_replicas: Option<usize>,
     pub(crate) unclean_leader_election: bool,
     pub(crate) delete_topics: bool,
+    /// How long a restarted replica of a partition with no leader waits for the other eligible ones.
+    pub(crate) election_grace: Option<Duration>,
+    /// Between looks for partitions to return to their preferred leaders.
+    pub(crate) leader_balance_interval: Option<Duration>,
 }
 
 /// The controller. `T` is whatever its driver needs to send an answer back.
@@ -57,10 +69,11 @@ pub(crate) struct Settings {
 pub(crate) struct Controller<T> {
     draft: Draft,
     sessions: Sessions,
+    balancer: Balancer,
     /// Answers that wait for the next change.
     waiting: Vec<(T, Answer)>,
     /// Answers that wait for the change that the log has now.
-    in_flight: Option<Vec<(T, Answer)>>,
+    in_flight: Option<(Vec<(T, Answer)>, Losses)>,
     ready: VecDeque<(T, Answer)>,
 }
 
@@ -74,7 +87,15 @@ impl<T> Controller<T> {
         }
         // This node may allow an unclean election that its predecessor did not.
         draft.settle_partitions(|_, _| false);
-        Self { draft, sessions, waiting: Vec::new(), in_flight: None, ready: VecDeque::new() }
+        let balancer = Balancer::new(now);
+        Self {
+            draft,
+            sessions,
+            balancer,
+            waiting: Vec::new(),
+            in_flight: None,
+            ready: VecDeque::new(),
+        }
     }
 
     pub(crate) fn handle(&mut self, sender: T, request: Request, now: Instant) {
@@ -82,10 +103,19 @@ impl<T> Controller<T> {
             || self.draft.unsent_records() >= WAITING_RECORDS_MAX;
         let draft = &mut self.draft;
         let answer = match request {
-            Request::Heartbeat { broker, epoch, activate } => {
-                match self.sessions.heartbeat(draft, broker, epoch, activate, now) {
+            Request::Heartbeat { broker, epoch, activate, seen } => {
+                match self.sessions.heartbeat(draft, broker, epoch, activate, seen, now) {
                     // This promises nothing about the metadata, so it need not wait for the log.
                     Answer::Accepted => return self.ready.push_back((sender, Answer::Accepted)),
+                    refusal => refusal,
+                }
+            }
+            Request::ShutDown { broker, epoch, moved_in } => {
+                match self.sessions.shut_down(draft, broker, epoch, moved_in, now) {
+                    // Nor do these, which decide only when a process exits.
+                    answer @ (Answer::Accepted | Answer::Released) => {
+                        return self.ready.push_back((sender, answer));
+                    }
                     refusal => refusal,
                 }
             }
@@ -117,13 +147,23 @@ impl<T> Controller<T> {
         }
     }
 
-    /// Fences the brokers whose sessions have run out. Call it every [`Self::tick_interval`].
+    /// These runs of brokers have ended: their ports refused a connection, or answered as others.
+    pub(crate) fn handle_gone(&mut self, gone: &[(BrokerId, BrokerEpoch)]) {
+        self.sessions.end(&mut self.draft, gone);
+    }
+
+    /// Does what time has made due. Call it every [`Self::tick_interval`].
     pub(crate) fn tick(&mut self, now: Instant) {
         self.sessions.expire(&mut self.draft, now);
+        self.draft.end_graces(now);
+        // Moves that piled up behind a slow log would all land at once.
+        if self.draft.unsent_records() == 0 {
+            self.balancer.tick(&mut self.draft, now);
+        }
     }
 
     pub(crate) fn tick_interval(&self) -> Duration {
-        self.draft.settings().session_timeout / 20
+        TICK_INTERVAL_MAX.min(self.draft.settings().session_timeout / 20)
     }
 
     /// The next change for the log. There is none until the last one is [`Self::committed`].
@@ -132,13 +172,17 @@ impl<T> Controller<T> {
         if idle || self.in_flight.is_some() {
             return None;
         }
-        self.in_flight = Some(mem::take(&mut self.waiting));
-        Some(self.draft.take_change())
+        let (change, losses) = self.draft.take_change();
+        self.in_flight = Some((mem::take(&mut self.waiting), losses));
+        Some(change)
     }
 
-    /// The log has committed the last change, and the image accepted it.
-    pub(crate) fn committed(&mut self) {
-        self.ready.extend(self.in_flight.take().expect("a change was handed to the log"));
+    /// The log has committed the last change, and the image accepted it. Returns what an operator
+    /// must be told of it.
+    pub(crate) fn committed(&mut self) -> Vec<String> {
+        let (answers, losses) = self.in_flight.take().expect("a change was handed to the log");
+        self.ready.extend(answers);
+        losses.warnings().collect()
     }
 
     pub(crate) fn poll_answer(&mut self) -> Option<(T, Answer)> {

@@ -10,6 +10,7 @@ mod network;
 mod peer;
 mod service;
 mod store;
+mod succession;
 mod wire;
 
 use std::fmt;
@@ -196,7 +197,9 @@ impl Quorum {
         };
         let peer = match (&leader.route, &request) {
             (None, _) => return self.ask_here(request).await,
-            (Some(route), Request::Heartbeat { .. }) => &route.heartbeats,
+            (Some(route), Request::Heartbeat { .. } | Request::ShutDown { .. }) => {
+                &route.heartbeats
+            }
             (Some(route), _) => &route.requests,
         };
         tokio::select! {

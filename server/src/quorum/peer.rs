@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
@@ -53,6 +53,18 @@ impl Peer {
     pub(super) async fn probe(&self) -> io::Result<Report> {
         match self.call(Message::Probe, PROBE_TIMEOUT).await? {
             Reply::Report(report) => Ok(report),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// Probes on a new connection, and keeps that open until the future sees it close.
+    pub(super) async fn attend(&self) -> io::Result<(Report, impl Future<Output = ()>)> {
+        let mut stream = tokio::time::timeout(CONNECT_TIMEOUT, self.0.connect()).await??;
+        stream
+            .write_all(&wire::encode(&Envelope { cluster: None, message: Message::Probe })?)
+            .await?;
+        match tokio::time::timeout(PROBE_TIMEOUT, wire::read(&mut stream)).await?? {
+            Reply::Report(report) => Ok((report, async move { drop(stream.read_u8().await) })),
             _ => Err(wrong_reply()),
         }
     }

@@ -72,6 +72,9 @@ impl Quorum {
             Rpc::Append(request) => Reply::Append(self.raft.append_entries(request).await?),
             Rpc::PreVote(request) => Reply::Vote(self.raft.pre_vote(request).await?),
             Rpc::Vote(request) => Reply::Vote(self.raft.vote(request).await?),
+            Rpc::Transfer(request) => {
+                Reply::Transfer(self.raft.handle_transfer_leader(request).await?)
+            }
             Rpc::Snapshot(vote, meta, snapshot) => {
                 let snapshot = Snapshot { meta, snapshot };
                 Reply::Snapshot(self.raft.install_full_snapshot(vote, snapshot).await?)

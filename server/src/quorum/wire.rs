@@ -7,7 +7,8 @@ use std::io;
 use std::sync::Arc;
 
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use serde::de::DeserializeOwned;
@@ -47,6 +48,7 @@ pub(super) enum Rpc {
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Arc<Image>),
+    Transfer(TransferLeaderRequest<Types>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +59,7 @@ pub(super) enum Reply {
     Append(AppendEntriesResponse<Types>),
     Vote(VoteResponse<Types>),
     Snapshot(SnapshotResponse<Types>),
+    Transfer(TransferLeaderResponse<Types>),
     Controller(Answer),
 }
 

@@ -17,6 +17,7 @@ type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 /// Each says whether it found a way to happen.
 const FAULTS: [(&str, Fault); 16] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
+    ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
     ("fault: power loss on every node", |world, _| blackout(world).boxed_local()),
     ("fault: pause", |world, node| pause(world, node).boxed_local()),
@@ -73,6 +74,19 @@ async fn outage(world: Rc<World>, nodes: Vec<usize>, power_lost: bool) -> bool {
     let returns = nodes.iter().map(|&node| a_while(world).map(move |()| world.start(node)));
     futures::future::join_all(returns).await;
     true
+}
+
+async fn shut_down(world: Rc<World>, node: usize) -> bool {
+    let running = || world.nodes[node].broker.borrow().clone();
+    let Some(broker) = running() else { return false };
+    broker.terminate.notify_one();
+    while running().is_some_and(|now| Rc::ptr_eq(&now, &broker)) {
+        if broker.has_left.get() {
+            return outage(world.clone(), vec![node], false).await;
+        }
+        world.sleep(ms(5)).await;
+    }
+    false
 }
 
 async fn blackout(world: Rc<World>) -> bool {

@@ -31,12 +31,13 @@ type Counts = BTreeMap<&'static str, u64>;
 const QUICK_SEEDS: Range<u64> = 0..300;
 
 /// A run in which one of these never happens has not tested what it claims to.
-const EXPECTED: [&str; 14] = [
+const EXPECTED: [&str; 15] = [
     "acknowledged batches",
     "consumed batches",
     "retries recognised",
     "elections",
     "elections from outside the ISR",
+    "refused connections",
     "ISR shrinks",
     "ISR expansions",
     "truncations",

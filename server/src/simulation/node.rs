@@ -11,6 +11,7 @@ use stave_engine::{
     BrokerEpoch, BrokerId, Core, Disk, MemoryDisk, Moment, PartitionId, Peer, Recovery,
     RecoveryError, Settings, ShardId,
 };
+use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::executor::Process;
@@ -19,7 +20,7 @@ use super::network::{self, Socket};
 use super::scenario::{HEARTBEAT_INTERVAL, LAG_MAX, TICK};
 use super::world::{World, ms};
 use crate::broker::updates::Updates;
-use crate::controller::{Answer, Damage, Member, Registration, Request};
+use crate::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
 use crate::metadata::Address;
 
 pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
@@ -31,6 +32,8 @@ pub(super) struct Node {
     pub(super) stalled_until: Cell<Duration>,
     pub(super) clock_error_ms: Cell<i64>,
     pub(super) is_on: Cell<bool>,
+    /// The machine is up, and the process is not.
+    pub(super) refuses: Cell<bool>,
     /// The running process, once it has recovered.
     pub(super) broker: RefCell<Option<Rc<Broker>>>,
 }
@@ -39,6 +42,10 @@ pub(super) struct Broker {
     node: usize,
     pub(super) cores: Vec<SimulatedCore>,
     pub(super) epoch: Cell<Option<BrokerEpoch>>,
+    /// Begins a controlled shutdown.
+    pub(super) terminate: Notify,
+    /// Set when that is over, and the process would exit.
+    pub(super) has_left: Cell<bool>,
 }
 
 impl Broker {
@@ -80,6 +87,7 @@ impl World {
     pub(super) fn start(self: &Rc<Self>, node: usize) {
         if !self.nodes[node].is_on.replace(true) {
             self.note(format_args!("{node} starts"));
+            self.nodes[node].refuses.set(false);
             // A broker that starts with the wrong date misjudges the age of its producers.
             self.nodes[node].clock_error_ms.set(0);
             self.spawn(Process::Broker(node), async move |world| world.run_broker(node).await);
@@ -89,6 +97,7 @@ impl World {
     pub(super) fn stop(&self, node: usize, power_lost: bool) {
         self.note(format_args!("{node} stops, power lost: {power_lost}"));
         self.nodes[node].is_on.set(false);
+        self.nodes[node].refuses.set(!power_lost);
         self.executor.kill(Process::Broker(node));
         for core in self.nodes[node].broker.take().iter().flat_map(|broker| &broker.cores) {
             let counters = core.counters();
@@ -146,6 +155,7 @@ impl World {
             shards,
             rack: None,
             damage,
+            ends: LogEnd::all(&recovery),
         };
         let settings = Settings {
             broker: registration.broker,
@@ -158,7 +168,13 @@ impl World {
         let cores = recovery.shards.drain(..).map(|recovered| {
             Rc::new(Core::new(settings, recovered, disk.clone(), self.clock(node)))
         });
-        let broker = Rc::new(Broker { node, cores: cores.collect(), epoch: Cell::new(None) });
+        let broker = Rc::new(Broker {
+            node,
+            cores: cores.collect(),
+            epoch: Cell::new(None),
+            terminate: Notify::new(),
+            has_left: Cell::new(false),
+        });
         self.nodes[node].broker.replace(Some(broker.clone()));
         (0..shards).for_each(|shard| self.run_core(&broker, ShardId(shard)));
         self.spawn(broker.process(), {
@@ -216,8 +232,13 @@ impl World {
             if let Some(request) = member.poll_request(self.instant()) {
                 asking.set(self.ask(process, request).fuse());
             }
+            broker.has_left.set(member.has_left());
+            if member.has_left() {
+                return;
+            }
             tokio::select! {
                 biased;
+                () = broker.terminate.notified() => member.leave(self.instant()),
                 image = &mut following => {
                     member.handle_image(&image, self.instant()).expect("ids are unique");
                     broker.epoch.set(member.epoch());

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::channel::{mpsc, oneshot};
 use futures::future::Fuse;
 use futures::{FutureExt, StreamExt};
+use stave_engine::{BrokerEpoch, BrokerId};
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -16,7 +17,7 @@ use super::executor::Process;
 use super::scenario::SESSION_TIMEOUT;
 use super::world::{World, ms};
 use crate::controller::{Answer, Controller, Request, Settings};
-use crate::metadata::{Change, Image};
+use crate::metadata::{BrokerStatus, Change, Image};
 
 type Call = (Request, oneshot::Sender<Answer>);
 
@@ -81,6 +82,8 @@ impl World {
             default_min_insync_replicas: None,
             unclean_leader_election: self.plan.unclean,
             delete_topics: true,
+            election_grace: Some(ms(100)),
+            leader_balance_interval: Some(ms(300)),
         };
         let image = Image::clone(&self.quorum.latest());
         let mut controller = Controller::new(image, Uuid::max(), settings, self.instant());
@@ -92,8 +95,9 @@ impl World {
             }
             tokio::select! {
                 biased;
-                accepted = &mut commit => if accepted == Ok(true) { controller.committed() } else { return },
+                accepted = &mut commit => if accepted == Ok(true) { drop(controller.committed()) } else { return },
                 () = &mut tick => {
+                    controller.handle_gone(&self.refusals());
                     controller.tick(self.instant());
                     tick = self.sleep(controller.tick_interval());
                 }
@@ -103,6 +107,17 @@ impl World {
                 _ = reply.send(answer);
             }
         }
+    }
+
+    /// The brokers whose ports refuse the controller now. A machine with no power only stays silent.
+    fn refusals(&self) -> Vec<(BrokerId, BrokerEpoch)> {
+        let image = self.quorum.latest();
+        let refusing = image.brokers.iter().filter(|(id, broker)| {
+            broker.status != BrokerStatus::Fenced && self.nodes[id.0 as usize].refuses.get()
+        });
+        let gone = Vec::from_iter(refusing.map(|(&id, broker)| (id, broker.epoch)));
+        self.count("refused connections", gone.len() as u64);
+        gone
     }
 
     fn commit(self: &Rc<Self>, change: Change) -> oneshot::Receiver<bool> {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
 
-use crate::control::{Control, ControlThread, CreatedTopic, NewTopic, View, launch, new_runtime};
+use crate::control::{Control, ControlThread, CreatedTopic, NewTopic, View, launch};
 use crate::metadata::Address;
 use crate::startup::{self, DataDir};
 use crate::{Config, StartError};
@@ -79,7 +79,7 @@ impl Cluster {
 
     pub(super) fn start_in(&self, seat: i32, node: i32) -> Node {
         let started = self.start_unrecovered(seat, node);
-        started.control.recovered(Vec::new(), 1);
+        started.control.recovered(Vec::new(), 1, BTreeMap::new());
         started
     }
 
@@ -101,8 +101,7 @@ impl Cluster {
         let listener = startup::bind(&config.internal).unwrap();
         let ((link, links), (stop, stopped)) = (flume::bounded(1), oneshot::channel());
         let stopped = async { drop(stopped.await) };
-        let runtime = new_runtime().unwrap();
-        let launched = launch(runtime, Arc::new(config), data_dir, listener, vec![link], stopped);
+        let launched = launch(Arc::new(config), data_dir, listener, vec![link], stopped);
         let (control, thread) = launched.unwrap();
         Node { control, links, stop: Some(stop), thread: Some(thread) }
     }

@@ -1,6 +1,7 @@
 //! The whole control plane, over real sockets and files.
 
 mod cluster;
+mod faults;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -51,7 +52,7 @@ async fn a_broker_registers_only_after_its_storage_has_recovered() {
     let node = cluster.start_unrecovered(1, 1);
     node.control.producer_id().await.unwrap();
     assert!(node.control.views().borrow().image.brokers.is_empty());
-    node.control.recovered(Vec::new(), 1);
+    node.control.recovered(Vec::new(), 1, Default::default());
     node.until(active(1)).await;
 }
 

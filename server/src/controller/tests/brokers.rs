@@ -57,7 +57,7 @@ fn heartbeats_write_nothing() {
         cluster.now += HEARTBEAT;
         for broker in 1..=3 {
             let (broker, epoch) = (BrokerId(broker), cluster.epoch(broker));
-            let heartbeat = Request::Heartbeat { broker, epoch, activate: false };
+            let heartbeat = Request::Heartbeat { broker, epoch, activate: false, seen: 0 };
             cluster.controller.handle(0, heartbeat, cluster.now);
             assert_eq!(cluster.controller.poll_answer(), Some((0, Answer::Accepted)));
         }
@@ -76,7 +76,7 @@ fn a_silent_broker_is_fenced_when_its_session_ends_and_returns_in_the_same_epoch
     cluster.pass(SESSION / 4);
     assert!(cluster.image.is_active(BrokerId(1)) && !cluster.image.is_active(BrokerId(2)));
 
-    cluster.ask(Request::Heartbeat { broker: BrokerId(2), epoch, activate: false });
+    cluster.ask(Request::Heartbeat { broker: BrokerId(2), epoch, activate: false, seen: 0 });
     assert!(!cluster.image.is_active(BrokerId(2)), "it has not yet seen that it was fenced");
     cluster.heartbeat(2);
     assert_eq!((cluster.image.is_active(BrokerId(2)), cluster.epoch(2)), (true, epoch));
@@ -135,4 +135,32 @@ fn a_second_broker_with_the_same_id_is_told_so_and_disturbs_nothing() {
     let holder = before.brokers[&BrokerId(1)].internal.clone();
     assert_eq!(cluster.register(&twin), Answer::Duplicate(holder));
     assert_eq!(cluster.image, before);
+}
+
+#[test]
+fn a_refused_connection_fences_at_once_and_frees_the_id_for_a_new_disk() {
+    let mut cluster = Cluster::of(3);
+    let partition = cluster.partition_on(&[1, 2, 3], &[]);
+    cluster.controller.handle_gone(&[(BrokerId(1), cluster.epoch(1))]);
+    cluster.commit();
+    assert_eq!(cluster.seats(partition), (Some(2), vec![2, 3], vec![]));
+    cluster.start_on_new_disk(1);
+}
+
+#[test]
+fn a_refusal_from_an_earlier_life_does_not_fence_its_successor() {
+    let mut cluster = Cluster::of(1);
+    let earlier = (BrokerId(1), cluster.epoch(1));
+    cluster.start(1);
+    cluster.controller.handle_gone(&[earlier, (BrokerId(9), earlier.1)]);
+    assert_eq!(cluster.controller.poll_change(), None);
+}
+
+#[test]
+fn brokers_that_are_found_gone_together_all_stay_eligible() {
+    let mut cluster = Cluster::of(3);
+    let partition = cluster.partition_on(&[1, 2, 3], &[]);
+    cluster.controller.handle_gone(&[1, 2, 3].map(|id| (BrokerId(id), cluster.epoch(id))));
+    cluster.commit();
+    assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2, 3]));
 }

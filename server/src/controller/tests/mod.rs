@@ -1,14 +1,17 @@
 //! The controller and its brokers, with a log that commits at once.
 
+mod balance;
 mod brokers;
 mod commits;
 mod elections;
 mod isr;
+mod outages;
+mod shutdown;
 mod topics;
 
 use std::collections::BTreeMap;
 
-use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, PartitionId, TopicId};
+use stave_engine::{IsrOutcome, IsrProposal, PartitionId, TopicId};
 
 use super::*;
 use crate::metadata::{Address, Partition};
@@ -27,6 +30,7 @@ struct Cluster {
     /// The brokers that send heartbeats as time passes.
     running: Vec<i32>,
     ids_used: u128,
+    warnings: Vec<String>,
 }
 
 fn settings() -> Settings {
@@ -38,6 +42,8 @@ fn settings() -> Settings {
         default_min_insync_replicas: None,
         unclean_leader_election: false,
         delete_topics: true,
+        election_grace: None,
+        leader_balance_interval: None,
     }
 }
 
@@ -63,8 +69,14 @@ impl Cluster {
     fn with(brokers: i32, settings: Settings) -> Self {
         let now = Instant::now();
         let controller = Controller::new(Image::default(), CLUSTER, settings, now);
-        let mut cluster =
-            Self { controller, image: Image::default(), now, running: Vec::new(), ids_used: 0 };
+        let mut cluster = Self {
+            controller,
+            image: Image::default(),
+            now,
+            running: Vec::new(),
+            ids_used: 0,
+            warnings: Vec::new(),
+        };
         (1..=brokers).for_each(|broker| cluster.start(broker));
         cluster
     }
@@ -77,7 +89,7 @@ impl Cluster {
     fn commit(&mut self) {
         while let Some(change) = self.controller.poll_change() {
             assert!(self.image.apply(&change));
-            self.controller.committed();
+            self.warnings.extend(self.controller.committed());
         }
         assert!(self.image == *self.controller.draft.image());
     }
@@ -109,6 +121,7 @@ impl Cluster {
             shards: 2,
             rack: None,
             damage: Damage::default(),
+            ends: LogEnds::new(),
         }
     }
 
@@ -119,7 +132,8 @@ impl Cluster {
 
     fn heartbeat(&mut self, broker: i32) -> Answer {
         let (broker, epoch) = (BrokerId(broker), self.epoch(broker));
-        self.ask(Request::Heartbeat { broker, epoch, activate: !self.image.is_active(broker) })
+        let (activate, seen) = (!self.image.is_active(broker), self.image.version);
+        self.ask(Request::Heartbeat { broker, epoch, activate, seen })
     }
 
     fn start(&mut self, broker: i32) {

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::log_file::LogFile;
+use super::space::Space;
 use crate::format::FormatError;
 use crate::quorum::Types;
 
@@ -92,10 +93,10 @@ impl Drop for Joined {
 }
 
 impl Log {
-    pub(super) fn open(path: PathBuf) -> Result<Self, FormatError> {
-        let (file, bodies) = match LogFile::open(&path)? {
+    pub(super) fn open(path: PathBuf, space: Space) -> Result<Self, FormatError> {
+        let (file, bodies) = match LogFile::open(&path, &space)? {
             Some(opened) => opened,
-            None => (LogFile::create(&path, &encode(&[])?)?, Vec::new()),
+            None => (LogFile::create(&path, &space, &encode(&[])?)?, Vec::new()),
         };
         let mut contents = Contents::default();
         for body in bodies {
@@ -143,7 +144,7 @@ fn write_all(file: LogFile, mut queue: mpsc::Receiver<Write>) {
                 done(file.as_ref().map(|_| ()).map_err(copy));
             }
             Write::Compact(operations) => {
-                file = file.and_then(|old| LogFile::create(old.path(), &encode(&operations)?));
+                file = file.and_then(|old| old.replace(&encode(&operations)?));
             }
         }
     }

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::space::Space;
 use crate::format::{self, FormatError};
 
 pub(super) const BLOCK_BYTES: usize = 4096;
@@ -61,6 +62,7 @@ impl FrameHeader {
 pub(super) struct LogFile {
     path: PathBuf,
     file: File,
+    space: Space,
     salt: u64,
     /// Where the seal is, and the next frame will be.
     end: usize,
@@ -68,9 +70,9 @@ pub(super) struct LogFile {
 
 impl LogFile {
     /// Replaces the file with one that holds only `body`. A crash leaves one or the other.
-    pub(super) fn create(path: &Path, body: &[u8]) -> io::Result<Self> {
+    pub(super) fn create(path: &Path, space: &Space, body: &[u8]) -> io::Result<Self> {
         let draft = path.with_added_extension("tmp");
-        let file = File::create(&draft).map_err(|error| failed(&draft, &error))?;
+        let file = space.create(&draft, BLOCK_BYTES).map_err(|error| failed(&draft, &error))?;
         let salt = fastrand::u64(..);
         let mut header = FileHeader {
             magic: MAGIC,
@@ -80,7 +82,8 @@ impl LogFile {
         };
         header.checksum.set(header.expected_checksum());
         file.write_all_at(header.as_bytes(), 0).map_err(|error| failed(&draft, &error))?;
-        let mut log = Self { path: path.to_owned(), file, salt, end: BLOCK_BYTES };
+        let mut log =
+            Self { path: path.to_owned(), file, space: space.clone(), salt, end: BLOCK_BYTES };
         log.append(body)?;
         fs::rename(&draft, path).map_err(|error| failed(path, &error))?;
         format::sync_parent(path)?;
@@ -88,7 +91,10 @@ impl LogFile {
     }
 
     /// Returns the file with its frames' bodies, all of them durable, or `None` if there is none.
-    pub(super) fn open(path: &Path) -> Result<Option<(Self, Vec<Body>)>, FormatError> {
+    pub(super) fn open(
+        path: &Path,
+        space: &Space,
+    ) -> Result<Option<(Self, Vec<Body>)>, FormatError> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| failed(path, &error))?,
@@ -121,9 +127,13 @@ impl LogFile {
 
         let reopen = || {
             let file = File::options().write(true).open(path)?;
-            file.set_len(end as u64)?;
+            // The seal keeps its block, which a full disk might not give back.
+            file.set_len(bytes.len().min(end + BLOCK_BYTES) as u64)?;
+            if bytes.len() <= end {
+                space.allocate(&file, end, BLOCK_BYTES)?;
+            }
             file.sync_all()?;
-            let log = Self { path: path.to_owned(), file, salt, end };
+            let log = Self { path: path.to_owned(), file, space: space.clone(), salt, end };
             log.write_frame(&[]).map(|()| log)
         };
         let log = reopen().map_err(|error| failed(path, &error))?;
@@ -132,14 +142,17 @@ impl LogFile {
         Ok(Some((log, bodies)))
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    /// [`Self::create`], in this file's place.
+    pub(super) fn replace(self, body: &[u8]) -> io::Result<Self> {
+        Self::create(&self.path, &self.space, body)
     }
 
     /// `body` is durable when this returns. After an error the file must not be used again.
     pub(super) fn append(&mut self, body: &[u8]) -> io::Result<()> {
         assert!(!body.is_empty(), "an empty frame is a seal");
-        let synced = self.write_frame(body).and_then(|()| self.file.sync_data());
+        let room = self.space.allocate(&self.file, self.end, frame_bytes(body) + BLOCK_BYTES);
+        let synced =
+            room.and_then(|()| self.write_frame(body)).and_then(|()| self.file.sync_data());
         self.end += frame_bytes(body);
         synced.and_then(|()| self.write_frame(&[])).map_err(|error| failed(&self.path, &error))
     }

@@ -11,6 +11,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
+use super::space::Space;
 use crate::format::{self, FormatError};
 use crate::metadata::Image;
 use crate::quorum::Types;
@@ -34,6 +35,7 @@ impl From<State> for Snapshot {
 
 struct SnapshotFile {
     path: PathBuf,
+    space: Space,
     /// What the file holds. Locked while it is written.
     saved: Mutex<Option<State>>,
 }
@@ -45,8 +47,11 @@ impl SnapshotFile {
         if saved.as_ref().is_some_and(|saved| saved.meta.last_log_id > state.meta.last_log_id) {
             return Ok(());
         }
-        let path = self.path.clone();
-        let write = move || format::save(&path, MAGIC, &state).map(|()| state);
+        let (path, space) = (self.path.clone(), self.space.clone());
+        let write = move || {
+            format::save_with(&path, MAGIC, &state, |draft, bytes| space.create(draft, bytes))
+                .map(|()| state)
+        };
         *saved = Some(tokio::task::spawn_blocking(write).await??);
         Ok(())
     }
@@ -59,11 +64,12 @@ pub(crate) struct StateMachine {
 }
 
 impl StateMachine {
-    pub(super) fn open(path: PathBuf) -> Result<Self, FormatError> {
+    pub(super) fn open(path: PathBuf, space: Space) -> Result<Self, FormatError> {
         let saved: Option<State> = format::load(&path, MAGIC)?;
         let state = saved.clone().unwrap_or_default();
         let images = watch::Sender::new(state.image.clone());
-        Ok(Self { state, file: Arc::new(SnapshotFile { path, saved: Mutex::new(saved) }), images })
+        let file = Arc::new(SnapshotFile { path, space, saved: Mutex::new(saved) });
+        Ok(Self { state, file, images })
     }
 
     pub(crate) fn images(&self) -> watch::Receiver<Arc<Image>> {

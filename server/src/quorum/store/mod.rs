@@ -6,14 +6,18 @@
 mod log;
 mod log_file;
 mod machine;
+mod space;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
 use log::Log;
 pub(super) use machine::StateMachine;
+use space::Space;
+use stave_engine::Reserve;
 
 use crate::StartError;
 use crate::format::{self, FormatError};
@@ -25,15 +29,20 @@ pub(crate) struct Store {
 
 impl Store {
     /// Opens the files, or creates them if the node is not `in_cluster` yet. Blocks on the disk.
-    pub(crate) fn open(data_dir: &Path, in_cluster: bool) -> Result<Self, StartError> {
+    pub(crate) fn open(
+        data_dir: &Path,
+        reserve: Arc<Reserve>,
+        in_cluster: bool,
+    ) -> Result<Self, StartError> {
+        let space = Space(reserve);
         let directory = data_dir.join("metadata");
         let (log_path, snapshot_path) = (directory.join("log"), directory.join("snapshot"));
         if in_cluster && !log_path.try_exists().map_err(|error| refuse(error.into()))? {
             return Err(unusable(format!("{log_path:?} is missing")));
         }
         format::create_directory(&directory).map_err(|error| refuse(error.into()))?;
-        let machine = StateMachine::open(snapshot_path.clone()).map_err(refuse)?;
-        let log = Log::open(log_path).map_err(refuse)?;
+        let machine = StateMachine::open(snapshot_path.clone(), space.clone()).map_err(refuse)?;
+        let log = Log::open(log_path, space).map_err(refuse)?;
         if log.purged() > machine.applied() {
             return Err(unusable(format!("{snapshot_path:?} is missing, or older than the log")));
         }

@@ -22,12 +22,20 @@ impl From<u64> for RaftId {
     }
 }
 
+fn space(directory: &Path) -> Space {
+    Space(Reserve::open(directory, 0).unwrap().into())
+}
+
+fn open(directory: &Path, in_cluster: bool) -> Result<Store, StartError> {
+    Store::open(directory, space(directory).0, in_cluster)
+}
+
 struct Fresh;
 
 impl StoreBuilder<Types, Log, StateMachine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let directory = tempfile::tempdir().unwrap();
-        let Store { log, machine } = Store::open(directory.path(), false).unwrap();
+        let Store { log, machine } = open(directory.path(), false).unwrap();
         Ok((directory, log, machine))
     }
 }
@@ -43,7 +51,7 @@ fn entry(term: u64, index: u64) -> EntryOf<Types> {
 
 /// A store with entries 0 to 4, a snapshot of the first three, and the first two purged.
 async fn compacted(directory: &Path) -> Store {
-    let mut store = Store::open(directory, false).unwrap();
+    let mut store = open(directory, false).unwrap();
     store.log.save_vote(&Vote::new(1, 1.into())).await.unwrap();
     store.log.blocking_append((0..5).map(|index| entry(1, index))).await.unwrap();
     let applied = (0..3).map(|index| Ok((entry(1, index), None)));
@@ -54,13 +62,13 @@ async fn compacted(directory: &Path) -> Store {
 }
 
 fn refusal(directory: &Path) -> String {
-    Store::open(directory, true).err().expect("the store is refused").to_string()
+    open(directory, true).err().expect("the store is refused").to_string()
 }
 
 /// A file whose last frame spans two blocks, and the bytes that it holds.
 fn three_frames(path: &Path) -> (Vec<Vec<u8>>, Vec<u8>) {
     let bodies = vec![vec![1; 10], vec![2; 20], vec![3; BLOCK_BYTES]];
-    let mut file = LogFile::create(path, &bodies[0]).unwrap();
+    let mut file = LogFile::create(path, &space(path.parent().unwrap()), &bodies[0]).unwrap();
     bodies[1..].iter().for_each(|body| file.append(body).unwrap());
     (bodies, fs::read(path).unwrap())
 }
@@ -78,7 +86,7 @@ async fn votes_entries_truncations_purges_and_snapshots_survive_a_restart() {
     store.log.blocking_append([entry(2, 3)]).await.unwrap();
     drop(store);
 
-    let mut store = Store::open(directory.path(), true).unwrap();
+    let mut store = open(directory.path(), true).unwrap();
     let mut reader = store.log.get_log_reader().await;
     assert_eq!(reader.read_vote().await.unwrap(), Some(Vote::new(1, 1.into())));
     assert_eq!(reader.try_get_log_entries(..).await.unwrap(), [entry(1, 2), entry(2, 3)]);
@@ -115,10 +123,13 @@ fn a_torn_last_frame_is_dropped_and_the_log_goes_on() {
     torn.push([&bytes[..start], &[0; BLOCK_BYTES], &unsealed[start + BLOCK_BYTES..]].concat());
     for bytes in torn {
         fs::write(&path, bytes).unwrap();
-        let (mut file, found) = LogFile::open(&path).unwrap().unwrap();
+        let (mut file, found) = LogFile::open(&path, &space(directory.path())).unwrap().unwrap();
         assert_eq!(found, bodies[..2]);
         file.append(b"next").unwrap();
-        assert_eq!(LogFile::open(&path).unwrap().unwrap().1[2..], [b"next"]);
+        assert_eq!(
+            LogFile::open(&path, &space(directory.path())).unwrap().unwrap().1[2..],
+            [b"next"]
+        );
     }
 }
 
@@ -131,7 +142,13 @@ fn damage_to_any_synced_frame_is_corruption_even_in_the_last() {
         let mut damaged = bytes.clone();
         damaged[at] ^= 0x10;
         fs::write(&path, damaged).unwrap();
-        assert!(matches!(LogFile::open(&path), Err(FormatError::Damaged { .. })), "byte {at}");
+        assert!(
+            matches!(
+                LogFile::open(&path, &space(directory.path())),
+                Err(FormatError::Damaged { .. })
+            ),
+            "byte {at}"
+        );
     }
 }
 
@@ -144,5 +161,8 @@ fn a_log_of_a_newer_version_is_refused_as_such() {
     let checksum = crc32c::crc32c(&bytes[..18]);
     bytes[18..22].copy_from_slice(&checksum.to_le_bytes());
     fs::write(&path, bytes).unwrap();
-    assert!(matches!(LogFile::open(&path), Err(FormatError::Newer { version: 2, .. })));
+    assert!(matches!(
+        LogFile::open(&path, &space(directory.path())),
+        Err(FormatError::Newer { version: 2, .. })
+    ));
 }

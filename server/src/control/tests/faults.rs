@@ -1,0 +1,82 @@
+//! Nodes that die, leave or stall. No session runs out in these, so none is what moves things on.
+
+use std::collections::BTreeMap;
+
+use rustix::fs::{CWD, Mode, mkfifoat};
+
+use super::*;
+
+async fn controller(nodes: &BTreeMap<i32, Node>) -> i32 {
+    let node = nodes.values().next().unwrap();
+    node.until(|view| view.controller.is_some()).await.controller.unwrap().0
+}
+
+#[tokio::test]
+async fn a_dead_broker_is_fenced_before_its_session_ends_even_if_it_was_the_controller() {
+    let cluster = Cluster::new(3);
+    let mut nodes = cluster.start_voters().await;
+    for distance in [0, 1] {
+        let dead = (controller(&nodes).await - 1 + distance) % 3 + 1;
+        nodes.remove(&dead);
+        nodes[&(dead % 3 + 1)].until(|view| !active(dead)(view)).await;
+        nodes.insert(dead, cluster.start(dead));
+        for node in nodes.values() {
+            node.until(active(dead)).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_controller_that_leaves_hands_over_its_partitions_and_the_log() {
+    let cluster = Cluster::new(3);
+    let nodes = cluster.start_voters().await;
+    let topic = nodes[&1].create("orders", 3, 3).await.id;
+    let id = BrokerId(controller(&nodes).await);
+    nodes[&id.0].control.leave().await;
+    let moved = |view: &View| {
+        let partitions = view.image.topics.get(&topic).map(|topic| &topic.partitions);
+        partitions.is_some_and(|all| all.iter().all(|one| !one.state.isr.contains(&id)))
+    };
+    let other = &nodes[&(id.0 % 3 + 1)];
+    other.until(|view| moved(view) && view.controller.is_some_and(|new| new != id)).await;
+}
+
+#[tokio::test]
+async fn a_node_leaves_without_a_quorum_and_the_cluster_resumes_when_it_has_one() {
+    let cluster = Cluster::new(3);
+    let mut nodes = cluster.start_voters().await;
+    let last = controller(&nodes).await;
+    nodes.retain(|&id, _| id == last);
+    let topics = vec![new_topic("early", 1, 1)];
+    let results = nodes[&last].control.create_topics(topics, false, Duration::from_millis(300));
+    assert!(results.await[0].is_err());
+
+    let returned = cluster.start(last % 3 + 1);
+    nodes[&last].create("orders", 1, 1).await;
+    returned.until(active(last % 3 + 1)).await;
+    drop(returned);
+    tokio::time::timeout(PATIENCE, nodes[&last].control.leave()).await.unwrap();
+}
+
+#[tokio::test]
+async fn changes_go_on_while_the_disk_of_the_controller_stalls() {
+    let cluster = Cluster::new(3);
+    let mut nodes = cluster.start_voters().await;
+    let id = controller(&nodes).await;
+    // To open a pipe blocks, so the log's writer hangs when it next compacts the file.
+    let pipe = cluster.data(id).join("metadata/log.tmp");
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    let stalled = nodes.remove(&id).unwrap();
+    let other = &nodes[&(id % 3 + 1)];
+    let changes = async {
+        for number in 0..2 * ENTRIES_BETWEEN_SNAPSHOTS {
+            other.create(&format!("topic{number}"), 1, 1).await;
+        }
+    };
+    let outcome = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(changes)).await;
+
+    // A pipe takes no allocation, so the write now fails, and is not tried again.
+    let _reader = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    assert!(stalled.failure().await.to_string().contains("the metadata log has stopped"));
+    outcome.unwrap();
+}

@@ -1,0 +1,62 @@
+//! Returns partitions to their preferred leaders, which are first in their assignments.
+//!
+//! A partition moves only if two checks in a row find it in the same partition epoch. So a replica
+//! that keeps dropping out of the ISR is never handed the lead.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use stave_engine::{PartitionEpoch, PartitionId};
+
+use super::draft::Draft;
+use super::election;
+use crate::metadata::{Image, Record};
+
+/// Each move makes clients look again and followers pull again, so they come a few at a time.
+pub(super) const MOVES_PER_TICK_MAX: usize = 100;
+
+type Displaced = BTreeSet<(PartitionId, PartitionEpoch)>;
+
+pub(super) struct Balancer {
+    checked_at: Instant,
+    /// What the last check found.
+    noticed: Displaced,
+    /// What the last two found.
+    due: Displaced,
+}
+
+impl Balancer {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { checked_at: now, noticed: Displaced::new(), due: Displaced::new() }
+    }
+
+    pub(super) fn tick(&mut self, draft: &mut Draft, now: Instant) {
+        let Some(interval) = draft.settings().leader_balance_interval else { return };
+        if now >= self.checked_at + interval {
+            let displaced = displaced(draft.image());
+            self.due = &displaced & &self.noticed;
+            (self.noticed, self.checked_at) = (displaced, now);
+        }
+        for (id, epoch) in std::iter::from_fn(|| self.due.pop_first()).take(MOVES_PER_TICK_MAX) {
+            if let Some((_, partition)) = draft.image().partition(id)
+                && partition.state.partition_epoch == epoch
+            {
+                draft.push(Record::Partition(id, election::preferred(partition)));
+            }
+        }
+    }
+}
+
+/// The partitions whose preferred leader is in the ISR, and does not lead.
+fn displaced(image: &Image) -> Displaced {
+    let mut displaced = Displaced::new();
+    for topic in image.topics.values() {
+        for (index, partition) in (0..).zip(&topic.partitions) {
+            let (state, preferred) = (&partition.state, partition.state.replicas[0]);
+            if state.leader != Some(preferred) && state.isr.contains(&preferred) {
+                displaced.insert((PartitionId { topic: topic.id, index }, state.partition_epoch));
+            }
+        }
+    }
+    displaced
+}
