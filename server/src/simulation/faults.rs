@@ -15,7 +15,7 @@ use super::world::{World, ms};
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 16] = [
+const FAULTS: [(&str, Fault); 17] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
