@@ -20,6 +20,12 @@ pub(super) fn read(file: Option<&Path>, overrides: &[String]) -> Result<Given, S
         Some(path) => parse(path, &text(path)?)?,
         None => Given::new(),
     };
+    if let Some(path) = file.filter(|_| given.is_empty() && overrides.is_empty()) {
+        return Err(StartError::new(
+            format!("{path:?} has no settings"),
+            "check that the file was saved whole, or name no file to run a single node",
+        ));
+    }
     for pair in overrides {
         let split = pair.split_once('=').filter(|(name, _)| !name.trim().is_empty());
         let (name, value) = split.ok_or_else(|| {

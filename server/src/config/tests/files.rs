@@ -91,3 +91,9 @@ fn the_stock_files_of_kafka_3_and_4_give_one_node_and_one_warning() {
         assert!(matches!(&warnings(&settings)[..], [only] if only.contains("no effect")));
     }
 }
+
+#[test]
+fn an_empty_file_is_refused_rather_than_starting_some_other_node() {
+    assert!(load_file("# nothing\n", "").unwrap_err().to_string().ends_with("has no settings"));
+    assert!(load_file("", "node.id=4").is_ok());
+}
