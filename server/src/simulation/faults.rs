@@ -261,8 +261,12 @@ async fn rot_while_off(world: Rc<World>, suffix: &'static str) -> bool {
 /// ends, so such a flip is taken back.
 fn rot_noticeably(world: &World, disk: &MemoryDisk, name: &str) -> bool {
     let recover = || {
-        let recovery = world.recover(&disk.copy(), 1).now_or_never().unwrap().ok()?;
-        recovery.damage().is_none().then(|| recovery.ends().collect::<Vec<_>>())
+        let recovery = world.recover(&disk.copy(), 1).now_or_never().unwrap().unwrap();
+        let trusted_end = |id: PartitionId| {
+            let is_trusted = recovery.damage().is_none_or(|damage| !damage.touches(id));
+            is_trusted.then(|| recovery.ends().find(|&(partition, ..)| partition == id))
+        };
+        Vec::from_iter(world.partitions().into_iter().map(trusted_end))
     };
     let (before, intact) = (recover(), disk.edit(name, |bytes| bytes.clone()));
     let blocks = intact.len() as u64 / 4096;
@@ -271,7 +275,8 @@ fn rot_noticeably(world: &World, disk: &MemoryDisk, name: &str) -> bool {
             bytes[(world.draw(0..blocks) * 4096 + world.draw(0..40)) as usize] ^= 4
         });
     }
-    let unnoticed = recover().is_some_and(|after| Some(after) != before);
+    let unnoticed =
+        recover().into_iter().zip(before).any(|(after, before)| after.is_some() && after != before);
     if unnoticed {
         disk.edit(name, |bytes| *bytes = intact);
     }
