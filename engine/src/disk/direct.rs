@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use futures::lock::{Mutex, MutexGuard};
 use glommio::GlommioError;
-use glommio::io::{Directory, DmaFile, OpenOptions};
+use glommio::io::{DmaFile, OpenOptions};
 
 use super::{BLOCK, Disk, DiskError, Reserve};
 
@@ -174,11 +174,9 @@ impl Disk for DirectDisk {
     }
 
     async fn sync_folder(&self, folder: &str) -> Result<(), DiskError> {
-        let work = async {
-            let directory = Directory::open(self.root.join(folder)).await.map_err(cause)?;
-            directory.sync().await.map_err(cause)
-        };
-        self.attempt("sync", folder, work).await
+        // A system call, unlike an entry in the ring, is something that a test can watch for.
+        let path = self.root.join(folder);
+        self.attempt("sync", folder, blocking(move || fs::File::open(path)?.sync_all())).await
     }
 
     fn is_full(&self) -> bool {
