@@ -56,6 +56,8 @@ pub struct Run {
     pub mb_per_s: f64,
     /// From when a record was due to its acknowledgement.
     pub ack_latency_us: Percentiles,
+    /// The longest time between two acknowledgements to one producer on one partition.
+    pub ack_gap_max_us: u64,
     /// From when it was due to when a consumer had it, if there were consumers.
     pub end_to_end_latency_us: Option<Percentiles>,
 }
@@ -87,6 +89,7 @@ impl Run {
         let elapsed_ns = last_ack_ns
             .saturating_sub(nanoseconds(workload.warm_up))
             .max(nanoseconds(workload.duration));
+        let ack_gap_max_ns = producers.iter().map(|producer| producer.ack_gap_max_ns).max();
         let records_per_s = acked as f64 * 1e9 / elapsed_ns as f64;
         Self {
             acks: workload.acks,
@@ -106,6 +109,7 @@ impl Run {
             records_per_s,
             mb_per_s: records_per_s * workload.record_bytes as f64 / 1e6,
             ack_latency_us: latencies.percentiles(),
+            ack_gap_max_us: ack_gap_max_ns.unwrap_or(0) / 1000,
             end_to_end_latency_us: (!consumers.is_empty()).then(|| merged(consumers).percentiles()),
         }
     }

@@ -18,7 +18,7 @@ use stave_engine::BrokerId;
 use connection::Api;
 pub(crate) use connection::Connection;
 pub(crate) use reader::read_until_closed;
-pub(crate) use topic::{Topic, produce_errors};
+pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors};
 
 /// How long a cluster may stay unavailable before the bench gives up on it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -149,10 +149,15 @@ impl Client {
 
     /// Pauses and turns to another broker, since this one may be cut off and out of date.
     pub(crate) async fn back_off(&mut self) {
+        self.move_on();
+        tokio::time::sleep(BACKOFF).await;
+    }
+
+    /// Makes the next call go to another broker.
+    pub(crate) fn move_on(&mut self) {
         if self.connection.take().is_some() {
             self.addresses.rotate_left(1);
         }
-        tokio::time::sleep(BACKOFF).await;
     }
 
     async fn metadata(
@@ -190,11 +195,10 @@ impl Client {
 }
 
 fn addresses(metadata: &MetadataResponse) -> BTreeMap<BrokerId, String> {
-    let brokers = metadata.brokers.iter().map(|broker| {
-        let (host, port) = (broker.host.as_str(), broker.port);
-        let address =
-            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        (BrokerId(*broker.node_id), address)
-    });
-    brokers.collect()
+    let brokers = metadata.brokers.iter();
+    brokers.map(|broker| (BrokerId(*broker.node_id), address(&broker.host, broker.port))).collect()
+}
+
+fn address(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }

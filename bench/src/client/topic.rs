@@ -10,9 +10,10 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, ProduceRequest, ProduceResponse, TopicName,
 };
+use stave_engine::BrokerId;
 use stave_engine::batch::Builder;
 
-use super::{Client, ClientError, Connection, PATIENCE};
+use super::{Client, ClientError, Connection, PATIENCE, address};
 use crate::Acks;
 use crate::runtime::unix_time_ms;
 
@@ -132,6 +133,30 @@ pub(crate) fn produce_errors(response: &ProduceResponse) -> BTreeMap<usize, Opti
     partitions
         .map(|one| (one.index as usize, ResponseError::try_from_code(one.error_code)))
         .collect()
+}
+
+/// Where a broker that refused a write says that the partition is led.
+#[derive(Debug)]
+pub(crate) struct Hint {
+    pub(crate) partition: usize,
+    pub(crate) leader: BrokerId,
+    pub(crate) epoch: i32,
+    pub(crate) address: String,
+}
+
+pub(crate) fn leader_hints(response: &ProduceResponse) -> Vec<Hint> {
+    let partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    let hints = partitions.filter_map(|one| {
+        let leader = &one.current_leader;
+        let node = response.node_endpoints.iter().find(|node| node.node_id == leader.leader_id)?;
+        Some(Hint {
+            partition: one.index as usize,
+            leader: BrokerId(*node.node_id),
+            epoch: leader.leader_epoch,
+            address: address(&node.host, node.port),
+        })
+    });
+    hints.collect()
 }
 
 fn unanswered() -> ClientError {

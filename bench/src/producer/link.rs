@@ -9,10 +9,10 @@ use tokio::task::JoinSet;
 
 use super::state::Answer;
 use super::window::IN_FLIGHT_MAX;
-use crate::client::{ClientError, Connection, PATIENCE, produce_errors};
+use crate::client::{ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors};
 
 /// One for each request, in order, until an error ends them.
-pub(super) type Event = Result<Answer, ClientError>;
+pub(super) type Event = Result<(Answer, Vec<Hint>), ClientError>;
 
 /// Dropping it closes the connection.
 pub(super) struct Link {
@@ -69,7 +69,7 @@ async fn converse(
                 let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
                 let written =
                     partitions.map(|partition| (partition.index as usize, None)).collect();
-                let _ = events.send(Ok(written)).await;
+                let _ = events.send(Ok((written, Vec::new()))).await;
             } else {
                 let _ = tickets.send(ticket).await;
             }
@@ -79,7 +79,7 @@ async fn converse(
     let read = async {
         while let Some(ticket) = awaited.recv().await {
             let response = receiver.receive(ticket).await?;
-            let _ = events.send(Ok(produce_errors(&response))).await;
+            let _ = events.send(Ok((produce_errors(&response), leader_hints(&response)))).await;
         }
         Ok(())
     };

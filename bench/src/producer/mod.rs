@@ -15,6 +15,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use stave_engine::BrokerId;
@@ -31,6 +32,9 @@ use crate::client::{Client, Layout};
 use crate::error::{Context, Error};
 use crate::run::Load;
 use crate::runtime::Alarm;
+
+/// Short, so that a gap in the acknowledgements is the cluster's and not the producer's.
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// Writes one producer's share of the load.
 pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outcome, Error> {
@@ -59,7 +63,12 @@ pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outco
             None if producer.is_finished(now_ns) => break,
             None => tokio::select! {
                 (broker, event) = next_event(&mut links) => match event {
-                    Ok(answer) => producer.handle_answer(broker, &answer, clock.now_ns()),
+                    Ok((answer, hints)) => {
+                        let now_ns = clock.now_ns();
+                        producer.handle_answer(broker, &answer, now_ns);
+                        producer.handle_hints(&hints, now_ns);
+                        addresses.extend(hints.into_iter().map(|hint| (hint.leader, hint.address)));
+                    }
                     Err(error) => {
                         links.remove(&broker);
                         producer.handle_disconnect(broker, &error.to_string());
@@ -95,7 +104,8 @@ async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
 fn layouts(load: &Load) -> impl Stream<Item = Layout> {
     futures::stream::unfold(Client::new(load.addresses()), move |mut client| async move {
         loop {
-            client.back_off().await;
+            client.move_on();
+            tokio::time::sleep(RETRY_PAUSE).await;
             if let Ok(layout) = client.layout(&load.topic).await {
                 return Some((layout, client));
             }

@@ -1,8 +1,8 @@
 //! A producer's decisions: what to send, where, and what an answer means. Does no IO.
 //!
 //! A partition has batches in flight to one broker at most. Any failure stalls it: it sends nothing
-//! until all those batches are accounted for and the leaders have been looked up again, and then
-//! starts over from its oldest unacknowledged batch.
+//! until all those batches are accounted for and a hint or a look-up has named its leader, and
+//! then starts over from its oldest unacknowledged batch.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,6 +12,7 @@ use stave_engine::BrokerId;
 
 use super::batcher::Batcher;
 use super::window::{IN_FLIGHT_MAX, Window};
+use crate::client::Hint;
 use crate::latency::Latencies;
 use crate::verifier::Ledger;
 
@@ -41,6 +42,8 @@ pub(crate) struct Outcome {
     /// Of those that were acknowledged.
     pub(crate) latencies: Latencies,
     pub(crate) last_ack_ns: u64,
+    /// The longest wait for an acknowledgement on any partition since its previous one.
+    pub(crate) ack_gap_max_ns: u64,
     /// Why a batch last had to be sent again or given up.
     pub(crate) last_error: Option<String>,
     /// By partition.
@@ -61,6 +64,11 @@ pub(super) struct Producer {
 struct Partition {
     /// None while it is stalled or abandoned.
     leader: Option<BrokerId>,
+    /// Where to go as soon as nothing is in flight.
+    hinted_leader: Option<BrokerId>,
+    /// Of the newest hint. Following only newer ones keeps two brokers from passing it to and fro.
+    hinted_epoch: Option<i32>,
+    last_ack_ns: u64,
     /// The broker refused a batch for good, so no later one can follow it in order.
     abandoned: bool,
     /// Whether it is in its leader's `ready` queue.
@@ -109,10 +117,28 @@ impl Producer {
     }
 
     pub(super) fn handle_leaders(&mut self, leaders: &[Option<BrokerId>], now_ns: u64) {
+        self.resume(|index| leaders[index], now_ns);
+    }
+
+    /// Call after each answer, with the hints that it carried, if any.
+    pub(super) fn handle_hints(&mut self, hints: &[Hint], now_ns: u64) {
+        for hint in hints.iter().filter(|hint| self.stalled.contains(&hint.partition)) {
+            let partition = &mut self.partitions[hint.partition];
+            if partition.hinted_epoch < Some(hint.epoch) {
+                partition.hinted_epoch = Some(hint.epoch);
+                partition.hinted_leader = Some(hint.leader);
+            }
+        }
+        self.resume(|_| None, now_ns);
+    }
+
+    fn resume(&mut self, looked_up: impl Fn(usize) -> Option<BrokerId>, now_ns: u64) {
         for index in self.stalled.clone() {
             let partition = &mut self.partitions[index];
-            if leaders[index].is_some() && !partition.window.has_in_flight() {
-                partition.leader = leaders[index];
+            if !partition.window.has_in_flight()
+                && let Some(leader) = partition.hinted_leader.take().or(looked_up(index))
+            {
+                partition.leader = Some(leader);
                 self.stalled.remove(&index);
                 self.offer(index, now_ns);
             }
@@ -269,6 +295,9 @@ impl Producer {
                 self.outcome.latencies.record(due_ns, now_ns);
             }
         }
+        let since_ns = std::mem::replace(&mut partition.last_ack_ns, now_ns);
+        let gap_ns = now_ns.saturating_sub(since_ns.max(schedule.measure_from_ns));
+        self.outcome.ack_gap_max_ns = self.outcome.ack_gap_max_ns.max(gap_ns);
         self.outcome.last_ack_ns = now_ns;
         self.offer(index, now_ns);
     }

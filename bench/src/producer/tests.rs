@@ -10,6 +10,7 @@ use stave_engine::batch::Batch;
 use super::state::{Answer, DRAIN_NS, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
 use super::window::IN_FLIGHT_MAX;
 use super::*;
+use crate::client::Hint;
 use crate::payload::Payloads;
 use crate::verifier::Verifier;
 use crate::{Findings, Workload};
@@ -93,6 +94,7 @@ fn a_pause_shows_at_its_real_length_and_weight() {
     assert_eq!((outcome.sent, outcome.latencies.count()), (10_000, 10_000));
     let latency = outcome.latencies.percentiles();
     assert_eq!((latency.p50, latency.p90 / 10_000, latency.max / 10_000), (0, 100, 200));
+    assert_eq!(outcome.ack_gap_max_ns / (10 * MS), 200);
 }
 
 #[test]
@@ -123,6 +125,24 @@ fn a_new_leader_gets_the_same_bytes_once_the_old_one_has_answered_everything() {
     assert_eq!(requests(&mut producer, SECOND, 9 * MS), sent[..1]);
     producer.handle_answer(SECOND, &answer(&sent[0], None), 9 * MS);
     assert_eq!(requests(&mut producer, SECOND, 9 * MS)[..4], sent[1..]);
+}
+
+#[test]
+fn a_hint_is_followed_without_a_look_up_unless_it_is_old() {
+    let (mut producer, sent) = with_five_in_flight();
+    let refuse = |producer: &mut Producer, broker, request, leader| {
+        let error = Some(ResponseError::NotLeaderOrFollower);
+        producer.handle_answer(broker, &answer(request, error), 9 * MS);
+        let hint = Hint { partition: 0, leader, epoch: 1, address: String::new() };
+        producer.handle_hints(&[hint], 9 * MS);
+    };
+    for request in &sent {
+        assert_eq!(producer.poll_action(9 * MS), None);
+        refuse(&mut producer, FIRST, request, SECOND);
+    }
+    assert_eq!(requests(&mut producer, SECOND, 9 * MS), sent[..1]);
+    refuse(&mut producer, SECOND, &sent[0], FIRST);
+    assert!(producer.poll_action(9 * MS).is_none() && producer.wants_leaders());
 }
 
 #[test]
