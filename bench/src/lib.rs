@@ -16,7 +16,9 @@ mod run;
 mod runtime;
 mod verifier;
 
-pub use cluster::{ClusterOptions, DataDirectory, LocalCluster, Port, Site, run_until_interrupted};
+pub use cluster::{
+    ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, run_until_interrupted,
+};
 pub use error::Error;
 pub use latency::Percentiles;
 pub use options::{Acks, Rate, Target, Workload};

@@ -35,5 +35,5 @@ pub(crate) fn cluster_options(
 ) -> Result<ClusterOptions, Failure> {
     let executable = std::env::current_exe()
         .map_err(|cause| Failure::new(format_args!("cannot find this program: {cause}"), None))?;
-    Ok(ClusterOptions { executable, brokers, data_parent, first_port, overrides: Vec::new() })
+    Ok(ClusterOptions { executable, brokers, data_parent, first_port, ..ClusterOptions::default() })
 }

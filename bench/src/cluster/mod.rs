@@ -5,6 +5,7 @@
 
 mod cpus;
 mod directory;
+mod network;
 mod ports;
 mod process;
 
@@ -19,6 +20,8 @@ use stave_engine::BrokerId;
 
 use cpus::Shares;
 pub use directory::DataDirectory;
+pub use network::Link;
+use network::Network;
 pub use ports::Port;
 use process::Process;
 
@@ -27,7 +30,7 @@ use crate::error::{Context, Error};
 use crate::options::within;
 use crate::runtime::{Interrupts, block_on};
 
-/// Every broker votes in the metadata quorum, which should stay small.
+/// By default every broker votes in the metadata quorum, which should stay small.
 const BROKERS_MAX: usize = 9;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,12 +38,16 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_TAIL_LINES: usize = 12;
 
 /// What a local cluster is made of.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ClusterOptions {
     /// The absolute path of the `stave` binary.
     pub executable: PathBuf,
     /// They are numbered from 1.
     pub brokers: usize,
+    /// How many of the last brokers have no vote in the metadata quorum.
+    pub non_voters: usize,
+    /// Whether the voters reach each other through relays, for [`LocalCluster::set_link`].
+    pub relayed: bool,
     /// Where to make the cluster's own directory: see [`DataDirectory::create`].
     pub data_parent: Option<PathBuf>,
     /// Clients connect to the free ports from this one upwards, or else to random ones.
@@ -68,6 +75,7 @@ pub struct Site {
 pub struct LocalCluster {
     /// Before `directory`, so that nothing still writes there when it is removed.
     brokers: Vec<Broker>,
+    network: Option<Network>,
     directory: DataDirectory,
     options: ClusterOptions,
     site: Site,
@@ -92,6 +100,7 @@ impl LocalCluster {
 
     pub(crate) fn launch(options: &ClusterOptions) -> Result<Self, Error> {
         within("--brokers", options.brokers, 1, BROKERS_MAX)?;
+        within("the number of non-voters", options.non_voters, 0, options.brokers - 1)?;
         let shares = Shares::of_this_process(options.brokers)?;
         let directory = DataDirectory::create(options.data_parent.as_deref())?;
         let broker = |index: usize| {
@@ -104,7 +113,10 @@ impl LocalCluster {
                 internal_port: Port::reserve(None)?,
             })
         };
-        let brokers = (0..options.brokers).map(broker).collect::<Result<_, Error>>()?;
+        let brokers = (0..options.brokers).map(broker).collect::<Result<Vec<_>, Error>>()?;
+        let voters = &brokers[..options.brokers - options.non_voters];
+        let voters: Vec<_> = voters.iter().map(|voter| voter.internal_port.address()).collect();
+        let network = options.relayed.then(|| Network::start(&voters)).transpose()?;
         let site = Site {
             brokers: options.brokers,
             shards_per_broker: shares.shards,
@@ -112,7 +124,7 @@ impl LocalCluster {
             directory: directory.path().display().to_string(),
             file_system: directory.file_system().to_owned(),
         };
-        let mut cluster = Self { brokers, directory, options: options.clone(), site };
+        let mut cluster = Self { brokers, network, directory, options: options.clone(), site };
         for node in 1..=options.brokers {
             fs::write(cluster.file(node, "properties"), cluster.properties(node))
                 .context(format_args!("cannot write to {}", cluster.site.directory))?;
@@ -134,6 +146,16 @@ impl LocalCluster {
     /// The addresses of the brokers that are neither stopped nor paused.
     pub fn addresses(&self) -> Vec<String> {
         self.answering().map(|node| self.address(node)).collect()
+    }
+
+    /// A broker's `log.dirs`.
+    pub fn data_directory(&self, node: usize) -> PathBuf {
+        self.file(node, "")
+    }
+
+    /// Decides the fate of what one voter sends to another. Panics unless the cluster is relayed.
+    pub fn set_link(&self, from: usize, to: usize, link: Link) {
+        self.network.as_ref().expect("the cluster has relays").set((from, to), link);
     }
 
     /// Starts a broker on its data, killing it first if it runs. Does not wait for it.
@@ -212,10 +234,14 @@ impl LocalCluster {
         Ok(())
     }
 
+    /// All that a broker has printed, in every run.
+    pub fn log(&self, node: usize) -> String {
+        String::from_utf8_lossy(&fs::read(self.file(node, "log")).unwrap_or_default()).into_owned()
+    }
+
     /// The last lines that a broker printed.
     pub fn log_tail(&self, node: usize) -> String {
-        let log = fs::read(self.file(node, "log")).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
+        let log = self.log(node);
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
     }
@@ -277,18 +303,23 @@ impl LocalCluster {
     }
 
     fn file(&self, node: usize, extension: &str) -> PathBuf {
-        self.directory.path().join(format!("broker-{node}.{extension}"))
+        self.directory.path().join(format!("broker-{node}")).with_extension(extension)
     }
 
     fn properties(&self, node: usize) -> String {
-        let voter = |broker: &Broker| format!("{}@{}", broker.node, broker.internal_port.address());
-        let voters = self.brokers.iter().map(voter).collect::<Vec<_>>().join(",");
+        let voter = |voter: &Broker| {
+            let relay = self.network.as_ref().and_then(|network| network.address(node, voter.node));
+            format!("{}@{}", voter.node, relay.unwrap_or(voter.internal_port.address()))
+        };
+        let voters = &self.brokers[..self.brokers.len() - self.options.non_voters];
+        let roles = if node <= voters.len() { "broker,controller" } else { "broker" };
+        let voters = voters.iter().map(voter).collect::<Vec<_>>().join(",");
         let (client, internal) =
             (self.address(node), self.brokers[node - 1].internal_port.address());
         let shards = self.site.shards_per_broker;
         // log.dirs is relative, so no character of the user's path can be read as syntax.
         format!(
-            "process.roles=broker,controller\n\
+            "process.roles={roles}\n\
              node.id={node}\n\
              controller.quorum.voters={voters}\n\
              controller.listener.names=CONTROLLER\n\

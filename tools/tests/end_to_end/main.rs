@@ -3,7 +3,9 @@
 //! Tests wait for conditions, never for time to pass, so a slow machine only makes them slow.
 
 mod bench;
+mod chaos;
 mod cleanup;
+mod durability;
 mod harness;
 mod protocol;
 mod records;

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::{NewTopic, TopicReplication};
-
-use crate::harness::client::{Client, fresh_name, numbered};
+use crate::harness::client::{Client, numbered};
 use crate::harness::wire::{Socket, batch};
 use crate::harness::{Cluster, until};
 
@@ -66,9 +64,7 @@ fn data_opens_with_any_number_of_shards_after_a_crash_or_a_clean_stop() {
 
 /// A topic that broker 1 leads, and that takes acks=all writes only with all three in sync.
 fn led_by_the_first(client: &Client) -> String {
-    let name = fresh_name();
-    let topic = NewTopic::new(&name, 1, TopicReplication::Variable(&[&[1, 2, 3]]));
-    client.create(&topic.set("min.insync.replicas", "3")).unwrap();
+    let name = client.topic_on(&[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
     assert_eq!(client.await_full_isr(&name)[0].leader, 1);
     name
 }

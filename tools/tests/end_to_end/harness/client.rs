@@ -62,6 +62,17 @@ impl Client {
         name
     }
 
+    /// A new topic with these replicas for each partition, all in sync.
+    pub(crate) fn topic_on(&self, replicas: &[&[i32]], settings: Settings<'_>) -> String {
+        let name = fresh_name();
+        let partitions = replicas.len() as i32;
+        let mut topic = NewTopic::new(&name, partitions, TopicReplication::Variable(replicas));
+        topic.config = settings.to_vec();
+        self.create(&topic).unwrap();
+        self.await_full_isr(&name);
+        name
+    }
+
     pub(crate) fn create(&self, topic: &NewTopic<'_>) -> Result<(), RDKafkaErrorCode> {
         let results = block_on(self.admin.create_topics([topic], &patient())).unwrap();
         results[0].as_ref().map(drop).map_err(|(_, code)| *code)

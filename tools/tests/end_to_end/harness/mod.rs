@@ -3,6 +3,7 @@
 pub(crate) mod client;
 pub(crate) mod command;
 pub(crate) mod wire;
+pub(crate) mod writer;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -32,19 +33,22 @@ pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
-/// Three brokers, whose logs are printed if the test fails.
+/// Brokers, three by default, whose logs are printed if the test fails.
 pub(crate) struct Cluster(LocalCluster);
 
 impl Cluster {
     /// For a test that injects faults.
     pub(crate) fn new(overrides: &[&str]) -> Self {
+        Self::shaped(ClusterOptions { brokers: 3, ..ClusterOptions::default() }, overrides)
+    }
+
+    /// With the brokers, votes and relays of `shape`.
+    pub(crate) fn shaped(shape: ClusterOptions, overrides: &[&str]) -> Self {
         let quick = ["log.retention.check.interval.ms=200", "journal.bytes=4194304"];
         let options = ClusterOptions {
             executable: STAVE.into(),
-            brokers: 3,
-            data_parent: None,
-            first_port: None,
             overrides: quick.iter().chain(overrides).map(|&setting| setting.to_owned()).collect(),
+            ..shape
         };
         Self(LocalCluster::start(&options).unwrap_or_else(|error| panic!("{error}")))
     }
@@ -65,7 +69,9 @@ impl Cluster {
 
     fn print_logs_on_failure(&self) {
         if std::thread::panicking() {
-            (1..=3).for_each(|node| eprintln!("--- broker {node}\n{}", self.log_tail(node)));
+            for node in 1..=self.site().brokers {
+                eprintln!("--- broker {node}\n{}", self.log(node));
+            }
         }
     }
 }

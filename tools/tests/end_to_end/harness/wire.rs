@@ -8,13 +8,16 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest, ResponseHeader, TopicName};
+use kafka_protocol::messages::{
+    FetchRequest, MetadataRequest, MetadataResponse, ProduceRequest, ResponseHeader, TopicName,
+};
 use kafka_protocol::protocol::{Decodable, Request};
 use stave_engine::batch::{Batch, Builder, Sequence};
 
+use super::client::PartitionState;
 use super::{PATIENCE, eventually};
 
-/// The newest version of both Produce and Fetch whose headers have no tagged fields.
+/// The newest version of Produce, Fetch and Metadata whose headers have no tagged fields.
 const VERSION: i16 = 8;
 
 pub(crate) struct Socket(TcpStream);
@@ -62,6 +65,27 @@ impl Socket {
     pub(crate) fn stays_silent_for(&mut self, time: Duration) -> bool {
         self.0.set_read_timeout(Some(time)).unwrap();
         self.0.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// The controller, by this broker's word.
+    pub(crate) fn controller(&mut self) -> usize {
+        self.metadata().controller_id.0 as usize
+    }
+
+    /// A topic's partitions as this broker sees them. A client would ask any broker that it liked.
+    pub(crate) fn states(&mut self, topic: &str) -> Vec<PartitionState> {
+        let topics = self.metadata().topics.into_iter();
+        let found = topics.filter(|found| found.name == Some(name(topic)));
+        let states = found.flat_map(|topic| topic.partitions).map(|partition| PartitionState {
+            leader: partition.leader_id.0,
+            replicas: partition.replica_nodes.iter().map(|node| node.0).collect(),
+            isr: partition.isr_nodes.iter().map(|node| node.0).collect(),
+        });
+        states.collect()
+    }
+
+    fn metadata(&mut self) -> MetadataResponse {
+        self.call(&MetadataRequest::default().with_topics(None), VERSION)
     }
 
     /// Writes to partition 0 with acks=all, once this broker knows that it leads.

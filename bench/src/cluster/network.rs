@@ -1,0 +1,171 @@
+//! Relays between the voters, so that a link can be slowed or cut without any privilege.
+//!
+//! Each voter is told its own set of ports for the others, so the port says who calls. Replication
+//! is the exception: every follower dials the address that a leader has for itself, and is known by
+//! its introduction. A cut holds bytes back and closes nothing, as TCP does when packets are lost.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use stave_engine::BrokerId;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::Port;
+use crate::error::{Context, Error};
+use crate::runtime::on_thread;
+
+const GREETING_BYTES: usize = 12;
+/// How a greeting ends when it is for the control thread.
+const CONTROL: [u8; 2] = [0xff; 2];
+const CHUNK_BYTES: usize = 64 << 10;
+const CHUNKS_IN_FLIGHT_MAX: usize = 256;
+
+/// What happens to the bytes that one broker sends to another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Link {
+    /// They pass.
+    #[default]
+    Open,
+    /// Each arrives this much later.
+    Delayed(Duration),
+    /// They wait until the link is restored.
+    Cut,
+}
+
+/// A sender and a receiver.
+type Direction = (usize, usize);
+type Links = BTreeMap<Direction, Link>;
+
+/// Dropping it ends every relay.
+pub(super) struct Network {
+    ports: BTreeMap<Direction, Port>,
+    links: watch::Sender<Links>,
+    _thread: Box<dyn Send + Sync>,
+}
+
+impl Network {
+    /// Takes each voter's internal address, in order of `node.id`.
+    pub(super) fn start(voters: &[SocketAddr]) -> Result<Self, Error> {
+        let (links, watched) = watch::channel(Links::new());
+        let (mut ports, mut relays) = (BTreeMap::new(), Vec::new());
+        for (callee, &target) in (1..).zip(voters) {
+            for caller in 1..=voters.len() {
+                let port = Port::reserve(None)?;
+                let listener = std::net::TcpListener::bind(port.address())
+                    .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+                    .context("cannot open a relay")?;
+                ports.insert((caller, callee), port);
+                relays.push(Relay { caller, callee, target, links: watched.clone() }.run(listener));
+            }
+        }
+        let all = async { futures::future::try_join_all(relays).await.context("a relay failed") };
+        Ok(Self { ports, links, _thread: Box::new(on_thread("relays".into(), all)) })
+    }
+
+    /// Where `caller` is to find `callee`, if both are voters.
+    pub(super) fn address(&self, caller: usize, callee: usize) -> Option<SocketAddr> {
+        self.ports.get(&(caller, callee)).map(Port::address)
+    }
+
+    pub(super) fn set(&self, direction: Direction, link: Link) {
+        assert!(self.ports.contains_key(&direction), "only links between voters have relays");
+        self.links.send_modify(|links| _ = links.insert(direction, link));
+    }
+}
+
+#[derive(Clone)]
+struct Relay {
+    caller: usize,
+    callee: usize,
+    target: SocketAddr,
+    links: watch::Receiver<Links>,
+}
+
+impl Relay {
+    async fn run(self, listener: std::net::TcpListener) -> io::Result<()> {
+        let (listener, mut connections) = (TcpListener::from_std(listener)?, JoinSet::new());
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => {
+                    connections.spawn(self.clone().join(accepted?.0));
+                }
+                Some(_) = connections.join_next() => {}
+            }
+        }
+    }
+
+    async fn join(self, mut near: TcpStream) -> io::Result<()> {
+        let (opening, follower) = read_opening(&mut near).await?;
+        let caller = follower.unwrap_or(self.caller);
+        let (outward, back) = ((caller, self.callee), (self.callee, caller));
+        self.passable(outward).await;
+        let mut far = TcpStream::connect(self.target).await?;
+        near.set_nodelay(true)?;
+        far.set_nodelay(true)?;
+        far.write_all(&opening).await?;
+        let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+        tokio::try_join!(
+            self.carry(outward, from_near, to_far),
+            self.carry(back, from_far, to_near)
+        )
+        .map(drop)
+    }
+
+    /// The end of the stream travels like its bytes, so a cut hides that too.
+    async fn carry(
+        &self,
+        direction: Direction,
+        mut source: ReadHalf<'_>,
+        mut sink: WriteHalf<'_>,
+    ) -> io::Result<()> {
+        let (departures, mut arrivals) = mpsc::channel(CHUNKS_IN_FLIGHT_MAX);
+        let read = async move {
+            let mut buffer = vec![0; CHUNK_BYTES];
+            while let Ok(length @ 1..) = source.read(&mut buffer).await {
+                let _ = departures.send((Instant::now(), buffer[..length].to_vec())).await;
+            }
+            Ok(())
+        };
+        let write = async {
+            while let Some((sent_at, chunk)) = arrivals.recv().await {
+                if let Link::Delayed(delay) = self.passable(direction).await {
+                    tokio::time::sleep_until(sent_at + delay).await;
+                }
+                sink.write_all(&chunk).await?;
+            }
+            self.passable(direction).await;
+            sink.shutdown().await
+        };
+        tokio::try_join!(read, write).map(drop)
+    }
+
+    /// Waits out a cut.
+    async fn passable(&self, direction: Direction) -> Link {
+        let link = |links: &Links| links.get(&direction).copied().unwrap_or_default();
+        let mut links = self.links.clone();
+        let restored = links.wait_for(|links| link(links) != Link::Cut).await;
+        restored.map_or(Link::Open, |links| link(&links))
+    }
+}
+
+/// The greeting and, from a follower, the introduction and whom it names.
+async fn read_opening(socket: &mut TcpStream) -> io::Result<(Vec<u8>, Option<usize>)> {
+    let mut greeting = [0; GREETING_BYTES];
+    socket.read_exact(&mut greeting).await?;
+    if greeting.ends_with(&CONTROL) {
+        return Ok((greeting.into(), None));
+    }
+    let size = socket.read_u32().await?;
+    let mut introduction = vec![0; CHUNK_BYTES.min(size as usize)];
+    socket.read_exact(&mut introduction).await?;
+    let ((_cluster_id, follower), _) =
+        postcard::take_from_bytes::<(&[u8], BrokerId)>(&introduction).map_err(io::Error::other)?;
+    Ok(([&greeting[..], &size.to_be_bytes(), &introduction].concat(), Some(follower.0 as usize)))
+}

@@ -1,0 +1,77 @@
+//! Links between brokers fail, while clients still reach every broker.
+
+use std::time::{Duration, Instant};
+
+use stave_bench::{ClusterOptions, Link};
+
+use super::{SPREAD, Scene, await_states, brokers, cluster};
+use crate::harness::wire::batch;
+
+fn relayed(replicas: &[&[i32]]) -> Scene {
+    Scene::on(cluster(ClusterOptions { relayed: true, ..brokers(3, 0) }, &[]), replicas)
+}
+
+fn set_links(scene: &Scene, node: usize, outward: Link, inward: Link) {
+    for other in (1..=3).filter(|&other| other != node) {
+        scene.cluster.set_link(node, other, outward);
+        scene.cluster.set_link(other, node, inward);
+    }
+}
+
+/// The controller leads a partition too, so both of its roles must move.
+fn cut_off_the_controller(outward: Link, inward: Link) {
+    let mut scene = relayed(SPREAD);
+    let node = scene.socket(1).controller();
+    set_links(&scene, node, outward, inward);
+    scene.await_absence(node);
+    set_links(&scene, node, Link::Open, Link::Open);
+    scene.await_recovery();
+    scene.verify();
+}
+
+#[test]
+fn an_isolated_broker_is_replaced_and_returns() {
+    cut_off_the_controller(Link::Cut, Link::Cut);
+}
+
+#[test]
+fn a_broker_that_hears_but_is_not_heard_is_replaced_and_returns() {
+    cut_off_the_controller(Link::Cut, Link::Open);
+}
+
+#[test]
+fn a_broker_that_is_heard_but_does_not_hear_is_replaced_and_returns() {
+    cut_off_the_controller(Link::Open, Link::Cut);
+}
+
+#[test]
+fn a_leader_and_a_follower_that_lose_only_each_other_part_and_meet_again() {
+    let mut scene = relayed(&[&[1, 2, 3]]);
+    let controller = scene.socket(1).controller();
+    let leader = scene.leader(&scene.topic);
+    let follower = (1..=3).find(|node| ![leader, controller].contains(node)).unwrap();
+    let witness = scene.cluster.address(6 - leader - follower);
+
+    scene.cluster.set_link(leader, follower, Link::Cut);
+    await_states(&witness, &scene.topic, "one of them has left the ISR", |state| {
+        state.isr.len() < 3
+    });
+    scene.writer.await_progress();
+    scene.cluster.set_link(leader, follower, Link::Open);
+    scene.await_recovery();
+    scene.verify();
+}
+
+#[test]
+fn an_acknowledgement_waits_for_a_distant_follower() {
+    const DELAY: Duration = Duration::from_millis(100);
+    let scene = relayed(SPREAD);
+    let topic = scene.client().topic_on(&[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
+    let leader = scene.leader(&topic);
+    scene.cluster.set_link(leader, leader % 3 + 1, Link::Delayed(DELAY));
+    let (mut socket, started) = (scene.socket(leader), Instant::now());
+    let outcome = socket.produce(&topic, &batch("far", None));
+    // Only a lower bound, which a slow machine cannot break.
+    assert!(started.elapsed() >= DELAY, "{outcome:?} came too soon");
+    scene.verify();
+}
