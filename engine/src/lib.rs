@@ -36,4 +36,4 @@ pub use self::partition::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
 pub use self::shard::{Acks, Appended, Bounds, Counters, Moment, ProtocolError, Settings, Update};
-pub use self::store::{Damage, Recovered, Recovery, RecoveryError, recover};
+pub use self::store::{Damage, LAYOUT_FILE, Recovered, Recovery, RecoveryError, recover};

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -28,6 +29,8 @@ struct State {
     in_flight: BTreeMap<u64, Write>,
     writes: u64,
     fail_next_write: bool,
+    /// The last two writes that began on each file.
+    recent: BTreeMap<String, [Range<usize>; 2]>,
     full: bool,
 }
 
@@ -113,12 +116,21 @@ impl MemoryDisk {
         edit(&mut self.state.borrow().names[name].borrow_mut())
     }
 
-    /// An independent disk with the same files and no delay.
+    /// Whether one of a file's last two writes covers a byte. The last may not have finished.
+    pub fn is_recent(&self, name: &str, position: usize) -> bool {
+        let state = self.state.borrow();
+        state
+            .recent
+            .get(name)
+            .is_some_and(|writes| writes.iter().any(|write| write.contains(&position)))
+    }
+
+    /// An independent disk, with no delay, that has only what is durable on this one.
     pub fn copy(&self) -> Self {
         let copy = |(name, contents): (&String, &Contents)| {
             (name.clone(), Rc::new(RefCell::new(contents.borrow().clone())))
         };
-        let names: BTreeMap<_, _> = self.state.borrow().names.iter().map(copy).collect();
+        let names: BTreeMap<_, _> = self.state.borrow().durable_names.iter().map(copy).collect();
         let state = State { durable_names: names.clone(), names, ..State::default() };
         Self { state: Rc::new(RefCell::new(state)), ..Self::default() }
     }
@@ -145,6 +157,8 @@ impl Disk for MemoryDisk {
             let state = &mut *self.state.borrow_mut();
             let contents = state.names.entry(name.to_owned()).or_default().clone();
             state.writes += 1;
+            let recent = state.recent.entry(name.to_owned()).or_default();
+            *recent = [recent[1].clone(), position as usize..position as usize + length];
             let write = Write { contents, position: position as usize, bytes };
             state.in_flight.insert(state.writes, write);
             state.writes

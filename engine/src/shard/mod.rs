@@ -264,7 +264,8 @@ impl Shard {
                 self.store.change(partition, Change::ExpireProducers { cutoff_ms });
             }
             let (replica, log) = (&self.replicas[&partition], &self.store.get(partition).log);
-            let start = log.retained_start(&replica.config, now.unix_ms);
+            // A clock that jumps ahead must not age records out.
+            let start = log.retained_start(&replica.config, now.unix_ms.min(self.steady_ms(now)));
             if replica.leader().is_some() && start > log.start {
                 self.store.change(partition, Change::Start(start));
                 self.announce(partition);

@@ -69,7 +69,17 @@ impl Shard {
             let wound = Wound { end: offsets.end, generation, attempts: 0, ask_at: now.monotonic };
             wounds.insert((partition, start), wound);
             self.ask_for_repairs(now);
+            self.review(partition, now);
         }
+    }
+
+    pub(super) fn is_damaged_above_watermark(&self, partition: PartitionId) -> bool {
+        let mut wounds =
+            self.repairs.wounds.range((partition, Offset(0))..(partition, Offset(i64::MAX)));
+        wounds.any(|(_, wound)| {
+            let log = self.store.unchanged(partition, wound.generation);
+            log.is_some_and(|log| wound.end > log.high_watermark)
+        })
     }
 
     /// A replica that lacks the batches says nothing, so each is asked in turn, ever more slowly.

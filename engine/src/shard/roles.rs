@@ -93,7 +93,8 @@ impl Shard {
 
     /// If this core leads the partition: moves HW, and proposes a better ISR.
     pub(super) fn review(&mut self, partition: PartitionId, now: Moment) {
-        let fit = self.is_fit();
+        // No follower can get past damage above HW, so another replica must write there instead.
+        let fit = self.is_fit() && !self.is_damaged_above_watermark(partition);
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };

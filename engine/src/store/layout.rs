@@ -10,7 +10,8 @@ use super::journal::FOLDER;
 use crate::disk::{Disk, DiskError};
 use crate::{PartitionId, ShardId};
 
-pub(super) const NAME: &str = "journals/layout";
+/// Every data directory that has been recovered once has this file.
+pub const NAME: &str = "journals/layout";
 const MAGIC: [u8; 8] = *b"STAVELAY";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

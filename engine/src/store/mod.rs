@@ -33,7 +33,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
 use self::journal::{Record, Ring};
-pub use self::layout::Damage;
+pub use self::layout::{Damage, NAME as LAYOUT_FILE};
 pub(crate) use self::patch::Patch;
 pub(crate) use self::read::{Read, ReadError, SegmentRead};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stave_engine::ShardId;
 
@@ -14,9 +14,14 @@ const IO_MEMORY_BYTES: usize = 256 << 10;
 /// The longest that busy tasks can keep a core from its completions.
 const PREEMPTION: Duration = Duration::from_millis(100);
 
+/// One may be removing a large file when a commit needs a folder synced.
+const BLOCKING_THREADS: usize = 2;
+
 fn run<T>(placement: Placement, work: impl Future<Output = T>) -> Result<T, StartError> {
-    let builder =
-        LocalExecutorBuilder::new(placement).io_memory(IO_MEMORY_BYTES).preempt_timer(PREEMPTION);
+    let builder = LocalExecutorBuilder::new(placement)
+        .io_memory(IO_MEMORY_BYTES)
+        .preempt_timer(PREEMPTION)
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
     let executor = builder.make().map_err(|error| {
         StartError::new(
             format!("cannot start an io_uring executor: {error}"),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use stave_engine::{DiskError, Recovery, RecoveryError, Reserve, ShardId};
+use stave_engine::{DiskError, LAYOUT_FILE, Recovery, RecoveryError, Reserve, ShardId};
 
 use self::shard_thread::ShardThread;
 use self::signals::Event;
@@ -40,7 +40,13 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     let reserve = data_dir.reserve().clone();
     thread::spawn(move || watch_space(&reserve));
 
-    // The quorum does not wait for recovery, so a slow disk here delays no other broker.
+    // A directory has its logs before it joins a cluster, so a member without them has lost them.
+    // After that the quorum does not wait for recovery, and a slow disk delays no other broker.
+    let first_recovery = match data_dir.cluster_id() {
+        None => Some(recover(&config, &data_dir)?),
+        Some(_) if data_dir.path().join(LAYOUT_FILE).exists() => None,
+        Some(_) => return Err(cannot_recover(&config, RecoveryError::NoLayout)),
+    };
     let (link_senders, link_receivers): (Vec<_>, Vec<_>) =
         (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
     let (control, control_thread) =
@@ -49,7 +55,12 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     thread::spawn(move || {
         _ = ending.send(Event::Ended(control_thread.join().expect("the control thread panicked")));
     });
-    let mut recovery = recover(&config, &data_dir, &control)?;
+    let mut recovery = first_recovery.map_or_else(|| recover(&config, &data_dir), Ok)?;
+    let ends = LogEnd::all(&recovery);
+    match recovery.damage() {
+        Some(damage) => control.recovered(damage.shards.clone(), damage.shards_then, ends),
+        None => control.recovered(Vec::new(), config.shards, ends),
+    }
 
     let (mailboxes, inboxes) = shard::mailboxes(config.shards);
     let shares = std::mem::take(&mut recovery.shards).into_iter().zip(inboxes).zip(link_receivers);
@@ -81,25 +92,23 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     Ok(control)
 }
 
-fn recover(config: &Config, data_dir: &DataDir, control: &Control) -> Result<Recovery, StartError> {
+fn recover(config: &Config, data_dir: &DataDir) -> Result<Recovery, StartError> {
     let recovery = executor::block_on(async {
         let salt = uuid::Uuid::new_v4().as_u64_pair().1;
         stave_engine::recover(&data_dir.disk(1), config.shards, config.journal_bytes, salt).await
     })?;
-    let recovery = recovery.map_err(|error| match error {
+    recovery.map_err(|error| cannot_recover(config, error))
+}
+
+fn cannot_recover(config: &Config, error: RecoveryError) -> StartError {
+    match error {
         RecoveryError::Disk(error) => disk_failure(&error),
         RecoveryError::Newer { .. } => StartError::new(error, "run the release that wrote it"),
         RecoveryError::NoLayout => StartError::new(
             format!("cannot open {:?}: {error}", config.data_dir),
-            "restore the file, or empty the directory so that the other replicas rebuild it",
+            "restore the file, or empty the whole of log.dirs so that the other replicas rebuild it",
         ),
-    })?;
-    let ends = LogEnd::all(&recovery);
-    match recovery.damage() {
-        Some(damage) => control.recovered(damage.shards.clone(), damage.shards_then, ends),
-        None => control.recovered(Vec::new(), config.shards, ends),
     }
-    Ok(recovery)
 }
 
 fn watch_space(reserve: &Reserve) {

@@ -17,19 +17,23 @@ pub(super) struct Sessions {
     live: BTreeMap<BrokerId, Session>,
     timeout: Duration,
     checked_at: Instant,
+    /// Brokers that were fenced for not following the metadata, and the version that each lacked.
+    behind: BTreeMap<BrokerId, u64>,
 }
 
 struct Session {
     heard_at: Instant,
     /// The latest version of the metadata that the broker has reported.
     seen: u64,
+    /// A later version that some other broker has reported, and since when.
+    lacks: Option<(u64, Instant)>,
     /// An incarnation with another data directory that wants this `node.id`, and since when.
     rival: Option<(Uuid, Instant)>,
 }
 
 impl Session {
     fn new(now: Instant) -> Self {
-        Self { heard_at: now, seen: 0, rival: None }
+        Self { heard_at: now, seen: 0, lacks: None, rival: None }
     }
 }
 
@@ -37,7 +41,7 @@ impl Sessions {
     pub(super) fn new(image: &Image, timeout: Duration, now: Instant) -> Self {
         let unfenced = image.brokers.iter().filter(|(_, one)| one.status != BrokerStatus::Fenced);
         let live = unfenced.map(|(&id, _)| (id, Session::new(now))).collect();
-        Self { live, timeout, checked_at: now }
+        Self { live, timeout, checked_at: now, behind: BTreeMap::new() }
     }
 
     pub(super) fn register(
@@ -113,7 +117,8 @@ impl Sessions {
         };
         let session = self.live.entry(id).or_insert(Session::new(now));
         (session.heard_at, session.seen) = (now, session.seen.max(seen));
-        if activate && status == BrokerStatus::Fenced {
+        self.behind.retain(|&broker, &mut version| broker != id || seen < version);
+        if activate && status == BrokerStatus::Fenced && !self.behind.contains_key(&id) {
             draft.push(Record::BrokerStatus(id, BrokerStatus::Active));
             draft.settle_partitions(|_, _| false);
         }
@@ -155,12 +160,24 @@ impl Sessions {
         self.checked_at = now;
         if gap > self.timeout / 2 {
             for session in self.live.values_mut() {
-                (session.heard_at, session.rival) = (now, None);
+                (session.heard_at, session.lacks, session.rival) = (now, None, None);
             }
         }
 
-        let expired = self.live.iter().filter(|(_, one)| now >= one.heard_at + self.timeout);
-        self.fence(draft, expired.map(|(&id, _)| id).collect());
+        // A broker with a stalled disk still sends heartbeats, but would not learn that it leads.
+        let latest = self.live.values().map(|one| one.seen).max().unwrap_or(0);
+        let mut expired = Vec::new();
+        for (&id, session) in &mut self.live {
+            let lacks = session.lacks.filter(|&(version, _)| session.seen < version);
+            let is_owed = session.seen < latest && draft.image().is_active(id);
+            session.lacks = is_owed.then(|| lacks.unwrap_or((latest, now)));
+            let overdue = session.lacks.filter(|&(_, since)| now >= since + self.timeout);
+            self.behind.extend(overdue.map(|(version, _)| (id, version)));
+            if overdue.is_some() || now >= session.heard_at + self.timeout {
+                expired.push(id);
+            }
+        }
+        self.fence(draft, expired);
     }
 
     /// All in one step, so that those who leave an ISR together stay eligible together.

@@ -90,13 +90,15 @@ impl Client {
         let (partition, mut number) = (self.partition, 0);
         while !clients.finishing.get() {
             number += 1;
-            let records = self.world.batch(partition, Tag { producer: CARELESS, number }, 1);
-            let write = async move |_, core: SimulatedCore| {
+            let (tag, leader) = (Tag { producer: CARELESS, number }, self.leader());
+            let records = self.world.batch(partition, tag, 1);
+            let write = async move |world: Rc<World>, core: SimulatedCore| {
                 core.room().await;
                 let appended = core.append(partition, records, Acks::Leader)?;
                 core.acknowledged(&appended).await?;
-                let durable_end = core.position(partition).unwrap().durable_end;
-                assert!(durable_end > appended.base_offset, "acks=1 came before the flush");
+                if world.one_in(40) {
+                    world.assert_on_disk(leader.unwrap().0, partition, appended.base_offset, tag);
+                }
                 Ok::<_, Refusal>(())
             };
             if self.call(write).await != Some(Ok(())) {

@@ -251,34 +251,21 @@ async fn rot_while_off(world: Rc<World>, suffix: &'static str) -> bool {
     world.stop(node, true);
     let disk = disk(&world, node);
     let names = Vec::from_iter(disk.names().into_iter().filter(|name| name.ends_with(suffix)));
-    let happened = world.pick(&names).is_some_and(|name| rot_noticeably(&world, &disk, &name));
+    let happened = world.pick(&names).is_some_and(|name| rot_blocks(&world, &disk, &name));
     a_while(&world).await;
     world.start(node);
     happened
 }
 
-/// Damage to the very last group of a journal looks like a torn write. That is where the promise
-/// ends, so such a flip is taken back.
-fn rot_noticeably(world: &World, disk: &MemoryDisk, name: &str) -> bool {
-    let recover = || {
-        let recovery = world.recover(&disk.copy(), 1).now_or_never().unwrap().unwrap();
-        let trusted_end = |id: PartitionId| {
-            let is_trusted = recovery.damage().is_none_or(|damage| !damage.touches(id));
-            is_trusted.then(|| recovery.ends().find(|&(partition, ..)| partition == id))
-        };
-        Vec::from_iter(world.partitions().into_iter().map(trusted_end))
-    };
-    let (before, intact) = (recover(), disk.edit(name, |bytes| bytes.clone()));
-    let blocks = intact.len() as u64 / 4096;
-    for _ in 0..world.draw(1..4).min(blocks) {
-        disk.edit(name, |bytes| {
-            bytes[(world.draw(0..blocks) * 4096 + world.draw(0..40)) as usize] ^= 4
-        });
-    }
-    let unnoticed =
-        recover().into_iter().zip(before).any(|(after, before)| after.is_some() && after != before);
-    if unnoticed {
-        disk.edit(name, |bytes| *bytes = intact);
-    }
-    !unnoticed && blocks > 0
+/// Flips the first bytes of a few blocks. It spares a journal's last group, where damage looks like
+/// a torn write: that is where the promise ends.
+fn rot_blocks(world: &World, disk: &MemoryDisk, name: &str) -> bool {
+    let blocks = disk.edit(name, |bytes| bytes.len() as u64 / 4096);
+    let places = (0..world.draw(1..4).min(blocks))
+        .map(|_| (world.draw(0..blocks) * 4096 + world.draw(0..40)) as usize);
+    let places = Vec::from_iter(
+        places.filter(|&at| !name.ends_with(".journal") || !disk.is_recent(name, at)),
+    );
+    disk.edit(name, |bytes| places.iter().for_each(|&at| bytes[at] ^= 4));
+    !places.is_empty()
 }

@@ -1,9 +1,11 @@
 //! What clients have been told, and the promises that follow from it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use futures::FutureExt;
 use stave_engine::batch::{Batch, Builder, Sequence};
-use stave_engine::{Offset, PartitionId};
+use stave_engine::{BrokerId, Core, Moment, Offset, PartitionId};
 
 use super::node::SimulatedCore;
 use super::world::World;
@@ -99,6 +101,11 @@ impl World {
         for &id in ledger.0.keys().filter(|_| self.promises_hold()) {
             let (_, partition) = image.partition(id).unwrap();
             for &replica in partition.state.isr.iter().chain(&partition.eligible) {
+                if self.one_in(400)
+                    && let Some((offset, tag)) = ledger.facts(id).next_back()
+                {
+                    self.assert_on_disk(replica, id, offset, tag);
+                }
                 let registered = Some(image.brokers[&replica].epoch);
                 let Some(broker) = self.broker(replica).filter(|b| b.epoch.get() == registered)
                 else {
@@ -108,6 +115,31 @@ impl World {
                 let end = ledger.end(id);
                 assert!(durable >= end, "{replica} may lead {id} with {durable} of {end} records");
             }
+        }
+    }
+
+    /// Takes no core's word for it: recovers what a power cut would leave now, and reads the record.
+    pub(super) fn assert_on_disk(
+        &self,
+        broker: BrokerId,
+        id: PartitionId,
+        offset: Offset,
+        tag: Tag,
+    ) {
+        let node = broker.0 as usize;
+        if node == self.plan.unlucky_node {
+            return;
+        }
+        let disk = self.nodes[node].disk.borrow().copy();
+        let mut recovery = self.recover(&disk, 1).now_or_never().unwrap().unwrap();
+        let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 0 };
+        let core = Core::new(self.settings(broker), recovery.shards.remove(0), disk, clock);
+        if core.position(id).is_none_or(|position| position.start <= offset) {
+            let batches = core.inspect(id, offset).now_or_never().unwrap().unwrap_or_default();
+            let found =
+                batches.first().is_some_and(|batch| Tag::in_batch(batch).contains(&(offset, tag)));
+            assert!(found, "{broker} does not have offset {offset} of {id} on its disk");
+            self.count("records found after a trial power cut", 1);
         }
     }
 
@@ -134,10 +166,9 @@ impl World {
         keeps_all: bool,
     ) {
         let longest = logs.iter().max_by_key(|log| log.len()).unwrap();
-        assert!(
-            logs.iter().all(|log| longest.ends_with(log)),
-            "the replicas of {partition} differ"
-        );
+        let agrees =
+            |log: &Vec<Batch>| longest.ends_with(log) && (!keeps_all || log.len() == longest.len());
+        assert!(logs.iter().all(agrees), "the replicas of {partition} differ");
         if !self.promises_hold() {
             return;
         }

@@ -31,7 +31,8 @@ type Counts = BTreeMap<&'static str, u64>;
 const QUICK_SEEDS: Range<u64> = 0..300;
 
 /// A run in which one of these never happens has not tested what it claims to.
-const EXPECTED: [&str; 15] = [
+const EXPECTED: [&str; 16] = [
+    "records found after a trial power cut",
     "acknowledged batches",
     "consumed batches",
     "retries recognised",

@@ -157,14 +157,7 @@ impl World {
             damage,
             ends: LogEnd::all(&recovery),
         };
-        let settings = Settings {
-            broker: registration.broker,
-            cache_bytes: self.plan.cache_bytes,
-            replica_lag_max: LAG_MAX,
-            retention_check_interval: ms(200),
-            producer_id_expiration: Duration::from_secs(24 * 3600),
-            scrub_interval: ms(1500),
-        };
+        let settings = self.settings(registration.broker);
         let cores = recovery.shards.drain(..).map(|recovered| {
             Rc::new(Core::new(settings, recovered, disk.clone(), self.clock(node)))
         });
@@ -192,6 +185,17 @@ impl World {
                     _ = recovery.forget_damage(&disk).await
                 });
             }
+        }
+    }
+
+    pub(super) fn settings(&self, broker: BrokerId) -> Settings {
+        Settings {
+            broker,
+            cache_bytes: self.plan.cache_bytes,
+            replica_lag_max: LAG_MAX,
+            retention_check_interval: ms(200),
+            producer_id_expiration: Duration::from_secs(24 * 3600),
+            scrub_interval: ms(1500),
         }
     }
 

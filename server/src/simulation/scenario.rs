@@ -72,7 +72,7 @@ impl Plan {
             segment_bytes: self.segment_bytes,
             segment_ms: 2000,
             retention_bytes: expires.then_some(8000),
-            retention_ms: expires.then_some(3_600_000),
+            retention_ms: Some(3_600_000),
             min_insync_replicas: topic.min_insync_replicas,
             batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
         }

@@ -106,3 +106,15 @@ fn too_little_memlock_is_refused() {
     let node = Node::new();
     run(&mut node.place(stave_with_little_memlock("serve"))).assert_refused("memlock");
 }
+
+#[test]
+fn a_member_whose_logs_are_gone_does_not_start_as_if_they_were_empty() {
+    let node = Node::new();
+    let (job, _) = node.start(&mut node.serve(""));
+    job.signal(Signal::TERM);
+    job.finish();
+    for folder in ["data/journals", "data/segments"] {
+        fs::remove_dir_all(node.directory.path().join(folder)).unwrap();
+    }
+    run(&mut node.serve("")).assert_refused("journals/layout");
+}

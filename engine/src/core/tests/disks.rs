@@ -121,3 +121,17 @@ fn a_leader_whose_disk_stalls_gives_up_leadership() {
     cluster.pass(Duration::from_secs(3));
     assert_eq!(cluster.proposed_isr(), Some(vec![1, 2]));
 }
+
+#[test]
+fn a_leader_that_loses_a_batch_before_any_follower_has_it_gives_up_leadership() {
+    let mut cluster = Cluster::new();
+    cluster.wires.clear();
+    for _ in 0..10 {
+        cluster.append(20_000, None, Acks::Leader).unwrap();
+        cluster.settle();
+    }
+    rot(&cluster.nodes[0], 0);
+    [1, 2].into_iter().for_each(|follower| cluster.connect(follower));
+    cluster.settle();
+    assert!(cluster.proposed_isr().is_some_and(|heirs| !heirs.contains(&0)));
+}

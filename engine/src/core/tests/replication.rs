@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// NATS#7567, which acknowledged first and flushed later.
 #[test]
 fn acks_all_waits_for_the_flush_of_every_member_the_leader_included() {
     for slow in 0..3 {
@@ -18,6 +19,7 @@ fn acks_all_waits_for_the_flush_of_every_member_the_leader_included() {
     }
 }
 
+/// PostgreSQL's "fsyncgate", and Redpanda 4339ff15d1.
 #[test]
 fn a_failed_flush_is_never_acknowledged() {
     let mut cluster = Cluster::new();
@@ -119,6 +121,7 @@ fn a_divergence_from_an_earlier_epoch_truncates_nothing() {
     assert_eq!(cluster.log(0).len(), 1);
 }
 
+/// Redpanda #3039.
 #[test]
 fn a_retry_gets_its_first_offset_after_a_failover_a_restart_and_retention() {
     let mut cluster = Cluster::new();

@@ -3,6 +3,8 @@
 use super::*;
 
 /// Commits and checkpoints overlap, and the power goes at any step, that of recovery included.
+/// KAFKA-3968, KAFKA-9892 and KAFKA-16541 each left out a sync. The disk also garbles any block that
+/// is being rewritten.
 #[test]
 fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_after() {
     let (mut cuts_in_commits, mut cuts_in_checkpoints) = (0, 0);

@@ -80,3 +80,25 @@ async fn changes_go_on_while_the_disk_of_the_controller_stalls() {
     assert!(stalled.failure().await.to_string().contains("the metadata log has stopped"));
     outcome.unwrap();
 }
+
+/// KAFKA-12619.
+#[tokio::test]
+async fn no_acknowledged_topic_vanishes_when_controllers_die_right_after_their_election() {
+    let cluster = Cluster::new(3);
+    let (mut nodes, mut created) = (cluster.start_voters().await, Vec::new());
+    for round in 0..4 {
+        created.push(nodes[&1].create(&format!("round-{round}"), 1, 1).await.id);
+        for _ in 0..2 {
+            let dead = controller(&nodes).await;
+            nodes.remove(&dead);
+            let survivor = &nodes[&(dead % 3 + 1)];
+            survivor.until(|view| view.controller.is_some_and(|id| id.0 != dead)).await;
+            nodes.insert(dead, cluster.start(dead));
+        }
+    }
+    let last = nodes[&1].create("last", 1, 1).await.id;
+    for node in nodes.values() {
+        let image = node.until(|view| view.image.topics.contains_key(&last)).await.image;
+        assert!(created.iter().all(|id| image.topics.contains_key(id)));
+    }
+}

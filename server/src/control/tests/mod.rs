@@ -27,6 +27,7 @@ async fn fill_log(node: &Node) -> usize {
     node.control.views().borrow().image.topics.len()
 }
 
+/// KAFKA-18106.
 #[tokio::test]
 async fn a_single_node_keeps_its_metadata_through_a_restart_and_leads_in_a_new_epoch() {
     let cluster = Cluster::new(1);

@@ -57,7 +57,8 @@ fn heartbeats_write_nothing() {
         cluster.now += HEARTBEAT;
         for broker in 1..=3 {
             let (broker, epoch) = (BrokerId(broker), cluster.epoch(broker));
-            let heartbeat = Request::Heartbeat { broker, epoch, activate: false, seen: 0 };
+            let heartbeat =
+                Request::Heartbeat { broker, epoch, activate: false, seen: cluster.image.version };
             cluster.controller.handle(0, heartbeat, cluster.now);
             assert_eq!(cluster.controller.poll_answer(), Some((0, Answer::Accepted)));
         }
@@ -163,4 +164,20 @@ fn brokers_that_are_found_gone_together_all_stay_eligible() {
     cluster.controller.handle_gone(&[1, 2, 3].map(|id| (BrokerId(id), cluster.epoch(id))));
     cluster.commit();
     assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2, 3]));
+}
+
+#[test]
+fn a_broker_that_heartbeats_but_takes_in_no_metadata_is_fenced_until_it_does() {
+    let mut cluster = Cluster::of(2);
+    let (broker, epoch, seen) = (BrokerId(2), cluster.epoch(2), cluster.image.version);
+    cluster.running = vec![1];
+    cluster.partition_on(&[1], &[]);
+    let statuses = [(); 8].map(|()| {
+        cluster.ask(Request::Heartbeat { broker, epoch, activate: true, seen });
+        cluster.pass(SESSION / 4);
+        cluster.image.is_active(broker)
+    });
+    assert_eq!(statuses, [true, true, true, true, false, false, false, false]);
+    cluster.heartbeat(2);
+    assert!(cluster.image.is_active(broker));
 }

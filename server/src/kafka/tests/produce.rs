@@ -35,6 +35,7 @@ fn pipelined_writes_keep_their_order_on_both_cores() {
     }
 }
 
+/// Bufstream gave offset 0 with an error, which clients took for success.
 #[test]
 fn each_refusal_has_kafkas_code() {
     let broker = Broker::start();

@@ -95,6 +95,7 @@ async fn votes_entries_truncations_purges_and_snapshots_survive_a_restart() {
     assert_eq!((image.version, image.next_producer_id), (3, 2));
 }
 
+/// NATS#7556, where a damaged snapshot made live data look orphaned.
 #[tokio::test]
 async fn a_damaged_or_missing_file_stops_the_start_and_is_named() {
     for name in ["log", "snapshot"] {
