@@ -11,6 +11,7 @@
 //! | `replica` | a leader's decisions about HW and the ISR |
 //! | `shard` | the state machine that joins those, and speaks to clients and to other cores |
 //! | `core` | the futures that drive it |
+//! | `stages` | where the time of a write goes |
 
 pub mod batch;
 mod core;
@@ -21,11 +22,14 @@ mod partition;
 mod refusal;
 mod replica;
 mod shard;
+pub mod stages;
 mod store;
 #[cfg(test)]
 mod testing;
 
-pub use self::core::{Core, Fetched, Found, Inbound, OffsetQuery, Outbound, Position};
+pub use self::core::{
+    Core, Fetched, Found, Inbound, OffsetQuery, Outbound, Position, ReplicaStatus,
+};
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
 pub use self::disk::{DirectDisk, Disk, DiskError, Reserve};

@@ -4,6 +4,7 @@
 
 mod link;
 mod reads;
+mod status;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -20,27 +21,16 @@ use futures::lock::Mutex;
 
 pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, OffsetQuery};
+pub use self::status::{Position, ReplicaStatus};
 use self::waiters::Waiters;
-use crate::log::Log;
+
 use crate::shard::{Shard, Wake};
+use crate::stages::Timeline;
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Counters, Disk, DiskError, IsrOutcome, IsrProposal, Moment, Offset,
-    PartitionId, Peer, Recovered, Refusal, Settings, Update,
+    Acks, Appended, Bounds, Disk, DiskError, IsrOutcome, IsrProposal, Moment, PartitionId, Peer,
+    Recovered, Refusal, Settings, Update,
 };
-
-/// The marks of one replica's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    /// The first offset.
-    pub start: Offset,
-    /// As far as this replica knows.
-    pub high_watermark: Offset,
-    /// The end of what would survive a power cut.
-    pub durable_end: Offset,
-    /// LEO.
-    pub end: Offset,
-}
 
 /// One core's partitions. It never leaves its thread, so nothing in it is locked.
 ///
@@ -117,10 +107,11 @@ impl<D: Disk> Core<D> {
         loop {
             let mut commit =
                 self.until(Wake::Commit, || self.shard.borrow_mut().store.take_commit()).await;
+            let began = (self.clock)().monotonic;
             commit.run(&self.disk).await?;
             self.step(|shard, now| {
                 let advanced = shard.store.finish_commit(&commit);
-                shard.made_durable(advanced, now);
+                shard.made_durable(advanced, began, now);
             });
             if commit.checkpoint.is_some() {
                 self.checkpoint.set(commit.checkpoint.take());
@@ -132,10 +123,11 @@ impl<D: Disk> Core<D> {
     async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
+            let began = (self.clock)().monotonic;
             checkpoint.run(&self.disk).await?;
             self.step(|shard, now| {
                 let advanced = shard.store.finish_checkpoint(&checkpoint);
-                shard.made_durable(advanced, now);
+                shard.made_durable(advanced, began, now);
             });
             self.waiters.wake(Wake::Removals);
         }
@@ -151,24 +143,6 @@ impl<D: Disk> Core<D> {
     /// Runs the timers. A few calls a second are enough.
     pub fn tick(&self) {
         self.step(|shard, now| shard.tick(self.disk.is_full(), now));
-    }
-
-    /// What has happened on this core so far.
-    pub fn counters(&self) -> Counters {
-        self.shard.borrow().counters
-    }
-
-    /// Where a partition's log stands on this broker, whatever its role.
-    pub fn position(&self, partition: PartitionId) -> Option<Position> {
-        let shard = self.shard.borrow();
-        let stored = shard.store.find(partition)?;
-        let Log { start, high_watermark, end, .. } = stored.log;
-        Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
-    }
-
-    /// Every partition that has a log here.
-    pub fn partitions(&self) -> Vec<PartitionId> {
-        self.shard.borrow().store.partitions().collect()
     }
 
     /// Takes news from the controller.
@@ -208,13 +182,21 @@ impl<D: Disk> Core<D> {
         records: Bytes,
         acks: Acks,
     ) -> Result<Appended, Refusal> {
-        self.step(|shard, now| shard.append(partition, records, acks, now))
+        let appended = self.step(|shard, now| shard.append(partition, records, acks, now))?;
+        // The clock is read again, so that checking the batch is no part of the next stage.
+        self.shard.borrow_mut().trace(&appended, (self.clock)());
+        Ok(appended)
     }
 
     /// Waits until a batch is as safe as its producer asked, or this core cannot make it so.
     pub async fn acknowledged(&self, appended: &Appended) -> Result<(), Refusal> {
         let answer = || self.shard.borrow().acknowledgement(appended);
         self.until(Wake::Partition(appended.partition), answer).await
+    }
+
+    /// Where the time of an acknowledged batch went. It is given once, and not for a retry.
+    pub fn timeline(&self, appended: &Appended) -> Option<Timeline> {
+        self.shard.borrow_mut().take_timeline(appended, (self.clock)())
     }
 
     /// Waits until there is more to read than was `seen`, or leadership changes.

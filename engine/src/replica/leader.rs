@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::lag::AppendTimes;
+use super::traces::Traces;
 use super::{LinkId, Members};
 use crate::{BrokerEpoch, BrokerId, Offset, PartitionState};
 
@@ -14,6 +15,7 @@ pub(crate) struct Leader {
     /// The log's end at the election.
     pub(crate) epoch_start: Offset,
     pub(crate) followers: Vec<Progress>,
+    pub(crate) traces: Traces,
     appends: AppendTimes,
     /// The ISR that was asked for, until it is refused or the partition epoch rises.
     proposed: Option<Vec<BrokerId>>,
@@ -56,7 +58,13 @@ pub(crate) struct Situation<'a> {
 impl Leader {
     pub(crate) fn new(end: Offset, now: Duration, lag_max: Duration) -> Self {
         let appends = AppendTimes::new(end, now, lag_max);
-        Self { epoch_start: end, followers: Vec::new(), appends, proposed: None }
+        Self {
+            epoch_start: end,
+            followers: Vec::new(),
+            traces: Traces::default(),
+            appends,
+            proposed: None,
+        }
     }
 
     /// Takes a state with a higher partition epoch. That settles any proposal: it is in this state,

@@ -4,12 +4,14 @@ mod lag;
 mod leader;
 #[cfg(test)]
 mod tests;
+mod traces;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::leader::{Leader, Pull, Situation};
+pub(crate) use self::traces::{Arrivals, Flush};
 use crate::{BrokerEpoch, BrokerId, LogConfig, PartitionState, ShardId};
 
 /// A broker, as the controller has it.
@@ -58,6 +60,7 @@ pub(crate) struct Follower {
     pub(crate) leader: Peer,
     /// The serial of the standing pull. Frames that name another are left over from an earlier one.
     pub(crate) pull: Option<u64>,
+    pub(crate) arrivals: Arrivals,
 }
 
 impl Replica {

@@ -9,6 +9,7 @@ use super::{Moment, Shard};
 use crate::batch::{self, Batch, Header, Timestamps};
 use crate::log::Written;
 use crate::replica::{Leader, Replica};
+use crate::stages::Timeline;
 use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// What a producer waits for.
@@ -35,6 +36,7 @@ pub struct Appended {
     leader_epoch: LeaderEpoch,
     end: Offset,
     acks: Acks,
+    is_retry: bool,
 }
 
 /// What consumers can see of a partition.
@@ -128,6 +130,7 @@ impl Shard {
             leader_epoch,
             end: written.end_offset(),
             acks,
+            is_retry: original.is_some(),
         };
         if original.is_none() {
             self.store.append(partition, batch, &replica.config, steady_ms);
@@ -136,6 +139,24 @@ impl Shard {
             self.offer(partition);
         }
         Ok(appended)
+    }
+
+    /// Starts to time a batch that has just been appended.
+    pub(crate) fn trace(&mut self, appended: &Appended, now: Moment) {
+        if appended.acks != Acks::None
+            && let Some(leader) = self.traced_by(appended)
+        {
+            leader.traces.begin(appended.end, appended.acks == Acks::All, now.monotonic);
+        }
+    }
+
+    pub(crate) fn take_timeline(&mut self, appended: &Appended, now: Moment) -> Option<Timeline> {
+        self.traced_by(appended)?.traces.take(appended.end, now.monotonic)
+    }
+
+    fn traced_by(&mut self, appended: &Appended) -> Option<&mut Leader> {
+        let replica = self.replicas.get_mut(&appended.partition).filter(|_| !appended.is_retry)?;
+        (replica.state.leader_epoch == appended.leader_epoch).then_some(replica)?.leader_mut()
     }
 
     /// The producer's answer, once there is one.

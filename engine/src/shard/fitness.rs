@@ -16,7 +16,7 @@ pub(super) struct Fitness {
 }
 
 impl Shard {
-    pub(super) fn is_fit(&self) -> bool {
+    pub(crate) fn is_fit(&self) -> bool {
         !self.fitness.unfit
     }
 

@@ -11,7 +11,7 @@ use super::frame::{self, Follow, ProtocolError, PullId, ToFollower, ToLeader};
 use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
 use crate::log::Change;
-use crate::replica::{LinkId, Peer};
+use crate::replica::{Arrivals, Follower, LinkId, Peer};
 use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// How much a leader may send ahead of this core's word that it has room.
@@ -101,12 +101,13 @@ impl Shard {
         let leader_epoch = replica.state.leader_epoch;
         let follower = replica.follower_mut().filter(|follower| follower.leader == leader)?;
         let pull = PullId { partition, leader_epoch, serial: *follower.pull.get_or_insert(fresh) };
+        let flushes = follower.arrivals.take();
         let stored = self.store.get(partition);
         let (end, durable_end) = (stored.log.end, stored.durable_end);
         Some(if pull.serial == fresh {
             ToLeader::Follow(Follow { pull, end, last_epoch: stored.log.last_epoch(), durable_end })
         } else {
-            ToLeader::Durable(pull, durable_end)
+            ToLeader::Durable(pull, durable_end, flushes)
         })
     }
 
@@ -130,7 +131,7 @@ impl Shard {
         for message in messages {
             match message {
                 ToFollower::Batches { pull, high_watermark, log_start, headers } => {
-                    let is_current = self.is_current(pull);
+                    let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {
                         let mut batch = frame::take_batch(header, &mut bodies)?;
                         // A frame's batches leave the cache at much the same time, so large ones may share it.
@@ -144,6 +145,11 @@ impl Shard {
                     }
                     if is_current {
                         self.adopt_bounds(pull.partition, high_watermark, log_start);
+                    }
+                    if let Some(last) = last.filter(|_| is_current) {
+                        self.follower(pull.partition)
+                            .arrivals
+                            .arrived(last.end_offset(), now.monotonic);
                     }
                 }
                 ToFollower::Diverged { pull, epoch, end } if self.is_current(pull) => {
@@ -216,8 +222,13 @@ impl Shard {
 
     fn pull_again(&mut self, partition: PartitionId, change: Change) {
         self.store.change(partition, change);
-        let follower = self.replicas.get_mut(&partition).and_then(|replica| replica.follower_mut());
-        follower.expect("the pull is current").pull = None;
+        let follower = self.follower(partition);
+        (follower.pull, follower.arrivals) = (None, Arrivals::default());
         self.report(partition);
+    }
+
+    fn follower(&mut self, partition: PartitionId) -> &mut Follower {
+        let follower = self.replicas.get_mut(&partition).and_then(|replica| replica.follower_mut());
+        follower.expect("the pull is current")
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Header};
 use crate::log::Origin;
+use crate::replica::Flush;
 use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// One standing request for a partition's records. Asking again makes a new one, and voids
@@ -36,7 +37,8 @@ pub(super) struct Follow {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum ToLeader {
     Follow(Follow),
-    Durable(PullId, Offset),
+    /// With how long the batches since the last report took here.
+    Durable(PullId, Offset, Vec<Flush>),
     /// The leader may send this many more bytes of batches.
     Credit(u32),
     /// Whether the follower's disk can take records. It can, until it says otherwise.

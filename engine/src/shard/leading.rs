@@ -9,7 +9,7 @@ use super::frame::{self, Follow, ProtocolError, PullId, ToFollower, ToLeader};
 use super::turns::Turns;
 use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
-use crate::replica::{LinkId, Peer, Pull, Replica};
+use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
 use crate::store::{Read, ReadError, SegmentRead};
 use crate::{Offset, PartitionId};
 
@@ -116,7 +116,9 @@ impl Shard {
         for message in messages {
             match message {
                 ToLeader::Follow(follow) => self.admit_pull(link, follow, now)?,
-                ToLeader::Durable(pull, end) => self.note_durable(link, pull, end, now)?,
+                ToLeader::Durable(pull, end, flushes) => {
+                    self.note_durable(link, pull, end, &flushes, now)?
+                }
                 ToLeader::Credit(bytes) => {
                     let credit = &mut self.downstream(link).credit_bytes;
                     let was_spent = *credit <= 0;
@@ -216,6 +218,7 @@ impl Shard {
         link: LinkId,
         id: PullId,
         end: Offset,
+        flushes: &[Flush],
         now: Moment,
     ) -> Result<(), ProtocolError> {
         let downstream = self.downstream(link);
@@ -231,8 +234,9 @@ impl Shard {
             _ => return Ok(()),
         }
         let leader = self.replicas.get_mut(&id.partition).and_then(Replica::leader_mut);
-        leader.and_then(|leader| leader.follower(broker)).expect("it pulls").durable_end =
-            Some(end);
+        let leader = leader.expect("it has the pull");
+        let before = leader.follower(broker).expect("it pulls").durable_end.replace(end);
+        leader.traces.reported(broker, before.unwrap_or_default()..end, flushes, now.monotonic);
         self.review(id.partition, now);
         Ok(())
     }

@@ -30,8 +30,8 @@ use self::repair::Repairs;
 pub use self::roles::Update;
 use self::scrub::Scrubber;
 use crate::log::Change;
-use crate::replica::{LinkId, Members, Peer, Replica};
-use crate::store::{Recovered, Store};
+use crate::replica::{LinkId, Members, Peer, Replica, Role};
+use crate::store::{Advance, Recovered, Store};
 use crate::{BrokerId, IsrProposal, PartitionId};
 
 /// An instant, by both of a machine's clocks.
@@ -101,7 +101,7 @@ pub(crate) struct Shard {
     started: Moment,
     pub(crate) store: Store,
     /// The partitions that metadata gives this core. Each has an open log.
-    replicas: BTreeMap<PartitionId, Replica>,
+    pub(crate) replicas: BTreeMap<PartitionId, Replica>,
     members: Members,
     /// The cores that lead what this one follows.
     pub(crate) leaders: BTreeSet<Peer>,
@@ -179,9 +179,17 @@ impl Shard {
         self.serial
     }
 
-    /// The durable ends of these logs have moved.
-    pub(crate) fn made_durable(&mut self, partitions: Vec<PartitionId>, now: Moment) {
-        for partition in partitions {
+    /// The durable ends of these logs have moved, by a commit that ran from `began` until now.
+    pub(crate) fn made_durable(&mut self, advances: Vec<Advance>, began: Duration, now: Moment) {
+        let commit = began..now.monotonic;
+        for (partition, moved) in advances {
+            match self.replicas.get_mut(&partition).map(|replica| &mut replica.role) {
+                Some(Role::Leader(leader)) => {
+                    leader.traces.committed(self.settings.broker, moved, &commit)
+                }
+                Some(Role::Follower(follower)) => follower.arrivals.committed(moved.end, &commit),
+                Some(Role::Idle) | None => {}
+            }
             self.wakes.push(Wake::Partition(partition));
             self.review(partition, now);
             self.report(partition);
@@ -230,6 +238,9 @@ impl Shard {
             self.next_review = now.monotonic + self.settings.replica_lag_max / 4;
             self.review_all(now);
             self.store.save_watermarks();
+            for leader in self.replicas.values_mut().filter_map(Replica::leader_mut) {
+                leader.traces.forget_abandoned(now.monotonic);
+            }
         }
         if now.monotonic >= self.next_retention {
             self.next_retention = now.monotonic + self.settings.retention_check_interval;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Moment, Shard, Wake};
 use crate::log::Change;
-use crate::replica::{Follower, Leader, Member, Peer, Replica, Role, Situation};
+use crate::replica::{Arrivals, Follower, Leader, Member, Peer, Replica, Role, Situation};
 use crate::{BrokerId, IsrOutcome, IsrProposal, LogConfig, PartitionId, PartitionState};
 
 /// News from the controller.
@@ -78,7 +78,7 @@ impl Shard {
             return Role::Idle;
         };
         let leader = Peer { broker, epoch, shard: partition.shard(shards) };
-        Role::Follower(Follower { leader, pull: None })
+        Role::Follower(Follower { leader, pull: None, arrivals: Arrivals::default() })
     }
 
     fn choose_leaders(&mut self, now: Moment) {
@@ -110,7 +110,10 @@ impl Shard {
             now: now.monotonic,
         };
         let raised = leader.high_watermark(&situation).filter(|&hw| hw > situation.high_watermark);
-        situation.high_watermark = raised.unwrap_or(situation.high_watermark);
+        if let Some(raised) = raised {
+            leader.traces.released(situation.high_watermark..raised, now.monotonic);
+            situation.high_watermark = raised;
+        }
 
         if let Some(isr) = leader.propose(&situation) {
             let with_epoch = |id: &BrokerId| {

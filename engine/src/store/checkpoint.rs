@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::commit::{End, Writes};
+use super::commit::{Advance, End, Writes};
 use super::manifest::{self, Head};
 use super::segment_file::SegmentFile;
 use super::{Checkpointing, Store, a_few_at_a_time, journal};
-use crate::PartitionId;
+
 use crate::disk::{Disk, DiskError, block_end};
 use crate::log::SegmentState;
 use crate::log::index::Entry;
@@ -84,7 +84,7 @@ impl Store {
     }
 
     /// Notes that a checkpoint is durable, and returns the logs whose durable end moved.
-    pub(crate) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint) -> Vec<PartitionId> {
+    pub(crate) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint) -> Vec<Advance> {
         self.checkpointing = Checkpointing::Idle;
         self.ring.release(checkpoint.ring_end);
         self.removable.extend(&checkpoint.doomed);

@@ -4,6 +4,7 @@
 //! the number of partitions. Bulk goes to its segment first, and the group carries only the last,
 //! partial block, so it is written once. Either way the group is the commit point.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::journal::{GROUP_HEADING_BYTES, Group, Record};
@@ -34,6 +35,9 @@ pub(super) struct Writes {
     pub(super) creates_files: bool,
     pub(super) ends: Vec<End>,
 }
+
+/// A log whose durable end moved, from where to where.
+pub(crate) type Advance = (PartitionId, Range<Offset>);
 
 pub(super) struct End {
     partition: PartitionId,
@@ -154,12 +158,12 @@ impl Store {
     }
 
     /// Notes that a commit is durable, and returns the logs whose durable end moved.
-    pub(crate) fn finish_commit(&mut self, commit: &Commit) -> Vec<PartitionId> {
+    pub(crate) fn finish_commit(&mut self, commit: &Commit) -> Vec<Advance> {
         self.commit_turn += 1;
         self.finish_writes(&commit.bulk)
     }
 
-    pub(super) fn finish_writes(&mut self, writes: &Writes) -> Vec<PartitionId> {
+    pub(super) fn finish_writes(&mut self, writes: &Writes) -> Vec<Advance> {
         for &Extent { file, .. } in &writes.extents {
             if let Some(stored) = self.logs.get_mut(&file.partition) {
                 self.cache.edit(file.partition, &mut stored.tail, |tail| tail.complete(file.id));
@@ -169,8 +173,7 @@ impl Store {
         let advance = |end: &End| {
             let stored = self.logs.get_mut(&end.partition)?;
             (stored.generation == end.generation && stored.durable_end < end.offset).then(|| {
-                stored.durable_end = end.offset;
-                end.partition
+                (end.partition, std::mem::replace(&mut stored.durable_end, end.offset)..end.offset)
             })
         };
         writes.ends.iter().filter_map(advance).collect()

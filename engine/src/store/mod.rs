@@ -32,6 +32,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
+pub(crate) use self::commit::Advance;
 use self::journal::{Record, Ring};
 pub use self::layout::{Damage, NAME as LAYOUT_FILE};
 pub(crate) use self::patch::Patch;
@@ -165,6 +166,10 @@ impl Store {
     fn new_segment_id(&mut self) -> SegmentId {
         self.next_segment.0 += 1;
         SegmentId(self.next_segment.0 - 1)
+    }
+
+    pub(crate) fn cached_bytes(&self) -> usize {
+        self.cache.bytes
     }
 
     /// Whether memory allows more appends.

@@ -33,7 +33,11 @@ pub(super) enum Work {
 }
 
 /// Checks a request, and does as much of it as must come before the next.
-pub(super) async fn start(session: &Rc<Session>, mut frame: Bytes) -> Result<Answer, Fault> {
+pub(super) async fn start(
+    session: &Rc<Session>,
+    mut frame: Bytes,
+    received_at: Instant,
+) -> Result<Answer, Fault> {
     let (Ok(key), Ok(version), Ok(correlation_id)) =
         (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
     else {
@@ -51,7 +55,7 @@ pub(super) async fn start(session: &Rc<Session>, mut frame: Bytes) -> Result<Ans
     walk.structure(api.shape)?;
     frame.advance(header_bytes);
 
-    let (session, received_at) = (session.clone(), Instant::now());
+    let session = session.clone();
     match (api.work)(Call { session, version, received_at, correlation_id, body: frame }) {
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,

@@ -129,7 +129,7 @@ async fn serve(
         hung_up: SetOnce::new(),
         early_batches: Default::default(),
     });
-    let start = async |frame| call::start(&session, frame).await;
+    let start = async |frame, arrived_at| call::start(&session, frame, arrived_at).await;
     match connection::serve(reader, writer, limits, &session.hung_up, start).await {
         Ok(()) => {}
         Err(Fault::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 use std::{io, mem, slice};
 
 use bytes::Bytes;
@@ -34,11 +35,12 @@ pub(crate) struct FrameReader {
     socket: Socket,
     frames: Frames,
     turn_bytes: usize,
+    arrived_at: Instant,
 }
 
 impl FrameReader {
     pub(super) fn new(socket: Socket) -> Self {
-        Self { socket, frames: Frames::default(), turn_bytes: 0 }
+        Self { socket, frames: Frames::default(), turn_bytes: 0, arrived_at: Instant::now() }
     }
 
     /// The next frame without its size, or `None` if the peer closed between frames. Cancel-safe.
@@ -48,7 +50,8 @@ impl FrameReader {
                 self.turn_bytes = 0;
                 yield_to_reactor().await;
             }
-            if let Some(frame) = self.frames.pop(max_bytes)? {
+            if let Some((arrived_at, frame)) = self.frames.pop(max_bytes)? {
+                self.arrived_at = arrived_at;
                 self.turn_bytes += FRAME_COST_BYTES;
                 return Ok(Some(frame));
             }
@@ -58,6 +61,11 @@ impl FrameReader {
                 received => self.turn_bytes += received,
             }
         }
+    }
+
+    /// When the read began that brought the start of the last frame.
+    pub(crate) fn arrived_at(&self) -> Instant {
+        self.arrived_at
     }
 
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
@@ -73,8 +81,9 @@ impl FrameReader {
         let room = frames.room_bytes();
         if room < SCRATCH_BYTES / 2 {
             return SCRATCH.with_borrow_mut(|scratch| {
+                let now = Instant::now();
                 let received = ready!(receive(scratch))?;
-                frames.absorb(&scratch[..received]);
+                frames.absorb(&scratch[..received], now);
                 Poll::Ready(Ok(received))
             });
         }
@@ -92,7 +101,8 @@ impl FrameReader {
 /// The whole frames of the last read, and the start of the next.
 #[derive(Default)]
 struct Frames {
-    whole: VecDeque<Bytes>,
+    whole: VecDeque<(Instant, Bytes)>,
+    began_at: Option<Instant>,
     prefix: [u8; 4],
     prefix_bytes: usize,
     body: Vec<u8>,
@@ -109,7 +119,7 @@ impl Frames {
         self.claimed_bytes().map_or(0, |size| size.min(self.body.capacity()) - self.body.len())
     }
 
-    fn absorb(&mut self, mut bytes: &[u8]) {
+    fn absorb(&mut self, mut bytes: &[u8], now: Instant) {
         while let Some((&first, after_first)) = bytes.split_first() {
             if let Some(size) = self.claimed_bytes() {
                 let (part, rest) = bytes.split_at(bytes.len().min(size - self.body.len()));
@@ -120,6 +130,7 @@ impl Frames {
                 self.body.extend_from_slice(part);
                 bytes = rest;
             } else {
+                self.began_at.get_or_insert(now);
                 self.prefix[self.prefix_bytes] = first;
                 self.prefix_bytes += 1;
                 bytes = after_first;
@@ -130,13 +141,15 @@ impl Frames {
 
     fn finish_if_whole(&mut self) {
         if self.claimed_bytes() == Some(self.body.len()) {
-            self.whole.push_back(mem::take(&mut self.body).into());
+            let began_at = self.began_at.take().expect("its size has arrived");
+            self.whole.push_back((began_at, mem::take(&mut self.body).into()));
             self.prefix_bytes = 0;
         }
     }
 
-    fn pop(&mut self, max_bytes: usize) -> io::Result<Option<Bytes>> {
-        let size = self.whole.front().map(Bytes::len).or(self.claimed_bytes()).unwrap_or(0);
+    fn pop(&mut self, max_bytes: usize) -> io::Result<Option<(Instant, Bytes)>> {
+        let size =
+            self.whole.front().map(|(_, frame)| frame.len()).or(self.claimed_bytes()).unwrap_or(0);
         if size > max_bytes {
             let cause = format!("a frame of {size} bytes is over the limit of {max_bytes}");
             return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
@@ -157,9 +170,12 @@ mod tests {
         let stream = b"\0\0\0\x02hi\0\0\0\0\0\0\0\x05there";
         for cut in 0..=stream.len() {
             let mut frames = Frames::default();
-            frames.absorb(&stream[..cut]);
-            frames.absorb(&stream[cut..]);
-            assert_eq!(frames.whole, [&b"hi"[..], b"", b"there"]);
+            frames.absorb(&stream[..cut], Instant::now());
+            frames.absorb(&stream[cut..], Instant::now());
+            assert_eq!(
+                Vec::from_iter(frames.whole.iter().map(|(_, frame)| frame)),
+                [&b"hi"[..], b"", b"there"]
+            );
             assert_eq!(frames.body.capacity(), 0);
         }
     }
@@ -167,9 +183,9 @@ mod tests {
     #[test]
     fn a_claimed_size_reserves_nothing_until_bytes_arrive() {
         let mut frames = Frames::default();
-        frames.absorb(&100_000_000_u32.to_be_bytes());
+        frames.absorb(&100_000_000_u32.to_be_bytes(), Instant::now());
         assert_eq!(frames.body.capacity(), 0);
-        frames.absorb(&[0; 10]);
+        frames.absorb(&[0; 10], Instant::now());
         assert_eq!(frames.body.capacity(), 10 * GROWTH);
     }
 }

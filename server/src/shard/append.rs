@@ -4,12 +4,14 @@
 //! that awaits one call before the next keeps its order in every partition, and the batches are
 //! appended whether or not anyone waits for the outcome.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
+use stave_engine::stages::Timeline;
 use stave_engine::{Acks, Appended, PartitionId, Refusal};
 
 use super::{Shard, Stopped, reply_with};
@@ -28,10 +30,17 @@ pub(crate) struct Append {
 
 /// What became of an [`Append`].
 pub(crate) enum Outcome {
-    Written(Appended),
+    Written(Appended, Timing),
     Refused(Refusal),
     /// It is in the log, and the ISR did not have it by the deadline.
     TimedOut,
+}
+
+/// What the owning core saw of a write.
+pub(crate) struct Timing {
+    pub(crate) append: Range<Instant>,
+    /// Once it is acknowledged: when it was ready for that, and how it got there.
+    pub(crate) released: Option<(Instant, Timeline)>,
 }
 
 type Outcomes = Vec<(usize, Outcome)>;
@@ -89,9 +98,14 @@ impl Shard {
         let mut turn_began = Instant::now();
         for Append { slot, partition, records } in appends {
             self.core.room().await;
+            let began = Instant::now();
             let appended = self.core.append(partition, records, acks);
-            outcomes.push((slot, appended.map_or_else(Outcome::Refused, Outcome::Written)));
-            if turn_began.elapsed() > TURN {
+            let ended = Instant::now();
+            let written = |appended| {
+                Outcome::Written(appended, Timing { append: began..ended, released: None })
+            };
+            outcomes.push((slot, appended.map_or_else(Outcome::Refused, written)));
+            if ended > turn_began + TURN {
                 net::yield_to_reactor().await;
                 turn_began = Instant::now();
             }
@@ -107,10 +121,15 @@ impl Shard {
             Acks::All => Either::Right(net::sleep_until(deadline)),
         };
         for (_, outcome) in &mut outcomes {
-            let Outcome::Written(appended) = &*outcome else { continue };
+            let Outcome::Written(appended, timing) = outcome else { continue };
             let failure =
                 match select(std::pin::pin!(self.core.acknowledged(appended)), &mut expiry).await {
-                    Either::Left((Ok(()), _)) => continue,
+                    Either::Left((Ok(()), _)) => {
+                        let timeline = self.core.timeline(appended);
+                        timing.released =
+                            timeline.map(|line| (Instant::now() - line.since_release, line));
+                        continue;
+                    }
                     Either::Left((Err(refusal), _)) => Outcome::Refused(refusal),
                     Either::Right(_) => Outcome::TimedOut,
                 };

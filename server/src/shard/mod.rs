@@ -13,10 +13,11 @@ use std::sync::Arc;
 
 use futures::channel::oneshot;
 use futures::future::{Either, join, select};
+use stave_engine::stages::{Recorder, Snapshot};
 use stave_engine::{Core, DirectDisk, PartitionId, ShardId};
 
 use append::AppendJob;
-pub(crate) use append::{Append, Outcome};
+pub(crate) use append::{Append, Outcome, Timing};
 
 use crate::config::Config;
 use crate::control::{Control, View};
@@ -36,6 +37,8 @@ pub(crate) struct Shard {
     pub(crate) control: Control,
     /// The metadata that `core` has acted on.
     pub(crate) view: RefCell<View>,
+    /// The writes that this core's connections have answered.
+    pub(crate) stages: RefCell<Recorder>,
     mailboxes: Mailboxes,
 }
 
@@ -81,7 +84,8 @@ impl Shard {
         control: Control,
         mailboxes: Mailboxes,
     ) -> Rc<Self> {
-        Rc::new(Self { id, config, core, control, view: RefCell::default(), mailboxes })
+        let stages = RefCell::new(Recorder::new(config.node_id));
+        Rc::new(Self { id, config, core, control, view: RefCell::default(), stages, mailboxes })
     }
 
     /// Does what other cores ask, for as long as it is polled.
@@ -117,6 +121,26 @@ impl Shard {
         let (reply, output) = oneshot::channel();
         self.spawn_on(target, |shard| reply_with(reply, work(shard))).await?;
         output.await.map_err(|_| Stopped)
+    }
+
+    /// What `ask` gives on each core, in their order.
+    pub(crate) async fn ask_every_core<T: Send + 'static>(
+        self: &Rc<Self>,
+        ask: impl Fn(&Self) -> T + Clone + Send + 'static,
+    ) -> Result<Vec<T>, Stopped> {
+        let on = |core| {
+            let ask = ask.clone();
+            self.run_on(ShardId(core), async move |shard| ask(&shard))
+        };
+        futures::future::try_join_all((0..self.config.shards).map(on)).await
+    }
+
+    /// The writes that all of this broker's cores have answered.
+    pub(crate) async fn broker_stages(self: &Rc<Self>) -> Result<Snapshot, Stopped> {
+        let mut sum = Snapshot::default();
+        let cores = self.ask_every_core(|shard| shard.stages.borrow().snapshot()).await?;
+        cores.iter().for_each(|core| sum.add(core));
+        Ok(sum)
     }
 
     /// Sorts `items` by the core that owns their partition. Each core's keep their order.

@@ -63,7 +63,7 @@ fn a_follower_that_needs_a_damaged_batch_gets_it_once_the_leader_is_repaired() {
     let before = cluster.log(0);
     rot(&cluster.nodes[0], 2);
     cluster.wires.clear();
-    cluster.nodes[2] = cluster.start(2, MemoryDisk::default());
+    cluster.nodes[2] = cluster.start(2, None);
     cluster.elect(0, &[1, 2]);
     assert!(cluster.log(2) == before);
 }

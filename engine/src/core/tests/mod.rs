@@ -2,16 +2,19 @@
 
 mod disks;
 mod replication;
+mod timing;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use futures::executor::{LocalPool, block_on};
 use futures::future::RemoteHandle;
+use futures::lock::Mutex;
 use futures::task::LocalSpawnExt;
 
 use crate::batch::{Batch, Sequence};
@@ -21,6 +24,8 @@ use crate::*;
 struct Node {
     core: Rc<Core<MemoryDisk>>,
     disk: MemoryDisk,
+    /// The disk stands still while a test holds this.
+    gate: Arc<Mutex<()>>,
     writing: Option<RemoteHandle<DiskError>>,
 }
 
@@ -72,12 +77,18 @@ impl Cluster {
             config: config(50_000),
             stamps: 0,
         };
-        cluster.nodes = (0..3).map(|node| cluster.start(node, MemoryDisk::default())).collect();
+        cluster.nodes = (0..3).map(|node| cluster.start(node, None)).collect();
         cluster.elect(0, &[1, 2]);
         cluster
     }
 
-    fn start(&mut self, node: usize, disk: MemoryDisk) -> Node {
+    fn start(&mut self, node: usize, old_disk: Option<MemoryDisk>) -> Node {
+        let gate = self.nodes.get(node).map_or_else(Arc::default, |old| old.gate.clone());
+        let delay = {
+            let gate = gate.clone();
+            move || gate.clone().lock_owned().map(drop).boxed_local()
+        };
+        let disk = old_disk.unwrap_or_else(|| MemoryDisk::with_delay(delay));
         self.stamps += 1;
         let mut recovery = block_on(recover(&disk, 1, 256 << 10, self.stamps as u64)).unwrap();
         let settings = Settings {
@@ -94,7 +105,7 @@ impl Cluster {
             unix_ms: now.get().as_millis() as i64 + error_ms.get(),
         };
         let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
-        Node { writing: Some(self.run(core.clone())), core, disk }
+        Node { writing: Some(self.run(core.clone())), core, disk, gate }
     }
 
     fn run(&self, core: Rc<Core<MemoryDisk>>) -> RemoteHandle<DiskError> {
@@ -108,7 +119,7 @@ impl Cluster {
     fn restart(&mut self, node: usize) {
         self.wires.remove(&node);
         self.nodes[node].writing = None;
-        self.nodes[node] = self.start(node, self.nodes[node].disk.clone());
+        self.nodes[node] = self.start(node, Some(self.nodes[node].disk.clone()));
     }
 
     fn publish(&mut self) {

@@ -48,8 +48,15 @@ impl From<MetadataRequestTopic> for Wanted {
 
 pub(super) async fn answer(
     call: &Call,
-    request: MetadataRequest,
+    mut request: MetadataRequest,
 ) -> Result<MetadataResponse, Fault> {
+    let tagged = std::mem::take(&mut request.unknown_tagged_fields);
+    let mut response = topics(call, request).await?;
+    super::inspection::answer(call, &tagged, &mut response).await?;
+    Ok(response)
+}
+
+async fn topics(call: &Call, request: MetadataRequest) -> Result<MetadataResponse, Fault> {
     // v0 has no null, and means every topic by an empty list.
     let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let Some(asked) = asked else {

@@ -6,6 +6,7 @@
 mod epochs;
 mod fetch;
 mod groups;
+mod inspection;
 mod list_offsets;
 mod metadata;
 mod produce;

@@ -1,6 +1,7 @@
 //! Produce. A request's batches are put in line as it arrives, and its answer waits for their acks.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -11,13 +12,14 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use stave_engine::Acks;
 use stave_engine::batch::Batch;
+use stave_engine::stages::Write;
 
 use crate::kafka::call::{Call, Work};
 use crate::kafka::connection::Answer;
 use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures};
-use crate::kafka::wire::{self, Response, text};
+use crate::kafka::wire::{self, Response, WhenSent, text};
 use crate::kafka::{Fault, codes, partitions};
-use crate::shard::{Append, Outcome};
+use crate::shard::{Append, Outcome, Timing};
 
 pub(super) const SHAPE: Shape =
     &[STRING, I16, I32, structures(&[STRING.until(12), UUID.since(13), structures(&[I32, BYTES])])];
@@ -47,10 +49,16 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     }
     // With impossible acks there is nothing to append, and the errors are answered.
     let acks = acks.unwrap_or(Acks::Leader);
+    let decoded_at = Instant::now();
     let outcomes = call.session.shard.append(appends, acks, deadline).await?;
     Ok(Box::pin(async move {
-        record(&call, &mut response, outcomes.await?);
-        respond(&call, acks, response)
+        let slowest = record(&call, &mut response, outcomes.await?);
+        let mut response = respond(&call, acks, response)?;
+        if let Some(response) = &mut response {
+            response.when_sent =
+                slowest.and_then(|timing| count_when_sent(&call, decoded_at, timing));
+        }
+        Ok(response)
     }))
 }
 
@@ -92,12 +100,22 @@ fn is_zstd(mut records: Bytes) -> bool {
 }
 
 /// Fills in the entries that have no error yet, which are exactly those that were appended.
-fn record(call: &Call, response: &mut ProduceResponse, mut outcomes: Vec<(usize, Outcome)>) {
+/// Gives the timing of the batch that was ready last.
+fn record(
+    call: &Call,
+    response: &mut ProduceResponse,
+    mut outcomes: Vec<(usize, Outcome)>,
+) -> Option<Timing> {
+    let released_at = |timing: &Timing| timing.released.as_ref().map(|&(at, _)| at);
+    let mut slowest = None;
     outcomes.sort_unstable_by_key(|(slot, _)| *slot);
     let entries = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     for (entry, (_, outcome)) in entries.filter(|entry| entry.error_code == 0).zip(outcomes) {
         match outcome {
-            Outcome::Written(appended) => {
+            Outcome::Written(appended, timing) => {
+                if released_at(&timing) > slowest.as_ref().and_then(released_at) {
+                    slowest = Some(timing);
+                }
                 entry.base_offset = appended.base_offset.0;
                 entry.log_append_time_ms = appended.append_time_ms.unwrap_or(-1);
                 entry.log_start_offset = appended.log_start.0;
@@ -110,6 +128,23 @@ fn record(call: &Call, response: &mut ProduceResponse, mut outcomes: Vec<(usize,
             Outcome::TimedOut => entry.error_code = Code::RequestTimedOut.code(),
         }
     }
+    slowest
+}
+
+fn count_when_sent(call: &Call, decoded_at: Instant, timing: Timing) -> Option<WhenSent> {
+    let (Timing { append, released }, received_at) = (timing, call.received_at);
+    let ((released_at, timeline), shard) = (released?, call.session.shard.clone());
+    Some(Box::new(move || {
+        let sent_at = Instant::now();
+        shard.stages.borrow_mut().record(&Write {
+            decode: decoded_at - received_at,
+            hop: append.start - decoded_at,
+            append: append.end - append.start,
+            timeline,
+            response: sent_at - released_at,
+            total: sent_at - received_at,
+        });
+    }))
 }
 
 fn respond(

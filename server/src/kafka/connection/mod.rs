@@ -20,7 +20,7 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::SetOnce;
 
 use super::Fault;
-use super::wire::Response;
+use super::wire::{Response, WhenSent};
 use crate::net::{self, FrameReader, FrameWriter};
 
 /// Reading pauses while this many requests are unanswered,
@@ -50,7 +50,7 @@ pub(super) async fn serve(
     writer: FrameWriter,
     limits: Limits,
     hung_up: &SetOnce<()>,
-    mut start: impl AsyncFnMut(Bytes) -> Result<Answer, Fault>,
+    mut start: impl AsyncFnMut(Bytes, Instant) -> Result<Answer, Fault>,
 ) -> Result<(), Fault> {
     let outbox = RefCell::new(Outbox::new(writer));
     let active_at = Cell::new(Instant::now());
@@ -60,9 +60,9 @@ pub(super) async fn serve(
             poll_fn(|_| if outbox.borrow().is_full() { Poll::Pending } else { Poll::Ready(()) })
                 .await;
             let Some(frame) = reader.next(limits.request_bytes).await? else { return Ok(()) };
-            active_at.set(Instant::now());
+            active_at.set(reader.arrived_at());
             let request_bytes = frame.len();
-            let answer = start(frame).await?;
+            let answer = start(frame, reader.arrived_at()).await?;
             outbox.borrow_mut().push(request_bytes, answer);
         }
     });
@@ -109,13 +109,21 @@ struct Outbox {
     /// Oldest first, each with the size of its request.
     answers: VecDeque<(usize, Answer)>,
     request_bytes: usize,
+    /// Of the responses that the writer still holds.
+    when_sent: Vec<WhenSent>,
     /// Why an answer failed. It ends the connection once the earlier ones are sent.
     fault: Option<Fault>,
 }
 
 impl Outbox {
     fn new(writer: FrameWriter) -> Self {
-        Self { writer: Some(writer), answers: VecDeque::new(), request_bytes: 0, fault: None }
+        Self {
+            writer: Some(writer),
+            answers: VecDeque::new(),
+            request_bytes: 0,
+            when_sent: Vec::new(),
+            fault: None,
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -145,7 +153,11 @@ impl Outbox {
             {
                 self.request_bytes -= *request_bytes;
                 self.answers.pop_front();
-                let queued = answer.transpose().map(|response| response?.queue_on(writer));
+                let queued = answer.transpose().map(|response| {
+                    let mut response = response?;
+                    self.when_sent.extend(response.when_sent.take());
+                    response.queue_on(writer)
+                });
                 self.fault = queued.and_then(Result::err);
             }
             let unsent_bytes = writer.unsent_bytes();
@@ -153,7 +165,9 @@ impl Outbox {
             if writer.unsent_bytes() < unsent_bytes {
                 active_at.set(Instant::now());
             }
-            if ready!(flushed).is_err() {
+            let flushed = ready!(flushed);
+            self.when_sent.drain(..).for_each(|sent| sent());
+            if flushed.is_err() {
                 (self.writer, self.request_bytes) = (None, 0);
                 self.answers.clear();
             } else if unsent_bytes < MAX_UNSENT_BYTES {

@@ -39,7 +39,7 @@ async fn run(
     mut start: impl FnMut(i32) -> Answer,
 ) -> Result<(), Fault> {
     let (reader, writer) = net::adopt(socket).unwrap();
-    let start = async |mut frame: Bytes| Ok(start(frame.get_i32()));
+    let start = async |mut frame: Bytes, _| Ok(start(frame.get_i32()));
     serve(reader, writer, Limits { request_bytes: 4, idle }, &SetOnce::new(), start).await
 }
 

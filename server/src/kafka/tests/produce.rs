@@ -1,7 +1,9 @@
 use std::net::Shutdown;
 
 use bytes::Bytes;
-use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::{MetadataRequest, ProduceRequest};
+use stave_engine::stages::{POSITIONS_TAG, SNAPSHOT_TAG, Snapshot, Stage};
+use stave_engine::{PartitionId, Position};
 
 use super::broker::{Broker, EPOCH};
 use super::client::{batch, produce, versions, zstd_batch};
@@ -101,4 +103,26 @@ fn a_failed_write_with_acks_0_closes_the_connection() {
         client.send(9, &produce(0, topic, [(index, batch(b"a"))]));
         assert!(client.is_closed());
     }
+}
+
+#[test]
+fn metadata_tells_a_tool_that_asks_where_writes_took_their_time_and_where_logs_end() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    for _ in 0..3 {
+        client.produce(9, &produce(-1, "own", [(0, batch(b"a")), (1, batch(b"b"))]));
+    }
+    let request = MetadataRequest::default().with_topics(None);
+    assert!(client.call(12, &request).unknown_tagged_fields.is_empty());
+    let asked = [SNAPSHOT_TAG, POSITIONS_TAG].map(|tag| (tag, Bytes::new()));
+    let fields =
+        client.call(12, &request.with_unknown_tagged_fields(asked.into())).unknown_tagged_fields;
+
+    let summary =
+        postcard::from_bytes::<Snapshot>(&fields[&SNAPSHOT_TAG]).unwrap().summary().unwrap();
+    assert_eq!((summary.writes, summary.stages.len()), (3, 7));
+    assert!(summary.typical.steps[Stage::Append as usize].us > 0.0);
+    let positions: Vec<(PartitionId, Position)> =
+        postcard::from_bytes(&fields[&POSITIONS_TAG]).unwrap();
+    assert_eq!(positions.iter().filter(|(_, at)| at.high_watermark.0 == 3).count(), 2);
 }

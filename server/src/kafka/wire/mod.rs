@@ -3,7 +3,7 @@
 mod response;
 pub(super) mod shape;
 
-pub(super) use response::Response;
+pub(super) use response::{Response, WhenSent};
 
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;

@@ -10,9 +10,13 @@ use crate::net::FrameWriter;
 /// Enough for the answer to a write to a few partitions.
 const USUAL_BYTES: usize = 256;
 
+/// Runs once the socket has a response.
+pub(crate) type WhenSent = Box<dyn FnOnce()>;
+
 /// One response frame, without its size.
 pub(crate) struct Response {
     pub(crate) fields: Vec<u8>,
+    pub(crate) when_sent: Option<WhenSent>,
     /// Each run of batches, with the length that `fields` had when it was added.
     splices: Vec<(usize, Vec<Batch>)>,
 }
@@ -25,7 +29,7 @@ impl Response {
         if tagged {
             fields.put_u8(0);
         }
-        Self { fields, splices: Vec::new() }
+        Self { fields, when_sent: None, splices: Vec::new() }
     }
 
     pub(crate) fn encode(&mut self, value: &impl Encodable, version: i16) -> Result<(), Fault> {

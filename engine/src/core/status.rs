@@ -1,0 +1,81 @@
+//! What a core can say of itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::Core;
+use crate::log::Log;
+use crate::{BrokerId, Counters, Disk, Offset, PartitionId};
+
+/// The marks of one replica's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The first offset.
+    pub start: Offset,
+    /// As far as this replica knows.
+    pub high_watermark: Offset,
+    /// The end of what would survive a power cut.
+    pub durable_end: Offset,
+    /// LEO.
+    pub end: Offset,
+}
+
+/// One of a core's replicas.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReplicaStatus {
+    /// Its partition.
+    pub partition: PartitionId,
+    /// Its log's marks.
+    pub position: Position,
+    /// The length of its segments.
+    pub bytes: u64,
+    /// If it leads, each follower's durable end, as far as it knows.
+    pub followers: Vec<(BrokerId, Option<Offset>)>,
+}
+
+impl<D: Disk> Core<D> {
+    /// What has happened on this core so far.
+    pub fn counters(&self) -> Counters {
+        self.shard.borrow().counters
+    }
+
+    /// Where a partition's log stands on this broker, whatever its role.
+    pub fn position(&self, partition: PartitionId) -> Option<Position> {
+        let shard = self.shard.borrow();
+        let stored = shard.store.find(partition)?;
+        let Log { start, high_watermark, end, .. } = stored.log;
+        Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
+    }
+
+    /// Every partition that has a log here.
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.shard.borrow().store.partitions().collect()
+    }
+
+    /// Every replica that metadata gives this core.
+    pub fn replicas(&self) -> Vec<ReplicaStatus> {
+        let shard = self.shard.borrow();
+        let statuses = shard.replicas.iter().filter_map(|(&partition, replica)| {
+            let followers = replica.leader().into_iter().flat_map(|leader| &leader.followers);
+            Some(ReplicaStatus {
+                partition,
+                position: self.position(partition)?,
+                bytes: shard.store.get(partition).log.files().map(|file| file.bytes).sum(),
+                followers: followers
+                    .map(|follower| (follower.broker, follower.durable_end))
+                    .collect(),
+            })
+        });
+        statuses.collect()
+    }
+
+    /// The memory that batches take up.
+    pub fn cached_bytes(&self) -> usize {
+        self.shard.borrow().store.cached_bytes()
+    }
+
+    /// Whether the disk is neither full nor stalled.
+    pub fn is_fit(&self) -> bool {
+        self.shard.borrow().is_fit()
+    }
+}

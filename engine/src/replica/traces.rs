@@ -1,0 +1,147 @@
+//! Where the time of each write in flight goes, replica by replica.
+//!
+//! A follower times its own share and sends the durations with its report. The leader takes them
+//! from the round trip that it timed, so no two machines' clocks are ever compared.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stages::{Leg, Timeline};
+use crate::{BrokerId, Offset};
+
+/// Far more than connections keep in flight. A write past it is not timed.
+const MAX_TRACES: usize = 1 << 14;
+/// Past this, a follower times several frames as one.
+const MAX_ARRIVALS: usize = 256;
+/// A producer that has not come for its answer by then has gone.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+/// A follower's share of the batches up to `end`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Flush {
+    end: Offset,
+    wait: Duration,
+    write: Duration,
+}
+
+impl Flush {
+    fn new(end: Offset, appended_at: Duration, commit: &Range<Duration>) -> Self {
+        let began = commit.start.max(appended_at);
+        Self { end, wait: began - appended_at, write: commit.end.saturating_sub(began) }
+    }
+}
+
+/// A follower's batches, from their arrival to its report.
+#[derive(Default)]
+pub(crate) struct Arrivals {
+    waiting: VecDeque<(Offset, Duration)>,
+    flushed: Vec<Flush>,
+}
+
+impl Arrivals {
+    pub(crate) fn arrived(&mut self, end: Offset, now: Duration) {
+        if self.waiting.len() == MAX_ARRIVALS {
+            self.waiting.pop_back();
+        }
+        self.waiting.push_back((end, now));
+    }
+
+    pub(crate) fn committed(&mut self, durable_end: Offset, commit: &Range<Duration>) {
+        while let Some((end, at)) = self.waiting.pop_front_if(|&mut (end, _)| end <= durable_end) {
+            self.flushed.truncate(MAX_ARRIVALS - 1);
+            self.flushed.push(Flush::new(end, at, commit));
+        }
+    }
+
+    pub(crate) fn take(&mut self) -> Vec<Flush> {
+        std::mem::take(&mut self.flushed)
+    }
+}
+
+struct Trace {
+    end: Offset,
+    appended_at: Duration,
+    waits_for_isr: bool,
+    /// In the order in which they ended.
+    legs: Vec<Leg>,
+    released_at: Option<Duration>,
+}
+
+/// A leader's writes that a producer is waiting for, by offset.
+#[derive(Default)]
+pub(crate) struct Traces(VecDeque<Trace>);
+
+impl Traces {
+    pub(crate) fn begin(&mut self, end: Offset, waits_for_isr: bool, now: Duration) {
+        if self.0.len() < MAX_TRACES {
+            let legs = Vec::with_capacity(3);
+            self.0.push_back(Trace {
+                end,
+                appended_at: now,
+                waits_for_isr,
+                legs,
+                released_at: None,
+            });
+        }
+    }
+
+    /// The unreleased writes that an end passes when it moves from `moved.start` to `moved.end`.
+    fn passed(&mut self, moved: Range<Offset>) -> impl Iterator<Item = &mut Trace> {
+        let first = self.0.partition_point(|trace| trace.end <= moved.start);
+        let passed = self.0.range_mut(first..).take_while(move |trace| trace.end <= moved.end);
+        passed.filter(|trace| trace.released_at.is_none())
+    }
+
+    pub(crate) fn committed(
+        &mut self,
+        me: BrokerId,
+        moved: Range<Offset>,
+        commit: &Range<Duration>,
+    ) {
+        for trace in self.passed(moved) {
+            let Flush { wait, write, .. } = Flush::new(trace.end, trace.appended_at, commit);
+            trace.legs.push(Leg { replica: me, way: None, wait, write });
+            trace.released_at = (!trace.waits_for_isr).then_some(commit.end);
+        }
+    }
+
+    pub(crate) fn reported(
+        &mut self,
+        replica: BrokerId,
+        moved: Range<Offset>,
+        flushes: &[Flush],
+        now: Duration,
+    ) {
+        for trace in self.passed(moved).filter(|trace| trace.waits_for_isr) {
+            let flush = flushes.get(flushes.partition_point(|flush| flush.end < trace.end));
+            let Flush { wait, write, .. } = flush.copied().unwrap_or_default();
+            // Its clock may run a little faster than this one.
+            let round_trip = now.saturating_sub(trace.appended_at);
+            let write = write.min(round_trip);
+            let wait = wait.min(round_trip - write);
+            trace.legs.push(Leg { replica, way: Some(round_trip - write - wait), wait, write });
+        }
+    }
+
+    pub(crate) fn released(&mut self, high_watermark: Range<Offset>, now: Duration) {
+        self.passed(high_watermark).for_each(|trace| trace.released_at = Some(now));
+    }
+
+    pub(crate) fn take(&mut self, end: Offset, now: Duration) -> Option<Timeline> {
+        let trace = self.0.remove(self.0.binary_search_by_key(&end, |trace| trace.end).ok()?)?;
+        let (released_at, last) = (trace.released_at?, trace.legs.last()?);
+        Some(Timeline {
+            watermark: released_at.saturating_sub(trace.appended_at + last.total()),
+            since_release: now.saturating_sub(released_at),
+            legs: trace.legs,
+        })
+    }
+
+    pub(crate) fn forget_abandoned(&mut self, now: Duration) {
+        self.0.retain(|trace| trace.released_at.is_none_or(|at| now < at + ABANDONED_AFTER));
+        self.0.shrink_to(2 * self.0.len());
+    }
+}

@@ -1,0 +1,120 @@
+//! Where the time of a write goes, from its first byte to its response.
+//!
+//! Stages overlap, since every replica works at once, and percentiles do not add up. So beside a
+//! histogram of each stage there is each write's *critical path*: its stages on the leader and on
+//! the replica that was last, which do add up. A core's [`Recorder`] only ever counts upwards. The
+//! difference of two [`Snapshot`]s describes the time between them, as a [`Summary`].
+
+mod recorder;
+mod snapshot;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::recorder::{Recorder, Write};
+pub use self::snapshot::{Distribution, Snapshot};
+pub use self::summary::{CriticalPath, LastReplica, StageRow, Step, Summary};
+use crate::BrokerId;
+
+/// A tagged field that asks a broker, in a Metadata request, for a [`Snapshot`] of all its cores.
+/// The response has it under the same tag, in postcard. Other brokers ignore the tag.
+pub const SNAPSHOT_TAG: i32 = 10_000;
+/// The same for a `Vec<(PartitionId, Position)>` of its replicas of the topics that are named.
+pub const POSITIONS_TAG: i32 = 10_001;
+
+/// One step of a write, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// From the request's first bytes leaving the socket until it is decoded.
+    Decode,
+    /// To the core that owns the partition, with any wait for memory there.
+    Hop,
+    /// Checking the batch and giving it its offsets.
+    Append,
+    /// On the leader, until a commit takes the batch.
+    JournalWait,
+    /// That commit.
+    JournalWrite,
+    /// To a follower, and its report's way back.
+    FollowerWay,
+    /// On that follower, until a commit takes the batch.
+    FollowerWait,
+    /// That commit.
+    FollowerWrite,
+    /// From the last replica's flush until HW moves. It is long when the ISR had to change first.
+    Watermark,
+    /// From then until the socket has the response, which waits for earlier ones.
+    Response,
+}
+
+impl Stage {
+    /// All of them, in order.
+    pub const ALL: [Self; 10] = [
+        Self::Decode,
+        Self::Hop,
+        Self::Append,
+        Self::JournalWait,
+        Self::JournalWrite,
+        Self::FollowerWay,
+        Self::FollowerWait,
+        Self::FollowerWrite,
+        Self::Watermark,
+        Self::Response,
+    ];
+
+    /// Its name in JSON and in metrics, and in words.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Decode => ("decode", "read and decode"),
+            Self::Hop => ("hop", "hop to its core"),
+            Self::Append => ("append", "check and append"),
+            Self::JournalWait => ("journal_wait", "leader waits for journal"),
+            Self::JournalWrite => ("journal_write", "leader's flush"),
+            Self::FollowerWay => ("follower_way", "to follower and back"),
+            Self::FollowerWait => ("follower_wait", "follower waits for journal"),
+            Self::FollowerWrite => ("follower_write", "follower's flush"),
+            Self::Watermark => ("watermark", "HW"),
+            Self::Response => ("response", "response"),
+        }
+    }
+}
+
+/// A write from its append until its producer may be answered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timeline {
+    /// At least one, in the order in which they ended.
+    pub(crate) legs: Vec<Leg>,
+    pub(crate) watermark: Duration,
+    /// How long ago it was ready to be answered.
+    pub since_release: Duration,
+}
+
+/// One replica's share of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Leg {
+    pub(crate) replica: BrokerId,
+    /// `None` for the leader.
+    pub(crate) way: Option<Duration>,
+    pub(crate) wait: Duration,
+    pub(crate) write: Duration,
+}
+
+impl Leg {
+    pub(crate) fn total(&self) -> Duration {
+        self.way.unwrap_or_default() + self.wait + self.write
+    }
+
+    fn stages(&self) -> impl Iterator<Item = (Stage, Duration)> {
+        let [wait, write] = match self.way {
+            Some(_) => [Stage::FollowerWait, Stage::FollowerWrite],
+            None => [Stage::JournalWait, Stage::JournalWrite],
+        };
+        let way = self.way.map(|way| (Stage::FollowerWay, way));
+        way.into_iter().chain([(wait, self.wait), (write, self.write)])
+    }
+}

@@ -1,0 +1,120 @@
+//! One core's histograms.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::snapshot::{Distribution, PathSums, Snapshot};
+use super::{Stage, Timeline};
+use crate::BrokerId;
+
+const HOUR_NS: u64 = 3_600_000_000_000;
+
+/// One answered request, by the batch of it that was ready last.
+#[derive(Debug)]
+pub struct Write {
+    /// [`Stage::Decode`].
+    pub decode: Duration,
+    /// [`Stage::Hop`].
+    pub hop: Duration,
+    /// [`Stage::Append`].
+    pub append: Duration,
+    /// The stages that the owning core timed.
+    pub timeline: Timeline,
+    /// [`Stage::Response`].
+    pub response: Duration,
+    /// From first to last, timed apart from the stages.
+    pub total: Duration,
+}
+
+/// The writes that one core has answered.
+pub struct Recorder {
+    leader: BrokerId,
+    total: Times,
+    stages: BTreeMap<(Stage, BrokerId), Times>,
+    paths: BTreeMap<(u64, BrokerId), PathSums>,
+}
+
+struct Times {
+    histogram: Histogram<u64>,
+    sum_ns: u64,
+}
+
+impl Default for Times {
+    fn default() -> Self {
+        let histogram = Histogram::new_with_bounds(8, HOUR_NS, 2).expect("the bounds are valid");
+        Self { histogram, sum_ns: 0 }
+    }
+}
+
+impl Times {
+    fn record(&mut self, time: Duration) {
+        self.histogram.saturating_record(nanoseconds(time));
+        self.sum_ns = self.sum_ns.wrapping_add(nanoseconds(time));
+    }
+
+    fn distribution(&self) -> Distribution {
+        let counts = self.histogram.iter_recorded().map(|bucket| {
+            (self.histogram.median_equivalent(bucket.value_iterated_to()), bucket.count_at_value())
+        });
+        Distribution { counts: counts.collect(), sum_ns: self.sum_ns }
+    }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().min(HOUR_NS.into()) as u64
+}
+
+/// Rounds down to one of sixteen steps in each doubling.
+fn band(total: Duration) -> u64 {
+    let total_ns = nanoseconds(total);
+    let dropped_bits = total_ns.checked_ilog2().unwrap_or(0).saturating_sub(4);
+    total_ns >> dropped_bits << dropped_bits
+}
+
+impl Recorder {
+    /// For a core of the broker `leader`.
+    pub fn new(leader: BrokerId) -> Self {
+        Self { leader, total: Times::default(), stages: BTreeMap::new(), paths: BTreeMap::new() }
+    }
+
+    /// Counts one write.
+    pub fn record(&mut self, write: &Write) {
+        let Timeline { legs, watermark, .. } = &write.timeline;
+        let shared = [
+            (Stage::Decode, write.decode),
+            (Stage::Hop, write.hop),
+            (Stage::Append, write.append),
+            (Stage::Watermark, *watermark),
+            (Stage::Response, write.response),
+        ];
+        self.total.record(write.total);
+        for (stage, time) in shared {
+            self.stages.entry((stage, self.leader)).or_default().record(time);
+        }
+        for leg in legs {
+            for (stage, time) in leg.stages() {
+                self.stages.entry((stage, leg.replica)).or_default().record(time);
+            }
+        }
+
+        let last = legs.last().expect("a timeline has a leg");
+        let path = self.paths.entry((band(write.total), last.replica)).or_default();
+        path.writes += 1;
+        path.total_ns = path.total_ns.wrapping_add(nanoseconds(write.total));
+        for (stage, time) in shared.into_iter().chain(last.stages()) {
+            let sum_ns = &mut path.stages_ns[stage as usize];
+            *sum_ns = sum_ns.wrapping_add(nanoseconds(time));
+        }
+    }
+
+    /// Everything so far.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            total: self.total.distribution(),
+            stages: self.stages.iter().map(|(&key, times)| (key, times.distribution())).collect(),
+            paths: self.paths.clone(),
+        }
+    }
+}
