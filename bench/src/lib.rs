@@ -10,6 +10,7 @@ mod error;
 mod latency;
 mod options;
 mod payload;
+pub mod probe;
 mod producer;
 mod report;
 mod run;
@@ -22,6 +23,7 @@ pub use cluster::{
 pub use error::Error;
 pub use latency::Percentiles;
 pub use options::{Acks, Rate, Target, Workload};
+pub use probe::Floor;
 pub use report::{Report, ReportFile, Run};
 pub use run::{Progress, run};
 pub use verifier::Findings;

@@ -22,6 +22,8 @@ pub struct Report {
     stave_version: &'static str,
     /// Where the brokers ran, if the benchmark started them.
     pub local_cluster: Option<Site>,
+    /// What the hardware allows for acks=all, where that is known.
+    pub floor: Option<crate::Floor>,
     /// One for each workload.
     pub runs: Vec<Run>,
 }
@@ -65,7 +67,7 @@ pub struct Run {
 impl Report {
     pub(crate) fn new(local_cluster: Option<Site>, runs: Vec<Run>) -> Self {
         let stave_version = env!("CARGO_PKG_VERSION");
-        Self { format_version: FORMAT_VERSION, stave_version, local_cluster, runs }
+        Self { format_version: FORMAT_VERSION, stave_version, local_cluster, floor: None, runs }
     }
 
     /// Fails if the cluster broke a promise, or acknowledged nothing and so made none.
