@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod consumer;
 mod error;
+mod fault;
 mod latency;
 mod options;
 mod payload;
@@ -16,14 +17,17 @@ mod report;
 mod run;
 mod runtime;
 mod verifier;
+mod watch;
 
 pub use cluster::{
     ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, run_until_interrupted,
 };
 pub use error::Error;
+pub use fault::{Fault, FaultEvent, FaultRecord};
 pub use latency::Percentiles;
 pub use options::{Acks, Rate, Target, Workload};
 pub use probe::Floor;
 pub use report::{Report, ReportFile, Run};
 pub use run::{Progress, run};
 pub use verifier::Findings;
+pub use watch::{ReplicaSample, Sample};

@@ -62,6 +62,14 @@ pub struct Run {
     pub ack_gap_max_us: u64,
     /// From when it was due to when a consumer had it, if there were consumers.
     pub end_to_end_latency_us: Option<Percentiles>,
+    /// Where the brokers spent the time of the measured writes, if they are Stave.
+    pub stages: Option<stave_engine::stages::Summary>,
+    /// The smallest ISR that any partition was seen to have after the warm-up.
+    pub smallest_isr: Option<usize>,
+    /// What was done to the cluster.
+    pub fault: Option<crate::FaultRecord>,
+    /// The first few partitions over time.
+    pub replication: Vec<crate::Sample>,
 }
 
 impl Report {
@@ -113,6 +121,10 @@ impl Run {
             ack_latency_us: latencies.percentiles(),
             ack_gap_max_us: ack_gap_max_ns.unwrap_or(0) / 1000,
             end_to_end_latency_us: (!consumers.is_empty()).then(|| merged(consumers).percentiles()),
+            stages: None,
+            smallest_isr: None,
+            fault: None,
+            replication: Vec::new(),
         }
     }
 

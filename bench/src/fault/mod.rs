@@ -1,0 +1,69 @@
+//! What a benchmark can do to its own cluster while the load runs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A fault. "The leader" and "a follower" are those of partition 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// The leader gets SIGKILL, and starts again later.
+    KillLeader,
+    /// The same, once it has been cut off from the other brokers for a while.
+    IsolateThenKillLeader,
+    /// A follower is frozen for a second.
+    PauseFollower,
+    /// What is sent to a follower arrives late.
+    SlowFollower,
+}
+
+/// What a fault did to one run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FaultRecord {
+    /// The fault.
+    pub kind: Fault,
+    /// The broker that it struck.
+    pub broker: stave_engine::BrokerId,
+    /// Its steps, in order.
+    pub events: Vec<FaultEvent>,
+}
+
+/// One step of a fault.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FaultEvent {
+    /// Since the warm-up began.
+    pub at_s: f64,
+    /// In words.
+    pub what: String,
+}
+
+impl Fault {
+    const ALL: [Self; 4] =
+        [Self::KillLeader, Self::IsolateThenKillLeader, Self::PauseFollower, Self::SlowFollower];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::KillLeader => "kill-leader",
+            Self::IsolateThenKillLeader => "isolate-then-kill-leader",
+            Self::PauseFollower => "pause-follower",
+            Self::SlowFollower => "slow-follower",
+        }
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = Self::ALL.into_iter().find(|fault| fault.name() == text);
+        named.ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}

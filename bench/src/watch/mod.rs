@@ -1,0 +1,5 @@
+//! Looks at the cluster while the load runs.
+
+mod sample;
+
+pub use sample::{ReplicaSample, Sample};

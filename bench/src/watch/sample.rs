@@ -1,0 +1,32 @@
+//! One partition's replication at one moment.
+
+use serde::{Deserialize, Serialize};
+use stave_engine::{BrokerId, Offset};
+
+/// A partition, as the brokers that answered described it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// Since the warm-up began.
+    pub at_s: f64,
+    /// Its number in the topic.
+    pub partition: usize,
+    /// None while it has none.
+    pub leader: Option<BrokerId>,
+    /// The in-sync replicas.
+    pub isr: Vec<BrokerId>,
+    /// The leader's, if that is Stave and answered.
+    pub high_watermark: Option<Offset>,
+    /// Those that are Stave and answered.
+    pub replicas: Vec<ReplicaSample>,
+}
+
+/// How far one replica's log reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaSample {
+    /// Where it is.
+    pub broker: BrokerId,
+    /// LEO.
+    pub end: Offset,
+    /// The end of what would survive a power cut.
+    pub durable_end: Offset,
+}
