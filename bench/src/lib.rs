@@ -16,6 +16,7 @@ mod producer;
 mod report;
 mod run;
 mod runtime;
+mod sweep;
 mod verifier;
 mod watch;
 
@@ -24,10 +25,11 @@ pub use cluster::{
 };
 pub use error::Error;
 pub use fault::{Fault, FaultEvent, FaultRecord};
-pub use latency::Percentiles;
-pub use options::{Acks, Rate, Target, Workload};
+pub use latency::{Interval, Percentiles};
+pub use options::{Acks, Compression, Rate, Target, Tuning, Workload};
 pub use probe::Floor;
 pub use report::{Report, ReportFile, Run};
 pub use run::{Progress, run};
+pub use sweep::{Capacity, Group, Spread};
 pub use verifier::Findings;
 pub use watch::{ReplicaSample, Sample};

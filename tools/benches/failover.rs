@@ -97,5 +97,7 @@ fn workload() -> Workload {
         consumers: 0,
         warm_up: WARM_UP,
         duration: Duration::from_secs(2),
+        idempotence: None,
+        tuning: stave_bench::Tuning::default(),
     }
 }

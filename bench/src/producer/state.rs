@@ -13,7 +13,7 @@ use stave_engine::BrokerId;
 use super::batcher::Batcher;
 use super::window::{IN_FLIGHT_MAX, Window};
 use crate::client::Hint;
-use crate::latency::Latencies;
+use crate::latency::{Latencies, Timeline};
 use crate::verifier::Ledger;
 
 /// A request takes no further batch once it is this large. This is what bounds memory.
@@ -41,6 +41,7 @@ pub(crate) struct Outcome {
     pub(crate) sent: u64,
     /// Of those that were acknowledged.
     pub(crate) latencies: Latencies,
+    pub(crate) timeline: Timeline,
     pub(crate) last_ack_ns: u64,
     /// The longest wait for an acknowledgement on any partition since its previous one.
     pub(crate) ack_gap_max_ns: u64,
@@ -102,13 +103,14 @@ impl Lane {
 impl Producer {
     /// Every partition starts stalled, until [`Self::handle_leaders`].
     pub(super) fn new(batcher: Batcher, partitions: usize) -> Self {
+        let timeline = Timeline::new(batcher.schedule.measure_from_ns, batcher.schedule.end_ns);
         Self {
             batcher,
             partitions: (0..partitions).map(|_| Partition::default()).collect(),
             lanes: BTreeMap::new(),
             stalled: (0..partitions).collect(),
             turns_seen: 0,
-            outcome: Outcome::default(),
+            outcome: Outcome { timeline, ..Outcome::default() },
         }
     }
 
@@ -293,6 +295,7 @@ impl Producer {
             let due_ns = schedule.due_ns(index, sequence, batch.batched_ns);
             if due_ns >= schedule.measure_from_ns {
                 self.outcome.latencies.record(due_ns, now_ns);
+                self.outcome.timeline.record(due_ns, now_ns);
             }
         }
         let since_ns = std::mem::replace(&mut partition.last_ack_ns, now_ns);

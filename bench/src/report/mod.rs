@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::error::{Context, Error};
-use crate::latency::Latencies;
+use crate::latency::{Latencies, Timeline};
 use crate::producer::Outcome;
 use crate::runtime::nanoseconds;
 use crate::{Acks, Findings, Percentiles, Rate, Site, Workload};
@@ -26,6 +26,10 @@ pub struct Report {
     pub floor: Option<crate::Floor>,
     /// One for each workload.
     pub runs: Vec<Run>,
+    /// The repeats of each workload, with their spread.
+    pub groups: Vec<crate::Group>,
+    /// What each search for the highest rate found.
+    pub capacity: Vec<crate::Capacity>,
 }
 
 /// One workload and its results.
@@ -33,14 +37,25 @@ pub struct Report {
 pub struct Run {
     /// With acks=0, "acknowledged" means only that the socket took the record.
     pub acks: Acks,
-    rate: Rate,
+    /// Of all producers together.
+    pub rate: Rate,
     record_size: usize,
-    partitions: usize,
+    /// Of its topic.
+    pub partitions: usize,
     replication_factor: usize,
     producers: usize,
     consumers: usize,
     warm_up_s: f64,
     duration_s: f64,
+    /// Whether the producers were idempotent.
+    pub idempotence: bool,
+    /// The rest of its settings.
+    #[serde(flatten)]
+    pub tuning: crate::Tuning,
+    /// Whether a signal cut it short. Nothing was then verified, and the findings are all zero.
+    pub interrupted: bool,
+    /// Reasons to doubt its figures.
+    pub warnings: Vec<String>,
     /// Records that fell due after the warm-up.
     pub sent: u64,
     /// Those of them that were acknowledged.
@@ -58,6 +73,10 @@ pub struct Run {
     pub mb_per_s: f64,
     /// From when a record was due to its acknowledgement.
     pub ack_latency_us: Percentiles,
+    /// The same as pairs of a percentile, from 0 to 100, and its latency.
+    pub ack_curve_us: Vec<(f64, u64)>,
+    /// The same over time, from the warm-up's end to the last acknowledgement.
+    pub intervals: Vec<crate::Interval>,
     /// The longest time between two acknowledgements to one producer on one partition.
     pub ack_gap_max_us: u64,
     /// From when it was due to when a consumer had it, if there were consumers.
@@ -75,7 +94,16 @@ pub struct Run {
 impl Report {
     pub(crate) fn new(local_cluster: Option<Site>, runs: Vec<Run>) -> Self {
         let stave_version = env!("CARGO_PKG_VERSION");
-        Self { format_version: FORMAT_VERSION, stave_version, local_cluster, floor: None, runs }
+        let (groups, capacity) = (crate::Group::all(&runs), Vec::new());
+        Self {
+            format_version: FORMAT_VERSION,
+            stave_version,
+            local_cluster,
+            floor: None,
+            runs,
+            groups,
+            capacity,
+        }
     }
 
     /// Fails if the cluster broke a promise, or acknowledged nothing and so made none.
@@ -101,6 +129,7 @@ impl Run {
             .max(nanoseconds(workload.duration));
         let ack_gap_max_ns = producers.iter().map(|producer| producer.ack_gap_max_ns).max();
         let records_per_s = acked as f64 * 1e9 / elapsed_ns as f64;
+        let timelines: Vec<_> = producers.iter().map(|producer| &producer.timeline).collect();
         Self {
             acks: workload.acks,
             rate: workload.rate,
@@ -111,6 +140,10 @@ impl Run {
             consumers: workload.consumers,
             warm_up_s: workload.warm_up.as_secs_f64(),
             duration_s: workload.duration.as_secs_f64(),
+            idempotence: workload.is_idempotent(),
+            tuning: workload.tuning.clone(),
+            interrupted: false,
+            warnings: Vec::new(),
             sent,
             acked,
             failed: sent - acked,
@@ -119,6 +152,8 @@ impl Run {
             records_per_s,
             mb_per_s: records_per_s * workload.record_bytes as f64 / 1e6,
             ack_latency_us: latencies.percentiles(),
+            ack_curve_us: latencies.curve(),
+            intervals: Timeline::intervals(&timelines),
             ack_gap_max_us: ack_gap_max_ns.unwrap_or(0) / 1000,
             end_to_end_latency_us: (!consumers.is_empty()).then(|| merged(consumers).percentiles()),
             stages: None,
@@ -130,11 +165,11 @@ impl Run {
 
     fn verdict(&self) -> Result<(), Error> {
         let Findings { lost, duplicated, reordered, corrupt, .. } = self.findings;
-        // Only acks=all is idempotent. At the other levels a retry may repeat or overtake.
+        // Without idempotence a retry may repeat or overtake.
         let faults = [
             (lost, "lost", self.acks != Acks::None),
-            (duplicated, "duplicated", self.acks == Acks::All),
-            (reordered, "reordered", self.acks == Acks::All),
+            (duplicated, "duplicated", self.idempotence),
+            (reordered, "reordered", self.idempotence),
             (corrupt, "corrupt", true),
         ];
         let broken: Vec<_> = faults

@@ -64,6 +64,8 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         consumers: arguments.consumers,
         warm_up: arguments.warm_up,
         duration: arguments.duration,
+        idempotence: None,
+        tuning: stave_bench::Tuning::default(),
     };
     let target = if arguments.bootstrap_server.is_empty() {
         Target::Local(cluster_options(LOCAL_BROKERS, arguments.data_dir, None)?)

@@ -1,13 +1,21 @@
 //! Latencies, kept in an HDR histogram to three significant figures.
 
+mod timeline;
+
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+pub use timeline::Interval;
+pub(crate) use timeline::Timeline;
+
+/// How many points a curve has each time that the share of slower records halves.
+const CURVE_STEPS: f64 = 4.0;
 
 #[derive(Clone)]
 pub(crate) struct Latencies(Histogram<u64>);
 
 /// A summary of latencies, in microseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Percentiles {
     /// The median.
     pub p50: u64,
@@ -39,6 +47,14 @@ impl Latencies {
 
     pub(crate) fn merge(&mut self, other: &Self) {
         self.0.add(&other.0).expect("the histogram grows to fit");
+    }
+
+    /// Percentiles with their latencies, ever denser towards the last, which is 100.
+    pub(crate) fn curve(&self) -> Vec<(f64, u64)> {
+        let slower = (0..).map(|step| 0.5f64.powf(f64::from(step) / CURVE_STEPS));
+        let known = slower.take_while(|share| share * self.count() as f64 >= 1.0);
+        let quantiles = known.map(|share| 1.0 - share).chain((self.count() > 0).then_some(1.0));
+        quantiles.map(|quantile| (100.0 * quantile, self.0.value_at_quantile(quantile))).collect()
     }
 
     pub(crate) fn percentiles(&self) -> Percentiles {

@@ -1,11 +1,15 @@
 //! What to measure, and where.
 
+mod tuning;
+
 use std::fmt;
 use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+
+pub use tuning::{Compression, Tuning};
 
 use crate::{ClusterOptions, Error, payload};
 
@@ -49,6 +53,10 @@ pub struct Workload {
     pub warm_up: Duration,
     /// The measured load, which follows the warm-up.
     pub duration: Duration,
+    /// Whether brokers can tell a retry from a new batch. By default they can with acks=all.
+    pub idempotence: Option<bool>,
+    /// Batches, compression, keys and the like.
+    pub tuning: Tuning,
 }
 
 impl Workload {
@@ -82,6 +90,12 @@ impl Workload {
         Ok(())
     }
 
+    /// The default is that of Kafka's clients. Below acks=all an election may drop an acknowledged
+    /// batch, and the broker would then refuse every later sequence.
+    pub(crate) fn is_idempotent(&self) -> bool {
+        self.idempotence.unwrap_or(self.acks == Acks::All)
+    }
+
     /// The replication factor on a cluster of `brokers`.
     pub(crate) fn replicas(&self, brokers: usize) -> Result<usize, Error> {
         let replicas = self.replication_factor.unwrap_or(brokers.min(3));
@@ -109,7 +123,7 @@ where
 }
 
 /// Kafka's `acks`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Acks {
     /// The broker never answers.
     #[serde(rename = "0")]
@@ -156,12 +170,14 @@ impl fmt::Display for Acks {
 }
 
 /// How fast records fall due.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rate {
-    /// On a fixed schedule, whatever the cluster does.
-    PerSecond(NonZeroU64),
     /// As fast as acknowledgements allow.
+    #[serde(rename = "max")]
     Max,
+    /// On a fixed schedule, whatever the cluster does.
+    #[serde(untagged)]
+    PerSecond(NonZeroU64),
 }
 
 impl FromStr for Rate {
@@ -172,15 +188,6 @@ impl FromStr for Rate {
             return Ok(Self::Max);
         }
         text.parse().map(Self::PerSecond).or(Err("expected a whole number above zero, or max"))
-    }
-}
-
-impl Serialize for Rate {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::PerSecond(rate) => rate.serialize(serializer),
-            Self::Max => "max".serialize(serializer),
-        }
     }
 }
 
@@ -198,6 +205,8 @@ impl Workload {
             consumers: 0,
             warm_up: Duration::ZERO,
             duration: Duration::from_secs(1),
+            idempotence: None,
+            tuning: Tuning::default(),
         }
     }
 }

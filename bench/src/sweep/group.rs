@@ -1,0 +1,69 @@
+//! The spread among the repeats of one workload.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Acks, Rate, Run};
+
+/// The finished runs of one workload.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    /// Of each of them.
+    pub acks: Acks,
+    /// Of each of them.
+    pub partitions: usize,
+    /// Of each of them.
+    pub rate: Rate,
+    /// Their places among the report's runs, from zero.
+    pub runs: Vec<usize>,
+    /// Of their median ack latencies.
+    pub p50_us: Spread,
+    /// Of their 99th percentiles.
+    pub p99_us: Spread,
+    /// Of their throughputs.
+    pub records_per_s: Spread,
+}
+
+/// One figure over several runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spread {
+    /// The middle one, or the mean of the middle two.
+    pub median: f64,
+    /// The least.
+    pub least: f64,
+    /// The greatest.
+    pub greatest: f64,
+}
+
+impl Group {
+    /// In the order of their first runs. An interrupted run is in none.
+    pub(crate) fn all(runs: &[Run]) -> Vec<Self> {
+        let workload = |index: usize| (runs[index].acks, runs[index].partitions, runs[index].rate);
+        let mut sets = Vec::<Vec<usize>>::new();
+        for index in (0..runs.len()).filter(|&index| !runs[index].interrupted) {
+            match sets.iter_mut().find(|set| workload(set[0]) == workload(index)) {
+                Some(set) => set.push(index),
+                None => sets.push(vec![index]),
+            }
+        }
+        let group = |set: Vec<usize>| {
+            let (acks, partitions, rate) = workload(set[0]);
+            let spread = |figure: fn(&Run) -> f64| {
+                Spread::of(set.iter().map(|&index| figure(&runs[index])).collect())
+            };
+            let p50_us = spread(|run| run.ack_latency_us.p50 as f64);
+            let p99_us = spread(|run| run.ack_latency_us.p99 as f64);
+            let records_per_s = spread(|run| run.records_per_s);
+            Self { acks, partitions, rate, runs: set, p50_us, p99_us, records_per_s }
+        };
+        sets.into_iter().map(group).collect()
+    }
+}
+
+impl Spread {
+    fn of(mut figures: Vec<f64>) -> Self {
+        figures.sort_by(f64::total_cmp);
+        let last = figures.len() - 1;
+        let median = figures[last / 2].midpoint(figures[last.div_ceil(2)]);
+        Self { median, least: figures[0], greatest: figures[last] }
+    }
+}
