@@ -13,9 +13,9 @@ pub(crate) async fn consume(load: Arc<Load>, index: usize) -> Result<Latencies, 
     let Load { workload, topic, payloads, clock, .. } = &*load;
     let measure_from_ns = nanoseconds(workload.warm_up);
     let mut latencies = Latencies::default();
-    let visit = |partition, value: &[u8]| {
+    let visit = |partition, key: Option<&[u8]>, value: &[u8]| {
         // The read-back counts the records that fail this check.
-        if let Some(stamp) = payloads.read(partition, value)
+        if let Some(stamp) = payloads.read(partition, key, value)
             && stamp.due_ns >= measure_from_ns
         {
             latencies.record(stamp.due_ns, clock.now_ns());
@@ -25,7 +25,7 @@ pub(crate) async fn consume(load: Arc<Load>, index: usize) -> Result<Latencies, 
     // Silence is no fault until the producers have given up and the topic could have been closed.
     let patience = workload.warm_up + workload.duration + 2 * PATIENCE;
     let mut client = Client::new(load.addresses());
-    let read = read_until_closed(&mut client, topic, share, patience, visit).await;
-    read.context(format_args!("consumer {index} could not finish"))?;
+    let read = read_until_closed(&mut client, topic, share, patience, visit);
+    load.unless_stopped(read).await.context(format_args!("consumer {index} could not finish"))?;
     Ok(latencies)
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 /// Why a benchmark or a local cluster did not finish.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// A signal ended it, and it cleaned up.
     #[error("interrupted")]

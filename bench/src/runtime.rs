@@ -47,16 +47,39 @@ where
 }
 
 /// The signals that ask this process to stop. Listen before making anything that needs cleaning up.
-pub(crate) struct Interrupts([(SignalKind, Signal); 3]);
+pub(crate) struct Interrupts {
+    streams: [(SignalKind, Signal); 3],
+    /// The first that a guard met.
+    received: Option<i32>,
+}
 
 impl Interrupts {
     pub(crate) fn listen() -> Result<Self, Error> {
         let on = |kind| signal(kind).map(|stream| (kind, stream)).context("cannot handle signals");
-        Ok(Self([
-            on(SignalKind::interrupt())?,
-            on(SignalKind::terminate())?,
-            on(SignalKind::hangup())?,
-        ]))
+        let streams =
+            [on(SignalKind::interrupt())?, on(SignalKind::terminate())?, on(SignalKind::hangup())?];
+        Ok(Self { streams, received: None })
+    }
+
+    /// Fails if a guard has met a signal.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.received.map_or(Ok(()), |signal| Err(Error::Interrupted { signal }))
+    }
+
+    /// Runs `work` through the process's first signal, which calls `hurry`, and not a second.
+    pub(crate) async fn wind_down<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Error>>,
+        hurry: impl FnOnce(),
+    ) -> Result<T, Error> {
+        let mut work = std::pin::pin!(work);
+        if self.received.is_none() {
+            match self.guard(&mut work).await {
+                Err(Error::Interrupted { .. }) => hurry(),
+                outcome => return outcome,
+            }
+        }
+        self.guard(work).await
     }
 
     /// Runs `work` unless a signal comes first.
@@ -64,7 +87,7 @@ impl Interrupts {
         &mut self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let signals = self.0.iter_mut().map(|(kind, stream)| {
+        let signals = self.streams.iter_mut().map(|(kind, stream)| {
             Box::pin(async move {
                 stream.recv().await;
                 kind.as_raw_value()
@@ -72,7 +95,9 @@ impl Interrupts {
         });
         tokio::select! {
             biased;
-            (signal, ..) = futures::future::select_all(signals) => Err(Error::Interrupted { signal }),
+            (signal, ..) = futures::future::select_all(signals) => {
+                Err(Error::Interrupted { signal: *self.received.get_or_insert(signal) })
+            }
             outcome = work => outcome,
         }
     }
@@ -94,6 +119,12 @@ impl Clock {
 
 pub(crate) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The CPU time that the calling thread has used.
+pub(crate) fn thread_cpu_ns() -> u64 {
+    let used = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    used.try_into().map_or(0, nanoseconds)
 }
 
 /// The wall clock, as Kafka dates records.

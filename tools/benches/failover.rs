@@ -58,7 +58,7 @@ fn round(executable: &Path, stop: Stop, is_controller: bool) -> (Duration, Durat
 
     let (announce, announced) = mpsc::channel();
     let own = thread::spawn(move || {
-        stave_bench::run(&Target::Remote(addresses), &workload(), &|progress| {
+        stave_bench::run(&Target::Remote(addresses), &workload().into(), &|progress| {
             if let Progress::Prepared { topic, .. } = progress {
                 announce.send(topic.to_owned()).unwrap();
             }

@@ -18,14 +18,14 @@ enum Command {
     /// Run a throwaway cluster on this machine until Ctrl-C
     Dev(dev::Arguments),
     /// Write to a cluster, read everything back, and report latency and loss
-    Bench(bench::Arguments),
+    Bench(Box<bench::Arguments>),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Dev(arguments) => dev::run(arguments),
-        Command::Bench(arguments) => bench::run(arguments),
+        Command::Bench(arguments) => bench::run(*arguments),
     };
     outcome.map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -22,14 +22,14 @@ const FETCH_BYTES: i32 = 16 << 20;
 const FETCH_WAIT_MS: i32 = 500;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Gives `visit` the partition and value of each record of the load, once and in log order.
+/// Gives `visit` the partition, key and value of each record of the load, once and in log order.
 /// Fails when no record has arrived for `patience`.
 pub(crate) async fn read_until_closed(
     client: &mut Client,
     topic: &Topic,
     partitions: impl Iterator<Item = usize>,
     patience: Duration,
-    visit: impl FnMut(usize, &[u8]),
+    visit: impl FnMut(usize, Option<&[u8]>, &[u8]),
 ) -> Result<(), ClientError> {
     let mut cursors: Vec<_> = partitions.map(Cursor::new).collect();
     let reader =
@@ -54,7 +54,7 @@ struct Sink<V> {
     fed_at: Instant,
 }
 
-impl<V: FnMut(usize, &[u8])> Reader<'_, V> {
+impl<V: FnMut(usize, Option<&[u8]>, &[u8])> Reader<'_, V> {
     async fn read_from_leaders(
         &self,
         client: &mut Client,
@@ -152,7 +152,7 @@ impl Cursor {
     fn advance(
         &mut self,
         mut records: Bytes,
-        visit: &mut impl FnMut(usize, &[u8]),
+        visit: &mut impl FnMut(usize, Option<&[u8]>, &[u8]),
     ) -> Result<(), BatchError> {
         let asked = self.next;
         while let Some(batch) = Batch::split_from(&mut records)? {
@@ -162,7 +162,7 @@ impl Cursor {
             batch.for_each_record(|record| {
                 self.closed |= record.value == CLOSING;
                 if record.offset >= asked && !self.closed && record.value != OPENING {
-                    visit(self.partition, record.value.unwrap_or_default());
+                    visit(self.partition, record.key, record.value.unwrap_or_default());
                 }
             })?;
             self.next = self.next.max(batch.end_offset());
@@ -185,7 +185,7 @@ mod tests {
 
     fn advance(cursor: &mut Cursor, records: &[u8]) -> Result<Vec<u8>, BatchError> {
         let mut seen = Vec::new();
-        let mut visit = |_, value: &[u8]| seen.push(value[0]);
+        let mut visit = |_, _: Option<&[u8]>, value: &[u8]| seen.push(value[0]);
         cursor.advance(Bytes::copy_from_slice(records), &mut visit).map(|()| seen)
     }
 

@@ -41,15 +41,19 @@ impl Topic {
         &self,
         client: &mut Client,
         replicas: usize,
+        settings: &BTreeMap<String, String>,
     ) -> Result<(), ClientError> {
-        let min_insync_replicas = CreatableTopicConfig::default()
-            .with_name("min.insync.replicas".into())
-            .with_value(Some(if replicas >= 3 { "2" } else { "1" }.into()));
+        let mut settings = settings.clone();
+        let min_insync_replicas = if replicas >= 3 { "2" } else { "1" };
+        settings.entry("min.insync.replicas".into()).or_insert(min_insync_replicas.into());
+        let config = |(name, value): (String, String)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        };
         let topic = CreatableTopic::default()
             .with_name(self.name.clone())
             .with_num_partitions(self.partitions as i32)
             .with_replication_factor(replicas as i16)
-            .with_configs(vec![min_insync_replicas]);
+            .with_configs(settings.into_iter().map(config).collect());
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic])
             .with_timeout_ms(CONTROLLER_TIMEOUT_MS);

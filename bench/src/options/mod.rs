@@ -15,12 +15,14 @@ use crate::{ClusterOptions, Error, payload};
 
 /// Leaves room for a batch's framing under Kafka's default `max.message.bytes`.
 const RECORD_MAX_BYTES: usize = 1_000_000;
-const RATE_MAX: u64 = 1_000_000_000;
+pub(crate) const RATE_MAX: u64 = 1_000_000_000;
 const PARTITIONS_MAX: usize = 100_000;
 /// Each producer and consumer is a thread.
 const CLIENTS_MAX: usize = 1024;
 /// Each producer keeps a window and a ledger for each partition.
 const STREAMS_MAX: usize = 2_000_000;
+/// How many batches a broker remembers when it looks for a repeat.
+pub(crate) const IDEMPOTENT_IN_FLIGHT_MAX: usize = 5;
 const LOAD_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The cluster to measure.
@@ -87,6 +89,23 @@ impl Workload {
                 ));
             }
         }
+        self.check_idempotence()?;
+        self.tuning.check(self.record_bytes, self.partitions)
+    }
+
+    fn check_idempotence(&self) -> Result<(), Error> {
+        if self.is_idempotent() && self.acks != Acks::All {
+            return Err(Error::with_fix(
+                format!("idempotence needs acks=all, not acks={}", self.acks),
+                "leave out --idempotence, which is then on only with acks=all",
+            ));
+        }
+        if self.is_idempotent() && self.tuning.in_flight > IDEMPOTENT_IN_FLIGHT_MAX {
+            return Err(Error::with_fix(
+                format!("idempotence allows at most {IDEMPOTENT_IN_FLIGHT_MAX} requests in flight"),
+                "lower --in-flight, or add --idempotence off",
+            ));
+        }
         Ok(())
     }
 
@@ -100,7 +119,7 @@ impl Workload {
     pub(crate) fn replicas(&self, brokers: usize) -> Result<usize, Error> {
         let replicas = self.replication_factor.unwrap_or(brokers.min(3));
         if (1..=brokers).contains(&replicas) {
-            return Ok(replicas);
+            return self.tuning.check_replicas(replicas).map(|()| replicas);
         }
         Err(Error::with_fix(
             format!("a cluster of {brokers} cannot hold {replicas} replicas of a partition"),

@@ -6,6 +6,20 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::{RECORD_MAX_BYTES, within};
+use crate::Error;
+use crate::payload::KEY_BYTES;
+use crate::producer::BATCH_HEADER_BYTES;
+
+/// The most that a record's lengths, offset and time add to its key and value.
+const FRAMING_BYTES: usize = 17;
+/// Each request in flight may hold a mebibyte or two.
+const IN_FLIGHT_MAX: usize = 100;
+const LINGER_MAX_US: u64 = 10_000_000;
+/// The rest is what tells one value from another.
+const COMPRESSIBLE_MAX_PERCENT: usize = 90;
+const BACKLOG_MAX_MB: u64 = 10_000_000;
+
 /// The settings of a load that most runs leave alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,6 +54,60 @@ impl Default for Tuning {
             topic_config: BTreeMap::new(),
             backlog_mb: None,
         }
+    }
+}
+
+impl Tuning {
+    pub(super) fn check(&self, record_bytes: usize, partitions: usize) -> Result<(), Error> {
+        within("--batch-size", self.batch_size, 1, RECORD_MAX_BYTES)?;
+        within("--linger, in microseconds,", self.linger_us, 0, LINGER_MAX_US)?;
+        within("--in-flight", self.in_flight, 1, IN_FLIGHT_MAX)?;
+        within("--compressible", self.compressible_percent, 0, COMPRESSIBLE_MAX_PERCENT)?;
+        within("--backlog", self.backlog_mb.unwrap_or(1), 1, BACKLOG_MAX_MB)?;
+        if let Some(keys) = self.keys.filter(|&keys| keys < partitions as u64) {
+            return Err(Error::with_fix(
+                format!("{keys} keys cannot reach {partitions} partitions"),
+                "raise --keys or lower --partitions",
+            ));
+        }
+        if self.topic_config.get("cleanup.policy").is_some_and(|text| text.contains("compact")) {
+            return Err(Error::with_fix(
+                "a compacted topic drops records, so it cannot be verified",
+                "leave cleanup.policy out of --topic-config",
+            ));
+        }
+        let batch_bytes =
+            BATCH_HEADER_BYTES + self.batch_records(record_bytes) * self.framed(record_bytes);
+        // What a compressed batch comes to is not known beforehand.
+        if let Some(limit) = self.topic_number("max.message.bytes")
+            && limit < batch_bytes
+            && self.compression == Compression::None
+        {
+            return Err(Error::with_fix(
+                format!("max.message.bytes={limit} would refuse a batch of {batch_bytes} bytes"),
+                "raise it, or lower --batch-size or --record-size",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_replicas(&self, replicas: usize) -> Result<(), Error> {
+        let least = self.topic_number("min.insync.replicas").unwrap_or(1);
+        within("--topic-config min.insync.replicas", least, 1, replicas)
+    }
+
+    /// How many records fill a batch.
+    pub(crate) fn batch_records(&self, record_bytes: usize) -> usize {
+        (self.batch_size.saturating_sub(BATCH_HEADER_BYTES) / self.framed(record_bytes)).max(1)
+    }
+
+    fn framed(&self, record_bytes: usize) -> usize {
+        record_bytes + FRAMING_BYTES + self.keys.map_or(0, |_| KEY_BYTES)
+    }
+
+    /// Whether the setting is well formed is for the broker to say.
+    fn topic_number(&self, name: &str) -> Option<usize> {
+        self.topic_config.get(name)?.parse().ok()
     }
 }
 

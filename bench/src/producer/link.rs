@@ -8,7 +8,6 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::state::Answer;
-use super::window::IN_FLIGHT_MAX;
 use crate::client::{ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors};
 
 /// One for each request, in order, until an error ends them.
@@ -22,9 +21,9 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn open(address: String) -> Self {
-        let (requests, to_send) = mpsc::channel(IN_FLIGHT_MAX);
-        let (to_report, events) = mpsc::channel(IN_FLIGHT_MAX);
+    pub(super) fn open(address: String, in_flight_max: usize) -> Self {
+        let (requests, to_send) = mpsc::channel(in_flight_max);
+        let (to_report, events) = mpsc::channel(in_flight_max);
         let mut task = JoinSet::new();
         task.spawn(async move {
             if let Err(error) = converse(&address, to_send, &to_report).await {
@@ -38,7 +37,7 @@ impl Link {
         // If the task has ended, its error is on the way and covers this request too.
         let is_full =
             matches!(self.requests.try_send(request), Err(mpsc::error::TrySendError::Full(_)));
-        assert!(!is_full, "more than {IN_FLIGHT_MAX} requests are in flight");
+        assert!(!is_full, "too many requests are in flight");
     }
 
     pub(super) fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Event> {
@@ -61,7 +60,7 @@ async fn converse(
 ) -> Result<(), ClientError> {
     let mut connection = Connection::open(address).await?;
     let Connection { sender, receiver } = &mut connection;
-    let (tickets, mut awaited) = mpsc::channel(IN_FLIGHT_MAX);
+    let (tickets, mut awaited) = mpsc::channel(requests.max_capacity());
     let write = async move {
         while let Some(request) = requests.recv().await {
             let ticket = sender.send(&request).await?;

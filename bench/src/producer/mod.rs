@@ -3,6 +3,7 @@
 //! [`state`] makes the decisions. This module gives it a clock, sockets and metadata.
 
 mod batcher;
+mod compression;
 mod link;
 mod schedule;
 mod state;
@@ -22,8 +23,8 @@ use stave_engine::BrokerId;
 
 use batcher::Batcher;
 pub(crate) use batcher::Identity;
+pub(crate) use compression::BATCH_HEADER_BYTES;
 use link::{Event, Link};
-use schedule::Schedule;
 pub(crate) use state::Outcome;
 use state::{Action, Producer};
 
@@ -38,24 +39,25 @@ const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// Writes one producer's share of the load.
 pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outcome, Error> {
-    let Load { workload, topic, clock, .. } = &*load;
-    let batcher = Batcher {
-        identity,
-        schedule: Schedule::new(workload, identity.index),
-        payloads: load.payloads.clone(),
-        start_unix_ms: load.start_unix_ms,
-    };
-    let mut producer = Producer::new(batcher, topic.partitions);
+    let Load { workload, payloads, start_unix_ms, .. } = &*load;
+    let batcher = Batcher::new(workload, identity, payloads.clone(), *start_unix_ms);
+    let mut producer = Producer::new(batcher, workload.partitions, workload.tuning.in_flight);
+    load.unless_stopped(drive(&mut producer, &load)).await?;
+    Ok(producer.finish(load.clock.now_ns()))
+}
+
+async fn drive(producer: &mut Producer, load: &Load) -> Result<(), Error> {
+    let Load { workload, topic, clock, .. } = load;
     producer.handle_leaders(&load.layout.leaders, clock.now_ns());
     let mut addresses = load.layout.addresses.clone();
     let mut links = BTreeMap::new();
-    let mut layouts = pin!(layouts(&load));
+    let mut layouts = pin!(layouts(load));
     let mut alarm = Alarm::new(*clock).context("cannot make a timer")?;
     loop {
         let now_ns = clock.now_ns();
         match producer.poll_action(now_ns) {
             Some(Action::Send(broker, batches)) => {
-                let open = || Link::open(addresses[&broker].clone());
+                let open = || Link::open(addresses[&broker].clone(), workload.tuning.in_flight);
                 let request = topic.produce_request(workload.acks, batches);
                 links.entry(broker).or_insert_with(open).send(request);
             }
@@ -85,7 +87,7 @@ pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outco
     if workload.acks == Acks::None {
         futures::future::join_all(links.into_values().map(Link::close)).await;
     }
-    Ok(producer.finish())
+    Ok(())
 }
 
 async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {

@@ -66,6 +66,12 @@ impl Schedule {
         self.turn_ns(sequence * self.partitions + partition as u64).unwrap_or(batched_ns)
     }
 
+    /// Nothing falls due after `now_ns`.
+    pub(super) fn cut_short(&mut self, now_ns: u64) {
+        self.end_ns = self.end_ns.min(now_ns + 1);
+        self.measure_from_ns = self.measure_from_ns.min(self.end_ns);
+    }
+
     fn turns_before(&self, moment_ns: u64) -> Option<u64> {
         let Rate::PerSecond(rate) = self.rate else { return None };
         let overall = (u128::from(moment_ns) * u128::from(rate.get())).div_ceil(SECOND_NS) as u64;

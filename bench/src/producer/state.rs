@@ -5,13 +5,14 @@
 //! then starts over from its oldest unacknowledged batch.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use stave_engine::BrokerId;
 
 use super::batcher::Batcher;
-use super::window::{IN_FLIGHT_MAX, Window};
+use super::window::Window;
 use crate::client::Hint;
 use crate::latency::{Latencies, Timeline};
 use crate::verifier::Ledger;
@@ -42,6 +43,8 @@ pub(crate) struct Outcome {
     /// Of those that were acknowledged.
     pub(crate) latencies: Latencies,
     pub(crate) timeline: Timeline,
+    /// How long measured records waited when nothing but the producer itself held them back.
+    pub(crate) lateness: Latencies,
     pub(crate) last_ack_ns: u64,
     /// The longest wait for an acknowledgement on any partition since its previous one.
     pub(crate) ack_gap_max_ns: u64,
@@ -56,8 +59,10 @@ pub(super) struct Producer {
     partitions: Vec<Partition>,
     lanes: BTreeMap<BrokerId, Lane>,
     stalled: BTreeSet<usize>,
-    /// How many due records have had their partition woken.
-    turns_seen: u64,
+    in_flight_max: usize,
+    /// A record wakes its partition when it is due, which may fill a batch, and when it has
+    /// lingered. For each of those delays, how many records have done so.
+    turns_seen: BTreeMap<u64, u64>,
     outcome: Outcome,
 }
 
@@ -70,6 +75,8 @@ struct Partition {
     /// Of the newest hint. Following only newer ones keeps two brokers from passing it to and fro.
     hinted_epoch: Option<i32>,
     last_ack_ns: u64,
+    /// When the cluster last stopped holding it back.
+    room_since_ns: u64,
     /// The broker refused a batch for good, so no later one can follow it in order.
     abandoned: bool,
     /// Whether it is in its leader's `ready` queue.
@@ -83,6 +90,8 @@ struct Partition {
 struct Lane {
     ready: VecDeque<usize>,
     in_flight: VecDeque<Request>,
+    /// When it last stopped being full.
+    room_since_ns: u64,
 }
 
 struct Request {
@@ -91,10 +100,6 @@ struct Request {
 }
 
 impl Lane {
-    fn has_room(&self) -> bool {
-        self.in_flight.len() < IN_FLIGHT_MAX
-    }
-
     fn deadline_ns(&self) -> Option<u64> {
         self.in_flight.front().map(|request| request.sent_ns + REQUEST_TIMEOUT_NS)
     }
@@ -102,14 +107,17 @@ impl Lane {
 
 impl Producer {
     /// Every partition starts stalled, until [`Self::handle_leaders`].
-    pub(super) fn new(batcher: Batcher, partitions: usize) -> Self {
+    pub(super) fn new(batcher: Batcher, partitions: usize, in_flight_max: usize) -> Self {
+        let partition =
+            |_| Partition { window: Window::new(in_flight_max), ..Partition::default() };
         let timeline = Timeline::new(batcher.schedule.measure_from_ns, batcher.schedule.end_ns);
         Self {
+            turns_seen: BTreeMap::from([(0, 0), (batcher.linger_ns, 0)]),
             batcher,
-            partitions: (0..partitions).map(|_| Partition::default()).collect(),
+            partitions: (0..partitions).map(partition).collect(),
             lanes: BTreeMap::new(),
             stalled: (0..partitions).collect(),
-            turns_seen: 0,
+            in_flight_max,
             outcome: Outcome { timeline, ..Outcome::default() },
         }
     }
@@ -141,6 +149,7 @@ impl Producer {
                 && let Some(leader) = partition.hinted_leader.take().or(looked_up(index))
             {
                 partition.leader = Some(leader);
+                partition.room_since_ns = now_ns;
                 self.stalled.remove(&index);
                 self.offer(index, now_ns);
             }
@@ -149,7 +158,11 @@ impl Producer {
 
     /// Takes the answer to the oldest request in flight to `broker`.
     pub(super) fn handle_answer(&mut self, broker: BrokerId, answer: &Answer, now_ns: u64) {
-        let request = self.lanes.get_mut(&broker).and_then(|lane| lane.in_flight.pop_front());
+        let lane = self.lanes.entry(broker).or_default();
+        if lane.in_flight.len() == self.in_flight_max {
+            lane.room_since_ns = now_ns;
+        }
+        let request = lane.in_flight.pop_front();
         for index in request.expect("every answer is to a request in flight").partitions {
             match answer.get(&index).unwrap_or(&Some(ResponseError::NetworkException)) {
                 None | Some(ResponseError::DuplicateSequenceNumber) => {
@@ -182,7 +195,9 @@ impl Producer {
             self.handle_disconnect(broker, "a request timed out");
             return Some(Action::Disconnect(broker));
         }
-        while let Some(broker) = self.find_lane(|lane| lane.has_room() && !lane.ready.is_empty()) {
+        while let Some(broker) =
+            self.find_lane(|lane| self.has_room(lane) && !lane.ready.is_empty())
+        {
             let batches = self.fill_request(broker, now_ns);
             if !batches.is_empty() {
                 return Some(Action::Send(broker, batches));
@@ -196,9 +211,11 @@ impl Producer {
         let schedule = &self.batcher.schedule;
         let end_ns = schedule.end_ns + if now_ns < schedule.end_ns { 0 } else { DRAIN_NS };
         // With every connection full, a record that falls due can only wait for an answer.
-        let next_due_ns = schedule
-            .turn_ns(self.turns_seen)
-            .filter(|&due_ns| due_ns < schedule.end_ns && self.find_lane(Lane::has_room).is_some());
+        let has_room = self.lanes.values().any(|lane| self.has_room(lane));
+        let next_due_ns = self.turns_seen.iter().filter_map(|(delay_ns, &seen)| {
+            let due_ns = schedule.turn_ns(seen)?;
+            (has_room && due_ns < schedule.end_ns).then_some(due_ns + delay_ns)
+        });
         self.lanes.values().filter_map(Lane::deadline_ns).chain(next_due_ns).fold(end_ns, u64::min)
     }
 
@@ -212,7 +229,9 @@ impl Producer {
         now_ns >= end_ns + DRAIN_NS || (now_ns >= end_ns && (0..self.partitions.len()).all(is_done))
     }
 
-    pub(super) fn finish(self) -> Outcome {
+    /// Records that would have fallen due after `now_ns` count for nothing.
+    pub(super) fn finish(mut self, now_ns: u64) -> Outcome {
+        self.batcher.schedule.cut_short(now_ns);
         Outcome {
             // A record that was due counts even if it never got into a batch.
             sent: self.batcher.schedule.measured_turns().unwrap_or(self.outcome.sent),
@@ -225,20 +244,28 @@ impl Producer {
         self.lanes.iter().find(|(_, lane)| wanted(lane)).map(|(broker, _)| *broker)
     }
 
+    fn has_room(&self, lane: &Lane) -> bool {
+        lane.in_flight.len() < self.in_flight_max
+    }
+
     fn has_backlog(&self, index: usize, now_ns: u64) -> bool {
         self.batcher.schedule.backlog(index, self.partitions[index].ledger.written, now_ns) > 0
     }
 
     fn can_send(&self, index: usize, now_ns: u64) -> bool {
-        self.partitions[index].window.can_send(self.has_backlog(index, now_ns))
+        let Partition { window, ledger, .. } = &self.partitions[index];
+        window.can_send(self.batcher.ready_ns(index, ledger.written, now_ns).is_some())
     }
 
     fn wake_due_partitions(&mut self, now_ns: u64) {
-        let Some(turns) = self.batcher.schedule.turns_by(now_ns) else { return };
-        for turn in (self.turns_seen..turns).take(self.partitions.len()) {
-            self.offer(self.batcher.schedule.partition_of(turn), now_ns);
+        let (schedule, mut turns_seen) = (self.batcher.schedule, mem::take(&mut self.turns_seen));
+        for (&delay_ns, seen) in turns_seen.range_mut(..=now_ns) {
+            let turns = schedule.turns_by(now_ns - delay_ns).unwrap_or(0);
+            for turn in (mem::replace(seen, turns)..turns).take(self.partitions.len()) {
+                self.offer(schedule.partition_of(turn), now_ns);
+            }
         }
-        self.turns_seen = turns;
+        self.turns_seen = turns_seen;
     }
 
     /// Queues the partition for its leader's next request, if it has something to send.
@@ -260,7 +287,7 @@ impl Producer {
         {
             self.partitions[index].queued = false;
             if self.can_send(index, now_ns) {
-                let batch = self.next_batch(index, now_ns);
+                let batch = self.next_batch(broker, index, now_ns);
                 size += batch.len();
                 batches.push((index, batch));
             }
@@ -274,12 +301,19 @@ impl Producer {
         batches
     }
 
-    fn next_batch(&mut self, index: usize, now_ns: u64) -> Bytes {
-        let Partition { window, ledger, .. } = &mut self.partitions[index];
+    fn next_batch(&mut self, broker: BrokerId, index: usize, now_ns: u64) -> Bytes {
+        let Partition { window, ledger, room_since_ns, .. } = &mut self.partitions[index];
+        let schedule = &self.batcher.schedule;
         let build = || {
+            let ready_ns = self.batcher.ready_ns(index, ledger.written, now_ns).unwrap_or(now_ns);
+            let free_ns = ready_ns.max(*room_since_ns).max(self.lanes[&broker].room_since_ns);
             let batch = self.batcher.build(index, ledger.written, now_ns);
-            if now_ns >= self.batcher.schedule.measure_from_ns {
-                self.outcome.sent += batch.sequences.end - ledger.written;
+            for sequence in batch.sequences.clone() {
+                let due_ns = schedule.due_ns(index, sequence, now_ns);
+                if due_ns >= schedule.measure_from_ns {
+                    self.outcome.sent += 1;
+                    self.outcome.lateness.record(due_ns.max(free_ns), now_ns);
+                }
             }
             ledger.written = batch.sequences.end;
             batch
@@ -289,6 +323,9 @@ impl Producer {
 
     fn acknowledge(&mut self, index: usize, now_ns: u64) {
         let (partition, schedule) = (&mut self.partitions[index], &self.batcher.schedule);
+        if !partition.window.can_send(true) {
+            partition.room_since_ns = now_ns;
+        }
         let batch = partition.window.acknowledge();
         for sequence in batch.sequences {
             assert!(partition.ledger.acked.insert(sequence), "a record is acknowledged once");
@@ -298,7 +335,7 @@ impl Producer {
                 self.outcome.timeline.record(due_ns, now_ns);
             }
         }
-        let since_ns = std::mem::replace(&mut partition.last_ack_ns, now_ns);
+        let since_ns = mem::replace(&mut partition.last_ack_ns, now_ns);
         let gap_ns = now_ns.saturating_sub(since_ns.max(schedule.measure_from_ns));
         self.outcome.ack_gap_max_ns = self.outcome.ack_gap_max_ns.max(gap_ns);
         self.outcome.last_ack_ns = now_ns;

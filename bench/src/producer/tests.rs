@@ -8,14 +8,16 @@ use kafka_protocol::ResponseError;
 use stave_engine::batch::Batch;
 
 use super::state::{Answer, DRAIN_NS, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
-use super::window::IN_FLIGHT_MAX;
 use super::*;
 use crate::client::Hint;
+use crate::options::IDEMPOTENT_IN_FLIGHT_MAX as IN_FLIGHT_MAX;
 use crate::payload::Payloads;
 use crate::verifier::Verifier;
 use crate::{Findings, Workload};
 
 const MS: u64 = 1_000_000;
+/// After the end of every load here.
+const LATER: u64 = 1_000_000 * MS;
 const FIRST: BrokerId = BrokerId(1);
 const SECOND: BrokerId = BrokerId(2);
 
@@ -23,14 +25,10 @@ type Request = Vec<(usize, Bytes)>;
 
 /// A producer whose partitions are all led by the first broker.
 fn producer(workload: &Workload) -> (Producer, Arc<Payloads>) {
-    let payloads = Arc::new(Payloads::new(workload.record_bytes, 1));
-    let batcher = Batcher {
-        identity: Identity { index: 0, idempotence: Some((7, 0)) },
-        schedule: Schedule::new(workload, 0),
-        payloads: payloads.clone(),
-        start_unix_ms: 0,
-    };
-    let mut producer = Producer::new(batcher, workload.partitions);
+    let payloads = Arc::new(Payloads::new(workload, 1));
+    let identity = Identity { index: 0, idempotence: workload.is_idempotent().then_some((7, 0)) };
+    let batcher = Batcher::new(workload, identity, payloads.clone(), 0);
+    let mut producer = Producer::new(batcher, workload.partitions, workload.tuning.in_flight);
     producer.handle_leaders(&vec![Some(FIRST); workload.partitions], 0);
     (producer, payloads)
 }
@@ -90,7 +88,7 @@ fn a_pause_shows_at_its_real_length_and_weight() {
         acknowledge_all(&mut producer, ms * MS);
     }
     assert!(producer.is_finished(10_000 * MS));
-    let outcome = producer.finish();
+    let outcome = producer.finish(LATER);
     assert_eq!((outcome.sent, outcome.latencies.count()), (10_000, 10_000));
     let latency = outcome.latencies.percentiles();
     assert_eq!((latency.p50, latency.p90 / 10_000, latency.max / 10_000), (0, 100, 200));
@@ -102,7 +100,7 @@ fn the_warm_up_is_in_the_ledger_and_not_in_the_figures() {
     let workload = Workload { warm_up: Duration::from_secs(2), ..Workload::example("100", 1) };
     let (mut producer, _) = producer(&workload);
     (200..300).for_each(|turn| acknowledge_all(&mut producer, turn * 10 * MS));
-    let outcome = producer.finish();
+    let outcome = producer.finish(LATER);
     assert_eq!((outcome.sent, outcome.latencies.count()), (100, 100));
     assert_eq!((outcome.latencies.percentiles().max, outcome.ledgers[0].acked.count()), (0, 300));
 }
@@ -162,7 +160,7 @@ fn a_partition_left_out_of_an_answer_is_not_acknowledged() {
     let (mut producer, _) = with_five_in_flight();
     producer.handle_answer(FIRST, &Answer::new(), 9 * MS);
     assert!(producer.wants_leaders());
-    assert_eq!(producer.finish().latencies.count(), 1);
+    assert_eq!(producer.finish(LATER).latencies.count(), 1);
 }
 
 #[test]
@@ -173,7 +171,7 @@ fn a_refusal_for_good_fails_the_rest_of_the_partition_and_says_why() {
     producer.handle_leaders(&[Some(FIRST)], 0);
     assert_eq!(producer.poll_action(1000 * MS), None);
     assert!(producer.is_finished(1000 * MS));
-    let outcome = producer.finish();
+    let outcome = producer.finish(LATER);
     assert_eq!((outcome.sent, outcome.latencies.count()), (1000, 0));
     assert!(outcome.last_error.unwrap().contains("MessageTooLarge"));
 }
@@ -199,7 +197,7 @@ fn the_maximum_rate_holds_a_bounded_number_of_bytes_and_starves_no_partition() {
         sent.iter().for_each(|request| producer.handle_answer(FIRST, &answer(request, None), 0));
     }
     assert_eq!(producer.poll_action(1000 * MS), None);
-    let outcome = producer.finish();
+    let outcome = producer.finish(LATER);
     assert_eq!(outcome.sent, outcome.latencies.count());
     assert!(outcome.ledgers.iter().all(|ledger| ledger.written > 0));
 }
@@ -275,12 +273,12 @@ fn every_record_is_written_once_and_in_order_through_errors_resets_and_elections
                 producer.handle_answer(broker, &answer, now_ns);
             }
         }
-        let outcome = producer.finish();
+        let outcome = producer.finish(LATER);
         assert!(outcome.last_error.is_some(), "seed {seed} met no fault");
         assert_eq!((outcome.sent, outcome.latencies.count()), (500, 500), "seed {seed}");
         let mut verifier = Verifier::new(&payloads, vec![outcome.ledgers]);
         for (partition, log) in logs.iter().enumerate() {
-            log.values.iter().for_each(|value| verifier.observe(partition, value));
+            log.values.iter().for_each(|value| verifier.observe(partition, None, value));
         }
         assert_eq!(
             verifier.finish(),

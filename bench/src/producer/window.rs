@@ -1,15 +1,13 @@
 //! One partition's unacknowledged batches.
 //!
 //! A batch is built once, and a retry sends the same bytes. Batches go out in order, and the
-//! window never reaches more than five past the oldest unacknowledged one, because five is how
-//! many a broker remembers when it looks for a repeat.
+//! window never reaches further past the oldest unacknowledged one than there may be requests in
+//! flight, because a broker remembers only so many when it looks for a repeat.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-
-pub(super) const IN_FLIGHT_MAX: usize = 5;
 
 #[derive(Clone, Debug)]
 pub(super) struct Outgoing {
@@ -27,6 +25,7 @@ enum Status {
 
 #[derive(Debug, Default)]
 pub(super) struct Window {
+    batches_max: usize,
     batches: VecDeque<(Outgoing, Status)>,
     /// Whether an acknowledgement has come since the start or the last failure. Until then batches
     /// go one at a time: a broker takes any sequence from a producer that it does not know, so a
@@ -35,6 +34,10 @@ pub(super) struct Window {
 }
 
 impl Window {
+    pub(super) fn new(batches_max: usize) -> Self {
+        Self { batches_max, ..Self::default() }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.batches.is_empty()
     }
@@ -45,7 +48,7 @@ impl Window {
 
     /// Whether [`Self::send`] may be called, given whether there are records for a new batch.
     pub(super) fn can_send(&self, has_backlog: bool) -> bool {
-        let has_new = has_backlog && self.batches.len() < IN_FLIGHT_MAX;
+        let has_new = has_backlog && self.batches.len() < self.batches_max;
         (self.proven || !self.has_in_flight())
             && (has_new || self.position(Status::Unsent).is_some())
     }
@@ -56,7 +59,7 @@ impl Window {
             self.batches.push_back((build(), Status::Unsent));
             self.batches.len() - 1
         });
-        assert!(self.batches.len() <= IN_FLIGHT_MAX);
+        assert!(self.batches.len() <= self.batches_max);
         let (batch, status) = &mut self.batches[index];
         *status = Status::InFlight;
         batch

@@ -30,6 +30,10 @@ pub struct Report {
     pub groups: Vec<crate::Group>,
     /// What each search for the highest rate found.
     pub capacity: Vec<crate::Capacity>,
+    /// Why the benchmark ended before its last run had, if it did.
+    pub incomplete: Option<String>,
+    #[serde(skip)]
+    pub(crate) ended_by: Option<Error>,
 }
 
 /// One workload and its results.
@@ -56,6 +60,11 @@ pub struct Run {
     pub interrupted: bool,
     /// Reasons to doubt its figures.
     pub warnings: Vec<String>,
+    /// How hard the generator worked.
+    #[serde(default)]
+    pub generator: crate::Generator,
+    /// How fast the backlog was read during the load, in millions of bytes, if there was one.
+    pub backlog_mb_per_s: Option<f64>,
     /// Records that fell due after the warm-up.
     pub sent: u64,
     /// Those of them that were acknowledged.
@@ -103,12 +112,14 @@ impl Report {
             runs,
             groups,
             capacity,
+            incomplete: None,
+            ended_by: None,
         }
     }
 
-    /// Fails if the cluster broke a promise, or acknowledged nothing and so made none.
+    /// Fails if it ended early, or the cluster broke a promise, or acknowledged nothing.
     pub fn verdict(&self) -> Result<(), Error> {
-        self.runs.iter().try_for_each(Run::verdict)
+        self.ended_by.clone().map_or_else(|| self.runs.iter().try_for_each(Run::verdict), Err)
     }
 }
 
@@ -144,6 +155,8 @@ impl Run {
             tuning: workload.tuning.clone(),
             interrupted: false,
             warnings: Vec::new(),
+            generator: crate::Generator::default(),
+            backlog_mb_per_s: None,
             sent,
             acked,
             failed: sent - acked,
@@ -163,7 +176,7 @@ impl Run {
         }
     }
 
-    fn verdict(&self) -> Result<(), Error> {
+    pub(crate) fn verdict(&self) -> Result<(), Error> {
         let Findings { lost, duplicated, reordered, corrupt, .. } = self.findings;
         // Without idempotence a retry may repeat or overtake.
         let faults = [

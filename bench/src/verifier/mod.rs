@@ -56,9 +56,9 @@ impl<'a> Verifier<'a> {
     }
 
     /// Takes the next record of `partition`.
-    pub(crate) fn observe(&mut self, partition: usize, value: &[u8]) {
+    pub(crate) fn observe(&mut self, partition: usize, key: Option<&[u8]>, value: &[u8]) {
         self.findings.read_back += 1;
-        let written = self.payloads.read(partition, value).and_then(|stamp| {
+        let written = self.payloads.read(partition, key, value).and_then(|stamp| {
             let stream = &mut self.streams.get_mut(usize::from(stamp.producer))?[partition];
             (stamp.sequence < stream.ledger.written).then_some((stream, stamp.sequence))
         });
@@ -89,19 +89,20 @@ impl<'a> Verifier<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Workload;
     use crate::payload::Stamp;
 
     /// Each of two producers wrote sequences 0 to 3, and saw all but the last acknowledged.
     fn verify(log: &[(u16, u64)], tamper: impl Fn(&mut Vec<u8>)) -> Findings {
         let mut ledger = Ledger { written: 4, ..Ledger::default() };
         assert!((0..3).all(|sequence| ledger.acked.insert(sequence)));
-        let payloads = Payloads::new(64, 1);
+        let payloads = Payloads::new(&Workload::example("1", 1), 1);
         let mut verifier = Verifier::new(&payloads, vec![vec![ledger]; 2]);
         let mut value = Vec::new();
         for &(producer, sequence) in log {
             payloads.write(0, Stamp { producer, sequence, due_ns: 0 }, &mut value);
             tamper(&mut value);
-            verifier.observe(0, &value);
+            verifier.observe(0, None, &value);
         }
         verifier.finish()
     }

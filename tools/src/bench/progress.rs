@@ -1,22 +1,24 @@
 //! What a benchmark shows while it runs: a line for each step, and a bar if there is a terminal.
 
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use stave_bench::{Progress, Rate, Workload};
+use stave_bench::{Progress, Rate, Sweep, Workload};
 
 use crate::output::{self, counted};
 
-pub(super) struct Display<'a> {
-    workload: &'a Workload,
+pub(super) struct Display {
+    /// Whether there is more than one run.
+    is_sweep: bool,
     bar: ProgressBar,
 }
 
-impl<'a> Display<'a> {
-    pub(super) fn new(workload: &'a Workload) -> Self {
+impl Display {
+    pub(super) fn new(sweep: &Sweep) -> Self {
         let style = ProgressStyle::with_template("{msg:12} {bar:40} {percent:>3}%");
         let bar = ProgressBar::no_length()
             .with_style(style.expect("the template is valid"))
             .with_finish(ProgressFinish::AndClear);
-        Self { workload, bar }
+        let counts = [sweep.acks.len(), sweep.partitions.len(), sweep.rates.len(), sweep.repeats];
+        Self { is_sweep: sweep.p99_limit.is_some() || counts != [1; 4], bar }
     }
 
     pub(super) fn show(&self, progress: Progress<'_>) {
@@ -24,22 +26,32 @@ impl<'a> Display<'a> {
             Progress::Starting(site) => {
                 output::note(format_args!("Starting {}", output::describe(site)));
             }
-            Progress::Prepared { topic, replicas } => output::note(self.plan(topic, replicas)),
-            Progress::Writing { elapsed } => {
-                let total = self.workload.warm_up + self.workload.duration;
+            Progress::Filling { written, total } => self.advance("backlog", written, total),
+            Progress::Prepared { workload, topic, replicas } => {
+                self.note(Self::plan(workload, topic, replicas))
+            }
+            Progress::Writing { workload, elapsed } => {
+                let total = workload.warm_up + workload.duration;
                 let step = match elapsed {
-                    _ if elapsed < self.workload.warm_up => "warming up",
+                    _ if elapsed < workload.warm_up => "warming up",
                     _ if elapsed < total => "measuring",
                     _ => "draining",
                 };
                 self.advance(step, elapsed.as_millis() as u64, total.as_millis() as u64);
             }
             Progress::Verifying { read, acked } => self.advance("reading back", read, acked),
-            Progress::NotCleanedUp(cause) => {
-                self.bar.finish_and_clear();
-                output::note(format_args!("warning: {cause}"));
+            Progress::Finished(run) if self.is_sweep => {
+                let per_second = HumanCount(run.records_per_s.round() as u64);
+                let p99_ms = run.ack_latency_us.p99 as f64 / 1000.0;
+                self.note(format!("  {per_second} records/s, p99 {p99_ms:.3} ms"));
             }
+            Progress::Finished(_) => {}
+            Progress::NotCleanedUp(cause) => self.note(format!("warning: {cause}")),
         }
+    }
+
+    fn note(&self, text: String) {
+        self.bar.suspend(|| output::note(text));
     }
 
     fn advance(&self, step: &'static str, done: u64, total: u64) {
@@ -50,9 +62,8 @@ impl<'a> Display<'a> {
         });
     }
 
-    fn plan(&self, topic: &str, replicas: usize) -> String {
-        let Workload { acks, rate, record_bytes, partitions, warm_up, duration, .. } =
-            self.workload;
+    fn plan(workload: &Workload, topic: &str, replicas: usize) -> String {
+        let Workload { acks, rate, record_bytes, partitions, warm_up, duration, .. } = workload;
         let pace = match rate {
             Rate::PerSecond(rate) => format!("{} a second", HumanCount(rate.get())),
             Rate::Max => "as fast as acks allow".to_owned(),

@@ -45,9 +45,9 @@ fn a_signal_during_start_up_leaves_nothing() {
 }
 
 #[test]
-fn ctrl_c_under_load_leaves_nothing_and_no_report() {
+fn ctrl_c_during_the_warm_up_leaves_nothing_and_no_report() {
     let parent = scratch();
-    let mut command = stave(ENDLESS_BENCH);
+    let mut command = stave(&format!("{ENDLESS_BENCH} --warm-up 1h"));
     command.args(["--consumers", "1", "--json"]).arg(parent.path().join("report.json"));
     let mut job = Job::start(command.arg("--data-dir").arg(parent.path()));
     job.await_word("stave-bench-");

@@ -1,0 +1,80 @@
+//! Old data in a topic of its own, and a reader that goes through it over and over during a load.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Progress;
+use crate::client::{Client, ClientError, PATIENCE, Topic, read_until_closed};
+use crate::error::{Context, Error};
+use crate::payload::CLOSING;
+use crate::runtime::on_thread;
+
+/// Each record is a batch of its own, as large as a busy producer's.
+const RECORD_BYTES: usize = 250_000;
+
+pub(super) struct Backlog {
+    pub(super) topic: Topic,
+    size_bytes: u64,
+    /// Of every record.
+    value: Vec<u8>,
+    read_bytes: AtomicU64,
+}
+
+impl Backlog {
+    pub(super) fn new(size_mb: u64, partitions: usize) -> Self {
+        let mut value = vec![0; RECORD_BYTES];
+        fastrand::fill(&mut value);
+        let topic = Topic::with_fresh_name(partitions);
+        Self { topic, size_bytes: size_mb * 1_000_000, value, read_bytes: AtomicU64::new(0) }
+    }
+
+    pub(super) async fn fill(
+        &self,
+        client: &mut Client,
+        replicas: usize,
+        observe: &dyn Fn(Progress<'_>),
+    ) -> Result<(), ClientError> {
+        self.topic.create(client, replicas, &BTreeMap::new()).await?;
+        for written in (0..self.size_bytes).step_by(RECORD_BYTES * self.topic.partitions) {
+            observe(Progress::Filling { written, total: self.size_bytes });
+            self.topic.mark(client, Some(&self.value)).await?;
+        }
+        self.topic.mark(client, CLOSING).await
+    }
+
+    /// Reads, on a thread of its own, for as long as `work` takes.
+    pub(super) async fn read_during<T>(
+        self: &Arc<Self>,
+        addresses: Vec<String>,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+    {
+        let (backlog, mut client) = (self.clone(), Client::new(addresses));
+        let reader = on_thread("backlog".into(), async move {
+            loop {
+                backlog.read_once(&mut client).await?;
+            }
+        });
+        tokio::select! {
+            outcome = work => outcome,
+            failure = reader => failure,
+        }
+    }
+
+    pub(super) fn read_mb(&self) -> f64 {
+        self.read_bytes.load(Ordering::Relaxed) as f64 / 1e6
+    }
+
+    async fn read_once(&self, client: &mut Client) -> Result<(), Error> {
+        let (partitions, mut is_intact) = (0..self.topic.partitions, true);
+        let read = read_until_closed(client, &self.topic, partitions, PATIENCE, |_, _, value| {
+            is_intact &= value == self.value;
+            self.read_bytes.fetch_add(value.len() as u64, Ordering::Relaxed);
+        });
+        read.await.context("cannot read the backlog")?;
+        is_intact.then_some(()).ok_or_else(|| Error::new("a record of the backlog is corrupt"))
+    }
+}

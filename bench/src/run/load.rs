@@ -1,0 +1,130 @@
+//! The threads of a running load, and what they share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::sync::watch;
+
+use super::backlog::Backlog;
+use crate::Workload;
+use crate::client::{Client, Layout, Topic};
+use crate::consumer::consume;
+use crate::error::{Context, Error};
+use crate::latency::Latencies;
+use crate::payload::{CLOSING, Payloads};
+use crate::producer::{Identity, Outcome, produce};
+use crate::runtime::{Clock, on_thread, thread_cpu_ns, unix_time_ms};
+
+pub(crate) struct Load {
+    pub(crate) workload: Workload,
+    pub(crate) topic: Topic,
+    /// As it was at the start.
+    pub(crate) layout: Layout,
+    pub(crate) payloads: Arc<Payloads>,
+    pub(crate) clock: Clock,
+    pub(crate) start_unix_ms: i64,
+    is_stopped: watch::Sender<bool>,
+    /// Of the busiest thread that has ended.
+    cpu_percent: AtomicU64,
+}
+
+/// What the threads of a load did.
+pub(super) struct Written {
+    pub(super) producers: Vec<Outcome>,
+    pub(super) consumers: Vec<Latencies>,
+    /// Until the last producer ended.
+    pub(super) elapsed: Duration,
+    /// Of the busiest producer or consumer.
+    pub(super) cpu_percent: u64,
+    pub(super) backlog_mb_per_s: Option<f64>,
+}
+
+impl Load {
+    /// Starts the clock.
+    pub(super) fn start(workload: &Workload, topic: &Topic, layout: Layout) -> Self {
+        Self {
+            workload: workload.clone(),
+            topic: topic.clone(),
+            layout,
+            payloads: Arc::new(Payloads::new(workload, fastrand::u64(..))),
+            clock: Clock::start(),
+            start_unix_ms: unix_time_ms(),
+            is_stopped: watch::Sender::new(false),
+            cpu_percent: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<String> {
+        self.layout.addresses.values().cloned().collect()
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        Duration::from_nanos(self.clock.now_ns())
+    }
+
+    /// Makes every thread return at once with what it has.
+    pub(super) fn stop(&self) {
+        self.is_stopped.send_replace(true);
+    }
+
+    /// Succeeds as soon as the load is stopped, whether `work` has finished or not.
+    pub(crate) async fn unless_stopped<E>(
+        &self,
+        work: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
+        let mut is_stopped = self.is_stopped.subscribe();
+        tokio::select! {
+            biased;
+            _ = is_stopped.wait_for(|&is_stopped| is_stopped) => Ok(()),
+            outcome = work => outcome,
+        }
+    }
+
+    /// Runs the producers and readers, and closes every partition behind the producers.
+    pub(super) async fn write(
+        self: &Arc<Self>,
+        client: &mut Client,
+        identities: Vec<Identity>,
+        backlog: Option<&Arc<Backlog>>,
+    ) -> Result<Written, Error> {
+        let consumer =
+            |index| self.spawn(format!("consumer-{index}"), consume(self.clone(), index));
+        let consumers = try_join_all((0..self.workload.consumers).map(consumer));
+        let producer = |identity: Identity| {
+            self.spawn(format!("producer-{}", identity.index), produce(self.clone(), identity))
+        };
+        let producers = try_join_all(identities.into_iter().map(producer));
+        let producers = async {
+            let outcomes = match backlog {
+                Some(backlog) => backlog.read_during(self.addresses(), producers).await?,
+                None => producers.await?,
+            };
+            let elapsed = self.elapsed();
+            let closed = self.unless_stopped(self.topic.mark(client, CLOSING)).await;
+            closed
+                .context("the read-back could not start, since the topic takes no more writes")?;
+            Ok((outcomes, elapsed))
+        };
+        let ((producers, elapsed), consumers) = tokio::try_join!(producers, consumers)?;
+        let backlog_mb_per_s = backlog.map(|backlog| backlog.read_mb() / elapsed.as_secs_f64());
+        let cpu_percent = self.cpu_percent.load(Ordering::Relaxed);
+        Ok(Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s })
+    }
+
+    /// Starts `work` on a thread of its own, and notes how busy it kept that.
+    fn spawn<T: Send + 'static>(
+        self: &Arc<Self>,
+        name: String,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let load = self.clone();
+        on_thread(name, async move {
+            let outcome = work.await;
+            let percent = 100 * thread_cpu_ns() / load.clock.now_ns();
+            load.cpu_percent.fetch_max(percent, Ordering::Relaxed);
+            outcome
+        })
+    }
+}

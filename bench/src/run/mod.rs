@@ -1,0 +1,175 @@
+//! One benchmark, from start to end: a cluster, each run of the sweep, and the cleanup.
+//!
+//! Whatever ends a sweep early, the runs that it made are reported.
+
+mod backlog;
+mod generator;
+mod load;
+mod trial;
+
+use std::time::Duration;
+
+pub use generator::Generator;
+pub(crate) use load::Load;
+use trial::Trial;
+
+use crate::client::{Client, Topic};
+use crate::error::Error;
+use crate::runtime::{Interrupts, block_on};
+use crate::sweep::Plan;
+use crate::{LocalCluster, Report, Run, Site, Sweep, Target, Workload};
+
+/// What a benchmark is doing.
+#[derive(Debug)]
+pub enum Progress<'a> {
+    /// Its own brokers are starting.
+    Starting(&'a Site),
+    /// The old data for the backlog reader is being written.
+    Filling {
+        /// Bytes so far.
+        written: u64,
+        /// Bytes in all.
+        total: u64,
+    },
+    /// A run's topic is ready, and its load begins.
+    Prepared {
+        /// The load.
+        workload: &'a Workload,
+        /// The topic's name.
+        topic: &'a str,
+        /// Its replication factor.
+        replicas: usize,
+    },
+    /// The load is running.
+    Writing {
+        /// The load.
+        workload: &'a Workload,
+        /// Since the warm-up began.
+        elapsed: Duration,
+    },
+    /// The topic is being read back.
+    Verifying {
+        /// Records so far.
+        read: u64,
+        /// Records that must be there.
+        acked: u64,
+    },
+    /// A run has its results.
+    Finished(&'a Run),
+    /// A topic may be left on the cluster.
+    NotCleanedUp(Error),
+}
+
+/// Makes each run of `sweep` on one cluster. Fails only if there is no run to report: see
+/// [`Report::verdict`] for whether the benchmark finished and passed.
+///
+/// Takes over SIGINT, SIGTERM and SIGHUP. The first ends the sweep, and a second its cleanup.
+pub fn run(
+    target: &Target,
+    sweep: &Sweep,
+    observe: &dyn Fn(Progress<'_>),
+) -> Result<Report, Error> {
+    let mut plan = Plan::new(sweep)?;
+    block_on(async {
+        let mut bench = Bench::start(target, &sweep.workload, observe).await?;
+        let mut runs = Vec::new();
+        let ending = bench.follow(&mut plan, &mut runs).await;
+        if runs.is_empty() {
+            ending.clone()?;
+        }
+        let mut report = Report::new(bench.cluster.as_ref().map(|own| own.site().clone()), runs);
+        report.capacity = plan.capacity();
+        report.incomplete = ending.as_ref().err().map(Error::to_string);
+        report.ended_by = ending.err();
+        Ok(report)
+    })
+}
+
+struct Bench<'a> {
+    /// If the benchmark started it.
+    cluster: Option<LocalCluster>,
+    client: Client,
+    replicas: usize,
+    interrupts: Interrupts,
+    observe: &'a dyn Fn(Progress<'_>),
+}
+
+impl<'a> Bench<'a> {
+    async fn start(
+        target: &Target,
+        workload: &Workload,
+        observe: &'a dyn Fn(Progress<'_>),
+    ) -> Result<Self, Error> {
+        let mut interrupts = Interrupts::listen()?;
+        let (replicas, addresses, cluster) = match target {
+            Target::Local(options) => {
+                let replicas = workload.replicas(options.brokers)?;
+                let mut cluster = LocalCluster::launch(options)?;
+                observe(Progress::Starting(cluster.site()));
+                interrupts.guard(cluster.ready()).await?;
+                (replicas, cluster.addresses(), Some(cluster))
+            }
+            Target::Remote(bootstrap) => {
+                let addresses = interrupts.guard(discover(bootstrap)).await?;
+                (workload.replicas(addresses.len())?, addresses, None)
+            }
+        };
+        Ok(Self { cluster, client: Client::new(addresses), replicas, interrupts, observe })
+    }
+
+    async fn follow(&mut self, plan: &mut Plan, runs: &mut Vec<Run>) -> Result<(), Error> {
+        while let Some(workload) = plan.next_workload() {
+            let trial = Trial::new(&workload, self.replicas, self.observe);
+            let run = self.measure(&trial).await;
+            let is_last = run.is_err() || self.interrupts.check().is_err();
+            // Brokers that are about to be removed take their topics with them.
+            if !(is_last && self.cluster.is_some()) {
+                for topic in trial.topics() {
+                    self.delete(topic).await;
+                }
+            }
+            let run = run?;
+            (self.observe)(Progress::Finished(&run));
+            plan.handle_run(&run);
+            runs.push(run);
+            self.interrupts.check()?;
+        }
+        Ok(())
+    }
+
+    async fn measure(&mut self, trial: &Trial<'_>) -> Result<Run, Error> {
+        let run = trial.measure(&mut self.client, &mut self.interrupts);
+        let Some(cluster) = &mut self.cluster else { return run.await };
+        let run = tokio::select! {
+            run = run => run,
+            death = cluster.death() => Err(death),
+        };
+        // A broker's own last words explain more than the client's error that followed them.
+        cluster.check_alive()?;
+        run
+    }
+
+    async fn delete(&mut self, topic: &Topic) {
+        let delete = async { topic.delete(&mut self.client).await.map_err(Error::new) };
+        if let Err(cause) = self.interrupts.wind_down(delete, || ()).await {
+            let cause = format!("cannot delete the topic {}: {cause}", topic.name.as_str());
+            (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
+        }
+    }
+}
+
+/// Every broker's address, from the first of `bootstrap` that answers.
+async fn discover(bootstrap: &[String]) -> Result<Vec<String>, Error> {
+    let mut causes = Vec::new();
+    for address in bootstrap {
+        match Client::new(vec![address.clone()]).brokers().await {
+            Ok(brokers) if !brokers.is_empty() => return Ok(brokers.into_values().collect()),
+            Ok(_) => causes.push(format!("{address:?}: it lists no broker")),
+            Err(cause) => causes.push(format!("{address:?}: {cause}")),
+        }
+    }
+    Err(Error::with_fix(
+        format!("cannot reach a cluster at {}", causes.join("; ")),
+        "give --bootstrap-server the HOST:PORT of a plaintext listener, or leave it out to start local brokers",
+    ))
+}

@@ -1,0 +1,149 @@
+//! One run: a fresh topic, the load on it, and the read-back.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::backlog::Backlog;
+use super::load::{Load, Written};
+use super::{Generator, Progress};
+use crate::client::{Client, Layout, PATIENCE, Topic, read_until_closed};
+use crate::error::{Context, Error};
+use crate::payload::{OPENING, Payloads};
+use crate::producer::Identity;
+use crate::runtime::Interrupts;
+use crate::verifier::{Ledger, Verifier};
+use crate::{Findings, Run, Workload};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(super) struct Trial<'a> {
+    workload: &'a Workload,
+    replicas: usize,
+    topic: Topic,
+    backlog: Option<Arc<Backlog>>,
+    observe: &'a dyn Fn(Progress<'_>),
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(
+        workload: &'a Workload,
+        replicas: usize,
+        observe: &'a dyn Fn(Progress<'_>),
+    ) -> Self {
+        let topic = Topic::with_fresh_name(workload.partitions);
+        let backlog = workload.tuning.backlog_mb.map(|size_mb| Backlog::new(size_mb, replicas));
+        Self { workload, replicas, topic, backlog: backlog.map(Arc::new), observe }
+    }
+
+    /// All that it may have created.
+    pub(super) fn topics(&self) -> impl Iterator<Item = &Topic> {
+        std::iter::once(&self.topic).chain(self.backlog.iter().map(|backlog| &backlog.topic))
+    }
+
+    /// After a signal it gives what it has measured, unverified, or fails if that is nothing.
+    pub(super) async fn measure(
+        &self,
+        client: &mut Client,
+        interrupts: &mut Interrupts,
+    ) -> Result<Run, Error> {
+        let Self { workload, replicas, topic, observe, .. } = self;
+        let (layout, identities) = interrupts.guard(self.prepare(client)).await?;
+        observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
+        let load = Arc::new(Load::start(workload, topic, layout));
+        let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
+        let write = self.showing(writing, load.write(client, identities, self.backlog.as_ref()));
+        let mut written = interrupts.wind_down(write, || load.stop()).await?;
+        if written.producers.iter().all(|producer| producer.sent == 0) {
+            interrupts.check()?;
+        }
+        let ledgers = written.producers.iter_mut().map(|one| std::mem::take(&mut one.ledgers));
+        let read_back = self.read_back(client, &load.payloads, ledgers.collect());
+        let findings = match interrupts.check() {
+            Ok(()) => interrupts.guard(read_back).await,
+            Err(interrupt) => Err(interrupt),
+        };
+        match findings {
+            Err(Error::Interrupted { .. }) => Ok(self.results(&written, None)),
+            findings => Ok(self.results(&written, Some(findings?))),
+        }
+    }
+
+    async fn prepare(&self, client: &mut Client) -> Result<(Layout, Vec<Identity>), Error> {
+        let Self { workload, replicas, topic, .. } = self;
+        let created = topic.create(client, *replicas, &workload.tuning.topic_config).await;
+        created.context("cannot create a topic")?;
+        // Once this is acknowledged, every leader and follower is ready for the load.
+        topic.mark(client, OPENING).await.context("cannot write to the new topic")?;
+        if let Some(backlog) = &self.backlog {
+            let filled = backlog.fill(client, *replicas, self.observe).await;
+            filled.context("cannot write the backlog")?;
+        }
+        let mut identities = Vec::new();
+        for index in 0..workload.producers as u16 {
+            let mut idempotence = None;
+            if workload.is_idempotent() {
+                idempotence = Some(client.producer_id().await.context("cannot get a producer id")?);
+            }
+            identities.push(Identity { index, idempotence });
+        }
+        let layout = client.persist(PATIENCE, async |client| client.layout(topic).await).await;
+        let layout = layout.context("cannot find the topic's leaders")?;
+        if layout.addresses.is_empty() {
+            return Err(Error::new("the cluster lists no broker any more"));
+        }
+        Ok((layout, identities))
+    }
+
+    async fn read_back(
+        &self,
+        client: &mut Client,
+        payloads: &Payloads,
+        ledgers: Vec<Vec<Ledger>>,
+    ) -> Result<Findings, Error> {
+        let acked = ledgers.iter().flatten().map(|ledger| ledger.acked.count()).sum();
+        let verifier = RefCell::new(Verifier::new(payloads, ledgers));
+        let verifying = || Progress::Verifying { read: verifier.borrow().observed(), acked };
+        let partitions = 0..self.topic.partitions;
+        let read = read_until_closed(
+            client,
+            &self.topic,
+            partitions,
+            PATIENCE,
+            |partition, key, value| {
+                verifier.borrow_mut().observe(partition, key, value);
+            },
+        );
+        self.showing(verifying, read).await.context("the read-back could not finish")?;
+        Ok(verifier.into_inner().finish())
+    }
+
+    /// An interrupted run has no findings.
+    fn results(&self, written: &Written, findings: Option<Findings>) -> Run {
+        let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s } = written;
+        let duration = self.workload.duration.min(elapsed.saturating_sub(self.workload.warm_up));
+        let as_run = Workload { duration, ..self.workload.clone() };
+        let mut run =
+            Run::new(&as_run, self.replicas, producers, consumers, findings.unwrap_or_default());
+        run.interrupted = findings.is_none();
+        run.backlog_mb_per_s = *backlog_mb_per_s;
+        run.generator = Generator::new(producers, *cpu_percent);
+        run.warnings.extend(run.generator.warning(run.ack_latency_us.p99));
+        run
+    }
+
+    /// Reports `progress` now and then while `work` runs.
+    async fn showing<'p, T>(
+        &self,
+        progress: impl Fn() -> Progress<'p>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            (self.observe)(progress());
+            if let Ok(outcome) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
+                return outcome;
+            }
+        }
+    }
+}
