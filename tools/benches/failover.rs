@@ -98,6 +98,7 @@ fn workload() -> Workload {
         warm_up: WARM_UP,
         duration: Duration::from_secs(2),
         idempotence: None,
+        fault: None,
         tuning: stave_bench::Tuning::default(),
     }
 }

@@ -9,6 +9,7 @@ mod network;
 mod ports;
 mod process;
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
@@ -155,7 +156,17 @@ impl LocalCluster {
 
     /// Decides the fate of what one voter sends to another. Panics unless the cluster is relayed.
     pub fn set_link(&self, from: usize, to: usize, link: Link) {
-        self.network.as_ref().expect("the cluster has relays").set((from, to), link);
+        self.relays().set((from, to), link);
+    }
+
+    /// Delays the batches that leaders send to a voter. Panics unless the cluster is relayed.
+    pub(crate) fn delay_follower(&self, node: usize, delay: Duration) {
+        self.relays().delay_follower(node, delay);
+    }
+
+    /// Ends every cut and delay.
+    pub(crate) fn restore_links(&self) {
+        self.network.iter().for_each(Network::restore);
     }
 
     /// Starts a broker on its data, killing it first if it runs. Does not wait for it.
@@ -178,14 +189,14 @@ impl LocalCluster {
         };
         let process =
             spawn().context(format_args!("cannot run {}", self.options.executable.display()))?;
-        self.brokers[node - 1].process = Some(process);
+        self.set_process(node, Some(process));
         Ok(())
     }
 
     /// Sends SIGKILL to all of `nodes` at once, and waits until they are gone.
     pub fn kill(&mut self, nodes: &[usize]) -> Result<(), Error> {
         nodes.iter().try_for_each(|&node| self.signal(node, Signal::KILL))?;
-        nodes.iter().for_each(|&node| self.brokers[node - 1].process = None);
+        nodes.iter().for_each(|&node| self.set_process(node, None));
         Ok(())
     }
 
@@ -196,7 +207,7 @@ impl LocalCluster {
         let started = Instant::now();
         while started.elapsed() < STOP_TIMEOUT && self.brokers[node - 1].process.is_some() {
             match self.exit_status(node)? {
-                Some(status) if status.success() => self.brokers[node - 1].process = None,
+                Some(status) if status.success() => self.set_process(node, None),
                 Some(status) => {
                     return Err(self.failure(node, &format!("failed to stop ({status})")));
                 }
@@ -269,13 +280,23 @@ impl LocalCluster {
     }
 
     /// Returns when a broker exits without being told to.
-    pub(crate) async fn death(&mut self) -> Error {
+    pub(crate) async fn death(cluster: &RefCell<Self>) -> Error {
         loop {
-            if let Err(death) = self.check_alive() {
+            if let Err(death) = cluster.borrow_mut().check_alive() {
                 return death;
             }
             tokio::time::sleep(WATCH_INTERVAL).await;
         }
+    }
+
+    fn relays(&self) -> &Network {
+        self.network.as_ref().expect("the cluster has relays")
+    }
+
+    fn set_process(&mut self, node: usize, process: Option<Process>) {
+        let is_dead = process.is_none();
+        self.brokers[node - 1].process = process;
+        self.network.iter().for_each(|network| network.set_dead(node, is_dead));
     }
 
     fn answering(&self) -> impl Iterator<Item = usize> {
@@ -297,7 +318,7 @@ impl LocalCluster {
     }
 
     /// Quotes the log, because the file is about to be removed.
-    fn failure(&self, node: usize, what: &str) -> Error {
+    pub(crate) fn failure(&self, node: usize, what: &str) -> Error {
         let tail: String = self.log_tail(node).lines().flat_map(|line| ["\n  | ", line]).collect();
         Error::new(format!("broker {node} {what}. Its log ends:{tail}"))
     }
@@ -340,7 +361,7 @@ pub fn run_until_interrupted(
         let mut cluster = LocalCluster::launch(options)?;
         cluster.ready().await?;
         on_ready(&cluster);
-        Err(cluster.death().await)
+        Err(LocalCluster::death(&RefCell::new(cluster)).await)
     };
     match block_on(async { Interrupts::listen()?.guard(serve).await }) {
         Err(Error::Interrupted { .. }) => Ok(()),

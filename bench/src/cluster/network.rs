@@ -3,8 +3,9 @@
 //! Each voter is told its own set of ports for the others, so the port says who calls. Replication
 //! is the exception: every follower dials the address that a leader has for itself, and is known by
 //! its introduction. A cut holds bytes back and closes nothing, as TCP does when packets are lost.
+//! A broker's death is not hidden: its connections end, and its relays refuse new ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -15,9 +16,10 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Port;
+use crate::client::BACKOFF;
 use crate::error::{Context, Error};
 use crate::runtime::on_thread;
 
@@ -41,19 +43,26 @@ pub enum Link {
 
 /// A sender and a receiver.
 type Direction = (usize, usize);
-type Links = BTreeMap<Direction, Link>;
+
+#[derive(Default)]
+struct Conditions {
+    links: BTreeMap<Direction, Link>,
+    /// By follower: what is added to the way of its batches, and of nothing else.
+    follower_delays: BTreeMap<usize, Duration>,
+    dead: BTreeSet<usize>,
+}
 
 /// Dropping it ends every relay.
 pub(super) struct Network {
     ports: BTreeMap<Direction, Port>,
-    links: watch::Sender<Links>,
+    conditions: watch::Sender<Conditions>,
     _thread: Box<dyn Send + Sync>,
 }
 
 impl Network {
     /// Takes each voter's internal address, in order of `node.id`.
     pub(super) fn start(voters: &[SocketAddr]) -> Result<Self, Error> {
-        let (links, watched) = watch::channel(Links::new());
+        let (conditions, watched) = watch::channel(Conditions::default());
         let (mut ports, mut relays) = (BTreeMap::new(), Vec::new());
         for (callee, &target) in (1..).zip(voters) {
             for caller in 1..=voters.len() {
@@ -62,11 +71,13 @@ impl Network {
                     .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
                     .context("cannot open a relay")?;
                 ports.insert((caller, callee), port);
-                relays.push(Relay { caller, callee, target, links: watched.clone() }.run(listener));
+                relays.push(
+                    Relay { caller, callee, target, conditions: watched.clone() }.run(listener),
+                );
             }
         }
         let all = async { futures::future::try_join_all(relays).await.context("a relay failed") };
-        Ok(Self { ports, links, _thread: Box::new(on_thread("relays".into(), all)) })
+        Ok(Self { ports, conditions, _thread: Box::new(on_thread("relays".into(), all)) })
     }
 
     /// Where `caller` is to find `callee`, if both are voters.
@@ -76,7 +87,24 @@ impl Network {
 
     pub(super) fn set(&self, direction: Direction, link: Link) {
         assert!(self.ports.contains_key(&direction), "only links between voters have relays");
-        self.links.send_modify(|links| _ = links.insert(direction, link));
+        self.conditions.send_modify(|now| _ = now.links.insert(direction, link));
+    }
+
+    pub(super) fn delay_follower(&self, node: usize, delay: Duration) {
+        self.conditions.send_modify(|now| _ = now.follower_delays.insert(node, delay));
+    }
+
+    pub(super) fn restore(&self) {
+        self.conditions.send_modify(|now| {
+            now.links.clear();
+            now.follower_delays.clear();
+        });
+    }
+
+    pub(super) fn set_dead(&self, node: usize, is_dead: bool) {
+        self.conditions.send_modify(|now| {
+            _ = if is_dead { now.dead.insert(node) } else { now.dead.remove(&node) };
+        });
     }
 }
 
@@ -85,14 +113,32 @@ struct Relay {
     caller: usize,
     callee: usize,
     target: SocketAddr,
-    links: watch::Receiver<Links>,
+    conditions: watch::Receiver<Conditions>,
 }
 
 impl Relay {
     async fn run(self, listener: std::net::TcpListener) -> io::Result<()> {
-        let (listener, mut connections) = (TcpListener::from_std(listener)?, JoinSet::new());
+        let address = listener.local_addr()?;
+        let mut listener = TcpListener::from_std(listener)?;
+        loop {
+            self.serve(listener).await?;
+            self.until(|now| !now.dead.contains(&self.callee)).await;
+            // A child that was just forked may still hold a copy of the old listener.
+            listener = loop {
+                match TcpListener::bind(address).await {
+                    Err(error) if error.kind() == io::ErrorKind::AddrInUse => sleep(BACKOFF).await,
+                    bound => break bound?,
+                }
+            };
+        }
+    }
+
+    /// Returns when the callee dies.
+    async fn serve(&self, listener: TcpListener) -> io::Result<()> {
+        let mut connections = JoinSet::new();
         loop {
             tokio::select! {
+                () = self.until(|now| now.dead.contains(&self.callee)) => return Ok(()),
                 accepted = listener.accept() => {
                     connections.spawn(self.clone().join(accepted?.0));
                 }
@@ -111,17 +157,19 @@ impl Relay {
         far.set_nodelay(true)?;
         far.write_all(&opening).await?;
         let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-        tokio::try_join!(
-            self.carry(outward, from_near, to_far),
-            self.carry(back, from_far, to_near)
-        )
-        .map(drop)
+        let there = self.carry(outward, None, from_near, to_far);
+        let back = self.carry(back, follower, from_far, to_near);
+        tokio::select! {
+            carried = futures::future::try_join(there, back) => carried.map(drop),
+            () = self.until(|now| now.dead.contains(&caller)) => Ok(()),
+        }
     }
 
     /// The end of the stream travels like its bytes, so a cut hides that too.
     async fn carry(
         &self,
         direction: Direction,
+        to_follower: Option<usize>,
         mut source: ReadHalf<'_>,
         mut sink: WriteHalf<'_>,
     ) -> io::Result<()> {
@@ -135,8 +183,9 @@ impl Relay {
         };
         let write = async {
             while let Some((sent_at, chunk)) = arrivals.recv().await {
-                if let Link::Delayed(delay) = self.passable(direction).await {
-                    tokio::time::sleep_until(sent_at + delay).await;
+                self.passable(direction).await;
+                if let Some(delay) = self.delay(direction, to_follower) {
+                    sleep_until(sent_at + delay).await;
                 }
                 sink.write_all(&chunk).await?;
             }
@@ -147,11 +196,23 @@ impl Relay {
     }
 
     /// Waits out a cut.
-    async fn passable(&self, direction: Direction) -> Link {
-        let link = |links: &Links| links.get(&direction).copied().unwrap_or_default();
-        let mut links = self.links.clone();
-        let restored = links.wait_for(|links| link(links) != Link::Cut).await;
-        restored.map_or(Link::Open, |links| link(&links))
+    async fn passable(&self, direction: Direction) {
+        self.until(|now| now.links.get(&direction) != Some(&Link::Cut)).await;
+    }
+
+    fn delay(&self, direction: Direction, to_follower: Option<usize>) -> Option<Duration> {
+        let now = self.conditions.borrow();
+        match now.links.get(&direction) {
+            Some(&Link::Delayed(delay)) => Some(delay),
+            _ => now.follower_delays.get(&to_follower?).copied(),
+        }
+    }
+
+    async fn until(&self, holds: impl FnMut(&Conditions) -> bool) {
+        if self.conditions.clone().wait_for(holds).await.is_err() {
+            // The network is gone, and this thread is about to end.
+            std::future::pending().await
+        }
     }
 }
 

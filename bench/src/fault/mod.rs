@@ -1,9 +1,18 @@
 //! What a benchmark can do to its own cluster while the load runs.
 
+mod injection;
+
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stave_engine::BrokerId;
+
+use crate::{Error, Target, Workload};
+
+/// Leaves room for a fault between a quarter of the way and the end.
+const LOAD_MIN: Duration = Duration::from_secs(2);
 
 /// A fault. "The leader" and "a follower" are those of partition 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +34,7 @@ pub struct FaultRecord {
     /// The fault.
     pub kind: Fault,
     /// The broker that it struck.
-    pub broker: stave_engine::BrokerId,
+    pub broker: BrokerId,
     /// Its steps, in order.
     pub events: Vec<FaultEvent>,
 }
@@ -42,6 +51,31 @@ pub struct FaultEvent {
 impl Fault {
     const ALL: [Self; 4] =
         [Self::KillLeader, Self::IsolateThenKillLeader, Self::PauseFollower, Self::SlowFollower];
+
+    /// Whether another replica is elected, so that acks=1 may lose records.
+    pub fn takes_leader(self) -> bool {
+        matches!(self, Self::KillLeader | Self::IsolateThenKillLeader)
+    }
+
+    pub(crate) fn needs_relays(self) -> bool {
+        matches!(self, Self::IsolateThenKillLeader | Self::SlowFollower)
+    }
+
+    pub(crate) fn check(self, target: &Target, workload: &Workload) -> Result<(), Error> {
+        let (need, fix) = match target {
+            Target::Remote(_) => {
+                ("the bench's own brokers", "leave out --bootstrap-server or --fault")
+            }
+            Target::Local(cluster) if workload.replicas(cluster.brokers)? < 2 => {
+                ("a follower", "give --replication-factor 2 or more")
+            }
+            Target::Local(_) if workload.duration < LOAD_MIN => {
+                ("a longer load", "give --duration 2s or more")
+            }
+            Target::Local(_) => return Ok(()),
+        };
+        Err(Error::with_fix(format!("--fault {self} needs {need}"), fix))
+    }
 
     fn name(self) -> &'static str {
         match self {

@@ -55,6 +55,8 @@ pub struct Workload {
     pub warm_up: Duration,
     /// The measured load, which follows the warm-up.
     pub duration: Duration,
+    /// What happens to the cluster during the measured load.
+    pub fault: Option<crate::Fault>,
     /// Whether brokers can tell a retry from a new batch. By default they can with acks=all.
     pub idempotence: Option<bool>,
     /// Batches, compression, keys and the like.
@@ -224,6 +226,7 @@ impl Workload {
             consumers: 0,
             warm_up: Duration::ZERO,
             duration: Duration::from_secs(1),
+            fault: None,
             idempotence: None,
             tuning: Tuning::default(),
         }

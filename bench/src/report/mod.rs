@@ -176,11 +176,20 @@ impl Run {
         }
     }
 
+    /// Whether its acks level allows a loss, given what was done to the cluster.
+    pub fn may_lose_records(&self) -> bool {
+        match self.acks {
+            Acks::None => true,
+            Acks::Leader => self.fault.as_ref().is_some_and(|fault| fault.kind.takes_leader()),
+            Acks::All => false,
+        }
+    }
+
     pub(crate) fn verdict(&self) -> Result<(), Error> {
         let Findings { lost, duplicated, reordered, corrupt, .. } = self.findings;
         // Without idempotence a retry may repeat or overtake.
         let faults = [
-            (lost, "lost", self.acks != Acks::None),
+            (lost, "lost", !self.may_lose_records()),
             (duplicated, "duplicated", self.idempotence),
             (reordered, "reordered", self.idempotence),
             (corrupt, "corrupt", true),
@@ -261,6 +270,19 @@ mod tests {
         assert_eq!(passes(Findings { duplicated: 1, ..clean }), [true, true, false]);
         assert_eq!(passes(Findings { reordered: 1, ..clean }), [true, true, false]);
         assert_eq!(passes(Findings { corrupt: 1, ..clean }), [false, false, false]);
+    }
+
+    #[test]
+    fn only_a_fault_that_takes_the_leader_excuses_a_loss_and_only_with_acks_1() {
+        let passes = |acks, kind: &str| {
+            let mut run = run(acks, 100, 0, Findings { lost: 1, ..Findings::default() });
+            let (kind, broker) = (kind.parse().unwrap(), stave_engine::BrokerId(1));
+            run.fault = Some(crate::FaultRecord { kind, broker, events: Vec::new() });
+            run.verdict().is_ok()
+        };
+        assert!(passes(Acks::Leader, "kill-leader"));
+        assert!(!passes(Acks::Leader, "pause-follower"));
+        assert!(!passes(Acks::All, "kill-leader"));
     }
 
     #[test]

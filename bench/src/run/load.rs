@@ -1,5 +1,6 @@
 //! The threads of a running load, and what they share.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -8,7 +9,6 @@ use futures::future::try_join_all;
 use tokio::sync::watch;
 
 use super::backlog::Backlog;
-use crate::Workload;
 use crate::client::{Client, Layout, Topic};
 use crate::consumer::consume;
 use crate::error::{Context, Error};
@@ -16,6 +16,8 @@ use crate::latency::Latencies;
 use crate::payload::{CLOSING, Payloads};
 use crate::producer::{Identity, Outcome, produce};
 use crate::runtime::{Clock, on_thread, thread_cpu_ns, unix_time_ms};
+use crate::watch::{Watched, beside};
+use crate::{LocalCluster, Workload};
 
 pub(crate) struct Load {
     pub(crate) workload: Workload,
@@ -39,6 +41,7 @@ pub(super) struct Written {
     /// Of the busiest producer or consumer.
     pub(super) cpu_percent: u64,
     pub(super) backlog_mb_per_s: Option<f64>,
+    pub(super) watched: Watched,
 }
 
 impl Load {
@@ -86,6 +89,7 @@ impl Load {
     pub(super) async fn write(
         self: &Arc<Self>,
         client: &mut Client,
+        cluster: Option<&RefCell<LocalCluster>>,
         identities: Vec<Identity>,
         backlog: Option<&Arc<Backlog>>,
     ) -> Result<Written, Error> {
@@ -101,16 +105,19 @@ impl Load {
                 Some(backlog) => backlog.read_during(self.addresses(), producers).await?,
                 None => producers.await?,
             };
-            let elapsed = self.elapsed();
+            Ok((outcomes, self.elapsed()))
+        };
+        let producers = async {
+            let ((outcomes, elapsed), watched) = beside(self, cluster, producers).await?;
             let closed = self.unless_stopped(self.topic.mark(client, CLOSING)).await;
             closed
                 .context("the read-back could not start, since the topic takes no more writes")?;
-            Ok((outcomes, elapsed))
+            Ok((outcomes, elapsed, watched))
         };
-        let ((producers, elapsed), consumers) = tokio::try_join!(producers, consumers)?;
+        let ((producers, elapsed, watched), consumers) = tokio::try_join!(producers, consumers)?;
         let backlog_mb_per_s = backlog.map(|backlog| backlog.read_mb() / elapsed.as_secs_f64());
         let cpu_percent = self.cpu_percent.load(Ordering::Relaxed);
-        Ok(Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s })
+        Ok(Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, watched })
     }
 
     /// Starts `work` on a thread of its own, and notes how busy it kept that.

@@ -7,6 +7,7 @@ mod generator;
 mod load;
 mod trial;
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 pub use generator::Generator;
@@ -17,7 +18,7 @@ use crate::client::{Client, Topic};
 use crate::error::Error;
 use crate::runtime::{Interrupts, block_on};
 use crate::sweep::Plan;
-use crate::{LocalCluster, Report, Run, Site, Sweep, Target, Workload};
+use crate::{ClusterOptions, Fault, LocalCluster, Report, Run, Site, Sweep, Target, Workload};
 
 /// What a benchmark is doing.
 #[derive(Debug)]
@@ -70,6 +71,7 @@ pub fn run(
     observe: &dyn Fn(Progress<'_>),
 ) -> Result<Report, Error> {
     let mut plan = Plan::new(sweep)?;
+    sweep.workload.fault.map_or(Ok(()), |fault| fault.check(target, &sweep.workload))?;
     block_on(async {
         let mut bench = Bench::start(target, &sweep.workload, observe).await?;
         let mut runs = Vec::new();
@@ -77,7 +79,8 @@ pub fn run(
         if runs.is_empty() {
             ending.clone()?;
         }
-        let mut report = Report::new(bench.cluster.as_ref().map(|own| own.site().clone()), runs);
+        let mut report =
+            Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
         report.capacity = plan.capacity();
         report.incomplete = ending.as_ref().err().map(Error::to_string);
         report.ended_by = ending.err();
@@ -87,7 +90,7 @@ pub fn run(
 
 struct Bench<'a> {
     /// If the benchmark started it.
-    cluster: Option<LocalCluster>,
+    cluster: Option<RefCell<LocalCluster>>,
     client: Client,
     replicas: usize,
     interrupts: Interrupts,
@@ -104,10 +107,12 @@ impl<'a> Bench<'a> {
         let (replicas, addresses, cluster) = match target {
             Target::Local(options) => {
                 let replicas = workload.replicas(options.brokers)?;
-                let mut cluster = LocalCluster::launch(options)?;
+                let relayed = workload.fault.is_some_and(Fault::needs_relays);
+                let mut cluster =
+                    LocalCluster::launch(&ClusterOptions { relayed, ..options.clone() })?;
                 observe(Progress::Starting(cluster.site()));
                 interrupts.guard(cluster.ready()).await?;
-                (replicas, cluster.addresses(), Some(cluster))
+                (replicas, cluster.addresses(), Some(RefCell::new(cluster)))
             }
             Target::Remote(bootstrap) => {
                 let addresses = interrupts.guard(discover(bootstrap)).await?;
@@ -138,14 +143,14 @@ impl<'a> Bench<'a> {
     }
 
     async fn measure(&mut self, trial: &Trial<'_>) -> Result<Run, Error> {
-        let run = trial.measure(&mut self.client, &mut self.interrupts);
-        let Some(cluster) = &mut self.cluster else { return run.await };
+        let run = trial.measure(&mut self.client, self.cluster.as_ref(), &mut self.interrupts);
+        let Some(cluster) = &self.cluster else { return run.await };
         let run = tokio::select! {
             run = run => run,
-            death = cluster.death() => Err(death),
+            death = LocalCluster::death(cluster) => Err(death),
         };
         // A broker's own last words explain more than the client's error that followed them.
-        cluster.check_alive()?;
+        cluster.borrow_mut().check_alive()?;
         run
     }
 

@@ -13,7 +13,7 @@ use crate::payload::{OPENING, Payloads};
 use crate::producer::Identity;
 use crate::runtime::Interrupts;
 use crate::verifier::{Ledger, Verifier};
-use crate::{Findings, Run, Workload};
+use crate::{Findings, LocalCluster, Run, Workload};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -45,6 +45,7 @@ impl<'a> Trial<'a> {
     pub(super) async fn measure(
         &self,
         client: &mut Client,
+        cluster: Option<&RefCell<LocalCluster>>,
         interrupts: &mut Interrupts,
     ) -> Result<Run, Error> {
         let Self { workload, replicas, topic, observe, .. } = self;
@@ -52,7 +53,8 @@ impl<'a> Trial<'a> {
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
         let load = Arc::new(Load::start(workload, topic, layout));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
-        let write = self.showing(writing, load.write(client, identities, self.backlog.as_ref()));
+        let write =
+            self.showing(writing, load.write(client, cluster, identities, self.backlog.as_ref()));
         let mut written = interrupts.wind_down(write, || load.stop()).await?;
         if written.producers.iter().all(|producer| producer.sent == 0) {
             interrupts.check()?;
@@ -64,8 +66,8 @@ impl<'a> Trial<'a> {
             Err(interrupt) => Err(interrupt),
         };
         match findings {
-            Err(Error::Interrupted { .. }) => Ok(self.results(&written, None)),
-            findings => Ok(self.results(&written, Some(findings?))),
+            Err(Error::Interrupted { .. }) => Ok(self.results(written, None)),
+            findings => Ok(self.results(written, Some(findings?))),
         }
     }
 
@@ -119,16 +121,18 @@ impl<'a> Trial<'a> {
     }
 
     /// An interrupted run has no findings.
-    fn results(&self, written: &Written, findings: Option<Findings>) -> Run {
-        let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s } = written;
+    fn results(&self, written: Written, findings: Option<Findings>) -> Run {
+        let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, watched } =
+            written;
         let duration = self.workload.duration.min(elapsed.saturating_sub(self.workload.warm_up));
         let as_run = Workload { duration, ..self.workload.clone() };
         let mut run =
-            Run::new(&as_run, self.replicas, producers, consumers, findings.unwrap_or_default());
+            Run::new(&as_run, self.replicas, &producers, &consumers, findings.unwrap_or_default());
         run.interrupted = findings.is_none();
-        run.backlog_mb_per_s = *backlog_mb_per_s;
-        run.generator = Generator::new(producers, *cpu_percent);
+        run.backlog_mb_per_s = backlog_mb_per_s;
+        run.generator = Generator::new(&producers, cpu_percent);
         run.warnings.extend(run.generator.warning(run.ack_latency_us.p99));
+        watched.add_to(&mut run, self.replicas);
         run
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use humantime::parse_duration;
-use stave_bench::{Acks, Compression, Rate, Sweep, Tuning, Workload};
+use stave_bench::{Acks, Compression, Fault, Rate, Sweep, Tuning, Workload};
 
 #[derive(clap::Args)]
 pub(super) struct LoadArguments {
@@ -68,6 +68,9 @@ pub(super) struct LoadArguments {
     /// Write this much to a second topic first, and read it over and over during the load
     #[arg(long, value_name = "MB")]
     backlog: Option<u64>,
+    /// During each load: kill-leader, isolate-then-kill-leader, pause-follower or slow-follower
+    #[arg(long)]
+    fault: Option<Fault>,
 }
 
 impl LoadArguments {
@@ -93,6 +96,7 @@ impl LoadArguments {
             warm_up: self.warm_up,
             duration: self.duration,
             idempotence: self.idempotence,
+            fault: self.fault,
             tuning,
         };
         Sweep {

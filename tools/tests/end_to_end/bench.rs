@@ -13,19 +13,19 @@ use crate::harness::command::{Exit, Job, assert_nothing_left, run, scratch, stav
 use crate::harness::{Cluster, eventually, until};
 
 /// A running `stave bench --json`.
-struct Bench {
+pub(crate) struct Bench {
     job: Job,
     directory: DataDirectory,
 }
 
 impl Bench {
-    fn start(arguments: &str) -> Self {
+    pub(crate) fn start(arguments: &str) -> Self {
         let directory = scratch();
         let mut command = stave(&format!("bench --json report.json {arguments}"));
         Self { job: Job::start(command.current_dir(directory.path())), directory }
     }
 
-    fn on(cluster: &Cluster, arguments: &str) -> Self {
+    pub(crate) fn on(cluster: &Cluster, arguments: &str) -> Self {
         Self::start(&format!("--bootstrap-server {} {arguments}", cluster.bootstrap()))
     }
 
@@ -40,7 +40,7 @@ impl Bench {
     }
 
     #[track_caller]
-    fn finish(self, code: i32) -> (Exit, Value) {
+    pub(crate) fn finish(self, code: i32) -> (Exit, Value) {
         let exit = self.job.finish();
         assert_eq!(exit.code, Some(code), "{exit:#?}");
         let json = fs::read(self.directory.path().join("report.json"));
@@ -57,7 +57,7 @@ fn assert_fields(found: &Value, expected: Value) {
 
 /// Exactly `sent` records were measured, and nothing went wrong with any.
 #[track_caller]
-fn assert_clean(run: &Value, sent: u64) {
+pub(crate) fn assert_clean(run: &Value, sent: u64) {
     assert_fields(run, json!({"sent": sent, "acked": sent, "failed": 0}));
     assert_fields(run, json!({"lost": 0, "duplicated": 0, "reordered": 0, "corrupt": 0}));
 }

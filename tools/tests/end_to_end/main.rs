@@ -7,6 +7,7 @@ mod chaos;
 mod cleanup;
 mod durability;
 mod harness;
+mod instrument;
 mod protocol;
 mod records;
 mod restarts;

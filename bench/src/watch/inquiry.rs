@@ -1,0 +1,69 @@
+//! One question to one broker: the run's topic, and what Stave gives under a tag.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use kafka_protocol::messages::{MetadataRequest, TopicName};
+use serde::de::DeserializeOwned;
+use stave_engine::BrokerId;
+
+use crate::client::Connection;
+use crate::run::Load;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What one broker said.
+pub(super) struct Answer<T> {
+    pub(super) broker: BrokerId,
+    pub(super) partitions: Vec<MetadataResponsePartition>,
+    /// None unless it is Stave.
+    pub(super) tagged: Option<T>,
+}
+
+/// Asks one broker.
+pub(super) struct Inquirer {
+    broker: BrokerId,
+    address: String,
+    topic: TopicName,
+    connection: Option<Connection>,
+}
+
+impl Inquirer {
+    pub(super) fn of_each_broker(load: &Load) -> Vec<Self> {
+        let inquirer = |(&broker, address): (_, &String)| Self {
+            broker,
+            address: address.clone(),
+            topic: load.topic.name.clone(),
+            connection: None,
+        };
+        load.layout.addresses.iter().map(inquirer).collect()
+    }
+
+    /// None if the broker does not answer. Cancel-safe.
+    pub(super) async fn ask<T: DeserializeOwned>(&mut self, tag: i32) -> Option<Answer<T>> {
+        let topic = MetadataRequestTopic::default().with_name(Some(self.topic.clone()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![topic]))
+            .with_allow_auto_topic_creation(false)
+            .with_unknown_tagged_field(tag, Bytes::new());
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::open(&self.address).await.ok()?,
+        };
+        let mut response = connection.call(&request, ANSWER_TIMEOUT).await.ok()?;
+        self.connection = Some(connection);
+        let tagged = response.unknown_tagged_fields.get(&tag);
+        Some(Answer {
+            broker: self.broker,
+            tagged: tagged.and_then(|bytes| postcard::from_bytes(bytes).ok()),
+            partitions: response.topics.pop().map(|topic| topic.partitions).unwrap_or_default(),
+        })
+    }
+
+    /// Makes the next question dial again.
+    pub(super) fn hang_up(&mut self) {
+        self.connection = None;
+    }
+}
