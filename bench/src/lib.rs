@@ -28,7 +28,7 @@ pub use fault::{Fault, FaultEvent, FaultRecord};
 pub use latency::{Interval, Percentiles};
 pub use options::{Acks, Compression, Rate, Target, Tuning, Workload};
 pub use probe::Floor;
-pub use report::{Report, ReportFile, Run};
+pub use report::{Format, Report, ReportFile, Run, compare};
 pub use run::{Generator, Progress, run};
 pub use sweep::{Capacity, Group, Spread, Sweep};
 pub use verifier::Findings;

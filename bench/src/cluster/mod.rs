@@ -16,7 +16,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
 
 use cpus::Shares;
@@ -58,7 +58,7 @@ pub struct ClusterOptions {
 }
 
 /// Where a local cluster runs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     /// How many there are. They share one machine and one disk.
     pub brokers: usize,

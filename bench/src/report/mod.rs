@@ -1,12 +1,22 @@
-//! The results of a benchmark, their verdict, and the JSON file that holds them.
+//! The results of a benchmark, their verdict, and the ways in which they are shown and saved.
+//!
+//! A field that is added needs a default, so that earlier files of the same version still read.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+mod block;
+mod compare;
+mod content;
+mod environment;
+mod file;
+#[cfg(test)]
+mod output_tests;
+mod page;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error};
+pub use self::compare::compare;
+pub(crate) use self::environment::Environment;
+pub use self::file::{Format, ReportFile};
+use crate::error::Error;
 use crate::latency::{Latencies, Timeline};
 use crate::producer::Outcome;
 use crate::runtime::nanoseconds;
@@ -16,10 +26,14 @@ use crate::{Acks, Findings, Percentiles, Rate, Site, Workload};
 const FORMAT_VERSION: u32 = 1;
 
 /// Everything that a benchmark found.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     format_version: u32,
-    stave_version: &'static str,
+    stave_version: String,
+    /// The user's name for it.
+    pub label: Option<String>,
+    #[serde(default)]
+    environment: Environment,
     /// Where the brokers ran, if the benchmark started them.
     pub local_cluster: Option<Site>,
     /// What the hardware allows for acks=all, where that is known.
@@ -27,8 +41,10 @@ pub struct Report {
     /// One for each workload.
     pub runs: Vec<Run>,
     /// The repeats of each workload, with their spread.
+    #[serde(default)]
     pub groups: Vec<crate::Group>,
     /// What each search for the highest rate found.
+    #[serde(default)]
     pub capacity: Vec<crate::Capacity>,
     /// Why the benchmark ended before its last run had, if it did.
     pub incomplete: Option<String>,
@@ -37,7 +53,7 @@ pub struct Report {
 }
 
 /// One workload and its results.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     /// With acks=0, "acknowledged" means only that the socket took the record.
     pub acks: Acks,
@@ -52,13 +68,16 @@ pub struct Run {
     warm_up_s: f64,
     duration_s: f64,
     /// Whether the producers were idempotent.
+    #[serde(default)]
     pub idempotence: bool,
     /// The rest of its settings.
     #[serde(flatten)]
     pub tuning: crate::Tuning,
     /// Whether a signal cut it short. Nothing was then verified, and the findings are all zero.
+    #[serde(default)]
     pub interrupted: bool,
     /// Reasons to doubt its figures.
+    #[serde(default)]
     pub warnings: Vec<String>,
     /// How hard the generator worked.
     #[serde(default)]
@@ -83,8 +102,10 @@ pub struct Run {
     /// From when a record was due to its acknowledgement.
     pub ack_latency_us: Percentiles,
     /// The same as pairs of a percentile, from 0 to 100, and its latency.
+    #[serde(default)]
     pub ack_curve_us: Vec<(f64, u64)>,
     /// The same over time, from the warm-up's end to the last acknowledgement.
+    #[serde(default)]
     pub intervals: Vec<crate::Interval>,
     /// The longest time between two acknowledgements to one producer on one partition.
     pub ack_gap_max_us: u64,
@@ -97,16 +118,19 @@ pub struct Run {
     /// What was done to the cluster.
     pub fault: Option<crate::FaultRecord>,
     /// The first few partitions over time.
+    #[serde(default)]
     pub replication: Vec<crate::Sample>,
 }
 
 impl Report {
     pub(crate) fn new(local_cluster: Option<Site>, runs: Vec<Run>) -> Self {
-        let stave_version = env!("CARGO_PKG_VERSION");
+        let stave_version = env!("CARGO_PKG_VERSION").to_owned();
         let (groups, capacity) = (crate::Group::all(&runs), Vec::new());
         Self {
             format_version: FORMAT_VERSION,
             stave_version,
+            label: None,
+            environment: Environment::observe(local_cluster.as_ref()),
             local_cluster,
             floor: None,
             runs,
@@ -218,35 +242,6 @@ fn merged<'a>(parts: impl IntoIterator<Item = &'a Latencies>) -> Latencies {
     all
 }
 
-/// A path that was writable before the load began.
-#[derive(Debug)]
-pub struct ReportFile(PathBuf);
-
-impl ReportFile {
-    /// Leaves whatever is at `path` as it is, so that a run that fails costs no earlier report.
-    pub fn check(path: &Path) -> Result<Self, Error> {
-        let writable = match File::create_new(path) {
-            Ok(_) => fs::remove_file(path),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                File::options().append(true).open(path).map(drop)
-            }
-            Err(error) => Err(error),
-        };
-        writable.map(|()| Self(path.to_owned())).map_err(|cause| {
-            Error::with_fix(
-                format!("cannot write {}: {cause}", path.display()),
-                "give --json a file in a directory that exists and that you may write to",
-            )
-        })
-    }
-
-    /// Replaces the file's contents with `report`, as JSON.
-    pub fn write(&self, report: &Report) -> Result<(), Error> {
-        let json = serde_json::to_string_pretty(report).context("cannot encode the report")?;
-        fs::write(&self.0, json + "\n").context(format_args!("cannot write {}", self.0.display()))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -294,17 +289,5 @@ mod tests {
     fn throughput_counts_the_time_that_a_backlog_took_to_drain() {
         let late = run(Acks::All, 80, 4_000_000_000, Findings::default());
         assert_eq!((late.failed, late.records_per_s), (20, 20.0));
-    }
-
-    #[test]
-    fn checking_a_report_file_changes_nothing() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("report.json");
-        ReportFile::check(&path).unwrap();
-        assert!(!path.exists());
-        fs::write(&path, "earlier").unwrap();
-        ReportFile::check(&path).unwrap();
-        assert_eq!(fs::read_to_string(&path).unwrap(), "earlier");
-        assert!(ReportFile::check(directory.path()).is_err());
     }
 }

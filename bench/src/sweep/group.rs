@@ -60,7 +60,7 @@ impl Group {
 }
 
 impl Spread {
-    fn of(mut figures: Vec<f64>) -> Self {
+    pub(crate) fn of(mut figures: Vec<f64>) -> Self {
         figures.sort_by(f64::total_cmp);
         let last = figures.len() - 1;
         let median = figures[last / 2].midpoint(figures[last.div_ceil(2)]);

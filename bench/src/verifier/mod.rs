@@ -4,7 +4,7 @@
 
 mod bitmap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use bitmap::Bitmap;
 
@@ -19,7 +19,7 @@ pub(crate) struct Ledger {
 }
 
 /// What the read-back found, over the warm-up and the measured load.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings {
     /// Records read.
     pub read_back: u64,

@@ -10,6 +10,7 @@ mod harness;
 mod instrument;
 mod protocol;
 mod records;
+mod reports;
 mod restarts;
 mod startup;
 mod topics;

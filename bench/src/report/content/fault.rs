@@ -1,0 +1,62 @@
+//! A fault's events, with what partition 0 looked like around them.
+
+use std::collections::BTreeSet;
+
+use stave_engine::{BrokerId, Offset};
+
+use super::{count, listed, milliseconds, or_dash};
+use crate::report::block::{Block, row};
+use crate::{Run, Sample};
+
+/// Of partition 0, at which faults are aimed.
+pub(in crate::report) fn samples(run: &Run) -> Vec<&Sample> {
+    run.replication.iter().filter(|sample| sample.partition == 0).collect()
+}
+
+pub(in crate::report) fn brokers(samples: &[&Sample]) -> BTreeSet<BrokerId> {
+    samples.iter().flat_map(|sample| &sample.replicas).map(|replica| replica.broker).collect()
+}
+
+pub(in crate::report) fn log_end(sample: &Sample, broker: BrokerId) -> Option<Offset> {
+    sample.replicas.iter().find(|replica| replica.broker == broker).map(|replica| replica.end)
+}
+
+pub(in crate::report) fn story(run: &Run) -> Vec<Block> {
+    let Some(fault) = &run.fault else { return Vec::new() };
+    let samples = samples(run);
+    let brokers = brokers(&samples);
+    let events = (1..).zip(&fault.events);
+    let mut moments = Vec::from_iter(
+        events.map(|(number, step)| (step.at_s, format!("{number}. {}", step.what))),
+    );
+    for pair in samples.windows(2) {
+        if pair[0].leader != pair[1].leader {
+            moments.push((pair[1].at_s, "   the leader changes".to_owned()));
+        } else if pair[0].isr != pair[1].isr {
+            moments.push((pair[1].at_s, "   the ISR changes".to_owned()));
+        }
+    }
+    moments.extend(samples.last().map(|last| (last.at_s, "   the last sample".to_owned())));
+    moments.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+    let mut headings = row![format!("{}, partition 0", fault.kind), "at, s", "leader", "ISR", "HW"];
+    headings.extend(brokers.iter().map(|broker| format!("LEO {broker}")));
+    let offset = |offset: Option<Offset>| or_dash(offset.map(|offset| count(offset.0 as f64)));
+    let mut rows = vec![headings];
+    for (at_s, what) in moments {
+        let mut cells = row![what, format!("{at_s:.2}")];
+        if let Some(sample) = samples.iter().rfind(|sample| sample.at_s <= at_s) {
+            let isr = listed(&sample.isr, ",");
+            cells.extend([or_dash(sample.leader), isr, offset(sample.high_watermark)]);
+            cells.extend(brokers.iter().map(|&broker| offset(log_end(sample, broker))));
+        }
+        rows.push(cells);
+    }
+    let [lost, repeated] = [run.findings.lost, run.findings.duplicated].map(|n| count(n as f64));
+    let records = match run.interrupted {
+        true => "Nothing was read back.".to_owned(),
+        false => format!("Acknowledged records lost: {lost}. Records repeated: {repeated}."),
+    };
+    let gap = milliseconds(run.ack_gap_max_us as f64);
+    vec![Block::Table(rows), Block::Note(format!("{records} Longest gap between acks: {gap} ms."))]
+}

@@ -1,0 +1,106 @@
+//! What a report says, whichever way it is shown.
+
+pub(super) mod fault;
+pub(super) mod run;
+pub(super) mod setup;
+pub(super) mod stages;
+pub(super) mod sweep;
+
+use super::Report;
+use super::block::{self, Block};
+use crate::{Acks, Rate, Run};
+
+impl Report {
+    /// The results for a terminal, in lines of at most 100 columns.
+    pub fn summary(&self) -> String {
+        let mut blocks = Vec::from_iter(self.label.clone().map(Block::Note));
+        if let [only] = &self.runs[..] {
+            blocks.extend([run::latency(only, self.floor.as_ref()), run::outcome(only)]);
+            blocks.extend(stages::critical_paths(only));
+            blocks.extend(fault::story(only));
+        } else {
+            blocks.extend(sweep::table(self));
+            for run in self.groups.iter().map(|group| sweep::middle_run(self, group)) {
+                blocks.extend(run.fault.as_ref().map(|_| Block::Note(name(run) + ":")));
+                blocks.extend(fault::story(run));
+            }
+        }
+        blocks.extend(sweep::capacity(self));
+        blocks.push(Block::Facts([setup::floor(self), setup::environment(self)].concat()));
+        blocks.extend(caveats(self));
+        block::text(&blocks)
+    }
+}
+
+/// All the reasons to doubt a report's figures, or to read them in another way.
+pub(super) fn caveats(report: &Report) -> Vec<Block> {
+    let mut warnings = Vec::new();
+    if report.environment.debug_build {
+        warnings.push("this is a debug build; measure with cargo run --release".to_owned());
+    }
+    warnings.extend(report.incomplete.iter().map(|cause| format!("it ended early: {cause}")));
+    for run in &report.runs {
+        let own = [
+            (run.interrupted, "the run was interrupted, so nothing was verified"),
+            (run.failed > 0, "failed records were never acknowledged, and no latency has them"),
+        ];
+        let own = own.into_iter().filter_map(|(applies, warning)| applies.then_some(warning));
+        for warning in own.chain(run.warnings.iter().map(String::as_str)) {
+            let warning = match report.runs.len() {
+                1 => warning.to_owned(),
+                _ => format!("{}: {warning}", name(run)),
+            };
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+    }
+    let unanswered = report.runs.iter().any(|run| run.acks == Acks::None).then(|| {
+        let note = "acks=0 gets no answer and promises nothing: latency and throughput end where \
+                    the socket took a record, and a lost record is not an error.";
+        Block::Note(note.to_owned())
+    });
+    unanswered.into_iter().chain(warnings.into_iter().map(Block::Warning)).collect()
+}
+
+/// What tells a run from the others of a sweep.
+pub(super) fn name(run: &Run) -> String {
+    let partitions = counted(run.partitions, "partition");
+    format!("acks={}, {partitions}, rate {}", run.acks, rate(run.rate))
+}
+
+fn rate(rate: Rate) -> String {
+    match rate {
+        Rate::PerSecond(rate) => count(rate.get() as f64),
+        Rate::Max => "max".to_owned(),
+    }
+}
+
+fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Rounded, with its thousands apart.
+pub(super) fn count(number: f64) -> String {
+    indicatif::HumanCount(number.round() as u64).to_string()
+}
+
+pub(super) fn milliseconds(microseconds: f64) -> String {
+    format!("{:.3}", microseconds / 1e3)
+}
+
+fn percent(part: f64, whole: f64) -> String {
+    if whole > 0.0 { format!("{:.0}%", 100.0 * part / whole) } else { "-".to_owned() }
+}
+
+pub(super) fn ratio(figure: f64, base: f64) -> String {
+    if base > 0.0 { format!("{:.2}×", figure / base) } else { "-".to_owned() }
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn listed(items: impl IntoIterator<Item = impl ToString>, between: &str) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
+}

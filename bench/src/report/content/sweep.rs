@@ -1,0 +1,77 @@
+//! Several runs in one table.
+
+use super::{count, counted, milliseconds, percent, rate};
+use crate::report::block::{Block, row};
+use crate::{Capacity, Group, Report, Run, Spread};
+
+pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
+    let headings = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];
+    let mut rows = vec![[headings.map(String::from).into(), row!["lost", "repeated"]].concat()];
+    for group in &report.groups {
+        let total = |figure: fn(&Run) -> u64| {
+            count(group.runs.iter().map(|&index| figure(&report.runs[index]) as f64).sum())
+        };
+        rows.push(row![
+            group.acks,
+            group.partitions,
+            rate(group.rate),
+            group.runs.len(),
+            with_spread(group.p50_us, group.runs.len(), milliseconds),
+            with_spread(group.p99_us, group.runs.len(), milliseconds),
+            with_spread(group.records_per_s, group.runs.len(), count),
+            total(|run| run.findings.lost),
+            total(|run| run.findings.duplicated),
+        ]);
+    }
+    [Block::Table(rows)].into_iter().chain(spread_note(&report.groups)).collect()
+}
+
+pub(in crate::report) fn with_spread(
+    spread: Spread,
+    runs: usize,
+    show: fn(f64) -> String,
+) -> String {
+    let Spread { median, least, greatest } = spread;
+    match runs {
+        1 => show(median),
+        _ => format!(
+            "{} ±{}",
+            show(median),
+            percent((greatest - median).max(median - least), median)
+        ),
+    }
+}
+
+pub(in crate::report) fn spread_note<'a>(
+    groups: impl IntoIterator<Item = &'a Group>,
+) -> Option<Block> {
+    let note = "Figures are medians of the repeats, and ± reaches the repeat that is farthest off.";
+    groups.into_iter().any(|group| group.runs.len() > 1).then(|| Block::Note(note.to_owned()))
+}
+
+/// The repeat with the middle p99, which stands for the others.
+pub(in crate::report) fn middle_run<'a>(report: &'a Report, group: &Group) -> &'a Run {
+    let mut runs = Vec::from_iter(group.runs.iter().map(|&index| &report.runs[index]));
+    runs.sort_by_key(|run| run.ack_latency_us.p99);
+    runs[runs.len() / 2]
+}
+
+pub(in crate::report) fn capacity(report: &Report) -> Option<Block> {
+    let fact = |found: &Capacity| {
+        let [held, failed] =
+            [found.rate, found.failed_rate].map(|rate| rate.map(|n| count(n as f64)));
+        let held = held.map_or("no rate".to_owned(), |rate| format!("{rate} records/s"));
+        let beyond = match (failed, found.generator_limited) {
+            (None, _) => "no rate that was tried failed".to_owned(),
+            (Some(rate), false) => format!("{rate} did not"),
+            (Some(rate), true) => format!("at {rate} the generator was the limit"),
+        };
+        let (acks, partitions) = (found.acks, counted(found.partitions, "partition"));
+        let limit = milliseconds(found.p99_limit_us as f64);
+        (
+            "capacity",
+            format!("acks={acks}, {partitions}: {held} held a p99 of {limit} ms; {beyond}"),
+        )
+    };
+    (!report.capacity.is_empty()).then(|| Block::Facts(report.capacity.iter().map(fact).collect()))
+}

@@ -1,0 +1,202 @@
+//! Reports as they are shown, saved and compared.
+
+use std::fs;
+use std::path::Path;
+
+use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::latency::Timeline;
+
+const MARKUP: &str = "</svg></title><script>\"x\" & \u{1b}[2J</script>";
+
+/// One in which broker 1 is killed, with `changes` to its fields.
+fn run(changes: Value) -> Value {
+    let path = |us: f64| {
+        json!({"total_us": us, "last_replicas": [{"broker": 3, "share": 1.0}], "steps": [
+            {"stage": "decode", "us": 0.25 * us}, {"stage": "follower_write", "us": 0.75 * us}]})
+    };
+    let sample = |at_s: f64, isr: &[i32], end: i64| {
+        let replica = |broker| json!({"broker": broker, "end": end + 2, "durable_end": end});
+        json!({"at_s": at_s, "partition": 0, "leader": isr[0], "isr": isr, "high_watermark": end,
+               "replicas": Vec::from_iter(isr.iter().map(replica))})
+    };
+    let mut run = json!({
+        "acks": "all", "rate": 1000, "record_size": 1024, "partitions": 3, "replication_factor": 3,
+        "producers": 1, "consumers": 0, "warm_up_s": 0.0, "duration_s": 2.0,
+        "sent": 2000, "acked": 2000, "failed": 0, "records_per_s": 1000.0, "mb_per_s": 1.024,
+        "read_back": 1997, "lost": 7, "duplicated": 4, "reordered": 0, "corrupt": 0,
+        "ack_latency_us": {"p50": 500, "p90": 600, "p99": 900, "p999": 2000, "max": 3000},
+        "ack_curve_us": [[0.0, 300], [50.0, 500], [100.0, 3000]], "ack_gap_max_us": 40000,
+        "stages": {"writes": 2000, "total_p50_us": 400.0, "total_p99_us": 800.0, "stages": [],
+                   "typical": path(400.0), "slowest": path(2000.0)},
+        "fault": {"kind": "kill-leader", "broker": 1, "events": [{"at_s": 1.0, "what": "killed"}]},
+        "replication": [sample(0.9, &[1, 2, 3], 300), sample(1.1, &[2, 3], 320)],
+    });
+    run.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    run
+}
+
+fn report(runs: &[Value]) -> Report {
+    let runs = runs.iter().map(|run| serde_json::from_value(run.clone()).unwrap()).collect();
+    let floor =
+        json!({"ack_all_us": 250, "disk_write_us": 200, "round_trip_us": 25, "method": "."});
+    Report { floor: serde_json::from_value(floor).unwrap(), ..Report::new(None, runs) }
+}
+
+fn with_p50(p50: u64) -> Value {
+    run(json!({"ack_latency_us": {"p50": p50, "p90": 900, "p99": 900, "p999": 900, "max": 900}}))
+}
+
+fn saved(report: &Report, format: Format) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    ReportFile::check([(format, file.path().into())]).unwrap()[0].write(report).unwrap();
+    fs::read_to_string(file.path()).unwrap()
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Report, Error> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), bytes).unwrap();
+    Report::read(file.path())
+}
+
+/// However the words are spaced and wrapped.
+#[track_caller]
+fn assert_says(text: &str, phrases: &[&str]) {
+    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    phrases.iter().for_each(|phrase| assert!(words.contains(phrase), "no {phrase:?} in\n{text}"));
+}
+
+#[test]
+fn the_summary_gives_the_floor_the_critical_path_and_the_fault() {
+    let phrases = [
+        "floor 0.250 ack over floor 2.00×",
+        "follower's flush 300 75% 1,500 75%",
+        "last, slowest broker 3 (100%)",
+        "about 0.100 ms, or 20% of the client's p50",
+        "1. killed 1.00 1 1,2,3 300 302 302 302 the leader changes 1.10 2 2,3 320 - 322 322",
+        "lost: 7. Records repeated: 4.",
+        "the client's, not the brokers'",
+    ];
+    assert_says(&report(&[run(json!({}))]).summary(), &phrases);
+}
+
+#[test]
+fn a_sweep_is_one_table_with_its_spread() {
+    let runs = [with_p50(400), with_p50(500), with_p50(550), run(json!({"acks": "1"}))];
+    let rows = ["all 3 1,000 3 0.500 ±20% 0.900 ±0% 1,000 ±0% 21 12", "1 3 1,000 1 0.500 0.900"];
+    assert_says(&report(&runs).summary(), &rows);
+}
+
+#[test]
+fn an_interrupted_run_claims_nothing_about_loss() {
+    let report = report(&[run(json!({"interrupted": true, "lost": 0}))]);
+    assert_says(&report.summary(), &["nothing was verified"]);
+    assert!(!report.summary().contains("lost") && !page::render(&report).contains("lost"));
+}
+
+#[test]
+fn text_from_users_and_brokers_stays_text_and_fits_a_terminal() {
+    let long = MARKUP.repeat(9);
+    let events = json!([{"at_s": 1.0, "what": long}]);
+    let hostile = run(json!({
+        "last_error": long, "warnings": [long], "topic_config": {MARKUP: MARKUP},
+        "fault": {"kind": "kill-leader", "broker": 1, "events": events},
+    }));
+    for runs in [vec![hostile.clone()], vec![hostile; 2]] {
+        let report = Report { label: Some(long.clone()), ..report(&runs) };
+        let page = saved(&report, Format::Html);
+        assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
+        assert_eq!(page.matches("<svg").count(), page.matches("</svg>").count());
+        assert!(!page.contains("src=") && !page.contains("href="));
+        let comparison = compare(&[(long.clone(), report.clone()), (long.clone(), report.clone())]);
+        for text in [report.summary(), comparison.unwrap()] {
+            assert!(!text.contains('\u{1b}'));
+            assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_run_with_no_figures_still_has_a_page() {
+    let empty = json!({"acked": 0, "ack_curve_us": [], "stages": null, "replication": []});
+    for report in [report(&[run(empty)]), report(&[])] {
+        let page = page::render(&report);
+        assert!(page.contains("<svg") && !page.contains("NaN"));
+    }
+}
+
+#[test]
+fn json_reads_back_the_same_with_a_byte_order_mark_or_crlf() {
+    let json = saved(&report(&[run(json!({})), run(json!({"rate": "max"}))]), Format::Json);
+    let windows = format!("\u{feff}{}", json.replace('\n', "\r\n"));
+    let wide = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+    for bytes in [json.as_bytes(), windows.as_bytes(), &wide] {
+        assert_eq!(saved(&read(bytes).unwrap(), Format::Json), json);
+    }
+}
+
+#[test]
+fn a_file_that_is_missing_foreign_or_newer_is_refused() {
+    let cases = [
+        (Report::read(Path::new("missing.json")), "cannot read missing.json"),
+        (read(""), "is not a report"),
+        (read(r#"{"name": "other"}"#), "is not a report"),
+        (read(r#"{"format_version": 1}"#), "is not a report"),
+        (read(r#"{"format_version": 2, "runs": 3}"#), "format version 2, newer than 1"),
+    ];
+    cases
+        .into_iter()
+        .for_each(|(read, cause)| assert_says(&read.unwrap_err().to_string(), &[cause]));
+}
+
+#[test]
+fn the_interval_log_tags_the_runs_of_a_sweep_and_keeps_a_label_in_its_comment() {
+    let mut timeline = Timeline::new(0, 1_000_000_000);
+    timeline.record(0, 2_000_000);
+    let mut report = report(&[run(json!({})), run(json!({}))]);
+    report.label = Some("two\rlines".to_owned());
+    report.runs.iter_mut().for_each(|run| run.intervals = Timeline::intervals(&[&timeline]));
+    let log = saved(&report, Format::Hdr);
+    let intervals = IntervalLogIterator::new(log.as_bytes()).map(|entry| match entry.unwrap() {
+        LogEntry::Interval(one) => (one.tag().unwrap().as_str().to_owned(), one.max()),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(Vec::from_iter(intervals), [("run-1".into(), 2.0), ("run-2".into(), 2.0)]);
+    assert!(!log.contains('\r'));
+}
+
+#[test]
+fn a_comparison_matches_runs_and_says_what_differs() {
+    let before = report(&[run(json!({"acks": "1"})), with_p50(400)]);
+    let mut after = report(&[with_p50(600)]);
+    after.runs[0].record_size = 100;
+    after.environment.kernel = Some("Other 9".to_owned());
+    let text = compare(&[("a".into(), before.clone()), ("b".into(), after)]).unwrap();
+    let phrases = [
+        "p50, ms 0.400 0.600 1.50×",
+        "record size A: 1024 bytes B: 100 bytes",
+        "Only in A: acks=1",
+        "B: Other 9",
+    ];
+    assert_says(&text, &phrases);
+    assert!(!text.contains("producers"), "{text}");
+    let unlike = report(&[run(json!({"acks": "0"}))]);
+    assert!(compare(&[("a".into(), before), ("b".into(), unlike)]).is_err());
+}
+
+#[test]
+fn checking_an_output_changes_nothing_and_refuses_one_file_for_two() {
+    let directory = tempfile::tempdir().unwrap();
+    let check = |names: &[&str]| {
+        ReportFile::check(names.iter().map(|name| (Format::Json, directory.path().join(name))))
+    };
+    fs::write(directory.path().join("old"), "earlier").unwrap();
+    check(&["new", "old"]).unwrap();
+    assert!(!directory.path().join("new").exists());
+    assert_eq!(fs::read_to_string(directory.path().join("old")).unwrap(), "earlier");
+    for names in [&["."][..], &["missing/new"], &["new", "./new"]] {
+        assert!(check(names).is_err(), "{names:?}");
+    }
+}
