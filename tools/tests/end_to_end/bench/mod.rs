@@ -1,5 +1,7 @@
 //! `stave bench` measures, verifies and reports.
 
+mod sweeps;
+
 use std::fs;
 use std::net::TcpListener;
 
@@ -176,6 +178,20 @@ fn an_impossible_run_is_refused_before_anything_starts() {
         ("--replication-factor 4", "4 replicas"),
         ("--duration 0s", "--duration"),
         ("--rate 1 --duration 100ms", "no record"),
+        ("--partitions 3,0", "--partitions"),
+        ("--repeat 0", "--repeat"),
+        ("--hold-p99 5ms --rate max", "--hold-p99"),
+        ("--acks all,1 --idempotence on", "idempotence needs acks=all"),
+        ("--in-flight 6", "at most 5 requests"),
+        ("--in-flight 0", "--in-flight"),
+        ("--batch-size 0", "--batch-size"),
+        ("--linger 1h", "--linger"),
+        ("--compressible 100", "--compressible"),
+        ("--keys 2", "2 keys"),
+        ("--backlog 0", "--backlog"),
+        ("--topic-config min.insync.replicas=4", "min.insync.replicas"),
+        ("--topic-config max.message.bytes=500", "max.message.bytes"),
+        ("--topic-config cleanup.policy=compact", "compacted"),
         ("--json missing/report.json", "missing/report.json"),
         ("--data-dir missing", "missing"),
         ("--data-dir /dev/shm", "tmpfs"),
@@ -186,7 +202,14 @@ fn an_impossible_run_is_refused_before_anything_starts() {
         exit.assert_refused(cause);
         assert_eq!(exit.stderr.lines().count(), 2, "{exit:#?}");
     }
-    for arguments in ["--acks 2", "--rate 0", "--rate fast", "--duration soon"] {
+    for arguments in [
+        "--acks 2",
+        "--rate 0",
+        "--rate fast",
+        "--duration soon",
+        "--compression rar",
+        "--topic-config x",
+    ] {
         assert_eq!(run(&mut stave(&format!("bench {arguments}"))).code, Some(2), "{arguments}");
     }
     assert_nothing_left(parent.path());

@@ -1,5 +1,8 @@
 //! The producer's decisions, against scripted answers and against a model of Kafka's brokers.
 
+mod truth;
+mod tuning;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -45,6 +48,17 @@ fn answer(request: &Request, error: Option<ResponseError>) -> Answer {
     request.iter().map(|(partition, _)| (*partition, error)).collect()
 }
 
+/// The key and value of each record of an intact batch.
+fn records(bytes: &Bytes) -> Vec<(Option<Vec<u8>>, Vec<u8>)> {
+    let (batch, mut records) =
+        (Batch::split_from(&mut bytes.clone()).unwrap().unwrap(), Vec::new());
+    assert!(batch.is_intact());
+    let read = batch.for_each_record(|record| {
+        records.push((record.key.map(<[u8]>::to_vec), record.value.unwrap().to_vec()));
+    });
+    read.map(|()| records).unwrap()
+}
+
 /// Sends and acknowledges at once all that is due.
 fn acknowledge_all(producer: &mut Producer, now_ns: u64) {
     while let Some(Action::Send(broker, request)) = producer.poll_action(now_ns) {
@@ -78,21 +92,6 @@ fn a_partition_sends_one_batch_at_a_time_until_its_first_acknowledgement() {
     let (mut producer, _) = producer(&Workload::example("1000", 1));
     assert_eq!(requests(&mut producer, FIRST, 0).len(), 1);
     assert!(requests(&mut producer, FIRST, 3 * MS).is_empty());
-}
-
-#[test]
-fn a_pause_shows_at_its_real_length_and_weight() {
-    let workload = Workload { duration: Duration::from_secs(10), ..Workload::example("1000", 3) };
-    let (mut producer, _) = producer(&workload);
-    for ms in (0..10_000).filter(|ms| !(4000..6000).contains(ms)) {
-        acknowledge_all(&mut producer, ms * MS);
-    }
-    assert!(producer.is_finished(10_000 * MS));
-    let outcome = producer.finish(LATER);
-    assert_eq!((outcome.sent, outcome.latencies.count()), (10_000, 10_000));
-    let latency = outcome.latencies.percentiles();
-    assert_eq!((latency.p50, latency.p90 / 10_000, latency.max / 10_000), (0, 100, 200));
-    assert_eq!(outcome.ack_gap_max_ns / (10 * MS), 200);
 }
 
 #[test]
@@ -224,8 +223,7 @@ impl Log {
         if self.recent.len() > 5 {
             self.recent.pop_front();
         }
-        let batch = Batch::split_from(&mut bytes.clone()).unwrap().unwrap();
-        batch.for_each_record(|record| self.values.push(record.value.unwrap().to_vec())).unwrap();
+        self.values.extend(records(bytes).into_iter().map(|(_, value)| value));
         None
     }
 }
