@@ -121,10 +121,11 @@ pub(crate) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// The CPU time that the calling thread has used.
-pub(crate) fn thread_cpu_ns() -> u64 {
-    let used = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-    used.try_into().map_or(0, nanoseconds)
+/// How long the calling thread has run or waited for a CPU. On a crowded machine the wait is most
+/// of it. Zero if the kernel keeps no scheduler statistics.
+pub(crate) fn thread_busy_ns() -> u64 {
+    let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    statistics.split(' ').take(2).flat_map(str::parse::<u64>).sum()
 }
 
 /// The wall clock, as Kafka dates records.

@@ -1,6 +1,5 @@
 //! Old data in a topic of its own, and a reader that goes through it over and over during a load.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -32,10 +31,8 @@ impl Backlog {
     pub(super) async fn fill(
         &self,
         client: &mut Client,
-        replicas: usize,
         observe: &dyn Fn(Progress<'_>),
     ) -> Result<(), ClientError> {
-        self.topic.create(client, replicas, &BTreeMap::new()).await?;
         for written in (0..self.size_bytes).step_by(RECORD_BYTES * self.topic.partitions) {
             observe(Progress::Filling { written, total: self.size_bytes });
             self.topic.mark(client, Some(&self.value)).await?;

@@ -15,7 +15,7 @@ pub struct Generator {
     /// From when a record could have been sent to when it was. Lingering, and waiting for an
     /// answer or a leader, do not count.
     pub lateness_p99_us: u64,
-    /// How much of one CPU its busiest producer or consumer used.
+    /// How much of the time its busiest producer or consumer ran or waited for a CPU.
     pub cpu_percent: u64,
 }
 
@@ -30,7 +30,7 @@ impl Generator {
     pub(crate) fn warning(self, ack_p99_us: u64) -> Option<String> {
         let Self { lateness_p99_us, cpu_percent } = self;
         let cause = if cpu_percent >= BUSY_PERCENT {
-            format!("one of its threads used {cpu_percent}% of a CPU")
+            format!("one of its threads ran or waited for a CPU {cpu_percent}% of the time")
         } else if lateness_p99_us > LATENESS_ALLOWED_US.max(ack_p99_us / 3) {
             format!("its own delay in sending was {lateness_p99_us} µs at p99, of {ack_p99_us} µs")
         } else {
@@ -49,7 +49,7 @@ mod tests {
         let warning = |lateness_p99_us, cpu_percent, ack_p99_us| {
             Generator { lateness_p99_us, cpu_percent }.warning(ack_p99_us)
         };
-        assert!(warning(0, 95, 1000).unwrap().contains("95% of a CPU"));
+        assert!(warning(0, 95, 1000).unwrap().contains("95% of the time"));
         assert!(warning(2000, 10, 3000).unwrap().contains("2000 µs"));
         assert_eq!(warning(2000, 10, 1_000_000), None);
         assert_eq!(warning(80, 10, 100), None);

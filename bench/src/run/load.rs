@@ -15,7 +15,7 @@ use crate::error::{Context, Error};
 use crate::latency::Latencies;
 use crate::payload::{CLOSING, Payloads};
 use crate::producer::{Identity, Outcome, produce};
-use crate::runtime::{Clock, on_thread, thread_cpu_ns, unix_time_ms};
+use crate::runtime::{Clock, on_thread, thread_busy_ns, unix_time_ms};
 use crate::watch::{Watched, beside};
 use crate::{LocalCluster, Workload};
 
@@ -129,7 +129,7 @@ impl Load {
         let load = self.clone();
         on_thread(name, async move {
             let outcome = work.await;
-            let percent = 100 * thread_cpu_ns() / load.clock.now_ns();
+            let percent = 100 * thread_busy_ns() / load.clock.now_ns();
             load.cpu_percent.fetch_max(percent, Ordering::Relaxed);
             outcome
         })

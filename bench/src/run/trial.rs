@@ -1,6 +1,7 @@
 //! One run: a fresh topic, the load on it, and the read-back.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,6 +50,9 @@ impl<'a> Trial<'a> {
         interrupts: &mut Interrupts,
     ) -> Result<Run, Error> {
         let Self { workload, replicas, topic, observe, .. } = self;
+        // A deletion could overtake a creation that was dropped half way.
+        interrupts.wind_down(self.create_topics(client), || ()).await?;
+        interrupts.check()?;
         let (layout, identities) = interrupts.guard(self.prepare(client)).await?;
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
         let load = Arc::new(Load::start(workload, topic, layout));
@@ -71,14 +75,20 @@ impl<'a> Trial<'a> {
         }
     }
 
+    async fn create_topics(&self, client: &mut Client) -> Result<(), Error> {
+        let created = self.topic.create(client, self.replicas, &self.workload.tuning.topic_config);
+        created.await.context("cannot create a topic")?;
+        let Some(backlog) = &self.backlog else { return Ok(()) };
+        let created = backlog.topic.create(client, self.replicas, &BTreeMap::new()).await;
+        created.context("cannot create a topic for the backlog")
+    }
+
     async fn prepare(&self, client: &mut Client) -> Result<(Layout, Vec<Identity>), Error> {
-        let Self { workload, replicas, topic, .. } = self;
-        let created = topic.create(client, *replicas, &workload.tuning.topic_config).await;
-        created.context("cannot create a topic")?;
+        let Self { workload, topic, .. } = self;
         // Once this is acknowledged, every leader and follower is ready for the load.
         topic.mark(client, OPENING).await.context("cannot write to the new topic")?;
         if let Some(backlog) = &self.backlog {
-            let filled = backlog.fill(client, *replicas, self.observe).await;
+            let filled = backlog.fill(client, self.observe).await;
             filled.context("cannot write the backlog")?;
         }
         let mut identities = Vec::new();
