@@ -7,6 +7,7 @@ mod controller;
 mod format;
 mod kafka;
 mod metadata;
+mod metrics;
 mod net;
 mod quorum;
 mod shard;

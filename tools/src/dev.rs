@@ -20,8 +20,13 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     let options = cluster_options(arguments.brokers, arguments.data_dir, Some(KAFKA_PORT))?;
+    let options = ClusterOptions { metrics: true, ..options };
     Ok(stave_bench::run_until_interrupted(&options, |cluster| {
         output::note(format_args!("Running {}", output::describe(cluster.site())));
+        for node in 1..=options.brokers {
+            let address = cluster.metrics_address(node);
+            output::note(format_args!("Metrics of broker {node}: http://{address}/metrics"));
+        }
         output::note("Ctrl-C stops the cluster and removes its data.");
         output::result(format_args!("bootstrap.servers={}", cluster.addresses().join(",")));
     })?)

@@ -36,6 +36,8 @@ const BROKERS_MAX: usize = 9;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// How far above the first port for clients the first one for metrics is.
+const METRICS_PORT_OFFSET: u16 = 100;
 const LOG_TAIL_LINES: usize = 12;
 
 /// What a local cluster is made of.
@@ -53,6 +55,8 @@ pub struct ClusterOptions {
     pub data_parent: Option<PathBuf>,
     /// Clients connect to the free ports from this one upwards, or else to random ones.
     pub first_port: Option<u16>,
+    /// Whether each broker serves HTTP, at [`LocalCluster::metrics_address`].
+    pub metrics: bool,
     /// `KEY=VALUE` settings for every broker.
     pub overrides: Vec<String>,
 }
@@ -89,6 +93,7 @@ struct Broker {
     cpus: Option<Vec<usize>>,
     client_port: Port,
     internal_port: Port,
+    metrics_port: Option<Port>,
 }
 
 impl LocalCluster {
@@ -104,6 +109,8 @@ impl LocalCluster {
         within("the number of non-voters", options.non_voters, 0, options.brokers - 1)?;
         let shares = Shares::of_this_process(options.brokers)?;
         let directory = DataDirectory::create(options.data_parent.as_deref())?;
+        let first_metrics_port =
+            options.first_port.map(|port| port.saturating_add(METRICS_PORT_OFFSET));
         let broker = |index: usize| {
             Ok(Broker {
                 node: index + 1,
@@ -112,6 +119,10 @@ impl LocalCluster {
                 cpus: shares.affinities.as_ref().map(|all| all[index].clone()),
                 client_port: Port::reserve(options.first_port)?,
                 internal_port: Port::reserve(None)?,
+                metrics_port: options
+                    .metrics
+                    .then(|| Port::reserve(first_metrics_port))
+                    .transpose()?,
             })
         };
         let brokers = (0..options.brokers).map(broker).collect::<Result<Vec<_>, Error>>()?;
@@ -142,6 +153,12 @@ impl LocalCluster {
     /// Where clients reach a broker.
     pub fn address(&self, node: usize) -> String {
         self.brokers[node - 1].client_port.address().to_string()
+    }
+
+    /// Where a broker serves HTTP. Panics unless the cluster has metrics.
+    pub fn metrics_address(&self, node: usize) -> String {
+        let port = self.brokers[node - 1].metrics_port.as_ref();
+        port.expect("the cluster has metrics").address().to_string()
     }
 
     /// The addresses of the brokers that are neither stopped nor paused.
@@ -338,6 +355,7 @@ impl LocalCluster {
         let (client, internal) =
             (self.address(node), self.brokers[node - 1].internal_port.address());
         let shards = self.site.shards_per_broker;
+        let metrics = if self.options.metrics { self.metrics_address(node) } else { String::new() };
         // log.dirs is relative, so no character of the user's path can be read as syntax.
         format!(
             "process.roles={roles}\n\
@@ -346,6 +364,7 @@ impl LocalCluster {
              controller.listener.names=CONTROLLER\n\
              listeners=PLAINTEXT://{client},CONTROLLER://{internal}\n\
              advertised.listeners=PLAINTEXT://{client}\n\
+             metrics.listener={metrics}\n\
              log.dirs=broker-{node}\n\
              num.shards={shards}\n"
         )

@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
@@ -22,6 +22,7 @@ pub struct Reserve {
     file: Mutex<File>,
     bytes: u64,
     full: AtomicBool,
+    free_bytes: AtomicU64,
 }
 
 impl Reserve {
@@ -30,14 +31,20 @@ impl Reserve {
         let file =
             File::options().write(true).create(true).truncate(false).open(root.join(NAME))?;
         let bytes = unwritten_bytes + 2 * LOW_BYTES;
-        let reserve = Self { file: Mutex::new(file), bytes, full: AtomicBool::new(false) };
+        let reserve =
+            Self { file: Mutex::new(file), bytes, full: false.into(), free_bytes: 0.into() };
         reserve.refresh()?;
         Ok(reserve)
     }
 
     /// Whether the broker must take no more records. That lasts until the reserve is whole again.
-    pub(super) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.full.load(Ordering::Relaxed)
+    }
+
+    /// What the file system had free at the last refresh, apart from the reserve.
+    pub fn free_bytes(&self) -> u64 {
+        self.free_bytes.load(Ordering::Relaxed)
     }
 
     fn lock(&self) -> MutexGuard<'_, File> {
@@ -49,6 +56,7 @@ impl Reserve {
         let file = self.lock();
         let stats = fstatvfs(&*file)?;
         let free = stats.f_bavail.saturating_mul(stats.f_frsize);
+        self.free_bytes.store(free, Ordering::Relaxed);
         let missing = self.bytes.saturating_sub(file.metadata()?.len());
         // Asking for more to resume than to go on keeps the state from flapping.
         let needed = missing + LOW_BYTES * if self.is_full() { 2 } else { 1 };

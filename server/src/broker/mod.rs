@@ -16,6 +16,7 @@ use self::shard_thread::ShardThread;
 use self::signals::Event;
 use crate::control::{self, Control};
 use crate::controller::LogEnd;
+use crate::metrics::Monitor;
 use crate::startup::{self, DataDir};
 use crate::{Config, StartError, shard};
 
@@ -36,6 +37,10 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     for listener in &config.listeners {
         listeners.push((listener.name.as_str().into(), startup::bind(&listener.bind)?));
     }
+    let monitor = Monitor::new(&config, data_dir.reserve().clone());
+    if let Some(address) = &config.metrics {
+        monitor.clone().serve(startup::bind_for("metrics.listener", address)?)?;
+    }
 
     let reserve = data_dir.reserve().clone();
     thread::spawn(move || watch_space(&reserve));
@@ -51,6 +56,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
         (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
     let (control, control_thread) =
         control::start(config.clone(), data_dir.clone(), internal, link_senders)?;
+    monitor.watch_control(control.clone());
     let ending = events.clone();
     thread::spawn(move || {
         _ = ending.send(Event::Ended(control_thread.join().expect("the control thread panicked")));
@@ -88,6 +94,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             },
         );
     }
+    monitor.watch_cores(mailboxes);
     tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.data_dir);
     Ok(control)
 }

@@ -41,6 +41,8 @@ pub struct Config {
     /// To bind for other brokers: the controller listener, or else any port on the first
     /// listener's host.
     pub(crate) internal: Address,
+    /// To bind for HTTP, if anywhere.
+    pub(crate) metrics: Option<Address>,
 
     /// Absolute.
     pub(crate) data_dir: PathBuf,
@@ -118,6 +120,7 @@ impl Config {
             voters,
             listeners,
             internal,
+            metrics: network::metrics(settings)?,
             data_dir: data_dir(settings)?,
             allow_tmpfs: settings.flag("log.dirs.allow.tmpfs"),
             shards: settings.optional("num.shards").unwrap_or_else(usable_cpus),

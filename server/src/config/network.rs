@@ -13,6 +13,7 @@ use crate::metadata::Address;
 const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const PROTOCOLS: &str = "listener.security.protocol.map";
+const METRICS: &str = "metrics.listener";
 const ROLES: &str = "process.roles";
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
@@ -72,15 +73,26 @@ impl Network {
     }
 }
 
+pub(super) fn metrics(settings: &Settings<'_>) -> Result<Option<Address>, StartError> {
+    let Some(text) = settings.optional::<String>(METRICS) else { return Ok(None) };
+    let why = "it is not host:port with a port from 1 to 65535";
+    let bind = address(&text)
+        .ok_or_else(|| settings.refuse(METRICS, why, "write it like 127.0.0.1:9404"))?;
+    Ok(Some(with_host(bind)))
+}
+
+/// An empty host is every IPv4 interface.
+fn with_host(bind: Address) -> Address {
+    if bind.host.is_empty() { Address { host: "0.0.0.0".to_owned(), ..bind } } else { bind }
+}
+
 fn listeners(
     settings: &Settings<'_>,
     controller_names: &[String],
 ) -> Result<Vec<Listener>, StartError> {
     let mut listeners = Vec::new();
-    for (name, mut bind) in endpoints(settings, LISTENERS)? {
-        if bind.host.is_empty() {
-            "0.0.0.0".clone_into(&mut bind.host);
-        }
+    for (name, bind) in endpoints(settings, LISTENERS)? {
+        let bind = with_host(bind);
         let host = if is_wildcard(&bind.host) { host_name() } else { bind.host.clone() };
         listeners.push(Listener { name, advertised: Address { host, port: bind.port }, bind });
     }

@@ -100,6 +100,11 @@ impl Control {
         _ = self.views().wait_for(|_| false).await;
     }
 
+    /// Whether a controlled shutdown has begun.
+    pub(crate) fn is_leaving(&self) -> bool {
+        *self.leaving.borrow()
+    }
+
     /// One result for each topic, in order, once this node's own view shows them.
     pub(crate) async fn create_topics(
         &self,

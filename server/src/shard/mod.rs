@@ -76,6 +76,25 @@ pub(crate) fn mailboxes(shards: u16) -> (Mailboxes, Vec<Inbox>) {
     (Mailboxes(mailboxes.into()), inboxes)
 }
 
+impl Mailboxes {
+    /// What `ask` gives on the core `target`, for a thread that is not a core.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        target: ShardId,
+        ask: fn(&Shard) -> T,
+    ) -> Result<T, Stopped> {
+        let (reply, output) = oneshot::channel();
+        // A core that was held up does not then work through questions that were given up.
+        let job = move |shard: Rc<Shard>| {
+            if !reply.is_canceled() {
+                _ = reply.send(ask(&shard));
+            }
+        };
+        self.0[usize::from(target.0)].jobs.send_async(Box::new(job)).await.map_err(|_| Stopped)?;
+        output.await.map_err(|_| Stopped)
+    }
+}
+
 impl Shard {
     pub(crate) fn new(
         id: ShardId,

@@ -11,17 +11,23 @@ use crate::metadata::Address;
 
 /// Every client reconnects at once after a restart. The kernel cuts this to `somaxconn`.
 const BACKLOG: i32 = 4096;
+const LISTENERS: &str = "listeners";
 
-/// Listens on `address`. The socket is blocking.
+/// Listens on one of `listeners`. The socket is blocking.
 pub(crate) fn bind(address: &Address) -> Result<TcpListener, StartError> {
+    bind_for(LISTENERS, address)
+}
+
+/// The same for an address from `setting`, which an error tells the operator to change.
+pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, StartError> {
     // One address only: trying the next would hide that the port is taken on the first.
     let resolved = resolve(address).map_err(|error| {
         StartError::new(
-            format!("cannot resolve the host {:?} in listeners: {error}", address.host),
+            format!("cannot resolve the host {:?} in {setting}: {error}", address.host),
             "correct the name, or use one of this machine's IP addresses",
         )
     })?;
-    listen(resolved).map_err(|error| explain(resolved, &error))
+    listen(resolved).map_err(|error| explain(setting, resolved, &error))
 }
 
 fn resolve(address: &Address) -> io::Result<SocketAddr> {
@@ -35,28 +41,31 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(listener)
 }
 
-fn explain(address: SocketAddr, error: &io::Error) -> StartError {
+fn explain(setting: &str, address: SocketAddr, error: &io::Error) -> StartError {
     let port = address.port();
     let refuse =
         |why: &str, fix: &str| StartError::new(format!("cannot listen on {address}: {why}"), fix);
+    let advertise = match setting {
+        LISTENERS => ", and the one that clients dial in advertised.listeners",
+        _ => "",
+    };
     match error.kind() {
         ErrorKind::AddrInUse => refuse(
             "the port is already in use",
             &format!(
                 "stop the program that holds it (`ss -ltnp 'sport = {port}'` names it), \
-                 or choose another port in listeners"
+                 or choose another port in {setting}"
             ),
         ),
         ErrorKind::AddrNotAvailable => refuse(
             "the address is not one of this machine's",
-            "put a local address or 0.0.0.0 in listeners, and the one that clients dial in \
-             advertised.listeners",
+            &format!("put a local address or 0.0.0.0 in {setting}{advertise}"),
         ),
         ErrorKind::PermissionDenied => refuse(
             "permission denied",
-            "choose a port from 1024 up in listeners, or grant CAP_NET_BIND_SERVICE",
+            &format!("choose a port from 1024 up in {setting}, or grant CAP_NET_BIND_SERVICE"),
         ),
-        _ => refuse(&error.to_string(), "choose another address in listeners"),
+        _ => refuse(&error.to_string(), &format!("choose another address in {setting}")),
     }
 }
 
@@ -85,8 +94,9 @@ mod tests {
 
     #[test]
     fn a_foreign_address_and_a_low_port_have_fixes_of_their_own() {
-        let fix =
-            |code| explain(([127, 0, 0, 1], 1).into(), &io::Error::from_raw_os_error(code)).fix;
+        let fix = |code| {
+            explain(LISTENERS, ([127, 0, 0, 1], 1).into(), &io::Error::from_raw_os_error(code)).fix
+        };
         assert!(fix(libc::EADDRNOTAVAIL).contains("advertised.listeners"));
         assert!(fix(libc::EACCES).contains("1024"));
     }

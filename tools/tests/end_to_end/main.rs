@@ -8,6 +8,7 @@ mod cleanup;
 mod durability;
 mod harness;
 mod instrument;
+mod metrics;
 mod protocol;
 mod records;
 mod reports;

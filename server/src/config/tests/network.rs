@@ -90,3 +90,12 @@ fn a_node_that_expects_peers_does_not_found_a_cluster_alone() {
     }
     assert_refused("process.roles=broker", "no node is a controller", "list the voters");
 }
+
+#[test]
+fn metrics_are_off_until_they_have_an_address() {
+    assert_eq!((load("").metrics, load("metrics.listener=").metrics), (None, None));
+    assert_eq!(load("metrics.listener=[::1]:9404").metrics, Some(address("::1", 9404)));
+    assert_eq!(load("metrics.listener=:9404").metrics, Some(address("0.0.0.0", 9404)));
+    assert_eq!(warnings("metrics.listener=:9404"), [""; 0]);
+    assert_refused("metrics.listener=http://a:1", "not host:port", "127.0.0.1:9404");
+}

@@ -6,9 +6,12 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use stave_bench::ClusterOptions;
+
 use super::{SPREAD, Scene, brokers, cluster, padded};
 use crate::harness::command::scratch;
 use crate::harness::until;
+use crate::metrics::{await_answer, await_metrics};
 
 const NODE: usize = 3;
 const FULL: &str = "the disk is full";
@@ -47,7 +50,7 @@ impl Drop for SmallDisk {
 /// The broker's journal and reserve leave it about 19 MiB for records.
 fn on_a_small_disk(disk: &SmallDisk) -> Scene {
     let settings = ["log.dirs.allow.tmpfs=true", "num.shards=1", "cache.bytes=1048576"];
-    let mut cluster = cluster(brokers(3, 0), &settings);
+    let mut cluster = cluster(ClusterOptions { metrics: true, ..brokers(3, 0) }, &settings);
     cluster.kill(&[NODE]).unwrap();
     fs::remove_dir_all(cluster.data_directory(NODE)).unwrap();
     fs::create_dir(disk.path("data")).unwrap();
@@ -75,8 +78,13 @@ fn a_broker_whose_disk_another_program_fills_steps_aside_until_there_is_room() {
     let filled = io::copy(&mut io::repeat(1), &mut File::create(disk.path("other")).unwrap());
     assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
     steps_aside_and_survives_a_restart(&mut scene);
+    let address = scene.cluster.metrics_address(NODE);
+    await_answer(&address, "/readyz", 503, FULL);
+    await_answer(&address, "/healthz", 200, "every core answers");
+    await_metrics(&address, &[("stave_disk_full", 1.0), ("stave_unfit_cores", 1.0)]);
 
     fs::remove_file(disk.path("other")).unwrap();
+    await_answer(&address, "/readyz", 200, "fit disk");
     scene.await_recovery();
     scene.verify();
 }

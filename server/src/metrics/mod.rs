@@ -1,0 +1,116 @@
+//! The HTTP endpoint: metrics for Prometheus, liveness and readiness.
+//!
+//! It has a thread of its own, which starts before recovery and never waits for the disk. The cores
+//! do nothing for it until they are asked, and are given only so long to answer.
+
+mod changes;
+mod health;
+mod http;
+mod page;
+mod scrape;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::future::join_all;
+use stave_engine::{BrokerId, Reserve, ShardId};
+use tokio::sync::{Mutex, SetOnce};
+
+use self::changes::Changes;
+use self::health::Trouble;
+use crate::control::{Control, View};
+use crate::shard::{Mailboxes, Shard};
+use crate::{Config, StartError};
+
+/// A core that takes longer than this to answer counts as stuck.
+const CORE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the endpoint can see of a broker. It is shown each part as that part starts.
+pub(crate) struct Monitor {
+    broker: BrokerId,
+    shards: u16,
+    reserve: Arc<Reserve>,
+    control: SetOnce<Control>,
+    cores: OnceLock<Mailboxes>,
+    changes: Mutex<Changes>,
+    /// Scrapes take turns, so that a core has at most one to work on.
+    scraping: Mutex<()>,
+}
+
+impl Monitor {
+    pub(crate) fn new(config: &Config, reserve: Arc<Reserve>) -> Arc<Self> {
+        Arc::new(Self {
+            broker: config.node_id,
+            shards: config.shards,
+            reserve,
+            control: SetOnce::new(),
+            cores: OnceLock::new(),
+            changes: Mutex::default(),
+            scraping: Mutex::default(),
+        })
+    }
+
+    /// Answers on `listener` until the process ends.
+    pub(crate) fn serve(self: Arc<Self>, listener: TcpListener) -> Result<(), StartError> {
+        self.spawn(listener).map_err(|error| {
+            StartError::new(
+                format!("cannot start the metrics thread: {error}"),
+                "raise this user's limits on threads and open files",
+            )
+        })
+    }
+
+    pub(crate) fn watch_control(&self, control: Control) {
+        assert!(self.control.set(control).is_ok(), "a broker starts once");
+    }
+
+    /// Recovery is over, and the cores are expected to answer from now on.
+    pub(crate) fn watch_cores(&self, cores: Mailboxes) {
+        assert!(self.cores.set(cores).is_ok(), "a broker starts once");
+    }
+
+    fn spawn(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        let run = async move { tokio::join!(self.count_changes(), http::accept(listener, &self)) };
+        std::thread::Builder::new()
+            .name("metrics".to_owned())
+            .spawn(move || runtime.block_on(run))?;
+        Ok(())
+    }
+
+    async fn count_changes(&self) {
+        let mut views = self.control.wait().await.views();
+        let mut old = views.borrow_and_update().clone();
+        while views.changed().await.is_ok() {
+            let new = views.borrow_and_update().clone();
+            if old.epoch.is_some() {
+                self.changes.lock().await.count(self.broker, &old.image, &new.image);
+            }
+            old = new;
+        }
+    }
+
+    /// `None` until this process has registered: the metadata before that may be an old run's.
+    fn view(&self) -> Option<View> {
+        let view = self.control.get()?.views().borrow().clone();
+        view.epoch.is_some().then_some(view)
+    }
+
+    async fn ask_every_core<T: Send + 'static>(
+        &self,
+        ask: fn(&Shard) -> T,
+    ) -> Result<Vec<T>, Trouble> {
+        let cores = self.cores.get().ok_or(Trouble::Recovering)?;
+        let on = |core| async move {
+            let answer = tokio::time::timeout(CORE_TIMEOUT, cores.ask(core, ask)).await;
+            answer.ok().and_then(Result::ok).ok_or(Trouble::Stuck(core))
+        };
+        join_all((0..self.shards).map(ShardId).map(on)).await.into_iter().collect()
+    }
+}

@@ -1,0 +1,170 @@
+//! What `/metrics` says.
+//!
+//! A core only copies out what it has, and the adding up is done here. No series is by partition.
+//! What is not known is left out: a sum that lacked one core would look like a counter's reset.
+
+use std::collections::BTreeMap;
+
+use stave_engine::stages::Snapshot;
+use stave_engine::{BrokerId, Counters, ReplicaStatus};
+
+use super::Monitor;
+use super::changes::Changes;
+use super::page::{Labels, Page};
+use crate::metadata::{Image, Partition, Topic};
+use crate::shard::Shard;
+
+/// One core's share of a scrape.
+struct Reading {
+    stages: Snapshot,
+    replicas: Vec<ReplicaStatus>,
+    counters: Counters,
+    cached_bytes: usize,
+    fit: bool,
+}
+
+impl Reading {
+    fn of(shard: &Shard) -> Self {
+        Self {
+            stages: shard.stages.borrow().snapshot(),
+            replicas: shard.core.replicas(),
+            counters: shard.core.counters(),
+            cached_bytes: shard.core.cached_bytes(),
+            fit: shard.core.is_fit(),
+        }
+    }
+}
+
+impl Monitor {
+    pub(super) async fn scrape(&self) -> String {
+        let _turn = self.scraping.lock().await;
+        let cores = self.ask_every_core(Reading::of).await.ok();
+        let ready = cores.as_ref().is_some_and(|cores| {
+            self.check_ready(&Vec::from_iter(cores.iter().map(|core| core.fit))).is_ok()
+        });
+
+        let mut page = Page::default();
+        page.gauge("stave_ready", "1 if /readyz would succeed.", ready.into());
+        self.add_machine(&mut page);
+        add_changes(&mut page, *self.changes.lock().await);
+        if let Some(cores) = &cores {
+            add_writes(&mut page, cores);
+            add_cores(&mut page, cores);
+        }
+        if let Some(view) = self.view() {
+            let is_controller = view.controller == Some(self.broker);
+            page.gauge("stave_controller", "1 on the controller.", is_controller.into());
+            add_partitions(&mut page, self.broker, &view.image);
+            add_logs(
+                &mut page,
+                &view.image,
+                cores.iter().flatten().flat_map(|core| &core.replicas),
+            );
+        }
+        page.text()
+    }
+
+    fn add_machine(&self, page: &mut Page) {
+        let resident = resident_bytes().map(|bytes| (Labels::new(), bytes));
+        page.gauges("process_resident_memory_bytes", "The process's resident memory.", resident);
+        let (free_bytes, full) = (self.reserve.free_bytes(), self.reserve.is_full());
+        page.gauge("stave_disk_free_bytes", "Free space under log.dirs.", free_bytes);
+        page.gauge("stave_disk_full", "1 while a lack of space stops writes.", full.into());
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
+}
+
+fn add_changes(page: &mut Page, changes: Changes) {
+    let Changes { isr_shrinks, isr_expansions, leader_changes } = changes;
+    for (name, help, count) in [
+        ("stave_isr_shrinks_total", "An ISR led here lost a member.", isr_shrinks),
+        ("stave_isr_expansions_total", "An ISR led here gained a member.", isr_expansions),
+        ("stave_leader_changes_total", "This broker took over a partition.", leader_changes),
+    ] {
+        page.counter(name, help, count);
+    }
+}
+
+fn add_writes(page: &mut Page, cores: &[Reading]) {
+    let mut writes = Snapshot::default();
+    cores.iter().for_each(|core| writes.add(&core.stages));
+    let total = [(Labels::new(), writes.total())];
+    page.histograms("stave_write_seconds", "A write, from first byte to response.", total);
+    let stages = writes.stages().map(|(stage, replica, times)| {
+        (vec![("stage", stage.names().0.to_owned()), ("replica", replica.to_string())], times)
+    });
+    page.histograms("stave_write_stage_seconds", "One stage of a write, on one replica.", stages);
+}
+
+fn add_cores(page: &mut Page, cores: &[Reading]) {
+    let sum = |value: fn(&Reading) -> u64| cores.iter().map(value).sum::<u64>();
+    let cached_bytes = sum(|core| core.cached_bytes as u64);
+    page.gauge("stave_cache_bytes", "Memory that recent batches take up.", cached_bytes);
+    let unfit = sum(|core| (!core.fit).into());
+    page.gauge("stave_unfit_cores", "Cores whose disk is full or stalled.", unfit);
+
+    let mut counter = |name: &str, help: &str, count: fn(Counters) -> u64| {
+        page.counter(name, help, cores.iter().map(|core| count(core.counters)).sum());
+    };
+    counter("stave_unfit_spells_total", "A core's disk filled or stalled.", |all| all.spells_unfit);
+    counter("stave_truncations_total", "A follower cut its log's end.", |all| all.truncations);
+    counter("stave_log_resets_total", "A follower began its log again.", |all| all.resets);
+    counter("stave_damaged_ranges_total", "A read found damage.", |all| all.damage_found);
+    counter("stave_repairs_total", "A damaged range was replaced.", |all| all.repairs);
+}
+
+pub(super) fn add_partitions(page: &mut Page, broker: BrokerId, image: &Image) {
+    let mut gauge = |name: &str, help: &str, leader, counts: fn(&Topic, &Partition) -> bool| {
+        let in_topic = |topic: &Topic| {
+            let led = topic.partitions.iter().filter(|partition| partition.state.leader == leader);
+            led.filter(|partition| counts(topic, partition)).count() as u64
+        };
+        page.gauge(name, help, image.topics.values().map(|topic| in_topic(topic)).sum());
+    };
+    gauge("stave_led_partitions", "Partitions led here.", Some(broker), |_, _| true);
+    gauge(
+        "stave_under_replicated_partitions",
+        "Partitions led here with a replica outside the ISR.",
+        Some(broker),
+        |_, Partition { state, .. }| state.isr.len() < state.replicas.len(),
+    );
+    gauge(
+        "stave_under_min_isr_partitions",
+        "Partitions led here that refuse acks=all.",
+        Some(broker),
+        |topic, Partition { state, .. }| {
+            state.isr.len() < topic.min_insync_replicas.min(state.replicas.len())
+        },
+    );
+    gauge("stave_offline_partitions", "The cluster's partitions with no leader.", None, |_, _| {
+        true
+    });
+}
+
+fn add_logs<'a>(page: &mut Page, image: &Image, replicas: impl Iterator<Item = &'a ReplicaStatus>) {
+    let mut bytes = BTreeMap::<&str, u64>::new();
+    let mut lags = BTreeMap::<(&str, BrokerId), u64>::new();
+    for replica in replicas {
+        let Some((topic, partition)) = image.partition(replica.partition) else { continue };
+        *bytes.entry(&topic.name).or_default() += replica.bytes;
+        let position = replica.position;
+        for &(follower, durable_end) in &replica.followers {
+            // Until a follower has reported, it is known to hold only what the ISR vouches for.
+            let in_sync = partition.state.isr.contains(&follower);
+            let vouched = if in_sync { position.high_watermark } else { position.start };
+            let held = durable_end.unwrap_or(vouched).max(position.start).min(position.end);
+            *lags.entry((&topic.name, follower)).or_default() += position.end.0.abs_diff(held.0);
+        }
+    }
+    let bytes = bytes.into_iter().map(|(topic, bytes)| (vec![("topic", topic.to_owned())], bytes));
+    page.gauges("stave_log_bytes", "The length of a topic's segments on this broker.", bytes);
+    let lags = lags.into_iter().map(|((topic, follower), records)| {
+        (vec![("topic", topic.to_owned()), ("replica", follower.to_string())], records)
+    });
+    page.gauges("stave_follower_lag_records", "Records that a follower has yet to flush.", lags);
+}

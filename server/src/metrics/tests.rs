@@ -1,0 +1,124 @@
+//! What a real broker cannot easily be made to show.
+
+use stave_engine::{BrokerEpoch, LeaderEpoch, PartitionEpoch, PartitionState, TopicId};
+use uuid::Uuid;
+
+use super::page::Page;
+use super::*;
+use crate::metadata::{Address, Broker, BrokerStatus, Image, Partition, Topic};
+
+const ME: BrokerId = BrokerId(1);
+
+fn monitor() -> Arc<Monitor> {
+    let reserve = Reserve::open(tempfile::tempdir().unwrap().path(), 0).unwrap();
+    Monitor::new(&Config::load(None, &["num.shards=2".to_owned()]).unwrap(), Arc::new(reserve))
+}
+
+/// One topic on brokers 1 to 3, with each partition's leader, its epoch and the ISR.
+fn image(partitions: &[(Option<i32>, i32, &[i32])]) -> Image {
+    let partitions = partitions.iter().map(|&(leader, epoch, isr)| {
+        let state = PartitionState {
+            replicas: [1, 2, 3].map(BrokerId).into(),
+            isr: isr.iter().copied().map(BrokerId).collect(),
+            leader: leader.map(BrokerId),
+            leader_epoch: LeaderEpoch(epoch),
+            partition_epoch: PartitionEpoch(0),
+        };
+        Partition { state, eligible: Vec::new() }
+    });
+    let topic = Topic {
+        id: TopicId::default(),
+        name: "orders".into(),
+        settings: Default::default(),
+        min_insync_replicas: 2,
+        partitions: partitions.collect(),
+    };
+    Image { topics: [(topic.id, Arc::new(topic))].into(), ..Image::default() }
+}
+
+fn registered(status: BrokerStatus) -> View {
+    let broker = Broker {
+        epoch: BrokerEpoch(1),
+        status,
+        listeners: Default::default(),
+        internal: Address::default(),
+        shards: 2,
+        rack: None,
+        incarnation: Uuid::nil(),
+        directory: Uuid::nil(),
+    };
+    let epoch = Some(broker.epoch);
+    let image = Arc::new(Image { brokers: [(ME, broker)].into(), ..Image::default() });
+    View { image, epoch, controller: None }
+}
+
+#[test]
+fn a_change_is_counted_by_the_broker_that_leads_after_it() {
+    let old = image(&[(Some(1), 0, &[1, 2]), (Some(2), 0, &[1, 2, 3]), (Some(1), 0, &[1, 2, 3])]);
+    let new = image(&[(Some(1), 0, &[1, 3]), (Some(1), 1, &[1, 3]), (Some(2), 1, &[2, 3])]);
+    let mut changes = Changes::default();
+    changes.count(ME, &Image::default(), &old);
+    assert_eq!(changes, Changes::default());
+    changes.count(ME, &old, &new);
+    assert_eq!(changes, Changes { isr_shrinks: 2, isr_expansions: 1, leader_changes: 1 });
+}
+
+#[test]
+fn small_isrs_are_counted_by_their_leader_and_offline_partitions_by_everyone() {
+    let mut page = Page::default();
+    let image = image(&[
+        (Some(1), 0, &[1, 2, 3]),
+        (Some(1), 0, &[1, 2]),
+        (Some(1), 0, &[1]),
+        (Some(2), 0, &[2]),
+        (None, 0, &[]),
+    ]);
+    scrape::add_partitions(&mut page, ME, &image);
+    let text = page.text();
+    assert_eq!(
+        Vec::from_iter(text.lines().filter(|line| !line.starts_with('#'))),
+        [
+            "stave_led_partitions 3",
+            "stave_under_replicated_partitions 2",
+            "stave_under_min_isr_partitions 1",
+            "stave_offline_partitions 1",
+        ]
+    );
+}
+
+#[test]
+fn a_label_stays_text() {
+    let mut page = Page::default();
+    page.gauges("size", "", [(vec![("topic", "a\"} 1\nb\\".to_owned())], 7)]);
+    assert_eq!(page.text(), "# TYPE size gauge\nsize{topic=\"a\\\"} 1\\nb\\\\\"} 7\n");
+}
+
+#[tokio::test]
+async fn a_core_that_does_not_answer_is_named_and_its_counters_are_left_out() {
+    let (monitor, (mailboxes, _unread)) = (monitor(), crate::shard::mailboxes(2));
+    monitor.watch_cores(mailboxes);
+    let (live, ready, text) =
+        tokio::join!(monitor.liveness(), monitor.readiness(), monitor.scrape());
+    let stuck = Err(Trouble::Stuck(ShardId(0)));
+    assert_eq!((&live, &ready), (&stuck, &stuck));
+    assert!(text.contains("\nstave_ready 0\n") && !text.contains("stave_repairs_total"), "{text}");
+}
+
+#[test]
+fn only_an_active_broker_with_fit_cores_that_is_staying_is_ready() {
+    let (monitor, (control, ends)) = (monitor(), Control::channel());
+    monitor.watch_control(control.clone());
+    let ready_in = |view| {
+        ends.views.send_replace(view);
+        monitor.check_ready(&[true, true])
+    };
+    let last_run = View { epoch: None, ..registered(BrokerStatus::Active) };
+    assert_eq!(ready_in(last_run), Err(Trouble::Unregistered));
+    assert_eq!(ready_in(registered(BrokerStatus::Fenced)), Err(Trouble::Fenced));
+    assert_eq!(ready_in(registered(BrokerStatus::Active)), Ok(()));
+    assert_eq!(monitor.check_ready(&[true, false]), Err(Trouble::DiskStalled(ShardId(1))));
+    assert!(monitor.reserve.release().unwrap());
+    assert_eq!(monitor.check_ready(&[false, false]), Err(Trouble::DiskFull));
+    assert_eq!(futures::FutureExt::now_or_never(control.leave()), None);
+    assert_eq!(monitor.check_ready(&[true, true]), Err(Trouble::ShuttingDown));
+}
