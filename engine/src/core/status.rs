@@ -1,5 +1,7 @@
 //! What a core can say of itself.
 
+use std::ops::Bound::{Excluded, Unbounded};
+
 use serde::{Deserialize, Serialize};
 
 use super::Core;
@@ -52,10 +54,11 @@ impl<D: Disk> Core<D> {
         self.shard.borrow().store.partitions().collect()
     }
 
-    /// Every replica that metadata gives this core.
-    pub fn replicas(&self) -> Vec<ReplicaStatus> {
+    /// Up to `count` of the replicas that metadata gives this core, in order, after `last`.
+    pub fn replicas(&self, last: Option<PartitionId>, count: usize) -> Vec<ReplicaStatus> {
         let shard = self.shard.borrow();
-        let statuses = shard.replicas.iter().filter_map(|(&partition, replica)| {
+        let later = shard.replicas.range((last.map_or(Unbounded, Excluded), Unbounded));
+        let statuses = later.filter_map(|(&partition, replica)| {
             let followers = replica.leader().into_iter().flat_map(|leader| &leader.followers);
             Some(ReplicaStatus {
                 partition,
@@ -66,7 +69,7 @@ impl<D: Disk> Core<D> {
                     .collect(),
             })
         });
-        statuses.collect()
+        statuses.take(count).collect()
     }
 
     /// The memory that batches take up.

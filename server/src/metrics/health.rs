@@ -30,7 +30,7 @@ pub(super) enum Trouble {
 
 impl Monitor {
     pub(super) async fn liveness(&self) -> Result<String, Trouble> {
-        match self.ask_every_core(|_| ()).await {
+        match self.fitness().await {
             Ok(_) => Ok("every core answers".to_owned()),
             Err(trouble @ Trouble::Recovering) => Ok(trouble.to_string()),
             Err(trouble) => Err(trouble),
@@ -38,8 +38,12 @@ impl Monitor {
     }
 
     pub(super) async fn readiness(&self) -> Result<String, Trouble> {
-        self.check_ready(&self.ask_every_core(|shard| shard.core.is_fit()).await?)?;
+        self.check_ready(&self.fitness().await?)?;
         Ok("active, with a fit disk".to_owned())
+    }
+
+    async fn fitness(&self) -> Result<Vec<bool>, Trouble> {
+        self.for_every_core(|core| self.ask(core, |shard| shard.core.is_fit())).await
     }
 
     /// `fitness` is what each core has said of its disk.

@@ -102,15 +102,21 @@ impl Monitor {
         view.epoch.is_some().then_some(view)
     }
 
-    async fn ask_every_core<T: Send + 'static>(
+    async fn ask<T: Send + 'static>(
         &self,
-        ask: fn(&Shard) -> T,
-    ) -> Result<Vec<T>, Trouble> {
+        core: ShardId,
+        ask: impl FnOnce(&Shard) -> T + Send + 'static,
+    ) -> Result<T, Trouble> {
         let cores = self.cores.get().ok_or(Trouble::Recovering)?;
-        let on = |core| async move {
-            let answer = tokio::time::timeout(CORE_TIMEOUT, cores.ask(core, ask)).await;
-            answer.ok().and_then(Result::ok).ok_or(Trouble::Stuck(core))
-        };
-        join_all((0..self.shards).map(ShardId).map(on)).await.into_iter().collect()
+        let answer = tokio::time::timeout(CORE_TIMEOUT, cores.ask(core, ask)).await;
+        answer.ok().and_then(Result::ok).ok_or(Trouble::Stuck(core))
+    }
+
+    /// What `work` gives for each core, or the trouble of the lowest one that has any.
+    async fn for_every_core<T, F: Future<Output = Result<T, Trouble>>>(
+        &self,
+        work: impl Fn(ShardId) -> F,
+    ) -> Result<Vec<T>, Trouble> {
+        join_all((0..self.shards).map(ShardId).map(work)).await.into_iter().collect()
     }
 }

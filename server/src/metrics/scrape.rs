@@ -6,13 +6,17 @@
 use std::collections::BTreeMap;
 
 use stave_engine::stages::Snapshot;
-use stave_engine::{BrokerId, Counters, ReplicaStatus};
+use stave_engine::{BrokerId, Counters, ReplicaStatus, ShardId};
 
 use super::Monitor;
 use super::changes::Changes;
+use super::health::Trouble;
 use super::page::{Labels, Page};
 use crate::metadata::{Image, Partition, Topic};
 use crate::shard::Shard;
+
+/// A core lists its replicas this many at a time, and serves its clients in between.
+const TURN_REPLICAS: usize = 256;
 
 /// One core's share of a scrape.
 struct Reading {
@@ -27,7 +31,7 @@ impl Reading {
     fn of(shard: &Shard) -> Self {
         Self {
             stages: shard.stages.borrow().snapshot(),
-            replicas: shard.core.replicas(),
+            replicas: Vec::new(),
             counters: shard.core.counters(),
             cached_bytes: shard.core.cached_bytes(),
             fit: shard.core.is_fit(),
@@ -38,7 +42,7 @@ impl Reading {
 impl Monitor {
     pub(super) async fn scrape(&self) -> String {
         let _turn = self.scraping.lock().await;
-        let cores = self.ask_every_core(Reading::of).await.ok();
+        let cores = self.for_every_core(|core| self.read(core)).await.ok();
         let ready = cores.as_ref().is_some_and(|cores| {
             self.check_ready(&Vec::from_iter(cores.iter().map(|core| core.fit))).is_ok()
         });
@@ -62,6 +66,19 @@ impl Monitor {
             );
         }
         page.text()
+    }
+
+    async fn read(&self, core: ShardId) -> Result<Reading, Trouble> {
+        let mut reading = self.ask(core, Reading::of).await?;
+        loop {
+            let last = reading.replicas.last().map(|replica| replica.partition);
+            let next =
+                self.ask(core, move |shard| shard.core.replicas(last, TURN_REPLICAS)).await?;
+            if next.is_empty() {
+                return Ok(reading);
+            }
+            reading.replicas.extend(next);
+        }
     }
 
     fn add_machine(&self, page: &mut Page) {

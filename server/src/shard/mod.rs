@@ -81,7 +81,7 @@ impl Mailboxes {
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
         target: ShardId,
-        ask: fn(&Shard) -> T,
+        ask: impl FnOnce(&Shard) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (reply, output) = oneshot::channel();
         // A core that was held up does not then work through questions that were given up.

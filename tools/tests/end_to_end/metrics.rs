@@ -10,7 +10,7 @@ use stave_bench::ClusterOptions;
 use stave_engine::LAYOUT_FILE;
 use stave_engine::stages::Stage;
 
-use crate::harness::client::{Client, numbered};
+use crate::harness::client::{Client, Record, numbered};
 use crate::harness::command::{Job, run, scratch, stave};
 use crate::harness::wire::Socket;
 use crate::harness::{Cluster, PATIENCE, eventually, until};
@@ -109,6 +109,19 @@ fn a_scrape_counts_each_write_in_every_stage_and_has_what_the_manual_lists() {
             page.contains("\nstave_controller 1\n") == (node == controller)
         })
     });
+}
+
+#[test]
+fn every_partition_of_a_wide_topic_counts_once_in_a_single_series() {
+    let mut cluster = cluster(3);
+    let client = Client::new(&cluster.address(1));
+    let topic = client.topic_on(&[&[1, 2, 3][..]; 700], &[]);
+    cluster.terminate(3).unwrap();
+    let records = (0..700).map(|index| Record::to(&topic).partition(index).payload(&b"one"[..]));
+    assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
+    let lag = format!("stave_follower_lag_records{{topic=\"{topic}\",replica=\"3\"}}");
+    let page = await_metrics(&cluster.metrics_address(1), &[(&lag, 700.0)]);
+    assert_eq!(page.matches("{topic=").count(), 3, "{page}");
 }
 
 #[test]
