@@ -25,7 +25,10 @@ pub(super) use row;
 
 /// For a terminal, in lines of at most [`COLUMNS`].
 pub(super) fn text(blocks: &[Block]) -> String {
-    blocks.iter().map(Block::text).collect::<Vec<_>>().join("\n\n")
+    let paragraphs =
+        blocks.chunk_by(|a, b| matches!((a, b), (Block::Warning(_), Block::Warning(_))));
+    let lines = |paragraph: &[Block]| Vec::from_iter(paragraph.iter().map(Block::text)).join("\n");
+    Vec::from_iter(paragraphs.map(lines)).join("\n\n")
 }
 
 /// `text` on one line, with nothing in it that a terminal would obey.

@@ -1,7 +1,7 @@
 //! Saved reports side by side, each held against the first.
 
 use super::block::{self, Block, Facts, row};
-use super::content::sweep::{spread_note, with_spread};
+use super::content::sweep::{spread_note, total, with_spread};
 use super::content::{caveats, count, milliseconds, name, ratio, setup};
 use crate::{Error, Group, Report, Run, Spread};
 
@@ -15,7 +15,7 @@ struct Side<'a> {
 
 type Figure = (&'static str, fn(&Run) -> Option<f64>, fn(f64) -> String);
 
-const FIGURES: [Figure; 10] = [
+const FIGURES: [Figure; 7] = [
     ("p50, ms", |run| Some(run.ack_latency_us.p50 as f64), milliseconds),
     ("p99, ms", |run| Some(run.ack_latency_us.p99 as f64), milliseconds),
     ("p99.9, ms", |run| Some(run.ack_latency_us.p999 as f64), milliseconds),
@@ -23,9 +23,15 @@ const FIGURES: [Figure; 10] = [
     ("end to end p99, ms", |run| Some(run.end_to_end_latency_us?.p99 as f64), milliseconds),
     ("in the broker p50, ms", |run| Some(run.stages.as_ref()?.total_p50_us), milliseconds),
     ("records/s", |run| Some(run.records_per_s), count),
-    ("failed", |run| Some(run.failed as f64), count),
-    ("lost", |run| Some(run.findings.lost as f64), count),
-    ("repeated", |run| Some(run.findings.duplicated as f64), count),
+];
+
+type Mishap = (&'static str, fn(&Run) -> u64);
+
+/// Summed over the repeats, since a median would hide the one that went wrong.
+const MISHAPS: [Mishap; 3] = [
+    ("failed in all", |run| run.failed),
+    ("lost in all", |run| run.findings.lost),
+    ("repeated in all", |run| run.findings.duplicated),
 ];
 
 /// Tables for a terminal, of reports with their names. Those after the 26th are left out.
@@ -110,6 +116,11 @@ fn table(sides: &[Side<'_>]) -> Block {
             }));
         }
         rows.push(cells);
+    }
+    for (name, figure) in MISHAPS {
+        let sum = |side: &Side<'_>| total(side.report, side.group, figure);
+        let rest = others.iter().flat_map(|side| row![sum(side), ""]);
+        rows.push([row![name, sum(&base)], rest.collect()].concat());
     }
     Block::Table(rows)
 }

@@ -36,7 +36,8 @@ pub(in crate::report) fn story(run: &Run) -> Vec<Block> {
             moments.push((pair[1].at_s, "   the ISR changes".to_owned()));
         }
     }
-    moments.extend(samples.last().map(|last| (last.at_s, "   the last sample".to_owned())));
+    let last = samples.last().filter(|last| moments.iter().all(|(at_s, _)| *at_s < last.at_s));
+    moments.extend(last.map(|last| (last.at_s, "   the last sample".to_owned())));
     moments.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     let mut headings = row![format!("{}, partition 0", fault.kind), "at, s", "leader", "ISR", "HW"];

@@ -20,8 +20,11 @@ impl Report {
             blocks.extend(fault::story(only));
         } else {
             blocks.extend(sweep::table(self));
-            for run in self.groups.iter().map(|group| sweep::middle_run(self, group)) {
-                blocks.extend(run.fault.as_ref().map(|_| Block::Note(name(run) + ":")));
+            for group in &self.groups {
+                let run = sweep::middle_run(self, group);
+                let which =
+                    if group.runs.len() > 1 { ", in the run with the middle p99" } else { "" };
+                blocks.extend(run.fault.as_ref().map(|_| Block::Note(name(run) + which + ":")));
                 blocks.extend(fault::story(run));
             }
         }

@@ -8,9 +8,6 @@ pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
     let headings = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];
     let mut rows = vec![[headings.map(String::from).into(), row!["lost", "repeated"]].concat()];
     for group in &report.groups {
-        let total = |figure: fn(&Run) -> u64| {
-            count(group.runs.iter().map(|&index| figure(&report.runs[index]) as f64).sum())
-        };
         rows.push(row![
             group.acks,
             group.partitions,
@@ -19,11 +16,15 @@ pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
             with_spread(group.p50_us, group.runs.len(), milliseconds),
             with_spread(group.p99_us, group.runs.len(), milliseconds),
             with_spread(group.records_per_s, group.runs.len(), count),
-            total(|run| run.findings.lost),
-            total(|run| run.findings.duplicated),
+            total(report, group, |run| run.findings.lost),
+            total(report, group, |run| run.findings.duplicated),
         ]);
     }
     [Block::Table(rows)].into_iter().chain(spread_note(&report.groups)).collect()
+}
+
+pub(in crate::report) fn total(report: &Report, group: &Group, figure: fn(&Run) -> u64) -> String {
+    count(group.runs.iter().map(|&index| figure(&report.runs[index]) as f64).sum())
 }
 
 pub(in crate::report) fn with_spread(
@@ -45,7 +46,7 @@ pub(in crate::report) fn with_spread(
 pub(in crate::report) fn spread_note<'a>(
     groups: impl IntoIterator<Item = &'a Group>,
 ) -> Option<Block> {
-    let note = "Figures are medians of the repeats, and ± reaches the repeat that is farthest off.";
+    let note = "A figure with ± is the median of the repeats, and ± reaches the one farthest off. Counts are sums.";
     groups.into_iter().any(|group| group.runs.len() > 1).then(|| Block::Note(note.to_owned()))
 }
 

@@ -31,6 +31,7 @@ pub(super) struct Line {
     pub(super) name: String,
     pub(super) colour: u32,
     pub(super) dashed: bool,
+    pub(super) width: u32,
     /// One whose height is not finite leaves a gap.
     pub(super) points: Vec<(f64, f64)>,
 }
@@ -52,7 +53,7 @@ impl Line {
     ) -> Self {
         let points = points.into_iter().collect();
         let colour = PALETTE[index % PALETTE.len()];
-        Self { name: name.to_string(), colour, dashed: false, points }
+        Self { name: name.to_string(), colour, dashed: false, width: 2, points }
     }
 
     /// As a level to hold the other lines against.
@@ -164,7 +165,7 @@ impl Chart {
                         chart.draw_series(DashedLineSeries::new(points, 5, 4, colour.into()))
                     }
                     (_, false) => {
-                        chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))
+                        chart.draw_series(LineSeries::new(points, colour.stroke_width(line.width)))
                     }
                 }?;
             }

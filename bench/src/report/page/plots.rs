@@ -31,7 +31,7 @@ pub(super) fn percentiles(report: &Report, runs: &[(String, &Run)], width: u32) 
     };
     let (x, y) = (Axis { range: 0.0..end, ticks, label }, Axis::latency(&lines));
     let title = "by percentile".to_owned();
-    Chart { title, size: (width, 270), x, y, lines, marks: Vec::new() }.render()
+    Chart { title, size: (width, 340), x, y, lines, marks: Vec::new() }.render()
 }
 
 /// Charts over one axis of time, each with the fault's events by their numbers.
@@ -79,7 +79,10 @@ fn offsets(samples: &[&Sample]) -> Vec<Line> {
         Line::new(name, index, samples.iter().map(|&sample| (sample.at_s, height(sample))))
     };
     let ends = fault::brokers(samples).into_iter().enumerate().map(|(index, broker)| {
-        line(format!("LEO of broker {broker}"), index, &|sample| fault::log_end(sample, broker))
+        let end = |sample: &Sample| fault::log_end(sample, broker);
+        // Replicas mostly agree, so each line is thinner than the one that it covers.
+        let width = [9, 5].get(index).copied().unwrap_or(2);
+        Line { width, ..line(format!("LEO of broker {broker}"), index, &end) }
     });
     ends.chain([line("HW".to_owned(), 0, &|sample| sample.high_watermark).reference()]).collect()
 }
