@@ -10,6 +10,7 @@ use futures::FutureExt;
 use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
 use stave_engine::batch::{Builder, Rules, Timestamps};
+use stave_engine::stages::{Recorder, Write};
 use stave_engine::*;
 
 /// Takes every write at once and keeps none, which leaves only the core's own work to measure.
@@ -127,9 +128,10 @@ fn append(criterion: &mut Criterion) {
         group.bench_function(BenchmarkId::from_parameter(value_bytes), |bencher| {
             let mut one = |_| {
                 let began = Instant::now();
-                core.append(partition(0), records.clone(), Acks::Leader).unwrap();
+                let appended = core.append(partition(0), records.clone(), Acks::Leader).unwrap();
                 let took = began.elapsed();
                 pool.run_until_stalled();
+                core.timeline(&appended).unwrap();
                 took
             };
             bencher.iter_custom(|count| (0..count).map(&mut one).sum());
@@ -158,6 +160,7 @@ fn journal_commit(criterion: &mut Criterion) {
                 |index| core.append(partition(index), records.clone(), Acks::Leader).unwrap();
             for appended in Vec::from_iter((0..partitions).map(append)) {
                 core.acknowledged(&appended).await.unwrap();
+                core.timeline(&appended).unwrap();
             }
             core.tick();
         };
@@ -174,7 +177,7 @@ fn next_frame(outbound: &mut Outbound<NoDisk>) -> Bytes {
     frame
 }
 
-/// From the arrival of two followers' reports to the producers' answers.
+/// From the arrival of two followers' reports to the producers' answers, with the recording of their stages.
 fn hw_advance(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("hw advance");
     for partitions in [1, 100] {
@@ -186,6 +189,7 @@ fn hw_advance(criterion: &mut Criterion) {
             leader.0.receive(next_frame(&mut follower.1)).unwrap();
             (leader, follower)
         });
+        let mut recorder = Recorder::new(BrokerId(0));
         let mut round = |_| {
             let append =
                 |index| leader.append(partition(index), records.clone(), Acks::All).unwrap();
@@ -199,6 +203,9 @@ fn hw_advance(criterion: &mut Criterion) {
             reports.into_iter().for_each(|(link, report)| link.receive(report).unwrap());
             for appended in &appended {
                 assert_eq!(leader.acknowledged(appended).now_or_never(), Some(Ok(())));
+                let (timeline, total) = (leader.timeline(appended).unwrap(), began.elapsed());
+                let (decode, hop, append, response) = (total, total, total, total);
+                recorder.record(&Write { decode, hop, append, timeline, response, total });
             }
             began.elapsed()
         };
