@@ -9,6 +9,7 @@ mod kafka;
 mod metadata;
 mod metrics;
 mod net;
+pub mod probe;
 mod quorum;
 mod shard;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod bench;
 mod dev;
 mod output;
+mod profile;
 mod serve;
 
 use std::process::ExitCode;
@@ -19,6 +20,9 @@ enum Command {
     Dev(dev::Arguments),
     /// Write to a cluster, read everything back, and report latency and loss
     Bench(Box<bench::Arguments>),
+    /// Measure what the disk or the network can do, through the broker's own IO path
+    #[command(subcommand)]
+    Profile(profile::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +30,7 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Dev(arguments) => dev::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
+        Command::Profile(arguments) => profile::run(arguments),
     };
     outcome.map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
 }

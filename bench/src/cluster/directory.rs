@@ -56,7 +56,7 @@ impl DataDirectory {
             }
         }
         Err(Error::with_fix(
-            format!("cannot keep the brokers' data in {}", causes.join("; nor in ")),
+            format!("cannot keep data in {}", causes.join("; nor in ")),
             "give --data-dir an existing directory on a disk, such as ext4 or XFS, that you may write to",
         ))
     }

@@ -1,6 +1,24 @@
-//! The least time that the hardware needs for an acks=all write.
+//! The least time that the hardware needs for an acks=all write: the client's round trip, plus a
+//! round trip to a follower, plus the slowest of the replicas' durable writes.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use super::disk::{BLOCK, Workspace};
+use super::meter::interruptible;
+use super::{Exchange, Meter, Profile, Size, Test, Trial, net};
+use crate::sweep::Plan;
+use crate::{Acks, DataDirectory, Error, Rate, Sweep, Target, Workload};
+
+/// About what a batch's header and the journal add to a record.
+const FRAMING_BYTES: u64 = 160;
+const FILE_SIZE: Size = Size(2 << 20);
+const DISK_DURATION: Duration = Duration::from_millis(400);
+const NET_DURATION: Duration = Duration::from_millis(200);
+/// A slower pace would leave too few samples for a median.
+const INTERVAL_MAX: Duration = Duration::from_millis(5);
 
 /// What an acks=all write would take if the broker's own work took no time. All are medians.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -9,8 +27,191 @@ pub struct Floor {
     pub ack_all_us: u64,
     /// The slowest of the replicas' durable writes.
     pub disk_write_us: u64,
-    /// One round trip that carries a record.
+    /// A round trip that carries a record: the mean of the client's and the follower's.
     pub round_trip_us: u64,
     /// How the figures were derived, in a sentence.
     pub method: String,
+}
+
+/// The floor for `sweep`. For a local cluster it is measured now, in under a second and at the first
+/// rate, if a run has acks=all. For any other it comes from the `profiles` that were saved on its
+/// servers, and without them there is none.
+///
+/// Measuring takes over SIGINT, SIGTERM and SIGHUP, each of which ends it and cleans up.
+pub fn floor(
+    target: &Target,
+    sweep: &Sweep,
+    profiles: &[PathBuf],
+    exchange: Exchange,
+) -> Result<Option<Floor>, Error> {
+    // Nothing is measured for a sweep that cannot run.
+    Plan::new(sweep)?;
+    let workload = &sweep.workload;
+    match target {
+        Target::Local(_) if !sweep.acks.contains(&Acks::All) => Ok(None),
+        Target::Local(options) => {
+            let write = Write::of(workload, workload.replicas(options.brokers)?);
+            write.measure(options.data_parent.as_deref(), sweep.rates[0], exchange).map(Some)
+        }
+        Target::Remote(_) if profiles.is_empty() => Ok(None),
+        Target::Remote(_) => {
+            let profiles = profiles.iter().map(|path| Profile::load(path));
+            let profiles = profiles.collect::<Result<Vec<_>, _>>()?;
+            Write::of(workload, workload.replication_factor.unwrap_or(3))
+                .derive(&profiles)
+                .map(Some)
+        }
+    }
+}
+
+/// One record on its way to its replicas.
+struct Write {
+    message: Size,
+    blocks: Size,
+    replicas: usize,
+}
+
+impl Write {
+    fn of(workload: &Workload, replicas: usize) -> Self {
+        let bytes = workload.record_bytes as u64 + FRAMING_BYTES;
+        Self { message: Size(bytes), blocks: Size(bytes.next_multiple_of(BLOCK.0)), replicas }
+    }
+
+    fn measure(
+        &self,
+        parent: Option<&Path>,
+        rate: Rate,
+        exchange: Exchange,
+    ) -> Result<Floor, Error> {
+        let Self { message, blocks, replicas } = *self;
+        // A core or a device that has been idle answers more slowly than a busy one.
+        let (interval, pace) = match rate {
+            Rate::PerSecond(rate) => {
+                let interval = Duration::from_nanos(1_000_000_000 / rate).min(INTERVAL_MAX);
+                (interval, format!("one every {interval:.0?}"))
+            }
+            Rate::Max => (Duration::ZERO, "back to back".to_owned()),
+        };
+        let (disk, trip) = interruptible(|stop| {
+            let meter = |duration| Meter::new(duration, stop).paced(interval);
+            let directory = DataDirectory::create(parent)?;
+            let trial = Trial { test: Test::Overwrite, size_bytes: blocks, depth: 1 };
+            let write =
+                async |files: &Workspace<'_>| files.measure(trial, meter(DISK_DURATION)).await;
+            let disk = Workspace::run(directory.path(), FILE_SIZE, replicas, stop, write)?;
+            let trip = net::measure(exchange, None, net::round_trip(message), meter(NET_DURATION))?;
+            Ok((disk.latency_us.p50, trip.latency_us.p50))
+        })?;
+        let trips = if replicas > 1 { "two round trips" } else { "one round trip" };
+        let method = format!(
+            "Medians measured before the brokers started, {pace}: {trips} on loopback, plus the \
+             slowest of {replicas} concurrent durable writes of {blocks} to one disk."
+        );
+        Ok(self.sum(disk, [trip, trip], method))
+    }
+
+    fn derive(&self, profiles: &[Profile]) -> Result<Floor, Error> {
+        let disks = medians(profiles, Test::Overwrite, self.blocks, "disk")?;
+        let trips = medians(profiles, Test::RoundTrip, self.message, "net")?;
+        let on_loopback = |profile: &Profile| {
+            profile.peer.is_none()
+                && profile.rows.iter().any(|row| row.trial.test == Test::RoundTrip)
+        };
+        let method = format!(
+            "Medians from saved profiles ({} of disks, {} of the network{}): {}, plus the slowest \
+             disk's durable write.",
+            disks.len(),
+            trips.len(),
+            if profiles.iter().any(on_loopback) { ", with loopback among them" } else { "" },
+            if self.replicas > 1 {
+                "the fastest round trip, plus the slowest"
+            } else {
+                "the fastest round trip"
+            },
+        );
+        Ok(self.sum(disks[disks.len() - 1], [trips[0], trips[trips.len() - 1]], method))
+    }
+
+    fn sum(&self, disk_write_us: u64, trips_us: [u64; 2], method: String) -> Floor {
+        // A lone replica has no follower to wait for.
+        let trips_us = &trips_us[..self.replicas.clamp(1, 2)];
+        let network_us = trips_us.iter().copied().fold(0, u64::saturating_add);
+        Floor {
+            ack_all_us: network_us.saturating_add(disk_write_us),
+            disk_write_us,
+            round_trip_us: network_us / trips_us.len() as u64,
+            method,
+        }
+    }
+}
+
+/// The median of `test` at depth 1 in each profile that ran it, in rising order and never none.
+/// It is of the largest size up to `size`, since a larger one might put the floor too high.
+fn medians(profiles: &[Profile], test: Test, size: Size, probe: &str) -> Result<Vec<u64>, Error> {
+    let missing = || {
+        Error::with_fix(
+            format!("the floor needs a profile's {test} row at depth 1, of {size} or less"),
+            format!("give --profile what `stave profile {probe} --json FILE` saves on a server"),
+        )
+    };
+    let mut medians = Vec::new();
+    for profile in profiles {
+        let rows = profile.rows.iter().filter(|row| row.trial.test == test);
+        if rows.clone().next().is_some() {
+            let fitting = rows.filter(|row| row.trial.depth == 1 && row.trial.size_bytes <= size);
+            let nearest = fitting.max_by_key(|row| row.trial.size_bytes).ok_or_else(missing)?;
+            medians.push(nearest.latency_us.p50);
+        }
+    }
+    medians.sort_unstable();
+    if medians.is_empty() { Err(missing()) } else { Ok(medians) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Percentiles;
+    use crate::probe::Row;
+
+    /// Each row is a size, a depth and a median.
+    fn profile(test: Test, rows: &[(u64, usize, u64)]) -> Profile {
+        let row = |&(size_bytes, depth, p50)| Row {
+            trial: Trial { test, size_bytes: Size(size_bytes), depth },
+            operations: 1,
+            duration_s: 1.0,
+            operations_per_s: 1.0,
+            mb_per_s: 1.0,
+            latency_us: Percentiles { p50, p90: 9999, p99: 9999, p999: 9999, max: 9999 },
+        };
+        Profile::new(Default::default(), Some("peer:1".into()), rows.iter().map(row).collect())
+    }
+
+    fn derive(record_bytes: usize, replicas: usize, profiles: &[Profile]) -> Option<[u64; 3]> {
+        let workload = Workload { record_bytes, ..Workload::example("100", 1) };
+        let floor = Write::of(&workload, replicas).derive(profiles).ok()?;
+        Some([floor.ack_all_us, floor.disk_write_us, floor.round_trip_us])
+    }
+
+    #[test]
+    fn a_floor_is_the_round_trips_and_the_slowest_disk_at_the_records_size() {
+        let profiles = [
+            profile(Test::Overwrite, &[(4096, 1, 300), (4096, 8, 900), (8192, 1, 400)]),
+            profile(Test::Overwrite, &[(4096, 1, 100)]),
+            profile(Test::RoundTrip, &[(64, 1, 60), (1024, 1, 70), (16384, 1, 200)]),
+            profile(Test::RoundTrip, &[(64, 1, 30)]),
+        ];
+        assert_eq!(derive(1024, 3, &profiles), Some([400, 300, 50]));
+        assert_eq!(derive(1024, 1, &profiles), Some([330, 300, 30]));
+        assert_eq!(derive(4096, 3, &profiles), Some([500, 400, 50]));
+        assert_eq!(derive(100, 3, &profiles[1..3]), Some([220, 100, 60]));
+    }
+
+    #[test]
+    fn profiles_that_lack_a_needed_row_give_no_floor() {
+        let disk = |size_bytes| profile(Test::Overwrite, &[(size_bytes, 1, 300)]);
+        let net = || profile(Test::RoundTrip, &[(64, 1, 30)]);
+        assert_eq!(derive(1024, 3, &[disk(4096)]), None);
+        assert_eq!(derive(1024, 3, &[net()]), None);
+        assert_eq!(derive(1024, 3, &[disk(4096), disk(65536), net()]), None);
+    }
 }

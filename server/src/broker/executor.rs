@@ -32,7 +32,7 @@ fn run<T>(placement: Placement, work: impl Future<Output = T>) -> Result<T, Star
 }
 
 /// Runs `work` on this thread.
-pub(super) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, StartError> {
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, StartError> {
     run(Placement::Unbound, work)
 }
 

@@ -1,6 +1,6 @@
 //! A running broker: one control thread, and one thread for each shard.
 
-mod executor;
+pub(crate) mod executor;
 mod peers;
 mod shard_thread;
 mod signals;

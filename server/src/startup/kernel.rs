@@ -13,7 +13,7 @@ const RAISE_MEMLOCK: &str = "raise it: `ulimit -l 8192` in a shell, LimitMEMLOCK
                              systemd, or `--ulimit memlock=8388608` for Docker";
 
 /// Raises the soft limits to the hard ones, and checks that a shard could start.
-pub(crate) fn check_kernel() -> Result<(), StartError> {
+pub fn check_kernel() -> Result<(), StartError> {
     raise(Resource::Nofile);
     raise(Resource::Memlock);
     check_memlock(getrlimit(Resource::Memlock).current)?;

@@ -14,7 +14,7 @@ use std::fmt::Display;
 
 pub(crate) use data_dir::DataDir;
 pub(crate) use descriptors::descriptors_for_clients;
-pub(crate) use kernel::check_kernel;
+pub use kernel::check_kernel;
 pub(crate) use port::{bind, bind_for};
 
 /// Why a broker cannot start or go on. It displays as the cause.

@@ -25,6 +25,9 @@ pub(crate) struct Arguments {
     /// Measure this running cluster instead of three local brokers
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     bootstrap_server: Vec<String>,
+    /// What `stave profile` saved on one of that cluster's servers, for the floor; repeat it for each
+    #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
+    profile: Vec<PathBuf>,
     #[command(flatten)]
     outputs: outputs::Outputs,
     #[command(subcommand)]
@@ -42,10 +45,12 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         Target::Remote(arguments.bootstrap_server)
     };
     let outputs = arguments.outputs.check()?;
+    let floor = crate::profile::floor(&target, &sweep, &arguments.profile)?;
     let mut report = {
         let display = progress::Display::new(&sweep);
         stave_bench::run(&target, &sweep, &|progress| display.show(progress))?
     };
+    report.floor = floor;
     outputs.publish(&mut report)?;
     Ok(report.verdict()?)
 }

@@ -9,6 +9,7 @@ mod durability;
 mod harness;
 mod instrument;
 mod metrics;
+mod profile;
 mod protocol;
 mod records;
 mod reports;

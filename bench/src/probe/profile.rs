@@ -1,0 +1,129 @@
+//! A probe's results, and the JSON that holds them.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+
+use super::Size;
+use crate::report::Environment;
+use crate::{Error, Percentiles};
+
+/// Rises when a field is removed or changes its meaning, and not when one is added.
+const FORMAT_VERSION: u32 = 1;
+const FILE_MAX_BYTES: u64 = 16 << 20;
+
+/// Everything that a probe found.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Profile {
+    format_version: u32,
+    stave_version: String,
+    environment: Environment,
+    /// The other end of a network probe that was not on loopback.
+    pub(super) peer: Option<String>,
+    pub(super) rows: Vec<Row>,
+}
+
+/// What a row measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Test {
+    /// `O_DSYNC` over written blocks, which is how the journal commits.
+    Overwrite,
+    /// Over written blocks, then `fdatasync`.
+    OverwriteSync,
+    /// Into allocated blocks that were never written, then `fdatasync`.
+    AllocatedSync,
+    /// Past the end of the file, then `fdatasync`.
+    AppendSync,
+    /// Large overwrites with `O_DSYNC`, several at a time.
+    SequentialWrite,
+    /// Large reads in order, several at a time.
+    SequentialRead,
+    /// Reads from anywhere in the file.
+    RandomRead,
+    /// A message, and a short answer to it.
+    RoundTrip,
+    /// Large messages, many at a time.
+    Bandwidth,
+}
+
+/// A test with its parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    /// What is done.
+    pub test: Test,
+    /// Of each write, read or message.
+    pub size_bytes: Size,
+    /// How many are in flight.
+    pub depth: usize,
+}
+
+/// A trial and its results.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    /// What was measured.
+    #[serde(flatten)]
+    pub trial: Trial,
+    /// Writes, reads or messages.
+    pub operations: u64,
+    /// From the start of the first to the end of the last.
+    pub duration_s: f64,
+    /// The one over the other.
+    pub operations_per_s: f64,
+    /// The same in millions of bytes.
+    pub mb_per_s: f64,
+    /// Of one operation.
+    pub latency_us: Percentiles,
+}
+
+/// What a probe has to show while it runs.
+#[derive(Debug)]
+pub enum Step<'a> {
+    /// It begins, and this line says on what.
+    Began(String),
+    /// A row is done.
+    Measured(&'a Row),
+}
+
+impl Profile {
+    pub(super) fn new(environment: Environment, peer: Option<String>, rows: Vec<Row>) -> Self {
+        let stave_version = env!("CARGO_PKG_VERSION").to_owned();
+        Self { format_version: FORMAT_VERSION, stave_version, environment, peer, rows }
+    }
+
+    pub(super) fn load(path: &Path) -> Result<Self, Error> {
+        let refuse = |cause: &dyn fmt::Display| {
+            Error::with_fix(
+                format!("cannot use {path:?} as a profile: {cause}"),
+                "give --profile a file that this release's `stave profile` wrote with --json",
+            )
+        };
+        let file = File::open(path).map_err(|cause| refuse(&cause))?;
+        let json: serde_json::Value =
+            serde_json::from_reader(BufReader::new(file.take(FILE_MAX_BYTES)))
+                .map_err(|cause| refuse(&cause))?;
+        if json["format_version"] != FORMAT_VERSION {
+            return Err(refuse(&format_args!("its format_version is not {FORMAT_VERSION}")));
+        }
+        serde_json::from_value(json).map_err(|cause| refuse(&cause))
+    }
+}
+
+impl FromStr for Test {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(text.into_deserializer())
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
