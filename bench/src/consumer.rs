@@ -26,6 +26,7 @@ pub(crate) async fn consume(load: Arc<Load>, index: usize) -> Result<Latencies, 
     let patience = workload.warm_up + workload.duration + 2 * PATIENCE;
     let mut client = Client::new(load.addresses());
     let read = read_until_closed(&mut client, topic, share, patience, visit);
-    load.unless_stopped(read).await.context(format_args!("consumer {index} could not finish"))?;
+    let read = async { read.await.context(format!("consumer {index} could not finish")) };
+    load.unless_stopped(read).await;
     Ok(latencies)
 }

@@ -7,6 +7,7 @@ use stave_engine::{BrokerId, Offset};
 use tokio::time::{sleep, timeout};
 
 use super::{Fault, FaultEvent, FaultRecord};
+use crate::client::PATIENCE;
 use crate::watch::{Status, Watcher};
 use crate::{Acks, Error, Link, LocalCluster, ReplicaSample, Sample};
 
@@ -19,36 +20,26 @@ const CUT_MIN: Duration = Duration::from_millis(400);
 const CUT_MAX: Duration = Duration::from_secs(2);
 
 impl Fault {
-    /// Strikes a quarter of the way into the measured load, unless that has ended by then.
+    /// Strikes a quarter of the way into the measured load, or later once every ISR is whole, unless
+    /// the load has ended by then. A stopped load leaves the cluster as it is, to be removed.
     pub(crate) async fn inject(
         self,
         cluster: &RefCell<LocalCluster>,
         watcher: &Watcher<'_>,
-    ) -> Result<Option<FaultRecord>, Error> {
+    ) -> Option<FaultRecord> {
         let workload = &watcher.load.workload;
         let start = workload.warm_up + workload.duration / 4;
         // Aiming takes a round, so it is done beforehand.
-        let victim = watcher.until(|status| self.victim(status)).await;
-        let broker = victim.ok_or_else(|| Error::new("no fault can start: an ISR is not whole"))?;
+        let broker = watcher.until(|status| self.victim(status)).await?;
         if !watcher.load_outlasts(start.saturating_sub(watcher.load.elapsed())).await {
-            return Ok(None);
+            return None;
         }
         watcher.in_fault.set(true);
         let mut injection = Injection { cluster, watcher, broker, events: Vec::new() };
-        match self {
-            Self::KillLeader => injection.kill().await?,
-            Self::IsolateThenKillLeader => {
-                injection.isolate().await;
-                injection.kill().await?;
-            }
-            Self::PauseFollower => injection.pause().await?,
-            Self::SlowFollower => injection.slow_down(workload.duration * 2 / 3).await,
-        }
-        let whole = watcher.until(|status| status.is_whole.then_some(())).await;
-        whole.ok_or_else(|| injection.failure("has not rejoined every ISR"))?;
-        injection.note("every ISR is whole".into());
+        watcher.load.unless_stopped(injection.run(self)).await;
         watcher.in_fault.set(false);
-        Ok(Some(FaultRecord { kind: self, broker, events: injection.events }))
+        let events = injection.events;
+        (!events.is_empty()).then_some(FaultRecord { kind: self, broker, events })
     }
 
     fn victim(self, status: &Status) -> Option<BrokerId> {
@@ -66,6 +57,29 @@ struct Injection<'a> {
 }
 
 impl Injection<'_> {
+    async fn run(&mut self, fault: Fault) -> Result<(), Error> {
+        match fault {
+            Fault::KillLeader => self.kill().await?,
+            Fault::IsolateThenKillLeader => {
+                self.isolate().await;
+                self.kill().await?;
+            }
+            Fault::PauseFollower => self.pause().await?,
+            Fault::SlowFollower => {
+                self.slow_down(self.watcher.load.workload.duration * 2 / 3).await
+            }
+        }
+        if self.watcher.until(|status| status.is_whole.then_some(())).await.is_some() {
+            self.note("every ISR is whole".into());
+        } else {
+            let broker = self.broker;
+            let late = format!("broker {broker} is not in every ISR {PATIENCE:?} after the load");
+            self.note(late.clone());
+            self.watcher.warn(late);
+        }
+        Ok(())
+    }
+
     /// Cuts the way in first, so that the followers get batches which the leader cannot acknowledge
     /// with acks=all, and which a retry repeats. Then it cuts the way out, so that the leader alone
     /// has what it acknowledges with acks=1.

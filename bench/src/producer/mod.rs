@@ -42,7 +42,7 @@ pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outco
     let Load { workload, payloads, start_unix_ms, .. } = &*load;
     let batcher = Batcher::new(workload, identity, payloads.clone(), *start_unix_ms);
     let mut producer = Producer::new(batcher, workload.partitions, workload.tuning.in_flight);
-    load.unless_stopped(drive(&mut producer, &load)).await?;
+    load.unless_stopped(drive(&mut producer, &load)).await;
     Ok(producer.finish(load.clock.now_ns()))
 }
 

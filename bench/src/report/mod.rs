@@ -73,9 +73,13 @@ pub struct Run {
     /// The rest of its settings.
     #[serde(flatten)]
     pub tuning: crate::Tuning,
-    /// Whether a signal cut it short. Nothing was then verified, and the findings are all zero.
+    /// Whether a signal or a failure cut it short. Nothing was then verified, and the findings are
+    /// all zero.
     #[serde(default)]
     pub interrupted: bool,
+    /// Why no run can follow it.
+    #[serde(skip)]
+    pub(crate) ended_by: Option<Error>,
     /// Reasons to doubt its figures.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -178,6 +182,7 @@ impl Run {
             idempotence: workload.is_idempotent(),
             tuning: workload.tuning.clone(),
             interrupted: false,
+            ended_by: None,
             warnings: Vec::new(),
             generator: crate::Generator::default(),
             backlog_mb_per_s: None,

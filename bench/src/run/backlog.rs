@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::Progress;
+use super::{Load, Progress};
 use crate::client::{Client, ClientError, PATIENCE, Topic, read_until_closed};
 use crate::error::{Context, Error};
 use crate::payload::CLOSING;
@@ -40,24 +40,22 @@ impl Backlog {
         self.topic.mark(client, CLOSING).await
     }
 
-    /// Reads, on a thread of its own, for as long as `work` takes.
+    /// Reads, on a thread of its own, for as long as `work` takes. A failure stops the load.
     pub(super) async fn read_during<T>(
         self: &Arc<Self>,
-        addresses: Vec<String>,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error>
-    where
-        T: Send + 'static,
-    {
-        let (backlog, mut client) = (self.clone(), Client::new(addresses));
+        load: &Load,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let (backlog, mut client) = (self.clone(), Client::new(load.addresses()));
         let reader = on_thread("backlog".into(), async move {
             loop {
                 backlog.read_once(&mut client).await?;
             }
         });
+        let mut work = std::pin::pin!(work);
         tokio::select! {
-            outcome = work => outcome,
-            failure = reader => failure,
+            outcome = &mut work => outcome,
+            () = load.unless_stopped(reader) => work.await,
         }
     }
 

@@ -27,7 +27,7 @@ pub(crate) struct Load {
     pub(crate) payloads: Arc<Payloads>,
     pub(crate) clock: Clock,
     pub(crate) start_unix_ms: i64,
-    is_stopped: watch::Sender<bool>,
+    stopped_by: watch::Sender<Option<Error>>,
     /// Of the busiest thread that has ended.
     cpu_percent: AtomicU64,
 }
@@ -54,7 +54,7 @@ impl Load {
             payloads: Arc::new(Payloads::new(workload, fastrand::u64(..))),
             clock: Clock::start(),
             start_unix_ms: unix_time_ms(),
-            is_stopped: watch::Sender::new(false),
+            stopped_by: watch::Sender::new(None),
             cpu_percent: AtomicU64::new(0),
         }
     }
@@ -67,21 +67,26 @@ impl Load {
         Duration::from_nanos(self.clock.now_ns())
     }
 
-    /// Makes every thread return at once with what it has.
-    pub(super) fn stop(&self) {
-        self.is_stopped.send_replace(true);
+    /// Makes every thread return at once with what it has. The first cause is kept.
+    pub(super) fn stop(&self, cause: Error) {
+        self.stopped_by.send_modify(|first| _ = first.get_or_insert(cause));
     }
 
-    /// Succeeds as soon as the load is stopped, whether `work` has finished or not.
-    pub(crate) async fn unless_stopped<E>(
-        &self,
-        work: impl Future<Output = Result<(), E>>,
-    ) -> Result<(), E> {
-        let mut is_stopped = self.is_stopped.subscribe();
+    /// Fails if the load was stopped.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.stopped_by.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) async fn stopped(&self) {
+        _ = self.stopped_by.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Drops `work` if the load is stopped, and stops the load if `work` fails.
+    pub(crate) async fn unless_stopped(&self, work: impl Future<Output = Result<(), Error>>) {
         tokio::select! {
             biased;
-            _ = is_stopped.wait_for(|&is_stopped| is_stopped) => Ok(()),
-            outcome = work => outcome,
+            () = self.stopped() => {}
+            outcome = work => outcome.unwrap_or_else(|cause| self.stop(cause)),
         }
     }
 
@@ -102,16 +107,16 @@ impl Load {
         let producers = try_join_all(identities.into_iter().map(producer));
         let producers = async {
             let outcomes = match backlog {
-                Some(backlog) => backlog.read_during(self.addresses(), producers).await?,
+                Some(backlog) => backlog.read_during(self, producers).await?,
                 None => producers.await?,
             };
             Ok((outcomes, self.elapsed()))
         };
         let producers = async {
             let ((outcomes, elapsed), watched) = beside(self, cluster, producers).await?;
-            let closed = self.unless_stopped(self.topic.mark(client, CLOSING)).await;
-            closed
-                .context("the read-back could not start, since the topic takes no more writes")?;
+            let failure = "the read-back could not start, since the topic takes no more writes";
+            let close = async { self.topic.mark(client, CLOSING).await.context(failure) };
+            self.unless_stopped(close).await;
             Ok((outcomes, elapsed, watched))
         };
         let ((producers, elapsed, watched), consumers) = tokio::try_join!(producers, consumers)?;

@@ -126,32 +126,32 @@ impl<'a> Bench<'a> {
         while let Some(workload) = plan.next_workload() {
             let trial = Trial::new(&workload, self.replicas, self.observe);
             let run = self.measure(&trial).await;
-            let is_last = run.is_err() || self.interrupts.check().is_err();
+            let is_last = !run.as_ref().is_ok_and(|run| run.ended_by.is_none());
             // Brokers that are about to be removed take their topics with them.
             if !(is_last && self.cluster.is_some()) {
                 for topic in trial.topics() {
                     self.delete(topic).await;
                 }
             }
-            let run = run?;
+            let mut run = run?;
+            let ended_by = run.ended_by.take();
             (self.observe)(Progress::Finished(&run));
             plan.handle_run(&run);
             runs.push(run);
-            self.interrupts.check()?;
+            ended_by.map_or_else(|| self.interrupts.check(), Err)?;
         }
         Ok(())
     }
 
     async fn measure(&mut self, trial: &Trial<'_>) -> Result<Run, Error> {
         let run = trial.measure(&mut self.client, self.cluster.as_ref(), &mut self.interrupts);
-        let Some(cluster) = &self.cluster else { return run.await };
-        let run = tokio::select! {
-            run = run => run,
-            death = LocalCluster::death(cluster) => Err(death),
-        };
+        let run = run.await;
         // A broker's own last words explain more than the client's error that followed them.
-        cluster.borrow_mut().check_alive()?;
-        run
+        let death = self.cluster.as_ref().and_then(|own| own.borrow_mut().check_alive().err());
+        let Some(death) = death else { return run };
+        let Ok(mut run) = run else { return Err(death) };
+        run.ended_by = Some(death);
+        Ok(run)
     }
 
     async fn delete(&mut self, topic: &Topic) {

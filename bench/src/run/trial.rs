@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::backlog::Backlog;
 use super::load::{Load, Written};
 use super::{Generator, Progress};
@@ -42,7 +44,8 @@ impl<'a> Trial<'a> {
         std::iter::once(&self.topic).chain(self.backlog.iter().map(|backlog| &backlog.topic))
     }
 
-    /// After a signal it gives what it has measured, unverified, or fails if that is nothing.
+    /// After a signal or a failure it gives what it has measured, unverified, or fails if that is
+    /// nothing.
     pub(super) async fn measure(
         &self,
         client: &mut Client,
@@ -51,28 +54,35 @@ impl<'a> Trial<'a> {
     ) -> Result<Run, Error> {
         let Self { workload, replicas, topic, observe, .. } = self;
         // A deletion could overtake a creation that was dropped half way.
-        interrupts.wind_down(self.create_topics(client), || ()).await?;
+        interrupts.wind_down(unless_dead(cluster, self.create_topics(client)), || ()).await?;
         interrupts.check()?;
-        let (layout, identities) = interrupts.guard(self.prepare(client)).await?;
+        let prepare = unless_dead(cluster, self.prepare(client));
+        let (layout, identities) = interrupts.guard(prepare).await?;
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
         let load = Arc::new(Load::start(workload, topic, layout));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
-        let write =
-            self.showing(writing, load.write(client, cluster, identities, self.backlog.as_ref()));
-        let mut written = interrupts.wind_down(write, || load.stop()).await?;
+        let mut written = {
+            let write = load.write(client, cluster, identities, self.backlog.as_ref());
+            let mut write = std::pin::pin!(self.showing(writing, write));
+            match interrupts.guard(unless_dead(cluster, write.as_mut().map(Ok))).await {
+                Ok(written) => written?,
+                Err(cause) => {
+                    // A stopped load ends promptly, so a second signal can wait for the cleanup.
+                    load.stop(cause);
+                    write.await?
+                }
+            }
+        };
         if written.producers.iter().all(|producer| producer.sent == 0) {
-            interrupts.check()?;
+            load.check()?;
         }
         let ledgers = written.producers.iter_mut().map(|one| std::mem::take(&mut one.ledgers));
         let read_back = self.read_back(client, &load.payloads, ledgers.collect());
-        let findings = match interrupts.check() {
-            Ok(()) => interrupts.guard(read_back).await,
-            Err(interrupt) => Err(interrupt),
+        let findings = match load.check() {
+            Ok(()) => interrupts.guard(unless_dead(cluster, read_back)).await,
+            Err(cause) => Err(cause),
         };
-        match findings {
-            Err(Error::Interrupted { .. }) => Ok(self.results(written, None)),
-            findings => Ok(self.results(written, Some(findings?))),
-        }
+        Ok(self.results(written, findings))
     }
 
     async fn create_topics(&self, client: &mut Client) -> Result<(), Error> {
@@ -130,15 +140,15 @@ impl<'a> Trial<'a> {
         Ok(verifier.into_inner().finish())
     }
 
-    /// An interrupted run has no findings.
-    fn results(&self, written: Written, findings: Option<Findings>) -> Run {
+    fn results(&self, written: Written, findings: Result<Findings, Error>) -> Run {
         let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, watched } =
             written;
         let duration = self.workload.duration.min(elapsed.saturating_sub(self.workload.warm_up));
         let as_run = Workload { duration, ..self.workload.clone() };
-        let mut run =
-            Run::new(&as_run, self.replicas, &producers, &consumers, findings.unwrap_or_default());
-        run.interrupted = findings.is_none();
+        let found = findings.as_ref().copied().unwrap_or_default();
+        let mut run = Run::new(&as_run, self.replicas, &producers, &consumers, found);
+        run.interrupted = findings.is_err();
+        run.ended_by = findings.err();
         run.backlog_mb_per_s = backlog_mb_per_s;
         run.generator = Generator::new(&producers, cpu_percent);
         run.warnings.extend(run.generator.warning(run.ack_latency_us.p99));
@@ -159,5 +169,17 @@ impl<'a> Trial<'a> {
                 return outcome;
             }
         }
+    }
+}
+
+/// Runs `work` unless one of the bench's own brokers dies first.
+async fn unless_dead<T>(
+    cluster: Option<&RefCell<LocalCluster>>,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let Some(cluster) = cluster else { return work.await };
+    tokio::select! {
+        outcome = work => outcome,
+        death = LocalCluster::death(cluster) => Err(death),
     }
 }

@@ -34,6 +34,8 @@ const ROUND_IN_FAULT: Duration = Duration::from_millis(50);
 const ROUND_PER_PARTITION_AND_BROKER: Duration = Duration::from_micros(100);
 /// A broker that dies takes at most this much of its stages with it.
 const TALLY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a stopped load waits for the brokers' last stages.
+const TALLY_GRACE: Duration = Duration::from_millis(500);
 
 /// What was seen beside one load.
 pub(crate) struct Watched {
@@ -41,6 +43,7 @@ pub(crate) struct Watched {
     smallest_isr: Option<usize>,
     fault: Option<FaultRecord>,
     replication: Vec<Sample>,
+    warnings: Vec<String>,
 }
 
 impl Watched {
@@ -55,6 +58,7 @@ impl Watched {
         run.warnings.extend(relayed.map(|kind| {
             format!("for {kind} the brokers reach each other through relays, which add latency to the whole run")
         }));
+        run.warnings.extend(self.warnings);
         run.stages = self.stages;
         run.smallest_isr = self.smallest_isr;
         run.fault = self.fault;
@@ -63,7 +67,7 @@ impl Watched {
 }
 
 /// Runs `producers`, and the workload's fault if `cluster` is the bench's own. Returns once they
-/// have ended and the fault has healed.
+/// have ended and the fault has healed, or soon after the load is stopped.
 pub(crate) async fn beside<T>(
     load: &Load,
     cluster: Option<&RefCell<LocalCluster>>,
@@ -76,12 +80,19 @@ pub(crate) async fn beside<T>(
             never = watcher.keep_tally() => match never {},
         };
         watcher.load_ended.send_replace(true);
-        watcher.tally.update().await;
-        Ok((outcome, watcher.tally.summary().await))
+        tokio::select! {
+            () = watcher.tally.update() => {}
+            () = async { load.stopped().await; sleep(TALLY_GRACE).await } => {}
+        }
+        Ok::<_, Error>((outcome, watcher.tally.summary().await))
     };
     let fault = async {
         let Some((fault, cluster)) = load.workload.fault.zip(cluster) else { return Ok(None) };
-        fault.inject(cluster, &watcher).await
+        let record = fault.inject(cluster, &watcher).await;
+        if record.is_none() {
+            watcher.warn(format!("{fault} did not happen: the load ended before it could strike"));
+        }
+        Ok(record)
     };
     let mut history = History::default();
     let ((outcome, stages), fault) = tokio::select! {
@@ -90,7 +101,8 @@ pub(crate) async fn beside<T>(
         both = async { tokio::try_join!(measured, fault) } => both?,
     };
     let (smallest_isr, replication) = history.finish();
-    Ok((outcome, Watched { stages, smallest_isr, fault, replication }))
+    let warnings = watcher.warnings.take();
+    Ok((outcome, Watched { stages, smallest_isr, fault, replication, warnings }))
 }
 
 /// What the tasks beside one load share.
@@ -101,6 +113,7 @@ pub(crate) struct Watcher<'a> {
     pub(crate) in_fault: Cell<bool>,
     status: watch::Sender<Option<Status>>,
     load_ended: watch::Sender<bool>,
+    warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> Watcher<'a> {
@@ -111,7 +124,12 @@ impl<'a> Watcher<'a> {
             in_fault: Cell::new(false),
             status: watch::Sender::new(None),
             load_ended: watch::Sender::new(false),
+            warnings: RefCell::default(),
         }
+    }
+
+    pub(crate) fn warn(&self, warning: String) {
+        self.warnings.borrow_mut().push(warning);
     }
 
     /// Sleeps for `time` or to the end of the load, and says whether the load still runs.
@@ -119,7 +137,8 @@ impl<'a> Watcher<'a> {
         tokio::time::timeout(time, self.end_of_load()).await.is_err()
     }
 
-    /// The first thing that `find` sees in a round from now on. Gives up a while after the load.
+    /// The first thing that `find` sees in a round from now on. Gives up a while after the load,
+    /// or as soon as that is stopped.
     pub(crate) async fn until<T>(&self, find: impl Fn(&Status) -> Option<T>) -> Option<T> {
         let mut rounds = self.status.subscribe();
         let found = async {
@@ -132,6 +151,7 @@ impl<'a> Watcher<'a> {
         };
         tokio::select! {
             found = found => found,
+            () = self.load.stopped() => None,
             () = async { self.end_of_load().await; sleep(PATIENCE).await } => None,
         }
     }

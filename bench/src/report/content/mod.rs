@@ -44,7 +44,7 @@ pub(super) fn caveats(report: &Report) -> Vec<Block> {
     warnings.extend(report.incomplete.iter().map(|cause| format!("it ended early: {cause}")));
     for run in &report.runs {
         let own = [
-            (run.interrupted, "the run was interrupted, so nothing was verified"),
+            (run.interrupted, "the run was cut short, so nothing was verified"),
             (run.failed > 0, "failed records were never acknowledged, and no latency has them"),
         ];
         let own = own.into_iter().filter_map(|(applies, warning)| applies.then_some(warning));

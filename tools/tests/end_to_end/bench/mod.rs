@@ -6,12 +6,12 @@ use std::fs;
 use std::net::TcpListener;
 
 use rdkafka::admin::{NewTopic, TopicReplication};
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use stave_bench::{DataDirectory, Port};
 
 use crate::harness::client::{Client, numbered};
-use crate::harness::command::{Exit, Job, assert_nothing_left, run, scratch, stave};
+use crate::harness::command::{Exit, Job, assert_nothing_left, brokers_under, run, scratch, stave};
 use crate::harness::{Cluster, eventually, until};
 
 /// A running `stave bench --json`.
@@ -138,6 +138,41 @@ fn the_bench_loses_and_repeats_nothing_when_every_broker_is_killed_under_it() {
     (1..=3).for_each(|node| cluster.restart(node, &[]).unwrap());
     bench.job.signal(Signal::CONT);
     assert_clean(&bench.finish(0).1["runs"][0], 2000);
+}
+
+/// Its brokers, once its fault has killed one of them a second into the measured load.
+fn start_with_a_killed_leader(parent: &DataDirectory) -> (Bench, Vec<rustix::process::Pid>) {
+    let load = "--fault kill-leader --rate 100 --duration 4s --warm-up 0s --consumers 1";
+    let mut bench = Bench::start(&format!("{load} --data-dir {}", parent.path().display()));
+    bench.job.await_word("stave-bench-");
+    let survivors = || Some(brokers_under(parent.path())).filter(|brokers| brokers.len() == 2);
+    (bench, eventually("the leader is killed", survivors))
+}
+
+#[test]
+fn signals_end_a_fault_and_the_report_keeps_its_events() {
+    let parent = scratch();
+    let (bench, survivors) = start_with_a_killed_leader(&parent);
+    // With no quorum the fault cannot end by itself.
+    survivors.into_iter().for_each(|broker| kill_process(broker, Signal::STOP).unwrap());
+    bench.job.signal(Signal::INT);
+    bench.job.signal(Signal::TERM);
+    let exit = bench.job.finish();
+    assert!(matches!(exit.code, Some(130 | 143)), "{exit:#?}");
+    assert!(exit.stdout.contains("is killed") && exit.stdout.contains("cut short"), "{exit:#?}");
+    assert_nothing_left(parent.path());
+}
+
+#[test]
+fn a_failure_keeps_what_was_measured_as_unverified() {
+    let parent = scratch();
+    let (bench, survivors) = start_with_a_killed_leader(&parent);
+    kill_process(survivors[0], Signal::KILL).unwrap();
+    let (_, report) = bench.finish(1);
+    assert!(report["incomplete"].as_str().unwrap().contains("stopped"), "{report:#}");
+    assert_fields(&report["runs"][0], json!({"interrupted": true, "read_back": 0}));
+    assert!(report["runs"][0]["sent"].as_u64() > Some(0), "{report:#}");
+    assert_nothing_left(parent.path());
 }
 
 #[test]
