@@ -104,7 +104,8 @@ fn save(
     json: Option<PathBuf>,
     measure: impl FnOnce() -> Result<Profile, Error>,
 ) -> Result<(), Failure> {
-    let files = ReportFile::check(json.map(|path| (Format::Json, path)))?;
+    json.as_deref().map_or(Ok(()), Profile::check_replaceable)?;
+    let files = ReportFile::check(json.map(|path| (Format::Json, path)), &[])?;
     let profile = measure()?;
     if cfg!(debug_assertions) {
         output::note("warning: this is a debug build; measure with cargo run --release");

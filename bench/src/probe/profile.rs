@@ -96,6 +96,18 @@ impl Profile {
         Self { format_version: FORMAT_VERSION, stave_version, environment, peer, rows }
     }
 
+    /// Fails if saving a profile at `path` would destroy anything but an earlier profile.
+    pub fn check_replaceable(path: &Path) -> Result<(), Error> {
+        let has_data = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+        if has_data && Self::load(path).is_err() {
+            return Err(Error::with_fix(
+                format!("cannot write {}: it exists and is not a profile", path.display()),
+                "give --json another file, or remove this one",
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn load(path: &Path) -> Result<Self, Error> {
         let refuse = |cause: &dyn fmt::Display| {
             Error::with_fix(

@@ -1,13 +1,15 @@
 //! Reports in files. Only the JSON one is ever read back.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 use super::block::printable;
 use super::{FORMAT_VERSION, Report, content, page};
@@ -36,8 +38,13 @@ pub struct ReportFile {
 
 impl ReportFile {
     /// Leaves whatever is at the paths as it is, so that a run that fails costs no earlier report.
-    pub fn check(wanted: impl IntoIterator<Item = (Format, PathBuf)>) -> Result<Vec<Self>, Error> {
-        let (mut files, mut taken) = (Vec::new(), Vec::new());
+    /// None of them may be one of `inputs`.
+    pub fn check(
+        wanted: impl IntoIterator<Item = (Format, PathBuf)>,
+        inputs: &[PathBuf],
+    ) -> Result<Vec<Self>, Error> {
+        let mut files = Vec::new();
+        let mut taken = Vec::from_iter(inputs.iter().flat_map(fs::canonicalize));
         for (format, path) in wanted {
             let refusal = |cause: &dyn std::fmt::Display, fix| {
                 Error::with_fix(format!("cannot write {}: {cause}", path.display()), fix)
@@ -46,8 +53,8 @@ impl ReportFile {
                 refusal(&cause, "name a file in a directory that exists and that you may write to")
             })?;
             if taken.contains(&real_path) {
-                let fix = "give --json, --html and --hdr a file each";
-                return Err(refusal(&"another output goes there too", fix));
+                let fix = "give --json, --html, --hdr and --profile a file each";
+                return Err(refusal(&"another flag names it too", fix));
             }
             taken.push(real_path);
             files.push(Self { format, path });
@@ -71,8 +78,33 @@ impl ReportFile {
     }
 
     fn replace(&self, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
-        fs::write(&self.path, bytes).context(format_args!("cannot write {}", self.path.display()))
+        let failure = format!("cannot write {}", self.path.display());
+        replace(&self.path, bytes.as_ref()).context(failure)
     }
+}
+
+/// A regular file is replaced whole or not at all. A pipe or a device is written to.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let old = fs::metadata(path).ok();
+    let target = if old.is_some() { regular(path) } else { Some(path.to_owned()) };
+    let Some(target) = target else { return fs::write(path, bytes) };
+    let mut file = temporary_beside(&target)?;
+    old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(target)?;
+    Ok(())
+}
+
+/// The path without links, if it is that of a regular file.
+fn regular(path: &Path) -> Option<PathBuf> {
+    path.canonicalize().ok().filter(|real_path| real_path.is_file())
+}
+
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    // As for any new file, the umask narrows this.
+    let permissions = Permissions::from_mode(0o666);
+    tempfile::Builder::new().permissions(permissions).tempfile_in(path.parent().unwrap_or(path))
 }
 
 /// Gives the path without links, if it has such a form. A pipe has none.
@@ -84,7 +116,9 @@ fn writable(path: &Path) -> io::Result<PathBuf> {
             fs::remove_file(path).map(|()| real_path)
         }
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            File::options().append(true).open(path).map(|_| real_path())
+            File::options().append(true).open(path)?;
+            regular(path).as_deref().map(temporary_beside).transpose()?;
+            Ok(real_path())
         }
         Err(error) => Err(error),
     }

@@ -1,6 +1,7 @@
 //! Reports as they are shown, saved and compared.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
@@ -51,7 +52,7 @@ fn with_p50(p50: u64) -> Value {
 
 fn saved(report: &Report, format: Format) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
-    ReportFile::check([(format, file.path().into())]).unwrap()[0].write(report).unwrap();
+    ReportFile::check([(format, file.path().into())], &[]).unwrap()[0].write(report).unwrap();
     fs::read_to_string(file.path()).unwrap()
 }
 
@@ -190,13 +191,30 @@ fn a_comparison_matches_runs_and_says_what_differs() {
 fn checking_an_output_changes_nothing_and_refuses_one_file_for_two() {
     let directory = tempfile::tempdir().unwrap();
     let check = |names: &[&str]| {
-        ReportFile::check(names.iter().map(|name| (Format::Json, directory.path().join(name))))
+        let wanted = names.iter().map(|name| (Format::Json, directory.path().join(name)));
+        ReportFile::check(wanted, &[directory.path().join("input")])
     };
     fs::write(directory.path().join("old"), "earlier").unwrap();
+    fs::write(directory.path().join("input"), "a profile").unwrap();
     check(&["new", "old"]).unwrap();
     assert!(!directory.path().join("new").exists());
     assert_eq!(fs::read_to_string(directory.path().join("old")).unwrap(), "earlier");
-    for names in [&["."][..], &["missing/new"], &["new", "./new"]] {
+    for names in [&["."][..], &["missing/new"], &["new", "./new"], &["./input"]] {
         assert!(check(names).is_err(), "{names:?}");
     }
+}
+
+#[test]
+fn a_file_is_replaced_whole_and_keeps_its_mode_and_the_link_to_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let [file, link] = ["file", "link"].map(|name| directory.path().join(name));
+    fs::write(&file, "earlier").unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&file, &link).unwrap();
+    let reader = fs::File::open(&file).unwrap();
+    ReportFile::check([(Format::Json, link.clone())], &[]).unwrap()[0].write_json(&7).unwrap();
+    assert_eq!(std::io::read_to_string(reader).unwrap(), "earlier");
+    assert_eq!(fs::read_to_string(&file).unwrap(), "7\n");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert!(link.is_symlink() && fs::read_dir(directory.path()).unwrap().count() == 2);
 }

@@ -44,7 +44,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     } else {
         Target::Remote(arguments.bootstrap_server)
     };
-    let outputs = arguments.outputs.check()?;
+    let outputs = arguments.outputs.check(&arguments.profile)?;
     let floor = crate::profile::floor(&target, &sweep, &arguments.profile)?;
     let mut report = {
         let display = progress::Display::new(&sweep);

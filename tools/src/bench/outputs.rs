@@ -30,10 +30,10 @@ pub(super) struct Checked {
 }
 
 impl Outputs {
-    pub(super) fn check(self) -> Result<Checked, Error> {
+    pub(super) fn check(self, inputs: &[PathBuf]) -> Result<Checked, Error> {
         let paths = [(Format::Json, self.json), (Format::Html, self.html), (Format::Hdr, self.hdr)];
         let wanted = paths.into_iter().filter_map(|(format, path)| Some((format, path?)));
-        Ok(Checked { files: ReportFile::check(wanted)?, label: self.label })
+        Ok(Checked { files: ReportFile::check(wanted, inputs)?, label: self.label })
     }
 }
 

@@ -58,6 +58,17 @@ fn the_disk_probe_runs_every_test_and_leaves_a_users_files_alone() {
 }
 
 #[test]
+fn a_probe_does_not_save_over_a_file_that_is_not_a_profile() {
+    let output = scratch();
+    let notes = output.path().join("notes.txt");
+    fs::write(&notes, "mine").unwrap();
+    for probe in [QUICK_DISK, QUICK_NET] {
+        run(stave(probe).arg("--json").arg(&notes)).assert_refused("not a profile");
+    }
+    assert_eq!(fs::read_to_string(notes).unwrap(), "mine");
+}
+
+#[test]
 fn a_test_that_needs_new_blocks_writes_each_of_them_once() {
     let line = "profile disk --tests allocated-sync,append-sync --sizes 4k --depths 3 \
                 --file-size 32k --duration 1h";
@@ -146,6 +157,7 @@ fn a_given_cluster_has_a_floor_only_from_saved_profiles() {
     assert_eq!(saved(&bench(&[]), &report).1["floor"], Value::Null);
     let floor = &saved(&bench(&[&disk, &net]), &report).1["floor"];
     assert_eq!(floor["ack_all_us"], disk_us + 2 * trip_us);
+    run(stave(&bench(&[&disk, &net])).arg("--json").arg(&net)).assert_refused("cannot write");
     run(&mut stave(&bench(&[&disk]))).assert_refused("round-trip");
     run(&mut stave(&bench(&[&disk, &net, &report]))).assert_refused("as a profile");
 }
