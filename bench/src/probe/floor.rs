@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::disk::{BLOCK, Workspace};
 use super::meter::interruptible;
 use super::{Exchange, Meter, Profile, Size, Test, Trial, net};
+use crate::report::Environment;
+use crate::run::discover;
+use crate::runtime::block_on;
 use crate::sweep::Plan;
-use crate::{Acks, DataDirectory, Error, Rate, Sweep, Target, Workload};
+use crate::{Acks, Compression, DataDirectory, Error, Rate, Sweep, Target, Workload};
 
 /// About what a batch's header and the journal add to a record.
 const FRAMING_BYTES: u64 = 160;
@@ -31,6 +34,27 @@ pub struct Floor {
     pub round_trip_us: u64,
     /// How the figures were derived, in a sentence.
     pub method: String,
+    /// The load whose pace it was measured at. Saved profiles have none.
+    pub rate: Option<Rate>,
+    #[serde(default)]
+    pub(crate) profiles: Vec<Source>,
+}
+
+/// A saved profile that a floor comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub(crate) file: String,
+    /// The other end, or "loopback", if it is of the network.
+    pub(crate) peer: Option<String>,
+    pub(crate) environment: Environment,
+}
+
+impl Source {
+    fn new((path, profile): (&PathBuf, Profile)) -> Self {
+        let loopback = profile.has(Test::RoundTrip).then(|| "loopback".to_owned());
+        let (file, peer) = (path.display().to_string(), profile.peer.or(loopback));
+        Self { file, peer, environment: profile.environment }
+    }
 }
 
 /// The floor for `sweep`. For a local cluster it is measured now, in under a second and at the first
@@ -54,12 +78,13 @@ pub fn floor(
             write.measure(options.data_parent.as_deref(), sweep.rates[0], exchange).map(Some)
         }
         Target::Remote(_) if profiles.is_empty() => Ok(None),
-        Target::Remote(_) => {
-            let profiles = profiles.iter().map(|path| Profile::load(path));
-            let profiles = profiles.collect::<Result<Vec<_>, _>>()?;
-            Write::of(workload, workload.replication_factor.unwrap_or(3))
-                .derive(&profiles)
-                .map(Some)
+        Target::Remote(bootstrap) => {
+            let saved = profiles.iter().map(|path| Profile::load(path));
+            let saved = saved.collect::<Result<Vec<_>, _>>()?;
+            let replicas = workload.replicas(block_on(discover(bootstrap))?.len())?;
+            let floor = Write::of(workload, replicas).derive(&saved)?;
+            let profiles = profiles.iter().zip(saved).map(Source::new).collect();
+            Ok(Some(Floor { profiles, ..floor }))
         }
     }
 }
@@ -73,7 +98,12 @@ struct Write {
 
 impl Write {
     fn of(workload: &Workload, replicas: usize) -> Self {
-        let bytes = workload.record_bytes as u64 + FRAMING_BYTES;
+        // A codec removes a value's zeros, and none of its random bytes.
+        let removed_percent = match workload.tuning.compression {
+            Compression::None => 0,
+            _ => workload.tuning.compressible_percent,
+        };
+        let bytes = (workload.record_bytes * (100 - removed_percent) / 100) as u64 + FRAMING_BYTES;
         Self { message: Size(bytes), blocks: Size(bytes.next_multiple_of(BLOCK.0)), replicas }
     }
 
@@ -107,16 +137,14 @@ impl Write {
             "Medians measured before the brokers started, {pace}: {trips} on loopback, plus the \
              slowest of {replicas} concurrent durable writes of {blocks} to one disk."
         );
-        Ok(self.sum(disk, [trip, trip], method))
+        Ok(Floor { rate: Some(rate), ..self.sum(disk, [trip, trip], method) })
     }
 
     fn derive(&self, profiles: &[Profile]) -> Result<Floor, Error> {
         let disks = medians(profiles, Test::Overwrite, self.blocks, "disk")?;
         let trips = medians(profiles, Test::RoundTrip, self.message, "net")?;
-        let on_loopback = |profile: &Profile| {
-            profile.peer.is_none()
-                && profile.rows.iter().any(|row| row.trial.test == Test::RoundTrip)
-        };
+        let on_loopback =
+            |profile: &Profile| profile.peer.is_none() && profile.has(Test::RoundTrip);
         let method = format!(
             "Medians from saved profiles ({} of disks, {} of the network{}): {}, plus the slowest \
              disk's durable write.",
@@ -141,6 +169,8 @@ impl Write {
             disk_write_us,
             round_trip_us: network_us / trips_us.len() as u64,
             method,
+            rate: None,
+            profiles: Vec::new(),
         }
     }
 }
@@ -204,6 +234,15 @@ mod tests {
         assert_eq!(derive(1024, 1, &profiles), Some([330, 300, 30]));
         assert_eq!(derive(4096, 3, &profiles), Some([500, 400, 50]));
         assert_eq!(derive(100, 3, &profiles[1..3]), Some([220, 100, 60]));
+    }
+
+    #[test]
+    fn only_a_codec_makes_a_compressible_record_smaller() {
+        let mut workload = Workload { record_bytes: 100_000, ..Workload::example("100", 1) };
+        workload.tuning.compressible_percent = 90;
+        assert_eq!(Write::of(&workload, 3).message, Size(100_000 + FRAMING_BYTES));
+        workload.tuning.compression = Compression::Zstd;
+        assert_eq!(Write::of(&workload, 3).message, Size(10_000 + FRAMING_BYTES));
     }
 
     #[test]

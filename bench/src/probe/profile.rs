@@ -22,7 +22,7 @@ const FILE_MAX_BYTES: u64 = 16 << 20;
 pub struct Profile {
     format_version: u32,
     stave_version: String,
-    environment: Environment,
+    pub(super) environment: Environment,
     /// The other end of a network probe that was not on loopback.
     pub(super) peer: Option<String>,
     pub(super) rows: Vec<Row>,
@@ -94,6 +94,10 @@ impl Profile {
     pub(super) fn new(environment: Environment, peer: Option<String>, rows: Vec<Row>) -> Self {
         let stave_version = env!("CARGO_PKG_VERSION").to_owned();
         Self { format_version: FORMAT_VERSION, stave_version, environment, peer, rows }
+    }
+
+    pub(super) fn has(&self, test: Test) -> bool {
+        self.rows.iter().any(|row| row.trial.test == test)
     }
 
     /// Fails if saving a profile at `path` would destroy anything but an earlier profile.

@@ -1,5 +1,7 @@
 //! Saved reports side by side, each held against the first.
 
+use std::collections::BTreeSet;
+
 use super::block::{self, Block, Facts, row};
 use super::content::sweep::{spread_note, total, with_spread};
 use super::content::{caveats, count, milliseconds, name, ratio, setup};
@@ -125,14 +127,18 @@ fn table(sides: &[Side<'_>]) -> Block {
     Block::Table(rows)
 }
 
-/// The facts on which the sides disagree. Each side lists the same ones in the same order.
+/// The facts on which the sides disagree. A side may lack one, or have several of one name.
 fn differences(sides: &[(char, Facts)]) -> Option<Block> {
-    let mut differing = Facts::new();
-    for (index, (name, first)) in sides.first()?.1.iter().enumerate() {
-        if sides.iter().any(|(_, facts)| facts[index].1 != *first) {
-            let names = std::iter::once(*name).chain(std::iter::repeat(""));
-            let values =
-                sides.iter().map(|(letter, facts)| format!("{letter}: {}", facts[index].1));
+    let (mut differing, mut seen) = (Facts::new(), BTreeSet::new());
+    let names = sides.iter().flat_map(|(_, facts)| facts).map(|&(name, _)| name);
+    for name in names.filter(|&name| seen.insert(name)) {
+        let value = |facts: &Facts| {
+            let named = facts.iter().filter(|fact| fact.0 == name).map(|fact| fact.1.clone());
+            named.reduce(|all, next| all + " · " + &next).unwrap_or_else(|| "-".to_owned())
+        };
+        if sides.iter().any(|(_, facts)| value(facts) != value(&sides[0].1)) {
+            let names = std::iter::once(name).chain(std::iter::repeat(""));
+            let values = sides.iter().map(|(letter, facts)| format!("{letter}: {}", value(facts)));
             differing.extend(names.zip(values));
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Site;
 
 /// The bench's own machine, which is also the brokers' only if the bench started them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Environment {
     pub(super) client_only: bool,
     pub(super) debug_build: bool,
@@ -53,6 +53,15 @@ impl Environment {
             device: disk.and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned()),
             write_cache: disk.and_then(|disk| read(disk.join("queue/write_cache"))),
         }
+    }
+
+    pub(super) fn kernel(&self) -> String {
+        self.kernel.as_deref().unwrap_or("unknown").to_owned()
+    }
+
+    pub(super) fn processors(&self) -> String {
+        let count = self.cpus.map_or("-".to_owned(), |count| count.to_string());
+        format!("{count} × {}", self.cpu.as_deref().unwrap_or("unknown"))
     }
 
     /// Such as "ext4 on device vda, cache mode: write back".

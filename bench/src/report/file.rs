@@ -132,10 +132,14 @@ fn interval_log(report: &Report) -> Result<Vec<u8>, Box<dyn std::error::Error>> 
         .add_comment(format!("Ack latencies in microseconds, from stave bench. {label}").trim_end())
         .with_max_value_divisor(1e3)
         .begin_log_with(&mut log, &mut serializer)?;
+    for (name, fact) in content::setup::environment(report) {
+        writer.write_comment(&printable(&format!("{name}: {fact}")))?;
+    }
     let mut start_s = 0.0;
     for (number, run) in (1..).zip(&report.runs) {
         let name = format!("run-{number}");
-        writer.write_comment(&format!("{name}: {}", content::name(run)))?;
+        let settings = content::setup::settings_line(run);
+        writer.write_comment(&printable(&format!("{name}: {settings}")))?;
         let tag = Tag::new(&name).filter(|_| report.runs.len() > 1);
         for interval in &run.intervals {
             let [at, length] =

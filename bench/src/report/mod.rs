@@ -36,6 +36,9 @@ pub struct Report {
     environment: Environment,
     /// Where the brokers ran, if the benchmark started them.
     pub local_cluster: Option<Site>,
+    /// Each broker's `host:port`, if it did not.
+    #[serde(default)]
+    pub brokers: Vec<String>,
     /// What the hardware allows for acks=all, where that is known.
     pub floor: Option<crate::Floor>,
     /// One for each workload.
@@ -136,6 +139,7 @@ impl Report {
             label: None,
             environment: Environment::observe(local_cluster.as_ref()),
             local_cluster,
+            brokers: Vec::new(),
             floor: None,
             runs,
             groups,

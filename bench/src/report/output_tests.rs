@@ -79,6 +79,7 @@ fn the_summary_gives_the_floor_the_critical_path_and_the_fault() {
         "1. killed 1.00 1 1,2,3 300 302 302 302 the leader changes 1.10 2 2,3 320 - 322 322",
         "lost: 7. Records repeated: 4.",
         "the client's, not the brokers'",
+        "record size: 1024 bytes",
     ];
     assert_says(&report(&[run(json!({}))]).summary(), &phrases);
 }
@@ -86,8 +87,40 @@ fn the_summary_gives_the_floor_the_critical_path_and_the_fault() {
 #[test]
 fn a_sweep_is_one_table_with_its_spread() {
     let runs = [with_p50(400), with_p50(500), with_p50(550), run(json!({"acks": "1"}))];
-    let rows = ["all 3 1,000 3 0.500 ±20% 0.900 ±0% 1,000 ±0% 21 12", "1 3 1,000 1 0.500 0.900"];
+    let rows = ["all 3 1,000 3 0.500 ±20% 0.900 ±0% 1,000 ±0% 0 21 12", "1 3 1,000 1 0.500 0.900"];
     assert_says(&report(&runs).summary(), &rows);
+}
+
+#[test]
+fn a_sweep_details_each_workload_and_the_run_that_was_cut_short() {
+    let latency = json!({"p50": 7000, "p90": 7000, "p99": 7000, "p999": 7000, "max": 7000});
+    let finished = run(json!({"end_to_end_latency_us": latency, "failed": 5}));
+    let cut = run(json!({"acks": "1", "interrupted": true, "ack_latency_us": latency}));
+    let phrases = ["end to end 7.000", "critical path", "1,000 5 7 4", "cut short:", "ack 7.000"];
+    assert_says(&report(&[finished, cut]).summary(), &phrases);
+}
+
+#[test]
+fn a_floor_is_held_only_against_the_rate_that_paced_it() {
+    for (rate, applies) in [("1000", true), ("2000", false), ("max", false)] {
+        let mut report = report(&[run(json!({}))]);
+        report.floor.as_mut().unwrap().rate = rate.parse().ok();
+        assert_eq!(report.summary().contains("ack over floor"), applies);
+    }
+}
+
+#[test]
+fn a_given_clusters_brokers_are_shown_and_compared_with_whether_they_share_a_host() {
+    let on = |brokers: [&str; 2]| Report {
+        brokers: brokers.map(String::from).into(),
+        ..report(&[run(json!({}))])
+    };
+    assert!(!on(["a:1", "b:1"]).summary().contains("share a host"));
+    for brokers in [["a:1", "a:2"], ["127.0.0.2:1", "[::1]:1"]] {
+        assert_says(&on(brokers).summary(), &[brokers[1], "share a host"]);
+    }
+    let sides = [("a".into(), report(&[run(json!({}))])), ("b".into(), on(["a:1", "b:1"]))];
+    assert_says(&compare(&sides).unwrap(), &["brokers A: - B: a:1, b:1"]);
 }
 
 #[test]
@@ -166,6 +199,7 @@ fn the_interval_log_tags_the_runs_of_a_sweep_and_keeps_a_label_in_its_comment() 
     });
     assert_eq!(Vec::from_iter(intervals), [("run-1".into(), 2.0), ("run-2".into(), 2.0)]);
     assert!(!log.contains('\r'));
+    assert_says(&log, &["#kernel: Linux", "#run-2: acks: all", "record size: 1024 bytes"]);
 }
 
 #[test]

@@ -81,6 +81,7 @@ pub fn run(
         }
         let mut report =
             Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
+        report.brokers = bench.given_brokers;
         report.capacity = plan.capacity();
         report.incomplete = ending.as_ref().err().map(Error::to_string);
         report.ended_by = ending.err();
@@ -91,6 +92,8 @@ pub fn run(
 struct Bench<'a> {
     /// If the benchmark started it.
     cluster: Option<RefCell<LocalCluster>>,
+    /// Their addresses, if it did not.
+    given_brokers: Vec<String>,
     client: Client,
     replicas: usize,
     interrupts: Interrupts,
@@ -119,7 +122,15 @@ impl<'a> Bench<'a> {
                 (workload.replicas(addresses.len())?, addresses, None)
             }
         };
-        Ok(Self { cluster, client: Client::new(addresses), replicas, interrupts, observe })
+        let given_brokers = if cluster.is_none() { addresses.clone() } else { Vec::new() };
+        Ok(Self {
+            cluster,
+            given_brokers,
+            client: Client::new(addresses),
+            replicas,
+            interrupts,
+            observe,
+        })
     }
 
     async fn follow(&mut self, plan: &mut Plan, runs: &mut Vec<Run>) -> Result<(), Error> {
@@ -164,7 +175,7 @@ impl<'a> Bench<'a> {
 }
 
 /// Every broker's address, from the first of `bootstrap` that answers.
-async fn discover(bootstrap: &[String]) -> Result<Vec<String>, Error> {
+pub(crate) async fn discover(bootstrap: &[String]) -> Result<Vec<String>, Error> {
     let mut causes = Vec::new();
     for address in bootstrap {
         match Client::new(vec![address.clone()]).brokers().await {

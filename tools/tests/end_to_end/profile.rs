@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::process::Signal;
 use serde_json::Value;
+use stave_bench::ClusterOptions;
 
 use crate::harness::Cluster;
 use crate::harness::command::{Job, assert_nothing_left, run, scratch, stave};
@@ -155,8 +156,17 @@ fn a_given_cluster_has_a_floor_only_from_saved_profiles() {
         )
     };
     assert_eq!(saved(&bench(&[]), &report).1["floor"], Value::Null);
-    let floor = &saved(&bench(&[&disk, &net]), &report).1["floor"];
-    assert_eq!(floor["ack_all_us"], disk_us + 2 * trip_us);
+    let (summary, results) = saved(&bench(&[&disk, &net]), &report);
+    assert_eq!(results["floor"]["ack_all_us"], disk_us + 2 * trip_us);
+    assert_eq!(results["floor"]["profiles"][1]["peer"], "loopback");
+    assert!(results["floor"]["profiles"][0]["environment"]["kernel"].is_string(), "{results}");
+    assert_eq!(results["brokers"].as_array().unwrap().len(), 3);
+    assert_eq!(summary.lines().filter(|line| line.starts_with("profile ")).count(), 2);
+
+    let lone = Cluster::shaped(ClusterOptions { brokers: 1, ..ClusterOptions::default() }, &[]);
+    let on_lone = bench(&[&disk, &net]).replace(&cluster.bootstrap(), &lone.bootstrap());
+    assert_eq!(saved(&on_lone, &report).1["floor"]["ack_all_us"], disk_us + trip_us);
+
     run(stave(&bench(&[&disk, &net])).arg("--json").arg(&net)).assert_refused("cannot write");
     run(&mut stave(&bench(&[&disk]))).assert_refused("round-trip");
     run(&mut stave(&bench(&[&disk, &net, &report]))).assert_refused("as a profile");

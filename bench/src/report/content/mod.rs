@@ -15,23 +15,34 @@ impl Report {
     pub fn summary(&self) -> String {
         let mut blocks = Vec::from_iter(self.label.clone().map(Block::Note));
         if let [only] = &self.runs[..] {
-            blocks.extend([run::latency(only, self.floor.as_ref()), run::outcome(only)]);
-            blocks.extend(stages::critical_paths(only));
-            blocks.extend(fault::story(only));
+            blocks.extend(self.details(only));
         } else {
-            blocks.extend(sweep::table(self));
-            for group in &self.groups {
+            for group in self.groups.iter().filter(|group| sweep::is_detailed(self, group)) {
                 let run = sweep::middle_run(self, group);
                 let which =
                     if group.runs.len() > 1 { ", in the run with the middle p99" } else { "" };
-                blocks.extend(run.fault.as_ref().map(|_| Block::Note(name(run) + which + ":")));
-                blocks.extend(fault::story(run));
+                blocks.push(Block::Note(name(run) + which + ":"));
+                blocks.extend(self.details(run));
             }
+            for run in self.runs.iter().filter(|run| run.interrupted) {
+                blocks.push(Block::Note(name(run) + ", cut short:"));
+                blocks.extend(self.details(run));
+            }
+            // Last, so that it stays on the screen.
+            blocks.extend(sweep::table(self));
         }
         blocks.extend(sweep::capacity(self));
         blocks.push(Block::Facts([setup::floor(self), setup::environment(self)].concat()));
         blocks.extend(caveats(self));
         block::text(&blocks)
+    }
+
+    fn details(&self, run: &Run) -> Vec<Block> {
+        let mut blocks = vec![run::latency(run, self.floor.as_ref()), run::outcome(run)];
+        blocks.extend(stages::critical_paths(run));
+        blocks.extend(fault::story(run));
+        blocks.push(Block::Facts(vec![("settings", setup::settings_line(run))]));
+        blocks
     }
 }
 

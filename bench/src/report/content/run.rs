@@ -6,7 +6,8 @@ use crate::{Acks, Findings, Floor, Percentiles, Run};
 
 /// The floor in microseconds, if it is that of this run.
 pub(in crate::report) fn floor_us(run: &Run, floor: Option<&Floor>) -> Option<f64> {
-    floor.filter(|_| run.acks == Acks::All).map(|floor| floor.ack_all_us as f64)
+    let applies = |floor: &&Floor| floor.rate.is_none_or(|rate| rate == run.rate);
+    floor.filter(|_| run.acks == Acks::All).filter(applies).map(|floor| floor.ack_all_us as f64)
 }
 
 pub(in crate::report) fn latency(run: &Run, floor: Option<&Floor>) -> Block {

@@ -1,5 +1,8 @@
 //! What was measured, and on what.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
 use super::{counted, listed, milliseconds, or_dash, rate};
 use crate::report::block::Facts;
 use crate::{Report, Run};
@@ -31,10 +34,15 @@ pub(in crate::report) fn settings(run: &Run) -> Facts {
     ]
 }
 
-/// The cluster and the machine, always in the same order.
+/// Those that are set, in one paragraph.
+pub(in crate::report) fn settings_line(run: &Run) -> String {
+    let set = settings(run).into_iter().filter(|(_, value)| value != "-");
+    listed(set.map(|(name, value)| format!("{name}: {value}")), " · ")
+}
+
+/// The cluster and the machine, and then what is known of a given cluster's servers.
 pub(in crate::report) fn environment(report: &Report) -> Facts {
     let machine = &report.environment;
-    let known = |fact: &Option<String>| fact.as_deref().unwrap_or("unknown").to_owned();
     let cluster = match &report.local_cluster {
         Some(site) => format!(
             "{} of {} on one machine, sharing {}one disk",
@@ -45,20 +53,46 @@ pub(in crate::report) fn environment(report: &Report) -> Facts {
         None => "remote: the kernel, CPU and disk here are the client's, not the brokers'".into(),
     };
     let build = if machine.debug_build { ", debug build" } else { "" };
-    vec![
+    let mut facts = vec![
         ("cluster", cluster),
-        ("kernel", known(&machine.kernel)),
-        ("CPU", format!("{} × {}", or_dash(machine.cpus), known(&machine.cpu))),
+        ("kernel", machine.kernel()),
+        ("CPU", machine.processors()),
         ("disk", machine.disk()),
         ("bench", format!("Stave {}{build}", report.stave_version)),
-    ]
+    ];
+    facts.extend((!report.brokers.is_empty()).then(|| ("brokers", brokers(&report.brokers))));
+    for source in report.floor.iter().flat_map(|floor| &floor.profiles) {
+        let (file, server) = (&source.file, &source.environment);
+        let subject = source.peer.as_ref().map_or_else(|| server.disk(), |to| format!("to {to}"));
+        let (kernel, processors) = (server.kernel(), server.processors());
+        facts.push(("profile", format!("{file}: {subject}; {kernel}; {processors}")));
+    }
+    facts
+}
+
+fn brokers(addresses: &[String]) -> String {
+    let hosts = BTreeSet::from_iter(addresses.iter().map(|address| host(address)));
+    let sharing = match hosts.len() < addresses.len() {
+        true => ": some share a host, and so probably a disk",
+        false => "",
+    };
+    format!("{}{sharing}", addresses.join(", "))
+}
+
+fn host(address: &str) -> &str {
+    match address.parse::<SocketAddr>() {
+        Ok(socket) if socket.ip().is_loopback() => "localhost",
+        _ => address.rsplit_once(':').map_or(address, |(host, _)| host),
+    }
 }
 
 pub(in crate::report) fn floor(report: &Report) -> Facts {
     let Some(floor) = &report.floor else { return Vec::new() };
     let [whole, disk, network] = [floor.ack_all_us, floor.disk_write_us, floor.round_trip_us]
         .map(|us| milliseconds(us as f64));
-    let parts =
-        format!("{whole} ms for acks=all; a durable write takes {disk}, a round trip {network}");
+    let pace = floor.rate.map(|paced| format!(" at rate {}", rate(paced))).unwrap_or_default();
+    let parts = format!(
+        "{whole} ms for acks=all{pace}; a durable write takes {disk}, a round trip {network}"
+    );
     vec![("floor", parts), ("", floor.method.clone())]
 }

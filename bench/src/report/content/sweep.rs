@@ -2,11 +2,12 @@
 
 use super::{count, counted, milliseconds, percent, rate};
 use crate::report::block::{Block, row};
-use crate::{Capacity, Group, Report, Run, Spread};
+use crate::{Capacity, Group, Rate, Report, Run, Spread};
 
 pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
     let headings = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];
-    let mut rows = vec![[headings.map(String::from).into(), row!["lost", "repeated"]].concat()];
+    let mut rows =
+        vec![[headings.map(String::from).into(), row!["failed", "lost", "repeated"]].concat()];
     for group in &report.groups {
         rows.push(row![
             group.acks,
@@ -16,6 +17,7 @@ pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
             with_spread(group.p50_us, group.runs.len(), milliseconds),
             with_spread(group.p99_us, group.runs.len(), milliseconds),
             with_spread(group.records_per_s, group.runs.len(), count),
+            total(report, group, |run| run.failed),
             total(report, group, |run| run.findings.lost),
             total(report, group, |run| run.findings.duplicated),
         ]);
@@ -48,6 +50,16 @@ pub(in crate::report) fn spread_note<'a>(
 ) -> Option<Block> {
     let note = "A figure with ± is the median of the repeats, and ± reaches the one farthest off. Counts are sums.";
     groups.into_iter().any(|group| group.runs.len() > 1).then(|| Block::Note(note.to_owned()))
+}
+
+/// Of a search's many rates, the terminal details only the two on either side of the limit.
+pub(super) fn is_detailed(report: &Report, group: &Group) -> bool {
+    let Rate::PerSecond(rate) = group.rate else { return true };
+    let borders = |found: &Capacity| {
+        (found.acks, found.partitions) == (group.acks, group.partitions)
+            && [found.rate, found.failed_rate].contains(&Some(rate.get()))
+    };
+    report.capacity.is_empty() || report.capacity.iter().any(borders)
 }
 
 /// The repeat with the middle p99, which stands for the others.

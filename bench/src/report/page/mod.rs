@@ -60,8 +60,6 @@ fn many(report: &Report) -> Markup {
 }
 
 fn one_run(report: &Report, run: &Run) -> Markup {
-    let settings = setup::settings(run).into_iter().filter(|(_, value)| value != "-");
-    let settings = Vec::from_iter(settings.map(|(name, value)| format!("{name}: {value}")));
     let width = if run.stages.is_some() { plots::HALF_WIDTH } else { plots::WHOLE_WIDTH };
     html! {
         (tiles(report, run))
@@ -88,7 +86,7 @@ fn one_run(report: &Report, run: &Run) -> Markup {
                 p { "Stages overlap and percentiles do not add up. A critical path does." }
             }
         }
-        section { h2 { "Settings" } p { (settings.join(" · ")) } }
+        section { h2 { "Settings" } p { (setup::settings_line(run)) } }
     }
 }
 
