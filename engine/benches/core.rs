@@ -1,15 +1,17 @@
 //! The three steps of a write inside one core: append, journal commit and HW advance.
 
+mod setup;
+
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use criterion::{BenchmarkId, Criterion, Throughput};
 use futures::FutureExt;
 use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
-use stave_engine::batch::{Builder, Rules, Timestamps};
+use setup::{JOURNAL_BYTES, log_config, partition, records, settings};
 use stave_engine::stages::{Recorder, Write};
 use stave_engine::*;
 
@@ -54,61 +56,23 @@ impl Disk for NoDisk {
     }
 }
 
-fn partition(index: i32) -> PartitionId {
-    PartitionId { topic: TopicId::default(), index }
-}
-
 fn peer(broker: i32) -> Peer {
     Peer { broker: BrokerId(broker), epoch: BrokerEpoch(1), shard: ShardId(0) }
 }
 
-fn records(value_bytes: usize) -> Bytes {
-    let mut builder = Builder::default();
-    builder.push(0, None, Some(&vec![7; value_bytes]));
-    builder.finish(None)
-}
-
-/// A core of `broker` with `partitions`, which broker 0 leads.
+/// A core of `broker` with `partitions`, which broker 0 leads. It keeps little of them.
 async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> Rc<Core<D>> {
-    let recovered = recover(&disk, 1, 32 << 20, 1).await.unwrap().shards.remove(0);
-    let long = Duration::from_secs(3600);
-    let settings = Settings {
-        broker: BrokerId(broker),
-        cache_bytes: 64 << 20,
-        replica_lag_max: long,
-        retention_check_interval: Duration::ZERO,
-        scrub_interval: long,
-        producer_id_expiration: long,
-    };
-    let start = Instant::now();
-    let clock = move || Moment { monotonic: start.elapsed(), unix_ms: 0 };
-    let core = Rc::new(Core::new(settings, recovered, disk, clock));
-
-    let replicas: Vec<_> = (0..replicas).map(BrokerId).collect();
-    let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
-    let members = replicas.iter().map(|&id| (id, member)).collect();
-    let state = PartitionState {
-        isr: replicas.clone(),
+    let recovered = recover(&disk, 1, JOURNAL_BYTES, 1).await.unwrap().shards.remove(0);
+    let config =
+        LogConfig { segment_bytes: 128 << 20, retention_bytes: Some(128 << 20), ..log_config() };
+    setup::core(
+        settings(broker),
+        recovered,
+        disk,
+        &config,
         replicas,
-        leader: Some(BrokerId(0)),
-        leader_epoch: LeaderEpoch(0),
-        partition_epoch: PartitionEpoch(0),
-    };
-    let config = LogConfig {
-        segment_bytes: 128 << 20,
-        segment_ms: i64::MAX,
-        retention_bytes: Some(128 << 20),
-        retention_ms: None,
-        min_insync_replicas: 1,
-        batch: Rules {
-            max_bytes: 2 << 20,
-            timestamps: Timestamps::CreateTime { before_max_ms: 1, after_max_ms: 1 },
-            keys_required: false,
-        },
-    };
-    let assigned = (0..partitions).map(|i| (partition(i), state.clone(), config.clone())).collect();
-    core.update(Update { members, assigned, deleted: Vec::new() });
-    core
+        (0..partitions).map(partition),
+    )
 }
 
 fn diskless(pool: &LocalPool, broker: i32, replicas: i32, partitions: i32) -> Rc<Core<NoDisk>> {

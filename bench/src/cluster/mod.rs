@@ -166,6 +166,11 @@ impl LocalCluster {
         self.answering().map(|node| self.address(node)).collect()
     }
 
+    /// A broker's process id, unless it is stopped.
+    pub fn pid(&self, node: usize) -> Option<u32> {
+        self.brokers[node - 1].process.as_ref().map(Process::id)
+    }
+
     /// A broker's `log.dirs`.
     pub fn data_directory(&self, node: usize) -> PathBuf {
         self.file(node, "")

@@ -47,6 +47,10 @@ impl Process {
         Ok(Self { child, _parent_thread: parent_thread })
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(super) fn signal(&mut self, signal: Signal) -> io::Result<()> {
         // The id of a child that has been waited for may be another process's by now.
         if self.exit_status()?.is_none() {

@@ -1,0 +1,81 @@
+//! A core with partitions to write to, and no broker around it.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use stave_engine::batch::{Builder, Rules, Timestamps};
+use stave_engine::*;
+
+/// A broker's default for each shard.
+pub(crate) const JOURNAL_BYTES: u64 = 32 << 20;
+/// A broker's default for all its shards together.
+pub(crate) const CACHE_BYTES: usize = 64 << 20;
+
+pub(crate) fn partition(index: i32) -> PartitionId {
+    PartitionId { topic: TopicId::default(), index }
+}
+
+/// A batch of one record. It is random, in case the device compresses.
+pub(crate) fn records(value_bytes: usize) -> Bytes {
+    let (mut builder, mut value) = (Builder::default(), vec![0; value_bytes]);
+    fastrand::fill(&mut value);
+    builder.push(0, None, Some(&value));
+    builder.finish(None)
+}
+
+pub(crate) fn settings(broker: i32) -> Settings {
+    let long = Duration::from_secs(3600);
+    Settings {
+        broker: BrokerId(broker),
+        cache_bytes: CACHE_BYTES,
+        replica_lag_max: long,
+        retention_check_interval: Duration::ZERO,
+        scrub_interval: long,
+        producer_id_expiration: long,
+    }
+}
+
+/// Keeps everything, in segments of the default size.
+pub(crate) fn log_config() -> LogConfig {
+    LogConfig {
+        segment_bytes: 1 << 30,
+        segment_ms: i64::MAX,
+        retention_bytes: None,
+        retention_ms: None,
+        min_insync_replicas: 1,
+        batch: Rules {
+            max_bytes: 2 << 20,
+            timestamps: Timestamps::CreateTime { before_max_ms: 1, after_max_ms: 1 },
+            keys_required: false,
+        },
+    }
+}
+
+/// A core with `partitions`, which broker 0 leads.
+pub(crate) fn core<D: Disk>(
+    settings: Settings,
+    recovered: Recovered,
+    disk: D,
+    config: &LogConfig,
+    replicas: i32,
+    partitions: impl IntoIterator<Item = PartitionId>,
+) -> Rc<Core<D>> {
+    let start = Instant::now();
+    let clock = move || Moment { monotonic: start.elapsed(), unix_ms: 0 };
+    let core = Rc::new(Core::new(settings, recovered, disk, clock));
+
+    let replicas: Vec<_> = (0..replicas).map(BrokerId).collect();
+    let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+    let members = replicas.iter().map(|&id| (id, member)).collect();
+    let state = PartitionState {
+        isr: replicas.clone(),
+        replicas,
+        leader: Some(BrokerId(0)),
+        leader_epoch: LeaderEpoch(0),
+        partition_epoch: PartitionEpoch(0),
+    };
+    let assigned = partitions.into_iter().map(|id| (id, state.clone(), config.clone())).collect();
+    core.update(Update { members, assigned, deleted: Vec::new() });
+    core
+}

@@ -1,0 +1,327 @@
+//! Brokers with default settings under many partitions, many connections, old data and overload.
+//!
+//! Name scenarios from [`SCENARIOS`], each with a size if its own will not do, or none for all:
+//! `cargo bench --bench scale -- restart 1 flood 20`.
+//!
+//! `STAVE_BINARY` names the broker to measure, in place of the one that is built with this. That
+//! binary also makes the load, so this one may be a debug build.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/end_to_end/harness/mod.rs"]
+mod harness;
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::{self, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use harness::client::Client;
+use harness::wire::{Socket, batch};
+use harness::{PATIENCE, eventually, until};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ProduceRequest, TopicName};
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use stave_bench::{ClusterOptions, DataDirectory, LocalCluster, Report, Run};
+
+/// A name, a function and the size that it is given by default.
+type Scenario = (&'static str, fn(u64), u64);
+
+/// They run in this order. `partitions` is last because its descriptor limit cannot be undone.
+const SCENARIOS: [Scenario; 5] = [
+    ("connections", connections, 1000),
+    ("backlog", backlog, 2000),
+    ("restart", restart, 10),
+    ("flood", flood, 600),
+    ("partitions", partitions, 10_000),
+];
+
+const BROKERS: usize = 3;
+const ROUNDS: usize = 3;
+const QUIET: &str = "--partitions 1 --rate 500 --record-size 1024 --duration 10s";
+const STEADY: &str = "--rate 2000 --record-size 1024 --warm-up 2s --duration 5s";
+const FLOOD_PARTITIONS: i32 = 12;
+const RECORD_BYTES: u64 = 1024;
+const DESCRIPTORS: u64 = 4096;
+const IDLE_TIME: Duration = Duration::from_secs(10);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
+
+fn main() {
+    let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = SCENARIOS.map(|(name, ..)| name);
+    for word in &words {
+        let is_known = names.contains(&word.as_str()) || word.parse::<u64>().is_ok();
+        assert!(is_known, "{word} is not a size, or one of {names:?}");
+    }
+    println!("{}", executable().display());
+    for (name, scenario, size) in SCENARIOS {
+        let mut rest = words.iter().skip_while(|&word| word != name);
+        if words.is_empty() || rest.next().is_some() {
+            scenario(rest.next().and_then(|word| word.parse().ok()).unwrap_or(size));
+        }
+    }
+}
+
+/// What a topic of `count` partitions costs to create, to keep, and to a producer of another topic.
+fn partitions(count: u64) {
+    println!("partitions: {count} with {BROKERS} replicas, under {DESCRIPTORS} descriptors");
+    let limit = Rlimit { current: Some(DESCRIPTORS), maximum: Some(DESCRIPTORS) };
+    setrlimit(Resource::Nofile, limit).unwrap();
+    let mut cluster = start(BROKERS, &[]);
+    let before = measure(&mut cluster, QUIET);
+    println!("  quiet, before: {}", latency(&before));
+
+    let (client, topic) = (Client::new(&cluster.address(1)), "many");
+    // Connecting is not timed.
+    client.topic_names();
+    let began = Instant::now();
+    let replication = TopicReplication::Fixed(BROKERS as i32);
+    client.create(&NewTopic::new(topic, count as i32, replication)).unwrap();
+    drop(client);
+    let led = Vec::from_iter((1..=BROKERS).map(|node| led_by(&cluster, node, topic, count)));
+    println!("  every broker lists a leader for each after {:.2?}", began.elapsed());
+    for (node, partitions) in (1..).zip(led) {
+        write_to_each(&cluster.address(node), topic, partitions);
+    }
+    println!("  each has acknowledged a record with acks=all after {:.2?}", began.elapsed());
+
+    let cpu_before = each_broker(&cluster, cpu_seconds);
+    thread::sleep(IDLE_TIME);
+    let used = each_broker(&cluster, cpu_seconds).into_iter().zip(cpu_before);
+    let percent = used.map(|(after, before)| 100.0 * (after - before) / IDLE_TIME.as_secs_f64());
+    println!("  idle for {IDLE_TIME:?}: {:.1?} % of a core", Vec::from_iter(percent));
+
+    let after = measure(&mut cluster, QUIET);
+    println!("  quiet, after: {}", latency(&after));
+    let (before, after) = (before.ack_latency_us, after.ack_latency_us);
+    let (p50, p99) = (after.p50 as f64 / before.p50 as f64, after.p99 as f64 / before.p99 as f64);
+    println!("  ratio: p50 {p50:.2}, p99 {p99:.2}");
+    println!("  {}", memory(&cluster));
+}
+
+/// Waits until `node` lists a leader for all `count` partitions, and gives its own.
+fn led_by(cluster: &LocalCluster, node: usize, topic: &str, count: u64) -> Vec<i32> {
+    let mut socket = Socket::connect(&cluster.address(node));
+    let states = eventually("every partition is led", || {
+        let states = socket.states(topic);
+        (states.iter().filter(|state| state.leader > 0).count() as u64 == count).then_some(states)
+    });
+    let own = (0..).zip(states).filter(|(_, state)| state.leader == node as i32);
+    own.map(|(index, _)| index).collect()
+}
+
+/// In one request, since a client's own work for so many partitions would be timed too.
+fn write_to_each(leader: &str, topic: &str, mut partitions: Vec<i32>) {
+    let (mut socket, batch) = (Socket::connect(leader), batch("first", None));
+    until("every partition has a record", || {
+        let data = |&index| {
+            PartitionProduceData::default().with_index(index).with_records(Some(batch.clone()))
+        };
+        let topic = TopicProduceData::default()
+            .with_name(TopicName(topic.to_owned().into()))
+            .with_partition_data(partitions.iter().map(data).collect());
+        let request =
+            ProduceRequest::default().with_acks(-1).with_timeout_ms(PATIENCE.as_millis() as i32);
+        let response = socket.call(&request.with_topic_data(vec![topic]), 8);
+        let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        partitions = answers.filter(|one| one.error_code != 0).map(|one| one.index).collect();
+        partitions.is_empty()
+    });
+}
+
+/// The same load from 10 producers and from `count`. Each has a thread and a connection.
+fn connections(count: u64) {
+    println!("connections: {STEADY}, on one partition");
+    // The generator needs several descriptors for each producer.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    compare("--partitions 1", ["--producers 10", &format!("--producers {count}")]);
+}
+
+/// The same load alone, and beside a consumer that reads `size_mb` of old data over and over.
+fn backlog(size_mb: u64) {
+    println!("backlog: {STEADY}, on three partitions");
+    compare("--partitions 3", ["", &format!("--backlog {size_mb}")]);
+}
+
+/// Runs two variants of a steady load in turn, so that a machine that drifts affects both.
+fn compare(shared_flags: &str, variants: [&str; 2]) {
+    let mut cluster = start(BROKERS, &[]);
+    let mut p99s = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for (flags, p99s) in variants.iter().zip(&mut p99s) {
+            let run = measure(&mut cluster, &format!("{STEADY} {shared_flags} {flags}"));
+            let read = run.backlog_mb_per_s.map(|rate| format!(", read at {rate:.0} MB/s"));
+            println!("  {flags:<18}{}{}", latency(&run), read.unwrap_or_default());
+            p99s.push(run.ack_latency_us.p99);
+        }
+    }
+    let [base, other] = p99s.map(|mut p99s| *p99s.select_nth_unstable(ROUNDS / 2).1);
+    println!("  median p99: {base} and {other} us, ratio {:.2}", other as f64 / base as f64);
+    println!("  {}", memory(&cluster));
+}
+
+/// How soon a lone broker serves again, when it is killed under load with `size_gb` stored.
+fn restart(size_gb: u64) {
+    let mut cluster = start(1, &[]);
+    let (address, mut load) = (cluster.address(1), Load::flood(&cluster, ""));
+    let client = Client::new(&address);
+    let topic = eventually("the load has a topic", || client.topic_names().pop());
+    let mut stored_bytes = 0;
+    while stored_bytes < size_gb * 1_000_000_000 {
+        thread::sleep(Duration::from_millis(200));
+        load.assert_running();
+        let ends = (0..FLOOD_PARTITIONS).map(|partition| client.watermarks(&topic, partition).1);
+        stored_bytes = ends.sum::<i64>() as u64 * RECORD_BYTES;
+    }
+    drop(client);
+    cluster.kill(&[1]).unwrap();
+    // Killed too, because it would delete its topic if it could.
+    drop(load);
+    println!("restart: kill -9 with {:.1} GB stored", stored_bytes as f64 / 1e9);
+
+    let began = Instant::now();
+    cluster.restart(1, &[]).unwrap();
+    until("the broker listens", || TcpStream::connect(&address).is_ok());
+    let mut socket = Socket::connect(&address);
+    eventually("a write is acknowledged", || socket.produce(&topic, &batch("back", None)).ok());
+    println!("  a write with acks=all is acknowledged after {:.2?}", began.elapsed());
+    socket.send_fetch(&topic, 0, PATIENCE);
+    assert!(!socket.receive_fetch().unwrap().is_empty(), "the oldest records are there");
+    println!("  the oldest offset is served after {:.2?}", began.elapsed());
+}
+
+/// Whether memory stays flat through `seconds` of all the load that acks allow.
+fn flood(seconds: u64) {
+    println!("flood: {FLOOD_PARTITIONS} partitions for {seconds} s");
+    let mut cluster = start(BROKERS, &["log.retention.check.interval.ms=500"]);
+    // Each of the 36 replicas keeps up to three segments of 64 MiB: 7 GB in all.
+    let retention =
+        "--topic-config segment.bytes=67108864 --topic-config retention.bytes=134217728";
+    let mut load = Load::flood(&cluster, retention);
+    let (began, duration) = (Instant::now(), Duration::from_secs(seconds));
+    while let Some(left) = duration.checked_sub(began.elapsed()) {
+        thread::sleep(left.min(SAMPLE_INTERVAL));
+        cluster.check_alive().unwrap_or_else(|error| panic!("{error}"));
+        load.assert_running();
+        println!("  {:>4} s: {}", began.elapsed().as_secs(), memory(&cluster));
+    }
+    // A read-back would miss what retention took.
+    kill_process(Pid::from_child(&load.child), Signal::INT).unwrap();
+    println!("  {:.0} MB/s, not read back", load.finish().mb_per_s);
+}
+
+fn executable() -> PathBuf {
+    let executable = env::var_os("STAVE_BINARY").unwrap_or(harness::STAVE.into());
+    path::absolute(executable).expect("STAVE_BINARY is a path")
+}
+
+/// Each broker has a shard for every CPU that it may use, as it would by default.
+fn start(brokers: usize, overrides: &[&str]) -> LocalCluster {
+    let mut overrides = Vec::from_iter(overrides.iter().map(|&setting| setting.to_owned()));
+    // With enough CPUs, a local cluster divides them and does that by itself.
+    let cpus = thread::available_parallelism().unwrap().get();
+    if cpus < brokers {
+        overrides.push(format!("num.shards={cpus}"));
+    }
+    let options =
+        ClusterOptions { executable: executable(), brokers, overrides, ..Default::default() };
+    LocalCluster::start(&options).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// A run of `stave bench` to its end, with every record acknowledged and read back.
+fn measure(cluster: &mut LocalCluster, flags: &str) -> Run {
+    let mut load = Load::start(cluster, flags);
+    let status = load.child.wait().unwrap();
+    cluster.check_alive().unwrap_or_else(|error| panic!("{error}"));
+    assert!(status.success(), "stave bench failed: {}", load.output());
+    let run = load.finish();
+    assert_eq!(run.failed, 0, "records have no latency: {:?}", run.last_error);
+    run
+}
+
+/// A `stave bench` process. Dropping it kills it.
+struct Load {
+    child: Child,
+    directory: DataDirectory,
+}
+
+impl Load {
+    fn start(cluster: &LocalCluster, flags: &str) -> Self {
+        let directory = DataDirectory::create(None).unwrap();
+        let output = File::create(directory.path().join("output")).unwrap();
+        let child = Command::new(executable())
+            .args(["bench", "--bootstrap-server", &cluster.addresses().join(",")])
+            .args(["--json", "report.json"])
+            .args(flags.split_whitespace())
+            .current_dir(directory.path())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .spawn()
+            .unwrap();
+        Self { child, directory }
+    }
+
+    /// As fast as acks allow, until it is stopped.
+    fn flood(cluster: &LocalCluster, flags: &str) -> Self {
+        let flags = format!(
+            "--rate max --partitions {FLOOD_PARTITIONS} --record-size {RECORD_BYTES} \
+             --batch-size 1000000 --linger 5ms --duration 1h {flags}"
+        );
+        Self::start(cluster, &flags)
+    }
+
+    fn assert_running(&mut self) {
+        assert!(self.child.try_wait().unwrap().is_none(), "stave bench ended: {}", self.output());
+    }
+
+    /// Waits for its results, and passes on its reasons to doubt them.
+    fn finish(mut self) -> Run {
+        self.child.wait().unwrap();
+        let report = Report::read(&self.directory.path().join("report.json"));
+        let run =
+            report.unwrap_or_else(|error| panic!("{error}\n{}", self.output())).runs.remove(0);
+        run.warnings.iter().for_each(|warning| println!("  warning, for the next line: {warning}"));
+        run
+    }
+
+    fn output(&self) -> String {
+        fs::read_to_string(self.directory.path().join("output")).unwrap()
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn latency(run: &Run) -> String {
+    format!("p50 {} us, p99 {} us", run.ack_latency_us.p50, run.ack_latency_us.p99)
+}
+
+fn memory(cluster: &LocalCluster) -> String {
+    let [now, peak] =
+        ["VmRSS:", "VmHWM:"].map(|field| each_broker(cluster, |pid| status_mb(pid, field)));
+    format!("RSS {now:.0?} MB, peak {peak:.0?} MB")
+}
+
+fn each_broker(cluster: &LocalCluster, figure: impl Fn(u32) -> f64) -> Vec<f64> {
+    (1..=cluster.site().brokers).map(|node| figure(cluster.pid(node).unwrap())).collect()
+}
+
+fn status_mb(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    value.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+/// User and system time, which Linux gives in hundredths of a second.
+fn cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    times.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+}
