@@ -1,6 +1,7 @@
 //! `stave bench` tells the truth about a fault whose size and place are known.
 //!
-//! A loaded machine only makes things slower, so every time here is a lower bound.
+//! A loaded machine only makes things slower, so a lower bound must hold in every run, and an upper
+//! bound in one of a few.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,6 +12,15 @@ use stave_engine::stages::{CriticalPath, Stage, Summary};
 use crate::bench::{Bench, assert_clean};
 use crate::harness::Cluster;
 use crate::harness::command::{run, stave};
+
+const ATTEMPTS: usize = 5;
+
+/// Noise spoils some attempts, and an instrument that is wrong spoils them all.
+#[track_caller]
+fn in_some_attempt(mut attempt: impl FnMut() -> Result<(), String>) {
+    let failures = Vec::from_iter((0..ATTEMPTS).map_while(|_| attempt().err()));
+    assert!(failures.len() < ATTEMPTS, "{failures:#?}");
+}
 
 /// The runs of a command that succeeds.
 fn runs<const N: usize>(arguments: &str) -> [Value; N] {
@@ -43,7 +53,8 @@ fn victim_was_ahead(run: &Value) -> bool {
 
 #[test]
 fn a_given_cluster_shows_its_stages_and_every_replica() {
-    let cluster = Cluster::shared();
+    // Stages count every client's writes, so no other test may use these brokers.
+    let cluster = Cluster::new(&["num.shards=2"]);
     let (_, report) = Bench::on(&cluster, "--rate 100 --duration 2s --partitions 5").finish(0);
     let run = &report["runs"][0];
     let stages: Summary = field(run, "stages");
@@ -58,6 +69,20 @@ fn a_given_cluster_shows_its_stages_and_every_replica() {
         samples.iter().any(|sample| sample.replicas.len() == 3 && sample.high_watermark.is_some())
     );
     assert!(run["fault"].is_null() && !warns(run, "relays"));
+}
+
+#[test]
+fn a_critical_path_sums_to_within_five_percent_of_the_brokers_total() {
+    let cluster = Cluster::new(&["num.shards=2"]);
+    in_some_attempt(|| {
+        let (_, report) = Bench::on(&cluster, "--rate 200 --duration 2s").finish(0);
+        let Summary { typical, slowest, .. } = field(&report["runs"][0], "stages");
+        [typical, slowest].iter().try_for_each(|path| {
+            let sum_us = path.steps.iter().map(|step| step.us).sum::<f64>();
+            let is_close = (sum_us / path.total_us - 1.0).abs() <= 0.05;
+            is_close.then_some(()).ok_or_else(|| format!("{sum_us} µs in {path:?}"))
+        })
+    });
 }
 
 #[test]
@@ -79,17 +104,28 @@ fn a_slow_followers_delay_is_put_on_the_way_to_it() {
 
 #[test]
 fn a_paused_followers_second_shows_at_its_length_and_weight() {
+    in_some_attempt(pause_a_follower);
+}
+
+/// Asserts the lower bounds, and gives whether the upper ones held.
+fn pause_a_follower() -> Result<(), String> {
     let [run] = runs("--fault pause-follower --rate 50 --duration 4s --partitions 1");
     assert_clean(&run, 200);
     // A quarter of the records fall due in the pause and wait for its end, a tenth for over 0.6 s.
     let latency_us = |name| field::<u64>(&run["ack_latency_us"], name);
     assert!(latency_us("max") >= 900_000 && latency_us("p90") >= 500_000, "{run:#}");
     let (stages, fault): (Summary, FaultRecord) = (field(&run, "stages"), field(&run, "fault"));
-    assert!(fault.events[1].at_s - fault.events[0].at_s >= 1.0, "{fault:#?}");
+    let pause_us = 1e6 * (fault.events[1].at_s - fault.events[0].at_s);
+    assert!(pause_us >= 1e6, "{fault:#?}");
     assert!(stages.slowest.total_us >= 900_000.0, "{stages:#?}");
     let on_victim = stages.stages.iter().filter(|row| row.broker == fault.broker);
     assert!(on_victim.map(|row| row.max_us).sum::<f64>() >= 900_000.0, "{stages:#?}");
     assert!(share_as_last(&stages.slowest, fault.broker) > 0.0 && !warns(&run, "relays"));
+
+    let [p50, p90, max] = ["p50", "p90", "max"].map(|name| latency_us(name) as f64);
+    let pauses = [p50, p90, max, stages.slowest.total_us].map(|us| us / pause_us);
+    let is_close = pauses.iter().zip([0.3, 0.95, 1.5, 1.5]).all(|(&found, most)| found <= most);
+    is_close.then_some(()).ok_or_else(|| format!("p50, p90, max, slowest path: {pauses:?} pauses"))
 }
 
 #[test]
