@@ -68,6 +68,8 @@ struct Trace {
     /// In the order in which they ended.
     legs: Vec<Leg>,
     released_at: Option<Duration>,
+    /// A replica that left the ISR while this waited for it.
+    missing: Option<BrokerId>,
 }
 
 /// A leader's writes that a producer is waiting for, by offset.
@@ -84,6 +86,7 @@ impl Traces {
                 waits_for_isr,
                 legs,
                 released_at: None,
+                missing: None,
             });
         }
     }
@@ -126,6 +129,16 @@ impl Traces {
         }
     }
 
+    pub(crate) fn left_isr(&mut self, replica: BrokerId) {
+        for trace in
+            self.0.iter_mut().filter(|trace| trace.waits_for_isr && trace.released_at.is_none())
+        {
+            if trace.legs.iter().all(|leg| leg.replica != replica) {
+                trace.missing = Some(replica);
+            }
+        }
+    }
+
     pub(crate) fn released(&mut self, high_watermark: Range<Offset>, now: Duration) {
         self.passed(high_watermark).for_each(|trace| trace.released_at = Some(now));
     }
@@ -134,6 +147,7 @@ impl Traces {
         let trace = self.0.remove(self.0.binary_search_by_key(&end, |trace| trace.end).ok()?)?;
         let (released_at, last) = (trace.released_at?, trace.legs.last()?);
         Some(Timeline {
+            last_replica: trace.missing.unwrap_or(last.replica),
             watermark: released_at.saturating_sub(trace.appended_at + last.total()),
             since_release: now.saturating_sub(released_at),
             legs: trace.legs,

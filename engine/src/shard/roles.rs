@@ -53,7 +53,11 @@ impl Shard {
                 self.replicas.insert(partition, Replica { config, ..old });
                 return self.review(partition, now);
             }
-            Some(old) if old.state.leader_epoch == state.leader_epoch => {
+            Some(mut old) if old.state.leader_epoch == state.leader_epoch => {
+                if let Role::Leader(leader) = &mut old.role {
+                    let left = old.state.isr.iter().filter(|broker| !state.isr.contains(broker));
+                    left.for_each(|&broker| leader.traces.left_isr(broker));
+                }
                 Replica { state, config, role: old.role }
             }
             _ => Replica { role: self.take_role(partition, &state, now), state, config },

@@ -89,6 +89,8 @@ impl Stage {
 pub struct Timeline {
     /// At least one, in the order in which they ended.
     pub(crate) legs: Vec<Leg>,
+    /// That of the last leg, unless the write went on waiting for one that then left the ISR.
+    pub(crate) last_replica: BrokerId,
     pub(crate) watermark: Duration,
     /// How long ago it was ready to be answered.
     pub since_release: Duration,

@@ -81,7 +81,7 @@ impl Recorder {
 
     /// Counts one write.
     pub fn record(&mut self, write: &Write) {
-        let Timeline { legs, watermark, .. } = &write.timeline;
+        let Timeline { legs, last_replica, watermark, .. } = &write.timeline;
         let shared = [
             (Stage::Decode, write.decode),
             (Stage::Hop, write.hop),
@@ -100,7 +100,7 @@ impl Recorder {
         }
 
         let last = legs.last().expect("a timeline has a leg");
-        let path = self.paths.entry((band(write.total), last.replica)).or_default();
+        let path = self.paths.entry((band(write.total), *last_replica)).or_default();
         path.writes += 1;
         path.total_ns = path.total_ns.wrapping_add(nanoseconds(write.total));
         for (stage, time) in shared.into_iter().chain(last.stages()) {

@@ -9,8 +9,12 @@ fn write(follower: i32, follower_us: u64) -> Write {
     let leader = Leg { replica: BrokerId(1), way: None, wait: us(0), write: us(100) };
     let way = Some(us(50));
     let follower = Leg { replica: BrokerId(follower), way, wait: us(0), write: us(follower_us) };
-    let timeline =
-        Timeline { legs: vec![leader, follower], watermark: us(0), since_release: us(0) };
+    let timeline = Timeline {
+        last_replica: follower.replica,
+        legs: vec![leader, follower],
+        watermark: us(0),
+        since_release: us(0),
+    };
     let total = us(80 + follower_us);
     Write { decode: us(5), hop: us(0), append: us(5), timeline, response: us(20), total }
 }

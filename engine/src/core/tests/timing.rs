@@ -71,7 +71,7 @@ fn waiting_for_a_dead_follower_to_leave_the_isr_is_the_watermarks() {
     cluster.delay();
     cluster.state.isr = vec![BrokerId(0), BrokerId(1)];
     cluster.publish();
-    assert_eq!(path(&cluster, &appended).0, [(Stage::Watermark, 70)]);
+    assert_eq!(path(&cluster, &appended), (vec![(Stage::Watermark, 70)], 2));
 }
 
 #[test]
