@@ -18,7 +18,7 @@ use futures::{SinkExt, StreamExt};
 use glommio::timer::{Timer, sleep};
 use glommio::{LocalExecutor, LocalExecutorBuilder};
 use rustix::time::{ClockId, clock_gettime};
-use setup::{CACHE_BYTES, JOURNAL_BYTES, log_config, partition, records, settings};
+use setup::{JOURNAL_BYTES, log_config, partition, records, settings};
 use stave_engine::*;
 
 /// A run appends for this long, or until it has appended [`RUN_MAX_BYTES`].
@@ -114,7 +114,7 @@ fn measure(shards: u16, batch: &Bytes) -> Run {
     let shard = async |id: ShardId, recovered| {
         let owned = (0..PARTITIONS).map(partition).filter(|owned| owned.shard(shards) == id);
         let owned = Vec::from_iter(owned);
-        let settings = Settings { cache_bytes: CACHE_BYTES / usize::from(shards), ..settings(0) };
+        let settings = settings(0);
         let core = setup::core(settings, recovered, disk(), &log_config(), 1, owned.clone());
         let _tasks = drive(&core);
         // Threads that shared a buffer would contend for its reference count.

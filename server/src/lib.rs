@@ -6,6 +6,7 @@ mod control;
 mod controller;
 mod format;
 mod kafka;
+mod memory;
 mod metadata;
 mod metrics;
 mod net;

@@ -9,8 +9,8 @@ use stave_engine::*;
 
 /// A broker's default for each shard.
 pub(crate) const JOURNAL_BYTES: u64 = 32 << 20;
-/// A broker's default for all its shards together.
-pub(crate) const CACHE_BYTES: usize = 64 << 20;
+/// Likewise.
+const CACHE_BYTES: usize = 26 << 20;
 
 pub(crate) fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TopicId::default(), index }

@@ -18,6 +18,8 @@ use std::task::Poll;
 
 use bytes::Bytes;
 use futures::lock::Mutex;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
 pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, OffsetQuery};
@@ -91,14 +93,16 @@ impl<D: Disk> Core<D> {
     /// Does the core's writing, until a write fails. What that write held is then in doubt, and
     /// nothing more is acknowledged: the core must be dropped and its directory recovered.
     pub async fn run(&self) -> DiskError {
-        let Err(error) = futures::try_join!(
-            self.commit_for_ever(),
-            self.checkpoint_for_ever(),
-            self.remove_for_ever(),
-            self.scrub_for_ever(),
-            self.answer_repairs_for_ever(),
-            self.patch_for_ever()
-        );
+        let loops = [
+            self.commit_for_ever().boxed_local(),
+            self.checkpoint_for_ever().boxed_local(),
+            self.remove_for_ever().boxed_local(),
+            self.scrub_for_ever().boxed_local(),
+            self.answer_repairs_for_ever().boxed_local(),
+            self.patch_for_ever().boxed_local(),
+        ];
+        // Unlike a join, this polls only the loop that was woken.
+        let Err(error) = FuturesUnordered::from_iter(loops).select_next_some().await;
         error
     }
 

@@ -128,6 +128,17 @@ impl Disk for DirectDisk {
         self.attempt("write", name, work).await
     }
 
+    async fn expect_length(&self, name: &str, length: u64) {
+        // If this fails, the write allocates what it needs, or says why it cannot.
+        if let Ok(open) = self.open(name, true).await
+            && length > open.length.get()
+            && !self.is_full()
+            && open.file.pre_allocate(length, false).await.is_ok()
+        {
+            open.length.set(open.length.get().max(length));
+        }
+    }
+
     async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError> {
         let work = async {
             let file = &self.open(name, false).await?.file;

@@ -39,6 +39,9 @@ pub trait Disk {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError>;
 
+    /// A hint that a file will be this long. It may be made so now, with zeroes.
+    async fn expect_length(&self, _name: &str, _length: u64) {}
+
     /// Reads any range, or as much of it as the file has.
     async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError>;
 

@@ -4,6 +4,7 @@
 //! leader either streams from there or says where the logs part.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
@@ -15,7 +16,7 @@ use crate::replica::{Arrivals, Follower, LinkId, Peer};
 use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// How much a leader may send ahead of this core's word that it has room.
-const WINDOW_BYTES: usize = 4 << 20;
+const WINDOW_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
 
 /// A link to one leader's core.
 pub(super) struct Upstream {
@@ -23,8 +24,8 @@ pub(super) struct Upstream {
     pub(super) pulse: Pulse,
     /// Partitions that need a pull, or have a new durable end.
     unreported: BTreeSet<PartitionId>,
-    /// Credit that was used and has not been renewed.
-    owed_bytes: usize,
+    /// What the leader may still send. One batch can overdraw it.
+    credit_bytes: i64,
     /// What the leader believes of this core's disk.
     fit: bool,
 }
@@ -39,13 +40,8 @@ impl Shard {
             }
         }
         let link = LinkId(self.next_serial());
-        let upstream = Upstream {
-            link,
-            pulse: Pulse::new(now),
-            unreported,
-            owed_bytes: WINDOW_BYTES,
-            fit: true,
-        };
+        let upstream =
+            Upstream { link, pulse: Pulse::new(now), unreported, credit_bytes: 0, fit: true };
         let replaced = self.upstreams.insert(leader, upstream);
         self.wakes.extend(replaced.map(|old| Wake::Backlog(old.link)));
         link
@@ -65,11 +61,17 @@ impl Shard {
         }
     }
 
+    /// The windows of all links together fit in half the cache.
+    fn window_bytes(&self) -> i64 {
+        let share = self.settings.cache_bytes / 2 / self.leaders.len().max(1);
+        share.clamp(*WINDOW_BYTES.start(), *WINDOW_BYTES.end()) as i64
+    }
+
     /// Credit usually rides on a report. It gets a frame of its own once the leader may run short.
     pub(super) fn offer_credit(&mut self) {
-        let takes_batches = self.takes_batches();
+        let (takes_batches, window_bytes) = (self.takes_batches(), self.window_bytes());
         for upstream in self.upstreams.values_mut() {
-            if upstream.owed_bytes >= WINDOW_BYTES / 2 && takes_batches {
+            if upstream.credit_bytes <= window_bytes / 2 && takes_batches {
                 upstream.pulse.due = true;
                 self.wakes.push(Wake::Link(upstream.link));
             }
@@ -81,6 +83,7 @@ impl Shard {
         let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
         let mut messages: Vec<_> = reports.collect();
         let (fit, takes_batches) = (self.is_fit(), self.takes_batches());
+        let window_bytes = self.window_bytes();
         let upstream = self.upstreams.get_mut(&leader)?;
         if std::mem::replace(&mut upstream.fit, fit) != fit {
             messages.insert(0, ToLeader::Fit(fit));
@@ -88,8 +91,9 @@ impl Shard {
         if messages.is_empty() && !upstream.pulse.due {
             return None;
         }
-        if upstream.owed_bytes > 0 && takes_batches {
-            messages.push(ToLeader::Credit(std::mem::take(&mut upstream.owed_bytes) as u32));
+        if upstream.credit_bytes < window_bytes && takes_batches {
+            let left = std::mem::replace(&mut upstream.credit_bytes, window_bytes);
+            messages.push(ToLeader::Credit((window_bytes - left) as u32));
         }
         upstream.pulse.send(now);
         Some(frame::encode(&messages, Vec::new()))
@@ -169,7 +173,7 @@ impl Shard {
         }
         let upstream = self.upstreams.get_mut(&leader).expect("the link is open");
         upstream.pulse.heard = now.monotonic;
-        upstream.owed_bytes += received_bytes;
+        upstream.credit_bytes -= received_bytes as i64;
         self.offer_credit();
         Ok(())
     }

@@ -31,7 +31,7 @@ pub use self::roles::Update;
 use self::scrub::Scrubber;
 use crate::log::Change;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
-use crate::store::{Advance, Recovered, Store};
+use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{BrokerId, IsrProposal, PartitionId};
 
 /// An instant, by both of a machine's clocks.
@@ -58,6 +58,13 @@ pub struct Settings {
     pub producer_id_expiration: Duration,
     /// The least time from the start of one pass over every segment to the start of the next.
     pub scrub_interval: Duration,
+}
+
+impl Settings {
+    /// How much of the cache may be batches that no segment has yet. More would only be a longer queue.
+    pub fn unwritten_bytes(&self) -> usize {
+        unwritten_bytes(self.cache_bytes)
+    }
 }
 
 /// How often rare things have happened on a core since it started.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::commit::{Advance, End, Writes};
 use super::manifest::{self, Head};
-use super::segment_file::SegmentFile;
+use super::segment_file::{Pace, SegmentFile};
 use super::{Checkpointing, Store, a_few_at_a_time, journal};
 
 use crate::disk::{Disk, DiskError, block_end};
@@ -16,6 +16,7 @@ use crate::log::index::Entry;
 /// All of a core's logs at one instant, and the writes that make that true on disk.
 pub(crate) struct Checkpoint {
     writes: Writes,
+    pace: Pace,
     pages: Vec<(SegmentFile, u64, Vec<Entry>)>,
     manifest_name: Rc<str>,
     head: Head,
@@ -29,7 +30,7 @@ impl Checkpoint {
         let pages =
             self.pages.iter().map(|(file, page, entries)| file.write_page(disk, *page, entries));
         a_few_at_a_time(pages).await?;
-        self.writes.run(disk).await?;
+        self.writes.run(disk, self.pace).await?;
         manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
         disk.sync_folder(journal::FOLDER).await
     }
@@ -41,7 +42,7 @@ impl Store {
         let held_bytes = self.cache.pinned_bytes.saturating_sub(self.pending.batch_bytes);
         self.checkpointing == Checkpointing::Idle
             && (self.ring.is_half_full()
-                || held_bytes > self.cache_bytes / 2
+                || held_bytes > super::unwritten_bytes(self.cache_bytes) / 2
                 || !self.doomed.is_empty())
     }
 
@@ -74,6 +75,7 @@ impl Store {
         });
         Checkpoint {
             writes,
+            pace: if role == Checkpointing::Committing { Pace::URGENT } else { Pace::BACKGROUND },
             pages,
             entries: entries.collect(),
             manifest_name: self.manifest_name.clone(),

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::journal::{GROUP_HEADING_BYTES, Group, Record};
-use super::segment_file::{self, Extent, SegmentFile};
+use super::segment_file::{self, Extent, Pace, SegmentFile};
 use super::tail::Progress;
 use super::{Checkpoint, Checkpointing, Store};
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
@@ -51,9 +51,9 @@ impl Writes {
         self.extents.push(extent);
     }
 
-    pub(super) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
+    pub(super) async fn run(&self, disk: &impl Disk, pace: Pace) -> Result<(), DiskError> {
         if !self.extents.is_empty() {
-            segment_file::write_extents(disk, &self.extents).await?;
+            segment_file::write_extents(disk, &self.extents, pace).await?;
         }
         if self.creates_files {
             disk.sync_folder(segment_file::FOLDER).await?;
@@ -64,7 +64,7 @@ impl Writes {
 
 impl Commit {
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        self.bulk.run(disk).await?;
+        self.bulk.run(disk, Pace::URGENT).await?;
         match &self.group {
             Some(group) => group.write(disk, &self.journal_name).await,
             None => Ok(()),

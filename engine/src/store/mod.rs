@@ -46,6 +46,12 @@ use crate::disk::DiskError;
 use crate::log::{Change, Log, SegmentId};
 use crate::{LogConfig, Offset, PartitionId};
 
+const WRITES_IN_FLIGHT: usize = 8;
+
+pub(crate) fn unwritten_bytes(cache_bytes: usize) -> usize {
+    cache_bytes.min(64 << 20)
+}
+
 pub(crate) struct Store {
     logs: BTreeMap<PartitionId, StoredLog>,
     cache: Cache,
@@ -174,7 +180,7 @@ impl Store {
 
     /// Whether memory allows more appends.
     pub(crate) fn has_room(&self) -> bool {
-        self.cache.pinned_bytes <= self.cache_bytes
+        self.cache.pinned_bytes <= unwritten_bytes(self.cache_bytes)
     }
 
     /// Appends a batch that already has its offset and epoch.
@@ -266,5 +272,5 @@ impl Store {
 async fn a_few_at_a_time(
     writes: impl Iterator<Item = impl Future<Output = Result<(), DiskError>>>,
 ) -> Result<(), DiskError> {
-    stream::iter(writes).buffer_unordered(8).try_collect().await
+    stream::iter(writes).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
 }

@@ -2,7 +2,7 @@
 //! prefer. Mending the segment in place would rewrite blocks that hold other acknowledged records.
 
 use super::Store;
-use super::segment_file::{self, Extent, HEADING_BYTES, SegmentFile};
+use super::segment_file::{self, Extent, HEADING_BYTES, Pace, SegmentFile};
 use crate::PartitionId;
 use crate::batch::Batch;
 use crate::disk::{Disk, DiskError, block_end};
@@ -21,7 +21,8 @@ impl Patch {
     }
 
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        segment_file::write_extents(disk, std::slice::from_ref(&self.extent)).await?;
+        segment_file::write_extents(disk, std::slice::from_ref(&self.extent), Pace::BACKGROUND)
+            .await?;
         disk.sync_folder(segment_file::FOLDER).await
     }
 }

@@ -7,6 +7,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -147,15 +149,53 @@ impl Extent {
     }
 }
 
-/// Writes extents of whole blocks to their segments, a few at a time.
-pub(super) async fn write_extents(disk: &impl Disk, extents: &[Extent]) -> Result<(), DiskError> {
-    const PIECE_BYTES: u64 = 2 << 20;
-    let pieces = extents.iter().flat_map(|extent| {
-        extent.range.clone().step_by(PIECE_BYTES as usize).map(move |start| async move {
-            let length = PIECE_BYTES.min(extent.range.end - start) as usize;
-            let fill = |buffer: &mut [u8]| extent.fill(start, buffer);
-            disk.write(&extent.file.name(), start, length, fill).await
-        })
-    });
-    super::a_few_at_a_time(pieces).await
+/// How hard a set of writes may push the device.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    piece_bytes: u64,
+    in_flight_bytes: u64,
+}
+
+impl Pace {
+    /// An acknowledgement is waiting.
+    pub(super) const URGENT: Self = Self { piece_bytes: 2 << 20, in_flight_bytes: 8 << 20 };
+    /// A commit that comes meanwhile queues behind little, in the core and in the device.
+    pub(super) const BACKGROUND: Self = Self { piece_bytes: 256 << 10, in_flight_bytes: 256 << 10 };
+}
+
+/// A large file grows in steps of up to an eighth, since each is a trip to a kernel thread.
+fn allocation(length: u64) -> u64 {
+    let step = match length >> 20 {
+        0..8 => BLOCK,
+        8..64 => 1 << 20,
+        _ => 8 << 20,
+    };
+    length.next_multiple_of(step)
+}
+
+/// Writes extents of whole blocks to their segments.
+pub(super) async fn write_extents(
+    disk: &impl Disk,
+    extents: &[Extent],
+    pace: Pace,
+) -> Result<(), DiskError> {
+    let (mut in_flight, mut in_flight_bytes) = (FuturesUnordered::new(), 0);
+    for extent in extents {
+        for start in extent.range.clone().step_by(pace.piece_bytes as usize) {
+            let length = pace.piece_bytes.min(extent.range.end - start);
+            while in_flight.len() == super::WRITES_IN_FLIGHT
+                || in_flight_bytes + length > pace.in_flight_bytes
+            {
+                in_flight_bytes -= in_flight.next().await.expect("one piece always fits")?;
+            }
+            in_flight_bytes += length;
+            in_flight.push(async move {
+                let fill = |buffer: &mut [u8]| extent.fill(start, buffer);
+                let name = extent.file.name();
+                disk.expect_length(&name, allocation(extent.range.end)).await;
+                disk.write(&name, start, length as usize, fill).await.map(|()| length)
+            });
+        }
+    }
+    in_flight.try_for_each(async |_| Ok(())).await
 }

@@ -86,16 +86,23 @@ impl Tail {
         self.batches.get(self.written)
     }
 
+    /// Nearly every search is for one of the last few batches, and the others are in cold memory.
+    fn partition_point(&self, is_before: impl Fn(&Cached) -> bool) -> usize {
+        match self.batches.iter().rev().take(4).position(&is_before) {
+            Some(later) => self.batches.len() - later,
+            None => self.batches.partition_point(is_before),
+        }
+    }
+
     /// The batches from the one that holds `offset` on, unless that has left.
     pub(super) fn from(&self, offset: Offset) -> Option<impl Iterator<Item = &Batch>> {
-        let first = self.batches.partition_point(|cached| cached.batch.end_offset() <= offset);
+        let first = self.partition_point(|cached| cached.batch.end_offset() <= offset);
         (self.batches.front()?.batch.base_offset() <= offset)
             .then(|| self.batches.range(first..).map(|cached| &cached.batch))
     }
 
     pub(super) fn extent(&self, file: SegmentFile, range: Range<u64>) -> Extent {
-        let first =
-            self.batches.partition_point(|c| (c.segment, c.end()) <= (file.id, range.start));
+        let first = self.partition_point(|c| (c.segment, c.end()) <= (file.id, range.start));
         let batches = (self.batches.range(first..))
             .take_while(|cached| cached.segment == file.id && cached.position < range.end)
             .map(|cached| (cached.position, cached.batch.clone()))

@@ -7,7 +7,7 @@ use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stave_engine::ShardId;
 
-use crate::StartError;
+use crate::{Config, StartError, net};
 
 /// Registered buffers count against memlock three times over, once for each of glommio's rings.
 const IO_MEMORY_BYTES: usize = 256 << 10;
@@ -17,10 +17,18 @@ const PREEMPTION: Duration = Duration::from_millis(100);
 /// One may be removing a large file when a commit needs a folder synced.
 const BLOCKING_THREADS: usize = 2;
 
-fn run<T>(placement: Placement, work: impl Future<Output = T>) -> Result<T, StartError> {
+/// See [`ask_for_short_slices`].
+const SLICE: Duration = Duration::from_micros(500);
+
+fn run<T>(
+    placement: Placement,
+    busy_poll: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, StartError> {
     let builder = LocalExecutorBuilder::new(placement)
         .io_memory(IO_MEMORY_BYTES)
         .preempt_timer(PREEMPTION)
+        .spin_before_park(busy_poll)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
     let executor = builder.make().map_err(|error| {
         StartError::new(
@@ -28,27 +36,47 @@ fn run<T>(placement: Placement, work: impl Future<Output = T>) -> Result<T, Star
             "raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd), or lower num.shards",
         )
     })?;
-    Ok(executor.run(work))
+    Ok(executor.run(net::with_timers(work)))
 }
 
 /// Runs `work` on this thread.
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T, StartError> {
-    run(Placement::Unbound, work)
+    run(Placement::Unbound, Duration::ZERO, work)
 }
 
 /// Runs a shard on a thread of its own, and tells `failed` why it stopped.
 pub(super) fn spawn<F: Future<Output = StartError>>(
     id: ShardId,
-    shards: u16,
+    config: &Config,
     work: impl FnOnce() -> F + Send + 'static,
     failed: impl FnOnce(StartError) + Send + 'static,
 ) {
     let thread = thread::Builder::new().name(format!("shard-{id}"));
+    let (shards, busy_poll) = (config.shards, config.busy_poll);
+
     let body = move || {
-        let (Ok(error) | Err(error)) = run(placement(id, shards), work());
+        ask_for_short_slices();
+        let (Ok(error) | Err(error)) = run(placement(id, shards), busy_poll, work());
         failed(error);
     };
     thread.spawn(body).expect("cannot start a thread");
+}
+
+/// From Linux 6.12, a thread with a shorter time slice takes a busy CPU as soon as it wakes, for no
+/// larger a share of it. A write wakes several threads in turn, and each would otherwise wait out
+/// another program's slice. Older kernels ignore this, and so does a real-time policy.
+fn ask_for_short_slices() {
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: all zeroes is a valid `sched_attr`, and each call touches only its `size` bytes.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
+            && attributes.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attributes.sched_runtime = SLICE.as_nanos() as u64;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
 }
 
 /// Pins only when every CPU has a shard. With fewer, other processes are expected on the machine,

@@ -16,6 +16,7 @@ use self::shard_thread::ShardThread;
 use self::signals::Event;
 use crate::control::{self, Control};
 use crate::controller::LogEnd;
+use crate::memory::Pool;
 use crate::metrics::Monitor;
 use crate::startup::{self, DataDir};
 use crate::{Config, StartError, shard};
@@ -69,6 +70,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     }
 
     let (mailboxes, inboxes) = shard::mailboxes(config.shards);
+    let responses = Pool::new(config.memory.response_bytes);
     let shares = std::mem::take(&mut recovery.shards).into_iter().zip(inboxes).zip(link_receivers);
     let mut recovery = Some(recovery);
     for (id, ((recovered, inbox), links)) in (0..).map(ShardId).zip(shares) {
@@ -78,6 +80,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             data_dir: data_dir.clone(),
             control: control.clone(),
             mailboxes: mailboxes.clone(),
+            responses: responses.clone(),
             inbox,
             links,
             recovered,
@@ -87,7 +90,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
         let ending = events.clone();
         executor::spawn(
             id,
-            config.shards,
+            &config,
             move || thread.run(),
             move |error| {
                 _ = ending.send(Event::Ended(Err(error)));

@@ -10,6 +10,7 @@ use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, ShardId};
 use super::updates::Updates;
 use super::{disk_failure, peers};
 use crate::control::Control;
+use crate::memory::Pool;
 use crate::shard::{Inbox, Mailboxes, Shard};
 use crate::startup::DataDir;
 use crate::{Config, StartError, kafka, net};
@@ -23,6 +24,7 @@ pub(super) struct ShardThread {
     pub(super) data_dir: Arc<DataDir>,
     pub(super) control: Control,
     pub(super) mailboxes: Mailboxes,
+    pub(super) responses: Pool,
     pub(super) inbox: Inbox,
     pub(super) links: flume::Receiver<TcpStream>,
     pub(super) recovered: Recovered,
@@ -38,7 +40,14 @@ impl ShardThread {
         let config = &self.config;
         let (settings, disk) = (config.core_settings(), || self.data_dir.disk(config.shards));
         let core = Rc::new(Core::new(settings, self.recovered, disk(), clock()));
-        let shard = Shard::new(self.id, config.clone(), core.clone(), self.control, self.mailboxes);
+        let shard = Shard::new(
+            self.id,
+            config.clone(),
+            core.clone(),
+            self.control,
+            self.mailboxes,
+            self.responses,
+        );
 
         net::spawn(follow_metadata(shard.clone())).detach();
         net::spawn(propose(shard.clone())).detach();

@@ -19,6 +19,7 @@ use std::time::Duration;
 use stave_engine::BrokerId;
 
 use crate::StartError;
+use crate::memory::Budget;
 use crate::metadata::Address;
 use broker::Settings;
 use network::Network;
@@ -50,8 +51,9 @@ pub struct Config {
     pub(crate) shards: u16,
     /// For each shard.
     pub(crate) journal_bytes: u64,
-    /// For the whole broker.
-    pub(crate) cache_bytes: usize,
+    pub(crate) memory: Budget,
+    /// How long an idle shard looks for work before it sleeps.
+    pub(crate) busy_poll: Duration,
 
     pub(crate) replica_lag_max: Duration,
     pub(crate) heartbeat_interval: Duration,
@@ -102,7 +104,7 @@ impl Config {
     pub(crate) fn core_settings(&self) -> stave_engine::Settings {
         stave_engine::Settings {
             broker: self.node_id,
-            cache_bytes: self.cache_bytes / usize::from(self.shards),
+            cache_bytes: self.memory.cache_bytes,
             replica_lag_max: self.replica_lag_max,
             retention_check_interval: self.retention_check_interval,
             producer_id_expiration: self.producer_id_expiration,
@@ -114,6 +116,7 @@ impl Config {
         let node_id = node_id(settings)?;
         let Network { voters, listeners, internal } = Network::resolve(settings, node_id)?;
         let milliseconds = |name| Duration::from_millis(settings.value(name));
+        let shards = settings.optional("num.shards").unwrap_or_else(usable_cpus);
         let config = Self {
             node_id,
             rack: settings.optional("broker.rack"),
@@ -123,9 +126,10 @@ impl Config {
             metrics: network::metrics(settings)?,
             data_dir: data_dir(settings)?,
             allow_tmpfs: settings.flag("log.dirs.allow.tmpfs"),
-            shards: settings.optional("num.shards").unwrap_or_else(usable_cpus),
+            shards,
             journal_bytes: settings.value("journal.bytes"),
-            cache_bytes: settings.value("cache.bytes"),
+            memory: memory(settings, shards)?,
+            busy_poll: Duration::from_micros(settings.value("busy.poll.us")),
             replica_lag_max: milliseconds("replica.lag.time.max.ms"),
             heartbeat_interval: milliseconds("broker.heartbeat.interval.ms"),
             session_timeout: milliseconds("broker.session.timeout.ms"),
@@ -204,6 +208,16 @@ fn data_dir(settings: &Settings<'_>) -> Result<PathBuf, StartError> {
             "name one directory; to use several disks, join them with RAID or LVM",
         )),
     }
+}
+
+fn memory(settings: &Settings<'_>, shards: u16) -> Result<Budget, StartError> {
+    Budget::divide(settings.optional("memory.bytes"), shards.into()).map_err(|least| {
+        settings.refuse(
+            "memory.bytes",
+            format!("it is too little for num.shards={shards}"),
+            format!("set memory.bytes={least} or more, or lower num.shards"),
+        )
+    })
 }
 
 /// Counts by the affinity mask and by a container's quota.

@@ -13,6 +13,7 @@ use super::connection::Answer;
 use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
 use super::{Fault, Session};
+use crate::memory::Charge;
 
 /// A request whose body has the right shape.
 pub(super) struct Call {
@@ -20,6 +21,8 @@ pub(super) struct Call {
     pub(super) version: i16,
     /// A request's own time limits run from here, however long it waits for its turn.
     pub(super) received_at: Instant,
+    /// For the request's bytes.
+    pub(super) charge: Charge,
     correlation_id: i32,
     body: Bytes,
 }
@@ -55,8 +58,8 @@ pub(super) async fn start(
     walk.structure(api.shape)?;
     frame.advance(header_bytes);
 
-    let session = session.clone();
-    match (api.work)(Call { session, version, received_at, correlation_id, body: frame }) {
+    let (session, charge) = (session.clone(), session.shard.requests.charge(frame.len()));
+    match (api.work)(Call { session, version, received_at, charge, correlation_id, body: frame }) {
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,
     }

@@ -32,6 +32,10 @@ struct Note {
 }
 
 impl EarlyBatches {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
     /// Passes on `found`, unless these records would overtake some that were refused.
     pub(super) fn check(
         &self,

@@ -3,6 +3,7 @@
 //! [`accept`] deals sockets out to the cores. A `connection` keeps one socket's requests in order,
 //! `call` checks each against the table in `apis`, and the API's own module answers it.
 
+mod affinity;
 mod apis;
 mod call;
 mod codes;
@@ -19,6 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use stave_engine::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 
@@ -38,6 +40,7 @@ struct Session {
     /// Set once no more requests will come, so that a long poll stops waiting.
     hung_up: SetOnce<()>,
     early_batches: early::EarlyBatches,
+    affinity: affinity::Affinity,
 }
 
 /// Why a connection is closed.
@@ -57,6 +60,8 @@ enum Fault {
     UnansweredWrite(i16),
     #[error("nothing was received or sent for too long")]
     Idle,
+    #[error("the client is not reading, while others wait for the memory of its response")]
+    NotReading,
     #[error(transparent)]
     Stopped(#[from] Stopped),
 }
@@ -84,9 +89,9 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     net::sleep(ACCEPT_RETRY_INTERVAL).await;
                     continue;
                 };
-                let listener = listener_name.clone();
-                if shard.spawn_on(core, |shard| serve(shard, listener, socket, seat)).await.is_err()
-                {
+                let client =
+                    Client { listener: listener_name.clone(), socket, seat, guest_seat: None };
+                if hand_over(&shard, core, client).await.is_err() {
                     return;
                 }
                 net::yield_to_reactor().await;
@@ -110,11 +115,22 @@ async fn until_active(shard: Rc<Shard>) {
     }
 }
 
-async fn serve(
-    shard: Rc<Shard>,
+/// A connection as it passes from core to core.
+struct Client {
     listener: Arc<str>,
     socket: TcpStream,
-    _seat: OwnedSemaphorePermit,
+    seat: OwnedSemaphorePermit,
+    /// If it has moved here, its place among the core's guests.
+    guest_seat: Option<OwnedSemaphorePermit>,
+}
+
+async fn hand_over(shard: &Rc<Shard>, core: ShardId, client: Client) -> Result<(), Stopped> {
+    shard.spawn_on(core, |shard| serve(shard, client).boxed_local()).await
+}
+
+async fn serve(
+    shard: Rc<Shard>,
+    Client { listener, socket, seat, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
     let client = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
@@ -122,16 +138,37 @@ async fn serve(
     let limits = connection::Limits {
         request_bytes: shard.config.request_max_bytes,
         idle: shard.config.connection_idle_max,
+        requests: shard.requests.clone(),
+        responses: shard.responses.clone(),
     };
     let session = Rc::new(Session {
-        shard,
-        listener,
+        shard: shard.clone(),
+        listener: listener.clone(),
         hung_up: SetOnce::new(),
         early_batches: Default::default(),
+        affinity: Default::default(),
     });
+    let mut destination = None;
+    let may_leave = || {
+        let better = session
+            .affinity
+            .favourite()
+            .filter(|&core| core != shard.id && session.early_batches.is_empty());
+        destination = better.and_then(|core| Some((core, shard.guest_seat(core)?)));
+        destination.is_some()
+    };
     let start = async |frame, arrived_at| call::start(&session, frame, arrived_at).await;
-    match connection::serve(reader, writer, limits, &session.hung_up, start).await {
-        Ok(()) => {}
+    match connection::serve(reader, writer, limits, &session.hung_up, may_leave, start).await {
+        Ok(None) => {}
+        Ok(Some(socket)) => {
+            let (core, guest_seat) = destination.expect("it left for somewhere");
+            _ = hand_over(
+                &shard,
+                core,
+                Client { listener, socket, seat, guest_seat: Some(guest_seat) },
+            )
+            .await;
+        }
         Err(Fault::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {
             tracing::debug!(client, %error, "lost a connection");
         }

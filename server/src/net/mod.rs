@@ -7,6 +7,7 @@ mod reader;
 mod task;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod writer;
 
 use std::cell::RefCell;
@@ -19,7 +20,8 @@ use glommio::net::{TcpListener, TcpStream};
 pub(crate) use reader::FrameReader;
 #[cfg(test)]
 pub(crate) use task::block_on;
-pub(crate) use task::{Task, sleep, sleep_until, spawn, timeout, yield_to_reactor};
+pub(crate) use task::{Task, spawn, yield_to_reactor};
+pub(crate) use timer::{Sleep, sleep, sleep_until, timeout, with_timers};
 pub(crate) use writer::FrameWriter;
 
 use crate::metadata::Address;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::future::{join, pending, ready};
 
 use super::*;
+use crate::memory::Pool;
 
 /// A reader, and a plain socket that has already sent it `bytes`.
 fn reader_of(bytes: &[u8]) -> (FrameReader, TcpStream) {
@@ -104,5 +105,49 @@ fn a_timeout_prefers_an_output_that_is_ready() {
         assert_eq!(timeout(Duration::ZERO, ready(1)).await, Some(1));
         assert_eq!(timeout(Duration::MAX, sleep(Duration::from_millis(1))).await, Some(()));
         assert_eq!(timeout(Duration::from_millis(1), pending::<()>()).await, None);
+    });
+}
+
+fn frame_of(size: usize) -> Vec<u8> {
+    [&(size as u32).to_be_bytes()[..], &vec![7; size]].concat()
+}
+
+#[test]
+fn a_spent_pool_holds_back_a_large_frame_but_not_a_small_one() {
+    block_on(async {
+        let (mut reader, _client) = reader_of(&[frame_of(100), frame_of(30_000)].concat());
+        let pool = Pool::new(100_000);
+        reader.charge_to(&pool);
+        let others = [pool.charge(50_000), pool.charge(50_000)];
+        assert_eq!(reader.next(1 << 20).await.unwrap().unwrap().len(), 100);
+        assert!(timeout(Duration::from_millis(50), reader.next(1 << 20)).await.is_none());
+        drop(others);
+        assert_eq!(reader.next(1 << 20).await.unwrap().unwrap().len(), 30_000);
+    });
+}
+
+#[test]
+fn a_frame_that_stops_arriving_gives_its_memory_up_when_that_is_short() {
+    block_on(async {
+        let (mut reader, _client) = reader_of(&frame_of(1 << 20)[..10_000]);
+        let pool = Pool::new(100_000);
+        reader.charge_to(&pool);
+        let _other = pool.charge(50_000);
+        assert_eq!(reader.next(1 << 20).await.unwrap_err().kind(), ErrorKind::InvalidData);
+        assert!(pool.is_spent());
+        drop(reader);
+        assert!(!pool.is_spent());
+    });
+}
+
+#[test]
+fn a_short_sleep_ends_while_a_longer_one_that_began_first_goes_on() {
+    block_on(async {
+        let mut long = sleep(Duration::from_secs(3600));
+        assert!(futures::poll!(&mut long).is_pending());
+        yield_to_reactor().await;
+        let (began, short) = (std::time::Instant::now(), Duration::from_millis(5));
+        assert_eq!(timeout(short, long).await, None);
+        assert!(began.elapsed() >= short);
     });
 }

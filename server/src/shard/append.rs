@@ -15,6 +15,7 @@ use stave_engine::stages::Timeline;
 use stave_engine::{Acks, Appended, PartitionId, Refusal};
 
 use super::{Shard, Stopped, reply_with};
+use crate::memory::Charge;
 use crate::net;
 
 /// A few bytes can take long to decompress, so a request's share of the core is measured in time.
@@ -38,6 +39,7 @@ pub(crate) enum Outcome {
 
 /// What the owning core saw of a write.
 pub(crate) struct Timing {
+    /// As long as this core's appends for the request took, up to this one.
     pub(crate) append: Range<Instant>,
     /// Once it is acknowledged: when it was ready for that, and how it got there.
     pub(crate) released: Option<(Instant, Timeline)>,
@@ -51,6 +53,7 @@ pub(super) struct AppendJob {
     acks: Acks,
     deadline: Instant,
     reply: oneshot::Sender<Outcomes>,
+    charge: Charge,
 }
 
 impl Shard {
@@ -70,7 +73,8 @@ impl Shard {
                 continue;
             }
             let (reply, outcomes) = oneshot::channel();
-            let job = AppendJob { appends, acks, deadline, reply };
+            let charge = self.requests.charge(appends.iter().map(|one| one.records.len()).sum());
+            let job = AppendJob { appends, acks, deadline, reply, charge };
             self.mailbox(owner).appends.send_async(job).await.map_err(|_| Stopped)?;
             replies.push(outcomes);
         }
@@ -86,8 +90,9 @@ impl Shard {
     }
 
     pub(super) async fn append_for_sender(self: &Rc<Self>, job: AppendJob) {
-        let AppendJob { appends, acks, deadline, reply } = job;
+        let AppendJob { appends, acks, deadline, reply, charge } = job;
         let appended = self.append_here(appends, acks).await;
+        drop(charge);
         let shard = self.clone();
         let settled = async move { shard.settle(appended, acks, deadline).await };
         net::spawn(reply_with(reply, settled)).detach();
@@ -95,14 +100,18 @@ impl Shard {
 
     async fn append_here(&self, appends: Vec<Append>, acks: Acks) -> Outcomes {
         let mut outcomes = Vec::with_capacity(appends.len());
-        let mut turn_began = Instant::now();
+        let (mut turn_began, mut appending) = (Instant::now(), Duration::ZERO);
         for Append { slot, partition, records } in appends {
             self.core.room().await;
             let began = Instant::now();
             let appended = self.core.append(partition, records, acks);
             let ended = Instant::now();
+            appending += ended - began;
             let written = |appended| {
-                Outcome::Written(appended, Timing { append: began..ended, released: None })
+                Outcome::Written(
+                    appended,
+                    Timing { append: ended - appending..ended, released: None },
+                )
             };
             outcomes.push((slot, appended.map_or_else(Outcome::Refused, written)));
             if ended > turn_began + TURN {

@@ -15,17 +15,22 @@ use futures::channel::oneshot;
 use futures::future::{Either, join, select};
 use stave_engine::stages::{Recorder, Snapshot};
 use stave_engine::{Core, DirectDisk, PartitionId, ShardId};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use append::AppendJob;
 pub(crate) use append::{Append, Outcome, Timing};
 
 use crate::config::Config;
 use crate::control::{Control, View};
+use crate::memory::Pool;
 use crate::net;
 
 const MAILBOX_JOBS: usize = 256;
 /// How many jobs a core takes from a mailbox before it lets its IO run.
 const TURN_JOBS: usize = 32;
+
+/// How many connections may move to one core. A hot partition's others are better read elsewhere.
+const GUEST_SEATS: usize = 16;
 
 type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
 
@@ -39,6 +44,10 @@ pub(crate) struct Shard {
     pub(crate) view: RefCell<View>,
     /// The writes that this core's connections have answered.
     pub(crate) stages: RefCell<Recorder>,
+    /// What this core's connections have read, until it is answered or in a log.
+    pub(crate) requests: Pool,
+    /// What all cores have read for consumers, until it is sent.
+    pub(crate) responses: Pool,
     mailboxes: Mailboxes,
 }
 
@@ -49,6 +58,7 @@ pub(crate) struct Mailboxes(Arc<[Mailbox]>);
 struct Mailbox {
     appends: flume::Sender<AppendJob>,
     jobs: flume::Sender<Job>,
+    guest_seats: Arc<Semaphore>,
 }
 
 /// One core's end of its mailboxes.
@@ -68,7 +78,11 @@ pub(crate) fn mailboxes(shards: u16) -> (Mailboxes, Vec<Inbox>) {
         .map(|_| {
             let (appends, jobs) = (flume::bounded(MAILBOX_JOBS), flume::bounded(MAILBOX_JOBS));
             (
-                Mailbox { appends: appends.0, jobs: jobs.0 },
+                Mailbox {
+                    appends: appends.0,
+                    jobs: jobs.0,
+                    guest_seats: Semaphore::new(GUEST_SEATS).into(),
+                },
                 Inbox { appends: appends.1, jobs: jobs.1 },
             )
         })
@@ -102,9 +116,21 @@ impl Shard {
         core: Rc<Core<DirectDisk>>,
         control: Control,
         mailboxes: Mailboxes,
+        responses: Pool,
     ) -> Rc<Self> {
+        let requests = Pool::new(config.memory.request_bytes);
         let stages = RefCell::new(Recorder::new(config.node_id));
-        Rc::new(Self { id, config, core, control, view: RefCell::default(), stages, mailboxes })
+        Rc::new(Self {
+            id,
+            config,
+            core,
+            control,
+            view: RefCell::default(),
+            stages,
+            requests,
+            responses,
+            mailboxes,
+        })
     }
 
     /// Does what other cores ask, for as long as it is polled.
@@ -177,6 +203,11 @@ impl Shard {
             }
         }
         groups
+    }
+
+    /// The right to move a connection to the core `target`.
+    pub(crate) fn guest_seat(&self, target: ShardId) -> Option<OwnedSemaphorePermit> {
+        self.mailbox(target).guest_seats.clone().try_acquire_owned().ok()
     }
 
     fn mailbox(&self, target: ShardId) -> &Mailbox {

@@ -62,8 +62,9 @@ impl DataDir {
             check_direct_io(path)?;
         }
         let identity = Mutex::new(identify(path, config.node_id)?);
-        let reserve =
-            Reserve::open(path, config.cache_bytes as u64).map_err(|error| failed(path, &error))?;
+        let unwritten_bytes =
+            config.core_settings().unwritten_bytes() as u64 * u64::from(config.shards);
+        let reserve = Reserve::open(path, unwritten_bytes).map_err(|error| failed(path, &error))?;
         Ok(Self { path: path.to_owned(), identity, reserve: reserve.into(), _lock: lock })
     }
 

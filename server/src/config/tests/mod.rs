@@ -68,7 +68,7 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
     assert_refused("num.shards=0", "num.shards=\"0\"", "from 1 to 1024");
     assert_refused("node.id=", "node.id=\"\"", "a whole number");
     assert_refused("node.id=-0", "node.id=\"-0\"", "from 0 to");
-    assert_refused("cache.bytes=0", "cache.bytes=\"0\"", "from 1048576 up");
+    assert_refused("memory.bytes=1000000", "too little", "or lower num.shards");
     assert_refused("delete.topic.enable=yes", "delete.topic.enable=\"yes\"", "true or false");
     assert_refused("log.retention.hours=1#day", "log.retention.hours=\"1#day\"", "a comment");
     assert_refused("journal.bytes=2000000", "journal.bytes=2000000", "journal.bytes=2002944");
@@ -85,7 +85,8 @@ fn both_ends_of_every_range_fit_their_fields() {
         let kind::Kind::Integer(least, most) = kind else { continue };
         for value in [least, most] {
             if let Err(error) = Config::load(None, &[format!("{name}={value}")]) {
-                assert!(error.fix().contains("heartbeats"), "{error:?}");
+                let fix = error.fix();
+                assert!(fix.contains("heartbeats") || fix.contains("num.shards"), "{error:?}");
             }
         }
     }

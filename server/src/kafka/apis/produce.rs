@@ -47,10 +47,14 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     {
         *records = Bytes::copy_from_slice(records);
     }
+    for append in &appends {
+        call.session.affinity.note(append.partition.shard(call.session.shard.config.shards));
+    }
     // With impossible acks there is nothing to append, and the errors are answered.
     let acks = acks.unwrap_or(Acks::Leader);
     let decoded_at = Instant::now();
     let outcomes = call.session.shard.append(appends, acks, deadline).await?;
+    call.charge.set(0);
     Ok(Box::pin(async move {
         let slowest = record(&call, &mut response, outcomes.await?);
         let mut response = respond(&call, acks, response)?;
@@ -100,7 +104,7 @@ fn is_zstd(mut records: Bytes) -> bool {
 }
 
 /// Fills in the entries that have no error yet, which are exactly those that were appended.
-/// Gives the timing of the batch that was ready last.
+/// Gives the timing of the batch that was ready last, unless the request waited out its time.
 fn record(
     call: &Call,
     response: &mut ProduceResponse,
@@ -108,6 +112,7 @@ fn record(
 ) -> Option<Timing> {
     let released_at = |timing: &Timing| timing.released.as_ref().map(|&(at, _)| at);
     let mut slowest = None;
+    let timed_out = outcomes.iter().any(|(_, outcome)| matches!(outcome, Outcome::TimedOut));
     outcomes.sort_unstable_by_key(|(slot, _)| *slot);
     let entries = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     for (entry, (_, outcome)) in entries.filter(|entry| entry.error_code == 0).zip(outcomes) {
@@ -128,7 +133,7 @@ fn record(
             Outcome::TimedOut => entry.error_code = Code::RequestTimedOut.code(),
         }
     }
-    slowest
+    slowest.filter(|_| !timed_out)
 }
 
 fn count_when_sent(call: &Call, decoded_at: Instant, timing: Timing) -> Option<WhenSent> {

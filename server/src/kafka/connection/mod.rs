@@ -10,6 +10,7 @@ mod tests;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::net::TcpStream;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -21,7 +22,8 @@ use tokio::sync::SetOnce;
 
 use super::Fault;
 use super::wire::{Response, WhenSent};
-use crate::net::{self, FrameReader, FrameWriter};
+use crate::memory::Pool;
+use crate::net::{self, FrameReader, FrameWriter, Sleep};
 
 /// Reading pauses while this many requests are unanswered,
 pub(super) const MAX_IN_FLIGHT_REQUESTS: usize = 1024;
@@ -31,6 +33,8 @@ pub(super) const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
 pub(super) const MAX_UNSENT_BYTES: usize = 1 << 20;
 /// The idle limit once the client has stopped sending, when it has most likely gone.
 const HUNG_UP_IDLE: Duration = Duration::from_secs(30);
+/// How long a client may read nothing of a response, while others wait for its memory.
+const UNREAD_PATIENCE: Duration = Duration::from_secs(2);
 const IDLE_QUEUE_REQUESTS: usize = 16;
 
 /// The rest of a started request's work. It gives `None` if the request takes no response.
@@ -39,9 +43,12 @@ pub(super) type Answer = LocalBoxFuture<'static, Result<Option<Response>, Fault>
 pub(super) struct Limits {
     pub(super) request_bytes: usize,
     pub(super) idle: Duration,
+    pub(super) requests: Pool,
+    pub(super) responses: Pool,
 }
 
-/// Serves a connection to its end.
+/// Serves a connection to its end, or until `may_leave` says so between two requests. Then it gives
+/// the socket back, with nothing read from it that is not answered.
 ///
 /// When the input ends, well or badly, `hung_up` is set and earlier requests are still answered.
 /// When the output fails, what the client had sent is still read and started.
@@ -50,23 +57,35 @@ pub(super) async fn serve(
     writer: FrameWriter,
     limits: Limits,
     hung_up: &SetOnce<()>,
+    mut may_leave: impl FnMut() -> bool,
     mut start: impl AsyncFnMut(Bytes, Instant) -> Result<Answer, Fault>,
-) -> Result<(), Fault> {
-    let outbox = RefCell::new(Outbox::new(writer));
+) -> Result<Option<TcpStream>, Fault> {
+    reader.charge_to(&limits.requests);
+    let outbox = RefCell::new(Outbox::new(writer, &limits));
+    let is_paused = Cell::new(false);
     let active_at = Cell::new(Instant::now());
     let mut intake = pin!(async {
         loop {
             // This needs no waker: the loop below polls again as soon as it has made room.
-            poll_fn(|_| if outbox.borrow().is_full() { Poll::Pending } else { Poll::Ready(()) })
-                .await;
-            let Some(frame) = reader.next(limits.request_bytes).await? else { return Ok(()) };
+            poll_fn(|_| {
+                is_paused.set(outbox.borrow().is_full());
+                if is_paused.get() { Poll::Pending } else { Poll::Ready(()) }
+            })
+            .await;
+            let Some(frame) = reader.next(limits.request_bytes).await? else { return Ok(None) };
             active_at.set(reader.arrived_at());
             let request_bytes = frame.len();
             let answer = start(frame, reader.arrived_at()).await?;
             outbox.borrow_mut().push(request_bytes, answer);
+            if reader.is_empty()
+                && may_leave()
+                && let Ok(socket) = reader.share_socket()
+            {
+                return Ok(Some(socket));
+            }
         }
     });
-    let mut input_end: Option<Result<(), Fault>> = None;
+    let mut input_end: Option<Result<_, Fault>> = None;
     let mut idle = limits.idle;
     let mut idle_check = net::sleep(idle);
 
@@ -75,19 +94,21 @@ pub(super) async fn serve(
             if input_end.is_none()
                 && let Poll::Ready(end) = intake.poll_unpin(context)
             {
+                if !matches!(end, Ok(Some(_))) {
+                    hung_up.set(()).expect("the input ends once");
+                    idle = idle.min(HUNG_UP_IDLE);
+                    idle_check = net::sleep(idle);
+                }
                 input_end = Some(end);
-                hung_up.set(()).expect("the input ends once");
-                idle = idle.min(HUNG_UP_IDLE);
-                idle_check = net::sleep(idle);
             }
             let mut outbox = outbox.borrow_mut();
-            let was_full = outbox.is_full();
+
             if outbox.poll_drain(context, &active_at)?.is_ready()
                 && let Some(end) = input_end.take()
             {
                 return Poll::Ready(end);
             }
-            if !was_full || outbox.is_full() {
+            if !is_paused.get() || outbox.is_full() {
                 break;
             }
         }
@@ -103,25 +124,32 @@ pub(super) async fn serve(
 }
 
 /// The answers that a client is owed.
-struct Outbox {
+struct Outbox<'a> {
+    limits: &'a Limits,
     /// `None` once a write has failed.
     writer: Option<FrameWriter>,
     /// Oldest first, each with the size of its request.
     answers: VecDeque<(usize, Answer)>,
     request_bytes: usize,
-    /// Of the responses that the writer still holds.
-    when_sent: Vec<WhenSent>,
+    /// Of the responses that the writer still holds, each with where it ends in the stream.
+    when_sent: VecDeque<(usize, WhenSent)>,
+    sent_bytes: usize,
+    /// Runs while the socket takes nothing.
+    unread: Option<Sleep>,
     /// Why an answer failed. It ends the connection once the earlier ones are sent.
     fault: Option<Fault>,
 }
 
-impl Outbox {
-    fn new(writer: FrameWriter) -> Self {
+impl<'a> Outbox<'a> {
+    fn new(writer: FrameWriter, limits: &'a Limits) -> Self {
         Self {
+            limits,
             writer: Some(writer),
             answers: VecDeque::new(),
             request_bytes: 0,
-            when_sent: Vec::new(),
+            when_sent: VecDeque::new(),
+            sent_bytes: 0,
+            unread: None,
             fault: None,
         }
     }
@@ -130,6 +158,7 @@ impl Outbox {
         self.answers.len() >= MAX_IN_FLIGHT_REQUESTS
             || self.request_bytes >= MAX_IN_FLIGHT_BYTES
             || self.fault.is_some()
+            || (!self.answers.is_empty() && self.limits.requests.is_spent())
     }
 
     fn push(&mut self, request_bytes: usize, answer: Answer) {
@@ -155,8 +184,11 @@ impl Outbox {
                 self.answers.pop_front();
                 let queued = answer.transpose().map(|response| {
                     let mut response = response?;
-                    self.when_sent.extend(response.when_sent.take());
-                    response.queue_on(writer)
+                    let when_sent = response.when_sent.take();
+                    response.queue_on(writer)?;
+                    let end = self.sent_bytes + writer.unsent_bytes();
+                    self.when_sent.extend(when_sent.map(|sent| (end, sent)));
+                    Ok(())
                 });
                 self.fault = queued.and_then(Result::err);
             }
@@ -164,12 +196,19 @@ impl Outbox {
             let flushed = writer.poll_flush(context);
             if writer.unsent_bytes() < unsent_bytes {
                 active_at.set(Instant::now());
+                self.sent_bytes += unsent_bytes - writer.unsent_bytes();
+                self.unread = None;
             }
-            let flushed = ready!(flushed);
-            self.when_sent.drain(..).for_each(|sent| sent());
+            while let Some((_, sent)) =
+                self.when_sent.pop_front_if(|(end, _)| *end <= self.sent_bytes)
+            {
+                sent();
+            }
+            let Poll::Ready(flushed) = flushed else { return self.poll_unread(context).map(Err) };
             if flushed.is_err() {
                 (self.writer, self.request_bytes) = (None, 0);
                 self.answers.clear();
+                self.when_sent.clear();
             } else if unsent_bytes < MAX_UNSENT_BYTES {
                 break;
             }
@@ -182,5 +221,18 @@ impl Outbox {
         }
         self.answers.shrink_to(IDLE_QUEUE_REQUESTS);
         Poll::Ready(Ok(()))
+    }
+
+    /// Ready once the client has left a response unread for too long.
+    fn poll_unread(&mut self, context: &mut Context<'_>) -> Poll<Fault> {
+        loop {
+            ready!(
+                self.unread.get_or_insert_with(|| net::sleep(UNREAD_PATIENCE)).poll_unpin(context)
+            );
+            if self.limits.responses.is_spent() && !self.when_sent.is_empty() {
+                return Poll::Ready(Fault::NotReading);
+            }
+            self.unread = None;
+        }
     }
 }

@@ -33,6 +33,10 @@ fn received(mut client: TcpStream) -> Vec<u8> {
     bytes
 }
 
+fn limits(idle: Duration) -> Limits {
+    Limits { request_bytes: 4, idle, requests: Pool::unlimited(), responses: Pool::unlimited() }
+}
+
 async fn run(
     socket: TcpStream,
     idle: Duration,
@@ -40,7 +44,8 @@ async fn run(
 ) -> Result<(), Fault> {
     let (reader, writer) = net::adopt(socket).unwrap();
     let start = async |mut frame: Bytes, _| Ok(start(frame.get_i32()));
-    serve(reader, writer, Limits { request_bytes: 4, idle }, &SetOnce::new(), start).await
+
+    serve(reader, writer, limits(idle), &SetOnce::new(), || false, start).await.map(drop)
 }
 
 /// Runs a connection until `reached` holds, and for many turns of the reactor after that.
@@ -158,4 +163,41 @@ fn no_response_is_built_while_the_client_leaves_too_much_unread() {
     };
     net::block_on(run_past(run(socket, PATIENT, start), || built.get() > 0));
     assert_eq!(built.get(), 1);
+}
+
+#[test]
+fn a_connection_that_leaves_has_its_answers_and_goes_on_elsewhere() {
+    let (mut client, socket) = sent(&frames(0..3));
+    net::block_on(async {
+        let (reader, writer) = net::adopt(socket).unwrap();
+        let start = async |mut frame: Bytes, _| Ok(ready(echo(frame.get_i32())).boxed_local());
+        let (limits, hung_up) = (limits(PATIENT), SetOnce::new());
+        let socket = serve(reader, writer, limits, &hung_up, || true, start).await.unwrap();
+        assert!(!hung_up.initialized());
+        client.write_all(&frames(3..5)).unwrap();
+        client.shutdown(Shutdown::Write).unwrap();
+        run(socket.unwrap(), PATIENT, |number| ready(echo(number)).boxed_local()).await.unwrap();
+    });
+    assert_eq!(received(client), frames(0..5));
+}
+
+#[test]
+fn a_client_that_does_not_read_loses_its_connection_only_when_memory_is_short() {
+    let (_client, socket) = sent(&frames(0..1));
+    net::block_on(async {
+        let (reader, writer) = net::adopt(socket).unwrap();
+        let responses = Pool::new(2);
+        let start = async |_, _| {
+            let mut response = Response::new(0, false);
+            response.fields = vec![0; 64 << 20];
+            response.when_sent = Some(Box::new(|| ()));
+            Ok(ready(Ok(Some(response))).boxed_local())
+        };
+        let limits = Limits { responses: responses.clone(), ..limits(PATIENT) };
+        let hung_up = SetOnce::new();
+        let mut connection = pin!(serve(reader, writer, limits, &hung_up, || false, start));
+        assert!(net::timeout(UNREAD_PATIENCE * 5 / 4, &mut connection).await.is_none());
+        let _others = [responses.charge(1), responses.charge(1)];
+        assert!(matches!(connection.await, Err(Fault::NotReading)));
+    });
 }

@@ -71,7 +71,9 @@ impl Broker {
             let (socket, (stop, stopped)) = (socket.take(), flume::bounded(0));
             let run = async move || {
                 let core = core(&config, recovered);
-                let shard = Shard::new(ShardId(id), config, core.clone(), control, mailboxes);
+                let responses = crate::memory::Pool::new(config.memory.response_bytes);
+                let shard =
+                    Shard::new(ShardId(id), config, core.clone(), control, mailboxes, responses);
                 let accept =
                     |socket| net::spawn(kafka::accept(shard.clone(), LISTENER.into(), socket));
                 let _tasks = (socket.map(accept), net::spawn(shard.clone().serve(inbox)));

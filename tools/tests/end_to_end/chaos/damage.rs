@@ -10,7 +10,7 @@ use super::{Scene, await_states, padded};
 use crate::harness::{eventually, until};
 
 /// Old records are on the disk and nowhere else.
-const SMALL_CACHE: &str = "cache.bytes=1048576";
+const SMALL_CACHE: &str = "memory.bytes=44040192";
 const DAMAGED: usize = 7;
 const REPAIRED: &str = "repaired damaged records";
 

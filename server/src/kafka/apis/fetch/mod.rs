@@ -62,11 +62,18 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
         let refusal = FetchResponse::default().with_error_code(Code::FetchSessionIdNotFound.code());
         return call.encode::<FetchRequest>(&refusal);
     }
-    let max_bytes = size(request.max_bytes).min(call.session.shard.config.fetch_max_bytes);
+    let shard = &call.session.shard;
+    let allowed_bytes = shard.config.fetch_max_bytes.min(shard.responses.limit_bytes() / 4);
+    let max_bytes = size(request.max_bytes).min(allowed_bytes);
     let mut progress = Progress::new(size(request.min_bytes), max_bytes);
     let cursors = cursors(&call, &request, &mut progress);
     gather(&call, &request, cursors, &mut progress).await?;
-    encode::response(&call, &request, progress.finish())
+    let charges = progress.take_charges();
+    let mut response = encode::response(&call, &request, progress.finish())?;
+    if !charges.is_empty() {
+        response.when_sent = Some(Box::new(|| drop(charges)));
+    }
+    Ok(response)
 }
 
 fn size(bytes: i32) -> usize {

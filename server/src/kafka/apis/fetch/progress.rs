@@ -4,6 +4,8 @@ use kafka_protocol::ResponseError as Code;
 use stave_engine::batch::Batch;
 use stave_engine::{Bounds, LeaderEpoch, Offset};
 
+use crate::memory::Charge;
+
 /// What a core found in one partition.
 pub(super) struct Reading {
     pub(super) bounds: Bounds,
@@ -12,6 +14,8 @@ pub(super) struct Reading {
     pub(super) has_more: bool,
     /// The last epoch that the client's log shares with this one, and where it ends here.
     pub(super) diverges_at: Option<(LeaderEpoch, Offset)>,
+    /// For the batches.
+    pub(super) charge: Option<Charge>,
 }
 
 impl Reading {
@@ -33,12 +37,20 @@ pub(super) struct Progress {
     read_bytes: usize,
     /// The client has something to act on, so waiting would only delay it.
     urgent: bool,
+    charges: Vec<Charge>,
 }
 
 impl Progress {
     pub(super) fn new(min_bytes: usize, max_bytes: usize) -> Self {
         let min_bytes = min_bytes.min(max_bytes.max(1));
-        Self { slots: Vec::new(), min_bytes, max_bytes, read_bytes: 0, urgent: false }
+        Self {
+            slots: Vec::new(),
+            min_bytes,
+            max_bytes,
+            read_bytes: 0,
+            urgent: false,
+            charges: Vec::new(),
+        }
     }
 
     pub(super) fn max_bytes(&self) -> usize {
@@ -52,9 +64,10 @@ impl Progress {
     }
 
     /// Adds to what the slot holds. An error replaces it.
-    pub(super) fn record(&mut self, slot: usize, reading: Result<Reading, Code>) {
-        match &reading {
+    pub(super) fn record(&mut self, slot: usize, mut reading: Result<Reading, Code>) {
+        match &mut reading {
             Ok(new) => {
+                self.charges.extend(new.charge.take());
                 self.read_bytes += new.size();
                 self.urgent |= new.has_more || new.diverges_at.is_some();
             }
@@ -71,6 +84,10 @@ impl Progress {
 
     pub(super) fn extend(&mut self, readings: Vec<(usize, Result<Reading, Code>)>) {
         readings.into_iter().for_each(|(slot, reading)| self.record(slot, reading));
+    }
+
+    pub(super) fn take_charges(&mut self) -> Vec<Charge> {
+        std::mem::take(&mut self.charges)
     }
 
     pub(super) fn is_satisfied(&self) -> bool {
@@ -111,7 +128,13 @@ mod tests {
     fn reading(batches: usize) -> Reading {
         let (log_start, high_watermark, leader_epoch) = Default::default();
         let bounds = Bounds { log_start, high_watermark, leader_epoch };
-        Reading { bounds, batches: vec![batch(); batches], has_more: false, diverges_at: None }
+        Reading {
+            bounds,
+            batches: vec![batch(); batches],
+            has_more: false,
+            diverges_at: None,
+            charge: None,
+        }
     }
 
     /// How many batches each partition keeps. Limits are counted in batches too.

@@ -1,6 +1,7 @@
 //! The part of a fetch that runs on the core that owns the partitions.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -11,9 +12,12 @@ use stave_engine::{Bounds, LeaderEpoch, Offset, PartitionId, Refusal, ShardId};
 
 use super::progress::Reading;
 use crate::kafka::codes;
+use crate::net;
 use crate::shard::Shard;
 
 const ZSTD_SINCE: i16 = 10;
+/// A fetch may hold memory that another is waiting for, so it gives up on a partition after this.
+const MEMORY_WAIT: Duration = Duration::from_millis(50);
 
 /// How far a fetch has come in one partition.
 pub(super) struct Cursor {
@@ -87,20 +91,32 @@ impl Cursor {
         if let Some(diverged) = self.check_history(shard)? {
             return Ok(diverged);
         }
-        let max_bytes = room_bytes.min(self.room_bytes);
+        let (mut max_bytes, mut at_least_one) = (room_bytes.min(self.room_bytes), at_least_one);
+        let has_news = self.offset < shard.core.bounds(self.partition, self.epoch)?.high_watermark;
+        if has_news
+            && (at_least_one || max_bytes > 0)
+            && shard.responses.is_spent()
+            && (!at_least_one || net::timeout(MEMORY_WAIT, shard.responses.room()).await.is_none())
+        {
+            (max_bytes, at_least_one) = (0, false);
+        }
+        let mut charge = has_news.then(|| shard.responses.charge(max_bytes));
         let fetched = shard
             .core
             .fetch(self.partition, self.epoch, self.offset, max_bytes, at_least_one)
             .await?;
         self.offset = fetched.batches.last().map_or(self.offset, Batch::end_offset);
         self.seen = Some(fetched.bounds);
+        let read_bytes = fetched.batches.iter().map(Batch::size).sum();
+        charge.iter_mut().for_each(|charge| charge.set(read_bytes));
         let reading = Reading {
+            charge,
             bounds: fetched.bounds,
             batches: fetched.batches,
             has_more: self.offset < fetched.bounds.high_watermark,
             diverges_at: None,
         };
-        self.room_bytes = self.room_bytes.saturating_sub(reading.size());
+        self.room_bytes = self.room_bytes.saturating_sub(read_bytes);
         Ok(reading)
     }
 
@@ -112,7 +128,8 @@ impl Cursor {
             .filter(|_| self.offset >= bounds.log_start)
             .ok_or(Refusal::OffsetOutOfRange)?;
         let diverges_at = Some((epoch, end));
-        let diverged = Reading { bounds, batches: Vec::new(), has_more: false, diverges_at };
+        let diverged =
+            Reading { bounds, batches: Vec::new(), has_more: false, diverges_at, charge: None };
         Ok((epoch < last || end < self.offset).then_some(diverged))
     }
 }
