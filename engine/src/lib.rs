@@ -28,7 +28,7 @@ mod store;
 mod testing;
 
 pub use self::core::{
-    Core, Fetched, Found, Inbound, OffsetQuery, Outbound, Position, ReplicaStatus,
+    Core, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, Position, ReplicaStatus,
 };
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
@@ -36,8 +36,12 @@ pub use self::disk::{DirectDisk, Disk, DiskError, Reserve};
 pub use self::ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
+pub use self::log::Ended;
 pub use self::partition::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
-pub use self::shard::{Acks, Appended, Bounds, Counters, Moment, ProtocolError, Settings, Update};
+pub use self::shard::{
+    Acks, Appended, Bounds, Counters, Generation, Guard, Moment, ProducerStatus, ProtocolError,
+    Settings, Update,
+};
 pub use self::store::{Damage, LAYOUT_FILE, Recovered, Recovery, RecoveryError, recover};

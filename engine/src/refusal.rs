@@ -41,6 +41,12 @@ pub enum Refusal {
     /// INVALID_TXN_STATE.
     #[error("the batch belongs to no open transaction")]
     NoOpenTransaction,
+    /// INVALID_TXN_STATE.
+    #[error("the producer has a transaction open, and the batch is not part of it")]
+    TransactionIsOpen,
+    /// TRANSACTION_COORDINATOR_FENCED.
+    #[error("a newer coordinator has written a marker for this producer")]
+    CoordinatorFenced,
     /// The batch itself is unacceptable.
     #[error(transparent)]
     Batch(#[from] BatchError),

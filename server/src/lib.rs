@@ -4,6 +4,7 @@ mod broker;
 mod config;
 mod control;
 mod controller;
+mod coordinator;
 mod format;
 mod kafka;
 mod memory;

@@ -80,18 +80,27 @@ impl Builder {
     /// # Panics
     ///
     /// If it holds no record, or more than 2 GiB.
-    pub fn finish(mut self, sequence: Option<Sequence>) -> Bytes {
+    pub fn finish(self, sequence: Option<Sequence>) -> Bytes {
+        self.finish_with(sequence.unwrap_or(Sequence::NONE), 0)
+    }
+
+    /// [`Self::finish`], for a batch in a transaction. A coordinator's own has -1 as its sequence.
+    pub fn finish_in_transaction(self, sequence: Sequence) -> Bytes {
+        self.finish_with(sequence, Header::TRANSACTIONAL)
+    }
+
+    pub(super) fn finish_with(mut self, sequence: Sequence, attributes: i16) -> Bytes {
         assert!(!self.is_empty(), "a batch needs a record");
         let length = i32::try_from(self.size() - Header::LENGTH_END).expect("a batch under 2 GiB");
         let count = self.records as i32;
-        let sequence = sequence.unwrap_or(Sequence::NONE);
+
         let mut header = Header {
             base_offset: 0.into(),
             length: length.into(),
             leader_epoch: (-1).into(),
             magic: Header::MAGIC,
             crc: 0.into(),
-            attributes: 0.into(),
+            attributes: attributes.into(),
             last_offset_delta: (count - 1).into(),
             base_timestamp: self.base_timestamp_ms.into(),
             max_timestamp: self.max_timestamp_ms.into(),

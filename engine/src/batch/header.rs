@@ -73,6 +73,10 @@ impl Header {
         self.has(Self::TRANSACTIONAL)
     }
 
+    pub(crate) fn is_control(&self) -> bool {
+        self.has(Self::CONTROL)
+    }
+
     pub(super) fn has(&self, attribute: i16) -> bool {
         self.attributes.get() & attribute != 0
     }

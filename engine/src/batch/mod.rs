@@ -6,6 +6,7 @@
 mod builder;
 mod codec;
 mod header;
+mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use zerocopy::{FromBytes, IntoBytes};
 pub use builder::{Builder, Sequence};
 use codec::Codec;
 pub(crate) use header::Header;
+pub use marker::Marker;
 pub use record::Record;
 pub use validate::validate;
 

@@ -7,6 +7,7 @@ mod reads;
 mod status;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod upkeep;
 mod waiters;
 
@@ -22,7 +23,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 pub use self::link::{Inbound, Outbound};
-pub use self::reads::{Fetched, Found, OffsetQuery};
+pub use self::reads::{Fetched, Found, Isolation, OffsetQuery};
 pub use self::status::{Position, ReplicaStatus};
 use self::waiters::Waiters;
 
@@ -30,8 +31,8 @@ use crate::shard::{Shard, Wake};
 use crate::stages::Timeline;
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Disk, DiskError, IsrOutcome, IsrProposal, Moment, PartitionId, Peer,
-    Recovered, Refusal, Settings, Update,
+    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, PartitionId,
+    Peer, Recovered, Refusal, Settings, Update,
 };
 
 /// One core's partitions. It never leaves its thread, so nothing in it is locked.
@@ -186,7 +187,18 @@ impl<D: Disk> Core<D> {
         records: Bytes,
         acks: Acks,
     ) -> Result<Appended, Refusal> {
-        let appended = self.step(|shard, now| shard.append(partition, records, acks, now))?;
+        self.append_traced(partition, records, acks, None)
+    }
+
+    fn append_traced(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        guard: Option<Guard>,
+    ) -> Result<Appended, Refusal> {
+        let appended =
+            self.step(|shard, now| shard.append(partition, records, acks, guard, now))?;
         // The clock is read again, so that checking the batch is no part of the next stage.
         self.shard.borrow_mut().trace(&appended, (self.clock)());
         Ok(appended)

@@ -6,7 +6,7 @@ use super::Core;
 use crate::batch::Batch;
 use crate::log::NO_TIMESTAMP;
 use crate::store::{Read, ReadError};
-use crate::{Bounds, Disk, LeaderEpoch, Offset, PartitionId, Refusal};
+use crate::{Bounds, Disk, Ended, LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// How much a search by time reads at once.
 const SEARCH_BYTES: usize = 256 << 10;
@@ -18,6 +18,27 @@ pub struct Fetched {
     pub bounds: Bounds,
     /// Whole batches. The first may start before the offset that was asked for.
     pub batches: Vec<Batch>,
+    /// The aborted transactions among them, for a reader of committed records to leave out.
+    pub aborted: Vec<Ended>,
+}
+
+/// Kafka's `isolation.level`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Everything below HW.
+    Uncommitted,
+    /// Everything below LSO.
+    Committed,
+}
+
+impl Bounds {
+    /// Where a reader must stop.
+    pub fn end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark,
+            Isolation::Committed => self.last_stable,
+        }
+    }
 }
 
 /// What ListOffsets can ask for.
@@ -75,6 +96,27 @@ impl<D: Disk> Core<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetched, Refusal> {
+        self.fetch_isolated(
+            partition,
+            epoch,
+            Isolation::Uncommitted,
+            offset,
+            max_bytes,
+            at_least_one,
+        )
+        .await
+    }
+
+    /// [`Self::fetch`], at either level of isolation.
+    pub async fn fetch_isolated(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        isolation: Isolation,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched, Refusal> {
         let bounds = self.bounds(partition, epoch)?;
         if !(bounds.log_start..=self.shard.borrow().store.get(partition).log.end).contains(&offset)
         {
@@ -83,10 +125,20 @@ impl<D: Disk> Core<D> {
         let mut batches = Vec::new();
         if at_least_one || max_bytes > 0 {
             batches =
-                self.read(partition, bounds, offset..bounds.high_watermark, max_bytes).await?;
+                self.read(partition, bounds, offset..bounds.end(isolation), max_bytes).await?;
         }
         batches.pop_if(|only| !at_least_one && only.size() > max_bytes);
-        Ok(Fetched { bounds, batches })
+        let last = batches.last().filter(|_| isolation == Isolation::Committed);
+        let aborted = last.map_or_else(Vec::new, |last| {
+            self.shard
+                .borrow()
+                .store
+                .get(partition)
+                .log
+                .transactions
+                .aborted_in(offset..last.end_offset())
+        });
+        Ok(Fetched { bounds, batches, aborted })
     }
 
     async fn read(
@@ -138,6 +190,17 @@ impl<D: Disk> Core<D> {
         epoch: Option<LeaderEpoch>,
         query: OffsetQuery,
     ) -> Result<Option<Found>, Refusal> {
+        self.list_isolated_offset(partition, epoch, Isolation::Uncommitted, query).await
+    }
+
+    /// [`Self::list_offset`], at either level of isolation.
+    pub async fn list_isolated_offset(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        isolation: Isolation,
+        query: OffsetQuery,
+    ) -> Result<Option<Found>, Refusal> {
         let bounds = self.bounds(partition, epoch)?;
         // The last leader may have shown a higher HW, and "latest" must never go back (KIP-207).
         let is_behind =
@@ -149,13 +212,16 @@ impl<D: Disk> Core<D> {
         let found = match query {
             OffsetQuery::Earliest => end(bounds.log_start),
             OffsetQuery::Latest | OffsetQuery::MaxTimestamp if is_behind => None,
-            OffsetQuery::Latest => end(bounds.high_watermark),
+            OffsetQuery::Latest => end(bounds.end(isolation)),
             OffsetQuery::MaxTimestamp => {
                 let greatest_ms = self.max_timestamp(partition, bounds).await?;
                 self.search(partition, bounds, greatest_ms.max(0)).await?
             }
             OffsetQuery::Time(timestamp_ms) => self.search(partition, bounds, timestamp_ms).await?,
         };
+        let found = found.filter(|found| {
+            found.timestamp_ms == NO_TIMESTAMP || found.offset < bounds.end(isolation)
+        });
         if found.is_none() && is_behind { Err(Refusal::OffsetNotAvailable) } else { Ok(found) }
     }
 

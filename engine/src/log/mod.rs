@@ -8,6 +8,7 @@ mod epochs;
 pub(crate) mod index;
 mod producers;
 mod segment;
+mod transactions;
 
 use std::ops::Range;
 
@@ -17,7 +18,9 @@ use self::epochs::Epochs;
 
 pub(crate) use self::producers::{Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
-use crate::batch::Header;
+pub use self::transactions::Ended;
+use self::transactions::Transactions;
+use crate::batch::{Header, Marker};
 use crate::{LeaderEpoch, LogConfig, Offset};
 
 /// Kafka's "no timestamp".
@@ -34,6 +37,7 @@ pub(crate) struct Log {
     pub(crate) patches: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
 }
 
 /// A log's start, with what it remembers of the records before that.
@@ -42,6 +46,7 @@ pub(crate) struct Origin {
     start: Offset,
     epochs: Epochs,
     producers: Producers,
+    transactions: Transactions,
 }
 
 /// One step in the life of a log. The order of the variants is part of the journal's format.
@@ -57,6 +62,8 @@ pub(crate) enum Change {
         header: Header,
         position: u64,
         now_ms: i64,
+        /// What its body says, if it is a marker.
+        marker: Option<Marker>,
     },
     /// A leader takes office at the end.
     Epoch(LeaderEpoch),
@@ -81,8 +88,8 @@ impl Log {
         let mut dropped = Vec::new();
         match *change {
             Change::Roll { segment, now_ms } => self.roll(segment, now_ms),
-            Change::Append { ref header, position, now_ms } => {
-                self.append(header, position, now_ms);
+            Change::Append { ref header, position, now_ms, marker } => {
+                self.append(header, position, now_ms, marker);
             }
             Change::Epoch(epoch) => self.epochs.extend(epoch, self.end),
             Change::HighWatermark(offset) => self.high_watermark = offset,
@@ -90,19 +97,24 @@ impl Log {
                 self.start = start;
                 self.high_watermark = self.high_watermark.max(start);
                 self.epochs.forget_before(start);
+                self.transactions.forget_before(start);
                 for files in [&mut self.segments, &mut self.patches] {
                     dropped.extend(files.extract_if(.., |old| old.offsets.end <= start));
                 }
             }
             Change::Truncate(end) => dropped = self.truncate(end),
-            Change::Reset(Origin { start, ref epochs, ref producers }) => {
+            Change::Reset(Origin { start, ref epochs, ref producers, ref transactions }) => {
                 dropped.extend(self.segments.drain(..).chain(self.patches.drain(..)));
                 (self.start, self.high_watermark, self.end) = (start, start, start);
                 (self.epochs, self.producers) = (epochs.clone(), producers.clone());
+                self.transactions = transactions.clone();
             }
-            Change::ExpireProducers { cutoff_ms } => self.producers.expire(cutoff_ms),
+            Change::ExpireProducers { cutoff_ms } => {
+                self.producers.expire(cutoff_ms, |id| self.transactions.open_since(id).is_some());
+            }
             Change::Patch(ref patch) => self.patches.push(patch.clone()),
         }
+        self.transactions.settle(self.high_watermark);
         assert!(self.start <= self.high_watermark && self.high_watermark <= self.end);
         dropped
     }
@@ -114,11 +126,20 @@ impl Log {
         self.segments.push(Segment::new(id, self.end, now_ms));
     }
 
-    fn append(&mut self, header: &Header, position: u64, now_ms: i64) {
+    fn append(&mut self, header: &Header, position: u64, now_ms: i64, marker: Option<Marker>) {
         let segment = self.segments.last_mut().expect("a roll comes before the first append");
         segment.append(header, position, now_ms);
         self.epochs.extend(header.leader_epoch(), self.end);
-        self.producers.record(header, now_ms);
+        let offset = header.base_offset();
+        if let Some(marker) = marker {
+            self.producers.record_marker(marker, offset, now_ms);
+            self.transactions.end(marker.producer_id, offset, marker.committed);
+        } else if !header.is_control() {
+            self.producers.record(header, now_ms);
+            if header.is_transactional() {
+                self.transactions.write(header.producer_id.get(), offset);
+            }
+        }
         self.end = header.end_offset();
     }
 
@@ -133,6 +154,7 @@ impl Log {
         }
         self.epochs.truncate(end);
         self.producers.truncate(end);
+        self.transactions.truncate(end);
         self.start = self.start.min(end);
         self.high_watermark = self.high_watermark.min(end);
         self.end = end;
@@ -143,7 +165,15 @@ impl Log {
         let (mut epochs, mut producers) = (self.epochs.clone(), self.producers.clone());
         epochs.truncate(self.start);
         producers.truncate(self.start);
-        Origin { start: self.start, epochs, producers }
+        let mut transactions = self.transactions.clone();
+        transactions.truncate(self.start);
+        Origin { start: self.start, epochs, producers, transactions }
+    }
+
+    /// LSO: every transaction below this is decided, by a marker that is below HW.
+    pub(crate) fn last_stable(&self) -> Offset {
+        let undecided = self.transactions.first_undecided();
+        undecided.map_or(self.high_watermark, |first| first.clamp(self.start, self.high_watermark))
     }
 
     /// Whether a batch of `size` bytes must go to a new segment.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Header;
-use crate::{Offset, Refusal};
+use crate::batch::{Header, Marker};
+use crate::{Offset, ProducerStatus, Refusal};
 
 const MAX_IN_FLIGHT: usize = 5;
 /// Past this, the longest idle producers expire early.
@@ -21,8 +21,31 @@ pub(crate) struct Producers(BTreeMap<i64, Producer>);
 struct Producer {
     /// By the broker's clock, since a record's own timestamp can be old.
     active_at_ms: i64,
-    /// Oldest first, and never empty.
+    /// Oldest first. These and the markers are never both empty.
     batches: VecDeque<Written>,
+    markers: VecDeque<Marked>,
+}
+
+/// A marker that is in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Marked {
+    pub(crate) offset: Offset,
+    epoch: i16,
+    pub(crate) coordinator_epoch: i32,
+}
+
+impl Producer {
+    fn epoch(&self) -> i16 {
+        let epochs = [
+            self.batches.back().map(|last| last.epoch),
+            self.markers.back().map(|last| last.epoch),
+        ];
+        epochs.into_iter().flatten().max().expect("it has a batch or a marker")
+    }
+
+    fn last_batch_in(&self, epoch: i16) -> Option<&Written> {
+        self.batches.back().filter(|last| last.epoch == epoch)
+    }
 }
 
 /// A batch that is in the log.
@@ -59,8 +82,8 @@ impl Producers {
     /// Whether a leader may append this batch. `Some` is the original of a retry.
     pub(crate) fn check(&self, header: &Header) -> Result<Option<Written>, Refusal> {
         let Some(producer) = self.0.get(&header.producer_id.get()) else { return Ok(None) };
-        let (new, last) = (Written::of(header), producer.batches[producer.batches.len() - 1]);
-        if new.epoch < last.epoch {
+        let new = Written::of(header);
+        if new.epoch < producer.epoch() {
             return Err(Refusal::InvalidProducerEpoch);
         }
         let identity = |batch: &Written| (batch.epoch, batch.first_sequence, batch.records);
@@ -68,7 +91,7 @@ impl Producers {
         if let Some(original) = window.find(|batch| identity(batch) == identity(&new)) {
             return Ok(Some(*original));
         }
-        let expected = if new.epoch > last.epoch { 0 } else { last.next_sequence() };
+        let expected = producer.last_batch_in(new.epoch).map_or(0, Written::next_sequence);
         if new.first_sequence != expected {
             return Err(Refusal::OutOfOrderSequence { expected, found: new.first_sequence });
         }
@@ -76,26 +99,38 @@ impl Producers {
     }
 
     pub(super) fn record(&mut self, header: &Header, now_ms: i64) {
-        if header.producer_id.get() < 0 {
-            return;
+        if header.producer_id.get() >= 0 {
+            remember(
+                &mut self.touch(header.producer_id.get(), now_ms).batches,
+                Written::of(header),
+            );
         }
+    }
+
+    pub(super) fn record_marker(&mut self, marker: Marker, offset: Offset, now_ms: i64) {
+        let Marker { producer_id, producer_epoch: epoch, coordinator_epoch, .. } = marker;
+        remember(
+            &mut self.touch(producer_id, now_ms).markers,
+            Marked { offset, epoch, coordinator_epoch },
+        );
+    }
+
+    fn touch(&mut self, id: i64, now_ms: i64) -> &mut Producer {
         if self.0.len() >= MAX_PRODUCERS {
             let mut by_age: Vec<_> = self.0.iter().map(|(&id, p)| (p.active_at_ms, id)).collect();
             let (oldest, ..) = by_age.select_nth_unstable(MAX_PRODUCERS / 8);
             oldest.iter().for_each(|(_, id)| drop(self.0.remove(id)));
         }
-        let producer = self.0.entry(header.producer_id.get()).or_default();
-        if producer.batches.len() == 2 * MAX_IN_FLIGHT {
-            producer.batches.pop_front();
-        }
-        producer.batches.push_back(Written::of(header));
+        let producer = self.0.entry(id).or_default();
         producer.active_at_ms = now_ms;
+        producer
     }
 
     pub(super) fn truncate(&mut self, end: Offset) {
         self.0.retain(|_, producer| {
             producer.batches.retain(|batch| batch.base_offset < end);
-            !producer.batches.is_empty()
+            producer.markers.retain(|marker| marker.offset < end);
+            !(producer.batches.is_empty() && producer.markers.is_empty())
         });
     }
 
@@ -103,13 +138,47 @@ impl Producers {
         self.0.contains_key(&producer_id)
     }
 
+    pub(crate) fn epoch(&self, producer_id: i64) -> Option<i16> {
+        self.0.get(&producer_id).map(Producer::epoch)
+    }
+
+    pub(crate) fn last_marker(&self, producer_id: i64) -> Option<&Marked> {
+        self.0.get(&producer_id)?.markers.back()
+    }
+
+    /// Without their transactions.
+    pub(crate) fn statuses(&self) -> impl Iterator<Item = ProducerStatus> {
+        self.0.iter().map(|(&id, producer)| {
+            let last =
+                producer.last_batch_in(producer.epoch()).filter(|last| last.first_sequence >= 0);
+            ProducerStatus {
+                id,
+                epoch: producer.epoch(),
+                last_sequence: last.map_or(-1, |last| (last.next_sequence() - 1) & i32::MAX),
+                active_at_ms: producer.active_at_ms,
+                coordinator_epoch: producer
+                    .markers
+                    .back()
+                    .map_or(-1, |last| last.coordinator_epoch),
+                open_since: None,
+            }
+        })
+    }
+
     pub(crate) fn any_idle_since(&self, cutoff_ms: i64) -> bool {
         self.0.values().any(|producer| producer.active_at_ms < cutoff_ms)
     }
 
-    pub(super) fn expire(&mut self, cutoff_ms: i64) {
-        self.0.retain(|_, producer| producer.active_at_ms >= cutoff_ms);
+    pub(super) fn expire(&mut self, cutoff_ms: i64, is_needed: impl Fn(i64) -> bool) {
+        self.0.retain(|&id, producer| producer.active_at_ms >= cutoff_ms || is_needed(id));
     }
+}
+
+fn remember<T>(recent: &mut VecDeque<T>, newest: T) {
+    if recent.len() == 2 * MAX_IN_FLIGHT {
+        recent.pop_front();
+    }
+    recent.push_back(newest);
 }
 
 #[cfg(test)]
@@ -179,7 +248,7 @@ mod tests {
     #[test]
     fn an_expired_producer_may_resume_at_any_sequence() {
         let mut producers = after(3);
-        producers.expire(1);
+        producers.expire(1, |_| false);
         assert_eq!(check(&producers, 0, 77), Ok(None));
     }
 }

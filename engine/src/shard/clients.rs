@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use bytes::Bytes;
 use zerocopy::FromBytes;
 
-use super::{Moment, Shard};
+use super::{Guard, Moment, Shard, transactions};
 use crate::batch::{self, Batch, Header, Timestamps};
 use crate::log::Written;
 use crate::replica::{Leader, Replica};
@@ -46,6 +46,8 @@ pub struct Bounds {
     pub log_start: Offset,
     /// The offset after the last.
     pub high_watermark: Offset,
+    /// LSO: every transaction below this is decided.
+    pub last_stable: Offset,
     /// The epoch in which this broker leads.
     pub leader_epoch: LeaderEpoch,
 }
@@ -72,16 +74,15 @@ impl Shard {
     ) -> Result<Bounds, Refusal> {
         let leader_epoch = self.led(partition, epoch)?.0.state.leader_epoch;
         let log = &self.store.get(partition).log;
-        Ok(Bounds { log_start: log.start, high_watermark: log.high_watermark, leader_epoch })
+        Ok(Bounds {
+            log_start: log.start,
+            high_watermark: log.high_watermark,
+            last_stable: log.last_stable(),
+            leader_epoch,
+        })
     }
 
-    fn admit(
-        &self,
-        partition: PartitionId,
-        records: Bytes,
-        acks: Acks,
-        now: Moment,
-    ) -> Result<Batch, Refusal> {
+    pub(crate) fn writable(&self, partition: PartitionId, acks: Acks) -> Result<&Replica, Refusal> {
         let (replica, _) = self.led(partition, None)?;
         if !self.is_fit() {
             return Err(Refusal::Storage);
@@ -89,7 +90,29 @@ impl Shard {
         if acks == Acks::All && replica.state.isr.len() < replica.min_isr() {
             return Err(Refusal::NotEnoughReplicas);
         }
-        Ok(batch::validate(records, &replica.config.batch, now.unix_ms)?)
+        Ok(replica)
+    }
+
+    /// The batch, and its original if it is a retry.
+    fn admit(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        guard: Option<Guard>,
+        now: Moment,
+    ) -> Result<(Batch, Option<Written>), Refusal> {
+        let replica = self.writable(partition, acks)?;
+        let batch = batch::validate(records, &replica.config.batch, now.unix_ms)?;
+        let (header, log) = (&batch.header, &self.store.get(partition).log);
+        let original = log.producers.check(header)?;
+        if original.is_none() {
+            transactions::check(log, replica.state.leader_epoch, header, guard)?;
+        }
+        if header.base_sequence > 0 && !log.producers.knows(header.producer_id.get()) {
+            self.refused.check(partition, header, now)?;
+        }
+        Ok((batch, original))
     }
 
     /// Checks a batch and gives it its offsets in one step, so a retry always sees its original.
@@ -98,26 +121,37 @@ impl Shard {
         partition: PartitionId,
         records: Bytes,
         acks: Acks,
+        guard: Option<Guard>,
         now: Moment,
     ) -> Result<Appended, Refusal> {
         let header = Header::read_from_prefix(&records).ok().map(|(header, _)| header);
-        let admitted = self.admit(partition, records, acks, now);
-        if let (Err(_), Some(header)) = (&admitted, &header) {
-            self.refused.note(partition, header, now);
+        let admitted = self.admit(partition, records, acks, guard, now);
+        let knows = |header: &Header| {
+            self.store
+                .find(partition)
+                .is_some_and(|stored| stored.log.producers.knows(header.producer_id.get()))
+        };
+        if let Some(header) = header.filter(|header| {
+            admitted.is_err() && (!knows(header) || self.led(partition, None).is_err())
+        }) {
+            self.refused.note(partition, &header, now);
         }
-        let mut batch = admitted?;
+        let (batch, original) = admitted?;
+        Ok(self.write(partition, batch, original, acks, now))
+    }
+
+    /// Appends to a partition that this core leads, unless the log has the `original`.
+    pub(super) fn write(
+        &mut self,
+        partition: PartitionId,
+        mut batch: Batch,
+        original: Option<Written>,
+        acks: Acks,
+        now: Moment,
+    ) -> Appended {
         let steady_ms = self.steady_ms(now);
         let replica = self.replicas.get_mut(&partition).expect("it was admitted");
-        let log = &self.store.get(partition).log;
-        let original = log.producers.check(&batch.header)?;
-        if batch.header.is_transactional() {
-            return Err(Refusal::NoOpenTransaction);
-        }
-        if batch.header.base_sequence > 0 && !log.producers.knows(batch.header.producer_id.get()) {
-            self.refused.check(partition, &batch.header, now)?;
-        }
-
-        let leader_epoch = replica.state.leader_epoch;
+        let (log, leader_epoch) = (&self.store.get(partition).log, replica.state.leader_epoch);
         batch.header.base_offset = log.end.0.into();
         batch.header.leader_epoch = leader_epoch.0.into();
         let written = original.unwrap_or(Written::of(&batch.header));
@@ -138,7 +172,7 @@ impl Shard {
             // Followers get the batch now, and flush it while this core does.
             self.offer(partition);
         }
-        Ok(appended)
+        appended
     }
 
     /// Starts to time a batch that has just been appended.

@@ -12,6 +12,7 @@ mod refused;
 mod repair;
 mod roles;
 mod scrub;
+mod transactions;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +30,7 @@ use self::refused::Refused;
 use self::repair::Repairs;
 pub use self::roles::Update;
 use self::scrub::Scrubber;
+pub use self::transactions::{Generation, Guard, ProducerStatus};
 use crate::log::Change;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};

@@ -202,9 +202,10 @@ impl Store {
         let stored = self.logs.get_mut(&partition).expect("the log is open");
         let open = stored.log.segments.last().expect("it has rolled");
         let (header, length, position) = (batch.header, open.bytes, open.bytes.max(HEADING_BYTES));
+        let marker = batch.marker();
         let cached = Cached { batch, segment: open.id, position, turn: self.turn };
         self.cache.edit(partition, &mut stored.tail, |tail| tail.push(cached, length));
-        self.change(partition, Change::Append { header, position, now_ms });
+        self.change(partition, Change::Append { header, position, now_ms, marker });
         self.evict();
     }
 

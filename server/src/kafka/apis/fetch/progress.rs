@@ -126,8 +126,8 @@ mod tests {
     }
 
     fn reading(batches: usize) -> Reading {
-        let (log_start, high_watermark, leader_epoch) = Default::default();
-        let bounds = Bounds { log_start, high_watermark, leader_epoch };
+        let (log_start, high_watermark, last_stable, leader_epoch) = Default::default();
+        let bounds = Bounds { log_start, high_watermark, last_stable, leader_epoch };
         Reading {
             bounds,
             batches: vec![batch(); batches],

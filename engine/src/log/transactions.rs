@@ -1,0 +1,86 @@
+//! Which of a log's transactions are undecided, and which were aborted.
+//!
+//! A transaction holds the last stable offset back until its marker is below HW. Until then a
+//! truncation may also take the marker away, and the transaction is open again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Offset;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Transactions {
+    /// Each one's first offset, by producer.
+    open: BTreeMap<i64, Offset>,
+    /// Those whose marker is not below HW yet, by that marker.
+    ending: VecDeque<Ended>,
+    /// By marker, for as long as that is in the log.
+    aborted: VecDeque<Ended>,
+}
+
+/// A transaction that has its marker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    /// Its producer.
+    pub producer_id: i64,
+    /// Its first record.
+    pub first: Offset,
+    pub(crate) marker: Offset,
+    /// No transaction that ends later starts before this.
+    stable_after: Offset,
+}
+
+impl Transactions {
+    pub(super) fn write(&mut self, producer_id: i64, offset: Offset) {
+        self.open.entry(producer_id).or_insert(offset);
+    }
+
+    pub(super) fn end(&mut self, producer_id: i64, marker: Offset, committed: bool) {
+        let Some(first) = self.open.remove(&producer_id) else { return };
+        let stable_after = self.open.values().copied().min().unwrap_or(marker);
+        let ended = Ended { producer_id, first, marker, stable_after };
+        self.ending.push_back(ended);
+        self.aborted.extend((!committed).then_some(ended));
+    }
+
+    pub(super) fn settle(&mut self, high_watermark: Offset) {
+        while self.ending.pop_front_if(|ended| ended.marker < high_watermark).is_some() {}
+    }
+
+    pub(super) fn truncate(&mut self, end: Offset) {
+        self.open.retain(|_, first| *first < end);
+        for list in [&mut self.ending, &mut self.aborted] {
+            while let Some(cut) = list.pop_back_if(|ended| ended.marker >= end) {
+                self.open.extend((cut.first < end).then_some((cut.producer_id, cut.first)));
+            }
+        }
+    }
+
+    pub(super) fn forget_before(&mut self, start: Offset) {
+        while self.aborted.pop_front_if(|ended| ended.marker < start).is_some() {}
+    }
+
+    /// Where a producer's open transaction starts.
+    pub(crate) fn open_since(&self, producer_id: i64) -> Option<Offset> {
+        self.open.get(&producer_id).copied()
+    }
+
+    pub(super) fn first_undecided(&self) -> Option<Offset> {
+        self.open.values().copied().chain(self.ending.iter().map(|ended| ended.first)).min()
+    }
+
+    /// The aborted transactions that a reader of `offsets` may meet.
+    pub(crate) fn aborted_in(&self, offsets: Range<Offset>) -> Vec<Ended> {
+        let mut found = Vec::new();
+        let first = self.aborted.partition_point(|ended| ended.marker < offsets.start);
+        for ended in self.aborted.range(first..) {
+            found.extend((ended.first < offsets.end).then_some(*ended));
+            if ended.stable_after >= offsets.end {
+                break;
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,226 @@
+//! What the group and transaction coordinators share: a state machine on top of a partition.
+//!
+//! The core that leads a partition of an internal topic replays it into a [`Machine`]. From then on
+//! the machine changes and appends in one step, so its memory is always its log's end. An answer
+//! waits until HW has passed everything that the machine had written by then. If the leader's epoch
+//! ends first the machine is dropped, and the next leader replays whatever survived.
+//!
+//! Nothing here has a socket or a timer, so the simulator runs it as it is.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use stave_engine::batch::Batch;
+use stave_engine::{Core, Disk, Guard, LeaderEpoch, Moment, Offset, PartitionId, Refusal};
+
+use crate::metadata::Image;
+
+const LOAD_BYTES: usize = 256 << 10;
+
+/// The state that one partition of an internal topic stands for.
+pub(crate) trait Machine {
+    const TOPIC: &str;
+    type Settings;
+
+    fn new(settings: &Self::Settings) -> Self;
+    /// Takes each batch of the log in order, markers included.
+    fn replay(&mut self, batch: &Batch);
+    /// The replay is over, and it is in office.
+    fn start(&mut self, context: &mut Context<'_>);
+    /// Runs its timers.
+    fn tick(&mut self, context: &mut Context<'_>);
+}
+
+/// The world as a machine sees it during one step.
+pub(crate) struct Context<'a> {
+    pub(crate) now: Moment,
+    pub(crate) image: &'a Arc<Image>,
+    /// The coordinator epoch.
+    pub(crate) epoch: LeaderEpoch,
+    /// Appends a batch to its partition, and gives its first offset.
+    pub(crate) log: &'a mut dyn FnMut(Bytes, Option<Guard>) -> Result<Offset, Refusal>,
+}
+
+impl Context<'_> {
+    /// Appends a batch that is in no transaction, and gives its first offset.
+    pub(crate) fn write(&mut self, batch: Bytes) -> Offset {
+        (self.log)(batch, None).expect("a step runs within its leader epoch")
+    }
+}
+
+/// The partition of an internal topic that has `key`, as Kafka chooses it.
+pub(crate) fn partition_for(image: &Image, topic: &str, key: &str) -> Option<PartitionId> {
+    let topic = image.topics.get(image.topic_ids.get(topic)?)?;
+    let hash = key
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    Some(PartitionId {
+        topic: topic.id,
+        index: hash.checked_abs().unwrap_or(0) % topic.partitions.len() as i32,
+    })
+}
+
+/// One core's machines of one kind.
+pub(crate) struct Coordinator<M: Machine, D> {
+    core: Rc<Core<D>>,
+    settings: M::Settings,
+    image: RefCell<Arc<Image>>,
+    offices: RefCell<BTreeMap<PartitionId, Office<M>>>,
+}
+
+/// A partition for one leader epoch.
+struct Office<M> {
+    epoch: LeaderEpoch,
+    /// `None` until it is loaded.
+    machine: Option<M>,
+}
+
+/// What a step has decided. It may be told once [`Coordinator::settled`] gives it back.
+#[must_use]
+pub(crate) struct Tentative<T> {
+    pub(crate) value: T,
+    partition: PartitionId,
+    epoch: LeaderEpoch,
+    end: Offset,
+}
+
+impl<M: Machine, D: Disk> Coordinator<M, D> {
+    pub(crate) fn new(core: Rc<Core<D>>, settings: M::Settings) -> Self {
+        Self { core, settings, image: RefCell::default(), offices: RefCell::default() }
+    }
+
+    /// Takes metadata that the core has just acted on. Gives the partitions to [`Self::load`].
+    pub(crate) fn update(&self, image: &Arc<Image>) -> Vec<(PartitionId, LeaderEpoch)> {
+        self.image.replace(image.clone());
+        let mut offices = self.offices.borrow_mut();
+        offices
+            .retain(|&partition, office| self.core.bounds(partition, Some(office.epoch)).is_ok());
+        let Some(topic) = image.topic_ids.get(M::TOPIC).map(|id| &image.topics[id]) else {
+            return Vec::new();
+        };
+        let partitions =
+            (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
+        let led =
+            partitions.filter_map(|id| Some((id, self.core.bounds(id, None).ok()?.leader_epoch)));
+        let new = Vec::from_iter(led.filter(|(partition, _)| !offices.contains_key(partition)));
+        offices.extend(
+            new.iter().map(|&(partition, epoch)| (partition, Office { epoch, machine: None })),
+        );
+        new
+    }
+
+    /// Replays a partition to its end, unless its epoch ends first. It awaits `pause` between reads,
+    /// with whether the last one failed.
+    pub(crate) async fn load(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        pause: impl AsyncFn(bool),
+    ) {
+        let (mut machine, mut next) = (M::new(&self.settings), Offset(0));
+        loop {
+            let Ok(bounds) = self.core.bounds(partition, Some(epoch)) else { return };
+            next = next.max(bounds.log_start);
+            if next >= self.end(partition) {
+                break;
+            }
+            if next >= bounds.high_watermark {
+                self.core.changed(partition, bounds).await;
+                continue;
+            }
+            let fetched = self.core.fetch(partition, Some(epoch), next, LOAD_BYTES, true).await;
+            for batch in fetched.iter().flat_map(|fetched| &fetched.batches) {
+                machine.replay(batch);
+                next = batch.end_offset();
+            }
+            pause(fetched.is_err()).await;
+        }
+        self.offices.borrow_mut().insert(partition, Office { epoch, machine: Some(machine) });
+        _ = self.step(partition, M::start);
+    }
+
+    fn end(&self, partition: PartitionId) -> Offset {
+        self.core.position(partition).expect("a led partition has a log").end
+    }
+
+    /// The partitions that this core leads, loaded or not.
+    pub(crate) fn partitions(&self) -> Vec<PartitionId> {
+        self.offices.borrow().keys().copied().collect()
+    }
+
+    /// Runs every machine's timers. They stand still while its partition takes no writes.
+    pub(crate) fn tick(&self) {
+        for partition in self.partitions() {
+            _ = self.change(partition, M::tick);
+        }
+    }
+
+    /// A step that may append a great deal, and so is refused where a producer would be.
+    pub(crate) fn change<T>(
+        &self,
+        partition: PartitionId,
+        event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
+    ) -> Result<Tentative<T>, Code> {
+        match self.core.writable(partition) {
+            Ok(()) => self.step(partition, event),
+            Err(Refusal::NotLeader) => Err(Code::NotCoordinator),
+            Err(_) => Err(Code::CoordinatorNotAvailable),
+        }
+    }
+
+    /// Gives a machine an event.
+    pub(crate) fn step<T>(
+        &self,
+        partition: PartitionId,
+        event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
+    ) -> Result<Tentative<T>, Code> {
+        let (mut offices, image) = (self.offices.borrow_mut(), self.image.borrow());
+        let &mut Office { epoch, ref mut machine } =
+            offices.get_mut(&partition).ok_or(Code::NotCoordinator)?;
+        self.core.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
+        let machine = machine.as_mut().ok_or(Code::CoordinatorLoadInProgress)?;
+        let mut log =
+            |batch, guard| Ok(self.core.append_own(partition, epoch, batch, guard)?.base_offset);
+        let value = event(
+            machine,
+            &mut Context { now: self.core.now(), image: &image, epoch, log: &mut log },
+        );
+        Ok(Tentative { value, partition, epoch, end: self.end(partition) })
+    }
+
+    /// Waits until all that a step had seen or written is committed. The caller sets the time limit.
+    pub(crate) async fn settled<T>(&self, tentative: Tentative<T>) -> Result<T, Code> {
+        let Tentative { value, partition, epoch, end } = tentative;
+        self.core.committed(partition, epoch, end).await.map_err(|_| Code::NotCoordinator)?;
+        Ok(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{Partition, Record, Topic};
+
+    #[test]
+    fn a_key_has_the_partition_that_javas_hash_gives_it() {
+        let state = stave_engine::PartitionState {
+            replicas: Vec::new(),
+            isr: Vec::new(),
+            leader: None,
+            leader_epoch: Default::default(),
+            partition_epoch: Default::default(),
+        };
+        let partitions = vec![Partition { state, eligible: Vec::new() }; 50];
+        let (id, settings) = Default::default();
+        let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
+        let mut image = Image::default();
+        image.apply_record(&Record::Topic(topic.into()));
+        let index = |key| partition_for(&image, "t", key).unwrap().index;
+        // The hashes are 99,162,322, the least `i32`, and that of two surrogates: 1,772,899.
+        assert_eq!([index("hello"), index("polygenelubricants"), index("😀")], [22, 0, 49]);
+    }
+}
