@@ -131,10 +131,11 @@ impl Shard {
                 .find(partition)
                 .is_some_and(|stored| stored.log.producers.knows(header.producer_id.get()))
         };
-        if let Some(header) = header.filter(|header| {
-            admitted.is_err() && (!knows(header) || self.led(partition, None).is_err())
-        }) {
-            self.refused.note(partition, &header, now);
+        match (&admitted, &header) {
+            (Err(Refusal::OutOfOrderSequence { .. } | Refusal::InvalidProducerEpoch), _) => {}
+            (Err(Refusal::NoOpenTransaction), Some(header)) if knows(header) => {}
+            (Err(_), Some(header)) => self.refused.note(partition, header, now),
+            _ => {}
         }
         let (batch, original) = admitted?;
         Ok(self.write(partition, batch, original, acks, now))
