@@ -6,6 +6,7 @@ mod control;
 mod controller;
 mod coordinator;
 mod format;
+mod groups;
 mod kafka;
 mod memory;
 mod metadata;

@@ -51,7 +51,7 @@ impl ShardThread {
 
         net::spawn(follow_metadata(shard.clone())).detach();
         net::spawn(propose(shard.clone())).detach();
-        net::spawn(tick(core.clone())).detach();
+        net::spawn(tick(shard.clone())).detach();
         net::spawn(peers::dial_leaders(shard.clone())).detach();
         net::spawn(peers::accept_followers(shard.clone(), self.links)).detach();
         net::spawn(shard.clone().serve(self.inbox)).detach();
@@ -73,10 +73,11 @@ fn clock() -> impl Fn() -> Moment {
     }
 }
 
-async fn tick(core: Rc<Core<DirectDisk>>) {
+async fn tick(shard: Rc<Shard>) {
     loop {
         net::sleep(TICK).await;
-        core.tick();
+        shard.core.tick();
+        shard.coordinators.tick();
     }
 }
 
@@ -89,6 +90,7 @@ async fn follow_metadata(shard: Rc<Shard>) {
         if view.epoch.is_some() {
             let log_config = |topic: &_| config.topic_defaults.log_config(topic);
             updates.apply(&shard.core, &view.image, log_config);
+            shard.update_coordinators(&view.image);
         }
         shard.view.replace(view);
     }

@@ -4,6 +4,7 @@
 //! checked here, so the rest of the broker can trust a [`Config`]. No setting is dropped in silence.
 
 mod broker;
+mod coordinators;
 mod foreign;
 mod kind;
 mod network;
@@ -22,6 +23,7 @@ use crate::StartError;
 use crate::memory::Budget;
 use crate::metadata::Address;
 use broker::Settings;
+use coordinators::InternalTopic;
 use network::Network;
 pub(crate) use topic::TopicDefaults;
 
@@ -73,6 +75,11 @@ pub struct Config {
     pub(crate) default_min_insync_replicas: Option<usize>,
     pub(crate) unclean_leader_election: bool,
     pub(crate) topic_defaults: TopicDefaults,
+
+    pub(crate) internal_topics: BTreeMap<&'static str, InternalTopic>,
+    /// How long a coordinator's answer waits for its records to be replicated.
+    pub(crate) commit_timeout: Duration,
+    pub(crate) groups: crate::groups::Settings,
 
     pub(crate) request_max_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
@@ -147,6 +154,9 @@ impl Config {
             default_min_insync_replicas: topic_defaults.min_insync_replicas(),
             unclean_leader_election: topic_defaults.unclean_election(),
             topic_defaults,
+            internal_topics: coordinators::internal_topics(settings),
+            commit_timeout: milliseconds("offsets.commit.timeout.ms"),
+            groups: coordinators::groups(settings)?,
             request_max_bytes: settings.value("socket.request.max.bytes"),
             fetch_max_bytes: settings.value("fetch.max.bytes"),
             connection_idle_max: match settings.value::<i64>("connections.max.idle.ms") {

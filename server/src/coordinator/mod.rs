@@ -7,17 +7,27 @@
 //!
 //! Nothing here has a socket or a timer, so the simulator runs it as it is.
 
+mod set;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
 use stave_engine::batch::Batch;
 use stave_engine::{Core, Disk, Guard, LeaderEpoch, Moment, Offset, PartitionId, Refusal};
 
+pub(crate) use set::{Coordinators, Hosted};
+
 use crate::metadata::Image;
+
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// Only coordinators write to these.
+pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 const LOAD_BYTES: usize = 256 << 10;
 
@@ -189,6 +199,18 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
             machine,
             &mut Context { now: self.core.now(), image: &image, epoch, log: &mut log },
         );
+        Ok(Tentative { value, partition, epoch, end: self.end(partition) })
+    }
+
+    /// Waits for the answer that the step `parked` left for a later step of the same machine to give.
+    pub(crate) async fn answered<T>(
+        &self,
+        parked: Tentative<()>,
+        answer: oneshot::Receiver<T>,
+    ) -> Result<Tentative<T>, Code> {
+        let Tentative { partition, epoch, .. } = parked;
+        let value = answer.await.map_err(|_| Code::NotCoordinator)?;
+        self.core.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
         Ok(Tentative { value, partition, epoch, end: self.end(partition) })
     }
 

@@ -5,6 +5,7 @@
 //! a task is already on never enters a mailbox.
 
 mod append;
+mod coordinate;
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -22,6 +23,7 @@ pub(crate) use append::{Append, Outcome, Timing};
 
 use crate::config::Config;
 use crate::control::{Control, View};
+use crate::coordinator::Coordinators;
 use crate::memory::Pool;
 use crate::net;
 
@@ -39,6 +41,7 @@ pub(crate) struct Shard {
     pub(crate) id: ShardId,
     pub(crate) config: Arc<Config>,
     pub(crate) core: Rc<Core<DirectDisk>>,
+    pub(crate) coordinators: Rc<Coordinators<DirectDisk>>,
     pub(crate) control: Control,
     /// The metadata that `core` has acted on.
     pub(crate) view: RefCell<View>,
@@ -122,6 +125,7 @@ impl Shard {
         let stages = RefCell::new(Recorder::new(config.node_id));
         Rc::new(Self {
             id,
+            coordinators: Coordinators::new(&core, config.groups),
             config,
             core,
             control,

@@ -10,6 +10,7 @@
 //! ```
 
 mod clients;
+mod coordinators;
 mod executor;
 mod faults;
 mod ledger;

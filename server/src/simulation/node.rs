@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -17,11 +18,12 @@ use uuid::Uuid;
 use super::executor::Process;
 use super::faults;
 use super::network::{self, Socket};
-use super::scenario::{HEARTBEAT_INTERVAL, LAG_MAX, TICK};
+use super::scenario::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK};
 use super::world::{World, ms};
 use crate::broker::updates::Updates;
 use crate::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
-use crate::metadata::Address;
+use crate::coordinator::Coordinators;
+use crate::metadata::{Address, Image};
 
 pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
 
@@ -41,6 +43,8 @@ pub(super) struct Node {
 pub(super) struct Broker {
     node: usize,
     pub(super) cores: Vec<SimulatedCore>,
+    /// For each core.
+    coordinators: Vec<Rc<Coordinators<MemoryDisk>>>,
     pub(super) epoch: Cell<Option<BrokerEpoch>>,
     /// Begins a controlled shutdown.
     pub(super) terminate: Notify,
@@ -51,6 +55,10 @@ pub(super) struct Broker {
 impl Broker {
     pub(super) fn core(&self, partition: PartitionId) -> &SimulatedCore {
         &self.cores[usize::from(partition.shard(self.cores.len() as u16).0)]
+    }
+
+    pub(super) fn coordinators(&self, partition: PartitionId) -> &Rc<Coordinators<MemoryDisk>> {
+        &self.coordinators[usize::from(partition.shard(self.cores.len() as u16).0)]
     }
 
     fn process(&self) -> Process {
@@ -161,9 +169,11 @@ impl World {
         let cores = recovery.shards.drain(..).map(|recovered| {
             Rc::new(Core::new(settings, recovered, disk.clone(), self.clock(node)))
         });
+        let cores = Vec::from_iter(cores);
         let broker = Rc::new(Broker {
             node,
-            cores: cores.collect(),
+            coordinators: cores.iter().map(|core| Coordinators::new(core, GROUPS)).collect(),
+            cores,
             epoch: Cell::new(None),
             terminate: Notify::new(),
             has_left: Cell::new(false),
@@ -179,6 +189,7 @@ impl World {
         loop {
             self.sleep(TICK).await;
             broker.cores.iter().for_each(|core| core.tick());
+            broker.coordinators.iter().for_each(|all| all.tick());
             if let Some(recovery) = recovery.take_if(|_| broker.epoch.get().is_some()) {
                 let disk = disk.clone();
                 self.spawn(broker.process(), async move |_| {
@@ -250,12 +261,21 @@ impl World {
                         for (updates, core) in updates.iter_mut().zip(&broker.cores) {
                             updates.apply(core, &image, |topic| self.plan.log_config(topic));
                         }
+                        self.update_coordinators(broker, &image);
                     }
                     following.set(next_image(image.version));
                 }
                 answer = &mut asking => member.handle_answer(answer, self.instant()).expect("ids are unique"),
                 () = self.sleep(member.deadline().saturating_duration_since(self.instant())) => {}
             }
+        }
+    }
+
+    fn update_coordinators(self: &Rc<Self>, broker: &Broker, image: &Arc<Image>) {
+        let world = self.clone();
+        let pause = async move |failed| world.sleep_ms(if failed { 20..60 } else { 0..2 }).await;
+        for load in broker.coordinators.iter().flat_map(|all| all.update(image, pause.clone())) {
+            self.executor.spawn(broker.process(), load);
         }
     }
 

@@ -17,7 +17,9 @@ use super::quorum::Quorum;
 use super::world::{World, ms};
 use super::{Counts, faults};
 use crate::controller::{Answer, NewTopic, Request};
-use crate::metadata::Topic;
+use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC};
+use crate::groups;
+use crate::metadata::{Partition, Topic};
 
 pub(super) const TICK: Duration = ms(50);
 pub(super) const LAG_MAX: Duration = ms(500);
@@ -26,8 +28,22 @@ pub(super) const SESSION_TIMEOUT: Duration = ms(700);
 /// How long the cluster has for each step of its recovery, once the faults are over.
 const PATIENCE: Duration = ms(20_000);
 
+pub(super) const GROUPS: groups::Settings = groups::Settings {
+    initial_rebalance_delay: ms(50),
+    session_timeout_min: ms(100),
+    session_timeout_max: ms(5000),
+    classic_members_max: 100,
+    consumer_heartbeat_interval: ms(100),
+    consumer_session_timeout: ms(800),
+    consumer_members_max: 100,
+    offset_metadata_max_bytes: 4096,
+    retention: Duration::from_secs(365 * 24 * 3600),
+    retention_check_interval: ms(500),
+};
+
 const KEPT: TopicId = TopicId(Uuid::from_u128(1));
 const EXPIRING: TopicId = TopicId(Uuid::from_u128(2));
+const OFFSETS: TopicId = TopicId(Uuid::from_u128(10));
 
 /// The shape of a run. Sizes are tiny, so that journals wrap and segments roll within it.
 #[derive(Debug)]
@@ -67,12 +83,12 @@ impl Plan {
 
     pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
         let timestamps = Timestamps::CreateTime { before_max_ms: i64::MAX, after_max_ms: i64::MAX };
-        let expires = !self.keeps_all(topic.id);
+        let expires = topic.id == EXPIRING;
         LogConfig {
             segment_bytes: self.segment_bytes,
             segment_ms: 2000,
             retention_bytes: expires.then_some(8000),
-            retention_ms: Some(3_600_000),
+            retention_ms: (!INTERNAL_TOPICS.contains(&&*topic.name)).then_some(3_600_000),
             min_insync_replicas: topic.min_insync_replicas,
             batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
         }
@@ -119,10 +135,11 @@ async fn story(world: Rc<World>) {
         world.start(node);
     }
     for (id, partitions) in [(KEPT, world.draw(1..3) as i32), (EXPIRING, 1)] {
-        create_topic(&world, id, partitions).await;
+        create_topic(&world, id, &id.to_string(), partitions).await;
     }
     let clients = Rc::new(Clients::default());
     world.partitions().into_iter().for_each(|partition| clients.start(&world, partition));
+    create_topic(&world, OFFSETS, OFFSETS_TOPIC, 1).await;
 
     faults::wreak(&world).await;
 
@@ -146,9 +163,9 @@ async fn eventually(world: &World, what: &str, attempt: impl AsyncFn() -> Option
     }
 }
 
-async fn create_topic(world: &Rc<World>, id: TopicId, partitions: i32) {
+async fn create_topic(world: &Rc<World>, id: TopicId, name: &str, partitions: i32) {
     let topic = NewTopic {
-        name: id.to_string(),
+        name: name.to_owned(),
         partitions,
         replication_factor: world.draw(2..4).max(world.draw(2..4)) as i16,
         assignments: Vec::new(),
@@ -165,7 +182,7 @@ async fn create_topic(world: &Rc<World>, id: TopicId, partitions: i32) {
 /// Audits a partition, once every replica is in the ISR, has all of the log, and can read it.
 async fn audit(world: &World, id: PartitionId) -> Option<()> {
     let image = world.quorum.latest();
-    let state = &image.partition(id)?.1.state;
+    let (topic, Partition { state, .. }) = image.partition(id)?;
     let end = world.broker(state.leader?)?.core(id).position(id)?.end;
     let mut logs = Vec::new();
     for replica in &state.replicas {
@@ -175,6 +192,10 @@ async fn audit(world: &World, id: PartitionId) -> Option<()> {
         logs.push(World::read_log(&core, id).await?);
         core.position(id).filter(|at| at.end == end)?;
     }
-    world.audit(id, &logs, end, world.plan.keeps_all(id.topic));
+    if INTERNAL_TOPICS.contains(&&*topic.name) {
+        assert!(logs.iter().all(|log| *log == logs[0]), "the replicas of {id} differ");
+    } else {
+        world.audit(id, &logs, end, world.plan.keeps_all(id.topic));
+    }
     Some(())
 }

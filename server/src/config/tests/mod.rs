@@ -79,6 +79,23 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
 }
 
 #[test]
+fn an_internal_topic_waits_for_every_voter_rather_than_have_fewer_copies() {
+    let copies = |settings, brokers| {
+        load(settings).internal_topic("__consumer_offsets", brokers).replication_factor
+    };
+    let three = "node.id=1 controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2,3@127.0.0.1:3 \
+                 listeners=PLAINTEXT://127.0.0.1:9092,CONTROLLER://127.0.0.1:1";
+    assert_eq!([copies("", 1), copies("", 2), copies("", 5), copies(three, 1)], [1, 2, 3, 3]);
+    assert_eq!(copies("default.replication.factor=1", 3), 3);
+    assert_eq!(copies("offsets.topic.replication.factor=2", 3), 2);
+
+    let topic = load("transaction.state.log.min.isr=3").internal_topic("__transaction_state", 3);
+    assert_eq!(topic::check(&topic.settings), Ok(()));
+    assert_eq!(topic::min_insync_replicas(&topic.settings), Some(3));
+    assert_eq!((topic.partitions, &*topic.settings["cleanup.policy"]), (50, "compact"));
+}
+
+#[test]
 fn both_ends_of_every_range_fit_their_fields() {
     for &(name, kind, default) in broker::SETTINGS {
         assert!(default.is_none_or(|value| kind.admits(value)), "{name}");
@@ -86,7 +103,8 @@ fn both_ends_of_every_range_fit_their_fields() {
         for value in [least, most] {
             if let Err(error) = Config::load(None, &[format!("{name}={value}")]) {
                 let fix = error.fix();
-                assert!(fix.contains("heartbeats") || fix.contains("num.shards"), "{error:?}");
+                let relative = ["heartbeats", "num.shards", "raise the other"];
+                assert!(relative.iter().any(|words| fix.contains(words)), "{error:?}");
             }
         }
     }

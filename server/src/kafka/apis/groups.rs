@@ -5,7 +5,6 @@
 //! any broker coordinates, every commit is refused, and so no offset has ever been committed.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -14,16 +13,12 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, FindCoordinatorResponse, OffsetCommitRequest, OffsetCommitResponse,
-    OffsetFetchRequest, OffsetFetchResponse,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
 };
 
+use crate::kafka::Fault;
 use crate::kafka::call::Call;
-use crate::kafka::wire::shape::{BOOL, I8, I32, I64, STRING, Shape, array, structures};
-use crate::kafka::wire::text;
-use crate::kafka::{Fault, partitions};
-
-pub(super) const FIND: Shape = &[STRING.until(3), I8.since(1), array(&STRING).since(4)];
+use crate::kafka::wire::shape::{BOOL, I32, I64, STRING, Shape, array, structures};
 
 pub(super) const COMMIT: Shape = &[
     STRING,
@@ -44,52 +39,6 @@ pub(super) const COMMITTED: Shape = &[
 
 /// librdkafka gives up on a transactional id only for an error of authorization, and retries others.
 pub(super) const NO_TRANSACTIONS: Code = Code::TransactionalIdAuthorizationFailed;
-
-const GROUP_KEY: i8 = 0;
-const TRANSACTION_KEY: i8 = 1;
-
-pub(super) async fn find(
-    call: &Call,
-    request: FindCoordinatorRequest,
-) -> Result<FindCoordinatorResponse, Fault> {
-    let found = coordinator(call, request.key_type);
-    let response = FindCoordinatorResponse::default();
-    if call.version >= 4 {
-        let each = request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key));
-        return Ok(response.with_coordinators(each.collect()));
-    }
-    Ok(response
-        .with_error_code(found.error_code)
-        .with_error_message(found.error_message)
-        .with_node_id(found.node_id)
-        .with_host(found.host)
-        .with_port(found.port))
-}
-
-fn coordinator(call: &Call, key_type: i8) -> Coordinator {
-    let shard = &call.session.shard;
-    let view = shard.view.borrow();
-    let here = partitions::endpoint(&view.image, shard.config.node_id, &call.session.listener);
-    let (code, message) = match (key_type, here) {
-        (GROUP_KEY, Some(here)) => {
-            return Coordinator::default()
-                .with_error_message(None)
-                .with_node_id(here.id.0.into())
-                .with_host(text(&here.address.host))
-                .with_port(here.address.port.into());
-        }
-        (GROUP_KEY, None) => (Code::CoordinatorNotAvailable, "this broker is fenced"),
-        (TRANSACTION_KEY, _) => {
-            (NO_TRANSACTIONS, "this broker does not support transactions: unset transactional.id")
-        }
-        _ => (Code::InvalidRequest, "this broker has no coordinator of that type"),
-    };
-    Coordinator::default()
-        .with_error_code(code.code())
-        .with_error_message(Some(message.into()))
-        .with_node_id((-1).into())
-        .with_port(-1)
-}
 
 pub(super) async fn commit(
     _: &Call,

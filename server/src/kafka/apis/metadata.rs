@@ -16,6 +16,7 @@ use stave_engine::{BrokerId, PartitionState};
 use uuid::Uuid;
 
 use crate::control::{NewTopic, View};
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{text, topic_name};
@@ -25,8 +26,6 @@ use crate::metadata::{Image, Topic};
 pub(super) const SHAPE: Shape =
     &[structures(&[UUID.since(10), STRING]), BOOL.since(4), BOOL.since(8).until(10), BOOL.since(8)];
 
-/// Kafka's coordinators own these names, so no client creates them by accident.
-const INTERNAL_TOPICS: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
 /// After this the client is told to ask again, well before its own request would time out.
 const AUTO_CREATE_WAIT: Duration = Duration::from_secs(2);
 

@@ -5,6 +5,7 @@
 
 mod epochs;
 mod fetch;
+mod find_coordinator;
 mod groups;
 mod inspection;
 mod list_offsets;
@@ -33,7 +34,7 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<MetadataRequest>(0..=13, metadata::SHAPE, |call| call.in_turn(metadata::answer)),
     Api::new::<OffsetCommitRequest>(2..=9, groups::COMMIT, |call| call.in_turn(groups::commit)),
     Api::new::<OffsetFetchRequest>(1..=9, groups::COMMITTED, |call| call.in_turn(groups::committed)),
-    Api::new::<FindCoordinatorRequest>(0..=6, groups::FIND, |call| call.in_turn(groups::find)),
+    Api::new::<FindCoordinatorRequest>(0..=6, find_coordinator::SHAPE, |call| call.in_turn(find_coordinator::answer)),
     Api::new::<ApiVersionsRequest>(0..=4, versions::SHAPE, |call| call.in_turn(versions::answer)),
     Api::new::<CreateTopicsRequest>(2..=7, topics::CREATE, |call| call.in_turn(topics::create)),
     Api::new::<DeleteTopicsRequest>(1..=6, topics::DELETE, |call| call.in_turn(topics::delete)),

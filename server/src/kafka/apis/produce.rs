@@ -14,6 +14,7 @@ use stave_engine::Acks;
 use stave_engine::batch::Batch;
 use stave_engine::stages::Write;
 
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::connection::Answer;
 use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures};
@@ -73,6 +74,7 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
     let (mut appends, mut slots) = (Vec::new(), 0..);
     let topics = request.topic_data.into_iter().map(|topic| {
         let known = partitions::data_topic(&view.image, call.version, &topic.name, topic.topic_id);
+        let is_internal = known.is_ok_and(|topic| INTERNAL_TOPICS.contains(&&*topic.name));
         let partitions = topic.partition_data.into_iter().zip(&mut slots).map(|(data, slot)| {
             let records = data.records.unwrap_or_default();
             let mut entry =
@@ -82,6 +84,7 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
             let target = || (text(&topic.name).into(), topic.topic_id, data.index);
             match call.session.early_batches.check(found, target, &records, call.received_at) {
                 _ if !acks_valid => entry.error_code = Code::InvalidRequiredAcks.code(),
+                _ if is_internal => entry.error_code = Code::InvalidTopicException.code(),
                 Err(code) => entry.error_code = code.code(),
                 Ok(_) if call.version < ZSTD_SINCE && is_zstd(records.clone()) => {
                     entry.error_code = Code::UnsupportedCompressionType.code();

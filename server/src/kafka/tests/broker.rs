@@ -136,6 +136,7 @@ async fn follow_views(shard: Rc<Shard>) {
             }
         }
         shard.core.update(update);
+        shard.update_coordinators(&view.image);
         shard.view.replace(view);
     }
 }

@@ -159,12 +159,12 @@ fn every_version_gives_a_producer_id_unless_it_is_for_transactions() {
 }
 
 #[test]
-fn every_version_finds_a_coordinator_for_groups_alone() {
+fn every_version_finds_a_coordinator_and_creates_its_topic() {
     let broker = Broker::start();
     let mut client = broker.client();
     for version in versions::<FindCoordinatorRequest>() {
         let key_types = if version == 0 { 1 } else { 3 };
-        for (key_type, expected) in (0..key_types).zip([(0, 1), (53, -1), (42, -1)]) {
+        for (key_type, expected) in (0..key_types).zip([(0, 2), (0, 2), (42, -1)]) {
             let request = FindCoordinatorRequest::default().with_key_type(key_type);
             let found = if version < 4 {
                 let found = client.call(version, &request);

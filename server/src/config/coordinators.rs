@@ -1,0 +1,88 @@
+//! The settings of groups, and of the topics in which coordinators keep their state.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Config;
+use super::broker::Settings;
+use crate::controller::NewTopic;
+use crate::coordinator::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::{StartError, groups};
+
+/// How to create an internal topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct InternalTopic {
+    partitions: i32,
+    replication_factor: Option<i16>,
+    settings: BTreeMap<String, String>,
+}
+
+pub(super) fn internal_topics(settings: &Settings<'_>) -> BTreeMap<&'static str, InternalTopic> {
+    let topic = |family: &str, more: &[(&str, Option<String>)]| {
+        let shared = [
+            ("cleanup.policy", Some("compact".to_owned())),
+            ("segment.bytes", settings.optional(&format!("{family}.segment.bytes"))),
+        ];
+        let given = |(name, value): &(&str, Option<String>)| Some(((*name).into(), value.clone()?));
+        InternalTopic {
+            partitions: settings.value(&format!("{family}.num.partitions")),
+            replication_factor: settings.optional(&format!("{family}.replication.factor")),
+            settings: shared.iter().chain(more).filter_map(given).collect(),
+        }
+    };
+    let for_transactions = [
+        ("min.insync.replicas", settings.optional("transaction.state.log.min.isr")),
+        ("unclean.leader.election.enable", Some("false".to_owned())),
+    ];
+    BTreeMap::from([
+        (OFFSETS_TOPIC, topic("offsets.topic", &[])),
+        (TRANSACTIONS_TOPIC, topic("transaction.state.log", &for_transactions)),
+    ])
+}
+
+impl Config {
+    /// The internal topic `name`, for a cluster in which `brokers` have registered.
+    ///
+    /// A voter counts before it registers. So a cluster that is still forming waits for its third
+    /// broker, rather than keep fewer copies for ever.
+    pub(crate) fn internal_topic(&self, name: &str, brokers: usize) -> NewTopic {
+        let InternalTopic { partitions, replication_factor, settings } =
+            &self.internal_topics[name];
+        let by_default = brokers.max(self.voters.len()).min(3) as i16;
+        NewTopic {
+            name: name.to_owned(),
+            partitions: *partitions,
+            replication_factor: replication_factor.unwrap_or(by_default),
+            assignments: Vec::new(),
+            settings: settings.clone(),
+        }
+    }
+}
+
+pub(super) fn groups(settings: &Settings<'_>) -> Result<groups::Settings, StartError> {
+    let milliseconds = |name| Duration::from_millis(settings.value(name));
+    let ordered = |less, more| match (milliseconds(less), milliseconds(more)) {
+        (low, high) if low <= high => Ok((low, high)),
+        (_, high) => Err(settings.refuse(
+            less,
+            format!("it is above {more}={}", high.as_millis()),
+            "lower the one or raise the other",
+        )),
+    };
+    let (session_timeout_min, session_timeout_max) =
+        ordered("group.min.session.timeout.ms", "group.max.session.timeout.ms")?;
+    let (consumer_heartbeat_interval, consumer_session_timeout) =
+        ordered("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms")?;
+    Ok(groups::Settings {
+        initial_rebalance_delay: milliseconds("group.initial.rebalance.delay.ms"),
+        session_timeout_min,
+        session_timeout_max,
+        classic_members_max: settings.value("group.max.size"),
+        consumer_heartbeat_interval,
+        consumer_session_timeout,
+        consumer_members_max: settings.value("group.consumer.max.size"),
+        offset_metadata_max_bytes: settings.value("offset.metadata.max.bytes"),
+        retention: Duration::from_secs(60 * settings.value::<u64>("offsets.retention.minutes")),
+        retention_check_interval: milliseconds("offsets.retention.check.interval.ms"),
+    })
+}

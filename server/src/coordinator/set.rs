@@ -1,0 +1,63 @@
+//! All of one core's coordinators. A shard and a simulated broker drive them in the same way.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use stave_engine::{Core, Disk};
+
+use super::{Coordinator, Machine};
+use crate::groups::{self, Groups};
+use crate::metadata::Image;
+
+pub(crate) struct Coordinators<D> {
+    pub(crate) groups: Coordinator<Groups, D>,
+}
+
+/// A kind of machine that every core has a coordinator for.
+pub(crate) trait Hosted: Machine + Sized + 'static {
+    fn among<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D>;
+}
+
+impl Hosted for Groups {
+    fn among<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D> {
+        &coordinators.groups
+    }
+}
+
+impl<D: Disk + 'static> Coordinators<D> {
+    pub(crate) fn new(core: &Rc<Core<D>>, groups: groups::Settings) -> Rc<Self> {
+        Rc::new(Self { groups: Coordinator::new(core.clone(), groups) })
+    }
+
+    /// Takes metadata that the core has just acted on. Gives a task to spawn for each partition
+    /// that it has come to lead. For `pause`, see [`Coordinator::load`].
+    pub(crate) fn update(
+        self: &Rc<Self>,
+        image: &Arc<Image>,
+        pause: impl AsyncFn(bool) + Clone + 'static,
+    ) -> Vec<LocalBoxFuture<'static, ()>> {
+        let mut loads = Vec::new();
+        self.update_one::<Groups>(image, &pause, &mut loads);
+        loads
+    }
+
+    fn update_one<M: Hosted>(
+        self: &Rc<Self>,
+        image: &Arc<Image>,
+        pause: &(impl AsyncFn(bool) + Clone + 'static),
+        loads: &mut Vec<LocalBoxFuture<'static, ()>>,
+    ) {
+        for (partition, epoch) in M::among(self).update(image) {
+            let (all, pause) = (self.clone(), pause.clone());
+            let load = async move { M::among(&all).load(partition, epoch, pause).await };
+            loads.push(load.boxed_local());
+        }
+    }
+
+    /// Runs the timers. A few calls a second are enough.
+    pub(crate) fn tick(&self) {
+        self.groups.tick();
+    }
+}
