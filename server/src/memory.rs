@@ -7,15 +7,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 const MIB: usize = 1 << 20;
 /// Code, metadata and Raft.
 const BROKER_OVERHEAD_BYTES: usize = 24 * MIB;
 /// Buffers for the disk, histograms, and what the allocator keeps.
-const SHARD_OVERHEAD_BYTES: usize = 16 * MIB;
+const SHARD_OVERHEAD_BYTES: usize = 24 * MIB;
 const SHARD_MIN_BYTES: usize = 2 * MIB;
-const SHARD_DEFAULT_BYTES: usize = 52 * MIB;
+const SHARD_DEFAULT_BYTES: usize = 44 * MIB;
 
 /// The shares of a broker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,7 @@ struct Level {
     limit_bytes: usize,
     used_bytes: AtomicUsize,
     room: Notify,
+    queue: Mutex<()>,
 }
 
 /// Bytes that count against a pool until this is dropped, on whichever thread.
@@ -63,7 +64,12 @@ pub(crate) struct Charge {
 
 impl Pool {
     pub(crate) fn new(limit_bytes: usize) -> Self {
-        Self(Arc::new(Level { limit_bytes, used_bytes: AtomicUsize::new(0), room: Notify::new() }))
+        Self(Arc::new(Level {
+            limit_bytes,
+            used_bytes: AtomicUsize::new(0),
+            room: Notify::new(),
+            queue: Mutex::new(()),
+        }))
     }
 
     pub(crate) fn unlimited() -> Self {
@@ -78,15 +84,12 @@ impl Pool {
         self.0.used_bytes.load(Ordering::Acquire) >= self.0.limit_bytes
     }
 
-    /// Waiters are served in order: each one that finds room wakes the next.
+    /// Waiters are served in order.
     pub(crate) async fn room(&self) {
-        if !self.is_spent() {
-            return;
-        }
+        let _first = self.0.queue.lock().await;
         while self.is_spent() {
             self.0.room.notified().await;
         }
-        self.0.room.notify_one();
     }
 
     /// Counts bytes that are already held, whether or not there is room.
@@ -104,7 +107,7 @@ impl Charge {
 
     /// One charge counts for half the pool at most, so that one giant shuts nobody out.
     pub(crate) fn set(&mut self, bytes: usize) {
-        let Level { limit_bytes, used_bytes, room } = &*self.pool.0;
+        let Level { limit_bytes, used_bytes, room, .. } = &*self.pool.0;
         let new = bytes.min(limit_bytes / 2);
         let old = std::mem::replace(&mut self.bytes, new);
         if new > old {

@@ -11,7 +11,7 @@
 mod harness;
 
 use std::fs::{self, File};
-use std::net::TcpStream;
+
 use std::path::{self, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -184,8 +184,8 @@ fn restart(size_gb: u64) {
 
     let began = Instant::now();
     cluster.restart(1, &[]).unwrap();
-    until("the broker listens", || TcpStream::connect(&address).is_ok());
-    let mut socket = Socket::connect(&address);
+    // The kernel may not have closed the last process's listener yet, and then resets what that takes.
+    let mut socket = eventually("the broker answers", || Socket::answering(&address));
     eventually("a write is acknowledged", || socket.produce(&topic, &batch("back", None)).ok());
     println!("  a write with acks=all is acknowledged after {:.2?}", began.elapsed());
     socket.send_fetch(&topic, 0, PATIENCE);

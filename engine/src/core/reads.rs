@@ -18,6 +18,8 @@ pub struct Fetched {
     pub bounds: Bounds,
     /// Whole batches. The first may start before the offset that was asked for.
     pub batches: Vec<Batch>,
+    /// Whether they had left the cache.
+    pub is_old: bool,
 }
 
 /// What ListOffsets can ask for.
@@ -80,13 +82,15 @@ impl<D: Disk> Core<D> {
         {
             return Err(Refusal::OffsetOutOfRange);
         }
+        let is_old = offset < bounds.high_watermark
+            && !self.shard.borrow().store.is_cached(partition, offset);
         let mut batches = Vec::new();
         if at_least_one || max_bytes > 0 {
             batches =
                 self.read(partition, bounds, offset..bounds.high_watermark, max_bytes).await?;
         }
         batches.pop_if(|only| !at_least_one && only.size() > max_bytes);
-        Ok(Fetched { bounds, batches })
+        Ok(Fetched { bounds, batches, is_old })
     }
 
     async fn read(

@@ -77,6 +77,11 @@ impl<D: Disk> Core<D> {
         self.shard.borrow().store.cached_bytes()
     }
 
+    /// A number that changes with every commit.
+    pub fn commits(&self) -> u64 {
+        self.shard.borrow().store.commit_turn
+    }
+
     /// Whether the disk is neither full nor stalled.
     pub fn is_fit(&self) -> bool {
         self.shard.borrow().is_fit()

@@ -37,6 +37,7 @@ pub struct DirectDisk {
 impl DirectDisk {
     /// A disk that keeps at most `max_open_files` idle descriptors.
     pub fn new(root: PathBuf, reserve: Arc<Reserve>, max_open_files: usize) -> Self {
+        keep_buffers_mapped();
         Self {
             root,
             reserve,
@@ -192,6 +193,17 @@ impl Disk for DirectDisk {
 
     fn is_full(&self) -> bool {
         self.reserve.is_full()
+    }
+}
+
+/// Left alone, glibc maps each large aligned buffer afresh. Its page faults then cost more than
+/// everything else in a write.
+fn keep_buffers_mapped() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set two of the allocator's thresholds, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 12 << 20);
     }
 }
 

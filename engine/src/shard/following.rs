@@ -24,7 +24,7 @@ pub(super) struct Upstream {
     pub(super) pulse: Pulse,
     /// Partitions that need a pull, or have a new durable end.
     unreported: BTreeSet<PartitionId>,
-    /// What the leader may still send. One batch can overdraw it.
+    /// What the leader may still send. One batch, or one read from its disk, can overdraw it.
     credit_bytes: i64,
     /// What the leader believes of this core's disk.
     fit: bool,

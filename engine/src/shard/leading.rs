@@ -301,9 +301,10 @@ impl Shard {
         frame: &mut Outgoing,
     ) -> Option<Read> {
         let (id, &mut Pull { next, .. }) = self.pull(link, partition)?;
+        let max_bytes = FRAME_BYTES.min(self.downstream(link).credit_bytes as usize);
         let log = &self.store.get(partition).log;
         if next >= log.start {
-            return Some(self.store.read(partition, next..log.end, FRAME_BYTES));
+            return Some(self.store.read(partition, next..log.end, max_bytes));
         }
         frame.messages.push(ToFollower::Restart(id, log.origin()));
         let broker = self.downstream(link).peer.broker;

@@ -1,5 +1,6 @@
 //! A checkpoint: segments catch up with the journal, and a new manifest makes it unnecessary.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use crate::log::index::Entry;
 /// All of a core's logs at one instant, and the writes that make that true on disk.
 pub(crate) struct Checkpoint {
     writes: Writes,
-    pace: Pace,
+    pace: Rc<Cell<Pace>>,
     pages: Vec<(SegmentFile, u64, Vec<Entry>)>,
     manifest_name: Rc<str>,
     head: Head,
@@ -30,7 +31,7 @@ impl Checkpoint {
         let pages =
             self.pages.iter().map(|(file, page, entries)| file.write_page(disk, *page, entries));
         a_few_at_a_time(pages).await?;
-        self.writes.run(disk, self.pace).await?;
+        self.writes.run(disk, &self.pace).await?;
         manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
         disk.sync_folder(journal::FOLDER).await
     }
@@ -50,6 +51,8 @@ impl Store {
     pub(super) fn take_checkpoint(&mut self, ends: Vec<End>, role: Checkpointing) -> Checkpoint {
         assert!(self.checkpointing == Checkpointing::Idle && self.pending.records.is_empty());
         self.checkpointing = role;
+        let is_awaited = role == Checkpointing::Committing || !self.has_room();
+        self.checkpoint_pace.set(if is_awaited { Pace::URGENT } else { Pace::BACKGROUND });
         let (mut writes, mut pages) = (Writes::default(), Vec::new());
         writes.ends = ends;
         for partition in std::mem::take(&mut self.dirty) {
@@ -75,7 +78,7 @@ impl Store {
         });
         Checkpoint {
             writes,
-            pace: if role == Checkpointing::Committing { Pace::URGENT } else { Pace::BACKGROUND },
+            pace: self.checkpoint_pace.clone(),
             pages,
             entries: entries.collect(),
             manifest_name: self.manifest_name.clone(),

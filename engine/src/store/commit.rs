@@ -4,6 +4,7 @@
 //! the number of partitions. Bulk goes to its segment first, and the group carries only the last,
 //! partial block, so it is written once. Either way the group is the commit point.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -51,7 +52,7 @@ impl Writes {
         self.extents.push(extent);
     }
 
-    pub(super) async fn run(&self, disk: &impl Disk, pace: Pace) -> Result<(), DiskError> {
+    pub(super) async fn run(&self, disk: &impl Disk, pace: &Cell<Pace>) -> Result<(), DiskError> {
         if !self.extents.is_empty() {
             segment_file::write_extents(disk, &self.extents, pace).await?;
         }
@@ -64,7 +65,7 @@ impl Writes {
 
 impl Commit {
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        self.bulk.run(disk, Pace::URGENT).await?;
+        self.bulk.run(disk, &Cell::new(Pace::URGENT)).await?;
         match &self.group {
             Some(group) => group.write(disk, &self.journal_name).await,
             None => Ok(()),
@@ -94,6 +95,7 @@ impl Store {
         self.save_watermarks();
         let fits = self.ring.fits(self.max_group_bytes());
         if !fits && self.checkpointing == Checkpointing::Running {
+            self.checkpoint_pace.set(Pace::URGENT);
             return None;
         }
         self.commit_turn += 1;

@@ -24,6 +24,7 @@ mod tail;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -38,8 +39,8 @@ pub use self::layout::{Damage, NAME as LAYOUT_FILE};
 pub(crate) use self::patch::Patch;
 pub(crate) use self::read::{Read, ReadError, SegmentRead};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
-use self::segment_file::HEADING_BYTES;
 pub(crate) use self::segment_file::SegmentFile;
+use self::segment_file::{HEADING_BYTES, Pace};
 use self::tail::{Cached, Tail};
 use crate::batch::Batch;
 use crate::disk::DiskError;
@@ -74,8 +75,10 @@ pub(crate) struct Store {
     /// Files that no manifest names any more.
     removable: Vec<SegmentFile>,
     checkpointing: Checkpointing,
+    /// Of the running checkpoint, which hurries once appends wait for it.
+    checkpoint_pace: Rc<Cell<Pace>>,
     /// Rises when a commit starts and when it ends, so it is odd during one.
-    commit_turn: u64,
+    pub(crate) commit_turn: u64,
 }
 
 /// What the next commit will make durable.
@@ -127,6 +130,7 @@ impl Store {
             doomed: Vec::new(),
             removable: Vec::new(),
             checkpointing: Checkpointing::Idle,
+            checkpoint_pace: Rc::new(Cell::new(Pace::BACKGROUND)),
             commit_turn: 0,
         }
     }
@@ -206,6 +210,9 @@ impl Store {
         self.cache.edit(partition, &mut stored.tail, |tail| tail.push(cached, length));
         self.change(partition, Change::Append { header, position, now_ms });
         self.evict();
+        if !self.has_room() {
+            self.checkpoint_pace.set(Pace::URGENT);
+        }
     }
 
     /// Applies a change now, and has the next commit make it durable.

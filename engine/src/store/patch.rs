@@ -21,8 +21,12 @@ impl Patch {
     }
 
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        segment_file::write_extents(disk, std::slice::from_ref(&self.extent), Pace::BACKGROUND)
-            .await?;
+        segment_file::write_extents(
+            disk,
+            std::slice::from_ref(&self.extent),
+            &Pace::BACKGROUND.into(),
+        )
+        .await?;
         disk.sync_folder(segment_file::FOLDER).await
     }
 }

@@ -75,6 +75,10 @@ impl Store {
         Read::OnDisk(self.read_file(partition, offsets, max_bytes).expect("it has left the tail"))
     }
 
+    pub(crate) fn is_cached(&self, partition: PartitionId, offset: Offset) -> bool {
+        self.get(partition).tail.from(offset).is_some()
+    }
+
     /// Reads past the cache, unless no file has the first offset yet.
     pub(crate) fn read_file(
         &self,

@@ -201,6 +201,7 @@ async fn tidy(
     damaged: bool,
 ) -> Result<(), DiskError> {
     files.remove(layout::NAME);
+    let mut cuts = Vec::new();
     for shard in shards {
         files.remove(&shard.journal_name);
         files.remove(&shard.manifest_name);
@@ -209,11 +210,12 @@ async fn tidy(
                 let file = SegmentFile { partition, id: segment.id };
                 files.remove(&file.index_name());
                 if files.remove(&file.name()).is_some_and(|length| length > segment.bytes) {
-                    disk.truncate(&file.name(), segment.bytes).await?;
+                    cuts.push((file.name(), segment.bytes));
                 }
             }
         }
     }
+    super::a_few_at_a_time(cuts.iter().map(|(name, length)| disk.truncate(name, *length))).await?;
     for name in files.keys() {
         let holds_records = name.ends_with(".log") || name.ends_with(".journal");
         if damaged && holds_records {

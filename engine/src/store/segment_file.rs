@@ -4,6 +4,7 @@
 //! is XORed with a seal, a checksum of its place and of the fields that Kafka's CRC leaves out.
 //! And padding may fill a block, so that a block is written once and never again.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -173,16 +174,19 @@ fn allocation(length: u64) -> u64 {
     length.next_multiple_of(step)
 }
 
-/// Writes extents of whole blocks to their segments.
+/// Writes extents of whole blocks to their segments. The pace may change meanwhile.
 pub(super) async fn write_extents(
     disk: &impl Disk,
     extents: &[Extent],
-    pace: Pace,
+    pace: &Cell<Pace>,
 ) -> Result<(), DiskError> {
     let (mut in_flight, mut in_flight_bytes) = (FuturesUnordered::new(), 0);
     for extent in extents {
-        for start in extent.range.clone().step_by(pace.piece_bytes as usize) {
+        let mut next = extent.range.start;
+        while next < extent.range.end {
+            let (start, pace) = (next, pace.get());
             let length = pace.piece_bytes.min(extent.range.end - start);
+            next += length;
             while in_flight.len() == super::WRITES_IN_FLIGHT
                 || in_flight_bytes + length > pace.in_flight_bytes
             {

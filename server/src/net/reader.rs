@@ -189,8 +189,9 @@ impl Frames {
         (self.prefix_bytes == self.prefix.len()).then(|| u32::from_be_bytes(self.prefix) as usize)
     }
 
+    /// A frame that waits for room counts for nothing, or such frames could fill the pool for good.
     fn held_bytes(&self) -> usize {
-        self.whole_bytes + self.claimed_bytes().filter(|_| self.admitted).unwrap_or(self.body.len())
+        self.whole_bytes + self.claimed_bytes().filter(|_| self.admitted).unwrap_or(0)
     }
 
     fn admit(&mut self) {

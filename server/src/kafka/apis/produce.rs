@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
 use stave_engine::Acks;
 use stave_engine::batch::Batch;
 use stave_engine::stages::Write;
@@ -73,13 +73,15 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
     let (mut appends, mut slots) = (Vec::new(), 0..);
     let topics = request.topic_data.into_iter().map(|topic| {
         let known = partitions::data_topic(&view.image, call.version, &topic.name, topic.topic_id);
+        // The name is copied, since it is a slice of the whole request.
+        let name = TopicName(text(&topic.name));
         let partitions = topic.partition_data.into_iter().zip(&mut slots).map(|(data, slot)| {
             let records = data.records.unwrap_or_default();
             let mut entry =
                 PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
             let found = partitions::partition(known, data.index);
-            // The name is copied, since it is a slice of the whole request.
-            let target = || (text(&topic.name).into(), topic.topic_id, data.index);
+
+            let target = || (name.clone(), topic.topic_id, data.index);
             match call.session.early_batches.check(found, target, &records, call.received_at) {
                 _ if !acks_valid => entry.error_code = Code::InvalidRequiredAcks.code(),
                 Err(code) => entry.error_code = code.code(),
@@ -92,7 +94,7 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
         });
         TopicProduceResponse::default()
             .with_partition_responses(partitions.collect())
-            .with_name(topic.name)
+            .with_name(name)
             .with_topic_id(topic.topic_id)
     });
     let response = ProduceResponse::default().with_responses(topics.collect());

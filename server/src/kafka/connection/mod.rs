@@ -106,7 +106,8 @@ pub(super) async fn serve(
             if outbox.poll_drain(context, &active_at)?.is_ready()
                 && let Some(end) = input_end.take()
             {
-                return Poll::Ready(end);
+                // Without a writer, the answers were dropped and not awaited: no core may overtake them.
+                return Poll::Ready(end.map(|socket| socket.filter(|_| outbox.writer.is_some())));
             }
             if !is_paused.get() || outbox.is_full() {
                 break;

@@ -10,7 +10,7 @@ use super::{Scene, await_states, padded};
 use crate::harness::{eventually, until};
 
 /// Old records are on the disk and nowhere else.
-const SMALL_CACHE: &str = "memory.bytes=44040192";
+const SMALL_CACHE: [&str; 2] = ["num.shards=1", "memory.bytes=52428800"];
 const DAMAGED: usize = 7;
 const REPAIRED: &str = "repaired damaged records";
 
@@ -76,7 +76,7 @@ fn assert_holds_alone(mut scene: Scene, node: usize, topic: &str, values: &[Vec<
 
 #[test]
 fn damage_that_a_read_finds_is_never_served_and_is_repaired() {
-    let (scene, values) = (Scene::new(&[SMALL_CACHE]), several_segments());
+    let (scene, values) = (Scene::new(&SMALL_CACHE), several_segments());
     let topic = filled(&scene, &[1, 2], &values);
     let leader = scene.leader(&topic);
     flip(&scene, leader, "segments", &values[DAMAGED]);
@@ -87,7 +87,7 @@ fn damage_that_a_read_finds_is_never_served_and_is_repaired() {
 
 #[test]
 fn damage_that_nobody_reads_is_found_and_repaired_by_the_scrubber() {
-    let scene = Scene::new(&[SMALL_CACHE, "log.scrub.interval.ms=200"]);
+    let scene = Scene::new(&[&SMALL_CACHE[..], &["log.scrub.interval.ms=200"]].concat());
     let values = several_segments();
     let topic = filled(&scene, &[1, 2], &values);
     let follower = 3 - scene.leader(&topic);
@@ -98,7 +98,7 @@ fn damage_that_nobody_reads_is_found_and_repaired_by_the_scrubber() {
 
 #[test]
 fn damage_to_the_only_replica_costs_one_batch_and_is_reported() {
-    let (scene, values) = (Scene::new(&[SMALL_CACHE]), several_segments());
+    let (scene, values) = (Scene::new(&SMALL_CACHE), several_segments());
     let topic = filled(&scene, &[1], &values);
     flip(&scene, 1, "segments", &values[DAMAGED]);
     let refusals: Vec<_> = (0..values.len())

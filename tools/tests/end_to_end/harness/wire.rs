@@ -9,7 +9,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    FetchRequest, MetadataRequest, MetadataResponse, ProduceRequest, ResponseHeader, TopicName,
+    ApiVersionsRequest, FetchRequest, MetadataRequest, MetadataResponse, ProduceRequest,
+    ResponseHeader, TopicName,
 };
 use kafka_protocol::protocol::{Decodable, Request};
 use stave_engine::batch::{Batch, Builder, Sequence};
@@ -25,6 +26,14 @@ pub(crate) struct Socket(TcpStream);
 impl Socket {
     pub(crate) fn connect(address: &str) -> Self {
         Self(TcpStream::connect(address).unwrap())
+    }
+
+    /// A connection on which a broker has answered, unless it is refused or reset.
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub(crate) fn answering(address: &str) -> Option<Self> {
+        let mut socket = Self(TcpStream::connect(address).ok()?);
+        socket.0.write_all(&frame(ApiVersionsRequest::KEY, 0, &[])).ok()?;
+        socket.receive_bytes().map(|_| socket)
     }
 
     pub(crate) fn send_bytes(&mut self, bytes: &[u8]) {

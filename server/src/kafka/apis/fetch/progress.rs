@@ -91,7 +91,9 @@ impl Progress {
     }
 
     pub(super) fn is_satisfied(&self) -> bool {
-        self.urgent || self.read_bytes >= self.min_bytes
+        self.urgent
+            || self.read_bytes >= self.min_bytes
+            || self.charges.first().is_some_and(|charge| charge.pool().is_spent())
     }
 
     /// The readings, cut to both size limits. The very first batch is kept whatever its size, or a

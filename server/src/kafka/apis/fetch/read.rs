@@ -1,7 +1,7 @@
 //! The part of a fetch that runs on the core that owns the partitions.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -16,8 +16,12 @@ use crate::net;
 use crate::shard::Shard;
 
 const ZSTD_SINCE: i16 = 10;
-/// A fetch may hold memory that another is waiting for, so it gives up on a partition after this.
+/// What a core reads for a fetch while memory is short. It keeps a consumer at the tail going.
+const RATION_BYTES: usize = 64 << 10;
+/// If not even that gave a batch, the answer waits this long for memory, so the client does not spin.
 const MEMORY_WAIT: Duration = Duration::from_millis(50);
+
+const REST_MAX: Duration = Duration::from_millis(5);
 
 /// How far a fetch has come in one partition.
 pub(super) struct Cursor {
@@ -54,20 +58,25 @@ impl Share {
             .await;
 
         let mut readings = Vec::with_capacity(self.cursors.len());
-        let mut read_bytes = 0;
+        let (mut read_bytes, mut is_rationed) = (0, false);
         for cursor in &mut self.cursors {
-            let room_bytes = self.max_bytes.saturating_sub(read_bytes);
+            is_rationed |= shard.responses.is_spent();
+            let max_bytes =
+                if is_rationed { self.max_bytes.min(RATION_BYTES) } else { self.max_bytes };
+            let room_bytes = max_bytes.saturating_sub(read_bytes);
             let is_last_room = room_bytes < cursor.room_bytes;
             // This core cannot know whether an earlier partition has data on another.
-            let reading = match cursor.read(&shard, room_bytes, read_bytes == 0).await {
-                Err(refusal) => Err(codes::of_refusal(&refusal, ApiKey::Fetch, self.version)),
-                Ok(reading)
-                    if self.version < ZSTD_SINCE && reading.batches.iter().any(Batch::is_zstd) =>
-                {
-                    Err(Code::UnsupportedCompressionType)
-                }
-                Ok(reading) => Ok(reading),
-            };
+            let reading =
+                match cursor.read(&shard, room_bytes, read_bytes == 0 && !is_rationed).await {
+                    Err(refusal) => Err(codes::of_refusal(&refusal, ApiKey::Fetch, self.version)),
+                    Ok(reading)
+                        if self.version < ZSTD_SINCE
+                            && reading.batches.iter().any(Batch::is_zstd) =>
+                    {
+                        Err(Code::UnsupportedCompressionType)
+                    }
+                    Ok(reading) => Ok(reading),
+                };
             if let Ok(reading) = &reading {
                 read_bytes += reading.size();
                 // The rest is given up, or each later partition would read a batch only to drop it.
@@ -76,6 +85,13 @@ impl Share {
                 }
             }
             readings.push((cursor.slot, reading));
+        }
+        let found = || readings.iter().filter_map(|(_, reading)| reading.as_ref().ok());
+        if is_rationed
+            && found().any(|one| one.has_more)
+            && found().all(|one| one.batches.is_empty())
+        {
+            net::timeout(MEMORY_WAIT, shard.responses.room()).await;
         }
         (self, readings)
     }
@@ -91,20 +107,18 @@ impl Cursor {
         if let Some(diverged) = self.check_history(shard)? {
             return Ok(diverged);
         }
-        let (mut max_bytes, mut at_least_one) = (room_bytes.min(self.room_bytes), at_least_one);
+        let max_bytes = room_bytes.min(self.room_bytes);
         let has_news = self.offset < shard.core.bounds(self.partition, self.epoch)?.high_watermark;
-        if has_news
-            && (at_least_one || max_bytes > 0)
-            && shard.responses.is_spent()
-            && (!at_least_one || net::timeout(MEMORY_WAIT, shard.responses.room()).await.is_none())
-        {
-            (max_bytes, at_least_one) = (0, false);
-        }
         let mut charge = has_news.then(|| shard.responses.charge(max_bytes));
+        let (began, commits) = (Instant::now(), shard.core.commits());
         let fetched = shard
             .core
             .fetch(self.partition, self.epoch, self.offset, max_bytes, at_least_one)
             .await?;
+        // A backlog would otherwise take all the CPU and disk that writes are waiting for.
+        if fetched.is_old && shard.core.commits() != commits {
+            net::sleep(began.elapsed().min(REST_MAX)).await;
+        }
         self.offset = fetched.batches.last().map_or(self.offset, Batch::end_offset);
         self.seen = Some(fetched.bounds);
         let read_bytes = fetched.batches.iter().map(Batch::size).sum();
