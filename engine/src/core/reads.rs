@@ -20,6 +20,8 @@ pub struct Fetched {
     pub batches: Vec<Batch>,
     /// The aborted transactions among them, for a reader of committed records to leave out.
     pub aborted: Vec<Ended>,
+    /// Whether they had left the cache.
+    pub is_old: bool,
 }
 
 /// Kafka's `isolation.level`.
@@ -122,6 +124,8 @@ impl<D: Disk> Core<D> {
         {
             return Err(Refusal::OffsetOutOfRange);
         }
+        let is_old = offset < bounds.high_watermark
+            && !self.shard.borrow().store.is_cached(partition, offset);
         let mut batches = Vec::new();
         if at_least_one || max_bytes > 0 {
             batches =
@@ -138,7 +142,7 @@ impl<D: Disk> Core<D> {
                 .transactions
                 .aborted_in(offset..last.end_offset())
         });
-        Ok(Fetched { bounds, batches, aborted })
+        Ok(Fetched { bounds, batches, aborted, is_old })
     }
 
     async fn read(
