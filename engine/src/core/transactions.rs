@@ -42,6 +42,22 @@ impl<D: Disk> Core<D> {
         self.step(|shard, now| shard.append_marker(partition, marker, generation, now))
     }
 
+    /// [`Self::append_marker`], for a coordinator that numbers its decisions and may send each
+    /// many times. A late copy adds nothing: in the first generation it would end the producer's
+    /// next transaction. Only the leader of `epoch` remembers, so only it may take the marker.
+    pub fn append_marker_once(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        marker: Marker,
+        generation: Generation,
+        serial: u64,
+    ) -> Result<Appended, Refusal> {
+        self.step(|shard, now| {
+            shard.append_marker_once(partition, epoch, marker, generation, serial, now)
+        })
+    }
+
     /// Whether a write with acks=all would be let in now.
     pub fn writable(&self, partition: PartitionId) -> Result<(), Refusal> {
         self.shard.borrow().writable(partition, Acks::All).map(drop)

@@ -87,7 +87,11 @@ impl Producers {
             return Err(Refusal::InvalidProducerEpoch);
         }
         let identity = |batch: &Written| (batch.epoch, batch.first_sequence, batch.records);
-        let mut window = producer.batches.iter().rev().take(MAX_IN_FLIGHT);
+        // What a marker has ended is not retried. New records that reuse its sequence must not
+        // pass for it, or they would be acknowledged and never written.
+        let marked = producer.markers.back().map(|marker| marker.offset);
+        let recent = producer.batches.iter().rev().take(MAX_IN_FLIGHT);
+        let mut window = recent.take_while(|batch| Some(batch.base_offset) > marked);
         if let Some(original) = window.find(|batch| identity(batch) == identity(&new)) {
             return Ok(Some(*original));
         }
@@ -132,6 +136,10 @@ impl Producers {
             producer.markers.retain(|marker| marker.offset < end);
             !(producer.batches.is_empty() && producer.markers.is_empty())
         });
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn knows(&self, producer_id: i64) -> bool {

@@ -4,6 +4,7 @@
 //! it may have added and still counts one that it may have removed. So HW is safe whichever way
 //! the proposal ends.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::lag::AppendTimes;
@@ -16,6 +17,8 @@ pub(crate) struct Leader {
     pub(crate) epoch_start: Offset,
     pub(crate) followers: Vec<Progress>,
     pub(crate) traces: Traces,
+    /// For each producer, the coordinator epoch and the serial of its last marker in this epoch.
+    pub(crate) decisions: BTreeMap<i64, (i32, u64)>,
     appends: AppendTimes,
     /// The ISR that was asked for, until it is refused or the partition epoch rises.
     proposed: Option<Vec<BrokerId>>,
@@ -62,6 +65,7 @@ impl Leader {
             epoch_start: end,
             followers: Vec::new(),
             traces: Traces::default(),
+            decisions: BTreeMap::new(),
             appends,
             proposed: None,
         }

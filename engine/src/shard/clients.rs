@@ -39,6 +39,13 @@ pub struct Appended {
     is_retry: bool,
 }
 
+impl Appended {
+    /// Whether the log had it already, and nothing was added.
+    pub fn is_retry(&self) -> bool {
+        self.is_retry
+    }
+}
+
 /// What consumers can see of a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {

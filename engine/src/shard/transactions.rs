@@ -8,7 +8,8 @@ use bytes::Bytes;
 
 use super::{Acks, Appended, Moment, Shard};
 use crate::batch::{Batch, Header, Marker};
-use crate::log::Log;
+use crate::log::{Log, Written};
+use crate::replica::Replica;
 use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// Which of Kafka's two transaction protocols a producer speaks.
@@ -26,6 +27,16 @@ pub struct Guard {
     leader_epoch: LeaderEpoch,
     end: Offset,
     generation: Generation,
+    coordinator_epoch: i32,
+}
+
+impl Guard {
+    /// Notes which coordinator answered. One that has been deposed may not know that its successor
+    /// has ended the transaction, so a marker from a later one voids the guard too.
+    #[must_use]
+    pub fn confirmed_in(self, coordinator_epoch: i32) -> Self {
+        Self { coordinator_epoch, ..self }
+    }
 }
 
 /// A producer as one partition knows it.
@@ -61,8 +72,12 @@ pub(super) fn check(
     if is_open && log.producers.epoch(id).is_none_or(|epoch| header.producer_epoch == epoch) {
         return Ok(());
     }
-    let last_marker = log.producers.last_marker(id).map(|marker| marker.offset);
-    let holds = |guard: &Guard| guard.leader_epoch == leader_epoch && last_marker < Some(guard.end);
+    let holds = |guard: &Guard| {
+        guard.leader_epoch == leader_epoch
+            && log.producers.last_marker(id).is_none_or(|marker| {
+                marker.offset < guard.end && marker.coordinator_epoch <= guard.coordinator_epoch
+            })
+    };
     let guard = guard.filter(holds).ok_or(Refusal::NoOpenTransaction)?;
     let found = header.base_sequence.get();
     if guard.generation == Generation::Second && found > 0 && !log.producers.knows(id) {
@@ -78,7 +93,38 @@ impl Shard {
         generation: Generation,
     ) -> Result<Guard, Refusal> {
         let leader_epoch = self.led(partition, None)?.0.state.leader_epoch;
-        Ok(Guard { leader_epoch, end: self.store.get(partition).log.end, generation })
+        let end = self.store.get(partition).log.end;
+        Ok(Guard { leader_epoch, end, generation, coordinator_epoch: i32::MAX })
+    }
+
+    pub(crate) fn append_marker_once(
+        &mut self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        marker: Marker,
+        generation: Generation,
+        serial: u64,
+        now: Moment,
+    ) -> Result<Appended, Refusal> {
+        let (id, decision) = (marker.producer_id, (marker.coordinator_epoch, serial));
+        let known = self.led(partition, Some(epoch))?.1.decisions.get(&id);
+        if known.is_some_and(|known| known.0 == decision.0 && known.1 >= serial)
+            && let Some(last) = self.store.get(partition).log.producers.last_marker(id)
+        {
+            let mut batch = own_batch(marker.encode(now.unix_ms));
+            batch.header.base_offset = last.offset.0.into();
+            let original = Written::of(&batch.header);
+            return Ok(self.write(partition, batch, Some(original), Acks::All, now));
+        }
+        let appended = self.append_marker(partition, marker, generation, now)?;
+        let producers = &self.store.get(partition).log.producers;
+        let leader = self.replicas.get_mut(&partition).and_then(Replica::leader_mut);
+        let decisions = &mut leader.expect("it took the marker").decisions;
+        decisions.insert(id, decision);
+        if decisions.len() > 2 * producers.len() {
+            decisions.retain(|&id, _| producers.knows(id));
+        }
+        Ok(appended)
     }
 
     pub(crate) fn append_marker(

@@ -3,6 +3,7 @@
 mod disks;
 mod replication;
 mod timing;
+mod transactions;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
