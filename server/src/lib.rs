@@ -18,6 +18,7 @@ mod shard;
 #[cfg(test)]
 mod simulation;
 mod startup;
+mod transactions;
 
 pub use broker::serve;
 pub use config::Config;

@@ -1,5 +1,6 @@
 //! A running broker: one control thread, and one thread for each shard.
 
+pub(crate) mod calls;
 pub(crate) mod executor;
 mod peers;
 mod shard_thread;

@@ -1,7 +1,8 @@
-//! Carries the frames of a core's links over TCP.
+//! Connections from one broker's core to another's.
 //!
-//! A follower's core dials each leader core that it follows. After the greeting, which gets the
-//! socket to that core, it introduces itself. From then on the frames are the engine's.
+//! After the greeting, which gets the socket to the right core, the caller introduces itself and its
+//! purpose. A follower's core dials each leader core that it follows, and from then on the frames
+//! are the engine's. The other purpose is [`calls`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -11,10 +12,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stave_engine::{DirectDisk, Inbound, Outbound, Peer};
 use uuid::Uuid;
 
+use super::calls;
 use crate::control::greeting;
 use crate::net::{self, FrameReader, FrameWriter, Task};
 use crate::shard::Shard;
@@ -26,28 +29,41 @@ const INTRODUCTION_BYTES_MAX: usize = 256;
 /// A frame holds at least one batch, and no setting allows a batch of 2 GiB.
 const FRAME_BYTES_MAX: usize = u32::MAX as usize;
 
-/// The first frame, with a CRC at its end.
+/// The first frame.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Introduction {
     cluster_id: Uuid,
-    follower: Peer,
-    leader: Peer,
+    caller: Peer,
+    callee: Peer,
+    purpose: Purpose,
 }
 
-impl Introduction {
-    fn encode(&self) -> Bytes {
-        let body = postcard::to_stdvec(self).expect("plain data always encodes");
-        let mut frame = Vec::new();
-        frame.put_u32(body.len() as u32 + 4);
-        frame.put_slice(&body);
-        frame.put_u32(crc32c::crc32c(&body));
-        frame.into()
-    }
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Purpose {
+    Follow,
+    Call,
+}
 
-    fn decode(frame: &[u8]) -> Option<Self> {
-        let (body, crc) = frame.split_last_chunk()?;
-        postcard::from_bytes(body).ok().filter(|_| crc32c::crc32c(body) == u32::from_be_bytes(*crc))
-    }
+/// A frame with its size at the start and a CRC at the end.
+pub(super) fn encode(message: &impl Serialize) -> Bytes {
+    let body = postcard::to_stdvec(message).expect("plain data always encodes");
+    let mut frame = Vec::new();
+    frame.put_u32(body.len() as u32 + 4);
+    frame.put_slice(&body);
+    frame.put_u32(crc32c::crc32c(&body));
+    frame.into()
+}
+
+/// The next frame that [`encode`] made.
+pub(super) async fn receive<T: DeserializeOwned>(
+    reader: &mut FrameReader,
+    max_bytes: usize,
+) -> io::Result<T> {
+    let frame = reader.next(max_bytes).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    let parts = frame.split_last_chunk();
+    let intact = parts.filter(|&(body, crc)| crc32c::crc32c(body) == u32::from_be_bytes(*crc));
+    let message = intact.and_then(|(body, _)| postcard::from_bytes(body).ok());
+    Ok(message.ok_or(io::ErrorKind::InvalidData)?)
 }
 
 /// This core and its cluster, once the broker is registered.
@@ -84,41 +100,52 @@ async fn keep_following(shard: Rc<Shard>, leader: Peer) {
 }
 
 async fn follow(shard: &Shard, leader: Peer) -> io::Result<Infallible> {
-    let (cluster_id, follower) = identity(shard)?;
-    let address = shard.view.borrow().image.brokers.get(&leader.broker).map(|b| b.internal.clone());
-    let address = address.ok_or(io::ErrorKind::NotFound)?;
-    let connected = net::timeout(HANDSHAKE_TIMEOUT, net::connect(&address)).await;
-    let (reader, mut writer) = connected.ok_or(io::ErrorKind::TimedOut)??;
-    writer.push_copy(&greeting::for_shard(leader.shard));
-    writer.push(Introduction { cluster_id, follower, leader }.encode());
+    let (reader, writer) = dial(shard, leader, Purpose::Follow).await?;
     carry(reader, writer, shard.core.follow(leader)).await
 }
 
+/// A connection whose introduction goes with its first flush.
+pub(super) async fn dial(
+    shard: &Shard,
+    callee: Peer,
+    purpose: Purpose,
+) -> io::Result<(FrameReader, FrameWriter)> {
+    let (cluster_id, caller) = identity(shard)?;
+    let address = shard.view.borrow().image.brokers.get(&callee.broker).map(|b| b.internal.clone());
+    let address = address.ok_or(io::ErrorKind::NotFound)?;
+    let connected = net::timeout(HANDSHAKE_TIMEOUT, net::connect(&address)).await;
+    let (reader, mut writer) = connected.ok_or(io::ErrorKind::TimedOut)??;
+    writer.push_copy(&greeting::for_shard(callee.shard));
+    writer.push(encode(&Introduction { cluster_id, caller, callee, purpose }));
+    Ok((reader, writer))
+}
+
 /// Takes the sockets that the control thread hands to this core.
-pub(super) async fn accept_followers(shard: Rc<Shard>, sockets: flume::Receiver<TcpStream>) {
+pub(super) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<TcpStream>) {
     while let Ok(socket) = sockets.recv_async().await {
         let shard = shard.clone();
         let link = async move {
-            let Err(error) = lead(&shard, socket).await;
-            tracing::debug!("a link to a follower ended: {error}");
+            let Err(error) = serve(&shard, socket).await;
+            tracing::debug!("a link from another broker ended: {error}");
         };
         net::spawn(link).detach();
     }
 }
 
-async fn lead(shard: &Shard, socket: TcpStream) -> io::Result<Infallible> {
+async fn serve(shard: &Rc<Shard>, socket: TcpStream) -> io::Result<Infallible> {
     let (mut reader, writer) = net::adopt(socket)?;
-    let first = net::timeout(HANDSHAKE_TIMEOUT, reader.next(INTRODUCTION_BYTES_MAX)).await;
-    let first = first.ok_or(io::ErrorKind::TimedOut)??;
-    let introduction = first.and_then(|frame| Introduction::decode(&frame));
-    let Introduction { cluster_id, follower, leader } =
-        introduction.ok_or(io::ErrorKind::InvalidData)?;
-    if (cluster_id, leader) != identity(shard)? {
+    let first = net::timeout(HANDSHAKE_TIMEOUT, receive(&mut reader, INTRODUCTION_BYTES_MAX)).await;
+    let Introduction { cluster_id, caller, callee, purpose } =
+        first.ok_or(io::ErrorKind::TimedOut)??;
+    if (cluster_id, callee) != identity(shard)? {
         return Err(io::Error::other(
             "it was meant for another broker, or another life of this one",
         ));
     }
-    carry(reader, writer, shard.core.lead(follower)).await
+    match purpose {
+        Purpose::Follow => carry(reader, writer, shard.core.lead(caller)).await,
+        Purpose::Call => calls::answer(shard, reader, writer).await,
+    }
 }
 
 /// Each way has its own task, so that neither is polled for the other's sake.

@@ -13,7 +13,7 @@ use crate::control::Control;
 use crate::memory::Pool;
 use crate::shard::{Inbox, Mailboxes, Shard};
 use crate::startup::DataDir;
-use crate::{Config, StartError, kafka, net};
+use crate::{Config, StartError, kafka, net, transactions};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -52,8 +52,9 @@ impl ShardThread {
         net::spawn(follow_metadata(shard.clone())).detach();
         net::spawn(propose(shard.clone())).detach();
         net::spawn(tick(shard.clone())).detach();
+        net::spawn(send_markers(shard.clone())).detach();
         net::spawn(peers::dial_leaders(shard.clone())).detach();
-        net::spawn(peers::accept_followers(shard.clone(), self.links)).detach();
+        net::spawn(peers::accept(shard.clone(), self.links)).detach();
         net::spawn(shard.clone().serve(self.inbox)).detach();
         for (name, socket) in self.listeners {
             net::spawn(kafka::accept(shard.clone(), name, socket)).detach();
@@ -79,6 +80,10 @@ async fn tick(shard: Rc<Shard>) {
         shard.core.tick();
         shard.coordinators.tick();
     }
+}
+
+async fn send_markers(shard: Rc<Shard>) {
+    transactions::send_markers(&shard).await;
 }
 
 async fn follow_metadata(shard: Rc<Shard>) {

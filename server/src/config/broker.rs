@@ -60,6 +60,8 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("transaction.state.log.replication.factor", Integer(1, i16::MAX as i64), None),
     ("transaction.state.log.min.isr", int(1), None),
     ("transaction.state.log.segment.bytes", int(1 << 20), Some("104857600")),
+    ("transaction.max.timeout.ms", int(1), Some("900000")),
+    ("transactional.id.expiration.ms", int(1), Some("604800000")),
     ("socket.request.max.bytes", int(1), Some("104857600")),
     ("fetch.max.bytes", int(1024), Some("57671680")),
     ("connections.max.idle.ms", long(-1), Some("600000")),

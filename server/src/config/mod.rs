@@ -80,6 +80,7 @@ pub struct Config {
     /// How long a coordinator's answer waits for its records to be replicated.
     pub(crate) commit_timeout: Duration,
     pub(crate) groups: crate::groups::Settings,
+    pub(crate) transactions: crate::transactions::Limits,
 
     pub(crate) request_max_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
@@ -157,6 +158,10 @@ impl Config {
             internal_topics: coordinators::internal_topics(settings),
             commit_timeout: milliseconds("offsets.commit.timeout.ms"),
             groups: coordinators::groups(settings)?,
+            transactions: crate::transactions::Limits {
+                timeout_max_ms: settings.value("transaction.max.timeout.ms"),
+                id_expiration_ms: settings.value("transactional.id.expiration.ms"),
+            },
             request_max_bytes: settings.value("socket.request.max.bytes"),
             fetch_max_bytes: settings.value("fetch.max.bytes"),
             connection_idle_max: match settings.value::<i64>("connections.max.idle.ms") {

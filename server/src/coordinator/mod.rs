@@ -153,6 +153,11 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         _ = self.step(partition, M::start);
     }
 
+    /// The metadata that its machines see.
+    pub(crate) fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
     fn end(&self, partition: PartitionId) -> Offset {
         self.core.position(partition).expect("a led partition has a log").end
     }

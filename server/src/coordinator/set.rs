@@ -1,18 +1,24 @@
 //! All of one core's coordinators. A shard and a simulated broker drive them in the same way.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::channel::mpsc;
 use futures::future::LocalBoxFuture;
 use stave_engine::{Core, Disk};
 
 use super::{Coordinator, Machine};
 use crate::groups::{self, Groups};
 use crate::metadata::Image;
+use crate::transactions::{self, Ending, Limits, Transactions};
 
 pub(crate) struct Coordinators<D> {
     pub(crate) groups: Coordinator<Groups, D>,
+    pub(crate) transactions: Coordinator<Transactions, D>,
+    /// Until [`transactions::send_markers`] takes it.
+    pub(crate) endings: Cell<Option<mpsc::UnboundedReceiver<Ending>>>,
 }
 
 /// A kind of machine that every core has a coordinator for.
@@ -26,9 +32,23 @@ impl Hosted for Groups {
     }
 }
 
+impl Hosted for Transactions {
+    fn among<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D> {
+        &coordinators.transactions
+    }
+}
+
 impl<D: Disk + 'static> Coordinators<D> {
-    pub(crate) fn new(core: &Rc<Core<D>>, groups: groups::Settings) -> Rc<Self> {
-        Rc::new(Self { groups: Coordinator::new(core.clone(), groups) })
+    pub(crate) fn new(core: &Rc<Core<D>>, groups: groups::Settings, limits: Limits) -> Rc<Self> {
+        let (endings, receiver) = mpsc::unbounded();
+        Rc::new(Self {
+            groups: Coordinator::new(core.clone(), groups),
+            transactions: Coordinator::new(
+                core.clone(),
+                transactions::Settings { limits, endings },
+            ),
+            endings: Cell::new(Some(receiver)),
+        })
     }
 
     /// Takes metadata that the core has just acted on. Gives a task to spawn for each partition
@@ -40,6 +60,7 @@ impl<D: Disk + 'static> Coordinators<D> {
     ) -> Vec<LocalBoxFuture<'static, ()>> {
         let mut loads = Vec::new();
         self.update_one::<Groups>(image, &pause, &mut loads);
+        self.update_one::<Transactions>(image, &pause, &mut loads);
         loads
     }
 
@@ -59,5 +80,6 @@ impl<D: Disk + 'static> Coordinators<D> {
     /// Runs the timers. A few calls a second are enough.
     pub(crate) fn tick(&self) {
         self.groups.tick();
+        self.transactions.tick();
     }
 }

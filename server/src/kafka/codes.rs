@@ -33,6 +33,27 @@ pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {
     }
 }
 
+/// What a client is told of a transaction coordinator's answer.
+pub(super) fn of_coordinator(code: Code, api: ApiKey, version: i16) -> Code {
+    use ApiKey::{AddOffsetsToTxn, AddPartitionsToTxn, EndTxn, InitProducerId};
+    use ApiKey::{Produce, TxnOffsetCommit};
+    match (code, api, version) {
+        (Code::ProducerFenced, InitProducerId, ..=3)
+        | (Code::ProducerFenced, AddPartitionsToTxn | AddOffsetsToTxn | EndTxn, ..=1) => {
+            Code::InvalidProducerEpoch
+        }
+        (Code::TransactionAbortable, Produce, ..=10)
+        | (Code::TransactionAbortable, TxnOffsetCommit, ..=3) => Code::InvalidTxnState,
+        // Every producer retries this one, and with no look at the metadata.
+        (Code::CoordinatorNotAvailable, Produce, _)
+        | (Code::ConcurrentTransactions, Produce, ..=11) => Code::NotEnoughReplicas,
+        (Code::CoordinatorLoadInProgress, TxnOffsetCommit, ..=1)
+        | (Code::ConcurrentTransactions, TxnOffsetCommit, ..=4)
+        | (Code::UnknownTopicOrPartition, AddOffsetsToTxn, _) => Code::CoordinatorNotAvailable,
+        _ => code,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{BrokerId, LeaderEpoch, PartitionId, TopicId};
+use stave_engine::{BrokerId, Isolation, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
 use crate::metadata::{Address, Broker, BrokerStatus, Image, Topic};
@@ -42,6 +42,11 @@ pub(super) fn partition(topic: Result<&Topic, Code>, index: i32) -> Result<Parti
 /// A request's leader epoch, where -1 means that the client knows none.
 pub(super) fn epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch >= 0).then_some(LeaderEpoch(epoch))
+}
+
+/// A request's isolation level. One that Kafka does not define gets the stricter.
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 /// A broker that clients may be told of.

@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
+use kafka_protocol::ResponseError as Code;
 use stave_engine::stages::Timeline;
-use stave_engine::{Acks, Appended, PartitionId, Refusal};
+use stave_engine::{Acks, Appended, Generation, Guard, PartitionId, Refusal};
 
 use super::{Shard, Stopped, reply_with};
 use crate::memory::Charge;
@@ -27,12 +28,16 @@ pub(crate) struct Append {
     pub(crate) slot: usize,
     pub(crate) partition: PartitionId,
     pub(crate) records: Bytes,
+    /// For the first of a transaction in this partition.
+    pub(crate) guard: Option<Guard>,
 }
 
 /// What became of an [`Append`].
 pub(crate) enum Outcome {
     Written(Appended, Timing),
     Refused(Refusal),
+    /// Its transaction's coordinator did not let it in.
+    Unconfirmed(Code),
     /// It is in the log, and the ISR did not have it by the deadline.
     TimedOut,
 }
@@ -45,7 +50,7 @@ pub(crate) struct Timing {
     pub(crate) released: Option<(Instant, Timeline)>,
 }
 
-type Outcomes = Vec<(usize, Outcome)>;
+pub(super) type Outcomes = Vec<(usize, Outcome)>;
 
 /// All that one request has for one other core.
 pub(super) struct AppendJob {
@@ -54,6 +59,8 @@ pub(super) struct AppendJob {
     deadline: Instant,
     reply: oneshot::Sender<Outcomes>,
     charge: Charge,
+    /// In a transaction: where the batches go that want a guard.
+    returns: Option<(Generation, oneshot::Sender<Vec<Append>>)>,
 }
 
 impl Shard {
@@ -65,7 +72,20 @@ impl Shard {
         acks: Acks,
         deadline: Instant,
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
-        let (mut own, mut replies) = (Vec::new(), Vec::new());
+        Ok(self.offer(appends, acks, deadline, None).await?.0)
+    }
+
+    /// [`Self::append`]. With a `generation` it also waits until each owner has had its batches, and
+    /// gives back those that want a guard. They have no outcome.
+    pub(super) async fn offer(
+        self: &Rc<Self>,
+        appends: Vec<Append>,
+        acks: Acks,
+        deadline: Instant,
+        generation: Option<Generation>,
+    ) -> Result<(impl Future<Output = Result<Outcomes, Stopped>> + use<>, Vec<Append>), Stopped>
+    {
+        let (mut own, mut replies, mut returned) = (Vec::new(), Vec::new(), Vec::new());
         // The other cores go first, so that they work while this one does.
         for (owner, appends) in self.by_owner(appends, |append| append.partition) {
             if owner == self.id {
@@ -74,37 +94,59 @@ impl Shard {
             }
             let (reply, outcomes) = oneshot::channel();
             let charge = self.requests.charge(appends.iter().map(|one| one.records.len()).sum());
-            let job = AppendJob { appends, acks, deadline, reply, charge };
+            let returns = generation.map(|generation| {
+                let (sender, receiver) = oneshot::channel();
+                returned.push(receiver);
+                (generation, sender)
+            });
+            let job = AppendJob { appends, acks, deadline, reply, charge, returns };
             self.mailbox(owner).appends.send_async(job).await.map_err(|_| Stopped)?;
             replies.push(outcomes);
         }
-        let appended = self.append_here(own, acks).await;
+        let (appended, mut unconfirmed) = self.append_here(own, acks, generation).await;
+        for appends in returned {
+            unconfirmed.extend(appends.await.map_err(|_| Stopped)?);
+        }
         let shard = self.clone();
-        Ok(async move {
+        let wait = async move {
             let mut outcomes = shard.settle(appended, acks, deadline).await;
             for reply in replies {
                 outcomes.extend(reply.await.map_err(|_| Stopped)?);
             }
             Ok(outcomes)
-        })
+        };
+        Ok((wait, unconfirmed))
     }
 
     pub(super) async fn append_for_sender(self: &Rc<Self>, job: AppendJob) {
-        let AppendJob { appends, acks, deadline, reply, charge } = job;
-        let appended = self.append_here(appends, acks).await;
+        let AppendJob { appends, acks, deadline, reply, charge, returns } = job;
+        let (generation, returns) = returns.unzip();
+        let (appended, unconfirmed) = self.append_here(appends, acks, generation).await;
+        if let Some(returns) = returns {
+            _ = returns.send(unconfirmed);
+        }
         drop(charge);
         let shard = self.clone();
         let settled = async move { shard.settle(appended, acks, deadline).await };
         net::spawn(reply_with(reply, settled)).detach();
     }
 
-    async fn append_here(&self, appends: Vec<Append>, acks: Acks) -> Outcomes {
-        let mut outcomes = Vec::with_capacity(appends.len());
+    async fn append_here(
+        &self,
+        appends: Vec<Append>,
+        acks: Acks,
+        generation: Option<Generation>,
+    ) -> (Outcomes, Vec<Append>) {
+        let (mut outcomes, mut unconfirmed) = (Vec::with_capacity(appends.len()), Vec::new());
         let (mut turn_began, mut appending) = (Instant::now(), Duration::ZERO);
-        for Append { slot, partition, records } in appends {
+        for Append { slot, partition, records, guard } in appends {
             self.core.room().await;
             let began = Instant::now();
-            let appended = self.core.append(partition, records, acks);
+            let kept = generation.map(|generation| (generation, records.clone()));
+            let appended = match guard {
+                Some(guard) => self.core.append_guarded(partition, records, acks, guard),
+                None => self.core.append(partition, records, acks),
+            };
             let ended = Instant::now();
             appending += ended - began;
             let written = |appended| {
@@ -113,13 +155,21 @@ impl Shard {
                     Timing { append: ended - appending..ended, released: None },
                 )
             };
-            outcomes.push((slot, appended.map_or_else(Outcome::Refused, written)));
+            match (appended, kept) {
+                (Err(Refusal::NoOpenTransaction), Some((generation, records))) => {
+                    let guard = self.core.guard(partition, generation).expect("it leads");
+                    unconfirmed.push(Append { slot, partition, records, guard: Some(guard) });
+                }
+                (appended, _) => {
+                    outcomes.push((slot, appended.map_or_else(Outcome::Refused, written)))
+                }
+            }
             if ended > turn_began + TURN {
                 net::yield_to_reactor().await;
                 turn_began = Instant::now();
             }
         }
-        outcomes
+        (outcomes, unconfirmed)
     }
 
     /// Waits until each appended batch is as safe as `acks` asks. One timer serves them all.

@@ -6,6 +6,7 @@
 
 mod append;
 mod coordinate;
+mod transactional;
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -21,6 +22,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use append::AppendJob;
 pub(crate) use append::{Append, Outcome, Timing};
 
+use crate::broker::calls::Links;
 use crate::config::Config;
 use crate::control::{Control, View};
 use crate::coordinator::Coordinators;
@@ -42,6 +44,8 @@ pub(crate) struct Shard {
     pub(crate) config: Arc<Config>,
     pub(crate) core: Rc<Core<DirectDisk>>,
     pub(crate) coordinators: Rc<Coordinators<DirectDisk>>,
+    /// For calls to other brokers.
+    pub(crate) links: Links,
     pub(crate) control: Control,
     /// The metadata that `core` has acted on.
     pub(crate) view: RefCell<View>,
@@ -125,9 +129,10 @@ impl Shard {
         let stages = RefCell::new(Recorder::new(config.node_id));
         Rc::new(Self {
             id,
-            coordinators: Coordinators::new(&core, config.groups),
+            coordinators: Coordinators::new(&core, config.groups, config.transactions),
             config,
             core,
+            links: Links::default(),
             control,
             view: RefCell::default(),
             stages,

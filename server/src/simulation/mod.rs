@@ -18,6 +18,7 @@ mod network;
 mod node;
 mod quorum;
 mod scenario;
+mod transactions;
 mod world;
 
 use std::collections::BTreeMap;
@@ -32,7 +33,7 @@ type Counts = BTreeMap<&'static str, u64>;
 const QUICK_SEEDS: Range<u64> = 0..300;
 
 /// A run in which one of these never happens has not tested what it claims to.
-const EXPECTED: [&str; 16] = [
+const EXPECTED: &[&str] = &[
     "records found after a trial power cut",
     "acknowledged batches",
     "consumed batches",
@@ -49,6 +50,13 @@ const EXPECTED: [&str; 16] = [
     "spells with an unfit disk",
     "torn writes",
     "failed flushes",
+    "transactions committed",
+    "transactions aborted",
+    "transactions timed out",
+    "transactions with offsets",
+    "producers fenced",
+    "late writes refused",
+    "records read as committed",
 ];
 
 fn seeds() -> Range<u64> {
@@ -90,7 +98,7 @@ fn no_seed_breaks_a_promise() {
 
     totals.iter().for_each(|(what, count)| println!("{count:>12} {what}"));
     if seeds.end - seeds.start >= QUICK_SEEDS.end {
-        for what in EXPECTED.into_iter().chain(faults::names()) {
+        for what in EXPECTED.iter().copied().chain(faults::names()) {
             assert!(totals.get(what).is_some_and(|&count| count > 0), "no {what}");
         }
     }

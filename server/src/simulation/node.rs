@@ -18,12 +18,14 @@ use uuid::Uuid;
 use super::executor::Process;
 use super::faults;
 use super::network::{self, Socket};
-use super::scenario::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK};
+use super::scenario::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK, TRANSACTIONS};
+use super::transactions::SimulatedHost;
 use super::world::{World, ms};
 use crate::broker::updates::Updates;
 use crate::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
 use crate::coordinator::Coordinators;
 use crate::metadata::{Address, Image};
+use crate::transactions::send_markers;
 
 pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
 
@@ -44,7 +46,7 @@ pub(super) struct Broker {
     node: usize,
     pub(super) cores: Vec<SimulatedCore>,
     /// For each core.
-    coordinators: Vec<Rc<Coordinators<MemoryDisk>>>,
+    pub(super) coordinators: Vec<Rc<Coordinators<MemoryDisk>>>,
     pub(super) epoch: Cell<Option<BrokerEpoch>>,
     /// Begins a controlled shutdown.
     pub(super) terminate: Notify,
@@ -61,7 +63,7 @@ impl Broker {
         &self.coordinators[usize::from(partition.shard(self.cores.len() as u16).0)]
     }
 
-    fn process(&self) -> Process {
+    pub(super) fn process(&self) -> Process {
         Process::Broker(self.node)
     }
 
@@ -172,7 +174,10 @@ impl World {
         let cores = Vec::from_iter(cores);
         let broker = Rc::new(Broker {
             node,
-            coordinators: cores.iter().map(|core| Coordinators::new(core, GROUPS)).collect(),
+            coordinators: cores
+                .iter()
+                .map(|core| Coordinators::new(core, GROUPS, TRANSACTIONS))
+                .collect(),
             cores,
             epoch: Cell::new(None),
             terminate: Notify::new(),
@@ -280,6 +285,8 @@ impl World {
     }
 
     fn run_core(self: &Rc<Self>, broker: &Rc<Broker>, shard: ShardId) {
+        let host = SimulatedHost::new(self, broker, shard);
+        self.spawn(broker.process(), async move |_| send_markers(&host).await);
         let parts = || (broker.clone(), broker.cores[usize::from(shard.0)].clone());
         let (owner, core) = parts();
         self.spawn(broker.process(), async move |world| {

@@ -14,12 +14,14 @@ use super::clients::Clients;
 use super::executor::Process;
 use super::node::Node;
 use super::quorum::Quorum;
+use super::transactions::{self, History};
 use super::world::{World, ms};
 use super::{Counts, faults};
 use crate::controller::{Answer, NewTopic, Request};
-use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC};
+use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::groups;
 use crate::metadata::{Partition, Topic};
+use crate::transactions::Limits;
 
 pub(super) const TICK: Duration = ms(50);
 pub(super) const LAG_MAX: Duration = ms(500);
@@ -41,9 +43,12 @@ pub(super) const GROUPS: groups::Settings = groups::Settings {
     retention_check_interval: ms(500),
 };
 
+pub(super) const TRANSACTIONS: Limits = Limits { timeout_max_ms: 5000, id_expiration_ms: 60_000 };
+
 const KEPT: TopicId = TopicId(Uuid::from_u128(1));
 const EXPIRING: TopicId = TopicId(Uuid::from_u128(2));
 const OFFSETS: TopicId = TopicId(Uuid::from_u128(10));
+const TRANSACTION_STATE: TopicId = TopicId(Uuid::from_u128(11));
 
 /// The shape of a run. Sizes are tiny, so that journals wrap and segments roll within it.
 #[derive(Debug)]
@@ -140,6 +145,10 @@ async fn story(world: Rc<World>) {
     let clients = Rc::new(Clients::default());
     world.partitions().into_iter().for_each(|partition| clients.start(&world, partition));
     create_topic(&world, OFFSETS, OFFSETS_TOPIC, 1).await;
+    create_topic(&world, TRANSACTION_STATE, TRANSACTIONS_TOPIC, 1).await;
+    let partitions = transactions::PARTITIONS.len() as i32;
+    create_topic(&world, transactions::TOPIC, transactions::TOPIC_NAME, partitions).await;
+    let history = History::start(&world, &clients);
 
     faults::wreak(&world).await;
 
@@ -149,6 +158,7 @@ async fn story(world: Rc<World>) {
         (clients.running.get() == 0).then_some(())
     })
     .await;
+    eventually(&world, "LSO reaches HW", async || history.audit(&world).await).await;
     for partition in world.partitions() {
         eventually(&world, "the replicas converge", async || audit(&world, partition).await).await;
     }
@@ -192,7 +202,7 @@ async fn audit(world: &World, id: PartitionId) -> Option<()> {
         logs.push(World::read_log(&core, id).await?);
         core.position(id).filter(|at| at.end == end)?;
     }
-    if INTERNAL_TOPICS.contains(&&*topic.name) {
+    if INTERNAL_TOPICS.contains(&&*topic.name) || id.topic == transactions::TOPIC {
         assert!(logs.iter().all(|log| *log == logs[0]), "the replicas of {id} differ");
     } else {
         world.audit(id, &logs, end, world.plan.keeps_all(id.topic));

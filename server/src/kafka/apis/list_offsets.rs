@@ -45,6 +45,7 @@ pub(super) async fn answer(
     request: ListOffsetsRequest,
 ) -> Result<ListOffsetsResponse, Fault> {
     let (shard, version) = (&call.session.shard, call.version);
+    let isolation = partitions::isolation(request.isolation_level);
     let image = shard.view.borrow().image.clone();
     let asked = request.topics.iter().flat_map(|topic| {
         let known = partitions::topic_named(&image, &topic.name);
@@ -65,7 +66,9 @@ pub(super) async fn answer(
     });
     let ask = async move |shard: &Shard, partition, (epoch, query)| {
         let found = match query {
-            Some(query) => shard.core.list_offset(partition, epoch, query).await,
+            Some(query) => {
+                shard.core.list_isolated_offset(partition, epoch, isolation, query).await
+            }
             None => shard.core.bounds(partition, epoch).map(|_| None),
         };
         found.map_err(|refusal| codes::of_refusal(&refusal, ApiKey::ListOffsets, version))

@@ -13,6 +13,8 @@ mod metadata;
 mod produce;
 mod producer_id;
 mod topics;
+mod transaction_admin;
+mod transactions;
 mod versions;
 
 use std::ops::RangeInclusive;
@@ -40,6 +42,14 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<DeleteTopicsRequest>(1..=6, topics::DELETE, |call| call.in_turn(topics::delete)),
     Api::new::<InitProducerIdRequest>(0..=5, producer_id::SHAPE, |call| call.in_turn(producer_id::answer)),
     Api::new::<OffsetForLeaderEpochRequest>(2..=4, epochs::SHAPE, |call| call.in_turn(epochs::answer)),
+    // Later versions of this one are for Kafka's brokers alone.
+    Api::new::<AddPartitionsToTxnRequest>(0..=3, transactions::ADD_PARTITIONS, |call| call.in_turn(transactions::add_partitions)),
+    Api::new::<AddOffsetsToTxnRequest>(0..=4, transactions::ADD_OFFSETS, |call| call.in_turn(transactions::add_offsets)),
+    Api::new::<EndTxnRequest>(0..=5, transactions::END, |call| call.in_turn(transactions::end)),
+    Api::new::<TxnOffsetCommitRequest>(0..=5, transactions::COMMIT_OFFSETS, |call| call.in_turn(transactions::commit_offsets)),
+    Api::new::<DescribeProducersRequest>(0..=0, transaction_admin::PRODUCERS, |call| call.in_turn(transaction_admin::producers)),
+    Api::new::<DescribeTransactionsRequest>(0..=0, transaction_admin::DESCRIBE, |call| call.in_turn(transaction_admin::describe)),
+    Api::new::<ListTransactionsRequest>(0..=2, transaction_admin::LIST, |call| call.in_turn(transaction_admin::list)),
 ];
 
 /// One row of the table.

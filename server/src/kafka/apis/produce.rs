@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use futures::future::Either;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
-use stave_engine::Acks;
 use stave_engine::batch::Batch;
 use stave_engine::stages::Write;
+use stave_engine::{Acks, Generation};
 
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::{Call, Work};
@@ -27,6 +28,7 @@ pub(super) const SHAPE: Shape =
 
 const ZSTD_SINCE: i16 = 7;
 const LEADER_HINTS_SINCE: i16 = 10;
+const SECOND_GENERATION_SINCE: i16 = 12;
 
 pub(super) fn work(call: Call) -> Work {
     Work::AtOnce(start(call).boxed_local())
@@ -34,7 +36,8 @@ pub(super) fn work(call: Call) -> Work {
 
 async fn start(mut call: Call) -> Result<Answer, Fault> {
     let request_bytes = call.body_bytes();
-    let request: ProduceRequest = call.decode()?;
+    let mut request: ProduceRequest = call.decode()?;
+    let transactional_id = request.transactional_id.take().map(|id| id.to_string());
     let acks = match request.acks {
         0 => Some(Acks::None),
         1 => Some(Acks::Leader),
@@ -54,7 +57,17 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     // With impossible acks there is nothing to append, and the errors are answered.
     let acks = acks.unwrap_or(Acks::Leader);
     let decoded_at = Instant::now();
-    let outcomes = call.session.shard.append(appends, acks, deadline).await?;
+    let shard = &call.session.shard;
+    let outcomes = match transactional_id {
+        None => Either::Left(shard.append(appends, acks, deadline).await?),
+        Some(id) => {
+            let enrols = call.version >= SECOND_GENERATION_SINCE;
+            let generation = if enrols { Generation::Second } else { Generation::First };
+            // Boxed, or every plain write would carry room for this state.
+            let appending = shard.append_in_transaction((&id, generation), appends, acks, deadline);
+            Either::Right(Box::pin(appending).await?.boxed_local())
+        }
+    };
     call.charge.set(0);
     Ok(Box::pin(async move {
         let slowest = record(&call, &mut response, outcomes.await?);
@@ -91,7 +104,7 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
                 Ok(_) if call.version < ZSTD_SINCE && is_zstd(records.clone()) => {
                     entry.error_code = Code::UnsupportedCompressionType.code();
                 }
-                Ok(partition) => appends.push(Append { slot, partition, records }),
+                Ok(partition) => appends.push(Append { slot, partition, records, guard: None }),
             }
             entry
         });
@@ -134,6 +147,12 @@ fn record(
                 entry.error_code =
                     codes::of_refusal(&refusal, ApiKey::Produce, call.version).code();
                 entry.error_message = Some(refusal.to_string().into());
+            }
+            Outcome::Unconfirmed(code) => {
+                entry.error_code =
+                    codes::of_coordinator(code, ApiKey::Produce, call.version).code();
+                let message = format!("the transaction's coordinator did not confirm it: {code}");
+                entry.error_message = Some(message.into());
             }
             Outcome::TimedOut => entry.error_code = Code::RequestTimedOut.code(),
         }

@@ -1,11 +1,12 @@
-//! InitProducerId, for idempotent producers.
+//! InitProducerId, for idempotent producers and for transactional ones.
 
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
-use super::groups::NO_TRANSACTIONS;
-use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, I64, STRING, Shape};
+use crate::kafka::{Fault, codes};
+use crate::transactions::{self, Producer, Transactions};
 
 pub(super) const SHAPE: Shape = &[STRING, I32, I64.since(3), I16.since(3)];
 
@@ -14,13 +15,29 @@ pub(super) async fn answer(
     call: &Call,
     request: InitProducerIdRequest,
 ) -> Result<InitProducerIdResponse, Fault> {
-    let id = match request.transactional_id {
-        Some(_) => Err(NO_TRANSACTIONS.code()),
-        None => call.session.shard.control.producer_id().await.map_err(|error| error.code),
+    let (shard, timeout_ms) = (&call.session.shard, request.transaction_timeout_ms);
+    let named = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+    let current = (named != Producer::NONE).then_some(named);
+    let producer = match request.transactional_id {
+        None => match shard.control.producer_id().await {
+            Ok(id) => Ok(Producer { id, epoch: 0 }),
+            Err(error) => Err(error.code),
+        },
+        Some(_) if current.is_some_and(|current| current.id < 0 || current.epoch < 0) => {
+            Err(Code::InvalidRequest.code())
+        }
+        Some(id) => shard
+            .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
+                transactions::init(&shard, &id, timeout_ms, current).await
+            })
+            .await
+            .map_err(|code| {
+                codes::of_coordinator(code, ApiKey::InitProducerId, call.version).code()
+            }),
     };
-    let response = InitProducerIdResponse::default();
-    Ok(match id {
-        Ok(id) => response.with_producer_id(id.into()).with_producer_epoch(0),
-        Err(code) => response.with_error_code(code).with_producer_epoch(-1),
-    })
+    let Producer { id, epoch } = producer.unwrap_or(Producer::NONE);
+    Ok(InitProducerIdResponse::default()
+        .with_error_code(producer.err().unwrap_or(0))
+        .with_producer_id(id.into())
+        .with_producer_epoch(epoch))
 }

@@ -1,7 +1,9 @@
 //! ApiVersions: what this broker serves.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::APIS;
@@ -12,8 +14,27 @@ use crate::kafka::wire::shape::{STRING, Shape};
 
 pub(super) const SHAPE: Shape = &[STRING.since(3), STRING.since(3)];
 
+/// Each has this level in every cluster. Java's producer speaks the second generation of
+/// transactions only if it is told so here.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+
 pub(super) async fn answer(_: &Call, _: ApiVersionsRequest) -> Result<ApiVersionsResponse, Fault> {
-    Ok(served())
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    Ok(served()
+        .with_supported_features(supported.into())
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(finalized.into()))
 }
 
 /// Deals with a request that is not in the table. Only ApiVersions has an answer that any client

@@ -25,7 +25,7 @@ use crate::config::Config;
 use crate::control::{ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
 use crate::metadata::{self, Address, BrokerStatus, Image, Partition, Topic};
 use crate::shard::{self, Shard};
-use crate::{kafka, net};
+use crate::{kafka, net, transactions};
 
 /// The leader epoch of every partition.
 pub(super) const EPOCH: i32 = 5;
@@ -77,6 +77,8 @@ impl Broker {
                 let accept =
                     |socket| net::spawn(kafka::accept(shard.clone(), LISTENER.into(), socket));
                 let _tasks = (socket.map(accept), net::spawn(shard.clone().serve(inbox)));
+                let sender = shard.clone();
+                let _markers = net::spawn(async move { transactions::send_markers(&sender).await });
                 let _views = net::spawn(follow_views(shard));
                 futures::select! {
                     error = core.run().fuse() => panic!("{error}"),
@@ -91,6 +93,15 @@ impl Broker {
     pub(super) fn register(&self) {
         let view = View { image: image().into(), epoch: Some(BrokerEpoch(1)), controller: None };
         self.views.send_replace(view);
+    }
+
+    /// Has this broker lead both internal topics, alone.
+    pub(super) fn coordinate(&self) {
+        self.views.send_modify(|view| {
+            for name in crate::coordinator::INTERNAL_TOPICS {
+                add_topic(Arc::make_mut(&mut view.image), name, Some(1), &[1]);
+            }
+        });
     }
 
     pub(super) fn client(&self) -> Client {

@@ -146,7 +146,7 @@ fn every_version_deletes_topics_and_reports_each_in_place() {
 }
 
 #[test]
-fn every_version_gives_a_producer_id_unless_it_is_for_transactions() {
+fn every_version_gives_a_producer_id_but_only_a_coordinator_gives_one_for_transactions() {
     let broker = Broker::start();
     let mut client = broker.client();
     for (version, id) in versions::<InitProducerIdRequest>().zip(0..) {
@@ -154,7 +154,7 @@ fn every_version_gives_a_producer_id_unless_it_is_for_transactions() {
         let given = client.call(version, &request(None));
         assert_eq!((given.error_code, given.producer_id.0, given.producer_epoch), (0, id, 0));
         let refused = client.call(version, &request(Some(text("t").into())));
-        assert_eq!((refused.error_code, refused.producer_id.0), (53, -1));
+        assert_eq!((refused.error_code, refused.producer_id.0), (16, -1));
     }
 }
 

@@ -6,3 +6,4 @@ mod cluster;
 mod fetch;
 mod offsets;
 mod produce;
+mod transactions;

@@ -78,14 +78,18 @@ impl Encoder {
         fields.put_i16(reading.as_ref().err().map_or(0, Code::code));
         let reading = reading.ok();
         let bounds = reading.as_ref().map(|reading| reading.bounds);
-        let high_watermark = bounds.map_or(-1, |bounds| bounds.high_watermark.0);
-        fields.put_i64(high_watermark);
-        // With no transactions, LSO is HW and nothing is aborted.
-        fields.put_i64(high_watermark);
+        fields.put_i64(bounds.map_or(-1, |bounds| bounds.high_watermark.0));
+        fields.put_i64(bounds.map_or(-1, |bounds| bounds.last_stable.0));
         if self.version >= 5 {
             fields.put_i64(bounds.map_or(-1, |bounds| bounds.log_start.0));
         }
-        self.length(0);
+        let aborted = reading.as_ref().map_or(&[][..], |reading| &reading.aborted);
+        self.length(aborted.len());
+        for transaction in aborted {
+            self.response.fields.put_i64(transaction.producer_id);
+            self.response.fields.put_i64(transaction.first.0);
+            self.no_tags();
+        }
         if self.version >= 11 {
             self.response.fields.put_i32(-1); // No preferred replica.
         }

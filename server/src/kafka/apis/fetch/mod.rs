@@ -95,6 +95,7 @@ fn cursors(call: &Call, request: &FetchRequest, progress: &mut Progress) -> Vec<
                     partition,
                     epoch: partitions::epoch(asked.current_leader_epoch),
                     last_fetched_epoch: partitions::epoch(asked.last_fetched_epoch),
+                    isolation: partitions::isolation(request.isolation_level),
                     offset: Offset(asked.fetch_offset),
                     room_bytes: max_bytes,
                     seen: None,

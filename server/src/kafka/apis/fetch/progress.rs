@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError as Code;
 use stave_engine::batch::Batch;
-use stave_engine::{Bounds, LeaderEpoch, Offset};
+use stave_engine::{Bounds, Ended, LeaderEpoch, Offset};
 
 use crate::memory::Charge;
 
@@ -10,7 +10,9 @@ use crate::memory::Charge;
 pub(super) struct Reading {
     pub(super) bounds: Bounds,
     pub(super) batches: Vec<Batch>,
-    /// Records below HW were left unread.
+    /// For a reader of committed records: the transactions among the batches to leave out.
+    pub(super) aborted: Vec<Ended>,
+    /// Records that the client may see were left unread.
     pub(super) has_more: bool,
     /// The last epoch that the client's log shares with this one, and where it ends here.
     pub(super) diverges_at: Option<(LeaderEpoch, Offset)>,
@@ -77,6 +79,7 @@ impl Progress {
             (Some(Ok(held)), Ok(new)) => {
                 held.bounds = new.bounds;
                 held.batches.extend(new.batches);
+                held.aborted.extend(new.aborted);
             }
             (held, reading) => *held = Some(reading),
         }
@@ -110,6 +113,11 @@ impl Progress {
             });
             let count = fitting.count();
             reading.batches.truncate(count);
+            // Two readings may have met the same transaction.
+            let end = reading.batches.last().map(Batch::end_offset);
+            reading.aborted.retain(|aborted| Some(aborted.first) < end);
+            reading.aborted.sort_unstable_by_key(|aborted| aborted.first);
+            reading.aborted.dedup();
             Ok(reading)
         })
     }
@@ -133,6 +141,7 @@ mod tests {
         Reading {
             bounds,
             batches: vec![batch(); batches],
+            aborted: Vec::new(),
             has_more: false,
             diverges_at: None,
             charge: None,

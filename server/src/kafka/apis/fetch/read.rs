@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use stave_engine::batch::Batch;
-use stave_engine::{Bounds, LeaderEpoch, Offset, PartitionId, Refusal, ShardId};
+use stave_engine::{Bounds, Isolation, LeaderEpoch, Offset, PartitionId, Refusal, ShardId};
 
 use super::progress::Reading;
 use crate::kafka::codes;
@@ -31,6 +31,7 @@ pub(super) struct Cursor {
     pub(super) epoch: Option<LeaderEpoch>,
     /// The epoch of the record before `offset`, if the client wants that checked.
     pub(super) last_fetched_epoch: Option<LeaderEpoch>,
+    pub(super) isolation: Isolation,
     pub(super) offset: Offset,
     pub(super) room_bytes: usize,
     /// The bounds at the last read.
@@ -108,12 +109,13 @@ impl Cursor {
             return Ok(diverged);
         }
         let max_bytes = room_bytes.min(self.room_bytes);
-        let has_news = self.offset < shard.core.bounds(self.partition, self.epoch)?.high_watermark;
+        let Self { partition, epoch, isolation, offset, .. } = *self;
+        let has_news = offset < shard.core.bounds(partition, epoch)?.end(isolation);
         let mut charge = has_news.then(|| shard.responses.charge(max_bytes));
         let (began, commits) = (Instant::now(), shard.core.commits());
         let fetched = shard
             .core
-            .fetch(self.partition, self.epoch, self.offset, max_bytes, at_least_one)
+            .fetch_isolated(partition, epoch, isolation, offset, max_bytes, at_least_one)
             .await?;
         // A backlog would otherwise take all the CPU and disk that writes are waiting for.
         if fetched.is_old && shard.core.commits() != commits {
@@ -127,7 +129,8 @@ impl Cursor {
             charge,
             bounds: fetched.bounds,
             batches: fetched.batches,
-            has_more: self.offset < fetched.bounds.high_watermark,
+            aborted: fetched.aborted,
+            has_more: self.offset < fetched.bounds.end(isolation),
             diverges_at: None,
         };
         self.room_bytes = self.room_bytes.saturating_sub(read_bytes);
@@ -142,8 +145,14 @@ impl Cursor {
             .filter(|_| self.offset >= bounds.log_start)
             .ok_or(Refusal::OffsetOutOfRange)?;
         let diverges_at = Some((epoch, end));
-        let diverged =
-            Reading { bounds, batches: Vec::new(), has_more: false, diverges_at, charge: None };
+        let diverged = Reading {
+            bounds,
+            batches: Vec::new(),
+            aborted: Vec::new(),
+            has_more: false,
+            diverges_at,
+            charge: None,
+        };
         Ok((epoch < last || end < self.offset).then_some(diverged))
     }
 }

@@ -1,0 +1,166 @@
+//! What a transactional producer asks of coordinators, once it has its id: AddPartitionsToTxn,
+//! AddOffsetsToTxn, TxnOffsetCommit and EndTxn.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::*;
+use stave_engine::{Generation, PartitionId};
+
+use crate::coordinator::{OFFSETS_TOPIC, partition_for};
+use crate::groups::{Commit, Groups, NewOffset};
+use crate::kafka::call::Call;
+use crate::kafka::wire::shape::{BOOL, I16, I32, I64, STRING, Shape, array, structures};
+use crate::kafka::{Fault, codes, partitions};
+use crate::transactions::{self, Claim, Producer, Transactions};
+
+pub(super) const ADD_PARTITIONS: Shape = &[STRING, I64, I16, structures(&[STRING, array(&I32)])];
+pub(super) const ADD_OFFSETS: Shape = &[STRING, I64, I16, STRING];
+pub(super) const END: Shape = &[STRING, I64, I16, BOOL];
+pub(super) const COMMIT_OFFSETS: Shape = &[
+    STRING,
+    STRING,
+    I64,
+    I16,
+    I32.since(3),
+    STRING.since(3),
+    STRING.since(3),
+    structures(&[STRING, structures(&[I32, I64, I32.since(2), STRING])]),
+];
+
+/// Of EndTxn and of TxnOffsetCommit.
+const SECOND_GENERATION_SINCE: i16 = 5;
+
+fn generation(call: &Call) -> Generation {
+    if call.version >= SECOND_GENERATION_SINCE { Generation::Second } else { Generation::First }
+}
+
+fn error_code<T>(result: &Result<T, Code>, api: ApiKey, call: &Call) -> i16 {
+    result.as_ref().err().map_or(0, |&code| codes::of_coordinator(code, api, call.version).code())
+}
+
+async fn enrol(
+    call: &Call,
+    id: TransactionalId,
+    producer: Producer,
+    partitions: Vec<PartitionId>,
+) -> Result<(), Code> {
+    (call.session.shard)
+        .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
+            transactions::enrol(&shard, &id, producer, &partitions).await
+        })
+        .await
+}
+
+/// Adds all of the partitions or none.
+pub(super) async fn add_partitions(
+    call: &Call,
+    request: AddPartitionsToTxnRequest,
+) -> Result<AddPartitionsToTxnResponse, Fault> {
+    let image = call.session.shard.view.borrow().image.clone();
+    let find = |name, index| partitions::partition(partitions::topic_named(&image, name), index);
+    let topics = &request.v3_and_below_topics;
+    let asked = topics.iter().flat_map(|one| one.partitions.iter().map(|&at| find(&one.name, at)));
+    let producer = Producer {
+        id: request.v3_and_below_producer_id.0,
+        epoch: request.v3_and_below_producer_epoch,
+    };
+    let added = match asked.collect() {
+        Ok(all) => enrol(call, request.v3_and_below_transactional_id.clone(), producer, all).await,
+        Err(_) => Err(Code::OperationNotAttempted),
+    };
+    let results = topics.iter().map(|topic| {
+        let each = topic.partitions.iter().map(|&index| {
+            let result = find(&topic.name, index).and(added);
+            AddPartitionsToTxnPartitionResult::default()
+                .with_partition_index(index)
+                .with_partition_error_code(error_code(&result, ApiKey::AddPartitionsToTxn, call))
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_results_by_partition(each.collect())
+    });
+    Ok(AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect()))
+}
+
+pub(super) async fn add_offsets(
+    call: &Call,
+    request: AddOffsetsToTxnRequest,
+) -> Result<AddOffsetsToTxnResponse, Fault> {
+    let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+    let added = async {
+        // A producer need not have looked for the group's coordinator yet.
+        let image = call.session.shard.with_internal_topic(OFFSETS_TOPIC).await.ok();
+        let home = image.and_then(|image| partition_for(&image, OFFSETS_TOPIC, &request.group_id));
+        let home = home.ok_or(Code::CoordinatorNotAvailable)?;
+        enrol(call, request.transactional_id, producer, vec![home]).await
+    };
+    let code = error_code(&added.await, ApiKey::AddOffsetsToTxn, call);
+    Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
+}
+
+pub(super) async fn end(call: &Call, request: EndTxnRequest) -> Result<EndTxnResponse, Fault> {
+    let EndTxnRequest { transactional_id: id, committed, .. } = request;
+    let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+    let generation = generation(call);
+    let ended = (call.session.shard)
+        .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
+            transactions::end(&shard, &id, producer, committed, generation).await
+        })
+        .await;
+    let next = ended.unwrap_or(Producer::NONE);
+    Ok(EndTxnResponse::default()
+        .with_error_code(error_code(&ended, ApiKey::EndTxn, call))
+        .with_producer_id(next.id.into())
+        .with_producer_epoch(next.epoch))
+}
+
+pub(super) async fn commit_offsets(
+    call: &Call,
+    request: TxnOffsetCommitRequest,
+) -> Result<TxnOffsetCommitResponse, Fault> {
+    let offsets = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|asked| NewOffset {
+            topic: topic.name.0.clone(),
+            partition: asked.partition_index,
+            offset: asked.committed_offset,
+            leader_epoch: asked.committed_leader_epoch,
+            metadata: asked.committed_metadata.clone(),
+        })
+    });
+    let commit = Commit {
+        group: request.group_id.0.clone(),
+        member: request.member_id,
+        instance: request.group_instance_id,
+        generation: request.generation_id,
+        offsets: offsets.collect(),
+    };
+    let claim = Claim {
+        id: request.transactional_id.to_string(),
+        producer: Producer { id: request.producer_id.0, epoch: request.producer_epoch },
+        generation: generation(call),
+    };
+    let verdicts = (call.session.shard)
+        .on_coordinator::<Groups, _, _>(&request.group_id, async move |shard, partition| {
+            transactions::commit_offsets(&shard, &claim, partition, &commit).await
+        })
+        .await;
+
+    let mut slots = 0..;
+    let topics = request.topics.into_iter().map(|topic| {
+        let each = topic.partitions.iter().zip(&mut slots).map(|(asked, slot)| {
+            let verdict = verdicts.as_ref().map_or_else(|&code| Err(code), |each| each[slot]);
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(error_code(&verdict, ApiKey::TxnOffsetCommit, call))
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_partitions(each.collect())
+            .with_name(topic.name)
+    });
+    Ok(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
+}

@@ -1,0 +1,97 @@
+//! A simulated core as the host of transactions, and the way to one.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use stave_engine::{BrokerId, Core, MemoryDisk, PartitionId, ShardId};
+
+use crate::coordinator::Coordinators;
+use crate::simulation::executor::Process;
+use crate::simulation::node::{Broker, SimulatedCore};
+use crate::simulation::world::{World, ms};
+use crate::transactions::{self, Call, Host, Reply, Target};
+
+/// Shorter than the latest messages, so that some calls run after their retries.
+const CALL_LIMIT: Duration = ms(250);
+
+pub(in crate::simulation) struct SimulatedHost {
+    world: Rc<World>,
+    process: Process,
+    pub(super) core: SimulatedCore,
+    coordinators: Rc<Coordinators<MemoryDisk>>,
+}
+
+impl SimulatedHost {
+    pub(in crate::simulation) fn new(world: &Rc<World>, broker: &Broker, shard: ShardId) -> Self {
+        Self {
+            world: world.clone(),
+            process: broker.process(),
+            core: broker.cores[usize::from(shard.0)].clone(),
+            coordinators: broker.coordinators[usize::from(shard.0)].clone(),
+        }
+    }
+}
+
+impl Host for SimulatedHost {
+    type Disk = MemoryDisk;
+
+    fn core(&self) -> &Core<MemoryDisk> {
+        &self.core
+    }
+
+    fn coordinators(&self) -> &Coordinators<MemoryDisk> {
+        &self.coordinators
+    }
+
+    async fn call(&self, target: Target, call: Call) -> Option<Reply> {
+        let answer = async move |host| Box::pin(transactions::answer(&host, call)).await;
+        self.world.on_core(self.process, target.broker, |_| target.shard, CALL_LIMIT, answer).await
+    }
+
+    async fn producer_id(&self) -> Option<i64> {
+        Some(self.world.draw(1 << 32..1 << 62) as i64)
+    }
+
+    fn sleep(&self, wait: Duration) -> impl Future<Output = ()> + Unpin {
+        self.world.sleep(wait)
+    }
+}
+
+impl World {
+    /// Runs `work` on one of a broker's cores. After `None` it may still run, later.
+    async fn on_core<T: 'static, F: Future<Output = T>>(
+        self: &Rc<Self>,
+        here: Process,
+        broker: BrokerId,
+        choose: impl FnOnce(u16) -> ShardId,
+        limit: Duration,
+        work: impl FnOnce(SimulatedHost) -> F + 'static,
+    ) -> Option<T> {
+        let broker = self.broker(broker)?;
+        let shards = broker.cores.len() as u16;
+        let shard = Some(choose(shards)).filter(|shard| shard.0 < shards)?;
+        let (host, there) = (SimulatedHost::new(self, &broker, shard), broker.process());
+        let (reply, answer) = oneshot::channel();
+        self.spawn(there, async move |world| {
+            if here == there || world.travel(here, there).await {
+                _ = reply.send(work(host).await);
+            }
+        });
+        let answer = self.executor.timeout(limit, answer).await?.ok()?;
+        (here == there || self.travel(there, here).await).then_some(answer)
+    }
+
+    /// A client's request to the core that leads `partition`, or did so a moment ago.
+    pub(super) async fn on_leader<T: 'static, F: Future<Output = T>>(
+        self: &Rc<Self>,
+        partition: PartitionId,
+        request: impl FnOnce(SimulatedHost) -> F + 'static,
+    ) -> Option<T> {
+        let age = if self.one_in(8) { self.draw(0..4) } else { 0 };
+        let image = self.quorum.image(self.quorum.latest().version.saturating_sub(age).max(1));
+        let leader = image.partition(partition)?.1.state.leader?;
+        let owner = |shards| partition.shard(shards);
+        self.on_core(Process::Outside, leader, owner, ms(350), request).await
+    }
+}

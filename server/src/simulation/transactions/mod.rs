@@ -1,0 +1,177 @@
+//! Transactions in the simulator: producers of both generations, and what must hold of their work.
+//!
+//! - A transaction is all or nothing, its offsets included. An acknowledged commit is all.
+//! - Nothing is read as committed unless its producer asked for that.
+//! - In the end LSO reaches HW.
+
+mod host;
+mod producer;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use stave_engine::{Fetched, Isolation, Offset, PartitionId, TopicId};
+use uuid::Uuid;
+
+pub(super) use self::host::SimulatedHost;
+use self::producer::Session;
+use super::clients::Clients;
+use super::executor::Process;
+use super::world::World;
+use crate::groups::Groups;
+
+pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(20));
+pub(super) const TOPIC_NAME: &str = "transacted";
+pub(super) const PARTITIONS: [PartitionId; 2] =
+    [PartitionId { topic: TOPIC, index: 0 }, PartitionId { topic: TOPIC, index: 1 }];
+/// Each is a transactional id, and the group in which its transactions commit their own numbers.
+const IDS: [&str; 2] = ["left", "right"];
+
+/// What the clients of one run have done and seen.
+#[derive(Default)]
+pub(super) struct History {
+    /// Each one's place is its number, which is the value of its records.
+    transactions: RefCell<Vec<Transaction>>,
+    /// By the consumer that follows each partition.
+    read: RefCell<BTreeMap<(PartitionId, Offset), usize>>,
+}
+
+#[derive(Debug)]
+struct Transaction {
+    id: &'static str,
+    records: usize,
+    has_offsets: bool,
+    commit: Commit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Commit {
+    NotAsked,
+    Asked,
+    Acknowledged,
+}
+
+/// Leaves out aborted records as Kafka's consumers do.
+#[derive(Default)]
+struct Reader {
+    next: Offset,
+}
+
+impl Reader {
+    /// The numbers in the next fetch, and whether that was the end with nothing undecided.
+    async fn read(
+        &mut self,
+        world: &Rc<World>,
+        partition: PartitionId,
+        max_bytes: usize,
+    ) -> Option<(Vec<(Offset, usize)>, bool)> {
+        let from = self.next;
+        let fetch = async move |host: SimulatedHost| {
+            let level = Isolation::Committed;
+            let fetched = host.core.fetch_isolated(partition, None, level, from, max_bytes, true);
+            Some((fetched.await.ok()?, host.core.position(partition)?.end))
+        };
+        let (Fetched { bounds, batches, mut aborted, .. }, end) =
+            world.on_leader(partition, fetch).await??;
+        let (mut numbers, mut skipped) = (Vec::new(), BTreeSet::new());
+        for batch in batches {
+            self.next = batch.end_offset();
+            let begun = aborted.extract_if(.., |one| one.first < self.next);
+            skipped.extend(begun.map(|one| one.producer_id));
+            if let Some(marker) = batch.marker() {
+                skipped.remove(&marker.producer_id);
+            } else if !skipped.contains(&batch.sequence().unwrap().producer_id) {
+                let read = batch.for_each_record(|record| {
+                    let number = usize::from_be_bytes(record.value.unwrap().try_into().unwrap());
+                    numbers.push((record.offset, number));
+                });
+                read.expect("damage was served");
+            }
+        }
+        Some((numbers, self.next == end && bounds.last_stable == end))
+    }
+}
+
+impl History {
+    pub(super) fn start(world: &Rc<World>, clients: &Rc<Clients>) -> Rc<Self> {
+        let history = Rc::new(Self::default());
+        for id in IDS {
+            let session = Session::new(world, &history, id);
+            let clients = clients.clone();
+            clients.running.set(clients.running.get() + 1);
+            world.executor.spawn(Process::Outside, async move {
+                session.run(&clients).await;
+                clients.running.set(clients.running.get() - 1);
+            });
+        }
+        let (follower, clients) = (history.clone(), clients.clone());
+        world.spawn(Process::Outside, async move |world| follower.follow(&world, &clients).await);
+        history
+    }
+
+    /// Redpanda #3036: a consumer at the end of the log.
+    async fn follow(&self, world: &Rc<World>, clients: &Clients) {
+        let mut readers = PARTITIONS.map(|partition| (partition, Reader::default()));
+        while !clients.finishing.get() {
+            for (partition, reader) in &mut readers {
+                let read = reader.read(world, *partition, world.draw(1..1500) as usize).await;
+                for (offset, number) in read.into_iter().flat_map(|(numbers, _)| numbers) {
+                    let transaction = &self.transactions.borrow()[number];
+                    let may_show = transaction.commit != Commit::NotAsked || !world.promises_hold();
+                    assert!(may_show, "{partition} shows {number} at {offset}: {transaction:?}");
+                    self.read.borrow_mut().insert((*partition, offset), number);
+                    world.count("records read as committed", 1);
+                }
+            }
+            world.sleep_ms(0..world.plan.pause_ms).await;
+        }
+    }
+
+    /// Once the producers have finished. `None` while anything is undecided or out of reach.
+    pub(super) async fn audit(&self, world: &Rc<World>) -> Option<()> {
+        if !world.promises_hold() {
+            return Some(());
+        }
+        let mut shown = BTreeMap::new();
+        for partition in PARTITIONS {
+            let (mut reader, mut is_over) = (Reader::default(), false);
+            while !is_over {
+                let from = reader.next;
+                let numbers;
+                (numbers, is_over) = reader.read(world, partition, 1 << 20).await?;
+                (is_over || reader.next > from).then_some(())?;
+                shown.extend(numbers.into_iter().map(|(at, number)| ((partition, at), number)));
+            }
+        }
+        let mut offsets = BTreeMap::new();
+        for id in IDS {
+            let fetch = world.change::<Groups, _>(id, move |groups, context| {
+                groups.fetch(context.image, id, (TOPIC_NAME, 0), true)
+            });
+            offsets.extend(
+                fetch.await.flatten().ok()?.map(|committed| (id, committed.offset as usize)),
+            );
+        }
+
+        for (place, number) in self.read.borrow().iter() {
+            assert_eq!(shown.get(place), Some(number), "{place:?} was read as committed");
+        }
+        let mut last_with_offsets = BTreeMap::new();
+        for (number, transaction) in self.transactions.borrow().iter().enumerate() {
+            let records = shown.values().filter(|&&shown| shown == number).count();
+            let is_whole = match transaction.commit {
+                Commit::NotAsked => records == 0,
+                Commit::Asked => records == 0 || records == transaction.records,
+                Commit::Acknowledged => records == transaction.records,
+            };
+            assert!(is_whole, "{records} records are shown of {number}: {transaction:?}");
+            if records > 0 && transaction.has_offsets {
+                last_with_offsets.insert(transaction.id, number);
+                world.count("transactions with offsets", 1);
+            }
+        }
+        assert_eq!(offsets, last_with_offsets, "offsets and records have parted");
+        Some(())
+    }
+}

@@ -1,0 +1,177 @@
+//! What a producer may ask of its coordinator in each state, in both generations of the protocol.
+//!
+//! A request that is refused changes nothing. A retry gets the first answer again.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError as Code;
+use stave_engine::{Generation, PartitionId};
+
+use super::machine::{Setback, Transactions};
+use super::record::{Partitions, Producer, Record, State};
+use crate::coordinator::Context;
+
+/// In one partition of the topic.
+pub(super) const IDS_MAX: usize = 100_000;
+/// In one transaction.
+pub(super) const PARTITIONS_MAX: usize = 10_000;
+/// The last that a producer is given. One more is left for the markers that end it.
+pub(super) const LAST_EPOCH: i16 = i16::MAX - 1;
+
+impl Transactions {
+    /// InitProducerId. A producer that names itself as `current` goes on in a new epoch (KIP-360).
+    /// One that does not starts a new session, and fences the last.
+    pub(super) fn init(
+        &mut self,
+        id: &str,
+        timeout_ms: i32,
+        current: Option<Producer>,
+        unused_id: Option<i64>,
+        context: &mut Context<'_>,
+    ) -> Result<Producer, Setback> {
+        if !(1..=self.limits().timeout_max_ms).contains(&timeout_ms) {
+            return Err(Code::InvalidTransactionTimeout.into());
+        }
+        let producer = match self.records().get(id) {
+            None if self.records().len() >= IDS_MAX => return Err(Code::PolicyViolation.into()),
+            None => first_epoch(unused_id)?,
+            Some(old) => {
+                let is_retry = current.is_some() && current == old.previous;
+                if !is_retry && current.is_some_and(|current| current != old.producer) {
+                    return Err(Code::ProducerFenced.into());
+                }
+                let epoch = old.producer.epoch.saturating_add((!is_retry).into());
+                let next = Producer { epoch, ..old.producer };
+                if old.state == State::Ongoing {
+                    self.save(id, old.fenced(current), context);
+                }
+                self.concluded(id)?;
+                if epoch <= LAST_EPOCH { next } else { first_epoch(unused_id)? }
+            }
+        };
+        let record = Record {
+            producer,
+            previous: current,
+            timeout_ms,
+            state: State::Empty,
+            partitions: Partitions::new(),
+            updated_ms: context.now.unix_ms,
+            started_ms: -1,
+            generation: Generation::First,
+        };
+        self.save(id, record, context);
+        Ok(producer)
+    }
+
+    /// Adds partitions to the producer's transaction, which begins with its first.
+    pub(super) fn enrol(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        partitions: &[PartitionId],
+        generation: Generation,
+        context: &mut Context<'_>,
+    ) -> Result<(), Setback> {
+        let old = self.of(id, producer)?;
+        self.concluded(id)?;
+        let mut new = Record { previous: None, state: State::Ongoing, generation, ..old.clone() };
+        for &partition in partitions {
+            // So every later coordinator knows the topic too, unless it has been deleted.
+            let known = context.image.partition(partition);
+            let (topic, _) = known.ok_or(Code::UnknownTopicOrPartition)?;
+            new.partitions.entry(topic.name.clone()).or_default().insert(partition.index);
+        }
+        if new.partitions.values().map(BTreeSet::len).sum::<usize>() > PARTITIONS_MAX {
+            return Err(Code::PolicyViolation.into());
+        }
+        if old.state != State::Ongoing {
+            new.started_ms = context.now.unix_ms;
+        }
+        if new.partitions != old.partitions {
+            self.save(id, new, context);
+        }
+        Ok(())
+    }
+
+    /// Those of `partitions` that are not in the producer's transaction.
+    pub(super) fn strangers(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: &[PartitionId],
+        context: &Context<'_>,
+    ) -> Result<Vec<PartitionId>, Code> {
+        let record = self.of(id, producer)?;
+        // Such a write is late. To hold it would let it into the next transaction.
+        self.concluded(id).map_err(|_| Code::ConcurrentTransactions)?;
+        let mut strangers = Vec::new();
+        for &partition in partitions {
+            let known = context.image.partition(partition);
+            let (topic, _) = known.ok_or(Code::UnknownTopicOrPartition)?;
+            if !record.partitions.get(&topic.name).is_some_and(|of| of.contains(&partition.index)) {
+                strangers.push(partition);
+            }
+        }
+        Ok(strangers)
+    }
+
+    /// EndTxn. Gives what the producer is from now on.
+    pub(super) fn end(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        committed: bool,
+        generation: Generation,
+        unused_id: Option<i64>,
+        context: &mut Context<'_>,
+    ) -> Result<Producer, Setback> {
+        let same = [State::Prepare { committed }, State::Complete { committed }];
+        if generation == Generation::First {
+            let old = self.of(id, producer)?;
+            if old.state == State::Ongoing {
+                self.save(id, Record { state: same[0], generation, ..old.clone() }, context);
+            } else if !same.contains(&old.state) {
+                return Err(Code::InvalidTxnState.into());
+            }
+            return Ok(producer);
+        }
+        match self.records().get(id).filter(|old| old.previous == Some(producer)) {
+            Some(retried) => match retried.state {
+                state if same.contains(&state) => {}
+                State::Prepare { committed: true } | State::Complete { committed: true } => {
+                    return Err(Code::InvalidTxnState.into());
+                }
+                _ => return Err(Code::ProducerFenced.into()),
+            },
+            None => {
+                let old = self.of(id, producer)?;
+                self.concluded(id)?;
+                let state = match old.state {
+                    State::Ongoing => same[0],
+                    _ if committed => return Err(Code::InvalidTxnState.into()),
+                    // A producer that cannot tell whether a write began anything may abort.
+                    _ => same[1],
+                };
+                self.save(id, Record { state, ..old.fenced(Some(producer)) }, context);
+            }
+        }
+        let record = &self.records()[id];
+        if record.producer.epoch > LAST_EPOCH {
+            self.concluded(id)?;
+            self.save(id, Record { producer: first_epoch(unused_id)?, ..record.clone() }, context);
+        }
+        Ok(self.records()[id].producer)
+    }
+
+    /// The record of `id`, if `producer` is the one that may act for it.
+    fn of(&self, id: &str, producer: Producer) -> Result<&Record, Code> {
+        let record = self.records().get(id).filter(|record| record.producer.id == producer.id);
+        let record = record.ok_or(Code::InvalidProducerIdMapping)?;
+        let is_current = record.producer == producer && producer.epoch <= LAST_EPOCH;
+        is_current.then_some(record).ok_or(Code::ProducerFenced)
+    }
+}
+
+fn first_epoch(unused_id: Option<i64>) -> Result<Producer, Setback> {
+    unused_id.map(|id| Producer { id, epoch: 0 }).ok_or(Setback::NeedsId)
+}
