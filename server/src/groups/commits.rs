@@ -7,7 +7,7 @@ use stave_engine::{Guard, Offset, PartitionId, Refusal};
 
 use super::offsets::{Committed, Place, Slot};
 use super::records::{Key, Records};
-use super::{COMMIT_MAX_BYTES, Groups};
+use super::{Groups, STATE_MAX_BYTES};
 use crate::coordinator::Context;
 use crate::metadata::Image;
 
@@ -91,7 +91,7 @@ impl Groups {
                 records.put(Key::Offset(&new.topic, new.partition), &committed.encode());
                 accepted.push(((new.topic.to_string(), new.partition), committed));
             }));
-            if records.batch.size() > COMMIT_MAX_BYTES {
+            if records.batch.size() > STATE_MAX_BYTES {
                 return Err(Code::InvalidCommitOffsetSize);
             }
         }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use stave_engine::{Offset, TopicId};
 
 use super::codec::{Reader, Writer};
+use super::records::{Key, Records};
 use crate::metadata::Image;
 
 const VALUE_VERSION: i16 = 4;
@@ -87,6 +88,25 @@ impl Offsets {
         match producer {
             Some(producer) => drop(slot.pending.insert(producer, (position, committed))),
             None => slot.stable = Some((position, committed)),
+        }
+    }
+
+    pub(super) fn erase(&mut self, records: &mut Records<'_>, place: &Place) {
+        if self.0.remove(place).is_some() {
+            records.erase(Key::Offset(&place.0, place.1));
+            records.may_split();
+        }
+    }
+
+    /// Erases the slots that are `doomed`, given their topic.
+    pub(super) fn erase_if(
+        &mut self,
+        records: &mut Records<'_>,
+        doomed: impl Fn(&str, &Slot) -> bool,
+    ) {
+        let slots = self.0.iter().filter(|((topic, _), slot)| doomed(topic, slot));
+        for place in Vec::from_iter(slots.map(|(place, _)| place.clone())) {
+            self.erase(records, &place);
         }
     }
 

@@ -3,9 +3,12 @@
 //! Each kind of state codes its own values. Compaction keeps any subset of the older records, so a
 //! replay must not depend on the order of records with different keys.
 
+use bytes::Bytes;
 use stave_engine::batch::Builder;
 
 use super::codec::{Reader, Writer};
+
+const SPLIT_BYTES: usize = 256 << 10;
 
 /// What a record is about, within its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,16 +69,17 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Records of one group. They go into one batch, so a replay finds all of them or none.
+/// Records of one group. A replay finds all or none of those that are in one batch.
 pub(super) struct Records<'a> {
     group: &'a str,
     now_ms: i64,
     pub(super) batch: Builder,
+    earlier: Vec<Bytes>,
 }
 
 impl<'a> Records<'a> {
     pub(super) fn new(group: &'a str, now_ms: i64) -> Self {
-        Self { group, now_ms, batch: Builder::default() }
+        Self { group, now_ms, batch: Builder::default(), earlier: Vec::new() }
     }
 
     pub(super) fn put(&mut self, key: Key<'_>, value: &Writer) {
@@ -84,5 +88,16 @@ impl<'a> Records<'a> {
 
     pub(super) fn erase(&mut self, key: Key<'_>) {
         self.batch.push(self.now_ms, Some(&key.encode(self.group)), None);
+    }
+
+    /// Lets the batch end here, since what follows does not depend on it.
+    pub(super) fn may_split(&mut self) {
+        if self.batch.size() > SPLIT_BYTES {
+            self.earlier.push(std::mem::take(&mut self.batch).finish(None));
+        }
+    }
+
+    pub(super) fn into_batches(self) -> impl Iterator<Item = Bytes> {
+        self.earlier.into_iter().chain((!self.batch.is_empty()).then(|| self.batch.finish(None)))
     }
 }

@@ -1,5 +1,6 @@
 //! One request, from its frame to the API that answers it.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -24,7 +25,9 @@ pub(super) struct Call {
     /// For the request's bytes.
     pub(super) charge: Charge,
     correlation_id: i32,
-    body: Bytes,
+    /// From the client id on, until it is decoded.
+    frame: Bytes,
+    header_bytes: usize,
 }
 
 /// When an API does its work.
@@ -56,10 +59,10 @@ pub(super) async fn start(
     let header_bytes = frame.len() - walk.rest().len();
     // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
     walk.structure(api.shape)?;
-    frame.advance(header_bytes);
 
     let (session, charge) = (session.clone(), session.shard.requests.charge(frame.len()));
-    match (api.work)(Call { session, version, received_at, charge, correlation_id, body: frame }) {
+    let call = Call { session, version, received_at, charge, correlation_id, frame, header_bytes };
+    match (api.work)(call) {
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,
     }
@@ -85,11 +88,20 @@ impl Call {
     }
 
     pub(super) fn body_bytes(&self) -> usize {
-        self.body.len()
+        self.frame.len() - self.header_bytes
+    }
+
+    /// Empty if it is null, and once the request is decoded.
+    pub(super) fn client_id(&self) -> Cow<'_, str> {
+        let mut header = &self.frame[..];
+        let length = header.try_get_i16().unwrap_or(0).try_into().unwrap_or(0);
+        String::from_utf8_lossy(&header[..length])
     }
 
     pub(super) fn decode<R: Request>(&mut self) -> Result<R, Fault> {
-        R::decode(&mut std::mem::take(&mut self.body), layout::<R>(self.version))
+        let mut body = std::mem::take(&mut self.frame);
+        body.advance(self.header_bytes);
+        R::decode(&mut body, layout::<R>(self.version))
             .map_err(|error| Fault::Codec(error.to_string()))
     }
 

@@ -15,7 +15,7 @@ mod tests;
 mod wire;
 
 use std::io;
-use std::net::{TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +37,7 @@ struct Session {
     shard: Rc<Shard>,
     /// Decides which of a broker's addresses this client is told.
     listener: Arc<str>,
+    peer: Option<IpAddr>,
     /// Set once no more requests will come, so that a long poll stops waiting.
     hung_up: SetOnce<()>,
     early_batches: early::EarlyBatches,
@@ -133,7 +134,8 @@ async fn serve(
     Client { listener, socket, seat, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
-    let client = socket.peer_addr().map(|address| address.to_string()).unwrap_or_default();
+    let peer = socket.peer_addr().ok();
+    let client = peer.map(|address| address.to_string()).unwrap_or_default();
     let Ok((reader, writer)) = net::adopt(socket) else { return };
     let limits = connection::Limits {
         request_bytes: shard.config.request_max_bytes,
@@ -144,6 +146,7 @@ async fn serve(
     let session = Rc::new(Session {
         shard: shard.clone(),
         listener: listener.clone(),
+        peer: peer.map(|address| address.ip()),
         hung_up: SetOnce::new(),
         early_batches: Default::default(),
         affinity: Default::default(),

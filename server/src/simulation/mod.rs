@@ -13,6 +13,7 @@ mod clients;
 mod coordinators;
 mod executor;
 mod faults;
+mod groups;
 mod ledger;
 mod network;
 mod node;
@@ -38,6 +39,10 @@ const EXPECTED: &[&str] = &[
     "acknowledged batches",
     "consumed batches",
     "retries recognised",
+    "classic assignments",
+    "KIP-848 assignments",
+    "committed offsets",
+    "offsets found after a failover",
     "elections",
     "elections from outside the ISR",
     "refused connections",

@@ -77,7 +77,7 @@ impl World {
         self.nodes[id.0 as usize].broker.borrow().clone()
     }
 
-    fn uuid(&self) -> Uuid {
+    pub(super) fn uuid(&self) -> Uuid {
         Uuid::from_u128(self.rng.borrow_mut().u128(..))
     }
 

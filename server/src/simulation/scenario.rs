@@ -149,6 +149,7 @@ async fn story(world: Rc<World>) {
     let partitions = transactions::PARTITIONS.len() as i32;
     create_topic(&world, transactions::TOPIC, transactions::TOPIC_NAME, partitions).await;
     let history = History::start(&world, &clients);
+    let groups = super::groups::start(&world, &clients, &KEPT.to_string());
 
     faults::wreak(&world).await;
 
@@ -159,6 +160,9 @@ async fn story(world: Rc<World>) {
     })
     .await;
     eventually(&world, "LSO reaches HW", async || history.audit(&world).await).await;
+    for group in groups {
+        eventually(&world, "a group's offset is found", async || group.check().await.ok()).await;
+    }
     for partition in world.partitions() {
         eventually(&world, "the replicas converge", async || audit(&world, partition).await).await;
     }

@@ -55,8 +55,9 @@ impl Broker {
     pub(super) fn start_unregistered() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let data_dir = directory.path().to_owned();
-        let config =
-            Arc::new(Config { data_dir, shards: SHARDS, ..Config::load(None, &[]).unwrap() });
+        // The cores' clocks stand still.
+        let config = Config::load(None, &["group.initial.rebalance.delay.ms=0".into()]).unwrap();
+        let config = Arc::new(Config { data_dir, shards: SHARDS, ..config });
         let recovery = async { stave_engine::recover(&disk(&config), SHARDS, 1 << 20, 1).await };
         let recovered = net::block_on(recovery).unwrap().shards;
 
@@ -100,6 +101,20 @@ impl Broker {
         self.views.send_modify(|view| {
             for name in crate::coordinator::INTERNAL_TOPICS {
                 add_topic(Arc::make_mut(&mut view.image), name, Some(1), &[1]);
+            }
+        });
+    }
+
+    /// Creates the topic `name`, or moves it, so that the first of `replicas` leads it.
+    pub(super) fn lead(&self, name: &str, replicas: &[i32]) {
+        self.views.send_modify(|view| {
+            let image = Arc::make_mut(&mut view.image);
+            add_topic(image, name, Some(replicas[0]), replicas);
+            image.version += 1;
+            let topic = Arc::make_mut(image.topics.get_mut(&topic_id(name)).unwrap());
+            for Partition { state, .. } in &mut topic.partitions {
+                state.leader_epoch.0 += image.version as i32;
+                state.partition_epoch.0 += image.version as i32;
             }
         });
     }

@@ -4,6 +4,7 @@ mod broker;
 mod client;
 mod cluster;
 mod fetch;
+mod groups;
 mod offsets;
 mod produce;
 mod transactions;

@@ -1,16 +1,8 @@
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kafka_protocol::messages::offset_fetch_request::{
-    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
-};
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
-use kafka_protocol::messages::{
-    ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest,
-};
+use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
 
 use super::broker::{Broker, EPOCH};
 use super::client::{Client, batch, batch_at, versions};
@@ -86,34 +78,5 @@ fn every_version_tells_where_an_epoch_ends() {
         let ends: Vec<_> =
             ends.map(|end| (end.error_code, end.leader_epoch, end.end_offset)).collect();
         assert_eq!(ends, [(0, EPOCH, 1), (0, -1, -1), (74, -1, -1), (0, -1, -1), (3, -1, -1)]);
-    }
-}
-
-#[test]
-fn a_commit_is_refused_for_good_and_none_is_ever_found() {
-    let broker = Broker::start();
-    let mut client = broker.client();
-    let topic = OffsetCommitRequestTopic::default()
-        .with_name(topic_name("own"))
-        .with_partitions(vec![OffsetCommitRequestPartition::default()]);
-    let commit = OffsetCommitRequest::default().with_topics(vec![topic]);
-    for version in versions::<OffsetCommitRequest>() {
-        assert_eq!(client.call(version, &commit).topics[0].partitions[0].error_code, 35);
-    }
-    for version in versions::<OffsetFetchRequest>() {
-        let request = OffsetFetchRequest::default();
-        let found = if version < 8 {
-            let topic = OffsetFetchRequestTopic::default().with_partition_indexes(vec![4]);
-            let response = client.call(version, &request.with_topics(Some(vec![topic])));
-            let found = &response.topics[0].partitions[0];
-            (found.partition_index, found.error_code, found.committed_offset)
-        } else {
-            let topic = OffsetFetchRequestTopics::default().with_partition_indexes(vec![4]);
-            let group = OffsetFetchRequestGroup::default().with_topics(Some(vec![topic]));
-            let response = client.call(version, &request.with_groups(vec![group]));
-            let found = &response.groups[0].topics[0].partitions[0];
-            (found.partition_index, found.error_code, found.committed_offset)
-        };
-        assert_eq!(found, (4, 0, -1));
     }
 }

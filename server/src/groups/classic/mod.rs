@@ -1,0 +1,276 @@
+//! The classic protocol: all members join, one of them assigns, and all fetch their shares.
+//!
+//! The broker does not read what they exchange, so eager and cooperative rebalances are the same
+//! to it. At least one protocol is always common to all members. A group is stored when it becomes
+//! stable or empty, and a new coordinator goes on from there.
+
+mod join;
+mod record;
+mod sync;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::oneshot::Sender;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
+
+pub(super) use sync::no_share;
+
+use super::admin::CONSUMER;
+use super::codec::Reader;
+use super::membership::Client;
+use super::{Commit, Step, text};
+
+pub(super) use join::refusal;
+
+#[derive(Default)]
+pub(super) struct Classic {
+    pub(super) protocol_type: String,
+    /// When its record was written, if it has one.
+    pub(super) stored_at_ms: Option<i64>,
+    phase: Phase,
+    generation: i32,
+    /// Of this generation, as is the leader. Both are empty in an empty group.
+    protocol: String,
+    leader: String,
+    members: BTreeMap<String, Member>,
+    /// Ids given out with MEMBER_ID_REQUIRED, each with the time by which it must be used.
+    invited: BTreeMap<String, Duration>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Empty,
+    /// Waiting for everyone's JoinGroup, at most `until`. A group that was empty waits for more
+    /// newcomers, too.
+    Joining {
+        until: Duration,
+        gathering_until: Option<Duration>,
+    },
+    /// Waiting for the leader's SyncGroup.
+    Syncing,
+    Stable,
+}
+
+#[derive(Default)]
+struct Member {
+    instance: Option<String>,
+    client: Client,
+    session_timeout: Duration,
+    rebalance_timeout: Duration,
+    /// Names and metadata, in its order of preference.
+    protocols: Vec<(String, Bytes)>,
+    assignment: Bytes,
+    heard_at: Duration,
+    /// It is known only from the log, where a newer holder of its instance id may be missing.
+    is_restored: bool,
+    /// When it must have sent this generation's SyncGroup, until it has.
+    sync_by: Option<Duration>,
+    joining: Option<Sender<JoinGroupResponse>>,
+    syncing: Option<Sender<SyncGroupResponse>>,
+}
+
+impl Member {
+    fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
+    }
+
+    fn hear(&mut self, now: Duration) {
+        (self.heard_at, self.is_restored) = (now, false);
+    }
+
+    /// A member that waits for an answer sends no heartbeats.
+    fn deadline(&self) -> Option<Duration> {
+        let is_waiting = self.joining.is_some() || self.syncing.is_some();
+        let session_end = self.heard_at + self.session_timeout;
+        (!is_waiting).then(|| self.sync_by.unwrap_or(Duration::MAX).min(session_end))
+    }
+
+    /// Answers whatever it waits for with an error.
+    fn interrupt(&mut self, code: Code) {
+        if let Some(reply) = self.joining.take() {
+            _ = reply.send(join::failure(code));
+        }
+        if let Some(reply) = self.syncing.take() {
+            _ = reply.send(no_share(code));
+        }
+    }
+}
+
+impl Classic {
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty() && self.invited.is_empty()
+    }
+
+    /// The id of the static member that has `instance`.
+    fn holder(&self, instance: &str) -> Option<&String> {
+        let has_it = |(_, member): &(_, &Member)| member.instance.as_deref() == Some(instance);
+        self.members.iter().find(has_it).map(|(id, _)| id)
+    }
+
+    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Code> {
+        match (self.members.get(id), instance) {
+            (Some(member), _) if instance.is_none() || member.instance.as_deref() == instance => {
+                Ok(member)
+            }
+            (_, Some(instance))
+                if self.holder(instance).is_some_and(|id| !self.members[id].is_restored) =>
+            {
+                Err(Code::FencedInstanceId)
+            }
+            _ => Err(Code::UnknownMemberId),
+        }
+    }
+
+    /// A member of this generation, which has just shown that it is alive.
+    fn attend(
+        &mut self,
+        now: Duration,
+        (id, instance): (&str, Option<&str>),
+        generation: i32,
+    ) -> Result<&mut Member, Code> {
+        self.identify(id, instance)?;
+        let member = self.members.get_mut(id).filter(|_| generation == self.generation);
+        let member = member.ok_or(Code::IllegalGeneration)?;
+        member.hear(now);
+        Ok(member)
+    }
+
+    pub(super) fn heartbeat(
+        &mut self,
+        now: Duration,
+        request: &HeartbeatRequest,
+    ) -> Result<(), Code> {
+        let sender = (&*request.member_id, request.group_instance_id.as_deref());
+        self.attend(now, sender, request.generation_id)?;
+        match self.phase {
+            Phase::Joining { .. } => Err(Code::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    /// Members commit what they have read just before they join again, so only `Syncing` refuses.
+    pub(super) fn admit_commit(
+        &mut self,
+        now: Duration,
+        commit: &Commit,
+        is_transactional: bool,
+    ) -> Result<(), Code> {
+        self.attend(now, (&commit.member, commit.instance.as_deref()), commit.generation)?;
+        match self.phase {
+            Phase::Syncing if !is_transactional => Err(Code::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn leave<'a>(
+        &mut self,
+        step: &mut Step<'_>,
+        leavers: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+    ) -> Vec<Result<(), Code>> {
+        let before = self.members.len();
+        let holders = self.members.iter().filter_map(|(id, member)| {
+            member.instance.as_ref().map(|instance| (instance.clone(), id.clone()))
+        });
+        let holders = BTreeMap::from_iter(holders);
+        let remove = |(id, instance): (&str, Option<&str>)| {
+            let id = match instance.map(|instance| holders.get(instance)) {
+                None if self.invited.remove(id).is_some() => return Ok(()),
+                None => id,
+                // An operator removes a static member by its instance id alone.
+                Some(Some(holder)) if id.is_empty() || id == holder => holder,
+                Some(Some(_)) => return Err(Code::FencedInstanceId),
+                Some(None) => return Err(Code::UnknownMemberId),
+            };
+            self.members.remove(id).ok_or(Code::UnknownMemberId)?.interrupt(Code::UnknownMemberId);
+            Ok(())
+        };
+        let verdicts = leavers.map(remove).collect();
+        self.carry_on(step, before);
+        verdicts
+    }
+
+    pub(super) fn resume(&mut self, now: Duration) {
+        self.members.values_mut().for_each(|member| member.heard_at = now);
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        let (now, before) = (step.now.monotonic, self.members.len());
+        self.invited.retain(|_, until| now < *until);
+        self.members.retain(|_, member| member.deadline().is_none_or(|at| now < at));
+        self.carry_on(step, before);
+    }
+
+    /// Goes on with the members that are left of the number that there were `before`.
+    fn carry_on(&mut self, step: &mut Step<'_>, before: usize) {
+        if self.members.len() < before {
+            self.rebalance(step);
+        }
+        self.end_joining_if_due(step);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        let phase_end = match self.phase {
+            Phase::Joining { until, gathering_until } => {
+                Some(gathering_until.unwrap_or(until).min(until))
+            }
+            _ => None,
+        };
+        let members = self.members.values().filter_map(Member::deadline);
+        members.chain(self.invited.values().copied()).chain(phase_end).min()
+    }
+
+    /// What its members subscribe to, if they are consumers.
+    pub(super) fn topics(&self) -> Option<BTreeSet<&str>> {
+        if self.members.is_empty() {
+            return self.invited.is_empty().then(BTreeSet::new);
+        }
+        let mut topics = BTreeSet::new();
+        for member in self.members.values() {
+            topics.extend(self.subscription(&member.protocols)?);
+        }
+        Some(topics)
+    }
+
+    /// Every version of a consumer's metadata starts with its topics.
+    fn subscription<'a>(&self, protocols: &'a [(String, Bytes)]) -> Option<BTreeSet<&'a str>> {
+        let (_, metadata) = protocols.first().filter(|_| self.protocol_type == CONSUMER)?;
+        Reader::new(metadata, false)?.1.array(Reader::string)
+    }
+
+    /// Kafka's name for its phase.
+    pub(super) fn state(&self) -> &'static str {
+        match self.phase {
+            Phase::Empty => "Empty",
+            Phase::Joining { .. } => "PreparingRebalance",
+            Phase::Syncing => "CompletingRebalance",
+            Phase::Stable => "Stable",
+        }
+    }
+
+    /// Only a stable group shows its protocol, subscriptions and assignments.
+    pub(super) fn describe(&self) -> DescribedGroup {
+        let protocol = (self.phase == Phase::Stable).then_some(&*self.protocol);
+        let members = self.members.iter().map(|(id, member)| {
+            let metadata = protocol.and_then(|protocol| member.metadata(protocol));
+            DescribedGroupMember::default()
+                .with_member_id(text(id))
+                .with_group_instance_id(member.instance.as_deref().map(text))
+                .with_client_id(text(&member.client.id))
+                .with_client_host(text(&member.client.host))
+                .with_member_metadata(metadata.cloned().unwrap_or_default())
+                .with_member_assignment(
+                    protocol.map_or(Bytes::new(), |_| member.assignment.clone()),
+                )
+        });
+        DescribedGroup::default()
+            .with_group_state(self.state().into())
+            .with_protocol_type(text(&self.protocol_type))
+            .with_protocol_data(text(protocol.unwrap_or_default()))
+            .with_members(members.collect())
+    }
+}

@@ -1,0 +1,139 @@
+//! A consumer group in Kafka's five kinds of record: two for the group, and three for each member.
+//!
+//! A heartbeat writes only the ones that it changed. A member's three are erased together.
+
+use std::collections::BTreeSet;
+
+use stave_engine::{PartitionId, TopicId};
+
+use super::assignor::Assignor;
+use super::subscription::Subscription;
+use super::{Consumer, Holdings, Member, Profile, by_topic};
+use crate::groups::codec::{Reader, Writer};
+use crate::groups::duration;
+use crate::groups::membership::Client;
+use crate::groups::records::{Key, Records};
+
+const VERSION: i16 = 0;
+
+/// A member's state, for other readers of the log. Here it follows from the partitions.
+const STABLE: u8 = 0;
+const UNREVOKED_PARTITIONS: u8 = 1;
+const UNRELEASED_PARTITIONS: u8 = 2;
+
+fn value() -> Writer {
+    Writer::new(VERSION, true)
+}
+
+impl Consumer {
+    pub(super) fn store_epoch(&self, records: &mut Records<'_>) {
+        records.put(Key::Epoch, value().i32(self.epoch).end_with(|tag| tag.i64(self.fingerprint)));
+    }
+
+    pub(super) fn store_target_epoch(&self, records: &mut Records<'_>) {
+        let mut value = value();
+        value.i32(self.target_epoch).end_with(|tag| tag.i64(self.assigned_at_ms));
+        records.put(Key::TargetEpoch, &value);
+    }
+
+    /// Gives `None` if the record is malformed.
+    pub(in crate::groups) fn replay(&mut self, key: Key<'_>, bytes: Option<&[u8]>) -> Option<()> {
+        let Some(bytes) = bytes else {
+            if let Key::Member(id) | Key::Target(id) | Key::Current(id) = key {
+                self.members.remove(id);
+            }
+            return Some(());
+        };
+        let value = &mut Reader::value(bytes, VERSION, true)?;
+        match key {
+            Key::Epoch => (self.epoch, self.fingerprint) = (value.i32()?, value.end()?.i64()?),
+            Key::TargetEpoch => {
+                (self.target_epoch, self.assigned_at_ms) = (value.i32()?, value.end()?.i64()?);
+            }
+            Key::Member(id) => self.restored(id).profile = read_profile(value)?,
+            Key::Target(id) => {
+                self.restored(id).target = read_holdings(value)?.into_keys().collect()
+            }
+            Key::Current(id) => {
+                let member = self.restored(id);
+                (member.epoch, member.previous_epoch) = (value.i32()?, value.i32()?);
+                let _state = value.raw(1)?;
+                (member.assigned, member.revoking) = (read_holdings(value)?, read_holdings(value)?);
+            }
+            Key::Offset(..) | Key::Classic => return None,
+        }
+        Some(())
+    }
+
+    fn restored(&mut self, id: &str) -> &mut Member {
+        self.members.entry(id.to_owned()).or_default()
+    }
+}
+
+impl Member {
+    pub(super) fn store_profile(&self, id: &str, records: &mut Records<'_>) {
+        let Profile { instance, rack, client, subscription, rebalance_timeout, assignor } =
+            &self.profile;
+        let mut value = value();
+        value.nullable(instance.as_deref()).nullable(rack.as_deref());
+        value.string(&client.id).string(&client.host);
+        value.array(&subscription.names, |value, name| value.string(name));
+        value.nullable(subscription.pattern.as_deref());
+        value
+            .i32(rebalance_timeout.as_millis() as i32)
+            .nullable(assignor.map(Assignor::name))
+            .end();
+        records.put(Key::Member(id), &value);
+    }
+
+    pub(super) fn store_target(&self, id: &str, records: &mut Records<'_>) {
+        let mut value = value();
+        value.array(by_topic(&self.target), |value, (topic, indexes)| {
+            value.raw(topic.0.as_bytes()).array(indexes, Writer::i32).end()
+        });
+        records.put(Key::Target(id), value.end());
+    }
+
+    pub(super) fn store_current(&self, id: &str, records: &mut Records<'_>) {
+        let state = match (self.revoking.is_empty(), self.assigned.len() < self.target.len()) {
+            (false, _) => UNREVOKED_PARTITIONS,
+            (true, true) => UNRELEASED_PARTITIONS,
+            (true, false) => STABLE,
+        };
+        let mut value = value();
+        value.i32(self.epoch).i32(self.previous_epoch).raw(&[state]);
+        for holdings in [&self.assigned, &self.revoking] {
+            value.array(by_topic(holdings.keys()), |value, (topic, indexes)| {
+                let epochs = indexes.iter().map(|&index| holdings[&PartitionId { topic, index }]);
+                value.raw(topic.0.as_bytes()).array(indexes.iter().copied(), Writer::i32);
+                value.end_with(|tag| tag.array(epochs, Writer::i32))
+            });
+        }
+        records.put(Key::Current(id), value.end());
+    }
+}
+
+fn read_profile(value: &mut Reader<'_>) -> Option<Profile> {
+    Some(Profile {
+        instance: value.nullable()?.map(str::to_owned),
+        rack: value.nullable()?.map(str::to_owned),
+        client: Client { id: value.string()?.into(), host: value.string()?.into() },
+        subscription: {
+            let names: BTreeSet<_> = value.array(|value| value.string().map(str::to_owned))?;
+            Subscription::new(names, value.nullable()?).into()
+        },
+        rebalance_timeout: duration(value.i32()?)?,
+        assignor: value.nullable()?.and_then(Assignor::named),
+    })
+}
+
+/// A target has the same layout, without the epochs.
+fn read_holdings(value: &mut Reader<'_>) -> Option<Holdings> {
+    let topics: Vec<_> = value.array(|value| {
+        let (topic, indexes): (_, Vec<_>) = (TopicId(value.uuid()?), value.array(Reader::i32)?);
+        let epochs: Vec<_> = value.end()?.array(Reader::i32).unwrap_or_default();
+        let partitions = indexes.into_iter().map(move |index| PartitionId { topic, index });
+        Some(partitions.zip(epochs.into_iter().chain(std::iter::repeat(0))))
+    })?;
+    Some(topics.into_iter().flatten().collect())
+}

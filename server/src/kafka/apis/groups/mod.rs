@@ -1,0 +1,29 @@
+//! The APIs of groups. Their coordinator decides; this takes a request there and shapes its answer.
+
+pub(super) mod admin;
+pub(super) mod members;
+pub(super) mod offsets;
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use kafka_protocol::ResponseError as Code;
+
+/// How many of one request's groups are with their coordinators at a time.
+const GROUPS_AT_ONCE: usize = 64;
+
+fn error_code<T>(result: &Result<T, Code>) -> i16 {
+    result.as_ref().err().map_or(0, Code::code)
+}
+
+/// The first of `items` with each key. Otherwise a small request could ask for an enormous response.
+fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
+/// What `ask` gives for each of `groups`, in order.
+async fn each<G, T>(groups: Vec<G>, ask: impl AsyncFn(G) -> T) -> Vec<T> {
+    stream::iter(groups).map(|group| ask(group)).buffered(GROUPS_AT_ONCE).collect().await
+}

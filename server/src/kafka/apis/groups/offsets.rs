@@ -1,0 +1,225 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchRequest, OffsetFetchResponse,
+};
+
+use super::{distinct, each, error_code};
+use crate::groups::{Commit, Found, Groups, NewOffset};
+use crate::kafka::Fault;
+use crate::kafka::call::Call;
+use crate::kafka::wire::shape::{BOOL, I32, I64, STRING, Shape, array, structures};
+use crate::kafka::wire::topic_name;
+use crate::metadata::Image;
+
+pub(in crate::kafka) const COMMIT: Shape = &[
+    STRING,
+    I32,
+    STRING,
+    STRING.since(7),
+    I64.until(4),
+    structures(&[STRING, structures(&[I32, I64, I32.since(6), STRING])]),
+];
+
+pub(in crate::kafka) const FETCH: Shape = &[
+    STRING.until(7),
+    structures(&[STRING, array(&I32)]).until(7),
+    structures(&[STRING, STRING.since(9), I32.since(9), structures(&[STRING, array(&I32)])])
+        .since(8),
+    BOOL.since(7),
+];
+
+pub(in crate::kafka) const DELETE: Shape = &[STRING, structures(&[STRING, structures(&[I32])])];
+
+pub(in crate::kafka) async fn commit(
+    call: &Call,
+    request: OffsetCommitRequest,
+) -> Result<OffsetCommitResponse, Fault> {
+    let offsets = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| NewOffset {
+            topic: topic.name.0.clone(),
+            partition: partition.partition_index,
+            offset: partition.committed_offset,
+            leader_epoch: partition.committed_leader_epoch,
+            metadata: partition.committed_metadata.clone(),
+        })
+    });
+    let commit = Commit {
+        group: request.group_id.0.clone(),
+        member: request.member_id,
+        instance: request.group_instance_id,
+        generation: request.generation_id_or_member_epoch,
+        offsets: offsets.collect(),
+    };
+    let stored = (call.session.shard)
+        .change::<Groups, _>(&request.group_id, move |groups, context| {
+            groups.commit(context, &commit)
+        });
+    let verdicts = stored.await.flatten().map_err(|code| match code {
+        Code::GroupIdNotFound if call.version < 9 => Code::IllegalGeneration,
+        _ => code,
+    });
+    let mut slots = 0..;
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut slots).map(|(partition, slot)| {
+            let verdict = verdicts.as_ref().map_or_else(|code| Err(*code), |each| each[slot]);
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(error_code(&verdict))
+        });
+        OffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    Ok(OffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+pub(in crate::kafka) async fn fetch(
+    call: &Call,
+    request: OffsetFetchRequest,
+) -> Result<OffsetFetchResponse, Fault> {
+    let require_stable = request.require_stable;
+    let ask = async |asked: OffsetFetchRequestGroup| {
+        let group = asked.group_id.clone();
+        let found = call.session.shard.step::<Groups, _>(&group, move |groups, context| {
+            look_up(groups, context.image, asked, require_stable)
+        });
+        let found = found.await.flatten();
+        OffsetFetchResponseGroup::default()
+            .with_error_code(error_code(&found))
+            .with_topics(found.unwrap_or_default())
+            .with_group_id(group)
+    };
+    if call.version >= 8 {
+        let groups = distinct(request.groups, |group| group.group_id.clone());
+        return Ok(OffsetFetchResponse::default().with_groups(each(groups, ask).await));
+    }
+
+    // Earlier versions have the same fields for a single group, under other names.
+    let topics = request.topics.map(|topics| {
+        Vec::from_iter(topics.into_iter().map(|topic| {
+            OffsetFetchRequestTopics::default()
+                .with_name(topic.name)
+                .with_partition_indexes(topic.partition_indexes)
+        }))
+    });
+    let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id);
+    let mut found = ask(group.with_topics(topics.clone())).await;
+    if let Some(code) = Code::try_from_code(found.error_code).filter(|_| call.version < 2) {
+        // This one has no place for an error but the partitions.
+        found.topics = answer_each(topics.unwrap_or_default(), |_| Err(code));
+    }
+    Ok(OffsetFetchResponse::default()
+        .with_error_code(found.error_code)
+        .with_topics(found.topics.into_iter().map(before_v8).collect()))
+}
+
+fn look_up(
+    groups: &mut Groups,
+    image: &Image,
+    asked: OffsetFetchRequestGroup,
+    require_stable: bool,
+) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
+    let group = &*asked.group_id;
+    groups.admit_fetch(
+        group,
+        asked.member_id.as_deref().unwrap_or_default(),
+        asked.member_epoch,
+    )?;
+    if let Some(topics) = asked.topics {
+        return Ok(answer_each(topics, |place| groups.fetch(image, group, place, require_stable)));
+    }
+    let mut topics = Vec::<OffsetFetchResponseTopics>::new();
+    for ((name, index), found) in groups.fetch_all(image, group, require_stable) {
+        if topics.last().is_none_or(|last| last.name.as_str() != name) {
+            topics.push(OffsetFetchResponseTopics::default().with_name(topic_name(name)));
+        }
+        topics.last_mut().expect("it has one").partitions.push(entry(*index, found));
+    }
+    Ok(topics)
+}
+
+/// A partition that is named twice is answered once.
+fn answer_each(
+    topics: Vec<OffsetFetchRequestTopics>,
+    find: impl Fn((&str, i32)) -> Found,
+) -> Vec<OffsetFetchResponseTopics> {
+    let mut seen = BTreeSet::new();
+    let answers = topics.iter().map(|topic| {
+        let places = topic.partition_indexes.iter().map(|&index| (topic.name.as_str(), index));
+        let partitions = places.filter(|&place| seen.insert(place));
+        OffsetFetchResponseTopics::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.map(|place| entry(place.1, find(place))).collect())
+    });
+    answers.collect()
+}
+
+fn entry(index: i32, found: Found) -> OffsetFetchResponsePartitions {
+    let entry = OffsetFetchResponsePartitions::default()
+        .with_partition_index(index)
+        .with_error_code(error_code(&found));
+    match found {
+        Ok(Some(committed)) => entry
+            .with_committed_offset(committed.offset)
+            .with_committed_leader_epoch(committed.leader_epoch)
+            .with_metadata(Some(committed.metadata.into())),
+        _ => entry.with_committed_offset(-1),
+    }
+}
+
+fn before_v8(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let partitions = topic.partitions.into_iter().map(|entry| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(entry.partition_index)
+            .with_committed_offset(entry.committed_offset)
+            .with_committed_leader_epoch(entry.committed_leader_epoch)
+            .with_metadata(entry.metadata)
+            .with_error_code(entry.error_code)
+    });
+    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+pub(in crate::kafka) async fn delete(
+    call: &Call,
+    request: OffsetDeleteRequest,
+) -> Result<OffsetDeleteResponse, Fault> {
+    let group = request.group_id.clone();
+    let deleted = call.session.shard.change::<Groups, _>(&group, move |groups, context| {
+        let places = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|partition| (&**topic.name, partition.partition_index))
+        });
+        let mut verdicts = groups.delete_offsets(context, &request.group_id, places)?.into_iter();
+        Ok(Vec::from_iter(request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(asked, verdict)| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_error_code(error_code(&verdict))
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        })))
+    });
+    let topics = deleted.await.flatten();
+    Ok(OffsetDeleteResponse::default()
+        .with_error_code(error_code(&topics))
+        .with_topics(topics.unwrap_or_default()))
+}
