@@ -10,8 +10,10 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{
-    ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest, FetchRequest,
-    InitProducerIdRequest, MetadataRequest, ProduceRequest, RequestHeader, ResponseHeader,
+    AddPartitionsToTxnRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest,
+    CreateTopicsRequest, DeleteGroupsRequest, DeleteTopicsRequest, EndTxnRequest, FetchRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, MetadataRequest, OffsetCommitRequest,
+    OffsetFetchRequest, ProduceRequest, RequestHeader, ResponseHeader,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -40,13 +42,27 @@ macro_rules! speak {
 }
 
 speak! {
-    ApiVersionsRequest 0..=0,
+    AddPartitionsToTxnRequest 0..=3,
+    ApiVersionsRequest 0..=3,
+    ConsumerGroupHeartbeatRequest 0..=1,
     CreateTopicsRequest 2..=7,
+    DeleteGroupsRequest 0..=2,
     DeleteTopicsRequest 1..=5,
+    EndTxnRequest 0..=5,
     FetchRequest 4..=12,
+    FindCoordinatorRequest 1..=3,
     InitProducerIdRequest 0..=4,
     MetadataRequest 4..=12,
+    OffsetCommitRequest 9..=9,
+    OffsetFetchRequest 2..=7,
     ProduceRequest 3..=12,
+}
+
+/// From version 3 a broker wants to know who is asking.
+pub(crate) fn versions_request() -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
+        .with_client_software_name("stave-bench".into())
+        .with_client_software_version(env!("CARGO_PKG_VERSION").into())
 }
 
 pub(crate) struct Connection {
@@ -85,6 +101,13 @@ impl Connection {
         ClientError::check(versions.error_code, None)?;
         connection.sender.served = versions.api_keys;
         Ok(connection)
+    }
+
+    /// From here on, `R` is sent at no later version than this.
+    pub(super) fn limit<R: Api>(&mut self, version_max: i16) {
+        for api in self.sender.served.iter_mut().filter(|api| api.api_key == R::KEY) {
+            api.max_version = api.max_version.min(version_max);
+        }
     }
 
     pub(crate) async fn call<R: Api>(

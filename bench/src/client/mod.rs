@@ -1,8 +1,12 @@
 //! A Kafka client with no more in it than a benchmark needs.
 
 mod connection;
+mod coordinator;
+mod cursor;
+mod group;
 mod reader;
 mod topic;
+mod transaction;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,15 +20,23 @@ use kafka_protocol::messages::{
 use stave_engine::BrokerId;
 
 use connection::Api;
-pub(crate) use connection::Connection;
+pub(crate) use connection::{Connection, versions_request};
+pub(crate) use group::{Member, Positions, dissolve, form};
 pub(crate) use reader::read_until_closed;
 pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors};
+pub(crate) use transaction::{Generation, Session};
 
 /// How long a cluster may stay unavailable before the bench gives up on it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// The pause before anything is tried again.
 pub(crate) const BACKOFF: Duration = Duration::from_millis(20);
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than a broker waits for its replicas, so silence means that the broker is gone.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Short, since someone who pressed Ctrl-C is waiting.
+const DELETE_PATIENCE: Duration = Duration::from_secs(5);
+/// The previous transaction's markers are on their way, and the wait for them counts as latency.
+const MARKERS_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {
@@ -49,9 +61,16 @@ impl ClientError {
     pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Self::Io(_) => true,
-            Self::Refused { error, .. } => error.is_retriable(),
+            Self::Refused { error, .. } => {
+                error.is_retriable() || *error == ResponseError::ConcurrentTransactions
+            }
             Self::Protocol(_) => false,
         }
+    }
+
+    /// How long to wait before trying again.
+    fn pause(&self) -> Duration {
+        if self.is(ResponseError::ConcurrentTransactions) { MARKERS_PAUSE } else { BACKOFF }
     }
 }
 
@@ -70,6 +89,10 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    pub(crate) fn all_addresses(&self) -> Vec<String> {
+        self.addresses.values().cloned().collect()
+    }
+
     /// Sorts `items` by the address of their partition's leader.
     fn by_leader<T>(
         &self,
@@ -97,6 +120,11 @@ impl Client {
     pub(crate) fn new(addresses: Vec<String>) -> Self {
         assert!(!addresses.is_empty(), "a client needs an address");
         Self { addresses, connection: None }
+    }
+
+    /// All those that it was given.
+    pub(crate) fn addresses(&self) -> Vec<String> {
+        self.addresses.clone()
     }
 
     /// The brokers that are up, by the word of one of them.

@@ -1,4 +1,4 @@
-//! Reads partitions from their start to their closing record, from all their leaders at once.
+//! Reads partitions up to their closing record, from all their leaders at once.
 //!
 //! The closing record is written with acks=all after the load has ended. A reader that meets it
 //! has therefore seen all that the partition will ever hold of the load, however far the high
@@ -8,30 +8,29 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use stave_engine::Offset;
-use stave_engine::batch::{Batch, BatchError};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use stave_engine::batch::Record;
 
-use super::{Client, ClientError, Connection, Topic};
-use crate::payload::{CLOSING, OPENING};
+use super::cursor::Cursor;
+use super::{Client, ClientError, Connection, Positions, Topic};
 
 const PARTITION_FETCH_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 16 << 20;
 const FETCH_WAIT_MS: i32 = 500;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Gives `visit` the partition, key and value of each record of the load, once and in log order.
+/// Gives `visit` each committed record of the load with its partition, once and in log order.
 /// Fails when no record has arrived for `patience`.
 pub(crate) async fn read_until_closed(
     client: &mut Client,
     topic: &Topic,
-    partitions: impl Iterator<Item = usize>,
+    from: Positions,
     patience: Duration,
-    visit: impl FnMut(usize, Option<&[u8]>, &[u8]),
+    visit: impl FnMut(usize, Record<'_>),
 ) -> Result<(), ClientError> {
-    let mut cursors: Vec<_> = partitions.map(Cursor::new).collect();
+    let mut cursors: Vec<_> = from.into_iter().map(Cursor::new).collect();
     let reader =
         Reader { topic, patience, sink: Mutex::new(Sink { visit, fed_at: Instant::now() }) };
     loop {
@@ -54,7 +53,7 @@ struct Sink<V> {
     fed_at: Instant,
 }
 
-impl<V: FnMut(usize, Option<&[u8]>, &[u8])> Reader<'_, V> {
+impl<V: FnMut(usize, Record<'_>)> Reader<'_, V> {
     async fn read_from_leaders(
         &self,
         client: &mut Client,
@@ -85,7 +84,7 @@ impl<V: FnMut(usize, Option<&[u8]>, &[u8])> Reader<'_, V> {
                 if let Ok(index) =
                     cursors.binary_search_by_key(&partition, |cursor| cursor.partition)
                 {
-                    self.feed(cursors[index], answer.records.unwrap_or_default())?;
+                    self.feed(cursors[index], answer)?;
                 }
             }
             cursors.retain(|cursor| !cursor.closed);
@@ -113,14 +112,17 @@ impl<V: FnMut(usize, Option<&[u8]>, &[u8])> Reader<'_, V> {
         FetchRequest::default()
             .with_max_wait_ms(FETCH_WAIT_MS)
             .with_min_bytes(1)
+            .with_isolation_level(self.topic.is_transactional.into())
             .with_max_bytes(FETCH_BYTES)
             .with_topics(vec![topic])
     }
 
-    fn feed(&self, cursor: &mut Cursor, records: Bytes) -> Result<(), ClientError> {
+    fn feed(&self, cursor: &mut Cursor, answer: PartitionData) -> Result<(), ClientError> {
+        let records = answer.records.unwrap_or_default();
+        let aborted = answer.aborted_transactions.unwrap_or_default();
         let mut sink = self.sink.lock().expect("a panic ends the only task that locks this");
         let before = cursor.next;
-        cursor.advance(records, &mut sink.visit).map_err(|cause| {
+        cursor.advance(records, aborted, &mut sink.visit).map_err(|cause| {
             let Cursor { partition, next, .. } = cursor;
             ClientError::Protocol(format!("at offset {next} of partition {partition}, {cause}"))
         })?;
@@ -133,85 +135,5 @@ impl<V: FnMut(usize, Option<&[u8]>, &[u8])> Reader<'_, V> {
     fn is_starved(&self) -> bool {
         let sink = self.sink.lock().expect("a panic ends the only task that locks this");
         sink.fed_at.elapsed() > self.patience
-    }
-}
-
-/// How far one partition has been read.
-struct Cursor {
-    partition: usize,
-    next: Offset,
-    closed: bool,
-}
-
-impl Cursor {
-    fn new(partition: usize) -> Self {
-        Self { partition, next: Offset(0), closed: false }
-    }
-
-    /// A fetch may begin before the offset asked for, and end in the middle of a batch.
-    fn advance(
-        &mut self,
-        mut records: Bytes,
-        visit: &mut impl FnMut(usize, Option<&[u8]>, &[u8]),
-    ) -> Result<(), BatchError> {
-        let asked = self.next;
-        while let Some(batch) = Batch::split_from(&mut records)? {
-            if !batch.is_intact() {
-                return Err(BatchError::Corrupt("it does not match its CRC"));
-            }
-            batch.for_each_record(|record| {
-                self.closed |= record.value == CLOSING;
-                if record.offset >= asked && !self.closed && record.value != OPENING {
-                    visit(self.partition, record.key, record.value.unwrap_or_default());
-                }
-            })?;
-            self.next = self.next.max(batch.end_offset());
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use stave_engine::batch::Builder;
-
-    use super::*;
-
-    fn batch(base_offset: i64, values: &[Option<&[u8]>]) -> Vec<u8> {
-        let mut builder = Builder::default();
-        values.iter().for_each(|&value| builder.push(0, None, value));
-        [&base_offset.to_be_bytes(), &builder.finish(None)[8..]].concat()
-    }
-
-    fn advance(cursor: &mut Cursor, records: &[u8]) -> Result<Vec<u8>, BatchError> {
-        let mut seen = Vec::new();
-        let mut visit = |_, _: Option<&[u8]>, value: &[u8]| seen.push(value[0]);
-        cursor.advance(Bytes::copy_from_slice(records), &mut visit).map(|()| seen)
-    }
-
-    #[test]
-    fn each_record_between_the_marks_is_visited_once_wherever_a_fetch_is_cut() {
-        let log = [
-            batch(0, &[OPENING]),
-            batch(1, &[Some(b"a"), Some(b"b")]),
-            batch(3, &[Some(b"c")]),
-            batch(4, &[CLOSING]),
-        ]
-        .concat();
-        for cut in 0..log.len() {
-            let mut cursor = Cursor::new(0);
-            let mut seen = advance(&mut cursor, &log[..cut]).unwrap();
-            assert!(!cursor.closed);
-            seen.extend(advance(&mut cursor, &log).unwrap());
-            assert_eq!((&seen[..], cursor.closed), (&b"abc"[..], true));
-        }
-    }
-
-    #[test]
-    fn a_batch_that_fails_its_crc_stops_the_read() {
-        let mut damaged = batch(0, &[Some(b"value")]);
-        let in_value = damaged.len() - 2;
-        damaged[in_value] ^= 1;
-        assert!(matches!(advance(&mut Cursor::new(0), &damaged), Err(BatchError::Corrupt(_))));
     }
 }

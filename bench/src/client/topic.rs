@@ -1,7 +1,6 @@
 //! The topic that a run creates, writes to and deletes. It touches no other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -10,10 +9,11 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, ProduceRequest, ProduceResponse, TopicName,
 };
-use stave_engine::BrokerId;
+use kafka_protocol::protocol::StrBytes;
 use stave_engine::batch::Builder;
+use stave_engine::{BrokerId, Offset};
 
-use super::{Client, ClientError, Connection, PATIENCE, address};
+use super::{Client, ClientError, Connection, DELETE_PATIENCE, PATIENCE, Positions, address};
 use crate::Acks;
 use crate::runtime::unix_time_ms;
 
@@ -21,20 +21,30 @@ use crate::runtime::unix_time_ms;
 const REPLICATION_TIMEOUT_MS: i32 = 5000;
 /// The same for the controller and a change of topics.
 const CONTROLLER_TIMEOUT_MS: i32 = 20_000;
-/// Short, since someone who pressed Ctrl-C is waiting.
-const DELETE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Topic {
     pub(crate) name: TopicName,
     pub(crate) partitions: usize,
+    /// Whether it is written in transactions, and so read with `read_committed`.
+    pub(crate) is_transactional: bool,
 }
 
 impl Topic {
     /// The name is random, so a topic that has it is this run's own.
     pub(crate) fn with_fresh_name(partitions: usize) -> Self {
         let name = format!("stave-bench-{:016x}", fastrand::u64(..));
-        Self { name: TopicName(name.into()), partitions }
+        Self { name: TopicName(name.into()), partitions, is_transactional: false }
+    }
+
+    /// The start of every partition.
+    pub(crate) fn beginning(&self) -> Positions {
+        (0..self.partitions).map(|partition| (partition, Offset(0))).collect()
+    }
+
+    /// The id of one of the run's transactional producers, or of a member of its group.
+    pub(super) fn name_for(&self, index: usize) -> StrBytes {
+        format!("{}-{index}", self.name.as_str()).into()
     }
 
     pub(crate) async fn create(

@@ -91,8 +91,37 @@ impl Workload {
                 ));
             }
         }
+        if self.tuning.group && self.consumers == 0 {
+            return Err(Error::with_fix("--group has no members", "add --consumers 1 or more"));
+        }
         self.check_idempotence()?;
-        self.tuning.check(self.record_bytes, self.partitions)
+        self.tuning.check(self.record_bytes, self.partitions)?;
+        self.check_transactions()
+    }
+
+    fn check_transactions(&self) -> Result<(), Error> {
+        let Some(records) = self.tuning.transaction_records else { return Ok(()) };
+        if !self.is_idempotent() {
+            return Err(Error::with_fix(
+                "transactions need acks=all and idempotence",
+                "leave out --acks and --idempotence",
+            ));
+        }
+        if self.tuning.linger_us > 0 {
+            return Err(Error::with_fix(
+                "the records of a transaction fall due together, so none can linger",
+                "leave out --linger",
+            ));
+        }
+        if let Rate::PerSecond(rate) = self.rate
+            && self.duration.as_secs_f64() * (rate.get() as f64) < records as f64
+        {
+            return Err(Error::with_fix(
+                format!("{rate} records a second fill no transaction in {:?}", self.duration),
+                "raise --rate or --duration, or lower --transaction",
+            ));
+        }
+        Ok(())
     }
 
     fn check_idempotence(&self) -> Result<(), Error> {

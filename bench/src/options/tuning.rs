@@ -19,6 +19,7 @@ const LINGER_MAX_US: u64 = 10_000_000;
 /// The rest is what tells one value from another.
 const COMPRESSIBLE_MAX_PERCENT: usize = 90;
 const BACKLOG_MAX_MB: u64 = 10_000_000;
+const TRANSACTION_RECORDS_MAX: u64 = 1_000_000;
 
 /// The settings of a load that most runs leave alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +41,10 @@ pub struct Tuning {
     pub topic_config: BTreeMap<String, String>,
     /// Millions of bytes that are written beforehand, and read over and over during the load.
     pub backlog_mb: Option<u64>,
+    /// How many records each transaction carries, if the producers use transactions.
+    pub transaction_records: Option<u64>,
+    /// Whether the consumers get their partitions from a KIP-848 group, and commit their offsets.
+    pub group: bool,
 }
 
 impl Default for Tuning {
@@ -53,6 +58,8 @@ impl Default for Tuning {
             keys: None,
             topic_config: BTreeMap::new(),
             backlog_mb: None,
+            transaction_records: None,
+            group: false,
         }
     }
 }
@@ -64,6 +71,7 @@ impl Tuning {
         within("--in-flight", self.in_flight, 1, IN_FLIGHT_MAX)?;
         within("--compressible", self.compressible_percent, 0, COMPRESSIBLE_MAX_PERCENT)?;
         within("--backlog", self.backlog_mb.unwrap_or(1), 1, BACKLOG_MAX_MB)?;
+        within("--transaction", self.transaction_records.unwrap_or(1), 1, TRANSACTION_RECORDS_MAX)?;
         if let Some(keys) = self.keys.filter(|&keys| keys < partitions as u64) {
             return Err(Error::with_fix(
                 format!("{keys} keys cannot reach {partitions} partitions"),

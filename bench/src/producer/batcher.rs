@@ -1,7 +1,9 @@
 //! Turns a partition's due records into a batch.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use stave_engine::batch::{Builder, Sequence};
 
 use super::compression::compress;
@@ -15,7 +17,7 @@ use crate::{Compression, Workload};
 pub(crate) struct Identity {
     /// Its number in this run.
     pub(crate) index: u16,
-    /// Its producer id and epoch, if it is idempotent.
+    /// Its producer id and epoch, if it is idempotent and has no transactions.
     pub(crate) idempotence: Option<(i64, i16)>,
 }
 
@@ -61,9 +63,29 @@ impl Batcher {
     pub(super) fn build(&self, partition: usize, first: u64, now_ns: u64) -> Outgoing {
         let backlog = self.schedule.backlog(partition, first, now_ns);
         let sequences = first..first + backlog.min(self.records_max);
+        let sequence = self.identity.idempotence.map(|(producer_id, producer_epoch)| {
+            // Kafka's sequences wrap from i32::MAX to zero.
+            Sequence { producer_id, producer_epoch, first: (first % (1 << 31)) as i32 }
+        });
+        let plain = self.records(partition, sequences.clone(), now_ns).finish(sequence);
+        Outgoing { sequences, batched_ns: now_ns, bytes: compress(plain, self.compression) }
+    }
+
+    pub(super) fn build_in_transaction(
+        &self,
+        partition: usize,
+        sequences: Range<u64>,
+        begun_ns: u64,
+        stamp: Sequence,
+    ) -> Bytes {
+        let plain = self.records(partition, sequences, begun_ns).finish_in_transaction(stamp);
+        compress(plain, self.compression)
+    }
+
+    fn records(&self, partition: usize, sequences: Range<u64>, now_ns: u64) -> Builder {
         let mut builder = Builder::default();
         let mut value = Vec::with_capacity(self.payloads.record_bytes());
-        for sequence in sequences.clone() {
+        for sequence in sequences {
             let due_ns = self.schedule.due_ns(partition, sequence, now_ns);
             let stamp = Stamp { producer: self.identity.index, sequence, due_ns };
             self.payloads.write(partition, stamp, &mut value);
@@ -71,11 +93,6 @@ impl Batcher {
             let timestamp_ms = self.start_unix_ms + (due_ns / 1_000_000) as i64;
             builder.push(timestamp_ms, key.as_ref().map(|key| &key[..]), Some(&value));
         }
-        let sequence = self.identity.idempotence.map(|(producer_id, producer_epoch)| {
-            // Kafka's sequences wrap from i32::MAX to zero.
-            Sequence { producer_id, producer_epoch, first: (first % (1 << 31)) as i32 }
-        });
-        let bytes = compress(builder.finish(sequence), self.compression);
-        Outgoing { sequences, batched_ns: now_ns, bytes }
+        builder
     }
 }

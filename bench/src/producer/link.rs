@@ -3,12 +3,14 @@
 
 use std::task::{Context, Poll};
 
-use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest};
+use kafka_protocol::messages::ProduceRequest;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::state::Answer;
-use crate::client::{ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors};
+use crate::client::{
+    ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors, versions_request,
+};
 
 /// One for each request, in order, until an error ends them.
 pub(super) type Event = Result<(Answer, Vec<Hint>), ClientError>;
@@ -84,5 +86,5 @@ async fn converse(
     };
     tokio::try_join!(biased; write, read)?;
     // A broker answers in order, so any round trip comes after all the writes.
-    connection.call(&ApiVersionsRequest::default(), PATIENCE).await.map(drop)
+    connection.call(&versions_request(), PATIENCE).await.map(drop)
 }

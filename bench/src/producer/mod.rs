@@ -1,6 +1,7 @@
 //! An open-loop producer: records fall due on a schedule that the cluster cannot slow down.
 //!
 //! [`state`] makes the decisions. This module gives it a clock, sockets and metadata.
+//! [`transactional`] takes the place of both when records are written in transactions.
 
 mod batcher;
 mod compression;
@@ -9,6 +10,7 @@ mod schedule;
 mod state;
 #[cfg(test)]
 mod tests;
+mod transactional;
 mod window;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,7 @@ pub(crate) use compression::BATCH_HEADER_BYTES;
 use link::{Event, Link};
 pub(crate) use state::Outcome;
 use state::{Action, Producer};
+pub(crate) use transactional::transact;
 
 use crate::Acks;
 use crate::client::{Client, Layout};

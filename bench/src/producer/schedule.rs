@@ -3,6 +3,8 @@
 //! At a fixed rate the producers take turns, and each deals its records out to the partitions in
 //! turn. That makes a record's due time a formula, so a backlog of any length takes no memory.
 
+use std::ops::Range;
+
 use crate::runtime::nanoseconds;
 use crate::{Rate, Workload};
 
@@ -14,6 +16,8 @@ pub(super) struct Schedule {
     producer: u64,
     producers: u64,
     partitions: u64,
+    /// How many records fall due at once: those of a transaction, or else one.
+    pub(super) together: u64,
     pub(super) measure_from_ns: u64,
     /// Nothing falls due from here on.
     pub(super) end_ns: u64,
@@ -26,6 +30,7 @@ impl Schedule {
             producer: producer.into(),
             producers: workload.producers as u64,
             partitions: workload.partitions as u64,
+            together: workload.tuning.transaction_records.unwrap_or(1),
             measure_from_ns: nanoseconds(workload.warm_up),
             end_ns: nanoseconds(workload.warm_up + workload.duration),
         }
@@ -44,12 +49,21 @@ impl Schedule {
     /// When the producer's record number `turn` is due. None at the maximum rate.
     pub(super) fn turn_ns(&self, turn: u64) -> Option<u64> {
         let Rate::PerSecond(rate) = self.rate else { return None };
-        let overall = u128::from(turn * self.producers + self.producer);
+        let overall =
+            u128::from((turn / self.together * self.producers + self.producer) * self.together);
         Some((overall * SECOND_NS / u128::from(rate.get())) as u64)
     }
 
     pub(super) fn partition_of(&self, turn: u64) -> usize {
         (turn % self.partitions) as usize
+    }
+
+    /// Each partition that gets some of these records, and their sequences in it.
+    pub(super) fn deal(self, turns: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        turns.clone().take(self.partitions as usize).map(move |turn| {
+            let first = turn / self.partitions;
+            (self.partition_of(turn), first..first + (turns.end - turn).div_ceil(self.partitions))
+        })
     }
 
     /// How many of a partition's records are due and not among the first `taken`.
@@ -75,7 +89,8 @@ impl Schedule {
     fn turns_before(&self, moment_ns: u64) -> Option<u64> {
         let Rate::PerSecond(rate) = self.rate else { return None };
         let overall = (u128::from(moment_ns) * u128::from(rate.get())).div_ceil(SECOND_NS) as u64;
-        Some(overall.saturating_sub(self.producer).div_ceil(self.producers))
+        let moments = overall.div_ceil(self.together);
+        Some(moments.saturating_sub(self.producer).div_ceil(self.producers) * self.together)
     }
 }
 
@@ -99,6 +114,28 @@ mod tests {
             };
             let offered = (0..producers).map(|index| Schedule::new(&workload, index).measured_turns());
             prop_assert_eq!(offered.sum::<Option<u64>>(), Some(rate));
+        }
+
+        #[test]
+        fn the_records_of_a_transaction_fall_due_together_and_each_has_one_place(
+            rate in 1..100_000u64, together in 1..30u64, producer in 0..3u16, number in 1..400u64,
+        ) {
+            let mut workload = Workload { producers: 3, ..Workload::example(&rate.to_string(), 7) };
+            workload.tuning.transaction_records = Some(together);
+            let schedule = Schedule::new(&workload, producer);
+            let turns = number * together..(number + 1) * together;
+            let due_ns = schedule.turn_ns(turns.start).unwrap();
+            prop_assert_eq!(schedule.turns_before(due_ns), Some(turns.start));
+            prop_assert_eq!(schedule.turns_before(due_ns + 1), Some(turns.end));
+            let mut dealt = Vec::new();
+            for (partition, sequences) in schedule.deal(turns.clone()) {
+                for sequence in sequences {
+                    prop_assert_eq!(schedule.due_ns(partition, sequence, 0), due_ns);
+                    dealt.push(sequence * 7 + partition as u64);
+                }
+            }
+            dealt.sort_unstable();
+            prop_assert_eq!(dealt, Vec::from_iter(turns));
         }
 
         #[test]

@@ -73,6 +73,8 @@ pub struct Run {
     /// Whether the producers were idempotent.
     #[serde(default)]
     pub idempotence: bool,
+    /// Which generation of the protocol its transactions used, if it had any: 1 or 2.
+    pub transaction_version: Option<u8>,
     /// The rest of its settings.
     #[serde(flatten)]
     pub tuning: crate::Tuning,
@@ -184,6 +186,7 @@ impl Run {
             warm_up_s: workload.warm_up.as_secs_f64(),
             duration_s: workload.duration.as_secs_f64(),
             idempotence: workload.is_idempotent(),
+            transaction_version: None,
             tuning: workload.tuning.clone(),
             interrupted: false,
             ended_by: None,

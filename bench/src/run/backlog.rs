@@ -64,8 +64,9 @@ impl Backlog {
     }
 
     async fn read_once(&self, client: &mut Client) -> Result<(), Error> {
-        let (partitions, mut is_intact) = (0..self.topic.partitions, true);
-        let read = read_until_closed(client, &self.topic, partitions, PATIENCE, |_, _, value| {
+        let (from, mut is_intact) = (self.topic.beginning(), true);
+        let read = read_until_closed(client, &self.topic, from, PATIENCE, |_, record| {
+            let value = record.value.unwrap_or_default();
             is_intact &= value == self.value;
             self.read_bytes.fetch_add(value.len() as u64, Ordering::Relaxed);
         });

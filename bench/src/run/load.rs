@@ -1,20 +1,22 @@
 //! The threads of a running load, and what they share.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::sync::watch;
 
 use super::backlog::Backlog;
-use crate::client::{Client, Layout, Topic};
+use crate::client::{Client, Layout, Member, Session, Topic};
 use crate::consumer::consume;
 use crate::error::{Context, Error};
 use crate::latency::Latencies;
 use crate::payload::{CLOSING, Payloads};
-use crate::producer::{Identity, Outcome, produce};
+use crate::producer::{Identity, Outcome, produce, transact};
 use crate::runtime::{Clock, on_thread, thread_busy_ns, unix_time_ms};
 use crate::watch::{Watched, beside};
 use crate::{LocalCluster, Workload};
@@ -28,8 +30,18 @@ pub(crate) struct Load {
     pub(crate) clock: Clock,
     pub(crate) start_unix_ms: i64,
     stopped_by: watch::Sender<Option<Error>>,
+    /// The partitions that a member of the group has read to their end.
+    consumed: watch::Sender<BTreeSet<usize>>,
     /// Of the busiest thread that has ended.
     cpu_percent: AtomicU64,
+}
+
+/// What each thread of a load is given, all of it made before the clock starts.
+pub(super) struct Cast {
+    /// With a session each, if they use transactions.
+    pub(super) producers: Vec<(Identity, Option<Session>)>,
+    /// One for each consumer, if they are a group.
+    pub(super) members: Vec<Member>,
 }
 
 /// What the threads of a load did.
@@ -55,12 +67,13 @@ impl Load {
             clock: Clock::start(),
             start_unix_ms: unix_time_ms(),
             stopped_by: watch::Sender::new(None),
+            consumed: watch::Sender::default(),
             cpu_percent: AtomicU64::new(0),
         }
     }
 
     pub(crate) fn addresses(&self) -> Vec<String> {
-        self.layout.addresses.values().cloned().collect()
+        self.layout.all_addresses()
     }
 
     pub(crate) fn elapsed(&self) -> Duration {
@@ -81,6 +94,12 @@ impl Load {
         _ = self.stopped_by.subscribe().wait_for(Option::is_some).await;
     }
 
+    /// Notes that `consumed` have been read to their end, and waits until all the others have.
+    pub(crate) async fn await_other_consumers(&self, consumed: Vec<usize>) {
+        self.consumed.send_modify(|all| all.extend(consumed));
+        _ = self.consumed.subscribe().wait_for(|all| all.len() == self.topic.partitions).await;
+    }
+
     /// Drops `work` if the load is stopped, and stops the load if `work` fails.
     pub(crate) async fn unless_stopped(&self, work: impl Future<Output = Result<(), Error>>) {
         tokio::select! {
@@ -95,16 +114,22 @@ impl Load {
         self: &Arc<Self>,
         client: &mut Client,
         cluster: Option<&RefCell<LocalCluster>>,
-        identities: Vec<Identity>,
+        cast: Cast,
         backlog: Option<&Arc<Backlog>>,
     ) -> Result<Written, Error> {
-        let consumer =
-            |index| self.spawn(format!("consumer-{index}"), consume(self.clone(), index));
-        let consumers = try_join_all((0..self.workload.consumers).map(consumer));
-        let producer = |identity: Identity| {
-            self.spawn(format!("producer-{}", identity.index), produce(self.clone(), identity))
+        let mut members = cast.members.into_iter();
+        let consumer = |index| {
+            self.spawn(format!("consumer-{index}"), consume(self.clone(), index, members.next()))
         };
-        let producers = try_join_all(identities.into_iter().map(producer));
+        let consumers = try_join_all((0..self.workload.consumers).map(consumer));
+        let producer = |(identity, session): (Identity, _)| {
+            let work = match session {
+                Some(session) => transact(self.clone(), identity, session).left_future(),
+                None => produce(self.clone(), identity).right_future(),
+            };
+            self.spawn(format!("producer-{}", identity.index), work)
+        };
+        let producers = try_join_all(cast.producers.into_iter().map(producer));
         let producers = async {
             let outcomes = match backlog {
                 Some(backlog) => backlog.read_during(self, producers).await?,

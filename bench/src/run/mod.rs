@@ -14,7 +14,7 @@ pub use generator::Generator;
 pub(crate) use load::Load;
 use trial::Trial;
 
-use crate::client::{Client, Topic};
+use crate::client::{Client, Topic, dissolve};
 use crate::error::Error;
 use crate::runtime::{Interrupts, block_on};
 use crate::sweep::Plan;
@@ -57,7 +57,7 @@ pub enum Progress<'a> {
     },
     /// A run has its results.
     Finished(&'a Run),
-    /// A topic may be left on the cluster.
+    /// A topic or a group may be left on the cluster.
     NotCleanedUp(Error),
 }
 
@@ -140,6 +140,9 @@ impl<'a> Bench<'a> {
             let is_last = !run.as_ref().is_ok_and(|run| run.ended_by.is_none());
             // Brokers that are about to be removed take their topics with them.
             if !(is_last && self.cluster.is_some()) {
+                if let Some((topic, members)) = trial.group() {
+                    self.dissolve(topic, members).await;
+                }
                 for topic in trial.topics() {
                     self.delete(topic).await;
                 }
@@ -163,6 +166,15 @@ impl<'a> Bench<'a> {
         let Ok(mut run) = run else { return Err(death) };
         run.ended_by = Some(death);
         Ok(run)
+    }
+
+    async fn dissolve(&mut self, topic: &Topic, members: usize) {
+        let addresses = self.client.addresses();
+        let dissolve = async { dissolve(topic, members, addresses).await.map_err(Error::new) };
+        if let Err(cause) = self.interrupts.wind_down(dissolve, || ()).await {
+            let cause = format!("cannot delete the group {}: {cause}", topic.name.as_str());
+            (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
+        }
     }
 
     async fn delete(&mut self, topic: &Topic) {

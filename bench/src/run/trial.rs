@@ -8,9 +8,11 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::backlog::Backlog;
-use super::load::{Load, Written};
+use super::load::{Cast, Load, Written};
 use super::{Generator, Progress};
-use crate::client::{Client, Layout, PATIENCE, Topic, read_until_closed};
+use crate::client::{
+    Client, Generation, Layout, PATIENCE, Session, Topic, form, read_until_closed,
+};
 use crate::error::{Context, Error};
 use crate::payload::{OPENING, Payloads};
 use crate::producer::Identity;
@@ -34,7 +36,8 @@ impl<'a> Trial<'a> {
         replicas: usize,
         observe: &'a dyn Fn(Progress<'_>),
     ) -> Self {
-        let topic = Topic::with_fresh_name(workload.partitions);
+        let is_transactional = workload.tuning.transaction_records.is_some();
+        let topic = Topic { is_transactional, ..Topic::with_fresh_name(workload.partitions) };
         let backlog = workload.tuning.backlog_mb.map(|size_mb| Backlog::new(size_mb, replicas));
         Self { workload, replicas, topic, backlog: backlog.map(Arc::new), observe }
     }
@@ -42,6 +45,11 @@ impl<'a> Trial<'a> {
     /// All that it may have created.
     pub(super) fn topics(&self) -> impl Iterator<Item = &Topic> {
         std::iter::once(&self.topic).chain(self.backlog.iter().map(|backlog| &backlog.topic))
+    }
+
+    /// The topic that its group is named after, and the number of members, if it has a group.
+    pub(super) fn group(&self) -> Option<(&Topic, usize)> {
+        self.workload.tuning.group.then_some((&self.topic, self.workload.consumers))
     }
 
     /// After a signal or a failure it gives what it has measured, unverified, or fails if that is
@@ -57,12 +65,14 @@ impl<'a> Trial<'a> {
         interrupts.wind_down(unless_dead(cluster, self.create_topics(client)), || ()).await?;
         interrupts.check()?;
         let prepare = unless_dead(cluster, self.prepare(client));
-        let (layout, identities) = interrupts.guard(prepare).await?;
+        let (layout, generation) = interrupts.guard(prepare).await?;
+        let cast = interrupts.guard(unless_dead(cluster, self.cast(client, &layout, generation)));
+        let cast = cast.await?;
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
         let load = Arc::new(Load::start(workload, topic, layout));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
         let mut written = {
-            let write = load.write(client, cluster, identities, self.backlog.as_ref());
+            let write = load.write(client, cluster, cast, self.backlog.as_ref());
             let mut write = std::pin::pin!(self.showing(writing, write));
             match interrupts.guard(unless_dead(cluster, write.as_mut().map(Ok))).await {
                 Ok(written) => written?,
@@ -82,7 +92,9 @@ impl<'a> Trial<'a> {
             Ok(()) => interrupts.guard(unless_dead(cluster, read_back)).await,
             Err(cause) => Err(cause),
         };
-        Ok(self.results(written, findings))
+        let mut run = self.results(written, findings);
+        run.transaction_version = generation.map(|generation| generation as u8);
+        Ok(run)
     }
 
     async fn create_topics(&self, client: &mut Client) -> Result<(), Error> {
@@ -93,28 +105,49 @@ impl<'a> Trial<'a> {
         created.context("cannot create a topic for the backlog")
     }
 
-    async fn prepare(&self, client: &mut Client) -> Result<(Layout, Vec<Identity>), Error> {
-        let Self { workload, topic, .. } = self;
+    async fn prepare(&self, client: &mut Client) -> Result<(Layout, Option<Generation>), Error> {
+        let topic = &self.topic;
         // Once this is acknowledged, every leader and follower is ready for the load.
         topic.mark(client, OPENING).await.context("cannot write to the new topic")?;
         if let Some(backlog) = &self.backlog {
             let filled = backlog.fill(client, self.observe).await;
             filled.context("cannot write the backlog")?;
         }
-        let mut identities = Vec::new();
-        for index in 0..workload.producers as u16 {
-            let mut idempotence = None;
-            if workload.is_idempotent() {
-                idempotence = Some(client.producer_id().await.context("cannot get a producer id")?);
-            }
-            identities.push(Identity { index, idempotence });
-        }
         let layout = client.persist(PATIENCE, async |client| client.layout(topic).await).await;
         let layout = layout.context("cannot find the topic's leaders")?;
         if layout.addresses.is_empty() {
             return Err(Error::new("the cluster lists no broker any more"));
         }
-        Ok((layout, identities))
+        if !topic.is_transactional {
+            return Ok((layout, None));
+        }
+        let offered =
+            Generation::offered(client).await.context("cannot ask for the cluster's features")?;
+        Ok((layout, Some(offered)))
+    }
+
+    async fn cast(
+        &self,
+        client: &mut Client,
+        layout: &Layout,
+        generation: Option<Generation>,
+    ) -> Result<Cast, Error> {
+        let mut cast = Cast { producers: Vec::new(), members: Vec::new() };
+        for index in 0..self.workload.producers as u16 {
+            let (mut idempotence, mut session) = (None, None);
+            if let Some(generation) = generation {
+                let started = Session::start(&self.topic, layout, index, generation).await;
+                session = Some(started.context("cannot start a transactional producer")?);
+            } else if self.workload.is_idempotent() {
+                idempotence = Some(client.producer_id().await.context("cannot get a producer id")?);
+            }
+            cast.producers.push((Identity { index, idempotence }, session));
+        }
+        if let Some((topic, members)) = self.group() {
+            let formed = form(topic, members, &layout.all_addresses()).await;
+            cast.members = formed.context("cannot form a KIP-848 group")?;
+        }
+        Ok(cast)
     }
 
     async fn read_back(
@@ -126,16 +159,10 @@ impl<'a> Trial<'a> {
         let acked = ledgers.iter().flatten().map(|ledger| ledger.acked.count()).sum();
         let verifier = RefCell::new(Verifier::new(payloads, ledgers));
         let verifying = || Progress::Verifying { read: verifier.borrow().observed(), acked };
-        let partitions = 0..self.topic.partitions;
-        let read = read_until_closed(
-            client,
-            &self.topic,
-            partitions,
-            PATIENCE,
-            |partition, key, value| {
-                verifier.borrow_mut().observe(partition, key, value);
-            },
-        );
+        let from = self.topic.beginning();
+        let read = read_until_closed(client, &self.topic, from, PATIENCE, |partition, record| {
+            verifier.borrow_mut().observe(partition, record.key, record.value.unwrap_or_default());
+        });
         self.showing(verifying, read).await.context("the read-back could not finish")?;
         Ok(verifier.into_inner().finish())
     }

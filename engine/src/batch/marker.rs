@@ -23,7 +23,7 @@ pub struct Marker {
 
 impl Marker {
     /// Its batch, at offset zero. The key and the value each start with a version of zero.
-    pub(crate) fn encode(self, timestamp_ms: i64) -> Bytes {
+    pub fn encode(self, timestamp_ms: i64) -> Bytes {
         let kind = if self.committed { COMMIT } else { ABORT };
         let key = [[0; 2], kind.to_be_bytes()].concat();
         let value = [&[0; 2][..], &self.coordinator_epoch.to_be_bytes()].concat();

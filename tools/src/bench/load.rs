@@ -29,6 +29,12 @@ pub(super) struct LoadArguments {
     /// Consumers that share the partitions and read while the load runs
     #[arg(long, value_name = "N", default_value_t = 0)]
     consumers: usize,
+    /// Let the consumers share the partitions through a KIP-848 group, and commit their offsets
+    #[arg(long)]
+    group: bool,
+    /// Write in transactions of this many records, and time each until its commit is answered
+    #[arg(long, value_name = "RECORDS")]
+    transaction: Option<u64>,
     /// How long to measure
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     duration: Duration,
@@ -84,6 +90,8 @@ impl LoadArguments {
             keys: self.keys,
             topic_config: self.topic_config.into_iter().collect(),
             backlog_mb: self.backlog,
+            transaction_records: self.transaction,
+            group: self.group,
         };
         let workload = Workload {
             acks: self.acks[0],

@@ -7,7 +7,8 @@ use crate::{Acks, Findings, Floor, Percentiles, Run};
 /// The floor in microseconds, if it is that of this run.
 pub(in crate::report) fn floor_us(run: &Run, floor: Option<&Floor>) -> Option<f64> {
     let applies = |floor: &&Floor| floor.rate.is_none_or(|rate| rate == run.rate);
-    floor.filter(|_| run.acks == Acks::All).filter(applies).map(|floor| floor.ack_all_us as f64)
+    let is_plain = run.acks == Acks::All && run.tuning.transaction_records.is_none();
+    floor.filter(|_| is_plain).filter(applies).map(|floor| floor.ack_all_us as f64)
 }
 
 pub(in crate::report) fn latency(run: &Run, floor: Option<&Floor>) -> Block {
@@ -15,7 +16,11 @@ pub(in crate::report) fn latency(run: &Run, floor: Option<&Floor>) -> Block {
         let figures = [p50, p90, p99, p999, max].map(|us| milliseconds(us as f64));
         [row![name], figures.into()].concat()
     };
-    let wait = if run.acks == Acks::None { "to socket" } else { "ack" };
+    let wait = match run.acks {
+        Acks::None => "to socket",
+        _ if run.tuning.transaction_records.is_some() => "commit",
+        _ => "ack",
+    };
     let mut rows = vec![row!["latency, ms", "p50", "p90", "p99", "p99.9", "max"]];
     rows.push(figures(wait, run.ack_latency_us));
     rows.extend(run.end_to_end_latency_us.map(|latency| figures("end to end", latency)));

@@ -30,6 +30,9 @@ pub(in crate::report) fn settings(run: &Run) -> Facts {
         ("keys", or_dash(tuning.keys)),
         ("topic settings", or_dash(Some(listed(topic, ", ")).filter(|all| !all.is_empty()))),
         ("backlog", or_dash(tuning.backlog_mb.map(|size| format!("{size} MB")))),
+        ("transaction", or_dash(tuning.transaction_records.map(|n| counted(n as usize, "record")))),
+        ("transaction version", or_dash(run.transaction_version)),
+        ("group", or_dash(tuning.group.then_some("KIP-848"))),
         ("fault", or_dash(run.fault.as_ref().map(|fault| fault.kind))),
     ]
 }

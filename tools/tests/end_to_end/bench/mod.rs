@@ -1,5 +1,6 @@
 //! `stave bench` measures, verifies and reports.
 
+mod coordinated;
 mod sweeps;
 
 use std::fs;
@@ -224,6 +225,11 @@ fn an_impossible_run_is_refused_before_anything_starts() {
         ("--compressible 100", "--compressible"),
         ("--keys 2", "2 keys"),
         ("--backlog 0", "--backlog"),
+        ("--group", "no members"),
+        ("--transaction 0", "--transaction"),
+        ("--transaction 3 --acks 1", "transactions need acks=all"),
+        ("--transaction 3 --linger 1ms", "none can linger"),
+        ("--transaction 20000", "no transaction"),
         ("--topic-config min.insync.replicas=4", "min.insync.replicas"),
         ("--topic-config max.message.bytes=500", "max.message.bytes"),
         ("--topic-config cleanup.policy=compact", "compacted"),

@@ -1,10 +1,12 @@
 //! librdkafka, with calls that block until they have an outcome.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::executor::block_on;
+use kafka_protocol::messages::ListGroupsRequest;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -13,6 +15,7 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
+use super::wire::Socket;
 use super::{PATIENCE, eventually, until};
 
 /// For one try of something that is tried again.
@@ -152,6 +155,74 @@ impl Client {
             ("check.crcs", "true"),
         ];
         config(&self.bootstrap, &[&assigned, settings].concat()).create().unwrap()
+    }
+
+    /// A producer that is ready to begin a transaction.
+    pub(crate) fn transactional(&self, id: &str) -> BaseProducer {
+        let settings = [("transactional.id", id), ("batch.size", "100000")];
+        let producer: BaseProducer = config(&self.bootstrap, &settings).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer
+    }
+
+    pub(crate) fn group_names(&self) -> Vec<String> {
+        let list = |address: &str| Socket::connect(address).call(&ListGroupsRequest::default(), 2);
+        let groups = self.bootstrap.split(',').flat_map(|address| list(address).groups);
+        groups.map(|group| group.group_id.to_string()).collect()
+    }
+
+    /// A group's offset in each partition, once no transaction has one pending.
+    pub(crate) fn committed(
+        &self,
+        group: &str,
+        topic: &str,
+        partitions: usize,
+    ) -> Vec<Option<i64>> {
+        let consumer = self.consumer(&[("group.id", group)]);
+        let mut asked = TopicPartitionList::new();
+        asked.add_partition_range(topic, 0, partitions as i32 - 1);
+        eventually("the coordinator answers", || {
+            let found = consumer.committed_offsets(asked.clone(), ATTEMPT).ok()?;
+            let offsets = found.elements().into_iter().map(|one| {
+                one.error().ok().map(|()| one.offset().to_raw().filter(|&offset| offset >= 0))
+            });
+            offsets.collect()
+        })
+    }
+
+    /// What a consumer with this `isolation.level` gets from all of a topic. It waits for the
+    /// transactions that are open now to end.
+    pub(crate) fn read_to_end(&self, topic: &str, isolation: &str) -> Vec<OwnedMessage> {
+        let settings = [
+            ("isolation.level", isolation),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "20"),
+        ];
+        let (consumer, mut assignment) = (self.consumer(&settings), TopicPartitionList::new());
+        let partitions = eventually("the topic is known", || self.states(topic)).len();
+        let mut unread = BTreeSet::from_iter(0..partitions as i32);
+        let uncommitted = self.consumer(&[("isolation.level", "read_uncommitted")]);
+        for partition in unread.clone() {
+            let end = |consumer: &BaseConsumer| {
+                consumer.fetch_watermarks(topic, partition, ATTEMPT).ok().map(|(_, end)| end)
+            };
+            let high_watermark = eventually("the leader answers", || end(&uncommitted));
+            until("no transaction is open", || end(&consumer) >= Some(high_watermark));
+            assignment.add_partition_offset(topic, partition, Offset::Beginning).unwrap();
+        }
+        consumer.assign(&assignment).unwrap();
+        let mut messages = Vec::new();
+        until("every partition is read", || {
+            while let Some(event) = consumer.poll(Duration::ZERO) {
+                match event {
+                    Ok(message) => messages.push(message.detach()),
+                    Err(KafkaError::PartitionEOF(partition)) => _ = unread.remove(&partition),
+                    Err(error) => eprintln!("while reading {topic}: {error}"),
+                }
+            }
+            unread.is_empty()
+        });
+        messages
     }
 
     /// The whole of a partition, which must end at `end` as soon as it reaches it.

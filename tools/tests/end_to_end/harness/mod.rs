@@ -44,7 +44,15 @@ impl Cluster {
 
     /// With the brokers, votes and relays of `shape`.
     pub(crate) fn shaped(shape: ClusterOptions, overrides: &[&str]) -> Self {
-        let quick = ["log.retention.check.interval.ms=200", "journal.bytes=4194304"];
+        let quick = [
+            "log.retention.check.interval.ms=200",
+            "log.cleaner.backoff.ms=200",
+            "journal.bytes=4194304",
+            "group.initial.rebalance.delay.ms=0",
+            "group.consumer.heartbeat.interval.ms=200",
+            "offsets.topic.num.partitions=6",
+            "transaction.state.log.num.partitions=6",
+        ];
         let options = ClusterOptions {
             executable: STAVE.into(),
             overrides: quick.iter().chain(overrides).map(|&setting| setting.to_owned()).collect(),

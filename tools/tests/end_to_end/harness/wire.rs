@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     ApiVersionsRequest, FetchRequest, MetadataRequest, MetadataResponse, ProduceRequest,
     ResponseHeader, TopicName,
 };
-use kafka_protocol::protocol::{Decodable, Request};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use stave_engine::batch::{Batch, Builder, Sequence};
 
 use super::client::PartitionState;
@@ -40,9 +40,9 @@ impl Socket {
         self.0.write_all(bytes).unwrap();
     }
 
-    /// `version` must be one without tagged fields.
     pub(crate) fn send<R: Request>(&mut self, request: &R, version: i16) {
-        let mut body = Vec::new();
+        // A flexible version's header ends with its count of tagged fields.
+        let mut body = vec![0; usize::from(R::header_version(version) == 2)];
         request.encode(&mut body, version).unwrap();
         self.send_bytes(&frame(R::KEY, version, &body));
     }
@@ -63,7 +63,9 @@ impl Socket {
     }
 
     pub(crate) fn receive<R: Request>(&mut self, version: i16) -> R::Response {
-        R::Response::decode(&mut self.receive_bytes().expect("an answer"), version).unwrap()
+        let response = self.receive_bytes().expect("an answer");
+        let tagged_fields = R::Response::header_version(version) as usize;
+        R::Response::decode(&mut response.slice(tagged_fields..), version).unwrap()
     }
 
     pub(crate) fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {

@@ -1,0 +1,100 @@
+//! Calls to the broker that coordinates one group or one transactional id, wherever it moves.
+
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FindCoordinatorRequest;
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Api, CALL_TIMEOUT, Client, ClientError, Connection, PATIENCE, address};
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
+pub(super) struct Coordinator {
+    search: FindCoordinatorRequest,
+    client: Client,
+    connection: Option<Connection>,
+    /// How long a call is repeated while its error may pass.
+    pub(super) patience: Duration,
+}
+
+impl Coordinator {
+    pub(super) fn of_group(id: StrBytes, addresses: Vec<String>) -> Self {
+        Self::new(GROUP, id, addresses)
+    }
+
+    pub(super) fn of_transactions(id: StrBytes, addresses: Vec<String>) -> Self {
+        Self::new(TRANSACTION, id, addresses)
+    }
+
+    fn new(kind: i8, id: StrBytes, addresses: Vec<String>) -> Self {
+        let search = FindCoordinatorRequest::default().with_key_type(kind).with_key(id);
+        Self { search, client: Client::new(addresses), connection: None, patience: PATIENCE }
+    }
+
+    /// A socket belongs to the thread that opened it, so call this before moving to another.
+    pub(super) fn disconnect(&mut self) {
+        self.connection = None;
+        self.client.move_on();
+    }
+
+    /// Cancel-safe. `code` finds the error code in a response.
+    pub(super) async fn call<R: Api>(
+        &mut self,
+        request: &R,
+        code: fn(&R::Response) -> i16,
+    ) -> Result<R::Response, ClientError> {
+        self.call_up_to(R::SPOKEN.max, request, code).await
+    }
+
+    /// [`Self::call`], at a version no later than `version_max`.
+    pub(super) async fn call_up_to<R: Api>(
+        &mut self,
+        version_max: i16,
+        request: &R,
+        code: fn(&R::Response) -> i16,
+    ) -> Result<R::Response, ClientError> {
+        let started = Instant::now();
+        loop {
+            let error = match self.attempt(version_max, request).await {
+                Ok(response) => match ClientError::check(code(&response), None) {
+                    Ok(()) => return Ok(response),
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            if !error.is_retriable() || started.elapsed() > self.patience {
+                return Err(error);
+            }
+            if !error.is(ResponseError::ConcurrentTransactions) {
+                self.disconnect();
+            }
+            tokio::time::sleep(error.pause()).await;
+        }
+    }
+
+    async fn attempt<R: Api>(
+        &mut self,
+        version_max: i16,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
+                let found = self.client.call(&self.search, CALL_TIMEOUT).await?;
+                ClientError::check(found.error_code, found.error_message.as_deref())?;
+                Connection::open(&address(&found.host, found.port)).await?
+            }
+        };
+        connection.limit::<R>(version_max);
+        let response = connection.call(request, CALL_TIMEOUT).await?;
+        self.connection = Some(connection);
+        Ok(response)
+    }
+}
+
+/// The first of several error codes that is not zero, or else zero.
+pub(super) fn first_error(codes: impl IntoIterator<Item = i16>) -> i16 {
+    codes.into_iter().find(|&code| code != 0).unwrap_or(0)
+}

@@ -1,0 +1,152 @@
+//! How far one partition has been read, and which of a fetch's records count. Does no IO.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use kafka_protocol::messages::fetch_response::AbortedTransaction;
+use stave_engine::Offset;
+use stave_engine::batch::{Batch, BatchError, Record};
+
+use crate::payload::{CLOSING, OPENING};
+
+pub(super) struct Cursor {
+    pub(super) partition: usize,
+    pub(super) next: Offset,
+    pub(super) closed: bool,
+}
+
+impl Cursor {
+    pub(super) fn new((partition, next): (usize, Offset)) -> Self {
+        Self { partition, next, closed: false }
+    }
+
+    /// A fetch may begin before the offset asked for, and end in the middle of a batch. It holds
+    /// the records of aborted transactions too, and lists where each of those began.
+    pub(super) fn advance(
+        &mut self,
+        mut records: Bytes,
+        mut aborted: Vec<AbortedTransaction>,
+        visit: &mut impl FnMut(usize, Record<'_>),
+    ) -> Result<(), BatchError> {
+        let asked = self.next;
+        aborted.sort_by_key(|transaction| transaction.first_offset);
+        let (mut aborted, mut hidden) = (aborted.into_iter().peekable(), BTreeSet::new());
+        while let Some(batch) = Batch::split_from(&mut records)? {
+            if !batch.is_intact() {
+                return Err(BatchError::Corrupt("it does not match its CRC"));
+            }
+            while let Some(begun) = aborted.next_if(|one| one.first_offset < batch.end_offset().0) {
+                hidden.insert(*begun.producer_id);
+            }
+            let producer = batch.sequence().filter(|_| batch.is_transactional());
+            let is_hidden = producer.is_some_and(|one| hidden.contains(&one.producer_id));
+            if let Some(marker) = batch.marker().filter(|marker| !marker.committed) {
+                hidden.remove(&marker.producer_id);
+            }
+            if !is_hidden && !batch.is_control() {
+                batch.for_each_record(|record| {
+                    self.closed |= record.value == CLOSING;
+                    if record.offset >= asked && !self.closed && record.value != OPENING {
+                        visit(self.partition, record);
+                    }
+                })?;
+            }
+            self.next = self.next.max(batch.end_offset());
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stave_engine::batch::{Builder, Marker, Sequence};
+
+    use super::*;
+
+    fn builder(values: &[Option<&[u8]>]) -> Builder {
+        let mut builder = Builder::default();
+        values.iter().for_each(|&value| builder.push(0, None, value));
+        builder
+    }
+
+    fn at(base_offset: i64, batch: &[u8]) -> Vec<u8> {
+        [&base_offset.to_be_bytes(), &batch[8..]].concat()
+    }
+
+    fn batch(base_offset: i64, values: &[Option<&[u8]>]) -> Vec<u8> {
+        at(base_offset, &builder(values).finish(None))
+    }
+
+    fn start() -> Cursor {
+        Cursor::new((0, Offset(0)))
+    }
+
+    /// `aborted` has producer ids and first offsets.
+    fn advance(
+        cursor: &mut Cursor,
+        records: &[u8],
+        aborted: &[(i64, i64)],
+    ) -> Result<Vec<u8>, BatchError> {
+        let aborted = aborted.iter().map(|&(producer, first)| {
+            AbortedTransaction::default().with_producer_id(producer.into()).with_first_offset(first)
+        });
+        let mut seen = Vec::new();
+        let mut visit = |_, record: Record<'_>| seen.push(record.value.unwrap()[0]);
+        cursor.advance(Bytes::copy_from_slice(records), aborted.collect(), &mut visit)?;
+        Ok(seen)
+    }
+
+    #[test]
+    fn each_record_between_the_marks_is_visited_once_wherever_a_fetch_is_cut() {
+        let log = [
+            batch(0, &[OPENING]),
+            batch(1, &[Some(b"a"), Some(b"b")]),
+            batch(3, &[Some(b"c")]),
+            batch(4, &[CLOSING]),
+        ]
+        .concat();
+        for cut in 0..log.len() {
+            let mut cursor = start();
+            let mut seen = advance(&mut cursor, &log[..cut], &[]).unwrap();
+            assert!(!cursor.closed);
+            seen.extend(advance(&mut cursor, &log, &[]).unwrap());
+            assert_eq!((&seen[..], cursor.closed), (&b"abc"[..], true));
+        }
+    }
+
+    #[test]
+    fn markers_and_aborted_records_are_passed_over() {
+        let write = |producer_id, value: &[u8]| {
+            let sequence = Sequence { producer_id, producer_epoch: 0, first: 0 };
+            builder(&[Some(value)]).finish_in_transaction(sequence)
+        };
+        let end = |producer_id, committed| {
+            Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, committed }.encode(0)
+        };
+        let batches = [
+            write(1, b"a"),
+            end(1, true),
+            write(1, b"X"),
+            write(2, b"b"),
+            write(3, b"Y"),
+            write(1, b"Z"),
+            end(1, false),
+            end(2, true),
+            write(1, b"c"),
+            end(3, false),
+            end(1, true),
+        ];
+        let log = Vec::from_iter((0..).zip(batches).flat_map(|(offset, one)| at(offset, &one)));
+        let mut cursor = start();
+        assert_eq!(advance(&mut cursor, &log, &[(3, 4), (1, 2)]).unwrap(), b"abc");
+        assert_eq!(cursor.next, Offset(11));
+    }
+
+    #[test]
+    fn a_batch_that_fails_its_crc_stops_the_read() {
+        let mut damaged = batch(0, &[Some(b"value")]);
+        let in_value = damaged.len() - 2;
+        damaged[in_value] ^= 1;
+        assert!(matches!(advance(&mut start(), &damaged, &[]), Err(BatchError::Corrupt(_))));
+    }
+}
