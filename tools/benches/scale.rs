@@ -9,13 +9,10 @@
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/end_to_end/harness/mod.rs"]
 mod harness;
+mod rig;
 
-use std::fs::{self, File};
-
-use std::path::{self, PathBuf};
-use std::process::{Child, Command};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use harness::client::Client;
 use harness::wire::{Socket, batch};
@@ -23,8 +20,9 @@ use harness::{PATIENCE, eventually, until};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 use rdkafka::admin::{NewTopic, TopicReplication};
+use rig::{Load, executable, latency, measure, start};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
-use stave_bench::{ClusterOptions, DataDirectory, LocalCluster, Report, Run};
+use stave_bench::LocalCluster;
 
 /// A name, a function and the size that it is given by default.
 type Scenario = (&'static str, fn(u64), u64);
@@ -166,7 +164,7 @@ fn compare(shared_flags: &str, variants: [&str; 2]) {
 /// How soon a lone broker serves again, when it is killed under load with `size_gb` stored.
 fn restart(size_gb: u64) {
     let mut cluster = start(1, &[]);
-    let (address, mut load) = (cluster.address(1), Load::flood(&cluster, ""));
+    let (address, mut load) = (cluster.address(1), flooding(&cluster, ""));
     let client = Client::new(&address);
     let topic = eventually("the load has a topic", || client.topic_names().pop());
     let mut stored_bytes = 0;
@@ -200,7 +198,7 @@ fn flood(seconds: u64) {
     // Each of the 36 replicas keeps up to three segments of 64 MiB: 7 GB in all.
     let retention =
         "--topic-config segment.bytes=67108864 --topic-config retention.bytes=134217728";
-    let mut load = Load::flood(&cluster, retention);
+    let mut load = flooding(&cluster, retention);
     let (began, duration) = (Instant::now(), Duration::from_secs(seconds));
     while let Some(left) = duration.checked_sub(began.elapsed()) {
         thread::sleep(left.min(SAMPLE_INTERVAL));
@@ -213,94 +211,13 @@ fn flood(seconds: u64) {
     println!("  {:.0} MB/s, not read back", load.finish().mb_per_s);
 }
 
-fn executable() -> PathBuf {
-    let executable = env::var_os("STAVE_BINARY").unwrap_or(harness::STAVE.into());
-    path::absolute(executable).expect("STAVE_BINARY is a path")
-}
-
-/// Each broker has a shard for every CPU that it may use, as it would by default.
-fn start(brokers: usize, overrides: &[&str]) -> LocalCluster {
-    let mut overrides = Vec::from_iter(overrides.iter().map(|&setting| setting.to_owned()));
-    // With enough CPUs, a local cluster divides them and does that by itself.
-    let cpus = thread::available_parallelism().unwrap().get();
-    if cpus < brokers {
-        overrides.push(format!("num.shards={cpus}"));
-    }
-    let options =
-        ClusterOptions { executable: executable(), brokers, overrides, ..Default::default() };
-    LocalCluster::start(&options).unwrap_or_else(|error| panic!("{error}"))
-}
-
-/// A run of `stave bench` to its end, with every record acknowledged and read back.
-fn measure(cluster: &mut LocalCluster, flags: &str) -> Run {
-    let mut load = Load::start(cluster, flags);
-    let status = load.child.wait().unwrap();
-    cluster.check_alive().unwrap_or_else(|error| panic!("{error}"));
-    assert!(status.success(), "stave bench failed: {}", load.output());
-    let run = load.finish();
-    assert_eq!(run.failed, 0, "records have no latency: {:?}", run.last_error);
-    run
-}
-
-/// A `stave bench` process. Dropping it kills it.
-struct Load {
-    child: Child,
-    directory: DataDirectory,
-}
-
-impl Load {
-    fn start(cluster: &LocalCluster, flags: &str) -> Self {
-        let directory = DataDirectory::create(None).unwrap();
-        let output = File::create(directory.path().join("output")).unwrap();
-        let child = Command::new(executable())
-            .args(["bench", "--bootstrap-server", &cluster.addresses().join(",")])
-            .args(["--json", "report.json"])
-            .args(flags.split_whitespace())
-            .current_dir(directory.path())
-            .stdout(output.try_clone().unwrap())
-            .stderr(output)
-            .spawn()
-            .unwrap();
-        Self { child, directory }
-    }
-
-    /// As fast as acks allow, until it is stopped.
-    fn flood(cluster: &LocalCluster, flags: &str) -> Self {
-        let flags = format!(
-            "--rate max --partitions {FLOOD_PARTITIONS} --record-size {RECORD_BYTES} \
-             --batch-size 1000000 --linger 5ms --duration 1h {flags}"
-        );
-        Self::start(cluster, &flags)
-    }
-
-    fn assert_running(&mut self) {
-        assert!(self.child.try_wait().unwrap().is_none(), "stave bench ended: {}", self.output());
-    }
-
-    /// Waits for its results, and passes on its reasons to doubt them.
-    fn finish(mut self) -> Run {
-        self.child.wait().unwrap();
-        let report = Report::read(&self.directory.path().join("report.json"));
-        let run =
-            report.unwrap_or_else(|error| panic!("{error}\n{}", self.output())).runs.remove(0);
-        run.warnings.iter().for_each(|warning| println!("  warning, for the next line: {warning}"));
-        run
-    }
-
-    fn output(&self) -> String {
-        fs::read_to_string(self.directory.path().join("output")).unwrap()
-    }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-fn latency(run: &Run) -> String {
-    format!("p50 {} us, p99 {} us", run.ack_latency_us.p50, run.ack_latency_us.p99)
+/// As fast as acks allow, until it is stopped.
+fn flooding(cluster: &LocalCluster, flags: &str) -> Load {
+    let flags = format!(
+        "--rate max --partitions {FLOOD_PARTITIONS} --record-size {RECORD_BYTES} \
+         --batch-size 1000000 --linger 5ms --duration 1h {flags}"
+    );
+    Load::start(cluster, &flags)
 }
 
 fn memory(cluster: &LocalCluster) -> String {
