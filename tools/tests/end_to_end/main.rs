@@ -5,7 +5,9 @@
 mod bench;
 mod chaos;
 mod cleanup;
+mod compaction;
 mod durability;
+mod groups;
 mod harness;
 mod instrument;
 mod metrics;
@@ -14,5 +16,7 @@ mod protocol;
 mod records;
 mod reports;
 mod restarts;
+mod soak;
 mod startup;
 mod topics;
+mod transactions;
