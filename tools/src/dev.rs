@@ -16,11 +16,14 @@ pub(crate) struct Arguments {
     /// Where to make the cluster's temporary directory [default: TMPDIR, if it is on a disk]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// A setting for every broker; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     let options = cluster_options(arguments.brokers, arguments.data_dir, Some(KAFKA_PORT))?;
-    let options = ClusterOptions { metrics: true, ..options };
+    let options = ClusterOptions { metrics: true, overrides: arguments.overrides, ..options };
     Ok(stave_bench::run_until_interrupted(&options, |cluster| {
         output::note(format_args!("Running {}", output::describe(cluster.site())));
         for node in 1..=options.brokers {
