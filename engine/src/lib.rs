@@ -36,8 +36,8 @@ pub use self::disk::{DirectDisk, Disk, DiskError, Reserve};
 pub use self::ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
-pub use self::log::Ended;
-pub use self::partition::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
+pub use self::log::{Ended, Horizons};
+pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
 pub use self::shard::{

@@ -21,7 +21,7 @@ pub struct PartitionState {
 }
 
 /// A topic's settings, with the defaults filled in.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
     /// A segment ends before it would pass this size.
     pub segment_bytes: u64,
@@ -31,10 +31,25 @@ pub struct LogConfig {
     pub retention_bytes: Option<u64>,
     /// A segment goes once its newest record is this old.
     pub retention_ms: Option<i64>,
+    /// `None` keeps every value of a key.
+    pub compaction: Option<Compaction>,
     /// With fewer replicas in sync, or all of them if there are fewer, HW stands still.
     pub min_insync_replicas: usize,
     /// What a produced batch must satisfy.
     pub batch: Rules,
+}
+
+/// When a topic's logs are compacted. Ages go by the broker's clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Compaction {
+    /// A pass is worth it once more than this share of the bytes has never been cleaned.
+    pub min_dirty_ratio: f64,
+    /// A segment is left alone until its last batch is this old.
+    pub min_lag_ms: i64,
+    /// A segment is closed and cleaned once its first batch is this old.
+    pub max_lag_ms: i64,
+    /// How long a tombstone or a marker stays after the first pass over it.
+    pub delete_retention_ms: i64,
 }
 
 /// A leader's request for a new ISR: Kafka's AlterPartition.

@@ -1,10 +1,14 @@
 //! Values that many tests need.
 
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
 use bytes::Bytes;
+use futures::FutureExt;
 use uuid::Uuid;
 
 use crate::batch::{Batch, Builder, Rules, Sequence, Timestamps};
-use crate::{LogConfig, PartitionId, TopicId};
+use crate::{LogConfig, MemoryDisk, PartitionId, TopicId};
 
 pub(crate) fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TopicId(Uuid::from_u128(7)), index }
@@ -17,6 +21,7 @@ pub(crate) fn config(segment_bytes: u64) -> LogConfig {
         segment_ms: i64::MAX,
         retention_bytes: None,
         retention_ms: None,
+        compaction: None,
         min_insync_replicas: 2,
         batch: Rules { max_bytes: 16 << 20, timestamps, keys_required: false },
     }
@@ -37,4 +42,25 @@ pub(crate) fn records(
 
 pub(crate) fn batch(count: usize, value_bytes: usize, timestamp_ms: i64) -> Batch {
     Batch::split_from(&mut records(count, value_bytes, timestamp_ms, None)).unwrap().unwrap()
+}
+
+/// Each operation takes two polls, so that a test can stop between any two.
+pub(crate) fn stepping_disk() -> MemoryDisk {
+    MemoryDisk::with_delay(|| {
+        let mut waited = false;
+        let step = std::future::poll_fn(move |context| {
+            context.waker().wake_by_ref();
+            if std::mem::replace(&mut waited, true) { Poll::Ready(()) } else { Poll::Pending }
+        });
+        step.boxed_local()
+    })
+}
+
+/// The output, unless the work needs more than `steps`.
+pub(crate) fn run_for<T>(steps: usize, work: impl Future<Output = T>) -> Option<T> {
+    let (mut work, mut context) = (pin!(work), Context::from_waker(Waker::noop()));
+    (0..steps).find_map(|_| match work.as_mut().poll(&mut context) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    })
 }

@@ -32,6 +32,8 @@ pub(crate) fn settings(broker: i32) -> Settings {
         replica_lag_max: long,
         retention_check_interval: Duration::ZERO,
         scrub_interval: long,
+        cleaner_enabled: false,
+        cleaner_backoff: long,
         producer_id_expiration: long,
     }
 }
@@ -43,6 +45,7 @@ pub(crate) fn log_config() -> LogConfig {
         segment_ms: i64::MAX,
         retention_bytes: None,
         retention_ms: None,
+        compaction: None,
         min_insync_replicas: 1,
         batch: Rules {
             max_bytes: 2 << 20,

@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::BatchError;
 use super::codec::Codec;
+use crate::log::NO_TIMESTAMP;
 use crate::{LeaderEpoch, Offset};
 
 /// A batch's header, as on the wire.
@@ -43,11 +44,11 @@ impl Header {
     pub(super) const MAGIC_START: usize = std::mem::offset_of!(Self, magic);
     pub(super) const MAGIC: u8 = 2;
 
-    const CODEC: i16 = 0x07;
+    pub(super) const CODEC: i16 = 0x07;
     pub(super) const LOG_APPEND_TIME: i16 = 0x08;
     pub(super) const TRANSACTIONAL: i16 = 0x10;
     pub(super) const CONTROL: i16 = 0x20;
-    /// Set by compaction: `base_timestamp` is when the batch's tombstones may go.
+    /// Set by Kafka's cleaner, and never by Stave's.
     pub(super) const DELETE_HORIZON: i16 = 0x40;
 
     pub(crate) fn base_offset(&self) -> Offset {
@@ -67,6 +68,21 @@ impl Header {
     pub(crate) fn batch_bytes(&self) -> Option<usize> {
         let bytes = usize::try_from(self.length.get()).ok()? + Self::LENGTH_END;
         (bytes >= Self::BYTES).then_some(bytes)
+    }
+
+    /// Whether compaction has taken a record out of it.
+    pub(crate) fn is_thinned(&self) -> bool {
+        self.record_count.get() <= self.last_offset_delta.get()
+    }
+
+    /// Whether compaction has left it no record.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.record_count == 0
+    }
+
+    /// The greatest timestamp of the records that it still has.
+    pub(crate) fn newest_ms(&self) -> i64 {
+        if self.is_empty() { NO_TIMESTAMP } else { self.max_timestamp.get() }
     }
 
     pub(crate) fn is_transactional(&self) -> bool {

@@ -10,6 +10,7 @@ mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
+mod thin;
 mod validate;
 
 use bytes::{Buf, Bytes};

@@ -21,16 +21,8 @@ pub struct Record<'a> {
 impl Batch {
     /// Visits the records in order, decompressing them if need be. Does not check the CRC.
     pub fn for_each_record(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
-        let header = &self.header;
-        let append_time_ms =
-            header.has(Header::LOG_APPEND_TIME).then_some(header.max_timestamp.get());
-        self.walk(|record| {
-            visit(Record {
-                offset: Offset(header.base_offset.get().saturating_add(record.offset_delta.into())),
-                timestamp_ms: append_time_ms.unwrap_or(record.timestamp_ms),
-                key: record.key,
-                value: record.value,
-            });
+        self.walk(|sent| {
+            visit(sent.placed(&self.header));
             Ok(())
         })
     }
@@ -63,6 +55,21 @@ pub(super) struct Sent<'a> {
     pub(super) timestamp_ms: i64,
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
+    /// All of it, with its length and its headers.
+    pub(super) bytes: &'a [u8],
+}
+
+impl<'a> Sent<'a> {
+    /// As a consumer of its batch sees it.
+    pub(super) fn placed(&self, header: &Header) -> Record<'a> {
+        let broker_dates = header.has(Header::LOG_APPEND_TIME);
+        Record {
+            offset: Offset(header.base_offset.get().saturating_add(self.offset_delta.into())),
+            timestamp_ms: if broker_dates { header.max_timestamp.get() } else { self.timestamp_ms },
+            key: self.key,
+            value: self.value,
+        }
+    }
 }
 
 /// The bytes still to be read. Each method gives `None` if they are malformed.
@@ -71,7 +78,9 @@ struct Reader<'a>(&'a [u8]);
 impl<'a> Reader<'a> {
     #[inline]
     fn record(&mut self, base_timestamp_ms: i64) -> Option<Sent<'a>> {
+        let start = self.0;
         let mut fields = Reader(self.bytes()?);
+        let bytes = start.get(..start.len() - self.0.len())?;
         let _attributes = fields.0.split_off_first()?;
         let timestamp_ms = base_timestamp_ms.checked_add(fields.varlong()?)?;
         let offset_delta = fields.varint()?;
@@ -80,7 +89,7 @@ impl<'a> Reader<'a> {
         for _ in 0..u32::try_from(fields.varint()?).ok()? {
             let _header = (fields.bytes()?, fields.nullable_bytes()?);
         }
-        fields.0.is_empty().then_some(Sent { offset_delta, timestamp_ms, key, value })
+        fields.0.is_empty().then_some(Sent { offset_delta, timestamp_ms, key, value, bytes })
     }
 
     #[inline]

@@ -52,8 +52,10 @@ impl<D: Disk> Inbound<D> {
                 false => Some(None),
             })
         };
-        while let Some(Backlog { pull, read }) = core.until(Wake::Backlog(*link), next).await {
-            let loaded = Loaded { pull, batches: read.run(&core.disk).await };
+        while let Some(Backlog { pull, generation, read }) =
+            core.until(Wake::Backlog(*link), next).await
+        {
+            let loaded = Loaded { pull, generation, batches: read.run(&core.disk).await };
             core.step(|shard, _| shard.backlog_loaded(*link, loaded));
         }
     }

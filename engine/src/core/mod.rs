@@ -101,6 +101,7 @@ impl<D: Disk> Core<D> {
             self.scrub_for_ever().boxed_local(),
             self.answer_repairs_for_ever().boxed_local(),
             self.patch_for_ever().boxed_local(),
+            self.clean_for_ever().boxed_local(),
         ];
         // Unlike a join, this polls only the loop that was woken.
         let Err(error) = FuturesUnordered::from_iter(loops).select_next_some().await;
@@ -135,6 +136,7 @@ impl<D: Disk> Core<D> {
                 shard.made_durable(advanced, began, now);
             });
             self.waiters.wake(Wake::Removals);
+            self.waiters.wake(Wake::Chores);
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Core;
 use crate::batch::Batch;
 use crate::log::NO_TIMESTAMP;
-use crate::store::{Read, ReadError};
+use crate::store::{Read, ReadError, fitting};
 use crate::{Bounds, Disk, Ended, LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// How much a search by time reads at once.
@@ -16,7 +16,8 @@ const SEARCH_BYTES: usize = 256 << 10;
 pub struct Fetched {
     /// As they were when the read began.
     pub bounds: Bounds,
-    /// Whole batches. The first may start before the offset that was asked for.
+    /// Whole batches. The first may start before the offset that was asked for, and in a
+    /// compacted log they may skip offsets.
     pub batches: Vec<Batch>,
     /// The aborted transactions among them, for a reader of committed records to leave out.
     pub aborted: Vec<Ended>,
@@ -128,8 +129,9 @@ impl<D: Disk> Core<D> {
             && !self.shard.borrow().store.is_cached(partition, offset);
         let mut batches = Vec::new();
         if at_least_one || max_bytes > 0 {
-            batches =
-                self.read(partition, bounds, offset..bounds.end(isolation), max_bytes).await?;
+            batches = self
+                .read_records(partition, bounds, offset..bounds.end(isolation), max_bytes)
+                .await?;
         }
         batches.pop_if(|only| !at_least_one && only.size() > max_bytes);
         let last = batches.last().filter(|_| isolation == Isolation::Committed);
@@ -152,31 +154,60 @@ impl<D: Disk> Core<D> {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> Result<Vec<Batch>, Refusal> {
-        // A log is never truncated within one leader's epoch, so only its start can move.
+        // A log is never truncated within one leader's epoch, so no offset changes its meaning.
         let still_there = || match self.bounds(partition, Some(bounds.leader_epoch)) {
             Ok(now) if now.log_start > offsets.start => Err(Refusal::OffsetOutOfRange),
-            Ok(_) => Ok(()),
+            Ok(_) => Ok(self.shard.borrow().store.get(partition).generation),
             Err(_) => Err(Refusal::NotLeader),
         };
-        still_there()?;
-        let read = self.shard.borrow().store.read(partition, offsets.clone(), max_bytes);
-        let generation = self.shard.borrow().store.get(partition).generation;
-        let batches = match read {
-            Read::Cached(batches) => return Ok(batches),
-            Read::OnDisk(read) => {
-                let _turn =
-                    self.readers[partition.index as usize % self.readers.len()].lock().await;
-                read.run(&self.disk).await
+        loop {
+            let generation = still_there()?;
+            let read = self.shard.borrow().store.read(partition, offsets.clone(), max_bytes);
+            let batches = match read {
+                Read::Cached(batches) => return Ok(batches),
+                Read::OnDisk(read) => {
+                    let _turn =
+                        self.readers[partition.index as usize % self.readers.len()].lock().await;
+                    read.run(&self.disk).await
+                }
+            };
+            // Compaction may have removed the file, or forgotten which of its records are aborted.
+            if still_there()? != generation {
+                continue;
             }
-        };
-        still_there()?;
-        batches.map_err(|error| {
-            self.step(|shard, now| shard.read_failed(partition, generation, &error, now));
-            match error {
-                ReadError::Damaged { .. } => Refusal::Damaged(offsets.start),
-                ReadError::Disk(_) => Refusal::Storage,
+            return batches.map_err(|error| {
+                self.step(|shard, now| shard.read_failed(partition, generation, &error, now));
+                match error {
+                    ReadError::Damaged { .. } => Refusal::Damaged(offsets.start),
+                    ReadError::Disk(_) => Refusal::Storage,
+                }
+            });
+        }
+    }
+
+    /// [`Self::read`], without the batches that compaction has left nothing to read in, unless
+    /// there are no others. Several clients fail or stand still on an answer without a new record.
+    async fn read_records(
+        &self,
+        partition: PartitionId,
+        bounds: Bounds,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Result<Vec<Batch>, Refusal> {
+        let has_news = |batch: &Batch| batch.has_record_from(offsets.start);
+        let mut batches = self.read(partition, bounds, offsets.clone(), max_bytes).await?;
+        if batches.iter().all(has_news) {
+            return Ok(batches);
+        }
+        while !batches.iter().any(has_news) {
+            let last = batches.pop().expect("a read inside the log gives a batch");
+            if last.end_offset() >= offsets.end {
+                return Ok(vec![last]);
             }
-        })
+            let rest = last.end_offset()..offsets.end;
+            batches = self.read(partition, bounds, rest, max_bytes.max(SEARCH_BYTES)).await?;
+        }
+        Ok(fitting(batches.into_iter().filter(has_news), offsets.clone(), max_bytes))
     }
 
     /// A replica's own batches from `offset` on, whatever its role. `None` if they cannot be read.
@@ -235,7 +266,7 @@ impl<D: Disk> Core<D> {
         for mut offsets in unknown {
             while !offsets.is_empty() {
                 for batch in self.read(partition, bounds, offsets.clone(), SEARCH_BYTES).await? {
-                    greatest_ms = greatest_ms.max(batch.header.max_timestamp.get());
+                    greatest_ms = greatest_ms.max(batch.header.newest_ms());
                     offsets.start = batch.end_offset();
                 }
             }

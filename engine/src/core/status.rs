@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Core;
 use crate::log::Log;
-use crate::{BrokerId, Counters, Disk, Offset, PartitionId};
+use crate::{BrokerId, Counters, Disk, Horizons, Offset, PartitionId};
 
 /// The marks of one replica's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,14 @@ impl<D: Disk> Core<D> {
         let stored = shard.store.find(partition)?;
         let Log { start, high_watermark, end, .. } = stored.log;
         Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
+    }
+
+    /// How far a log is compacted at least, and how far its tombstones and markers may be gone.
+    pub fn horizons(&self, partition: PartitionId) -> Option<Horizons> {
+        let shard = self.shard.borrow();
+        let cleaning = &shard.store.find(partition)?.log.cleaning;
+        let purged = cleaning.goal.purged;
+        Some(Horizons { cleaned: cleaning.done.cleaned.max(purged), purged })
     }
 
     /// Every partition that has a log here.

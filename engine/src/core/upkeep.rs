@@ -1,9 +1,9 @@
-//! The loops that find damage and mend it.
+//! The loops that find damage and mend it, and the one that compacts.
 
 use std::convert::Infallible;
 
 use super::Core;
-use crate::shard::Wake;
+use crate::shard::{Chore, Shard, Wake};
 use crate::{Disk, DiskError};
 
 impl<D: Disk> Core<D> {
@@ -18,9 +18,9 @@ impl<D: Disk> Core<D> {
     pub(super) async fn answer_repairs_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let take = || self.shard.borrow_mut().take_repair_request();
-            let (request, read, generation) = self.until(Wake::RepairRequests, take).await;
+            let (granted, read) = self.until(Wake::RepairRequests, take).await;
             let batches = read.run(&self.disk).await;
-            self.step(|shard, now| shard.answer_repair_request(request, generation, batches, now));
+            self.step(|shard, now| shard.answer_repair_request(granted, batches, now));
         }
     }
 
@@ -29,6 +29,23 @@ impl<D: Disk> Core<D> {
             let patch = self.until(Wake::Patches, || self.shard.borrow_mut().take_patch()).await;
             patch.run(&self.disk).await?;
             self.step(|shard, now| shard.patch_written(patch, now));
+        }
+    }
+
+    pub(super) async fn clean_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let take = || self.step(|shard, now| shard.take_chore(self.disk.is_full(), now));
+            match self.until(Wake::Chores, take).await {
+                Chore::Read(read) => {
+                    let batches = read.run(&self.disk).await;
+                    self.step(|shard, now| shard.chore_read(batches, now));
+                }
+                Chore::Write(piece) => match piece.run(&self.disk).await {
+                    Ok(()) => self.step(Shard::chore_written),
+                    Err(error) if error.is_full() => self.step(Shard::give_up_for_space),
+                    Err(error) => return Err(error),
+                },
+            }
         }
     }
 }

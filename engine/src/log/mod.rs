@@ -4,6 +4,7 @@
 //! run the same code. Always `start <= high_watermark <= end`, and the segments cover that range
 //! without a gap.
 
+mod cleaning;
 mod epochs;
 pub(crate) mod index;
 mod producers;
@@ -14,8 +15,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use self::cleaning::Cleaning;
+pub use self::cleaning::Horizons;
 use self::epochs::Epochs;
-
 pub(crate) use self::producers::{Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;
@@ -38,6 +40,7 @@ pub(crate) struct Log {
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
+    pub(crate) cleaning: Cleaning,
 }
 
 /// A log's start, with what it remembers of the records before that.
@@ -80,6 +83,14 @@ pub(crate) enum Change {
     },
     /// Adds a patch, whose file is already durable.
     Patch(Segment),
+    /// Ends the open segment.
+    Close,
+    /// Sets the goal of compaction.
+    Aim(Horizons),
+    /// Puts a cleaned segment, whose file is already durable, in place of those that it covers.
+    Replace(Segment),
+    /// A pass of compaction is over.
+    Cleaned(Box<Cleaning>),
 }
 
 impl Log {
@@ -107,23 +118,46 @@ impl Log {
                 dropped.extend(self.segments.drain(..).chain(self.patches.drain(..)));
                 (self.start, self.high_watermark, self.end) = (start, start, start);
                 (self.epochs, self.producers) = (epochs.clone(), producers.clone());
-                self.transactions = transactions.clone();
+                (self.transactions, self.cleaning) = (transactions.clone(), Cleaning::default());
             }
             Change::ExpireProducers { cutoff_ms } => {
                 self.producers.expire(cutoff_ms, |id| self.transactions.open_since(id).is_some());
             }
             Change::Patch(ref patch) => self.patches.push(patch.clone()),
+            Change::Close => self.close(),
+            Change::Aim(goal) => self.cleaning.goal = goal,
+            Change::Replace(ref cleaned) => dropped = self.replace(cleaned),
+            Change::Cleaned(ref cleaning) => {
+                self.cleaning.clone_from(cleaning);
+                self.transactions.forget_before(cleaning.done.cleaned);
+            }
         }
         self.transactions.settle(self.high_watermark);
         assert!(self.start <= self.high_watermark && self.high_watermark <= self.end);
         dropped
     }
 
-    fn roll(&mut self, id: SegmentId, now_ms: i64) {
+    fn close(&mut self) {
         if let Some(last) = self.segments.last_mut().filter(|s| s.state == SegmentState::Open) {
             last.state = SegmentState::Closed;
         }
+    }
+
+    fn roll(&mut self, id: SegmentId, now_ms: i64) {
+        self.close();
         self.segments.push(Segment::new(id, self.end, now_ms));
+    }
+
+    fn replace(&mut self, cleaned: &Segment) -> Vec<Segment> {
+        let Range { start, end } = cleaned.offsets;
+        let after = |offset| self.segments.partition_point(|old| old.offsets.end <= offset);
+        let covered = after(start)..after(end);
+        let mut dropped = Vec::from_iter(self.segments.splice(covered, [cleaned.clone()]));
+        assert!(dropped.last().is_some_and(|last| last.offsets.end == end));
+        dropped.extend(
+            self.patches.extract_if(.., |old| start < old.offsets.end && old.offsets.end <= end),
+        );
+        dropped
     }
 
     fn append(&mut self, header: &Header, position: u64, now_ms: i64, marker: Option<Marker>) {
@@ -141,6 +175,9 @@ impl Log {
             }
         }
         self.end = header.end_offset();
+        if header.is_thinned() {
+            self.cleaning.copied = self.end;
+        }
     }
 
     fn truncate(&mut self, end: Offset) -> Vec<Segment> {
@@ -155,6 +192,7 @@ impl Log {
         self.epochs.truncate(end);
         self.producers.truncate(end);
         self.transactions.truncate(end);
+        self.cleaning.truncate(end);
         self.start = self.start.min(end);
         self.high_watermark = self.high_watermark.min(end);
         self.end = end;
@@ -162,12 +200,17 @@ impl Log {
     }
 
     pub(crate) fn origin(&self) -> Origin {
+        self.origin_at(self.start)
+    }
+
+    /// `start` must not be after the log's own.
+    pub(crate) fn origin_at(&self, start: Offset) -> Origin {
         let (mut epochs, mut producers) = (self.epochs.clone(), self.producers.clone());
-        epochs.truncate(self.start);
-        producers.truncate(self.start);
+        epochs.truncate(start);
+        producers.truncate(start);
         let mut transactions = self.transactions.clone();
-        transactions.truncate(self.start);
-        Origin { start: self.start, epochs, producers, transactions }
+        transactions.truncate(start);
+        Origin { start, epochs, producers, transactions }
     }
 
     /// LSO: every transaction below this is decided, by a marker that is below HW.
@@ -206,6 +249,15 @@ impl Log {
         let segment = self.segments.partition_point(|segment| segment.offsets.end <= offset);
         let patch = self.patches.iter().rfind(|patch| patch.offsets.contains(&offset));
         patch.or(self.segments.get(segment))
+    }
+
+    /// The segment that covers an offset of the log, patched or not.
+    pub(crate) fn source_at(&self, offset: Offset) -> &Segment {
+        &self.segments[self.segments.partition_point(|segment| segment.offsets.end <= offset)]
+    }
+
+    pub(crate) fn open_segment(&self) -> Option<&Segment> {
+        self.segments.last().filter(|last| last.state == SegmentState::Open)
     }
 
     /// Segments and patches.

@@ -146,6 +146,14 @@ impl Producers {
         self.0.contains_key(&producer_id)
     }
 
+    /// Whether the batch or the marker at `offset` is among a producer's last few.
+    pub(crate) fn remembers(&self, producer_id: i64, offset: Offset) -> bool {
+        self.0.get(&producer_id).is_some_and(|producer| {
+            producer.batches.iter().any(|batch| batch.base_offset == offset)
+                || producer.markers.iter().any(|marker| marker.offset == offset)
+        })
+    }
+
     pub(crate) fn epoch(&self, producer_id: i64) -> Option<i16> {
         self.0.get(&producer_id).map(Producer::epoch)
     }

@@ -23,8 +23,8 @@ pub(crate) struct Segment {
     pub(crate) state: SegmentState,
     pub(crate) index: Index,
     pub(crate) max_timestamp_ms: i64,
-    pub(super) created_ms: i64,
-    pub(super) appended_ms: i64,
+    pub(crate) created_ms: i64,
+    pub(crate) appended_ms: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +56,13 @@ impl Segment {
         self.index.note(Entry { offset, position, max_timestamp_before_ms });
         self.bytes = position + header.batch_bytes().expect("checked on arrival") as u64;
         self.offsets.end = header.end_offset();
-        self.max_timestamp_ms = self.max_timestamp_ms.max(header.max_timestamp.get());
+        self.max_timestamp_ms = self.max_timestamp_ms.max(header.newest_ms());
         self.appended_ms = now_ms;
+    }
+
+    /// Ends a cleaned segment where `source` ends, and makes it as old.
+    pub(crate) fn close_after(&mut self, source: &Self) {
+        assert!(self.offsets.end == source.offsets.end);
+        (self.state, self.appended_ms) = (SegmentState::Closed, source.appended_ms);
     }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::Offset;
+use crate::batch::Header;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Transactions {
@@ -16,7 +17,7 @@ pub(crate) struct Transactions {
     open: BTreeMap<i64, Offset>,
     /// Those whose marker is not below HW yet, by that marker.
     ending: VecDeque<Ended>,
-    /// By marker, for as long as that is in the log.
+    /// By marker, until retention or compaction has passed that.
     aborted: VecDeque<Ended>,
 }
 
@@ -69,6 +70,13 @@ impl Transactions {
 
     pub(super) fn first_undecided(&self) -> Option<Offset> {
         self.open.values().copied().chain(self.ending.iter().map(|ended| ended.first)).min()
+    }
+
+    /// Whether a batch of records belongs to an aborted transaction.
+    pub(crate) fn is_aborted(&self, header: &Header) -> bool {
+        header.is_transactional()
+            && (self.aborted_in(header.base_offset()..header.end_offset()).iter())
+                .any(|ended| ended.producer_id == header.producer_id.get())
     }
 
     /// The aborted transactions that a reader of `offsets` may meet.

@@ -29,6 +29,8 @@ pub(crate) struct Progress {
     pub(crate) broker: BrokerId,
     /// Everything below this is on the follower's disk, and is the same as on the leader's.
     pub(crate) durable_end: Option<Offset>,
+    /// How far its log is compacted, for good.
+    pub(crate) cleaned: Offset,
     pub(crate) pull: Option<Pull>,
 }
 
@@ -78,7 +80,12 @@ impl Leader {
         self.followers.retain(|follower| state.replicas.contains(&follower.broker));
         for &broker in &state.replicas {
             if Some(broker) != state.leader && self.follower(broker).is_none() {
-                self.followers.push(Progress { broker, durable_end: None, pull: None });
+                self.followers.push(Progress {
+                    broker,
+                    durable_end: None,
+                    cleaned: Offset(0),
+                    pull: None,
+                });
             }
         }
     }

@@ -8,10 +8,10 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::frame::{self, Follow, ProtocolError, PullId, ToFollower, ToLeader};
+use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
 use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
-use crate::log::Change;
+use crate::log::{Change, Horizons};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
 use crate::{LeaderEpoch, Offset, PartitionId};
 
@@ -107,11 +107,16 @@ impl Shard {
         let pull = PullId { partition, leader_epoch, serial: *follower.pull.get_or_insert(fresh) };
         let flushes = follower.arrivals.take();
         let stored = self.store.get(partition);
-        let (end, durable_end) = (stored.log.end, stored.durable_end);
+        let kept = Kept { durable_end: stored.durable_end, cleaned: stored.saved_cleaned };
         Some(if pull.serial == fresh {
-            ToLeader::Follow(Follow { pull, end, last_epoch: stored.log.last_epoch(), durable_end })
+            ToLeader::Follow(Follow {
+                pull,
+                end: stored.log.end,
+                last_epoch: stored.log.last_epoch(),
+                kept,
+            })
         } else {
-            ToLeader::Durable(pull, durable_end, flushes)
+            ToLeader::Durable(pull, kept, flushes)
         })
     }
 
@@ -134,7 +139,7 @@ impl Shard {
         let mut received_bytes = 0;
         for message in messages {
             match message {
-                ToFollower::Batches { pull, high_watermark, log_start, headers } => {
+                ToFollower::Batches { pull, high_watermark, log_start, goal, headers } => {
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {
                         let mut batch = frame::take_batch(header, &mut bodies)?;
@@ -148,7 +153,7 @@ impl Shard {
                         }
                     }
                     if is_current {
-                        self.adopt_bounds(pull.partition, high_watermark, log_start);
+                        self.adopt_bounds(pull.partition, high_watermark, log_start, goal);
                     }
                     if let Some(last) = last.filter(|_| is_current) {
                         self.follower(pull.partition)
@@ -158,7 +163,7 @@ impl Shard {
                 }
                 ToFollower::Diverged { pull, epoch, end } if self.is_current(pull) => {
                     let end = self.common_end(pull.partition, epoch, end)?;
-                    self.pull_again(pull.partition, Change::Truncate(end));
+                    self.pull_again(pull.partition, self.cut(pull.partition, end));
                     self.counters.truncations += 1;
                 }
                 ToFollower::Restart(pull, origin) if self.is_current(pull) => {
@@ -192,12 +197,23 @@ impl Shard {
         Ok(())
     }
 
-    fn adopt_bounds(&mut self, partition: PartitionId, high_watermark: Offset, log_start: Offset) {
+    fn adopt_bounds(
+        &mut self,
+        partition: PartitionId,
+        high_watermark: Offset,
+        log_start: Offset,
+        goal: Horizons,
+    ) {
         self.store.raise_watermark(partition, high_watermark);
         let log = &self.store.get(partition).log;
         let start = log_start.min(log.high_watermark);
+        // One that is catching up would otherwise clean the same records again and again.
+        let is_new = goal != log.cleaning.goal && goal.cleaned <= log.end;
         if start > log.start {
             self.store.change(partition, Change::Start(start));
+        }
+        if is_new {
+            self.aim(partition, goal);
         }
     }
 
@@ -222,6 +238,17 @@ impl Shard {
             tracing::warn!(%partition, %end, "dropping committed records that the leader lacks");
         }
         Ok(end)
+    }
+
+    /// Records that were compacted away may be the latest again once later ones are cut. Only an
+    /// unclean election cuts that deep, and then the whole log is copied anew.
+    fn cut(&self, partition: PartitionId, end: Offset) -> Change {
+        let log = &self.store.get(partition).log;
+        if end < log.cleaning.touched() {
+            Change::Reset(log.origin_at(log.start.min(end)))
+        } else {
+            Change::Truncate(end)
+        }
     }
 
     fn pull_again(&mut self, partition: PartitionId, change: Change) {

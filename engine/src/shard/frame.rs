@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Header};
-use crate::log::Origin;
+use crate::log::{Horizons, Origin};
 use crate::replica::Flush;
 use crate::{LeaderEpoch, Offset, PartitionId};
 
@@ -30,7 +30,15 @@ pub(super) struct Follow {
     pub(super) end: Offset,
     /// The epoch of the record before that.
     pub(super) last_epoch: Option<LeaderEpoch>,
+    pub(super) kept: Kept,
+}
+
+/// What a follower has on its disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Kept {
     pub(super) durable_end: Offset,
+    /// How far it is compacted.
+    pub(super) cleaned: Offset,
 }
 
 /// The order of the variants is part of the protocol.
@@ -38,7 +46,7 @@ pub(super) struct Follow {
 pub(super) enum ToLeader {
     Follow(Follow),
     /// With how long the batches since the last report took here.
-    Durable(PullId, Offset, Vec<Flush>),
+    Durable(PullId, Kept, Vec<Flush>),
     /// The leader may send this many more bytes of batches.
     Credit(u32),
     /// Whether the follower's disk can take records. It can, until it says otherwise.
@@ -54,6 +62,8 @@ pub(super) enum ToFollower {
         pull: PullId,
         high_watermark: Offset,
         log_start: Offset,
+        /// Of compaction.
+        goal: Horizons,
         headers: Vec<Header>,
     },
     /// Ends the pull: the follower has records that the leader does not. In the leader's log,
@@ -72,8 +82,8 @@ pub(super) enum ToFollower {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Repair {
     Wanted(PullId, Range<Offset>),
-    /// Some of them, from the first on.
-    Offered(PullId, Vec<Header>),
+    /// Some of them, from the first on, out of a log that was cleaned up to that offset.
+    Offered(PullId, Offset, Vec<Header>),
 }
 
 /// The other end broke the protocol, or its bytes were damaged. The link must close.
@@ -133,6 +143,7 @@ mod tests {
             pull: PullId { partition: partition(0), leader_epoch: LeaderEpoch(4), serial: 9 },
             high_watermark: Offset(7),
             log_start: Offset(2),
+            goal: Horizons::default(),
             headers: vec![batch.header],
         };
         let frame = encode(&[message], vec![batch.body.clone()]).concat();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use super::frame::{self, Follow, ProtocolError, PullId, ToFollower, ToLeader};
+use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
 use super::turns::Turns;
 use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
@@ -47,12 +47,14 @@ impl Downstream {
 /// A disk read for a follower that is behind the cache.
 pub(crate) struct Backlog {
     pub(crate) pull: PullId,
+    pub(crate) generation: u64,
     pub(crate) read: SegmentRead,
 }
 
 /// How a [`Backlog`] read went.
 pub(crate) struct Loaded {
     pub(crate) pull: PullId,
+    pub(crate) generation: u64,
     pub(crate) batches: Result<Vec<Batch>, ReadError>,
 }
 
@@ -116,8 +118,8 @@ impl Shard {
         for message in messages {
             match message {
                 ToLeader::Follow(follow) => self.admit_pull(link, follow, now)?,
-                ToLeader::Durable(pull, end, flushes) => {
-                    self.note_durable(link, pull, end, &flushes, now)?
+                ToLeader::Durable(pull, kept, flushes) => {
+                    self.note_durable(link, pull, kept, &flushes, now)?
                 }
                 ToLeader::Credit(bytes) => {
                     let credit = &mut self.downstream(link).credit_bytes;
@@ -187,7 +189,7 @@ impl Shard {
         };
 
         let log = &self.store.get(partition).log;
-        let Follow { pull, end, last_epoch, durable_end } = follow;
+        let Follow { pull, end, last_epoch, kept } = follow;
         let verdict = match last_epoch {
             _ if end < log.start => ToFollower::Restart(pull, log.origin()),
             None if end > log.start => ToFollower::Restart(pull, log.origin()),
@@ -200,14 +202,15 @@ impl Shard {
                 let (serial, broker_epoch, backlog_end) = (pull.serial, peer.epoch, log.end);
                 follower.pull =
                     Some(Pull { link, serial, broker_epoch, fit, next: end, backlog_end });
-                follower.durable_end = Some(durable_end.min(end));
+                follower.durable_end = Some(kept.durable_end.min(end));
+                follower.cleaned = kept.cleaned;
                 self.downstream(link).moved.insert(partition);
                 self.offer(partition);
                 self.review(partition, now);
                 return Ok(());
             }
         };
-        follower.pull = None;
+        (follower.pull, follower.cleaned) = (None, Offset(0));
         self.downstream(link).verdicts.insert(partition, verdict);
         self.wakes.push(Wake::Link(link));
         Ok(())
@@ -217,13 +220,13 @@ impl Shard {
         &mut self,
         link: LinkId,
         id: PullId,
-        end: Offset,
+        kept: Kept,
         flushes: &[Flush],
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let downstream = self.downstream(link);
+        let (downstream, end) = (self.downstream(link), kept.durable_end);
         if let Some(parked) = downstream.parked.get_mut(&id.partition).filter(|f| f.pull == id) {
-            parked.durable_end = end;
+            parked.kept = kept;
         }
         let broker = downstream.peer.broker;
         match self.pull(link, id.partition) {
@@ -235,7 +238,9 @@ impl Shard {
         }
         let leader = self.replicas.get_mut(&id.partition).and_then(Replica::leader_mut);
         let leader = leader.expect("it has the pull");
-        let before = leader.follower(broker).expect("it pulls").durable_end.replace(end);
+        let follower = leader.follower(broker).expect("it pulls");
+        follower.cleaned = kept.cleaned;
+        let before = follower.durable_end.replace(end);
         leader.traces.reported(broker, before.unwrap_or_default()..end, flushes, now.monotonic);
         self.review(id.partition, now);
         Ok(())
@@ -254,7 +259,7 @@ impl Shard {
         }
     }
 
-    /// Has them pass on its HW and start, in their own time.
+    /// Has them pass on its HW, start and goal, in their own time.
     pub(super) fn announce(&mut self, partition: PartitionId) {
         for pull in pulls(&self.replicas[&partition]) {
             let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
@@ -336,6 +341,7 @@ impl Shard {
             pull: id,
             high_watermark: log.high_watermark,
             log_start: log.start,
+            goal: log.cleaning.goal,
             headers: batches.iter().map(|batch| batch.header).collect(),
         });
         frame.bodies.extend(batches.into_iter().map(|batch| batch.body));
@@ -351,7 +357,11 @@ impl Shard {
             if next >= log.start
                 && let Read::OnDisk(read) = self.store.read(partition, next..log.end, FRAME_BYTES)
             {
-                return Some(Backlog { pull, read });
+                return Some(Backlog {
+                    pull,
+                    generation: self.store.get(partition).generation,
+                    read,
+                });
             }
             self.offer(partition);
         }
@@ -367,14 +377,13 @@ impl Shard {
     fn send_loaded(&mut self, link: LinkId, loaded: Loaded, frame: &mut Outgoing, now: Moment) {
         let partition = loaded.pull.partition;
         let Some((id, &mut Pull { next, .. })) = self.pull(link, partition) else { return };
+        let log = self.store.unchanged(partition, loaded.generation);
         match loaded.batches {
-            _ if id != loaded.pull || next < self.store.get(partition).log.start => {
-                self.offer(partition);
+            _ if id != loaded.pull || log.is_none_or(|log| next < log.start) => {
+                self.offer(partition)
             }
             Ok(batches) => self.send(link, partition, batches, frame),
-            Err(error) => {
-                self.read_failed(partition, self.store.get(partition).generation, &error, now)
-            }
+            Err(error) => self.read_failed(partition, loaded.generation, &error, now),
         }
     }
 }

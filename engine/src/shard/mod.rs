@@ -3,6 +3,7 @@
 //! Metadata, client requests, peer frames, finished disk work and the time go in. Frames, disk work
 //! and ISR proposals are taken out, and [`Wake`]s say when there may be some.
 
+mod cleaner;
 mod clients;
 mod fitness;
 mod following;
@@ -20,6 +21,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub(crate) use self::cleaner::Chore;
+use self::cleaner::Cleaner;
 pub use self::clients::{Acks, Appended, Bounds};
 use self::fitness::Fitness;
 use self::following::Upstream;
@@ -60,6 +63,10 @@ pub struct Settings {
     pub producer_id_expiration: Duration,
     /// The least time from the start of one pass over every segment to the start of the next.
     pub scrub_interval: Duration,
+    /// `log.cleaner.enable`. Without it, the core still compacts as far as other leaders do.
+    pub cleaner_enabled: bool,
+    /// `log.cleaner.backoff.ms`.
+    pub cleaner_backoff: Duration,
 }
 
 impl Settings {
@@ -83,6 +90,8 @@ pub struct Counters {
     pub repairs: u64,
     /// The disk filled up or stalled.
     pub spells_unfit: u64,
+    /// A pass of compaction was finished.
+    pub cleanings: u64,
 }
 
 /// Something that a task may be waiting for.
@@ -97,6 +106,7 @@ pub(crate) enum Wake {
     Scrub,
     RepairRequests,
     Patches,
+    Chores,
     /// It may have a frame to send.
     Link(LinkId),
     /// It may have a backlog to read, or have closed.
@@ -122,6 +132,7 @@ pub(crate) struct Shard {
     fitness: Fitness,
     repairs: Repairs,
     scrubber: Scrubber,
+    cleaner: Cleaner,
     pub(crate) counters: Counters,
     pub(crate) proposals: BTreeMap<PartitionId, IsrProposal>,
     pub(crate) wakes: Vec<Wake>,
@@ -169,6 +180,7 @@ impl Shard {
             fitness: Fitness::default(),
             repairs: Repairs::default(),
             scrubber: Scrubber::default(),
+            cleaner: Cleaner::default(),
             counters: Counters::default(),
             proposals: BTreeMap::new(),
             wakes: Vec::new(),
@@ -242,6 +254,7 @@ impl Shard {
         self.check_fitness(disk_full, now);
         self.ask_for_repairs(now);
         self.allow_scrub(now);
+        self.allow_cleaning(now);
         self.check_links(now);
         if now.monotonic >= self.next_review {
             self.next_review = now.monotonic + self.settings.replica_lag_max / 4;

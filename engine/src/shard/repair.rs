@@ -1,7 +1,9 @@
 //! Damaged batches are fetched again from another replica, in either direction of a link.
 //!
 //! A leader admits a pull only once the follower's log is a prefix of its own. So while that pull
-//! stands, each holds the same batches as the other, up to the follower's end.
+//! stands, each holds the same batches as the other, up to the follower's end, but for what
+//! compaction has removed. Batches from a log that is cleaned less far could bring back a deleted
+//! or aborted record, so a repair waits until the other replica has caught up with that.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -40,10 +42,17 @@ struct Wound {
 }
 
 /// Another replica's wish for some batches.
-pub(crate) struct Request {
+struct Request {
     link: LinkId,
     pull: PullId,
     offsets: Range<Offset>,
+}
+
+/// A request that is being read, and the state of the log when that began.
+pub(crate) struct Granted {
+    request: Request,
+    generation: u64,
+    cleaned: Offset,
 }
 
 impl Shard {
@@ -73,12 +82,11 @@ impl Shard {
         }
     }
 
-    pub(super) fn is_damaged_above_watermark(&self, partition: PartitionId) -> bool {
+    pub(super) fn is_damaged_from(&self, partition: PartitionId, offset: Offset) -> bool {
         let mut wounds =
             self.repairs.wounds.range((partition, Offset(0))..(partition, Offset(i64::MAX)));
         wounds.any(|(_, wound)| {
-            let log = self.store.unchanged(partition, wound.generation);
-            log.is_some_and(|log| wound.end > log.high_watermark)
+            wound.end > offset && self.store.unchanged(partition, wound.generation).is_some()
         })
     }
 
@@ -157,10 +165,10 @@ impl Shard {
                 self.wakes.push(Wake::RepairRequests);
             }
             Repair::Wanted(..) => {}
-            Repair::Offered(pull, headers) => {
+            Repair::Offered(pull, cleaned, headers) => {
                 let batches = headers.into_iter().map(|header| frame::take_batch(header, bodies));
                 let batches = batches.collect::<Result<Vec<_>, _>>()?;
-                if self.stands(link, pull) && self.belong(pull.partition, &batches) {
+                if self.stands(link, pull) && self.belong(pull.partition, cleaned, &batches) {
                     self.queue_patch(pull.partition, batches);
                 }
             }
@@ -168,11 +176,12 @@ impl Shard {
         Ok(())
     }
 
-    /// Whether these could be this log's own batches.
-    fn belong(&self, partition: PartitionId, batches: &[Batch]) -> bool {
+    /// Whether these could be this log's own batches. They are from one that was `cleaned` so far.
+    fn belong(&self, partition: PartitionId, cleaned: Offset, batches: &[Batch]) -> bool {
         let log = &self.store.get(partition).log;
         let is_ours = |batch: &Batch| {
             batch.end_offset() <= log.end
+                && cleaned.max(batch.base_offset()) >= log.cleaning.forgotten()
                 && log.epochs.at(batch.base_offset()) == Some(batch.header.leader_epoch())
         };
         batches.iter().all(is_ours)
@@ -208,6 +217,7 @@ impl Shard {
         if self.store.finish_patch(patch) {
             tracing::info!(%partition, "repaired damaged records");
             self.counters.repairs += 1;
+            self.outdate_pass(partition);
             // A follower may be waiting for them.
             if self.replicas.contains_key(&partition) {
                 self.offer(partition);
@@ -216,8 +226,8 @@ impl Shard {
         self.ask_for_repairs(now);
     }
 
-    /// The next request that this core can meet, its read, and the log's generation.
-    pub(crate) fn take_repair_request(&mut self) -> Option<(Request, Read, u64)> {
+    /// The next request that this core can meet, and its read.
+    pub(crate) fn take_repair_request(&mut self) -> Option<(Granted, Read)> {
         while let Some(request) = self.repairs.requests.pop_front() {
             if !self.stands(request.link, request.pull) {
                 continue;
@@ -226,7 +236,8 @@ impl Shard {
             let stored = self.store.get(partition);
             if stored.log.start <= offsets.start && offsets.end <= stored.log.end {
                 let read = self.store.read(partition, offsets, PIECE_BYTES);
-                return Some((request, read, stored.generation));
+                let (generation, cleaned) = (stored.generation, stored.log.cleaning.done.cleaned);
+                return Some((Granted { request, generation, cleaned }, read));
             }
         }
         None
@@ -234,8 +245,7 @@ impl Shard {
 
     pub(crate) fn answer_repair_request(
         &mut self,
-        Request { link, pull, .. }: Request,
-        generation: u64,
+        Granted { request: Request { link, pull, .. }, generation, cleaned }: Granted,
         batches: Result<Vec<Batch>, ReadError>,
         now: Moment,
     ) {
@@ -243,7 +253,7 @@ impl Shard {
             // A truncation would have ended the pull.
             Ok(batches) if self.stands(link, pull) => {
                 let (headers, bodies) = batches.into_iter().map(|b| (b.header, b.body)).unzip();
-                self.queue_repair(link, Repair::Offered(pull, headers), bodies);
+                self.queue_repair(link, Repair::Offered(pull, cleaned, headers), bodies);
             }
             Ok(_) => {}
             Err(error) => self.read_failed(pull.partition, generation, &error, now),

@@ -97,12 +97,12 @@ impl Shard {
 
     /// If this core leads the partition: moves HW, and proposes a better ISR.
     pub(super) fn review(&mut self, partition: PartitionId, now: Moment) {
+        let Some(stored) = self.store.find(partition) else { return };
         // No follower can get past damage above HW, so another replica must write there instead.
-        let fit = self.is_fit() && !self.is_damaged_above_watermark(partition);
+        let fit = self.is_fit() && !self.is_damaged_from(partition, stored.log.high_watermark);
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
-        let stored = self.store.get(partition);
         let mut situation = Situation {
             me: self.settings.broker,
             fit,

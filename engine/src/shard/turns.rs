@@ -16,6 +16,10 @@ impl Turns {
         self.waiting.insert(partition);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     pub(super) fn pop(&mut self) -> Option<PartitionId> {
         let after_last = (self.last_served.map_or(Unbounded, Excluded), Unbounded);
         let next = *self.waiting.range(after_last).next().or(self.waiting.first())?;

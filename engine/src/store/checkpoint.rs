@@ -13,6 +13,7 @@ use super::{Checkpointing, Store, a_few_at_a_time, journal};
 use crate::disk::{Disk, DiskError, block_end};
 use crate::log::SegmentState;
 use crate::log::index::Entry;
+use crate::{Offset, PartitionId};
 
 /// All of a core's logs at one instant, and the writes that make that true on disk.
 pub(crate) struct Checkpoint {
@@ -23,6 +24,8 @@ pub(crate) struct Checkpoint {
     head: Head,
     entries: Vec<Bytes>,
     doomed: Vec<SegmentFile>,
+    /// The logs that are cleaned further than the last manifest says.
+    cleaned: Vec<(PartitionId, Offset)>,
     ring_end: u64,
 }
 
@@ -44,20 +47,28 @@ impl Store {
         self.checkpointing == Checkpointing::Idle
             && (self.ring.is_half_full()
                 || held_bytes > super::unwritten_bytes(self.cache_bytes) / 2
+                || self.is_checkpoint_requested
                 || !self.doomed.is_empty())
+    }
+
+    /// Has one follow that puts all that is appended so far into segments.
+    pub(crate) fn request_checkpoint(&mut self) {
+        self.is_checkpoint_requested = true;
     }
 
     /// Nothing may be pending, so that the manifest falls between two groups.
     pub(super) fn take_checkpoint(&mut self, ends: Vec<End>, role: Checkpointing) -> Checkpoint {
         assert!(self.checkpointing == Checkpointing::Idle && self.pending.records.is_empty());
-        self.checkpointing = role;
+        (self.checkpointing, self.is_checkpoint_requested) = (role, false);
         let is_awaited = role == Checkpointing::Committing || !self.has_room();
         self.checkpoint_pace.set(if is_awaited { Pace::URGENT } else { Pace::BACKGROUND });
-        let (mut writes, mut pages) = (Writes::default(), Vec::new());
+        let (mut writes, mut pages, mut cleaned) = (Writes::default(), Vec::new(), Vec::new());
         writes.ends = ends;
         for partition in std::mem::take(&mut self.dirty) {
             let stored = self.logs.get_mut(&partition).expect("a dirty log is open");
             stored.manifest_entry = None;
+            let done = stored.log.cleaning.done.cleaned;
+            cleaned.extend((done > stored.saved_cleaned).then_some((partition, done)));
             for segment in &mut stored.log.segments {
                 let file = SegmentFile { partition, id: segment.id };
                 // The next batch starts a new block, so this one is never written again.
@@ -84,6 +95,7 @@ impl Store {
             manifest_name: self.manifest_name.clone(),
             head: Head { replay_from: self.ring.next, next_segment: self.next_segment },
             doomed: std::mem::take(&mut self.doomed),
+            cleaned,
             ring_end: self.ring.end(),
         }
     }
@@ -93,6 +105,11 @@ impl Store {
         self.checkpointing = Checkpointing::Idle;
         self.ring.release(checkpoint.ring_end);
         self.removable.extend(&checkpoint.doomed);
+        for &(partition, cleaned) in &checkpoint.cleaned {
+            if let Some(stored) = self.logs.get_mut(&partition) {
+                stored.saved_cleaned = cleaned.min(stored.log.cleaning.done.cleaned);
+            }
+        }
         self.finish_writes(&checkpoint.writes)
     }
 

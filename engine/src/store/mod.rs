@@ -19,6 +19,7 @@ mod patch;
 mod read;
 mod recovery;
 mod replay;
+mod rewrite;
 mod segment_file;
 mod tail;
 #[cfg(test)]
@@ -37,8 +38,9 @@ pub(crate) use self::commit::Advance;
 use self::journal::{Record, Ring};
 pub use self::layout::{Damage, NAME as LAYOUT_FILE};
 pub(crate) use self::patch::Patch;
-pub(crate) use self::read::{Read, ReadError, SegmentRead};
+pub(crate) use self::read::{Read, ReadError, SegmentRead, fitting};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
+pub(crate) use self::rewrite::{Piece, Rewrite};
 pub(crate) use self::segment_file::SegmentFile;
 use self::segment_file::{HEADING_BYTES, Pace};
 use self::tail::{Cached, Tail};
@@ -63,7 +65,7 @@ pub(crate) struct Store {
     /// From this size on, one commit's bytes for a segment go straight there.
     bulk_bytes: u64,
     next_segment: SegmentId,
-    /// Numbers appends and truncations.
+    /// Numbers appends, truncations and replacements.
     turn: u64,
     pending: Pending,
     /// Logs whose HW the journal does not have. That rides on a commit, but never causes one.
@@ -77,6 +79,7 @@ pub(crate) struct Store {
     checkpointing: Checkpointing,
     /// Of the running checkpoint, which hurries once appends wait for it.
     checkpoint_pace: Rc<Cell<Pace>>,
+    is_checkpoint_requested: bool,
     /// Rises when a commit starts and when it ends, so it is odd during one.
     pub(crate) commit_turn: u64,
 }
@@ -104,8 +107,11 @@ pub(crate) struct StoredLog {
     pub(crate) log: Log,
     /// Everything below this survives a power cut.
     pub(crate) durable_end: Offset,
-    /// The turn of the last truncation. What was learnt of the log in an earlier one is void.
+    /// The turn of the last truncation, or replacement by a cleaned segment. What was learnt of the
+    /// log in an earlier one is void.
     pub(crate) generation: u64,
+    /// How far the manifest has it cleaned. Not even a damaged journal can undo that.
+    pub(crate) saved_cleaned: Offset,
     tail: Tail,
     /// The log's entry in the manifest, as of the last checkpoint.
     manifest_entry: Option<Bytes>,
@@ -113,7 +119,12 @@ pub(crate) struct StoredLog {
 
 impl Store {
     pub(crate) fn new(recovered: Recovered, cache_bytes: usize) -> Self {
-        let stored = |log: Log| StoredLog { durable_end: log.end, log, ..StoredLog::default() };
+        let stored = |log: Log| StoredLog {
+            durable_end: log.end,
+            saved_cleaned: log.cleaning.done.cleaned,
+            log,
+            ..StoredLog::default()
+        };
         Self {
             logs: recovered.logs.into_iter().map(|(id, log)| (id, stored(log))).collect(),
             cache: Cache::default(),
@@ -131,6 +142,7 @@ impl Store {
             removable: Vec::new(),
             checkpointing: Checkpointing::Idle,
             checkpoint_pace: Rc::new(Cell::new(Pace::BACKGROUND)),
+            is_checkpoint_requested: false,
             commit_turn: 0,
         }
     }
@@ -182,6 +194,16 @@ impl Store {
         self.cache.bytes
     }
 
+    pub(crate) fn resize_cache(&mut self, cache_bytes: usize) {
+        self.cache_bytes = cache_bytes;
+        self.evict();
+    }
+
+    /// Random for each run of the broker, and never sent anywhere.
+    pub(crate) fn salt(&self) -> u64 {
+        self.ring.next.salt
+    }
+
     /// Whether memory allows more appends.
     pub(crate) fn has_room(&self) -> bool {
         self.cache.pinned_bytes <= unwritten_bytes(self.cache_bytes)
@@ -220,11 +242,12 @@ impl Store {
     pub(crate) fn change(&mut self, partition: PartitionId, change: Change) {
         let stored = self.logs.get_mut(&partition).expect("the log is open");
         let dropped: BTreeSet<_> = stored.log.apply(&change).iter().map(|old| old.id).collect();
-        let cuts = matches!(change, Change::Truncate(_) | Change::Reset(_));
+        let cuts = matches!(change, Change::Truncate(_) | Change::Reset(_) | Change::Replace(_));
         if cuts {
             self.turn += 1;
             stored.generation = self.turn;
             stored.durable_end = stored.durable_end.min(stored.log.end);
+            stored.saved_cleaned = stored.saved_cleaned.min(stored.log.cleaning.done.cleaned);
         }
         if cuts || !dropped.is_empty() {
             let end = stored.log.end;

@@ -46,15 +46,22 @@ pub(crate) enum ReadError {
     Disk(DiskError),
 }
 
-/// Takes the batches that start before `end`, while they fit.
-fn fitting(batches: impl Iterator<Item = Batch>, end: Offset, max_bytes: usize) -> Vec<Batch> {
+/// Takes the batches that start before the end of `offsets`, while they fit. A filler is cut to
+/// `offsets`, because another replica's batches may start or end inside it.
+pub(crate) fn fitting(
+    batches: impl Iterator<Item = Batch>,
+    offsets: Range<Offset>,
+    max_bytes: usize,
+) -> Vec<Batch> {
     let mut bytes = 0;
     let fits = |batch: &Batch| {
         let is_first = bytes == 0;
         bytes += batch.size();
-        batch.base_offset() < end && (is_first || bytes <= max_bytes)
+        batch.base_offset() < offsets.end && (is_first || bytes <= max_bytes)
     };
-    batches.take_while(fits).collect()
+    let mut batches = Vec::from_iter(batches.take_while(fits));
+    batches.iter_mut().for_each(|batch| batch.clip(&offsets));
+    batches
 }
 
 impl Store {
@@ -70,7 +77,7 @@ impl Store {
             return Read::Cached(Vec::new());
         }
         if let Some(batches) = stored.tail.from(offsets.start) {
-            return Read::Cached(fitting(batches.cloned(), offsets.end, max_bytes));
+            return Read::Cached(fitting(batches.cloned(), offsets, max_bytes));
         }
         Read::OnDisk(self.read_file(partition, offsets, max_bytes).expect("it has left the tail"))
     }
@@ -176,7 +183,8 @@ impl SegmentRead {
         let consecutive = batches.take_while(|batch| {
             std::mem::replace(&mut expected, batch.end_offset()) == batch.base_offset()
         });
-        let mut batches = fitting(consecutive, self.offsets.end.min(end_offset), self.max_bytes);
+        let offsets = self.offsets.start..self.offsets.end.min(end_offset);
+        let mut batches = fitting(consecutive, offsets, self.max_bytes);
         if 2 * batches.iter().map(Batch::size).sum::<usize>() < (end - start) as usize {
             batches.iter_mut().for_each(Batch::detach);
         }

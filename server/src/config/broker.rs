@@ -36,6 +36,8 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("auto.leader.rebalance.enable", Boolean, Some("true")),
     ("leader.imbalance.check.interval.seconds", long(1), Some("5")),
     ("log.retention.check.interval.ms", int(1), Some("300000")),
+    ("log.cleaner.enable", Boolean, Some("true")),
+    ("log.cleaner.backoff.ms", long(0), Some("15000")),
     ("log.scrub.interval.ms", long(1), Some("600000")),
     ("producer.id.expiration.ms", int(1), Some("86400000")),
     ("auto.create.topics.enable", Boolean, Some("true")),

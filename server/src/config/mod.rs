@@ -65,6 +65,8 @@ pub struct Config {
     pub(crate) retention_check_interval: Duration,
     pub(crate) producer_id_expiration: Duration,
     pub(crate) scrub_interval: Duration,
+    pub(crate) cleaner_enabled: bool,
+    pub(crate) cleaner_backoff: Duration,
 
     pub(crate) auto_create_topics: bool,
     pub(crate) delete_topics: bool,
@@ -117,6 +119,8 @@ impl Config {
             retention_check_interval: self.retention_check_interval,
             producer_id_expiration: self.producer_id_expiration,
             scrub_interval: self.scrub_interval,
+            cleaner_enabled: self.cleaner_enabled,
+            cleaner_backoff: self.cleaner_backoff,
         }
     }
 
@@ -148,6 +152,8 @@ impl Config {
             retention_check_interval: milliseconds("log.retention.check.interval.ms"),
             producer_id_expiration: milliseconds("producer.id.expiration.ms"),
             scrub_interval: milliseconds("log.scrub.interval.ms").min(NEVER),
+            cleaner_enabled: settings.flag("log.cleaner.enable"),
+            cleaner_backoff: milliseconds("log.cleaner.backoff.ms").min(NEVER),
             auto_create_topics: settings.flag("auto.create.topics.enable"),
             delete_topics: settings.flag("delete.topic.enable"),
             default_partitions: settings.value("num.partitions"),

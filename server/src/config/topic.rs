@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::LogConfig;
 use stave_engine::batch::{Rules, Timestamps};
+use stave_engine::{Compaction, LogConfig};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
@@ -36,10 +36,14 @@ pub(super) struct Setting {
 #[rustfmt::skip]
 pub(super) const SETTINGS: &[Setting] = &[
     applied("cleanup.policy", ListOf(&["delete", "compact"]), "delete", &[("log.cleanup.policy", 1)]),
+    applied("delete.retention.ms", long(0), "86400000", &[("log.cleaner.delete.retention.ms", 1)]),
+    applied("max.compaction.lag.ms", long(1), FOREVER, &[("log.cleaner.max.compaction.lag.ms", 1)]),
     applied("max.message.bytes", int(0), "1048588", &[("message.max.bytes", 1)]),
     applied("message.timestamp.after.max.ms", long(0), "3600000", &[("log.message.timestamp.after.max.ms", 1)]),
     applied("message.timestamp.before.max.ms", long(0), FOREVER, &[("log.message.timestamp.before.max.ms", 1)]),
     applied("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", &[("log.message.timestamp.type", 1)]),
+    applied("min.cleanable.dirty.ratio", Ratio, "0.5", &[("log.cleaner.min.cleanable.ratio", 1)]),
+    applied("min.compaction.lag.ms", long(0), "0", &[("log.cleaner.min.compaction.lag.ms", 1)]),
     // The controller fixes this one when it creates a topic, by the number of replicas.
     applied(MIN_INSYNC_REPLICAS, int(1), "", &[(MIN_INSYNC_REPLICAS, 1)]),
     applied("retention.bytes", long(i64::MIN), "-1", &[("log.retention.bytes", 1)]),
@@ -52,7 +56,6 @@ pub(super) const SETTINGS: &[Setting] = &[
     kept("compression.lz4.level", Integer(1, 17), "9", &[("compression.lz4.level", 1)]),
     kept("compression.type", OneOf(CODECS), "producer", &[("compression.type", 1)]),
     kept("compression.zstd.level", Integer(-131_072, 22), "3", &[("compression.zstd.level", 1)]),
-    kept("delete.retention.ms", long(0), "86400000", &[("log.cleaner.delete.retention.ms", 1)]),
     kept("file.delete.delay.ms", long(0), "60000", &[("log.segment.delete.delay.ms", 1)]),
     kept("flush.messages", long(1), FOREVER, &[("log.flush.interval.messages", 1)]),
     kept("flush.ms", long(0), FOREVER, &[("log.flush.interval.ms", 1), ("log.flush.scheduler.interval.ms", 1)]),
@@ -61,12 +64,9 @@ pub(super) const SETTINGS: &[Setting] = &[
     kept("leader.replication.throttled.replicas", Replicas, "", &[]),
     kept("local.retention.bytes", long(-2), "-2", &[("log.local.retention.bytes", 1)]),
     kept("local.retention.ms", long(-2), "-2", &[("log.local.retention.ms", 1)]),
-    kept("max.compaction.lag.ms", long(1), FOREVER, &[("log.cleaner.max.compaction.lag.ms", 1)]),
     kept("message.downconversion.enable", Boolean, "true", &[("log.message.downconversion.enable", 1)]),
     kept("message.format.version", Text, "3.0-IV1", &[("log.message.format.version", 1)]),
     kept("message.timestamp.difference.max.ms", long(0), FOREVER, &[("log.message.timestamp.difference.max.ms", 1)]),
-    kept("min.cleanable.dirty.ratio", Ratio, "0.5", &[("log.cleaner.min.cleanable.ratio", 1)]),
-    kept("min.compaction.lag.ms", long(0), "0", &[("log.cleaner.min.compaction.lag.ms", 1)]),
     kept("preallocate", Boolean, "false", &[("log.preallocate", 1)]),
     kept("remote.log.copy.disable", Boolean, "false", &[]),
     kept("remote.log.delete.on.disable", Boolean, "false", &[]),
@@ -115,6 +115,13 @@ pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
     }
     if settings.get("remote.storage.enable").and_then(|value| kind::boolean(value)) == Some(true) {
         return Err("remote.storage.enable=true is not supported: set it to false".to_owned());
+    }
+    let number = |name| settings.get(name)?.trim().parse::<i64>().ok();
+    if let (Some(min), Some(max)) =
+        (number("min.compaction.lag.ms"), number("max.compaction.lag.ms"))
+        && min > max
+    {
+        return Err(format!("min.compaction.lag.ms={min} is above max.compaction.lag.ms={max}"));
     }
     Ok(())
 }
@@ -182,6 +189,12 @@ impl TopicDefaults {
             segment_ms: number("segment.ms"),
             retention_bytes: retention("retention.bytes").map(i64::cast_unsigned),
             retention_ms: retention("retention.ms"),
+            compaction: has_policy("compact").then(|| Compaction {
+                min_dirty_ratio: text("min.cleanable.dirty.ratio").parse().expect("it was checked"),
+                min_lag_ms: number("min.compaction.lag.ms"),
+                max_lag_ms: number("max.compaction.lag.ms"),
+                delete_retention_ms: number("delete.retention.ms"),
+            }),
             min_insync_replicas: topic.min_insync_replicas,
             batch: Rules {
                 max_bytes: number("max.message.bytes") as usize,

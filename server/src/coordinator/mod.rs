@@ -132,8 +132,14 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         pause: impl AsyncFn(bool),
     ) {
         let (mut machine, mut next) = (M::new(&self.settings), Offset(0));
+        let mut cleaned = Offset(0);
         loop {
             let Ok(bounds) = self.core.bounds(partition, Some(epoch)) else { return };
+            // A tombstone or a marker may be gone that cancels something it has replayed.
+            let horizons = self.core.horizons(partition).expect("a led partition has a log");
+            if next == Offset(0) || horizons.purged > cleaned {
+                (machine, next, cleaned) = (M::new(&self.settings), Offset(0), horizons.cleaned);
+            }
             next = next.max(bounds.log_start);
             if next >= self.end(partition) {
                 break;

@@ -133,6 +133,7 @@ fn add_cores(page: &mut Page, cores: &[Reading]) {
     counter("stave_log_resets_total", "A follower began its log again.", |all| all.resets);
     counter("stave_damaged_ranges_total", "A read found damage.", |all| all.damage_found);
     counter("stave_repairs_total", "A damaged range was replaced.", |all| all.repairs);
+    counter("stave_compaction_passes_total", "A log was compacted.", |all| all.cleanings);
 }
 
 pub(super) fn add_partitions(page: &mut Page, broker: BrokerId, image: &Image) {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use stave_engine::{Acks, BrokerId, LeaderEpoch, Offset, OffsetQuery, PartitionId, Refusal};
 
+use super::compaction;
 use super::executor::Process;
 use super::ledger::{CARELESS, Tag};
 use super::node::SimulatedCore;
@@ -26,8 +27,8 @@ pub(super) struct Clients {
 }
 
 /// One partition's client, whose metadata is as old as its last error.
-struct Client {
-    world: Rc<World>,
+pub(super) struct Client {
+    pub(super) world: Rc<World>,
     partition: PartitionId,
     image: Arc<Image>,
 }
@@ -49,6 +50,16 @@ impl Clients {
             });
         }
     }
+
+    /// The client of the compacted topic.
+    pub(super) fn start_table(self: &Rc<Self>, world: &Rc<World>) {
+        let (clients, partition) = (self.clone(), compaction::PARTITION);
+        self.running.set(self.running.get() + 1);
+        world.spawn(Process::Outside, async move |world| {
+            Client { image: world.quorum.latest(), world, partition }.keep_table(&clients).await;
+            clients.running.set(clients.running.get() - 1);
+        });
+    }
 }
 
 impl Client {
@@ -57,7 +68,7 @@ impl Client {
         Some((state.leader?, state.leader_epoch))
     }
 
-    async fn back_off(&mut self) {
+    pub(super) async fn back_off(&mut self) {
         self.world.sleep_ms(5..120).await;
         self.image = self.world.quorum.latest();
     }
@@ -69,7 +80,7 @@ impl Client {
     }
 
     /// Runs `request` in the leader's process. One that times out may still run, later.
-    async fn call<T: 'static, F: Future<Output = T>>(
+    pub(super) async fn call<T: 'static, F: Future<Output = T>>(
         &self,
         request: impl FnOnce(Rc<World>, SimulatedCore) -> F + 'static,
     ) -> Option<T> {

@@ -9,13 +9,14 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
 
+use super::compaction;
 use super::executor::Process;
 use super::world::{World, ms};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 17] = [
+const FAULTS: [(&str, Fault); 18] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
@@ -31,6 +32,7 @@ const FAULTS: [(&str, Fault); 17] = [
     ("fault: clock jump", |world, node| jump_clock(world, node).boxed_local()),
     ("fault: new disk", |world, _| replace_disk(world).boxed_local()),
     ("fault: rot in a segment", |world, _| rot_segment(world).boxed_local()),
+    ("fault: rot in a compacted log", |world, _| rot_compacted(world).boxed_local()),
     ("fault: rot in a journal", |world, _| rot_while_off(world, ".journal").boxed_local()),
     ("fault: rot in a manifest", |world, _| rot_while_off(world, ".manifest").boxed_local()),
 ];
@@ -223,7 +225,6 @@ async fn replace_disk(world: Rc<World>) -> bool {
 
 /// Hits a committed record, of which some other disk has a copy, or the header before it.
 async fn rot_segment(world: Rc<World>) -> bool {
-    let disk = disk(&world, world.plan.unlucky_node);
     let keeps_all = |id: &PartitionId| world.plan.keeps_all(id.topic) && world.promises_hold();
     let Some(partition) =
         world.pick(&Vec::from_iter(world.partitions().into_iter().filter(keeps_all)))
@@ -235,6 +236,17 @@ async fn rot_segment(world: Rc<World>) -> bool {
     else {
         return false;
     };
+    rot_record(&world, partition, &needle)
+}
+
+async fn rot_compacted(world: Rc<World>) -> bool {
+    let needle = world.table.any_value(&world).filter(|_| world.promises_hold());
+    needle.is_some_and(|needle| rot_record(&world, compaction::PARTITION, &needle))
+}
+
+/// Flips a bit in a value's first 20 bytes, or shortly before them.
+fn rot_record(world: &World, partition: PartitionId, needle: &[u8]) -> bool {
+    let disk = disk(world, world.plan.unlucky_node);
     let flip = |bytes: &mut Vec<u8>| {
         let found = bytes.windows(needle.len()).position(|window| window == needle);
         found

@@ -10,6 +10,7 @@
 //! ```
 
 mod clients;
+mod compaction;
 mod coordinators;
 mod executor;
 mod faults;
@@ -51,6 +52,8 @@ const EXPECTED: &[&str] = &[
     "truncations",
     "restarts at the leader's first offset",
     "repairs",
+    "passes of compaction",
+    "records compacted away",
     "recoveries that found damage",
     "spells with an unfit disk",
     "torn writes",

@@ -114,6 +114,7 @@ impl World {
             self.count("truncations", counters.truncations);
             self.count("restarts at the leader's first offset", counters.resets);
             self.count("repairs", counters.repairs);
+            self.count("passes of compaction", counters.cleanings);
             self.count("spells with an unfit disk", counters.spells_unfit);
         }
         let (disk, mut rng) = (self.nodes[node].disk.borrow(), self.rng.borrow_mut().fork());
@@ -212,6 +213,8 @@ impl World {
             retention_check_interval: ms(200),
             producer_id_expiration: Duration::from_secs(24 * 3600),
             scrub_interval: ms(1500),
+            cleaner_enabled: true,
+            cleaner_backoff: ms(150),
         }
     }
 

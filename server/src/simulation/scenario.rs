@@ -16,7 +16,7 @@ use super::node::Node;
 use super::quorum::Quorum;
 use super::transactions::{self, History};
 use super::world::{World, ms};
-use super::{Counts, faults};
+use super::{Counts, compaction, faults};
 use crate::controller::{Answer, NewTopic, Request};
 use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::groups;
@@ -93,11 +93,16 @@ impl Plan {
             segment_bytes: self.segment_bytes,
             segment_ms: 2000,
             retention_bytes: expires.then_some(8000),
-            retention_ms: (!INTERNAL_TOPICS.contains(&&*topic.name)).then_some(3_600_000),
+            retention_ms: (!is_compacted(topic)).then_some(3_600_000),
+            compaction: is_compacted(topic).then_some(compaction::CONFIG),
             min_insync_replicas: topic.min_insync_replicas,
             batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
         }
     }
+}
+
+fn is_compacted(topic: &Topic) -> bool {
+    topic.id == compaction::TOPIC || INTERNAL_TOPICS.contains(&&*topic.name)
 }
 
 /// Enough of a run to tell it from any other.
@@ -119,6 +124,7 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
         network: Default::default(),
         quorum: Quorum::new(),
         ledger: RefCell::default(),
+        table: Default::default(),
         counts: RefCell::default(),
         narrate,
         origin: Instant::now(),
@@ -144,6 +150,10 @@ async fn story(world: Rc<World>) {
     }
     let clients = Rc::new(Clients::default());
     world.partitions().into_iter().for_each(|partition| clients.start(&world, partition));
+    if world.one_in(2) {
+        create_topic(&world, compaction::TOPIC, "compacted", 1).await;
+        clients.start_table(&world);
+    }
     create_topic(&world, OFFSETS, OFFSETS_TOPIC, 1).await;
     create_topic(&world, TRANSACTION_STATE, TRANSACTIONS_TOPIC, 1).await;
     let partitions = transactions::PARTITIONS.len() as i32;
@@ -206,7 +216,9 @@ async fn audit(world: &World, id: PartitionId) -> Option<()> {
         logs.push(World::read_log(&core, id).await?);
         core.position(id).filter(|at| at.end == end)?;
     }
-    if INTERNAL_TOPICS.contains(&&*topic.name) || id.topic == transactions::TOPIC {
+    if is_compacted(topic) {
+        world.audit_compacted(id, &logs);
+    } else if id.topic == transactions::TOPIC {
         assert!(logs.iter().all(|log| *log == logs[0]), "the replicas of {id} differ");
     } else {
         world.audit(id, &logs, end, world.plan.keeps_all(id.topic));

@@ -10,6 +10,7 @@ use fastrand::Rng;
 use stave_engine::PartitionId;
 
 use super::Counts;
+use super::compaction::Table;
 use super::executor::{Executor, Process};
 use super::ledger::Ledger;
 use super::network::Network;
@@ -26,6 +27,7 @@ pub(super) struct World {
     /// Each one's index is its broker id.
     pub(super) nodes: Vec<Node>,
     pub(super) ledger: RefCell<Ledger>,
+    pub(super) table: Table,
     pub(super) counts: RefCell<Counts>,
     pub(super) narrate: bool,
     /// The controller wants an `Instant`. Only distances from this one matter.

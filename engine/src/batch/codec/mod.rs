@@ -4,6 +4,7 @@
 //! that the input merely claims allocates nothing. Each thread keeps its decoders and one buffer
 //! from batch to batch, and gives the buffer up after an unusually large one.
 
+mod compress;
 mod gzip;
 mod lz4;
 mod snappy;

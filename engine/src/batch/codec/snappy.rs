@@ -6,7 +6,7 @@ use super::Output;
 use crate::batch::BatchError;
 
 const MALFORMED: BatchError = BatchError::Invalid("its snappy data is malformed");
-const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers.
 const XERIAL_HEADER_BYTES: usize = 16;
 /// Snappy's densest element is a copy of 64 bytes, written in three.

@@ -2,6 +2,7 @@
 
 pub(super) mod compress;
 mod properties;
+mod thinning;
 mod validation;
 
 use bytes::Bytes;

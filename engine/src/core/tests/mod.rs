@@ -1,5 +1,6 @@
 //! Cores joined by links in memory, with a clock and a network that the test moves by hand.
 
+mod compaction;
 mod disks;
 mod replication;
 mod timing;
@@ -45,6 +46,7 @@ struct Cluster {
     wires: BTreeMap<usize, Wire>,
     state: PartitionState,
     config: LogConfig,
+    cache_bytes: usize,
     stamps: i64,
 }
 
@@ -76,6 +78,7 @@ impl Cluster {
                 partition_epoch: PartitionEpoch(0),
             },
             config: config(50_000),
+            cache_bytes: 100_000,
             stamps: 0,
         };
         cluster.nodes = (0..3).map(|node| cluster.start(node, None)).collect();
@@ -94,10 +97,12 @@ impl Cluster {
         let mut recovery = block_on(recover(&disk, 1, 256 << 10, self.stamps as u64)).unwrap();
         let settings = Settings {
             broker: peer(node).broker,
-            cache_bytes: 100_000,
+            cache_bytes: self.cache_bytes,
             replica_lag_max: Duration::from_secs(10),
             retention_check_interval: Duration::ZERO,
             scrub_interval: Duration::from_secs(60),
+            cleaner_enabled: true,
+            cleaner_backoff: Duration::from_secs(1),
             producer_id_expiration: Duration::from_secs(1000),
         };
         let (now, error_ms) = (self.now.clone(), self.clock_error_ms.clone());

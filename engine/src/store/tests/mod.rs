@@ -4,16 +4,13 @@ mod crashes;
 mod damage;
 
 use std::collections::BTreeMap;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
-use futures::FutureExt;
 use futures::executor::block_on;
 
 use super::*;
 use crate::disk::{BLOCK, Disk, MemoryDisk};
-use crate::testing::{batch, config, partition};
+use crate::testing::{batch, config, partition, run_for, stepping_disk};
 use crate::{LeaderEpoch, ShardId};
 
 const JOURNAL_BYTES: u64 = 128 << 10;
@@ -29,27 +26,6 @@ struct Rig {
     model: Model,
     segment_bytes: u64,
     appends: i64,
-}
-
-/// Each operation takes two polls, so that a test can stop between any two.
-fn stepping_disk() -> MemoryDisk {
-    MemoryDisk::with_delay(|| {
-        let mut waited = false;
-        let step = std::future::poll_fn(move |context| {
-            context.waker().wake_by_ref();
-            if std::mem::replace(&mut waited, true) { Poll::Ready(()) } else { Poll::Pending }
-        });
-        step.boxed_local()
-    })
-}
-
-/// The output, unless the work needs more than `steps`.
-fn run_for<T>(steps: usize, work: impl Future<Output = T>) -> Option<T> {
-    let (mut work, mut context) = (pin!(work), Context::from_waker(Waker::noop()));
-    (0..steps).find_map(|_| match work.as_mut().poll(&mut context) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
-    })
 }
 
 fn reopen(disk: &MemoryDisk, shards: u16) -> Recovery {

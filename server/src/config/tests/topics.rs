@@ -29,6 +29,7 @@ fn the_defaults_are_kafkas() {
         segment_ms: WEEK_MS,
         retention_bytes: None,
         retention_ms: Some(WEEK_MS),
+        compaction: None,
         min_insync_replicas: 2,
         batch: Rules { max_bytes: (1 << 20) + 12, timestamps, keys_required: false },
     };
@@ -69,7 +70,20 @@ fn the_cleanup_policy_decides_retention_and_keys() {
         let log = log_config("log.retention.bytes=9", &format!("cleanup.policy={policy}"));
         assert_eq!(log.retention_bytes, deletes.then_some(9), "{policy}");
         assert_eq!((log.retention_ms.is_some(), log.batch.keys_required), (deletes, compacts));
+        assert_eq!(log.compaction.is_some(), compacts);
     }
+}
+
+#[test]
+fn a_compacted_topic_has_its_lags_and_its_ratio() {
+    let topic = "cleanup.policy=compact min.cleanable.dirty.ratio=0.25 max.compaction.lag.ms=9";
+    let expected = stave_engine::Compaction {
+        min_dirty_ratio: 0.25,
+        min_lag_ms: 7,
+        max_lag_ms: 9,
+        delete_retention_ms: 86_400_000,
+    };
+    assert_eq!(log_config("log.cleaner.min.compaction.lag.ms=7", topic).compaction, Some(expected));
 }
 
 #[test]
@@ -84,6 +98,7 @@ fn unknown_settings_and_bad_values_are_refused() {
         ("min.insync.replicas=0", "from 1"),
         ("cleanup.policy=compact,keep", "a list of delete, compact"),
         ("min.cleanable.dirty.ratio=NaN", "from 0 to 1"),
+        ("min.compaction.lag.ms=2 max.compaction.lag.ms=1", "is above max.compaction.lag.ms=1"),
         ("leader.replication.throttled.replicas=1", "partition:broker"),
         ("remote.storage.enable=true", "not supported"),
         (&format!("message.format.version={}", "9".repeat(20_000)), "longer than"),

@@ -1,0 +1,240 @@
+//! Compaction: which log is cleaned when, and the steps of the one pass that a core runs at a time.
+//!
+//! Every step is one small read or write, so appends get the core and the device in between. A pass
+//! can be given up after any step: what it has replaced is right, and the next one starts again.
+
+mod keys;
+mod pass;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use self::keys::Keys;
+use self::pass::Pass;
+use super::turns::Turns;
+use super::{Moment, Shard, Wake};
+use crate::batch::Batch;
+use crate::log::{Change, Horizons};
+use crate::store::{Piece, ReadError, SegmentRead};
+use crate::{Offset, PartitionId};
+
+const READ_BYTES: usize = 128 << 10;
+/// In backoffs. A pass that has filled the disk would soon fill it again.
+const REST_AFTER_FULL_DISK: u32 = 20;
+
+#[derive(Default)]
+pub(super) struct Cleaner {
+    pass: Option<Pass>,
+    /// Logs that may be short of their goals.
+    due: Turns,
+    /// Logs whose last pass is in no manifest yet, and so cannot be reported.
+    unsaved: BTreeSet<PartitionId>,
+    /// The running pass may have read what a patch has changed since.
+    is_outdated: bool,
+    next_survey: Duration,
+    rests_until: Duration,
+}
+
+/// The disk work of one step.
+pub(crate) enum Chore {
+    Read(SegmentRead),
+    Write(Piece),
+}
+
+impl Shard {
+    pub(super) fn allow_cleaning(&mut self, now: Moment) {
+        let is_settled = |&partition: &PartitionId| {
+            let stored = self.store.find(partition);
+            stored.is_none_or(|stored| stored.saved_cleaned == stored.log.cleaning.done.cleaned)
+        };
+        for partition in Vec::from_iter(self.cleaner.unsaved.extract_if(.., is_settled)) {
+            self.report(partition);
+        }
+        if now.monotonic >= self.cleaner.next_survey {
+            self.cleaner.next_survey = now.monotonic + self.settings.cleaner_backoff;
+            for partition in Vec::from_iter(self.replicas.keys().copied()) {
+                self.set_goal(partition, now);
+                if self.store.get(partition).log.needs_cleaning() {
+                    self.cleaner.due.push(partition);
+                }
+            }
+        }
+        if self.cleaner.pass.is_some() || !self.cleaner.due.is_empty() {
+            self.wakes.push(Wake::Chores);
+        }
+    }
+
+    /// Only leaders decide that a log needs a pass.
+    fn set_goal(&mut self, partition: PartitionId, now: Moment) {
+        let (replica, stored) = (&self.replicas[&partition], self.store.get(partition));
+        let Some(leader) = replica.leader() else { return };
+        let reported = leader.followers.iter().map(|follower| follower.cleaned);
+        let everywhere = reported.clone().fold(stored.saved_cleaned, Offset::min);
+        // A follower may have had a goal from an earlier leader that this one never heard of.
+        let furthest = reported.max().unwrap_or_default().min(stored.log.end);
+        let config = replica.config.compaction.filter(|_| self.settings.cleaner_enabled);
+        self.aim(partition, Horizons { cleaned: furthest, purged: Offset(0) });
+
+        let (now_ms, log) = (self.steady_ms(now), &self.store.get(partition).log);
+        let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.goal) else {
+            return;
+        };
+        if log.open_segment().is_some_and(|open| open.is_overdue(&config, now_ms)) {
+            self.store.change(partition, Change::Close);
+        }
+        if let Some(goal) = self.store.get(partition).log.next_goal(&config, everywhere, now_ms) {
+            self.aim(partition, goal);
+        }
+    }
+
+    /// Raises a log's goal.
+    pub(super) fn aim(&mut self, partition: PartitionId, goal: Horizons) {
+        let known = self.store.get(partition).log.cleaning.goal;
+        if known.join(goal) != known {
+            self.store.change(partition, Change::Aim(known.join(goal)));
+            self.cleaner.due.push(partition);
+            self.announce(partition);
+        }
+    }
+
+    pub(super) fn outdate_pass(&mut self, partition: PartitionId) {
+        let pass = self.cleaner.pass.as_ref();
+        self.cleaner.is_outdated |= pass.is_some_and(|pass| pass.partition == partition);
+    }
+
+    /// The next step. The one before it must be over.
+    pub(crate) fn take_chore(&mut self, disk_full: bool, now: Moment) -> Option<Chore> {
+        if disk_full {
+            self.give_up_for_space(now);
+            return None;
+        }
+        while self.takes_batches() && now.monotonic >= self.cleaner.rests_until {
+            let Some(mut pass) = self.current_pass() else {
+                let partition = self.cleaner.due.pop()?;
+                self.begin_pass(partition);
+                continue;
+            };
+            if pass.output.is_none() && pass.next >= pass.reach.cleaned {
+                pass.next = self.store.get(pass.partition).log.start;
+                self.rewrite_on(pass, now);
+                continue;
+            }
+            let piece = pass.output.as_mut().and_then(|output| output.take_piece());
+            let chore = piece.map(Chore::Write).or_else(|| {
+                // Reading past the cache is what makes every step wait for the disk.
+                let wanted = pass.wanted(&self.store.get(pass.partition).log);
+                self.store.read_file(pass.partition, wanted, READ_BYTES).map(Chore::Read)
+            });
+            if chore.is_none() {
+                self.store.request_checkpoint();
+            }
+            self.cleaner.pass = Some(pass);
+            return chore;
+        }
+        None
+    }
+
+    pub(crate) fn chore_read(&mut self, batches: Result<Vec<Batch>, ReadError>, now: Moment) {
+        let Some(mut pass) = self.current_pass() else { return };
+        let partition = pass.partition;
+        match batches {
+            Ok(batches) => {
+                pass.take(
+                    batches,
+                    &self.store.get(partition).log,
+                    &self.replicas[&partition].config,
+                );
+                self.cleaner.pass = Some(pass);
+            }
+            Err(error) => {
+                self.read_failed(partition, pass.generation, &error, now);
+                self.end_pass(pass);
+            }
+        }
+    }
+
+    pub(crate) fn chore_written(&mut self, now: Moment) {
+        let Some(mut pass) = self.current_pass() else { return };
+        let Some(output) = pass.output.take_if(|output| output.is_complete()) else {
+            self.cleaner.pass = Some(pass);
+            return;
+        };
+        self.store.finish_rewrite(output);
+        pass.generation = self.store.get(pass.partition).generation;
+        self.rewrite_on(pass, now);
+    }
+
+    /// Frees the space that the running pass has taken.
+    pub(crate) fn give_up_for_space(&mut self, now: Moment) {
+        if let Some(pass) = self.cleaner.pass.take() {
+            tracing::warn!(partition = %pass.partition, "the disk is too full for compaction");
+            let rest = self.settings.cleaner_backoff * REST_AFTER_FULL_DISK;
+            self.cleaner.rests_until = now.monotonic + rest;
+            self.end_pass(pass);
+        }
+    }
+
+    /// Takes the running pass out, or ends it if its log has changed under it.
+    fn current_pass(&mut self) -> Option<Pass> {
+        let pass = self.cleaner.pass.take()?;
+        let log = self.store.unchanged(pass.partition, pass.generation);
+        if log.is_some_and(|log| log.start <= pass.floor()) && !self.cleaner.is_outdated {
+            return Some(pass);
+        }
+        self.end_pass(pass);
+        None
+    }
+
+    /// A log with known damage waits for its repair, since a pass would only end there.
+    fn begin_pass(&mut self, partition: PartitionId) {
+        let Some(stored) = self.store.find(partition) else { return };
+        let log = &stored.log;
+        if !log.needs_cleaning() || self.is_damaged_from(partition, log.start) {
+            return;
+        }
+        let goal = log.cleaning.goal.cleaned;
+        let offsets = (goal.0 - log.cleaning.done.cleaned.0) as usize;
+        let secret = (self.store.salt(), stored.generation);
+        // The cache gives up what the map takes, so the core's memory does not grow.
+        let keys = Keys::new(offsets, self.settings.cache_bytes / 2, secret);
+        let cache_bytes = self.settings.cache_bytes.saturating_sub(keys.bytes());
+        self.cleaner.pass = Some(Pass::new(partition, stored.generation, log, keys));
+        if log.open_segment().is_some_and(|open| open.offsets.start < goal) {
+            self.store.change(partition, Change::Close);
+        }
+        self.store.resize_cache(cache_bytes);
+    }
+
+    /// Starts the next cleaned segment, or finishes the pass.
+    fn rewrite_on(&mut self, mut pass: Pass, now: Moment) {
+        let partition = pass.partition;
+        if pass.next < pass.reach.cleaned {
+            pass.output = Some(self.store.begin_rewrite(partition, pass.next));
+            self.cleaner.pass = Some(pass);
+            return;
+        }
+        let mut cleaning = self.store.get(partition).log.cleaning.reaching(pass.reach);
+        if pass.buries {
+            let config = self.replicas[&partition].config.compaction;
+            let retention_ms = config.map_or(i64::MAX, |config| config.delete_retention_ms);
+            cleaning.bury(retention_ms, self.steady_ms(now));
+        }
+        tracing::debug!(%partition, "compacted up to offset {}", cleaning.done.cleaned);
+        self.store.change(partition, Change::Cleaned(Box::new(cleaning)));
+        self.store.request_checkpoint();
+        self.counters.cleanings += 1;
+        self.cleaner.unsaved.insert(partition);
+        self.cleaner.due.push(partition);
+        self.end_pass(pass);
+    }
+
+    fn end_pass(&mut self, pass: Pass) {
+        if let Some(output) = pass.output {
+            self.store.abandon_rewrite(output);
+        }
+        self.cleaner.is_outdated = false;
+        self.store.resize_cache(self.settings.cache_bytes);
+        self.offer_credit();
+        self.wakes.push(Wake::Room);
+    }
+}

@@ -1,0 +1,144 @@
+//! One pass over one log: what it reads next, and what it keeps.
+//!
+//! It first maps the keys between what is done and the goal, as far as they fit. Then it rewrites
+//! the log up to there, from the start and in order, so a tombstone never goes before its values.
+
+use std::ops::Range;
+
+use super::keys::Keys;
+use crate::batch::{Batch, Record};
+use crate::log::{Horizons, Log, Segment};
+use crate::store::Rewrite;
+use crate::{LogConfig, Offset, PartitionId};
+
+/// A step takes no further batch after this much work, counted in plain bytes.
+const STEP_WORK: usize = 512 << 10;
+/// What a record costs beside its key and its value.
+const RECORD_WORK: usize = 256;
+
+pub(super) struct Pass {
+    pub(super) partition: PartitionId,
+    /// Of the log as this pass has left it.
+    pub(super) generation: u64,
+    /// Where it will have got. That is short of the goal if the keys do not fit.
+    pub(super) reach: Horizons,
+    /// The first offset that it has not mapped, or later not rewritten.
+    pub(super) next: Offset,
+    /// `None` while it maps.
+    pub(super) output: Option<Rewrite>,
+    /// Whether it has kept a tombstone or a marker that no pass had cleaned before.
+    pub(super) buries: bool,
+    keys: Keys,
+    /// In the current step.
+    work: usize,
+}
+
+fn work(record: &Record<'_>) -> usize {
+    RECORD_WORK + record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len)
+}
+
+impl Pass {
+    pub(super) fn new(partition: PartitionId, generation: u64, log: &Log, keys: Keys) -> Self {
+        let (reach, next) = (log.cleaning.goal, log.cleaning.done.cleaned.max(log.start));
+        Self { partition, generation, reach, next, output: None, buries: false, keys, work: 0 }
+    }
+
+    /// The log must not lose this offset to retention while the pass runs.
+    pub(super) fn floor(&self) -> Offset {
+        self.output.as_ref().map_or(self.next, |output| output.segment().offsets.start)
+    }
+
+    /// What to read next.
+    pub(super) fn wanted(&self, log: &Log) -> Range<Offset> {
+        match self.output {
+            None => self.next..self.reach.cleaned,
+            Some(_) => self.next..log.source_at(self.next).offsets.end,
+        }
+    }
+
+    /// Takes the first few of the batches that it [wanted](Self::wanted).
+    pub(super) fn take(&mut self, batches: Vec<Batch>, log: &Log, config: &LogConfig) {
+        self.work = 0;
+        let (source, mut output) = (log.source_at(self.next), self.output.take());
+        for batch in batches {
+            if self.work >= STEP_WORK {
+                break;
+            }
+            match &mut output {
+                None => self.map(&batch, log),
+                Some(output) => {
+                    self.next = batch.end_offset();
+                    match self.clean(&batch, log) {
+                        Some(kept) => output.keep(kept),
+                        None => output.leave_out(&batch),
+                    }
+                }
+            }
+        }
+        if let Some(output) = output.as_mut().filter(|_| self.next == source.offsets.end)
+            && (self.next >= self.reach.cleaned
+                || !may_merge(output.segment(), log.source_at(self.next), config))
+        {
+            output.seal(source);
+        }
+        self.output = output;
+    }
+
+    /// A marker's key is no record's key, and an aborted record replaces nothing.
+    fn map(&mut self, batch: &Batch, log: &Log) {
+        if !batch.is_control() && !log.transactions.is_aborted(&batch.header) {
+            // A batch that cannot be decoded is kept as it is.
+            _ = batch.for_each_record(|record| {
+                self.work += work(&record);
+                if (self.next..self.reach.cleaned).contains(&record.offset)
+                    && record.key.is_some_and(|key| !self.keys.insert(key, record.offset))
+                {
+                    self.reach.truncate(record.offset);
+                }
+            });
+        }
+        self.next = batch.end_offset();
+    }
+
+    /// What is left of a batch.
+    fn clean(&mut self, batch: &Batch, log: &Log) -> Option<Batch> {
+        let (header, base) = (&batch.header, batch.base_offset());
+        if base >= self.reach.cleaned {
+            return Some(batch.clone());
+        }
+        // A replica that is rebuilt from this log learns its producers from these.
+        let is_remembered = log.producers.remembers(header.producer_id.get(), base);
+        if batch.is_control() {
+            return (self.keeps_deletion(base, log) || is_remembered).then(|| batch.clone());
+        }
+        let kept = match log.transactions.is_aborted(header) {
+            true => batch.emptied(),
+            false => batch.thinned(|record| self.keeps(record, log)).unwrap_or(batch.clone()),
+        };
+        (is_remembered || !kept.header.is_empty()).then(|| kept.settled())
+    }
+
+    fn keeps(&mut self, record: Record<'_>, log: &Log) -> bool {
+        self.work += work(&record);
+        record.key.is_none_or(|key| {
+            !self.keys.is_replaced(key, record.offset)
+                && (record.value.is_some() || self.keeps_deletion(record.offset, log))
+        })
+    }
+
+    /// Whether a tombstone or a marker stays. The last record always does, because some clients
+    /// reach the end of a log only by reading it.
+    fn keeps_deletion(&mut self, offset: Offset, log: &Log) -> bool {
+        let first_new = log.cleaning.done.cleaned.max(self.reach.purged);
+        self.buries |= (first_new..self.reach.cleaned).contains(&offset);
+        offset >= self.reach.purged || offset.0 + 1 == log.high_watermark.0
+    }
+}
+
+/// Whether a cleaned segment goes on with what is left of the `next` one. Retention removes only
+/// whole segments, so where it applies, old records must not join much newer ones.
+fn may_merge(output: &Segment, next: &Segment, config: &LogConfig) -> bool {
+    let span_ms = next.appended_ms.saturating_sub(output.created_ms);
+    output.bytes < config.segment_bytes / 2
+        && config.retention_ms.is_none_or(|ms| span_ms <= config.segment_ms.max(ms / 8))
+}

@@ -1,0 +1,127 @@
+//! A cleaned segment on its way to disk.
+//!
+//! It is a new file, which nothing names until all of it is durable. One journal record then puts
+//! it in place of the segments that it covers. So a crash leaves either those or it.
+
+use std::ops::Range;
+
+use super::Store;
+use super::segment_file::{self, Extent, HEADING_BYTES, Pace, SegmentFile};
+use crate::batch::Batch;
+use crate::disk::{Disk, DiskError, block_end};
+use crate::log::{Change, Segment};
+use crate::{LeaderEpoch, Offset, PartitionId};
+
+/// How much it gathers for one write.
+const PIECE_BYTES: u64 = 256 << 10;
+
+/// A segment that takes consecutive batches, or their absence.
+pub(crate) struct Rewrite {
+    file: SegmentFile,
+    segment: Segment,
+    /// The batches after `written_bytes`, with their positions.
+    unwritten: Vec<(u64, Batch)>,
+    written_bytes: u64,
+    /// What has been left out since the last batch.
+    gap: Option<(Range<Offset>, LeaderEpoch)>,
+    is_sealed: bool,
+}
+
+/// The next blocks of a [`Rewrite`].
+pub(crate) struct Piece {
+    extent: Extent,
+    is_last: bool,
+}
+
+impl Piece {
+    pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        let extents = std::slice::from_ref(&self.extent);
+        segment_file::write_extents(disk, extents, &Pace::BACKGROUND.into()).await?;
+        if self.is_last { disk.sync_folder(segment_file::FOLDER).await } else { Ok(()) }
+    }
+}
+
+impl Rewrite {
+    pub(crate) fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    pub(crate) fn keep(&mut self, mut batch: Batch) {
+        self.fill_gap();
+        batch.detach();
+        self.place(batch);
+    }
+
+    /// A filler never spans two epochs, because a follower learns them from its batches.
+    pub(crate) fn leave_out(&mut self, batch: &Batch) {
+        let (end, epoch) = (batch.end_offset(), batch.header.leader_epoch());
+        let can_grow = |(gap, gap_epoch): &(Range<Offset>, LeaderEpoch)| {
+            *gap_epoch == epoch && end.0 - gap.start.0 <= Batch::FILLER_MAX_OFFSETS
+        };
+        if !self.gap.as_ref().is_some_and(can_grow) {
+            self.fill_gap();
+        }
+        self.gap.get_or_insert((batch.base_offset()..end, epoch)).0.end = end;
+    }
+
+    fn fill_gap(&mut self) {
+        if let Some((offsets, epoch)) = self.gap.take() {
+            self.place(Batch::filler(offsets, epoch));
+        }
+    }
+
+    fn place(&mut self, batch: Batch) {
+        let position = self.segment.bytes.max(HEADING_BYTES);
+        self.segment.append(&batch.header, position, 0);
+        self.unwritten.push((position, batch));
+    }
+
+    /// Ends it with the last batch of `source`.
+    pub(crate) fn seal(&mut self, source: &Segment) {
+        self.fill_gap();
+        self.segment.close_after(source);
+        self.is_sealed = true;
+    }
+
+    /// Whether it is sealed and has given its last piece.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.is_sealed && self.unwritten.is_empty()
+    }
+
+    pub(crate) fn take_piece(&mut self) -> Option<Piece> {
+        (self.is_sealed || self.segment.bytes >= self.written_bytes + PIECE_BYTES).then(|| {
+            self.segment.bytes = block_end(self.segment.bytes);
+            let range = self.written_bytes..self.segment.bytes;
+            self.written_bytes = range.end;
+            let batches = std::mem::take(&mut self.unwritten);
+            Piece { extent: Extent { file: self.file, range, batches }, is_last: self.is_sealed }
+        })
+    }
+}
+
+impl Store {
+    /// `start` is the log's start, or the end of the last rewrite.
+    pub(crate) fn begin_rewrite(&mut self, partition: PartitionId, start: Offset) -> Rewrite {
+        let file = SegmentFile { partition, id: self.new_segment_id() };
+        let created_ms = self.get(partition).log.source_at(start).created_ms;
+        let segment = Segment::new(file.id, start, created_ms);
+        Rewrite {
+            file,
+            segment,
+            unwritten: Vec::new(),
+            written_bytes: 0,
+            gap: None,
+            is_sealed: false,
+        }
+    }
+
+    /// Puts a complete rewrite into its log.
+    pub(crate) fn finish_rewrite(&mut self, rewrite: Rewrite) {
+        assert!(rewrite.is_complete());
+        self.change(rewrite.file.partition, Change::Replace(rewrite.segment));
+    }
+
+    pub(crate) fn abandon_rewrite(&mut self, rewrite: Rewrite) {
+        self.doomed.extend((rewrite.written_bytes > 0).then_some(rewrite.file));
+    }
+}

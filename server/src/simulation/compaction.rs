@@ -1,0 +1,222 @@
+//! A compacted topic's client, and what every compacted log must hold.
+//!
+//! The client does one thing at a time and retries it until it is acknowledged. So between two
+//! writes it knows exactly which value each key has.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use stave_engine::batch::{Batch, Builder, Marker, Sequence};
+use stave_engine::{
+    Acks, Appended, Compaction, Generation, Isolation, Offset, PartitionId, Refusal, TopicId,
+};
+use uuid::Uuid;
+
+use super::clients::{Client, Clients};
+use super::node::SimulatedCore;
+use super::world::World;
+
+pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(3));
+pub(super) const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
+pub(super) const CONFIG: Compaction =
+    Compaction { min_dirty_ratio: 0.3, min_lag_ms: 0, max_lag_ms: 600, delete_retention_ms: 100 };
+
+const IDEMPOTENT: i64 = 1;
+const TRANSACTIONAL: i64 = 2;
+
+/// Keys and their values, by offset.
+type Records = BTreeMap<Offset, (Vec<u8>, Option<Vec<u8>>)>;
+
+/// All that the client has been told is committed.
+#[derive(Default)]
+pub(super) struct Table(RefCell<Records>);
+
+impl Table {
+    /// The start of a committed value, which is therefore on more than one disk.
+    pub(super) fn any_value(&self, world: &World) -> Option<Vec<u8>> {
+        let records = self.0.borrow();
+        let values = Vec::from_iter(latest(&records).into_values());
+        world.pick(&values).map(|(_, value)| value[..20].to_vec())
+    }
+}
+
+fn records(batch: &Batch) -> Records {
+    let mut records = Records::new();
+    let read = batch.for_each_record(|record| {
+        records.insert(record.offset, (record.key.unwrap().into(), record.value.map(Vec::from)));
+    });
+    assert!(read.is_ok() && batch.is_intact(), "damage was served");
+    records
+}
+
+fn latest(records: &Records) -> BTreeMap<&[u8], (Offset, &[u8])> {
+    let mut values = BTreeMap::new();
+    for (&offset, (key, value)) in records {
+        match value {
+            Some(value) => values.insert(&key[..], (offset, &value[..])),
+            None => values.remove(&key[..]),
+        };
+    }
+    values
+}
+
+/// What a log's own markers say is committed, and the producers that lack one.
+fn replay(log: &[Batch]) -> (Records, Vec<i64>) {
+    let (mut committed, mut open) = (Records::new(), BTreeMap::<_, Records>::new());
+    for batch in log {
+        match (batch.marker(), batch.sequence().filter(|_| batch.is_transactional())) {
+            (Some(marker), _) => {
+                let ended = open.remove(&marker.producer_id);
+                committed.extend(ended.filter(|_| marker.committed).unwrap_or_default());
+            }
+            (None, Some(by)) => open.entry(by.producer_id).or_default().extend(records(batch)),
+            (None, None) => committed.extend(records(batch)),
+        }
+    }
+    (committed, open.into_keys().collect())
+}
+
+impl World {
+    /// Replicas may be compacted differently, but must mean the same.
+    pub(super) fn audit_compacted(&self, partition: PartitionId, logs: &[Vec<Batch>]) {
+        let replayed = Vec::from_iter(logs.iter().map(|log| replay(log)));
+        let (first, first_open) = &replayed[0];
+        for (committed, open) in replayed.iter().filter(|_| self.promises_hold()) {
+            let agrees = latest(committed) == latest(first) && open == first_open;
+            assert!(agrees, "the replicas of {partition} differ");
+            if partition == PARTITION {
+                assert!(open.is_empty(), "{partition} has lost a marker");
+                self.check_table(committed);
+            }
+        }
+    }
+
+    fn check_table(&self, found: &Records) {
+        let table = self.table.0.borrow();
+        let is_committed = |(offset, record)| table.get(offset) == Some(record);
+        assert!(found.iter().all(is_committed), "a compacted log shows an aborted record");
+        assert!(
+            latest(found) == latest(&table),
+            "a key has lost its latest value or its tombstone"
+        );
+        self.count("records compacted away", (table.len() - found.len()) as u64);
+    }
+}
+
+impl Client {
+    pub(super) async fn keep_table(&mut self, clients: &Clients) {
+        let mut plain = Sequence { producer_id: IDEMPOTENT, producer_epoch: 0, first: 0 };
+        let (keys, mut epoch) = (self.world.draw(2..80), 0);
+        while !clients.finishing.get() {
+            let mut written = Records::new();
+            if self.world.one_in(2) {
+                written = self.write_keys(&mut plain, keys).await;
+            } else {
+                let mut by =
+                    Sequence { producer_id: TRANSACTIONAL, producer_epoch: epoch, first: 0 };
+                for _ in 0..self.world.draw(1..3) {
+                    written.extend(self.write_keys(&mut by, keys).await);
+                }
+                epoch += 1;
+                let committed = !self.world.one_in(3);
+                let (producer_id, producer_epoch) = (TRANSACTIONAL, epoch);
+                let marker =
+                    Marker { producer_id, producer_epoch, coordinator_epoch: 0, committed };
+                self.insist(move |core| core.append_marker(PARTITION, marker, Generation::Second))
+                    .await;
+                written.retain(|_, _| committed);
+            }
+            self.world.table.0.borrow_mut().extend(written);
+            if self.world.one_in(10) {
+                self.read_table().await;
+            }
+            self.world.sleep_ms(0..self.world.plan.pause_ms / 3).await;
+        }
+    }
+
+    /// Keys 0 and 1 are those of markers (KAFKA-14055).
+    async fn write_keys(&mut self, by: &mut Sequence, keys: u64) -> Records {
+        let (world, mut builder) = (&self.world, Builder::default());
+        for _ in 0..world.draw(1..if world.one_in(10) { keys } else { 5 }) {
+            let mut value = format!("{:020}", world.draw(0..u64::MAX)).into_bytes();
+            value.resize(world.draw(20..if world.one_in(12) { 3000 } else { 100 }) as usize, 0);
+            let key = (world.draw(0..keys) as u32).to_be_bytes();
+            builder.push(world.unix_ms(), Some(&key), (!world.one_in(4)).then_some(&value));
+        }
+        let sequence = *by;
+        by.first += builder.records() as i32;
+        let bytes = match sequence.producer_id {
+            TRANSACTIONAL => builder.finish_in_transaction(sequence),
+            _ => builder.finish(Some(sequence)),
+        };
+        let sent = records(&Batch::split_from(&mut bytes.clone()).unwrap().unwrap());
+        let append = move |core: &SimulatedCore| {
+            let guard = core.guard(PARTITION, Generation::Second)?;
+            core.append_guarded(PARTITION, Bytes::clone(&bytes), Acks::All, guard)
+        };
+        let base = self.insist(append).await;
+        sent.into_iter().map(|(delta, record)| (Offset(base.0 + delta.0), record)).collect()
+    }
+
+    /// Appends until that is acknowledged, or an unclean election has made it impossible.
+    async fn insist(
+        &mut self,
+        append: impl Fn(&SimulatedCore) -> Result<Appended, Refusal> + Clone + 'static,
+    ) -> Offset {
+        loop {
+            let append = append.clone();
+            let attempt = async move |_, core: SimulatedCore| {
+                core.room().await;
+                let appended = append(&core)?;
+                core.acknowledged(&appended).await.map(|()| appended.base_offset)
+            };
+            match self.call(attempt).await {
+                Some(Ok(offset)) => return offset,
+                Some(Err(
+                    error @ (Refusal::OutOfOrderSequence { .. } | Refusal::InvalidProducerEpoch),
+                )) => {
+                    assert!(!self.world.promises_hold(), "{PARTITION}: {error}");
+                    return Offset(0);
+                }
+                _ => self.back_off().await,
+            }
+        }
+    }
+
+    /// Reads the whole log as committed, while the cleaner goes on.
+    async fn read_table(&mut self) {
+        let Some(Some((found, end))) = self.call(read_committed).await else { return };
+        let last = self.world.table.0.borrow().keys().next_back().copied();
+        if self.world.promises_hold() && last < Some(end) {
+            self.world.check_table(&found);
+        }
+    }
+}
+
+/// The records below LSO, and LSO. `None` if it fails, or is so slow that it may miss a tombstone.
+async fn read_committed(world: Rc<World>, core: SimulatedCore) -> Option<(Records, Offset)> {
+    let (bounds, horizons) = (core.bounds(PARTITION, None).ok()?, core.horizons(PARTITION)?);
+    let (mut next, mut found) = (bounds.log_start, Records::new());
+    while next < bounds.last_stable {
+        let (epoch, max_bytes) = (Some(bounds.leader_epoch), world.draw(1..8000) as usize);
+        let fetch =
+            core.fetch_isolated(PARTITION, epoch, Isolation::Committed, next, max_bytes, true);
+        let fetched = fetch.await.ok()?;
+        // As in Kafka's clients, only its marker ends an aborted transaction.
+        let (mut starts, mut is_aborted) = (fetched.aborted.iter().peekable(), false);
+        for batch in &fetched.batches {
+            while starts.next_if(|ended| ended.first < batch.end_offset()).is_some() {
+                is_aborted = true;
+            }
+            if let Some(marker) = batch.marker() {
+                is_aborted &= marker.committed;
+            } else if !(is_aborted && batch.is_transactional()) {
+                found.extend(records(batch).split_off(&next));
+            }
+        }
+        next = fetched.batches.last()?.end_offset();
+    }
+    (core.horizons(PARTITION)?.purged <= horizons.cleaned).then_some((found, bounds.last_stable))
+}
