@@ -144,7 +144,9 @@ impl Groups {
         match (key, value) {
             (Key::Offset(topic, index), Some(value)) => {
                 let (place, committed) = ((topic.to_owned(), index), Committed::decode(value)?);
-                let producer = batch.sequence().map(|sequence| sequence.producer_id);
+                // Compaction takes a committed batch out of its transaction, and leaves its producer.
+                let sequence = batch.sequence().filter(|_| batch.is_transactional());
+                let producer = sequence.map(|sequence| sequence.producer_id);
                 self.put_offset(name, place, committed, batch.base_offset(), producer);
             }
             (Key::Offset(topic, index), None) => {

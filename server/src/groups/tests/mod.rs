@@ -199,7 +199,8 @@ impl Rig {
         groups.collect()
     }
 
-    /// The log as compaction may leave it: below LSO it has no tombstone, and nothing overtaken.
+    /// The log as compaction may leave it: below LSO it has no tombstone, no transaction, and
+    /// nothing overtaken.
     fn compacted(&self) -> Vec<Entry> {
         let mut open_since = BTreeMap::new();
         for entry in &self.log {
@@ -213,7 +214,7 @@ impl Rig {
         }
         let last_stable = open_since.into_values().min().unwrap_or(Offset(i64::MAX));
         let (mut log, mut overtaken) = (Vec::new(), BTreeSet::new());
-        let mut has_committed = BTreeMap::new();
+        let (mut has_committed, mut is_cleaned) = (BTreeMap::new(), false);
         for entry in self.log.iter().rev() {
             let batch = match entry {
                 Entry::Batch(batch) if batch.base_offset() < last_stable => batch,
@@ -223,10 +224,11 @@ impl Rig {
                 }
                 Entry::Marker(marker) => {
                     has_committed.insert(marker.producer_id, marker.committed);
-                    log.push(entry.clone());
+                    log.extend((!is_cleaned).then(|| entry.clone()));
                     continue;
                 }
             };
+            is_cleaned = true;
             let sequence = batch.sequence();
             let counts =
                 sequence.is_none_or(|it| has_committed.get(&it.producer_id) == Some(&true));
@@ -234,9 +236,7 @@ impl Rig {
             let copy = |bytes: Option<&[u8]>| bytes.map(<[u8]>::to_vec);
             batch.for_each_record(|it| records.push((copy(it.key), copy(it.value)))).unwrap();
             for (key, value) in records.into_iter().rev() {
-                let is_latest =
-                    if counts { overtaken.insert(key.clone()) } else { !overtaken.contains(&key) };
-                if is_latest && value.is_some() {
+                if counts && overtaken.insert(key.clone()) && value.is_some() {
                     let mut alone = Builder::default();
                     alone.push(0, key.as_deref(), value.as_deref());
                     log.push(Entry::Batch(placed(&alone.finish(sequence), batch.base_offset().0)));
