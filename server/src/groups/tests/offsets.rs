@@ -168,7 +168,7 @@ fn an_offset_expires_a_week_after_its_last_use_and_never_with_a_commit_pending()
     rig.pass(6 * DAY);
     assert_eq!(kept(&rig), [true, false, true]);
     rig.pass(DAY);
-    assert_eq!((rig.state(), rig.compacted().len()), (None, 1), "only the marker is left");
+    assert_eq!((rig.state(), rig.compacted().len()), (None, 0), "nothing is left");
 }
 
 #[test]
