@@ -173,7 +173,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         self.offices.borrow().keys().copied().collect()
     }
 
-    /// Runs every machine's timers. They stand still while its partition takes no writes.
+    /// Runs every machine's timers. They wait while its partition takes no writes.
     pub(crate) fn tick(&self) {
         for partition in self.partitions() {
             _ = self.change(partition, M::tick);

@@ -3,7 +3,7 @@
 //! A group with no members takes up the protocol of the next one, and keeps its offsets. A group
 //! with members refuses the other protocol.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::channel::oneshot::Sender;
@@ -43,6 +43,28 @@ impl Caller {
     pub(crate) fn new(client_id: &str, host: String, version: i16, token: Uuid) -> Self {
         let id = client_id[..client_id.floor_char_boundary(CLIENT_ID_MAX_BYTES)].to_owned();
         Self { client: Client { id, host }, version, token }
+    }
+}
+
+/// A member id and an instance id. A LeaveGroup gives either, or both.
+pub(crate) type Leaver<'a> = (&'a str, Option<&'a str>);
+
+/// The member id of each of a group's instances.
+pub(super) struct Instances(BTreeMap<String, String>);
+
+impl Instances {
+    pub(super) fn of<'a>(members: impl Iterator<Item = (&'a String, &'a Option<String>)>) -> Self {
+        Self(members.filter_map(|(id, instance)| Some((instance.clone()?, id.clone()))).collect())
+    }
+
+    /// An operator removes a static member by its instance id alone.
+    pub(super) fn member_id<'a>(&'a self, (id, instance): Leaver<'a>) -> Result<&'a str, Code> {
+        match instance.map(|instance| self.0.get(instance)) {
+            None => Ok(id),
+            Some(Some(holder)) if id.is_empty() || id == holder => Ok(holder),
+            Some(Some(_)) => Err(Code::FencedInstanceId),
+            Some(None) => Err(Code::UnknownMemberId),
+        }
     }
 }
 
@@ -183,12 +205,12 @@ impl Groups {
         }
     }
 
-    /// Removes classic members, each named by its member id, its instance id or both.
+    /// Removes members, at their own wish or an operator's.
     pub(crate) fn leave<'a>(
         &mut self,
         context: &mut Context<'_>,
         name: &str,
-        leavers: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+        leavers: impl Iterator<Item = Leaver<'a>>,
     ) -> Vec<Result<(), Code>> {
         self.with_group(context, name, |group, step| match &mut group.membership {
             Membership::Classic(group) => group.leave(step, leavers),

@@ -17,14 +17,13 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
 
+pub(super) use join::refusal;
 pub(super) use sync::no_share;
 
 use super::admin::CONSUMER;
 use super::codec::Reader;
-use super::membership::Client;
+use super::membership::{Client, Instances, Leaver};
 use super::{Commit, Step, text};
-
-pub(super) use join::refusal;
 
 #[derive(Default)]
 pub(super) struct Classic {
@@ -170,22 +169,15 @@ impl Classic {
     pub(super) fn leave<'a>(
         &mut self,
         step: &mut Step<'_>,
-        leavers: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+        leavers: impl Iterator<Item = Leaver<'a>>,
     ) -> Vec<Result<(), Code>> {
         let before = self.members.len();
-        let holders = self.members.iter().filter_map(|(id, member)| {
-            member.instance.as_ref().map(|instance| (instance.clone(), id.clone()))
-        });
-        let holders = BTreeMap::from_iter(holders);
-        let remove = |(id, instance): (&str, Option<&str>)| {
-            let id = match instance.map(|instance| holders.get(instance)) {
-                None if self.invited.remove(id).is_some() => return Ok(()),
-                None => id,
-                // An operator removes a static member by its instance id alone.
-                Some(Some(holder)) if id.is_empty() || id == holder => holder,
-                Some(Some(_)) => return Err(Code::FencedInstanceId),
-                Some(None) => return Err(Code::UnknownMemberId),
-            };
+        let instances = Instances::of(self.members.iter().map(|(id, one)| (id, &one.instance)));
+        let remove = |leaver| {
+            let id = instances.member_id(leaver)?;
+            if self.invited.remove(id).is_some() {
+                return Ok(());
+            }
             self.members.remove(id).ok_or(Code::UnknownMemberId)?.interrupt(Code::UnknownMemberId);
             Ok(())
         };

@@ -15,16 +15,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::PartitionId;
+use stave_engine::{PartitionId, TopicId};
 
 use assignor::{Assignor, Subscriber};
 pub(super) use heartbeat::check;
 use subscription::{Subscription, Topics};
 
-use super::membership::Client;
+use super::membership::{Client, Instances, Leaver};
 use super::records::Key;
 use super::sweep::fingerprint;
-use super::{Commit, Settings, Step, commits};
+use super::{Commit, NewOffset, Settings, Step, commits};
 use crate::metadata::Image;
 
 /// A group with more partitions than this gets a new target at most once in `LARGE_GROUP_REST`.
@@ -116,7 +116,7 @@ impl Consumer {
     /// An older epoch will do for the partitions that the member has held ever since (KIP-1251).
     pub(super) fn admit_commit(&self, image: &Image, commit: &Commit) -> Result<(), Code> {
         let member = self.identify(&commit.member, commit.instance.as_deref())?;
-        let was_held = |new: &super::NewOffset| {
+        let was_held = |new: &NewOffset| {
             let partition = commits::find(image, &new.topic, new.partition);
             let since =
                 partition.and_then(|id| member.assigned.get(&id).or(member.revoking.get(&id)));
@@ -134,20 +134,12 @@ impl Consumer {
     pub(super) fn evict<'a>(
         &mut self,
         step: &mut Step<'_>,
-        leavers: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+        leavers: impl Iterator<Item = Leaver<'a>>,
     ) -> Vec<Result<(), Code>> {
-        let holders = self.members.iter().filter_map(|(id, member)| {
-            member.profile.instance.as_ref().map(|instance| (instance.clone(), id.clone()))
-        });
-        let holders = BTreeMap::from_iter(holders);
-        let verdicts = Vec::from_iter(leavers.map(|(id, instance)| {
-            let id = match instance.map(|instance| holders.get(instance)) {
-                None => id,
-                Some(Some(holder)) if id.is_empty() || id == holder => holder,
-                Some(Some(_)) => return Err(Code::FencedInstanceId),
-                Some(None) => return Err(Code::UnknownMemberId),
-            };
-            self.remove(step, id).map(drop).ok_or(Code::UnknownMemberId)
+        let members = self.members.iter();
+        let instances = Instances::of(members.map(|(id, one)| (id, &one.profile.instance)));
+        let verdicts = Vec::from_iter(leavers.map(|leaver| {
+            self.remove(step, instances.member_id(leaver)?).map(drop).ok_or(Code::UnknownMemberId)
         }));
         if verdicts.contains(&Ok(())) {
             self.retarget(step, true);
@@ -270,9 +262,7 @@ impl Consumer {
 }
 
 /// Each topic of `partitions`, which are in order, with its partitions' numbers.
-fn by_topic<'a>(
-    partitions: impl IntoIterator<Item = &'a PartitionId>,
-) -> Vec<(stave_engine::TopicId, Vec<i32>)> {
+fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Vec<(TopicId, Vec<i32>)> {
     let mut topics = Vec::<(_, Vec<_>)>::new();
     for &PartitionId { topic, index } in partitions {
         match topics.last_mut() {
