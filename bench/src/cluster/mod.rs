@@ -129,9 +129,11 @@ impl LocalCluster {
         let voters = &brokers[..options.brokers - options.non_voters];
         let voters: Vec<_> = voters.iter().map(|voter| voter.internal_port.address()).collect();
         let network = options.relayed.then(|| Network::start(&voters)).transpose()?;
+        let mut overrides = options.overrides.iter().rev();
+        let shards = overrides.find_map(|one| one.strip_prefix("num.shards=")?.parse().ok());
         let site = Site {
             brokers: options.brokers,
-            shards_per_broker: shares.shards,
+            shards_per_broker: shards.unwrap_or(shares.shards),
             own_cpus: shares.affinities.is_some(),
             directory: directory.path().display().to_string(),
             file_system: directory.file_system().to_owned(),

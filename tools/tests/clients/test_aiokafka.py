@@ -16,9 +16,13 @@ def in_event_loop(test):
 
 
 async def create(servers, topic, partitions=1, configs=None):
-    async with AIOKafkaAdminClient(bootstrap_servers=servers) as admin:
+    admin = AIOKafkaAdminClient(bootstrap_servers=servers)
+    await admin.start()
+    try:
         response = await admin.create_topics([NewTopic(topic, partitions, 3, None, configs)])
         assert [error for _, error, *_ in response.topic_errors] == [0]
+    finally:
+        await admin.close()
 
 
 def consumer(servers, *topics, **settings):
