@@ -21,7 +21,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(100);
-const RECORDS_PER_TRANSACTION: usize = 500;
+const RECORDS_PER_TRANSACTION: usize = 2000;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -31,9 +31,11 @@ fn main() {
 
 pub(crate) fn run(arguments: &[String]) -> ! {
     let [bootstrap, input, output, instance, settings @ ..] = arguments else { usage() };
-    let mut reading = ClientConfig::new();
+    let mut writing = ClientConfig::new();
+    writing.set("bootstrap.servers", bootstrap).set("reconnect.backoff.max.ms", "500");
+    let mut reading = writing.clone();
+    writing.set("transactional.id", format!("to-{output}-{instance}"));
     reading
-        .set("bootstrap.servers", bootstrap)
         .set("group.id", format!("to-{output}"))
         .set("isolation.level", "read_committed")
         .set("enable.auto.commit", "false")
@@ -42,10 +44,6 @@ pub(crate) fn run(arguments: &[String]) -> ! {
         let (key, value) = setting.split_once('=').unwrap_or_else(|| usage());
         reading.set(key, value);
     }
-    let mut writing = ClientConfig::new();
-    writing
-        .set("bootstrap.servers", bootstrap)
-        .set("transactional.id", format!("to-{output}-{instance}"));
     loop {
         // An error is treated like a crash, so there is only one way to recover.
         let Err(error) = copy(&reading, input, &writing, output);

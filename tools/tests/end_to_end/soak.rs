@@ -16,7 +16,7 @@ use rdkafka::Message;
 use crate::harness::client::Client;
 use crate::harness::command::Job;
 use crate::harness::writer::Writer;
-use crate::harness::{Cluster, until};
+use crate::harness::{Cluster, eventually, until};
 
 /// With this set, the test's process is the example. `cargo test` does not always build examples.
 const ARGUMENTS: &str = "STAVE_SOAK_APPLICATION";
@@ -56,10 +56,18 @@ fn every_input_is_in_the_output_exactly_once() {
 
     let [broker_kills, application_kills] = kill_for(duration, &mut cluster, &mut applications);
 
+    for output in &outputs {
+        let copied: i64 = committed(output).into_iter().flatten().sum();
+        println!("{output}: {copied} inputs were copied when the killing ended");
+    }
     let inputs = writer.finish();
     let ends = Vec::from_iter(inputs.iter().map(|values| Some(values.len() as i64)));
     for output in &outputs {
-        until("the pipeline has caught up", || committed(output) == ends);
+        let mut reached = committed(output);
+        while reached != ends {
+            let what = format!("{output} moves on from {reached:?} towards {ends:?}");
+            reached = eventually(&what, || Some(committed(output)).filter(|now| *now != reached));
+        }
         let records = client.read_to_end(output, "read_committed");
         let mut surplus = BTreeMap::<Vec<u8>, i64>::new();
         for record in &records {
