@@ -14,8 +14,8 @@ const COMPACTED: Settings<'_> = &[
     ("segment.bytes", "1048576"),
     ("min.cleanable.dirty.ratio", "0.01"),
 ];
-/// They fill three segments even when compressed.
-const RECORDS: usize = 6000;
+/// They fill two segments even when compressed.
+const RECORDS: usize = 3000;
 const VALUE_BYTES: usize = 1000;
 
 type Entry = (Vec<u8>, Option<Vec<u8>>);
@@ -24,10 +24,10 @@ type Entry = (Vec<u8>, Option<Vec<u8>>);
 fn churn() -> Vec<Entry> {
     let entry = |number: usize| {
         let key = if number.is_multiple_of(97) { 10 + number } else { number % 10 };
-        let value =
-            Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(VALUE_BYTES / 2));
-        // Half of it compresses, since a client sends a batch plain if that is smaller.
-        (key.to_string().into_bytes(), Some([value.clone(), value].concat()))
+        // A fifth of it compresses, since a client sends a batch plain if that is smaller.
+        let mut value = vec![0; VALUE_BYTES];
+        fastrand::fill(&mut value[VALUE_BYTES / 5..]);
+        (key.to_string().into_bytes(), Some(value))
     };
     (0..RECORDS).map(entry).collect()
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rdkafka::Message;
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::harness::client::Client;
 use crate::harness::command::Job;
@@ -34,6 +35,8 @@ const BROKER_SETTINGS: [&str; 3] =
 #[test]
 fn every_input_is_in_the_output_exactly_once() {
     if let Ok(line) = env::var(ARGUMENTS) {
+        // Nothing else would end it if the soak were interrupted.
+        set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
         example::run(&Vec::from_iter(line.split(' ').map(str::to_owned)));
     }
     let duration = env::var("STAVE_SOAK").unwrap_or("15s".into());
