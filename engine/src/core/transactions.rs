@@ -89,7 +89,7 @@ impl<D: Disk> Core<D> {
         self.until(Wake::Partition(partition), answer).await
     }
 
-    /// The producers that a led partition remembers.
+    /// The producers that a replica remembers, whatever its role.
     pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, Refusal> {
         self.shard.borrow().producers(partition)
     }

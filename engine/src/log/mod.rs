@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::cleaning::Cleaning;
 pub use self::cleaning::Horizons;
 use self::epochs::Epochs;
-pub(crate) use self::producers::{Producers, Written};
+pub(crate) use self::producers::{Marked, Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;
 use self::transactions::Transactions;

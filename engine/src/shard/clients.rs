@@ -114,7 +114,7 @@ impl Shard {
         let (header, log) = (&batch.header, &self.store.get(partition).log);
         let original = log.producers.check(header)?;
         if original.is_none() {
-            transactions::check(log, replica.state.leader_epoch, header, guard)?;
+            transactions::check(log, replica, header, guard)?;
         }
         if header.base_sequence > 0 && !log.producers.knows(header.producer_id.get()) {
             self.refused.check(partition, header, now)?;

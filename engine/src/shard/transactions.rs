@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{Acks, Appended, Moment, Shard};
 use crate::batch::{Batch, Header, Marker};
-use crate::log::{Log, Written};
+use crate::log::{Log, Marked, Written};
 use crate::replica::Replica;
 use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
@@ -27,15 +27,26 @@ pub struct Guard {
     leader_epoch: LeaderEpoch,
     end: Offset,
     generation: Generation,
-    coordinator_epoch: i32,
+    /// The coordinator's epoch, and the serial of its last decision before it answered.
+    confirmed: Option<(i32, u64)>,
 }
 
 impl Guard {
-    /// Notes which coordinator answered. One that has been deposed may not know that its successor
-    /// has ended the transaction, so a marker from a later one voids the guard too.
+    /// Notes which coordinator answered, and when. A marker that it had decided on by then ends an
+    /// earlier transaction, and is harmless. One from a later coordinator voids the guard even if it
+    /// came first, since one that has been deposed may not know that the transaction is over.
     #[must_use]
-    pub fn confirmed_in(self, coordinator_epoch: i32) -> Self {
-        Self { coordinator_epoch, ..self }
+    pub fn confirmed(self, coordinator_epoch: i32, serial: u64) -> Self {
+        Self { confirmed: Some((coordinator_epoch, serial)), ..self }
+    }
+
+    /// `decision` is the one behind `marker`, if that came in this leader epoch.
+    fn outlives(&self, marker: &Marked, decision: Option<&(i32, u64)>) -> bool {
+        if marker.offset < self.end {
+            self.confirmed.is_none_or(|(epoch, _)| marker.coordinator_epoch <= epoch)
+        } else {
+            decision.is_some_and(|&decision| Some(decision) <= self.confirmed)
+        }
     }
 }
 
@@ -60,7 +71,7 @@ pub struct ProducerStatus {
 /// Whether a batch whose epoch has passed may join, or stay out of, its producer's transaction.
 pub(super) fn check(
     log: &Log,
-    leader_epoch: LeaderEpoch,
+    replica: &Replica,
     header: &Header,
     guard: Option<Guard>,
 ) -> Result<(), Refusal> {
@@ -72,11 +83,10 @@ pub(super) fn check(
     if is_open && log.producers.epoch(id).is_none_or(|epoch| header.producer_epoch == epoch) {
         return Ok(());
     }
+    let decision = replica.leader().and_then(|leader| leader.decisions.get(&id));
     let holds = |guard: &Guard| {
-        guard.leader_epoch == leader_epoch
-            && log.producers.last_marker(id).is_none_or(|marker| {
-                marker.offset < guard.end && marker.coordinator_epoch <= guard.coordinator_epoch
-            })
+        guard.leader_epoch == replica.state.leader_epoch
+            && log.producers.last_marker(id).is_none_or(|marker| guard.outlives(marker, decision))
     };
     let guard = guard.filter(holds).ok_or(Refusal::NoOpenTransaction)?;
     let found = header.base_sequence.get();
@@ -94,7 +104,7 @@ impl Shard {
     ) -> Result<Guard, Refusal> {
         let leader_epoch = self.led(partition, None)?.0.state.leader_epoch;
         let end = self.store.get(partition).log.end;
-        Ok(Guard { leader_epoch, end, generation, coordinator_epoch: i32::MAX })
+        Ok(Guard { leader_epoch, end, generation, confirmed: None })
     }
 
     pub(crate) fn append_marker_once(
@@ -161,19 +171,19 @@ impl Shard {
         guard: Option<Guard>,
         now: Moment,
     ) -> Result<Appended, Refusal> {
-        self.led(partition, Some(epoch))?;
+        let (replica, _) = self.led(partition, Some(epoch))?;
         let (batch, log) = (own_batch(records), &self.store.get(partition).log);
         if log.producers.epoch(batch.header.producer_id.get())
             > Some(batch.header.producer_epoch.get())
         {
             return Err(Refusal::InvalidProducerEpoch);
         }
-        check(log, epoch, &batch.header, guard)?;
+        check(log, replica, &batch.header, guard)?;
         Ok(self.write(partition, batch, None, Acks::All, now))
     }
 
     pub(crate) fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, Refusal> {
-        self.led(partition, None)?;
+        self.replicas.get(&partition).ok_or(Refusal::NotLeader)?;
         let Log { producers, transactions, .. } = &self.store.get(partition).log;
         let with_transaction = |status: ProducerStatus| ProducerStatus {
             open_since: transactions.open_since(status.id),

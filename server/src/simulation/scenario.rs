@@ -89,11 +89,13 @@ impl Plan {
     pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
         let timestamps = Timestamps::CreateTime { before_max_ms: i64::MAX, after_max_ms: i64::MAX };
         let expires = topic.id == EXPIRING;
+        // A broker whose clock is days behind makes its markers look old.
+        let ages = !is_compacted(topic) && topic.id != transactions::TOPIC;
         LogConfig {
             segment_bytes: self.segment_bytes,
             segment_ms: 2000,
             retention_bytes: expires.then_some(8000),
-            retention_ms: (!is_compacted(topic)).then_some(3_600_000),
+            retention_ms: ages.then_some(3_600_000),
             compaction: is_compacted(topic).then_some(compaction::CONFIG),
             min_insync_replicas: topic.min_insync_replicas,
             batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },

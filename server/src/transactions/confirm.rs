@@ -11,8 +11,8 @@ use super::requests::decide;
 use super::{ANSWER_LIMIT, Call, Host, Producer, Reply, before, home, leader};
 use crate::groups::{Commit, Verdicts};
 
-/// For one write. The last transaction's marker often voids the first, if the producer is prompt.
-pub(crate) const CONFIRMATIONS_MAX: usize = 3;
+/// For one write. An election can void a guard while the coordinator is being asked.
+pub(crate) const CONFIRMATIONS_MAX: usize = 2;
 
 /// Whose transaction a write says that it is in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub(crate) struct Question {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Confirmation {
     coordinator_epoch: i32,
+    /// Of the coordinator's last decision.
+    serial: u64,
     /// The partitions that are not in the transaction, in order.
     strangers: Vec<PartitionId>,
 }
@@ -40,7 +42,7 @@ impl Confirmation {
     pub(crate) fn endorse(&self, partition: PartitionId, guard: Guard) -> Result<Guard, Code> {
         match self.strangers.binary_search(&partition) {
             Ok(_) => Err(Code::TransactionAbortable),
-            Err(_) => Ok(guard.confirmed_in(self.coordinator_epoch)),
+            Err(_) => Ok(guard.confirmed(self.coordinator_epoch, self.serial)),
         }
     }
 }
@@ -108,7 +110,11 @@ pub(super) async fn answer(host: &impl Host, question: Question) -> Result<Confi
             machine.enrol(&id, producer, &partitions, generation, context)?;
         }
         let strangers = machine.strangers(&id, producer, &partitions, context)?;
-        Ok(Confirmation { coordinator_epoch: context.epoch.0, strangers })
+        Ok(Confirmation {
+            coordinator_epoch: context.epoch.0,
+            serial: machine.decisions,
+            strangers,
+        })
     })
     .await
 }

@@ -2,6 +2,9 @@
 //!
 //! Every change appends the id's whole record. While a transaction is prepared its id changes in no
 //! way but by [`Transactions::complete`], so no partition ever has two of its transactions open.
+//!
+//! That one change is appended only at the next tick, unless another record has replaced it by then.
+//! A successor that lacks it sends the markers again, and a prompt producer saves a replicated write.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -68,7 +71,9 @@ pub(crate) struct Transactions {
     /// What each id waits for: its markers if it is prepared, and otherwise a time.
     waits: BTreeMap<Arc<str>, Wait>,
     timers: BTreeSet<(Duration, Arc<str>)>,
-    decisions: u64,
+    /// The ids that are complete, and prepared in the log.
+    unwritten: BTreeSet<Arc<str>>,
+    pub(super) decisions: u64,
 }
 
 enum Wait {
@@ -81,8 +86,8 @@ impl Machine for Transactions {
     type Settings = Settings;
 
     fn new(settings: &Settings) -> Self {
-        let (records, waits, timers) = Default::default();
-        Self { settings: settings.clone(), records, waits, timers, decisions: 0 }
+        let (records, waits, timers, unwritten) = Default::default();
+        Self { settings: settings.clone(), records, waits, timers, unwritten, decisions: 0 }
     }
 
     fn replay(&mut self, batch: &Batch) {
@@ -106,6 +111,9 @@ impl Machine for Transactions {
     }
 
     fn tick(&mut self, context: &mut Context<'_>) {
+        for id in std::mem::take(&mut self.unwritten) {
+            append(&id, Some(&self.records[&id].encode()), context);
+        }
         let due = self.timers.iter().take_while(|(at, _)| *at <= context.now.monotonic);
         for (at, id) in Vec::from_iter(due.take(TIMERS_PER_TICK).cloned()) {
             let record = &self.records[&id];
@@ -124,11 +132,14 @@ impl Machine for Transactions {
 
 impl Transactions {
     /// Every partition has the marker of this machine's `ending`.
-    pub(super) fn complete(&mut self, ending: &Ending, context: &mut Context<'_>) {
-        let (old, committed) = (&self.records[&ending.id], ending.marker.committed);
-        assert_eq!(old.state, State::Prepare { committed });
-        let (state, partitions) = (State::Complete { committed }, Partitions::new());
-        self.save(&ending.id, Record { state, partitions, ..old.clone() }, context);
+    pub(super) fn complete(&mut self, ending: &Ending, context: &Context<'_>) {
+        let record = self.records.get_mut(&ending.id).expect("a prepared id does not expire");
+        let committed = ending.marker.committed;
+        assert_eq!(record.state, State::Prepare { committed });
+        (record.state, record.updated_ms) = (State::Complete { committed }, context.now.unix_ms);
+        record.partitions.clear();
+        self.unwritten.insert(ending.id.clone());
+        self.watch(ending.id.clone(), context);
     }
 
     pub(crate) fn records(&self) -> &BTreeMap<Arc<str>, Record> {
@@ -151,6 +162,7 @@ impl Transactions {
         record.updated_ms = context.now.unix_ms;
         append(id, Some(&record.encode()), context);
         let id = self.records.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
+        self.unwritten.remove(&id);
         let goes_on = record.state == State::Ongoing;
         let old = self.records.insert(id.clone(), record);
         // A transaction keeps its first timer, which no jump of the date can move.

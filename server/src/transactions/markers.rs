@@ -50,7 +50,6 @@ async fn conclude(host: &impl Host, ending: &Ending) -> Result<(), Code> {
         let image = host.image();
         unmarked.retain(|&partition| image.partition(partition).is_some());
         if unmarked.is_empty() {
-            // Nothing waits for this to commit: the next transaction's record follows it in the log.
             return in_office(host, ending, |machine, context| machine.complete(ending, context))
                 .map(drop);
         }

@@ -124,6 +124,7 @@ impl Rig {
         assert!(self.endings.try_recv().is_err());
         assert_eq!(ending.marker.coordinator_epoch, self.epoch.0);
         self.step(|machine, context| machine.complete(&ending, context));
+        self.pass(0);
         (ending.marker.producer_epoch, ending.marker.committed)
     }
 
@@ -254,6 +255,19 @@ fn a_held_request_is_woken_when_the_markers_are_done() {
     assert!(concluded.now_or_never().is_some());
     assert_eq!(rig.enrol(at(0), &[1]), Ok(()));
     assert_eq!(rig.record().unwrap().partitions["t"], BTreeSet::from([1]));
+}
+
+#[test]
+fn a_prompt_producers_next_record_takes_the_place_of_the_completion() {
+    let mut rig = Rig::new();
+    rig.enrol(at(0), &[0]).unwrap();
+    rig.end(at(0), COMMIT, First).unwrap();
+    let ending = rig.endings.try_recv().unwrap();
+    rig.step(|machine, context| machine.complete(&ending, context));
+    rig.enrol(at(0), &[1]).unwrap();
+    rig.pass(0);
+    rig.fail_over();
+    assert_eq!((rig.log.len(), rig.state()), (4, "Ongoing"));
 }
 
 #[test]

@@ -111,14 +111,14 @@ fn a_late_write_cannot_open_a_transaction() {
     let before_the_marker = cluster.guard(First);
     cluster.end(1, ABORT);
     assert_eq!(cluster.offer(batch(1, 0, 0), Some(before_the_marker)), refused);
-    let from_a_deposed_coordinator = cluster.guard(First).confirmed_in(4);
+    let from_a_deposed_coordinator = cluster.guard(First).confirmed(4, 9);
     assert_eq!(cluster.offer(batch(1, 0, 0), Some(from_a_deposed_coordinator)), refused);
     let from_another_leader_epoch = cluster.guard(First);
     cluster.elect(0, &[1, 2]);
     assert_eq!(cluster.offer(batch(1, 0, 0), Some(from_another_leader_epoch)), refused);
     assert_eq!(cluster.lso_and_hw(), (1, 1));
 
-    assert_eq!(cluster.offer(batch(1, 0, 0), Some(cluster.guard(First).confirmed_in(5))), Ok(1));
+    assert_eq!(cluster.offer(batch(1, 0, 0), Some(cluster.guard(First).confirmed(5, 0))), Ok(1));
     assert_eq!(cluster.offer(batch(1, 0, 1), None), Ok(2));
     assert_eq!(cluster.offer(batch(1, 1, 0), None), refused);
 }
@@ -172,6 +172,19 @@ fn a_late_copy_of_a_marker_does_not_end_the_next_transaction() {
     cluster.elect(1, &[0, 2]);
     assert_eq!(copy(&cluster), Err(Refusal::FencedLeaderEpoch));
     assert_eq!(cluster.lso_and_hw(), (2, 3));
+}
+
+#[test]
+fn only_a_marker_that_was_decided_after_the_coordinators_answer_voids_its_guard() {
+    let mut cluster = Cluster::new();
+    let (guard, epoch) = (cluster.guard(Second), cluster.state.leader_epoch);
+    cluster
+        .leader()
+        .append_marker_once(partition(0), epoch, marker(1, 1, COMMIT), Second, 9)
+        .unwrap();
+    let refused = cluster.offer(batch(1, 1, 0), Some(guard.confirmed(5, 8)));
+    assert_eq!(refused, Err(Refusal::NoOpenTransaction));
+    assert_eq!(cluster.offer(batch(1, 1, 0), Some(guard.confirmed(5, 9))), Ok(1));
 }
 
 #[test]
@@ -238,6 +251,10 @@ fn a_follower_that_starts_again_learns_of_transactions_that_began_before_the_log
     cluster.connect(2);
     cluster.settle();
     assert_eq!(cluster.nodes[2].core.counters().resets, 1);
+    let open = |node: &Node| {
+        Vec::from_iter(node.core.producers(partition(0)).unwrap().iter().map(|one| one.open_since))
+    };
+    assert_eq!(open(&cluster.nodes[2]), [None, Some(Offset(1))]);
     cluster.elect(2, &[0, 1]);
     assert_eq!(cluster.lso_and_hw(), (2, 4));
     cluster.end(2, COMMIT);
