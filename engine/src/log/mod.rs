@@ -165,6 +165,7 @@ impl Log {
         segment.append(header, position, now_ms);
         self.epochs.extend(header.leader_epoch(), self.end);
         let offset = header.base_offset();
+        self.producers.make_room(|id| self.transactions.open_since(id).is_some());
         if let Some(marker) = marker {
             self.producers.record_marker(marker, offset, now_ms);
             self.transactions.end(marker.producer_id, offset, marker.committed);

@@ -119,12 +119,17 @@ impl Producers {
         );
     }
 
-    fn touch(&mut self, id: i64, now_ms: i64) -> &mut Producer {
+    /// Forgets the longest idle, if there are too many.
+    pub(super) fn make_room(&mut self, is_needed: impl Fn(i64) -> bool) {
         if self.0.len() >= MAX_PRODUCERS {
-            let mut by_age: Vec<_> = self.0.iter().map(|(&id, p)| (p.active_at_ms, id)).collect();
+            let mut by_age: Vec<_> =
+                self.0.iter().map(|(&id, p)| (is_needed(id), p.active_at_ms, id)).collect();
             let (oldest, ..) = by_age.select_nth_unstable(MAX_PRODUCERS / 8);
-            oldest.iter().for_each(|(_, id)| drop(self.0.remove(id)));
+            oldest.iter().for_each(|(.., id)| drop(self.0.remove(id)));
         }
+    }
+
+    fn touch(&mut self, id: i64, now_ms: i64) -> &mut Producer {
         let producer = self.0.entry(id).or_default();
         producer.active_at_ms = now_ms;
         producer

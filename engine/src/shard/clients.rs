@@ -142,6 +142,9 @@ impl Shard {
             (Err(Refusal::OutOfOrderSequence { .. } | Refusal::InvalidProducerEpoch), _) => {}
             (Err(Refusal::NoOpenTransaction), Some(header)) if knows(header) => {}
             (Err(_), Some(header)) => self.refused.note(partition, header, now),
+            (Ok(_), Some(header)) if header.is_transactional() && !knows(header) => {
+                self.refused.forget(partition, header)
+            }
             _ => {}
         }
         let (batch, original) = admitted?;

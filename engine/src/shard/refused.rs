@@ -39,6 +39,11 @@ impl Refused {
         self.0.push_back(Note { writer, sequence: header.base_sequence.get(), at: now.monotonic });
     }
 
+    /// The log is about to know this producer.
+    pub(super) fn forget(&mut self, partition: PartitionId, header: &Header) {
+        self.0.retain(|note| note.writer != writer(partition, header));
+    }
+
     /// For a producer that the log does not know.
     pub(super) fn check(
         &self,

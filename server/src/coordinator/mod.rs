@@ -10,7 +10,7 @@
 mod set;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -41,6 +41,8 @@ pub(crate) trait Machine {
     fn replay(&mut self, batch: &Batch);
     /// The replay is over, and it is in office.
     fn start(&mut self, context: &mut Context<'_>);
+    /// Its partition takes writes again. Nobody could reach it meanwhile.
+    fn resume(&mut self, _: &mut Context<'_>) {}
     /// Runs its timers.
     fn tick(&mut self, context: &mut Context<'_>);
 }
@@ -80,6 +82,8 @@ pub(crate) struct Coordinator<M: Machine, D> {
     settings: M::Settings,
     image: RefCell<Arc<Image>>,
     offices: RefCell<BTreeMap<PartitionId, Office<M>>>,
+    /// The partitions that refused the last tick.
+    unwritable: RefCell<BTreeSet<PartitionId>>,
 }
 
 /// A partition for one leader epoch.
@@ -100,7 +104,13 @@ pub(crate) struct Tentative<T> {
 
 impl<M: Machine, D: Disk> Coordinator<M, D> {
     pub(crate) fn new(core: Rc<Core<D>>, settings: M::Settings) -> Self {
-        Self { core, settings, image: RefCell::default(), offices: RefCell::default() }
+        Self {
+            core,
+            settings,
+            image: RefCell::default(),
+            offices: RefCell::default(),
+            unwritable: RefCell::default(),
+        }
     }
 
     /// Takes metadata that the core has just acted on. Gives the partitions to [`Self::load`].
@@ -175,8 +185,15 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
 
     /// Runs every machine's timers. They wait while its partition takes no writes.
     pub(crate) fn tick(&self) {
+        let were_unwritable = self.unwritable.take();
         for partition in self.partitions() {
-            _ = self.change(partition, M::tick);
+            let ticked = self.change(partition, |machine, context| {
+                if were_unwritable.contains(&partition) {
+                    machine.resume(context);
+                }
+                machine.tick(context);
+            });
+            self.unwritable.borrow_mut().extend(ticked.is_err().then_some(partition));
         }
     }
 

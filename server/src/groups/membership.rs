@@ -176,6 +176,7 @@ impl Groups {
                 group.join(step, caller, request, reply);
                 if !group.is_empty() {
                     former.erase(&mut step.records);
+                    group.store_empty(step);
                     *former = Membership::Classic(group);
                 }
             }

@@ -119,6 +119,10 @@ impl Machine for Groups {
     }
 
     fn start(&mut self, context: &mut Context<'_>) {
+        self.resume(context);
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) {
         for name in Vec::from_iter(self.groups.keys().cloned()) {
             self.with_group(context, &name, |group, step| group.membership.resume(step));
         }

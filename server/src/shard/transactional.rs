@@ -13,7 +13,7 @@ use stave_engine::{Acks, Generation};
 
 use super::append::Outcomes;
 use super::{Append, Outcome, Shard, Stopped};
-use crate::transactions::{self, CONFIRMATIONS_MAX, Claim, Producer};
+use crate::transactions::{self, Claim, Producer, confirmations_max};
 
 impl Shard {
     /// [`Self::append`], for a request that names the transactional id `id`.
@@ -25,11 +25,11 @@ impl Shard {
         deadline: Instant,
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
         let (mut waits, mut outcomes) = (Vec::new(), Outcomes::new());
-        for round in 0..=CONFIRMATIONS_MAX {
+        for round in 0..=confirmations_max(generation) {
             let (wait, unconfirmed) = self.offer(appends, acks, deadline, Some(generation)).await?;
             waits.push(wait);
             let Some(producer) = unconfirmed.first().and_then(producer_of) else { break };
-            let confirmation = if round < CONFIRMATIONS_MAX {
+            let confirmation = if round < confirmations_max(generation) {
                 let claim = Claim { id: id.to_owned(), producer, generation };
                 let partitions = unconfirmed.iter().map(|append| append.partition);
                 transactions::confirm(self, &claim, partitions.collect()).await

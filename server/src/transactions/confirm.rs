@@ -11,8 +11,16 @@ use super::requests::decide;
 use super::{ANSWER_LIMIT, Call, Host, Producer, Reply, before, home, leader};
 use crate::groups::{Commit, Verdicts};
 
-/// For one write. An election can void a guard while the coordinator is being asked.
-pub(crate) const CONFIRMATIONS_MAX: usize = 2;
+/// How often a coordinator may be asked about one write.
+pub(crate) fn confirmations_max(generation: Generation) -> usize {
+    match generation {
+        // A marker that voids the guard has ended the write's own transaction. Asking again
+        // could put it in the next.
+        Generation::First => 1,
+        // Here the epoch tells the two apart, and an election too can void a guard.
+        Generation::Second => 2,
+    }
+}
 
 /// Whose transaction a write says that it is in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,7 +93,7 @@ pub(crate) async fn commit_offsets(
 ) -> Verdicts {
     let (groups, Producer { id, epoch }) = (&host.coordinators().groups, claim.producer);
     let mut guard = None;
-    for _ in 0..=CONFIRMATIONS_MAX {
+    for _ in 0..=confirmations_max(claim.generation) {
         let room = before(host.sleep(ANSWER_LIMIT), host.core().room()).await;
         room.ok_or(Code::CoordinatorNotAvailable)?;
         let stored = groups.change(partition, |groups, context| {

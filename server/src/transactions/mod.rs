@@ -28,7 +28,7 @@ use futures::future::{Either, select};
 use serde::{Deserialize, Serialize};
 use stave_engine::{BrokerId, Core, Disk, LeaderEpoch, PartitionId, ShardId};
 
-pub(crate) use self::confirm::{CONFIRMATIONS_MAX, Claim, commit_offsets, confirm};
+pub(crate) use self::confirm::{Claim, commit_offsets, confirm, confirmations_max};
 pub(crate) use self::machine::{Ending, Limits, Settings, Transactions};
 pub(crate) use self::markers::send_markers;
 pub(crate) use self::record::{Producer, Record, State};

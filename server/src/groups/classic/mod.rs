@@ -188,6 +188,10 @@ impl Classic {
 
     pub(super) fn resume(&mut self, now: Duration) {
         self.members.values_mut().for_each(|member| member.heard_at = now);
+        if let Phase::Joining { until, .. } = &mut self.phase {
+            let longest = self.members.values().map(|member| member.rebalance_timeout).max();
+            *until = now + longest.unwrap_or_default();
+        }
     }
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {

@@ -13,6 +13,12 @@ use crate::groups::{Step, duration};
 const VERSION: i16 = 3;
 
 impl Classic {
+    /// Dates a group that has changed protocol. With no record, its offsets would count as long abandoned.
+    pub(in crate::groups) fn store_empty(&mut self, step: &mut Step<'_>) {
+        Self { protocol_type: self.protocol_type.clone(), ..Self::default() }.store(step);
+        self.stored_at_ms = Some(step.now.unix_ms);
+    }
+
     pub(super) fn store(&mut self, step: &mut Step<'_>) {
         self.stored_at_ms = Some(step.now.unix_ms);
         let is_stable = self.phase == Phase::Stable;

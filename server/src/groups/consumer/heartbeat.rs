@@ -189,7 +189,7 @@ impl Consumer {
     ) -> Result<Rc<Subscription>, ApiError> {
         let others = self.members.iter().filter(|(id, _)| Some(id.as_str()) != former);
         let all = others.map(|(_, member)| &*member.profile.subscription).chain([&new]);
-        let patterns = BTreeSet::from_iter(all.clone().filter_map(|one| one.pattern.as_ref()));
+        let patterns = BTreeSet::from_iter(all.clone().filter(|one| one.pattern.is_some()));
         if patterns.len() > PATTERNS_MAX
             || all.map(|one| one.bytes).sum::<usize>() > STATE_MAX_BYTES
         {

@@ -10,7 +10,7 @@ use stave_engine::TopicId;
 use crate::controller::ApiError;
 use crate::metadata::{Image, Topic};
 
-/// Different patterns in one group. Each is matched against every topic when the topics change.
+/// Different subscriptions with a pattern in one group. Each is matched against every topic when the topics change.
 pub(super) const PATTERNS_MAX: usize = 16;
 const PATTERN_MAX_BYTES: usize = 4096;
 const COMPILED_MAX_BYTES: usize = 256 << 10;

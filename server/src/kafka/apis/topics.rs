@@ -15,10 +15,12 @@ use kafka_protocol::messages::{
 use stave_engine::{BrokerId, TopicId};
 
 use crate::control::{ApiError, NewTopic, TopicRef};
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::{self, text, topic_name};
+use crate::metadata::Image;
 
 pub(super) const CREATE: Shape = &[
     structures(&[STRING, I32, I16, structures(&[I32, array(&I32)]), structures(&[STRING, STRING])]),
@@ -91,7 +93,8 @@ pub(super) async fn delete(
     let mut asked = request.topics;
     asked.extend(names.map(|name| DeleteTopicState::default().with_name(Some(name))));
     let delete = |topics| control.delete_topics(topics, timeout);
-    let results = forward(asked.iter().map(topic_ref), delete).await;
+    let image = control.views().borrow().image.clone();
+    let results = forward(asked.iter().map(|topic| topic_ref(topic, &image)), delete).await;
     let topics = asked.into_iter().zip(results).map(|(asked, result)| {
         let entry = DeletableTopicResult::default();
         match result {
@@ -109,7 +112,18 @@ pub(super) async fn delete(
     Ok(DeleteTopicsResponse::default().with_responses(topics.collect()))
 }
 
-fn topic_ref(topic: &DeleteTopicState) -> Result<TopicRef, ApiError> {
+fn topic_ref(topic: &DeleteTopicState, image: &Image) -> Result<TopicRef, ApiError> {
+    let by_id = image.topics.get(&TopicId(topic.topic_id)).map(|known| &*known.name);
+    // Without its coordinator's log, an open transaction would never end.
+    if by_id
+        .or(topic.name.as_ref().map(|name| name.as_str()))
+        .is_some_and(|name| INTERNAL_TOPICS.contains(&name))
+    {
+        return Err(ApiError::new(
+            Code::InvalidTopicException,
+            "an internal topic cannot be deleted",
+        ));
+    }
     match (&topic.name, topic.topic_id.is_nil()) {
         (Some(name), true) => Ok(TopicRef::Name(name.to_string())),
         (None, false) => Ok(TopicRef::Id(TopicId(topic.topic_id))),

@@ -18,7 +18,7 @@ use crate::groups::{self, NewOffset};
 use crate::simulation::clients::Clients;
 use crate::simulation::executor::Process;
 use crate::simulation::world::{World, ms};
-use crate::transactions::{self, CONFIRMATIONS_MAX, Claim, Producer};
+use crate::transactions::{self, Claim, Producer, confirmations_max};
 
 const ATTEMPTS: usize = 6;
 const TIMEOUT_MS: i32 = 700;
@@ -182,7 +182,7 @@ impl Session {
             let core = &host.core;
             core.room().await;
             let mut appended = core.append(partition, records.clone(), Acks::All);
-            for _ in 0..CONFIRMATIONS_MAX {
+            for _ in 0..confirmations_max(claim.generation) {
                 if appended == Err(Refusal::NoOpenTransaction) {
                     let guard = core.guard(partition, claim.generation).map_err(code_of)?;
                     let confirmation =

@@ -1,6 +1,6 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_commit_response::{
@@ -101,7 +101,11 @@ pub(in crate::kafka) async fn fetch(
         let found = call.session.shard.step::<Groups, _>(&group, move |groups, context| {
             look_up(groups, context.image, asked, require_stable)
         });
-        let found = found.await.flatten();
+        // Java clients before 3.9 give up on COORDINATOR_NOT_AVAILABLE here.
+        let found = found.await.flatten().map_err(|code| match code {
+            Code::CoordinatorNotAvailable => Code::NotCoordinator,
+            code => code,
+        });
         OffsetFetchResponseGroup::default()
             .with_error_code(error_code(&found))
             .with_topics(found.unwrap_or_default())
@@ -122,8 +126,8 @@ pub(in crate::kafka) async fn fetch(
     });
     let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id);
     let mut found = ask(group.with_topics(topics.clone())).await;
-    if let Some(code) = Code::try_from_code(found.error_code).filter(|_| call.version < 2) {
-        // This one has no place for an error but the partitions.
+    if let Some(code) = Code::try_from_code(found.error_code) {
+        // v1 has no other place for an error. aiokafka looks nowhere else, and would take silence for no commit.
         found.topics = answer_each(topics.unwrap_or_default(), |_| Err(code));
     }
     Ok(OffsetFetchResponse::default()
@@ -161,10 +165,16 @@ fn answer_each(
     topics: Vec<OffsetFetchRequestTopics>,
     find: impl Fn((&str, i32)) -> Found,
 ) -> Vec<OffsetFetchResponseTopics> {
-    let mut seen = BTreeSet::new();
+    let mut seen = BTreeMap::<_, BTreeSet<_>>::new();
     let answers = topics.iter().map(|topic| {
-        let places = topic.partition_indexes.iter().map(|&index| (topic.name.as_str(), index));
-        let partitions = places.filter(|&place| seen.insert(place));
+        let seen = seen.entry(topic.name.as_str()).or_default();
+        // No topic has a longer name, so this finds nothing either, and is cheap to look up.
+        let name = &topic.name[..topic.name.ceil_char_boundary(250)];
+        let partitions = topic
+            .partition_indexes
+            .iter()
+            .filter(|&&index| seen.insert(index))
+            .map(|&index| (name, index));
         OffsetFetchResponseTopics::default()
             .with_name(topic.name.clone())
             .with_partitions(partitions.map(|place| entry(place.1, find(place))).collect())
