@@ -90,6 +90,15 @@ impl Shard {
         })
     }
 
+    /// Compaction starts a generation too, but moves no offset, so what was damaged still is.
+    pub(super) fn keep_wounds(&mut self, partition: PartitionId, before: u64, after: u64) {
+        let wounds =
+            self.repairs.wounds.range_mut((partition, Offset(0))..(partition, Offset(i64::MAX)));
+        wounds
+            .filter(|(_, wound)| wound.generation == before)
+            .for_each(|(_, wound)| wound.generation = after);
+    }
+
     /// A replica that lacks the batches says nothing, so each is asked in turn, ever more slowly.
     pub(super) fn ask_for_repairs(&mut self, now: Moment) {
         let due = self.repairs.wounds.extract_if(.., |_, wound| wound.ask_at <= now.monotonic);

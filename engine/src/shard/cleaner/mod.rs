@@ -160,7 +160,9 @@ impl Shard {
             return;
         };
         self.store.finish_rewrite(output);
-        pass.generation = self.store.get(pass.partition).generation;
+        let generation = self.store.get(pass.partition).generation;
+        self.keep_wounds(pass.partition, pass.generation, generation);
+        pass.generation = generation;
         self.rewrite_on(pass, now);
     }
 

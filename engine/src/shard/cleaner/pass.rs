@@ -131,7 +131,8 @@ impl Pass {
     fn keeps_deletion(&mut self, offset: Offset, log: &Log) -> bool {
         let first_new = log.cleaning.done.cleaned.max(self.reach.purged);
         self.buries |= (first_new..self.reach.cleaned).contains(&offset);
-        offset >= self.reach.purged || offset.0 + 1 == log.high_watermark.0
+        offset >= self.reach.purged
+            || [log.high_watermark, log.last_stable()].contains(&Offset(offset.0 + 1))
     }
 }
 
