@@ -95,7 +95,7 @@ pub(super) async fn decide<T>(
                 }
                 Ok(_) => {
                     let answer = coordinator.settled(tentative).await?;
-                    return Ok(answer.ok().expect("it was matched above"));
+                    return Ok(answer.unwrap_or_else(|_| unreachable!("it was matched above")));
                 }
             }
         }
