@@ -48,6 +48,15 @@ impl DirectDisk {
         }
     }
 
+    /// For an executor that is about to end. Dropping a file only asks its next turn to close it, and a
+    /// file that stays open keeps its space after it is removed.
+    pub async fn close(self) {
+        for open in self.files.take().into_values().filter_map(Rc::into_inner) {
+            // Every write was durable when it returned, so an error here loses nothing.
+            _ = open.file.close().await;
+        }
+    }
+
     async fn lock_name(&self, name: &str) -> MutexGuard<'_, ()> {
         let hash = crc32c::crc32c(name.as_bytes()) as usize;
         self.name_locks[hash % self.name_locks.len()].lock().await

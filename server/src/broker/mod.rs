@@ -106,7 +106,11 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
 fn recover(config: &Config, data_dir: &DataDir) -> Result<Recovery, StartError> {
     let recovery = executor::block_on(async {
         let salt = uuid::Uuid::new_v4().as_u64_pair().1;
-        stave_engine::recover(&data_dir.disk(1), config.shards, config.journal_bytes, salt).await
+        let disk = data_dir.disk(1);
+        let recovery =
+            stave_engine::recover(&disk, config.shards, config.journal_bytes, salt).await;
+        disk.close().await;
+        recovery
     })?;
     recovery.map_err(|error| cannot_recover(config, error))
 }

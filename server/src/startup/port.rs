@@ -5,12 +5,15 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::{Duration, Instant};
 
 use super::StartError;
 use crate::metadata::Address;
 
 /// Every client reconnects at once after a restart. The kernel cuts this to `somaxconn`.
 const BACKLOG: i32 = 4096;
+/// The kernel ends a dead process's io_uring in the background, and its ports are taken until then.
+const LINGER: Duration = Duration::from_secs(3);
 const LISTENERS: &str = "listeners";
 
 /// Listens on one of `listeners`. The socket is blocking.
@@ -36,7 +39,15 @@ fn resolve(address: &Address) -> io::Result<SocketAddr> {
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let listener = TcpListener::bind(address)?;
+    let began = Instant::now();
+    let listener = loop {
+        match TcpListener::bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < LINGER => {
+                std::thread::sleep(LINGER / 300)
+            }
+            bound => break bound?,
+        }
+    };
     rustix::net::listen(&listener, BACKLOG)?;
     Ok(listener)
 }
@@ -99,5 +110,17 @@ mod tests {
         };
         assert!(fix(libc::EADDRNOTAVAIL).contains("advertised.listeners"));
         assert!(fix(libc::EACCES).contains("1024"));
+    }
+
+    #[test]
+    fn a_port_that_is_about_to_be_freed_is_waited_for() {
+        // Another test's outgoing connection could take an ephemeral port on 127.0.0.1.
+        let holder = TcpListener::bind("127.0.0.77:0").unwrap();
+        let address = holder.local_addr().unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(20));
+            drop(holder);
+        });
+        assert_eq!(listen(address).unwrap().local_addr().unwrap(), address);
     }
 }

@@ -42,7 +42,8 @@ fn a_fenced_transaction_counts_as_failed_and_none_of_it_is_read_back() {
 fn a_group_commits_and_is_deleted_even_after_an_interrupt() {
     let cluster = Cluster::shared();
     let client = Client::new(&cluster.bootstrap());
-    let mut bench = Bench::on(&cluster, "--group --consumers 2 --rate 100 --duration 1h");
+    let mut bench =
+        Bench::on(&cluster, "--group --consumers 2 --rate 100 --duration 1h --warm-up 0s");
     let name = bench.job.await_word("stave-bench-");
     until("every partition has a commit", || {
         client.committed(&name, &name, 3).iter().all(|offset| *offset > Some(1))
