@@ -13,9 +13,9 @@ const MIB: usize = 1 << 20;
 /// Code, metadata and Raft.
 const BROKER_OVERHEAD_BYTES: usize = 24 * MIB;
 /// Buffers for the disk, histograms, and what the allocator keeps.
-const SHARD_OVERHEAD_BYTES: usize = 24 * MIB;
+const SHARD_OVERHEAD_BYTES: usize = 48 * MIB;
 const SHARD_MIN_BYTES: usize = 2 * MIB;
-const SHARD_DEFAULT_BYTES: usize = 44 * MIB;
+const SHARD_DEFAULT_BYTES: usize = 32 * MIB;
 
 /// The shares of a broker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

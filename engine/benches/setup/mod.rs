@@ -10,7 +10,7 @@ use stave_engine::*;
 /// A broker's default for each shard.
 pub(crate) const JOURNAL_BYTES: u64 = 32 << 20;
 /// Likewise.
-const CACHE_BYTES: usize = 22 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 
 pub(crate) fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TopicId::default(), index }

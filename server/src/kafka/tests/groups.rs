@@ -206,7 +206,7 @@ fn a_member_that_waits_is_sent_away_when_the_coordinator_moves() {
     assert_eq!(waiting.receive::<JoinGroupRequest>(3).error_code, 16);
     assert_eq!(commit(&mut client, 9, "g", -1), [16, 16]);
     assert_eq!(fetch(&mut client, 1, "g", Some(vec![1])).1[0].0, 16);
-    assert_eq!(fetch(&mut client, 2, "g", Some(vec![1])), (16, vec![]));
+    assert_eq!(fetch(&mut client, 2, "g", Some(vec![1])), (16, vec![(16, -1, -1, String::new())]));
 }
 
 #[test]

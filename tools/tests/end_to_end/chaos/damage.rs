@@ -10,7 +10,7 @@ use super::{Scene, await_states, padded};
 use crate::harness::{eventually, until};
 
 /// Old records are on the disk and nowhere else.
-const SMALL_CACHE: [&str; 2] = ["num.shards=1", "memory.bytes=52428800"];
+const SMALL_CACHE: [&str; 2] = ["num.shards=1", "memory.bytes=77594624"];
 const DAMAGED: usize = 7;
 const REPAIRED: &str = "repaired damaged records";
 

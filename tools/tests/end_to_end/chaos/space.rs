@@ -49,7 +49,7 @@ impl Drop for SmallDisk {
 
 /// The broker's journal and reserve leave it about 19 MiB for records.
 fn on_a_small_disk(disk: &SmallDisk) -> Scene {
-    let settings = ["log.dirs.allow.tmpfs=true", "num.shards=1", "memory.bytes=52428800"];
+    let settings = ["log.dirs.allow.tmpfs=true", "num.shards=1", "memory.bytes=77594624"];
     let mut cluster = cluster(ClusterOptions { metrics: true, ..brokers(3, 0) }, &settings);
     cluster.kill(&[NODE]).unwrap();
     fs::remove_dir_all(cluster.data_directory(NODE)).unwrap();
