@@ -139,7 +139,15 @@ impl History {
             while !is_over {
                 let from = reader.next;
                 let numbers;
-                (numbers, is_over) = reader.read(world, partition, 1 << 20).await?;
+                // Some calls go to a former leader on purpose, and a long log takes many reads.
+                let mut read = None;
+                for _ in 0..8 {
+                    read = reader.read(world, partition, 1 << 20).await;
+                    if read.is_some() {
+                        break;
+                    }
+                }
+                (numbers, is_over) = read?;
                 (is_over || reader.next > from).then_some(())?;
                 shown.extend(numbers.into_iter().map(|(at, number)| ((partition, at), number)));
             }
