@@ -5,6 +5,7 @@
 
 mod broker;
 mod coordinators;
+pub(crate) mod dynamic;
 mod foreign;
 mod kind;
 mod network;

@@ -18,8 +18,8 @@ const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 const FOREVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
-const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
-const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+pub(super) const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
+pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 /// One topic setting.
 pub(super) struct Setting {
@@ -31,6 +31,13 @@ pub(super) struct Setting {
     pub(super) broker: &'static [(&'static str, i64)],
     /// Whether Stave acts on it. The rest are checked and kept, since Kafka's tools send them.
     pub(super) has_effect: bool,
+}
+
+impl Setting {
+    /// The broker setting that replaces the default while the broker runs.
+    pub(super) fn dynamic_default(&self) -> Option<&'static str> {
+        self.broker.first().filter(|_| self.has_effect).map(|&(name, _)| name)
+    }
 }
 
 #[rustfmt::skip]
@@ -99,8 +106,8 @@ pub(super) fn find(name: &str) -> Option<&'static Setting> {
 
 /// Checks what a client asks for. The error is the message for INVALID_CONFIG.
 pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
-    // Bounds what is quoted back, and what the metadata keeps for each topic.
-    const TEXT_MAX_BYTES: usize = 16 << 10;
+    // The longest string that every version of DescribeConfigs can carry.
+    const TEXT_MAX_BYTES: usize = i16::MAX as usize;
     for (name, value) in settings {
         if name.len().max(value.len()) > TEXT_MAX_BYTES {
             return Err(format!("a topic setting is longer than {TEXT_MAX_BYTES} bytes"));
@@ -136,7 +143,7 @@ pub(crate) fn unclean_election(settings: &BTreeMap<String, String>) -> Option<bo
     kind::boolean(settings.get(UNCLEAN_ELECTION)?)
 }
 
-fn excerpt(text: &str) -> &str {
+pub(super) fn excerpt(text: &str) -> &str {
     &text[..text.floor_char_boundary(100)]
 }
 

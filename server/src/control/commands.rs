@@ -53,7 +53,7 @@ impl Courier {
                 let count = topics.len();
                 let topics = topics.into_iter().map(|new| (TopicId(Uuid::new_v4()), new)).collect();
                 let request = Request::CreateTopics { topics, validate_only };
-                let results = self.change_topics(request, count, timeout, |answer| match answer {
+                let results = self.change(request, count, timeout, |answer| match answer {
                     Answer::Created { version, results } => Some((version, results)),
                     _ => None,
                 });
@@ -62,8 +62,17 @@ impl Courier {
             Command::DeleteTopics { topics, timeout, reply } => {
                 let count = topics.len();
                 let request = Request::DeleteTopics { request: Uuid::new_v4(), topics };
-                let results = self.change_topics(request, count, timeout, |answer| match answer {
+                let results = self.change(request, count, timeout, |answer| match answer {
                     Answer::Deleted { version, results } => Some((version, results)),
+                    _ => None,
+                });
+                deliver(reply, results).await;
+            }
+            Command::Admin { change, timeout, reply } => {
+                let count = change.items();
+                let request = Request::Admin { request: Uuid::new_v4(), change };
+                let results = self.change(request, count, timeout, |answer| match answer {
+                    Answer::Administered { version, results } => Some((version, results)),
                     _ => None,
                 });
                 deliver(reply, results).await;
@@ -75,7 +84,7 @@ impl Courier {
         }
     }
 
-    async fn change_topics<T: Clone>(
+    async fn change<T: Clone>(
         &self,
         request: Request,
         count: usize,

@@ -9,7 +9,7 @@ use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::controller::{
-    ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, TopicRef,
+    Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, TopicRef,
 };
 use crate::metadata::Image;
 
@@ -56,6 +56,11 @@ pub(crate) enum Command {
         topics: Vec<TopicRef>,
         timeout: Duration,
         reply: oneshot::Sender<Vec<Result<DeletedTopic, ApiError>>>,
+    },
+    Admin {
+        change: Admin,
+        timeout: Duration,
+        reply: oneshot::Sender<Vec<Result<(), ApiError>>>,
     },
     ProducerId {
         reply: oneshot::Sender<Result<i64, ApiError>>,
@@ -125,6 +130,18 @@ impl Control {
     ) -> Vec<Result<DeletedTopic, ApiError>> {
         let count = topics.len();
         let command = |reply| Command::DeleteTopics { topics, timeout, reply };
+        self.ask(command).await.unwrap_or_else(|| vec![Err(stopping()); count])
+    }
+
+    /// One result for each of the change's items, in order, once this node's own view shows them.
+    #[allow(dead_code)]
+    pub(crate) async fn administer(
+        &self,
+        change: Admin,
+        timeout: Duration,
+    ) -> Vec<Result<(), ApiError>> {
+        let count = change.items();
+        let command = |reply| Command::Admin { change, timeout, reply };
         self.ask(command).await.unwrap_or_else(|| vec![Err(stopping()); count])
     }
 

@@ -93,7 +93,7 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
     }
 }
 
-fn settings(config: &Config) -> Settings {
+pub(crate) fn settings(config: &Config) -> Settings {
     Settings {
         session_timeout: config.session_timeout,
         voters: config.voters.len(),

@@ -24,6 +24,8 @@ use tokio::runtime;
 pub(crate) use handle::Command;
 use handle::Ends;
 pub(crate) use handle::{Control, View};
+#[cfg(test)]
+pub(crate) use leading::settings as controller_settings;
 
 use crate::StartError;
 use crate::config::Config;

@@ -11,7 +11,7 @@ use super::View;
 use super::handle::Findings;
 use crate::StartError;
 use crate::config::Config;
-use crate::controller::{Duplicate, Member, Registration};
+use crate::controller::{Member, Ousted, Registration};
 use crate::metadata::Image;
 use crate::quorum::{Identity, Quorum, duplicate_node};
 
@@ -23,7 +23,13 @@ pub(super) async fn keep(
     mut leaving: watch::Receiver<bool>,
     views: &watch::Sender<View>,
 ) -> Result<(), StartError> {
-    let duplicate = |Duplicate(holder)| duplicate_node(config.node_id, &holder);
+    let ousted = |why| match why {
+        Ousted::Duplicate(holder) => duplicate_node(config.node_id, &holder),
+        Ousted::Unregistered => StartError::new(
+            format!("an operator has unregistered broker {}", config.node_id),
+            "leave it stopped, or start it again to register it anew",
+        ),
+    };
     let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
     // A voter with a new disk registers only once it has its vote back. Otherwise an operator who
     // sees it serving could stop the next voter, and lose the majority.
@@ -55,7 +61,7 @@ pub(super) async fn keep(
     let mut handing_over = pin!(quorum.hand_over().fuse());
     loop {
         let image = images.borrow_and_update().clone();
-        member.handle_image(&image, Instant::now()).map_err(duplicate)?;
+        member.handle_image(&image, Instant::now()).map_err(ousted)?;
         publish(views, view(image, member.epoch()));
         // Only after publishing, so that a broker is never active before its own view knows it.
         if let Some(request) = member.poll_request(Instant::now()) {
@@ -70,7 +76,7 @@ pub(super) async fn keep(
             Ok(()) = images.changed() => {}
             Ok(()) = leaders.changed() => member.handle_new_controller(Instant::now()),
             answer = &mut asking => {
-                member.handle_answer(answer, Instant::now()).map_err(duplicate)?;
+                member.handle_answer(answer, Instant::now()).map_err(ousted)?;
             }
             () = tokio::time::sleep_until(member.deadline().into()) => {}
         }

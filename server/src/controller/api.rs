@@ -15,6 +15,7 @@ use stave_engine::{
 };
 use uuid::Uuid;
 
+use super::Admin;
 use crate::metadata::Address;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +57,11 @@ pub(crate) enum Request {
         topics: Vec<TopicRef>,
     },
     ProducerIds,
+    Admin {
+        /// Random, and the same in every copy.
+        request: Uuid,
+        change: Admin,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +88,13 @@ pub(crate) enum Answer {
         results: Vec<Result<DeletedTopic, ApiError>>,
     },
     ProducerIds(Range<i64>),
+    /// An image of `version` or later shows the results.
+    Administered {
+        version: u64,
+        results: Vec<Result<(), ApiError>>,
+    },
+    /// An operator has ended the sender's registration.
+    Unregistered,
 }
 
 /// What one run of a broker says of itself.

@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
 use stave_engine::{BrokerEpoch, BrokerId};
 use uuid::Uuid;
 
 use super::draft::Draft;
-use super::{Answer, Registration};
+use super::{Answer, ApiError, Registration};
 use crate::metadata::{Broker, BrokerStatus, Image, Record};
 
 pub(super) struct Sessions {
@@ -113,6 +114,7 @@ impl Sessions {
             Some(broker) if broker.epoch > epoch => {
                 return Answer::Duplicate(broker.internal.clone());
             }
+            None if epoch <= draft.image().last_broker_epoch => return Answer::Unregistered,
             _ => return Answer::NotController,
         };
         let session = self.live.entry(id).or_insert(Session::new(now));
@@ -144,6 +146,24 @@ impl Sessions {
         let mut active = self.live.iter().filter(|&(&other, _)| draft.image().is_active(other));
         let spread = moved_in.is_some_and(|version| active.all(|(_, one)| one.seen >= version));
         if spread { Answer::Released } else { Answer::Accepted }
+    }
+
+    /// Forgets a fenced broker. Assignments may go on naming it.
+    pub(super) fn unregister(&mut self, draft: &mut Draft, id: BrokerId) -> Result<(), ApiError> {
+        let Some(broker) = draft.image().brokers.get(&id) else {
+            let message = format!("broker {id} is not registered");
+            return Err(ApiError::new(ResponseError::BrokerIdNotRegistered, message));
+        };
+        if broker.status != BrokerStatus::Fenced {
+            let message = format!("broker {id} is still running: stop it first");
+            return Err(ApiError::new(ResponseError::InvalidRequest, message));
+        }
+        self.live.remove(&id);
+        self.behind.remove(&id);
+        draft.push(Record::UnregisterBroker(id));
+        // With its directory's id forgotten, an empty disk under this id would pass for the old one.
+        draft.settle_partitions(|_, replica| replica == id);
+        Ok(())
     }
 
     /// Ends the sessions of these runs, unless others have replaced them.

@@ -10,7 +10,7 @@ use super::losses::Losses;
 use super::returns::Returns;
 use super::{LogEnds, Settings};
 use crate::config::topic::unclean_election;
-use crate::metadata::{Change, Image, Record, Topic};
+use crate::metadata::{Change, Image, Partition, Record, Topic};
 
 /// An image that changes only by records, which are kept for the log.
 pub(super) struct Draft {
@@ -45,6 +45,12 @@ impl Draft {
         self.records.push(record);
     }
 
+    /// Pushes an election's result, and notes what it may have lost.
+    pub(super) fn push_election(&mut self, id: PartitionId, new: Partition) {
+        self.losses.observe(&self.image.topics[&id.topic], id.index, &new, true);
+        self.push(Record::Partition(id, new));
+    }
+
     pub(super) fn unsent_records(&self) -> usize {
         self.records.len()
     }
@@ -75,7 +81,8 @@ impl Draft {
 
     /// What an election in one of `topic`'s partitions must take into account.
     pub(super) fn circumstances(&self, topic: &Topic) -> Circumstances<'_> {
-        let unclean = unclean_election(&topic.settings);
+        let unclean = unclean_election(&topic.settings)
+            .or_else(|| unclean_election(self.image.broker_settings.get(&None)?));
         Circumstances {
             image: &self.image,
             returns: &self.returns,

@@ -42,7 +42,8 @@ impl Losses {
                 "offline: {stranded}. Every replica that was known to hold all acknowledged \
                  records has lost its disk or found damage, so any other may lack some or all of \
                  them. To go on with what is left, start the replica that you trust most, and \
-                 restart the voters with unclean.leader.election.enable=true; or delete the topic"
+                 ask for an unclean election (kafka-leader-election.sh --election-type unclean); \
+                 or delete the topic"
             )
         });
         let unclean = (unclean.count > 0).then(|| {

@@ -18,9 +18,14 @@ pub(super) const ASKING_MAX: Duration = Duration::from_millis(1500);
 pub(super) const SPREADING_MAX: Duration = Duration::from_secs(2);
 pub(super) const LINGER: Duration = Duration::from_millis(250);
 
-/// Another process runs under this `node.id`, at this internal address. This one must stop.
+/// Why this process must stop.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Duplicate(pub(crate) Address);
+pub(crate) enum Ousted {
+    /// Another runs under this `node.id`, at this internal address.
+    Duplicate(Address),
+    /// An operator ended its registration while it was fenced.
+    Unregistered,
+}
 
 pub(crate) struct Member {
     registration: Registration,
@@ -74,16 +79,23 @@ impl Member {
         }
     }
 
-    pub(crate) fn handle_image(&mut self, image: &Image, now: Instant) -> Result<(), Duplicate> {
+    pub(crate) fn handle_image(&mut self, image: &Image, now: Instant) -> Result<(), Ousted> {
         let id = self.registration.broker;
         let standing = match image.brokers.get(&id) {
             Some(own) if own.incarnation == self.registration.incarnation => {
                 self.registration.ends.clear();
                 Standing::Registered { epoch: own.epoch, status: own.status }
             }
-            Some(other) if self.epoch().is_some() => return Err(Duplicate(other.internal.clone())),
+            Some(other) if self.epoch().is_some() => {
+                return Err(Ousted::Duplicate(other.internal.clone()));
+            }
             other => Standing::Unregistered { predecessor: other.map(|other| other.epoch) },
         };
+        // A late copy of its request may even have registered it again, but a run has one epoch.
+        if self.epoch().is_some_and(|own| image.brokers.get(&id).map(|one| one.epoch) != Some(own))
+        {
+            return Err(Ousted::Unregistered);
+        }
         // A broker that is shutting down waits to hear that this one has seen its partitions move.
         let awaited = image.brokers.values().any(|one| one.status == BrokerStatus::ShuttingDown);
         if standing != self.standing || (awaited && image.version > self.seen) {
@@ -108,9 +120,10 @@ impl Member {
     }
 
     /// A request that could not be delivered counts as [`Answer::NotController`].
-    pub(crate) fn handle_answer(&mut self, answer: Answer, now: Instant) -> Result<(), Duplicate> {
+    pub(crate) fn handle_answer(&mut self, answer: Answer, now: Instant) -> Result<(), Ousted> {
         match (answer, self.step()) {
-            (Answer::Duplicate(address), _) => return Err(Duplicate(address)),
+            (Answer::Duplicate(address), _) => return Err(Ousted::Duplicate(address)),
+            (Answer::Unregistered, _) => return Err(Ousted::Unregistered),
             (Answer::Released, Some(Step::Spreading(_))) => self.linger(now),
             (_, Some(_)) => self.send_at = self.send_at.min(now + LEAVING_RETRY_DELAY),
             (Answer::Accepted, None) => {}

@@ -5,15 +5,19 @@
 //! only once a change handed over *after* its request has committed, even if that change is empty.
 //! So every answer was true of the latest metadata, and a deposed controller gives none.
 
+mod admin;
 mod api;
 mod balance;
 mod brokers;
+mod configs;
 mod draft;
 mod election;
 mod isr;
+mod leaders;
 mod losses;
 mod member;
 mod placement;
+mod planner;
 mod returns;
 #[cfg(test)]
 mod tests;
@@ -26,6 +30,7 @@ use std::time::{Duration, Instant};
 use stave_engine::{BrokerEpoch, BrokerId};
 use uuid::Uuid;
 
+pub(crate) use admin::{Admin, Election, MorePartitions, Resource};
 pub(crate) use api::{
     Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic, Registration,
     Request, TopicRef,
@@ -34,7 +39,7 @@ use balance::Balancer;
 use brokers::Sessions;
 use draft::Draft;
 use losses::Losses;
-pub(crate) use member::{Duplicate, Member};
+pub(crate) use member::{Member, Ousted};
 
 use crate::metadata::{Change, Image, Record};
 
@@ -133,6 +138,10 @@ impl<T> Controller<T> {
             Request::DeleteTopics { request, topics } => {
                 let results = topics::delete(draft, request, &topics);
                 Answer::Deleted { version: draft.resulting_version(), results }
+            }
+            Request::Admin { request, change } => {
+                let results = admin::administer(draft, &mut self.sessions, request, &change);
+                Answer::Administered { version: draft.resulting_version(), results }
             }
             Request::ProducerIds => {
                 let first = draft.image().next_producer_id;

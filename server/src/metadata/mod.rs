@@ -28,6 +28,10 @@ pub(crate) struct Image {
     pub(crate) last_broker_epoch: BrokerEpoch,
     /// No id from here up has been handed out.
     pub(crate) next_producer_id: i64,
+    /// The brokers' settings that were changed while running. `None` has the cluster's defaults.
+    pub(crate) broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
+    /// Of operators' latest changes, oldest first.
+    pub(crate) receipts: Arc<VecDeque<Receipt>>,
 }
 
 impl Image {
@@ -113,4 +117,12 @@ pub(crate) struct Tombstone {
     pub(crate) name: Arc<str>,
     /// The request that deleted it, so that a second copy does not delete the name's next life.
     pub(crate) request: Uuid,
+}
+
+/// What is remembered of an operator's change, so that a second copy of it is not applied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub(crate) request: Uuid,
+    /// Kafka's error code for each item.
+    pub(crate) codes: Vec<i16>,
 }

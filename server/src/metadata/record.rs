@@ -3,14 +3,15 @@
 //! A record states a result and applying it decides nothing, so every later version replays an old
 //! log to the same image. A record is stored by its place in the enum: add new ones at the end.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use stave_engine::{BrokerId, PartitionId};
+use stave_engine::{BrokerId, PartitionId, TopicId};
 use uuid::Uuid;
 
-use super::{Broker, BrokerStatus, Image, Partition, Tombstone, Topic};
+use super::{Broker, BrokerStatus, Image, Partition, Receipt, Tombstone, Topic};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
@@ -22,6 +23,13 @@ pub(crate) enum Record {
     DeleteTopic(Tombstone),
     ForgetOldestTombstone,
     NextProducerId(i64),
+    Receipt(Receipt),
+    ForgetOldestReceipt,
+    TopicSettings(TopicId, BTreeMap<String, String>),
+    MinInsyncReplicas(TopicId, usize),
+    BrokerSettings(Option<BrokerId>, BTreeMap<String, String>),
+    MorePartitions(TopicId, Vec<Partition>),
+    UnregisterBroker(BrokerId),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -66,8 +74,7 @@ impl Image {
                 self.topics.insert(topic.id, topic.clone());
             }
             Record::Partition(id, partition) => {
-                let topic = self.topics.get_mut(&id.topic).expect("a record names a known topic");
-                Arc::make_mut(topic).partitions[id.index as usize].clone_from(partition);
+                self.topic_mut(id.topic).partitions[id.index as usize].clone_from(partition);
             }
             Record::DeleteTopic(tombstone) => {
                 self.topics.remove(&tombstone.id);
@@ -81,6 +88,31 @@ impl Image {
                 Arc::make_mut(&mut self.deleted_topics).remove(&oldest.id);
             }
             Record::NextProducerId(id) => self.next_producer_id = *id,
+            Record::Receipt(receipt) => {
+                Arc::make_mut(&mut self.receipts).push_back(receipt.clone())
+            }
+            Record::ForgetOldestReceipt => drop(Arc::make_mut(&mut self.receipts).pop_front()),
+            Record::TopicSettings(id, settings) => {
+                self.topic_mut(*id).settings.clone_from(settings)
+            }
+            Record::MinInsyncReplicas(id, count) => {
+                self.topic_mut(*id).min_insync_replicas = *count
+            }
+            Record::BrokerSettings(id, settings) => {
+                self.broker_settings.insert(*id, settings.clone());
+                self.broker_settings.retain(|_, settings| !settings.is_empty());
+            }
+            Record::MorePartitions(id, partitions) => {
+                self.topic_mut(*id).partitions.extend_from_slice(partitions);
+            }
+            Record::UnregisterBroker(id) => {
+                self.brokers.remove(id);
+                self.broker_settings.remove(&Some(*id));
+            }
         }
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
+        Arc::make_mut(self.topics.get_mut(&id).expect("a record names a known topic"))
     }
 }

@@ -101,7 +101,7 @@ fn unknown_settings_and_bad_values_are_refused() {
         ("min.compaction.lag.ms=2 max.compaction.lag.ms=1", "is above max.compaction.lag.ms=1"),
         ("leader.replication.throttled.replicas=1", "partition:broker"),
         ("remote.storage.enable=true", "not supported"),
-        (&format!("message.format.version={}", "9".repeat(20_000)), "longer than"),
+        (&format!("message.format.version={}", "9".repeat(40_000)), "longer than"),
     ] {
         let said = topic::check(&given(settings)).unwrap_err();
         assert!(said.contains(message), "{said}");

@@ -44,7 +44,7 @@ fn a_broker_that_sees_its_successor_stops() {
     cluster.start(1);
 
     let answer = cluster.ask(member.poll_request(cluster.now).unwrap());
-    let stop = Err(Duplicate(first.internal));
+    let stop = Err(Ousted::Duplicate(first.internal));
     assert_eq!(member.handle_answer(answer, cluster.now), stop);
     assert_eq!(member.handle_image(&cluster.image, cluster.now), stop);
 }

@@ -81,7 +81,7 @@ fn the_operator_is_told_once_of_partitions_with_no_replica_to_trust_and_of_their
     cluster.pass(SESSION);
     let [warning] = &cluster.warnings[..] else { panic!("{:?}", cluster.warnings) };
     assert!(warning.starts_with("offline: orders-0, ") && warning.contains("orders-9 and 2 more."));
-    assert!(warning.contains("unclean.leader.election.enable=true"));
+    assert!(warning.contains("--election-type unclean"));
 
     cluster.fail_over(Settings { unclean_leader_election: true, ..settings() });
     assert!(cluster.warnings[1].starts_with("unclean election: orders-0, "));

@@ -1,7 +1,8 @@
 use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
-use crate::controller::topics::{PARTITIONS_MAX, TOMBSTONES_MAX};
+use crate::controller::planner::PARTITIONS_MAX;
+use crate::controller::topics::TOMBSTONES_MAX;
 
 fn errors<T>(results: Vec<Result<T, ApiError>>) -> Vec<Option<ResponseError>> {
     let error = |result: Result<T, ApiError>| ResponseError::try_from_code(result.err()?.code);

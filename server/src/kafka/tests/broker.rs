@@ -8,7 +8,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use kafka_protocol::ResponseError as Code;
@@ -22,7 +22,8 @@ use uuid::Uuid;
 
 use super::client::Client;
 use crate::config::Config;
-use crate::control::{ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
+use crate::control::{self, ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
+use crate::controller::{Admin, Answer, Controller, Request};
 use crate::metadata::{self, Address, BrokerStatus, Image, Partition, Topic};
 use crate::shard::{self, Shard};
 use crate::{kafka, net, transactions};
@@ -235,8 +236,24 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
             Command::DeleteTopics { topics, reply, .. } => {
                 reply.send(topics.into_iter().map(delete).collect()).unwrap();
             }
+            Command::Admin { change, reply, .. } => reply.send(administer(change, views)).unwrap(),
             Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),
             Command::AlterIsr { .. } => unreachable!("nothing sends the cores' proposals"),
         }
+    }
+}
+
+/// Leaves an operator's change to a real controller.
+fn administer(change: Admin, views: &watch::Sender<View>) -> Vec<Result<(), ApiError>> {
+    let settings = control::controller_settings(&Config::load(None, &[]).unwrap());
+    let (mut image, now) = (Image::clone(&views.borrow().image), Instant::now());
+    let mut controller = Controller::new(image.clone(), image.cluster_id, settings, now);
+    controller.handle((), Request::Admin { request: Uuid::new_v4(), change }, now);
+    assert!(image.apply(&controller.poll_change().unwrap()));
+    controller.committed();
+    views.send_modify(|view| view.image = image.into());
+    match controller.poll_answer() {
+        Some(((), Answer::Administered { results, .. })) => results,
+        other => panic!("{other:?}"),
     }
 }
