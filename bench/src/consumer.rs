@@ -54,7 +54,7 @@ async fn read(
 ) -> Result<(), ClientError> {
     // Silence is no fault until the producers have given up and the topic could have been closed.
     let patience = load.workload.warm_up + load.workload.duration + 2 * PATIENCE;
-    let mut client = Client::new(load.addresses());
+    let mut client = Client::new(load.bootstrap());
     read_until_closed(&mut client, &load.topic, from, patience, visit).await
 }
 

@@ -1,8 +1,9 @@
 //! A load generator and verifier that reaches a broker only over the network.
 //!
 //! [`run`] is one benchmark from start to end. [`LocalCluster`] is the cluster of real processes
-//! that it measures when it is given no other.
+//! that it measures when it is given no other. [`admin`] looks at a running cluster and changes it.
 
+pub mod admin;
 mod client;
 mod cluster;
 mod consumer;
@@ -20,6 +21,7 @@ mod sweep;
 mod verifier;
 mod watch;
 
+pub use client::Bootstrap;
 pub use cluster::{
     ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, run_until_interrupted,
 };

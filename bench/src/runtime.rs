@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -16,12 +17,30 @@ use crate::error::{Context, Error};
 
 /// Runs `work` on this thread.
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start an event loop")?;
-    let outcome = runtime.block_on(work);
-    // Dropping the runtime would wait for a name lookup that nobody wants any more.
-    runtime.shutdown_background();
-    outcome
+    EventLoop::new()?.run(work)
+}
+
+/// Runs futures on this thread, one after another. Their sockets last as long as it does.
+pub(crate) struct EventLoop(Option<Runtime>);
+
+impl EventLoop {
+    pub(crate) fn new() -> Result<Self, Error> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        Ok(Self(Some(runtime.context("cannot start an event loop")?)))
+    }
+
+    pub(crate) fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.0.as_ref().expect("only dropping takes it").block_on(work)
+    }
+}
+
+impl Drop for EventLoop {
+    fn drop(&mut self) {
+        // Dropping the runtime would wait for a name lookup that nobody wants any more.
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 /// Starts `work` on a thread of its own. Dropping the returned future stops it.

@@ -58,11 +58,15 @@ fn round(executable: &Path, stop: Stop, is_controller: bool) -> (Duration, Durat
 
     let (announce, announced) = mpsc::channel();
     let own = thread::spawn(move || {
-        stave_bench::run(&Target::Remote(addresses), &workload().into(), &|progress| {
-            if let Progress::Prepared { topic, .. } = progress {
-                announce.send(topic.to_owned()).unwrap();
-            }
-        })
+        stave_bench::run(
+            &Target::Remote(addresses.join(",").parse().unwrap()),
+            &workload().into(),
+            &|progress| {
+                if let Progress::Prepared { topic, .. } = progress {
+                    announce.send(topic.to_owned()).unwrap();
+                }
+            },
+        )
     });
     let own_topic = announced.recv().expect("the bench's producer starts");
     thread::sleep(FAULT_AFTER);

@@ -1,10 +1,14 @@
 //! The `stave` command: argument parsing and printing, nothing else.
 
 mod bench;
+mod cluster;
 mod dev;
 mod output;
 mod profile;
+mod remote;
 mod serve;
+mod table;
+mod topic;
 
 use std::process::ExitCode;
 
@@ -23,6 +27,10 @@ enum Command {
     /// Measure what the disk or the network can do, through the broker's own IO path
     #[command(subcommand)]
     Profile(profile::Arguments),
+    /// List, create, inspect, change and delete topics
+    Topic(topic::Arguments),
+    /// Inspect a cluster, and manage its brokers and leaders
+    Cluster(cluster::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +39,10 @@ fn main() -> ExitCode {
         Command::Dev(arguments) => dev::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Profile(arguments) => profile::run(arguments),
+        Command::Topic(arguments) => topic::run(arguments),
+        Command::Cluster(arguments) => cluster::run(arguments),
     };
-    outcome.map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
+    outcome
+        .and_then(|()| output::check())
+        .map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
 }

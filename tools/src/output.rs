@@ -1,15 +1,33 @@
 //! Results go to standard output, and everything else to standard error.
 //!
 //! Unlike `println!`, nothing here panics on a closed pipe, which would skip a cluster's cleanup.
+//! A reader that has gone is no failure. Any other lost result makes the command fail at its end.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use stave_bench::Site;
 
+/// The first error of standard output.
+static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
+
 pub(crate) fn result(text: impl Display) {
-    let _ = writeln!(io::stdout(), "{text}");
+    written(writeln!(io::stdout(), "{text}"));
+}
+
+/// Takes the outcome of a write to standard output, and says whether it is worth going on.
+pub(crate) fn written(outcome: io::Result<()>) -> bool {
+    outcome.map_err(|error| WRITE_ERROR.set(error)).is_ok()
+}
+
+/// Fails if a result was lost while somebody still wanted it.
+pub(crate) fn check() -> Result<(), Failure> {
+    match WRITE_ERROR.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        Some(error) => Err(Failure::new(format_args!("cannot write the output: {error}"), None)),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn note(text: impl Display) {

@@ -32,6 +32,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
+        // It would report a closed standard error on standard error, and panic.
+        .log_internal_errors(false)
         .init();
     Config::load(arguments.file.as_deref(), &arguments.overrides)
         .and_then(stave_server::serve)

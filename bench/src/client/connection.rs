@@ -9,12 +9,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest,
-    CreateTopicsRequest, DeleteGroupsRequest, DeleteTopicsRequest, EndTxnRequest, FetchRequest,
-    FindCoordinatorRequest, InitProducerIdRequest, MetadataRequest, OffsetCommitRequest,
-    OffsetFetchRequest, ProduceRequest, RequestHeader, ResponseHeader,
-};
+use kafka_protocol::messages::{self, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, VersionRange};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -22,6 +17,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::ClientError;
 
+const CLIENT_ID: &str = "stave";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RESPONSE_MAX_BYTES: usize = 128 << 20;
 
@@ -34,7 +30,7 @@ pub(crate) trait Api: Request {
 
 macro_rules! speak {
     ($($request:ident $min:literal ..= $max:literal,)*) => {$(
-        impl Api for $request {
+        impl Api for messages::$request {
             const SPOKEN: VersionRange = VersionRange { min: $min, max: $max };
             const NAME: &'static str = stringify!($request);
         }
@@ -44,24 +40,36 @@ macro_rules! speak {
 speak! {
     AddPartitionsToTxnRequest 0..=3,
     ApiVersionsRequest 0..=3,
+    ConsumerGroupDescribeRequest 0..=1,
     ConsumerGroupHeartbeatRequest 0..=1,
+    CreatePartitionsRequest 0..=3,
     CreateTopicsRequest 2..=7,
     DeleteGroupsRequest 0..=2,
+    DeleteRecordsRequest 0..=2,
     DeleteTopicsRequest 1..=5,
+    DescribeClusterRequest 2..=2,
+    DescribeConfigsRequest 1..=4,
+    DescribeGroupsRequest 0..=6,
+    DescribeQuorumRequest 0..=2,
+    ElectLeadersRequest 1..=2,
     EndTxnRequest 0..=5,
     FetchRequest 4..=12,
     FindCoordinatorRequest 1..=3,
+    IncrementalAlterConfigsRequest 0..=1,
     InitProducerIdRequest 0..=4,
+    ListGroupsRequest 0..=5,
+    ListOffsetsRequest 2..=7,
     MetadataRequest 4..=12,
-    OffsetCommitRequest 9..=9,
+    OffsetCommitRequest 2..=9,
     OffsetFetchRequest 2..=7,
     ProduceRequest 3..=12,
+    UnregisterBrokerRequest 0..=0,
 }
 
 /// From version 3 a broker wants to know who is asking.
 pub(crate) fn versions_request() -> ApiVersionsRequest {
     ApiVersionsRequest::default()
-        .with_client_software_name("stave-bench".into())
+        .with_client_software_name(CLIENT_ID.into())
         .with_client_software_version(env!("CARGO_PKG_VERSION").into())
 }
 
@@ -87,7 +95,7 @@ pub(crate) struct Ticket<R> {
 }
 
 impl Connection {
-    pub(crate) async fn open(address: &str) -> Result<Self, ClientError> {
+    pub(super) async fn open(address: &str) -> Result<Self, ClientError> {
         let socket =
             within(CONNECT_TIMEOUT, async { Ok(TcpStream::connect(address).await?) }).await?;
         socket.set_nodelay(true)?;
@@ -132,7 +140,7 @@ impl Sender {
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
-            .with_client_id(Some("stave-bench".into()));
+            .with_client_id(Some(CLIENT_ID.into()));
         self.frame.clear();
         self.frame.put_u32(0);
         header.encode(&mut self.frame, R::header_version(version)).map_err(malformed)?;
@@ -210,6 +218,8 @@ fn malformed(cause: impl Display) -> ClientError {
 
 #[cfg(test)]
 mod tests {
+    use kafka_protocol::messages::{FetchRequest, ProduceRequest};
+
     use super::*;
 
     #[test]

@@ -6,31 +6,31 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Api, CALL_TIMEOUT, Client, ClientError, Connection, PATIENCE, address};
+use super::{Api, Bootstrap, CALL_TIMEOUT, Client, ClientError, Connection, PATIENCE, address};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
-pub(super) struct Coordinator {
+pub(crate) struct Coordinator {
     search: FindCoordinatorRequest,
     client: Client,
     connection: Option<Connection>,
     /// How long a call is repeated while its error may pass.
-    pub(super) patience: Duration,
+    pub(crate) patience: Duration,
 }
 
 impl Coordinator {
-    pub(super) fn of_group(id: StrBytes, addresses: Vec<String>) -> Self {
-        Self::new(GROUP, id, addresses)
+    pub(crate) fn of_group(id: StrBytes, bootstrap: Bootstrap) -> Self {
+        Self::new(GROUP, id, bootstrap)
     }
 
-    pub(super) fn of_transactions(id: StrBytes, addresses: Vec<String>) -> Self {
-        Self::new(TRANSACTION, id, addresses)
+    pub(super) fn of_transactions(id: StrBytes, bootstrap: Bootstrap) -> Self {
+        Self::new(TRANSACTION, id, bootstrap)
     }
 
-    fn new(kind: i8, id: StrBytes, addresses: Vec<String>) -> Self {
+    fn new(kind: i8, id: StrBytes, bootstrap: Bootstrap) -> Self {
         let search = FindCoordinatorRequest::default().with_key_type(kind).with_key(id);
-        Self { search, client: Client::new(addresses), connection: None, patience: PATIENCE }
+        Self { search, client: Client::new(bootstrap), connection: None, patience: PATIENCE }
     }
 
     /// A socket belongs to the thread that opened it, so call this before moving to another.
@@ -40,7 +40,7 @@ impl Coordinator {
     }
 
     /// Cancel-safe. `code` finds the error code in a response.
-    pub(super) async fn call<R: Api>(
+    pub(crate) async fn call<R: Api>(
         &mut self,
         request: &R,
         code: fn(&R::Response) -> i16,
@@ -84,7 +84,7 @@ impl Coordinator {
             None => {
                 let found = self.client.call(&self.search, CALL_TIMEOUT).await?;
                 ClientError::check(found.error_code, found.error_message.as_deref())?;
-                Connection::open(&address(&found.host, found.port)).await?
+                self.client.bootstrap.dial(&address(&found.host, found.port)).await?
             }
         };
         connection.limit::<R>(version_max);
@@ -95,6 +95,6 @@ impl Coordinator {
 }
 
 /// The first of several error codes that is not zero, or else zero.
-pub(super) fn first_error(codes: impl IntoIterator<Item = i16>) -> i16 {
+pub(crate) fn first_error(codes: impl IntoIterator<Item = i16>) -> i16 {
     codes.into_iter().find(|&code| code != 0).unwrap_or(0)
 }

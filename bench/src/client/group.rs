@@ -21,7 +21,7 @@ use kafka_protocol::protocol::StrBytes;
 use stave_engine::Offset;
 
 use super::coordinator::{Coordinator, first_error};
-use super::{BACKOFF, ClientError, DELETE_PATIENCE, PATIENCE, Topic};
+use super::{BACKOFF, Bootstrap, ClientError, DELETE_PATIENCE, PATIENCE, Topic};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
@@ -49,9 +49,9 @@ type Share = Option<TopicPartitions>;
 pub(crate) async fn form(
     topic: &Topic,
     count: usize,
-    addresses: &[String],
+    bootstrap: &Bootstrap,
 ) -> Result<Vec<Member>, ClientError> {
-    let mut members = Vec::from_iter((0..count).map(|index| Member::new(topic, index, addresses)));
+    let mut members = Vec::from_iter((0..count).map(|index| Member::new(topic, index, bootstrap)));
     let started = Instant::now();
     while !is_settled(&members, topic) {
         if started.elapsed() > PATIENCE {
@@ -78,10 +78,10 @@ fn is_settled(members: &[Member], topic: &Topic) -> bool {
 pub(crate) async fn dissolve(
     topic: &Topic,
     count: usize,
-    addresses: Vec<String>,
+    bootstrap: Bootstrap,
 ) -> Result<(), ClientError> {
     let group = GroupId(topic.name.0.clone());
-    let mut coordinator = Coordinator::of_group(group.0.clone(), addresses);
+    let mut coordinator = Coordinator::of_group(group.0.clone(), bootstrap);
     coordinator.patience = DELETE_PATIENCE;
     let unless_gone = |outcome: Result<(), ClientError>| match outcome {
         Err(error) if error.is(UnknownMemberId) || error.is(GroupIdNotFound) => Ok(()),
@@ -102,9 +102,9 @@ pub(crate) async fn dissolve(
 }
 
 impl Member {
-    fn new(topic: &Topic, index: usize, addresses: &[String]) -> Self {
+    fn new(topic: &Topic, index: usize, bootstrap: &Bootstrap) -> Self {
         Self {
-            coordinator: Coordinator::of_group(topic.name.0.clone(), addresses.to_vec()),
+            coordinator: Coordinator::of_group(topic.name.0.clone(), bootstrap.clone()),
             topic: topic.clone(),
             id: topic.name_for(index),
             epoch: JOINING,

@@ -1,5 +1,6 @@
-//! A Kafka client with no more in it than a benchmark needs.
+//! A Kafka client with no more in it than the benchmark and the operator's commands need.
 
+mod bootstrap;
 mod connection;
 mod coordinator;
 mod cursor;
@@ -19,11 +20,11 @@ use kafka_protocol::messages::{
 };
 use stave_engine::BrokerId;
 
-use connection::Api;
-pub(crate) use connection::{Connection, versions_request};
+pub use bootstrap::Bootstrap;
+pub(crate) use connection::{Api, Connection, versions_request};
 pub(crate) use group::{Member, Positions, dissolve, form};
 pub(crate) use reader::read_until_closed;
-pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors};
+pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors, unanswered};
 pub(crate) use transaction::{Generation, Session};
 
 /// How long a cluster may stay unavailable before the bench gives up on it.
@@ -49,12 +50,12 @@ pub(crate) enum ClientError {
 }
 
 impl ClientError {
-    fn check(code: i16, message: Option<&str>) -> Result<(), Self> {
+    pub(crate) fn check(code: i16, message: Option<&str>) -> Result<(), Self> {
         let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
         Err(Self::Refused { error, message: message.map(str::to_owned) })
     }
 
-    fn is(&self, expected: ResponseError) -> bool {
+    pub(crate) fn is(&self, expected: ResponseError) -> bool {
         matches!(self, Self::Refused { error, .. } if *error == expected)
     }
 
@@ -83,16 +84,14 @@ impl From<ResponseError> for ClientError {
 /// Where a topic's partitions are led.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
+    /// With every broker that is up.
+    pub(crate) bootstrap: Bootstrap,
     pub(crate) addresses: BTreeMap<BrokerId, String>,
     /// By partition. A leader is named only if its address is known.
     pub(crate) leaders: Vec<Option<BrokerId>>,
 }
 
 impl Layout {
-    pub(crate) fn all_addresses(&self) -> Vec<String> {
-        self.addresses.values().cloned().collect()
-    }
-
     /// Sorts `items` by the address of their partition's leader.
     fn by_leader<T>(
         &self,
@@ -111,20 +110,25 @@ impl Layout {
 
 /// Asks any one broker, and moves on to the next when that fails.
 pub(crate) struct Client {
-    /// The first is the one in use.
-    addresses: Vec<String>,
+    /// Its first address is the one in use.
+    bootstrap: Bootstrap,
     connection: Option<Connection>,
 }
 
 impl Client {
-    pub(crate) fn new(addresses: Vec<String>) -> Self {
-        assert!(!addresses.is_empty(), "a client needs an address");
-        Self { addresses, connection: None }
+    pub(crate) fn new(bootstrap: Bootstrap) -> Self {
+        Self { bootstrap, connection: None }
     }
 
-    /// All those that it was given.
-    pub(crate) fn addresses(&self) -> Vec<String> {
-        self.addresses.clone()
+    pub(crate) fn bootstrap(&self) -> &Bootstrap {
+        &self.bootstrap
+    }
+
+    /// Adds addresses to turn to when those that it has fail.
+    pub(crate) fn learn(&mut self, addresses: impl IntoIterator<Item = String>) {
+        let known = self.bootstrap.addresses();
+        let new = addresses.into_iter().filter(|address| !known.contains(address));
+        self.bootstrap = self.bootstrap.at(known.iter().cloned().chain(new));
     }
 
     /// The brokers that are up, by the word of one of them.
@@ -144,7 +148,7 @@ impl Client {
                     Some(BrokerId(*partition.leader_id)).filter(|id| addresses.contains_key(id));
             }
         }
-        Ok(Layout { addresses, leaders })
+        Ok(Layout { bootstrap: self.bootstrap.at(addresses.values().cloned()), addresses, leaders })
     }
 
     /// A new producer id and its epoch.
@@ -184,7 +188,7 @@ impl Client {
     /// Makes the next call go to another broker.
     pub(crate) fn move_on(&mut self) {
         if self.connection.take().is_some() {
-            self.addresses.rotate_left(1);
+            self.bootstrap.rotate();
         }
     }
 
@@ -200,7 +204,7 @@ impl Client {
     }
 
     /// Cancel-safe: the connection is put back only once it has answered.
-    async fn call<R: Api>(
+    pub(crate) async fn call<R: Api>(
         &mut self,
         request: &R,
         timeout: Duration,
@@ -208,7 +212,7 @@ impl Client {
         let outcome = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(&self.addresses[0]).await?,
+                None => self.bootstrap.dial(&self.bootstrap.addresses()[0]).await?,
             };
             let response = connection.call(request, timeout).await?;
             self.connection = Some(connection);
@@ -216,17 +220,17 @@ impl Client {
         }
         .await;
         if outcome.is_err() {
-            self.addresses.rotate_left(1);
+            self.bootstrap.rotate();
         }
         outcome
     }
 }
 
-fn addresses(metadata: &MetadataResponse) -> BTreeMap<BrokerId, String> {
+pub(crate) fn addresses(metadata: &MetadataResponse) -> BTreeMap<BrokerId, String> {
     let brokers = metadata.brokers.iter();
     brokers.map(|broker| (BrokerId(*broker.node_id), address(&broker.host, broker.port))).collect()
 }
 
-fn address(host: &str, port: i32) -> String {
+pub(crate) fn address(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }

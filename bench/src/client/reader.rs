@@ -14,7 +14,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use stave_engine::batch::Record;
 
 use super::cursor::Cursor;
-use super::{Client, ClientError, Connection, Positions, Topic};
+use super::{Bootstrap, Client, ClientError, Positions, Topic};
 
 const PARTITION_FETCH_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 16 << 20;
@@ -63,7 +63,7 @@ impl<V: FnMut(usize, Record<'_>)> Reader<'_, V> {
         let open = cursors.iter_mut().filter(|cursor| !cursor.closed);
         let mut reads = Vec::new();
         for (address, cursors) in layout.by_leader(open, |cursor| cursor.partition)? {
-            reads.push(self.read_from(address, cursors));
+            reads.push(self.read_from(&layout.bootstrap, address, cursors));
         }
         futures::future::try_join_all(reads).await.map(drop)
     }
@@ -71,10 +71,11 @@ impl<V: FnMut(usize, Record<'_>)> Reader<'_, V> {
     /// `cursors` are in order of partition.
     async fn read_from(
         &self,
+        bootstrap: &Bootstrap,
         address: &str,
         mut cursors: Vec<&mut Cursor>,
     ) -> Result<(), ClientError> {
-        let mut connection = Connection::open(address).await?;
+        let mut connection = bootstrap.dial(address).await?;
         for round in 0.. {
             let response = connection.call(&self.request(&cursors, round), FETCH_TIMEOUT).await?;
             ClientError::check(response.error_code, None)?;

@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use stave_engine::batch::Builder;
 use stave_engine::{BrokerId, Offset};
 
-use super::{Client, ClientError, Connection, DELETE_PATIENCE, PATIENCE, Positions, address};
+use super::{Client, ClientError, DELETE_PATIENCE, PATIENCE, Positions, address};
 use crate::Acks;
 use crate::runtime::unix_time_ms;
 
@@ -111,7 +111,8 @@ impl Topic {
             {
                 let batches = partitions.iter().map(|&index| (index, batch.clone()));
                 let request = self.produce_request(Acks::All, batches);
-                let response = Connection::open(address).await?.call(&request, PATIENCE).await?;
+                let response =
+                    layout.bootstrap.dial(address).await?.call(&request, PATIENCE).await?;
                 let errors = produce_errors(&response);
                 unmarked.retain(|index| errors.get(index) != Some(&None));
                 if let Some(error) = errors.into_values().flatten().next() {
@@ -173,6 +174,6 @@ pub(crate) fn leader_hints(response: &ProduceResponse) -> Vec<Hint> {
     hints.collect()
 }
 
-fn unanswered() -> ClientError {
+pub(crate) fn unanswered() -> ClientError {
     ClientError::Protocol("the broker's answer leaves out part of the request".into())
 }

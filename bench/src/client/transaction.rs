@@ -81,14 +81,14 @@ impl Session {
         index: u16,
         generation: Generation,
     ) -> Result<Self, ClientError> {
-        let (id, addresses) = (topic.name_for(index.into()), layout.all_addresses());
+        let id = topic.name_for(index.into());
         let mut session = Self {
             id: TransactionalId(id.clone()),
             generation,
             topic: topic.clone(),
             layout: layout.clone(),
-            client: Client::new(addresses.clone()),
-            coordinator: Coordinator::of_transactions(id, addresses),
+            client: Client::new(layout.bootstrap.clone()),
+            coordinator: Coordinator::of_transactions(id, layout.bootstrap.clone()),
             connections: BTreeMap::new(),
             producer_id: -1,
             producer_epoch: -1,
@@ -188,7 +188,7 @@ impl Session {
         batches: &mut BTreeMap<usize, Bytes>,
     ) -> Result<(), ClientError> {
         let version_max = self.generation.produce_version_max();
-        let mut calls = Vec::new();
+        let (bootstrap, mut calls) = (&self.layout.bootstrap, Vec::new());
         for (address, own) in self.layout.by_leader(batches.clone().into_iter(), |one| one.0)? {
             let request = self.topic.produce_request(Acks::All, own);
             let request = request.with_transactional_id(Some(self.id.clone()));
@@ -196,7 +196,7 @@ impl Session {
             calls.push(async move {
                 let mut connection = match connection {
                     Some(connection) => connection,
-                    None => Connection::open(address).await?,
+                    None => bootstrap.dial(address).await?,
                 };
                 connection.limit::<ProduceRequest>(version_max);
                 let response = connection.call(&request, CALL_TIMEOUT).await?;

@@ -26,7 +26,7 @@ use network::Network;
 pub use ports::Port;
 use process::Process;
 
-use crate::client::{BACKOFF, Client};
+use crate::client::{BACKOFF, Bootstrap, Client};
 use crate::error::{Context, Error};
 use crate::options::within;
 use crate::runtime::{Interrupts, block_on};
@@ -285,7 +285,7 @@ impl LocalCluster {
         let started = Instant::now();
         let nodes: Vec<_> = self.answering().collect();
         for &node in &nodes {
-            let mut client = Client::new(vec![self.address(node)]);
+            let mut client = Client::new(Bootstrap::plaintext(vec![self.address(node)]));
             loop {
                 let listed = client.brokers().await.unwrap_or_default();
                 self.check_alive()?;

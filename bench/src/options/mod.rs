@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use tuning::{Compression, Tuning};
 
-use crate::{ClusterOptions, Error, payload};
+use crate::{Bootstrap, ClusterOptions, Error, payload};
 
 /// Leaves room for a batch's framing under Kafka's default `max.message.bytes`.
 const RECORD_MAX_BYTES: usize = 1_000_000;
@@ -30,8 +30,8 @@ const LOAD_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 pub enum Target {
     /// Brokers that are started for the run and removed after it.
     Local(ClusterOptions),
-    /// A running cluster, as `host:port` addresses.
-    Remote(Vec<String>),
+    /// A running cluster.
+    Remote(Bootstrap),
 }
 
 /// The load.

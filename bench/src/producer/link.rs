@@ -9,7 +9,8 @@ use tokio::task::JoinSet;
 
 use super::state::Answer;
 use crate::client::{
-    ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors, versions_request,
+    Bootstrap, ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors,
+    versions_request,
 };
 
 /// One for each request, in order, until an error ends them.
@@ -23,12 +24,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn open(address: String, in_flight_max: usize) -> Self {
+    pub(super) fn open(bootstrap: Bootstrap, address: String, in_flight_max: usize) -> Self {
         let (requests, to_send) = mpsc::channel(in_flight_max);
         let (to_report, events) = mpsc::channel(in_flight_max);
         let mut task = JoinSet::new();
         task.spawn(async move {
-            if let Err(error) = converse(&address, to_send, &to_report).await {
+            if let Err(error) = converse(&bootstrap, &address, to_send, &to_report).await {
                 let _ = to_report.send(Err(error)).await;
             }
         });
@@ -56,11 +57,12 @@ impl Link {
 }
 
 async fn converse(
+    bootstrap: &Bootstrap,
     address: &str,
     mut requests: mpsc::Receiver<ProduceRequest>,
     events: &mpsc::Sender<Event>,
 ) -> Result<(), ClientError> {
-    let mut connection = Connection::open(address).await?;
+    let mut connection = bootstrap.dial(address).await?;
     let Connection { sender, receiver } = &mut connection;
     let (tickets, mut awaited) = mpsc::channel(requests.max_capacity());
     let write = async move {

@@ -60,7 +60,13 @@ async fn drive(producer: &mut Producer, load: &Load) -> Result<(), Error> {
         let now_ns = clock.now_ns();
         match producer.poll_action(now_ns) {
             Some(Action::Send(broker, batches)) => {
-                let open = || Link::open(addresses[&broker].clone(), workload.tuning.in_flight);
+                let open = || {
+                    Link::open(
+                        load.bootstrap(),
+                        addresses[&broker].clone(),
+                        workload.tuning.in_flight,
+                    )
+                };
                 let request = topic.produce_request(workload.acks, batches);
                 links.entry(broker).or_insert_with(open).send(request);
             }
@@ -107,7 +113,7 @@ async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
 
 /// Looks the leaders up each time that it is asked. Its pause is the pause between retries.
 fn layouts(load: &Load) -> impl Stream<Item = Layout> {
-    futures::stream::unfold(Client::new(load.addresses()), move |mut client| async move {
+    futures::stream::unfold(Client::new(load.bootstrap()), move |mut client| async move {
         loop {
             client.move_on();
             tokio::time::sleep(RETRY_PAUSE).await;

@@ -46,7 +46,7 @@ impl Backlog {
         load: &Load,
         work: impl Future<Output = T>,
     ) -> T {
-        let (backlog, mut client) = (self.clone(), Client::new(load.addresses()));
+        let (backlog, mut client) = (self.clone(), Client::new(load.bootstrap()));
         let reader = on_thread("backlog".into(), async move {
             loop {
                 backlog.read_once(&mut client).await?;

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use tokio::sync::watch;
 
 use super::backlog::Backlog;
-use crate::client::{Client, Layout, Member, Session, Topic};
+use crate::client::{Bootstrap, Client, Layout, Member, Session, Topic};
 use crate::consumer::consume;
 use crate::error::{Context, Error};
 use crate::latency::Latencies;
@@ -72,8 +72,8 @@ impl Load {
         }
     }
 
-    pub(crate) fn addresses(&self) -> Vec<String> {
-        self.layout.all_addresses()
+    pub(crate) fn bootstrap(&self) -> Bootstrap {
+        self.layout.bootstrap.clone()
     }
 
     pub(crate) fn elapsed(&self) -> Duration {

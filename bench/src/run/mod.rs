@@ -14,7 +14,7 @@ pub use generator::Generator;
 pub(crate) use load::Load;
 use trial::Trial;
 
-use crate::client::{Client, Topic, dissolve};
+use crate::client::{Bootstrap, Client, Topic, dissolve};
 use crate::error::Error;
 use crate::runtime::{Interrupts, block_on};
 use crate::sweep::Plan;
@@ -107,7 +107,7 @@ impl<'a> Bench<'a> {
         observe: &'a dyn Fn(Progress<'_>),
     ) -> Result<Self, Error> {
         let mut interrupts = Interrupts::listen()?;
-        let (replicas, addresses, cluster) = match target {
+        let (replicas, bootstrap, cluster) = match target {
             Target::Local(options) => {
                 let replicas = workload.replicas(options.brokers)?;
                 let relayed = workload.fault.is_some_and(Fault::needs_relays);
@@ -115,18 +115,19 @@ impl<'a> Bench<'a> {
                     LocalCluster::launch(&ClusterOptions { relayed, ..options.clone() })?;
                 observe(Progress::Starting(cluster.site()));
                 interrupts.guard(cluster.ready()).await?;
-                (replicas, cluster.addresses(), Some(RefCell::new(cluster)))
+                (replicas, Bootstrap::plaintext(cluster.addresses()), Some(RefCell::new(cluster)))
             }
             Target::Remote(bootstrap) => {
                 let addresses = interrupts.guard(discover(bootstrap)).await?;
-                (workload.replicas(addresses.len())?, addresses, None)
+                (workload.replicas(addresses.len())?, bootstrap.at(addresses), None)
             }
         };
-        let given_brokers = if cluster.is_none() { addresses.clone() } else { Vec::new() };
+        let given_brokers =
+            if cluster.is_none() { bootstrap.addresses().to_vec() } else { Vec::new() };
         Ok(Self {
             cluster,
             given_brokers,
-            client: Client::new(addresses),
+            client: Client::new(bootstrap),
             replicas,
             interrupts,
             observe,
@@ -169,8 +170,8 @@ impl<'a> Bench<'a> {
     }
 
     async fn dissolve(&mut self, topic: &Topic, members: usize) {
-        let addresses = self.client.addresses();
-        let dissolve = async { dissolve(topic, members, addresses).await.map_err(Error::new) };
+        let bootstrap = self.client.bootstrap().clone();
+        let dissolve = async { dissolve(topic, members, bootstrap).await.map_err(Error::new) };
         if let Err(cause) = self.interrupts.wind_down(dissolve, || ()).await {
             let cause = format!("cannot delete the group {}: {cause}", topic.name.as_str());
             (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
@@ -187,10 +188,10 @@ impl<'a> Bench<'a> {
 }
 
 /// Every broker's address, from the first of `bootstrap` that answers.
-pub(crate) async fn discover(bootstrap: &[String]) -> Result<Vec<String>, Error> {
+pub(crate) async fn discover(bootstrap: &Bootstrap) -> Result<Vec<String>, Error> {
     let mut causes = Vec::new();
-    for address in bootstrap {
-        match Client::new(vec![address.clone()]).brokers().await {
+    for address in bootstrap.addresses() {
+        match Client::new(bootstrap.at([address.clone()])).brokers().await {
             Ok(brokers) if !brokers.is_empty() => return Ok(brokers.into_values().collect()),
             Ok(_) => causes.push(format!("{address:?}: it lists no broker")),
             Err(cause) => causes.push(format!("{address:?}: {cause}")),

@@ -144,7 +144,7 @@ impl<'a> Trial<'a> {
             cast.producers.push((Identity { index, idempotence }, session));
         }
         if let Some((topic, members)) = self.group() {
-            let formed = form(topic, members, &layout.all_addresses()).await;
+            let formed = form(topic, members, &layout.bootstrap).await;
             cast.members = formed.context("cannot form a KIP-848 group")?;
         }
         Ok(cast)

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{MetadataRequest, TopicName};
 use serde::de::DeserializeOwned;
 use stave_engine::BrokerId;
 
-use crate::client::Connection;
+use crate::client::{Bootstrap, Connection};
 use crate::run::Load;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -25,6 +25,7 @@ pub(super) struct Answer<T> {
 /// Asks one broker.
 pub(super) struct Inquirer {
     broker: BrokerId,
+    bootstrap: Bootstrap,
     address: String,
     topic: TopicName,
     connection: Option<Connection>,
@@ -34,6 +35,7 @@ impl Inquirer {
     pub(super) fn of_each_broker(load: &Load) -> Vec<Self> {
         let inquirer = |(&broker, address): (_, &String)| Self {
             broker,
+            bootstrap: load.bootstrap(),
             address: address.clone(),
             topic: load.topic.name.clone(),
             connection: None,
@@ -50,7 +52,7 @@ impl Inquirer {
             .with_unknown_tagged_field(tag, Bytes::new());
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => Connection::open(&self.address).await.ok()?,
+            None => self.bootstrap.dial(&self.address).await.ok()?,
         };
         let mut response = connection.call(&request, ANSWER_TIMEOUT).await.ok()?;
         self.connection = Some(connection);

@@ -6,6 +6,8 @@ use clap::builder::BoolishValueParser;
 use humantime::parse_duration;
 use stave_bench::{Acks, Compression, Fault, Rate, Sweep, Tuning, Workload};
 
+use crate::remote::parse_setting;
+
 #[derive(clap::Args)]
 pub(super) struct LoadArguments {
     /// What a write waits for: 0, 1 or all. A list makes a run for each
@@ -116,9 +118,4 @@ impl LoadArguments {
             p99_limit: self.hold_p99,
         }
     }
-}
-
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }

@@ -7,7 +7,7 @@ mod progress;
 
 use std::path::PathBuf;
 
-use stave_bench::Target;
+use stave_bench::{Bootstrap, Target};
 
 use crate::dev::cluster_options;
 use crate::output::Failure;
@@ -23,8 +23,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "DIR", conflicts_with = "bootstrap_server")]
     data_dir: Option<PathBuf>,
     /// Measure this running cluster instead of three local brokers
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
-    bootstrap_server: Vec<String>,
+    #[arg(long, value_name = "HOST:PORT,...")]
+    bootstrap_server: Option<Bootstrap>,
     /// What `stave profile` saved on one of that cluster's servers, for the floor; repeat it for each
     #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
     profile: Vec<PathBuf>,
@@ -39,10 +39,9 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         return compare::run(command);
     }
     let sweep = arguments.load.sweep();
-    let target = if arguments.bootstrap_server.is_empty() {
-        Target::Local(cluster_options(LOCAL_BROKERS, arguments.data_dir, None)?)
-    } else {
-        Target::Remote(arguments.bootstrap_server)
+    let target = match arguments.bootstrap_server {
+        Some(bootstrap) => Target::Remote(bootstrap),
+        None => Target::Local(cluster_options(LOCAL_BROKERS, arguments.data_dir, None)?),
     };
     let outputs = arguments.outputs.check(&arguments.profile)?;
     let floor = crate::profile::floor(&target, &sweep, &arguments.profile)?;

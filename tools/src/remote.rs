@@ -1,0 +1,61 @@
+//! What the commands that talk to a running cluster share: flags, and a result in either form.
+
+use serde::Serialize;
+use stave_bench::Bootstrap;
+use stave_bench::admin::Admin;
+
+use crate::output::{self, Failure};
+
+/// The flags may come before or after a subcommand.
+#[derive(clap::Args)]
+pub(crate) struct Remote {
+    /// Any brokers of the cluster
+    #[arg(
+        long,
+        global = true,
+        display_order = 100,
+        value_name = "HOST:PORT,...",
+        default_value = "127.0.0.1:9092"
+    )]
+    bootstrap_server: Bootstrap,
+    /// Print JSON, for programs
+    #[arg(long, global = true, display_order = 100)]
+    pub(crate) json: bool,
+}
+
+impl Remote {
+    pub(crate) fn connect(&self) -> Result<Admin, Failure> {
+        Ok(Admin::connect(&self.bootstrap_server)?)
+    }
+
+    /// Prints `result` as one line of JSON, or else the `text` for people.
+    pub(crate) fn show(&self, result: &impl Serialize, text: impl FnOnce() -> String) {
+        output::result(match self.json {
+            true => serde_json::to_string(result).expect("plain data always encodes"),
+            false => text(),
+        });
+    }
+}
+
+/// One topic's name, with or without a flag in front.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct TopicName {
+    /// The topic
+    #[arg(value_name = "TOPIC")]
+    bare_topic: Option<String>,
+    /// The topic, as Kafka's tools take it
+    #[arg(long, value_name = "TOPIC")]
+    topic: Option<String>,
+}
+
+impl TopicName {
+    pub(crate) fn get(&self) -> &str {
+        self.topic.as_ref().or(self.bare_topic.as_ref()).expect("one of the two is required")
+    }
+}
+
+pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

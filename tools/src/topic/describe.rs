@@ -1,0 +1,122 @@
+//! `stave topic list` and `describe`.
+
+use serde_json::json;
+use stave_bench::admin::{Filter, PartitionDetail, Topic, TopicDetail};
+
+use crate::output::{self, Failure, counted};
+use crate::remote::Remote;
+use crate::table::{list, optional, printable, row, table};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stave topic list
+  stave topic list --exclude-internal --json | jq -r '.topics[].name'")]
+pub(super) struct List {
+    /// Leave out the brokers' own topics
+    #[arg(long)]
+    exclude_internal: bool,
+}
+
+impl List {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+        let mut topics = remote.connect()?.topics()?;
+        topics.retain(|topic| !(topic.internal && self.exclude_internal));
+        let entries = topics.iter().map(|topic| {
+            json!({
+                "name": topic.name,
+                "internal": topic.internal,
+                "partition_count": topic.partitions.len(),
+                "replication_factor": topic.replication_factor(),
+            })
+        });
+        let row = |one: &Topic| row![one.name, one.partitions.len(), one.replication_factor()];
+        remote.show(&json!({ "topics": Vec::from_iter(entries) }), || {
+            table(&["TOPIC", "PARTITIONS", "REPLICAS"], topics.iter().map(row))
+        });
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+AR are the assigned replicas, ISR those in sync and OSR the others. START is the first offset, HW the
+high watermark, and LEO each replica's log end offset. An offset is ? if its broker did not answer.
+
+Examples:
+  stave topic describe orders
+  stave topic describe --under-replicated-partitions")]
+pub(super) struct Describe {
+    /// The topics [default: all]
+    #[arg(value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// A topic, as Kafka's tools take it; may be repeated
+    #[arg(long)]
+    topic: Vec<String>,
+    /// Only partitions with a replica that is out of sync
+    #[arg(long, visible_alias = "under-replicated")]
+    under_replicated_partitions: bool,
+    /// Only partitions with no leader
+    #[arg(long, visible_alias = "offline", conflicts_with = "under_replicated_partitions")]
+    unavailable_partitions: bool,
+    /// Also show the settings that have their default
+    #[arg(long)]
+    all_configs: bool,
+}
+
+impl Describe {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+        let mut admin = remote.connect()?;
+        let names = std::collections::BTreeSet::from_iter(self.topics.iter().chain(&self.topic));
+        let topics = match names.is_empty() {
+            true => admin.topics()?,
+            false => names.iter().map(|name| admin.topic(name)).collect::<Result<_, _>>()?,
+        };
+        let (filter, nothing) = if self.under_replicated_partitions {
+            (Filter::UnderReplicated, "No partition is under-replicated.")
+        } else if self.unavailable_partitions {
+            (Filter::Unavailable, "Every partition has a leader.")
+        } else {
+            (Filter::All, "There are no topics.")
+        };
+        let details = admin.describe_topics(&topics, filter, self.all_configs);
+        remote.show(&details, || match details.topics.is_empty() {
+            true => nothing.into(),
+            false => Vec::from_iter(details.topics.iter().map(topic)).join("\n\n"),
+        });
+        for broker in details.silent_brokers {
+            output::note(format_args!("warning: broker {broker} is down or does not answer"));
+        }
+        Ok(())
+    }
+}
+
+fn topic(topic: &TopicDetail) -> String {
+    let mut lines = vec![format!(
+        "Topic {}: {}, {} of each",
+        printable(&topic.name),
+        counted(topic.partition_count, "partition"),
+        counted(topic.replication_factor, "replica")
+    )];
+    let configs = topic.configs.iter().flatten();
+    lines.extend(configs.map(|(name, value)| printable(&format!("  {name}={value}"))));
+    let headings = ["PARTITION", "LEADER", "AR", "ISR", "OSR", "START", "HW", "BROKER:LEO"];
+    lines.push(table(&headings, topic.partitions.iter().map(partition)));
+    lines.join("\n")
+}
+
+fn partition(detail: &PartitionDetail) -> Vec<String> {
+    let known = |offset: Option<_>| offset.as_ref().map_or("?".into(), ToString::to_string);
+    let ends =
+        detail.logs.iter().map(|log| format!("{}:{}", log.broker, known(log.log_end_offset)));
+    let placement = &detail.placement;
+    row![
+        placement.partition,
+        optional(placement.leader),
+        list(&placement.replicas),
+        list(&placement.isr),
+        list(&placement.osr),
+        known(detail.log_start_offset),
+        known(detail.high_watermark),
+        list(ends),
+    ]
+}
