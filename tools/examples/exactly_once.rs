@@ -10,6 +10,8 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::error::Error;
+use std::os::unix::process::CommandExt;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 use std::{env, iter, process, thread};
 
@@ -19,7 +21,8 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const STUCK_AFTER: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(100);
 const RECORDS_PER_TRANSACTION: usize = 2000;
 
@@ -44,12 +47,24 @@ pub(crate) fn run(arguments: &[String]) -> ! {
         let (key, value) = setting.split_once('=').unwrap_or_else(|| usage());
         reading.set(key, value);
     }
-    loop {
-        // An error is treated like a crash, so there is only one way to recover.
-        let Err(error) = copy(&reading, input, &writing, output);
-        eprintln!("starting over: {error}");
-        thread::sleep(PAUSE);
-    }
+    let (pulse, pulses) = mpsc::sync_channel(1);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            loop {
+                // An error is treated like a crash, so there is only one way to recover.
+                let Err(error) = copy(&reading, input, &writing, output, &pulse);
+                eprintln!("starting over: {error}");
+                thread::sleep(PAUSE);
+            }
+        });
+        // If the group's coordinator has left the cluster, `send_offsets_to_transaction` can wait
+        // for it for ever, whatever its timeout (librdkafka 2.16). Only a new process ends that.
+        while pulses.recv_timeout(STUCK_AFTER).is_ok() {}
+        eprintln!("starting a new process: this one is stuck");
+        let error = process::Command::new("/proc/self/exe").args(env::args_os().skip(1)).exec();
+        eprintln!("cannot start it: {error}");
+        process::exit(1)
+    })
 }
 
 fn copy(
@@ -57,6 +72,7 @@ fn copy(
     input: &str,
     writing: &ClientConfig,
     output: &str,
+    pulse: &SyncSender<()>,
 ) -> Result<Infallible> {
     let producer: BaseProducer = writing.create()?;
     // Fences this instance's previous life, and aborts the transaction that it left open.
@@ -64,6 +80,7 @@ fn copy(
     let consumer: BaseConsumer = reading.create()?;
     consumer.subscribe(&[input])?;
     loop {
+        _ = pulse.try_send(());
         let Some(first) = poll(&consumer, PAUSE).transpose()? else { continue };
         // Taken before polling again: if the partitions then move, the broker refuses the offsets.
         let membership = consumer.group_metadata().ok_or("the consumer has no group")?;
