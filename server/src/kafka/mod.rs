@@ -14,6 +14,7 @@ mod partitions;
 mod tests;
 mod wire;
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::rc::Rc;
@@ -40,6 +41,8 @@ struct Session {
     peer: Option<IpAddr>,
     /// Set once no more requests will come, so that a long poll stops waiting.
     hung_up: SetOnce<()>,
+    /// See [`connection::Limits::silence`].
+    silence: Rc<Cell<Option<Duration>>>,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
 }
@@ -140,6 +143,7 @@ async fn serve(
     let limits = connection::Limits {
         request_bytes: shard.config.request_max_bytes,
         idle: shard.config.connection_idle_max,
+        silence: Rc::default(),
         requests: shard.requests.clone(),
         responses: shard.responses.clone(),
     };
@@ -148,6 +152,7 @@ async fn serve(
         listener: listener.clone(),
         peer: peer.map(|address| address.ip()),
         hung_up: SetOnce::new(),
+        silence: limits.silence.clone(),
         early_batches: Default::default(),
         affinity: Default::default(),
     });

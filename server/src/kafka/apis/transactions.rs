@@ -1,6 +1,8 @@
 //! What a transactional producer asks of coordinators, once it has its id: AddPartitionsToTxn,
 //! AddOffsetsToTxn, TxnOffsetCommit and EndTxn.
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
@@ -34,6 +36,11 @@ pub(super) const COMMIT_OFFSETS: Shape = &[
 
 /// Of EndTxn and of TxnOffsetCommit.
 const SECOND_GENERATION_SINCE: i16 = 5;
+/// How long a connection may be silent between AddOffsetsToTxn and EndTxn.
+///
+/// Just there librdkafka 2.16 can wait, with no timeout, for a group coordinator that has left the
+/// cluster. It looks for the new one only when some connection of its own opens or closes.
+const OFFSETS_SILENCE: Duration = Duration::from_secs(5);
 
 fn generation(call: &Call) -> Generation {
     if call.version >= SECOND_GENERATION_SINCE { Generation::Second } else { Generation::First }
@@ -100,10 +107,12 @@ pub(super) async fn add_offsets(
         enrol(call, request.transactional_id, producer, vec![home]).await
     };
     let code = error_code(&added.await, ApiKey::AddOffsetsToTxn, call);
+    call.session.silence.set(Some(OFFSETS_SILENCE));
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }
 
 pub(super) async fn end(call: &Call, request: EndTxnRequest) -> Result<EndTxnResponse, Fault> {
+    call.session.silence.set(None);
     let EndTxnRequest { transactional_id: id, committed, .. } = request;
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let generation = generation(call);

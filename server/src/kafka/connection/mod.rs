@@ -12,6 +12,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::TcpStream;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -43,6 +44,8 @@ pub(super) type Answer = LocalBoxFuture<'static, Result<Option<Response>, Fault>
 pub(super) struct Limits {
     pub(super) request_bytes: usize,
     pub(super) idle: Duration,
+    /// While this is set, it takes the place of a longer `idle` whenever the client is owed nothing.
+    pub(super) silence: Rc<Cell<Option<Duration>>>,
     pub(super) requests: Pool,
     pub(super) responses: Pool,
 }
@@ -86,8 +89,7 @@ pub(super) async fn serve(
         }
     });
     let mut input_end: Option<Result<_, Fault>> = None;
-    let mut idle = limits.idle;
-    let mut idle_check = net::sleep(idle);
+    let (mut idle, mut idle_check) = (limits.idle, net::sleep(limits.idle));
 
     poll_fn(|context| {
         loop {
@@ -96,8 +98,6 @@ pub(super) async fn serve(
             {
                 if !matches!(end, Ok(Some(_))) {
                     hung_up.set(()).expect("the input ends once");
-                    idle = idle.min(HUNG_UP_IDLE);
-                    idle_check = net::sleep(idle);
                 }
                 input_end = Some(end);
             }
@@ -112,6 +112,13 @@ pub(super) async fn serve(
             if !is_paused.get() || outbox.is_full() {
                 break;
             }
+        }
+        let silence = limits.silence.get().filter(|_| outbox.borrow().answers.is_empty());
+        let shorter = silence.or(hung_up.initialized().then_some(HUNG_UP_IDLE));
+        let last_idle =
+            std::mem::replace(&mut idle, limits.idle.min(shorter.unwrap_or(Duration::MAX)));
+        if idle < last_idle {
+            idle_check = net::sleep(idle);
         }
         loop {
             ready!(idle_check.poll_unpin(context));

@@ -34,7 +34,8 @@ fn received(mut client: TcpStream) -> Vec<u8> {
 }
 
 fn limits(idle: Duration) -> Limits {
-    Limits { request_bytes: 4, idle, requests: Pool::unlimited(), responses: Pool::unlimited() }
+    let (requests, responses) = (Pool::unlimited(), Pool::unlimited());
+    Limits { request_bytes: 4, idle, silence: Default::default(), requests, responses }
 }
 
 async fn run(

@@ -273,3 +273,18 @@ fn a_write_whose_coordinator_is_missing_is_told_to_retry_and_appends_nothing() {
     }
     assert_eq!(session.client.write("own", 0, batch(b"first")), 0);
 }
+
+#[test]
+fn silence_after_adding_offsets_costs_the_connection_and_not_the_transaction() {
+    let broker = coordinator();
+    let mut session = Session::start(&broker);
+    let request = AddOffsetsToTxnRequest::default()
+        .with_transactional_id(id())
+        .with_producer_id(session.id)
+        .with_producer_epoch(session.epoch)
+        .with_group_id(text("group").into());
+    assert_eq!(persist(|| session.client.call(0, &request).error_code, |&code| code), 0);
+    assert!(session.client.is_closed());
+    session.client = broker.client();
+    assert_eq!((session.commit_offset(0), session.end(0, true)), (0, 0));
+}
