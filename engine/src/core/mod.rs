@@ -31,8 +31,8 @@ use crate::shard::{Shard, Wake};
 use crate::stages::Timeline;
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, PartitionId,
-    Peer, Recovered, Refusal, Settings, Update,
+    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, Offset,
+    PartitionId, Peer, Recovered, Refusal, Settings, Update,
 };
 
 /// One core's partitions. It never leaves its thread, so nothing in it is locked.
@@ -210,6 +210,18 @@ impl<D: Disk> Core<D> {
     pub async fn acknowledged(&self, appended: &Appended) -> Result<(), Refusal> {
         let answer = || self.shard.borrow().acknowledgement(appended);
         self.until(Wake::Partition(appended.partition), answer).await
+    }
+
+    /// Deletes the records before an offset, or else all below HW. Returns the log's new start once
+    /// no election or power cut can undo that. Giving up the wait does not undo it either.
+    pub async fn delete_records(
+        &self,
+        partition: PartitionId,
+        before: Option<Offset>,
+    ) -> Result<Offset, Refusal> {
+        let deletion = self.step(|shard, _| shard.delete_records(partition, before))?;
+        let outcome = || self.shard.borrow().deletion_outcome(deletion);
+        self.until(Wake::Partition(partition), outcome).await
     }
 
     /// Where the time of an acknowledged batch went. It is given once, and not for a retry.

@@ -266,7 +266,7 @@ impl<D: Disk> Core<D> {
         for mut offsets in unknown {
             while !offsets.is_empty() {
                 for batch in self.read(partition, bounds, offsets.clone(), SEARCH_BYTES).await? {
-                    greatest_ms = greatest_ms.max(batch.header.newest_ms());
+                    greatest_ms = greatest_ms.max(newest_from(&batch, offsets.start)?);
                     offsets.start = batch.end_offset();
                 }
             }
@@ -300,6 +300,20 @@ impl<D: Disk> Core<D> {
         }
         Ok(None)
     }
+}
+
+/// The greatest timestamp among a batch's records from `offset` on.
+fn newest_from(batch: &Batch, offset: Offset) -> Result<i64, Refusal> {
+    if batch.base_offset() >= offset {
+        return Ok(batch.header.newest_ms());
+    }
+    let mut newest_ms = NO_TIMESTAMP;
+    batch.for_each_record(|record| {
+        if record.offset >= offset {
+            newest_ms = newest_ms.max(record.timestamp_ms);
+        }
+    })?;
+    Ok(newest_ms)
 }
 
 fn first_at_or_after(

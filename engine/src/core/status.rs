@@ -45,7 +45,8 @@ impl<D: Disk> Core<D> {
     pub fn position(&self, partition: PartitionId) -> Option<Position> {
         let shard = self.shard.borrow();
         let stored = shard.store.find(partition)?;
-        let Log { start, high_watermark, end, .. } = stored.log;
+        let Log { high_watermark, end, .. } = stored.log;
+        let start = stored.log.first_visible();
         Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
     }
 

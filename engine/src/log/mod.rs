@@ -2,7 +2,8 @@
 //!
 //! A [`Log`] changes only by a [`Change`]. The journal stores those, so appending and recovering
 //! run the same code. Always `start <= high_watermark <= end`, and the segments cover that range
-//! without a gap.
+//! without a gap. The start is where a batch starts, so that a replica can be copied from there.
+//! Clients may see less: a deletion hides the records before any offset up to HW.
 
 mod cleaning;
 mod epochs;
@@ -31,6 +32,8 @@ pub(crate) const NO_TIMESTAMP: i64 = -1;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Log {
     pub(crate) start: Offset,
+    /// Clients see nothing before this, which may be inside a batch.
+    pub(crate) deleted_before: Offset,
     pub(crate) high_watermark: Offset,
     /// The LEO: the end of what is appended, durable or not.
     pub(crate) end: Offset,
@@ -91,6 +94,8 @@ pub(crate) enum Change {
     Replace(Segment),
     /// A pass of compaction is over.
     Cleaned(Box<Cleaning>),
+    /// Hides the records before a committed offset.
+    DeleteBefore(Offset),
 }
 
 impl Log {
@@ -117,6 +122,7 @@ impl Log {
             Change::Reset(Origin { start, ref epochs, ref producers, ref transactions }) => {
                 dropped.extend(self.segments.drain(..).chain(self.patches.drain(..)));
                 (self.start, self.high_watermark, self.end) = (start, start, start);
+                self.deleted_before = self.deleted_before.min(start);
                 (self.epochs, self.producers) = (epochs.clone(), producers.clone());
                 (self.transactions, self.cleaning) = (transactions.clone(), Cleaning::default());
             }
@@ -130,6 +136,11 @@ impl Log {
             Change::Cleaned(ref cleaning) => {
                 self.cleaning.clone_from(cleaning);
                 self.transactions.forget_before(cleaning.done.cleaned);
+            }
+            Change::DeleteBefore(offset) => {
+                self.deleted_before = offset;
+                // The journal has HW only at the end of each group.
+                self.high_watermark = self.high_watermark.max(offset);
             }
         }
         self.transactions.settle(self.high_watermark);
@@ -195,6 +206,7 @@ impl Log {
         self.transactions.truncate(end);
         self.cleaning.truncate(end);
         self.start = self.start.min(end);
+        self.deleted_before = self.deleted_before.min(end);
         self.high_watermark = self.high_watermark.min(end);
         self.end = end;
         dropped
@@ -212,6 +224,17 @@ impl Log {
         let mut transactions = self.transactions.clone();
         transactions.truncate(start);
         Origin { start, epochs, producers, transactions }
+    }
+
+    /// Kafka's log start offset.
+    pub(crate) fn first_visible(&self) -> Offset {
+        self.start.max(self.deleted_before)
+    }
+
+    /// Where the log may start, without the segments of which every record is deleted.
+    pub(crate) fn start_after_deletion(&self) -> Offset {
+        let gone = self.segments.iter().take_while(|old| old.offsets.end <= self.deleted_before);
+        gone.last().map_or(self.start, |segment| segment.offsets.end.max(self.start))
     }
 
     /// LSO: every transaction below this is decided, by a marker that is below HW.
@@ -242,7 +265,8 @@ impl Log {
             let too_large = config.retention_bytes.is_some_and(|limit| remaining >= limit);
             segment.offsets.end <= self.high_watermark && (too_old || too_large)
         });
-        expired.last().map_or(self.start, |segment| segment.offsets.end.max(self.start))
+        let start = self.start_after_deletion();
+        expired.last().map_or(start, |segment| segment.offsets.end.max(start))
     }
 
     /// The file to read `offset` from.
@@ -285,8 +309,8 @@ impl Log {
         let (mut known_ms, mut unknown) = (NO_TIMESTAMP, Vec::new());
         for segment in self.segments.iter().filter(|s| s.offsets.start < self.high_watermark) {
             let end = segment.offsets.end.min(self.high_watermark);
-            if segment.offsets.start < self.start {
-                unknown.push(self.start..end);
+            if segment.offsets.start < self.first_visible() {
+                unknown.push(self.first_visible()..end);
             } else if end == segment.offsets.end && segment.state != SegmentState::Cut {
                 known_ms = known_ms.max(segment.max_timestamp_ms);
             } else if let Some(entry) = segment.index.known_before(end) {

@@ -31,6 +31,8 @@ pub(crate) struct Progress {
     pub(crate) durable_end: Option<Offset>,
     /// How far its log is compacted, for good.
     pub(crate) cleaned: Offset,
+    /// How far its records are deleted, for good.
+    pub(crate) deleted: Offset,
     pub(crate) pull: Option<Pull>,
 }
 
@@ -57,6 +59,7 @@ pub(crate) struct Situation<'a> {
     pub(crate) min_isr: usize,
     pub(crate) durable_end: Offset,
     pub(crate) high_watermark: Offset,
+    pub(crate) deleted_before: Offset,
     pub(crate) now: Duration,
 }
 
@@ -84,6 +87,7 @@ impl Leader {
                     broker,
                     durable_end: None,
                     cleaned: Offset(0),
+                    deleted: Offset(0),
                     pull: None,
                 });
             }
@@ -105,12 +109,21 @@ impl Leader {
             return None;
         }
         let counts = |follower: &&Progress| {
-            situation.state.isr.contains(&follower.broker)
-                || self.proposed.as_ref().is_some_and(|isr| isr.contains(&follower.broker))
+            self.may_be_in_isr(follower, situation.state)
                 || self.is_about_to_join(follower, situation)
         };
         let mut counted = self.followers.iter().filter(counts);
         counted.try_fold(situation.durable_end, |least, f| Some(least.min(f.durable_end?)))
+    }
+
+    /// The followers that are in the ISR, or may be by now.
+    pub(crate) fn electable(&self, state: &PartitionState) -> impl Iterator<Item = &Progress> {
+        self.followers.iter().filter(|follower| self.may_be_in_isr(follower, state))
+    }
+
+    fn may_be_in_isr(&self, follower: &Progress, state: &PartitionState) -> bool {
+        state.isr.contains(&follower.broker)
+            || self.proposed.as_ref().is_some_and(|isr| isr.contains(&follower.broker))
     }
 
     /// HW waits for such a follower, which could otherwise chase it for ever.
@@ -134,6 +147,7 @@ impl Leader {
             let joins = || {
                 follower.eligible_pull(situation.members).is_some()
                     && follower.durable_end >= Some(entry)
+                    && follower.deleted >= situation.deleted_before
             };
             (was_in(follower) || joins())
                 && follower.pull.as_ref().is_none_or(|pull| pull.fit)

@@ -64,6 +64,7 @@ impl Scene {
     /// HW, and a new proposal if there is one.
     fn decide(&mut self) -> (i64, Option<Vec<i32>>) {
         let mut situation = Situation {
+            deleted_before: Offset(0),
             me: BrokerId(1),
             fit: true,
             state: &self.state,

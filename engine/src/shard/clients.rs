@@ -82,9 +82,9 @@ impl Shard {
         let leader_epoch = self.led(partition, epoch)?.0.state.leader_epoch;
         let log = &self.store.get(partition).log;
         Ok(Bounds {
-            log_start: log.start,
+            log_start: log.first_visible(),
             high_watermark: log.high_watermark,
-            last_stable: log.last_stable(),
+            last_stable: log.last_stable().max(log.first_visible()),
             leader_epoch,
         })
     }
@@ -170,7 +170,7 @@ impl Shard {
         let appended = Appended {
             base_offset: written.base_offset,
             append_time_ms: broker_dates.then_some(written.max_timestamp_ms),
-            log_start: log.start,
+            log_start: log.first_visible(),
             partition,
             leader_epoch,
             end: written.end_offset(),

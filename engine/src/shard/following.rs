@@ -107,7 +107,11 @@ impl Shard {
         let pull = PullId { partition, leader_epoch, serial: *follower.pull.get_or_insert(fresh) };
         let flushes = follower.arrivals.take();
         let stored = self.store.get(partition);
-        let kept = Kept { durable_end: stored.durable_end, cleaned: stored.saved_cleaned };
+        let kept = Kept {
+            durable_end: stored.durable_end,
+            cleaned: stored.saved_cleaned,
+            deleted: stored.durably_deleted,
+        };
         Some(if pull.serial == fresh {
             ToLeader::Follow(Follow {
                 pull,
@@ -139,7 +143,14 @@ impl Shard {
         let mut received_bytes = 0;
         for message in messages {
             match message {
-                ToFollower::Batches { pull, high_watermark, log_start, goal, headers } => {
+                ToFollower::Batches {
+                    pull,
+                    high_watermark,
+                    log_start,
+                    deleted_before,
+                    goal,
+                    headers,
+                } => {
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {
                         let mut batch = frame::take_batch(header, &mut bodies)?;
@@ -154,6 +165,7 @@ impl Shard {
                     }
                     if is_current {
                         self.adopt_bounds(pull.partition, high_watermark, log_start, goal);
+                        self.adopt_deletion(pull.partition, deleted_before);
                     }
                     if let Some(last) = last.filter(|_| is_current) {
                         self.follower(pull.partition)
@@ -214,6 +226,14 @@ impl Shard {
         }
         if is_new {
             self.aim(partition, goal);
+        }
+    }
+
+    fn adopt_deletion(&mut self, partition: PartitionId, before: Offset) {
+        let log = &self.store.get(partition).log;
+        let before = before.min(log.high_watermark);
+        if before > log.deleted_before {
+            self.store.change(partition, Change::DeleteBefore(before));
         }
     }
 

@@ -39,6 +39,8 @@ pub(super) struct Kept {
     pub(super) durable_end: Offset,
     /// How far it is compacted.
     pub(super) cleaned: Offset,
+    /// How far its records are deleted.
+    pub(super) deleted: Offset,
 }
 
 /// The order of the variants is part of the protocol.
@@ -62,6 +64,7 @@ pub(super) enum ToFollower {
         pull: PullId,
         high_watermark: Offset,
         log_start: Offset,
+        deleted_before: Offset,
         /// Of compaction.
         goal: Horizons,
         headers: Vec<Header>,
@@ -143,6 +146,7 @@ mod tests {
             pull: PullId { partition: partition(0), leader_epoch: LeaderEpoch(4), serial: 9 },
             high_watermark: Offset(7),
             log_start: Offset(2),
+            deleted_before: Offset(3),
             goal: Horizons::default(),
             headers: vec![batch.header],
         };

@@ -203,7 +203,8 @@ impl Shard {
                 follower.pull =
                     Some(Pull { link, serial, broker_epoch, fit, next: end, backlog_end });
                 follower.durable_end = Some(kept.durable_end.min(end));
-                follower.cleaned = kept.cleaned;
+                (follower.cleaned, follower.deleted) = (kept.cleaned, kept.deleted);
+                self.wakes.push(Wake::Partition(partition));
                 self.downstream(link).moved.insert(partition);
                 self.offer(partition);
                 self.review(partition, now);
@@ -240,6 +241,9 @@ impl Shard {
         let leader = leader.expect("it has the pull");
         let follower = leader.follower(broker).expect("it pulls");
         follower.cleaned = kept.cleaned;
+        if std::mem::replace(&mut follower.deleted, kept.deleted) != kept.deleted {
+            self.wakes.push(Wake::Partition(id.partition));
+        }
         let before = follower.durable_end.replace(end);
         leader.traces.reported(broker, before.unwrap_or_default()..end, flushes, now.monotonic);
         self.review(id.partition, now);
@@ -264,6 +268,15 @@ impl Shard {
         for pull in pulls(&self.replicas[&partition]) {
             let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
             downstream.moved.insert(partition);
+        }
+    }
+
+    /// The same, for news that a client waits on.
+    pub(super) fn announce_now(&mut self, partition: PartitionId) {
+        self.announce(partition);
+        for link in Vec::from_iter(pulls(&self.replicas[&partition]).map(|pull| pull.link)) {
+            self.downstream(link).pulse.due = true;
+            self.wakes.push(Wake::Link(link));
         }
     }
 
@@ -341,6 +354,7 @@ impl Shard {
             pull: id,
             high_watermark: log.high_watermark,
             log_start: log.start,
+            deleted_before: log.deleted_before,
             goal: log.cleaning.goal,
             headers: batches.iter().map(|batch| batch.header).collect(),
         });

@@ -5,6 +5,7 @@
 
 mod cleaner;
 mod clients;
+mod deletion;
 mod fitness;
 mod following;
 mod frame;

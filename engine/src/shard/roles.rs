@@ -51,6 +51,7 @@ impl Shard {
         let mut replica = match self.replicas.remove(&partition) {
             Some(old) if old.state.partition_epoch >= state.partition_epoch => {
                 self.replicas.insert(partition, Replica { config, ..old });
+                self.wakes.push(Wake::Partition(partition));
                 return self.review(partition, now);
             }
             Some(mut old) if old.state.leader_epoch == state.leader_epoch => {
@@ -111,6 +112,7 @@ impl Shard {
             min_isr,
             durable_end: stored.durable_end,
             high_watermark: stored.log.high_watermark,
+            deleted_before: stored.log.deleted_before,
             now: now.monotonic,
         };
         let raised = leader.high_watermark(&situation).filter(|&hw| hw > situation.high_watermark);
@@ -156,6 +158,7 @@ impl Shard {
             && let Some(leader) = replica.leader_mut()
         {
             leader.withdraw();
+            self.wakes.push(Wake::Partition(proposal.partition));
         }
     }
 }

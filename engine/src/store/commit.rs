@@ -37,13 +37,14 @@ pub(super) struct Writes {
     pub(super) ends: Vec<End>,
 }
 
-/// A log whose durable end moved, from where to where.
+/// A log whose durable end moved, from where to where. The range is empty after only a deletion.
 pub(crate) type Advance = (PartitionId, Range<Offset>);
 
 pub(super) struct End {
     partition: PartitionId,
     generation: u64,
     offset: Offset,
+    deleted_before: Offset,
 }
 
 impl Writes {
@@ -104,7 +105,8 @@ impl Store {
         self.dirty.extend(&pending.logs);
         let end = |&partition: &PartitionId| {
             let stored = self.get(partition);
-            End { partition, generation: stored.generation, offset: stored.log.end }
+            let (offset, deleted_before) = (stored.log.end, stored.log.deleted_before);
+            End { partition, generation: stored.generation, offset, deleted_before }
         };
         let ends = pending.logs.iter().map(end).collect();
 
@@ -174,7 +176,10 @@ impl Store {
         self.evict();
         let advance = |end: &End| {
             let stored = self.logs.get_mut(&end.partition)?;
-            (stored.generation == end.generation && stored.durable_end < end.offset).then(|| {
+            let is_news =
+                stored.durable_end < end.offset || stored.durably_deleted < end.deleted_before;
+            (stored.generation == end.generation && is_news).then(|| {
+                stored.durably_deleted = end.deleted_before;
                 (end.partition, std::mem::replace(&mut stored.durable_end, end.offset)..end.offset)
             })
         };

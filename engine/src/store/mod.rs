@@ -107,6 +107,8 @@ pub(crate) struct StoredLog {
     pub(crate) log: Log,
     /// Everything below this survives a power cut.
     pub(crate) durable_end: Offset,
+    /// So does the deletion of everything below this.
+    pub(crate) durably_deleted: Offset,
     /// The turn of the last truncation, or replacement by a cleaned segment. What was learnt of the
     /// log in an earlier one is void.
     pub(crate) generation: u64,
@@ -121,6 +123,7 @@ impl Store {
     pub(crate) fn new(recovered: Recovered, cache_bytes: usize) -> Self {
         let stored = |log: Log| StoredLog {
             durable_end: log.end,
+            durably_deleted: log.deleted_before,
             saved_cleaned: log.cleaning.done.cleaned,
             log,
             ..StoredLog::default()
@@ -247,6 +250,7 @@ impl Store {
             self.turn += 1;
             stored.generation = self.turn;
             stored.durable_end = stored.durable_end.min(stored.log.end);
+            stored.durably_deleted = stored.durably_deleted.min(stored.log.deleted_before);
             stored.saved_cleaned = stored.saved_cleaned.min(stored.log.cleaning.done.cleaned);
         }
         if cuts || !dropped.is_empty() {

@@ -93,8 +93,8 @@ async fn follow_metadata(shard: Rc<Shard>) {
     while views.changed().await.is_ok() {
         let view = views.borrow_and_update().clone();
         if view.epoch.is_some() {
-            let log_config = |topic: &_| config.topic_defaults.log_config(topic);
-            updates.apply(&shard.core, &view.image, log_config);
+            let defaults = config.topic_defaults.overlaid(&view.image, config.node_id);
+            updates.apply(&shard.core, &view.image, |topic| defaults.log_config(topic));
             shard.update_coordinators(&view.image);
         }
         shard.view.replace(view);

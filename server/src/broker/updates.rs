@@ -40,8 +40,10 @@ impl Updates {
         };
         let mut update =
             Update { members: image.brokers.iter().map(member).collect(), ..Update::default() };
+        let has_new_defaults = self.applied.broker_settings != image.broker_settings;
         for topic in image.topics.values() {
-            if !self.applied.topics.get(&topic.id).is_some_and(|old| Arc::ptr_eq(old, topic)) {
+            let old = self.applied.topics.get(&topic.id);
+            if has_new_defaults || !old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
                 self.assign(topic, &log_config(topic), &mut update);
             }
         }

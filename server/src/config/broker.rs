@@ -81,6 +81,10 @@ impl<'a> Settings<'a> {
         Ok(Self(given))
     }
 
+    pub(super) fn given(&self) -> &'a Given {
+        self.0
+    }
+
     pub(super) fn is_given(&self, name: &str) -> bool {
         self.0.get(name).is_some_and(|value| !value.is_empty())
     }

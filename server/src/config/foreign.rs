@@ -74,7 +74,7 @@ fn hint(name: &str) -> String {
     }
 }
 
-fn is_ignored(name: &str) -> bool {
+pub(super) fn is_ignored(name: &str) -> bool {
     ignored().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
 }
 

@@ -5,6 +5,7 @@
 
 mod broker;
 mod coordinators;
+pub(crate) mod describe;
 pub(crate) mod dynamic;
 mod foreign;
 mod kind;
@@ -25,6 +26,7 @@ use crate::memory::Budget;
 use crate::metadata::Address;
 use broker::Settings;
 use coordinators::InternalTopic;
+use describe::Disclosed;
 use network::Network;
 pub(crate) use topic::TopicDefaults;
 
@@ -78,6 +80,7 @@ pub struct Config {
     pub(crate) default_min_insync_replicas: Option<usize>,
     pub(crate) unclean_leader_election: bool,
     pub(crate) topic_defaults: TopicDefaults,
+    pub(crate) disclosed: Disclosed,
 
     pub(crate) internal_topics: BTreeMap<&'static str, InternalTopic>,
     /// How long a coordinator's answer waits for its records to be replicated.
@@ -162,6 +165,7 @@ impl Config {
             default_min_insync_replicas: topic_defaults.min_insync_replicas(),
             unclean_leader_election: topic_defaults.unclean_election(),
             topic_defaults,
+            disclosed: Disclosed::of(settings.given()),
             internal_topics: coordinators::internal_topics(settings),
             commit_timeout: milliseconds("offsets.commit.timeout.ms"),
             groups: coordinators::groups(settings)?,

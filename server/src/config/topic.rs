@@ -1,22 +1,23 @@
 //! Topic settings: one table of their types, their defaults and the broker settings behind them.
 //!
-//! A value comes from the topic, or else from the broker's settings, or else from the table.
+//! A value comes from the topic, or else from the broker's settings, or else from the table. Of
+//! a broker's, those that were set while running come first: its own, and then the cluster's.
 
 use std::collections::BTreeMap;
 
 use stave_engine::batch::{Rules, Timestamps};
-use stave_engine::{Compaction, LogConfig};
+use stave_engine::{BrokerId, Compaction, LogConfig};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
 use super::source::Given;
 use super::{broker, foreign};
 use crate::StartError;
-use crate::metadata::Topic;
+use crate::metadata::{Image, Topic};
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
-const FOREVER: &str = "9223372036854775807";
+pub(super) const FOREVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
 pub(super) const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
@@ -138,6 +139,11 @@ pub(crate) fn min_insync_replicas(settings: &BTreeMap<String, String>) -> Option
     settings.get(MIN_INSYNC_REPLICAS)?.trim().parse().ok()
 }
 
+/// For a topic with so many replicas, where nobody has set it.
+pub(crate) fn usual_min_insync_replicas(replicas: usize) -> usize {
+    if replicas >= 3 { 2 } else { 1 }
+}
+
 /// The topic's own `unclean.leader.election.enable`.
 pub(crate) fn unclean_election(settings: &BTreeMap<String, String>) -> Option<bool> {
     kind::boolean(settings.get(UNCLEAN_ELECTION)?)
@@ -167,6 +173,37 @@ impl TopicDefaults {
         Ok(Self(defaults))
     }
 
+    /// These, under what has been set while running for the cluster and for `broker`.
+    pub(crate) fn overlaid(&self, image: &Image, broker: BrokerId) -> Self {
+        let mut defaults = self.clone();
+        for dynamic in [None, Some(broker)].iter().filter_map(|id| image.broker_settings.get(id)) {
+            defaults.0.extend(SETTINGS.iter().filter_map(|setting| {
+                Some((setting.name.to_owned(), dynamic.get(setting.dynamic_default()?)?.clone()))
+            }));
+        }
+        defaults
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// Whether `topic` is compacted, and its records do not also expire.
+    pub(crate) fn is_only_compacted(&self, topic: &Topic) -> bool {
+        self.has_policy(topic, "compact") && !self.has_policy(topic, "delete")
+    }
+
+    fn has_policy(&self, topic: &Topic, policy: &str) -> bool {
+        kind::list(self.text(topic, "cleanup.policy")).any(|item| item == policy)
+    }
+
+    fn text<'a>(&'a self, topic: &'a Topic, name: &str) -> &'a str {
+        match topic.settings.get(name).or(self.0.get(name)) {
+            Some(value) => value.trim(),
+            None => find(name).expect("the setting is in the table").default,
+        }
+    }
+
     pub(super) fn min_insync_replicas(&self) -> Option<usize> {
         min_insync_replicas(&self.0)
     }
@@ -177,12 +214,9 @@ impl TopicDefaults {
 
     /// What the engine needs to know of `topic`, whose settings have passed [`check`].
     pub(crate) fn log_config(&self, topic: &Topic) -> LogConfig {
-        let text = |name: &str| match topic.settings.get(name).or(self.0.get(name)) {
-            Some(value) => value.trim(),
-            None => find(name).expect("the setting is in the table").default,
-        };
+        let text = |name| self.text(topic, name);
         let number = |name| text(name).parse::<i64>().expect("the setting was checked");
-        let has_policy = |policy| kind::list(text("cleanup.policy")).any(|item| item == policy);
+        let has_policy = |policy| self.has_policy(topic, policy);
         let retention = |name| Some(number(name)).filter(|&n| n >= 0 && has_policy("delete"));
         let timestamps = match text("message.timestamp.type") {
             "LogAppendTime" => Timestamps::LogAppendTime,

@@ -11,13 +11,14 @@ use uuid::Uuid;
 
 use super::View;
 use super::handle::Command;
-use crate::controller::{Answer, ApiError, Request};
-use crate::quorum::Quorum;
+use crate::controller::{Admin, Answer, ApiError, Request};
+use crate::quorum::{Quorum, QuorumStatus};
 
 const RUNNING_COMMANDS_MAX: usize = 1024;
 const RETRY_DELAY: Duration = Duration::from_millis(25);
 /// For a client that gave no time limit. It still gets a true answer if there is one to be had.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(5);
 const PRODUCER_ID_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Courier {
@@ -69,13 +70,10 @@ impl Courier {
                 deliver(reply, results).await;
             }
             Command::Admin { change, timeout, reply } => {
-                let count = change.items();
-                let request = Request::Admin { request: Uuid::new_v4(), change };
-                let results = self.change(request, count, timeout, |answer| match answer {
-                    Answer::Administered { version, results } => Some((version, results)),
-                    _ => None,
-                });
-                deliver(reply, results).await;
+                deliver(reply, self.administer(change, timeout)).await;
+            }
+            Command::QuorumStatus { timeout, reply } => {
+                deliver(reply, self.quorum_status(timeout)).await;
             }
             Command::ProducerId { reply } => deliver(reply, self.producer_id()).await,
             Command::AlterIsr { proposals, reply } => {
@@ -100,6 +98,29 @@ impl Courier {
         tokio::time::timeout(timeout, change).await.ok().flatten().unwrap_or_else(|| {
             let message = "the controller did not answer in time; the change may still take effect";
             vec![Err(ApiError::new(ResponseError::RequestTimedOut, message)); count]
+        })
+    }
+
+    async fn administer(&self, change: Admin, timeout: Duration) -> Vec<Result<(), ApiError>> {
+        let unregistered = if let Admin::UnregisterBroker(id) = change { Some(id) } else { None };
+        let (count, request) = (change.items(), Request::Admin { request: Uuid::new_v4(), change });
+        let extract = |answer| match answer {
+            Answer::Administered { version, results } => Some((version, results)),
+            _ => None,
+        };
+        let results = self.change(request, count, timeout, extract).await;
+        // A learner that outlasts this costs only the leader's dialling, until it is asked again.
+        if let Some(id) = unregistered {
+            let dismissal = retry(|| self.quorum.dismiss(id));
+            _ = tokio::time::timeout(DISMISSAL_TIMEOUT, dismissal).await;
+        }
+        results
+    }
+
+    async fn quorum_status(&self, timeout: Duration) -> Result<QuorumStatus, ApiError> {
+        tokio::time::timeout(timeout, retry(|| self.quorum.status())).await.map_err(|_| {
+            let message = "no controller has a majority: check that most of the voters are running";
+            ApiError::new(ResponseError::RequestTimedOut, message)
         })
     }
 
@@ -135,12 +156,16 @@ impl Courier {
 
     /// Sends the request until `extract` finds what it wants in an answer.
     async fn insist<T>(&self, request: &Request, extract: impl Fn(Answer) -> Option<T>) -> T {
-        loop {
-            if let Some(wanted) = extract(self.quorum.ask(request.clone()).await) {
-                return wanted;
-            }
-            tokio::time::sleep(RETRY_DELAY).await;
+        retry(|| async { extract(self.quorum.ask(request.clone()).await) }).await
+    }
+}
+
+async fn retry<T, F: Future<Output = Option<T>>>(attempt: impl Fn() -> F) -> T {
+    loop {
+        if let Some(outcome) = attempt().await {
+            return outcome;
         }
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }
 

@@ -12,6 +12,7 @@ use crate::controller::{
     Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, TopicRef,
 };
 use crate::metadata::Image;
+use crate::quorum::QuorumStatus;
 
 const QUEUED_COMMANDS_MAX: usize = 1024;
 
@@ -61,6 +62,10 @@ pub(crate) enum Command {
         change: Admin,
         timeout: Duration,
         reply: oneshot::Sender<Vec<Result<(), ApiError>>>,
+    },
+    QuorumStatus {
+        timeout: Duration,
+        reply: oneshot::Sender<Result<QuorumStatus, ApiError>>,
     },
     ProducerId {
         reply: oneshot::Sender<Result<i64, ApiError>>,
@@ -134,7 +139,6 @@ impl Control {
     }
 
     /// One result for each of the change's items, in order, once this node's own view shows them.
-    #[allow(dead_code)]
     pub(crate) async fn administer(
         &self,
         change: Admin,
@@ -143,6 +147,12 @@ impl Control {
         let count = change.items();
         let command = |reply| Command::Admin { change, timeout, reply };
         self.ask(command).await.unwrap_or_else(|| vec![Err(stopping()); count])
+    }
+
+    /// How Raft stands, by its leader's word.
+    pub(crate) async fn quorum_status(&self, timeout: Duration) -> Result<QuorumStatus, ApiError> {
+        let command = |reply| Command::QuorumStatus { timeout, reply };
+        self.ask(command).await.unwrap_or_else(|| Err(stopping()))
     }
 
     /// An id that no other producer of this cluster has had, or will have.

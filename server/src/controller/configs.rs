@@ -100,5 +100,5 @@ pub(super) fn min_insync_replicas(
     config::topic::min_insync_replicas(topic)
         .or(cluster.and_then(config::topic::min_insync_replicas))
         .or(draft.settings().default_min_insync_replicas)
-        .unwrap_or(if replicas >= 3 { 2 } else { 1 })
+        .unwrap_or(config::topic::usual_min_insync_replicas(replicas))
 }

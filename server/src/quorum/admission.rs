@@ -36,7 +36,7 @@ impl Quorum {
     }
 
     /// The membership, unless a change to it has yet to commit.
-    async fn membership(&self) -> Result<Membership<RaftId, Address>, Admission> {
+    pub(super) async fn membership(&self) -> Result<Membership<RaftId, Address>, Admission> {
         let settled = self.raft.with_raft_state(|state| {
             let members = &state.membership_state;
             let latest = members.effective();

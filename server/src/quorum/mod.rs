@@ -7,6 +7,7 @@ mod admission;
 mod identity;
 mod joining;
 mod network;
+mod operators;
 mod peer;
 mod service;
 mod store;
@@ -26,6 +27,7 @@ use uuid::Uuid;
 
 pub(crate) use identity::Identity;
 use network::Network;
+pub(crate) use operators::{MemberStatus, QuorumStatus};
 use peer::Peer;
 use store::StateMachine;
 pub(crate) use store::Store;

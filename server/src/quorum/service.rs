@@ -44,7 +44,10 @@ impl Quorum {
         }
     }
 
-    async fn reply(&self, Envelope { cluster, message }: Envelope) -> Result<Reply, Refusal> {
+    pub(super) async fn reply(
+        &self,
+        Envelope { cluster, message }: Envelope,
+    ) -> Result<Reply, Refusal> {
         let ours = cluster.is_some() && cluster == self.identity.cluster();
         match (message, cluster) {
             (Message::Probe, _) => Ok(Reply::Report(self.report())),
@@ -54,6 +57,10 @@ impl Quorum {
             (Message::Raft(target, rpc), Some(cluster)) => self.raft(cluster, target, rpc).await,
             (Message::Controller(request), _) if ours => {
                 Ok(Reply::Controller(self.ask_here(request).await))
+            }
+            (Message::Status, _) if ours => Ok(Reply::Status(self.own_status().await)),
+            (Message::Dismiss(node), _) if ours => {
+                Ok(Reply::Dismissed(self.remove_learner(node).await))
             }
             _ => Err(OTHER_CLUSTER.into()),
         }

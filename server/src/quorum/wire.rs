@@ -17,7 +17,7 @@ use stave_engine::BrokerId;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use uuid::Uuid;
 
-use super::{RaftId, Types};
+use super::{QuorumStatus, RaftId, Types};
 use crate::controller::{Answer, Request};
 use crate::metadata::{Address, Image};
 
@@ -40,6 +40,10 @@ pub(super) enum Message {
     /// For this member only: its address may since have gone to another.
     Raft(RaftId, Rpc),
     Controller(Request),
+    /// How does the group stand?
+    Status,
+    /// This node's broker has been unregistered.
+    Dismiss(BrokerId),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +65,9 @@ pub(super) enum Reply {
     Snapshot(SnapshotResponse<Types>),
     Transfer(TransferLeaderResponse<Types>),
     Controller(Answer),
+    /// `None` from a node that does not lead.
+    Status(Option<QuorumStatus>),
+    Dismissed(bool),
 }
 
 /// What a node says of itself.

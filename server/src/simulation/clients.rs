@@ -51,6 +51,16 @@ impl Clients {
         }
     }
 
+    pub(super) fn start_operator(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
+        let clients = self.clone();
+        self.running.set(self.running.get() + 1);
+        world.spawn(Process::Outside, async move |world| {
+            let mut client = Client { image: world.quorum.latest(), world, partition };
+            client.operate(&clients, partition).await;
+            clients.running.set(clients.running.get() - 1);
+        });
+    }
+
     /// The client of the compacted topic.
     pub(super) fn start_table(self: &Rc<Self>, world: &Rc<World>) {
         let (clients, partition) = (self.clone(), compaction::PARTITION);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use stave_engine::batch::{Batch, Builder, Sequence};
-use stave_engine::{BrokerId, Core, Moment, Offset, PartitionId};
+use stave_engine::{BrokerId, Core, MemoryDisk, Moment, Offset, PartitionId};
 
 use super::node::SimulatedCore;
 use super::world::World;
@@ -55,16 +55,20 @@ impl World {
     }
 }
 
-/// Each record that was acknowledged with acks=all, or shown to a consumer.
 #[derive(Default)]
-pub(super) struct Ledger(BTreeMap<PartitionId, BTreeMap<Offset, Tag>>);
+pub(super) struct Ledger {
+    /// Each record that was acknowledged with acks=all, or shown to a consumer.
+    records: BTreeMap<PartitionId, BTreeMap<Offset, Tag>>,
+    /// Where each log starts at least, by an acknowledged deletion.
+    starts: BTreeMap<PartitionId, Offset>,
+}
 
 impl Ledger {
     pub(super) fn facts(
         &self,
         partition: PartitionId,
     ) -> impl DoubleEndedIterator<Item = (Offset, Tag)> {
-        self.0.get(&partition).into_iter().flatten().map(|(&offset, &tag)| (offset, tag))
+        self.records.get(&partition).into_iter().flatten().map(|(&offset, &tag)| (offset, tag))
     }
 
     fn end(&self, partition: PartitionId) -> Offset {
@@ -79,12 +83,32 @@ impl World {
     }
 
     pub(super) fn witness(&self, partition: PartitionId, offset: Offset, tag: Tag) {
-        let earlier = self.ledger.borrow_mut().0.entry(partition).or_default().insert(offset, tag);
+        let earlier =
+            self.ledger.borrow_mut().records.entry(partition).or_default().insert(offset, tag);
         if self.promises_hold() {
             assert!(
                 earlier.is_none_or(|earlier| earlier == tag),
                 "{partition} had {earlier:?} at {offset}, and now {tag:?}"
             );
+        }
+    }
+
+    pub(super) fn witness_deletion(&self, partition: PartitionId, start: Offset) {
+        let mut ledger = self.ledger.borrow_mut();
+        let known = ledger.starts.entry(partition).or_default();
+        *known = start.max(*known);
+        drop(ledger);
+        self.count("deletions of records", 1);
+        self.check_eligible_replicas();
+
+        let image = self.quorum.latest();
+        let (_, electable) = image.partition(partition).unwrap();
+        let replica = self.pick(&[&electable.state.isr[..], &electable.eligible].concat());
+        let replica = replica.filter(|_| self.promises_hold() && self.one_in(3));
+        if let Some(core) = replica.and_then(|replica| self.after_power_cut(replica)) {
+            let found = core.position(partition).map_or(Offset(0), |at| at.start);
+            assert!(found >= start, "{replica:?} would start {partition} at {found}, not {start}");
+            self.count("deletions found after a trial power cut", 1);
         }
     }
 
@@ -94,11 +118,12 @@ impl World {
             .for_each(|(offset, tag)| self.witness(partition, offset, tag));
     }
 
-    /// Whoever could be elected now must have every committed record on its disk now. This fails as
-    /// soon as a loss is possible, without waiting for the faults that would make it real.
+    /// Whoever could be elected now must have every committed record on its disk now, and show no
+    /// deleted one. This fails as soon as a loss is possible, without waiting for the faults that
+    /// would make it real.
     pub(super) fn check_eligible_replicas(&self) {
         let (image, ledger) = (self.quorum.latest(), self.ledger.borrow());
-        for &id in ledger.0.keys().filter(|_| self.promises_hold()) {
+        for &id in ledger.records.keys().filter(|_| self.promises_hold()) {
             let (_, partition) = image.partition(id).unwrap();
             for &replica in partition.state.isr.iter().chain(&partition.eligible) {
                 if self.one_in(400)
@@ -114,11 +139,23 @@ impl World {
                 let durable = broker.core(id).position(id).map_or(Offset(0), |at| at.durable_end);
                 let end = ledger.end(id);
                 assert!(durable >= end, "{replica} may lead {id} with {durable} of {end} records");
+                let start = broker.core(id).position(id).map_or(Offset(0), |at| at.start);
+                let deleted = ledger.starts.get(&id).copied().unwrap_or_default();
+                assert!(start >= deleted, "{replica} may lead {id} from {start}, not {deleted}");
             }
         }
     }
 
-    /// Takes no core's word for it: recovers what a power cut would leave now, and reads the record.
+    /// What a power cut would leave of a broker now, unless it is the one whose disk may rot.
+    fn after_power_cut(&self, broker: BrokerId) -> Option<Core<MemoryDisk>> {
+        let node = Some(broker.0 as usize).filter(|&node| node != self.plan.unlucky_node)?;
+        let disk = self.nodes[node].disk.borrow().copy();
+        let mut recovery = self.recover(&disk, 1).now_or_never().unwrap().unwrap();
+        let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 0 };
+        Some(Core::new(self.settings(broker), recovery.shards.remove(0), disk, clock))
+    }
+
+    /// Takes no core's word for it, but reads the record from what a power cut would leave.
     pub(super) fn assert_on_disk(
         &self,
         broker: BrokerId,
@@ -126,14 +163,7 @@ impl World {
         offset: Offset,
         tag: Tag,
     ) {
-        let node = broker.0 as usize;
-        if node == self.plan.unlucky_node {
-            return;
-        }
-        let disk = self.nodes[node].disk.borrow().copy();
-        let mut recovery = self.recover(&disk, 1).now_or_never().unwrap().unwrap();
-        let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 0 };
-        let core = Core::new(self.settings(broker), recovery.shards.remove(0), disk, clock);
+        let Some(core) = self.after_power_cut(broker) else { return };
         if core.position(id).is_none_or(|position| position.start <= offset) {
             let batches = core.inspect(id, offset).now_or_never().unwrap().unwrap_or_default();
             let found =

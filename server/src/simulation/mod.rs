@@ -18,6 +18,7 @@ mod groups;
 mod ledger;
 mod network;
 mod node;
+mod operator;
 mod quorum;
 mod scenario;
 mod transactions;
@@ -64,6 +65,10 @@ const EXPECTED: &[&str] = &[
     "transactions with offsets",
     "producers fenced",
     "late writes refused",
+    "deletions of records",
+    "deletions found after a trial power cut",
+    "changes of min.insync.replicas",
+    "elections by an operator",
     "records read as committed",
 ];
 

@@ -162,6 +162,9 @@ async fn story(world: Rc<World>) {
     create_topic(&world, transactions::TOPIC, transactions::TOPIC_NAME, partitions).await;
     let history = History::start(&world, &clients);
     let groups = super::groups::start(&world, &clients, &KEPT.to_string());
+    if world.one_in(2) {
+        clients.start_operator(&world, PartitionId { topic: EXPIRING, index: 0 });
+    }
 
     faults::wreak(&world).await;
 

@@ -2,6 +2,7 @@
 //!
 //! Tests wait for conditions, never for time to pass, so a slow machine only makes them slow.
 
+mod admin;
 mod bench;
 mod chaos;
 mod cleanup;

@@ -1,6 +1,7 @@
 //! Cores joined by links in memory, with a clock and a network that the test moves by hand.
 
 mod compaction;
+mod deletion;
 mod disks;
 mod replication;
 mod timing;

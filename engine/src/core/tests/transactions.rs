@@ -260,3 +260,14 @@ fn a_follower_that_starts_again_learns_of_transactions_that_began_before_the_log
     cluster.end(2, COMMIT);
     assert_eq!(cluster.committed(2, 9999), (3, vec![(1, 0)]));
 }
+
+#[test]
+fn a_transaction_that_began_in_deleted_records_still_holds_lso_and_can_abort() {
+    let mut cluster = Cluster::new();
+    (0..3).for_each(|sequence| cluster.transact(1, sequence));
+    assert_eq!(cluster.delete(Some(2)), Ok(2));
+    assert_eq!((cluster.lso_and_hw(), cluster.committed(2, 9999)), ((2, 3), (0, vec![])));
+    cluster.elect(1, &[0, 2]);
+    cluster.end(1, ABORT);
+    assert_eq!((cluster.lso_and_hw(), cluster.committed(2, 9999)), ((4, 4), (2, vec![(1, 0)])));
+}

@@ -1,6 +1,7 @@
 //! Settings as an operator gives them, through [`Config::load`].
 
 mod docs;
+mod dynamic;
 mod files;
 mod network;
 mod topics;

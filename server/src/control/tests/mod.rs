@@ -2,6 +2,7 @@
 
 mod cluster;
 mod faults;
+mod operators;
 
 use std::collections::BTreeSet;
 use std::fs;

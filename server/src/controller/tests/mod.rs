@@ -1,5 +1,6 @@
 //! The controller and its brokers, with a log that commits at once.
 
+mod admin;
 mod balance;
 mod brokers;
 mod commits;

@@ -138,12 +138,18 @@ fn cluster(call: &Call, view: &View) -> MetadataResponse {
             .with_port(broker.address.port.into())
             .with_rack(broker.rack.map(text))
     });
-    // Clients send their admin requests there, and every broker can pass those on.
-    let controller = view.controller.and_then(reach).or_else(|| live().next());
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(view.image.cluster_id.to_string().into()))
-        .with_controller_id(controller.map_or(-1, |broker| broker.id.0).into())
+        .with_controller_id(controller_id(call, view).into())
+}
+
+/// Clients send their admin requests there, and every broker can pass those on.
+pub(super) fn controller_id(call: &Call, view: &View) -> i32 {
+    let mut candidates = view.controller.into_iter().chain(view.image.brokers.keys().copied());
+    let is_reachable =
+        |&id: &_| partitions::endpoint(&view.image, id, &call.session.listener).is_some();
+    candidates.find(is_reachable).map_or(-1, |id| id.0)
 }
 
 fn describe(call: &Call, image: &Image, topic: &Topic) -> MetadataResponseTopic {

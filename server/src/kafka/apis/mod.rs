@@ -3,6 +3,7 @@
 //! To add an API, write its shape and a function from request to response, and give it a row here
 //! and in `docs/compatibility.md`. The tests then check its shape at every version.
 
+mod admin;
 mod epochs;
 mod fetch;
 mod find_coordinator;
@@ -46,6 +47,7 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<ApiVersionsRequest>(0..=4, versions::SHAPE, |call| call.in_turn(versions::answer)),
     Api::new::<CreateTopicsRequest>(2..=7, topics::CREATE, |call| call.in_turn(topics::create)),
     Api::new::<DeleteTopicsRequest>(1..=6, topics::DELETE, |call| call.in_turn(topics::delete)),
+    Api::new::<DeleteRecordsRequest>(0..=2, admin::delete_records::SHAPE, |call| call.in_turn(admin::delete_records::answer)),
     Api::new::<InitProducerIdRequest>(0..=5, producer_id::SHAPE, |call| call.in_turn(producer_id::answer)),
     Api::new::<OffsetForLeaderEpochRequest>(2..=4, epochs::SHAPE, |call| call.in_turn(epochs::answer)),
     // Later versions of this one are for Kafka's brokers alone.
@@ -53,13 +55,23 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<AddOffsetsToTxnRequest>(0..=4, transactions::ADD_OFFSETS, |call| call.in_turn(transactions::add_offsets)),
     Api::new::<EndTxnRequest>(0..=5, transactions::END, |call| call.in_turn(transactions::end)),
     Api::new::<TxnOffsetCommitRequest>(0..=5, transactions::COMMIT_OFFSETS, |call| call.in_turn(transactions::commit_offsets)),
+    Api::new::<DescribeConfigsRequest>(1..=4, admin::describe_configs::DESCRIBE, |call| call.in_turn(admin::describe_configs::describe)),
+    Api::new::<AlterConfigsRequest>(0..=2, admin::alter_configs::REPLACE, |call| call.in_turn(admin::alter_configs::replace)),
+    Api::new::<CreatePartitionsRequest>(0..=3, admin::partitions::CREATE, |call| call.in_turn(admin::partitions::create)),
     Api::new::<DeleteGroupsRequest>(0..=2, groups::admin::DELETE, |call| call.in_turn(groups::admin::delete)),
+    Api::new::<ElectLeadersRequest>(0..=2, admin::partitions::ELECT, |call| call.in_turn(admin::partitions::elect)),
+    Api::new::<IncrementalAlterConfigsRequest>(0..=1, admin::alter_configs::EDIT, |call| call.in_turn(admin::alter_configs::edit)),
     Api::new::<OffsetDeleteRequest>(0..=0, groups::offsets::DELETE, |call| call.in_turn(groups::offsets::delete)),
+    Api::new::<DescribeQuorumRequest>(0..=2, admin::cluster::QUORUM, |call| call.in_turn(admin::cluster::quorum)),
+    Api::new::<DescribeClusterRequest>(0..=2, admin::cluster::DESCRIBE, |call| call.in_turn(admin::cluster::describe)),
     Api::new::<DescribeProducersRequest>(0..=0, transaction_admin::PRODUCERS, |call| call.in_turn(transaction_admin::producers)),
+    Api::new::<UnregisterBrokerRequest>(0..=0, admin::cluster::UNREGISTER, |call| call.in_turn(admin::cluster::unregister)),
     Api::new::<DescribeTransactionsRequest>(0..=0, transaction_admin::DESCRIBE, |call| call.in_turn(transaction_admin::describe)),
     Api::new::<ListTransactionsRequest>(0..=2, transaction_admin::LIST, |call| call.in_turn(transaction_admin::list)),
     Api::new::<ConsumerGroupHeartbeatRequest>(0..=1, groups::members::CONSUMER_HEARTBEAT, groups::members::consumer_heartbeat),
     Api::new::<ConsumerGroupDescribeRequest>(0..=1, groups::admin::DESCRIBE_CONSUMERS, |call| call.in_turn(groups::admin::describe_consumers)),
+    Api::new::<ListConfigResourcesRequest>(0..=1, admin::describe_configs::LIST, |call| call.in_turn(admin::describe_configs::list)),
+    Api::new::<DescribeTopicPartitionsRequest>(0..=0, admin::describe_partitions::SHAPE, |call| call.in_turn(admin::describe_partitions::answer)),
 ];
 
 /// One row of the table.

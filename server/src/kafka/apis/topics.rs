@@ -14,7 +14,9 @@ use kafka_protocol::messages::{
 };
 use stave_engine::{BrokerId, TopicId};
 
+use crate::config::describe::Describer;
 use crate::control::{ApiError, NewTopic, TopicRef};
+use crate::controller::CreatedTopic;
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
@@ -32,10 +34,11 @@ pub(super) const DELETE: Shape =
     &[structures(&[STRING, UUID]).since(6), array(&STRING).until(5), I32];
 
 /// Some clients send a timeout of zero by default, and still expect to hear how it went.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A message can quote what the client sent, and must still fit in a string.
 const MESSAGE_MAX_BYTES: usize = 1024;
-const SET_FOR_THE_TOPIC: i8 = 1;
+/// A topic's settings are far longer than its name, so they are listed for only so many.
+const LISTED_TOPICS_MAX: usize = 10_000;
 
 pub(super) async fn create(
     call: &Call,
@@ -45,25 +48,42 @@ pub(super) async fn create(
     let checked = request.topics.iter().map(new_topic);
     let create = |topics| control.create_topics(topics, request.validate_only, timeout);
     let results = forward(checked, create).await;
-    let topics = request.topics.into_iter().zip(results).map(|(asked, result)| {
-        let entry = CreatableTopicResult::default().with_name(asked.name);
-        let settings = asked.configs.into_iter().map(|setting| {
-            CreatableTopicConfigs::default()
-                .with_name(setting.name)
-                .with_value(setting.value)
-                .with_config_source(SET_FOR_THE_TOPIC)
-        });
+    let image = super::admin::latest_image(call);
+    let describer = Describer::new(&call.session.shard.config, &image);
+    let topics = request.topics.iter().zip(results).enumerate().map(|(nth, (asked, result))| {
+        let entry = CreatableTopicResult::default().with_name(asked.name.clone());
+        let is_listed = call.version >= 5 && nth < LISTED_TOPICS_MAX;
         match result {
             Ok(created) => entry
                 .with_error_message(None)
                 .with_topic_id(created.id.0)
                 .with_num_partitions(created.partitions)
                 .with_replication_factor(created.replication_factor)
-                .with_configs(Some(settings.collect())),
+                .with_configs(is_listed.then(|| settings(&describer, &image, asked, created))),
             Err(error) => entry.with_error_code(error.code).with_error_message(message(&error)),
         }
     });
     Ok(CreateTopicsResponse::default().with_topics(topics.collect()))
+}
+
+fn settings(
+    describer: &Describer<'_>,
+    image: &Image,
+    asked: &CreatableTopic,
+    created: CreatedTopic,
+) -> Vec<CreatableTopicConfigs> {
+    let given = new_topic(asked).expect("it was created").settings;
+    let minimum = image.topics.get(&created.id).map_or_else(
+        || describer.min_insync_replicas(&given, created.replication_factor.max(1) as usize),
+        |topic| topic.min_insync_replicas,
+    );
+    let entries = describer.topic(&given, minimum).into_iter().map(|setting| {
+        CreatableTopicConfigs::default()
+            .with_config_source(setting.source() as i8)
+            .with_name(setting.name.into())
+            .with_value(setting.value.map(Into::into))
+    });
+    entries.collect()
 }
 
 fn new_topic(topic: &CreatableTopic) -> Result<NewTopic, ApiError> {
@@ -132,7 +152,7 @@ fn topic_ref(topic: &DeleteTopicState, image: &Image) -> Result<TopicRef, ApiErr
 }
 
 /// Sends the well-formed items to the controller, and returns a result for every item, in order.
-async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
+pub(super) async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
     checked: impl Iterator<Item = Result<T, ApiError>>,
     send: impl FnOnce(Vec<T>) -> F,
 ) -> Vec<Result<R, ApiError>> {
@@ -143,10 +163,10 @@ async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
     checks.into_iter().map(|check| check.and_then(|()| next())).collect()
 }
 
-fn timeout(milliseconds: i32) -> Duration {
+pub(super) fn timeout(milliseconds: i32) -> Duration {
     if milliseconds > 0 { wire::duration(milliseconds) } else { DEFAULT_TIMEOUT }
 }
 
-fn message(error: &ApiError) -> Option<kafka_protocol::protocol::StrBytes> {
+pub(super) fn message(error: &ApiError) -> Option<kafka_protocol::protocol::StrBytes> {
     Some(text(&error.message[..error.message.floor_char_boundary(MESSAGE_MAX_BYTES)]))
 }

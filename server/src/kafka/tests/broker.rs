@@ -157,7 +157,8 @@ async fn follow_views(shard: Rc<Shard>) {
             for (index, Partition { state, .. }) in (0..).zip(&topic.partitions) {
                 let id = PartitionId { topic: topic.id, index };
                 if id.shard(SHARDS) == shard.id && state.replicas.contains(&HERE) {
-                    let config = shard.config.topic_defaults.log_config(topic);
+                    let defaults = shard.config.topic_defaults.overlaid(&view.image, HERE);
+                    let config = defaults.log_config(topic);
                     update.assigned.push((id, state.clone(), config));
                 }
             }
@@ -237,6 +238,9 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
                 reply.send(topics.into_iter().map(delete).collect()).unwrap();
             }
             Command::Admin { change, reply, .. } => reply.send(administer(change, views)).unwrap(),
+            Command::QuorumStatus { reply, .. } => {
+                reply.send(Err(ApiError::new(Code::RequestTimedOut, "no Raft"))).unwrap();
+            }
             Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),
             Command::AlterIsr { .. } => unreachable!("nothing sends the cores' proposals"),
         }

@@ -47,7 +47,7 @@ pub(crate) struct PartitionState {
 
 pub(crate) struct Client {
     bootstrap: String,
-    admin: AdminClient<DefaultClientContext>,
+    pub(crate) admin: AdminClient<DefaultClientContext>,
 }
 
 impl Client {
@@ -277,7 +277,7 @@ fn config(bootstrap: &str, settings: Settings<'_>) -> ClientConfig {
     config
 }
 
-fn patient() -> AdminOptions {
+pub(crate) fn patient() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
 }
 

@@ -30,6 +30,7 @@ enum Kind {
     Array(&'static Field),
     Structure(Shape),
     Structures(Shape),
+    Optional(Shape),
 }
 
 pub(crate) const BOOL: Field = Field::of(Kind::Bool);
@@ -48,6 +49,11 @@ pub(crate) const fn array(element: &'static Field) -> Field {
 
 pub(crate) const fn structure(shape: Shape) -> Field {
     Field::of(Kind::Structure(shape))
+}
+
+/// A structure that may be null.
+pub(crate) const fn optional(shape: Shape) -> Field {
+    Field::of(Kind::Optional(shape))
 }
 
 /// An array of structures.
@@ -141,6 +147,11 @@ impl<'a> Walk<'a> {
             Kind::String => self.string_length()?,
             Kind::Bytes => self.length()?,
             Kind::Structure(shape) => return self.structure(shape),
+            Kind::Optional(shape) => match self.fixed()? {
+                [0xff] => 0,
+                [1] => return self.structure(shape),
+                _ => return Err(Malformed::Length),
+            },
             Kind::Array(element) => return self.elements(element.kind),
             Kind::Structures(shape) => return self.elements(Kind::Structure(shape)),
         };

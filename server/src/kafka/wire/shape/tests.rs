@@ -56,6 +56,11 @@ impl Sample<'_> {
                 }
             }
             Kind::Structure(shape) => self.structure(shape),
+            Kind::Optional(_) if self.random.bool() => self.bytes.push(0xff),
+            Kind::Optional(shape) => {
+                self.bytes.push(1);
+                self.structure(shape);
+            }
             Kind::Array(element) => {
                 (0..self.length(kind, 4)).for_each(|_| self.value(element.kind))
             }

@@ -1,0 +1,64 @@
+//! DeleteRecords: a leader hides the records before an offset, and waits until that is safe.
+//!
+//! A deletion is acknowledged by the rule for a write with acks=all: it is on the disk of every
+//! replica that could be elected. A follower joins the ISR only once it has it too.
+
+use super::Shard;
+use crate::log::Change;
+use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
+
+/// One that the leader has made, and not yet acknowledged.
+#[derive(Clone, Copy)]
+pub(crate) struct Deletion {
+    partition: PartitionId,
+    leader_epoch: LeaderEpoch,
+    before: Offset,
+}
+
+impl Shard {
+    /// Works on a full disk too, since it is a way to free space. `None` stands for HW.
+    pub(crate) fn delete_records(
+        &mut self,
+        partition: PartitionId,
+        before: Option<Offset>,
+    ) -> Result<Deletion, Refusal> {
+        let (replica, leader) = self.led(partition, None)?;
+        let (leader_epoch, log) = (replica.state.leader_epoch, &self.store.get(partition).log);
+        let asked = before.unwrap_or(log.high_watermark);
+        // The last leader may have shown a higher HW than this one has reached.
+        if log.high_watermark < leader.epoch_start
+            && before.is_none_or(|before| log.high_watermark < before && before <= log.end)
+        {
+            return Err(Refusal::OffsetNotAvailable);
+        }
+        if !(Offset(0)..=log.high_watermark).contains(&asked) {
+            return Err(Refusal::OffsetOutOfRange);
+        }
+        let before = asked.max(log.first_visible());
+        if before > log.deleted_before {
+            self.store.change(partition, Change::DeleteBefore(before));
+            let log = &self.store.get(partition).log;
+            if let start = log.start_after_deletion()
+                && start > log.start
+            {
+                self.store.change(partition, Change::Start(start));
+                self.offer(partition);
+            }
+            self.announce_now(partition);
+        }
+        Ok(Deletion { partition, leader_epoch, before })
+    }
+
+    /// Where the log starts for good, once it does.
+    pub(crate) fn deletion_outcome(&self, deletion: Deletion) -> Option<Result<Offset, Refusal>> {
+        let Deletion { partition, leader_epoch, before } = deletion;
+        let Ok((replica, leader)) = self.led(partition, Some(leader_epoch)) else {
+            return Some(Err(Refusal::NotLeader));
+        };
+        // Outside too small an ISR there are replicas that can be elected, and that hear nothing.
+        let is_safe = replica.state.isr.len() >= replica.min_isr()
+            && self.store.get(partition).durably_deleted >= before
+            && leader.electable(&replica.state).all(|follower| follower.deleted >= before);
+        is_safe.then_some(Ok(before))
+    }
+}

@@ -1,0 +1,225 @@
+//! What clients are told of settings: each one's value, and where that comes from.
+//!
+//! Stave cannot tell which of the settings that it ignores are passwords. So all of them count as
+//! sensitive, and their values are not even kept.
+
+use std::collections::BTreeMap;
+
+use super::dynamic::{self, THROTTLES, Values};
+use super::kind::{Kind, long};
+use super::source::Given;
+use super::topic::{self, MIN_INSYNC_REPLICAS, Setting, TopicDefaults};
+use super::{Config, broker, foreign};
+use crate::metadata::Image;
+
+/// Where a value comes from, by Kafka's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Topic = 1,
+    DynamicBroker = 2,
+    DynamicCluster = 3,
+    StaticBroker = 4,
+    Default = 5,
+}
+
+/// A value's type, by Kafka's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Type {
+    Unknown = 0,
+    Boolean = 1,
+    String = 2,
+    Int = 3,
+    Short = 4,
+    Long = 5,
+    Double = 6,
+    List = 7,
+}
+
+/// A name, a value and a source.
+pub(crate) type Synonym = (String, Option<String>, Source);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Described {
+    pub(crate) name: String,
+    pub(crate) value: Option<String>,
+    pub(crate) value_type: Type,
+    pub(crate) is_read_only: bool,
+    pub(crate) is_sensitive: bool,
+    /// Each setting that could give the value. The first does.
+    pub(crate) synonyms: Vec<Synonym>,
+}
+
+impl Described {
+    fn new(name: &str, kind: Kind, value: Option<String>, synonyms: Vec<Synonym>) -> Self {
+        let value_type = match kind {
+            Kind::Boolean => Type::Boolean,
+            Kind::Integer(_, i64::MAX) => Type::Long,
+            Kind::Integer(_, most) if most == i64::from(i16::MAX) => Type::Short,
+            Kind::Integer(..) => Type::Int,
+            Kind::Ratio => Type::Double,
+            Kind::ListOf(_) | Kind::Replicas => Type::List,
+            Kind::OneOf(_) | Kind::Text => Type::String,
+        };
+        let value = value.map(|value| match kind {
+            Kind::Boolean => value.trim().to_ascii_lowercase(),
+            _ => value.trim().to_owned(),
+        });
+        let is_read_only = dynamic::kind_of(name).is_none();
+        Self {
+            name: name.to_owned(),
+            value,
+            value_type,
+            is_read_only,
+            is_sensitive: false,
+            synonyms,
+        }
+    }
+
+    /// With the value of its first synonym.
+    fn by_synonyms(name: &str, kind: Kind, synonyms: Vec<Synonym>) -> Self {
+        Self::new(name, kind, synonyms.first().and_then(|(_, value, _)| value.clone()), synonyms)
+    }
+
+    fn sensitive(name: &str) -> Self {
+        let synonyms = vec![(name.to_owned(), None, Source::StaticBroker)];
+        let value_type = Type::Unknown;
+        Self { value_type, is_sensitive: true, ..Self::new(name, Kind::Text, None, synonyms) }
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        self.synonyms.first().map_or(Source::Default, |&(.., source)| source)
+    }
+}
+
+/// The settings that a broker was started with. A sensitive one has no value, and a name that is
+/// not Kafka's is left out: it may be a stray line of a secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Disclosed(BTreeMap<String, Option<String>>);
+
+impl Disclosed {
+    pub(super) fn of(given: &Given) -> Self {
+        let is_checked = |name: &str| {
+            let mut for_topics = topic::SETTINGS.iter().flat_map(|setting| setting.broker);
+            broker::SETTINGS.iter().any(|row| row.0 == name) || for_topics.any(|row| row.0 == name)
+        };
+        let tidy = |value: &str| Vec::from_iter(value.split(',').map(str::trim)).join(",");
+        let known = given.iter().filter(|(name, _)| is_checked(name) || foreign::is_ignored(name));
+        Self(
+            known
+                .map(|(name, value)| (name.clone(), is_checked(name).then(|| tidy(value))))
+                .collect(),
+        )
+    }
+}
+
+/// One broker's settings, as of one image.
+pub(crate) struct Describer<'a> {
+    config: &'a Config,
+    image: &'a Image,
+    defaults: TopicDefaults,
+}
+
+impl<'a> Describer<'a> {
+    pub(crate) fn new(config: &'a Config, image: &'a Image) -> Self {
+        Self { config, image, defaults: config.topic_defaults.overlaid(image, config.node_id) }
+    }
+
+    /// Every setting of a topic that was given `settings`.
+    pub(crate) fn topic(&self, settings: &Values, min_insync_replicas: usize) -> Vec<Described> {
+        let describe = |setting: &Setting| {
+            let own = settings.get(setting.name);
+            let (mut value, mut synonyms) = self.default_for_topics(setting);
+            // It was fixed when the topic was made, perhaps by another broker's settings.
+            if setting.name == MIN_INSYNC_REPLICAS && own.is_none() {
+                value = min_insync_replicas.to_string();
+                synonyms.retain(|(_, other, _)| other.as_deref().map(str::trim) == Some(&value));
+            }
+            if let Some(own) = own {
+                value.clone_from(own);
+                synonyms.insert(0, (setting.name.to_owned(), Some(own.clone()), Source::Topic));
+            }
+            let described = Described::new(setting.name, setting.kind, Some(value), synonyms);
+            Described { is_read_only: false, ..described }
+        };
+        topic::SETTINGS.iter().map(describe).collect()
+    }
+
+    /// What a new topic with these settings and so many replicas would have.
+    pub(crate) fn min_insync_replicas(&self, settings: &Values, replicas: usize) -> usize {
+        let given = topic::min_insync_replicas(settings).or(self.defaults.min_insync_replicas());
+        given.unwrap_or(topic::usual_min_insync_replicas(replicas))
+    }
+
+    /// Every setting of this broker.
+    pub(crate) fn broker(&self) -> Vec<Described> {
+        let mut all = BTreeMap::new();
+        let mut add = |described: Described| drop(all.insert(described.name.clone(), described));
+        for (name, _) in self.config.disclosed.0.iter().filter(|(_, value)| value.is_none()) {
+            add(Described::sensitive(name));
+        }
+        let throttles = THROTTLES.iter().map(|&name| (name, long(0), Some(topic::FOREVER)));
+        for (name, kind, default) in throttles.chain(broker::SETTINGS.iter().copied()) {
+            let default = default.map(str::to_owned).or_else(|| self.derived(name));
+            add(Described::by_synonyms(name, kind, self.synonyms(&[name], default)));
+        }
+        for setting in topic::SETTINGS {
+            let Some((&(first, _), coarser)) = setting.broker.split_first() else { continue };
+            let (value, synonyms) = self.default_for_topics(setting);
+            add(Described::new(first, setting.kind, Some(value), synonyms));
+            for &(name, unit) in coarser {
+                let default = setting.default.parse().ok().map(|ms: i64| (ms / unit).to_string());
+                add(Described::by_synonyms(name, setting.kind, self.synonyms(&[name], default)));
+            }
+        }
+        all.into_values().collect()
+    }
+
+    /// The defaults that have been set for every broker while running.
+    pub(crate) fn cluster(&self) -> Vec<Described> {
+        let describe = |(name, value): (&String, &String)| {
+            let synonyms = vec![(name.clone(), Some(value.clone()), Source::DynamicCluster)];
+            Some(Described::by_synonyms(name, dynamic::kind_of(name)?, synonyms))
+        };
+        self.image.broker_settings.get(&None).into_iter().flatten().filter_map(describe).collect()
+    }
+
+    /// In the topic setting's unit.
+    fn default_for_topics(&self, setting: &Setting) -> (String, Vec<Synonym>) {
+        let built_in = self.derived(setting.name).unwrap_or_else(|| setting.default.to_owned());
+        let names = Vec::from_iter(setting.broker.iter().map(|&(name, _)| name));
+        let value = self.defaults.get(setting.name).map_or_else(|| built_in.clone(), str::to_owned);
+        (value, self.synonyms(&names, Some(built_in)))
+    }
+
+    /// `names` stand for the same thing, and the first that is set wins.
+    fn synonyms(&self, names: &[&str], default: Option<String>) -> Vec<Synonym> {
+        let Some(&first) = names.first() else { return Vec::new() };
+        let dynamic = |id| self.image.broker_settings.get(&id)?.get(first).cloned();
+        let given = |name| self.config.disclosed.0.get(name).cloned().flatten();
+        let dynamic = [
+            (first, dynamic(Some(self.config.node_id)), Source::DynamicBroker),
+            (first, dynamic(None), Source::DynamicCluster),
+        ];
+        let given = names.iter().map(|&name| (name, given(name), Source::StaticBroker));
+        let all = dynamic.into_iter().chain(given).chain([(first, default, Source::Default)]);
+        let set = all.filter(|(_, value, _)| value.is_some());
+        set.map(|(name, value, source)| (name.to_owned(), value, source)).collect()
+    }
+
+    /// A default that depends on the machine or the cluster.
+    fn derived(&self, name: &str) -> Option<String> {
+        let replicas = self.image.brokers.len().max(self.config.voters.len()).min(3);
+        Some(match name {
+            "node.id" | "broker.id" => self.config.node_id.to_string(),
+            "num.shards" => self.config.shards.to_string(),
+            "default.replication.factor"
+            | "offsets.topic.replication.factor"
+            | "transaction.state.log.replication.factor" => replicas.to_string(),
+            MIN_INSYNC_REPLICAS => {
+                let asked = self.config.default_replication_factor.map(|count| count as usize);
+                topic::usual_min_insync_replicas(asked.unwrap_or(replicas)).to_string()
+            }
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! Settings that change while running, and what clients are told of all of them.
+
+use super::*;
+use crate::config::describe::{Described, Describer, Source, Type};
+use crate::config::dynamic::{Edit, Edits, Values};
+use crate::metadata::Image;
+
+fn values(settings: &str) -> Values {
+    let pairs = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+fn edits(name: &str, edit: Edit) -> Edits {
+    Edits { replace: false, by_name: [(name.into(), edit)].into() }
+}
+
+fn named(all: Vec<Described>, name: &str) -> Described {
+    all.into_iter().find(|setting| setting.name == name).unwrap()
+}
+
+#[test]
+fn a_list_starts_from_its_default_and_has_each_item_once() {
+    for (old, edit, new) in [
+        ("", Edit::Append("compact, compact".into()), "delete,compact"),
+        ("cleanup.policy=compact", Edit::Append("compact".into()), "compact"),
+        ("cleanup.policy=compact,delete", Edit::Subtract("delete,other".into()), "compact"),
+    ] {
+        let edited = edits("cleanup.policy", edit).of_topic(&values(old)).unwrap();
+        assert_eq!(edited["cleanup.policy"], new);
+    }
+}
+
+#[test]
+fn a_broker_setting_that_would_not_take_effect_is_refused_with_the_way_to_set_it() {
+    for (name, value, message) in [
+        ("num.shards", "2", "each broker's file, and restart"),
+        ("log.retention.hours", "2", "set log.retention.ms"),
+        ("retention.ms", "2", "set log.retention.ms"),
+        ("log.retension.ms", "2", "did you mean log.retention.ms?"),
+        ("log.flush.interval.ms", "2", "not a setting that a running broker acts on"),
+        ("ssl.key.password", "hunter2", "not a setting that a running broker acts on"),
+        ("unclean.leader.election.enable", "true", "cannot differ between brokers"),
+        ("leader.replication.throttled.rate", "fast", "a whole number"),
+    ] {
+        let said = edits(name, Edit::Set(value.into())).of_broker(&values(""), false).unwrap_err();
+        assert!(said.contains(message) && !said.contains("hunter2"), "{said}");
+    }
+}
+
+#[test]
+fn each_layer_hides_the_ones_below_and_all_are_synonyms() {
+    let (config, mut image) = (load("node.id=1 log.retention.hours=2"), Image::default());
+    let retention = |image: &Image, topic| {
+        named(Describer::new(&config, image).topic(&values(topic), 1), "retention.ms")
+    };
+    let shown = |one: Described| (one.source(), one.value.unwrap());
+    assert_eq!(shown(retention(&image, "")), (Source::StaticBroker, "7200000".into()));
+    image.broker_settings.insert(None, values("log.retention.ms=3"));
+    image.broker_settings.insert(Some(BrokerId(2)), values("log.retention.ms=9"));
+    assert_eq!(shown(retention(&image, "")), (Source::DynamicCluster, "3".into()));
+    image.broker_settings.insert(Some(BrokerId(1)), values("log.retention.ms=2"));
+    assert_eq!(shown(retention(&image, "")), (Source::DynamicBroker, "2".into()));
+
+    let synonyms = retention(&image, "retention.ms=1").synonyms.into_iter();
+    let told =
+        synonyms.map(|(name, value, source)| format!("{} {name}={}", source as i8, value.unwrap()));
+    let expected = [
+        "1 retention.ms=1",
+        "2 log.retention.ms=2",
+        "3 log.retention.ms=3",
+        "4 log.retention.hours=2",
+        "5 log.retention.ms=604800000",
+    ];
+    assert_eq!(Vec::from_iter(told), expected);
+}
+
+#[test]
+fn a_broker_tells_its_true_values_and_which_of_them_can_change() {
+    let (config, image) = (load("num.shards=3 log.roll.hours=1"), Image::default());
+    for (name, value, value_type, source, is_read_only) in [
+        ("num.shards", "3", Type::Int, Source::StaticBroker, true),
+        ("node.id", "1", Type::Int, Source::Default, true),
+        ("default.replication.factor", "1", Type::Short, Source::Default, true),
+        ("min.insync.replicas", "1", Type::Int, Source::Default, false),
+        ("log.roll.ms", "3600000", Type::Long, Source::StaticBroker, false),
+        ("log.retention.hours", "168", Type::Long, Source::Default, true),
+        ("log.cleanup.policy", "delete", Type::List, Source::Default, false),
+    ] {
+        let one = named(Describer::new(&config, &image).broker(), name);
+        let told = (one.value.as_deref(), one.value_type, one.source(), one.is_read_only);
+        assert_eq!(told, (Some(value), value_type, source, is_read_only), "{name}");
+    }
+}
+
+#[test]
+fn what_is_ignored_is_never_echoed() {
+    let config = load("ssl.keystore.password=hunter2 hunter2=");
+    let all = Describer::new(&config, &Image::default()).broker();
+    assert!(!format!("{all:?} {config:?}").contains("hunter2"));
+    let password = named(all, "ssl.keystore.password");
+    assert_eq!((password.is_sensitive, password.value), (true, None));
+}

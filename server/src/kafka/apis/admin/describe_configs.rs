@@ -1,0 +1,125 @@
+//! DescribeConfigs, and ListConfigResources for what can be described.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, DescribeConfigsResponse, ListConfigResourcesRequest,
+    ListConfigResourcesResponse,
+};
+
+use super::{BROKER, TOPIC, latest_image, resource};
+use crate::config::describe::{Described, Describer};
+use crate::control::ApiError;
+use crate::controller::Resource;
+use crate::kafka::apis::topics::message;
+use crate::kafka::call::Call;
+use crate::kafka::wire::shape::{BOOL, I8, STRING, Shape, array, structures};
+use crate::kafka::wire::text;
+use crate::kafka::{Fault, partitions};
+use crate::metadata::Image;
+
+pub(crate) const DESCRIBE: Shape =
+    &[structures(&[I8, STRING, array(&STRING)]), BOOL, BOOL.since(3)];
+pub(crate) const LIST: Shape = &[array(&I8).since(1)];
+
+/// Loggers, client metrics and groups. Kafka has settings for them, and Stave has none.
+const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
+
+pub(crate) async fn describe(
+    call: &Call,
+    mut request: DescribeConfigsRequest,
+) -> Result<DescribeConfigsResponse, Fault> {
+    // Each is answered once, or a small request could ask for an enormous response.
+    let mut seen = BTreeSet::new();
+    request.resources.retain(|one| seen.insert((one.resource_type, one.resource_name.clone())));
+    let image = latest_image(call);
+    let describer = Describer::new(&call.session.shard.config, &image);
+    let results = request.resources.into_iter().map(|asked| {
+        let result = DescribeConfigsResult::default();
+        let result = match settings(call, &image, &describer, &asked) {
+            Ok(mut settings) => {
+                if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
+                    settings.retain(|setting| keys.iter().any(|key| **key == *setting.name));
+                }
+                let entries = settings.into_iter().map(|one| entry(one, request.include_synonyms));
+                result.with_error_message(None).with_configs(entries.collect())
+            }
+            Err(error) => result.with_error_code(error.code).with_error_message(message(&error)),
+        };
+        result.with_resource_type(asked.resource_type).with_resource_name(asked.resource_name)
+    });
+    Ok(DescribeConfigsResponse::default().with_results(results.collect()))
+}
+
+fn settings(
+    call: &Call,
+    image: &Image,
+    describer: &Describer<'_>,
+    asked: &DescribeConfigsResource,
+) -> Result<Vec<Described>, ApiError> {
+    let here = call.session.shard.config.node_id;
+    match resource(asked.resource_type, &asked.resource_name)? {
+        Resource::Topic(name) => {
+            let topic = partitions::topic_named(image, &name)
+                .map_err(|code| ApiError::new(code, "there is no such topic"))?;
+            Ok(describer.topic(&topic.settings, topic.min_insync_replicas))
+        }
+        Resource::Broker(None) => Ok(describer.cluster()),
+        Resource::Broker(Some(id)) if id == here => Ok(describer.broker()),
+        Resource::Broker(Some(id)) => {
+            let message = format!("this is broker {here}: ask broker {id} for its own settings");
+            Err(ApiError::new(Code::InvalidRequest, message))
+        }
+    }
+}
+
+fn entry(setting: Described, with_synonyms: bool) -> DescribeConfigsResourceResult {
+    let source = setting.source();
+    let synonyms = setting.synonyms.into_iter().filter(|_| with_synonyms);
+    let synonyms = synonyms.map(|(name, value, source)| {
+        DescribeConfigsSynonym::default()
+            .with_name(name.into())
+            .with_value(value.map(Into::into))
+            .with_source(source as i8)
+    });
+    DescribeConfigsResourceResult::default()
+        .with_name(setting.name.into())
+        .with_value(setting.value.map(Into::into))
+        .with_read_only(setting.is_read_only)
+        .with_is_sensitive(setting.is_sensitive)
+        .with_config_source(source as i8)
+        .with_config_type(setting.value_type as i8)
+        .with_synonyms(synonyms.collect())
+        .with_documentation(None)
+}
+
+pub(crate) async fn list(
+    call: &Call,
+    request: ListConfigResourcesRequest,
+) -> Result<ListConfigResourcesResponse, Fault> {
+    let (response, types) = (ListConfigResourcesResponse::default(), request.resource_types);
+    if types.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_RESOURCES.contains(kind)) {
+        return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
+    }
+    // v0 asks for client metrics alone.
+    let is_wanted = |kind| call.version > 0 && (types.is_empty() || types.contains(&kind));
+    let (image, mut found) = (latest_image(call), Vec::new());
+    let entry = |kind, name: &str| {
+        ConfigResource::default().with_resource_type(kind).with_resource_name(text(name))
+    };
+    if is_wanted(BROKER) {
+        let live =
+            image.brokers.keys().filter(|&&id| partitions::live_broker(&image, id).is_some());
+        found.extend(live.map(|id| entry(BROKER, &id.to_string())));
+    }
+    if is_wanted(TOPIC) {
+        found.extend(image.topic_ids.keys().map(|name| entry(TOPIC, name)));
+    }
+    Ok(response.with_config_resources(found))
+}

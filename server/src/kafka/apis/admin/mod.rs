@@ -1,0 +1,46 @@
+//! The APIs with which operators look at a cluster and change it. The controller decides each
+//! change; these only translate.
+
+pub(super) mod alter_configs;
+pub(super) mod cluster;
+pub(super) mod delete_records;
+pub(super) mod describe_configs;
+pub(super) mod describe_partitions;
+pub(super) mod partitions;
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+use stave_engine::BrokerId;
+
+use super::topics::message;
+use crate::control::ApiError;
+use crate::controller::Resource;
+use crate::kafka::call::Call;
+use crate::metadata::Image;
+
+/// Kafka's types of resource.
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// The control thread's image, which shows what a client has just changed through this broker.
+pub(super) fn latest_image(call: &Call) -> Arc<Image> {
+    call.session.shard.control.views().borrow().image.clone()
+}
+
+fn resource(kind: i8, name: &str) -> Result<Resource, ApiError> {
+    let refuse = |message| ApiError::new(Code::InvalidRequest, message);
+    match kind {
+        TOPIC => Ok(Resource::Topic(name.to_owned())),
+        BROKER if name.is_empty() => Ok(Resource::Broker(None)),
+        BROKER => name.parse().map(|id| Resource::Broker(Some(BrokerId(id)))).map_err(|_| {
+            refuse("a broker is named by its id, and the default for all of them by an empty name")
+        }),
+        _ => Err(refuse("only topics and brokers have settings")),
+    }
+}
+
+fn code_and_message(result: &Result<(), ApiError>) -> (i16, Option<StrBytes>) {
+    result.as_ref().err().map_or((0, None), |error| (error.code, message(error)))
+}

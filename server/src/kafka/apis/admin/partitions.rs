@@ -1,0 +1,110 @@
+//! CreatePartitions and ElectLeaders.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreatePartitionsResponse, ElectLeadersRequest, ElectLeadersResponse,
+};
+use stave_engine::BrokerId;
+
+use super::{code_and_message, latest_image};
+use crate::control::ApiError;
+use crate::controller::{Admin, Election, MorePartitions};
+use crate::coordinator::INTERNAL_TOPICS;
+use crate::kafka::Fault;
+use crate::kafka::apis::topics::{forward, timeout};
+use crate::kafka::call::Call;
+use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, array, structures};
+use crate::kafka::wire::topic_name;
+use crate::metadata::Image;
+
+pub(crate) const CREATE: Shape =
+    &[structures(&[STRING, I32, structures(&[array(&I32)])]), I32, BOOL];
+pub(crate) const ELECT: Shape = &[I8.since(1), structures(&[STRING, array(&I32)]), I32];
+
+pub(crate) async fn create(
+    call: &Call,
+    request: CreatePartitionsRequest,
+) -> Result<CreatePartitionsResponse, Fault> {
+    let (control, validate_only) = (&call.session.shard.control, request.validate_only);
+    let create = |topics| {
+        let change = Admin::CreatePartitions { topics, validate_only };
+        control.administer(change, timeout(request.timeout_ms))
+    };
+    let results = forward(request.topics.iter().map(more_partitions), create).await;
+    let results = request.topics.into_iter().zip(results).map(|(asked, result)| {
+        let (code, message) = code_and_message(&result);
+        CreatePartitionsTopicResult::default()
+            .with_name(asked.name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    Ok(CreatePartitionsResponse::default().with_results(results.collect()))
+}
+
+fn more_partitions(asked: &CreatePartitionsTopic) -> Result<MorePartitions, ApiError> {
+    if INTERNAL_TOPICS.contains(&asked.name.as_str()) {
+        let message = "an internal topic cannot grow: its keys would no longer be found";
+        return Err(ApiError::new(Code::InvalidTopicException, message));
+    }
+    // Some clients send an empty list in place of null.
+    let given = asked.assignments.as_ref().filter(|all| !all.is_empty());
+    let assignments = given.map(|all| {
+        all.iter().map(|one| one.broker_ids.iter().map(|id| BrokerId(id.0)).collect()).collect()
+    });
+    Ok(MorePartitions { topic: asked.name.to_string(), count: asked.count, assignments })
+}
+
+pub(crate) async fn elect(
+    call: &Call,
+    request: ElectLeadersRequest,
+) -> Result<ElectLeadersResponse, Fault> {
+    let response = ElectLeadersResponse::default();
+    let election = match request.election_type {
+        0 => Election::Preferred,
+        1 => Election::Unclean,
+        _ => return Ok(response.with_error_code(Code::InvalidRequest.code())),
+    };
+    let is_for_all = request.topic_partitions.is_none();
+    let topics = request.topic_partitions.map_or_else(|| every(&latest_image(call)), named);
+    let change = Admin::ElectLeaders { election, topics: topics.clone() };
+    let results = call.session.shard.control.administer(change, timeout(request.timeout_ms)).await;
+
+    let mut results = results.iter().map(code_and_message);
+    let topics = topics.into_iter().map(|(name, indexes)| {
+        let each = indexes.into_iter().zip(&mut results);
+        let told =
+            each.filter(|(_, (code, _))| !is_for_all || *code != Code::ElectionNotNeeded.code());
+        let partitions = told.map(|(index, (code, message))| {
+            PartitionResult::default()
+                .with_partition_id(index)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        ReplicaElectionResult::default()
+            .with_topic(topic_name(&name))
+            .with_partition_result(partitions.collect())
+    });
+    Ok(response.with_replica_election_results(topics.collect()))
+}
+
+fn every(image: &Image) -> Vec<(String, Vec<i32>)> {
+    let topics = image.topics.values();
+    topics
+        .map(|topic| (topic.name.to_string(), (0..topic.partitions.len() as i32).collect()))
+        .collect()
+}
+
+/// Each partition once, so that a second mention cannot contradict the first.
+fn named(asked: Vec<TopicPartitions>) -> Vec<(String, Vec<i32>)> {
+    let mut topics = BTreeMap::<_, BTreeSet<_>>::new();
+    for one in asked {
+        topics.entry(one.topic.to_string()).or_default().extend(one.partitions);
+    }
+    topics.into_iter().map(|(name, indexes)| (name, Vec::from_iter(indexes))).collect()
+}

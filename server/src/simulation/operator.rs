@@ -1,0 +1,72 @@
+//! An operator who deletes records, changes `min.insync.replicas` and holds elections, at any time.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use stave_engine::PartitionId;
+
+use super::clients::{Client, Clients};
+use super::executor::Process;
+use super::node::SimulatedCore;
+use super::world::World;
+use crate::config::dynamic::{Edit, Edits};
+use crate::controller::{Admin, Answer, Election, Request, Resource};
+
+impl Client {
+    /// Records are deleted only from this client's partition.
+    pub(super) async fn operate(&mut self, clients: &Clients, trimmed: PartitionId) {
+        while !clients.finishing.get() {
+            self.world.sleep_ms(0..300).await;
+            match self.world.draw(0..5) {
+                0 => change_minimum(&self.world).await,
+                1 => elect_preferred(&self.world).await,
+                _ => self.delete_records(trimmed).await,
+            }
+        }
+    }
+
+    async fn delete_records(&mut self, partition: PartitionId) {
+        let facts = Vec::from_iter(self.world.ledger.borrow().facts(partition).rev().take(20));
+        let before =
+            self.world.pick(&facts).map(|(offset, _)| offset).filter(|_| !self.world.one_in(8));
+        let delete = async move |world: Rc<World>, core: SimulatedCore| {
+            let start = core.delete_records(partition, before).await.ok()?;
+            assert!(Some(start) >= before);
+            world.witness_deletion(partition, start);
+            Some(())
+        };
+        if self.call(delete).await.flatten().is_none() {
+            self.back_off().await;
+        }
+    }
+}
+
+/// Never to one: a replica that is alone in an ISR may be the one that loses its disk.
+async fn change_minimum(world: &Rc<World>) {
+    let (topic, _) = any_partition(world);
+    let edit = Edit::Set(world.draw(2..4).to_string());
+    let edits =
+        Edits { replace: false, by_name: BTreeMap::from([("min.insync.replicas".into(), edit)]) };
+    let resources = vec![(Resource::Topic(topic), edits)];
+    let change = Admin::AlterConfigs { resources, validate_only: false };
+    world.count("changes of min.insync.replicas", administer(world, change).await.into());
+}
+
+async fn elect_preferred(world: &Rc<World>) {
+    let (topic, index) = any_partition(world);
+    let change =
+        Admin::ElectLeaders { election: Election::Preferred, topics: vec![(topic, vec![index])] };
+    world.count("elections by an operator", administer(world, change).await.into());
+}
+
+fn any_partition(world: &World) -> (String, i32) {
+    let id = world.pick(&world.partitions()).unwrap();
+    (world.quorum.latest().topics[&id.topic].name.to_string(), id.index)
+}
+
+/// Says whether the change is known to have been made.
+async fn administer(world: &Rc<World>, change: Admin) -> bool {
+    let answer =
+        world.ask(Process::Outside, Request::Admin { request: world.uuid(), change }).await;
+    matches!(answer, Answer::Administered { results, .. } if results == [Ok(())])
+}
