@@ -32,7 +32,7 @@ pub use self::core::{
 };
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
-pub use self::disk::{DirectDisk, Disk, DiskError, Reserve};
+pub use self::disk::{DirectDisk, Directories, Disk, DiskError, Reserve};
 pub use self::ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
@@ -44,4 +44,7 @@ pub use self::shard::{
     Acks, Appended, Bounds, Counters, Generation, Guard, Moment, ProducerStatus, ProtocolError,
     Settings, Update,
 };
-pub use self::store::{Damage, LAYOUT_FILE, Recovered, Recovery, RecoveryError, recover};
+pub use self::store::{
+    Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,
+    recover,
+};

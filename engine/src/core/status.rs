@@ -36,6 +36,11 @@ pub struct ReplicaStatus {
 }
 
 impl<D: Disk> Core<D> {
+    /// What holds its logs.
+    pub fn disk(&self) -> &D {
+        &self.disk
+    }
+
     /// What has happened on this core so far.
     pub fn counters(&self) -> Counters {
         self.shard.borrow().counters

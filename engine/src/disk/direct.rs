@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use futures::lock::{Mutex, MutexGuard};
 use glommio::GlommioError;
 use glommio::io::{DmaFile, OpenOptions};
 
-use super::{BLOCK, Disk, DiskError, Reserve};
+use super::{BLOCK, Directories, Disk, DiskError, Reserve};
 
 const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -23,10 +23,9 @@ struct OpenFile {
     last_use: Cell<u64>,
 }
 
-/// A data directory as one core uses it. It works only inside a glommio executor.
+/// The data directories as one core uses them. It works only inside a glommio executor.
 pub struct DirectDisk {
-    root: PathBuf,
-    reserve: Arc<Reserve>,
+    directories: Arc<Directories>,
     files: RefCell<HashMap<String, Rc<OpenFile>>>,
     max_open_files: usize,
     uses: Cell<u64>,
@@ -35,17 +34,26 @@ pub struct DirectDisk {
 }
 
 impl DirectDisk {
-    /// A disk that keeps at most `max_open_files` idle descriptors.
+    /// A disk in one directory, which keeps at most `max_open_files` idle descriptors.
     pub fn new(root: PathBuf, reserve: Arc<Reserve>, max_open_files: usize) -> Self {
+        Self::across(Directories::single(root, reserve).into(), max_open_files)
+    }
+
+    /// The same in any number of directories.
+    pub fn across(directories: Arc<Directories>, max_open_files: usize) -> Self {
         keep_buffers_mapped();
         Self {
-            root,
-            reserve,
+            directories,
             files: RefCell::default(),
             max_open_files,
             uses: Cell::new(0),
             name_locks: std::array::from_fn(|_| Mutex::new(())),
         }
+    }
+
+    /// Where its files are.
+    pub fn directories(&self) -> &Directories {
+        &self.directories
     }
 
     /// For an executor that is about to end. Dropping a file only asks its next turn to close it, and a
@@ -55,6 +63,10 @@ impl DirectDisk {
             // Every write was durable when it returned, so an error here loses nothing.
             _ = open.file.close().await;
         }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.directories.placement.path(name)
     }
 
     async fn lock_name(&self, name: &str) -> MutexGuard<'_, ()> {
@@ -71,7 +83,7 @@ impl DirectDisk {
         let _name = self.lock_name(name).await;
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
-        let file = self.with_space(async || options.dma_open(self.root.join(name)).await).await?;
+        let file = self.with_space(name, async || options.dma_open(self.path(name)).await).await?;
         let length = Cell::new(file.file_size().await.map_err(cause)?);
         let open = Rc::new(OpenFile { file, length, last_use: Cell::new(now) });
 
@@ -88,12 +100,13 @@ impl DirectDisk {
     /// Allocating before each write is what keeps a full disk from failing one.
     async fn with_space<T>(
         &self,
+        name: &str,
         allocate: impl AsyncFn() -> glommio::Result<T, ()>,
     ) -> io::Result<T> {
         loop {
             match allocate().await.map_err(cause) {
                 Err(error) if super::is_full(&error) => {
-                    let reserve = self.reserve.clone();
+                    let reserve = self.directories.reserve_for(name).clone();
                     if !blocking(move || reserve.release()).await? {
                         glommio::timer::sleep(SPACE_RETRY_DELAY).await;
                     }
@@ -109,7 +122,7 @@ impl DirectDisk {
         name: &str,
         work: impl Future<Output = io::Result<T>>,
     ) -> Result<T, DiskError> {
-        work.await.map_err(|cause| DiskError { operation, path: self.root.join(name), cause })
+        work.await.map_err(|cause| DiskError::new(operation, self.path(name), cause))
     }
 }
 
@@ -126,7 +139,7 @@ impl Disk for DirectDisk {
             let open = self.open(name, true).await?;
             let (file, end) = (&open.file, position + length as u64);
             if end > open.length.get() {
-                self.with_space(async || file.pre_allocate(end, false).await).await?;
+                self.with_space(name, async || file.pre_allocate(end, false).await).await?;
                 open.length.set(open.length.get().max(end));
             }
             let mut buffer = file.alloc_dma_buffer(length);
@@ -174,14 +187,14 @@ impl Disk for DirectDisk {
     async fn rename(&self, from: &str, to: &str) -> Result<(), DiskError> {
         let _name = self.lock_name(from).await;
         self.files.borrow_mut().retain(|name, _| name != from && name != to);
-        let (old, new) = (self.root.join(from), self.root.join(to));
+        let (old, new) = (self.path(from), self.path(to));
         self.attempt("rename", from, blocking(move || fs::rename(old, new))).await
     }
 
     async fn remove(&self, name: &str) -> Result<(), DiskError> {
         let _name = self.lock_name(name).await;
         self.files.borrow_mut().remove(name);
-        let path = self.root.join(name);
+        let path = self.path(name);
         let work = blocking(move || match fs::remove_file(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result,
@@ -190,18 +203,36 @@ impl Disk for DirectDisk {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
-        let (root, name) = (self.root.clone(), folder.to_owned());
-        self.attempt("list", folder, blocking(move || list(&root, &name))).await
+        let (directories, folder) = (self.directories.clone(), folder.to_owned());
+        blocking(move || {
+            for root in directories.placement.roots() {
+                let path = root.join(&folder);
+                let made =
+                    fs::create_dir_all(&path).and_then(|()| fs::File::open(root)?.sync_all());
+                made.map_err(|cause| DiskError::new("create", path, cause))?;
+            }
+            directories.placement.list(&folder)
+        })
+        .await
     }
 
     async fn sync_folder(&self, folder: &str) -> Result<(), DiskError> {
         // A system call, unlike an entry in the ring, is something that a test can watch for.
-        let path = self.root.join(folder);
-        self.attempt("sync", folder, blocking(move || fs::File::open(path)?.sync_all())).await
+        let (directories, folder) = (self.directories.clone(), folder.to_owned());
+        let sync = move |root: &PathBuf| {
+            let path = root.join(&folder);
+            let synced = fs::File::open(&path).and_then(|folder| folder.sync_all());
+            synced.map_err(|cause| DiskError::new("sync", path, cause))
+        };
+        blocking(move || directories.placement.roots().iter().try_for_each(sync)).await
+    }
+
+    fn is_misplaced(&self, name: &str) -> bool {
+        self.directories.placement.is_stray(name)
     }
 
     fn is_full(&self) -> bool {
-        self.reserve.is_full()
+        self.directories.is_full()
     }
 }
 
@@ -214,15 +245,6 @@ fn keep_buffers_mapped() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 12 << 20);
     }
-}
-
-fn list(root: &Path, folder: &str) -> io::Result<Vec<(String, u64)>> {
-    fs::create_dir_all(root.join(folder))?;
-    fs::File::open(root)?.sync_all()?;
-    let describe = |entry: fs::DirEntry| {
-        Ok((format!("{folder}/{}", entry.file_name().display()), entry.metadata()?.len()))
-    };
-    fs::read_dir(root.join(folder))?.map(|entry| describe(entry?)).collect()
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -3,6 +3,8 @@
 mod direct;
 #[cfg(any(test, feature = "simulation"))]
 mod memory;
+mod placement;
+mod read_only;
 mod reserve;
 
 use std::io;
@@ -11,7 +13,13 @@ use std::path::PathBuf;
 pub use direct::DirectDisk;
 #[cfg(any(test, feature = "simulation"))]
 pub use memory::MemoryDisk;
+pub use placement::Directories;
+use placement::Placement;
+pub(crate) use read_only::ReadOnlyDisk;
 pub use reserve::Reserve;
+
+pub(crate) const JOURNALS: &str = "journals";
+pub(crate) const SEGMENTS: &str = "segments";
 
 /// The unit of every write. A device that reports 512 bytes may still tear a whole page.
 pub(crate) const BLOCK: u64 = 4096;
@@ -24,7 +32,7 @@ pub(crate) fn block_end(position: u64) -> u64 {
     position.next_multiple_of(BLOCK)
 }
 
-/// A data directory. Names are relative to it, in the form `folder/file`.
+/// A broker's data directories, as if they were one. Names have the form `folder/file`.
 ///
 /// Calls may overlap, and then finish in any order. A file's contents are durable when the call
 /// that changed them returns. Its name is durable only after [`Self::sync_folder`].
@@ -60,6 +68,11 @@ pub trait Disk {
     /// Makes every earlier creation, rename and removal in a folder durable.
     async fn sync_folder(&self, folder: &str) -> Result<(), DiskError>;
 
+    /// Whether a file is in another directory than a new one of its name would be.
+    fn is_misplaced(&self, _name: &str) -> bool {
+        false
+    }
+
     /// Whether the space that is left is needed for the records that the broker already has.
     fn is_full(&self) -> bool;
 }
@@ -78,6 +91,10 @@ pub struct DiskError {
 }
 
 impl DiskError {
+    fn new(operation: &'static str, path: PathBuf, cause: io::Error) -> Self {
+        Self { operation, path, cause }
+    }
+
     /// Whether space or quota ran out.
     pub fn is_full(&self) -> bool {
         is_full(&self.cause)

@@ -6,7 +6,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -23,6 +23,8 @@ pub struct Reserve {
     bytes: u64,
     full: AtomicBool,
     free_bytes: AtomicU64,
+    total_bytes: AtomicU64,
+    root: PathBuf,
 }
 
 impl Reserve {
@@ -31,8 +33,14 @@ impl Reserve {
         let file =
             File::options().write(true).create(true).truncate(false).open(root.join(NAME))?;
         let bytes = unwritten_bytes + 2 * LOW_BYTES;
-        let reserve =
-            Self { file: Mutex::new(file), bytes, full: false.into(), free_bytes: 0.into() };
+        let reserve = Self {
+            file: Mutex::new(file),
+            bytes,
+            full: false.into(),
+            free_bytes: 0.into(),
+            total_bytes: 0.into(),
+            root: root.to_owned(),
+        };
         reserve.refresh()?;
         Ok(reserve)
     }
@@ -47,6 +55,11 @@ impl Reserve {
         self.free_bytes.load(Ordering::Relaxed)
     }
 
+    /// The size of the file system.
+    pub fn total_bytes(&self) -> u64 {
+        self.total_bytes.load(Ordering::Relaxed)
+    }
+
     fn lock(&self) -> MutexGuard<'_, File> {
         self.file.lock().expect("nothing panics under this lock")
     }
@@ -57,13 +70,14 @@ impl Reserve {
         let stats = fstatvfs(&*file)?;
         let free = stats.f_bavail.saturating_mul(stats.f_frsize);
         self.free_bytes.store(free, Ordering::Relaxed);
+        self.total_bytes.store(stats.f_blocks.saturating_mul(stats.f_frsize), Ordering::Relaxed);
         let missing = self.bytes.saturating_sub(file.metadata()?.len());
         // Asking for more to resume than to go on keeps the state from flapping.
         let needed = missing + LOW_BYTES * if self.is_full() { 2 } else { 1 };
         let take = || fallocate(&*file, FallocateFlags::empty(), 0, self.bytes).is_ok();
         if free >= needed && (missing == 0 || take()) {
             if self.full.swap(false, Ordering::Relaxed) {
-                tracing::info!("the disk has room again");
+                tracing::info!(directory = ?self.root, "the disk has room again");
             }
         } else if !self.is_full() {
             self.spend(&file)?;
@@ -80,6 +94,7 @@ impl Reserve {
         if !self.full.swap(true, Ordering::Relaxed) {
             let megabytes = (self.bytes + 2 * LOW_BYTES) >> 20;
             tracing::warn!(
+                directory = ?self.root,
                 "the disk is full: taking no records until it has up to {megabytes} MiB free"
             );
         }

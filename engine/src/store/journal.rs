@@ -17,7 +17,7 @@ use crate::PartitionId;
 use crate::disk::{BLOCK, Disk, DiskError, block_end};
 use crate::log::Change;
 
-pub(super) const FOLDER: &str = "journals";
+pub(super) const FOLDER: &str = crate::disk::JOURNALS;
 const MAGIC: [u8; 8] = *b"STAVEJNL";
 
 /// One item in a group. The order of the variants is part of the format.

@@ -70,7 +70,7 @@ impl Recovery {
 }
 
 /// The lengths of the files that recovery found, by name.
-type Listing = BTreeMap<String, u64>;
+pub(super) type Listing = BTreeMap<String, u64>;
 
 /// Recovers for `shards` cores, whatever number wrote the data. `salt` must be new each time.
 pub async fn recover(
@@ -80,8 +80,7 @@ pub async fn recover(
     salt: u64,
 ) -> Result<Recovery, RecoveryError> {
     assert!(shards > 0 && journal_bytes > BLOCK && journal_bytes.is_multiple_of(BLOCK));
-    let mut files = Listing::from_iter(disk.list(journal::FOLDER).await?);
-    files.extend(disk.list(segment_file::FOLDER).await?);
+    let files = list_all(disk).await?;
     let mut layout = load_layout(disk, &files).await?;
     // What a killed process wrote is visible, but its names may not be durable.
     disk.sync_folder(journal::FOLDER).await?;
@@ -89,11 +88,12 @@ pub async fn recover(
     let on_disk = files.keys().filter_map(|name| SegmentFile::id_in(name)).max();
     let mut next_segment = on_disk.map_or(SegmentId(0), |id| SegmentId(id.0 + 1));
     let mut logs = BTreeMap::new();
-    let mut needs_new_set = (layout.shards, layout.journal_bytes) != (shards, journal_bytes);
+    let mut needs_new_set = (layout.shards, layout.journal_bytes) != (shards, journal_bytes)
+        || layout.shard_ids().any(|shard| disk.is_misplaced(&layout.journal_name(shard)));
     for shard in layout.shard_ids() {
-        let (mut replayer, intact) = replay(disk, &files, &layout, shard).await?;
-        if !intact {
-            tracing::error!(%shard, "a journal or manifest is damaged: this core's logs are suspect");
+        let (mut replayer, damaged) = replay(disk, &files, &layout, shard).await?;
+        if let Some(name) = damaged {
+            tracing::error!(%shard, "{name}: a journal or manifest is damaged: this core's logs are suspect");
             layout.note_damage(shard);
             needs_new_set = true;
         }
@@ -125,8 +125,18 @@ pub async fn recover(
     Ok(Recovery { shards, layout })
 }
 
+pub(super) async fn list_all(disk: &impl Disk) -> Result<Listing, DiskError> {
+    let mut files = Listing::from_iter(disk.list(journal::FOLDER).await?);
+    files.extend(disk.list(segment_file::FOLDER).await?);
+    Ok(files)
+}
+
 /// A whole file. One that is lost reads as empty, which no decoder accepts.
-async fn read_all(disk: &impl Disk, files: &Listing, name: &str) -> Result<Vec<u8>, DiskError> {
+pub(super) async fn read_all(
+    disk: &impl Disk,
+    files: &Listing,
+    name: &str,
+) -> Result<Vec<u8>, DiskError> {
     const PIECE_BYTES: usize = 1 << 20;
     let length = files.get(name).copied().unwrap_or(0) as usize;
     let mut bytes = Vec::with_capacity(length);
@@ -145,6 +155,13 @@ async fn load_layout(disk: &impl Disk, files: &Listing) -> Result<Layout, Recove
         Layout::default().save(disk).await?;
         return Ok(Layout::default());
     }
+    read_layout(disk, files).await
+}
+
+pub(super) async fn read_layout(
+    disk: &impl Disk,
+    files: &Listing,
+) -> Result<Layout, RecoveryError> {
     Layout::decode(&read_all(disk, files, layout::NAME).await?).map_err(|error| match error {
         Unreadable::Newer { version } => {
             RecoveryError::Newer { name: layout::NAME.into(), version }
@@ -153,19 +170,19 @@ async fn load_layout(disk: &impl Disk, files: &Listing) -> Result<Layout, Recove
     })
 }
 
-/// One core's logs as far as they can be known, and whether that is all the way.
-async fn replay(
+/// One core's logs as far as they can be known, and the damaged file if that is not all the way.
+pub(super) async fn replay(
     disk: &impl Disk,
     files: &Listing,
     layout: &Layout,
     shard: ShardId,
-) -> Result<(Replayer, bool), RecoveryError> {
+) -> Result<(Replayer, Option<String>), RecoveryError> {
     let name = layout.manifest_name(shard);
     let (head, logs) = match manifest::decode(&read_all(disk, files, &name).await?) {
         Ok(manifest) => manifest,
         Err(Unreadable::Newer { version }) => return Err(RecoveryError::Newer { name, version }),
         Err(Unreadable::Damaged) => {
-            return Ok((Replayer::new(BTreeMap::new(), SegmentId(0)), false));
+            return Ok((Replayer::new(BTreeMap::new(), SegmentId(0)), Some(name)));
         }
     };
     let file = read_all(disk, files, &layout.journal_name(shard)).await?;
@@ -174,7 +191,7 @@ async fn replay(
     let replayed =
         found.groups.iter().try_for_each(|(records, data)| replayer.apply(records, data));
     let intact = replayed.is_some() && !found.damaged && file.len() as u64 == layout.journal_bytes;
-    Ok((replayer, intact))
+    Ok((replayer, (!intact).then(|| layout.journal_name(shard))))
 }
 
 fn deal(logs: BTreeMap<PartitionId, Log>, layout: &Layout, head: Head) -> Vec<Recovered> {

@@ -20,7 +20,7 @@ use crate::disk::{BLOCK, Disk, DiskError};
 use crate::log::SegmentId;
 use crate::log::index::Entry;
 
-pub(super) const FOLDER: &str = "segments";
+pub(super) const FOLDER: &str = crate::disk::SEGMENTS;
 /// Where the first batch starts.
 pub(super) const HEADING_BYTES: u64 = 64;
 /// No batch starts with this byte, since offsets are not negative.

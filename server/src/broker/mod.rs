@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use stave_engine::{DiskError, LAYOUT_FILE, Recovery, RecoveryError, Reserve, ShardId};
+use stave_engine::{DiskError, Recovery, RecoveryError, Reserve, ShardId};
 
 use self::shard_thread::ShardThread;
 use self::signals::Event;
@@ -19,7 +19,7 @@ use crate::control::{self, Control};
 use crate::controller::LogEnd;
 use crate::memory::Pool;
 use crate::metrics::Monitor;
-use crate::startup::{self, DataDir};
+use crate::startup::{self, DataDir, cannot_recover};
 use crate::{Config, StartError, shard};
 
 /// Links that are accepted, and that their core has not taken yet.
@@ -39,20 +39,22 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     for listener in &config.listeners {
         listeners.push((listener.name.as_str().into(), startup::bind(&listener.bind)?));
     }
-    let monitor = Monitor::new(&config, data_dir.reserve().clone());
+    let monitor = Monitor::new(&config, data_dir.reserves().to_vec());
     if let Some(address) = &config.metrics {
         monitor.clone().serve(startup::bind_for("metrics.listener", address)?)?;
     }
 
-    let reserve = data_dir.reserve().clone();
-    thread::spawn(move || watch_space(&reserve));
+    for reserve in data_dir.reserves() {
+        let reserve = reserve.clone();
+        thread::spawn(move || watch_space(&reserve));
+    }
 
     // A directory has its logs before it joins a cluster, so a member without them has lost them.
     // After that the quorum does not wait for recovery, and a slow disk delays no other broker.
     let first_recovery = match data_dir.cluster_id() {
         None => Some(recover(&config, &data_dir)?),
-        Some(_) if data_dir.path().join(LAYOUT_FILE).exists() => None,
-        Some(_) => return Err(cannot_recover(&config, RecoveryError::NoLayout)),
+        Some(_) if data_dir.has_layout() => None,
+        Some(_) => return Err(cannot_recover(RecoveryError::NoLayout)),
     };
     let (link_senders, link_receivers): (Vec<_>, Vec<_>) =
         (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
@@ -99,7 +101,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
         );
     }
     monitor.watch_cores(mailboxes);
-    tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.data_dir);
+    tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.log_dirs);
     Ok(control)
 }
 
@@ -112,18 +114,7 @@ fn recover(config: &Config, data_dir: &DataDir) -> Result<Recovery, StartError> 
         disk.close().await;
         recovery
     })?;
-    recovery.map_err(|error| cannot_recover(config, error))
-}
-
-fn cannot_recover(config: &Config, error: RecoveryError) -> StartError {
-    match error {
-        RecoveryError::Disk(error) => disk_failure(&error),
-        RecoveryError::Newer { .. } => StartError::new(error, "run the release that wrote it"),
-        RecoveryError::NoLayout => StartError::new(
-            format!("cannot open {:?}: {error}", config.data_dir),
-            "restore the file, or empty the whole of log.dirs so that the other replicas rebuild it",
-        ),
-    }
+    recovery.map_err(cannot_recover)
 }
 
 fn watch_space(reserve: &Reserve) {

@@ -25,6 +25,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("metrics.listener", Text, None),
     ("log.dirs", Text, Some("stave-data")),
     ("log.dir", Text, None),
+    ("metadata.log.dir", Text, None),
     ("log.dirs.allow.tmpfs", Boolean, Some("false")),
     ("num.shards", Integer(1, SHARDS_MAX), None),
     ("journal.bytes", Integer(1 << 20, 1 << 30), Some("33554432")),

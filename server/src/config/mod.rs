@@ -32,6 +32,7 @@ pub(crate) use topic::TopicDefaults;
 
 /// Direct IO moves whole blocks.
 const BLOCK_BYTES: u64 = 4096;
+const LOG_DIRS_MAX: usize = 256;
 /// Stands for no limit, and still fits any timer.
 const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -40,6 +41,8 @@ const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 pub struct Config {
     pub(crate) node_id: BrokerId,
     pub(crate) rack: Option<String>,
+    /// Otherwise it is only a controller, with no shards and no clients.
+    pub(crate) is_broker: bool,
     /// Never empty. A single node with no controller listener is here with port 0.
     pub(crate) voters: BTreeMap<BrokerId, Address>,
     /// For clients. Never empty.
@@ -50,8 +53,10 @@ pub struct Config {
     /// To bind for HTTP, if anywhere.
     pub(crate) metrics: Option<Address>,
 
-    /// Absolute.
-    pub(crate) data_dir: PathBuf,
+    /// Absolute, and never empty.
+    pub(crate) log_dirs: Vec<PathBuf>,
+    /// For Raft's files. It may be one of `log_dirs`.
+    pub(crate) metadata_dir: Option<PathBuf>,
     pub(crate) allow_tmpfs: bool,
     pub(crate) shards: u16,
     /// For each shard.
@@ -115,6 +120,12 @@ impl Config {
         Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)
     }
 
+    /// `log.dirs`, and `metadata.log.dir` if it is another.
+    pub(crate) fn directories(&self) -> Vec<PathBuf> {
+        let apart = self.metadata_dir.iter().filter(|path| !self.log_dirs.contains(path));
+        self.log_dirs.iter().chain(apart).cloned().collect()
+    }
+
     pub(crate) fn core_settings(&self) -> stave_engine::Settings {
         stave_engine::Settings {
             broker: self.node_id,
@@ -136,11 +147,15 @@ impl Config {
         let config = Self {
             node_id,
             rack: settings.optional("broker.rack"),
+            is_broker: true,
             voters,
             listeners,
             internal,
             metrics: network::metrics(settings)?,
-            data_dir: data_dir(settings)?,
+            log_dirs: log_dirs(settings)?,
+            metadata_dir: (settings.optional::<String>("metadata.log.dir"))
+                .map(|path| absolute(settings, "metadata.log.dir", &path))
+                .transpose()?,
             allow_tmpfs: settings.flag("log.dirs.allow.tmpfs"),
             shards,
             journal_bytes: settings.value("journal.bytes"),
@@ -221,19 +236,23 @@ fn node_id(settings: &Settings<'_>) -> Result<BrokerId, StartError> {
     }
 }
 
-fn data_dir(settings: &Settings<'_>) -> Result<PathBuf, StartError> {
+fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, StartError> {
     let only_fallback = settings.is_given("log.dir") && !settings.is_given("log.dirs");
     let name = if only_fallback { "log.dir" } else { "log.dirs" };
-    match settings.list(name)[..] {
-        [path] => std::path::absolute(path)
-            .map_err(|error| settings.refuse(name, error, "give the directory's absolute path")),
-        [] => Err(settings.refuse(name, "it names no directory", "name one")),
-        _ => Err(settings.refuse(
-            name,
-            "several directories are not supported",
-            "name one directory; to use several disks, join them with RAID or LVM",
-        )),
+    let paths = settings.list(name);
+    match paths.len() {
+        0 => Err(settings.refuse(name, "it names no directory", "name one")),
+        1..=LOG_DIRS_MAX => paths.iter().map(|path| absolute(settings, name, path)).collect(),
+        _ => Err(settings.refuse(name, "it is too long", format!("name up to {LOG_DIRS_MAX}"))),
     }
+}
+
+fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, StartError> {
+    if path.contains(" #") {
+        return Err(settings.refuse(name, "it ends in a comment", "give that a line of its own"));
+    }
+    std::path::absolute(path)
+        .map_err(|error| settings.refuse(name, error, "give the directory's absolute path"))
 }
 
 fn memory(settings: &Settings<'_>, shards: u16) -> Result<Budget, StartError> {

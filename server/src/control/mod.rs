@@ -59,8 +59,8 @@ fn launch(
 ) -> Result<(Control, ControlThread), StartError> {
     let runtime =
         runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-    let store =
-        Store::open(data_dir.path(), data_dir.reserve().clone(), data_dir.cluster_id().is_some())?;
+    let (directory, reserve) = data_dir.metadata();
+    let store = Store::open(directory, reserve, data_dir.cluster_id().is_some())?;
     let port = internal.local_addr().map_err(cannot_start)?.port();
     let identity = Arc::new(Identity::new(&config, data_dir, port));
     internal.set_nonblocking(true).map_err(cannot_start)?;

@@ -59,7 +59,7 @@ impl Monitor {
             Some(BrokerStatus::ShuttingDown) => return Err(Trouble::ShuttingDown),
             Some(BrokerStatus::Active) => {}
         }
-        if self.reserve.is_full() {
+        if self.is_full() {
             return Err(Trouble::DiskFull);
         }
         let unfit = (0..).map(ShardId).zip(fitness).find(|(_, fit)| !**fit);

@@ -33,7 +33,7 @@ const CORE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Monitor {
     broker: BrokerId,
     shards: u16,
-    reserve: Arc<Reserve>,
+    reserves: Vec<Arc<Reserve>>,
     control: SetOnce<Control>,
     cores: OnceLock<Mailboxes>,
     changes: Mutex<Changes>,
@@ -42,11 +42,11 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn new(config: &Config, reserve: Arc<Reserve>) -> Arc<Self> {
+    pub(crate) fn new(config: &Config, reserves: Vec<Arc<Reserve>>) -> Arc<Self> {
         Arc::new(Self {
             broker: config.node_id,
             shards: config.shards,
-            reserve,
+            reserves,
             control: SetOnce::new(),
             cores: OnceLock::new(),
             changes: Mutex::default(),
@@ -94,6 +94,10 @@ impl Monitor {
             }
             old = new;
         }
+    }
+
+    fn is_full(&self) -> bool {
+        self.reserves.iter().any(|reserve| reserve.is_full())
     }
 
     /// `None` until this process has registered: the metadata before that may be an old run's.

@@ -84,8 +84,9 @@ impl Monitor {
     fn add_machine(&self, page: &mut Page) {
         let resident = resident_bytes().map(|bytes| (Labels::new(), bytes));
         page.gauges("process_resident_memory_bytes", "The process's resident memory.", resident);
-        let (free_bytes, full) = (self.reserve.free_bytes(), self.reserve.is_full());
-        page.gauge("stave_disk_free_bytes", "Free space under log.dirs.", free_bytes);
+        let least = self.reserves.iter().map(|reserve| reserve.free_bytes()).min();
+        let (free_bytes, full) = (least.unwrap_or(0), self.is_full());
+        page.gauge("stave_disk_free_bytes", "The least free space in log.dirs.", free_bytes);
         page.gauge("stave_disk_full", "1 while a lack of space stops writes.", full.into());
     }
 }

@@ -11,7 +11,7 @@ const ME: BrokerId = BrokerId(1);
 
 fn monitor() -> Arc<Monitor> {
     let reserve = Reserve::open(tempfile::tempdir().unwrap().path(), 0).unwrap();
-    Monitor::new(&Config::load(None, &["num.shards=2".to_owned()]).unwrap(), Arc::new(reserve))
+    Monitor::new(&Config::load(None, &["num.shards=2".to_owned()]).unwrap(), vec![reserve.into()])
 }
 
 /// One topic on brokers 1 to 3, with each partition's leader, its epoch and the ISR.
@@ -117,7 +117,7 @@ fn only_an_active_broker_with_fit_cores_that_is_staying_is_ready() {
     assert_eq!(ready_in(registered(BrokerStatus::Fenced)), Err(Trouble::Fenced));
     assert_eq!(ready_in(registered(BrokerStatus::Active)), Ok(()));
     assert_eq!(monitor.check_ready(&[true, false]), Err(Trouble::DiskStalled(ShardId(1))));
-    assert!(monitor.reserve.release().unwrap());
+    assert!(monitor.reserves[0].release().unwrap());
     assert_eq!(monitor.check_ready(&[false, false]), Err(Trouble::DiskFull));
     assert_eq!(futures::FutureExt::now_or_never(control.leave()), None);
     assert_eq!(monitor.check_ready(&[true, true]), Err(Trouble::ShuttingDown));

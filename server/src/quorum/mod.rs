@@ -30,7 +30,7 @@ use network::Network;
 pub(crate) use operators::{MemberStatus, QuorumStatus};
 use peer::Peer;
 use store::StateMachine;
-pub(crate) use store::Store;
+pub(crate) use store::{Store, read_metadata};
 use wire::{Message, Reply};
 
 use crate::StartError;

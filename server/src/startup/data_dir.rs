@@ -1,84 +1,111 @@
-//! The data directory: one process at a time, one node and one cluster for life.
+//! A node's data directories: one process at a time, one node and one cluster for life.
 //!
-//! `identity` is durable before any data is written beside it, so data without it is never a
-//! first start. Opening a directory that has been used before needs no free space.
+//! Everything is checked before anything is written, so data that is refused is left as it was.
+//! Opening directories that have been used before needs no free space.
 
-use std::fmt::Display;
 use std::fs::{File, TryLockError};
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::descriptors;
 use rustix::fs::{Access, access};
-use serde::{Deserialize, Serialize};
-use stave_engine::{BrokerId, DirectDisk, Reserve};
+use stave_engine::{DirectDisk, Directories, LAYOUT_FILE, RecoveryError, Reserve};
 use uuid::Uuid;
 
-use super::StartError;
 use super::file_system::{self, Volatile};
+use super::identity::{self, Identity, LOGS, METADATA, Survey, failed, refuse};
+use super::{StartError, descriptors};
 use crate::config::Config;
 use crate::format::{self, FormatError};
+use crate::quorum;
 
-const IDENTITY: &str = "identity";
-const IDENTITY_MAGIC: [u8; 8] = *b"STAVIDEN";
-const LOCK: &str = "lock";
-const STAVE_DATA: [&str; 3] = ["metadata", "journals", "segments"];
+pub(crate) const LOCK: &str = "lock";
 const KAFKA_DATA: [&str; 3] =
     ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint"];
 const CHOOSE_A_DISK: &str = "choose a directory on ext4 or XFS";
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Identity {
-    node_id: BrokerId,
-    /// Tells this disk from an emptied one of the same node.
-    directory_id: Uuid,
-    /// Unknown until the node first hears from its cluster.
-    cluster_id: Option<Uuid>,
-}
-
-/// A data directory that this process holds until it drops this or dies.
+/// The directories that this process holds until it drops this or dies.
 #[derive(Debug)]
 pub(crate) struct DataDir {
+    /// The first directory, which has `identity`.
     path: PathBuf,
     identity: Mutex<Identity>,
-    reserve: Arc<Reserve>,
-    _lock: File,
+    metadata: (PathBuf, Arc<Reserve>),
+    logs: Arc<Directories>,
+    reserves: Vec<Arc<Reserve>>,
+    _locks: Vec<File>,
 }
 
 impl DataDir {
-    /// Creates the directory if need be, locks it, and checks that it is this node's.
+    /// Creates the directories if need be, locks them, and checks that they are all this node's.
     pub(crate) fn open(config: &Config) -> Result<Self, StartError> {
-        let path = config.data_dir.as_path();
-        // These two come first, so that nothing is created in a place that is refused.
-        let volatile = check_volatility(path, config.allow_tmpfs)?;
-        check_not_kafkas(path)?;
-
-        format::create_directory(path).map_err(|error| failed(path, &error))?;
-        let lock = lock(path)?;
-        if volatile {
-            tracing::warn!("{path:?} is on tmpfs: acknowledged records will not survive a reboot");
-        } else {
-            check_direct_io(path)?;
+        let paths = config.directories();
+        // These come first, so that nothing is created in a place that is refused.
+        for path in &paths {
+            if check_place(path, config.allow_tmpfs)? {
+                tracing::warn!("{path:?} is on tmpfs: what it holds will not survive a reboot");
+            }
         }
-        let identity = Mutex::new(identify(path, config.node_id)?);
-        let unwritten_bytes =
-            config.core_settings().unwritten_bytes() as u64 * u64::from(config.shards);
-        let reserve = Reserve::open(path, unwritten_bytes).map_err(|error| failed(path, &error))?;
-        Ok(Self { path: path.to_owned(), identity, reserve: reserve.into(), _lock: lock })
+        identity::check_distinct(&paths)?;
+        let (used, unused): (Vec<_>, Vec<_>) = paths.iter().partition(|at| at.join(LOCK).exists());
+        let mut locks = used.iter().map(|path| lock(path)).collect::<Result<Vec<_>, _>>()?;
+        let mut survey = check_contents(config)?;
+        if !unused.is_empty() {
+            for path in unused {
+                format::create_directory(path).map_err(|error| failed(path, &error))?;
+                identity::check_distinct(&paths)?;
+                locks.push(lock(path)?);
+            }
+            survey = check_contents(config)?;
+        }
+
+        let found = survey.metadata()?.map(Path::to_owned);
+        let (identity, members) = enrol(survey, config)?;
+        let metadata = config.metadata_dir.clone().or(found).unwrap_or_else(|| members[0].clone());
+        let open = |path: &PathBuf| {
+            let reserve = Reserve::open(path, unwritten_bytes(config, path));
+            Ok((path.clone(), Arc::new(reserve.map_err(|error| failed(path, &error))?)))
+        };
+        let mut all = members.iter().map(open).collect::<Result<Vec<_>, StartError>>()?;
+        let reserves = all.iter().map(|(_, reserve)| reserve.clone()).collect();
+        let metadata = all.iter().find(|(path, _)| *path == metadata).expect("it is one").clone();
+        all.retain(|(path, _)| config.log_dirs.contains(path));
+        Ok(Self {
+            path: members[0].clone(),
+            identity: Mutex::new(identity),
+            metadata,
+            logs: Directories::open(all).map_err(|error| cannot_recover(error.into()))?.into(),
+            reserves,
+            _locks: locks,
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(crate) fn reserve(&self) -> &Arc<Reserve> {
-        &self.reserve
+    /// The directory for Raft's files, and its reserve.
+    pub(crate) fn metadata(&self) -> (&Path, Arc<Reserve>) {
+        (&self.metadata.0, self.metadata.1.clone())
     }
 
-    /// The directory as one of `shards` cores uses it.
+    #[cfg(test)]
+    pub(super) fn logs(&self) -> &Arc<Directories> {
+        &self.logs
+    }
+
+    /// Whether recovery has ever run.
+    pub(crate) fn has_layout(&self) -> bool {
+        self.logs.iter().any(|(path, _)| path.join(LAYOUT_FILE).exists())
+    }
+
+    /// One for each directory.
+    pub(crate) fn reserves(&self) -> &[Arc<Reserve>] {
+        &self.reserves
+    }
+
+    /// The directories as one of `shards` cores uses them.
     pub(crate) fn disk(&self, shards: u16) -> DirectDisk {
-        DirectDisk::new(self.path.clone(), self.reserve.clone(), descriptors::for_files(shards))
+        DirectDisk::across(self.logs.clone(), descriptors::for_files(shards))
     }
 
     pub(crate) fn directory_id(&self) -> Uuid {
@@ -89,7 +116,7 @@ impl DataDir {
         self.identity().cluster_id
     }
 
-    /// Durably records the directory's cluster, or refuses if it already has another.
+    /// Durably records the node's cluster, or refuses if it already has another.
     pub(crate) fn join_cluster(&self, cluster_id: Uuid) -> Result<(), StartError> {
         let mut identity = self.identity();
         match identity.cluster_id {
@@ -101,8 +128,9 @@ impl DataDir {
                  empty directory to join the other one",
             )),
             None => {
-                let joined = Identity { cluster_id: Some(cluster_id), ..*identity };
-                *identity = save(&self.path, joined)?;
+                let joined = Identity { cluster_id: Some(cluster_id), ..identity.clone() };
+                joined.save(&self.path)?;
+                *identity = joined;
                 Ok(())
             }
         }
@@ -113,8 +141,83 @@ impl DataDir {
     }
 }
 
+/// What a directory's reserve must have room for. All that the cores hold may be bound for one.
+pub(super) fn unwritten_bytes(config: &Config, path: &PathBuf) -> u64 {
+    let shards = if config.is_broker && config.log_dirs.contains(path) { config.shards } else { 0 };
+    config.core_settings().unwritten_bytes() as u64 * u64::from(shards)
+}
+
+/// Whether the directories are a whole set of this node's, in a known format. It only reads.
+pub(super) fn check_contents(config: &Config) -> Result<Survey, StartError> {
+    let wanted = config.metadata_dir.as_deref();
+    let survey = Survey::take(&config.directories(), Some(config.node_id), wanted)?;
+    if let Some(found) = survey.metadata()? {
+        if let Err(error @ FormatError::Newer { .. }) = quorum::read_metadata(found) {
+            return Err(StartError::new(error, "run the release that wrote it"));
+        }
+        if let Some(wanted) = wanted.filter(|&wanted| wanted != found) {
+            return Err(StartError::new(
+                format!("metadata.log.dir is {wanted:?}, but the metadata is in {found:?}"),
+                format!("move the folder {:?} there, or remove the setting", found.join(METADATA)),
+            ));
+        }
+    }
+    let (logs, others): (Vec<_>, Vec<_>) =
+        survey.members.iter().cloned().partition(|path| config.log_dirs.contains(path));
+    if let Some(path) = others.iter().find(|at| LOGS.iter().any(|name| at.join(name).exists())) {
+        return Err(refuse(path, "it holds logs, but is only metadata.log.dir", "name it in both"));
+    }
+    if !logs.is_empty() {
+        stave_engine::check_formats(&logs).map_err(cannot_recover)?;
+    }
+    Ok(survey)
+}
+
+/// Adds the new directories. Gives the first one's identity, and all of them in order.
+fn enrol(survey: Survey, config: &Config) -> Result<(Identity, Vec<PathBuf>), StartError> {
+    let Survey { first, mut members, mut new } = survey;
+    members.iter().try_for_each(|path| Identity::sync(path))?;
+    let mut first = match first {
+        Some(first) => first,
+        None => {
+            members.push(new.remove(0));
+            let first = Identity::new(config.node_id, None);
+            first.save(&members[0]).map(|()| first)?
+        }
+    };
+    for path in new {
+        let added = Identity::new(config.node_id, Some(first.directory_id));
+        added.save(&path)?;
+        first.others.push((added.directory_id, path.display().to_string()));
+        first.save(&members[0])?;
+        tracing::info!("added the directory {path:?}");
+        members.push(path);
+    }
+    Ok((first, members))
+}
+
+pub(crate) fn cannot_recover(error: RecoveryError) -> StartError {
+    let fix = match &error {
+        RecoveryError::Disk(error) if error.is_full() => "free some space, then try again",
+        RecoveryError::Disk(_) => "check the disk, the file and its permissions, then try again",
+        RecoveryError::Newer { .. } => "run the release that wrote it",
+        RecoveryError::NoLayout => {
+            "restore the file, or empty the whole of log.dirs so that the other replicas rebuild it"
+        }
+    };
+    StartError::new(format!("cannot open the logs: {error}"), fix)
+}
+
 /// Gives whether the directory is on tmpfs, by permission.
-fn check_volatility(path: &Path, allow_tmpfs: bool) -> Result<bool, StartError> {
+pub(super) fn check_place(path: &Path, allow_tmpfs: bool) -> Result<bool, StartError> {
+    if let Some(name) = KAFKA_DATA.into_iter().find(|name| path.join(name).exists()) {
+        return Err(refuse(
+            path,
+            format!("it holds a Kafka broker's data ({name}), which Stave cannot read"),
+            "set log.dirs to an empty directory, which needs no formatting, and copy topics over \
+             with a client such as MirrorMaker",
+        ));
+    }
     let why = |name| format!("it is on {name}, which keeps nothing through a power cut");
     match file_system::volatile(path) {
         None => Ok(false),
@@ -130,20 +233,11 @@ fn check_volatility(path: &Path, allow_tmpfs: bool) -> Result<bool, StartError> 
     }
 }
 
-fn check_not_kafkas(path: &Path) -> Result<(), StartError> {
-    first_present(path, KAFKA_DATA).map_or(Ok(()), |name| {
-        Err(refuse(
-            path,
-            format!("it holds a Kafka broker's data ({name}), which Stave cannot read"),
-            "set log.dirs to an empty directory, which needs no formatting, and copy topics over \
-             with a client such as MirrorMaker",
-        ))
-    })
-}
-
-fn check_direct_io(path: &Path) -> Result<(), StartError> {
-    match file_system::has_direct_io(&path.join(LOCK)) {
+/// `file` is any file in the directory at `path`.
+pub(super) fn check_direct_io(path: &Path, file: &Path) -> Result<(), StartError> {
+    match file_system::has_direct_io(file) {
         Ok(true) => Ok(()),
+        Ok(false) if file_system::volatile(path).is_some() => Ok(()),
         Ok(false) => Err(refuse(path, "its file system has no direct IO", CHOOSE_A_DISK)),
         Err(error) => Err(failed(path, &error)),
     }
@@ -154,72 +248,12 @@ fn lock(path: &Path) -> Result<File, StartError> {
     let file = File::options().append(true).create(true).open(path.join(LOCK));
     let file = file.map_err(|error| failed(path, &error))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => check_direct_io(path, &path.join(LOCK)).map(|()| file),
         Err(TryLockError::WouldBlock) => Err(refuse(
             path,
-            "it is in use by another broker",
+            "it is in use by another broker, or by `stave log`",
             "stop that broker, or give this one a directory of its own",
         )),
         Err(TryLockError::Error(error)) => Err(failed(path, &error)),
     }
-}
-
-fn identify(path: &Path, node_id: BrokerId) -> Result<Identity, StartError> {
-    const RESTORE: &str = "restore the identity file; or, if other brokers hold replicas of \
-                           everything here, move the directory away and let this node copy them";
-    let file = path.join(IDENTITY);
-    match format::load::<Identity>(&file, IDENTITY_MAGIC) {
-        Ok(Some(identity)) if identity.node_id == node_id => {
-            // The last process may have died between the rename and the sync.
-            format::sync_parent(&file).map_err(|error| failed(path, &error))?;
-            Ok(identity)
-        }
-        Ok(Some(Identity { node_id: owner, .. })) => Err(refuse(
-            path,
-            format!("it belongs to node {owner}, and node.id is {node_id}"),
-            format!("set node.id={owner}, or give node {node_id} a directory of its own"),
-        )),
-        Ok(None) => match first_present(path, STAVE_DATA) {
-            Some(name) => {
-                Err(refuse(path, format!("it holds data ({name}) but no identity file"), RESTORE))
-            }
-            None => {
-                save(path, Identity { node_id, directory_id: Uuid::new_v4(), cluster_id: None })
-            }
-        },
-        Err(FormatError::Io(error)) => Err(failed(path, &error)),
-        Err(error @ FormatError::Damaged { .. }) => Err(refuse(path, error, RESTORE)),
-        Err(error @ FormatError::Newer { .. }) => {
-            Err(refuse(path, error, "run the newer release of Stave that wrote it"))
-        }
-    }
-}
-
-fn save(path: &Path, identity: Identity) -> Result<Identity, StartError> {
-    format::save(&path.join(IDENTITY), IDENTITY_MAGIC, &identity)
-        .map_err(|error| failed(path, &error))?;
-    Ok(identity)
-}
-
-fn first_present(path: &Path, names: [&'static str; 3]) -> Option<&'static str> {
-    names.into_iter().find(|name| path.join(name).exists())
-}
-
-fn failed(path: &Path, error: &io::Error) -> StartError {
-    let fix = match error.kind() {
-        ErrorKind::PermissionDenied => {
-            "make it and its files writable by the user that runs Stave, or choose another directory"
-        }
-        ErrorKind::ReadOnlyFilesystem => "mount it writable, or choose another directory",
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space on its disk",
-        ErrorKind::AlreadyExists | ErrorKind::NotADirectory => {
-            "move the file that is in the way, or choose another directory"
-        }
-        _ => "check the path and its disk (`dmesg`), or choose another directory",
-    };
-    refuse(path, error, fix)
-}
-
-fn refuse(path: &Path, why: impl Display, fix: impl Display) -> StartError {
-    StartError::new(format!("cannot use {path:?} for log.dirs: {why}"), fix)
 }

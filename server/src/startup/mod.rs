@@ -1,10 +1,11 @@
-//! What a broker claims and checks before it serves: the kernel, its ports and its data directory.
+//! What a broker claims and checks before it serves: the kernel, its ports and its data directories.
 //!
 //! Each failure names its cause and its fix, and leaves existing data as it was.
 
 mod data_dir;
 mod descriptors;
 mod file_system;
+mod identity;
 mod kernel;
 mod port;
 #[cfg(test)]
@@ -12,7 +13,7 @@ mod tests;
 
 use std::fmt::Display;
 
-pub(crate) use data_dir::DataDir;
+pub(crate) use data_dir::{DataDir, cannot_recover};
 pub(crate) use descriptors::descriptors_for_clients;
 pub use kernel::check_kernel;
 pub(crate) use port::{bind, bind_for};

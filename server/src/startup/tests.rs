@@ -130,3 +130,94 @@ fn a_file_without_direct_io_is_told_from_one_that_cannot_be_opened() {
     let root = tempfile::tempdir().unwrap();
     assert!(file_system::has_direct_io(&root.path().join("absent")).is_err());
 }
+
+/// Opens directories that are named by single letters, under `root`.
+fn open_several(root: &Path, letters: &str, setting: &str) -> Result<DataDir, StartError> {
+    let paths = letters.chars().map(|letter| format!("{}/{letter}", root.display()));
+    open_with(Path::new(&Vec::from_iter(paths).join(",")), setting)
+}
+
+fn order(directories: &DataDir) -> String {
+    directories.logs().iter().map(|(path, _)| path.file_name().unwrap().to_str().unwrap()).collect()
+}
+
+#[test]
+fn directories_may_be_reordered_added_and_renamed_under_one_id() {
+    let root = tempfile::tempdir().unwrap();
+    let open = |letters| open_several(root.path(), letters, "node.id=1").unwrap();
+    let id = open("ab").directory_id();
+    for (listed, expected) in [("ba", "ab"), ("cba", "abc"), ("bca", "abc")] {
+        let directories = open(listed);
+        assert_eq!((order(&directories).as_str(), directories.directory_id()), (expected, id));
+        assert_eq!(directories.reserves().len(), listed.len());
+    }
+    fs::rename(root.path().join("a"), root.path().join("z")).unwrap();
+    assert_eq!(order(&open("bcz")), "zbc");
+}
+
+#[test]
+fn a_directory_that_is_unlisted_missing_or_emptied_is_refused_and_not_created() {
+    for (lost, kept, cause) in [("a", "b", "the first directory"), ("b", "a", "/b\" is missing")] {
+        let root = tempfile::tempdir().unwrap();
+        let open = |letters| open_several(root.path(), letters, "node.id=1");
+        let id = open("ab").unwrap().directory_id();
+        assert_refused(open(kept), cause, "mount it");
+        fs::remove_dir_all(root.path().join(lost)).unwrap();
+        assert_refused(open("ab"), cause, "empty all of log.dirs");
+        fs::create_dir(root.path().join(lost)).unwrap();
+        assert_refused(open("ab"), cause, "mount it");
+        assert_eq!(fs::read_dir(root.path().join(lost)).unwrap().count(), 0);
+        fs::remove_dir_all(root.path().join(kept)).unwrap();
+        assert_ne!(open("ab").unwrap().directory_id(), id);
+    }
+}
+
+#[test]
+fn a_directory_that_is_listed_twice_copied_or_anothers_is_refused() {
+    let root = tempfile::tempdir().unwrap();
+    let open = |letters| open_several(root.path(), letters, "node.id=1");
+    assert_refused(open("aa"), "listed twice", "once");
+    let held = open("ab").unwrap();
+    assert_refused(open("xb"), "in use", "stop that broker");
+    drop(held);
+    std::os::unix::fs::symlink("b", root.path().join("l")).unwrap();
+    assert_refused(open("abl"), "listed twice", "once");
+    fs::create_dir(root.path().join("c")).unwrap();
+    fs::copy(root.path().join("b/identity"), root.path().join("c/identity")).unwrap();
+    assert_refused(open("abc"), "is a copy of", "only one");
+    open("de").unwrap();
+    assert_refused(open("ae"), "different nodes, or lives", "used together");
+    open_several(root.path(), "f", "node.id=2").unwrap();
+    assert_refused(open("abf"), "belongs to node 2", "of its own");
+}
+
+#[test]
+fn adding_a_directory_can_be_repeated_after_a_crash_unless_it_has_data() {
+    let root = tempfile::tempdir().unwrap();
+    let open = |letters| open_several(root.path(), letters, "node.id=1");
+    open("a").unwrap();
+    let file = root.path().join("a/identity");
+    let before = fs::read(&file).unwrap();
+    for _ in 0..2 {
+        assert_eq!(order(&open("ab").unwrap()), "ab");
+        fs::write(&file, &before).unwrap();
+    }
+    fs::create_dir(root.path().join("b/segments")).unwrap();
+    assert_refused(open("ab"), "holds data (segments)", "restore");
+}
+
+#[test]
+fn the_metadata_moves_to_a_directory_of_its_own_only_by_hand() {
+    let root = tempfile::tempdir().unwrap();
+    let (old, new) = (root.path().join("a"), root.path().join("m"));
+    assert_eq!(open(&old).unwrap().metadata().0, old);
+    fs::create_dir(old.join("metadata")).unwrap();
+    let apart = || open_with(&old, &format!("metadata.log.dir={}", new.display()));
+    assert_refused(apart(), "but the metadata is in", "move the folder");
+    fs::create_dir(&new).unwrap();
+    fs::rename(old.join("metadata"), new.join("metadata")).unwrap();
+    let directories = apart().unwrap();
+    assert_eq!((directories.metadata().0, order(&directories).as_str()), (&*new, "a"));
+    drop(directories);
+    assert_refused(open(&old), "/m\" is missing", "mount it");
+}

@@ -18,7 +18,7 @@ fn utf16(text: &str) -> Vec<u8> {
 #[test]
 fn however_a_file_is_saved_it_means_the_same() {
     let clean = load_file(CLEAN, "").unwrap();
-    assert_eq!((clean.node_id, clean.data_dir.to_str()), (BrokerId(4), Some("/srv/données")));
+    assert_eq!((clean.node_id, clean.log_dirs[0].to_str()), (BrokerId(4), Some("/srv/données")));
     let texts = [
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "\r"),
@@ -49,7 +49,7 @@ fn however_a_file_is_saved_it_means_the_same() {
 #[test]
 fn an_override_beats_the_file_and_has_no_escapes() {
     let config = load_file(CLEAN, r"log.dirs=/a=b\u").unwrap();
-    assert_eq!((config.node_id, config.data_dir.to_str()), (BrokerId(4), Some(r"/a=b\u")));
+    assert_eq!((config.node_id, config.log_dirs[0].to_str()), (BrokerId(4), Some(r"/a=b\u")));
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn with_no_settings_it_is_one_node_on_loopback() {
         Listener { name: "PLAINTEXT".into(), bind: loopback.clone(), advertised: loopback };
     assert_eq!(config.listeners, [listener]);
     assert_eq!(config.voters, BTreeMap::from([(config.node_id, address("127.0.0.1", 0))]));
-    assert_eq!(config.data_dir, std::env::current_dir().unwrap().join("stave-data"));
+    assert_eq!(config.log_dirs, [std::env::current_dir().unwrap().join("stave-data")]);
     assert_eq!(
         (config.default_replication_factor, config.default_min_insync_replicas),
         (None, None)
@@ -56,12 +56,12 @@ fn given_values_reach_their_fields() {
          connections.max.idle.ms=-1 num.partitions=4 num.partitions=5",
     );
     assert_eq!((config.node_id, config.rack.as_deref()), (BrokerId(7), Some("east")));
-    assert_eq!((config.data_dir.as_path(), config.shards), (Path::new("/d"), 3));
+    assert_eq!((config.log_dirs[0].as_path(), config.shards), (Path::new("/d"), 3));
     assert_eq!(config.default_replication_factor, Some(2));
     assert_eq!(config.default_min_insync_replicas, Some(2));
     assert_eq!((config.default_partitions, config.connection_idle_max), (5, NEVER));
     assert!(!config.auto_create_topics && config.unclean_leader_election);
-    assert_eq!(load("log.dir=/d log.dirs=/e,").data_dir, Path::new("/e"));
+    assert_eq!(load("log.dir=/d log.dirs=/e,/f,").log_dirs, ["/e", "/f"].map(Path::new));
 }
 
 #[test]
@@ -116,7 +116,6 @@ fn a_setting_for_safety_that_is_not_supported_stops_the_start() {
     assert_refused("authorizer.class.name=Standard", "access control", "remove it");
     assert_refused("security.inter.broker.protocol=SSL", "between brokers", "remove it");
     assert_refused("zookeeper.connect=zk:2181", "ZooKeeper", "controller.quorum.voters");
-    assert_refused("log.dirs=/a,/b", "several directories", "name one");
     assert_refused("process.roles=controller", "only a controller", "broker,controller");
     assert_eq!(load("authorizer.class.name= security.inter.broker.protocol=plaintext"), load(""));
 }

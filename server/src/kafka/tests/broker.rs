@@ -55,10 +55,10 @@ impl Broker {
 
     pub(super) fn start_unregistered() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let data_dir = directory.path().to_owned();
+        let log_dirs = vec![directory.path().to_owned()];
         // The cores' clocks stand still.
         let config = Config::load(None, &["group.initial.rebalance.delay.ms=0".into()]).unwrap();
-        let config = Arc::new(Config { data_dir, shards: SHARDS, ..config });
+        let config = Arc::new(Config { log_dirs, shards: SHARDS, ..config });
         let recovery = async { stave_engine::recover(&disk(&config), SHARDS, 1 << 20, 1).await };
         let recovered = net::block_on(recovery).unwrap().shards;
 
@@ -135,8 +135,8 @@ impl Drop for Broker {
 }
 
 fn disk(config: &Config) -> DirectDisk {
-    let reserve = Reserve::open(&config.data_dir, 0).unwrap();
-    DirectDisk::new(config.data_dir.clone(), reserve.into(), 16)
+    let reserve = Reserve::open(&config.log_dirs[0], 0).unwrap();
+    DirectDisk::new(config.log_dirs[0].clone(), reserve.into(), 16)
 }
 
 fn core(config: &Config, recovered: Recovered) -> Rc<Core<DirectDisk>> {

@@ -7,19 +7,20 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::log_file::LogFile;
+use super::log_file::{Frames, LogFile};
 use super::space::Space;
 use crate::format::FormatError;
+use crate::metadata::Change;
 use crate::quorum::Types;
 
 const QUEUED_WRITES_MAX: usize = 64;
@@ -46,6 +47,15 @@ struct Contents {
 }
 
 impl Contents {
+    fn replay(path: &Path, bodies: &[Vec<u8>]) -> Result<Self, FormatError> {
+        let mut contents = Self::default();
+        for body in bodies {
+            let operations: Vec<_> = postcard::from_bytes(body).map_err(|_| undecodable(path))?;
+            operations.into_iter().for_each(|operation| contents.apply(operation));
+        }
+        Ok(contents)
+    }
+
     fn apply(&mut self, operation: Operation) {
         match operation {
             Operation::Vote(vote) => self.vote = Some(vote),
@@ -98,13 +108,7 @@ impl Log {
             Some(opened) => opened,
             None => (LogFile::create(&path, &space, &encode(&[])?)?, Vec::new()),
         };
-        let mut contents = Contents::default();
-        for body in bodies {
-            let Ok(operations) = postcard::from_bytes::<Vec<Operation>>(&body) else {
-                return Err(FormatError::Damaged { path, reason: "a frame does not decode" });
-            };
-            operations.into_iter().for_each(|operation| contents.apply(operation));
-        }
+        let contents = Contents::replay(&path, &bodies)?;
         let (writes, queue) = mpsc::channel(QUEUED_WRITES_MAX);
         let writer = thread::Builder::new().name("metadata-log".to_owned());
         let writer = writer.spawn(move || write_all(file, queue))?;
@@ -132,6 +136,23 @@ impl Log {
         self.submit(vec![operation], |result| drop(sender.send(result))).await?;
         outcome.await.map_err(|_| writer_gone())?
     }
+}
+
+/// The changes in a log that is not open.
+pub(super) fn read_changes(path: &Path) -> Result<Vec<Change>, FormatError> {
+    let bodies = Frames::read(path)?.map(|frames| frames.bodies).unwrap_or_default();
+    let mut changes = Vec::new();
+    for (_, entry) in Contents::replay(path, &bodies)?.entries.values() {
+        if let EntryPayload::Normal(change) = decode(entry).map_err(|_| undecodable(path))?.payload
+        {
+            changes.push(change);
+        }
+    }
+    Ok(changes)
+}
+
+fn undecodable(path: &Path) -> FormatError {
+    FormatError::Damaged { path: path.to_owned(), reason: "a frame does not decode" }
 }
 
 fn write_all(file: LogFile, mut queue: mpsc::Receiver<Write>) {

@@ -59,6 +59,51 @@ impl FrameHeader {
     }
 }
 
+/// What a file holds, without its torn end.
+pub(super) struct Frames {
+    salt: u64,
+    pub(super) bodies: Vec<Body>,
+    end: usize,
+    file_bytes: usize,
+}
+
+impl Frames {
+    /// `None` if there is no file. It changes nothing.
+    pub(super) fn read(path: &Path) -> Result<Option<Self>, FormatError> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| failed(path, &error))?,
+        };
+        let damaged = |reason| FormatError::Damaged { path: path.to_owned(), reason };
+        let header = FileHeader::ref_from_prefix(&bytes).ok().map(|(header, _)| header);
+        let header = header
+            .filter(|header| header.magic == MAGIC && header.checksum == header.expected_checksum())
+            .ok_or_else(|| damaged("its header is wrong"))?;
+        if header.version != VERSION {
+            return Err(FormatError::Newer {
+                path: path.to_owned(),
+                version: header.version.get(),
+            });
+        }
+
+        let (salt, mut end, mut bodies) = (header.salt.get(), BLOCK_BYTES, Vec::new());
+        while let Some((header, rest)) = FrameHeader::at(&bytes, salt, end)
+            && let Some(body @ [_, ..]) = rest.get(..header.length.get() as usize)
+            && header.body_checksum == crc32c::crc32c(body)
+        {
+            bodies.push(body.to_vec());
+            end += frame_bytes(body);
+        }
+        // The first frame is synced before the file gets its name, so it cannot be torn.
+        let mut later = (end + BLOCK_BYTES..bytes.len()).step_by(BLOCK_BYTES);
+        if bodies.is_empty() || later.any(|at| FrameHeader::at(&bytes, salt, at).is_some()) {
+            return Err(damaged("a frame that had been synced fails its checksum"));
+        }
+
+        Ok(Some(Self { salt, bodies, end, file_bytes: bytes.len() }))
+    }
+}
+
 pub(super) struct LogFile {
     path: PathBuf,
     file: File,
@@ -95,41 +140,14 @@ impl LogFile {
         path: &Path,
         space: &Space,
     ) -> Result<Option<(Self, Vec<Body>)>, FormatError> {
-        let bytes = match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(|error| failed(path, &error))?,
+        let Some(Frames { salt, bodies, end, file_bytes }) = Frames::read(path)? else {
+            return Ok(None);
         };
-        let damaged = |reason| FormatError::Damaged { path: path.to_owned(), reason };
-        let header = FileHeader::ref_from_prefix(&bytes).ok().map(|(header, _)| header);
-        let header = header
-            .filter(|header| header.magic == MAGIC && header.checksum == header.expected_checksum())
-            .ok_or_else(|| damaged("its header is wrong"))?;
-        if header.version != VERSION {
-            return Err(FormatError::Newer {
-                path: path.to_owned(),
-                version: header.version.get(),
-            });
-        }
-
-        let (salt, mut end, mut bodies) = (header.salt.get(), BLOCK_BYTES, Vec::new());
-        while let Some((header, rest)) = FrameHeader::at(&bytes, salt, end)
-            && let Some(body @ [_, ..]) = rest.get(..header.length.get() as usize)
-            && header.body_checksum == crc32c::crc32c(body)
-        {
-            bodies.push(body.to_vec());
-            end += frame_bytes(body);
-        }
-        // The first frame is synced before the file gets its name, so it cannot be torn.
-        let mut later = (end + BLOCK_BYTES..bytes.len()).step_by(BLOCK_BYTES);
-        if bodies.is_empty() || later.any(|at| FrameHeader::at(&bytes, salt, at).is_some()) {
-            return Err(damaged("a frame that had been synced fails its checksum"));
-        }
-
         let reopen = || {
             let file = File::options().write(true).open(path)?;
             // The seal keeps its block, which a full disk might not give back.
-            file.set_len(bytes.len().min(end + BLOCK_BYTES) as u64)?;
-            if bytes.len() <= end {
+            file.set_len(file_bytes.min(end + BLOCK_BYTES) as u64)?;
+            if file_bytes <= end {
                 space.allocate(&file, end, BLOCK_BYTES)?;
             }
             file.sync_all()?;

@@ -1,7 +1,7 @@
 //! Raft's state machine: the image in memory, and its latest snapshot in a file.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
@@ -31,6 +31,10 @@ impl From<State> for Snapshot {
     fn from(state: State) -> Self {
         Self { meta: state.meta, snapshot: state.image }
     }
+}
+
+pub(super) fn read_image(path: &Path) -> Result<Image, FormatError> {
+    Ok(Arc::unwrap_or_clone(format::load::<State>(path, MAGIC)?.unwrap_or_default().image))
 }
 
 struct SnapshotFile {

@@ -21,6 +21,7 @@ use stave_engine::Reserve;
 
 use crate::StartError;
 use crate::format::{self, FormatError};
+use crate::metadata::Image;
 
 pub(crate) struct Store {
     pub(super) log: Log,
@@ -48,6 +49,21 @@ impl Store {
         }
         Ok(Self { log, machine })
     }
+}
+
+/// The latest image in a stopped node's files, committed or not. It changes nothing.
+pub(crate) fn read_metadata(data_dir: &Path) -> Result<Image, FormatError> {
+    let directory = data_dir.join("metadata");
+    let snapshot = machine::read_image(&directory.join("snapshot"));
+    // A newer log matters more than a damaged snapshot.
+    let changes = log::read_changes(&directory.join("log"));
+    if let Err(newer @ FormatError::Newer { .. }) = changes {
+        return Err(newer);
+    }
+    let mut image = snapshot?;
+    // Those that the snapshot already has are based on older versions, and are ignored.
+    changes?.iter().for_each(|change| _ = image.apply(change));
+    Ok(image)
 }
 
 fn refuse(error: FormatError) -> StartError {
