@@ -42,7 +42,7 @@ pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
 pub use self::shard::{
     Acks, Appended, Bounds, Counters, Generation, Guard, Moment, ProducerStatus, ProtocolError,
-    Settings, Update,
+    Settings, Throttle, Update,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

@@ -10,6 +10,8 @@ use crate::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId};
 pub struct PartitionState {
     /// The assigned replicas, the preferred leader first.
     pub replicas: Vec<BrokerId>,
+    /// The replicas that came after the partition was created, each with the epoch that added it.
+    pub added: Vec<(BrokerId, PartitionEpoch)>,
     /// The replicas that hold everything below HW.
     pub isr: Vec<BrokerId>,
     /// `None` while the partition is offline.
@@ -18,6 +20,14 @@ pub struct PartitionState {
     pub leader_epoch: LeaderEpoch,
     /// See [`PartitionEpoch`].
     pub partition_epoch: PartitionEpoch,
+}
+
+impl PartitionState {
+    /// Since when one of the replicas has been one, without a break.
+    pub(crate) fn added_in(&self, broker: BrokerId) -> PartitionEpoch {
+        let added = self.added.iter().find(|&&(id, _)| id == broker);
+        added.map_or(PartitionEpoch(0), |&(_, epoch)| epoch)
+    }
 }
 
 /// A topic's settings, with the defaults filled in.

@@ -74,11 +74,12 @@ pub(crate) fn core<D: Disk>(
     let state = PartitionState {
         isr: replicas.clone(),
         replicas,
+        added: Vec::new(),
         leader: Some(BrokerId(0)),
         leader_epoch: LeaderEpoch(0),
         partition_epoch: PartitionEpoch(0),
     };
     let assigned = partitions.into_iter().map(|id| (id, state.clone(), config.clone())).collect();
-    core.update(Update { members, assigned, deleted: Vec::new() });
+    core.update(Update { members, assigned, ..Update::default() });
     core
 }

@@ -47,8 +47,8 @@ impl<D: Disk> Inbound<D> {
     pub async fn maintain(&self) {
         let Self { core, link } = self;
         let next = || {
-            core.step(|shard, _| match shard.is_open(*link) {
-                true => shard.take_backlog(*link).map(Some),
+            core.step(|shard, now| match shard.is_open(*link) {
+                true => shard.take_backlog(*link, now).map(Some),
                 false => Some(None),
             })
         };

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Core;
 use crate::log::Log;
+use crate::replica::Role;
 use crate::{BrokerId, Counters, Disk, Horizons, Offset, PartitionId};
 
 /// The marks of one replica's log.
@@ -31,6 +32,8 @@ pub struct ReplicaStatus {
     pub position: Position,
     /// The length of its segments.
     pub bytes: u64,
+    /// If it follows, how many offsets below its leader's HW it lacks, as far as it knows.
+    pub lag: u64,
     /// If it leads, each follower's durable end, as far as it knows.
     pub followers: Vec<(BrokerId, Option<Offset>)>,
 }
@@ -74,9 +77,15 @@ impl<D: Disk> Core<D> {
         let later = shard.replicas.range((last.map_or(Unbounded, Excluded), Unbounded));
         let statuses = later.filter_map(|(&partition, replica)| {
             let followers = replica.leader().into_iter().flat_map(|leader| &leader.followers);
+            let position = self.position(partition)?;
+            let committed = match &replica.role {
+                Role::Follower(follower) => follower.leaders_watermark,
+                Role::Leader(_) | Role::Idle => position.high_watermark,
+            };
             Some(ReplicaStatus {
                 partition,
-                position: self.position(partition)?,
+                position,
+                lag: (committed.0 - position.end.0).try_into().unwrap_or(0),
                 bytes: shard.store.get(partition).log.files().map(|file| file.bytes).sum(),
                 followers: followers
                     .map(|follower| (follower.broker, follower.durable_end))

@@ -24,7 +24,7 @@ pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;
 use self::transactions::Transactions;
 use crate::batch::{Header, Marker};
-use crate::{LeaderEpoch, LogConfig, Offset};
+use crate::{LeaderEpoch, LogConfig, Offset, PartitionEpoch};
 
 /// Kafka's "no timestamp".
 pub(crate) const NO_TIMESTAMP: i64 = -1;
@@ -44,6 +44,8 @@ pub(crate) struct Log {
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
     pub(crate) cleaning: Cleaning,
+    /// The epoch that gave this broker the replica which the log belongs to.
+    pub(crate) added_in: PartitionEpoch,
 }
 
 /// A log's start, with what it remembers of the records before that.
@@ -96,6 +98,8 @@ pub(crate) enum Change {
     Cleaned(Box<Cleaning>),
     /// Hides the records before a committed offset.
     DeleteBefore(Offset),
+    /// The first change to the log of a replica that a reassignment has added.
+    Added(PartitionEpoch),
 }
 
 impl Log {
@@ -142,6 +146,7 @@ impl Log {
                 // The journal has HW only at the end of each group.
                 self.high_watermark = self.high_watermark.max(offset);
             }
+            Change::Added(epoch) => self.added_in = epoch,
         }
         self.transactions.settle(self.high_watermark);
         assert!(self.start <= self.high_watermark && self.high_watermark <= self.end);

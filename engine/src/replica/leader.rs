@@ -45,7 +45,8 @@ pub(crate) struct Pull {
     pub(crate) fit: bool,
     /// The first offset that has not been sent.
     pub(crate) next: Offset,
-    /// The leader's end when the pull began. Until it is there, a follower is reading a backlog.
+    /// The leader's end when the pull began, or a throttle last held it. Until it is there, a
+    /// follower is reading a backlog.
     pub(crate) backlog_end: Offset,
 }
 
@@ -108,12 +109,31 @@ impl Leader {
         if situation.state.isr.len() < situation.min_isr {
             return None;
         }
-        let counts = |follower: &&Progress| {
-            self.may_be_in_isr(follower, situation.state)
-                || self.is_about_to_join(follower, situation)
-        };
-        let mut counted = self.followers.iter().filter(counts);
+        let Situation { state, members, now, .. } = *situation;
+        let mut counted = self.followers.iter().filter(|f| self.counts(f, state, members, now));
         counted.try_fold(situation.durable_end, |least, f| Some(least.min(f.durable_end?)))
+    }
+
+    /// Whether HW cannot pass what `broker` has.
+    pub(crate) fn waits_for(
+        &self,
+        broker: BrokerId,
+        state: &PartitionState,
+        members: &Members,
+        now: Duration,
+    ) -> bool {
+        self.followers.iter().any(|f| f.broker == broker && self.counts(f, state, members, now))
+    }
+
+    fn counts(
+        &self,
+        follower: &Progress,
+        state: &PartitionState,
+        members: &Members,
+        now: Duration,
+    ) -> bool {
+        self.may_be_in_isr(follower, state)
+            || self.is_about_to_join(follower, members, now)
     }
 
     /// The followers that are in the ISR, or may be by now.
@@ -127,10 +147,10 @@ impl Leader {
     }
 
     /// HW waits for such a follower, which could otherwise chase it for ever.
-    fn is_about_to_join(&self, follower: &Progress, situation: &Situation<'_>) -> bool {
-        follower.eligible_pull(situation.members).is_some_and(|pull| {
+    fn is_about_to_join(&self, follower: &Progress, members: &Members, now: Duration) -> bool {
+        follower.eligible_pull(members).is_some_and(|pull| {
             follower.durable_end >= Some(pull.backlog_end)
-                && !self.appends.is_lagging(follower.durable_end, situation.now)
+                && !self.appends.is_lagging(follower.durable_end, now)
         })
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::leader::{Leader, Pull, Situation};
 pub(crate) use self::traces::{Arrivals, Flush};
-use crate::{BrokerEpoch, BrokerId, LogConfig, PartitionState, ShardId};
+use crate::{BrokerEpoch, BrokerId, LogConfig, Offset, PartitionState, ShardId};
 
 /// A broker, as the controller has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,8 @@ pub(crate) struct Follower {
     /// The serial of the standing pull. Frames that name another are left over from an earlier one.
     pub(crate) pull: Option<u64>,
     pub(crate) arrivals: Arrivals,
+    /// The last that it heard. Its own HW stops at its own end.
+    pub(crate) leaders_watermark: Offset,
 }
 
 impl Replica {

@@ -22,6 +22,7 @@ impl Scene {
             leader: Leader::new(Offset(end), Duration::ZERO, LAG_MAX),
             state: PartitionState {
                 replicas: [1, 2, 3].map(BrokerId).into(),
+                added: Vec::new(),
                 isr: Vec::new(),
                 leader: Some(BrokerId(1)),
                 leader_epoch: LeaderEpoch(1),

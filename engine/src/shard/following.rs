@@ -216,6 +216,7 @@ impl Shard {
         log_start: Offset,
         goal: Horizons,
     ) {
+        self.follower(partition).leaders_watermark = high_watermark;
         self.store.raise_watermark(partition, high_watermark);
         let log = &self.store.get(partition).log;
         let start = log_start.min(log.high_watermark);

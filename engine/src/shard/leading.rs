@@ -292,8 +292,8 @@ impl Shard {
             && self.downstream(link).credit_bytes > 0
             && let Some(partition) = self.downstream(link).ready.pop()
         {
-            match self.read_for(link, partition, &mut frame) {
-                Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame),
+            match self.read_for(link, partition, &mut frame, now) {
+                Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame, now),
                 Some(Read::OnDisk(_)) => {
                     self.downstream(link).cold.push(partition);
                     self.wakes.push(Wake::Backlog(link));
@@ -305,7 +305,7 @@ impl Shard {
             return None;
         }
         while let Some(partition) = self.downstream(link).moved.pop_first() {
-            self.send(link, partition, Vec::new(), &mut frame);
+            self.send(link, partition, Vec::new(), &mut frame, now);
         }
         self.downstream(link).pulse.send(now);
         Some(frame::encode(&frame.messages, frame.bodies))
@@ -317,15 +317,17 @@ impl Shard {
         link: LinkId,
         partition: PartitionId,
         frame: &mut Outgoing,
+        now: Moment,
     ) -> Option<Read> {
         let (id, &mut Pull { next, .. }) = self.pull(link, partition)?;
-        let max_bytes = FRAME_BYTES.min(self.downstream(link).credit_bytes as usize);
+        let &mut Downstream { peer: Peer { broker, .. }, credit_bytes, .. } = self.downstream(link);
         let log = &self.store.get(partition).log;
         if next >= log.start {
-            return Some(self.store.read(partition, next..log.end, max_bytes));
+            let (offsets, allowance) = (next..log.end, self.allowance((partition, broker), now)?);
+            let max_bytes = FRAME_BYTES.min(credit_bytes as usize).min(allowance);
+            return Some(self.store.read(partition, offsets, max_bytes));
         }
         frame.messages.push(ToFollower::Restart(id, log.origin()));
-        let broker = self.downstream(link).peer.broker;
         self.replicas.get_mut(&partition)?.leader_mut()?.follower(broker)?.pull = None;
         None
     }
@@ -336,6 +338,7 @@ impl Shard {
         partition: PartitionId,
         batches: Vec<Batch>,
         frame: &mut Outgoing,
+        now: Moment,
     ) {
         let Some((id, pull)) = self.pull(link, partition) else { return };
         let next = batches.last().map_or(pull.next, Batch::end_offset);
@@ -349,6 +352,7 @@ impl Shard {
 
         let bytes: usize = batches.iter().map(Batch::size).sum();
         downstream.credit_bytes -= bytes as i64;
+        let follower = downstream.peer.broker;
         frame.bytes += bytes;
         frame.messages.push(ToFollower::Batches {
             pull: id,
@@ -359,17 +363,20 @@ impl Shard {
             headers: batches.iter().map(|batch| batch.header).collect(),
         });
         frame.bodies.extend(batches.into_iter().map(|batch| batch.body));
+        self.charge((partition, follower), bytes, now);
     }
 
     /// The next disk read that a link needs. It runs beside the link's other traffic.
-    pub(crate) fn take_backlog(&mut self, link: LinkId) -> Option<Backlog> {
+    pub(crate) fn take_backlog(&mut self, link: LinkId, now: Moment) -> Option<Backlog> {
         loop {
             let can_send = |link: &&mut Downstream| link.credit_bytes > 0 && link.loaded.is_none();
             let partition = self.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
             let Some((pull, &mut Pull { next, .. })) = self.pull(link, partition) else { continue };
-            let log = &self.store.get(partition).log;
+            let follower = self.downstream(link).peer.broker;
+            let Some(allowance) = self.allowance((partition, follower), now) else { continue };
+            let (log, max_bytes) = (&self.store.get(partition).log, FRAME_BYTES.min(allowance));
             if next >= log.start
-                && let Read::OnDisk(read) = self.store.read(partition, next..log.end, FRAME_BYTES)
+                && let Read::OnDisk(read) = self.store.read(partition, next..log.end, max_bytes)
             {
                 return Some(Backlog {
                     pull,
@@ -396,7 +403,7 @@ impl Shard {
             _ if id != loaded.pull || log.is_none_or(|log| next < log.start) => {
                 self.offer(partition)
             }
-            Ok(batches) => self.send(link, partition, batches, frame),
+            Ok(batches) => self.send(link, partition, batches, frame, now),
             Err(error) => self.read_failed(partition, loaded.generation, &error, now),
         }
     }

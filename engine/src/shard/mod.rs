@@ -14,6 +14,7 @@ mod refused;
 mod repair;
 mod roles;
 mod scrub;
+mod throttle;
 mod transactions;
 mod turns;
 
@@ -34,6 +35,8 @@ use self::refused::Refused;
 use self::repair::Repairs;
 pub use self::roles::Update;
 use self::scrub::Scrubber;
+pub use self::throttle::Throttle;
+use self::throttle::Throttles;
 pub use self::transactions::{Generation, Guard, ProducerStatus};
 use crate::log::Change;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
@@ -134,6 +137,7 @@ pub(crate) struct Shard {
     repairs: Repairs,
     scrubber: Scrubber,
     cleaner: Cleaner,
+    throttles: Throttles,
     pub(crate) counters: Counters,
     pub(crate) proposals: BTreeMap<PartitionId, IsrProposal>,
     pub(crate) wakes: Vec<Wake>,
@@ -182,6 +186,7 @@ impl Shard {
             repairs: Repairs::default(),
             scrubber: Scrubber::default(),
             cleaner: Cleaner::default(),
+            throttles: Throttles::default(),
             counters: Counters::default(),
             proposals: BTreeMap::new(),
             wakes: Vec::new(),
@@ -256,6 +261,7 @@ impl Shard {
         self.ask_for_repairs(now);
         self.allow_scrub(now);
         self.allow_cleaning(now);
+        self.refill_throttles(now);
         self.check_links(now);
         if now.monotonic >= self.next_review {
             self.next_review = now.monotonic + self.settings.replica_lag_max / 4;

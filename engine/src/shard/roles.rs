@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Moment, Shard, Wake};
+use super::{Moment, Shard, Throttle, Wake};
 use crate::log::Change;
 use crate::replica::{Arrivals, Follower, Leader, Member, Peer, Replica, Role, Situation};
-use crate::{BrokerId, IsrOutcome, IsrProposal, LogConfig, PartitionId, PartitionState};
+use crate::{BrokerId, IsrOutcome, IsrProposal, LogConfig, Offset, PartitionId, PartitionState};
 
 /// News from the controller.
 ///
@@ -19,24 +19,41 @@ pub struct Update {
     pub assigned: Vec<(PartitionId, PartitionState, LogConfig)>,
     /// Partitions whose logs must go.
     pub deleted: Vec<PartitionId>,
+    /// Every limit on what this core sends, by the broker whose limit it is.
+    pub throttles: BTreeMap<BrokerId, Throttle>,
 }
 
 impl Shard {
     pub(crate) fn update(&mut self, update: Update, now: Moment) {
         let members_changed = self.members != update.members;
         self.members = update.members;
-        for partition in update.deleted {
-            self.replicas.remove(&partition);
-            self.store.delete(partition);
-            self.wakes.push(Wake::Partition(partition));
-        }
+        update.deleted.into_iter().for_each(|partition| self.delete(partition));
         for (partition, state, config) in update.assigned {
             self.assign(partition, state, config, now);
         }
+        self.set_throttles(update.throttles);
         self.choose_leaders(now);
         self.admit_parked(now);
         if members_changed {
             self.review_all(now);
+        }
+    }
+
+    fn delete(&mut self, partition: PartitionId) {
+        self.replicas.remove(&partition);
+        self.store.delete(partition);
+        self.wakes.push(Wake::Partition(partition));
+    }
+
+    /// A broker can miss being removed from a partition, and then be added again. Its old log is of
+    /// no use: compaction did not wait for it, so the tombstones and markers that it lacks may be gone.
+    fn open_log(&mut self, partition: PartitionId, state: &PartitionState) {
+        let added_in = state.added_in(self.settings.broker);
+        self.store.open(partition);
+        if self.store.get(partition).log.added_in < added_in {
+            self.delete(partition);
+            self.store.open(partition);
+            self.store.change(partition, Change::Added(added_in));
         }
     }
 
@@ -47,7 +64,7 @@ impl Shard {
         config: LogConfig,
         now: Moment,
     ) {
-        self.store.open(partition);
+        self.open_log(partition, &state);
         let mut replica = match self.replicas.remove(&partition) {
             Some(old) if old.state.partition_epoch >= state.partition_epoch => {
                 self.replicas.insert(partition, Replica { config, ..old });
@@ -83,7 +100,12 @@ impl Shard {
             return Role::Idle;
         };
         let leader = Peer { broker, epoch, shard: partition.shard(shards) };
-        Role::Follower(Follower { leader, pull: None, arrivals: Arrivals::default() })
+        Role::Follower(Follower {
+            leader,
+            pull: None,
+            arrivals: Arrivals::default(),
+            leaders_watermark: Offset(0),
+        })
     }
 
     fn choose_leaders(&mut self, now: Moment) {
@@ -133,6 +155,8 @@ impl Shard {
             };
             self.proposals.insert(partition, proposal);
             self.wakes.push(Wake::Proposals);
+            // HW now waits for whoever this adds, so no throttle may.
+            self.offer(partition);
         }
         if let Some(high_watermark) = raised {
             self.store.raise_watermark(partition, high_watermark);

@@ -5,6 +5,7 @@ pub(crate) mod executor;
 mod peers;
 mod shard_thread;
 mod signals;
+mod throttles;
 pub(crate) mod updates;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use stave_engine::{BrokerId, Core, Disk, LogConfig, Member, PartitionId, ShardId, Update};
 
+use super::throttles;
 use crate::metadata::{Broker, Image, Topic};
 
 pub(crate) struct Updates {
@@ -44,24 +45,39 @@ impl Updates {
         for topic in image.topics.values() {
             let old = self.applied.topics.get(&topic.id);
             if has_new_defaults || !old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
-                self.assign(topic, &log_config(topic), &mut update);
+                self.assign(core, topic, &log_config(topic), &mut update);
             }
         }
         if !Arc::ptr_eq(&self.applied.deleted_topics, &image.deleted_topics) {
-            update.deleted = core.partitions();
-            update.deleted.retain(|partition| image.deleted_topics.contains(&partition.topic));
+            let is_deleted = |id: &PartitionId| image.deleted_topics.contains(&id.topic);
+            update.deleted.extend(core.partitions().into_iter().filter(is_deleted));
         }
+        update.throttles = throttles::shares(image, self.broker, |id| self.owns(id));
         self.applied = image.clone();
         core.update(update);
     }
 
-    fn assign(&self, topic: &Topic, config: &LogConfig, update: &mut Update) {
-        for (index, partition) in (0..).zip(&topic.partitions) {
-            let id = PartitionId { topic: topic.id, index };
-            if id.shard(self.shards) == self.shard
-                && partition.state.replicas.contains(&self.broker)
-            {
-                update.assigned.push((id, partition.state.clone(), config.clone()));
+    fn owns(&self, id: PartitionId) -> bool {
+        id.shard(self.shards) == self.shard
+    }
+
+    /// A log goes when its partition is on other brokers. No earlier process can have known better,
+    /// because the image is newer than this one's registration.
+    fn assign(
+        &self,
+        core: &Core<impl Disk>,
+        topic: &Topic,
+        config: &LogConfig,
+        update: &mut Update,
+    ) {
+        let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
+        for (id, partition) in ids.zip(&topic.partitions).filter(|&(id, _)| self.owns(id)) {
+            if partition.state.replicas.contains(&self.broker) {
+                let min_insync_replicas = partition.min_isr(topic.min_insync_replicas);
+                let config = LogConfig { min_insync_replicas, ..config.clone() };
+                update.assigned.push((id, partition.state.clone(), config));
+            } else if core.position(id).is_some() {
+                update.deleted.push(id);
             }
         }
     }

@@ -13,6 +13,7 @@ mod network;
 mod source;
 #[cfg(test)]
 mod tests;
+pub(crate) mod throttle;
 pub(crate) mod topic;
 
 use std::collections::BTreeMap;

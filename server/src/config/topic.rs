@@ -45,6 +45,8 @@ impl Setting {
 pub(super) const SETTINGS: &[Setting] = &[
     applied("cleanup.policy", ListOf(&["delete", "compact"]), "delete", &[("log.cleanup.policy", 1)]),
     applied("delete.retention.ms", long(0), "86400000", &[("log.cleaner.delete.retention.ms", 1)]),
+    applied("follower.replication.throttled.replicas", Replicas, "", &[]),
+    applied("leader.replication.throttled.replicas", Replicas, "", &[]),
     applied("max.compaction.lag.ms", long(1), FOREVER, &[("log.cleaner.max.compaction.lag.ms", 1)]),
     applied("max.message.bytes", int(0), "1048588", &[("message.max.bytes", 1)]),
     applied("message.timestamp.after.max.ms", long(0), "3600000", &[("log.message.timestamp.after.max.ms", 1)]),
@@ -67,9 +69,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     kept("file.delete.delay.ms", long(0), "60000", &[("log.segment.delete.delay.ms", 1)]),
     kept("flush.messages", long(1), FOREVER, &[("log.flush.interval.messages", 1)]),
     kept("flush.ms", long(0), FOREVER, &[("log.flush.interval.ms", 1), ("log.flush.scheduler.interval.ms", 1)]),
-    kept("follower.replication.throttled.replicas", Replicas, "", &[]),
     kept("index.interval.bytes", int(0), "4096", &[("log.index.interval.bytes", 1)]),
-    kept("leader.replication.throttled.replicas", Replicas, "", &[]),
     kept("local.retention.bytes", long(-2), "-2", &[("log.local.retention.bytes", 1)]),
     kept("local.retention.ms", long(-2), "-2", &[("log.local.retention.ms", 1)]),
     kept("message.downconversion.enable", Boolean, "true", &[("log.message.downconversion.enable", 1)]),

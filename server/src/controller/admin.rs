@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::brokers::Sessions;
 use super::draft::Draft;
-use super::{ApiError, configs, leaders, topics};
+use super::{ApiError, Move, configs, leaders, reassignment, topics};
 use crate::config::dynamic::Edits;
 use crate::metadata::{Receipt, Record};
 
@@ -35,6 +35,11 @@ pub(crate) enum Admin {
         topics: Vec<(String, Vec<i32>)>,
     },
     UnregisterBroker(BrokerId),
+    Reassign {
+        /// Topics' names, each with some of its partitions, which are the items.
+        topics: Vec<(String, Vec<Move>)>,
+        allow_replication_factor_change: bool,
+    },
 }
 
 /// What has settings.
@@ -70,6 +75,7 @@ impl Admin {
             Self::CreatePartitions { topics, .. } => topics.len(),
             Self::ElectLeaders { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
             Self::UnregisterBroker(_) => 1,
+            Self::Reassign { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
         }
     }
 }
@@ -93,6 +99,9 @@ pub(super) fn administer(
         }
         Admin::ElectLeaders { election, topics } => leaders::elect(draft, *election, topics),
         Admin::UnregisterBroker(id) => vec![sessions.unregister(draft, *id)],
+        Admin::Reassign { topics, allow_replication_factor_change } => {
+            reassignment::alter(draft, topics, *allow_replication_factor_change)
+        }
     };
     if draft.unsent_records() > records_before {
         keep_receipt(draft, request, &results);

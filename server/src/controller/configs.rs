@@ -50,7 +50,7 @@ fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, Api
     let mut records = Vec::new();
     if own_minimum(&settings) != own_minimum(&topic.settings) {
         let cluster = draft.image().broker_settings.get(&None);
-        let replicas = topic.partitions[0].state.replicas.len();
+        let replicas = topic.partitions[0].original().len();
         let minimum = min_insync_replicas(draft, &settings, cluster, replicas);
         records.push(Record::MinInsyncReplicas(topic.id, minimum));
     }
@@ -84,7 +84,7 @@ fn of_broker(draft: &Draft, id: Option<BrokerId>, edits: &Edits) -> Result<Vec<R
 /// The topics whose minimum changes when the cluster's settings become `cluster`.
 fn changed_minimums(draft: &Draft, cluster: &Values) -> impl Iterator<Item = (TopicId, usize)> {
     draft.image().topics.values().filter_map(move |topic| {
-        let replicas = topic.partitions[0].state.replicas.len();
+        let replicas = topic.partitions[0].original().len();
         let minimum = min_insync_replicas(draft, &topic.settings, Some(cluster), replicas);
         (minimum != topic.min_insync_replicas).then_some((topic.id, minimum))
     })

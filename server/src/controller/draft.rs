@@ -1,9 +1,10 @@
 //! The metadata as it will be once everything decided so far has committed.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
-use stave_engine::{BrokerId, PartitionId};
+use stave_engine::{BrokerId, PartitionId, TopicId};
 
 use super::election::{self, Circumstances};
 use super::losses::Losses;
@@ -20,13 +21,15 @@ pub(super) struct Draft {
     /// Those that `records` bring.
     losses: Losses,
     returns: Returns,
+    /// Topics in which `records` change a replication factor.
+    resized: BTreeSet<TopicId>,
     settings: Settings,
 }
 
 impl Draft {
     pub(super) fn new(image: Image, settings: Settings) -> Self {
-        let (losses, returns) = Default::default();
-        Self { image, records: Vec::new(), losses, returns, settings }
+        let (losses, returns, resized) = Default::default();
+        Self { image, records: Vec::new(), losses, returns, resized, settings }
     }
 
     pub(super) fn image(&self) -> &Image {
@@ -40,6 +43,8 @@ impl Draft {
     pub(super) fn push(&mut self, record: Record) {
         if let Record::Partition(id, partition) = &record {
             self.returns.observe(*id, partition);
+            let factor = self.image.partition(*id).map(|(_, old)| old.original().len());
+            self.resized.extend((factor != Some(partition.original().len())).then_some(id.topic));
         }
         self.image.apply_record(&record);
         self.records.push(record);
@@ -49,6 +54,10 @@ impl Draft {
     pub(super) fn push_election(&mut self, id: PartitionId, new: Partition) {
         self.losses.observe(&self.image.topics[&id.topic], id.index, &new, true);
         self.push(Record::Partition(id, new));
+    }
+
+    pub(super) fn take_resized_topics(&mut self) -> BTreeSet<TopicId> {
+        mem::take(&mut self.resized)
     }
 
     pub(super) fn unsent_records(&self) -> usize {

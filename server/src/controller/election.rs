@@ -1,10 +1,11 @@
-//! A partition's next state. Every change of ISR, eligible set or leader is computed here.
+//! A partition's next state. Every change of ISR, eligible set or leader passes through here.
 //!
 //! Afterwards the ISR holds only active brokers, and the leader is one of them. Each member of the
 //! ISR or the eligible set has everything below HW, unless the election was unclean.
 
 use stave_engine::{BrokerId, PartitionId, PartitionState};
 
+use super::reassignment;
 use super::returns::Returns;
 use crate::metadata::{Image, Partition};
 
@@ -26,6 +27,18 @@ pub(super) fn next(
     lost: impl Fn(BrokerId) -> bool,
     circumstances: Circumstances<'_>,
 ) -> Option<Partition> {
+    let elected = elect(id, old, wanted_isr, lost, circumstances);
+    let latest = elected.as_ref().unwrap_or(old);
+    reassignment::advance(latest, circumstances.min_insync_replicas).or(elected)
+}
+
+fn elect(
+    id: PartitionId,
+    old: &Partition,
+    wanted_isr: &[BrokerId],
+    lost: impl Fn(BrokerId) -> bool,
+    circumstances: Circumstances<'_>,
+) -> Option<Partition> {
     let state = &old.state;
     let replicas = || state.replicas.iter().copied();
     let active = |id| circumstances.image.is_active(id);
@@ -40,7 +53,8 @@ pub(super) fn next(
             replicas().filter(|&id| complete(id)).partition(|&id| active(id));
         leader = circumstances.returns.choose(id, &present, !absent.is_empty());
         if present.is_empty() && circumstances.unclean {
-            leader = replicas().find(|&id| active(id));
+            // A replica that is being added may have nothing at all.
+            leader = old.original().iter().copied().chain(replicas()).find(|&id| active(id));
             unclean = leader.is_some();
         }
         isr.extend(leader);
@@ -48,17 +62,17 @@ pub(super) fn next(
 
     // With too small an ISR, HW stands still, so those who leave now miss nothing below it. After
     // an unclean election their logs may differ from the leader's.
-    let frozen = isr.len() < circumstances.min_insync_replicas.clamp(1, state.replicas.len());
+    let frozen = isr.len() < old.min_isr(circumstances.min_insync_replicas);
     let eligible: Vec<_> =
         replicas().filter(|&id| frozen && !unclean && complete(id) && !isr.contains(&id)).collect();
 
     if (leader, &isr, &eligible) == (state.leader, &state.isr, &old.eligible) {
         return None;
     }
-    let mut state = PartitionState { isr, leader, replicas: state.replicas.clone(), ..*state };
+    let mut state = PartitionState { isr, leader, ..state.clone() };
     state.partition_epoch.0 += 1;
     state.leader_epoch.0 += i32::from(leader != old.state.leader);
-    Some(Partition { state, eligible })
+    Some(Partition { state, eligible, reassignment: old.reassignment.clone() })
 }
 
 /// The state in which the preferred leader, which is in the ISR, takes over from another.

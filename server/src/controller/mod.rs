@@ -18,6 +18,7 @@ mod losses;
 mod member;
 mod placement;
 mod planner;
+mod reassignment;
 mod returns;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ use brokers::Sessions;
 use draft::Draft;
 use losses::Losses;
 pub(crate) use member::{Member, Ousted};
+pub(crate) use reassignment::Move;
 
 use crate::metadata::{Change, Image, Record};
 
@@ -181,6 +183,7 @@ impl<T> Controller<T> {
         if idle || self.in_flight.is_some() {
             return None;
         }
+        reassignment::revise_minimums(&mut self.draft);
         let (change, losses) = self.draft.take_change();
         self.in_flight = Some((mem::take(&mut self.waiting), losses));
         Some(change)

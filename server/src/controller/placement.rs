@@ -2,8 +2,11 @@
 //!
 //! Leaders are dealt out in turn, first to the brokers that lead least. Each broker's followers
 //! rotate from one of its partitions to the next, so that its failure spreads over all the others.
+//!
+//! A partition's replicas are spread over the racks as evenly as their brokers allow. Brokers that
+//! name no rack count as one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stave_engine::BrokerId;
 
@@ -15,12 +18,20 @@ pub(super) struct Placer {
     inactive: Vec<BrokerId>,
     /// How many partitions prefer each broker as their leader.
     leads: BTreeMap<BrokerId, usize>,
+    /// How many replicas each has.
+    holds: BTreeMap<BrokerId, usize>,
+    /// Empty unless there is more than one rack.
+    racks: BTreeMap<BrokerId, Option<String>>,
 }
 
 impl Placer {
     pub(super) fn new(image: &Image) -> Self {
         let (active, inactive) = image.brokers.keys().partition(|&&id| image.is_active(id));
-        let mut placer = Self { active, inactive, leads: BTreeMap::new() };
+        let names = BTreeSet::from_iter(image.brokers.values().map(|broker| &broker.rack));
+        let racked = image.brokers.iter().filter(|_| names.len() > 1);
+        let racks = racked.map(|(&id, broker)| (id, broker.rack.clone())).collect();
+        let (leads, holds) = Default::default();
+        let mut placer = Self { active, inactive, leads, holds, racks };
         for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
             placer.count(&partition.state.replicas);
         }
@@ -30,6 +41,7 @@ impl Placer {
     /// Takes note of a partition that now exists.
     pub(super) fn count(&mut self, replicas: &[BrokerId]) {
         *self.leads.entry(replicas[0]).or_default() += 1;
+        replicas.iter().for_each(|&id| *self.holds.entry(id).or_default() += 1);
     }
 
     /// Each partition's replicas, the preferred leader first. There must be an active broker, and
@@ -41,6 +53,12 @@ impl Placer {
         let mut turns: Vec<usize> = (0..ring).collect();
         turns.sort_by_key(|&seat| leads(seat));
 
+        let mut holds = self.holds.clone();
+        // Leaders are settled beforehand, so followers can make up for them from the start.
+        for index in 0..partitions {
+            *holds.entry(self.active[turns[index % ring]]).or_default() += 1;
+        }
+
         let place_one = |index: usize| {
             let leader = turns[index % ring];
             let rotation = leads(leader) + index / ring;
@@ -48,8 +66,33 @@ impl Placer {
             let active = [leader].into_iter().chain(followers).map(|seat| self.active[seat % ring]);
             let spare = self.inactive.len();
             let inactive = (0..spare).map(|nth| self.inactive[(index + nth) % spare]);
-            active.chain(inactive).take(replicas).collect()
+            if self.racks.is_empty() {
+                return active.chain(inactive).take(replicas).collect();
+            }
+            self.spread(active.chain(inactive).collect(), replicas, &mut holds)
         };
         (0..partitions).map(place_one).collect()
+    }
+
+    /// The first of `candidates`, and its followers. A rack that is down still gets its replica,
+    /// since the assignment outlasts the outage.
+    fn spread(
+        &self,
+        mut candidates: Vec<BrokerId>,
+        replicas: usize,
+        holds: &mut BTreeMap<BrokerId, usize>,
+    ) -> Vec<BrokerId> {
+        let mut chosen = vec![candidates.remove(0)];
+        while chosen.len() < replicas {
+            let cost = |id: &BrokerId| {
+                let beside = chosen.iter().filter(|other| self.racks[other] == self.racks[id]);
+                (beside.count(), self.inactive.contains(id), holds.get(id).copied().unwrap_or(0))
+            };
+            let best = (0..candidates.len()).min_by_key(|&nth| cost(&candidates[nth]));
+            let follower = candidates.remove(best.expect("there are enough brokers"));
+            *holds.entry(follower).or_default() += 1;
+            chosen.push(follower);
+        }
+        chosen
     }
 }

@@ -68,7 +68,7 @@ impl Planner {
         topic: &Topic,
         more: &MorePartitions,
     ) -> Result<Vec<Partition>, ApiError> {
-        let (had, replicas) = (topic.partitions.len(), topic.partitions[0].state.replicas.len());
+        let (had, replicas) = (topic.partitions.len(), topic.partitions[0].target().len());
         if more.count <= had as i32 {
             let message = format!("the topic has {had} partitions, and can only get more");
             return Err(ApiError::new(ResponseError::InvalidPartitions, message));
@@ -242,9 +242,10 @@ fn first_state(image: &Image, replicas: Vec<BrokerId>) -> Partition {
     let state = PartitionState {
         leader: Some(isr[0]),
         replicas,
+        added: Vec::new(),
         isr,
         leader_epoch: LeaderEpoch(0),
         partition_epoch: PartitionEpoch(0),
     };
-    Partition { state, eligible: Vec::new() }
+    Partition { state, eligible: Vec::new(), reassignment: None }
 }

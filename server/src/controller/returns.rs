@@ -45,11 +45,8 @@ impl Returns {
 
     /// Forgets the ends of replicas that are no longer eligible in this new state.
     pub(super) fn observe(&mut self, id: PartitionId, partition: &Partition) {
-        for replica in partition.state.replicas.iter().filter(|id| !partition.eligible.contains(id))
-        {
-            if let Some(one) = self.0.get_mut(replica) {
-                one.ends.remove(&id);
-            }
+        for (_, one) in self.0.iter_mut().filter(|(id, _)| !partition.eligible.contains(id)) {
+            one.ends.remove(&id);
         }
     }
 

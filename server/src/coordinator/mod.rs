@@ -259,12 +259,13 @@ mod tests {
     fn a_key_has_the_partition_that_javas_hash_gives_it() {
         let state = stave_engine::PartitionState {
             replicas: Vec::new(),
+            added: Vec::new(),
             isr: Vec::new(),
             leader: None,
             leader_epoch: Default::default(),
             partition_epoch: Default::default(),
         };
-        let partitions = vec![Partition { state, eligible: Vec::new() }; 50];
+        let partitions = vec![Partition { state, eligible: Vec::new(), reassignment: None }; 50];
         let (id, settings) = Default::default();
         let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();

@@ -108,6 +108,41 @@ pub(crate) struct Partition {
     /// Kafka's ELR: replicas outside the ISR that still hold everything below HW, because HW has
     /// stood still since they left.
     pub(crate) eligible: Vec<BrokerId>,
+    pub(crate) reassignment: Option<Box<Reassignment>>,
+}
+
+/// A move that is running. The partition's replicas are its target, and then those that will go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reassignment {
+    /// The replicas before it began, however often its target has changed since.
+    pub(crate) original: Vec<BrokerId>,
+    pub(crate) target: Vec<BrokerId>,
+}
+
+impl Partition {
+    /// The replicas as they were before any running move.
+    pub(crate) fn original(&self) -> &[BrokerId] {
+        self.reassignment.as_ref().map_or(&self.state.replicas, |running| &running.original)
+    }
+
+    /// The replicas as they will be after it.
+    pub(crate) fn target(&self) -> &[BrokerId] {
+        self.reassignment.as_ref().map_or(&self.state.replicas, |running| &running.target)
+    }
+
+    pub(crate) fn adding(&self) -> impl Iterator<Item = BrokerId> {
+        self.target().iter().copied().filter(|id| !self.original().contains(id))
+    }
+
+    pub(crate) fn removing(&self) -> impl Iterator<Item = BrokerId> {
+        self.state.replicas.iter().copied().filter(|id| !self.target().contains(id))
+    }
+
+    /// How many must be in sync for HW to move, given the topic's minimum. Replicas that are being
+    /// added do not raise it, or writes would stop until they had caught up.
+    pub(crate) fn min_isr(&self, min_insync_replicas: usize) -> usize {
+        min_insync_replicas.clamp(1, self.original().len())
+    }
 }
 
 /// What is remembered of a deleted topic.

@@ -148,17 +148,22 @@ pub(super) fn add_partitions(page: &mut Page, broker: BrokerId, image: &Image) {
     gauge("stave_led_partitions", "Partitions led here.", Some(broker), |_, _| true);
     gauge(
         "stave_under_replicated_partitions",
-        "Partitions led here with a replica outside the ISR.",
+        "Partitions led here whose ISR is below their replication factor.",
         Some(broker),
-        |_, Partition { state, .. }| state.isr.len() < state.replicas.len(),
+        // A replica that is being added has not fallen behind, and is no cause for an alarm.
+        |_, one| one.state.isr.len() < one.original().len(),
     );
     gauge(
         "stave_under_min_isr_partitions",
         "Partitions led here that refuse acks=all.",
         Some(broker),
-        |topic, Partition { state, .. }| {
-            state.isr.len() < topic.min_insync_replicas.min(state.replicas.len())
-        },
+        |topic, one| one.state.isr.len() < one.min_isr(topic.min_insync_replicas),
+    );
+    gauge(
+        "stave_moving_partitions",
+        "Partitions led here that are moving.",
+        Some(broker),
+        |_, one| one.reassignment.is_some(),
     );
     gauge("stave_offline_partitions", "The cluster's partitions with no leader.", None, |_, _| {
         true

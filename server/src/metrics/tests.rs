@@ -19,12 +19,13 @@ fn image(partitions: &[(Option<i32>, i32, &[i32])]) -> Image {
     let partitions = partitions.iter().map(|&(leader, epoch, isr)| {
         let state = PartitionState {
             replicas: [1, 2, 3].map(BrokerId).into(),
+            added: Vec::new(),
             isr: isr.iter().copied().map(BrokerId).collect(),
             leader: leader.map(BrokerId),
             leader_epoch: LeaderEpoch(epoch),
             partition_epoch: PartitionEpoch(0),
         };
-        Partition { state, eligible: Vec::new() }
+        Partition { state, eligible: Vec::new(), reassignment: None }
     });
     let topic = Topic {
         id: TopicId::default(),
@@ -81,6 +82,7 @@ fn small_isrs_are_counted_by_their_leader_and_offline_partitions_by_everyone() {
             "stave_led_partitions 3",
             "stave_under_replicated_partitions 2",
             "stave_under_min_isr_partitions 1",
+            "stave_moving_partitions 0",
             "stave_offline_partitions 1",
         ]
     );

@@ -174,8 +174,8 @@ impl Client {
                 let end = core.list_offset(partition, epoch, OffsetQuery::Latest).await;
                 let start = core.bounds(partition, epoch)?.log_start;
                 let fetched = core.fetch(partition, epoch, next.max(start), max_bytes, true).await;
-                let lacks = core.position(partition).unwrap().end < next
-                    && core.bounds(partition, epoch).is_ok();
+                let lacks = core.bounds(partition, epoch).is_ok()
+                    && core.position(partition).unwrap().end < next;
                 Ok::<_, Refusal>((end.ok().flatten(), lacks, fetched))
             };
             let Some(Ok((end, lacks, fetched))) = self.call(read).await else {

@@ -9,14 +9,14 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
 
-use super::compaction;
 use super::executor::Process;
 use super::world::{World, ms};
+use super::{compaction, moves};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 18] = [
+const FAULTS: [(&str, Fault); 19] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
@@ -35,6 +35,7 @@ const FAULTS: [(&str, Fault); 18] = [
     ("fault: rot in a compacted log", |world, _| rot_compacted(world).boxed_local()),
     ("fault: rot in a journal", |world, _| rot_while_off(world, ".journal").boxed_local()),
     ("fault: rot in a manifest", |world, _| rot_while_off(world, ".manifest").boxed_local()),
+    ("fault: reassignment", |world, _| moves::reassign(world).boxed_local()),
 ];
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
@@ -49,7 +50,11 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 /// Runs faults for a while, and returns when the last is over. A run uses only some kinds, since
 /// a few kinds often reach states that all of them together never would.
 pub(super) async fn wreak(world: &Rc<World>) {
-    let kinds = Vec::from_iter(FAULTS.into_iter().filter(|_| world.one_in(2)));
+    let mut kinds = Vec::from_iter(FAULTS.into_iter().filter(|_| world.one_in(2)));
+    // A move touches one partition, and does no harm unless it meets another fault there.
+    if let Some(&moving) = kinds.last().filter(|(name, _)| name.ends_with("reassignment")) {
+        kinds.extend(vec![moving; kinds.len() / 2]);
+    }
     world.network.unreliable.set(!world.one_in(4));
     let faults =
         (0..world.draw(4..16)).filter_map(|_| world.pick(&kinds)).map(|(name, fault)| async move {

@@ -16,6 +16,7 @@ mod executor;
 mod faults;
 mod groups;
 mod ledger;
+mod moves;
 mod network;
 mod node;
 mod operator;
@@ -50,6 +51,10 @@ const EXPECTED: &[&str] = &[
     "refused connections",
     "ISR shrinks",
     "ISR expansions",
+    "reassignments completed",
+    "reassignments cancelled",
+    "leaders moved away",
+    "throttles set",
     "truncations",
     "restarts at the leader's first offset",
     "repairs",

@@ -146,6 +146,7 @@ impl World {
             if old != new {
                 self.note(format_args!("{id} is {new:?}"));
             }
+            self.observe_move(old, new);
             let (old, new) = (&old.state, &new.state);
             let elected = new.leader.filter(|_| new.leader != old.leader);
             self.count("elections", elected.is_some().into());

@@ -179,6 +179,8 @@ async fn story(world: Rc<World>) {
         eventually(&world, "a group's offset is found", async || group.check().await.ok()).await;
     }
     for partition in world.partitions() {
+        let rests = async || world.is_at_rest(partition).then_some(());
+        eventually(&world, "a move ends and leaves nothing behind", rests).await;
         eventually(&world, "the replicas converge", async || audit(&world, partition).await).await;
     }
     (0..world.nodes.len()).for_each(|node| world.stop(node, false));

@@ -47,8 +47,16 @@ impl Rig {
     /// `ID` has a session, as `at(0)`.
     fn new() -> Self {
         let (replicas, isr, leader, leader_epoch, partition_epoch) = Default::default();
-        let state = PartitionState { replicas, isr, leader, leader_epoch, partition_epoch };
-        let partitions = vec![Partition { state, eligible: Vec::new() }; PARTITIONS_MAX + 1];
+        let state = PartitionState {
+            replicas,
+            added: Vec::new(),
+            isr,
+            leader,
+            leader_epoch,
+            partition_epoch,
+        };
+        let partitions =
+            vec![Partition { state, eligible: Vec::new(), reassignment: None }; PARTITIONS_MAX + 1];
         let (id, settings) = Default::default();
         let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();

@@ -3,6 +3,7 @@
 mod compaction;
 mod deletion;
 mod disks;
+mod moves;
 mod replication;
 mod timing;
 mod transactions;
@@ -47,6 +48,7 @@ struct Cluster {
     wires: BTreeMap<usize, Wire>,
     state: PartitionState,
     config: LogConfig,
+    throttles: BTreeMap<BrokerId, Throttle>,
     cache_bytes: usize,
     stamps: i64,
 }
@@ -74,11 +76,13 @@ impl Cluster {
             state: PartitionState {
                 isr: replicas.clone(),
                 replicas,
+                added: Vec::new(),
                 leader: None,
                 leader_epoch: LeaderEpoch(0),
                 partition_epoch: PartitionEpoch(0),
             },
             config: config(50_000),
+            throttles: BTreeMap::new(),
             cache_bytes: 100_000,
             stamps: 0,
         };
@@ -136,7 +140,8 @@ impl Cluster {
             node.core.update(Update {
                 members: (0..3).map(|id| (BrokerId(id), member)).collect(),
                 assigned: vec![(partition(0), self.state.clone(), self.config.clone())],
-                deleted: Vec::new(),
+                throttles: self.throttles.clone(),
+                ..Update::default()
             });
         }
     }

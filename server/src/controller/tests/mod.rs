@@ -6,7 +6,9 @@ mod brokers;
 mod commits;
 mod elections;
 mod isr;
+mod moves;
 mod outages;
+mod racks;
 mod shutdown;
 mod topics;
 
@@ -196,7 +198,7 @@ impl Cluster {
     }
 
     fn seats(&self, id: PartitionId) -> Seats {
-        let Partition { state, eligible } = self.partition(id);
+        let Partition { state, eligible, .. } = self.partition(id);
         let numbers = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
         (state.leader.map(|id| id.0), numbers(&state.isr), numbers(eligible))
     }

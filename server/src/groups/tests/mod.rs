@@ -80,8 +80,16 @@ impl Rig {
 
     fn create_topic(&mut self, name: &str, partitions: usize) {
         let (replicas, isr, leader, leader_epoch, partition_epoch) = Default::default();
-        let state = PartitionState { replicas, isr, leader, leader_epoch, partition_epoch };
-        let partitions = vec![Partition { state, eligible: Vec::new() }; partitions];
+        let state = PartitionState {
+            replicas,
+            added: Vec::new(),
+            isr,
+            leader,
+            leader_epoch,
+            partition_epoch,
+        };
+        let partitions =
+            vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions];
         let (id, name, settings) = (TopicId(self.token()), name.into(), BTreeMap::new());
         let topic = Topic { id, name, settings, min_insync_replicas: 1, partitions };
         self.change_metadata(Record::Topic(topic.into()));

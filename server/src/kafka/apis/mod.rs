@@ -13,6 +13,7 @@ mod list_offsets;
 mod metadata;
 mod produce;
 mod producer_id;
+mod reassignments;
 mod topics;
 mod transaction_admin;
 mod transactions;
@@ -61,6 +62,8 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<DeleteGroupsRequest>(0..=2, groups::admin::DELETE, |call| call.in_turn(groups::admin::delete)),
     Api::new::<ElectLeadersRequest>(0..=2, admin::partitions::ELECT, |call| call.in_turn(admin::partitions::elect)),
     Api::new::<IncrementalAlterConfigsRequest>(0..=1, admin::alter_configs::EDIT, |call| call.in_turn(admin::alter_configs::edit)),
+    Api::new::<AlterPartitionReassignmentsRequest>(0..=1, reassignments::ALTER, |call| call.in_turn(reassignments::alter)),
+    Api::new::<ListPartitionReassignmentsRequest>(0..=0, reassignments::LIST, |call| call.in_turn(reassignments::list)),
     Api::new::<OffsetDeleteRequest>(0..=0, groups::offsets::DELETE, |call| call.in_turn(groups::offsets::delete)),
     Api::new::<DescribeQuorumRequest>(0..=2, admin::cluster::QUORUM, |call| call.in_turn(admin::cluster::quorum)),
     Api::new::<DescribeClusterRequest>(0..=2, admin::cluster::DESCRIBE, |call| call.in_turn(admin::cluster::describe)),

@@ -199,6 +199,7 @@ fn add_topic(image: &mut Image, name: &str, leader: Option<i32>, replicas: &[i32
     let state = PartitionState {
         isr: replicas.clone(),
         replicas,
+        added: Vec::new(),
         leader: leader.map(BrokerId),
         leader_epoch: LeaderEpoch(EPOCH),
         partition_epoch: PartitionEpoch(0),
@@ -208,7 +209,7 @@ fn add_topic(image: &mut Image, name: &str, leader: Option<i32>, replicas: &[i32
         name: name.into(),
         settings: Default::default(),
         min_insync_replicas: 1,
-        partitions: vec![Partition { state, eligible: Vec::new() }; 4],
+        partitions: vec![Partition { state, eligible: Vec::new(), reassignment: None }; 4],
     };
     image.topic_ids.insert(topic.name.clone(), topic.id);
     image.topics.insert(topic.id, topic.into());

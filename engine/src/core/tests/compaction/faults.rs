@@ -206,3 +206,21 @@ fn an_unclean_election_below_the_cleaned_point_brings_the_older_values_back() {
     table.wait(3);
     (0..3).for_each(|node| table.check(node));
 }
+
+#[test]
+fn a_replica_that_missed_its_removal_brings_back_no_deleted_key_when_it_is_added_again() {
+    let mut table = Table::new(EAGER);
+    table.put(5, 10);
+    table.write(Some(10), &[(6, 10)]);
+    table.cluster.remove_unnoticed(2);
+    table.put(5, 0);
+    table.end(10, false);
+    table.put(7, 10);
+    table.wait(10);
+    assert_eq!(table.offsets(0), [4]);
+
+    table.cluster.restart(2);
+    table.cluster.add(2);
+    table.check(2);
+    assert_eq!(table.offsets(2), [4]);
+}
