@@ -7,9 +7,13 @@
 
 mod cluster;
 mod elections;
+mod moves;
 mod offsets;
+mod planner;
+mod plans;
 mod replicas;
 mod settings;
+mod throttle;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -25,7 +29,9 @@ pub use stave_engine::{BrokerId, Offset};
 
 pub use cluster::{Broker, BrokerState, Cluster, Quorum, QuorumMember};
 pub use elections::{Candidate, Election};
+pub use moves::Move;
 pub use offsets::{Place, Truncation};
+pub use plans::Goal;
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
 pub use topics::{NewTopic, Partition, Topic};
 

@@ -15,8 +15,8 @@ use crate::error::Error;
 pub(super) const TOPIC_RESOURCE: i8 = 2;
 /// The source of a value that was set on the topic itself.
 const FROM_TOPIC: i8 = 1;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub(super) const SET: i8 = 0;
+pub(super) const DELETE: i8 = 1;
 
 /// Values by name.
 pub(super) type Settings = BTreeMap<String, String>;

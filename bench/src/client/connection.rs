@@ -39,6 +39,7 @@ macro_rules! speak {
 
 speak! {
     AddPartitionsToTxnRequest 0..=3,
+    AlterPartitionReassignmentsRequest 0..=1,
     ApiVersionsRequest 0..=3,
     ConsumerGroupDescribeRequest 0..=1,
     ConsumerGroupHeartbeatRequest 0..=1,
@@ -50,6 +51,7 @@ speak! {
     DescribeClusterRequest 2..=2,
     DescribeConfigsRequest 1..=4,
     DescribeGroupsRequest 0..=6,
+    DescribeLogDirsRequest 1..=4,
     DescribeQuorumRequest 0..=2,
     ElectLeadersRequest 1..=2,
     EndTxnRequest 0..=5,
@@ -59,6 +61,7 @@ speak! {
     InitProducerIdRequest 0..=4,
     ListGroupsRequest 0..=5,
     ListOffsetsRequest 2..=7,
+    ListPartitionReassignmentsRequest 0..=0,
     MetadataRequest 4..=12,
     OffsetCommitRequest 2..=9,
     OffsetFetchRequest 2..=7,

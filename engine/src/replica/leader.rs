@@ -132,8 +132,7 @@ impl Leader {
         members: &Members,
         now: Duration,
     ) -> bool {
-        self.may_be_in_isr(follower, state)
-            || self.is_about_to_join(follower, members, now)
+        self.may_be_in_isr(follower, state) || self.is_about_to_join(follower, members, now)
     }
 
     /// The followers that are in the ISR, or may be by now.

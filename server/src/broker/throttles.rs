@@ -52,3 +52,77 @@ pub(super) fn shares(
     }
     shares
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use stave_engine::{BrokerEpoch, PartitionState, TopicId};
+
+    use super::*;
+    use crate::metadata::{Broker, BrokerStatus, Partition, Topic};
+
+    /// Brokers 1, 1 and 2 lead three partitions. Broker 3 and the fenced 4 are in none of the ISRs.
+    fn image(side: &str, listed: &str, rates: &[(Option<i32>, u64)]) -> Image {
+        let broker = |id| Broker {
+            epoch: BrokerEpoch(1),
+            status: if id == 4 { BrokerStatus::Fenced } else { BrokerStatus::Active },
+            listeners: BTreeMap::new(),
+            internal: Default::default(),
+            shards: 1,
+            rack: None,
+            incarnation: Default::default(),
+            directory: Default::default(),
+        };
+        let partition = |leader| {
+            let state = PartitionState {
+                replicas: [1, 2, 3, 4].map(BrokerId).into(),
+                added: Vec::new(),
+                isr: [1, 2].map(BrokerId).into(),
+                leader: Some(BrokerId(leader)),
+                leader_epoch: Default::default(),
+                partition_epoch: Default::default(),
+            };
+            Partition { state, eligible: Vec::new(), reassignment: None }
+        };
+        let set = |name, value| [(format!("{side}.replication.throttled.{name}"), value)].into();
+        let topic = Topic {
+            id: TopicId::default(),
+            name: "t".into(),
+            settings: set("replicas", listed.to_owned()),
+            min_insync_replicas: 2,
+            partitions: [1, 1, 2].map(partition).into(),
+        };
+        let rate =
+            |&(id, rate): &(Option<i32>, u64)| (id.map(BrokerId), set("rate", rate.to_string()));
+        Image {
+            brokers: (1..=4).map(|id| (BrokerId(id), broker(id))).collect(),
+            topics: [(topic.id, Arc::new(topic))].into(),
+            broker_settings: rates.iter().map(rate).collect(),
+            ..Image::default()
+        }
+    }
+
+    /// For the core of `broker` that has just this partition: whose limit, how much, and for whom.
+    fn share(image: &Image, broker: i32, index: i32) -> Vec<(i32, u64, Vec<i32>)> {
+        let shares = shares(image, BrokerId(broker), |id| id.index == index).into_iter();
+        let followers = |one: &Throttle| one.copies.iter().map(|(_, id)| id.0).collect();
+        shares.map(|(owner, one)| (owner.0, one.bytes_per_second, followers(&one))).collect()
+    }
+
+    #[test]
+    fn a_leaders_rate_is_shared_by_its_cores_and_covers_only_those_that_catch_up() {
+        let image = image("leader", "*", &[(None, 600), (Some(2), 50)]);
+        assert_eq!(share(&image, 1, 0), [(1, 300, vec![3])]);
+        assert_eq!(share(&image, 2, 2), [(2, 50, vec![3])]);
+        assert_eq!(share(&image, 2, 0), []);
+    }
+
+    #[test]
+    fn a_followers_rate_is_shared_by_all_its_leaders_for_the_listed_replicas() {
+        let image = image("follower", "0:3, 2:3,1:2", &[(Some(3), 600)]);
+        assert_eq!(share(&image, 1, 0), [(3, 300, vec![3])]);
+        assert_eq!(share(&image, 2, 2), [(3, 300, vec![3])]);
+        assert_eq!(share(&image, 1, 1), []);
+    }
+}

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use stave_engine::{BrokerId, PartitionId};
 
-use super::executor::Process;
+use super::operator::administer;
 use super::world::World;
 use crate::config::dynamic::{Edit, Edits};
-use crate::controller::{Admin, Answer, Move, Request, Resource};
+use crate::controller::{Admin, Move, Resource};
 use crate::metadata::Partition;
 
 /// Sends one partition to a few places in turn, often before it has got to the last.
@@ -48,12 +48,6 @@ async fn throttle(world: &Rc<World>, topic: &str) {
     ];
     let accepted = administer(world, Admin::AlterConfigs { resources, validate_only: false }).await;
     world.count("throttles set", accepted.into());
-}
-
-async fn administer(world: &Rc<World>, change: Admin) -> bool {
-    let request = Request::Admin { request: world.uuid(), change };
-    let answer = world.ask(Process::Outside, request).await;
-    matches!(answer, Answer::Administered { results, .. } if results.iter().all(Result::is_ok))
 }
 
 impl World {

@@ -65,7 +65,7 @@ fn any_partition(world: &World) -> (String, i32) {
 }
 
 /// Says whether the change is known to have been made.
-async fn administer(world: &Rc<World>, change: Admin) -> bool {
+pub(super) async fn administer(world: &Rc<World>, change: Admin) -> bool {
     let answer =
         world.ask(Process::Outside, Request::Admin { request: world.uuid(), change }).await;
     matches!(answer, Answer::Administered { results, .. } if results == [Ok(())])

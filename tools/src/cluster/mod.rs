@@ -2,9 +2,12 @@
 
 mod describe;
 mod elect;
+mod moves;
 
 use serde_json::json;
-use stave_bench::admin::BrokerId;
+use stave_bench::admin::{BrokerId, Goal};
+
+pub(crate) use moves::Moving;
 
 use crate::output::Failure;
 use crate::remote::Remote;
@@ -29,6 +32,23 @@ enum Command {
     Describe,
     /// Give partitions back to their preferred leaders, or force a leader on offline ones
     Elect(elect::Arguments),
+    /// Even out replicas and leaders over the brokers that are up
+    #[command(after_help = "Examples:
+  stave cluster rebalance --dry-run
+  stave cluster rebalance --throttle 50MB")]
+    Rebalance(Moving),
+    /// Move every replica off a broker
+    #[command(after_help = "Examples:
+  stave cluster drain 4 --dry-run
+  stave cluster drain 4 --throttle 50MB")]
+    Drain {
+        /// The broker's node.id
+        broker: i32,
+        #[command(flatten)]
+        moving: Moving,
+    },
+    /// Show the partitions that are moving, change their throttle, or cancel them
+    Moves(moves::Arguments),
     /// Forget a broker that has been drained and stopped for good
     #[command(after_help = "Examples:
   stave cluster unregister --id 4")]
@@ -43,6 +63,9 @@ pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failur
     match command {
         Command::Describe => describe::run(&remote),
         Command::Elect(arguments) => elect::run(&arguments, &remote),
+        Command::Rebalance(moving) => moving.run(&Goal::Rebalance, &remote),
+        Command::Drain { broker, moving } => moving.run(&Goal::Drain(BrokerId(broker)), &remote),
+        Command::Moves(arguments) => arguments.run(&remote),
         Command::Unregister { id } => {
             remote.connect()?.unregister_broker(BrokerId(id))?;
             remote.show(&json!({ "unregistered": id }), || format!("Unregistered broker {id}."));

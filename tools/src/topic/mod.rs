@@ -3,8 +3,11 @@
 mod change;
 mod describe;
 
+use stave_bench::admin::Goal;
+
+use crate::cluster::Moving;
 use crate::output::Failure;
-use crate::remote::Remote;
+use crate::remote::{Remote, TopicName};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -27,6 +30,18 @@ enum Command {
     Describe(describe::Describe),
     /// Add partitions to a topic, or change its settings
     Alter(change::Alter),
+    /// Give each of a topic's partitions more replicas, or fewer
+    #[command(after_help = "Examples:
+  stave topic replicate --topic orders --replication-factor 3 --throttle 50MB")]
+    Replicate {
+        #[command(flatten)]
+        topic: TopicName,
+        /// How many replicas each partition is to have
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+        replication_factor: u16,
+        #[command(flatten)]
+        moving: Moving,
+    },
     /// Delete a topic and all its records
     Delete(change::Delete),
     /// Delete a topic's oldest records
@@ -39,6 +54,10 @@ pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failur
         Command::Create(arguments) => arguments.run(&remote),
         Command::Describe(arguments) => arguments.run(&remote),
         Command::Alter(arguments) => arguments.run(&remote),
+        Command::Replicate { topic, replication_factor, moving } => {
+            let (topic, replication_factor) = (topic.get().to_owned(), replication_factor.into());
+            moving.run(&Goal::Replicate { topic, replication_factor }, &remote)
+        }
         Command::Delete(arguments) => arguments.run(&remote),
         Command::DeleteRecords(arguments) => arguments.run(&remote),
     }

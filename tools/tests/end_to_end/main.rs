@@ -12,6 +12,7 @@ mod groups;
 mod harness;
 mod instrument;
 mod metrics;
+mod moves;
 mod profile;
 mod protocol;
 mod records;

@@ -13,7 +13,6 @@ mod list_offsets;
 mod metadata;
 mod produce;
 mod producer_id;
-mod reassignments;
 mod topics;
 mod transaction_admin;
 mod transactions;
@@ -58,12 +57,13 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<TxnOffsetCommitRequest>(0..=5, transactions::COMMIT_OFFSETS, |call| call.in_turn(transactions::commit_offsets)),
     Api::new::<DescribeConfigsRequest>(1..=4, admin::describe_configs::DESCRIBE, |call| call.in_turn(admin::describe_configs::describe)),
     Api::new::<AlterConfigsRequest>(0..=2, admin::alter_configs::REPLACE, |call| call.in_turn(admin::alter_configs::replace)),
+    Api::new::<DescribeLogDirsRequest>(1..=4, admin::log_dirs::DESCRIBE, |call| call.in_turn(admin::log_dirs::describe)),
     Api::new::<CreatePartitionsRequest>(0..=3, admin::partitions::CREATE, |call| call.in_turn(admin::partitions::create)),
     Api::new::<DeleteGroupsRequest>(0..=2, groups::admin::DELETE, |call| call.in_turn(groups::admin::delete)),
     Api::new::<ElectLeadersRequest>(0..=2, admin::partitions::ELECT, |call| call.in_turn(admin::partitions::elect)),
     Api::new::<IncrementalAlterConfigsRequest>(0..=1, admin::alter_configs::EDIT, |call| call.in_turn(admin::alter_configs::edit)),
-    Api::new::<AlterPartitionReassignmentsRequest>(0..=1, reassignments::ALTER, |call| call.in_turn(reassignments::alter)),
-    Api::new::<ListPartitionReassignmentsRequest>(0..=0, reassignments::LIST, |call| call.in_turn(reassignments::list)),
+    Api::new::<AlterPartitionReassignmentsRequest>(0..=1, admin::reassignments::ALTER, |call| call.in_turn(admin::reassignments::alter)),
+    Api::new::<ListPartitionReassignmentsRequest>(0..=0, admin::reassignments::LIST, |call| call.in_turn(admin::reassignments::list)),
     Api::new::<OffsetDeleteRequest>(0..=0, groups::offsets::DELETE, |call| call.in_turn(groups::offsets::delete)),
     Api::new::<DescribeQuorumRequest>(0..=2, admin::cluster::QUORUM, |call| call.in_turn(admin::cluster::quorum)),
     Api::new::<DescribeClusterRequest>(0..=2, admin::cluster::DESCRIBE, |call| call.in_turn(admin::cluster::describe)),

@@ -6,7 +6,9 @@ pub(super) mod cluster;
 pub(super) mod delete_records;
 pub(super) mod describe_configs;
 pub(super) mod describe_partitions;
+pub(super) mod log_dirs;
 pub(super) mod partitions;
+pub(super) mod reassignments;
 
 use std::sync::Arc;
 

@@ -16,20 +16,20 @@ use kafka_protocol::messages::{
 };
 use stave_engine::{BrokerId, PartitionId};
 
-use super::topics::{message, timeout};
 use crate::controller::{Admin, Move};
 use crate::kafka::Fault;
+use crate::kafka::apis::topics::{message, timeout};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;
 use crate::metadata::{Partition, Topic};
 
-pub(super) const ALTER: Shape =
+pub(in crate::kafka) const ALTER: Shape =
     &[I32, BOOL.since(1), structures(&[STRING, structures(&[I32, array(&I32)])])];
 
-pub(super) const LIST: Shape = &[I32, structures(&[STRING, array(&I32)])];
+pub(in crate::kafka) const LIST: Shape = &[I32, structures(&[STRING, array(&I32)])];
 
-pub(super) async fn alter(
+pub(in crate::kafka) async fn alter(
     call: &Call,
     request: AlterPartitionReassignmentsRequest,
 ) -> Result<AlterPartitionReassignmentsResponse, Fault> {
@@ -61,7 +61,7 @@ pub(super) async fn alter(
         .with_responses(topics.collect()))
 }
 
-pub(super) async fn list(
+pub(in crate::kafka) async fn list(
     call: &Call,
     request: ListPartitionReassignmentsRequest,
 ) -> Result<ListPartitionReassignmentsResponse, Fault> {

@@ -1,0 +1,68 @@
+//! DescribeLogDirs: what this broker holds in each of its directories, and how full they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use stave_engine::{PartitionId, ReplicaStatus};
+
+use crate::kafka::Fault;
+use crate::kafka::call::Call;
+use crate::kafka::wire::shape::{I32, STRING, Shape, array, structures};
+use crate::kafka::wire::{text, topic_name};
+use crate::shard::Shard;
+
+pub(in crate::kafka) const DESCRIBE: Shape = &[structures(&[STRING, array(&I32)])];
+
+pub(in crate::kafka) async fn describe(
+    call: &Call,
+    request: DescribeLogDirsRequest,
+) -> Result<DescribeLogDirsResponse, Fault> {
+    let shard = &call.session.shard;
+    let cores = shard.ask_every_core(|shard: &Shard| shard.core.replicas(None, usize::MAX)).await?;
+    let image = shard.control.views().borrow().image.clone();
+    let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
+        let known = topics.iter().filter_map(|one| Some((one, image.topic_ids.get(&**one.topic)?)));
+        let partitions = known.flat_map(|(one, &topic)| {
+            one.partitions.iter().map(move |&index| PartitionId { topic, index })
+        });
+        partitions.collect()
+    });
+    let mut replicas = cores.concat();
+    replicas.retain(|one| asked.as_ref().is_none_or(|asked| asked.contains(&one.partition)));
+    replicas.sort_by_key(|one| one.partition);
+
+    let directories = shard.core.disk().directories();
+    let results = directories.iter().map(|(path, reserve)| {
+        let mut topics = BTreeMap::<&str, Vec<_>>::new();
+        for replica in replicas.iter().filter(|one| directories.home(one.partition) == path) {
+            if let Some(topic) = image.topics.get(&replica.partition.topic) {
+                topics.entry(&topic.name).or_default().push(partition(replica));
+            }
+        }
+        let topics = topics.into_iter().map(|(name, partitions)| {
+            DescribeLogDirsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
+        });
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        DescribeLogDirsResult::default()
+            .with_log_dir(text(&absolute.to_string_lossy()))
+            .with_topics(topics.collect())
+            .with_total_bytes(signed(reserve.total_bytes()))
+            .with_usable_bytes(signed(reserve.free_bytes()))
+    });
+    Ok(DescribeLogDirsResponse::default().with_results(results.collect()))
+}
+
+fn partition(replica: &ReplicaStatus) -> DescribeLogDirsPartition {
+    DescribeLogDirsPartition::default()
+        .with_partition_index(replica.partition.index)
+        .with_partition_size(signed(replica.bytes))
+        .with_offset_lag(signed(replica.lag))
+}
+
+/// Some network file systems claim more than fits.
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
