@@ -158,7 +158,9 @@ impl Planner {
                 let gap_in_topic = holds.in_topic(*topic, from) - holds.in_topic(*topic, to);
                 let gaps = (holds.of(from) - holds.of(to), gap_in_topic);
                 // A broker that lacks replicas mostly lacks leaders too, and here one comes free.
-                let evens_leaders = self.leads.of(from) > self.leads.of(to) + 1;
+                let leads = &self.leads;
+                let evens_leaders = leads.of(from) > leads.of(to) + 1
+                    && leads.in_topic(*topic, from) > leads.in_topic(*topic, to);
                 is_good(crowding, holds.of(from), holds.of(to), gap_in_topic).then_some((
                     (Reverse(crowding), gaps, (seat == 0) == evens_leaders),
                     seat,
