@@ -23,6 +23,11 @@ fn a_topic_gets_more_partitions_and_a_retention_that_takes_effect() {
     let topic = client.topic(1, &[]);
     let more = NewPartitions::new(&topic, 3);
     block_on(client.admin.create_partitions([&more], &patient())).unwrap().remove(0).unwrap();
+    for address in cluster.addresses() {
+        until("every broker knows of them", || Socket::connect(&address).states(&topic).len() == 3);
+    }
+    // The first client has the old number of partitions in its cache.
+    let client = Client::new(&cluster.bootstrap());
     client.write(&topic, 2, &numbered("record ", 5), &[]);
     assert_eq!(client.watermarks(&topic, 2), (0, 5));
 

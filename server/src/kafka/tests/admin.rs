@@ -271,3 +271,19 @@ fn resources_are_listed_by_type() {
         assert_eq!(broker.client().call(version, &request).config_resources.len(), expected);
     }
 }
+
+#[test]
+fn many_resources_are_described_once_each_and_in_order() {
+    let broker = Broker::start();
+    let names = Vec::from_iter((0..200).map(|number| text(&number.to_string())));
+    let resources = names.iter().chain(&names).map(|name| {
+        DescribeConfigsResource::default()
+            .with_resource_type(TOPIC)
+            .with_resource_name(name.clone())
+    });
+    let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+    for version in versions::<DescribeConfigsRequest>() {
+        let results = broker.client().call(version, &request).results;
+        assert!(results.iter().map(|one| &one.resource_name).eq(&names));
+    }
+}

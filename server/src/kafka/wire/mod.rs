@@ -3,7 +3,7 @@
 mod response;
 pub(super) mod shape;
 
-pub(super) use response::{Response, WhenSent};
+pub(super) use response::{Response, WhenSent, put_varint};
 
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;

@@ -60,3 +60,11 @@ impl Response {
         Ok(())
     }
 }
+
+pub(crate) fn put_varint(bytes: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}

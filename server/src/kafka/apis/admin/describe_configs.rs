@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use bytes::BufMut;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -9,8 +10,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeConfigsResponse, ListConfigResourcesRequest,
-    ListConfigResourcesResponse,
+    DescribeConfigsRequest, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
 
 use super::{BROKER, TOPIC, latest_image, resource};
@@ -18,43 +18,75 @@ use crate::config::describe::{Described, Describer};
 use crate::control::ApiError;
 use crate::controller::Resource;
 use crate::kafka::apis::topics::message;
-use crate::kafka::call::Call;
+use crate::kafka::call::{Call, Work};
 use crate::kafka::wire::shape::{BOOL, I8, STRING, Shape, array, structures};
-use crate::kafka::wire::text;
+use crate::kafka::wire::{Response, put_varint, text};
 use crate::kafka::{Fault, partitions};
 use crate::metadata::Image;
+use crate::net;
 
 pub(crate) const DESCRIBE: Shape =
     &[structures(&[I8, STRING, array(&STRING)]), BOOL, BOOL.since(3)];
 pub(crate) const LIST: Shape = &[array(&I8).since(1)];
 
+const FLEXIBLE_SINCE: i16 = 4;
+const RESOURCES_PER_TURN: usize = 32;
 /// Loggers, client metrics and groups. Kafka has settings for them, and Stave has none.
 const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
 
-pub(crate) async fn describe(
-    call: &Call,
-    mut request: DescribeConfigsRequest,
-) -> Result<DescribeConfigsResponse, Fault> {
+pub(crate) fn describe(call: Call) -> Work {
+    Work::InTurn(Box::pin(async move { respond(call).await.map(Some) }))
+}
+
+/// Encodes each result as it is made. All of them together would take many times their size on the
+/// wire, and hold up the core.
+async fn respond(mut call: Call) -> Result<Response, Fault> {
+    let mut request: DescribeConfigsRequest = call.decode()?;
     // Each is answered once, or a small request could ask for an enormous response.
     let mut seen = BTreeSet::new();
     request.resources.retain(|one| seen.insert((one.resource_type, one.resource_name.clone())));
-    let image = latest_image(call);
+    let image = latest_image(&call);
     let describer = Describer::new(&call.session.shard.config, &image);
-    let results = request.resources.into_iter().map(|asked| {
-        let result = DescribeConfigsResult::default();
-        let result = match settings(call, &image, &describer, &asked) {
-            Ok(mut settings) => {
-                if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
-                    settings.retain(|setting| keys.iter().any(|key| **key == *setting.name));
-                }
-                let entries = settings.into_iter().map(|one| entry(one, request.include_synonyms));
-                result.with_error_message(None).with_configs(entries.collect())
+
+    let mut response = call.response::<DescribeConfigsRequest>();
+    let (is_flexible, throttle_time_ms) = (call.version >= FLEXIBLE_SINCE, 0);
+    response.fields.put_i32(throttle_time_ms);
+    if is_flexible {
+        put_varint(&mut response.fields, request.resources.len() + 1);
+    } else {
+        response.fields.put_i32(request.resources.len() as i32);
+    }
+    for (nth, asked) in (1..).zip(request.resources) {
+        let found = settings(&call, &image, &describer, &asked);
+        response.encode(&result(asked, found, request.include_synonyms), call.version)?;
+        if nth % RESOURCES_PER_TURN == 0 {
+            net::yield_to_reactor().await;
+        }
+    }
+    if is_flexible {
+        response.fields.put_u8(0);
+    }
+    Ok(response)
+}
+
+fn result(
+    asked: DescribeConfigsResource,
+    found: Result<Vec<Described>, ApiError>,
+    with_synonyms: bool,
+) -> DescribeConfigsResult {
+    let result = DescribeConfigsResult::default()
+        .with_resource_type(asked.resource_type)
+        .with_resource_name(asked.resource_name);
+    match found {
+        Ok(mut settings) => {
+            if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
+                settings.retain(|setting| keys.iter().any(|key| **key == *setting.name));
             }
-            Err(error) => result.with_error_code(error.code).with_error_message(message(&error)),
-        };
-        result.with_resource_type(asked.resource_type).with_resource_name(asked.resource_name)
-    });
-    Ok(DescribeConfigsResponse::default().with_results(results.collect()))
+            let entries = settings.into_iter().map(|one| entry(one, with_synonyms));
+            result.with_error_message(None).with_configs(entries.collect())
+        }
+        Err(error) => result.with_error_code(error.code).with_error_message(message(&error)),
+    }
 }
 
 fn settings(

@@ -13,7 +13,7 @@ use super::progress::Reading;
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::partitions::{self, Endpoint};
-use crate::kafka::wire::{Response, text};
+use crate::kafka::wire::{Response, put_varint, text};
 
 const FLEXIBLE_SINCE: i16 = 12;
 const LEADER_HINTS_SINCE: i16 = 16;
@@ -167,12 +167,4 @@ impl Encoder {
         }
         self.response.fields.put_slice(string.as_bytes());
     }
-}
-
-fn put_varint(bytes: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
 }
