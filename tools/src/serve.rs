@@ -12,10 +12,14 @@ use crate::output::Failure;
 const DEFAULT_LOG_FILTER: &str = "info,openraft=off,glommio=error";
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stave serve
+  stave serve server.properties --override num.shards=4
+  STAVE_LOG_DIRS=/disk1,/disk2 stave serve server.properties")]
 pub(crate) struct Arguments {
     /// A Kafka server.properties file [default: a single node on 127.0.0.1:9092]
     file: Option<PathBuf>,
-    /// A setting that replaces the file's; may be repeated
+    /// A setting that replaces the file's and the environment's; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
@@ -35,7 +39,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         // It would report a closed standard error on standard error, and panic.
         .log_internal_errors(false)
         .init();
-    Config::load(arguments.file.as_deref(), &arguments.overrides)
-        .and_then(stave_server::serve)
-        .map_err(|error| Failure::new(&error, Some(error.fix())))
+    Config::read(
+        arguments.file.as_deref(),
+        &Vec::from_iter(std::env::vars_os()),
+        &arguments.overrides,
+    )
+    .and_then(stave_server::serve)
+    .map_err(|error| Failure::new(&error, Some(error.fix())))
 }

@@ -208,6 +208,15 @@ impl LocalCluster {
             {
                 command.args(["--override", setting]);
             }
+            // The user's own broker may be set up through these.
+            for (name, _) in std::env::vars_os() {
+                if [b"KAFKA_", b"STAVE_"]
+                    .iter()
+                    .any(|start| name.as_encoded_bytes().starts_with(*start))
+                {
+                    command.env_remove(name);
+                }
+            }
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
             Process::spawn(command, self.brokers[node - 1].cpus.as_deref())
         };

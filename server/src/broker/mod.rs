@@ -1,4 +1,5 @@
-//! A running broker: one control thread, and one thread for each shard.
+//! A running broker: one control thread, and one thread for each shard. A node that is only a
+//! controller has just the first, and needs no io_uring.
 
 pub(crate) mod calls;
 pub(crate) mod executor;
@@ -33,13 +34,17 @@ pub fn serve(config: Config) -> Result<(), StartError> {
 }
 
 fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, StartError> {
-    startup::check_kernel()?;
+    if config.is_broker {
+        startup::check_kernel()?;
+    } else {
+        startup::raise_limits();
+    }
     let data_dir = Arc::new(DataDir::open(&config)?);
-    let internal = startup::bind(&config.internal)?;
     let mut listeners = Vec::new();
     for listener in &config.listeners {
         listeners.push((listener.name.as_str().into(), startup::bind(&listener.bind)?));
     }
+    let internal = startup::bind_for("listeners, under the name CONTROLLER", &config.internal)?;
     let monitor = Monitor::new(&config, data_dir.reserves().to_vec());
     if let Some(address) = &config.metrics {
         monitor.clone().serve(startup::bind_for("metrics.listener", address)?)?;
@@ -48,6 +53,20 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     for reserve in data_dir.reserves() {
         let reserve = reserve.clone();
         thread::spawn(move || watch_space(&reserve));
+    }
+
+    let start_control = |links| {
+        let (control, thread) = control::start(config.clone(), data_dir.clone(), internal, links)?;
+        monitor.watch_control(control.clone());
+        let ending = events.clone();
+        thread::spawn(move || {
+            _ = ending.send(Event::Ended(thread.join().expect("the control thread panicked")));
+        });
+        Ok::<_, StartError>(control)
+    };
+    if !config.is_broker {
+        tracing::info!(node = %config.node_id, "started as a controller on {:?}", config.log_dirs);
+        return start_control(Vec::new());
     }
 
     // A directory has its logs before it joins a cluster, so a member without them has lost them.
@@ -59,13 +78,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     };
     let (link_senders, link_receivers): (Vec<_>, Vec<_>) =
         (0..config.shards).map(|_| flume::bounded(WAITING_LINKS)).unzip();
-    let (control, control_thread) =
-        control::start(config.clone(), data_dir.clone(), internal, link_senders)?;
-    monitor.watch_control(control.clone());
-    let ending = events.clone();
-    thread::spawn(move || {
-        _ = ending.send(Event::Ended(control_thread.join().expect("the control thread panicked")));
-    });
+    let control = start_control(link_senders)?;
     let mut recovery = first_recovery.map_or_else(|| recover(&config, &data_dir), Ok)?;
     let ends = LogEnd::all(&recovery);
     match recovery.damage() {

@@ -65,6 +65,7 @@ mod tests {
     /// Brokers 1, 1 and 2 lead three partitions. Broker 3 and the fenced 4 are in none of the ISRs.
     fn image(side: &str, listed: &str, rates: &[(Option<i32>, u64)]) -> Image {
         let broker = |id| Broker {
+            version: 1,
             epoch: BrokerEpoch(1),
             status: if id == 4 { BrokerStatus::Fenced } else { BrokerStatus::Active },
             listeners: BTreeMap::new(),

@@ -22,6 +22,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("listeners", Text, Some("PLAINTEXT://127.0.0.1:9092")),
     ("advertised.listeners", Text, None),
     ("listener.security.protocol.map", Text, None),
+    ("inter.broker.listener.name", Text, None),
     ("metrics.listener", Text, None),
     ("log.dirs", Text, Some("stave-data")),
     ("log.dir", Text, None),

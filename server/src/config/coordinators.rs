@@ -48,7 +48,7 @@ impl Config {
     pub(crate) fn internal_topic(&self, name: &str, brokers: usize) -> NewTopic {
         let InternalTopic { partitions, replication_factor, settings } =
             &self.internal_topics[name];
-        let by_default = brokers.max(self.voters.len()).min(3) as i16;
+        let by_default = brokers.max(self.voter_count()).min(3) as i16;
         NewTopic {
             name: name.to_owned(),
             partitions: *partitions,

@@ -208,7 +208,7 @@ impl<'a> Describer<'a> {
 
     /// A default that depends on the machine or the cluster.
     fn derived(&self, name: &str) -> Option<String> {
-        let replicas = self.image.brokers.len().max(self.config.voters.len()).min(3);
+        let replicas = self.image.brokers.len().max(self.config.voter_count()).min(3);
         Some(match name {
             "node.id" | "broker.id" => self.config.node_id.to_string(),
             "num.shards" => self.config.shards.to_string(),

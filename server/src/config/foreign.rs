@@ -1,7 +1,7 @@
 //! Settings that Stave does not act on: Kafka's other ones, and names that nobody knows.
 //!
 //! Ignoring one earns a warning, unless it would leave the broker less safe than its operator
-//! believes. Then the start stops. Values are never logged, since some are passwords.
+//! believes. Then the start stops, also if the name is misspelt. Unknown values are never logged, since some are passwords.
 
 use super::source::Given;
 use super::{broker, topic};
@@ -26,6 +26,36 @@ pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
     ),
 ];
 
+type Matters = fn(&str) -> bool;
+
+/// Settings that Stave has, and the values whose loss would put records at risk.
+const PROTECTIVE: &[(&str, Matters)] = &[
+    ("min.insync.replicas", is_beyond::<1>),
+    ("transaction.state.log.min.isr", is_beyond::<1>),
+    ("default.replication.factor", is_beyond::<1>),
+    ("offsets.topic.replication.factor", is_beyond::<1>),
+    ("transaction.state.log.replication.factor", is_beyond::<1>),
+    ("log.retention.hours", is_beyond::<168>),
+    ("log.retention.minutes", is_beyond::<10_080>),
+    ("log.retention.ms", is_beyond::<604_800_000>),
+    ("log.cleanup.policy", |value| !value.contains("delete")),
+    ("delete.topic.enable", |value| value == "false"),
+    ("log.dirs", |value| !value.is_empty()),
+    ("log.dir", |value| !value.is_empty()),
+    ("controller.quorum.voters", |value| !value.is_empty()),
+    ("listeners", is_secure),
+    ("listener.security.protocol.map", is_secure),
+];
+
+/// A negative number is no limit.
+fn is_beyond<const DEFAULT: i64>(value: &str) -> bool {
+    value.parse().is_ok_and(|number| !(0..=DEFAULT).contains(&number))
+}
+
+fn is_secure(value: &str) -> bool {
+    value.contains("ssl") || value.contains("sasl")
+}
+
 /// Kafka's other broker settings, one a line. A name that ends in a dot stands for a family.
 const IGNORED: &str = include_str!("ignored.txt");
 
@@ -36,6 +66,21 @@ pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
             return Err(StartError::new(cause, fix));
         }
     }
+    for (name, value) in given.iter().filter(|(name, _)| is_unknown(name)) {
+        let meant = for_broker(name).or_else(|| misspelt(name));
+        let Some(meant) = meant.filter(|meant| !given.contains_key(*meant)) else { continue };
+        let value = value.to_lowercase();
+        if UNSAFE.iter().any(|row| row.0 == meant && !value.eq_ignore_ascii_case(row.1))
+            || PROTECTIVE.iter().any(|(name, matters)| *name == meant && matters(&value))
+        {
+            return Err(StartError::new(
+                format!(
+                    "the setting {name:?} is unknown, and to ignore it could be unsafe; did you mean {meant}?"
+                ),
+                format!("write {meant}, or remove it"),
+            ));
+        }
+    }
     Ok(())
 }
 
@@ -44,7 +89,7 @@ pub(super) fn warnings(given: &Given) -> Vec<String> {
     let (ignored, unknown): (Vec<_>, Vec<_>) = given
         .keys()
         .filter(|name| !heeded().any(|known| known == *name))
-        .partition(|name| is_ignored(name));
+        .partition(|name| !is_unknown(name));
     let mut warnings: Vec<_> = unknown
         .into_iter()
         .map(|name| format!("ignoring the unknown setting {name:?}{}", hint(name)))
@@ -58,24 +103,50 @@ pub(super) fn warnings(given: &Given) -> Vec<String> {
 
 /// The end of a message about an unknown `name`: the nearest known one, if any is near.
 pub(super) fn suggest(name: &str, known: impl Iterator<Item = &'static str>) -> String {
+    nearest(name, known, |length| length / 3)
+        .map_or_else(String::new, |nearest| format!("; did you mean {nearest}?"))
+}
+
+/// The setting that `name` can hardly be anything but a slip for.
+pub(super) fn misspelt(name: &str) -> Option<&'static str> {
+    nearest(name, heeded(), |length| (length / 6).clamp(1, 2))
+}
+
+/// `edits_max` gives the greatest distance from a name of some length.
+fn nearest(
+    name: &str,
+    known: impl Iterator<Item = &'static str>,
+    edits_max: fn(usize) -> usize,
+) -> Option<&'static str> {
     let name = name.to_lowercase().replace(['_', '-'], ".");
     known
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= candidate.len() / 3)
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= edits_max(candidate.len()))
         .map(|candidate| (strsim::osa_distance(&name, candidate), candidate))
-        .filter(|(distance, candidate)| *distance <= candidate.len() / 3)
+        .filter(|(distance, candidate)| *distance <= edits_max(candidate.len()))
         .min()
-        .map_or_else(String::new, |(_, nearest)| format!("; did you mean {nearest}?"))
+        .map(|(_, nearest)| nearest)
+}
+
+/// The broker's name for a topic's setting.
+fn for_broker(name: &str) -> Option<&'static str> {
+    Some(topic::find(name)?.broker.first()?.0)
 }
 
 fn hint(name: &str) -> String {
-    match topic::find(name).and_then(|setting| setting.broker.first()) {
-        Some((for_broker, _)) => format!("; it is a topic's, and a broker's is {for_broker}"),
+    match for_broker(name) {
+        Some(for_broker) => format!("; it is a topic's, and a broker's is {for_broker}"),
         None => suggest(name, heeded().chain(ignored().filter(|name| !name.ends_with('.')))),
     }
 }
 
 pub(super) fn is_ignored(name: &str) -> bool {
     ignored().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
+}
+
+/// A family of ignored names does not hide a slip in one that is heeded.
+fn is_unknown(name: &str) -> bool {
+    !heeded().chain(ignored()).any(|known| known == name)
+        && (!is_ignored(name) || misspelt(name).is_some())
 }
 
 fn heeded() -> impl Iterator<Item = &'static str> {

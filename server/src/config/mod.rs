@@ -1,4 +1,4 @@
-//! A broker's settings, from a Kafka `server.properties` and overrides.
+//! A broker's settings, from a Kafka `server.properties`, the environment and overrides.
 //!
 //! Names and defaults are Kafka's, unless `docs/configuration.md` says otherwise. Everything is
 //! checked here, so the rest of the broker can trust a [`Config`]. No setting is dropped in silence.
@@ -7,9 +7,11 @@ mod broker;
 mod coordinators;
 pub(crate) mod describe;
 pub(crate) mod dynamic;
+mod environment;
 mod foreign;
 mod kind;
 mod network;
+mod roles;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ pub(crate) mod throttle;
 pub(crate) mod topic;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -44,13 +47,16 @@ pub struct Config {
     pub(crate) rack: Option<String>,
     /// Otherwise it is only a controller, with no shards and no clients.
     pub(crate) is_broker: bool,
-    /// Never empty. A single node with no controller listener is here with port 0.
+    /// A single node with no controller listener is here with port 0.
     pub(crate) voters: BTreeMap<BrokerId, Address>,
-    /// For clients. Never empty.
+    /// Where to ask who the voters are. Either this or `voters` is empty.
+    pub(crate) bootstrap_servers: Vec<Address>,
+    /// For clients. A broker has at least one.
     pub(crate) listeners: Vec<Listener>,
-    /// To bind for other brokers: the controller listener, or else any port on the first
-    /// listener's host.
+    /// To bind for other nodes. Port 0 is any.
     pub(crate) internal: Address,
+    /// Where they are to dial that.
+    pub(crate) internal_advertised: Address,
     /// To bind for HTTP, if anywhere.
     pub(crate) metrics: Option<Address>,
 
@@ -109,16 +115,38 @@ pub(crate) struct Listener {
 }
 
 impl Config {
-    /// Reads `file`, applies the `KEY=VALUE` overrides, and logs a warning for what it ignores.
+    /// Reads `file`, then the `KAFKA_` and `STAVE_` variables of `environment`, then the `KEY=VALUE`
+    /// overrides. It logs a warning for what it ignores.
     ///
-    /// With neither, it gives a single node on 127.0.0.1:9092 that keeps its data in `stave-data`.
-    pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, StartError> {
-        let given = source::read(file, overrides)?;
-        for warning in foreign::warnings(&given) {
-            tracing::warn!("{warning}");
-        }
+    /// With no setting, it gives a single node on 127.0.0.1:9092 that keeps its data in `stave-data`.
+    pub fn read(
+        file: Option<&Path>,
+        environment: &[(OsString, OsString)],
+        overrides: &[String],
+    ) -> Result<Self, StartError> {
+        Self::read_and_warn(file, environment, overrides, |warning| tracing::warn!("{warning}"))
+    }
+
+    pub(crate) fn read_and_warn(
+        file: Option<&Path>,
+        environment: &[(OsString, OsString)],
+        overrides: &[String],
+        warn: impl FnMut(String),
+    ) -> Result<Self, StartError> {
+        let given = source::read(file, environment, overrides)?;
+        foreign::warnings(&given).into_iter().for_each(warn);
         foreign::refuse_unsafe(&given)?;
         Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, StartError> {
+        Self::read(file, &[], overrides)
+    }
+
+    /// As far as the settings tell.
+    pub(crate) fn voter_count(&self) -> usize {
+        self.voters.len().max(self.bootstrap_servers.len())
     }
 
     /// `log.dirs`, and `metadata.log.dir` if it is another.
@@ -142,16 +170,19 @@ impl Config {
 
     fn resolve(settings: &Settings<'_>, topic_defaults: TopicDefaults) -> Result<Self, StartError> {
         let node_id = node_id(settings)?;
-        let Network { voters, listeners, internal } = Network::resolve(settings, node_id)?;
+        let Network { voters, bootstrap_servers, listeners, internal, internal_advertised } =
+            Network::resolve(settings, node_id)?;
         let milliseconds = |name| Duration::from_millis(settings.value(name));
         let shards = settings.optional("num.shards").unwrap_or_else(usable_cpus);
         let config = Self {
             node_id,
             rack: settings.optional("broker.rack"),
-            is_broker: true,
+            is_broker: roles::is_broker(settings),
             voters,
+            bootstrap_servers,
             listeners,
             internal,
+            internal_advertised,
             metrics: network::metrics(settings)?,
             log_dirs: log_dirs(settings)?,
             metadata_dir: (settings.optional::<String>("metadata.log.dir"))
@@ -233,6 +264,14 @@ fn node_id(settings: &Settings<'_>) -> Result<BrokerId, StartError> {
             "controller.quorum.voters is set, but node.id is not",
             "give each node its own number, such as node.id=1",
         )),
+        _ if settings.list("process.roles") == ["broker"]
+            && settings.is_given("controller.quorum.bootstrap.servers") =>
+        {
+            Err(StartError::new(
+                "this broker is to join a cluster, but node.id is not set",
+                "give each node its own number, such as node.id=2",
+            ))
+        }
         _ => Ok(BrokerId(1)),
     }
 }

@@ -1,4 +1,4 @@
-//! Listeners and voters: where this node listens, what it tells others, and whom it follows.
+//! Listeners: where this node listens, and what it tells clients and other nodes to dial.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -7,23 +7,25 @@ use stave_engine::BrokerId;
 
 use super::Listener;
 use super::broker::Settings;
+use super::roles::{self, Voters};
 use crate::StartError;
 use crate::metadata::Address;
 
-const LISTENERS: &str = "listeners";
+pub(super) const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const PROTOCOLS: &str = "listener.security.protocol.map";
 const METRICS: &str = "metrics.listener";
-const ROLES: &str = "process.roles";
-const VOTERS: &str = "controller.quorum.voters";
-const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
-const LIST_THE_VOTERS: &str =
-    "list the voters, such as controller.quorum.voters=1@host1:9093,2@host2:9093,3@host3:9093";
+const INTER_BROKER: &str = "inter.broker.listener.name";
+/// From a broker's port for clients to its internal one, unless it has a controller listener.
+/// Brokers that share a machine have neighbouring ports, and Kafka's controller has the next.
+const INTERNAL_PORT_OFFSET: u16 = 1000;
 
 pub(super) struct Network {
     pub(super) voters: BTreeMap<BrokerId, Address>,
+    pub(super) bootstrap_servers: Vec<Address>,
     pub(super) listeners: Vec<Listener>,
     pub(super) internal: Address,
+    pub(super) internal_advertised: Address,
 }
 
 impl Network {
@@ -41,36 +43,73 @@ impl Network {
         let controller = controller_names
             .iter()
             .find_map(|name| controllers.iter().find(|listener| listener.name == *name));
+        let inter_broker = inter_broker(settings, &listeners)?;
+        let found = roles::resolve(settings, node_id, controller)?;
 
-        let roles = settings.list(ROLES);
-        if roles.contains(&"controller") && !roles.contains(&"broker") {
-            return Err(settings.refuse(
-                ROLES,
-                "a node that is only a controller is not supported",
-                "set process.roles=broker,controller",
-            ));
-        }
-        let Some(first) = listeners.first() else {
-            return Err(settings.refuse(
-                LISTENERS,
-                "none of them is for clients",
-                "add one, such as PLAINTEXT://127.0.0.1:9092",
-            ));
+        let (internal, mut internal_advertised) = match (controller, inter_broker) {
+            (Some(own), Some(other))
+                if is_wildcard(&own.bind.host) && !is_advertised(settings, own) =>
+            {
+                (own.bind.clone(), Address { port: own.bind.port, ..other.advertised.clone() })
+            }
+            (Some(own), _) => (own.bind.clone(), own.advertised.clone()),
+            (None, Some(other)) => {
+                let port = if matches!(found, Voters::Alone) { 0 } else { beside(other.bind.port) };
+                let bind = Address { port, ..other.bind.clone() };
+                let known_as = if is_wildcard(&bind.host) { &other.advertised } else { &bind };
+                (bind.clone(), Address { port, ..known_as.clone() })
+            }
+            (None, None) => {
+                let fix = "add CONTROLLER://host:port";
+                return Err(settings.refuse(LISTENERS, "a controller needs one", fix));
+            }
         };
-        let internal = match controller {
-            Some(listener) => listener.bind.clone(),
-            None => Address { host: first.bind.host.clone(), port: 0 },
+        let (voters, bootstrap_servers) = match found {
+            Voters::Listed(voters) => {
+                internal_advertised = voters.get(&node_id).cloned().unwrap_or(internal_advertised);
+                (voters, Vec::new())
+            }
+            Voters::AskAt(servers) => (BTreeMap::new(), servers),
+            Voters::Alone => ([(node_id, seen_from_here(&internal))].into(), Vec::new()),
         };
-        let voters = if settings.is_given(VOTERS) {
-            let voters = voters(settings)?;
-            check_vote(settings, node_id, voters.contains_key(&node_id), controller)?;
-            voters
-        } else {
-            check_alone(settings, controller)?;
-            BTreeMap::from([(node_id, seen_from_here(&internal))])
-        };
-        Ok(Self { voters, listeners, internal })
+        Ok(Self { voters, bootstrap_servers, listeners, internal, internal_advertised })
     }
+}
+
+/// The listener on whose network other brokers reach this one. `None` if it is only a controller.
+fn inter_broker<'a>(
+    settings: &Settings<'_>,
+    for_clients: &'a [Listener],
+) -> Result<Option<&'a Listener>, StartError> {
+    let named = |name: &str| for_clients.iter().find(|one| one.name.eq_ignore_ascii_case(name));
+    match (roles::is_broker(settings), for_clients.first()) {
+        (false, None) => Ok(None),
+        (false, Some(Listener { name, .. })) => Err(settings.refuse(
+            LISTENERS,
+            format!("{name} is for clients, and this node is only a controller"),
+            "keep only CONTROLLER://host:port, or set process.roles=broker,controller",
+        )),
+        (true, None) => Err(settings.refuse(
+            LISTENERS,
+            "none of them is for clients",
+            "add one, such as PLAINTEXT://127.0.0.1:9092",
+        )),
+        (true, Some(first)) => match settings.optional::<String>(INTER_BROKER) {
+            None => Ok(named("PLAINTEXT").or(Some(first))),
+            Some(name) => named(&name).map(Some).ok_or_else(|| {
+                let why = format!("it is not one of the {LISTENERS} for clients");
+                settings.refuse(INTER_BROKER, why, format!("name one, such as {}", first.name))
+            }),
+        },
+    }
+}
+
+fn is_advertised(settings: &Settings<'_>, listener: &Listener) -> bool {
+    endpoints(settings, ADVERTISED).into_iter().flatten().any(|(name, _)| name == listener.name)
+}
+
+fn beside(port: u16) -> u16 {
+    port.checked_add(INTERNAL_PORT_OFFSET).unwrap_or_else(|| port - INTERNAL_PORT_OFFSET)
 }
 
 pub(super) fn metrics(settings: &Settings<'_>) -> Result<Option<Address>, StartError> {
@@ -178,76 +217,8 @@ fn check_plaintext(
     }
 }
 
-/// Reads a list of `id@host:port`.
-fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, StartError> {
-    let refuse = |why: String| settings.refuse(VOTERS, why, LIST_THE_VOTERS);
-    let mut voters = BTreeMap::new();
-    for item in settings.list(VOTERS) {
-        let parsed = item.split_once('@').and_then(|(id, rest)| {
-            let id = id.parse().ok().filter(|&id| id >= 0)?;
-            Some((BrokerId(id), address(rest).filter(|address| !address.host.is_empty())?))
-        });
-        let (id, address) =
-            parsed.ok_or_else(|| refuse(format!("{item:?} is not id@host:port")))?;
-        if voters.contains_key(&id) || voters.values().any(|other| *other == address) {
-            return Err(refuse(format!("{item:?} repeats another voter's id or address")));
-        }
-        voters.insert(id, address);
-    }
-    if voters.is_empty() {
-        return Err(refuse("it names no voter".to_owned()));
-    }
-    Ok(voters)
-}
-
-/// The roles, the voters and the listeners must agree on whether this node votes.
-fn check_vote(
-    settings: &Settings<'_>,
-    node_id: BrokerId,
-    is_voter: bool,
-    controller: Option<&Listener>,
-) -> Result<(), StartError> {
-    if settings.is_given(ROLES) && settings.list(ROLES).contains(&"controller") != is_voter {
-        let (verb, roles) =
-            if is_voter { ("is", "broker,controller") } else { ("is not", "broker") };
-        return Err(settings.refuse(
-            ROLES,
-            format!("node {node_id} {verb} in {VOTERS}"),
-            format!("set {ROLES}={roles}, or correct node.id or the voters"),
-        ));
-    }
-    if is_voter && controller.is_none() {
-        return Err(settings.refuse(
-            LISTENERS,
-            format!("node {node_id} is a voter, but none of these is in controller.listener.names"),
-            format!("add CONTROLLER://host:port, with this node's port in {VOTERS}"),
-        ));
-    }
-    Ok(())
-}
-
-/// Without voters a node founds a cluster of its own, so nothing may suggest that it has peers.
-/// Kafka's stock file names only the node itself as a bootstrap server.
-fn check_alone(settings: &Settings<'_>, controller: Option<&Listener>) -> Result<(), StartError> {
-    let is_own = |server: Address| {
-        controller.is_some_and(|own| {
-            server == own.advertised
-                || server == own.bind
-                || (server.port == own.bind.port && is_loopback(&server.host))
-        })
-    };
-    if !settings.list(BOOTSTRAP).into_iter().all(|server| address(server).is_some_and(is_own)) {
-        let why = "a quorum of several nodes needs each voter's id";
-        return Err(settings.refuse(BOOTSTRAP, why, LIST_THE_VOTERS));
-    }
-    if settings.is_given(ROLES) && !settings.list(ROLES).contains(&"controller") {
-        return Err(settings.refuse(ROLES, "no node is a controller", LIST_THE_VOTERS));
-    }
-    Ok(())
-}
-
 /// Reads `host:port` or `[IPv6]:port`. The host may be empty.
-fn address(text: &str) -> Option<Address> {
+pub(super) fn address(text: &str) -> Option<Address> {
     let (host, port) = text.rsplit_once(':')?;
     let host = match host.strip_prefix('[') {
         Some(rest) => rest.strip_suffix(']').filter(|host| host.parse::<Ipv6Addr>().is_ok())?,
@@ -273,10 +244,6 @@ fn is_word(text: &str) -> bool {
 
 fn is_wildcard(host: &str) -> bool {
     host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
-}
-
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn host_name() -> String {

@@ -1,6 +1,8 @@
-//! Reads a properties file and overrides into names and values. The last value of a name wins.
+//! Reads a properties file, the environment and overrides, in that order, into names and values.
+//! The last value of a name wins.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -8,6 +10,7 @@ use std::path::Path;
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use java_properties::{LineContent, PropertiesIter};
 
+use super::environment;
 use crate::StartError;
 
 const FILE_MAX_BYTES: usize = 1 << 20;
@@ -15,11 +18,16 @@ const FILE_MAX_BYTES: usize = 1 << 20;
 /// The settings as the operator gave them, without surrounding white space.
 pub(super) type Given = BTreeMap<String, String>;
 
-pub(super) fn read(file: Option<&Path>, overrides: &[String]) -> Result<Given, StartError> {
+pub(super) fn read(
+    file: Option<&Path>,
+    variables: &[(OsString, OsString)],
+    overrides: &[String],
+) -> Result<Given, StartError> {
     let mut given = match file {
         Some(path) => parse(path, &text(path)?)?,
         None => Given::new(),
     };
+    given.extend(environment::settings(variables)?);
     if let Some(path) = file.filter(|_| given.is_empty() && overrides.is_empty()) {
         return Err(StartError::new(
             format!("{path:?} has no settings"),

@@ -5,7 +5,7 @@ use stave_engine::ShardId;
 
 pub(crate) const BYTES: usize = 12;
 const MAGIC: [u8; 8] = *b"STAVPEER";
-const VERSION: u16 = 1;
+pub(crate) const VERSION: u16 = 1;
 const CONTROL: u16 = 0xffff;
 
 /// Who is to have the connection.

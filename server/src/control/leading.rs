@@ -96,7 +96,7 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
 pub(crate) fn settings(config: &Config) -> Settings {
     Settings {
         session_timeout: config.session_timeout,
-        voters: config.voters.len(),
+        voters: if config.is_broker { config.voters.len() } else { 0 },
         default_partitions: config.default_partitions,
         default_replication_factor: config.default_replication_factor,
         default_min_insync_replicas: config.default_min_insync_replicas,

@@ -32,7 +32,7 @@ use crate::config::Config;
 #[cfg(test)]
 pub(crate) use crate::controller::CreatedTopic;
 pub(crate) use crate::controller::{ApiError, NewTopic, TopicRef};
-use crate::quorum::{Identity, Quorum, Store};
+use crate::quorum::{Identity, Quorum, Store, find_voters};
 use crate::startup::DataDir;
 
 /// The control thread. It ends when the broker should: with `Ok` once it has left, else with the reason.
@@ -62,20 +62,35 @@ fn launch(
     let (directory, reserve) = data_dir.metadata();
     let store = Store::open(directory, reserve, data_dir.cluster_id().is_some())?;
     let port = internal.local_addr().map_err(cannot_start)?.port();
-    let identity = Arc::new(Identity::new(&config, data_dir, port));
     internal.set_nonblocking(true).map_err(cannot_start)?;
-    let (control, Ends { views, recovery, leaving, commands }) = Control::channel();
+    let (control, Ends { views, recovery, mut leaving, commands }) = Control::channel();
 
     let run = async move || {
         let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
+        let mut halt = std::pin::pin!(halt);
+        let voters = tokio::select! {
+            biased;
+            voters = find_voters(&config) => voters?,
+            Ok(()) = leaving.changed() => return Ok(()),
+            () = &mut halt => return Ok(()),
+        };
+        let identity = Arc::new(Identity::new(&config, voters, data_dir, port));
+        tracing::info!("other nodes reach this one at {}", identity.address);
         let (quorum, calls) = Quorum::start(identity, store).await?;
         let quorum = Arc::new(quorum);
         tokio::spawn(port::accept(internal, quorum.clone(), links));
         tokio::spawn(commands::serve(commands, quorum.clone(), config.node_id, views.subscribe()));
+        let session = async {
+            if config.is_broker {
+                session::keep(&config, &quorum, recovery, leaving, &views).await
+            } else {
+                session::observe(&quorum, leaving, &views).await
+            }
+        };
         let outcome = tokio::select! {
             () = halt => Ok(()),
             error = quorum.watch_raft() => Err(error),
-            outcome = session::keep(&config, &quorum, recovery, leaving, &views) => outcome,
+            outcome = session => outcome,
             never = quorum.succeed_dead_leaders() => match never {},
             never = leading::serve(&config, &quorum, calls) => match never {},
         };

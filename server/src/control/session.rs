@@ -1,19 +1,22 @@
 //! Drives the broker's [`Member`], and publishes what this node knows as a [`View`].
 
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::Fuse;
 use tokio::sync::watch;
 
-use super::View;
 use super::handle::Findings;
+use super::{View, greeting};
 use crate::StartError;
 use crate::config::Config;
 use crate::controller::{Member, Ousted, Registration};
 use crate::metadata::Image;
 use crate::quorum::{Identity, Quorum, duplicate_node};
+
+/// How long a controller that is stopping waits for another to take over.
+const HAND_OVER_MAX: Duration = Duration::from_millis(250);
 
 /// Runs until the broker has left, or must not go on.
 pub(super) async fn keep(
@@ -83,6 +86,39 @@ pub(super) async fn keep(
     }
 }
 
+/// In place of [`keep`], on a node that is only a controller. It publishes once it has its vote.
+pub(super) async fn observe(
+    quorum: &Quorum,
+    mut leaving: watch::Receiver<bool>,
+    views: &watch::Sender<View>,
+) -> Result<(), StartError> {
+    tokio::select! {
+        joined = quorum.join() => joined?,
+        Ok(()) = leaving.changed() => return Ok(()),
+    }
+    let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
+    loop {
+        let image = images.borrow_and_update().clone();
+        let controller = leaders.borrow_and_update().as_ref().map(|leader| leader.id);
+        let old = views.borrow().clone();
+        if old.controller.is_some() {
+            log_statuses(&old.image, &image);
+        }
+        publish(views, View { image, epoch: None, controller });
+        tokio::select! {
+            Ok(()) = images.changed() => {}
+            Ok(()) = leaders.changed() => {}
+            Ok(()) = leaving.changed() => break,
+        }
+    }
+    let hand_over = async {
+        quorum.hand_over().await;
+        _ = leaders.wait_for(|leader| leader.as_ref().is_some_and(|one| !one.is_local())).await;
+    };
+    _ = tokio::time::timeout(HAND_OVER_MAX, hand_over).await;
+    Ok(())
+}
+
 fn publish(views: &watch::Sender<View>, new: View) {
     let key = |view: &View| (view.image.version, view.epoch, view.controller);
     if key(&views.borrow()) != key(&new) {
@@ -108,6 +144,7 @@ fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) 
         broker: config.node_id,
         incarnation: identity.incarnation,
         directory: identity.data_dir.directory_id(),
+        version: greeting::VERSION,
         listeners: listeners.collect(),
         internal: identity.address.clone(),
         shards: config.shards,

@@ -103,6 +103,8 @@ pub(crate) struct Registration {
     pub(crate) broker: BrokerId,
     pub(crate) incarnation: Uuid,
     pub(crate) directory: Uuid,
+    /// The newest version of the formats that it knows.
+    pub(crate) version: u16,
     pub(crate) listeners: BTreeMap<String, Address>,
     pub(crate) internal: Address,
     pub(crate) shards: u16,

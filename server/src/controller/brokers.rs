@@ -77,6 +77,7 @@ impl Sessions {
         let Registration {
             incarnation,
             directory,
+            version,
             listeners,
             internal,
             shards,
@@ -88,8 +89,17 @@ impl Sessions {
         let epoch = BrokerEpoch(draft.image().last_broker_epoch.0 + 1);
         // Starting fenced ends every leader epoch of the last run, even where no one else can lead.
         let status = BrokerStatus::Fenced;
-        let broker =
-            Broker { epoch, status, listeners, internal, shards, rack, incarnation, directory };
+        let broker = Broker {
+            epoch,
+            status,
+            listeners,
+            internal,
+            shards,
+            rack,
+            incarnation,
+            directory,
+            version,
+        };
         draft.push(Record::Broker(id, broker));
         draft.settle_partitions(|partition, replica| {
             let damaged = |shard| partition.shard(damage.shards_then.max(1)) == shard;

@@ -62,6 +62,8 @@ pub(crate) struct Broker {
     pub(crate) incarnation: Uuid,
     /// Random for each data directory.
     pub(crate) directory: Uuid,
+    /// The newest version of the formats that it knows.
+    pub(crate) version: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,6 +18,8 @@ pub(super) enum Trouble {
     Stuck(ShardId),
     #[error("not registered with a controller yet")]
     Unregistered,
+    #[error("not in a quorum that has a leader")]
+    NoQuorum,
     #[error("fenced by the controller")]
     Fenced,
     #[error("shutting down")]
@@ -54,6 +56,7 @@ impl Monitor {
         let status =
             self.view().and_then(|view| Some(view.image.brokers.get(&self.broker)?.status));
         match status {
+            _ if self.shards == 0 => drop(self.view().ok_or(Trouble::NoQuorum)?),
             None => return Err(Trouble::Unregistered),
             Some(BrokerStatus::Fenced) => return Err(Trouble::Fenced),
             Some(BrokerStatus::ShuttingDown) => return Err(Trouble::ShuttingDown),

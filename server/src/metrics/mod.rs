@@ -32,6 +32,7 @@ const CORE_TIMEOUT: Duration = Duration::from_secs(2);
 /// What the endpoint can see of a broker. It is shown each part as that part starts.
 pub(crate) struct Monitor {
     broker: BrokerId,
+    /// None if the node is only a controller.
     shards: u16,
     reserves: Vec<Arc<Reserve>>,
     control: SetOnce<Control>,
@@ -45,7 +46,7 @@ impl Monitor {
     pub(crate) fn new(config: &Config, reserves: Vec<Arc<Reserve>>) -> Arc<Self> {
         Arc::new(Self {
             broker: config.node_id,
-            shards: config.shards,
+            shards: if config.is_broker { config.shards } else { 0 },
             reserves,
             control: SetOnce::new(),
             cores: OnceLock::new(),
@@ -101,9 +102,12 @@ impl Monitor {
     }
 
     /// `None` until this process has registered: the metadata before that may be an old run's.
+    /// A node that is only a controller must have its vote, and know the leader.
     fn view(&self) -> Option<View> {
         let view = self.control.get()?.views().borrow().clone();
-        view.epoch.is_some().then_some(view)
+        let is_current =
+            if self.shards == 0 { view.controller.is_some() } else { view.epoch.is_some() };
+        is_current.then_some(view)
     }
 
     async fn ask<T: Send + 'static>(

@@ -51,7 +51,7 @@ impl Monitor {
         page.gauge("stave_ready", "1 if /readyz would succeed.", ready.into());
         self.add_machine(&mut page);
         add_changes(&mut page, *self.changes.lock().await);
-        if let Some(cores) = &cores {
+        if let Some(cores) = cores.as_ref().filter(|cores| !cores.is_empty()) {
             add_writes(&mut page, cores);
             add_cores(&mut page, cores);
         }

@@ -3,6 +3,7 @@
 //! A connection carries frames: a 4-byte big-endian size, then that many bytes. It closes once both
 //! of its halves are dropped.
 
+mod names;
 mod reader;
 mod task;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::rc::Rc;
 
 use glommio::net::{TcpListener, TcpStream};
 
+pub(crate) use names::look_up;
 pub(crate) use reader::FrameReader;
 #[cfg(test)]
 pub(crate) use task::block_on;
@@ -35,9 +37,16 @@ pub(crate) fn adopt(socket: std::net::TcpStream) -> io::Result<(FrameReader, Fra
     split(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
 }
 
-/// Dials `address`. A name is resolved off this core.
+/// Dials each of a host's addresses until one answers.
 pub(crate) async fn connect(address: &Address) -> io::Result<(FrameReader, FrameWriter)> {
-    split(TcpStream::connect((address.host.as_str(), address.port)).await?)
+    let mut failure = io::ErrorKind::NotFound.into();
+    for resolved in names::resolve(address).await? {
+        match TcpStream::connect(resolved).await {
+            Ok(stream) => return split(stream),
+            Err(error) => failure = error.into(),
+        }
+    }
+    Err(failure)
 }
 
 fn split(stream: TcpStream) -> io::Result<(FrameReader, FrameWriter)> {

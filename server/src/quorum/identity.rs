@@ -1,7 +1,6 @@
 //! Who this node is, which cluster it belongs to, and where it finds the others.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use stave_engine::BrokerId;
@@ -27,18 +26,16 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// `port` is the one that the internal listener really has.
-    pub(crate) fn new(config: &Config, data_dir: Arc<DataDir>, port: u16) -> Self {
-        let mut voters = config.voters.clone();
-        let bound = &config.internal.host;
-        let everywhere =
-            bound.is_empty() || bound.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
-        let host = if everywhere { &config.listeners[0].advertised.host } else { bound };
-        let mut address = Address { host: host.clone(), port };
-        match voters.get_mut(&config.node_id) {
-            Some(listed) if listed.port == 0 => listed.clone_from(&address),
-            Some(listed) => address.clone_from(listed),
-            None => {}
+    /// `port` is the one that the internal listener really has, which stands in for port 0.
+    pub(crate) fn new(
+        config: &Config,
+        mut voters: BTreeMap<BrokerId, Address>,
+        data_dir: Arc<DataDir>,
+        port: u16,
+    ) -> Self {
+        let mut address = config.internal_advertised.clone();
+        for any in voters.values_mut().chain([&mut address]).filter(|at| at.port == 0) {
+            any.port = port;
         }
         Self {
             id: RaftId { node: config.node_id, directory: data_dir.directory_id() },

@@ -19,8 +19,8 @@ use super::{CALL_TIMEOUT, Quorum, duplicate_node, store};
 use crate::StartError;
 
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(10);
-const RETRY_DELAY_MAX: Duration = Duration::from_millis(100);
-const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const RETRY_DELAY_MAX: Duration = Duration::from_millis(100);
+pub(super) const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
 type Reports = BTreeMap<BrokerId, Report>;
 
@@ -28,7 +28,7 @@ impl Quorum {
     /// Returns once this node is a member, with its vote if it is to have one.
     pub(crate) async fn join(&self) -> Result<(), StartError> {
         let identity = &self.identity;
-        let holder = Peer::new(identity.clone(), identity.address.clone(), 1).probe().await;
+        let holder = identity.peer(identity.id.node, &identity.address, 1).probe().await;
         if holder.is_ok_and(|holder| holder.is_rival_of(identity.id.node, identity.incarnation)) {
             return Err(duplicate_node(identity.id.node, &identity.address));
         }
@@ -83,12 +83,12 @@ impl Quorum {
         let own = self.report();
         let obstacle = others.keys().find_map(|node| match reports.get(node) {
             None => Some(format!("voter {node} does not answer at {}", identity.voters[node])),
-            Some(report) if report.voters != own.voters => {
+            Some(report) if report.voters.keys().ne(own.voters.keys()) => {
                 Some(format!("voter {node} has other ids in controller.quorum.voters"))
             }
             Some(_) => None,
         });
-        let lowest = own.voters.first() == Some(&identity.id.node);
+        let lowest = own.voters.keys().next() == Some(&identity.id.node);
         if lowest && obstacle.is_none() && reports.values().all(|one| one.cluster.is_none()) {
             self.found(&reports).await?;
         }

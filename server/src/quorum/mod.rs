@@ -4,6 +4,7 @@
 //! which the leader pushes the same log. So each node learns of a change as soon as it commits.
 
 mod admission;
+mod discovery;
 mod identity;
 mod joining;
 mod network;
@@ -25,6 +26,7 @@ use stave_engine::BrokerId;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use uuid::Uuid;
 
+pub(crate) use discovery::find_voters;
 pub(crate) use identity::Identity;
 use network::Network;
 pub(crate) use operators::{MemberStatus, QuorumStatus};

@@ -56,18 +56,6 @@ impl Peer {
             _ => Err(wrong_reply()),
         }
     }
-
-    /// Probes on a new connection, and keeps that open until the future sees it close.
-    pub(super) async fn attend(&self) -> io::Result<(Report, impl Future<Output = ()>)> {
-        let mut stream = tokio::time::timeout(CONNECT_TIMEOUT, self.0.connect()).await??;
-        stream
-            .write_all(&wire::encode(&Envelope { cluster: None, message: Message::Probe })?)
-            .await?;
-        match tokio::time::timeout(PROBE_TIMEOUT, wire::read(&mut stream)).await?? {
-            Reply::Report(report) => Ok((report, async move { drop(stream.read_u8().await) })),
-            _ => Err(wrong_reply()),
-        }
-    }
 }
 
 impl Pool {
@@ -77,7 +65,7 @@ impl Pool {
         let attempt = async {
             let mut stream = match kept {
                 Some(stream) => stream,
-                None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await??,
+                None => tokio::time::timeout(CONNECT_TIMEOUT, connect(&self.address)).await??,
             };
             stream.write_all(&frame).await?;
             Ok((wire::read(&mut stream).await?, stream))
@@ -96,13 +84,24 @@ impl Pool {
             }
         }
     }
+}
 
-    async fn connect(&self) -> io::Result<BufReader<TcpStream>> {
-        let mut stream = TcpStream::connect((&*self.address.host, self.address.port)).await?;
-        stream.set_nodelay(true)?;
-        stream.write_all(&greeting::for_control()).await?;
-        Ok(BufReader::new(stream))
+/// Probes on a new connection, and keeps that open until the future sees it close.
+pub(super) async fn attend(address: &Address) -> io::Result<(Report, impl Future<Output = ()>)> {
+    let mut stream = tokio::time::timeout(CONNECT_TIMEOUT, connect(address)).await??;
+    stream.write_all(&wire::encode(&Envelope { cluster: None, message: Message::Probe })?).await?;
+    match tokio::time::timeout(PROBE_TIMEOUT, wire::read(&mut stream)).await?? {
+        Reply::Report(report) => Ok((report, async move { drop(stream.read_u8().await) })),
+        _ => Err(wrong_reply()),
     }
+}
+
+/// Resolves the name anew each time.
+async fn connect(address: &Address) -> io::Result<BufReader<TcpStream>> {
+    let mut stream = TcpStream::connect((&*address.host, address.port)).await?;
+    stream.set_nodelay(true)?;
+    stream.write_all(&greeting::for_control()).await?;
+    Ok(BufReader::new(stream))
 }
 
 pub(super) fn wrong_reply() -> io::Error {

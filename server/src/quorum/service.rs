@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::wire::{self, Envelope, Message, Reply, Report, Rpc};
 use super::{Quorum, RaftId};
+use crate::control::greeting;
 
 /// Frees the connections of nodes that vanished without closing them.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -39,8 +40,9 @@ impl Quorum {
             id: self.identity.id,
             incarnation: self.identity.incarnation,
             cluster: self.identity.cluster(),
-            voters: self.identity.voters.keys().copied().collect(),
+            voters: self.identity.voters.clone(),
             leads: self.raft.is_leader(),
+            version: greeting::VERSION,
         }
     }
 

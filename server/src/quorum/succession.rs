@@ -14,7 +14,7 @@ use stave_engine::BrokerId;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::{Quorum, Types};
+use super::{Quorum, RaftId, Types, peer};
 use crate::metadata::Address;
 
 const REDIAL_DELAY_MIN: Duration = Duration::from_millis(1);
@@ -30,11 +30,11 @@ impl Quorum {
     /// Holds a connection to a node. Returns once its port refuses one, or once another process
     /// than `incarnation` answers for it.
     pub(crate) async fn until_gone(&self, node: BrokerId, at: &Address, incarnation: Option<Uuid>) {
-        let peer = self.identity.peer(node, at, 1);
+        let at = self.identity.locate(node, at);
         let mut delay = REDIAL_DELAY_MIN;
         loop {
             let dialled_at = Instant::now();
-            match peer.attend().await {
+            match peer::attend(at).await {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return,
                 Err(_) => {}
                 Ok((report, _)) if incarnation.is_some_and(|one| report.is_rival_of(node, one)) => {
@@ -84,15 +84,18 @@ impl Quorum {
         }
     }
 
-    /// If this node leads, asks the voter with an active broker and the longest log to take over.
+    /// If this node leads, asks the voter with the longest log to take over: one with an active
+    /// broker, or one that is only a controller and was heard from last.
     pub(crate) async fn hand_over(&self) {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let (Some(matched), image) = (metrics.replication, self.images.borrow().clone()) else {
             return;
         };
         let voters = metrics.membership_config.voter_ids();
-        let heirs = voters.filter(|id| *id != self.identity.id && image.is_active(id.node));
-        if let Some(heir) = heirs.max_by_key(|id| matched.get(id)) {
+        let is_up = |node| image.is_active(node) || !image.brokers.contains_key(&node);
+        let heirs = voters.filter(|id| *id != self.identity.id && is_up(id.node));
+        let heard_at = |id: &RaftId| Some(**metrics.heartbeat.as_ref()?.get(id)?.as_ref()?);
+        if let Some(heir) = heirs.max_by_key(|id| (matched.get(id), heard_at(id))) {
             // If Raft has stopped, the others will hold an election.
             let _ = self.raft.trigger().transfer_leader(heir).await;
         }

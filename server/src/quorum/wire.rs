@@ -2,7 +2,7 @@
 //!
 //! A frame is the length and CRC-32C of its body, both little-endian `u32`, then the postcard body.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -77,8 +77,10 @@ pub(super) struct Report {
     pub(super) incarnation: Uuid,
     pub(super) cluster: Option<Uuid>,
     /// As its configuration lists them.
-    pub(super) voters: BTreeSet<BrokerId>,
+    pub(super) voters: BTreeMap<BrokerId, Address>,
     pub(super) leads: bool,
+    /// The newest version of the formats that it knows.
+    pub(super) version: u16,
 }
 
 /// A process that asks the leader for its place in the group.

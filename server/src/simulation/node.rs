@@ -159,6 +159,7 @@ impl World {
         });
         let registration = Registration {
             broker: BrokerId(node as i32),
+            version: 1,
             incarnation: self.uuid(),
             directory: self.nodes[node].directory.get(),
             listeners: BTreeMap::new(),

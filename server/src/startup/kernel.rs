@@ -14,9 +14,17 @@ const RAISE_MEMLOCK: &str = "raise it: `ulimit -l 8192` in a shell, LimitMEMLOCK
 
 /// Raises the soft limits to the hard ones, and checks that a shard could start.
 pub fn check_kernel() -> Result<(), StartError> {
+    raise_limits();
+    check_memlock(getrlimit(Resource::Memlock).current)?;
+    check_io_uring()
+}
+
+pub(crate) fn raise_limits() {
     raise(Resource::Nofile);
     raise(Resource::Memlock);
-    check_memlock(getrlimit(Resource::Memlock).current)?;
+}
+
+pub(super) fn check_io_uring() -> Result<(), StartError> {
     open_ring().map(drop).map_err(|error| {
         let sysctl = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").unwrap_or_default();
         explain(&error, sysctl.trim())
@@ -30,7 +38,7 @@ fn raise(resource: Resource) {
     }
 }
 
-fn check_memlock(limit_bytes: Option<u64>) -> Result<(), StartError> {
+pub(super) fn check_memlock(limit_bytes: Option<u64>) -> Result<(), StartError> {
     match limit_bytes {
         Some(bytes) if bytes < MEMLOCK_MIN_BYTES => Err(StartError::new(
             format!(

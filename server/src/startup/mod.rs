@@ -16,6 +16,7 @@ use std::fmt::Display;
 pub(crate) use data_dir::{DataDir, cannot_recover};
 pub(crate) use descriptors::descriptors_for_clients;
 pub use kernel::check_kernel;
+pub(crate) use kernel::raise_limits;
 pub(crate) use port::{bind, bind_for};
 
 /// Why a broker cannot start or go on. It displays as the cause.

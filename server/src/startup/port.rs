@@ -4,7 +4,7 @@
 //! would let a second broker share the port in silence.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use super::StartError;
@@ -34,8 +34,10 @@ pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, 
 }
 
 fn resolve(address: &Address) -> io::Result<SocketAddr> {
-    let found = (address.host.as_str(), address.port).to_socket_addrs()?;
-    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::Error::other("it has no address"))
+    crate::net::look_up(address)?
+        .first()
+        .copied()
+        .ok_or_else(|| io::Error::other("it has no address"))
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {

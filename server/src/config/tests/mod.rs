@@ -2,6 +2,7 @@
 
 mod docs;
 mod dynamic;
+mod environment;
 mod files;
 mod network;
 mod topics;
@@ -18,7 +19,7 @@ fn load(settings: &str) -> Config {
 }
 
 fn warnings(settings: &str) -> Vec<String> {
-    foreign::warnings(&source::read(None, &words(settings)).unwrap())
+    foreign::warnings(&source::read(None, &[], &words(settings)).unwrap())
 }
 
 #[track_caller]
@@ -116,8 +117,27 @@ fn a_setting_for_safety_that_is_not_supported_stops_the_start() {
     assert_refused("authorizer.class.name=Standard", "access control", "remove it");
     assert_refused("security.inter.broker.protocol=SSL", "between brokers", "remove it");
     assert_refused("zookeeper.connect=zk:2181", "ZooKeeper", "controller.quorum.voters");
-    assert_refused("process.roles=controller", "only a controller", "broker,controller");
     assert_eq!(load("authorizer.class.name= security.inter.broker.protocol=plaintext"), load(""));
+}
+
+#[test]
+fn a_misspelt_setting_stops_the_start_only_if_its_loss_is_unsafe() {
+    for (given, meant) in [
+        ("authoriser.class.name=Standard", "authorizer.class.name"),
+        ("zookeeper.conect=zk:2181", "zookeeper.connect"),
+        ("min.in.sync.replicas=3", "min.insync.replicas"),
+        ("MIN_INSYNC_REPLICAS=2", "min.insync.replicas"),
+        ("log.retension.hours=-1", "log.retention.hours"),
+        ("retention.ms=9999999999", "log.retention.ms"),
+        ("logs.dirs=/data", "log.dirs"),
+        ("controller.quorum.voter=1@a:1", "controller.quorum.voters"),
+        ("listener=SSL://a:1", "listeners"),
+    ] {
+        assert_refused(given, &format!("did you mean {meant}?"), "or remove it");
+    }
+    let harmless = "log.retension.hours=24 min.insync.replica=1 authoriser.class.name= num.shard=1";
+    assert_eq!((load(harmless), warnings(harmless).len()), (load(""), 4));
+    assert_eq!(load("logs.dirs=/old log.dirs=/new").log_dirs, [Path::new("/new")]);
 }
 
 #[test]
@@ -137,6 +157,7 @@ fn an_unknown_setting_warns_and_suggests_the_nearest_name() {
         ("NUM_SHARDS", "; did you mean num.shards?"),
         ("authoriser.class.name", "; did you mean authorizer.class.name?"),
         ("retention.ms", "; it is a topic's, and a broker's is log.retention.ms"),
+        ("metrics.listner", "; did you mean metrics.listener?"),
         ("colour", ""),
     ] {
         let expected = format!("ignoring the unknown setting \"{given}\"{hint}");

@@ -19,9 +19,42 @@ fn a_voter_binds_its_controller_listener_and_hides_it_from_clients() {
 }
 
 #[test]
-fn a_broker_that_does_not_vote_takes_any_internal_port() {
-    let config = load(&format!("{VOTER} process.roles=broker node.id=9 listeners=PLAINTEXT://b:1"));
-    assert_eq!((config.internal, config.voters.len()), (address("b", 0), 3));
+fn a_broker_has_a_fixed_internal_port_on_the_network_that_brokers_share() {
+    let internal = |settings: &str| {
+        let config = load(&format!(
+            "process.roles=broker node.id=9 controller.quorum.voters=1@c:1 \
+             listener.security.protocol.map=IN:PLAINTEXT,OUT:PLAINTEXT {settings}"
+        ));
+        format!("{} as {}", config.internal, config.internal_advertised)
+    };
+    let two = "advertised.listeners=OUT://o:7,IN://i:8 inter.broker.listener.name=in listeners";
+    assert_eq!(internal("listeners=PLAINTEXT://b:9092"), "b:10092 as b:10092");
+    assert_eq!(
+        internal("listeners=IN://a:1,PLAINTEXT://[::1]:65000"),
+        "[::1]:64000 as [::1]:64000"
+    );
+    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2")), "0.0.0.0:1002 as i:1002");
+    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2,CONTROLLER://:3")), "0.0.0.0:3 as i:3");
+    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2,CONTROLLER://x:3")), "x:3 as x:3");
+    let behind_nat = "listeners=IN://:2,CONTROLLER://:3 advertised.listeners=CONTROLLER://nat:33";
+    assert_eq!(internal(behind_nat), "0.0.0.0:3 as nat:33");
+    assert_refused("inter.broker.listener.name=OTHER", "not one of the listeners", "PLAINTEXT");
+}
+
+#[test]
+fn a_controller_has_no_clients_and_a_broker_may_ask_it_for_the_voters() {
+    let quorum = "controller.quorum.bootstrap.servers=localhost:9093";
+    let controller =
+        load(&format!("process.roles=controller listeners=CONTROLLER://:9093 {quorum}"));
+    assert!(!controller.is_broker && controller.listeners.is_empty());
+    assert_eq!(controller.voters[&BrokerId(1)], address("127.0.0.1", 9093));
+    let broker = load(&format!("process.roles=broker node.id=2 {quorum}"));
+    assert!(broker.is_broker && broker.voters.is_empty());
+    assert_eq!(broker.bootstrap_servers, [address("localhost", 9093)]);
+    assert_refused("process.roles=controller", "only a controller", "broker,controller");
+    assert_refused("process.roles=controller listeners=", "needs one", "add CONTROLLER://");
+    assert_refused(&format!("process.roles=broker {quorum}"), "node.id is not set", "own number");
+    assert_refused(&format!("process.roles=broker node.id=2 {quorum},b"), "not host:port", "list");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::metadata::Topic;
 const WEEK_MS: i64 = 7 * 24 * 3_600_000;
 
 fn given(settings: &str) -> BTreeMap<String, String> {
-    source::read(None, &words(settings)).unwrap()
+    source::read(None, &[], &words(settings)).unwrap()
 }
 
 fn log_config(broker: &str, topic: &str) -> LogConfig {

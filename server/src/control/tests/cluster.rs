@@ -94,6 +94,7 @@ impl Cluster {
             node_id: BrokerId(node),
             voters: voters.collect(),
             internal: self.address(seat),
+            internal_advertised: self.address(if node <= self.voters { node } else { seat }),
             session_timeout: self.session_timeout,
             ..Config::load(None, &overrides).unwrap()
         };

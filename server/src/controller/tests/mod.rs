@@ -117,6 +117,7 @@ impl Cluster {
         let known = self.image.brokers.get(&BrokerId(broker)).map(|known| known.directory);
         Registration {
             broker: BrokerId(broker),
+            version: 1,
             incarnation: self.fresh_id(),
             directory: known.unwrap_or_else(|| self.fresh_id()),
             listeners: BTreeMap::new(),

@@ -182,6 +182,7 @@ fn image() -> Image {
             internal: address("internal"),
             shards: SHARDS,
             rack: Some("rack".into()),
+            version: 1,
             incarnation: Uuid::nil(),
             directory: Uuid::nil(),
         };

@@ -1,0 +1,124 @@
+//! What this node is for, and how it finds the metadata quorum.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use stave_engine::BrokerId;
+
+use super::Listener;
+use super::broker::Settings;
+use super::network::{LISTENERS, address};
+use crate::StartError;
+use crate::metadata::Address;
+
+const ROLES: &str = "process.roles";
+const VOTERS: &str = "controller.quorum.voters";
+const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
+const LIST_THE_VOTERS: &str =
+    "list the voters, such as controller.quorum.voters=1@host1:9093,2@host2:9093,3@host3:9093";
+
+pub(super) enum Voters {
+    Listed(BTreeMap<BrokerId, Address>),
+    /// Any of these nodes can name them. Never empty.
+    AskAt(Vec<Address>),
+    /// This node founds a cluster of its own.
+    Alone,
+}
+
+pub(super) fn is_broker(settings: &Settings<'_>) -> bool {
+    let roles = settings.list(ROLES);
+    roles.is_empty() || roles.contains(&"broker")
+}
+
+/// The roles, the voters and the listeners must agree on whether this node votes.
+pub(super) fn resolve(
+    settings: &Settings<'_>,
+    node_id: BrokerId,
+    controller: Option<&Listener>,
+) -> Result<Voters, StartError> {
+    let roles = settings.list(ROLES);
+    let is_controller = (!roles.is_empty()).then(|| roles.contains(&"controller"));
+    if !settings.is_given(VOTERS) {
+        return match is_controller {
+            Some(false) => bootstrap_servers(settings).map(Voters::AskAt),
+            _ => check_alone(settings, controller).map(|()| Voters::Alone),
+        };
+    }
+    let voters = voters(settings)?;
+    let is_voter = voters.contains_key(&node_id);
+    if is_controller == Some(!is_voter) {
+        let (verb, roles) =
+            if is_voter { ("is", "broker,controller") } else { ("is not", "broker") };
+        return Err(settings.refuse(
+            ROLES,
+            format!("node {node_id} {verb} in {VOTERS}"),
+            format!("set {ROLES}={roles}, or correct node.id or the voters"),
+        ));
+    }
+    if is_voter && controller.is_none() {
+        return Err(settings.refuse(
+            LISTENERS,
+            format!("node {node_id} is a voter, but none of these is in controller.listener.names"),
+            format!("add CONTROLLER://host:port, with this node's port in {VOTERS}"),
+        ));
+    }
+    Ok(Voters::Listed(voters))
+}
+
+/// Reads a list of `id@host:port`.
+fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, StartError> {
+    let refuse = |why: String| settings.refuse(VOTERS, why, LIST_THE_VOTERS);
+    let mut voters = BTreeMap::new();
+    for item in settings.list(VOTERS) {
+        let parsed = item.split_once('@').and_then(|(id, rest)| {
+            let id = id.parse().ok().filter(|&id| id >= 0)?;
+            Some((BrokerId(id), address(rest).filter(|address| !address.host.is_empty())?))
+        });
+        let (id, address) =
+            parsed.ok_or_else(|| refuse(format!("{item:?} is not id@host:port")))?;
+        if voters.contains_key(&id) || voters.values().any(|other| *other == address) {
+            return Err(refuse(format!("{item:?} repeats another voter's id or address")));
+        }
+        voters.insert(id, address);
+    }
+    if voters.is_empty() {
+        return Err(refuse("it names no voter".to_owned()));
+    }
+    Ok(voters)
+}
+
+fn bootstrap_servers(settings: &Settings<'_>) -> Result<Vec<Address>, StartError> {
+    let server = |item: &str| {
+        address(item).filter(|address| !address.host.is_empty()).ok_or_else(|| {
+            let fix = "list the controllers like host1:9093,host2:9093";
+            settings.refuse(BOOTSTRAP, format!("{item:?} is not host:port"), fix)
+        })
+    };
+    match settings.list(BOOTSTRAP) {
+        items if items.is_empty() => {
+            Err(settings.refuse(ROLES, "no node is a controller", LIST_THE_VOTERS))
+        }
+        items => items.into_iter().map(server).collect(),
+    }
+}
+
+/// Without voters a node founds a cluster of its own, so nothing may suggest that it has peers.
+/// Kafka's stock files name only the node itself as a bootstrap server.
+fn check_alone(settings: &Settings<'_>, controller: Option<&Listener>) -> Result<(), StartError> {
+    let is_own = |server: Address| {
+        controller.is_some_and(|own| {
+            server == own.advertised
+                || server == own.bind
+                || (server.port == own.bind.port && is_loopback(&server.host))
+        })
+    };
+    if settings.list(BOOTSTRAP).into_iter().all(|server| address(server).is_some_and(is_own)) {
+        return Ok(());
+    }
+    let why = "a quorum of several nodes needs each voter's id";
+    Err(settings.refuse(BOOTSTRAP, why, LIST_THE_VOTERS))
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}

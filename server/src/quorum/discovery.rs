@@ -1,0 +1,50 @@
+//! How a broker that is given only `controller.quorum.bootstrap.servers` learns the voters.
+//!
+//! It asks at every start, and nothing is stored. The answer gives only addresses: whether they are
+//! of this node's cluster is judged when it joins.
+
+use std::collections::BTreeMap;
+
+use futures::future::select_ok;
+use stave_engine::BrokerId;
+use tokio::time::Instant;
+
+use super::joining::{RETRY_DELAY_MAX, WARNING_INTERVAL};
+use super::peer;
+use crate::metadata::Address;
+use crate::{Config, StartError};
+
+/// The listed voters, or else those of the first server to answer.
+pub(crate) async fn find_voters(
+    config: &Config,
+) -> Result<BTreeMap<BrokerId, Address>, StartError> {
+    if config.bootstrap_servers.is_empty() {
+        return Ok(config.voters.clone());
+    }
+    let ask = async |server: &Address| match peer::attend(server).await {
+        Ok((mut report, _)) => {
+            // A lone voter knows itself by an address that may be good only on its own machine.
+            report.voters.entry(report.id.node).and_modify(|at| at.clone_from(server));
+            Ok(report.voters)
+        }
+        Err(error) => Err(format!("{server} does not answer: {error}")),
+    };
+    let mut warn_at = Instant::now() + WARNING_INTERVAL;
+    loop {
+        match select_ok(config.bootstrap_servers.iter().map(|at| Box::pin(ask(at)))).await {
+            Ok((voters, _)) if voters.contains_key(&config.node_id) => {
+                return Err(StartError::new(
+                    format!("node.id={} is a controller's", config.node_id),
+                    "give each node its own number, whatever its role",
+                ));
+            }
+            Ok((voters, _)) => return Ok(voters),
+            Err(reason) if Instant::now() >= warn_at => {
+                tracing::warn!("waiting for one of controller.quorum.bootstrap.servers: {reason}");
+                warn_at = Instant::now() + WARNING_INTERVAL;
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(RETRY_DELAY_MAX).await;
+    }
+}
