@@ -12,6 +12,7 @@ mod memory;
 mod metadata;
 mod metrics;
 mod net;
+pub mod offline;
 pub mod probe;
 mod quorum;
 mod shard;
@@ -22,4 +23,4 @@ mod transactions;
 
 pub use broker::serve;
 pub use config::Config;
-pub use startup::StartError;
+pub use startup::{Check, CheckStatus, StartError, doctor};

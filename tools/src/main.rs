@@ -2,7 +2,10 @@
 
 mod bench;
 mod cluster;
+mod data;
 mod dev;
+mod doctor;
+mod log;
 mod output;
 mod profile;
 mod remote;
@@ -31,11 +34,18 @@ enum Command {
     Topic(topic::Arguments),
     /// Inspect a cluster, and manage its brokers and leaders
     Cluster(cluster::Arguments),
+    /// Read or check the logs of a stopped node, without changing them
+    #[command(subcommand)]
+    Log(log::Arguments),
+    /// Check that this machine and these settings can run a node
+    Doctor(doctor::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(arguments) => serve::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Log(arguments) => log::run(&arguments),
         Command::Dev(arguments) => dev::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Profile(arguments) => profile::run(arguments),

@@ -71,6 +71,12 @@ impl Failure {
     }
 }
 
+impl From<stave_server::StartError> for Failure {
+    fn from(error: stave_server::StartError) -> Self {
+        Self::new(&error, Some(error.fix()))
+    }
+}
+
 impl From<stave_bench::Error> for Failure {
     fn from(error: stave_bench::Error) -> Self {
         let exit_code = match error {

@@ -1,7 +1,8 @@
 //! `stave serve`.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use stave_server::Config;
 use tracing_subscriber::EnvFilter;
@@ -17,11 +18,27 @@ const DEFAULT_LOG_FILTER: &str = "info,openraft=off,glommio=error";
   stave serve server.properties --override num.shards=4
   STAVE_LOG_DIRS=/disk1,/disk2 stave serve server.properties")]
 pub(crate) struct Arguments {
+    #[command(flatten)]
+    sources: Sources,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Sources {
     /// A Kafka server.properties file [default: a single node on 127.0.0.1:9092]
     file: Option<PathBuf>,
     /// A setting that replaces the file's and the environment's; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
+}
+
+impl Sources {
+    /// Calls `read` with the file, the environment and the overrides.
+    pub(crate) fn give_to<T>(
+        &self,
+        read: impl FnOnce(Option<&Path>, &[(OsString, OsString)], &[String]) -> T,
+    ) -> T {
+        read(self.file.as_deref(), &Vec::from_iter(std::env::vars_os()), &self.overrides)
+    }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
@@ -39,11 +56,5 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         // It would report a closed standard error on standard error, and panic.
         .log_internal_errors(false)
         .init();
-    Config::read(
-        arguments.file.as_deref(),
-        &Vec::from_iter(std::env::vars_os()),
-        &arguments.overrides,
-    )
-    .and_then(stave_server::serve)
-    .map_err(|error| Failure::new(&error, Some(error.fix())))
+    Ok(stave_server::serve(arguments.sources.give_to(Config::read)?)?)
 }

@@ -104,17 +104,17 @@ impl Inspection {
     pub fn logs(&self) -> impl Iterator<Item = (PartitionId, Range<Offset>, Offset)> {
         self.store.partitions().map(|partition| {
             let log = &self.store.get(partition).log;
-            (partition, log.start..log.end, log.high_watermark)
+            (partition, log.first_visible()..log.end, log.high_watermark)
         })
     }
 
-    /// A log's batches from the one that holds `from`, each with the file that it belongs to, and
-    /// its gaps. It ends after an error. Panics unless the partition is one of [`Self::logs`].
+    /// A log's batches from the one that holds `from`, a run at a time, and its gaps.
+    /// It ends after an error. Panics unless the partition is one of [`Self::logs`].
     pub fn read(
         &self,
         partition: PartitionId,
         from: Offset,
-    ) -> impl Iterator<Item = Result<Result<(PathBuf, Vec<Batch>), Gap>, DiskError>> {
+    ) -> impl Iterator<Item = Result<Result<Vec<Batch>, Gap>, DiskError>> {
         let log = &self.store.get(partition).log;
         let mut next = from.max(log.start);
         std::iter::from_fn(move || {
@@ -123,7 +123,7 @@ impl Inspection {
             let (file, start) = (self.disk.placement.path(&name), next);
             let outcome;
             (next, outcome) = match block_on(read.run(&self.disk)) {
-                Ok(batches) => (batches.last()?.end_offset(), Ok(Ok((file, batches)))),
+                Ok(batches) => (batches.last()?.end_offset(), Ok(Ok(batches))),
                 Err(ReadError::Damaged { offsets: Range { end, .. }, .. }) => {
                     (end, Ok(Err(Gap { file, offsets: start..end })))
                 }

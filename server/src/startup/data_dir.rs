@@ -12,7 +12,7 @@ use stave_engine::{DirectDisk, Directories, LAYOUT_FILE, RecoveryError, Reserve}
 use uuid::Uuid;
 
 use super::file_system::{self, Volatile};
-use super::identity::{self, Identity, LOGS, METADATA, Survey, failed, refuse};
+use super::identity::{self, Identity, METADATA, Survey, failed, refuse};
 use super::{StartError, descriptors};
 use crate::config::Config;
 use crate::format::{self, FormatError};
@@ -21,7 +21,7 @@ use crate::quorum;
 pub(crate) const LOCK: &str = "lock";
 const KAFKA_DATA: [&str; 3] =
     ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint"];
-const CHOOSE_A_DISK: &str = "choose a directory on ext4 or XFS";
+pub(super) const CHOOSE_A_DISK: &str = "choose a directory on ext4 or XFS";
 
 /// The directories that this process holds until it drops this or dies.
 #[derive(Debug)]
@@ -164,7 +164,7 @@ pub(super) fn check_contents(config: &Config) -> Result<Survey, StartError> {
     }
     let (logs, others): (Vec<_>, Vec<_>) =
         survey.members.iter().cloned().partition(|path| config.log_dirs.contains(path));
-    if let Some(path) = others.iter().find(|at| LOGS.iter().any(|name| at.join(name).exists())) {
+    if let Some(path) = others.iter().find(|at| identity::holds_logs(at)) {
         return Err(refuse(path, "it holds logs, but is only metadata.log.dir", "name it in both"));
     }
     if !logs.is_empty() {
@@ -233,12 +233,15 @@ pub(super) fn check_place(path: &Path, allow_tmpfs: bool) -> Result<bool, StartE
     }
 }
 
-/// `file` is any file in the directory at `path`.
-pub(super) fn check_direct_io(path: &Path, file: &Path) -> Result<(), StartError> {
-    match file_system::has_direct_io(file) {
+pub(super) fn no_direct_io(path: &Path) -> StartError {
+    refuse(path, "its file system has no direct IO", CHOOSE_A_DISK)
+}
+
+fn check_direct_io(path: &Path) -> Result<(), StartError> {
+    match file_system::has_direct_io(&path.join(LOCK)) {
         Ok(true) => Ok(()),
         Ok(false) if file_system::volatile(path).is_some() => Ok(()),
-        Ok(false) => Err(refuse(path, "its file system has no direct IO", CHOOSE_A_DISK)),
+        Ok(false) => Err(no_direct_io(path)),
         Err(error) => Err(failed(path, &error)),
     }
 }
@@ -248,7 +251,7 @@ fn lock(path: &Path) -> Result<File, StartError> {
     let file = File::options().append(true).create(true).open(path.join(LOCK));
     let file = file.map_err(|error| failed(path, &error))?;
     match file.try_lock() {
-        Ok(()) => check_direct_io(path, &path.join(LOCK)).map(|()| file),
+        Ok(()) => check_direct_io(path).map(|()| file),
         Err(TryLockError::WouldBlock) => Err(refuse(
             path,
             "it is in use by another broker, or by `stave log`",

@@ -4,7 +4,7 @@
 
 use rustix::process::{Resource, getrlimit};
 
-fn limit() -> usize {
+pub(super) fn limit() -> usize {
     getrlimit(Resource::Nofile).current.map_or(1 << 30, |limit| limit.min(1 << 30) as usize)
 }
 
@@ -14,5 +14,9 @@ pub(super) fn for_files(shards: u16) -> usize {
 }
 
 pub(crate) fn descriptors_for_clients() -> usize {
-    limit() / 8 * 5
+    for_clients(limit())
+}
+
+pub(super) fn for_clients(limit: usize) -> usize {
+    limit / 8 * 5
 }

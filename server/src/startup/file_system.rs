@@ -30,7 +30,17 @@ pub(super) fn volatile(path: &Path) -> Option<Volatile> {
 
 /// Asks by opening `file`, which must exist.
 pub(super) fn has_direct_io(file: &Path) -> io::Result<bool> {
-    match File::options().read(true).custom_flags(libc::O_DIRECT).open(file) {
+    is_accepted(File::options().read(true).custom_flags(libc::O_DIRECT).open(file))
+}
+
+/// Asks with a file that never has a name, which not every file system can make.
+pub(super) fn would_have_direct_io(directory: &Path) -> io::Result<bool> {
+    let flags = libc::O_DIRECT | libc::O_TMPFILE;
+    is_accepted(File::options().write(true).custom_flags(flags).open(directory))
+}
+
+fn is_accepted(opened: io::Result<File>) -> io::Result<bool> {
+    match opened {
         Ok(_) => Ok(true),
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(false),
         Err(error) => Err(error),

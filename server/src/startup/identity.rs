@@ -19,7 +19,7 @@ use crate::format::{self, FormatError};
 const NAME: &str = "identity";
 const MAGIC: [u8; 8] = *b"STAVIDEN";
 pub(super) const METADATA: &str = "metadata";
-pub(super) const LOGS: [&str; 2] = ["journals", "segments"];
+const LOGS: [&str; 2] = ["journals", "segments"];
 const RESTORE: &str = "restore the identity file; or, if other brokers hold replicas of \
                        everything here, move all of log.dirs away and let this node copy them";
 const BRING_IT_BACK: &str = "mount it and name it in log.dirs; or, if it is lost and other brokers \
@@ -143,6 +143,11 @@ impl Survey {
         Ok(Self { first: first.map(|(_, identity)| identity), members, new })
     }
 
+    /// Whether a broker has ever opened logs here.
+    pub(crate) fn has_logs(&self) -> bool {
+        self.members.iter().any(|path| holds_logs(path))
+    }
+
     /// The directory that has Raft's files, if one has.
     pub(crate) fn metadata(&self) -> Result<Option<&Path>, StartError> {
         let mut all = self.members.iter().chain(&self.new).filter(|at| at.join(METADATA).exists());
@@ -155,6 +160,10 @@ impl Survey {
             (one, _) => Ok(one.map(PathBuf::as_path)),
         }
     }
+}
+
+pub(super) fn holds_logs(path: &Path) -> bool {
+    LOGS.iter().any(|name| path.join(name).exists())
 }
 
 /// Two paths may lead to one directory.

@@ -4,6 +4,7 @@
 
 mod data_dir;
 mod descriptors;
+mod doctor;
 mod file_system;
 mod identity;
 mod kernel;
@@ -13,8 +14,10 @@ mod tests;
 
 use std::fmt::Display;
 
-pub(crate) use data_dir::{DataDir, cannot_recover};
+pub(crate) use data_dir::{DataDir, LOCK, cannot_recover};
 pub(crate) use descriptors::descriptors_for_clients;
+pub use doctor::{Check, CheckStatus, doctor};
+pub(crate) use identity::Survey;
 pub use kernel::check_kernel;
 pub(crate) use kernel::raise_limits;
 pub(crate) use port::{bind, bind_for};
