@@ -7,6 +7,7 @@ mod bench;
 mod chaos;
 mod cleanup;
 mod compaction;
+mod deployment;
 mod durability;
 mod groups;
 mod harness;

@@ -29,7 +29,6 @@ impl Socket {
     }
 
     /// A connection on which a broker has answered, unless it is refused or reset.
-    #[allow(dead_code, reason = "a benchmark uses it")]
     pub(crate) fn answering(address: &str) -> Option<Self> {
         let mut socket = Self(TcpStream::connect(address).ok()?);
         socket.0.write_all(&frame(ApiVersionsRequest::KEY, 0, &[])).ok()?;

@@ -1,0 +1,188 @@
+//! Directories that a release wrote, which every later one must open whole.
+//!
+//! `stopped` had one shard and a clean stop. `killed-1` and `killed-2` are one node's, with two shards,
+//! after `kill -9`. Both were restarted halfway, so each log is partly in segments and partly in a journal.
+
+use std::fs;
+use std::process::Command;
+
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::producer::Producer;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::{Site, stop};
+use crate::harness::client::{Client, Record, Settings, numbered, values};
+use crate::harness::command::run;
+use crate::harness::{PATIENCE, until};
+
+const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
+pub(super) const KILLED: &str = "killed-1,killed-2";
+/// Nothing may expire, however old the fixtures get.
+const FOR_EVER: &str = "log.retention.ms=-1 offsets.retention.minutes=2147483647";
+const CODECS: [&str; 4] = ["gzip", "snappy", "lz4", "zstd"];
+/// Together with their deletions, enough changes for Raft to take a snapshot.
+const PASSING_TOPICS: usize = 70;
+const KEYS: usize = 5;
+
+/// The first half fills a segment, which gives it an index file.
+pub(super) fn plain(half: usize) -> Vec<Vec<u8>> {
+    numbered(&format!("{half}{:1000}", ""), [1200, 10][half])
+}
+
+fn compressed(half: usize, codec: &str) -> Vec<Vec<u8>> {
+    numbered(&format!("{half} {codec:100}"), 10)
+}
+
+pub(super) fn unpack() -> Site {
+    let site = Site::new();
+    let exit = run(Command::new("tar")
+        .args(["--no-same-owner", "-xzf", ARCHIVE, "-C"])
+        .arg(site.path("")));
+    assert_eq!(exit.code, Some(0), "{exit:#?}");
+    site
+}
+
+fn create(client: &Client, name: &str, settings: Settings<'_>) {
+    let mut topic = NewTopic::new(name, 1, TopicReplication::Fixed(1));
+    topic.config = settings.to_vec();
+    client.create(&topic).unwrap();
+}
+
+fn write_half(client: &Client, half: usize) {
+    client.write("plain", 0, &plain(half), &[("batch.size", "20000")]);
+    for codec in CODECS {
+        client.write("compressed", 0, &compressed(half, codec), &[("compression.type", codec)]);
+    }
+
+    let (keys, versions) = (numbered("key", KEYS), numbered(&format!("{half}."), 10 * KEYS));
+    let records = keys.iter().cycle().zip(&versions);
+    let records = records.map(|(key, value)| Record::to("compacted").key(&key[..]).payload(value));
+    assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
+    until("it is compacted", || client.read_to_end("compacted", "read_committed").len() == KEYS);
+
+    let mut offsets = TopicPartitionList::new();
+    offsets.add_partition_offset("plain", 0, Offset::Offset(7 + half as i64)).unwrap();
+    let consumer = client.consumer(&[("group.id", &format!("group-{half}"))]);
+    until("it commits", || consumer.commit(&offsets, CommitMode::Sync).is_ok());
+
+    let producer = client.transactional("writer");
+    for fate in ["committed", "aborted", "open"] {
+        producer.begin_transaction().unwrap();
+        let value = format!("{fate}{half}");
+        let record = Record::to("transactional").payload(value.as_bytes());
+        producer.send(record).map_err(|(error, _)| error).unwrap();
+        producer.flush(PATIENCE).unwrap();
+        match fate {
+            "committed" => producer.commit_transaction(PATIENCE).unwrap(),
+            "aborted" => producer.abort_transaction(PATIENCE).unwrap(),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+#[ignore = "it replaces the archive, which only a format that is not yet released may do"]
+fn write_fixtures() {
+    let site = Site::new();
+    for (directories, shards) in [("stopped", 1), (KILLED, 2)] {
+        for half in 0..2 {
+            let (job, client) = site.start(&format!("log.dirs={directories} num.shards={shards}"));
+            if half == 0 {
+                create(&client, "plain", &[("segment.bytes", "1048576")]);
+                let compact = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "100")];
+                create(&client, "compacted", &compact);
+                for _ in 0..PASSING_TOPICS {
+                    create(&client, "passing", &[]);
+                    client.delete("passing").unwrap();
+                }
+                // These two are only in Raft's log.
+                create(&client, "compressed", &[]);
+                create(&client, "transactional", &[]);
+            }
+            write_half(&client, half);
+            if directories != KILLED {
+                stop(job);
+            }
+        }
+    }
+    let mut tar = Command::new("tar");
+    tar.args(["--exclude=reserve", "--sort=name", "--owner=0", "--group=0", "-czf", ARCHIVE]);
+    let exit = run(tar.args(["stopped", "killed-1", "killed-2"]).current_dir(site.path("")));
+    assert_eq!(exit.code, Some(0), "{exit:#?}");
+    assert!(fs::metadata(ARCHIVE).unwrap().len() < 256 << 10);
+}
+
+fn opens_whole(directories: &str) {
+    for shards in 1..=3 {
+        let site = unpack();
+        let (_job, client) =
+            site.start(&format!("log.dirs={directories} num.shards={shards} {FOR_EVER}"));
+        let mut names = client.topic_names();
+        names.retain(|name| !name.starts_with("__"));
+        names.sort();
+        assert_eq!(names, ["compacted", "compressed", "plain", "transactional"]);
+
+        // A new producer id must not be one that the logs remember.
+        let more = numbered("more", 2);
+        client.write("plain", 0, &more, &[]);
+        let read = |topic| client.read_to_end(topic, "read_committed");
+        assert!(values(&read("plain")) == [plain(0), plain(1), more].concat());
+        let halves = (0..2).flat_map(|half| CODECS.map(|codec| compressed(half, codec)));
+        assert_eq!(values(&read("compressed")), Vec::from_iter(halves.flatten()));
+        let kept = read("compacted");
+        assert_eq!(values(&kept), numbered("1.", 10 * KEYS)[9 * KEYS..]);
+        assert_eq!((kept[0].offset(), kept[0].key()), (19 * KEYS as i64, Some(&b"key0"[..])));
+
+        // Only a coordinator that remembers the open transaction can abort it.
+        let _successor = client.transactional("writer");
+        assert_eq!(values(&read("transactional")), [b"committed0", b"committed1"]);
+        assert_eq!(client.committed("group-0", "plain", 1), [Some(7)]);
+        assert_eq!(client.committed("group-1", "plain", 1), [Some(8)]);
+    }
+}
+
+#[test]
+fn a_directory_from_a_clean_stop_opens_whole_with_any_number_of_shards() {
+    opens_whole("stopped");
+}
+
+#[test]
+fn directories_from_a_crash_open_whole_with_any_number_of_shards() {
+    opens_whole(KILLED);
+}
+
+/// Raises the version, and mends the checksum, as docs/formats.md lays them out.
+fn make_newer(name: &str, bytes: &mut [u8]) {
+    bytes[8] += 1;
+    let (at, body) = match name.rsplit('/').next().unwrap() {
+        "identity" | "snapshot" => (bytes.len() - 4, 0..0),
+        "log" => (18, 0..0),
+        _ => (16, 20..20 + u32::from_le_bytes(bytes[12..16].try_into().unwrap()) as usize),
+    };
+    let checksum = crc32c::crc32c_append(crc32c::crc32c(&bytes[..at]), &bytes[body]);
+    bytes[at..at + 4].copy_from_slice(&checksum.to_le_bytes());
+}
+
+#[test]
+fn a_newer_format_in_any_kind_of_file_is_refused_and_no_byte_changes() {
+    let site = unpack();
+    let original = site.files();
+    let kinds =
+        "1/identity 2/identity /layout .manifest .journal .log .index metadata/log /snapshot";
+    for kind in kinds.split(' ') {
+        let is_wanted = |name: &&String| name.starts_with("killed") && name.ends_with(kind);
+        let name = original.keys().rfind(is_wanted).expect(kind);
+        let mut newer = original.clone();
+        make_newer(name, newer.get_mut(name).unwrap());
+        fs::write(site.path(name), &newer[name]).unwrap();
+
+        let mut serve = site.serve(&format!("log.dirs={KILLED},added num.shards=3"));
+        for exit in [run(&mut serve), site.run(&format!("log verify {KILLED}"))] {
+            exit.assert_refused("format version 2");
+            exit.assert_refused(name);
+        }
+        assert!(site.files() == newer, "a file changed when {name} was newer");
+        fs::write(site.path(name), &original[name]).unwrap();
+    }
+}
