@@ -8,7 +8,7 @@ use std::time::Duration;
 use stave_engine::Offset;
 use stave_engine::batch::Record;
 
-use crate::client::{Client, ClientError, Member, PATIENCE, Positions, read_until_closed};
+use crate::client::{ClientError, Member, PATIENCE, Positions, read_until_closed};
 use crate::error::{Context, Error};
 use crate::latency::Latencies;
 use crate::run::Load;
@@ -54,8 +54,7 @@ async fn read(
 ) -> Result<(), ClientError> {
     // Silence is no fault until the producers have given up and the topic could have been closed.
     let patience = load.workload.warm_up + load.workload.duration + 2 * PATIENCE;
-    let mut client = Client::new(load.bootstrap());
-    read_until_closed(&mut client, &load.topic, from, patience, visit).await
+    read_until_closed(&load.bootstrap(), &load.topic, from, patience, visit).await
 }
 
 /// Stays until the group has read every partition to its end, since leaving would disturb the rest.

@@ -1,11 +1,13 @@
 //! A load generator and verifier that reaches a broker only over the network.
 //!
 //! [`run`] is one benchmark from start to end. [`LocalCluster`] is the cluster of real processes
-//! that it measures when it is given no other. [`admin`] looks at a running cluster and changes it.
+//! that it measures when it is given no other. [`admin`] looks at a running cluster and changes it,
+//! and [`console`] writes and reads its records.
 
 pub mod admin;
 mod client;
 mod cluster;
+pub mod console;
 mod consumer;
 mod error;
 mod fault;

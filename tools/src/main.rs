@@ -2,11 +2,15 @@
 
 mod bench;
 mod cluster;
+mod completions;
+mod consume;
 mod data;
 mod dev;
 mod doctor;
+mod group;
 mod log;
 mod output;
+mod produce;
 mod profile;
 mod remote;
 mod serve;
@@ -19,26 +23,63 @@ use clap::Parser;
 
 /// A Kafka-compatible broker that flushes every replica before it acknowledges.
 #[derive(Parser)]
-#[command(name = "stave", version)]
+#[command(
+    name = "stave",
+    version,
+    after_help = "Examples:
+  stave dev
+  stave topic create orders --partitions 3
+  echo hello | stave produce orders
+  stave consume orders --from-beginning
+  stave bench"
+)]
 enum Command {
     /// Run one broker
+    #[command(after_help = "Examples:
+  stave serve
+  stave serve server.properties --override log.dirs=/var/lib/stave")]
     Serve(serve::Arguments),
     /// Run a throwaway cluster on this machine until Ctrl-C
+    #[command(after_help = "Examples:
+  stave dev
+  stave dev --brokers 1 --override num.partitions=6")]
     Dev(dev::Arguments),
     /// Write to a cluster, read everything back, and report latency and loss
+    #[command(after_help = "Examples:
+  stave bench
+  stave bench --acks 1,all --rate 1000,max --html report.html
+  stave bench --bootstrap-server broker-1:9092 --rate 50000 --duration 1m")]
     Bench(Box<bench::Arguments>),
     /// Measure what the disk or the network can do, through the broker's own IO path
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  stave profile disk /var/lib/stave
+  stave profile net"
+    )]
     Profile(profile::Arguments),
     /// List, create, inspect, change and delete topics
     Topic(topic::Arguments),
+    /// List, inspect, reset and delete consumer groups
+    Group(group::Arguments),
     /// Inspect a cluster, and manage its brokers and leaders
     Cluster(cluster::Arguments),
+    /// Write lines from standard input to a topic
+    Produce(produce::Arguments),
+    /// Print a topic's records
+    Consume(consume::Arguments),
     /// Read or check the logs of a stopped node, without changing them
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  stave log verify /var/lib/stave
+  stave log dump /var/lib/stave --topic orders"
+    )]
     Log(log::Arguments),
     /// Check that this machine and these settings can run a node
     Doctor(doctor::Arguments),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -50,7 +91,11 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Profile(arguments) => profile::run(arguments),
         Command::Topic(arguments) => topic::run(arguments),
+        Command::Group(arguments) => group::run(arguments),
         Command::Cluster(arguments) => cluster::run(arguments),
+        Command::Produce(arguments) => produce::run(arguments),
+        Command::Consume(arguments) => consume::run(arguments),
+        Command::Completions(arguments) => completions::run(&arguments),
     };
     outcome
         .and_then(|()| output::check())

@@ -14,8 +14,14 @@ use crate::output::{self, Failure};
 #[derive(clap::Subcommand)]
 pub(crate) enum Arguments {
     /// Measure durable writes, throughput and reads, in a temporary directory
+    #[command(after_help = "Examples:
+  stave profile disk /var/lib/stave --json disk.json
+  stave profile disk --tests overwrite-sync --sizes 4k --depths 1")]
     Disk(Disk),
     /// Measure round trips and bandwidth, on loopback or to a listening peer
+    #[command(after_help = "Examples:
+  stave profile net --listen broker-2:9400
+  stave profile net --peer broker-2:9400 --json net.json")]
     Net(Net),
 }
 

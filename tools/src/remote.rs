@@ -17,7 +17,7 @@ pub(crate) struct Remote {
         value_name = "HOST:PORT,...",
         default_value = "127.0.0.1:9092"
     )]
-    bootstrap_server: Bootstrap,
+    pub(crate) bootstrap_server: Bootstrap,
     /// Print JSON, for programs
     #[arg(long, global = true, display_order = 100)]
     pub(crate) json: bool,
@@ -58,4 +58,13 @@ impl TopicName {
 pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
+}
+
+/// A tab is hard to type in a shell, so `\t` stands for one.
+pub(crate) fn parse_separator(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("it cannot be empty"),
+        r"\t" => Ok("\t".into()),
+        _ => Ok(text.into()),
+    }
 }

@@ -7,11 +7,14 @@
 
 mod cluster;
 mod elections;
+mod groups;
+mod members;
 mod moves;
 mod offsets;
 mod planner;
 mod plans;
 mod replicas;
+mod reset;
 mod settings;
 mod throttle;
 mod topics;
@@ -29,10 +32,13 @@ pub use stave_engine::{BrokerId, Offset};
 
 pub use cluster::{Broker, BrokerState, Cluster, Quorum, QuorumMember};
 pub use elections::{Candidate, Election};
+pub use groups::{Group, GroupDetail, Groups, Lag};
+pub use members::GroupMember;
 pub use moves::Move;
 pub use offsets::{Place, Truncation};
 pub use plans::Goal;
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
+pub use reset::{OffsetChange, Reset};
 pub use topics::{NewTopic, Partition, Topic};
 
 use crate::client::{Api, Bootstrap, Client, ClientError};
@@ -70,6 +76,11 @@ impl Admin {
         let (mut client, addresses) = event_loop.run(first_to_answer(bootstrap))?;
         client.learn(addresses.values().cloned());
         Ok(Self { client, addresses, event_loop })
+    }
+
+    /// With every broker that it knows, and one that has answered first.
+    pub(crate) fn bootstrap(&self) -> Bootstrap {
+        self.client.bootstrap().clone()
     }
 
     /// Asks any broker, and the next while the error may pass. `read` makes the result of an answer.
@@ -180,7 +191,7 @@ fn may_pass(error: &ClientError) -> bool {
 }
 
 /// An error for the operator: what could not be done, why, and the fix if one is known.
-fn failed(attempt: impl Display, error: &ClientError) -> Error {
+pub(crate) fn failed(attempt: impl Display, error: &ClientError) -> Error {
     let cause = format!("{attempt}: {error}");
     let ClientError::Refused { error: code, .. } = error else {
         return match error {
@@ -190,6 +201,7 @@ fn failed(attempt: impl Display, error: &ClientError) -> Error {
     };
     let fix = match code {
         Code::UnknownTopicOrPartition => "see the topics with `stave topic list`",
+        Code::GroupIdNotFound => "see the groups with `stave group list`",
         Code::TopicAlreadyExists => "choose another name, or add --if-not-exists",
         Code::InvalidReplicationFactor => {
             "ask for no more replicas than `stave cluster describe` shows active brokers"
@@ -205,7 +217,7 @@ fn failed(attempt: impl Display, error: &ClientError) -> Error {
     Error::with_fix(cause, fix)
 }
 
-const SEE_CLUSTER: &str = "see what is down with `stave cluster describe`";
+pub(crate) const SEE_CLUSTER: &str = "see what is down with `stave cluster describe`";
 
 /// The result for the one thing that a request named.
 fn only<T>(results: Vec<T>) -> Result<T, ClientError> {

@@ -19,11 +19,11 @@ use kafka_protocol::messages::{
 use serde::Serialize;
 use stave_engine::BrokerId;
 
-use super::{Admin, CHANGE_TIMEOUT_MS, RETRY_PAUSE, failed, only};
+use super::{Admin, CHANGE_TIMEOUT_MS, PATIENCE, RETRY_PAUSE, failed, only};
 use crate::client::{ClientError, addresses};
 use crate::error::Error;
 
-/// How long a broker is given to hear of a topic that was just created through another.
+/// How long the brokers are given to hear of a topic that was just created.
 const NEWS_WAIT: Duration = Duration::from_secs(1);
 
 /// A topic, and where its partitions live.
@@ -127,9 +127,13 @@ impl Admin {
     /// The topic with this name, which must exist.
     pub fn topic(&mut self, name: &str) -> Result<Topic, Error> {
         let started = Instant::now();
-        while started.elapsed() < NEWS_WAIT {
+        loop {
             if let Some(topic) = self.find_topic(name)? {
                 return Ok(topic);
+            }
+            let waited = started.elapsed();
+            if waited > PATIENCE || (waited > NEWS_WAIT && !self.is_known_anywhere(name)) {
+                break;
             }
             std::thread::sleep(RETRY_PAUSE);
         }
@@ -214,6 +218,12 @@ impl Admin {
             }
         });
         deleted.map_err(|error| failed(format_args!("cannot delete {:?}", topic.name), &error))
+    }
+
+    /// Whether any broker has the topic, which the one that was asked may not have heard of yet.
+    fn is_known_anywhere(&self, name: &str) -> bool {
+        let answers = self.survey(&metadata_request(Some(&[name]))).into_values().flatten();
+        answers.flat_map(|response| response.topics).any(|topic| topic.error_code == 0)
     }
 
     /// Of the named topics, or of all. It also brings the brokers' addresses up to date.

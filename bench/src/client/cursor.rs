@@ -1,60 +1,67 @@
-//! How far one partition has been read, and which of a fetch's records count. Does no IO.
+//! Which of a fetch's records count, and how far they take a reader. Does no IO.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use bytes::Bytes;
-use kafka_protocol::messages::fetch_response::AbortedTransaction;
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
 use stave_engine::Offset;
 use stave_engine::batch::{Batch, BatchError, Record};
 
-use crate::payload::{CLOSING, OPENING};
+use super::ClientError;
 
-pub(super) struct Cursor {
-    pub(super) partition: usize,
-    pub(super) next: Offset,
-    pub(super) closed: bool,
+/// Offers `visit` each record from `next` on, and moves `next` past them. If `visit` breaks, `next`
+/// stays at the record that it would not take.
+pub(crate) fn read_answer(
+    next: &mut Offset,
+    answer: PartitionData,
+    visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
+) -> Result<ControlFlow<()>, ClientError> {
+    let (partition, records) = (answer.partition_index, answer.records.unwrap_or_default());
+    advance(next, records, answer.aborted_transactions.unwrap_or_default(), visit).map_err(
+        |cause| {
+            ClientError::Protocol(format!("at offset {next} of partition {partition}, {cause}"))
+        },
+    )
 }
 
-impl Cursor {
-    pub(super) fn new((partition, next): (usize, Offset)) -> Self {
-        Self { partition, next, closed: false }
-    }
-
-    /// A fetch may begin before the offset asked for, and end in the middle of a batch. It holds
-    /// the records of aborted transactions too, and lists where each of those began.
-    pub(super) fn advance(
-        &mut self,
-        mut records: Bytes,
-        mut aborted: Vec<AbortedTransaction>,
-        visit: &mut impl FnMut(usize, Record<'_>),
-    ) -> Result<(), BatchError> {
-        let asked = self.next;
-        aborted.sort_by_key(|transaction| transaction.first_offset);
-        let (mut aborted, mut hidden) = (aborted.into_iter().peekable(), BTreeSet::new());
-        while let Some(batch) = Batch::split_from(&mut records)? {
-            if !batch.is_intact() {
-                return Err(BatchError::Corrupt("it does not match its CRC"));
-            }
-            while let Some(begun) = aborted.next_if(|one| one.first_offset < batch.end_offset().0) {
-                hidden.insert(*begun.producer_id);
-            }
-            let producer = batch.sequence().filter(|_| batch.is_transactional());
-            let is_hidden = producer.is_some_and(|one| hidden.contains(&one.producer_id));
-            if let Some(marker) = batch.marker().filter(|marker| !marker.committed) {
-                hidden.remove(&marker.producer_id);
-            }
-            if !is_hidden && !batch.is_control() {
-                batch.for_each_record(|record| {
-                    self.closed |= record.value == CLOSING;
-                    if record.offset >= asked && !self.closed && record.value != OPENING {
-                        visit(self.partition, record);
-                    }
-                })?;
-            }
-            self.next = self.next.max(batch.end_offset());
+/// A fetch may begin before the offset asked for, and end in the middle of a batch. It holds
+/// the records of aborted transactions too, and lists where each of those began.
+fn advance(
+    next: &mut Offset,
+    mut records: Bytes,
+    mut aborted: Vec<AbortedTransaction>,
+    mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
+) -> Result<ControlFlow<()>, BatchError> {
+    let mut flow = ControlFlow::Continue(());
+    aborted.sort_by_key(|transaction| transaction.first_offset);
+    let (mut aborted, mut hidden) = (aborted.into_iter().peekable(), BTreeSet::new());
+    while let Some(batch) = Batch::split_from(&mut records)? {
+        if !batch.is_intact() {
+            return Err(BatchError::Corrupt("it does not match its CRC"));
         }
-        Ok(())
+        while let Some(begun) = aborted.next_if(|one| one.first_offset < batch.end_offset().0) {
+            hidden.insert(*begun.producer_id);
+        }
+        let producer = batch.sequence().filter(|_| batch.is_transactional());
+        let is_hidden = producer.is_some_and(|one| hidden.contains(&one.producer_id));
+        if let Some(marker) = batch.marker().filter(|marker| !marker.committed) {
+            hidden.remove(&marker.producer_id);
+        }
+        if !is_hidden && !batch.is_control() {
+            batch.for_each_record(|record| {
+                if record.offset >= *next && flow.is_continue() {
+                    flow = visit(record);
+                    *next = Offset(record.offset.0.saturating_add(flow.is_continue().into()));
+                }
+            })?;
+        }
+        if flow.is_break() {
+            break;
+        }
+        *next = batch.end_offset().max(*next);
     }
+    Ok(flow)
 }
 
 #[cfg(test)]
@@ -62,6 +69,13 @@ mod tests {
     use stave_engine::batch::{Builder, Marker, Sequence};
 
     use super::*;
+    use crate::client::reader::between_marks;
+    use crate::payload::{CLOSING, OPENING};
+
+    struct Cursor {
+        next: Offset,
+        closed: bool,
+    }
 
     fn builder(values: &[Option<&[u8]>]) -> Builder {
         let mut builder = Builder::default();
@@ -78,7 +92,7 @@ mod tests {
     }
 
     fn start() -> Cursor {
-        Cursor::new((0, Offset(0)))
+        Cursor { next: Offset(0), closed: false }
     }
 
     /// `aborted` has producer ids and first offsets.
@@ -91,8 +105,11 @@ mod tests {
             AbortedTransaction::default().with_producer_id(producer.into()).with_first_offset(first)
         });
         let mut seen = Vec::new();
-        let mut visit = |_, record: Record<'_>| seen.push(record.value.unwrap()[0]);
-        cursor.advance(Bytes::copy_from_slice(records), aborted.collect(), &mut visit)?;
+        let records = Bytes::copy_from_slice(records);
+        let flow = super::advance(&mut cursor.next, records, aborted.collect(), |record| {
+            between_marks(record, |record| seen.push(record.value.unwrap()[0]))
+        });
+        cursor.closed = flow?.is_break();
         Ok(seen)
     }
 

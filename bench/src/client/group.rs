@@ -1,6 +1,7 @@
-//! The KIP-848 group of a run's consumers. It has the name of the run's topic, and reads only that.
+//! A member of a KIP-848 group that reads one topic, and the group of a run's consumers.
 //!
-//! A member's id follows from its number, so [`dissolve`] can remove members whose threads are gone.
+//! That group has the name of the run's topic. A member's id follows from its number, so
+//! [`dissolve`] can remove members whose threads are gone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub(crate) type Positions = BTreeMap<usize, Offset>;
 
 pub(crate) struct Member {
     coordinator: Coordinator,
+    group: GroupId,
     topic: Topic,
     id: StrBytes,
     epoch: i32,
@@ -51,7 +53,8 @@ pub(crate) async fn form(
     count: usize,
     bootstrap: &Bootstrap,
 ) -> Result<Vec<Member>, ClientError> {
-    let mut members = Vec::from_iter((0..count).map(|index| Member::new(topic, index, bootstrap)));
+    let member = |index| Member::new(&topic.name, topic.name_for(index), topic, bootstrap);
+    let mut members = Vec::from_iter((0..count).map(member));
     let started = Instant::now();
     while !is_settled(&members, topic) {
         if started.elapsed() > PATIENCE {
@@ -102,11 +105,14 @@ pub(crate) async fn dissolve(
 }
 
 impl Member {
-    fn new(topic: &Topic, index: usize, bootstrap: &Bootstrap) -> Self {
+    /// It joins with its first [`Self::accept`].
+    pub(crate) fn new(group: &str, id: StrBytes, topic: &Topic, bootstrap: &Bootstrap) -> Self {
+        let group = GroupId(group.to_owned().into());
         Self {
-            coordinator: Coordinator::of_group(topic.name.0.clone(), bootstrap.clone()),
+            coordinator: Coordinator::of_group(group.0.clone(), bootstrap.clone()),
+            group,
             topic: topic.clone(),
-            id: topic.name_for(index),
+            id,
             epoch: JOINING,
             owned: None,
             assigned: None,
@@ -132,7 +138,7 @@ impl Member {
             .with_name(self.topic.name.clone())
             .with_partition_indexes(self.partitions().map(|index| index as i32).collect());
         let request = OffsetFetchRequest::default()
-            .with_group_id(self.group())
+            .with_group_id(self.group.clone())
             .with_topics(Some(vec![topic]));
         let call = self.coordinator.call(&request, |response| {
             let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
@@ -146,13 +152,14 @@ impl Member {
         Ok(positions)
     }
 
-    /// A heartbeat and then a commit, unless it has lost its place in the group.
-    pub(crate) async fn report(&mut self, positions: Positions) -> Result<(), ClientError> {
+    /// A heartbeat and then a commit, unless it has lost its place in the group. Says whether
+    /// the group now has `positions`.
+    pub(crate) async fn report(&mut self, positions: Positions) -> Result<bool, ClientError> {
         if self.epoch != JOINING {
             self.heartbeat().await?;
         }
         if self.epoch == JOINING || positions.is_empty() {
-            return Ok(());
+            return Ok(positions.is_empty());
         }
         let partitions = positions.into_iter().map(|(index, offset)| {
             OffsetCommitRequestPartition::default()
@@ -163,7 +170,7 @@ impl Member {
             .with_name(self.topic.name.clone())
             .with_partitions(partitions.collect());
         let request = OffsetCommitRequest::default()
-            .with_group_id(self.group())
+            .with_group_id(self.group.clone())
             .with_member_id(self.id.clone())
             .with_generation_id_or_member_epoch(self.epoch)
             .with_topics(vec![topic]);
@@ -173,15 +180,22 @@ impl Member {
         });
         match call.await {
             // The next heartbeat finds out what has become of it.
-            Err(error) if error.is(StaleMemberEpoch) || error.is(UnknownMemberId) => Ok(()),
-            outcome => outcome.map(drop),
+            Err(error) if error.is(StaleMemberEpoch) || error.is(UnknownMemberId) => Ok(false),
+            outcome => outcome.map(|_| true),
         }
+    }
+
+    /// Hands its partitions to the others now, and not when its session has timed out.
+    pub(crate) async fn leave(mut self) -> Result<(), ClientError> {
+        self.coordinator.patience = DELETE_PATIENCE;
+        (self.epoch, self.owned) = (LEAVING, None);
+        self.heartbeat().await
     }
 
     async fn heartbeat(&mut self) -> Result<(), ClientError> {
         // With every field in every heartbeat, a lost answer needs no special care.
         let request = ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(self.group())
+            .with_group_id(self.group.clone())
             .with_member_id(self.id.clone())
             .with_member_epoch(self.epoch)
             .with_rebalance_timeout_ms(2 * PATIENCE.as_millis() as i32)
@@ -197,9 +211,8 @@ impl Member {
         self.epoch = response.member_epoch;
         self.interval = Duration::from_millis(response.heartbeat_interval_ms.max(1) as u64);
         if let Some(assignment) = response.assignment {
-            let known = 0..self.topic.partitions as i32;
             self.assigned = assignment.topic_partitions.into_iter().find_map(|mut topic| {
-                topic.partitions.retain(|index| known.contains(index));
+                topic.partitions.retain(|index| *index >= 0);
                 topic.partitions.sort_unstable();
                 let share = TopicPartitions::default().with_topic_id(topic.topic_id);
                 (!topic.partitions.is_empty()).then(|| share.with_partitions(topic.partitions))
@@ -208,11 +221,8 @@ impl Member {
         Ok(())
     }
 
-    fn partitions(&self) -> impl Iterator<Item = usize> {
+    /// Those that it owns.
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = usize> {
         self.owned.iter().flat_map(|share| &share.partitions).map(|&index| index as usize)
-    }
-
-    fn group(&self) -> GroupId {
-        GroupId(self.topic.name.0.clone())
     }
 }

@@ -4,6 +4,7 @@ mod bootstrap;
 mod connection;
 mod coordinator;
 mod cursor;
+mod fetcher;
 mod group;
 mod reader;
 mod topic;
@@ -22,6 +23,9 @@ use stave_engine::BrokerId;
 
 pub use bootstrap::Bootstrap;
 pub(crate) use connection::{Api, Connection, versions_request};
+pub(crate) use coordinator::{Coordinator, first_error};
+pub(crate) use cursor::read_answer;
+pub(crate) use fetcher::Fetcher;
 pub(crate) use group::{Member, Positions, dissolve, form};
 pub(crate) use reader::read_until_closed;
 pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors, unanswered};
@@ -139,9 +143,10 @@ impl Client {
     pub(crate) async fn layout(&mut self, topic: &Topic) -> Result<Layout, ClientError> {
         let metadata = self.metadata(Some(topic.name.clone())).await?;
         let addresses = addresses(&metadata);
+        self.learn(addresses.values().cloned());
         let found = metadata.topics.first().ok_or(ResponseError::UnknownTopicOrPartition)?;
         ClientError::check(found.error_code, None)?;
-        let mut leaders = vec![None; topic.partitions];
+        let mut leaders = vec![None; topic.partitions.max(found.partitions.len())];
         for partition in &found.partitions {
             if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
                 *leader =

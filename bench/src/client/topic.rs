@@ -1,4 +1,4 @@
-//! The topic that a run creates, writes to and deletes. It touches no other.
+//! A topic as a client writes to it. A run creates and deletes its own, and touches no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ const CONTROLLER_TIMEOUT_MS: i32 = 20_000;
 pub(crate) struct Topic {
     pub(crate) name: TopicName,
     pub(crate) partitions: usize,
-    /// Whether it is written in transactions, and so read with `read_committed`.
+    /// Whether it is read with `read_committed`. A run then writes it in transactions.
     pub(crate) is_transactional: bool,
 }
 

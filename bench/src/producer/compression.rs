@@ -14,7 +14,7 @@ const CRC: usize = 17;
 const ATTRIBUTES: usize = 21;
 pub(crate) const BATCH_HEADER_BYTES: usize = 61;
 
-pub(super) fn compress(plain: Bytes, codec: Compression) -> Bytes {
+pub(crate) fn compress(plain: Bytes, codec: Compression) -> Bytes {
     let (header, records) = plain.split_at(BATCH_HEADER_BYTES);
     let body = match codec {
         Compression::None => return plain,

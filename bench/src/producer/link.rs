@@ -7,7 +7,7 @@ use kafka_protocol::messages::ProduceRequest;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::state::Answer;
+use super::router::Answer;
 use crate::client::{
     Bootstrap, ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors,
     versions_request,

@@ -1,38 +1,33 @@
 //! An open-loop producer: records fall due on a schedule that the cluster cannot slow down.
 //!
-//! [`state`] makes the decisions. This module gives it a clock, sockets and metadata.
-//! [`transactional`] takes the place of both when records are written in transactions.
+//! [`state`] follows the schedule, [`router`] decides what to send where, and [`wires`] sends it.
+//! [`transactional`] takes the place of all three when records are written in transactions.
 
 mod batcher;
 mod compression;
 mod link;
+mod router;
 mod schedule;
 mod state;
 #[cfg(test)]
 mod tests;
 mod transactional;
 mod window;
+mod wires;
 
-use std::collections::BTreeMap;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
-
-use futures::{Stream, StreamExt};
-use stave_engine::BrokerId;
 
 use batcher::Batcher;
 pub(crate) use batcher::Identity;
-pub(crate) use compression::BATCH_HEADER_BYTES;
-use link::{Event, Link};
+pub(crate) use compression::{BATCH_HEADER_BYTES, compress};
+pub(crate) use router::{Router, Source};
 pub(crate) use state::Outcome;
-use state::{Action, Producer};
+use state::Producer;
 pub(crate) use transactional::transact;
+pub(crate) use window::Outgoing;
+pub(crate) use wires::Wires;
 
-use crate::Acks;
-use crate::client::{Client, Layout};
 use crate::error::{Context, Error};
 use crate::run::Load;
 use crate::runtime::Alarm;
@@ -50,76 +45,21 @@ pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outco
 }
 
 async fn drive(producer: &mut Producer, load: &Load) -> Result<(), Error> {
-    let Load { workload, topic, clock, .. } = load;
-    producer.handle_leaders(&load.layout.leaders, clock.now_ns());
-    let mut addresses = load.layout.addresses.clone();
-    let mut links = BTreeMap::new();
-    let mut layouts = pin!(layouts(load));
+    let Load { workload, topic, layout, clock, .. } = load;
+    let mut wires =
+        Wires::new(&mut producer.router, topic, layout.clone(), workload.acks, RETRY_PAUSE, *clock);
     let mut alarm = Alarm::new(*clock).context("cannot make a timer")?;
     loop {
         let now_ns = clock.now_ns();
         match producer.poll_action(now_ns) {
-            Some(Action::Send(broker, batches)) => {
-                let open = || {
-                    Link::open(
-                        load.bootstrap(),
-                        addresses[&broker].clone(),
-                        workload.tuning.in_flight,
-                    )
-                };
-                let request = topic.produce_request(workload.acks, batches);
-                links.entry(broker).or_insert_with(open).send(request);
-            }
-            Some(Action::Disconnect(broker)) => drop(links.remove(&broker)),
+            Some(action) => wires.perform(action),
             None if producer.is_finished(now_ns) => break,
             None => tokio::select! {
-                (broker, event) = next_event(&mut links) => match event {
-                    Ok((answer, hints)) => {
-                        let now_ns = clock.now_ns();
-                        producer.handle_answer(broker, &answer, now_ns);
-                        producer.handle_hints(&hints, now_ns);
-                        addresses.extend(hints.into_iter().map(|hint| (hint.leader, hint.address)));
-                    }
-                    Err(error) => {
-                        links.remove(&broker);
-                        producer.handle_disconnect(broker, &error.to_string());
-                    }
-                },
-                Some(layout) = layouts.next(), if producer.wants_leaders() => {
-                    addresses.extend(layout.addresses);
-                    producer.handle_leaders(&layout.leaders, clock.now_ns());
-                }
                 rung = alarm.until(producer.wake_ns(now_ns)) => rung.context("the timer failed")?,
+                () = wires.listen(&mut producer.router, *clock) => {}
             },
         }
     }
-    if workload.acks == Acks::None {
-        futures::future::join_all(links.into_values().map(Link::close)).await;
-    }
+    wires.close().await;
     Ok(())
-}
-
-async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
-    poll_fn(|context| {
-        for (broker, link) in links.iter_mut() {
-            if let Poll::Ready(event) = link.poll_event(context) {
-                return Poll::Ready((*broker, event));
-            }
-        }
-        Poll::Pending
-    })
-    .await
-}
-
-/// Looks the leaders up each time that it is asked. Its pause is the pause between retries.
-fn layouts(load: &Load) -> impl Stream<Item = Layout> {
-    futures::stream::unfold(Client::new(load.bootstrap()), move |mut client| async move {
-        loop {
-            client.move_on();
-            tokio::time::sleep(RETRY_PAUSE).await;
-            if let Ok(layout) = client.layout(&load.topic).await {
-                return Some((layout, client));
-            }
-        }
-    })
 }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batcher::{Batcher, Identity};
-use super::state::{DRAIN_NS, Outcome, REQUEST_BYTES};
+use super::router::REQUEST_BYTES;
+use super::state::{DRAIN_NS, Outcome};
 use crate::client::{ClientError, Session};
 use crate::error::{Context, Error};
 use crate::latency::Timeline;

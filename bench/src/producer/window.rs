@@ -10,10 +10,10 @@ use std::ops::Range;
 use bytes::Bytes;
 
 #[derive(Clone, Debug)]
-pub(super) struct Outgoing {
-    pub(super) sequences: Range<u64>,
-    pub(super) batched_ns: u64,
-    pub(super) bytes: Bytes,
+pub(crate) struct Outgoing {
+    pub(crate) sequences: Range<u64>,
+    pub(crate) batched_ns: u64,
+    pub(crate) bytes: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Load, Progress};
-use crate::client::{Client, ClientError, PATIENCE, Topic, read_until_closed};
+use crate::client::{Bootstrap, Client, ClientError, PATIENCE, Topic, read_until_closed};
 use crate::error::{Context, Error};
 use crate::payload::CLOSING;
 use crate::runtime::on_thread;
@@ -46,10 +46,10 @@ impl Backlog {
         load: &Load,
         work: impl Future<Output = T>,
     ) -> T {
-        let (backlog, mut client) = (self.clone(), Client::new(load.bootstrap()));
+        let (backlog, bootstrap) = (self.clone(), load.bootstrap());
         let reader = on_thread("backlog".into(), async move {
             loop {
-                backlog.read_once(&mut client).await?;
+                backlog.read_once(&bootstrap).await?;
             }
         });
         let mut work = std::pin::pin!(work);
@@ -63,9 +63,9 @@ impl Backlog {
         self.read_bytes.load(Ordering::Relaxed) as f64 / 1e6
     }
 
-    async fn read_once(&self, client: &mut Client) -> Result<(), Error> {
+    async fn read_once(&self, bootstrap: &Bootstrap) -> Result<(), Error> {
         let (from, mut is_intact) = (self.topic.beginning(), true);
-        let read = read_until_closed(client, &self.topic, from, PATIENCE, |_, record| {
+        let read = read_until_closed(bootstrap, &self.topic, from, PATIENCE, |_, record| {
             let value = record.value.unwrap_or_default();
             is_intact &= value == self.value;
             self.read_bytes.fetch_add(value.len() as u64, Ordering::Relaxed);

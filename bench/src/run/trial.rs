@@ -160,9 +160,19 @@ impl<'a> Trial<'a> {
         let verifier = RefCell::new(Verifier::new(payloads, ledgers));
         let verifying = || Progress::Verifying { read: verifier.borrow().observed(), acked };
         let from = self.topic.beginning();
-        let read = read_until_closed(client, &self.topic, from, PATIENCE, |partition, record| {
-            verifier.borrow_mut().observe(partition, record.key, record.value.unwrap_or_default());
-        });
+        let read = read_until_closed(
+            client.bootstrap(),
+            &self.topic,
+            from,
+            PATIENCE,
+            |partition, record| {
+                verifier.borrow_mut().observe(
+                    partition,
+                    record.key,
+                    record.value.unwrap_or_default(),
+                );
+            },
+        );
         self.showing(verifying, read).await.context("the read-back could not finish")?;
         Ok(verifier.into_inner().finish())
     }

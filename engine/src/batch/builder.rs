@@ -33,17 +33,32 @@ pub struct Builder {
 impl Builder {
     /// Adds a record with no headers.
     pub fn push(&mut self, timestamp_ms: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.push_with_headers(timestamp_ms, key, value, &[]);
+    }
+
+    /// Adds a record with headers, each a name and a value.
+    pub fn push_with_headers(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&str, Option<&[u8]>)],
+    ) {
         if self.is_empty() {
             (self.base_timestamp_ms, self.max_timestamp_ms) = (timestamp_ms, timestamp_ms);
         }
         let timestamp_delta = timestamp_ms - self.base_timestamp_ms;
         let offset_delta = self.records as i64;
-        // The attributes and the count of headers are a zero byte each.
-        let length = 2
+        let header_fields =
+            headers.iter().flat_map(|(name, value)| [Some(name.as_bytes()), *value]);
+        // The attributes are a zero byte.
+        let length = 1
             + varint_bytes(timestamp_delta)
             + varint_bytes(offset_delta)
             + field_bytes(key)
-            + field_bytes(value);
+            + field_bytes(value)
+            + varint_bytes(headers.len() as i64)
+            + header_fields.clone().map(field_bytes).sum::<usize>();
 
         let start = self.size();
         self.bytes.reserve(start - self.bytes.len() + varint_bytes(length as i64) + length);
@@ -54,7 +69,8 @@ impl Builder {
         self.put_varint(offset_delta);
         self.put_field(key);
         self.put_field(value);
-        self.bytes.push(0);
+        self.put_varint(headers.len() as i64);
+        header_fields.for_each(|field| self.put_field(field));
 
         self.records += 1;
         self.max_timestamp_ms = self.max_timestamp_ms.max(timestamp_ms);

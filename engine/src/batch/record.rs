@@ -16,6 +16,16 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
+    /// Well formed, and without their count.
+    headers: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Each header's name and value, in order. A name may repeat.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut reader = Reader(self.headers);
+        std::iter::from_fn(move || Some((reader.bytes()?, reader.nullable_bytes()?)))
+    }
 }
 
 impl Batch {
@@ -55,6 +65,7 @@ pub(super) struct Sent<'a> {
     pub(super) timestamp_ms: i64,
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
+    headers: &'a [u8],
     /// All of it, with its length and its headers.
     pub(super) bytes: &'a [u8],
 }
@@ -68,6 +79,7 @@ impl<'a> Sent<'a> {
             timestamp_ms: if broker_dates { header.max_timestamp.get() } else { self.timestamp_ms },
             key: self.key,
             value: self.value,
+            headers: self.headers,
         }
     }
 }
@@ -86,10 +98,18 @@ impl<'a> Reader<'a> {
         let offset_delta = fields.varint()?;
         let key = fields.nullable_bytes()?;
         let value = fields.nullable_bytes()?;
-        for _ in 0..u32::try_from(fields.varint()?).ok()? {
+        let (header_count, headers) = (u32::try_from(fields.varint()?).ok()?, fields.0);
+        for _ in 0..header_count {
             let _header = (fields.bytes()?, fields.nullable_bytes()?);
         }
-        fields.0.is_empty().then_some(Sent { offset_delta, timestamp_ms, key, value, bytes })
+        fields.0.is_empty().then_some(Sent {
+            offset_delta,
+            timestamp_ms,
+            key,
+            value,
+            headers,
+            bytes,
+        })
     }
 
     #[inline]

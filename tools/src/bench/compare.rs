@@ -9,6 +9,8 @@ use crate::output::{self, Failure};
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Show saved runs side by side, each held against the first
+    #[command(after_help = "Examples:
+  stave bench compare before.json after.json")]
     Compare {
         /// Files from --json
         #[arg(value_name = "FILE", required = true, num_args = 2..=26)]

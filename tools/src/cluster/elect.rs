@@ -8,7 +8,7 @@ use crate::remote::Remote;
 use crate::table::{list, optional, row, table};
 
 const LOSS: &str = "A replica that is up will lead, and every record from its LEO on is lost for good, even if it \
-was\nacknowledged. To lose nothing, bring back a broker of the ISR instead.";
+was\nacknowledged. To lose nothing, bring back the brokers that are down instead.";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -69,9 +69,10 @@ fn plan(candidates: &[Candidate]) -> String {
             .logs
             .iter()
             .filter_map(|log| Some(format!("{}:{}", log.broker, log.log_end_offset?)));
-        row![topic, detail.placement.partition, list(&detail.placement.isr), list(up)]
+        let down = detail.logs.iter().filter(|log| log.log_end_offset.is_none());
+        row![topic, detail.placement.partition, list(down.map(|log| log.broker)), list(up)]
     };
-    table(&["TOPIC", "PARTITION", "ISR", "UP (BROKER:LEO)"], candidates.iter().map(row))
+    table(&["TOPIC", "PARTITION", "DOWN", "UP (BROKER:LEO)"], candidates.iter().map(row))
 }
 
 fn outcomes(elections: &[Election]) -> String {

@@ -6,6 +6,7 @@ mod admin;
 mod bench;
 mod chaos;
 mod cleanup;
+mod commands;
 mod compaction;
 mod deployment;
 mod durability;

@@ -3,14 +3,16 @@
 mod truth;
 mod tuning;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use stave_engine::BrokerId;
 use stave_engine::batch::Batch;
 
-use super::state::{Answer, DRAIN_NS, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
+use super::router::{Action, Answer, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
+use super::state::DRAIN_NS;
 use super::*;
 use crate::client::Hint;
 use crate::options::IDEMPOTENT_IN_FLIGHT_MAX as IN_FLIGHT_MAX;
@@ -32,7 +34,7 @@ fn producer(workload: &Workload) -> (Producer, Arc<Payloads>) {
     let identity = Identity { index: 0, idempotence: workload.is_idempotent().then_some((7, 0)) };
     let batcher = Batcher::new(workload, identity, payloads.clone(), 0);
     let mut producer = Producer::new(batcher, workload.partitions, workload.tuning.in_flight);
-    producer.handle_leaders(&vec![Some(FIRST); workload.partitions], 0);
+    producer.router.handle_leaders(&vec![Some(FIRST); workload.partitions], 0);
     (producer, payloads)
 }
 
@@ -62,7 +64,7 @@ fn records(bytes: &Bytes) -> Vec<(Option<Vec<u8>>, Vec<u8>)> {
 /// Sends and acknowledges at once all that is due.
 fn acknowledge_all(producer: &mut Producer, now_ns: u64) {
     while let Some(Action::Send(broker, request)) = producer.poll_action(now_ns) {
-        producer.handle_answer(broker, &answer(&request, None), now_ns);
+        producer.router.handle_answer(broker, &answer(&request, None), now_ns);
     }
 }
 
@@ -107,20 +109,20 @@ fn the_warm_up_is_in_the_ledger_and_not_in_the_figures() {
 #[test]
 fn a_new_leader_gets_the_same_bytes_once_the_old_one_has_answered_everything() {
     let (mut producer, sent) = with_five_in_flight();
-    producer.handle_answer(
+    producer.router.handle_answer(
         FIRST,
         &answer(&sent[0], Some(ResponseError::NotLeaderOrFollower)),
         9 * MS,
     );
     for request in &sent[1..] {
-        producer.handle_leaders(&[Some(SECOND)], 9 * MS);
+        producer.router.handle_leaders(&[Some(SECOND)], 9 * MS);
         assert_eq!(producer.poll_action(9 * MS), None);
         let error = Some(ResponseError::OutOfOrderSequenceNumber);
-        producer.handle_answer(FIRST, &answer(request, error), 9 * MS);
+        producer.router.handle_answer(FIRST, &answer(request, error), 9 * MS);
     }
-    producer.handle_leaders(&[Some(SECOND)], 9 * MS);
+    producer.router.handle_leaders(&[Some(SECOND)], 9 * MS);
     assert_eq!(requests(&mut producer, SECOND, 9 * MS), sent[..1]);
-    producer.handle_answer(SECOND, &answer(&sent[0], None), 9 * MS);
+    producer.router.handle_answer(SECOND, &answer(&sent[0], None), 9 * MS);
     assert_eq!(requests(&mut producer, SECOND, 9 * MS)[..4], sent[1..]);
 }
 
@@ -129,9 +131,9 @@ fn a_hint_is_followed_without_a_look_up_unless_it_is_old() {
     let (mut producer, sent) = with_five_in_flight();
     let refuse = |producer: &mut Producer, broker, request, leader| {
         let error = Some(ResponseError::NotLeaderOrFollower);
-        producer.handle_answer(broker, &answer(request, error), 9 * MS);
+        producer.router.handle_answer(broker, &answer(request, error), 9 * MS);
         let hint = Hint { partition: 0, leader, epoch: 1, address: String::new() };
-        producer.handle_hints(&[hint], 9 * MS);
+        producer.router.handle_hints(&[hint], 9 * MS);
     };
     for request in &sent {
         assert_eq!(producer.poll_action(9 * MS), None);
@@ -139,7 +141,7 @@ fn a_hint_is_followed_without_a_look_up_unless_it_is_old() {
     }
     assert_eq!(requests(&mut producer, SECOND, 9 * MS), sent[..1]);
     refuse(&mut producer, SECOND, &sent[0], FIRST);
-    assert!(producer.poll_action(9 * MS).is_none() && producer.wants_leaders());
+    assert!(producer.poll_action(9 * MS).is_none() && producer.router.wants_leaders());
 }
 
 #[test]
@@ -149,16 +151,16 @@ fn a_silent_broker_is_disconnected_and_asked_again() {
     assert_eq!(producer.poll_action(deadline_ns - 1), None);
     assert_eq!(producer.wake_ns(deadline_ns - 1), deadline_ns);
     assert_eq!(producer.poll_action(deadline_ns), Some(Action::Disconnect(FIRST)));
-    assert!(producer.wants_leaders());
-    producer.handle_leaders(&[Some(FIRST)], deadline_ns);
+    assert!(producer.router.wants_leaders());
+    producer.router.handle_leaders(&[Some(FIRST)], deadline_ns);
     assert_eq!(requests(&mut producer, FIRST, deadline_ns), sent[..1]);
 }
 
 #[test]
 fn a_partition_left_out_of_an_answer_is_not_acknowledged() {
     let (mut producer, _) = with_five_in_flight();
-    producer.handle_answer(FIRST, &Answer::new(), 9 * MS);
-    assert!(producer.wants_leaders());
+    producer.router.handle_answer(FIRST, &Answer::new(), 9 * MS);
+    assert!(producer.router.wants_leaders());
     assert_eq!(producer.finish(LATER).latencies.count(), 1);
 }
 
@@ -166,8 +168,12 @@ fn a_partition_left_out_of_an_answer_is_not_acknowledged() {
 fn a_refusal_for_good_fails_the_rest_of_the_partition_and_says_why() {
     let (mut producer, _) = producer(&Workload::example("1000", 1));
     let sent = requests(&mut producer, FIRST, 0);
-    producer.handle_answer(FIRST, &answer(&sent[0], Some(ResponseError::MessageTooLarge)), 0);
-    producer.handle_leaders(&[Some(FIRST)], 0);
+    producer.router.handle_answer(
+        FIRST,
+        &answer(&sent[0], Some(ResponseError::MessageTooLarge)),
+        0,
+    );
+    producer.router.handle_leaders(&[Some(FIRST)], 0);
     assert_eq!(producer.poll_action(1000 * MS), None);
     assert!(producer.is_finished(1000 * MS));
     let outcome = producer.finish(LATER);
@@ -178,8 +184,8 @@ fn a_refusal_for_good_fails_the_rest_of_the_partition_and_says_why() {
 #[test]
 fn a_producer_with_no_leader_gives_up_when_the_drain_ends() {
     let (mut producer, _) = with_five_in_flight();
-    producer.handle_disconnect(FIRST, "reset");
-    producer.handle_leaders(&[None], 9 * MS);
+    producer.router.handle_disconnect(FIRST, "reset");
+    producer.router.handle_leaders(&[None], 9 * MS);
     let end_ns = 1000 * MS + DRAIN_NS;
     assert_eq!(producer.wake_ns(1000 * MS), end_ns);
     assert!(!producer.is_finished(end_ns - 1) && producer.is_finished(end_ns));
@@ -193,7 +199,8 @@ fn the_maximum_rate_holds_a_bounded_number_of_bytes_and_starves_no_partition() {
         let sent = requests(&mut producer, FIRST, 0);
         let bytes: usize = sent.iter().flatten().map(|(_, batch)| batch.len()).sum();
         assert!(sent.len() == IN_FLIGHT_MAX && bytes < 2 * IN_FLIGHT_MAX * REQUEST_BYTES);
-        sent.iter().for_each(|request| producer.handle_answer(FIRST, &answer(request, None), 0));
+        sent.iter()
+            .for_each(|request| producer.router.handle_answer(FIRST, &answer(request, None), 0));
     }
     assert_eq!(producer.poll_action(1000 * MS), None);
     let outcome = producer.finish(LATER);
@@ -248,7 +255,7 @@ fn every_record_is_written_once_and_in_order_through_errors_resets_and_elections
             let broker = if random.bool() { FIRST } else { SECOND };
             match random.u8(..50) {
                 0 => leaders[random.usize(..3)] = Some(broker),
-                1..8 => producer.handle_leaders(&leaders, now_ns),
+                1..8 => producer.router.handle_leaders(&leaders, now_ns),
                 _ => {}
             }
             let Some(request) = sockets.entry(broker).or_default().pop_front() else { continue };
@@ -266,9 +273,9 @@ fn every_record_is_written_once_and_in_order_through_errors_resets_and_elections
             let answer = request.into_iter().map(outcome).collect();
             if random.u8(..25) == 0 {
                 sockets.remove(&broker);
-                producer.handle_disconnect(broker, "reset");
+                producer.router.handle_disconnect(broker, "reset");
             } else {
-                producer.handle_answer(broker, &answer, now_ns);
+                producer.router.handle_answer(broker, &answer, now_ns);
             }
         }
         let outcome = producer.finish(LATER);

@@ -10,7 +10,7 @@ fn with_a_pause(of_the_generator: bool) -> (Run, Outcome) {
     for ms in 0..10_000 {
         if !(4000..5000).contains(&ms) {
             for request in unanswered.drain(..) {
-                producer.handle_answer(FIRST, &answer(&request, None), ms * MS);
+                producer.router.handle_answer(FIRST, &answer(&request, None), ms * MS);
             }
             acknowledge_all(&mut producer, ms * MS);
         } else if !of_the_generator {
@@ -63,10 +63,10 @@ fn dropped_and_repeated_records_are_counted() {
                 log.extend(records(&request[0].1));
             }
             if std::mem::take(&mut must_reset) {
-                producer.handle_disconnect(FIRST, "reset");
-                producer.handle_leaders(&[Some(FIRST)], ms * MS);
+                producer.router.handle_disconnect(FIRST, "reset");
+                producer.router.handle_leaders(&[Some(FIRST)], ms * MS);
             } else {
-                producer.handle_answer(FIRST, &answer(&request, None), ms * MS);
+                producer.router.handle_answer(FIRST, &answer(&request, None), ms * MS);
             }
         }
     }

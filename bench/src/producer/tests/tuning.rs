@@ -14,7 +14,7 @@ fn batches(workload: &Workload) -> Vec<(u64, usize, Bytes)> {
     let ((mut producer, _), mut sent, mut now_ns) = (producer(workload), Vec::new(), 0);
     loop {
         while let Some(Action::Send(broker, request)) = producer.poll_action(now_ns) {
-            producer.handle_answer(broker, &answer(&request, None), now_ns);
+            producer.router.handle_answer(broker, &answer(&request, None), now_ns);
             sent.extend(request.into_iter().map(|(partition, batch)| (now_ns, partition, batch)));
         }
         if producer.is_finished(now_ns) {

@@ -44,9 +44,13 @@ pub(crate) struct Exit {
 
 impl Job {
     pub(crate) fn start(command: &mut Command) -> Self {
+        Self::reading(command, Stdio::null())
+    }
+
+    pub(crate) fn reading(command: &mut Command, input: impl Into<Stdio>) -> Self {
         let output = scratch();
         let file = |name| File::create(output.path().join(name)).unwrap();
-        command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
+        command.stdin(input).stdout(file("stdout")).stderr(file("stderr"));
         Self { child: command.process_group(0).spawn().unwrap(), output }
     }
 
@@ -74,7 +78,8 @@ impl Job {
         Exit { code, stdout: self.printed("stdout"), stderr: self.printed("stderr") }
     }
 
-    fn printed(&self, name: &str) -> String {
+    /// So far, on `stdout` or `stderr`.
+    pub(crate) fn printed(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path().join(name)).unwrap()).into_owned()
     }
 }

@@ -1,0 +1,76 @@
+//! `stave topic`.
+
+use serde_json::json;
+
+use super::{Operator, column, has_row};
+use crate::harness::client::{Client, fresh_name, numbered};
+use crate::harness::{Cluster, until};
+
+#[test]
+fn a_topic_is_created_described_altered_trimmed_and_deleted() {
+    let cluster = Cluster::shared();
+    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let name = fresh_name();
+    let create = format!("topic create --topic {name} --replica-assignment 1:2:3,3:1:2");
+    assert_eq!(
+        operator.json(&format!("{create} --config retention.ms=-1")),
+        json!({ "name": name, "created": true, "partition_count": 2, "replication_factor": 3 })
+    );
+    operator.run(&create).assert_refused("TopicAlreadyExists");
+    assert_eq!(operator.json(&format!("{create} --if-not-exists"))["created"], false);
+    assert_eq!(client.await_full_isr(&name)[1].replicas, [3, 1, 2]);
+    assert!(has_row(&operator.text("topic list"), &format!("{name} 2 3")));
+
+    client.write(&name, 1, &numbered("", 5), &[]);
+    let describe = format!("topic describe {name}");
+    operator.await_json(&describe, |result| {
+        let (topic, partition) = (&result["topics"][0], &result["topics"][0]["partitions"][1]);
+        column(&partition["logs"], "log_end_offset") == json!([5, 5, 5])
+            && (partition["high_watermark"] == 5 && partition["osr"] == json!([]))
+            && topic["configs"] == json!({ "retention.ms": "-1" })
+    });
+    until("the table shows the same", || operator.text(&describe).contains("3:5,1:5,2:5"));
+
+    // A change that is half wrong is not half made.
+    let alter = format!("topic alter {name}");
+    operator
+        .run(&format!("{alter} --partitions 1 --config segment.ms=9000"))
+        .assert_refused("InvalidPartitions");
+    operator.run(&format!("{alter} --partitions 9 --config no.such=1")).assert_refused("no.such");
+    operator.text(&format!(
+        "{alter} --partitions 3 --config retention.bytes=99999 --delete-config retention.ms"
+    ));
+    operator.await_json(&describe, |result| {
+        result["topics"][0]["configs"] == json!({ "retention.bytes": "99999" })
+    });
+    until("librdkafka sees three", || client.states(&name).is_some_and(|states| states.len() == 3));
+
+    let trim = format!("topic delete-records {name}");
+    operator.run(&format!("{trim} --offset 2")).assert_refused("partition 0 ends at offset 0");
+    operator.run(&format!("{trim} --partition 7 --all")).assert_refused("no partition 7");
+    assert_eq!(client.watermarks(&name, 1), (0, 5));
+    assert!(has_row(&operator.text(&format!("{trim} --partition 1 --offset 2")), "1 2"));
+    assert_eq!(client.watermarks(&name, 1), (2, 5));
+    let trimmed = operator.json(&format!("{trim} --all"));
+    assert_eq!(column(&trimmed["partitions"], "log_start_offset"), json!([0, 5, 0]));
+
+    operator.text(&format!("topic delete {name}"));
+    until("librdkafka sees it gone", || !client.topic_names().contains(&name));
+    operator.await_json(&format!("topic delete {name} --if-exists"), |result| {
+        result["deleted"] == false
+    });
+}
+
+#[test]
+fn a_topic_that_is_unknown_or_impossible_is_refused_and_not_created() {
+    let cluster = Cluster::shared();
+    let (operator, name) = (Operator::of(&cluster), fresh_name());
+    operator
+        .run(&format!("topic create {name} --replication-factor 4"))
+        .assert_refused("InvalidReplicationFactor");
+    operator.produce(&name, "a\n").assert_refused("there is no topic");
+    let exit = operator.run("topic describe \x1b[2J");
+    exit.assert_refused("there is no topic");
+    assert!(!exit.stderr.contains('\x1b'));
+    assert!(!Client::new(&cluster.bootstrap()).topic_names().contains(&name));
+}
