@@ -3,12 +3,12 @@
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use stave_bench::admin::{Offset, Place};
 use stave_bench::console::{self, Reading, Record, Sink, Start};
 
+use crate::data::{Data, Header};
 use crate::output::{self, Failure};
 use crate::remote::{Remote, TopicName, parse_separator};
 use crate::table::printable;
@@ -158,36 +158,16 @@ struct Json<'a> {
     headers: Vec<Header<'a>>,
 }
 
-#[derive(Serialize)]
-struct Header<'a> {
-    key: Data<'a>,
-    value: Option<Data<'a>>,
-}
-
-/// Bytes in JSON, none of them lost.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Data<'a> {
-    Text(&'a str),
-    Binary { base64: String },
-}
-
 impl<'a> Json<'a> {
     fn new(topic: &'a str, partition: usize, record: Record<'a>) -> Self {
-        let data = |bytes: &'a [u8]| match str::from_utf8(bytes) {
-            Ok(text) => Data::Text(text),
-            Err(_) => Data::Binary { base64: BASE64_STANDARD.encode(bytes) },
-        };
-        let headers =
-            record.headers().map(|(key, value)| Header { key: data(key), value: value.map(data) });
         Self {
             topic,
             partition,
             offset: record.offset,
             timestamp_ms: record.timestamp_ms,
-            key: record.key.map(data),
-            value: record.value.map(data),
-            headers: headers.collect(),
+            key: record.key.map(Data::new),
+            value: record.value.map(Data::new),
+            headers: Header::all(record),
         }
     }
 }

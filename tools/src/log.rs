@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use stave_server::offline::{Batch, Damage, Log, Logs, Record};
 
-use crate::data::Data;
+use crate::data::{Data, Header};
 use crate::output::{self, Failure, counted};
 use crate::table::{printable, row, table};
 
@@ -157,6 +157,7 @@ fn line(
             "timestamp_ms": record.timestamp_ms,
             "key": record.key.map(Data::new),
             "value": record.value.map(Data::new),
+            "headers": Header::all(record),
             "producer_id": producer_id,
             "transactional": batch.is_transactional(),
             "marker": marker,
