@@ -172,6 +172,17 @@ mod tests {
     }
 
     #[test]
+    fn one_full_directory_stops_all_and_spends_only_its_own_reserve() {
+        let roots = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let open = |root: &Path| (root.to_owned(), Reserve::open(root, 0).unwrap().into());
+        let all = Directories::open(roots.iter().map(|root| open(root.path())).collect()).unwrap();
+        assert!(!all.is_full());
+        all.reserve_for("journals/1-1.journal").release().unwrap();
+        assert_eq!(Vec::from_iter(all.iter().map(|(_, reserve)| reserve.is_full())), [false, true]);
+        assert!(all.is_full());
+    }
+
+    #[test]
     fn a_file_stays_where_it_is_found_and_its_index_joins_it_but_a_copy_is_refused() {
         let parent = tempfile::tempdir().unwrap();
         let roots = vec![parent.path().join("a"), parent.path().join("b")];

@@ -131,12 +131,16 @@ impl Config {
         file: Option<&Path>,
         environment: &[(OsString, OsString)],
         overrides: &[String],
-        warn: impl FnMut(String),
+        mut warn: impl FnMut(String),
     ) -> Result<Self, StartError> {
         let given = source::read(file, environment, overrides)?;
-        foreign::warnings(&given).into_iter().for_each(warn);
+        foreign::warnings(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
-        Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)
+        let config = Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)?;
+        if !config.voters.contains_key(&config.node_id) {
+            roles::warning_for_a_non_voter(&given).into_iter().for_each(warn);
+        }
+        Ok(config)
     }
 
     #[cfg(test)]
@@ -290,6 +294,11 @@ fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, StartError> {
 fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, StartError> {
     if path.contains(" #") {
         return Err(settings.refuse(name, "it ends in a comment", "give that a line of its own"));
+    }
+    // Either would make a directory of that name, under the current one.
+    if path.starts_with(['"', '\'', '~', '$']) {
+        let why = "quotes, ~ and variables have no meaning here";
+        return Err(settings.refuse(name, why, "write the absolute path, without quotes"));
     }
     std::path::absolute(path)
         .map_err(|error| settings.refuse(name, error, "give the directory's absolute path"))

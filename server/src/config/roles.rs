@@ -8,6 +8,7 @@ use stave_engine::BrokerId;
 use super::Listener;
 use super::broker::Settings;
 use super::network::{LISTENERS, address};
+use super::source::Given;
 use crate::StartError;
 use crate::metadata::Address;
 
@@ -16,6 +17,14 @@ const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
 const LIST_THE_VOTERS: &str =
     "list the voters, such as controller.quorum.voters=1@host1:9093,2@host2:9093,3@host3:9093";
+
+/// Those of the controller's settings that an operator may rely on for safety.
+const FOR_THE_CONTROLLER: [&str; 4] = [
+    "default.replication.factor",
+    "delete.topic.enable",
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+];
 
 pub(super) enum Voters {
     Listed(BTreeMap<BrokerId, Address>),
@@ -28,6 +37,17 @@ pub(super) enum Voters {
 pub(super) fn is_broker(settings: &Settings<'_>) -> bool {
     let roles = settings.list(ROLES);
     roles.is_empty() || roles.contains(&"broker")
+}
+
+pub(super) fn warning_for_a_non_voter(given: &Given) -> Option<String> {
+    let names =
+        Vec::from_iter(FOR_THE_CONTROLLER.into_iter().filter(|name| given.contains_key(*name)));
+    (!names.is_empty()).then(|| {
+        format!(
+            "these take effect only on the controllers, so set them there: {}",
+            names.join(", ")
+        )
+    })
 }
 
 /// The roles, the voters and the listeners must agree on whether this node votes.

@@ -132,3 +132,14 @@ fn metrics_are_off_until_they_have_an_address() {
     assert_eq!(warnings("metrics.listener=:9404"), [""; 0]);
     assert_refused("metrics.listener=http://a:1", "not host:port", "127.0.0.1:9404");
 }
+
+#[test]
+fn a_broker_without_a_vote_warns_of_safety_settings_that_only_the_controller_applies() {
+    let warnings = |role: &str| {
+        let (settings, mut all) = (format!("{VOTER} min.insync.replicas=3 {role}"), Vec::new());
+        Config::read_and_warn(None, &[], &words(&settings), |warning| all.push(warning)).unwrap();
+        all.join("; ")
+    };
+    assert_eq!(warnings(""), "");
+    assert!(warnings("process.roles=broker node.id=9").ends_with("there: min.insync.replicas"));
+}
