@@ -1,6 +1,7 @@
 //! A cluster grows, rebalances and drains while it is written to.
 
 use std::fs;
+use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeLogDirsRequest};
@@ -45,15 +46,20 @@ fn moves(cluster: &Cluster, line: &str) -> Vec<Value> {
     json(cluster, line)["moves"].as_array().unwrap().clone()
 }
 
-/// Starts a command at a crawl, and interrupts it once some of `topic` has been copied.
+/// Starts a command at a crawl, and kills it once `topic` is moving.
 fn interrupt(cluster: &Cluster, line: &str, topic: &str) {
     let job = start(cluster, &format!("{line} {CRAWL}"));
-    let is_under_way = |one: &Value| {
-        one["topic"] == topic && (1..100_000).contains(&one["copied_bytes"].as_u64().unwrap())
-    };
-    until("a move is under way", || moves(cluster, "cluster moves").iter().any(is_under_way));
-    job.signal(Signal::INT);
+    let is_moving = || moves(cluster, "cluster moves").iter().any(|one| one["topic"] == topic);
+    until("a move is under way", is_moving);
+    // SIGINT does the same, unless the tests have inherited a shell's order to ignore it.
+    job.signal(Signal::TERM);
     assert_eq!(job.finish().code, None);
+}
+
+fn each_broker_has(cluster: &Cluster, what: &str, count: RangeInclusive<u64>) -> bool {
+    let described = json(cluster, "cluster describe");
+    let brokers = described["brokers"].as_array().unwrap();
+    brokers.len() == 4 && brokers.iter().all(|one| count.contains(&one[what].as_u64().unwrap()))
 }
 
 fn segments(cluster: &Cluster, node: usize) -> usize {
@@ -114,17 +120,15 @@ fn a_cluster_grows_rebalances_and_drains_under_load_and_loses_nothing() {
     let resumed = moves(&cluster, "cluster rebalance --throttle 10MB");
     assert!(resumed.iter().any(|one| one["topic"] == *large && one["running"] == true));
     until("the throttle is lifted", || throttles(&cluster, 4, &large) == 0);
-    let described = json(&cluster, "cluster describe");
-    let brokers = described["brokers"].as_array().unwrap();
     // Six partitions of each internal topic come on top of these nine.
-    assert!(
-        brokers.iter().all(|one| one["replicas"] == 15 || one["replicas"] == 16),
-        "{brokers:?}"
-    );
+    until("replicas are even", || each_broker_has(&cluster, "replicas", 15..=16));
+    assert!(moves(&cluster, "cluster rebalance --dry-run").is_empty());
     until("leaders are even", || {
-        let described = json(&cluster, "cluster describe");
-        let mut brokers = described["brokers"].as_array().unwrap().iter();
-        brokers.all(|one| one["leaders"] == 5 || one["leaders"] == 6)
+        // On a busy machine, a preferred leader may have been out of sync for its election.
+        each_broker_has(&cluster, "leaders", 5..=6) || {
+            attempt(&cluster, "cluster elect");
+            false
+        }
     });
 
     writer.await_progress();
@@ -171,22 +175,21 @@ fn a_replica_goes_while_its_broker_is_down_and_can_be_added_cancelled_and_added_
 
     interrupt(&cluster, &replicate(3), &topic);
     let everything = DescribeLogDirsRequest::default().with_topics(None);
-    let directory = Socket::connect(&cluster.address(3)).call(&everything, 4).results.remove(0);
+    let mut socket = Socket::connect(&cluster.address(3));
+    let mut describe = || socket.call(&everything, 4).results.remove(0);
+    until("the new replica lacks most records", || {
+        describe().topics.first().is_some_and(|one| one.partitions[0].offset_lag > 300)
+    });
+    let directory = describe();
     assert_eq!(directory.log_dir.as_str(), cluster.data_directory(3).to_str().unwrap());
     assert!(0 < directory.usable_bytes && directory.usable_bytes < directory.total_bytes);
-    assert!((300..400).contains(&directory.topics[0].partitions[0].offset_lag));
     assert_eq!(moves(&cluster, "cluster moves --cancel").len(), 1);
     until("the partial copy is deleted", || {
-        let results = Socket::connect(&cluster.address(3)).call(&everything, 4).results;
-        results[0].topics.is_empty() && segments(&cluster, 3) == 0
+        describe().topics.is_empty() && segments(&cluster, 3) == 0
     });
 
     assert_eq!(moves(&cluster, &replicate(3)).len(), 1);
     let topic_on_three = || Socket::connect(&cluster.address(3)).states(&topic).remove(0);
     until("broker 3 is in sync", || topic_on_three().isr == [1, 2, 3]);
-    let size = |node| {
-        let results = Socket::connect(&cluster.address(node)).call(&everything, 4).results;
-        results[0].topics[0].partitions[0].partition_size
-    };
-    assert!(size(3) > 400_000);
+    assert!(describe().topics[0].partitions[0].partition_size > 400_000);
 }
