@@ -1,5 +1,6 @@
 //! A simulated core as the host of transactions, and the way to one.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -88,8 +89,19 @@ impl World {
         partition: PartitionId,
         request: impl FnOnce(SimulatedHost) -> F + 'static,
     ) -> Option<T> {
+        self.on_leader_since(&Cell::new(1), partition, request).await
+    }
+
+    /// The same, by metadata that is no older than the version in `known`, which it updates.
+    pub(super) async fn on_leader_since<T: 'static, F: Future<Output = T>>(
+        self: &Rc<Self>,
+        known: &Cell<u64>,
+        partition: PartitionId,
+        request: impl FnOnce(SimulatedHost) -> F + 'static,
+    ) -> Option<T> {
         let age = if self.one_in(8) { self.draw(0..4) } else { 0 };
-        let image = self.quorum.image(self.quorum.latest().version.saturating_sub(age).max(1));
+        known.set(self.quorum.latest().version.saturating_sub(age).max(known.get()));
+        let image = self.quorum.image(known.get());
         let leader = image.partition(partition)?.1.state.leader?;
         let owner = |shards| partition.shard(shards);
         self.on_core(Process::Outside, leader, owner, ms(350), request).await

@@ -34,6 +34,9 @@ pub(super) struct Session {
     sequences: [i32; 2],
     /// A request went unanswered in this epoch.
     is_in_doubt: Cell<bool>,
+    /// The version of the metadata by which it last wrote. No real producer goes back to a leader
+    /// that it knows to be deposed (KIP-320), and that one would find a gap in its sequence.
+    wrote_by: Cell<u64>,
 }
 
 impl Session {
@@ -46,6 +49,7 @@ impl Session {
             producer: Producer::NONE,
             sequences: [0; 2],
             is_in_doubt: Cell::new(false),
+            wrote_by: Cell::new(1),
         }
     }
 
@@ -232,7 +236,9 @@ impl Session {
         request: impl FnOnce(SimulatedHost) -> F + Clone + 'static,
     ) -> Result<T, Code> {
         for _ in 0..ATTEMPTS {
-            match self.world.on_leader(partition, request.clone()).await {
+            let known =
+                if PARTITIONS.contains(&partition) { &self.wrote_by } else { &Cell::new(1) };
+            match self.world.on_leader_since(known, partition, request.clone()).await {
                 None => self.is_in_doubt.set(true),
                 Some(Err(code)) if code.is_retriable() || code == Code::ConcurrentTransactions => {}
                 Some(answer) => return answer,
