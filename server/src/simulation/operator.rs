@@ -68,5 +68,5 @@ fn any_partition(world: &World) -> (String, i32) {
 pub(super) async fn administer(world: &Rc<World>, change: Admin) -> bool {
     let answer =
         world.ask(Process::Outside, Request::Admin { request: world.uuid(), change }).await;
-    matches!(answer, Answer::Administered { results, .. } if results == [Ok(())])
+    matches!(answer, Answer::Administered { results, .. } if results.iter().all(Result::is_ok))
 }
