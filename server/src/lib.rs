@@ -15,6 +15,7 @@ mod net;
 pub mod offline;
 pub mod probe;
 mod quorum;
+mod security;
 mod shard;
 #[cfg(test)]
 mod simulation;

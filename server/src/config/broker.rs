@@ -71,20 +71,52 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("connections.max.idle.ms", long(-1), Some("600000")),
 ];
 
+/// The settings that a listener may have for itself, as `listener.name.NAME.SETTING`.
+pub(super) const PER_LISTENER: &[&str] = &[];
+const LISTENER_PREFIX: &str = "listener.name.";
+
+/// The listener and the setting, if `name` is one of [`PER_LISTENER`] with its prefix.
+pub(super) fn split_listener(name: &str) -> Option<(&str, &'static str)> {
+    let rest = name.strip_prefix(LISTENER_PREFIX)?;
+    let split = |&setting| Some((rest.strip_suffix(setting)?.strip_suffix('.')?, setting));
+    PER_LISTENER.iter().find_map(split)
+}
+
+fn row(name: &str) -> Option<(Kind, Option<&'static str>)> {
+    let name = split_listener(name).map_or(name, |(_, setting)| setting);
+    SETTINGS.iter().find(|row| row.0 == name).map(|&(_, kind, default)| (kind, default))
+}
+
+pub(super) fn is_secret(name: &str) -> bool {
+    row(name).is_some_and(|(kind, _)| kind == Kind::Secret)
+}
+
 /// Given settings whose types have been checked. Asking for one that is not in [`SETTINGS`], or
 /// for a type that cannot hold its range, is a bug and panics.
 pub(super) struct Settings<'a>(&'a Given);
 
 impl<'a> Settings<'a> {
     pub(super) fn check(given: &'a Given) -> Result<Self, StartError> {
-        for &(name, kind, _) in SETTINGS {
-            checked(given, name, kind)?;
+        for name in given.keys() {
+            row(name).map(|(kind, _)| checked(given, name, kind)).transpose()?;
         }
         Ok(Self(given))
     }
 
     pub(super) fn given(&self) -> &'a Given {
         self.0
+    }
+
+    /// The name under which to ask for one of [`PER_LISTENER`]: the listener's own, if it has one.
+    #[allow(dead_code)]
+    pub(super) fn on_listener(&self, listener: &str, setting: &'static str) -> &'a str {
+        assert!(PER_LISTENER.contains(&setting), "{setting} is for each listener");
+        let is_own = |name: &&String| {
+            split_listener(name).is_some_and(|(owner, what)| {
+                what == setting && owner.eq_ignore_ascii_case(listener)
+            })
+        };
+        self.0.keys().rfind(is_own).map_or(setting, String::as_str)
     }
 
     pub(super) fn is_given(&self, name: &str) -> bool {
@@ -109,13 +141,15 @@ impl<'a> Settings<'a> {
     }
 
     pub(super) fn refuse(&self, name: &str, why: impl Display, fix: impl Display) -> StartError {
+        if is_secret(name) {
+            return StartError::new(format!("cannot use {name}: {why}"), fix);
+        }
         let value = self.text(name).unwrap_or_default();
         StartError::new(format!("cannot use {name}={value:?}: {why}"), fix)
     }
 
     fn text(&self, name: &str) -> Option<&'a str> {
-        let row = SETTINGS.iter().find(|row| row.0 == name);
-        let &(_, _, default) = row.unwrap_or_else(|| panic!("{name} is in the table"));
+        let (_, default) = row(name).unwrap_or_else(|| panic!("{name} is in the table"));
         self.0.get(name).map(String::as_str).or(default)
     }
 }

@@ -33,6 +33,7 @@ pub(crate) enum Type {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }
 
 /// A name, a value and a source.
@@ -59,6 +60,7 @@ impl Described {
             Kind::Ratio => Type::Double,
             Kind::ListOf(_) | Kind::Replicas => Type::List,
             Kind::OneOf(_) | Kind::Text => Type::String,
+            Kind::Secret => Type::Password,
         };
         let value = value.map(|value| match kind {
             Kind::Boolean => value.trim().to_ascii_lowercase(),
@@ -70,7 +72,7 @@ impl Described {
             value,
             value_type,
             is_read_only,
-            is_sensitive: false,
+            is_sensitive: kind == Kind::Secret,
             synonyms,
         }
     }
@@ -103,10 +105,11 @@ impl Disclosed {
             broker::SETTINGS.iter().any(|row| row.0 == name) || for_topics.any(|row| row.0 == name)
         };
         let tidy = |value: &str| Vec::from_iter(value.split(',').map(str::trim)).join(",");
+        let is_shown = |name: &str| is_checked(name) && !broker::is_secret(name);
         let known = given.iter().filter(|(name, _)| is_checked(name) || foreign::is_ignored(name));
         Self(
             known
-                .map(|(name, value)| (name.clone(), is_checked(name).then(|| tidy(value))))
+                .map(|(name, value)| (name.clone(), is_shown(name).then(|| tidy(value))))
                 .collect(),
         )
     }
@@ -160,7 +163,11 @@ impl<'a> Describer<'a> {
         let throttles = THROTTLES.iter().map(|&name| (name, long(0), Some(topic::FOREVER)));
         for (name, kind, default) in throttles.chain(broker::SETTINGS.iter().copied()) {
             let default = default.map(str::to_owned).or_else(|| self.derived(name));
-            add(Described::by_synonyms(name, kind, self.synonyms(&[name], default)));
+            let mut synonyms = self.synonyms(&[name], default);
+            if kind == Kind::Secret && self.config.disclosed.0.contains_key(name) {
+                synonyms = Described::sensitive(name).synonyms;
+            }
+            add(Described::by_synonyms(name, kind, synonyms));
         }
         for setting in topic::SETTINGS {
             let Some((&(first, _), coarser)) = setting.broker.split_first() else { continue };

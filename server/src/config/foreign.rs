@@ -89,6 +89,7 @@ pub(super) fn warnings(given: &Given) -> Vec<String> {
     let (ignored, unknown): (Vec<_>, Vec<_>) = given
         .keys()
         .filter(|name| !heeded().any(|known| known == *name))
+        .filter(|name| broker::split_listener(name).is_none())
         .partition(|name| !is_unknown(name));
     let mut warnings: Vec<_> = unknown
         .into_iter()

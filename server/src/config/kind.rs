@@ -19,6 +19,9 @@ pub(super) enum Kind {
     Replicas,
     /// Whoever reads it checks it.
     Text,
+    /// Text that is never shown.
+    #[allow(dead_code)]
+    Secret,
 }
 
 /// Kafka's `int`.
@@ -46,7 +49,7 @@ impl Kind {
             Self::OneOf(choices) => choices.contains(&value),
             Self::ListOf(choices) => list(value).all(|item| choices.contains(&item)),
             Self::Replicas => value == "*" || list(value).all(is_replica),
-            Self::Text => true,
+            Self::Text | Self::Secret => true,
         }
     }
 }
@@ -64,7 +67,7 @@ impl fmt::Display for Kind {
             Self::OneOf(choices) => write!(formatter, "one of {}", choices.join(", ")),
             Self::ListOf(choices) => write!(formatter, "a list of {}", choices.join(", ")),
             Self::Replicas => write!(formatter, "* or a list of partition:broker"),
-            Self::Text => write!(formatter, "any text"),
+            Self::Text | Self::Secret => write!(formatter, "any text"),
         }
     }
 }

@@ -11,6 +11,7 @@ mod environment;
 mod foreign;
 mod kind;
 mod network;
+mod protocol;
 mod roles;
 mod source;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use broker::Settings;
 use coordinators::InternalTopic;
 use describe::Disclosed;
 use network::Network;
+pub(crate) use protocol::Protocol;
 pub(crate) use topic::TopicDefaults;
 
 /// Direct IO moves whole blocks.
@@ -110,6 +112,7 @@ pub struct Config {
 pub(crate) struct Listener {
     /// In upper case.
     pub(crate) name: String,
+    pub(crate) protocol: Protocol,
     pub(crate) bind: Address,
     pub(crate) advertised: Address,
 }

@@ -5,15 +5,15 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use stave_engine::BrokerId;
 
-use super::Listener;
 use super::broker::Settings;
+use super::protocol::PROTOCOLS;
 use super::roles::{self, Voters};
+use super::{Listener, Protocol};
 use crate::StartError;
 use crate::metadata::Address;
 
 pub(super) const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
-const PROTOCOLS: &str = "listener.security.protocol.map";
 const METRICS: &str = "metrics.listener";
 const INTER_BROKER: &str = "inter.broker.listener.name";
 /// From a broker's port for clients to its internal one, unless it has a controller listener.
@@ -35,7 +35,10 @@ impl Network {
         let all = listeners(settings, &controller_names)?;
         let names = all.iter().map(|listener| &listener.name).chain(&controller_names);
         for name in names {
-            check_plaintext(settings, name, controller_names.contains(name))?;
+            check_supported(
+                name,
+                Protocol::of_listener(settings, name, controller_names.contains(name))?,
+            )?;
         }
         let (controllers, listeners): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|listener| controller_names.contains(&listener.name));
@@ -133,7 +136,13 @@ fn listeners(
     for (name, bind) in endpoints(settings, LISTENERS)? {
         let bind = with_host(bind);
         let host = if is_wildcard(&bind.host) { host_name() } else { bind.host.clone() };
-        listeners.push(Listener { name, advertised: Address { host, port: bind.port }, bind });
+        let protocol = Protocol::of_listener(settings, &name, controller_names.contains(&name))?;
+        listeners.push(Listener {
+            name,
+            protocol,
+            advertised: Address { host, port: bind.port },
+            bind,
+        });
     }
     for (name, mut address) in endpoints(settings, ADVERTISED)? {
         if is_wildcard(&address.host) {
@@ -186,35 +195,14 @@ fn endpoints(settings: &Settings<'_>, setting: &str) -> Result<Vec<(String, Addr
     Ok(found)
 }
 
-fn check_plaintext(
-    settings: &Settings<'_>,
-    listener: &str,
-    is_controller: bool,
-) -> Result<(), StartError> {
-    const SECURE: [&str; 3] = ["SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-    let mut mapped = None;
-    for item in settings.list(PROTOCOLS) {
-        let (name, protocol) = item.split_once(':').ok_or_else(|| {
-            let why = format!("{item:?} is not NAME:PROTOCOL");
-            settings.refuse(PROTOCOLS, why, "write it like INTERNAL:PLAINTEXT")
-        })?;
-        if name.trim().eq_ignore_ascii_case(listener) {
-            mapped = Some(protocol.trim().to_uppercase());
-        }
-    }
-    match mapped.as_deref().unwrap_or(listener) {
-        "PLAINTEXT" => Ok(()),
-        protocol if SECURE.contains(&protocol) => Err(StartError::new(
+fn check_supported(listener: &str, protocol: Protocol) -> Result<(), StartError> {
+    if protocol.has_tls() || protocol.has_sasl() {
+        return Err(StartError::new(
             format!("the listener {listener} uses {protocol}, which is not supported"),
             format!("on a network that you trust, use PLAINTEXT in {LISTENERS} and {PROTOCOLS}"),
-        )),
-        _ if is_controller && mapped.is_none() => Ok(()),
-        _ => Err(settings.refuse(
-            PROTOCOLS,
-            format!("it gives no known protocol for the listener {listener}"),
-            format!("put {listener}:PLAINTEXT in it"),
-        )),
+        ));
     }
+    Ok(())
 }
 
 /// Reads `host:port` or `[IPv6]:port`. The host may be empty.

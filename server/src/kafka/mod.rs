@@ -14,7 +14,7 @@ mod partitions;
 mod tests;
 mod wire;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::rc::Rc;
@@ -26,6 +26,7 @@ use stave_engine::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 
 use crate::metadata::BrokerStatus;
+use crate::security::Principal;
 use crate::shard::{Shard, Stopped};
 use crate::{net, startup};
 
@@ -39,12 +40,20 @@ struct Session {
     /// Decides which of a broker's addresses this client is told.
     listener: Arc<str>,
     peer: Option<IpAddr>,
+    principal: RefCell<Principal>,
     /// Set once no more requests will come, so that a long poll stops waiting.
     hung_up: SetOnce<()>,
     /// See [`connection::Limits::silence`].
     silence: Rc<Cell<Option<Duration>>>,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
+}
+
+impl Session {
+    /// Who the client has proved to be.
+    fn principal(&self) -> Principal {
+        self.principal.borrow().clone()
+    }
 }
 
 /// Why a connection is closed.
@@ -93,8 +102,13 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     net::sleep(ACCEPT_RETRY_INTERVAL).await;
                     continue;
                 };
-                let client =
-                    Client { listener: listener_name.clone(), socket, seat, guest_seat: None };
+                let client = Client {
+                    listener: listener_name.clone(),
+                    socket,
+                    principal: Principal::default(),
+                    seat,
+                    guest_seat: None,
+                };
                 if hand_over(&shard, core, client).await.is_err() {
                     return;
                 }
@@ -123,6 +137,7 @@ async fn until_active(shard: Rc<Shard>) {
 struct Client {
     listener: Arc<str>,
     socket: TcpStream,
+    principal: Principal,
     seat: OwnedSemaphorePermit,
     /// If it has moved here, its place among the core's guests.
     guest_seat: Option<OwnedSemaphorePermit>,
@@ -134,7 +149,7 @@ async fn hand_over(shard: &Rc<Shard>, core: ShardId, client: Client) -> Result<(
 
 async fn serve(
     shard: Rc<Shard>,
-    Client { listener, socket, seat, guest_seat: _guest_seat }: Client,
+    Client { listener, socket, principal, seat, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
     let peer = socket.peer_addr().ok();
@@ -151,6 +166,7 @@ async fn serve(
         shard: shard.clone(),
         listener: listener.clone(),
         peer: peer.map(|address| address.ip()),
+        principal: principal.into(),
         hung_up: SetOnce::new(),
         silence: limits.silence.clone(),
         early_batches: Default::default(),
@@ -173,7 +189,13 @@ async fn serve(
             _ = hand_over(
                 &shard,
                 core,
-                Client { listener, socket, seat, guest_seat: Some(guest_seat) },
+                Client {
+                    listener,
+                    socket,
+                    principal: session.principal(),
+                    seat,
+                    guest_seat: Some(guest_seat),
+                },
             )
             .await;
         }

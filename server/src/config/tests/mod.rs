@@ -36,8 +36,12 @@ fn address(host: &str, port: u16) -> Address {
 fn with_no_settings_it_is_one_node_on_loopback() {
     let config = load("");
     let loopback = address("127.0.0.1", 9092);
-    let listener =
-        Listener { name: "PLAINTEXT".into(), bind: loopback.clone(), advertised: loopback };
+    let listener = Listener {
+        name: "PLAINTEXT".into(),
+        protocol: Protocol::Plaintext,
+        bind: loopback.clone(),
+        advertised: loopback,
+    };
     assert_eq!(config.listeners, [listener]);
     assert_eq!(config.voters, BTreeMap::from([(config.node_id, address("127.0.0.1", 0))]));
     assert_eq!(config.log_dirs, [std::env::current_dir().unwrap().join("stave-data")]);

@@ -65,6 +65,7 @@ fn a_listener_on_every_interface_advertises_the_host_name() {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let listener = |name: &str, bind, port| Listener {
         name: name.to_owned(),
+        protocol: Protocol::Plaintext,
         bind: address(bind, port),
         advertised: address(&host, port),
     };

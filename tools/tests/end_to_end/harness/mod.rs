@@ -1,5 +1,6 @@
 //! Clusters, clients and commands for the tests.
 
+pub(crate) mod certificates;
 pub(crate) mod client;
 pub(crate) mod command;
 pub(crate) mod wire;

@@ -1,0 +1,86 @@
+//! Certificate authorities, and what they issue, as PEM files.
+#![allow(dead_code)]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
+};
+use tempfile::TempDir;
+
+/// Its files, and those of what it issues, go when it does.
+pub(crate) struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    folder: TempDir,
+    /// Its own certificate: a trust store.
+    pub(crate) file: PathBuf,
+}
+
+/// A key and its certificate, which is good for `localhost` and 127.0.0.1 unless it says otherwise.
+pub(crate) struct Identity {
+    /// Both together: a key store.
+    pub(crate) file: PathBuf,
+    pub(crate) key_file: PathBuf,
+    pub(crate) certificate_file: PathBuf,
+}
+
+impl Authority {
+    pub(crate) fn new(name: &str) -> Self {
+        let mut params = subject(name, &[]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let folder = TempDir::new().unwrap();
+        let file = save(folder.path(), "ca.pem", &issuer.pem());
+        Self { issuer, folder, file }
+    }
+
+    /// Its principal is `User:CN=name`.
+    pub(crate) fn issue(&self, name: &str) -> Identity {
+        self.issue_for(name, &["localhost", "127.0.0.1"])
+    }
+
+    pub(crate) fn issue_for(&self, name: &str, hosts: &[&str]) -> Identity {
+        self.sign(&subject(name, hosts))
+    }
+
+    pub(crate) fn issue_expired(&self, name: &str) -> Identity {
+        let mut params = subject(name, &["localhost", "127.0.0.1"]);
+        params.not_after = date_time_ymd(2001, 1, 1);
+        self.sign(&params)
+    }
+
+    fn sign(&self, params: &CertificateParams) -> Identity {
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.signed_by(&key, &self.issuer).unwrap().pem();
+        let (key, folder) = (key.serialize_pem(), TempDir::new_in(&self.folder).unwrap().keep());
+        Identity {
+            file: save(&folder, "store.pem", &format!("{key}{certificate}")),
+            key_file: save(&folder, "key.pem", &key),
+            certificate_file: save(&folder, "certificate.pem", &certificate),
+        }
+    }
+
+    /// A broker's settings to show `identity`, and to trust this authority.
+    pub(crate) fn settings(&self, identity: &Identity) -> [String; 4] {
+        [
+            "ssl.keystore.type=PEM".to_owned(),
+            format!("ssl.keystore.location={}", identity.file.display()),
+            "ssl.truststore.type=PEM".to_owned(),
+            format!("ssl.truststore.location={}", self.file.display()),
+        ]
+    }
+}
+
+fn subject(name: &str, hosts: &[&str]) -> CertificateParams {
+    let hosts = Vec::from_iter(hosts.iter().map(|&host| host.to_owned()));
+    let mut params = CertificateParams::new(hosts).unwrap();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+fn save(folder: &Path, name: &str, text: &str) -> PathBuf {
+    let path = folder.join(name);
+    fs::write(&path, text).unwrap();
+    path
+}
