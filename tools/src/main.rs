@@ -16,6 +16,7 @@ mod remote;
 mod serve;
 mod table;
 mod topic;
+mod user;
 
 use std::process::ExitCode;
 
@@ -64,6 +65,8 @@ enum Command {
     Group(group::Arguments),
     /// Inspect a cluster, and manage its brokers and leaders
     Cluster(cluster::Arguments),
+    /// List, set and delete the users that log in with SASL
+    User(user::Arguments),
     /// Write lines from standard input to a topic
     Produce(produce::Arguments),
     /// Print a topic's records
@@ -93,6 +96,7 @@ fn main() -> ExitCode {
         Command::Topic(arguments) => topic::run(arguments),
         Command::Group(arguments) => group::run(arguments),
         Command::Cluster(arguments) => cluster::run(arguments),
+        Command::User(arguments) => user::run(arguments),
         Command::Produce(arguments) => produce::run(arguments),
         Command::Consume(arguments) => consume::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),

@@ -18,6 +18,7 @@ mod reset;
 mod settings;
 mod throttle;
 mod topics;
+mod users;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -40,6 +41,7 @@ pub use plans::Goal;
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
 pub use reset::{OffsetChange, Reset};
 pub use topics::{NewTopic, Partition, Topic};
+pub use users::{Credential, Scram, User};
 
 use crate::client::{Api, Bootstrap, Client, ClientError};
 use crate::error::Error;

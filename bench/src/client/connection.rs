@@ -40,6 +40,7 @@ macro_rules! speak {
 speak! {
     AddPartitionsToTxnRequest 0..=3,
     AlterPartitionReassignmentsRequest 0..=1,
+    AlterUserScramCredentialsRequest 0..=0,
     ApiVersionsRequest 0..=3,
     ConsumerGroupDescribeRequest 0..=1,
     ConsumerGroupHeartbeatRequest 0..=1,
@@ -53,6 +54,7 @@ speak! {
     DescribeGroupsRequest 0..=6,
     DescribeLogDirsRequest 1..=4,
     DescribeQuorumRequest 0..=2,
+    DescribeUserScramCredentialsRequest 0..=0,
     ElectLeadersRequest 1..=2,
     EndTxnRequest 0..=5,
     FetchRequest 4..=12,

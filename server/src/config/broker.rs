@@ -23,6 +23,11 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("advertised.listeners", Text, None),
     ("listener.security.protocol.map", Text, None),
     ("inter.broker.listener.name", Text, None),
+    ("sasl.enabled.mechanisms", Text, None),
+    ("sasl.jaas.config", Kind::Secret, None),
+    ("sasl.server.max.receive.size", int(1), Some("524288")),
+    ("connection.failed.authentication.delay.ms", int(0), Some("100")),
+    ("connections.max.reauth.ms", long(0), Some("0")),
     ("metrics.listener", Text, None),
     ("log.dirs", Text, Some("stave-data")),
     ("log.dir", Text, None),
@@ -72,7 +77,13 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
 ];
 
 /// The settings that a listener may have for itself, as `listener.name.NAME.SETTING`.
-pub(super) const PER_LISTENER: &[&str] = &[];
+pub(super) const PER_LISTENER: &[&str] = &[
+    "sasl.enabled.mechanisms",
+    "sasl.jaas.config",
+    "sasl.server.max.receive.size",
+    "connection.failed.authentication.delay.ms",
+    "connections.max.reauth.ms",
+];
 const LISTENER_PREFIX: &str = "listener.name.";
 
 /// The listener and the setting, if `name` is one of [`PER_LISTENER`] with its prefix.
@@ -108,7 +119,6 @@ impl<'a> Settings<'a> {
     }
 
     /// The name under which to ask for one of [`PER_LISTENER`]: the listener's own, if it has one.
-    #[allow(dead_code)]
     pub(super) fn on_listener(&self, listener: &str, setting: &'static str) -> &'a str {
         assert!(PER_LISTENER.contains(&setting), "{setting} is for each listener");
         let is_own = |name: &&String| {

@@ -40,6 +40,7 @@ const PROTECTIVE: &[(&str, Matters)] = &[
     ("log.retention.ms", is_beyond::<604_800_000>),
     ("log.cleanup.policy", |value| !value.contains("delete")),
     ("delete.topic.enable", |value| value == "false"),
+    ("connections.max.reauth.ms", is_beyond::<0>),
     ("log.dirs", |value| !value.is_empty()),
     ("log.dir", |value| !value.is_empty()),
     ("controller.quorum.voters", |value| !value.is_empty()),

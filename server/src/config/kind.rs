@@ -20,7 +20,6 @@ pub(super) enum Kind {
     /// Whoever reads it checks it.
     Text,
     /// Text that is never shown.
-    #[allow(dead_code)]
     Secret,
 }
 

@@ -9,10 +9,12 @@ pub(crate) mod describe;
 pub(crate) mod dynamic;
 mod environment;
 mod foreign;
+mod jaas;
 mod kind;
 mod network;
 mod protocol;
 mod roles;
+mod sasl;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -55,6 +57,8 @@ pub struct Config {
     pub(crate) bootstrap_servers: Vec<Address>,
     /// For clients. A broker has at least one.
     pub(crate) listeners: Vec<Listener>,
+    /// For each of those that has SASL, by its name.
+    pub(crate) sasl: BTreeMap<String, std::sync::Arc<crate::security::sasl::Policy>>,
     /// To bind for other nodes. Port 0 is any.
     pub(crate) internal: Address,
     /// Where they are to dial that.
@@ -140,6 +144,7 @@ impl Config {
         foreign::warnings(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
         let config = Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)?;
+        sasl::warnings(&given, &config).into_iter().for_each(&mut warn);
         if !config.voters.contains_key(&config.node_id) {
             roles::warning_for_a_non_voter(&given).into_iter().for_each(warn);
         }
@@ -187,6 +192,7 @@ impl Config {
             is_broker: roles::is_broker(settings),
             voters,
             bootstrap_servers,
+            sasl: sasl::policies(settings, &listeners)?,
             listeners,
             internal,
             internal_advertised,

@@ -38,6 +38,7 @@ impl Network {
             check_supported(
                 name,
                 Protocol::of_listener(settings, name, controller_names.contains(name))?,
+                controller_names.contains(name),
             )?;
         }
         let (controllers, listeners): (Vec<_>, Vec<_>) =
@@ -195,8 +196,12 @@ fn endpoints(settings: &Settings<'_>, setting: &str) -> Result<Vec<(String, Addr
     Ok(found)
 }
 
-fn check_supported(listener: &str, protocol: Protocol) -> Result<(), StartError> {
-    if protocol.has_tls() || protocol.has_sasl() {
+fn check_supported(
+    listener: &str,
+    protocol: Protocol,
+    is_controller: bool,
+) -> Result<(), StartError> {
+    if protocol.has_tls() || (protocol.has_sasl() && is_controller) {
         return Err(StartError::new(
             format!("the listener {listener} uses {protocol}, which is not supported"),
             format!("on a network that you trust, use PLAINTEXT in {LISTENERS} and {PROTOCOLS}"),

@@ -10,9 +10,10 @@ use uuid::Uuid;
 
 use super::brokers::Sessions;
 use super::draft::Draft;
-use super::{ApiError, Move, configs, leaders, reassignment, topics};
+use super::{ApiError, Move, UserChange, configs, leaders, reassignment, topics, users};
 use crate::config::dynamic::Edits;
 use crate::metadata::{Receipt, Record};
+use crate::security::sasl::Secret;
 
 /// Past either of these the oldest receipts go, but never the latest.
 pub(super) const RECEIPTS_MAX: usize = 256;
@@ -39,6 +40,11 @@ pub(crate) enum Admin {
         /// Topics' names, each with some of its partitions, which are the items.
         topics: Vec<(String, Vec<Move>)>,
         allow_replication_factor_change: bool,
+    },
+    AlterUsers {
+        changes: Vec<UserChange>,
+        /// Random, for a cluster that has none yet: the controller draws no numbers.
+        salt_key: Secret<[u8; 32]>,
     },
 }
 
@@ -74,6 +80,7 @@ impl Admin {
             Self::AlterConfigs { resources, .. } => resources.len(),
             Self::CreatePartitions { topics, .. } => topics.len(),
             Self::ElectLeaders { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
+            Self::AlterUsers { changes, .. } => changes.len(),
             Self::UnregisterBroker(_) => 1,
             Self::Reassign { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
         }
@@ -98,6 +105,7 @@ pub(super) fn administer(
             topics::grow(draft, topics, *validate_only)
         }
         Admin::ElectLeaders { election, topics } => leaders::elect(draft, *election, topics),
+        Admin::AlterUsers { changes, salt_key } => users::alter(draft, changes, salt_key),
         Admin::UnregisterBroker(id) => vec![sessions.unregister(draft, *id)],
         Admin::Reassign { topics, allow_replication_factor_change } => {
             reassignment::alter(draft, topics, *allow_replication_factor_change)

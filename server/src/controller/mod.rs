@@ -23,6 +23,7 @@ mod returns;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod users;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -42,6 +43,7 @@ use draft::Draft;
 use losses::Losses;
 pub(crate) use member::{Member, Ousted};
 pub(crate) use reassignment::Move;
+pub(crate) use users::{USERS_MAX, UserChange};
 
 use crate::metadata::{Change, Image, Record};
 

@@ -15,6 +15,7 @@ use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
 use super::{Fault, Session};
 use crate::memory::Charge;
+use crate::security::sasl::Authenticator;
 
 /// A request whose body has the right shape.
 pub(super) struct Call {
@@ -44,11 +45,15 @@ pub(super) async fn start(
     mut frame: Bytes,
     received_at: Instant,
 ) -> Result<Answer, Fault> {
+    if session.gate.is(Authenticator::expects_raw_token) {
+        return session.raw_token(&frame).boxed_local().await;
+    }
     let (Ok(key), Ok(version), Ok(correlation_id)) =
         (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
     else {
         return Err(Malformed::CutShort.into());
     };
+    session.gate.admit(key, received_at)?;
     let Some(api) = APIS.iter().find(|api| api.key == key && api.versions.contains(&version))
     else {
         let response = apis::unsupported(key, version, correlation_id)?;

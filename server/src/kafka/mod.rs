@@ -9,6 +9,7 @@ mod call;
 mod codes;
 mod connection;
 mod early;
+mod gate;
 mod partitions;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 
 use crate::metadata::BrokerStatus;
 use crate::security::Principal;
+use crate::security::sasl::{Authenticator, Refusal};
 use crate::shard::{Shard, Stopped};
 use crate::{net, startup};
 
@@ -41,6 +43,7 @@ struct Session {
     listener: Arc<str>,
     peer: Option<IpAddr>,
     principal: RefCell<Principal>,
+    gate: gate::Gate,
     /// Set once no more requests will come, so that a long poll stops waiting.
     hung_up: SetOnce<()>,
     /// See [`connection::Limits::silence`].
@@ -53,6 +56,12 @@ impl Session {
     /// Who the client has proved to be.
     fn principal(&self) -> Principal {
         self.principal.borrow().clone()
+    }
+
+    /// Whether SASL is done, if the listener has it. There is no session before TLS is.
+    #[allow(dead_code)]
+    fn is_authenticated(&self) -> bool {
+        self.gate.is_passed()
     }
 }
 
@@ -71,6 +80,8 @@ enum Fault {
     ResponseTooLarge,
     #[error("a write with acks=0 failed with error {0}, which only a close can tell the client")]
     UnansweredWrite(i16),
+    #[error("authentication failed: {0}")]
+    Unauthenticated(#[from] Refusal),
     #[error("nothing was received or sent for too long")]
     Idle,
     #[error("the client is not reading, while others wait for the memory of its response")]
@@ -106,6 +117,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     listener: listener_name.clone(),
                     socket,
                     principal: Principal::default(),
+                    sasl: None,
                     seat,
                     guest_seat: None,
                 };
@@ -138,6 +150,8 @@ struct Client {
     listener: Arc<str>,
     socket: TcpStream,
     principal: Principal,
+    /// If it has moved here, how far its SASL is.
+    sasl: Option<Authenticator>,
     seat: OwnedSemaphorePermit,
     /// If it has moved here, its place among the core's guests.
     guest_seat: Option<OwnedSemaphorePermit>,
@@ -149,14 +163,15 @@ async fn hand_over(shard: &Rc<Shard>, core: ShardId, client: Client) -> Result<(
 
 async fn serve(
     shard: Rc<Shard>,
-    Client { listener, socket, principal, seat, guest_seat: _guest_seat }: Client,
+    Client { listener, socket, principal, sasl, seat, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
     let peer = socket.peer_addr().ok();
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
     let Ok((reader, writer)) = net::adopt(socket) else { return };
+    let gate = gate::Gate::new(&shard.config, &listener, sasl);
     let limits = connection::Limits {
-        request_bytes: shard.config.request_max_bytes,
+        request_bytes: gate.request_bytes.clone(),
         idle: shard.config.connection_idle_max,
         silence: Rc::default(),
         requests: shard.requests.clone(),
@@ -167,6 +182,7 @@ async fn serve(
         listener: listener.clone(),
         peer: peer.map(|address| address.ip()),
         principal: principal.into(),
+        gate,
         hung_up: SetOnce::new(),
         silence: limits.silence.clone(),
         early_batches: Default::default(),
@@ -193,6 +209,7 @@ async fn serve(
                     listener,
                     socket,
                     principal: session.principal(),
+                    sasl: session.gate.carry(),
                     seat,
                     guest_seat: Some(guest_seat),
                 },

@@ -12,6 +12,8 @@ use uuid::Uuid;
 
 pub(crate) use record::{Change, Record};
 
+use crate::security::sasl::Users;
+
 /// The metadata at one version. Topics that did not change share their `Arc` with the last image.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Image {
@@ -30,6 +32,7 @@ pub(crate) struct Image {
     pub(crate) next_producer_id: i64,
     /// The brokers' settings that were changed while running. `None` has the cluster's defaults.
     pub(crate) broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
+    pub(crate) users: Arc<Users>,
     /// Of operators' latest changes, oldest first.
     pub(crate) receipts: Arc<VecDeque<Receipt>>,
 }

@@ -12,6 +12,7 @@ use stave_engine::{BrokerId, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::{Broker, BrokerStatus, Image, Partition, Receipt, Tombstone, Topic};
+use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
@@ -30,6 +31,9 @@ pub(crate) enum Record {
     BrokerSettings(Option<BrokerId>, BTreeMap<String, String>),
     MorePartitions(TopicId, Vec<Partition>),
     UnregisterBroker(BrokerId),
+    /// A user's, or its deletion.
+    Credential(String, Hash, Option<Arc<Credential>>),
+    SaltKey(Secret<[u8; 32]>),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -105,6 +109,10 @@ impl Image {
             Record::MorePartitions(id, partitions) => {
                 self.topic_mut(*id).partitions.extend_from_slice(partitions);
             }
+            Record::Credential(name, hash, credential) => {
+                Arc::make_mut(&mut self.users).set(name, *hash, credential.clone());
+            }
+            Record::SaltKey(key) => Arc::make_mut(&mut self.users).salt_key = Some(key.clone()),
             Record::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));

@@ -1,5 +1,6 @@
 //! Who is at the other end of a connection, and what they may do.
 
 mod principal;
+pub(crate) mod sasl;
 
 pub(crate) use principal::Principal;

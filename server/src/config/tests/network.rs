@@ -81,7 +81,7 @@ fn a_secure_listener_is_never_served_as_plaintext() {
         "uses SASL_SSL",
         "PLAINTEXT",
     );
-    assert_refused(&format!("{map}=PLAINTEXT:SASL_PLAINTEXT"), "uses SASL_PLAINTEXT", "PLAINTEXT");
+    assert_refused(&format!("{map}=PLAINTEXT:SASL_PLAINTEXT"), "uses SASL", "SCRAM-SHA-256");
     assert_refused(&format!("{map}=CONTROLLER:SSL"), "CONTROLLER uses SSL", "PLAINTEXT");
     assert_refused(&format!("{map}=CONTROLLER:TLS"), "no known protocol", "CONTROLLER:PLAINTEXT");
     assert_refused("listeners=SECURE://a:1", "no known protocol", "SECURE:PLAINTEXT");

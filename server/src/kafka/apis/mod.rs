@@ -13,6 +13,7 @@ mod list_offsets;
 mod metadata;
 mod produce;
 mod producer_id;
+mod sasl;
 mod topics;
 mod transaction_admin;
 mod transactions;
@@ -44,6 +45,7 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<SyncGroupRequest>(0..=5, groups::members::SYNC, groups::members::sync),
     Api::new::<DescribeGroupsRequest>(0..=6, groups::admin::DESCRIBE, |call| call.in_turn(groups::admin::describe)),
     Api::new::<ListGroupsRequest>(0..=5, groups::admin::LIST, |call| call.in_turn(groups::admin::list)),
+    Api::new::<SaslHandshakeRequest>(0..=1, sasl::HANDSHAKE, sasl::handshake),
     Api::new::<ApiVersionsRequest>(0..=4, versions::SHAPE, |call| call.in_turn(versions::answer)),
     Api::new::<CreateTopicsRequest>(2..=7, topics::CREATE, |call| call.in_turn(topics::create)),
     Api::new::<DeleteTopicsRequest>(1..=6, topics::DELETE, |call| call.in_turn(topics::delete)),
@@ -58,6 +60,7 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<DescribeConfigsRequest>(1..=4, admin::describe_configs::DESCRIBE, admin::describe_configs::describe),
     Api::new::<AlterConfigsRequest>(0..=2, admin::alter_configs::REPLACE, |call| call.in_turn(admin::alter_configs::replace)),
     Api::new::<DescribeLogDirsRequest>(1..=4, admin::log_dirs::DESCRIBE, |call| call.in_turn(admin::log_dirs::describe)),
+    Api::new::<SaslAuthenticateRequest>(0..=2, sasl::AUTHENTICATE, sasl::authenticate),
     Api::new::<CreatePartitionsRequest>(0..=3, admin::partitions::CREATE, |call| call.in_turn(admin::partitions::create)),
     Api::new::<DeleteGroupsRequest>(0..=2, groups::admin::DELETE, |call| call.in_turn(groups::admin::delete)),
     Api::new::<ElectLeadersRequest>(0..=2, admin::partitions::ELECT, |call| call.in_turn(admin::partitions::elect)),
@@ -65,6 +68,8 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<AlterPartitionReassignmentsRequest>(0..=1, admin::reassignments::ALTER, |call| call.in_turn(admin::reassignments::alter)),
     Api::new::<ListPartitionReassignmentsRequest>(0..=0, admin::reassignments::LIST, |call| call.in_turn(admin::reassignments::list)),
     Api::new::<OffsetDeleteRequest>(0..=0, groups::offsets::DELETE, |call| call.in_turn(groups::offsets::delete)),
+    Api::new::<DescribeUserScramCredentialsRequest>(0..=0, admin::users::DESCRIBE, |call| call.in_turn(admin::users::describe)),
+    Api::new::<AlterUserScramCredentialsRequest>(0..=0, admin::users::ALTER, |call| call.in_turn(admin::users::alter)),
     Api::new::<DescribeQuorumRequest>(0..=2, admin::cluster::QUORUM, |call| call.in_turn(admin::cluster::quorum)),
     Api::new::<DescribeClusterRequest>(0..=2, admin::cluster::DESCRIBE, |call| call.in_turn(admin::cluster::describe)),
     Api::new::<DescribeProducersRequest>(0..=0, transaction_admin::PRODUCERS, |call| call.in_turn(transaction_admin::producers)),

@@ -42,7 +42,8 @@ const IDLE_QUEUE_REQUESTS: usize = 16;
 pub(super) type Answer = LocalBoxFuture<'static, Result<Option<Response>, Fault>>;
 
 pub(super) struct Limits {
-    pub(super) request_bytes: usize,
+    /// It may change from one request to the next.
+    pub(super) request_bytes: Rc<Cell<usize>>,
     pub(super) idle: Duration,
     /// While this is set, it takes the place of a longer `idle` whenever the client is owed nothing.
     pub(super) silence: Rc<Cell<Option<Duration>>>,
@@ -75,7 +76,9 @@ pub(super) async fn serve(
                 if is_paused.get() { Poll::Pending } else { Poll::Ready(()) }
             })
             .await;
-            let Some(frame) = reader.next(limits.request_bytes).await? else { return Ok(None) };
+            let Some(frame) = reader.next(limits.request_bytes.get()).await? else {
+                return Ok(None);
+            };
             active_at.set(reader.arrived_at());
             let request_bytes = frame.len();
             let answer = start(frame, reader.arrived_at()).await?;
@@ -192,11 +195,12 @@ impl<'a> Outbox<'a> {
                 self.answers.pop_front();
                 let queued = answer.transpose().map(|response| {
                     let mut response = response?;
-                    let when_sent = response.when_sent.take();
+                    let (when_sent, fault) =
+                        (response.when_sent.take(), response.then_close.take());
                     response.queue_on(writer)?;
                     let end = self.sent_bytes + writer.unsent_bytes();
                     self.when_sent.extend(when_sent.map(|sent| (end, sent)));
-                    Ok(())
+                    fault.map_or(Ok(()), |fault| Err(*fault))
                 });
                 self.fault = queued.and_then(Result::err);
             }

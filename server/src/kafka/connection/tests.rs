@@ -35,7 +35,13 @@ fn received(mut client: TcpStream) -> Vec<u8> {
 
 fn limits(idle: Duration) -> Limits {
     let (requests, responses) = (Pool::unlimited(), Pool::unlimited());
-    Limits { request_bytes: 4, idle, silence: Default::default(), requests, responses }
+    Limits {
+        request_bytes: Rc::new(4.into()),
+        idle,
+        silence: Default::default(),
+        requests,
+        responses,
+    }
 }
 
 async fn run(

@@ -17,6 +17,8 @@ pub(crate) type WhenSent = Box<dyn FnOnce()>;
 pub(crate) struct Response {
     pub(crate) fields: Vec<u8>,
     pub(crate) when_sent: Option<WhenSent>,
+    /// Why the connection ends once this is sent, if it does.
+    pub(in crate::kafka) then_close: Option<Box<Fault>>,
     /// Each run of batches, with the length that `fields` had when it was added.
     splices: Vec<(usize, Vec<Batch>)>,
 }
@@ -29,7 +31,12 @@ impl Response {
         if tagged {
             fields.put_u8(0);
         }
-        Self { fields, when_sent: None, splices: Vec::new() }
+        Self::raw(fields)
+    }
+
+    /// A frame of just these bytes.
+    pub(crate) fn raw(fields: Vec<u8>) -> Self {
+        Self { fields, when_sent: None, then_close: None, splices: Vec::new() }
     }
 
     pub(crate) fn encode(&mut self, value: &impl Encodable, version: i16) -> Result<(), Fault> {

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
@@ -20,9 +21,11 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 pub(super) struct Space(pub(super) Arc<Reserve>);
 
 impl Space {
-    /// An empty file, with room for `bytes`.
+    /// An empty file, with room for `bytes`. Only its owner may read it, since it holds credentials.
     pub(super) fn create(&self, path: &Path, bytes: usize) -> io::Result<File> {
-        let file = self.insist(|| File::create(path))?;
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let file = self.insist(|| options.open(path))?;
         self.allocate(&file, 0, bytes).map(|()| file)
     }
 

@@ -9,6 +9,7 @@ pub(super) mod describe_partitions;
 pub(super) mod log_dirs;
 pub(super) mod partitions;
 pub(super) mod reassignments;
+pub(super) mod users;
 
 use std::sync::Arc;
 

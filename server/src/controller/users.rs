@@ -1,0 +1,45 @@
+//! Changes to users' credentials. The broker that was asked has checked each one's form.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+
+use super::ApiError;
+use super::draft::Draft;
+use crate::metadata::Record;
+use crate::security::sasl::{Credential, Hash, Secret};
+
+pub(crate) const USERS_MAX: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct UserChange {
+    pub(crate) name: String,
+    pub(crate) hash: Hash,
+    /// `None` deletes it.
+    pub(crate) credential: Option<Arc<Credential>>,
+}
+
+pub(super) fn alter(
+    draft: &mut Draft,
+    changes: &[UserChange],
+    salt_key: &Secret<[u8; 32]>,
+) -> Vec<Result<(), ApiError>> {
+    let alter_one = |UserChange { name, hash, credential }: &UserChange| {
+        let users = &draft.image().users;
+        if credential.is_none() && users.get(name, *hash).is_none() {
+            let message = "the user has no stored credential for this mechanism";
+            return Err(ApiError::new(ResponseError::ResourceNotFound, message));
+        }
+        if users.credentials.len() >= USERS_MAX && !users.credentials.contains_key(name.as_str()) {
+            let message = format!("a cluster may have {USERS_MAX} users: delete some first");
+            return Err(ApiError::new(ResponseError::PolicyViolation, message));
+        }
+        if users.salt_key.is_none() {
+            draft.push(Record::SaltKey(salt_key.clone()));
+        }
+        draft.push(Record::Credential(name.clone(), *hash, credential.clone()));
+        Ok(())
+    };
+    changes.iter().map(alter_one).collect()
+}

@@ -1,0 +1,154 @@
+//! What the metadata keeps of passwords: SCRAM's salted keys (RFC 5802), with which nobody can log in.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ring::rand::SystemRandom;
+use ring::{digest, hmac, pbkdf2};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use super::Secret;
+
+pub(crate) const NAME_MAX_BYTES: usize = 255;
+/// Kafka's range. The least is every tool's default.
+pub(super) const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
+const SALT_BYTES: RangeInclusive<usize> = 1..=256;
+
+/// The users that were made through Kafka's API.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Users {
+    /// Each has at least one.
+    pub(crate) credentials: BTreeMap<Arc<str>, BTreeMap<Hash, Arc<Credential>>>,
+    /// From which every broker makes the same salt for a name that has none. The first change sets it.
+    pub(crate) salt_key: Option<Secret<[u8; 32]>>,
+}
+
+impl Users {
+    pub(crate) fn get(&self, name: &str, hash: Hash) -> Option<&Arc<Credential>> {
+        self.credentials.get(name)?.get(&hash)
+    }
+
+    /// `None` removes the credential.
+    pub(crate) fn set(&mut self, name: &str, hash: Hash, credential: Option<Arc<Credential>>) {
+        let own = self.credentials.entry(name.into()).or_default();
+        match credential {
+            Some(credential) => own.insert(hash, credential),
+            None => own.remove(&hash),
+        };
+        if own.is_empty() {
+            self.credentials.remove(name);
+        }
+    }
+}
+
+/// SCRAM's hash functions, by Kafka's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Hash {
+    Sha256 = 1,
+    Sha512 = 2,
+}
+
+impl Hash {
+    pub(crate) const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
+
+    fn algorithms(self) -> (hmac::Algorithm, pbkdf2::Algorithm) {
+        match self {
+            Self::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
+            Self::Sha512 => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
+        }
+    }
+
+    fn output_bytes(self) -> usize {
+        self.algorithms().0.digest_algorithm().output_len()
+    }
+
+    pub(super) fn digest(self, bytes: &[u8]) -> Vec<u8> {
+        digest::digest(self.algorithms().0.digest_algorithm(), bytes).as_ref().to_vec()
+    }
+
+    pub(super) fn hmac(self, key: &[u8], message: &[u8]) -> Vec<u8> {
+        hmac::sign(&hmac::Key::new(self.algorithms().0, key), message).as_ref().to_vec()
+    }
+
+    /// Slow on purpose. Like Kafka, it takes the password's bytes without SASLprep.
+    pub(crate) fn salt_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
+        let iterations = NonZeroU32::new(iterations).expect("a credential's count is in range");
+        let mut salted = vec![0; self.output_bytes()];
+        pbkdf2::derive(self.algorithms().1, iterations, salt, password, &mut salted);
+        salted
+    }
+}
+
+/// One password, for one hash function.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Credential {
+    pub(crate) iterations: u32,
+    pub(super) salt: Secret<Vec<u8>>,
+    stored_key: Secret<Vec<u8>>,
+    server_key: Secret<Vec<u8>>,
+}
+
+impl Credential {
+    /// From what a client sends to set a password, or else what is wrong with that.
+    pub(crate) fn checked(
+        hash: Hash,
+        salted_password: &[u8],
+        salt: &[u8],
+        iterations: i32,
+    ) -> Result<Self, String> {
+        let Some(iterations) = iterations.try_into().ok().filter(|n| ITERATIONS.contains(n)) else {
+            let (least, most) = ITERATIONS.into_inner();
+            return Err(format!("the iterations must be from {least} to {most}"));
+        };
+        if !SALT_BYTES.contains(&salt.len()) {
+            let (least, most) = SALT_BYTES.into_inner();
+            return Err(format!("the salt must have from {least} to {most} bytes"));
+        }
+        if salted_password.len() != hash.output_bytes() {
+            return Err(format!("the salted password must have {} bytes", hash.output_bytes()));
+        }
+        Ok(Self::from_salted(hash, salted_password, salt, iterations))
+    }
+
+    /// Slow.
+    pub(crate) fn from_password(hash: Hash, password: &[u8], salt: &[u8], iterations: u32) -> Self {
+        Self::from_salted(hash, &hash.salt_password(password, salt, iterations), salt, iterations)
+    }
+
+    fn from_salted(hash: Hash, salted_password: &[u8], salt: &[u8], iterations: u32) -> Self {
+        Self {
+            iterations,
+            salt: Secret(salt.to_vec()),
+            stored_key: Secret(hash.digest(&hash.hmac(salted_password, b"Client Key"))),
+            server_key: Secret(hash.hmac(salted_password, b"Server Key")),
+        }
+    }
+
+    /// Slow.
+    pub(super) fn is_of(&self, hash: Hash, password: &[u8]) -> bool {
+        let offered = Self::from_password(hash, password, &self.salt.0, self.iterations);
+        offered.stored_key.0.ct_eq(&self.stored_key.0).into()
+    }
+
+    /// The broker's signature of `transcript`, if `proof` is the user's.
+    pub(super) fn countersign(
+        &self,
+        hash: Hash,
+        transcript: &str,
+        proof: &[u8],
+    ) -> Option<Vec<u8>> {
+        let signature = hash.hmac(&self.stored_key.0, transcript.as_bytes());
+        let client_key = Vec::from_iter(proof.iter().zip(&signature).map(|(a, b)| a ^ b));
+        let is_genuine = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key.0));
+        (is_genuine && proof.len() == signature.len())
+            .then(|| hash.hmac(&self.server_key.0, transcript.as_bytes()))
+    }
+}
+
+/// Bytes from the kernel, or `None` if it gives none.
+pub(crate) fn random() -> Option<[u8; 32]> {
+    ring::rand::generate(&SystemRandom::new()).ok().map(ring::rand::Random::expose)
+}

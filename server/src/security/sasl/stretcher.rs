@@ -1,0 +1,44 @@
+//! The thread that stretches passwords, so that logins never hold up a core.
+//!
+//! There is one, so however many clients guess at passwords, they cost one CPU at a low priority.
+//! It starts with the first check, and sleeps while there is none.
+
+use std::sync::LazyLock;
+use std::thread;
+
+use futures::channel::oneshot;
+use rustix::process::{getpid, setpriority_process};
+use rustix::thread::{gettid, sched_getaffinity, sched_setaffinity};
+
+use super::{Check, Refusal, Verdict};
+
+/// Beyond these, a connection waits with its one check.
+const QUEUED_CHECKS: usize = 64;
+/// It gets about a tenth of a CPU that a shard wants too.
+const NICENESS: i32 = 10;
+
+type Job = (Check, oneshot::Sender<Verdict>);
+
+static QUEUE: LazyLock<flume::Sender<Job>> = LazyLock::new(|| {
+    let (queue, jobs) = flume::bounded(QUEUED_CHECKS);
+    if let Err(error) = thread::Builder::new().name("passwords".into()).spawn(move || work(&jobs)) {
+        tracing::error!(%error, "cannot start the thread that checks passwords: restart the broker");
+    }
+    queue
+});
+
+/// Runs `check` in its turn. Dropping this future cancels a check that has not begun.
+pub(crate) async fn stretch(check: Check) -> Verdict {
+    let (reply, verdict) = oneshot::channel();
+    QUEUE.send_async((check, reply)).await.map_err(|_| Refusal::Unavailable)?;
+    verdict.await.unwrap_or(Err(Refusal::Unavailable))
+}
+
+fn work(jobs: &flume::Receiver<Job>) {
+    // It was born pinned to the core that started it. If either call fails, it only competes more.
+    _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
+    _ = setpriority_process(Some(gettid()), NICENESS);
+    for (check, reply) in jobs.iter().filter(|(_, reply)| !reply.is_canceled()) {
+        _ = reply.send(check());
+    }
+}
