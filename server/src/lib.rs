@@ -8,6 +8,7 @@ mod coordinator;
 mod format;
 mod groups;
 mod kafka;
+mod limits;
 mod memory;
 mod metadata;
 mod metrics;
@@ -15,6 +16,7 @@ mod net;
 pub mod offline;
 pub mod probe;
 mod quorum;
+mod quotas;
 mod security;
 mod shard;
 #[cfg(test)]

@@ -16,6 +16,10 @@ const BROKER_OVERHEAD_BYTES: usize = 24 * MIB;
 const SHARD_OVERHEAD_BYTES: usize = 48 * MIB;
 const SHARD_MIN_BYTES: usize = 2 * MIB;
 const SHARD_DEFAULT_BYTES: usize = 32 * MIB;
+/// What may still be added at a time to a pool that is spent. It keeps a consumer at the tail going.
+pub(crate) const RATION_BYTES: usize = 64 << 10;
+/// The same once the pool is spent twice over, as it soon is when thousands take that ration.
+pub(crate) const LAST_RATION_BYTES: usize = 2 << 10;
 
 /// The shares of a broker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,8 @@ pub(crate) struct Pool(Arc<Level>);
 struct Level {
     limit_bytes: usize,
     used_bytes: AtomicUsize,
+    /// The part of that which is set aside for bytes that may never come.
+    promised_bytes: AtomicUsize,
     room: Notify,
     queue: Mutex<()>,
 }
@@ -60,6 +66,7 @@ struct Level {
 pub(crate) struct Charge {
     pool: Pool,
     bytes: usize,
+    is_promise: bool,
 }
 
 impl Pool {
@@ -67,6 +74,7 @@ impl Pool {
         Self(Arc::new(Level {
             limit_bytes,
             used_bytes: AtomicUsize::new(0),
+            promised_bytes: AtomicUsize::new(0),
             room: Notify::new(),
             queue: Mutex::new(()),
         }))
@@ -84,6 +92,22 @@ impl Pool {
         self.0.used_bytes.load(Ordering::Acquire) >= self.0.limit_bytes
     }
 
+    /// Whether less than half is taken by bytes that are really here.
+    pub(crate) fn is_mostly_promised(&self) -> bool {
+        let Level { limit_bytes, used_bytes, promised_bytes, .. } = &*self.0;
+        used_bytes.load(Ordering::Acquire)
+            < promised_bytes.load(Ordering::Acquire) + limit_bytes / 2
+    }
+
+    /// The most that one who does not wait for room may add. `None` while there is room.
+    pub(crate) fn ration_bytes(&self) -> Option<usize> {
+        match self.0.used_bytes.load(Ordering::Acquire) / self.0.limit_bytes {
+            0 => None,
+            1 => Some(RATION_BYTES),
+            _ => Some(LAST_RATION_BYTES),
+        }
+    }
+
     /// Waiters are served in order.
     pub(crate) async fn room(&self) {
         let _first = self.0.queue.lock().await;
@@ -94,7 +118,7 @@ impl Pool {
 
     /// Counts bytes that are already held, whether or not there is room.
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
-        let mut charge = Charge { pool: self.clone(), bytes: 0 };
+        let mut charge = Charge { pool: self.clone(), bytes: 0, is_promise: false };
         charge.set(bytes);
         charge
     }
@@ -107,9 +131,24 @@ impl Charge {
 
     /// One charge counts for half the pool at most, so that one giant shuts nobody out.
     pub(crate) fn set(&mut self, bytes: usize) {
-        let Level { limit_bytes, used_bytes, room, .. } = &*self.pool.0;
+        self.change(bytes, false);
+    }
+
+    /// The same for bytes that are still to come.
+    pub(crate) fn promise(&mut self, bytes: usize) {
+        self.change(bytes, true);
+    }
+
+    fn change(&mut self, bytes: usize, is_promise: bool) {
+        let Level { limit_bytes, used_bytes, promised_bytes, room, .. } = &*self.pool.0;
         let new = bytes.min(limit_bytes / 2);
         let old = std::mem::replace(&mut self.bytes, new);
+        if std::mem::replace(&mut self.is_promise, is_promise) {
+            promised_bytes.fetch_sub(old, Ordering::AcqRel);
+        }
+        if is_promise {
+            promised_bytes.fetch_add(new, Ordering::AcqRel);
+        }
         if new > old {
             used_bytes.fetch_add(new - old, Ordering::AcqRel);
         } else if new < old && used_bytes.fetch_sub(old - new, Ordering::AcqRel) >= *limit_bytes {
@@ -141,6 +180,19 @@ mod tests {
         let least = Budget::divide(Some(MIB), 4).unwrap_err();
         assert!(Budget::divide(Some(least), 4).is_ok());
         assert_eq!(Budget::divide(Some(least - 1), 4), Err(least));
+    }
+
+    #[test]
+    fn promises_spend_a_pool_but_are_told_apart_and_rations_shrink() {
+        let pool = Pool::new(100);
+        let mut charges = [0; 4].map(|bytes| pool.charge(bytes));
+        assert_eq!(pool.ration_bytes(), None);
+        charges[..2].iter_mut().for_each(|charge| charge.promise(50));
+        assert!(pool.is_spent() && pool.is_mostly_promised());
+        assert_eq!(pool.ration_bytes(), Some(RATION_BYTES));
+        charges.iter_mut().for_each(|charge| charge.set(50));
+        assert!(!pool.is_mostly_promised());
+        assert_eq!(pool.ration_bytes(), Some(LAST_RATION_BYTES));
     }
 
     #[test]

@@ -17,6 +17,7 @@ use bytes::{Buf, Bytes};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use builder::{Builder, Sequence};
+pub use codec::Allowance;
 use codec::Codec;
 pub(crate) use header::Header;
 pub use marker::Marker;

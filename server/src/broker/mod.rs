@@ -19,7 +19,7 @@ use self::shard_thread::ShardThread;
 use self::signals::Event;
 use crate::control::{self, Control};
 use crate::controller::LogEnd;
-use crate::memory::Pool;
+use crate::limits::Commons;
 use crate::metrics::Monitor;
 use crate::startup::{self, DataDir, cannot_recover};
 use crate::{Config, StartError, shard};
@@ -87,7 +87,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     }
 
     let (mailboxes, inboxes) = shard::mailboxes(config.shards);
-    let responses = Pool::new(config.memory.response_bytes);
+    let commons = Commons::new(&config);
     let shares = std::mem::take(&mut recovery.shards).into_iter().zip(inboxes).zip(link_receivers);
     let mut recovery = Some(recovery);
     for (id, ((recovered, inbox), links)) in (0..).map(ShardId).zip(shares) {
@@ -97,7 +97,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             data_dir: data_dir.clone(),
             control: control.clone(),
             mailboxes: mailboxes.clone(),
-            responses: responses.clone(),
+            commons: commons.clone(),
             inbox,
             links,
             recovered,

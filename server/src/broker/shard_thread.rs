@@ -10,7 +10,7 @@ use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, ShardId};
 use super::updates::Updates;
 use super::{disk_failure, peers};
 use crate::control::Control;
-use crate::memory::Pool;
+use crate::limits::Commons;
 use crate::shard::{Inbox, Mailboxes, Shard};
 use crate::startup::DataDir;
 use crate::{Config, StartError, kafka, net, transactions};
@@ -24,7 +24,7 @@ pub(super) struct ShardThread {
     pub(super) data_dir: Arc<DataDir>,
     pub(super) control: Control,
     pub(super) mailboxes: Mailboxes,
-    pub(super) responses: Pool,
+    pub(super) commons: Arc<Commons>,
     pub(super) inbox: Inbox,
     pub(super) links: flume::Receiver<TcpStream>,
     pub(super) recovered: Recovered,
@@ -46,7 +46,7 @@ impl ShardThread {
             core.clone(),
             self.control,
             self.mailboxes,
-            self.responses,
+            self.commons,
         );
 
         net::spawn(follow_metadata(shard.clone())).detach();

@@ -74,10 +74,15 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("socket.request.max.bytes", int(1), Some("104857600")),
     ("fetch.max.bytes", int(1024), Some("57671680")),
     ("connections.max.idle.ms", long(-1), Some("600000")),
+    ("socket.connection.setup.timeout.ms", long(1), Some("10000")),
+    ("max.connections", int(0), Some("2147483647")),
+    ("max.connections.per.ip", int(0), Some("2147483647")),
+    ("max.connections.per.ip.overrides", Text, None),
 ];
 
 /// The settings that a listener may have for itself, as `listener.name.NAME.SETTING`.
 pub(super) const PER_LISTENER: &[&str] = &[
+    "max.connections",
     "sasl.enabled.mechanisms",
     "sasl.jaas.config",
     "sasl.server.max.receive.size",

@@ -11,6 +11,7 @@ mod environment;
 mod foreign;
 mod jaas;
 mod kind;
+mod limits;
 mod network;
 mod protocol;
 mod roles;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use stave_engine::BrokerId;
 
 use crate::StartError;
+use crate::limits::ConnectionLimits;
 use crate::memory::Budget;
 use crate::metadata::Address;
 use broker::Settings;
@@ -109,6 +111,9 @@ pub struct Config {
     pub(crate) request_max_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) connection_idle_max: Duration,
+    /// For TLS and SASL together.
+    pub(crate) handshake_max: Duration,
+    pub(crate) connections: ConnectionLimits,
 }
 
 /// A port for clients.
@@ -193,6 +198,7 @@ impl Config {
             voters,
             bootstrap_servers,
             sasl: sasl::policies(settings, &listeners)?,
+            connections: limits::connections(settings, &listeners)?,
             listeners,
             internal,
             internal_advertised,
@@ -235,6 +241,7 @@ impl Config {
             },
             request_max_bytes: settings.value("socket.request.max.bytes"),
             fetch_max_bytes: settings.value("fetch.max.bytes"),
+            handshake_max: milliseconds("socket.connection.setup.timeout.ms").min(NEVER),
             connection_idle_max: match settings.value::<i64>("connections.max.idle.ms") {
                 ..=0 => NEVER,
                 idle_ms => Duration::from_millis(idle_ms.cast_unsigned()).min(NEVER),

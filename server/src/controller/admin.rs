@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::brokers::Sessions;
 use super::draft::Draft;
+use super::quotas::{self, QuotaChange};
 use super::{ApiError, Move, UserChange, configs, leaders, reassignment, topics, users};
 use crate::config::dynamic::Edits;
 use crate::metadata::{Receipt, Record};
@@ -24,6 +25,10 @@ const RECEIPT_ITEMS_MAX: usize = 200_000;
 pub(crate) enum Admin {
     AlterConfigs {
         resources: Vec<(Resource, Edits)>,
+        validate_only: bool,
+    },
+    AlterQuotas {
+        changes: Vec<QuotaChange>,
         validate_only: bool,
     },
     CreatePartitions {
@@ -78,6 +83,7 @@ impl Admin {
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::AlterConfigs { resources, .. } => resources.len(),
+            Self::AlterQuotas { changes, .. } => changes.len(),
             Self::CreatePartitions { topics, .. } => topics.len(),
             Self::ElectLeaders { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
             Self::AlterUsers { changes, .. } => changes.len(),
@@ -100,6 +106,9 @@ pub(super) fn administer(
     let results = match change {
         Admin::AlterConfigs { resources, validate_only } => {
             configs::alter(draft, resources, *validate_only)
+        }
+        Admin::AlterQuotas { changes, validate_only } => {
+            quotas::alter(draft, changes, *validate_only)
         }
         Admin::CreatePartitions { topics, validate_only } => {
             topics::grow(draft, topics, *validate_only)

@@ -18,6 +18,7 @@ mod losses;
 mod member;
 mod placement;
 mod planner;
+mod quotas;
 mod reassignment;
 mod returns;
 #[cfg(test)]
@@ -42,6 +43,7 @@ use brokers::Sessions;
 use draft::Draft;
 use losses::Losses;
 pub(crate) use member::{Member, Ousted};
+pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
 pub(crate) use users::{USERS_MAX, UserChange};
 

@@ -13,7 +13,7 @@ use super::apis::{self, APIS};
 use super::connection::Answer;
 use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
-use super::{Fault, Session};
+use super::{Fault, Session, listing};
 use crate::memory::Charge;
 use crate::security::sasl::Authenticator;
 
@@ -67,6 +67,9 @@ pub(super) async fn start(
 
     let (session, charge) = (session.clone(), session.shard.requests.charge(frame.len()));
     let call = Call { session, version, received_at, charge, correlation_id, frame, header_bytes };
+    if listing::is_listing(key) {
+        return Ok(listing::answer(call, key, api.work));
+    }
     match (api.work)(call) {
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,
@@ -90,6 +93,12 @@ impl Call {
             let response = answer(&self, request).await?;
             self.encode::<R>(&response).map(Some)
         }))
+    }
+
+    /// A copy that can be answered in its place. Only the original is charged.
+    pub(super) fn again(&self) -> Self {
+        let (session, frame) = (self.session.clone(), self.frame.clone());
+        Self { session, frame, charge: self.charge.pool().charge(0), ..*self }
     }
 
     pub(super) fn body_bytes(&self) -> usize {

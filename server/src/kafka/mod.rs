@@ -10,9 +10,11 @@ mod codes;
 mod connection;
 mod early;
 mod gate;
+mod listing;
 mod partitions;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -20,17 +22,18 @@ use std::io;
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use stave_engine::ShardId;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
+use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
+use crate::limits::{Refusal, Seat};
 use crate::metadata::BrokerStatus;
+use crate::net;
 use crate::security::Principal;
-use crate::security::sasl::{Authenticator, Refusal};
+use crate::security::sasl::{self, Authenticator};
 use crate::shard::{Shard, Stopped};
-use crate::{net, startup};
 
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// Accepting fails mostly for want of descriptors, which trying again at once would not bring.
@@ -48,6 +51,8 @@ struct Session {
     hung_up: SetOnce<()>,
     /// See [`connection::Limits::silence`].
     silence: Rc<Cell<Option<Duration>>>,
+    /// See [`connection::Limits::muted_until`].
+    muted_until: Rc<Cell<Option<Instant>>>,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
 }
@@ -59,9 +64,18 @@ impl Session {
     }
 
     /// Whether SASL is done, if the listener has it. There is no session before TLS is.
-    #[allow(dead_code)]
     fn is_authenticated(&self) -> bool {
         self.gate.is_passed()
+    }
+
+    /// Ends only if that is still not so at `deadline`, however busy the client has been.
+    async fn handshake_overdue(&self, deadline: Instant) {
+        if !self.is_authenticated() {
+            net::sleep_until(deadline).await;
+        }
+        if self.is_authenticated() {
+            std::future::pending().await
+        }
     }
 }
 
@@ -81,13 +95,32 @@ enum Fault {
     #[error("a write with acks=0 failed with error {0}, which only a close can tell the client")]
     UnansweredWrite(i16),
     #[error("authentication failed: {0}")]
-    Unauthenticated(#[from] Refusal),
+    Unauthenticated(#[from] sasl::Refusal),
+    #[error("TLS and SASL were not done within socket.connection.setup.timeout.ms")]
+    SlowHandshake,
     #[error("nothing was received or sent for too long")]
     Idle,
     #[error("the client is not reading, while others wait for the memory of its response")]
     NotReading,
     #[error(transparent)]
     Stopped(#[from] Stopped),
+}
+
+impl Fault {
+    fn refusal(&self) -> Refusal {
+        match self {
+            Self::Io(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(net::Overrun::Size { .. }) => Refusal::RequestSize,
+                Some(net::Overrun::Time) => Refusal::SlowRequest,
+                None => Refusal::BadRequest,
+            },
+            Self::Malformed(wire::shape::Malformed::TooManyElements) => Refusal::RequestSize,
+            Self::SlowHandshake => Refusal::HandshakeTime,
+            Self::Unauthenticated(_) => Refusal::Authentication,
+            Self::NotReading => Refusal::UnreadResponse,
+            _ => Refusal::BadRequest,
+        }
+    }
 }
 
 /// Serves one listener, dealing its connections out to the cores in turn.
@@ -102,15 +135,14 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
         }
     }
     let acceptor = net::Acceptor::new(socket);
-    let max_connections = startup::descriptors_for_clients() / shard.config.listeners.len();
-    let seats = Arc::new(Semaphore::new(max_connections));
     for core in cores.cycle() {
+        net::yield_to_reactor().await;
         match acceptor.next().await {
             Ok(socket) => {
-                let Ok(seat) = seats.clone().try_acquire_owned() else {
-                    tracing::warn!(listener = %listener_name, "refused a connection beyond {max_connections}: raise the limit on open files");
-                    drop(socket);
-                    net::sleep(ACCEPT_RETRY_INTERVAL).await;
+                // This fails only if the client has already gone.
+                let Ok(peer) = socket.peer_addr() else { continue };
+                let seat = shard.commons.seats.take(&listener_name, peer.ip());
+                let Ok(seat) = seat.inspect_err(|full| full.refusal().report(peer, full)) else {
                     continue;
                 };
                 let client = Client {
@@ -124,7 +156,6 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                 if hand_over(&shard, core, client).await.is_err() {
                     return;
                 }
-                net::yield_to_reactor().await;
             }
             Err(error) => {
                 tracing::warn!(listener = %listener_name, %error, "cannot accept a connection");
@@ -152,7 +183,7 @@ struct Client {
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
-    seat: OwnedSemaphorePermit,
+    seat: Seat,
     /// If it has moved here, its place among the core's guests.
     guest_seat: Option<OwnedSemaphorePermit>,
 }
@@ -169,11 +200,13 @@ async fn serve(
     let peer = socket.peer_addr().ok();
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
     let Ok((reader, writer)) = net::adopt(socket) else { return };
+    let handshake_deadline = Instant::now() + shard.config.handshake_max;
     let gate = gate::Gate::new(&shard.config, &listener, sasl);
     let limits = connection::Limits {
         request_bytes: gate.request_bytes.clone(),
         idle: shard.config.connection_idle_max,
         silence: Rc::default(),
+        muted_until: Rc::default(),
         requests: shard.requests.clone(),
         responses: shard.responses.clone(),
     };
@@ -185,6 +218,7 @@ async fn serve(
         gate,
         hung_up: SetOnce::new(),
         silence: limits.silence.clone(),
+        muted_until: limits.muted_until.clone(),
         early_batches: Default::default(),
         affinity: Default::default(),
     });
@@ -198,7 +232,12 @@ async fn serve(
         destination.is_some()
     };
     let start = async |frame, arrived_at| call::start(&session, frame, arrived_at).await;
-    match connection::serve(reader, writer, limits, &session.hung_up, may_leave, start).await {
+    let outcome = tokio::select! {
+        biased;
+        end = connection::serve(reader, writer, limits, &session.hung_up, may_leave, start) => end,
+        () = session.handshake_overdue(handshake_deadline) => Err(Fault::SlowHandshake),
+    };
+    match outcome {
         Ok(None) => {}
         Ok(Some(socket)) => {
             let (core, guest_seat) = destination.expect("it left for somewhere");
@@ -222,6 +261,6 @@ async fn serve(
         Err(fault @ (Fault::Idle | Fault::Stopped(_))) => {
             tracing::debug!(client, %fault, "closed a connection");
         }
-        Err(fault) => tracing::info!(client, %fault, "closed a connection"),
+        Err(fault) => fault.refusal().report(client, fault),
     }
 }

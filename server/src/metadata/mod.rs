@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 pub(crate) use record::{Change, Record};
 
+use crate::quotas::Quotas;
 use crate::security::sasl::Users;
 
 /// The metadata at one version. Topics that did not change share their `Arc` with the last image.
@@ -33,6 +34,7 @@ pub(crate) struct Image {
     /// The brokers' settings that were changed while running. `None` has the cluster's defaults.
     pub(crate) broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
     pub(crate) users: Arc<Users>,
+    pub(crate) quotas: Arc<Quotas>,
     /// Of operators' latest changes, oldest first.
     pub(crate) receipts: Arc<VecDeque<Receipt>>,
 }

@@ -12,6 +12,7 @@ use stave_engine::{BrokerId, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::{Broker, BrokerStatus, Image, Partition, Receipt, Tombstone, Topic};
+use crate::quotas::{Entity, Rates};
 use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,7 @@ pub(crate) enum Record {
     /// A user's, or its deletion.
     Credential(String, Hash, Option<Arc<Credential>>),
     SaltKey(Secret<[u8; 32]>),
+    Quota(Entity, Rates),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -113,6 +115,7 @@ impl Image {
                 Arc::make_mut(&mut self.users).set(name, *hash, credential.clone());
             }
             Record::SaltKey(key) => Arc::make_mut(&mut self.users).salt_key = Some(key.clone()),
+            Record::Quota(entity, rates) => Arc::make_mut(&mut self.quotas).set(entity, *rates),
             Record::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));

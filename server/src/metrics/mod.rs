@@ -4,6 +4,7 @@
 //! do nothing for it until they are asked, and are given only so long to answer.
 
 mod changes;
+mod clients;
 mod health;
 mod http;
 mod page;

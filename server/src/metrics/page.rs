@@ -19,9 +19,18 @@ pub(super) struct Page(Vec<MetricFamily>);
 
 impl Page {
     pub(super) fn counter(&mut self, name: &str, help: &str, value: u64) {
-        self.add(name, help, MetricType::COUNTER, [(Labels::new(), value)], |metric, value| {
+        self.counters(name, help, [(Labels::new(), value as f64)]);
+    }
+
+    pub(super) fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        self.add(name, help, MetricType::COUNTER, series, |metric, value| {
             let mut counter = Counter::default();
-            counter.set_value(value as f64);
+            counter.set_value(value);
             metric.set_counter(counter);
         });
     }

@@ -10,6 +10,7 @@ use stave_engine::{BrokerId, Counters, ReplicaStatus, ShardId};
 
 use super::Monitor;
 use super::changes::Changes;
+use super::clients::{self, Clients};
 use super::health::Trouble;
 use super::page::{Labels, Page};
 use crate::metadata::{Image, Partition, Topic};
@@ -25,6 +26,7 @@ struct Reading {
     counters: Counters,
     cached_bytes: usize,
     fit: bool,
+    clients: Clients,
 }
 
 impl Reading {
@@ -35,6 +37,7 @@ impl Reading {
             counters: shard.core.counters(),
             cached_bytes: shard.core.cached_bytes(),
             fit: shard.core.is_fit(),
+            clients: Clients::of(shard),
         }
     }
 }
@@ -50,10 +53,12 @@ impl Monitor {
         let mut page = Page::default();
         page.gauge("stave_ready", "1 if /readyz would succeed.", ready.into());
         self.add_machine(&mut page);
+        clients::add_refusals(&mut page);
         add_changes(&mut page, *self.changes.lock().await);
         if let Some(cores) = cores.as_ref().filter(|cores| !cores.is_empty()) {
             add_writes(&mut page, cores);
             add_cores(&mut page, cores);
+            cores[0].clients.add_to(&mut page);
         }
         if let Some(view) = self.view() {
             let is_controller = view.controller == Some(self.broker);

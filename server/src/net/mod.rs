@@ -19,7 +19,7 @@ use std::rc::Rc;
 use glommio::net::{TcpListener, TcpStream};
 
 pub(crate) use names::look_up;
-pub(crate) use reader::FrameReader;
+pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE};
 #[cfg(test)]
 pub(crate) use task::block_on;
 pub(crate) use task::{Task, spawn, yield_to_reactor};

@@ -5,12 +5,13 @@
 //! whole core. The bulk of a large frame is read straight into place.
 //!
 //! A reader charges a pool for what it holds. While that is spent, a large frame waits in the socket.
+//! What gathers there meanwhile shows whether its sender has stalled, at no cost in memory.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{io, mem, slice};
@@ -22,10 +23,17 @@ use super::{Socket, timeout, yield_to_reactor};
 use crate::memory::{Charge, Pool};
 
 const SCRATCH_BYTES: usize = 64 << 10;
-/// This much of a frame is read whatever the pool says, so small requests are never shut out.
-const FREE_BYTES: usize = 4 << 10;
+/// A frame up to this size is read whatever the pool says, so small requests are never shut out.
+pub(crate) const FREE_BYTES: usize = 4 << 10;
 /// While others wait for memory, a frame that holds some must grow by a scratch buffer this often.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+/// By then, one that waits must have this much in its socket, which even a small buffer can take.
+const WAITING_BYTES_MIN: usize = 16 << 10;
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+/// A read that may bring new frames, while the pool is spent.
+const SHORT_READ_BYTES: usize = 256;
+/// What a whole frame takes up beside its bytes.
+const FRAME_OVERHEAD_BYTES: usize = 96;
 /// A frame's buffer is at most this many times what has arrived of it, whatever size it claims.
 const GROWTH: usize = 128;
 /// How much a reader takes in without waiting, before it lets the rest of the core run.
@@ -38,6 +46,21 @@ thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
 }
 
+/// The limit that a frame passed. It comes inside an error of the kind `InvalidData`.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Overrun {
+    #[error("a frame of {size} bytes is over the limit of {max_bytes}")]
+    Size { size: usize, max_bytes: usize },
+    #[error("a request is arriving too slowly, while others wait for its memory")]
+    Time,
+}
+
+impl From<Overrun> for io::Error {
+    fn from(overrun: Overrun) -> Self {
+        Self::new(io::ErrorKind::InvalidData, overrun)
+    }
+}
+
 /// The receiving half of a connection.
 pub(crate) struct FrameReader {
     socket: Socket,
@@ -45,6 +68,10 @@ pub(crate) struct FrameReader {
     charge: Charge,
     /// The next frame is likely to be large too, and so is worth reading into place.
     was_large: bool,
+    /// It is left unread for long spells, so it takes in little ahead.
+    is_sparing: bool,
+    /// The admitted frame depends on its sender for the rest.
+    is_promised: bool,
     /// When the admitted frame is next checked, and how much of it must have arrived by then.
     milestone: (Instant, usize),
     turn_bytes: usize,
@@ -59,6 +86,8 @@ impl FrameReader {
             frames: Frames::default(),
             charge,
             was_large: false,
+            is_sparing: false,
+            is_promised: false,
             milestone: (now, 0),
             turn_bytes: 0,
             arrived_at: now,
@@ -77,17 +106,17 @@ impl FrameReader {
                 yield_to_reactor().await;
             }
             let popped = self.frames.pop(max_bytes)?;
-            self.charge.set(self.frames.held_bytes());
+            self.settle_charge();
             if let Some((arrived_at, frame)) = popped {
                 self.was_large = frame.len() > SCRATCH_BYTES;
                 self.arrived_at = arrived_at;
                 self.turn_bytes += FRAME_COST_BYTES;
                 return Ok(Some(frame));
             }
-            if !self.frames.admitted && self.frames.body.len() >= FREE_BYTES {
-                self.charge.pool().room().await;
+            if self.frames.needs_room(self.charge.pool()) {
+                self.is_promised = !self.wait_for_room().await?;
                 self.frames.admit();
-                self.charge.set(self.frames.held_bytes());
+                self.settle_charge();
                 self.milestone = (Instant::now() + PATIENCE, SCRATCH_BYTES);
             }
             match self.receive().await? {
@@ -96,6 +125,12 @@ impl FrameReader {
                 received => self.turn_bytes += received,
             }
         }
+    }
+
+    /// Before a long spell without reading, in which the little that it holds must hold nobody up.
+    pub(crate) fn rest(&mut self) {
+        self.is_sparing = true;
+        self.charge.set(0);
     }
 
     /// Whether it holds nothing that it has read.
@@ -115,6 +150,42 @@ impl FrameReader {
         self.arrived_at
     }
 
+    fn settle_charge(&mut self) {
+        if self.frames.admitted && self.is_promised {
+            self.charge.promise(self.frames.held_bytes());
+        } else {
+            self.charge.set(self.frames.held_bytes());
+        }
+    }
+
+    /// Says whether all of the frame is known to be in the socket. Such a frame cannot stall, so it
+    /// does not queue behind those that may have.
+    async fn wait_for_room(&mut self) -> io::Result<bool> {
+        // A frame that waits counts for nothing, or such frames could fill the pool for good.
+        self.charge.set(0);
+        let pool = self.charge.pool().clone();
+        let (mut room, mut pause, mut waited) = (pin!(pool.room()), FIRST_LOOK, Duration::ZERO);
+        while timeout(pause, &mut room).await.is_none() {
+            let (missing, waiting) = (self.frames.missing_bytes(), self.waiting_bytes()?);
+            if waiting >= missing && pool.is_mostly_promised() {
+                return Ok(true);
+            }
+            waited += pause;
+            if waited >= PATIENCE && waiting < missing.min(WAITING_BYTES_MIN) {
+                return Err(Overrun::Time.into());
+            }
+            pause = waited.min(PATIENCE / 4);
+        }
+        Ok(false)
+    }
+
+    /// What could be read at once.
+    fn waiting_bytes(&self) -> io::Result<usize> {
+        // SAFETY: this reader keeps the descriptor open for the whole of the call.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(self.socket.borrow().as_raw_fd()) };
+        Ok(rustix::io::ioctl_fionread(descriptor)? as usize)
+    }
+
     async fn receive(&mut self) -> io::Result<usize> {
         while self.frames.admitted {
             let (check_at, least_bytes) = self.milestone;
@@ -126,8 +197,7 @@ impl FrameReader {
             }
             let arrived = self.frames.body.len();
             if arrived < least_bytes && self.charge.pool().is_spent() {
-                let cause = "a request is arriving too slowly, while others wait for its memory";
-                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+                return Err(Overrun::Time.into());
             }
             self.milestone = (Instant::now() + PATIENCE, arrived + SCRATCH_BYTES);
         }
@@ -148,12 +218,18 @@ impl FrameReader {
         if room < SCRATCH_BYTES / 2 {
             return SCRATCH.with_borrow_mut(|scratch| {
                 let now = Instant::now();
-                let is_wary = self.was_large || self.charge.pool().is_spent();
-                let scratch = if is_wary && !frames.admitted {
-                    &mut scratch[..2 * FREE_BYTES]
+                let most_bytes = if self.is_sparing || self.charge.pool().is_spent() {
+                    let rest = frames.missing_bytes();
+                    rest.clamp(
+                        SHORT_READ_BYTES,
+                        if frames.admitted { SCRATCH_BYTES } else { FREE_BYTES },
+                    )
+                } else if self.was_large && !frames.admitted {
+                    2 * FREE_BYTES
                 } else {
-                    scratch
+                    SCRATCH_BYTES
                 };
+                let scratch = &mut scratch[..most_bytes];
                 let received = ready!(receive(scratch))?;
                 frames.absorb(&scratch[..received], now);
                 Poll::Ready(Ok(received))
@@ -189,9 +265,23 @@ impl Frames {
         (self.prefix_bytes == self.prefix.len()).then(|| u32::from_be_bytes(self.prefix) as usize)
     }
 
-    /// A frame that waits for room counts for nothing, or such frames could fill the pool for good.
+    fn missing_bytes(&self) -> usize {
+        self.claimed_bytes().map_or(0, |size| size - self.body.len())
+    }
+
     fn held_bytes(&self) -> usize {
-        self.whole_bytes + self.claimed_bytes().filter(|_| self.admitted).unwrap_or(0)
+        let unfinished = match self.body.len() {
+            arrived if self.admitted => arrived + self.missing_bytes(),
+            ..FREE_BYTES => 0,
+            arrived => arrived,
+        };
+        self.whole_bytes + self.whole.len() * FRAME_OVERHEAD_BYTES + unfinished
+    }
+
+    /// Whether the pool must be charged before any more of the unfinished frame is read.
+    fn needs_room(&self, pool: &Pool) -> bool {
+        let is_large = self.claimed_bytes().is_some_and(|size| size > FREE_BYTES);
+        is_large && !self.admitted && (self.body.len() >= FREE_BYTES || pool.is_spent())
     }
 
     fn admit(&mut self) {
@@ -245,8 +335,7 @@ impl Frames {
         let size =
             self.whole.front().map(|(_, frame)| frame.len()).or(self.claimed_bytes()).unwrap_or(0);
         if size > max_bytes {
-            let cause = format!("a frame of {size} bytes is over the limit of {max_bytes}");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+            return Err(Overrun::Size { size, max_bytes }.into());
         }
         if self.whole.is_empty() {
             self.whole.shrink_to(IDLE_QUEUE_FRAMES);

@@ -17,7 +17,7 @@ use super::Socket;
 const COPY_BELOW_BYTES: usize = 2 << 10;
 const CHUNKS_PER_WRITE: usize = 128;
 /// The buffer for copies is kept between flushes unless more than this went through it.
-const IDLE_BUFFER_BYTES: usize = 8 << 10;
+const IDLE_BUFFER_BYTES: usize = 2 << 10;
 const IDLE_QUEUE_CHUNKS: usize = 16;
 
 /// The sending half of a connection. It takes raw bytes: the caller writes each frame's size.

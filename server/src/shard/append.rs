@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError as Code;
+use stave_engine::batch::Allowance;
 use stave_engine::stages::Timeline;
 use stave_engine::{Acks, Appended, Generation, Guard, PartitionId, Refusal};
 
@@ -139,14 +140,15 @@ impl Shard {
     ) -> (Outcomes, Vec<Append>) {
         let (mut outcomes, mut unconfirmed) = (Vec::with_capacity(appends.len()), Vec::new());
         let (mut turn_began, mut appending) = (Instant::now(), Duration::ZERO);
+        let mut allowance = Allowance::new(appends.iter().map(|one| one.records.len()).sum());
         for Append { slot, partition, records, guard } in appends {
             self.core.room().await;
             let began = Instant::now();
             let kept = generation.map(|generation| (generation, records.clone()));
-            let appended = match guard {
+            let appended = allowance.spend(|| match guard {
                 Some(guard) => self.core.append_guarded(partition, records, acks, guard),
                 None => self.core.append(partition, records, acks),
-            };
+            });
             let ended = Instant::now();
             appending += ended - began;
             let written = |appended| {

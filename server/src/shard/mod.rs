@@ -26,6 +26,7 @@ use crate::broker::calls::Links;
 use crate::config::Config;
 use crate::control::{Control, View};
 use crate::coordinator::Coordinators;
+use crate::limits::Commons;
 use crate::memory::Pool;
 use crate::net;
 
@@ -53,8 +54,9 @@ pub(crate) struct Shard {
     pub(crate) stages: RefCell<Recorder>,
     /// What this core's connections have read, until it is answered or in a log.
     pub(crate) requests: Pool,
-    /// What all cores have read for consumers, until it is sent.
+    /// What all cores have for clients, until it is sent.
     pub(crate) responses: Pool,
+    pub(crate) commons: Arc<Commons>,
     mailboxes: Mailboxes,
 }
 
@@ -123,7 +125,7 @@ impl Shard {
         core: Rc<Core<DirectDisk>>,
         control: Control,
         mailboxes: Mailboxes,
-        responses: Pool,
+        commons: Arc<Commons>,
     ) -> Rc<Self> {
         let requests = Pool::new(config.memory.request_bytes);
         let stages = RefCell::new(Recorder::new(config.node_id));
@@ -137,7 +139,8 @@ impl Shard {
             view: RefCell::default(),
             stages,
             requests,
-            responses,
+            responses: commons.responses.clone(),
+            commons,
             mailboxes,
         })
     }

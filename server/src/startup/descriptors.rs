@@ -17,6 +17,11 @@ pub(crate) fn descriptors_for_clients() -> usize {
     for_clients(limit())
 }
 
+/// For callers of the internal port that have not said who they are.
+pub(crate) fn descriptors_for_strangers() -> usize {
+    limit() / 32
+}
+
 pub(super) fn for_clients(limit: usize) -> usize {
     limit / 8 * 5
 }

@@ -15,7 +15,7 @@ mod tests;
 use std::fmt::Display;
 
 pub(crate) use data_dir::{DataDir, LOCK, cannot_recover};
-pub(crate) use descriptors::descriptors_for_clients;
+pub(crate) use descriptors::{descriptors_for_clients, descriptors_for_strangers};
 pub use doctor::{Check, CheckStatus, doctor};
 pub(crate) use identity::Survey;
 pub use kernel::check_kernel;

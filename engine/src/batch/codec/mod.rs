@@ -4,6 +4,7 @@
 //! that the input merely claims allocates nothing. Each thread keeps its decoders and one buffer
 //! from batch to batch, and gives the buffer up after an unusually large one.
 
+mod allowance;
 mod compress;
 mod gzip;
 mod lz4;
@@ -17,6 +18,7 @@ use std::cell::Cell;
 use bytes::Bytes;
 
 use super::BatchError;
+pub use allowance::Allowance;
 
 /// The most that one batch's records may decompress to.
 pub(super) const PLAIN_MAX_BYTES: usize = 64 << 20;
@@ -55,7 +57,12 @@ pub(super) fn with_plain(
         return read(body);
     }
     let mut scratch = SCRATCH.take().unwrap_or_default();
-    let outcome = scratch.decompress(codec, body, limit).and_then(read);
+    let limit = limit.min(allowance::left_bytes());
+    let plain = scratch.decompress(codec, body, limit);
+    let plain_bytes = plain.as_ref().ok().map(|plain| plain.len());
+    let outcome = plain.and_then(read);
+    // One that failed may have filled the whole buffer first.
+    allowance::deduct(plain_bytes.unwrap_or(scratch.buffer.len().min(limit)));
     if scratch.buffer.len() > KEPT_MAX_BYTES {
         scratch.buffer = Vec::new();
     }

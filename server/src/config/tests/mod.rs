@@ -4,6 +4,7 @@ mod docs;
 mod dynamic;
 mod environment;
 mod files;
+mod limits;
 mod network;
 mod topics;
 

@@ -18,9 +18,11 @@ use stave_engine::{Acks, Generation};
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::connection::Answer;
+use crate::kafka::throttle::Meter;
 use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{self, Response, WhenSent, text};
 use crate::kafka::{Fault, codes, partitions};
+use crate::quotas::Flow;
 use crate::shard::{Append, Outcome, Timing};
 
 pub(super) const SHAPE: Shape =
@@ -36,6 +38,8 @@ pub(super) fn work(call: Call) -> Work {
 
 async fn start(mut call: Call) -> Result<Answer, Fault> {
     let request_bytes = call.body_bytes();
+    let throttle_time_ms = Meter::of(&call, Flow::Produce)
+        .map_or(0, |meter| meter.charge(&call.session, request_bytes));
     let mut request: ProduceRequest = call.decode()?;
     let transactional_id = request.transactional_id.take().map(|id| id.to_string());
     let acks = match request.acks {
@@ -46,6 +50,7 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     };
     let deadline = call.received_at + wire::duration(request.timeout_ms);
     let (mut appends, mut response) = route(&call, request, acks.is_some());
+    response.throttle_time_ms = throttle_time_ms;
     // The cache counts only a batch's own bytes, so one may keep the frame only if it is most of it.
     for Append { records, .. } in appends.iter_mut().filter(|a| 2 * a.records.len() < request_bytes)
     {

@@ -7,6 +7,7 @@ use bytes::Buf;
 use futures::channel::oneshot;
 use futures::future::{pending, ready, select};
 
+use super::outbox::UNREAD_PATIENCE;
 use super::*;
 
 const PATIENT: Duration = Duration::MAX;
@@ -35,13 +36,8 @@ fn received(mut client: TcpStream) -> Vec<u8> {
 
 fn limits(idle: Duration) -> Limits {
     let (requests, responses) = (Pool::unlimited(), Pool::unlimited());
-    Limits {
-        request_bytes: Rc::new(4.into()),
-        idle,
-        silence: Default::default(),
-        requests,
-        responses,
-    }
+    let (silence, muted_until) = Default::default();
+    Limits { request_bytes: Rc::new(4.into()), idle, silence, muted_until, requests, responses }
 }
 
 async fn run(
@@ -173,6 +169,30 @@ fn no_response_is_built_while_the_client_leaves_too_much_unread() {
 }
 
 #[test]
+fn a_muted_connection_is_answered_but_not_read_until_its_time_is_over() {
+    for (mute, expected) in [(Duration::from_secs(3600), 1), (Duration::from_millis(5), 3)] {
+        let (mut client, socket) = sent(&frames(0..3));
+        let (limits, hung_up, started) = (limits(PATIENT), SetOnce::new(), Cell::new(0));
+        let (muted_until, mut earliest) = (limits.muted_until.clone(), None);
+        let start = async |mut frame: Bytes, _| {
+            assert!(earliest <= Some(Instant::now()));
+            earliest = Some(Instant::now() + mute);
+            muted_until.set(earliest);
+            started.update(|count| count + 1);
+            Ok(ready(echo(frame.get_i32())).boxed_local())
+        };
+        net::block_on(async {
+            let (reader, writer) = net::adopt(socket).unwrap();
+            let connection = serve(reader, writer, limits, &hung_up, || true, start);
+            run_past(connection, || started.get() >= expected).await;
+        });
+        let mut answers = vec![0; 8 * expected as usize];
+        client.read_exact(&mut answers).unwrap();
+        assert_eq!((started.get(), answers), (expected, frames(0..expected)));
+    }
+}
+
+#[test]
 fn a_connection_that_leaves_has_its_answers_and_goes_on_elsewhere() {
     let (mut client, socket) = sent(&frames(0..3));
     net::block_on(async {
@@ -193,11 +213,10 @@ fn a_client_that_does_not_read_loses_its_connection_only_when_memory_is_short() 
     let (_client, socket) = sent(&frames(0..1));
     net::block_on(async {
         let (reader, writer) = net::adopt(socket).unwrap();
-        let responses = Pool::new(2);
+        let responses = Pool::new(4);
         let start = async |_, _| {
             let mut response = Response::new(0, false);
             response.fields = vec![0; 64 << 20];
-            response.when_sent = Some(Box::new(|| ()));
             Ok(ready(Ok(Some(response))).boxed_local())
         };
         let limits = Limits { responses: responses.clone(), ..limits(PATIENT) };

@@ -24,6 +24,7 @@ use super::client::Client;
 use crate::config::Config;
 use crate::control::{self, ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
 use crate::controller::{Admin, Answer, Controller, Request};
+use crate::limits::Commons;
 use crate::metadata::{self, Address, BrokerStatus, Image, Partition, Topic};
 use crate::shard::{self, Shard};
 use crate::{kafka, net, transactions};
@@ -68,14 +69,15 @@ impl Broker {
         let socket = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, mut socket) = (socket.local_addr().unwrap(), Some(socket));
         let (mailboxes, inboxes) = shard::mailboxes(SHARDS);
+        let commons = Commons::new(&config);
         let cores = (0..).zip(recovered).zip(inboxes).map(|((id, recovered), inbox)| {
             let (config, control, mailboxes) = (config.clone(), control.clone(), mailboxes.clone());
             let (socket, (stop, stopped)) = (socket.take(), flume::bounded(0));
+            let commons = commons.clone();
             let run = async move || {
                 let core = core(&config, recovered);
-                let responses = crate::memory::Pool::new(config.memory.response_bytes);
                 let shard =
-                    Shard::new(ShardId(id), config, core.clone(), control, mailboxes, responses);
+                    Shard::new(ShardId(id), config, core.clone(), control, mailboxes, commons);
                 let accept =
                     |socket| net::spawn(kafka::accept(shard.clone(), LISTENER.into(), socket));
                 let _tasks = (socket.map(accept), net::spawn(shard.clone().serve(inbox)));

@@ -8,4 +8,5 @@ mod fetch;
 mod groups;
 mod offsets;
 mod produce;
+mod quotas;
 mod transactions;

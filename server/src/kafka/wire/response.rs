@@ -49,10 +49,13 @@ impl Response {
         }
     }
 
-    pub(crate) fn queue_on(self, writer: &mut FrameWriter) -> Result<(), Fault> {
+    pub(crate) fn size(&self) -> usize {
         let batches = self.splices.iter().flat_map(|(_, batches)| batches);
-        let size = self.fields.len() + batches.map(Batch::size).sum::<usize>();
-        let size = i32::try_from(size).map_err(|_| Fault::ResponseTooLarge)?;
+        self.fields.len() + batches.map(Batch::size).sum::<usize>()
+    }
+
+    pub(crate) fn queue_on(self, writer: &mut FrameWriter) -> Result<(), Fault> {
+        let size = i32::try_from(self.size()).map_err(|_| Fault::ResponseTooLarge)?;
         writer.push_copy(&size.to_be_bytes());
         let mut queued = 0;
         for (position, batches) in &self.splices {

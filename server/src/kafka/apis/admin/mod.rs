@@ -8,6 +8,7 @@ pub(super) mod describe_configs;
 pub(super) mod describe_partitions;
 pub(super) mod log_dirs;
 pub(super) mod partitions;
+pub(super) mod quotas;
 pub(super) mod reassignments;
 pub(super) mod users;
 

@@ -61,6 +61,12 @@ pub(super) fn response(
     Ok(out.response)
 }
 
+/// It is the first field after the header, and depends on the size of the rest.
+pub(super) fn set_throttle_time(call: &Call, response: &mut Response, milliseconds: i32) {
+    let header_bytes = call.response::<FetchRequest>().fields.len();
+    (&mut response.fields[header_bytes..]).put_i32(milliseconds);
+}
+
 struct Encoder {
     response: Response,
     version: i16,

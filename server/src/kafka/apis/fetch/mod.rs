@@ -9,6 +9,7 @@ mod progress;
 mod read;
 
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::future::{select, try_join_all};
 use futures::stream::FuturesUnordered;
@@ -18,10 +19,12 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use stave_engine::Offset;
 
 use crate::kafka::call::{Call, Work};
+use crate::kafka::throttle::Meter;
 use crate::kafka::wire::shape::{I8, I32, I64, STRING, Shape, UUID, array, structure, structures};
 use crate::kafka::wire::{self, Response};
 use crate::kafka::{Fault, partitions};
 use crate::net;
+use crate::quotas::Flow;
 use progress::Progress;
 use read::{Cursor, Share};
 
@@ -56,20 +59,32 @@ pub(super) fn work(call: Call) -> Work {
 }
 
 async fn answer(mut call: Call) -> Result<Response, Fault> {
+    let meter = Meter::of(&call, Flow::Fetch);
     let request: FetchRequest = call.decode()?;
     // Epoch 0 offers a session, which is declined, and -1 wants none. Any other continues one.
     if !matches!(request.session_epoch, -1 | 0) {
         let refusal = FetchResponse::default().with_error_code(Code::FetchSessionIdNotFound.code());
         return call.encode::<FetchRequest>(&refusal);
     }
+    let charge = |bytes| meter.as_ref().map_or(0, |meter| meter.charge(&call.session, bytes));
+    // A client that is in debt gets nothing, or each new connection would be good for one more fetch.
+    if let throttle_time_ms @ 1.. = charge(0) {
+        let nothing = FetchResponse::default().with_throttle_time_ms(throttle_time_ms);
+        return call.encode::<FetchRequest>(&nothing);
+    }
     let shard = &call.session.shard;
     let allowed_bytes = shard.config.fetch_max_bytes.min(shard.responses.limit_bytes() / 4);
-    let max_bytes = size(request.max_bytes).min(allowed_bytes);
+    let quota_bytes = meter.as_ref().map_or(usize::MAX, |meter| meter.bytes_per_s);
+    let max_bytes = size(request.max_bytes).min(allowed_bytes).min(quota_bytes);
     let mut progress = Progress::new(size(request.min_bytes), max_bytes);
     let cursors = cursors(&call, &request, &mut progress);
     gather(&call, &request, cursors, &mut progress).await?;
     let charges = progress.take_charges();
     let mut response = encode::response(&call, &request, progress.finish())?;
+    if meter.is_some() {
+        let throttle_time_ms = charge(response.size());
+        encode::set_throttle_time(&call, &mut response, throttle_time_ms);
+    }
     if !charges.is_empty() {
         response.when_sent = Some(Box::new(|| drop(charges)));
     }
@@ -107,6 +122,19 @@ fn cursors(call: &Call, request: &FetchRequest, progress: &mut Progress) -> Vec<
     cursors
 }
 
+/// A wait may be for weeks, and holds its request and all those behind it. So a long one also ends when
+/// memory for requests is short.
+async fn expiry(call: &Call, max_wait: Duration) {
+    let mut wait = net::PATIENCE;
+    loop {
+        net::sleep_until(call.received_at + wait.min(max_wait)).await;
+        if wait >= max_wait || call.session.shard.requests.is_spent() {
+            return;
+        }
+        wait = call.received_at.elapsed() + net::PATIENCE;
+    }
+}
+
 /// Reads until `progress` is satisfied, the request's time is up or the client has hung up.
 async fn gather(
     call: &Call,
@@ -129,7 +157,7 @@ async fn gather(
         progress.extend(readings);
         waits.push(read(share));
     }
-    let expiry = net::sleep_until(call.received_at + wire::duration(request.max_wait_ms));
+    let expiry = pin!(expiry(call, wire::duration(request.max_wait_ms)));
     let hung_up = pin!(call.session.hung_up.wait());
     let mut end = select(expiry, hung_up).map(drop);
     while !progress.is_satisfied() {

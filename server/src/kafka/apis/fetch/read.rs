@@ -16,9 +16,7 @@ use crate::net;
 use crate::shard::Shard;
 
 const ZSTD_SINCE: i16 = 10;
-/// What a core reads for a fetch while memory is short. It keeps a consumer at the tail going.
-const RATION_BYTES: usize = 64 << 10;
-/// If not even that gave a batch, the answer waits this long for memory, so the client does not spin.
+/// If a ration gave no batch, the answer waits this long for memory, so the client does not spin.
 const MEMORY_WAIT: Duration = Duration::from_millis(50);
 
 const REST_MAX: Duration = Duration::from_millis(5);
@@ -59,11 +57,11 @@ impl Share {
             .await;
 
         let mut readings = Vec::with_capacity(self.cursors.len());
-        let (mut read_bytes, mut is_rationed) = (0, false);
+        let (mut read_bytes, mut max_bytes, mut is_rationed) = (0, self.max_bytes, false);
         for cursor in &mut self.cursors {
-            is_rationed |= shard.responses.is_spent();
-            let max_bytes =
-                if is_rationed { self.max_bytes.min(RATION_BYTES) } else { self.max_bytes };
+            if let Some(ration_bytes) = shard.responses.ration_bytes() {
+                (max_bytes, is_rationed) = (max_bytes.min(ration_bytes), true);
+            }
             let room_bytes = max_bytes.saturating_sub(read_bytes);
             let is_last_room = room_bytes < cursor.room_bytes;
             // This core cannot know whether an earlier partition has data on another.

@@ -1,0 +1,65 @@
+//! Requests of a few bytes whose answers grow with the cluster.
+//!
+//! Only a few such answers are built at once. While memory for responses is short, a large one is
+//! dropped, and built again when there is room: nobody knows its size beforehand, and a small one must
+//! not wait behind clients that do not read.
+
+use std::sync::Arc;
+
+use kafka_protocol::messages::ApiKey;
+
+use super::call::{Call, Work};
+use super::connection::Answer;
+use crate::limits::Commons;
+
+/// To answer one of these twice does no harm.
+pub(super) fn is_listing(key: i16) -> bool {
+    use ApiKey::*;
+    matches!(
+        ApiKey::try_from(key),
+        Ok(Metadata
+            | OffsetFetch
+            | DescribeGroups
+            | ListGroups
+            | DescribeAcls
+            | DescribeConfigs
+            | DescribeLogDirs
+            | ListPartitionReassignments
+            | DescribeClientQuotas
+            | DescribeUserScramCredentials
+            | DescribeProducers
+            | DescribeTransactions
+            | ListTransactions
+            | ConsumerGroupDescribe
+            | ListConfigResources
+            | DescribeTopicPartitions)
+    )
+}
+
+pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
+    Box::pin(async move {
+        let commons = call.session.shard.commons.clone();
+        let first = build(&commons, call.again(), key, work).await?;
+        let ration_bytes = commons.responses.ration_bytes().unwrap_or(usize::MAX);
+        if first.as_ref().is_none_or(|response| response.fields.len() <= ration_bytes) {
+            return Ok(first);
+        }
+        drop(first);
+        let _turn = commons.large_listings.lock().await;
+        commons.responses.room().await;
+        build(&commons, call, key, work).await
+    })
+}
+
+fn build(commons: &Arc<Commons>, call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
+    let commons = commons.clone();
+    Box::pin(async move {
+        // Every client needs Metadata, which may wait for the controller but is then built in one go.
+        let is_counted = key != ApiKey::Metadata as i16;
+        let _place = if is_counted { commons.listings.acquire().await.ok() } else { None };
+        match work(call) {
+            Work::InTurn(answer) => answer.await,
+            Work::AtOnce(start) => start.await?.await,
+        }
+    })
+}

@@ -1,0 +1,157 @@
+//! Quotas through the API. Their rates are so low that a debt outlasts any test.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
+use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{
+    AlterClientQuotasRequest, DescribeClientQuotasRequest, FetchRequest, ListOffsetsRequest,
+    ProduceRequest,
+};
+
+use super::broker::Broker;
+use super::client::{Client, batch, produce, versions};
+use super::fetch::{fetch, values};
+use crate::kafka::wire::{text, topic_name};
+use crate::quotas::{ENTITIES_MAX, NAME_MAX_BYTES};
+
+const PRODUCE: &str = "producer_byte_rate";
+const FETCH: &str = "consumer_byte_rate";
+const HOUR_MS: i32 = 3_600_000;
+
+/// `entity` is like `user=ann client-id`, where a type alone means its default. No value removes.
+fn entry(entity: &str, rates: &[(&str, Option<f64>)]) -> EntryData {
+    let parts = entity.split_whitespace().map(|part| {
+        let (kind, name) = part.split_once('=').map_or((part, None), |(a, b)| (a, Some(text(b))));
+        EntityData::default().with_entity_type(text(kind)).with_entity_name(name)
+    });
+    let ops = rates.iter().map(|&(key, value)| {
+        let op = OpData::default().with_key(text(key)).with_remove(value.is_none());
+        op.with_value(value.unwrap_or_default())
+    });
+    EntryData::default().with_entity(parts.collect()).with_ops(ops.collect())
+}
+
+fn alter(client: &mut Client, entries: Vec<EntryData>) -> Vec<i16> {
+    let response = client.call(1, &AlterClientQuotasRequest::default().with_entries(entries));
+    response.entries.iter().map(|entry| entry.error_code).collect()
+}
+
+/// Each component is a type, a way to match, and a name.
+fn describe(
+    client: &mut Client,
+    filter: &[(&str, i8, Option<&str>)],
+    strict: bool,
+) -> Result<Vec<String>, i16> {
+    let components = filter.iter().map(|&(kind, how, name)| {
+        let component = ComponentData::default().with_entity_type(text(kind));
+        component.with_match_type(how).with_match(name.map(text))
+    });
+    let request = DescribeClientQuotasRequest::default().with_components(components.collect());
+    let response = client.call(0, &request.with_strict(strict));
+    let lines = response.entries.ok_or(response.error_code)?.into_iter().map(|entry| {
+        let names = entry.entity.iter().map(|part| part.entity_name.as_deref().unwrap_or("*"));
+        let rates = entry.values.iter().map(|one| format!(" {}{}", &one.key[..1], one.value));
+        Vec::from_iter(names).join("/") + &String::from_iter(rates)
+    });
+    Ok(lines.collect())
+}
+
+#[test]
+fn quotas_are_set_found_and_removed() {
+    let broker = Broker::start();
+    let client = &mut broker.client();
+    let entities = ["user=ann", "client-id=app user=ann", "user", "client-id"];
+    let set = entities.map(|entity| entry(entity, &[(PRODUCE, Some(1e6)), (FETCH, Some(5.0))]));
+    let trial = AlterClientQuotasRequest::default().with_entries(set.to_vec());
+    assert_eq!(client.call(0, &trial.with_validate_only(true)).entries[0].error_code, 0);
+    assert_eq!(describe(client, &[], false), Ok(vec![]));
+    assert_eq!(alter(client, set.to_vec()), [0; 4]);
+    assert_eq!(alter(client, entities.map(|one| entry(one, &[(PRODUCE, None)])).to_vec()), [0; 4]);
+
+    let ann = [("user", 0, Some("ann"))];
+    assert_eq!(describe(client, &ann, false).unwrap(), ["ann/app c5", "ann c5"]);
+    assert_eq!(describe(client, &ann, true).unwrap(), ["ann c5"]);
+    assert_eq!(describe(client, &[("user", 2, None)], true).unwrap(), ["ann c5", "* c5"]);
+    assert_eq!(describe(client, &[("client-id", 1, None)], false).unwrap(), ["* c5"]);
+    assert_eq!(describe(client, &[("ip", 2, None)], false), Ok(vec![]));
+    assert_eq!(describe(client, &[("cat", 2, None)], false), Err(Code::UnsupportedVersion.code()));
+    for filter in [&[("user", 0, None)][..], &[ann[0], ann[0]]] {
+        assert_eq!(describe(client, filter, false), Err(Code::InvalidRequest.code()));
+    }
+    assert_eq!(alter(client, entities.map(|one| entry(one, &[(FETCH, None)])).to_vec()), [0; 4]);
+    assert_eq!(describe(client, &[], false), Ok(vec![]));
+}
+
+#[test]
+fn a_quota_that_makes_no_sense_or_is_one_too_many_changes_nothing() {
+    let broker = Broker::start();
+    let (client, good) = (&mut broker.client(), (PRODUCE, Some(1.0)));
+    let long = format!("user={}", "x".repeat(NAME_MAX_BYTES + 1));
+    let entities =
+        ["", "ip=127.0.0.1", "user=a user=b", "user=", &long, "user=twice", "user=twice"];
+    let mut bad = entities.map(|entity| entry(entity, &[good])).to_vec();
+    let rates = [0.0, -1.0, 1.5, 1e30, f64::NAN, f64::INFINITY].map(|rate| (FETCH, Some(rate)));
+    let ops = rates.into_iter().chain([good, ("request_percentage", Some(50.0))]);
+    bad.extend(ops.enumerate().map(|(nth, op)| entry(&format!("user={nth}"), &[good, op])));
+    assert_eq!(alter(client, bad.clone()), vec![Code::InvalidRequest.code(); bad.len()]);
+    assert_eq!(describe(client, &[], false), Ok(vec![]));
+
+    let many = (0..=ENTITIES_MAX).map(|nth| entry(&format!("user={nth:05}"), &[good]));
+    let codes = alter(client, many.collect());
+    assert_eq!(codes[ENTITIES_MAX - 1..], [0, Code::PolicyViolation.code()]);
+    assert_eq!(alter(client, vec![entry("user=00000", &[(FETCH, Some(2.0))])]), [0]);
+}
+
+fn list_ends(topic: &str) -> ListOffsetsRequest {
+    let end =
+        |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(-1);
+    let topic = ListOffsetsTopic::default().with_name(topic_name(topic));
+    ListOffsetsRequest::default()
+        .with_topics(vec![topic.with_partitions((0..4).map(end).collect())])
+}
+
+/// Gives every client one byte a second, and waits until both cores know.
+fn limit(broker: &Broker, key: &str) {
+    assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(key, Some(1.0))])]), [0]);
+    broker.lead("later", &[1]);
+    let (mut client, request) = (broker.client(), list_ends("later"));
+    while client.call(1, &request).topics[0].partitions.iter().any(|one| one.error_code != 0) {}
+}
+
+#[test]
+fn a_producers_debt_is_the_whole_brokers_and_stops_its_connection() {
+    let broker = Broker::start();
+    limit(&broker, PRODUCE);
+    let write = |acks| produce(acks, "own", [(0, batch(&[b'x'; 4000]))]);
+    let mut hours = 0;
+    for version in versions::<ProduceRequest>() {
+        hours += 1;
+        let response = broker.client().call(version, &write(-1));
+        assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
+        assert!(response.throttle_time_ms > hours * HOUR_MS, "v{version}");
+    }
+
+    let (mut unheeding, mut consumer) = (broker.client(), broker.client());
+    (0..3).for_each(|_| unheeding.send(9, &write(0)));
+    let response = consumer.call(12, &fetch("own", [(0, hours.into())]));
+    assert_eq!((values(&response)[0].len(), response.throttle_time_ms), (1, 0));
+    assert_eq!(broker.client().write("own", 0, batch(b"next")), i64::from(hours) + 1);
+}
+
+#[test]
+fn a_consumer_gets_a_seconds_worth_or_one_batch_and_then_nothing_on_any_connection() {
+    for version in [4, 12, 18] {
+        let broker = Broker::start();
+        for _ in 0..2 {
+            broker.client().write("own", 0, batch(&[b'x'; 8000]));
+        }
+        limit(&broker, FETCH);
+        let first = broker.client().call(version, &fetch("own", [(0, 0)]));
+        assert!(values(&first)[0].len() == 1 && first.throttle_time_ms > 2 * HOUR_MS);
+        for version in versions::<FetchRequest>() {
+            let next = broker.client().call(version, &fetch("own", [(0, 1)]));
+            assert!(next.responses.is_empty() && next.throttle_time_ms > HOUR_MS, "v{version}");
+        }
+    }
+}

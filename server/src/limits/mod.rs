@@ -1,0 +1,48 @@
+//! What keeps one client, or a stranger, from using up a broker. `docs/security.md` has the table.
+//!
+//! [`Seats`] count clients' connections, and a [`Lobby`] holds callers of the internal port until they
+//! have said who they are. Whatever enforces a limit reports a [`Refusal`].
+
+#[allow(dead_code)]
+mod lobby;
+mod refusal;
+mod seats;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+#[allow(unused_imports)]
+pub(crate) use lobby::Lobby;
+pub(crate) use refusal::Refusal;
+pub(crate) use seats::{ConnectionLimits, Seat, Seats};
+use tokio::sync::{Mutex, Semaphore};
+
+use crate::memory::Pool;
+use crate::quotas::Ledger;
+use crate::{Config, startup};
+
+/// How many answers that describe the cluster may be under way at once.
+pub(crate) const LISTINGS_MAX: usize = 16;
+
+/// What all the cores of a broker draw on.
+pub(crate) struct Commons {
+    pub(crate) responses: Pool,
+    pub(crate) seats: Arc<Seats>,
+    pub(crate) ledger: Ledger,
+    pub(crate) listings: Semaphore,
+    /// Large listings take turns here while memory for responses is short.
+    pub(crate) large_listings: Mutex<()>,
+}
+
+impl Commons {
+    pub(crate) fn new(config: &Config) -> Arc<Self> {
+        let descriptors_each = startup::descriptors_for_clients() / config.listeners.len();
+        Arc::new(Self {
+            responses: Pool::new(config.memory.response_bytes),
+            seats: Seats::new(config.connections.clone(), descriptors_each),
+            ledger: Ledger::new(Instant::now()),
+            listings: Semaphore::new(LISTINGS_MAX),
+            large_listings: Mutex::new(()),
+        })
+    }
+}
