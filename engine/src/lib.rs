@@ -21,6 +21,8 @@ mod log;
 mod partition;
 mod refusal;
 mod replica;
+#[doc(hidden)]
+pub mod settings;
 mod shard;
 pub mod stages;
 mod store;

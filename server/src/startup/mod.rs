@@ -14,6 +14,8 @@ mod tests;
 
 use std::fmt::Display;
 
+use stave_engine::settings::Problem;
+
 pub(crate) use data_dir::{DataDir, LOCK, cannot_recover};
 pub(crate) use descriptors::{descriptors_for_clients, descriptors_for_strangers};
 pub use doctor::{Check, CheckStatus, doctor};
@@ -28,6 +30,12 @@ pub(crate) use port::{bind, bind_for};
 pub struct StartError {
     cause: String,
     fix: String,
+}
+
+impl From<Problem> for StartError {
+    fn from(Problem { cause, fix }: Problem) -> Self {
+        Self { cause, fix }
+    }
 }
 
 impl StartError {
