@@ -1,6 +1,9 @@
 //! Why a benchmark or a local cluster did not finish, in words for the user.
 
+use std::any::Any;
 use std::fmt::Display;
+
+use crate::client::ClientError;
 
 /// Why a benchmark or a local cluster did not finish.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -39,13 +42,16 @@ impl Error {
     }
 }
 
-/// Says what was being attempted when a lower layer failed.
+/// Says what was being attempted when a lower layer failed, and keeps the fix for a client's access.
 pub(crate) trait Context<T> {
     fn context(self, attempt: impl Display) -> Result<T, Error>;
 }
 
-impl<T, E: Display> Context<T> for Result<T, E> {
+impl<T, E: Display + Any> Context<T> for Result<T, E> {
     fn context(self, attempt: impl Display) -> Result<T, Error> {
-        self.map_err(|cause| Error::new(format_args!("{attempt}: {cause}")))
+        self.map_err(|cause| {
+            let fix = (&cause as &dyn Any).downcast_ref().and_then(ClientError::access_fix);
+            Error::Failed { cause: format!("{attempt}: {cause}"), fix: fix.map(str::to_owned) }
+        })
     }
 }

@@ -24,6 +24,8 @@ mod verifier;
 mod watch;
 
 pub use client::Bootstrap;
+#[doc(hidden)]
+pub use cluster::{Authority, Issued};
 pub use cluster::{
     ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, run_until_interrupted,
 };

@@ -101,7 +101,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         is_terminal: io::stdout().is_terminal(),
     };
     let warn = |text| output::note(format_args!("warning: {text}"));
-    Ok(console::consume(&arguments.remote.bootstrap_server, &reading, lines, &warn)?)
+    Ok(console::consume(&arguments.remote.bootstrap()?, &reading, lines, &warn)?)
 }
 
 struct Lines {

@@ -48,6 +48,7 @@ enum Command {
     /// Write to a cluster, read everything back, and report latency and loss
     #[command(after_help = "Examples:
   stave bench
+  stave bench --tls --rate max
   stave bench --acks 1,all --rate 1000,max --html report.html
   stave bench --bootstrap-server broker-1:9092 --rate 50000 --duration 1m")]
     Bench(Box<bench::Arguments>),

@@ -74,7 +74,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     if io::stdin().is_terminal() {
         output::note("Type one record on each line, and Ctrl-D to finish.");
     }
-    let produced = console::produce(&arguments.remote.bootstrap_server, &writing, io::stdin())?;
+    let produced = console::produce(&arguments.remote.bootstrap()?, &writing, io::stdin())?;
     let records = counted(produced.records as usize, "record");
     if arguments.remote.json {
         arguments.remote.show(&produced, String::new);

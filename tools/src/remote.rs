@@ -1,5 +1,7 @@
 //! What the commands that talk to a running cluster share: flags, and a result in either form.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 use stave_bench::Bootstrap;
 use stave_bench::admin::Admin;
@@ -9,23 +11,27 @@ use crate::output::{self, Failure};
 /// The flags may come before or after a subcommand.
 #[derive(clap::Args)]
 pub(crate) struct Remote {
-    /// Any brokers of the cluster
-    #[arg(
-        long,
-        global = true,
-        display_order = 100,
-        value_name = "HOST:PORT,...",
-        default_value = "127.0.0.1:9092"
-    )]
-    pub(crate) bootstrap_server: Bootstrap,
+    /// Any brokers of the cluster [default: those of --command-config, or 127.0.0.1:9092]
+    #[arg(long, global = true, display_order = 100, value_name = "HOST:PORT,...")]
+    bootstrap_server: Option<Bootstrap>,
+    /// A Kafka client's properties, for TLS and SASL
+    #[arg(long, global = true, display_order = 100, value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// Print JSON, for programs
     #[arg(long, global = true, display_order = 100)]
     pub(crate) json: bool,
 }
 
 impl Remote {
+    pub(crate) fn bootstrap(&self) -> Result<Bootstrap, Failure> {
+        Ok(match &self.command_config {
+            Some(file) => Bootstrap::from_properties(file, self.bootstrap_server.as_ref())?,
+            None => self.bootstrap_server.clone().unwrap_or_default(),
+        })
+    }
+
     pub(crate) fn connect(&self) -> Result<Admin, Failure> {
-        Ok(Admin::connect(&self.bootstrap_server)?)
+        Ok(Admin::connect(&self.bootstrap()?)?)
     }
 
     /// Prints `result` as one line of JSON, or else the `text` for people.

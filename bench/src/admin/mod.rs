@@ -43,7 +43,7 @@ pub use reset::{OffsetChange, Reset};
 pub use topics::{NewTopic, Partition, Topic};
 pub use users::{Credential, Scram, User};
 
-use crate::client::{Api, Bootstrap, Client, ClientError};
+use crate::client::{Api, Bootstrap, Client, ClientError, Unreachable, contact};
 use crate::error::Error;
 use crate::runtime::EventLoop;
 
@@ -139,43 +139,16 @@ async fn first_to_answer(
 ) -> Result<(Client, BTreeMap<BrokerId, String>), Error> {
     let attempts = bootstrap.addresses().iter().zip(0..).map(async |(address, place)| {
         tokio::time::sleep(HEAD_START * place).await;
-        let mut client = Client::new(bootstrap.at([address.clone()]));
-        let brokers = client.brokers().await;
-        (address, brokers.map(|brokers| (client, brokers)))
+        contact(bootstrap, address).await
     });
-    let (mut attempts, mut causes, mut fix) = (FuturesUnordered::from_iter(attempts), vec![], "");
-    while let Some((address, outcome)) = attempts.next().await {
+    let (mut attempts, mut failures) = (FuturesUnordered::from_iter(attempts), Vec::new());
+    while let Some(outcome) = attempts.next().await {
         match outcome {
             Ok(found) => return Ok(found),
-            Err(error) => {
-                let cause;
-                (cause, fix) = unreachable(&error);
-                causes.push(format!("{address}: {cause}"));
-            }
+            Err(failure) => failures.push(failure),
         }
     }
-    Err(Error::with_fix(format_args!("cannot reach a broker at {}", causes.join("; ")), fix))
-}
-
-/// Why the first contact failed, and the fix.
-fn unreachable(error: &ClientError) -> (String, &'static str) {
-    use io::ErrorKind::{ConnectionRefused, ConnectionReset, Other, TimedOut, UnexpectedEof};
-    let not_kafka = "give --bootstrap-server the port of a plaintext listener for clients, not the controller's or the one for metrics";
-    let ClientError::Io(cause) = error else { return (error.to_string(), not_kafka) };
-    match cause.kind() {
-        ConnectionRefused => (
-            "nothing listens there".into(),
-            "start a broker with `stave serve`, or give --bootstrap-server the HOST:PORT of one",
-        ),
-        TimedOut => (
-            "no answer in time".into(),
-            "check that this is a Kafka port and read the broker's log: a broker that is starting answers once it has joined its cluster",
-        ),
-        ConnectionReset | UnexpectedEof | Other => {
-            ("it hung up, so it may not be a Kafka port".into(), not_kafka)
-        }
-        _ => (cause.to_string(), "check the host in --bootstrap-server"),
-    }
+    Err(Unreachable::sum_up("a broker", failures))
 }
 
 /// Narrower than what Kafka calls retriable, which takes in an unknown topic, for one.
@@ -195,6 +168,9 @@ fn may_pass(error: &ClientError) -> bool {
 /// An error for the operator: what could not be done, why, and the fix if one is known.
 pub(crate) fn failed(attempt: impl Display, error: &ClientError) -> Error {
     let cause = format!("{attempt}: {error}");
+    if let Some(fix) = error.access_fix() {
+        return Error::with_fix(cause, fix);
+    }
     let ClientError::Refused { error: code, .. } = error else {
         return match error {
             ClientError::Io(_) => Error::with_fix(cause, SEE_CLUSTER),

@@ -1,21 +1,82 @@
 //! How to reach a cluster. Every connection is dialled through one of these.
 
 use std::net::Ipv6Addr;
+use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use kafka_protocol::protocol::StrBytes;
+
+use super::connection::SOFTWARE_NAME;
+use super::security::{Security, Settings};
 use super::{ClientError, Connection};
+use crate::Error;
 
 /// How to reach a cluster: parse it from `HOST:PORT,...`, as in Kafka's `bootstrap.servers`.
 #[derive(Clone, Debug)]
 pub struct Bootstrap {
     /// Never empty.
     addresses: Vec<String>,
+    dialer: Arc<Dialer>,
+}
+
+/// What all the connections to one cluster share.
+#[derive(Debug)]
+pub(super) struct Dialer {
+    pub(super) client_id: StrBytes,
+    pub(super) security: Security,
+    /// How many answers have said that the client is over a quota.
+    pub(super) throttles: AtomicU64,
+}
+
+impl Default for Bootstrap {
+    /// Kafka's usual port on this machine, in plaintext.
+    fn default() -> Self {
+        Self::plaintext(vec!["127.0.0.1:9092".into()])
+    }
 }
 
 impl Bootstrap {
+    /// By a Kafka client's properties: its TLS, its SASL and its `client.id`. The brokers are those
+    /// of `given`, or else the file's `bootstrap.servers`, or else the default.
+    pub fn from_properties(file: &Path, given: Option<&Self>) -> Result<Self, Error> {
+        let settings = Settings::read(file)?;
+        let addresses = match (given, settings.get("bootstrap.servers")) {
+            (Some(given), _) => given.addresses.clone(),
+            (None, Some(list)) => {
+                let wrong = |_| {
+                    let fix = "write it like broker-1:9092,[::1]:9092";
+                    settings.fault("bootstrap.servers is not a list of HOST:PORT", fix)
+                };
+                list.parse::<Self>().map_err(wrong)?.addresses
+            }
+            (None, None) => Self::default().addresses,
+        };
+        let client_id = settings.get("client.id").unwrap_or(SOFTWARE_NAME);
+        if i16::try_from(client_id.len()).is_err() {
+            return Err(settings.fault("client.id is too long", "keep it under 32,768 bytes"));
+        }
+        Ok(Self::new(addresses, client_id, Security::new(&settings)?))
+    }
+
     pub(crate) fn plaintext(addresses: Vec<String>) -> Self {
+        Self::new(addresses, SOFTWARE_NAME, Security::default())
+    }
+
+    fn new(addresses: Vec<String>, client_id: &str, security: Security) -> Self {
         assert!(!addresses.is_empty(), "a client needs an address");
-        Self { addresses }
+        let client_id = client_id.to_owned().into();
+        Self { addresses, dialer: Arc::new(Dialer { client_id, security, throttles: 0.into() }) }
+    }
+
+    pub(crate) fn security(&self) -> &Security {
+        &self.dialer.security
+    }
+
+    /// How many answers, on all connections so far, have said that the client is over a quota.
+    pub(crate) fn throttles(&self) -> u64 {
+        self.dialer.throttles.load(Ordering::Relaxed)
     }
 
     /// The same cluster, reached in the same way, at other addresses if there are any.
@@ -38,7 +99,7 @@ impl Bootstrap {
 
     /// Connects to any broker of the cluster, whether or not it is among the addresses.
     pub(crate) async fn dial(&self, address: &str) -> Result<Connection, ClientError> {
-        Connection::open(address).await
+        Connection::open(&self.dialer, address).await
     }
 }
 

@@ -2,15 +2,18 @@
 
 mod bootstrap;
 mod connection;
+mod contact;
 mod coordinator;
 mod cursor;
 mod fetcher;
 mod group;
 mod reader;
+mod security;
 mod topic;
 mod transaction;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -22,7 +25,8 @@ use kafka_protocol::messages::{
 use stave_engine::BrokerId;
 
 pub use bootstrap::Bootstrap;
-pub(crate) use connection::{Api, Connection, versions_request};
+pub(crate) use connection::{Api, Connection, throttle, versions_request};
+pub(crate) use contact::{Unreachable, contact};
 pub(crate) use coordinator::{Coordinator, first_error};
 pub(crate) use cursor::read_answer;
 pub(crate) use fetcher::Fetcher;
@@ -51,9 +55,25 @@ pub(crate) enum ClientError {
     Refused { error: ResponseError, message: Option<String> },
     #[error("{0}")]
     Protocol(String),
+    /// One side does not accept the other's TLS or SASL, and no retry will change that.
+    #[error("{cause}")]
+    Denied { cause: String, fix: String },
 }
 
 impl ClientError {
+    fn denied(cause: impl Display, fix: impl Display) -> Self {
+        Self::Denied { cause: cause.to_string(), fix: fix.to_string() }
+    }
+
+    /// The fix, if this client is not let in or lacks a right.
+    pub(crate) fn access_fix(&self) -> Option<&str> {
+        match self {
+            Self::Denied { fix, .. } => Some(fix),
+            Self::Refused { error, .. } => missing_right(*error),
+            Self::Io(_) | Self::Protocol(_) => None,
+        }
+    }
+
     pub(crate) fn check(code: i16, message: Option<&str>) -> Result<(), Self> {
         let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
         Err(Self::Refused { error, message: message.map(str::to_owned) })
@@ -69,7 +89,7 @@ impl ClientError {
             Self::Refused { error, .. } => {
                 error.is_retriable() || *error == ResponseError::ConcurrentTransactions
             }
-            Self::Protocol(_) => false,
+            Self::Protocol(_) | Self::Denied { .. } => false,
         }
     }
 
@@ -77,6 +97,25 @@ impl ClientError {
     fn pause(&self) -> Duration {
         if self.is(ResponseError::ConcurrentTransactions) { MARKERS_PAUSE } else { BACKOFF }
     }
+}
+
+/// The fix, if `code` says that the user lacks a right.
+pub(crate) fn missing_right(code: ResponseError) -> Option<&'static str> {
+    Some(match code {
+        ResponseError::TopicAuthorizationFailed => {
+            "have an administrator allow this user that operation on the topic, with `stave acl add`"
+        }
+        ResponseError::GroupAuthorizationFailed => {
+            "have an administrator allow this user that operation on the group, with `stave acl add`"
+        }
+        ResponseError::TransactionalIdAuthorizationFailed => {
+            "have an administrator allow this user to write with the transactional id, with `stave acl add`"
+        }
+        ResponseError::ClusterAuthorizationFailed => {
+            "give --command-config an administrator's file, or have one allow this user that operation on the cluster"
+        }
+        _ => return None,
+    })
 }
 
 impl From<ResponseError> for ClientError {

@@ -3,11 +3,13 @@
 //! Dropping it ends every broker and then removes their data. If its owner is killed outright, the
 //! kernel ends the brokers.
 
+mod authority;
 mod cpus;
 mod directory;
 mod network;
 mod ports;
 mod process;
+mod tls;
 
 use std::cell::RefCell;
 use std::fs::{self, File};
@@ -19,6 +21,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
 
+pub use authority::{Authority, Issued};
 use cpus::Shares;
 pub use directory::DataDirectory;
 pub use network::Link;
@@ -57,6 +60,8 @@ pub struct ClusterOptions {
     pub first_port: Option<u16>,
     /// Whether each broker serves HTTP, at [`LocalCluster::metrics_address`].
     pub metrics: bool,
+    /// Whether clients use TLS, and the brokers mutual TLS, on certificates made for this cluster.
+    pub tls: bool,
     /// `KEY=VALUE` settings for every broker.
     pub overrides: Vec<String>,
 }
@@ -84,6 +89,8 @@ pub struct LocalCluster {
     directory: DataDirectory,
     options: ClusterOptions,
     site: Site,
+    /// How this crate's client reaches the brokers, whatever their addresses.
+    access: Bootstrap,
 }
 
 struct Broker {
@@ -138,7 +145,10 @@ impl LocalCluster {
             directory: directory.path().display().to_string(),
             file_system: directory.file_system().to_owned(),
         };
-        let mut cluster = Self { brokers, network, directory, options: options.clone(), site };
+        let access =
+            if options.tls { tls::prepare(directory.path())? } else { Bootstrap::default() };
+        let mut cluster =
+            Self { brokers, network, directory, options: options.clone(), site, access };
         for node in 1..=options.brokers {
             fs::write(cluster.file(node, "properties"), cluster.properties(node))
                 .context(format_args!("cannot write to {}", cluster.site.directory))?;
@@ -166,6 +176,11 @@ impl LocalCluster {
     /// The addresses of the brokers that are neither stopped nor paused.
     pub fn addresses(&self) -> Vec<String> {
         self.answering().map(|node| self.address(node)).collect()
+    }
+
+    /// At [`Self::addresses`].
+    pub(crate) fn client_bootstrap(&self) -> Bootstrap {
+        self.access.at(self.addresses())
     }
 
     /// A broker's process id, unless it is stopped.
@@ -294,7 +309,7 @@ impl LocalCluster {
         let started = Instant::now();
         let nodes: Vec<_> = self.answering().collect();
         for &node in &nodes {
-            let mut client = Client::new(Bootstrap::plaintext(vec![self.address(node)]));
+            let mut client = Client::new(self.access.at([self.address(node)]));
             loop {
                 let listed = client.brokers().await.unwrap_or_default();
                 self.check_alive()?;
@@ -372,17 +387,20 @@ impl LocalCluster {
             (self.address(node), self.brokers[node - 1].internal_port.address());
         let shards = self.site.shards_per_broker;
         let metrics = if self.options.metrics { self.metrics_address(node) } else { String::new() };
+        let (listener, security) =
+            if self.options.tls { ("SSL", tls::SETTINGS) } else { ("PLAINTEXT", "") };
         // log.dirs is relative, so no character of the user's path can be read as syntax.
         format!(
             "process.roles={roles}\n\
              node.id={node}\n\
              controller.quorum.voters={voters}\n\
              controller.listener.names=CONTROLLER\n\
-             listeners=PLAINTEXT://{client},CONTROLLER://{internal}\n\
-             advertised.listeners=PLAINTEXT://{client}\n\
+             listeners={listener}://{client},CONTROLLER://{internal}\n\
+             advertised.listeners={listener}://{client}\n\
              metrics.listener={metrics}\n\
              log.dirs=broker-{node}\n\
-             num.shards={shards}\n"
+             num.shards={shards}\n\
+             {security}"
         )
     }
 }

@@ -15,8 +15,8 @@ use super::lines::Lines;
 use super::partitioner::Partitioner;
 use super::queue::{Entry, Queue};
 use crate::admin::{Admin, SEE_CLUSTER, failed};
-use crate::client::{Client, PATIENCE};
-use crate::error::Error;
+use crate::client::{Client, PATIENCE, missing_right};
+use crate::error::{Context, Error};
 use crate::options::IDEMPOTENT_IN_FLIGHT_MAX;
 use crate::producer::{Router, Source, Wires};
 use crate::runtime::{Clock, Interrupts, block_on, nanoseconds, unix_time_ms};
@@ -161,7 +161,7 @@ impl Producer<'_> {
             }
             let wants_input = is_reading && router.source.has_room();
             tokio::select! {
-                () = wires.listen(&mut self.router, self.clock) => {}
+                heard = wires.listen(&mut self.router, self.clock) => heard.context("cannot write")?,
                 filled = self.lines.fill(), if wants_input => self.stopped_by = filled.err(),
                 _ = ticks.tick() => self.check_progress()?,
             }
@@ -234,7 +234,7 @@ fn refused((partition, code): (usize, Code)) -> Error {
         }
         Code::InvalidRecord => "a compacted topic needs keys: add --key-separator",
         Code::InvalidTopicException => "choose a topic that is not the brokers' own",
-        _ => return Error::new(cause),
+        _ => return Error::Failed { cause, fix: missing_right(code).map(str::to_owned) },
     };
     Error::with_fix(cause, fix)
 }

@@ -69,6 +69,10 @@ impl Fault {
             Target::Local(cluster) if workload.replicas(cluster.brokers)? < 2 => {
                 ("a follower", "give --replication-factor 2 or more")
             }
+            Target::Local(cluster) if cluster.tls && self.needs_relays() => (
+                "to see which follower is calling, which TLS hides",
+                "leave out --tls, or choose another fault",
+            ),
             Target::Local(_) if workload.duration < LOAD_MIN => {
                 ("a longer load", "give --duration 2s or more")
             }

@@ -2,6 +2,7 @@
 //! that a slow broker holds up neither the schedule nor the other brokers.
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use kafka_protocol::messages::ProduceRequest;
 use tokio::sync::mpsc;
@@ -9,12 +10,18 @@ use tokio::task::JoinSet;
 
 use super::router::Answer;
 use crate::client::{
-    Bootstrap, ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors,
+    Bootstrap, ClientError, Connection, Hint, PATIENCE, leader_hints, produce_errors, throttle,
     versions_request,
 };
 
 /// One for each request, in order, until an error ends them.
-pub(super) type Event = Result<(Answer, Vec<Hint>), ClientError>;
+pub(super) type Event = Result<Reply, ClientError>;
+
+pub(super) struct Reply {
+    pub(super) answer: Answer,
+    pub(super) hints: Vec<Hint>,
+    pub(super) throttle: Option<Duration>,
+}
 
 /// Dropping it closes the connection.
 pub(super) struct Link {
@@ -63,30 +70,61 @@ async fn converse(
     events: &mpsc::Sender<Event>,
 ) -> Result<(), ClientError> {
     let mut connection = bootstrap.dial(address).await?;
-    let Connection { sender, receiver } = &mut connection;
+    let mut held = None;
+    loop {
+        held = pipeline(&mut connection, held, &mut requests, events).await?;
+        if held.as_ref().is_none_or(|request| request.acks == 0) {
+            // A broker reads in order, so its answer, or its hanging up on a session that is over,
+            // comes after all the writes.
+            let _ = connection.exchange(&versions_request()).await;
+        }
+        if held.is_none() {
+            return Ok(());
+        }
+        connection.renew().await?;
+    }
+}
+
+/// Sends `first` and then `requests`, until they end or one needs a new SASL session. Returns that
+/// one, when all before it have their answers.
+async fn pipeline(
+    connection: &mut Connection,
+    mut first: Option<ProduceRequest>,
+    requests: &mut mpsc::Receiver<ProduceRequest>,
+    events: &mpsc::Sender<Event>,
+) -> Result<Option<ProduceRequest>, ClientError> {
+    let Connection { sender, receiver, .. } = connection;
     let (tickets, mut awaited) = mpsc::channel(requests.max_capacity());
     let write = async move {
-        while let Some(request) = requests.recv().await {
+        loop {
+            let request = match first.take() {
+                Some(request) => request,
+                None => match requests.recv().await {
+                    Some(request) if !sender.is_expiring() => request,
+                    held => return Ok::<_, ClientError>(held),
+                },
+            };
             let ticket = sender.send(&request).await?;
             if request.acks == 0 {
                 let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
-                let written =
-                    partitions.map(|partition| (partition.index as usize, None)).collect();
-                let _ = events.send(Ok((written, Vec::new()))).await;
+                let answer = partitions.map(|partition| (partition.index as usize, None)).collect();
+                let _ = events.send(Ok(Reply { answer, hints: Vec::new(), throttle: None })).await;
             } else {
                 let _ = tickets.send(ticket).await;
             }
         }
-        Ok::<_, ClientError>(())
     };
     let read = async {
         while let Some(ticket) = awaited.recv().await {
             let response = receiver.receive(ticket).await?;
-            let _ = events.send(Ok((produce_errors(&response), leader_hints(&response)))).await;
+            let reply = Reply {
+                answer: produce_errors(&response),
+                hints: leader_hints(&response),
+                throttle: throttle::<ProduceRequest>(&response),
+            };
+            let _ = events.send(Ok(reply)).await;
         }
         Ok(())
     };
-    tokio::try_join!(biased; write, read)?;
-    // A broker answers in order, so any round trip comes after all the writes.
-    connection.call(&versions_request(), PATIENCE).await.map(drop)
+    Ok(tokio::try_join!(biased; write, read)?.0)
 }

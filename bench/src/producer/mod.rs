@@ -56,7 +56,7 @@ async fn drive(producer: &mut Producer, load: &Load) -> Result<(), Error> {
             None if producer.is_finished(now_ns) => break,
             None => tokio::select! {
                 rung = alarm.until(producer.wake_ns(now_ns)) => rung.context("the timer failed")?,
-                () = wires.listen(&mut producer.router, *clock) => {}
+                heard = wires.listen(&mut producer.router, *clock) => heard.context("cannot write")?,
             },
         }
     }

@@ -76,6 +76,9 @@ struct Lane {
     in_flight: VecDeque<Request>,
     /// When it last stopped being full.
     room_since_ns: u64,
+    /// The end of the latest pause that the broker imposed for a quota. It reads nothing until then.
+    throttled_until_ns: u64,
+    is_throttled: bool,
 }
 
 struct Request {
@@ -85,7 +88,8 @@ struct Request {
 
 impl Lane {
     fn deadline_ns(&self) -> Option<u64> {
-        self.in_flight.front().map(|request| request.sent_ns + REQUEST_TIMEOUT_NS)
+        let sent_ns = self.in_flight.front()?.sent_ns;
+        Some(sent_ns.max(self.throttled_until_ns) + REQUEST_TIMEOUT_NS)
     }
 }
 
@@ -160,6 +164,13 @@ impl<S: Source> Router<S> {
         }
     }
 
+    /// The client is over its quota, and is to send `broker` nothing before `until_ns`.
+    pub(super) fn handle_throttle(&mut self, broker: BrokerId, until_ns: u64) {
+        let lane = self.lanes.entry(broker).or_default();
+        lane.throttled_until_ns = lane.throttled_until_ns.max(until_ns);
+        lane.is_throttled = true;
+    }
+
     /// The connection to `broker` is gone, and with it every answer that was still to come.
     pub(super) fn handle_disconnect(&mut self, broker: BrokerId, cause: &str) {
         self.last_error = Some(format!("broker {broker}: {cause}"));
@@ -176,6 +187,12 @@ impl<S: Source> Router<S> {
 
     /// Call until it gives nothing, after every event and at [`Self::deadline_ns`].
     pub(crate) fn poll_action(&mut self, now_ns: u64) -> Option<Action> {
+        for lane in self.lanes.values_mut() {
+            if lane.is_throttled && lane.throttled_until_ns <= now_ns {
+                lane.is_throttled = false;
+                lane.room_since_ns = lane.room_since_ns.max(lane.throttled_until_ns);
+            }
+        }
         let is_late = |lane: &Lane| lane.deadline_ns().is_some_and(|deadline| deadline <= now_ns);
         if let Some(broker) = self.find_lane(is_late) {
             self.handle_disconnect(broker, "a request timed out");
@@ -192,9 +209,12 @@ impl<S: Source> Router<S> {
         None
     }
 
-    /// When the oldest request in flight times out.
+    /// When the oldest request in flight times out, or a throttle ends.
     pub(super) fn deadline_ns(&self) -> Option<u64> {
-        self.lanes.values().filter_map(Lane::deadline_ns).min()
+        let next = |lane: &Lane| {
+            lane.is_throttled.then_some(lane.throttled_until_ns).or(lane.deadline_ns())
+        };
+        self.lanes.values().filter_map(next).min()
     }
 
     /// Whether any connection could take another request.
@@ -225,7 +245,7 @@ impl<S: Source> Router<S> {
     }
 
     fn has_room(&self, lane: &Lane) -> bool {
-        lane.in_flight.len() < self.in_flight_max
+        lane.in_flight.len() < self.in_flight_max && !lane.is_throttled
     }
 
     fn can_send(&self, index: usize, now_ns: u64) -> bool {

@@ -9,11 +9,13 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use stave_engine::BrokerId;
 
-use super::link::{Event, Link};
+use super::link::{Event, Link, Reply};
 use super::router::{Action, Router, Source};
 use crate::Acks;
-use crate::client::{Bootstrap, Client, Layout, Topic};
-use crate::runtime::Clock;
+use crate::client::{Bootstrap, Client, ClientError, Layout, Topic};
+use crate::runtime::{Clock, nanoseconds};
+
+type Layouts = BoxStream<'static, Result<Layout, ClientError>>;
 
 pub(crate) struct Wires {
     topic: Topic,
@@ -22,7 +24,7 @@ pub(crate) struct Wires {
     bootstrap: Bootstrap,
     addresses: BTreeMap<BrokerId, String>,
     links: BTreeMap<BrokerId, Link>,
-    layouts: BoxStream<'static, Layout>,
+    layouts: Layouts,
 }
 
 impl Wires {
@@ -61,26 +63,37 @@ impl Wires {
         }
     }
 
-    /// Waits for one piece of news, and gives it to `router`. Cancel-safe.
-    pub(crate) async fn listen<S: Source>(&mut self, router: &mut Router<S>, clock: Clock) {
+    /// Waits for one piece of news, and gives it to `router`. Fails if the client has lost its
+    /// access. Cancel-safe.
+    pub(crate) async fn listen<S: Source>(
+        &mut self,
+        router: &mut Router<S>,
+        clock: Clock,
+    ) -> Result<(), ClientError> {
         tokio::select! {
             (broker, event) = next_event(&mut self.links) => match event {
-                Ok((answer, hints)) => {
+                Ok(Reply { answer, hints, throttle }) => {
                     let now_ns = clock.now_ns();
                     router.handle_answer(broker, &answer, now_ns);
+                    if let Some(pause) = throttle {
+                        router.handle_throttle(broker, now_ns + nanoseconds(pause));
+                    }
                     router.handle_hints(&hints, now_ns);
                     self.addresses.extend(hints.into_iter().map(|hint| (hint.leader, hint.address)));
                 }
+                Err(error) if error.access_fix().is_some() => return Err(error),
                 Err(error) => {
                     self.links.remove(&broker);
                     router.handle_disconnect(broker, &error.to_string());
                 }
             },
             Some(layout) = self.layouts.next(), if router.wants_leaders() => {
+                let layout = layout?;
                 self.addresses.extend(layout.addresses);
                 router.handle_leaders(&layout.leaders, clock.now_ns());
             }
         }
+        Ok(())
     }
 
     /// With acks=0, returns once the brokers have read all that was sent.
@@ -104,13 +117,14 @@ async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
 }
 
 /// Looks the leaders up each time that it is asked. Its pause is the pause between retries.
-fn layouts(client: Client, topic: Topic, pause: Duration) -> BoxStream<'static, Layout> {
+fn layouts(client: Client, topic: Topic, pause: Duration) -> Layouts {
     let layouts = futures::stream::unfold((client, topic), move |(mut client, topic)| async move {
         loop {
             client.move_on();
             tokio::time::sleep(pause).await;
-            if let Ok(layout) = client.layout(&topic).await {
-                return Some((layout, (client, topic)));
+            match client.layout(&topic).await {
+                Err(error) if error.access_fix().is_none() => {}
+                outcome => return Some((outcome, (client, topic))),
             }
         }
     });

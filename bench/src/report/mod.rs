@@ -39,6 +39,9 @@ pub struct Report {
     /// Each broker's `host:port`, if it did not.
     #[serde(default)]
     pub brokers: Vec<String>,
+    /// The clients' `security.protocol`. Brokers that the benchmark started use mutual TLS among
+    /// themselves if it is `SSL`.
+    pub security_protocol: Option<String>,
     /// What the hardware allows for acks=all, where that is known.
     pub floor: Option<crate::Floor>,
     /// One for each workload.
@@ -142,6 +145,7 @@ impl Report {
             environment: Environment::observe(local_cluster.as_ref()),
             local_cluster,
             brokers: Vec::new(),
+            security_protocol: None,
             floor: None,
             runs,
             groups,

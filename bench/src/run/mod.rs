@@ -14,7 +14,7 @@ pub use generator::Generator;
 pub(crate) use load::Load;
 use trial::Trial;
 
-use crate::client::{Bootstrap, Client, Topic, dissolve};
+use crate::client::{Bootstrap, Client, Topic, Unreachable, contact, dissolve};
 use crate::error::Error;
 use crate::runtime::{Interrupts, block_on};
 use crate::sweep::Plan;
@@ -81,6 +81,7 @@ pub fn run(
         }
         let mut report =
             Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
+        report.security_protocol = Some(bench.client.bootstrap().security().protocol().to_owned());
         report.brokers = bench.given_brokers;
         report.capacity = plan.capacity();
         report.incomplete = ending.as_ref().err().map(Error::to_string);
@@ -115,7 +116,7 @@ impl<'a> Bench<'a> {
                     LocalCluster::launch(&ClusterOptions { relayed, ..options.clone() })?;
                 observe(Progress::Starting(cluster.site()));
                 interrupts.guard(cluster.ready()).await?;
-                (replicas, Bootstrap::plaintext(cluster.addresses()), Some(RefCell::new(cluster)))
+                (replicas, cluster.client_bootstrap(), Some(RefCell::new(cluster)))
             }
             Target::Remote(bootstrap) => {
                 let addresses = interrupts.guard(discover(bootstrap)).await?;
@@ -189,16 +190,13 @@ impl<'a> Bench<'a> {
 
 /// Every broker's address, from the first of `bootstrap` that answers.
 pub(crate) async fn discover(bootstrap: &Bootstrap) -> Result<Vec<String>, Error> {
-    let mut causes = Vec::new();
+    let mut failures = Vec::new();
     for address in bootstrap.addresses() {
-        match Client::new(bootstrap.at([address.clone()])).brokers().await {
-            Ok(brokers) if !brokers.is_empty() => return Ok(brokers.into_values().collect()),
-            Ok(_) => causes.push(format!("{address:?}: it lists no broker")),
-            Err(cause) => causes.push(format!("{address:?}: {cause}")),
+        match contact(bootstrap, address).await {
+            Ok((_, brokers)) if !brokers.is_empty() => return Ok(brokers.into_values().collect()),
+            Ok(_) => failures.push(Unreachable::empty(address)),
+            Err(failure) => failures.push(failure),
         }
     }
-    Err(Error::with_fix(
-        format!("cannot reach a cluster at {}", causes.join("; ")),
-        "give --bootstrap-server the HOST:PORT of a plaintext listener, or leave it out to start local brokers",
-    ))
+    Err(Unreachable::sum_up("a cluster", failures))
 }

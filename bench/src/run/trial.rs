@@ -69,6 +69,7 @@ impl<'a> Trial<'a> {
         let cast = interrupts.guard(unless_dead(cluster, self.cast(client, &layout, generation)));
         let cast = cast.await?;
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
+        let throttles_before = client.bootstrap().throttles();
         let load = Arc::new(Load::start(workload, topic, layout));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
         let mut written = {
@@ -83,6 +84,7 @@ impl<'a> Trial<'a> {
                 }
             }
         };
+        let throttles = client.bootstrap().throttles() - throttles_before;
         if written.producers.iter().all(|producer| producer.sent == 0) {
             load.check()?;
         }
@@ -94,6 +96,11 @@ impl<'a> Trial<'a> {
         };
         let mut run = self.results(written, findings);
         run.transaction_version = generation.map(|generation| generation as u8);
+        if throttles > 0 {
+            run.warnings.push(format!(
+                "a quota held the load back {throttles} times, so these figures measure the quota"
+            ));
+        }
         Ok(run)
     }
 

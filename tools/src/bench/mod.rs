@@ -7,7 +7,7 @@ mod progress;
 
 use std::path::PathBuf;
 
-use stave_bench::{Bootstrap, Target};
+use stave_bench::{Bootstrap, ClusterOptions, Target};
 
 use crate::dev::cluster_options;
 use crate::output::Failure;
@@ -22,9 +22,15 @@ pub(crate) struct Arguments {
     /// Where to make the local brokers' temporary directory [default: TMPDIR, if it is on a disk]
     #[arg(long, value_name = "DIR", conflicts_with = "bootstrap_server")]
     data_dir: Option<PathBuf>,
+    /// Give the local brokers throwaway certificates: TLS for clients, and mutual TLS between brokers
+    #[arg(long, conflicts_with = "bootstrap_server")]
+    tls: bool,
     /// Measure this running cluster instead of three local brokers
     #[arg(long, value_name = "HOST:PORT,...")]
     bootstrap_server: Option<Bootstrap>,
+    /// A Kafka client's properties, for that cluster's TLS and SASL
+    #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
+    command_config: Option<PathBuf>,
     /// What `stave profile` saved on one of that cluster's servers, for the floor; repeat it for each
     #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
     profile: Vec<PathBuf>,
@@ -39,9 +45,15 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         return compare::run(command);
     }
     let sweep = arguments.load.sweep();
-    let target = match arguments.bootstrap_server {
-        Some(bootstrap) => Target::Remote(bootstrap),
-        None => Target::Local(cluster_options(LOCAL_BROKERS, arguments.data_dir, None)?),
+    let target = match (arguments.bootstrap_server, arguments.command_config) {
+        (Some(given), Some(file)) => {
+            Target::Remote(Bootstrap::from_properties(&file, Some(&given))?)
+        }
+        (Some(given), None) => Target::Remote(given),
+        (None, _) => {
+            let options = cluster_options(LOCAL_BROKERS, arguments.data_dir, None)?;
+            Target::Local(ClusterOptions { tls: arguments.tls, ..options })
+        }
     };
     let outputs = arguments.outputs.check(&arguments.profile)?;
     let floor = crate::profile::floor(&target, &sweep, &arguments.profile)?;

@@ -1,5 +1,6 @@
 //! The producer's decisions, against scripted answers and against a model of Kafka's brokers.
 
+mod sessions;
 mod truth;
 mod tuning;
 
@@ -75,6 +76,19 @@ fn with_five_in_flight() -> (Producer, Vec<Request>) {
     let sent: Vec<_> = (1..=9).flat_map(|ms| requests(&mut producer, FIRST, ms * MS)).collect();
     assert_eq!(sent.len(), IN_FLIGHT_MAX);
     (producer, sent)
+}
+
+#[test]
+fn a_throttled_broker_is_sent_nothing_and_is_not_timed_out_until_its_pause_is_over() {
+    let (mut producer, sent) = with_five_in_flight();
+    let until_ns = 2 * REQUEST_TIMEOUT_NS;
+    producer.router.handle_answer(FIRST, &answer(&sent[0], None), 10 * MS);
+    producer.router.handle_throttle(FIRST, until_ns);
+    assert_eq!(producer.poll_action(10 * MS), None);
+    assert_eq!(producer.poll_action(until_ns - 1), None);
+    assert_eq!(producer.wake_ns(until_ns - 1), until_ns);
+    assert_eq!(requests(&mut producer, FIRST, until_ns).len(), 1);
+    assert_eq!(producer.router.deadline_ns(), Some(until_ns + REQUEST_TIMEOUT_NS));
 }
 
 #[test]

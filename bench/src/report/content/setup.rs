@@ -63,6 +63,7 @@ pub(in crate::report) fn environment(report: &Report) -> Facts {
         ("disk", machine.disk()),
         ("bench", format!("Stave {}{build}", report.stave_version)),
     ];
+    facts.extend(security(report).map(|security| ("security", security)));
     facts.extend((!report.brokers.is_empty()).then(|| ("brokers", brokers(&report.brokers))));
     for source in report.floor.iter().flat_map(|floor| &floor.profiles) {
         let (file, server) = (&source.file, &source.environment);
@@ -71,6 +72,15 @@ pub(in crate::report) fn environment(report: &Report) -> Facts {
         facts.push(("profile", format!("{file}: {subject}; {kernel}; {processors}")));
     }
     facts
+}
+
+/// None for plaintext.
+fn security(report: &Report) -> Option<String> {
+    let protocol = report.security_protocol.as_deref().filter(|&name| name != "PLAINTEXT")?;
+    Some(match report.local_cluster {
+        Some(_) => "TLS for clients, and mutual TLS between brokers".to_owned(),
+        None => format!("{protocol} for clients"),
+    })
 }
 
 fn brokers(addresses: &[String]) -> String {

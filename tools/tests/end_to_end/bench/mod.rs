@@ -266,5 +266,5 @@ fn an_address_with_no_broker_behind_it_is_refused() {
     let job = Job::start(&mut bench);
     let (mut socket, _) = listener.accept().unwrap();
     std::io::Write::write_all(&mut socket, b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
-    job.finish().assert_refused("not in Kafka's plaintext protocol");
+    job.finish().assert_refused("not in Kafka's protocol");
 }

@@ -67,7 +67,7 @@ fn a_wrong_address_is_explained_and_a_list_needs_only_one_good_one() {
     let job = Job::start(&mut operator.command("topic list"));
     let (mut socket, _) = listener.accept().unwrap();
     socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
-    job.finish().assert_refused("not in Kafka's plaintext protocol");
+    job.finish().assert_refused("not in Kafka's protocol");
 
     // The listener is silent from here on, like a broker that is paused.
     let cluster = Cluster::shared();

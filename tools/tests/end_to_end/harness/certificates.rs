@@ -4,14 +4,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
-};
+use stave_bench::Issued;
 use tempfile::TempDir;
 
 /// Its files, and those of what it issues, go when it does.
 pub(crate) struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
+    issuer: stave_bench::Authority,
     folder: TempDir,
     /// Its own certificate: a trust store.
     pub(crate) file: PathBuf,
@@ -27,11 +25,9 @@ pub(crate) struct Identity {
 
 impl Authority {
     pub(crate) fn new(name: &str) -> Self {
-        let mut params = subject(name, &[]);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let issuer = stave_bench::Authority::new(name);
         let folder = TempDir::new().unwrap();
-        let file = save(folder.path(), "ca.pem", &issuer.pem());
+        let file = save(folder.path(), "ca.pem", &issuer.certificate());
         Self { issuer, folder, file }
     }
 
@@ -41,19 +37,15 @@ impl Authority {
     }
 
     pub(crate) fn issue_for(&self, name: &str, hosts: &[&str]) -> Identity {
-        self.sign(&subject(name, hosts))
+        self.store(self.issuer.issue(name, hosts))
     }
 
     pub(crate) fn issue_expired(&self, name: &str) -> Identity {
-        let mut params = subject(name, &["localhost", "127.0.0.1"]);
-        params.not_after = date_time_ymd(2001, 1, 1);
-        self.sign(&params)
+        self.store(self.issuer.issue_expired(name, &["localhost", "127.0.0.1"]))
     }
 
-    fn sign(&self, params: &CertificateParams) -> Identity {
-        let key = KeyPair::generate().unwrap();
-        let certificate = params.signed_by(&key, &self.issuer).unwrap().pem();
-        let (key, folder) = (key.serialize_pem(), TempDir::new_in(&self.folder).unwrap().keep());
+    fn store(&self, Issued { key, certificate }: Issued) -> Identity {
+        let folder = TempDir::new_in(&self.folder).unwrap().keep();
         Identity {
             file: save(&folder, "store.pem", &format!("{key}{certificate}")),
             key_file: save(&folder, "key.pem", &key),
@@ -70,13 +62,6 @@ impl Authority {
             format!("ssl.truststore.location={}", self.file.display()),
         ]
     }
-}
-
-fn subject(name: &str, hosts: &[&str]) -> CertificateParams {
-    let hosts = Vec::from_iter(hosts.iter().map(|&host| host.to_owned()));
-    let mut params = CertificateParams::new(hosts).unwrap();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params
 }
 
 fn save(folder: &Path, name: &str, text: &str) -> PathBuf {

@@ -1,0 +1,103 @@
+//! How a client protects its connections and says who it is, by a Kafka client's properties.
+//!
+//! No password or key reaches an error or `Debug`, and nor does a line that might be part of one.
+
+mod sasl;
+mod scram;
+mod settings;
+mod stores;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::collections::BTreeMap;
+
+use stave_engine::settings::jaas;
+
+use sasl::{Login, Mechanism};
+pub(super) use settings::Settings;
+use tls::Tls;
+
+use super::ClientError;
+use crate::Error;
+
+/// Each with whether it has TLS, and whether it has SASL.
+const PROTOCOLS: [(&str, bool, bool); 4] = [
+    ("PLAINTEXT", false, false),
+    ("SSL", true, false),
+    ("SASL_PLAINTEXT", false, true),
+    ("SASL_SSL", true, true),
+];
+
+/// Plaintext by default.
+#[derive(Debug, Default)]
+pub(crate) struct Security {
+    pub(super) tls: Option<Tls>,
+    pub(super) login: Option<Login>,
+}
+
+impl Security {
+    pub(super) fn new(settings: &Settings) -> Result<Self, Error> {
+        if !settings.has("security.protocol") {
+            return Ok(Self::default());
+        }
+        let protocol = settings.get("security.protocol").unwrap_or_default();
+        let known = PROTOCOLS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(protocol));
+        let &(_, has_tls, has_sasl) = known.ok_or_else(|| {
+            settings.wrong_choice("security.protocol", &PROTOCOLS.map(|(name, ..)| name))
+        })?;
+        Ok(Self {
+            tls: has_tls.then(|| Tls::new(settings)).transpose()?,
+            login: has_sasl.then(|| login(settings)).transpose()?,
+        })
+    }
+
+    /// Kafka's name for it.
+    pub(crate) fn protocol(&self) -> &'static str {
+        let layers = (self.tls.is_some(), self.login.is_some());
+        let named = PROTOCOLS.iter().find(|&&(_, has_tls, has_sasl)| (has_tls, has_sasl) == layers);
+        named.expect("every combination has a name").0
+    }
+
+    /// Gives an error of TLS its cause and its fix.
+    pub(super) fn explain(&self, error: ClientError) -> ClientError {
+        match (&self.tls, error) {
+            (Some(tls), ClientError::Io(error)) => tls.explain(error),
+            (_, error) => error,
+        }
+    }
+}
+
+fn login(settings: &Settings) -> Result<Login, Error> {
+    let chosen = settings.one_of(&["sasl.mechanism", "sasl.mechanisms"])?;
+    let (name, chosen) = chosen.unwrap_or(("sasl.mechanism", ""));
+    let mechanism = Mechanism::ALL.into_iter().find(|one| one.name().eq_ignore_ascii_case(chosen));
+    let mechanism = mechanism
+        .ok_or_else(|| settings.wrong_choice(name, &Mechanism::ALL.map(Mechanism::name)))?;
+    let options = settings.get("sasl.jaas.config").map(jaas::options).transpose().map_err(|why| {
+        settings.fault(
+            format_args!("sasl.jaas.config cannot be used: {why}"),
+            "write it like org.apache.kafka.common.security.scram.ScramLoginModule required username=\"NAME\" password=\"PASSWORD\"; on one line, or with a backslash at the end of all but the last",
+        )
+    })?;
+    let options = BTreeMap::from_iter(options.unwrap_or_default());
+    let field = |option: &str| {
+        let in_line = options.get(option).map(String::as_str);
+        let name = format!("sasl.{option}");
+        match (in_line, settings.get(&name)) {
+            (Some(one), Some(other)) if one != other => Err(settings.conflict("sasl.jaas.config", &name)),
+            (Some(value), _) | (None, Some(value)) if !value.is_empty() && !value.contains('\0') => {
+                Ok(value.to_owned())
+            }
+            _ => Err(settings.fault(
+                format_args!("SASL has no usable {option}"),
+                "set sasl.username and sasl.password, or put username=\"...\" password=\"...\" in sasl.jaas.config",
+            )),
+        }
+    };
+    if options.get("tokenauth").is_some_and(|on| on.eq_ignore_ascii_case("true")) {
+        let cause = "sasl.jaas.config asks for a delegation token, which is not supported";
+        return Err(settings.fault(cause, "log in with a user and a password"));
+    }
+    Ok(Login { mechanism, user: field("username")?, password: field("password")? })
+}
