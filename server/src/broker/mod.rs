@@ -17,10 +17,12 @@ use stave_engine::{DiskError, Recovery, RecoveryError, Reserve, ShardId};
 
 use self::shard_thread::ShardThread;
 use self::signals::Event;
+use crate::config::Risk;
 use crate::control::{self, Control};
 use crate::controller::LogEnd;
 use crate::limits::Commons;
 use crate::metrics::Monitor;
+use crate::security::tls;
 use crate::startup::{self, DataDir, cannot_recover};
 use crate::{Config, StartError, shard};
 
@@ -50,6 +52,10 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
         monitor.clone().serve(startup::bind_for("metrics.listener", address)?)?;
     }
 
+    for Risk { cause, fix } in config.risks() {
+        tracing::warn!("{cause}: {fix}");
+    }
+    tls::keep_fresh(config.protection.ports().cloned());
     for reserve in data_dir.reserves() {
         let reserve = reserve.clone();
         thread::spawn(move || watch_space(&reserve));

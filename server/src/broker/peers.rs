@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::io;
-use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,7 +18,9 @@ use uuid::Uuid;
 
 use super::calls;
 use crate::control::greeting;
-use crate::net::{self, FrameReader, FrameWriter, Task};
+use crate::metadata::Address;
+use crate::net::{self, Connection, FrameReader, FrameWriter, Task};
+use crate::security::tls::{self, Tls};
 use crate::shard::Shard;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -113,15 +114,26 @@ pub(super) async fn dial(
     let (cluster_id, caller) = identity(shard)?;
     let address = shard.view.borrow().image.brokers.get(&callee.broker).map(|b| b.internal.clone());
     let address = address.ok_or(io::ErrorKind::NotFound)?;
-    let connected = net::timeout(HANDSHAKE_TIMEOUT, net::connect(&address)).await;
+    let tls = shard.config.protection.internal.as_deref();
+    let connected = net::timeout(HANDSHAKE_TIMEOUT, connect(tls, &address)).await;
     let (reader, mut writer) = connected.ok_or(io::ErrorKind::TimedOut)??;
     writer.push_copy(&greeting::for_shard(callee.shard));
     writer.push(encode(&Introduction { cluster_id, caller, callee, purpose }));
     Ok((reader, writer))
 }
 
-/// Takes the sockets that the control thread hands to this core.
-pub(super) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<TcpStream>) {
+async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<(FrameReader, FrameWriter)> {
+    let (mut reader, writer) = net::connect(address).await?;
+    if let Some(tls) = tls {
+        let proof =
+            async { tls.principal(reader.handshake(tls.dialling(address)?).await?.as_ref()) };
+        proof.await.map_err(|error| tls::dial_failure(address, error))?;
+    }
+    Ok((reader, writer))
+}
+
+/// Takes the sockets that the control thread hands to this core, once it has checked any TLS.
+pub(super) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<Connection>) {
     while let Ok(socket) = sockets.recv_async().await {
         let shard = shard.clone();
         let link = async move {
@@ -132,7 +144,7 @@ pub(super) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<TcpStream>
     }
 }
 
-async fn serve(shard: &Rc<Shard>, socket: TcpStream) -> io::Result<Infallible> {
+async fn serve(shard: &Rc<Shard>, socket: Connection) -> io::Result<Infallible> {
     let (mut reader, writer) = net::adopt(socket)?;
     let first = net::timeout(HANDSHAKE_TIMEOUT, receive(&mut reader, INTRODUCTION_BYTES_MAX)).await;
     let Introduction { cluster_id, caller, callee, purpose } =

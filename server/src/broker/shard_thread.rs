@@ -1,6 +1,6 @@
 //! The standing tasks of one shard.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -26,7 +26,7 @@ pub(super) struct ShardThread {
     pub(super) mailboxes: Mailboxes,
     pub(super) commons: Arc<Commons>,
     pub(super) inbox: Inbox,
-    pub(super) links: flume::Receiver<TcpStream>,
+    pub(super) links: flume::Receiver<net::Connection>,
     pub(super) recovered: Recovered,
     /// The first shard accepts clients for all.
     pub(super) listeners: Vec<(Arc<str>, TcpListener)>,

@@ -13,11 +13,12 @@ pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
     ("create.topic.policy.class.name", "", "a Java policy", "remove it, if any topic is allowed"),
     ("alter.config.policy.class.name", "", "a Java policy", "remove it, if any change is allowed"),
     (
-        "security.inter.broker.protocol",
-        "PLAINTEXT",
-        "TLS or SASL between brokers",
-        "remove it, if you trust the brokers' network",
+        "principal.builder.class",
+        "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
+        "a Java class to name clients",
+        "remove it, and use ssl.principal.mapping.rules",
     ),
+    ("ssl.engine.factory.class", "", "a TLS engine in Java", "remove it, and use PEM files"),
     (
         "zookeeper.connect",
         "",
@@ -45,6 +46,9 @@ const PROTECTIVE: &[(&str, Matters)] = &[
     ("log.dir", |value| !value.is_empty()),
     ("controller.quorum.voters", |value| !value.is_empty()),
     ("listeners", is_secure),
+    ("security.inter.broker.protocol", is_secure),
+    ("inter.broker.listener.name", |value| value != "plaintext"),
+    ("ssl.client.auth", |value| value != "none"),
     ("listener.security.protocol.map", is_secure),
 ];
 
@@ -143,6 +147,11 @@ fn hint(name: &str) -> String {
 
 pub(super) fn is_ignored(name: &str) -> bool {
     ignored().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
+}
+
+/// Whether nothing is lost if this setting has no effect.
+pub(super) fn is_harmless(name: &str, value: &str) -> bool {
+    is_ignored(name) || UNSAFE.iter().any(|row| row.0 == name && row.1.eq_ignore_ascii_case(value))
 }
 
 /// A family of ignored names does not hide a slip in one that is heeded.

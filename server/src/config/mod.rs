@@ -13,6 +13,7 @@ mod jaas;
 mod kind;
 mod limits;
 mod network;
+mod protection;
 mod protocol;
 mod roles;
 mod sasl;
@@ -20,6 +21,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 pub(crate) mod throttle;
+mod tls;
 pub(crate) mod topic;
 
 use std::collections::BTreeMap;
@@ -37,6 +39,8 @@ use broker::Settings;
 use coordinators::InternalTopic;
 use describe::Disclosed;
 use network::Network;
+use protection::Protection;
+pub(crate) use protection::Risk;
 pub(crate) use protocol::Protocol;
 pub(crate) use topic::TopicDefaults;
 
@@ -67,6 +71,7 @@ pub struct Config {
     pub(crate) internal_advertised: Address,
     /// To bind for HTTP, if anywhere.
     pub(crate) metrics: Option<Address>,
+    pub(crate) protection: Protection,
 
     /// Absolute, and never empty.
     pub(crate) log_dirs: Vec<PathBuf>,
@@ -148,7 +153,11 @@ impl Config {
         let given = source::read(file, environment, overrides)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
-        let config = Self::resolve(&Settings::check(&given)?, TopicDefaults::from_broker(&given)?)?;
+        let config = Self::resolve(
+            &Settings::check(&given)?,
+            TopicDefaults::from_broker(&given)?,
+            &mut warn,
+        )?;
         sasl::warnings(&given, &config).into_iter().for_each(&mut warn);
         if !config.voters.contains_key(&config.node_id) {
             roles::warning_for_a_non_voter(&given).into_iter().for_each(warn);
@@ -185,10 +194,16 @@ impl Config {
         }
     }
 
-    fn resolve(settings: &Settings<'_>, topic_defaults: TopicDefaults) -> Result<Self, StartError> {
+    fn resolve(
+        settings: &Settings<'_>,
+        topic_defaults: TopicDefaults,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, StartError> {
         let node_id = node_id(settings)?;
-        let Network { voters, bootstrap_servers, listeners, internal, internal_advertised } =
-            Network::resolve(settings, node_id)?;
+        let mut network = Network::resolve(settings, node_id)?;
+        let protection = Protection::resolve(settings, &mut network, warn)?;
+        let Network { voters, bootstrap_servers, listeners, internal, internal_advertised, .. } =
+            network;
         let milliseconds = |name| Duration::from_millis(settings.value(name));
         let shards = settings.optional("num.shards").unwrap_or_else(usable_cpus);
         let config = Self {
@@ -203,6 +218,7 @@ impl Config {
             internal,
             internal_advertised,
             metrics: network::metrics(settings)?,
+            protection,
             log_dirs: log_dirs(settings)?,
             metadata_dir: (settings.optional::<String>("metadata.log.dir"))
                 .map(|path| absolute(settings, "metadata.log.dir", &path))

@@ -6,7 +6,6 @@ use std::net::{IpAddr, Ipv6Addr};
 use stave_engine::BrokerId;
 
 use super::broker::Settings;
-use super::protocol::PROTOCOLS;
 use super::roles::{self, Voters};
 use super::{Listener, Protocol};
 use crate::StartError;
@@ -15,7 +14,7 @@ use crate::metadata::Address;
 pub(super) const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const METRICS: &str = "metrics.listener";
-const INTER_BROKER: &str = "inter.broker.listener.name";
+pub(super) const INTER_BROKER: &str = "inter.broker.listener.name";
 /// From a broker's port for clients to its internal one, unless it has a controller listener.
 /// Brokers that share a machine have neighbouring ports, and Kafka's controller has the next.
 const INTERNAL_PORT_OFFSET: u16 = 1000;
@@ -26,6 +25,11 @@ pub(super) struct Network {
     pub(super) listeners: Vec<Listener>,
     pub(super) internal: Address,
     pub(super) internal_advertised: Address,
+    /// The listener whose settings the internal port follows, even if this node does not list it.
+    pub(super) controller_name: String,
+    pub(super) internal_has_tls: bool,
+    /// Where a voter that is not listed dials itself.
+    pub(super) lone_voter: Option<Address>,
 }
 
 impl Network {
@@ -33,14 +37,7 @@ impl Network {
         let controller_names: Vec<_> =
             settings.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let all = listeners(settings, &controller_names)?;
-        let names = all.iter().map(|listener| &listener.name).chain(&controller_names);
-        for name in names {
-            check_supported(
-                name,
-                Protocol::of_listener(settings, name, controller_names.contains(name))?,
-                controller_names.contains(name),
-            )?;
-        }
+        let mut internal_has_tls = Protocol::between_nodes(settings, &controller_names)?.has_tls();
         let (controllers, listeners): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|listener| controller_names.contains(&listener.name));
         // Kafka's nodes reach each other by the first of these names.
@@ -57,8 +54,16 @@ impl Network {
                 (own.bind.clone(), Address { port: own.bind.port, ..other.advertised.clone() })
             }
             (Some(own), _) => (own.bind.clone(), own.advertised.clone()),
+            // Nothing can join it, so nothing beyond this machine is to reach it.
+            (None, Some(other)) if matches!(found, Voters::Alone) => {
+                internal_has_tls = false;
+                let host =
+                    if is_loopback(&other.bind.host) { &other.bind.host } else { "127.0.0.1" };
+                let bind = Address { host: host.to_owned(), port: 0 };
+                (bind.clone(), bind)
+            }
             (None, Some(other)) => {
-                let port = if matches!(found, Voters::Alone) { 0 } else { beside(other.bind.port) };
+                let port = beside(other.bind.port);
                 let bind = Address { port, ..other.bind.clone() };
                 let known_as = if is_wildcard(&bind.host) { &other.advertised } else { &bind };
                 (bind.clone(), Address { port, ..known_as.clone() })
@@ -68,6 +73,9 @@ impl Network {
                 return Err(settings.refuse(LISTENERS, "a controller needs one", fix));
             }
         };
+        let controller_name = controller.map(|own| &own.name).or(controller_names.first());
+        let controller_name = controller_name.map_or("CONTROLLER", String::as_str).to_owned();
+        let lone_voter = matches!(found, Voters::Alone).then(|| seen_from_here(&internal));
         let (voters, bootstrap_servers) = match found {
             Voters::Listed(voters) => {
                 internal_advertised = voters.get(&node_id).cloned().unwrap_or(internal_advertised);
@@ -76,7 +84,16 @@ impl Network {
             Voters::AskAt(servers) => (BTreeMap::new(), servers),
             Voters::Alone => ([(node_id, seen_from_here(&internal))].into(), Vec::new()),
         };
-        Ok(Self { voters, bootstrap_servers, listeners, internal, internal_advertised })
+        Ok(Self {
+            voters,
+            bootstrap_servers,
+            listeners,
+            internal,
+            internal_advertised,
+            controller_name,
+            internal_has_tls,
+            lone_voter,
+        })
     }
 }
 
@@ -99,7 +116,12 @@ fn inter_broker<'a>(
             "add one, such as PLAINTEXT://127.0.0.1:9092",
         )),
         (true, Some(first)) => match settings.optional::<String>(INTER_BROKER) {
-            None => Ok(named("PLAINTEXT").or(Some(first))),
+            None => {
+                let protocol = Protocol::between_brokers(settings)?;
+                let speaks_it = for_clients.iter().find(|one| one.protocol == protocol);
+                let speaks_it = speaks_it.filter(|_| protocol != Protocol::Plaintext);
+                Ok(named(&protocol.to_string()).or(speaks_it).or(Some(first)))
+            }
             Some(name) => named(&name).map(Some).ok_or_else(|| {
                 let why = format!("it is not one of the {LISTENERS} for clients");
                 settings.refuse(INTER_BROKER, why, format!("name one, such as {}", first.name))
@@ -196,20 +218,6 @@ fn endpoints(settings: &Settings<'_>, setting: &str) -> Result<Vec<(String, Addr
     Ok(found)
 }
 
-fn check_supported(
-    listener: &str,
-    protocol: Protocol,
-    is_controller: bool,
-) -> Result<(), StartError> {
-    if protocol.has_tls() || (protocol.has_sasl() && is_controller) {
-        return Err(StartError::new(
-            format!("the listener {listener} uses {protocol}, which is not supported"),
-            format!("on a network that you trust, use PLAINTEXT in {LISTENERS} and {PROTOCOLS}"),
-        ));
-    }
-    Ok(())
-}
-
 /// Reads `host:port` or `[IPv6]:port`. The host may be empty.
 pub(super) fn address(text: &str) -> Option<Address> {
     let (host, port) = text.rsplit_once(':')?;
@@ -233,6 +241,11 @@ fn seen_from_here(bound: &Address) -> Address {
 fn is_word(text: &str) -> bool {
     text.len() <= 255
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
+/// By the text alone: any other name may come to mean another address.
+pub(super) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn is_wildcard(host: &str) -> bool {

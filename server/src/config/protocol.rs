@@ -6,6 +6,7 @@ use super::broker::Settings;
 use crate::StartError;
 
 pub(super) const PROTOCOLS: &str = "listener.security.protocol.map";
+pub(super) const INTER_BROKER_PROTOCOL: &str = "security.inter.broker.protocol";
 
 /// What a connection must go through before its first request is served.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ impl Protocol {
         matches!(self, Self::SaslPlaintext | Self::SaslSsl)
     }
 
-    pub(super) fn named(name: &str) -> Option<Self> {
+    fn named(name: &str) -> Option<Self> {
         let all = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
         all.into_iter().find(|protocol| protocol.to_string().eq_ignore_ascii_case(name))
     }
@@ -55,6 +56,43 @@ impl Protocol {
                 format!("it gives no known protocol for the listener {listener}"),
                 format!("put {listener}:PLAINTEXT in it, or SSL, SASL_PLAINTEXT or SASL_SSL"),
             )
+        })
+    }
+
+    /// That of the internal port, which every controller's listener must agree on.
+    pub(super) fn between_nodes(
+        settings: &Settings<'_>,
+        names: &[String],
+    ) -> Result<Self, StartError> {
+        let mut agreed = None;
+        for name in names {
+            let protocol = Self::of_listener(settings, name, true)?;
+            if protocol.has_sasl() {
+                return Err(StartError::new(
+                    format!(
+                        "the listener {name} uses {protocol}, but nodes know each other only by certificates"
+                    ),
+                    format!(
+                        "put {name}:SSL in {PROTOCOLS}, or {name}:PLAINTEXT on a network that you trust"
+                    ),
+                ));
+            }
+            if agreed.replace(protocol).is_some_and(|other| other != protocol) {
+                let why = "their protocols differ, and a node has one internal port";
+                return Err(settings.refuse("controller.listener.names", why, "keep one of them"));
+            }
+        }
+        Ok(agreed.unwrap_or_default())
+    }
+
+    /// What Kafka's brokers would use between them, unless they were given a listener's name.
+    pub(super) fn between_brokers(settings: &Settings<'_>) -> Result<Self, StartError> {
+        let Some(name) = settings.optional::<String>(INTER_BROKER_PROTOCOL) else {
+            return Ok(Self::Plaintext);
+        };
+        Self::named(&name).ok_or_else(|| {
+            let fix = "use PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+            settings.refuse(INTER_BROKER_PROTOCOL, "it is not a protocol", fix)
         })
     }
 }

@@ -1,13 +1,12 @@
 //! What this node is for, and how it finds the metadata quorum.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use stave_engine::BrokerId;
 
 use super::Listener;
 use super::broker::Settings;
-use super::network::{LISTENERS, address};
+use super::network::{LISTENERS, address, is_loopback};
 use super::source::Given;
 use crate::StartError;
 use crate::metadata::Address;
@@ -137,8 +136,4 @@ fn check_alone(settings: &Settings<'_>, controller: Option<&Listener>) -> Result
     }
     let why = "a quorum of several nodes needs each voter's id";
     Err(settings.refuse(BOOTSTRAP, why, LIST_THE_VOTERS))
-}
-
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

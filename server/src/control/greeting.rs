@@ -7,6 +7,7 @@ pub(crate) const BYTES: usize = 12;
 const MAGIC: [u8; 8] = *b"STAVPEER";
 pub(crate) const VERSION: u16 = 1;
 const CONTROL: u16 = 0xffff;
+const TLS_HANDSHAKE: [u8; 2] = [0x16, 0x03];
 
 /// Who is to have the connection.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub(crate) enum Target {
 pub(crate) enum GreetingError {
     #[error("the caller is not a Stave broker; clients belong on another listener")]
     Stranger,
+    #[error("the caller began a TLS handshake, and this port has no TLS")]
+    Tls,
     #[error("the caller speaks version {0} of the peer protocol, and this broker {VERSION}")]
     Version(u16),
 }
@@ -41,6 +44,9 @@ fn encode(target: u16) -> [u8; BYTES] {
 }
 
 pub(crate) fn parse(bytes: [u8; BYTES]) -> Result<Target, GreetingError> {
+    if bytes.starts_with(&TLS_HANDSHAKE) {
+        return Err(GreetingError::Tls);
+    }
     if bytes[..8] != MAGIC {
         return Err(GreetingError::Stranger);
     }
@@ -65,6 +71,7 @@ mod tests {
 
     #[test]
     fn other_protocols_and_versions_are_told_apart() {
+        assert_eq!(parse(*b"\x16\x03\x01\0\xf0\x01\0\0\xec\x03\x03\0"), Err(GreetingError::Tls));
         assert_eq!(parse(*b"GET / HTTP/1"), Err(GreetingError::Stranger));
         assert_eq!(parse(*b"STAVPEER\0\x02\0\0"), Err(GreetingError::Version(2)));
     }

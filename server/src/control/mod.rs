@@ -14,7 +14,7 @@ mod tests;
 mod watching;
 
 use std::io;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -32,6 +32,7 @@ use crate::config::Config;
 #[cfg(test)]
 pub(crate) use crate::controller::CreatedTopic;
 pub(crate) use crate::controller::{ApiError, NewTopic, TopicRef};
+use crate::net::Connection;
 use crate::quorum::{Identity, Quorum, Store, find_voters};
 use crate::startup::DataDir;
 
@@ -44,7 +45,7 @@ pub(crate) fn start(
     config: Arc<Config>,
     data_dir: Arc<DataDir>,
     internal: TcpListener,
-    links: Vec<flume::Sender<TcpStream>>,
+    links: Vec<flume::Sender<Connection>>,
 ) -> Result<(Control, ControlThread), StartError> {
     launch(config, data_dir, internal, links, std::future::pending())
 }
@@ -54,7 +55,7 @@ fn launch(
     config: Arc<Config>,
     data_dir: Arc<DataDir>,
     internal: TcpListener,
-    links: Vec<flume::Sender<TcpStream>>,
+    links: Vec<flume::Sender<Connection>>,
     halt: impl Future<Output = ()> + Send + 'static,
 ) -> Result<(Control, ControlThread), StartError> {
     let runtime =
@@ -78,7 +79,8 @@ fn launch(
         tracing::info!("other nodes reach this one at {}", identity.address);
         let (quorum, calls) = Quorum::start(identity, store).await?;
         let quorum = Arc::new(quorum);
-        tokio::spawn(port::accept(internal, quorum.clone(), links));
+        let tls = config.protection.internal.clone();
+        tokio::spawn(port::accept(internal, tls, quorum.clone(), links));
         tokio::spawn(commands::serve(commands, quorum.clone(), config.node_id, views.subscribe()));
         let session = async {
             if config.is_broker {

@@ -1,24 +1,37 @@
 //! The internal port. A connection's greeting says which thread is to have it.
+//!
+//! With TLS, nothing is read before the caller has proved to be a node, the greeting included.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use super::greeting::{self, Target};
+use crate::net::Connection;
 use crate::quorum::Quorum;
+use crate::security::tls::{self, Tls};
 
 /// Those that this thread holds. A shard's links count only until they are handed over.
 const CONNECTIONS_MAX: usize = 4096;
+/// For the handshake, and as long again for the greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-type Link = flume::Sender<std::net::TcpStream>;
+type Link = flume::Sender<Connection>;
 
-pub(super) async fn accept(listener: TcpListener, quorum: Arc<Quorum>, links: Vec<Link>) {
+pub(super) async fn accept(
+    listener: TcpListener,
+    tls: Option<Arc<Tls>>,
+    quorum: Arc<Quorum>,
+    links: Vec<Link>,
+) {
     let links: Arc<[Link]> = links.into();
     let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
     loop {
@@ -31,29 +44,59 @@ pub(super) async fn accept(listener: TcpListener, quorum: Arc<Quorum>, links: Ve
                 continue;
             }
         };
-        let (quorum, links) = (quorum.clone(), links.clone());
+        let (tls, quorum, links) = (tls.clone(), quorum.clone(), links.clone());
         tokio::spawn(async move {
             let _seat = seat;
-            if let Err(error) = route(stream, &quorum, &links).await
+            if let Err(error) = admit(stream, tls.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
             {
-                tracing::warn!("closed a connection from {caller} to the internal port: {error}");
+                let caller = caller.ip();
+                tls::complain(format!(
+                    "closed a connection from {caller} to the internal port: {error}"
+                ));
             }
         });
     }
 }
 
-async fn route(mut stream: TcpStream, quorum: &Quorum, links: &[Link]) -> io::Result<()> {
+async fn admit(
+    stream: TcpStream,
+    tls: Option<&Tls>,
+    quorum: &Quorum,
+    links: &[Link],
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let Some(tls) = tls else {
+        return route(stream, |stream| Ok(stream.into_std()?.into()), quorum, links).await;
+    };
+    let handshake = TlsAcceptor::from(tls.server()).accept(stream);
+    let stream = timeout(GREETING_TIMEOUT, handshake).await?.map_err(tls::explain)?;
+    tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
+    let release = |stream: TlsStream<TcpStream>| {
+        let (tcp, session) = stream.into_inner();
+        Ok(Connection { tcp: tcp.into_std()?, tls: Some(Box::new(session.into())) })
+    };
+    route(stream, release, quorum, links).await
+}
+
+/// `release` takes the stream off this thread.
+async fn route<S: AsyncRead + AsyncWrite + Unpin>(
+    mut stream: S,
+    release: impl FnOnce(S) -> io::Result<Connection>,
+    quorum: &Quorum,
+    links: &[Link],
+) -> io::Result<()> {
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
-    // Unbuffered, so that what follows the greeting is still in the socket for its new owner.
+    // Unbuffered, so that what follows the greeting is still there for its new owner.
     let mut bytes = [0; greeting::BYTES];
-    tokio::time::timeout(GREETING_TIMEOUT, stream.read_exact(&mut bytes)).await??;
+    timeout(GREETING_TIMEOUT, stream.read_exact(&mut bytes)).await??;
     match greeting::parse(bytes).map_err(|error| invalid(error.to_string()))? {
         Target::Control => quorum.serve(stream).await,
         Target::Shard(shard) => {
             let link = links.get(usize::from(shard.0));
             let link = link.ok_or_else(|| invalid(format!("there is no shard {shard}")))?;
-            link.send_async(stream.into_std()?).await.map_err(io::Error::other)
+            let connection = release(stream)?;
+            link.send_async(connection).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
         }
     }
 }

@@ -15,11 +15,12 @@ mod partitions;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tls;
 mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -147,7 +148,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                 };
                 let client = Client {
                     listener: listener_name.clone(),
-                    socket,
+                    socket: socket.into(),
                     principal: Principal::default(),
                     sasl: None,
                     seat,
@@ -179,7 +180,7 @@ async fn until_active(shard: Rc<Shard>) {
 /// A connection as it passes from core to core.
 struct Client {
     listener: Arc<str>,
-    socket: TcpStream,
+    socket: net::Connection,
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
@@ -197,10 +198,16 @@ async fn serve(
     Client { listener, socket, principal, sasl, seat, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
-    let peer = socket.peer_addr().ok();
+    let peer = socket.tcp.peer_addr().ok();
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
-    let Ok((reader, writer)) = net::adopt(socket) else { return };
+    let Ok((mut reader, writer)) = net::adopt(socket) else { return };
     let handshake_deadline = Instant::now() + shard.config.handshake_max;
+    let handshake = tls::handshake(&shard.config, &listener, &mut reader);
+    let principal = match net::timeout(shard.config.handshake_max, handshake).await {
+        Some(Ok(proved)) => proved.unwrap_or(principal),
+        Some(Err(error)) => return report(&client, error.into()),
+        None => return report(&client, Fault::Idle),
+    };
     let gate = gate::Gate::new(&shard.config, &listener, sasl);
     let limits = connection::Limits {
         request_bytes: gate.request_bytes.clone(),
@@ -255,12 +262,16 @@ async fn serve(
             )
             .await;
         }
-        Err(Fault::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {
+        Err(fault) => report(&client, fault),
+    }
+}
+
+fn report(client: &str, fault: Fault) {
+    match fault {
+        Fault::Io(error) if error.kind() != io::ErrorKind::InvalidData => {
             tracing::debug!(client, %error, "lost a connection");
         }
-        Err(fault @ (Fault::Idle | Fault::Stopped(_))) => {
-            tracing::debug!(client, %fault, "closed a connection");
-        }
-        Err(fault) => fault.refusal().report(client, fault),
+        Fault::Idle | Fault::Stopped(_) => tracing::debug!(client, %fault, "closed a connection"),
+        _ => fault.refusal().report(client, fault),
     }
 }

@@ -1,10 +1,11 @@
 //! Sockets, tasks and timers on a core's executor. The runtime's own types go no further.
 //!
-//! A connection carries frames: a 4-byte big-endian size, then that many bytes. It closes once both
-//! of its halves are dropped.
+//! A connection carries frames: a 4-byte big-endian size, then that many bytes, in the clear or
+//! within TLS. It closes once both of its halves are dropped.
 
 mod names;
 mod reader;
+mod stream;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,8 @@ use glommio::net::{TcpListener, TcpStream};
 
 pub(crate) use names::look_up;
 pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE};
+use stream::Stream;
+pub(crate) use stream::{Connection, Leaving};
 #[cfg(test)]
 pub(crate) use task::block_on;
 pub(crate) use task::{Task, spawn, yield_to_reactor};
@@ -29,12 +32,11 @@ pub(crate) use writer::FrameWriter;
 use crate::metadata::Address;
 
 /// Borrowed only within one poll, so the halves may live in different tasks.
-type Socket = Rc<RefCell<TcpStream>>;
+type Socket = Rc<RefCell<Stream>>;
 
 /// Moves a connected socket onto this core.
-pub(crate) fn adopt(socket: std::net::TcpStream) -> io::Result<(FrameReader, FrameWriter)> {
-    // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
-    split(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
+pub(crate) fn adopt(socket: impl Into<Connection>) -> io::Result<(FrameReader, FrameWriter)> {
+    split(Stream::adopt(socket.into())?)
 }
 
 /// Dials each of a host's addresses until one answers.
@@ -42,17 +44,16 @@ pub(crate) async fn connect(address: &Address) -> io::Result<(FrameReader, Frame
     let mut failure = io::ErrorKind::NotFound.into();
     for resolved in names::resolve(address).await? {
         match TcpStream::connect(resolved).await {
-            Ok(stream) => return split(stream),
+            Ok(stream) => return split(Stream::new(stream, None)?),
             Err(error) => failure = error.into(),
         }
     }
     Err(failure)
 }
 
-fn split(stream: TcpStream) -> io::Result<(FrameReader, FrameWriter)> {
-    stream.set_nodelay(true)?;
+fn split(stream: Stream) -> io::Result<(FrameReader, FrameWriter)> {
     let socket = Rc::new(RefCell::new(stream));
-    Ok((FrameReader::new(socket.clone()), FrameWriter::new(socket)))
+    Ok((FrameReader::new(socket.clone())?, FrameWriter::new(socket)))
 }
 
 /// A listening socket on this core.

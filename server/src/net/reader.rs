@@ -2,7 +2,7 @@
 //!
 //! Every frame has an allocation of exactly its size, so keeping one pins no other, and a connection
 //! between frames holds no buffer. Small frames arrive many to a read, through one buffer for the
-//! whole core. The bulk of a large frame is read straight into place.
+//! whole core. The bulk of a large frame is read straight into place, unless it is encrypted.
 //!
 //! A reader charges a pool for what it holds. While that is spent, a large frame waits in the socket.
 //! What gathers there meanwhile shows whether its sender has stalled, at no cost in memory.
@@ -10,16 +10,15 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{io, mem, slice};
 
 use bytes::Bytes;
-use futures::AsyncRead;
+use rustls::pki_types::CertificateDer;
 
-use super::{Socket, timeout, yield_to_reactor};
+use super::{Leaving, Socket, Stream, timeout, yield_to_reactor};
 use crate::memory::{Charge, Pool};
 
 const SCRATCH_BYTES: usize = 64 << 10;
@@ -79,11 +78,13 @@ pub(crate) struct FrameReader {
 }
 
 impl FrameReader {
-    pub(super) fn new(socket: Socket) -> Self {
+    pub(super) fn new(socket: Socket) -> io::Result<Self> {
         let (charge, now) = (Pool::unlimited().charge(0), Instant::now());
-        Self {
+        let mut frames = Frames::default();
+        frames.absorb_records(&mut socket.borrow_mut(), &[], now)?;
+        Ok(Self {
             socket,
-            frames: Frames::default(),
+            frames,
             charge,
             was_large: false,
             is_sparing: false,
@@ -91,7 +92,23 @@ impl FrameReader {
             milestone: (now, 0),
             turn_bytes: 0,
             arrived_at: now,
-        }
+        })
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        self.socket.borrow().has_tls()
+    }
+
+    /// Puts both halves within TLS, before either is used. Gives the peer's certificate, if any.
+    pub(crate) async fn handshake(
+        &mut self,
+        session: rustls::Connection,
+    ) -> io::Result<Option<CertificateDer<'static>>> {
+        self.socket.borrow_mut().begin_tls(session);
+        let shown = poll_fn(|context| self.socket.borrow_mut().poll_handshake(context)).await?;
+        // The first frames may have come with the handshake's end.
+        self.frames.absorb_records(&mut self.socket.borrow_mut(), &[], Instant::now())?;
+        Ok(shown)
     }
 
     pub(crate) fn charge_to(&mut self, pool: &Pool) {
@@ -108,7 +125,7 @@ impl FrameReader {
             let popped = self.frames.pop(max_bytes)?;
             self.settle_charge();
             if let Some((arrived_at, frame)) = popped {
-                self.was_large = frame.len() > SCRATCH_BYTES;
+                self.was_large = frame.len() > SCRATCH_BYTES && !self.has_tls();
                 self.arrived_at = arrived_at;
                 self.turn_bytes += FRAME_COST_BYTES;
                 return Ok(Some(frame));
@@ -138,11 +155,9 @@ impl FrameReader {
         self.frames.whole.is_empty() && self.frames.prefix_bytes == 0
     }
 
-    /// Another handle to the socket, which any core may adopt once both halves here are dropped.
-    pub(crate) fn share_socket(&self) -> io::Result<std::net::TcpStream> {
-        // SAFETY: this reader keeps the descriptor open for the whole of the call.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.socket.borrow().as_raw_fd()) };
-        Ok(descriptor.try_clone_to_owned()?.into())
+    /// Another handle to the connection, by which it may move to another core.
+    pub(crate) fn share_socket(&self) -> io::Result<Leaving> {
+        Leaving::new(&self.socket)
     }
 
     /// When the read began that brought the start of the last frame.
@@ -206,8 +221,9 @@ impl FrameReader {
 
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut socket = self.socket.borrow_mut();
-        let mut receive = |into: &mut [u8]| {
-            let poll = Pin::new(&mut *socket).poll_read(context, into);
+        let has_tls = socket.has_tls();
+        let mut receive = |socket: &mut Stream, into: &mut [u8]| {
+            let poll = socket.poll_read(context, into);
             if poll.is_pending() {
                 self.turn_bytes = 0;
             }
@@ -215,9 +231,9 @@ impl FrameReader {
         };
         let frames = &mut self.frames;
         let room = frames.room_bytes();
-        if room < SCRATCH_BYTES / 2 {
+        if has_tls || room < SCRATCH_BYTES / 2 {
+            let now = Instant::now();
             return SCRATCH.with_borrow_mut(|scratch| {
-                let now = Instant::now();
                 let most_bytes = if self.is_sparing || self.charge.pool().is_spent() {
                     let rest = frames.missing_bytes();
                     rest.clamp(
@@ -230,15 +246,20 @@ impl FrameReader {
                     SCRATCH_BYTES
                 };
                 let scratch = &mut scratch[..most_bytes];
-                let received = ready!(receive(scratch))?;
-                frames.absorb(&scratch[..received], now);
+                let received = ready!(receive(&mut socket, scratch))?;
+                if has_tls {
+                    frames.absorb_records(&mut socket, &scratch[..received], now)?;
+                } else {
+                    frames.absorb(&scratch[..received], now);
+                }
                 Poll::Ready(Ok(received))
             });
         }
         let spare = frames.body.spare_capacity_mut()[..room].as_mut_ptr().cast();
         // SAFETY: these `room` bytes belong to the vector. The socket only hands their address to
         // recv(2), so nothing reads them while they are uninitialised.
-        let received = ready!(receive(unsafe { slice::from_raw_parts_mut(spare, room) }))?;
+        let spare = unsafe { slice::from_raw_parts_mut(spare, room) };
+        let received = ready!(receive(&mut socket, spare))?;
         // SAFETY: the kernel has written the first `received` of them.
         unsafe { frames.body.set_len(frames.body.len() + received) };
         frames.finish_if_whole();
@@ -257,6 +278,8 @@ struct Frames {
     body: Vec<u8>,
     /// Whether the pool has been charged for all of the unfinished frame.
     admitted: bool,
+    /// Read and not yet decrypted. Making room for these too saves moving a frame for each record.
+    coming_bytes: usize,
 }
 
 impl Frames {
@@ -291,6 +314,7 @@ impl Frames {
 
     /// Makes the buffer as large as it may be once `arrived` bytes are in it.
     fn grow(&mut self, arrived: usize) {
+        let arrived = arrived + self.coming_bytes;
         let allowed = if self.admitted { arrived * GROWTH } else { arrived.max(FREE_BYTES) };
         let size = self.claimed_bytes().expect("its size has arrived");
         self.body.reserve_exact(size.min(allowed) - self.body.len());
@@ -321,6 +345,27 @@ impl Frames {
         }
     }
 
+    fn absorb_records(
+        &mut self,
+        from: &mut Stream,
+        records: &[u8],
+        now: Instant,
+    ) -> io::Result<()> {
+        from.decrypt(records, |contents, coming_bytes| {
+            self.coming_bytes = coming_bytes;
+            self.absorb(contents, now);
+            self.coming_bytes = 0;
+        })
+    }
+
+    /// Whether the unfinished frame is the start of a TLS handshake: a record's header, read as a
+    /// size of 352 MiB, and then a ClientHello's. No frame of that size begins so.
+    fn is_tls_hello(&self) -> bool {
+        self.whole.is_empty()
+            && self.prefix.starts_with(&[0x16, 0x03])
+            && self.body.get(1..3) == Some(&[0x01, 0x00])
+    }
+
     fn finish_if_whole(&mut self) {
         if self.claimed_bytes() == Some(self.body.len()) {
             let began_at = self.began_at.take().expect("its size has arrived");
@@ -332,6 +377,10 @@ impl Frames {
     }
 
     fn pop(&mut self, max_bytes: usize) -> io::Result<Option<(Instant, Bytes)>> {
+        if self.is_tls_hello() {
+            let cause = "the other end began a TLS handshake, and this port has no TLS";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
         let size =
             self.whole.front().map(|(_, frame)| frame.len()).or(self.claimed_bytes()).unwrap_or(0);
         if size > max_bytes {

@@ -6,11 +6,9 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use futures::AsyncWrite;
 
 use super::Socket;
 
@@ -80,9 +78,8 @@ impl FrameWriter {
 
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut socket = self.socket.borrow_mut();
-        let socket = Pin::new(&mut *socket);
         if self.chunks.is_empty() {
-            return socket.poll_write(context, &self.tail);
+            return socket.poll_write(context, &[IoSlice::new(&self.tail)]);
         }
         let mut slices = [IoSlice::new(&[]); CHUNKS_PER_WRITE];
         let queued = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
@@ -90,7 +87,7 @@ impl FrameWriter {
             *slice = IoSlice::new(bytes);
         }
         let used = CHUNKS_PER_WRITE.min(self.chunks.len() + 1);
-        socket.poll_write_vectored(context, &slices[..used])
+        socket.poll_write(context, &slices[..used])
     }
 
     fn advance(&mut self, mut sent: usize) {

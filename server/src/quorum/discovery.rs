@@ -21,7 +21,8 @@ pub(crate) async fn find_voters(
     if config.bootstrap_servers.is_empty() {
         return Ok(config.voters.clone());
     }
-    let ask = async |server: &Address| match peer::attend(server).await {
+    let tls = config.protection.internal.as_deref();
+    let ask = async |server: &Address| match peer::attend(tls, server).await {
         Ok((mut report, _)) => {
             // A lone voter knows itself by an address that may be good only on its own machine.
             report.voters.entry(report.id.node).and_modify(|at| at.clone_from(server));

@@ -12,6 +12,7 @@ use super::peer::Peer;
 use crate::StartError;
 use crate::config::Config;
 use crate::metadata::Address;
+use crate::security::tls::Tls;
 use crate::startup::DataDir;
 
 pub(crate) struct Identity {
@@ -21,6 +22,7 @@ pub(crate) struct Identity {
     /// Where other brokers reach the internal port.
     pub(crate) address: Address,
     pub(super) voters: BTreeMap<BrokerId, Address>,
+    pub(super) tls: Option<Arc<Tls>>,
     pub(crate) data_dir: Arc<DataDir>,
     cluster: OnceCell<Uuid>,
 }
@@ -42,6 +44,7 @@ impl Identity {
             incarnation: Uuid::new_v4(),
             address,
             voters,
+            tls: config.protection.internal.clone(),
             cluster: OnceCell::new_with(data_dir.cluster_id()),
             data_dir,
         }

@@ -4,18 +4,27 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsConnector;
 
 use super::Identity;
 use super::wire::{self, Envelope, Message, Reply, Report};
 use crate::control::greeting;
 use crate::metadata::Address;
+use crate::security::tls::{self, Tls};
 
 /// Short, because the kernel's own retries back off for far longer than an election takes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A socket, with or without TLS.
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+type Stream = BufReader<Box<dyn Duplex>>;
 
 #[derive(Clone)]
 pub(super) struct Peer(Arc<Pool>);
@@ -23,7 +32,7 @@ pub(super) struct Peer(Arc<Pool>);
 struct Pool {
     caller: Arc<Identity>,
     address: Address,
-    idle: Mutex<Vec<BufReader<TcpStream>>>,
+    idle: Mutex<Vec<Stream>>,
     turns: Arc<Semaphore>,
 }
 
@@ -65,9 +74,9 @@ impl Pool {
         let attempt = async {
             let mut stream = match kept {
                 Some(stream) => stream,
-                None => tokio::time::timeout(CONNECT_TIMEOUT, connect(&self.address)).await??,
+                None => connect(self.caller.tls.as_deref(), &self.address).await?,
             };
-            stream.write_all(&frame).await?;
+            wire::send(&mut stream, &frame).await?;
             Ok((wire::read(&mut stream).await?, stream))
         };
         let outcome = attempt.await;
@@ -87,9 +96,13 @@ impl Pool {
 }
 
 /// Probes on a new connection, and keeps that open until the future sees it close.
-pub(super) async fn attend(address: &Address) -> io::Result<(Report, impl Future<Output = ()>)> {
-    let mut stream = tokio::time::timeout(CONNECT_TIMEOUT, connect(address)).await??;
-    stream.write_all(&wire::encode(&Envelope { cluster: None, message: Message::Probe })?).await?;
+pub(super) async fn attend(
+    tls: Option<&Tls>,
+    address: &Address,
+) -> io::Result<(Report, impl Future<Output = ()>)> {
+    let mut stream = connect(tls, address).await?;
+    let probe = wire::encode(&Envelope { cluster: None, message: Message::Probe })?;
+    wire::send(&mut stream, &probe).await?;
     match tokio::time::timeout(PROBE_TIMEOUT, wire::read(&mut stream)).await?? {
         Reply::Report(report) => Ok((report, async move { drop(stream.read_u8().await) })),
         _ => Err(wrong_reply()),
@@ -97,11 +110,27 @@ pub(super) async fn attend(address: &Address) -> io::Result<(Report, impl Future
 }
 
 /// Resolves the name anew each time.
-async fn connect(address: &Address) -> io::Result<BufReader<TcpStream>> {
-    let mut stream = TcpStream::connect((&*address.host, address.port)).await?;
-    stream.set_nodelay(true)?;
-    stream.write_all(&greeting::for_control()).await?;
-    Ok(BufReader::new(stream))
+async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<Stream> {
+    let attempt = async {
+        let tcp = TcpStream::connect((&*address.host, address.port)).await?;
+        tcp.set_nodelay(true)?;
+        let mut stream: Box<dyn Duplex> = match tls {
+            Some(tls) => Box::new(
+                secure(tls, address, tcp).await.map_err(|why| tls::dial_failure(address, why))?,
+            ),
+            None => Box::new(tcp),
+        };
+        wire::send(&mut stream, &greeting::for_control()).await?;
+        Ok(BufReader::new(stream))
+    };
+    tokio::time::timeout(CONNECT_TIMEOUT, attempt).await?
+}
+
+async fn secure(tls: &Tls, address: &Address, tcp: TcpStream) -> io::Result<impl Duplex + use<>> {
+    let (config, name) = tls.client(address)?;
+    let stream = TlsConnector::from(config).connect(name, tcp).await?;
+    tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
+    Ok(stream)
 }
 
 pub(super) fn wrong_reply() -> io::Error {

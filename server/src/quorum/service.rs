@@ -8,8 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use openraft::Snapshot;
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use uuid::Uuid;
 
 use super::wire::{self, Envelope, Message, Reply, Report, Rpc};
@@ -24,14 +23,16 @@ type Refusal = Box<dyn Error + Send + Sync>;
 
 impl Quorum {
     /// Serves a connection whose greeting has been read, until it fails or ends.
-    pub(crate) async fn serve(&self, stream: TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    pub(crate) async fn serve(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+    ) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         loop {
             let envelope = tokio::time::timeout(IDLE_TIMEOUT, wire::read(&mut stream)).await??;
             let reply = self.reply(envelope).await;
             let frame = wire::encode(&reply.unwrap_or_else(|why| Reply::Refused(why.to_string())))?;
-            tokio::time::timeout(IDLE_TIMEOUT, stream.write_all(&frame)).await??;
+            tokio::time::timeout(IDLE_TIMEOUT, wire::send(&mut stream, &frame)).await??;
         }
     }
 

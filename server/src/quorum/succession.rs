@@ -34,7 +34,7 @@ impl Quorum {
         let mut delay = REDIAL_DELAY_MIN;
         loop {
             let dialled_at = Instant::now();
-            match peer::attend(at).await {
+            match peer::attend(self.identity.tls.as_deref(), at).await {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return,
                 Err(_) => {}
                 Ok((report, _)) if incarnation.is_some_and(|one| report.is_rival_of(node, one)) => {

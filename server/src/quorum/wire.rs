@@ -14,7 +14,7 @@ use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use uuid::Uuid;
 
 use super::{QuorumStatus, RaftId, Types};
@@ -108,6 +108,12 @@ pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
     header[4..].copy_from_slice(&crc32c::crc32c(body).to_le_bytes());
     Ok(frame)
+}
+
+/// It flushes, since TLS holds back what the socket cannot take at once.
+pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
 }
 
 /// Reads one frame. Memory grows as bytes arrive, not from the length that is claimed.

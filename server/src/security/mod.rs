@@ -2,5 +2,6 @@
 
 mod principal;
 pub(crate) mod sasl;
+pub(crate) mod tls;
 
 pub(crate) use principal::Principal;

@@ -86,6 +86,11 @@ pub fn doctor(
     checks.push(check_descriptors(descriptors::limit()));
 
     let Ok(config) = config else { return checks };
+    let risks = config.risks();
+    if risks.is_empty() {
+        checks.push(Check::of("security", Ok("no port is open without protection".into())));
+    }
+    checks.extend(risks.iter().map(|risk| Check::warning("security", &risk.cause, &risk.fix)));
     for path in config.directories() {
         let existing = path.ancestors().find(|at| at.exists()).unwrap_or(&path);
         checks.push(check_file_system(&config, &path, existing));

@@ -32,7 +32,7 @@ pub(super) struct Cluster {
 pub(super) struct Node {
     pub(super) control: Control,
     /// The connections for its one shard.
-    pub(super) links: flume::Receiver<TcpStream>,
+    pub(super) links: flume::Receiver<crate::net::Connection>,
     stop: Option<oneshot::Sender<()>>,
     thread: Option<ControlThread>,
 }

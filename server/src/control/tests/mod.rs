@@ -223,7 +223,7 @@ async fn the_internal_port_hands_a_shard_its_socket_and_hangs_up_on_anything_els
     }
 
     drop(send(&[&greeting::for_shard(ShardId(0))[..], b"pull"].concat()));
-    let (mut link, mut received) = (node.links.recv_timeout(PATIENCE).unwrap(), String::new());
+    let (mut link, mut received) = (node.links.recv_timeout(PATIENCE).unwrap().tcp, String::new());
     link.set_nonblocking(false).unwrap();
     link.read_to_string(&mut received).unwrap();
     assert_eq!(received, "pull");

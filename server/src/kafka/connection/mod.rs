@@ -10,7 +10,6 @@ mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::net::TcpStream;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, ready};
@@ -25,7 +24,7 @@ use self::outbox::Outbox;
 use super::Fault;
 use super::wire::Response;
 use crate::memory::Pool;
-use crate::net::{self, FrameReader, FrameWriter};
+use crate::net::{self, Connection, FrameReader, FrameWriter, Leaving};
 
 /// Reading pauses while this many requests are unanswered,
 pub(super) const MAX_IN_FLIGHT_REQUESTS: usize = 1024;
@@ -63,7 +62,7 @@ pub(super) async fn serve(
     hung_up: &SetOnce<()>,
     mut may_leave: impl FnMut() -> bool,
     mut start: impl AsyncFnMut(Bytes, Instant) -> Result<Answer, Fault>,
-) -> Result<Option<TcpStream>, Fault> {
+) -> Result<Option<Connection>, Fault> {
     reader.charge_to(&limits.requests);
     let outbox = RefCell::new(Outbox::new(writer, &limits));
     let is_paused = Cell::new(false);
@@ -118,7 +117,8 @@ pub(super) async fn serve(
                 && let Some(end) = input_end.take()
             {
                 // Without a writer, the answers were dropped and not awaited: no core may overtake them.
-                return Poll::Ready(end.map(|socket| socket.filter(|_| outbox.writer.is_some())));
+                let leaving = end?.filter(|_| outbox.writer.is_some());
+                return Poll::Ready(Ok(leaving.map(Leaving::depart)));
             }
             if !is_paused.get() || outbox.is_full() {
                 break;

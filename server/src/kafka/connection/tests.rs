@@ -41,7 +41,7 @@ fn limits(idle: Duration) -> Limits {
 }
 
 async fn run(
-    socket: TcpStream,
+    socket: impl Into<Connection>,
     idle: Duration,
     mut start: impl FnMut(i32) -> Answer,
 ) -> Result<(), Fault> {

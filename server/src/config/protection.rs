@@ -1,0 +1,222 @@
+//! Which ports have TLS, and which are open beyond loopback without protection.
+//!
+//! Kafka replicates through a listener for clients, and Stave through the internal port. So settings
+//! that protect replication in Kafka must do so here, or else they stop the start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::broker::{self, Settings};
+use super::network::{INTER_BROKER, Network, is_loopback};
+use super::protocol::{INTER_BROKER_PROTOCOL, PROTOCOLS};
+use super::{Config, Listener, Protocol, foreign, tls};
+use crate::StartError;
+use crate::security::tls::{ClientAuth, Nodes, Tls};
+
+const SUPER_USERS: &str = "super.users";
+const AUTHORIZER: &str = "authorizer.class.name";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Protection {
+    /// By name, those for clients that have TLS.
+    pub(crate) listeners: BTreeMap<String, Arc<Tls>>,
+    /// With this, everything between nodes uses mutual TLS.
+    pub(crate) internal: Option<Arc<Tls>>,
+    has_authorizer: bool,
+}
+
+/// Something that a node runs with, and that its operator should know.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Risk {
+    pub(crate) cause: String,
+    pub(crate) fix: String,
+}
+
+impl Protection {
+    /// Reads every certificate. It may confine the internal port to loopback.
+    pub(super) fn resolve(
+        settings: &Settings<'_>,
+        network: &mut Network,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, StartError> {
+        let has_authorizer = settings.is_given(AUTHORIZER);
+        let mut listeners = BTreeMap::new();
+        for Listener { name, protocol, .. } in &network.listeners {
+            if protocol.has_tls() {
+                listeners.insert(name.clone(), tls::load(settings, name, *protocol, None, warn)?);
+            }
+        }
+        let internal = if network.internal_has_tls {
+            let nodes = Some(nodes(settings, network, has_authorizer)?);
+            Some(tls::load(settings, &network.controller_name, Protocol::Ssl, nodes, warn)?)
+        } else {
+            keep_replication_private(settings, network, warn)?;
+            None
+        };
+        if internal.is_some() || !listeners.is_empty() {
+            refuse_stray_settings(settings)?;
+        }
+        Ok(Self { listeners, internal, has_authorizer })
+    }
+
+    pub(crate) fn ports(&self) -> impl Iterator<Item = &Arc<Tls>> {
+        self.listeners.values().chain(&self.internal)
+    }
+}
+
+fn nodes(
+    settings: &Settings<'_>,
+    network: &Network,
+    has_authorizer: bool,
+) -> Result<Nodes, StartError> {
+    let listed = settings.given().get(SUPER_USERS).into_iter().flat_map(|all| all.split(';'));
+    let listed = listed.map(str::trim).filter(|user| !user.is_empty());
+    let principals = BTreeSet::from_iter(listed.map(str::to_owned));
+    if has_authorizer && principals.is_empty() {
+        return Err(StartError::new(
+            format!("without {SUPER_USERS}, any client's certificate would pass for a node's"),
+            format!("list the nodes, such as {SUPER_USERS}=User:CN=host1;User:CN=host2"),
+        ));
+    }
+    let own_host = network.internal_advertised.host.clone();
+    Ok(Nodes { principals, own_host, seen_from_here: network.lone_voter.clone() })
+}
+
+/// For an internal port without TLS.
+fn keep_replication_private(
+    settings: &Settings<'_>,
+    network: &mut Network,
+    warn: &mut dyn FnMut(String),
+) -> Result<(), StartError> {
+    let Some(setting) = asks_for_protection(settings, &network.listeners)? else { return Ok(()) };
+    let others = network.voters.values().chain(&network.bootstrap_servers);
+    if !others.chain([&network.internal_advertised]).all(|at| is_loopback(&at.host)) {
+        let name = &network.controller_name;
+        return Err(settings.refuse(
+            setting,
+            format!("replication uses the internal port, {name}, which is PLAINTEXT"),
+            format!(
+                "put {name}:SSL in {PROTOCOLS} on every node; or, on a network that you trust, \
+                 remove {setting}"
+            ),
+        ));
+    }
+    // No other machine can be part of this cluster, so none needs the port.
+    if !is_loopback(&network.internal.host) {
+        network.internal.host.clone_from(&network.internal_advertised.host);
+        warn(format!(
+            "{setting} asks for protection and the internal port has no TLS, so it listens only \
+             on {}",
+            network.internal
+        ));
+    }
+    Ok(())
+}
+
+/// The setting, if any, by which Kafka would protect what brokers send each other.
+fn asks_for_protection(
+    settings: &Settings<'_>,
+    listeners: &[Listener],
+) -> Result<Option<&'static str>, StartError> {
+    let named = settings.optional::<String>(INTER_BROKER).unwrap_or_default();
+    let by_name = listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(&named));
+    let asked = [
+        (INTER_BROKER, by_name.map(|listener| listener.protocol).unwrap_or_default()),
+        (INTER_BROKER_PROTOCOL, Protocol::between_brokers(settings)?),
+    ];
+    // A node that is only a controller replicates no records.
+    let protects = |protocol| protocol != Protocol::Plaintext && !listeners.is_empty();
+    Ok(asked.into_iter().find(|&(_, protocol)| protects(protocol)).map(|(name, _)| name))
+}
+
+/// A TLS setting that reaches no listener is most likely meant for one.
+fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
+    let lists = ["listeners", PROTOCOLS, "controller.listener.names"];
+    let items = lists.into_iter().flat_map(|list| settings.list(list));
+    let known = Vec::from_iter(items.filter_map(|item| item.split(':').next()).map(str::trim));
+    for name in settings.given().keys() {
+        let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
+        let setting = match for_listener {
+            Some(at) => &name["listener.name.".len() + at + 1..],
+            None if name.starts_with("ssl.") => name,
+            None => continue,
+        };
+        if let Some((owner, _)) = broker::split_listener(name)
+            && !known.iter().any(|listener| listener.eq_ignore_ascii_case(owner))
+        {
+            let fix = "correct the listener's name; in a variable, write its _ as __";
+            return Err(StartError::new(format!("{name:?} is for no known listener"), fix));
+        }
+        if !broker::PER_LISTENER.contains(&setting)
+            && !foreign::is_harmless(setting, &settings.given()[name])
+        {
+            let hint = foreign::suggest(setting, broker::PER_LISTENER.iter().copied());
+            let cause =
+                format!("{name:?} is not supported, and to ignore it could be unsafe{hint}");
+            return Err(StartError::new(cause, "correct or remove it"));
+        }
+    }
+    Ok(())
+}
+
+impl Config {
+    /// One for each port that is open beyond loopback without protection, and for each certificate
+    /// that is out of date.
+    pub(crate) fn risks(&self) -> Vec<Risk> {
+        let protection = &self.protection;
+        let clients = self.listeners.iter().map(|listener| {
+            (format!("the listener {}", listener.name), &listener.bind, protection.lack(listener))
+        });
+        let internal = ("the internal port".to_owned(), &self.internal, protection.internal_lack());
+        let metrics = self.metrics.iter().map(|bind| {
+            let lack = ("anyone can read its topics' and groups' names", "keep it from clients");
+            ("metrics.listener".to_owned(), bind, Some(lack))
+        });
+        let open = clients.chain([internal]).chain(metrics).filter_map(|(port, bind, lack)| {
+            let (what, fix) = lack.filter(|_| !is_loopback(&bind.host))?;
+            let cause = format!("{port} is open on {bind}, where {what}");
+            Some(Risk { cause, fix: format!("{fix}, or bind it to 127.0.0.1") })
+        });
+        let dated = protection.ports().filter_map(|tls| tls.date_warning());
+        open.chain(dated.map(|cause| Risk { cause, fix: "renew it".to_owned() })).collect()
+    }
+}
+
+/// What a port allows that it should not, and the fix.
+type Lack = Option<(&'static str, &'static str)>;
+
+impl Protection {
+    fn lack(&self, listener: &Listener) -> Lack {
+        let auth = self.listeners.get(&listener.name).map(|tls| &tls.profile().client_auth);
+        match listener.protocol {
+            Protocol::Plaintext => Some((
+                "nothing is encrypted and nobody is authenticated",
+                "use SASL_SSL, or SSL with ssl.client.auth=required",
+            )),
+            Protocol::SaslPlaintext => Some(("nothing is encrypted", "use SASL_SSL")),
+            Protocol::Ssl
+                if !self.has_authorizer && !matches!(auth, Some(ClientAuth::Required(_))) =>
+            {
+                Some(("anyone may do anything", "set ssl.client.auth=required, use SASL_SSL"))
+            }
+            Protocol::Ssl | Protocol::SaslSsl => None,
+        }
+    }
+
+    fn internal_lack(&self) -> Lack {
+        let Some(internal) = self.internal.as_ref().map(|tls| tls.profile()) else {
+            return Some((
+                "anyone can pose as a node, and read or change everything",
+                "map the controller's listener to SSL on every node",
+            ));
+        };
+        let trusts_the_same = |tls: &Arc<Tls>| {
+            tls.profile().trust().map(|one| &one.place) == internal.trust().map(|one| &one.place)
+        };
+        let takes_anyone = internal.nodes.as_ref().is_some_and(|nodes| nodes.principals.is_empty());
+        (takes_anyone && self.listeners.values().any(trusts_the_same)).then_some((
+            "a client's certificate passes for a node's",
+            "list the nodes' principals in super.users",
+        ))
+    }
+}

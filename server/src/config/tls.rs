@@ -1,0 +1,230 @@
+//! The `ssl.` settings of one listener. Only what that listener uses is read, or judged.
+
+use std::sync::Arc;
+
+use rustls::crypto::ring::cipher_suite as suite;
+use rustls::version::{TLS12, TLS13};
+use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
+
+use super::Protocol;
+use super::broker::Settings;
+use crate::StartError;
+use crate::security::tls::{
+    ClientAuth, Nodes, Place, Profile, Rules, Source, Tls, convert_key_store, convert_trust_store,
+};
+
+pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
+const KEY: &str = "ssl.keystore.key";
+const CHAIN: &str = "ssl.keystore.certificate.chain";
+const KEY_FILE: &str = "ssl.keystore.location";
+const TRUST: &str = "ssl.truststore.certificates";
+const TRUST_FILE: &str = "ssl.truststore.location";
+
+/// By their standard names, the fastest first.
+static SUITES: [(&str, &SupportedCipherSuite); 9] = [
+    ("TLS_AES_128_GCM_SHA256", &suite::TLS13_AES_128_GCM_SHA256),
+    ("TLS_AES_256_GCM_SHA384", &suite::TLS13_AES_256_GCM_SHA384),
+    ("TLS_CHACHA20_POLY1305_SHA256", &suite::TLS13_CHACHA20_POLY1305_SHA256),
+    ("TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", &suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256),
+    ("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", &suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256),
+    ("TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", &suite::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384),
+    ("TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384", &suite::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384),
+    (
+        "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",
+        &suite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
+    ),
+    (
+        "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256",
+        &suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+    ),
+];
+
+/// Reads a listener's certificates. `nodes` makes it the internal port.
+pub(super) fn load(
+    settings: &Settings<'_>,
+    listener: &str,
+    protocol: Protocol,
+    nodes: Option<Nodes>,
+    warn: &mut dyn FnMut(String),
+) -> Result<Arc<Tls>, StartError> {
+    let port = Port { settings, listener };
+    let (key, chain) = port.key_store()?;
+    let versions = port.versions(warn)?;
+    let rules = port.name("ssl.principal.mapping.rules");
+    let profile = Profile {
+        listener: listener.to_owned(),
+        key,
+        chain,
+        password: settings.optional(port.name("ssl.key.password")),
+        client_auth: match nodes {
+            Some(_) => ClientAuth::Required(port.trust_store()?),
+            None => port.client_auth(protocol, warn)?,
+        },
+        suites: port.suites(&versions, warn)?,
+        versions,
+        rules: Rules::parse(&settings.optional::<String>(rules).unwrap_or_default()).map_err(
+            |why| settings.refuse(rules, why, "write it like RULE:^CN=([^,]*).*$/$1/L,DEFAULT"),
+        )?,
+        nodes,
+    };
+    Tls::load(profile).map(Arc::new)
+}
+
+struct Port<'a> {
+    settings: &'a Settings<'a>,
+    listener: &'a str,
+}
+
+impl<'a> Port<'a> {
+    fn name(&self, setting: &'static str) -> &'a str {
+        self.settings.on_listener(self.listener, setting)
+    }
+
+    fn source(&self, setting: &'static str, place: fn(String) -> Place) -> Option<Source> {
+        let name = self.name(setting);
+        Some(Source { setting: name.to_owned(), place: place(self.settings.optional(name)?) })
+    }
+
+    /// A store is a file, or is written out. The listener's own hides the broker's of either form.
+    fn store(
+        &self,
+        file: &'static str,
+        inline: &'static str,
+    ) -> Result<Option<Source>, StartError> {
+        let in_file = self.source(file, |path| Place::File(path.into()));
+        match (in_file, self.source(inline, Place::Inline)) {
+            (Some(one), Some(other)) => match (one.setting == file, other.setting == inline) {
+                (true, false) => Ok(Some(other)),
+                (false, true) => Ok(Some(one)),
+                _ => Err(StartError::new(
+                    format!("both {} and {} are set", one.setting, other.setting),
+                    "keep one of them",
+                )),
+            },
+            (Some(Source { place: Place::File(path), setting }), None)
+                if path.to_string_lossy().contains("-----BEGIN") =>
+            {
+                let fix = format!("name a file, or put the text in {inline}");
+                Err(StartError::new(format!("{setting} is PEM text, and not a path"), fix))
+            }
+            (one, other) => Ok(one.or(other)),
+        }
+    }
+
+    fn check_type(
+        &self,
+        setting: &'static str,
+        convert: fn(&str) -> String,
+    ) -> Result<(), StartError> {
+        let name = self.name(setting);
+        match self.settings.optional::<String>(name) {
+            Some(kind) if !kind.eq_ignore_ascii_case("PEM") => {
+                Err(self.settings.refuse(name, "only PEM is read", convert(&kind)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the key is, and where its certificates are.
+    fn key_store(&self) -> Result<(Source, Source), StartError> {
+        self.check_type("ssl.keystore.type", convert_key_store)?;
+        let key = self.store(KEY_FILE, KEY)?.ok_or_else(|| {
+            StartError::new(
+                format!("the listener {} uses TLS, but has no key", self.listener),
+                format!("set {KEY_FILE} to a PEM file with the key and its certificates"),
+            )
+        })?;
+        let chain = match key.place {
+            Place::File(_) => key.clone(),
+            Place::Inline(_) => self.source(CHAIN, Place::Inline).ok_or_else(|| {
+                let fix = format!("put the key's certificates in {CHAIN}");
+                StartError::new(format!("{} is set, but {CHAIN} is not", key.setting), fix)
+            })?,
+        };
+        Ok((key, chain))
+    }
+
+    fn trust_store(&self) -> Result<Source, StartError> {
+        self.check_type("ssl.truststore.type", convert_trust_store)?;
+        self.store(TRUST_FILE, TRUST)?.ok_or_else(|| {
+            StartError::new(
+                format!("the listener {} checks certificates, but trusts nobody", self.listener),
+                format!("set {TRUST_FILE} to a PEM file with your authority's certificate"),
+            )
+        })
+    }
+
+    /// With SASL, only the listener's own setting counts, as in Kafka.
+    fn client_auth(
+        &self,
+        protocol: Protocol,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<ClientAuth, StartError> {
+        let name = self.name(CLIENT_AUTH);
+        let value = self.settings.optional::<String>(name).unwrap_or_default().to_lowercase();
+        match &*value {
+            "none" => Ok(ClientAuth::None),
+            "requested" | "required" if protocol.has_sasl() && name == CLIENT_AUTH => {
+                warn(format!(
+                    "{CLIENT_AUTH} does not apply to a listener with SASL: for that, set \
+                     listener.name.{}.{CLIENT_AUTH}",
+                    self.listener.to_lowercase()
+                ));
+                Ok(ClientAuth::None)
+            }
+            "requested" => self.trust_store().map(ClientAuth::Requested),
+            "required" => self.trust_store().map(ClientAuth::Required),
+            _ => {
+                Err(self.settings.refuse(name, "it is unknown", "use required, requested or none"))
+            }
+        }
+    }
+
+    fn versions(
+        &self,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Vec<&'static SupportedProtocolVersion>, StartError> {
+        let known = [("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)];
+        self.choose("ssl.enabled.protocols", &known, warn)
+    }
+
+    fn suites(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Vec<SupportedCipherSuite>, StartError> {
+        const SETTING: &str = "ssl.cipher.suites";
+        let suites = self.choose(SETTING, &SUITES, warn)?.into_iter().copied();
+        let suites = Vec::from_iter(suites.filter(|suite| versions.contains(&suite.version())));
+        if suites.is_empty() {
+            let why = "none of them is for a version in ssl.enabled.protocols";
+            return Err(self.settings.refuse(self.name(SETTING), why, "remove it, or add one"));
+        }
+        Ok(suites)
+    }
+
+    /// Those of `known` that a list names, in its order, or all if it is empty. To leave out the
+    /// rest only makes a listener stricter.
+    fn choose<T: Copy>(
+        &self,
+        setting: &'static str,
+        known: &[(&str, T)],
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Vec<T>, StartError> {
+        let name = self.name(setting);
+        let listed = self.settings.list(name);
+        if listed.is_empty() {
+            return Ok(known.iter().map(|row| row.1).collect());
+        }
+        let find = |item: &&str| Some(known.iter().find(|row| row.0.eq_ignore_ascii_case(item))?.1);
+        let (chosen, others): (Vec<_>, Vec<_>) = listed.iter().partition(|one| find(one).is_some());
+        if chosen.is_empty() {
+            let fix = format!("use {}", Vec::from_iter(known.iter().map(|row| row.0)).join(", "));
+            return Err(self.settings.refuse(name, "none of them is supported", fix));
+        }
+        if !others.is_empty() {
+            warn(format!("leaving out of {name} what is not supported: {others:?}"));
+        }
+        Ok(chosen.iter().filter_map(find).collect())
+    }
+}

@@ -1,0 +1,151 @@
+//! One port's TLS: its certificate, whom it trusts, and who a certificate's owner is.
+//!
+//! A handshake takes the certificates that are in use at that moment, and `reload` replaces them as
+//! a whole. No session is resumed, so every connection is judged by the current trust store.
+
+mod complaints;
+mod pem;
+mod profile;
+mod reload;
+mod rules;
+mod subject;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::sync::{Arc, RwLock};
+use std::{fmt, io};
+
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{CertificateError, ClientConfig, ClientConnection, Error, InvalidMessage};
+use rustls::{ServerConfig, ServerConnection};
+
+pub(crate) use complaints::complain;
+pub(crate) use pem::{Place, Source, convert_key_store, convert_trust_store};
+use profile::Loaded;
+pub(crate) use profile::{ClientAuth, Nodes, Profile};
+pub(crate) use reload::keep_fresh;
+pub(crate) use rules::Rules;
+
+use super::Principal;
+use crate::StartError;
+use crate::metadata::Address;
+
+pub(crate) struct Tls {
+    profile: Profile,
+    current: RwLock<Loaded>,
+}
+
+impl Tls {
+    pub(crate) fn load(profile: Profile) -> Result<Self, StartError> {
+        Ok(Self { current: RwLock::new(profile.load()?), profile })
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// What is wrong with the dates of the certificate in use, if anything.
+    pub(crate) fn date_warning(&self) -> Option<String> {
+        self.current().date_warning(&self.profile.listener)
+    }
+
+    pub(crate) fn server(&self) -> Arc<ServerConfig> {
+        self.current().server.clone()
+    }
+
+    /// How to dial another node, and the name that its certificate must have.
+    pub(crate) fn client(
+        &self,
+        address: &Address,
+    ) -> io::Result<(Arc<ClientConfig>, ServerName<'static>)> {
+        let nodes = self.profile.nodes.as_ref().expect("only the internal port dials");
+        let is_own = nodes.seen_from_here.as_ref() == Some(address);
+        let host = if is_own { &nodes.own_host } else { &address.host };
+        let name = ServerName::try_from(host.clone())
+            .map_err(|_| refusal(format!("no certificate can have the name {host:?}")))?;
+        Ok((self.current().client.clone().expect("the internal port can dial"), name))
+    }
+
+    /// The state of a connection that has just been accepted.
+    pub(crate) fn accepting(&self) -> io::Result<rustls::Connection> {
+        Ok(ServerConnection::new(self.server()).map_err(io::Error::other)?.into())
+    }
+
+    /// The state of a connection to another node.
+    pub(crate) fn dialling(&self, address: &Address) -> io::Result<rustls::Connection> {
+        let (config, name) = self.client(address)?;
+        Ok(ClientConnection::new(config, name).map_err(io::Error::other)?.into())
+    }
+
+    /// The owner of a certificate that the handshake has verified. Between nodes, it is an error
+    /// unless that is a node.
+    pub(crate) fn principal(&self, shown: Option<&CertificateDer<'_>>) -> io::Result<Principal> {
+        self.profile.principal(shown).map_err(refusal)
+    }
+
+    fn current(&self) -> impl std::ops::Deref<Target = Loaded> {
+        self.current.read().expect("no holder panics")
+    }
+}
+
+/// A port is equal only to itself, since what it shows changes.
+impl PartialEq for Tls {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Tls {}
+
+/// Shows nothing of the profile, which may hold a key and its password.
+impl fmt::Debug for Tls {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Tls({})", self.profile.listener)
+    }
+}
+
+/// A failed handshake's error, in an operator's words if TLS itself gave the reason.
+pub(crate) fn explain(error: io::Error) -> io::Error {
+    match error.downcast::<Error>() {
+        Ok(error) => refusal(reason(&error)),
+        Err(other) => other,
+    }
+}
+
+/// The same for a node that this one dialled. Those who dial try again in silence, so it warns.
+pub(crate) fn dial_failure(address: &Address, error: io::Error) -> io::Error {
+    let error = explain(error);
+    if error.kind() == io::ErrorKind::InvalidData {
+        complain(format!("closed a connection to the node at {address}: {error}"));
+    }
+    error
+}
+
+fn refusal(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {why}"))
+}
+
+fn reason(error: &Error) -> String {
+    use CertificateError::{BadSignature, Expired, ExpiredContext, UnknownIssuer};
+    // It may quote names from the certificate.
+    let told = error.to_string().replace(char::is_control, " ");
+    let known = match error {
+        Error::InvalidMessage(InvalidMessage::InvalidContentType) => {
+            "the other end sent plaintext, and this port needs TLS"
+        }
+        Error::NoCertificatesPresented => "the other end showed no certificate",
+        Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
+            "the certificate is not from an authority in the trust store"
+        }
+        Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "the certificate has expired",
+        Error::InvalidCertificate(_) if told.contains("UnsupportedCertVersion") => {
+            "the certificate is of X.509 version 1; issue it with an extension, such as subjectAltName"
+        }
+        Error::InvalidCertificate(_) if told.contains("CaUsedAsEndEntity") => {
+            "the certificate is an authority's own; issue one with basicConstraints=CA:FALSE"
+        }
+        Error::AlertReceived(alert) => return format!("the other end refused with {alert:?}"),
+        _ => return told,
+    };
+    known.to_owned()
+}

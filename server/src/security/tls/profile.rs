@@ -1,0 +1,215 @@
+//! A port's TLS settings, and what rustls needs made of them.
+//!
+//! Loading checks all that can be known without a peer, so that a fault shows here, with its cause.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::client::danger::ServerCertVerifier;
+use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion,
+};
+use x509_cert::Certificate;
+use x509_cert::der::{Decode, Encode};
+use x509_cert::time::Validity;
+
+use super::reload::Stamps;
+use super::{Rules, Source, reason, subject};
+use crate::StartError;
+use crate::metadata::Address;
+use crate::security::Principal;
+
+const AGREE: &str = "the settings leave a cipher suite for some version";
+
+pub(crate) struct Profile {
+    pub(crate) listener: String,
+    pub(crate) key: Source,
+    pub(crate) chain: Source,
+    pub(crate) password: Option<String>,
+    pub(crate) client_auth: ClientAuth,
+    /// Some suite is for one of these.
+    pub(crate) versions: Vec<&'static SupportedProtocolVersion>,
+    /// The most preferred first.
+    pub(crate) suites: Vec<SupportedCipherSuite>,
+    pub(crate) rules: Rules,
+    /// Only on the internal port, where a client's certificate is required.
+    pub(crate) nodes: Option<Nodes>,
+}
+
+/// Whether a client is asked for a certificate, and the authorities that it must be from.
+pub(crate) enum ClientAuth {
+    None,
+    Requested(Source),
+    Required(Source),
+}
+
+/// What makes a certificate a node's.
+pub(crate) struct Nodes {
+    /// Any principal will do if this is empty.
+    pub(crate) principals: BTreeSet<String>,
+    /// The name by which others dial this node.
+    pub(crate) own_host: String,
+    /// A lone voter dials itself on loopback, which its certificate need not name.
+    pub(crate) seen_from_here: Option<Address>,
+}
+
+pub(super) struct Loaded {
+    pub(super) server: Arc<ServerConfig>,
+    pub(super) client: Option<Arc<ClientConfig>>,
+    /// Of the files, from before they were read.
+    pub(super) stamps: Stamps,
+    validity: Validity,
+}
+
+impl Loaded {
+    pub(super) fn date_warning(&self, listener: &str) -> Option<String> {
+        let (Validity { not_before, not_after }, now) = (self.validity, SystemTime::now());
+        let valid = not_before.to_system_time()..=not_after.to_system_time();
+        (!valid.contains(&now)).then(|| {
+            format!(
+                "clients will refuse the certificate of the listener {listener}: it is valid only \
+                 from {not_before} to {not_after}"
+            )
+        })
+    }
+}
+
+impl Profile {
+    pub(crate) fn trust(&self) -> Option<&Source> {
+        match &self.client_auth {
+            ClientAuth::None => None,
+            ClientAuth::Requested(trust) | ClientAuth::Required(trust) => Some(trust),
+        }
+    }
+
+    pub(super) fn principal(
+        &self,
+        shown: Option<&CertificateDer<'_>>,
+    ) -> Result<Principal, String> {
+        let principal = match shown {
+            Some(certificate) => Principal::user(&self.rules.apply(&subject::of(certificate)?)?),
+            None if self.nodes.is_none() => return Ok(Principal::default()),
+            None => return Err(reason(&rustls::Error::NoCertificatesPresented)),
+        };
+        match &self.nodes {
+            Some(Nodes { principals, .. })
+                if !principals.is_empty() && !principals.contains(principal.as_str()) =>
+            {
+                Err(format!("{principal} is not in super.users, so it is not a node"))
+            }
+            _ => Ok(principal),
+        }
+    }
+
+    pub(super) fn load(&self) -> Result<Loaded, StartError> {
+        let stamps = Stamps::of(self);
+        let cipher_suites = self.suites.clone();
+        let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
+        let (own, validity) = self.identity(&provider)?;
+        let roots = self.trust().map(roots).transpose()?;
+        let of_clients = roots.clone().map_or_else(WebPkiClientVerifier::no_client_auth, |roots| {
+            let builder = WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
+            let is_optional = matches!(self.client_auth, ClientAuth::Requested(_));
+            let builder = if is_optional { builder.allow_unauthenticated() } else { builder };
+            builder.build().expect("there is an authority")
+        });
+        let shown = Arc::new(SingleCertAndKey::from(own.clone()));
+
+        let mut client = None;
+        if let Some((nodes, roots)) = self.nodes.as_ref().zip(roots) {
+            let of_servers = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
+            let of_servers = of_servers.build().expect("there is an authority");
+            self.check_as_a_node(nodes, &own.cert, &*of_clients, &*of_servers)?;
+            let mut config = ClientConfig::builder_with_provider(provider.clone())
+                .with_protocol_versions(&self.versions)
+                .expect(AGREE)
+                .with_webpki_verifier(of_servers)
+                .with_client_cert_resolver(shown.clone());
+            config.resumption = Resumption::disabled();
+            client = Some(Arc::new(config));
+        }
+        let mut server = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&self.versions)
+            .expect(AGREE)
+            .with_client_cert_verifier(of_clients)
+            .with_cert_resolver(shown);
+        server.ignore_client_order = true;
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 0;
+        Ok(Loaded { server: Arc::new(server), client, stamps, validity })
+    }
+
+    /// The key, with its own certificate first in the chain.
+    fn identity(
+        &self,
+        provider: &CryptoProvider,
+    ) -> Result<(Arc<CertifiedKey>, Validity), StartError> {
+        let key = self.key.key(self.password.as_deref())?;
+        let key = provider.key_provider.load_private_key(key).map_err(|_| {
+            let fix = "use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519";
+            self.key.refuse("its key is damaged, or of a kind that is not supported", fix)
+        })?;
+        let public_key = key.public_key().expect("ring knows the public half of its keys");
+        let mut chain = self.chain.certificates()?;
+        let mut own = None;
+        for (index, der) in chain.iter().enumerate() {
+            let parsed = Certificate::from_der(der).map_err(|_| damaged(&self.chain, index))?;
+            let contents = parsed.tbs_certificate;
+            if contents.subject_public_key_info.to_der().is_ok_and(|der| der == *public_key) {
+                own.get_or_insert((index, contents.validity));
+            }
+        }
+        let (index, validity) = own.ok_or_else(|| {
+            let fix = "use the certificate that was issued for this key";
+            self.chain.refuse("none of its certificates belongs to the private key", fix)
+        })?;
+        chain[..=index].rotate_right(1);
+        Ok((Arc::new(CertifiedKey::new(chain, key)), validity))
+    }
+
+    /// Judges this node as the others will, if their settings are the same.
+    fn check_as_a_node(
+        &self,
+        nodes: &Nodes,
+        chain: &[CertificateDer<'_>],
+        of_clients: &dyn ClientCertVerifier,
+        of_servers: &dyn ServerCertVerifier,
+    ) -> Result<(), StartError> {
+        let (own, issuers) = chain.split_first().expect("a chain is never empty");
+        let (host, now) = (&nodes.own_host, UnixTime::now());
+        let refuse = |why: String, fix: &str| {
+            self.chain.refuse(format!("other nodes would refuse this one: {why}"), fix)
+        };
+        let issue = format!(
+            "use a certificate from an authority in the trust store, with {host} as a \
+             subjectAltName, for both serverAuth and clientAuth"
+        );
+        let name = ServerName::try_from(&**host)
+            .map_err(|_| refuse(format!("no certificate can name {host}"), "use another name"))?;
+        (of_servers.verify_server_cert(own, issuers, &name, &[], now))
+            .and_then(|_| of_clients.verify_client_cert(own, issuers, now))
+            .map_err(|error| refuse(reason(&error), &issue))?;
+        let fix =
+            "list every node's principal in super.users, as ssl.principal.mapping.rules has it";
+        self.principal(Some(own)).map(drop).map_err(|why| refuse(why, fix))
+    }
+}
+
+fn roots(trust: &Source) -> Result<Arc<RootCertStore>, StartError> {
+    let mut roots = RootCertStore::empty();
+    for (index, certificate) in trust.certificates()?.into_iter().enumerate() {
+        roots.add(certificate).map_err(|_| damaged(trust, index))?;
+    }
+    Ok(Arc::new(roots))
+}
+
+fn damaged(source: &Source, index: usize) -> StartError {
+    source.refuse(format!("its certificate {} is damaged", index + 1), "save it again, whole")
+}
