@@ -5,15 +5,14 @@ use std::sync::Arc;
 use rustls::crypto::ring::cipher_suite as suite;
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
+use stave_engine::settings::pem::{Place, Source, convert_key_store, convert_trust_store};
 
 use super::Protocol;
 use super::broker::Settings;
 use crate::StartError;
-use crate::security::tls::{
-    ClientAuth, Nodes, Place, Profile, Rules, Source, Tls, convert_key_store, convert_trust_store,
-};
+use crate::security::tls::{ClientAuth, Nodes, Profile, Rules, Tls};
 
-pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
+const CLIENT_AUTH: &str = "ssl.client.auth";
 const KEY: &str = "ssl.keystore.key";
 const CHAIN: &str = "ssl.keystore.certificate.chain";
 const KEY_FILE: &str = "ssl.keystore.location";

@@ -14,6 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::greeting::{self, Target};
+use crate::limits::Refusal;
 use crate::net::Connection;
 use crate::quorum::Quorum;
 use crate::security::tls::{self, Tls};
@@ -50,10 +51,7 @@ pub(super) async fn accept(
             if let Err(error) = admit(stream, tls.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
             {
-                let caller = caller.ip();
-                tls::complain(format!(
-                    "closed a connection from {caller} to the internal port: {error}"
-                ));
+                Refusal::InternalPort.report(caller, error);
             }
         });
     }

@@ -97,6 +97,8 @@ enum Fault {
     UnansweredWrite(i16),
     #[error("authentication failed: {0}")]
     Unauthenticated(#[from] sasl::Refusal),
+    #[error(transparent)]
+    Tls(io::Error),
     #[error("TLS and SASL were not done within socket.connection.setup.timeout.ms")]
     SlowHandshake,
     #[error("nothing was received or sent for too long")]
@@ -117,7 +119,7 @@ impl Fault {
             },
             Self::Malformed(wire::shape::Malformed::TooManyElements) => Refusal::RequestSize,
             Self::SlowHandshake => Refusal::HandshakeTime,
-            Self::Unauthenticated(_) => Refusal::Authentication,
+            Self::Unauthenticated(_) | Self::Tls(_) => Refusal::Authentication,
             Self::NotReading => Refusal::UnreadResponse,
             _ => Refusal::BadRequest,
         }
@@ -205,8 +207,8 @@ async fn serve(
     let handshake = tls::handshake(&shard.config, &listener, &mut reader);
     let principal = match net::timeout(shard.config.handshake_max, handshake).await {
         Some(Ok(proved)) => proved.unwrap_or(principal),
-        Some(Err(error)) => return report(&client, error.into()),
-        None => return report(&client, Fault::Idle),
+        Some(Err(fault)) => return report(&client, fault),
+        None => return report(&client, Fault::SlowHandshake),
     };
     let gate = gate::Gate::new(&shard.config, &listener, sasl);
     let limits = connection::Limits {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::Fault;
 use crate::Config;
 use crate::net::FrameReader;
 use crate::security::{Principal, tls};
@@ -12,12 +13,16 @@ pub(super) async fn handshake(
     config: &Config,
     listener: &str,
     reader: &mut FrameReader,
-) -> io::Result<Option<Principal>> {
+) -> Result<Option<Principal>, Fault> {
     let Some(tls) = config.protection.listeners.get(listener).filter(|_| !reader.has_tls()) else {
         return Ok(None);
     };
-    let shown = reader.handshake(tls.accepting()?).await.map_err(tls::explain)?;
+    let shown =
+        reader.handshake(tls.accepting()?).await.map_err(|error| match tls::explain(error) {
+            error if error.kind() == io::ErrorKind::InvalidData => Fault::Tls(error),
+            error => Fault::Io(error),
+        })?;
     let has_sasl =
         config.listeners.iter().any(|one| one.name == listener && one.protocol.has_sasl());
-    (!has_sasl).then(|| tls.principal(shown.as_ref())).transpose()
+    (!has_sasl).then(|| tls.principal(shown.as_ref())).transpose().map_err(Fault::Tls)
 }

@@ -181,7 +181,8 @@ impl FrameReader {
         let pool = self.charge.pool().clone();
         let (mut room, mut pause, mut waited) = (pin!(pool.room()), FIRST_LOOK, Duration::ZERO);
         while timeout(pause, &mut room).await.is_none() {
-            let (missing, waiting) = (self.frames.missing_bytes(), self.waiting_bytes()?);
+            let (missing, waiting) =
+                (self.frames.missing_bytes(), self.socket.borrow().waiting_bytes()?);
             if waiting >= missing && pool.is_mostly_promised() {
                 return Ok(true);
             }
@@ -192,13 +193,6 @@ impl FrameReader {
             pause = waited.min(PATIENCE / 4);
         }
         Ok(false)
-    }
-
-    /// What could be read at once.
-    fn waiting_bytes(&self) -> io::Result<usize> {
-        // SAFETY: this reader keeps the descriptor open for the whole of the call.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.socket.borrow().as_raw_fd()) };
-        Ok(rustix::io::ioctl_fionread(descriptor)? as usize)
     }
 
     async fn receive(&mut self) -> io::Result<usize> {

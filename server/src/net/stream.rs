@@ -57,6 +57,8 @@ pub(super) struct Stream {
     tls: Option<Box<rustls::Connection>>,
     /// Of the caller's bytes, those whose records the kernel does not have in full.
     encrypted_bytes: usize,
+    /// No less than what rustls holds of an unfinished record.
+    undecrypted_bytes: usize,
     /// The peer has said, through TLS, that it will send no more.
     has_ended: bool,
     has_left: bool,
@@ -70,7 +72,14 @@ impl Stream {
 
     pub(super) fn new(tcp: TcpStream, tls: Option<Box<rustls::Connection>>) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
-        Ok(Self { tcp, tls, encrypted_bytes: 0, has_ended: false, has_left: false })
+        Ok(Self {
+            tcp,
+            tls,
+            encrypted_bytes: 0,
+            undecrypted_bytes: 0,
+            has_ended: false,
+            has_left: false,
+        })
     }
 
     pub(super) fn has_tls(&self) -> bool {
@@ -116,6 +125,11 @@ impl Stream {
         Pin::new(&mut self.tcp).poll_read(context, into)
     }
 
+    /// What has arrived and is not yet in a frame. With TLS it may be a little too much.
+    pub(super) fn waiting_bytes(&self) -> io::Result<usize> {
+        Ok(rustix::io::ioctl_fionread(self.descriptor())? as usize + self.undecrypted_bytes)
+    }
+
     /// Gives `take` the contents of each whole record, and how much of `records` is still to come.
     pub(super) fn decrypt(
         &mut self,
@@ -123,6 +137,7 @@ impl Stream {
         mut take: impl FnMut(&[u8], usize),
     ) -> io::Result<()> {
         let Some(session) = &mut self.tls else { return Ok(()) };
+        let mut last_fed_bytes = 0;
         loop {
             let mut reader = session.reader();
             match to_poll(reader.fill_buf())? {
@@ -134,10 +149,12 @@ impl Stream {
                     take(contents, records.len());
                     let taken = contents.len();
                     reader.consume(taken);
+                    self.undecrypted_bytes = last_fed_bytes;
                 }
                 Poll::Pending if records.is_empty() => break,
                 Poll::Pending => {
-                    session.read_tls(&mut records)?;
+                    last_fed_bytes = session.read_tls(&mut records)?;
+                    self.undecrypted_bytes += last_fed_bytes;
                     session.process_new_packets().map_err(invalid)?;
                 }
             }

@@ -9,6 +9,8 @@ use futures::future::{join, pending, ready};
 
 use super::*;
 use crate::memory::Pool;
+use crate::security::tls::Tls;
+use crate::security::tls::tests::Site;
 
 /// A reader, and a plain socket that has already sent it `bytes`.
 fn reader_of(bytes: &[u8]) -> (FrameReader, TcpStream) {
@@ -20,6 +22,15 @@ fn reader_of(bytes: &[u8]) -> (FrameReader, TcpStream) {
 
 #[test]
 fn frames_of_every_size_arrive_whole_and_in_order() {
+    carry_frames_of_every_size(None);
+}
+
+#[test]
+fn frames_of_every_size_arrive_whole_and_in_order_through_tls() {
+    carry_frames_of_every_size(Some(&Site::new().internal(&[]).unwrap()));
+}
+
+fn carry_frames_of_every_size(tls: Option<&Tls>) {
     let mut random = fastrand::Rng::with_seed(1);
     let frames: Vec<Bytes> = (0..400)
         .map(|turn| {
@@ -31,8 +42,15 @@ fn frames_of_every_size_arrive_whole_and_in_order() {
     block_on(async {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let (_, mut writer) = connect(&Address { host: "127.0.0.1".into(), port }).await.unwrap();
+        let address = Address { host: "127.0.0.1".into(), port };
+        let (mut caller, mut writer) = connect(&address).await.unwrap();
         let (mut reader, _) = adopt(Acceptor::new(listener).next().await.unwrap()).unwrap();
+        if let Some(tls) = tls {
+            let dialling = caller.handshake(tls.dialling(&address).unwrap());
+            let shown = join(dialling, reader.handshake(tls.accepting().unwrap())).await;
+            assert!(matches!(shown, (Ok(Some(_)), Ok(Some(_)))));
+        }
+        drop(caller);
         let send = async {
             for frame in &frames {
                 writer.push_copy(&(frame.len() as u32).to_be_bytes());

@@ -22,5 +22,6 @@ mod reports;
 mod restarts;
 mod soak;
 mod startup;
+mod tls;
 mod topics;
 mod transactions;

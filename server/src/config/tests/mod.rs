@@ -6,6 +6,7 @@ mod environment;
 mod files;
 mod limits;
 mod network;
+mod protection;
 mod topics;
 
 use super::*;
@@ -123,9 +124,10 @@ fn both_ends_of_every_range_fit_their_fields() {
 #[test]
 fn a_setting_for_safety_that_is_not_supported_stops_the_start() {
     assert_refused("authorizer.class.name=Standard", "access control", "remove it");
-    assert_refused("security.inter.broker.protocol=SSL", "between brokers", "remove it");
+    assert_refused("security.inter.broker.protocol=TLS", "not a protocol", "SASL_SSL");
     assert_refused("zookeeper.connect=zk:2181", "ZooKeeper", "controller.quorum.voters");
-    assert_eq!(load("authorizer.class.name= security.inter.broker.protocol=plaintext"), load(""));
+    let harmless = load("authorizer.class.name= security.inter.broker.protocol=plaintext");
+    assert_eq!(Config { disclosed: load("").disclosed, ..harmless }, load(""));
 }
 
 #[test]
@@ -151,9 +153,11 @@ fn a_misspelt_setting_stops_the_start_only_if_its_loss_is_unsafe() {
 #[test]
 fn kafkas_other_settings_share_one_warning_without_their_values() {
     assert_eq!(
-        warnings("num.io.threads=8 ssl.key.password=secret log.preallocate=true log.roll.hours=1"),
+        warnings(
+            "num.io.threads=8 ssl.keystore.password=secret log.preallocate=true log.roll.hours=1"
+        ),
         [
-            "these Kafka settings have no effect here: log.preallocate, num.io.threads, ssl.key.password"
+            "these Kafka settings have no effect here: log.preallocate, num.io.threads, ssl.keystore.password"
         ]
     );
 }

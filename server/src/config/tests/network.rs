@@ -75,14 +75,14 @@ fn a_listener_on_every_interface_advertises_the_host_name() {
 #[test]
 fn a_secure_listener_is_never_served_as_plaintext() {
     let map = "listener.security.protocol.map";
-    assert_refused("listeners=ssl://a:1", "uses SSL", "PLAINTEXT");
+    assert_refused("listeners=ssl://a:1", "uses TLS, but has no key", "ssl.keystore.location");
     assert_refused(
         &format!("listeners=OUT://a:1 {map}=out:sasl_ssl"),
-        "uses SASL_SSL",
-        "PLAINTEXT",
+        "OUT uses TLS",
+        "ssl.keystore.location",
     );
     assert_refused(&format!("{map}=PLAINTEXT:SASL_PLAINTEXT"), "uses SASL", "SCRAM-SHA-256");
-    assert_refused(&format!("{map}=CONTROLLER:SSL"), "CONTROLLER uses SSL", "PLAINTEXT");
+    assert_refused(&format!("{VOTER} {map}=CONTROLLER:SSL"), "CONTROLLER uses TLS", "PEM");
     assert_refused(&format!("{map}=CONTROLLER:TLS"), "no known protocol", "CONTROLLER:PLAINTEXT");
     assert_refused("listeners=SECURE://a:1", "no known protocol", "SECURE:PLAINTEXT");
 }

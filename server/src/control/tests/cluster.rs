@@ -1,7 +1,6 @@
 //! Control threads on loopback, each with a data directory, and no cores.
 
 use std::collections::BTreeMap;
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;

@@ -9,6 +9,8 @@ use futures::future::{pending, ready, select};
 
 use super::outbox::UNREAD_PATIENCE;
 use super::*;
+use crate::metadata::Address;
+use crate::security::tls::tests::Site;
 
 const PATIENT: Duration = Duration::MAX;
 
@@ -226,4 +228,39 @@ fn a_client_that_does_not_read_loses_its_connection_only_when_memory_is_short() 
         let _others = [responses.charge(1), responses.charge(1)];
         assert!(matches!(connection.await, Err(Fault::NotReading)));
     });
+}
+
+#[test]
+fn a_connection_that_leaves_takes_its_tls_state_and_an_unfinished_record_along() {
+    let tls = Site::new().internal(&[]).unwrap();
+    let (mut tcp, socket) = sent(&[]);
+    let mut session = tls.dialling(&Address { host: "127.0.0.1".into(), port: 9 }).unwrap();
+    let client = std::thread::spawn(move || {
+        session.complete_io(&mut tcp).unwrap();
+        let mut records = Vec::new();
+        for numbers in [0..3, 3..5] {
+            session.writer().write_all(&frames(numbers)).unwrap();
+            session.write_tls(&mut records).unwrap();
+        }
+        let (early, late) = records.split_at(records.len() - 10);
+        tcp.write_all(early).unwrap();
+        let rustls::Connection::Client(mut session) = session else { unreachable!() };
+        let mut answers = frames(0..3);
+        rustls::Stream::new(&mut session, &mut tcp).read_exact(&mut answers).unwrap();
+        tcp.write_all(late).unwrap();
+        session.send_close_notify();
+        session.write_tls(&mut tcp).unwrap();
+        // This fails unless the broker ends with its own notice.
+        rustls::Stream::new(&mut session, &mut tcp).read_to_end(&mut answers).unwrap();
+        answers
+    });
+    net::block_on(async {
+        let (mut reader, writer) = net::adopt(socket).unwrap();
+        reader.handshake(tls.accepting().unwrap()).await.unwrap();
+        let start = async |mut frame: Bytes, _| Ok(ready(echo(frame.get_i32())).boxed_local());
+        let (limits, hung_up) = (limits(PATIENT), SetOnce::new());
+        let socket = serve(reader, writer, limits, &hung_up, || true, start).await.unwrap();
+        run(socket.unwrap(), PATIENT, |number| ready(echo(number)).boxed_local()).await.unwrap();
+    });
+    assert_eq!(client.join().unwrap(), frames(0..5));
 }

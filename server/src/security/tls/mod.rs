@@ -3,8 +3,6 @@
 //! A handshake takes the certificates that are in use at that moment, and `reload` replaces them as
 //! a whole. No session is resumed, so every connection is judged by the current trust store.
 
-mod complaints;
-mod pem;
 mod profile;
 mod reload;
 mod rules;
@@ -19,8 +17,6 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{CertificateError, ClientConfig, ClientConnection, Error, InvalidMessage};
 use rustls::{ServerConfig, ServerConnection};
 
-pub(crate) use complaints::complain;
-pub(crate) use pem::{Place, Source, convert_key_store, convert_trust_store};
 use profile::Loaded;
 pub(crate) use profile::{ClientAuth, Nodes, Profile};
 pub(crate) use reload::keep_fresh;
@@ -28,6 +24,7 @@ pub(crate) use rules::Rules;
 
 use super::Principal;
 use crate::StartError;
+use crate::limits::Refusal;
 use crate::metadata::Address;
 
 pub(crate) struct Tls {
@@ -116,7 +113,7 @@ pub(crate) fn explain(error: io::Error) -> io::Error {
 pub(crate) fn dial_failure(address: &Address, error: io::Error) -> io::Error {
     let error = explain(error);
     if error.kind() == io::ErrorKind::InvalidData {
-        complain(format!("closed a connection to the node at {address}: {error}"));
+        Refusal::InternalPort.report(address, format_args!("in dialling this node, {error}"));
     }
     error
 }

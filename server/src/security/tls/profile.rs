@@ -16,13 +16,14 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion,
 };
+use stave_engine::settings::Problem;
+use stave_engine::settings::pem::Source;
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::time::Validity;
 
 use super::reload::Stamps;
-use super::{Rules, Source, reason, subject};
-use crate::StartError;
+use super::{Rules, reason, subject};
 use crate::metadata::Address;
 use crate::security::Principal;
 
@@ -108,9 +109,10 @@ impl Profile {
         }
     }
 
-    pub(super) fn load(&self) -> Result<Loaded, StartError> {
+    pub(super) fn load(&self) -> Result<Loaded, Problem> {
         let stamps = Stamps::of(self);
         let cipher_suites = self.suites.clone();
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
         let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
         let (own, validity) = self.identity(&provider)?;
         let roots = self.trust().map(roots).transpose()?;
@@ -150,7 +152,7 @@ impl Profile {
     fn identity(
         &self,
         provider: &CryptoProvider,
-    ) -> Result<(Arc<CertifiedKey>, Validity), StartError> {
+    ) -> Result<(Arc<CertifiedKey>, Validity), Problem> {
         let key = self.key.key(self.password.as_deref())?;
         let key = provider.key_provider.load_private_key(key).map_err(|_| {
             let fix = "use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519";
@@ -181,7 +183,7 @@ impl Profile {
         chain: &[CertificateDer<'_>],
         of_clients: &dyn ClientCertVerifier,
         of_servers: &dyn ServerCertVerifier,
-    ) -> Result<(), StartError> {
+    ) -> Result<(), Problem> {
         let (own, issuers) = chain.split_first().expect("a chain is never empty");
         let (host, now) = (&nodes.own_host, UnixTime::now());
         let refuse = |why: String, fix: &str| {
@@ -202,7 +204,7 @@ impl Profile {
     }
 }
 
-fn roots(trust: &Source) -> Result<Arc<RootCertStore>, StartError> {
+fn roots(trust: &Source) -> Result<Arc<RootCertStore>, Problem> {
     let mut roots = RootCertStore::empty();
     for (index, certificate) in trust.certificates()?.into_iter().enumerate() {
         roots.add(certificate).map_err(|_| damaged(trust, index))?;
@@ -210,6 +212,6 @@ fn roots(trust: &Source) -> Result<Arc<RootCertStore>, StartError> {
     Ok(Arc::new(roots))
 }
 
-fn damaged(source: &Source, index: usize) -> StartError {
+fn damaged(source: &Source, index: usize) -> Problem {
     source.refuse(format!("its certificate {} is damaged", index + 1), "save it again, whole")
 }

@@ -56,7 +56,7 @@ impl Watch {
             }
             Err(error) => {
                 let is_news = self.refused.replace(before).as_ref() != Some(&self.seen);
-                is_news.then_some(Err(error))
+                is_news.then(|| Err(error.into()))
             }
         }
     }

@@ -1,7 +1,6 @@
 //! A certificate's subject as Java prints it in the form of RFC 2253, so that ACLs and mapping rules
 //! that were written for Kafka mean the same here.
 
-use encoding_rs::UTF_16BE;
 use x509_cert::Certificate;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Any, Decode, Encode, Tag, Tagged};
@@ -47,8 +46,9 @@ fn text(value: &Any) -> Option<String> {
             String::from_utf8(bytes.to_vec()).ok()
         }
         Tag::TeletexString => Some(bytes.iter().copied().map(char::from).collect()),
-        Tag::BmpString => {
-            UTF_16BE.decode_without_bom_handling_and_without_replacement(bytes).map(Into::into)
+        Tag::BmpString if bytes.len().is_multiple_of(2) => {
+            let units = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
+            char::decode_utf16(units).map(Result::ok).collect()
         }
         _ => None,
     }

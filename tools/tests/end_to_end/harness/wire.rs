@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
     ResponseHeader, TopicName,
 };
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use rustls::{ClientConnection, Stream};
 use stave_engine::batch::{Batch, Builder, Sequence};
 
 use super::client::PartitionState;
@@ -21,22 +22,44 @@ use super::{PATIENCE, eventually};
 /// The newest version of Produce, Fetch and Metadata whose headers have no tagged fields.
 const VERSION: i16 = 8;
 
-pub(crate) struct Socket(TcpStream);
+pub(crate) struct Socket(TcpStream, Option<ClientConnection>);
 
 impl Socket {
     pub(crate) fn connect(address: &str) -> Self {
-        Self(TcpStream::connect(address).unwrap())
+        Self(TcpStream::connect(address).unwrap(), None)
     }
 
     /// A connection on which a broker has answered, unless it is refused or reset.
     pub(crate) fn answering(address: &str) -> Option<Self> {
-        let mut socket = Self(TcpStream::connect(address).ok()?);
-        socket.0.write_all(&frame(ApiVersionsRequest::KEY, 0, &[])).ok()?;
-        socket.receive_bytes().map(|_| socket)
+        Self(TcpStream::connect(address).ok()?, None).greet()
+    }
+
+    pub(crate) fn answering_with_tls(address: &str, session: ClientConnection) -> Option<Self> {
+        Self(TcpStream::connect(address).ok()?, Some(session)).greet()
+    }
+
+    fn greet(mut self) -> Option<Self> {
+        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.write(&frame(ApiVersionsRequest::KEY, 0, &[])).ok()?;
+        self.receive_bytes().map(|_| self)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.1 {
+            Some(session) => Stream::new(session, &mut self.0).write_all(bytes),
+            None => self.0.write_all(bytes),
+        }
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> io::Result<()> {
+        match &mut self.1 {
+            Some(session) => Stream::new(session, &mut self.0).read_exact(into),
+            None => self.0.read_exact(into),
+        }
     }
 
     pub(crate) fn send_bytes(&mut self, bytes: &[u8]) {
-        self.0.write_all(bytes).unwrap();
+        self.write(bytes).unwrap();
     }
 
     pub(crate) fn send<R: Request>(&mut self, request: &R, version: i16) {
@@ -50,12 +73,14 @@ impl Socket {
     pub(crate) fn receive_bytes(&mut self) -> Option<Bytes> {
         self.0.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut size = [0; 4];
-        match self.0.read_exact(&mut size).map_err(|error| error.kind()) {
+        match self.read(&mut size).map_err(|error| error.kind()) {
             Err(io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => return None,
+            // An alert.
+            Err(io::ErrorKind::InvalidData) if self.1.is_some() => return None,
             outcome => outcome.unwrap(),
         }
         let mut response = vec![0; u32::from_be_bytes(size) as usize];
-        self.0.read_exact(&mut response).unwrap();
+        self.read(&mut response).unwrap();
         let mut response = Bytes::from(response);
         assert_eq!(ResponseHeader::decode(&mut response, 0).unwrap().correlation_id, 1);
         Some(response)

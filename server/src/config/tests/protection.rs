@@ -1,0 +1,151 @@
+//! Which ports get TLS, which settings stop a start, and which earn a warning.
+
+use super::*;
+use crate::security::tls::ClientAuth;
+use crate::security::tls::tests::Site;
+
+const MAP: &str = "listener.security.protocol.map";
+const SASL: &str = "sasl.enabled.mechanisms=SCRAM-SHA-256";
+const SPREAD: &str = "node.id=1 controller.quorum.voters=1@127.0.0.1:3,2@b:3";
+
+fn with_stores(site: &Site, settings: &str) -> String {
+    format!("{} {SASL} {settings}", site.stores().join(" "))
+}
+
+fn told(settings: &str) -> String {
+    let mut all = Vec::new();
+    Config::read_and_warn(None, &[], &words(settings), |warning| all.push(warning)).unwrap();
+    all.join("\n")
+}
+
+#[test]
+fn with_sasl_only_a_listeners_own_setting_asks_for_certificates() {
+    let site = Site::new();
+    let settings = with_stores(
+        &site,
+        &format!(
+            "listeners=A://a:1,B://a:2,C://a:3,D://a:4,E://a:5 ssl.client.auth=REQUIRED \
+             {MAP}=A:SSL,B:SSL,C:SASL_SSL,D:SASL_SSL,E:PLAINTEXT \
+             listener.name.b.ssl.client.auth=none listener.name.D.ssl.client.auth=requested"
+        ),
+    );
+    let config = load(&settings);
+    let asks = config.protection.listeners.values().map(|tls| match tls.profile().client_auth {
+        ClientAuth::None => "none",
+        ClientAuth::Requested(_) => "requested",
+        ClientAuth::Required(_) => "required",
+    });
+    assert_eq!(Vec::from_iter(asks), ["required", "none", "none", "requested"]);
+    assert!(told(&settings).ends_with("set listener.name.c.ssl.client.auth"));
+}
+
+#[test]
+fn a_tls_setting_is_heeded_or_stops_the_start() {
+    let site = Site::new();
+    let with = |more: &str| with_stores(&site, &format!("listeners=SSL://a:1 {more}"));
+    for (more, cause, fix) in [
+        ("ssl.client.auth=true", "it is unknown", "required, requested or none"),
+        ("ssl.client.auth=required ssl.truststore.location=", "trusts nobody", "truststore"),
+        ("ssl.keystore.key=text", "both ssl.keystore.location and", "keep one"),
+        ("ssl.enabled.protocols=TLSv1.1", "none of them is supported", "TLSv1.3, TLSv1.2"),
+        ("ssl.cipher.suites=TLS_RSA_WITH_RC4_128_SHA", "none of them", "TLS_AES_128_GCM_SHA256"),
+        (
+            "ssl.enabled.protocols=TLSv1.2 ssl.cipher.suites=TLS_AES_128_GCM_SHA256",
+            "for a version",
+            "add one",
+        ),
+        ("ssl.principal.mapping.rules=DEFAULT,RULE:a", "rule 2 is neither", "RULE:^CN="),
+        ("ssl.clientauth=required", "did you mean ssl.client.auth?", "remove it"),
+        ("listener.name.ssl.ssl.clint.auth=required", "did you mean ssl.client.auth?", "remove"),
+        ("listener.name.sll.ssl.client.auth=required", "no known listener", "correct"),
+        ("listener.name.ssl.ssl.engine.factory.class=X", "not supported", "remove"),
+        ("principal.builder.class=X", "a Java class", "mapping.rules"),
+    ] {
+        assert_refused(&with(more), cause, fix);
+    }
+    let older = with("ssl.enabled.protocols=TLSv1.2,TLSv1.1 ssl.keystore.password=x");
+    assert!(told(&older).contains("TLSv1.1") && told(&older).contains("ssl.keystore.password"));
+    assert_eq!(load(&older).protection.listeners["SSL"].profile().suites.len(), 6);
+}
+
+#[test]
+fn no_key_or_password_is_described_or_printed() {
+    let site = Site::new();
+    let secrets = "ssl.key.password=sesame listener.name.ssl.ssl.key.password=sesame";
+    let config = load(&with_stores(&site, &format!("listeners=SSL://a:1 {secrets}")));
+    let described = describe::Describer::new(&config, &Default::default()).broker();
+    assert!(!format!("{config:?} {described:?}").contains("sesame"));
+    assert!(described.iter().any(|one| one.name == "ssl.key.password" && one.is_sensitive));
+}
+
+#[test]
+fn the_internal_port_follows_the_controllers_listener_even_if_it_is_not_listed() {
+    let site = Site::new();
+    let broker = "process.roles=broker node.id=9 controller.quorum.bootstrap.servers=c:1";
+    let broker = with_stores(&site, &format!("{broker} {MAP}=CONTROLLER:SSL"));
+    assert!(load(&broker).protection.internal.is_some());
+    let authorizer =
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    assert_refused(&format!("{broker} {authorizer}"), "would pass for a node's", "super.users=");
+    load(&format!("{broker} {authorizer} super.users=User:CN=node"));
+    assert_refused(&format!("{broker} controller.listener.names=CONTROLLER,B"), "differ", "one");
+    assert_refused(&format!("{MAP}=CONTROLLER:SASL_SSL"), "only by certificates", "CONTROLLER:SSL");
+}
+
+#[test]
+fn a_lone_voter_dials_itself_by_the_name_that_it_advertises() {
+    let site = Site::new();
+    site.issue("node", "public");
+    let config = load(&with_stores(
+        &site,
+        &format!(
+            "listeners=SSL://:1,CONTROLLER://:2 advertised.listeners=SSL://public:1 \
+             {MAP}=CONTROLLER:SSL"
+        ),
+    ));
+    let name = |at| config.protection.internal.as_ref().unwrap().client(at).unwrap().1;
+    assert_eq!(name(&config.voters[&BrokerId(1)]).to_str(), "public");
+    assert_eq!(name(&address("127.0.0.1", 3)).to_str(), "127.0.0.1");
+}
+
+#[test]
+fn replication_that_kafka_would_protect_never_leaves_the_machine_in_the_clear() {
+    let site = Site::new();
+    let listeners = "listeners=SSL://:1,SASL_PLAINTEXT://:2,CONTROLLER://:3";
+    for asks in ["security.inter.broker.protocol=SSL", "inter.broker.listener.name=SASL_PLAINTEXT"]
+    {
+        let with = |more: &str| with_stores(&site, &format!("{listeners} {asks} {more}"));
+        assert_refused(&with(SPREAD), "replication uses the internal port", "CONTROLLER:SSL");
+        assert!(
+            load(&with(&format!("{SPREAD} {MAP}=CONTROLLER:SSL"))).protection.internal.is_some()
+        );
+        let here = with("node.id=1 controller.quorum.voters=1@localhost:3,2@127.0.0.1:4");
+        assert_eq!(load(&here).internal, address("localhost", 3));
+        assert!(told(&here).contains("listens only on localhost:3"));
+        assert_eq!(
+            load(&with("listeners=SSL://:1,SASL_PLAINTEXT://:2")).internal.host,
+            "127.0.0.1"
+        );
+    }
+    let controller = "process.roles=controller listeners=CONTROLLER://:3";
+    load(&format!("{SPREAD} {controller} security.inter.broker.protocol=SSL"));
+}
+
+#[test]
+fn each_port_that_is_open_without_protection_earns_one_warning() {
+    let site = Site::new();
+    let open = |settings: &str| {
+        let risks = load(&with_stores(&site, settings)).risks().into_iter();
+        Vec::from_iter(risks.map(|risk| risk.cause.split(" is open").next().unwrap().to_owned()))
+    };
+    assert_eq!(open("metrics.listener=localhost:9"), [""; 0]);
+    assert_eq!(open("listeners=PLAINTEXT://:1"), ["the listener PLAINTEXT"]);
+    let all = format!("{SPREAD} listeners=SSL://:1,SASL_SSL://:2,CONTROLLER://:3");
+    assert_eq!(
+        open(&format!("{all} metrics.listener=:9")),
+        ["the listener SSL", "the internal port", "metrics.listener"]
+    );
+    let mutual = format!("{all} {MAP}=CONTROLLER:SSL ssl.client.auth=required");
+    assert_eq!(open(&mutual), ["the internal port"]);
+    assert_eq!(open(&format!("{mutual} super.users=User:CN=node")), [""; 0]);
+}
