@@ -9,7 +9,6 @@ use crate::StartError;
 
 /// Name, its harmless value, what it asks for, and the fix.
 pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
-    ("authorizer.class.name", "", "access control", "remove it, if every client may do anything"),
     ("create.topic.policy.class.name", "", "a Java policy", "remove it, if any topic is allowed"),
     ("alter.config.policy.class.name", "", "a Java policy", "remove it, if any change is allowed"),
     (
@@ -42,6 +41,7 @@ const PROTECTIVE: &[(&str, Matters)] = &[
     ("log.cleanup.policy", |value| !value.contains("delete")),
     ("delete.topic.enable", |value| value == "false"),
     ("connections.max.reauth.ms", is_beyond::<0>),
+    ("authorizer.class.name", |value| !value.is_empty()),
     ("log.dirs", |value| !value.is_empty()),
     ("log.dir", |value| !value.is_empty()),
     ("controller.quorum.voters", |value| !value.is_empty()),

@@ -3,6 +3,7 @@
 //! Names and defaults are Kafka's, unless `docs/configuration.md` says otherwise. Everything is
 //! checked here, so the rest of the broker can trust a [`Config`]. No setting is dropped in silence.
 
+mod access;
 mod broker;
 mod coordinators;
 pub(crate) mod describe;
@@ -35,6 +36,7 @@ use crate::StartError;
 use crate::limits::ConnectionLimits;
 use crate::memory::Budget;
 use crate::metadata::Address;
+use crate::security::acl::Authorizer;
 use broker::Settings;
 use coordinators::InternalTopic;
 use describe::Disclosed;
@@ -106,6 +108,8 @@ pub struct Config {
     pub(crate) unclean_leader_election: bool,
     pub(crate) topic_defaults: TopicDefaults,
     pub(crate) disclosed: Disclosed,
+    /// With none, every client may do anything.
+    pub(crate) authorizer: Option<Authorizer>,
 
     pub(crate) internal_topics: BTreeMap<&'static str, InternalTopic>,
     /// How long a coordinator's answer waits for its records to be replicated.
@@ -152,6 +156,7 @@ impl Config {
     ) -> Result<Self, StartError> {
         let given = source::read(file, environment, overrides)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);
+        access::warning(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
         let config = Self::resolve(
             &Settings::check(&given)?,
@@ -248,6 +253,7 @@ impl Config {
             unclean_leader_election: topic_defaults.unclean_election(),
             topic_defaults,
             disclosed: Disclosed::of(settings.given()),
+            authorizer: access::authorizer(settings)?,
             internal_topics: coordinators::internal_topics(settings),
             commit_timeout: milliseconds("offsets.commit.timeout.ms"),
             groups: coordinators::groups(settings)?,

@@ -11,9 +11,10 @@ use uuid::Uuid;
 use super::brokers::Sessions;
 use super::draft::Draft;
 use super::quotas::{self, QuotaChange};
-use super::{ApiError, Move, UserChange, configs, leaders, reassignment, topics, users};
+use super::{ApiError, Move, UserChange, acls, configs, leaders, reassignment, topics, users};
 use crate::config::dynamic::Edits;
 use crate::metadata::{Receipt, Record};
+use crate::security::acl::Acl;
 use crate::security::sasl::Secret;
 
 /// Past either of these the oldest receipts go, but never the latest.
@@ -51,6 +52,9 @@ pub(crate) enum Admin {
         /// Random, for a cluster that has none yet: the controller draws no numbers.
         salt_key: Secret<[u8; 32]>,
     },
+    CreateAcls(Vec<Acl>),
+    /// These are one item together.
+    DeleteAcls(Vec<Acl>),
 }
 
 /// What has settings.
@@ -87,7 +91,8 @@ impl Admin {
             Self::CreatePartitions { topics, .. } => topics.len(),
             Self::ElectLeaders { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
             Self::AlterUsers { changes, .. } => changes.len(),
-            Self::UnregisterBroker(_) => 1,
+            Self::UnregisterBroker(_) | Self::DeleteAcls(_) => 1,
+            Self::CreateAcls(acls) => acls.len(),
             Self::Reassign { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
         }
     }
@@ -115,6 +120,11 @@ pub(super) fn administer(
         }
         Admin::ElectLeaders { election, topics } => leaders::elect(draft, *election, topics),
         Admin::AlterUsers { changes, salt_key } => users::alter(draft, changes, salt_key),
+        Admin::CreateAcls(new) => acls::create(draft, new),
+        Admin::DeleteAcls(old) => {
+            acls::delete(draft, old);
+            vec![Ok(())]
+        }
         Admin::UnregisterBroker(id) => vec![sessions.unregister(draft, *id)],
         Admin::Reassign { topics, allow_replication_factor_change } => {
             reassignment::alter(draft, topics, *allow_replication_factor_change)

@@ -5,6 +5,7 @@
 //! only once a change handed over *after* its request has committed, even if that change is empty.
 //! So every answer was true of the latest metadata, and a deposed controller gives none.
 
+mod acls;
 mod admin;
 mod api;
 mod balance;

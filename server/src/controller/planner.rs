@@ -114,7 +114,8 @@ impl Planner {
                     let message = format!("topic {name:?} already exists");
                     return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));
                 }
-                Some(taken) => format!("{name:?} differs from topic {taken:?} only in '.' and '_'"),
+                // Its name may be one that the client is not allowed to know.
+                Some(_) => format!("{name:?} differs from another topic only in '.' and '_'"),
             }
         };
         Err(ApiError::new(ResponseError::InvalidTopicException, problem))

@@ -63,9 +63,17 @@ impl Writer {
 
     /// Ends a flexible structure with its tagged field 0.
     pub(super) fn end_with(&mut self, put: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        self.end_with_tag(0, put)
+    }
+
+    pub(super) fn end_with_tag(
+        &mut self,
+        tag: usize,
+        put: impl FnOnce(&mut Self) -> &mut Self,
+    ) -> &mut Self {
         let mut field = Self { bytes: Vec::new(), flexible: true };
         put(&mut field);
-        self.raw(&[1, 0]).varint(field.bytes.len());
+        [1, tag, field.bytes.len()].into_iter().for_each(|number| self.varint(number));
         self.raw(&field.bytes)
     }
 
@@ -151,15 +159,20 @@ impl<'a> Reader<'a> {
 
     /// Ends a flexible structure. Gives its tagged field 0, which is empty if it is absent.
     pub(super) fn end(&mut self) -> Option<Self> {
-        let mut first = Self { rest: &[], flexible: true };
+        self.end_with_tag(0)
+    }
+
+    /// [`Self::end`], for another tagged field.
+    pub(super) fn end_with_tag(&mut self, wanted: usize) -> Option<Self> {
+        let mut found = Self { rest: &[], flexible: true };
         for _ in 0..self.varint()? {
             let (tag, size) = (self.varint()?, self.varint()?);
             let field = self.raw(size)?;
-            if tag == 0 {
-                first.rest = field;
+            if tag == wanted {
+                found.rest = field;
             }
         }
-        Some(first)
+        Some(found)
     }
 
     fn length(&mut self) -> Option<usize> {

@@ -21,6 +21,7 @@ use super::{Commit, Groups, Settings, Step};
 use crate::controller::ApiError;
 use crate::coordinator::Context;
 use crate::metadata::Image;
+use crate::security::acl::Subject;
 
 /// A longer client id is cut. It is only shown, and used as the start of a member id.
 const CLIENT_ID_MAX_BYTES: usize = 255;
@@ -31,6 +32,8 @@ pub(crate) struct Caller {
     pub(super) version: i16,
     /// Random. It goes into a member's id, should the request need one.
     pub(super) token: Uuid,
+    /// `None` if it may see every topic.
+    pub(super) subject: Option<Subject>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,7 +45,11 @@ pub(super) struct Client {
 impl Caller {
     pub(crate) fn new(client_id: &str, host: String, version: i16, token: Uuid) -> Self {
         let id = client_id[..client_id.floor_char_boundary(CLIENT_ID_MAX_BYTES)].to_owned();
-        Self { client: Client { id, host }, version, token }
+        Self { client: Client { id, host }, version, token, subject: None }
+    }
+
+    pub(crate) fn bound_as(self, subject: Option<Subject>) -> Self {
+        Self { subject, ..self }
     }
 }
 

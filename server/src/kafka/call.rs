@@ -1,6 +1,7 @@
 //! One request, from its frame to the API that answers it.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -9,7 +10,8 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
-use super::apis::{self, APIS};
+use super::access::Bound;
+use super::apis::{self, APIS, Api};
 use super::connection::Answer;
 use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
@@ -20,11 +22,14 @@ use crate::security::sasl::Authenticator;
 /// A request whose body has the right shape.
 pub(super) struct Call {
     pub(super) session: Rc<Session>,
+    pub(super) api: &'static Api,
     pub(super) version: i16,
     /// A request's own time limits run from here, however long it waits for its turn.
     pub(super) received_at: Instant,
     /// For the request's bytes.
     pub(super) charge: Charge,
+    /// Set at the first check.
+    pub(super) bound: OnceCell<Option<Bound>>,
     correlation_id: i32,
     /// From the client id on, until it is decoded.
     frame: Bytes,
@@ -66,7 +71,17 @@ pub(super) async fn start(
     walk.structure(api.shape)?;
 
     let (session, charge) = (session.clone(), session.shard.requests.charge(frame.len()));
-    let call = Call { session, version, received_at, charge, correlation_id, frame, header_bytes };
+    let call = Call {
+        session,
+        api,
+        version,
+        received_at,
+        charge,
+        bound: OnceCell::new(),
+        correlation_id,
+        frame,
+        header_bytes,
+    };
     if listing::is_listing(key) {
         return Ok(listing::answer(call, key, api.work));
     }
@@ -98,7 +113,13 @@ impl Call {
     /// A copy that can be answered in its place. Only the original is charged.
     pub(super) fn again(&self) -> Self {
         let (session, frame) = (self.session.clone(), self.frame.clone());
-        Self { session, frame, charge: self.charge.pool().charge(0), ..*self }
+        Self {
+            session,
+            frame,
+            charge: self.charge.pool().charge(0),
+            bound: OnceCell::new(),
+            ..*self
+        }
     }
 
     pub(super) fn body_bytes(&self) -> usize {

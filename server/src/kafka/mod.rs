@@ -3,6 +3,7 @@
 //! [`accept`] deals sockets out to the cores. A `connection` keeps one socket's requests in order,
 //! `call` checks each against the table in `apis`, and the API's own module answers it.
 
+mod access;
 mod affinity;
 mod apis;
 mod call;
@@ -35,6 +36,7 @@ use crate::net;
 use crate::security::Principal;
 use crate::security::sasl::{self, Authenticator};
 use crate::shard::{Shard, Stopped};
+pub(crate) use access::Warden;
 
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// Accepting fails mostly for want of descriptors, which trying again at once would not bring.
@@ -129,7 +131,8 @@ impl Fault {
 /// Serves one listener, dealing its connections out to the cores in turn.
 ///
 /// Clients wait in the socket's backlog until every core knows that this broker is active. Before
-/// that, a core's metadata may be empty or old, and would tell them that their topics are gone.
+/// that, a core's metadata may be empty or old, and would tell them that their topics are gone,
+/// or judge them by ACLs that have since changed.
 pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: TcpListener) {
     let cores = (0..shard.config.shards).map(ShardId);
     for core in cores.clone() {

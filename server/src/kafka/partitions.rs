@@ -11,7 +11,7 @@ use crate::metadata::{Address, Broker, BrokerStatus, Image, Topic};
 use crate::shard::{Shard, Stopped};
 
 /// The first version of Produce, and of Fetch, that names topics by id.
-const TOPIC_IDS_SINCE: i16 = 13;
+pub(super) const TOPIC_IDS_SINCE: i16 = 13;
 
 pub(super) fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, Code> {
     let topic = image.topic_ids.get(name).and_then(|id| image.topics.get(id));

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use stave_engine::{BrokerEpoch, BrokerId, PartitionId, PartitionState, TopicId};
 use uuid::Uuid;
 
+use crate::security::acl::Acls;
 pub(crate) use record::{Change, Record};
 
 use crate::quotas::Quotas;
@@ -37,6 +38,7 @@ pub(crate) struct Image {
     pub(crate) quotas: Arc<Quotas>,
     /// Of operators' latest changes, oldest first.
     pub(crate) receipts: Arc<VecDeque<Receipt>>,
+    pub(crate) acls: Arc<Acls>,
 }
 
 impl Image {

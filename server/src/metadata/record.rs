@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::{Broker, BrokerStatus, Image, Partition, Receipt, Tombstone, Topic};
 use crate::quotas::{Entity, Rates};
+use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub(crate) enum Record {
     Credential(String, Hash, Option<Arc<Credential>>),
     SaltKey(Secret<[u8; 32]>),
     Quota(Entity, Rates),
+    Acl(Acl),
+    DeleteAcl(Acl),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -116,6 +119,8 @@ impl Image {
             }
             Record::SaltKey(key) => Arc::make_mut(&mut self.users).salt_key = Some(key.clone()),
             Record::Quota(entity, rates) => Arc::make_mut(&mut self.quotas).set(entity, *rates),
+            Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
+            Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),
             Record::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));

@@ -26,6 +26,7 @@ use crate::broker::calls::Links;
 use crate::config::Config;
 use crate::control::{Control, View};
 use crate::coordinator::Coordinators;
+use crate::kafka::Warden;
 use crate::limits::Commons;
 use crate::memory::Pool;
 use crate::net;
@@ -50,6 +51,7 @@ pub(crate) struct Shard {
     pub(crate) control: Control,
     /// The metadata that `core` has acted on.
     pub(crate) view: RefCell<View>,
+    pub(crate) warden: Warden,
     /// The writes that this core's connections have answered.
     pub(crate) stages: RefCell<Recorder>,
     /// What this core's connections have read, until it is answered or in a log.
@@ -135,6 +137,7 @@ impl Shard {
             config,
             core,
             links: Links::default(),
+            warden: Warden::new(control.views()),
             control,
             view: RefCell::default(),
             stages,

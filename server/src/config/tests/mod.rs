@@ -131,6 +131,24 @@ fn a_setting_for_safety_that_is_not_supported_stops_the_start() {
 }
 
 #[test]
+fn kafkas_own_authorizer_is_known_by_both_its_names() {
+    for class in ["org.apache.kafka.metadata.authorizer.Standard", "kafka.security.authorizer.Acl"]
+    {
+        let on = format!("authorizer.class.name={class}Authorizer");
+        let authorizer =
+            load(&format!("{on} super.users=User:CN=a,O=b;User:c;")).authorizer.unwrap();
+        assert_eq!(Vec::from_iter(authorizer.super_users), ["User:CN=a,O=b", "User:c"]);
+        assert!(!authorizer.is_open);
+        let open = format!("{on} allow.everyone.if.no.acl.found=true");
+        assert!(load(&open).authorizer.unwrap().is_open && warnings(&open).is_empty());
+        assert_refused(&format!("{on} super.users=alice"), "principals", "User:alice;User:bob");
+        assert_refused(&format!("{on} super.users=User:a,User:b"), "semicolons", "User:alice;");
+    }
+    assert_eq!(load("super.users=User:a").authorizer, None);
+    assert!(warnings("super.users=User:a")[0].contains("every client may do anything"));
+}
+
+#[test]
 fn a_misspelt_setting_stops_the_start_only_if_its_loss_is_unsafe() {
     for (given, meant) in [
         ("authoriser.class.name=Standard", "authorizer.class.name"),

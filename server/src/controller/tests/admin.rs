@@ -5,6 +5,8 @@ use kafka_protocol::ResponseError as Code;
 use super::*;
 use crate::config::dynamic::{Edit, Edits};
 use crate::controller::admin::RECEIPTS_MAX;
+use crate::security::acl::tests::allow;
+use crate::security::acl::{ACLS_MAX, Operation, ResourceType};
 
 const MINIMUM: &str = "min.insync.replicas";
 const CLUSTER_WIDE: Resource = Resource::Broker(None);
@@ -235,4 +237,25 @@ fn a_fenced_broker_that_still_runs_is_told_to_stop_once_it_is_unregistered() {
     assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Ousted::Unregistered));
     cluster.register(&registration);
     assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Ousted::Unregistered));
+}
+
+#[test]
+fn a_late_copy_of_a_change_to_acls_undoes_nothing_and_a_full_list_takes_none() {
+    let mut cluster = Cluster::of(3);
+    let acl = |number: usize| allow(Operation::Read, ResourceType::Topic, &number.to_string());
+    let (create, delete) =
+        (Admin::CreateAcls(vec![acl(0), acl(0)]), Admin::DeleteAcls(vec![acl(0)]));
+    let (first, second) = (cluster.fresh_id(), cluster.fresh_id());
+    for (request, change, left) in [(first, &create, 1), (second, &delete, 0), (first, &create, 0)]
+    {
+        assert_eq!(cluster.apply_as(request, change.clone()), Ok(()));
+        assert_eq!(cluster.image.acls.len(), left);
+    }
+
+    cluster.apply(Admin::CreateAcls((1..ACLS_MAX).map(acl).collect())).unwrap();
+    let too_many = Admin::CreateAcls(vec![acl(0), acl(ACLS_MAX)]);
+    assert_eq!(cluster.apply(too_many), Err(Code::PolicyViolation));
+    assert!(!cluster.image.acls.contains(&acl(0)));
+    cluster.apply(Admin::CreateAcls(vec![acl(0), acl(1)])).unwrap();
+    assert_eq!(cluster.image.acls.len(), ACLS_MAX);
 }

@@ -167,7 +167,7 @@ impl Consumer {
     ) -> Result<Profile, ApiError> {
         let kept = former.filter(|_| request.member_epoch != JOINING);
         let old = kept.map_or_else(Profile::default, |id| self.members[id].profile.clone());
-        let subscription = match old.subscription.revise(request)? {
+        let subscription = match old.subscription.revise(request, &caller.subject)? {
             Some(revised) => self.admit_subscription(former, revised)?,
             None => old.subscription,
         };
@@ -189,7 +189,9 @@ impl Consumer {
     ) -> Result<Rc<Subscription>, ApiError> {
         let others = self.members.iter().filter(|(id, _)| Some(id.as_str()) != former);
         let all = others.map(|(_, member)| &*member.profile.subscription).chain([&new]);
-        let patterns = BTreeSet::from_iter(all.clone().filter(|one| one.pattern.is_some()));
+        let patterns =
+            all.clone().filter_map(|one| Some((one.bytes, one.pattern.as_ref()?, &one.names)));
+        let patterns = BTreeSet::from_iter(patterns);
         if patterns.len() > PATTERNS_MAX
             || all.map(|one| one.bytes).sum::<usize>() > STATE_MAX_BYTES
         {

@@ -48,7 +48,8 @@ pub(super) struct Consumer {
     held: Partitions,
     /// The topics of each subscription that a member has, as of `catalog`.
     resolved: BTreeMap<Rc<Subscription>, Topics>,
-    catalog: Option<i64>,
+    /// With the version of the ACLs.
+    catalog: Option<(i64, u64)>,
     rest_until: Duration,
 }
 
@@ -182,7 +183,8 @@ impl Consumer {
     /// Begins an epoch if the members `have_changed` or their topics have, and brings the target up
     /// to it. With no change this costs nothing.
     fn retarget(&mut self, step: &mut Step<'_>, have_changed: bool) {
-        let topics_may_differ = self.catalog.replace(step.catalog) != Some(step.catalog);
+        let catalog = (step.catalog, step.image.acls.version());
+        let topics_may_differ = self.catalog.replace(catalog) != Some(catalog);
         if topics_may_differ {
             self.resolved.clear();
         }
@@ -209,7 +211,12 @@ impl Consumer {
             });
         }
         let topics = self.resolved.values().flatten().map(|(&id, &partitions)| (id, partitions));
-        fingerprint(Topics::from_iter(topics))
+        // One member can lose the right to a topic while the group as a whole keeps it.
+        let narrowed = self.resolved.iter().filter(|(one, _)| one.subject.is_some());
+        let narrowed = narrowed.flat_map(|(_, topics)| {
+            topics.keys().map(|&id| (id, 0)).chain([(TopicId::default(), -1)])
+        });
+        fingerprint(Topics::from_iter(topics).into_iter().chain(narrowed))
     }
 
     fn assign(&mut self, step: &mut Step<'_>) {

@@ -13,8 +13,12 @@ use crate::groups::codec::{Reader, Writer};
 use crate::groups::duration;
 use crate::groups::membership::Client;
 use crate::groups::records::{Key, Records};
+use crate::security::Principal;
+use crate::security::acl::Subject;
 
 const VERSION: i16 = 0;
+/// Stave's own tagged field in a member's record, for the subject whose rights narrow its pattern.
+const SUBJECT_TAG: usize = 10_000;
 
 /// A member's state, for other readers of the log. Here it follows from the partitions.
 const STABLE: u8 = 0;
@@ -79,10 +83,14 @@ impl Member {
         value.string(&client.id).string(&client.host);
         value.array(&subscription.names, |value, name| value.string(name));
         value.nullable(subscription.pattern.as_deref());
-        value
-            .i32(rebalance_timeout.as_millis() as i32)
-            .nullable(assignor.map(Assignor::name))
-            .end();
+        value.i32(rebalance_timeout.as_millis() as i32).nullable(assignor.map(Assignor::name));
+        match &subscription.subject {
+            None => value.end(),
+            Some(Subject { principal, host, is_open }) => value.end_with_tag(SUBJECT_TAG, |tag| {
+                let host = host.map(|address| address.to_string());
+                tag.string(principal.name()).nullable(host.as_deref()).raw(&[u8::from(*is_open)])
+            }),
+        };
         records.put(Key::Member(id), &value);
     }
 
@@ -114,16 +122,22 @@ impl Member {
 }
 
 fn read_profile(value: &mut Reader<'_>) -> Option<Profile> {
-    Some(Profile {
-        instance: value.nullable()?.map(str::to_owned),
-        rack: value.nullable()?.map(str::to_owned),
-        client: Client { id: value.string()?.into(), host: value.string()?.into() },
-        subscription: {
-            let names: BTreeSet<_> = value.array(|value| value.string().map(str::to_owned))?;
-            Subscription::new(names, value.nullable()?).into()
-        },
-        rebalance_timeout: duration(value.i32()?)?,
-        assignor: value.nullable()?.and_then(Assignor::named),
+    let instance = value.nullable()?.map(str::to_owned);
+    let rack = value.nullable()?.map(str::to_owned);
+    let client = Client { id: value.string()?.into(), host: value.string()?.into() };
+    let names: BTreeSet<_> = value.array(|value| value.string().map(str::to_owned))?;
+    let (pattern, rebalance_timeout) = (value.nullable()?, duration(value.i32()?)?);
+    let assignor = value.nullable()?.and_then(Assignor::named);
+    let subject = read_subject(&mut value.end_with_tag(SUBJECT_TAG)?);
+    let subscription = Subscription::new(names, pattern, subject).into();
+    Some(Profile { instance, rack, client, subscription, rebalance_timeout, assignor })
+}
+
+fn read_subject(tag: &mut Reader<'_>) -> Option<Subject> {
+    Some(Subject {
+        principal: Principal::user(tag.string()?),
+        host: tag.nullable()?.and_then(|host| host.parse().ok()),
+        is_open: tag.raw(1)? == [1],
     })
 }
 

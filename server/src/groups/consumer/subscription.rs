@@ -9,6 +9,7 @@ use stave_engine::TopicId;
 
 use crate::controller::ApiError;
 use crate::metadata::{Image, Topic};
+use crate::security::acl::{Operation, ResourceType, Subject};
 
 /// Different subscriptions with a pattern in one group. Each is matched against every topic when the topics change.
 pub(super) const PATTERNS_MAX: usize = 16;
@@ -24,28 +25,36 @@ pub(super) struct Subscription {
     pub(super) bytes: usize,
     pub(super) names: BTreeSet<String>,
     pub(super) pattern: Option<String>,
+    /// The pattern matches only what this one may describe. Names were checked when they were given.
+    pub(super) subject: Option<Subject>,
 }
 
 impl Subscription {
     /// An empty pattern is how a client says that it has none.
-    pub(super) fn new(names: BTreeSet<String>, pattern: Option<&str>) -> Self {
+    pub(super) fn new(
+        names: BTreeSet<String>,
+        pattern: Option<&str>,
+        subject: Option<Subject>,
+    ) -> Self {
         let pattern = pattern.filter(|pattern| !pattern.is_empty()).map(str::to_owned);
         let bytes = names.iter().chain(&pattern).map(|text| size_of::<String>() + text.len()).sum();
-        Self { bytes, names, pattern }
+        Self { bytes, names, subject: pattern.as_ref().and(subject), pattern }
     }
 
     /// What `request` makes of it, if that is something else.
     pub(super) fn revise(
         &self,
         request: &ConsumerGroupHeartbeatRequest,
+        subject: &Option<Subject>,
     ) -> Result<Option<Self>, ApiError> {
         let pattern = request.subscribed_topic_regex.as_deref();
+        let has_new_subject = self.pattern.is_some() && self.subject != *subject;
         let names = match &request.subscribed_topic_names {
             Some(names) => names.iter().map(|name| name.to_string()).collect(),
-            None if pattern.is_some() => self.names.clone(),
+            None if pattern.is_some() || has_new_subject => self.names.clone(),
             None => return Ok(None),
         };
-        let revised = Self::new(names, pattern.or(self.pattern.as_deref()));
+        let revised = Self::new(names, pattern.or(self.pattern.as_deref()), subject.clone());
         if let Some(pattern) = revised.pattern.as_ref().filter(|_| revised.pattern != self.pattern)
         {
             compile(pattern).map_err(|why| ApiError::new(Code::InvalidRegularExpression, why))?;
@@ -58,6 +67,11 @@ impl Subscription {
         let regex = self.pattern.as_deref().and_then(|pattern| compile(pattern).ok());
         let matched = regex.iter().flat_map(|regex| {
             image.topic_ids.iter().filter(|(name, _)| regex.is_match(name.as_bytes()))
+        });
+        let matched = matched.filter(|(name, _)| {
+            let may =
+                |subject| image.acls.allow(subject, Operation::Describe, ResourceType::Topic, name);
+            self.subject.as_ref().is_none_or(may)
         });
         let count = |topic: &Topic| topic.partitions.len() as i32;
         named.chain(matched.map(|(_, id)| id)).map(|id| (*id, count(&image.topics[id]))).collect()

@@ -2,6 +2,8 @@ use fastrand::Rng;
 
 use super::requests::{Consumer, commit};
 use super::*;
+use crate::security::acl::tests::{allow, subject};
+use crate::security::acl::{Acl, Operation, ResourceType};
 
 impl Rig {
     /// One heartbeat, with no more fields than it needs.
@@ -168,6 +170,40 @@ fn names_and_patterns_follow_the_topics() {
     let no_pattern = members[0].brief_request(G).with_subscribed_topic_regex(Some("".into()));
     members[0].obey(rig.consumer_heartbeat(&no_pattern).unwrap());
     assert_eq!(rig.settle(&mut members), [1]);
+}
+
+#[test]
+fn a_pattern_gives_each_member_only_what_it_may_describe_even_across_a_failover() {
+    let mut rig = Rig::new();
+    let right = |user: &str, topic| Acl {
+        principal: format!("User:{user}").into(),
+        ..allow(Operation::Read, ResourceType::Topic, topic)
+    };
+    let mut members =
+        ["a", "b"].map(|id| Consumer { pattern: Some(".*"), ..Consumer::new(id, "none") });
+    let mut settle = |rig: &mut Rig| {
+        for _ in 0..3 {
+            for (user, member) in ["a", "b"].into_iter().zip(&mut members) {
+                rig.subject = Some(subject(user, "::1"));
+                rig.hear(member).unwrap();
+            }
+        }
+        members.each_ref().map(|member| member.owned.len())
+    };
+    assert_eq!(settle(&mut rig), [0, 0]);
+    rig.change_metadata(Record::Acl(right("a", "*")));
+    assert_eq!(settle(&mut rig), [8, 0]);
+    let written = rig.log.len();
+    rig.fail_over();
+    assert_eq!((settle(&mut rig), rig.log.len()), ([8, 0], written));
+    rig.change_metadata(Record::Acl(right("b", "t")));
+    assert_eq!(settle(&mut rig), [4, 4]);
+    rig.change_metadata(Record::DeleteAcl(right("b", "t")));
+    assert_eq!(settle(&mut rig), [8, 0]);
+
+    // The subject is taken from each heartbeat, even from one that has no subscription in it.
+    rig.hear(&mut members[0]).unwrap();
+    assert_eq!(members[0].owned.len(), 0);
 }
 
 #[test]

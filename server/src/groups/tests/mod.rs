@@ -19,6 +19,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::metadata::{Partition, Record, Tombstone, Topic};
+use crate::security::acl::Subject;
 
 /// The name of the group in most tests.
 const G: &str = "g";
@@ -43,6 +44,8 @@ struct Rig {
     image: Arc<Image>,
     now: Duration,
     tokens: u128,
+    /// Who sends the next heartbeats.
+    subject: Option<Subject>,
 }
 
 /// A batch whose place in the log is `position`.
@@ -61,7 +64,7 @@ impl Rig {
         let settings = crate::Config::load(None, &[]).unwrap().groups;
         let groups = Groups::new(&Settings { initial_rebalance_delay: seconds(0), ..settings });
         let (log, image, now) = Default::default();
-        let mut rig = Self { groups, log, refusal: None, image, now, tokens: 0 };
+        let mut rig = Self { groups, log, refusal: None, image, now, tokens: 0, subject: None };
         rig.create_topic("t", 4);
         rig.create_topic("u", 4);
         rig
@@ -140,7 +143,7 @@ impl Rig {
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, Code> {
-        let caller = self.caller(1);
+        let caller = self.caller(1).bound_as(self.subject.clone());
         let heard =
             self.step(|groups, context| groups.consumer_heartbeat(context, &caller, request));
         heard.map_err(|error| Code::try_from_code(error.code).unwrap())

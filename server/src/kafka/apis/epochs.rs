@@ -8,6 +8,7 @@ use kafka_protocol::messages::{ApiKey, OffsetForLeaderEpochRequest, OffsetForLea
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, STRING, Shape, structures};
 use crate::kafka::{Fault, codes, partitions};
+use crate::security::acl::Operation;
 use crate::shard::Shard;
 
 pub(super) const SHAPE: Shape =
@@ -19,8 +20,12 @@ pub(super) async fn answer(
 ) -> Result<OffsetForLeaderEpochResponse, Fault> {
     let (shard, version) = (&call.session.shard, call.version);
     let image = shard.view.borrow().image.clone();
+    let is_like_a_broker = call.may_on_cluster(Operation::ClusterAction);
     let questions = request.topics.iter().flat_map(|topic| {
-        let known = partitions::topic_named(&image, &topic.topic);
+        let known = match is_like_a_broker {
+            true => partitions::topic_named(&image, &topic.topic),
+            false => call.topic(&image, &topic.topic),
+        };
         topic.partitions.iter().map(move |asked| {
             let epochs = (asked.current_leader_epoch, asked.leader_epoch);
             Ok((partitions::partition(known, asked.partition)?, epochs))

@@ -1,16 +1,21 @@
 //! FindCoordinator: the leader of the internal partition that has a key. Asking creates the topic.
 
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use crate::control::ApiError;
 use crate::coordinator::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, partition_for};
+use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I8, STRING, Shape, array};
 use crate::kafka::wire::text;
 use crate::kafka::{Fault, partitions};
 use crate::metadata::Image;
+use crate::security::acl::ResourceType;
 
 pub(super) const SHAPE: Shape = &[STRING.until(3), I8.since(1), array(&STRING).since(4)];
 
@@ -21,33 +26,55 @@ pub(super) async fn answer(
     call: &Call,
     request: FindCoordinatorRequest,
 ) -> Result<FindCoordinatorResponse, Fault> {
-    let home = async {
-        let topic = match request.key_type {
-            GROUP_KEY => OFFSETS_TOPIC,
-            TRANSACTION_KEY => TRANSACTIONS_TOPIC,
-            _ => return Err(ApiError::new(Code::InvalidRequest, "no coordinator has that type")),
-        };
-        Ok((topic, call.session.shard.with_internal_topic(topic).await?))
-    };
-    let home = home.await;
-    let find = |key: &str| match &home {
-        Ok((topic, image)) => leader(call, image, topic, key).unwrap_or_else(|| {
+    let is_batch = call.version >= 4;
+    let keys = if is_batch { request.coordinator_keys } else { vec![request.key] };
+    let homes = homes(call, request.key_type, &keys).await;
+    let mut found = Vec::from_iter(keys.iter().zip(homes).map(|(key, home)| match home {
+        Ok((topic, image)) => leader(call, &image, topic, key).unwrap_or_else(|| {
             nobody(&ApiError::new(Code::CoordinatorNotAvailable, "its partition has no leader"))
         }),
-        Err(error) => nobody(error),
-    };
+        Err(error) => nobody(&error),
+    }));
     let response = FindCoordinatorResponse::default();
-    if call.version >= 4 {
-        let each = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
+    if is_batch {
+        let each = found.into_iter().zip(keys).map(|(found, key)| found.with_key(key));
         return Ok(response.with_coordinators(each.collect()));
     }
-    let found = find(&request.key);
+    let found = found.remove(0);
     Ok(response
         .with_error_code(found.error_code)
         .with_error_message(found.error_message)
         .with_node_id(found.node_id)
         .with_host(found.host)
         .with_port(found.port))
+}
+
+/// For each key, its internal topic and metadata that has it. A refused key creates nothing.
+async fn homes(
+    call: &Call,
+    key_type: i8,
+    keys: &[StrBytes],
+) -> Vec<Result<(&'static str, Arc<Image>), ApiError>> {
+    let (topic, resource) = match key_type {
+        GROUP_KEY => (OFFSETS_TOPIC, ResourceType::Group),
+        TRANSACTION_KEY => (TRANSACTIONS_TOPIC, ResourceType::TransactionalId),
+        _ => {
+            let error = ApiError::new(Code::InvalidRequest, "no coordinator has that type");
+            return vec![Err(error); keys.len()];
+        }
+    };
+    let (mut homes, mut image) = (Vec::new(), None);
+    for key in keys {
+        if let Err(code) = call.check(resource, key) {
+            homes.push(Err(denied(code)));
+            continue;
+        }
+        if image.is_none() {
+            image = Some(call.session.shard.with_internal_topic(topic).await);
+        }
+        homes.extend(image.clone().map(|image| Ok((topic, image?))));
+    }
+    homes
 }
 
 fn leader(call: &Call, image: &Image, topic: &str, key: &str) -> Option<Coordinator> {

@@ -1,5 +1,6 @@
 //! What Stave's own tools can ask of a broker, as tagged fields of a Metadata request. So they need
-//! no other port, and a broker that is not Stave just leaves the fields out.
+//! no other port, and a broker that is not Stave just leaves the fields out. So does this one
+//! for a client that may not describe the cluster, or the topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use stave_engine::stages::{POSITIONS_TAG, SNAPSHOT_TAG};
 
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
+use crate::security::acl::{CLUSTER, Operation, ResourceType};
 use crate::shard::Shard;
 
 /// Adds to `response` what the request's tagged fields ask for.
@@ -20,11 +22,14 @@ pub(super) async fn answer(
     response: &mut MetadataResponse,
 ) -> Result<(), Fault> {
     let shard = &call.session.shard;
-    if asked.contains_key(&SNAPSHOT_TAG) {
+    if asked.contains_key(&SNAPSHOT_TAG)
+        && call.demand(Operation::Describe, ResourceType::Cluster, CLUSTER).is_ok()
+    {
         response.unknown_tagged_fields.insert(SNAPSHOT_TAG, encode(&shard.broker_stages().await?));
     }
     if asked.contains_key(&POSITIONS_TAG) {
-        let topics = Arc::new(BTreeSet::from_iter(response.topics.iter().map(|one| one.topic_id)));
+        let described = response.topics.iter().filter(|one| one.error_code == 0);
+        let topics = Arc::new(BTreeSet::from_iter(described.map(|one| one.topic_id)));
         let positions = move |shard: &Shard| {
             let named =
                 shard.core.partitions().into_iter().filter(|id| topics.contains(&id.topic.0));

@@ -47,8 +47,8 @@ pub(super) async fn answer(
     let (shard, version) = (&call.session.shard, call.version);
     let isolation = partitions::isolation(request.isolation_level);
     let image = shard.view.borrow().image.clone();
-    let asked = request.topics.iter().flat_map(|topic| {
-        let known = partitions::topic_named(&image, &topic.name);
+    let known = Vec::from_iter(request.topics.iter().map(|topic| call.topic(&image, &topic.name)));
+    let asked = request.topics.iter().zip(known).flat_map(|(topic, known)| {
         let each = topic.partitions.iter();
         each.map(move |asked| (partitions::partition(known, asked.partition_index), asked))
     });

@@ -22,6 +22,7 @@ use crate::kafka::wire::shape::{BOOL, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, partitions};
 use crate::metadata::{Image, Topic};
+use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const SHAPE: Shape =
     &[structures(&[UUID.since(10), STRING]), BOOL.since(4), BOOL.since(8).until(10), BOOL.since(8)];
@@ -50,7 +51,17 @@ pub(super) async fn answer(
     mut request: MetadataRequest,
 ) -> Result<MetadataResponse, Fault> {
     let tagged = std::mem::take(&mut request.unknown_tagged_fields);
+    let wants_cluster_operations = request.include_cluster_authorized_operations;
+    let wants_topic_operations = request.include_topic_authorized_operations;
     let mut response = topics(call, request).await?;
+    if wants_cluster_operations {
+        response.cluster_authorized_operations = call.cluster_operations();
+    }
+    for topic in response.topics.iter_mut().filter(|_| wants_topic_operations) {
+        if let Some(name) = topic.name.as_ref().filter(|_| topic.error_code == 0) {
+            topic.topic_authorized_operations = call.operations(ResourceType::Topic, name);
+        }
+    }
     super::inspection::answer(call, &tagged, &mut response).await?;
     Ok(response)
 }
@@ -60,7 +71,9 @@ async fn topics(call: &Call, request: MetadataRequest) -> Result<MetadataRespons
     let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let Some(asked) = asked else {
         let view = latest_view(call);
-        let every = view.image.topics.values().map(|topic| describe(call, &view.image, topic));
+        let seen =
+            view.image.topics.values().filter(|one| call.sees(ResourceType::Topic, &one.name));
+        let every = seen.map(|topic| describe(call, &view.image, topic));
         return Ok(cluster(call, &view).with_topics(every.collect()));
     };
     // Each is answered once, or a small request could ask for an enormous response.
@@ -78,11 +91,11 @@ async fn topics(call: &Call, request: MetadataRequest) -> Result<MetadataRespons
     let topics = wanted.into_iter().map(|wanted| {
         let missing = MetadataResponseTopic::default();
         let topic = match wanted {
-            Wanted::Name(name) => partitions::topic_named(&view.image, &name).map_err(|code| {
+            Wanted::Name(name) => call.topic(&view.image, &name).map_err(|code| {
                 let code = attempts.get(&name).copied().unwrap_or(code.code());
                 missing.with_error_code(code).with_name(Some(name))
             }),
-            Wanted::Id(id) => partitions::topic_with_id(&view.image, id).map_err(|code| {
+            Wanted::Id(id) => call.topic_with_id(&view.image, id).map_err(|code| {
                 let name = (call.version < 12).then(TopicName::default);
                 missing.with_error_code(code.code()).with_topic_id(id).with_name(name)
             }),
@@ -103,12 +116,15 @@ async fn create_missing(call: &Call, wanted: &[Wanted]) -> BTreeMap<TopicName, i
         Wanted::Name(name) => Some(name),
         Wanted::Id(_) => None,
     });
-    let missing: Vec<_> = names
+    let (missing, refused): (Vec<_>, Vec<_>) = names
+        .filter(|name| call.sees(ResourceType::Topic, name))
         .filter(|name| !image.topic_ids.contains_key(name.as_str()))
         .filter(|name| !INTERNAL_TOPICS.contains(&name.as_str()))
-        .collect();
+        .partition(|name| may_create(call, name));
+    let refused =
+        refused.into_iter().map(|name| (name.clone(), Code::TopicAuthorizationFailed.code()));
     if missing.is_empty() {
-        return BTreeMap::new();
+        return refused.collect();
     }
     let topics = missing.iter().map(|name| NewTopic {
         name: name.to_string(),
@@ -125,7 +141,12 @@ async fn create_missing(call: &Call, wanted: &[Wanted]) -> BTreeMap<TopicName, i
             _ => Code::LeaderNotAvailable.code(),
         }
     });
-    missing.into_iter().cloned().zip(codes).collect()
+    missing.into_iter().cloned().zip(codes).chain(refused).collect()
+}
+
+fn may_create(call: &Call, topic: &str) -> bool {
+    call.may_on_cluster(Operation::Create)
+        || call.demand(Operation::Create, ResourceType::Topic, topic).is_ok()
 }
 
 fn cluster(call: &Call, view: &View) -> MetadataResponse {

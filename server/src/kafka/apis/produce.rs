@@ -23,6 +23,7 @@ use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures
 use crate::kafka::wire::{self, Response, WhenSent, text};
 use crate::kafka::{Fault, codes, partitions};
 use crate::quotas::Flow;
+use crate::security::acl::ResourceType;
 use crate::shard::{Append, Outcome, Timing};
 
 pub(super) const SHAPE: Shape =
@@ -49,7 +50,8 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
         _ => None,
     };
     let deadline = call.received_at + wire::duration(request.timeout_ms);
-    let (mut appends, mut response) = route(&call, request, acks.is_some());
+    let admitted = check_transaction(&call, transactional_id.as_deref(), &request);
+    let (mut appends, mut response) = route(&call, request, admitted, acks.is_some());
     response.throttle_time_ms = throttle_time_ms;
     // The cache counts only a batch's own bytes, so one may keep the frame only if it is most of it.
     for Append { records, .. } in appends.iter_mut().filter(|a| 2 * a.records.len() < request_bytes)
@@ -85,13 +87,34 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     }))
 }
 
+/// A batch in a transaction needs the right to its id, so a request that has one must name that.
+fn check_transaction(call: &Call, id: Option<&str>, request: &ProduceRequest) -> Result<(), Code> {
+    let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let mut batches = partitions.filter_map(|data| first_batch(data.records.clone()?));
+    match id {
+        Some(id) => call.check(ResourceType::TransactionalId, id),
+        None if call.bound().is_some() && batches.any(|batch| batch.is_transactional()) => {
+            Err(Code::TransactionalIdAuthorizationFailed)
+        }
+        None => Ok(()),
+    }
+}
+
 /// The batches to append, and a response in which the others already have their errors. A batch's
 /// slot is its place among all the partitions of that response.
-fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>, ProduceResponse) {
+fn route(
+    call: &Call,
+    request: ProduceRequest,
+    admitted: Result<(), Code>,
+    acks_valid: bool,
+) -> (Vec<Append>, ProduceResponse) {
     let view = call.session.shard.view.borrow();
     let (mut appends, mut slots) = (Vec::new(), 0..);
     let topics = request.topic_data.into_iter().map(|topic| {
-        let known = partitions::data_topic(&view.image, call.version, &topic.name, topic.topic_id);
+        let known =
+            admitted.and_then(|()| call.data_topic(&view.image, &topic.name, topic.topic_id));
+        let denial =
+            admitted.err().or(known.err().filter(|&code| code == Code::TopicAuthorizationFailed));
         let is_internal = known.is_ok_and(|topic| INTERNAL_TOPICS.contains(&&*topic.name));
         // The name is copied, since it is a slice of the whole request.
         let name = TopicName(text(&topic.name));
@@ -99,8 +122,11 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
             let records = data.records.unwrap_or_default();
             let mut entry =
                 PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
+            // No client sends such a batch again, so none behind it has to wait for it.
+            if let Some(code) = denial {
+                return entry.with_error_code(code.code());
+            }
             let found = partitions::partition(known, data.index);
-
             let target = || (name.clone(), topic.topic_id, data.index);
             match call.session.early_batches.check(found, target, &records, call.received_at) {
                 _ if !acks_valid => entry.error_code = Code::InvalidRequiredAcks.code(),
@@ -122,8 +148,12 @@ fn route(call: &Call, request: ProduceRequest, acks_valid: bool) -> (Vec<Append>
     (appends, response)
 }
 
-fn is_zstd(mut records: Bytes) -> bool {
-    matches!(Batch::split_from(&mut records), Ok(Some(batch)) if batch.is_zstd())
+fn first_batch(mut records: Bytes) -> Option<Batch> {
+    Batch::split_from(&mut records).ok().flatten()
+}
+
+fn is_zstd(records: Bytes) -> bool {
+    first_batch(records).is_some_and(|batch| batch.is_zstd())
 }
 
 /// Fills in the entries that have no error yet, which are exactly those that were appended.

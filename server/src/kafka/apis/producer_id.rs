@@ -6,6 +6,7 @@ use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResp
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, I64, STRING, Shape};
 use crate::kafka::{Fault, codes};
+use crate::security::acl::{Operation, ResourceType};
 use crate::transactions::{self, Producer, Transactions};
 
 pub(super) const SHAPE: Shape = &[STRING, I32, I64.since(3), I16.since(3)];
@@ -18,15 +19,21 @@ pub(super) async fn answer(
     let (shard, timeout_ms) = (&call.session.shard, request.transaction_timeout_ms);
     let named = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let current = (named != Producer::NONE).then_some(named);
-    let producer = match request.transactional_id {
-        None => match shard.control.producer_id().await {
+    let admitted = match &request.transactional_id {
+        Some(id) => call.check(ResourceType::TransactionalId, id),
+        None if may_write(call) => Ok(()),
+        None => call.check_cluster(),
+    };
+    let producer = match (admitted, request.transactional_id) {
+        (Err(code), _) => Err(code.code()),
+        (_, None) => match shard.control.producer_id().await {
             Ok(id) => Ok(Producer { id, epoch: 0 }),
             Err(error) => Err(error.code),
         },
-        Some(_) if current.is_some_and(|current| current.id < 0 || current.epoch < 0) => {
+        _ if current.is_some_and(|current| current.id < 0 || current.epoch < 0) => {
             Err(Code::InvalidRequest.code())
         }
-        Some(id) => shard
+        (_, Some(id)) => shard
             .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
                 transactions::init(&shard, &id, timeout_ms, current).await
             })
@@ -40,4 +47,11 @@ pub(super) async fn answer(
         .with_error_code(producer.err().unwrap_or(0))
         .with_producer_id(id.into())
         .with_producer_epoch(epoch))
+}
+
+/// To any topic at all.
+fn may_write(call: &Call) -> bool {
+    call.bound().is_none_or(|(subject, acls)| {
+        acls.allow_some(subject, Operation::Write, ResourceType::Topic)
+    })
 }

@@ -19,10 +19,12 @@ use crate::control::{ApiError, NewTopic, TopicRef};
 use crate::controller::CreatedTopic;
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::Fault;
+use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::{self, text, topic_name};
 use crate::metadata::Image;
+use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const CREATE: Shape = &[
     structures(&[STRING, I32, I16, structures(&[I32, array(&I32)]), structures(&[STRING, STRING])]),
@@ -45,7 +47,13 @@ pub(super) async fn create(
     request: CreateTopicsRequest,
 ) -> Result<CreateTopicsResponse, Fault> {
     let (control, timeout) = (&call.session.shard.control, timeout(request.timeout_ms));
-    let checked = request.topics.iter().map(new_topic);
+    let may_create_any = call.may_on_cluster(Operation::Create);
+    let checked = request.topics.iter().map(|topic| {
+        if !may_create_any {
+            call.check(ResourceType::Topic, &topic.name).map_err(denied)?;
+        }
+        new_topic(topic)
+    });
     let create = |topics| control.create_topics(topics, request.validate_only, timeout);
     let results = forward(checked, create).await;
     let image = super::admin::latest_image(call);
@@ -53,7 +61,12 @@ pub(super) async fn create(
     let topics = request.topics.iter().zip(results).enumerate().map(|(nth, (asked, result))| {
         let entry = CreatableTopicResult::default().with_name(asked.name.clone());
         let is_listed = call.version >= 5 && nth < LISTED_TOPICS_MAX;
+        let is_told = call.may(Operation::DescribeConfigs, ResourceType::Topic, &asked.name);
         match result {
+            Ok(created) if !is_told => entry
+                .with_error_message(None)
+                .with_topic_id(created.id.0)
+                .with_topic_config_error_code(Code::TopicAuthorizationFailed.code()),
             Ok(created) => entry
                 .with_error_message(None)
                 .with_topic_id(created.id.0)
@@ -114,7 +127,11 @@ pub(super) async fn delete(
     asked.extend(names.map(|name| DeleteTopicState::default().with_name(Some(name))));
     let delete = |topics| control.delete_topics(topics, timeout);
     let image = control.views().borrow().image.clone();
-    let results = forward(asked.iter().map(|topic| topic_ref(topic, &image)), delete).await;
+    let checked = asked.iter().map(|topic| {
+        check_deletion(call, topic, &image)?;
+        topic_ref(topic, &image)
+    });
+    let results = forward(checked, delete).await;
     let topics = asked.into_iter().zip(results).map(|(asked, result)| {
         let entry = DeletableTopicResult::default();
         match result {
@@ -130,6 +147,24 @@ pub(super) async fn delete(
         }
     });
     Ok(DeleteTopicsResponse::default().with_responses(topics.collect()))
+}
+
+fn check_deletion(call: &Call, topic: &DeleteTopicState, image: &Image) -> Result<(), ApiError> {
+    if call.may_on_cluster(Operation::Delete) {
+        return Ok(());
+    }
+    let Some(name) = &topic.name else {
+        // An id that only the controller knows yet is not passed on, since it cannot be checked.
+        return call.topic_with_id(image, topic.topic_id).map(drop).map_err(|code| match code {
+            Code::UnknownTopicId => ApiError::new(code, "no topic has this id"),
+            code => denied(code),
+        });
+    };
+    call.demand(Operation::Describe, ResourceType::Topic, name).map_err(denied)?;
+    call.check(ResourceType::Topic, name).map_err(|code| match image.topic_ids.get(name.as_str()) {
+        Some(_) => denied(code),
+        None => ApiError::new(Code::UnknownTopicOrPartition, "there is no such topic"),
+    })
 }
 
 fn topic_ref(topic: &DeleteTopicState, image: &Image) -> Result<TopicRef, ApiError> {
@@ -158,7 +193,9 @@ pub(super) async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
 ) -> Vec<Result<R, ApiError>> {
     let mut items = Vec::new();
     let checks: Vec<_> = checked.map(|item| item.map(|item| items.push(item))).collect();
-    let mut results = send(items).await.into_iter();
+    // A request that is refused whole gives the controller no work.
+    let is_refused = items.is_empty();
+    let mut results = if is_refused { Vec::new() } else { send(items).await }.into_iter();
     let mut next = || results.next().expect("the controller answers for each item");
     checks.into_iter().map(|check| check.and_then(|()| next())).collect()
 }

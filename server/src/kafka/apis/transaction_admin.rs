@@ -22,6 +22,7 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, array, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, codes, partitions};
+use crate::security::acl::ResourceType;
 use crate::shard::Shard;
 use crate::transactions::{self, Record, State, Transactions};
 
@@ -68,9 +69,12 @@ pub(super) async fn list(
         }))
     };
     Ok(call.session.shard.visit(look).await.map_or_else(refusal, |found| {
+        let found = found.into_iter().flatten();
+        let seen =
+            found.filter(|one| call.sees(ResourceType::TransactionalId, &one.transactional_id));
         ListTransactionsResponse::default()
             .with_unknown_state_filters(names)
-            .with_transaction_states(found.into_iter().flatten().collect())
+            .with_transaction_states(seen.collect())
     }))
 }
 
@@ -88,11 +92,15 @@ pub(super) async fn describe(
     let (mut states, mut seen) = (Vec::new(), BTreeSet::<&StrBytes>::new());
     for id in request.transactional_ids.iter().filter(|&id| seen.insert(id)) {
         let key = id.clone();
-        let found = (call.session.shard)
-            .on_coordinator::<Transactions, _, _>(id, async move |shard, _| {
-                transactions::describe(&shard, &key)
-            })
-            .await;
+        let found = async {
+            call.check(ResourceType::TransactionalId, id)?;
+            let describe = async move |shard, _| transactions::describe(&shard, &key);
+            let mut record =
+                call.session.shard.on_coordinator::<Transactions, _, _>(id, describe).await?;
+            record.partitions.retain(|topic, _| call.sees(ResourceType::Topic, topic));
+            Ok(record)
+        };
+        let found = found.await;
         let refusal = |code: Code| Described::default().with_error_code(code.code());
         states.push(found.map_or_else(refusal, described).with_transactional_id(id.clone()));
     }
@@ -120,7 +128,7 @@ pub(super) async fn producers(
     let (shard, mut seen) = (&call.session.shard, BTreeSet::new());
     let image = shard.view.borrow().image.clone();
     let asked = request.topics.iter().flat_map(|topic| {
-        let known = partitions::topic_named(&image, &topic.name);
+        let known = call.topic(&image, &topic.name);
         topic.partition_indexes.iter().map(move |&index| partitions::partition(known, index))
     });
     let questions = asked.map(|partition| {

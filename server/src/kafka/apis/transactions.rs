@@ -13,11 +13,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::*;
 use stave_engine::{Generation, PartitionId};
 
-use crate::coordinator::{OFFSETS_TOPIC, partition_for};
+use super::groups::screen::Screened;
+use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC, partition_for};
 use crate::groups::{Commit, Groups, NewOffset};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, I64, STRING, Shape, array, structures};
 use crate::kafka::{Fault, codes, partitions};
+use crate::security::acl::ResourceType;
 use crate::transactions::{self, Claim, Producer, Transactions};
 
 pub(super) const ADD_PARTITIONS: Shape = &[STRING, I64, I16, structures(&[STRING, array(&I32)])];
@@ -69,20 +71,31 @@ pub(super) async fn add_partitions(
     request: AddPartitionsToTxnRequest,
 ) -> Result<AddPartitionsToTxnResponse, Fault> {
     let image = call.session.shard.view.borrow().image.clone();
-    let find = |name, index| partitions::partition(partitions::topic_named(&image, name), index);
+    let admitted =
+        call.check(ResourceType::TransactionalId, &request.v3_and_below_transactional_id);
     let topics = &request.v3_and_below_topics;
-    let asked = topics.iter().flat_map(|one| one.partitions.iter().map(|&at| find(&one.name, at)));
+    let known = Vec::from_iter(topics.iter().map(|topic| {
+        admitted?;
+        // AddOffsetsToTxn is the only way to one of these, and that needs the right to a group.
+        if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
+            return Err(Code::TopicAuthorizationFailed);
+        }
+        call.topic(&image, &topic.name)
+    }));
+    let asked = topics.iter().zip(&known).flat_map(|(topic, &known)| {
+        topic.partitions.iter().map(move |&index| partitions::partition(known, index))
+    });
     let producer = Producer {
         id: request.v3_and_below_producer_id.0,
         epoch: request.v3_and_below_producer_epoch,
     };
-    let added = match asked.collect() {
+    let added = match admitted.and_then(|()| asked.collect()) {
         Ok(all) => enrol(call, request.v3_and_below_transactional_id.clone(), producer, all).await,
         Err(_) => Err(Code::OperationNotAttempted),
     };
-    let results = topics.iter().map(|topic| {
+    let results = topics.iter().zip(known).map(|(topic, known)| {
         let each = topic.partitions.iter().map(|&index| {
-            let result = find(&topic.name, index).and(added);
+            let result = partitions::partition(known, index).and(added);
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
                 .with_partition_error_code(error_code(&result, ApiKey::AddPartitionsToTxn, call))
@@ -100,6 +113,8 @@ pub(super) async fn add_offsets(
 ) -> Result<AddOffsetsToTxnResponse, Fault> {
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let added = async {
+        call.check(ResourceType::TransactionalId, &request.transactional_id)?;
+        call.check(ResourceType::Group, &request.group_id)?;
         // A producer need not have looked for the group's coordinator yet.
         let image = call.session.shard.with_internal_topic(OFFSETS_TOPIC).await.ok();
         let home = image.and_then(|image| partition_for(&image, OFFSETS_TOPIC, &request.group_id));
@@ -116,11 +131,15 @@ pub(super) async fn end(call: &Call, request: EndTxnRequest) -> Result<EndTxnRes
     let EndTxnRequest { transactional_id: id, committed, .. } = request;
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let generation = generation(call);
-    let ended = (call.session.shard)
-        .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
-            transactions::end(&shard, &id, producer, committed, generation).await
-        })
-        .await;
+    let ended = async {
+        call.check(ResourceType::TransactionalId, &id)?;
+        (call.session.shard)
+            .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
+                transactions::end(&shard, &id, producer, committed, generation).await
+            })
+            .await
+    };
+    let ended = ended.await;
     let next = ended.unwrap_or(Producer::NONE);
     Ok(EndTxnResponse::default()
         .with_error_code(error_code(&ended, ApiKey::EndTxn, call))
@@ -132,7 +151,11 @@ pub(super) async fn commit_offsets(
     call: &Call,
     request: TxnOffsetCommitRequest,
 ) -> Result<TxnOffsetCommitResponse, Fault> {
-    let offsets = request.topics.iter().flat_map(|topic| {
+    let admitted = (call.check(ResourceType::TransactionalId, &request.transactional_id))
+        .and_then(|()| call.check(ResourceType::Group, &request.group_id));
+    let mut screened =
+        Screened::new(call, admitted, request.topics.iter().map(|topic| &topic.name));
+    let offsets = screened.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|asked| NewOffset {
             topic: topic.name.0.clone(),
             partition: asked.partition_index,
@@ -153,16 +176,17 @@ pub(super) async fn commit_offsets(
         producer: Producer { id: request.producer_id.0, epoch: request.producer_epoch },
         generation: generation(call),
     };
-    let verdicts = (call.session.shard)
-        .on_coordinator::<Groups, _, _>(&request.group_id, async move |shard, partition| {
+    let stored = (call.session.shard).on_coordinator::<Groups, _, _>(
+        &request.group_id,
+        async move |shard, partition| {
             transactions::commit_offsets(&shard, &claim, partition, &commit).await
-        })
-        .await;
+        },
+    );
+    _ = screened.decide(stored).await;
 
-    let mut slots = 0..;
-    let topics = request.topics.into_iter().map(|topic| {
-        let each = topic.partitions.iter().zip(&mut slots).map(|(asked, slot)| {
-            let verdict = verdicts.as_ref().map_or_else(|&code| Err(code), |each| each[slot]);
+    let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
+        let each = topic.partitions.iter().map(|asked| {
+            let verdict = screened.next_verdict(nth);
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(error_code(&verdict, ApiKey::TxnOffsetCommit, call))

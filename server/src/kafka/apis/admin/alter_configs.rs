@@ -34,7 +34,7 @@ pub(crate) async fn replace(
 ) -> Result<AlterConfigsResponse, Fault> {
     let checked = request.resources.iter().map(|asked| {
         let each = asked.configs.iter().map(|one| (&one.name, SET, &one.value));
-        Ok((resource(asked.resource_type, &asked.resource_name)?, edits(each, true)?))
+        Ok((resource(call, asked.resource_type, &asked.resource_name)?, edits(each, true)?))
     });
     let results = alter(call, checked, request.validate_only).await;
     let responses = request.resources.into_iter().zip(results).map(|(asked, result)| {
@@ -54,7 +54,7 @@ pub(crate) async fn edit(
 ) -> Result<IncrementalAlterConfigsResponse, Fault> {
     let checked = request.resources.iter().map(|asked| {
         let each = asked.configs.iter().map(|one| (&one.name, one.config_operation, &one.value));
-        Ok((resource(asked.resource_type, &asked.resource_name)?, edits(each, false)?))
+        Ok((resource(call, asked.resource_type, &asked.resource_name)?, edits(each, false)?))
     });
     let results = alter(call, checked, request.validate_only).await;
     let responses = request.resources.into_iter().zip(results).map(|(asked, result)| {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 };
 use stave_engine::BrokerId;
 
-use super::code_and_message;
+use super::{administer, code_and_message};
 use crate::controller::Admin;
 use crate::kafka::Fault;
 use crate::kafka::apis::metadata;
@@ -36,7 +36,7 @@ pub(crate) async fn describe(
     call: &Call,
     request: DescribeClusterRequest,
 ) -> Result<DescribeClusterResponse, Fault> {
-    let response = DescribeClusterResponse::default();
+    let mut response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKERS {
         let code = match request.endpoint_type {
             CONTROLLERS => Code::MismatchedEndpointType,
@@ -44,6 +44,9 @@ pub(crate) async fn describe(
         };
         let message = "only brokers take clients' requests: connect with --bootstrap-server";
         return Ok(response.with_error_code(code.code()).with_error_message(Some(text(message))));
+    }
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = call.cluster_operations();
     }
     let view = call.session.shard.control.views().borrow().clone();
     let brokers = view.image.brokers.iter().filter_map(|(id, broker)| {
@@ -69,6 +72,9 @@ pub(crate) async fn quorum(
     request: DescribeQuorumRequest,
 ) -> Result<DescribeQuorumResponse, Fault> {
     let response = DescribeQuorumResponse::default().with_error_message(None);
+    if let Err(code) = call.check_cluster() {
+        return Ok(response.with_error_code(code.code()));
+    }
     let is_for_the_log = matches!(&request.topics[..], [topic]
         if topic.topic_name.as_str() == METADATA_TOPIC
             && matches!(&topic.partitions[..], [only] if only.partition_index == 0));
@@ -136,7 +142,7 @@ pub(crate) async fn unregister(
     request: UnregisterBrokerRequest,
 ) -> Result<UnregisterBrokerResponse, Fault> {
     let change = Admin::UnregisterBroker(BrokerId(request.broker_id.0));
-    let results = call.session.shard.control.administer(change, DEFAULT_TIMEOUT).await;
+    let results = administer(call, call.check_cluster(), change, DEFAULT_TIMEOUT).await;
     let (code, message) = code_and_message(&results[0]);
     Ok(UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message))
 }

@@ -17,6 +17,7 @@ use crate::kafka::apis::topics::timeout;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, structures};
 use crate::kafka::{Fault, codes, partitions};
+use crate::metadata::Topic;
 use crate::net;
 use crate::shard::{Shard, Stopped};
 
@@ -32,18 +33,19 @@ pub(crate) async fn answer(
     let (image, deadline) =
         (super::latest_image(call), call.received_at + timeout(request.timeout_ms));
     let defaults = shard.config.topic_defaults.overlaid(&image, shard.config.node_id);
-    let find = |name: &str, index| {
-        let topic = partitions::topic_named(&image, name)?;
+    let find = |known: Result<&Topic, Code>, index| {
+        let topic = known?;
         let partition = partitions::partition(Ok(topic), index)?;
-        if INTERNAL_TOPICS.contains(&name) {
+        if INTERNAL_TOPICS.contains(&&*topic.name) {
             return Err(Code::InvalidTopicException);
         }
         if defaults.is_only_compacted(topic) { Err(Code::PolicyViolation) } else { Ok(partition) }
     };
+    let known = Vec::from_iter(request.topics.iter().map(|topic| call.topic(&image, &topic.name)));
     // Of two mentions of a partition the last counts, as in Kafka.
-    let asked = request.topics.iter().flat_map(|topic| {
+    let asked = request.topics.iter().zip(&known).flat_map(|(topic, &known)| {
         let each = topic.partitions.iter();
-        each.filter_map(|one| Some((find(&topic.name, one.partition_index).ok()?, one.offset)))
+        each.filter_map(move |one| Some((find(known, one.partition_index).ok()?, one.offset)))
     });
     let deletions = BTreeMap::from_iter(asked).into_iter().map(async |(partition, offset)| {
         let work = move |shard| delete(shard, partition, offset, deadline, version);
@@ -52,11 +54,11 @@ pub(crate) async fn answer(
     });
     let outcomes = BTreeMap::from_iter(try_join_all(deletions).await?);
 
-    let topics = request.topics.into_iter().map(|topic| {
+    let topics = request.topics.into_iter().zip(known).map(|(topic, known)| {
         let partitions = topic.partitions.iter().map(|asked| {
             let index = asked.partition_index;
             let entry = DeleteRecordsPartitionResult::default().with_partition_index(index);
-            match find(&topic.name, index).and_then(|partition| outcomes[&partition]) {
+            match find(known, index).and_then(|partition| outcomes[&partition]) {
                 Ok(start) => entry.with_low_watermark(start.0),
                 Err(code) => entry.with_low_watermark(-1).with_error_code(code.code()),
             }

@@ -24,6 +24,7 @@ use crate::kafka::wire::{Response, put_varint, text};
 use crate::kafka::{Fault, partitions};
 use crate::metadata::Image;
 use crate::net;
+use crate::security::acl::{Operation, ResourceType};
 
 pub(crate) const DESCRIBE: Shape =
     &[structures(&[I8, STRING, array(&STRING)]), BOOL, BOOL.since(3)];
@@ -96,7 +97,7 @@ fn settings(
     asked: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, ApiError> {
     let here = call.session.shard.config.node_id;
-    match resource(asked.resource_type, &asked.resource_name)? {
+    match resource(call, asked.resource_type, &asked.resource_name)? {
         Resource::Topic(name) => {
             let topic = partitions::topic_named(image, &name)
                 .map_err(|code| ApiError::new(code, "there is no such topic"))?;
@@ -136,6 +137,9 @@ pub(crate) async fn list(
     request: ListConfigResourcesRequest,
 ) -> Result<ListConfigResourcesResponse, Fault> {
     let (response, types) = (ListConfigResourcesResponse::default(), request.resource_types);
+    if let Err(code) = call.check_cluster() {
+        return Ok(response.with_error_code(code.code()));
+    }
     if types.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_RESOURCES.contains(kind)) {
         return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
     }
@@ -151,7 +155,11 @@ pub(crate) async fn list(
         found.extend(live.map(|id| entry(BROKER, &id.to_string())));
     }
     if is_wanted(TOPIC) {
-        found.extend(image.topic_ids.keys().map(|name| entry(TOPIC, name)));
+        let seen = image.topic_ids.keys().filter(|name| {
+            call.sees(ResourceType::Topic, name)
+                || call.may(Operation::DescribeConfigs, ResourceType::Topic, name)
+        });
+        found.extend(seen.map(|name| entry(TOPIC, name)));
     }
     Ok(response.with_config_resources(found))
 }

@@ -17,6 +17,7 @@ use crate::kafka::wire::shape::{I32, STRING, Shape, optional, structures};
 use crate::kafka::wire::topic_name;
 use crate::kafka::{Fault, partitions};
 use crate::metadata::{Image, Partition};
+use crate::security::acl::ResourceType;
 
 pub(crate) const SHAPE: Shape = &[structures(&[STRING]), I32, optional(&[STRING, I32])];
 
@@ -39,6 +40,7 @@ pub(crate) async fn answer(
     }
     let (first_topic, first_index) = cursor.unwrap_or_default();
     let every = image.topic_ids.keys().map(|name| &**name).filter(|_| asked.is_empty());
+    let every = every.filter(|name| call.sees(ResourceType::Topic, name));
     let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX) as usize;
 
     for name in every.chain(asked.iter().copied()).skip_while(|&name| name < first_topic) {
@@ -48,7 +50,7 @@ pub(crate) async fn answer(
         if room == 0 {
             return Ok(response.with_next_cursor(next_page_at(0)));
         }
-        let topic = match partitions::topic_named(&image, name) {
+        let topic = match call.topic(&image, name) {
             Ok(topic) => topic,
             Err(code) => {
                 response.topics.push(refusal(name, code));
@@ -65,6 +67,7 @@ pub(crate) async fn answer(
                 .with_name(Some(topic_name(name)))
                 .with_topic_id(topic.id.0)
                 .with_is_internal(INTERNAL_TOPICS.contains(&name))
+                .with_topic_authorized_operations(call.operations(ResourceType::Topic, name))
                 .with_partitions(page),
         );
         if let Some((index, _)) = rest.next() {

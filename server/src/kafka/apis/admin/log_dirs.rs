@@ -12,6 +12,7 @@ use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, STRING, Shape, array, structures};
 use crate::kafka::wire::{text, topic_name};
+use crate::security::acl::ResourceType;
 use crate::shard::Shard;
 
 pub(in crate::kafka) const DESCRIBE: Shape = &[structures(&[STRING, array(&I32)])];
@@ -20,6 +21,11 @@ pub(in crate::kafka) async fn describe(
     call: &Call,
     request: DescribeLogDirsRequest,
 ) -> Result<DescribeLogDirsResponse, Fault> {
+    if let Err(code) = call.check_cluster() {
+        // Earlier versions have no place for an error, and show no directories.
+        let code = if call.version >= 3 { code.code() } else { 0 };
+        return Ok(DescribeLogDirsResponse::default().with_error_code(code));
+    }
     let shard = &call.session.shard;
     let cores = shard.ask_every_core(|shard: &Shard| shard.core.replicas(None, usize::MAX)).await?;
     let image = shard.control.views().borrow().image.clone();
@@ -42,6 +48,7 @@ pub(in crate::kafka) async fn describe(
                 topics.entry(&topic.name).or_default().push(partition(replica));
             }
         }
+        topics.retain(|name, _| call.sees(ResourceType::Topic, name));
         let topics = topics.into_iter().map(|(name, partitions)| {
             DescribeLogDirsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
         });

@@ -1,6 +1,7 @@
 //! The APIs with which operators look at a cluster and change it. The controller decides each
 //! change; these only translate.
 
+pub(super) mod acls;
 pub(super) mod alter_configs;
 pub(super) mod cluster;
 pub(super) mod delete_records;
@@ -13,6 +14,7 @@ pub(super) mod reassignments;
 pub(super) mod users;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
@@ -20,9 +22,11 @@ use stave_engine::BrokerId;
 
 use super::topics::message;
 use crate::control::ApiError;
-use crate::controller::Resource;
+use crate::controller::{Admin, Resource};
+use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::metadata::Image;
+use crate::security::acl::ResourceType;
 
 /// Kafka's types of resource.
 const TOPIC: i8 = 2;
@@ -33,7 +37,11 @@ pub(super) fn latest_image(call: &Call) -> Arc<Image> {
     call.session.shard.control.views().borrow().image.clone()
 }
 
-fn resource(kind: i8, name: &str) -> Result<Resource, ApiError> {
+/// The owner of some settings, if the API's rule lets the sender at them.
+fn resource(call: &Call, kind: i8, name: &str) -> Result<Resource, ApiError> {
+    let admitted =
+        if kind == TOPIC { call.check(ResourceType::Topic, name) } else { call.check_cluster() };
+    admitted.map_err(denied)?;
     let refuse = |message| ApiError::new(Code::InvalidRequest, message);
     match kind {
         TOPIC => Ok(Resource::Topic(name.to_owned())),
@@ -42,6 +50,19 @@ fn resource(kind: i8, name: &str) -> Result<Resource, ApiError> {
             refuse("a broker is named by its id, and the default for all of them by an empty name")
         }),
         _ => Err(refuse("only topics and brokers have settings")),
+    }
+}
+
+/// Makes a change if the sender is `admitted`, and otherwise refuses each of its items.
+async fn administer(
+    call: &Call,
+    admitted: Result<(), Code>,
+    change: Admin,
+    timeout: Duration,
+) -> Vec<Result<(), ApiError>> {
+    match admitted {
+        Ok(()) => call.session.shard.control.administer(change, timeout).await,
+        Err(code) => vec![Err(denied(code)); change.items()],
     }
 }
 

@@ -12,16 +12,18 @@ use kafka_protocol::messages::{
 };
 use stave_engine::BrokerId;
 
-use super::{code_and_message, latest_image};
+use super::{administer, code_and_message, latest_image};
 use crate::control::ApiError;
 use crate::controller::{Admin, Election, MorePartitions};
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::Fault;
+use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{forward, timeout};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;
 use crate::metadata::Image;
+use crate::security::acl::ResourceType;
 
 pub(crate) const CREATE: Shape =
     &[structures(&[STRING, I32, structures(&[array(&I32)])]), I32, BOOL];
@@ -36,7 +38,11 @@ pub(crate) async fn create(
         let change = Admin::CreatePartitions { topics, validate_only };
         control.administer(change, timeout(request.timeout_ms))
     };
-    let results = forward(request.topics.iter().map(more_partitions), create).await;
+    let checked = request.topics.iter().map(|topic| {
+        call.check(ResourceType::Topic, &topic.name).map_err(denied)?;
+        more_partitions(topic)
+    });
+    let results = forward(checked, create).await;
     let results = request.topics.into_iter().zip(results).map(|(asked, result)| {
         let (code, message) = code_and_message(&result);
         CreatePartitionsTopicResult::default()
@@ -64,16 +70,23 @@ pub(crate) async fn elect(
     call: &Call,
     request: ElectLeadersRequest,
 ) -> Result<ElectLeadersResponse, Fault> {
-    let response = ElectLeadersResponse::default();
+    let (mut response, admitted) = (ElectLeadersResponse::default(), call.check_cluster());
+    if call.version >= 1 {
+        response.error_code = admitted.err().map_or(0, |code| code.code());
+    }
     let election = match request.election_type {
         0 => Election::Preferred,
         1 => Election::Unclean,
         _ => return Ok(response.with_error_code(Code::InvalidRequest.code())),
     };
     let is_for_all = request.topic_partitions.is_none();
-    let topics = request.topic_partitions.map_or_else(|| every(&latest_image(call)), named);
+    let topics = match request.topic_partitions {
+        Some(asked) => named(asked),
+        None if admitted.is_ok() => every(&latest_image(call)),
+        None => Vec::new(),
+    };
     let change = Admin::ElectLeaders { election, topics: topics.clone() };
-    let results = call.session.shard.control.administer(change, timeout(request.timeout_ms)).await;
+    let results = administer(call, admitted, change, timeout(request.timeout_ms)).await;
 
     let mut results = results.iter().map(code_and_message);
     let topics = topics.into_iter().map(|(name, indexes)| {
@@ -90,7 +103,8 @@ pub(crate) async fn elect(
             .with_topic(topic_name(&name))
             .with_partition_result(partitions.collect())
     });
-    Ok(response.with_replica_election_results(topics.collect()))
+    let told = topics.filter(|one| !is_for_all || call.sees(ResourceType::Topic, &one.topic));
+    Ok(response.with_replica_election_results(told.collect()))
 }
 
 fn every(image: &Image) -> Vec<(String, Vec<i32>)> {

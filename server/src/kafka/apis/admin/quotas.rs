@@ -16,6 +16,7 @@ use super::{code_and_message, latest_image};
 use crate::control::ApiError;
 use crate::controller::{Admin, QuotaChange};
 use crate::kafka::Fault;
+use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward, message};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I64, STRING, Shape, structures};
@@ -48,13 +49,14 @@ pub(crate) async fn describe(
     request: DescribeClientQuotasRequest,
 ) -> Result<DescribeClientQuotasResponse, Fault> {
     let response = DescribeClientQuotasResponse::default();
-    let filter = match filter(&request.components) {
-        Ok(filter) => filter,
-        Err(error) => {
-            let response = response.with_error_code(error.code).with_entries(None);
-            return Ok(response.with_error_message(message(&error)));
-        }
-    };
+    let filter =
+        match call.check_cluster().map_err(denied).and_then(|()| filter(&request.components)) {
+            Ok(filter) => filter,
+            Err(error) => {
+                let response = response.with_error_code(error.code).with_entries(None);
+                return Ok(response.with_error_message(message(&error)));
+            }
+        };
     let matches = |entity: &Entity| {
         let fits = |(kind, who)| filter.get(kind).is_some_and(|one| one.is_none_or(|is| is == who));
         parts(entity).filter(|&part| fits(part)).count() == filter.len()
@@ -110,7 +112,10 @@ pub(crate) async fn alter(
     let send = |changes| {
         control.administer(Admin::AlterQuotas { changes, validate_only }, DEFAULT_TIMEOUT)
     };
-    let results = forward(request.entries.iter().map(change), send).await;
+    let admitted = call.check_cluster();
+    let checked =
+        request.entries.iter().map(|asked| admitted.map_err(denied).and_then(|()| change(asked)));
+    let results = forward(checked, send).await;
     let entries = request.entries.into_iter().zip(results).map(|(asked, result)| {
         let parts = asked.entity.into_iter().map(|part| {
             altered::EntityData::default()

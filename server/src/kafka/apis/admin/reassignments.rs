@@ -16,6 +16,7 @@ use kafka_protocol::messages::{
 };
 use stave_engine::{BrokerId, PartitionId};
 
+use super::administer;
 use crate::controller::{Admin, Move};
 use crate::kafka::Fault;
 use crate::kafka::apis::topics::{message, timeout};
@@ -23,6 +24,7 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;
 use crate::metadata::{Partition, Topic};
+use crate::security::acl::ResourceType;
 
 pub(in crate::kafka) const ALTER: Shape =
     &[I32, BOOL.since(1), structures(&[STRING, structures(&[I32, array(&I32)])])];
@@ -41,8 +43,9 @@ pub(in crate::kafka) async fn alter(
         .map(|topic| (topic.name.to_string(), topic.partitions.iter().map(to_move).collect()));
     let allow_replication_factor_change = request.allow_replication_factor_change;
     let change = Admin::Reassign { topics: topics.collect(), allow_replication_factor_change };
-    let control = &call.session.shard.control;
-    let mut results = control.administer(change, timeout(request.timeout_ms)).await.into_iter();
+    let admitted = call.check_cluster();
+    let mut results =
+        administer(call, admitted, change, timeout(request.timeout_ms)).await.into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
@@ -56,6 +59,7 @@ pub(in crate::kafka) async fn alter(
         ReassignableTopicResponse::default().with_name(topic.name).with_partitions(partitions)
     });
     Ok(AlterPartitionReassignmentsResponse::default()
+        .with_error_code(admitted.err().map_or(0, |code| code.code()))
         .with_error_message(None)
         .with_allow_replication_factor_change(allow_replication_factor_change)
         .with_responses(topics.collect()))
@@ -65,6 +69,10 @@ pub(in crate::kafka) async fn list(
     call: &Call,
     request: ListPartitionReassignmentsRequest,
 ) -> Result<ListPartitionReassignmentsResponse, Fault> {
+    let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
+    if let Err(code) = call.check_cluster() {
+        return Ok(response.with_error_code(code.code()));
+    }
     let image = call.session.shard.control.views().borrow().image.clone();
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
         let known = topics.iter().filter_map(|one| Some((one, image.topic_ids.get(&**one.name)?)));
@@ -80,15 +88,13 @@ pub(in crate::kafka) async fn list(
         };
         let partitions = (0..).zip(&topic.partitions).filter(is_listed);
         let partitions = Vec::from_iter(partitions.map(|(index, one)| describe(index, one)));
-        (!partitions.is_empty()).then(|| {
+        (!partitions.is_empty() && call.sees(ResourceType::Topic, &topic.name)).then(|| {
             let name = topic_name(&topic.name);
             OngoingTopicReassignment::default().with_name(name).with_partitions(partitions)
         })
     };
     let topics = image.topic_ids.values().filter_map(|id| moving(&image.topics[id]));
-    Ok(ListPartitionReassignmentsResponse::default()
-        .with_error_message(None)
-        .with_topics(topics.collect()))
+    Ok(response.with_topics(topics.collect()))
 }
 
 fn describe(index: i32, partition: &Partition) -> OngoingPartitionReassignment {

@@ -22,6 +22,7 @@ use super::{code_and_message, latest_image};
 use crate::control::ApiError;
 use crate::controller::{Admin, USERS_MAX, UserChange};
 use crate::kafka::Fault;
+use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BYTES, I8, I32, STRING, Shape, structures};
@@ -36,6 +37,9 @@ pub(crate) async fn describe(
     call: &Call,
     request: DescribeUserScramCredentialsRequest,
 ) -> Result<DescribeUserScramCredentialsResponse, Fault> {
+    if let Err(code) = call.check_cluster() {
+        return Ok(DescribeUserScramCredentialsResponse::default().with_error_code(code.code()));
+    }
     let users = &latest_image(call).users;
     let mut names = once_each(request.users.into_iter().flatten().map(|user| (user.name, ())));
     if names.is_empty() {
@@ -73,7 +77,9 @@ pub(crate) async fn alter(
     let upsertions =
         request.upsertions.iter().map(|one| (one.name.clone(), (one.mechanism, Some(one))));
     let asked = once_each(deletions.chain(upsertions));
+    let admitted = call.check_cluster();
     let checked = asked.iter().map(|(name, once)| {
+        admitted.map_err(denied)?;
         if asked.len() > USERS_MAX {
             let message = format!("one request may change {USERS_MAX} users");
             return Err(ApiError::new(Code::PolicyViolation, message));

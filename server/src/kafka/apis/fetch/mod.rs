@@ -100,7 +100,7 @@ fn cursors(call: &Call, request: &FetchRequest, progress: &mut Progress) -> Vec<
     let view = call.session.shard.view.borrow();
     let mut cursors = Vec::new();
     for topic in &request.topics {
-        let known = partitions::data_topic(&view.image, call.version, &topic.topic, topic.topic_id);
+        let known = call.data_topic(&view.image, &topic.topic, topic.topic_id);
         for asked in &topic.partitions {
             let max_bytes = size(asked.partition_max_bytes);
             let slot = progress.add_partition(max_bytes);

@@ -12,11 +12,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{distinct, each, error_code};
+use super::{distinct, each, error_code, if_allowed};
 use crate::groups::Groups;
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, STRING, Shape, array};
+use crate::security::acl::{Operation, ResourceType};
 
 pub(in crate::kafka) const LIST: Shape = &[array(&STRING).since(4), array(&STRING).since(5)];
 pub(in crate::kafka) const DESCRIBE: Shape = &[array(&STRING), BOOL.since(3)];
@@ -34,7 +35,9 @@ pub(in crate::kafka) async fn list(
     let listed = call.session.shard.visit::<Groups, _>(|groups, _| groups.list()).await;
     let response = ListGroupsResponse::default().with_error_code(error_code(&listed));
     let (has_state, has_type) = (filter(&request.states_filter), filter(&request.types_filter));
+    let sees_all = call.may_on_cluster(Operation::Describe);
     let groups = listed.into_iter().flatten().flatten();
+    let groups = groups.filter(|group| sees_all || call.sees(ResourceType::Group, &group.group_id));
     let wanted =
         groups.filter(|group| has_state(&group.group_state) && has_type(&group.group_type));
     Ok(response.with_groups(wanted.collect()))
@@ -55,7 +58,7 @@ pub(in crate::kafka) async fn describe(
         let described = (call.session.shard)
             .step::<Groups, _>(&id, move |groups, _| groups.describe_classic(&name));
         let none = describe_groups_response::DescribedGroup::default();
-        let group = match described.await {
+        let mut group = match if_allowed(call, &id, described).await {
             Ok(Ok(group)) => group,
             Ok(Err(_)) if call.version < NOT_FOUND_SINCE => none.with_group_state("Dead".into()),
             Ok(Err(code)) => none
@@ -64,6 +67,9 @@ pub(in crate::kafka) async fn describe(
                 .with_error_message(Some("there is no classic group with this id".into())),
             Err(code) => none.with_error_code(code.code()),
         };
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = call.operations(ResourceType::Group, &id);
+        }
         group.with_group_id(id)
     };
     let groups = each(distinct(request.groups, GroupId::clone), ask).await;
@@ -80,7 +86,14 @@ pub(in crate::kafka) async fn describe_consumers(
         let described = call.session.shard.step::<Groups, _>(&id, move |groups, context| {
             groups.describe_consumer(context.image, &name)
         });
-        let group = described.await.flatten().unwrap_or_else(|code| {
+        let described = if_allowed(call, &id, described).await.flatten().and_then(|mut group| {
+            check_topics(call, &group)?;
+            if request.include_authorized_operations {
+                group.authorized_operations = call.operations(ResourceType::Group, &id);
+            }
+            Ok(group)
+        });
+        let group = described.unwrap_or_else(|code| {
             let message = "there is no consumer group with this id";
             consumer_group_describe_response::DescribedGroup::default()
                 .with_error_code(code.code())
@@ -92,6 +105,21 @@ pub(in crate::kafka) async fn describe_consumers(
     Ok(ConsumerGroupDescribeResponse::default().with_groups(groups))
 }
 
+/// A group is not shown at all if it would show a topic that the sender may not describe.
+fn check_topics(
+    call: &Call,
+    group: &consumer_group_describe_response::DescribedGroup,
+) -> Result<(), Code> {
+    let topics = group.members.iter().flat_map(|member| {
+        let shares = [&member.assignment, &member.target_assignment].into_iter();
+        let assigned = shares.flat_map(|share| &share.topic_partitions).map(|one| &one.topic_name);
+        assigned.chain(&member.subscribed_topic_names)
+    });
+    BTreeSet::from_iter(topics)
+        .into_iter()
+        .try_for_each(|name| call.check(ResourceType::Topic, name))
+}
+
 pub(in crate::kafka) async fn delete(
     call: &Call,
     request: DeleteGroupsRequest,
@@ -100,7 +128,7 @@ pub(in crate::kafka) async fn delete(
         let name = id.clone();
         let deleted = (call.session.shard)
             .change::<Groups, _>(&id, move |groups, context| groups.delete(context, &name));
-        let code = error_code(&deleted.await.flatten());
+        let code = error_code(&if_allowed(call, &id, deleted).await.flatten());
         DeletableGroupResult::default().with_error_code(code).with_group_id(id)
     };
     let results = each(distinct(request.groups_names, GroupId::clone), ask).await;

@@ -1,7 +1,5 @@
 //! What members send: JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use std::rc::Rc;
-
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
@@ -13,13 +11,13 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
-use super::error_code;
+use super::{error_code, if_allowed};
 use crate::groups::{Caller, Groups};
 use crate::kafka::Fault;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::wire::shape::{BYTES, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::text;
-use crate::shard::Shard;
+use crate::security::acl::ResourceType;
 
 pub(in crate::kafka) const JOIN: Shape = &[
     STRING,
@@ -64,7 +62,7 @@ pub(in crate::kafka) const CONSUMER_HEARTBEAT: Shape = &[
 /// requests need. The coordinator copies what it wants, within limits of its own, and drops the rest.
 fn for_member<R: Request + 'static>(
     mut call: Call,
-    answer: impl AsyncFnOnce(&Rc<Shard>, Caller, R) -> R::Response + 'static,
+    answer: impl AsyncFnOnce(&Call, Caller, R) -> R::Response + 'static,
 ) -> Work {
     Work::InTurn(Box::pin(async move {
         // Kafka's tools expect a host as Java prints one.
@@ -72,18 +70,18 @@ fn for_member<R: Request + 'static>(
         let caller = Caller::new(&call.client_id(), host, call.version, Uuid::new_v4());
         let request = call.decode()?;
         call.charge.set(0);
-        let response = answer(&call.session.shard, caller, request).await;
+        let response = answer(&call, caller, request).await;
         call.encode::<R>(&response).map(Some)
     }))
 }
 
 pub(in crate::kafka) fn join(call: Call) -> Work {
-    for_member(call, async |shard, caller, request: JoinGroupRequest| {
+    for_member(call, async |call, caller, request: JoinGroupRequest| {
         let (group, member) = (request.group_id.to_string(), text(&request.member_id));
-        let joined = shard.park::<Groups, _>(&group, move |groups, context, reply| {
+        let joined = call.session.shard.park::<Groups, _>(&group, move |groups, context, reply| {
             groups.join(context, &caller, &request, reply);
         });
-        joined.await.unwrap_or_else(|code| {
+        if_allowed(call, &group, joined).await.unwrap_or_else(|code| {
             JoinGroupResponse::default()
                 .with_error_code(retried(code).code())
                 .with_protocol_name(Some(text("")))
@@ -93,13 +91,13 @@ pub(in crate::kafka) fn join(call: Call) -> Work {
 }
 
 pub(in crate::kafka) fn sync(call: Call) -> Work {
-    for_member(call, async |shard, _, request: SyncGroupRequest| {
+    for_member(call, async |call, _, request: SyncGroupRequest| {
         let group = request.group_id.to_string();
-        let synced = shard.park::<Groups, _>(&group, move |groups, context, reply| {
+        let synced = call.session.shard.park::<Groups, _>(&group, move |groups, context, reply| {
             groups.sync(context, &request, reply);
         });
         let failure = |code| SyncGroupResponse::default().with_error_code(retried(code).code());
-        synced.await.unwrap_or_else(failure)
+        if_allowed(call, &group, synced).await.unwrap_or_else(failure)
     })
 }
 
@@ -115,7 +113,7 @@ pub(in crate::kafka) async fn heartbeat(
     let group = request.group_id.clone();
     let heard = (call.session.shard)
         .step::<Groups, _>(&group, move |groups, context| groups.heartbeat(context, &request));
-    let code = match heard.await.flatten() {
+    let code = match if_allowed(call, &group, heard).await.flatten() {
         // As in Kafka, a member goes on reading. Its session starts afresh once its group is loaded.
         Err(Code::CoordinatorLoadInProgress) => 0,
         result => error_code(&result),
@@ -144,7 +142,7 @@ pub(in crate::kafka) async fn leave(
         }))
     });
     let response = LeaveGroupResponse::default();
-    Ok(match left.await {
+    Ok(match if_allowed(call, &group_id, left).await {
         Ok(members) if is_batch => response.with_members(members),
         Ok(members) => response.with_error_code(members[0].error_code),
         Err(code) => response.with_error_code(code.code()),
@@ -152,12 +150,20 @@ pub(in crate::kafka) async fn leave(
 }
 
 pub(in crate::kafka) fn consumer_heartbeat(call: Call) -> Work {
-    for_member(call, async |shard, caller, request: ConsumerGroupHeartbeatRequest| {
+    for_member(call, async |call, caller, request: ConsumerGroupHeartbeatRequest| {
+        let failure = |code| ConsumerGroupHeartbeatResponse::default().with_error_code(code);
         let group = request.group_id.to_string();
-        let heard = shard.change::<Groups, _>(&group, move |groups, context| {
+        let admitted = call.check(ResourceType::Group, &group).and_then(|()| {
+            let mut topics = request.subscribed_topic_names.iter().flatten();
+            topics.try_for_each(|name| call.check(ResourceType::Topic, name))
+        });
+        if let Err(code) = admitted {
+            return failure(code.code());
+        }
+        let caller = caller.bound_as(call.bound().map(|(subject, acls)| acls.generalize(subject)));
+        let heard = call.session.shard.change::<Groups, _>(&group, move |groups, context| {
             groups.consumer_heartbeat(context, &caller, &request)
         });
-        let failure = |code| ConsumerGroupHeartbeatResponse::default().with_error_code(code);
         match heard.await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => failure(error.code).with_error_message(Some(error.message.into())),

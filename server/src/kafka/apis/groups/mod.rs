@@ -3,17 +3,31 @@
 pub(super) mod admin;
 pub(super) mod members;
 pub(super) mod offsets;
+pub(super) mod screen;
 
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError as Code;
 
+use crate::kafka::call::Call;
+use crate::security::acl::ResourceType;
+
 /// How many of one request's groups are with their coordinators at a time.
 const GROUPS_AT_ONCE: usize = 64;
 
 fn error_code<T>(result: &Result<T, Code>) -> i16 {
     result.as_ref().err().map_or(0, Code::code)
+}
+
+/// Runs `work` only if the API's rule lets the sender use `group`.
+async fn if_allowed<T>(
+    call: &Call,
+    group: &str,
+    work: impl Future<Output = Result<T, Code>>,
+) -> Result<T, Code> {
+    call.check(ResourceType::Group, group)?;
+    work.await
 }
 
 /// The first of `items` with each key. Otherwise a small request could ask for an enormous response.

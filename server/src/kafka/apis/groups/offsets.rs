@@ -21,13 +21,15 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse,
 };
 
-use super::{distinct, each, error_code};
+use super::screen::Screened;
+use super::{distinct, each, error_code, if_allowed};
 use crate::groups::{Commit, Found, Groups, NewOffset};
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I32, I64, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;
 use crate::metadata::Image;
+use crate::security::acl::ResourceType;
 
 pub(in crate::kafka) const COMMIT: Shape = &[
     STRING,
@@ -52,7 +54,9 @@ pub(in crate::kafka) async fn commit(
     call: &Call,
     request: OffsetCommitRequest,
 ) -> Result<OffsetCommitResponse, Fault> {
-    let offsets = request.topics.iter().flat_map(|topic| {
+    let admitted = call.check(ResourceType::Group, &request.group_id);
+    let mut screened = Screened::new(call, admitted, request.topics.iter().map(|one| &one.name));
+    let offsets = screened.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|partition| NewOffset {
             topic: topic.name.0.clone(),
             partition: partition.partition_index,
@@ -72,14 +76,13 @@ pub(in crate::kafka) async fn commit(
         .change::<Groups, _>(&request.group_id, move |groups, context| {
             groups.commit(context, &commit)
         });
-    let verdicts = stored.await.flatten().map_err(|code| match code {
-        Code::GroupIdNotFound if call.version < 9 => Code::IllegalGeneration,
-        _ => code,
-    });
-    let mut slots = 0..;
-    let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut slots).map(|(partition, slot)| {
-            let verdict = verdicts.as_ref().map_or_else(|code| Err(*code), |each| each[slot]);
+    _ = screened.decide(async { stored.await.flatten() }).await;
+    let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
+        let partitions = topic.partitions.iter().map(|partition| {
+            let verdict = screened.next_verdict(nth).map_err(|code| match code {
+                Code::GroupIdNotFound if call.version < 9 => Code::IllegalGeneration,
+                _ => code,
+            });
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(error_code(&verdict))
@@ -97,12 +100,14 @@ pub(in crate::kafka) async fn fetch(
 ) -> Result<OffsetFetchResponse, Fault> {
     let require_stable = request.require_stable;
     let ask = async |asked: OffsetFetchRequestGroup| {
-        let group = asked.group_id.clone();
+        let (group, is_for_all) = (asked.group_id.clone(), asked.topics.is_none());
         let found = call.session.shard.step::<Groups, _>(&group, move |groups, context| {
             look_up(groups, context.image, asked, require_stable)
         });
+        let found = if_allowed(call, &group, found).await.flatten();
+        let found = found.map(|topics| withhold(call, topics, is_for_all));
         // Java clients before 3.9 give up on COORDINATOR_NOT_AVAILABLE here.
-        let found = found.await.flatten().map_err(|code| match code {
+        let found = found.map_err(|code| match code {
             Code::CoordinatorNotAvailable => Code::NotCoordinator,
             code => code,
         });
@@ -133,6 +138,27 @@ pub(in crate::kafka) async fn fetch(
     Ok(OffsetFetchResponse::default()
         .with_error_code(found.error_code)
         .with_topics(found.topics.into_iter().map(before_v8).collect()))
+}
+
+/// Takes out the offsets of topics that the sender may not describe, and any that it did not name.
+fn withhold(
+    call: &Call,
+    mut topics: Vec<OffsetFetchResponseTopics>,
+    is_for_all: bool,
+) -> Vec<OffsetFetchResponseTopics> {
+    if is_for_all {
+        topics.retain(|topic| call.sees(ResourceType::Topic, &topic.name));
+        return topics;
+    }
+    for topic in &mut topics {
+        if let Err(code) = call.check(ResourceType::Topic, &topic.name) {
+            topic
+                .partitions
+                .iter_mut()
+                .for_each(|one| *one = entry(one.partition_index, Err(code)));
+        }
+    }
+    topics
 }
 
 fn look_up(
@@ -212,24 +238,28 @@ pub(in crate::kafka) async fn delete(
     request: OffsetDeleteRequest,
 ) -> Result<OffsetDeleteResponse, Fault> {
     let group = request.group_id.clone();
-    let deleted = call.session.shard.change::<Groups, _>(&group, move |groups, context| {
-        let places = request.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|partition| (&**topic.name, partition.partition_index))
-        });
-        let mut verdicts = groups.delete_offsets(context, &request.group_id, places)?.into_iter();
-        Ok(Vec::from_iter(request.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(asked, verdict)| {
-                OffsetDeleteResponsePartition::default()
-                    .with_partition_index(asked.partition_index)
-                    .with_error_code(error_code(&verdict))
+    let admitted = call.check(ResourceType::Group, &group);
+    let mut screened = Screened::new(call, admitted, request.topics.iter().map(|one| &one.name));
+    let allowed = Vec::from_iter(screened.allowed(&request.topics).cloned());
+    let deleted =
+        call.session.shard.change::<Groups, _>(&request.group_id, move |groups, context| {
+            let places = allowed.iter().flat_map(|topic| {
+                topic.partitions.iter().map(|partition| (&**topic.name, partition.partition_index))
             });
-            OffsetDeleteResponseTopic::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        })))
+            groups.delete_offsets(context, &group, places)
+        });
+    if let Err(code) = screened.decide(async { deleted.await.flatten() }).await {
+        return Ok(OffsetDeleteResponse::default().with_error_code(code.code()));
+    }
+    let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(error_code(&screened.next_verdict(nth)))
+        });
+        OffsetDeleteResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
     });
-    let topics = deleted.await.flatten();
-    Ok(OffsetDeleteResponse::default()
-        .with_error_code(error_code(&topics))
-        .with_topics(topics.unwrap_or_default()))
+    Ok(OffsetDeleteResponse::default().with_topics(topics.collect()))
 }

@@ -1,0 +1,40 @@
+//! The settings of access control.
+
+use super::broker::Settings;
+use super::source::Given;
+use crate::StartError;
+use crate::security::acl::Authorizer;
+
+const CLASS: &str = "authorizer.class.name";
+const SUPER_USERS: &str = "super.users";
+const ALLOW_EVERYONE: &str = "allow.everyone.if.no.acl.found";
+
+const STANDARD_CLASS: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+/// The same rules, from when ZooKeeper kept the ACLs.
+const OLDER_CLASS: &str = "kafka.security.authorizer.AclAuthorizer";
+
+pub(super) fn authorizer(settings: &Settings<'_>) -> Result<Option<Authorizer>, StartError> {
+    let Some(class) = settings.optional::<String>(CLASS) else { return Ok(None) };
+    if ![STANDARD_CLASS, OLDER_CLASS].contains(&class.as_str()) {
+        let why = "Kafka's own ACLs are the only access control that is supported";
+        let fix = format!("set it to {STANDARD_CLASS}, or remove it if anybody may do anything");
+        return Err(settings.refuse(CLASS, why, fix));
+    }
+    // A certificate's subject has commas in it.
+    let users = settings.optional::<String>(SUPER_USERS).unwrap_or_default();
+    let users = users.split(';').map(str::trim).filter(|user| !user.is_empty());
+    if users.clone().any(|user| !user.contains(':') || user.contains(",User:")) {
+        let why = "it is not a list of principals with semicolons between them";
+        return Err(settings.refuse(SUPER_USERS, why, "write it as User:alice;User:bob"));
+    }
+    let super_users = users.map(str::to_owned).collect();
+    Ok(Some(Authorizer { super_users, is_open: settings.flag(ALLOW_EVERYONE) }))
+}
+
+/// For a file that reads as if there were access control, when there is none.
+pub(super) fn warning(given: &Given) -> Option<String> {
+    let is_given = |name: &&str| given.get(*name).is_some_and(|value| !value.is_empty());
+    let idle = [SUPER_USERS, ALLOW_EVERYONE].into_iter().find(is_given);
+    idle.filter(|_| !is_given(&CLASS))
+        .map(|name| format!("{name} has no effect without {CLASS}: every client may do anything"))
+}

@@ -1,0 +1,32 @@
+//! Changes to the ACLs. Adding one that is there, or removing one that is not, changes nothing.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError as Code;
+
+use super::ApiError;
+use super::draft::Draft;
+use crate::metadata::Record;
+use crate::security::acl::{ACLS_MAX, Acl};
+
+/// If there is no room for them all, none is added: an allowance may count on a denial beside it.
+pub(super) fn create(draft: &mut Draft, acls: &[Acl]) -> Vec<Result<(), ApiError>> {
+    let check = |acl: &Acl| acl.check().map_err(|why| ApiError::new(Code::InvalidRequest, why));
+    let present = &draft.image().acls;
+    let new = acls.iter().filter(|acl| check(acl).is_ok() && !present.contains(acl));
+    let new = BTreeSet::from_iter(new);
+    if present.len() + new.len() > ACLS_MAX {
+        let message = format!("a cluster has at most {ACLS_MAX} ACLs: prefixes need fewer");
+        return vec![Err(ApiError::new(Code::PolicyViolation, message)); acls.len()];
+    }
+    new.into_iter().for_each(|acl| draft.push(Record::Acl(acl.clone())));
+    acls.iter().map(check).collect()
+}
+
+pub(super) fn delete(draft: &mut Draft, acls: &[Acl]) {
+    for acl in acls {
+        if draft.image().acls.contains(acl) {
+            draft.push(Record::DeleteAcl(acl.clone()));
+        }
+    }
+}

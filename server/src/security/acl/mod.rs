@@ -1,0 +1,98 @@
+//! Access control lists, as Kafka's StandardAuthorizer has them. Nothing here does IO.
+//!
+//! The cluster's [`Acls`] are in the metadata. A broker's [`Authorizer`] makes a [`Subject`] of each
+//! client that they bind, and the ACLs then decide what that subject may do.
+
+mod filter;
+mod index;
+#[cfg(test)]
+pub(crate) mod tests;
+mod words;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Principal;
+pub(crate) use filter::{Filter, Matching};
+pub(crate) use index::Acls;
+pub(crate) use words::{Operation, PatternType, Permission, ResourceType};
+
+/// In a cluster.
+pub(crate) const ACLS_MAX: usize = 100_000;
+/// The only name that the cluster has as a resource.
+pub(crate) const CLUSTER: &str = "kafka-cluster";
+/// Every host, and as a literal name every resource of its type.
+const WILDCARD: &str = "*";
+const EVERY_USER: &str = "User:*";
+/// For a resource's name, and for a principal.
+const TEXT_MAX_BYTES: usize = 1024;
+
+/// One ACL. Its order is that of listings.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Acl {
+    pub(crate) resource_type: ResourceType,
+    pub(crate) pattern_type: PatternType,
+    pub(crate) name: Arc<str>,
+    pub(crate) principal: Arc<str>,
+    /// As it was given, so that a tool that compares listings finds its own text.
+    pub(crate) host: Arc<str>,
+    pub(crate) operation: Operation,
+    pub(crate) permission: Permission,
+}
+
+impl Acl {
+    /// Says what is wrong with it. Kafka takes any host, and a denial for a host name binds nobody.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let is_client = |address: IpAddr| !address.is_unspecified();
+        Err(if self.name.is_empty() {
+            "the resource's name is empty".into()
+        } else if self.name.len().max(self.principal.len()) > TEXT_MAX_BYTES {
+            format!("a resource's name or a principal has at most {TEXT_MAX_BYTES} bytes")
+        } else if self.resource_type == ResourceType::Cluster && *self.name != *CLUSTER {
+            format!("the cluster's name as a resource is {CLUSTER}")
+        } else if !self.principal.contains(':') {
+            "a principal has a type, as in User:alice".into()
+        } else if *self.host != *WILDCARD && !address(&self.host).is_some_and(is_client) {
+            "a host is a client's IP address, or * for every one".into()
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+/// An IPv4 address is the same one when it is written as IPv6.
+fn address(host: &str) -> Option<IpAddr> {
+    host.parse().ok().map(|address: IpAddr| address.to_canonical())
+}
+
+/// A broker's settings for access control.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Authorizer {
+    pub(crate) super_users: BTreeSet<String>,
+    /// Whether everybody may use a resource that no ACL covers.
+    pub(crate) is_open: bool,
+}
+
+impl Authorizer {
+    /// `None` for a super user, whom no ACL binds.
+    pub(crate) fn subject(&self, principal: &Principal, host: Option<IpAddr>) -> Option<Subject> {
+        (!self.super_users.contains(principal.as_str())).then(|| Subject {
+            principal: principal.clone(),
+            host: host.map(|address| address.to_canonical()),
+            is_open: self.is_open,
+        })
+    }
+}
+
+/// A client that ACLs bind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Subject {
+    pub(crate) principal: Principal,
+    /// A client whose socket no longer tells its address is held to the denials for every host.
+    pub(crate) host: Option<IpAddr>,
+    /// See [`Authorizer::is_open`].
+    pub(crate) is_open: bool,
+}
