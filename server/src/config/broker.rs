@@ -135,6 +135,23 @@ pub(super) fn is_secret(name: &str) -> bool {
     row(name).is_some_and(|(kind, _)| kind == Kind::Secret)
 }
 
+/// A stray backslash joins the next line to a value, which errors and DescribeConfigs would show.
+pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), StartError> {
+    let secrets = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
+    let is_assigned = |value: &str, secret: &str| {
+        value.split(secret).skip(1).any(|rest| rest.trim_start().starts_with('='))
+    };
+    for (name, value) in given.iter().filter(|(name, _)| !is_secret(name)) {
+        if let Some(secret) = secrets.clone().find(|secret| is_assigned(value, secret)) {
+            return Err(StartError::new(
+                format!("the value of {name:?} runs on into {secret}"),
+                "give each setting a line of its own, with no backslash at the end of the one before",
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// Given settings whose types have been checked. Asking for one that is not in [`SETTINGS`], or
 /// for a type that cannot hold its range, is a bug and panics.
 pub(super) struct Settings<'a>(&'a Given);

@@ -155,6 +155,7 @@ impl Config {
         mut warn: impl FnMut(String),
     ) -> Result<Self, StartError> {
         let given = source::read(file, environment, overrides)?;
+        broker::refuse_joined_secrets(&given)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);
         access::warning(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;

@@ -99,15 +99,9 @@ fn mechanisms(settings: &Settings<'_>, listener: &str) -> Result<Vec<Mechanism>,
     };
     let mut found = Vec::new();
     for name in settings.list(setting) {
+        let known = Mechanism::ALL.into_iter().find(|one| one.name() == name);
         let mechanism =
-            Mechanism::ALL.into_iter().find(|one| one.name() == name).ok_or_else(|| {
-                // A stray backslash can join the next line to this one, passwords and all.
-                let end = name.find(|at: char| !at.is_ascii_alphanumeric() && at != '-');
-                refuse(format!(
-                    "has {:?}, which is not supported",
-                    &name[..end.unwrap_or(name.len())]
-                ))
-            })?;
+            known.ok_or_else(|| refuse(format!("has {name:?}, which is not supported")))?;
         found.extend((!found.contains(&mechanism)).then_some(mechanism));
     }
     if found.is_empty() {

@@ -20,6 +20,7 @@ mod protocol;
 mod records;
 mod reports;
 mod restarts;
+mod sasl;
 mod soak;
 mod startup;
 mod tls;

@@ -7,6 +7,7 @@ mod files;
 mod limits;
 mod network;
 mod protection;
+mod sasl;
 mod topics;
 
 use super::*;

@@ -11,6 +11,7 @@ mod outages;
 mod racks;
 mod shutdown;
 mod topics;
+mod users;
 
 use std::collections::BTreeMap;
 

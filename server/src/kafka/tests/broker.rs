@@ -49,16 +49,25 @@ pub(super) struct Broker {
 
 impl Broker {
     pub(super) fn start() -> Self {
-        let broker = Self::start_unregistered();
+        Self::start_with(&[])
+    }
+
+    pub(super) fn start_with(settings: &[&str]) -> Self {
+        let broker = Self::launch(settings);
         broker.register();
         broker
     }
 
     pub(super) fn start_unregistered() -> Self {
+        Self::launch(&[])
+    }
+
+    fn launch(settings: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let log_dirs = vec![directory.path().to_owned()];
         // The cores' clocks stand still.
-        let config = Config::load(None, &["group.initial.rebalance.delay.ms=0".into()]).unwrap();
+        let settings = ["group.initial.rebalance.delay.ms=0"].iter().chain(settings);
+        let config = Config::load(None, &Vec::from_iter(settings.map(|&one| one.into()))).unwrap();
         let config = Arc::new(Config { log_dirs, shards: SHARDS, ..config });
         let recovery = async { stave_engine::recover(&disk(&config), SHARDS, 1 << 20, 1).await };
         let recovered = net::block_on(recovery).unwrap().shards;

@@ -9,4 +9,5 @@ mod groups;
 mod offsets;
 mod produce;
 mod quotas;
+mod sasl;
 mod transactions;
