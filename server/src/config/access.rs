@@ -36,5 +36,5 @@ pub(super) fn warning(given: &Given) -> Option<String> {
     let is_given = |name: &&str| given.get(*name).is_some_and(|value| !value.is_empty());
     let idle = [SUPER_USERS, ALLOW_EVERYONE].into_iter().find(is_given);
     idle.filter(|_| !is_given(&CLASS))
-        .map(|name| format!("{name} has no effect without {CLASS}: every client may do anything"))
+        .map(|name| format!("{name} is set, but without {CLASS} every client may do anything"))
 }

@@ -10,7 +10,6 @@ const ANONYMOUS: &str = "User:ANONYMOUS";
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Principal(Option<Arc<str>>);
 
-#[allow(dead_code)]
 impl Principal {
     pub(crate) fn user(name: &str) -> Self {
         let whole = format!("{USER}{name}");

@@ -38,7 +38,8 @@ fn a_broker_setting_that_would_not_take_effect_is_refused_with_the_way_to_set_it
         ("retention.ms", "2", "set log.retention.ms"),
         ("log.retension.ms", "2", "did you mean log.retention.ms?"),
         ("log.flush.interval.ms", "2", "not a setting that a running broker acts on"),
-        ("ssl.key.password", "hunter2", "not a setting that a running broker acts on"),
+        ("ssl.key.password", "hunter2", "each broker's file, and restart"),
+        ("ssl.keystore.password", "hunter2", "not a setting that a running broker acts on"),
         ("unclean.leader.election.enable", "true", "cannot differ between brokers"),
         ("leader.replication.throttled.rate", "fast", "a whole number"),
     ] {
