@@ -129,11 +129,16 @@ fn asks_for_protection(
     Ok(asked.into_iter().find(|&(_, protocol)| protects(protocol)).map(|(name, _)| name))
 }
 
-/// A TLS setting that reaches no listener is most likely meant for one.
-fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
+/// Every listener that the settings name, whether this node has it or not.
+pub(super) fn known_listeners<'a>(settings: &Settings<'a>) -> Vec<&'a str> {
     let lists = ["listeners", PROTOCOLS, "controller.listener.names"];
     let items = lists.into_iter().flat_map(|list| settings.list(list));
-    let known = Vec::from_iter(items.filter_map(|item| item.split(':').next()).map(str::trim));
+    items.filter_map(|item| item.split(':').next()).map(str::trim).collect()
+}
+
+/// A TLS setting that reaches no listener is most likely meant for one.
+fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
+    let known = known_listeners(settings);
     for name in settings.given().keys() {
         let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
         let setting = match for_listener {

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::broker::Settings;
+use super::broker::{self, Settings};
 use super::source::Given;
-use super::{Config, Listener, NEVER, jaas};
+use super::{Config, Listener, NEVER, jaas, protection};
 use crate::StartError;
 use crate::security::sasl::{Mechanism, Offer, Passwords, Policy};
 
@@ -39,6 +39,9 @@ pub(super) fn policies(
 ) -> Result<BTreeMap<String, Arc<Policy>>, StartError> {
     refuse_plug_ins(settings.given())?;
     let with_sasl = listeners.iter().filter(|listener| listener.protocol.has_sasl());
+    if with_sasl.clone().next().is_some() {
+        refuse_stray_settings(settings)?;
+    }
     with_sasl.map(|one| Ok((one.name.clone(), policy(settings, &one.name)?.into()))).collect()
 }
 
@@ -72,6 +75,29 @@ fn refuse_plug_ins(given: &Given) -> Result<(), StartError> {
         Err(StartError::new(
             format!("{name:?} asks for a Java class to handle logins, which is not supported"),
             format!("remove it, and make users with `stave user set` or in the listener's {JAAS}"),
+        ))
+    })
+}
+
+/// One that reaches no listener would leave its own with more mechanisms, or longer sessions.
+fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
+    let known = protection::known_listeners(settings);
+    let is_listener = |owner: &str| known.iter().any(|one| one.eq_ignore_ascii_case(owner));
+    let is_mechanism = |owner: &str| {
+        owner.rsplit_once('.').is_some_and(|(listener, mechanism)| {
+            let is_named = |one: &Mechanism| one.name().eq_ignore_ascii_case(mechanism);
+            is_listener(listener) && Mechanism::ALL.iter().any(is_named)
+        })
+    };
+    let is_stray = |name: &&String| match broker::split_listener(name) {
+        Some((owner, MECHANISMS)) => !is_listener(owner),
+        Some((owner, REAUTHENTICATION)) => !is_listener(owner) && !is_mechanism(owner),
+        _ => false,
+    };
+    settings.given().keys().find(is_stray).map_or(Ok(()), |name| {
+        Err(StartError::new(
+            format!("{name:?} is for no known listener or mechanism"),
+            "correct the name; in a variable, write a _ as __ and a - as ___",
         ))
     })
 }

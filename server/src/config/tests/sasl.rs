@@ -45,6 +45,18 @@ fn a_mechanism_or_a_java_class_that_is_not_supported_stops_the_start() {
 }
 
 #[test]
+fn a_restriction_that_reaches_no_listener_stops_the_start() {
+    for stray in [
+        "typo.sasl.enabled.mechanisms=SCRAM-SHA-512",
+        "typo.connections.max.reauth.ms=1",
+        "sasl_plaintext.scram.connections.max.reauth.ms=1",
+    ] {
+        let settings = format!("{LISTENER} sasl.enabled.mechanisms=PLAIN listener.name.{stray}");
+        assert_refused(&settings, "no known listener", "correct the name");
+    }
+}
+
+#[test]
 fn a_jaas_line_has_javas_quotes_escapes_and_comments() {
     let options = r#"username="broker" password="its own" user_a="x y;=/* */" user_b-1.c='say "hi"'
         /* user_no="no" **/ user_d = bare "user_e@f"="\"\\\t\101\477\q" // user_no="no"

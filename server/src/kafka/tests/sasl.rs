@@ -232,7 +232,15 @@ fn the_size_limit_holds_until_the_login_and_no_longer() {
 
 #[test]
 fn a_connection_that_moves_between_cores_keeps_its_user() {
-    let broker = start(&["connections.max.reauth.ms=86400000"]);
+    let broker = start(&[
+        "connections.max.reauth.ms=86400000",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:ann",
+    ]);
+    let mut bob = broker.client();
+    bob.plain("\0bob\0bob's");
+    assert_eq!(bob.produce(9, &produce(-1, "own", [(0, batch(b"x"))]))[0].error_code, 29);
+    assert_eq!(bob.alter_users(&[], vec![upsertion("ann", Hash::Sha256, "his")]), [31]);
     let mut client = logged_in(&broker);
     for index in 0..4 {
         (0..40).for_each(|offset| assert_eq!(client.write("own", index, batch(b"x")), offset));
