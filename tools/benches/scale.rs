@@ -20,7 +20,7 @@ use harness::{PATIENCE, eventually, until};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 use rdkafka::admin::{NewTopic, TopicReplication};
-use rig::{Load, executable, latency, measure, start};
+use rig::{Load, executable, latency, measure, start, status_mb};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use stave_bench::LocalCluster;
 
@@ -228,12 +228,6 @@ fn memory(cluster: &LocalCluster) -> String {
 
 fn each_broker(cluster: &LocalCluster, figure: impl Fn(u32) -> f64) -> Vec<f64> {
     (1..=cluster.site().brokers).map(|node| figure(cluster.pid(node).unwrap())).collect()
-}
-
-fn status_mb(pid: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    value.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 /// User and system time, which Linux gives in hundredths of a second.

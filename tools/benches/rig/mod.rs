@@ -89,3 +89,11 @@ impl Drop for Load {
 pub(crate) fn latency(run: &Run) -> String {
     format!("p50 {} us, p99 {} us", run.ack_latency_us.p50, run.ack_latency_us.p99)
 }
+
+/// A size in the process's `status` file.
+#[allow(dead_code, reason = "not every benchmark shows memory")]
+pub(crate) fn status_mb(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    value.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+}

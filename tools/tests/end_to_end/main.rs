@@ -13,6 +13,7 @@ mod durability;
 mod groups;
 mod harness;
 mod instrument;
+mod limits;
 mod metrics;
 mod moves;
 mod profile;

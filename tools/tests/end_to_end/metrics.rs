@@ -53,6 +53,11 @@ pub(crate) fn await_metrics(address: &str, expected: &[(&str, f64)]) -> String {
     })
 }
 
+/// The present value of one series.
+pub(crate) fn current(address: &str, series: &str) -> f64 {
+    eventually(series, || values(&get(address, "/metrics")?.1).get(series).copied())
+}
+
 fn values(page: &str) -> BTreeMap<&str, f64> {
     let samples = page.lines().filter(|line| !line.starts_with('#'));
     let samples = samples.map(|line| line.rsplit_once(' ').unwrap());

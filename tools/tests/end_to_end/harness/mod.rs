@@ -34,6 +34,12 @@ pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+/// The `listeners` that a broker was given. The internal one is last.
+pub(crate) fn listeners(cluster: &LocalCluster, node: usize) -> String {
+    let file = std::fs::read_to_string(cluster.data_directory(node).with_extension("properties"));
+    file.unwrap().lines().find_map(|line| line.strip_prefix("listeners=")).unwrap().to_owned()
+}
+
 /// Brokers, three by default, whose logs are printed if the test fails.
 pub(crate) struct Cluster(LocalCluster);
 

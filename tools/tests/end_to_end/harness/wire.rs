@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     ApiVersionsRequest, FetchRequest, MetadataRequest, MetadataResponse, ProduceRequest,
     ResponseHeader, TopicName,
 };
-use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use rustls::{ClientConnection, Stream};
 use stave_engine::batch::{Batch, Builder, Sequence};
 
@@ -153,12 +153,7 @@ impl Socket {
 
     /// Asks for at least a byte of partition 0.
     pub(crate) fn send_fetch(&mut self, topic: &str, offset: i64, wait: Duration) {
-        let partition =
-            FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(1 << 20);
-        let topic = FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]);
-        let request =
-            FetchRequest::default().with_min_bytes(1).with_max_wait_ms(wait.as_millis() as i32);
-        self.send(&request.with_topics(vec![topic]), VERSION);
+        self.send_bytes(&fetch_frame(topic, offset, wait));
     }
 
     /// The values in the answer.
@@ -179,6 +174,18 @@ pub(crate) fn frame(api_key: i16, version: i16, body: &[u8]) -> Vec<u8> {
         [&api_key.to_be_bytes(), &version.to_be_bytes(), &[0, 0, 0, 1, 0xff, 0xff][..], body]
             .concat();
     [&(request.len() as u32).to_be_bytes()[..], &request].concat()
+}
+
+/// What [`Socket::send_fetch`] sends.
+pub(crate) fn fetch_frame(topic: &str, offset: i64, wait: Duration) -> Vec<u8> {
+    let partition =
+        FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(1 << 20);
+    let topic = FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]);
+    let request =
+        FetchRequest::default().with_min_bytes(1).with_max_wait_ms(wait.as_millis() as i32);
+    let mut body = Vec::new();
+    request.with_topics(vec![topic]).encode(&mut body, VERSION).unwrap();
+    frame(FetchRequest::KEY, VERSION, &body)
 }
 
 /// A batch of one record.

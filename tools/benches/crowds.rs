@@ -1,0 +1,197 @@
+//! A broker with default settings, beside thousands of connections that are idle, slow or never read.
+//!
+//! Name crowds from [`CROWDS`], `plaintext` or `tls`, and a number of connections, or nothing for all:
+//! `cargo bench --bench crowds -- slow unread-fetch tls 1000`. Each crowd gets a new broker, and
+//! one normal client. It fails if a broker passes `memory.bytes`, or that client gets nowhere.
+//!
+//! `STAVE_BINARY` names the broker to measure, in place of the one that is built with this.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/end_to_end/harness/mod.rs"]
+mod harness;
+#[allow(dead_code, reason = "the other benchmarks use the rest")]
+mod rig;
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use harness::certificates::Authority;
+use harness::client::Client;
+use harness::wire::{Socket, batch, fetch_frame, frame};
+use harness::{PATIENCE, eventually, listeners};
+use kafka_protocol::messages::ApiKey;
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rustix::net::{self, AddressFamily, SocketType};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use stave_bench::{LocalCluster, Port};
+
+/// A name, and what each connection sends. None reads anything.
+type Crowd = (&'static str, fn() -> Vec<u8>);
+
+const CROWDS: [Crowd; 8] = [
+    ("idle", || frame(ApiKey::ApiVersions as i16, 0, &[])),
+    ("part-way", || part_of(4096, 4000)),
+    ("slow", || part_of(1 << 20, 10_000)),
+    ("stalled", || part_of(100 << 20, 40_000)),
+    ("unread-fetch", || fetch_frame(OLD, 0, Duration::ZERO).repeat(20)),
+    ("unread-metadata", || frame(ApiKey::Metadata as i16, 1, &[0xff; 4]).repeat(20)),
+    ("unread-small", || frame(ApiKey::ApiVersions as i16, 0, &[]).repeat(1000)),
+    // The start of a ClientHello of 16,000 bytes, sent in place of a handshake.
+    (HANDSHAKE, || [&[0x16, 3, 1, 0x3e, 0x84, 1, 0, 0x3e, 0x80][..], &[0; 15_000]].concat()),
+];
+
+const HANDSHAKE: &str = "handshake";
+const PROTOCOLS: [&str; 2] = ["plaintext", "tls"];
+const CONNECTIONS: usize = 5000;
+/// How long the whole crowd stays.
+const HOLD: Duration = Duration::from_secs(6);
+/// A topic with more data than the cache holds, and one for the normal client.
+const OLD: &str = "old";
+const NORMAL: &str = "normal";
+/// The normal client's records take turns: one that never waits for memory, and one that may.
+const RECORD_BYTES: [usize; 2] = [1000, 30_000];
+
+fn main() {
+    let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = CROWDS.map(|(name, _)| name);
+    for word in words.iter().map(String::as_str) {
+        let is_known = names.contains(&word) || PROTOCOLS.contains(&word);
+        assert!(is_known || word.parse::<usize>().is_ok(), "{word} is not in {names:?}");
+    }
+    let is_named = |name: &str| words.iter().any(|word| word == name);
+    let is_wanted = |name, all: &[&str]| is_named(name) || !all.iter().any(|one| is_named(one));
+    let count = words.iter().find_map(|word| word.parse().ok()).unwrap_or(CONNECTIONS);
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+
+    println!("{}, {count} connections", rig::executable().display());
+    let mut all_held = true;
+    for protocol in PROTOCOLS.into_iter().filter(|one| is_wanted(one, &PROTOCOLS)) {
+        for crowd in CROWDS.into_iter().filter(|(name, _)| is_wanted(name, &names)) {
+            if protocol == "tls" || crowd.0 != HANDSHAKE {
+                print!("{protocol:<9} {:<15} ", crowd.0);
+                all_held &= measure(crowd, protocol == "tls", count);
+            }
+        }
+    }
+    assert!(all_held, "a broker passed its budget, or failed its normal client");
+}
+
+/// The first `sent_bytes` of a request.
+fn part_of(size: u32, sent_bytes: usize) -> Vec<u8> {
+    [&size.to_be_bytes()[..], &vec![0; sent_bytes]].concat()
+}
+
+fn measure((name, bytes): Crowd, has_tls: bool, count: usize) -> bool {
+    let (mut cluster, authority) = (rig::start(1, &[]), Authority::new("crowds"));
+    let (plain, port) = (cluster.address(1), Port::reserve(None).unwrap());
+    if has_tls {
+        let mut settings = authority.settings(&authority.issue("broker")).to_vec();
+        settings.push(format!("listeners={},SSL://{}", listeners(&cluster, 1), port.address()));
+        cluster.terminate(1).unwrap();
+        cluster.restart(1, &Vec::from_iter(settings.iter().map(String::as_str))).unwrap();
+        cluster.wait_until_ready().unwrap();
+    }
+    fill(&plain);
+    let before_mb = resident_mb(&cluster, "VmRSS:");
+    let address = if has_tls { port.address() } else { plain.parse().unwrap() };
+    let tls = (has_tls && name != HANDSHAKE).then(|| trusting(&authority));
+
+    let (bytes, is_over) = (bytes(), AtomicBool::new(false));
+    let mut times = thread::scope(|scope| {
+        let normal = scope.spawn(|| write_and_read_back(&plain, &is_over));
+        let crowd = Vec::from_iter((0..count).map(|_| join(address, tls.as_ref(), &bytes)));
+        thread::sleep(HOLD);
+        is_over.store(true, Relaxed);
+        let times = normal.join().unwrap_or_default();
+        drop(crowd);
+        times
+    });
+    cluster.check_alive().unwrap_or_else(|error| panic!("{error}"));
+
+    let peak_mb = resident_mb(&cluster, "VmHWM:");
+    let budget_mb = ((24 + 80 * cluster.site().shards_per_broker) << 20) as f64 / 1e6;
+    print!("RSS {before_mb:.0} MB, peak {peak_mb:.0} of {budget_mb:.0}; normal client: ");
+    times.sort();
+    match times.last() {
+        Some(max) => println!("{} records, p50 {:.1?}, max {max:.1?}", times.len(), times[times.len() / 2]),
+        None => println!("failed"),
+    }
+    peak_mb <= budget_mb && !times.is_empty()
+}
+
+fn resident_mb(cluster: &LocalCluster, field: &str) -> f64 {
+    rig::status_mb(cluster.pid(1).unwrap(), field)
+}
+
+/// Makes Metadata's answer 26 KB, and leaves the oldest records only on the disk.
+fn fill(address: &str) {
+    let client = Client::new(address);
+    for (topic, partitions) in [(OLD, 1), (NORMAL, 1), ("wide", 1000)] {
+        client.create(&NewTopic::new(topic, partitions, TopicReplication::Fixed(1))).unwrap();
+    }
+    let (mut socket, batch) = (Socket::connect(address), batch(&"x".repeat(50_000), None));
+    for _ in 0..500 {
+        socket.produce(OLD, &batch).unwrap();
+    }
+}
+
+/// How long each record took to be acknowledged and then fetched.
+fn write_and_read_back(address: &str, is_over: &AtomicBool) -> Vec<Duration> {
+    let (mut socket, mut times) = (Socket::connect(address), Vec::new());
+    for size in RECORD_BYTES.into_iter().cycle().take_while(|_| !is_over.load(Relaxed)) {
+        let (value, began) = ("x".repeat(size), Instant::now());
+        let offset = socket.produce(NORMAL, &batch(&value, None)).unwrap();
+        let read = eventually("the record is read back", || {
+            socket.send_fetch(NORMAL, offset, Duration::ZERO);
+            socket.receive_fetch().unwrap().pop()
+        });
+        assert!(read == value.as_bytes(), "another record came back");
+        times.push(began.elapsed());
+        thread::sleep(Duration::from_millis(10));
+    }
+    times
+}
+
+fn trusting(authority: &Authority) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(&authority.file).unwrap()).unwrap();
+    ClientConfig::builder().with_root_certificates(roots).with_no_client_auth().into()
+}
+
+/// Connects, and sends as much of `bytes` as the socket takes. `None` if the broker closes it first.
+fn join(address: SocketAddr, tls: Option<&Arc<ClientConfig>>, bytes: &[u8]) -> Option<TcpStream> {
+    let mut stream = connect_as_over_ethernet(address);
+    let mut sealed = Vec::new();
+    if let Some(config) = tls {
+        let mut session = ClientConnection::new(config.clone(), address.ip().into()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        session.complete_io(&mut stream).ok()?;
+        session.writer().write_all(bytes).unwrap();
+        while session.write_tls(&mut sealed).unwrap() > 0 {}
+    }
+    stream.set_nonblocking(true).unwrap();
+    _ = stream.write_all(if tls.is_some() { &sealed } else { bytes });
+    Some(stream)
+}
+
+/// With loopback's own segment size, the kernel would take megabytes off the broker for each socket.
+fn connect_as_over_ethernet(address: SocketAddr) -> TcpStream {
+    let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    net::sockopt::set_socket_recv_buffer_size(&socket, 4096).unwrap();
+    let (descriptor, segment_bytes) = (socket.as_raw_fd(), 1460_i32);
+    let value = (&raw const segment_bytes).cast();
+    // SAFETY: the descriptor is open, and the value is an integer of four bytes that outlives the call.
+    let set = unsafe { libc::setsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_MAXSEG, value, 4) };
+    assert_eq!(set, 0);
+    net::connect(&socket, &address).unwrap();
+    socket.into()
+}
