@@ -92,6 +92,10 @@ impl Pool {
         self.0.used_bytes.load(Ordering::Acquire) >= self.0.limit_bytes
     }
 
+    pub(crate) fn is_spent_twice(&self) -> bool {
+        self.0.used_bytes.load(Ordering::Acquire) / 2 >= self.0.limit_bytes
+    }
+
     /// Whether less than half is taken by bytes that are really here.
     pub(crate) fn is_mostly_promised(&self) -> bool {
         let Level { limit_bytes, used_bytes, promised_bytes, .. } = &*self.0;
@@ -101,11 +105,8 @@ impl Pool {
 
     /// The most that one who does not wait for room may add. `None` while there is room.
     pub(crate) fn ration_bytes(&self) -> Option<usize> {
-        match self.0.used_bytes.load(Ordering::Acquire) / self.0.limit_bytes {
-            0 => None,
-            1 => Some(RATION_BYTES),
-            _ => Some(LAST_RATION_BYTES),
-        }
+        self.is_spent()
+            .then(|| if self.is_spent_twice() { LAST_RATION_BYTES } else { RATION_BYTES })
     }
 
     /// Waiters are served in order.

@@ -122,7 +122,9 @@ fn measure((name, bytes): Crowd, has_tls: bool, count: usize) -> bool {
     print!("RSS {before_mb:.0} MB, peak {peak_mb:.0} of {budget_mb:.0}; normal client: ");
     times.sort();
     match times.last() {
-        Some(max) => println!("{} records, p50 {:.1?}, max {max:.1?}", times.len(), times[times.len() / 2]),
+        Some(max) => {
+            println!("{} records, p50 {:.1?}, max {max:.1?}", times.len(), times[times.len() / 2])
+        }
         None => println!("failed"),
     }
     peak_mb <= budget_mb && !times.is_empty()
@@ -190,7 +192,8 @@ fn connect_as_over_ethernet(address: SocketAddr) -> TcpStream {
     let (descriptor, segment_bytes) = (socket.as_raw_fd(), 1460_i32);
     let value = (&raw const segment_bytes).cast();
     // SAFETY: the descriptor is open, and the value is an integer of four bytes that outlives the call.
-    let set = unsafe { libc::setsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_MAXSEG, value, 4) };
+    let set =
+        unsafe { libc::setsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_MAXSEG, value, 4) };
     assert_eq!(set, 0);
     net::connect(&socket, &address).unwrap();
     socket.into()

@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::greeting::{self, Target};
-use crate::limits::Refusal;
+use crate::limits::{Lobby, Place, Refusal};
 use crate::net::Connection;
 use crate::quorum::Quorum;
 use crate::security::tls::{self, Tls};
@@ -35,6 +35,7 @@ pub(super) async fn accept(
 ) {
     let links: Arc<[Link]> = links.into();
     let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let mut lobby = Lobby::new();
     loop {
         let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
         let (stream, caller) = match listener.accept().await {
@@ -45,10 +46,11 @@ pub(super) async fn accept(
                 continue;
             }
         };
+        let place = lobby.enter().await;
         let (tls, quorum, links) = (tls.clone(), quorum.clone(), links.clone());
         tokio::spawn(async move {
             let _seat = seat;
-            if let Err(error) = admit(stream, tls.as_deref(), &quorum, &links).await
+            if let Err(error) = admit(stream, place, tls.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
             {
                 Refusal::InternalPort.report(caller, error);
@@ -59,27 +61,29 @@ pub(super) async fn accept(
 
 async fn admit(
     stream: TcpStream,
+    mut place: Place,
     tls: Option<&Tls>,
     quorum: &Quorum,
     links: &[Link],
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else {
-        return route(stream, |stream| Ok(stream.into_std()?.into()), quorum, links).await;
+        return route(stream, place, |stream| Ok(stream.into_std()?.into()), quorum, links).await;
     };
     let handshake = TlsAcceptor::from(tls.server()).accept(stream);
-    let stream = timeout(GREETING_TIMEOUT, handshake).await?.map_err(tls::explain)?;
+    let stream = place.hold(timeout(GREETING_TIMEOUT, handshake)).await??.map_err(tls::explain)?;
     tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
     let release = |stream: TlsStream<TcpStream>| {
         let (tcp, session) = stream.into_inner();
         Ok(Connection { tcp: tcp.into_std()?, tls: Some(Box::new(session.into())) })
     };
-    route(stream, release, quorum, links).await
+    route(stream, place, release, quorum, links).await
 }
 
 /// `release` takes the stream off this thread.
 async fn route<S: AsyncRead + AsyncWrite + Unpin>(
     mut stream: S,
+    mut place: Place,
     release: impl FnOnce(S) -> io::Result<Connection>,
     quorum: &Quorum,
     links: &[Link],
@@ -87,7 +91,8 @@ async fn route<S: AsyncRead + AsyncWrite + Unpin>(
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
     // Unbuffered, so that what follows the greeting is still there for its new owner.
     let mut bytes = [0; greeting::BYTES];
-    timeout(GREETING_TIMEOUT, stream.read_exact(&mut bytes)).await??;
+    place.hold(timeout(GREETING_TIMEOUT, stream.read_exact(&mut bytes))).await???;
+    drop(place);
     match greeting::parse(bytes).map_err(|error| invalid(error.to_string()))? {
         Target::Control => quorum.serve(stream).await,
         Target::Shard(shard) => {

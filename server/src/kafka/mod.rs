@@ -206,6 +206,7 @@ async fn serve(
     let peer = socket.tcp.peer_addr().ok();
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
     let Ok((mut reader, writer)) = net::adopt(socket) else { return };
+    reader.charge_to(&shard.requests);
     let handshake_deadline = Instant::now() + shard.config.handshake_max;
     let handshake = tls::handshake(&shard.config, &listener, &mut reader);
     let principal = match net::timeout(shard.config.handshake_max, handshake).await {

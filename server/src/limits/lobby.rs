@@ -4,6 +4,7 @@
 //! strangers can neither keep a node out nor use up the descriptors.
 
 use std::collections::VecDeque;
+use std::io;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -49,12 +50,15 @@ impl Lobby {
 }
 
 impl Place {
-    /// The output of `introduction`, unless the caller has to make way first.
-    pub(crate) async fn hold<T>(self, introduction: impl Future<Output = T>) -> Option<T> {
+    /// The output of `step`, unless the caller has to make way first.
+    pub(crate) async fn hold<T>(&mut self, step: impl Future<Output = T>) -> io::Result<T> {
         tokio::select! {
             biased;
-            output = introduction => Some(output),
-            _ = self.0 => None,
+            output = step => Ok(output),
+            _ = &mut self.0 => {
+                let cause = "it has not greeted the internal port, and others are waiting to";
+                Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+            }
         }
     }
 }
@@ -70,14 +74,14 @@ mod tests {
     #[tokio::test]
     async fn only_the_oldest_caller_makes_way_and_only_when_the_lobby_is_full() {
         let mut lobby = Lobby::with_places(2);
-        let mut first = Box::pin(lobby.enter().await.hold(pending::<()>()));
+        let is_dismissed = |place: &mut Place| place.hold(pending::<()>()).now_or_never().is_some();
+        let mut first = lobby.enter().await;
         for node in 0..10 {
-            assert_eq!(lobby.enter().await.hold(ready(node)).await, Some(node));
+            assert_eq!(lobby.enter().await.hold(ready(node)).await.unwrap(), node);
         }
-        let second = lobby.enter().await.hold(pending::<()>());
-        assert_eq!((&mut first).now_or_never(), None);
+        let mut second = lobby.enter().await;
+        assert!(!is_dismissed(&mut first));
         let _third = lobby.enter().await;
-        assert_eq!(first.await, None);
-        assert_eq!(second.now_or_never(), None);
+        assert!(is_dismissed(&mut first) && !is_dismissed(&mut second));
     }
 }

@@ -3,7 +3,6 @@
 //! [`Seats`] count clients' connections, and a [`Lobby`] holds callers of the internal port until they
 //! have said who they are. Whatever enforces a limit reports a [`Refusal`].
 
-#[allow(dead_code)]
 mod lobby;
 mod refusal;
 mod seats;
@@ -11,8 +10,7 @@ mod seats;
 use std::sync::Arc;
 use std::time::Instant;
 
-#[allow(unused_imports)]
-pub(crate) use lobby::Lobby;
+pub(crate) use lobby::{Lobby, Place};
 pub(crate) use refusal::Refusal;
 pub(crate) use seats::{ConnectionLimits, Seat, Seats};
 use tokio::sync::{Mutex, Semaphore};

@@ -3,8 +3,10 @@
 //! A connection carries frames: a 4-byte big-endian size, then that many bytes, in the clear or
 //! within TLS. It closes once both of its halves are dropped.
 
+mod frames;
 mod names;
 mod reader;
+mod stall;
 mod stream;
 mod task;
 #[cfg(test)]
@@ -21,6 +23,7 @@ use glommio::net::{TcpListener, TcpStream};
 
 pub(crate) use names::look_up;
 pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE};
+use stall::Stall;
 use stream::Stream;
 pub(crate) use stream::{Connection, Leaving};
 #[cfg(test)]

@@ -8,17 +8,17 @@
 //! What gathers there meanwhile shows whether its sender has stalled, at no cost in memory.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
-use std::{io, mem, slice};
+use std::{io, slice};
 
 use bytes::Bytes;
 use rustls::pki_types::CertificateDer;
 
-use super::{Leaving, Socket, Stream, timeout, yield_to_reactor};
+use super::frames::Frames;
+use super::{Leaving, Socket, Stall, Stream, timeout, yield_to_reactor};
 use crate::memory::{Charge, Pool};
 
 const SCRATCH_BYTES: usize = 64 << 10;
@@ -31,15 +31,10 @@ const WAITING_BYTES_MIN: usize = 16 << 10;
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 /// A read that may bring new frames, while the pool is spent.
 const SHORT_READ_BYTES: usize = 256;
-/// What a whole frame takes up beside its bytes.
-const FRAME_OVERHEAD_BYTES: usize = 96;
-/// A frame's buffer is at most this many times what has arrived of it, whatever size it claims.
-const GROWTH: usize = 128;
 /// How much a reader takes in without waiting, before it lets the rest of the core run.
 const TURN_BYTES: usize = 256 << 10;
 /// What handling a frame counts for in a turn, beside its bytes.
 const FRAME_COST_BYTES: usize = 2 << 10;
-const IDLE_QUEUE_FRAMES: usize = 16;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
@@ -105,7 +100,8 @@ impl FrameReader {
         session: rustls::Connection,
     ) -> io::Result<Option<CertificateDer<'static>>> {
         self.socket.borrow_mut().begin_tls(session);
-        let shown = poll_fn(|context| self.socket.borrow_mut().poll_handshake(context)).await?;
+        let shown =
+            self.await_peer(|own, context| own.socket.borrow_mut().poll_handshake(context)).await?;
         // The first frames may have come with the handshake's end.
         self.frames.absorb_records(&mut self.socket.borrow_mut(), &[], Instant::now())?;
         Ok(shown)
@@ -180,19 +176,34 @@ impl FrameReader {
         self.charge.set(0);
         let pool = self.charge.pool().clone();
         let (mut room, mut pause, mut waited) = (pin!(pool.room()), FIRST_LOOK, Duration::ZERO);
-        while timeout(pause, &mut room).await.is_none() {
+        let mut stall: Option<Stall> = None;
+        loop {
+            let bytes = self.frames.body.len() + self.socket.borrow().undecrypted_bytes;
+            let end = poll_fn(|context| match (room.as_mut().poll(context), &mut stall) {
+                (Poll::Pending, Some(stall)) => stall.poll(context, bytes).map(Err),
+                (room, _) => room.map(Ok),
+            });
+            if let Some(end) = timeout(pause, end).await {
+                return Ok(end.map(|()| false)?);
+            }
             let (missing, waiting) =
                 (self.frames.missing_bytes(), self.socket.borrow().waiting_bytes()?);
             if waiting >= missing && pool.is_mostly_promised() {
                 return Ok(true);
             }
             waited += pause;
-            if waited >= PATIENCE && waiting < missing.min(WAITING_BYTES_MIN) {
+            let is_starved = waiting < missing.min(WAITING_BYTES_MIN);
+            if is_starved && waited >= PATIENCE {
                 return Err(Overrun::Time.into());
+            }
+            // If it is the broker that is slow, and no sender, then nobody is dropped for waiting.
+            if is_starved || pool.is_mostly_promised() {
+                stall.get_or_insert_with(|| Stall::beside(&pool));
+            } else {
+                stall = None;
             }
             pause = waited.min(PATIENCE / 4);
         }
-        Ok(false)
     }
 
     async fn receive(&mut self) -> io::Result<usize> {
@@ -210,7 +221,23 @@ impl FrameReader {
             }
             self.milestone = (Instant::now() + PATIENCE, arrived + SCRATCH_BYTES);
         }
-        poll_fn(|context| self.poll_receive(context)).await
+        self.await_peer(Self::poll_receive).await
+    }
+
+    /// Waits for `poll`, unless the core needs back what this connection holds meanwhile.
+    async fn await_peer<T>(
+        &mut self,
+        mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> io::Result<T> {
+        let mut stall = Stall::beside(self.charge.pool());
+        poll_fn(|context| match poll(self, context) {
+            Poll::Pending => {
+                let bytes = self.frames.body.len() + self.socket.borrow().undecrypted_bytes;
+                stall.poll(context, bytes).map(|overrun| Err(overrun.into()))
+            }
+            ready => ready,
+        })
+        .await
     }
 
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
@@ -229,11 +256,8 @@ impl FrameReader {
             let now = Instant::now();
             return SCRATCH.with_borrow_mut(|scratch| {
                 let most_bytes = if self.is_sparing || self.charge.pool().is_spent() {
-                    let rest = frames.missing_bytes();
-                    rest.clamp(
-                        SHORT_READ_BYTES,
-                        if frames.admitted { SCRATCH_BYTES } else { FREE_BYTES },
-                    )
+                    let allowed = if frames.admitted { SCRATCH_BYTES } else { FREE_BYTES };
+                    frames.missing_bytes().clamp(SHORT_READ_BYTES, allowed)
                 } else if self.was_large && !frames.admitted {
                     2 * FREE_BYTES
                 } else {
@@ -258,163 +282,5 @@ impl FrameReader {
         unsafe { frames.body.set_len(frames.body.len() + received) };
         frames.finish_if_whole();
         Poll::Ready(Ok(received))
-    }
-}
-
-/// The whole frames of the last read, and the start of the next.
-#[derive(Default)]
-struct Frames {
-    whole: VecDeque<(Instant, Bytes)>,
-    whole_bytes: usize,
-    began_at: Option<Instant>,
-    prefix: [u8; 4],
-    prefix_bytes: usize,
-    body: Vec<u8>,
-    /// Whether the pool has been charged for all of the unfinished frame.
-    admitted: bool,
-    /// Read and not yet decrypted. Making room for these too saves moving a frame for each record.
-    coming_bytes: usize,
-}
-
-impl Frames {
-    /// The size of the unfinished frame, once that has arrived.
-    fn claimed_bytes(&self) -> Option<usize> {
-        (self.prefix_bytes == self.prefix.len()).then(|| u32::from_be_bytes(self.prefix) as usize)
-    }
-
-    fn missing_bytes(&self) -> usize {
-        self.claimed_bytes().map_or(0, |size| size - self.body.len())
-    }
-
-    fn held_bytes(&self) -> usize {
-        let unfinished = match self.body.len() {
-            arrived if self.admitted => arrived + self.missing_bytes(),
-            ..FREE_BYTES => 0,
-            arrived => arrived,
-        };
-        self.whole_bytes + self.whole.len() * FRAME_OVERHEAD_BYTES + unfinished
-    }
-
-    /// Whether the pool must be charged before any more of the unfinished frame is read.
-    fn needs_room(&self, pool: &Pool) -> bool {
-        let is_large = self.claimed_bytes().is_some_and(|size| size > FREE_BYTES);
-        is_large && !self.admitted && (self.body.len() >= FREE_BYTES || pool.is_spent())
-    }
-
-    fn admit(&mut self) {
-        self.admitted = true;
-        self.grow(self.body.len());
-    }
-
-    /// Makes the buffer as large as it may be once `arrived` bytes are in it.
-    fn grow(&mut self, arrived: usize) {
-        let arrived = arrived + self.coming_bytes;
-        let allowed = if self.admitted { arrived * GROWTH } else { arrived.max(FREE_BYTES) };
-        let size = self.claimed_bytes().expect("its size has arrived");
-        self.body.reserve_exact(size.min(allowed) - self.body.len());
-    }
-
-    /// How much more of the unfinished frame its buffer can take as it is.
-    fn room_bytes(&self) -> usize {
-        self.claimed_bytes().map_or(0, |size| size.min(self.body.capacity()) - self.body.len())
-    }
-
-    fn absorb(&mut self, mut bytes: &[u8], now: Instant) {
-        while let Some((&first, after_first)) = bytes.split_first() {
-            if let Some(size) = self.claimed_bytes() {
-                let (part, rest) = bytes.split_at(bytes.len().min(size - self.body.len()));
-                let arrived = self.body.len() + part.len();
-                if arrived > self.body.capacity() {
-                    self.grow(arrived);
-                }
-                self.body.extend_from_slice(part);
-                bytes = rest;
-            } else {
-                self.began_at.get_or_insert(now);
-                self.prefix[self.prefix_bytes] = first;
-                self.prefix_bytes += 1;
-                bytes = after_first;
-            }
-            self.finish_if_whole();
-        }
-    }
-
-    fn absorb_records(
-        &mut self,
-        from: &mut Stream,
-        records: &[u8],
-        now: Instant,
-    ) -> io::Result<()> {
-        from.decrypt(records, |contents, coming_bytes| {
-            self.coming_bytes = coming_bytes;
-            self.absorb(contents, now);
-            self.coming_bytes = 0;
-        })
-    }
-
-    /// Whether the unfinished frame is the start of a TLS handshake: a record's header, read as a
-    /// size of 352 MiB, and then a ClientHello's. No frame of that size begins so.
-    fn is_tls_hello(&self) -> bool {
-        self.whole.is_empty()
-            && self.prefix.starts_with(&[0x16, 0x03])
-            && self.body.get(1..3) == Some(&[0x01, 0x00])
-    }
-
-    fn finish_if_whole(&mut self) {
-        if self.claimed_bytes() == Some(self.body.len()) {
-            let began_at = self.began_at.take().expect("its size has arrived");
-            self.whole_bytes += self.body.len();
-            self.admitted = false;
-            self.whole.push_back((began_at, mem::take(&mut self.body).into()));
-            self.prefix_bytes = 0;
-        }
-    }
-
-    fn pop(&mut self, max_bytes: usize) -> io::Result<Option<(Instant, Bytes)>> {
-        if self.is_tls_hello() {
-            let cause = "the other end began a TLS handshake, and this port has no TLS";
-            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-        }
-        let size =
-            self.whole.front().map(|(_, frame)| frame.len()).or(self.claimed_bytes()).unwrap_or(0);
-        if size > max_bytes {
-            return Err(Overrun::Size { size, max_bytes }.into());
-        }
-        if self.whole.is_empty() {
-            self.whole.shrink_to(IDLE_QUEUE_FRAMES);
-        }
-        Ok(self.whole.pop_front().inspect(|(_, frame)| self.whole_bytes -= frame.len()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn frames_survive_being_cut_at_every_byte() {
-        let stream = b"\0\0\0\x02hi\0\0\0\0\0\0\0\x05there";
-        for cut in 0..=stream.len() {
-            let mut frames = Frames::default();
-            frames.absorb(&stream[..cut], Instant::now());
-            frames.absorb(&stream[cut..], Instant::now());
-            assert_eq!(
-                Vec::from_iter(frames.whole.iter().map(|(_, frame)| frame)),
-                [&b"hi"[..], b"", b"there"]
-            );
-            assert_eq!(frames.body.capacity(), 0);
-        }
-    }
-
-    #[test]
-    fn a_claimed_size_reserves_nothing_until_bytes_arrive() {
-        let mut frames = Frames::default();
-        frames.absorb(&100_000_000_u32.to_be_bytes(), Instant::now());
-        assert_eq!(frames.body.capacity(), 0);
-        frames.absorb(&[0; 10], Instant::now());
-        assert_eq!(frames.body.capacity(), FREE_BYTES);
-        frames.absorb(&[0; FREE_BYTES], Instant::now());
-        frames.admit();
-        assert_eq!(frames.body.capacity(), (10 + FREE_BYTES) * GROWTH);
     }
 }

@@ -56,9 +56,9 @@ pub(super) struct Stream {
     tcp: TcpStream,
     tls: Option<Box<rustls::Connection>>,
     /// Of the caller's bytes, those whose records the kernel does not have in full.
-    encrypted_bytes: usize,
-    /// No less than what rustls holds of an unfinished record.
-    undecrypted_bytes: usize,
+    pub(super) encrypted_bytes: usize,
+    /// No less than what rustls holds of an unfinished record or handshake.
+    pub(super) undecrypted_bytes: usize,
     /// The peer has said, through TLS, that it will send no more.
     has_ended: bool,
     has_left: bool,
@@ -101,13 +101,15 @@ impl Stream {
         loop {
             ready!(socket.send_records(session))?;
             if !session.is_handshaking() {
+                self.undecrypted_bytes = 0;
                 return Poll::Ready(Ok(session
                     .peer_certificates()
                     .and_then(<[_]>::first)
                     .cloned()));
             }
-            if ready!(to_poll(session.read_tls(&mut socket)))? == 0 {
-                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            match ready!(to_poll(session.read_tls(&mut socket)))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
+                received => self.undecrypted_bytes += received,
             }
             session.process_new_packets().map_err(invalid)?;
         }

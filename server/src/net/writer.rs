@@ -56,6 +56,11 @@ impl FrameWriter {
         self.unsent_bytes
     }
 
+    /// How much of that TLS holds a second time, as records.
+    pub(crate) fn encrypted_bytes(&self) -> usize {
+        self.socket.borrow().encrypted_bytes
+    }
+
     /// Hands everything that is queued to the kernel. Cancel-safe.
     pub(crate) async fn flush(&mut self) -> io::Result<()> {
         poll_fn(|context| self.poll_flush(context)).await

@@ -53,7 +53,10 @@ fn an_address_past_its_limit_is_refused_with_few_log_lines_and_others_are_served
     let lines = cluster.log(1).matches("max.connections.per.ip or").count();
     assert!((1..500).contains(&lines), "{lines}");
 
-    await_metrics(&cluster.metrics_address(1), &[("stave_connections{listener=\"PLAINTEXT\"}", 2.0)]);
+    await_metrics(
+        &cluster.metrics_address(1),
+        &[("stave_connections{listener=\"PLAINTEXT\"}", 2.0)],
+    );
     allowed.pop();
     until("a seat is free again", || is_answered(&mut connect()));
 }
@@ -129,7 +132,8 @@ fn idle_strangers_on_the_internal_port_make_way_for_a_node() {
 #[test]
 fn a_quota_outlasts_a_restart_and_slows_librdkafka_without_losing_a_record() {
     let mut cluster = broker(&["num.shards=2"]);
-    let everyone = EntityData::default().with_entity_type("client-id".into()).with_entity_name(None);
+    let everyone =
+        EntityData::default().with_entity_type("client-id".into()).with_entity_name(None);
     let keys = ["producer_byte_rate", "consumer_byte_rate"];
     let rates = keys.map(|key| OpData::default().with_key(key.into()).with_value(100_000.0));
     let entry = EntryData::default().with_entity(vec![everyone]).with_ops(rates.to_vec());

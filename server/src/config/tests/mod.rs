@@ -115,7 +115,7 @@ fn both_ends_of_every_range_fit_their_fields() {
         for value in [least, most] {
             if let Err(error) = Config::load(None, &[format!("{name}={value}")]) {
                 let fix = error.fix();
-                let relative = ["heartbeats", "num.shards", "raise the other"];
+                let relative = ["heartbeats", "num.shards", "raise the other", "ip.overrides"];
                 assert!(relative.iter().any(|words| fix.contains(words)), "{error:?}");
             }
         }

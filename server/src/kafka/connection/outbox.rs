@@ -118,7 +118,7 @@ impl<'a> Outbox<'a> {
             }
             self.queued.set(self.answers.len().saturating_sub(1) * QUEUED_ANSWER_BYTES);
             let Poll::Ready(flushed) = flushed else {
-                self.unsent.set(self.field_bytes);
+                self.unsent.set(self.field_bytes + writer.encrypted_bytes());
                 return self.poll_unread(context).map(Err);
             };
             self.unsent.set(0);
@@ -143,11 +143,15 @@ impl<'a> Outbox<'a> {
 
     /// Ready once the client has left a response unread for too long.
     fn poll_unread(&mut self, context: &mut Context<'_>) -> Poll<Fault> {
+        let Limits { requests, responses, .. } = self.limits;
+        // What it has sent ahead is already in memory, and thousands like it could not be waited for.
+        if requests.is_spent_twice() && !self.answers.is_empty() {
+            return Poll::Ready(Fault::NotReading);
+        }
         loop {
             ready!(
                 self.unread.get_or_insert_with(|| net::sleep(UNREAD_PATIENCE)).poll_unpin(context)
             );
-            let Limits { requests, responses, .. } = self.limits;
             if responses.is_spent() || (requests.is_spent() && !self.answers.is_empty()) {
                 return Poll::Ready(Fault::NotReading);
             }

@@ -6,6 +6,7 @@ mod client;
 mod cluster;
 mod fetch;
 mod groups;
+mod limits;
 mod offsets;
 mod produce;
 mod quotas;

@@ -1,0 +1,79 @@
+//! What a small request can make a broker do, and the manual's table of limits.
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+
+use super::broker::Broker;
+use super::client::{batch, produce};
+use crate::config::Config;
+use crate::kafka::connection::{MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
+use crate::kafka::wire::shape::MAX_ELEMENTS;
+use crate::limits::{LISTINGS_MAX, Lobby, Refusal};
+use crate::memory::{LAST_RATION_BYTES, RATION_BYTES};
+use crate::net::{FREE_BYTES, PATIENCE};
+use crate::quotas::{ENTITIES_MAX, Ledger, NAME_MAX_BYTES};
+
+/// A batch of a kilobyte or so, whose one record has `mebibytes` of zeroes.
+fn squeezed(mebibytes: usize) -> Bytes {
+    const RUN_BYTES: usize = 128 << 10;
+    let plain = batch(&vec![0; mebibytes << 20]);
+    // The record ends in a zero too, so all that follows this start is one long run.
+    let (header, start) = plain[..plain.len() - (mebibytes << 20)].split_at(61);
+    let block = |size: usize, flags| (size << 3 | flags).to_le_bytes()[..3].to_vec();
+    let mut bytes = [header, b"\x28\xb5\x2f\xfd\0\x38", &block(start.len(), 0), start].concat();
+    for left in (0..(mebibytes << 20) / RUN_BYTES).rev() {
+        bytes.extend(block(RUN_BYTES, 2 | usize::from(left == 0)));
+        bytes.push(0);
+    }
+    bytes[22] |= 4;
+    let (length, crc) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
+    bytes[8..12].copy_from_slice(&length.to_be_bytes());
+    bytes[17..21].copy_from_slice(&crc.to_be_bytes());
+    bytes.into()
+}
+
+#[test]
+fn one_requests_batches_may_decompress_to_only_so_much_together() {
+    let broker = Broker::start();
+    let (mut client, large) = (broker.client(), squeezed(30));
+    let mut batches = vec![(0, large.clone()); 20];
+    batches.push((0, batch(b"plain")));
+    let answers = client.produce(9, &produce(-1, "own", batches));
+    let codes = Vec::from_iter(answers.iter().map(|answer| answer.error_code));
+    assert_eq!(codes, [&[0; 2][..], &[Code::MessageTooLarge.code(); 18], &[0]].concat());
+    assert_eq!(client.write("own", 0, large), 3);
+}
+
+#[test]
+fn the_documented_limits_are_the_real_ones() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/security.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let settings = [
+        "listeners=SASL_PLAINTEXT://127.0.0.1:1".into(),
+        "sasl.enabled.mechanisms=SCRAM-SHA-256".into(),
+    ];
+    let (config, patience) = (Config::load(None, &settings).unwrap(), PATIENCE.as_secs());
+    let before_sasl = config.sasl["SASL_PLAINTEXT"].request_max_bytes;
+    let limits = [
+        format!("`socket.connection.setup.timeout.ms`: {} s |", config.handshake_max.as_secs()),
+        format!("`connections.max.idle.ms`: {} s |", config.connection_idle_max.as_secs()),
+        format!("`socket.request.max.bytes`: {} MiB |", config.request_max_bytes >> 20),
+        format!("`sasl.server.max.receive.size`: {} KiB |", before_sasl >> 10),
+        format!("in a request | {},000 |", MAX_ELEMENTS / 1000),
+        format!("| {MAX_IN_FLIGHT_REQUESTS}, or {} MiB |", MAX_IN_FLIGHT_BYTES >> 20),
+        format!("| {} MiB and one response |", MAX_UNSENT_BYTES >> 20),
+        format!("OffsetFetch | {LISTINGS_MAX} |"),
+        format!("greeted it | {}, or", Lobby::PLACES_MAX),
+        format!("| {},000 in the cluster", ENTITIES_MAX / 1000),
+        format!("names of up to {NAME_MAX_BYTES} bytes |"),
+        format!("over {} KiB | In each {patience} s", FREE_BYTES >> 10),
+        format!("of its responses | {patience} s |"),
+        format!("long poll | {patience} s |"),
+        format!("| {} KiB, or {} KiB if", RATION_BYTES >> 10, LAST_RATION_BYTES >> 10),
+        format!("room for {},{} debts", Ledger::SLOTS / 1000, Ledger::SLOTS % 1000),
+    ];
+    let reasons = Refusal::ALL.map(|refusal| format!("`{}`", refusal.label()));
+    for limit in limits.iter().chain(&reasons) {
+        assert!(page.contains(limit), "{limit}");
+    }
+}
