@@ -28,6 +28,7 @@ use kafka_protocol::messages::ApiKey;
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rustix::net::{self, AddressFamily, SocketType};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::crypto::ring;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
@@ -166,7 +167,9 @@ fn write_and_read_back(address: &str, is_over: &AtomicBool) -> Vec<Duration> {
 fn trusting(authority: &Authority) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&authority.file).unwrap()).unwrap();
-    ClientConfig::builder().with_root_certificates(roots).with_no_client_auth().into()
+    let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap();
+    builder.with_root_certificates(roots).with_no_client_auth().into()
 }
 
 /// Connects, and sends as much of `bytes` as the socket takes. `None` if the broker closes it first.

@@ -79,7 +79,9 @@ fn a_handshake_has_a_time_limit_and_a_listener_without_one_has_none() {
     let mut plain = TcpStream::connect(cluster.address(1)).unwrap();
     assert!(is_answered(&mut plain));
     for address in [tls, sasl] {
-        assert_eq!(Socket::connect(&address).receive_bytes(), None);
+        let mut silent = TcpStream::connect(address).unwrap();
+        silent.set_read_timeout(Some(PATIENCE)).unwrap();
+        silent.read_to_end(&mut Vec::new()).unwrap();
     }
     until("both are counted", || refusals(&cluster, "handshake_time") == 2.0);
     assert!(is_answered(&mut plain));
@@ -90,7 +92,7 @@ fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes
     // The least memory: 512 KiB for requests, and as much for responses.
     let cluster = broker(&["num.shards=1", "memory.bytes=77594624"]);
     let client = Client::new(&cluster.bootstrap());
-    let (topic, records) = (client.topic(1, &[]), numbered(&"x".repeat(20_000), 10));
+    let (topic, records) = (client.topic_on(&[&[1]], &[]), numbered(&"x".repeat(20_000), 10));
     client.write(&topic, 0, &records, &[("batch.num.messages", "1")]);
     let crowd = |count, bytes: &[u8]| {
         let join = |_| {
@@ -104,7 +106,7 @@ fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes
     let _slow = crowd(100, &[&(1_u32 << 20).to_be_bytes()[..], &[0; 5000]].concat());
     let _deaf = crowd(10, &fetch_frame(&topic, 0, Duration::ZERO).repeat(500));
 
-    let other = client.topic(1, &[]);
+    let other = client.topic_on(&[&[1]], &[]);
     client.write(&other, 0, &records, &[("batch.num.messages", "1")]);
     client.assert_holds(&other, 0, &records);
     until("both kinds are dropped", || {
@@ -146,7 +148,7 @@ fn a_quota_outlasts_a_restart_and_slows_librdkafka_without_losing_a_record() {
 
     // Each record is more than a second's worth, so it is throttled on a machine of any speed.
     let client = Client::new(&cluster.bootstrap());
-    let (topic, records) = (client.topic(1, &[]), numbered(&"x".repeat(105_000), 2));
+    let (topic, records) = (client.topic_on(&[&[1]], &[]), numbered(&"x".repeat(105_000), 2));
     client.write(&topic, 0, &records, &[("batch.num.messages", "1")]);
     client.assert_holds(&topic, 0, &records);
     for key in keys {
