@@ -63,7 +63,10 @@ impl Share {
                 (max_bytes, is_rationed) = (max_bytes.min(ration_bytes), true);
             }
             let room_bytes = max_bytes.saturating_sub(read_bytes);
-            let is_last_room = room_bytes < cursor.room_bytes;
+            // A ration is for the tail. Thousands of them would queue for the disk, and hold memory there.
+            let is_denied = is_rationed && cursor.is_behind_the_cache(&shard).await;
+            let room_bytes = if is_denied { 0 } else { room_bytes };
+            let is_last_room = !is_denied && room_bytes < cursor.room_bytes;
             // This core cannot know whether an earlier partition has data on another.
             let reading =
                 match cursor.read(&shard, room_bytes, read_bytes == 0 && !is_rationed).await {
@@ -97,6 +100,14 @@ impl Share {
 }
 
 impl Cursor {
+    /// A fetch of no bytes reads nothing.
+    async fn is_behind_the_cache(&self, shard: &Shard) -> bool {
+        let Self { partition, epoch, isolation, offset, .. } = *self;
+        let fetched =
+            shard.core.fetch_isolated(partition, epoch, isolation, offset, 0, false).await;
+        fetched.is_ok_and(|fetched| fetched.is_old)
+    }
+
     async fn read(
         &mut self,
         shard: &Shard,
