@@ -167,6 +167,7 @@ fn write_and_read_back(address: &str, is_over: &AtomicBool) -> Vec<Duration> {
 fn trusting(authority: &Authority) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&authority.file).unwrap()).unwrap();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
     let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap();
     builder.with_root_certificates(roots).with_no_client_auth().into()
