@@ -95,7 +95,7 @@ fn records_of_every_size_pass_through_tls_to_every_core() {
     for version in [&TLS13, &TLS12] {
         let mut socket = broker.dial(session(&authority, None, version)).unwrap();
         // Each run of writes is long enough to draw the connection to its partition's core.
-        for topic in [(); 2].map(|()| client.topic(1, &[])) {
+        for topic in [(); 2].map(|()| client.topic_on(&[&[1]], &[])) {
             let sizes = [1; 40].into_iter().chain([16_000, 17_000, 70_000, 700_000, 1]);
             let written = Vec::from_iter(sizes.map(|size| "x".repeat(size)));
             for (offset, value) in (0..).zip(&written) {

@@ -45,9 +45,11 @@ impl Site {
         self.folder.path().join(name)
     }
 
-    /// As a new file, which shows as a change however coarse the clock is.
+    /// Under an inode that is never used again, so it shows as a change however coarse the clock is.
     fn save(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        fs::write(self.path("new"), bytes).unwrap();
+        let (_, kept) = tempfile::NamedTempFile::new_in(&self.folder).unwrap().keep().unwrap();
+        fs::write(&kept, bytes).unwrap();
+        fs::hard_link(kept, self.path("new")).unwrap();
         fs::rename(self.path("new"), self.path(name)).unwrap();
     }
 
