@@ -104,6 +104,7 @@ pub(super) fn warnings(given: &Given) -> Vec<String> {
         let names: Vec<_> = ignored.iter().map(|name| name.escape_debug().to_string()).collect();
         warnings.push(format!("these Kafka settings have no effect here: {}", names.join(", ")));
     }
+    warnings.extend(super::access::warning(given));
     warnings
 }
 

@@ -157,7 +157,6 @@ impl Config {
         let given = source::read(file, environment, overrides)?;
         broker::refuse_joined_secrets(&given)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);
-        access::warning(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
         let config = Self::resolve(
             &Settings::check(&given)?,

@@ -62,7 +62,8 @@ impl Broker {
         Self::launch(&[])
     }
 
-    fn launch(settings: &[&str]) -> Self {
+    /// Not registered yet.
+    pub(super) fn launch(settings: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let log_dirs = vec![directory.path().to_owned()];
         // The cores' clocks stand still.
@@ -104,8 +105,17 @@ impl Broker {
     }
 
     pub(super) fn register(&self) {
-        let view = View { image: image().into(), epoch: Some(BrokerEpoch(1)), controller: None };
+        let image = Image { acls: self.image().acls.clone(), ..image() };
+        let view = View { image: image.into(), epoch: Some(BrokerEpoch(1)), controller: None };
         self.views.send_replace(view);
+    }
+
+    pub(super) fn image(&self) -> Arc<Image> {
+        self.views.borrow().image.clone()
+    }
+
+    pub(super) fn edit(&self, edit: impl FnOnce(&mut Image)) {
+        self.views.send_modify(|view| edit(Arc::make_mut(&mut view.image)));
     }
 
     /// Has this broker lead both internal topics, alone.

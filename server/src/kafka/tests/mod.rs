@@ -1,5 +1,6 @@
 //! Every API at every version, over loopback, against real cores and a scripted control thread.
 
+mod access;
 mod admin;
 mod broker;
 mod client;

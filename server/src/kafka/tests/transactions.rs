@@ -122,7 +122,7 @@ impl Session {
 }
 
 /// Asks again after the errors that only a slow machine causes here.
-fn persist<T>(mut ask: impl FnMut() -> T, code: impl Fn(&T) -> i16) -> T {
+pub(super) fn persist<T>(mut ask: impl FnMut() -> T, code: impl Fn(&T) -> i16) -> T {
     let passing = [14, 15, 16, 19, Code::ConcurrentTransactions.code()];
     std::iter::repeat_with(&mut ask).take(10_000).find(|one| !passing.contains(&code(one))).unwrap()
 }
