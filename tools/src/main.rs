@@ -1,5 +1,6 @@
 //! The `stave` command: argument parsing and printing, nothing else.
 
+mod acl;
 mod bench;
 mod cluster;
 mod completions;
@@ -68,6 +69,8 @@ enum Command {
     Cluster(cluster::Arguments),
     /// List, set and delete the users that log in with SASL
     User(user::Arguments),
+    /// List, add and remove the ACLs that say what users may do
+    Acl(Box<acl::Arguments>),
     /// Write lines from standard input to a topic
     Produce(produce::Arguments),
     /// Print a topic's records
@@ -98,6 +101,7 @@ fn main() -> ExitCode {
         Command::Group(arguments) => group::run(arguments),
         Command::Cluster(arguments) => cluster::run(arguments),
         Command::User(arguments) => user::run(arguments),
+        Command::Acl(arguments) => acl::run(*arguments),
         Command::Produce(arguments) => produce::run(arguments),
         Command::Consume(arguments) => consume::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),

@@ -5,6 +5,7 @@
 //!
 //! This file has the ways to ask, and each of the others has one subject.
 
+mod acls;
 mod cluster;
 mod elections;
 mod groups;
@@ -31,6 +32,7 @@ use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 pub use stave_engine::{BrokerId, Offset};
 
+pub use acls::{Acl, AclEntries, AclOperation, AclPatternType, AclResources};
 pub use cluster::{Broker, BrokerState, Cluster, Quorum, QuorumMember};
 pub use elections::{Candidate, Election};
 pub use groups::{Group, GroupDetail, Groups, Lag};

@@ -1,5 +1,6 @@
 //! The operator's commands, with librdkafka as a second opinion.
 
+mod acls;
 mod faults;
 mod groups;
 mod records;
