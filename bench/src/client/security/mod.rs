@@ -74,13 +74,7 @@ fn login(settings: &Settings) -> Result<Login, Error> {
     let mechanism = Mechanism::ALL.into_iter().find(|one| one.name().eq_ignore_ascii_case(chosen));
     let mechanism = mechanism
         .ok_or_else(|| settings.wrong_choice(name, &Mechanism::ALL.map(Mechanism::name)))?;
-    let options = settings.get("sasl.jaas.config").map(jaas::options).transpose().map_err(|why| {
-        settings.fault(
-            format_args!("sasl.jaas.config cannot be used: {why}"),
-            "write it like org.apache.kafka.common.security.scram.ScramLoginModule required username=\"NAME\" password=\"PASSWORD\"; on one line, or with a backslash at the end of all but the last",
-        )
-    })?;
-    let options = BTreeMap::from_iter(options.unwrap_or_default());
+    let options = jaas_options(settings)?;
     let field = |option: &str| {
         let in_line = options.get(option).map(String::as_str);
         let name = format!("sasl.{option}");
@@ -100,4 +94,21 @@ fn login(settings: &Settings) -> Result<Login, Error> {
         return Err(settings.fault(cause, "log in with a user and a password"));
     }
     Ok(Login { mechanism, user: field("username")?, password: field("password")? })
+}
+
+fn jaas_options(settings: &Settings) -> Result<BTreeMap<String, String>, Error> {
+    let Some(line) = settings.get("sasl.jaas.config") else { return Ok(BTreeMap::new()) };
+    // To Java these are letters, so they would become part of the password.
+    let options = match line.contains("=“") {
+        true => Err("its values are not in plain quotes".to_owned()),
+        false => jaas::options(line),
+    };
+    let options = options.map_err(|why| {
+        let fix = match line.contains(['\u{a0}', '“', '”']) {
+            true => "it has no-break spaces or curly quotes, as from a web page: type plain ones",
+            false => "write it like org.apache.kafka.common.security.scram.ScramLoginModule required username=\"NAME\" password=\"PASSWORD\"; on one line, or with a backslash at the end of all but the last",
+        };
+        settings.fault(format_args!("sasl.jaas.config cannot be used: {why}"), fix)
+    });
+    options.map(BTreeMap::from_iter)
 }

@@ -9,7 +9,8 @@ use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
 };
 
-use super::scram::{Exchange, Hash};
+use super::scram::Exchange;
+use crate::admin::Scram;
 use crate::client::{ClientError, Connection};
 
 /// The part of a session in which requests are begun. The rest is for them to arrive.
@@ -18,18 +19,18 @@ const SESSION_SHARE: f64 = 0.75;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mechanism {
     Plain,
-    Scram(Hash),
+    Scram(Scram),
 }
 
 impl Mechanism {
     pub(super) const ALL: [Self; 3] =
-        [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
+        [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512)];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
-            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
-            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+            Self::Scram(Scram::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(Scram::Sha512) => "SCRAM-SHA-512",
         }
     }
 }

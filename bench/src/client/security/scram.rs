@@ -7,22 +7,17 @@ use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::rand::{SystemRandom, generate};
-use ring::{digest, hmac, pbkdf2};
+use ring::{digest, hmac};
 
+use crate::admin::Scram;
 use crate::client::ClientError;
 
 /// With fewer, an impostor could cheaply guess the password from the proof. More could stall us.
 const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
 const NO_CHANNEL_BINDING: &str = "n,,";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hash {
-    Sha256,
-    Sha512,
-}
-
 pub(super) struct Exchange {
-    hash: Hash,
+    hash: Scram,
     nonce: String,
     /// The first message, without its header.
     introduction: String,
@@ -35,13 +30,13 @@ pub(super) struct Expectation {
 }
 
 impl Exchange {
-    pub(super) fn new(hash: Hash, user: &str) -> Result<Self, ClientError> {
+    pub(super) fn new(hash: Scram, user: &str) -> Result<Self, ClientError> {
         let random = generate::<[u8; 24]>(&SystemRandom::new())
             .map_err(|_| ClientError::Protocol("the system gives no random numbers".into()))?;
         Ok(Self::with_nonce(hash, user, BASE64_STANDARD.encode(random.expose())))
     }
 
-    fn with_nonce(hash: Hash, user: &str, nonce: String) -> Self {
+    fn with_nonce(hash: Scram, user: &str, nonce: String) -> Self {
         let user = user.replace('=', "=3D").replace(',', "=2C");
         Self { hash, introduction: format!("n={user},r={nonce}"), nonce }
     }
@@ -65,13 +60,12 @@ impl Exchange {
         if !ITERATIONS.contains(&iterations.get()) {
             return Err(untrusted(&format!("it asks for {iterations} iterations")));
         }
-        let (stretching, signing) = match self.hash {
-            Hash::Sha256 => (pbkdf2::PBKDF2_HMAC_SHA256, hmac::HMAC_SHA256),
-            Hash::Sha512 => (pbkdf2::PBKDF2_HMAC_SHA512, hmac::HMAC_SHA512),
+        let signing = match self.hash {
+            Scram::Sha256 => hmac::HMAC_SHA256,
+            Scram::Sha512 => hmac::HMAC_SHA512,
         };
         let sign = |key: &[u8], text: &[u8]| hmac::sign(&hmac::Key::new(signing, key), text);
-        let mut salted = vec![0; signing.digest_algorithm().output_len()];
-        pbkdf2::derive(stretching, iterations, &salt, password.as_bytes(), &mut salted);
+        let salted = self.hash.salted(password, &salt, iterations);
         let client_key = sign(&salted, b"Client Key");
         let stored_key = digest::digest(signing.digest_algorithm(), client_key.as_ref());
 
@@ -120,7 +114,7 @@ mod tests {
     const SALT: &str = "W22ZaJ0SNY7soEsUEjb6gQ==";
 
     fn answer(challenge: &str) -> Result<(String, Expectation), ClientError> {
-        Exchange::with_nonce(Hash::Sha256, "user", NONCE[..20].into())
+        Exchange::with_nonce(Scram::Sha256, "user", NONCE[..20].into())
             .prove("pencil", challenge.as_bytes())
     }
 
@@ -155,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_add_fields() {
-        let exchange = Exchange::with_nonce(Hash::Sha512, "a,r=b", "x".into());
+        let exchange = Exchange::with_nonce(Scram::Sha512, "a,r=b", "x".into());
         assert_eq!(exchange.opening(), "n,,n=a=2Cr=3Db,r=x");
     }
 }

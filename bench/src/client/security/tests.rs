@@ -99,6 +99,7 @@ fn a_broken_login_is_explained_without_its_password() {
         (format!("{LOGIN}sasl.mechanism=GSSAPI"), "cannot be GSSAPI"),
         (format!("{LOGIN}sasl.mechanisms=PLAIN"), "disagree"),
         (format!("sasl.mechanism=PLAIN\\\nsasl.password={SECRET}"), "more than one word"),
+        (format!("sasl.jaas.config={MODULE} username=“ann” password=“{SECRET}” \u{a0};"), "curly"),
         (format!("sasl.password{SECRET}"), "sasl.password"),
         (format!("sasl.password\"{SECRET}\""), "sasl.password"),
         (
