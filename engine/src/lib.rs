@@ -16,6 +16,8 @@
 pub mod batch;
 mod core;
 mod disk;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod ids;
 mod log;
 mod partition;
@@ -26,7 +28,7 @@ pub mod settings;
 mod shard;
 pub mod stages;
 mod store;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 mod testing;
 
 pub use self::core::{

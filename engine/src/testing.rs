@@ -1,14 +1,13 @@
-//! Values that many tests need.
+//! Values that many tests need, and the fuzzer.
 
-use std::pin::pin;
+#[cfg(test)]
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use futures::FutureExt;
 use uuid::Uuid;
 
 use crate::batch::{Batch, Builder, Rules, Sequence, Timestamps};
-use crate::{LogConfig, MemoryDisk, PartitionId, TopicId};
+use crate::{LogConfig, PartitionId, TopicId};
 
 pub(crate) fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TopicId(Uuid::from_u128(7)), index }
@@ -45,20 +44,22 @@ pub(crate) fn batch(count: usize, value_bytes: usize, timestamp_ms: i64) -> Batc
 }
 
 /// Each operation takes two polls, so that a test can stop between any two.
-pub(crate) fn stepping_disk() -> MemoryDisk {
-    MemoryDisk::with_delay(|| {
+#[cfg(test)]
+pub(crate) fn stepping_disk() -> crate::MemoryDisk {
+    crate::MemoryDisk::with_delay(|| {
         let mut waited = false;
         let step = std::future::poll_fn(move |context| {
             context.waker().wake_by_ref();
             if std::mem::replace(&mut waited, true) { Poll::Ready(()) } else { Poll::Pending }
         });
-        step.boxed_local()
+        Box::pin(step)
     })
 }
 
 /// The output, unless the work needs more than `steps`.
+#[cfg(test)]
 pub(crate) fn run_for<T>(steps: usize, work: impl Future<Output = T>) -> Option<T> {
-    let (mut work, mut context) = (pin!(work), Context::from_waker(Waker::noop()));
+    let (mut work, mut context) = (std::pin::pin!(work), Context::from_waker(Waker::noop()));
     (0..steps).find_map(|_| match work.as_mut().poll(&mut context) {
         Poll::Ready(output) => Some(output),
         Poll::Pending => None,

@@ -26,4 +26,6 @@ mod transactions;
 
 pub use broker::serve;
 pub use config::Config;
+#[cfg(feature = "fuzzing")]
+pub use kafka::REQUESTS;
 pub use startup::{Check, CheckStatus, StartError, doctor};

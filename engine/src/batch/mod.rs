@@ -5,6 +5,8 @@
 
 mod builder;
 mod codec;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod header;
 mod marker;
 mod record;

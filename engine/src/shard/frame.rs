@@ -133,6 +133,28 @@ pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
         .ok_or(ProtocolError("a damaged batch"))
 }
 
+/// For the fuzzer to start from: frames for a leader (0) and a follower (1) that hold four records.
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
+    use crate::testing::{batch, partition};
+    let pull = PullId { partition: partition(0), leader_epoch: LeaderEpoch(1), serial: 2 };
+    let kept = Kept { durable_end: Offset(4), cleaned: Offset(0), deleted: Offset(0) };
+    let Batch { header, body } = batch(2, 4, 1);
+    let repairs = || {
+        [Repair::Wanted(pull, Offset(0)..Offset(2)), Repair::Offered(pull, Offset(0), vec![header])]
+    };
+    let reports = [ToLeader::Durable(pull, kept, Vec::new()), ToLeader::Fit(false)];
+    let verdicts = [
+        ToFollower::Diverged { pull, epoch: LeaderEpoch(1), end: Offset(2) },
+        ToFollower::Restart(pull, crate::log::Log::default().origin()),
+    ];
+    let to_leader = reports.into_iter().chain(repairs().map(ToLeader::Repair));
+    let to_follower = verdicts.into_iter().chain(repairs().map(ToFollower::Repair));
+    let mut frames = Vec::from_iter(to_leader.map(|one| (0, encode(&[one], vec![body.clone()]))));
+    frames.extend(to_follower.map(|one| (1, encode(&[one], vec![body.clone()]))));
+    frames.into_iter()
+}
+
 #[cfg(test)]
 mod tests {
     use fastrand::Rng;

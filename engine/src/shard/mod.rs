@@ -29,6 +29,8 @@ pub use self::clients::{Acks, Appended, Bounds};
 use self::fitness::Fitness;
 use self::following::Upstream;
 pub use self::frame::ProtocolError;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::frame::rare_frames;
 use self::leading::Downstream;
 pub(crate) use self::leading::{Backlog, Loaded};
 use self::refused::Refused;

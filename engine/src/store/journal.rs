@@ -60,10 +60,27 @@ struct GroupHeading {
     data_bytes: U32,
 }
 
+impl GroupHeading {
+    fn new(cursor: Cursor, records: &[u8], data: &[u8]) -> Self {
+        Self {
+            crc: U32::ZERO,
+            salt: cursor.salt.into(),
+            sequence: cursor.sequence.into(),
+            records_bytes: (records.len() as u32).into(),
+            data_bytes: (data.len() as u32).into(),
+        }
+    }
+}
+
 pub(super) const GROUP_HEADING_BYTES: usize = size_of::<GroupHeading>();
 
 fn checksum(position: u64, group: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(&position.to_le_bytes()), &group[size_of::<U32>()..])
+}
+
+fn seal(position: u64, group: &mut [u8]) {
+    let crc = checksum(position, group);
+    group[..size_of::<U32>()].copy_from_slice(&crc.to_le_bytes());
 }
 
 /// Which part of the ring is in use. Distances count every lap.
@@ -136,22 +153,23 @@ impl Group {
         zeroes.fill(0);
         let (heading, rest) = group.split_at_mut(GROUP_HEADING_BYTES);
         let (records, mut data) = rest.split_at_mut(self.records.len());
-        let fields = GroupHeading {
-            crc: U32::ZERO,
-            salt: self.cursor.salt.into(),
-            sequence: self.cursor.sequence.into(),
-            records_bytes: (records.len() as u32).into(),
-            data_bytes: (data.len() as u32).into(),
-        };
-        heading.copy_from_slice(fields.as_bytes());
+        heading.copy_from_slice(GroupHeading::new(self.cursor, records, data).as_bytes());
         records.copy_from_slice(&self.records);
         for extent in &self.carried {
             let share = data.split_off_mut(..extent.len()).expect("counted when it was placed");
             extent.fill(extent.range.start, share);
         }
-        let crc = checksum(self.position, group);
-        group[..size_of::<U32>()].copy_from_slice(&crc.to_le_bytes());
+        seal(self.position, group);
     }
+}
+
+/// A group with a good checksum, whatever it holds.
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) fn forge(cursor: Cursor, position: u64, records: &[u8], data: &[u8]) -> Vec<u8> {
+    let heading = GroupHeading::new(cursor, records, data);
+    let mut group = [heading.as_bytes(), records, data].concat();
+    seal(position, &mut group);
+    group
 }
 
 /// Writes every block of a new journal.

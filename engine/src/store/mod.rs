@@ -12,6 +12,8 @@ mod cache;
 mod checkpoint;
 mod commit;
 mod envelope;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod inspection;
 mod journal;
 mod layout;

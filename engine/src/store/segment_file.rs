@@ -26,7 +26,7 @@ pub(super) const HEADING_BYTES: u64 = 64;
 /// No batch starts with this byte, since offsets are not negative.
 pub(super) const PADDING: u8 = 0xff;
 const SEGMENT_MAGIC: [u8; 8] = *b"STAVESEG";
-const INDEX_MAGIC: [u8; 8] = *b"STAVEIDX";
+pub(super) const INDEX_MAGIC: [u8; 8] = *b"STAVEIDX";
 
 /// The name of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl SegmentFile {
     }
 
     /// Seals a header, or unseals a sealed one.
-    fn toggle_seal(&self, mut header: Header, position: u64) -> Header {
+    pub(super) fn toggle_seal(&self, mut header: Header, position: u64) -> Header {
         let sealed: [&[u8]; 4] = [
             self.partition.topic.0.as_bytes(),
             &self.id.0.to_le_bytes(),

@@ -30,6 +30,8 @@ use futures::FutureExt;
 use stave_engine::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
+#[cfg(feature = "fuzzing")]
+pub use self::wire::shape::fuzzing::REQUESTS;
 use crate::limits::{Refusal, Seat};
 use crate::metadata::BrokerStatus;
 use crate::net;

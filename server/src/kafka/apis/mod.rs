@@ -102,7 +102,7 @@ pub(super) struct Api {
     advertised_from: i16,
     header_version: fn(i16) -> i16,
     /// Decodes a body and encodes it again.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub(super) recode: fn(&mut bytes::Bytes, i16) -> Option<Vec<u8>>,
 }
 
@@ -121,7 +121,7 @@ impl Api {
             shape,
             work,
             header_version: R::header_version,
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fuzzing"))]
             recode: |body, version| {
                 let (layout, mut bytes) = (super::call::layout::<R>(version), Vec::new());
                 R::decode(body, layout).ok()?.encode(&mut bytes, layout).ok()?;

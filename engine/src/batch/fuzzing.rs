@@ -1,0 +1,53 @@
+//! A producer's batch. One that is accepted must be readable, and must stay so when it is compacted.
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::batch::{Batch, Builder, Header, Sequence, validate};
+use crate::fuzzing::Target;
+use crate::testing::config;
+
+/// A record batch, in any codec.
+pub const BATCHES: Target = Target { name: "batches", run, seeds };
+
+fn run(input: &[u8]) -> bool {
+    _ = Batch::split_from(&mut input.to_vec().into());
+    let Ok((mut header, body)) = Header::read_from_prefix(input) else { return false };
+    header.length = ((input.len() - Header::LENGTH_END) as i32).into();
+    header.crc = header.checksum(body).into();
+    let sealed = [header.as_bytes(), body].concat();
+    let Ok(mut batch) = validate(sealed.into(), &config(0).batch, 0) else { return false };
+    batch.header.base_offset = 0.into();
+
+    let offsets = |batch: &Batch| {
+        let mut offsets = Vec::new();
+        let read = batch.for_each_record(|record| {
+            record.headers().for_each(drop);
+            offsets.push(record.offset.0);
+        });
+        assert!(read.is_ok() && batch.is_intact());
+        offsets
+    };
+    let all = 0..i64::from(header.record_count.get());
+    assert!(offsets(&batch).into_iter().eq(all.clone()));
+    let thinned = batch.thinned(|record| record.offset.0 % 2 == 0).expect("it was readable");
+    assert!(offsets(&thinned).into_iter().eq(all.step_by(2)));
+    true
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let mut builder = Builder::default();
+    builder.push(5, Some(b"key"), Some(b"value value value"));
+    builder.push(7, None, None);
+    let plain = builder.finish(Some(Sequence { producer_id: 1, producer_epoch: 0, first: 0 }));
+    let (header, body) = Header::read_from_prefix(&plain).expect("it was just built");
+    let in_codec = |codec: i16| {
+        let header = Header { attributes: codec.into(), ..header };
+        [header.as_bytes(), &header.codec().expect("there are five").compress(body.into())].concat()
+    };
+    let mut seeds = Vec::from_iter((0..5).map(in_codec));
+    // Java's framing of snappy.
+    let (header, block) = seeds[2].split_at(Header::BYTES);
+    let framing = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
+    seeds.push([header, framing, &(block.len() as u32).to_be_bytes(), block].concat());
+    seeds
+}

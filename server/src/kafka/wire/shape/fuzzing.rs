@@ -1,0 +1,36 @@
+//! The fuzzer's target. What passes the walk must be safe to decode, and must end where the walk did.
+
+use bytes::{Buf, Bytes};
+use stave_engine::fuzzing::Target;
+
+use super::Walk;
+use super::sample::Sample;
+use crate::kafka::apis::APIS;
+
+/// A request of any served API: a byte each for its key and version, and then all from its client id on.
+pub const REQUESTS: Target = Target { name: "requests", run, seeds };
+
+fn run(input: &[u8]) -> bool {
+    let Some((&[key, version], rest)) = input.split_first_chunk() else { return false };
+    let (key, version) = (i16::from(key), i16::from(version));
+    let served = APIS.iter().find(|api| api.key == key && api.versions.contains(&version));
+    let Some(api) = served else { return false };
+    let mut walk = Walk::new(rest, version, api.is_flexible(version));
+    let Ok(()) = walk.header_end() else { return false };
+    let mut body = Bytes::copy_from_slice(walk.rest());
+    let is_taken = walk.structure(api.shape).is_ok() && (api.recode)(&mut body, version).is_some();
+    assert!(!is_taken || body.remaining() == walk.rest().len());
+    is_taken
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let (mut seeds, mut random) = (Vec::new(), fastrand::Rng::with_seed(1));
+    for api in APIS {
+        for version in api.versions.clone() {
+            let header: &[u8] = if api.is_flexible(version) { b"\0\x02id\0" } else { b"\0\x02id" };
+            let body = Sample::of(api, version, &mut random);
+            seeds.push([&[api.key as u8, version as u8], header, &body].concat());
+        }
+    }
+    seeds
+}
