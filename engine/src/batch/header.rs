@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::BatchError;
 use super::codec::Codec;
-use crate::log::NO_TIMESTAMP;
+use crate::log::{NO_TIMESTAMP, NUMBER_MAX};
 use crate::{LeaderEpoch, Offset};
 
 /// A batch's header, as on the wire.
@@ -68,6 +68,13 @@ impl Header {
     pub(crate) fn batch_bytes(&self) -> Option<usize> {
         let bytes = usize::try_from(self.length.get()).ok()? + Self::LENGTH_END;
         (bytes >= Self::BYTES).then_some(bytes)
+    }
+
+    /// Whether a log could hold it: it is of format v2, and covers at least one real offset.
+    pub(crate) fn is_plausible(&self) -> bool {
+        self.magic == Self::MAGIC
+            && self.base_offset.get().cast_unsigned() <= NUMBER_MAX
+            && (0..i32::MAX).contains(&self.last_offset_delta.get())
     }
 
     /// Whether compaction has taken a record out of it.

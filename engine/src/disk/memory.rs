@@ -12,6 +12,9 @@ use futures::future::LocalBoxFuture;
 
 use super::{BLOCK, Disk, DiskError};
 
+/// Files here cannot be sparse.
+const FILE_BYTES_MAX: u64 = 64 << 20;
+
 type Contents = Rc<RefCell<Vec<u8>>>;
 
 /// A simulated data directory. Clones share it.
@@ -151,6 +154,9 @@ impl Disk for MemoryDisk {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError> {
         assert!(position.is_multiple_of(BLOCK) && (length as u64).is_multiple_of(BLOCK));
+        if position > FILE_BYTES_MAX {
+            return Err(error("write", name, libc::EFBIG));
+        }
         let mut bytes = vec![0xa5; length];
         fill(&mut bytes);
         let ticket = {

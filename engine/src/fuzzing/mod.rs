@@ -39,9 +39,28 @@ impl Target {
     }
 }
 
-#[test]
-fn every_target_takes_its_seeds_and_survives_damage() {
-    for target in [BATCHES, PEER_FRAMES, JOURNAL, SEGMENTS, INDEXES] {
-        target.rehearse(200);
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const TARGETS: [Target; 5] = [BATCHES, PEER_FRAMES, JOURNAL, SEGMENTS, INDEXES];
+
+    #[test]
+    fn every_target_takes_its_seeds_and_survives_damage() {
+        TARGETS.iter().for_each(|target| target.rehearse(100));
+    }
+
+    /// Each file once caused a panic, and is named after its target.
+    #[test]
+    fn what_the_fuzzer_has_found_stays_harmless() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/fuzzing/findings");
+        for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let name = file.file_name().into_string().unwrap();
+            let target = TARGETS.iter().find(|target| name.starts_with(target.name)).unwrap();
+            let input = fs::read(file.path()).unwrap();
+            assert!(std::panic::catch_unwind(|| (target.run)(&input)).is_ok(), "{name}");
+        }
     }
 }

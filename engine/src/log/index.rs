@@ -37,7 +37,18 @@ pub(crate) struct Stretch {
     pub(crate) next: Option<Entry>,
 }
 
+/// Whether entries begin at `start`, and rise within a file of `bytes`.
+pub(crate) fn are_sound(entries: &[Entry], start: Offset, bytes: u64) -> bool {
+    entries.first().is_some_and(|first| first.offset == start)
+        && entries.is_sorted_by(|a, b| a.offset < b.offset && a.position < b.position)
+        && entries.last().is_some_and(|last| last.position < bytes)
+}
+
 impl Index {
+    pub(super) fn is_sound(&self, start: Offset, bytes: u64) -> bool {
+        are_sound(&[&self.pages[..], &self.recent].concat(), start, bytes)
+    }
+
     pub(super) fn note(&mut self, batch: Entry) {
         if self.recent.last().is_none_or(|last| batch.position >= last.position + INTERVAL_BYTES) {
             self.recent.push(batch);

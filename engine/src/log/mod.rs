@@ -5,6 +5,7 @@
 //! without a gap. The start is where a batch starts, so that a replica can be copied from there.
 //! Clients may see less: a deletion hides the records before any offset up to HW.
 
+mod admission;
 mod cleaning;
 mod epochs;
 pub(crate) mod index;
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::admission::NUMBER_MAX;
 use self::cleaning::Cleaning;
 pub use self::cleaning::Horizons;
 use self::epochs::Epochs;
@@ -105,6 +107,8 @@ pub(crate) enum Change {
 impl Log {
     /// Returns the segments that the log no longer needs.
     pub(crate) fn apply(&mut self, change: &Change) -> Vec<Segment> {
+        // Otherwise recovery would take this log's own journal for damage.
+        debug_assert!(self.admits(change), "{change:?} cannot follow {self:?}");
         let mut dropped = Vec::new();
         match *change {
             Change::Roll { segment, now_ms } => self.roll(segment, now_ms),

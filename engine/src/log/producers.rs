@@ -143,6 +143,14 @@ impl Producers {
         });
     }
 
+    /// Whether each producer is known by some batch or marker, at a real offset.
+    pub(super) fn is_sound(&self) -> bool {
+        let is_real = |batch: &Written| batch.base_offset.0.cast_unsigned() <= super::NUMBER_MAX;
+        self.0
+            .values()
+            .all(|one| one.batches.len() + one.markers.len() > 0 && one.batches.iter().all(is_real))
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
 use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
-use crate::log::{Change, Horizons};
+use crate::log::{Change, Horizons, NUMBER_MAX};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
 use crate::{LeaderEpoch, Offset, PartitionId};
 
@@ -179,7 +179,11 @@ impl Shard {
                     self.counters.truncations += 1;
                 }
                 ToFollower::Restart(pull, origin) if self.is_current(pull) => {
-                    self.pull_again(pull.partition, Change::Reset(origin));
+                    let reset = Change::Reset(origin);
+                    if !self.store.get(pull.partition).log.admits(&reset) {
+                        return Err(ProtocolError("a start that no log can have"));
+                    }
+                    self.pull_again(pull.partition, reset);
                     self.counters.resets += 1;
                 }
                 ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
@@ -198,7 +202,7 @@ impl Shard {
     fn replicate(&mut self, pull: PullId, batch: Batch, now: Moment) -> Result<(), ProtocolError> {
         let log = &self.store.get(pull.partition).log;
         let epoch = batch.header.leader_epoch();
-        if batch.base_offset() != log.end || batch.end_offset() <= log.end {
+        if batch.base_offset() != log.end || batch.end_offset().0.cast_unsigned() > NUMBER_MAX {
             return Err(ProtocolError("a batch that does not continue the log"));
         }
         if epoch > pull.leader_epoch || Some(epoch) < log.last_epoch() {

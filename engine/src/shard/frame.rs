@@ -129,7 +129,7 @@ pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
     let length = header.batch_bytes().expect("checked in decoding") - Header::BYTES;
     (length <= bodies.len())
         .then(|| Batch { header, body: bodies.split_to(length) })
-        .filter(|batch| batch.header.magic == 2 && batch.is_intact())
+        .filter(|batch| batch.header.is_plausible() && batch.is_intact())
         .ok_or(ProtocolError("a damaged batch"))
 }
 

@@ -9,7 +9,7 @@ use super::segment_file::SegmentFile;
 use crate::batch::Batch;
 use crate::disk::{Disk, DiskError};
 use crate::log::Segment;
-use crate::log::index::{Entry, INTERVAL_BYTES, Stretch};
+use crate::log::index::{Entry, INTERVAL_BYTES, Stretch, are_sound};
 use crate::{Offset, PartitionId};
 
 /// The start of a read. It gives the batch that holds the first offset, however large, and as
@@ -142,7 +142,9 @@ impl SegmentRead {
             Some(page) => self.file.read_page(disk, page).await,
             None => None,
         };
-        stored.unwrap_or_else(|| self.stretch.entries.clone())
+        let is_sound =
+            |page: &Vec<Entry>| are_sound(page, self.stretch.entries[0].offset, self.end.1);
+        stored.filter(is_sound).unwrap_or_else(|| self.stretch.entries.clone())
     }
 
     /// An offset before which the search can find nothing.

@@ -7,7 +7,7 @@ use super::journal::Record;
 use super::segment_file::{PADDING, SegmentFile};
 use crate::PartitionId;
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
-use crate::log::{Change, Log, SegmentId};
+use crate::log::{Change, Log, NUMBER_MAX, SegmentId};
 
 pub(super) struct Replayer {
     pub(super) logs: BTreeMap<PartitionId, Log>,
@@ -29,14 +29,23 @@ impl Replayer {
             (record, records) = postcard::take_from_bytes(records).ok()?;
             match record {
                 Record::Change(partition, change) => {
+                    let log = self.logs.entry(partition).or_default();
+                    if !log.admits(&change) {
+                        return None;
+                    }
+                    log.apply(&change);
                     if let Change::Roll { segment, .. } = change {
                         self.next_segment = self.next_segment.max(SegmentId(segment.0 + 1));
                     }
-                    self.logs.entry(partition).or_default().apply(&change);
                 }
                 Record::Delete(partition) => drop(self.logs.remove(&partition)),
+                Record::Carried(_, range) | Record::Written(_, range)
+                    if range.start > range.end || range.end > NUMBER_MAX =>
+                {
+                    return None;
+                }
                 Record::Carried(file, range) => {
-                    let length = range.end.checked_sub(range.start)? as usize;
+                    let length = (range.end - range.start) as usize;
                     self.carry(file, range.start, data.split_off(..length)?);
                 }
                 Record::Written(file, Range { start, end }) => {
@@ -63,10 +72,11 @@ impl Replayer {
         for segment in self.logs.values_mut().flat_map(|log| &mut log.segments) {
             segment.bytes = block_end(segment.bytes);
         }
-        let is_kept = |file: &SegmentFile| {
-            self.logs.get(&file.partition).is_some_and(|log| log.segment(file.id).is_some())
+        let is_kept = |(file, position): &(SegmentFile, u64)| {
+            let segment = self.logs.get(&file.partition).and_then(|log| log.segment(file.id));
+            segment.is_some_and(|segment| *position < segment.bytes)
         };
-        let blocks: Vec<_> = self.blocks.iter().filter(|((file, _), _)| is_kept(file)).collect();
+        let blocks: Vec<_> = self.blocks.iter().filter(|(block, _)| is_kept(block)).collect();
         let runs = blocks.chunk_by(|(a, _), (b, _)| a.0 == b.0 && a.1 + BLOCK == b.1);
         super::a_few_at_a_time(runs.map(|run| async move {
             let (file, position) = run[0].0;

@@ -84,7 +84,7 @@ impl SegmentFile {
     fn batch_at(&self, bytes: &Bytes, start: usize, position: u64) -> Option<Batch> {
         let (sealed, _) = Header::ref_from_prefix(&bytes[start..]).ok()?;
         let end = start + sealed.batch_bytes()?;
-        if sealed.magic != 2 || end > bytes.len() {
+        if !sealed.is_plausible() || end > bytes.len() {
             return None;
         }
         let header = self.toggle_seal(*sealed, position + start as u64);

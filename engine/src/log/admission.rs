@@ -1,0 +1,62 @@
+//! Whether a change could be a log's next one.
+//!
+//! A checksum shows that bytes are as they were written, and not that they make sense. So a change
+//! that comes from a journal or a peer is checked before [`Log::apply`] relies on it.
+
+use super::{Change, Log, Origin, Segment};
+use crate::Offset;
+
+/// Far beyond any real offset, position or id, and far enough from overflow for any sum of them.
+pub(crate) const NUMBER_MAX: u64 = 1 << 60;
+
+fn is_plausible(offset: Offset) -> bool {
+    offset.0.cast_unsigned() <= NUMBER_MAX
+}
+
+impl Log {
+    pub(crate) fn admits(&self, change: &Change) -> bool {
+        let is_inside = |offset| (self.start..=self.end).contains(&offset);
+        match *change {
+            Change::Roll { segment, .. } => segment.0 <= NUMBER_MAX,
+            Change::Append { ref header, position, .. } => {
+                let fits = |open: &Segment| (open.bytes..NUMBER_MAX).contains(&position);
+                self.open_segment().is_some_and(fits)
+                    && header.base_offset() == self.end
+                    && header.end_offset() > self.end
+                    && is_plausible(header.end_offset())
+            }
+            Change::HighWatermark(offset) | Change::Start(offset) => is_inside(offset),
+            Change::Truncate(offset) | Change::DeleteBefore(offset) => {
+                (Offset(0)..=self.end).contains(&offset)
+            }
+            Change::Reset(Origin { start, ref producers, .. }) => {
+                is_plausible(start) && producers.is_sound()
+            }
+            Change::Patch(ref patch) => patch.is_sound(),
+            Change::Replace(ref cleaned) => {
+                let (start, end) = (cleaned.offsets.start, cleaned.offsets.end);
+                let first = self.segments.iter().find(|old| old.offsets.end > start);
+                cleaned.is_sound()
+                    && cleaned.state != super::SegmentState::Open
+                    && first.is_some_and(|first| start <= first.offsets.start.max(self.start))
+                    && self.segments.iter().any(|old| old.offsets.end == end)
+            }
+            Change::Epoch(_)
+            | Change::ExpireProducers { .. }
+            | Change::Close
+            | Change::Aim(_)
+            | Change::Cleaned(_)
+            | Change::Added(_) => true,
+        }
+    }
+}
+
+impl Segment {
+    /// Of one that was written whole, as a patch or by the cleaner.
+    fn is_sound(&self) -> bool {
+        is_plausible(self.offsets.start)
+            && !self.offsets.is_empty()
+            && self.id.0.max(self.bytes) <= NUMBER_MAX
+            && self.index.is_sound(self.offsets.start, self.bytes)
+    }
+}
