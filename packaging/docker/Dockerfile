@@ -12,7 +12,6 @@ COPY --from=build /source/target/release/stave /usr/local/bin/stave
 USER 999:999
 WORKDIR /var/lib/stave
 VOLUME /var/lib/stave
-ENV STAVE_LOG_DIRS=/var/lib/stave
 EXPOSE 9092
 ENTRYPOINT ["stave"]
 CMD ["serve"]

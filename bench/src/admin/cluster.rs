@@ -16,6 +16,8 @@ use crate::client::{ClientError, address};
 use crate::error::Error;
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
+/// Stave's nodes are heard every 60 ms, and Kafka's every 500.
+const QUORUM_SILENCE_MS: i64 = 2000;
 
 /// A cluster as a whole.
 #[derive(Clone, Debug, Serialize)]
@@ -65,6 +67,8 @@ pub struct QuorumMember {
     pub id: BrokerId,
     /// How many committed entries it lacks, if the controller knows.
     pub lag: Option<i64>,
+    /// Whether the controller has not heard from it lately.
+    pub silent: bool,
 }
 
 /// One broker.
@@ -195,10 +199,13 @@ impl Admin {
         let mut response =
             self.glance(&DescribeQuorumRequest::default().with_topics(vec![topic]))?;
         let log = response.topics.pop()?.partitions.pop()?;
+        // The controller's own entry gives the time by its clock.
+        let now_ms = log.current_voters.iter().map(|one| one.last_fetch_timestamp).max()?;
         let members = |states: &[ReplicaState]| {
             let mut members = Vec::from_iter(states.iter().map(|state| {
                 QuorumMember {
                     id: BrokerId(*state.replica_id),
+                    silent: now_ms.saturating_sub(state.last_fetch_timestamp) > QUORUM_SILENCE_MS,
                     lag: (state.log_end_offset >= 0)
                         .then(|| log.high_watermark.saturating_sub(state.log_end_offset).max(0)),
                 }
@@ -241,6 +248,14 @@ fn problems(cluster: &Cluster) -> Vec<String> {
         problems.push(
             "no controller answers: until a majority of the voters is up, no leader is replaced and this description may be stale".into(),
         );
+    }
+    let is_fenced =
+        |id| cluster.brokers.iter().any(|one| one.id == id && one.state == BrokerState::Fenced);
+    for &QuorumMember { id, silent, .. } in cluster.quorum.iter().flat_map(|quorum| &quorum.voters)
+    {
+        if silent && !is_fenced(id) {
+            problems.push(format!("voter {id} does not answer the controller"));
+        }
     }
     for Broker { id, state, .. } in &cluster.brokers {
         match state {

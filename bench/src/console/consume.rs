@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use stave_engine::Offset;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::client_topic;
 use super::printer::{Printer, Sink};
@@ -236,7 +236,11 @@ impl Consumer<'_> {
     }
 
     fn place(&self, positions: Positions) {
-        self.printer.progress.send_modify(|all| all.positions.extend(positions));
+        self.printer.progress.send_modify(|all| {
+            all.positions.extend(positions);
+            // Finding its place is no time without records.
+            all.last_record_at = Instant::now();
+        });
     }
 
     fn starts(&mut self, partitions: &[usize]) -> Result<Positions, Error> {
@@ -300,6 +304,9 @@ async fn read(
             .idle_max
             .unwrap_or(Duration::MAX)
             .saturating_sub(progress.last_record_at.elapsed());
+        // A partition that cannot be read may have records, so it gets all of `retry_for`.
+        let is_troubled = fetcher.stuck(Duration::ZERO).is_some();
+        let time_left = if is_troubled { Duration::MAX } else { time_left };
         if progress.records_left == 0 || time_left.is_zero() {
             return Ok(Ending::Finished);
         }

@@ -30,7 +30,9 @@ pub(super) fn shares(
         let receiving = throttle::Replicas::of(&topic.settings, Side::Follower);
         for (index, partition) in (0..).zip(&topic.partitions) {
             let (id, state) = (PartitionId { topic: topic.id, index }, &partition.state);
-            let Some(leader) = state.leader else { continue };
+            // Below the minimum, producers are waiting for these copies.
+            let takes_writes = state.isr.len() >= partition.min_isr(topic.min_insync_replicas);
+            let Some(leader) = state.leader.filter(|_| takes_writes) else { continue };
             let catches_up = |id: &&BrokerId| !state.isr.contains(id) && image.is_active(**id);
             for &follower in state.replicas.iter().filter(catches_up) {
                 let limiting = [
@@ -72,6 +74,7 @@ mod tests {
             internal: Default::default(),
             shards: 1,
             rack: None,
+            safeguards: Default::default(),
             incarnation: Default::default(),
             directory: Default::default(),
         };
@@ -117,6 +120,13 @@ mod tests {
         assert_eq!(share(&image, 1, 0), [(1, 300, vec![3])]);
         assert_eq!(share(&image, 2, 2), [(2, 50, vec![3])]);
         assert_eq!(share(&image, 2, 0), []);
+    }
+
+    #[test]
+    fn a_partition_below_its_minimum_is_not_throttled() {
+        let mut image = image("leader", "*", &[(None, 600)]);
+        image.topics.values_mut().for_each(|topic| Arc::make_mut(topic).min_insync_replicas = 3);
+        assert_eq!(share(&image, 1, 0), []);
     }
 
     #[test]

@@ -41,18 +41,14 @@ pub(super) fn internal_topics(settings: &Settings<'_>) -> BTreeMap<&'static str,
 }
 
 impl Config {
-    /// The internal topic `name`, for a cluster in which `brokers` have registered.
-    ///
-    /// A voter counts before it registers. So a cluster that is still forming waits for its third
-    /// broker, rather than keep fewer copies for ever.
-    pub(crate) fn internal_topic(&self, name: &str, brokers: usize) -> NewTopic {
+    pub(crate) fn internal_topic(&self, name: &str) -> NewTopic {
         let InternalTopic { partitions, replication_factor, settings } =
             &self.internal_topics[name];
-        let by_default = brokers.max(self.voter_count()).min(3) as i16;
+
         NewTopic {
             name: name.to_owned(),
             partitions: *partitions,
-            replication_factor: replication_factor.unwrap_or(by_default),
+            replication_factor: replication_factor.unwrap_or(-1),
             assignments: Vec::new(),
             settings: settings.clone(),
         }

@@ -35,7 +35,7 @@ use stave_engine::BrokerId;
 use crate::StartError;
 use crate::limits::ConnectionLimits;
 use crate::memory::Budget;
-use crate::metadata::Address;
+use crate::metadata::{Address, Safeguards};
 use crate::security::acl::Authorizer;
 use broker::Settings;
 use coordinators::InternalTopic;
@@ -99,12 +99,8 @@ pub struct Config {
     pub(crate) cleaner_backoff: Duration,
 
     pub(crate) auto_create_topics: bool,
-    pub(crate) delete_topics: bool,
     pub(crate) default_partitions: i32,
-    /// `None` means three, or every broker if there are fewer.
-    pub(crate) default_replication_factor: Option<i16>,
-    /// `None` means two from three replicas up, and otherwise one.
-    pub(crate) default_min_insync_replicas: Option<usize>,
+    pub(crate) safeguards: Safeguards,
     pub(crate) unclean_leader_election: bool,
     pub(crate) topic_defaults: TopicDefaults,
     pub(crate) disclosed: Disclosed,
@@ -246,10 +242,13 @@ impl Config {
             cleaner_enabled: settings.flag("log.cleaner.enable"),
             cleaner_backoff: milliseconds("log.cleaner.backoff.ms").min(NEVER),
             auto_create_topics: settings.flag("auto.create.topics.enable"),
-            delete_topics: settings.flag("delete.topic.enable"),
+
             default_partitions: settings.value("num.partitions"),
-            default_replication_factor: settings.optional("default.replication.factor"),
-            default_min_insync_replicas: topic_defaults.min_insync_replicas(),
+            safeguards: Safeguards {
+                replication_factor: settings.optional("default.replication.factor"),
+                min_insync_replicas: topic_defaults.min_insync_replicas(),
+                keep_topics: !settings.flag("delete.topic.enable"),
+            },
             unclean_leader_election: topic_defaults.unclean_election(),
             topic_defaults,
             disclosed: Disclosed::of(settings.given()),
@@ -319,8 +318,10 @@ fn node_id(settings: &Settings<'_>) -> Result<BrokerId, StartError> {
 }
 
 fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, StartError> {
-    let only_fallback = settings.is_given("log.dir") && !settings.is_given("log.dirs");
-    let name = if only_fallback { "log.dir" } else { "log.dirs" };
+    // A node that is only a controller stores nothing but its metadata.
+    let for_metadata = (!roles::is_broker(settings)).then_some("metadata.log.dir");
+    let mut names = ["log.dirs", "log.dir"].into_iter().chain(for_metadata);
+    let name = names.find(|name| settings.is_given(name)).unwrap_or("log.dirs");
     let paths = settings.list(name);
     match paths.len() {
         0 => Err(settings.refuse(name, "it names no directory", "name one")),

@@ -17,14 +17,6 @@ const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
 const LIST_THE_VOTERS: &str =
     "list the voters, such as controller.quorum.voters=1@host1:9093,2@host2:9093,3@host3:9093";
 
-/// Those of the controller's settings that an operator may rely on for safety.
-const FOR_THE_CONTROLLER: [&str; 4] = [
-    "default.replication.factor",
-    "delete.topic.enable",
-    "min.insync.replicas",
-    "unclean.leader.election.enable",
-];
-
 pub(super) enum Voters {
     Listed(BTreeMap<BrokerId, Address>),
     /// Any of these nodes can name them. Never empty.
@@ -39,14 +31,9 @@ pub(super) fn is_broker(settings: &Settings<'_>) -> bool {
 }
 
 pub(super) fn warning_for_a_non_voter(given: &Given) -> Option<String> {
-    let names =
-        Vec::from_iter(FOR_THE_CONTROLLER.into_iter().filter(|name| given.contains_key(*name)));
-    (!names.is_empty()).then(|| {
-        format!(
-            "these take effect only on the controllers, so set them there: {}",
-            names.join(", ")
-        )
-    })
+    const NAME: &str = "unclean.leader.election.enable";
+    let warning = || format!("{NAME} takes effect only on the controllers, so set it there");
+    given.contains_key(NAME).then(warning)
 }
 
 /// The roles, the voters and the listeners must agree on whether this node votes.

@@ -22,7 +22,16 @@ pub(super) fn read(
         Some(path) => properties::read(path, "a server.properties file")?,
         None => Given::new(),
     };
-    given.extend(environment::settings(variables)?);
+    for (name, value) in environment::settings(variables)? {
+        // Compose makes an empty value of a `${VARIABLE}` that is not set.
+        if value.is_empty() && given.get(&name).is_some_and(|in_file| !in_file.is_empty()) {
+            return Err(StartError::new(
+                format!("an empty environment variable would erase the file's {name}"),
+                "give the variable a value, unset it, or take the setting out of the file",
+            ));
+        }
+        given.insert(name, value);
+    }
     if let Some(path) = file.filter(|_| given.is_empty() && overrides.is_empty()) {
         return Err(StartError::new(
             format!("{path:?} has no settings"),

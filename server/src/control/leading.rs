@@ -96,12 +96,10 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
 pub(crate) fn settings(config: &Config) -> Settings {
     Settings {
         session_timeout: config.session_timeout,
-        voters: if config.is_broker { config.voters.len() } else { 0 },
+        voters: config.voters.len(),
         default_partitions: config.default_partitions,
-        default_replication_factor: config.default_replication_factor,
-        default_min_insync_replicas: config.default_min_insync_replicas,
+        safeguards: config.safeguards,
         unclean_leader_election: config.unclean_leader_election,
-        delete_topics: config.delete_topics,
         election_grace: Some(ELECTION_GRACE),
         leader_balance_interval: config.leader_balance_interval,
     }

@@ -149,6 +149,7 @@ fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) 
         internal: identity.address.clone(),
         shards: config.shards,
         rack: config.rack.clone(),
+        safeguards: config.safeguards,
         damage,
         ends,
     }

@@ -16,7 +16,7 @@ use stave_engine::{
 use uuid::Uuid;
 
 use super::Admin;
-use crate::metadata::Address;
+use crate::metadata::{Address, Safeguards};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -109,6 +109,7 @@ pub(crate) struct Registration {
     pub(crate) internal: Address,
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
+    pub(crate) safeguards: Safeguards,
     pub(crate) damage: Damage,
     pub(crate) ends: LogEnds,
 }

@@ -82,6 +82,7 @@ impl Sessions {
             internal,
             shards,
             rack,
+            safeguards,
             damage,
             ends,
             ..
@@ -96,6 +97,7 @@ impl Sessions {
             internal,
             shards,
             rack,
+            safeguards,
             incarnation,
             directory,
             version,

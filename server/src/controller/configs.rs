@@ -12,6 +12,7 @@ use super::topics::{find, repeats};
 use super::{ApiError, Resource, TopicRef};
 use crate::config;
 use crate::config::dynamic::{Edits, Values};
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::metadata::Record;
 
 pub(super) fn alter(
@@ -46,6 +47,12 @@ fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, Api
         .of_topic(&topic.settings)
         .map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))?;
     check_settings(&settings, topic.partitions.len())?;
+    if INTERNAL_TOPICS.contains(&name)
+        && settings.get("cleanup.policy").is_none_or(|policy| policy != "compact")
+    {
+        let message = "an internal topic keeps cleanup.policy=compact, or its state would expire";
+        return Err(ApiError::new(ResponseError::InvalidConfig, message));
+    }
     let own_minimum = config::topic::min_insync_replicas;
     let mut records = Vec::new();
     if own_minimum(&settings) != own_minimum(&topic.settings) {
@@ -99,6 +106,6 @@ pub(super) fn min_insync_replicas(
 ) -> usize {
     config::topic::min_insync_replicas(topic)
         .or(cluster.and_then(config::topic::min_insync_replicas))
-        .or(draft.settings().default_min_insync_replicas)
+        .or(draft.safeguards().min_insync_replicas)
         .unwrap_or(config::topic::usual_min_insync_replicas(replicas))
 }

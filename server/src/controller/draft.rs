@@ -11,7 +11,7 @@ use super::losses::Losses;
 use super::returns::Returns;
 use super::{LogEnds, Settings};
 use crate::config::topic::unclean_election;
-use crate::metadata::{Change, Image, Partition, Record, Topic};
+use crate::metadata::{Change, Image, Partition, Record, Safeguards, Topic};
 
 /// An image that changes only by records, which are kept for the log.
 pub(super) struct Draft {
@@ -38,6 +38,12 @@ impl Draft {
 
     pub(super) fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Kafka's operators put these in the brokers' files, so those count as the controller's does.
+    pub(super) fn safeguards(&self) -> Safeguards {
+        let of_brokers = self.image().brokers.values().map(|broker| broker.safeguards);
+        of_brokers.fold(self.settings.safeguards, Safeguards::strictest)
     }
 
     pub(super) fn push(&mut self, record: Record) {

@@ -48,7 +48,7 @@ pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
 pub(crate) use users::{USERS_MAX, UserChange};
 
-use crate::metadata::{Change, Image, Record};
+use crate::metadata::{Change, Image, Record, Safeguards};
 
 const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -64,10 +64,8 @@ pub(crate) struct Settings {
     /// starting does not default to fewer replicas.
     pub(crate) voters: usize,
     pub(crate) default_partitions: i32,
-    pub(crate) default_replication_factor: Option<i16>,
-    pub(crate) default_min_insync_replicas: Option<usize>,
+    pub(crate) safeguards: Safeguards,
     pub(crate) unclean_leader_election: bool,
-    pub(crate) delete_topics: bool,
     /// How long a restarted replica of a partition with no leader waits for the other eligible ones.
     pub(crate) election_grace: Option<Duration>,
     /// Between looks for partitions to return to their preferred leaders.

@@ -11,6 +11,7 @@ use super::placement::Placer;
 use super::topics::repeats;
 use super::{ApiError, MorePartitions, NewTopic, configs};
 use crate::config;
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::metadata::{Image, Partition, Topic};
 
 /// In the whole cluster. With the two limits below, it bounds the size of an image.
@@ -46,7 +47,7 @@ impl Planner {
         self.check_name(&new.name)?;
         check_settings(&new.settings, new.assignments.len().max(new.partitions.max(1) as usize))?;
         let layout = if new.assignments.is_empty() {
-            self.place(draft, new.partitions, new.replication_factor)?
+            self.place(draft, new.partitions, replication_factor(draft, new))?
         } else {
             self.check_room(new.assignments.len())?;
             check_assignments(draft.image(), new)?
@@ -145,10 +146,7 @@ impl Planner {
             -1 => settings.default_partitions,
             asked => asked,
         };
-        let replicas = match (replicas, settings.default_replication_factor) {
-            (-1, None) => brokers.max(settings.voters).min(3) as i16,
-            (-1, Some(replicas)) | (replicas, _) => replicas,
-        };
+
         let refuse = |message| Err(ApiError::new(ResponseError::InvalidReplicationFactor, message));
         if replicas < 1 {
             return refuse(
@@ -169,6 +167,17 @@ impl Planner {
             return refuse("no broker is active".to_owned());
         }
         Ok(self.placer.place(partitions as usize, replicas as usize))
+    }
+}
+
+/// A voter counts as a broker before it registers. So a cluster that is still forming waits for its
+/// third broker, rather than keep fewer copies for ever.
+fn replication_factor(draft: &Draft, new: &NewTopic) -> i16 {
+    let is_internal = INTERNAL_TOPICS.contains(&&*new.name);
+    match (new.replication_factor, draft.safeguards().replication_factor) {
+        (-1, Some(by_default)) if !is_internal => by_default,
+        (-1, _) => draft.image().brokers.len().max(draft.settings().voters).min(3) as i16,
+        (asked, _) => asked,
     }
 }
 

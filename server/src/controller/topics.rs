@@ -86,7 +86,7 @@ pub(super) fn delete(
         remember(&mut done, tombstone);
     }
     let delete_one = |named: &TopicRef| {
-        if !draft.settings().delete_topics {
+        if draft.safeguards().keep_topics {
             let message = "delete.topic.enable is false";
             return Err(ApiError::new(ResponseError::TopicDeletionDisabled, message));
         }

@@ -65,6 +65,7 @@ pub(crate) struct Broker {
     pub(crate) internal: Address,
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
+    pub(crate) safeguards: Safeguards,
     /// Random for each run of the process.
     pub(crate) incarnation: Uuid,
     /// Random for each data directory.
@@ -151,6 +152,26 @@ impl Partition {
     /// added do not raise it, or writes would stop until they had caught up.
     pub(crate) fn min_isr(&self, min_insync_replicas: usize) -> usize {
         min_insync_replicas.clamp(1, self.original().len())
+    }
+}
+
+/// The settings of one node that protect records, and that only the controller can act on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Safeguards {
+    /// `default.replication.factor`.
+    pub(crate) replication_factor: Option<i16>,
+    pub(crate) min_insync_replicas: Option<usize>,
+    /// `delete.topic.enable` is false.
+    pub(crate) keep_topics: bool,
+}
+
+impl Safeguards {
+    pub(crate) fn strictest(self, other: Self) -> Self {
+        Self {
+            replication_factor: self.replication_factor.max(other.replication_factor),
+            min_insync_replicas: self.min_insync_replicas.max(other.min_insync_replicas),
+            keep_topics: self.keep_topics || other.keep_topics,
+        }
     }
 }
 

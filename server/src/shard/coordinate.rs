@@ -40,7 +40,7 @@ impl Shard {
         if image.topic_ids.contains_key(name) {
             return Ok(image);
         }
-        let topic = self.config.internal_topic(name, image.brokers.len());
+        let topic = self.config.internal_topic(name);
         let created = self.control.create_topics(vec![topic], false, CREATION_WAIT).await.remove(0);
         match created {
             Ok(topic) => tracing::info!(replicas = topic.replication_factor, "created {name}"),

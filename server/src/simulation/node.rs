@@ -166,6 +166,7 @@ impl World {
             internal: Address { host: String::new(), port: node as u16 },
             shards,
             rack: None,
+            safeguards: Default::default(),
             damage,
             ends: LogEnd::all(&recovery),
         };

@@ -78,10 +78,8 @@ impl World {
             session_timeout: SESSION_TIMEOUT,
             voters: 3,
             default_partitions: 1,
-            default_replication_factor: None,
-            default_min_insync_replicas: None,
+            safeguards: Default::default(),
             unclean_leader_election: self.plan.unclean,
-            delete_topics: true,
             election_grace: Some(ms(100)),
             leader_balance_interval: Some(ms(300)),
         };

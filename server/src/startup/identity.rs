@@ -23,8 +23,8 @@ const LOGS: [&str; 2] = ["journals", "segments"];
 const RESTORE: &str = "restore the identity file; or, if other brokers hold replicas of \
                        everything here, move all of log.dirs away and let this node copy them";
 const BRING_IT_BACK: &str = "mount it and name it in log.dirs; or, if it is lost and other brokers \
-                             hold replicas of everything here, empty all of log.dirs and let this \
-                             node copy them";
+                             hold replicas of everything here, empty all of log.dirs and \
+                             metadata.log.dir, and let this node copy them";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Identity {

@@ -4,7 +4,7 @@
 //! would let a second broker share the port in silence.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use super::StartError;
@@ -30,6 +30,17 @@ pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, 
             "correct the name, or use one of this machine's IP addresses",
         )
     })?;
+    // Debian's installer maps the machine's own name to 127.0.1.1.
+    if resolved.ip().is_loopback()
+        && address.host != "localhost"
+        && address.host.parse::<IpAddr>().is_err()
+    {
+        tracing::warn!(
+            "{:?} in {setting} is {} here, which no other machine can reach",
+            address.host,
+            resolved.ip()
+        );
+    }
     listen(resolved).map_err(|error| explain(setting, resolved, &error))
 }
 

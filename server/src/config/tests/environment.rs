@@ -56,3 +56,12 @@ fn a_variable_is_checked_as_a_line_of_the_file_is() {
     let latin1 = OsString::from_vec(b"/donn\xe9es".to_vec());
     assert!(cause(&[("STAVE_LOG_DIRS".into(), latin1)]).contains("STAVE_LOG_DIRS"));
 }
+
+#[test]
+fn an_empty_variable_does_not_erase_what_the_file_says() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "broker.rack=file").unwrap();
+    let read = |text| Config::read(Some(file.path()), &variables(text), &[]);
+    assert!(read("KAFKA_BROKER_RACK=").unwrap_err().to_string().contains("broker.rack"));
+    assert_eq!(read("KAFKA_METRICS_LISTENER="), Ok(load("broker.rack=file")));
+}

@@ -49,7 +49,7 @@ fn with_no_settings_it_is_one_node_on_loopback() {
     assert_eq!(config.voters, BTreeMap::from([(config.node_id, address("127.0.0.1", 0))]));
     assert_eq!(config.log_dirs, [std::env::current_dir().unwrap().join("stave-data")]);
     assert_eq!(
-        (config.default_replication_factor, config.default_min_insync_replicas),
+        (config.safeguards.replication_factor, config.safeguards.min_insync_replicas),
         (None, None)
     );
     assert_eq!(config.replica_lag_max, Duration::from_secs(10));
@@ -65,8 +65,8 @@ fn given_values_reach_their_fields() {
     );
     assert_eq!((config.node_id, config.rack.as_deref()), (BrokerId(7), Some("east")));
     assert_eq!((config.log_dirs[0].as_path(), config.shards), (Path::new("/d"), 3));
-    assert_eq!(config.default_replication_factor, Some(2));
-    assert_eq!(config.default_min_insync_replicas, Some(2));
+    assert_eq!(config.safeguards.replication_factor, Some(2));
+    assert_eq!(config.safeguards.min_insync_replicas, Some(2));
     assert_eq!((config.default_partitions, config.connection_idle_max), (5, NEVER));
     assert!(!config.auto_create_topics && config.unclean_leader_election);
     assert_eq!(load("log.dir=/d log.dirs=/e,/f,").log_dirs, ["/e", "/f"].map(Path::new));
@@ -91,17 +91,12 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
 }
 
 #[test]
-fn an_internal_topic_waits_for_every_voter_rather_than_have_fewer_copies() {
-    let copies = |settings, brokers| {
-        load(settings).internal_topic("__consumer_offsets", brokers).replication_factor
-    };
-    let three = "node.id=1 controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2,3@127.0.0.1:3 \
-                 listeners=PLAINTEXT://127.0.0.1:9092,CONTROLLER://127.0.0.1:1";
-    assert_eq!([copies("", 1), copies("", 2), copies("", 5), copies(three, 1)], [1, 2, 3, 3]);
-    assert_eq!(copies("default.replication.factor=1", 3), 3);
-    assert_eq!(copies("offsets.topic.replication.factor=2", 3), 2);
+fn an_internal_topic_has_settings_of_its_own() {
+    let copies = |settings| load(settings).internal_topic("__consumer_offsets").replication_factor;
+    assert_eq!(copies("default.replication.factor=1"), -1);
+    assert_eq!(copies("offsets.topic.replication.factor=2"), 2);
 
-    let topic = load("transaction.state.log.min.isr=3").internal_topic("__transaction_state", 3);
+    let topic = load("transaction.state.log.min.isr=3").internal_topic("__transaction_state");
     assert_eq!(topic::check(&topic.settings), Ok(()));
     assert_eq!(topic::min_insync_replicas(&topic.settings), Some(3));
     assert_eq!((topic.partitions, &*topic.settings["cleanup.policy"]), (50, "compact"));
@@ -194,4 +189,10 @@ fn an_unknown_setting_warns_and_suggests_the_nearest_name() {
         let expected = format!("ignoring the unknown setting \"{given}\"{hint}");
         assert_eq!(warnings(&format!("{given}=1")), [expected]);
     }
+}
+
+#[test]
+fn a_controller_needs_no_directory_but_that_of_its_metadata() {
+    let settings = "process.roles=controller listeners=CONTROLLER://:9093 metadata.log.dir=/raft";
+    assert_eq!(load(settings).directories(), [Path::new("/raft")]);
 }

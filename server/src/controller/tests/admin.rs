@@ -259,3 +259,17 @@ fn a_late_copy_of_a_change_to_acls_undoes_nothing_and_a_full_list_takes_none() {
     cluster.apply(Admin::CreateAcls(vec![acl(0), acl(1)])).unwrap();
     assert_eq!(cluster.image.acls.len(), ACLS_MAX);
 }
+
+#[test]
+fn an_internal_topic_stays_compacted() {
+    let (mut cluster, name) = (Cluster::of(1), "__consumer_offsets");
+    let settings = [("cleanup.policy".into(), "compact".into())].into();
+    let new = NewTopic { settings, ..new_topic(name, 1, 1) };
+    let topics = vec![(TopicId(cluster.fresh_id()), new)];
+    cluster.ask(Request::CreateTopics { topics, validate_only: false });
+    let mut alter =
+        |setting, edit| cluster.apply(alteration(Resource::Topic(name.into()), setting, edit));
+    assert_eq!(alter("segment.ms", set("60000")), Ok(()));
+    assert_eq!(alter("cleanup.policy", set("compact,delete")), Err(Code::InvalidConfig));
+    assert_eq!(alter("cleanup.policy", Edit::Delete), Err(Code::InvalidConfig));
+}

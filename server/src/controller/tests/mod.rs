@@ -42,10 +42,8 @@ fn settings() -> Settings {
         session_timeout: SESSION,
         voters: 1,
         default_partitions: 1,
-        default_replication_factor: None,
-        default_min_insync_replicas: None,
+        safeguards: Default::default(),
         unclean_leader_election: false,
-        delete_topics: true,
         election_grace: None,
         leader_balance_interval: None,
     }
@@ -125,6 +123,7 @@ impl Cluster {
             internal: Address { host: format!("broker{broker}"), port: 1 },
             shards: 2,
             rack: None,
+            safeguards: Default::default(),
             damage: Damage::default(),
             ends: LogEnds::new(),
         }

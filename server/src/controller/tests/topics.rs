@@ -95,11 +95,45 @@ fn defaults_follow_the_cluster_unless_they_are_set() {
     assert_eq!(shape(1, Settings { voters: 3, ..settings() }), None, "two are still starting");
     let set = Settings {
         default_partitions: 6,
-        default_replication_factor: Some(4),
-        default_min_insync_replicas: Some(3),
+        safeguards: Safeguards {
+            replication_factor: Some(4),
+            min_insync_replicas: Some(3),
+            keep_topics: false,
+        },
         ..settings()
     };
     assert_eq!(shape(5, set), Some((6, 4, 3)));
+}
+
+fn create_one(cluster: &mut Cluster, new: NewTopic) -> Option<(i16, usize)> {
+    let id = TopicId(cluster.fresh_id());
+    cluster.ask(Request::CreateTopics { topics: vec![(id, new)], validate_only: false });
+    let topic = cluster.image.topics.get(&id)?;
+    Some((topic.partitions[0].state.replicas.len() as i16, topic.min_insync_replicas))
+}
+
+#[test]
+fn the_strictest_safeguards_of_any_broker_hold() {
+    let mut cluster = Cluster::of(2);
+    let safeguards =
+        Safeguards { replication_factor: Some(2), min_insync_replicas: Some(2), keep_topics: true };
+    let registration = Registration { safeguards, ..cluster.registration(3) };
+    cluster.start_as(&registration);
+    assert_eq!(create_one(&mut cluster, new_topic("orders", 1, -1)), Some((2, 2)));
+    let (request, topics) = (cluster.fresh_id(), vec![TopicRef::Name("orders".into())]);
+    cluster.ask(Request::DeleteTopics { request, topics });
+    assert!(cluster.image.topic_ids.contains_key("orders"));
+}
+
+#[test]
+fn an_internal_topic_waits_for_every_voter_whatever_the_default_for_others() {
+    let copies = |brokers| {
+        let mut cluster = Cluster::of(brokers);
+        let safeguards = Safeguards { replication_factor: Some(1), ..Safeguards::default() };
+        cluster.fail_over(Settings { voters: 3, safeguards, ..settings() });
+        create_one(&mut cluster, new_topic("__consumer_offsets", 1, -1))
+    };
+    assert_eq!([copies(2), copies(3), copies(5)], [None, Some((3, 2)), Some((3, 2))]);
 }
 
 #[test]
@@ -185,7 +219,10 @@ fn a_bad_delete_gets_kafkas_code() {
     let asked = [by_name("none"), TopicRef::Id(TopicId(CLUSTER)), by_name("kept"), by_name("kept")];
     let expected = [UnknownTopicOrPartition, UnknownTopicId, InvalidRequest, InvalidRequest];
     assert_eq!(errors(cluster.delete(1, &asked)), expected.map(Some));
-    cluster.fail_over(Settings { delete_topics: false, ..settings() });
+    cluster.fail_over(Settings {
+        safeguards: Safeguards { keep_topics: true, ..Safeguards::default() },
+        ..settings()
+    });
     assert_eq!(errors(cluster.delete(2, &[by_name("kept")])), [Some(TopicDeletionDisabled)]);
     assert_eq!(cluster.image.topics.len(), 1);
 }

@@ -203,6 +203,7 @@ fn image() -> Image {
             internal: address("internal"),
             shards: SHARDS,
             rack: Some("rack".into()),
+            safeguards: Default::default(),
             version: 1,
             incarnation: Uuid::nil(),
             directory: Uuid::nil(),

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Operator, column, has_row};
 use crate::harness::client::{Client, fresh_name, numbered};
+use crate::harness::wire::Socket;
 use crate::harness::{Cluster, until};
 
 #[test]
@@ -19,7 +20,7 @@ fn a_topic_is_created_described_altered_trimmed_and_deleted() {
     operator.run(&create).assert_refused("TopicAlreadyExists");
     assert_eq!(operator.json(&format!("{create} --if-not-exists"))["created"], false);
     assert_eq!(client.await_full_isr(&name)[1].replicas, [3, 1, 2]);
-    assert!(has_row(&operator.text("topic list"), &format!("{name} 2 3")));
+    until("it is listed", || has_row(&operator.text("topic list"), &format!("{name} 2 3")));
 
     client.write(&name, 1, &numbered("", 5), &[]);
     let describe = format!("topic describe {name}");
@@ -43,7 +44,9 @@ fn a_topic_is_created_described_altered_trimmed_and_deleted() {
     operator.await_json(&describe, |result| {
         result["topics"][0]["configs"] == json!({ "retention.bytes": "99999" })
     });
-    until("librdkafka sees three", || client.states(&name).is_some_and(|states| states.len() == 3));
+    for address in cluster.addresses() {
+        until("every broker has three", || Socket::connect(&address).states(&name).len() == 3);
+    }
 
     let trim = format!("topic delete-records {name}");
     operator.run(&format!("{trim} --offset 2")).assert_refused("partition 0 ends at offset 0");

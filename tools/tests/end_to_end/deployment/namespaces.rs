@@ -130,7 +130,7 @@ fn a_cluster_spans_four_machines_by_names_that_appear_late_and_move() {
     };
 
     let mut nodes = [1, 2, 3, 4].map(start);
-    nodes.iter_mut().for_each(|node| _ = node.await_word("reach"));
+    nodes[1..].iter_mut().for_each(|broker| _ = broker.await_word("waiting"));
     name([1, 2]);
     let named = ["2@node-2:9092", "3@node-3:9092", "4@node-4:9092"];
     until("all have joined", || listed_by("10.9.0.3:9092") == named);

@@ -54,7 +54,8 @@ fn three_controllers_need_no_io_uring_report_their_state_and_stop_cleanly() {
     );
     run(&mut site.serve(&format!("{broker} node.id=3 log.dirs=x")))
         .assert_refused("a controller's");
-    let (broker, client) = site.start(&format!("{broker} node.id=4 log.dirs=4"));
+    let (broker, client) =
+        site.start(&format!("{broker} node.id=4 log.dirs=4 default.replication.factor=1"));
     let address = site.port.address().to_string();
     assert_eq!(listed_by(&address), [format!("4@{address}")]);
     client.write("before", 0, &numbered("", 3), &[]);
@@ -65,6 +66,10 @@ fn three_controllers_need_no_io_uring_report_their_state_and_stop_cleanly() {
     stop(controllers[leader].take().unwrap());
     client.create(&NewTopic::new("after", 1, TopicReplication::Fixed(1))).unwrap();
     client.assert_holds("before", 0, &numbered("", 3));
+    until("the stopped controller is missed", || {
+        let describe = format!("cluster describe --bootstrap-server {address}");
+        run(&mut site.command(&describe)).stdout.contains(&format!("voter {} does not", leader + 1))
+    });
     assert!(!site.path("1/journals").exists());
     stop(broker);
     controllers.into_iter().flatten().for_each(stop);
