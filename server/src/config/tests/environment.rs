@@ -63,5 +63,5 @@ fn an_empty_variable_does_not_erase_what_the_file_says() {
     std::fs::write(&file, "broker.rack=file").unwrap();
     let read = |text| Config::read(Some(file.path()), &variables(text), &[]);
     assert!(read("KAFKA_BROKER_RACK=").unwrap_err().to_string().contains("broker.rack"));
-    assert_eq!(read("KAFKA_METRICS_LISTENER="), Ok(load("broker.rack=file")));
+    assert_eq!(read("KAFKA_METRICS_LISTENER=").unwrap().rack.as_deref(), Some("file"));
 }

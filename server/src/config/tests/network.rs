@@ -135,12 +135,16 @@ fn metrics_are_off_until_they_have_an_address() {
 }
 
 #[test]
-fn a_broker_without_a_vote_warns_of_safety_settings_that_only_the_controller_applies() {
+fn a_broker_without_a_vote_warns_that_only_the_controller_allows_unclean_elections() {
     let warnings = |role: &str| {
-        let (settings, mut all) = (format!("{VOTER} min.insync.replicas=3 {role}"), Vec::new());
+        let (settings, mut all) =
+            (format!("{VOTER} unclean.leader.election.enable=false {role}"), Vec::new());
         Config::read_and_warn(None, &[], &words(&settings), |warning| all.push(warning)).unwrap();
         all.join("; ")
     };
     assert_eq!(warnings(""), "");
-    assert!(warnings("process.roles=broker node.id=9").ends_with("there: min.insync.replicas"));
+    assert!(
+        warnings("process.roles=broker node.id=9")
+            .starts_with("unclean.leader.election.enable takes")
+    );
 }
