@@ -66,7 +66,13 @@ const IGNORED: &str = include_str!("ignored.txt");
 
 pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
     for &(name, harmless, feature, fix) in UNSAFE {
-        if let Some(value) = given.get(name).filter(|value| !value.eq_ignore_ascii_case(harmless)) {
+        // A listener can have its own.
+        let is_it = |own: &str| {
+            own.strip_suffix(name)
+                .is_some_and(|prefix| prefix.is_empty() || prefix.starts_with("listener.name."))
+        };
+        let mut all = given.iter().filter(|(own, _)| is_it(own));
+        if let Some((name, value)) = all.find(|(_, value)| !value.eq_ignore_ascii_case(harmless)) {
             let cause = format!("{name}={value:?} asks for {feature}, which is not supported");
             return Err(StartError::new(cause, fix));
         }
@@ -87,6 +93,20 @@ pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
         }
     }
     Ok(())
+}
+
+/// The lines of a pasted key would each be taken for a name, and a warning would log them.
+pub(super) fn refuse_cut_pem(given: &Given) -> Result<(), StartError> {
+    let is_cut =
+        |value: &str| value.matches("-----BEGIN").count() > value.matches("-----END").count();
+    let setting = given.iter().find(|(_, value)| is_cut(value)).map(|(name, _)| &name[..]);
+    match setting.or(given.contains_key("-----BEGIN").then_some("a setting")) {
+        Some(name) => Err(StartError::new(
+            format!("the PEM text of {} is cut short", name.escape_debug()),
+            "end each of its lines but the last with a backslash, or name a file instead",
+        )),
+        None => Ok(()),
+    }
 }
 
 /// One warning for each unknown name, and one for all of Kafka's that have no effect.

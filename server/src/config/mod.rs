@@ -152,6 +152,7 @@ impl Config {
     ) -> Result<Self, StartError> {
         let given = source::read(file, environment, overrides)?;
         broker::refuse_joined_secrets(&given)?;
+        foreign::refuse_cut_pem(&given)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
         let config = Self::resolve(

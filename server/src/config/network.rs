@@ -37,7 +37,7 @@ impl Network {
         let controller_names: Vec<_> =
             settings.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let all = listeners(settings, &controller_names)?;
-        let mut internal_has_tls = Protocol::between_nodes(settings, &controller_names)?.has_tls();
+        let internal_has_tls = Protocol::between_nodes(settings, &controller_names)?.has_tls();
         let (controllers, listeners): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|listener| controller_names.contains(&listener.name));
         // Kafka's nodes reach each other by the first of these names.
@@ -56,7 +56,10 @@ impl Network {
             (Some(own), _) => (own.bind.clone(), own.advertised.clone()),
             // Nothing can join it, so nothing beyond this machine is to reach it.
             (None, Some(other)) if matches!(found, Voters::Alone) => {
-                internal_has_tls = false;
+                if internal_has_tls {
+                    let why = "the controller's listener is to use SSL, but is not among them";
+                    return Err(settings.refuse(LISTENERS, why, "add CONTROLLER://host:port"));
+                }
                 let host =
                     if is_loopback(&other.bind.host) { &other.bind.host } else { "127.0.0.1" };
                 let bind = Address { host: host.to_owned(), port: 0 };

@@ -22,7 +22,6 @@ pub(crate) struct Protection {
     pub(crate) listeners: BTreeMap<String, Arc<Tls>>,
     /// With this, everything between nodes uses mutual TLS.
     pub(crate) internal: Option<Arc<Tls>>,
-    has_authorizer: bool,
 }
 
 /// Something that a node runs with, and that its operator should know.
@@ -56,7 +55,7 @@ impl Protection {
         if internal.is_some() || !listeners.is_empty() {
             refuse_stray_settings(settings)?;
         }
-        Ok(Self { listeners, internal, has_authorizer })
+        Ok(Self { listeners, internal })
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = &Arc<Tls>> {
@@ -169,8 +168,15 @@ impl Config {
     /// that is out of date.
     pub(crate) fn risks(&self) -> Vec<Risk> {
         let protection = &self.protection;
+        let stops_strangers = self.authorizer.as_ref().is_some_and(|authorizer| {
+            !authorizer.is_open && !authorizer.super_users.contains("User:ANONYMOUS")
+        });
         let clients = self.listeners.iter().map(|listener| {
-            (format!("the listener {}", listener.name), &listener.bind, protection.lack(listener))
+            (
+                format!("the listener {}", listener.name),
+                &listener.bind,
+                protection.lack(listener, stops_strangers),
+            )
         });
         let internal = ("the internal port".to_owned(), &self.internal, protection.internal_lack());
         let metrics = self.metrics.iter().map(|bind| {
@@ -191,7 +197,7 @@ impl Config {
 type Lack = Option<(&'static str, &'static str)>;
 
 impl Protection {
-    fn lack(&self, listener: &Listener) -> Lack {
+    fn lack(&self, listener: &Listener, stops_strangers: bool) -> Lack {
         let auth = self.listeners.get(&listener.name).map(|tls| &tls.profile().client_auth);
         match listener.protocol {
             Protocol::Plaintext => Some((
@@ -199,9 +205,7 @@ impl Protection {
                 "use SASL_SSL, or SSL with ssl.client.auth=required",
             )),
             Protocol::SaslPlaintext => Some(("nothing is encrypted", "use SASL_SSL")),
-            Protocol::Ssl
-                if !self.has_authorizer && !matches!(auth, Some(ClientAuth::Required(_))) =>
-            {
+            Protocol::Ssl if !stops_strangers && !matches!(auth, Some(ClientAuth::Required(_))) => {
                 Some(("anyone may do anything", "set ssl.client.auth=required, use SASL_SSL"))
             }
             Protocol::Ssl | Protocol::SaslSsl => None,

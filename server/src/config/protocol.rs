@@ -49,7 +49,24 @@ impl Protocol {
                 mapped = Some(protocol.trim());
             }
         }
-        let unmapped = (is_controller && mapped.is_none()).then_some(Self::Plaintext);
+        // An entry that no listener uses may be the controller's, misspelt.
+        let is_used = |name: &str| {
+            settings
+                .list("listeners")
+                .iter()
+                .any(|one| one.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        };
+        let is_stray = |(name, protocol): (&str, &str)| {
+            Self::named(protocol.trim()) == Some(Self::Ssl)
+                && Self::named(name.trim()).is_none()
+                && !is_used(name.trim())
+        };
+        let has_stray = settings
+            .list(PROTOCOLS)
+            .into_iter()
+            .filter_map(|item| item.split_once(':'))
+            .any(is_stray);
+        let unmapped = (is_controller && mapped.is_none() && !has_stray).then_some(Self::Plaintext);
         Self::named(mapped.unwrap_or(listener)).or(unmapped).ok_or_else(|| {
             settings.refuse(
                 PROTOCOLS,

@@ -196,3 +196,24 @@ fn a_controller_needs_no_directory_but_that_of_its_metadata() {
     let settings = "process.roles=controller listeners=CONTROLLER://:9093 metadata.log.dir=/raft";
     assert_eq!(load(settings).directories(), [Path::new("/raft")]);
 }
+
+#[test]
+fn a_protection_that_would_not_take_effect_stops_the_start() {
+    let map = "listener.security.protocol.map";
+    let with_controller = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093";
+    assert_refused(&format!("{with_controller} {map}=CONTROLER:SSL"), "listener CONTROLLER", "SSL");
+    assert_refused(&format!("{map}=CONTROLLER:SSL"), "is to use SSL", "CONTROLLER://");
+    assert_refused("listener.name.a.principal.builder.class=Own", "listener.name.a.", "remove");
+}
+
+#[test]
+fn no_line_of_a_key_that_was_pasted_without_backslashes_is_logged() {
+    for start in ["ssl.keystore.key=", "ssl.keystore.key=\n"] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let key = "-----BEGIN PRIVATE KEY-----\nSECRET\n-----END PRIVATE KEY-----";
+        std::fs::write(&file, [start, key].concat()).unwrap();
+        let read = Config::read_and_warn(Some(file.path()), &[], &[], |line| panic!("{line}"));
+        let error = read.unwrap_err().to_string();
+        assert!(error.contains("cut short") && !error.contains("SECRET"), "{error}");
+    }
+}
