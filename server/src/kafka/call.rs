@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
+use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
 use super::access::Bound;
@@ -89,6 +90,11 @@ pub(super) async fn start(
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,
     }
+}
+
+/// Whether a request keeps its memory until its turn. A Produce gives it up as it starts.
+pub(super) fn is_kept(frame: &[u8]) -> bool {
+    !frame.starts_with(&ProduceRequest::KEY.to_be_bytes())
 }
 
 /// The version in which to code `R`. A served version that the codec does not know has the layout

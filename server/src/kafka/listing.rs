@@ -6,11 +6,12 @@
 
 use std::sync::Arc;
 
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, OffsetFetchRequest};
 
 use super::call::{Call, Work};
 use super::connection::Answer;
 use crate::limits::Commons;
+use crate::net::FREE_BYTES;
 
 /// To answer one of these twice does no harm.
 pub(super) fn is_listing(key: i16) -> bool {
@@ -51,11 +52,21 @@ pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
     })
 }
 
+/// Such an answer grows only with its request, and must not keep a place while it waits for replication.
+fn asks_for_few_offsets(call: &Call, key: i16) -> bool {
+    key == ApiKey::OffsetFetch as i16
+        && call.body_bytes() <= FREE_BYTES
+        && call.again().decode::<OffsetFetchRequest>().is_ok_and(|request| match call.version {
+            ..8 => request.topics.is_some(),
+            _ => request.groups.iter().all(|group| group.topics.is_some()),
+        })
+}
+
 fn build(commons: &Arc<Commons>, call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
     let commons = commons.clone();
     Box::pin(async move {
         // Every client needs Metadata, which may wait for the controller but is then built in one go.
-        let is_counted = key != ApiKey::Metadata as i16;
+        let is_counted = key != ApiKey::Metadata as i16 && !asks_for_few_offsets(&call, key);
         let _place = if is_counted { commons.listings.acquire().await.ok() } else { None };
         match work(call) {
             Work::InTurn(answer) => answer.await,

@@ -109,6 +109,8 @@ enum Fault {
     Idle,
     #[error("the client is not reading, while others wait for the memory of its response")]
     NotReading,
+    #[error("requests are held up behind an earlier one, while others wait for their memory")]
+    HeldUp,
     #[error(transparent)]
     Stopped(#[from] Stopped),
 }
@@ -124,6 +126,7 @@ impl Fault {
             Self::Malformed(wire::shape::Malformed::TooManyElements) => Refusal::RequestSize,
             Self::SlowHandshake => Refusal::HandshakeTime,
             Self::Unauthenticated(_) | Self::Tls(_) => Refusal::Authentication,
+            Self::HeldUp => Refusal::SlowRequest,
             Self::NotReading => Refusal::UnreadResponse,
             _ => Refusal::BadRequest,
         }

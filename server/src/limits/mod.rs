@@ -21,6 +21,8 @@ use crate::{Config, startup};
 
 /// How many answers that describe the cluster may be under way at once.
 pub(crate) const LISTINGS_MAX: usize = 16;
+/// How many fetches may read from disk at once while memory for responses is short.
+const RATIONED_READS_MAX: usize = 4;
 
 /// What all the cores of a broker draw on.
 pub(crate) struct Commons {
@@ -28,6 +30,7 @@ pub(crate) struct Commons {
     pub(crate) seats: Arc<Seats>,
     pub(crate) ledger: Ledger,
     pub(crate) listings: Semaphore,
+    pub(crate) rationed_reads: Semaphore,
     /// Large listings take turns here while memory for responses is short.
     pub(crate) large_listings: Mutex<()>,
 }
@@ -40,6 +43,7 @@ impl Commons {
             seats: Seats::new(config.connections.clone(), descriptors_each),
             ledger: Ledger::new(Instant::now()),
             listings: Semaphore::new(LISTINGS_MAX),
+            rationed_reads: Semaphore::new(RATIONED_READS_MAX),
             large_listings: Mutex::new(()),
         })
     }

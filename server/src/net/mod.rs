@@ -6,6 +6,7 @@
 mod frames;
 mod names;
 mod reader;
+mod record;
 mod stall;
 mod stream;
 mod task;

@@ -31,6 +31,8 @@ const WAITING_BYTES_MIN: usize = 16 << 10;
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 /// A read that may bring new frames, while the pool is spent.
 const SHORT_READ_BYTES: usize = 256;
+/// A reader that has given this many frames since its last rest reads ahead again.
+const SPARING_FRAMES: u8 = 16;
 /// How much a reader takes in without waiting, before it lets the rest of the core run.
 const TURN_BYTES: usize = 256 << 10;
 /// What handling a frame counts for in a turn, beside its bytes.
@@ -62,8 +64,8 @@ pub(crate) struct FrameReader {
     charge: Charge,
     /// The next frame is likely to be large too, and so is worth reading into place.
     was_large: bool,
-    /// It is left unread for long spells, so it takes in little ahead.
-    is_sparing: bool,
+    /// It is left unread for long spells, so for this many more frames it takes in little ahead.
+    sparing_frames: u8,
     /// The admitted frame depends on its sender for the rest.
     is_promised: bool,
     /// When the admitted frame is next checked, and how much of it must have arrived by then.
@@ -82,7 +84,7 @@ impl FrameReader {
             frames,
             charge,
             was_large: false,
-            is_sparing: false,
+            sparing_frames: 0,
             is_promised: false,
             milestone: (now, 0),
             turn_bytes: 0,
@@ -123,6 +125,7 @@ impl FrameReader {
             if let Some((arrived_at, frame)) = popped {
                 self.was_large = frame.len() > SCRATCH_BYTES && !self.has_tls();
                 self.arrived_at = arrived_at;
+                self.sparing_frames = self.sparing_frames.saturating_sub(1);
                 self.turn_bytes += FRAME_COST_BYTES;
                 return Ok(Some(frame));
             }
@@ -142,7 +145,7 @@ impl FrameReader {
 
     /// Before a long spell without reading, in which the little that it holds must hold nobody up.
     pub(crate) fn rest(&mut self) {
-        self.is_sparing = true;
+        self.sparing_frames = SPARING_FRAMES;
         self.charge.set(0);
     }
 
@@ -255,7 +258,7 @@ impl FrameReader {
         if has_tls || room < SCRATCH_BYTES / 2 {
             let now = Instant::now();
             return SCRATCH.with_borrow_mut(|scratch| {
-                let most_bytes = if self.is_sparing || self.charge.pool().is_spent() {
+                let most_bytes = if self.sparing_frames > 0 || self.charge.pool().is_spent() {
                     let allowed = if frames.admitted { SCRATCH_BYTES } else { FREE_BYTES };
                     frames.missing_bytes().clamp(SHORT_READ_BYTES, allowed)
                 } else if self.was_large && !frames.admitted {

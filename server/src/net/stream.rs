@@ -15,6 +15,7 @@ use rustix::net::SendFlags;
 use rustls::pki_types::CertificateDer;
 
 use super::Socket;
+use super::record::Record;
 
 /// How much is encrypted ahead of the socket.
 const UNSENT_RECORD_BYTES: usize = 64 << 10;
@@ -24,11 +25,20 @@ pub(crate) struct Connection {
     pub(crate) tcp: std::net::TcpStream,
     /// Past its handshake, and with whatever it has read and not handed on.
     pub(crate) tls: Option<Box<rustls::Connection>>,
+    record: Record,
+}
+
+impl Connection {
+    /// For a link between nodes only. `session` may be in the middle of a record, so the count of
+    /// undecrypted bytes, on which only clients' limits depend, may be wrong.
+    pub(crate) fn secured_link(tcp: std::net::TcpStream, session: rustls::Connection) -> Self {
+        Self { tls: Some(Box::new(session)), ..tcp.into() }
+    }
 }
 
 impl From<std::net::TcpStream> for Connection {
     fn from(tcp: std::net::TcpStream) -> Self {
-        Self { tcp, tls: None }
+        Self { tcp, tls: None, record: Record::default() }
     }
 }
 
@@ -48,7 +58,7 @@ impl Leaving {
     pub(crate) fn depart(self) -> Connection {
         let mut stream = self.socket.borrow_mut();
         stream.has_left = true;
-        Connection { tcp: self.tcp, tls: stream.tls.take() }
+        Connection { tcp: self.tcp, tls: stream.tls.take(), record: stream.record }
     }
 }
 
@@ -57,7 +67,9 @@ pub(super) struct Stream {
     tls: Option<Box<rustls::Connection>>,
     /// Of the caller's bytes, those whose records the kernel does not have in full.
     pub(super) encrypted_bytes: usize,
-    /// No less than what rustls holds of an unfinished record or handshake.
+    record: Record,
+    /// The unfinished record, and any whole ones since the last that had contents, which may be parts
+    /// of a handshake's message.
     pub(super) undecrypted_bytes: usize,
     /// The peer has said, through TLS, that it will send no more.
     has_ended: bool,
@@ -65,9 +77,11 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn adopt(Connection { tcp, tls }: Connection) -> io::Result<Self> {
+    pub(super) fn adopt(Connection { tcp, tls, record }: Connection) -> io::Result<Self> {
         // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
-        Self::new(unsafe { TcpStream::from_raw_fd(tcp.into_raw_fd()) }, tls)
+        let mut stream = Self::new(unsafe { TcpStream::from_raw_fd(tcp.into_raw_fd()) }, tls)?;
+        (stream.record, stream.undecrypted_bytes) = (record, record.arrived_bytes);
+        Ok(stream)
     }
 
     pub(super) fn new(tcp: TcpStream, tls: Option<Box<rustls::Connection>>) -> io::Result<Self> {
@@ -76,6 +90,7 @@ impl Stream {
             tcp,
             tls,
             encrypted_bytes: 0,
+            record: Record::default(),
             undecrypted_bytes: 0,
             has_ended: false,
             has_left: false,
@@ -101,13 +116,13 @@ impl Stream {
         loop {
             ready!(socket.send_records(session))?;
             if !session.is_handshaking() {
-                self.undecrypted_bytes = 0;
+                self.undecrypted_bytes = self.record.arrived_bytes;
                 return Poll::Ready(Ok(session
                     .peer_certificates()
                     .and_then(<[_]>::first)
                     .cloned()));
             }
-            match ready!(to_poll(session.read_tls(&mut socket)))? {
+            match ready!(to_poll(session.read_tls(&mut Followed(&mut socket, &mut self.record))))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
                 received => self.undecrypted_bytes += received,
             }
@@ -139,7 +154,6 @@ impl Stream {
         mut take: impl FnMut(&[u8], usize),
     ) -> io::Result<()> {
         let Some(session) = &mut self.tls else { return Ok(()) };
-        let mut last_fed_bytes = 0;
         loop {
             let mut reader = session.reader();
             match to_poll(reader.fill_buf())? {
@@ -151,12 +165,12 @@ impl Stream {
                     take(contents, records.len());
                     let taken = contents.len();
                     reader.consume(taken);
-                    self.undecrypted_bytes = last_fed_bytes;
+                    self.undecrypted_bytes = self.record.arrived_bytes;
                 }
                 Poll::Pending if records.is_empty() => break,
                 Poll::Pending => {
-                    last_fed_bytes = session.read_tls(&mut records)?;
-                    self.undecrypted_bytes += last_fed_bytes;
+                    self.undecrypted_bytes +=
+                        session.read_tls(&mut Followed(&mut records, &mut self.record))?;
                     session.process_new_packets().map_err(invalid)?;
                 }
             }
@@ -253,6 +267,15 @@ impl Write for Hurried<'_> {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// A source of records whose headers are followed as rustls reads them.
+struct Followed<'a, R>(R, &'a mut Record);
+
+impl<R: Read> Read for Followed<'_, R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into).inspect(|&received| self.1.follow(&into[..received]))
     }
 }
 

@@ -39,8 +39,7 @@ pub(super) fn work(call: Call) -> Work {
 
 async fn start(mut call: Call) -> Result<Answer, Fault> {
     let request_bytes = call.body_bytes();
-    let throttle_time_ms = Meter::of(&call, Flow::Produce)
-        .map_or(0, |meter| meter.charge(&call.session, request_bytes));
+    let meter = Meter::of(&call, Flow::Produce);
     let mut request: ProduceRequest = call.decode()?;
     let transactional_id = request.transactional_id.take().map(|id| id.to_string());
     let acks = match request.acks {
@@ -52,7 +51,9 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     let deadline = call.received_at + wire::duration(request.timeout_ms);
     let admitted = check_transaction(&call, transactional_id.as_deref(), &request);
     let (mut appends, mut response) = route(&call, request, admitted, acks.is_some());
-    response.throttle_time_ms = throttle_time_ms;
+    // Otherwise a client with no rights could run up a debt for all who share its quota.
+    let meter = meter.filter(|_| !appends.is_empty());
+    response.throttle_time_ms = meter.map_or(0, |meter| meter.charge(&call.session, request_bytes));
     // The cache counts only a batch's own bytes, so one may keep the frame only if it is most of it.
     for Append { records, .. } in appends.iter_mut().filter(|a| 2 * a.records.len() < request_bytes)
     {

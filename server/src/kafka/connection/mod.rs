@@ -21,8 +21,8 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::SetOnce;
 
 use self::outbox::Outbox;
-use super::Fault;
 use super::wire::Response;
+use super::{Fault, call};
 use crate::memory::Pool;
 use crate::net::{self, Connection, FrameReader, FrameWriter, Leaving};
 
@@ -86,9 +86,9 @@ pub(super) async fn serve(
             }
             let arrived_at = reader.arrived_at().max(unmuted_at.unwrap_or(reader.arrived_at()));
             active_at.set(arrived_at);
-            let request_bytes = frame.len();
+            let (request_bytes, is_kept) = (frame.len(), call::is_kept(&frame));
             let answer = start(frame, arrived_at).await?;
-            outbox.borrow_mut().push(request_bytes, answer);
+            outbox.borrow_mut().push(request_bytes, is_kept, answer);
             if reader.is_empty()
                 && limits.muted_until.get().is_none()
                 && may_leave()

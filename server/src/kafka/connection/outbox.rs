@@ -1,7 +1,7 @@
 //! The answers that a connection owes, and the responses that its client has yet to read.
 //!
 //! Both count against the broker's memory. While that is short, a response is built only when the
-//! last one has left, and a client that does not read is dropped.
+//! last one has left, and a client is dropped if it reads too little or parks requests behind a long wait.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -16,19 +16,41 @@ use crate::kafka::wire::WhenSent;
 use crate::memory::Charge;
 use crate::net::{self, FrameWriter, Sleep};
 
-/// How long a client may read nothing of a response, while others wait for its memory.
+/// While others wait for the memory of its responses, a client has this long
 pub(super) const UNREAD_PATIENCE: Duration = net::PATIENCE;
+/// to read them all, or this much.
+const READ_BYTES_MIN: usize = 64 << 10;
+/// How long requests may wait for their turn, while others wait for their memory. It outlasts a long
+/// poll, which then ends early, and a coordinator's wait for replication.
+const TURN_PATIENCE: Duration = Duration::from_secs(10);
 /// Roughly what an answer takes up while it waits behind another.
 const QUEUED_ANSWER_BYTES: usize = 1 << 10;
 const IDLE_QUEUE_REQUESTS: usize = 16;
+
+pub(super) struct Owed {
+    answer: Answer,
+    request_bytes: usize,
+    /// `None` if the request has given up its memory.
+    kept_since: Option<Instant>,
+}
+
+impl Owed {
+    fn kept_bytes(&self) -> usize {
+        self.kept_since.map_or(0, |_| self.request_bytes)
+    }
+}
 
 pub(super) struct Outbox<'a> {
     limits: &'a Limits,
     /// `None` once a write has failed.
     pub(super) writer: Option<FrameWriter>,
-    /// Oldest first, each with the size of its request.
-    pub(super) answers: VecDeque<(usize, Answer)>,
+    /// Oldest first.
+    pub(super) answers: VecDeque<Owed>,
     request_bytes: usize,
+    /// The part of that which is still in memory.
+    kept_bytes: usize,
+    /// Runs while much of it is behind the first answer.
+    held_up: Option<Sleep>,
     /// For the answers behind the first.
     queued: Charge,
     /// What the writer holds apart from records, which have charges of their own.
@@ -38,8 +60,8 @@ pub(super) struct Outbox<'a> {
     /// Of the responses that the writer still holds, each with where it ends in the stream.
     when_sent: VecDeque<(usize, WhenSent)>,
     sent_bytes: usize,
-    /// Runs while the socket takes nothing.
-    unread: Option<Sleep>,
+    /// Runs while the socket is full, until `sent_bytes` reaches the number.
+    unread: Option<(Sleep, usize)>,
     /// Why an answer failed. It ends the connection once the earlier ones are sent.
     fault: Option<Fault>,
 }
@@ -51,6 +73,8 @@ impl<'a> Outbox<'a> {
             writer: Some(writer),
             answers: VecDeque::new(),
             request_bytes: 0,
+            kept_bytes: 0,
+            held_up: None,
             queued: limits.requests.charge(0),
             field_bytes: 0,
             unsent: limits.responses.charge(0),
@@ -68,10 +92,12 @@ impl<'a> Outbox<'a> {
             || (!self.answers.is_empty() && self.limits.requests.is_spent())
     }
 
-    pub(super) fn push(&mut self, request_bytes: usize, answer: Answer) {
+    pub(super) fn push(&mut self, request_bytes: usize, is_kept: bool, answer: Answer) {
         if self.writer.is_some() {
             self.request_bytes += request_bytes;
-            self.answers.push_back((request_bytes, answer));
+            let owed = Owed { answer, request_bytes, kept_since: is_kept.then(Instant::now) };
+            self.kept_bytes += owed.kept_bytes();
+            self.answers.push_back(owed);
         }
     }
 
@@ -86,10 +112,11 @@ impl<'a> Outbox<'a> {
             let unsent_max = if is_short { 1 } else { MAX_UNSENT_BYTES };
             while self.fault.is_none()
                 && writer.unsent_bytes() < unsent_max
-                && let Some((request_bytes, answer)) = self.answers.front_mut()
-                && let Poll::Ready(answer) = answer.poll_unpin(context)
+                && let Some(owed) = self.answers.front_mut()
+                && let Poll::Ready(answer) = owed.answer.poll_unpin(context)
             {
-                self.request_bytes -= *request_bytes;
+                self.request_bytes -= owed.request_bytes;
+                self.kept_bytes -= owed.kept_bytes();
                 self.answers.pop_front();
                 let queued = answer.transpose().map(|response| {
                     let mut response = response?;
@@ -109,7 +136,7 @@ impl<'a> Outbox<'a> {
             if writer.unsent_bytes() < unsent_bytes {
                 active_at.set(Instant::now());
                 self.sent_bytes += unsent_bytes - writer.unsent_bytes();
-                self.unread = None;
+                self.unread.take_if(|(_, milestone)| self.sent_bytes >= *milestone);
             }
             while let Some((_, sent)) =
                 self.when_sent.pop_front_if(|(end, _)| *end <= self.sent_bytes)
@@ -122,8 +149,9 @@ impl<'a> Outbox<'a> {
                 return self.poll_unread(context).map(Err);
             };
             self.unsent.set(0);
+            self.unread = None;
             if flushed.is_err() {
-                (self.writer, self.request_bytes) = (None, 0);
+                (self.writer, self.request_bytes, self.kept_bytes) = (None, 0, 0);
                 self.answers.clear();
                 self.when_sent.clear();
                 self.queued.set(0);
@@ -135,10 +163,34 @@ impl<'a> Outbox<'a> {
             return Poll::Ready(Err(fault));
         }
         if !self.answers.is_empty() {
-            return Poll::Pending;
+            return self.poll_held_up(context).map(Err);
         }
+        self.held_up = None;
         self.answers.shrink_to(IDLE_QUEUE_REQUESTS);
         Poll::Ready(Ok(()))
+    }
+
+    /// Ready once requests have kept scarce memory for too long behind the first answer, whose wait may
+    /// be of the client's choosing. A write's wait for its acks is not, so that never counts.
+    fn poll_held_up(&mut self, context: &mut Context<'_>) -> Poll<Fault> {
+        let first_bytes = self.answers.front().map_or(0, Owed::kept_bytes);
+        if first_bytes == 0 || self.kept_bytes - first_bytes <= net::FREE_BYTES {
+            self.held_up = None;
+            return Poll::Pending;
+        }
+        let is_late =
+            |owed: &&Owed| owed.kept_since.is_some_and(|since| since.elapsed() >= TURN_PATIENCE);
+        loop {
+            let check = self.held_up.get_or_insert_with(|| net::sleep(net::PATIENCE));
+            ready!(check.poll_unpin(context));
+            let late = self.answers.iter().skip(1).filter(is_late);
+            if self.limits.requests.is_spent()
+                && late.map(Owed::kept_bytes).sum::<usize>() > net::FREE_BYTES
+            {
+                return Poll::Ready(Fault::HeldUp);
+            }
+            self.held_up = None;
+        }
     }
 
     /// Ready once the client has left a response unread for too long.
@@ -149,9 +201,10 @@ impl<'a> Outbox<'a> {
             return Poll::Ready(Fault::NotReading);
         }
         loop {
-            ready!(
-                self.unread.get_or_insert_with(|| net::sleep(UNREAD_PATIENCE)).poll_unpin(context)
-            );
+            let milestone = self.sent_bytes + READ_BYTES_MIN;
+            let (check, _) =
+                self.unread.get_or_insert_with(|| (net::sleep(UNREAD_PATIENCE), milestone));
+            ready!(check.poll_unpin(context));
             if responses.is_spent() || (requests.is_spent() && !self.answers.is_empty()) {
                 return Poll::Ready(Fault::NotReading);
             }

@@ -19,7 +19,7 @@ fn squeezed(mebibytes: usize) -> Bytes {
     let plain = batch(&vec![0; mebibytes << 20]);
     // The record ends in a zero too, so all that follows this start is one long run.
     let (header, start) = plain[..plain.len() - (mebibytes << 20)].split_at(61);
-    let block = |size: usize, flags| (size << 3 | flags).to_le_bytes()[..3].to_vec();
+    let block = |size: usize, flags: usize| (size << 3 | flags).to_le_bytes()[..3].to_vec();
     let mut bytes = [header, b"\x28\xb5\x2f\xfd\0\x38", &block(start.len(), 0), start].concat();
     for left in (0..(mebibytes << 20) / RUN_BYTES).rev() {
         bytes.extend(block(RUN_BYTES, 2 | usize::from(left == 0)));

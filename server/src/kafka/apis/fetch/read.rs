@@ -58,15 +58,20 @@ impl Share {
 
         let mut readings = Vec::with_capacity(self.cursors.len());
         let (mut read_bytes, mut max_bytes, mut is_rationed) = (0, self.max_bytes, false);
+        let mut has_tried_disk = false;
         for cursor in &mut self.cursors {
             if let Some(ration_bytes) = shard.responses.ration_bytes() {
                 (max_bytes, is_rationed) = (max_bytes.min(ration_bytes), true);
             }
             let room_bytes = max_bytes.saturating_sub(read_bytes);
-            // A ration is for the tail. Thousands of them would queue for the disk, and hold memory there.
-            let is_denied = is_rationed && cursor.is_behind_the_cache(&shard).await;
-            let room_bytes = if is_denied { 0 } else { room_bytes };
-            let is_last_room = !is_denied && room_bytes < cursor.room_bytes;
+            // Only a few rations come from disk, or thousands would queue for it and hold memory there.
+            let is_old = is_rationed && cursor.is_behind_the_cache(&shard).await;
+            let tries_disk = is_old && !has_tried_disk;
+            has_tried_disk |= tries_disk;
+            let turn =
+                tries_disk.then(|| shard.commons.rationed_reads.try_acquire().ok()).flatten();
+            let room_bytes = if is_old && turn.is_none() { 0 } else { room_bytes };
+            let is_last_room = !is_old && room_bytes < cursor.room_bytes;
             // This core cannot know whether an earlier partition has data on another.
             let reading =
                 match cursor.read(&shard, room_bytes, read_bytes == 0 && !is_rationed).await {
