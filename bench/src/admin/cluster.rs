@@ -133,7 +133,7 @@ impl Admin {
             under_min_isr_partitions: self.count_under_min_isr(&topics),
             unpreferred_leaders: count(Partition::has_unpreferred_leader),
             // Last, since without a controller it costs the connection.
-            quorum: self.quorum(),
+            quorum: self.quorum()?,
             problems: Vec::new(),
         };
         cluster.problems = problems(&cluster);
@@ -192,15 +192,23 @@ impl Admin {
         Ok(brokers.into_values().collect())
     }
 
-    fn quorum(&mut self) -> Option<Quorum> {
+    /// Fails only for lack of the right, which must not pass for a cluster without a controller.
+    fn quorum(&mut self) -> Result<Option<Quorum>, Error> {
         let topic = TopicData::default()
             .with_topic_name(topic_name(METADATA_TOPIC))
             .with_partitions(vec![PartitionData::default()]);
-        let mut response =
-            self.glance(&DescribeQuorumRequest::default().with_topics(vec![topic]))?;
-        let log = response.topics.pop()?.partitions.pop()?;
+        let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
+        let Some(mut response) = self.glance(&request) else { return Ok(None) };
+        if let Err(error) = ClientError::check(response.error_code, None)
+            && error.access_fix().is_some()
+        {
+            return Err(super::failed("cannot describe the cluster", &error));
+        }
+        let log = response.topics.pop().and_then(|mut topic| topic.partitions.pop());
+        let Some(log) = log else { return Ok(None) };
         // The controller's own entry gives the time by its clock.
-        let now_ms = log.current_voters.iter().map(|one| one.last_fetch_timestamp).max()?;
+        let now_ms = log.current_voters.iter().map(|one| one.last_fetch_timestamp).max();
+        let Some(now_ms) = now_ms else { return Ok(None) };
         let members = |states: &[ReplicaState]| {
             let mut members = Vec::from_iter(states.iter().map(|state| {
                 QuorumMember {
@@ -213,12 +221,12 @@ impl Admin {
             members.sort_by_key(|member| member.id);
             members
         };
-        (log.error_code == 0 && *log.leader_id >= 0).then(|| Quorum {
+        Ok((log.error_code == 0 && *log.leader_id >= 0).then(|| Quorum {
             controller: BrokerId(*log.leader_id),
             epoch: log.leader_epoch,
             voters: members(&log.current_voters),
             observers: members(&log.observers),
-        })
+        }))
     }
 
     fn count_under_min_isr(&mut self, topics: &[Topic]) -> usize {

@@ -191,6 +191,7 @@ fn each_refusal_has_its_cause_and_a_fix() {
         "produce orders",
         "consume orders",
         "group describe g",
+        "cluster describe",
         "bench",
     ] {
         broker
