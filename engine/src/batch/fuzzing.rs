@@ -45,9 +45,8 @@ fn seeds() -> Vec<Vec<u8>> {
         [header.as_bytes(), &header.codec().expect("there are five").compress(body.into())].concat()
     };
     let mut seeds = Vec::from_iter((0..5).map(in_codec));
-    // Java's framing of snappy.
-    let (header, block) = seeds[2].split_at(Header::BYTES);
-    let framing = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
-    seeds.push([header, framing, &(block.len() as u32).to_be_bytes(), block].concat());
+    // Snappy as librdkafka writes it, without the 20 bytes of Java's framing.
+    let (header, framed) = seeds[2].split_at(Header::BYTES);
+    seeds.push([header, &framed[20..]].concat());
     seeds
 }

@@ -50,11 +50,12 @@ impl Protocol {
             }
         }
         // An entry that no listener uses may be the controller's, misspelt.
+        let used =
+            [settings.list("listeners"), settings.list("controller.listener.names")].concat();
         let is_used = |name: &str| {
-            settings
-                .list("listeners")
-                .iter()
-                .any(|one| one.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+            used.iter()
+                .filter_map(|one| one.split(':').next())
+                .any(|own| own.eq_ignore_ascii_case(name))
         };
         let is_stray = |(name, protocol): (&str, &str)| {
             Self::named(protocol.trim()) == Some(Self::Ssl)

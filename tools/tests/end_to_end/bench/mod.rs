@@ -260,7 +260,7 @@ fn an_impossible_run_is_refused_before_anything_starts() {
 fn an_address_with_no_broker_behind_it_is_refused() {
     let port = Port::reserve(None).unwrap();
     let mut bench = stave(&format!("bench --bootstrap-server {}", port.address()));
-    run(&mut bench).assert_refused("refused");
+    run(&mut bench).assert_refused("nothing listens there");
 
     let listener = TcpListener::bind(port.address()).unwrap();
     let job = Job::start(&mut bench);
