@@ -197,7 +197,8 @@ impl Client {
                     return;
                 }
             }
-            if lacks || self.world.one_in(20) {
+            // On a log of many small segments, one that kept going back might never reach the end.
+            if lacks || (self.world.one_in(20) && !is_last) {
                 next = Offset(self.world.draw(0..next.0 as u64 + 1) as i64);
             }
             self.idle().await;
