@@ -3,7 +3,11 @@
 //! A [`Budget`] divides the setting. The cache keeps to its share by itself. Requests and responses
 //! each have a [`Pool`]: whoever holds their bytes holds a [`Charge`], and whoever would add many
 //! more waits for room first.
+//!
+//! Small requests and rations never wait, so a crowd of them could keep a pool spent for good. Half of
+//! a pool is therefore always open to those who do wait, whatever the others hold.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -56,7 +60,9 @@ pub(crate) struct Pool(Arc<Level>);
 struct Level {
     limit_bytes: usize,
     used_bytes: AtomicUsize,
-    /// The part of that which is set aside for bytes that may never come.
+    /// The part of that which is [`Claim::Admitted`].
+    admitted_bytes: AtomicUsize,
+    /// The part which is [`Claim::Promised`].
     promised_bytes: AtomicUsize,
     room: Notify,
     queue: Mutex<()>,
@@ -66,7 +72,18 @@ struct Level {
 pub(crate) struct Charge {
     pool: Pool,
     bytes: usize,
-    is_promise: bool,
+    claim: Claim,
+}
+
+/// How bytes came to be held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// Without waiting for room.
+    Taken,
+    /// After waiting for room.
+    Admitted,
+    /// The same, for bytes that may never come.
+    Promised,
 }
 
 impl Pool {
@@ -74,6 +91,7 @@ impl Pool {
         Self(Arc::new(Level {
             limit_bytes,
             used_bytes: AtomicUsize::new(0),
+            admitted_bytes: AtomicUsize::new(0),
             promised_bytes: AtomicUsize::new(0),
             room: Notify::new(),
             queue: Mutex::new(()),
@@ -96,32 +114,53 @@ impl Pool {
         self.0.used_bytes.load(Ordering::Acquire) / 2 >= self.0.limit_bytes
     }
 
-    /// Whether less than half is taken by bytes that are really here.
+    /// Whether less than half holds bytes that waited for room and are really here.
     pub(crate) fn is_mostly_promised(&self) -> bool {
-        let Level { limit_bytes, used_bytes, promised_bytes, .. } = &*self.0;
-        used_bytes.load(Ordering::Acquire)
-            < promised_bytes.load(Ordering::Acquire) + limit_bytes / 2
+        self.0.admitted_bytes.load(Ordering::Acquire) < self.0.limit_bytes / 2
     }
 
-    /// The most that one who does not wait for room may add. `None` while there is room.
-    pub(crate) fn ration_bytes(&self) -> Option<usize> {
-        self.is_spent()
-            .then(|| if self.is_spent_twice() { LAST_RATION_BYTES } else { RATION_BYTES })
+    fn has_room(&self) -> bool {
+        let Level { limit_bytes, admitted_bytes, promised_bytes, .. } = &*self.0;
+        let waited_bytes =
+            admitted_bytes.load(Ordering::Acquire) + promised_bytes.load(Ordering::Acquire);
+        !self.is_spent() || waited_bytes < limit_bytes / 2
     }
 
-    /// Waiters are served in order.
-    pub(crate) async fn room(&self) {
+    /// The most that one who does not wait for room may add. `None` while the pool is not spent.
+    pub(crate) fn ration_bytes(&self, is_client_behind: bool) -> Option<usize> {
+        let is_last = is_client_behind || self.is_spent_twice();
+        self.is_spent().then_some(if is_last { LAST_RATION_BYTES } else { RATION_BYTES })
+    }
+
+    /// Waits for room. Waiters are served in order.
+    pub(crate) async fn admit(&self, bytes: usize) -> Charge {
         let _first = self.0.queue.lock().await;
-        while self.is_spent() {
+        while !self.has_room() {
             self.0.room.notified().await;
         }
+        self.claim(Claim::Admitted, bytes)
     }
 
     /// Counts bytes that are already held, whether or not there is room.
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
-        let mut charge = Charge { pool: self.clone(), bytes: 0, is_promise: false };
+        self.claim(Claim::Taken, bytes)
+    }
+
+    /// The same for bytes that may have waited for room under another charge.
+    pub(crate) fn claim(&self, claim: Claim, bytes: usize) -> Charge {
+        let mut charge = Charge { pool: self.clone(), bytes: 0, claim };
         charge.set(bytes);
         charge
+    }
+}
+
+impl Level {
+    fn part(&self, claim: Claim) -> Option<&AtomicUsize> {
+        match claim {
+            Claim::Taken => None,
+            Claim::Admitted => Some(&self.admitted_bytes),
+            Claim::Promised => Some(&self.promised_bytes),
+        }
     }
 }
 
@@ -130,30 +169,28 @@ impl Charge {
         &self.pool
     }
 
-    /// One charge counts for half the pool at most, so that one giant shuts nobody out.
     pub(crate) fn set(&mut self, bytes: usize) {
-        self.change(bytes, false);
+        self.change(self.claim, bytes);
     }
 
-    /// The same for bytes that are still to come.
-    pub(crate) fn promise(&mut self, bytes: usize) {
-        self.change(bytes, true);
-    }
-
-    fn change(&mut self, bytes: usize, is_promise: bool) {
-        let Level { limit_bytes, used_bytes, promised_bytes, room, .. } = &*self.pool.0;
-        let new = bytes.min(limit_bytes / 2);
-        let old = std::mem::replace(&mut self.bytes, new);
-        if std::mem::replace(&mut self.is_promise, is_promise) {
-            promised_bytes.fetch_sub(old, Ordering::AcqRel);
+    /// One charge counts for half the pool at most, so that one giant shuts nobody out.
+    pub(crate) fn change(&mut self, claim: Claim, bytes: usize) {
+        let level = &*self.pool.0;
+        let new = bytes.min(level.limit_bytes / 2);
+        let (old, old_claim) = (replace(&mut self.bytes, new), replace(&mut self.claim, claim));
+        if old == new && (old_claim == claim || new == 0) {
+            return;
         }
-        if is_promise {
-            promised_bytes.fetch_add(new, Ordering::AcqRel);
+        if let Some(part) = level.part(claim) {
+            part.fetch_add(new, Ordering::AcqRel);
         }
-        if new > old {
-            used_bytes.fetch_add(new - old, Ordering::AcqRel);
-        } else if new < old && used_bytes.fetch_sub(old - new, Ordering::AcqRel) >= *limit_bytes {
-            room.notify_one();
+        if let Some(part) = level.part(old_claim) {
+            part.fetch_sub(old, Ordering::AcqRel);
+        }
+        if level.used_bytes.fetch_add(new.wrapping_sub(old), Ordering::AcqRel) >= level.limit_bytes
+            && (new < old || old_claim != claim)
+        {
+            level.room.notify_one();
         }
     }
 }
@@ -186,25 +223,36 @@ mod tests {
     #[test]
     fn promises_spend_a_pool_but_are_told_apart_and_rations_shrink() {
         let pool = Pool::new(100);
-        let mut charges = [0; 4].map(|bytes| pool.charge(bytes));
-        assert_eq!(pool.ration_bytes(), None);
-        charges[..2].iter_mut().for_each(|charge| charge.promise(50));
+        assert_eq!(pool.ration_bytes(true), None);
+        let mut charges = [50, 50, 0, 0].map(|bytes| pool.claim(Claim::Promised, bytes));
         assert!(pool.is_spent() && pool.is_mostly_promised());
-        assert_eq!(pool.ration_bytes(), Some(RATION_BYTES));
-        charges.iter_mut().for_each(|charge| charge.set(50));
+        assert_eq!(pool.ration_bytes(false), Some(RATION_BYTES));
+        assert_eq!(pool.ration_bytes(true), Some(LAST_RATION_BYTES));
+        charges.iter_mut().for_each(|charge| charge.change(Claim::Admitted, 50));
         assert!(!pool.is_mostly_promised());
-        assert_eq!(pool.ration_bytes(), Some(LAST_RATION_BYTES));
+        assert_eq!(pool.ration_bytes(false), Some(LAST_RATION_BYTES));
     }
 
     #[test]
     fn every_waiter_goes_on_once_a_spent_pool_has_room() {
         let pool = Pool::new(100);
-        let giant = pool.charge(1000);
+        let giant = pool.claim(Claim::Admitted, 1000);
         assert!(!pool.is_spent());
-        let _other = pool.charge(50);
-        let mut waiters = [pin!(pool.room()), pin!(pool.room())];
-        assert_eq!(waiters.each_mut().map(|waiter| waiter.now_or_never()), [None; 2]);
+        let _other = pool.claim(Claim::Admitted, 50);
+        let mut waiters = [pin!(pool.admit(1)), pin!(pool.admit(1))];
+        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
         drop(giant);
-        assert_eq!(waiters.each_mut().map(|waiter| waiter.now_or_never()), [Some(()); 2]);
+        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_some()));
+    }
+
+    #[test]
+    fn half_of_a_pool_is_open_to_waiters_whatever_others_have_taken() {
+        let pool = Pool::new(100);
+        let _crowd = [50; 6].map(|bytes| pool.charge(bytes));
+        let [mut first, _second] = [30; 2].map(|bytes| pool.admit(bytes).now_or_never().unwrap());
+        let mut third = pin!(pool.admit(30));
+        assert!(third.as_mut().now_or_never().is_none());
+        first.change(Claim::Taken, 30);
+        assert!(third.now_or_never().is_some());
     }
 }

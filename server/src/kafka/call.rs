@@ -18,6 +18,7 @@ use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
 use super::{Fault, Session, listing};
 use crate::memory::Charge;
+use crate::net;
 use crate::security::sasl::Authenticator;
 
 /// A request whose body has the right shape.
@@ -71,7 +72,8 @@ pub(super) async fn start(
     // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
     walk.structure(api.shape)?;
 
-    let (session, charge) = (session.clone(), session.shard.requests.charge(frame.len()));
+    let (session, charge) =
+        (session.clone(), net::charge_frame(&session.shard.requests, frame.len()));
     let call = Call {
         session,
         api,

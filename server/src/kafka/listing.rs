@@ -5,13 +5,18 @@
 //! not wait behind clients that do not read.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::messages::{ApiKey, OffsetFetchRequest};
 
+use super::Session;
 use super::call::{Call, Work};
 use super::connection::Answer;
+use super::wire::Response;
 use crate::limits::Commons;
-use crate::net::FREE_BYTES;
+use crate::net::{self, FREE_BYTES};
+
+const FIRST_LOOK: Duration = Duration::from_millis(5);
 
 /// To answer one of these twice does no harm.
 pub(super) fn is_listing(key: i16) -> bool {
@@ -39,17 +44,36 @@ pub(super) fn is_listing(key: i16) -> bool {
 
 pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
     Box::pin(async move {
-        let commons = call.session.shard.commons.clone();
-        let first = build(&commons, call.again(), key, work).await?;
-        let ration_bytes = commons.responses.ration_bytes().unwrap_or(usize::MAX);
-        if first.as_ref().is_none_or(|response| response.fields.len() <= ration_bytes) {
-            return Ok(first);
+        let (session, commons) = (call.session.clone(), call.session.shard.commons.clone());
+        let bytes = loop {
+            let response = build(&commons, call.again(), key, work).await?;
+            let bytes = response.as_ref().map_or(0, Response::size);
+            let is_behind = session.is_behind();
+            if commons.responses.ration_bytes(is_behind).is_none_or(|ration| bytes <= ration) {
+                return Ok(response);
+            }
+            if !is_behind {
+                break bytes;
+            }
+            drop(response);
+            until_caught_up(&session).await;
+        };
+        let charge = commons.responses.admit(bytes).await;
+        let mut response = build(&commons, call, key, work).await?;
+        if let Some(response) = &mut response {
+            response.hold(vec![charge]);
         }
-        drop(first);
-        let _turn = commons.large_listings.lock().await;
-        commons.responses.room().await;
-        build(&commons, call, key, work).await
+        Ok(response)
     })
+}
+
+/// A client that is behind stays out of the queue for memory. The kernel gives no sign when that ends.
+async fn until_caught_up(session: &Session) {
+    let mut pause = FIRST_LOOK;
+    while session.is_behind() {
+        net::sleep(pause).await;
+        pause = net::PATIENCE.min(2 * pause);
+    }
 }
 
 /// Such an answer grows only with its request, and must not keep a place while it waits for replication.

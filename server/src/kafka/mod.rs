@@ -30,7 +30,7 @@ use futures::FutureExt;
 use stave_engine::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use self::wire::shape::fuzzing::REQUESTS;
 use crate::limits::{Refusal, Seat};
 use crate::metadata::BrokerStatus;
@@ -58,6 +58,7 @@ struct Session {
     silence: Rc<Cell<Option<Duration>>>,
     /// See [`connection::Limits::muted_until`].
     muted_until: Rc<Cell<Option<Instant>>>,
+    backlog: net::Backlog,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
 }
@@ -81,6 +82,12 @@ impl Session {
         if self.is_authenticated() {
             std::future::pending().await
         }
+    }
+
+    /// Whether the client has yet to take earlier responses, while memory for them is short. It then gets
+    /// no large one, which it would only hold.
+    fn is_behind(&self) -> bool {
+        self.shard.responses.is_spent() && !self.backlog.is_empty()
     }
 }
 
@@ -237,6 +244,7 @@ async fn serve(
         hung_up: SetOnce::new(),
         silence: limits.silence.clone(),
         muted_until: limits.muted_until.clone(),
+        backlog: writer.backlog(),
         early_batches: Default::default(),
         affinity: Default::default(),
     });

@@ -13,7 +13,7 @@ use std::time::Instant;
 pub(crate) use lobby::{Lobby, Place};
 pub(crate) use refusal::Refusal;
 pub(crate) use seats::{ConnectionLimits, Seat, Seats};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
 use crate::memory::Pool;
 use crate::quotas::Ledger;
@@ -31,8 +31,6 @@ pub(crate) struct Commons {
     pub(crate) ledger: Ledger,
     pub(crate) listings: Semaphore,
     pub(crate) rationed_reads: Semaphore,
-    /// Large listings take turns here while memory for responses is short.
-    pub(crate) large_listings: Mutex<()>,
 }
 
 impl Commons {
@@ -44,7 +42,6 @@ impl Commons {
             ledger: Ledger::new(Instant::now()),
             listings: Semaphore::new(LISTINGS_MAX),
             rationed_reads: Semaphore::new(RATIONED_READS_MAX),
-            large_listings: Mutex::new(()),
         })
     }
 }

@@ -23,7 +23,7 @@ use std::rc::Rc;
 use glommio::net::{TcpListener, TcpStream};
 
 pub(crate) use names::look_up;
-pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE};
+pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE, charge_frame};
 use stall::Stall;
 use stream::Stream;
 pub(crate) use stream::{Connection, Leaving};
@@ -31,7 +31,7 @@ pub(crate) use stream::{Connection, Leaving};
 pub(crate) use task::block_on;
 pub(crate) use task::{Task, spawn, yield_to_reactor};
 pub(crate) use timer::{Sleep, sleep, sleep_until, timeout, with_timers};
-pub(crate) use writer::FrameWriter;
+pub(crate) use writer::{Backlog, FrameWriter};
 
 use crate::metadata::Address;
 

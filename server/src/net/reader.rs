@@ -19,7 +19,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::frames::Frames;
 use super::{Leaving, Socket, Stall, Stream, timeout, yield_to_reactor};
-use crate::memory::{Charge, Pool};
+use crate::memory::{Charge, Claim, Pool};
 
 const SCRATCH_BYTES: usize = 64 << 10;
 /// A frame up to this size is read whatever the pool says, so small requests are never shut out.
@@ -40,6 +40,11 @@ const FRAME_COST_BYTES: usize = 2 << 10;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
+}
+
+/// Counts a frame, or a part of one, after its reader has given it up.
+pub(crate) fn charge_frame(pool: &Pool, bytes: usize) -> Charge {
+    pool.claim(if bytes > FREE_BYTES { Claim::Admitted } else { Claim::Taken }, bytes)
 }
 
 /// The limit that a frame passed. It comes inside an error of the kind `InvalidData`.
@@ -154,6 +159,11 @@ impl FrameReader {
         self.frames.whole.is_empty() && self.frames.prefix_bytes == 0
     }
 
+    /// What it has read ahead of the last frame.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.frames.held_bytes()
+    }
+
     /// Another handle to the connection, by which it may move to another core.
     pub(crate) fn share_socket(&self) -> io::Result<Leaving> {
         Leaving::new(&self.socket)
@@ -165,11 +175,12 @@ impl FrameReader {
     }
 
     fn settle_charge(&mut self) {
-        if self.frames.admitted && self.is_promised {
-            self.charge.promise(self.frames.held_bytes());
-        } else {
-            self.charge.set(self.frames.held_bytes());
-        }
+        let claim = match (self.frames.admitted, self.is_promised) {
+            (false, _) => Claim::Taken,
+            (true, false) => Claim::Admitted,
+            (true, true) => Claim::Promised,
+        };
+        self.charge.change(claim, self.frames.held_bytes());
     }
 
     /// Says whether all of the frame is known to be in the socket. Such a frame cannot stall, so it
@@ -178,7 +189,7 @@ impl FrameReader {
         // A frame that waits counts for nothing, or such frames could fill the pool for good.
         self.charge.set(0);
         let pool = self.charge.pool().clone();
-        let (mut room, mut pause, mut waited) = (pin!(pool.room()), FIRST_LOOK, Duration::ZERO);
+        let (mut room, mut pause, mut waited) = (pin!(pool.admit(0)), FIRST_LOOK, Duration::ZERO);
         let mut stall: Option<Stall> = None;
         loop {
             let bytes = self.frames.body.len() + self.socket.borrow().undecrypted_bytes;
@@ -187,7 +198,7 @@ impl FrameReader {
                 (room, _) => room.map(Ok),
             });
             if let Some(end) = timeout(pause, end).await {
-                return Ok(end.map(|()| false)?);
+                return Ok(end.map(|_| false)?);
             }
             let (missing, waiting) =
                 (self.frames.missing_bytes(), self.socket.borrow().waiting_bytes()?);

@@ -4,6 +4,7 @@
 //! those of one flush leave in one write. A connection keeps at most one unfinished record that has
 //! arrived, and [`UNSENT_RECORD_BYTES`] to send. An idle one keeps rustls's 4 KiB.
 
+use std::ffi::c_int;
 use std::io::{self, BufRead, IoSlice, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
@@ -11,6 +12,7 @@ use std::task::{Context, Poll, ready};
 
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
+use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::SendFlags;
 use rustls::pki_types::CertificateDer;
 
@@ -19,6 +21,8 @@ use super::record::Record;
 
 /// How much is encrypted ahead of the socket.
 const UNSENT_RECORD_BYTES: usize = 64 << 10;
+/// From `linux/sockios.h`.
+const SIOCOUTQNSD: Opcode = 0x894b;
 
 /// A connection that belongs to no core, so that any may adopt it.
 pub(crate) struct Connection {
@@ -145,6 +149,13 @@ impl Stream {
     /// What has arrived and is not yet in a frame. With TLS it may be a little too much.
     pub(super) fn waiting_bytes(&self) -> io::Result<usize> {
         Ok(rustix::io::ioctl_fionread(self.descriptor())? as usize + self.undecrypted_bytes)
+    }
+
+    /// What the kernel has been given, and has not been able to send.
+    pub(super) fn unsent_bytes(&self) -> io::Result<usize> {
+        // SAFETY: this request writes one integer.
+        let unsent = unsafe { ioctl(self.descriptor(), Getter::<SIOCOUTQNSD, c_int>::new()) }?;
+        Ok(unsent as usize)
     }
 
     /// Gives `take` the contents of each whole record, and how much of `records` is still to come.

@@ -136,11 +136,41 @@ fn a_spent_pool_holds_back_a_large_frame_but_not_a_small_one() {
         let (mut reader, _client) = reader_of(&[frame_of(100), frame_of(30_000)].concat());
         let pool = Pool::new(100_000);
         reader.charge_to(&pool);
-        let others = [pool.charge(50_000), pool.charge(50_000)];
+        let others = [50_000; 2].map(|bytes| charge_frame(&pool, bytes));
         assert_eq!(reader.next(1 << 20).await.unwrap().unwrap().len(), 100);
         assert!(timeout(Duration::from_millis(50), reader.next(1 << 20)).await.is_none());
         drop(others);
         assert_eq!(reader.next(1 << 20).await.unwrap().unwrap().len(), 30_000);
+    });
+}
+
+#[test]
+fn small_frames_cannot_hold_back_a_large_one_however_much_they_take() {
+    block_on(async {
+        let (mut reader, mut client) = reader_of(b"");
+        let sender = std::thread::spawn(move || client.write_all(&frame_of(20 << 20)));
+        let pool = Pool::new(100_000);
+        reader.charge_to(&pool);
+        let _crowd = [FREE_BYTES; 100].map(|bytes| charge_frame(&pool, bytes));
+        let frame = timeout(Duration::from_secs(60), reader.next(20 << 20)).await;
+        assert_eq!(frame.expect("it is let in").unwrap().unwrap().len(), 20 << 20);
+        sender.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_backlog_is_what_the_peer_has_no_room_for_and_keeps_no_socket_open() {
+    block_on(async {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (_, mut writer) = adopt(listener.accept().unwrap().0).unwrap();
+        let backlog = writer.backlog();
+        assert!(backlog.is_empty());
+        writer.push(vec![0; 64 << 20].into());
+        assert!(timeout(Duration::ZERO, writer.flush()).await.is_none());
+        assert!(!backlog.is_empty());
+        drop(writer);
+        assert!(backlog.is_empty() && std::io::copy(&mut peer, &mut std::io::sink()).unwrap() > 0);
     });
 }
 

@@ -3,14 +3,16 @@
 //! Small chunks are copied together, which is cheaper than the kernel's work for each entry of a
 //! vectored write. Large ones are sent from where they lie. The caller bounds the queue.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::Socket;
+use super::{Socket, Stream};
 
 const COPY_BELOW_BYTES: usize = 2 << 10;
 const CHUNKS_PER_WRITE: usize = 128;
@@ -26,6 +28,17 @@ pub(crate) struct FrameWriter {
     tail: BytesMut,
     copied_bytes: usize,
     unsent_bytes: usize,
+}
+
+/// A look at the kernel's queue for a connection, which does not keep that open.
+pub(crate) struct Backlog(Weak<RefCell<Stream>>);
+
+impl Backlog {
+    /// Whether all that was flushed is on its way. If not, the peer or the network is not keeping up.
+    pub(crate) fn is_empty(&self) -> bool {
+        let unsent_bytes = self.0.upgrade().and_then(|socket| socket.borrow().unsent_bytes().ok());
+        unsent_bytes.is_none_or(|bytes| bytes == 0)
+    }
 }
 
 impl FrameWriter {
@@ -59,6 +72,10 @@ impl FrameWriter {
     /// How much of that TLS holds a second time, as records.
     pub(crate) fn encrypted_bytes(&self) -> usize {
         self.socket.borrow().encrypted_bytes
+    }
+
+    pub(crate) fn backlog(&self) -> Backlog {
+        Backlog(Rc::downgrade(&self.socket))
     }
 
     /// Hands everything that is queued to the kernel. Cancel-safe.

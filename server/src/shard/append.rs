@@ -94,7 +94,8 @@ impl Shard {
                 continue;
             }
             let (reply, outcomes) = oneshot::channel();
-            let charge = self.requests.charge(appends.iter().map(|one| one.records.len()).sum());
+            let bytes = appends.iter().map(|one| one.records.len()).sum();
+            let charge = net::charge_frame(&self.requests, bytes);
             let returns = generation.map(|generation| {
                 let (sender, receiver) = oneshot::channel();
                 returned.push(receiver);

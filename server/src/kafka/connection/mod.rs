@@ -89,6 +89,7 @@ pub(super) async fn serve(
             let (request_bytes, is_kept) = (frame.len(), call::is_kept(&frame));
             let answer = start(frame, arrived_at).await?;
             outbox.borrow_mut().push(request_bytes, is_kept, answer);
+            outbox.borrow_mut().ahead_bytes = reader.held_bytes();
             if reader.is_empty()
                 && limits.muted_until.get().is_none()
                 && may_leave()

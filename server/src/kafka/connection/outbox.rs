@@ -32,6 +32,8 @@ pub(super) struct Owed {
     request_bytes: usize,
     /// `None` if the request has given up its memory.
     kept_since: Option<Instant>,
+    /// It may now have a place in a queue, so it is polled however much is unsent.
+    has_begun: bool,
 }
 
 impl Owed {
@@ -49,7 +51,9 @@ pub(super) struct Outbox<'a> {
     request_bytes: usize,
     /// The part of that which is still in memory.
     kept_bytes: usize,
-    /// Runs while much of it is behind the first answer.
+    /// What has been read of later requests, which have not been started.
+    pub(super) ahead_bytes: usize,
+    /// Runs while much of those two is behind the first answer.
     held_up: Option<Sleep>,
     /// For the answers behind the first.
     queued: Charge,
@@ -74,6 +78,7 @@ impl<'a> Outbox<'a> {
             answers: VecDeque::new(),
             request_bytes: 0,
             kept_bytes: 0,
+            ahead_bytes: 0,
             held_up: None,
             queued: limits.requests.charge(0),
             field_bytes: 0,
@@ -95,7 +100,8 @@ impl<'a> Outbox<'a> {
     pub(super) fn push(&mut self, request_bytes: usize, is_kept: bool, answer: Answer) {
         if self.writer.is_some() {
             self.request_bytes += request_bytes;
-            let owed = Owed { answer, request_bytes, kept_since: is_kept.then(Instant::now) };
+            let kept_since = is_kept.then(Instant::now);
+            let owed = Owed { answer, request_bytes, kept_since, has_begun: false };
             self.kept_bytes += owed.kept_bytes();
             self.answers.push_back(owed);
         }
@@ -111,10 +117,11 @@ impl<'a> Outbox<'a> {
             let is_short = self.limits.responses.is_spent();
             let unsent_max = if is_short { 1 } else { MAX_UNSENT_BYTES };
             while self.fault.is_none()
-                && writer.unsent_bytes() < unsent_max
                 && let Some(owed) = self.answers.front_mut()
-                && let Poll::Ready(answer) = owed.answer.poll_unpin(context)
+                && (owed.has_begun || writer.unsent_bytes() < unsent_max)
             {
+                owed.has_begun = true;
+                let Poll::Ready(answer) = owed.answer.poll_unpin(context) else { break };
                 self.request_bytes -= owed.request_bytes;
                 self.kept_bytes -= owed.kept_bytes();
                 self.answers.pop_front();
@@ -174,18 +181,23 @@ impl<'a> Outbox<'a> {
     /// be of the client's choosing. A write's wait for its acks is not, so that never counts.
     fn poll_held_up(&mut self, context: &mut Context<'_>) -> Poll<Fault> {
         let first_bytes = self.answers.front().map_or(0, Owed::kept_bytes);
-        if first_bytes == 0 || self.kept_bytes - first_bytes <= net::FREE_BYTES {
+        if first_bytes == 0 || self.kept_bytes - first_bytes + self.ahead_bytes <= net::FREE_BYTES {
             self.held_up = None;
             return Poll::Pending;
+        }
+        // With TLS a whole record must be taken in, so only this bounds what thousands can send ahead.
+        if self.ahead_bytes > net::FREE_BYTES && self.limits.requests.is_spent_twice() {
+            return Poll::Ready(Fault::HeldUp);
         }
         let is_late =
             |owed: &&Owed| owed.kept_since.is_some_and(|since| since.elapsed() >= TURN_PATIENCE);
         loop {
             let check = self.held_up.get_or_insert_with(|| net::sleep(net::PATIENCE));
             ready!(check.poll_unpin(context));
-            let late = self.answers.iter().skip(1).filter(is_late);
+            let started = self.answers.iter().skip(1).filter(is_late).map(Owed::kept_bytes);
+            let ahead = self.answers.back().filter(is_late).map(|_| self.ahead_bytes);
             if self.limits.requests.is_spent()
-                && late.map(Owed::kept_bytes).sum::<usize>() > net::FREE_BYTES
+                && started.chain(ahead).sum::<usize>() > net::FREE_BYTES
             {
                 return Poll::Ready(Fault::HeldUp);
             }

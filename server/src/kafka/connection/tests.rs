@@ -231,6 +231,52 @@ fn a_client_that_does_not_read_loses_its_connection_only_when_memory_is_short() 
 }
 
 #[test]
+fn what_is_read_ahead_of_a_wait_costs_the_connection_when_memory_is_spent_twice() {
+    let (_client, socket) = sent(&frames(1 << 16..1000 + (1 << 16)));
+    net::block_on(async {
+        let (reader, writer) = net::adopt(socket).unwrap();
+        let (requests, hung_up) = (Pool::new(1 << 20), SetOnce::new());
+        let limits = Limits { requests: requests.clone(), ..limits(PATIENT) };
+        let mut crowd = Vec::new();
+        let start = async |_, _| {
+            crowd.extend([1 << 19; 4].map(|bytes| requests.charge(bytes)));
+            Ok(pending().boxed_local())
+        };
+        let end = serve(reader, writer, limits, &hung_up, || false, start).await;
+        assert!(matches!(end, Err(Fault::HeldUp)));
+        assert_eq!(crowd.len(), 4);
+    });
+}
+
+#[test]
+fn an_answer_that_has_begun_goes_on_while_the_client_leaves_another_unread() {
+    let (_client, socket) = sent(&frames(0..2));
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4096).unwrap();
+    let (responses, is_done) = (Pool::new(1 << 30), Rc::new(Cell::new(false)));
+    let start = async |mut frame: Bytes, _| {
+        if frame.get_i32() == 0 {
+            let response = Response::raw(vec![0; MAX_UNSENT_BYTES - 100]);
+            return Ok(ready(Ok(Some(response))).boxed_local());
+        }
+        let (responses, is_done) = (responses.clone(), is_done.clone());
+        let answer = async move {
+            let _crowd = [1 << 29; 2].map(|bytes| responses.charge(bytes));
+            net::yield_to_reactor().await;
+            is_done.set(true);
+            echo(1)
+        };
+        Ok(answer.boxed_local())
+    };
+    net::block_on(async {
+        let (reader, writer) = net::adopt(socket).unwrap();
+        let limits = Limits { responses: responses.clone(), ..limits(PATIENT) };
+        let hung_up = SetOnce::new();
+        run_past(serve(reader, writer, limits, &hung_up, || false, start), || is_done.get()).await;
+    });
+    assert!(is_done.get());
+}
+
+#[test]
 fn a_connection_that_leaves_takes_its_tls_state_and_an_unfinished_record_along() {
     let tls = Site::new().internal(&[]).unwrap();
     let (mut tcp, socket) = sent(&[]);

@@ -41,6 +41,7 @@ pub(super) fn topic_id(name: &str) -> TopicId {
 
 pub(super) struct Broker {
     address: SocketAddr,
+    pub(super) commons: Arc<Commons>,
     views: watch::Sender<View>,
     /// Each core runs until its sender is dropped.
     cores: Vec<(flume::Sender<()>, JoinHandle<()>)>,
@@ -101,7 +102,8 @@ impl Broker {
             };
             (stop, thread::spawn(|| net::block_on(run())))
         });
-        Self { address, views, cores: cores.collect(), _directory: directory }
+        let cores = cores.collect();
+        Self { address, commons, views, cores, _directory: directory }
     }
 
     pub(super) fn register(&self) {

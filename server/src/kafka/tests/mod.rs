@@ -8,6 +8,7 @@ mod cluster;
 mod fetch;
 mod groups;
 mod limits;
+mod memory;
 mod offsets;
 mod produce;
 mod quotas;

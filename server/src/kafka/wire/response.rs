@@ -5,6 +5,7 @@ use kafka_protocol::protocol::Encodable;
 use stave_engine::batch::Batch;
 
 use crate::kafka::Fault;
+use crate::memory::Charge;
 use crate::net::FrameWriter;
 
 /// Enough for the answer to a write to a few partitions.
@@ -46,6 +47,13 @@ impl Response {
     pub(crate) fn splice(&mut self, batches: Vec<Batch>) {
         if !batches.is_empty() {
             self.splices.push((self.fields.len(), batches));
+        }
+    }
+
+    /// Keeps `charges` until the socket has this response.
+    pub(crate) fn hold(&mut self, charges: Vec<Charge>) {
+        if !charges.is_empty() {
+            self.when_sent = Some(Box::new(|| drop(charges)));
         }
     }
 

@@ -78,16 +78,16 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     let max_bytes = size(request.max_bytes).min(allowed_bytes).min(quota_bytes);
     let mut progress = Progress::new(size(request.min_bytes), max_bytes);
     let cursors = cursors(&call, &request, &mut progress);
+    // Otherwise a client with no rights could run up a debt for all who share its quota.
+    let is_metered = meter.is_some() && !cursors.is_empty();
     gather(&call, &request, cursors, &mut progress).await?;
     let charges = progress.take_charges();
     let mut response = encode::response(&call, &request, progress.finish())?;
-    if meter.is_some() {
+    if is_metered {
         let throttle_time_ms = charge(response.size());
         encode::set_throttle_time(&call, &mut response, throttle_time_ms);
     }
-    if !charges.is_empty() {
-        response.when_sent = Some(Box::new(|| drop(charges)));
-    }
+    response.hold(charges);
     Ok(response)
 }
 
@@ -144,11 +144,12 @@ async fn gather(
 ) -> Result<(), Fault> {
     let shard = &call.session.shard;
     let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
+    let is_client_behind = call.session.is_behind();
     let bytes_each = progress.max_bytes() / cursors.len().max(1);
     let shares =
         shard.by_owner(cursors, |cursor| cursor.partition).into_iter().map(|(owner, cursors)| {
             let max_bytes = bytes_each * cursors.len();
-            Share { owner, version: call.version, max_bytes, cursors }
+            Share { owner, version: call.version, is_client_behind, max_bytes, cursors }
         });
 
     // Nothing cuts the first read short: the answer needs every partition's bounds.

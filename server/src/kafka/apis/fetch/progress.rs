@@ -26,6 +26,9 @@ impl Reading {
     }
 }
 
+/// Each with its slot.
+pub(super) type Readings = Vec<(usize, Result<Reading, Code>)>;
+
 struct Slot {
     max_bytes: usize,
     reading: Option<Result<Reading, Code>>,
@@ -85,7 +88,7 @@ impl Progress {
         }
     }
 
-    pub(super) fn extend(&mut self, readings: Vec<(usize, Result<Reading, Code>)>) {
+    pub(super) fn extend(&mut self, readings: Readings) {
         readings.into_iter().for_each(|(slot, reading)| self.record(slot, reading));
     }
 

@@ -4,20 +4,24 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use futures::future::pending;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use stave_engine::batch::Batch;
 use stave_engine::{Bounds, Isolation, LeaderEpoch, Offset, PartitionId, Refusal, ShardId};
 
-use super::progress::Reading;
+use super::progress::{Reading, Readings};
 use crate::kafka::codes;
 use crate::net;
 use crate::shard::Shard;
 
 const ZSTD_SINCE: i16 = 10;
-/// If a ration gave no batch, the answer waits this long for memory, so the client does not spin.
+/// If a ration gave no batch, the answer waits this long for memory. A client that is still reading
+/// then asks again, and one that is not has left the queue.
 const MEMORY_WAIT: Duration = Duration::from_millis(50);
+/// What a batch counts for until it has been read: the most that Kafka's defaults allow.
+const UNREAD_BATCH_BYTES: usize = 1 << 20;
 
 const REST_MAX: Duration = Duration::from_millis(5);
 
@@ -40,16 +44,15 @@ pub(super) struct Cursor {
 pub(super) struct Share {
     pub(super) owner: ShardId,
     pub(super) version: i16,
+    /// See `Session::is_behind`.
+    pub(super) is_client_behind: bool,
     pub(super) max_bytes: usize,
     pub(super) cursors: Vec<Cursor>,
 }
 
 impl Share {
     /// What is new in each slot. Every read but the first waits until something has changed.
-    pub(super) async fn read(
-        mut self,
-        shard: Rc<Shard>,
-    ) -> (Self, Vec<(usize, Result<Reading, Code>)>) {
+    pub(super) async fn read(mut self, shard: Rc<Shard>) -> (Self, Readings) {
         (self.cursors.iter())
             .filter_map(|cursor| Some(shard.core.changed(cursor.partition, cursor.seen?)))
             .collect::<FuturesUnordered<_>>()
@@ -60,7 +63,7 @@ impl Share {
         let (mut read_bytes, mut max_bytes, mut is_rationed) = (0, self.max_bytes, false);
         let mut has_tried_disk = false;
         for cursor in &mut self.cursors {
-            if let Some(ration_bytes) = shard.responses.ration_bytes() {
+            if let Some(ration_bytes) = shard.responses.ration_bytes(self.is_client_behind) {
                 (max_bytes, is_rationed) = (max_bytes.min(ration_bytes), true);
             }
             let room_bytes = max_bytes.saturating_sub(read_bytes);
@@ -73,17 +76,8 @@ impl Share {
             let room_bytes = if is_old && turn.is_none() { 0 } else { room_bytes };
             let is_last_room = !is_old && room_bytes < cursor.room_bytes;
             // This core cannot know whether an earlier partition has data on another.
-            let reading =
-                match cursor.read(&shard, room_bytes, read_bytes == 0 && !is_rationed).await {
-                    Err(refusal) => Err(codes::of_refusal(&refusal, ApiKey::Fetch, self.version)),
-                    Ok(reading)
-                        if self.version < ZSTD_SINCE
-                            && reading.batches.iter().any(Batch::is_zstd) =>
-                    {
-                        Err(Code::UnsupportedCompressionType)
-                    }
-                    Ok(reading) => Ok(reading),
-                };
+            let reading = cursor.read(&shard, room_bytes, read_bytes == 0 && !is_rationed).await;
+            let reading = as_of_version(reading, self.version);
             if let Ok(reading) = &reading {
                 read_bytes += reading.size();
                 // The rest is given up, or each later partition would read a batch only to drop it.
@@ -93,15 +87,40 @@ impl Share {
             }
             readings.push((cursor.slot, reading));
         }
-        let found = || readings.iter().filter_map(|(_, reading)| reading.as_ref().ok());
-        if is_rationed
-            && found().any(|one| one.has_more)
-            && found().all(|one| one.batches.is_empty())
-        {
-            net::timeout(MEMORY_WAIT, shard.responses.room()).await;
+        if is_rationed {
+            self.add_one_batch(&shard, &mut readings).await;
         }
         (self, readings)
     }
+
+    /// Waits for the memory of one batch that the ration left out, or a large one might never be read.
+    async fn add_one_batch(&mut self, shard: &Shard, readings: &mut Readings) {
+        let found = || readings.iter().map(|(_, reading)| reading.as_ref().ok());
+        let is_left_out = |one: &Reading| one.has_more && one.batches.is_empty();
+        let Some(index) = found().position(|one| one.is_some_and(is_left_out)) else { return };
+        let has_nothing = found().flatten().all(|one| one.batches.is_empty());
+        let admission = async {
+            if self.is_client_behind {
+                return pending().await;
+            }
+            shard.responses.admit(UNREAD_BATCH_BYTES).await
+        };
+        let patience = if has_nothing { MEMORY_WAIT } else { Duration::ZERO };
+        let Some(mut charge) = net::timeout(patience, admission).await else { return };
+        let reading = self.cursors[index].read(shard, 0, true).await.map(|reading| {
+            charge.set(reading.size());
+            Reading { charge: Some(charge), ..reading }
+        });
+        readings[index].1 = as_of_version(reading, self.version);
+    }
+}
+
+fn as_of_version(reading: Result<Reading, Refusal>, version: i16) -> Result<Reading, Code> {
+    let reading = reading.map_err(|refusal| codes::of_refusal(&refusal, ApiKey::Fetch, version))?;
+    if version < ZSTD_SINCE && reading.batches.iter().any(Batch::is_zstd) {
+        return Err(Code::UnsupportedCompressionType);
+    }
+    Ok(reading)
 }
 
 impl Cursor {

@@ -34,3 +34,8 @@ fn seeds() -> Vec<Vec<u8>> {
     }
     seeds
 }
+
+#[test]
+fn the_target_takes_its_seeds_and_survives_damage() {
+    REQUESTS.rehearse(20);
+}

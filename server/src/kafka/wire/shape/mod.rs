@@ -217,7 +217,7 @@ fn nullable(length: i32) -> Result<usize, Malformed> {
     if length == -1 { Ok(0) } else { length.try_into().map_err(|_| Malformed::Length) }
 }
 
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 #[cfg(any(test, feature = "fuzzing"))]
 mod sample;

@@ -1,0 +1,49 @@
+//! Clients while others keep a broker's memory spent.
+
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+
+use super::broker::Broker;
+use super::client::batch;
+use super::fetch::{fetch, values};
+use crate::kafka::wire::topic_name;
+use crate::memory::{Charge, Claim, Pool};
+
+/// Fills a pool twice over.
+fn spend(pool: &Pool, claim: Claim) -> Vec<Charge> {
+    (0..4).map(|_| pool.claim(claim, pool.limit_bytes())).collect()
+}
+
+/// Its answer has over 200 bytes for each name.
+fn metadata_of_unknown(count: usize) -> MetadataRequest {
+    let name = |number| Some(topic_name(&format!("{number:0200}")));
+    let topics = (0..count).map(|number| MetadataRequestTopic::default().with_name(name(number)));
+    let request = MetadataRequest::default().with_allow_auto_topic_creation(false);
+    request.with_topics(Some(topics.collect()))
+}
+
+#[test]
+fn a_large_batch_and_a_large_listing_get_past_a_crowd_that_did_not_wait() {
+    let broker = Broker::start();
+    let (mut client, large) = (broker.client(), "x".repeat(900_000));
+    for value in [&large, &large] {
+        client.write("own", 0, batch(value.as_bytes()));
+    }
+    let _crowd = spend(&broker.commons.responses, Claim::Taken);
+    assert!(values(&client.call(12, &fetch("own", [(1, 0), (0, 0)]))) == [vec![], vec![large]]);
+    assert_eq!(client.call(12, &metadata_of_unknown(1000)).topics.len(), 1000);
+}
+
+#[test]
+fn a_fetch_gets_only_its_ration_while_those_that_waited_hold_their_half() {
+    let broker = Broker::start();
+    let (mut client, large) = (broker.client(), "x".repeat(900_000));
+    for value in ["small", &large] {
+        client.write("own", 0, batch(value.as_bytes()));
+    }
+    let crowd = spend(&broker.commons.responses, Claim::Admitted);
+    let mut read = |offset| values(&client.call(12, &fetch("own", [(0, offset)]))).concat();
+    assert_eq!((read(0), read(1)), (vec!["small".to_owned()], vec![]));
+    drop(crowd);
+    assert!(read(1) == [large]);
+}
