@@ -2,7 +2,7 @@
 //!
 //! Name crowds from [`CROWDS`], `plaintext` or `tls`, and a number of connections, or nothing for all:
 //! `cargo bench --bench crowds -- slow unread-fetch tls 1000`. Each crowd gets a new broker, and
-//! one normal client. It fails if a broker passes `memory.bytes`, or that client gets nowhere.
+//! one normal client. It fails if a broker passes `memory.bytes`, or that client fails or stalls.
 //!
 //! `STAVE_BINARY` names the broker to measure, in place of the one that is built with this.
 
@@ -12,7 +12,7 @@ mod harness;
 #[allow(dead_code, reason = "the other benchmarks use the rest")]
 mod rig;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use harness::certificates::Authority;
 use harness::client::Client;
 use harness::wire::{Socket, batch, fetch_frame, frame};
 use harness::{PATIENCE, eventually, listeners};
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rustix::net::{self, AddressFamily, SocketType};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -34,31 +34,42 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use stave_bench::{LocalCluster, Port};
 
-/// A name, and what each connection sends. None reads anything.
+/// A name, and what each connection sends. Only [`TRICKLE`] reads anything.
 type Crowd = (&'static str, fn() -> Vec<u8>);
 
-const CROWDS: [Crowd; 8] = [
-    ("idle", || frame(ApiKey::ApiVersions as i16, 0, &[])),
+const CROWDS: [Crowd; 11] = [
+    ("idle", versions),
     ("part-way", || part_of(4096, 4000)),
     ("slow", || part_of(1 << 20, 10_000)),
     ("stalled", || part_of(100 << 20, 40_000)),
     ("unread-fetch", || fetch_frame(OLD, 0, Duration::ZERO).repeat(20)),
+    ("unread-large", || fetch_frame(LARGE, 0, Duration::ZERO).repeat(20)),
     ("unread-metadata", || frame(ApiKey::Metadata as i16, 1, &[0xff; 4]).repeat(20)),
-    ("unread-small", || frame(ApiKey::ApiVersions as i16, 0, &[]).repeat(1000)),
+    ("unread-small", || versions().repeat(1000)),
+    ("parked", || [fetch_frame(WIDE, 0, PATIENCE), versions().repeat(1000)].concat()),
+    (TRICKLE, || fetch_frame(OLD, 0, Duration::ZERO).repeat(20)),
     // The start of a ClientHello of 16,000 bytes, sent in place of a handshake.
     (HANDSHAKE, || [&[0x16, 3, 1, 0x3e, 0x84, 1, 0, 0x3e, 0x80][..], &[0; 15_000]].concat()),
 ];
 
+/// The first of these read just fast enough to be kept.
+const TRICKLE: &str = "trickle";
+const TRICKLING_CONNECTIONS: usize = 100;
 const HANDSHAKE: &str = "handshake";
 const PROTOCOLS: [&str; 2] = ["plaintext", "tls"];
 const CONNECTIONS: usize = 5000;
 /// How long the whole crowd stays.
 const HOLD: Duration = Duration::from_secs(6);
-/// A topic with more data than the cache holds, and one for the normal client.
+/// A topic with more data than the cache holds, one with large batches, and one with no records.
 const OLD: &str = "old";
+const LARGE: &str = "large";
+const WIDE: &str = "wide";
+/// The normal client's topic.
 const NORMAL: &str = "normal";
-/// The normal client's records take turns: one that never waits for memory, and one that may.
-const RECORD_BYTES: [usize; 2] = [1000, 30_000];
+/// Its records take turns: one that never waits for memory, one that fits a ration, and one that does not.
+const RECORD_BYTES: [usize; 3] = [1000, 30_000, 900_000];
+/// It has failed if one round takes longer.
+const ROUND_MAX: Duration = Duration::from_secs(10);
 
 fn main() {
     let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -86,6 +97,10 @@ fn main() {
     assert!(all_held, "a broker passed its budget, or failed its normal client");
 }
 
+fn versions() -> Vec<u8> {
+    frame(ApiKey::ApiVersions as i16, 0, &[])
+}
+
 /// The first `sent_bytes` of a request.
 fn part_of(size: u32, sent_bytes: usize) -> Vec<u8> {
     [&size.to_be_bytes()[..], &vec![0; sent_bytes]].concat()
@@ -109,7 +124,12 @@ fn measure((name, bytes): Crowd, has_tls: bool, count: usize) -> bool {
     let (bytes, is_over) = (bytes(), AtomicBool::new(false));
     let mut times = thread::scope(|scope| {
         let normal = scope.spawn(|| write_and_read_back(&plain, &is_over));
-        let crowd = Vec::from_iter((0..count).map(|_| join(address, tls.as_ref(), &bytes)));
+        let mut joining = (0..count).filter_map(|_| join(address, tls.as_ref(), &bytes));
+        if name == TRICKLE {
+            let readers = Vec::from_iter(joining.by_ref().take(TRICKLING_CONNECTIONS));
+            scope.spawn(|| trickle(readers, &is_over));
+        }
+        let crowd = Vec::from_iter(joining);
         thread::sleep(HOLD);
         is_over.store(true, Relaxed);
         let times = normal.join().unwrap_or_default();
@@ -124,11 +144,11 @@ fn measure((name, bytes): Crowd, has_tls: bool, count: usize) -> bool {
     times.sort();
     match times.last() {
         Some(max) => {
-            println!("{} records, p50 {:.1?}, max {max:.1?}", times.len(), times[times.len() / 2])
+            println!("{} rounds, p50 {:.1?}, max {max:.1?}", times.len(), times[times.len() / 2])
         }
         None => println!("failed"),
     }
-    peak_mb <= budget_mb && !times.is_empty()
+    peak_mb <= budget_mb && times.last().is_some_and(|max| *max <= ROUND_MAX)
 }
 
 fn resident_mb(cluster: &LocalCluster, field: &str) -> f64 {
@@ -138,20 +158,32 @@ fn resident_mb(cluster: &LocalCluster, field: &str) -> f64 {
 /// Makes Metadata's answer 26 KB, and leaves the oldest records only on the disk.
 fn fill(address: &str) {
     let client = Client::new(address);
-    for (topic, partitions) in [(OLD, 1), (NORMAL, 1), ("wide", 1000)] {
+    for (topic, partitions) in [(OLD, 1), (LARGE, 1), (NORMAL, 1), (WIDE, 1000)] {
         client.create(&NewTopic::new(topic, partitions, TopicReplication::Fixed(1))).unwrap();
     }
-    let (mut socket, batch) = (Socket::connect(address), batch(&"x".repeat(50_000), None));
-    for _ in 0..500 {
-        socket.produce(OLD, &batch).unwrap();
+    let mut socket = Socket::connect(address);
+    for (topic, bytes, count) in [(OLD, 50_000, 500), (LARGE, 900_000, 5)] {
+        let batch = batch(&"x".repeat(bytes), None);
+        for _ in 0..count {
+            socket.produce(topic, &batch).unwrap();
+        }
     }
 }
 
-/// How long each record took to be acknowledged and then fetched.
+/// Reads about 50 KB a second from each.
+fn trickle(mut readers: Vec<TcpStream>, is_over: &AtomicBool) {
+    while !is_over.load(Relaxed) {
+        readers.iter_mut().for_each(|reader| _ = reader.read(&mut [0; 1024]));
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// How long each round took: Metadata for all topics, a write with its ack, and the fetch of that.
 fn write_and_read_back(address: &str, is_over: &AtomicBool) -> Vec<Duration> {
     let (mut socket, mut times) = (Socket::connect(address), Vec::new());
     for size in RECORD_BYTES.into_iter().cycle().take_while(|_| !is_over.load(Relaxed)) {
         let (value, began) = ("x".repeat(size), Instant::now());
+        socket.call(&MetadataRequest::default().with_topics(None), 1);
         let offset = socket.produce(NORMAL, &batch(&value, None)).unwrap();
         let read = eventually("the record is read back", || {
             socket.send_fetch(NORMAL, offset, Duration::ZERO);
