@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 use serde::Serialize;
 use stave_engine::BrokerId;
 
-use super::topics::{metadata_request, topic_name};
+use super::topics::{ALLOW_ALL_TOPICS, HIDDEN_TOPICS, metadata_request, topic_name};
 use super::{Admin, Partition, Topic, failed};
 use crate::client::{ClientError, address};
 use crate::error::Error;
@@ -113,6 +113,7 @@ impl Admin {
     pub fn describe_cluster(&mut self) -> Result<Cluster, Error> {
         let id = self.metadata(Some(&[]))?.cluster_id.map(|id| id.to_string());
         let topics = self.topics()?;
+        let has_hidden_topics = self.has_hidden_topics()?;
         let mut brokers = self.brokers(&topics)?;
         let answers = self.survey(&metadata_request(Some(&[])));
         for broker in &mut brokers {
@@ -137,13 +138,16 @@ impl Admin {
             problems: Vec::new(),
         };
         cluster.problems = problems(&cluster);
+        cluster
+            .problems
+            .extend(has_hidden_topics.then(|| format!("{HIDDEN_TOPICS}: {ALLOW_ALL_TOPICS}")));
         Ok(cluster)
     }
 
     /// Makes the cluster forget a broker that has stopped for good and holds no replica.
     pub fn unregister_broker(&mut self, id: BrokerId) -> Result<(), Error> {
         let attempt = format!("cannot unregister broker {id}");
-        let topics = self.topics()?;
+        let topics = self.every_topic()?;
         let refuse = |cause, fix| Err(Error::with_fix(format_args!("{attempt}: {cause}"), fix));
         match self.brokers(&topics)?.iter().find(|broker| broker.id == id) {
             None => {

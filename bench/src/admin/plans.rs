@@ -39,7 +39,8 @@ impl Admin {
             self.topic(topic)?;
         }
         let running = self.running_moves()?;
-        let topics = self.topics()?;
+        let is_for_all = !matches!(goal, Goal::Replicate { .. } | Goal::Cancel | Goal::Finish);
+        let topics = if is_for_all { self.every_topic()? } else { self.topics()? };
         let mut moves = match goal {
             Goal::Finish => running,
             Goal::Cancel => running.into_iter().map(Move::undone).collect(),

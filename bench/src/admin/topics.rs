@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{
@@ -18,10 +19,16 @@ use kafka_protocol::messages::{
 };
 use serde::Serialize;
 use stave_engine::BrokerId;
+use stave_engine::stages::HIDDEN_TOPICS_TAG;
 
 use super::{Admin, CHANGE_TIMEOUT_MS, PATIENCE, RETRY_PAUSE, failed, only};
 use crate::client::{ClientError, addresses};
 use crate::error::Error;
+
+pub(super) const HIDDEN_TOPICS: &str =
+    "ACLs hide some topics from this user, so their replicas are unknown";
+pub(super) const ALLOW_ALL_TOPICS: &str =
+    "have an administrator allow it Describe on `--topic '*'`";
 
 /// How long the brokers are given to hear of a topic that was just created.
 const NEWS_WAIT: Duration = Duration::from_secs(1);
@@ -122,6 +129,24 @@ impl Admin {
         let mut topics = Vec::from_iter(found.map(Topic::new));
         topics.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(topics)
+    }
+
+    /// Whether ACLs keep topics out of [`Self::topics`]. Only Stave tells.
+    pub(super) fn has_hidden_topics(&mut self) -> Result<bool, Error> {
+        let request =
+            metadata_request(Some(&[])).with_unknown_tagged_field(HIDDEN_TOPICS_TAG, Bytes::new());
+        let response =
+            self.ask(&request, Ok).map_err(|error| failed("cannot get metadata", &error))?;
+        let answer = response.unknown_tagged_fields.get(&HIDDEN_TOPICS_TAG);
+        Ok(answer.is_some_and(|bytes| postcard::from_bytes(bytes) == Ok(true)))
+    }
+
+    /// For a change that is safe only if no replica is overlooked.
+    pub(super) fn every_topic(&mut self) -> Result<Vec<Topic>, Error> {
+        if self.has_hidden_topics()? {
+            return Err(Error::with_fix(HIDDEN_TOPICS, ALLOW_ALL_TOPICS));
+        }
+        self.topics()
     }
 
     /// The topic with this name, which must exist.

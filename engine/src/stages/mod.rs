@@ -25,6 +25,8 @@ use crate::BrokerId;
 pub const SNAPSHOT_TAG: i32 = 10_000;
 /// The same for a `Vec<(PartitionId, Position)>` of its replicas of the topics that are named.
 pub const POSITIONS_TAG: i32 = 10_001;
+/// The same for a `bool`: whether ACLs hide any topic from this client.
+pub const HIDDEN_TOPICS_TAG: i32 = 10_002;
 
 /// One step of a write, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

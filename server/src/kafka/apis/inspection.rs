@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataResponse;
 use serde::Serialize;
-use stave_engine::stages::{POSITIONS_TAG, SNAPSHOT_TAG};
+use stave_engine::stages::{HIDDEN_TOPICS_TAG, POSITIONS_TAG, SNAPSHOT_TAG};
 
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
@@ -26,6 +26,11 @@ pub(super) async fn answer(
         && call.demand(Operation::Describe, ResourceType::Cluster, CLUSTER).is_ok()
     {
         response.unknown_tagged_fields.insert(SNAPSHOT_TAG, encode(&shard.broker_stages().await?));
+    }
+    if asked.contains_key(&HIDDEN_TOPICS_TAG) && call.may_on_cluster(Operation::Describe) {
+        let image = shard.control.views().borrow().image.clone();
+        let is_hidden = image.topic_ids.keys().any(|name| !call.sees(ResourceType::Topic, name));
+        response.unknown_tagged_fields.insert(HIDDEN_TOPICS_TAG, encode(&is_hidden));
     }
     if asked.contains_key(&POSITIONS_TAG) {
         let described = response.topics.iter().filter(|one| one.error_code == 0);

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{Operator, column, has_row, succeeded};
-use crate::harness::command::scratch;
+use crate::harness::command::{Exit, scratch};
 use crate::harness::{Cluster, until};
 
 const AUTHORIZER: &str =
@@ -98,6 +98,14 @@ fn acls_outlive_a_crash_of_every_broker_and_bind_all_but_super_users() {
     let removed = root.text("acl remove --topic payroll --force");
     assert!(has_row(&removed, "Topic payroll Literal User:ann 127.0.0.2 All Allow"));
     assert_eq!(root.text("acl remove --topic payroll --force"), "No ACL matches.\n");
+
+    root.text("acl add --allow-principal User:ann --cluster");
+    let is_told = |run: Exit| run.stdout.contains("ACLs hide some topics");
+    until("her description is incomplete", || is_told(ann.run("cluster describe")));
+    assert!(!is_told(root.run("cluster describe")));
+    for change in ["cluster drain 3", "cluster unregister --id 3"] {
+        ann.run(change).assert_refused("ACLs hide some topics");
+    }
 }
 
 #[test]
