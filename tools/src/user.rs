@@ -136,8 +136,9 @@ fn prompted() -> io::Result<String> {
 }
 
 fn piped() -> io::Result<String> {
-    // Enough to tell that the longest password and its line's end are not all.
-    let text = io::read_to_string(io::stdin().take(PASSWORD_MAX_BYTES as u64 + 3))?;
+    // Enough to tell that a byte order mark, the longest password and its line's end are not all.
+    let text = io::read_to_string(io::stdin().take(PASSWORD_MAX_BYTES as u64 + 6))?;
+    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
     let line = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
-    Ok(line.unwrap_or(&text).to_owned())
+    Ok(line.unwrap_or(text).to_owned())
 }

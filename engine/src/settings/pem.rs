@@ -155,7 +155,9 @@ impl Source {
             [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
                 Err(self.refuse("it is a JKS store, and only PEM is read", convert("JKS")))
             }
-            [0x30, 0x82, _, _, 2, 1, 3, ..] | [0x30, 0x80, 2, 1, 3, ..] => {
+            [0x30, 0x82, _, _, 2, 1, 3, ..]
+            | [0x30, 0x83, _, _, _, 2, 1, 3, ..]
+            | [0x30, 0x80, 2, 1, 3, ..] => {
                 Err(self.refuse("it is a PKCS12 store, and only PEM is read", convert("PKCS12")))
             }
             [0x30, 0x81 | 0x82, ..] => Err(self.refuse(

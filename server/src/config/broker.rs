@@ -137,7 +137,8 @@ pub(super) fn is_secret(name: &str) -> bool {
 
 /// A stray backslash joins the next line to a value, which errors and DescribeConfigs would show.
 pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), StartError> {
-    let secrets = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
+    let heeded = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
+    let secrets = heeded.chain(["ssl.keystore.password", "ssl.truststore.password"]);
     let is_assigned = |value: &str, secret: &str| {
         value.split(secret).skip(1).any(|rest| rest.trim_start().starts_with('='))
     };

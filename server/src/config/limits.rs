@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::Listener;
-use super::broker::Settings;
+use super::broker::{self, Settings};
+use super::{Listener, protection};
 use crate::limits::ConnectionLimits;
 use crate::metadata::Address;
 use crate::{StartError, net};
@@ -17,6 +17,11 @@ pub(super) fn connections(
     settings: &Settings<'_>,
     listeners: &[Listener],
 ) -> Result<ConnectionLimits, StartError> {
+    for name in settings.given().keys() {
+        if let Some((owner, TOTAL)) = broker::split_listener(name) {
+            protection::refuse_unknown_listener(settings, name, owner)?;
+        }
+    }
     let own_limit = |listener: &Listener| {
         let name = settings.on_listener(&listener.name, TOTAL);
         (name != TOTAL).then(|| (listener.name.clone(), settings.value(name)))

@@ -135,9 +135,21 @@ pub(super) fn known_listeners<'a>(settings: &Settings<'a>) -> Vec<&'a str> {
     items.filter_map(|item| item.split(':').next()).map(str::trim).collect()
 }
 
+/// `name` is a setting for the listener `owner`.
+pub(super) fn refuse_unknown_listener(
+    settings: &Settings<'_>,
+    name: &str,
+    owner: &str,
+) -> Result<(), StartError> {
+    if known_listeners(settings).iter().any(|listener| listener.eq_ignore_ascii_case(owner)) {
+        return Ok(());
+    }
+    let fix = "correct the listener's name; in a variable, write its _ as __";
+    Err(StartError::new(format!("{name:?} is for no known listener"), fix))
+}
+
 /// A TLS setting that reaches no listener is most likely meant for one.
 fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
-    let known = known_listeners(settings);
     for name in settings.given().keys() {
         let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
         let setting = match for_listener {
@@ -145,11 +157,8 @@ fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
             None if name.starts_with("ssl.") => name,
             None => continue,
         };
-        if let Some((owner, _)) = broker::split_listener(name)
-            && !known.iter().any(|listener| listener.eq_ignore_ascii_case(owner))
-        {
-            let fix = "correct the listener's name; in a variable, write its _ as __";
-            return Err(StartError::new(format!("{name:?} is for no known listener"), fix));
+        if let Some((owner, _)) = broker::split_listener(name) {
+            refuse_unknown_listener(settings, name, owner)?;
         }
         if !broker::PER_LISTENER.contains(&setting)
             && !foreign::is_harmless(setting, &settings.given()[name])

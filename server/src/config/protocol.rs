@@ -39,42 +39,40 @@ impl Protocol {
         listener: &str,
         is_controller: bool,
     ) -> Result<Self, StartError> {
-        let mut mapped = None;
-        for item in settings.list(PROTOCOLS) {
-            let (name, protocol) = item.split_once(':').ok_or_else(|| {
-                let why = format!("{item:?} is not NAME:PROTOCOL");
-                settings.refuse(PROTOCOLS, why, "write it like INTERNAL:PLAINTEXT")
-            })?;
-            if name.trim().eq_ignore_ascii_case(listener) {
-                mapped = Some(protocol.trim());
-            }
-        }
-        // An entry that no listener uses may be the controller's, misspelt.
+        let map = Self::map(settings)?;
+        let mapped = map.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(listener));
         let used =
             [settings.list("listeners"), settings.list("controller.listener.names")].concat();
         let is_used = |name: &str| {
-            used.iter()
-                .filter_map(|one| one.split(':').next())
-                .any(|own| own.eq_ignore_ascii_case(name))
+            let mut own = used.iter().filter_map(|one| one.split(':').next());
+            own.any(|own| own.eq_ignore_ascii_case(name))
         };
-        let is_stray = |(name, protocol): (&str, &str)| {
-            Self::named(protocol.trim()) == Some(Self::Ssl)
-                && Self::named(name.trim()).is_none()
-                && !is_used(name.trim())
-        };
-        let has_stray = settings
-            .list(PROTOCOLS)
-            .into_iter()
-            .filter_map(|item| item.split_once(':'))
-            .any(is_stray);
-        let unmapped = (is_controller && mapped.is_none() && !has_stray).then_some(Self::Plaintext);
-        Self::named(mapped.unwrap_or(listener)).or(unmapped).ok_or_else(|| {
+        // An entry that no listener uses may be the controller's, misspelt.
+        let has_stray = map.iter().any(|&(name, protocol)| {
+            protocol != Self::Plaintext && Self::named(name).is_none() && !is_used(name)
+        });
+        let unmapped = (is_controller && !has_stray).then_some(Self::Plaintext);
+        mapped.map(|entry| entry.1).or(Self::named(listener)).or(unmapped).ok_or_else(|| {
             settings.refuse(
                 PROTOCOLS,
                 format!("it gives no known protocol for the listener {listener}"),
                 format!("put {listener}:PLAINTEXT in it, or SSL, SASL_PLAINTEXT or SASL_SSL"),
             )
         })
+    }
+
+    fn map<'a>(settings: &Settings<'a>) -> Result<Vec<(&'a str, Self)>, StartError> {
+        let entry = |item: &'a str| {
+            let parts = item.split_once(':');
+            let entry = parts.and_then(|(name, to)| Some((name.trim(), Self::named(to.trim())?)));
+            entry.ok_or_else(|| {
+                let why = format!("{item:?} is not NAME:PROTOCOL, or has no known protocol");
+                let fix =
+                    "write it like CONTROLLER:PLAINTEXT, or with SSL, SASL_PLAINTEXT or SASL_SSL";
+                settings.refuse(PROTOCOLS, why, fix)
+            })
+        };
+        settings.list(PROTOCOLS).into_iter().map(entry).collect()
     }
 
     /// That of the internal port, which every controller's listener must agree on.

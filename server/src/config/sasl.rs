@@ -79,7 +79,7 @@ fn refuse_plug_ins(given: &Given) -> Result<(), StartError> {
     })
 }
 
-/// One that reaches no listener would leave its own with more mechanisms, or longer sessions.
+/// One that reaches no listener would leave its own with more mechanisms, longer sessions or higher limits.
 fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
     let known = protection::known_listeners(settings);
     let is_listener = |owner: &str| known.iter().any(|one| one.eq_ignore_ascii_case(owner));
@@ -90,9 +90,11 @@ fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
         })
     };
     let is_stray = |name: &&String| match broker::split_listener(name) {
-        Some((owner, MECHANISMS)) => !is_listener(owner),
         Some((owner, REAUTHENTICATION)) => !is_listener(owner) && !is_mechanism(owner),
-        _ => false,
+        Some((owner, setting)) => {
+            setting != JAAS && !setting.starts_with("ssl.") && !is_listener(owner)
+        }
+        None => false,
     };
     settings.given().keys().find(is_stray).map_or(Ok(()), |name| {
         Err(StartError::new(

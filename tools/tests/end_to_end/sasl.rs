@@ -112,7 +112,7 @@ fn the_first_administrator_makes_a_user_who_outlives_a_crash_until_it_is_deleted
     let credential = |mechanism| json!({ "mechanism": mechanism, "iterations": 5000 });
     let both = ["SCRAM-SHA-256", "SCRAM-SHA-512"].map(credential);
     let ann = json!({ "name": "ann", "credentials": both });
-    assert_eq!(node.json("set ann --iterations 5000", &format!("{ANNS}\r\n")), ann);
+    assert_eq!(node.json("set ann --iterations 5000", &format!("\u{feff}{ANNS}\r\n")), ann);
 
     drop(broker);
     let _broker = node.start("info,openraft=off");

@@ -21,6 +21,11 @@ fn connections_are_limited_in_all_by_listener_and_by_address() {
 fn limits_that_make_no_sense_stop_the_start_and_those_that_are_not_built_warn() {
     assert_refused("max.connections.per.ip=0", "no client could connect", "overrides");
     assert_refused("listener.name.plaintext.max.connections=-1", "not valid", "from 0");
+    assert_refused(
+        "listener.name.typo.max.connections=1",
+        "no known listener",
+        "correct the listener's name",
+    );
     for item in ["127.0.0.1", "127.0.0.1:-1", ":5"] {
         let setting = format!("max.connections.per.ip.overrides={item}");
         assert_refused(&setting, "HOST:COUNT", "127.0.0.1:200");

@@ -93,6 +93,32 @@ fn the_internal_port_follows_the_controllers_listener_even_if_it_is_not_listed()
 }
 
 #[test]
+fn a_slip_in_the_map_does_not_leave_the_internal_port_open() {
+    assert_refused(&format!("{MAP}=\"CONTROLLER:SSL\""), "NAME:PROTOCOL", "SSL");
+    for protocol in ["SSL", "SASL_SSL"] {
+        assert_refused(&format!("{MAP}=CONTROLER:{protocol}"), "listener CONTROLLER", "SSL");
+    }
+}
+
+#[test]
+fn super_users_that_would_match_nobody_stop_the_start() {
+    let authorizer = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer".to_owned();
+    let load = |users| Config::load(None, &[authorizer.clone(), format!("super.users={users}")]);
+    assert!(load("User:a ; User:CN=b c,O=d;").is_ok());
+    for users in ["a", "user:a", "\"User:a\"", "User:a,User:b", "User:a, User:b", "User:a # me"] {
+        assert!(load(users).unwrap_err().to_string().contains("semicolons"), "{users}");
+    }
+}
+
+#[test]
+fn a_stores_password_that_is_joined_to_the_line_before_is_not_shown() {
+    let error =
+        Config::load(None, &words("ssl.truststore.location=assl.truststore.password=sesame"));
+    let error = format!("{:?}", error.unwrap_err());
+    assert!(error.contains("runs on into") && !error.contains("sesame"), "{error}");
+}
+
+#[test]
 fn a_lone_voter_dials_itself_by_the_name_that_it_advertises() {
     let site = Site::new();
     site.issue("node", "public");

@@ -49,6 +49,7 @@ fn a_restriction_that_reaches_no_listener_stops_the_start() {
     for stray in [
         "typo.sasl.enabled.mechanisms=SCRAM-SHA-512",
         "typo.connections.max.reauth.ms=1",
+        "typo.sasl.server.max.receive.size=1024",
         "sasl_plaintext.scram.connections.max.reauth.ms=1",
     ] {
         let settings = format!("{LISTENER} sasl.enabled.mechanisms=PLAIN listener.name.{stray}");
@@ -85,6 +86,7 @@ fn a_bad_jaas_line_is_refused_without_being_quoted() {
         ("MODULE required user_a=2hunter2;", "number 1"),
         ("MODULE required user_=\"hunter2\";", "name"),
         ("MODULE required user_hunter2=\"\";", "password"),
+        ("MODULE required user_a=\"${env:hunter2}\";", "placeholder"),
         ("MODULE required; MODULE required user_a=\"hunter2\";", "goes on"),
     ] {
         let error = format!("{:?}", with_line(&line.replace("MODULE", MODULE)).unwrap_err());
