@@ -35,7 +35,8 @@ impl Rules {
     /// The error says why the subject has no name.
     pub(super) fn apply(&self, subject: &str) -> Result<String, String> {
         let name = self.0.iter().find_map(|rule| rule.apply(subject));
-        name.filter(|name| !name.is_empty())
+        // As in Kafka, a certificate with only alternative names is that of `User:`.
+        name.filter(|name| !name.is_empty() || subject.is_empty())
             .ok_or_else(|| format!("ssl.principal.mapping.rules gives no name to {subject:?}"))
     }
 }

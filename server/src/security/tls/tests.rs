@@ -168,6 +168,7 @@ fn a_store_that_cannot_be_used_names_the_cause_and_the_fix() {
     for (store, cause, fix) in [
         (&b"\xfe\xed\xfe\xed\0\0\0\x02"[..], "a JKS store", "keytool -importkeystore"),
         (b"\x30\x82\x0a\x0b\x02\x01\x03\x30", "a PKCS12 store", "with `openssl pkcs12"),
+        (b"\x30\x83\x02\x7c\xb0\x02\x01\x03", "a PKCS12 store", "with `openssl pkcs12"),
         (&site.issuer.der()[..], "in DER", "-inform der"),
         (b"", "no private key", "cat key.pem"),
         (key.as_bytes(), "no certificate", "BEGIN CERTIFICATE"),
@@ -212,6 +213,7 @@ fn the_first_rule_that_matches_the_whole_subject_names_it() {
     let name = |rules, subject| Rules::parse(rules).unwrap().apply(subject).ok();
     let several = r"RULE:^CN=(.*?),OU=Services$/$1/, RULE:^CN=(\w+),OU=(.*?),O=.*$/$1@$2/L,DEFAULT";
     for (rules, subject, expected) in [
+        ("DEFAULT", "", Some("")),
         (several, "CN=Büro,OU=Services", Some("Büro")),
         (several, "CN=Ann,OU=Sales,O=x", Some("ann@sales")),
         (several, "CN=Ann", Some("CN=Ann")),
@@ -219,7 +221,6 @@ fn the_first_rule_that_matches_the_whole_subject_names_it() {
         ("RULE:(?i)cn=(?<user>.+)/${user}/", "CN=a", Some("a")),
         ("RULE:CN=a|CN=b/admin/", "CN=a,O=other", None),
         ("RULE:CN=(.*)//,DEFAULT", "CN=a", None),
-        ("DEFAULT", "", None),
     ] {
         assert_eq!(name(rules, subject).as_deref(), expected, "{rules}");
     }
