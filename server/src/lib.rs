@@ -26,6 +26,7 @@ mod transactions;
 
 pub use broker::serve;
 pub use config::Config;
-#[cfg(feature = "fuzzing")]
-pub use kafka::REQUESTS;
 pub use startup::{Check, CheckStatus, StartError, doctor};
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub use {kafka::REQUESTS, security::sasl::fuzzing::LOGINS};

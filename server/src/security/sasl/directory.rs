@@ -29,9 +29,7 @@ impl Directory<'_> {
     pub(super) fn find(&self, user: &str) -> Entry {
         let configured = |offer: &Offer| offer.passwords.get(user).cloned().map(Entry::Configured);
         let stored = || {
-            let usable = Hash::ALL.into_iter().filter(|&hash| {
-                [Mechanism::Plain, Mechanism::Scram(hash)].contains(&self.offer.mechanism)
-            });
+            let usable = Hash::ALL.into_iter().filter(|&hash| self.uses(hash));
             let with_credential = |hash| Some((hash, self.image.users.get(user, hash)?.clone()));
             let found = Vec::from_iter(usable.filter_map(with_credential));
             (!found.is_empty()).then_some(Entry::Stored(found))
@@ -39,6 +37,16 @@ impl Directory<'_> {
         (configured(self.offer).or_else(stored))
             .or_else(|| self.policy.offers.iter().find_map(configured))
             .unwrap_or(Entry::Unknown)
+    }
+
+    /// Beside SCRAM, PLAIN uses the same credentials: one that SCRAM does not may hold a forgotten password.
+    fn uses(&self, hash: Hash) -> bool {
+        let offers =
+            |hash| self.policy.offers.iter().any(|one| one.mechanism == Mechanism::Scram(hash));
+        match self.offer.mechanism {
+            Mechanism::Scram(own) => own == hash,
+            Mechanism::Plain => offers(hash) || !Hash::ALL.into_iter().any(offers),
+        }
     }
 
     /// The salt of a name that has no stored one. It must pass for real, so it has the usual form,

@@ -7,6 +7,8 @@
 mod authenticator;
 mod credential;
 mod directory;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod plain;
 mod scram;
 mod stretcher;

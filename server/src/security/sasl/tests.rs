@@ -171,6 +171,21 @@ fn a_mechanisms_own_line_comes_first_then_what_is_stored_and_then_the_other_line
 }
 
 #[test]
+fn plain_ignores_the_credentials_of_a_scram_mechanism_that_is_left_out_beside_the_other() {
+    let mut rig = Rig::new(None);
+    rig.store("user", Hash::Sha512, "newer");
+    let mut accepted = |mechanisms: &[Mechanism]| {
+        let offer = |&mechanism| Offer { mechanism, passwords: Passwords::new(), lifetime: None };
+        let offers = mechanisms.iter().map(offer).collect();
+        let policy = Policy { offers, request_max_bytes: 1, failure_delay: Duration::ZERO };
+        rig.authenticator = Authenticator::new(policy.into());
+        ["pencil", "newer"].map(|password| rig.plain(&format!("\0user\0{password}")).is_ok())
+    };
+    assert_eq!(accepted(&[Mechanism::Plain, Mechanism::Scram(Hash::Sha512)]), [false, true]);
+    assert_eq!(accepted(&[Mechanism::Plain]), [true, true]);
+}
+
+#[test]
 fn an_unknown_user_is_told_what_a_wrong_password_is_after_the_same_steps() {
     let (mut rig, message) = (Rig::new(None), Refusal::UnknownUser.public_message());
     for user in ["user", "tim", "nobody"] {
