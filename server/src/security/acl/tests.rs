@@ -188,3 +188,15 @@ fn the_index_agrees_with_a_plain_list_through_changes_and_storage() {
     assert!(acls.len() == list.len() && acls.find(&Filter::default()).eq(&list));
     assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&acls).unwrap()), Ok(acls));
 }
+
+#[test]
+fn each_word_keeps_the_place_under_which_it_is_stored() {
+    fn places<W: serde::Serialize>(from_code: fn(i8) -> Option<W>) -> Vec<u8> {
+        let words = (0..=i8::MAX).filter_map(from_code);
+        words.flat_map(|word| postcard::to_stdvec(&word).unwrap()).collect()
+    }
+    assert!(places(ResourceType::from_code).into_iter().eq(0..6));
+    assert!(places(PatternType::from_code).into_iter().eq(0..2));
+    assert!(places(Permission::from_code).into_iter().eq(0..2));
+    assert!(places(Operation::from_code).into_iter().eq(0..14));
+}

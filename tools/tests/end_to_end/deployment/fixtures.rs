@@ -11,6 +11,7 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::producer::Producer;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::fixture_access::Access;
 use super::{Site, stop};
 use crate::harness::client::{Client, Record, Settings, numbered, values};
 use crate::harness::command::run;
@@ -49,7 +50,14 @@ fn create(client: &Client, name: &str, settings: Settings<'_>) {
     client.create(&topic).unwrap();
 }
 
-fn write_half(client: &Client, half: usize) {
+fn write_half(site: &Site, client: &Client, half: usize) {
+    client.write("trimmed", 0, &numbered(&format!("{half}."), 10), &[]);
+    let (offset, address) = (3 + half, site.port.address());
+    let trim = site.run(&format!(
+        "topic delete-records trimmed --offset {offset} --bootstrap-server {address}"
+    ));
+    assert_eq!(trim.code, Some(0), "{trim:#?}");
+
     client.write("plain", 0, &plain(half), &[("batch.size", "20000")]);
     for codec in CODECS {
         client.write("compressed", 0, &compressed(half, codec), &[("compression.type", codec)]);
@@ -85,13 +93,19 @@ fn write_half(client: &Client, half: usize) {
 #[ignore = "it replaces the archive, which only a format that is not yet released may do"]
 fn write_fixtures() {
     let site = Site::new();
+    let access = Access::new(&site);
     for (directories, shards) in [("stopped", 1), (KILLED, 2)] {
         for half in 0..2 {
-            let (job, client) = site.start(&format!("log.dirs={directories} num.shards={shards}"));
+            let (job, client) = site.start(&format!(
+                "log.dirs={directories} num.shards={shards} {}",
+                access.settings()
+            ));
+            access.write_half(half);
             if half == 0 {
                 create(&client, "plain", &[("segment.bytes", "1048576")]);
                 let compact = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "100")];
                 create(&client, "compacted", &compact);
+                create(&client, "trimmed", &[]);
                 for _ in 0..PASSING_TOPICS {
                     create(&client, "passing", &[]);
                     client.delete("passing").unwrap();
@@ -100,7 +114,7 @@ fn write_fixtures() {
                 create(&client, "compressed", &[]);
                 create(&client, "transactional", &[]);
             }
-            write_half(&client, half);
+            write_half(&site, &client, half);
             if directories != KILLED {
                 stop(job);
             }
@@ -116,12 +130,16 @@ fn write_fixtures() {
 fn opens_whole(directories: &str) {
     for shards in 1..=3 {
         let site = unpack();
-        let (_job, client) =
-            site.start(&format!("log.dirs={directories} num.shards={shards} {FOR_EVER}"));
+        let access = Access::new(&site);
+        let settings =
+            format!("log.dirs={directories} num.shards={shards} {FOR_EVER} {}", access.settings());
+        let (_job, client) = site.start(&settings);
+        access.assert_whole();
         let mut names = client.topic_names();
         names.retain(|name| !name.starts_with("__"));
         names.sort();
-        assert_eq!(names, ["compacted", "compressed", "plain", "transactional"]);
+        assert_eq!(names, ["compacted", "compressed", "plain", "transactional", "trimmed"]);
+        assert_eq!(client.watermarks("trimmed", 0), (4, 20));
 
         // A new producer id must not be one that the logs remember.
         let more = numbered("more", 2);

@@ -2,6 +2,7 @@
 
 mod disks;
 mod doctor;
+mod fixture_access;
 mod fixtures;
 mod namespaces;
 mod offline;
