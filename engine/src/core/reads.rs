@@ -218,7 +218,8 @@ impl<D: Disk> Core<D> {
         read.run(&self.disk).await.ok()
     }
 
-    /// ListOffsets. `None` if no record that consumers can see matches.
+    /// [`Self::list_isolated_offset`], for a consumer that reads uncommitted records.
+    #[cfg(any(test, feature = "simulation"))]
     pub async fn list_offset(
         &self,
         partition: PartitionId,
@@ -228,7 +229,7 @@ impl<D: Disk> Core<D> {
         self.list_isolated_offset(partition, epoch, Isolation::Uncommitted, query).await
     }
 
-    /// [`Self::list_offset`], at either level of isolation.
+    /// ListOffsets. `None` if no record that consumers can see matches.
     pub async fn list_isolated_offset(
         &self,
         partition: PartitionId,

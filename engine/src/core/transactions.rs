@@ -32,7 +32,8 @@ impl<D: Disk> Core<D> {
         self.append_traced(partition, records, acks, Some(guard))
     }
 
-    /// Ends a producer's transaction here. It counts once it is [acknowledged](Self::acknowledged).
+    /// [`Self::append_marker_once`], with no check for a copy.
+    #[cfg(any(test, feature = "simulation"))]
     pub fn append_marker(
         &self,
         partition: PartitionId,
@@ -42,9 +43,11 @@ impl<D: Disk> Core<D> {
         self.step(|shard, now| shard.append_marker(partition, marker, generation, now))
     }
 
-    /// [`Self::append_marker`], for a coordinator that numbers its decisions and may send each
-    /// many times. A late copy adds nothing: in the first generation it would end the producer's
-    /// next transaction. Only the leader of `epoch` remembers, so only it may take the marker.
+    /// Ends a producer's transaction here. It counts once it is [acknowledged](Self::acknowledged).
+    ///
+    /// A coordinator numbers its decisions and may send each many times. A late copy adds nothing:
+    /// in the first generation it would end the producer's next transaction. Only the leader of
+    /// `epoch` remembers, so only it may take the marker.
     pub fn append_marker_once(
         &self,
         partition: PartitionId,
