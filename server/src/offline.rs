@@ -47,13 +47,13 @@ pub struct Damage {
     /// Its path.
     pub file: String,
     /// The log, if the file is a segment. So for the next three.
-    pub topic: Option<String>,
+    pub(crate) topic: Option<String>,
     /// Its number in the topic.
-    pub partition: Option<i32>,
+    pub(crate) partition: Option<i32>,
     /// The first that is lost.
-    pub first_offset: Option<i64>,
+    pub(crate) first_offset: Option<i64>,
     /// The last that is lost.
-    pub last_offset: Option<i64>,
+    pub(crate) last_offset: Option<i64>,
     /// What is wrong.
     pub detail: String,
 }

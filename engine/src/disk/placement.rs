@@ -114,7 +114,7 @@ impl Directories {
     }
 
     /// Just one.
-    pub fn single(root: PathBuf, reserve: Arc<Reserve>) -> Self {
+    pub(crate) fn single(root: PathBuf, reserve: Arc<Reserve>) -> Self {
         let placement = Placement { roots: vec![root], strays: HashMap::new() };
         Self { placement, reserves: vec![reserve] }
     }

@@ -17,7 +17,7 @@ pub struct Summary {
     /// The median of their time in the broker.
     pub total_p50_us: f64,
     /// Its 99th percentile.
-    pub total_p99_us: f64,
+    pub(crate) total_p99_us: f64,
     /// Each stage on each broker.
     pub stages: Vec<StageRow>,
     /// The mean path of the tenth of the writes that is nearest the median.
@@ -35,7 +35,7 @@ pub struct StageRow {
     /// Where it ran. The way to a follower counts as the follower's.
     pub broker: BrokerId,
     /// How often.
-    pub count: u64,
+    pub(crate) count: u64,
     /// The median.
     pub p50_us: f64,
     /// The 99th percentile.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::envelope::{self, Unreadable};
 use super::journal::FOLDER;
+use crate::ShardId;
 use crate::disk::{Disk, DiskError};
-use crate::{PartitionId, ShardId};
 
 /// Every data directory that has been recovered once has this file.
 pub const NAME: &str = "journals/layout";
@@ -30,13 +30,6 @@ pub struct Damage {
     pub shards: Vec<ShardId>,
     /// How many the broker had at the time.
     pub shards_then: u16,
-}
-
-impl Damage {
-    /// Whether one of the cores owned this partition.
-    pub fn touches(&self, partition: PartitionId) -> bool {
-        self.shards.contains(&partition.shard(self.shards_then))
-    }
 }
 
 impl Layout {
