@@ -31,11 +31,9 @@ pub use cluster::{
 };
 pub use error::Error;
 pub use fault::{Fault, FaultEvent, FaultRecord};
-pub use latency::{Interval, Percentiles};
+pub use latency::Percentiles;
 pub use options::{Acks, Compression, Rate, Target, Tuning, Workload};
-pub use probe::Floor;
 pub use report::{Format, Report, ReportFile, Run, compare};
-pub use run::{Generator, Progress, run};
-pub use sweep::{Capacity, Group, Spread, Sweep};
-pub use verifier::Findings;
+pub use run::{Progress, run};
+pub use sweep::Sweep;
 pub use watch::{ReplicaSample, Sample};

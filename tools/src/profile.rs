@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use stave_bench::probe::{self, DiskPlan, Meter, NetPlan, Profile, Row, Size, Step, Test};
-use stave_bench::{Error, Floor, Format, ReportFile, Sweep, Target};
+use stave_bench::probe::{self, DiskPlan, Floor, Meter, NetPlan, Profile, Row, Size, Step, Test};
+use stave_bench::{Error, Format, ReportFile, Sweep, Target};
 use stave_server::StartError;
 use stave_server::probe::{Listener, check_kernel};
 

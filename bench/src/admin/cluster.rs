@@ -34,11 +34,11 @@ pub struct Cluster {
     /// How many partitions those have.
     pub partitions: usize,
     /// Partitions with no leader.
-    pub unavailable_partitions: usize,
+    pub(crate) unavailable_partitions: usize,
     /// Partitions with a replica that is out of sync.
-    pub under_replicated_partitions: usize,
+    pub(crate) under_replicated_partitions: usize,
     /// Partitions with a leader, but too few replicas in sync to take a write with acks=all.
-    pub under_min_isr_partitions: usize,
+    pub(crate) under_min_isr_partitions: usize,
     /// Partitions whose leader is not their first replica.
     pub unpreferred_leaders: usize,
     /// What is unhealthy, in words. Empty if nothing is.
@@ -68,7 +68,7 @@ pub struct QuorumMember {
     /// How many committed entries it lacks, if the controller knows.
     pub lag: Option<i64>,
     /// Whether the controller has not heard from it lately.
-    pub silent: bool,
+    pub(crate) silent: bool,
 }
 
 /// One broker.

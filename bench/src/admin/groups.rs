@@ -45,7 +45,7 @@ pub struct GroupDetail {
     #[serde(flatten)]
     pub group: Group,
     /// What shares the partitions out, once that is chosen.
-    pub assignor: Option<String>,
+    pub(crate) assignor: Option<String>,
     /// In order of id.
     pub members: Vec<GroupMember>,
     /// Each partition that has a commit or an owner, in order.

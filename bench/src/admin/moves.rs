@@ -42,7 +42,7 @@ pub struct Move {
     /// Its replicas afterwards, the preferred leader first.
     pub to: Vec<BrokerId>,
     /// Whether the cluster is at it already.
-    pub running: bool,
+    pub(crate) running: bool,
     /// How much the new replicas need, all together.
     pub bytes: u64,
     /// How much of that they have.

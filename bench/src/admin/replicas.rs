@@ -43,9 +43,9 @@ pub struct TopicDetail {
     /// Its name.
     pub name: String,
     /// A UUID, which a later topic of the same name does not share.
-    pub id: String,
+    pub(crate) id: String,
     /// Whether it belongs to the brokers.
-    pub internal: bool,
+    pub(crate) internal: bool,
     /// Before the filter.
     pub partition_count: usize,
     /// The most replicas that any of its partitions has.

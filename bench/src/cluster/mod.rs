@@ -299,7 +299,7 @@ impl LocalCluster {
     }
 
     /// The last lines that a broker printed.
-    pub fn log_tail(&self, node: usize) -> String {
+    fn log_tail(&self, node: usize) -> String {
         let log = self.log(node);
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")

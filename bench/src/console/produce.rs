@@ -56,7 +56,7 @@ pub struct Produced {
     /// The lines that were made into records.
     pub records: u64,
     /// With acks=0, those that were sent.
-    pub acknowledged: u64,
+    pub(crate) acknowledged: u64,
     #[serde(skip)]
     stopped_by: Option<Error>,
 }

@@ -32,7 +32,7 @@ pub enum Fault {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FaultRecord {
     /// The fault.
-    pub kind: Fault,
+    pub(crate) kind: Fault,
     /// The broker that it struck.
     pub broker: BrokerId,
     /// Its steps, in order.
@@ -45,7 +45,7 @@ pub struct FaultEvent {
     /// Since the warm-up began.
     pub at_s: f64,
     /// In words.
-    pub what: String,
+    pub(crate) what: String,
 }
 
 impl Fault {
@@ -53,7 +53,7 @@ impl Fault {
         [Self::KillLeader, Self::IsolateThenKillLeader, Self::PauseFollower, Self::SlowFollower];
 
     /// Whether another replica is elected, so that acks=1 may lose records.
-    pub fn takes_leader(self) -> bool {
+    pub(crate) fn takes_leader(self) -> bool {
         matches!(self, Self::KillLeader | Self::IsolateThenKillLeader)
     }
 

@@ -5,7 +5,7 @@ mod timeline;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-pub use timeline::Interval;
+pub(crate) use timeline::Interval;
 pub(crate) use timeline::Timeline;
 
 /// How many points a curve has each time that the share of slower records halves.
@@ -20,11 +20,11 @@ pub struct Percentiles {
     /// The median.
     pub p50: u64,
     /// Nine in ten took no longer.
-    pub p90: u64,
+    pub(crate) p90: u64,
     /// 99 in 100 took no longer.
     pub p99: u64,
     /// 999 in 1,000 took no longer.
-    pub p999: u64,
+    pub(crate) p999: u64,
     /// The slowest.
     pub max: u64,
 }

@@ -16,26 +16,26 @@ type Buckets = Vec<(u64, u64)>;
 
 /// The measured records that were acknowledged in one stretch of a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Interval {
+pub(crate) struct Interval {
     /// When it begins, from the start of the warm-up.
-    pub at_s: f64,
+    pub(crate) at_s: f64,
     /// The same for all the intervals of a run.
-    pub length_s: f64,
+    pub(crate) length_s: f64,
     /// How many there were. With none, the latencies are zero.
-    pub acked: u64,
+    pub(crate) acked: u64,
     /// Their median latency.
-    pub p50_us: u64,
+    pub(crate) p50_us: u64,
     /// 99 in 100 took no longer.
-    pub p99_us: u64,
+    pub(crate) p99_us: u64,
     /// The slowest.
-    pub max_us: u64,
+    pub(crate) max_us: u64,
     #[serde(skip)]
     buckets: Buckets,
 }
 
 impl Interval {
     /// Their latencies in microseconds. Empty if the interval was read from JSON.
-    pub fn histogram(&self) -> Histogram<u64> {
+    pub(crate) fn histogram(&self) -> Histogram<u64> {
         unpack(&self.buckets).0
     }
 }

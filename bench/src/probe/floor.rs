@@ -27,15 +27,15 @@ const INTERVAL_MAX: Duration = Duration::from_millis(5);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Floor {
     /// The whole write.
-    pub ack_all_us: u64,
+    pub(crate) ack_all_us: u64,
     /// The slowest of the replicas' durable writes.
-    pub disk_write_us: u64,
+    pub(crate) disk_write_us: u64,
     /// A round trip that carries a record: the mean of the client's and the follower's.
-    pub round_trip_us: u64,
+    pub(crate) round_trip_us: u64,
     /// How the figures were derived, in a sentence.
-    pub method: String,
+    pub(crate) method: String,
     /// The load whose pace it was measured at. Saved profiles have none.
-    pub rate: Option<Rate>,
+    pub(crate) rate: Option<Rate>,
     #[serde(default)]
     pub(crate) profiles: Vec<Source>,
 }

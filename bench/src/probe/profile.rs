@@ -70,9 +70,9 @@ pub struct Row {
     #[serde(flatten)]
     pub trial: Trial,
     /// Writes, reads or messages.
-    pub operations: u64,
+    pub(crate) operations: u64,
     /// From the start of the first to the end of the last.
-    pub duration_s: f64,
+    pub(crate) duration_s: f64,
     /// The one over the other.
     pub operations_per_s: f64,
     /// The same in millions of bytes.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::block::{self, Block, Facts, row};
 use super::content::sweep::{spread_note, total, with_spread};
 use super::content::{caveats, count, milliseconds, name, ratio, setup};
-use crate::{Error, Group, Report, Run, Spread};
+use crate::sweep::{Group, Spread};
+use crate::{Error, Report, Run};
 
 /// One report's runs of one workload.
 #[derive(Clone, Copy)]

@@ -13,8 +13,8 @@ use tempfile::NamedTempFile;
 
 use super::block::printable;
 use super::{FORMAT_VERSION, Report, content, page};
-use crate::Group;
 use crate::error::{Context, Error};
+use crate::sweep::Group;
 
 const READ_MAX_BYTES: u64 = 1 << 30;
 

@@ -17,10 +17,14 @@ pub use self::compare::compare;
 pub(crate) use self::environment::Environment;
 pub use self::file::{Format, ReportFile};
 use crate::error::Error;
-use crate::latency::{Latencies, Timeline};
+use crate::latency::{Interval, Latencies, Timeline};
+use crate::probe::Floor;
 use crate::producer::Outcome;
+use crate::run::Generator;
 use crate::runtime::nanoseconds;
-use crate::{Acks, Findings, Percentiles, Rate, Site, Workload};
+use crate::sweep::{Capacity, Group};
+use crate::verifier::Findings;
+use crate::{Acks, Percentiles, Rate, Site, Workload};
 
 /// Rises when a field is removed or changes its meaning, and not when one is added.
 const FORMAT_VERSION: u32 = 1;
@@ -35,25 +39,25 @@ pub struct Report {
     #[serde(default)]
     environment: Environment,
     /// Where the brokers ran, if the benchmark started them.
-    pub local_cluster: Option<Site>,
+    pub(crate) local_cluster: Option<Site>,
     /// Each broker's `host:port`, if it did not.
     #[serde(default)]
-    pub brokers: Vec<String>,
+    pub(crate) brokers: Vec<String>,
     /// The clients' `security.protocol`. Brokers that the benchmark started use mutual TLS among
     /// themselves if it is `SSL`.
-    pub security_protocol: Option<String>,
+    pub(crate) security_protocol: Option<String>,
     /// What the hardware allows for acks=all, where that is known.
-    pub floor: Option<crate::Floor>,
+    pub floor: Option<Floor>,
     /// One for each workload.
     pub runs: Vec<Run>,
     /// The repeats of each workload, with their spread.
     #[serde(default)]
-    pub groups: Vec<crate::Group>,
+    pub(crate) groups: Vec<Group>,
     /// What each search for the highest rate found.
     #[serde(default)]
-    pub capacity: Vec<crate::Capacity>,
+    pub(crate) capacity: Vec<Capacity>,
     /// Why the benchmark ended before its last run had, if it did.
-    pub incomplete: Option<String>,
+    pub(crate) incomplete: Option<String>,
     #[serde(skip)]
     pub(crate) ended_by: Option<Error>,
 }
@@ -62,12 +66,12 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     /// With acks=0, "acknowledged" means only that the socket took the record.
-    pub acks: Acks,
+    pub(crate) acks: Acks,
     /// Of all producers together.
-    pub rate: Rate,
+    pub(crate) rate: Rate,
     record_size: usize,
     /// Of its topic.
-    pub partitions: usize,
+    pub(crate) partitions: usize,
     replication_factor: usize,
     producers: usize,
     consumers: usize,
@@ -75,16 +79,16 @@ pub struct Run {
     duration_s: f64,
     /// Whether the producers were idempotent.
     #[serde(default)]
-    pub idempotence: bool,
+    pub(crate) idempotence: bool,
     /// Which generation of the protocol its transactions used, if it had any: 1 or 2.
-    pub transaction_version: Option<u8>,
+    pub(crate) transaction_version: Option<u8>,
     /// The rest of its settings.
     #[serde(flatten)]
-    pub tuning: crate::Tuning,
+    pub(crate) tuning: crate::Tuning,
     /// Whether a signal or a failure cut it short. Nothing was then verified, and the findings are
     /// all zero.
     #[serde(default)]
-    pub interrupted: bool,
+    pub(crate) interrupted: bool,
     /// Why no run can follow it.
     #[serde(skip)]
     pub(crate) ended_by: Option<Error>,
@@ -93,20 +97,20 @@ pub struct Run {
     pub warnings: Vec<String>,
     /// How hard the generator worked.
     #[serde(default)]
-    pub generator: crate::Generator,
+    pub(crate) generator: Generator,
     /// How fast the backlog was read during the load, in millions of bytes, if there was one.
     pub backlog_mb_per_s: Option<f64>,
     /// Records that fell due after the warm-up.
-    pub sent: u64,
+    pub(crate) sent: u64,
     /// Those of them that were acknowledged.
-    pub acked: u64,
+    pub(crate) acked: u64,
     /// The rest of them, which no latency figure includes.
     pub failed: u64,
     /// Why a write last had to be repeated or given up.
     pub last_error: Option<String>,
     /// What the read-back found.
     #[serde(flatten)]
-    pub findings: Findings,
+    pub(crate) findings: Findings,
     /// Acknowledged records over the time from the warm-up's end to the last acknowledgement.
     pub records_per_s: f64,
     /// The same in millions of bytes of values.
@@ -115,29 +119,29 @@ pub struct Run {
     pub ack_latency_us: Percentiles,
     /// The same as pairs of a percentile, from 0 to 100, and its latency.
     #[serde(default)]
-    pub ack_curve_us: Vec<(f64, u64)>,
+    pub(crate) ack_curve_us: Vec<(f64, u64)>,
     /// The same over time, from the warm-up's end to the last acknowledgement.
     #[serde(default)]
-    pub intervals: Vec<crate::Interval>,
+    pub(crate) intervals: Vec<Interval>,
     /// The longest time between two acknowledgements to one producer on one partition.
     pub ack_gap_max_us: u64,
     /// From when it was due to when a consumer had it, if there were consumers.
-    pub end_to_end_latency_us: Option<Percentiles>,
+    pub(crate) end_to_end_latency_us: Option<Percentiles>,
     /// Where the brokers spent the time of the measured writes, if they are Stave.
-    pub stages: Option<stave_engine::stages::Summary>,
+    pub(crate) stages: Option<stave_engine::stages::Summary>,
     /// The smallest ISR that any partition was seen to have after the warm-up.
-    pub smallest_isr: Option<usize>,
+    pub(crate) smallest_isr: Option<usize>,
     /// What was done to the cluster.
-    pub fault: Option<crate::FaultRecord>,
+    pub(crate) fault: Option<crate::FaultRecord>,
     /// The first few partitions over time.
     #[serde(default)]
-    pub replication: Vec<crate::Sample>,
+    pub(crate) replication: Vec<crate::Sample>,
 }
 
 impl Report {
     pub(crate) fn new(local_cluster: Option<Site>, runs: Vec<Run>) -> Self {
         let stave_version = env!("CARGO_PKG_VERSION").to_owned();
-        let (groups, capacity) = (crate::Group::all(&runs), Vec::new());
+        let (groups, capacity) = (Group::all(&runs), Vec::new());
         Self {
             format_version: FORMAT_VERSION,
             stave_version,
@@ -195,7 +199,7 @@ impl Run {
             interrupted: false,
             ended_by: None,
             warnings: Vec::new(),
-            generator: crate::Generator::default(),
+            generator: Generator::default(),
             backlog_mb_per_s: None,
             sent,
             acked,
@@ -217,7 +221,7 @@ impl Run {
     }
 
     /// Whether its acks level allows a loss, given what was done to the cluster.
-    pub fn may_lose_records(&self) -> bool {
+    pub(crate) fn may_lose_records(&self) -> bool {
         match self.acks {
             Acks::None => true,
             Acks::Leader => self.fault.as_ref().is_some_and(|fault| fault.kind.takes_leader()),

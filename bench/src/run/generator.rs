@@ -11,12 +11,12 @@ const LATENESS_ALLOWED_US: u64 = 250;
 
 /// How hard the generator worked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Generator {
+pub(crate) struct Generator {
     /// From when a record could have been sent to when it was. Lingering, and waiting for an
     /// answer or a leader, do not count.
-    pub lateness_p99_us: u64,
+    pub(crate) lateness_p99_us: u64,
     /// How much of the time its busiest producer or consumer ran or waited for a CPU.
-    pub cpu_percent: u64,
+    pub(crate) cpu_percent: u64,
 }
 
 impl Generator {

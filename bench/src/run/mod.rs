@@ -10,7 +10,7 @@ mod trial;
 use std::cell::RefCell;
 use std::time::Duration;
 
-pub use generator::Generator;
+pub(crate) use generator::Generator;
 pub(crate) use load::Load;
 use trial::Trial;
 

@@ -17,8 +17,8 @@ use crate::error::{Context, Error};
 use crate::payload::{OPENING, Payloads};
 use crate::producer::Identity;
 use crate::runtime::Interrupts;
-use crate::verifier::{Ledger, Verifier};
-use crate::{Findings, LocalCluster, Run, Workload};
+use crate::verifier::{Findings, Ledger, Verifier};
+use crate::{LocalCluster, Run, Workload};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -6,32 +6,32 @@ use crate::{Acks, Rate, Run};
 
 /// The finished runs of one workload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Group {
+pub(crate) struct Group {
     /// Of each of them.
-    pub acks: Acks,
+    pub(crate) acks: Acks,
     /// Of each of them.
-    pub partitions: usize,
+    pub(crate) partitions: usize,
     /// Of each of them.
-    pub rate: Rate,
+    pub(crate) rate: Rate,
     /// Their places among the report's runs, from zero.
-    pub runs: Vec<usize>,
+    pub(crate) runs: Vec<usize>,
     /// Of their median ack latencies.
-    pub p50_us: Spread,
+    pub(crate) p50_us: Spread,
     /// Of their 99th percentiles.
-    pub p99_us: Spread,
+    pub(crate) p99_us: Spread,
     /// Of their throughputs.
-    pub records_per_s: Spread,
+    pub(crate) records_per_s: Spread,
 }
 
 /// One figure over several runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spread {
+pub(crate) struct Spread {
     /// The middle one, or the mean of the middle two.
-    pub median: f64,
+    pub(crate) median: f64,
     /// The least.
-    pub least: f64,
+    pub(crate) least: f64,
     /// The greatest.
-    pub greatest: f64,
+    pub(crate) greatest: f64,
 }
 
 impl Group {

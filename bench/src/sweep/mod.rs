@@ -8,8 +8,8 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use group::{Group, Spread};
-pub use search::Capacity;
+pub(crate) use group::{Group, Spread};
+pub(crate) use search::Capacity;
 use search::Search;
 
 use crate::options::within;

@@ -20,19 +20,19 @@ const RECORDS_MIN: f64 = 100.0;
 
 /// What one search found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Capacity {
+pub(crate) struct Capacity {
     /// Of its runs.
-    pub acks: Acks,
+    pub(crate) acks: Acks,
     /// Of its runs.
-    pub partitions: usize,
+    pub(crate) partitions: usize,
     /// The ack latency that 99 records in 100 had to keep to.
-    pub p99_limit_us: u64,
+    pub(crate) p99_limit_us: u64,
     /// The highest rate that held, if any did.
-    pub rate: Option<u64>,
+    pub(crate) rate: Option<u64>,
     /// The lowest rate that did not, if the search met one.
-    pub failed_rate: Option<u64>,
+    pub(crate) failed_rate: Option<u64>,
     /// Whether the generator was the limit at `failed_rate`, so that the cluster may hold more.
-    pub generator_limited: bool,
+    pub(crate) generator_limited: bool,
 }
 
 pub(super) struct Search {

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::producer::Outcome;
-use crate::{Findings, Generator};
+use crate::run::Generator;
+use crate::verifier::Findings;
 
 fn sweep(rates: &[&str]) -> Sweep {
     let rates = rates.iter().map(|rate| rate.parse().unwrap()).collect();

@@ -20,17 +20,17 @@ pub(crate) struct Ledger {
 
 /// What the read-back found, over the warm-up and the measured load.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Findings {
+pub(crate) struct Findings {
     /// Records read.
-    pub read_back: u64,
+    pub(crate) read_back: u64,
     /// Records that were acknowledged and are missing.
-    pub lost: u64,
+    pub(crate) lost: u64,
     /// Copies of a record after its first.
-    pub duplicated: u64,
+    pub(crate) duplicated: u64,
     /// Records found after a later one from the same producer.
-    pub reordered: u64,
+    pub(crate) reordered: u64,
     /// Records whose bytes no producer wrote to that partition.
-    pub corrupt: u64,
+    pub(crate) corrupt: u64,
 }
 
 pub(crate) struct Verifier<'a> {

@@ -7,11 +7,11 @@ use stave_engine::{BrokerId, Offset};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// Since the warm-up began.
-    pub at_s: f64,
+    pub(crate) at_s: f64,
     /// Its number in the topic.
     pub partition: usize,
     /// None while it has none.
-    pub leader: Option<BrokerId>,
+    pub(crate) leader: Option<BrokerId>,
     /// The in-sync replicas.
     pub isr: Vec<BrokerId>,
     /// The leader's, if that is Stave and answered.

@@ -15,11 +15,11 @@ use stave_engine::batch::Batch;
 use super::router::{Action, Answer, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
 use super::state::DRAIN_NS;
 use super::*;
+use crate::Workload;
 use crate::client::Hint;
 use crate::options::IDEMPOTENT_IN_FLIGHT_MAX as IN_FLIGHT_MAX;
 use crate::payload::Payloads;
-use crate::verifier::Verifier;
-use crate::{Findings, Workload};
+use crate::verifier::{Findings, Verifier};
 
 const MS: u64 = 1_000_000;
 /// After the end of every load here.

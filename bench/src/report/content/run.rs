@@ -1,8 +1,10 @@
 //! What the client saw in one run.
 
 use super::{count, milliseconds, ratio};
+use crate::probe::Floor;
 use crate::report::block::{Block, row};
-use crate::{Acks, Findings, Floor, Percentiles, Run};
+use crate::verifier::Findings;
+use crate::{Acks, Percentiles, Run};
 
 /// The floor in microseconds, if it is that of this run.
 pub(in crate::report) fn floor_us(run: &Run, floor: Option<&Floor>) -> Option<f64> {

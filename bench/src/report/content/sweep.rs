@@ -2,7 +2,8 @@
 
 use super::{count, counted, milliseconds, percent, rate};
 use crate::report::block::{Block, row};
-use crate::{Capacity, Group, Rate, Report, Run, Spread};
+use crate::sweep::{Capacity, Group, Spread};
+use crate::{Rate, Report, Run};
 
 pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
     let headings = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];

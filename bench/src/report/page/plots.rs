@@ -4,8 +4,9 @@ use maud::{Markup, html};
 use stave_engine::Offset;
 
 use super::chart::{Axis, Chart, Line};
+use crate::latency::Interval;
 use crate::report::content::{fault, run};
-use crate::{Interval, Report, Run, Sample};
+use crate::{Report, Run, Sample};
 
 pub(super) const WHOLE_WIDTH: u32 = 1034;
 pub(super) const HALF_WIDTH: u32 = 492;
