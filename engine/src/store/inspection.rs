@@ -14,7 +14,7 @@ use super::envelope::{self, Unreadable};
 use super::journal::Cursor;
 use super::manifest::Head;
 use super::recovery::{Listing, list_all, read_all, read_layout, replay};
-use super::{ReadError, Recovered, RecoveryError, SegmentFile, Store};
+use super::{ReadError, Recovered, RecoveryError, SegmentFile, Store, orphans};
 use crate::batch::Batch;
 use crate::disk::{BLOCK, Disk, DiskError, JOURNALS, ReadOnlyDisk};
 use crate::log::SegmentId;
@@ -33,8 +33,9 @@ pub fn check_formats(roots: &[PathBuf]) -> Result<(), RecoveryError> {
 }
 
 fn check_files(disk: &ReadOnlyDisk, files: &Listing, recent: usize) -> Result<(), RecoveryError> {
+    let enveloped = files.keys().filter(|name| !name.contains(orphans::TAIL));
     let (journals, mut segments): (Vec<_>, Vec<_>) =
-        files.keys().partition(|name| name.starts_with(JOURNALS));
+        enveloped.partition(|name| name.starts_with(JOURNALS));
     if segments.len() > recent {
         let modified = |name| fs::metadata(disk.placement.path(name)).and_then(|it| it.modified());
         segments.sort_by_cached_key(|name| Reverse(modified(name).ok()));

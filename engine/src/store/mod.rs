@@ -18,6 +18,7 @@ mod inspection;
 mod journal;
 mod layout;
 mod manifest;
+mod orphans;
 mod patch;
 mod read;
 mod recovery;

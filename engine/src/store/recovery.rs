@@ -1,8 +1,8 @@
 //! Opens a data directory, after a crash or a clean stop alike.
 //!
 //! It replays every journal, brings the segments to their committed ends, and retires the journals
-//! with new manifests. It reads no segment, so its time does not grow with the data. A crash at
-//! any step leaves a directory that recovers to the same logs.
+//! with new manifests. Unless a journal is damaged it reads no segment, so its time does not grow
+//! with the data. A crash at any step leaves a directory that recovers to the same logs.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use super::envelope::Unreadable;
 use super::journal::{self, Cursor};
 use super::layout::{self, Damage, Layout};
 use super::manifest::{self, Head};
+use super::orphans;
 use super::replay::Replayer;
 use super::segment_file::{self, SegmentFile};
 use crate::disk::{BLOCK, Disk, DiskError};
@@ -96,6 +97,7 @@ pub async fn recover(
             tracing::error!(%shard, "{name}: a journal or manifest is damaged: this core's logs are suspect");
             layout.note_damage(shard);
             needs_new_set = true;
+            orphans::keep_tails(disk, &files, &replayer.logs, layout.set).await?;
         }
         replayer.write_segments(disk).await?;
         next_segment = next_segment.max(replayer.next_segment);
@@ -245,6 +247,10 @@ async fn tidy(
         {
             disk.remove(name).await?;
         }
+    }
+    if damaged {
+        // A journal that got its old name back would be removed once the damage is forgotten.
+        disk.sync_folder(journal::FOLDER).await?;
     }
     disk.sync_folder(segment_file::FOLDER).await
 }

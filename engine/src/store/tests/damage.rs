@@ -92,3 +92,84 @@ fn a_long_segment_is_read_through_its_index_pages_and_also_without_them() {
         rig.disk.edit(&index, |bytes| bytes.fill(1));
     }
 }
+
+/// A good group, one that has rotted, and then a commit that went straight to the segment.
+fn with_bulk_after_a_damaged_group() -> (Rig, String) {
+    let mut rig = Rig::new(1 << 20);
+    for value_bytes in [5000, 100, 50_000] {
+        rig.append(0, 1, value_bytes);
+        rig.settle();
+    }
+    rig.disk.edit(JOURNAL, |bytes| bytes[3 * BLOCK as usize + 60] ^= 1);
+    let segment = rig.segment_names().remove(0);
+    (rig, segment)
+}
+
+/// What a power cut would leave of the orphans among the segments.
+fn orphans(disk: &MemoryDisk) -> Vec<Vec<u8>> {
+    let disk = disk.copy();
+    let is_orphan = |name: &&String| name.starts_with("segments") && name.ends_with(".orphan");
+    disk.names().iter().filter(is_orphan).map(|name| disk.edit(name, |all| all.clone())).collect()
+}
+
+#[test]
+fn what_a_segment_has_after_a_damaged_group_is_set_aside_through_a_power_cut_at_any_step() {
+    for steps in 0.. {
+        let (mut rig, segment) = with_bulk_after_a_damaged_group();
+        // The first batch ends inside the second block, where replay pads over the next two.
+        let tail = rig.disk.edit(&segment, |bytes| bytes[BLOCK as usize..].to_vec());
+        let is_over = run_for(steps, recover(&rig.disk, 1, JOURNAL_BYTES, u64::MAX)).is_some();
+        assert!(!is_over || rig.disk.copy().names().contains(&format!("{JOURNAL}.orphan")));
+        rig.disk.lose_power(&mut Rng::with_seed(steps as u64));
+        rig.restart();
+        assert!(orphans(&rig.disk) == [tail], "{steps} steps");
+        assert!(contents(&rig.store, &rig.disk)[&partition(0)] == rig.model[&partition(0)][..1]);
+        if is_over {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_second_loss_at_the_same_place_leaves_the_first_orphan_alone() {
+    let (mut rig, _) = with_bulk_after_a_damaged_group();
+    for set in 2..4 {
+        rig.restart();
+        let earlier = orphans(&rig.disk);
+        rig.append(0, 1, 50_000);
+        rig.settle();
+        block_on(rig.disk.remove(&format!("journals/{set}-0.journal"))).unwrap();
+        rig.restart();
+        assert!(orphans(&rig.disk).split_last().is_some_and(|(_, rest)| rest == earlier));
+    }
+}
+
+#[test]
+fn space_that_was_only_allocated_is_not_set_aside() {
+    let (mut rig, segment) = with_bulk_after_a_damaged_group();
+    rig.disk.edit(&segment, |bytes| bytes.fill(0));
+    rig.restart();
+    assert!(orphans(&rig.disk).is_empty());
+}
+
+#[test]
+fn records_that_were_set_aside_never_pass_for_a_newer_format() {
+    let (mut rig, segment) = with_bulk_after_a_damaged_group();
+    let mut newer = [&b"STAVESEG"[..], &9u32.to_le_bytes(), &[0; 4]].concat();
+    newer.extend(crc32c::crc32c(&newer).to_le_bytes());
+    assert!(matches!(
+        envelope::unwrap(*b"STAVESEG", &newer),
+        Err(envelope::Unreadable::Newer { .. })
+    ));
+    rig.disk.edit(&segment, |bytes| bytes[BLOCK as usize..][..20].copy_from_slice(&newer));
+    rig.restart();
+    assert!(orphans(&rig.disk)[0].starts_with(&newer));
+
+    let root = tempfile::tempdir().unwrap();
+    for name in rig.disk.names() {
+        let path = root.path().join(&name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        rig.disk.edit(&name, |bytes| std::fs::write(path, bytes)).unwrap();
+    }
+    check_formats(&[root.path().into()]).unwrap();
+}
