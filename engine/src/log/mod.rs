@@ -108,7 +108,7 @@ impl Log {
     /// Returns the segments that the log no longer needs.
     pub(crate) fn apply(&mut self, change: &Change) -> Vec<Segment> {
         // Otherwise recovery would take this log's own journal for damage.
-        debug_assert!(self.admits(change), "{change:?} cannot follow {self:?}");
+        assert!(self.admits(change), "{change:?} cannot follow {:?}", self.start..self.end);
         let mut dropped = Vec::new();
         match *change {
             Change::Roll { segment, now_ms } => self.roll(segment, now_ms),

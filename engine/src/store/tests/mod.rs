@@ -206,3 +206,11 @@ fn epochs_without_records_and_hw_survive_a_crash() {
     assert_eq!(log.end_of_epoch(LeaderEpoch(2)), Some((LeaderEpoch(0), Offset(5))));
     assert_eq!(log.high_watermark, Offset(5));
 }
+
+#[test]
+#[should_panic(expected = "cannot follow")]
+fn a_change_that_replay_would_refuse_stops_the_broker() {
+    let mut rig = Rig::new(1 << 20);
+    rig.append(0, 1, 10);
+    rig.store.change(partition(0), Change::DeleteBefore(Offset(-1)));
+}
