@@ -133,6 +133,21 @@ pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
         .ok_or(ProtocolError("a damaged batch"))
 }
 
+/// A frame for a follower that holds four records in its first pull: all four are committed.
+#[cfg(test)]
+pub(crate) fn bounds_frame(log_start: Offset, goal: Horizons) -> Vec<Bytes> {
+    let partition = crate::testing::partition(0);
+    let message = ToFollower::Batches {
+        pull: PullId { partition, leader_epoch: LeaderEpoch(1), serial: 2 },
+        high_watermark: Offset(4),
+        log_start,
+        deleted_before: Offset(0),
+        goal,
+        headers: Vec::new(),
+    };
+    encode(&[message], Vec::new())
+}
+
 /// For the fuzzer to start from: frames for a leader (0) and a follower (1) that hold four records.
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {

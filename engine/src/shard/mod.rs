@@ -29,6 +29,8 @@ pub use self::clients::{Acks, Appended, Bounds};
 use self::fitness::Fitness;
 use self::following::Upstream;
 pub use self::frame::ProtocolError;
+#[cfg(test)]
+pub(crate) use self::frame::bounds_frame;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::frame::rare_frames;
 use self::leading::Downstream;

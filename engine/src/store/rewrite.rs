@@ -46,6 +46,12 @@ impl Rewrite {
         &self.segment
     }
 
+    /// Moves its start to that of its first batch, before it is given that.
+    pub(crate) fn start_at(&mut self, start: Offset) {
+        assert!(self.segment.offsets.is_empty() && self.gap.is_none());
+        self.segment.offsets = start..start;
+    }
+
     pub(crate) fn keep(&mut self, mut batch: Batch) {
         self.fill_gap();
         batch.detach();

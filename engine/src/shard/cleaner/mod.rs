@@ -138,6 +138,10 @@ impl Shard {
         let Some(mut pass) = self.current_pass() else { return };
         let partition = pass.partition;
         match batches {
+            Ok(batches) if !pass.can_take(&batches, &self.store.get(partition).log) => {
+                tracing::error!(%partition, "cannot compact: batches overlap after {}", pass.next);
+                self.end_pass(pass);
+            }
             Ok(batches) => {
                 pass.take(
                     batches,
@@ -212,6 +216,7 @@ impl Shard {
         let partition = pass.partition;
         if pass.next < pass.reach.cleaned {
             pass.output = Some(self.store.begin_rewrite(partition, pass.next));
+            pass.output_from = pass.next;
             self.cleaner.pass = Some(pass);
             return;
         }

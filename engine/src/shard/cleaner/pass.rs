@@ -26,6 +26,8 @@ pub(super) struct Pass {
     pub(super) next: Offset,
     /// `None` while it maps.
     pub(super) output: Option<Rewrite>,
+    /// The first offset that was read for the output.
+    pub(super) output_from: Offset,
     /// Whether it has kept a tombstone or a marker that no pass had cleaned before.
     pub(super) buries: bool,
     keys: Keys,
@@ -40,12 +42,22 @@ fn work(record: &Record<'_>) -> usize {
 impl Pass {
     pub(super) fn new(partition: PartitionId, generation: u64, log: &Log, keys: Keys) -> Self {
         let (reach, next) = (log.cleaning.goal, log.cleaning.done.cleaned.max(log.start));
-        Self { partition, generation, reach, next, output: None, buries: false, keys, work: 0 }
+        Self {
+            partition,
+            generation,
+            reach,
+            next,
+            output: None,
+            output_from: next,
+            buries: false,
+            keys,
+            work: 0,
+        }
     }
 
     /// The log must not lose this offset to retention while the pass runs.
     pub(super) fn floor(&self) -> Offset {
-        self.output.as_ref().map_or(self.next, |output| output.segment().offsets.start)
+        if self.output.is_some() { self.output_from } else { self.next }
     }
 
     /// What to read next.
@@ -54,6 +66,17 @@ impl Pass {
             None => self.next..self.reach.cleaned,
             Some(_) => self.next..log.source_at(self.next).offsets.end,
         }
+    }
+
+    /// Whether a cleaned segment can take these consecutive batches next. Only a read shows that a
+    /// peer has put a cut or a patch inside a batch. The log's start may be inside one.
+    pub(super) fn can_take(&self, batches: &[Batch], log: &Log) -> bool {
+        let wanted = self.wanted(log);
+        let starts_well =
+            |first: &Batch| first.base_offset() == self.next || self.next == log.start;
+        self.output.is_none()
+            || batches.first().is_some_and(starts_well)
+                && batches.last().is_some_and(|last| last.end_offset() <= wanted.end)
     }
 
     /// Takes the first few of the batches that it [wanted](Self::wanted).
@@ -67,6 +90,9 @@ impl Pass {
             match &mut output {
                 None => self.map(&batch, log),
                 Some(output) => {
+                    if self.next == log.start {
+                        output.start_at(batch.base_offset());
+                    }
                     self.next = batch.end_offset();
                     match self.clean(&batch, log) {
                         Some(kept) => output.keep(kept),

@@ -1,5 +1,6 @@
 //! Compaction against a model: everything that was ever committed, by offset.
 
+mod bounds;
 mod faults;
 mod rules;
 
