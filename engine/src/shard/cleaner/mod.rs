@@ -220,7 +220,12 @@ impl Shard {
             self.cleaner.pass = Some(pass);
             return;
         }
-        let mut cleaning = self.store.get(partition).log.cleaning.reaching(pass.reach);
+        let before = &self.store.get(partition).log.cleaning;
+        let mut cleaning = before.reaching(pass.reach);
+        // Otherwise one that cannot get further would begin again at once, for ever.
+        if cleaning.done != before.done {
+            self.cleaner.due.push(partition);
+        }
         if pass.buries {
             let config = self.replicas[&partition].config.compaction;
             let retention_ms = config.map_or(i64::MAX, |config| config.delete_retention_ms);
@@ -231,7 +236,6 @@ impl Shard {
         self.store.request_checkpoint();
         self.counters.cleanings += 1;
         self.cleaner.unsaved.insert(partition);
-        self.cleaner.due.push(partition);
         self.end_pass(pass);
     }
 

@@ -224,3 +224,21 @@ fn a_replica_that_missed_its_removal_brings_back_no_deleted_key_when_it_is_added
     table.check(2);
     assert_eq!(table.offsets(2), [4]);
 }
+
+#[test]
+fn a_pass_that_gets_no_further_is_not_repeated_before_the_next_survey() {
+    let mut table = alone();
+    // More keys than the map has room for, all at one offset. Only a faulty leader sends that.
+    let mut builder = Builder::default();
+    (0..8).for_each(|key| builder.push(0, Some(&[key]), None));
+    let mut batch = Batch::split_from(&mut builder.finish(None)).unwrap().unwrap();
+    let mut body = batch.body.to_vec();
+    body.chunks_mut(batch.body.len() / 8).for_each(|record| record[3] = 0);
+    (batch.header.last_offset_delta, batch.header.leader_epoch) = (0.into(), 2.into());
+    (batch.header.crc, batch.body) = (batch.header.checksum(&body).into(), body.into());
+    let Cluster { nodes, config, .. } = &table.cluster;
+    nodes[0].core.step(|shard, _| shard.store.append(partition(0), batch, config, 0));
+    table.cluster.settle();
+    run_pass(&mut table, 1000);
+    assert_eq!(table.cluster.leader().counters().cleanings, 1);
+}
