@@ -181,6 +181,8 @@ impl Disk for MemoryDisk {
     }
 
     async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError> {
+        // A real disk allocates the whole buffer, however little the file has.
+        assert!(length as u64 <= FILE_BYTES_MAX, "a read of {length} bytes");
         let contents = self.existing("read", name).await?;
         let contents = contents.borrow();
         let rest = contents.get(position as usize..).unwrap_or_default();

@@ -50,7 +50,7 @@ pub trait Disk {
     /// A hint that a file will be this long. It may be made so now, with zeroes.
     async fn expect_length(&self, _name: &str, _length: u64) {}
 
-    /// Reads any range, or as much of it as the file has.
+    /// Reads any range, or as much of it as the file has. It may allocate all of `length` first.
     async fn read(&self, name: &str, position: u64, length: usize) -> Result<Vec<u8>, DiskError>;
 
     /// Shortens a file.

@@ -5,6 +5,7 @@
 
 use super::{Change, Log, Origin, Segment};
 use crate::Offset;
+use crate::disk::block_end;
 
 /// Far beyond any real offset, position or id, and far enough from overflow for any sum of them.
 pub(crate) const NUMBER_MAX: u64 = 1 << 60;
@@ -19,7 +20,11 @@ impl Log {
         match *change {
             Change::Roll { segment, .. } => segment.0 <= NUMBER_MAX,
             Change::Append { ref header, position, .. } => {
-                let fits = |open: &Segment| (open.bytes..NUMBER_MAX).contains(&position);
+                // Only a heading or padding comes before a batch, and neither passes a block's end.
+                let fits = |open: &Segment| {
+                    (open.bytes..NUMBER_MAX).contains(&position)
+                        && position <= block_end(open.bytes.max(1))
+                };
                 self.open_segment().is_some_and(fits)
                     && header.base_offset() == self.end
                     && header.end_offset() > self.end

@@ -9,6 +9,8 @@ use crate::Offset;
 
 /// The least distance between entries.
 pub(crate) const INTERVAL_BYTES: u64 = 64 << 10;
+/// More than the greatest: that interval, a batch of 2 GiB, and padding.
+const INTERVAL_BYTES_MAX: u64 = 1 << 32;
 const PAGE_ENTRIES: usize = 64;
 
 /// The start of a batch.
@@ -46,7 +48,9 @@ pub(crate) fn are_sound(entries: &[Entry], start: Offset, bytes: u64) -> bool {
 
 impl Index {
     pub(super) fn is_sound(&self, start: Offset, bytes: u64) -> bool {
+        let entries_max = self.pages.len() * PAGE_ENTRIES + self.recent.len();
         are_sound(&[&self.pages[..], &self.recent].concat(), start, bytes)
+            && bytes.div_ceil(INTERVAL_BYTES_MAX) <= entries_max as u64
     }
 
     pub(super) fn note(&mut self, batch: Entry) {

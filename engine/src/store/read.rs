@@ -12,6 +12,9 @@ use crate::log::Segment;
 use crate::log::index::{Entry, INTERVAL_BYTES, Stretch, are_sound};
 use crate::{Offset, PartitionId};
 
+/// The most that is asked of the disk at once.
+const PIECE_BYTES: usize = 16 << 20;
+
 /// The start of a read. It gives the batch that holds the first offset, however large, and as
 /// many more as fit.
 pub(crate) enum Read {
@@ -154,6 +157,29 @@ impl SegmentRead {
         last.unwrap_or(&entries[0]).offset.min(self.end.0).max(self.offsets.start)
     }
 
+    /// As much of a range as the file has. A disk allocates all that it is asked for, and a real
+    /// stretch can be of almost any length, so only the file's end shows that one is false.
+    async fn read_range(&self, disk: &impl Disk, range: Range<u64>) -> Result<Vec<u8>, DiskError> {
+        let (name, mut bytes) = (self.file.name(), Vec::new());
+        for start in range.clone().step_by(PIECE_BYTES) {
+            let length = PIECE_BYTES.min((range.end - start) as usize);
+            let piece = match disk.read(&name, start, length).await {
+                Err(error) if error.is_loss() => break,
+                piece => piece?,
+            };
+            let is_short = piece.len() < length;
+            if bytes.is_empty() {
+                bytes = piece;
+            } else {
+                bytes.extend(piece);
+            }
+            if is_short {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
     /// Gives at least one batch. Damage is an error only once it is all that there is to give.
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<Vec<Batch>, ReadError> {
         // Reading from one entry to another takes whole batches, and trusts no length on disk.
@@ -166,11 +192,7 @@ impl SegmentRead {
         let last = bounds.partition_point(|&(_, position)| position <= reach) - 1;
         let (end_offset, end) = bounds[last.max(first + 1)];
 
-        let bytes = match disk.read(&self.file.name(), start, (end - start) as usize).await {
-            Ok(bytes) => bytes,
-            Err(error) if error.is_loss() => Vec::new(),
-            Err(error) => return Err(ReadError::Disk(error)),
-        };
+        let bytes = self.read_range(disk, start..end).await.map_err(ReadError::Disk)?;
         let mut batches = self.file.batches(bytes.into(), start).peekable();
         while let Some(earlier) = batches.next_if(|batch| batch.end_offset() <= self.offsets.start)
         {

@@ -24,6 +24,8 @@ impl Replayer {
 
     /// Applies a group. `None` if it is malformed in spite of its checksum.
     pub(super) fn apply(&mut self, mut records: &[u8], mut data: &[u8]) -> Option<()> {
+        // Where the group's batches end in each segment. It carries no other bytes.
+        let mut appended = BTreeMap::new();
         while !records.is_empty() {
             let record;
             (record, records) = postcard::take_from_bytes(records).ok()?;
@@ -36,6 +38,9 @@ impl Replayer {
                     log.apply(&change);
                     if let Change::Roll { segment, .. } = change {
                         self.next_segment = self.next_segment.max(SegmentId(segment.0 + 1));
+                    } else if let Change::Append { .. } = change {
+                        let open = log.open_segment()?;
+                        appended.insert(SegmentFile { partition, id: open.id }, open.bytes);
                     }
                 }
                 Record::Delete(partition) => drop(self.logs.remove(&partition)),
@@ -45,6 +50,9 @@ impl Replayer {
                     return None;
                 }
                 Record::Carried(file, range) => {
+                    if range.end > *appended.get(&file)? {
+                        return None;
+                    }
                     let length = (range.end - range.start) as usize;
                     self.carry(file, range.start, data.split_off(..length)?);
                 }

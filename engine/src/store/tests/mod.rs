@@ -2,6 +2,7 @@
 
 mod crashes;
 mod damage;
+mod lengths;
 
 use std::collections::BTreeMap;
 
