@@ -3,7 +3,7 @@
 //! A checksum shows that bytes are as they were written, and not that they make sense. So a change
 //! that comes from a journal or a peer is checked before [`Log::apply`] relies on it.
 
-use super::{Change, Log, Origin, Segment};
+use super::{Change, Horizons, Log, Origin, Segment};
 use crate::Offset;
 use crate::disk::block_end;
 
@@ -46,13 +46,21 @@ impl Log {
                     && first.is_some_and(|first| start <= first.offsets.start.max(self.start))
                     && self.segments.iter().any(|old| old.offsets.end == end)
             }
+            Change::Aim(goal) => goal.are_within(self.end),
+            Change::Cleaned(ref cleaning) => {
+                cleaning.goal.are_within(self.end) && cleaning.done.are_within(self.end)
+            }
             Change::Epoch(_)
             | Change::ExpireProducers { .. }
             | Change::Close
-            | Change::Aim(_)
-            | Change::Cleaned(_)
             | Change::Added(_) => true,
         }
+    }
+}
+
+impl Horizons {
+    fn are_within(self, end: Offset) -> bool {
+        [Offset(0), self.purged, self.cleaned, end].is_sorted()
     }
 }
 

@@ -151,6 +151,9 @@ impl Shard {
                     goal,
                     headers,
                 } => {
+                    if goal.purged > goal.cleaned {
+                        return Err(ProtocolError("a goal that purges more than it cleans"));
+                    }
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {
                         let mut batch = frame::take_batch(header, &mut bodies)?;

@@ -80,3 +80,29 @@ fn deletions_at_any_offset_between_passes_stop_no_replica_from_compacting() {
         }
     }
 }
+
+#[test]
+fn a_goal_that_purges_more_than_it_cleans_closes_the_link_and_is_not_adopted() {
+    let table = two_batches();
+    let horizons = || table.cluster.nodes[1].core.horizons(partition(0)).unwrap();
+    for purged in [3, i64::MAX] {
+        assert!(tell_follower(&table, 0, goal(2, purged)).is_err());
+        assert_eq!(horizons(), goal(0, 0));
+    }
+    tell_follower(&table, 0, goal(2, 2)).unwrap();
+    assert_eq!(horizons(), goal(2, 2));
+}
+
+#[test]
+fn replay_admits_no_horizons_that_are_out_of_order_or_beyond_the_log() {
+    let table = two_batches();
+    let log = table.cluster.leader().shard.borrow().store.get(partition(0)).log.clone();
+    for (horizons, is_sound) in [(goal(4, 4), true), (goal(2, 3), false), (goal(5, 0), false)] {
+        let (mut aimed, done) = (log.cleaning.clone(), log.cleaning.reaching(horizons));
+        aimed.goal = horizons;
+        let [aimed, done] = [aimed, done].map(|cleaning| Change::Cleaned(cleaning.into()));
+        for change in [Change::Aim(horizons), aimed, done] {
+            assert_eq!(log.admits(&change), is_sound, "{change:?}");
+        }
+    }
+}
