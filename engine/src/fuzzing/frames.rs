@@ -2,6 +2,7 @@
 //!
 //! Whatever a core makes of it, it must go on replicating or close the link, and must then recover.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,13 +13,20 @@ use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
 
 use super::Target;
-use crate::testing::{config, partition, records};
+use crate::batch::Builder;
+use crate::shard::mend_batches;
+use crate::testing::{config, partition};
 use crate::*;
 
 /// A byte that is even for a leader and odd for a follower, and then a frame without its checksum.
+/// With the byte's second bit, the core that gets the frame has a damaged batch.
 pub const PEER_FRAMES: Target = Target { name: "peer_frames", run, seeds };
 
 const JOURNAL_BYTES: u64 = 32 << 10;
+const WOUNDED: u8 = 2;
+const TICK: Duration = Duration::from_secs(1);
+/// Enough for a pass that cleans, its report, and a pass that purges.
+const TICKS: usize = 3;
 
 struct End {
     core: Rc<Core<MemoryDisk>>,
@@ -30,24 +38,17 @@ struct End {
 /// A leader and its follower.
 struct Pair {
     pool: LocalPool,
+    now: Rc<Cell<Duration>>,
     ends: [End; 2],
     /// Every frame so far, as an input.
     inputs: Vec<Vec<u8>>,
 }
 
 fn run(input: &[u8]) -> bool {
-    let Some((&side, rest)) = input.split_first() else { return false };
-    let Some(&length) = rest.first_chunk() else { return false };
-    let checked = rest.get(..4 + u32::from_be_bytes(length) as usize).unwrap_or(rest);
-    let frame = [&crc32c::crc32c(checked).to_be_bytes(), rest].concat();
-
-    let mut pair = Pair::new();
-    let is_taken = pair.ends[usize::from(side % 2)].inbound.receive(frame.into()).is_ok();
-    if is_taken {
-        pair.append();
-        _ = pair.settle();
-    }
-    pair.pool.run_until_stalled();
+    let Some((side, is_wounded, frame)) = parse(input) else { return false };
+    let mut pair = Pair::new(is_wounded.then_some(side));
+    let is_taken = pair.ends[side].inbound.receive(frame).is_ok();
+    pair.go_on(is_taken);
     for end in &pair.ends {
         _ = end.core.fetch(partition(0), None, Offset(0), 1 << 20, true).now_or_never();
         let recovery = block_on(recover(&end.disk.copy(), 1, JOURNAL_BYTES, 2));
@@ -56,9 +57,18 @@ fn run(input: &[u8]) -> bool {
     is_taken
 }
 
+/// Which end gets a frame, whether that is wounded, and the frame with all its checksums.
+fn parse(input: &[u8]) -> Option<(usize, bool, Bytes)> {
+    let (&first, rest) = input.split_first()?;
+    let checked = rest.get(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize).unwrap_or(rest);
+    let frame = [&crc32c::crc32c(checked).to_be_bytes(), rest].concat();
+    let side = usize::from(first % 2);
+    Some((side, first & WOUNDED != 0, mend_batches(side, frame.into())))
+}
+
 /// What the two say to each other when the next batch comes, and the rarer messages.
 fn seeds() -> Vec<Vec<u8>> {
-    let mut pair = Pair::new();
+    let mut pair = Pair::new(None);
     pair.inputs.truncate(1);
     pair.append();
     pair.settle().expect("both keep to the protocol");
@@ -66,7 +76,8 @@ fn seeds() -> Vec<Vec<u8>> {
     // The follower's last report is of a batch that a fresh pair's leader has not sent.
     seeds.truncate(2);
     seeds.extend(crate::shard::rare_frames().map(|(side, frame)| input(side, &frame.concat())));
-    seeds
+    let wounded = |seed: &Vec<u8>| [&[seed[0] | WOUNDED], &seed[1..]].concat();
+    seeds.iter().flat_map(|seed| [seed.clone(), wounded(seed)]).collect()
 }
 
 fn input(side: u8, frame: &[u8]) -> Vec<u8> {
@@ -78,17 +89,42 @@ fn peer(broker: i32) -> Peer {
 }
 
 impl Pair {
-    fn new() -> Self {
-        let pool = LocalPool::new();
-        let ends = [0, 1].map(|broker| End::new(broker, &pool));
-        let mut pair = Self { pool, ends, inputs: Vec::new() };
+    /// A `wounded` end has lost its first batch, and is about to ask for it.
+    fn new(wounded: Option<usize>) -> Self {
+        let (pool, now) = (LocalPool::new(), Rc::default());
+        // A batch that is still in the cache would be repaired from there.
+        let cache_bytes = |side| if wounded == Some(side) { 0 } else { 100_000 };
+        let ends = [0, 1].map(|side| End::new(side as i32, cache_bytes(side), &pool, &now));
+        let mut pair = Self { pool, now, ends, inputs: Vec::new() };
         (0..2).for_each(|_| pair.append());
         pair.settle().expect("both keep to the protocol");
+        if let Some(End { core, disk, .. }) = wounded.map(|side| &pair.ends[side]) {
+            let segment = disk.names().into_iter().find(|name| name.ends_with(".log"));
+            disk.edit(&segment.expect("it has no cache"), |bytes| bytes[100] ^= 1);
+            core.tick();
+            pair.pool.run_until_stalled();
+            assert_eq!(core.counters().damage_found, 1);
+        }
         pair
     }
 
     fn append(&self) {
-        _ = self.ends[0].core.append(partition(0), records(2, 4, 1, None), Acks::All);
+        let mut builder = Builder::default();
+        builder.push(1, Some(b"kept"), Some(b"value"));
+        builder.push(1, Some(b"gone"), None);
+        _ = self.ends[0].core.append(partition(0), builder.finish(None), Acks::All);
+    }
+
+    /// One more batch, and then the timers. The link carries nothing once an end has refused a frame.
+    fn go_on(&mut self, mut is_linked: bool) {
+        self.append();
+        is_linked = is_linked && self.settle().is_ok();
+        for _ in 0..TICKS {
+            self.now.set(self.now.get() + TICK);
+            self.ends.iter().for_each(|end| end.core.tick());
+            is_linked = is_linked && self.settle().is_ok();
+            self.pool.run_until_stalled();
+        }
     }
 
     /// Runs disks and links until nothing moves, or for long enough.
@@ -97,8 +133,13 @@ impl Pair {
             let sent = self.inputs.len();
             for from in 0..2 {
                 self.pool.run_until_stalled();
-                self.ends[from].inbound.maintain().now_or_never();
-                if let Some(chunks) = self.ends[from].outbound.next_frame().now_or_never() {
+                let End { inbound, outbound, .. } = &mut self.ends[from];
+                // Taking a frame is what finds that the follower needs a read from disk.
+                let chunks = outbound.next_frame().now_or_never().or_else(|| {
+                    inbound.maintain().now_or_never();
+                    outbound.next_frame().now_or_never()
+                });
+                if let Some(chunks) = chunks {
                     let frame = Bytes::from(chunks.concat());
                     self.inputs.push(input(1 - from as u8, &frame));
                     self.ends[1 - from].inbound.receive(frame.slice(4..))?;
@@ -113,21 +154,22 @@ impl Pair {
 }
 
 impl End {
-    fn new(broker: i32, pool: &LocalPool) -> Self {
+    fn new(broker: i32, cache_bytes: usize, pool: &LocalPool, now: &Rc<Cell<Duration>>) -> Self {
         let disk = MemoryDisk::default();
         let mut recovery = block_on(recover(&disk, 1, JOURNAL_BYTES, 1)).expect("it is empty");
         let rarely = Duration::from_secs(60);
         let settings = Settings {
             broker: BrokerId(broker),
-            cache_bytes: 100_000,
+            cache_bytes,
             replica_lag_max: rarely,
             retention_check_interval: rarely,
-            scrub_interval: rarely,
+            scrub_interval: TICK,
             cleaner_enabled: true,
-            cleaner_backoff: rarely,
+            cleaner_backoff: TICK,
             producer_id_expiration: rarely,
         };
-        let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 0 };
+        let now = now.clone();
+        let clock = move || Moment { monotonic: now.get(), unix_ms: now.get().as_millis() as i64 };
         let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
         let brokers = vec![BrokerId(0), BrokerId(1)];
         let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
@@ -139,9 +181,16 @@ impl End {
             leader_epoch: LeaderEpoch(1),
             partition_epoch: PartitionEpoch(1),
         };
+        let eager = Compaction {
+            min_dirty_ratio: 0.0,
+            min_lag_ms: 0,
+            max_lag_ms: 1,
+            delete_retention_ms: 0,
+        };
+        let config = LogConfig { compaction: Some(eager), ..config(50_000) };
         core.update(Update {
             members: BTreeMap::from_iter(brokers.into_iter().map(|id| (id, member))),
-            assigned: vec![(partition(0), state, config(50_000))],
+            assigned: vec![(partition(0), state, config)],
             ..Update::default()
         });
         let running = core.clone();
@@ -150,5 +199,37 @@ impl End {
         let (inbound, outbound) =
             if broker == 0 { core.lead(peer(1)) } else { core.follow(peer(0)) };
         Self { core, disk, inbound, outbound }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The counters of the end that gets an input.
+    fn counters_after(input: &[u8], is_linked: bool) -> Counters {
+        let (side, is_wounded, frame) = parse(input).unwrap();
+        let mut pair = Pair::new(is_wounded.then_some(side));
+        pair.ends[side].inbound.receive(frame).unwrap();
+        pair.go_on(is_linked);
+        pair.ends[side].core.counters()
+    }
+
+    #[test]
+    fn on_each_side_the_seeds_reach_a_pass_that_purges_and_a_patch_of_their_own() {
+        for side in 0..2 {
+            let seeds = Vec::from_iter(seeds().into_iter().filter(|seed| seed[0] % 2 == side));
+            assert!(seeds.iter().any(|seed| counters_after(seed, true).cleanings > 1));
+            assert!(seeds.iter().any(|seed| counters_after(seed, false).repairs > 0));
+        }
+    }
+
+    #[test]
+    fn a_changed_body_gets_past_the_crc_of_its_batch() {
+        for mut seed in seeds() {
+            let messages_end = 5 + u32::from_be_bytes(*seed[1..].first_chunk().unwrap()) as usize;
+            seed[messages_end..].reverse();
+            assert!(run(&seed));
+        }
     }
 }

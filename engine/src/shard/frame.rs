@@ -134,7 +134,7 @@ pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
 }
 
 /// A frame for a follower that holds four records in its first pull: all four are committed.
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn bounds_frame(log_start: Offset, goal: Horizons) -> Vec<Bytes> {
     let partition = crate::testing::partition(0);
     let message = ToFollower::Batches {
@@ -154,7 +154,8 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     use crate::testing::{batch, partition};
     let pull = PullId { partition: partition(0), leader_epoch: LeaderEpoch(1), serial: 2 };
     let kept = Kept { durable_end: Offset(4), cleaned: Offset(0), deleted: Offset(0) };
-    let Batch { header, body } = batch(2, 4, 1);
+    let Batch { mut header, body } = batch(2, 4, 1);
+    header.leader_epoch = pull.leader_epoch.0.into();
     let repairs = || {
         [Repair::Wanted(pull, Offset(0)..Offset(2)), Repair::Offered(pull, Offset(0), vec![header])]
     };
@@ -167,7 +168,38 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     let to_follower = verdicts.into_iter().chain(repairs().map(ToFollower::Repair));
     let mut frames = Vec::from_iter(to_leader.map(|one| (0, encode(&[one], vec![body.clone()]))));
     frames.extend(to_follower.map(|one| (1, encode(&[one], vec![body.clone()]))));
+    frames.push((1, bounds_frame(Offset(2), Horizons { cleaned: Offset(4), purged: Offset(2) })));
     frames.into_iter()
+}
+
+/// The same frame for a leader (0) or a follower (1), with a good CRC on each batch. Neither has
+/// its size.
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn mend_batches(side: usize, frame: Bytes) -> Bytes {
+    fn mend<M: Serialize + DeserializeOwned>(
+        frame: Bytes,
+        headers: impl Fn(&mut M) -> &mut [Header],
+    ) -> Bytes {
+        let Ok((mut messages, bodies)) = decode(frame.clone()) else { return frame };
+        let mut rest = &bodies[..];
+        for header in messages.iter_mut().flat_map(headers) {
+            let length = header.batch_bytes().expect("checked in decoding") - Header::BYTES;
+            let Some(body) = rest.split_off(..length) else { break };
+            header.crc = header.checksum(body).into();
+        }
+        Bytes::from(encode(&messages, vec![bodies]).concat()).slice(4..)
+    }
+    match side {
+        0 => mend(frame, |message| match message {
+            ToLeader::Repair(Repair::Offered(.., headers)) => headers,
+            _ => &mut [],
+        }),
+        _ => mend(frame, |message| match message {
+            ToFollower::Batches { headers, .. }
+            | ToFollower::Repair(Repair::Offered(.., headers)) => headers,
+            _ => &mut [],
+        }),
+    }
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub use self::frame::ProtocolError;
 #[cfg(test)]
 pub(crate) use self::frame::bounds_frame;
 #[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use self::frame::rare_frames;
+pub(crate) use self::frame::{mend_batches, rare_frames};
 use self::leading::Downstream;
 pub(crate) use self::leading::{Backlog, Loaded};
 use self::refused::Refused;

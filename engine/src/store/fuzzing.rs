@@ -22,6 +22,8 @@ pub const INDEXES: Target = Target { name: "indexes", run: indexes, seeds: index
 
 const JOURNAL_BYTES: u64 = 16 << 10;
 const SALT: u64 = 2;
+/// A sound group can append gigabytes, which a disk in memory has no room for. It has for these.
+const APPENDED_BYTES_MAX: usize = 32 << 20;
 
 fn first_segment() -> SegmentFile {
     SegmentFile { partition: partition(0), id: SegmentId(0) }
@@ -90,11 +92,25 @@ fn journal(input: &[u8]) -> bool {
     disk.edit("journals/1-0.journal", |file| {
         file[BLOCK as usize..][..group.len()].copy_from_slice(&group)
     });
-    let Ok(mut recovery) = block_on(recover(&disk, 1, JOURNAL_BYTES, SALT + 1)) else {
-        return false;
+    let mut recovery = match block_on(recover(&disk, 1, JOURNAL_BYTES, SALT + 1)) {
+        Ok(recovery) => recovery,
+        Err(_) if appended_bytes(records) > APPENDED_BYTES_MAX => return false,
+        Err(error) => panic!("the disk has no fault, but: {error}"),
     };
     read_each(&Store::new(recovery.shards.remove(0), 0), &disk);
     recovery.damage().is_none()
+}
+
+/// The size of a group's batches, by their headers.
+fn appended_bytes(mut records: &[u8]) -> usize {
+    let mut bytes = 0;
+    while let Ok((record, rest)) = postcard::take_from_bytes(records) {
+        if let Record::Change(_, Change::Append { header, .. }) = record {
+            bytes += header.batch_bytes().expect("checked in decoding");
+        }
+        records = rest;
+    }
+    bytes
 }
 
 fn journal_seeds() -> Vec<Vec<u8>> {
