@@ -7,6 +7,7 @@ use crate::client::ClientError;
 
 /// Why a benchmark or a local cluster did not finish.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// A signal ended it, and it cleaned up.
     #[error("interrupted")]

@@ -78,6 +78,7 @@ pub struct IsrProposal {
 
 /// The controller's answer to an [`IsrProposal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum IsrOutcome {
     /// The partition has moved past the proposal's epochs, by this proposal or by another change.
     /// The leader stays pending until metadata tells it which.

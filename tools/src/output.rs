@@ -82,7 +82,7 @@ impl From<stave_bench::Error> for Failure {
         let exit_code = match error {
             // As a shell reports a command that the signal killed.
             stave_bench::Error::Interrupted { signal } => 128 + signal as u8,
-            stave_bench::Error::Failed { .. } => 1,
+            _ => 1,
         };
         Self { exit_code, ..Self::new(&error, error.fix()) }
     }

@@ -31,6 +31,7 @@ const CHUNKS_IN_FLIGHT_MAX: usize = 256;
 
 /// What happens to the bytes that one broker sends to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Link {
     /// They pass.
     #[default]

@@ -17,6 +17,7 @@ const LOAD_MIN: Duration = Duration::from_secs(2);
 /// A fault. "The leader" and "a follower" are those of partition 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Fault {
     /// The leader gets SIGKILL, and starts again later.
     KillLeader,

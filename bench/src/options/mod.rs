@@ -27,6 +27,7 @@ const LOAD_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The cluster to measure.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Target {
     /// Brokers that are started for the run and removed after it.
     Local(ClusterOptions),

@@ -122,6 +122,7 @@ impl Tuning {
 /// Kafka's codecs, numbered as in a batch's attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Compression {
     /// Plain records.
     None = 0,

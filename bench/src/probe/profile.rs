@@ -31,6 +31,7 @@ pub struct Profile {
 /// What a row measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Test {
     /// `O_DSYNC` over written blocks, which is how the journal commits.
     Overwrite,
@@ -54,6 +55,7 @@ pub enum Test {
 
 /// A test with its parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Trial {
     /// What is done.
     pub test: Test,

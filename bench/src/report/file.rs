@@ -20,6 +20,7 @@ const READ_MAX_BYTES: u64 = 1 << 30;
 
 /// What a [`ReportFile`] holds.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Format {
     /// All the results, for programs and for [`Report::read`].
     Json,

@@ -22,6 +22,7 @@ pub struct Sample {
 
 /// How far one replica's log reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ReplicaSample {
     /// Where it is.
     pub broker: BrokerId,

@@ -125,6 +125,7 @@ pub enum Timestamps {
 
 /// What is wrong with a batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum BatchError {
     /// CORRUPT_MESSAGE.
     #[error("the batch is corrupt: {0}")]

@@ -13,6 +13,7 @@ const SEARCH_BYTES: usize = 256 << 10;
 
 /// The answer to a fetch.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Fetched {
     /// As they were when the read began.
     pub bounds: Bounds,
@@ -46,6 +47,7 @@ impl Bounds {
 
 /// What ListOffsets can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OffsetQuery {
     /// The log's start.
     Earliest,
@@ -59,6 +61,7 @@ pub enum OffsetQuery {
 
 /// The answer to an [`OffsetQuery`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Found {
     /// The offset.
     pub offset: Offset,

@@ -15,6 +15,7 @@ const BURST: Duration = Duration::from_millis(250);
 
 /// One core's share of a broker's limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Throttle {
     /// For all of `copies` together.
     pub bytes_per_second: u64,

@@ -58,6 +58,7 @@ pub struct CriticalPath {
 
 /// A stage's part in a [`CriticalPath`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Step {
     /// The stage.
     pub stage: Stage,
@@ -67,6 +68,7 @@ pub struct Step {
 
 /// A replica that was the last to flush.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct LastReplica {
     /// Its broker.
     pub broker: BrokerId,

@@ -19,6 +19,7 @@ use crate::{LeaderEpoch, Offset, PartitionId, ShardId};
 
 /// Why a data directory cannot be opened.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum RecoveryError {
     /// The disk refused.
     #[error(transparent)]

@@ -30,6 +30,7 @@ pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {
             (ApiKey::Produce, ..=3) | (ApiKey::Fetch, ..=5) => Code::NotLeaderOrFollower,
             _ => Code::KafkaStorageError,
         },
+        _ => Code::UnknownServerError,
     }
 }
 

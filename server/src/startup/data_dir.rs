@@ -204,6 +204,7 @@ pub(crate) fn cannot_recover(error: RecoveryError) -> StartError {
         RecoveryError::NoLayout => {
             "restore the file, or empty the whole of log.dirs so that the other replicas rebuild it"
         }
+        _ => "remove that cause, then try again",
     };
     StartError::new(format!("cannot open the logs: {error}"), fix)
 }

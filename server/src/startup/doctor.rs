@@ -25,6 +25,7 @@ const SPACE_LOW_BYTES: u64 = 1 << 30;
 
 /// One finding of [`doctor`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Check {
     /// What was checked, such as `io_uring`. A name may repeat.
     pub name: &'static str,
