@@ -35,6 +35,8 @@ struct State {
     /// The last two writes that began on each file.
     recent: BTreeMap<String, [Range<usize>; 2]>,
     full: bool,
+    /// A byte that every read fails on.
+    unreadable: Option<(String, u64)>,
 }
 
 struct Write {
@@ -107,6 +109,11 @@ impl MemoryDisk {
     /// Sets what [`Disk::is_full`] says. Writes go on, as they would from the reserve.
     pub fn set_full(&self, full: bool) {
         self.state.borrow_mut().full = full;
+    }
+
+    #[cfg(test)]
+    pub(crate) fn lose_sector(&self, name: &str, position: u64) {
+        self.state.borrow_mut().unreadable = Some((name.to_owned(), position));
     }
 
     /// Every file's name.
@@ -184,6 +191,12 @@ impl Disk for MemoryDisk {
         // A real disk allocates the whole buffer, however little the file has.
         assert!(length as u64 <= FILE_BYTES_MAX, "a read of {length} bytes");
         let contents = self.existing("read", name).await?;
+        if let Some((file, lost)) = &self.state.borrow().unreadable
+            && file == name
+            && (position..position + length as u64).contains(lost)
+        {
+            return Err(error("read", name, libc::EIO));
+        }
         let contents = contents.borrow();
         let rest = contents.get(position as usize..).unwrap_or_default();
         Ok(rest[..length.min(rest.len())].to_vec())

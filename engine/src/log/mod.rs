@@ -2,8 +2,9 @@
 //!
 //! A [`Log`] changes only by a [`Change`]. The journal stores those, so appending and recovering
 //! run the same code. Always `start <= high_watermark <= end`, and the segments cover that range
-//! without a gap. The start is where a batch starts, so that a replica can be copied from there.
-//! Clients may see less: a deletion hides the records before any offset up to HW.
+//! without a gap. The start is where a batch starts, so that a replica can be copied from there;
+//! a follower takes its leader's word for that. Clients may see less: a deletion hides the records
+//! before any offset up to HW.
 
 mod admission;
 mod cleaning;

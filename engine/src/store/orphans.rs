@@ -9,11 +9,13 @@ use std::ops::Range;
 use super::recovery::Listing;
 use super::segment_file::{self, PADDING, SegmentFile};
 use crate::PartitionId;
-use crate::disk::{Disk, DiskError, block_end, block_start};
+use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
 use crate::log::Log;
 
 /// In the name of each copy, which unlike every other file starts with no envelope.
 pub(super) const TAIL: &str = ".tail-";
+pub(super) const ADVICE: &str =
+    "it may be the only copy of acknowledged records, so keep it unless another replica had them";
 const PIECE_BYTES: usize = 256 << 10;
 
 /// Durably copies what the files of `logs` have after their ends, from the start of that block.
@@ -35,7 +37,8 @@ pub(super) async fn keep_tails(
                 continue;
             }
             tracing::warn!(
-                "copying the end of {name} to {orphan}: remove that once the replicas are in sync"
+                "copying the last {} bytes of {name} to {orphan}: {ADVICE}",
+                end - start
             );
             copy(disk, &name, start..end, &draft).await?;
             disk.rename(&draft, &orphan).await?;
@@ -65,11 +68,21 @@ async fn copy(disk: &impl Disk, from: &str, range: Range<u64>, to: &str) -> Resu
     Ok(())
 }
 
-/// The first piece of a range. One that is lost reads as empty, so that it costs no other.
+/// The first piece of a range. A block that is lost reads as zeroes, so that it costs no other.
 async fn read_piece(disk: &impl Disk, name: &str, range: Range<u64>) -> Result<Vec<u8>, DiskError> {
-    let length = PIECE_BYTES.min((range.end - range.start) as usize);
-    match disk.read(name, range.start, length).await {
-        Err(error) if error.is_loss() => Ok(Vec::new()),
-        bytes => bytes,
+    let end = range.end.min(range.start + PIECE_BYTES as u64);
+    match disk.read(name, range.start, (end - range.start) as usize).await {
+        Err(error) if error.is_loss() => tracing::warn!("{error}: keeping the blocks around it"),
+        bytes => return bytes,
     }
+    let mut bytes = Vec::new();
+    for block in (block_start(range.start)..end).step_by(BLOCK as usize) {
+        let start = block.max(range.start);
+        let length = (end.min(block + BLOCK) - start) as usize;
+        bytes.extend(match disk.read(name, start, length).await {
+            Err(error) if error.is_loss() => vec![0; length],
+            part => part?,
+        });
+    }
+    Ok(bytes)
 }

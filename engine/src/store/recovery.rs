@@ -239,9 +239,7 @@ async fn tidy(
     for name in files.keys() {
         let holds_records = name.ends_with(".log") || name.ends_with(".journal");
         if damaged && holds_records {
-            tracing::warn!(
-                "setting {name} aside as .orphan: remove it once the replicas are in sync"
-            );
+            tracing::warn!("setting {name} aside as .orphan: {}", orphans::ADVICE);
             disk.rename(name, &format!("{name}.orphan")).await?;
         } else if holds_records
             || [".index", ".manifest", ".draft"].iter().any(|e| name.ends_with(e))

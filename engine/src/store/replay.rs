@@ -24,7 +24,7 @@ impl Replayer {
 
     /// Applies a group. `None` if it is malformed in spite of its checksum.
     pub(super) fn apply(&mut self, mut records: &[u8], mut data: &[u8]) -> Option<()> {
-        // Where the group's batches end in each segment. It carries no other bytes.
+        // Where the group's batches end in each segment. It carries nothing past that.
         let mut appended = BTreeMap::new();
         while !records.is_empty() {
             let record;

@@ -145,6 +145,16 @@ fn a_second_loss_at_the_same_place_leaves_the_first_orphan_alone() {
 }
 
 #[test]
+fn a_lost_sector_costs_an_orphan_only_its_own_block() {
+    let ((mut rig, segment), block) = (with_bulk_after_a_damaged_group(), BLOCK as usize);
+    let mut tail = rig.disk.edit(&segment, |bytes| bytes[block..].to_vec());
+    tail[2 * block..3 * block].fill(0);
+    rig.disk.lose_sector(&segment, 3 * BLOCK + 512);
+    rig.restart();
+    assert!(orphans(&rig.disk) == [tail]);
+}
+
+#[test]
 fn space_that_was_only_allocated_is_not_set_aside() {
     let (mut rig, segment) = with_bulk_after_a_damaged_group();
     rig.disk.edit(&segment, |bytes| bytes.fill(0));

@@ -59,6 +59,15 @@ fn carried_bytes_that_no_append_of_their_group_accounts_for_are_damage() {
     let (rig, segment) = one_batch();
     let file = SegmentFile { partition: partition(0), id: segment.id };
     assert!(is_damage(&rig, &[Record::Carried(file, 100..101)], &[0]));
+
+    let (mut next, position) = (batch(1, 10, 0), block_end(segment.bytes));
+    next.header.base_offset = 1.into();
+    let is_damage_with = |bytes: usize| {
+        let append = Change::Append { header: next.header, position, now_ms: 0, marker: None };
+        let carried = Record::Carried(file, position..position + bytes as u64);
+        is_damage(&rig, &[Record::Change(file.partition, append), carried], &vec![0; bytes])
+    };
+    assert_eq!([next.size(), next.size() + 1].map(is_damage_with), [false, true]);
 }
 
 #[test]
