@@ -23,7 +23,9 @@ pub(super) fn authorizer(settings: &Settings<'_>) -> Result<Option<Authorizer>, 
     // A certificate's subject has commas in it.
     let users = settings.optional::<String>(SUPER_USERS).unwrap_or_default();
     let users = users.split(';').map(str::trim).filter(|user| !user.is_empty());
-    let is_one_name = |name: &str| !name.contains("User:") && !name.contains(" #");
+    // An empty name, as an unset variable leaves it, would fit every certificate without a subject.
+    let is_one_name =
+        |name: &str| !name.is_empty() && !name.contains("User:") && !name.contains(" #");
     if !users.clone().all(|user| user.strip_prefix("User:").is_some_and(is_one_name)) {
         let why = "it is not a list of principals with semicolons between them";
         return Err(settings.refuse(SUPER_USERS, why, "write it as User:alice;User:bob"));

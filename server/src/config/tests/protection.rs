@@ -105,7 +105,8 @@ fn super_users_that_would_match_nobody_stop_the_start() {
     let authorizer = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer".to_owned();
     let load = |users| Config::load(None, &[authorizer.clone(), format!("super.users={users}")]);
     assert!(load("User:a ; User:CN=b c,O=d;").is_ok());
-    for users in ["a", "user:a", "\"User:a\"", "User:a,User:b", "User:a, User:b", "User:a # me"] {
+    let joined = ["User:a,User:b", "User:a, User:b", "User:a # me"];
+    for users in ["a", "user:a", "\"User:a\"", "User:a;User:"].into_iter().chain(joined) {
         assert!(load(users).unwrap_err().to_string().contains("semicolons"), "{users}");
     }
 }
