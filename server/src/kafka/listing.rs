@@ -5,13 +5,13 @@
 //! not wait behind clients that do not read.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{ApiKey, OffsetFetchRequest};
 
-use super::Session;
+use super::Fault;
 use super::call::{Call, Work};
-use super::connection::Answer;
+use super::connection::{Answer, READ_BYTES_MIN, UNREAD_PATIENCE};
 use super::wire::Response;
 use crate::limits::Commons;
 use crate::net::{self, FREE_BYTES};
@@ -56,7 +56,7 @@ pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
                 break bytes;
             }
             drop(response);
-            until_caught_up(&session).await;
+            until_caught_up(|| session.bytes_behind()).await?;
         };
         let charge = commons.responses.admit(bytes).await;
         let mut response = build(&commons, call, key, work).await?;
@@ -68,11 +68,20 @@ pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
 }
 
 /// A client that is behind stays out of the queue for memory. The kernel gives no sign when that ends.
-async fn until_caught_up(session: &Session) {
-    let mut pause = FIRST_LOOK;
-    while session.is_behind() {
+async fn until_caught_up(mut bytes_behind: impl FnMut() -> usize) -> Result<(), Fault> {
+    let (mut pause, mut marked_at, mut marked_bytes) = (FIRST_LOOK, Instant::now(), bytes_behind());
+    loop {
         net::sleep(pause).await;
-        pause = net::PATIENCE.min(2 * pause);
+        pause = (UNREAD_PATIENCE / 2).min(2 * pause);
+        match bytes_behind() {
+            0 => return Ok(()),
+            // It grows only if the client has made room for more.
+            bytes if bytes > marked_bytes || bytes + READ_BYTES_MIN <= marked_bytes => {
+                (marked_at, marked_bytes) = (Instant::now(), bytes);
+            }
+            _ if marked_at.elapsed() >= UNREAD_PATIENCE => return Err(Fault::NotReading),
+            _ => {}
+        }
     }
 }
 
@@ -97,4 +106,20 @@ fn build(commons: &Arc<Commons>, call: Call, key: i16, work: fn(Call) -> Work) -
             Work::AtOnce(start) => start.await?.await,
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_is_behind_is_waited_for_only_while_it_reads() {
+        // Eleven looks take longer than its patience.
+        let reading = |bytes_each: usize| {
+            let mut left = (1..=11).rev().map(move |looks| looks * bytes_each);
+            until_caught_up(move || left.next().unwrap_or(0))
+        };
+        let ends = net::block_on(async { futures::join!(reading(READ_BYTES_MIN), reading(100)) });
+        assert!(matches!(ends, (Ok(()), Err(Fault::NotReading))));
+    }
 }

@@ -87,7 +87,11 @@ impl Session {
     /// Whether the client has yet to take earlier responses, while memory for them is short. It then gets
     /// no large one, which it would only hold.
     fn is_behind(&self) -> bool {
-        self.shard.responses.is_spent() && !self.backlog.is_empty()
+        self.bytes_behind() > 0
+    }
+
+    fn bytes_behind(&self) -> usize {
+        if self.shard.responses.is_spent() { self.backlog.bytes() } else { 0 }
     }
 }
 

@@ -165,12 +165,14 @@ fn a_backlog_is_what_the_peer_has_no_room_for_and_keeps_no_socket_open() {
         let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let (_, mut writer) = adopt(listener.accept().unwrap().0).unwrap();
         let backlog = writer.backlog();
-        assert!(backlog.is_empty());
+        assert_eq!(backlog.bytes(), 0);
         writer.push(vec![0; 64 << 20].into());
         assert!(timeout(Duration::ZERO, writer.flush()).await.is_none());
-        assert!(!backlog.is_empty());
+        assert!(backlog.bytes() > 0);
         drop(writer);
-        assert!(backlog.is_empty() && std::io::copy(&mut peer, &mut std::io::sink()).unwrap() > 0);
+        assert!(
+            backlog.bytes() == 0 && std::io::copy(&mut peer, &mut std::io::sink()).unwrap() > 0
+        );
     });
 }
 

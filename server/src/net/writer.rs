@@ -34,10 +34,9 @@ pub(crate) struct FrameWriter {
 pub(crate) struct Backlog(Weak<RefCell<Stream>>);
 
 impl Backlog {
-    /// Whether all that was flushed is on its way. If not, the peer or the network is not keeping up.
-    pub(crate) fn is_empty(&self) -> bool {
-        let unsent_bytes = self.0.upgrade().and_then(|socket| socket.borrow().unsent_bytes().ok());
-        unsent_bytes.is_none_or(|bytes| bytes == 0)
+    /// What was flushed and is not yet on its way, because the peer or the network is not keeping up.
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.upgrade().and_then(|socket| socket.borrow().unsent_bytes().ok()).unwrap_or(0)
     }
 }
 

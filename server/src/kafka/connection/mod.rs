@@ -32,6 +32,10 @@ pub(super) const MAX_IN_FLIGHT_REQUESTS: usize = 1024;
 pub(super) const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
 /// Answering pauses while the client leaves this much unread.
 pub(super) const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// While others wait for the memory of its responses, a client has this long
+pub(super) const UNREAD_PATIENCE: Duration = net::PATIENCE;
+/// to read them all, or this much.
+pub(super) const READ_BYTES_MIN: usize = 64 << 10;
 /// The idle limit once the client has stopped sending, when it has most likely gone.
 const HUNG_UP_IDLE: Duration = Duration::from_secs(30);
 

@@ -10,19 +10,18 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
-use super::{Answer, Limits, MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
+use super::{
+    Answer, Limits, MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES, READ_BYTES_MIN,
+    UNREAD_PATIENCE,
+};
 use crate::kafka::Fault;
 use crate::kafka::wire::WhenSent;
 use crate::memory::Charge;
 use crate::net::{self, FrameWriter, Sleep};
 
-/// While others wait for the memory of its responses, a client has this long
-pub(super) const UNREAD_PATIENCE: Duration = net::PATIENCE;
-/// to read them all, or this much.
-const READ_BYTES_MIN: usize = 64 << 10;
 /// How long requests may wait for their turn, while others wait for their memory. It outlasts a long
 /// poll, which then ends early, and a coordinator's wait for replication.
-const TURN_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const TURN_PATIENCE: Duration = Duration::from_secs(10);
 /// Roughly what an answer takes up while it waits behind another.
 const QUEUED_ANSWER_BYTES: usize = 1 << 10;
 const IDLE_QUEUE_REQUESTS: usize = 16;

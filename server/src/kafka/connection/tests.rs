@@ -7,7 +7,6 @@ use bytes::Buf;
 use futures::channel::oneshot;
 use futures::future::{pending, ready, select};
 
-use super::outbox::UNREAD_PATIENCE;
 use super::*;
 use crate::metadata::Address;
 use crate::security::tls::tests::Site;
@@ -242,8 +241,10 @@ fn what_is_read_ahead_of_a_wait_costs_the_connection_when_memory_is_spent_twice(
             crowd.extend([1 << 19; 4].map(|bytes| requests.charge(bytes)));
             Ok(pending().boxed_local())
         };
-        let end = serve(reader, writer, limits, &hung_up, || false, start).await;
-        assert!(matches!(end, Err(Fault::HeldUp)));
+        let connection = serve(reader, writer, limits, &hung_up, || false, start);
+        // It has no time for its turn to come.
+        let end = net::timeout(outbox::TURN_PATIENCE - net::PATIENCE, connection).await;
+        assert!(matches!(end, Some(Err(Fault::HeldUp))));
         assert_eq!(crowd.len(), 4);
     });
 }
