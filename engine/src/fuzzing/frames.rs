@@ -25,8 +25,8 @@ pub const PEER_FRAMES: Target = Target { name: "peer_frames", run, seeds };
 const JOURNAL_BYTES: u64 = 32 << 10;
 const WOUNDED: u8 = 2;
 const TICK: Duration = Duration::from_secs(1);
-/// Enough for a pass that cleans, its report, and a pass that purges.
-const TICKS: usize = 3;
+/// Enough for a pass that cleans on each end, the follower's report, and a pass that purges on each.
+const TICKS: usize = 5;
 
 struct End {
     core: Rc<Core<MemoryDisk>>,
