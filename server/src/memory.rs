@@ -82,7 +82,7 @@ pub(crate) enum Claim {
     Taken,
     /// After waiting for room.
     Admitted,
-    /// The same, for bytes that may never come.
+    /// The same, for bytes that a peer may never send, or never read.
     Promised,
 }
 
@@ -114,7 +114,7 @@ impl Pool {
         self.0.used_bytes.load(Ordering::Acquire) / 2 >= self.0.limit_bytes
     }
 
-    /// Whether less than half holds bytes that waited for room and are really here.
+    /// Whether less than half holds bytes that waited for room and depend on no doubtful peer.
     pub(crate) fn is_mostly_promised(&self) -> bool {
         self.0.admitted_bytes.load(Ordering::Acquire) < self.0.limit_bytes / 2
     }
@@ -133,12 +133,12 @@ impl Pool {
     }
 
     /// Waits for room. Waiters are served in order.
-    pub(crate) async fn admit(&self, bytes: usize) -> Charge {
+    pub(crate) async fn admit(&self, claim: Claim, bytes: usize) -> Charge {
         let _first = self.0.queue.lock().await;
         while !self.has_room() {
             self.0.room.notified().await;
         }
-        self.claim(Claim::Admitted, bytes)
+        self.claim(claim, bytes)
     }
 
     /// Counts bytes that are already held, whether or not there is room.
@@ -239,7 +239,8 @@ mod tests {
         let giant = pool.claim(Claim::Admitted, 1000);
         assert!(!pool.is_spent());
         let _other = pool.claim(Claim::Admitted, 50);
-        let mut waiters = [pin!(pool.admit(1)), pin!(pool.admit(1))];
+        let mut waiters =
+            [pin!(pool.admit(Claim::Admitted, 1)), pin!(pool.admit(Claim::Admitted, 1))];
         assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
         drop(giant);
         assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_some()));
@@ -249,8 +250,9 @@ mod tests {
     fn half_of_a_pool_is_open_to_waiters_whatever_others_have_taken() {
         let pool = Pool::new(100);
         let _crowd = [50; 6].map(|bytes| pool.charge(bytes));
-        let [mut first, _second] = [30; 2].map(|bytes| pool.admit(bytes).now_or_never().unwrap());
-        let mut third = pin!(pool.admit(30));
+        let [mut first, _second] =
+            [30; 2].map(|bytes| pool.admit(Claim::Admitted, bytes).now_or_never().unwrap());
+        let mut third = pin!(pool.admit(Claim::Admitted, 30));
         assert!(third.as_mut().now_or_never().is_none());
         first.change(Claim::Taken, 30);
         assert!(third.now_or_never().is_some());

@@ -171,7 +171,8 @@ impl<D: Disk> Core<D> {
                 Read::OnDisk(read) => {
                     let _turn =
                         self.readers[partition.index as usize % self.readers.len()].lock().await;
-                    read.run(&self.disk).await
+                    // Its state is large, and would be part of every long poll.
+                    Box::pin(read.run(&self.disk)).await
                 }
             };
             // Compaction may have removed the file, or forgotten which of its records are aborted.

@@ -5,18 +5,15 @@
 //! not wait behind clients that do not read.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{ApiKey, OffsetFetchRequest};
 
-use super::Fault;
 use super::call::{Call, Work};
-use super::connection::{Answer, READ_BYTES_MIN, UNREAD_PATIENCE};
+use super::connection::Answer;
+use super::standing::Standing;
 use super::wire::Response;
 use crate::limits::Commons;
-use crate::net::{self, FREE_BYTES};
-
-const FIRST_LOOK: Duration = Duration::from_millis(5);
+use crate::net::FREE_BYTES;
 
 /// To answer one of these twice does no harm.
 pub(super) fn is_listing(key: i16) -> bool {
@@ -45,44 +42,25 @@ pub(super) fn is_listing(key: i16) -> bool {
 pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
     Box::pin(async move {
         let (session, commons) = (call.session.clone(), call.session.shard.commons.clone());
-        let bytes = loop {
+        let charge = loop {
             let response = build(&commons, call.again(), key, work).await?;
-            let bytes = response.as_ref().map_or(0, Response::size);
-            let is_behind = session.is_behind();
-            if commons.responses.ration_bytes(is_behind).is_none_or(|ration| bytes <= ration) {
+            let (bytes, standing) =
+                (response.as_ref().map_or(0, Response::size), session.standing());
+            if standing.ration_bytes(&commons.responses).is_none_or(|ration| bytes <= ration) {
                 return Ok(response);
             }
-            if !is_behind {
-                break bytes;
-            }
             drop(response);
-            until_caught_up(|| session.bytes_behind()).await?;
+            match standing {
+                Standing::Behind => session.until_caught_up().await?,
+                _ => break standing.admit(&commons.responses, bytes).await,
+            }
         };
-        let charge = commons.responses.admit(bytes).await;
         let mut response = build(&commons, call, key, work).await?;
         if let Some(response) = &mut response {
             response.hold(vec![charge]);
         }
         Ok(response)
     })
-}
-
-/// A client that is behind stays out of the queue for memory. The kernel gives no sign when that ends.
-async fn until_caught_up(mut bytes_behind: impl FnMut() -> usize) -> Result<(), Fault> {
-    let (mut pause, mut marked_at, mut marked_bytes) = (FIRST_LOOK, Instant::now(), bytes_behind());
-    loop {
-        net::sleep(pause).await;
-        pause = (UNREAD_PATIENCE / 2).min(2 * pause);
-        match bytes_behind() {
-            0 => return Ok(()),
-            // It grows only if the client has made room for more.
-            bytes if bytes > marked_bytes || bytes + READ_BYTES_MIN <= marked_bytes => {
-                (marked_at, marked_bytes) = (Instant::now(), bytes);
-            }
-            _ if marked_at.elapsed() >= UNREAD_PATIENCE => return Err(Fault::NotReading),
-            _ => {}
-        }
-    }
 }
 
 /// Such an answer grows only with its request, and must not keep a place while it waits for replication.
@@ -106,20 +84,4 @@ fn build(commons: &Arc<Commons>, call: Call, key: i16, work: fn(Call) -> Work) -
             Work::AtOnce(start) => start.await?.await,
         }
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_client_that_is_behind_is_waited_for_only_while_it_reads() {
-        // Eleven looks take longer than its patience.
-        let reading = |bytes_each: usize| {
-            let mut left = (1..=11).rev().map(move |looks| looks * bytes_each);
-            until_caught_up(move || left.next().unwrap_or(0))
-        };
-        let ends = net::block_on(async { futures::join!(reading(READ_BYTES_MIN), reading(100)) });
-        assert!(matches!(ends, (Ok(()), Err(Fault::NotReading))));
-    }
 }

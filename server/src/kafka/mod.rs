@@ -13,6 +13,7 @@ mod early;
 mod gate;
 mod listing;
 mod partitions;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -82,16 +83,6 @@ impl Session {
         if self.is_authenticated() {
             std::future::pending().await
         }
-    }
-
-    /// Whether the client has yet to take earlier responses, while memory for them is short. It then gets
-    /// no large one, which it would only hold.
-    fn is_behind(&self) -> bool {
-        self.bytes_behind() > 0
-    }
-
-    fn bytes_behind(&self) -> usize {
-        if self.shard.responses.is_spent() { self.backlog.bytes() } else { 0 }
     }
 }
 
@@ -224,7 +215,8 @@ async fn serve(
     let Ok((mut reader, writer)) = net::adopt(socket) else { return };
     reader.charge_to(&shard.requests);
     let handshake_deadline = Instant::now() + shard.config.handshake_max;
-    let handshake = tls::handshake(&shard.config, &listener, &mut reader);
+    // Unboxed, its state would double what every connection takes for good.
+    let handshake = Box::pin(tls::handshake(&shard.config, &listener, &mut reader));
     let principal = match net::timeout(shard.config.handshake_max, handshake).await {
         Some(Ok(proved)) => proved.unwrap_or(principal),
         Some(Err(fault)) => return report(&client, fault),

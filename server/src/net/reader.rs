@@ -28,6 +28,8 @@ pub(crate) const FREE_BYTES: usize = 4 << 10;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 /// By then, one that waits must have this much in its socket, which even a small buffer can take.
 const WAITING_BYTES_MIN: usize = 16 << 10;
+/// A frame up to this size may gather whole in its socket. Clients keep to 1 MiB by default.
+const GATHER_BYTES_MAX: usize = 2 << 20;
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 /// A read that may bring new frames, while the pool is spent.
 const SHORT_READ_BYTES: usize = 256;
@@ -189,7 +191,8 @@ impl FrameReader {
         // A frame that waits counts for nothing, or such frames could fill the pool for good.
         self.charge.set(0);
         let pool = self.charge.pool().clone();
-        let (mut room, mut pause, mut waited) = (pin!(pool.admit(0)), FIRST_LOOK, Duration::ZERO);
+        let (mut room, mut pause, mut waited) =
+            (pin!(pool.admit(Claim::Admitted, 0)), FIRST_LOOK, Duration::ZERO);
         let mut stall: Option<Stall> = None;
         loop {
             let bytes = self.frames.body.len() + self.socket.borrow().undecrypted_bytes;
@@ -202,8 +205,14 @@ impl FrameReader {
             }
             let (missing, waiting) =
                 (self.frames.missing_bytes(), self.socket.borrow().waiting_bytes()?);
-            if waiting >= missing && pool.is_mostly_promised() {
-                return Ok(true);
+            if pool.is_mostly_promised() {
+                if waiting >= missing {
+                    return Ok(true);
+                }
+                if missing <= GATHER_BYTES_MAX {
+                    // A buffer is charged for its packets' overhead too.
+                    self.socket.borrow().make_room_for(2 * missing)?;
+                }
             }
             waited += pause;
             let is_starved = waiting < missing.min(WAITING_BYTES_MIN);

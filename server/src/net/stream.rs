@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use rustix::ioctl::{Getter, Opcode, ioctl};
-use rustix::net::SendFlags;
+use rustix::net::{RecvFlags, SendFlags};
 use rustls::pki_types::CertificateDer;
 
 use super::Socket;
@@ -71,6 +71,8 @@ pub(super) struct Stream {
     tls: Option<Box<rustls::Connection>>,
     /// Of the caller's bytes, those whose records the kernel does not have in full.
     pub(super) encrypted_bytes: usize,
+    /// Those that it has had.
+    pub(super) flushed_bytes: usize,
     record: Record,
     /// The unfinished record, and any whole ones since the last that had contents, which may be parts
     /// of a handshake's message.
@@ -94,6 +96,7 @@ impl Stream {
             tcp,
             tls,
             encrypted_bytes: 0,
+            flushed_bytes: 0,
             record: Record::default(),
             undecrypted_bytes: 0,
             has_ended: false,
@@ -149,6 +152,23 @@ impl Stream {
     /// What has arrived and is not yet in a frame. With TLS it may be a little too much.
     pub(super) fn waiting_bytes(&self) -> io::Result<usize> {
         Ok(rustix::io::ioctl_fionread(self.descriptor())? as usize + self.undecrypted_bytes)
+    }
+
+    /// Lets `bytes` gather unread, as far as `tcp_rmem` allows. `SO_RCVBUF` is capped far lower, and
+    /// would end autotuning. But the kernel grows a buffer to fit its low-water mark, and leaves it so.
+    pub(super) fn make_room_for(&self, bytes: usize) -> io::Result<()> {
+        for mark in [bytes as c_int, 1] {
+            let (socket, value) = (self.tcp.as_raw_fd(), (&raw const mark).cast());
+            // SAFETY: the socket is open, and the value is an integer of four bytes that outlives the call.
+            if unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) }
+                != 0
+            {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        // The sender hears of the new window at the next read, even one that takes nothing.
+        _ = rustix::net::recv(self.descriptor(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        Ok(())
     }
 
     /// What the kernel has been given, and has not been able to send.

@@ -159,6 +159,20 @@ fn small_frames_cannot_hold_back_a_large_one_however_much_they_take() {
 }
 
 #[test]
+fn a_frame_that_is_too_large_for_its_socket_gets_past_those_that_may_never_come() {
+    block_on(async {
+        let (mut reader, mut client) = reader_of(b"");
+        let sender = std::thread::spawn(move || client.write_all(&frame_of(1 << 20)));
+        let pool = Pool::new(100_000);
+        reader.charge_to(&pool);
+        let _stalled = [50_000; 2].map(|bytes| pool.claim(crate::memory::Claim::Promised, bytes));
+        let frame = timeout(Duration::from_secs(60), reader.next(1 << 20)).await;
+        assert_eq!(frame.expect("it is let in").unwrap().unwrap().len(), 1 << 20);
+        sender.join().unwrap().unwrap();
+    });
+}
+
+#[test]
 fn a_backlog_is_what_the_peer_has_no_room_for_and_keeps_no_socket_open() {
     block_on(async {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -38,6 +38,11 @@ impl Backlog {
     pub(crate) fn bytes(&self) -> usize {
         self.0.upgrade().and_then(|socket| socket.borrow().unsent_bytes().ok()).unwrap_or(0)
     }
+
+    /// All that the kernel has been given since the connection came to this core.
+    pub(crate) fn flushed_bytes(&self) -> usize {
+        self.0.upgrade().map_or(0, |socket| socket.borrow().flushed_bytes)
+    }
 }
 
 impl FrameWriter {
@@ -113,6 +118,7 @@ impl FrameWriter {
 
     fn advance(&mut self, mut sent: usize) {
         self.unsent_bytes -= sent;
+        self.socket.borrow_mut().flushed_bytes += sent;
         while let Some(chunk) = self.chunks.front_mut() {
             if sent < chunk.len() {
                 return chunk.advance(sent);

@@ -4,7 +4,7 @@ use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 
 use super::broker::Broker;
-use super::client::batch;
+use super::client::{Client, batch};
 use super::fetch::{fetch, values};
 use crate::kafka::wire::topic_name;
 use crate::memory::{Charge, Claim, Pool};
@@ -46,4 +46,16 @@ fn a_fetch_gets_only_its_ration_while_those_that_waited_hold_their_half() {
     assert_eq!((read(0), read(1)), (vec!["small".to_owned()], vec![]));
     drop(crowd);
     assert!(read(1) == [large]);
+}
+
+#[test]
+fn a_client_that_is_known_to_read_does_not_queue_behind_newcomers() {
+    let broker = Broker::start();
+    let (mut reader, large) = (broker.client(), "x".repeat(900_000));
+    let read =
+        |client: &mut Client| values(&client.call(12, &fetch("own", [(0, 0)]))).concat().len();
+    reader.write("own", 0, batch(large.as_bytes()));
+    assert_eq!(read(&mut reader), 1);
+    let _newcomers = spend(&broker.commons.responses, Claim::Promised);
+    assert_eq!((read(&mut broker.client()), read(&mut reader)), (0, 1));
 }

@@ -144,12 +144,12 @@ async fn gather(
 ) -> Result<(), Fault> {
     let shard = &call.session.shard;
     let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
-    let is_client_behind = call.session.is_behind();
+    let standing = call.session.standing();
     let bytes_each = progress.max_bytes() / cursors.len().max(1);
     let shares =
         shard.by_owner(cursors, |cursor| cursor.partition).into_iter().map(|(owner, cursors)| {
             let max_bytes = bytes_each * cursors.len();
-            Share { owner, version: call.version, is_client_behind, max_bytes, cursors }
+            Share { owner, version: call.version, standing, max_bytes, cursors }
         });
 
     // Nothing cuts the first read short: the answer needs every partition's bounds.

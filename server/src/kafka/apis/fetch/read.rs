@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use futures::future::pending;
+
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
@@ -13,6 +13,7 @@ use stave_engine::{Bounds, Isolation, LeaderEpoch, Offset, PartitionId, Refusal,
 
 use super::progress::{Reading, Readings};
 use crate::kafka::codes;
+use crate::kafka::standing::Standing;
 use crate::net;
 use crate::shard::Shard;
 
@@ -44,8 +45,7 @@ pub(super) struct Cursor {
 pub(super) struct Share {
     pub(super) owner: ShardId,
     pub(super) version: i16,
-    /// See `Session::is_behind`.
-    pub(super) is_client_behind: bool,
+    pub(super) standing: Standing,
     pub(super) max_bytes: usize,
     pub(super) cursors: Vec<Cursor>,
 }
@@ -63,7 +63,7 @@ impl Share {
         let (mut read_bytes, mut max_bytes, mut is_rationed) = (0, self.max_bytes, false);
         let mut has_tried_disk = false;
         for cursor in &mut self.cursors {
-            if let Some(ration_bytes) = shard.responses.ration_bytes(self.is_client_behind) {
+            if let Some(ration_bytes) = self.standing.ration_bytes(&shard.responses) {
                 (max_bytes, is_rationed) = (max_bytes.min(ration_bytes), true);
             }
             let room_bytes = max_bytes.saturating_sub(read_bytes);
@@ -99,12 +99,7 @@ impl Share {
         let is_left_out = |one: &Reading| one.has_more && one.batches.is_empty();
         let Some(index) = found().position(|one| one.is_some_and(is_left_out)) else { return };
         let has_nothing = found().flatten().all(|one| one.batches.is_empty());
-        let admission = async {
-            if self.is_client_behind {
-                return pending().await;
-            }
-            shard.responses.admit(UNREAD_BATCH_BYTES).await
-        };
+        let admission = self.standing.admit(&shard.responses, UNREAD_BATCH_BYTES);
         let patience = if has_nothing { MEMORY_WAIT } else { Duration::ZERO };
         let Some(mut charge) = net::timeout(patience, admission).await else { return };
         let reading = self.cursors[index].read(shard, 0, true).await.map(|reading| {

@@ -1,0 +1,99 @@
+//! What a client has shown of its reading, and what that gets it while memory for responses is short.
+//!
+//! A large response that is never read holds its memory until the client is dropped. So those who are
+//! known to read do not queue behind newcomers, and those who have not caught up do not queue at all.
+
+use std::future::pending;
+use std::time::{Duration, Instant};
+
+use super::connection::{READ_BYTES_MIN, UNREAD_PATIENCE};
+use super::{Fault, Session};
+use crate::memory::{Charge, Claim, Pool};
+use crate::net;
+
+/// More than a socket's buffer takes by default, with nobody reading.
+const PROOF_BYTES: usize = 512 << 10;
+const FIRST_LOOK: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// Its socket still has earlier responses to send.
+    Behind,
+    Newcomer,
+    Reader,
+}
+
+impl Standing {
+    /// The most that it may be given without waiting. `None` while memory is not short.
+    pub(super) fn ration_bytes(self, responses: &Pool) -> Option<usize> {
+        responses.ration_bytes(self == Self::Behind)
+    }
+
+    /// Waits for the memory of a response that is over its ration.
+    pub(super) async fn admit(self, responses: &Pool, bytes: usize) -> Charge {
+        match self {
+            Self::Behind => pending().await,
+            Self::Newcomer => responses.admit(Claim::Promised, bytes).await,
+            Self::Reader if responses.is_mostly_promised() => {
+                responses.claim(Claim::Admitted, bytes)
+            }
+            Self::Reader => responses.admit(Claim::Admitted, bytes).await,
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn standing(&self) -> Standing {
+        if self.bytes_behind() > 0 {
+            Standing::Behind
+        } else if self.backlog.flushed_bytes() < PROOF_BYTES {
+            Standing::Newcomer
+        } else {
+            Standing::Reader
+        }
+    }
+
+    /// Waits until the client is not [`Standing::Behind`], and fails if it reads too little meanwhile.
+    pub(super) async fn until_caught_up(&self) -> Result<(), Fault> {
+        until_drained(|| self.bytes_behind()).await
+    }
+
+    /// Asking the kernel costs a system call, so nobody is behind while there is memory.
+    fn bytes_behind(&self) -> usize {
+        if self.shard.responses.is_spent() { self.backlog.bytes() } else { 0 }
+    }
+}
+
+/// The kernel gives no sign of that.
+async fn until_drained(mut bytes_behind: impl FnMut() -> usize) -> Result<(), Fault> {
+    let (mut pause, mut marked_at, mut marked_bytes) = (FIRST_LOOK, Instant::now(), bytes_behind());
+    loop {
+        net::sleep(pause).await;
+        pause = (UNREAD_PATIENCE / 2).min(2 * pause);
+        match bytes_behind() {
+            0 => return Ok(()),
+            // It grows only if the client has made room for more.
+            bytes if bytes > marked_bytes || bytes + READ_BYTES_MIN <= marked_bytes => {
+                (marked_at, marked_bytes) = (Instant::now(), bytes);
+            }
+            _ if marked_at.elapsed() >= UNREAD_PATIENCE => return Err(Fault::NotReading),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_is_behind_is_waited_for_only_while_it_reads() {
+        // Eleven looks take longer than its patience.
+        let reading = |bytes_each: usize| {
+            let mut left = (1..=11).rev().map(move |looks| looks * bytes_each);
+            until_drained(move || left.next().unwrap_or(0))
+        };
+        let ends = net::block_on(async { futures::join!(reading(READ_BYTES_MIN), reading(100)) });
+        assert!(matches!(ends, (Ok(()), Err(Fault::NotReading))));
+    }
+}
