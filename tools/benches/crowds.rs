@@ -37,11 +37,12 @@ use stave_bench::{LocalCluster, Port};
 /// A name, and what each connection sends. Only [`TRICKLE`] reads anything.
 type Crowd = (&'static str, fn() -> Vec<u8>);
 
-const CROWDS: [Crowd; 11] = [
+const CROWDS: [Crowd; 12] = [
     ("idle", versions),
     ("part-way", || part_of(4096, 4000)),
     ("slow", || part_of(1 << 20, 10_000)),
     ("stalled", || part_of(100 << 20, 40_000)),
+    ("stalled-full", || part_of(1 << 20, 150_000)),
     ("unread-fetch", || fetch_frame(OLD, 0, Duration::ZERO).repeat(20)),
     ("unread-large", || fetch_frame(LARGE, 0, Duration::ZERO).repeat(20)),
     ("unread-metadata", || frame(ApiKey::Metadata as i16, 1, &[0xff; 4]).repeat(20)),
@@ -213,6 +214,7 @@ fn join(address: SocketAddr, tls: Option<&Arc<ClientConfig>>, bytes: &[u8]) -> O
         let mut session = ClientConnection::new(config.clone(), address.ip().into()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         session.complete_io(&mut stream).ok()?;
+        session.set_buffer_limit(None);
         session.writer().write_all(bytes).unwrap();
         while session.write_tls(&mut sealed).unwrap() > 0 {}
     }
