@@ -20,10 +20,6 @@ const BROKER_OVERHEAD_BYTES: usize = 24 * MIB;
 const SHARD_OVERHEAD_BYTES: usize = 48 * MIB;
 const SHARD_MIN_BYTES: usize = 2 * MIB;
 const SHARD_DEFAULT_BYTES: usize = 32 * MIB;
-/// What may still be added at a time to a pool that is spent. It keeps a consumer at the tail going.
-pub(crate) const RATION_BYTES: usize = 64 << 10;
-/// The same once the pool is spent twice over, as it soon is when thousands take that ration.
-pub(crate) const LAST_RATION_BYTES: usize = 2 << 10;
 
 /// The shares of a broker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +107,11 @@ impl Pool {
     }
 
     pub(crate) fn is_spent_twice(&self) -> bool {
-        self.0.used_bytes.load(Ordering::Acquire) / 2 >= self.0.limit_bytes
+        self.used_percent() >= 200
+    }
+
+    pub(crate) fn used_percent(&self) -> usize {
+        self.0.used_bytes.load(Ordering::Acquire) * 100 / self.0.limit_bytes
     }
 
     /// Whether less than half holds bytes that waited for room and depend on no doubtful peer.
@@ -124,12 +124,6 @@ impl Pool {
         let waited_bytes =
             admitted_bytes.load(Ordering::Acquire) + promised_bytes.load(Ordering::Acquire);
         !self.is_spent() || waited_bytes < limit_bytes / 2
-    }
-
-    /// The most that one who does not wait for room may add. `None` while the pool is not spent.
-    pub(crate) fn ration_bytes(&self, is_client_behind: bool) -> Option<usize> {
-        let is_last = is_client_behind || self.is_spent_twice();
-        self.is_spent().then_some(if is_last { LAST_RATION_BYTES } else { RATION_BYTES })
     }
 
     /// Waits for room. Waiters are served in order.
@@ -221,16 +215,12 @@ mod tests {
     }
 
     #[test]
-    fn promises_spend_a_pool_but_are_told_apart_and_rations_shrink() {
+    fn promises_spend_a_pool_but_are_told_apart() {
         let pool = Pool::new(100);
-        assert_eq!(pool.ration_bytes(true), None);
         let mut charges = [50, 50, 0, 0].map(|bytes| pool.claim(Claim::Promised, bytes));
         assert!(pool.is_spent() && pool.is_mostly_promised());
-        assert_eq!(pool.ration_bytes(false), Some(RATION_BYTES));
-        assert_eq!(pool.ration_bytes(true), Some(LAST_RATION_BYTES));
         charges.iter_mut().for_each(|charge| charge.change(Claim::Admitted, 50));
         assert!(!pool.is_mostly_promised());
-        assert_eq!(pool.ration_bytes(false), Some(LAST_RATION_BYTES));
     }
 
     #[test]

@@ -11,6 +11,10 @@ use super::{Fault, Session};
 use crate::memory::{Charge, Claim, Pool};
 use crate::net;
 
+/// What a response may still have once their pool is spent. It keeps a consumer at the tail going.
+pub(super) const RATION_BYTES: usize = 64 << 10;
+/// The same once the pool is well overspent, as it soon is when thousands take that ration.
+pub(super) const LAST_RATION_BYTES: usize = 2 << 10;
 /// More than a socket's buffer takes by default, with nobody reading.
 const PROOF_BYTES: usize = 512 << 10;
 const FIRST_LOOK: Duration = Duration::from_millis(5);
@@ -26,7 +30,16 @@ pub(super) enum Standing {
 impl Standing {
     /// The most that it may be given without waiting. `None` while memory is not short.
     pub(super) fn ration_bytes(self, responses: &Pool) -> Option<usize> {
-        responses.ration_bytes(self == Self::Behind)
+        let last_from_percent = match self {
+            Self::Behind => 100,
+            Self::Newcomer => 125,
+            Self::Reader => 200,
+        };
+        match responses.used_percent() {
+            ..100 => None,
+            used if used < last_from_percent => Some(RATION_BYTES),
+            _ => Some(LAST_RATION_BYTES),
+        }
     }
 
     /// Waits for the memory of a response that is over its ration.
@@ -85,6 +98,21 @@ async fn until_drained(mut bytes_behind: impl FnMut() -> usize) -> Result<(), Fa
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rations_shrink_first_for_those_who_are_behind_and_last_for_readers() {
+        let (pool, mut charges) = (Pool::new(100), Vec::new());
+        let mut after = |bytes| {
+            charges.extend((0..bytes).map(|_| pool.charge(1)));
+            [Standing::Behind, Standing::Newcomer, Standing::Reader]
+                .map(|one| one.ration_bytes(&pool))
+        };
+        let (full, last) = (Some(RATION_BYTES), Some(LAST_RATION_BYTES));
+        assert_eq!(after(99), [None; 3]);
+        assert_eq!(after(1), [last, full, full]);
+        assert_eq!(after(25), [last, last, full]);
+        assert_eq!(after(75), [last; 3]);
+    }
 
     #[test]
     fn a_client_that_is_behind_is_waited_for_only_while_it_reads() {

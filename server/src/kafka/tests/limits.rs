@@ -7,9 +7,9 @@ use super::broker::Broker;
 use super::client::{batch, produce};
 use crate::config::Config;
 use crate::kafka::connection::{MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
+use crate::kafka::standing::{LAST_RATION_BYTES, RATION_BYTES};
 use crate::kafka::wire::shape::MAX_ELEMENTS;
 use crate::limits::{LISTINGS_MAX, Lobby, Refusal};
-use crate::memory::{LAST_RATION_BYTES, RATION_BYTES};
 use crate::net::{FREE_BYTES, PATIENCE};
 use crate::quotas::{ENTITIES_MAX, Ledger, NAME_MAX_BYTES};
 
