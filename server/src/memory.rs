@@ -49,6 +49,15 @@ impl Budget {
     }
 }
 
+/// Returns the allocator's free pages to the kernel. It takes milliseconds.
+pub(crate) fn give_back() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only free memory, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// A limit on bytes that many tasks hold. Clones share it.
 #[derive(Clone)]
 pub(crate) struct Pool(Arc<Level>);

@@ -10,8 +10,14 @@ use std::time::Instant;
 
 use tracing::{info, warn};
 
+use crate::memory;
+
 /// Of each kind, this many lines may come together. After that, one comes each second.
 const BURST_LINES: u64 = 20;
+
+/// A crowd that is dropped for its memory leaves holes that large buffers do not fit. Those are given
+/// back each time that so many have gone.
+const CROWD_CONNECTIONS: u64 = 256;
 
 static TALLIES: [Tally; Refusal::ALL.len()] = [const { Tally::new() }; _];
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -64,6 +70,10 @@ impl Refusal {
                 Self::BadRequest => info!(%client, reason, so_far, "closed a connection: {cause}"),
                 _ => warn!(%client, reason, so_far, "closed a connection: {cause}"),
             }
+        }
+        let held_memory = matches!(self, Self::SlowRequest | Self::UnreadResponse);
+        if held_memory && self.count().is_multiple_of(CROWD_CONNECTIONS) {
+            memory::give_back();
         }
     }
 
