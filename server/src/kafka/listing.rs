@@ -46,7 +46,10 @@ pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
             let response = build(&commons, call.again(), key, work).await?;
             let (bytes, standing) =
                 (response.as_ref().map_or(0, Response::size), session.standing());
-            if standing.ration_bytes(&commons.responses).is_none_or(|ration| bytes <= ration) {
+            if standing
+                .listing_ration_bytes(&commons.responses)
+                .is_none_or(|ration| bytes <= ration)
+            {
                 return Ok(response);
             }
             drop(response);

@@ -60,6 +60,8 @@ struct Session {
     /// See [`connection::Limits::muted_until`].
     muted_until: Rc<Cell<Option<Instant>>>,
     backlog: net::Backlog,
+    /// See [`standing::Standing::Reader`].
+    is_reader: Cell<bool>,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
 }
@@ -163,6 +165,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     socket: socket.into(),
                     principal: Principal::default(),
                     sasl: None,
+                    is_reader: false,
                     seat,
                     guest_seat: None,
                 };
@@ -196,6 +199,7 @@ struct Client {
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
+    is_reader: bool,
     seat: Seat,
     /// If it has moved here, its place among the core's guests.
     guest_seat: Option<OwnedSemaphorePermit>,
@@ -207,7 +211,7 @@ async fn hand_over(shard: &Rc<Shard>, core: ShardId, client: Client) -> Result<(
 
 async fn serve(
     shard: Rc<Shard>,
-    Client { listener, socket, principal, sasl, seat, guest_seat: _guest_seat }: Client,
+    Client { listener, socket, principal, sasl, is_reader, seat, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
     let peer = socket.tcp.peer_addr().ok();
@@ -241,6 +245,7 @@ async fn serve(
         silence: limits.silence.clone(),
         muted_until: limits.muted_until.clone(),
         backlog: writer.backlog(),
+        is_reader: is_reader.into(),
         early_batches: Default::default(),
         affinity: Default::default(),
     });
@@ -271,6 +276,7 @@ async fn serve(
                     socket,
                     principal: session.principal(),
                     sasl: session.gate.carry(),
+                    is_reader: session.is_reader.get(),
                     seat,
                     guest_seat: Some(guest_seat),
                 },

@@ -4,6 +4,7 @@
 //! known to read do not queue behind newcomers, and those who have not caught up do not queue at all.
 
 use std::future::pending;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use super::connection::{READ_BYTES_MIN, UNREAD_PATIENCE};
@@ -18,6 +19,8 @@ pub(super) const LAST_RATION_BYTES: usize = 2 << 10;
 /// More than a socket's buffer takes by default, with nobody reading.
 const PROOF_BYTES: usize = 512 << 10;
 const FIRST_LOOK: Duration = Duration::from_millis(5);
+/// How often a reader in the queue looks whether it may leave it.
+const READER_LOOK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -42,15 +45,25 @@ impl Standing {
         }
     }
 
+    /// The same for a listing. A producer is sent too little to prove itself, and needs its Metadata.
+    pub(super) fn listing_ration_bytes(self, responses: &Pool) -> Option<usize> {
+        if self == Self::Behind { self } else { Self::Reader }.ration_bytes(responses)
+    }
+
     /// Waits for the memory of a response that is over its ration.
     pub(super) async fn admit(self, responses: &Pool, bytes: usize) -> Charge {
         match self {
             Self::Behind => pending().await,
             Self::Newcomer => responses.admit(Claim::Promised, bytes).await,
-            Self::Reader if responses.is_mostly_promised() => {
+            Self::Reader => {
+                let mut queued = pin!(responses.admit(Claim::Admitted, bytes));
+                while !responses.is_mostly_promised() {
+                    if let Some(charge) = net::timeout(READER_LOOK, &mut queued).await {
+                        return charge;
+                    }
+                }
                 responses.claim(Claim::Admitted, bytes)
             }
-            Self::Reader => responses.admit(Claim::Admitted, bytes).await,
         }
     }
 }
@@ -59,7 +72,7 @@ impl Session {
     pub(super) fn standing(&self) -> Standing {
         if self.bytes_behind() > 0 {
             Standing::Behind
-        } else if self.backlog.flushed_bytes() < PROOF_BYTES {
+        } else if !self.has_proved_itself() {
             Standing::Newcomer
         } else {
             Standing::Reader
@@ -69,6 +82,14 @@ impl Session {
     /// Waits until the client is not [`Standing::Behind`], and fails if it reads too little meanwhile.
     pub(super) async fn until_caught_up(&self) -> Result<(), Fault> {
         until_drained(|| self.bytes_behind()).await
+    }
+
+    fn has_proved_itself(&self) -> bool {
+        let flushed_bytes = self.backlog.flushed_bytes();
+        if !self.is_reader.get() && flushed_bytes >= PROOF_BYTES {
+            self.is_reader.set(flushed_bytes >= PROOF_BYTES + self.backlog.bytes());
+        }
+        self.is_reader.get()
     }
 
     /// Asking the kernel costs a system call, so nobody is behind while there is memory.
@@ -112,6 +133,19 @@ mod tests {
         assert_eq!(after(1), [last, full, full]);
         assert_eq!(after(25), [last, last, full]);
         assert_eq!(after(75), [last; 3]);
+    }
+
+    #[test]
+    fn a_reader_in_the_queue_passes_newcomers_once_other_readers_are_done() {
+        net::block_on(async {
+            let pool = Pool::new(100);
+            let _newcomers = [50; 2].map(|bytes| pool.claim(Claim::Promised, bytes));
+            let other_reader = pool.claim(Claim::Admitted, 50);
+            let mut admission = pin!(Standing::Reader.admit(&pool, 10));
+            assert!(futures::poll!(&mut admission).is_pending());
+            drop(other_reader);
+            assert!(net::timeout(Duration::from_secs(60), admission).await.is_some());
+        });
     }
 
     #[test]

@@ -5,7 +5,7 @@
 //! whole core. The bulk of a large frame is read straight into place, unless it is encrypted.
 //!
 //! A reader charges a pool for what it holds. While that is spent, a large frame waits in the socket.
-//! What gathers there meanwhile shows whether its sender has stalled, at no cost in memory.
+//! What gathers there meanwhile shows whether its sender has stalled.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -194,6 +194,8 @@ impl FrameReader {
         let (mut room, mut pause, mut waited) =
             (pin!(pool.admit(Claim::Admitted, 0)), FIRST_LOOK, Duration::ZERO);
         let mut stall: Option<Stall> = None;
+        // Once all of it fits its socket, only its sender holds it up: by when it must have how much.
+        let mut gathering: Option<(Duration, usize)> = None;
         loop {
             let bytes = self.frames.body.len() + self.socket.borrow().undecrypted_bytes;
             let end = poll_fn(|context| match (room.as_mut().poll(context), &mut stall) {
@@ -205,18 +207,20 @@ impl FrameReader {
             }
             let (missing, waiting) =
                 (self.frames.missing_bytes(), self.socket.borrow().waiting_bytes()?);
-            if pool.is_mostly_promised() {
-                if waiting >= missing {
-                    return Ok(true);
-                }
-                if missing <= GATHER_BYTES_MAX {
-                    // A buffer is charged for its packets' overhead too.
-                    self.socket.borrow().make_room_for(2 * missing)?;
-                }
+            if waiting >= missing && pool.is_mostly_promised() {
+                return Ok(true);
             }
             waited += pause;
+            let is_gathering = match gathering {
+                Some((_, least_bytes)) => waiting >= missing.min(least_bytes),
+                None if missing > GATHER_BYTES_MAX || !pool.is_mostly_promised() => false,
+                None => self.socket.borrow().make_room_for(missing)?,
+            };
+            if is_gathering {
+                gathering = Some((waited + PATIENCE, waiting + SCRATCH_BYTES));
+            }
             let is_starved = waiting < missing.min(WAITING_BYTES_MIN);
-            if is_starved && waited >= PATIENCE {
+            if is_starved && waited >= PATIENCE || gathering.is_some_and(|(due, _)| waited >= due) {
                 return Err(Overrun::Time.into());
             }
             // If it is the broker that is slow, and no sender, then nobody is dropped for waiting.

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use rustix::ioctl::{Getter, Opcode, ioctl};
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::net::{RecvFlags, SendFlags, sockopt};
 use rustls::pki_types::CertificateDer;
 
 use super::Socket;
@@ -154,10 +154,12 @@ impl Stream {
         Ok(rustix::io::ioctl_fionread(self.descriptor())? as usize + self.undecrypted_bytes)
     }
 
-    /// Lets `bytes` gather unread, as far as `tcp_rmem` allows. `SO_RCVBUF` is capped far lower, and
-    /// would end autotuning. But the kernel grows a buffer to fit its low-water mark, and leaves it so.
-    pub(super) fn make_room_for(&self, bytes: usize) -> io::Result<()> {
-        for mark in [bytes as c_int, 1] {
+    /// Lets `bytes` gather unread, and says whether `tcp_rmem` allowed it. `SO_RCVBUF` is capped far lower,
+    /// and would end autotuning. But the kernel grows a buffer to fit its low-water mark, and leaves it so.
+    pub(super) fn make_room_for(&self, bytes: usize) -> io::Result<bool> {
+        // A buffer is charged for its packets' overhead too.
+        let room_bytes = 2 * bytes;
+        for mark in [room_bytes as c_int, 1] {
             let (socket, value) = (self.tcp.as_raw_fd(), (&raw const mark).cast());
             // SAFETY: the socket is open, and the value is an integer of four bytes that outlives the call.
             if unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) }
@@ -168,7 +170,7 @@ impl Stream {
         }
         // The sender hears of the new window at the next read, even one that takes nothing.
         _ = rustix::net::recv(self.descriptor(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-        Ok(())
+        Ok(sockopt::socket_recv_buffer_size(self.descriptor())? >= room_bytes)
     }
 
     /// What the kernel has been given, and has not been able to send.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::future::{join, pending, ready};
 
 use super::*;
-use crate::memory::Pool;
+use crate::memory::{Claim, Pool};
 use crate::security::tls::Tls;
 use crate::security::tls::tests::Site;
 
@@ -165,10 +165,22 @@ fn a_frame_that_is_too_large_for_its_socket_gets_past_those_that_may_never_come(
         let sender = std::thread::spawn(move || client.write_all(&frame_of(1 << 20)));
         let pool = Pool::new(100_000);
         reader.charge_to(&pool);
-        let _stalled = [50_000; 2].map(|bytes| pool.claim(crate::memory::Claim::Promised, bytes));
+        let _stalled = [50_000; 2].map(|bytes| pool.claim(Claim::Promised, bytes));
         let frame = timeout(Duration::from_secs(60), reader.next(1 << 20)).await;
         assert_eq!(frame.expect("it is let in").unwrap().unwrap().len(), 1 << 20);
         sender.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_frame_that_has_room_in_its_socket_and_stops_arriving_does_not_keep_it() {
+    block_on(async {
+        let (mut reader, _client) = reader_of(&frame_of(1 << 20)[..30_000]);
+        let pool = Pool::new(100_000);
+        reader.charge_to(&pool);
+        let _stalled = [50_000; 2].map(|bytes| pool.claim(Claim::Promised, bytes));
+        let end = timeout(Duration::from_secs(60), reader.next(1 << 20)).await;
+        assert_eq!(end.expect("it is dropped").unwrap_err().kind(), ErrorKind::InvalidData);
     });
 }
 
