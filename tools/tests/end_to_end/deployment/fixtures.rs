@@ -90,8 +90,12 @@ fn write_half(site: &Site, client: &Client, half: usize) {
 }
 
 #[test]
-#[ignore = "it replaces the archive, which only a format that is not yet released may do"]
+#[ignore = "it writes the archive of a new format"]
 fn write_fixtures() {
+    assert!(
+        !fs::exists(ARCHIVE).unwrap(),
+        "an archive is never replaced: give the new format its own"
+    );
     let site = Site::new();
     let access = Access::new(&site);
     for (directories, shards) in [("stopped", 1), (KILLED, 2)] {
