@@ -157,9 +157,10 @@ impl Stream {
     /// Lets `bytes` gather unread, and says whether `tcp_rmem` allowed it. `SO_RCVBUF` is capped far lower,
     /// and would end autotuning. But the kernel grows a buffer to fit its low-water mark, and leaves it so.
     pub(super) fn make_room_for(&self, bytes: usize) -> io::Result<bool> {
-        // A buffer is charged for its packets' overhead too.
-        let room_bytes = 2 * bytes;
-        for mark in [room_bytes as c_int, 1] {
+        // A buffer is charged for its packets' overhead too. Half as much again will do, and of the
+        // largest request a `tcp_rmem` of 6 MiB allows no more.
+        let (wanted_bytes, least_bytes) = (2 * bytes, bytes + bytes / 2);
+        for mark in [wanted_bytes as c_int, 1] {
             let (socket, value) = (self.tcp.as_raw_fd(), (&raw const mark).cast());
             // SAFETY: the socket is open, and the value is an integer of four bytes that outlives the call.
             if unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) }
@@ -170,7 +171,7 @@ impl Stream {
         }
         // The sender hears of the new window at the next read, even one that takes nothing.
         _ = rustix::net::recv(self.descriptor(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-        Ok(sockopt::socket_recv_buffer_size(self.descriptor())? >= room_bytes)
+        Ok(sockopt::socket_recv_buffer_size(self.descriptor())? >= least_bytes)
     }
 
     /// What the kernel has been given, and has not been able to send.
