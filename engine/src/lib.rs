@@ -23,6 +23,7 @@ mod log;
 mod partition;
 mod refusal;
 mod replica;
+mod schema;
 #[doc(hidden)]
 pub mod settings;
 mod shard;
