@@ -1,4 +1,4 @@
-//! Small files that are replaced whole.
+//! Format versions, and small files that are replaced whole.
 //!
 //! A file is an 8-byte magic, a little-endian `u16` version, a postcard body, and a little-endian
 //! CRC-32C of all that. Only the body may differ between versions, so any release can tell a newer
@@ -8,10 +8,33 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+/// A version of all that nodes store and send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Format(pub(crate) u16);
 
-const VERSION: u16 = 1;
+impl Format {
+    pub(crate) const V1: Self = Self(1);
+    pub(crate) const V2: Self = Self(2);
+    /// The newest that this release knows.
+    pub(crate) const NEWEST: Self = Self::V2;
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self::V1
+    }
+}
+
+/// What a file holds, with a schema for each format.
+pub(crate) trait Contents: Sized {
+    const MAGIC: [u8; 8];
+
+    /// The oldest format that can hold this value, and the value in that format's schema.
+    fn encode(&self) -> postcard::Result<(Format, Vec<u8>)>;
+
+    /// The value, and whatever follows it.
+    fn decode(format: Format, body: &[u8]) -> postcard::Result<(Self, &[u8])>;
+}
 
 /// Why a file that exists cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -20,24 +43,23 @@ pub(crate) enum FormatError {
     Io(#[from] io::Error),
     #[error("{path:?} is damaged: {reason}")]
     Damaged { path: PathBuf, reason: &'static str },
-    #[error("{path:?} has format version {version}, and this release reads up to {VERSION}")]
+    #[error("{path:?} has format version {version}, and this release reads up to {}", Format::NEWEST.0)]
     Newer { path: PathBuf, version: u16 },
 }
 
 /// Replaces the file. It is durable when this returns. Calls for one path must not overlap.
-pub(crate) fn save<T: Serialize>(path: &Path, magic: [u8; 8], value: &T) -> io::Result<()> {
-    save_with(path, magic, value, |draft, _| File::create(draft))
+pub(crate) fn save(path: &Path, value: &impl Contents) -> io::Result<()> {
+    save_with(path, value, |draft, _| File::create(draft))
 }
 
 /// [`save`], into the empty file that `create` makes for so many bytes.
-pub(crate) fn save_with<T: Serialize>(
+pub(crate) fn save_with<T: Contents>(
     path: &Path,
-    magic: [u8; 8],
     value: &T,
     create: impl FnOnce(&Path, usize) -> io::Result<File>,
 ) -> io::Result<()> {
-    let front = [&magic[..], &VERSION.to_le_bytes()].concat();
-    let mut bytes = postcard::to_extend(value, front).map_err(io::Error::other)?;
+    let (format, body) = value.encode().map_err(io::Error::other)?;
+    let mut bytes = [&T::MAGIC[..], &format.0.to_le_bytes(), &body].concat();
     bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
 
     let draft = path.with_added_extension("tmp");
@@ -53,10 +75,7 @@ pub(crate) fn save_with<T: Serialize>(
 }
 
 /// Reads the file, or gives `None` if there is none.
-pub(crate) fn load<T: DeserializeOwned>(
-    path: &Path,
-    magic: [u8; 8],
-) -> Result<Option<T>, FormatError> {
+pub(crate) fn load<T: Contents>(path: &Path) -> Result<Option<T>, FormatError> {
     let bytes = match fs::read(path) {
         Ok(bytes) => bytes,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -64,16 +83,18 @@ pub(crate) fn load<T: DeserializeOwned>(
     };
     let damaged = |reason| FormatError::Damaged { path: path.to_owned(), reason };
     let (covered, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is cut short"))?;
-    let rest = covered.strip_prefix(&magic).ok_or_else(|| damaged("its magic number is wrong"))?;
+    let rest =
+        covered.strip_prefix(&T::MAGIC).ok_or_else(|| damaged("its magic number is wrong"))?;
     let (version, body) = rest.split_first_chunk().ok_or_else(|| damaged("it is cut short"))?;
     if crc32c::crc32c(covered) != u32::from_le_bytes(*checksum) {
         return Err(damaged("its checksum does not match"));
     }
-    match (u16::from_le_bytes(*version), postcard::take_from_bytes(body)) {
-        (version, _) if version > VERSION => {
-            Err(FormatError::Newer { path: path.to_owned(), version })
-        }
-        (VERSION, Ok((value, []))) => Ok(Some(value)),
+    let format = Format(u16::from_le_bytes(*version));
+    if format > Format::NEWEST {
+        return Err(FormatError::Newer { path: path.to_owned(), version: format.0 });
+    }
+    match T::decode(format, body) {
+        Ok((value, [])) if format >= Format::V1 => Ok(Some(value)),
         _ => Err(damaged("its contents do not decode")),
     }
 }
@@ -103,26 +124,42 @@ fn failed(operation: &str, path: &Path, error: &io::Error) -> io::Error {
 mod tests {
     use super::*;
 
-    const MAGIC: [u8; 8] = *b"STAVTEST";
+    macro_rules! contents {
+        ($($type:ty: $magic:literal),*) => {$(
+            impl Contents for $type {
+                const MAGIC: [u8; 8] = *$magic;
+
+                fn encode(&self) -> postcard::Result<(Format, Vec<u8>)> {
+                    Ok((Format::V1, postcard::to_stdvec(self)?))
+                }
+
+                fn decode(_: Format, body: &[u8]) -> postcard::Result<(Self, &[u8])> {
+                    postcard::take_from_bytes(body)
+                }
+            }
+        )*};
+    }
+
+    contents!(String: b"STAVTEST", u8: b"STAVTEST", Box<str>: b"STAVELSE");
 
     fn saved() -> (tempfile::TempDir, PathBuf) {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("file");
-        save(&path, MAGIC, &"first").unwrap();
+        save(&path, &"first".to_owned()).unwrap();
         (directory, path)
     }
 
-    fn is_damaged<T: DeserializeOwned>(path: &Path, magic: [u8; 8]) -> bool {
-        matches!(load::<T>(path, magic), Err(FormatError::Damaged { .. }))
+    fn is_damaged<T: Contents>(path: &Path) -> bool {
+        matches!(load::<T>(path), Err(FormatError::Damaged { .. }))
     }
 
     #[test]
     fn a_save_replaces_the_file_and_any_draft_that_a_crash_left() {
         let (directory, path) = saved();
         fs::write(path.with_added_extension("tmp"), [7; 100]).unwrap();
-        assert_eq!(load::<String>(&path, MAGIC).unwrap().unwrap(), "first");
-        save(&path, MAGIC, &"second").unwrap();
-        assert_eq!(load::<String>(&path, MAGIC).unwrap().unwrap(), "second");
+        assert_eq!(load::<String>(&path).unwrap().unwrap(), "first");
+        save(&path, &"second".to_owned()).unwrap();
+        assert_eq!(load::<String>(&path).unwrap().unwrap(), "second");
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
     }
 
@@ -130,15 +167,17 @@ mod tests {
     fn a_failed_save_keeps_the_old_file() {
         let (_directory, path) = saved();
         fs::create_dir(path.with_added_extension("tmp")).unwrap();
-        assert!(save(&path, MAGIC, &"second").unwrap_err().to_string().contains("cannot write"));
-        assert_eq!(load::<String>(&path, MAGIC).unwrap().unwrap(), "first");
+        assert!(
+            save(&path, &"second".to_owned()).unwrap_err().to_string().contains("cannot write")
+        );
+        assert_eq!(load::<String>(&path).unwrap().unwrap(), "first");
     }
 
     #[test]
     fn a_missing_file_is_none_and_an_unreadable_one_is_an_error() {
         let directory = tempfile::tempdir().unwrap();
-        assert_eq!(load::<u8>(&directory.path().join("absent"), MAGIC).unwrap(), None);
-        assert!(matches!(load::<u8>(directory.path(), MAGIC), Err(FormatError::Io(_))));
+        assert_eq!(load::<u8>(&directory.path().join("absent")).unwrap(), None);
+        assert!(matches!(load::<u8>(directory.path()), Err(FormatError::Io(_))));
     }
 
     #[test]
@@ -150,7 +189,7 @@ mod tests {
             changed[position] ^= 2;
             for bytes in [&changed, &whole[..position]] {
                 fs::write(&path, bytes).unwrap();
-                assert!(is_damaged::<String>(&path, MAGIC), "{bytes:?}");
+                assert!(is_damaged::<String>(&path), "{bytes:?}");
             }
         }
     }
@@ -158,7 +197,7 @@ mod tests {
     #[test]
     fn a_file_of_another_kind_is_damaged() {
         let (_directory, path) = saved();
-        assert!(is_damaged::<String>(&path, *b"STAVELSE"));
-        assert!(is_damaged::<u8>(&path, MAGIC));
+        assert!(is_damaged::<Box<str>>(&path));
+        assert!(is_damaged::<u8>(&path));
     }
 }

@@ -11,13 +11,14 @@ use tokio::time::MissedTickBehavior;
 use super::watching::watch_brokers;
 use crate::config::Config;
 use crate::controller::{Controller, Settings};
-use crate::metadata::Image;
+use crate::metadata::{Format, Image};
 use crate::quorum::{Call, Leader, Quorum};
 
 const TAKEOVER_RETRY_DELAY: Duration = Duration::from_millis(10);
 const ELECTION_GRACE: Duration = Duration::from_secs(1);
 /// Brokers that died together should be fenced together, which keeps them all eligible.
 const GATHERING: Duration = Duration::from_millis(2);
+const UPGRADE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const QUEUED_DEATHS_MAX: usize = 256;
 
 pub(super) async fn serve(
@@ -60,6 +61,7 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
     let mut commit = std::pin::pin!(Fuse::terminated());
     let (reports, mut deaths) = mpsc::channel(QUEUED_DEATHS_MAX);
     let mut watching = std::pin::pin!(watch_brokers(quorum, reports));
+    let mut upgrading = std::pin::pin!(upgradable(quorum, Duration::ZERO));
     let mut gone = Vec::new();
     let mut gathered = std::pin::pin!(Fuse::terminated());
     loop {
@@ -71,6 +73,10 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
                 controller.handle(reply, request, Instant::now());
             }
             _ = ticks.tick() => controller.tick(Instant::now()),
+            () = &mut upgrading => {
+                controller.handle_voters_format(Format::NEWEST);
+                upgrading.set(upgradable(quorum, UPGRADE_CHECK_INTERVAL));
+            }
             never = &mut watching => match never {},
             Some(life) = deaths.recv() => {
                 if gone.is_empty() {
@@ -91,6 +97,17 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
             let _ = reply.send(answer);
         }
     }
+}
+
+/// Returns when the cluster's format is not the newest, though every voter knows that one.
+async fn upgradable(quorum: &Quorum, delay: Duration) {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    if quorum.images().borrow().format == Format::NEWEST {
+        std::future::pending::<()>().await;
+    }
+    quorum.until_voters_know(Format::NEWEST).await;
 }
 
 pub(crate) fn settings(config: &Config) -> Settings {

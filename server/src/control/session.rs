@@ -7,12 +7,12 @@ use futures::FutureExt;
 use futures::future::Fuse;
 use tokio::sync::watch;
 
+use super::View;
 use super::handle::Findings;
-use super::{View, greeting};
 use crate::StartError;
 use crate::config::Config;
 use crate::controller::{Member, Ousted, Registration};
-use crate::metadata::Image;
+use crate::metadata::{Format, Image};
 use crate::quorum::{Identity, Quorum, duplicate_node};
 
 /// How long a controller that is stopping waits for another to take over.
@@ -144,7 +144,7 @@ fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) 
         broker: config.node_id,
         incarnation: identity.incarnation,
         directory: identity.data_dir.directory_id(),
-        version: greeting::VERSION,
+        version: Format::NEWEST.0,
         listeners: listeners.collect(),
         internal: identity.address.clone(),
         shards: config.shards,

@@ -4,7 +4,6 @@
 //! that, so it gives no false error and cannot undo what has been changed since.
 
 use kafka_protocol::ResponseError;
-use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
 use uuid::Uuid;
 
@@ -22,7 +21,7 @@ pub(super) const RECEIPTS_MAX: usize = 256;
 const RECEIPT_ITEMS_MAX: usize = 200_000;
 
 /// A change that an operator asks for. Each of its items has a result of its own.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Admin {
     AlterConfigs {
         resources: Vec<(Resource, Edits)>,
@@ -58,14 +57,14 @@ pub(crate) enum Admin {
 }
 
 /// What has settings.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Topic(String),
     /// `None` is the default for every broker.
     Broker(Option<BrokerId>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct MorePartitions {
     pub(crate) topic: String,
     /// How many the topic is to have in all.
@@ -74,7 +73,7 @@ pub(crate) struct MorePartitions {
     pub(crate) assignments: Option<Vec<Vec<BrokerId>>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Election {
     /// Of the first replica in the assignment, if it is in the ISR.
     Preferred,

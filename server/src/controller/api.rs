@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use serde::{Deserialize, Serialize};
 use stave_engine::{
     BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, Offset, PartitionId, Recovery,
     ShardId, TopicId,
@@ -18,7 +17,7 @@ use uuid::Uuid;
 use super::Admin;
 use crate::metadata::{Address, Safeguards};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
     Register {
         registration: Registration,
@@ -64,7 +63,7 @@ pub(crate) enum Request {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Answer {
     /// Send it again, to whoever leads. The request may or may not have taken effect.
     NotController,
@@ -98,7 +97,7 @@ pub(crate) enum Answer {
 }
 
 /// What one run of a broker says of itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Registration {
     pub(crate) broker: BrokerId,
     pub(crate) incarnation: Uuid,
@@ -117,7 +116,7 @@ pub(crate) struct Registration {
 pub(crate) type LogEnds = BTreeMap<PartitionId, LogEnd>;
 
 /// Where recovery found a log to end. The greater is the longer: a later epoch outranks any offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LogEnd {
     pub(crate) last_epoch: Option<LeaderEpoch>,
     pub(crate) offset: Offset,
@@ -130,7 +129,7 @@ impl LogEnd {
 }
 
 /// The shards whose partitions recovery could not vouch for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Damage {
     pub(crate) shards: Vec<ShardId>,
     /// How many shards the broker had when it wrote them.
@@ -138,7 +137,7 @@ pub(crate) struct Damage {
 }
 
 /// A topic to create, as in Kafka's CreateTopics.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NewTopic {
     pub(crate) name: String,
     /// -1 for the default, or when there are `assignments`.
@@ -150,7 +149,7 @@ pub(crate) struct NewTopic {
     pub(crate) settings: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CreatedTopic {
     pub(crate) id: TopicId,
     pub(crate) partitions: i32,
@@ -159,14 +158,14 @@ pub(crate) struct CreatedTopic {
 
 pub(crate) type DeletedTopic = (TopicId, Arc<str>);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TopicRef {
     Name(String),
     Id(TopicId),
 }
 
 /// A refusal that goes to a Kafka client as it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ApiError {
     /// Kafka's error code.
     pub(crate) code: i16,

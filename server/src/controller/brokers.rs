@@ -57,7 +57,7 @@ impl Sessions {
         if old.is_some_and(|old| old.incarnation == new.incarnation) {
             return Answer::Accepted;
         }
-        if old.map(|old| old.epoch) != replaces {
+        if old.map(|old| old.epoch) != replaces || new.version < draft.image().format.0 {
             return Answer::Occupied;
         }
         // A data directory is locked, so a new process on the same one proves the old one dead.

@@ -22,9 +22,11 @@ mod planner;
 mod quotas;
 mod reassignment;
 mod returns;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod upgrade;
 mod users;
 
 use std::collections::VecDeque;
@@ -48,7 +50,7 @@ pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
 pub(crate) use users::{USERS_MAX, UserChange};
 
-use crate::metadata::{Change, Image, Record, Safeguards};
+use crate::metadata::{Change, Format, Image, Record, Safeguards};
 
 const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -164,6 +166,11 @@ impl<T> Controller<T> {
     /// These runs of brokers have ended: their ports refused a connection, or answered as others.
     pub(crate) fn handle_gone(&mut self, gone: &[(BrokerId, BrokerEpoch)]) {
         self.sessions.end(&mut self.draft, gone);
+    }
+
+    /// Every voter has just said that it knows this format.
+    pub(crate) fn handle_voters_format(&mut self, format: Format) {
+        upgrade::advance(&mut self.draft, format);
     }
 
     /// Does what time has made due. Call it every [`Self::tick_interval`].

@@ -8,7 +8,6 @@
 //! for the log that it starts if it is added again.
 
 use kafka_protocol::ResponseError as Code;
-use serde::{Deserialize, Serialize};
 use stave_engine::{BrokerId, PartitionId};
 
 use super::draft::Draft;
@@ -17,7 +16,7 @@ use super::{ApiError, TopicRef, configs, election};
 use crate::metadata::{Image, Partition, Reassignment, Record};
 
 /// Where one partition is to be.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Move {
     pub(crate) partition: i32,
     /// `None` cancels the move that is running.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use serde::{Deserialize, Serialize};
 
 use super::ApiError;
 use super::draft::Draft;
@@ -12,7 +11,7 @@ use crate::security::sasl::{Credential, Hash, Secret};
 
 pub(crate) const USERS_MAX: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UserChange {
     pub(crate) name: String,
     pub(crate) hash: Hash,

@@ -1,23 +1,25 @@
 //! The cluster's committed metadata. Each core reads an immutable [`Image`] of it.
 
 mod record;
+mod schema;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use stave_engine::{BrokerEpoch, BrokerId, PartitionId, PartitionState, TopicId};
 use uuid::Uuid;
 
+pub(crate) use crate::format::Format;
 use crate::security::acl::Acls;
 pub(crate) use record::{Change, Record};
+pub(crate) use schema::InFormat;
 
 use crate::quotas::Quotas;
 use crate::security::sasl::Users;
 
 /// The metadata at one version. Topics that did not change share their `Arc` with the last image.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Image {
     /// Rises by one with each committed change.
     pub(crate) version: u64,
@@ -39,6 +41,8 @@ pub(crate) struct Image {
     /// Of operators' latest changes, oldest first.
     pub(crate) receipts: Arc<VecDeque<Receipt>>,
     pub(crate) acls: Arc<Acls>,
+    /// Every node knows this format, so nodes may store and send what it added.
+    pub(crate) format: Format,
 }
 
 impl Image {
@@ -55,7 +59,7 @@ impl Image {
 }
 
 /// A registered broker.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Broker {
     pub(crate) epoch: BrokerEpoch,
     pub(crate) status: BrokerStatus,
@@ -74,7 +78,7 @@ pub(crate) struct Broker {
     pub(crate) version: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BrokerStatus {
     /// Without a session. Clients are not told of it.
     Fenced,
@@ -84,7 +88,7 @@ pub(crate) enum BrokerStatus {
     ShuttingDown,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Address {
     pub(crate) host: String,
     pub(crate) port: u16,
@@ -101,7 +105,7 @@ impl fmt::Display for Address {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Topic {
     pub(crate) id: TopicId,
     pub(crate) name: Arc<str>,
@@ -112,7 +116,7 @@ pub(crate) struct Topic {
     pub(crate) partitions: Vec<Partition>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Partition {
     pub(crate) state: PartitionState,
     /// Kafka's ELR: replicas outside the ISR that still hold everything below HW, because HW has
@@ -122,7 +126,7 @@ pub(crate) struct Partition {
 }
 
 /// A move that is running. The partition's replicas are its target, and then those that will go.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reassignment {
     /// The replicas before it began, however often its target has changed since.
     pub(crate) original: Vec<BrokerId>,
@@ -156,7 +160,7 @@ impl Partition {
 }
 
 /// The settings of one node that protect records, and that only the controller can act on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Safeguards {
     /// `default.replication.factor`.
     pub(crate) replication_factor: Option<i16>,
@@ -176,7 +180,7 @@ impl Safeguards {
 }
 
 /// What is remembered of a deleted topic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tombstone {
     pub(crate) id: TopicId,
     pub(crate) name: Arc<str>,
@@ -185,7 +189,7 @@ pub(crate) struct Tombstone {
 }
 
 /// What is remembered of an operator's change, so that a second copy of it is not applied.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
     pub(crate) request: Uuid,
     /// Kafka's error code for each item.

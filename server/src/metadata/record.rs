@@ -1,22 +1,21 @@
 //! The steps by which an [`Image`] changes.
 //!
 //! A record states a result and applying it decides nothing, so every later version replays an old
-//! log to the same image. A record is stored by its place in the enum: add new ones at the end.
+//! log to the same image.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use stave_engine::{BrokerId, PartitionId, TopicId};
 use uuid::Uuid;
 
-use super::{Broker, BrokerStatus, Image, Partition, Receipt, Tombstone, Topic};
+use super::{Broker, BrokerStatus, Format, Image, Partition, Receipt, Tombstone, Topic};
 use crate::quotas::{Entity, Rates};
 use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
     Cluster(Uuid),
     Broker(BrokerId, Broker),
@@ -39,10 +38,12 @@ pub(crate) enum Record {
     Quota(Entity, Rates),
     Acl(Acl),
     DeleteAcl(Acl),
+    /// Every node knows this format, and from here on none with an older one is admitted.
+    Format(Format),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Change {
     /// The version of the image that the records were computed from.
     pub(crate) based_on: u64,
@@ -121,6 +122,7 @@ impl Image {
             Record::Quota(entity, rates) => Arc::make_mut(&mut self.quotas).set(entity, *rates),
             Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
             Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),
+            Record::Format(format) => self.format = *format,
             Record::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));

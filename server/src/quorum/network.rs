@@ -16,7 +16,7 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use super::peer::{Peer, wrong_reply};
 use super::wire::{Message, Reply, Rpc};
 use super::{Identity, RaftId, Types};
-use crate::metadata::{Address, Image};
+use crate::metadata::{Address, Format, Image, InFormat};
 
 /// Raft suggests the heartbeat interval, which a follower's flush on a busy disk does not meet.
 const RPC_TIMEOUT: Duration = Duration::from_secs(5);
@@ -98,7 +98,11 @@ impl RaftNetworkV2<Types> for Client {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let rpc = Rpc::Snapshot(vote, snapshot.meta, snapshot.snapshot);
+        let (meta, image) = (snapshot.meta, snapshot.snapshot);
+        let rpc = match image.format {
+            Format::V1 => Rpc::Snapshot(vote, meta, InFormat(image)),
+            _ => Rpc::SnapshotV2(vote, meta, InFormat(image)),
+        };
         tokio::select! {
             reply = self.call(rpc, SNAPSHOT_TIMEOUT) => match reply? {
                 Reply::Snapshot(response) => Ok(response),

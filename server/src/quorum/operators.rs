@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::wire::{Envelope, Message, Reply};
 use super::{CALL_TIMEOUT, Quorum, RaftId};
-use crate::metadata::Address;
+use crate::metadata::{Address, Format};
 
 /// The group, as its leader sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +47,23 @@ impl Quorum {
     pub(crate) async fn dismiss(&self, node: BrokerId) -> Option<()> {
         matches!(self.ask_leader(Message::Dismiss(node)).await?, Reply::Dismissed(true))
             .then_some(())
+    }
+
+    /// Waits until every voter says that it knows this release's format.
+    pub(crate) async fn until_voters_know(&self, format: Format) {
+        loop {
+            let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
+            let others = members.voter_ids().filter(|id| *id != self.identity.id);
+            let knows = async |id: RaftId| {
+                let address = members.get_node(&id).expect("a voter is a member");
+                let report = self.identity.peer(id.node, address, 1).probe().await;
+                report.is_ok_and(|report| report.id == id && report.version >= format.0)
+            };
+            if futures::future::join_all(others.map(knows)).await.into_iter().all(|knows| knows) {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
     }
 
     async fn ask_leader(&self, message: Message) -> Option<Reply> {

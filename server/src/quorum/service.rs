@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::wire::{self, Envelope, Message, Reply, Report, Rpc};
 use super::{Quorum, RaftId};
-use crate::control::greeting;
+use crate::metadata::{Format, InFormat};
 
 /// Frees the connections of nodes that vanished without closing them.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -43,7 +43,7 @@ impl Quorum {
             cluster: self.identity.cluster(),
             voters: self.identity.voters.clone(),
             leads: self.raft.is_leader(),
-            version: greeting::VERSION,
+            version: Format::NEWEST.0,
         }
     }
 
@@ -85,7 +85,8 @@ impl Quorum {
             Rpc::Transfer(request) => {
                 Reply::Transfer(self.raft.handle_transfer_leader(request).await?)
             }
-            Rpc::Snapshot(vote, meta, snapshot) => {
+            Rpc::Snapshot(vote, meta, InFormat(snapshot))
+            | Rpc::SnapshotV2(vote, meta, InFormat(snapshot)) => {
                 let snapshot = Snapshot { meta, snapshot };
                 Reply::Snapshot(self.raft.install_full_snapshot(vote, snapshot).await?)
             }

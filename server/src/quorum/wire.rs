@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
@@ -19,7 +18,7 @@ use uuid::Uuid;
 
 use super::{QuorumStatus, RaftId, Types};
 use crate::controller::{Answer, Request};
-use crate::metadata::{Address, Image};
+use crate::metadata::{Address, InFormat};
 
 /// Room for the largest image that the controller's limits allow.
 const BODY_MAX_BYTES: usize = 512 << 20;
@@ -51,8 +50,9 @@ pub(super) enum Rpc {
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
-    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Arc<Image>),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, InFormat<1>),
     Transfer(TransferLeaderRequest<Types>),
+    SnapshotV2(VoteOf<Types>, SnapshotMetaOf<Types>, InFormat<2>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ use super::world::{World, ms};
 use crate::broker::updates::Updates;
 use crate::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
 use crate::coordinator::Coordinators;
-use crate::metadata::{Address, Image};
+use crate::metadata::{Address, Format, Image};
 use crate::transactions::send_markers;
 
 pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
@@ -159,7 +159,7 @@ impl World {
         });
         let registration = Registration {
             broker: BrokerId(node as i32),
-            version: 1,
+            version: Format::NEWEST.0,
             incarnation: self.uuid(),
             directory: self.nodes[node].directory.get(),
             listeners: BTreeMap::new(),

@@ -17,7 +17,7 @@ use super::executor::Process;
 use super::scenario::SESSION_TIMEOUT;
 use super::world::{World, ms};
 use crate::controller::{Answer, Controller, Request, Settings};
-use crate::metadata::{BrokerStatus, Change, Image};
+use crate::metadata::{BrokerStatus, Change, Format, Image};
 
 type Call = (Request, oneshot::Sender<Answer>);
 
@@ -85,6 +85,7 @@ impl World {
         };
         let image = Image::clone(&self.quorum.latest());
         let mut controller = Controller::new(image, Uuid::max(), settings, self.instant());
+        controller.handle_voters_format(Format::NEWEST);
         let mut tick = self.sleep(controller.tick_interval());
         let mut commit = Fuse::terminated();
         loop {

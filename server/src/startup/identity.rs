@@ -14,10 +14,9 @@ use stave_engine::BrokerId;
 use uuid::Uuid;
 
 use super::StartError;
-use crate::format::{self, FormatError};
+use crate::format::{self, Contents, Format, FormatError};
 
 const NAME: &str = "identity";
-const MAGIC: [u8; 8] = *b"STAVIDEN";
 pub(super) const METADATA: &str = "metadata";
 const LOGS: [&str; 2] = ["journals", "segments"];
 const RESTORE: &str = "restore the identity file; or, if other brokers hold replicas of \
@@ -39,13 +38,25 @@ pub(super) struct Identity {
     pub(super) others: Vec<(Uuid, String)>,
 }
 
+impl Contents for Identity {
+    const MAGIC: [u8; 8] = *b"STAVIDEN";
+
+    fn encode(&self) -> postcard::Result<(Format, Vec<u8>)> {
+        Ok((Format::V1, postcard::to_stdvec(self)?))
+    }
+
+    fn decode(_: Format, body: &[u8]) -> postcard::Result<(Self, &[u8])> {
+        postcard::take_from_bytes(body)
+    }
+}
+
 impl Identity {
     pub(super) fn new(node_id: BrokerId, first: Option<Uuid>) -> Self {
         Self { node_id, directory_id: Uuid::new_v4(), cluster_id: None, first, others: Vec::new() }
     }
 
     pub(super) fn save(&self, directory: &Path) -> Result<(), StartError> {
-        format::save(&directory.join(NAME), MAGIC, self).map_err(|error| failed(directory, &error))
+        format::save(&directory.join(NAME), self).map_err(|error| failed(directory, &error))
     }
 
     /// The last process may have died between the rename and the sync.
@@ -54,7 +65,7 @@ impl Identity {
     }
 
     fn load(directory: &Path) -> Result<Option<Self>, StartError> {
-        match format::load(&directory.join(NAME), MAGIC) {
+        match format::load(&directory.join(NAME)) {
             Ok(found) => Ok(found),
             Err(FormatError::Io(error)) if error.kind() == ErrorKind::NotADirectory => Ok(None),
             Err(FormatError::Io(error)) => Err(failed(directory, &error)),

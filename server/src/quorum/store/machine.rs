@@ -8,23 +8,44 @@ use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
 use super::space::Space;
-use crate::format::{self, FormatError};
-use crate::metadata::Image;
+use crate::format::{self, Contents, Format, FormatError};
+use crate::metadata::{Image, InFormat};
 use crate::quorum::Types;
-
-const MAGIC: [u8; 8] = *b"STAVMSNP";
 
 type Snapshot = SnapshotOf<Types, Arc<Image>>;
 
 /// An image, and the place in the log that it stands for.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 struct State {
     meta: SnapshotMetaOf<Types>,
     image: Arc<Image>,
+}
+
+impl Contents for State {
+    const MAGIC: [u8; 8] = *b"STAVMSNP";
+
+    fn encode(&self) -> postcard::Result<(Format, Vec<u8>)> {
+        let (meta, image) = (&self.meta, self.image.clone());
+        let body = match image.format {
+            Format::V1 => postcard::to_stdvec(&(meta, InFormat::<1>(image))),
+            _ => postcard::to_stdvec(&(meta, InFormat::<2>(image))),
+        };
+        Ok((self.image.format, body?))
+    }
+
+    fn decode(format: Format, body: &[u8]) -> postcard::Result<(Self, &[u8])> {
+        let (meta, body) = postcard::take_from_bytes(body)?;
+        let state = |image, rest| (Self { meta, image }, rest);
+        match format {
+            Format::V1 => postcard::take_from_bytes(body)
+                .map(|(InFormat::<1>(image), rest)| state(image, rest)),
+            _ => postcard::take_from_bytes(body)
+                .map(|(InFormat::<2>(image), rest)| state(image, rest)),
+        }
+    }
 }
 
 impl From<State> for Snapshot {
@@ -34,7 +55,7 @@ impl From<State> for Snapshot {
 }
 
 pub(super) fn read_image(path: &Path) -> Result<Image, FormatError> {
-    Ok(Arc::unwrap_or_clone(format::load::<State>(path, MAGIC)?.unwrap_or_default().image))
+    Ok(Arc::unwrap_or_clone(format::load::<State>(path)?.unwrap_or_default().image))
 }
 
 struct SnapshotFile {
@@ -53,7 +74,7 @@ impl SnapshotFile {
         }
         let (path, space) = (self.path.clone(), self.space.clone());
         let write = move || {
-            format::save_with(&path, MAGIC, &state, |draft, bytes| space.create(draft, bytes))
+            format::save_with(&path, &state, |draft, bytes| space.create(draft, bytes))
                 .map(|()| state)
         };
         *saved = Some(tokio::task::spawn_blocking(write).await??);
@@ -69,7 +90,7 @@ pub(crate) struct StateMachine {
 
 impl StateMachine {
     pub(super) fn open(path: PathBuf, space: Space) -> Result<Self, FormatError> {
-        let saved: Option<State> = format::load(&path, MAGIC)?;
+        let saved: Option<State> = format::load(&path)?;
         let state = saved.clone().unwrap_or_default();
         let images = watch::Sender::new(state.image.clone());
         let file = Arc::new(SnapshotFile { path, space, saved: Mutex::new(saved) });

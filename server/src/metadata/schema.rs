@@ -1,0 +1,175 @@
+//! The metadata as it is stored in Raft's files and sent between nodes. See `docs/formats.md`.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use stave_engine::{BrokerEpoch, BrokerId, PartitionId, PartitionState, TopicId, schema};
+use uuid::Uuid;
+
+use super::*;
+use crate::quotas::{Entity, Quotas, Rates};
+use crate::security::acl::{Acl, Acls};
+use crate::security::sasl::{Credential, Hash, Secret, Users};
+
+// Format 1.
+schema! {
+    struct Broker {
+        epoch: BrokerEpoch,
+        status: BrokerStatus,
+        listeners: BTreeMap<String, Address>,
+        internal: Address,
+        shards: u16,
+        rack: Option<String>,
+        safeguards: Safeguards,
+        incarnation: Uuid,
+        directory: Uuid,
+        version: u16,
+    }
+
+    enum BrokerStatus {
+        Fenced,
+        Active,
+        ShuttingDown,
+    }
+
+    struct Address {
+        host: String,
+        port: u16,
+    }
+
+    struct Topic {
+        id: TopicId,
+        name: Arc<str>,
+        settings: BTreeMap<String, String>,
+        min_insync_replicas: usize,
+        partitions: Vec<Partition>,
+    }
+
+    struct Partition {
+        state: PartitionState,
+        eligible: Vec<BrokerId>,
+        reassignment: Option<Box<Reassignment>>,
+    }
+
+    struct Reassignment {
+        original: Vec<BrokerId>,
+        target: Vec<BrokerId>,
+    }
+
+    struct Safeguards {
+        replication_factor: Option<i16>,
+        min_insync_replicas: Option<usize>,
+        keep_topics: bool,
+    }
+
+    struct Tombstone {
+        id: TopicId,
+        name: Arc<str>,
+        request: Uuid,
+    }
+
+    struct Receipt {
+        request: Uuid,
+        codes: Vec<i16>,
+    }
+
+    enum Record {
+        Cluster(Uuid),
+        Broker(BrokerId, Broker),
+        BrokerStatus(BrokerId, BrokerStatus),
+        Topic(Arc<Topic>),
+        Partition(PartitionId, Partition),
+        DeleteTopic(Tombstone),
+        ForgetOldestTombstone,
+        NextProducerId(i64),
+        Receipt(Receipt),
+        ForgetOldestReceipt,
+        TopicSettings(TopicId, BTreeMap<String, String>),
+        MinInsyncReplicas(TopicId, usize),
+        BrokerSettings(Option<BrokerId>, BTreeMap<String, String>),
+        MorePartitions(TopicId, Vec<Partition>),
+        UnregisterBroker(BrokerId),
+        Credential(String, Hash, Option<Arc<Credential>>),
+        SaltKey(Secret<[u8; 32]>),
+        Quota(Entity, Rates),
+        Acl(Acl),
+        DeleteAcl(Acl),
+        // From format 2.
+        Format(Format),
+    }
+
+    struct Change {
+        based_on: u64,
+        records: Vec<Record>,
+    }
+}
+
+// Format 2.
+schema! {
+    struct Format(u16);
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Image")]
+struct ImageV1 {
+    version: u64,
+    cluster_id: Uuid,
+    brokers: BTreeMap<BrokerId, Broker>,
+    topics: BTreeMap<TopicId, Arc<Topic>>,
+    topic_ids: BTreeMap<Arc<str>, TopicId>,
+    deleted_topics: Arc<BTreeSet<TopicId>>,
+    tombstones: Arc<VecDeque<Tombstone>>,
+    last_broker_epoch: BrokerEpoch,
+    next_producer_id: i64,
+    broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
+    users: Arc<Users>,
+    quotas: Arc<Quotas>,
+    receipts: Arc<VecDeque<Receipt>>,
+    acls: Arc<Acls>,
+    #[serde(skip)]
+    format: Format,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Image")]
+struct ImageV2 {
+    version: u64,
+    cluster_id: Uuid,
+    brokers: BTreeMap<BrokerId, Broker>,
+    topics: BTreeMap<TopicId, Arc<Topic>>,
+    topic_ids: BTreeMap<Arc<str>, TopicId>,
+    deleted_topics: Arc<BTreeSet<TopicId>>,
+    tombstones: Arc<VecDeque<Tombstone>>,
+    last_broker_epoch: BrokerEpoch,
+    next_producer_id: i64,
+    broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
+    users: Arc<Users>,
+    quotas: Arc<Quotas>,
+    receipts: Arc<VecDeque<Receipt>>,
+    acls: Arc<Acls>,
+    format: Format,
+}
+
+/// An image in the schema of one format, which must be the image's own when it is written.
+pub(crate) struct InFormat<const FORMAT: u16>(pub(crate) Arc<Image>);
+
+impl<const FORMAT: u16> Serialize for InFormat<FORMAT> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        assert_eq!(self.0.format, Format(FORMAT));
+        match self.0.format {
+            Format::V1 => ImageV1::serialize(&self.0, to),
+            _ => ImageV2::serialize(&self.0, to),
+        }
+    }
+}
+
+impl<'de, const FORMAT: u16> Deserialize<'de> for InFormat<FORMAT> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let image = match Format(FORMAT) {
+            Format::V1 => ImageV1::deserialize(from)?,
+            _ => ImageV2::deserialize(from)?,
+        };
+        Ok(Self(Arc::new(image)))
+    }
+}
