@@ -17,10 +17,12 @@ mod writer;
 
 use std::cell::RefCell;
 use std::io;
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{AsFd, FromRawFd, IntoRawFd};
 use std::rc::Rc;
+use std::time::Duration;
 
 use glommio::net::{TcpListener, TcpStream};
+use rustix::net::sockopt;
 
 pub(crate) use names::look_up;
 pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE, charge_frame};
@@ -37,6 +39,17 @@ use crate::metadata::Address;
 
 /// Borrowed only within one poll, so the halves may live in different tasks.
 type Socket = Rc<RefCell<Stream>>;
+
+/// Has the kernel close a connection after a minute in which the peer's machine has not answered.
+///
+/// A peer that loses power or its network sends no FIN. The probes also keep an idle connection in
+/// the tables of firewalls and NATs, for which the system's default of two hours is too long.
+pub(crate) fn keep_alive(socket: impl AsFd) -> io::Result<()> {
+    sockopt::set_tcp_keepidle(&socket, Duration::from_secs(30))?;
+    sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(10))?;
+    sockopt::set_tcp_keepcnt(&socket, 3)?;
+    Ok(sockopt::set_socket_keepalive(&socket, true)?)
+}
 
 /// Moves a connected socket onto this core.
 pub(crate) fn adopt(socket: impl Into<Connection>) -> io::Result<(FrameReader, FrameWriter)> {

@@ -92,7 +92,7 @@ impl Stream {
 
     pub(super) fn new(tcp: TcpStream, tls: Option<Box<rustls::Connection>>) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
-        Ok(Self {
+        let stream = Self {
             tcp,
             tls,
             encrypted_bytes: 0,
@@ -101,7 +101,9 @@ impl Stream {
             undecrypted_bytes: 0,
             has_ended: false,
             has_left: false,
-        })
+        };
+        super::keep_alive(stream.descriptor())?;
+        Ok(stream)
     }
 
     pub(super) fn has_tls(&self) -> bool {

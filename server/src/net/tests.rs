@@ -21,6 +21,21 @@ fn reader_of(bytes: &[u8]) -> (FrameReader, TcpStream) {
 }
 
 #[test]
+fn accepted_and_dialled_sockets_probe_a_silent_peer() {
+    block_on(async {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (dialled, _) = connect(&Address { host: "127.0.0.1".into(), port }).await.unwrap();
+        let (accepted, _) = adopt(listener.accept().unwrap().0).unwrap();
+        for end in [dialled, accepted] {
+            let socket = end.share_socket().unwrap().depart().tcp;
+            assert!(sockopt::socket_keepalive(&socket).unwrap());
+            assert_eq!(sockopt::tcp_keepidle(&socket).unwrap(), Duration::from_secs(30));
+        }
+    });
+}
+
+#[test]
 fn frames_of_every_size_arrive_whole_and_in_order() {
     carry_frames_of_every_size(None);
 }
