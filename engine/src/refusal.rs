@@ -1,5 +1,7 @@
 //! Why a core turns a client's request down. Each case has a Kafka error code of its own.
 
+use std::ops::Range;
+
 use crate::Offset;
 use crate::batch::BatchError;
 
@@ -55,6 +57,11 @@ pub enum Refusal {
     #[error("the broker's disk is full, stalled or failing")]
     Storage,
     /// KAFKA_STORAGE_ERROR.
-    #[error("the stored records at offset {0} are damaged")]
-    Damaged(Offset),
+    #[error("the stored records at offset {} are damaged", offsets.start)]
+    Damaged {
+        /// What cannot be read, from the first offset that the read needed.
+        offsets: Range<Offset>,
+        /// Whether every replica has been asked for all of these in vain. Until then, a retry may succeed.
+        is_lost: bool,
+    },
 }

@@ -182,7 +182,9 @@ impl<D: Disk> Core<D> {
             return batches.map_err(|error| {
                 self.step(|shard, now| shard.read_failed(partition, generation, &error, now));
                 match error {
-                    ReadError::Damaged { .. } => Refusal::Damaged(offsets.start),
+                    ReadError::Damaged { offsets: corrupt, .. } => {
+                        self.shard.borrow().refuse_read(partition, offsets.start..corrupt.end)
+                    }
                     ReadError::Disk(_) => Refusal::Storage,
                 }
             });

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Core;
 use crate::log::Log;
 use crate::replica::Role;
-use crate::{BrokerId, Counters, Disk, Horizons, Offset, PartitionId};
+use crate::{BrokerId, Counters, Disk, Horizons, LeaderEpoch, Offset, PartitionId};
 
 /// The marks of one replica's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +56,13 @@ impl<D: Disk> Core<D> {
         let Log { high_watermark, end, .. } = stored.log;
         let start = stored.log.first_visible();
         Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
+    }
+
+    /// How far a log reaches without a missing file, and the epoch of the record before that.
+    pub fn intact_end(&self, partition: PartitionId) -> Option<(Option<LeaderEpoch>, Offset)> {
+        let shard = self.shard.borrow();
+        let log = &shard.store.find(partition)?.log;
+        Some((log.last_epoch(), log.end))
     }
 
     /// How far a log is compacted at least, and how far its tombstones and markers may be gone.

@@ -16,7 +16,7 @@ use super::{Moment, Shard, Wake};
 use crate::batch::Batch;
 use crate::replica::{LinkId, Role};
 use crate::store::{Patch, Read, ReadError};
-use crate::{Offset, PartitionId};
+use crate::{Offset, PartitionId, Refusal};
 
 const PIECE_BYTES: usize = 1 << 20;
 /// What does not fit in these is dropped, and is found or asked for again later.
@@ -80,6 +80,11 @@ impl Shard {
             self.ask_for_repairs(now);
             self.review(partition, now);
         }
+    }
+
+    /// What to tell a reader that has met a corrupt range.
+    pub(crate) fn refuse_read(&self, partition: PartitionId, offsets: Range<Offset>) -> Refusal {
+        Refusal::Damaged { offsets, is_lost: self.replicas[&partition].state.replicas.len() == 1 }
     }
 
     pub(super) fn is_damaged_from(&self, partition: PartitionId, offset: Offset) -> bool {

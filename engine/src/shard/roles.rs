@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::{Moment, Shard, Throttle, Wake};
 use crate::log::Change;
 use crate::replica::{Arrivals, Follower, Leader, Member, Peer, Replica, Role, Situation};
-use crate::{BrokerId, IsrOutcome, IsrProposal, LogConfig, Offset, PartitionId, PartitionState};
+use crate::{
+    BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, LogConfig, Offset, PartitionId, PartitionState,
+};
 
 /// News from the controller.
 ///
@@ -21,6 +23,8 @@ pub struct Update {
     pub deleted: Vec<PartitionId>,
     /// Every limit on what this core sends, by the broker whose limit it is.
     pub throttles: BTreeMap<BrokerId, Throttle>,
+    /// The leader epoch of the latest unclean election, for those in `assigned` that have had one.
+    pub unclean_epochs: BTreeMap<PartitionId, LeaderEpoch>,
 }
 
 impl Shard {

@@ -26,7 +26,7 @@ pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {
         Refusal::Batch(BatchError::Invalid(_)) => Code::InvalidRecord,
         Refusal::Batch(BatchError::TooLarge { .. }) => Code::MessageTooLarge,
         Refusal::Batch(BatchError::Timestamp(_)) => Code::InvalidTimestamp,
-        Refusal::Storage | Refusal::Damaged(_) => match (api, version) {
+        Refusal::Storage | Refusal::Damaged { .. } => match (api, version) {
             (ApiKey::Produce, ..=3) | (ApiKey::Fetch, ..=5) => Code::NotLeaderOrFollower,
             _ => Code::KafkaStorageError,
         },

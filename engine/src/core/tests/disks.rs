@@ -27,7 +27,7 @@ fn damage_that_a_consumer_finds_is_not_served_and_is_repaired_for_good() {
     let mut cluster = cluster_with_old_records();
     let before = cluster.log(0);
     rot(&cluster.nodes[0], 3);
-    assert_eq!((cluster.fetch(2), cluster.fetch(3)), (Ok(1), Err(Refusal::Damaged(Offset(3)))));
+    assert_eq!((cluster.fetch(2), cluster.fetch(3)), (Ok(1), damaged(3..4, false)));
     cluster.settle();
     assert_eq!(cluster.fetch(3), Ok(1));
     cluster.restart(0);
@@ -52,7 +52,7 @@ fn with_no_intact_copy_only_the_damaged_batch_is_unreadable() {
     let mut cluster = cluster_with_old_records();
     cluster.nodes.iter().for_each(|node| rot(node, 2));
     cluster.pass(Duration::from_secs(30));
-    assert_eq!(cluster.fetch(2), Err(Refusal::Damaged(Offset(2))));
+    assert_eq!(cluster.fetch(2), damaged(2..3, false));
     assert_eq!((cluster.fetch(0), cluster.fetch(3)), (Ok(2), Ok(1)));
     assert_eq!(cluster.write(Acks::All), Some(Ok(6)));
 }

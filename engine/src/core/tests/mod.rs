@@ -64,6 +64,10 @@ fn take_frame(outbound: &mut Outbound<MemoryDisk>) -> Option<Bytes> {
     Some(frame)
 }
 
+fn damaged(offsets: std::ops::Range<i64>, is_lost: bool) -> Result<usize, Refusal> {
+    Err(Refusal::Damaged { offsets: Offset(offsets.start)..Offset(offsets.end), is_lost })
+}
+
 impl Cluster {
     fn new() -> Self {
         let replicas: Vec<_> = (0..3).map(BrokerId).collect();

@@ -133,7 +133,7 @@ fn damage_to_any_batch_of_a_cleaned_segment_is_found_and_repaired() {
         table.cluster.nodes[0].disk.edit(&table.files(0)[0], rot);
         position += batch.size();
         let offset = batch.base_offset();
-        assert_eq!(table.cluster.fetch(offset.0), Err(Refusal::Damaged(offset)));
+        assert_eq!(table.cluster.fetch(offset.0), damaged(offset.0..batch.end_offset().0, false));
         table.cluster.settle();
         assert!(table.cluster.log(0) == before);
 
@@ -155,7 +155,7 @@ fn a_repair_waits_until_the_other_replica_has_removed_what_was_aborted() {
     table.wait(3);
     table.cluster.nodes[0].disk.edit(&table.files(0)[0], |bytes| bytes[80] ^= 1);
     for _ in 0..3 {
-        assert_eq!(table.cluster.fetch(0), Err(Refusal::Damaged(Offset(0))));
+        assert_eq!(table.cluster.fetch(0), damaged(0..1, false));
         table.wait(1);
     }
     followers.iter().for_each(|disk| disk.set_full(false));
