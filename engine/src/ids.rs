@@ -2,15 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
         $(#[$doc])*
-        #[derive(
-            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-        )]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub $inner);
 
         impl fmt::Display for $name {
@@ -51,7 +48,7 @@ identifier! {
 }
 
 /// A partition of one life of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     /// The topic.
     pub topic: TopicId,
@@ -76,5 +73,24 @@ impl PartitionId {
 impl fmt::Display for PartitionId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}-{}", self.topic.0.simple(), self.index)
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Offset(i64);
+        struct LeaderEpoch(i32);
+        struct PartitionEpoch(i32);
+        struct BrokerId(i32);
+        struct BrokerEpoch(i64);
+        struct ShardId(u16);
+        struct TopicId(Uuid);
+
+        struct PartitionId {
+            topic: TopicId,
+            index: i32,
+        }
     }
 }

@@ -1,12 +1,10 @@
 //! What the controller decides about a partition, and what its leader may ask in return.
 
-use serde::{Deserialize, Serialize};
-
 use crate::batch::Rules;
 use crate::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId};
 
 /// A partition as the controller has committed it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionState {
     /// The assigned replicas, the preferred leader first.
     pub replicas: Vec<BrokerId>,
@@ -63,7 +61,7 @@ pub struct Compaction {
 }
 
 /// A leader's request for a new ISR: Kafka's AlterPartition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IsrProposal {
     /// The partition.
     pub partition: PartitionId,
@@ -77,7 +75,7 @@ pub struct IsrProposal {
 }
 
 /// The controller's answer to an [`IsrProposal`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum IsrOutcome {
     /// The partition has moved past the proposal's epochs, by this proposal or by another change.
@@ -85,4 +83,31 @@ pub enum IsrOutcome {
     Settled,
     /// A member may not join. No copy of this proposal was applied, and none ever will be.
     Ineligible,
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct PartitionState {
+            replicas: Vec<BrokerId>,
+            added: Vec<(BrokerId, PartitionEpoch)>,
+            isr: Vec<BrokerId>,
+            leader: Option<BrokerId>,
+            leader_epoch: LeaderEpoch,
+            partition_epoch: PartitionEpoch,
+        }
+
+        struct IsrProposal {
+            partition: PartitionId,
+            leader_epoch: LeaderEpoch,
+            partition_epoch: PartitionEpoch,
+            isr: Vec<(BrokerId, BrokerEpoch)>,
+        }
+
+        enum IsrOutcome {
+            Settled,
+            Ineligible,
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! The control batch that ends a transaction in one partition.
 
 use bytes::{Buf, Bytes};
-use serde::{Deserialize, Serialize};
 
 use super::{Batch, Builder, Header, Sequence};
 
@@ -9,7 +8,7 @@ const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
 
 /// A coordinator's word on a producer's transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
     /// Whose transaction it ends.
     pub producer_id: i64,
@@ -67,5 +66,18 @@ impl Batch {
     /// Whether it belongs to a transaction, as a marker does too.
     pub fn is_transactional(&self) -> bool {
         self.header.is_transactional()
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Marker {
+            producer_id: i64,
+            producer_epoch: i16,
+            coordinator_epoch: i32,
+            committed: bool,
+        }
     }
 }

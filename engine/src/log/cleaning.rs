@@ -4,8 +4,6 @@
 //! markers go only below the point to which every replica has cleaned. No copy of the log still has
 //! what those cancel, so a replica that never sees them has missed nothing.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Log, Segment, SegmentState};
 use crate::{Compaction, Offset};
 
@@ -14,7 +12,7 @@ const BURIALS_PER_RETENTION: i64 = 8;
 const MAX_BURIALS: usize = 16;
 
 /// Two points in a compacted log. `purged` is never the greater.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Horizons {
     /// The records below this have replaced all earlier ones with their keys, and none of them is
     /// aborted or depends on a marker.
@@ -35,13 +33,13 @@ impl Horizons {
 }
 
 /// When the cleaner passed some tombstones or markers, all of them below `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Burial {
     end: Offset,
     at_ms: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cleaning {
     /// Within the log, and all of it committed and decided. Any part of it may be done already.
     pub(crate) goal: Horizons,
@@ -130,5 +128,28 @@ impl Log {
             || bytes(ready) > config.min_dirty_ratio * (bytes(clean) + bytes(ready))
             || ready.first().is_some_and(|first| first.is_overdue(config, now_ms));
         is_worth_it.then_some(next)
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Horizons {
+            cleaned: Offset,
+            purged: Offset,
+        }
+
+        struct Burial {
+            end: Offset,
+            at_ms: i64,
+        }
+
+        struct Cleaning {
+            goal: Horizons,
+            done: Horizons,
+            copied: Offset,
+            burials: Vec<Burial>,
+        }
     }
 }

@@ -1,12 +1,10 @@
 //! Where each leader epoch starts in a log. Two logs agree up to the end of the last epoch that
 //! both have, which is how a follower finds what to cut.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{LeaderEpoch, Offset};
 
 /// Strictly increasing in both epoch and offset.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
 
 impl Epochs {
@@ -45,6 +43,14 @@ impl Epochs {
             Some(&(_, next_start)) => Some((found.unwrap_or(asked), next_start)),
             None => (found == Some(asked)).then_some((asked, log_end)),
         }
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Epochs(Vec<(LeaderEpoch, Offset)>);
     }
 }
 

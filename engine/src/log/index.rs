@@ -3,8 +3,6 @@
 //! Entries are grouped into pages. A finished page moves to the segment's index file and leaves
 //! only its first entry in memory, so a terabyte of log costs about six megabytes.
 
-use serde::{Deserialize, Serialize};
-
 use crate::Offset;
 
 /// The least distance between entries.
@@ -14,7 +12,7 @@ const INTERVAL_BYTES_MAX: u64 = 1 << 32;
 const PAGE_ENTRIES: usize = 64;
 
 /// The start of a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub(crate) offset: Offset,
     pub(crate) position: u64,
@@ -22,7 +20,7 @@ pub(crate) struct Entry {
     pub(crate) max_timestamp_before_ms: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Index {
     /// The first entry of each page in the file.
     pages: Vec<Entry>,
@@ -82,5 +80,22 @@ impl Index {
             let entries = self.recent.drain(..PAGE_ENTRIES.min(self.recent.len())).collect();
             (self.pages.len() as u64 - 1, entries)
         })
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Entry {
+            offset: Offset,
+            position: u64,
+            max_timestamp_before_ms: i64,
+        }
+
+        struct Index {
+            pages: Vec<Entry>,
+            recent: Vec<Entry>,
+        }
     }
 }

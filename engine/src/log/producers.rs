@@ -5,8 +5,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::{Deserialize, Serialize};
-
 use crate::batch::{Header, Marker};
 use crate::{Offset, ProducerStatus, Refusal};
 
@@ -14,10 +12,10 @@ const MAX_IN_FLIGHT: usize = 5;
 /// Past this, the longest idle producers expire early.
 const MAX_PRODUCERS: usize = 100_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Producers(BTreeMap<i64, Producer>);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Producer {
     /// By the broker's clock, since a record's own timestamp can be old.
     active_at_ms: i64,
@@ -27,7 +25,7 @@ struct Producer {
 }
 
 /// A marker that is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Marked {
     pub(crate) offset: Offset,
     epoch: i16,
@@ -49,7 +47,7 @@ impl Producer {
 }
 
 /// A batch that is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Written {
     epoch: i16,
     first_sequence: i32,
@@ -208,6 +206,34 @@ fn remember<T>(recent: &mut VecDeque<T>, newest: T) {
         recent.pop_front();
     }
     recent.push_back(newest);
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Producers(BTreeMap<i64, Producer>);
+
+        struct Producer {
+            active_at_ms: i64,
+            batches: VecDeque<Written>,
+            markers: VecDeque<Marked>,
+        }
+
+        struct Marked {
+            offset: Offset,
+            epoch: i16,
+            coordinator_epoch: i32,
+        }
+
+        struct Written {
+            epoch: i16,
+            first_sequence: i32,
+            records: i32,
+            base_offset: Offset,
+            max_timestamp_ms: i64,
+        }
+    }
 }
 
 #[cfg(test)]

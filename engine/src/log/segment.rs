@@ -2,19 +2,17 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::NO_TIMESTAMP;
 use super::index::{Entry, Index};
 use crate::Offset;
 use crate::batch::Header;
 
 /// Never reused, so that nothing said of one file can apply to a later one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId(pub(crate) u64);
 
 /// One file of batches.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Segment {
     pub(crate) id: SegmentId,
     pub(crate) offsets: Range<Offset>,
@@ -27,7 +25,7 @@ pub(crate) struct Segment {
     pub(crate) appended_ms: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SegmentState {
     Open,
     Closed,
@@ -64,5 +62,30 @@ impl Segment {
     pub(crate) fn close_after(&mut self, source: &Self) {
         assert!(self.offsets.end == source.offsets.end);
         (self.state, self.appended_ms) = (SegmentState::Closed, source.appended_ms);
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct SegmentId(u64);
+
+        struct Segment {
+            id: SegmentId,
+            offsets: Range<Offset>,
+            bytes: u64,
+            state: SegmentState,
+            index: Index,
+            max_timestamp_ms: i64,
+            created_ms: i64,
+            appended_ms: i64,
+        }
+
+        enum SegmentState {
+            Open,
+            Closed,
+            Cut,
+        }
     }
 }

@@ -7,8 +7,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::stages::{Leg, Timeline};
 use crate::{BrokerId, Offset};
 
@@ -20,7 +18,7 @@ const MAX_ARRIVALS: usize = 256;
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 /// A follower's share of the batches up to `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flush {
     end: Offset,
     wait: Duration,
@@ -157,5 +155,17 @@ impl Traces {
     pub(crate) fn forget_abandoned(&mut self, now: Duration) {
         self.0.retain(|trace| trace.released_at.is_none_or(|at| now < at + ABANDONED_AFTER));
         self.0.shrink_to(2 * self.0.len());
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Flush {
+            end: Offset,
+            wait: Duration,
+            write: Duration,
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::replica::Replica;
 use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// Which of Kafka's two transaction protocols a producer speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Generation {
     /// The producer names its partitions, and keeps its epoch from one transaction to the next.
     First,
@@ -195,4 +195,15 @@ impl Shard {
 
 fn own_batch(mut records: Bytes) -> Batch {
     Batch::split_from(&mut records).ok().flatten().expect("the broker built a whole batch")
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        enum Generation {
+            First,
+            Second,
+        }
+    }
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::Stage;
 use crate::BrokerId;
 
 /// The writes that some cores have answered.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub(super) total: Distribution,
     /// By the broker on which the stage ran. The way to a follower counts as the follower's.
@@ -18,14 +16,14 @@ pub struct Snapshot {
 }
 
 /// Times, to within one percent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Distribution {
     /// By nanoseconds.
     pub(super) counts: BTreeMap<u64, u64>,
     pub(super) sum_ns: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct PathSums {
     pub(super) writes: u64,
     pub(super) total_ns: u64,
@@ -94,5 +92,28 @@ impl Snapshot {
         }
         self.stages.retain(|_, times| !times.counts.is_empty());
         self.paths.retain(|_, sums| sums.writes > 0);
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Snapshot {
+            total: Distribution,
+            stages: BTreeMap<(Stage, BrokerId), Distribution>,
+            paths: BTreeMap<(u64, BrokerId), PathSums>,
+        }
+
+        struct Distribution {
+            counts: BTreeMap<u64, u64>,
+            sum_ns: u64,
+        }
+
+        struct PathSums {
+            writes: u64,
+            total_ns: u64,
+            stages_ns: [u64; Stage::ALL.len()],
+        }
     }
 }

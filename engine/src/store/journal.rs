@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -20,8 +19,8 @@ use crate::log::Change;
 pub(super) const FOLDER: &str = crate::disk::JOURNALS;
 const MAGIC: [u8; 8] = *b"STAVEJNL";
 
-/// One item in a group. The order of the variants is part of the format.
-#[derive(Debug, Serialize, Deserialize)]
+/// One item in a group.
+#[derive(Debug)]
 pub(super) enum Record {
     Change(PartitionId, Change),
     Delete(PartitionId),
@@ -41,7 +40,7 @@ impl Record {
 }
 
 /// Where replay starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Cursor {
     /// Random for each run of the broker, since the ring is full of earlier runs' valid groups.
     pub(super) salt: u64,
@@ -207,4 +206,22 @@ pub(super) fn scan(file: &[u8], from: Cursor) -> Replay<'_> {
         (0..file.len()).step_by(BLOCK as usize).filter_map(group_at).collect();
     let groups = (from.sequence..).map_while(|sequence| found.remove(&sequence)).collect();
     Replay { groups, damaged: !found.is_empty() }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        enum Record {
+            Change(PartitionId, Change),
+            Delete(PartitionId),
+            Carried(SegmentFile, Range<u64>),
+            Written(SegmentFile, Range<u64>),
+        }
+
+        struct Cursor {
+            salt: u64,
+            sequence: u64,
+        }
+    }
 }

@@ -3,8 +3,6 @@
 //! Another number of cores, or another journal size, needs a whole new set. It is written beside
 //! the old one, and replacing this one small file switches between them.
 
-use serde::{Deserialize, Serialize};
-
 use super::envelope::{self, Unreadable};
 use super::journal::FOLDER;
 use crate::ShardId;
@@ -14,7 +12,7 @@ use crate::disk::{Disk, DiskError};
 pub const NAME: &str = "journals/layout";
 const MAGIC: [u8; 8] = *b"STAVELAY";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Layout {
     pub(super) set: u64,
     pub(super) shards: u16,
@@ -24,7 +22,7 @@ pub(super) struct Layout {
 }
 
 /// Cores whose logs may have lost acknowledged records.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
     /// The cores.
     pub shards: Vec<ShardId>,
@@ -61,6 +59,24 @@ impl Layout {
             *damage = Damage { shards: vec![ShardId(0)], shards_then: 1 };
         } else if !damage.shards.contains(&shard) {
             damage.shards.push(shard);
+        }
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Layout {
+            set: u64,
+            shards: u16,
+            journal_bytes: u64,
+            damage: Option<Damage>,
+        }
+
+        struct Damage {
+            shards: Vec<ShardId>,
+            shards_then: u16,
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::envelope::{self, Unreadable};
 use super::journal::Cursor;
@@ -14,7 +13,7 @@ use crate::log::{Log, SegmentId};
 const MAGIC: [u8; 8] = *b"STAVEMAN";
 
 /// Followed by the entries.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Head {
     pub(super) replay_from: Cursor,
     pub(super) next_segment: SegmentId,
@@ -47,4 +46,15 @@ pub(super) fn decode(file: &[u8]) -> Result<(Head, BTreeMap<PartitionId, Log>), 
         logs.insert(partition, log);
     }
     Ok((head, logs))
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Head {
+            replay_from: Cursor,
+            next_segment: SegmentId,
+        }
+    }
 }

@@ -10,7 +10,6 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::envelope;
@@ -29,7 +28,7 @@ const SEGMENT_MAGIC: [u8; 8] = *b"STAVESEG";
 pub(super) const INDEX_MAGIC: [u8; 8] = *b"STAVEIDX";
 
 /// The name of a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentFile {
     pub(crate) partition: PartitionId,
     pub(crate) id: SegmentId,
@@ -202,4 +201,15 @@ pub(super) async fn write_extents(
         }
     }
     in_flight.try_for_each(async |_| Ok(())).await
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct SegmentFile {
+            partition: PartitionId,
+            id: SegmentId,
+        }
+    }
 }
