@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use kafka_protocol::messages::{
@@ -9,6 +10,7 @@ use kafka_protocol::messages::{
 };
 use serde::Serialize;
 use stave_engine::BrokerId;
+use stave_engine::stages::LOSSES_TAG;
 
 use super::topics::{ALLOW_ALL_TOPICS, HIDDEN_TOPICS, metadata_request, topic_name};
 use super::{Admin, Partition, Topic, failed};
@@ -115,7 +117,9 @@ impl Admin {
         let topics = self.topics()?;
         let has_hidden_topics = self.has_hidden_topics()?;
         let mut brokers = self.brokers(&topics)?;
-        let answers = self.survey(&metadata_request(Some(&[])));
+        let request =
+            metadata_request(Some(&[])).with_unknown_tagged_field(LOSSES_TAG, Bytes::new());
+        let answers = self.survey(&request);
         for broker in &mut brokers {
             if answers.get(&broker.id).is_some_and(Result::is_err) {
                 broker.state = BrokerState::Silent;
@@ -138,6 +142,15 @@ impl Admin {
             problems: Vec::new(),
         };
         cluster.problems = problems(&cluster);
+        for losses in answers
+            .values()
+            .flatten()
+            .filter_map(|answer| answer.unknown_tagged_fields.get(&LOSSES_TAG))
+        {
+            cluster
+                .problems
+                .extend(postcard::from_bytes::<Vec<String>>(losses).unwrap_or_default());
+        }
         cluster
             .problems
             .extend(has_hidden_topics.then(|| format!("{HIDDEN_TOPICS}: {ALLOW_ALL_TOPICS}")));

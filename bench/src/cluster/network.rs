@@ -38,6 +38,8 @@ pub enum Link {
     Open,
     /// Each arrives this much later.
     Delayed(Duration),
+    /// Each connection carries this many bytes a second.
+    Slow(usize),
     /// They wait until the link is restored.
     Cut,
 }
@@ -188,6 +190,10 @@ impl Relay {
                 if let Some(delay) = self.delay(direction, to_follower) {
                     sleep_until(sent_at + delay).await;
                 }
+                if let Some(bytes_per_second) = self.rate(direction) {
+                    sleep(Duration::from_secs_f64(chunk.len() as f64 / bytes_per_second as f64))
+                        .await;
+                }
                 sink.write_all(&chunk).await?;
             }
             self.passable(direction).await;
@@ -199,6 +205,13 @@ impl Relay {
     /// Waits out a cut.
     async fn passable(&self, direction: Direction) {
         self.until(|now| now.links.get(&direction) != Some(&Link::Cut)).await;
+    }
+
+    fn rate(&self, direction: Direction) -> Option<usize> {
+        match self.conditions.borrow().links.get(&direction) {
+            Some(&Link::Slow(bytes_per_second)) => Some(bytes_per_second.max(1)),
+            _ => None,
+        }
     }
 
     fn delay(&self, direction: Direction, to_follower: Option<usize>) -> Option<Duration> {

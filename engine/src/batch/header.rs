@@ -79,7 +79,17 @@ impl Header {
 
     /// Whether compaction has taken a record out of it.
     pub(crate) fn is_thinned(&self) -> bool {
-        self.record_count.get() <= self.last_offset_delta.get()
+        self.record_count.get() <= self.last_offset_delta.get() && !self.is_placeholder()
+    }
+
+    /// The `base_sequence` of a placeholder. Every other batch without a producer has -1.
+    pub(super) const PLACEHOLDER_SEQUENCE: i32 = -2;
+
+    /// Whether it stands for batches that are corrupt. See [`super::Batch::placeholder`].
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.is_empty()
+            && self.producer_id == -1
+            && self.base_sequence == Self::PLACEHOLDER_SEQUENCE
     }
 
     /// Whether compaction has left it no record.

@@ -37,6 +37,18 @@ impl Batch {
         Self::assemble(header, Bytes::new())
     }
 
+    /// Stands for batches of which there is no intact copy, up to as many offsets as a filler.
+    ///
+    /// A consumer would silently skip a filler. A placeholder has a wrong CRC instead, so in a
+    /// segment it is a corrupt range like the one that it stands for, and is never served.
+    pub(crate) fn placeholder(offsets: Range<Offset>, epoch: LeaderEpoch) -> Self {
+        let end = offsets.end.0.min(offsets.start.0.saturating_add(Self::FILLER_MAX_OFFSETS));
+        let Self { mut header, body } = Self::filler(offsets.start..Offset(end), epoch);
+        header.base_sequence = Header::PLACEHOLDER_SEQUENCE.into();
+        header.crc = (!header.checksum(&body)).into();
+        Self { header, body }
+    }
+
     /// Sets the length and the CRC.
     fn assemble(mut header: Header, body: Bytes) -> Self {
         header.length = ((Header::BYTES - Header::LENGTH_END + body.len()) as i32).into();

@@ -43,6 +43,11 @@ impl<D: Disk> Inbound<D> {
         self.core.step(|shard, now| shard.receive(self.link, frame, now))
     }
 
+    /// Notes that part of a frame has come, which shows that the other core is still there.
+    pub fn receive_part(&self) {
+        self.core.step(|shard, now| shard.hear_bytes(self.link, now));
+    }
+
     /// Reads from disk what the other core needs, until this one gives up on the link.
     pub async fn maintain(&self) {
         let Self { core, link } = self;

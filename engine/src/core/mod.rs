@@ -101,6 +101,8 @@ impl<D: Disk> Core<D> {
             self.scrub_for_ever().boxed_local(),
             self.answer_repairs_for_ever().boxed_local(),
             self.patch_for_ever().boxed_local(),
+            self.rescue_for_ever().boxed_local(),
+            self.list_orphans_for_ever().boxed_local(),
             self.clean_for_ever().boxed_local(),
         ];
         // Unlike a join, this polls only the loop that was woken.
@@ -168,7 +170,7 @@ impl<D: Disk> Core<D> {
 
     /// Takes the controller's answer to a proposal.
     pub fn hear_controller(&self, proposal: &IsrProposal, outcome: IsrOutcome) {
-        self.step(|shard, _| shard.hear_controller(proposal, outcome));
+        self.step(|shard, now| shard.hear_controller(proposal, outcome, now));
     }
 
     /// Waits until the cores that this one must follow are other than `known`.

@@ -1,8 +1,7 @@
 //! What a core can say of itself.
 
 use std::ops::Bound::{Excluded, Unbounded};
-
-use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 use super::Core;
 use crate::log::Log;
@@ -10,7 +9,7 @@ use crate::replica::Role;
 use crate::{BrokerId, Counters, Disk, Horizons, LeaderEpoch, Offset, PartitionId};
 
 /// The marks of one replica's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     /// The first offset.
     pub start: Offset,
@@ -62,7 +61,18 @@ impl<D: Disk> Core<D> {
     pub fn intact_end(&self, partition: PartitionId) -> Option<(Option<LeaderEpoch>, Offset)> {
         let shard = self.shard.borrow();
         let log = &shard.store.find(partition)?.log;
-        Some((log.last_epoch(), log.end))
+        let end = shard.intact_end(partition);
+        Some((log.epoch_before(end), end))
+    }
+
+    /// The ranges of its logs of which no replica has an intact copy.
+    pub fn lost_ranges(&self) -> Vec<(PartitionId, Range<Offset>)> {
+        self.shard.borrow().lost_ranges().collect()
+    }
+
+    /// The files that hold committed records which a leader lacked, until the operator removes them.
+    pub fn cut_record_files(&self) -> Vec<String> {
+        self.shard.borrow().cut_record_files().iter().cloned().collect()
     }
 
     /// How far a log is compacted at least, and how far its tombstones and markers may be gone.
@@ -115,5 +125,18 @@ impl<D: Disk> Core<D> {
     /// Whether the disk is neither full nor stalled.
     pub fn is_fit(&self) -> bool {
         self.shard.borrow().is_fit()
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Position {
+            start: Offset,
+            high_watermark: Offset,
+            durable_end: Offset,
+            end: Offset,
+        }
     }
 }

@@ -116,6 +116,13 @@ impl MemoryDisk {
         self.state.borrow_mut().unreadable = Some((name.to_owned(), position));
     }
 
+    /// A file disappears, at once and for good.
+    pub fn lose_file(&self, name: &str) {
+        let state = &mut *self.state.borrow_mut();
+        state.names.remove(name);
+        state.durable_names.remove(name);
+    }
+
     /// Every file's name.
     pub fn names(&self) -> Vec<String> {
         self.state.borrow().names.keys().cloned().collect()

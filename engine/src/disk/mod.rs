@@ -100,10 +100,14 @@ impl DiskError {
         is_full(&self.cause)
     }
 
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::NotFound
+    }
+
     /// Whether the bytes are gone, as opposed to out of reach for now.
     pub(crate) fn is_loss(&self) -> bool {
         let media_errors = [libc::EIO, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA];
-        self.cause.kind() == io::ErrorKind::NotFound
+        self.is_not_found()
             || self.cause.raw_os_error().is_some_and(|code| media_errors.contains(&code))
     }
 }

@@ -16,8 +16,6 @@ mod transactions;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::admission::NUMBER_MAX;
 use self::cleaning::Cleaning;
 pub use self::cleaning::Horizons;
@@ -26,13 +24,13 @@ pub(crate) use self::producers::{Marked, Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;
 use self::transactions::Transactions;
-use crate::batch::{Header, Marker};
+use crate::batch::{Batch, Header, Marker};
 use crate::{LeaderEpoch, LogConfig, Offset, PartitionEpoch};
 
 /// Kafka's "no timestamp".
 pub(crate) const NO_TIMESTAMP: i64 = -1;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Log {
     pub(crate) start: Offset,
     /// Clients see nothing before this, which may be inside a batch.
@@ -52,16 +50,16 @@ pub(crate) struct Log {
 }
 
 /// A log's start, with what it remembers of the records before that.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
-    start: Offset,
+    pub(crate) start: Offset,
     epochs: Epochs,
     producers: Producers,
     transactions: Transactions,
 }
 
-/// One step in the life of a log. The order of the variants is part of the journal's format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One step in the life of a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
     /// Opens a new segment at the end.
     Roll {
@@ -138,7 +136,13 @@ impl Log {
             Change::ExpireProducers { cutoff_ms } => {
                 self.producers.expire(cutoff_ms, |id| self.transactions.open_since(id).is_some());
             }
-            Change::Patch(ref patch) => self.patches.push(patch.clone()),
+            Change::Patch(ref patch) => {
+                let Range { start, end } = patch.offsets;
+                let is_hidden =
+                    |old: &mut Segment| start <= old.offsets.start && old.offsets.end <= end;
+                dropped.extend(self.patches.extract_if(.., is_hidden));
+                self.patches.push(patch.clone());
+            }
             Change::Close => self.close(),
             Change::Aim(goal) => self.cleaning.goal = goal,
             Change::Replace(ref cleaned) => dropped = self.replace(cleaned),
@@ -286,6 +290,20 @@ impl Log {
         patch.or(self.segments.get(segment))
     }
 
+    /// The offsets around one of the log's that are read from the same file as it is.
+    pub(crate) fn run_at(&self, offset: Offset) -> Range<Offset> {
+        let file = self.segment_at(offset).expect("segments cover the log");
+        let mut run = file.offsets.clone();
+        for later in self.patches.iter().rev().take_while(|patch| patch.id != file.id) {
+            if later.offsets.end <= offset {
+                run.start = run.start.max(later.offsets.end);
+            } else {
+                run.end = run.end.min(later.offsets.start);
+            }
+        }
+        run
+    }
+
     /// The segment that covers an offset of the log, patched or not.
     pub(crate) fn source_at(&self, offset: Offset) -> &Segment {
         &self.segments[self.segments.partition_point(|segment| segment.offsets.end <= offset)]
@@ -306,7 +324,19 @@ impl Log {
 
     /// The epoch of the last record, if the log has one or remembers one.
     pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {
-        self.epochs.at(Offset(self.end.0 - 1))
+        self.epoch_before(self.end)
+    }
+
+    pub(crate) fn epoch_before(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(Offset(offset.0 - 1))
+    }
+
+    /// A placeholder for the first of `offsets`. It stays within one epoch, because a follower
+    /// learns the epochs from its batches.
+    pub(crate) fn placeholder(&self, offsets: Range<Offset>) -> Option<Batch> {
+        let (epoch, epoch_end) = self.end_of_epoch(self.epochs.at(offsets.start)?)?;
+        let offsets = offsets.start..offsets.end.min(epoch_end);
+        (!offsets.is_empty()).then(|| Batch::placeholder(offsets, epoch))
     }
 
     pub(crate) fn end_of_epoch(&self, asked: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
@@ -329,5 +359,60 @@ impl Log {
             }
         }
         (known_ms, unknown)
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Log {
+            start: Offset,
+            deleted_before: Offset,
+            high_watermark: Offset,
+            end: Offset,
+            segments: Vec<Segment>,
+            patches: Vec<Segment>,
+            epochs: Epochs,
+            producers: Producers,
+            transactions: Transactions,
+            cleaning: Cleaning,
+            added_in: PartitionEpoch,
+        }
+
+        struct Origin {
+            start: Offset,
+            epochs: Epochs,
+            producers: Producers,
+            transactions: Transactions,
+        }
+
+        enum Change {
+            Roll {
+                segment: SegmentId,
+                now_ms: i64,
+            },
+            Append {
+                header: Header,
+                position: u64,
+                now_ms: i64,
+                marker: Option<Marker>,
+            },
+            Epoch(LeaderEpoch),
+            HighWatermark(Offset),
+            Start(Offset),
+            Truncate(Offset),
+            Reset(Origin),
+            ExpireProducers {
+                cutoff_ms: i64,
+            },
+            Patch(Segment),
+            Close,
+            Aim(Horizons),
+            Replace(Segment),
+            Cleaned(Box<Cleaning>),
+            DeleteBefore(Offset),
+            Added(PartitionEpoch),
+        }
     }
 }

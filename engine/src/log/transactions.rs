@@ -6,12 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Offset;
 use crate::batch::Header;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Transactions {
     /// Each one's first offset, by producer.
     open: BTreeMap<i64, Offset>,
@@ -22,7 +20,7 @@ pub(crate) struct Transactions {
 }
 
 /// A transaction that has its marker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ended {
     /// Its producer.
     pub producer_id: i64,
@@ -68,6 +66,11 @@ impl Transactions {
         self.open.get(&producer_id).copied()
     }
 
+    /// Whether any transaction has no marker yet.
+    pub(crate) fn any_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     pub(super) fn first_undecided(&self) -> Option<Offset> {
         self.open.values().copied().chain(self.ending.iter().map(|ended| ended.first)).min()
     }
@@ -90,5 +93,24 @@ impl Transactions {
             }
         }
         found
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Transactions {
+            open: BTreeMap<i64, Offset>,
+            ending: VecDeque<Ended>,
+            aborted: VecDeque<Ended>,
+        }
+
+        struct Ended {
+            producer_id: i64,
+            first: Offset,
+            marker: Offset,
+            stable_after: Offset,
+        }
     }
 }

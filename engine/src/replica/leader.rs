@@ -61,6 +61,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) durable_end: Offset,
     pub(crate) high_watermark: Offset,
     pub(crate) deleted_before: Offset,
+    /// Where the first range at or above HW starts of which no replica has an intact copy.
+    pub(crate) lost_from: Option<Offset>,
     pub(crate) now: Duration,
 }
 
@@ -163,14 +165,17 @@ impl Leader {
         // A new leader's HW can be below records that its predecessor acknowledged.
         let entry = situation.high_watermark.max(self.epoch_start);
         let belongs = |follower: &&Progress| {
+            // No follower can copy more than this. One that has must join, so that it can take over.
+            let has_all =
+                situation.lost_from.is_some_and(|lost| follower.durable_end >= Some(lost));
             let joins = || {
                 follower.eligible_pull(situation.members).is_some()
-                    && follower.durable_end >= Some(entry)
+                    && (has_all || follower.durable_end >= Some(entry))
                     && follower.deleted >= situation.deleted_before
             };
             (was_in(follower) || joins())
                 && follower.pull.as_ref().is_none_or(|pull| pull.fit)
-                && !self.appends.is_lagging(follower.durable_end, situation.now)
+                && (has_all || !self.appends.is_lagging(follower.durable_end, situation.now))
         };
         let is_heir = |follower: &&Progress| {
             was_in(follower)

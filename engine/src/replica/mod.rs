@@ -8,8 +8,6 @@ mod traces;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::leader::{Leader, Pull, Situation};
 pub(crate) use self::traces::{Arrivals, Flush};
 use crate::{BrokerEpoch, BrokerId, LogConfig, Offset, PartitionState, ShardId};
@@ -28,7 +26,7 @@ pub struct Member {
 pub(crate) type Members = BTreeMap<BrokerId, Member>;
 
 /// One core of one life of a broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Peer {
     /// The broker.
     pub broker: BrokerId,
@@ -60,6 +58,8 @@ pub(crate) struct Follower {
     pub(crate) leader: Peer,
     /// The serial of the standing pull. Frames that name another are left over from an earlier one.
     pub(crate) pull: Option<u64>,
+    /// The serial of a pull that brought a batch which this log cannot take. The rest is ignored.
+    pub(crate) blocked_pull: Option<u64>,
     pub(crate) arrivals: Arrivals,
     /// The last that it heard. Its own HW stops at its own end.
     pub(crate) leaders_watermark: Offset,
@@ -80,5 +80,17 @@ impl Replica {
 
     pub(crate) fn follower_mut(&mut self) -> Option<&mut Follower> {
         if let Role::Follower(follower) = &mut self.role { Some(follower) } else { None }
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct Peer {
+            broker: BrokerId,
+            epoch: BrokerEpoch,
+            shard: ShardId,
+        }
     }
 }

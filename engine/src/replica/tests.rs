@@ -66,6 +66,7 @@ impl Scene {
     fn decide(&mut self) -> (i64, Option<Vec<i32>>) {
         let mut situation = Situation {
             deleted_before: Offset(0),
+            lost_from: None,
             me: BrokerId(1),
             fit: true,
             state: &self.state,

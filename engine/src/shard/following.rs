@@ -13,7 +13,7 @@ use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
 use crate::log::{Change, Horizons, NUMBER_MAX};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
-use crate::{LeaderEpoch, Offset, PartitionId};
+use crate::{Offset, PartitionId};
 
 /// How much a leader may send ahead of this core's word that it has room.
 const WINDOW_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
@@ -108,7 +108,8 @@ impl Shard {
         let flushes = follower.arrivals.take();
         let stored = self.store.get(partition);
         let kept = Kept {
-            durable_end: stored.durable_end,
+            // A follower that lacks a file copies new records meanwhile, but is not in sync.
+            durable_end: stored.durable_end.min(self.intact_end(partition)),
             cleaned: stored.saved_cleaned,
             deleted: stored.durably_deleted,
         };
@@ -125,7 +126,7 @@ impl Shard {
     }
 
     /// Whether a frame is for the standing pull, and not for one from before an election.
-    fn is_current(&mut self, id: PullId) -> bool {
+    pub(super) fn is_current(&mut self, id: PullId) -> bool {
         self.replicas.get_mut(&id.partition).is_some_and(|replica| {
             replica.state.leader_epoch == id.leader_epoch
                 && replica.follower_mut().is_some_and(|follower| follower.pull == Some(id.serial))
@@ -162,7 +163,7 @@ impl Shard {
                             batch.detach();
                         }
                         received_bytes += batch.size();
-                        if is_current {
+                        if is_current && !self.is_blocked(pull) {
                             self.replicate(pull, batch, now)?;
                         }
                     }
@@ -170,28 +171,26 @@ impl Shard {
                         self.adopt_bounds(pull.partition, high_watermark, log_start, goal);
                         self.adopt_deletion(pull.partition, deleted_before);
                     }
-                    if let Some(last) = last.filter(|_| is_current) {
+                    if is_current && self.is_blocked(pull) {
+                        // Retention has taken the batch that was in the way.
+                        if log_start > self.store.get(pull.partition).log.end {
+                            self.pull_again(pull.partition);
+                        }
+                    } else if let Some(last) = last.filter(|_| is_current) {
                         self.follower(pull.partition)
                             .arrivals
                             .arrived(last.end_offset(), now.monotonic);
                     }
                 }
                 ToFollower::Diverged { pull, epoch, end } if self.is_current(pull) => {
-                    let end = self.common_end(pull.partition, epoch, end)?;
-                    self.pull_again(pull.partition, self.cut(pull.partition, end));
-                    self.counters.truncations += 1;
+                    self.hear_divergence(pull, epoch, end)?;
                 }
                 ToFollower::Restart(pull, origin) if self.is_current(pull) => {
-                    let reset = Change::Reset(origin);
-                    if !self.store.get(pull.partition).log.admits(&reset) {
-                        return Err(ProtocolError("a start that no log can have"));
-                    }
-                    self.pull_again(pull.partition, reset);
-                    self.counters.resets += 1;
+                    self.hear_restart(pull, origin)?;
                 }
                 ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
                 ToFollower::Repair(repair) => {
-                    self.hear_repair(self.upstreams[&leader].link, repair, &mut bodies)?;
+                    self.hear_repair(self.upstreams[&leader].link, repair, &mut bodies, now)?;
                 }
             }
         }
@@ -202,14 +201,34 @@ impl Shard {
         Ok(())
     }
 
+    fn is_blocked(&mut self, pull: PullId) -> bool {
+        self.follower(pull.partition).blocked_pull == Some(pull.serial)
+    }
+
     fn replicate(&mut self, pull: PullId, batch: Batch, now: Moment) -> Result<(), ProtocolError> {
         let log = &self.store.get(pull.partition).log;
         let epoch = batch.header.leader_epoch();
         if batch.base_offset() != log.end || batch.end_offset().0.cast_unsigned() > NUMBER_MAX {
             return Err(ProtocolError("a batch that does not continue the log"));
         }
-        if epoch > pull.leader_epoch || Some(epoch) < log.last_epoch() {
-            return Err(ProtocolError("a batch from an impossible epoch"));
+        // Closing the link would stop every other partition on it, and change nothing for this one.
+        let obstacle = if epoch > pull.leader_epoch || Some(epoch) < log.last_epoch() {
+            Some(
+                "the leader's batch has an impossible epoch, as it may after a rollback of the metadata",
+            )
+        } else if batch.header.is_placeholder() && log.transactions.any_open() {
+            Some("no replica has an intact copy, and it may hold the marker of an open transaction")
+        } else {
+            None
+        };
+        if let Some(obstacle) = obstacle {
+            let (partition, offset) = (pull.partition, log.end);
+            tracing::error!(%partition, "cannot copy offset {offset} until retention or a deletion has removed it: {obstacle}");
+            self.follower(partition).blocked_pull = Some(pull.serial);
+            return Ok(());
+        }
+        if batch.header.is_placeholder() {
+            self.note_loss(pull.partition, batch.base_offset()..batch.end_offset(), now);
         }
         let config = &self.replicas[&pull.partition].config;
         self.store.append(pull.partition, batch, config, self.steady_ms(now));
@@ -231,6 +250,9 @@ impl Shard {
         let is_new = goal != log.cleaning.goal && goal.cleaned <= log.end;
         if start > log.start {
             self.store.change(partition, Change::Start(start));
+            if self.repairs.forget(partition, Offset(0)..start) {
+                self.report(partition);
+            }
         }
         if is_new {
             self.aim(partition, goal);
@@ -245,42 +267,7 @@ impl Shard {
         }
     }
 
-    /// The furthest that this log can agree with the leader's. If it never saw `epoch`, an earlier
-    /// one may differ too, and the next pull finds that out.
-    fn common_end(
-        &self,
-        partition: PartitionId,
-        epoch: LeaderEpoch,
-        leaders_end: Offset,
-    ) -> Result<Offset, ProtocolError> {
-        let log = &self.store.get(partition).log;
-        let end = match log.end_of_epoch(epoch) {
-            Some((known, end)) if known == epoch => end.min(leaders_end),
-            Some((_, end)) => end,
-            None => log.end,
-        };
-        if !(Offset(0)..log.end).contains(&end) {
-            return Err(ProtocolError("a divergence where the logs agree"));
-        }
-        if end < log.high_watermark {
-            tracing::warn!(%partition, %end, "dropping committed records that the leader lacks");
-        }
-        Ok(end)
-    }
-
-    /// Records that were compacted away may be the latest again once later ones are cut. Only an
-    /// unclean election cuts that deep, and then the whole log is copied anew.
-    fn cut(&self, partition: PartitionId, end: Offset) -> Change {
-        let log = &self.store.get(partition).log;
-        if end < log.cleaning.touched() {
-            Change::Reset(log.origin_at(log.start.min(end)))
-        } else {
-            Change::Truncate(end)
-        }
-    }
-
-    fn pull_again(&mut self, partition: PartitionId, change: Change) {
-        self.store.change(partition, change);
+    pub(super) fn pull_again(&mut self, partition: PartitionId) {
         let follower = self.follower(partition);
         (follower.pull, follower.arrivals) = (None, Arrivals::default());
         self.report(partition);

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Header};
 use crate::log::{Horizons, Origin};
@@ -16,14 +16,14 @@ use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// One standing request for a partition's records. Asking again makes a new one, and voids
 /// whatever is still on its way for the old one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PullId {
     pub(super) partition: PartitionId,
     pub(super) leader_epoch: LeaderEpoch,
     pub(super) serial: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Follow {
     pub(super) pull: PullId,
     /// The follower's LEO.
@@ -34,7 +34,7 @@ pub(super) struct Follow {
 }
 
 /// What a follower has on its disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Kept {
     pub(super) durable_end: Offset,
     /// How far it is compacted.
@@ -43,8 +43,7 @@ pub(super) struct Kept {
     pub(super) deleted: Offset,
 }
 
-/// The order of the variants is part of the protocol.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum ToLeader {
     Follow(Follow),
     /// With how long the batches since the last report took here.
@@ -56,10 +55,9 @@ pub(super) enum ToLeader {
     Repair(Repair),
 }
 
-/// The order of the variants is part of the protocol.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum ToFollower {
-    /// The next batches, which may be none.
+    /// The next batches, which may be none. From format 2 on they include placeholders.
     Batches {
         pull: PullId,
         high_watermark: Offset,
@@ -82,10 +80,12 @@ pub(super) enum ToFollower {
 }
 
 /// Either end of a standing pull may ask the other for batches that it has lost.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum Repair {
     Wanted(PullId, Range<Offset>),
-    /// Some of them, from the first on, out of a log that was cleaned up to that offset.
+    /// The first that the sender can read, out of a log that was cleaned up to that offset. From
+    /// format 2 on it may be one placeholder: a follower lacks those offsets, or a leader has asked
+    /// every replica for them in vain.
     Offered(PullId, Offset, Vec<Header>),
 }
 
@@ -129,7 +129,11 @@ pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
     let length = header.batch_bytes().expect("checked in decoding") - Header::BYTES;
     (length <= bodies.len())
         .then(|| Batch { header, body: bodies.split_to(length) })
-        .filter(|batch| batch.header.is_plausible() && batch.is_intact())
+        .filter(|batch| batch.header.is_plausible())
+        .filter(|batch| match batch.header.is_placeholder() {
+            true => batch.body.is_empty() && !batch.is_intact(),
+            false => batch.is_intact(),
+        })
         .ok_or(ProtocolError("a damaged batch"))
 }
 
@@ -199,6 +203,62 @@ pub(crate) fn mend_batches(side: usize, frame: Bytes) -> Bytes {
             | ToFollower::Repair(Repair::Offered(.., headers)) => headers,
             _ => &mut [],
         }),
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        struct PullId {
+            partition: PartitionId,
+            leader_epoch: LeaderEpoch,
+            serial: u64,
+        }
+
+        struct Follow {
+            pull: PullId,
+            end: Offset,
+            last_epoch: Option<LeaderEpoch>,
+            kept: Kept,
+        }
+
+        struct Kept {
+            durable_end: Offset,
+            cleaned: Offset,
+            deleted: Offset,
+        }
+
+        enum ToLeader {
+            Follow(Follow),
+            Durable(PullId, Kept, Vec<Flush>),
+            Credit(u32),
+            Fit(bool),
+            Repair(Repair),
+        }
+
+        enum ToFollower {
+            Batches {
+                pull: PullId,
+                high_watermark: Offset,
+                log_start: Offset,
+                deleted_before: Offset,
+                goal: Horizons,
+                headers: Vec<Header>,
+            },
+            Diverged {
+                pull: PullId,
+                epoch: LeaderEpoch,
+                end: Offset,
+            },
+            Restart(PullId, Origin),
+            Repair(Repair),
+        }
+
+        enum Repair {
+            Wanted(PullId, Range<Offset>),
+            Offered(PullId, Offset, Vec<Header>),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Moment, Pulse, Shard, Wake};
 use crate::batch::Batch;
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
 use crate::store::{Read, ReadError, SegmentRead};
-use crate::{Offset, PartitionId};
+use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// A frame takes no more batches past this size.
 const FRAME_BYTES: usize = 1 << 20;
@@ -133,7 +133,7 @@ impl Shard {
                     self.downstream(link).fit = fit;
                     self.edit_pulls(link, now, |pull| Some(Pull { fit, ..pull }));
                 }
-                ToLeader::Repair(repair) => self.hear_repair(link, repair, &mut bodies)?,
+                ToLeader::Repair(repair) => self.hear_repair(link, repair, &mut bodies, now)?,
             }
         }
         Ok(())
@@ -194,8 +194,11 @@ impl Shard {
             _ if end < log.start => ToFollower::Restart(pull, log.origin()),
             None if end > log.start => ToFollower::Restart(pull, log.origin()),
             Some(asked) if log.end_of_epoch(asked).is_none_or(|(e, o)| e < asked || o < end) => {
-                let (epoch, end) =
-                    log.end_of_epoch(asked).ok_or(ProtocolError("a future epoch"))?;
+                // A follower can be beyond this leader's epoch only if the metadata was rolled back.
+                // The current epoch has then been given out twice, so the logs can share none of it.
+                let earlier = LeaderEpoch(pull.leader_epoch.0 - 1);
+                let shared = log.end_of_epoch(asked).or_else(|| log.end_of_epoch(earlier));
+                let (epoch, end) = shared.ok_or(ProtocolError("a future epoch"))?;
                 ToFollower::Diverged { pull, epoch, end }
             }
             _ => {
@@ -404,7 +407,14 @@ impl Shard {
                 self.offer(partition)
             }
             Ok(batches) => self.send(link, partition, batches, frame, now),
-            Err(error) => self.read_failed(partition, loaded.generation, &error, now),
+            Err(error) => {
+                self.read_failed(partition, loaded.generation, &error, now);
+                if let ReadError::Damaged { offsets, .. } = error
+                    && let Some(batch) = self.placeholder_for_follower(partition, next..offsets.end)
+                {
+                    self.send(link, partition, vec![batch], frame, now);
+                }
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ mod roles;
 mod scrub;
 mod throttle;
 mod transactions;
+mod truncation;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +43,8 @@ use self::scrub::Scrubber;
 pub use self::throttle::Throttle;
 use self::throttle::Throttles;
 pub use self::transactions::{Generation, Guard, ProducerStatus};
+pub(crate) use self::truncation::RescueStep;
+use self::truncation::Truncations;
 use crate::log::Change;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
@@ -115,6 +118,10 @@ pub(crate) enum Wake {
     RepairRequests,
     Patches,
     Chores,
+    /// Committed records may need a copy before they are cut.
+    Rescues,
+    /// It is time to see which of those copies are still there.
+    Listing,
     /// It may have a frame to send.
     Link(LinkId),
     /// It may have a backlog to read, or have closed.
@@ -130,6 +137,8 @@ pub(crate) struct Shard {
     /// The partitions that metadata gives this core. Each has an open log.
     pub(crate) replicas: BTreeMap<PartitionId, Replica>,
     members: Members,
+    /// The cluster's format.
+    format: u16,
     /// The cores that lead what this one follows.
     pub(crate) leaders: BTreeSet<Peer>,
     upstreams: BTreeMap<Peer, Upstream>,
@@ -139,6 +148,7 @@ pub(crate) struct Shard {
     refused: Refused,
     fitness: Fitness,
     repairs: Repairs,
+    truncations: Truncations,
     scrubber: Scrubber,
     cleaner: Cleaner,
     throttles: Throttles,
@@ -174,20 +184,24 @@ impl Pulse {
 }
 
 impl Shard {
-    pub(crate) fn new(settings: Settings, recovered: Recovered, now: Moment) -> Self {
+    pub(crate) fn new(settings: Settings, mut recovered: Recovered, now: Moment) -> Self {
+        let repairs = Repairs::new(std::mem::take(&mut recovered.missing));
+        let truncations = Truncations::new(std::mem::take(&mut recovered.cut_records));
         Self {
             settings,
             started: now,
             store: Store::new(recovered, settings.cache_bytes),
             replicas: BTreeMap::new(),
             members: Members::new(),
+            format: 0,
             leaders: BTreeSet::new(),
             upstreams: BTreeMap::new(),
             downstreams: BTreeMap::new(),
             serial: 0,
             refused: Refused::default(),
             fitness: Fitness::default(),
-            repairs: Repairs::default(),
+            repairs,
+            truncations,
             scrubber: Scrubber::default(),
             cleaner: Cleaner::default(),
             throttles: Throttles::default(),
@@ -225,6 +239,7 @@ impl Shard {
             self.review(partition, now);
             self.report(partition);
         }
+        self.finish_repairs(now);
         self.offer_credit();
         self.wakes.push(Wake::Room);
     }
@@ -239,6 +254,15 @@ impl Shard {
         match self.upstream_peer(link) {
             Some(leader) => self.hear_leader(leader, frame, now),
             None => self.hear_follower(link, frame, now),
+        }
+    }
+
+    /// Part of a frame has come. On a slow link, all of it may take longer than the timeout.
+    pub(crate) fn hear_bytes(&mut self, link: LinkId, now: Moment) {
+        let upstream = self.upstreams.values_mut().find(|upstream| upstream.link == link);
+        let downstream = self.downstreams.get_mut(&link).map(|downstream| &mut downstream.pulse);
+        if let Some(pulse) = upstream.map(|upstream| &mut upstream.pulse).or(downstream) {
+            pulse.heard = now.monotonic;
         }
     }
 
@@ -263,6 +287,7 @@ impl Shard {
     pub(crate) fn tick(&mut self, disk_full: bool, now: Moment) {
         self.check_fitness(disk_full, now);
         self.ask_for_repairs(now);
+        self.check_truncations(now);
         self.allow_scrub(now);
         self.allow_cleaning(now);
         self.refill_throttles(now);

@@ -25,16 +25,20 @@ pub struct Update {
     pub throttles: BTreeMap<BrokerId, Throttle>,
     /// The leader epoch of the latest unclean election, for those in `assigned` that have had one.
     pub unclean_epochs: BTreeMap<PartitionId, LeaderEpoch>,
+    /// The cluster's format. A core sends nothing that a node of that format would not understand.
+    pub format: u16,
 }
 
 impl Shard {
     pub(crate) fn update(&mut self, update: Update, now: Moment) {
         let members_changed = self.members != update.members;
         self.members = update.members;
+        self.format = update.format;
         update.deleted.into_iter().for_each(|partition| self.delete(partition));
         for (partition, state, config) in update.assigned {
             self.assign(partition, state, config, now);
         }
+        self.truncations.note_unclean(update.unclean_epochs);
         self.set_throttles(update.throttles);
         self.choose_leaders(now);
         self.admit_parked(now);
@@ -46,6 +50,8 @@ impl Shard {
     fn delete(&mut self, partition: PartitionId) {
         self.replicas.remove(&partition);
         self.store.delete(partition);
+        self.repairs.forget(partition, Offset(0)..Offset(i64::MAX));
+        self.truncations.forget(partition);
         self.wakes.push(Wake::Partition(partition));
     }
 
@@ -94,6 +100,8 @@ impl Shard {
     }
 
     fn take_role(&mut self, partition: PartitionId, state: &PartitionState, now: Moment) -> Role {
+        self.repairs.begin_epoch(partition);
+        self.truncations.begin_epoch(partition);
         let Some(broker) = state.leader else { return Role::Idle };
         if broker == self.settings.broker {
             self.store.change(partition, Change::Epoch(state.leader_epoch));
@@ -107,6 +115,7 @@ impl Shard {
         Role::Follower(Follower {
             leader,
             pull: None,
+            blocked_pull: None,
             arrivals: Arrivals::default(),
             leaders_watermark: Offset(0),
         })
@@ -124,9 +133,17 @@ impl Shard {
 
     /// If this core leads the partition: moves HW, and proposes a better ISR.
     pub(super) fn review(&mut self, partition: PartitionId, now: Moment) {
+        self.reconsider(partition, true, now);
+    }
+
+    fn reconsider(&mut self, partition: PartitionId, may_propose: bool, now: Moment) {
         let Some(stored) = self.store.find(partition) else { return };
         // No follower can get past damage above HW, so another replica must write there instead.
-        let fit = self.is_fit() && !self.is_damaged_from(partition, stored.log.high_watermark);
+        // A leader that lacks a file is no more in sync than a follower that does.
+        let fit = self.is_fit()
+            && !self.is_damaged_from(partition, stored.log.high_watermark)
+            && !self.lacks_files(partition);
+        let lost_from = self.first_loss_from(partition, stored.log.high_watermark);
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
@@ -139,6 +156,7 @@ impl Shard {
             durable_end: stored.durable_end,
             high_watermark: stored.log.high_watermark,
             deleted_before: stored.log.deleted_before,
+            lost_from,
             now: now.monotonic,
         };
         let raised = leader.high_watermark(&situation).filter(|&hw| hw > situation.high_watermark);
@@ -147,7 +165,7 @@ impl Shard {
             situation.high_watermark = raised;
         }
 
-        if let Some(isr) = leader.propose(&situation) {
+        if may_propose && let Some(isr) = leader.propose(&situation) {
             let with_epoch = |id: &BrokerId| {
                 (*id, self.members.get(id).map(|member| member.epoch).unwrap_or_default())
             };
@@ -179,13 +197,20 @@ impl Shard {
     }
 
     /// A refused proposal is not made again here, but with the next news of its partition.
-    pub(crate) fn hear_controller(&mut self, proposal: &IsrProposal, outcome: IsrOutcome) {
+    pub(crate) fn hear_controller(
+        &mut self,
+        proposal: &IsrProposal,
+        outcome: IsrOutcome,
+        now: Moment,
+    ) {
         if outcome == IsrOutcome::Ineligible
             && let Some(replica) = self.replicas.get_mut(&proposal.partition)
             && replica.state.partition_epoch == proposal.partition_epoch
             && let Some(leader) = replica.leader_mut()
         {
             leader.withdraw();
+            // HW no longer waits for whoever the proposal would have added.
+            self.reconsider(proposal.partition, false, now);
             self.wakes.push(Wake::Partition(proposal.partition));
         }
     }

@@ -64,8 +64,14 @@ impl Shard {
             Err(ReadError::Disk(_)) => None,
         };
         self.scrubber.cursor = Some((scrub.partition, next.unwrap_or(Offset(i64::MAX))));
-        if let Err(error) = batches {
-            self.read_failed(scrub.partition, scrub.generation, &error, now);
+        match batches {
+            Err(error) => self.read_failed(scrub.partition, scrub.generation, &error, now),
+            // A read error can pass, and an operator can put a file back.
+            Ok(batches) => {
+                if let Some((first, end)) = batches.first().zip(next) {
+                    self.repairs.forget_loss(scrub.partition, first.base_offset()..end);
+                }
+            }
         }
     }
 }

@@ -13,8 +13,6 @@ mod tests;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::recorder::{Recorder, Write};
 pub use self::snapshot::{Distribution, Snapshot};
 pub use self::summary::{CriticalPath, LastReplica, StageRow, Step, Summary};
@@ -27,10 +25,11 @@ pub const SNAPSHOT_TAG: i32 = 10_000;
 pub const POSITIONS_TAG: i32 = 10_001;
 /// The same for a `bool`: whether ACLs hide any topic from this client.
 pub const HIDDEN_TOPICS_TAG: i32 = 10_002;
+/// The same for a `Vec<String>`: the committed records that its logs have lost, in words.
+pub const LOSSES_TAG: i32 = 10_010;
 
 /// One step of a write, in their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// From the request's first bytes leaving the socket until it is decoded.
     Decode,
@@ -120,5 +119,35 @@ impl Leg {
         };
         let way = self.way.map(|way| (Stage::FollowerWay, way));
         way.into_iter().chain([(wait, self.wait), (write, self.write)])
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    crate::schema! {
+        // The names are those of the JSON reports.
+        enum Stage {
+            #[serde(rename = "decode")]
+            Decode,
+            #[serde(rename = "hop")]
+            Hop,
+            #[serde(rename = "append")]
+            Append,
+            #[serde(rename = "journal_wait")]
+            JournalWait,
+            #[serde(rename = "journal_write")]
+            JournalWrite,
+            #[serde(rename = "follower_way")]
+            FollowerWay,
+            #[serde(rename = "follower_wait")]
+            FollowerWait,
+            #[serde(rename = "follower_write")]
+            FollowerWrite,
+            #[serde(rename = "watermark")]
+            Watermark,
+            #[serde(rename = "response")]
+            Response,
+        }
     }
 }

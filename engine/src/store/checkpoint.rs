@@ -69,7 +69,7 @@ impl Store {
             stored.manifest_entry = None;
             let done = stored.log.cleaning.done.cleaned;
             cleaned.extend((done > stored.saved_cleaned).then_some((partition, done)));
-            for segment in &mut stored.log.segments {
+            for segment in stored.log.segments.iter_mut().chain(&mut stored.log.patches) {
                 let file = SegmentFile { partition, id: segment.id };
                 // The next batch starts a new block, so this one is never written again.
                 segment.bytes = block_end(segment.bytes);

@@ -33,7 +33,8 @@ pub fn check_formats(roots: &[PathBuf]) -> Result<(), RecoveryError> {
 }
 
 fn check_files(disk: &ReadOnlyDisk, files: &Listing, recent: usize) -> Result<(), RecoveryError> {
-    let enveloped = files.keys().filter(|name| !name.contains(orphans::TAIL));
+    let enveloped =
+        files.keys().filter(|name| !name.contains(orphans::TAIL) && !name.contains(orphans::CUT));
     let (journals, mut segments): (Vec<_>, Vec<_>) =
         enveloped.partition(|name| name.starts_with(JOURNALS));
     if segments.len() > recent {
@@ -91,8 +92,16 @@ impl Inspection {
         // Nothing is appended, so the store needs no journal.
         let head =
             Head { replay_from: Cursor { salt: 0, sequence: 0 }, next_segment: SegmentId(0) };
-        let (journal_name, manifest_name) = Default::default();
-        let all = Recovered { logs, head, journal_name, manifest_name, journal_bytes: BLOCK };
+        let (journal_name, manifest_name, missing, cut_records) = Default::default();
+        let all = Recovered {
+            logs,
+            missing,
+            cut_records,
+            head,
+            journal_name,
+            manifest_name,
+            journal_bytes: BLOCK,
+        };
         Ok(Self { disk, store: Store::new(all, 0), damaged_files })
     }
 

@@ -18,6 +18,7 @@ mod inspection;
 mod journal;
 mod layout;
 mod manifest;
+mod missing;
 mod orphans;
 mod patch;
 mod read;
@@ -42,6 +43,7 @@ pub(crate) use self::commit::Advance;
 pub use self::inspection::{Gap, Inspection, check_formats};
 use self::journal::{Record, Ring};
 pub use self::layout::{Damage, NAME as LAYOUT_FILE};
+pub(crate) use self::orphans::{CutRecords, list_cut_records};
 pub(crate) use self::patch::Patch;
 pub(crate) use self::read::{Read, ReadError, SegmentRead, fitting};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
@@ -191,6 +193,17 @@ impl Store {
             || !self.pending.records.is_empty()
             || !self.has_room();
         waiting.then_some(self.commit_turn)
+    }
+
+    /// The value of `commit_turn` after the commit that takes what is pending now.
+    pub(crate) fn next_commit_turn(&self) -> u64 {
+        self.commit_turn.next_multiple_of(2) + 2
+    }
+
+    /// Whether all that was pending when [`Self::next_commit_turn`] gave `turn` is durable.
+    pub(crate) fn has_committed(&self, turn: u64) -> bool {
+        self.commit_turn > turn
+            || self.commit_turn == turn && self.checkpointing != Checkpointing::Committing
     }
 
     fn new_segment_id(&mut self) -> SegmentId {

@@ -1,19 +1,23 @@
-//! Keeps the ends of segments that a damaged journal no longer accounts for.
+//! Keeps records that are about to leave their log, and may have no other copy: the ends of
+//! segments that a damaged journal no longer accounts for, and committed records that a leader lacks.
 //!
 //! Bulk goes straight to its segment, so that may have the only copy of what later groups
 //! acknowledged. Recovery pads the last block that replay reached, and cuts off all after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use super::read::read_blocks;
 use super::recovery::Listing;
 use super::segment_file::{self, PADDING, SegmentFile};
-use crate::PartitionId;
+use crate::batch::Batch;
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
 use crate::log::Log;
+use crate::{LeaderEpoch, Offset, PartitionId};
 
-/// In the name of each copy, which unlike every other file starts with no envelope.
+/// In the names of the two kinds of copy, which unlike every other file start with no envelope.
 pub(super) const TAIL: &str = ".tail-";
+pub(super) const CUT: &str = ".cut-";
 pub(super) const ADVICE: &str =
     "it may be the only copy of acknowledged records, so keep it unless another replica had them";
 const PIECE_BYTES: usize = 256 << 10;
@@ -75,14 +79,76 @@ async fn read_piece(disk: &impl Disk, name: &str, range: Range<u64>) -> Result<V
         Err(error) if error.is_loss() => tracing::warn!("{error}: keeping the blocks around it"),
         bytes => return bytes,
     }
-    let mut bytes = Vec::new();
-    for block in (block_start(range.start)..end).step_by(BLOCK as usize) {
-        let start = block.max(range.start);
-        let length = (end.min(block + BLOCK) - start) as usize;
-        bytes.extend(match disk.read(name, start, length).await {
-            Err(error) if error.is_loss() => vec![0; length],
-            part => part?,
-        });
+    read_blocks(disk, name, range.start..end).await
+}
+
+/// Committed records that a follower is about to cut, on their way to an orphan file. That holds
+/// plain batches, as a segment of Kafka's does.
+pub(crate) struct CutRecords {
+    stem: String,
+    written_bytes: u64,
+    unwritten: Vec<u8>,
+}
+
+impl CutRecords {
+    /// The offsets and the last epoch identify the records, so another try gets the same name.
+    pub(crate) fn new(partition: PartitionId, offsets: &Range<Offset>, epoch: LeaderEpoch) -> Self {
+        let Range { start, end } = offsets;
+        let stem = format!("{}/{partition}-{start}{CUT}{end}-{epoch}", segment_file::FOLDER);
+        Self { stem, written_bytes: 0, unwritten: Vec::new() }
     }
-    Ok(bytes)
+
+    pub(crate) fn name(&self) -> String {
+        format!("{}.orphan", self.stem)
+    }
+
+    fn temporary_name(&self) -> String {
+        format!("{}.draft", self.stem)
+    }
+
+    pub(crate) async fn append(
+        &mut self,
+        disk: &impl Disk,
+        batches: &[Batch],
+    ) -> Result<(), DiskError> {
+        for batch in batches {
+            self.unwritten.extend_from_slice(batch.header_bytes());
+            self.unwritten.extend_from_slice(batch.body());
+        }
+        self.write(disk, block_start(self.unwritten.len() as u64) as usize).await
+    }
+
+    async fn write(&mut self, disk: &impl Disk, length: usize) -> Result<(), DiskError> {
+        if length > 0 {
+            let fill = |buffer: &mut [u8]| buffer.copy_from_slice(&self.unwritten[..length]);
+            disk.write(&self.temporary_name(), self.written_bytes, length, fill).await?;
+            self.unwritten.drain(..length);
+            self.written_bytes += length as u64;
+        }
+        Ok(())
+    }
+
+    /// The file and its name are durable when this returns.
+    pub(crate) async fn finish(mut self, disk: &impl Disk) -> Result<(), DiskError> {
+        let length = self.written_bytes + self.unwritten.len() as u64;
+        self.unwritten.resize(BLOCK as usize, 0);
+        self.write(disk, BLOCK as usize).await?;
+        disk.truncate(&self.temporary_name(), length).await?;
+        disk.rename(&self.temporary_name(), &self.name()).await?;
+        disk.sync_folder(segment_file::FOLDER).await
+    }
+
+    pub(crate) async fn abandon(self, disk: &impl Disk) -> Result<(), DiskError> {
+        disk.remove(&self.temporary_name()).await
+    }
+}
+
+pub(super) fn holds_cut_records(name: &str) -> bool {
+    name.contains(CUT) && name.ends_with(".orphan")
+}
+
+/// The files that [`CutRecords`] has finished, and that the operator has not removed.
+pub(crate) async fn list_cut_records(disk: &impl Disk) -> Result<BTreeSet<String>, DiskError> {
+    let names = disk.list(segment_file::FOLDER).await?.into_iter().map(|(name, _)| name);
+    Ok(names.filter(|name| holds_cut_records(name)).collect())
 }

@@ -1,41 +1,35 @@
-//! Repairs. Good copies of damaged batches go to a small file of their own, which reads then
-//! prefer. Mending the segment in place would rewrite blocks that hold other acknowledged records.
+//! Repairs. Good copies of damaged batches go to a file of their own, which reads then prefer.
+//! Mending the segment in place would rewrite blocks that hold other acknowledged records.
 
-use super::Store;
-use super::segment_file::{self, Extent, HEADING_BYTES, Pace, SegmentFile};
-use crate::PartitionId;
+use std::ops::Range;
+
+use super::segment_file::{Extent, HEADING_BYTES, SegmentFile};
+use super::{Piece, Store};
 use crate::batch::Batch;
-use crate::disk::{Disk, DiskError, block_end};
+use crate::disk::block_end;
 use crate::log::{Change, Segment};
+use crate::{Offset, PartitionId};
 
-/// A patch that is not part of its log yet.
+/// A patch that is not part of its log yet. It grows a piece at a time, so that a corrupt range of
+/// any length takes one file.
 pub(crate) struct Patch {
+    file: SegmentFile,
     generation: u64,
-    segment: Segment,
-    extent: Extent,
+    pub(super) segment: Segment,
 }
 
 impl Patch {
-    pub(crate) fn partition(&self) -> PartitionId {
-        self.extent.file.partition
+    pub(super) fn new(file: SegmentFile, generation: u64, start: Offset) -> Self {
+        Self { file, generation, segment: Segment::new(file.id, start, 0) }
     }
 
-    pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        segment_file::write_extents(
-            disk,
-            std::slice::from_ref(&self.extent),
-            &Pace::BACKGROUND.into(),
-        )
-        .await?;
-        disk.sync_folder(segment_file::FOLDER).await
+    pub(crate) fn offsets(&self) -> Range<Offset> {
+        self.segment.offsets.clone()
     }
-}
 
-impl Store {
-    /// `batches` are consecutive, inside the log, and at least one.
-    pub(crate) fn take_patch(&mut self, partition: PartitionId, batches: Vec<Batch>) -> Patch {
-        let file = SegmentFile { partition, id: self.new_segment_id() };
-        let mut segment = Segment::new(file.id, batches[0].base_offset(), 0);
+    /// Takes one or more batches that continue it, and returns the write that stores them.
+    pub(crate) fn extend(&mut self, batches: Vec<Batch>) -> Piece {
+        let (start, segment) = (self.segment.bytes, &mut self.segment);
         let place = |batch: Batch| {
             let position = segment.bytes.max(HEADING_BYTES);
             segment.append(&batch.header, position, 0);
@@ -43,18 +37,24 @@ impl Store {
         };
         let batches = batches.into_iter().map(place).collect();
         segment.bytes = block_end(segment.bytes);
-        let extent = Extent { file, range: 0..segment.bytes, batches };
-        Patch { generation: self.get(partition).generation, segment, extent }
+        let extent = Extent { file: self.file, range: start..segment.bytes, batches };
+        Piece { extent, syncs_folder: start == 0 }
+    }
+}
+
+impl Store {
+    pub(crate) fn begin_patch(&mut self, partition: PartitionId, start: Offset) -> Patch {
+        let file = SegmentFile { partition, id: self.new_segment_id() };
+        Patch::new(file, self.get(partition).generation, start)
     }
 
     /// Adds a written patch to its log, and says whether that still had a use for it.
     pub(crate) fn finish_patch(&mut self, patch: Patch) -> bool {
-        let file = patch.extent.file;
-        let wanted = self.logs.get(&file.partition).is_some_and(|stored| {
-            stored.generation == patch.generation && stored.log.start < patch.segment.offsets.end
-        });
+        let Patch { file, generation, segment } = patch;
+        let log = self.unchanged(file.partition, generation);
+        let wanted = log.is_some_and(|log| log.start < segment.offsets.end);
         if wanted {
-            self.change(file.partition, Change::Patch(patch.segment));
+            self.change(file.partition, Change::Patch(segment));
         } else {
             self.doomed.push(file);
         }

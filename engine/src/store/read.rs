@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::Store;
 use super::segment_file::SegmentFile;
 use crate::batch::Batch;
-use crate::disk::{Disk, DiskError};
+use crate::disk::{BLOCK, Disk, DiskError, block_start};
 use crate::log::Segment;
 use crate::log::index::{Entry, INTERVAL_BYTES, Stretch, are_sound};
 use crate::{Offset, PartitionId};
@@ -37,6 +37,8 @@ pub(crate) struct SegmentRead {
     stretch: Stretch,
     /// Where the readable part of the stretch ends, in the log and in the file.
     end: (Offset, u64),
+    /// What the log reads from this file, around the first offset. Damage outside it is patched.
+    run: Range<Offset>,
     offsets: Range<Offset>,
     max_bytes: usize,
 }
@@ -80,7 +82,20 @@ impl Store {
             return Read::Cached(Vec::new());
         }
         if let Some(batches) = stored.tail.from(offsets.start) {
-            return Read::Cached(fitting(batches.cloned(), offsets, max_bytes));
+            let mut batches = batches.peekable();
+            let Some(first) = batches.next_if(|first| first.header.is_placeholder()) else {
+                let real = batches.take_while(|batch| !batch.header.is_placeholder());
+                return Read::Cached(fitting(real.cloned(), offsets, max_bytes));
+            };
+            return Read::OnDisk(
+                self.read_file(partition, offsets.clone(), max_bytes).unwrap_or_else(|| {
+                    // No file has the placeholder yet, so this read finds nothing, as it would there.
+                    let read =
+                        SegmentRead::at(partition, stored.log.source_at(offsets.start), offsets, 0);
+                    let run = first.base_offset()..first.end_offset();
+                    SegmentRead { end: (run.start, 0), run, ..read }
+                }),
+            );
         }
         Read::OnDisk(self.read_file(partition, offsets, max_bytes).expect("it has left the tail"))
     }
@@ -102,10 +117,12 @@ impl Store {
             return None;
         }
         let segment = stored.log.segment_at(offsets.start).expect("segments cover the log");
-        let stretch = segment.index.find(|entry| entry.offset <= offsets.start);
-        let mut read = SegmentRead::new(partition, segment, stretch, offsets, max_bytes);
+        let run = stored.log.run_at(offsets.start);
+        let mut read =
+            SegmentRead { run, ..SegmentRead::at(partition, segment, offsets, max_bytes) };
         if let Some(cached) = unwritten.filter(|cached| cached.segment == segment.id) {
             read.end = read.end.min((cached.batch.base_offset(), cached.position));
+            read.run.end = read.run.end.min(cached.batch.base_offset());
         }
         Some(read)
     }
@@ -125,7 +142,53 @@ impl Store {
     }
 }
 
+/// Reads a range a block at a time. A block that is lost reads as zeroes, so that it costs no other.
+pub(super) async fn read_blocks(
+    disk: &impl Disk,
+    name: &str,
+    range: Range<u64>,
+) -> Result<Vec<u8>, DiskError> {
+    let mut bytes = Vec::new();
+    for block in (block_start(range.start)..range.end).step_by(BLOCK as usize) {
+        let start = block.max(range.start);
+        let length = (range.end.min(block + BLOCK) - start) as usize;
+        bytes.extend(match disk.read(name, start, length).await {
+            Err(error) if error.is_loss() => vec![0; length],
+            part => part?,
+        });
+    }
+    Ok(bytes)
+}
+
+/// Where the batches end in a segment whose file has only `length` bytes.
+pub(super) async fn end_within(
+    disk: &impl Disk,
+    partition: PartitionId,
+    segment: &Segment,
+    length: u64,
+) -> Result<Offset, DiskError> {
+    let is_inside = |entry: &Entry| entry.position <= length;
+    let stretch = segment.index.find(is_inside);
+    let read = SegmentRead::new(partition, segment, stretch, segment.offsets.clone(), 0);
+    let Some(entry) = read.entries(disk).await.into_iter().rfind(is_inside) else {
+        return Ok(segment.offsets.start);
+    };
+    let bytes = read.read_range(disk, entry.position..length).await?;
+    let last = read.file.batches(bytes.into(), entry.position).last();
+    Ok(last.map_or(entry.offset, |last| last.end_offset()))
+}
+
 impl SegmentRead {
+    fn at(
+        partition: PartitionId,
+        segment: &Segment,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Self {
+        let stretch = segment.index.find(|entry| entry.offset <= offsets.start);
+        Self::new(partition, segment, stretch, offsets, max_bytes)
+    }
+
     fn new(
         partition: PartitionId,
         segment: &Segment,
@@ -137,7 +200,7 @@ impl SegmentRead {
         let end = stretch.next.map_or((segment.offsets.end, segment.bytes), |next| {
             (next.offset.min(segment.offsets.end), next.position)
         });
-        Self { file, stretch, end, offsets, max_bytes }
+        Self { file, stretch, end, run: segment.offsets.clone(), offsets, max_bytes }
     }
 
     async fn entries(&self, disk: &impl Disk) -> Vec<Entry> {
@@ -164,7 +227,10 @@ impl SegmentRead {
         for start in range.clone().step_by(PIECE_BYTES) {
             let length = PIECE_BYTES.min((range.end - start) as usize);
             let piece = match disk.read(&name, start, length).await {
-                Err(error) if error.is_loss() => break,
+                Err(error) if error.is_not_found() => break,
+                Err(error) if error.is_loss() => {
+                    read_blocks(disk, &name, start..start + length as u64).await?
+                }
                 piece => piece?,
             };
             let is_short = piece.len() < length;
@@ -182,6 +248,13 @@ impl SegmentRead {
 
     /// Gives at least one batch. Damage is an error only once it is all that there is to give.
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<Vec<Batch>, ReadError> {
+        let damaged = |offsets: Range<Offset>| ReadError::Damaged {
+            name: self.file.name(),
+            offsets: offsets.start.max(self.run.start)..offsets.end.min(self.run.end),
+        };
+        if self.offsets.start >= self.end.0 {
+            return Err(damaged(self.run.clone()));
+        }
         // Reading from one entry to another takes whole batches, and trusts no length on disk.
         let entries = self.entries(disk).await;
         let bounds = entries.iter().map(|entry| (entry.offset, entry.position));
@@ -193,15 +266,19 @@ impl SegmentRead {
         let (end_offset, end) = bounds[last.max(first + 1)];
 
         let bytes = self.read_range(disk, start..end).await.map_err(ReadError::Disk)?;
+        let is_short = (bytes.len() as u64) < end - start;
         let mut batches = self.file.batches(bytes.into(), start).peekable();
         while let Some(earlier) = batches.next_if(|batch| batch.end_offset() <= self.offsets.start)
         {
             expected = earlier.end_offset();
         }
-        let resumes =
-            batches.peek().map_or(end_offset, |batch| batch.base_offset().min(end_offset));
+        let resumes = match batches.peek() {
+            Some(batch) => batch.base_offset().min(end_offset),
+            None if is_short => self.run.end,
+            None => end_offset,
+        };
         if resumes > self.offsets.start {
-            return Err(ReadError::Damaged { name: self.file.name(), offsets: expected..resumes });
+            return Err(damaged(expected..resumes));
         }
         expected = resumes;
         let consecutive = batches.take_while(|batch| {

@@ -1,18 +1,19 @@
 //! Opens a data directory, after a crash or a clean stop alike.
 //!
 //! It replays every journal, brings the segments to their committed ends, and retires the journals
-//! with new manifests. Unless a journal is damaged it reads no segment, so its time does not grow
-//! with the data. A crash at any step leaves a directory that recovers to the same logs.
+//! with new manifests. Unless a journal is damaged or a file is short it reads no segment, so its
+//! time does not grow with the data. A crash at any step leaves a directory that recovers to the same logs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::envelope::Unreadable;
 use super::journal::{self, Cursor};
 use super::layout::{self, Damage, Layout};
 use super::manifest::{self, Head};
-use super::orphans;
 use super::replay::Replayer;
 use super::segment_file::{self, SegmentFile};
+use super::{missing, orphans};
 use crate::disk::{BLOCK, Disk, DiskError};
 use crate::log::{Log, SegmentId};
 use crate::{LeaderEpoch, Offset, PartitionId, ShardId};
@@ -47,6 +48,10 @@ pub struct Recovery {
 /// One core's logs, all durable, and its empty journal.
 pub struct Recovered {
     pub(super) logs: BTreeMap<PartitionId, Log>,
+    /// The offsets whose files are missing or short.
+    pub(crate) missing: BTreeMap<PartitionId, Vec<Range<Offset>>>,
+    /// The orphan files of committed records that were cut. The first core answers for all of them.
+    pub(crate) cut_records: BTreeSet<String>,
     pub(super) head: Head,
     pub(super) journal_name: String,
     pub(super) manifest_name: String,
@@ -59,10 +64,16 @@ impl Recovery {
         self.layout.damage.as_ref()
     }
 
-    /// Where each log ends, and in which epoch. After an outage, the longest should lead.
+    /// How far each log reaches without a missing file, and the epoch of the record before that.
+    /// After an outage, the longest should lead.
     pub fn ends(&self) -> impl Iterator<Item = (PartitionId, Option<LeaderEpoch>, Offset)> {
-        let logs = self.shards.iter().flat_map(|shard| &shard.logs);
-        logs.map(|(&partition, log)| (partition, log.last_epoch(), log.end))
+        self.shards.iter().flat_map(|shard| {
+            shard.logs.iter().map(|(&partition, log)| {
+                let missing = shard.missing.get(&partition).into_iter().flatten();
+                let end = missing.map(|range| range.start).min().unwrap_or(log.end);
+                (partition, log.epoch_before(end), end)
+            })
+        })
     }
 
     /// Records that the controller knows.
@@ -89,7 +100,7 @@ pub async fn recover(
 
     let on_disk = files.keys().filter_map(|name| SegmentFile::id_in(name)).max();
     let mut next_segment = on_disk.map_or(SegmentId(0), |id| SegmentId(id.0 + 1));
-    let mut logs = BTreeMap::new();
+    let (mut logs, mut missing) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     let mut needs_new_set = (layout.shards, layout.journal_bytes) != (shards, journal_bytes)
         || layout.shard_ids().any(|shard| disk.is_misplaced(&layout.journal_name(shard)));
     for shard in layout.shard_ids() {
@@ -100,8 +111,14 @@ pub async fn recover(
             needs_new_set = true;
             orphans::keep_tails(disk, &files, &replayer.logs, layout.set).await?;
         }
+        let short_files = missing::find_short(&mut replayer, &files);
         replayer.write_segments(disk).await?;
         next_segment = next_segment.max(replayer.next_segment);
+        for file in short_files {
+            let log = replayer.logs.get_mut(&file.partition()).expect("it names the file");
+            file.salvage(disk, log, &mut next_segment).await?;
+            missing.entry(file.partition()).or_default().extend(file.missing(disk, log).await?);
+        }
         logs.append(&mut replayer.logs);
     }
     disk.sync_folder(segment_file::FOLDER).await?;
@@ -110,7 +127,10 @@ pub async fn recover(
         layout = Layout { set: layout.set + 1, shards, journal_bytes, ..layout };
     }
     let head = Head { replay_from: Cursor { salt, sequence: 0 }, next_segment };
-    let shards = deal(logs, &layout, head);
+    let mut shards = deal(logs, missing, &layout, head);
+    shards[0]
+        .cut_records
+        .extend(files.keys().filter(|name| orphans::holds_cut_records(name)).cloned());
     for shard in &shards {
         if needs_new_set {
             disk.remove(&shard.journal_name).await?;
@@ -197,9 +217,16 @@ pub(super) async fn replay(
     Ok((replayer, (!intact).then(|| layout.journal_name(shard))))
 }
 
-fn deal(logs: BTreeMap<PartitionId, Log>, layout: &Layout, head: Head) -> Vec<Recovered> {
+fn deal(
+    logs: BTreeMap<PartitionId, Log>,
+    mut missing: BTreeMap<PartitionId, Vec<Range<Offset>>>,
+    layout: &Layout,
+    head: Head,
+) -> Vec<Recovered> {
     let empty = |shard| Recovered {
         logs: BTreeMap::new(),
+        missing: BTreeMap::new(),
+        cut_records: BTreeSet::new(),
         head,
         journal_name: layout.journal_name(shard),
         manifest_name: layout.manifest_name(shard),
@@ -207,7 +234,9 @@ fn deal(logs: BTreeMap<PartitionId, Log>, layout: &Layout, head: Head) -> Vec<Re
     };
     let mut shards: Vec<_> = layout.shard_ids().map(empty).collect();
     for (partition, log) in logs {
-        shards[usize::from(partition.shard(layout.shards).0)].logs.insert(partition, log);
+        let shard = &mut shards[usize::from(partition.shard(layout.shards).0)];
+        shard.logs.insert(partition, log);
+        shard.missing.extend(missing.remove_entry(&partition));
     }
     shards
 }

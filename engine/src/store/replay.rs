@@ -14,7 +14,7 @@ pub(super) struct Replayer {
     pub(super) next_segment: SegmentId,
     /// The blocks that only the journal has, by position. It has all of each, because a manifest
     /// ends every segment on a block.
-    blocks: BTreeMap<(SegmentFile, u64), Vec<u8>>,
+    pub(super) blocks: BTreeMap<(SegmentFile, u64), Vec<u8>>,
 }
 
 impl Replayer {

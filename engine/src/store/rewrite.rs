@@ -27,17 +27,18 @@ pub(crate) struct Rewrite {
     is_sealed: bool,
 }
 
-/// The next blocks of a [`Rewrite`].
+/// The next blocks of a [`Rewrite`] or a patch.
 pub(crate) struct Piece {
-    extent: Extent,
-    is_last: bool,
+    pub(super) extent: Extent,
+    /// Whether it also makes the file's name durable.
+    pub(super) syncs_folder: bool,
 }
 
 impl Piece {
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
         let extents = std::slice::from_ref(&self.extent);
         segment_file::write_extents(disk, extents, &Pace::BACKGROUND.into()).await?;
-        if self.is_last { disk.sync_folder(segment_file::FOLDER).await } else { Ok(()) }
+        if self.syncs_folder { disk.sync_folder(segment_file::FOLDER).await } else { Ok(()) }
     }
 }
 
@@ -100,7 +101,10 @@ impl Rewrite {
             let range = self.written_bytes..self.segment.bytes;
             self.written_bytes = range.end;
             let batches = std::mem::take(&mut self.unwritten);
-            Piece { extent: Extent { file: self.file, range, batches }, is_last: self.is_sealed }
+            Piece {
+                extent: Extent { file: self.file, range, batches },
+                syncs_folder: self.is_sealed,
+            }
         })
     }
 }

@@ -11,8 +11,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use stave_engine::{DirectDisk, Inbound, Outbound, Peer};
 use uuid::Uuid;
 
@@ -31,7 +31,7 @@ const INTRODUCTION_BYTES_MAX: usize = 256;
 const FRAME_BYTES_MAX: usize = u32::MAX as usize;
 
 /// The first frame.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq)]
 struct Introduction {
     cluster_id: Uuid,
     caller: Peer,
@@ -39,7 +39,7 @@ struct Introduction {
     purpose: Purpose,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Follow,
     Call,
@@ -170,7 +170,8 @@ async fn carry(
     let link = inbound.clone();
     let receiving = net::spawn(async move {
         loop {
-            let frame = reader.next(FRAME_BYTES_MAX).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+            let frame = reader.next_with_progress(FRAME_BYTES_MAX, || link.receive_part()).await?;
+            let frame = frame.ok_or(io::ErrorKind::UnexpectedEof)?;
             link.receive(frame)
                 .inspect_err(|error| tracing::warn!("{error}"))
                 .map_err(io::Error::other)?;
@@ -186,5 +187,23 @@ async fn carry(
         ended = receiving => ended,
         ended = sending => ended,
         () = inbound.maintain() => Err(io::Error::other("it fell silent, or was replaced")),
+    }
+}
+
+mod format_1 {
+    use super::*;
+
+    stave_engine::schema! {
+        struct Introduction {
+            cluster_id: Uuid,
+            caller: Peer,
+            callee: Peer,
+            purpose: Purpose,
+        }
+
+        enum Purpose {
+            Follow,
+            Call,
+        }
     }
 }

@@ -53,6 +53,7 @@ impl Updates {
             update.deleted.extend(core.partitions().into_iter().filter(is_deleted));
         }
         update.throttles = throttles::shares(image, self.broker, |id| self.owns(id));
+        update.format = image.format.0;
         self.applied = image.clone();
         core.update(update);
     }

@@ -26,6 +26,8 @@ struct Reading {
     counters: Counters,
     cached_bytes: usize,
     fit: bool,
+    lost_ranges: usize,
+    cut_record_files: usize,
     clients: Clients,
 }
 
@@ -37,6 +39,8 @@ impl Reading {
             counters: shard.core.counters(),
             cached_bytes: shard.core.cached_bytes(),
             fit: shard.core.is_fit(),
+            lost_ranges: shard.core.lost_ranges().len(),
+            cut_record_files: shard.core.cut_record_files().len(),
             clients: Clients::of(shard),
         }
     }
@@ -130,6 +134,10 @@ fn add_cores(page: &mut Page, cores: &[Reading]) {
     page.gauge("stave_cache_bytes", "Memory that recent batches take up.", cached_bytes);
     let unfit = sum(|core| (!core.fit).into());
     page.gauge("stave_unfit_cores", "Cores whose disk is full or stalled.", unfit);
+    let lost = sum(|core| core.lost_ranges as u64);
+    page.gauge("stave_lost_ranges", "Ranges of which no replica has an intact copy.", lost);
+    let files = sum(|core| core.cut_record_files as u64);
+    page.gauge("stave_cut_record_files", "Files of committed records that a leader lacked.", files);
 
     let mut counter = |name: &str, help: &str, count: fn(Counters) -> u64| {
         page.counter(name, help, cores.iter().map(|core| count(core.counters)).sum());

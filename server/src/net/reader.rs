@@ -150,6 +150,28 @@ impl FrameReader {
         }
     }
 
+    /// [`Self::next`], which calls `on_progress` whenever it has read more and must wait again.
+    pub(crate) async fn next_with_progress(
+        &mut self,
+        max_bytes: usize,
+        on_progress: impl Fn(),
+    ) -> io::Result<Option<Bytes>> {
+        let socket = self.socket.clone();
+        let mut seen_bytes = socket.borrow().received_bytes;
+        let mut next = pin!(self.next(max_bytes));
+        poll_fn(|context| {
+            let (poll, received_bytes) =
+                (next.as_mut().poll(context), socket.borrow().received_bytes);
+            if poll.is_pending()
+                && std::mem::replace(&mut seen_bytes, received_bytes) != received_bytes
+            {
+                on_progress();
+            }
+            poll
+        })
+        .await
+    }
+
     /// Before a long spell without reading, in which the little that it holds must hold nobody up.
     pub(crate) fn rest(&mut self) {
         self.sparing_frames = SPARING_FRAMES;

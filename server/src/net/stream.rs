@@ -73,6 +73,8 @@ pub(super) struct Stream {
     pub(super) encrypted_bytes: usize,
     /// Those that it has had.
     pub(super) flushed_bytes: usize,
+    /// All that has been read from the socket on this core.
+    pub(super) received_bytes: usize,
     record: Record,
     /// The unfinished record, and any whole ones since the last that had contents, which may be parts
     /// of a handshake's message.
@@ -97,6 +99,7 @@ impl Stream {
             tls,
             encrypted_bytes: 0,
             flushed_bytes: 0,
+            received_bytes: 0,
             record: Record::default(),
             undecrypted_bytes: 0,
             has_ended: false,
@@ -148,7 +151,10 @@ impl Stream {
         if self.has_ended {
             return Poll::Ready(Ok(0));
         }
-        Pin::new(&mut self.tcp).poll_read(context, into)
+        Pin::new(&mut self.tcp).poll_read(context, into).map_ok(|bytes| {
+            self.received_bytes += bytes;
+            bytes
+        })
     }
 
     /// What has arrived and is not yet in a frame. With TLS it may be a little too much.

@@ -11,12 +11,12 @@ use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
 
 use super::executor::Process;
 use super::world::{World, ms};
-use super::{compaction, moves};
+use super::{compaction, losses, moves};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 19] = [
+const FAULTS: [(&str, Fault); 20] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
@@ -35,6 +35,7 @@ const FAULTS: [(&str, Fault); 19] = [
     ("fault: rot in a compacted log", |world, _| rot_compacted(world).boxed_local()),
     ("fault: rot in a journal", |world, _| rot_while_off(world, ".journal").boxed_local()),
     ("fault: rot in a manifest", |world, _| rot_while_off(world, ".manifest").boxed_local()),
+    ("fault: missing or short segments", |world, _| losses::lose_files(world).boxed_local()),
     ("fault: reassignment", |world, _| moves::reassign(world).boxed_local()),
 ];
 

@@ -16,6 +16,7 @@ mod executor;
 mod faults;
 mod groups;
 mod ledger;
+mod losses;
 mod moves;
 mod network;
 mod node;
@@ -58,6 +59,11 @@ const EXPECTED: &[&str] = &[
     "truncations",
     "restarts at the leader's first offset",
     "repairs",
+    "segment files removed",
+    "segment files shortened",
+    "replicas found whole after losing files",
+    "batches with no intact copy",
+    "disks found within their bounds",
     "passes of compaction",
     "records compacted away",
     "recoveries that found damage",

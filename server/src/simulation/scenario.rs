@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::clients::Clients;
 use super::executor::Process;
+use super::losses::{self, RottenLog};
 use super::node::Node;
 use super::quorum::Quorum;
 use super::transactions::{self, History};
@@ -150,8 +151,13 @@ async fn story(world: Rc<World>) {
     for (id, partitions) in [(KEPT, world.draw(1..3) as i32), (EXPIRING, 1)] {
         create_topic(&world, id, &id.to_string(), partitions).await;
     }
-    let clients = Rc::new(Clients::default());
-    world.partitions().into_iter().for_each(|partition| clients.start(&world, partition));
+    let (clients, partitions) = (Rc::new(Clients::default()), world.partitions());
+    let mut rotten = None;
+    if world.promises_hold() && world.one_in(4) {
+        create_topic(&world, losses::TOPIC, "rotten", 1).await;
+        rotten = Some(RottenLog::start(&world).await);
+    }
+    partitions.into_iter().for_each(|partition| clients.start(&world, partition));
     if world.one_in(2) {
         create_topic(&world, compaction::TOPIC, "compacted", 1).await;
         clients.start_table(&world);
@@ -181,8 +187,15 @@ async fn story(world: Rc<World>) {
     for partition in world.partitions() {
         let rests = async || world.is_at_rest(partition).then_some(());
         eventually(&world, "a move ends and leaves nothing behind", rests).await;
-        eventually(&world, "the replicas converge", async || audit(&world, partition).await).await;
+        if partition.topic != losses::TOPIC {
+            eventually(&world, "the replicas converge", async || audit(&world, partition).await)
+                .await;
+        }
     }
+    if let Some(log) = rotten {
+        eventually(&world, "repairs come to an end", async || log.audit(&world).await).await;
+    }
+    eventually(&world, "disk use is bounded", async || losses::audit_disks(&world)).await;
     (0..world.nodes.len()).for_each(|node| world.stop(node, false));
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Six batches, in segments of two, which no cache holds.
-fn cluster_with_old_records() -> Cluster {
+pub(super) fn cluster_with_old_records() -> Cluster {
     let mut cluster = Cluster::new();
     for _ in 0..6 {
         cluster.append(20_000, None, Acks::All).unwrap();
@@ -14,11 +14,11 @@ fn cluster_with_old_records() -> Cluster {
     cluster
 }
 
-fn segment(node: &Node, number: usize) -> String {
+pub(super) fn segment(node: &Node, number: usize) -> String {
     node.disk.names().into_iter().filter(|name| name.ends_with(".log")).nth(number).unwrap()
 }
 
-fn rot(node: &Node, offset: usize) {
+pub(super) fn rot(node: &Node, offset: usize) {
     node.disk.edit(&segment(node, offset / 2), |bytes| bytes[10_000 + offset % 2 * 25_000] ^= 1);
 }
 
@@ -52,7 +52,7 @@ fn with_no_intact_copy_only_the_damaged_batch_is_unreadable() {
     let mut cluster = cluster_with_old_records();
     cluster.nodes.iter().for_each(|node| rot(node, 2));
     cluster.pass(Duration::from_secs(30));
-    assert_eq!(cluster.fetch(2), damaged(2..3, false));
+    assert_eq!(cluster.fetch(2), damaged(2..3, true));
     assert_eq!((cluster.fetch(0), cluster.fetch(3)), (Ok(2), Ok(1)));
     assert_eq!(cluster.write(Acks::All), Some(Ok(6)));
 }

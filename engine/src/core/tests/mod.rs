@@ -3,6 +3,7 @@
 mod compaction;
 mod deletion;
 mod disks;
+mod losses;
 mod moves;
 mod replication;
 mod timing;
@@ -49,6 +50,8 @@ struct Cluster {
     state: PartitionState,
     config: LogConfig,
     throttles: BTreeMap<BrokerId, Throttle>,
+    unclean_epoch: Option<LeaderEpoch>,
+    format: u16,
     cache_bytes: usize,
     stamps: i64,
 }
@@ -87,6 +90,8 @@ impl Cluster {
             },
             config: config(50_000),
             throttles: BTreeMap::new(),
+            unclean_epoch: None,
+            format: 2,
             cache_bytes: 100_000,
             stamps: 0,
         };
@@ -145,6 +150,12 @@ impl Cluster {
                 members: (0..3).map(|id| (BrokerId(id), member)).collect(),
                 assigned: vec![(partition(0), self.state.clone(), self.config.clone())],
                 throttles: self.throttles.clone(),
+                unclean_epochs: self
+                    .unclean_epoch
+                    .iter()
+                    .map(|&epoch| (partition(0), epoch))
+                    .collect(),
+                format: self.format,
                 ..Update::default()
             });
         }

@@ -137,7 +137,7 @@ impl Shard {
     pub(crate) fn chore_read(&mut self, batches: Result<Vec<Batch>, ReadError>, now: Moment) {
         let Some(mut pass) = self.current_pass() else { return };
         let partition = pass.partition;
-        match batches {
+        match batches.or_else(|error| self.placeholder_for(&pass, &error).ok_or(error)) {
             Ok(batches) if !pass.can_take(&batches, &self.store.get(partition).log) => {
                 tracing::error!(%partition, "cannot compact: batches overlap after {}", pass.next);
                 self.end_pass(pass);
@@ -157,6 +157,14 @@ impl Shard {
         }
     }
 
+    /// A pass carries a lost range into the cleaned segment, where it is as unreadable as before.
+    fn placeholder_for(&self, pass: &Pass, error: &ReadError) -> Option<Vec<Batch>> {
+        let ReadError::Damaged { offsets, .. } = error else { return None };
+        let log = &self.store.get(pass.partition).log;
+        let unreadable = pass.next..offsets.end.min(pass.wanted(log).end);
+        Some(vec![log.placeholder(self.lost_prefix(pass.partition, &unreadable)?)?])
+    }
+
     pub(crate) fn chore_written(&mut self, now: Moment) {
         let Some(mut pass) = self.current_pass() else { return };
         let Some(output) = pass.output.take_if(|output| output.is_complete()) else {
@@ -164,9 +172,7 @@ impl Shard {
             return;
         };
         self.store.finish_rewrite(output);
-        let generation = self.store.get(pass.partition).generation;
-        self.keep_wounds(pass.partition, pass.generation, generation);
-        pass.generation = generation;
+        pass.generation = self.store.get(pass.partition).generation;
         self.rewrite_on(pass, now);
     }
 
@@ -195,7 +201,7 @@ impl Shard {
     fn begin_pass(&mut self, partition: PartitionId) {
         let Some(stored) = self.store.find(partition) else { return };
         let log = &stored.log;
-        if !log.needs_cleaning() || self.is_damaged_from(partition, log.start) {
+        if !log.needs_cleaning() || self.awaits_repair(partition) {
             return;
         }
         let goal = log.cleaning.goal.cleaned;

@@ -129,7 +129,7 @@ impl Pass {
     /// What is left of a batch.
     fn clean(&mut self, batch: &Batch, log: &Log) -> Option<Batch> {
         let (header, base) = (&batch.header, batch.base_offset());
-        if base >= self.reach.cleaned {
+        if base >= self.reach.cleaned || header.is_placeholder() {
             return Some(batch.clone());
         }
         // A replica that is rebuilt from this log learns its producers from these.

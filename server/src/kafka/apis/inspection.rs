@@ -8,12 +8,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataResponse;
 use serde::Serialize;
-use stave_engine::stages::{HIDDEN_TOPICS_TAG, POSITIONS_TAG, SNAPSHOT_TAG};
+use stave_engine::stages::{HIDDEN_TOPICS_TAG, LOSSES_TAG, POSITIONS_TAG, SNAPSHOT_TAG};
 
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::security::acl::{CLUSTER, Operation, ResourceType};
 use crate::shard::Shard;
+
+const LOSSES_MAX: usize = 20;
 
 /// Adds to `response` what the request's tagged fields ask for.
 pub(super) async fn answer(
@@ -43,7 +45,37 @@ pub(super) async fn answer(
         let positions = shard.ask_every_core(positions).await?.concat();
         response.unknown_tagged_fields.insert(POSITIONS_TAG, encode(&positions));
     }
+    if asked.contains_key(&LOSSES_TAG) && call.may_on_cluster(Operation::Describe) {
+        response.unknown_tagged_fields.insert(LOSSES_TAG, encode(&losses(call).await?));
+    }
     Ok(())
+}
+
+/// Each lost range is told by its partition's leader. A topic that the client may not see goes by its id.
+async fn losses(call: &Call) -> Result<Vec<String>, Fault> {
+    let shard = &call.session.shard;
+    let ask = |shard: &Shard| {
+        let mut ranges = shard.core.lost_ranges();
+        ranges.retain(|&(partition, _)| shard.core.bounds(partition, None).is_ok());
+        (shard.core.cut_record_files(), ranges)
+    };
+    let (files, ranges): (Vec<_>, Vec<_>) = shard.ask_every_core(ask).await?.into_iter().unzip();
+    let (broker, image) = (shard.config.node_id, shard.control.views().borrow().image.clone());
+    let files = files.into_iter().flatten().map(|name| {
+        format!("broker {broker} had committed records that their leader lacked: they are in {name}, so produce them again if they are needed, then remove that file")
+    });
+    let ranges = ranges.into_iter().flatten().map(|(partition, offsets)| {
+        let topic = image.topics.get(&partition.topic).filter(|topic| call.sees(ResourceType::Topic, &topic.name));
+        let name = topic.map_or(partition.to_string(), |topic| format!("{}-{}", topic.name, partition.index));
+        let (first, last) = (offsets.start, offsets.end.0 - 1);
+        format!("no replica has an intact copy of offsets {first} to {last} of {name}: consumers must seek past them")
+    });
+    let mut losses = Vec::from_iter(files.chain(ranges));
+    if losses.len() > LOSSES_MAX {
+        let more = losses.drain(LOSSES_MAX..).count();
+        losses.push(format!("broker {broker} knows of {more} more losses: see its log"));
+    }
+    Ok(losses)
 }
 
 fn encode(value: &impl Serialize) -> Bytes {

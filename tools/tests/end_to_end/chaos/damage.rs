@@ -1,13 +1,18 @@
-//! A byte changes on a broker's disk.
+//! A byte changes on a broker's disk, or its files are missing, short or old.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::{Scene, await_states, padded};
-use crate::harness::{eventually, until};
+use super::{Scene, await_states, brokers, cluster, padded};
+use crate::harness::client::Client;
+use crate::harness::command::{run, scratch, stave};
+use crate::harness::wire::Socket;
+use crate::harness::{Cluster, eventually, until};
 
 /// Old records are on the disk and nowhere else.
 const SMALL_CACHE: [&str; 2] = ["num.shards=1", "memory.bytes=77594624"];
@@ -123,4 +128,129 @@ fn a_damaged_journal_is_rebuilt_from_the_other_replicas() {
     scene.restart(1);
     scene.await_log(1, "a journal or manifest is damaged");
     assert_holds_alone(scene, 1, &topic, &values);
+}
+
+/// The files among a broker's segments that have this extension.
+fn files(cluster: &Cluster, node: usize, extension: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(cluster.data_directory(node).join("segments")).unwrap();
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+fn await_description(cluster: &Cluster, text: &str) {
+    until(&format!("the cluster's description has {text:?}"), || {
+        let line = format!("cluster describe --bootstrap-server {}", cluster.bootstrap());
+        run(&mut stave(&line)).stdout.contains(text)
+    });
+}
+
+#[test]
+fn a_broker_whose_segments_are_missing_or_short_is_in_sync_only_once_it_has_them_again() {
+    let (mut scene, values) = (Scene::new(&SMALL_CACHE), several_segments());
+    let topic = filled(&scene, &[1, 2], &values);
+    // A start moves all that the journal has into segments.
+    scene.restart(1);
+    scene.await_full_isr(&topic);
+    scene.cluster.kill(&[1]).unwrap();
+    await_states(&scene.cluster.address(2), &topic, "1 has left", |state| state.isr == [2]);
+    for (number, path) in files(&scene.cluster, 1, "log").iter().enumerate() {
+        let length = fs::metadata(path).unwrap().len();
+        match number % 2 {
+            0 => fs::remove_file(path).unwrap(),
+            _ => File::options().write(true).open(path).unwrap().set_len(length / 2).unwrap(),
+        }
+    }
+    scene.restart(1);
+    scene.await_log(1, "is missing or short");
+    assert_holds_alone(scene, 1, &topic, &values);
+}
+
+#[test]
+fn a_batch_with_no_intact_copy_is_reported_and_costs_neither_its_neighbour_nor_the_disk() {
+    let mut cluster = cluster(brokers(1, 2), &["log.scrub.interval.ms=200"]);
+    let (client, values) = (Client::new(&cluster.bootstrap()), padded(4, 30_000));
+    let topic = client.topic_on(&[&[2, 3]], &[]);
+    client.write(&topic, 0, &values, &[("batch.num.messages", "1")]);
+    // A start moves all that the journal has into segments.
+    for node in [2, 3] {
+        cluster.restart(node, &[]).unwrap();
+        cluster.wait_until_ready().unwrap();
+    }
+    // Neither may be repaired before the other has rotted.
+    [2, 3].into_iter().for_each(|node| cluster.pause(node).unwrap());
+    // The first three batches share an entry of the index.
+    for (node, damaged) in [(2, 1..3), (3, 2..3)] {
+        let path = &files(&cluster, node, "log")[0];
+        let file = File::options().write(true).open(path).unwrap();
+        damaged.for_each(|batch| file.write_all_at(b"rot", batch * 30_000 + 20_000).unwrap());
+        file.sync_all().unwrap();
+    }
+    [2, 3].into_iter().for_each(|node| cluster.resume(node).unwrap());
+    await_description(
+        &cluster,
+        &format!("no replica has an intact copy of offsets 2 to 2 of {topic}-0"),
+    );
+    until("both know of the loss, and 2 is repaired", || {
+        cluster.log(2).contains(REPAIRED)
+            && [2, 3].iter().all(|&node| cluster.log(node).contains("no replica has"))
+    });
+    let leader = client.await_full_isr(&topic)[0].leader as usize;
+    let mut socket = Socket::connect(&cluster.address(leader));
+    for _ in 0..20 {
+        let fetched = [1, 2].map(|offset| {
+            socket.send_fetch(&topic, offset, Duration::from_secs(1));
+            socket.receive_fetch()
+        });
+        assert!(fetched == [Ok(values[1..2].to_vec()), Err(ResponseError::KafkaStorageError)]);
+    }
+    assert_eq!([2, 3].map(|node| files(&cluster, node, "log").len()), [2, 1]);
+    assert_eq!(cluster.log(2).matches(REPAIRED).count(), 1);
+}
+
+#[test]
+fn committed_records_that_a_leader_lacks_are_kept_and_shown_until_the_operator_removes_them() {
+    let (mut cluster, copy) = (cluster(brokers(1, 2), &[]), scratch());
+    let (client, values) = (Client::new(&cluster.address(1)), padded(4, 100));
+    let topic = client.topic_on(&[&[2, 3]], &[("min.insync.replicas", "1")]);
+    let (witness, data) = (cluster.address(1), cluster.data_directory(2));
+    let copy_logs = |from: &Path, to: &Path| {
+        for folder in ["journals", "segments"] {
+            _ = fs::remove_dir_all(to.join(folder));
+            assert!(
+                Command::new("cp")
+                    .arg("-a")
+                    .arg(from.join(folder))
+                    .arg(to)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        }
+    };
+    client.write(&topic, 0, &values[..1], &[]);
+    cluster.terminate(2).unwrap();
+    copy_logs(&data, copy.path());
+    cluster.restart(2, &[]).unwrap();
+    await_states(&witness, &topic, "2 is back", |state| state.isr.len() == 2);
+    // Each write takes the HW of the one before it to both disks.
+    values[1..].chunks(1).for_each(|value| client.write(&topic, 0, value, &[]));
+
+    // With one replica in sync, nothing can tell that its disk has gone back in time.
+    cluster.terminate(3).unwrap();
+    await_states(&witness, &topic, "2 is alone", |state| state.isr == [2]);
+    cluster.terminate(2).unwrap();
+    copy_logs(copy.path(), &data);
+    cluster.restart(2, &[]).unwrap();
+    await_states(&witness, &topic, "2 leads", |state| state.leader == 2);
+    for _ in 0..2 {
+        cluster.restart(3, &[]).unwrap();
+        await_description(&cluster, "broker 3 had committed records that their leader lacked");
+    }
+    assert!(cluster.log(3).contains("the leader lacks committed offsets 1 to"));
+    let [orphan] = &files(&cluster, 3, "orphan")[..] else { panic!("there is not one orphan") };
+    let bytes = fs::read(orphan).unwrap();
+    let is_kept = |value: &Vec<u8>| bytes.windows(value.len()).any(|some| some == value);
+    assert_eq!(Vec::from_iter(values.iter().map(is_kept)), [false, true, true, true]);
+    fs::remove_file(orphan).unwrap();
+    await_description(&cluster, "Healthy");
 }

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use stave_bench::{ClusterOptions, Link};
 
-use super::{SPREAD, Scene, await_states, brokers, cluster};
+use super::{SPREAD, Scene, await_states, brokers, cluster, padded};
+use crate::harness::client::Client;
+use crate::harness::until;
 use crate::harness::wire::batch;
 
 fn relayed(replicas: &[&[i32]]) -> Scene {
@@ -74,4 +76,16 @@ fn an_acknowledgement_waits_for_a_distant_follower() {
     // Only a lower bound, which a slow machine cannot break.
     assert!(started.elapsed() >= DELAY, "{outcome:?} came too soon");
     scene.verify();
+}
+
+#[test]
+fn a_batch_that_takes_longer_to_cross_than_a_link_may_be_silent_arrives() {
+    let cluster = cluster(ClusterOptions { relayed: true, ..brokers(3, 0) }, &[]);
+    let client = Client::new(&cluster.bootstrap());
+    let topic = client.topic_on(&[&[1, 2]], &[("min.insync.replicas", "2")]);
+    let leader = client.await_full_isr(&topic)[0].leader as usize;
+    // With these timeouts a link may be silent for 2 s, and the batch takes 3.
+    cluster.set_link(leader, 3 - leader, Link::Slow(300_000));
+    client.write(&topic, 0, &padded(1, 900_000), &[("acks", "1"), ("enable.idempotence", "false")]);
+    until("the follower has the batch", || client.watermarks(&topic, 0) == (0, 1));
 }

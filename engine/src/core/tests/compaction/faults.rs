@@ -176,6 +176,52 @@ fn a_pass_that_meets_damage_goes_on_once_a_more_compacted_replica_has_repaired_i
 }
 
 #[test]
+fn compaction_goes_on_past_a_range_with_no_intact_copy_and_leaves_it_unreadable() {
+    let mut table = Table::new(EAGER);
+    (0..6).for_each(|number| table.put(number / 2, 2500));
+    for node in 0..3 {
+        table.cluster.restart(node);
+        table.cluster.nodes[node].disk.edit(&table.files(node)[1], |bytes| bytes[1000] ^= 1);
+    }
+    table.cluster.elect(0, &[1, 2]);
+    for end in 7..9 {
+        table.put(0, 10);
+        table.wait(10);
+        for (node, Node { core, .. }) in table.cluster.nodes.iter().enumerate() {
+            assert_eq!(core.horizons(partition(0)).unwrap().cleaned, Offset(end));
+            let read = |offset| block_on(core.inspect(partition(0), Offset(offset)));
+            assert!(read(0).unwrap().iter().all(|batch| batch.header.is_empty()), "{node}");
+            assert!(read(2).is_none() && !read(3).unwrap()[0].header.is_empty(), "{node}");
+        }
+        assert_eq!(table.cluster.fetch(0), damaged(2..3, true));
+    }
+}
+
+#[test]
+fn a_new_follower_stops_at_a_lost_range_that_may_hold_the_marker_of_an_open_transaction() {
+    let mut table = Table::new(EAGER);
+    table.cluster.config.compaction = None;
+    table.cluster.publish();
+    table.write(Some(10), &[(0, 10)]);
+    table.end(10, false);
+    table.put(1, 10);
+    table.cluster.pass(Duration::from_secs(3));
+    let position = 64 + table.cluster.log(0)[0].size() + 30;
+    for node in 0..2 {
+        table.cluster.restart(node);
+    }
+    table.cluster.nodes[2] = table.cluster.start(2, None);
+    for node in 0..2 {
+        table.cluster.nodes[node].disk.edit(&table.files(node)[0], |bytes| bytes[position] ^= 1);
+    }
+    table.cluster.elect(0, &[1]);
+    table.cluster.connect(2);
+    table.wait(10);
+    assert_eq!(table.cluster.fetch(1), damaged(1..2, true));
+    assert_eq!(table.cluster.nodes[2].core.position(partition(0)).unwrap().end, Offset(1));
+}
+
+#[test]
 fn a_follower_whose_log_ends_inside_a_removed_run_goes_on_from_there() {
     let mut table = Table::new(EAGER);
     (0..3).for_each(|_| table.put(0, 10));
