@@ -1,9 +1,9 @@
 //! The certificates that a client trusts, and its own key and certificates.
 
-use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use stave_engine::settings::Problem;
 use stave_engine::settings::pem::{Place, Source};
+use stave_engine::settings::trust::TrustStore;
 
 use super::Settings;
 use crate::Error;
@@ -20,7 +20,7 @@ const CHAIN: [&str; 3] =
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 /// Never empty.
-pub(super) fn trusted(settings: &Settings) -> Result<RootCertStore, Error> {
+pub(super) fn trusted(settings: &Settings) -> Result<TrustStore, Error> {
     // librdkafka takes a directory too, and a word for the system's own.
     let named = source(settings, &TRUST)?.filter(|one| one.path() != Some("probe".as_ref()));
     let certificates = match &named {
@@ -30,16 +30,17 @@ pub(super) fn trusted(settings: &Settings) -> Result<RootCertStore, Error> {
             None => source.certificates().map_err(|problem| settings.problem(problem))?,
         },
     };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
+    let mut store = TrustStore::default();
+    // A system's store may have a few that cannot be parsed.
+    certificates.into_iter().for_each(|certificate| _ = store.add(certificate));
+    if store.is_empty() {
         let place = named.map_or("the system's trust store".to_owned(), |one| one.to_string());
         return Err(settings.fault(
             format_args!("TLS has nobody to trust: {place} has no certificate that can be used"),
             "name the PEM file of the brokers' CA in ssl.truststore.location",
         ));
     }
-    Ok(roots)
+    Ok(store)
 }
 
 pub(super) fn identity(settings: &Settings) -> Result<Option<Identity>, Error> {

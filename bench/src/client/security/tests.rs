@@ -214,3 +214,31 @@ fn a_brokers_certificate_is_checked_and_only_the_check_of_its_name_can_be_left_o
         }
     }
 }
+
+#[test]
+fn a_pinned_certificate_of_a_broker_matches_only_itself() {
+    use rcgen::{CertificateParams, CertifiedIssuer, KeyPair};
+    let params = |host: &str| CertificateParams::new([host.to_owned()]).unwrap();
+    let key = || KeyPair::generate().unwrap();
+    let issued = |own: &CertifiedIssuer<'_, KeyPair>| Issued {
+        key: own.key().serialize_pem(),
+        certificate: own.pem(),
+    };
+    let trusting = |own: &Issued| format!("ssl.ca.pem={}\n", inline(&own.certificate));
+    let fault = |settings: &str, server| shake_hands(settings, server).unwrap_err().to_string();
+
+    let holder = CertifiedIssuer::self_signed(params("127.0.0.1"), key()).unwrap();
+    let forged = issued(&CertifiedIssuer::signed_by(params("127.0.0.1"), key(), &holder).unwrap());
+    let genuine = issued(&holder);
+    shake_hands(&trusting(&genuine), &genuine).unwrap();
+    assert!(fault(&trusting(&genuine), &forged).contains("unknown CA"));
+
+    let authority = Authority::new("CA");
+    let expired = authority.issue_expired("broker", &["127.0.0.1"]);
+    assert!(fault(&trusting(&expired), &expired).contains("expired"));
+    let elsewhere = authority.issue("broker", &["elsewhere"]);
+    assert!(fault(&trusting(&elsewhere), &elsewhere).contains("another host"));
+    let lax = trusting(&elsewhere) + "ssl.endpoint.identification.algorithm=none";
+    shake_hands(&lax, &elsewhere).unwrap();
+    assert!(fault(&lax, &genuine).contains("unknown CA"));
+}

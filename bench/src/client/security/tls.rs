@@ -3,14 +3,9 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme,
-    SupportedProtocolVersion,
-};
+use rustls::pki_types::ServerName;
+use rustls::{AlertDescription, CertificateError, ClientConfig, SupportedProtocolVersion};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -46,18 +41,13 @@ impl Tls {
             ));
         }
         let provider = provider();
-        let roots = Arc::new(trusted(settings)?);
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
-        let verifier = verifier.build().expect("there are roots, and no revocation lists");
+        let mut verifier = trusted(settings)?.verifier(&provider);
+        verifier.checks_host = checks_hosts(settings)?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions(settings)?)
-            .expect("ring has cipher suites for both versions");
-        let builder = match checks_hosts(settings)? {
-            true => builder.with_webpki_verifier(verifier),
-            false => {
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyHost(verifier)))
-            }
-        };
+            .expect("ring has cipher suites for both versions")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         let identity = identity(settings)?;
         let has_identity = identity.is_some();
         let config = match identity {
@@ -146,7 +136,7 @@ fn untrusted(fault: &CertificateError) -> ClientError {
     let (cause, fix) = match fault {
         UnknownIssuer | BadSignature => (
             "is from an unknown CA".to_owned(),
-            "name the PEM file of the CA that signed it in ssl.truststore.location or ssl.ca.location",
+            "name the PEM file of the CA that signed it, which must have CA:TRUE, in ssl.truststore.location or ssl.ca.location",
         ),
         Expired | ExpiredContext { .. } => {
             ("has expired".into(), "renew it, or correct this machine's clock")
@@ -184,49 +174,5 @@ fn versions(settings: &Settings) -> Result<Vec<&'static SupportedProtocolVersion
     match enabled.is_empty() {
         true => Err(settings.wrong_choice("ssl.enabled.protocols", &spoken.map(|one| one.0))),
         false => Ok(enabled),
-    }
-}
-
-/// Checks all but the host's name, which the inner one checks last.
-#[derive(Debug)]
-struct AnyHost(Arc<WebPkiServerVerifier>);
-
-impl ServerCertVerifier for AnyHost {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.0.verify_server_cert(certificate, intermediates, name, ocsp, now) {
-            Err(rustls::Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) => Ok(ServerCertVerified::assertion()),
-            outcome => outcome,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
     }
 }

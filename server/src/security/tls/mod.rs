@@ -132,7 +132,8 @@ fn reason(error: &Error) -> String {
         }
         Error::NoCertificatesPresented => "the other end showed no certificate",
         Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-            "the certificate is not from an authority in the trust store"
+            "the certificate is not from an authority in the trust store, where one without CA:TRUE \
+             vouches only for itself"
         }
         Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "the certificate has expired",
         Error::InvalidCertificate(_) if told.contains("UnsupportedCertVersion") => {

@@ -6,18 +6,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion,
-};
+use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use stave_engine::settings::Problem;
 use stave_engine::settings::pem::Source;
+use stave_engine::settings::trust::{TrustStore, Verifier};
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::time::Validity;
@@ -44,7 +43,7 @@ pub(crate) struct Profile {
     pub(crate) nodes: Option<Nodes>,
 }
 
-/// Whether a client is asked for a certificate, and the authorities that it must be from.
+/// Whether a client is asked for a certificate, and the trust store that judges it.
 pub(crate) enum ClientAuth {
     None,
     Requested(Source),
@@ -115,24 +114,24 @@ impl Profile {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
         let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
         let (own, validity) = self.identity(&provider)?;
-        let roots = self.trust().map(roots).transpose()?;
-        let of_clients = roots.clone().map_or_else(WebPkiClientVerifier::no_client_auth, |roots| {
-            let builder = WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
-            let is_optional = matches!(self.client_auth, ClientAuth::Requested(_));
-            let builder = if is_optional { builder.allow_unauthenticated() } else { builder };
-            builder.build().expect("there is an authority")
+        let verifier = self.trust().map(trust_store).transpose()?.map(|store| {
+            let mut verifier = store.verifier(&provider);
+            verifier.requires_client_certificate =
+                matches!(self.client_auth, ClientAuth::Required(_));
+            Arc::new(verifier)
         });
+        let of_clients =
+            verifier.clone().map_or_else(WebPkiClientVerifier::no_client_auth, |own| own as _);
         let shown = Arc::new(SingleCertAndKey::from(own.clone()));
 
         let mut client = None;
-        if let Some((nodes, roots)) = self.nodes.as_ref().zip(roots) {
-            let of_servers = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
-            let of_servers = of_servers.build().expect("there is an authority");
-            self.check_as_a_node(nodes, &own.cert, &*of_clients, &*of_servers)?;
+        if let Some((nodes, verifier)) = self.nodes.as_ref().zip(verifier) {
+            self.check_as_a_node(nodes, &own.cert, &verifier)?;
             let mut config = ClientConfig::builder_with_provider(provider.clone())
                 .with_protocol_versions(&self.versions)
                 .expect(AGREE)
-                .with_webpki_verifier(of_servers)
+                .dangerous()
+                .with_custom_certificate_verifier(verifier)
                 .with_client_cert_resolver(shown.clone());
             config.resumption = Resumption::disabled();
             client = Some(Arc::new(config));
@@ -181,8 +180,7 @@ impl Profile {
         &self,
         nodes: &Nodes,
         chain: &[CertificateDer<'_>],
-        of_clients: &dyn ClientCertVerifier,
-        of_servers: &dyn ServerCertVerifier,
+        verifier: &Verifier,
     ) -> Result<(), Problem> {
         let (own, issuers) = chain.split_first().expect("a chain is never empty");
         let (host, now) = (&nodes.own_host, UnixTime::now());
@@ -190,13 +188,13 @@ impl Profile {
             self.chain.refuse(format!("other nodes would refuse this one: {why}"), fix)
         };
         let issue = format!(
-            "use a certificate from an authority in the trust store, with {host} as a \
-             subjectAltName, for both serverAuth and clientAuth"
+            "use a certificate that is in the trust store or from an authority there, with {host} \
+             as a subjectAltName, for both serverAuth and clientAuth"
         );
         let name = ServerName::try_from(&**host)
             .map_err(|_| refuse(format!("no certificate can name {host}"), "use another name"))?;
-        (of_servers.verify_server_cert(own, issuers, &name, &[], now))
-            .and_then(|_| of_clients.verify_client_cert(own, issuers, now))
+        (verifier.verify_server_cert(own, issuers, &name, &[], now))
+            .and_then(|_| verifier.verify_client_cert(own, issuers, now))
             .map_err(|error| refuse(reason(&error), &issue))?;
         let fix =
             "list every node's principal in super.users, as ssl.principal.mapping.rules has it";
@@ -204,12 +202,12 @@ impl Profile {
     }
 }
 
-fn roots(trust: &Source) -> Result<Arc<RootCertStore>, Problem> {
-    let mut roots = RootCertStore::empty();
-    for (index, certificate) in trust.certificates()?.into_iter().enumerate() {
-        roots.add(certificate).map_err(|_| damaged(trust, index))?;
+fn trust_store(source: &Source) -> Result<TrustStore, Problem> {
+    let mut store = TrustStore::default();
+    for (index, certificate) in source.certificates()?.into_iter().enumerate() {
+        store.add(certificate).map_err(|_| damaged(source, index))?;
     }
-    Ok(Arc::new(roots))
+    Ok(store)
 }
 
 fn damaged(source: &Source, index: usize) -> Problem {

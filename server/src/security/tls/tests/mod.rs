@@ -1,5 +1,7 @@
 //! Stores as people save them, subjects, rules and reloads, with handshakes in memory.
 
+mod pinned;
+
 use std::fs;
 use std::path::PathBuf;
 
