@@ -115,6 +115,8 @@ enum Fault {
     NotReading,
     #[error("requests are held up behind an earlier one, while others wait for their memory")]
     HeldUp,
+    #[error("a write is waiting for its client's quota, while others wait for its memory")]
+    OverQuota,
     #[error(transparent)]
     Stopped(#[from] Stopped),
 }
@@ -130,7 +132,7 @@ impl Fault {
             Self::Malformed(wire::shape::Malformed::TooManyElements) => Refusal::RequestSize,
             Self::SlowHandshake => Refusal::HandshakeTime,
             Self::Unauthenticated(_) | Self::Tls(_) => Refusal::Authentication,
-            Self::HeldUp => Refusal::SlowRequest,
+            Self::HeldUp | Self::OverQuota => Refusal::SlowRequest,
             Self::NotReading => Refusal::UnreadResponse,
             _ => Refusal::BadRequest,
         }

@@ -2,14 +2,24 @@
 //!
 //! As in KIP-219, the response goes at once and says how long to wait, and the connection is not read
 //! for that long. So a client that ignores the number, or gets no response, is slowed all the same.
+//!
+//! Muting does not bind a client that opens another connection. So once an account is overdrawn, a
+//! Produce waits before it is decoded and a Fetch gets no records, on any connection. Neither adds
+//! to the debt meanwhile.
 
+use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::Session;
 use super::call::Call;
-use crate::quotas::{Flow, Quotas};
+use super::{Fault, Session};
+use crate::net;
+use crate::quotas::{Account, Flow, Quotas};
 use crate::security::Principal;
+
+/// The pause before a waiting Produce looks at its account again. It is random, so that all the
+/// connections of an account have the same chance of being next.
+const RETRY_DELAY_MS: std::ops::Range<u64> = 50..500;
 
 /// The quota of one request.
 pub(super) struct Meter {
@@ -38,11 +48,42 @@ impl Meter {
         }))
     }
 
+    /// The meter of a Produce, once its account is not overdrawn. The request waits for as long as
+    /// its client does, unless others need its memory. Then the connection ends, since an error for
+    /// this request alone would let those behind it overtake it.
+    pub(super) async fn admit_produce(call: &mut Call) -> Result<Option<Box<Self>>, Fault> {
+        loop {
+            // The quota may have been changed or removed during the wait.
+            let meter = Self::of(call, Flow::Produce);
+            if !meter.as_ref().is_some_and(|meter| meter.is_overdrawn(&call.session)) {
+                return Ok(meter);
+            }
+            net::sleep(Duration::from_millis(fastrand::u64(RETRY_DELAY_MS))).await;
+            if call.session.backlog.has_peer_closed() {
+                return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
+            }
+            if call.session.shard.requests.is_spent() {
+                return Err(Fault::OverQuota);
+            }
+            // As with muting, the wait counts neither for the request's timeout nor for its stages.
+            call.received_at = Instant::now();
+        }
+    }
+
+    /// Whether the client must be served nothing for now.
+    pub(super) fn is_overdrawn(&self, session: &Session) -> bool {
+        session.shard.commons.ledger.is_overdrawn(self.account(), Instant::now())
+    }
+
+    fn account(&self) -> Account<'_> {
+        let account = self.quotas.account(self.principal.name(), &self.client_id, self.flow);
+        account.expect("these quotas had one")
+    }
+
     /// Books `bytes`, mutes the connection if they are too many, and gives `throttle_time_ms`.
     pub(super) fn charge(&self, session: &Session, bytes: usize) -> i32 {
-        let account = self.quotas.account(self.principal.name(), &self.client_id, self.flow);
-        let (account, now) = (account.expect("these quotas had one"), Instant::now());
-        let wait = session.shard.commons.ledger.charge(account, bytes, now);
+        let now = Instant::now();
+        let wait = session.shard.commons.ledger.charge(self.account(), bytes, now);
         if !wait.is_zero() {
             session.muted_until.update(|until| until.max(Some(now + wait)));
         }

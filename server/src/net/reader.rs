@@ -9,16 +9,16 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
-use std::{io, slice};
 
 use bytes::Bytes;
 use rustls::pki_types::CertificateDer;
 
 use super::frames::Frames;
-use super::{Leaving, Socket, Stall, Stream, timeout, yield_to_reactor};
+use super::{Leaving, Socket, Stall, timeout, yield_to_reactor};
 use crate::memory::{Charge, Claim, Pool};
 
 const SCRATCH_BYTES: usize = 64 << 10;
@@ -292,8 +292,7 @@ impl FrameReader {
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut socket = self.socket.borrow_mut();
         let has_tls = socket.has_tls();
-        let mut receive = |socket: &mut Stream, into: &mut [u8]| {
-            let poll = socket.poll_read(context, into);
+        let mut end_turn_if_pending = |poll: Poll<io::Result<usize>>| {
             if poll.is_pending() {
                 self.turn_bytes = 0;
             }
@@ -313,7 +312,7 @@ impl FrameReader {
                     SCRATCH_BYTES
                 };
                 let scratch = &mut scratch[..most_bytes];
-                let received = ready!(receive(&mut socket, scratch))?;
+                let received = ready!(end_turn_if_pending(socket.poll_read(context, scratch)))?;
                 if has_tls {
                     frames.absorb_records(&mut socket, &scratch[..received], now)?;
                 } else {
@@ -322,13 +321,8 @@ impl FrameReader {
                 Poll::Ready(Ok(received))
             });
         }
-        let spare = frames.body.spare_capacity_mut()[..room].as_mut_ptr().cast();
-        // SAFETY: these `room` bytes belong to the vector. The socket only hands their address to
-        // recv(2), so nothing reads them while they are uninitialised.
-        let spare = unsafe { slice::from_raw_parts_mut(spare, room) };
-        let received = ready!(receive(&mut socket, spare))?;
-        // SAFETY: the kernel has written the first `received` of them.
-        unsafe { frames.body.set_len(frames.body.len() + received) };
+        let received =
+            ready!(end_turn_if_pending(socket.poll_append(context, &mut frames.body, room)))?;
         frames.finish_if_whole();
         Poll::Ready(Ok(received))
     }

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
+use rustix::io::Errno;
 use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::{RecvFlags, SendFlags, sockopt};
 use rustls::pki_types::CertificateDer;
@@ -82,6 +83,8 @@ pub(super) struct Stream {
     /// The peer has said, through TLS, that it will send no more.
     has_ended: bool,
     has_left: bool,
+    /// The last [`Self::poll_append`] took all that the socket had.
+    is_drained: bool,
 }
 
 impl Stream {
@@ -104,6 +107,7 @@ impl Stream {
             undecrypted_bytes: 0,
             has_ended: false,
             has_left: false,
+            is_drained: false,
         };
         super::keep_alive(stream.descriptor())?;
         Ok(stream)
@@ -155,6 +159,44 @@ impl Stream {
             self.received_bytes += bytes;
             bytes
         })
+    }
+
+    /// Reads up to `most_bytes` straight into the spare capacity of `into`. It is not for TLS.
+    pub(super) fn poll_append(
+        &mut self,
+        context: &mut Context<'_>,
+        into: &mut Vec<u8>,
+        most_bytes: usize,
+    ) -> Poll<io::Result<usize>> {
+        if !std::mem::take(&mut self.is_drained) {
+            let spare = &mut into.spare_capacity_mut()[..most_bytes];
+            match rustix::net::recv(self.descriptor(), spare, RecvFlags::DONTWAIT) {
+                Ok(((filled, _), _)) => {
+                    let received = filled.len();
+                    // SAFETY: recv(2) has written the first `received` bytes of the spare capacity.
+                    unsafe { into.set_len(into.len() + received) };
+                    self.received_bytes += received;
+                    self.is_drained = received < most_bytes;
+                    return Poll::Ready(Ok(received));
+                }
+                Err(Errno::WOULDBLOCK) => {}
+                Err(error) => return Poll::Ready(Err(error.into())),
+            }
+        }
+        // glommio waits for a socket only within a read, and reads only into initialised memory.
+        // Zeroing a large frame's buffer would cost far more than this extra system call.
+        let mut first = [0];
+        let received = ready!(self.poll_read(context, &mut first))?;
+        into.extend_from_slice(&first[..received]);
+        Poll::Ready(Ok(received))
+    }
+
+    /// Whether the peer has closed or reset the connection, even if its last bytes are still unread.
+    pub(super) fn has_peer_closed(&self) -> bool {
+        let mut asked =
+            libc::pollfd { fd: self.tcp.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
+        // SAFETY: poll(2) touches only the one structure, which outlives the call.
+        unsafe { libc::poll(&raw mut asked, 1, 0) > 0 }
     }
 
     /// What has arrived and is not yet in a frame. With TLS it may be a little too much.

@@ -39,6 +39,11 @@ impl Backlog {
         self.0.upgrade().and_then(|socket| socket.borrow().unsent_bytes().ok()).unwrap_or(0)
     }
 
+    /// Whether the peer has closed its end, which a connection that is not being read does not notice.
+    pub(crate) fn has_peer_closed(&self) -> bool {
+        self.0.upgrade().is_none_or(|socket| socket.borrow().has_peer_closed())
+    }
+
     /// All that the kernel has been given since the connection came to this core.
     pub(crate) fn flushed_bytes(&self) -> usize {
         self.0.upgrade().map_or(0, |socket| socket.borrow().flushed_bytes)

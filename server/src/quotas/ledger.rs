@@ -14,6 +14,10 @@ use super::{Account, Flow};
 
 /// How far an account may run ahead of its rate before it has to wait.
 const BURST: Duration = Duration::from_secs(1);
+/// A request is served only while its account would wait no longer than this, so a debt is at most
+/// this and one request from each shard. Connections that share a quota and pause as they are told
+/// seldom get this far.
+const DEBT_MAX: Duration = Duration::from_secs(5);
 /// An account is in one of this many neighbouring slots.
 const GROUP_SLOTS: usize = 8;
 
@@ -62,6 +66,13 @@ impl<S: BuildHasher + Default> Ledger<S> {
             total_ms.fetch_add(wait_ms, Relaxed);
         }
         Duration::from_millis(wait_ms)
+    }
+
+    /// Whether the account owes so much that nothing more may be booked to it for now.
+    pub(crate) fn is_overdrawn(&self, account: Account<'_>, now: Instant) -> bool {
+        let now_ns = now.saturating_duration_since(self.began_at).as_nanos() as u64;
+        let paid_at_ns = self.slot(self.hasher.hash_one(account), now_ns).paid_at_ns.load(Relaxed);
+        Duration::from_nanos(paid_at_ns.saturating_sub(now_ns)) > BURST + DEBT_MAX
     }
 
     /// How many requests have been told to wait, and for how long in all.

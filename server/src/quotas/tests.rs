@@ -70,6 +70,20 @@ fn a_client_that_waits_as_it_is_told_gets_its_rate() {
 }
 
 #[test]
+fn a_client_that_never_waits_gets_its_rate_and_a_bounded_debt() {
+    let start = Instant::now();
+    let (ledger, app) = (FixedLedger::new(start), account("app", 1000));
+    let (mut taken_bytes, mut longest_wait) = (0, ms(0));
+    for now in (0..100_000).map(|elapsed_ms| start + ms(elapsed_ms)) {
+        while !ledger.is_overdrawn(app, now) {
+            longest_wait = longest_wait.max(ledger.charge(app, 100, now));
+            taken_bytes += 100;
+        }
+    }
+    assert_eq!((taken_bytes, longest_wait), (106_000, ms(5100)));
+}
+
+#[test]
 fn a_debt_is_not_another_clients_another_flows_or_a_later_quotas() {
     let start = Instant::now();
     let (ledger, app) = (FixedLedger::new(start), account("app", 1));

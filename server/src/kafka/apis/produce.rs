@@ -22,7 +22,6 @@ use crate::kafka::throttle::Meter;
 use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{self, Response, WhenSent, text};
 use crate::kafka::{Fault, codes, partitions};
-use crate::quotas::Flow;
 use crate::security::acl::ResourceType;
 use crate::shard::{Append, Outcome, Timing};
 
@@ -39,7 +38,7 @@ pub(super) fn work(call: Call) -> Work {
 
 async fn start(mut call: Call) -> Result<Answer, Fault> {
     let request_bytes = call.body_bytes();
-    let meter = Meter::of(&call, Flow::Produce);
+    let meter = Meter::admit_produce(&mut call).await?;
     let mut request: ProduceRequest = call.decode()?;
     let transactional_id = request.transactional_id.take().map(|id| id.to_string());
     let acks = match request.acks {

@@ -1,5 +1,7 @@
 //! Quotas through the API. Their rates are so low that a debt outlasts any test.
 
+use std::net::Shutdown;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
@@ -119,24 +121,68 @@ fn limit(broker: &Broker, key: &str) {
     while client.call(1, &request).topics[0].partitions.iter().any(|one| one.error_code != 0) {}
 }
 
+fn lift(broker: &Broker, key: &str) {
+    assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(key, None)])]), [0]);
+}
+
+fn large_write(acks: i16) -> ProduceRequest {
+    produce(acks, "own", [(0, batch(&[b'x'; 4000]))])
+}
+
+fn end_of_own(broker: &Broker) -> i64 {
+    broker.client().call(1, &list_ends("own")).topics[0].partitions[0].offset
+}
+
 #[test]
-fn a_producers_debt_is_the_whole_brokers_and_stops_its_connection() {
+fn a_producer_is_told_its_debt_in_every_version() {
+    for version in versions::<ProduceRequest>() {
+        let broker = Broker::start();
+        limit(&broker, PRODUCE);
+        let response = broker.client().call(version, &large_write(-1));
+        assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
+        assert!(response.throttle_time_ms > HOUR_MS, "v{version}");
+    }
+}
+
+#[test]
+fn an_overdrawn_producer_waits_on_every_connection_and_what_it_abandons_is_dropped() {
     let broker = Broker::start();
     limit(&broker, PRODUCE);
-    let write = |acks| produce(acks, "own", [(0, batch(&[b'x'; 4000]))]);
-    let mut hours = 0;
-    for version in versions::<ProduceRequest>() {
-        hours += 1;
-        let response = broker.client().call(version, &write(-1));
-        assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
-        assert!(response.throttle_time_ms > hours * HOUR_MS, "v{version}");
-    }
+    let mut first = broker.client();
+    assert!(first.call(9, &large_write(-1)).throttle_time_ms > HOUR_MS);
+    first.send(9, &large_write(0));
+    let mut patient = broker.client();
+    patient.send(9, &large_write(-1));
 
-    let (mut unheeding, mut consumer) = (broker.client(), broker.client());
-    (0..3).for_each(|_| unheeding.send(9, &write(0)));
-    let response = consumer.call(12, &fetch("own", [(0, hours.into())]));
+    let impatient = [0, 1, -1].repeat(10).into_iter().map(|acks| {
+        let mut client = broker.client();
+        client.send(9, &large_write(acks));
+        client.socket.shutdown(Shutdown::Write).unwrap();
+        client
+    });
+    assert!(Vec::from_iter(impatient).iter_mut().all(Client::is_closed));
+    let response = broker.client().call(12, &fetch("own", [(0, 0)]));
     assert_eq!((values(&response)[0].len(), response.throttle_time_ms), (1, 0));
-    assert_eq!(broker.client().write("own", 0, batch(b"next")), i64::from(hours) + 1);
+    assert_eq!(end_of_own(&broker), 1);
+
+    lift(&broker, PRODUCE);
+    let written = &patient.receive::<ProduceRequest>(9).responses[0].partition_responses[0];
+    assert_eq!((written.error_code, written.base_offset), (0, 1));
+    assert_eq!(end_of_own(&broker), 2, "the first connection is still muted");
+}
+
+#[test]
+fn fetches_that_wait_together_do_not_each_get_the_quota() {
+    let broker = Broker::start();
+    limit(&broker, FETCH);
+    let long_poll = fetch("own", [(0, 0)]).with_min_bytes(1).with_max_wait_ms(HOUR_MS);
+    let mut consumers = [(); 20].map(|()| broker.client());
+    consumers.iter_mut().for_each(|consumer| consumer.send(12, &long_poll));
+    broker.client().write("own", 0, batch(&[b'x'; 8000]));
+    let responses = consumers.map(|mut consumer| consumer.receive::<FetchRequest>(12));
+    assert!(responses.iter().all(|response| response.throttle_time_ms > HOUR_MS));
+    let served = responses.iter().filter(|response| !response.responses.is_empty()).count();
+    assert!((1..=2).contains(&served), "{served} were served, by two shards");
 }
 
 #[test]

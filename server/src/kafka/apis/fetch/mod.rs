@@ -67,10 +67,14 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
         return call.encode::<FetchRequest>(&refusal);
     }
     let charge = |bytes| meter.as_ref().map_or(0, |meter| meter.charge(&call.session, bytes));
+    let nothing = |throttle_time_ms| {
+        call.encode::<FetchRequest>(
+            &FetchResponse::default().with_throttle_time_ms(throttle_time_ms),
+        )
+    };
     // A client that is in debt gets nothing, or each new connection would be good for one more fetch.
     if let throttle_time_ms @ 1.. = charge(0) {
-        let nothing = FetchResponse::default().with_throttle_time_ms(throttle_time_ms);
-        return call.encode::<FetchRequest>(&nothing);
+        return nothing(throttle_time_ms);
     }
     let shard = &call.session.shard;
     let allowed_bytes = shard.config.fetch_max_bytes.min(shard.responses.limit_bytes() / 4);
@@ -81,6 +85,10 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     // Otherwise a client with no rights could run up a debt for all who share its quota.
     let is_metered = meter.is_some() && !cursors.is_empty();
     gather(&call, &request, cursors, &mut progress).await?;
+    // Any number of the client's fetches may have passed that check before the first was booked.
+    if meter.as_ref().is_some_and(|meter| meter.is_overdrawn(&call.session)) {
+        return nothing(charge(0));
+    }
     let charges = progress.take_charges();
     let mut response = encode::response(&call, &request, progress.finish())?;
     if is_metered {
