@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,11 +11,14 @@ use std::{fs, io};
 
 use futures::lock::{Mutex, MutexGuard};
 use glommio::GlommioError;
-use glommio::io::{DmaFile, OpenOptions};
+use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
+use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{BLOCK, Directories, Disk, DiskError, Reserve};
 
 const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// Space is plentiful for a file while this many times its length is free.
+const PLENTIFUL_FACTOR: u64 = 16;
 
 struct OpenFile {
     file: DmaFile,
@@ -83,7 +87,8 @@ impl DirectDisk {
         let _name = self.lock_name(name).await;
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
-        let file = self.with_space(name, async || options.dma_open(self.path(name)).await).await?;
+        let open = async || options.dma_open(self.path(name)).await.map_err(cause);
+        let file = self.with_space(name, open).await?;
         let length = Cell::new(file.file_size().await.map_err(cause)?);
         let open = Rc::new(OpenFile { file, length, last_use: Cell::new(now) });
 
@@ -96,15 +101,40 @@ impl DirectDisk {
         Ok(open)
     }
 
+    /// Allocates the blocks from the file's present end up to `length`.
+    ///
+    /// glommio's fallocate(2) always starts at offset 0, and XFS wants the whole of a range to be free
+    /// even where it is allocated already. So the ring is used only while space is plentiful.
+    /// Otherwise one of the few blocking threads asks for just the blocks that are missing.
+    async fn extend(&self, name: &str, open: &OpenFile, length: u64) -> io::Result<()> {
+        let (start, reserve) = (open.length.get(), self.directories.reserve_for(name));
+        if length <= start {
+            return Ok(());
+        }
+        if !reserve.is_full() && length <= reserve.free_bytes() / PLENTIFUL_FACTOR {
+            open.file.pre_allocate(length, false).await.map_err(cause)?;
+        } else {
+            let file = OwnedDmaFile::from(open.file.clone());
+            blocking(move || {
+                // SAFETY: `file` shares the descriptor, and keeps it open until this closure ends.
+                let descriptor = unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) };
+                fallocate(descriptor, FallocateFlags::empty(), start, length - start)
+            })
+            .await?;
+        }
+        open.length.set(open.length.get().max(length));
+        Ok(())
+    }
+
     /// Repeats an allocation until the disk has room: from the reserve, or else whenever it comes.
     /// Allocating before each write is what keeps a full disk from failing one.
     async fn with_space<T>(
         &self,
         name: &str,
-        allocate: impl AsyncFn() -> glommio::Result<T, ()>,
+        allocate: impl AsyncFn() -> io::Result<T>,
     ) -> io::Result<T> {
         loop {
-            match allocate().await.map_err(cause) {
+            match allocate().await {
                 Err(error) if super::is_full(&error) => {
                     let reserve = self.directories.reserve_for(name).clone();
                     if !blocking(move || reserve.release()).await? {
@@ -138,10 +168,7 @@ impl Disk for DirectDisk {
         let work = async {
             let open = self.open(name, true).await?;
             let (file, end) = (&open.file, position + length as u64);
-            if end > open.length.get() {
-                self.with_space(name, async || file.pre_allocate(end, false).await).await?;
-                open.length.set(open.length.get().max(end));
-            }
+            self.with_space(name, async || self.extend(name, &open, end).await).await?;
             let mut buffer = file.alloc_dma_buffer(length);
             fill(buffer.as_bytes_mut());
             let written = file.write_at(buffer, position).await.map_err(cause)?;
@@ -154,11 +181,9 @@ impl Disk for DirectDisk {
     async fn expect_length(&self, name: &str, length: u64) {
         // If this fails, the write allocates what it needs, or says why it cannot.
         if let Ok(open) = self.open(name, true).await
-            && length > open.length.get()
             && !self.is_full()
-            && open.file.pre_allocate(length, false).await.is_ok()
         {
-            open.length.set(open.length.get().max(length));
+            _ = self.extend(name, &open, length).await;
         }
     }
 

@@ -71,10 +71,12 @@ impl Reserve {
         let free = stats.f_bavail.saturating_mul(stats.f_frsize);
         self.free_bytes.store(free, Ordering::Relaxed);
         self.total_bytes.store(stats.f_blocks.saturating_mul(stats.f_frsize), Ordering::Relaxed);
-        let missing = self.bytes.saturating_sub(file.metadata()?.len());
+        let held = file.metadata()?.len();
+        let missing = self.bytes.saturating_sub(held);
         // Asking for more to resume than to go on keeps the state from flapping.
         let needed = missing + LOW_BYTES * if self.is_full() { 2 } else { 1 };
-        let take = || fallocate(&*file, FallocateFlags::empty(), 0, self.bytes).is_ok();
+        // XFS wants the whole of a range to be free, even where it is allocated already.
+        let take = || fallocate(&*file, FallocateFlags::empty(), held, missing).is_ok();
         if free >= needed && (missing == 0 || take()) {
             if self.full.swap(false, Ordering::Relaxed) {
                 tracing::info!(directory = ?self.root, "the disk has room again");
