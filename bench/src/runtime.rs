@@ -3,9 +3,10 @@
 //! Everything stops by being dropped, so an interrupt is only the other arm of a `select!`.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant, SystemTime};
 
+use rustix::net::sockopt;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -63,6 +64,14 @@ where
         thread.context("cannot start a thread")?;
         receiver.await.context("a thread ended without a result")?
     }
+}
+
+/// Has the kernel close a connection after a minute in which the broker's machine has not answered.
+pub(crate) fn keep_alive(socket: impl AsFd) -> io::Result<()> {
+    sockopt::set_tcp_keepidle(&socket, Duration::from_secs(30))?;
+    sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(10))?;
+    sockopt::set_tcp_keepcnt(&socket, 3)?;
+    Ok(sockopt::set_socket_keepalive(&socket, true)?)
 }
 
 /// The signals that ask this process to stop. Listen before making anything that needs cleaning up.

@@ -142,6 +142,7 @@ impl Connection {
         let socket =
             within(CONNECT_TIMEOUT, async { Ok(TcpStream::connect(address).await?) }).await?;
         socket.set_nodelay(true)?;
+        crate::runtime::keep_alive(&socket)?;
         let mut connection = match &dialer.security.tls {
             Some(tls) => {
                 let stream = within(CONNECT_TIMEOUT, tls.connect(address, socket)).await?;

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+use glommio::{CpuLocation, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stave_engine::ShardId;
 
@@ -85,7 +85,12 @@ fn placement(id: ShardId, shards: u16) -> Placement {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     if cpus.len() == usize::from(shards) {
-        Placement::Fixed(cpus[usize::from(id.0)])
+        // `Placement::Fixed` parses the topology in sysfs, and panics on that of some virtual machines
+        // and containers. `Fenced` uses only the CPU's number. Pinning the thread by hand would not
+        // do, since glommio ignores `spin_before_park` in an executor that it has not pinned.
+        let cpu = cpus[usize::from(id.0)];
+        let location = CpuLocation { cpu, core: cpu, package: 0, numa_node: 0, cache_domain: 0 };
+        Placement::Fenced([location].into_iter().collect())
     } else {
         Placement::Unbound
     }
