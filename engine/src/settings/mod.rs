@@ -6,6 +6,7 @@
 pub mod jaas;
 pub mod pem;
 pub mod properties;
+pub mod providers;
 pub mod trust;
 
 use std::fmt::Display;

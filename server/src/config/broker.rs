@@ -29,6 +29,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("sasl.server.max.receive.size", int(1), Some("524288")),
     ("connection.failed.authentication.delay.ms", int(0), Some("100")),
     ("connections.max.reauth.ms", long(0), Some("0")),
+    ("config.providers", Text, None),
     ("metrics.listener", Text, None),
     ("ssl.keystore.type", Text, Some("PEM")),
     ("ssl.keystore.location", Text, None),

@@ -58,7 +58,8 @@ impl Edits {
                      for a topic"
                 ));
             }
-            if value.len() > BROKER_VALUE_MAX_BYTES || !kind.admits(value) {
+            topic::check_from_client(name, kind, value)?;
+            if value.len() > BROKER_VALUE_MAX_BYTES {
                 return Err(format!("{name}={:?} is not valid: set it to {kind}", excerpt(value)));
             }
         }

@@ -22,10 +22,6 @@ pub(super) fn passwords(line: &str) -> Result<Passwords, String> {
         if !(1..=PASSWORD_MAX_BYTES).contains(&password.len()) {
             return refuse(&format!("needs a password of 1 to {PASSWORD_MAX_BYTES} bytes"));
         }
-        // Kafka would put a secret in its place. Taken as it stands, it is a password that many know.
-        if password.split_once("${").is_some_and(|(_, rest)| rest.contains('}')) {
-            return refuse("has a ${…} placeholder for a password, and Stave fills in none");
-        }
         passwords.insert(user.to_owned(), Secret(password));
     }
     Ok(passwords)

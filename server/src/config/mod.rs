@@ -31,6 +31,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stave_engine::BrokerId;
+use stave_engine::settings::providers;
 
 use crate::StartError;
 use crate::limits::ConnectionLimits;
@@ -133,7 +134,7 @@ pub(crate) struct Listener {
 
 impl Config {
     /// Reads `file`, then the `KAFKA_` and `STAVE_` variables of `environment`, then the `KEY=VALUE`
-    /// overrides. It logs a warning for what it ignores.
+    /// overrides, and fills in their placeholders. It logs a warning for what it ignores.
     ///
     /// With no setting, it gives a single node on 127.0.0.1:9092 that keeps its data in `stave-data`.
     pub fn read(
@@ -150,7 +151,13 @@ impl Config {
         overrides: &[String],
         mut warn: impl FnMut(String),
     ) -> Result<Self, StartError> {
-        let given = source::read(file, environment, overrides)?;
+        let mut given = source::read(file, environment, overrides)?;
+        let filled = providers::fill(&mut given, environment)?;
+        Self::from_given(given, |warning| warn(filled.conceal(warning)))
+            .map_err(|error| StartError::new(filled.conceal(error.to_string()), error.fix()))
+    }
+
+    fn from_given(given: source::Given, mut warn: impl FnMut(String)) -> Result<Self, StartError> {
         broker::refuse_joined_secrets(&given)?;
         foreign::refuse_cut_pem(&given)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use stave_engine::batch::{Rules, Timestamps};
 use stave_engine::{BrokerId, Compaction, LogConfig};
 
+use stave_engine::settings::providers;
+
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
 use super::source::Given;
@@ -117,9 +119,7 @@ pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
             let hint = foreign::suggest(name, SETTINGS.iter().map(|setting| setting.name));
             return Err(format!("{:?} is not a topic setting{hint}", excerpt(name)));
         };
-        if !kind.admits(value) {
-            return Err(format!("{name}={:?} is not valid: set it to {kind}", excerpt(value)));
-        }
+        check_from_client(name, *kind, value)?;
     }
     if settings.get("remote.storage.enable").and_then(|value| kind::boolean(value)) == Some(true) {
         return Err("remote.storage.enable=true is not supported: set it to false".to_owned());
@@ -132,6 +132,20 @@ pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
         return Err(format!("min.compaction.lag.ms={min} is above max.compaction.lag.ms={max}"));
     }
     Ok(())
+}
+
+/// Checks a value that came through an admin API. To fill in a placeholder there would let a client
+/// read the broker's files and environment.
+pub(super) fn check_from_client(name: &str, kind: Kind, value: &str) -> Result<(), String> {
+    if providers::has_placeholder(value) {
+        Err(format!(
+            "{name} has a ${{…}} placeholder, which a running broker never fills in: give the value itself"
+        ))
+    } else if !kind.admits(value) {
+        Err(format!("{name}={:?} is not valid: set it to {kind}", excerpt(value)))
+    } else {
+        Ok(())
+    }
 }
 
 /// The topic's own `min.insync.replicas`.

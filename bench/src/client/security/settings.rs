@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use stave_engine::settings::providers::{self, Filled};
 use stave_engine::settings::{Problem, properties};
 
 use crate::Error;
@@ -61,19 +62,22 @@ const NAME_MAX_CHARS: usize = 64;
 pub(in crate::client) struct Settings {
     file: PathBuf,
     given: BTreeMap<String, String>,
+    filled: Filled,
 }
 
 impl Settings {
     pub(in crate::client) fn read(file: &Path) -> Result<Self, Error> {
         let given = properties::read(file, "a Kafka client's properties file")
             .map_err(|problem| Error::with_fix(problem.cause, problem.fix))?;
-        let settings = Self { file: file.to_owned(), given };
+        let mut settings = Self { file: file.to_owned(), given, filled: Filled::default() };
         if settings.given.is_empty() {
             return Err(
                 settings.fault("there is no setting", "check that the file was saved whole")
             );
         }
         settings.given.keys().try_for_each(|name| settings.check_name(name))?;
+        let filled = providers::fill(&mut settings.given, &Vec::from_iter(std::env::vars_os()));
+        settings.filled = filled.map_err(|problem| settings.problem(problem))?;
         if !settings.has("security.protocol") && settings.given.iter().any(speaks_of_security) {
             return Err(settings.fault(
                 "there are settings for security, and no security.protocol",
@@ -104,6 +108,7 @@ impl Settings {
     }
 
     pub(in crate::client) fn fault(&self, cause: impl Display, fix: impl Display) -> Error {
+        let cause = self.filled.conceal(cause.to_string());
         Error::with_fix(format_args!("in {:?}, {cause}", self.file), fix)
     }
 
@@ -120,6 +125,7 @@ impl Settings {
             |value: &str| value.chars().all(|one| one.is_alphanumeric() || "-_.\"'".contains(one));
         let cause = match self.get(name) {
             None => format!("{name} has no value"),
+            Some(_) if self.filled.has(name) => format!("{name} cannot be what was filled in"),
             Some(value) if is_word(value) => format!("{name} cannot be {value}"),
             // Lines may have run together, and the next be a password's.
             Some(_) => format!("{name} has more than one word"),

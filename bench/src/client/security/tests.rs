@@ -174,6 +174,22 @@ fn a_store_that_cannot_be_used_is_explained() {
     }
 }
 
+#[test]
+fn a_placeholder_is_filled_in_or_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("password"), format!("{SECRET}\n")).unwrap();
+    let provider = "config.providers=dir\nconfig.providers.dir.class=\
+        org.apache.kafka.common.config.provider.DirectoryConfigProvider\n";
+    let placeholder = format!("${{dir:{}:password}}", folder.path().display());
+    let login = format!("{SASL}sasl.username=ann\nsasl.password={placeholder}\n");
+    let bootstrap = load(format!("{provider}{login}")).unwrap();
+    assert_eq!(bootstrap.security().login.as_ref().unwrap().password, SECRET);
+    assert_refused(&login, "cannot fill in sasl.password");
+    assert_refused(&format!("{provider}security.protocol={placeholder}"), "what was filled in");
+    let misplaced = format!("{provider}security.protocol=SSL\nssl.ca.location={placeholder}");
+    assert_refused(&misplaced, &placeholder);
+}
+
 /// What a client with these settings makes of a server with this certificate.
 fn shake_hands(settings: &str, server: &Issued) -> Result<(), ClientError> {
     let chain = vec![CertificateDer::from_pem_slice(server.certificate.as_bytes()).unwrap()];

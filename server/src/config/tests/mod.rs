@@ -7,6 +7,7 @@ mod files;
 mod limits;
 mod network;
 mod protection;
+mod providers;
 mod sasl;
 mod topics;
 
@@ -83,9 +84,10 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
     assert_refused("journal.bytes=2000000", "journal.bytes=2000000", "journal.bytes=2002944");
     assert_refused("broker.session.timeout.ms=2000", "interval.ms=2000", "several heartbeats");
     assert_refused("node.id=1 broker.id=2", "disagree", "remove broker.id");
-    for path in ["\"/data\"", "/a,'/b'", "~/data", "${DATA}"] {
+    for path in ["\"/data\"", "/a,'/b'", "~/data", "$DATA"] {
         assert_refused(&format!("log.dirs={path}"), "no meaning here", "without quotes");
     }
+    assert_refused("log.dirs=${DATA}", "placeholder", "${env:NAME}");
     assert_refused("log.dirs=", "no directory", "name one");
     assert_refused("num.shards", "\"num.shards\" is not KEY=VALUE", "--override");
 }
