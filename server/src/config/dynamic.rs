@@ -5,8 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::kind::{self, Kind, long};
 use super::topic::{self, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
 use super::{broker, foreign};
@@ -25,14 +23,14 @@ const BROKER_VALUE_MAX_BYTES: usize = 256;
 pub(crate) type Values = BTreeMap<String, String>;
 
 /// What one request does to the settings of one topic or broker.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Edits {
     /// Whether the settings that are not named are deleted.
     pub(crate) replace: bool,
     pub(crate) by_name: BTreeMap<String, Edit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Edit {
     Set(String),
     Delete,

@@ -18,6 +18,7 @@ mod protection;
 mod protocol;
 mod roles;
 mod sasl;
+mod schema;
 mod source;
 #[cfg(test)]
 mod tests;

@@ -3,20 +3,20 @@
 //! [`Quotas`] is part of the metadata. Each broker has a [`Ledger`] of its own. Neither reads a clock.
 
 mod ledger;
+mod schema;
 #[cfg(test)]
 mod tests;
 
 use std::num::NonZeroU64;
 
 pub(crate) use ledger::Ledger;
-use serde::{Deserialize, Serialize};
 
 /// Entities with a quota, in the whole cluster.
 pub(crate) const ENTITIES_MAX: usize = 10_000;
 pub(crate) const NAME_MAX_BYTES: usize = 512;
 
 /// Which way the bytes go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Flow {
     Produce,
     Fetch,
@@ -38,7 +38,7 @@ impl Flow {
 pub(crate) type Rates = [Option<NonZeroU64>; 2];
 
 /// What an entity says of users, or of client ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Who<S = String> {
     Named(S),
     /// Each has a quota of its own.
@@ -58,7 +58,7 @@ impl Who {
 }
 
 /// Whom a quota is for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Entity {
     pub(crate) user: Who,
     pub(crate) client: Who,
@@ -74,7 +74,7 @@ pub(crate) struct Account<'a> {
 }
 
 /// Sorted by entity, so that borrowed names can find one. Each has at least one rate.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Quotas(Vec<(Entity, Rates)>);
 
 impl Quotas {

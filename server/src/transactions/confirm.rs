@@ -4,7 +4,6 @@
 //! second it has it enrolled. Either way, a marker is then sure to follow the write.
 
 use kafka_protocol::ResponseError as Code;
-use serde::{Deserialize, Serialize};
 use stave_engine::{Generation, Guard, PartitionId};
 
 use super::requests::decide;
@@ -23,26 +22,26 @@ pub(crate) fn confirmations_max(generation: Generation) -> usize {
 }
 
 /// Whose transaction a write says that it is in.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) id: String,
     pub(crate) producer: Producer,
     pub(crate) generation: Generation,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Question {
-    claim: Claim,
-    partitions: Vec<PartitionId>,
+    pub(super) claim: Claim,
+    pub(super) partitions: Vec<PartitionId>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Confirmation {
-    coordinator_epoch: i32,
+    pub(super) coordinator_epoch: i32,
     /// Of the coordinator's last decision.
-    serial: u64,
+    pub(super) serial: u64,
     /// The partitions that are not in the transaction, in order.
-    strangers: Vec<PartitionId>,
+    pub(super) strangers: Vec<PartitionId>,
 }
 
 impl Confirmation {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
-use serde::{Deserialize, Serialize};
 use stave_engine::batch::Marker;
 use stave_engine::{Appended, Generation, LeaderEpoch, PartitionId, Refusal};
 
@@ -21,12 +20,12 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LAST_PAUSE: Duration = Duration::from_millis(200);
 
 /// One core's part of an [`Ending`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Order {
-    marker: Marker,
-    generation: Generation,
-    serial: u64,
-    partitions: Vec<(PartitionId, LeaderEpoch)>,
+    pub(super) marker: Marker,
+    pub(super) generation: Generation,
+    pub(super) serial: u64,
+    pub(super) partitions: Vec<(PartitionId, LeaderEpoch)>,
 }
 
 /// Sees the endings of one core's machines through, for as long as it is polled.

@@ -8,6 +8,7 @@
 //! | `requests` | the waits around those: for markers, for a producer id and for HW |
 //! | `confirm` | a leader's question whether a write belongs to a transaction (KIP-890) |
 //! | `markers` | takes each decision to the transaction's partitions |
+//! | `schema` | the bytes of the calls between brokers |
 //!
 //! All of it reaches the world through a [`Host`], so the simulator runs it as it is.
 
@@ -17,6 +18,7 @@ mod markers;
 mod record;
 mod requests;
 mod rules;
+mod schema;
 #[cfg(test)]
 mod tests;
 
@@ -25,7 +27,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use serde::{Deserialize, Serialize};
 use stave_engine::{BrokerId, Core, Disk, LeaderEpoch, PartitionId, ShardId};
 
 pub(crate) use self::confirm::{Claim, commit_offsets, confirm, confirmations_max};
@@ -66,13 +67,13 @@ pub(crate) struct Target {
 }
 
 /// What one core asks of another.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) enum Call {
     Confirm(confirm::Question),
     Mark(markers::Order),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) enum Reply {
     Confirmed(confirm::Confirmation),
     /// With Kafka's code.

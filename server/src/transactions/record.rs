@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use serde::{Deserialize, Serialize};
 use stave_engine::Generation;
 
 const KEY_TYPE: i16 = 0;
@@ -18,7 +17,7 @@ const GENERATION_TAG: usize = 2;
 const PREVIOUS_EPOCH_TAG: usize = 10_000;
 
 /// One session of a producer or, in the second generation, one of its transactions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Producer {
     pub(crate) id: i64,
     pub(crate) epoch: i16,

@@ -8,8 +8,6 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::PatternType::{Literal, Prefixed};
 use super::{
     Acl, EVERY_USER, Filter, Operation, PatternType, Permission, ResourceType, Subject, WILDCARD,
@@ -22,8 +20,7 @@ type Patterns = BTreeMap<Arc<str>, Arc<Entries>>;
 type Entries = BTreeMap<Arc<str>, Vec<(Acl, Option<IpAddr>)>>;
 
 /// It is stored as a plain list, so the index may change without the format.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Acls {
     patterns: BTreeMap<(ResourceType, PatternType), Patterns>,
     /// How many ACLs name each address.
@@ -33,27 +30,14 @@ pub(crate) struct Acls {
     version: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u64,
-    acls: Vec<Acl>,
-}
-
-impl From<Stored> for Acls {
-    fn from(Stored { version, acls }: Stored) -> Self {
+impl Acls {
+    /// The index of a stored list.
+    pub(super) fn restore(version: u64, acls: &[Acl]) -> Self {
         let mut index = Self::default();
         acls.iter().for_each(|acl| index.insert(acl));
         Self { version, ..index }
     }
-}
 
-impl From<Acls> for Stored {
-    fn from(index: Acls) -> Self {
-        Self { version: index.version, acls: index.find(&Filter::default()).cloned().collect() }
-    }
-}
-
-impl Acls {
     pub(crate) fn len(&self) -> usize {
         self.len
     }

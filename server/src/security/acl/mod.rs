@@ -5,6 +5,7 @@
 
 mod filter;
 mod index;
+mod schema;
 #[cfg(test)]
 pub(crate) mod tests;
 mod words;
@@ -12,8 +13,6 @@ mod words;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 use super::Principal;
 pub(crate) use filter::{Filter, Matching};
@@ -31,7 +30,7 @@ const EVERY_USER: &str = "User:*";
 const TEXT_MAX_BYTES: usize = 1024;
 
 /// One ACL. Its order is that of listings.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Acl {
     pub(crate) resource_type: ResourceType,
     pub(crate) pattern_type: PatternType,

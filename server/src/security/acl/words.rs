@@ -1,10 +1,8 @@
-//! The words of an ACL. Each has Kafka's number, and is stored by its place: add new ones at the end.
-
-use serde::{Deserialize, Serialize};
+//! The words of an ACL. Each has Kafka's number.
 
 macro_rules! numbered {
     ($($name:ident { $($word:ident = $code:literal),* $(,)? })*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub(crate) enum $name { $($word = $code),* }
 
         impl $name {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use ring::rand::SystemRandom;
 use ring::{digest, hmac, pbkdf2};
-use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::Secret;
@@ -18,7 +17,7 @@ pub(super) const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 const SALT_BYTES: RangeInclusive<usize> = 1..=256;
 
 /// The users that were made through Kafka's API.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Users {
     /// Each has at least one.
     pub(crate) credentials: BTreeMap<Arc<str>, BTreeMap<Hash, Arc<Credential>>>,
@@ -45,7 +44,7 @@ impl Users {
 }
 
 /// SCRAM's hash functions, by Kafka's numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Hash {
     Sha256 = 1,
     Sha512 = 2,
@@ -83,12 +82,12 @@ impl Hash {
 }
 
 /// One password, for one hash function.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Credential {
     pub(crate) iterations: u32,
     pub(super) salt: Secret<Vec<u8>>,
-    stored_key: Secret<Vec<u8>>,
-    server_key: Secret<Vec<u8>>,
+    pub(super) stored_key: Secret<Vec<u8>>,
+    pub(super) server_key: Secret<Vec<u8>>,
 }
 
 impl Credential {

@@ -10,6 +10,7 @@ mod directory;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod plain;
+mod schema;
 mod scram;
 mod stretcher;
 #[cfg(test)]
@@ -18,8 +19,6 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 pub(crate) use authenticator::{Asked, Authenticator};
 pub(crate) use credential::{Credential, Hash, NAME_MAX_BYTES, Users, random};
@@ -71,7 +70,7 @@ pub(crate) struct Offer {
 pub(crate) type Passwords = BTreeMap<String, Secret<String>>;
 
 /// A value that `Debug` does not show. Its `==` is for whole settings and images, not for logins.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Secret<T>(pub(crate) T);
 
 impl<T> fmt::Debug for Secret<T> {

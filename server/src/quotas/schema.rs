@@ -1,0 +1,26 @@
+//! Quotas as they are stored in Raft's files and sent between nodes. See `docs/formats.md`.
+
+use stave_engine::schema;
+
+use super::{Entity, Flow, Quotas, Rates, Who};
+
+// Format 1.
+schema! {
+    enum Flow {
+        Produce,
+        Fetch,
+    }
+
+    enum Who {
+        Named(String),
+        Default,
+        Unspecified,
+    }
+
+    struct Entity {
+        user: Who,
+        client: Who,
+    }
+
+    struct Quotas(Vec<(Entity, Rates)>);
+}
