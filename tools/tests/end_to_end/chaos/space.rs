@@ -1,64 +1,35 @@
 //! One broker's disk fills up.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 
 use stave_bench::ClusterOptions;
 
 use super::{SPREAD, Scene, brokers, cluster, padded};
-use crate::harness::command::scratch;
-use crate::harness::until;
+use crate::harness::client::Client;
+use crate::harness::disk::SmallDisk;
+use crate::harness::wire::{Socket, batch};
+use crate::harness::{Cluster, until};
 use crate::metrics::{await_answer, await_metrics};
 
 const NODE: usize = 3;
 const FULL: &str = "the disk is full";
+/// The broker's journal and reserve leave about 19 MiB of this for records.
+const DISK_MEBIBYTES: u64 = 48;
 
-/// 48 MiB of tmpfs, which any user may mount in namespaces of their own. The process that holds
-/// them ends with its input, and the rest of us get in through its working directory.
-struct SmallDisk(Child);
-
-impl SmallDisk {
-    fn mount() -> Self {
-        let point = scratch();
-        let script =
-            r#"mount -t tmpfs -o size=48m tmpfs "$0" && cd "$0" && echo mounted && read _"#;
-        let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(point.path());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut disk = Self(command.spawn().expect("this test needs util-linux's unshare"));
-        let said = BufReader::new(disk.0.stdout.take().unwrap()).lines().next();
-        assert!(said.is_some(), "this test needs user namespaces, to mount a small tmpfs");
-        // Removing the mount point only detaches it, and the working directory keeps it alive.
-        disk
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        format!("/proc/{}/cwd/{name}", self.0.id()).into()
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// The broker's journal and reserve leave it about 19 MiB for records.
-fn on_a_small_disk(disk: &SmallDisk) -> Scene {
+/// A cluster of `size` brokers, of which the last is on `disk`.
+fn with_last_on(disk: &SmallDisk, size: usize) -> Cluster {
     let settings = ["log.dirs.allow.tmpfs=true", "num.shards=1", "memory.bytes=77594624"];
-    let mut cluster = cluster(ClusterOptions { metrics: true, ..brokers(3, 0) }, &settings);
-    cluster.kill(&[NODE]).unwrap();
-    fs::remove_dir_all(cluster.data_directory(NODE)).unwrap();
+    let mut cluster = cluster(ClusterOptions { metrics: true, ..brokers(size, 0) }, &settings);
+    cluster.kill(&[size]).unwrap();
+    fs::remove_dir_all(cluster.data_directory(size)).unwrap();
     fs::create_dir(disk.path("data")).unwrap();
-    symlink(disk.path("data"), cluster.data_directory(NODE)).unwrap();
-    cluster.restart(NODE, &[]).unwrap();
-    until("it serves from its new disk", || cluster.log(NODE).matches("is Active").count() > 1);
+    symlink(disk.path("data"), cluster.data_directory(size)).unwrap();
+    cluster.restart(size, &[]).unwrap();
+    until("it serves from its new disk", || cluster.log(size).matches("is Active").count() > 1);
     cluster.wait_until_ready().unwrap();
-    Scene::on(cluster, SPREAD)
+    cluster
 }
 
 fn steps_aside_and_survives_a_restart(scene: &mut Scene) {
@@ -73,8 +44,17 @@ fn steps_aside_and_survives_a_restart(scene: &mut Scene) {
 
 #[test]
 fn a_broker_whose_disk_another_program_fills_steps_aside_until_there_is_room() {
-    let disk = SmallDisk::mount();
-    let mut scene = on_a_small_disk(&disk);
+    another_program_fills(SmallDisk::tmpfs(DISK_MEBIBYTES));
+}
+
+#[test]
+fn a_broker_whose_xfs_another_program_fills_steps_aside_until_there_is_room() {
+    let Some(disk) = SmallDisk::xfs(DISK_MEBIBYTES) else { return };
+    another_program_fills(disk);
+}
+
+fn another_program_fills(disk: SmallDisk) {
+    let mut scene = Scene::on(with_last_on(&disk, NODE), SPREAD);
     let filled = io::copy(&mut io::repeat(1), &mut File::create(disk.path("other")).unwrap());
     assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
     steps_aside_and_survives_a_restart(&mut scene);
@@ -91,8 +71,17 @@ fn a_broker_whose_disk_another_program_fills_steps_aside_until_there_is_room() {
 
 #[test]
 fn a_broker_that_fills_its_own_disk_steps_aside_until_retention_makes_room() {
-    let disk = SmallDisk::mount();
-    let mut scene = on_a_small_disk(&disk);
+    the_broker_fills(SmallDisk::tmpfs(DISK_MEBIBYTES));
+}
+
+#[test]
+fn a_broker_that_fills_its_own_xfs_steps_aside_until_retention_makes_room() {
+    let Some(disk) = SmallDisk::xfs(DISK_MEBIBYTES) else { return };
+    the_broker_fills(disk);
+}
+
+fn the_broker_fills(disk: SmallDisk) {
+    let mut scene = Scene::on(with_last_on(&disk, NODE), SPREAD);
     // Retention can remove nothing until the first segment ends, at more than the disk holds.
     let settings = [("segment.bytes", "28000000"), ("retention.bytes", "1")];
     let topic = scene.client().topic_on(&[&[3, 1, 2]], &settings);
@@ -106,4 +95,27 @@ fn a_broker_that_fills_its_own_disk_steps_aside_until_retention_makes_room() {
     let kept = crate::harness::client::values(&scene.client().read(&topic, 0, values.len()));
     assert!(!kept.is_empty() && kept.len() < 50 && values.ends_with(&kept));
     scene.verify();
+}
+
+/// XFS refuses to allocate a range that is longer than its free space, even if most of it is allocated.
+#[test]
+fn one_segment_may_fill_xfs_and_deleting_its_topic_frees_it() {
+    let Some(disk) = SmallDisk::xfs(100) else { return };
+    let cluster = with_last_on(&disk, 1);
+    let client = Client::new(&cluster.bootstrap());
+    let (topic, free_bytes) = (client.topic_on(&[&[1]], &[]), disk.free_bytes());
+    let (mut socket, large) =
+        (Socket::connect(&cluster.address(1)), batch(&"x".repeat(900_000), None));
+    let mut written_bytes = 0;
+    while socket.produce(&topic, &large).is_ok() {
+        written_bytes += large.len() as u64;
+    }
+    // The disk counts as full with 8 MiB free, and a segment of this size grows by 1 MiB at a time.
+    assert!(written_bytes + (12 << 20) > free_bytes, "{written_bytes} of {free_bytes}");
+
+    client.delete(&topic).unwrap();
+    until("the disk has room again", || cluster.log(1).contains("the disk has room again"));
+    let (topic, values) = (client.topic_on(&[&[1]], &[]), padded(3, 100_000));
+    client.write(&topic, 0, &values, &[]);
+    client.assert_holds(&topic, 0, &values);
 }

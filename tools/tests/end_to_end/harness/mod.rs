@@ -3,9 +3,11 @@
 pub(crate) mod certificates;
 pub(crate) mod client;
 pub(crate) mod command;
+pub(crate) mod disk;
 pub(crate) mod wire;
 pub(crate) mod writer;
 
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -32,6 +34,12 @@ pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) ->
 #[track_caller]
 pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
+}
+
+/// Says why the current test does nothing on this machine. Unlike `eprintln!`, it is not captured.
+pub(crate) fn skip(reason: &str) {
+    let thread = std::thread::current();
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: {}", thread.name().unwrap(), reason.trim());
 }
 
 /// The `listeners` that a broker was given. The internal one is last.
