@@ -7,6 +7,7 @@ mod fixtures;
 mod namespaces;
 mod offline;
 mod roles;
+mod seccomp;
 
 use std::collections::BTreeMap;
 use std::fs;

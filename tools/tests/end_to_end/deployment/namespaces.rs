@@ -7,6 +7,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use rdkafka::admin::{NewTopic, TopicReplication};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::{Site, listed_by, stop, with_settings};
 use crate::harness::client::{Client, numbered};
@@ -35,6 +36,24 @@ fn shell(script: &str) {
     let exit =
         run(Command::new("sh").args(["-ec", &format!("PATH=$PATH:/usr/sbin:/sbin\n{script}")]));
     assert_eq!(exit.code, Some(0), "this test needs iproute2 and user namespaces: {exit:#?}");
+}
+
+#[test]
+fn shards_are_pinned_on_a_machine_whose_topology_cannot_be_read() {
+    if !is_isolated() {
+        return;
+    }
+    // With one CPU and one shard, the shard is pinned.
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpu = (0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only).unwrap();
+    shell(&format!("mount -t tmpfs tmpfs /sys/devices/system/cpu/cpu{cpu}"));
+    let site = Site::new();
+    let (job, client) = site.start("num.shards=1");
+    client.write("pinned", 0, &numbered("", 3), &[]);
+    stop(job);
 }
 
 #[test]
