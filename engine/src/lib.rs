@@ -20,6 +20,7 @@ mod disk;
 pub mod fuzzing;
 mod ids;
 mod log;
+mod moment;
 mod partition;
 mod refusal;
 mod replica;
@@ -42,12 +43,13 @@ pub use self::ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
 pub use self::log::{Ended, Horizons};
+pub use self::moment::{Agreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
 pub use self::shard::{
-    Acks, Appended, Bounds, Counters, Generation, Guard, Moment, ProducerStatus, ProtocolError,
-    Settings, Throttle, Update,
+    Acks, Appended, Bounds, Counters, Generation, Guard, ProducerStatus, ProtocolError, Settings,
+    Throttle, Update,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

@@ -47,7 +47,7 @@ pub struct LogConfig {
     pub batch: Rules,
 }
 
-/// When a topic's logs are compacted. Ages go by the broker's clock.
+/// When a topic's logs are compacted. Ages go by the cluster's steady clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Compaction {
     /// A pass is worth it once more than this share of the bytes has never been cleaned.

@@ -65,7 +65,7 @@ pub(crate) fn core<D: Disk>(
     partitions: impl IntoIterator<Item = PartitionId>,
 ) -> Rc<Core<D>> {
     let start = Instant::now();
-    let clock = move || Moment { monotonic: start.elapsed(), unix_ms: 0 };
+    let clock = move || Moment::agreed(start.elapsed(), 0);
     let core = Rc::new(Core::new(settings, recovered, disk, clock));
 
     let replicas: Vec<_> = (0..replicas).map(BrokerId).collect();

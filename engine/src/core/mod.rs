@@ -58,7 +58,7 @@ impl<D: Disk> Core<D> {
         clock: impl Fn() -> Moment + 'static,
     ) -> Self {
         Self {
-            shard: RefCell::new(Shard::new(settings, recovered, clock())),
+            shard: RefCell::new(Shard::new(settings, recovered)),
             disk,
             clock: Box::new(clock),
             waiters: Waiters::default(),

@@ -94,6 +94,6 @@ impl<D: Disk> Core<D> {
 
     /// The producers that a replica remembers, whatever its role.
     pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, Refusal> {
-        self.shard.borrow().producers(partition)
+        self.shard.borrow().producers(partition, self.now())
     }
 }

@@ -169,7 +169,7 @@ impl End {
             producer_id_expiration: rarely,
         };
         let now = now.clone();
-        let clock = move || Moment { monotonic: now.get(), unix_ms: now.get().as_millis() as i64 };
+        let clock = move || Moment::agreed(now.get(), now.get().as_millis() as i64);
         let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
         let brokers = vec![BrokerId(0), BrokerId(1)];
         let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };

@@ -266,23 +266,6 @@ impl Log {
         })
     }
 
-    /// Where the log may start under its retention limits. Never past HW.
-    pub(crate) fn retained_start(&self, config: &LogConfig, now_ms: i64) -> Offset {
-        let mut remaining: u64 = self.segments.iter().map(|segment| segment.bytes).sum();
-        let expired = self.segments.iter().take_while(|segment| {
-            remaining -= segment.bytes;
-            let newest_ms = match segment.max_timestamp_ms {
-                ..0 => segment.appended_ms,
-                timestamp_ms => timestamp_ms,
-            };
-            let too_old = config.retention_ms.is_some_and(|limit| now_ms - newest_ms > limit);
-            let too_large = config.retention_bytes.is_some_and(|limit| remaining >= limit);
-            segment.offsets.end <= self.high_watermark && (too_old || too_large)
-        });
-        let start = self.start_after_deletion();
-        expired.last().map_or(start, |segment| segment.offsets.end.max(start))
-    }
-
     /// The file to read `offset` from.
     pub(crate) fn segment_at(&self, offset: Offset) -> Option<&Segment> {
         let segment = self.segments.partition_point(|segment| segment.offsets.end <= offset);

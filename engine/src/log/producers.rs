@@ -17,7 +17,7 @@ pub(crate) struct Producers(BTreeMap<i64, Producer>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Producer {
-    /// By the broker's clock, since a record's own timestamp can be old.
+    /// By the steady clock, since a record's own timestamp can be old.
     active_at_ms: i64,
     /// Oldest first. These and the markers are never both empty.
     batches: VecDeque<Written>,

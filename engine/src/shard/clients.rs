@@ -110,7 +110,7 @@ impl Shard {
         now: Moment,
     ) -> Result<(Batch, Option<Written>), Refusal> {
         let replica = self.writable(partition, acks)?;
-        let batch = batch::validate(records, &replica.config.batch, now.unix_ms)?;
+        let batch = batch::validate(records, &replica.config.batch.at(now), now.unix_ms)?;
         let (header, log) = (&batch.header, &self.store.get(partition).log);
         let original = log.producers.check(header)?;
         if original.is_none() {
@@ -160,7 +160,6 @@ impl Shard {
         acks: Acks,
         now: Moment,
     ) -> Appended {
-        let steady_ms = self.steady_ms(now);
         let replica = self.replicas.get_mut(&partition).expect("it was admitted");
         let (log, leader_epoch) = (&self.store.get(partition).log, replica.state.leader_epoch);
         batch.header.base_offset = log.end.0.into();
@@ -178,7 +177,7 @@ impl Shard {
             is_retry: original.is_some(),
         };
         if original.is_none() {
-            self.store.append(partition, batch, &replica.config, steady_ms);
+            self.store.append(partition, batch, &replica.config, now.stamp_ms());
             replica.leader_mut().expect("it was admitted").appended(appended.end, now.monotonic);
             // Followers get the batch now, and flush it while this core does.
             self.offer(partition);

@@ -231,7 +231,7 @@ impl Shard {
             self.note_loss(pull.partition, batch.base_offset()..batch.end_offset(), now);
         }
         let config = &self.replicas[&pull.partition].config;
-        self.store.append(pull.partition, batch, config, self.steady_ms(now));
+        self.store.append(pull.partition, batch, config, now.stamp_ms());
         Ok(())
     }
 

@@ -12,6 +12,7 @@ mod frame;
 mod leading;
 mod refused;
 mod repair;
+mod retention;
 mod roles;
 mod scrub;
 mod throttle;
@@ -45,19 +46,9 @@ use self::throttle::Throttles;
 pub use self::transactions::{Generation, Guard, ProducerStatus};
 pub(crate) use self::truncation::RescueStep;
 use self::truncation::Truncations;
-use crate::log::Change;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
-use crate::{BrokerId, IsrProposal, PartitionId};
-
-/// An instant, by both of a machine's clocks.
-#[derive(Clone, Copy, Debug)]
-pub struct Moment {
-    /// Since any fixed point. Every timeout goes by this.
-    pub monotonic: Duration,
-    /// It can jump, so it only dates records and ages them.
-    pub unix_ms: i64,
-}
+use crate::{BrokerId, IsrProposal, Moment, PartitionId};
 
 /// A core's settings.
 #[derive(Clone, Copy, Debug)]
@@ -132,7 +123,6 @@ pub(crate) enum Wake {
 
 pub(crate) struct Shard {
     settings: Settings,
-    started: Moment,
     pub(crate) store: Store,
     /// The partitions that metadata gives this core. Each has an open log.
     pub(crate) replicas: BTreeMap<PartitionId, Replica>,
@@ -184,12 +174,11 @@ impl Pulse {
 }
 
 impl Shard {
-    pub(crate) fn new(settings: Settings, mut recovered: Recovered, now: Moment) -> Self {
+    pub(crate) fn new(settings: Settings, mut recovered: Recovered) -> Self {
         let repairs = Repairs::new(std::mem::take(&mut recovered.missing));
         let truncations = Truncations::new(std::mem::take(&mut recovered.cut_records));
         Self {
             settings,
-            started: now,
             store: Store::new(recovered, settings.cache_bytes),
             replicas: BTreeMap::new(),
             members: Members::new(),
@@ -211,12 +200,6 @@ impl Shard {
             next_review: Duration::ZERO,
             next_retention: Duration::ZERO,
         }
-    }
-
-    /// The date, by a clock that has not jumped since the start. Producers are aged by this one,
-    /// because one that is forgotten too soon can write a batch twice.
-    fn steady_ms(&self, now: Moment) -> i64 {
-        self.started.unix_ms + (now.monotonic - self.started.monotonic).as_millis() as i64
     }
 
     fn next_serial(&mut self) -> u64 {
@@ -322,24 +305,5 @@ impl Shard {
             }
         }
         silent.into_iter().for_each(|link| self.close(link, now));
-    }
-
-    /// Only leaders drop segments. Followers take the start of the log from them.
-    fn enforce_retention(&mut self, now: Moment) {
-        let expiration_ms = self.settings.producer_id_expiration.as_millis() as i64;
-        let cutoff_ms = self.steady_ms(now).saturating_sub(expiration_ms);
-        for partition in Vec::from_iter(self.replicas.keys().copied()) {
-            if self.store.get(partition).log.producers.any_idle_since(cutoff_ms) {
-                self.store.change(partition, Change::ExpireProducers { cutoff_ms });
-            }
-            let (replica, log) = (&self.replicas[&partition], &self.store.get(partition).log);
-            // A clock that jumps ahead must not age records out.
-            let start = log.retained_start(&replica.config, now.unix_ms.min(self.steady_ms(now)));
-            if replica.leader().is_some() && start > log.start {
-                self.store.change(partition, Change::Start(start));
-                self.announce(partition);
-                self.offer(partition);
-            }
-        }
     }
 }

@@ -182,11 +182,16 @@ impl Shard {
         Ok(self.write(partition, batch, None, Acks::All, now))
     }
 
-    pub(crate) fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, Refusal> {
+    pub(crate) fn producers(
+        &self,
+        partition: PartitionId,
+        now: Moment,
+    ) -> Result<Vec<ProducerStatus>, Refusal> {
         self.replicas.get(&partition).ok_or(Refusal::NotLeader)?;
         let Log { producers, transactions, .. } = &self.store.get(partition).log;
         let with_transaction = |status: ProducerStatus| ProducerStatus {
             open_since: transactions.open_since(status.id),
+            active_at_ms: now.date_of(status.active_at_ms),
             ..status
         };
         Ok(producers.statuses().map(with_transaction).collect())

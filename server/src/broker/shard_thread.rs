@@ -1,15 +1,17 @@
 //! The standing tasks of one shard.
 
+use std::cell::Cell;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use stave_engine::{Core, DirectDisk, Moment, Recovered, Recovery, ShardId};
+use stave_engine::{Core, DirectDisk, Recovered, Recovery, ShardId};
 
 use super::updates::Updates;
 use super::{disk_failure, peers};
-use crate::control::Control;
+use crate::control::{Control, machine_date_ms};
+use crate::controller::NodeClock;
 use crate::limits::Commons;
 use crate::shard::{Inbox, Mailboxes, Shard};
 use crate::startup::DataDir;
@@ -39,7 +41,12 @@ impl ShardThread {
     pub(super) async fn run(self) -> StartError {
         let config = &self.config;
         let (settings, disk) = (config.core_settings(), || self.data_dir.disk(config.shards));
-        let core = Rc::new(Core::new(settings, self.recovered, disk(), clock()));
+        let clock = Clock::new(Cell::new(self.control.clock()));
+        let now = {
+            let clock = clock.clone();
+            move || clock.get().read(Instant::now(), machine_date_ms())
+        };
+        let core = Rc::new(Core::new(settings, self.recovered, disk(), now));
         let shard = Shard::new(
             self.id,
             config.clone(),
@@ -49,9 +56,9 @@ impl ShardThread {
             self.commons,
         );
 
-        net::spawn(follow_metadata(shard.clone())).detach();
+        net::spawn(follow_metadata(shard.clone(), clock.clone())).detach();
         net::spawn(propose(shard.clone())).detach();
-        net::spawn(tick(shard.clone())).detach();
+        net::spawn(tick(shard.clone(), clock)).detach();
         net::spawn(send_markers(shard.clone())).detach();
         net::spawn(peers::dial_leaders(shard.clone())).detach();
         net::spawn(peers::accept(shard.clone(), self.links)).detach();
@@ -66,17 +73,13 @@ impl ShardThread {
     }
 }
 
-fn clock() -> impl Fn() -> Moment {
-    let start = Instant::now();
-    move || Moment {
-        monotonic: start.elapsed(),
-        unix_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
-    }
-}
+/// The shard's copy of the node's clock, so that reading it takes no lock.
+type Clock = Rc<Cell<NodeClock>>;
 
-async fn tick(shard: Rc<Shard>) {
+async fn tick(shard: Rc<Shard>, clock: Clock) {
     loop {
         net::sleep(TICK).await;
+        clock.set(shard.control.clock());
         shard.core.tick();
         shard.coordinators.tick();
     }
@@ -86,13 +89,15 @@ async fn send_markers(shard: Rc<Shard>) {
     transactions::send_markers(&shard).await;
 }
 
-async fn follow_metadata(shard: Rc<Shard>) {
+async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
     let (config, mut views) = (&shard.config, shard.control.views());
     let mut updates = Updates::new(config.node_id, shard.id, config.shards);
     views.mark_changed();
     while views.changed().await.is_ok() {
         let view = views.borrow_and_update().clone();
         if view.epoch.is_some() {
+            // The first such view gives the shard its replicas, which need the cluster's time.
+            clock.set(shard.control.clock());
             let defaults = config.topic_defaults.overlaid(&view.image, config.node_id);
             updates.apply(&shard.core, &view.image, |topic| defaults.log_config(topic));
             shard.update_coordinators(&view.image);

@@ -2,14 +2,15 @@
 //! awaited on any executor; the control thread keeps the time.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::machine_date_ms;
 use crate::controller::{
-    Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, TopicRef,
+    Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, NodeClock, TopicRef,
 };
 use crate::metadata::Image;
 use crate::quorum::QuorumStatus;
@@ -33,6 +34,7 @@ pub(crate) type Findings = (Damage, LogEnds);
 #[derive(Clone)]
 pub(crate) struct Control {
     views: watch::Receiver<View>,
+    clock: watch::Receiver<NodeClock>,
     recovery: watch::Sender<Option<Findings>>,
     leaving: watch::Sender<bool>,
     commands: mpsc::Sender<Command>,
@@ -41,6 +43,7 @@ pub(crate) struct Control {
 /// The control thread's ends of a [`Control`]'s channels.
 pub(crate) struct Ends {
     pub(crate) views: watch::Sender<View>,
+    pub(crate) clock: watch::Sender<NodeClock>,
     pub(crate) recovery: watch::Receiver<Option<Findings>>,
     pub(crate) leaving: watch::Receiver<bool>,
     pub(crate) commands: mpsc::Receiver<Command>,
@@ -79,21 +82,29 @@ pub(crate) enum Command {
 impl Control {
     pub(crate) fn channel() -> (Self, Ends) {
         let (view_sender, views) = watch::channel(View::default());
+        let (clock_sender, clock) =
+            watch::channel(NodeClock::new(Instant::now(), machine_date_ms()));
         let (recovery, recovery_receiver) = watch::channel(None);
         let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
         let (leaving, leaving_receiver) = watch::channel(false);
         let ends = Ends {
             views: view_sender,
+            clock: clock_sender,
             recovery: recovery_receiver,
             leaving: leaving_receiver,
             commands: command_receiver,
         };
-        (Self { views, recovery, leaving, commands }, ends)
+        (Self { views, clock, recovery, leaving, commands }, ends)
     }
 
     /// The latest view and each one after it. The channel closes when the control thread ends.
     pub(crate) fn views(&self) -> watch::Receiver<View> {
         self.views.clone()
+    }
+
+    /// The cluster's clock as this node keeps it. A copy goes on running, but hears of no change.
+    pub(crate) fn clock(&self) -> NodeClock {
+        *self.clock.borrow()
     }
 
     /// Storage is open, so the broker may register. Partitions whose `shard(shards_then)` is listed

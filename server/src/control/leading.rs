@@ -19,6 +19,8 @@ const ELECTION_GRACE: Duration = Duration::from_secs(1);
 /// Brokers that died together should be fenced together, which keeps them all eligible.
 const GATHERING: Duration = Duration::from_millis(2);
 const UPGRADE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Every voter was up a moment before a founding, so only one of an older release takes this long.
+const FOUNDING_FORMAT_WAIT: Duration = Duration::from_secs(3);
 const QUEUED_DEATHS_MAX: usize = 256;
 
 pub(super) async fn serve(
@@ -53,8 +55,15 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
         return;
     };
     let cluster = quorum.identity().cluster().expect("a member knows its cluster");
+    // Format 1 has no cluster clock, so a new cluster leaves it before any broker registers.
+    let voters_know = quorum.until_voters_know(Format::NEWEST);
+    let is_founded_in_newest = image.cluster_id.is_nil()
+        && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
     let mut controller =
         Controller::new(Image::clone(&image), cluster, settings(config), Instant::now());
+    if is_founded_in_newest {
+        controller.handle_voters_format(Format::NEWEST);
+    }
     drop(image);
     let mut ticks = tokio::time::interval(controller.tick_interval().max(Duration::from_millis(1)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -3,6 +3,7 @@
 //! It joins the [`Quorum`], runs the controller whenever this node leads, keeps the broker's
 //! session, and publishes each [`View`]. It also owns the internal port.
 
+mod clock;
 mod commands;
 pub(crate) mod greeting;
 mod handle;
@@ -20,6 +21,7 @@ use std::thread::{self, JoinHandle};
 
 use tokio::runtime;
 
+pub(crate) use clock::machine_date_ms;
 #[cfg(test)]
 pub(crate) use handle::Command;
 use handle::Ends;
@@ -64,7 +66,7 @@ fn launch(
     let store = Store::open(directory, reserve, data_dir.cluster_id().is_some())?;
     let port = internal.local_addr().map_err(cannot_start)?.port();
     internal.set_nonblocking(true).map_err(cannot_start)?;
-    let (control, Ends { views, recovery, mut leaving, commands }) = Control::channel();
+    let (control, Ends { views, clock, recovery, mut leaving, commands }) = Control::channel();
 
     let run = async move || {
         let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
@@ -84,7 +86,7 @@ fn launch(
         tokio::spawn(commands::serve(commands, quorum.clone(), config.node_id, views.subscribe()));
         let session = async {
             if config.is_broker {
-                session::keep(&config, &quorum, recovery, leaving, &views).await
+                session::keep(&config, &quorum, recovery, leaving, clock.subscribe(), &views).await
             } else {
                 session::observe(&quorum, leaving, &views).await
             }
@@ -94,6 +96,7 @@ fn launch(
             error = quorum.watch_raft() => Err(error),
             outcome = session => outcome,
             never = quorum.succeed_dead_leaders() => match never {},
+            never = clock::synchronize(config.node_id, &quorum, &clock) => match never {},
             never = leading::serve(&config, &quorum, calls) => match never {},
         };
         // This is what lets the process exit, so it must not wait for the disk.

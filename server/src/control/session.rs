@@ -11,7 +11,7 @@ use super::View;
 use super::handle::Findings;
 use crate::StartError;
 use crate::config::Config;
-use crate::controller::{Member, Ousted, Registration};
+use crate::controller::{Member, NodeClock, Ousted, Registration};
 use crate::metadata::{Format, Image};
 use crate::quorum::{Identity, Quorum, duplicate_node};
 
@@ -24,6 +24,7 @@ pub(super) async fn keep(
     quorum: &Quorum,
     mut recovery: watch::Receiver<Option<Findings>>,
     mut leaving: watch::Receiver<bool>,
+    mut clock: watch::Receiver<NodeClock>,
     views: &watch::Sender<View>,
 ) -> Result<(), StartError> {
     let ousted = |why| match why {
@@ -64,7 +65,10 @@ pub(super) async fn keep(
     let mut handing_over = pin!(quorum.hand_over().fuse());
     loop {
         let image = images.borrow_and_update().clone();
-        member.handle_image(&image, Instant::now()).map_err(ousted)?;
+        let has_clock = member.epoch().is_some() || clock.borrow_and_update().is_ready_for(&image);
+        if has_clock {
+            member.handle_image(&image, Instant::now()).map_err(ousted)?;
+        }
         publish(views, view(image, member.epoch()));
         // Only after publishing, so that a broker is never active before its own view knows it.
         if let Some(request) = member.poll_request(Instant::now()) {
@@ -77,6 +81,7 @@ pub(super) async fn keep(
             Ok(()) = leaving.changed() => member.leave(Instant::now()),
             () = &mut handing_over, if member.is_lingering() => {}
             Ok(()) = images.changed() => {}
+            Ok(()) = clock.changed(), if !has_clock => {}
             Ok(()) = leaders.changed() => member.handle_new_controller(Instant::now()),
             answer = &mut asking => {
                 member.handle_answer(answer, Instant::now()).map_err(ousted)?;

@@ -14,8 +14,8 @@ use stave_engine::{
 };
 use uuid::Uuid;
 
-use super::Admin;
-use crate::metadata::{Address, Safeguards};
+use super::{Admin, DateReport};
+use crate::metadata::{Address, ClusterTime, Safeguards};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -61,6 +61,8 @@ pub(crate) enum Request {
         request: Uuid,
         change: Admin,
     },
+    /// Every node sends these, whatever its roles.
+    ReportDate(DateReport),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +96,8 @@ pub(crate) enum Answer {
     },
     /// An operator has ended the sender's registration.
     Unregistered,
+    /// The cluster's time, unless the controller does not know it yet.
+    Time(Option<ClusterTime>),
 }
 
 /// What one run of a broker says of itself.

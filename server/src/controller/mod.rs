@@ -10,6 +10,7 @@ mod admin;
 mod api;
 mod balance;
 mod brokers;
+mod cluster_clock;
 mod configs;
 mod draft;
 mod election;
@@ -17,6 +18,7 @@ mod isr;
 mod leaders;
 mod losses;
 mod member;
+mod node_clock;
 mod placement;
 mod planner;
 mod quotas;
@@ -43,9 +45,12 @@ pub(crate) use api::{
 };
 use balance::Balancer;
 use brokers::Sessions;
+use cluster_clock::ClusterClock;
+pub(crate) use cluster_clock::DateReport;
 use draft::Draft;
 use losses::Losses;
 pub(crate) use member::{Member, Ousted};
+pub(crate) use node_clock::NodeClock;
 pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
 pub(crate) use users::{USERS_MAX, UserChange};
@@ -82,6 +87,7 @@ pub(crate) struct Controller<T> {
     draft: Draft,
     sessions: Sessions,
     balancer: Balancer,
+    clock: ClusterClock,
     /// Answers that wait for the next change.
     waiting: Vec<(T, Answer)>,
     /// Answers that wait for the change that the log has now.
@@ -104,6 +110,7 @@ impl<T> Controller<T> {
             draft,
             sessions,
             balancer,
+            clock: ClusterClock::new(now),
             waiting: Vec::new(),
             in_flight: None,
             ready: VecDeque::new(),
@@ -130,6 +137,14 @@ impl<T> Controller<T> {
                     }
                     refusal => refusal,
                 }
+            }
+            Request::ReportDate(report) => {
+                let answer = Answer::Time(self.clock.report(draft, report, now));
+                // A jump of the clock is told only once the next controller would know of it.
+                if draft.unsent_records() == 0 && self.in_flight.is_none() {
+                    return self.ready.push_back((sender, answer));
+                }
+                answer
             }
             _ if backlogged => Answer::NotController,
             Request::Register { registration, replaces } => {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::config::dynamic::Edits;
-use crate::metadata::Address;
+use crate::metadata::{Address, ClusterTime};
 use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
 
@@ -53,6 +53,8 @@ schema! {
             request: Uuid,
             change: Admin,
         },
+        // From format 2.
+        ReportDate(DateReport),
     }
 
     enum Answer {
@@ -76,6 +78,8 @@ schema! {
             results: Vec<Result<(), ApiError>>,
         },
         Unregistered,
+        // From format 2.
+        Time(Option<ClusterTime>),
     }
 
     struct Registration {
@@ -181,5 +185,14 @@ schema! {
     struct Move {
         partition: i32,
         replicas: Option<Vec<BrokerId>>,
+    }
+}
+
+// Format 2.
+schema! {
+    struct DateReport {
+        node: BrokerId,
+        unix_ms: i64,
+        steady_ms: Option<i64>,
     }
 }

@@ -123,7 +123,7 @@ impl Groups {
         if metadata.len() > self.settings.offset_metadata_max_bytes {
             return Err(Code::OffsetMetadataTooLarge);
         }
-        let (&NewOffset { offset, leader_epoch, .. }, at_ms) = (new, context.now.unix_ms);
+        let (&NewOffset { offset, leader_epoch, .. }, at_ms) = (new, context.now.stamp_ms());
         Ok(Committed { offset, leader_epoch, metadata: metadata.to_owned(), at_ms, topic })
     }
 

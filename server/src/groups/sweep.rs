@@ -76,9 +76,9 @@ impl Groups {
 
 impl Group {
     fn sweep(&mut self, step: &mut Step<'_>) {
-        let (image, now_ms) = (step.image, step.now.unix_ms);
+        let (image, now) = (step.image, step.now);
         let has_passed = |wait: Duration, since_ms: i64| {
-            i128::from(now_ms) - i128::from(since_ms) >= wait.as_millis().cast_signed()
+            i128::from(now.age_ms(since_ms)) >= wait.as_millis().cast_signed()
         };
         let (in_use, empty_since_ms) =
             (self.membership.topics(image), self.membership.empty_since_ms());

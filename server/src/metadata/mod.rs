@@ -43,6 +43,8 @@ pub(crate) struct Image {
     pub(crate) acls: Arc<Acls>,
     /// Every node knows this format, so nodes may store and send what it added.
     pub(crate) format: Format,
+    /// The cluster's clock, as the controller last stored it.
+    pub(crate) time: Option<ClusterTime>,
 }
 
 impl Image {
@@ -56,6 +58,20 @@ impl Image {
     pub(crate) fn is_active(&self, id: BrokerId) -> bool {
         self.brokers.get(&id).is_some_and(|broker| broker.status == BrokerStatus::Active)
     }
+}
+
+/// A reading of the cluster's clock. `controller/cluster_clock.rs` has the rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ClusterTime {
+    /// The steady clock, by which everything that expires is stamped and aged.
+    pub(crate) steady_ms: i64,
+    /// How far the date is ahead of the steady clock.
+    pub(crate) date_offset_ms: i64,
+    /// What that offset was when a majority first agreed on the date. `None` while none has.
+    pub(crate) agreed_offset_ms: Option<i64>,
+    /// The date has not jumped since the steady clock read this. It is `i64::MAX` while brokers
+    /// use dates that differ.
+    pub(crate) steady_since_ms: i64,
 }
 
 /// A registered broker.

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use stave_engine::{BrokerId, PartitionId, TopicId};
 use uuid::Uuid;
 
-use super::{Broker, BrokerStatus, Format, Image, Partition, Receipt, Tombstone, Topic};
+use super::{
+    Broker, BrokerStatus, ClusterTime, Format, Image, Partition, Receipt, Tombstone, Topic,
+};
 use crate::quotas::{Entity, Rates};
 use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
@@ -40,6 +42,7 @@ pub(crate) enum Record {
     DeleteAcl(Acl),
     /// Every node knows this format, and from here on none with an older one is admitted.
     Format(Format),
+    Time(ClusterTime),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -123,6 +126,7 @@ impl Image {
             Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
             Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),
             Record::Format(format) => self.format = *format,
+            Record::Time(time) => self.time = Some(*time),
             Record::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));

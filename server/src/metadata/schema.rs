@@ -97,6 +97,7 @@ schema! {
         DeleteAcl(Acl),
         // From format 2.
         Format(Format),
+        Time(ClusterTime),
     }
 
     struct Change {
@@ -108,6 +109,13 @@ schema! {
 // Format 2.
 schema! {
     struct Format(u16);
+
+    struct ClusterTime {
+        steady_ms: i64,
+        date_offset_ms: i64,
+        agreed_offset_ms: Option<i64>,
+        steady_since_ms: i64,
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,6 +137,8 @@ struct ImageV1 {
     acls: Arc<Acls>,
     #[serde(skip)]
     format: Format,
+    #[serde(skip)]
+    time: Option<ClusterTime>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,6 +159,7 @@ struct ImageV2 {
     receipts: Arc<VecDeque<Receipt>>,
     acls: Arc<Acls>,
     format: Format,
+    time: Option<ClusterTime>,
 }
 
 /// An image in the schema of one format, which must be the image's own when it is written.

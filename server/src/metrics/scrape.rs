@@ -96,6 +96,12 @@ impl Monitor {
         let least = self.reserves.iter().map(|reserve| reserve.free_bytes()).min();
         let (free_bytes, full) = (least.unwrap_or(0), self.is_full());
         page.gauge("stave_disk_free_bytes", "The least free space in log.dirs.", free_bytes);
+        let skew = self.control.get().and_then(|control| control.clock().skew());
+        page.gauges(
+            "stave_clock_skew_seconds",
+            "How far this machine's date is from the cluster's.",
+            skew.map(|skew| (Labels::new(), skew.as_secs())),
+        );
         page.gauge("stave_disk_full", "1 while a lack of space stops writes.", full.into());
     }
 }

@@ -11,12 +11,12 @@ use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
 
 use super::executor::Process;
 use super::world::{World, ms};
-use super::{compaction, losses, moves};
+use super::{compaction, dates, losses, moves};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 20] = [
+const FAULTS: [(&str, Fault); 21] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
@@ -29,7 +29,10 @@ const FAULTS: [(&str, Fault); 20] = [
     ("fault: failing flush", |world, node| fail_flush(world, node).boxed_local()),
     ("fault: stalled disk", |world, node| stall_disk(world, node).boxed_local()),
     ("fault: full disk", |world, node| fill_disk(world, node).boxed_local()),
-    ("fault: clock jump", |world, node| jump_clock(world, node).boxed_local()),
+    ("fault: clock jump", |world, node| dates::jump(world, node).boxed_local()),
+    ("fault: start with a wrong date", |world, node| {
+        dates::start_misdated(world, node).boxed_local()
+    }),
     ("fault: new disk", |world, _| replace_disk(world).boxed_local()),
     ("fault: rot in a segment", |world, _| rot_segment(world).boxed_local()),
     ("fault: rot in a compacted log", |world, _| rot_compacted(world).boxed_local()),
@@ -205,18 +208,6 @@ async fn fill_disk(world: Rc<World>, node: usize) -> bool {
     disk.set_full(true);
     a_while(&world).await;
     disk.set_full(false);
-    true
-}
-
-/// Up to three days either way, which is further than producers are remembered.
-async fn jump_clock(world: Rc<World>, node: usize) -> bool {
-    const DAY_MS: u64 = 24 * 3600 * 1000;
-    if world.nodes[node].broker.borrow().is_none() {
-        return false;
-    }
-    world.nodes[node].clock_error_ms.set(world.draw(0..6 * DAY_MS) as i64 - 3 * DAY_MS as i64);
-    a_while(&world).await;
-    world.nodes[node].clock_error_ms.set(0);
     true
 }
 

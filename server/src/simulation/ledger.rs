@@ -151,7 +151,7 @@ impl World {
         let node = Some(broker.0 as usize).filter(|&node| node != self.plan.unlucky_node)?;
         let disk = self.nodes[node].disk.borrow().copy();
         let mut recovery = self.recover(&disk, 1).now_or_never().unwrap().unwrap();
-        let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 0 };
+        let clock = || Moment::agreed(Duration::ZERO, 0);
         Some(Core::new(self.settings(broker), recovery.shards.remove(0), disk, clock))
     }
 

@@ -12,6 +12,7 @@
 mod clients;
 mod compaction;
 mod coordinators;
+mod dates;
 mod executor;
 mod faults;
 mod groups;
@@ -81,6 +82,13 @@ const EXPECTED: &[&str] = &[
     "changes of min.insync.replicas",
     "elections by an operator",
     "records read as committed",
+    "foundings with a wrong date",
+    "starts in the future",
+    "starts in the past",
+    "dates that stayed wrong",
+    "warnings of a wrong date",
+    "idle offsets and producers found",
+    "logs emptied by age",
 ];
 
 fn seeds() -> Range<u64> {

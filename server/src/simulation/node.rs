@@ -9,12 +9,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{Fuse, RemoteHandle};
 use stave_engine::{
-    BrokerEpoch, BrokerId, Core, Disk, MemoryDisk, Moment, PartitionId, Peer, Recovery,
-    RecoveryError, Settings, ShardId,
+    BrokerEpoch, BrokerId, Core, Disk, MemoryDisk, PartitionId, Peer, Recovery, RecoveryError,
+    Settings, ShardId,
 };
 use tokio::sync::Notify;
 use uuid::Uuid;
 
+use super::dates::Clocks;
 use super::executor::Process;
 use super::faults;
 use super::network::{self, Socket};
@@ -34,7 +35,7 @@ pub(super) struct Node {
     pub(super) disk: RefCell<MemoryDisk>,
     directory: Cell<Uuid>,
     pub(super) stalled_until: Cell<Duration>,
-    pub(super) clock_error_ms: Cell<i64>,
+    pub(super) clocks: Clocks,
     pub(super) is_on: Cell<bool>,
     /// The machine is up, and the process is not.
     pub(super) refuses: Cell<bool>,
@@ -98,8 +99,7 @@ impl World {
         if !self.nodes[node].is_on.replace(true) {
             self.note(format_args!("{node} starts"));
             self.nodes[node].refuses.set(false);
-            // A broker that starts with the wrong date misjudges the age of its producers.
-            self.nodes[node].clock_error_ms.set(0);
+            self.start_clock(node);
             self.spawn(Process::Broker(node), async move |world| world.run_broker(node).await);
         }
     }
@@ -220,19 +220,6 @@ impl World {
         }
     }
 
-    fn clock(self: &Rc<Self>, node: usize) -> impl Fn() -> Moment + use<> {
-        let world = self.clone();
-        move || {
-            let monotonic = world.now();
-            let error_ms = world.nodes[node].clock_error_ms.get();
-            Moment { monotonic, unix_ms: world.unix_ms() + error_ms }
-        }
-    }
-
-    pub(super) fn unix_ms(&self) -> i64 {
-        1_800_000_000_000 + self.now().as_millis() as i64
-    }
-
     /// Follows the metadata log, from some old image on, and keeps the broker registered.
     async fn keep_session(self: Rc<Self>, broker: &Broker, registration: Registration) {
         let (process, shards) = (broker.process(), registration.shards);
@@ -245,11 +232,13 @@ impl World {
             while !self.travel(Process::Controller, process).await {
                 self.sleep(ms(50)).await;
             }
-            self.quorum.image(if self.one_in(3) {
+            let image = self.quorum.image(if self.one_in(3) {
                 self.draw(known + 1..latest + 1)
             } else {
                 latest
-            })
+            });
+            self.until_clock_is_ready(broker.node, &image).await;
+            image
         };
         let mut following = Box::pin(next_image(0));
         let mut asking = Box::pin(Fuse::terminated());

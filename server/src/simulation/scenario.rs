@@ -11,6 +11,7 @@ use stave_engine::{LogConfig, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::clients::Clients;
+use super::dates::{self, IdleClients};
 use super::executor::Process;
 use super::losses::{self, RottenLog};
 use super::node::Node;
@@ -40,7 +41,7 @@ pub(super) const GROUPS: groups::Settings = groups::Settings {
     consumer_session_timeout: ms(800),
     consumer_members_max: 100,
     offset_metadata_max_bytes: 4096,
-    retention: Duration::from_secs(365 * 24 * 3600),
+    retention: Duration::from_secs(3600),
     retention_check_interval: ms(500),
 };
 
@@ -61,6 +62,8 @@ pub(super) struct Plan {
     pub(super) journal_bytes: u64,
     pub(super) cache_bytes: usize,
     segment_bytes: u64,
+    /// Whether the topic that expires does so by age too, and within the run.
+    expires_by_age: bool,
     /// The longest that a client rests.
     pub(super) pause_ms: u64,
     /// Faults begin within this time.
@@ -78,6 +81,7 @@ impl Plan {
             journal_bytes: 4096 * rng.u64(4..24),
             cache_bytes: rng.usize(2000..60_000),
             segment_bytes: rng.u64(1000..60_000),
+            expires_by_age: rng.bool(),
             pause_ms: rng.u64(100..400),
             trouble_ms: rng.u64(300..3000),
         }
@@ -90,13 +94,12 @@ impl Plan {
     pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
         let timestamps = Timestamps::CreateTime { before_max_ms: i64::MAX, after_max_ms: i64::MAX };
         let expires = topic.id == EXPIRING;
-        // A broker whose clock is days behind makes its markers look old.
-        let ages = !is_compacted(topic) && topic.id != transactions::TOPIC;
+        let retention_ms = if expires && self.expires_by_age { 600 } else { 3_600_000 };
         LogConfig {
             segment_bytes: self.segment_bytes,
             segment_ms: 2000,
             retention_bytes: expires.then_some(8000),
-            retention_ms: ages.then_some(3_600_000),
+            retention_ms: (!is_compacted(topic)).then_some(retention_ms),
             compaction: is_compacted(topic).then_some(compaction::CONFIG),
             min_insync_replicas: topic.min_insync_replicas,
             batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
@@ -144,6 +147,7 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
 
 async fn story(world: Rc<World>) {
     world.elect_controller();
+    dates::misdate_founder(&world);
     for node in 0..world.nodes.len() {
         world.install_disk(node);
         world.start(node);
@@ -166,6 +170,9 @@ async fn story(world: Rc<World>) {
     create_topic(&world, TRANSACTION_STATE, TRANSACTIONS_TOPIC, 1).await;
     let partitions = transactions::PARTITIONS.len() as i32;
     create_topic(&world, transactions::TOPIC, transactions::TOPIC_NAME, partitions).await;
+    let idle =
+        IdleClients { world: world.clone(), partition: PartitionId { topic: KEPT, index: 0 } };
+    eventually(&world, "the idle clients write", async || idle.write().await).await;
     let history = History::start(&world, &clients);
     let groups = super::groups::start(&world, &clients, &KEPT.to_string());
     if world.one_in(2) {
@@ -183,6 +190,12 @@ async fn story(world: Rc<World>) {
     eventually(&world, "LSO reaches HW", async || history.audit(&world).await).await;
     for group in groups {
         eventually(&world, "a group's offset is found", async || group.check().await.ok()).await;
+    }
+    eventually(&world, "the idle clients are checked", async || idle.check().await).await;
+    if world.plan.expires_by_age {
+        let expiring = PartitionId { topic: EXPIRING, index: 0 };
+        eventually(&world, "old records expire", async || dates::has_expired(&world, expiring))
+            .await;
     }
     for partition in world.partitions() {
         let rests = async || world.is_at_rest(partition).then_some(());

@@ -136,7 +136,7 @@ impl Transactions {
         let record = self.records.get_mut(&ending.id).expect("a prepared id does not expire");
         let committed = ending.marker.committed;
         assert_eq!(record.state, State::Prepare { committed });
-        (record.state, record.updated_ms) = (State::Complete { committed }, context.now.unix_ms);
+        (record.state, record.updated_ms) = (State::Complete { committed }, context.now.stamp_ms());
         record.partitions.clear();
         self.unwritten.insert(ending.id.clone());
         self.watch(ending.id.clone(), context);
@@ -159,7 +159,7 @@ impl Transactions {
     }
 
     pub(super) fn save(&mut self, id: &str, mut record: Record, context: &mut Context<'_>) {
-        record.updated_ms = context.now.unix_ms;
+        record.updated_ms = context.now.stamp_ms();
         append(id, Some(&record.encode()), context);
         let id = self.records.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         self.unwritten.remove(&id);
@@ -175,7 +175,7 @@ impl Transactions {
     fn watch(&mut self, id: Arc<str>, context: &Context<'_>) {
         let record = &self.records[&id];
         let after = |since_ms: i64, limit_ms: i32| {
-            let passed_ms = context.now.unix_ms.saturating_sub(since_ms).max(0);
+            let passed_ms = context.now.age_ms(since_ms);
             let left_ms = (i64::from(limit_ms) - passed_ms).try_into().unwrap_or(0);
             Wait::Until(context.now.monotonic + Duration::from_millis(left_ms))
         };

@@ -65,7 +65,13 @@ pub(crate) async fn end(
 
 /// The state at the log's end, so that it can be seen while the partition commits nothing.
 pub(crate) fn describe(host: &impl Host, id: &str) -> Result<Record, Code> {
-    let find = |machine: &mut Transactions, _: &mut Context<'_>| machine.records().get(id).cloned();
+    let find = |machine: &mut Transactions, context: &mut Context<'_>| {
+        let mut record = machine.records().get(id)?.clone();
+        if record.started_ms >= 0 {
+            record.started_ms = context.now.date_of(record.started_ms);
+        }
+        Some(record)
+    };
     let found = host.coordinators().transactions.step(home(&host.image(), id)?, find)?;
     found.value.ok_or(Code::TransactionalIdNotFound)
 }

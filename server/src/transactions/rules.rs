@@ -55,7 +55,7 @@ impl Transactions {
             timeout_ms,
             state: State::Empty,
             partitions: Partitions::new(),
-            updated_ms: context.now.unix_ms,
+            updated_ms: context.now.stamp_ms(),
             started_ms: -1,
             generation: Generation::First,
         };
@@ -85,7 +85,7 @@ impl Transactions {
             return Err(Code::PolicyViolation.into());
         }
         if old.state != State::Ongoing {
-            new.started_ms = context.now.unix_ms;
+            new.started_ms = context.now.stamp_ms();
         }
         if new.partitions != old.partitions {
             self.save(id, new, context);

@@ -70,7 +70,7 @@ impl Rig {
             log: Vec::new(),
             image: image.into(),
             epoch: LeaderEpoch(0),
-            now: Moment { monotonic: Duration::ZERO, unix_ms: 0 },
+            now: Moment::agreed(Duration::ZERO, 0),
             last_id: 0,
         };
         assert_eq!(rig.init(None), Ok(at(0)));
@@ -146,7 +146,7 @@ impl Rig {
 
     fn pass(&mut self, milliseconds: i32) {
         self.now.monotonic += Duration::from_millis(milliseconds as u64);
-        self.now.unix_ms += i64::from(milliseconds);
+        self.now.steady_ms += i64::from(milliseconds);
         self.step(Transactions::tick);
     }
 
@@ -373,7 +373,7 @@ fn a_transaction_times_out_from_its_start_and_its_id_expires_once_it_is_idle() {
     rig.enrol(at(0), &[0]).unwrap();
     rig.pass(TIMEOUT_MS / 2);
     rig.fail_over();
-    rig.now.unix_ms += 1_000_000;
+    rig.now.steady_ms += 1_000_000;
     rig.enrol(at(0), &[1]).unwrap();
     rig.pass(TIMEOUT_MS / 2 - 1);
     assert_eq!(rig.state(), "Ongoing");

@@ -8,6 +8,7 @@ mod chaos;
 mod cleanup;
 mod commands;
 mod compaction;
+mod dates;
 mod deployment;
 mod durability;
 mod groups;

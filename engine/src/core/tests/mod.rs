@@ -121,8 +121,8 @@ impl Cluster {
         };
         let (now, error_ms) = (self.now.clone(), self.clock_error_ms.clone());
         let clock = move || Moment {
-            monotonic: now.get(),
             unix_ms: now.get().as_millis() as i64 + error_ms.get(),
+            ..Moment::agreed(now.get(), now.get().as_millis() as i64)
         };
         let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
         Node { writing: Some(self.run(core.clone())), core, disk, gate }

@@ -75,7 +75,7 @@ impl Shard {
         let config = replica.config.compaction.filter(|_| self.settings.cleaner_enabled);
         self.aim(partition, Horizons { cleaned: furthest, purged: Offset(0) });
 
-        let (now_ms, log) = (self.steady_ms(now), &self.store.get(partition).log);
+        let (now_ms, log) = (now.aging_ms(), &self.store.get(partition).log);
         let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.goal) else {
             return;
         };
@@ -235,7 +235,7 @@ impl Shard {
         if pass.buries {
             let config = self.replicas[&partition].config.compaction;
             let retention_ms = config.map_or(i64::MAX, |config| config.delete_retention_ms);
-            cleaning.bury(retention_ms, self.steady_ms(now));
+            cleaning.bury(retention_ms, now.stamp_ms());
         }
         tracing::debug!(%partition, "compacted up to offset {}", cleaning.done.cleaned);
         self.store.change(partition, Change::Cleaned(Box::new(cleaning)));

@@ -178,7 +178,11 @@ fn retention_stops_at_hw_and_its_files_go() {
     rig.restart();
     let start = |rig: &Rig, retention_bytes, retention_ms| {
         let config = LogConfig { retention_bytes, retention_ms, ..config(1000) };
-        rig.store.get(id).log.retained_start(&config, 100).0
+        rig.store
+            .get(id)
+            .log
+            .retained_start(&config, crate::Moment::agreed(Default::default(), 100))
+            .0
     };
     rig.store.raise_watermark(id, Offset(4));
     assert_eq!(start(&rig, Some(0), Some(0)), 4);

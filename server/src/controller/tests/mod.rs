@@ -3,6 +3,7 @@
 mod admin;
 mod balance;
 mod brokers;
+mod clock;
 mod commits;
 mod elections;
 mod isr;

@@ -16,17 +16,17 @@ impl Classic {
     /// Dates a group that has changed protocol. With no record, its offsets would count as long abandoned.
     pub(in crate::groups) fn store_empty(&mut self, step: &mut Step<'_>) {
         Self { protocol_type: self.protocol_type.clone(), ..Self::default() }.store(step);
-        self.stored_at_ms = Some(step.now.unix_ms);
+        self.stored_at_ms = Some(step.now.stamp_ms());
     }
 
     pub(super) fn store(&mut self, step: &mut Step<'_>) {
-        self.stored_at_ms = Some(step.now.unix_ms);
+        self.stored_at_ms = Some(step.now.stamp_ms());
         let is_stable = self.phase == Phase::Stable;
         let mut value = Writer::new(VERSION, false);
         value.string(&self.protocol_type).i32(self.generation);
         value.nullable(is_stable.then_some(&self.protocol));
         value.nullable(is_stable.then_some(&self.leader));
-        value.i64(step.now.unix_ms).array(&self.members, |value, (id, member)| {
+        value.i64(step.now.stamp_ms()).array(&self.members, |value, (id, member)| {
             value
                 .string(id)
                 .nullable(member.instance.as_deref())

@@ -242,7 +242,7 @@ impl Consumer {
             member.target = target;
             member.store_target(&id, &mut step.records);
         }
-        (self.target_epoch, self.assigned_at_ms) = (self.epoch, step.now.unix_ms);
+        (self.target_epoch, self.assigned_at_ms) = (self.epoch, step.now.stamp_ms());
         self.store_target_epoch(&mut step.records);
     }
 

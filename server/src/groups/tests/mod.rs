@@ -111,7 +111,7 @@ impl Rig {
             Ok(Offset(position))
         };
         let unix_ms = 1_800_000_000_000 + self.now.as_millis() as i64;
-        let now = Moment { monotonic: self.now, unix_ms };
+        let now = Moment::agreed(self.now, unix_ms);
         event(
             &mut self.groups,
             &mut Context { now, image: &self.image, epoch: LeaderEpoch(0), log },

@@ -58,7 +58,7 @@ pub(super) async fn list(
         let matching = machine.records().iter().filter(|(id, record)| {
             states.contains(&record.state)
                 && (producers.is_empty() || producers.contains(&ProducerId(record.producer.id)))
-                && (longer_than_ms < 0 || context.now.unix_ms - record.started_ms > longer_than_ms)
+                && (longer_than_ms < 0 || context.now.age_ms(record.started_ms) > longer_than_ms)
                 && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
         });
         Vec::from_iter(matching.map(|(id, record)| {

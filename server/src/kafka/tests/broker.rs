@@ -163,7 +163,7 @@ fn disk(config: &Config) -> DirectDisk {
 }
 
 fn core(config: &Config, recovered: Recovered) -> Rc<Core<DirectDisk>> {
-    let clock = || Moment { monotonic: Duration::ZERO, unix_ms: 1000 };
+    let clock = || Moment::agreed(Duration::ZERO, 1000);
     Rc::new(Core::new(config.core_settings(), recovered, disk(config), clock))
 }
 

@@ -1,0 +1,68 @@
+//! The time, as a shard is told it.
+//!
+//! One machine's date may be wrong, so nothing expires by it alone. What can expire is stamped and
+//! aged by the cluster's steady clock, and the date is only for what clients see.
+
+use std::time::Duration;
+
+/// An instant, by each of the clocks that a shard uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    /// Since any fixed point. Every timeout goes by this.
+    pub monotonic: Duration,
+    /// The date that clients see, and that their timestamps are compared with. It can jump.
+    pub unix_ms: i64,
+    /// The cluster's steady clock. It starts at the date, and then counts the time that passes.
+    pub steady_ms: i64,
+    /// The date has not jumped since the steady clock read this. A timestamp that was written
+    /// earlier may be by another date, and then tells nothing of its record's age.
+    pub steady_since_ms: i64,
+    /// Who vouches for the date.
+    pub agreement: Agreement,
+}
+
+/// How far the cluster agrees on the time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agreement {
+    /// Most of the nodes have agreed on the date.
+    Majority,
+    /// The steady clock is the cluster's, and the date is this machine's, as on a lone node.
+    OwnDate,
+    /// The metadata is in format 1, which has no clock. The steady clock is this process's, and
+    /// is no more reliable than the date with which the process started.
+    OwnClocks,
+}
+
+impl Moment {
+    /// An instant in a cluster whose nodes have always agreed on the date.
+    pub fn agreed(monotonic: Duration, unix_ms: i64) -> Self {
+        let (steady_since_ms, agreement) = (i64::MIN, Agreement::Majority);
+        Self { monotonic, unix_ms, steady_ms: unix_ms, steady_since_ms, agreement }
+    }
+
+    /// What to store with something that happens now, so that [`Self::age_ms`] can age it.
+    pub fn stamp_ms(self) -> i64 {
+        match self.agreement {
+            Agreement::OwnClocks => self.steady_ms.max(self.unix_ms),
+            _ => self.steady_ms,
+        }
+    }
+
+    /// The time up to which stamps are aged. Of two clocks in doubt, the one that expires less counts.
+    pub(crate) fn aging_ms(self) -> i64 {
+        match self.agreement {
+            Agreement::OwnClocks => self.steady_ms.min(self.unix_ms),
+            _ => self.steady_ms,
+        }
+    }
+
+    /// How long ago a stamp was made.
+    pub fn age_ms(self, stamp_ms: i64) -> i64 {
+        self.aging_ms().saturating_sub(stamp_ms).max(0)
+    }
+
+    /// The date of a stamp, for a client.
+    pub fn date_of(self, stamp_ms: i64) -> i64 {
+        stamp_ms.saturating_add(self.unix_ms - self.stamp_ms())
+    }
+}
