@@ -26,6 +26,8 @@ mod transactions;
 
 pub use broker::serve;
 pub use config::Config;
+pub use control::recover;
+pub use quorum::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 pub use startup::{Check, CheckStatus, StartError, doctor};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]

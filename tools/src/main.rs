@@ -13,6 +13,7 @@ mod log;
 mod output;
 mod produce;
 mod profile;
+mod recover;
 mod remote;
 mod serve;
 mod table;
@@ -85,6 +86,8 @@ enum Command {
     Log(log::Arguments),
     /// Check that this machine and these settings can run a node
     Doctor(doctor::Arguments),
+    /// Rebuild the metadata quorum around a stopped node, when most voters' disks are gone
+    Recover(recover::Arguments),
     /// Print a script that completes these commands in a shell
     Completions(completions::Arguments),
 }
@@ -93,6 +96,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Recover(arguments) => recover::run(&arguments),
         Command::Log(arguments) => log::run(&arguments),
         Command::Dev(arguments) => dev::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),

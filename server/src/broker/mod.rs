@@ -77,7 +77,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
 
     // A directory has its logs before it joins a cluster, so a member without them has lost them.
     // After that the quorum does not wait for recovery, and a slow disk delays no other broker.
-    let first_recovery = match data_dir.cluster_id() {
+    let first_recovery = match data_dir.affiliation().founding {
         None => Some(recover(&config, &data_dir)?),
         Some(_) if data_dir.has_layout() => None,
         Some(_) => return Err(cannot_recover(RecoveryError::NoLayout)),

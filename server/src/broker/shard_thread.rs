@@ -10,9 +10,10 @@ use stave_engine::{Core, DirectDisk, Recovered, Recovery, ShardId};
 
 use super::updates::Updates;
 use super::{disk_failure, peers};
-use crate::control::{Control, machine_date_ms};
+use crate::control::Control;
 use crate::controller::NodeClock;
 use crate::limits::Commons;
+use crate::quorum::machine_date_ms;
 use crate::shard::{Inbox, Mailboxes, Shard};
 use crate::startup::DataDir;
 use crate::{Config, StartError, kafka, net, transactions};

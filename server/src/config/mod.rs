@@ -38,6 +38,7 @@ use crate::StartError;
 use crate::limits::ConnectionLimits;
 use crate::memory::Budget;
 use crate::metadata::{Address, Safeguards};
+use crate::quorum::Timeouts;
 use crate::security::acl::Authorizer;
 use broker::Settings;
 use coordinators::InternalTopic;
@@ -61,10 +62,13 @@ pub struct Config {
     pub(crate) rack: Option<String>,
     /// Otherwise it is only a controller, with no shards and no clients.
     pub(crate) is_broker: bool,
-    /// A single node with no controller listener is here with port 0.
+    /// Whether it may have a vote. The committed membership says whether it has one.
+    pub(crate) is_controller: bool,
+    /// Those that found the cluster. A single node with no controller listener is here with port 0.
     pub(crate) voters: BTreeMap<BrokerId, Address>,
     /// Where to ask who the voters are. Either this or `voters` is empty.
     pub(crate) bootstrap_servers: Vec<Address>,
+    pub(crate) quorum_timeouts: Timeouts,
     /// For clients. A broker has at least one.
     pub(crate) listeners: Vec<Listener>,
     /// For each of those that has SASL, by its name.
@@ -169,8 +173,8 @@ impl Config {
             &mut warn,
         )?;
         sasl::warnings(&given, &config).into_iter().for_each(&mut warn);
-        if !config.voters.contains_key(&config.node_id) {
-            roles::warning_for_a_non_voter(&given).into_iter().for_each(warn);
+        if !config.is_controller {
+            roles::warning_for_a_broker(&given).into_iter().for_each(warn);
         }
         Ok(config)
     }
@@ -220,8 +224,16 @@ impl Config {
             node_id,
             rack: settings.optional("broker.rack"),
             is_broker: roles::is_broker(settings),
+            is_controller: roles::has_controller_role(settings) || voters.contains_key(&node_id),
             voters,
             bootstrap_servers,
+            quorum_timeouts: Timeouts {
+                fetch: milliseconds("controller.quorum.fetch.timeout.ms"),
+                election: milliseconds("controller.quorum.election.timeout.ms"),
+                election_backoff_max: milliseconds("controller.quorum.election.backoff.max.ms"),
+                request: milliseconds("controller.quorum.request.timeout.ms"),
+                retry_backoff: milliseconds("controller.quorum.retry.backoff.ms"),
+            },
             sasl: sasl::policies(settings, &listeners)?,
             connections: limits::connections(settings, &listeners)?,
             listeners,

@@ -30,41 +30,46 @@ pub(super) fn is_broker(settings: &Settings<'_>) -> bool {
     roles.is_empty() || roles.contains(&"broker")
 }
 
-pub(super) fn warning_for_a_non_voter(given: &Given) -> Option<String> {
+pub(super) fn has_controller_role(settings: &Settings<'_>) -> bool {
+    settings.list(ROLES).contains(&"controller")
+}
+
+pub(super) fn warning_for_a_broker(given: &Given) -> Option<String> {
     const NAME: &str = "unclean.leader.election.enable";
     let warning = || format!("{NAME} takes effect only on the controllers, so set it there");
     given.contains_key(NAME).then(warning)
 }
 
-/// The roles, the voters and the listeners must agree on whether this node votes.
+/// A listed voter must have the controller's role, and a node with that role needs a listener for it.
+/// One that has the role and is not listed observes, until an operator gives it a vote.
 pub(super) fn resolve(
     settings: &Settings<'_>,
     node_id: BrokerId,
     controller: Option<&Listener>,
 ) -> Result<Voters, StartError> {
-    let roles = settings.list(ROLES);
-    let is_controller = (!roles.is_empty()).then(|| roles.contains(&"controller"));
+    let is_only_broker = !settings.list(ROLES).is_empty() && !has_controller_role(settings);
     if !settings.is_given(VOTERS) {
-        return match is_controller {
-            Some(false) => bootstrap_servers(settings).map(Voters::AskAt),
-            _ => check_alone(settings, controller).map(|()| Voters::Alone),
+        return if is_only_broker {
+            bootstrap_servers(settings).map(Voters::AskAt)
+        } else {
+            check_alone(settings, controller).map(|()| Voters::Alone)
         };
     }
     let voters = voters(settings)?;
-    let is_voter = voters.contains_key(&node_id);
-    if is_controller == Some(!is_voter) {
-        let (verb, roles) =
-            if is_voter { ("is", "broker,controller") } else { ("is not", "broker") };
+    let is_listed = voters.contains_key(&node_id);
+    if is_listed && is_only_broker {
         return Err(settings.refuse(
             ROLES,
-            format!("node {node_id} {verb} in {VOTERS}"),
-            format!("set {ROLES}={roles}, or correct node.id or the voters"),
+            format!("node {node_id} is in {VOTERS}"),
+            format!("set {ROLES}=broker,controller, or correct node.id or the voters"),
         ));
     }
-    if is_voter && controller.is_none() {
+    if (is_listed || has_controller_role(settings)) && controller.is_none() {
         return Err(settings.refuse(
             LISTENERS,
-            format!("node {node_id} is a voter, but none of these is in controller.listener.names"),
+            format!(
+                "node {node_id} is a controller, but none of these is in controller.listener.names"
+            ),
             format!("add CONTROLLER://host:port, with this node's port in {VOTERS}"),
         ));
     }

@@ -1,5 +1,6 @@
 //! Carries the cores' commands to the controller, wherever it is, and resends until it answers.
 
+use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +8,13 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use stave_engine::{BrokerId, IsrOutcome, IsrProposal, TopicId};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
+use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::View;
 use super::handle::Command;
 use crate::controller::{Admin, Answer, ApiError, Request};
-use crate::quorum::{Quorum, QuorumStatus};
+use crate::quorum::{Quorum, QuorumStatus, Unchanged, VoterChange};
 
 const RUNNING_COMMANDS_MAX: usize = 1024;
 const RETRY_DELAY: Duration = Duration::from_millis(25);
@@ -30,21 +32,24 @@ struct Courier {
 }
 
 pub(super) async fn serve(
-    mut commands: mpsc::Receiver<Command>,
+    commands: &mut mpsc::Receiver<Command>,
     quorum: Arc<Quorum>,
     node: BrokerId,
     views: watch::Receiver<View>,
-) {
+) -> Infallible {
     let courier = Arc::new(Courier { quorum, node, views, producer_ids: Mutex::new(0..0) });
     let seats = Arc::new(Semaphore::new(RUNNING_COMMANDS_MAX));
+    let mut running = JoinSet::new();
     while let Some(command) = commands.recv().await {
+        while running.try_join_next().is_some() {}
         let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
         let courier = courier.clone();
-        tokio::spawn(async move {
+        running.spawn(async move {
             let _seat = seat;
             courier.run(command).await;
         });
     }
+    std::future::pending().await
 }
 
 impl Courier {
@@ -52,7 +57,8 @@ impl Courier {
         match command {
             Command::CreateTopics { topics, validate_only, timeout, reply } => {
                 let count = topics.len();
-                let topics = topics.into_iter().map(|new| (TopicId(Uuid::new_v4()), new)).collect();
+                let topics =
+                    topics.into_iter().map(|new| (TopicId(self.random_id()), new)).collect();
                 let request = Request::CreateTopics { topics, validate_only };
                 let results = self.change(request, count, timeout, |answer| match answer {
                     Answer::Created { version, results } => Some((version, results)),
@@ -62,7 +68,7 @@ impl Courier {
             }
             Command::DeleteTopics { topics, timeout, reply } => {
                 let count = topics.len();
-                let request = Request::DeleteTopics { request: Uuid::new_v4(), topics };
+                let request = Request::DeleteTopics { request: self.random_id(), topics };
                 let results = self.change(request, count, timeout, |answer| match answer {
                     Answer::Deleted { version, results } => Some((version, results)),
                     _ => None,
@@ -74,6 +80,9 @@ impl Courier {
             }
             Command::QuorumStatus { timeout, reply } => {
                 deliver(reply, self.quorum_status(timeout)).await;
+            }
+            Command::ChangeVoters { change, timeout, reply } => {
+                deliver(reply, self.change_voters(change, timeout)).await;
             }
             Command::ProducerId { reply } => deliver(reply, self.producer_id()).await,
             Command::AlterIsr { proposals, reply } => {
@@ -103,7 +112,8 @@ impl Courier {
 
     async fn administer(&self, change: Admin, timeout: Duration) -> Vec<Result<(), ApiError>> {
         let unregistered = if let Admin::UnregisterBroker(id) = change { Some(id) } else { None };
-        let (count, request) = (change.items(), Request::Admin { request: Uuid::new_v4(), change });
+        let (count, request) =
+            (change.items(), Request::Admin { request: self.random_id(), change });
         let extract = |answer| match answer {
             Answer::Administered { version, results } => Some((version, results)),
             _ => None,
@@ -122,6 +132,36 @@ impl Courier {
             let message = "no controller has a majority: check that most of the voters are running";
             ApiError::new(ResponseError::RequestTimedOut, message)
         })
+    }
+
+    async fn change_voters(&self, change: VoterChange, timeout: Duration) -> Result<(), ApiError> {
+        let mut obstacle = None;
+        let attempts = async {
+            loop {
+                match self.quorum.change_voters(change).await {
+                    Some(Ok(())) => return Ok(()),
+                    // The attempt before this one may have made the change.
+                    Some(Err(Unchanged::Unneeded(_))) if obstacle.is_some() => return Ok(()),
+                    Some(Err(Unchanged::Unneeded(error) | Unchanged::Refused(error))) => {
+                        return Err(error);
+                    }
+                    Some(Err(Unchanged::Later(why))) => obstacle = Some(why),
+                    None => {}
+                }
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+        };
+        let timeout = if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout };
+        let outcome = tokio::time::timeout(timeout, attempts).await;
+        outcome.unwrap_or_else(|_| {
+            let why = obstacle.as_deref().unwrap_or("no controller with a majority answered");
+            let message = format!("{why}; the change may still take effect");
+            Err(ApiError::new(ResponseError::RequestTimedOut, message))
+        })
+    }
+
+    fn random_id(&self) -> Uuid {
+        self.quorum.identity().host.random_id()
     }
 
     async fn producer_id(&self) -> Result<i64, ApiError> {

@@ -2,18 +2,18 @@
 //! awaited on any executor; the control thread keeps the time.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::machine_date_ms;
+use super::now;
 use crate::controller::{
     Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, NodeClock, TopicRef,
 };
 use crate::metadata::Image;
-use crate::quorum::QuorumStatus;
+use crate::quorum::{QuorumStatus, VoterChange, machine_date_ms};
 
 const QUEUED_COMMANDS_MAX: usize = 1024;
 
@@ -70,6 +70,11 @@ pub(crate) enum Command {
         timeout: Duration,
         reply: oneshot::Sender<Result<QuorumStatus, ApiError>>,
     },
+    ChangeVoters {
+        change: VoterChange,
+        timeout: Duration,
+        reply: oneshot::Sender<Result<(), ApiError>>,
+    },
     ProducerId {
         reply: oneshot::Sender<Result<i64, ApiError>>,
     },
@@ -82,8 +87,7 @@ pub(crate) enum Command {
 impl Control {
     pub(crate) fn channel() -> (Self, Ends) {
         let (view_sender, views) = watch::channel(View::default());
-        let (clock_sender, clock) =
-            watch::channel(NodeClock::new(Instant::now(), machine_date_ms()));
+        let (clock_sender, clock) = watch::channel(NodeClock::new(now(), machine_date_ms()));
         let (recovery, recovery_receiver) = watch::channel(None);
         let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
         let (leaving, leaving_receiver) = watch::channel(false);
@@ -163,6 +167,16 @@ impl Control {
     /// How Raft stands, by its leader's word.
     pub(crate) async fn quorum_status(&self, timeout: Duration) -> Result<QuorumStatus, ApiError> {
         let command = |reply| Command::QuorumStatus { timeout, reply };
+        self.ask(command).await.unwrap_or_else(|| Err(stopping()))
+    }
+
+    /// Gives a node a vote in the metadata quorum, or takes it away.
+    pub(crate) async fn change_voters(
+        &self,
+        change: VoterChange,
+        timeout: Duration,
+    ) -> Result<(), ApiError> {
+        let command = |reply| Command::ChangeVoters { change, timeout, reply };
         self.ask(command).await.unwrap_or_else(|| Err(stopping()))
     }
 

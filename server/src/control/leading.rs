@@ -1,13 +1,14 @@
 //! Drives the [`Controller`] while this node leads the metadata log.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::Fuse;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
+use super::now;
 use super::watching::watch_brokers;
 use crate::config::Config;
 use crate::controller::{Controller, Settings};
@@ -54,13 +55,13 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
         while calls.try_recv().is_ok() {}
         return;
     };
-    let cluster = quorum.identity().cluster().expect("a member knows its cluster");
+    let founding = quorum.identity().founding().expect("a member knows its founding");
     // Format 1 has no cluster clock, so a new cluster leaves it before any broker registers.
     let voters_know = quorum.until_voters_know(Format::NEWEST);
     let is_founded_in_newest = image.cluster_id.is_nil()
         && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
-    let mut controller =
-        Controller::new(Image::clone(&image), cluster, settings(config), Instant::now());
+    let settings = Settings { voters: quorum.voter_nodes().len(), ..settings(config) };
+    let mut controller = Controller::new(Image::clone(&image), founding, settings, now());
     if is_founded_in_newest {
         controller.handle_voters_format(Format::NEWEST);
     }
@@ -79,9 +80,9 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
         }
         tokio::select! {
             Some((request, reply)) = calls.recv() => {
-                controller.handle(reply, request, Instant::now());
+                controller.handle(reply, request, now());
             }
-            _ = ticks.tick() => controller.tick(Instant::now()),
+            _ = ticks.tick() => controller.tick(now()),
             () = &mut upgrading => {
                 controller.handle_voters_format(Format::NEWEST);
                 upgrading.set(upgradable(quorum, UPGRADE_CHECK_INTERVAL));

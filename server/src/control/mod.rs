@@ -8,6 +8,7 @@ mod commands;
 pub(crate) mod greeting;
 mod handle;
 mod leading;
+mod node;
 mod port;
 mod session;
 #[cfg(test)]
@@ -21,13 +22,12 @@ use std::thread::{self, JoinHandle};
 
 use tokio::runtime;
 
-pub(crate) use clock::machine_date_ms;
 #[cfg(test)]
 pub(crate) use handle::Command;
-use handle::Ends;
 pub(crate) use handle::{Control, View};
 #[cfg(test)]
 pub(crate) use leading::settings as controller_settings;
+use node::Node;
 
 use crate::StartError;
 use crate::config::Config;
@@ -35,7 +35,7 @@ use crate::config::Config;
 pub(crate) use crate::controller::CreatedTopic;
 pub(crate) use crate::controller::{ApiError, NewTopic, TopicRef};
 use crate::net::Connection;
-use crate::quorum::{Identity, Quorum, Store, find_voters};
+use crate::quorum::{self, Host, RecoveryPlan, Store, System};
 use crate::startup::DataDir;
 
 /// The control thread. It ends when the broker should: with `Ok` once it has left, else with the reason.
@@ -62,50 +62,40 @@ fn launch(
 ) -> Result<(Control, ControlThread), StartError> {
     let runtime =
         runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-    let (directory, reserve) = data_dir.metadata();
-    let store = Store::open(directory, reserve, data_dir.cluster_id().is_some())?;
+    let host = system(&config, data_dir);
+    let context = runtime.enter();
+    let store = Store::open(&host)?;
     let port = internal.local_addr().map_err(cannot_start)?.port();
     internal.set_nonblocking(true).map_err(cannot_start)?;
-    let (control, Ends { views, clock, recovery, mut leaving, commands }) = Control::channel();
+    let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
+    drop(context);
+    let (control, ends) = Control::channel();
 
     let run = async move || {
-        let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
-        let mut halt = std::pin::pin!(halt);
-        let voters = tokio::select! {
-            biased;
-            voters = find_voters(&config) => voters?,
-            Ok(()) = leaving.changed() => return Ok(()),
-            () = &mut halt => return Ok(()),
-        };
-        let identity = Arc::new(Identity::new(&config, voters, data_dir, port));
-        tracing::info!("other nodes reach this one at {}", identity.address);
-        let (quorum, calls) = Quorum::start(identity, store).await?;
-        let quorum = Arc::new(quorum);
         let tls = config.protection.internal.clone();
-        tokio::spawn(port::accept(internal, tls, quorum.clone(), links));
-        tokio::spawn(commands::serve(commands, quorum.clone(), config.node_id, views.subscribe()));
-        let session = async {
-            if config.is_broker {
-                session::keep(&config, &quorum, recovery, leaving, clock.subscribe(), &views).await
-            } else {
-                session::observe(&quorum, leaving, &views).await
-            }
-        };
-        let outcome = tokio::select! {
-            () = halt => Ok(()),
-            error = quorum.watch_raft() => Err(error),
-            outcome = session => outcome,
-            never = quorum.succeed_dead_leaders() => match never {},
-            never = clock::synchronize(config.node_id, &quorum, &clock) => match never {},
-            never = leading::serve(&config, &quorum, calls) => match never {},
-        };
-        // This is what lets the process exit, so it must not wait for the disk.
-        drop(views);
-        quorum.stop().await;
-        outcome
+        let accept = async |quorum| port::accept(&internal, tls.clone(), quorum, &links).await;
+        let node = Node { config: &config, host, port, ends };
+        node.run(store, accept, halt).await
     };
     let thread = thread::Builder::new().name("control".to_owned());
     Ok((control, thread.spawn(move || runtime.block_on(run())).map_err(cannot_start)?))
+}
+
+/// Says what `stave recover` does to a stopped node, and does it if it is to `execute` it.
+pub fn recover(config: &Config, execute: bool) -> Result<RecoveryPlan, StartError> {
+    let runtime =
+        runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let host = system(config, Arc::new(DataDir::open_used(config)?));
+    runtime.block_on(quorum::recover(config, &host, leading::settings(config), execute))
+}
+
+fn system(config: &Config, data_dir: Arc<DataDir>) -> Arc<dyn Host> {
+    Arc::new(System { data_dir, tls: config.protection.internal.clone() })
+}
+
+/// The time for the state machines. It is tokio's, so that the simulator sets it.
+fn now() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
 }
 
 fn cannot_start(error: io::Error) -> StartError {

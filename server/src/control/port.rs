@@ -2,6 +2,7 @@
 //!
 //! With TLS, nothing is read before the caller has proved to be a node, the greeting included.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -27,16 +29,18 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 type Link = flume::Sender<Connection>;
 
+/// To drop this closes the connections that it serves.
 pub(super) async fn accept(
-    listener: TcpListener,
+    listener: &TcpListener,
     tls: Option<Arc<Tls>>,
     quorum: Arc<Quorum>,
-    links: Vec<Link>,
-) {
+    links: &[Link],
+) -> Infallible {
     let links: Arc<[Link]> = links.into();
     let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    let mut lobby = Lobby::new();
+    let (mut lobby, mut connections) = (Lobby::new(), JoinSet::new());
     loop {
+        while connections.try_join_next().is_some() {}
         let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
         let (stream, caller) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -48,7 +52,7 @@ pub(super) async fn accept(
         };
         let place = lobby.enter().await;
         let (tls, quorum, links) = (tls.clone(), quorum.clone(), links.clone());
-        tokio::spawn(async move {
+        connections.spawn(async move {
             let _seat = seat;
             if let Err(error) = admit(stream, place, tls.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
@@ -67,6 +71,7 @@ async fn admit(
     links: &[Link],
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    crate::net::keep_alive(&stream)?;
     let Some(tls) = tls else {
         return route(stream, place, |stream| Ok(stream.into_std()?.into()), quorum, links).await;
     };

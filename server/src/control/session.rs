@@ -1,14 +1,14 @@
 //! Drives the broker's [`Member`], and publishes what this node knows as a [`View`].
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::Fuse;
 use tokio::sync::watch;
 
-use super::View;
 use super::handle::Findings;
+use super::{View, now};
 use crate::StartError;
 use crate::config::Config;
 use crate::controller::{Member, NodeClock, Ousted, Registration};
@@ -38,10 +38,10 @@ pub(super) async fn keep(
     // A voter with a new disk registers only once it has its vote back. Otherwise an operator who
     // sees it serving could stop the next voter, and lose the majority.
     let mut ready = pin!(async {
-        quorum.join().await?;
+        quorum.until_joined().await;
         let recovered = recovery.wait_for(Option::is_some).await.ok().and_then(|one| one.clone());
         match recovered {
-            Some(found) => Ok::<_, StartError>(registration(config, quorum.identity(), found)),
+            Some(found) => registration(config, quorum.identity(), found),
             None => std::future::pending().await,
         }
     });
@@ -52,14 +52,14 @@ pub(super) async fn keep(
     let registration = loop {
         publish(views, view(images.borrow_and_update().clone(), None));
         tokio::select! {
-            registration = &mut ready => break registration?,
+            registration = &mut ready => break registration,
             Ok(()) = images.changed() => {}
             Ok(()) = leaders.changed() => {}
             Ok(()) = leaving.changed() => return Ok(()),
         }
     };
 
-    let mut member = Member::new(registration, config.heartbeat_interval, Instant::now());
+    let mut member = Member::new(registration, config.heartbeat_interval, now());
     let mut asking = pin!(Fuse::terminated());
     // Raft's lead moves last, so that no partition waits for an election.
     let mut handing_over = pin!(quorum.hand_over().fuse());
@@ -67,39 +67,39 @@ pub(super) async fn keep(
         let image = images.borrow_and_update().clone();
         let has_clock = member.epoch().is_some() || clock.borrow_and_update().is_ready_for(&image);
         if has_clock {
-            member.handle_image(&image, Instant::now()).map_err(ousted)?;
+            member.handle_image(&image, now()).map_err(ousted)?;
         }
         publish(views, view(image, member.epoch()));
         // Only after publishing, so that a broker is never active before its own view knows it.
-        if let Some(request) = member.poll_request(Instant::now()) {
+        if let Some(request) = member.poll_request(now()) {
             asking.set(quorum.ask(request).fuse());
         }
         if member.has_left() {
             return Ok(());
         }
         tokio::select! {
-            Ok(()) = leaving.changed() => member.leave(Instant::now()),
+            Ok(()) = leaving.changed() => member.leave(now()),
             () = &mut handing_over, if member.is_lingering() => {}
             Ok(()) = images.changed() => {}
             Ok(()) = clock.changed(), if !has_clock => {}
-            Ok(()) = leaders.changed() => member.handle_new_controller(Instant::now()),
+            Ok(()) = leaders.changed() => member.handle_new_controller(now()),
             answer = &mut asking => {
-                member.handle_answer(answer, Instant::now()).map_err(ousted)?;
+                member.handle_answer(answer, now()).map_err(ousted)?;
             }
             () = tokio::time::sleep_until(member.deadline().into()) => {}
         }
     }
 }
 
-/// In place of [`keep`], on a node that is only a controller. It publishes once it has its vote.
+/// In place of [`keep`], on a node that is only a controller. It publishes once it has joined.
 pub(super) async fn observe(
     quorum: &Quorum,
     mut leaving: watch::Receiver<bool>,
     views: &watch::Sender<View>,
-) -> Result<(), StartError> {
+) {
     tokio::select! {
-        joined = quorum.join() => joined?,
-        Ok(()) = leaving.changed() => return Ok(()),
+        () = quorum.until_joined() => {}
+        Ok(()) = leaving.changed() => return,
     }
     let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
     loop {
@@ -121,7 +121,6 @@ pub(super) async fn observe(
         _ = leaders.wait_for(|leader| leader.as_ref().is_some_and(|one| !one.is_local())).await;
     };
     _ = tokio::time::timeout(HAND_OVER_MAX, hand_over).await;
-    Ok(())
 }
 
 fn publish(views: &watch::Sender<View>, new: View) {
@@ -148,7 +147,7 @@ fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) 
     Registration {
         broker: config.node_id,
         incarnation: identity.incarnation,
-        directory: identity.data_dir.directory_id(),
+        directory: identity.directory(),
         version: Format::NEWEST.0,
         listeners: listeners.collect(),
         internal: identity.address.clone(),

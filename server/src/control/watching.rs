@@ -47,7 +47,7 @@ pub(super) async fn watch_brokers(quorum: &Quorum, gone: mpsc::Sender<Life>) -> 
 
 async fn watch(quorum: &Quorum, life: Life, broker: Broker, gone: &mpsc::Sender<Life>) {
     loop {
-        quorum.until_gone(life.0, &broker.internal, Some(broker.incarnation)).await;
+        quorum.until_gone(life.0, &broker.internal, broker.incarnation).await;
         _ = gone.send(life).await;
         tokio::time::sleep(REPEAT_DELAY).await;
     }

@@ -45,6 +45,8 @@ pub(crate) struct Image {
     pub(crate) format: Format,
     /// The cluster's clock, as the controller last stored it.
     pub(crate) time: Option<ClusterTime>,
+    /// The foundings from which this one was recovered, oldest first.
+    pub(crate) predecessors: Vec<Predecessor>,
 }
 
 impl Image {
@@ -72,6 +74,14 @@ pub(crate) struct ClusterTime {
     /// The date has not jumped since the steady clock read this. It is `i64::MAX` while brokers
     /// use dates that differ.
     pub(crate) steady_since_ms: i64,
+}
+
+/// A founding of the cluster that `stave recover` ended, and the last entry of its log that was kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Predecessor {
+    pub(crate) founding: Uuid,
+    pub(crate) term: u64,
+    pub(crate) index: u64,
 }
 
 /// A registered broker.

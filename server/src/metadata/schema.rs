@@ -110,6 +110,12 @@ schema! {
 schema! {
     struct Format(u16);
 
+    struct Predecessor {
+        founding: Uuid,
+        term: u64,
+        index: u64,
+    }
+
     struct ClusterTime {
         steady_ms: i64,
         date_offset_ms: i64,
@@ -139,6 +145,8 @@ struct ImageV1 {
     format: Format,
     #[serde(skip)]
     time: Option<ClusterTime>,
+    #[serde(skip)]
+    predecessors: Vec<Predecessor>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -160,6 +168,7 @@ struct ImageV2 {
     acls: Arc<Acls>,
     format: Format,
     time: Option<ClusterTime>,
+    predecessors: Vec<Predecessor>,
 }
 
 /// An image in the schema of one format, which must be the image's own when it is written.

@@ -1,26 +1,35 @@
-//! The leader's side of joining: one member for each `node.id`, with a vote if it is a voter.
+//! The leader's side of joining: one member for each `node.id`, which votes only if the last did.
 //!
-//! A node with a new directory id first becomes a learner, then takes its old member's place by a
+//! A node with a new member id first becomes a learner, then takes its old member's place by a
 //! joint change. Each step can be repeated, so a later leader finishes what an earlier one began.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use openraft::{ChangeMembers, Membership};
+use openraft::ChangeMembers;
+use openraft::async_runtime::watch::WatchReceiver;
 
 use super::peer::Peer;
-use super::wire::{Admission, Applicant};
-use super::{Quorum, RaftId};
-use crate::metadata::{Address, BrokerStatus};
+use super::wire::{Admission, Applicant, Report};
+use super::{Membership, Quorum, RaftId};
+use crate::metadata::{Address, BrokerStatus, Image};
 
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(8);
+
+type Step = ChangeMembers<RaftId, Address>;
 
 impl Quorum {
     pub(super) async fn admit(&self, applicant: &Applicant) -> Admission {
         let admission = async {
-            self.check_applicant(applicant).await?;
-            let _turn = self.admitting.lock().await;
-            while let Some(step) = self.next_step(applicant, &self.membership().await?)? {
+            let address = self.identity.locate(applicant.id.node, &applicant.address);
+            if applicant.incarnation != self.identity.incarnation {
+                self.check_applicant(applicant, address).await?;
+            }
+            let _turn = self.changing_members.lock().await;
+            loop {
+                let membership = self.membership().await.map_err(Admission::Later)?;
+                let step = next_step(applicant.id, address, &membership, &self.images.borrow())?;
+                let Some(step) = step else { break };
                 tracing::info!("admitting {}: {step}", applicant.id);
                 let changed = self.raft.change_membership(step, false).await;
                 changed.map_err(|error| Admission::Later(error.to_string()))?;
@@ -35,84 +44,107 @@ impl Quorum {
         }
     }
 
-    /// The membership, unless a change to it has yet to commit.
-    pub(super) async fn membership(&self) -> Result<Membership<RaftId, Address>, Admission> {
-        let settled = self.raft.with_raft_state(|state| {
-            let members = &state.membership_state;
-            let latest = members.effective();
-            (latest.log_id() == members.committed().log_id()).then(|| latest.membership().clone())
-        });
-        let unsettled = || Admission::Later("a change of membership is under way".to_owned());
-        settled.await.ok().flatten().ok_or_else(unsettled)
+    /// The committed membership, once any joint change has been taken to its end. The caller holds
+    /// `changing_members`.
+    pub(super) async fn membership(&self) -> Result<Membership, String> {
+        loop {
+            let committed = self.raft.with_raft_state(|state| {
+                let members = &state.membership_state;
+                let latest = members.effective();
+                (latest.log_id() == members.committed().log_id())
+                    .then(|| latest.membership().clone())
+            });
+            let membership = committed.await.ok().flatten();
+            let membership = membership.ok_or("a change of membership is under way")?;
+            let [_, last] = &membership.get_joint_config()[..] else { return Ok(membership) };
+            let finish = ChangeMembers::ReplaceAllVoters(last.clone());
+            self.raft.change_membership(finish, true).await.map_err(|error| error.to_string())?;
+        }
+    }
+
+    /// openraft leaves a joint change half done if its leader, or the caller, goes away.
+    pub(super) async fn finish_membership_change(&self) {
+        if let Ok(_turn) = self.changing_members.try_lock() {
+            _ = tokio::time::timeout(ADMISSION_TIMEOUT, self.membership()).await;
+        }
+    }
+
+    /// The applicant must know the cluster's format, and still have all that it has acknowledged.
+    async fn check_applicant(&self, applicant: &Applicant, at: &Address) -> Result<(), Admission> {
+        // This is read before the applicant is asked, so its log can only have grown in between.
+        let acknowledged =
+            self.log.vote().and_then(|vote| self.network.acknowledged(vote, applicant.id));
+        let report = self.find_applicant(applicant, at).await?;
+        let format = self.images.borrow().format.0;
+        if report.version < format {
+            return Err(Admission::Later(format!(
+                "the cluster uses format {format}, which this release does not know: upgrade it"
+            )));
+        }
+        match report.details {
+            Some(details) if details.last_log < acknowledged => Err(Admission::RolledBack),
+            _ => Ok(()),
+        }
     }
 
     /// The applicant must answer where it is to be found, and no rival where its `node.id` was.
-    async fn check_applicant(&self, applicant: &Applicant) -> Result<(), Admission> {
-        if applicant.incarnation == self.identity.incarnation {
-            return Ok(());
-        }
+    async fn find_applicant(
+        &self,
+        applicant: &Applicant,
+        at: &Address,
+    ) -> Result<Report, Admission> {
         let node = applicant.id.node;
-        let expected = self.identity.locate(node, &applicant.address);
-        let membership = self.membership().await?;
-        let earlier = membership.nodes().filter(|(id, at)| id.node == node && *at != expected);
-        let mut addresses: Vec<_> = earlier.map(|(_, address)| address).collect();
-        addresses.push(expected);
-
-        for address in addresses {
+        let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        let earlier = members.nodes().filter(|(id, old)| id.node == node && *old != at);
+        for address in Vec::from_iter(earlier.map(|(_, address)| address).chain([at])) {
             match Peer::new(self.identity.clone(), address.clone(), 1).probe().await {
                 Ok(report)
                     if report.is_rival_of(node, applicant.incarnation)
-                        && report.cluster == self.identity.cluster() =>
+                        && report.founding == self.identity.founding() =>
                 {
                     return Err(Admission::Duplicate(address.clone()));
                 }
-                Ok(report)
-                    if address == expected && report.incarnation == applicant.incarnation =>
-                {
-                    return Ok(());
+                Ok(report) if address == at && report.incarnation == applicant.incarnation => {
+                    return Ok(report);
                 }
                 _ => {}
             }
         }
-        Err(Admission::Later(format!("the controller cannot reach this node at {expected}")))
+        Err(Admission::Later(format!("the controller cannot reach this node at {at}")))
     }
+}
 
-    /// The next change that brings the applicant nearer its place, or `None` if it is there.
-    fn next_step(
-        &self,
-        applicant: &Applicant,
-        membership: &Membership<RaftId, Address>,
-    ) -> Result<Option<ChangeMembers<RaftId, Address>>, Admission> {
-        let id = applicant.id;
-        let is_stale = |other: &RaftId| other.node == id.node && *other != id;
-        let stale: BTreeSet<_> = membership.nodes().map(|(id, _)| *id).filter(is_stale).collect();
-        let voters: BTreeSet<_> = membership.voter_ids().collect();
-        let listed = self.identity.voters.contains_key(&id.node);
+/// The next change that brings an applicant nearer its place, or `None` if it is there.
+fn next_step(
+    id: RaftId,
+    address: &Address,
+    membership: &Membership,
+    image: &Image,
+) -> Result<Option<Step>, Admission> {
+    let is_stale = |other: &RaftId| other.node == id.node && *other != id;
+    let stale: BTreeSet<_> = membership.nodes().map(|(id, _)| *id).filter(is_stale).collect();
+    let voters: BTreeSet<_> = membership.voter_ids().collect();
+    let inherits_vote = stale.iter().any(|old| voters.contains(old) || old.is_vacancy());
 
-        // A learner that is removed hears nothing more, so it must not be one that still serves.
-        let serves = |other: &RaftId| {
-            let image = self.images.borrow();
-            image.brokers.get(&other.node).is_some_and(|broker| {
-                broker.directory == other.directory && broker.status != BrokerStatus::Fenced
-            })
-        };
-        if !listed && stale.iter().any(serves) {
-            return Err(Admission::Later("this node.id's last session has not ended".to_owned()));
-        }
-
-        let mut wanted: BTreeSet<_> = voters.difference(&stale).copied().collect();
-        if listed || wanted.len() < voters.len() {
-            wanted.insert(id);
-        }
-        Ok(match membership.get_node(&id) {
-            None => Some(ChangeMembers::AddNodes([(id, applicant.address.clone())].into())),
-            // Raft keeps dialling a member's first address for as long as it is a member.
-            Some(at) if !wanted.contains(&id) && *at != applicant.address => {
-                Some(ChangeMembers::RemoveNodes([id].into()))
-            }
-            _ if wanted != voters => Some(ChangeMembers::ReplaceAllVoters(wanted)),
-            _ if !stale.is_empty() => Some(ChangeMembers::RemoveNodes(stale)),
-            _ => None,
+    // A learner that is removed hears nothing more, so it must not be one that still serves.
+    let serves = |other: &RaftId| {
+        image.brokers.get(&other.node).is_some_and(|broker| {
+            broker.directory == other.directory && broker.status != BrokerStatus::Fenced
         })
+    };
+    if !inherits_vote && stale.iter().any(serves) {
+        return Err(Admission::Later("this node.id's last session has not ended".to_owned()));
     }
+
+    let mut wanted: BTreeSet<_> = voters.difference(&stale).copied().collect();
+    wanted.extend(inherits_vote.then_some(id));
+    let node = || [(id, address.clone())].into();
+    Ok(match membership.get_node(&id) {
+        None => Some(Step::AddNodes(node())),
+        // Every message names the member that it is meant for, so a new address confuses nobody.
+        Some(recorded) if recorded != address => Some(Step::SetNodes(node())),
+        _ if wanted != voters => Some(Step::ReplaceAllVoters(wanted)),
+        _ if !stale.is_empty() => Some(Step::RemoveNodes(stale)),
+        _ => None,
+    })
 }

@@ -9,26 +9,27 @@ use futures::future::select_ok;
 use stave_engine::BrokerId;
 use tokio::time::Instant;
 
+use super::Host;
 use super::joining::{RETRY_DELAY_MAX, WARNING_INTERVAL};
-use super::peer;
+use super::peer::Connection;
+use super::wire::Report;
 use crate::metadata::Address;
 use crate::{Config, StartError};
 
 /// The listed voters, or else those of the first server to answer.
 pub(crate) async fn find_voters(
     config: &Config,
+    host: &dyn Host,
 ) -> Result<BTreeMap<BrokerId, Address>, StartError> {
     if config.bootstrap_servers.is_empty() {
         return Ok(config.voters.clone());
     }
-    let tls = config.protection.internal.as_deref();
-    let ask = async |server: &Address| match peer::attend(tls, server).await {
-        Ok((mut report, _)) => {
-            // A lone voter knows itself by an address that may be good only on its own machine.
-            report.voters.entry(report.id.node).and_modify(|at| at.clone_from(server));
-            Ok(report.voters)
-        }
-        Err(error) => Err(format!("{server} does not answer: {error}")),
+    let ask = async |server: &Address| {
+        let limit = config.quorum_timeouts.probe();
+        let probe = async { Connection::open(host, server, limit).await?.probe().await };
+        let (report, _) =
+            probe.await.map_err(|error| format!("{server} does not answer: {error}"))?;
+        Ok::<_, String>(voters_in(report, server))
     };
     let mut warn_at = Instant::now() + WARNING_INTERVAL;
     loop {
@@ -48,4 +49,16 @@ pub(crate) async fn find_voters(
         }
         tokio::time::sleep(RETRY_DELAY_MAX).await;
     }
+}
+
+/// The voters in the log of the node that answered at `server`, or else those in its settings.
+fn voters_in(report: Report, server: &Address) -> BTreeMap<BrokerId, Address> {
+    let Report { id, listed, details, .. } = report;
+    let locate = |node, recorded| (node, listed.get(&node).cloned().unwrap_or(recorded));
+    let logged = details.into_iter().flat_map(|details| details.voters);
+    let logged = BTreeMap::from_iter(logged.map(|(id, recorded)| locate(id.node, recorded)));
+    let mut voters = if logged.is_empty() { listed } else { logged };
+    // A lone voter knows itself by an address that may be good only on its own machine.
+    voters.entry(id.node).and_modify(|at| at.clone_from(server));
+    voters
 }

@@ -1,4 +1,4 @@
-//! Who this node is, which cluster it belongs to, and where it finds the others.
+//! Who this node is, which founding it belongs to, and where it finds the others.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,13 +7,11 @@ use stave_engine::BrokerId;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::RaftId;
 use super::peer::Peer;
+use super::{Host, RaftId, Timeouts, store};
 use crate::StartError;
 use crate::config::Config;
 use crate::metadata::Address;
-use crate::security::tls::Tls;
-use crate::startup::DataDir;
 
 pub(crate) struct Identity {
     pub(super) id: RaftId,
@@ -21,10 +19,13 @@ pub(crate) struct Identity {
     pub(crate) incarnation: Uuid,
     /// Where other brokers reach the internal port.
     pub(crate) address: Address,
+    /// As the settings list them.
     pub(super) voters: BTreeMap<BrokerId, Address>,
-    pub(super) tls: Option<Arc<Tls>>,
-    pub(crate) data_dir: Arc<DataDir>,
-    cluster: OnceCell<Uuid>,
+    /// Whether it has the controller's role, and so may be given a vote.
+    pub(super) is_controller: bool,
+    pub(super) timeouts: Timeouts,
+    pub(crate) host: Arc<dyn Host>,
+    founding: OnceCell<Uuid>,
 }
 
 impl Identity {
@@ -32,39 +33,48 @@ impl Identity {
     pub(crate) fn new(
         config: &Config,
         mut voters: BTreeMap<BrokerId, Address>,
-        data_dir: Arc<DataDir>,
+        host: Arc<dyn Host>,
         port: u16,
     ) -> Self {
         let mut address = config.internal_advertised.clone();
         for any in voters.values_mut().chain([&mut address]).filter(|at| at.port == 0) {
             any.port = port;
         }
+        let affiliation = host.affiliation();
         Self {
-            id: RaftId { node: config.node_id, directory: data_dir.directory_id() },
-            incarnation: Uuid::new_v4(),
+            id: RaftId { node: config.node_id, directory: affiliation.member },
+            incarnation: host.random_id(),
             address,
             voters,
-            tls: config.protection.internal.clone(),
-            cluster: OnceCell::new_with(data_dir.cluster_id()),
-            data_dir,
+            is_controller: config.is_controller,
+            timeouts: config.quorum_timeouts,
+            founding: OnceCell::new_with(affiliation.founding),
+            host,
         }
     }
 
-    pub(crate) fn cluster(&self) -> Option<Uuid> {
-        self.cluster.get().copied()
+    /// What the controller knows this node's disk by. It changes when the disk cannot be trusted.
+    pub(crate) fn directory(&self) -> Uuid {
+        self.id.directory
     }
 
-    /// Makes `offered` this node's cluster, durably, unless it has one. Returns the one it now has.
-    pub(super) async fn adopt_cluster(&self, offered: Uuid) -> Result<Uuid, StartError> {
+    /// A cluster's first founding also gives it its cluster id.
+    pub(crate) fn founding(&self) -> Option<Uuid> {
+        self.founding.get().copied()
+    }
+
+    /// Makes `offered` this node's founding, durably, unless it has one. Returns the one it now has.
+    pub(super) async fn adopt_founding(&self, offered: Uuid) -> Result<Uuid, StartError> {
         let record = || async {
-            let data_dir = self.data_dir.clone();
-            let recording = tokio::task::spawn_blocking(move || data_dir.join_cluster(offered));
-            recording.await.expect("recording the cluster id does not panic").map(|()| offered)
+            let recorded =
+                store::amend(&self.host, move |own| _ = own.founding.get_or_insert(offered));
+            recorded.await.map_err(store::cannot_write)?;
+            Ok(self.host.affiliation().founding.unwrap_or(offered))
         };
-        self.cluster.get_or_try_init(record).await.copied()
+        self.founding.get_or_try_init(record).await.copied()
     }
 
-    /// A voter is where the configuration says, so that it can be moved while there is no quorum.
+    /// A listed voter is where the settings say, so that it can be moved while there is no quorum.
     /// Any other node is where it last said.
     pub(super) fn locate<'a>(&'a self, node: BrokerId, recorded: &'a Address) -> &'a Address {
         self.voters.get(&node).unwrap_or(recorded)

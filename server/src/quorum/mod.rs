@@ -5,55 +5,84 @@
 
 mod admission;
 mod discovery;
+mod elections;
+mod host;
 mod identity;
 mod joining;
 mod network;
 mod operators;
 mod peer;
+mod recovery;
+mod restart;
+mod schema;
 mod service;
 mod store;
-mod succession;
+mod survey;
+mod timers;
+mod voters;
+mod watching;
 mod wire;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
+use openraft::type_config::alias::LogIdOf;
 use openraft::{ReadPolicy, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
+use openraft_rt::deterministic_rng::DeterministicRng;
+use openraft_rt_tokio::TokioRuntime;
 use stave_engine::BrokerId;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 pub(crate) use discovery::find_voters;
+pub(crate) use host::{Host, System, machine_date_ms};
 pub(crate) use identity::Identity;
 use network::Network;
 pub(crate) use operators::{MemberStatus, QuorumStatus};
 use peer::Peer;
+pub(crate) use recovery::recover;
+pub use recovery::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
+use restart::LogFloor;
 use store::StateMachine;
 pub(crate) use store::{Store, read_metadata};
-use wire::{Message, Reply};
+pub(crate) use timers::Timeouts;
+use timers::Timers;
+pub(crate) use voters::{Unchanged, VoterChange};
+use wire::{Envelope, Message, Reply};
 
 use crate::StartError;
 use crate::controller::{Answer, Request};
 use crate::metadata::{Address, Change, Image};
 
-/// A follower stands for election after the longer timeout plus a draw between the two.
-const ELECTION_TIMEOUT_MIN_MS: u64 = 120;
-const ELECTION_TIMEOUT_MAX_MS: u64 = 230;
-const HEARTBEAT_INTERVAL_MS: u64 = 60;
 pub(crate) const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 128;
+const RETRY_BACKOFF_MAX: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const QUEUED_CALLS_MAX: usize = 1024;
 const CONNECTIONS_TO_CONTROLLER_MAX: usize = 16;
 
-/// A member of the group. A node that has lost its disk has forgotten its votes and its log, so it
-/// must not pass for the member that it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A member of the group. A node whose disk is empty, or is an older copy, has forgotten votes and
+/// entries, so it must not pass for the member that it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RaftId {
     node: BrokerId,
     directory: Uuid,
+}
+
+impl RaftId {
+    /// A learner that no process is. It keeps a vote for the next member that has this `node.id`.
+    fn vacancy(node: BrokerId) -> Self {
+        Self { node, directory: Uuid::nil() }
+    }
+
+    fn is_vacancy(&self) -> bool {
+        self.directory.is_nil()
+    }
 }
 
 impl fmt::Display for RaftId {
@@ -62,10 +91,56 @@ impl fmt::Display for RaftId {
     }
 }
 
+/// openraft draws its random numbers from a seed, so that a simulated run replays exactly.
+type Runtime = DeterministicRng<TokioRuntime>;
+
 openraft::declare_raft_types!(
     /// An entry's response says whether the image accepted its change.
-    pub(crate) Types: D = Change, R = bool, NodeId = RaftId, Node = Address
+    pub(crate) Types: D = Change, R = bool, NodeId = RaftId, Node = Address, AsyncRuntime = Runtime
 );
+
+type Membership = openraft::Membership<RaftId, Address>;
+
+/// The nodes that have a vote, or a vacancy.
+fn voter_nodes(membership: &Membership) -> BTreeSet<BrokerId> {
+    let vacancies = membership.learner_ids().filter(RaftId::is_vacancy);
+    membership.voter_ids().chain(vacancies).map(|id| id.node).collect()
+}
+
+/// Why a node cannot go on as the member that it is.
+#[derive(Debug)]
+pub(crate) enum Departure {
+    Failed(StartError),
+    /// Its files are an older copy.
+    RolledBack,
+    /// The cluster has been recovered, and is now this founding.
+    Recovered(Uuid),
+}
+
+impl From<StartError> for Departure {
+    fn from(error: StartError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Departure {
+    /// Changes a stopped node's files so that it can join anew. Gives the reason, for the log.
+    pub(crate) async fn prepare_return(self, host: &Arc<dyn Host>) -> Result<&str, StartError> {
+        match self {
+            Self::Failed(error) => Err(error),
+            Self::RolledBack => {
+                let member = host.random_id();
+                let amended = store::amend(host, move |own| own.member = member).await;
+                amended.map_err(store::cannot_write)?;
+                Ok("this node's files are an older copy, so it must join as a new member")
+            }
+            Self::Recovered(founding) => {
+                store::begin_founding(host, founding, None).await?;
+                Ok("the cluster has been recovered, so this node must copy its metadata anew")
+            }
+        }
+    }
+}
 
 /// A request for the controller on this node. To drop it is to answer `NotController`.
 pub(crate) type Call = (Request, oneshot::Sender<Answer>);
@@ -96,11 +171,24 @@ impl Leader {
 pub(crate) struct Quorum {
     raft: openraft::Raft<Types, StateMachine>,
     identity: Arc<Identity>,
+    network: Network,
+    log: store::Reader,
+    log_writer: Mutex<JoinHandle<()>>,
+    flush_time: watch::Receiver<Duration>,
     images: watch::Receiver<Arc<Image>>,
     leader: watch::Sender<Option<Leader>>,
     calls: mpsc::Sender<Call>,
+
+    timers: std::sync::Mutex<Timers>,
+    /// Something has happened that may bring a timer forward.
+    news: Notify,
+    joined: watch::Sender<bool>,
+    log_floor: watch::Sender<LogFloor>,
+    /// Whether the leader's last entries did not fit this node's log.
+    is_refusing_log: AtomicBool,
+    surveyed: std::sync::Mutex<BTreeMap<BrokerId, Peer>>,
     /// Raft allows one change of membership at a time.
-    admitting: Mutex<()>,
+    changing_members: Mutex<()>,
 }
 
 impl Quorum {
@@ -109,27 +197,49 @@ impl Quorum {
         identity: Arc<Identity>,
         store: Store,
     ) -> Result<(Self, mpsc::Receiver<Call>), StartError> {
-        let config = openraft::Config {
-            election_timeout_min: ELECTION_TIMEOUT_MIN_MS,
-            election_timeout_max: ELECTION_TIMEOUT_MAX_MS,
-            heartbeat_interval: HEARTBEAT_INTERVAL_MS,
-            enable_pre_vote: Some(true),
-            // The commit index is not stored, so a restarted leader must find it by an election.
-            enable_leader_restore: Some(false),
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
-            max_in_snapshot_log_to_keep: ENTRIES_BETWEEN_SNAPSHOTS / 4,
-            install_snapshot_timeout: network::SNAPSHOT_TIMEOUT.as_millis() as u64,
-            backoff: "10ms 20ms ...500ms".to_owned(),
-            ..Default::default()
-        };
-        let config = Arc::new(config.validate().expect("the Raft settings are valid"));
-        let images = store.machine.images();
-        let network = Network(identity.clone());
-        let raft = openraft::Raft::new(identity.id, config, network, store.log, store.machine);
-        let raft = raft.await.map_err(store::unusable)?;
+        let Store { log, machine, flush_time, writer } = store;
+        let (images, reader) = (machine.images(), log.reader());
+        let (config, network) = (raft_config(identity.timeouts), Network::new(identity.clone()));
+        let raft = openraft::Raft::new(identity.id, config, network.clone(), log, machine);
+        let seed = identity.incarnation.as_u64_pair().1;
+        let raft = Runtime::scope(seed, raft).await.map_err(store::unusable)?;
+        network.follow(raft.server_metrics());
+
+        let metrics = raft.server_metrics().borrow_watched().clone();
+        let (term, role) = (metrics.vote.leader_id.term, elections::role(&metrics));
+        let timers = Timers::new(identity.timeouts, seed, term, role, Instant::now());
         let (calls, receiver) = mpsc::channel(QUEUED_CALLS_MAX);
-        let (leader, admitting) = (watch::Sender::new(None), Mutex::new(()));
-        Ok((Self { raft, identity, images, leader, calls, admitting }, receiver))
+        let quorum = Self {
+            raft,
+            identity,
+            network,
+            log: reader,
+            log_writer: Mutex::new(writer),
+            flush_time,
+            images,
+            leader: watch::Sender::new(None),
+            calls,
+            timers: timers.into(),
+            news: Notify::new(),
+            joined: watch::Sender::new(false),
+            log_floor: watch::Sender::new(LogFloor::Unknown),
+            is_refusing_log: AtomicBool::new(false),
+            surveyed: std::sync::Mutex::default(),
+            changing_members: Mutex::new(()),
+        };
+        Ok((quorum, receiver))
+    }
+
+    /// Joins the group and takes part in it, for as long as this node can be the member that it is.
+    pub(crate) async fn run(&self) -> Departure {
+        tokio::select! {
+            biased;
+            error = self.until_failure() => error.into(),
+            never = self.run_timers() => match never {},
+            never = self.watch_leader() => match never {},
+            Err(departure) = self.catch_up_after_restart() => departure,
+            Err(departure) = self.keep_place() => departure,
+        }
     }
 
     pub(crate) fn identity(&self) -> &Identity {
@@ -146,37 +256,34 @@ impl Quorum {
         self.leader.subscribe()
     }
 
-    /// Keeps [`Self::leaders`] current. Returns only if Raft fails, which a disk error makes it do.
-    pub(crate) async fn watch_raft(&self) -> StartError {
+    /// The nodes that vote, as this node's log has them.
+    pub(crate) fn voter_nodes(&self) -> BTreeSet<BrokerId> {
+        voter_nodes(self.raft.server_metrics().borrow_watched().membership_config.membership())
+    }
+
+    fn voters(&self) -> BTreeMap<RaftId, Address> {
+        let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        members.voter_ids().filter_map(|id| Some((id, members.get_node(&id)?.clone()))).collect()
+    }
+
+    fn is_voter(&self) -> bool {
+        self.voters().contains_key(&self.identity.id)
+    }
+
+    fn last_log(&self) -> Option<LogIdOf<Types>> {
+        self.log.last_log()
+    }
+
+    /// Returns only if Raft fails, which a disk error makes it do.
+    async fn until_failure(&self) -> StartError {
         let mut metrics = self.raft.server_metrics();
-        loop {
-            let latest = metrics.borrow_watched().clone();
-            let term = latest.vote.leader_id.term;
-            let leader = latest.current_leader.and_then(|id| {
-                let recorded = latest.membership_config.get_node(&id)?;
-                let peer = |connections| self.identity.peer(id.node, recorded, connections);
-                let route = (id != self.identity.id).then(|| Route {
-                    heartbeats: peer(2),
-                    requests: peer(CONNECTIONS_TO_CONTROLLER_MAX),
-                });
-                Some(Leader { id: id.node, term, route })
-            });
-            let key = |leader: &Option<Leader>| leader.as_ref().map(|one| (one.id, one.term));
-            if key(&leader) != key(&self.leader.borrow()) {
-                if let Some(Leader { id, .. }) = leader {
-                    tracing::info!("node {id} is the controller, in term {term}");
-                }
-                self.leader.send_replace(leader);
-            }
-            if metrics.changed().await.is_err() {
-                let failure = self.raft.metrics().borrow_watched().running_state.clone().err();
-                let failure = failure.unwrap_or(openraft::errors::Fatal::Stopped);
-                return StartError::new(
-                    format!("the metadata log has stopped: {failure}"),
-                    "check that the disk under log.dirs works and has room, then start again",
-                );
-            }
-        }
+        while metrics.changed().await.is_ok() {}
+        let failure = self.raft.metrics().borrow_watched().running_state.clone().err();
+        let failure = failure.unwrap_or(openraft::errors::Fatal::Stopped);
+        StartError::new(
+            format!("the metadata log has stopped: {failure}"),
+            "check that the disk under log.dirs works and has room, then start again",
+        )
     }
 
     /// The latest image that any node has committed, if this one can show that it leads.
@@ -195,23 +302,28 @@ impl Quorum {
 
     /// Sends a request to the controller, once. Any failure reads as `NotController`.
     pub(crate) async fn ask(&self, request: Request) -> Answer {
+        match self.ask_leader(Message::Controller(request)).await {
+            Some(Reply::Controller(answer)) => answer,
+            _ => Answer::NotController,
+        }
+    }
+
+    /// `None` if there is no controller, or it fails to answer, or another takes its place.
+    async fn ask_leader(&self, message: Message) -> Option<Reply> {
         let mut leaders = self.leaders();
-        let Some(leader) = leaders.borrow_and_update().clone() else {
-            return Answer::NotController;
+        let leader = leaders.borrow_and_update().clone()?;
+        let Some(route) = leader.route else {
+            return self.reply(Envelope { founding: self.identity.founding(), message }).await.ok();
         };
-        let peer = match (&leader.route, &request) {
-            (None, _) => return self.ask_here(request).await,
-            (Some(route), Request::Heartbeat { .. } | Request::ShutDown { .. }) => {
-                &route.heartbeats
+        let peer = match &message {
+            Message::Controller(Request::Heartbeat { .. } | Request::ShutDown { .. }) => {
+                route.heartbeats
             }
-            (Some(route), _) => &route.requests,
+            _ => route.requests,
         };
         tokio::select! {
-            reply = peer.call(Message::Controller(request), CALL_TIMEOUT) => match reply {
-                Ok(Reply::Controller(answer)) => answer,
-                _ => Answer::NotController,
-            },
-            _ = leaders.changed() => Answer::NotController,
+            reply = peer.call(message, CALL_TIMEOUT) => reply.ok(),
+            _ = leaders.changed() => None,
         }
     }
 
@@ -227,7 +339,31 @@ impl Quorum {
         if let Err(error) = self.raft.shutdown().await {
             tracing::warn!("the metadata log did not stop cleanly: {error}");
         }
+        _ = (&mut *self.log_writer.lock().await).await;
     }
+}
+
+fn raft_config(timeouts: Timeouts) -> Arc<openraft::Config> {
+    let call_ms = timeouts.call().as_millis() as u64;
+    let backoff_ms = timeouts.retry_backoff.as_millis().max(1);
+    let backoff_max_ms = RETRY_BACKOFF_MAX.as_millis().max(2 * backoff_ms);
+    let config = openraft::Config {
+        // The `Timers` say when to send a heartbeat and when to stand. What is left to these three is
+        // how long Raft waits for a reply, and they must be in this order.
+        enable_tick: false,
+        heartbeat_interval: call_ms,
+        election_timeout_min: call_ms + 1,
+        election_timeout_max: call_ms + 2,
+        enable_pre_vote: Some(true),
+        // The commit index is not stored, so a restarted leader must find it by an election.
+        enable_leader_restore: Some(false),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
+        max_in_snapshot_log_to_keep: ENTRIES_BETWEEN_SNAPSHOTS / 4,
+        install_snapshot_timeout: network::SNAPSHOT_TIMEOUT.as_millis() as u64,
+        backoff: format!("{backoff_ms}ms {}ms ...{backoff_max_ms}ms", 2 * backoff_ms),
+        ..Default::default()
+    };
+    Arc::new(config.validate().expect("the Raft settings are valid"))
 }
 
 /// The error for a `node.id` that the process at `holder` has too.

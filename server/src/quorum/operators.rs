@@ -2,18 +2,18 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures::future::join_all;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{ChangeMembers, Instant};
-use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
 use uuid::Uuid;
 
-use super::wire::{Envelope, Message, Reply};
-use super::{CALL_TIMEOUT, Quorum, RaftId};
+use super::wire::{Message, Reply};
+use super::{Quorum, RaftId};
 use crate::metadata::{Address, Format};
 
 /// The group, as its leader sees it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct QuorumStatus {
     pub(crate) leader: BrokerId,
     pub(crate) term: u64,
@@ -22,7 +22,7 @@ pub(crate) struct QuorumStatus {
     pub(crate) members: Vec<MemberStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct MemberStatus {
     pub(crate) node: BrokerId,
     pub(crate) directory: Uuid,
@@ -52,25 +52,12 @@ impl Quorum {
     /// Waits until every voter says that it knows this release's format.
     pub(crate) async fn until_voters_know(&self, format: Format) {
         loop {
-            let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
-            let others = members.voter_ids().filter(|id| *id != self.identity.id);
-            let knows = async |id: RaftId| {
-                let address = members.get_node(&id).expect("a voter is a member");
-                let report = self.identity.peer(id.node, address, 1).probe().await;
-                report.is_ok_and(|report| report.id == id && report.version >= format.0)
-            };
-            if futures::future::join_all(others.map(knows)).await.into_iter().all(|knows| knows) {
+            let voters = self.voters();
+            let reports = join_all(voters.iter().map(|(&id, at)| self.probe_member(id, at))).await;
+            if reports.iter().all(|one| one.as_ref().is_some_and(|one| one.version >= format.0)) {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
-        }
-    }
-
-    async fn ask_leader(&self, message: Message) -> Option<Reply> {
-        let leader = self.leaders().borrow().clone()?;
-        match leader.route {
-            Some(route) => route.requests.call(message, CALL_TIMEOUT).await.ok(),
-            None => self.reply(Envelope { cluster: self.identity.cluster(), message }).await.ok(),
         }
     }
 
@@ -101,24 +88,23 @@ impl Quorum {
             leader: self.identity.id.node,
             term: metrics.current_term,
             committed: metrics.local_committed.map_or(0, |last| last.index + 1),
-            members: membership.nodes().map(member).collect(),
+            members: membership.nodes().filter(|(id, _)| !id.is_vacancy()).map(member).collect(),
         })
     }
 
     /// Says whether that is settled. A voter stays, and so does a learner that answers: it has
     /// either started again and will register, or has yet to read that it must stop.
     pub(super) async fn remove_learner(&self, node: BrokerId) -> bool {
-        let _turn = self.admitting.lock().await;
+        let _turn = self.changing_members.lock().await;
         let (Some(image), Ok(membership)) = (self.latest().await, self.membership().await) else {
             return false;
         };
-        let learner = membership.learner_ids().find(|id| id.node == node);
+        let learner = membership.learner_ids().find(|id| id.node == node && !id.is_vacancy());
         let Some(learner) = learner.filter(|_| !image.brokers.contains_key(&node)) else {
             return true;
         };
         let address = membership.get_node(&learner).expect("a learner is a member");
-        let report = self.identity.peer(node, address, 1).probe().await;
-        if report.is_ok_and(|report| report.id == learner) {
+        if self.probe_member(learner, address).await.is_some() {
             return true;
         }
         let removal = ChangeMembers::RemoveNodes([learner].into());

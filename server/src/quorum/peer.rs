@@ -4,27 +4,55 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, BufReader};
 use tokio::sync::Semaphore;
-use tokio_rustls::TlsConnector;
+use tokio::time::{Instant, timeout};
 
-use super::Identity;
+use super::host::Duplex;
 use super::wire::{self, Envelope, Message, Reply, Report};
+use super::{Host, Identity};
 use crate::control::greeting;
 use crate::metadata::Address;
-use crate::security::tls::{self, Tls};
 
-/// Short, because the kernel's own retries back off for far longer than an election takes.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// One connection, on which a message and its reply take turns.
+pub(super) struct Connection {
+    stream: BufReader<Box<dyn Duplex>>,
+    probe_timeout: Duration,
+}
 
-/// A socket, with or without TLS.
-trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl Connection {
+    /// `limit` is for opening it, and again for each probe.
+    pub(super) async fn open(
+        host: &dyn Host,
+        address: &Address,
+        limit: Duration,
+    ) -> io::Result<Self> {
+        let attempt = async {
+            let mut stream = host.connect(address).await?;
+            wire::send(&mut stream, &greeting::for_control()).await?;
+            Ok(Self { stream: BufReader::new(stream), probe_timeout: limit })
+        };
+        timeout(limit, attempt).await?
+    }
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+    /// The reply, and how long it took.
+    async fn exchange(&mut self, envelope: &Envelope) -> io::Result<(Reply, Duration)> {
+        let sent_at = Instant::now();
+        wire::send(&mut self.stream, &wire::encode(envelope)?).await?;
+        Ok((wire::read(&mut self.stream).await?, sent_at.elapsed()))
+    }
 
-type Stream = BufReader<Box<dyn Duplex>>;
+    /// The node's report, and the round trip.
+    pub(super) async fn probe(&mut self) -> io::Result<(Report, Duration)> {
+        let probe = Envelope { founding: None, message: Message::Probe };
+        as_report(timeout(self.probe_timeout, self.exchange(&probe)).await??)
+    }
+
+    /// Waits for the other end to close it.
+    pub(super) async fn closed(&mut self) -> io::Error {
+        self.stream.read_u8().await.err().unwrap_or_else(wrong_reply)
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Peer(Arc<Pool>);
@@ -32,7 +60,7 @@ pub(super) struct Peer(Arc<Pool>);
 struct Pool {
     caller: Arc<Identity>,
     address: Address,
-    idle: Mutex<Vec<Stream>>,
+    idle: Mutex<Vec<Connection>>,
     turns: Arc<Semaphore>,
 }
 
@@ -42,95 +70,66 @@ impl Peer {
         Self(Arc::new(Pool { caller, address, idle: Mutex::default(), turns }))
     }
 
+    pub(super) fn address(&self) -> &Address {
+        &self.0.address
+    }
+
     /// Sends a message and waits for its reply. A refusal is an error.
-    ///
-    /// Once begun, the exchange runs on even if the caller gives up. Raft gives up on a heartbeat
-    /// very soon, and each would otherwise leave a stalled node one more connection to accept.
-    pub(super) async fn call(&self, message: Message, timeout: Duration) -> io::Result<Reply> {
-        let pool = self.0.clone();
-        let turn = pool.turns.clone().acquire_owned().await.expect("the semaphore stays open");
-        let exchange = tokio::spawn(async move {
-            let _turn = turn;
-            tokio::time::timeout(timeout, pool.exchange(message)).await?
-        });
-        match exchange.await?? {
+    pub(super) async fn call(&self, message: Message, limit: Duration) -> io::Result<Reply> {
+        match self.timed_call(message, limit).await?.0 {
             Reply::Refused(reason) => Err(io::Error::other(reason)),
             reply => Ok(reply),
         }
     }
 
     pub(super) async fn probe(&self) -> io::Result<Report> {
-        match self.call(Message::Probe, PROBE_TIMEOUT).await? {
-            Reply::Report(report) => Ok(report),
-            _ => Err(wrong_reply()),
-        }
+        Ok(self.timed_probe().await?.0)
+    }
+
+    /// The report, and the round trip without the time to connect.
+    pub(super) async fn timed_probe(&self) -> io::Result<(Report, Duration)> {
+        as_report(self.timed_call(Message::Probe, self.0.caller.timeouts.probe()).await?)
+    }
+
+    /// Once begun, the exchange runs on even if the caller gives up. Each call that was given up
+    /// would otherwise leave a stalled node one more connection to accept.
+    async fn timed_call(&self, message: Message, limit: Duration) -> io::Result<(Reply, Duration)> {
+        let pool = self.0.clone();
+        let turn = pool.turns.clone().acquire_owned().await.expect("the semaphore stays open");
+        let exchange = tokio::spawn(async move {
+            let _turn = turn;
+            let outcome = timeout(limit, pool.exchange(message))
+                .await
+                .unwrap_or_else(|late| Err(late.into()));
+            if outcome.is_err() {
+                // The node has probably restarted, and the other connections are dead too.
+                pool.idle.lock().expect("no holder panics").clear();
+            }
+            outcome
+        });
+        exchange.await?
     }
 }
 
 impl Pool {
-    async fn exchange(&self, message: Message) -> io::Result<Reply> {
-        let frame = wire::encode(&Envelope { cluster: self.caller.cluster(), message })?;
+    async fn exchange(&self, message: Message) -> io::Result<(Reply, Duration)> {
+        let Self { caller, address, .. } = self;
         let kept = self.idle.lock().expect("no holder panics").pop();
-        let attempt = async {
-            let mut stream = match kept {
-                Some(stream) => stream,
-                None => connect(self.caller.tls.as_deref(), &self.address).await?,
-            };
-            wire::send(&mut stream, &frame).await?;
-            Ok((wire::read(&mut stream).await?, stream))
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => Connection::open(&*caller.host, address, caller.timeouts.probe()).await?,
         };
-        let outcome = attempt.await;
-        let mut idle = self.idle.lock().expect("no holder panics");
-        match outcome {
-            Ok((reply, stream)) => {
-                idle.push(stream);
-                Ok(reply)
-            }
-            Err(error) => {
-                // The node has probably restarted, and the other connections are dead too.
-                idle.clear();
-                Err(error)
-            }
-        }
+        let reply = connection.exchange(&Envelope { founding: caller.founding(), message }).await?;
+        self.idle.lock().expect("no holder panics").push(connection);
+        Ok(reply)
     }
 }
 
-/// Probes on a new connection, and keeps that open until the future sees it close.
-pub(super) async fn attend(
-    tls: Option<&Tls>,
-    address: &Address,
-) -> io::Result<(Report, impl Future<Output = ()>)> {
-    let mut stream = connect(tls, address).await?;
-    let probe = wire::encode(&Envelope { cluster: None, message: Message::Probe })?;
-    wire::send(&mut stream, &probe).await?;
-    match tokio::time::timeout(PROBE_TIMEOUT, wire::read(&mut stream)).await?? {
-        Reply::Report(report) => Ok((report, async move { drop(stream.read_u8().await) })),
+fn as_report((reply, round_trip): (Reply, Duration)) -> io::Result<(Report, Duration)> {
+    match reply {
+        Reply::Report(report) => Ok((*report, round_trip)),
         _ => Err(wrong_reply()),
     }
-}
-
-/// Resolves the name anew each time.
-async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<Stream> {
-    let attempt = async {
-        let tcp = TcpStream::connect((&*address.host, address.port)).await?;
-        tcp.set_nodelay(true)?;
-        let mut stream: Box<dyn Duplex> = match tls {
-            Some(tls) => Box::new(
-                secure(tls, address, tcp).await.map_err(|why| tls::dial_failure(address, why))?,
-            ),
-            None => Box::new(tcp),
-        };
-        wire::send(&mut stream, &greeting::for_control()).await?;
-        Ok(BufReader::new(stream))
-    };
-    tokio::time::timeout(CONNECT_TIMEOUT, attempt).await?
-}
-
-async fn secure(tls: &Tls, address: &Address, tcp: TcpStream) -> io::Result<impl Duplex + use<>> {
-    let (config, name) = tls.client(address)?;
-    let stream = TlsConnector::from(config).connect(name, tcp).await?;
-    tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
-    Ok(stream)
 }
 
 pub(super) fn wrong_reply() -> io::Error {

@@ -1,18 +1,22 @@
 //! Answering other nodes' control threads.
 //!
-//! Nothing from another cluster gets further than a probe. A node with no cluster takes the id from
-//! the first Raft message that names its own directory id, which only those that it asked can know.
+//! Nothing from another founding gets further than a probe. A node that has none takes it from the
+//! first Raft message that names its own member id, which only those that it asked can know.
 
 use std::error::Error;
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use openraft::Snapshot;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::type_config::alias::VoteOf;
+use openraft::{Snapshot, Vote};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::wire::{self, Envelope, Message, Reply, Report, Rpc};
-use super::{Quorum, RaftId};
+use super::wire::{self, Details, Envelope, Message, Reply, Report, Rpc};
+use super::{Quorum, RaftId, Types};
 use crate::metadata::{Format, InFormat};
 
 /// Frees the connections of nodes that vanished without closing them.
@@ -37,27 +41,35 @@ impl Quorum {
     }
 
     pub(super) fn report(&self) -> Report {
+        let identity = &self.identity;
+        let details = Details {
+            is_controller: identity.is_controller,
+            is_voter: self.is_voter(),
+            voters: self.voters(),
+            vote: self.log.vote().unwrap_or(Vote::new(0, identity.id)),
+            last_log: self.last_log(),
+            predecessors: self.images.borrow().predecessors.clone(),
+        };
         Report {
-            id: self.identity.id,
-            incarnation: self.identity.incarnation,
-            cluster: self.identity.cluster(),
-            voters: self.identity.voters.clone(),
-            leads: self.raft.is_leader(),
+            id: identity.id,
+            incarnation: identity.incarnation,
+            founding: identity.founding(),
+            listed: identity.voters.clone(),
+            leads: self.is_controller(),
             version: Format::NEWEST.0,
+            details: Some(details),
         }
     }
 
-    pub(super) async fn reply(
-        &self,
-        Envelope { cluster, message }: Envelope,
-    ) -> Result<Reply, Refusal> {
-        let ours = cluster.is_some() && cluster == self.identity.cluster();
-        match (message, cluster) {
-            (Message::Probe, _) => Ok(Reply::Report(self.report())),
-            (Message::Join(applicant), _) if ours || cluster.is_none() => {
+    pub(super) async fn reply(&self, envelope: Envelope) -> Result<Reply, Refusal> {
+        let Envelope { founding, message } = envelope;
+        let ours = founding.is_some() && founding == self.identity.founding();
+        match (message, founding) {
+            (Message::Probe, _) => Ok(Reply::Report(Box::new(self.report()))),
+            (Message::Join(applicant), _) if ours || founding.is_none() => {
                 Ok(Reply::Admission(self.admit(&applicant).await))
             }
-            (Message::Raft(target, rpc), Some(cluster)) => self.raft(cluster, target, rpc).await,
+            (Message::Raft(target, rpc), Some(founding)) => self.raft(founding, target, rpc).await,
             (Message::Controller(request), _) if ours => {
                 Ok(Reply::Controller(self.ask_here(request).await))
             }
@@ -65,31 +77,73 @@ impl Quorum {
             (Message::Dismiss(node), _) if ours => {
                 Ok(Reply::Dismissed(self.remove_learner(node).await))
             }
+            (Message::ChangeVoters(change), _) if ours => {
+                Ok(Reply::VotersChanged(self.change_voters_here(change).await))
+            }
             _ => Err(OTHER_CLUSTER.into()),
         }
     }
 
-    async fn raft(&self, cluster: Uuid, target: RaftId, rpc: Rpc) -> Result<Reply, Refusal> {
+    async fn raft(&self, founding: Uuid, target: RaftId, rpc: Rpc) -> Result<Reply, Refusal> {
         if target != self.identity.id {
             return Err(format!("this is member {}, not {target}", self.identity.id).into());
         }
-        let own = self.identity.adopt_cluster(cluster).await;
-        if own.inspect_err(|error| tracing::error!("cannot join the cluster: {error}"))? != cluster
-        {
+        let own = self.identity.adopt_founding(founding).await;
+        let own = own.inspect_err(|error| tracing::error!("cannot join the cluster: {error}"))?;
+        if own != founding {
             return Err(OTHER_CLUSTER.into());
         }
+        self.until_log_floor_is_known().await;
         Ok(match rpc {
-            Rpc::Append(request) => Reply::Append(self.raft.append_entries(request).await?),
-            Rpc::PreVote(request) => Reply::Vote(self.raft.pre_vote(request).await?),
-            Rpc::Vote(request) => Reply::Vote(self.raft.vote(request).await?),
+            Rpc::Append(request) => Reply::Append(self.append(request).await?),
+            Rpc::PreVote(request) => {
+                self.screen_candidate(&request, true).await?;
+                Reply::Vote(self.raft.pre_vote(request).await?)
+            }
+            Rpc::Vote(request) => {
+                self.screen_candidate(&request, false).await?;
+                Reply::Vote(self.raft.vote(request).await?)
+            }
             Rpc::Transfer(request) => {
                 Reply::Transfer(self.raft.handle_transfer_leader(request).await?)
             }
             Rpc::Snapshot(vote, meta, InFormat(snapshot))
             | Rpc::SnapshotV2(vote, meta, InFormat(snapshot)) => {
-                let snapshot = Snapshot { meta, snapshot };
+                let (_call, snapshot) = (self.hear(vote), Snapshot { meta, snapshot });
                 Reply::Snapshot(self.raft.install_full_snapshot(vote, snapshot).await?)
             }
         })
+    }
+
+    async fn append(
+        &self,
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<AppendEntriesResponse<Types>, Refusal> {
+        let canvassing_until = self.timers().canvassing_until(Instant::now());
+        if let Some(until) = canvassing_until.filter(|_| self.log.vote() == Some(request.vote)) {
+            tokio::time::sleep_until(until).await;
+        }
+        let _call = self.hear(request.vote);
+        let response = self.raft.append_entries(request).await?;
+        self.is_refusing_log.store(response.is_conflict(), Ordering::Relaxed);
+        Ok(response)
+    }
+
+    /// Tells the timers of a leader's call, unless this node knows that the leader is deposed.
+    fn hear(&self, vote: VoteOf<Types>) -> Option<LeaderCall<'_>> {
+        if self.log.vote().is_some_and(|own| own.leader_id > vote.leader_id) {
+            return None;
+        }
+        self.timers().handle_leader_call();
+        Some(LeaderCall(self))
+    }
+}
+
+/// The call lasts until this is dropped.
+struct LeaderCall<'a>(&'a Quorum);
+
+impl Drop for LeaderCall<'_> {
+    fn drop(&mut self) {
+        self.0.timers().handle_leader_call_end(Instant::now());
     }
 }

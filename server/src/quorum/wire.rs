@@ -9,29 +9,27 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use uuid::Uuid;
 
-use super::{QuorumStatus, RaftId, Types};
+use super::{QuorumStatus, RaftId, Types, Unchanged, VoterChange};
 use crate::controller::{Answer, Request};
-use crate::metadata::{Address, InFormat};
+use crate::metadata::{Address, InFormat, Predecessor};
 
 /// Room for the largest image that the controller's limits allow.
 const BODY_MAX_BYTES: usize = 512 << 20;
 const HEADER_BYTES: usize = 8;
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct Envelope {
-    /// The sender's cluster, once it has one.
-    pub(super) cluster: Option<Uuid>,
+    /// The sender's, once it has one.
+    pub(super) founding: Option<Uuid>,
     pub(super) message: Message,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     /// Who is there? Any node of any cluster may ask.
     Probe,
@@ -43,9 +41,9 @@ pub(super) enum Message {
     Status,
     /// This node's broker has been unregistered.
     Dismiss(BrokerId),
+    ChangeVoters(VoterChange),
 }
 
-#[derive(Serialize, Deserialize)]
 pub(super) enum Rpc {
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
@@ -55,10 +53,10 @@ pub(super) enum Rpc {
     SnapshotV2(VoteOf<Types>, SnapshotMetaOf<Types>, InFormat<2>),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) enum Reply {
     Refused(String),
-    Report(Report),
+    Report(Box<Report>),
     Admission(Admission),
     Append(AppendEntriesResponse<Types>),
     Vote(VoteResponse<Types>),
@@ -68,30 +66,45 @@ pub(super) enum Reply {
     /// `None` from a node that does not lead.
     Status(Option<QuorumStatus>),
     Dismissed(bool),
+    VotersChanged(Result<(), Unchanged>),
 }
 
 /// What a node says of itself.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Report {
     pub(super) id: RaftId,
     pub(super) incarnation: Uuid,
-    pub(super) cluster: Option<Uuid>,
-    /// As its configuration lists them.
-    pub(super) voters: BTreeMap<BrokerId, Address>,
+    pub(super) founding: Option<Uuid>,
+    /// The voters as its settings list them.
+    pub(super) listed: BTreeMap<BrokerId, Address>,
+    /// Whether it is the controller.
     pub(super) leads: bool,
     /// The newest version of the formats that it knows.
     pub(super) version: u16,
+    /// `None` from a release that knows only format 1.
+    pub(super) details: Option<Details>,
+}
+
+#[derive(Debug)]
+pub(super) struct Details {
+    /// Whether it has the controller's role.
+    pub(super) is_controller: bool,
+    pub(super) is_voter: bool,
+    /// As its log has them.
+    pub(super) voters: BTreeMap<RaftId, Address>,
+    pub(super) vote: VoteOf<Types>,
+    pub(super) last_log: Option<LogIdOf<Types>>,
+    pub(super) predecessors: Vec<Predecessor>,
 }
 
 /// A process that asks the leader for its place in the group.
-#[derive(Serialize, Deserialize)]
 pub(super) struct Applicant {
     pub(super) id: RaftId,
     pub(super) incarnation: Uuid,
     pub(super) address: Address,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) enum Admission {
     /// It has its place, with a vote if it is to have one.
     Member,
@@ -99,6 +112,8 @@ pub(super) enum Admission {
     Later(String),
     /// Another process answers for its `node.id`, at this address.
     Duplicate(Address),
+    /// It has less of the log than it has acknowledged, so its files are an older copy.
+    RolledBack,
 }
 
 pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {

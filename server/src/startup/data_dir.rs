@@ -4,15 +4,15 @@
 //! Opening directories that have been used before needs no free space.
 
 use std::fs::{File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::fs::{Access, access};
 use stave_engine::{DirectDisk, Directories, LAYOUT_FILE, RecoveryError, Reserve};
-use uuid::Uuid;
 
 use super::file_system::{self, Volatile};
-use super::identity::{self, Identity, METADATA, Survey, failed, refuse};
+use super::identity::{self, Affiliation, Identity, METADATA, Survey, failed, refuse};
 use super::{StartError, descriptors};
 use crate::config::Config;
 use crate::format::{self, FormatError};
@@ -29,6 +29,8 @@ pub(crate) struct DataDir {
     /// The first directory, which has `identity`.
     path: PathBuf,
     identity: Mutex<Identity>,
+    /// Held while the identity is written, which its readers need not wait for.
+    amending: Mutex<()>,
     metadata: (PathBuf, Arc<Reserve>),
     logs: Arc<Directories>,
     reserves: Vec<Arc<Reserve>>,
@@ -72,6 +74,7 @@ impl DataDir {
         Ok(Self {
             path: members[0].clone(),
             identity: Mutex::new(identity),
+            amending: Mutex::new(()),
             metadata,
             logs: Directories::open(all).map_err(|error| cannot_recover(error.into()))?.into(),
             reserves,
@@ -79,8 +82,15 @@ impl DataDir {
         })
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    /// [`Self::open`], for a command that has no use for a node that has never run.
+    pub(crate) fn open_used(config: &Config) -> Result<Self, StartError> {
+        match check_contents(config)?.new.first() {
+            None => Self::open(config),
+            Some(path) => Err(StartError::new(
+                format!("{path:?} is not a directory that Stave has used"),
+                "run this on a node that still has its disk, with that node's settings",
+            )),
+        }
     }
 
     /// The directory for Raft's files, and its reserve.
@@ -108,32 +118,20 @@ impl DataDir {
         DirectDisk::across(self.logs.clone(), descriptors::for_files(shards))
     }
 
-    pub(crate) fn directory_id(&self) -> Uuid {
-        self.identity().directory_id
+    pub(crate) fn affiliation(&self) -> Affiliation {
+        self.identity().affiliation
     }
 
-    pub(crate) fn cluster_id(&self) -> Option<Uuid> {
-        self.identity().cluster_id
-    }
-
-    /// Durably records the node's cluster, or refuses if it already has another.
-    pub(crate) fn join_cluster(&self, cluster_id: Uuid) -> Result<(), StartError> {
-        let mut identity = self.identity();
-        match identity.cluster_id {
-            Some(own) if own == cluster_id => Ok(()),
-            Some(own) => Err(refuse(
-                &self.path,
-                format!("it belongs to cluster {own}, and the voters are of cluster {cluster_id}"),
-                "point controller.quorum.voters at this node's own cluster, or set log.dirs to an \
-                 empty directory to join the other one",
-            )),
-            None => {
-                let joined = Identity { cluster_id: Some(cluster_id), ..identity.clone() };
-                joined.save(&self.path)?;
-                *identity = joined;
-                Ok(())
-            }
+    /// Changes the node's affiliation, durably. It writes nothing if that is as it was.
+    pub(crate) fn amend(&self, change: &dyn Fn(&mut Affiliation)) -> io::Result<()> {
+        let _turn = self.amending.lock().expect("nothing panics while it writes the identity");
+        let mut amended = self.identity().clone();
+        change(&mut amended.affiliation);
+        if amended.affiliation != self.affiliation() {
+            amended.write(&self.path)?;
+            *self.identity() = amended;
         }
+        Ok(())
     }
 
     fn identity(&self) -> MutexGuard<'_, Identity> {
@@ -151,16 +149,18 @@ pub(super) fn unwritten_bytes(config: &Config, path: &PathBuf) -> u64 {
 pub(super) fn check_contents(config: &Config) -> Result<Survey, StartError> {
     let wanted = config.metadata_dir.as_deref();
     let survey = Survey::take(&config.directories(), Some(config.node_id), wanted)?;
-    if let Some(found) = survey.metadata()? {
-        if let Err(error @ FormatError::Newer { .. }) = quorum::read_metadata(found) {
-            return Err(StartError::new(error, "run the release that wrote it"));
-        }
-        if let Some(wanted) = wanted.filter(|&wanted| wanted != found) {
-            return Err(StartError::new(
-                format!("metadata.log.dir is {wanted:?}, but the metadata is in {found:?}"),
-                format!("move the folder {:?} there, or remove the setting", found.join(METADATA)),
-            ));
-        }
+    if let Some(folder) = survey.raft_folder()?
+        && let Err(error @ FormatError::Newer { .. }) = quorum::read_metadata(&folder)
+    {
+        return Err(StartError::new(error, "run the release that wrote it"));
+    }
+    if let Some((found, wanted)) = survey.metadata()?.zip(wanted)
+        && found != wanted
+    {
+        return Err(StartError::new(
+            format!("metadata.log.dir is {wanted:?}, but the metadata is in {found:?}"),
+            format!("move the folder {:?} there, or remove the setting", found.join(METADATA)),
+        ));
     }
     let (logs, others): (Vec<_>, Vec<_>) =
         survey.members.iter().cloned().partition(|path| config.log_dirs.contains(path));

@@ -106,12 +106,12 @@ pub fn doctor(
 }
 
 fn summary(config: &Config) -> String {
-    let roles = match (config.is_broker, config.voters.contains_key(&config.node_id)) {
+    let roles = match (config.is_broker, config.is_controller) {
         (false, _) => "a controller".to_owned(),
-        (true, votes) => {
+        (true, is_controller) => {
             format!(
                 "a broker{}, shards: {}",
-                if votes { " and controller" } else { "" },
+                if is_controller { " and controller" } else { "" },
                 config.shards
             )
         }

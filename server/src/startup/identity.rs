@@ -1,4 +1,4 @@
-//! Whose directories these are, and whether they are all there. Only [`Identity::save`] writes.
+//! Whose directories these are, and whether they are all there. Only [`Identity::write`] writes.
 //!
 //! A node's first directory lists the others, and each of those names the first. A new directory
 //! gets its identity, then is listed, and only then gets data. So an unlisted one holds nothing,
@@ -9,7 +9,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use stave_engine::BrokerId;
 use uuid::Uuid;
 
@@ -25,38 +24,94 @@ const BRING_IT_BACK: &str = "mount it and name it in log.dirs; or, if it is lost
                              hold replicas of everything here, empty all of log.dirs and \
                              metadata.log.dir, and let this node copy them";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Identity {
     pub(super) node_id: BrokerId,
-    /// Tells this disk from an emptied one. The cluster knows a node by its first directory's.
+    /// Tells this disk from an emptied one.
     pub(super) directory_id: Uuid,
-    /// Only in the first directory, and unknown until the node first hears from its cluster.
-    pub(super) cluster_id: Option<Uuid>,
+    /// It has a meaning only in the first directory.
+    pub(super) affiliation: Affiliation,
     /// The first directory's id, unless this is it.
     pub(super) first: Option<Uuid>,
     /// In the first directory: each other one as it was added, with its path then.
     pub(super) others: Vec<(Uuid, String)>,
 }
 
+/// A node's place in its cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Affiliation {
+    /// What the cluster knows this node's disks by. It is the first directory's id, until they turn
+    /// out to be an older copy.
+    pub(crate) member: Uuid,
+    /// Unknown until the node first hears from its cluster. A cluster's first founding is also its id.
+    pub(crate) founding: Option<Uuid>,
+    /// How many recoveries this node has been through. Each has its own Raft files.
+    pub(crate) recoveries: u32,
+    /// No release that knows only an older format may open the directories.
+    pub(crate) format: Format,
+}
+
+impl Affiliation {
+    pub(crate) fn new(member: Uuid) -> Self {
+        Self { member, founding: None, recoveries: 0, format: Format::V1 }
+    }
+
+    /// Where Raft's files are, given the data directory that has them.
+    pub(crate) fn raft_folder(&self, directory: &Path) -> PathBuf {
+        match self.recoveries {
+            0 => directory.join(METADATA),
+            number => directory.join(METADATA).join(number.to_string()),
+        }
+    }
+}
+
+/// The node, the directory, the founding, the first directory, and the others.
+type IdentityV1 = (BrokerId, Uuid, Option<Uuid>, Option<Uuid>, Vec<(Uuid, String)>);
+/// Then the member, and the number of recoveries.
+type IdentityV2 = (IdentityV1, Uuid, u32);
+
 impl Contents for Identity {
     const MAGIC: [u8; 8] = *b"STAVIDEN";
 
     fn encode(&self) -> postcard::Result<(Format, Vec<u8>)> {
-        Ok((Format::V1, postcard::to_stdvec(self)?))
+        let Self { node_id, directory_id, affiliation, first, others } = self.clone();
+        let Affiliation { member, founding, recoveries, format } = affiliation;
+        let v1: IdentityV1 = (node_id, directory_id, founding, first, others);
+        if (member, recoveries, format) == (directory_id, 0, Format::V1) {
+            return Ok((Format::V1, postcard::to_stdvec(&v1)?));
+        }
+        let v2: IdentityV2 = (v1, member, recoveries);
+        Ok((format.max(Format::V2), postcard::to_stdvec(&v2)?))
     }
 
-    fn decode(_: Format, body: &[u8]) -> postcard::Result<(Self, &[u8])> {
-        postcard::take_from_bytes(body)
+    fn decode(format: Format, body: &[u8]) -> postcard::Result<(Self, &[u8])> {
+        let ((v1, member, recoveries), rest): (IdentityV2, _) = match format {
+            Format::V1 => {
+                let (v1, rest): (IdentityV1, _) = postcard::take_from_bytes(body)?;
+                let member = v1.1;
+                ((v1, member, 0), rest)
+            }
+            _ => postcard::take_from_bytes(body)?,
+        };
+        let (node_id, directory_id, founding, first, others) = v1;
+        let affiliation = Affiliation { member, founding, recoveries, format };
+        Ok((Self { node_id, directory_id, affiliation, first, others }, rest))
     }
 }
 
 impl Identity {
     pub(super) fn new(node_id: BrokerId, first: Option<Uuid>) -> Self {
-        Self { node_id, directory_id: Uuid::new_v4(), cluster_id: None, first, others: Vec::new() }
+        let directory_id = Uuid::new_v4();
+        let affiliation = Affiliation::new(directory_id);
+        Self { node_id, directory_id, affiliation, first, others: Vec::new() }
     }
 
     pub(super) fn save(&self, directory: &Path) -> Result<(), StartError> {
-        format::save(&directory.join(NAME), self).map_err(|error| failed(directory, &error))
+        self.write(directory).map_err(|error| failed(directory, &error))
+    }
+
+    pub(super) fn write(&self, directory: &Path) -> io::Result<()> {
+        format::save(&directory.join(NAME), self)
     }
 
     /// The last process may have died between the rename and the sync.
@@ -159,8 +214,14 @@ impl Survey {
         self.members.iter().any(|path| holds_logs(path))
     }
 
+    /// The folder with the Raft files that are in force, if there are any.
+    pub(crate) fn raft_folder(&self) -> Result<Option<PathBuf>, StartError> {
+        let found = self.metadata()?.zip(self.first.as_ref());
+        Ok(found.map(|(directory, first)| first.affiliation.raft_folder(directory)))
+    }
+
     /// The directory that has Raft's files, if one has.
-    pub(crate) fn metadata(&self) -> Result<Option<&Path>, StartError> {
+    pub(super) fn metadata(&self) -> Result<Option<&Path>, StartError> {
         let mut all = self.members.iter().chain(&self.new).filter(|at| at.join(METADATA).exists());
         match (all.next(), all.next()) {
             (Some(one), Some(other)) => Err(refuse(

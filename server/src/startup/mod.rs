@@ -19,7 +19,7 @@ use stave_engine::settings::Problem;
 pub(crate) use data_dir::{DataDir, LOCK, cannot_recover};
 pub(crate) use descriptors::{descriptors_for_clients, descriptors_for_strangers};
 pub use doctor::{Check, CheckStatus, doctor};
-pub(crate) use identity::Survey;
+pub(crate) use identity::{Affiliation, Survey};
 pub use kernel::check_kernel;
 pub(crate) use kernel::raise_limits;
 pub(crate) use port::{bind, bind_for};

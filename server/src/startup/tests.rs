@@ -5,8 +5,9 @@ use std::path::Path;
 
 use uuid::Uuid;
 
-use super::{DataDir, StartError, file_system};
+use super::{Affiliation, DataDir, StartError, file_system};
 use crate::Config;
+use crate::format::Format;
 
 /// tmpfs is allowed, since some systems keep temporary files there.
 fn open_with(path: &Path, setting: &str) -> Result<DataDir, StartError> {
@@ -29,10 +30,10 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, StartError>, cause: &st
 fn a_directory_is_created_and_keeps_its_id_until_it_is_emptied() {
     let root = tempfile::tempdir().unwrap();
     let path = root.path().join("a/новый диск/data");
-    let id = open(&path).unwrap().directory_id();
-    assert_eq!(open(&path).unwrap().directory_id(), id);
+    let id = open(&path).unwrap().affiliation().member;
+    assert_eq!(open(&path).unwrap().affiliation().member, id);
     fs::remove_dir_all(&path).unwrap();
-    assert_ne!(open(&path).unwrap().directory_id(), id);
+    assert_ne!(open(&path).unwrap().affiliation().member, id);
 }
 
 #[test]
@@ -41,7 +42,7 @@ fn one_broker_at_a_time_holds_a_directory() {
     let first = open(root.path()).unwrap();
     assert_refused(open(root.path()), "in use by another broker", "stop that broker");
     drop(first);
-    assert_eq!(open(root.path()).unwrap().path(), root.path());
+    assert_eq!(open(root.path()).unwrap().metadata().0, root.path());
 }
 
 #[test]
@@ -52,17 +53,22 @@ fn another_nodes_directory_is_refused() {
 }
 
 #[test]
-fn a_directory_stays_with_the_first_cluster_that_it_joins() {
-    let root = tempfile::tempdir().unwrap();
-    let (own, other) = (Uuid::from_u128(1), Uuid::from_u128(2));
-    let directory = open(root.path()).unwrap();
-    assert_eq!(directory.cluster_id(), None);
-    directory.join_cluster(own).unwrap();
-    drop(directory);
-
-    let directory = open(root.path()).unwrap();
-    assert_refused(directory.join_cluster(other), &format!("belongs to cluster {own}"), "voters");
-    assert_eq!((directory.join_cluster(own), directory.cluster_id()), (Ok(()), Some(own)));
+fn an_identity_stays_in_format_1_until_it_holds_something_that_format_1_cannot() {
+    let changes: [&dyn Fn(&mut Affiliation); 3] =
+        [&|own| own.member = Uuid::from_u128(2), &|own| own.recoveries = 1, &|own| {
+            own.format = Format::V2
+        }];
+    for change in changes {
+        let root = tempfile::tempdir().unwrap();
+        let version = || fs::read(root.path().join("identity")).unwrap()[8];
+        let directory = open(root.path()).unwrap();
+        directory.amend(&|own| own.founding = Some(Uuid::from_u128(1))).unwrap();
+        assert_eq!(version(), 1);
+        directory.amend(change).unwrap();
+        let amended = Affiliation { format: Format::V2, ..directory.affiliation() };
+        drop(directory);
+        assert_eq!((version(), open(root.path()).unwrap().affiliation()), (2, amended));
+    }
 }
 
 #[test]
@@ -89,17 +95,17 @@ fn a_first_start_that_crashed_on_a_fresh_mount_can_be_repeated() {
     fs::create_dir(root.path().join("lost+found")).unwrap();
     fs::write(root.path().join("lock"), "").unwrap();
     fs::write(root.path().join("identity.tmp"), "STAV").unwrap();
-    assert_eq!(open(root.path()).unwrap().cluster_id(), None);
+    assert_eq!(open(root.path()).unwrap().affiliation().founding, None);
 }
 
 #[test]
 fn a_newer_or_damaged_identity_is_refused_and_left_alone() {
     let root = tempfile::tempdir().unwrap();
     let file = root.path().join("identity");
-    let mut newer = b"STAVIDEN\x02\0whatever comes later".to_vec();
+    let mut newer = b"STAVIDEN\x03\0whatever comes later".to_vec();
     newer.extend(crc32c::crc32c(&newer).to_le_bytes());
     for (bytes, cause, fix) in
-        [(&newer[..], "format version 2", "newer release"), (&newer[..20], "damaged", "restore")]
+        [(&newer[..], "format version 3", "newer release"), (&newer[..20], "damaged", "restore")]
     {
         fs::write(&file, bytes).unwrap();
         assert_refused(open(root.path()), cause, fix);
@@ -121,7 +127,7 @@ fn tmpfs_is_refused_before_anything_is_created_unless_it_is_allowed() {
     let outcome = open_with(&path, "log.dirs.allow.tmpfs=false");
     assert_refused(outcome, "on tmpfs", "log.dirs.allow.tmpfs=true");
     assert!(!path.exists());
-    assert_eq!(open(&path).unwrap().path(), path);
+    assert_eq!(open(&path).unwrap().metadata().0, path);
 }
 
 #[test]
@@ -145,10 +151,13 @@ fn order(directories: &DataDir) -> String {
 fn directories_may_be_reordered_added_and_renamed_under_one_id() {
     let root = tempfile::tempdir().unwrap();
     let open = |letters| open_several(root.path(), letters, "node.id=1").unwrap();
-    let id = open("ab").directory_id();
+    let id = open("ab").affiliation().member;
     for (listed, expected) in [("ba", "ab"), ("cba", "abc"), ("bca", "abc")] {
         let directories = open(listed);
-        assert_eq!((order(&directories).as_str(), directories.directory_id()), (expected, id));
+        assert_eq!(
+            (order(&directories).as_str(), directories.affiliation().member),
+            (expected, id)
+        );
         assert_eq!(directories.reserves().len(), listed.len());
     }
     fs::rename(root.path().join("a"), root.path().join("z")).unwrap();
@@ -160,7 +169,7 @@ fn a_directory_that_is_unlisted_missing_or_emptied_is_refused_and_not_created() 
     for (lost, kept, cause) in [("a", "b", "the first directory"), ("b", "a", "/b\" is missing")] {
         let root = tempfile::tempdir().unwrap();
         let open = |letters| open_several(root.path(), letters, "node.id=1");
-        let id = open("ab").unwrap().directory_id();
+        let id = open("ab").unwrap().affiliation().member;
         assert_refused(open(kept), cause, "mount it");
         fs::remove_dir_all(root.path().join(lost)).unwrap();
         assert_refused(open("ab"), cause, "empty all of log.dirs");
@@ -168,7 +177,7 @@ fn a_directory_that_is_unlisted_missing_or_emptied_is_refused_and_not_created() 
         assert_refused(open("ab"), cause, "mount it");
         assert_eq!(fs::read_dir(root.path().join(lost)).unwrap().count(), 0);
         fs::remove_dir_all(root.path().join(kept)).unwrap();
-        assert_ne!(open("ab").unwrap().directory_id(), id);
+        assert_ne!(open("ab").unwrap().affiliation().member, id);
     }
 }
 

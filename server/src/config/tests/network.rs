@@ -106,9 +106,11 @@ fn malformed_listeners_are_refused() {
 #[test]
 fn roles_voters_and_listeners_must_agree() {
     let refused = |change, cause, fix| assert_refused(&format!("{VOTER} {change}"), cause, fix);
-    refused("node.id=9", "node 9 is not in", "process.roles=broker,");
+    let observer = load(&format!("{VOTER} node.id=9"));
+    assert!(observer.is_controller && !observer.voters.contains_key(&observer.node_id));
+    refused("node.id=9 listeners=PLAINTEXT://a:1", "node 9 is a controller", "add CONTROLLER://");
     refused("process.roles=broker", "node 2 is in", "process.roles=broker,controller");
-    refused("listeners=PLAINTEXT://a:1", "node 2 is a voter", "add CONTROLLER://");
+    refused("listeners=PLAINTEXT://a:1", "node 2 is a controller", "add CONTROLLER://");
     refused("controller.quorum.voters=a:1", "is not id@host:port", "list the voters");
     refused("controller.quorum.voters=2@a:1,2@b:1", "repeats", "list the voters");
     refused("controller.quorum.voters=1@a:1,2@a:1", "repeats", "list the voters");

@@ -91,6 +91,7 @@ impl Cluster {
         let voters = (1..=self.voters).map(|voter| (BrokerId(voter), self.address(voter)));
         let config = Config {
             node_id: BrokerId(node),
+            is_controller: node <= self.voters,
             voters: voters.collect(),
             internal: self.address(seat),
             internal_advertised: self.address(if node <= self.voters { node } else { seat }),

@@ -267,6 +267,9 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
             Command::QuorumStatus { reply, .. } => {
                 reply.send(Err(ApiError::new(Code::RequestTimedOut, "no Raft"))).unwrap();
             }
+            Command::ChangeVoters { reply, .. } => {
+                reply.send(Err(ApiError::new(Code::RequestTimedOut, "no Raft"))).unwrap();
+            }
             Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),
             Command::AlterIsr { .. } => unreachable!("nothing sends the cores' proposals"),
         }

@@ -1,27 +1,28 @@
 //! Raft's log and vote: whole in memory, and on disk as the operations that built them.
 //!
-//! A thread of its own writes them in order, so that a slow flush never delays a heartbeat. After
-//! one failure it writes nothing more.
+//! A task of its own has them written in order, on another thread, so that a slow flush never
+//! delays a heartbeat. After one failure it writes nothing more.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{EntryPayload, LogState, RaftLogReader};
-use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use openraft::{EntryPayload, LogState, RaftLogReader, Vote};
+use stave_engine::schema;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 
 use super::log_file::{Frames, LogFile};
 use super::space::Space;
-use crate::format::FormatError;
-use crate::metadata::Change;
-use crate::quorum::Types;
+use crate::format::{Format, FormatError};
+use crate::metadata::Record;
+use crate::quorum::{Host, Types};
 
 const QUEUED_WRITES_MAX: usize = 64;
 /// One message to a follower takes entries until it has passed this.
@@ -30,13 +31,23 @@ const READ_TARGET_BYTES: usize = 1 << 20;
 type LogId = LogIdOf<Types>;
 
 /// A frame's body is a list of these.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 enum Operation {
     Vote(VoteOf<Types>),
     /// An entry stays encoded, which takes a fraction of the memory.
     Append(LogId, Arc<[u8]>),
     TruncateFrom(u64),
     Purge(LogId),
+}
+
+// Format 1.
+schema! {
+    enum Operation {
+        Vote(VoteOf<Types>),
+        Append(LogId, Arc<[u8]>),
+        TruncateFrom(u64),
+        Purge(LogId),
+    }
 }
 
 #[derive(Default)]
@@ -81,6 +92,8 @@ enum Write {
     Append(Vec<Operation>, Box<dyn FnOnce(io::Result<()>) + Send>),
     /// Starts a new file with these.
     Compact(Vec<Operation>),
+    /// What follows cannot be read by a release that knows only an older format.
+    Require(Format),
 }
 
 #[derive(Clone)]
@@ -88,32 +101,25 @@ pub(crate) struct Reader(Arc<Mutex<Contents>>);
 
 pub(crate) struct Log {
     reader: Reader,
-    // Dropped in this order: closing the queue is what ends the thread.
     writes: mpsc::Sender<Write>,
-    _writer: Joined,
-}
-
-/// Waits for its thread, so that the file is still once a [`Log`] is gone.
-struct Joined(Option<JoinHandle<()>>);
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        let _ = self.0.take().map(JoinHandle::join);
-    }
 }
 
 impl Log {
-    pub(super) fn open(path: PathBuf, space: Space) -> Result<Self, FormatError> {
-        let (file, bodies) = match LogFile::open(&path, &space)? {
+    /// Nothing becomes durable unless the writer runs.
+    pub(super) fn open(path: &Path, host: Arc<dyn Host>) -> Result<(Self, Writer), FormatError> {
+        let space = Space::of(&*host);
+        let (file, bodies) = match LogFile::open(path, &space)? {
             Some(opened) => opened,
-            None => (LogFile::create(&path, &space, &encode(&[])?)?, Vec::new()),
+            None => (LogFile::create(path, &space, &encode(&[])?)?, Vec::new()),
         };
-        let contents = Contents::replay(&path, &bodies)?;
+        let reader = Reader(Arc::new(Mutex::new(Contents::replay(path, &bodies)?)));
         let (writes, queue) = mpsc::channel(QUEUED_WRITES_MAX);
-        let writer = thread::Builder::new().name("metadata-log".to_owned());
-        let writer = writer.spawn(move || write_all(file, queue))?;
-        let reader = Reader(Arc::new(Mutex::new(contents)));
-        Ok(Self { reader, writes, _writer: Joined(Some(writer)) })
+        let flush_time = watch::Sender::new(Duration::ZERO);
+        Ok((Self { reader, writes }, Writer { file, host, queue, flush_time }))
+    }
+
+    pub(crate) fn reader(&self) -> Reader {
+        self.reader.clone()
     }
 
     pub(super) fn purged(&self) -> Option<LogId> {
@@ -138,37 +144,82 @@ impl Log {
     }
 }
 
-/// The changes in a log that is not open.
-pub(super) fn read_changes(path: &Path) -> Result<Vec<Change>, FormatError> {
-    let bodies = Frames::read(path)?.map(|frames| frames.bodies).unwrap_or_default();
-    let mut changes = Vec::new();
-    for (_, entry) in Contents::replay(path, &bodies)?.entries.values() {
-        if let EntryPayload::Normal(change) = decode(entry).map_err(|_| undecodable(path))?.payload
-        {
-            changes.push(change);
+pub(super) struct Writer {
+    file: LogFile,
+    host: Arc<dyn Host>,
+    queue: mpsc::Receiver<Write>,
+    flush_time: watch::Sender<Duration>,
+}
+
+impl Writer {
+    pub(super) fn flush_time(&self) -> watch::Receiver<Duration> {
+        self.flush_time.subscribe()
+    }
+
+    /// Ends once the [`Log`] is gone, and all that it was given is written.
+    pub(super) async fn run(self) {
+        let Self { file, host, mut queue, flush_time } = self;
+        let mut outcome = Ok(file);
+        while let Some(write) = queue.recv().await {
+            outcome = match (outcome, write) {
+                (Ok(mut file), Write::Append(operations, done)) => {
+                    let began = Instant::now();
+                    let append = move || file.append(&encode(&operations)?).map(|()| file);
+                    let outcome = host.blocking(append).await;
+                    flush_time.send_replace(began.elapsed());
+                    done(outcome.as_ref().map(|_| ()).map_err(copy));
+                    outcome
+                }
+                (Ok(file), Write::Compact(operations)) => {
+                    host.blocking(move || file.replace(&encode(&operations)?)).await
+                }
+                (Ok(file), Write::Require(format)) => {
+                    super::require(&host, format).await.map(|()| file)
+                }
+                (Err(error), write) => {
+                    if let Write::Append(_, done) = write {
+                        done(Err(copy(&error)));
+                    }
+                    Err(error)
+                }
+            };
         }
     }
-    Ok(changes)
+}
+
+fn copy(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string())
+}
+
+/// The format to which an entry moves the cluster, if it does.
+fn upgrade_in(entry: &EntryOf<Types>) -> Option<Format> {
+    let EntryPayload::Normal(change) = &entry.payload else { return None };
+    change.records.iter().find_map(|record| match record {
+        Record::Format(format) => Some(*format),
+        _ => None,
+    })
+}
+
+type VoteAndEntries = (Option<VoteOf<Types>>, Vec<EntryOf<Types>>);
+
+/// What a log that is not open holds.
+pub(super) fn read(path: &Path) -> Result<VoteAndEntries, FormatError> {
+    let bodies = Frames::read(path)?.map(|frames| frames.bodies).unwrap_or_default();
+    let contents = Contents::replay(path, &bodies)?;
+    let entries: io::Result<_> =
+        contents.entries.values().map(|(_, entry)| decode(entry)).collect();
+    Ok((contents.vote, entries.map_err(|_| undecodable(path))?))
+}
+
+/// Writes a log with no entries, which goes on from a snapshot that ends at `purged`.
+pub(super) fn create(path: &Path, space: &Space, purged: Option<LogId>) -> io::Result<()> {
+    let vote = purged.map(|last| Vote::new(last.leader_id.term, last.leader_id.node_id));
+    let contents = Contents { vote, purged, entries: BTreeMap::new() };
+    LogFile::create(path, space, &encode(&contents.operations())?).map(drop)
 }
 
 fn undecodable(path: &Path) -> FormatError {
     FormatError::Damaged { path: path.to_owned(), reason: "a frame does not decode" }
-}
-
-fn write_all(file: LogFile, mut queue: mpsc::Receiver<Write>) {
-    let mut file = Ok(file);
-    while let Some(write) = queue.blocking_recv() {
-        match write {
-            Write::Append(operations, done) => {
-                file = file.and_then(|mut file| file.append(&encode(&operations)?).map(|()| file));
-                let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
-                done(file.as_ref().map(|_| ()).map_err(copy));
-            }
-            Write::Compact(operations) => {
-                file = file.and_then(|old| old.replace(&encode(&operations)?));
-            }
-        }
-    }
 }
 
 fn encode(operations: &[Operation]) -> io::Result<Vec<u8>> {
@@ -180,10 +231,19 @@ fn decode(entry: &[u8]) -> io::Result<EntryOf<Types>> {
 }
 
 fn writer_gone() -> io::Error {
-    io::Error::other("the thread that writes the metadata log has ended")
+    io::Error::other("the task that writes the metadata log has ended")
 }
 
 impl Reader {
+    pub(crate) fn vote(&self) -> Option<VoteOf<Types>> {
+        self.contents().vote
+    }
+
+    pub(crate) fn last_log(&self) -> Option<LogId> {
+        let contents = self.contents();
+        contents.entries.last_key_value().map(|(_, (id, _))| *id).or(contents.purged)
+    }
+
     fn contents(&self) -> MutexGuard<'_, Contents> {
         self.0.lock().expect("no holder panics")
     }
@@ -214,7 +274,7 @@ impl RaftLogReader<Types> for Reader {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.contents().vote)
+        Ok(self.vote())
     }
 }
 
@@ -222,9 +282,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Reader;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let contents = self.reader.contents();
-        let last = contents.entries.last_key_value().map(|(_, (id, _))| *id);
-        Ok(LogState { last_purged_log_id: contents.purged, last_log_id: last.or(contents.purged) })
+        Ok(LogState { last_purged_log_id: self.purged(), last_log_id: self.reader.last_log() })
     }
 
     async fn get_log_reader(&mut self) -> Reader {
@@ -239,11 +297,15 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
-        let operation = |entry: EntryOf<Types>| {
-            postcard::to_stdvec(&entry).map(|bytes| Operation::Append(entry.log_id, bytes.into()))
-        };
-        let operations: Result<_, _> = entries.into_iter().map(operation).collect();
-        self.submit(operations.map_err(io::Error::other)?, |done| flushed.io_completed(done)).await
+        let mut operations = Vec::new();
+        for entry in entries {
+            if let Some(format) = upgrade_in(&entry) {
+                self.writes.send(Write::Require(format)).await.map_err(|_| writer_gone())?;
+            }
+            let bytes = postcard::to_stdvec(&entry).map_err(io::Error::other)?;
+            operations.push(Operation::Append(entry.log_id, bytes.into()));
+        }
+        self.submit(operations, |done| flushed.io_completed(done)).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use openraft::{EntryPayload, RaftSnapshotBuilder, SnapshotMeta, StoredMembership};
 use tokio::sync::{Mutex, watch};
 
 use super::space::Space;
 use crate::format::{self, Contents, Format, FormatError};
 use crate::metadata::{Image, InFormat};
-use crate::quorum::Types;
+use crate::quorum::{Host, Types};
 
 type Snapshot = SnapshotOf<Types, Arc<Image>>;
 
@@ -54,13 +54,32 @@ impl From<State> for Snapshot {
     }
 }
 
-pub(super) fn read_image(path: &Path) -> Result<Image, FormatError> {
-    Ok(Arc::unwrap_or_clone(format::load::<State>(path)?.unwrap_or_default().image))
+impl State {
+    fn save(&self, path: &Path, space: &Space) -> io::Result<()> {
+        format::save_with(path, self, |draft, bytes| space.create(draft, bytes))
+    }
+}
+
+/// The snapshot in a file that is not open.
+pub(super) fn read(path: &Path) -> Result<(SnapshotMetaOf<Types>, Image), FormatError> {
+    let State { meta, image } = format::load(path)?.unwrap_or_default();
+    Ok((meta, Arc::unwrap_or_clone(image)))
+}
+
+/// Writes a snapshot that ends at the entry of `membership`.
+pub(super) fn create(
+    path: &Path,
+    space: &Space,
+    membership: StoredMembershipOf<Types>,
+    image: Image,
+) -> io::Result<()> {
+    let meta = SnapshotMeta { last_log_id: *membership.log_id(), last_membership: membership };
+    State { meta, image: Arc::new(image) }.save(path, space)
 }
 
 struct SnapshotFile {
     path: PathBuf,
-    space: Space,
+    host: Arc<dyn Host>,
     /// What the file holds. Locked while it is written.
     saved: Mutex<Option<State>>,
 }
@@ -72,12 +91,10 @@ impl SnapshotFile {
         if saved.as_ref().is_some_and(|saved| saved.meta.last_log_id > state.meta.last_log_id) {
             return Ok(());
         }
-        let (path, space) = (self.path.clone(), self.space.clone());
-        let write = move || {
-            format::save_with(&path, &state, |draft, bytes| space.create(draft, bytes))
-                .map(|()| state)
-        };
-        *saved = Some(tokio::task::spawn_blocking(write).await??);
+        super::require(&self.host, state.image.format).await?;
+        let (path, space) = (self.path.clone(), Space::of(&*self.host));
+        let write = move || state.save(&path, &space).map(|()| state);
+        *saved = Some(self.host.blocking(write).await?);
         Ok(())
     }
 }
@@ -89,11 +106,11 @@ pub(crate) struct StateMachine {
 }
 
 impl StateMachine {
-    pub(super) fn open(path: PathBuf, space: Space) -> Result<Self, FormatError> {
+    pub(super) fn open(path: PathBuf, host: Arc<dyn Host>) -> Result<Self, FormatError> {
         let saved: Option<State> = format::load(&path)?;
         let state = saved.clone().unwrap_or_default();
         let images = watch::Sender::new(state.image.clone());
-        let file = Arc::new(SnapshotFile { path, space, saved: Mutex::new(saved) });
+        let file = Arc::new(SnapshotFile { path, host, saved: Mutex::new(saved) });
         Ok(Self { state, file, images })
     }
 

@@ -13,60 +13,146 @@ mod tests;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
 
+use openraft::EntryPayload;
+use openraft::type_config::alias::{LogIdOf, StoredMembershipOf, VoteOf};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+
+use super::{Host, Membership, Types};
+use crate::StartError;
+use crate::format::{self, Format, FormatError};
+use crate::metadata::Image;
+use crate::startup::Affiliation;
 use log::Log;
+pub(super) use log::Reader;
 pub(super) use machine::StateMachine;
 use space::Space;
-use stave_engine::Reserve;
 
-use crate::StartError;
-use crate::format::{self, FormatError};
-use crate::metadata::Image;
+const LOG: &str = "log";
+const SNAPSHOT: &str = "snapshot";
 
 pub(crate) struct Store {
     pub(super) log: Log,
     pub(super) machine: StateMachine,
+    /// How long the log's last write took to become durable.
+    pub(super) flush_time: watch::Receiver<Duration>,
+    /// The task that writes the log. It ends after `log` is dropped, once the file is still.
+    pub(super) writer: JoinHandle<()>,
 }
 
 impl Store {
-    /// Opens the files, or creates them if the node is not `in_cluster` yet. Blocks on the disk.
-    pub(crate) fn open(
-        data_dir: &Path,
-        reserve: Arc<Reserve>,
-        in_cluster: bool,
-    ) -> Result<Self, StartError> {
-        let space = Space(reserve);
-        let directory = data_dir.join("metadata");
-        let (log_path, snapshot_path) = (directory.join("log"), directory.join("snapshot"));
-        if in_cluster && !log_path.try_exists().map_err(|error| refuse(error.into()))? {
+    /// Opens the files, or creates them if the node is in no cluster yet. Blocks on the disk.
+    pub(crate) fn open(host: &Arc<dyn Host>) -> Result<Self, StartError> {
+        let affiliation = host.affiliation();
+        let folder = affiliation.raft_folder(host.metadata().0);
+        let (log_path, snapshot_path) = (folder.join(LOG), folder.join(SNAPSHOT));
+        let has_log = log_path.try_exists().map_err(|error| refuse(error.into()))?;
+        if affiliation.founding.is_some() && !has_log {
             return Err(unusable(format!("{log_path:?} is missing")));
         }
-        format::create_directory(&directory).map_err(|error| refuse(error.into()))?;
-        let machine = StateMachine::open(snapshot_path.clone(), space.clone()).map_err(refuse)?;
-        let log = Log::open(log_path, space).map_err(refuse)?;
+        format::create_directory(&folder).map_err(|error| refuse(error.into()))?;
+        let machine = StateMachine::open(snapshot_path.clone(), host.clone()).map_err(refuse)?;
+        let (log, writer) = Log::open(&log_path, host.clone()).map_err(refuse)?;
         if log.purged() > machine.applied() {
             return Err(unusable(format!("{snapshot_path:?} is missing, or older than the log")));
         }
-        Ok(Self { log, machine })
+        Ok(Self {
+            log,
+            machine,
+            flush_time: writer.flush_time(),
+            writer: tokio::spawn(writer.run()),
+        })
     }
+}
+
+/// All that a stopped node's files say, committed or not.
+pub(super) struct Stored {
+    pub(super) image: Image,
+    pub(super) membership: Membership,
+    pub(super) last_log: Option<LogIdOf<Types>>,
+    pub(super) vote: Option<VoteOf<Types>>,
+}
+
+/// It changes nothing.
+pub(super) fn read(folder: &Path) -> Result<Stored, FormatError> {
+    let snapshot = machine::read(&folder.join(SNAPSHOT));
+    // A newer log matters more than a damaged snapshot.
+    let log = log::read(&folder.join(LOG));
+    if let Err(newer @ FormatError::Newer { .. }) = log {
+        return Err(newer);
+    }
+    let ((meta, image), (vote, entries)) = (snapshot?, log?);
+    let membership = meta.last_membership.membership().clone();
+    let mut stored = Stored { image, membership, last_log: meta.last_log_id, vote };
+    for entry in entries.into_iter().filter(|entry| Some(entry.log_id) > meta.last_log_id) {
+        stored.last_log = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Normal(change) => _ = stored.image.apply(&change),
+            EntryPayload::Membership(membership) => stored.membership = membership,
+        }
+    }
+    Ok(stored)
 }
 
 /// The latest image in a stopped node's files, committed or not. It changes nothing.
-pub(crate) fn read_metadata(data_dir: &Path) -> Result<Image, FormatError> {
-    let directory = data_dir.join("metadata");
-    let snapshot = machine::read_image(&directory.join("snapshot"));
-    // A newer log matters more than a damaged snapshot.
-    let changes = log::read_changes(&directory.join("log"));
-    if let Err(newer @ FormatError::Newer { .. }) = changes {
-        return Err(newer);
-    }
-    let mut image = snapshot?;
-    // Those that the snapshot already has are based on older versions, and are ignored.
-    changes?.iter().for_each(|change| _ = image.apply(change));
-    Ok(image)
+pub(crate) fn read_metadata(folder: &Path) -> Result<Image, FormatError> {
+    Ok(read(folder)?.image)
 }
 
-fn refuse(error: FormatError) -> StartError {
+/// Changes the identity file, durably. On a full disk it waits for room.
+pub(super) async fn amend(
+    host: &Arc<dyn Host>,
+    change: impl Fn(&mut Affiliation) + Send + 'static,
+) -> io::Result<()> {
+    let own = host.clone();
+    host.blocking(move || Space::of(&*own).insist(|| own.amend(&change))).await
+}
+
+/// Call this before storing anything that only `format` has, so that an older release stops at the
+/// identity file and not in the middle of the log.
+async fn require(host: &Arc<dyn Host>, format: Format) -> io::Result<()> {
+    if host.affiliation().format >= format {
+        return Ok(());
+    }
+    amend(host, move |own| own.format = own.format.max(format)).await
+}
+
+/// Moves a stopped node to another founding, with new files that hold only the `first` snapshot. The
+/// old files stay, and remain in force until the identity file changes.
+pub(super) async fn begin_founding(
+    host: &Arc<dyn Host>,
+    founding: Uuid,
+    first: Option<(StoredMembershipOf<Types>, Image)>,
+) -> Result<(), StartError> {
+    let old = host.affiliation();
+    let new = Affiliation { founding: Some(founding), recoveries: old.recoveries + 1, ..old };
+    let (folder, space) = (new.raft_folder(host.metadata().0), Space::of(&**host));
+    let write = move || {
+        // An earlier attempt may have ended halfway.
+        if folder.try_exists()? {
+            fs::remove_dir_all(&folder)?;
+        }
+        format::create_directory(&folder)?;
+        let last_log = first.as_ref().and_then(|(membership, _)| *membership.log_id());
+        if let Some((membership, image)) = first {
+            machine::create(&folder.join(SNAPSHOT), &space, membership, image)?;
+        }
+        log::create(&folder.join(LOG), &space, last_log)
+    };
+    host.blocking(write).await.map_err(cannot_write)?;
+    amend(host, move |own| *own = new).await.map_err(cannot_write)
+}
+
+pub(super) fn cannot_write(error: io::Error) -> StartError {
+    refuse(error.into())
+}
+
+pub(super) fn refuse(error: FormatError) -> StartError {
     match error {
         FormatError::Damaged { .. } => unusable(error),
         FormatError::Newer { .. } => StartError::new(error, "run the release that wrote it"),

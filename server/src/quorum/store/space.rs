@@ -14,6 +14,8 @@ use std::time::Duration;
 use rustix::fs::{FallocateFlags, fallocate};
 use stave_engine::Reserve;
 
+use crate::quorum::Host;
+
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Every call blocks until there is room: from the reserve, or else whenever it comes.
@@ -21,6 +23,10 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 pub(super) struct Space(pub(super) Arc<Reserve>);
 
 impl Space {
+    pub(super) fn of(host: &dyn Host) -> Self {
+        Self(host.metadata().1)
+    }
+
     /// An empty file, with room for `bytes`. Only its owner may read it, since it holds credentials.
     pub(super) fn create(&self, path: &Path, bytes: usize) -> io::Result<File> {
         let mut options = File::options();
@@ -34,7 +40,7 @@ impl Space {
         self.insist(|| Ok(fallocate(file, keep_size, position as u64, bytes as u64)?))
     }
 
-    fn insist<T>(&self, mut allocate: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    pub(super) fn insist<T>(&self, mut allocate: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         loop {
             match allocate() {
                 Err(error) if is_full(&error) => {

@@ -7,14 +7,16 @@ use openraft::type_config::alias::{EntryOf, LogIdOf};
 use openraft::{
     Entry, EntryPayload, LogId, RaftLogReader, RaftSnapshotBuilder, StorageError, Vote,
 };
-use stave_engine::BrokerId;
+use stave_engine::{BrokerId, Reserve};
 use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::log_file::{BLOCK_BYTES, LogFile};
 use super::*;
+use crate::Config;
 use crate::metadata::{Change, Record};
-use crate::quorum::{RaftId, Types};
+use crate::quorum::{RaftId, Runtime, System, Types};
+use crate::startup::DataDir;
 
 impl From<u64> for RaftId {
     fn from(node: u64) -> Self {
@@ -26,8 +28,17 @@ fn space(directory: &Path) -> Space {
     Space(Reserve::open(directory, 0).unwrap().into())
 }
 
-fn open(directory: &Path, in_cluster: bool) -> Result<Store, StartError> {
-    Store::open(directory, space(directory).0, in_cluster)
+fn host(directory: &Path) -> Arc<dyn Host> {
+    let overrides =
+        [format!("log.dirs={}", directory.display()), "log.dirs.allow.tmpfs=true".to_owned()];
+    let data_dir = DataDir::open(&Config::load(None, &overrides).unwrap()).unwrap();
+    Arc::new(System { data_dir: data_dir.into(), tls: None })
+}
+
+/// Waits for the log's last write.
+async fn close(Store { log, writer, .. }: Store) {
+    drop(log);
+    writer.await.unwrap();
 }
 
 struct Fresh;
@@ -35,7 +46,7 @@ struct Fresh;
 impl StoreBuilder<Types, Log, StateMachine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let directory = tempfile::tempdir().unwrap();
-        let Store { log, machine } = open(directory.path(), false).unwrap();
+        let Store { log, machine, .. } = Store::open(&host(directory.path())).unwrap();
         Ok((directory, log, machine))
     }
 }
@@ -50,8 +61,9 @@ fn entry(term: u64, index: u64) -> EntryOf<Types> {
 }
 
 /// A store with entries 0 to 4, a snapshot of the first three, and the first two purged.
-async fn compacted(directory: &Path) -> Store {
-    let mut store = open(directory, false).unwrap();
+async fn compacted(host: &Arc<dyn Host>) -> Store {
+    let mut store = Store::open(host).unwrap();
+    host.amend(&|own| own.founding = Some(Uuid::max())).unwrap();
     store.log.save_vote(&Vote::new(1, 1.into())).await.unwrap();
     store.log.blocking_append((0..5).map(|index| entry(1, index))).await.unwrap();
     let applied = (0..3).map(|index| Ok((entry(1, index), None)));
@@ -61,8 +73,8 @@ async fn compacted(directory: &Path) -> Store {
     store
 }
 
-fn refusal(directory: &Path) -> String {
-    open(directory, true).err().expect("the store is refused").to_string()
+fn refusal(host: &Arc<dyn Host>) -> String {
+    Store::open(host).err().expect("the store is refused").to_string()
 }
 
 /// A file whose last frame spans two blocks, and the bytes that it holds.
@@ -75,18 +87,19 @@ fn three_frames(path: &Path) -> (Vec<Vec<u8>>, Vec<u8>) {
 
 #[tokio::test]
 async fn the_store_passes_the_suite_of_openraft() {
-    Suite::test_all(Fresh).await.unwrap();
+    Runtime::scope(0, Suite::test_all(Fresh)).await.unwrap();
 }
 
 #[tokio::test]
 async fn votes_entries_truncations_purges_and_snapshots_survive_a_restart() {
     let directory = tempfile::tempdir().unwrap();
-    let mut store = compacted(directory.path()).await;
+    let host = host(directory.path());
+    let mut store = compacted(&host).await;
     store.log.truncate_after(Some(id(1, 2))).await.unwrap();
     store.log.blocking_append([entry(2, 3)]).await.unwrap();
-    drop(store);
+    close(store).await;
 
-    let mut store = open(directory.path(), true).unwrap();
+    let mut store = Store::open(&host).unwrap();
     let mut reader = store.log.get_log_reader().await;
     assert_eq!(reader.read_vote().await.unwrap(), Some(Vote::new(1, 1.into())));
     assert_eq!(reader.try_get_log_entries(..).await.unwrap(), [entry(1, 2), entry(2, 3)]);
@@ -100,15 +113,16 @@ async fn votes_entries_truncations_purges_and_snapshots_survive_a_restart() {
 async fn a_damaged_or_missing_file_stops_the_start_and_is_named() {
     for name in ["log", "snapshot"] {
         let directory = tempfile::tempdir().unwrap();
-        drop(compacted(directory.path()).await);
+        let host = host(directory.path());
+        close(compacted(&host).await).await;
         let path = directory.path().join("metadata").join(name);
         let mut bytes = fs::read(&path).unwrap();
         bytes[12] ^= 1;
         fs::write(&path, &bytes).unwrap();
-        assert!(refusal(directory.path()).contains(&format!("{name}\" is damaged")));
+        assert!(refusal(&host).contains(&format!("{name}\" is damaged")));
         assert_eq!(fs::read(&path).unwrap(), bytes);
         fs::remove_file(&path).unwrap();
-        assert!(refusal(directory.path()).contains(&format!("{name}\" is missing")));
+        assert!(refusal(&host).contains(&format!("{name}\" is missing")));
     }
 }
 

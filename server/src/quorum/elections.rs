@@ -1,0 +1,200 @@
+//! Runs Raft's heartbeats and elections by the [`Timers`], and says who the controller is.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
+use openraft::raft::{TransferLeaderRequest, VoteRequest};
+use tokio::time::{Instant, sleep_until};
+
+use super::timers::{Role, Timers};
+use super::{CONNECTIONS_TO_CONTROLLER_MAX, Leader, Quorum, RaftId, Route, Types};
+
+/// The longest that the timers go without a look.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+
+type Metrics = RaftServerMetrics<Types>;
+
+pub(super) fn role(metrics: &Metrics) -> Role {
+    match metrics.current_leader {
+        _ if metrics.state.is_leader() => Role::Leader,
+        Some(leader) if leader != metrics.id => Role::Follower,
+        _ => Role::Undecided,
+    }
+}
+
+impl Quorum {
+    pub(super) async fn run_timers(&self) -> Infallible {
+        let mut changes = self.raft.server_metrics();
+        let key = |metrics: &Metrics| (metrics.vote, role(metrics));
+        let mut known = None;
+        let (mut heartbeat_at, mut warn_at) = (Instant::now(), Instant::now() + WARNING_INTERVAL);
+        loop {
+            let (metrics, now) = (changes.borrow_watched().clone(), Instant::now());
+            if known.replace(key(&metrics)).is_some_and(|old| old != key(&metrics)) {
+                self.timers().handle_vote(metrics.vote.leader_id.term, role(&metrics), now);
+            }
+            self.timers().handle_flush(*self.flush_time.borrow());
+
+            let mut wake_at = now + REVIEW_INTERVAL;
+            if role(&metrics) == Role::Leader {
+                if now >= heartbeat_at {
+                    heartbeat_at = now + self.identity.timeouts.heartbeat_interval();
+                    // If Raft has stopped, `until_failure` says why.
+                    _ = self.raft.trigger().heartbeat().await;
+                }
+                wake_at = wake_at.min(heartbeat_at);
+            } else if let Some(stand_at) = self.stand_at(&metrics, now) {
+                if now >= stand_at {
+                    self.timers().handle_candidacy(now);
+                    self.release_lease().await;
+                    _ = self.raft.trigger().elect(true).await;
+                } else {
+                    wake_at = wake_at.min(stand_at);
+                }
+            }
+
+            self.publish_controller(&metrics);
+            if self.leader.borrow().is_some() || !self.has_joined() {
+                warn_at = now + WARNING_INTERVAL;
+            } else if now >= warn_at {
+                warn_at = now + WARNING_INTERVAL;
+                self.warn_of_no_controller(&metrics);
+            }
+            tokio::select! {
+                biased;
+                Ok(()) = changes.changed() => {}
+                () = self.news.notified() => {}
+                () = sleep_until(wake_at) => {}
+            }
+        }
+    }
+
+    /// `None` unless this node is a voter, and its log is as long as any that it has heard of.
+    fn stand_at(&self, metrics: &Metrics, now: Instant) -> Option<Instant> {
+        let members = &metrics.membership_config;
+        let successors = members.voter_ids().filter(|&id| Some(id) != metrics.current_leader);
+        let successors = Vec::from_iter(successors);
+        // The highest id goes first, since it also wins when two stand in one term.
+        let turn = successors.iter().rev().position(|&id| id == self.identity.id)?;
+        if !self.is_long_enough(self.last_log()) {
+            return None;
+        }
+        // A lone voter has nobody to wait for.
+        if members.voter_ids().count() == 1 && self.timers().is_fresh() {
+            return Some(now);
+        }
+        self.timers().stand_at(turn as u32, now)
+    }
+
+    /// Why this node will not even consider a candidate.
+    pub(super) async fn screen_candidate(
+        &self,
+        request: &VoteRequest<Types>,
+        is_pre_vote: bool,
+    ) -> Result<(), &'static str> {
+        let now = Instant::now();
+        if !self.is_long_enough(request.last_log_id) {
+            return Err("another voter has a longer log");
+        }
+        if !request.leadership_transfer && self.timers().is_loyal(now) {
+            return Err("the leader is well");
+        }
+        if is_pre_vote && self.timers().is_awaiting_result(now) {
+            return Err("an election is under way");
+        }
+        self.release_lease().await;
+        Ok(())
+    }
+
+    /// openraft's lease is as long as its fixed timeouts, so the [`Timers`] decide in its place. A
+    /// transfer of leadership to the leader itself elects nobody, and ends the lease.
+    pub(super) async fn release_lease(&self) {
+        let metrics = self.raft.server_metrics().borrow_watched().clone();
+        if let Some(leader) = metrics.current_leader.filter(|&id| id != self.identity.id) {
+            let transfer = TransferLeaderRequest::new(metrics.vote, leader, None);
+            _ = self.raft.handle_transfer_leader(transfer).await;
+        }
+    }
+
+    /// Whether this node leads Raft, and a majority has answered it lately.
+    pub(super) fn is_controller(&self) -> bool {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let silence = metrics.last_quorum_acked.map(|at| openraft::Instant::elapsed(&*at));
+        metrics.state.is_leader() && self.timers().has_majority(silence, Instant::now())
+    }
+
+    fn publish_controller(&self, metrics: &Metrics) {
+        let is_well = match role(metrics) {
+            Role::Leader => self.is_controller(),
+            _ => self.timers().has_leader(Instant::now()),
+        };
+        let term = metrics.vote.leader_id.term;
+        let controller = metrics.current_leader.filter(|_| is_well).and_then(|id| {
+            Some((id, self.identity.locate(id.node, metrics.membership_config.get_node(&id)?)))
+        });
+        let old = self.leader.borrow().as_ref().map(|old| (old.id, old.term));
+        if controller.map(|(id, _)| (id.node, term)) == old {
+            return;
+        }
+        match (controller, old) {
+            (Some((id, _)), _) => {
+                tracing::info!("node {} is the controller, in term {term}", id.node)
+            }
+            (None, Some((id, old_term))) if old_term == term && role(metrics) == Role::Leader => {
+                tracing::warn!("node {id} is no longer the controller: no majority answers it");
+            }
+            (None, _) => {}
+        }
+        self.leader.send_replace(controller.map(|(id, address)| {
+            let peer = |connections| self.identity.peer(id.node, address, connections);
+            let route = (id != self.identity.id).then(|| Route {
+                heartbeats: peer(2),
+                requests: peer(CONNECTIONS_TO_CONTROLLER_MAX),
+            });
+            Leader { id: id.node, term, route }
+        }));
+    }
+
+    fn warn_of_no_controller(&self, metrics: &Metrics) {
+        let why = match (role(metrics), metrics.current_leader) {
+            (Role::Follower, Some(RaftId { node, .. })) => {
+                format!("node {node} led last, but is out of reach or has no majority")
+            }
+            (Role::Leader, _) => "no majority of the voters answers this node".to_owned(),
+            _ => "no voter has won an election".to_owned(),
+        };
+        let voters = Vec::from_iter(metrics.membership_config.voter_ids().map(|id| id.node.0));
+        let (round_trip, flush) = (self.timers().round_trip(), *self.flush_time.borrow());
+        tracing::warn!(
+            ?voters,
+            ?round_trip,
+            ?flush,
+            "there is no controller, so no partition can change its leader or its ISR: {why}"
+        );
+    }
+
+    pub(super) fn timers(&self) -> std::sync::MutexGuard<'_, Timers> {
+        self.timers.lock().expect("no holder panics")
+    }
+
+    /// If this node leads, asks the voter with the longest log to take over: one with an active
+    /// broker, or one that is only a controller and was heard from last.
+    pub(crate) async fn hand_over(&self) {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let (Some(matched), image) = (metrics.replication, self.images.borrow().clone()) else {
+            return;
+        };
+        let voters = metrics.membership_config.voter_ids();
+        let is_up = |node| image.is_active(node) || !image.brokers.contains_key(&node);
+        let heirs = voters.filter(|id| *id != self.identity.id && is_up(id.node));
+        let heard_at = |id: &RaftId| Some(**metrics.heartbeat.as_ref()?.get(id)?.as_ref()?);
+        if let Some(heir) = heirs.max_by_key(|id| (matched.get(id), heard_at(id))) {
+            // If Raft has stopped, the others will hold an election.
+            let _ = self.raft.trigger().transfer_leader(heir).await;
+        }
+    }
+}

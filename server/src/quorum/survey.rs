@@ -1,0 +1,172 @@
+//! Asks the voters who they are, and stops a node that finds itself in the wrong cluster.
+//!
+//! Each founding of a cluster has a random id, and a recovery is a new founding. Nodes of two
+//! foundings answer each other's probes and nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use stave_engine::BrokerId;
+use uuid::Uuid;
+
+use super::peer::Peer;
+use super::wire::Report;
+use super::{Departure, Quorum, RaftId};
+use crate::StartError;
+use crate::metadata::{Address, Predecessor};
+
+/// For the surveys that may run together, and an application.
+const CONNECTIONS_MAX: usize = 4;
+
+pub(super) const REJOIN: &str = "empty its log.dirs to have it copy everything from the others; or, \
+                                 to keep its logs, run `stave recover` on it while they are up";
+
+pub(super) type Reports = BTreeMap<BrokerId, Report>;
+
+/// How another node's founding is related to this one's.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Kinship {
+    /// The same, or one of the two nodes has none yet.
+    Same,
+    /// This one's was recovered from it.
+    Ancestor,
+    /// It was recovered from this one's, of which it kept so much.
+    Successor(Predecessor),
+    /// Each was recovered from the same cluster.
+    Sibling,
+    Unrelated,
+}
+
+pub(super) fn kinship(own: Option<Uuid>, ancestors: &[Predecessor], report: &Report) -> Kinship {
+    let theirs = report.details.as_ref().map_or(&[][..], |details| &details.predecessors);
+    let find = |among: &[Predecessor], id| among.iter().find(|one| one.founding == id).copied();
+    let root = |among: &[Predecessor]| among.first().map(|first| first.founding);
+    match (own, report.founding) {
+        (Some(own), Some(other)) if own != other => match find(theirs, own) {
+            Some(kept) => Kinship::Successor(kept),
+            None if find(ancestors, other).is_some() => Kinship::Ancestor,
+            None if !theirs.is_empty() && root(theirs) == root(ancestors) => Kinship::Sibling,
+            None => Kinship::Unrelated,
+        },
+        _ => Kinship::Same,
+    }
+}
+
+impl Quorum {
+    /// The reports of the voters in the settings, in this node's log, and in each other's logs. It
+    /// stops early at a report that is `enough`.
+    pub(super) async fn survey(
+        &self,
+        enough: impl Fn(&Report) -> bool,
+    ) -> Result<Reports, Departure> {
+        let probe = async |node: BrokerId, address: Address| {
+            let (report, round_trip) = self.voter(node, &address).timed_probe().await.ok()?;
+            self.timers().handle_round_trip(round_trip);
+            (report.id.node == node).then_some(report)
+        };
+        let mut wanted = Vec::from_iter(self.identity.voters.clone());
+        wanted.extend(self.voters().into_iter().map(|(id, address)| (id.node, address)));
+        let (mut asked, mut probes) =
+            (BTreeSet::from([self.identity.id.node]), FuturesUnordered::new());
+        let mut reports = Reports::new();
+        loop {
+            let new = wanted.drain(..).filter(|(node, _)| asked.insert(*node));
+            probes.extend(new.map(|(node, address)| probe(node, address)));
+            let Some(answer) = probes.next().await else { break };
+            let Some(report) = answer else { continue };
+            self.check_lineage(&report)?;
+            if let (Kinship::Same, Some(details)) = (self.kinship(&report), &report.details) {
+                wanted
+                    .extend(details.voters.iter().map(|(id, address)| (id.node, address.clone())));
+            }
+            let is_enough = enough(&report);
+            reports.insert(report.id.node, report);
+            if is_enough {
+                break;
+            }
+        }
+        self.check_settings(&reports)?;
+        Ok(reports)
+    }
+
+    /// The other voters as this node's log has them, or else as its settings do.
+    pub(super) fn awaited_voters(&self) -> BTreeSet<BrokerId> {
+        let mut nodes = BTreeSet::from_iter(self.voters().keys().map(|id| id.node));
+        if nodes.is_empty() {
+            nodes.extend(self.identity.voters.keys());
+        }
+        nodes.remove(&self.identity.id.node);
+        nodes
+    }
+
+    /// Connections to a voter, which are kept from one survey to the next.
+    pub(super) fn voter(&self, node: BrokerId, recorded: &Address) -> Peer {
+        let mut peers = self.surveyed.lock().expect("no holder panics");
+        let address = self.identity.locate(node, recorded);
+        let kept = peers.remove(&node).filter(|peer| peer.address() == address);
+        let peer = kept.unwrap_or_else(|| self.identity.peer(node, address, CONNECTIONS_MAX));
+        peers.entry(node).or_insert(peer).clone()
+    }
+
+    /// A member's report, if that very member answers.
+    pub(super) async fn probe_member(&self, id: RaftId, recorded: &Address) -> Option<Report> {
+        if id == self.identity.id {
+            return Some(self.report());
+        }
+        let report = self.identity.peer(id.node, recorded, 1).probe().await.ok()?;
+        (report.id == id && report.founding == self.identity.founding()).then_some(report)
+    }
+
+    fn kinship(&self, report: &Report) -> Kinship {
+        kinship(self.identity.founding(), &self.images.borrow().predecessors, report)
+    }
+
+    /// A node of a cluster that has been recovered without it must not go on as it was. It follows
+    /// by itself only if it had no vote, and knows of no change that the recovery lost.
+    fn check_lineage(&self, report: &Report) -> Result<(), Departure> {
+        let (node, path) = (report.id.node, self.identity.host.metadata().0);
+        let cause = match (self.kinship(report), report.founding) {
+            (Kinship::Successor(kept), Some(founding)) => {
+                let own = self.last_log().map(|last| (last.leader_id.term, last.index));
+                if !self.is_voter() && own <= Some((kept.term, kept.index)) {
+                    return Err(Departure::Recovered(founding));
+                }
+                format!("{path:?} is from before the cluster was recovered, as node {node} shows")
+            }
+            (Kinship::Sibling, _) => {
+                let cause = format!("this node and node {node} were each recovered by itself");
+                if self.has_joined() {
+                    tracing::error!("{cause}, and are now two clusters: stop one, and {REJOIN}");
+                    return Ok(());
+                }
+                cause
+            }
+            _ => return Ok(()),
+        };
+        Err(StartError::new(cause, REJOIN).into())
+    }
+
+    /// A node that is starting, and that most of the listed voters contradict, is in the wrong place.
+    fn check_settings(&self, reports: &Reports) -> Result<(), StartError> {
+        let Some(own) = self.identity.founding() else { return Ok(()) };
+        if self.has_joined() || reports.values().any(|one| one.founding == Some(own)) {
+            return Ok(());
+        }
+        let unrelated = reports.values().filter(|one| self.kinship(one) == Kinship::Unrelated);
+        let foundings = Vec::from_iter(unrelated.filter_map(|report| report.founding));
+        let is_majority = |id: &&Uuid| {
+            foundings.iter().filter(|other| other == id).count() > self.identity.voters.len() / 2
+        };
+        match foundings.iter().find(is_majority) {
+            None => Ok(()),
+            Some(theirs) => Err(StartError::new(
+                format!(
+                    "{:?} holds the data of cluster {own}, but the voters are cluster {theirs}",
+                    self.identity.host.metadata().0
+                ),
+                "correct controller.quorum.voters or log.dirs",
+            )),
+        }
+    }
+}
