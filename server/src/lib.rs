@@ -18,6 +18,8 @@ pub mod probe;
 mod quorum;
 mod quotas;
 mod security;
+#[cfg(test)]
+mod seeds;
 mod shard;
 #[cfg(test)]
 mod simulation;

@@ -12,6 +12,8 @@ mod node;
 mod port;
 mod session;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod watching;
 

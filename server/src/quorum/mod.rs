@@ -41,6 +41,8 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 pub(crate) use discovery::find_voters;
+#[cfg(test)]
+pub(crate) use host::Duplex;
 pub(crate) use host::{Host, System, machine_date_ms};
 pub(crate) use identity::Identity;
 use network::Network;

@@ -5,8 +5,8 @@
 //! anything, so a seed replays exactly.
 //!
 //! ```sh
-//! STAVE_SEEDS=0..100000 cargo test --release -p stave-server simulation -- --nocapture
-//! STAVE_SEEDS=4711 cargo test -p stave-server simulation -- --nocapture    # tells its story
+//! STAVE_SEEDS=0..100000 cargo test --release -p stave-server breaks_a_promise -- --nocapture
+//! STAVE_SEEDS=4711 cargo test -p stave-server breaks_a_promise -- --nocapture    # tells its story
 //! ```
 
 mod clients;
@@ -27,16 +27,9 @@ mod scenario;
 mod transactions;
 mod world;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread;
+use crate::seeds::{self, Counts};
 
-/// How often each thing happened.
-type Counts = BTreeMap<&'static str, u64>;
-
-const QUICK_SEEDS: Range<u64> = 0..300;
+const QUICK_SEEDS: u64 = 300;
 
 /// A run in which one of these never happens has not tested what it claims to.
 const EXPECTED: &[&str] = &[
@@ -91,53 +84,10 @@ const EXPECTED: &[&str] = &[
     "logs emptied by age",
 ];
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("STAVE_SEEDS") else { return QUICK_SEEDS };
-    let number = |text: &str| text.parse::<u64>().expect("STAVE_SEEDS is SEED or FIRST..END");
-    match text.split_once("..") {
-        Some((first, end)) => number(first)..number(end),
-        None => number(&text)..number(&text) + 1,
-    }
-}
-
 #[test]
 fn no_seed_breaks_a_promise() {
-    let seeds = seeds();
-    let (next, narrate) = (AtomicU64::new(seeds.start), seeds.end == seeds.start + 1);
-    let work = || {
-        let mut totals = Counts::new();
-        while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seed < seeds.end
-        {
-            let Ok(outcome) = catch_unwind(|| scenario::run(seed, narrate)) else {
-                next.store(seeds.end, Ordering::Relaxed);
-                return Err(seed);
-            };
-            add(&mut totals, outcome.counts);
-        }
-        Ok(totals)
-    };
-    let mut totals = Counts::new();
-    thread::scope(|scope| {
-        let threads = thread::available_parallelism().unwrap().get();
-        for worker in Vec::from_iter((0..threads).map(|_| scope.spawn(work))) {
-            match worker.join().unwrap() {
-                Ok(counts) => add(&mut totals, counts),
-                Err(seed) => panic!("seed {seed} failed: replay it with STAVE_SEEDS={seed}"),
-            }
-        }
-    });
-
-    totals.iter().for_each(|(what, count)| println!("{count:>12} {what}"));
-    if seeds.end - seeds.start >= QUICK_SEEDS.end {
-        for what in EXPECTED.iter().copied().chain(faults::names()) {
-            assert!(totals.get(what).is_some_and(|&count| count > 0), "no {what}");
-        }
-    }
-}
-
-fn add(totals: &mut Counts, counts: Counts) {
-    counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
+    let expected = EXPECTED.iter().copied().chain(faults::names());
+    seeds::run(QUICK_SEEDS, expected, |seed, narrate| scenario::run(seed, narrate).counts);
 }
 
 #[test]
