@@ -15,6 +15,7 @@ use super::kind::{self, Kind, int, long};
 use super::source::Given;
 use super::{broker, foreign};
 use crate::StartError;
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::metadata::{Image, Topic};
 
 const MINUTE_MS: i64 = 60_000;
@@ -208,6 +209,10 @@ impl TopicDefaults {
     }
 
     fn has_policy(&self, topic: &Topic, policy: &str) -> bool {
+        // No setting can make the coordinators' state expire.
+        if INTERNAL_TOPICS.contains(&&*topic.name) {
+            return policy == "compact";
+        }
         kind::list(self.text(topic, "cleanup.policy")).any(|item| item == policy)
     }
 

@@ -15,6 +15,9 @@ use crate::config::dynamic::{Edits, Values};
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::metadata::Record;
 
+const CLEANUP_POLICY: &str = "cleanup.policy";
+const COMPACT: &str = "compact";
+
 pub(super) fn alter(
     draft: &mut Draft,
     resources: &[(Resource, Edits)],
@@ -47,12 +50,7 @@ fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, Api
         .of_topic(&topic.settings)
         .map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))?;
     check_settings(&settings, topic.partitions.len())?;
-    if INTERNAL_TOPICS.contains(&name)
-        && settings.get("cleanup.policy").is_none_or(|policy| policy != "compact")
-    {
-        let message = "an internal topic keeps cleanup.policy=compact, or its state would expire";
-        return Err(ApiError::new(ResponseError::InvalidConfig, message));
-    }
+    check_internal_policy(name, &settings)?;
     let own_minimum = config::topic::min_insync_replicas;
     let mut records = Vec::new();
     if own_minimum(&settings) != own_minimum(&topic.settings) {
@@ -65,6 +63,38 @@ fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, Api
         records.push(Record::TopicSettings(topic.id, settings));
     }
     Ok(records)
+}
+
+fn check_internal_policy(name: &str, settings: &Values) -> Result<(), ApiError> {
+    if INTERNAL_TOPICS.contains(&name)
+        && settings.get(CLEANUP_POLICY).is_none_or(|policy| policy != COMPACT)
+    {
+        let message = "an internal topic keeps cleanup.policy=compact, or its state would expire";
+        return Err(ApiError::new(ResponseError::InvalidConfig, message));
+    }
+    Ok(())
+}
+
+/// The settings of a new topic. An internal one is compacted, whoever creates it.
+pub(super) fn of_new_topic(name: &str, asked: &Values) -> Result<Values, ApiError> {
+    let mut settings = asked.clone();
+    if INTERNAL_TOPICS.contains(&name) {
+        settings.entry(CLEANUP_POLICY.into()).or_insert(COMPACT.into());
+    }
+    check_internal_policy(name, &settings).map(|()| settings)
+}
+
+/// Stored metadata may have an internal topic that a client created with another policy.
+pub(super) fn restore_internal_policies(draft: &mut Draft) {
+    for name in INTERNAL_TOPICS {
+        if let Ok(topic) = find(draft.image(), &TopicRef::Name(name.into()))
+            && check_internal_policy(name, &topic.settings).is_err()
+        {
+            let (id, mut settings) = (topic.id, topic.settings.clone());
+            settings.insert(CLEANUP_POLICY.into(), COMPACT.into());
+            draft.push(Record::TopicSettings(id, settings));
+        }
+    }
 }
 
 fn of_broker(draft: &Draft, id: Option<BrokerId>, edits: &Edits) -> Result<Vec<Record>, ApiError> {

@@ -103,6 +103,7 @@ impl<T> Controller<T> {
         if draft.image().cluster_id.is_nil() {
             draft.push(Record::Cluster(cluster_id));
         }
+        configs::restore_internal_policies(&mut draft);
         // This node may allow an unclean election that its predecessor did not.
         draft.settle_partitions(|_, _| false);
         let balancer = Balancer::new(now);

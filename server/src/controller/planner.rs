@@ -1,6 +1,6 @@
 //! Checks new topics and partitions by Kafka's rules, and lays them out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -25,8 +25,8 @@ const THROTTLES_MAX_BYTES_PER_PARTITION: usize = 256;
 pub(super) struct Planner {
     placer: Placer,
     partitions: usize,
-    /// Every name, under its [`collision_key`].
-    names: BTreeMap<String, Arc<str>>,
+    /// The [`collision_key`] of every name.
+    names: BTreeSet<String>,
 }
 
 impl Planner {
@@ -34,7 +34,7 @@ impl Planner {
         Self {
             placer: Placer::new(image),
             partitions: image.topics.values().map(|topic| topic.partitions.len()).sum(),
-            names: image.topic_ids.keys().map(|name| (collision_key(name), name.clone())).collect(),
+            names: image.topic_ids.keys().map(|name| collision_key(name)).collect(),
         }
     }
 
@@ -44,8 +44,9 @@ impl Planner {
         id: TopicId,
         new: &NewTopic,
     ) -> Result<Topic, ApiError> {
-        self.check_name(&new.name)?;
+        self.check_name(draft.image(), &new.name)?;
         check_settings(&new.settings, new.assignments.len().max(new.partitions.max(1) as usize))?;
+        let settings = configs::of_new_topic(&new.name, &new.settings)?;
         let layout = if new.assignments.is_empty() {
             self.place(draft, new.partitions, replication_factor(draft, new))?
         } else {
@@ -57,9 +58,9 @@ impl Planner {
             configs::min_insync_replicas(draft, &new.settings, cluster, layout[0].len());
 
         let name: Arc<str> = new.name.as_str().into();
-        self.names.insert(collision_key(&name), name.clone());
+        self.names.insert(collision_key(&name));
         let partitions = self.count(draft.image(), layout);
-        Ok(Topic { id, name, settings: new.settings.clone(), min_insync_replicas, partitions })
+        Ok(Topic { id, name, settings, min_insync_replicas, partitions })
     }
 
     /// The partitions that `more` adds to `topic`.
@@ -100,7 +101,7 @@ impl Planner {
         layout.into_iter().map(|one| first_state(image, one)).collect()
     }
 
-    fn check_name(&self, name: &str) -> Result<(), ApiError> {
+    fn check_name(&self, image: &Image, name: &str) -> Result<(), ApiError> {
         let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let problem = if name.is_empty() || name.len() > NAME_MAX_BYTES {
             format!("a topic's name has 1 to {NAME_MAX_BYTES} characters")
@@ -108,15 +109,18 @@ impl Planner {
             format!("{name:?} has characters other than ASCII letters, digits, '.', '_' and '-'")
         } else if name == "." || name == ".." {
             format!("a topic cannot be named {name:?}")
+        } else if image.topic_ids.contains_key(name) {
+            let message = format!("topic {name:?} already exists");
+            return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));
+        } else if INTERNAL_TOPICS.contains(&name) {
+            // No other topic may keep the coordinators from having theirs.
+            return Ok(());
         } else {
-            match self.names.get(&collision_key(name)) {
-                None => return Ok(()),
-                Some(taken) if **taken == *name => {
-                    let message = format!("topic {name:?} already exists");
-                    return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));
-                }
+            let key = collision_key(name);
+            match self.names.contains(&key) || INTERNAL_TOPICS.contains(&key.as_str()) {
+                false => return Ok(()),
                 // Its name may be one that the client is not allowed to know.
-                Some(_) => format!("{name:?} differs from another topic only in '.' and '_'"),
+                true => format!("{name:?} differs from another topic only in '.' and '_'"),
             }
         };
         Err(ApiError::new(ResponseError::InvalidTopicException, problem))

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::draft::Draft;
 use super::planner::Planner;
 use super::{ApiError, CreatedTopic, DeletedTopic, MorePartitions, NewTopic, TopicRef};
+use crate::coordinator::INTERNAL_TOPICS;
 use crate::metadata::{Image, Record, Tombstone, Topic};
 
 /// A broker that is away for more deletions than this keeps the older topics' files.
@@ -97,6 +98,11 @@ pub(super) fn delete(
             return Ok(deleted.clone());
         }
         let topic = find(draft.image(), named)?;
+        // The broker that was asked checks this too, but may not know the topic's id yet.
+        if INTERNAL_TOPICS.contains(&&*topic.name) {
+            let message = "an internal topic cannot be deleted";
+            return Err(ApiError::new(ResponseError::InvalidTopicException, message));
+        }
         let tombstone = Tombstone { id: topic.id, name: topic.name.clone(), request };
         let deleted = remember(&mut done, &tombstone);
         draft.push(Record::DeleteTopic(tombstone));

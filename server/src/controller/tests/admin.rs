@@ -273,3 +273,23 @@ fn an_internal_topic_stays_compacted() {
     assert_eq!(alter("cleanup.policy", set("compact,delete")), Err(Code::InvalidConfig));
     assert_eq!(alter("cleanup.policy", Edit::Delete), Err(Code::InvalidConfig));
 }
+
+#[test]
+fn an_internal_topic_is_compacted_however_it_came_to_be_and_cannot_be_blocked_or_deleted() {
+    let (mut cluster, name) = (Cluster::of(1), "__consumer_offsets");
+    let expiring = BTreeMap::from([("cleanup.policy".to_owned(), "delete".to_owned())]);
+    let refused = cluster.create(NewTopic { settings: expiring.clone(), ..new_topic(name, 1, 1) });
+    assert_eq!(refused.unwrap_err().code, Code::InvalidConfig.code());
+    let lookalike = cluster.create(new_topic("__consumer.offsets", 1, 1));
+    assert_eq!(lookalike.unwrap_err().code, Code::InvalidTopicException.code());
+
+    let id = cluster.create(new_topic(name, 1, 1)).unwrap().id;
+    assert_eq!(cluster.image.topics[&id].settings["cleanup.policy"], "compact");
+    cluster.image.apply_record(&Record::TopicSettings(id, expiring));
+    cluster.fail_over(settings());
+    assert_eq!(cluster.image.topics[&id].settings["cleanup.policy"], "compact");
+
+    let request = cluster.fresh_id();
+    cluster.ask(Request::DeleteTopics { request, topics: vec![TopicRef::Id(id)] });
+    assert!(cluster.image.topics.contains_key(&id));
+}

@@ -52,6 +52,10 @@ pub(super) async fn create(
         if !may_create_any {
             call.check(ResourceType::Topic, &topic.name).map_err(denied)?;
         }
+        // A client could give it too few replicas, or settings that let its records expire.
+        if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
+            return Err(refuse_internal_topic(call, &topic.name));
+        }
         new_topic(topic)
     });
     let create = |topics| control.create_topics(topics, request.validate_only, timeout);
@@ -77,6 +81,15 @@ pub(super) async fn create(
         }
     });
     Ok(CreateTopicsResponse::default().with_topics(topics.collect()))
+}
+
+fn refuse_internal_topic(call: &Call, name: &str) -> ApiError {
+    if super::admin::latest_image(call).topic_ids.contains_key(name) {
+        return ApiError::new(Code::TopicAlreadyExists, format!("topic {name:?} already exists"));
+    }
+    let message = "the brokers create an internal topic when it is first needed, by their \
+                   offsets.topic.* and transaction.state.log.* settings";
+    ApiError::new(Code::InvalidRequest, message)
 }
 
 fn settings(
