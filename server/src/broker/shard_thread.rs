@@ -100,8 +100,10 @@ async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
             // The first such view gives the shard its replicas, which need the cluster's time.
             clock.set(shard.control.clock());
             let defaults = config.topic_defaults.overlaid(&view.image, config.node_id);
-            updates.apply(&shard.core, &view.image, |topic| defaults.log_config(topic));
+            let reports =
+                updates.apply(&shard.core, &view.image, |topic| defaults.log_config(topic));
             shard.update_coordinators(&view.image);
+            shard.control.report_replicas(reports);
         }
         shard.view.replace(view);
     }

@@ -1,10 +1,13 @@
-//! Tells one core what each new metadata image changes for it.
+//! Tells one core what each new metadata image changes for it, and collects its reports on the
+//! partitions that have no leader.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use stave_engine::{BrokerId, Core, Disk, LogConfig, Member, PartitionId, ShardId, Update};
 
 use super::throttles;
+use crate::controller::{LogEnd, ReplicaReport};
 use crate::metadata::{Broker, Image, Topic};
 
 pub(crate) struct Updates {
@@ -12,22 +15,26 @@ pub(crate) struct Updates {
     shard: ShardId,
     shards: u16,
     applied: Arc<Image>,
+    /// The partitions in whose ISR this process has seen itself.
+    was_in_isr: BTreeSet<PartitionId>,
 }
 
 impl Updates {
     pub(crate) fn new(broker: BrokerId, shard: ShardId, shards: u16) -> Self {
-        Self { broker, shard, shards, applied: Arc::default() }
+        Self { broker, shard, shards, applied: Arc::default(), was_in_isr: BTreeSet::new() }
     }
 
     /// `image` must have this process's registration. Images in between may be skipped.
+    /// Returns the reports that the controller must be sent.
+    #[must_use]
     pub(crate) fn apply(
         &mut self,
         core: &Core<impl Disk>,
         image: &Arc<Image>,
         log_config: impl Fn(&Topic) -> LogConfig,
-    ) {
+    ) -> Vec<ReplicaReport> {
         if image.version <= self.applied.version {
-            return;
+            return Vec::new();
         }
         let member = |(&id, broker): (&BrokerId, &Broker)| {
             (
@@ -54,8 +61,30 @@ impl Updates {
         }
         update.throttles = throttles::shares(image, self.broker, |id| self.owns(id));
         update.format = image.format.0;
+        update.deleted.iter().for_each(|id| _ = self.was_in_isr.remove(id));
+        let mut offline = Vec::new();
+        for (id, state, _) in &update.assigned {
+            update.unclean_epochs.extend(image.unclean_epochs.get(id).map(|&epoch| (*id, epoch)));
+            self.was_in_isr.extend(state.isr.contains(&self.broker).then_some(*id));
+            let is_news = || self.applied.partition(*id).is_none_or(|(_, old)| old.state != *state);
+            offline
+                .extend((state.leader.is_none() && is_news()).then_some((*id, state.leader_epoch)));
+        }
         self.applied = image.clone();
         core.update(update);
+
+        // The core has stopped writing to these logs, so their ends hold for the whole leader epoch.
+        let report = |(partition, leader_epoch)| {
+            let (last_epoch, offset) = core.intact_end(partition)?;
+            Some(ReplicaReport {
+                partition,
+                leader_epoch,
+                start: core.position(partition)?.start,
+                end: LogEnd { last_epoch, offset },
+                was_in_isr: self.was_in_isr.contains(&partition),
+            })
+        };
+        offline.into_iter().filter_map(report).collect()
     }
 
     fn owns(&self, id: PartitionId) -> bool {

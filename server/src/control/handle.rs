@@ -1,16 +1,18 @@
 //! How the cores reach the control thread. Everything here touches only channels, so it may be
 //! awaited on any executor; the control thread keeps the time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, ShardId};
+use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, PartitionId, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::now;
 use crate::controller::{
-    Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, NodeClock, TopicRef,
+    Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, NodeClock,
+    ReplicaReport, TopicRef,
 };
 use crate::metadata::Image;
 use crate::quorum::{QuorumStatus, VoterChange, machine_date_ms};
@@ -30,12 +32,16 @@ pub(crate) struct View {
 /// What recovery has to tell the controller.
 pub(crate) type Findings = (Damage, LogEnds);
 
+/// The shards' reports that the control thread has yet to take, at most one for each partition.
+pub(crate) type PendingReports = watch::Sender<BTreeMap<PartitionId, ReplicaReport>>;
+
 /// The handle to the control thread.
 #[derive(Clone)]
 pub(crate) struct Control {
     views: watch::Receiver<View>,
     clock: watch::Receiver<NodeClock>,
     recovery: watch::Sender<Option<Findings>>,
+    reports: PendingReports,
     leaving: watch::Sender<bool>,
     commands: mpsc::Sender<Command>,
 }
@@ -45,6 +51,7 @@ pub(crate) struct Ends {
     pub(crate) views: watch::Sender<View>,
     pub(crate) clock: watch::Sender<NodeClock>,
     pub(crate) recovery: watch::Receiver<Option<Findings>>,
+    pub(crate) reports: PendingReports,
     pub(crate) leaving: watch::Receiver<bool>,
     pub(crate) commands: mpsc::Receiver<Command>,
 }
@@ -91,14 +98,16 @@ impl Control {
         let (recovery, recovery_receiver) = watch::channel(None);
         let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
         let (leaving, leaving_receiver) = watch::channel(false);
+        let reports = PendingReports::default();
         let ends = Ends {
             views: view_sender,
             clock: clock_sender,
             recovery: recovery_receiver,
+            reports: reports.clone(),
             leaving: leaving_receiver,
             commands: command_receiver,
         };
-        (Self { views, clock, recovery, leaving, commands }, ends)
+        (Self { views, clock, recovery, reports, leaving, commands }, ends)
     }
 
     /// The latest view and each one after it. The channel closes when the control thread ends.
@@ -117,6 +126,14 @@ impl Control {
     pub(crate) fn recovered(&self, damaged_shards: Vec<ShardId>, shards_then: u16, ends: LogEnds) {
         assert!(damaged_shards.iter().all(|shard| shard.0 < shards_then));
         self.recovery.send_replace(Some((Damage { shards: damaged_shards, shards_then }, ends)));
+    }
+
+    /// Passes on a shard's reports on its replicas of partitions that have no leader.
+    pub(crate) fn report_replicas(&self, reports: Vec<ReplicaReport>) {
+        if !reports.is_empty() {
+            let by_partition = reports.into_iter().map(|report| (report.partition, report));
+            self.reports.send_modify(|pending| pending.extend(by_partition));
+        }
     }
 
     /// Runs a controlled shutdown. The process may exit when this returns.

@@ -65,12 +65,12 @@ impl Node<'_> {
     /// Returns once the node has left.
     async fn take_part(&mut self, quorum: &Arc<Quorum>) -> Result<(), Departure> {
         let config = self.config;
-        let Ends { views, clock, recovery, leaving, commands } = &mut self.ends;
+        let Ends { views, clock, recovery, reports, leaving, commands } = &mut self.ends;
         let session = async {
             let leaving = leaving.clone();
             if config.is_broker {
-                session::keep(config, quorum, recovery.clone(), leaving, clock.subscribe(), views)
-                    .await
+                let (recovery, clock) = (recovery.clone(), clock.subscribe());
+                session::keep(config, quorum, recovery, reports, leaving, clock, views).await
             } else {
                 session::observe(quorum, leaving, views).await;
                 Ok(())

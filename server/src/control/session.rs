@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::Fuse;
 use tokio::sync::watch;
 
-use super::handle::Findings;
+use super::handle::{Findings, PendingReports};
 use super::{View, now};
 use crate::StartError;
 use crate::config::Config;
@@ -23,6 +23,7 @@ pub(super) async fn keep(
     config: &Config,
     quorum: &Quorum,
     mut recovery: watch::Receiver<Option<Findings>>,
+    reports: &PendingReports,
     mut leaving: watch::Receiver<bool>,
     mut clock: watch::Receiver<NodeClock>,
     views: &watch::Sender<View>,
@@ -61,6 +62,7 @@ pub(super) async fn keep(
 
     let mut member = Member::new(registration, config.heartbeat_interval, now());
     let mut asking = pin!(Fuse::terminated());
+    let (mut reporting, mut new_reports) = (pin!(Fuse::terminated()), reports.subscribe());
     // Raft's lead moves last, so that no partition waits for an election.
     let mut handing_over = pin!(quorum.hand_over().fuse());
     loop {
@@ -74,6 +76,9 @@ pub(super) async fn keep(
         if let Some(request) = member.poll_request(now()) {
             asking.set(quorum.ask(request).fuse());
         }
+        if let Some(request) = member.poll_report() {
+            reporting.set(quorum.ask(request).fuse());
+        }
         if member.has_left() {
             return Ok(());
         }
@@ -83,6 +88,13 @@ pub(super) async fn keep(
             Ok(()) = images.changed() => {}
             Ok(()) = clock.changed(), if !has_clock => {}
             Ok(()) = leaders.changed() => member.handle_new_controller(now()),
+            Ok(()) = new_reports.changed() => {
+                reports.send_if_modified(|pending| {
+                    member.handle_reports(std::mem::take(pending).into_values().collect());
+                    false
+                });
+            }
+            answer = &mut reporting => member.handle_report_answer(&answer, now()),
             answer = &mut asking => {
                 member.handle_answer(answer, now()).map_err(ousted)?;
             }

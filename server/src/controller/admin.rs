@@ -77,7 +77,7 @@ pub(crate) struct MorePartitions {
 pub(crate) enum Election {
     /// Of the first replica in the assignment, if it is in the ISR.
     Preferred,
-    /// Of any active replica, in a partition that has no leader.
+    /// Of the active replica with the longest log, in a partition that has no leader.
     Unclean,
 }
 

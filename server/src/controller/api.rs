@@ -63,6 +63,12 @@ pub(crate) enum Request {
     },
     /// Every node sends these, whatever its roles.
     ReportDate(DateReport),
+    /// From format 2: the sender's replicas of partitions that have no leader.
+    ReportReplicas {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        reports: Vec<ReplicaReport>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,6 +104,8 @@ pub(crate) enum Answer {
     Unregistered,
     /// The cluster's time, unless the controller does not know it yet.
     Time(Option<ClusterTime>),
+    /// From format 2: the heartbeat was taken, and the controller lacks some of the sender's reports.
+    ReportsWanted,
 }
 
 /// What one run of a broker says of itself.
@@ -119,7 +127,7 @@ pub(crate) struct Registration {
 
 pub(crate) type LogEnds = BTreeMap<PartitionId, LogEnd>;
 
-/// Where recovery found a log to end. The greater is the longer: a later epoch outranks any offset.
+/// Where a log ends. The greater is the longer: a later epoch outranks any offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LogEnd {
     pub(crate) last_epoch: Option<LeaderEpoch>,
@@ -130,6 +138,19 @@ impl LogEnd {
     pub(crate) fn all(recovery: &Recovery) -> LogEnds {
         recovery.ends().map(|(id, last_epoch, offset)| (id, Self { last_epoch, offset })).collect()
     }
+}
+
+/// What a broker says of its replica of a partition that has no leader. It holds for as long as the
+/// leader epoch and the broker epoch do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ReplicaReport {
+    pub(crate) partition: PartitionId,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) start: Offset,
+    pub(crate) end: LogEnd,
+    /// Whether this process has been in the partition's ISR since it started. Only then is the
+    /// log known to be the one that made the replica eligible.
+    pub(crate) was_in_isr: bool,
 }
 
 /// The shards whose partitions recovery could not vouch for.

@@ -2,8 +2,13 @@
 //!
 //! Sessions live in the controller's memory alone, so a heartbeat writes nothing. They decide only
 //! when things happen: safety rests on epochs.
+//!
+//! After a power cut the brokers return one by one. If each were fenced as it was found to have
+//! restarted, the first would leave full ISRs and not be eligible, and partitions would then wait
+//! for a broker that may never return. So a new controller that has heard none of the brokers in
+//! its image fences them together: once all are known to be gone, or their sessions end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
@@ -20,6 +25,10 @@ pub(super) struct Sessions {
     checked_at: Instant,
     /// Brokers that were fenced for not following the metadata, and the version that each lacked.
     behind: BTreeMap<BrokerId, u64>,
+    /// The brokers that were live at the takeover and may still be. Emptied when one is heard.
+    unheard: BTreeSet<BrokerId>,
+    /// Brokers that are known to be gone, and are fenced once `unheard` is empty.
+    gone: BTreeSet<BrokerId>,
 }
 
 struct Session {
@@ -41,8 +50,9 @@ impl Session {
 impl Sessions {
     pub(super) fn new(image: &Image, timeout: Duration, now: Instant) -> Self {
         let unfenced = image.brokers.iter().filter(|(_, one)| one.status != BrokerStatus::Fenced);
-        let live = unfenced.map(|(&id, _)| (id, Session::new(now))).collect();
-        Self { live, timeout, checked_at: now, behind: BTreeMap::new() }
+        let live = BTreeMap::from_iter(unfenced.map(|(&id, _)| (id, Session::new(now))));
+        let (unheard, gone) = (live.keys().copied().collect(), BTreeSet::new());
+        Self { live, timeout, checked_at: now, behind: BTreeMap::new(), unheard, gone }
     }
 
     pub(super) fn register(
@@ -74,6 +84,12 @@ impl Sessions {
         }
 
         let new_disk = elsewhere.is_some();
+        if self.unheard.contains(&id) || self.gone.contains(&id) {
+            self.fence(draft, [id]);
+            if !self.unheard.is_empty() {
+                return Answer::Occupied;
+            }
+        }
         let Registration {
             incarnation,
             directory,
@@ -107,7 +123,7 @@ impl Sessions {
             let damaged = |shard| partition.shard(damage.shards_then.max(1)) == shard;
             replica == id && (new_disk || damage.shards.iter().copied().any(damaged))
         });
-        draft.note_return(id, &ends, now);
+        draft.note_registration(id, ends);
         self.live.insert(id, Session::new(now));
         Answer::Accepted
     }
@@ -129,6 +145,10 @@ impl Sessions {
             None if epoch <= draft.image().last_broker_epoch => return Answer::Unregistered,
             _ => return Answer::NotController,
         };
+        if self.unheard.contains(&id) {
+            self.unheard.clear();
+            self.fence(draft, []);
+        }
         let session = self.live.entry(id).or_insert(Session::new(now));
         (session.heard_at, session.seen) = (now, session.seen.max(seen));
         self.behind.retain(|&broker, &mut version| broker != id || seen < version);
@@ -182,7 +202,7 @@ impl Sessions {
     pub(super) fn end(&mut self, draft: &mut Draft, gone: &[(BrokerId, BrokerEpoch)]) {
         let epoch_of = |id| draft.image().brokers.get(id).map(|broker| broker.epoch);
         let current = gone.iter().filter(|(id, epoch)| epoch_of(id) == Some(*epoch));
-        let ended = current.map(|&(id, _)| id).collect();
+        let ended = Vec::from_iter(current.map(|&(id, _)| id));
         self.fence(draft, ended);
     }
 
@@ -213,9 +233,20 @@ impl Sessions {
     }
 
     /// All in one step, so that those who leave an ISR together stay eligible together.
-    fn fence(&mut self, draft: &mut Draft, brokers: Vec<BrokerId>) {
-        let mut fenced_any = false;
+    fn fence(&mut self, draft: &mut Draft, brokers: impl IntoIterator<Item = BrokerId>) {
+        let mut due = BTreeSet::new();
         for id in brokers {
+            if self.unheard.remove(&id) || self.gone.contains(&id) {
+                self.gone.insert(id);
+            } else {
+                due.insert(id);
+            }
+        }
+        if self.unheard.is_empty() {
+            due.append(&mut self.gone);
+        }
+        let mut fenced_any = false;
+        for id in due {
             self.live.remove(&id);
             if draft.image().brokers[&id].status != BrokerStatus::Fenced {
                 draft.push(Record::BrokerStatus(id, BrokerStatus::Fenced));

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
-use stave_engine::{BrokerId, PartitionId, TopicId};
+use stave_engine::{BrokerEpoch, BrokerId, PartitionId, TopicId};
 
-use super::election::{self, Circumstances};
+use super::candidates::{self, Unclean};
+use super::election::{self, Circumstances, Outcome};
 use super::losses::Losses;
-use super::returns::Returns;
-use super::{LogEnds, Settings};
+use super::reports::Reports;
+use super::{LogEnds, ReplicaReport, Settings};
 use crate::config::topic::unclean_election;
-use crate::metadata::{Change, Image, Partition, Record, Safeguards, Topic};
+use crate::coordinator::TRANSACTIONS_TOPIC;
+use crate::metadata::{Change, Format, Image, Record, Safeguards, Topic};
 
 /// An image that changes only by records, which are kept for the log.
 pub(super) struct Draft {
@@ -20,16 +22,17 @@ pub(super) struct Draft {
     records: Vec<Record>,
     /// Those that `records` bring.
     losses: Losses,
-    returns: Returns,
+    reports: Reports,
     /// Topics in which `records` change a replication factor.
     resized: BTreeSet<TopicId>,
     settings: Settings,
 }
 
 impl Draft {
-    pub(super) fn new(image: Image, settings: Settings) -> Self {
-        let (losses, returns, resized) = Default::default();
-        Self { image, records: Vec::new(), losses, returns, resized, settings }
+    pub(super) fn new(image: Image, settings: Settings, now: Instant) -> Self {
+        let (losses, resized) = Default::default();
+        let reports = Reports::new(&image, settings.election_grace.unwrap_or_default(), now);
+        Self { image, records: Vec::new(), losses, reports, resized, settings }
     }
 
     pub(super) fn image(&self) -> &Image {
@@ -47,19 +50,29 @@ impl Draft {
     }
 
     pub(super) fn push(&mut self, record: Record) {
-        if let Record::Partition(id, partition) = &record {
-            self.returns.observe(*id, partition);
-            let factor = self.image.partition(*id).map(|(_, old)| old.original().len());
-            self.resized.extend((factor != Some(partition.original().len())).then_some(id.topic));
+        match &record {
+            Record::Partition(id, new) => {
+                let (_, old) = self.image.partition(*id).expect("a record names a known partition");
+                self.reports.observe(*id, old, new);
+                let is_resized = old.original().len() != new.original().len();
+                self.resized.extend(is_resized.then_some(id.topic));
+            }
+            Record::DeleteTopic(tombstone) => self.reports.forget_topic(tombstone.id),
+            _ => {}
         }
         self.image.apply_record(&record);
         self.records.push(record);
     }
 
     /// Pushes an election's result, and notes what it may have lost.
-    pub(super) fn push_election(&mut self, id: PartitionId, new: Partition) {
-        self.losses.observe(&self.image.topics[&id.topic], id.index, &new, true);
-        self.push(Record::Partition(id, new));
+    pub(super) fn push_election(&mut self, id: PartitionId, outcome: Outcome) {
+        let topic = &self.image.topics[&id.topic];
+        let unclean = self.circumstances(topic).unclean;
+        self.losses.observe(topic, id.index, &outcome, unclean);
+        if outcome.is_unclean && self.image.format >= Format::V2 {
+            self.push(Record::UncleanElection(id, outcome.partition.state.leader_epoch));
+        }
+        self.push(Record::Partition(id, outcome.partition));
     }
 
     pub(super) fn take_resized_topics(&mut self) -> BTreeSet<TopicId> {
@@ -68,6 +81,11 @@ impl Draft {
 
     pub(super) fn unsent_records(&self) -> usize {
         self.records.len()
+    }
+
+    /// Whether the next change has a record, or a warning to give once a majority confirms it.
+    pub(super) fn has_news(&self) -> bool {
+        !self.records.is_empty() || self.losses.has_waits()
     }
 
     /// The first version that shows every record pushed so far.
@@ -81,48 +99,82 @@ impl Draft {
         (Change { based_on, records: mem::take(&mut self.records) }, mem::take(&mut self.losses))
     }
 
-    /// A broker has just registered, with logs that end here.
-    pub(super) fn note_return(&mut self, broker: BrokerId, ends: &LogEnds, now: Instant) {
-        let grace_ends_at = self.settings.election_grace.map(|grace| now + grace);
-        self.returns.insert(&self.image, broker, ends, grace_ends_at);
+    /// Gives the time to the decisions that follow.
+    pub(super) fn advance(&mut self, now: Instant) {
+        self.reports.advance(now);
     }
 
-    /// Holds the elections that have waited long enough.
-    pub(super) fn end_graces(&mut self, now: Instant) {
-        if self.returns.expire(now) {
-            self.settle_partitions(|_, _| false);
+    /// A broker has just registered, with logs that end here, and has left every ISR.
+    pub(super) fn note_registration(&mut self, broker: BrokerId, ends: LogEnds) {
+        self.reports.register(&self.image, broker, ends);
+    }
+
+    /// Takes a broker's reports, and holds the elections that they decide.
+    pub(super) fn note_reports(
+        &mut self,
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        mut reports: Vec<ReplicaReport>,
+    ) {
+        if self.image.brokers.get(&broker).is_some_and(|known| known.epoch == epoch) {
+            reports.retain(|report| self.reports.insert(broker, *report));
+            reports.iter().for_each(|report| self.settle_partition(report.partition));
+        }
+    }
+
+    pub(super) fn lacks_reports_of(&self, broker: BrokerId) -> bool {
+        self.reports.lacks_any(&self.image, broker)
+    }
+
+    /// Holds the elections whose grace period is over, and notes the partitions that go on waiting.
+    pub(super) fn review_offline_partitions(&mut self) {
+        for id in self.reports.take_due() {
+            self.settle_partition(id);
+            let (topic, partition) = self.image.partition(id).expect("it was offline");
+            let awaited = candidates::awaited(id, partition, self.circumstances(topic));
+            if !awaited.is_empty() && self.reports.announce(id) {
+                self.losses.note_wait(topic, id.index, &awaited);
+            }
         }
     }
 
     /// What an election in one of `topic`'s partitions must take into account.
     pub(super) fn circumstances(&self, topic: &Topic) -> Circumstances<'_> {
-        let unclean = unclean_election(&topic.settings)
-            .or_else(|| unclean_election(self.image.broker_settings.get(&None)?));
+        // As in Kafka, no default for the cluster reaches the transactions' log.
+        let is_allowed = unclean_election(&topic.settings)
+            .or((*topic.name == *TRANSACTIONS_TOPIC).then_some(false))
+            .or_else(|| unclean_election(self.image.broker_settings.get(&None)?))
+            .unwrap_or(self.settings.unclean_leader_election);
         Circumstances {
             image: &self.image,
-            returns: &self.returns,
+            reports: &self.reports,
             min_insync_replicas: topic.min_insync_replicas,
-            unclean: unclean.unwrap_or(self.settings.unclean_leader_election),
+            unclean: if is_allowed { Unclean::Allowed } else { Unclean::Forbidden },
         }
     }
 
     /// Brings every partition into line with the brokers' statuses. `lost` tells of a replica whose
     /// log can no longer be trusted.
     pub(super) fn settle_partitions(&mut self, lost: impl Fn(PartitionId, BrokerId) -> bool) {
-        let (mut records, mut losses) = (Vec::new(), mem::take(&mut self.losses));
+        let mut outcomes = Vec::new();
         for topic in self.image.topics.values() {
             let circumstances = self.circumstances(topic);
             for (index, partition) in (0..).zip(&topic.partitions) {
                 let id = PartitionId { topic: topic.id, index };
-                let isr = &partition.state.isr;
-                let lost = |broker| lost(id, broker);
-                if let Some(next) = election::next(id, partition, isr, lost, circumstances) {
-                    losses.observe(topic, index, &next, circumstances.unclean);
-                    records.push(Record::Partition(id, next));
-                }
+                let (isr, lost) = (&partition.state.isr, |broker| lost(id, broker));
+                let next = election::next(id, partition, isr, lost, circumstances);
+                outcomes.extend(next.map(|outcome| (id, outcome)));
             }
         }
-        self.losses = losses;
-        records.into_iter().for_each(|record| self.push(record));
+        outcomes.into_iter().for_each(|(id, outcome)| self.push_election(id, outcome));
+        self.reports.schedule_review();
+    }
+
+    fn settle_partition(&mut self, id: PartitionId) {
+        let (topic, partition) = self.image.partition(id).expect("it was offline");
+        let (isr, circumstances) = (&partition.state.isr, self.circumstances(topic));
+        if let Some(outcome) = election::next(id, partition, isr, |_| false, circumstances) {
+            self.push_election(id, outcome);
+        }
     }
 }

@@ -1,21 +1,35 @@
 //! A partition's next state. Every change of ISR, eligible set or leader passes through here.
 //!
 //! Afterwards the ISR holds only active brokers, and the leader is one of them. Each member of the
-//! ISR or the eligible set has everything below HW, unless the election was unclean.
+//! ISR or the eligible set has everything below HW, unless the election was unclean. The
+//! exception is an eligible replica that has restarted, which [`candidates`] allows for.
 
 use stave_engine::{BrokerId, PartitionId, PartitionState};
 
+use super::candidates::{self, Choice, Unclean};
 use super::reassignment;
-use super::returns::Returns;
+use super::reports::Reports;
 use crate::metadata::{Image, Partition};
 
 #[derive(Clone, Copy)]
 pub(super) struct Circumstances<'a> {
     pub(super) image: &'a Image,
-    pub(super) returns: &'a Returns,
+    pub(super) reports: &'a Reports,
     pub(super) min_insync_replicas: usize,
-    /// Whether a replica that may lack acknowledged records can lead, when no other can.
-    pub(super) unclean: bool,
+    pub(super) unclean: Unclean,
+}
+
+/// A partition's next state.
+pub(super) struct Outcome {
+    pub(super) partition: Partition,
+    /// Whether its new leader may lack committed records.
+    pub(super) is_unclean: bool,
+}
+
+impl Outcome {
+    pub(super) fn clean(partition: Partition) -> Self {
+        Self { partition, is_unclean: false }
+    }
 }
 
 /// The state that follows `old` when `wanted_isr` is asked for, or `None` if that is `old` again.
@@ -26,10 +40,12 @@ pub(super) fn next(
     wanted_isr: &[BrokerId],
     lost: impl Fn(BrokerId) -> bool,
     circumstances: Circumstances<'_>,
-) -> Option<Partition> {
+) -> Option<Outcome> {
     let elected = elect(id, old, wanted_isr, lost, circumstances);
-    let latest = elected.as_ref().unwrap_or(old);
-    reassignment::advance(latest, circumstances.min_insync_replicas).or(elected)
+    let latest = elected.as_ref().map_or(old, |outcome| &outcome.partition);
+    let is_unclean = elected.as_ref().is_some_and(|outcome| outcome.is_unclean);
+    let advanced = reassignment::advance(latest, circumstances.min_insync_replicas);
+    advanced.map(|partition| Outcome { partition, is_unclean }).or(elected)
 }
 
 fn elect(
@@ -38,7 +54,7 @@ fn elect(
     wanted_isr: &[BrokerId],
     lost: impl Fn(BrokerId) -> bool,
     circumstances: Circumstances<'_>,
-) -> Option<Partition> {
+) -> Option<Outcome> {
     let state = &old.state;
     let replicas = || state.replicas.iter().copied();
     let active = |id| circumstances.image.is_active(id);
@@ -49,14 +65,12 @@ fn elect(
     let mut leader = state.leader.filter(|id| isr.contains(id)).or(isr.first().copied());
     let mut unclean = false;
     if leader.is_none() {
-        let (present, absent): (Vec<_>, Vec<_>) =
-            replicas().filter(|&id| complete(id)).partition(|&id| active(id));
-        leader = circumstances.returns.choose(id, &present, !absent.is_empty());
-        if present.is_empty() && circumstances.unclean {
-            // A replica that is being added may have nothing at all.
-            leader = old.original().iter().copied().chain(replicas()).find(|&id| active(id));
-            unclean = leader.is_some();
-        }
+        let eligible = Vec::from_iter(replicas().filter(|&id| complete(id)));
+        (leader, unclean) = match candidates::choose(id, old, &eligible, circumstances) {
+            Choice::Clean(leader) => (Some(leader), false),
+            Choice::Unclean(leader) => (Some(leader), true),
+            Choice::Deferred | Choice::Nobody => (None, false),
+        };
         isr.extend(leader);
     }
 
@@ -72,7 +86,8 @@ fn elect(
     let mut state = PartitionState { isr, leader, ..state.clone() };
     state.partition_epoch.0 += 1;
     state.leader_epoch.0 += i32::from(leader != old.state.leader);
-    Some(Partition { state, eligible, reassignment: old.reassignment.clone() })
+    let partition = Partition { state, eligible, reassignment: old.reassignment.clone() };
+    Some(Outcome { partition, is_unclean: unclean })
 }
 
 /// The state in which the preferred leader, which is in the ISR, takes over from another.

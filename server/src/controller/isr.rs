@@ -53,7 +53,7 @@ pub(super) fn alter(
     } else {
         None
     };
-    let next = changed.unwrap_or_else(|| {
+    let next = changed.map(|outcome| outcome.partition).unwrap_or_else(|| {
         let mut same = partition.clone();
         same.state.partition_epoch.0 += 1;
         same

@@ -3,32 +3,57 @@
 use kafka_protocol::ResponseError as Code;
 use stave_engine::PartitionId;
 
+use super::candidates::{self, Choice, Unclean};
 use super::draft::Draft;
-use super::election::{self, Circumstances};
+use super::election::{self, Circumstances, Outcome};
 use super::{ApiError, Election};
-use crate::metadata::Partition;
+use crate::metadata::{Image, Partition, Topic};
+
+/// Topics' names, each with some of its partitions.
+type Asked = [(String, Vec<i32>)];
 
 pub(super) fn elect(
     draft: &mut Draft,
     election: Election,
-    topics: &[(String, Vec<i32>)],
+    topics: &Asked,
 ) -> Vec<Result<(), ApiError>> {
-    let asked = topics.iter().flat_map(|(name, some)| some.iter().map(move |&index| (name, index)));
-    let elect_one = |(name, index): (&String, i32)| {
-        let topic = draft.image().topic_ids.get(name.as_str());
-        let id = topic.map(|&topic| PartitionId { topic, index });
-        let found = id.and_then(|id| Some((id, draft.image().partition(id)?)));
-        let (id, (topic, old)) = found.ok_or_else(|| {
+    let elect_one = |(name, index)| {
+        let (id, topic, old) = find(draft.image(), name, index).ok_or_else(|| {
             ApiError::new(Code::UnknownTopicOrPartition, "there is no such partition")
         })?;
-        let new = match election {
-            Election::Preferred => preferred(old)?,
-            Election::Unclean => unclean(id, old, draft.circumstances(topic))?,
+        let outcome = match election {
+            Election::Preferred => Outcome::clean(preferred(old)?),
+            Election::Unclean => unclean(id, old, overruled(draft, topic))?,
         };
-        draft.push_election(id, new);
+        draft.push_election(id, outcome);
         Ok(())
     };
-    asked.map(elect_one).collect()
+    partitions(topics).map(elect_one).collect()
+}
+
+/// Whether an unclean election in one of these partitions has yet to hear from an active replica.
+pub(super) fn awaits_reports(draft: &Draft, topics: &Asked) -> bool {
+    let found = partitions(topics).filter_map(|(name, index)| find(draft.image(), name, index));
+    found.filter(|(_, _, old)| old.state.leader.is_none()).any(|(id, topic, old)| {
+        candidates::choose(id, old, &old.eligible, overruled(draft, topic)) == Choice::Deferred
+    })
+}
+
+fn partitions(topics: &Asked) -> impl Iterator<Item = (&str, i32)> {
+    topics.iter().flat_map(|(name, some)| some.iter().map(move |&index| (name.as_str(), index)))
+}
+
+fn find<'a>(
+    image: &'a Image,
+    name: &str,
+    index: i32,
+) -> Option<(PartitionId, &'a Topic, &'a Partition)> {
+    let id = PartitionId { topic: *image.topic_ids.get(name)?, index };
+    image.partition(id).map(|(topic, partition)| (id, topic, partition))
+}
+
+fn overruled<'a>(draft: &'a Draft, topic: &Topic) -> Circumstances<'a> {
+    Circumstances { unclean: Unclean::Demanded, ..draft.circumstances(topic) }
 }
 
 fn preferred(old: &Partition) -> Result<Partition, ApiError> {
@@ -47,19 +72,12 @@ fn unclean(
     id: PartitionId,
     old: &Partition,
     circumstances: Circumstances<'_>,
-) -> Result<Partition, ApiError> {
+) -> Result<Outcome, ApiError> {
     if old.state.leader.is_some() {
         return Err(ApiError::new(Code::ElectionNotNeeded, "the partition has a leader"));
     }
-    let is_any_active = old.state.replicas.iter().any(|&id| circumstances.image.is_active(id));
-    let circumstances = Circumstances { unclean: true, ..circumstances };
-    let new = election::next(id, old, &[], |_| false, circumstances);
-    new.filter(|new| new.state.leader.is_some()).ok_or_else(|| {
-        let message = if is_any_active {
-            "an eligible replica has just returned, and a clean election is about to be held"
-        } else {
-            "no replica is on an active broker"
-        };
-        ApiError::new(Code::EligibleLeadersNotAvailable, message)
+    let outcome = election::next(id, old, &[], |_| false, circumstances);
+    outcome.filter(|outcome| outcome.partition.state.leader.is_some()).ok_or_else(|| {
+        ApiError::new(Code::EligibleLeadersNotAvailable, "no replica is on an active broker")
     })
 }

@@ -1,8 +1,13 @@
-//! What an operator must be told: that a partition may have lost acknowledged records.
+//! What an operator must be told: that a partition may have lost acknowledged records, or stays
+//! offline so that it loses none.
 
 use std::fmt;
 
-use crate::metadata::{Partition, Topic};
+use stave_engine::BrokerId;
+
+use super::candidates::Unclean;
+use super::election::Outcome;
+use crate::metadata::Topic;
 
 const NAMES_MAX: usize = 10;
 
@@ -11,6 +16,7 @@ const NAMES_MAX: usize = 10;
 pub(super) struct Losses {
     stranded: Names,
     unclean: Names,
+    waiting: Names,
 }
 
 #[derive(Default)]
@@ -19,24 +25,46 @@ struct Names {
     count: usize,
 }
 
+impl Names {
+    fn push(&mut self, name: impl FnOnce() -> String) {
+        self.count += 1;
+        if self.first.len() < NAMES_MAX {
+            self.first.push(name());
+        }
+    }
+}
+
 impl Losses {
-    /// Takes note of the step from a partition's state in `topic` to `new`.
-    pub(super) fn observe(&mut self, topic: &Topic, index: i32, new: &Partition, unclean: bool) {
-        let old = &topic.partitions[index as usize];
-        let trusted = |id| old.state.isr.contains(&id) || old.eligible.contains(&id);
-        let names = match new.state.leader {
-            Some(leader) if !trusted(leader) => &mut self.unclean,
-            None if new.eligible.is_empty() && !unclean => &mut self.stranded,
-            _ => return,
-        };
-        names.count += 1;
-        if names.first.len() < NAMES_MAX {
-            names.first.push(format!("{}-{index}", topic.name));
+    /// Takes note of the step from a partition's state in `topic` to `outcome`.
+    pub(super) fn observe(
+        &mut self,
+        topic: &Topic,
+        index: i32,
+        outcome: &Outcome,
+        unclean: Unclean,
+    ) {
+        let (new, name) = (&outcome.partition, || format!("{}-{index}", topic.name));
+        let is_stranded = new.state.leader.is_none() && new.eligible.is_empty();
+        if outcome.is_unclean {
+            self.unclean.push(name);
+        } else if is_stranded && unclean == Unclean::Forbidden {
+            self.stranded.push(name);
         }
     }
 
+    pub(super) fn note_wait(&mut self, topic: &Topic, index: i32, awaited: &[BrokerId]) {
+        self.waiting.push(|| {
+            let brokers = Vec::from_iter(awaited.iter().map(BrokerId::to_string));
+            format!("{}-{index} for broker {}", topic.name, brokers.join(" or "))
+        });
+    }
+
+    pub(super) fn has_waits(&self) -> bool {
+        self.waiting.count > 0
+    }
+
     pub(super) fn warnings(self) -> impl Iterator<Item = String> {
-        let Self { stranded, unclean } = self;
+        let Self { stranded, unclean, waiting } = self;
         let stranded = (stranded.count > 0).then(|| {
             format!(
                 "offline: {stranded}. Every replica that was known to hold all acknowledged \
@@ -52,7 +80,15 @@ impl Losses {
                  lost, and their offsets will be used again"
             )
         });
-        stranded.into_iter().chain(unclean)
+        let waiting = (waiting.count > 0).then(|| {
+            format!(
+                "offline and waiting: {waiting}. The only eligible replica that is up has \
+                 restarted, and may lack acknowledged records without knowing it. Start a broker \
+                 that is named. If none can return, see what would be elected with `stave cluster \
+                 elect --unclean`"
+            )
+        });
+        stranded.into_iter().chain(unclean).chain(waiting)
     }
 }
 

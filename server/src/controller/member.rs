@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use stave_engine::BrokerEpoch;
 
-use super::{Answer, Registration, Request};
+use super::reporter::Reporter;
+use super::{Answer, Registration, ReplicaReport, Request};
 use crate::metadata::{Address, BrokerStatus, Image};
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
@@ -38,6 +39,7 @@ pub(crate) struct Member {
     send_at: Instant,
     /// The step of a controlled shutdown, and when it ends at the latest.
     leaving: Option<(Step, Instant)>,
+    reporter: Reporter,
 }
 
 /// What the latest image says of this `node.id`.
@@ -68,6 +70,7 @@ impl Member {
             alone: true,
             send_at: now,
             leaving: None,
+            reporter: Reporter::default(),
         }
     }
 
@@ -102,6 +105,7 @@ impl Member {
             self.send_at = now;
         }
         (self.standing, self.seen) = (standing, image.version);
+        self.reporter.handle_image(image);
         self.alone = !image.brokers.keys().any(|&other| other != id && image.is_active(other));
 
         match (self.step(), self.status()) {
@@ -127,9 +131,30 @@ impl Member {
             (Answer::Released, Some(Step::Spreading(_))) => self.linger(now),
             (_, Some(_)) => self.send_at = self.send_at.min(now + LEAVING_RETRY_DELAY),
             (Answer::Accepted, None) => {}
+            (Answer::ReportsWanted, None) => self.reporter.resend(),
             (_, None) => self.send_at = self.send_at.min(now + RETRY_DELAY),
         }
         Ok(())
+    }
+
+    /// Takes a shard's reports on partitions that it has just seen without a leader.
+    pub(crate) fn handle_reports(&mut self, reports: Vec<ReplicaReport>) {
+        self.reporter.extend(reports);
+    }
+
+    /// The reports to send now, beside any other request. There are no more until
+    /// [`Self::handle_report_answer`].
+    pub(crate) fn poll_report(&mut self) -> Option<Request> {
+        let (broker, epoch) = (self.registration.broker, self.epoch()?);
+        self.reporter.poll().map(|reports| Request::ReportReplicas { broker, epoch, reports })
+    }
+
+    /// If the reports did not arrive, the answer to the next heartbeat asks for them.
+    pub(crate) fn handle_report_answer(&mut self, answer: &Answer, now: Instant) {
+        self.reporter.answered();
+        if *answer != Answer::Accepted {
+            self.send_at = self.send_at.min(now + RETRY_DELAY);
+        }
     }
 
     /// Begins a controlled shutdown, which ends with [`Self::has_left`].

@@ -10,6 +10,7 @@ mod admin;
 mod api;
 mod balance;
 mod brokers;
+mod candidates;
 mod cluster_clock;
 mod configs;
 mod draft;
@@ -23,7 +24,8 @@ mod placement;
 mod planner;
 mod quotas;
 mod reassignment;
-mod returns;
+mod reporter;
+mod reports;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -41,7 +43,7 @@ use uuid::Uuid;
 pub(crate) use admin::{Admin, Election, MorePartitions, Resource};
 pub(crate) use api::{
     Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic, Registration,
-    Request, TopicRef,
+    ReplicaReport, Request, TopicRef,
 };
 use balance::Balancer;
 use brokers::Sessions;
@@ -73,7 +75,7 @@ pub(crate) struct Settings {
     pub(crate) default_partitions: i32,
     pub(crate) safeguards: Safeguards,
     pub(crate) unclean_leader_election: bool,
-    /// How long a restarted replica of a partition with no leader waits for the other eligible ones.
+    /// How long an election that is already safe waits for a replica that may be longer still.
     pub(crate) election_grace: Option<Duration>,
     /// Between looks for partitions to return to their preferred leaders.
     pub(crate) leader_balance_interval: Option<Duration>,
@@ -99,7 +101,7 @@ impl<T> Controller<T> {
     /// Takes over from a committed image. Every live broker gets a fresh session.
     pub(crate) fn new(image: Image, cluster_id: Uuid, settings: Settings, now: Instant) -> Self {
         let sessions = Sessions::new(&image, settings.session_timeout, now);
-        let mut draft = Draft::new(image, settings);
+        let mut draft = Draft::new(image, settings, now);
         if draft.image().cluster_id.is_nil() {
             draft.push(Record::Cluster(cluster_id));
         }
@@ -122,10 +124,14 @@ impl<T> Controller<T> {
         let backlogged = self.waiting.len() >= WAITING_ANSWERS_MAX
             || self.draft.unsent_records() >= WAITING_RECORDS_MAX;
         let draft = &mut self.draft;
+        draft.advance(now);
         let answer = match request {
             Request::Heartbeat { broker, epoch, activate, seen } => {
                 match self.sessions.heartbeat(draft, broker, epoch, activate, seen, now) {
                     // This promises nothing about the metadata, so it need not wait for the log.
+                    Answer::Accepted if draft.lacks_reports_of(broker) => {
+                        return self.ready.push_back((sender, Answer::ReportsWanted));
+                    }
                     Answer::Accepted => return self.ready.push_back((sender, Answer::Accepted)),
                     refusal => refusal,
                 }
@@ -146,6 +152,16 @@ impl<T> Controller<T> {
                     return self.ready.push_back((sender, answer));
                 }
                 answer
+            }
+            Request::ReportReplicas { broker, epoch, reports } => {
+                draft.note_reports(broker, epoch, reports);
+                return self.ready.push_back((sender, Answer::Accepted));
+            }
+            // The sender tries again, by when the replicas' lengths should be known.
+            Request::Admin { change: Admin::ElectLeaders { election, topics }, .. }
+                if election == Election::Unclean && leaders::awaits_reports(draft, &topics) =>
+            {
+                return self.ready.push_back((sender, Answer::NotController));
             }
             _ if backlogged => Answer::NotController,
             Request::Register { registration, replaces } => {
@@ -191,8 +207,9 @@ impl<T> Controller<T> {
 
     /// Does what time has made due. Call it every [`Self::tick_interval`].
     pub(crate) fn tick(&mut self, now: Instant) {
+        self.draft.advance(now);
         self.sessions.expire(&mut self.draft, now);
-        self.draft.end_graces(now);
+        self.draft.review_offline_partitions();
         // Moves that piled up behind a slow log would all land at once.
         if self.draft.unsent_records() == 0 {
             self.balancer.tick(&mut self.draft, now);
@@ -205,7 +222,7 @@ impl<T> Controller<T> {
 
     /// The next change for the log. There is none until the last one is [`Self::committed`].
     pub(crate) fn poll_change(&mut self) -> Option<Change> {
-        let idle = self.waiting.is_empty() && self.draft.unsent_records() == 0;
+        let idle = self.waiting.is_empty() && !self.draft.has_news();
         if idle || self.in_flight.is_some() {
             return None;
         }

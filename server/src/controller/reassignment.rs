@@ -11,6 +11,7 @@ use kafka_protocol::ResponseError as Code;
 use stave_engine::{BrokerId, PartitionId};
 
 use super::draft::Draft;
+use super::election::Outcome;
 use super::topics::{find, repeats};
 use super::{ApiError, TopicRef, configs, election};
 use crate::metadata::{Image, Partition, Reassignment, Record};
@@ -53,7 +54,7 @@ pub(super) fn alter(
             // Either the move is over already, or an offline partition has a new candidate.
             let isr = &aimed.state.isr;
             let next = election::next(id, &aimed, isr, |_| false, draft.circumstances(topic));
-            draft.push_election(id, next.unwrap_or(aimed));
+            draft.push_election(id, next.unwrap_or(Outcome::clean(aimed)));
         }
         Ok(())
     };

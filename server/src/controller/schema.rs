@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use stave_engine::{
-    BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, Offset, ShardId, TopicId, schema,
+    BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, Offset, PartitionId, ShardId,
+    TopicId, schema,
 };
 use uuid::Uuid;
 
@@ -55,6 +56,11 @@ schema! {
         },
         // From format 2.
         ReportDate(DateReport),
+        ReportReplicas {
+            broker: BrokerId,
+            epoch: BrokerEpoch,
+            reports: Vec<ReplicaReport>,
+        },
     }
 
     enum Answer {
@@ -80,6 +86,7 @@ schema! {
         Unregistered,
         // From format 2.
         Time(Option<ClusterTime>),
+        ReportsWanted,
     }
 
     struct Registration {
@@ -194,5 +201,13 @@ schema! {
         node: BrokerId,
         unix_ms: i64,
         steady_ms: Option<i64>,
+    }
+
+    struct ReplicaReport {
+        partition: PartitionId,
+        leader_epoch: LeaderEpoch,
+        start: Offset,
+        end: LogEnd,
+        was_in_isr: bool,
     }
 }

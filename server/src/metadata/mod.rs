@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-use stave_engine::{BrokerEpoch, BrokerId, PartitionId, PartitionState, TopicId};
+use stave_engine::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, PartitionState, TopicId};
 use uuid::Uuid;
 
 pub(crate) use crate::format::Format;
@@ -47,6 +47,8 @@ pub(crate) struct Image {
     pub(crate) time: Option<ClusterTime>,
     /// The foundings from which this one was recovered, oldest first.
     pub(crate) predecessors: Vec<Predecessor>,
+    /// The leader epoch that each partition's latest unclean election began. From format 2.
+    pub(crate) unclean_epochs: Arc<BTreeMap<PartitionId, LeaderEpoch>>,
 }
 
 impl Image {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use stave_engine::{BrokerId, PartitionId, TopicId};
+use stave_engine::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::{
@@ -43,6 +43,8 @@ pub(crate) enum Record {
     /// Every node knows this format, and from here on none with an older one is admitted.
     Format(Format),
     Time(ClusterTime),
+    /// The leader of this epoch may lack committed records, so followers may cut theirs.
+    UncleanElection(PartitionId, LeaderEpoch),
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -92,6 +94,7 @@ impl Image {
             Record::DeleteTopic(tombstone) => {
                 self.topics.remove(&tombstone.id);
                 self.topic_ids.remove(&tombstone.name);
+                Arc::make_mut(&mut self.unclean_epochs).retain(|id, _| id.topic != tombstone.id);
                 Arc::make_mut(&mut self.deleted_topics).insert(tombstone.id);
                 Arc::make_mut(&mut self.tombstones).push_back(tombstone.clone());
             }
@@ -127,6 +130,9 @@ impl Image {
             Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),
             Record::Format(format) => self.format = *format,
             Record::Time(time) => self.time = Some(*time),
+            Record::UncleanElection(id, epoch) => {
+                Arc::make_mut(&mut self.unclean_epochs).insert(*id, *epoch);
+            }
             Record::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stave_engine::{BrokerEpoch, BrokerId, PartitionId, PartitionState, TopicId, schema};
+use stave_engine::{
+    BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, PartitionState, TopicId, schema,
+};
 use uuid::Uuid;
 
 use super::*;
@@ -98,6 +100,7 @@ schema! {
         // From format 2.
         Format(Format),
         Time(ClusterTime),
+        UncleanElection(PartitionId, LeaderEpoch),
     }
 
     struct Change {
@@ -147,6 +150,8 @@ struct ImageV1 {
     time: Option<ClusterTime>,
     #[serde(skip)]
     predecessors: Vec<Predecessor>,
+    #[serde(skip)]
+    unclean_epochs: Arc<BTreeMap<PartitionId, LeaderEpoch>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -169,6 +174,7 @@ struct ImageV2 {
     format: Format,
     time: Option<ClusterTime>,
     predecessors: Vec<Predecessor>,
+    unclean_epochs: Arc<BTreeMap<PartitionId, LeaderEpoch>>,
 }
 
 /// An image in the schema of one format, which must be the image's own when it is written.

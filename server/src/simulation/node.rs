@@ -242,9 +242,13 @@ impl World {
         };
         let mut following = Box::pin(next_image(0));
         let mut asking = Box::pin(Fuse::terminated());
+        let mut reporting = Box::pin(Fuse::terminated());
         loop {
             if let Some(request) = member.poll_request(self.instant()) {
                 asking.set(self.ask(process, request).fuse());
+            }
+            if let Some(request) = member.poll_report() {
+                reporting.set(self.ask(process, request).fuse());
             }
             broker.has_left.set(member.has_left());
             if member.has_left() {
@@ -258,12 +262,14 @@ impl World {
                     broker.epoch.set(member.epoch());
                     if member.epoch().is_some() {
                         for (updates, core) in updates.iter_mut().zip(&broker.cores) {
-                            updates.apply(core, &image, |topic| self.plan.log_config(topic));
+                            let reports = updates.apply(core, &image, |topic| self.plan.log_config(topic));
+                            member.handle_reports(reports);
                         }
                         self.update_coordinators(broker, &image);
                     }
                     following.set(next_image(image.version));
                 }
+                answer = &mut reporting => member.handle_report_answer(&answer, self.instant()),
                 answer = &mut asking => member.handle_answer(answer, self.instant()).expect("ids are unique"),
                 () = self.sleep(member.deadline().saturating_duration_since(self.instant())) => {}
             }

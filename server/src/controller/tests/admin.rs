@@ -76,7 +76,8 @@ fn replicas_stay_eligible_through_a_new_minimum_while_hw_still_cannot_move() {
     cluster.alter(id, MINIMUM, set("1")).unwrap();
     assert_eq!(cluster.seats(id), (None, vec![], vec![1, 2]));
     cluster.start(2);
-    assert_eq!(cluster.seats(id), (Some(2), vec![2], vec![]));
+    cluster.start(1);
+    assert_eq!(cluster.seats(id), (Some(1), vec![1], vec![]));
 }
 
 #[test]

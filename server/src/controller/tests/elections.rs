@@ -51,9 +51,11 @@ fn a_replica_that_left_below_the_minimum_may_lead_even_after_a_crash() {
     cluster.start(3);
     assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2]));
     cluster.start(2);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![1]));
-    cluster.propose(partition, &[2, 3]);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2, 3], vec![]));
+    assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2]));
+    cluster.start(1);
+    assert_eq!(cluster.seats(partition), (Some(1), vec![1], vec![2]));
+    cluster.propose(partition, &[1, 3]);
+    assert_eq!(cluster.seats(partition), (Some(1), vec![1, 3], vec![]));
 }
 
 #[test]
@@ -163,7 +165,11 @@ fn whatever_happens_only_a_replica_with_every_acknowledged_record_has_a_seat() {
             assert!(isr.iter().all(runs), "seed {seed}");
             match new_leader {
                 Some(leader) => assert!(isr.contains(&leader), "seed {seed}"),
-                None => assert!(isr.is_empty() && !eligible.iter().any(runs), "seed {seed}"),
+                None => {
+                    let present = eligible.iter().filter(|one| runs(one)).count();
+                    let waits = present == 1 && eligible.len() > 1;
+                    assert!(isr.is_empty() && (present == 0 || waits), "seed {seed}");
+                }
             }
             if new_leader != leader {
                 assert!(after.state.leader_epoch > before.state.leader_epoch, "seed {seed}");

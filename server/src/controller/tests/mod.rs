@@ -117,7 +117,7 @@ impl Cluster {
         let known = self.image.brokers.get(&BrokerId(broker)).map(|known| known.directory);
         Registration {
             broker: BrokerId(broker),
-            version: 1,
+            version: Format::NEWEST.0,
             incarnation: self.fresh_id(),
             directory: known.unwrap_or_else(|| self.fresh_id()),
             listeners: BTreeMap::new(),
@@ -152,8 +152,14 @@ impl Cluster {
     }
 
     fn start_as(&mut self, registration: &Registration) {
+        // A new controller that has heard no broker yet waits to learn which of them are gone.
+        self.running.retain(|&broker| broker != registration.broker.0);
+        if self.register(registration) == Answer::Occupied {
+            self.pass(SESSION);
+        }
         assert_eq!(self.register(registration), Answer::Accepted);
-        assert_eq!(self.heartbeat(registration.broker.0), Answer::Accepted);
+        let answer = self.heartbeat(registration.broker.0);
+        assert!(matches!(answer, Answer::Accepted | Answer::ReportsWanted), "{answer:?}");
         self.running.push(registration.broker.0);
     }
 

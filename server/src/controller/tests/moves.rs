@@ -123,7 +123,9 @@ fn an_offline_partition_keeps_its_eligible_replicas_and_elects_no_empty_one() {
     cluster.reassign(id, &[3]);
     assert_eq!(cluster.seats(id), (None, vec![], vec![1, 2]));
     cluster.start(2);
-    cluster.propose(id, &[2, 3]);
+    assert_eq!(cluster.seats(id), (None, vec![], vec![1, 2]));
+    cluster.start(1);
+    cluster.propose(id, &[1, 3]);
     cluster.assert_rests_on(id, &[3]);
 }
 

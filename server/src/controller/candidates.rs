@@ -1,0 +1,118 @@
+//! Which replica leads a partition whose ISR is empty.
+//!
+//! A restarted replica may be short without knowing it: its disk may be an older copy, or have rot
+//! in the journal's last group, or lack a file. So it is not elected on its own word while another
+//! eligible replica may return. One fault shortens only one replica, so the longer of two has every
+//! committed record. Timers only delay an election that is already allowed, and never allow one.
+
+use stave_engine::{BrokerId, PartitionId};
+
+use super::election::Circumstances;
+use crate::metadata::{Format, Partition};
+
+/// Whether a replica that may lack acknowledged records can lead, when no other can.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unclean {
+    Forbidden,
+    /// By `unclean.leader.election.enable`.
+    Allowed,
+    /// By an operator, who has chosen not to wait for the brokers that are down.
+    Demanded,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Choice {
+    Clean(BrokerId),
+    Unclean(BrokerId),
+    /// An election is allowed, and waits briefly for a replica that may be longer.
+    Deferred,
+    /// There is no leader until another replica returns.
+    Nobody,
+}
+
+/// `eligible` are the replicas that had every committed record when they left the ISR.
+pub(super) fn choose(
+    id: PartitionId,
+    partition: &Partition,
+    eligible: &[BrokerId],
+    circumstances: Circumstances<'_>,
+) -> Choice {
+    match choose_clean(id, eligible, circumstances) {
+        Choice::Nobody if circumstances.unclean != Unclean::Forbidden => {
+            choose_unclean(id, partition, circumstances)
+        }
+        choice => choice,
+    }
+}
+
+fn choose_clean(
+    id: PartitionId,
+    eligible: &[BrokerId],
+    circumstances: Circumstances<'_>,
+) -> Choice {
+    let Circumstances { image, reports, unclean, .. } = circumstances;
+    let mut present = active(eligible, circumstances);
+    let is_trusted = |&&broker: &&BrokerId| eligible.len() == 1 || reports.stayed_up(id, broker);
+    if let Some(&trusted) = present.iter().find(is_trusted) {
+        return Choice::Clean(trusted);
+    }
+    // In format 1, a broker that registered with an earlier controller has no way to report. It is
+    // the likeliest to have stayed up, so it counts as the longest.
+    let length = |broker| reports.length(image, id, broker);
+    present.retain(|&broker| length(broker).is_some() || image.format == Format::V1);
+    if present.len() < 2 {
+        return Choice::Nobody;
+    }
+    // A third log may have records that were acknowledged with acks=1.
+    let is_any_missing = present.len() < eligible.len();
+    if is_any_missing && unclean != Unclean::Demanded && reports.is_in_grace(id, &present) {
+        return Choice::Deferred;
+    }
+    let rank = |broker| (length(broker).is_none(), length(broker));
+    first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Clean)
+}
+
+fn choose_unclean(
+    id: PartitionId,
+    partition: &Partition,
+    circumstances: Circumstances<'_>,
+) -> Choice {
+    let Circumstances { image, reports, unclean, .. } = circumstances;
+    let present = active(&partition.state.replicas, circumstances);
+    let may_be_joined = unclean == Unclean::Allowed
+        && present.len() < partition.state.replicas.len()
+        && reports.have_just_returned(&present);
+    if may_be_joined || present.iter().any(|&broker| reports.expects_report(image, id, broker)) {
+        return Choice::Deferred;
+    }
+    // A log of unknown length beats only an empty one, and only if a move is not just adding it.
+    let rank = |broker| match reports.length(image, id, broker) {
+        Some(length) => (length, false),
+        None => (Default::default(), partition.original().contains(&broker)),
+    };
+    first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Unclean)
+}
+
+/// The eligible replicas that an offline partition waits for, if it has a restarted one that it
+/// will not elect without them.
+pub(super) fn awaited(
+    id: PartitionId,
+    partition: &Partition,
+    circumstances: Circumstances<'_>,
+) -> Vec<BrokerId> {
+    let present = active(&partition.eligible, circumstances);
+    let is_waiting = !present.is_empty()
+        && !circumstances.reports.is_in_grace(id, &present)
+        && choose(id, partition, &partition.eligible, circumstances) == Choice::Nobody;
+    let absent = partition.eligible.iter().filter(|broker| !present.contains(broker));
+    absent.copied().filter(|_| is_waiting).collect()
+}
+
+fn active(brokers: &[BrokerId], circumstances: Circumstances<'_>) -> Vec<BrokerId> {
+    brokers.iter().copied().filter(|&broker| circumstances.image.is_active(broker)).collect()
+}
+
+/// Of equals, the first in the assignment is wanted, and `max_by_key` takes the last.
+fn first_greatest<K: Ord>(brokers: &[BrokerId], rank: impl Fn(BrokerId) -> K) -> Option<BrokerId> {
+    brokers.iter().copied().rev().max_by_key(|&broker| rank(broker))
+}
