@@ -152,6 +152,11 @@ impl MemoryDisk {
         Self { state: Rc::new(RefCell::new(state)), ..Self::default() }
     }
 
+    /// Replaces every file with what is durable on `backup`. No process may be using this disk.
+    pub fn restore(&self, backup: &Self) {
+        self.state.swap(&backup.copy().state);
+    }
+
     async fn existing(&self, operation: &'static str, name: &str) -> Result<Contents, DiskError> {
         (self.delay)().await;
         let contents = self.state.borrow().names.get(name).cloned();

@@ -11,12 +11,12 @@ use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
 
 use super::executor::Process;
 use super::world::{World, ms};
-use super::{compaction, dates, losses, moves};
+use super::{compaction, dates, losses, moves, rollbacks};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each says whether it found a way to happen.
-const FAULTS: [(&str, Fault); 21] = [
+const FAULTS: [(&str, Fault); 23] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
@@ -34,6 +34,10 @@ const FAULTS: [(&str, Fault); 21] = [
         dates::start_misdated(world, node).boxed_local()
     }),
     ("fault: new disk", |world, _| replace_disk(world).boxed_local()),
+    ("fault: restored disk", |world, _| rollbacks::restore_disk(world).boxed_local()),
+    ("fault: rot in a journal's last group", |world, _| {
+        rollbacks::rot_last_groups(world).boxed_local()
+    }),
     ("fault: rot in a segment", |world, _| rot_segment(world).boxed_local()),
     ("fault: rot in a compacted log", |world, _| rot_compacted(world).boxed_local()),
     ("fault: rot in a journal", |world, _| rot_while_off(world, ".journal").boxed_local()),
@@ -180,7 +184,7 @@ pub(super) async fn ambush(world: &World, leader: Process, proposal: &IsrProposa
     }
 }
 
-async fn lose_controller(world: Rc<World>) -> bool {
+pub(super) async fn lose_controller(world: Rc<World>) -> bool {
     world.executor.kill(Process::Controller);
     a_while(&world).await;
     world.elect_controller();
@@ -267,7 +271,7 @@ async fn rot_while_off(world: Rc<World>, suffix: &'static str) -> bool {
 }
 
 /// Flips the first bytes of a few blocks. It spares a journal's last group, where damage looks like
-/// a torn write: that is where the promise ends.
+/// a torn write: [`rollbacks`] has that fault.
 fn rot_blocks(world: &World, disk: &MemoryDisk, name: &str) -> bool {
     let blocks = disk.edit(name, |bytes| bytes.len() as u64 / 4096);
     let places = (0..world.draw(1..4).min(blocks))

@@ -71,7 +71,7 @@ impl Ledger {
         self.records.get(&partition).into_iter().flatten().map(|(&offset, &tag)| (offset, tag))
     }
 
-    fn end(&self, partition: PartitionId) -> Offset {
+    pub(super) fn end(&self, partition: PartitionId) -> Offset {
         self.facts(partition).next_back().map_or(Offset(0), |(last, _)| Offset(last.0 + 1))
     }
 }
@@ -120,12 +120,13 @@ impl World {
 
     /// Whoever could be elected now must have every committed record on its disk now, and show no
     /// deleted one. This fails as soon as a loss is possible, without waiting for the faults that
-    /// would make it real.
+    /// would make it real. A replica whose disk went back in time is checked once it is in the ISR.
     pub(super) fn check_eligible_replicas(&self) {
         let (image, ledger) = (self.quorum.latest(), self.ledger.borrow());
         for &id in ledger.records.keys().filter(|_| self.promises_hold()) {
             let (_, partition) = image.partition(id).unwrap();
-            for &replica in partition.state.isr.iter().chain(&partition.eligible) {
+            let eligible = partition.eligible.iter().filter(|&&one| !self.may_be_short(one));
+            for &replica in partition.state.isr.iter().chain(eligible) {
                 if self.one_in(400)
                     && let Some((offset, tag)) = ledger.facts(id).next_back()
                 {

@@ -23,6 +23,7 @@ mod network;
 mod node;
 mod operator;
 mod quorum;
+mod rollbacks;
 mod scenario;
 mod transactions;
 mod world;
@@ -43,6 +44,7 @@ const EXPECTED: &[&str] = &[
     "offsets found after a failover",
     "elections",
     "elections from outside the ISR",
+    "short eligible replicas passed over",
     "refused connections",
     "ISR shrinks",
     "ISR expansions",

@@ -33,7 +33,9 @@ pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
 #[derive(Default)]
 pub(super) struct Node {
     pub(super) disk: RefCell<MemoryDisk>,
-    directory: Cell<Uuid>,
+    pub(super) directory: Cell<Uuid>,
+    /// Its disk has lost recent writes at some time, and shown no sign of that.
+    pub(super) went_back: Cell<bool>,
     pub(super) stalled_until: Cell<Duration>,
     pub(super) clocks: Clocks,
     pub(super) is_on: Cell<bool>,

@@ -132,6 +132,7 @@ impl World {
                 world.quorum.images.borrow_mut().push(Arc::new(new));
                 world.quorum.versions.send_replace(old.version + 1);
                 world.check_eligible_replicas();
+                world.count_short_candidates(&world.quorum.latest());
             }
         });
         accepted
