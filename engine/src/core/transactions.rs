@@ -1,5 +1,7 @@
 //! A core's calls for transactions and for coordinators.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::Core;
@@ -90,6 +92,18 @@ impl<D: Disk> Core<D> {
             Err(_) => Some(Err(Refusal::NotLeader)),
         };
         self.until(Wake::Partition(partition), answer).await
+    }
+
+    /// The producers whose transactions were aborted by a marker among `offsets`. The log knows
+    /// them even if those markers cannot be read.
+    pub fn aborted_by(&self, partition: PartitionId, offsets: Range<Offset>) -> Vec<i64> {
+        let shard = self.shard.borrow();
+        let Some(stored) = shard.store.find(partition) else { return Vec::new() };
+        let aborted = stored.log.transactions.aborted_in(offsets.clone()).into_iter();
+        aborted
+            .filter(|ended| offsets.contains(&ended.marker))
+            .map(|ended| ended.producer_id)
+            .collect()
     }
 
     /// The producers that a replica remembers, whatever its role.

@@ -39,6 +39,9 @@ pub(crate) trait Machine {
     fn new(settings: &Self::Settings) -> Self;
     /// Takes each batch of the log in order, markers included.
     fn replay(&mut self, batch: &Batch);
+    /// Ends the transactions whose markers could not be replayed. `outcome` says whether a producer's
+    /// has committed, or nothing if it is not one of them.
+    fn end_unmarked(&mut self, _outcome: impl Fn(i64) -> Option<bool>) {}
     /// The replay is over, and it is in office.
     fn start(&mut self, context: &mut Context<'_>);
     /// Its partition takes writes again. Nobody could reach it meanwhile.
@@ -134,7 +137,8 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
     }
 
     /// Replays a partition to its end, unless its epoch ends first. It awaits `pause` between reads,
-    /// with whether the last one failed.
+    /// with whether the last one failed. It waits for a corrupt range to be repaired, and goes on
+    /// without one of which no replica has an intact copy.
     pub(crate) async fn load(
         &self,
         partition: PartitionId,
@@ -142,7 +146,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         pause: impl AsyncFn(bool),
     ) {
         let (mut machine, mut next) = (M::new(&self.settings), Offset(0));
-        let mut cleaned = Offset(0);
+        let (mut cleaned, mut has_skipped) = (Offset(0), false);
         loop {
             let Ok(bounds) = self.core.bounds(partition, Some(epoch)) else { return };
             // A tombstone or a marker may be gone that cancels something it has replayed.
@@ -163,7 +167,27 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
                 machine.replay(batch);
                 next = batch.end_offset();
             }
+            if let Err(Refusal::Damaged { offsets, is_lost: true }) = &fetched {
+                tracing::error!(
+                    "no replica has an intact copy of offsets {} to {} of {}-{}: loading the rest, \
+                     so what they changed is as it was before, unless a later record has replaced it",
+                    offsets.start,
+                    offsets.end.0 - 1,
+                    M::TOPIC,
+                    partition.index
+                );
+                let aborted = self.core.aborted_by(partition, offsets.clone());
+                machine.end_unmarked(|producer| aborted.contains(&producer).then_some(false));
+                (next, has_skipped) = (offsets.end, true);
+            }
             pause(fetched.is_err()).await;
+        }
+        if has_skipped {
+            // A transaction that the log has neither open nor aborted was committed.
+            let producers = self.core.producers(partition).unwrap_or_default();
+            let open = producers.iter().filter(|one| one.open_since.is_some());
+            let open = BTreeSet::from_iter(open.map(|one| one.id));
+            machine.end_unmarked(|producer| (!open.contains(&producer)).then_some(true));
         }
         self.offices.borrow_mut().insert(partition, Office { epoch, machine: Some(machine) });
         _ = self.step(partition, M::start);

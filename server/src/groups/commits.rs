@@ -69,9 +69,13 @@ impl Groups {
 
     /// Takes a marker, in the step in which it is appended to this machine's partition.
     pub(crate) fn end_transaction(&mut self, marker: Marker) {
-        for (name, place) in self.transactions.remove(&marker.producer_id).unwrap_or_default() {
+        self.end_transaction_of(marker.producer_id, marker.committed);
+    }
+
+    pub(super) fn end_transaction_of(&mut self, producer: i64, committed: bool) {
+        for (name, place) in self.transactions.remove(&producer).unwrap_or_default() {
             if let Some(group) = self.groups.get_mut(&name) {
-                group.offsets.end_transaction(&place, marker.producer_id, marker.committed);
+                group.offsets.end_transaction(&place, producer, committed);
                 self.forget_if_vacant(&name);
             }
         }

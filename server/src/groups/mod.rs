@@ -118,6 +118,14 @@ impl Machine for Groups {
         }
     }
 
+    fn end_unmarked(&mut self, outcome: impl Fn(i64) -> Option<bool>) {
+        for producer in Vec::from_iter(self.transactions.keys().copied()) {
+            if let Some(committed) = outcome(producer) {
+                self.end_transaction_of(producer, committed);
+            }
+        }
+    }
+
     fn start(&mut self, context: &mut Context<'_>) {
         self.resume(context);
     }

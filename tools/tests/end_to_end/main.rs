@@ -14,6 +14,7 @@ mod durability;
 mod groups;
 mod harness;
 mod instrument;
+mod internal_topics;
 mod limits;
 mod metrics;
 mod moves;
