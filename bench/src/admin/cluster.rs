@@ -1,6 +1,6 @@
 //! The brokers, the controllers' quorum, and what is wrong with either.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
@@ -113,6 +113,7 @@ impl Broker {
 impl Admin {
     /// The state of the whole cluster.
     pub fn describe_cluster(&mut self) -> Result<Cluster, Error> {
+        let is_confirmed = self.confirm_metadata().is_ok();
         let id = self.metadata(Some(&[]))?.cluster_id.map(|id| id.to_string());
         let topics = self.topics()?;
         let has_hidden_topics = self.has_hidden_topics()?;
@@ -125,6 +126,8 @@ impl Admin {
                 broker.state = BrokerState::Silent;
             }
         }
+        let offline = if is_confirmed { self.offline(&topics) } else { BTreeMap::new() };
+        let awaited = BTreeSet::from_iter(offline.into_values().flat_map(|one| one.waits_for));
         let count = |wanted: fn(&Partition) -> bool| {
             topics.iter().flat_map(|topic| &topic.partitions).filter(|one| wanted(one)).count()
         };
@@ -141,7 +144,7 @@ impl Admin {
             quorum: self.quorum()?,
             problems: Vec::new(),
         };
-        cluster.problems = problems(&cluster);
+        cluster.problems = problems(&cluster, is_confirmed, &awaited);
         for losses in answers
             .values()
             .flatten()
@@ -160,6 +163,7 @@ impl Admin {
     /// Makes the cluster forget a broker that has stopped for good and holds no replica.
     pub fn unregister_broker(&mut self, id: BrokerId) -> Result<(), Error> {
         let attempt = format!("cannot unregister broker {id}");
+        self.confirm_metadata()?;
         let topics = self.every_topic()?;
         let refuse = |cause, fix| Err(Error::with_fix(format_args!("{attempt}: {cause}"), fix));
         match self.brokers(&topics)?.iter().find(|broker| broker.id == id) {
@@ -267,12 +271,16 @@ impl Admin {
     }
 }
 
-fn problems(cluster: &Cluster) -> Vec<String> {
+/// `awaited` are the brokers for which some partition with no leader waits.
+fn problems(cluster: &Cluster, is_confirmed: bool, awaited: &BTreeSet<BrokerId>) -> Vec<String> {
     let mut problems = Vec::new();
     if cluster.quorum.is_none() {
         problems.push(
             "no controller answers: until a majority of the voters is up, no leader is replaced and this description may be stale".into(),
         );
+    } else if !is_confirmed {
+        problems
+            .push("the controller has not confirmed this description, so it may be stale".into());
     }
     let is_fenced =
         |id| cluster.brokers.iter().any(|one| one.id == id && one.state == BrokerState::Fenced);
@@ -301,6 +309,9 @@ fn problems(cluster: &Cluster) -> Vec<String> {
         let noun = if count == 1 { "partition" } else { "partitions" };
         problems
             .push(format!("{count} {noun} {what}: see `stave topic describe --{flag}-partitions`"));
+    }
+    for id in awaited {
+        problems.push(format!("a partition without a leader waits for broker {id}: start it"));
     }
     problems
 }

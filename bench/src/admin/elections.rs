@@ -37,6 +37,8 @@ pub struct Candidate {
     /// The partition.
     #[serde(flatten)]
     pub detail: PartitionDetail,
+    /// The replica that would lead. None if none is up, or the controller does not know yet.
+    pub winner: Option<BrokerId>,
 }
 
 impl Partition {
@@ -59,12 +61,16 @@ impl Admin {
             topic.partitions.iter().map(|partition| Candidate {
                 topic: topic.name.clone(),
                 detail: logs.detail(&topic.name, partition.clone()),
+                winner: logs
+                    .offline
+                    .get(&(topic.name.clone(), partition.partition))
+                    .and_then(|offline| offline.winner),
             })
         });
         candidates.collect()
     }
 
-    /// Lets any replica that is up lead each listed partition that has no leader. Acknowledged
+    /// Lets the longest replica that is up lead each listed partition that has no leader. Acknowledged
     /// records that it lacks are lost for good.
     pub fn elect_unclean(&mut self, topics: &[Topic]) -> Result<Vec<Election>, Error> {
         self.elect(&having(topics, |partition| partition.leader.is_none()), true)

@@ -7,6 +7,7 @@
 
 mod acls;
 mod cluster;
+mod confirmation;
 mod elections;
 mod groups;
 mod members;

@@ -38,6 +38,7 @@ impl Admin {
         if let Goal::Replicate { topic, .. } = goal {
             self.topic(topic)?;
         }
+        self.confirm_metadata()?;
         let running = self.running_moves()?;
         let is_for_all = !matches!(goal, Goal::Replicate { .. } | Goal::Cancel | Goal::Finish);
         let topics = if is_for_all { self.every_topic()? } else { self.topics()? };

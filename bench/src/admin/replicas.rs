@@ -10,6 +10,7 @@ use serde::Serialize;
 use stave_engine::stages::POSITIONS_TAG;
 use stave_engine::{BrokerId, Offset, PartitionId, Position};
 
+use super::confirmation::Offline;
 use super::offsets::{Shares, leaders};
 use super::topics::metadata_request;
 use super::{Admin, Partition, PartitionName, Place, SURVEY_TIMEOUT, Topic};
@@ -69,6 +70,8 @@ pub struct PartitionDetail {
     pub high_watermark: Option<Offset>,
     /// One for each assigned replica.
     pub logs: Vec<Replica>,
+    /// If it has no leader: the eligible replicas that are down. None if the controller did not tell.
+    pub waits_for: Option<Vec<BrokerId>>,
 }
 
 /// How far one replica's log reaches.
@@ -88,6 +91,7 @@ pub(super) struct Logs {
     starts: BTreeMap<PartitionName, Offset>,
     high_watermarks: BTreeMap<PartitionName, Offset>,
     silent: Vec<BrokerId>,
+    pub(super) offline: BTreeMap<PartitionName, Offline>,
 }
 
 impl Logs {
@@ -101,6 +105,7 @@ impl Logs {
             log_start_offset: self.starts.get(&name).copied(),
             high_watermark: self.high_watermarks.get(&name).copied(),
             logs: placement.replicas.iter().map(log).collect(),
+            waits_for: self.offline.get(&name).map(|offline| offline.waits_for.clone()),
             placement,
         }
     }
@@ -147,7 +152,7 @@ impl Admin {
         let request =
             metadata_request(Some(&names)).with_unknown_tagged_field(POSITIONS_TAG, Bytes::new());
         let requests = Vec::from_iter(holders.keys().map(|&broker| (broker, request.clone())));
-        let mut logs = Logs::default();
+        let mut logs = Logs { offline: self.offline(topics), ..Logs::default() };
         for (broker, answer) in self.ask_each(requests, SURVEY_TIMEOUT) {
             let positions: Vec<(PartitionId, Position)> = match answer {
                 Ok(response) => match response.unknown_tagged_fields.get(&POSITIONS_TAG) {

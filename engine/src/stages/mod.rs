@@ -21,6 +21,12 @@ use crate::BrokerId;
 /// A tagged field that asks a broker, in a Metadata request, for a [`Snapshot`] of all its cores.
 /// The response has it under the same tag, in postcard. Other brokers ignore the tag.
 pub const SNAPSHOT_TAG: i32 = 10_000;
+/// The same for a [`Confirmation`]. The broker first catches up with the controller, for 3 s at most.
+pub const CONFIRMATION_TAG: i32 = 10_003;
+/// `None` if no controller with a majority has confirmed the metadata. Otherwise, for each partition
+/// of the named topics that has no leader: the eligible replicas that it waits for, and the
+/// replica that an unclean election would take.
+pub type Confirmation = Option<Vec<(crate::PartitionId, Vec<BrokerId>, Option<BrokerId>)>>;
 /// The same for a `Vec<(PartitionId, Position)>` of its replicas of the topics that are named.
 pub const POSITIONS_TAG: i32 = 10_001;
 /// The same for a `bool`: whether ACLs hide any topic from this client.

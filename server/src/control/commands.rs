@@ -13,7 +13,8 @@ use uuid::Uuid;
 
 use super::View;
 use super::handle::Command;
-use crate::controller::{Admin, Answer, ApiError, Request};
+use crate::controller::{Admin, Answer, ApiError, OfflinePartition, Request};
+use crate::metadata::Format;
 use crate::quorum::{Quorum, QuorumStatus, Unchanged, VoterChange};
 
 const RUNNING_COMMANDS_MAX: usize = 1024;
@@ -84,6 +85,10 @@ impl Courier {
             Command::ChangeVoters { change, timeout, reply } => {
                 deliver(reply, self.change_voters(change, timeout)).await;
             }
+            Command::CatchUp { timeout, reply } => {
+                let caught_up = tokio::time::timeout(timeout, self.catch_up());
+                deliver(reply, async { caught_up.await.ok().flatten() }).await;
+            }
             Command::ProducerId { reply } => deliver(reply, self.producer_id()).await,
             Command::AlterIsr { proposals, reply } => {
                 deliver(reply, self.alter_isr(proposals)).await;
@@ -125,6 +130,22 @@ impl Courier {
             _ = tokio::time::timeout(DISMISSAL_TIMEOUT, dismissal).await;
         }
         results
+    }
+
+    async fn catch_up(&self) -> Option<Vec<OfflinePartition>> {
+        let mut views = self.views.clone();
+        // In format 1 a request that changes nothing serves to learn the controller's version.
+        let request = match views.borrow().image.format >= Format::V2 {
+            true => Request::DescribeOffline,
+            false => Request::CreateTopics { topics: Vec::new(), validate_only: true },
+        };
+        let extract = |answer| match answer {
+            Answer::Offline { version, partitions } => Some((version, partitions)),
+            Answer::Created { version, .. } => Some((version, Vec::new())),
+            _ => None,
+        };
+        let (version, partitions) = self.insist(&request, extract).await;
+        views.wait_for(|view| view.image.version >= version).await.is_ok().then_some(partitions)
     }
 
     async fn quorum_status(&self, timeout: Duration) -> Result<QuorumStatus, ApiError> {

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::now;
 use crate::controller::{
     Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, NodeClock,
-    ReplicaReport, TopicRef,
+    OfflinePartition, ReplicaReport, TopicRef,
 };
 use crate::metadata::Image;
 use crate::quorum::{QuorumStatus, VoterChange, machine_date_ms};
@@ -27,6 +27,8 @@ pub(crate) struct View {
     /// old one, and the roles that it gives this broker belong to an earlier process.
     pub(crate) epoch: Option<BrokerEpoch>,
     pub(crate) controller: Option<BrokerId>,
+    /// Whether the node is in touch with a controller. Otherwise `image` tells nothing of health.
+    pub(crate) is_current: bool,
 }
 
 /// What recovery has to tell the controller.
@@ -81,6 +83,10 @@ pub(crate) enum Command {
         change: VoterChange,
         timeout: Duration,
         reply: oneshot::Sender<Result<(), ApiError>>,
+    },
+    CatchUp {
+        timeout: Duration,
+        reply: oneshot::Sender<Option<Vec<OfflinePartition>>>,
     },
     ProducerId {
         reply: oneshot::Sender<Result<i64, ApiError>>,
@@ -195,6 +201,12 @@ impl Control {
     ) -> Result<(), ApiError> {
         let command = |reply| Command::ChangeVoters { change, timeout, reply };
         self.ask(command).await.unwrap_or_else(|| Err(stopping()))
+    }
+
+    /// Waits until this node's view has all that a controller with a majority has decided, and gives
+    /// `None` if that takes too long. From format 2 the controller describes the offline partitions.
+    pub(crate) async fn catch_up(&self, timeout: Duration) -> Option<Vec<OfflinePartition>> {
+        self.ask(|reply| Command::CatchUp { timeout, reply }).await.flatten()
     }
 
     /// An id that no other producer of this cluster has had, or will have.

@@ -46,12 +46,12 @@ pub(super) async fn keep(
             None => std::future::pending().await,
         }
     });
-    let view = |image, epoch| {
+    let view = |image, epoch, is_current| {
         let controller = quorum.leaders().borrow().as_ref().map(|leader| leader.id);
-        View { image, epoch, controller }
+        View { image, epoch, controller, is_current }
     };
     let registration = loop {
-        publish(views, view(images.borrow_and_update().clone(), None));
+        publish(views, view(images.borrow_and_update().clone(), None, false));
         tokio::select! {
             registration = &mut ready => break registration,
             Ok(()) = images.changed() => {}
@@ -71,7 +71,8 @@ pub(super) async fn keep(
         if has_clock {
             member.handle_image(&image, now()).map_err(ousted)?;
         }
-        publish(views, view(image, member.epoch()));
+        let is_current = member.is_current(config.session_timeout, now());
+        publish(views, view(image, member.epoch(), is_current));
         // Only after publishing, so that a broker is never active before its own view knows it.
         if let Some(request) = member.poll_request(now()) {
             asking.set(quorum.ask(request).fuse());
@@ -121,7 +122,7 @@ pub(super) async fn observe(
         if old.controller.is_some() {
             log_statuses(&old.image, &image);
         }
-        publish(views, View { image, epoch: None, controller });
+        publish(views, View { image, epoch: None, controller, is_current: controller.is_some() });
         tokio::select! {
             Ok(()) = images.changed() => {}
             Ok(()) = leaders.changed() => {}
@@ -136,7 +137,7 @@ pub(super) async fn observe(
 }
 
 fn publish(views: &watch::Sender<View>, new: View) {
-    let key = |view: &View| (view.image.version, view.epoch, view.controller);
+    let key = |view: &View| (view.image.version, view.epoch, view.controller, view.is_current);
     if key(&views.borrow()) != key(&new) {
         let old = views.send_replace(new.clone());
         if old.epoch.is_some() {

@@ -69,6 +69,8 @@ pub(crate) enum Request {
         epoch: BrokerEpoch,
         reports: Vec<ReplicaReport>,
     },
+    /// From format 2.
+    DescribeOffline,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,6 +108,13 @@ pub(crate) enum Answer {
     Time(Option<ClusterTime>),
     /// From format 2: the heartbeat was taken, and the controller lacks some of the sender's reports.
     ReportsWanted,
+    /// From format 2: the heartbeat was taken, and its sender has not heard that it is fenced.
+    Stale,
+    /// From format 2: every partition that has no leader in this version of the metadata.
+    Offline {
+        version: u64,
+        partitions: Vec<OfflinePartition>,
+    },
 }
 
 /// What one run of a broker says of itself.
@@ -151,6 +160,16 @@ pub(crate) struct ReplicaReport {
     /// Whether this process has been in the partition's ISR since it started. Only then is the
     /// log known to be the one that made the replica eligible.
     pub(crate) was_in_isr: bool,
+}
+
+/// What an operator needs to know of a partition that has no leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OfflinePartition {
+    pub(crate) partition: PartitionId,
+    /// The eligible replicas that are not active.
+    pub(crate) waits_for: Vec<BrokerId>,
+    /// Who would win an unclean election now, unless none is active or one has yet to report.
+    pub(crate) winner: Option<BrokerId>,
 }
 
 /// The shards whose partitions recovery could not vouch for.

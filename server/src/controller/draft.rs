@@ -122,6 +122,10 @@ impl Draft {
         }
     }
 
+    pub(super) fn offline_partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.reports.offline_partitions()
+    }
+
     pub(super) fn lacks_reports_of(&self, broker: BrokerId) -> bool {
         self.reports.lacks_any(&self.image, broker)
     }

@@ -6,7 +6,7 @@ use stave_engine::PartitionId;
 use super::candidates::{self, Choice, Unclean};
 use super::draft::Draft;
 use super::election::{self, Circumstances, Outcome};
-use super::{ApiError, Election};
+use super::{ApiError, Election, OfflinePartition};
 use crate::metadata::{Image, Partition, Topic};
 
 /// Topics' names, each with some of its partitions.
@@ -37,6 +37,21 @@ pub(super) fn awaits_reports(draft: &Draft, topics: &Asked) -> bool {
     found.filter(|(_, _, old)| old.state.leader.is_none()).any(|(id, topic, old)| {
         candidates::choose(id, old, &old.eligible, overruled(draft, topic)) == Choice::Deferred
     })
+}
+
+/// Whom each partition with no leader waits for, and whom an unclean election would give it.
+pub(super) fn describe_offline(draft: &Draft) -> Vec<OfflinePartition> {
+    let image = draft.image();
+    let describe = |id| {
+        let (topic, old) = image.partition(id).expect("it is offline");
+        let winner = match candidates::choose(id, old, &old.eligible, overruled(draft, topic)) {
+            Choice::Clean(winner) | Choice::Unclean(winner) => Some(winner),
+            Choice::Deferred | Choice::Nobody => None,
+        };
+        let absent = old.eligible.iter().filter(|&&broker| !image.is_active(broker));
+        OfflinePartition { partition: id, waits_for: absent.copied().collect(), winner }
+    };
+    draft.offline_partitions().map(describe).collect()
 }
 
 fn partitions(topics: &Asked) -> impl Iterator<Item = (&str, i32)> {

@@ -40,6 +40,8 @@ pub(crate) struct Member {
     /// The step of a controlled shutdown, and when it ends at the latest.
     leaving: Option<(Step, Instant)>,
     reporter: Reporter,
+    /// When a controller last took a request without finding this broker's metadata stale.
+    accepted_at: Option<Instant>,
 }
 
 /// What the latest image says of this `node.id`.
@@ -71,6 +73,7 @@ impl Member {
             send_at: now,
             leaving: None,
             reporter: Reporter::default(),
+            accepted_at: None,
         }
     }
 
@@ -125,16 +128,27 @@ impl Member {
 
     /// A request that could not be delivered counts as [`Answer::NotController`].
     pub(crate) fn handle_answer(&mut self, answer: Answer, now: Instant) -> Result<(), Ousted> {
+        match answer {
+            Answer::Accepted | Answer::ReportsWanted => self.accepted_at = Some(now),
+            Answer::Stale => self.accepted_at = None,
+            _ => {}
+        }
         match (answer, self.step()) {
             (Answer::Duplicate(address), _) => return Err(Ousted::Duplicate(address)),
             (Answer::Unregistered, _) => return Err(Ousted::Unregistered),
             (Answer::Released, Some(Step::Spreading(_))) => self.linger(now),
             (_, Some(_)) => self.send_at = self.send_at.min(now + LEAVING_RETRY_DELAY),
-            (Answer::Accepted, None) => {}
+            (Answer::Accepted | Answer::Stale, None) => {}
             (Answer::ReportsWanted, None) => self.reporter.resend(),
             (_, None) => self.send_at = self.send_at.min(now + RETRY_DELAY),
         }
         Ok(())
+    }
+
+    /// Whether the latest image can pass for the state of the cluster. After a session without
+    /// an answer the broker may be fenced, and its partitions led elsewhere.
+    pub(crate) fn is_current(&self, session_timeout: Duration, now: Instant) -> bool {
+        self.accepted_at.is_some_and(|at| now < at + session_timeout)
     }
 
     /// Takes a shard's reports on partitions that it has just seen without a leader.

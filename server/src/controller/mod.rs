@@ -42,8 +42,8 @@ use uuid::Uuid;
 
 pub(crate) use admin::{Admin, Election, MorePartitions, Resource};
 pub(crate) use api::{
-    Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic, Registration,
-    ReplicaReport, Request, TopicRef,
+    Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic,
+    OfflinePartition, Registration, ReplicaReport, Request, TopicRef,
 };
 use balance::Balancer;
 use brokers::Sessions;
@@ -57,7 +57,7 @@ pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
 pub(crate) use users::{USERS_MAX, UserChange};
 
-use crate::metadata::{Change, Format, Image, Record, Safeguards};
+use crate::metadata::{BrokerStatus, Change, Format, Image, Record, Safeguards};
 
 const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -129,10 +129,10 @@ impl<T> Controller<T> {
             Request::Heartbeat { broker, epoch, activate, seen } => {
                 match self.sessions.heartbeat(draft, broker, epoch, activate, seen, now) {
                     // This promises nothing about the metadata, so it need not wait for the log.
-                    Answer::Accepted if draft.lacks_reports_of(broker) => {
-                        return self.ready.push_back((sender, Answer::ReportsWanted));
+                    Answer::Accepted => {
+                        let answer = heartbeat_answer(draft, broker, activate);
+                        return self.ready.push_back((sender, answer));
                     }
-                    Answer::Accepted => return self.ready.push_back((sender, Answer::Accepted)),
                     refusal => refusal,
                 }
             }
@@ -164,6 +164,10 @@ impl<T> Controller<T> {
                 return self.ready.push_back((sender, Answer::NotController));
             }
             _ if backlogged => Answer::NotController,
+            Request::DescribeOffline => {
+                let partitions = leaders::describe_offline(draft);
+                Answer::Offline { version: draft.resulting_version(), partitions }
+            }
             Request::Register { registration, replaces } => {
                 self.sessions.register(draft, registration, replaces, now)
             }
@@ -242,5 +246,18 @@ impl<T> Controller<T> {
 
     pub(crate) fn poll_answer(&mut self) -> Option<(T, Answer)> {
         self.ready.pop_front()
+    }
+}
+
+/// For a heartbeat that was taken. A broker that knows that it is fenced asks to be activated.
+fn heartbeat_answer(draft: &Draft, broker: BrokerId, activate: bool) -> Answer {
+    let image = draft.image();
+    let is_fenced = image.brokers[&broker].status == BrokerStatus::Fenced;
+    if is_fenced && !activate && image.format >= Format::V2 {
+        Answer::Stale
+    } else if draft.lacks_reports_of(broker) {
+        Answer::ReportsWanted
+    } else {
+        Answer::Accepted
     }
 }

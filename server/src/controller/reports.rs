@@ -100,11 +100,15 @@ impl Reports {
         self.brokers.values_mut().for_each(|one| one.left_isr.retain(|id| id.topic != topic));
     }
 
+    pub(super) fn offline_partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.offline.keys().copied()
+    }
+
     /// The offline partitions, if the passing of time may have decided an election in one.
     pub(super) fn take_due(&mut self) -> Vec<PartitionId> {
         let is_due = self.review_until.is_some();
         self.review_until.take_if(|until| self.now >= *until);
-        if is_due { self.offline.keys().copied().collect() } else { Vec::new() }
+        if is_due { self.offline_partitions().collect() } else { Vec::new() }
     }
 
     /// Returns true only the first time in each leader epoch.

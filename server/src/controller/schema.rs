@@ -61,6 +61,7 @@ schema! {
             epoch: BrokerEpoch,
             reports: Vec<ReplicaReport>,
         },
+        DescribeOffline,
     }
 
     enum Answer {
@@ -87,6 +88,11 @@ schema! {
         // From format 2.
         Time(Option<ClusterTime>),
         ReportsWanted,
+        Stale,
+        Offline {
+            version: u64,
+            partitions: Vec<OfflinePartition>,
+        },
     }
 
     struct Registration {
@@ -209,5 +215,11 @@ schema! {
         start: Offset,
         end: LogEnd,
         was_in_isr: bool,
+    }
+
+    struct OfflinePartition {
+        partition: PartitionId,
+        waits_for: Vec<BrokerId>,
+        winner: Option<BrokerId>,
     }
 }

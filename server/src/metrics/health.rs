@@ -20,6 +20,8 @@ pub(super) enum Trouble {
     Unregistered,
     #[error("not in a quorum that has a leader")]
     NoQuorum,
+    #[error("out of touch with the controller, so its metadata may be stale")]
+    OutOfTouch,
     #[error("fenced by the controller")]
     Fenced,
     #[error("shutting down")]
@@ -53,14 +55,16 @@ impl Monitor {
         if self.control.get().is_some_and(Control::is_leaving) {
             return Err(Trouble::ShuttingDown);
         }
+        let view = self.view();
         let status =
-            self.view().and_then(|view| Some(view.image.brokers.get(&self.broker)?.status));
+            view.as_ref().and_then(|view| Some(view.image.brokers.get(&self.broker)?.status));
+        let is_current = view.is_some_and(|view| view.is_current);
         match status {
-            _ if self.shards == 0 => drop(self.view().ok_or(Trouble::NoQuorum)?),
+            _ if self.shards == 0 => is_current.then_some(()).ok_or(Trouble::NoQuorum)?,
             None => return Err(Trouble::Unregistered),
             Some(BrokerStatus::Fenced) => return Err(Trouble::Fenced),
             Some(BrokerStatus::ShuttingDown) => return Err(Trouble::ShuttingDown),
-            Some(BrokerStatus::Active) => {}
+            Some(BrokerStatus::Active) => is_current.then_some(()).ok_or(Trouble::OutOfTouch)?,
         }
         if self.is_full() {
             return Err(Trouble::DiskFull);

@@ -64,10 +64,14 @@ impl Monitor {
             add_cores(&mut page, cores);
             cores[0].clients.add_to(&mut page);
         }
-        if let Some(view) = self.view() {
-            let is_controller = view.controller == Some(self.broker);
-            page.gauge("stave_controller", "1 on the controller.", is_controller.into());
+        let view = self.view();
+        let current = view.as_ref().filter(|view| view.is_current);
+        let is_controller = current.is_some_and(|view| view.controller == Some(self.broker));
+        page.gauge("stave_controller", "1 on the controller.", is_controller.into());
+        if let Some(view) = current {
             add_partitions(&mut page, self.broker, &view.image);
+        }
+        if let Some(view) = view {
             add_logs(
                 &mut page,
                 &view.image,

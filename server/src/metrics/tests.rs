@@ -52,7 +52,7 @@ fn registered(status: BrokerStatus) -> View {
     };
     let epoch = Some(broker.epoch);
     let image = Arc::new(Image { brokers: [(ME, broker)].into(), ..Image::default() });
-    View { image, epoch, controller: None }
+    View { image, epoch, controller: None, is_current: true }
 }
 
 #[test]
@@ -119,6 +119,8 @@ fn only_an_active_broker_with_fit_cores_that_is_staying_is_ready() {
     let last_run = View { epoch: None, ..registered(BrokerStatus::Active) };
     assert_eq!(ready_in(last_run), Err(Trouble::Unregistered));
     assert_eq!(ready_in(registered(BrokerStatus::Fenced)), Err(Trouble::Fenced));
+    let cut_off = View { is_current: false, ..registered(BrokerStatus::Active) };
+    assert_eq!(ready_in(cut_off), Err(Trouble::OutOfTouch));
     assert_eq!(ready_in(registered(BrokerStatus::Active)), Ok(()));
     assert_eq!(monitor.check_ready(&[true, false]), Err(Trouble::DiskStalled(ShardId(1))));
     assert!(monitor.reserves[0].release().unwrap());

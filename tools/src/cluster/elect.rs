@@ -7,7 +7,7 @@ use crate::output::{Failure, counted};
 use crate::remote::Remote;
 use crate::table::{list, optional, row, table};
 
-const LOSS: &str = "A replica that is up will lead, and every record from its LEO on is lost for good, even if it \
+const LOSS: &str = "The winner will lead, and every record from its LEO on is lost for good, even if it \
 was\nacknowledged. To lose nothing, bring back the brokers that are down instead.";
 
 #[derive(clap::Args)]
@@ -32,6 +32,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, remote: &Remote) -> Result<(), Failure> {
     let mut admin = remote.connect()?;
+    admin.confirm_metadata()?;
     let mut topics = match &arguments.topic {
         Some(name) => vec![admin.topic(name)?],
         None => admin.topics()?,
@@ -64,15 +65,21 @@ pub(super) fn run(arguments: &Arguments, remote: &Remote) -> Result<(), Failure>
 }
 
 fn plan(candidates: &[Candidate]) -> String {
-    let row = |Candidate { topic, detail, .. }: &Candidate| {
+    let row = |Candidate { topic, detail, winner, .. }: &Candidate| {
         let up = detail
             .logs
             .iter()
             .filter_map(|log| Some(format!("{}:{}", log.broker, log.log_end_offset?)));
         let down = detail.logs.iter().filter(|log| log.log_end_offset.is_none());
-        row![topic, detail.placement.partition, list(down.map(|log| log.broker)), list(up)]
+        row![
+            topic,
+            detail.placement.partition,
+            list(down.map(|log| log.broker)),
+            list(up),
+            optional(*winner)
+        ]
     };
-    table(&["TOPIC", "PARTITION", "DOWN", "UP (BROKER:LEO)"], candidates.iter().map(row))
+    table(&["TOPIC", "PARTITION", "DOWN", "UP (BROKER:LEO)", "WINNER"], candidates.iter().map(row))
 }
 
 fn outcomes(elections: &[Election]) -> String {

@@ -66,6 +66,16 @@ pub(super) struct Describe {
 impl Describe {
     pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
         let mut admin = remote.connect()?;
+        // A filter asks after the cluster's health, which stale metadata cannot tell.
+        match admin.confirm_metadata() {
+            Err(error) if self.under_replicated_partitions || self.unavailable_partitions => {
+                return Err(error.into());
+            }
+            Err(_) => {
+                output::note("warning: no controller confirms this description, so it may be stale")
+            }
+            Ok(()) => {}
+        }
         let names = std::collections::BTreeSet::from_iter(self.topics.iter().chain(&self.topic));
         let topics = match names.is_empty() {
             true => admin.topics()?,
@@ -101,7 +111,17 @@ fn topic(topic: &TopicDetail) -> String {
     lines.extend(configs.map(|(name, value)| printable(&format!("  {name}={value}"))));
     let headings = ["PARTITION", "LEADER", "AR", "ISR", "OSR", "START", "HW", "BROKER:LEO"];
     lines.push(table(&headings, topic.partitions.iter().map(partition)));
+    lines.extend(topic.partitions.iter().filter_map(reason_for_no_leader));
     lines.join("\n")
+}
+
+fn reason_for_no_leader(detail: &PartitionDetail) -> Option<String> {
+    let reason = match &detail.waits_for.as_ref()?[..] {
+        [] => "has no eligible replica to wait for: see `stave cluster elect --unclean`".into(),
+        [broker] => format!("waits for its eligible replica on broker {broker}"),
+        brokers => format!("waits for its eligible replicas on brokers {}", list(brokers)),
+    };
+    Some(format!("Partition {} {reason}.", detail.placement.partition))
 }
 
 fn partition(detail: &PartitionDetail) -> Vec<String> {

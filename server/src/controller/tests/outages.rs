@@ -65,6 +65,16 @@ impl Cluster {
         self.ask(Request::Admin { request, change })
     }
 
+    /// Whom the one offline partition waits for, and who would win an unclean election.
+    fn preview(&mut self) -> (Vec<BrokerId>, Option<BrokerId>) {
+        match self.ask(Request::DescribeOffline) {
+            Answer::Offline { partitions, .. } if partitions.len() == 1 => {
+                (partitions[0].waits_for.clone(), partitions[0].winner)
+            }
+            answer => panic!("{answer:?}"),
+        }
+    }
+
     fn end_processes(&mut self, brokers: &[i32]) {
         self.running.retain(|broker| !brokers.contains(broker));
         let gone = Vec::from_iter(brokers.iter().map(|&id| (BrokerId(id), self.epoch(id))));
@@ -239,7 +249,9 @@ fn an_operators_unclean_election_hears_every_active_replica_and_takes_the_longes
     cluster.start_with_log(1, partition, 0, 1000);
     cluster.start(2);
     assert_eq!(cluster.overrule(partition), Answer::NotController);
+    assert_eq!(cluster.preview(), (vec![BrokerId(3)], None));
     cluster.send_report(2, cluster.report(partition, 1, 20));
+    assert_eq!(cluster.preview(), (vec![BrokerId(3)], Some(BrokerId(2))));
     cluster.overrule(partition);
     assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![]));
 }
@@ -262,6 +274,24 @@ fn an_automatic_unclean_election_waits_for_brokers_that_return_a_moment_apart() 
     cluster.start_with_log(2, partition, 0, 1010);
     cluster.pass(3 * GRACE);
     assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![]));
+}
+
+#[test]
+fn a_broker_trusts_its_metadata_neither_after_a_silent_session_nor_once_it_is_fenced_unawares() {
+    let mut cluster = cluster_in(Format::V2, 1, false);
+    let (registration, now) = (cluster.registration(2), cluster.now);
+    let mut member = Member::new(registration.clone(), SESSION / 4, now);
+    cluster.start_as(&registration);
+    member.handle_image(&cluster.image, now).unwrap();
+    for (is_fenced, later) in [(false, now), (true, now + SESSION / 2)] {
+        if is_fenced {
+            cluster.end_processes(&[2]);
+        }
+        let answer = cluster.ask(member.poll_request(later).unwrap());
+        member.handle_answer(answer, later).unwrap();
+        assert_eq!(member.is_current(SESSION, later), !is_fenced);
+        assert!(!member.is_current(SESSION, later + SESSION));
+    }
 }
 
 #[test]

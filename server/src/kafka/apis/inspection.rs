@@ -78,6 +78,6 @@ async fn losses(call: &Call) -> Result<Vec<String>, Fault> {
     Ok(losses)
 }
 
-fn encode(value: &impl Serialize) -> Bytes {
+pub(super) fn encode(value: &impl Serialize) -> Bytes {
     postcard::to_stdvec(value).expect("plain data always encodes").into()
 }

@@ -53,7 +53,9 @@ pub(super) async fn answer(
     let tagged = std::mem::take(&mut request.unknown_tagged_fields);
     let wants_cluster_operations = request.include_cluster_authorized_operations;
     let wants_topic_operations = request.include_topic_authorized_operations;
+    let offline = super::confirmation::catch_up(call, &tagged).await;
     let mut response = topics(call, request).await?;
+    super::confirmation::answer(&tagged, offline, &mut response);
     if wants_cluster_operations {
         response.cluster_authorized_operations = call.cluster_operations();
     }

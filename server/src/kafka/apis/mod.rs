@@ -6,6 +6,7 @@
 //! a case in `tests/access` that shows its rule at work.
 
 mod admin;
+mod confirmation;
 mod epochs;
 mod fetch;
 mod find_coordinator;

@@ -108,7 +108,12 @@ impl Broker {
 
     pub(super) fn register(&self) {
         let image = Image { acls: self.image().acls.clone(), ..image() };
-        let view = View { image: image.into(), epoch: Some(BrokerEpoch(1)), controller: None };
+        let view = View {
+            image: image.into(),
+            epoch: Some(BrokerEpoch(1)),
+            controller: None,
+            is_current: true,
+        };
         self.views.send_replace(view);
     }
 
@@ -270,6 +275,7 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
             Command::ChangeVoters { reply, .. } => {
                 reply.send(Err(ApiError::new(Code::RequestTimedOut, "no Raft"))).unwrap();
             }
+            Command::CatchUp { reply, .. } => reply.send(None).unwrap(),
             Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),
             Command::AlterIsr { .. } => unreachable!("nothing sends the cores' proposals"),
         }

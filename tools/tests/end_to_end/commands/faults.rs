@@ -1,15 +1,18 @@
 //! The commands when they are needed most: while brokers are down.
 
 use std::io::{self, Write};
-use std::thread;
+use std::path::Path;
+use std::process::Command;
+use std::{fs, thread};
 
 use serde_json::json;
 use stave_bench::ClusterOptions;
 
 use super::{Operator, column, has_row, lines, succeeded};
 use crate::harness::client::{Client, numbered};
-use crate::harness::command::Job;
+use crate::harness::command::{Job, scratch};
 use crate::harness::{Cluster, until};
+use crate::metrics::{await_answer, await_metrics};
 
 #[test]
 fn records_pass_once_and_in_order_through_a_failover_and_the_leader_is_then_restored() {
@@ -60,25 +63,28 @@ fn records_pass_once_and_in_order_through_a_failover_and_the_leader_is_then_rest
 }
 
 #[test]
-fn an_unclean_election_says_what_is_lost_and_waits_for_execute() {
-    let shape = ClusterOptions { brokers: 4, non_voters: 3, ..ClusterOptions::default() };
+fn an_unclean_election_names_the_longest_replica_and_waits_for_execute() {
+    let shape = ClusterOptions { brokers: 5, non_voters: 4, ..ClusterOptions::default() };
     let mut cluster = Cluster::shaped(shape, &[]);
     let (operator, client) =
         (Operator { bootstrap: cluster.address(1) }, Client::new(&cluster.address(1)));
-    let topic = client.topic_on(&[&[2, 3]], &[("min.insync.replicas", "1")]);
-    client.write(&topic, 0, &numbered("", 3), &[]);
-    cluster.terminate(3).unwrap();
+    let topic = client.topic_on(&[&[2, 5, 3]], &[("min.insync.replicas", "1")]);
+    for (records, leaver) in [(0..1, 5), (1..3, 3)] {
+        succeeded(operator.produce(&topic, lines(records)));
+        cluster.terminate(leaver).unwrap();
+    }
     succeeded(operator.produce(&topic, "lost\n"));
     cluster.kill(&[2]).unwrap();
-    cluster.restart(3, &[]).unwrap();
+    [5, 3].into_iter().for_each(|node| cluster.restart(node, &[]).unwrap());
 
     let plan = operator.await_json("cluster elect --unclean", |result| {
-        column(&result["candidates"][0]["logs"], "log_end_offset") == json!([null, 3])
+        column(&result["candidates"][0]["logs"], "log_end_offset") == json!([null, 1, 3])
+            && result["candidates"][0]["winner"] == 3
     });
     assert_eq!(plan["executed"], false);
     until("the plan is in words", || {
         let plan = operator.text("cluster elect --unclean");
-        plan.contains("lost for good") && has_row(&plan, &format!("{topic} 0 2 3:3"))
+        plan.contains("lost for good") && has_row(&plan, &format!("{topic} 0 2 5:1,3:3 3"))
     });
     assert_eq!(
         column(&operator.json("topic describe --offline")["topics"], "name"),
@@ -97,5 +103,70 @@ fn an_unclean_election_says_what_is_lost_and_waits_for_execute() {
     operator.run(unregister).assert_refused("it is running");
     cluster.terminate(4).unwrap();
     operator.await_json(unregister, |_| true);
-    assert_eq!(column(&operator.json("cluster describe")["brokers"], "id"), json!([1, 2, 3]));
+    assert_eq!(column(&operator.json("cluster describe")["brokers"], "id"), json!([1, 2, 3, 5]));
+}
+
+/// Replaces the logs in one data directory with those in another.
+fn copy_logs(from: &Path, to: &Path) {
+    for folder in ["journals", "segments"] {
+        _ = fs::remove_dir_all(to.join(folder));
+        let copied = Command::new("cp").arg("-a").arg(from.join(folder)).arg(to).status();
+        assert!(copied.unwrap().success());
+    }
+}
+
+#[test]
+fn a_replica_restored_from_an_older_copy_waits_for_the_intact_one_and_says_so() {
+    let shape = ClusterOptions { brokers: 3, non_voters: 2, ..ClusterOptions::default() };
+    let (mut cluster, backup) = (Cluster::shaped(shape, &[]), scratch());
+    let (operator, client) =
+        (Operator { bootstrap: cluster.address(1) }, Client::new(&cluster.address(1)));
+    let (topic, values) = (client.topic_on(&[&[2, 3]], &[]), numbered("", 10));
+    client.write(&topic, 0, &values[..2], &[]);
+    cluster.kill(&[2]).unwrap();
+    copy_logs(&cluster.data_directory(2), backup.path());
+    cluster.restart(2, &[]).unwrap();
+    cluster.wait_until_ready().unwrap();
+    client.await_full_isr(&topic);
+    client.write(&topic, 0, &values[2..], &[]);
+    cluster.kill(&[2, 3]).unwrap();
+    copy_logs(backup.path(), &cluster.data_directory(2));
+    cluster.restart(2, &[]).unwrap();
+
+    until("the wait is logged", || cluster.log(1).contains(&format!("{topic}-0 for broker 3")));
+    let description = operator.text("topic describe --unavailable-partitions");
+    assert!(description.contains("waits for its eligible replica on broker 3"), "{description}");
+    assert!(operator.text("cluster describe").contains("waits for broker 3"));
+    assert_eq!(operator.json("cluster elect --unclean")["candidates"][0]["winner"], 2);
+
+    cluster.restart(3, &[]).unwrap();
+    client.await_full_isr(&topic);
+    client.assert_holds(&topic, 0, &values);
+}
+
+#[test]
+fn a_broker_with_no_controller_does_not_pass_its_metadata_for_health() {
+    let shape =
+        ClusterOptions { brokers: 2, non_voters: 1, metrics: true, ..ClusterOptions::default() };
+    let quick = ["broker.heartbeat.interval.ms=200", "broker.session.timeout.ms=2000"];
+    let mut cluster = Cluster::shaped(shape, &quick);
+    let (operator, metrics) =
+        (Operator { bootstrap: cluster.address(2) }, cluster.metrics_address(2));
+    let topic = Client::new(&cluster.address(2)).topic_on(&[&[1]], &[]);
+    let unavailable = "topic describe --unavailable-partitions";
+    operator.await_json(unavailable, |result| result["topics"] == json!([]));
+    cluster.kill(&[1]).unwrap();
+
+    let start = |line| Job::start(&mut operator.command(line));
+    let refused = [unavailable, "cluster elect --unclean", "cluster drain 1 --dry-run"].map(start);
+    let warned = start("topic describe");
+    refused.into_iter().for_each(|job| job.finish().assert_refused("may be stale"));
+    let warned = warned.finish();
+    assert!(warned.stderr.contains("may be stale") && succeeded(warned).contains(&topic));
+    await_answer(&metrics, "/readyz", 503, "out of touch with the controller");
+    let page = await_metrics(&metrics, &[("stave_ready", 0.0), ("stave_controller", 0.0)]);
+    assert!(!page.contains("stave_offline_partitions"), "{page}");
+
+    cluster.restart(1, &[]).unwrap();
+    await_metrics(&metrics, &[("stave_ready", 1.0), ("stave_offline_partitions", 0.0)]);
 }

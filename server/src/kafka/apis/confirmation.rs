@@ -1,0 +1,43 @@
+//! Metadata that the controller has confirmed, which Stave's tools ask for with a tagged field.
+//!
+//! Any other client gets what the broker last heard, since partitions serve on without a quorum.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::MetadataResponse;
+use stave_engine::stages::{CONFIRMATION_TAG, Confirmation};
+
+use super::inspection::encode;
+use crate::controller::OfflinePartition;
+use crate::kafka::call::Call;
+
+/// Room for an election of the controller.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Comes before the response is built, so that it has what was confirmed.
+pub(super) async fn catch_up(
+    call: &Call,
+    asked: &BTreeMap<i32, Bytes>,
+) -> Option<Vec<OfflinePartition>> {
+    asked.get(&CONFIRMATION_TAG)?;
+    call.session.shard.control.catch_up(TIMEOUT).await
+}
+
+/// Tells only of the topics that `response` describes, and so that the client may see.
+pub(super) fn answer(
+    asked: &BTreeMap<i32, Bytes>,
+    offline: Option<Vec<OfflinePartition>>,
+    response: &mut MetadataResponse,
+) {
+    if asked.contains_key(&CONFIRMATION_TAG) {
+        let described = response.topics.iter().filter(|one| one.error_code == 0);
+        let topics = BTreeSet::from_iter(described.map(|one| one.topic_id));
+        let confirmation: Confirmation = offline.map(|all| {
+            let named = all.into_iter().filter(|one| topics.contains(&one.partition.topic.0));
+            named.map(|one| (one.partition, one.waits_for, one.winner)).collect()
+        });
+        response.unknown_tagged_fields.insert(CONFIRMATION_TAG, encode(&confirmation));
+    }
+}
