@@ -44,6 +44,8 @@ impl Log {
 ///
 /// While the date and the steady clock are the same, this is Kafka's rule, which goes by the greatest
 /// timestamp. When they differ, the time since the last append settles which of them is right.
+/// Where no majority vouches for the date, both clocks may have started from one wrong date, so
+/// timestamps cannot make a segment older than its last append.
 fn age_ms(segment: &Segment, now: Moment) -> i64 {
     let since_append_ms = now.age_ms(segment.appended_ms);
     if segment.max_timestamp_ms < 0 || segment.created_ms < now.steady_since_ms {
@@ -52,7 +54,7 @@ fn age_ms(segment: &Segment, now: Moment) -> i64 {
     let by_timestamp = |now_ms: i64| now_ms.saturating_sub(segment.max_timestamp_ms);
     let mut ages = [since_append_ms, by_timestamp(now.steady_ms), by_timestamp(now.unix_ms)];
     ages.sort_unstable();
-    ages[1]
+    if now.agreement == Agreement::Majority { ages[1] } else { ages[1].min(since_append_ms) }
 }
 
 impl Rules {
@@ -108,8 +110,14 @@ mod tests {
     }
 
     #[test]
+    fn a_lone_node_that_has_always_been_in_the_future_does_not_age_a_segment() {
+        let now = lone(NOW + WEEK, NOW + WEEK);
+        assert_eq!(age_ms(&segment(NOW - 1000, now), now), 1000);
+    }
+
+    #[test]
     fn a_segment_from_before_a_jump_ages_by_the_time_that_has_passed() {
-        let now = Moment { steady_since_ms: NOW, ..lone(NOW, NOW) };
+        let now = Moment { steady_since_ms: NOW, ..Moment::agreed(Duration::ZERO, NOW) };
         let age = |timestamp_ms| age_ms(&segment(timestamp_ms, now), now);
         assert_eq!([NOW - WEEK, NOW + WEEK].map(age), [1000, 1000]);
     }

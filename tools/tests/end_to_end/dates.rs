@@ -117,6 +117,14 @@ fn one_date_of_three_deletes_nothing_and_all_three_do() {
 }
 
 #[test]
+fn a_lone_node_whose_first_start_is_in_the_future_keeps_what_it_is_sent() {
+    let node = Misdated::new(&["+8d"]);
+    let topic = node.fill(&[1], &[]);
+    node.see_retention_run(1);
+    node.assert_kept(&topic);
+}
+
+#[test]
 fn a_lone_node_ages_its_data_by_the_time_that_passes_whatever_its_date_does() {
     let mut node = Misdated::new(&["-8d"]);
     let early = node.client.topic_on(&[&[1]], &[BY_BROKER]);
