@@ -45,6 +45,8 @@ pub(crate) struct Replica {
     pub(crate) config: LogConfig,
     /// Lasts for one leader epoch.
     pub(crate) role: Role,
+    /// How far the leader had purged tombstones when this process began to copy the log from its start.
+    pub(crate) purged_before_copy: Offset,
 }
 
 pub(crate) enum Role {

@@ -1,6 +1,6 @@
 //! A follower's end of a link: it pulls, appends what comes, and reports what is durable.
 //!
-//! A follower never truncates on its own. It says where its log ends and in which epoch, and the
+//! A follower does not decide where to truncate. It says where its log ends and in which epoch, and the
 //! leader either streams from there or says where the logs part.
 
 use std::collections::BTreeSet;
@@ -154,6 +154,9 @@ impl Shard {
                 } => {
                     if goal.purged > goal.cleaned {
                         return Err(ProtocolError("a goal that purges more than it cleans"));
+                    }
+                    if self.is_current(pull) {
+                        self.restart_if_behind_purge(pull.partition, goal.purged);
                     }
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {

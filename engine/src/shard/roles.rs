@@ -86,9 +86,14 @@ impl Shard {
                     let left = old.state.isr.iter().filter(|broker| !state.isr.contains(broker));
                     left.for_each(|&broker| leader.traces.left_isr(broker));
                 }
-                Replica { state, config, role: old.role }
+                Replica { state, config, ..old }
             }
-            _ => Replica { role: self.take_role(partition, &state, now), state, config },
+            old => Replica {
+                role: self.take_role(partition, &state, now),
+                purged_before_copy: old.map_or(Offset(0), |old| old.purged_before_copy),
+                state,
+                config,
+            },
         };
         if let Role::Leader(leader) = &mut replica.role {
             leader.adopt(&replica.state);

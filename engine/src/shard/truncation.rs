@@ -120,6 +120,22 @@ impl Shard {
         Ok(())
     }
 
+    /// Empties a log that may have missed tombstones and markers, which would bring back deleted
+    /// keys and leave transactions open. The leader purges those only below what every replica has
+    /// reported as compacted, but a disk that is restored from a copy goes back on its report.
+    /// Records that were copied after the purge need none of them.
+    pub(super) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
+        let replica = self.replicas.get_mut(&partition).expect("the pull is current");
+        let log = &self.store.get(partition).log;
+        if log.start == log.end {
+            replica.purged_before_copy = purged;
+        } else if purged > log.end.max(replica.purged_before_copy) {
+            let end = log.end;
+            tracing::warn!(%partition, "this log ends at offset {end}, and the leader has removed tombstones up to {purged}: copying it from the start");
+            self.cut(partition, Cut::Restart(log.origin_at(log.start)));
+        }
+    }
+
     /// The leader may lack this log's records from `first` on.
     fn cut_or_delay(&mut self, pull: PullId, cut: Cut, first: Offset) {
         let partition = pull.partition;

@@ -272,6 +272,25 @@ fn a_replica_that_missed_its_removal_brings_back_no_deleted_key_when_it_is_added
 }
 
 #[test]
+fn a_replica_restored_from_before_a_purge_brings_back_no_deleted_key() {
+    let mut table = Table::new(EAGER);
+    table.put(5, 10);
+    table.write(Some(10), &[(6, 10)]);
+    let backup = table.cluster.nodes[2].disk.copy();
+    table.put(5, 0);
+    table.end(10, false);
+    table.put(7, 10);
+    table.wait(10);
+    assert_eq!(table.offsets(0), [4]);
+
+    table.cluster.nodes[2] = table.cluster.start(2, Some(backup));
+    table.cluster.elect(0, &[1, 2]);
+    table.check(2);
+    assert_eq!(table.offsets(2), [4]);
+    assert_eq!(table.cluster.nodes[2].core.counters().resets, 1);
+}
+
+#[test]
 fn a_pass_that_gets_no_further_is_not_repeated_before_the_next_survey() {
     let mut table = alone();
     // More keys than the map has room for, all at one offset. Only a faulty leader sends that.
