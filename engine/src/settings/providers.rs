@@ -65,7 +65,7 @@ pub fn fill(
             Problem { cause, ..problem }
         })?;
         if new != *value {
-            let written = std::mem::replace(value, new.trim().to_owned());
+            let written = std::mem::replace(value, new);
             filled.0.insert(setting.clone(), Substitution { written, value: value.clone() });
         }
     }
@@ -87,7 +87,15 @@ fn substitute(
             inside.split_once(':').and_then(|(name, key)| Some((providers.get(name)?, key)));
         match (known, closed) {
             (Some((provider, reference)), Some((_, tail))) if !reference.contains("${") => {
-                done += &provider.get(reference, environment)?;
+                // Editors and `echo` end a file with a line break, which is no part of a password.
+                let value = provider.get(reference, environment)?;
+                if value.trim().is_empty() {
+                    return Err(Problem::new(
+                        format!("${{{}}} is empty", inside.escape_debug()),
+                        "give it a value, or write the setting without that placeholder",
+                    ));
+                }
+                done += value.trim();
                 rest = tail;
             }
             (Some(_), _) => {
@@ -174,9 +182,7 @@ impl Provider {
                     let fix = "write it like ${PROVIDER:/the/directory:NAME}";
                     return Err(Problem::new(format!("{key:?} is not a file's name"), fix));
                 }
-                let text = properties::text(&allowed.check(&Path::new(path).join(key))?, "a file")?;
-                // Editors and `echo` end a file with a line break, which is no part of a password.
-                Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+                properties::text(&allowed.check(&Path::new(path).join(key))?, "a file")
             }
             (_, None) => Err(Problem::new(
                 "a file's placeholder has no path, or no key",

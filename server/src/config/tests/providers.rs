@@ -39,12 +39,14 @@ fn variables_files_and_directories_fill_in_any_part_of_a_value() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().display();
     fs::write(folder.path().join("site"), "\u{feff}# Ours\r\nrow = 7\r\n").unwrap();
-    fs::write(folder.path().join("hall"), "north\n").unwrap();
+    fs::write(folder.path().join("hall"), "north \r\n  \n").unwrap();
+    fs::write(folder.path().join("blank"), "\n").unwrap();
     let value = format!("${{env:RACK}}/${{dir:{path}:hall}}/${{file:{path}/site:row}}$");
     assert_eq!(rack(&value, &[]).unwrap(), "zone-a/north/7$");
     assert_eq!(rack("${env:NESTED}", &[]).unwrap(), "${env:RACK}");
     assert_fails(rack(&format!("${{file:{path}/site:column}}"), &[]), "has no \"column\"");
     assert_fails(rack(&format!("${{dir:{path}:floor}}"), &[]), "No such file");
+    assert_fails(rack(&format!("a${{dir:{path}:blank}}"), &[]), ":blank} is empty");
 }
 
 #[test]
