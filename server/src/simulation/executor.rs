@@ -159,6 +159,8 @@ impl Executor {
         let awake = |task: &&mut Task| !self.paused.borrow().contains(&task.process);
         let Some(task) = tasks.get_mut(&id).filter(awake) else { return };
         let (mut future, waker) = (task.future.take().unwrap(), task.waker.clone());
+        let span = tracing::info_span!("at", now = ?self.now(), process = ?task.process);
+        let _entered = span.entered();
         drop(tasks);
         let finished = future.poll_unpin(&mut Context::from_waker(&waker)).is_ready();
         let mut tasks = self.tasks.borrow_mut();

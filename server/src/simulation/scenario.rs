@@ -120,6 +120,10 @@ pub(super) struct Outcome {
 }
 
 pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
+    let _logs = narrate.then(|| {
+        let logs = tracing_subscriber::fmt().without_time().with_ansi(false).with_test_writer();
+        tracing::subscriber::set_default(logs.finish())
+    });
     let mut rng = Rng::with_seed(seed);
     let plan = Plan::draw(&mut rng);
     let world = Rc::new(World {
