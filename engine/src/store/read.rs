@@ -81,23 +81,32 @@ impl Store {
         if offsets.is_empty() {
             return Read::Cached(Vec::new());
         }
-        if let Some(batches) = stored.tail.from(offsets.start) {
-            let mut batches = batches.peekable();
-            let Some(first) = batches.next_if(|first| first.header.is_placeholder()) else {
-                let real = batches.take_while(|batch| !batch.header.is_placeholder());
-                return Read::Cached(fitting(real.cloned(), offsets, max_bytes));
-            };
-            return Read::OnDisk(
+        let mut read = match stored.tail.from(offsets.start).map(Iterator::peekable) {
+            None => self.read_file(partition, offsets, max_bytes).expect("it has left the tail"),
+            Some(mut batches) => {
+                let Some(first) = batches.next_if(|first| first.header.is_placeholder()) else {
+                    let real = batches.take_while(|batch| !batch.header.is_placeholder());
+                    return Read::Cached(fitting(real.cloned(), offsets, max_bytes));
+                };
                 self.read_file(partition, offsets.clone(), max_bytes).unwrap_or_else(|| {
                     // No file has the placeholder yet, so this read finds nothing, as it would there.
                     let read =
                         SegmentRead::at(partition, stored.log.source_at(offsets.start), offsets, 0);
                     let run = first.base_offset()..first.end_offset();
                     SegmentRead { end: (run.start, 0), run, ..read }
-                }),
-            );
-        }
-        Read::OnDisk(self.read_file(partition, offsets, max_bytes).expect("it has left the tail"))
+                })
+            }
+        };
+        // What the cache has can be read, whatever has become of its file.
+        read.run.end = read.run.end.min(self.next_cached(partition, read.offsets.start));
+        Read::OnDisk(read)
+    }
+
+    /// Where the cache next has an intact batch after `offset`, or else the log's end.
+    pub(crate) fn next_cached(&self, partition: PartitionId, offset: Offset) -> Offset {
+        let stored = self.get(partition);
+        let next = stored.tail.after(offset).find(|batch| !batch.header.is_placeholder());
+        next.map_or(stored.log.end, Batch::base_offset)
     }
 
     pub(crate) fn is_cached(&self, partition: PartitionId, offset: Offset) -> bool {

@@ -101,6 +101,12 @@ impl Tail {
             .then(|| self.batches.range(first..).map(|cached| &cached.batch))
     }
 
+    /// The batches that start after `offset`.
+    pub(super) fn after(&self, offset: Offset) -> impl Iterator<Item = &Batch> {
+        let first = self.partition_point(|cached| cached.batch.base_offset() <= offset);
+        self.batches.range(first..).map(|cached| &cached.batch)
+    }
+
     pub(super) fn extent(&self, file: SegmentFile, range: Range<u64>) -> Extent {
         let first = self.partition_point(|c| (c.segment, c.end()) <= (file.id, range.start));
         let batches = (self.batches.range(first..))

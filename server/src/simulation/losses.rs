@@ -207,14 +207,18 @@ impl RottenLog {
                 }
                 Err(Refusal::Damaged { is_lost: true, .. }) => false,
                 // Going on is what has the leader find every corrupt range at once.
-                Err(_) => {
+                Err(refusal) => {
+                    world.note(format_args!("the leader refuses batch {number}: {refusal:?}"));
                     is_settled = false;
                     continue;
                 }
             };
             lost.extend((!is_readable).then_some(number));
             for follower in &cores[1..] {
-                is_settled &= follower.inspect(PARTITION, offset).await.is_some() == is_readable;
+                if follower.inspect(PARTITION, offset).await.is_some() != is_readable {
+                    world.note(format_args!("a follower and its leader differ on batch {number}"));
+                    is_settled = false;
+                }
             }
         }
         is_settled.then_some(())?;

@@ -155,6 +155,36 @@ fn beside_a_batch_with_no_intact_copy_every_other_is_repaired_once() {
 }
 
 #[test]
+fn a_batch_that_only_a_cache_has_intact_is_not_lost_with_the_batches_before_it() {
+    for holder in [0, 2] {
+        let mut cluster = Cluster::new();
+        cluster.config.segment_bytes = 1 << 30;
+        cluster.publish();
+        // The cache then starts between two entries of the index.
+        for _ in 0..26 {
+            cluster.append(10_000, None, Acks::All).unwrap();
+            cluster.settle();
+        }
+        (0..3).filter(|&node| node != holder).for_each(|node| cluster.restart(node));
+        for node in &cluster.nodes {
+            node.disk.edit(&segment(node, 0), |bytes| bytes[4096..].fill(0));
+        }
+        let readable = |node: &Node| {
+            Vec::from_iter((0..26).filter(|&offset| {
+                block_on(node.core.inspect(partition(0), Offset(offset))).is_some()
+            }))
+        };
+        let cached = readable(&cluster.nodes[holder]);
+        assert!((2..10).contains(&cached.len()), "{cached:?}");
+        cluster.elect(0, &[1, 2]);
+        cluster.pass(Duration::from_secs(300));
+        for node in &cluster.nodes {
+            assert_eq!((readable(node), lost_ranges(node)), (cached.clone(), vec![(0, cached[0])]));
+        }
+    }
+}
+
+#[test]
 fn a_range_is_not_lost_while_a_replica_that_may_have_it_is_away() {
     let mut cluster = cluster_with_old_records();
     cluster.elect(0, &[1]);

@@ -66,7 +66,13 @@ impl Shard {
     fn search_for(&mut self, partition: PartitionId, offsets: Range<Offset>, now: Moment) {
         let log_start = self.store.get(partition).log.start;
         self.repairs.forget(partition, Offset(0)..log_start);
-        let offsets = offsets.start.max(log_start)..offsets.end;
+        let mut offsets = offsets.start.max(log_start)..offsets.end;
+        // The part that is cached is searched for apart, so that it is not lost with the rest.
+        let cached = self.store.next_cached(partition, offsets.start);
+        if offsets.contains(&cached) && !self.store.is_cached(partition, offsets.start) {
+            self.repairs.ranges.split(partition, cached);
+            offsets.end = cached;
+        }
         let (mut sources, longest_retry) = (self.sources(partition), self.longest_retry());
         let is_fit = self.is_fit();
         let Some(search) =
