@@ -7,7 +7,7 @@ use super::journal::Record;
 use super::segment_file::{PADDING, SegmentFile};
 use crate::PartitionId;
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
-use crate::log::{Change, Log, NUMBER_MAX, SegmentId};
+use crate::log::{Change, Log, NUMBER_MAX, Segment, SegmentId};
 
 pub(super) struct Replayer {
     pub(super) logs: BTreeMap<PartitionId, Log>,
@@ -36,8 +36,12 @@ impl Replayer {
                         return None;
                     }
                     log.apply(&change);
-                    if let Change::Roll { segment, .. } = change {
-                        self.next_segment = self.next_segment.max(SegmentId(segment.0 + 1));
+                    // The listing does not show that an id is taken if its file has gone missing.
+                    if let Change::Roll { segment: id, .. }
+                    | Change::Patch(Segment { id, .. })
+                    | Change::Replace(Segment { id, .. }) = change
+                    {
+                        self.next_segment = self.next_segment.max(SegmentId(id.0 + 1));
                     } else if let Change::Append { .. } = change {
                         let open = log.open_segment()?;
                         appended.insert(SegmentFile { partition, id: open.id }, open.bytes);

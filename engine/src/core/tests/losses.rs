@@ -87,6 +87,23 @@ fn replicas_that_each_lack_another_file_end_up_whole() {
 }
 
 #[test]
+fn the_id_of_a_patch_that_goes_missing_is_not_used_again() {
+    let mut cluster = cluster_with_old_records();
+    let before = cluster.log(0);
+    // The second time it is the newest file, which only the journal names.
+    for number in [1, 2] {
+        remove(&cluster.nodes[2], number);
+        cluster.restart_outside(2);
+        assert_eq!(intact_end(&cluster.nodes[2]), 2);
+        cluster.connect(2);
+        cluster.pass(Duration::from_secs(2));
+        assert_eq!(intact_end(&cluster.nodes[2]), 6);
+    }
+    cluster.restart_outside(2);
+    assert_eq!((intact_end(&cluster.nodes[2]), cluster.log(2)), (6, before));
+}
+
+#[test]
 fn a_large_missing_file_comes_back_as_one_file() {
     let mut cluster = Cluster::new();
     cluster.config.segment_bytes = 1 << 30;
