@@ -21,6 +21,7 @@ mod settings;
 mod throttle;
 mod topics;
 mod users;
+mod voters;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

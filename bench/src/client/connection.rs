@@ -56,6 +56,7 @@ macro_rules! speak {
 
 speak! {
     AddPartitionsToTxnRequest 0..=3,
+    AddRaftVoterRequest 0..=0,
     AlterPartitionReassignmentsRequest 0..=1,
     AlterUserScramCredentialsRequest 0..=0,
     ApiVersionsRequest 0..=3,
@@ -88,6 +89,7 @@ speak! {
     OffsetCommitRequest 2..=9,
     OffsetFetchRequest 2..=7,
     ProduceRequest 3..=12 => throttle_time_ms,
+    RemoveRaftVoterRequest 0..=0,
     SaslAuthenticateRequest 0..=2,
     SaslHandshakeRequest 1..=1,
     UnregisterBrokerRequest 0..=0,

@@ -57,6 +57,22 @@ enum Command {
         #[arg(long)]
         id: i32,
     },
+    /// Give a vote in the metadata quorum to a running node that has the controller's role
+    #[command(after_help = "Examples:
+  stave cluster add-voter --id 4")]
+    AddVoter {
+        /// The node's node.id
+        #[arg(long)]
+        id: i32,
+    },
+    /// Take away a node's vote in the metadata quorum, whether or not the node is running
+    #[command(after_help = "Examples:
+  stave cluster remove-voter --id 3")]
+    RemoveVoter {
+        /// The node's node.id
+        #[arg(long)]
+        id: i32,
+    },
 }
 
 pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failure> {
@@ -69,6 +85,16 @@ pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failur
         Command::Unregister { id } => {
             remote.connect()?.unregister_broker(BrokerId(id))?;
             remote.show(&json!({ "unregistered": id }), || format!("Unregistered broker {id}."));
+            Ok(())
+        }
+        Command::AddVoter { id } => {
+            remote.connect()?.add_voter(BrokerId(id))?;
+            remote.show(&json!({ "added_voter": id }), || format!("Node {id} is now a voter."));
+            Ok(())
+        }
+        Command::RemoveVoter { id } => {
+            remote.connect()?.remove_voter(BrokerId(id))?;
+            remote.show(&json!({ "removed_voter": id }), || format!("Node {id} no longer votes."));
             Ok(())
         }
     }

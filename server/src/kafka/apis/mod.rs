@@ -91,6 +91,8 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<ConsumerGroupDescribeRequest>(0..=1, &[(Group, Describe), (Topic, Describe)], groups::admin::DESCRIBE_CONSUMERS, |call| call.in_turn(groups::admin::describe_consumers)),
     Api::new::<ListConfigResourcesRequest>(0..=1, &[(Cluster, DescribeConfigs)], admin::describe_configs::LIST, |call| call.in_turn(admin::describe_configs::list)),
     Api::new::<DescribeTopicPartitionsRequest>(0..=0, &[(Topic, Describe)], admin::describe_partitions::SHAPE, |call| call.in_turn(admin::describe_partitions::answer)),
+    Api::new::<AddRaftVoterRequest>(0..=0, &[(Cluster, Alter)], admin::voters::ADD, |call| call.in_turn(admin::voters::add)),
+    Api::new::<RemoveRaftVoterRequest>(0..=0, &[(Cluster, Alter)], admin::voters::REMOVE, |call| call.in_turn(admin::voters::remove)),
 ];
 
 /// One row of the table.

@@ -222,6 +222,31 @@ fn a_fenced_broker_is_listed_on_request_until_it_is_unregistered() {
 }
 
 #[test]
+fn a_change_of_voters_reaches_the_quorum_only_with_this_clusters_id_or_none() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let own = client.call(0, &DescribeClusterRequest::default()).cluster_id;
+    for (cluster, voter, code) in [
+        (Some(own), 4, Code::RequestTimedOut),
+        (None, 4, Code::RequestTimedOut),
+        (Some("other".into()), 4, Code::InconsistentClusterId),
+        (None, -1, Code::InvalidRequest),
+    ] {
+        let add = AddRaftVoterRequest::default().with_cluster_id(cluster.clone());
+        let added = client.call(0, &add.with_voter_id(voter));
+        let remove = RemoveRaftVoterRequest::default()
+            .with_cluster_id(cluster)
+            .with_voter_directory_id(uuid::Uuid::max());
+        let removed = client.call(0, &remove.with_voter_id(voter));
+        assert_eq!([added.error_code, removed.error_code], [code.code(); 2]);
+        if code == Code::RequestTimedOut {
+            assert!(added.error_message.unwrap().contains("directory: None, votes: true"));
+            assert!(removed.error_message.unwrap().contains("ffff), votes: false"));
+        }
+    }
+}
+
+#[test]
 fn pages_of_any_size_describe_each_partition_once_and_in_order() {
     let broker = Broker::start();
     let mut client = broker.client();

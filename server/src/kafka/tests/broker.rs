@@ -272,8 +272,9 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
             Command::QuorumStatus { reply, .. } => {
                 reply.send(Err(ApiError::new(Code::RequestTimedOut, "no Raft"))).unwrap();
             }
-            Command::ChangeVoters { reply, .. } => {
-                reply.send(Err(ApiError::new(Code::RequestTimedOut, "no Raft"))).unwrap();
+            Command::ChangeVoters { change, reply, .. } => {
+                let message = format!("no Raft for {change:?}");
+                reply.send(Err(ApiError::new(Code::RequestTimedOut, message))).unwrap();
             }
             Command::CatchUp { reply, .. } => reply.send(None).unwrap(),
             Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),

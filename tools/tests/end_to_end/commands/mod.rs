@@ -7,6 +7,7 @@ mod records;
 mod secured;
 mod shell;
 mod topics;
+mod voters;
 
 use std::fs::{self, File};
 use std::process::Command;

@@ -12,6 +12,7 @@ pub(super) mod partitions;
 pub(super) mod quotas;
 pub(super) mod reassignments;
 pub(super) mod users;
+pub(super) mod voters;
 
 use std::sync::Arc;
 use std::time::Duration;

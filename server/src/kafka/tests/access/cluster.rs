@@ -137,5 +137,9 @@ fn operation() -> Vec<Case> {
         ),
         case(WATCHER, moves, |it| vec![it.error_code]),
         case(OPERATOR, unregister, |it| vec![it.error_code]),
+        case(OPERATOR, |_| AddRaftVoterRequest::default(), |it| vec![it.error_code])
+            .or(Code::InconsistentClusterId),
+        case(OPERATOR, |_| RemoveRaftVoterRequest::default(), |it| vec![it.error_code])
+            .or(Code::InconsistentClusterId),
     ]
 }
