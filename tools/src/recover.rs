@@ -14,10 +14,14 @@ only says what it would do, and what may be lost. It refuses while the old voter
 
 Examples:
   stave recover /etc/stave/server.properties
-  stave recover /etc/stave/server.properties --execute")]
+  stave recover /etc/stave/server.properties --execute
+  stave recover /etc/stave/server.properties --rejoin --execute    # on a disk that turns up later")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     sources: Sources,
+    /// Join the quorum that another node has rebuilt, and keep this node's logs
+    #[arg(long)]
+    rejoin: bool,
     /// Do it
     #[arg(long)]
     execute: bool,
@@ -28,7 +32,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let config = arguments.sources.give_to(Config::read)?;
-    let plan = stave_server::recover(&config, arguments.execute)?;
+    let action = if arguments.rejoin { RecoveryAction::Rejoin } else { RecoveryAction::Rebuild };
+    let plan = stave_server::recover(&config, action, arguments.execute)?;
     if arguments.json {
         output::result(json!({ "executed": arguments.execute, "plan": plan }));
         return Ok(());

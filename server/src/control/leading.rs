@@ -49,7 +49,7 @@ pub(super) async fn serve(
     }
 }
 
-/// Returns when the log does not confirm that this node leads.
+/// Returns when the log does not confirm that this node leads, or the number of voters has changed.
 async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>) {
     let Some(image) = quorum.latest().await else {
         while calls.try_recv().is_ok() {}
@@ -60,7 +60,8 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
     let voters_know = quorum.until_voters_know(Format::NEWEST);
     let is_founded_in_newest = image.cluster_id.is_nil()
         && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
-    let settings = Settings { voters: quorum.voter_nodes().len(), ..settings(config) };
+    let voters = quorum.voter_nodes().len();
+    let settings = Settings { voters, ..settings(config) };
     let mut controller = Controller::new(Image::clone(&image), founding, settings, now());
     if is_founded_in_newest {
         controller.handle_voters_format(Format::NEWEST);
@@ -82,7 +83,12 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
             Some((request, reply)) = calls.recv() => {
                 controller.handle(reply, request, now());
             }
-            _ = ticks.tick() => controller.tick(now()),
+            _ = ticks.tick() => {
+                if quorum.voter_nodes().len() != voters {
+                    return;
+                }
+                controller.tick(now());
+            }
             () = &mut upgrading => {
                 controller.handle_voters_format(Format::NEWEST);
                 upgrading.set(upgradable(quorum, UPGRADE_CHECK_INTERVAL));

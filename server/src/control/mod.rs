@@ -37,7 +37,7 @@ use crate::config::Config;
 pub(crate) use crate::controller::CreatedTopic;
 pub(crate) use crate::controller::{ApiError, NewTopic, TopicRef};
 use crate::net::Connection;
-use crate::quorum::{self, Host, RecoveryPlan, Store, System};
+use crate::quorum::{self, Host, RecoveryAction, RecoveryPlan, Store, System};
 use crate::startup::DataDir;
 
 /// The control thread. It ends when the broker should: with `Ok` once it has left, else with the reason.
@@ -84,11 +84,15 @@ fn launch(
 }
 
 /// Says what `stave recover` does to a stopped node, and does it if it is to `execute` it.
-pub fn recover(config: &Config, execute: bool) -> Result<RecoveryPlan, StartError> {
+pub fn recover(
+    config: &Config,
+    action: RecoveryAction,
+    execute: bool,
+) -> Result<RecoveryPlan, StartError> {
     let runtime =
         runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     let host = system(config, Arc::new(DataDir::open_used(config)?));
-    runtime.block_on(quorum::recover(config, &host, leading::settings(config), execute))
+    runtime.block_on(quorum::recover(config, &host, leading::settings(config), action, execute))
 }
 
 fn system(config: &Config, data_dir: Arc<DataDir>) -> Arc<dyn Host> {

@@ -147,7 +147,7 @@ impl ClusterTime {
         Self { steady_ms: self.steady_ms.saturating_add(passed_ms), ..self }
     }
 
-    pub(super) fn unix_ms(self) -> i64 {
+    pub(crate) fn unix_ms(self) -> i64 {
         self.steady_ms.saturating_add(self.date_offset_ms)
     }
 

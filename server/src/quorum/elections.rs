@@ -1,5 +1,6 @@
 //! Runs Raft's heartbeats and elections by the [`Timers`], and says who the controller is.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use openraft::raft::{TransferLeaderRequest, VoteRequest};
 use tokio::time::{Instant, sleep_until};
 
 use super::timers::{Role, Timers};
+use super::wire::Report;
 use super::{CONNECTIONS_TO_CONTROLLER_MAX, Leader, Quorum, RaftId, Route, Types};
 
 /// The longest that the timers go without a look.
@@ -75,15 +77,17 @@ impl Quorum {
     /// `None` unless this node is a voter, and its log is as long as any that it has heard of.
     fn stand_at(&self, metrics: &Metrics, now: Instant) -> Option<Instant> {
         let members = &metrics.membership_config;
-        let successors = members.voter_ids().filter(|&id| Some(id) != metrics.current_leader);
-        let successors = Vec::from_iter(successors);
+        // One that is being removed may be the only one with the entry that removes it.
+        let voters = members.voter_ids().chain(metrics.committed_membership_config.voter_ids());
+        let successors =
+            BTreeSet::from_iter(voters.filter(|&id| Some(id) != metrics.current_leader));
         // The highest id goes first, since it also wins when two stand in one term.
         let turn = successors.iter().rev().position(|&id| id == self.identity.id)?;
         if !self.is_long_enough(self.last_log()) {
             return None;
         }
         // A lone voter has nobody to wait for.
-        if members.voter_ids().count() == 1 && self.timers().is_fresh() {
+        if members.voter_ids().eq([self.identity.id]) && self.timers().is_fresh() {
             return Some(now);
         }
         self.timers().stand_at(turn as u32, now)
@@ -124,7 +128,9 @@ impl Quorum {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let silence = metrics.last_quorum_acked.map(|at| openraft::Instant::elapsed(&*at));
-        metrics.state.is_leader() && self.timers().has_majority(silence, Instant::now())
+        let is_alone = metrics.membership_config.voter_ids().eq([self.identity.id]);
+        metrics.state.is_leader()
+            && (is_alone || self.timers().has_majority(silence, Instant::now()))
     }
 
     fn publish_controller(&self, metrics: &Metrics) {
@@ -179,6 +185,24 @@ impl Quorum {
 
     pub(super) fn timers(&self) -> std::sync::MutexGuard<'_, Timers> {
         self.timers.lock().expect("no holder panics")
+    }
+
+    /// Voters that cannot dial their leader elect another. Brokers with no vote cannot, so a controller
+    /// that most brokers cannot dial steps down before it fences them.
+    pub(super) async fn yield_if_out_of_reach(&self) {
+        if self.voters().len() == 1 {
+            return;
+        }
+        let (mut reports, image) = (self.probe_members().await, self.images.borrow().clone());
+        reports.push(self.report());
+        reports.retain(|report| image.brokers.contains_key(&report.id.node));
+        let cannot_dial =
+            |one: &&Report| one.details.as_ref().is_some_and(|it| it.cannot_dial_leader);
+        let nodes = Vec::from_iter(reports.iter().filter(cannot_dial).map(|one| one.id.node.0));
+        if 2 * nodes.len() > reports.len() && self.is_controller() {
+            tracing::warn!("brokers {nodes:?} cannot reach this controller, so it hands over");
+            self.hand_over().await;
+        }
     }
 
     /// If this node leads, asks the voter with the longest log to take over: one with an active

@@ -42,7 +42,7 @@ impl Quorum {
         loop {
             sleep(REVIEW_INTERVAL).await;
             if self.raft.is_leader() {
-                self.survey(|_| false).await?;
+                tokio::join!(self.survey(|_| false), self.yield_if_out_of_reach()).0?;
                 self.finish_membership_change().await;
             } else if self.leader.borrow().is_none() || self.is_refusing_log.load(Ordering::Relaxed)
             {
@@ -113,8 +113,9 @@ impl Quorum {
             });
         }
 
-        let is_unfounded =
-            self.voters().is_empty() && reports.values().all(|one| one.founding.is_none());
+        let is_unfounded = self.voters().is_empty()
+            && identity.host.affiliation().recoveries == 0
+            && reports.values().all(|one| one.founding.is_none());
         let obstacle =
             self.awaited_voters().into_iter().find_map(|node| match reports.get(&node) {
                 None => {

@@ -115,6 +115,8 @@ pub(crate) enum Departure {
     Failed(StartError),
     /// Its files are an older copy.
     RolledBack,
+    /// The cluster has lost entries that this node has applied.
+    Diverged,
     /// The cluster has been recovered, and is now this founding.
     Recovered(Uuid),
 }
@@ -130,10 +132,14 @@ impl Departure {
     pub(crate) async fn prepare_return(self, host: &Arc<dyn Host>) -> Result<&str, StartError> {
         match self {
             Self::Failed(error) => Err(error),
+            Self::Diverged => {
+                store::renew_member(host).await?;
+                let founding = host.affiliation().founding.expect("it has applied entries");
+                store::begin_founding(host, founding, None).await?;
+                Ok("the cluster has lost metadata that this node has, so it must copy theirs anew")
+            }
             Self::RolledBack => {
-                let member = host.random_id();
-                let amended = store::amend(host, move |own| own.member = member).await;
-                amended.map_err(store::cannot_write)?;
+                store::renew_member(host).await?;
                 Ok("this node's files are an older copy, so it must join as a new member")
             }
             Self::Recovered(founding) => {
@@ -188,6 +194,8 @@ pub(crate) struct Quorum {
     log_floor: watch::Sender<LogFloor>,
     /// Whether the leader's last entries did not fit this node's log.
     is_refusing_log: AtomicBool,
+    /// The leader's log contradicts what this node has applied.
+    diverged: Notify,
     surveyed: std::sync::Mutex<BTreeMap<BrokerId, Peer>>,
     /// Raft allows one change of membership at a time.
     changing_members: Mutex<()>,
@@ -205,6 +213,8 @@ impl Quorum {
         let raft = openraft::Raft::new(identity.id, config, network.clone(), log, machine);
         let seed = identity.incarnation.as_u64_pair().1;
         let raft = Runtime::scope(seed, raft).await.map_err(store::unusable)?;
+        // Raft's metrics show nothing of the stored log until its task has answered once.
+        raft.is_initialized().await.map_err(store::unusable)?;
         network.follow(raft.server_metrics());
 
         let metrics = raft.server_metrics().borrow_watched().clone();
@@ -226,6 +236,7 @@ impl Quorum {
             joined: watch::Sender::new(false),
             log_floor: watch::Sender::new(LogFloor::Unknown),
             is_refusing_log: AtomicBool::new(false),
+            diverged: Notify::new(),
             surveyed: std::sync::Mutex::default(),
             changing_members: Mutex::new(()),
         };
@@ -237,6 +248,7 @@ impl Quorum {
         tokio::select! {
             biased;
             error = self.until_failure() => error.into(),
+            () = self.diverged.notified() => Departure::Diverged,
             never = self.run_timers() => match never {},
             never = self.watch_leader() => match never {},
             Err(departure) = self.catch_up_after_restart() => departure,
@@ -274,6 +286,10 @@ impl Quorum {
 
     fn last_log(&self) -> Option<LogIdOf<Types>> {
         self.log.last_log()
+    }
+
+    fn applied(&self) -> Option<LogIdOf<Types>> {
+        self.raft.metrics().borrow_watched().last_applied
     }
 
     /// Returns only if Raft fails, which a disk error makes it do.

@@ -20,14 +20,16 @@ use super::survey::{Kinship, kinship};
 use super::wire::Report;
 use super::{Host, Membership, RaftId};
 use crate::controller::{Controller, Settings};
-use crate::metadata::{Address, Format, Image, Predecessor};
+use crate::metadata::{Address, ClusterTime, Format, Image, Predecessor};
 use crate::{Config, StartError};
 
 /// More changes to one partition than a survivor can plausibly have missed.
 const EPOCH_JUMP: i32 = 1_000_000;
 /// The same for brokers' epochs and producer ids, which have 64 bits.
 const ID_JUMP: i64 = 1 << 32;
-/// 2026-01-01. See [`jump`].
+/// How much faster than an epoch those may rise.
+const IDS_A_SECOND: i64 = 1_000_000;
+/// 2026-01-01, for metadata that has no date of its own.
 const FIRST_DATE_MS: i64 = 1_767_225_600_000;
 
 /// What `stave recover` does to a node, or would do.
@@ -83,6 +85,7 @@ pub(crate) async fn recover(
     config: &Config,
     host: &Arc<dyn Host>,
     settings: Settings,
+    action: RecoveryAction,
     execute: bool,
 ) -> Result<RecoveryPlan, StartError> {
     let affiliation = host.affiliation();
@@ -105,9 +108,24 @@ pub(crate) async fn recover(
         Kinship::Sibling => Some((report.founding?, 0)),
         _ => None,
     });
+    match (action, recovered) {
+        (RecoveryAction::Rebuild, Some(_)) => {
+            return Err(StartError::new(
+                "another node has already rebuilt the quorum",
+                "add --rejoin, to have this node join it and keep its logs",
+            ));
+        }
+        (RecoveryAction::Rejoin, None) => {
+            return Err(StartError::new(
+                "no node of a rebuilt quorum answers",
+                "start the node that was recovered, and list it in controller.quorum.voters here",
+            ));
+        }
+        _ => {}
+    }
     if let Some((theirs, entries_kept)) = recovered {
         let entries_lost = plan.entries_kept.saturating_sub(entries_kept);
-        plan = RecoveryPlan { action: RecoveryAction::Rejoin, entries_kept, entries_lost, ..plan };
+        plan = RecoveryPlan { action, entries_kept, entries_lost, ..plan };
         if execute {
             store::begin_founding(host, theirs, None).await?;
         }
@@ -115,6 +133,7 @@ pub(crate) async fn recover(
     }
 
     check_rebuild(config, id, &stored, &old)?;
+    check_listed(config, &reports)?;
     if execute {
         let kept = Predecessor { founding, term: last_log.leader_id.term, index: last_log.index };
         let term = stored.vote.map_or(0, |vote| vote.leader_id.term).max(kept.term) + 1;
@@ -126,19 +145,24 @@ pub(crate) async fn recover(
     Ok(plan)
 }
 
-/// The reports of every other node that the log or the settings name.
+/// The reports of every other node that the log or the settings name, and of the voters that those name.
 async fn probe_all(config: &Config, host: &dyn Host, membership: &Membership) -> Vec<Report> {
-    let members = membership.nodes().map(|(id, address)| (id.node, address));
-    let mut nodes =
-        BTreeMap::from_iter(members.chain(config.voters.iter().map(|(&id, at)| (id, at))));
+    let members = membership.nodes().map(|(id, address)| (id.node, address.clone()));
+    let mut nodes = BTreeMap::from_iter(members.chain(config.voters.clone()));
     nodes.remove(&config.node_id);
     let probe = async |address: &Address| {
         let mut connection =
             Connection::open(host, address, config.quorum_timeouts.probe()).await.ok()?;
         Some(connection.probe().await.ok()?.0)
     };
-    let addresses = nodes.into_values().chain(&config.bootstrap_servers);
-    join_all(Vec::from_iter(addresses.map(probe))).await.into_iter().flatten().collect()
+    let first =
+        join_all(Vec::from_iter(nodes.values().chain(&config.bootstrap_servers).map(probe))).await;
+    let named =
+        first.iter().flatten().filter_map(|one| one.details.as_ref()).flat_map(|it| &it.voters);
+    let unasked =
+        named.filter(|(id, _)| id.node != config.node_id && !nodes.contains_key(&id.node));
+    let second = join_all(BTreeMap::from_iter(unasked).into_values().map(probe)).await;
+    first.into_iter().chain(second).flatten().collect()
 }
 
 /// `old` are the reports of the running nodes of the same founding.
@@ -176,6 +200,25 @@ fn check_rebuild(
         Some(Report { id: RaftId { node, .. }, .. }) => Err(StartError::new(
             format!("node {node} has later metadata than this one"),
             format!("stop node {node}, and run this there"),
+        )),
+    }
+}
+
+/// An emptied node founds a cluster once all those in its settings are empty too, so they must name
+/// the survivor. The settings of nodes that are stopped cannot be seen, but are mostly the same.
+fn check_listed(config: &Config, reports: &[Report]) -> Result<(), StartError> {
+    let survivor = config.node_id;
+    let emptied = reports.iter().filter(|one| one.founding.is_none());
+    let mut lists =
+        emptied.map(|one| (one.id.node, &one.listed)).chain([(survivor, &config.voters)]);
+    match lists.find(|(_, listed)| !listed.contains_key(&survivor)) {
+        None => Ok(()),
+        Some((node, _)) => Err(StartError::new(
+            format!(
+                "controller.quorum.voters on node {node} lacks node {survivor}, so emptied nodes \
+                 would found a second cluster"
+            ),
+            format!("add node {survivor} to that setting on every node, before any of them starts"),
         )),
     }
 }
@@ -235,26 +278,21 @@ fn succeed(mut image: Image, kept: Predecessor, settings: Settings, date_ms: i64
     controller.handle_gone(&runs);
     controller.poll_change().iter().for_each(|fencing| assert!(image.apply(fencing)));
 
-    let age_ms = date_ms.saturating_sub(FIRST_DATE_MS);
-    let seconds = (age_ms / 1000).clamp(0, 1 << 30) as i32;
+    // One backup can be recovered twice. So the jump grows with its age, faster than any cluster
+    // uses these numbers up.
+    let age_ms = date_ms.saturating_sub(image.time.map_or(FIRST_DATE_MS, ClusterTime::unix_ms));
+    let age_seconds = (age_ms / 1000).clamp(0, 1 << 28) as i32;
     for partition in
         image.topics.values_mut().flat_map(|topic| &mut Arc::make_mut(topic).partitions)
     {
-        let state = &mut partition.state;
-        state.leader_epoch.0 = jump(state.leader_epoch.0, EPOCH_JUMP, seconds);
-        state.partition_epoch.0 = jump(state.partition_epoch.0, EPOCH_JUMP, seconds);
+        partition.state.leader_epoch.0 += EPOCH_JUMP + age_seconds;
+        partition.state.partition_epoch.0 += EPOCH_JUMP + age_seconds;
     }
-    let floor = ID_JUMP + i64::from(seconds) * 1_000_000;
-    image.last_broker_epoch.0 = jump(image.last_broker_epoch.0, ID_JUMP, floor);
-    image.next_producer_id = jump(image.next_producer_id, ID_JUMP, floor);
+    let id_jump = ID_JUMP + i64::from(age_seconds) * IDS_A_SECOND;
+    image.last_broker_epoch.0 += id_jump;
+    image.next_producer_id += id_jump;
     image.format = image.format.max(Format::V2);
     image.predecessors.push(kept);
     image.version += 1;
     image
-}
-
-/// One backup can be recovered twice, and would then make the same jump twice. So a number also
-/// rises to a floor that grows with the date, faster than any cluster uses such numbers up.
-fn jump<T: Ord + std::ops::Add<Output = T>>(number: T, distance: T, floor: T) -> T {
-    (number + distance).max(floor)
 }

@@ -5,18 +5,23 @@
 //! [join as a new member](super::admission). After an outage there is no such leader. So at every
 //! start a voter first asks the others. It takes the greatest of their votes as its own, which is at
 //! least any that it gave, and it backs no candidate with a shorter log than one of theirs.
+//!
+//! A lone voter has only its observers to ask. If all that fails, and the cluster does lose committed
+//! entries, a node that has applied them notices when it next hears from a leader.
 
 use std::time::Duration;
 
 use openraft::Vote;
-use openraft::raft::VoteRequest;
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use openraft::type_config::alias::{LogIdOf, VoteOf};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use super::joining::WARNING_INTERVAL;
 use super::survey::Reports;
-use super::wire::Details;
+use super::wire::{Details, Report};
 use super::{Departure, Quorum, Types};
+use crate::StartError;
 
 /// How long to wait for voters that do not answer. After that the others must be enough, or no
 /// majority could ever start without them.
@@ -34,6 +39,7 @@ pub(super) enum LogFloor {
 impl Quorum {
     /// Returns once this node's log is as long as that of every voter that answers.
     pub(super) async fn catch_up_after_restart(&self) -> Result<(), Departure> {
+        let mut warn_at = Instant::now() + WARNING_INTERVAL;
         while self.identity.is_controller || self.is_voter() {
             let reports = self.ask_every_voter().await?;
             let founding = self.identity.founding();
@@ -57,13 +63,62 @@ impl Quorum {
             if self.last_log() >= longest {
                 break;
             }
+            if Instant::now() >= warn_at {
+                warn_at = Instant::now() + WARNING_INTERVAL;
+                let has_it =
+                    |one: &&Report| one.details.as_ref().is_some_and(|it| it.last_log == longest);
+                let nodes =
+                    Vec::from_iter(reports.values().filter(has_it).map(|one| one.id.node.0));
+                tracing::warn!(
+                    "voters {nodes:?} have later metadata, so this node backs only them while they run"
+                );
+            }
             self.log_floor.send_replace(LogFloor::At(longest));
             self.news.notify_one();
             sleep(5 * RETRY_DELAY).await;
         }
+        if self.voters().keys().eq([&self.identity.id]) {
+            self.check_against_observers().await?;
+        }
         self.log_floor.send_replace(LogFloor::At(None));
         self.news.notify_one();
         Ok(())
+    }
+
+    /// A lone voter has every entry that was ever committed, unless its files are an older copy.
+    async fn check_against_observers(&self) -> Result<(), StartError> {
+        let is_ahead =
+            |one: &Report| one.details.as_ref().is_some_and(|it| it.applied > self.last_log());
+        let Some(report) = self.probe_members().await.into_iter().find(is_ahead) else {
+            return Ok(());
+        };
+        Err(StartError::new(
+            format!(
+                "this is the only voter, and its files are an older copy: node {} has later metadata",
+                report.id.node
+            ),
+            "put its latest files back; or run `stave recover` on it, which loses the later changes",
+        ))
+    }
+
+    /// Raft assumes that a leader has every committed entry, and would take this one's for the same.
+    pub(super) fn check_history(
+        &self,
+        request: &AppendEntriesRequest<Types>,
+    ) -> Result<(), &'static str> {
+        let Some(applied) = self.applied() else { return Ok(()) };
+        let mut sent =
+            request.prev_log_id.iter().chain(request.entries.iter().map(|it| &it.log_id));
+        if !sent.any(|&id| contradicts(id, applied)) {
+            return Ok(());
+        }
+        tracing::error!(
+            "the controller lacks metadata that was committed up to entry {}: voters were restored \
+             from older copies, and the last changes to topics and settings are lost",
+            applied.index
+        );
+        self.diverged.notify_one();
+        Err("this node has applied other entries")
     }
 
     pub(super) fn is_long_enough(&self, last_log: Option<LogIdOf<Types>>) -> bool {
@@ -101,4 +156,9 @@ impl Quorum {
         let request = VoteRequest::new(Vote::new(leader.term, leader.node_id), self.last_log());
         _ = self.raft.vote(request).await;
     }
+}
+
+/// Whether no log can have both of these entries, where `id` is no further on than `applied`.
+fn contradicts(id: LogIdOf<Types>, applied: LogIdOf<Types>) -> bool {
+    (id.index < applied.index && id > applied) || (id.index == applied.index && id != applied)
 }

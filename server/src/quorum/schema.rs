@@ -109,6 +109,8 @@ schema! {
         voters: BTreeMap<RaftId, Address>,
         vote: VoteOf<Types>,
         last_log: Option<LogIdOf<Types>>,
+        applied: Option<LogIdOf<Types>>,
+        cannot_dial_leader: bool,
         predecessors: Vec<Predecessor>,
     }
 

@@ -42,12 +42,15 @@ impl Quorum {
 
     pub(super) fn report(&self) -> Report {
         let identity = &self.identity;
+        let cannot_dial_leader = self.timers().cannot_dial_leader(Instant::now());
         let details = Details {
             is_controller: identity.is_controller,
             is_voter: self.is_voter(),
             voters: self.voters(),
             vote: self.log.vote().unwrap_or(Vote::new(0, identity.id)),
             last_log: self.last_log(),
+            applied: self.applied(),
+            cannot_dial_leader,
             predecessors: self.images.borrow().predecessors.clone(),
         };
         Report {
@@ -123,7 +126,10 @@ impl Quorum {
         if let Some(until) = canvassing_until.filter(|_| self.log.vote() == Some(request.vote)) {
             tokio::time::sleep_until(until).await;
         }
-        let _call = self.hear(request.vote);
+        let call = self.hear(request.vote);
+        if call.is_some() {
+            self.check_history(&request)?;
+        }
         let response = self.raft.append_entries(request).await?;
         self.is_refusing_log.store(response.is_conflict(), Ordering::Relaxed);
         Ok(response)

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use openraft::async_runtime::watch::WatchReceiver;
 use stave_engine::BrokerId;
 use uuid::Uuid;
 
@@ -20,7 +22,7 @@ use crate::metadata::{Address, Predecessor};
 const CONNECTIONS_MAX: usize = 4;
 
 pub(super) const REJOIN: &str = "empty its log.dirs to have it copy everything from the others; or, \
-                                 to keep its logs, run `stave recover` on it while they are up";
+                                 to keep its logs, run `stave recover --rejoin` on it while they are up";
 
 pub(super) type Reports = BTreeMap<BrokerId, Report>;
 
@@ -61,7 +63,7 @@ impl Quorum {
         enough: impl Fn(&Report) -> bool,
     ) -> Result<Reports, Departure> {
         let probe = async |node: BrokerId, address: Address| {
-            let (report, round_trip) = self.voter(node, &address).timed_probe().await.ok()?;
+            let (report, round_trip) = self.kept_peer(node, &address).timed_probe().await.ok()?;
             self.timers().handle_round_trip(round_trip);
             (report.id.node == node).then_some(report)
         };
@@ -86,7 +88,7 @@ impl Quorum {
                 break;
             }
         }
-        self.check_settings(&reports)?;
+        self.check_company(&reports)?;
         Ok(reports)
     }
 
@@ -100,13 +102,22 @@ impl Quorum {
         nodes
     }
 
-    /// Connections to a voter, which are kept from one survey to the next.
-    pub(super) fn voter(&self, node: BrokerId, recorded: &Address) -> Peer {
+    /// Connections to a node, which are kept from one survey to the next.
+    fn kept_peer(&self, node: BrokerId, recorded: &Address) -> Peer {
         let mut peers = self.surveyed.lock().expect("no holder panics");
         let address = self.identity.locate(node, recorded);
         let kept = peers.remove(&node).filter(|peer| peer.address() == address);
         let peer = kept.unwrap_or_else(|| self.identity.peer(node, address, CONNECTIONS_MAX));
         peers.entry(node).or_insert(peer).clone()
+    }
+
+    /// The reports of all the other members that answer, observers too.
+    pub(super) async fn probe_members(&self) -> Vec<Report> {
+        let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        let others = members.nodes().filter(|(id, _)| **id != self.identity.id && !id.is_vacancy());
+        let peers = Vec::from_iter(others.map(|(id, address)| self.kept_peer(id.node, address)));
+        let reports = join_all(peers.iter().map(Peer::probe)).await.into_iter().flatten();
+        reports.filter(|report| report.founding == self.identity.founding()).collect()
     }
 
     /// A member's report, if that very member answers.
@@ -126,32 +137,37 @@ impl Quorum {
     /// by itself only if it had no vote, and knows of no change that the recovery lost.
     fn check_lineage(&self, report: &Report) -> Result<(), Departure> {
         let (node, path) = (report.id.node, self.identity.host.metadata().0);
-        let cause = match (self.kinship(report), report.founding) {
-            (Kinship::Successor(kept), Some(founding)) => {
-                let own = self.last_log().map(|last| (last.leader_id.term, last.index));
-                if !self.is_voter() && own <= Some((kept.term, kept.index)) {
-                    return Err(Departure::Recovered(founding));
-                }
-                format!("{path:?} is from before the cluster was recovered, as node {node} shows")
-            }
-            (Kinship::Sibling, _) => {
-                let cause = format!("this node and node {node} were each recovered by itself");
-                if self.has_joined() {
-                    tracing::error!("{cause}, and are now two clusters: stop one, and {REJOIN}");
-                    return Ok(());
-                }
-                cause
-            }
-            _ => return Ok(()),
+        let (Kinship::Successor(kept), Some(founding)) = (self.kinship(report), report.founding)
+        else {
+            return Ok(());
         };
+        let own = self.last_log().map(|last| (last.leader_id.term, last.index));
+        if !self.is_voter() && own <= Some((kept.term, kept.index)) {
+            return Err(Departure::Recovered(founding));
+        }
+        let cause =
+            format!("{path:?} is from before the cluster was recovered, as node {node} shows");
         Err(StartError::new(cause, REJOIN).into())
     }
 
-    /// A node that is starting, and that most of the listed voters contradict, is in the wrong place.
-    fn check_settings(&self, reports: &Reports) -> Result<(), StartError> {
+    /// A node that is starting, and that finds only other foundings than its own, is in the wrong place.
+    fn check_company(&self, reports: &Reports) -> Result<(), StartError> {
         let Some(own) = self.identity.founding() else { return Ok(()) };
-        if self.has_joined() || reports.values().any(|one| one.founding == Some(own)) {
+        let sibling = reports.values().find(|one| self.kinship(one) == Kinship::Sibling);
+        let two_clusters = sibling.map(|Report { id: RaftId { node, .. }, .. }| {
+            let cause =
+                format!("this node and node {node} are from different recoveries of the cluster");
+            StartError::new(cause, format!("stop the one that should go, and {REJOIN}"))
+        });
+        if self.has_joined() {
+            two_clusters.iter().for_each(|error| tracing::error!("{error}"));
             return Ok(());
+        }
+        if reports.values().any(|one| one.founding == Some(own)) {
+            return Ok(());
+        }
+        if let Some(error) = two_clusters {
+            return Err(error);
         }
         let unrelated = reports.values().filter(|one| self.kinship(one) == Kinship::Unrelated);
         let foundings = Vec::from_iter(unrelated.filter_map(|report| report.founding));

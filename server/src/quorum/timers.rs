@@ -126,7 +126,7 @@ impl Timers {
     /// Raft's vote has changed: this node has stood, voted, won, or learnt of a leader.
     pub(super) fn handle_vote(&mut self, term: u64, role: Role, now: Instant) {
         if term > self.term {
-            let was_brief = self.voted_at.is_some_and(|at| now < at + 4 * self.election_timeout());
+            let was_brief = self.is_term_young(now);
             self.failed_elections = if was_brief { self.failed_elections + 1 } else { 0 };
         }
         (self.term, self.role, self.voted_at) = (term, role, Some(now));
@@ -145,6 +145,9 @@ impl Timers {
 
     pub(super) fn handle_leader_answer(&mut self, now: Instant) {
         (self.answered_at, self.refused_at) = (Some(now), None);
+        if !self.is_term_young(now) {
+            self.failed_elections = 0;
+        }
     }
 
     pub(super) fn handle_leader_refusal(&mut self, now: Instant) {
@@ -203,6 +206,12 @@ impl Timers {
             && now < self.unanswered_at().min(self.last_heard(now) + self.unanswered_timeout())
     }
 
+    /// Whether a follower hears from its leader, and yet gets no answer when it asks.
+    pub(super) fn cannot_dial_leader(&self, now: Instant) -> bool {
+        let is_heard = self.heard_at.is_some_and(|at| now < at + self.silence_timeout());
+        self.role == Role::Follower && is_heard && !self.has_leader(now)
+    }
+
     /// Whether a leader may act as the controller. `silence` is the time since it sent the last call
     /// that a majority has answered.
     pub(super) fn has_majority(&self, silence: Option<Duration>, now: Instant) -> bool {
@@ -230,6 +239,10 @@ impl Timers {
         let measured = least + 4 * (self.round_trip() + self.flush);
         let backed_off = measured.saturating_mul(1 << self.failed_elections.min(16));
         backed_off.min(least + ELECTION_EXTENSION_MAX)
+    }
+
+    fn is_term_young(&self, now: Instant) -> bool {
+        self.voted_at.is_some_and(|at| now < at + 4 * self.election_timeout())
     }
 
     fn unanswered_timeout(&self) -> Duration {
@@ -316,7 +329,7 @@ mod tests {
         let start = Instant::now();
         let (mut timers, now) = (follower(DEFAULTS, start), start + ms(2200));
         hear(&mut timers, now);
-        assert!(!timers.has_leader(now) && !timers.is_loyal(now));
+        assert!(!timers.has_leader(now) && !timers.is_loyal(now) && timers.cannot_dial_leader(now));
         assert!(timers.stand_at(0, now).unwrap() <= now);
         timers.handle_candidacy(now);
         assert_eq!(timers.canvassing_until(now), Some(now + ms(100)));
@@ -345,6 +358,8 @@ mod tests {
         }
         timers.handle_vote(5, Role::Follower, now);
         now += ms(60_000);
+        timers.handle_leader_answer(now);
+        assert_eq!(timers.election_timeout(), ms(150));
         timers.handle_vote(6, Role::Undecided, now);
         assert!(wait(&timers, now) <= ms(250));
     }

@@ -36,11 +36,9 @@ pub(crate) enum Unchanged {
 impl Quorum {
     /// Asks the leader, once. `None` if there is none to ask.
     pub(crate) async fn change_voters(&self, change: VoterChange) -> Option<Result<(), Unchanged>> {
-        self.leader.borrow().as_ref()?;
+        let Reply::Report(controller) = self.ask_leader(Message::Probe).await? else { return None };
         // A controller of an older release could not read the request.
-        if let Some(Reply::Report(controller)) = self.ask_leader(Message::Probe).await
-            && controller.version < Format::V2.0
-        {
+        if controller.version < Format::V2.0 {
             return Some(Err(not_upgraded()));
         }
         Some(match self.ask_leader(Message::ChangeVoters(change)).await {

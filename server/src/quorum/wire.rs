@@ -94,6 +94,10 @@ pub(super) struct Details {
     pub(super) voters: BTreeMap<RaftId, Address>,
     pub(super) vote: VoteOf<Types>,
     pub(super) last_log: Option<LogIdOf<Types>>,
+    /// The last entry that it knows to be committed.
+    pub(super) applied: Option<LogIdOf<Types>>,
+    /// Whether it gets a leader's heartbeats, and yet cannot dial that leader.
+    pub(super) cannot_dial_leader: bool,
     pub(super) predecessors: Vec<Predecessor>,
 }
 

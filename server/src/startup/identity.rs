@@ -45,7 +45,7 @@ pub(crate) struct Affiliation {
     pub(crate) member: Uuid,
     /// Unknown until the node first hears from its cluster. A cluster's first founding is also its id.
     pub(crate) founding: Option<Uuid>,
-    /// How many recoveries this node has been through. Each has its own Raft files.
+    /// How often this node has set its Raft files aside for new ones, as a recovery does.
     pub(crate) recoveries: u32,
     /// No release that knows only an older format may open the directories.
     pub(crate) format: Format,

@@ -32,7 +32,10 @@ impl World {
 
     /// A snapshot of the node's disk as it is at this instant.
     pub(super) fn back_up(&self, node: BrokerId) -> Arc<Disk> {
-        let disk = self.disk(node);
+        self.copy(&self.disk(node))
+    }
+
+    pub(super) fn copy(&self, disk: &Disk) -> Arc<Disk> {
         let backup = self.new_disk(*disk.affiliation.lock().unwrap());
         copy_contents(&disk.path, &backup.path);
         backup

@@ -15,8 +15,8 @@ use crate::metadata::Image;
 #[derive(Default)]
 pub(super) struct Ledger {
     cluster_id: Option<Uuid>,
-    /// By the number of recoveries before them, and their version.
-    images: BTreeMap<(usize, u64), Arc<Image>>,
+    /// By their founding and their version.
+    images: BTreeMap<(Option<Uuid>, u64), Arc<Image>>,
     /// Those whose creation was acknowledged.
     pub(super) topics: BTreeSet<TopicId>,
     producer_ids: BTreeSet<i64>,
@@ -26,12 +26,12 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// All nodes apply the same changes in the same order, and no epoch ever has two holders.
-    fn check(&mut self, node: BrokerId, image: &Arc<Image>) {
-        let (recoveries, version) = (image.predecessors.len(), image.version);
-        if let Some(known) = self.images.get(&(recoveries, version)) {
+    fn check(&mut self, node: BrokerId, founding: Option<Uuid>, image: &Arc<Image>) {
+        let version = image.version;
+        if let Some(known) = self.images.get(&(founding, version)) {
             return assert!(known == image, "node {node} has other metadata at version {version}");
         }
-        self.images.insert((recoveries, version), image.clone());
+        self.images.insert((founding, version), image.clone());
         if !image.cluster_id.is_nil() {
             let id = *self.cluster_id.get_or_insert(image.cluster_id);
             assert_eq!(id, image.cluster_id, "node {node} is in a second cluster");
@@ -62,9 +62,11 @@ impl Ledger {
 impl World {
     /// Checks each image that one process publishes.
     pub(super) async fn audit(self: Rc<Self>, node: BrokerId, mut views: watch::Receiver<View>) {
+        let disk = self.disk(node);
         while views.changed().await.is_ok() {
             let image = views.borrow_and_update().image.clone();
-            self.ledger.borrow_mut().check(node, &image);
+            let founding = disk.affiliation.lock().unwrap().founding;
+            self.ledger.borrow_mut().check(node, founding, &image);
         }
     }
 }

@@ -34,6 +34,7 @@ const EXPECTED: &[&str] = &[
     "partitions",
     "failovers",
     "controllers that could not be dialled",
+    "controllers that only the brokers could not dial",
     "losses of the majority",
     "wiped disks",
     "restored disks",
@@ -43,8 +44,10 @@ const EXPECTED: &[&str] = &[
     "voters removed",
     "changes of voters refused",
     "edits of the listed voters",
+    "lone voters restored",
     "recoveries",
     "recoveries refused",
+    "backups recovered twice",
     "old disks fenced",
 ];
 

@@ -21,8 +21,8 @@ const BUFFER_BYTES: usize = 1 << 20;
 pub(super) struct Faults {
     /// Nothing gets from the first node to the second.
     pub(super) cuts: BTreeSet<(BrokerId, BrokerId)>,
-    /// Nothing gets to these nodes' internal ports, though their own connections work.
-    pub(super) undialable: BTreeSet<BrokerId>,
+    /// Nothing gets from the first node to the second's internal port. The second's own connections work.
+    pub(super) blocked_ports: BTreeSet<(BrokerId, BrokerId)>,
     /// These machines have no power, so they do not even refuse a connection.
     pub(super) dark: BTreeSet<BrokerId>,
 }
@@ -127,7 +127,7 @@ impl Network {
         };
         let is_open = |faults: &Faults| {
             !(faults.cuts.contains(&(from, to))
-                || (is_outbound && from != to && faults.undialable.contains(&to))
+                || (is_outbound && faults.blocked_ports.contains(&(from, to)))
                 || faults.dark.contains(&from)
                 || faults.dark.contains(&to))
         };

@@ -5,13 +5,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use stave_engine::BrokerId;
+use stave_engine::{BrokerId, TopicId};
 use tokio::time::sleep;
 
 use super::world::{World, ms};
 use crate::StartError;
 use crate::control::leading::settings;
-use crate::quorum::{self, Host, QuorumStatus, RecoveryAction, RecoveryPlan, VoterChange};
+use crate::quorum::RecoveryAction::{Rebuild, Rejoin};
+use crate::quorum::{
+    self, Host, QuorumStatus, RecoveryAction, RecoveryPlan, VoterChange, read_metadata,
+};
 
 impl World {
     /// Asks any node.
@@ -21,12 +24,9 @@ impl World {
     }
 
     pub(super) async fn change_the_voters(self: &Rc<Self>) {
-        let controllers = self.machines.iter().filter(|(_, machine)| machine.is_controller);
-        let controllers = BTreeSet::from_iter(controllers.map(|(&node, _)| node));
         if self.one_in(3) {
-            self.record("edits of the listed voters", &controllers);
-            for (&node, machine) in &self.machines {
-                machine.listed.replace(controllers.clone());
+            self.list_every_controller();
+            for node in self.nodes() {
                 self.kill(node);
                 self.start(node);
             }
@@ -47,6 +47,25 @@ impl World {
         }
     }
 
+    /// Edits `controller.quorum.voters` on every machine.
+    fn list_every_controller(&self) {
+        let controllers = self.machines.iter().filter(|(_, machine)| machine.is_controller);
+        let controllers = BTreeSet::from_iter(controllers.map(|(&node, _)| node));
+        self.record("edits of the listed voters", &controllers);
+        self.machines.values().for_each(|machine| _ = machine.listed.replace(controllers.clone()));
+    }
+
+    /// Whether a whole cluster must refuse it.
+    fn is_unsafe(&self, VoterChange { node, votes, .. }: VoterChange) -> bool {
+        let mut voters = self.voters.borrow().clone();
+        _ = if votes { voters.insert(node) } else { voters.remove(&node) };
+        let could_found = |voter: &BrokerId| {
+            let listed = self.machines[voter].listed.borrow();
+            voters.len() > 1 && listed.intersection(&voters).eq([voter])
+        };
+        voters.is_empty() || !self.machines[&node].is_controller || voters.iter().any(could_found)
+    }
+
     /// Kafka's error code, if the node that was asked is running.
     async fn ask_once(&self, change: VoterChange) -> Option<i16> {
         let control = self.control(self.pick(self.nodes())?)?;
@@ -57,13 +76,17 @@ impl World {
 
     /// Asks until the answer says for certain whether the voters are as `change` wants them.
     async fn insist_on(&self, change: VoterChange) {
+        let is_unsafe = self.is_unsafe(change);
         let is_settled = async || {
             let code = self.ask_once(change).await;
             match code.map(ResponseError::try_from_code) {
                 None | Some(Some(ResponseError::RequestTimedOut)) => return false,
+                // A node that has only just started may not count as answering yet.
+                Some(Some(ResponseError::InvalidRequest)) if !is_unsafe => return false,
                 Some(Some(ResponseError::InvalidRequest)) => {
                     self.record("changes of voters refused", change);
                 }
+                Some(answer) if is_unsafe => panic!("{change:?} is unsafe, and got {answer:?}"),
                 Some(None | Some(ResponseError::DuplicateVoter)) if change.votes => {
                     self.record("voters added", change.node);
                     self.voters.borrow_mut().insert(change.node);
@@ -86,44 +109,79 @@ impl World {
         let others = Vec::from_iter(voters.iter().copied().filter(|&node| node != survivor));
         if !others.is_empty() && self.one_in(2) {
             self.kill(survivor);
-            let refusal = self.recover(survivor).await.expect_err("an old majority answers");
+            let refusal =
+                self.recover(survivor, Rebuild).await.expect_err("an old majority answers");
             self.record("recoveries refused", refusal.to_string());
             self.start(survivor);
             self.settle().await;
         }
 
-        // The survivor misses the last changes, in which brokers restart and take producer ids.
-        let kept = self.ledger.borrow().topics.clone();
-        let image = self.view(survivor).unwrap().image;
+        // The survivor misses the last changes, in which a broker restarts and takes producer ids.
         let backup = self.back_up(survivor);
-        let restarted = self.pick(self.nodes()).unwrap();
-        self.kill(restarted);
-        self.start(restarted);
-        self.settle().await;
-        self.take_producer_id(restarted).await;
-        self.replace_disk(survivor, Some(backup));
-        let old_disks = Vec::from_iter(others.iter().map(|&node| self.replace_disk(node, None)));
+        let folder = backup.affiliation.lock().unwrap().raft_folder(&backup.path);
+        let (image, mut kept) =
+            (read_metadata(&folder).unwrap(), self.ledger.borrow().topics.clone());
+        kept.retain(|id| image.topics.contains_key(id));
+        let mut is_twice = others.len() + 1 == self.machines.len() && self.one_in(2);
+        loop {
+            let restarted = self.pick(self.nodes()).unwrap();
+            self.kill(restarted);
+            self.start(restarted);
+            self.settle().await;
+            self.take_producer_id(restarted).await;
+            sleep(self.limit(ms(100), 4)).await;
+
+            self.replace_disk(survivor, Some(self.copy(&backup)));
+            let old_disks =
+                Vec::from_iter(others.iter().map(|&node| self.replace_disk(node, None)));
+            self.rebuild_around(survivor, &others, kept.clone()).await;
+            if std::mem::take(&mut is_twice) {
+                self.record("backups recovered twice", survivor);
+                continue;
+            }
+            if let Some((&node, disk)) = self.pick(others.iter().zip(old_disks))
+                && voters.len() > 2
+            {
+                self.replace_disk(node, disk);
+                self.return_with_old_disk(node).await;
+            }
+            return;
+        }
+    }
+
+    /// `kept` are the acknowledged topics that the survivor knows of.
+    async fn rebuild_around(
+        self: &Rc<Self>,
+        survivor: BrokerId,
+        emptied: &[BrokerId],
+        kept: BTreeSet<TopicId>,
+    ) {
+        if emptied.is_empty() && self.machines.len() > 1 {
+            self.record("lone voters restored", survivor);
+            self.start(survivor);
+            let failure = &self.machines[&survivor].failure;
+            let has_stopped = async || failure.borrow().is_some();
+            self.expect("a restored lone voter stops", self.limit(ms(1000), 10), has_stopped).await;
+            assert!(failure.take().unwrap().to_string().contains("an older copy"));
+        }
         // Nodes that had no vote stop too, since they may know more than the survivor.
         self.nodes().into_iter().for_each(|node| self.kill(node));
-        sleep(ms(10)).await;
-        let is_known = |id: &_| image.topics.contains_key(id);
-        self.ledger.borrow_mut().topics = kept.into_iter().filter(is_known).collect();
-        others.iter().filter(|_| self.one_in(2)).for_each(|&node| self.start(node));
+        sleep(ms(1000)).await;
+        self.ledger.borrow_mut().topics = kept;
+        if !self.machines[&survivor].listed.borrow().contains(&survivor) {
+            self.recover(survivor, Rebuild).await.expect_err("emptied nodes would not find it");
+            self.list_every_controller();
+        }
+        emptied.iter().filter(|_| self.one_in(2)).for_each(|&node| self.start(node));
 
         self.record("recoveries", survivor);
-        assert_eq!(self.recover(survivor).await.unwrap().action, RecoveryAction::Rebuild);
-        voters.iter().for_each(|&node| self.start(node));
+        self.recover(survivor, Rebuild).await.unwrap();
+        self.voters().into_iter().for_each(|node| self.start(node));
         self.await_controller().await;
-        for node in self.nodes().into_iter().filter(|node| !voters.contains(node)) {
+        for node in self.nodes().into_iter().filter(|node| !self.voters().contains(node)) {
             self.return_with_old_disk(node).await;
         }
         self.settle().await;
-        if let Some((&node, disk)) =
-            self.pick(others.iter().zip(old_disks)).filter(|_| voters.len() > 2)
-        {
-            self.replace_disk(node, disk);
-            self.return_with_old_disk(node).await;
-        }
     }
 
     /// Starts a node whose disk is from before the recovery. If it is fenced, recovers it too.
@@ -135,15 +193,20 @@ impl World {
         self.expect("an old disk is fenced, or follows", self.limit(ms(10_000), 100), is_decided)
             .await;
         let Some(error) = failure.take() else { return };
-        assert!(error.to_string().contains("before the cluster was recovered"), "{error}");
+        assert!(error.to_string().contains("stave recover --rejoin"), "{error}");
         self.record("old disks fenced", node);
-        assert_eq!(self.recover(node).await.unwrap().action, RecoveryAction::Rejoin);
+        self.recover(node, Rebuild).await.expect_err("the quorum has been rebuilt");
+        self.recover(node, Rejoin).await.unwrap();
         self.start(node);
     }
 
     /// `stave recover --execute`, on a node that is stopped.
-    async fn recover(&self, node: BrokerId) -> Result<RecoveryPlan, StartError> {
+    async fn recover(
+        &self,
+        node: BrokerId,
+        action: RecoveryAction,
+    ) -> Result<RecoveryPlan, StartError> {
         let ((host, _port), config) = (self.host(node), self.config(node));
-        quorum::recover(&config, &(host as Arc<dyn Host>), settings(&config), true).await
+        quorum::recover(&config, &(host as Arc<dyn Host>), settings(&config), action, true).await
     }
 }

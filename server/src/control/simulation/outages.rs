@@ -25,7 +25,7 @@ impl World {
                 3 => self.partition(&[node, any()]),
                 4 => {
                     self.record("blocked ports", node);
-                    faults.send_modify(|faults| _ = faults.undialable.insert(node));
+                    self.block_port(node, self.nodes());
                 }
                 5 => {
                     self.crash(node);
@@ -50,6 +50,12 @@ impl World {
             self.record("power cuts", node);
             self.cut_power(node);
         }
+    }
+
+    fn block_port(&self, node: BrokerId, callers: Vec<BrokerId>) {
+        let callers = callers.into_iter().filter(|&caller| caller != node);
+        let pairs = callers.map(|caller| (caller, node));
+        self.site.network.faults.send_modify(|faults| faults.blocked_ports.extend(pairs));
     }
 
     /// Cuts `side` off from the other nodes, both ways.
@@ -85,9 +91,17 @@ impl World {
     /// The controller's heartbeats still arrive, but no broker can reach it.
     pub(super) async fn block_the_controllers_port(&self) {
         let old = self.await_controller().await;
-        self.record("controllers that could not be dialled", old);
-        self.site.network.faults.send_modify(|faults| _ = faults.undialable.insert(old));
-        self.expect_successor(old, self.limit(ms(4000), 40)).await;
+        let brokers =
+            Vec::from_iter(self.nodes().into_iter().filter(|id| self.machines[id].is_broker));
+        if brokers.iter().any(|broker| self.voters().contains(broker)) {
+            self.record("controllers that could not be dialled", old);
+            self.block_port(old, self.nodes());
+            self.expect_successor(old, self.limit(ms(4000), 40)).await;
+        } else {
+            self.record("controllers that only the brokers could not dial", old);
+            self.block_port(old, brokers);
+            self.expect_successor(old, self.limit(ms(6000), 40)).await;
+        }
     }
 
     async fn expect_successor(&self, old: BrokerId, limit: Duration) {

@@ -109,6 +109,8 @@ impl World {
         for _ in 0..3 {
             if self.one_in(3) {
                 self.change_delays();
+                // The timers take two probes to follow.
+                sleep(ms(2000)).await;
                 self.settle().await;
             }
             let clients = spawn_local(self.clone().run_clients());
@@ -123,9 +125,9 @@ impl World {
 
     async fn incident(self: &Rc<Self>) {
         let has_spare_voter = self.voters().len() >= 3;
-        match self.draw(0..12) {
+        match self.draw(0..13) {
             0 | 1 if has_spare_voter => self.fail_over().await,
-            2 if has_spare_voter => self.block_the_controllers_port().await,
+            2 | 10 if has_spare_voter => self.block_the_controllers_port().await,
             3 if has_spare_voter => self.lose_the_majority().await,
             4 if has_spare_voter => self.wipe_a_disk().await,
             5 if has_spare_voter => self.restore_a_disk().await,

@@ -102,3 +102,33 @@ async fn no_acknowledged_topic_vanishes_when_controllers_die_right_after_their_e
         assert!(created.iter().all(|id| image.topics.contains_key(id)));
     }
 }
+
+#[tokio::test]
+async fn an_observer_that_has_applied_entries_which_the_voters_have_lost_starts_afresh() {
+    let cluster = Cluster::new(1);
+    let (mut nodes, observer) = (cluster.start_voters().await, cluster.start(2));
+    observer.until(active(2)).await;
+    let log = cluster.data(1).join("metadata/log");
+    let older = fs::read(&log).unwrap();
+    for number in 0..2 * ENTRIES_BETWEEN_SNAPSHOTS {
+        observer.create(&format!("lost{number}"), 1, 1).await;
+    }
+    drop(observer);
+    nodes.clear();
+    fs::write(&log, older).unwrap();
+    fs::remove_file(cluster.data(1).join("metadata/snapshot")).unwrap();
+
+    let voter = cluster.start(1);
+    voter.until(active(1)).await;
+    let kept = voter.create("kept", 1, 1).await.id;
+    let mut returned = cluster.start(2);
+    let mut views = returned.control.views();
+    let has_caught_up = views.wait_for(|view| view.image.topics.contains_key(&kept));
+    // If it notices only once it has joined, it needs a new process.
+    if tokio::time::timeout(PATIENCE, has_caught_up).await.unwrap().is_err() {
+        assert!(returned.failure().await.to_string().contains("the cluster has lost metadata"));
+        returned = cluster.start(2);
+    }
+    let image = returned.until(active(2)).await.image;
+    assert!(image.topics.keys().eq([&kept]), "{:?}", image.topic_ids);
+}

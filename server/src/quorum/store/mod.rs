@@ -113,6 +113,12 @@ pub(super) async fn amend(
     host.blocking(move || Space::of(&*own).insist(|| own.amend(&change))).await
 }
 
+/// Gives a stopped node a member id that the cluster has never seen.
+pub(super) async fn renew_member(host: &Arc<dyn Host>) -> Result<(), StartError> {
+    let member = host.random_id();
+    amend(host, move |own| own.member = member).await.map_err(cannot_write)
+}
+
 /// Call this before storing anything that only `format` has, so that an older release stops at the
 /// identity file and not in the middle of the log.
 async fn require(host: &Arc<dyn Host>, format: Format) -> io::Result<()> {
@@ -122,7 +128,7 @@ async fn require(host: &Arc<dyn Host>, format: Format) -> io::Result<()> {
     amend(host, move |own| own.format = own.format.max(format)).await
 }
 
-/// Moves a stopped node to another founding, with new files that hold only the `first` snapshot. The
+/// Starts a stopped node afresh in a founding, with new files that hold only the `first` snapshot. The
 /// old files stay, and remain in force until the identity file changes.
 pub(super) async fn begin_founding(
     host: &Arc<dyn Host>,
