@@ -1,9 +1,17 @@
-//! The metadata quorum loses members, and has brokers outside it.
+//! The metadata quorum loses members, is far apart, and has brokers outside it.
 
 use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use stave_bench::{ClusterOptions, Link};
 
 use super::{Scene, await_states, brokers, cluster};
 use crate::harness::client::{Client, numbered};
+use crate::harness::command::scratch;
+use crate::harness::wire::Socket;
+use crate::harness::{Cluster, eventually, until};
+use crate::metrics::current;
 
 #[test]
 fn writes_go_on_without_a_quorum_and_elections_resume_with_it() {
@@ -59,4 +67,48 @@ fn a_broker_without_a_vote_leads_follows_and_fails_like_any_other() {
     client.write(&own, 0, &values, &[]);
     client.assert_holds(&own, 0, &values);
     scene.verify();
+}
+
+#[test]
+fn a_voter_that_returns_with_an_older_copy_of_its_disk_joins_as_a_new_member() {
+    let (mut scene, aside) = (Scene::new(&[]), scratch());
+    let node = scene.socket(1).controller() % 3 + 1;
+    let (data, copy) = (scene.cluster.data_directory(node), aside.path().join("copy"));
+    scene.cluster.terminate(node).unwrap();
+    assert!(Command::new("cp").arg("-a").arg(&data).arg(&copy).status().unwrap().success());
+    scene.restart(node);
+    scene.cluster.terminate(node).unwrap();
+    fs::remove_dir_all(&data).unwrap();
+    fs::rename(&copy, &data).unwrap();
+    scene.restart(node);
+
+    // This election needs its vote.
+    let other = node % 3 + 1;
+    scene.cluster.kill(&[other]).unwrap();
+    scene.await_absence(other);
+    scene.verify();
+}
+
+#[test]
+fn voters_300_ms_apart_keep_a_controller_and_elect_the_next() {
+    let mut cluster = Cluster::shaped(ClusterOptions { relayed: true, ..brokers(3, 0) }, &[]);
+    for (from, to) in [(1, 2), (2, 1), (1, 3), (3, 1), (2, 3), (3, 2)] {
+        cluster.set_link(from, to, Link::Delayed(Duration::from_millis(150)));
+    }
+    Client::new(&cluster.bootstrap()).topic_on(&[&[1]], &[]);
+    let old = Socket::connect(&cluster.address(1)).controller();
+    cluster.kill(&[old]).unwrap();
+    Client::new(&cluster.bootstrap()).topic_on(&[&[old as i32 % 3 + 1]], &[]);
+}
+
+#[test]
+fn a_controller_that_no_majority_answers_says_that_it_is_none() {
+    let mut cluster = cluster(ClusterOptions { metrics: true, ..brokers(3, 0) }, &[]);
+    let is_controller = |cluster: &Cluster, node| {
+        current(&cluster.metrics_address(node), "stave_controller") == 1.0
+    };
+    let last = eventually("there is one", || (1..=3).find(|&node| is_controller(&cluster, node)));
+    cluster.kill(&Vec::from_iter((1..=3).filter(|&node| node != last))).unwrap();
+    until("it gives up the role", || !is_controller(&cluster, last));
+    until("it says why", || cluster.log(last).contains("there is no controller"));
 }

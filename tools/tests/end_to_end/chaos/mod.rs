@@ -8,6 +8,7 @@ mod damage;
 mod links;
 mod processes;
 mod space;
+mod upgrade;
 
 use stave_bench::ClusterOptions;
 

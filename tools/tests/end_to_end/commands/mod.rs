@@ -4,6 +4,7 @@ mod acls;
 mod faults;
 mod groups;
 mod records;
+mod recovery;
 mod secured;
 mod shell;
 mod topics;

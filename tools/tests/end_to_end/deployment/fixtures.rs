@@ -161,6 +161,10 @@ fn opens_whole(directories: &str) {
         assert_eq!(values(&read("transactional")), [b"committed0", b"committed1"]);
         assert_eq!(client.committed("group-0", "plain", 1), [Some(7)]);
         assert_eq!(client.committed("group-1", "plain", 1), [Some(8)]);
+
+        // A lone node knows the newest format, so it moves to it, and older releases then stop.
+        let identity = site.path(directories.split(',').next().unwrap()).join("identity");
+        until("it is in format 2", || fs::read(&identity).unwrap()[8] == 2);
     }
 }
 
@@ -176,7 +180,7 @@ fn directories_from_a_crash_open_whole_with_any_number_of_shards() {
 
 /// Raises the version, and mends the checksum, as docs/formats.md lays them out.
 fn make_newer(name: &str, bytes: &mut [u8]) {
-    bytes[8] += 1;
+    bytes[8] = 200;
     let (at, body) = match name.rsplit('/').next().unwrap() {
         "identity" | "snapshot" => (bytes.len() - 4, 0..0),
         "log" => (18, 0..0),
@@ -201,7 +205,7 @@ fn a_newer_format_in_any_kind_of_file_is_refused_and_no_byte_changes() {
 
         let mut serve = site.serve(&format!("log.dirs={KILLED},added num.shards=3"));
         for exit in [run(&mut serve), site.run(&format!("log verify {KILLED}"))] {
-            exit.assert_refused("format version 2");
+            exit.assert_refused("format version 200");
             exit.assert_refused(name);
         }
         assert!(site.files() == newer, "a file changed when {name} was newer");

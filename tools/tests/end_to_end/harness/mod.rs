@@ -57,7 +57,7 @@ impl Cluster {
         Self::shaped(ClusterOptions { brokers: 3, ..ClusterOptions::default() }, overrides)
     }
 
-    /// With the brokers, votes and relays of `shape`.
+    /// With the brokers, votes and relays of `shape`, and its executable if it names one.
     pub(crate) fn shaped(shape: ClusterOptions, overrides: &[&str]) -> Self {
         let quick = [
             "log.retention.check.interval.ms=200",
@@ -68,8 +68,9 @@ impl Cluster {
             "offsets.topic.num.partitions=6",
             "transaction.state.log.num.partitions=6",
         ];
+        let is_this_build = shape.executable.as_os_str().is_empty();
         let options = ClusterOptions {
-            executable: STAVE.into(),
+            executable: if is_this_build { STAVE.into() } else { shape.executable },
             overrides: quick.iter().chain(overrides).map(|&setting| setting.to_owned()).collect(),
             ..shape
         };
