@@ -17,6 +17,9 @@ pub struct Moment {
     /// The date has not jumped since the steady clock read this. A timestamp that was written
     /// earlier may be by another date, and then tells nothing of its record's age.
     pub steady_since_ms: i64,
+    /// An earlier stamp counts as made at this time. It is where the steady clock began, if that
+    /// was at one machine's date, which may be far ahead of the dates that made those stamps.
+    pub aged_from_ms: i64,
     /// Who vouches for the date.
     pub agreement: Agreement,
 }
@@ -37,7 +40,14 @@ impl Moment {
     /// An instant in a cluster whose nodes have always agreed on the date.
     pub fn agreed(monotonic: Duration, unix_ms: i64) -> Self {
         let (steady_since_ms, agreement) = (i64::MIN, Agreement::Majority);
-        Self { monotonic, unix_ms, steady_ms: unix_ms, steady_since_ms, agreement }
+        Self {
+            monotonic,
+            unix_ms,
+            steady_ms: unix_ms,
+            steady_since_ms,
+            aged_from_ms: i64::MIN,
+            agreement,
+        }
     }
 
     /// What to store with something that happens now, so that [`Self::age_ms`] can age it.
@@ -49,7 +59,7 @@ impl Moment {
     }
 
     /// The time up to which stamps are aged. Of two clocks in doubt, the one that expires less counts.
-    pub(crate) fn aging_ms(self) -> i64 {
+    fn aging_ms(self) -> i64 {
         match self.agreement {
             Agreement::OwnClocks => self.steady_ms.min(self.unix_ms),
             _ => self.steady_ms,
@@ -58,7 +68,12 @@ impl Moment {
 
     /// How long ago a stamp was made.
     pub fn age_ms(self, stamp_ms: i64) -> i64 {
-        self.aging_ms().saturating_sub(stamp_ms).max(0)
+        self.aging_ms().saturating_sub(stamp_ms.max(self.aged_from_ms)).max(0)
+    }
+
+    /// The latest stamp that has reached this age, if any can have.
+    pub(crate) fn cutoff_ms(self, age_ms: i64) -> Option<i64> {
+        Some(self.aging_ms().saturating_sub(age_ms)).filter(|&cutoff| cutoff >= self.aged_from_ms)
     }
 
     /// The date of a stamp, for a client.

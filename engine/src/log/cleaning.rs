@@ -5,7 +5,7 @@
 //! what those cancel, so a replica that never sees them has missed nothing.
 
 use super::{Log, Segment, SegmentState};
-use crate::{Compaction, Offset};
+use crate::{Compaction, Moment, Offset};
 
 /// Tombstones outlive `delete.retention.ms` by up to one such part of it, and are removed together.
 const BURIALS_PER_RETENTION: i64 = 8;
@@ -86,8 +86,8 @@ impl Cleaning {
 
 impl Segment {
     /// Whether its first batch has waited `max.compaction.lag.ms`.
-    pub(crate) fn is_overdue(&self, config: &Compaction, now_ms: i64) -> bool {
-        now_ms.saturating_sub(self.created_ms) >= config.max_lag_ms
+    pub(crate) fn is_overdue(&self, config: &Compaction, now: Moment) -> bool {
+        now.age_ms(self.created_ms) >= config.max_lag_ms
     }
 }
 
@@ -103,20 +103,19 @@ impl Log {
         &self,
         config: &Compaction,
         everywhere: Offset,
-        now_ms: i64,
+        now: Moment,
     ) -> Option<Horizons> {
         let (Cleaning { goal, burials, .. }, stable) = (&self.cleaning, self.last_stable());
-        let age_ms = |since_ms: i64| now_ms.saturating_sub(since_ms).max(0);
         let clean = self.segments.partition_point(|segment| segment.offsets.end <= goal.cleaned);
         let (clean, dirty) = self.segments.split_at(clean);
         let is_ready = |segment: &&Segment| {
             segment.state != SegmentState::Open
                 && segment.offsets.end <= stable
-                && age_ms(segment.appended_ms) >= config.min_lag_ms
+                && now.age_ms(segment.appended_ms) >= config.min_lag_ms
         };
         let ready = &dirty[..dirty.iter().take_while(is_ready).count()];
         let has_expired = |burial: &&Burial| {
-            burial.end <= everywhere && age_ms(burial.at_ms) >= config.delete_retention_ms
+            burial.end <= everywhere && now.age_ms(burial.at_ms) >= config.delete_retention_ms
         };
         let next = goal.join(Horizons {
             cleaned: ready.last().map_or(goal.cleaned, |last| last.offsets.end),
@@ -126,7 +125,7 @@ impl Log {
         let bytes = |segments: &[Segment]| segments.iter().map(|s| s.bytes).sum::<u64>() as f64;
         let is_worth_it = next.purged > goal.purged
             || bytes(ready) > config.min_dirty_ratio * (bytes(clean) + bytes(ready))
-            || ready.first().is_some_and(|first| first.is_overdue(config, now_ms));
+            || ready.first().is_some_and(|first| first.is_overdue(config, now));
         is_worth_it.then_some(next)
     }
 }

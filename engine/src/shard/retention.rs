@@ -9,7 +9,7 @@ impl Shard {
     /// Only leaders drop segments. Followers take the start of the log from them.
     pub(super) fn enforce_retention(&mut self, now: Moment) {
         let expiration_ms = self.settings.producer_id_expiration.as_millis() as i64;
-        let cutoff_ms = now.aging_ms().saturating_sub(expiration_ms);
+        let cutoff_ms = now.cutoff_ms(expiration_ms).unwrap_or(i64::MIN);
         for partition in Vec::from_iter(self.replicas.keys().copied()) {
             if self.store.get(partition).log.producers.any_idle_since(cutoff_ms) {
                 self.store.change(partition, Change::ExpireProducers { cutoff_ms });

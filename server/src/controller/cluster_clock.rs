@@ -87,8 +87,7 @@ impl ClusterClock {
             }
             _ if agreed_ms.is_none() && nodes > 1 && waited < AGREEMENT_TIMEOUT => return None,
             (None, Some(stored), None) => stored.resumed(agreed_ms, earliest_ms),
-            // The earliest date expires the least of what format 1 has stamped.
-            (None, None, _) => ClusterTime::starting_at(agreed_ms.unwrap_or(earliest_ms)),
+            (None, None, _) => ClusterTime::starting_at(agreed_ms, earliest_ms),
         }
         .after(elapsed_ms);
 
@@ -138,9 +137,14 @@ pub(super) fn is_same_date(one_ms: i64, other_ms: i64) -> bool {
 }
 
 impl ClusterTime {
-    fn starting_at(unix_ms: i64) -> Self {
-        let (agreed_offset_ms, steady_since_ms) = (None, i64::MIN);
-        Self { steady_ms: unix_ms, date_offset_ms: 0, agreed_offset_ms, steady_since_ms }
+    fn starting_at(agreed_ms: Option<i64>, earliest_ms: i64) -> Self {
+        Self {
+            steady_ms: agreed_ms.unwrap_or(earliest_ms),
+            date_offset_ms: 0,
+            agreed_offset_ms: None,
+            steady_since_ms: i64::MIN,
+            aged_from_ms: if agreed_ms.is_some() { i64::MIN } else { earliest_ms },
+        }
     }
 
     pub(super) fn after(self, passed_ms: i64) -> Self {

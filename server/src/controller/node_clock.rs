@@ -40,11 +40,11 @@ impl NodeClock {
         let monotonic = now.saturating_duration_since(self.started_at);
         let (own, elapsed_ms) = (Moment::agreed(monotonic, unix_ms), monotonic.as_millis() as i64);
         let Some(time) = self.time.map(|time| time.after(elapsed_ms)) else {
-            let steady_ms = self.started_ms + elapsed_ms;
-            return Moment { steady_ms, agreement: Agreement::OwnClocks, ..own };
+            let (steady_ms, aged_from_ms) = (self.started_ms + elapsed_ms, self.started_ms);
+            return Moment { steady_ms, aged_from_ms, agreement: Agreement::OwnClocks, ..own };
         };
-        let ClusterTime { steady_ms, steady_since_ms, .. } = time;
-        let moment = Moment { steady_ms, steady_since_ms, ..own };
+        let ClusterTime { steady_ms, steady_since_ms, aged_from_ms, .. } = time;
+        let moment = Moment { steady_ms, steady_since_ms, aged_from_ms, ..own };
         match (time.agreed_offset_ms.is_some(), is_same_date(unix_ms, time.unix_ms())) {
             // The machine's own date is the more exact, since the cluster's has crossed a network.
             (true, true) => moment,

@@ -76,6 +76,9 @@ pub(crate) struct ClusterTime {
     /// The date has not jumped since the steady clock read this. It is `i64::MAX` while brokers
     /// use dates that differ.
     pub(crate) steady_since_ms: i64,
+    /// Where the steady clock began, if no majority agreed on the date then, and otherwise
+    /// `i64::MIN`. What format 1 has stamped ages only from here.
+    pub(crate) aged_from_ms: i64,
 }
 
 /// A founding of the cluster that `stave recover` ended, and the last entry of its log that was kept.

@@ -124,6 +124,7 @@ schema! {
         date_offset_ms: i64,
         agreed_offset_ms: Option<i64>,
         steady_since_ms: i64,
+        aged_from_ms: i64,
     }
 }
 

@@ -75,14 +75,14 @@ impl Shard {
         let config = replica.config.compaction.filter(|_| self.settings.cleaner_enabled);
         self.aim(partition, Horizons { cleaned: furthest, purged: Offset(0) });
 
-        let (now_ms, log) = (now.aging_ms(), &self.store.get(partition).log);
+        let log = &self.store.get(partition).log;
         let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.goal) else {
             return;
         };
-        if log.open_segment().is_some_and(|open| open.is_overdue(&config, now_ms)) {
+        if log.open_segment().is_some_and(|open| open.is_overdue(&config, now)) {
             self.store.change(partition, Change::Close);
         }
-        if let Some(goal) = self.store.get(partition).log.next_goal(&config, everywhere, now_ms) {
+        if let Some(goal) = self.store.get(partition).log.next_goal(&config, everywhere, now) {
             self.aim(partition, goal);
         }
     }

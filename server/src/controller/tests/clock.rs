@@ -231,3 +231,16 @@ fn format_1_has_no_clock() {
     let now = clock.read(cluster.now + SECOND, FOUNDED_MS + WEEK_MS);
     assert_eq!(now.age_ms(FOUNDED_MS), 1000);
 }
+
+#[test]
+fn an_upgraded_node_that_starts_in_the_future_ages_old_stamps_only_while_it_runs() {
+    let now = Instant::now();
+    let in_format_1 = NodeClock::new(now, FOUNDED_MS + WEEK_MS);
+    let later = in_format_1.read(now + SECOND, FOUNDED_MS + WEEK_MS + 1000);
+    assert_eq!(later.age_ms(FOUNDED_MS), 1000);
+
+    let alone = Machines::founded_with(&[WEEK_MS]);
+    assert_eq!(alone.read(0).age_ms(FOUNDED_MS), alone.true_ms() - FOUNDED_MS);
+    let agreed = Machines::founded_with(&[0, 0, 0]);
+    assert!(agreed.read(0).age_ms(FOUNDED_MS - WEEK_MS) >= WEEK_MS);
+}
