@@ -28,22 +28,21 @@ use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use futures::future::join_all;
-use futures::stream::FuturesUnordered;
-use kafka_protocol::ResponseError as Code;
-pub use stave_engine::{BrokerId, Offset};
-
 pub use acls::{Acl, AclEntries, AclOperation, AclPatternType, AclResources};
 pub use cluster::{Broker, BrokerState, Cluster, Quorum, QuorumMember};
 pub use elections::{Candidate, Election};
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 pub use groups::{Group, GroupDetail, Groups, Lag};
+use kafka_protocol::ResponseError as Code;
 pub use members::GroupMember;
 pub use moves::Move;
 pub use offsets::{Place, Truncation};
 pub use plans::Goal;
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
 pub use reset::{OffsetChange, Reset};
+pub use stave_engine::{BrokerId, Offset};
 pub use topics::{NewTopic, Partition, Topic};
 pub use users::{Credential, Scram, User};
 

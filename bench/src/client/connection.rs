@@ -3,12 +3,11 @@
 //! After any error, or a call that was dropped half way, the connection must be dropped too.
 
 use std::fmt::Display;
-use std::io;
 use std::marker::PhantomData;
-use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;

@@ -17,13 +17,6 @@ use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    InitProducerIdRequest, MetadataRequest, MetadataResponse, TopicName,
-};
-use stave_engine::BrokerId;
-
 pub use bootstrap::Bootstrap;
 pub(crate) use connection::{Api, Connection, throttle, versions_request};
 pub(crate) use contact::{Unreachable, contact};
@@ -31,7 +24,13 @@ pub(crate) use coordinator::{Coordinator, first_error};
 pub(crate) use cursor::read_answer;
 pub(crate) use fetcher::Fetcher;
 pub(crate) use group::{Member, Positions, dissolve, form};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    InitProducerIdRequest, MetadataRequest, MetadataResponse, TopicName,
+};
 pub(crate) use reader::read_until_closed;
+use stave_engine::BrokerId;
 pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors, unanswered};
 pub(crate) use transaction::{Generation, Session};
 

@@ -17,10 +17,6 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-use serde::{Deserialize, Serialize};
-use stave_engine::BrokerId;
-
 pub use authority::{Authority, Issued};
 use cpus::Shares;
 pub use directory::DataDirectory;
@@ -28,6 +24,9 @@ pub use network::Link;
 use network::Network;
 pub use ports::Port;
 use process::Process;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use stave_engine::BrokerId;
 
 use crate::client::{BACKOFF, Bootstrap, Client};
 use crate::error::{Context, Error};

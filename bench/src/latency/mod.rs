@@ -4,9 +4,7 @@ mod timeline;
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
-
-pub(crate) use timeline::Interval;
-pub(crate) use timeline::Timeline;
+pub(crate) use timeline::{Interval, Timeline};
 
 /// How many points a curve has each time that the share of slower records halves.
 const CURVE_STEPS: f64 = 4.0;

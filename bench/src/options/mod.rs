@@ -8,7 +8,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
 pub use tuning::{Compression, Tuning};
 
 use crate::{Bootstrap, ClusterOptions, Error, payload};

@@ -4,9 +4,8 @@
 
 mod bitmap;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use bitmap::Bitmap;
+use serde::{Deserialize, Serialize};
 
 use crate::payload::Payloads;
 

@@ -14,15 +14,14 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use stave_engine::stages::{POSITIONS_TAG, Summary};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-
 use history::History;
 pub(crate) use history::Status;
 use inquiry::Inquirer;
 pub use sample::{ReplicaSample, Sample};
+use stave_engine::stages::{POSITIONS_TAG, Summary};
 use tally::Tally;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::client::PATIENCE;
 use crate::run::Load;

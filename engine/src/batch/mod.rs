@@ -15,16 +15,15 @@ mod tests;
 mod thin;
 mod validate;
 
-use bytes::{Buf, Bytes};
-use zerocopy::{FromBytes, IntoBytes};
-
 pub use builder::{Builder, Sequence};
+use bytes::{Buf, Bytes};
 pub use codec::Allowance;
 use codec::Codec;
 pub(crate) use header::Header;
 pub use marker::Marker;
 pub use record::Record;
 pub use validate::validate;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Offset;
 

@@ -26,7 +26,6 @@ pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, Isolation, OffsetQuery};
 pub use self::status::{Position, ReplicaStatus};
 use self::waiters::Waiters;
-
 use crate::shard::{Shard, Wake};
 use crate::stages::Timeline;
 use crate::store::Checkpoint;

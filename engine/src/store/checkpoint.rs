@@ -9,7 +9,6 @@ use super::commit::{Advance, End, Writes};
 use super::manifest::{self, Head};
 use super::segment_file::{Pace, SegmentFile};
 use super::{Checkpointing, Store, a_few_at_a_time, journal};
-
 use crate::disk::{Disk, DiskError, block_end};
 use crate::log::SegmentState;
 use crate::log::index::Entry;

@@ -31,15 +31,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use stave_engine::BrokerId;
-use stave_engine::settings::providers;
-
-use crate::StartError;
-use crate::limits::ConnectionLimits;
-use crate::memory::Budget;
-use crate::metadata::{Address, Safeguards};
-use crate::quorum::Timeouts;
-use crate::security::acl::Authorizer;
 use broker::Settings;
 use coordinators::InternalTopic;
 use describe::Disclosed;
@@ -47,7 +38,16 @@ use network::Network;
 use protection::Protection;
 pub(crate) use protection::Risk;
 pub(crate) use protocol::Protocol;
+use stave_engine::BrokerId;
+use stave_engine::settings::providers;
 pub(crate) use topic::TopicDefaults;
+
+use crate::StartError;
+use crate::limits::ConnectionLimits;
+use crate::memory::Budget;
+use crate::metadata::{Address, Safeguards};
+use crate::quorum::Timeouts;
+use crate::security::acl::Authorizer;
 
 /// Direct IO moves whole blocks.
 const BLOCK_BYTES: u64 = 4096;

@@ -6,9 +6,8 @@
 use std::collections::BTreeMap;
 
 use stave_engine::batch::{Rules, Timestamps};
-use stave_engine::{BrokerId, Compaction, LogConfig};
-
 use stave_engine::settings::providers;
+use stave_engine::{BrokerId, Compaction, LogConfig};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};

@@ -22,14 +22,13 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use tokio::runtime;
-
 #[cfg(test)]
 pub(crate) use handle::Command;
 pub(crate) use handle::{Control, View};
 #[cfg(test)]
 pub(crate) use leading::settings as controller_settings;
 use node::Node;
+use tokio::runtime;
 
 use crate::StartError;
 use crate::config::Config;

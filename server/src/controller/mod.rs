@@ -37,9 +37,6 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use stave_engine::{BrokerEpoch, BrokerId};
-use uuid::Uuid;
-
 pub(crate) use admin::{Admin, Election, MorePartitions, Resource};
 pub(crate) use api::{
     Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic,
@@ -55,7 +52,9 @@ pub(crate) use member::{Member, Ousted};
 pub(crate) use node_clock::NodeClock;
 pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
+use stave_engine::{BrokerEpoch, BrokerId};
 pub(crate) use users::{USERS_MAX, UserChange};
+use uuid::Uuid;
 
 use crate::metadata::{BrokerStatus, Change, Format, Image, Record, Safeguards};
 

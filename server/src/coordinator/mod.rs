@@ -17,10 +17,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
+pub(crate) use set::{Coordinators, Hosted};
 use stave_engine::batch::Batch;
 use stave_engine::{Core, Disk, Guard, LeaderEpoch, Moment, Offset, PartitionId, Refusal};
-
-pub(crate) use set::{Coordinators, Hosted};
 
 use crate::metadata::Image;
 

@@ -19,15 +19,14 @@ pub(crate) mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kafka_protocol::ResponseError as Code;
-use stave_engine::Moment;
-use stave_engine::batch::Batch;
-
 pub(crate) use commits::{Commit, Found, NewOffset, Verdicts};
+use kafka_protocol::ResponseError as Code;
 pub(crate) use membership::Caller;
 use membership::Membership;
 use offsets::{Committed, Offsets, Place};
 use records::{Key, Records};
+use stave_engine::Moment;
+use stave_engine::batch::Batch;
 use sweep::Sweep;
 
 use crate::coordinator::{Context, Machine, OFFSETS_TOPIC};

@@ -36,8 +36,9 @@ pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {
 
 /// What a client is told of a transaction coordinator's answer.
 pub(super) fn of_coordinator(code: Code, api: ApiKey, version: i16) -> Code {
-    use ApiKey::{AddOffsetsToTxn, AddPartitionsToTxn, EndTxn, InitProducerId};
-    use ApiKey::{Produce, TxnOffsetCommit};
+    use ApiKey::{
+        AddOffsetsToTxn, AddPartitionsToTxn, EndTxn, InitProducerId, Produce, TxnOffsetCommit,
+    };
     match (code, api, version) {
         (Code::ProducerFenced, InitProducerId, ..=3)
         | (Code::ProducerFenced, AddPartitionsToTxn | AddOffsetsToTxn | EndTxn, ..=1) => {

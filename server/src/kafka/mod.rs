@@ -27,6 +27,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use access::Warden;
 use futures::FutureExt;
 use stave_engine::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
@@ -39,7 +40,6 @@ use crate::net;
 use crate::security::Principal;
 use crate::security::sasl::{self, Authenticator};
 use crate::shard::{Shard, Stopped};
-pub(crate) use access::Warden;
 
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// Accepting fails mostly for want of descriptors, which trying again at once would not bring.

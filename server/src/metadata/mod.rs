@@ -7,15 +7,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use record::{Change, Record};
+pub(crate) use schema::InFormat;
 use stave_engine::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, PartitionState, TopicId};
 use uuid::Uuid;
 
 pub(crate) use crate::format::Format;
-use crate::security::acl::Acls;
-pub(crate) use record::{Change, Record};
-pub(crate) use schema::InFormat;
-
 use crate::quotas::Quotas;
+use crate::security::acl::Acls;
 use crate::security::sasl::Users;
 
 /// The metadata at one version. Topics that did not change share their `Arc` with the last image.

@@ -22,10 +22,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use glommio::net::{TcpListener, TcpStream};
-use rustix::net::sockopt;
-
 pub(crate) use names::look_up;
 pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE, charge_frame};
+use rustix::net::sockopt;
 use stall::Stall;
 use stream::Stream;
 pub(crate) use stream::{Connection, Leaving};

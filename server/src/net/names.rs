@@ -2,10 +2,9 @@
 //!
 //! The runtime would use the threads that sync folders, and a slow name server would delay commits.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;
-use std::thread;
+use std::{io, thread};
 
 use tokio::sync::oneshot;
 

@@ -29,32 +29,31 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use openraft::async_runtime::watch::WatchReceiver;
-use openraft::type_config::alias::LogIdOf;
-use openraft::{ReadPolicy, SnapshotPolicy};
-use openraft_rt::deterministic_rng::DeterministicRng;
-use openraft_rt_tokio::TokioRuntime;
-use stave_engine::BrokerId;
-use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
-use uuid::Uuid;
-
 pub(crate) use discovery::find_voters;
 #[cfg(test)]
 pub(crate) use host::Duplex;
 pub(crate) use host::{Host, System, machine_date_ms};
 pub(crate) use identity::Identity;
 use network::Network;
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::type_config::alias::LogIdOf;
+use openraft::{ReadPolicy, SnapshotPolicy};
+use openraft_rt::deterministic_rng::DeterministicRng;
+use openraft_rt_tokio::TokioRuntime;
 pub(crate) use operators::{MemberStatus, QuorumStatus};
 use peer::Peer;
 pub(crate) use recovery::recover;
 pub use recovery::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 use restart::LogFloor;
+use stave_engine::BrokerId;
 use store::StateMachine;
 pub(crate) use store::{Store, read_metadata};
 pub(crate) use timers::Timeouts;
 use timers::Timers;
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use uuid::Uuid;
 pub(crate) use voters::{Unchanged, VoterChange};
 use wire::{Envelope, Message, Reply};
 

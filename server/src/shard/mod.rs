@@ -13,14 +13,13 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use append::AppendJob;
+pub(crate) use append::{Append, Outcome, Timing};
 use futures::channel::oneshot;
 use futures::future::{Either, join, select};
 use stave_engine::stages::{Recorder, Snapshot};
 use stave_engine::{Core, DirectDisk, PartitionId, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use append::AppendJob;
-pub(crate) use append::{Append, Outcome, Timing};
 
 use crate::broker::calls::Links;
 use crate::config::Config;

@@ -14,8 +14,6 @@ mod tests;
 
 use std::fmt::Display;
 
-use stave_engine::settings::Problem;
-
 pub(crate) use data_dir::{DataDir, LOCK, cannot_recover};
 pub(crate) use descriptors::{descriptors_for_clients, descriptors_for_strangers};
 pub use doctor::{Check, CheckStatus, doctor};
@@ -23,6 +21,7 @@ pub(crate) use identity::{Affiliation, Survey};
 pub use kernel::check_kernel;
 pub(crate) use kernel::raise_limits;
 pub(crate) use port::{bind, bind_for};
+use stave_engine::settings::Problem;
 
 /// Why a broker cannot start or go on. It displays as the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

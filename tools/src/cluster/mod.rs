@@ -4,10 +4,9 @@ mod describe;
 mod elect;
 mod moves;
 
+pub(crate) use moves::Moving;
 use serde_json::json;
 use stave_bench::admin::{BrokerId, Goal};
-
-pub(crate) use moves::Moving;
 
 use crate::output::Failure;
 use crate::remote::Remote;

@@ -5,20 +5,20 @@ mod words;
 
 use std::collections::BTreeSet;
 
+pub use choice::{AclEntries, AclResources};
+use choice::{Entry, Resource};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
+use words::{ANY, Permission, ResourceType};
+pub use words::{AclOperation, AclPatternType};
 
 use super::{Admin, failed};
 use crate::client::ClientError;
 use crate::error::Error;
-pub use choice::{AclEntries, AclResources};
-use choice::{Entry, Resource};
-use words::{ANY, Permission, ResourceType};
-pub use words::{AclOperation, AclPatternType};
 
 /// One ACL. A word that this release does not know is given as Kafka's number for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -12,10 +12,9 @@ mod tls;
 
 use std::collections::BTreeMap;
 
-use stave_engine::settings::jaas;
-
 use sasl::{Login, Mechanism};
 pub(super) use settings::Settings;
+use stave_engine::settings::jaas;
 use tls::Tls;
 
 use super::ClientError;

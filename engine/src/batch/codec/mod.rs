@@ -15,10 +15,10 @@ mod zstandard;
 
 use std::cell::Cell;
 
+pub use allowance::Allowance;
 use bytes::Bytes;
 
 use super::BatchError;
-pub use allowance::Allowance;
 
 /// The most that one batch's records may decompress to.
 pub(super) const PLAIN_MAX_BYTES: usize = 64 << 20;

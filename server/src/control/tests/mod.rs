@@ -9,12 +9,12 @@ use std::fs;
 use std::io::{Read, Write};
 use std::time::Duration;
 
+use cluster::{Cluster, Node, PATIENCE, new_topic};
 use kafka_protocol::ResponseError;
 use stave_engine::{BrokerId, IsrOutcome, IsrProposal, PartitionId, ShardId};
 
 use super::{TopicRef, View, greeting};
 use crate::quorum::ENTRIES_BETWEEN_SNAPSHOTS;
-use cluster::{Cluster, Node, PATIENCE, new_topic};
 
 fn active(id: i32) -> impl Fn(&View) -> bool {
     move |view| view.image.is_active(BrokerId(id))

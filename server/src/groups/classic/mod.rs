@@ -13,11 +13,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::channel::oneshot::Sender;
+pub(super) use join::refusal;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
-
-pub(super) use join::refusal;
 pub(super) use sync::no_share;
 
 use super::admin::CONSUMER;

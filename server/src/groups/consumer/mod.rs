@@ -14,11 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError as Code;
-use stave_engine::{PartitionId, TopicId};
-
 use assignor::{Assignor, Subscriber};
 pub(super) use heartbeat::check;
+use kafka_protocol::ResponseError as Code;
+use stave_engine::{PartitionId, TopicId};
 use subscription::{Subscription, Topics};
 
 use super::membership::{Client, Instances, Leaver};

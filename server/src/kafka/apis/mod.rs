@@ -26,7 +26,6 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
-
 pub(super) use versions::unsupported;
 
 use super::access::{ANYBODY, Rule};

@@ -3,10 +3,9 @@
 mod response;
 pub(super) mod shape;
 
-pub(super) use response::{Response, WhenSent, put_varint};
-
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
+pub(super) use response::{Response, WhenSent, put_varint};
 
 pub(super) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())

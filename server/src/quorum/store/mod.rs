@@ -16,8 +16,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use log::Log;
+pub(super) use log::Reader;
+pub(super) use machine::StateMachine;
 use openraft::EntryPayload;
 use openraft::type_config::alias::{LogIdOf, StoredMembershipOf, VoteOf};
+use space::Space;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use uuid::Uuid;
@@ -27,10 +31,6 @@ use crate::StartError;
 use crate::format::{self, Format, FormatError};
 use crate::metadata::Image;
 use crate::startup::Affiliation;
-use log::Log;
-pub(super) use log::Reader;
-pub(super) use machine::StateMachine;
-use space::Space;
 
 const LOG: &str = "log";
 const SNAPSHOT: &str = "snapshot";

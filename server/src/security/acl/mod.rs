@@ -14,10 +14,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::Principal;
 pub(crate) use filter::{Filter, Matching};
 pub(crate) use index::Acls;
 pub(crate) use words::{Operation, PatternType, Permission, ResourceType};
+
+use super::Principal;
 
 /// In a cluster.
 pub(crate) const ACLS_MAX: usize = 100_000;

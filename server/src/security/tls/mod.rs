@@ -13,14 +13,15 @@ pub(crate) mod tests;
 use std::sync::{Arc, RwLock};
 use std::{fmt, io};
 
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{CertificateError, ClientConfig, ClientConnection, Error, InvalidMessage};
-use rustls::{ServerConfig, ServerConnection};
-
 use profile::Loaded;
 pub(crate) use profile::{ClientAuth, Nodes, Profile};
 pub(crate) use reload::keep_fresh;
 pub(crate) use rules::Rules;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{
+    CertificateError, ClientConfig, ClientConnection, Error, InvalidMessage, ServerConfig,
+    ServerConnection,
+};
 
 use super::Principal;
 use crate::StartError;

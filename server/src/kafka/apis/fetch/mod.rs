@@ -16,6 +16,8 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use progress::Progress;
+use read::{Cursor, Share};
 use stave_engine::Offset;
 
 use crate::kafka::call::{Call, Work};
@@ -25,8 +27,6 @@ use crate::kafka::wire::{self, Response};
 use crate::kafka::{Fault, partitions};
 use crate::net;
 use crate::quotas::Flow;
-use progress::Progress;
-use read::{Cursor, Share};
 
 pub(super) const SHAPE: Shape = &[
     I32.until(14),

@@ -13,6 +13,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::Request;
+use scene::Scene;
 
 use super::broker::topic_id;
 use super::client::{Client, versions};
@@ -20,7 +21,6 @@ use super::transactions::persist;
 use crate::kafka::apis::APIS;
 use crate::security::acl::tests::{allow, deny};
 use crate::security::acl::{CLUSTER, Operation, ResourceType};
-use scene::Scene;
 
 type Need = (Operation, ResourceType, &'static str);
 /// A response's error codes at the level where Kafka puts a refusal, and all of it as text.
