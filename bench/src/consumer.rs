@@ -5,8 +5,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use stave_engine::Offset;
-use stave_engine::batch::Record;
+use stave_protocol::Offset;
+use stave_protocol::batch::Record;
 
 use crate::client::{ClientError, Member, PATIENCE, Positions, read_until_closed};
 use crate::error::{Context, Error};

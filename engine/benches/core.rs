@@ -12,8 +12,9 @@ use futures::FutureExt;
 use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
 use setup::{JOURNAL_BYTES, log_config, partition, records, settings};
-use stave_engine::stages::{Recorder, Write};
 use stave_engine::*;
+use stave_protocol::stages::{Recorder, Write};
+use stave_protocol::{BrokerEpoch, BrokerId, ShardId};
 
 /// Takes every write at once and keeps none, which leaves only the core's own work to measure.
 #[derive(Default)]

@@ -20,6 +20,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder};
 use rustix::time::{ClockId, clock_gettime};
 use setup::{JOURNAL_BYTES, log_config, partition, records, settings};
 use stave_engine::*;
+use stave_protocol::{PartitionId, ShardId};
 
 /// A run appends for this long, or until it has appended [`RUN_MAX_BYTES`].
 const RUN_TIME: Duration = Duration::from_secs(4);

@@ -4,44 +4,33 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `batch` | Kafka's record batches |
 //! | `disk` | the one door to files |
 //! | `log` | what is known about one log: segments, epochs and producers |
 //! | `store` | all of a core's logs, their journal, and recovery |
 //! | `replica` | a leader's decisions about HW and the ISR |
 //! | `shard` | the state machine that joins those, and speaks to clients and to other cores |
 //! | `core` | the futures that drive it |
-//! | `stages` | where the time of a write goes |
 
-pub mod batch;
 mod core;
 mod disk;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
-mod ids;
 mod log;
 mod moment;
 mod partition;
 mod refusal;
 mod replica;
-mod schema;
-#[doc(hidden)]
-pub mod settings;
 mod shard;
-pub mod stages;
 mod store;
 #[cfg(any(test, feature = "fuzzing"))]
 mod testing;
 
 pub use self::core::{
-    Core, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, Position, ReplicaStatus,
+    Core, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
 };
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
 pub use self::disk::{DirectDisk, Directories, Disk, DiskError, Reserve};
-pub use self::ids::{
-    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, ShardId, TopicId,
-};
 pub use self::log::{Ended, Horizons};
 pub use self::moment::{Agreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};

@@ -1,7 +1,7 @@
 //! What the controller decides about a partition, and what its leader may ask in return.
 
-use crate::batch::Rules;
-use crate::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId};
+use stave_protocol::batch::Rules;
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId};
 
 /// A partition as the controller has committed it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ pub enum IsrOutcome {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct PartitionState {
             replicas: Vec<BrokerId>,
             added: Vec<(BrokerId, PartitionEpoch)>,

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::Offset;
-use crate::batch::BatchError;
+use stave_protocol::Offset;
+use stave_protocol::batch::BatchError;
 
 /// Why a read or a write was not served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

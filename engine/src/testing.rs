@@ -4,10 +4,11 @@
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use stave_protocol::batch::{Batch, Builder, Rules, Sequence, Timestamps};
+use stave_protocol::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::batch::{Batch, Builder, Rules, Sequence, Timestamps};
-use crate::{LogConfig, PartitionId, TopicId};
+use crate::LogConfig;
 
 pub(crate) fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TopicId(Uuid::from_u128(7)), index }

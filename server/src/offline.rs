@@ -6,8 +6,9 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-pub use stave_engine::batch::{Batch, Record};
-use stave_engine::{Gap, Inspection, Offset, PartitionId};
+use stave_engine::{Gap, Inspection};
+pub use stave_protocol::batch::{Batch, Record};
+use stave_protocol::{Offset, PartitionId};
 
 use crate::StartError;
 use crate::format::FormatError;

@@ -9,8 +9,8 @@ use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeQuorumRequest, UnregisterBrokerRequest,
 };
 use serde::Serialize;
-use stave_engine::BrokerId;
-use stave_engine::stages::LOSSES_TAG;
+use stave_protocol::BrokerId;
+use stave_protocol::tags::LOSSES_TAG;
 
 use super::topics::{ALLOW_ALL_TOPICS, HIDDEN_TOPICS, metadata_request, topic_name};
 use super::{Admin, Partition, Topic, failed};

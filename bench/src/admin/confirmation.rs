@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataRequest;
-use stave_engine::BrokerId;
-use stave_engine::stages::{CONFIRMATION_TAG, Confirmation};
+use stave_protocol::BrokerId;
+use stave_protocol::tags::{CONFIRMATION_TAG, Confirmation};
 
 use super::topics::metadata_request;
 use super::{Admin, PartitionName, Topic};

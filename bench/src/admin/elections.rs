@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use serde::Serialize;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::{
     Admin, CHANGE_TIMEOUT_MS, Partition, PartitionDetail, Topic, by_topic, failed, may_pass,

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     DeleteGroupsRequest, GroupId, ListGroupsRequest, OffsetFetchRequest,
 };
 use serde::Serialize;
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::{BrokerId, Offset};
 
 use super::members::GroupMember;
 use super::offsets::leaders;

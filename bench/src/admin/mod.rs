@@ -42,7 +42,7 @@ pub use offsets::{Place, Truncation};
 pub use plans::Goal;
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
 pub use reset::{OffsetChange, Reset};
-pub use stave_engine::{BrokerId, Offset};
+pub use stave_protocol::{BrokerId, Offset};
 pub use topics::{NewTopic, Partition, Topic};
 pub use users::{Credential, Scram, User};
 

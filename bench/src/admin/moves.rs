@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest,
 };
 use serde::Serialize;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::{Admin, CHANGE_TIMEOUT_MS, Goal, PartitionName, RETRY_PAUSE, by_topic, failed};
 use crate::client::ClientError;

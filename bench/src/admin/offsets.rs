@@ -10,7 +10,7 @@ use kafka_protocol::messages::delete_records_request::{
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest, ListOffsetsResponse};
 use serde::Serialize;
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::{BrokerId, Offset};
 
 use super::{
     Admin, CALL_TIMEOUT, CHANGE_TIMEOUT_MS, PATIENCE, PartitionName, RETRY_PAUSE, SURVEY_TIMEOUT,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::planner::Planner;
 use super::{Admin, Broker, BrokerState, Move, SEE_CLUSTER, Topic};

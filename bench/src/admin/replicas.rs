@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::Serialize;
-use stave_engine::stages::POSITIONS_TAG;
-use stave_engine::{BrokerId, Offset, PartitionId, Position};
+use stave_protocol::tags::{POSITIONS_TAG, Position};
+use stave_protocol::{BrokerId, Offset, PartitionId};
 
 use super::confirmation::Offline;
 use super::offsets::{Shares, leaders};

@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use serde::Serialize;
-use stave_engine::Offset;
+use stave_protocol::Offset;
 
 use super::groups::{active, group_id};
 use super::{Admin, Place, Topic, by_topic, failed};

@@ -59,7 +59,7 @@ impl Admin {
     }
 }
 
-fn list(moves: &[&Move], brokers: impl Fn(&Move) -> Vec<stave_engine::BrokerId>) -> String {
+fn list(moves: &[&Move], brokers: impl Fn(&Move) -> Vec<stave_protocol::BrokerId>) -> String {
     let replicas = moves.iter().flat_map(|one| {
         brokers(one).into_iter().map(|broker| format!("{}:{broker}", one.partition))
     });

@@ -18,8 +18,8 @@ use kafka_protocol::messages::{
     MetadataResponse, TopicName,
 };
 use serde::Serialize;
-use stave_engine::BrokerId;
-use stave_engine::stages::HIDDEN_TOPICS_TAG;
+use stave_protocol::BrokerId;
+use stave_protocol::tags::HIDDEN_TOPICS_TAG;
 
 use super::{Admin, CHANGE_TIMEOUT_MS, PATIENCE, RETRY_PAUSE, failed, only};
 use crate::client::{ClientError, addresses};
@@ -43,7 +43,7 @@ pub struct Topic {
     pub internal: bool,
     /// In order.
     pub partitions: Vec<Partition>,
-    pub(super) id: stave_engine::TopicId,
+    pub(super) id: stave_protocol::TopicId,
 }
 
 /// Where a partition lives.
@@ -103,7 +103,7 @@ impl Topic {
             name: topic.name.unwrap_or_default().to_string(),
             internal: topic.is_internal,
             partitions,
-            id: stave_engine::TopicId(topic.topic_id),
+            id: stave_protocol::TopicId(topic.topic_id),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Changes who votes in the metadata quorum.
 
 use kafka_protocol::messages::{AddRaftVoterRequest, RemoveRaftVoterRequest};
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::{Admin, CHANGE_TIMEOUT_MS, failed};
 use crate::client::ClientError;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::{Bootstrap, Client, ClientError};
 use crate::Error;

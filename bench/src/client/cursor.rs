@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
-use stave_engine::Offset;
-use stave_engine::batch::{Batch, BatchError, Record};
+use stave_protocol::Offset;
+use stave_protocol::batch::{Batch, BatchError, Record};
 
 use super::ClientError;
 
@@ -66,7 +66,7 @@ fn advance(
 
 #[cfg(test)]
 mod tests {
-    use stave_engine::batch::{Builder, Marker, Sequence};
+    use stave_protocol::batch::{Builder, Marker, Sequence};
 
     use super::*;
     use crate::client::reader::between_marks;

@@ -14,7 +14,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::sync::Notify;
 
 use super::{Bootstrap, CALL_TIMEOUT, Client, ClientError, Connection, Layout, Positions, Topic};

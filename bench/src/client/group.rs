@@ -19,7 +19,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest,
 };
 use kafka_protocol::protocol::StrBytes;
-use stave_engine::Offset;
+use stave_protocol::Offset;
 
 use super::coordinator::{Coordinator, first_error};
 use super::{BACKOFF, Bootstrap, ClientError, DELETE_PATIENCE, PATIENCE, Topic};

@@ -30,7 +30,7 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, MetadataRequest, MetadataResponse, TopicName,
 };
 pub(crate) use reader::read_until_closed;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 pub(crate) use topic::{Hint, Topic, leader_hints, produce_errors, unanswered};
 pub(crate) use transaction::{Generation, Session};
 

@@ -8,7 +8,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use stave_engine::batch::Record;
+use stave_protocol::batch::Record;
 
 use super::{Bootstrap, ClientError, Fetcher, Positions, Topic, read_answer};
 use crate::payload::{CLOSING, OPENING};

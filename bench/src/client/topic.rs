@@ -10,8 +10,8 @@ use kafka_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, ProduceRequest, ProduceResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
-use stave_engine::batch::Builder;
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::batch::Builder;
+use stave_protocol::{BrokerId, Offset};
 
 use super::{Client, ClientError, DELETE_PATIENCE, PATIENCE, Positions, address};
 use crate::Acks;

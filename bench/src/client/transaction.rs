@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, ProduceRequest,
     TransactionalId,
 };
-use stave_engine::batch::Sequence;
+use stave_protocol::batch::Sequence;
 
 use super::coordinator::{Coordinator, first_error};
 use super::{

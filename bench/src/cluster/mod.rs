@@ -26,7 +26,7 @@ pub use ports::Port;
 use process::Process;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use crate::client::{BACKOFF, Bootstrap, Client};
 use crate::error::{Context, Error};

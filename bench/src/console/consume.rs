@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::Offset;
+use stave_protocol::Offset;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client_topic;

@@ -12,7 +12,7 @@ mod queue;
 pub use consume::{Reading, Start, consume};
 pub use printer::Sink;
 pub use produce::{Produced, Writing, produce};
-pub use stave_engine::batch::Record;
+pub use stave_protocol::batch::Record;
 
 use crate::admin::Topic;
 use crate::client;

@@ -8,8 +8,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
-use stave_engine::Offset;
-use stave_engine::batch::Record;
+use stave_protocol::Offset;
+use stave_protocol::batch::Record;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use stave_engine::batch::{Builder, Sequence};
+use stave_protocol::batch::{Builder, Sequence};
 
 use crate::Compression;
 use crate::producer::{Outgoing, Source, compress};

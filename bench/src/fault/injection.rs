@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::{BrokerId, Offset};
 use tokio::time::{sleep, timeout};
 
 use super::{Fault, FaultEvent, FaultRecord};

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use crate::{Error, Target, Workload};
 

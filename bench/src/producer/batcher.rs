@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stave_engine::batch::{Builder, Sequence};
+use stave_protocol::batch::{Builder, Sequence};
 
 use super::compression::compress;
 use super::schedule::Schedule;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::window::{Outgoing, Window};
 use crate::client::Hint;

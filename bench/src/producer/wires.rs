@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::link::{Event, Link, Reply};
 use super::router::{Action, Router, Source};

@@ -128,7 +128,7 @@ pub struct Run {
     /// From when it was due to when a consumer had it, if there were consumers.
     pub(crate) end_to_end_latency_us: Option<Percentiles>,
     /// Where the brokers spent the time of the measured writes, if they are Stave.
-    pub(crate) stages: Option<stave_engine::stages::Summary>,
+    pub(crate) stages: Option<stave_protocol::stages::Summary>,
     /// The smallest ISR that any partition was seen to have after the warm-up.
     pub(crate) smallest_isr: Option<usize>,
     /// What was done to the cluster.
@@ -291,7 +291,7 @@ mod tests {
     fn only_a_fault_that_takes_the_leader_excuses_a_loss_and_only_with_acks_1() {
         let passes = |acks, kind: &str| {
             let mut run = run(acks, 100, 0, Findings { lost: 1, ..Findings::default() });
-            let (kind, broker) = (kind.parse().unwrap(), stave_engine::BrokerId(1));
+            let (kind, broker) = (kind.parse().unwrap(), stave_protocol::BrokerId(1));
             run.fault = Some(crate::FaultRecord { kind, broker, events: Vec::new() });
             run.verdict().is_ok()
         };

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
-use stave_engine::{BrokerId, PartitionId, Position};
+use stave_protocol::tags::Position;
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::inquiry::Answer;
 use super::{ReplicaSample, Sample};

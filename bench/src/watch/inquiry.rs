@@ -7,7 +7,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{MetadataRequest, TopicName};
 use serde::de::DeserializeOwned;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use crate::client::{Bootstrap, Connection};
 use crate::run::Load;

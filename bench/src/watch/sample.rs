@@ -1,7 +1,7 @@
 //! One partition's replication at one moment.
 
 use serde::{Deserialize, Serialize};
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::{BrokerId, Offset};
 
 /// A partition, as the brokers that answered described it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

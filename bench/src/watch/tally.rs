@@ -1,7 +1,8 @@
 //! The stages of the measured writes, summed over the brokers and over each one's restarts.
 
 use futures::future::join_all;
-use stave_engine::stages::{SNAPSHOT_TAG, Snapshot, Summary};
+use stave_protocol::stages::{Snapshot, Summary};
+use stave_protocol::tags::SNAPSHOT_TAG;
 use tokio::sync::Mutex;
 
 use super::inquiry::Inquirer;

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use stave_engine::batch::{Builder, Rules, Timestamps};
 use stave_engine::*;
+use stave_protocol::batch::{Builder, Rules, Timestamps};
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId};
 
 /// A broker's default for each shard.
 pub(crate) const JOURNAL_BYTES: u64 = 32 << 20;

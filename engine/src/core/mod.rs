@@ -21,17 +21,18 @@ use bytes::Bytes;
 use futures::lock::Mutex;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use stave_protocol::stages::Timeline;
+use stave_protocol::{Offset, PartitionId};
 
 pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, Isolation, OffsetQuery};
-pub use self::status::{Position, ReplicaStatus};
+pub use self::status::ReplicaStatus;
 use self::waiters::Waiters;
 use crate::shard::{Shard, Wake};
-use crate::stages::Timeline;
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, Offset,
-    PartitionId, Peer, Recovered, Refusal, Settings, Update,
+    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, Peer,
+    Recovered, Refusal, Settings, Update,
 };
 
 /// One core's partitions. It never leaves its thread, so nothing in it is locked.

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use stave_protocol::batch::{Batch, NO_TIMESTAMP};
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+
 use super::Core;
-use crate::batch::Batch;
-use crate::log::NO_TIMESTAMP;
 use crate::store::{Read, ReadError, fitting};
-use crate::{Bounds, Disk, Ended, LeaderEpoch, Offset, PartitionId, Refusal};
+use crate::{Bounds, Disk, Ended, Refusal};
 
 /// How much a search by time reads at once.
 const SEARCH_BYTES: usize = 256 << 10;

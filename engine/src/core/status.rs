@@ -3,23 +3,13 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 
+use stave_protocol::tags::Position;
+use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
+
 use super::Core;
 use crate::log::Log;
 use crate::replica::Role;
-use crate::{BrokerId, Counters, Disk, Horizons, LeaderEpoch, Offset, PartitionId};
-
-/// The marks of one replica's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    /// The first offset.
-    pub start: Offset,
-    /// As far as this replica knows.
-    pub high_watermark: Offset,
-    /// The end of what would survive a power cut.
-    pub durable_end: Offset,
-    /// LEO.
-    pub end: Offset,
-}
+use crate::{Counters, Disk, Horizons};
 
 /// One of a core's replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,18 +115,5 @@ impl<D: Disk> Core<D> {
     /// Whether the disk is neither full nor stalled.
     pub fn is_fit(&self) -> bool {
         self.shard.borrow().is_fit()
-    }
-}
-
-mod format_1 {
-    use super::*;
-
-    crate::schema! {
-        struct Position {
-            start: Offset,
-            high_watermark: Offset,
-            durable_end: Offset,
-            end: Offset,
-        }
     }
 }

@@ -3,14 +3,12 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use stave_protocol::batch::Marker;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::Core;
-use crate::batch::Marker;
 use crate::shard::Wake;
-use crate::{
-    Acks, Appended, Disk, Generation, Guard, LeaderEpoch, Moment, Offset, PartitionId,
-    ProducerStatus, Refusal,
-};
+use crate::{Acks, Appended, Disk, Generation, Guard, Moment, ProducerStatus, Refusal};
 
 impl<D: Disk> Core<D> {
     /// The time, by the clock that this core was given.

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use stave_protocol::{PartitionId, TopicId};
+
 use super::{DiskError, JOURNALS, Reserve, SEGMENTS};
-use crate::{PartitionId, TopicId};
 
 #[derive(Debug)]
 pub(crate) struct Placement {

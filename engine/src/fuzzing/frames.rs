@@ -11,9 +11,10 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
+use stave_protocol::batch::Builder;
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, ShardId};
 
 use super::Target;
-use crate::batch::Builder;
 use crate::shard::mend_batches;
 use crate::testing::{config, partition};
 use crate::*;

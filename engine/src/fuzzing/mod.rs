@@ -3,11 +3,12 @@
 //! Each target puts a good checksum on its input, or the fuzzer would never get past that. It
 //! panics if the code does, or if the code gives a wrong result where it should refuse.
 
+mod batches;
 mod frames;
 
 pub use frames::PEER_FRAMES;
 
-pub use crate::batch::fuzzing::BATCHES;
+pub use self::batches::BATCHES;
 pub use crate::store::fuzzing::{INDEXES, JOURNAL, SEGMENTS};
 
 /// One parser under test.

@@ -3,12 +3,10 @@
 //! A checksum shows that bytes are as they were written, and not that they make sense. So a change
 //! that comes from a journal or a peer is checked before [`Log::apply`] relies on it.
 
-use super::{Change, Horizons, Log, Origin, Segment};
-use crate::Offset;
-use crate::disk::block_end;
+use stave_protocol::{NUMBER_MAX, Offset};
 
-/// Far beyond any real offset, position or id, and far enough from overflow for any sum of them.
-pub(crate) const NUMBER_MAX: u64 = 1 << 60;
+use super::{Change, Horizons, Log, Origin, Segment};
+use crate::disk::block_end;
 
 fn is_plausible(offset: Offset) -> bool {
     offset.0.cast_unsigned() <= NUMBER_MAX

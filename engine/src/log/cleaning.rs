@@ -4,8 +4,10 @@
 //! markers go only below the point to which every replica has cleaned. No copy of the log still has
 //! what those cancel, so a replica that never sees them has missed nothing.
 
+use stave_protocol::Offset;
+
 use super::{Log, Segment, SegmentState};
-use crate::{Compaction, Moment, Offset};
+use crate::{Compaction, Moment};
 
 /// Tombstones outlive `delete.retention.ms` by up to one such part of it, and are removed together.
 const BURIALS_PER_RETENTION: i64 = 8;
@@ -133,7 +135,7 @@ impl Log {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Horizons {
             cleaned: Offset,
             purged: Offset,

@@ -1,7 +1,7 @@
 //! Where each leader epoch starts in a log. Two logs agree up to the end of the last epoch that
 //! both have, which is how a follower finds what to cut.
 
-use crate::{LeaderEpoch, Offset};
+use stave_protocol::{LeaderEpoch, Offset};
 
 /// Strictly increasing in both epoch and offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Epochs {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Epochs(Vec<(LeaderEpoch, Offset)>);
     }
 }

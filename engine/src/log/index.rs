@@ -3,7 +3,7 @@
 //! Entries are grouped into pages. A finished page moves to the segment's index file and leaves
 //! only its first entry in memory, so a terabyte of log costs about six megabytes.
 
-use crate::Offset;
+use stave_protocol::Offset;
 
 /// The least distance between entries.
 pub(crate) const INTERVAL_BYTES: u64 = 64 << 10;
@@ -86,7 +86,7 @@ impl Index {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Entry {
             offset: Offset,
             position: u64,

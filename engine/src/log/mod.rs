@@ -16,7 +16,9 @@ mod transactions;
 
 use std::ops::Range;
 
-pub(crate) use self::admission::NUMBER_MAX;
+use stave_protocol::batch::{Batch, Header, Marker, NO_TIMESTAMP};
+use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
+
 use self::cleaning::Cleaning;
 pub use self::cleaning::Horizons;
 use self::epochs::Epochs;
@@ -24,11 +26,7 @@ pub(crate) use self::producers::{Marked, Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;
 use self::transactions::Transactions;
-use crate::batch::{Batch, Header, Marker};
-use crate::{LeaderEpoch, LogConfig, Offset, PartitionEpoch};
-
-/// Kafka's "no timestamp".
-pub(crate) const NO_TIMESTAMP: i64 = -1;
+use crate::LogConfig;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Log {
@@ -348,7 +346,7 @@ impl Log {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Log {
             start: Offset,
             deleted_before: Offset,

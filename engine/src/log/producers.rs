@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::batch::{Header, Marker};
-use crate::{Offset, ProducerStatus, Refusal};
+use stave_protocol::Offset;
+use stave_protocol::batch::{Header, Marker};
+
+use crate::{ProducerStatus, Refusal};
 
 const MAX_IN_FLIGHT: usize = 5;
 /// Past this, the longest idle producers expire early.
@@ -143,7 +145,8 @@ impl Producers {
 
     /// Whether each producer is known by some batch or marker, at a real offset.
     pub(super) fn is_sound(&self) -> bool {
-        let is_real = |batch: &Written| batch.base_offset.0.cast_unsigned() <= super::NUMBER_MAX;
+        let is_real =
+            |batch: &Written| batch.base_offset.0.cast_unsigned() <= stave_protocol::NUMBER_MAX;
         self.0
             .values()
             .all(|one| one.batches.len() + one.markers.len() > 0 && one.batches.iter().all(is_real))
@@ -211,7 +214,7 @@ fn remember<T>(recent: &mut VecDeque<T>, newest: T) {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Producers(BTreeMap<i64, Producer>);
 
         struct Producer {

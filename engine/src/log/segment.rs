@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::NO_TIMESTAMP;
+use stave_protocol::Offset;
+use stave_protocol::batch::{Header, NO_TIMESTAMP};
+
 use super::index::{Entry, Index};
-use crate::Offset;
-use crate::batch::Header;
 
 /// Never reused, so that nothing said of one file can apply to a later one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ impl Segment {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct SegmentId(u64);
 
         struct Segment {

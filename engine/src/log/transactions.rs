@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::Offset;
-use crate::batch::Header;
+use stave_protocol::Offset;
+use stave_protocol::batch::Header;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Transactions {
@@ -99,7 +99,7 @@ impl Transactions {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Transactions {
             open: BTreeMap<i64, Offset>,
             ending: VecDeque<Ended>,

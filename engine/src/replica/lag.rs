@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::Offset;
+use stave_protocol::Offset;
 
 /// Lag is measured to this fraction of its limit, and never overstated.
 const STEPS: u32 = 16;

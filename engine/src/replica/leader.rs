@@ -7,10 +7,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use stave_protocol::{BrokerEpoch, BrokerId, Offset};
+
 use super::lag::AppendTimes;
 use super::traces::Traces;
 use super::{LinkId, Members};
-use crate::{BrokerEpoch, BrokerId, Offset, PartitionState};
+use crate::PartitionState;
 
 pub(crate) struct Leader {
     /// The log's end at the election.

@@ -8,9 +8,11 @@ mod traces;
 
 use std::collections::BTreeMap;
 
+use stave_protocol::{BrokerEpoch, BrokerId, Offset, ShardId};
+
 pub(crate) use self::leader::{Leader, Pull, Situation};
 pub(crate) use self::traces::{Arrivals, Flush};
-use crate::{BrokerEpoch, BrokerId, LogConfig, Offset, PartitionState, ShardId};
+use crate::{LogConfig, PartitionState};
 
 /// A broker, as the controller has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +90,7 @@ impl Replica {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Peer {
             broker: BrokerId,
             epoch: BrokerEpoch,

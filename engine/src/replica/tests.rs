@@ -1,7 +1,8 @@
 use std::time::Duration;
 
+use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
+
 use super::*;
-use crate::{LeaderEpoch, Offset, PartitionEpoch};
 
 const LAG_MAX: Duration = Duration::from_secs(10);
 

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::stages::{Leg, Timeline};
-use crate::{BrokerId, Offset};
+use stave_protocol::stages::{Leg, Timeline};
+use stave_protocol::{BrokerId, Offset};
 
 /// Far more than connections keep in flight. A write past it is not timed.
 const MAX_TRACES: usize = 1 << 14;
@@ -161,7 +161,7 @@ impl Traces {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Flush {
             end: Offset,
             wait: Duration,

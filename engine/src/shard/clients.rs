@@ -3,14 +3,16 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
+use stave_protocol::batch::{Batch, Header, Timestamps};
+use stave_protocol::stages::Timeline;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId, batch};
 use zerocopy::FromBytes;
 
+use super::retention::rules_at;
 use super::{Guard, Moment, Shard, transactions};
-use crate::batch::{self, Batch, Header, Timestamps};
+use crate::Refusal;
 use crate::log::Written;
 use crate::replica::{Leader, Replica};
-use crate::stages::Timeline;
-use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// What a producer waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +112,7 @@ impl Shard {
         now: Moment,
     ) -> Result<(Batch, Option<Written>), Refusal> {
         let replica = self.writable(partition, acks)?;
-        let batch = batch::validate(records, &replica.config.batch.at(now), now.unix_ms)?;
+        let batch = batch::validate(records, &rules_at(&replica.config.batch, now), now.unix_ms)?;
         let (header, log) = (&batch.header, &self.store.get(partition).log);
         let original = log.producers.check(header)?;
         if original.is_none() {

@@ -3,9 +3,11 @@
 //! A deletion is acknowledged by the rule for a write with acks=all: it is on the disk of every
 //! replica that could be elected. A follower joins the ISR only once it has it too.
 
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+
 use super::Shard;
+use crate::Refusal;
 use crate::log::Change;
-use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// One that the leader has made, and not yet acknowledged.
 #[derive(Clone, Copy)]

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use stave_protocol::batch::Batch;
+use stave_protocol::{NUMBER_MAX, Offset, PartitionId};
 
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
 use super::{Moment, Pulse, Shard, Wake};
-use crate::batch::Batch;
-use crate::log::{Change, Horizons, NUMBER_MAX};
+use crate::log::{Change, Horizons};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
-use crate::{Offset, PartitionId};
 
 /// How much a leader may send ahead of this core's word that it has room.
 const WINDOW_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;

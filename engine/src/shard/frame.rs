@@ -8,11 +8,11 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stave_protocol::batch::{Batch, Header};
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use crate::batch::{Batch, Header};
 use crate::log::{Horizons, Origin};
 use crate::replica::Flush;
-use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// One standing request for a partition's records. Asking again makes a new one, and voids
 /// whatever is still on its way for the old one.
@@ -209,7 +209,7 @@ pub(crate) fn mend_batches(side: usize, frame: Bytes) -> Bytes {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct PullId {
             partition: PartitionId,
             leader_epoch: LeaderEpoch,

@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
 use super::turns::Turns;
 use super::{Moment, Pulse, Shard, Wake};
-use crate::batch::Batch;
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
 use crate::store::{Read, ReadError, SegmentRead};
-use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// A frame takes no more batches past this size.
 const FRAME_BYTES: usize = 1 << 20;

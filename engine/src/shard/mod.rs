@@ -24,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
+use stave_protocol::{BrokerId, PartitionId};
 
 pub(crate) use self::cleaner::Chore;
 use self::cleaner::Cleaner;
@@ -48,7 +49,7 @@ pub(crate) use self::truncation::RescueStep;
 use self::truncation::Truncations;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
-use crate::{BrokerId, IsrProposal, Moment, PartitionId};
+use crate::{IsrProposal, Moment};
 
 /// A core's settings.
 #[derive(Clone, Copy, Debug)]

@@ -6,9 +6,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use stave_protocol::PartitionId;
+use stave_protocol::batch::Header;
+
 use super::Moment;
-use crate::batch::Header;
-use crate::{PartitionId, Refusal};
+use crate::Refusal;
 
 const MAX_NOTES: usize = 1024;
 const MEMORY: Duration = Duration::from_secs(60);

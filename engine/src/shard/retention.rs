@@ -1,9 +1,11 @@
 //! Retention: which segments and producers a log no longer keeps, and which timestamps it accepts.
 
+use stave_protocol::Offset;
+use stave_protocol::batch::{Rules, Timestamps};
+
 use super::Shard;
-use crate::batch::{Rules, Timestamps};
 use crate::log::{Change, Log, Segment};
-use crate::{Agreement, LogConfig, Moment, Offset};
+use crate::{Agreement, LogConfig, Moment};
 
 impl Shard {
     /// Only leaders drop segments. Followers take the start of the log from them.
@@ -57,20 +59,18 @@ fn age_ms(segment: &Segment, now: Moment) -> i64 {
     if now.agreement == Agreement::Majority { ages[1] } else { ages[1].min(since_append_ms) }
 }
 
-impl Rules {
-    /// The rules to apply now. Where no majority vouches for the date it may be the one that is
-    /// wrong, so a timestamp may also be near the steady clock.
-    pub(super) fn at(&self, now: Moment) -> Self {
-        let mut rules = self.clone();
-        if let Timestamps::CreateTime { before_max_ms, after_max_ms } = &mut rules.timestamps
-            && now.agreement != Agreement::Majority
-        {
-            let date_ahead_ms = now.unix_ms - now.steady_ms;
-            *before_max_ms = before_max_ms.saturating_add(date_ahead_ms.max(0));
-            *after_max_ms = after_max_ms.saturating_sub(date_ahead_ms.min(0));
-        }
-        rules
+/// The rules to apply now. Where no majority vouches for the date it may be the one that is
+/// wrong, so a timestamp may also be near the steady clock.
+pub(super) fn rules_at(rules: &Rules, now: Moment) -> Rules {
+    let mut rules = rules.clone();
+    if let Timestamps::CreateTime { before_max_ms, after_max_ms } = &mut rules.timestamps
+        && now.agreement != Agreement::Majority
+    {
+        let date_ahead_ms = now.unix_ms - now.steady_ms;
+        *before_max_ms = before_max_ms.saturating_add(date_ahead_ms.max(0));
+        *after_max_ms = after_max_ms.saturating_sub(date_ahead_ms.min(0));
     }
+    rules
 }
 
 #[cfg(test)]
@@ -137,9 +137,9 @@ mod tests {
             timestamps: Timestamps::CreateTime { before_max_ms, after_max_ms },
             keys_required: false,
         };
-        assert_eq!(within(1, 2).at(lone(NOW, NOW - WEEK)), within(1, WEEK + 2));
-        assert_eq!(within(1, 2).at(lone(NOW, NOW + WEEK)), within(WEEK + 1, 2));
+        assert_eq!(rules_at(&within(1, 2), lone(NOW, NOW - WEEK)), within(1, WEEK + 2));
+        assert_eq!(rules_at(&within(1, 2), lone(NOW, NOW + WEEK)), within(WEEK + 1, 2));
         let agreed = Moment { agreement: Agreement::Majority, ..lone(NOW, NOW - WEEK) };
-        assert_eq!(within(1, 2).at(agreed), within(1, 2));
+        assert_eq!(rules_at(&within(1, 2), agreed), within(1, 2));
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
+
 use super::{Moment, Shard, Throttle, Wake};
 use crate::log::Change;
 use crate::replica::{Arrivals, Follower, Leader, Member, Peer, Replica, Role, Situation};
-use crate::{
-    BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, LogConfig, Offset, PartitionId, PartitionState,
-};
+use crate::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 
 /// News from the controller.
 ///

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
+
 use super::{Moment, Shard, Wake};
-use crate::batch::Batch;
 use crate::store::{ReadError, SegmentRead};
-use crate::{Offset, PartitionId};
 
 /// For each tick.
 const STEP_BYTES: usize = 512 << 10;

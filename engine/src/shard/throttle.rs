@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use stave_protocol::{BrokerId, PartitionId};
+
 use super::{Moment, Shard};
 use crate::replica::Replica;
-use crate::{BrokerId, PartitionId};
 
 /// A limit that is not used saves up for no longer than this.
 const BURST: Duration = Duration::from_millis(250);

@@ -5,12 +5,13 @@
 //! write cannot open a transaction that nobody would end.
 
 use bytes::Bytes;
+use stave_protocol::batch::{Batch, Header, Marker};
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Acks, Appended, Moment, Shard};
-use crate::batch::{Batch, Header, Marker};
+use crate::Refusal;
 use crate::log::{Log, Marked, Written};
 use crate::replica::Replica;
-use crate::{LeaderEpoch, Offset, PartitionId, Refusal};
 
 /// Which of Kafka's two transaction protocols a producer speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -205,7 +206,7 @@ fn own_batch(mut records: Bytes) -> Batch {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         enum Generation {
             First,
             Second,

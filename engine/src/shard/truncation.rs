@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+
 use super::frame::{ProtocolError, PullId};
 use super::{Moment, Shard, Wake};
-use crate::batch::Batch;
+use crate::DiskError;
 use crate::log::{Change, Origin};
 use crate::store::{CutRecords, Read, ReadError};
-use crate::{DiskError, LeaderEpoch, Offset, PartitionId};
 
 const READ_BYTES: usize = 256 << 10;
 /// A copy that has filled the disk would soon fill it again.

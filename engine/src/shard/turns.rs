@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use crate::PartitionId;
+use stave_protocol::PartitionId;
 
 #[derive(Default)]
 pub(super) struct Turns {

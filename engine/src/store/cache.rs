@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use stave_protocol::PartitionId;
+
 use super::tail::Tail;
-use crate::PartitionId;
 
 #[derive(Debug, Default)]
 pub(super) struct Cache {

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use stave_protocol::{Offset, PartitionId};
 
 use super::commit::{Advance, End, Writes};
 use super::manifest::{self, Head};
@@ -12,7 +13,6 @@ use super::{Checkpointing, Store, a_few_at_a_time, journal};
 use crate::disk::{Disk, DiskError, block_end};
 use crate::log::SegmentState;
 use crate::log::index::Entry;
-use crate::{Offset, PartitionId};
 
 /// All of a core's logs at one instant, and the writes that make that true on disk.
 pub(crate) struct Checkpoint {

@@ -8,12 +8,13 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use stave_protocol::{Offset, PartitionId};
+
 use super::journal::{GROUP_HEADING_BYTES, Group, Record};
 use super::segment_file::{self, Extent, Pace, SegmentFile};
 use super::tail::Progress;
 use super::{Checkpoint, Checkpointing, Store};
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
-use crate::{Offset, PartitionId};
 
 pub(super) fn bulk_bytes(journal_bytes: u64) -> u64 {
     (journal_bytes / 8).clamp(BLOCK, 128 << 10)

@@ -1,17 +1,17 @@
 //! The fuzzer's targets for files: a sound data directory, with one part of it replaced.
 
 use futures::executor::block_on;
+use stave_protocol::batch::{Batch, Header};
+use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::journal::{self, Cursor, Record};
 use super::segment_file::{HEADING_BYTES, INDEX_MAGIC, SegmentFile};
 use super::{Store, envelope, recover};
-use crate::batch::{Batch, Header};
 use crate::disk::{BLOCK, MemoryDisk};
 use crate::fuzzing::Target;
 use crate::log::{Change, Horizons, Log, SegmentId};
 use crate::testing::{batch, config, partition};
-use crate::{LeaderEpoch, Offset, PartitionEpoch};
 
 /// One group: the length of its records as a `u16`, the records, and their data.
 pub const JOURNAL: Target = Target { name: "journal", run: journal, seeds: journal_seeds };

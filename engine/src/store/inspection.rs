@@ -9,16 +9,16 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use futures::executor::block_on;
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
 
 use super::envelope::{self, Unreadable};
 use super::journal::Cursor;
 use super::manifest::Head;
 use super::recovery::{Listing, list_all, read_all, read_layout, replay};
 use super::{ReadError, Recovered, RecoveryError, SegmentFile, Store, orphans};
-use crate::batch::Batch;
 use crate::disk::{BLOCK, Disk, DiskError, JOURNALS, ReadOnlyDisk};
 use crate::log::SegmentId;
-use crate::{Offset, PartitionId};
 
 /// A start checks only so many segments and indexes, so that its time does not grow with the data.
 const RECENT_FILES: usize = 4096;

@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use stave_protocol::PartitionId;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::envelope;
 use super::segment_file::{Extent, SegmentFile};
-use crate::PartitionId;
 use crate::disk::{BLOCK, Disk, DiskError, block_end};
 use crate::log::Change;
 
@@ -211,7 +211,7 @@ pub(super) fn scan(file: &[u8], from: Cursor) -> Replay<'_> {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         enum Record {
             Change(PartitionId, Change),
             Delete(PartitionId),

@@ -3,9 +3,10 @@
 //! Another number of cores, or another journal size, needs a whole new set. It is written beside
 //! the old one, and replacing this one small file switches between them.
 
+use stave_protocol::ShardId;
+
 use super::envelope::{self, Unreadable};
 use super::journal::FOLDER;
-use crate::ShardId;
 use crate::disk::{Disk, DiskError};
 
 /// Every data directory that has been recovered once has this file.
@@ -66,7 +67,7 @@ impl Layout {
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Layout {
             set: u64,
             shards: u16,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use stave_protocol::PartitionId;
 
 use super::envelope::{self, Unreadable};
 use super::journal::Cursor;
-use crate::PartitionId;
 use crate::disk::{Disk, DiskError};
 use crate::log::{Log, SegmentId};
 
@@ -51,7 +51,7 @@ pub(super) fn decode(file: &[u8]) -> Result<(Head, BTreeMap<PartitionId, Log>), 
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct Head {
             replay_from: Cursor,
             next_segment: SegmentId,

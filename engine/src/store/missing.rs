@@ -6,15 +6,16 @@
 
 use std::ops::Range;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
+
 use super::Patch;
 use super::read::end_within;
 use super::recovery::Listing;
 use super::replay::Replayer;
 use super::segment_file::SegmentFile;
-use crate::batch::Batch;
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
 use crate::log::{Change, Log, SegmentId};
-use crate::{Offset, PartitionId};
 
 /// A segment or a patch whose file will be too short even after replay.
 pub(super) struct ShortFile {

@@ -36,6 +36,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
 
 use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
@@ -51,10 +53,9 @@ pub(crate) use self::rewrite::{Piece, Rewrite};
 pub(crate) use self::segment_file::SegmentFile;
 use self::segment_file::{HEADING_BYTES, Pace};
 use self::tail::{Cached, Tail};
-use crate::batch::Batch;
+use crate::LogConfig;
 use crate::disk::DiskError;
 use crate::log::{Change, Log, SegmentId};
-use crate::{LogConfig, Offset, PartitionId};
 
 const WRITES_IN_FLIGHT: usize = 8;
 

@@ -7,13 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+
 use super::read::read_blocks;
 use super::recovery::Listing;
 use super::segment_file::{self, PADDING, SegmentFile};
-use crate::batch::Batch;
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
 use crate::log::Log;
-use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// In the names of the two kinds of copy, which unlike every other file start with no envelope.
 pub(super) const TAIL: &str = ".tail-";

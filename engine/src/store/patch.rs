@@ -3,12 +3,13 @@
 
 use std::ops::Range;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
+
 use super::segment_file::{Extent, HEADING_BYTES, SegmentFile};
 use super::{Piece, Store};
-use crate::batch::Batch;
 use crate::disk::block_end;
 use crate::log::{Change, Segment};
-use crate::{Offset, PartitionId};
 
 /// A patch that is not part of its log yet. It grows a piece at a time, so that a corrupt range of
 /// any length takes one file.

@@ -4,13 +4,14 @@
 
 use std::ops::Range;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
+
 use super::Store;
 use super::segment_file::SegmentFile;
-use crate::batch::Batch;
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
 use crate::log::Segment;
 use crate::log::index::{Entry, INTERVAL_BYTES, Stretch, are_sound};
-use crate::{Offset, PartitionId};
 
 /// The most that is asked of the disk at once.
 const PIECE_BYTES: usize = 16 << 20;

@@ -7,6 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
+
 use super::envelope::Unreadable;
 use super::journal::{self, Cursor};
 use super::layout::{self, Damage, Layout};
@@ -16,7 +18,6 @@ use super::segment_file::{self, SegmentFile};
 use super::{missing, orphans};
 use crate::disk::{BLOCK, Disk, DiskError};
 use crate::log::{Log, SegmentId};
-use crate::{LeaderEpoch, Offset, PartitionId, ShardId};
 
 /// Why a data directory cannot be opened.
 #[derive(Debug, thiserror::Error)]

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use stave_protocol::{NUMBER_MAX, PartitionId};
+
 use super::journal::Record;
 use super::segment_file::{PADDING, SegmentFile};
-use crate::PartitionId;
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
-use crate::log::{Change, Log, NUMBER_MAX, Segment, SegmentId};
+use crate::log::{Change, Log, Segment, SegmentId};
 
 pub(super) struct Replayer {
     pub(super) logs: BTreeMap<PartitionId, Log>,

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+
 use super::Store;
 use super::segment_file::{self, Extent, HEADING_BYTES, Pace, SegmentFile};
-use crate::batch::Batch;
 use crate::disk::{Disk, DiskError, block_end};
 use crate::log::{Change, Segment};
-use crate::{LeaderEpoch, Offset, PartitionId};
 
 /// How much it gathers for one write.
 const PIECE_BYTES: u64 = 256 << 10;

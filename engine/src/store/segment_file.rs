@@ -10,11 +10,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
+use stave_protocol::PartitionId;
+use stave_protocol::batch::{Batch, Header};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::envelope;
-use crate::PartitionId;
-use crate::batch::{Batch, Header};
 use crate::disk::{BLOCK, Disk, DiskError};
 use crate::log::SegmentId;
 use crate::log::index::Entry;
@@ -206,7 +206,7 @@ pub(super) async fn write_extents(
 mod format_1 {
     use super::*;
 
-    crate::schema! {
+    stave_protocol::schema! {
         struct SegmentFile {
             partition: PartitionId,
             id: SegmentId,

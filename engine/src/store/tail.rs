@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
+use stave_protocol::Offset;
+use stave_protocol::batch::Batch;
+
 use super::segment_file::{Extent, SegmentFile};
-use crate::Offset;
-use crate::batch::Batch;
 use crate::log::SegmentId;
 
 #[derive(Debug)]

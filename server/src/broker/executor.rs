@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use glommio::{CpuLocation, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity};
-use stave_engine::ShardId;
+use stave_protocol::ShardId;
 
 use crate::{Config, StartError, net};
 

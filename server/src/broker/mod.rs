@@ -13,7 +13,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use stave_engine::{DiskError, Recovery, RecoveryError, Reserve, ShardId};
+use stave_engine::{DiskError, Recovery, RecoveryError, Reserve};
+use stave_protocol::ShardId;
 
 use self::shard_thread::ShardThread;
 use self::signals::Event;

@@ -193,7 +193,7 @@ async fn carry(
 mod format_1 {
     use super::*;
 
-    stave_engine::schema! {
+    stave_protocol::schema! {
         struct Introduction {
             cluster_id: Uuid,
             caller: Peer,

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stave_engine::{Core, DirectDisk, Recovered, Recovery, ShardId};
+use stave_engine::{Core, DirectDisk, Recovered, Recovery};
+use stave_protocol::ShardId;
 
 use super::updates::Updates;
 use super::{disk_failure, peers};

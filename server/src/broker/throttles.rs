@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::{BrokerId, PartitionId, Throttle};
+use stave_engine::Throttle;
+use stave_protocol::{BrokerId, PartitionId};
 
 use crate::config::throttle::{self, Side};
 use crate::metadata::Image;
@@ -59,7 +60,8 @@ pub(super) fn shares(
 mod tests {
     use std::sync::Arc;
 
-    use stave_engine::{BrokerEpoch, PartitionState, TopicId};
+    use stave_engine::PartitionState;
+    use stave_protocol::{BrokerEpoch, TopicId};
 
     use super::*;
     use crate::metadata::{Broker, BrokerStatus, Partition, Topic};

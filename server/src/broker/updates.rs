@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use stave_engine::{BrokerId, Core, Disk, LogConfig, Member, PartitionId, ShardId, Update};
+use stave_engine::{Core, Disk, LogConfig, Member, Update};
+use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::throttles;
 use crate::controller::{LogEnd, ReplicaReport};

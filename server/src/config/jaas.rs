@@ -2,7 +2,7 @@
 //!
 //! The line holds passwords, so an error says where it is and quotes nothing.
 
-use stave_engine::settings::jaas;
+use stave_protocol::settings::jaas;
 
 use crate::security::sasl::{NAME_MAX_BYTES, Passwords, Secret};
 

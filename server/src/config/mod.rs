@@ -38,8 +38,8 @@ use network::Network;
 use protection::Protection;
 pub(crate) use protection::Risk;
 pub(crate) use protocol::Protocol;
-use stave_engine::BrokerId;
-use stave_engine::settings::providers;
+use stave_protocol::BrokerId;
+use stave_protocol::settings::providers;
 pub(crate) use topic::TopicDefaults;
 
 use crate::StartError;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::broker::Settings;
 use super::roles::{self, Voters};

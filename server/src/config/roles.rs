@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::Listener;
 use super::broker::Settings;

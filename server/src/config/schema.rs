@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::schema;
+use stave_protocol::schema;
 
 use super::dynamic::{Edit, Edits};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use stave_engine::settings::properties;
+use stave_protocol::settings::properties;
 
 use super::environment;
 use crate::StartError;

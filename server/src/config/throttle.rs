@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::dynamic::Values;
 use super::kind;

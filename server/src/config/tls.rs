@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustls::crypto::ring::cipher_suite as suite;
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
-use stave_engine::settings::pem::{Place, Source, convert_key_store, convert_trust_store};
+use stave_protocol::settings::pem::{Place, Source, convert_key_store, convert_trust_store};
 
 use super::Protocol;
 use super::broker::Settings;

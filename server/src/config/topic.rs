@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::batch::{Rules, Timestamps};
-use stave_engine::settings::providers;
-use stave_engine::{BrokerId, Compaction, LogConfig};
+use stave_engine::{Compaction, LogConfig};
+use stave_protocol::BrokerId;
+use stave_protocol::batch::{Rules, Timestamps};
+use stave_protocol::settings::providers;
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::sync::watch;
 
 use super::now;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerId, IsrOutcome, IsrProposal, TopicId};
+use stave_engine::{IsrOutcome, IsrProposal};
+use stave_protocol::{BrokerId, TopicId};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use uuid::Uuid;

@@ -1,7 +1,7 @@
 //! The twelve bytes that open every connection to the internal port: a magic number, the protocol's
 //! version and the thread that the caller wants. Numbers are big-endian.
 
-use stave_engine::ShardId;
+use stave_protocol::ShardId;
 
 pub(crate) const BYTES: usize = 12;
 const MAGIC: [u8; 8] = *b"STAVPEER";

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, PartitionId, ShardId};
+use stave_engine::{IsrOutcome, IsrProposal};
+use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::now;

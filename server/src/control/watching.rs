@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use stave_engine::{BrokerEpoch, BrokerId};
+use stave_protocol::{BrokerEpoch, BrokerId};
 use tokio::sync::mpsc;
 
 use crate::metadata::{Broker, BrokerStatus};

@@ -4,7 +4,7 @@
 //! that, so it gives no false error and cannot undo what has been changed since.
 
 use kafka_protocol::ResponseError;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use super::brokers::Sessions;

@@ -8,10 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use stave_engine::{
-    BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, Offset, PartitionId, Recovery,
-    ShardId, TopicId,
-};
+use stave_engine::{IsrOutcome, IsrProposal, Recovery};
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
 use uuid::Uuid;
 
 use super::{Admin, DateReport};

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use stave_engine::{PartitionEpoch, PartitionId};
+use stave_protocol::{PartitionEpoch, PartitionId};
 
 use super::draft::Draft;
 use super::election;

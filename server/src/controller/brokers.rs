@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerEpoch, BrokerId};
+use stave_protocol::{BrokerEpoch, BrokerId};
 use uuid::Uuid;
 
 use super::draft::Draft;

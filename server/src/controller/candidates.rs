@@ -5,7 +5,7 @@
 //! eligible replica may return. One fault shortens only one replica, so the longer of two has every
 //! committed record. Timers only delay an election that is already allowed, and never allow one.
 
-use stave_engine::{BrokerId, PartitionId};
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::election::Circumstances;
 use crate::metadata::{Format, Partition};

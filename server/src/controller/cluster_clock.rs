@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::draft::Draft;
 use crate::metadata::{ClusterTime, Format, Record};

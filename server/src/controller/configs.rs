@@ -4,7 +4,7 @@
 //! replica is eligible only while HW stands still, and a lower minimum can set HW going again.
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerId, TopicId};
+use stave_protocol::{BrokerId, TopicId};
 
 use super::draft::Draft;
 use super::planner::check_settings;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
-use stave_engine::{BrokerEpoch, BrokerId, PartitionId, TopicId};
+use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, TopicId};
 
 use super::candidates::{self, Unclean};
 use super::election::{self, Circumstances, Outcome};

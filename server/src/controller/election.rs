@@ -4,7 +4,8 @@
 //! ISR or the eligible set has everything below HW, unless the election was unclean. The
 //! exception is an eligible replica that has restarted, which [`candidates`] allows for.
 
-use stave_engine::{BrokerId, PartitionId, PartitionState};
+use stave_engine::PartitionState;
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::candidates::{self, Choice, Unclean};
 use super::reassignment;

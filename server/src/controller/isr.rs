@@ -4,7 +4,8 @@
 //! still be on its way. So that outcome is given only for reasons that cannot pass. For any other,
 //! the partition epoch rises, which disarms every copy.
 
-use stave_engine::{BrokerEpoch, BrokerId, IsrOutcome, IsrProposal};
+use stave_engine::{IsrOutcome, IsrProposal};
+use stave_protocol::{BrokerEpoch, BrokerId};
 
 use super::draft::Draft;
 use super::election;

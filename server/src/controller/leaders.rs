@@ -1,7 +1,7 @@
 //! The elections that an operator asks for.
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::PartitionId;
+use stave_protocol::PartitionId;
 
 use super::candidates::{self, Choice, Unclean};
 use super::draft::Draft;

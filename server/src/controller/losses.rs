@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::candidates::Unclean;
 use super::election::Outcome;

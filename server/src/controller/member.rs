@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use stave_engine::BrokerEpoch;
+use stave_protocol::BrokerEpoch;
 
 use super::reporter::Reporter;
 use super::{Answer, Registration, ReplicaReport, Request};

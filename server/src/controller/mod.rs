@@ -52,7 +52,7 @@ pub(crate) use member::{Member, Ousted};
 pub(crate) use node_clock::NodeClock;
 pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
-use stave_engine::{BrokerEpoch, BrokerId};
+use stave_protocol::{BrokerEpoch, BrokerId};
 pub(crate) use users::{USERS_MAX, UserChange};
 use uuid::Uuid;
 

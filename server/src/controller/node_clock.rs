@@ -4,7 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use stave_engine::{Agreement, BrokerId, Moment};
+use stave_engine::{Agreement, Moment};
+use stave_protocol::BrokerId;
 
 use super::cluster_clock::{DateReport, TOLERANCE_MS, is_same_date};
 use super::{Answer, Request};

@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use crate::metadata::Image;
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionState, TopicId};
+use stave_engine::PartitionState;
+use stave_protocol::{BrokerId, LeaderEpoch, PartitionEpoch, TopicId};
 
 use super::draft::Draft;
 use super::placement::Placer;

@@ -8,7 +8,7 @@
 //! for the log that it starts if it is added again.
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{BrokerId, PartitionId};
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::draft::Draft;
 use super::election::Outcome;

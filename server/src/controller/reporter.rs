@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::PartitionId;
+use stave_protocol::PartitionId;
 
 use super::ReplicaReport;
 use crate::metadata::{Format, Image};

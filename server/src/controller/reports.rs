@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use stave_engine::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::{LogEnd, LogEnds, ReplicaReport};
 use crate::metadata::{Format, Image, Partition};

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use stave_engine::{
-    BrokerEpoch, BrokerId, IsrOutcome, IsrProposal, LeaderEpoch, Offset, PartitionId, ShardId,
-    TopicId, schema,
+use stave_engine::{IsrOutcome, IsrProposal};
+use stave_protocol::{
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ShardId, TopicId, schema,
 };
 use uuid::Uuid;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use stave_engine::TopicId;
+use stave_protocol::TopicId;
 use uuid::Uuid;
 
 use super::draft::Draft;

@@ -18,8 +18,9 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
 pub(crate) use set::{Coordinators, Hosted};
-use stave_engine::batch::Batch;
-use stave_engine::{Core, Disk, Guard, LeaderEpoch, Moment, Offset, PartitionId, Refusal};
+use stave_engine::{Core, Disk, Guard, Moment, Refusal};
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use crate::metadata::Image;
 

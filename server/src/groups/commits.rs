@@ -2,8 +2,9 @@
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
-use stave_engine::batch::{Marker, Sequence};
-use stave_engine::{Guard, Offset, PartitionId, Refusal};
+use stave_engine::{Guard, Refusal};
+use stave_protocol::batch::{Marker, Sequence};
+use stave_protocol::{Offset, PartitionId};
 
 use super::offsets::{Committed, Place, Slot};
 use super::records::{Key, Records};

@@ -26,7 +26,7 @@ use membership::Membership;
 use offsets::{Committed, Offsets, Place};
 use records::{Key, Records};
 use stave_engine::Moment;
-use stave_engine::batch::Batch;
+use stave_protocol::batch::Batch;
 use sweep::Sweep;
 
 use crate::coordinator::{Context, Machine, OFFSETS_TOPIC};

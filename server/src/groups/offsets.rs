@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::{Offset, TopicId};
+use stave_protocol::{Offset, TopicId};
 
 use super::codec::{Reader, Writer};
 use super::records::{Key, Records};

@@ -4,7 +4,7 @@
 //! replay must not depend on the order of records with different keys.
 
 use bytes::Bytes;
-use stave_engine::batch::Builder;
+use stave_protocol::batch::Builder;
 
 use super::codec::{Reader, Writer};
 

@@ -6,7 +6,7 @@
 use std::ops::Bound;
 use std::time::Duration;
 
-use stave_engine::TopicId;
+use stave_protocol::TopicId;
 
 use super::offsets::{Committed, Slot};
 use super::{Group, Groups, Step};

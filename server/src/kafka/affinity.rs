@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use stave_engine::ShardId;
+use stave_protocol::ShardId;
 
 /// A client that takes turns among the cores never gets this far.
 const STREAK_WRITES: u32 = 32;

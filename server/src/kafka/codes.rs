@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use stave_engine::Refusal;
-use stave_engine::batch::BatchError;
+use stave_protocol::batch::BatchError;
 
 /// A version that predates a code gets an older one, on which its clients also try again.
 pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {

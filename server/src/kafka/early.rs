@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
-use stave_engine::PartitionId;
-use stave_engine::batch::Batch;
+use stave_protocol::PartitionId;
+use stave_protocol::batch::Batch;
 use uuid::Uuid;
 
 /// The retry may go by another connection, so this one cannot wait for it for ever.
@@ -66,8 +66,8 @@ impl EarlyBatches {
 
 #[cfg(test)]
 mod tests {
-    use stave_engine::TopicId;
-    use stave_engine::batch::{Builder, Sequence};
+    use stave_protocol::TopicId;
+    use stave_protocol::batch::{Builder, Sequence};
 
     use super::*;
 

@@ -29,7 +29,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use access::Warden;
 use futures::FutureExt;
-use stave_engine::ShardId;
+use stave_protocol::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
 #[cfg(any(test, feature = "fuzzing"))]

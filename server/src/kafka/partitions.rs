@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{BrokerId, Isolation, LeaderEpoch, PartitionId, TopicId};
+use stave_engine::Isolation;
+use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
 use crate::metadata::{Address, Broker, BrokerStatus, Image, Topic};

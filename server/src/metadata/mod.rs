@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 pub(crate) use record::{Change, Record};
 pub(crate) use schema::InFormat;
-use stave_engine::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, PartitionState, TopicId};
+use stave_engine::PartitionState;
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
 pub(crate) use crate::format::Format;

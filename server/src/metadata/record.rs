@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use stave_engine::{BrokerId, LeaderEpoch, PartitionId, TopicId};
+use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::{

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stave_engine::{
-    BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, PartitionState, TopicId, schema,
-};
+use stave_engine::PartitionState;
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, schema};
 use uuid::Uuid;
 
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use crate::metadata::Image;
 

@@ -3,7 +3,7 @@
 //! A broker is live unless a restart could help. One that recovers, waits for a quorum or has a
 //! full disk is live, and not ready.
 
-use stave_engine::ShardId;
+use stave_protocol::ShardId;
 
 use super::{CORE_TIMEOUT, Monitor};
 use crate::control::Control;

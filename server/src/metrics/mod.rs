@@ -18,7 +18,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::join_all;
-use stave_engine::{BrokerId, Reserve, ShardId};
+use stave_engine::Reserve;
+use stave_protocol::{BrokerId, ShardId};
 use tokio::sync::{Mutex, SetOnce};
 
 use self::changes::Changes;

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::stages::Snapshot;
-use stave_engine::{BrokerId, Counters, ReplicaStatus, ShardId};
+use stave_engine::{Counters, ReplicaStatus};
+use stave_protocol::stages::Snapshot;
+use stave_protocol::{BrokerId, ShardId};
 
 use super::Monitor;
 use super::changes::Changes;

@@ -1,6 +1,7 @@
 //! What a real broker cannot easily be made to show.
 
-use stave_engine::{BrokerEpoch, LeaderEpoch, PartitionEpoch, PartitionState, TopicId};
+use stave_engine::PartitionState;
+use stave_protocol::{BrokerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
 use uuid::Uuid;
 
 use super::page::Page;

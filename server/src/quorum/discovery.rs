@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::select_ok;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::time::Instant;
 
 use super::Host;

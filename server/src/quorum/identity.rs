@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 

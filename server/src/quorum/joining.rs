@@ -10,7 +10,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 

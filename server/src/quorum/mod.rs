@@ -45,7 +45,7 @@ use peer::Peer;
 pub(crate) use recovery::recover;
 pub use recovery::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 use restart::LogFloor;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use store::StateMachine;
 pub(crate) use store::{Store, read_metadata};
 pub(crate) use timers::Timeouts;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use futures::future::join_all;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{ChangeMembers, Instant};
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use super::wire::{Message, Reply};

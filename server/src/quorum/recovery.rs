@@ -11,7 +11,7 @@ use futures::future::join_all;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::{LogId, StoredMembership};
 use serde::Serialize;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use super::peer::Connection;

@@ -14,7 +14,7 @@ use openraft::raft::{
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stave_engine::{BrokerId, schema};
+use stave_protocol::{BrokerId, schema};
 use uuid::Uuid;
 
 use super::wire::{Admission, Applicant, Details, Envelope, Message, Reply, Report, Rpc};

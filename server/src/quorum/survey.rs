@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use openraft::async_runtime::watch::WatchReceiver;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use super::peer::Peer;

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
 use openraft::ChangeMembers;
 use openraft::type_config::alias::LogIdOf;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use super::wire::{Message, Reply, Report};

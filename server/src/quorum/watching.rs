@@ -8,7 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 

@@ -12,7 +12,7 @@ use openraft::raft::{
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use uuid::Uuid;
 

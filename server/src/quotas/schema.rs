@@ -1,6 +1,6 @@
 //! Quotas as they are stored in Raft's files and sent between nodes. See `docs/formats.md`.
 
-use stave_engine::schema;
+use stave_protocol::schema;
 
 use super::{Entity, Flow, Quotas, Rates, Who};
 

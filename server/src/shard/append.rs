@@ -12,9 +12,10 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError as Code;
-use stave_engine::batch::Allowance;
-use stave_engine::stages::Timeline;
-use stave_engine::{Acks, Appended, Generation, Guard, PartitionId, Refusal};
+use stave_engine::{Acks, Appended, Generation, Guard, Refusal};
+use stave_protocol::PartitionId;
+use stave_protocol::batch::Allowance;
+use stave_protocol::stages::Timeline;
 
 use super::{Shard, Stopped, reply_with};
 use crate::memory::Charge;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{PartitionId, ShardId};
+use stave_protocol::{PartitionId, ShardId};
 
 use super::Shard;
 use crate::control::ApiError;

@@ -17,8 +17,9 @@ use append::AppendJob;
 pub(crate) use append::{Append, Outcome, Timing};
 use futures::channel::oneshot;
 use futures::future::{Either, join, select};
-use stave_engine::stages::{Recorder, Snapshot};
-use stave_engine::{Core, DirectDisk, PartitionId, ShardId};
+use stave_engine::{Core, DirectDisk};
+use stave_protocol::stages::{Recorder, Snapshot};
+use stave_protocol::{PartitionId, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::broker::calls::Links;

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::batch::Batch;
 use stave_engine::{Acks, Generation};
+use stave_protocol::batch::Batch;
 
 use super::append::Outcomes;
 use super::{Append, Outcome, Shard, Stopped};

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::channel::oneshot;
-use stave_engine::{Acks, BrokerId, LeaderEpoch, Offset, OffsetQuery, PartitionId, Refusal};
+use stave_engine::{Acks, OffsetQuery, Refusal};
+use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use super::compaction;
 use super::executor::Process;

@@ -8,10 +8,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use stave_engine::batch::{Batch, Builder, Marker, Sequence};
-use stave_engine::{
-    Acks, Appended, Compaction, Generation, Isolation, Offset, PartitionId, Refusal, TopicId,
-};
+use stave_engine::{Acks, Appended, Compaction, Generation, Isolation, Refusal};
+use stave_protocol::batch::{Batch, Builder, Marker, Sequence};
+use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::clients::{Client, Clients};

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{MemoryDisk, PartitionId};
+use stave_engine::MemoryDisk;
+use stave_protocol::PartitionId;
 
 use super::executor::Process;
 use super::world::{World, ms};

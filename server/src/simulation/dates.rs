@@ -6,7 +6,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use stave_engine::{Acks, BrokerId, Moment, PartitionId};
+use stave_engine::{Acks, Moment};
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::executor::Process;
 use super::ledger::Tag;

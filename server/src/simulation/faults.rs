@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use stave_engine::{IsrProposal, MemoryDisk, PartitionId};
+use stave_engine::{IsrProposal, MemoryDisk};
+use stave_protocol::PartitionId;
 
 use super::executor::Process;
 use super::world::{World, ms};

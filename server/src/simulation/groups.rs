@@ -9,7 +9,7 @@ use std::rc::Rc;
 use futures::channel::oneshot::{self, Sender};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::JoinGroupResponse;
-use stave_engine::LeaderEpoch;
+use stave_protocol::LeaderEpoch;
 
 use super::clients::Clients;
 use super::executor::Process;

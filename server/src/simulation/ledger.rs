@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::FutureExt;
-use stave_engine::batch::{Batch, Builder, Sequence};
-use stave_engine::{BrokerId, Core, MemoryDisk, Moment, Offset, PartitionId};
+use stave_engine::{Core, MemoryDisk, Moment};
+use stave_protocol::batch::{Batch, Builder, Sequence};
+use stave_protocol::{BrokerId, Offset, PartitionId};
 
 use super::node::SimulatedCore;
 use super::world::World;

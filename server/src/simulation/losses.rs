@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use stave_engine::batch::{Batch, Builder, Sequence};
-use stave_engine::{Acks, BrokerId, MemoryDisk, Offset, PartitionId, Refusal, TopicId};
+use stave_engine::{Acks, MemoryDisk, Refusal};
+use stave_protocol::batch::{Batch, Builder, Sequence};
+use stave_protocol::{BrokerId, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::executor::Process;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use stave_engine::{BrokerId, PartitionId};
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::operator::administer;
 use super::world::World;

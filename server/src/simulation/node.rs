@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{Fuse, RemoteHandle};
-use stave_engine::{
-    BrokerEpoch, BrokerId, Core, Disk, MemoryDisk, PartitionId, Peer, Recovery, RecoveryError,
-    Settings, ShardId,
-};
+use stave_engine::{Core, Disk, MemoryDisk, Peer, Recovery, RecoveryError, Settings};
+use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, ShardId};
 use tokio::sync::Notify;
 use uuid::Uuid;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use stave_engine::PartitionId;
+use stave_protocol::PartitionId;
 
 use super::clients::{Client, Clients};
 use super::executor::Process;

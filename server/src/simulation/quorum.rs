@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::channel::{mpsc, oneshot};
 use futures::future::Fuse;
 use futures::{FutureExt, StreamExt};
-use stave_engine::{BrokerEpoch, BrokerId};
+use stave_protocol::{BrokerEpoch, BrokerId};
 use tokio::sync::watch;
 use uuid::Uuid;
 

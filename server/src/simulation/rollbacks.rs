@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use futures::future::join_all;
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::{BrokerId, Offset};
 
 use super::faults::lose_controller;
 use super::world::World;

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use stave_engine::batch::{Rules, Timestamps};
-use stave_engine::{LogConfig, PartitionId, TopicId};
+use stave_engine::LogConfig;
+use stave_protocol::batch::{Rules, Timestamps};
+use stave_protocol::{PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::clients::Clients;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use stave_engine::PartitionId;
+use stave_protocol::PartitionId;
 
 use super::Counts;
 use super::compaction::Table;

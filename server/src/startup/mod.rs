@@ -21,7 +21,7 @@ pub(crate) use identity::{Affiliation, Survey};
 pub use kernel::check_kernel;
 pub(crate) use kernel::raise_limits;
 pub(crate) use port::{bind, bind_for};
-use stave_engine::settings::Problem;
+use stave_protocol::Problem;
 
 /// Why a broker cannot start or go on. It displays as the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

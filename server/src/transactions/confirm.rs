@@ -4,7 +4,8 @@
 //! second it has it enrolled. Either way, a marker is then sure to follow the write.
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Generation, Guard, PartitionId};
+use stave_engine::{Generation, Guard};
+use stave_protocol::PartitionId;
 
 use super::requests::decide;
 use super::{ANSWER_LIMIT, Call, Host, Producer, Reply, before, home, leader};

@@ -15,7 +15,7 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use kafka_protocol::ResponseError as Code;
 use stave_engine::Generation;
-use stave_engine::batch::{Batch, Builder, Marker};
+use stave_protocol::batch::{Batch, Builder, Marker};
 
 use super::record::{self, Partitions, Producer, Record, State};
 use crate::coordinator::{Context, Machine, TRANSACTIONS_TOPIC};

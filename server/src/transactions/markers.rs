@@ -9,8 +9,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::batch::Marker;
-use stave_engine::{Appended, Generation, LeaderEpoch, PartitionId, Refusal};
+use stave_engine::{Appended, Generation, Refusal};
+use stave_protocol::batch::Marker;
+use stave_protocol::{LeaderEpoch, PartitionId};
 
 use super::{ANSWER_LIMIT, Call, Ending, Host, Reply, Target, Transactions, before, home, leader};
 use crate::coordinator::{Context, OFFSETS_TOPIC, Tentative};

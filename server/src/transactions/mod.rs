@@ -27,7 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use stave_engine::{BrokerId, Core, Disk, LeaderEpoch, PartitionId, ShardId};
+use stave_engine::{Core, Disk};
+use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, ShardId};
 
 pub(crate) use self::confirm::{Claim, commit_offsets, confirm, confirmations_max};
 pub(crate) use self::machine::{Ending, Limits, Settings, Transactions};

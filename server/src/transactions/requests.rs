@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Generation, PartitionId};
+use stave_engine::Generation;
+use stave_protocol::PartitionId;
 
 use super::machine::Setback;
 use super::{ANSWER_LIMIT, Host, Producer, Record, Transactions, before};

@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Generation, PartitionId};
+use stave_engine::Generation;
+use stave_protocol::PartitionId;
 
 use super::machine::{Setback, Transactions};
 use super::record::{Partitions, Producer, Record, State};

@@ -1,7 +1,8 @@
 //! The calls that brokers make to each other for transactions. See `docs/formats.md`.
 
-use stave_engine::batch::Marker;
-use stave_engine::{Generation, LeaderEpoch, PartitionId, schema};
+use stave_engine::Generation;
+use stave_protocol::batch::Marker;
+use stave_protocol::{LeaderEpoch, PartitionId, schema};
 
 use super::confirm::{Claim, Confirmation, Question};
 use super::markers::Order;

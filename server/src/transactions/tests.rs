@@ -8,8 +8,9 @@ use futures::FutureExt;
 use futures::channel::mpsc;
 use kafka_protocol::ResponseError as Code;
 use stave_engine::Generation::{self, First, Second};
-use stave_engine::batch::{Batch, Builder};
-use stave_engine::{Moment, Offset, PartitionState, TopicId};
+use stave_engine::{Moment, PartitionState};
+use stave_protocol::batch::{Batch, Builder};
+use stave_protocol::{Offset, TopicId};
 
 use super::machine::Setback;
 use super::rules::{IDS_MAX, LAST_EPOCH, PARTITIONS_MAX};

@@ -6,8 +6,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 use stave_bench::{FaultRecord, Port, Sample};
-use stave_engine::BrokerId;
-use stave_engine::stages::{CriticalPath, Stage, Summary};
+use stave_protocol::BrokerId;
+use stave_protocol::stages::{CriticalPath, Stage, Summary};
 
 use crate::bench::{Bench, assert_clean};
 use crate::harness::Cluster;

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 
 use stave_bench::ClusterOptions;
 use stave_engine::LAYOUT_FILE;
-use stave_engine::stages::Stage;
+use stave_protocol::stages::Stage;
 
 use crate::harness::client::{Client, Record, numbered};
 use crate::harness::command::{Job, run, scratch, stave};

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, InitProducerIdRequest};
-use stave_engine::batch::Sequence;
+use stave_protocol::batch::Sequence;
 
 use crate::harness::client::Client;
 use crate::harness::wire::{Socket, batch, frame};

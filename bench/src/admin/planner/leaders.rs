@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::Planner;
 

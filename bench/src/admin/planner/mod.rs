@@ -10,7 +10,7 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 /// A partition's topic, as any number that tells it from the others, and its replicas.
 pub(super) type Placement = (usize, Vec<BrokerId>);

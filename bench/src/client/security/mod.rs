@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use sasl::{Login, Mechanism};
 pub(super) use settings::Settings;
-use stave_engine::settings::jaas;
+use stave_protocol::settings::jaas;
 use tls::Tls;
 
 use super::ClientError;

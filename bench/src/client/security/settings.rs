@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use stave_engine::settings::providers::{self, Filled};
-use stave_engine::settings::{Problem, properties};
+use stave_protocol::Problem;
+use stave_protocol::settings::providers::Filled;
+use stave_protocol::settings::{properties, providers};
 
 use crate::Error;
 

@@ -1,9 +1,9 @@
 //! The certificates that a client trusts, and its own key and certificates.
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use stave_engine::settings::Problem;
-use stave_engine::settings::pem::{Place, Source};
-use stave_engine::settings::trust::TrustStore;
+use stave_protocol::Problem;
+use stave_protocol::settings::pem::{Place, Source};
+use stave_protocol::settings::trust::TrustStore;
 
 use super::Settings;
 use crate::Error;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use stave_engine::BrokerId;
-use stave_engine::batch::Batch;
+use stave_protocol::BrokerId;
+use stave_protocol::batch::Batch;
 
 use super::router::{Action, Answer, REQUEST_BYTES, REQUEST_TIMEOUT_NS};
 use super::state::DRAIN_NS;

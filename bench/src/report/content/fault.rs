@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stave_engine::{BrokerId, Offset};
+use stave_protocol::{BrokerId, Offset};
 
 use super::{count, listed, milliseconds, or_dash};
 use crate::report::block::{Block, row};

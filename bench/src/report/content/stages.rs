@@ -1,6 +1,6 @@
 //! Where the brokers spent a write's time.
 
-use stave_engine::stages::{CriticalPath, Stage, StageRow, Summary};
+use stave_protocol::stages::{CriticalPath, Stage, StageRow, Summary};
 
 use super::{count, listed, milliseconds, percent};
 use crate::Run;

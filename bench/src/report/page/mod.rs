@@ -4,7 +4,7 @@ mod chart;
 mod plots;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use stave_engine::stages::{Stage, Summary};
+use stave_protocol::stages::{Stage, Summary};
 
 use super::block::Block;
 use super::content::{self, count, fault, milliseconds, ratio, run, setup, stages, sweep};

@@ -1,7 +1,7 @@
 //! The page's charts: latency by percentile, and a run over time.
 
 use maud::{Markup, html};
-use stave_engine::Offset;
+use stave_protocol::Offset;
 
 use super::chart::{Axis, Chart, Line};
 use crate::latency::Interval;

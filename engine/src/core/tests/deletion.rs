@@ -1,9 +1,9 @@
 //! DeleteRecords, through elections, restarts and followers that are behind.
 
 use futures::future::LocalBoxFuture;
+use stave_protocol::batch::Builder;
 
 use super::*;
-use crate::batch::Builder;
 
 type Outcome = Result<i64, Refusal>;
 

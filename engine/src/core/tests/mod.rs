@@ -21,8 +21,10 @@ use futures::executor::{LocalPool, block_on};
 use futures::future::RemoteHandle;
 use futures::lock::Mutex;
 use futures::task::LocalSpawnExt;
+use stave_protocol::batch::{Batch, Sequence};
+use stave_protocol::tags::Position;
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, ShardId};
 
-use crate::batch::{Batch, Sequence};
 use crate::testing::{config, partition, records};
 use crate::*;
 

@@ -1,7 +1,8 @@
 //! A delay in one stage of one replica is attributed there.
 
+use stave_protocol::stages::{Recorder, Stage, Write};
+
 use super::*;
-use crate::stages::{Recorder, Stage, Write};
 
 const DELAY: Duration = Duration::from_millis(70);
 

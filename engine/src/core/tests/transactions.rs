@@ -1,8 +1,9 @@
 //! Guards, markers, LSO and the aborted list, through elections, restarts and resets.
 
+use stave_protocol::batch::{Builder, Marker};
+
 use super::*;
 use crate::Generation::{First, Second};
-use crate::batch::{Builder, Marker};
 
 const ABORT: bool = false;
 const COMMIT: bool = true;

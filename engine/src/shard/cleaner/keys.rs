@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
 
 use siphasher::sip128::SipHasher13;
-
-use crate::Offset;
+use stave_protocol::Offset;
 
 /// Stands for a key. Two keys with one digest would lose a record, so the hash has a secret.
 type Digest = (u64, u64);

@@ -9,14 +9,15 @@ mod pass;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
+
 use self::keys::Keys;
 use self::pass::Pass;
 use super::turns::Turns;
 use super::{Moment, Shard, Wake};
-use crate::batch::Batch;
 use crate::log::{Change, Horizons};
 use crate::store::{Piece, ReadError, SegmentRead};
-use crate::{Offset, PartitionId};
 
 const READ_BYTES: usize = 128 << 10;
 /// In backoffs. A pass that has filled the disk would soon fill it again.

@@ -5,11 +5,13 @@
 
 use std::ops::Range;
 
+use stave_protocol::batch::{Batch, Record};
+use stave_protocol::{Offset, PartitionId};
+
 use super::keys::Keys;
-use crate::batch::{Batch, Record};
+use crate::LogConfig;
 use crate::log::{Horizons, Log, Segment};
 use crate::store::Rewrite;
-use crate::{LogConfig, Offset, PartitionId};
 
 /// A step takes no further batch after this much work, counted in plain bytes.
 const STEP_WORK: usize = 512 << 10;

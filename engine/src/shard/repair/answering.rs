@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use stave_protocol::Offset;
+use stave_protocol::batch::Batch;
+
 use super::{MAX_QUEUED, PIECE_BYTES, PLACEHOLDER_FORMAT};
-use crate::Offset;
-use crate::batch::Batch;
 use crate::replica::LinkId;
 use crate::shard::frame::{PullId, Repair};
 use crate::shard::{Moment, Shard, Wake};

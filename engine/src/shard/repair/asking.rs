@@ -6,12 +6,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use stave_protocol::batch::Batch;
+use stave_protocol::{Offset, PartitionId};
+
 use super::{PIECE_BYTES, Source};
-use crate::batch::Batch;
 use crate::shard::frame::Repair;
 use crate::shard::{Moment, Shard, Wake};
 use crate::store::{Patch, Piece, Read, fitting};
-use crate::{Offset, PartitionId};
 
 /// No more are begun beside this many. Answers that come late may add as many again.
 const MAX_TRANSFERS: usize = 8;

@@ -15,16 +15,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
+use stave_protocol::batch::Batch;
+use stave_protocol::{BrokerId, Offset, PartitionId};
 
 use self::answering::Request;
 use self::asking::Transfer;
 use self::ranges::{CorruptRanges, Search};
 use super::frame::{self, ProtocolError, PullId, Repair, ToFollower, ToLeader};
 use super::{Moment, Shard, Wake};
-use crate::batch::Batch;
+use crate::Refusal;
 use crate::replica::{LinkId, Role};
 use crate::store::{Piece, ReadError};
-use crate::{BrokerId, Offset, PartitionId, Refusal};
 
 const PIECE_BYTES: usize = 1 << 20;
 /// What does not fit in these is dropped, and is found or asked for again later.

@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::{BrokerId, Offset, PartitionId};
+use stave_protocol::{BrokerId, Offset, PartitionId};
 
 const FIRST: Offset = Offset(i64::MIN);
 const LAST: Offset = Offset(i64::MAX);

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use futures::executor::block_on;
+use stave_protocol::{LeaderEpoch, ShardId};
 
 use super::*;
 use crate::disk::{BLOCK, Disk, MemoryDisk};
 use crate::testing::{batch, config, partition, run_for, stepping_disk};
-use crate::{LeaderEpoch, ShardId};
 
 const JOURNAL_BYTES: u64 = 128 << 10;
 const JOURNAL: &str = "journals/1-0.journal";

@@ -1,7 +1,8 @@
 //! Topic settings, and how they combine with the broker's.
 
-use stave_engine::batch::{Rules, Timestamps};
-use stave_engine::{LogConfig, TopicId};
+use stave_engine::LogConfig;
+use stave_protocol::TopicId;
+use stave_protocol::batch::{Rules, Timestamps};
 
 use super::*;
 use crate::metadata::Topic;

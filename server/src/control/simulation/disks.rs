@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::time::sleep;
 use uuid::Uuid;
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use stave_engine::{BrokerId, Reserve};
+use stave_engine::Reserve;
+use stave_protocol::BrokerId;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use stave_engine::{BrokerEpoch, BrokerId, LeaderEpoch, TopicId};
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, TopicId};
 use tokio::sync::watch;
 use uuid::Uuid;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures::FutureExt;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, duplex, split};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;

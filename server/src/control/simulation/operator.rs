@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerId, TopicId};
+use stave_protocol::{BrokerId, TopicId};
 use tokio::time::sleep;
 
 use super::world::{World, ms};

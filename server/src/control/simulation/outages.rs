@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::time::sleep;
 
 use super::world::{World, ms};

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};

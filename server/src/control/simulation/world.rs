@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::sync::mpsc;

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use cluster::{Cluster, Node, PATIENCE, new_topic};
 use kafka_protocol::ResponseError;
-use stave_engine::{BrokerId, IsrOutcome, IsrProposal, PartitionId, ShardId};
+use stave_engine::{IsrOutcome, IsrProposal};
+use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::{TopicRef, View, greeting};
 use crate::quorum::ENTRIES_BETWEEN_SNAPSHOTS;

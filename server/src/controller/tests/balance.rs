@@ -1,4 +1,4 @@
-use stave_engine::LeaderEpoch;
+use stave_protocol::LeaderEpoch;
 
 use super::*;
 use crate::controller::balance::MOVES_PER_TICK_MAX;

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use stave_engine::{LeaderEpoch, ShardId};
+use stave_protocol::{LeaderEpoch, ShardId};
 
 use super::*;
 

@@ -1,4 +1,4 @@
-use stave_engine::{LeaderEpoch, PartitionEpoch};
+use stave_protocol::{LeaderEpoch, PartitionEpoch};
 
 use super::*;
 

@@ -16,7 +16,8 @@ mod users;
 
 use std::collections::BTreeMap;
 
-use stave_engine::{IsrOutcome, IsrProposal, PartitionId, TopicId};
+use stave_engine::{IsrOutcome, IsrProposal};
+use stave_protocol::{PartitionId, TopicId};
 
 use super::*;
 use crate::metadata::{Address, Partition};

@@ -1,4 +1,4 @@
-use stave_engine::{LeaderEpoch, Offset};
+use stave_protocol::{LeaderEpoch, Offset};
 
 use super::*;
 

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stave_engine::{PartitionId, TopicId};
+use stave_protocol::{PartitionId, TopicId};
 
 use super::Partitions;
 use super::subscription::Topics;

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
-use stave_engine::PartitionId;
+use stave_protocol::PartitionId;
 
 use super::{Consumer, Profile, by_topic};
 use crate::groups::text;

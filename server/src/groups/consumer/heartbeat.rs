@@ -11,7 +11,7 @@ use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, To
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response,
 };
-use stave_engine::{PartitionId, TopicId};
+use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
 use super::subscription::{PATTERNS_MAX, Subscription};

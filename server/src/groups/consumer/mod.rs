@@ -17,7 +17,7 @@ use std::time::Duration;
 use assignor::{Assignor, Subscriber};
 pub(super) use heartbeat::check;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{PartitionId, TopicId};
+use stave_protocol::{PartitionId, TopicId};
 use subscription::{Subscription, Topics};
 
 use super::membership::{Client, Instances, Leaver};

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use stave_engine::{PartitionId, TopicId};
+use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
 use super::subscription::Subscription;

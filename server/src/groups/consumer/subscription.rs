@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 use regex::bytes::{Regex, RegexBuilder};
-use stave_engine::TopicId;
+use stave_protocol::TopicId;
 
 use crate::controller::ApiError;
 use crate::metadata::{Image, Topic};

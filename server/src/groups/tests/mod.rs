@@ -13,8 +13,9 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, JoinGroupRequest,
     JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
-use stave_engine::batch::{Builder, Marker};
-use stave_engine::{LeaderEpoch, Offset, PartitionState, Refusal, TopicId};
+use stave_engine::{PartitionState, Refusal};
+use stave_protocol::batch::{Builder, Marker};
+use stave_protocol::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use super::*;

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
     JoinGroupRequest, JoinGroupResponse, SyncGroupRequest,
 };
-use stave_engine::{PartitionId, TopicId};
+use stave_protocol::{PartitionId, TopicId};
 
 use crate::groups::codec::Writer;
 use crate::groups::{Commit, NewOffset, text};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataResponse;
-use stave_engine::stages::{CONFIRMATION_TAG, Confirmation};
+use stave_protocol::tags::{CONFIRMATION_TAG, Confirmation};
 
 use super::inspection::encode;
 use crate::controller::OfflinePartition;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataResponse;
 use serde::Serialize;
-use stave_engine::stages::{HIDDEN_TOPICS_TAG, LOSSES_TAG, POSITIONS_TAG, SNAPSHOT_TAG};
+use stave_protocol::tags::{HIDDEN_TOPICS_TAG, LOSSES_TAG, POSITIONS_TAG, SNAPSHOT_TAG};
 
 use crate::kafka::Fault;
 use crate::kafka::call::Call;

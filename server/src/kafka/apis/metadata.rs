@@ -12,7 +12,8 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
-use stave_engine::{BrokerId, PartitionState};
+use stave_engine::PartitionState;
+use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use crate::control::{NewTopic, View};

@@ -11,9 +11,9 @@ use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
-use stave_engine::batch::Batch;
-use stave_engine::stages::Write;
 use stave_engine::{Acks, Generation};
+use stave_protocol::batch::Batch;
+use stave_protocol::stages::Write;
 
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::{Call, Work};

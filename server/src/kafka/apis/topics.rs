@@ -12,7 +12,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
     CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
-use stave_engine::{BrokerId, TopicId};
+use stave_protocol::{BrokerId, TopicId};
 
 use crate::config::describe::Describer;
 use crate::control::{ApiError, NewTopic, TopicRef};

@@ -11,7 +11,8 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
-use stave_engine::{Generation, PartitionId};
+use stave_engine::Generation;
+use stave_protocol::PartitionId;
 
 use super::groups::screen::Screened;
 use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC, partition_for};

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{
-    BrokerEpoch, BrokerId, Core, DirectDisk, LeaderEpoch, Member, Moment, PartitionEpoch,
-    PartitionId, PartitionState, Recovered, Reserve, ShardId, TopicId, Update,
+use stave_engine::{Core, DirectDisk, Member, Moment, PartitionState, Recovered, Reserve, Update};
+use stave_protocol::{
+    BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
 use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use stave_engine::batch::Batch;
+use stave_protocol::batch::Batch;
 
 use super::broker::{Broker, EPOCH, topic_id};
 use super::client::{batch, produce, versions, zstd_batch};

@@ -2,8 +2,9 @@ use std::net::Shutdown;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{MetadataRequest, ProduceRequest};
-use stave_engine::stages::{POSITIONS_TAG, SNAPSHOT_TAG, Snapshot, Stage};
-use stave_engine::{PartitionId, Position};
+use stave_protocol::PartitionId;
+use stave_protocol::stages::{Snapshot, Stage};
+use stave_protocol::tags::{POSITIONS_TAG, Position, SNAPSHOT_TAG};
 
 use super::broker::{Broker, EPOCH};
 use super::client::{batch, produce, versions, zstd_batch};

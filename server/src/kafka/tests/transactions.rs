@@ -7,7 +7,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::*;
-use stave_engine::batch::{Batch, Builder, Sequence};
+use stave_protocol::batch::{Batch, Builder, Sequence};
 
 use super::broker::Broker;
 use super::client::{Client, batch, produce, versions};

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use kafka_protocol::protocol::Encodable;
-use stave_engine::batch::Batch;
+use stave_protocol::batch::Batch;
 
 use crate::kafka::Fault;
 use crate::memory::Charge;

@@ -14,7 +14,7 @@ use std::time::Duration;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{EntryPayload, LogState, RaftLogReader, Vote};
-use stave_engine::schema;
+use stave_protocol::schema;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 

@@ -7,7 +7,8 @@ use openraft::type_config::alias::{EntryOf, LogIdOf};
 use openraft::{
     Entry, EntryPayload, LogId, RaftLogReader, RaftSnapshotBuilder, StorageError, Vote,
 };
-use stave_engine::{BrokerId, Reserve};
+use stave_engine::Reserve;
+use stave_protocol::BrokerId;
 use tempfile::TempDir;
 use uuid::Uuid;
 

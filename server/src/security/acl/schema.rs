@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stave_engine::schema;
+use stave_protocol::schema;
 
 use super::{Acl, Acls, Filter, Operation, PatternType, Permission, ResourceType};
 

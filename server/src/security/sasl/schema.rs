@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stave_engine::schema;
+use stave_protocol::schema;
 
 use super::{Credential, Hash, Secret, Users};
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use stave_engine::{BrokerId, Core, MemoryDisk, PartitionId, ShardId};
+use stave_engine::{Core, MemoryDisk};
+use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use crate::coordinator::Coordinators;
 use crate::simulation::executor::Process;

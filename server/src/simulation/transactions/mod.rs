@@ -11,7 +11,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use stave_engine::{Fetched, Isolation, Offset, PartitionId, TopicId};
+use stave_engine::{Fetched, Isolation};
+use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 pub(super) use self::host::SimulatedHost;

@@ -9,8 +9,9 @@ use std::rc::Rc;
 
 use futures::future::{join, try_join_all};
 use kafka_protocol::ResponseError as Code;
-use stave_engine::batch::{Builder, Sequence};
-use stave_engine::{Acks, Generation, PartitionId, Refusal};
+use stave_engine::{Acks, Generation, Refusal};
+use stave_protocol::PartitionId;
+use stave_protocol::batch::{Builder, Sequence};
 
 use super::{Commit, History, PARTITIONS, SimulatedHost, TOPIC_NAME, Transaction};
 use crate::coordinator::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, partition_for};

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use rustls::{ClientConnection, Stream};
-use stave_engine::batch::{Batch, Builder, Sequence};
+use stave_protocol::batch::{Batch, Builder, Sequence};
 
 use super::client::PartitionState;
 use super::{PATIENCE, eventually};

@@ -5,9 +5,9 @@ mod faults;
 mod rules;
 
 use fastrand::Rng;
+use stave_protocol::batch::{Builder, Marker};
 
 use super::*;
-use crate::batch::{Builder, Marker};
 
 const SEGMENT_BYTES: u64 = 6000;
 const EAGER: Compaction =

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeClusterResponse, DescribeQuorumRequest, DescribeQuorumResponse,
     UnregisterBrokerRequest, UnregisterBrokerResponse,
 };
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::{administer, code_and_message};
 use crate::controller::Admin;

@@ -10,7 +10,8 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsResponse};
-use stave_engine::{Offset, PartitionId, Refusal};
+use stave_engine::Refusal;
+use stave_protocol::{Offset, PartitionId};
 
 use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::apis::topics::timeout;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as TopicEntry,
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::latest_image;
 use crate::coordinator::INTERNAL_TOPICS;

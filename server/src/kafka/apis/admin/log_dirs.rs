@@ -6,7 +6,8 @@ use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
-use stave_engine::{PartitionId, ReplicaStatus};
+use stave_engine::ReplicaStatus;
+use stave_protocol::PartitionId;
 
 use crate::kafka::Fault;
 use crate::kafka::call::Call;

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::topics::message;
 use crate::control::ApiError;

@@ -10,7 +10,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreatePartitionsResponse, ElectLeadersRequest, ElectLeadersResponse,
 };
-use stave_engine::BrokerId;
+use stave_protocol::BrokerId;
 
 use super::{administer, code_and_message, latest_image};
 use crate::control::ApiError;

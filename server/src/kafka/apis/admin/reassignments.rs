@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
-use stave_engine::{BrokerId, PartitionId};
+use stave_protocol::{BrokerId, PartitionId};
 
 use super::administer;
 use crate::controller::{Admin, Move};

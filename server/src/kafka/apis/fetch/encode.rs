@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint};
 use kafka_protocol::protocol::Encodable;
-use stave_engine::{BrokerId, LeaderEpoch};
+use stave_protocol::{BrokerId, LeaderEpoch};
 
 use super::progress::Reading;
 use crate::kafka::Fault;

@@ -18,7 +18,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use progress::Progress;
 use read::{Cursor, Share};
-use stave_engine::Offset;
+use stave_protocol::Offset;
 
 use crate::kafka::call::{Call, Work};
 use crate::kafka::throttle::Meter;

@@ -1,8 +1,9 @@
 //! What a fetch has gathered, whether that is enough, and how much of it fits the answer.
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::batch::Batch;
-use stave_engine::{Bounds, Ended, LeaderEpoch, Offset};
+use stave_engine::{Bounds, Ended};
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset};
 
 use crate::memory::Charge;
 
@@ -128,7 +129,7 @@ impl Progress {
 
 #[cfg(test)]
 mod tests {
-    use stave_engine::batch::Builder;
+    use stave_protocol::batch::Builder;
 
     use super::*;
 

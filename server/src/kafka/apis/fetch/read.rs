@@ -7,8 +7,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use stave_engine::batch::Batch;
-use stave_engine::{Bounds, Isolation, LeaderEpoch, Offset, PartitionId, Refusal, ShardId};
+use stave_engine::{Bounds, Isolation, Refusal};
+use stave_protocol::batch::Batch;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
 
 use super::progress::{Reading, Readings};
 use crate::kafka::codes;

@@ -1,7 +1,7 @@
 //! The cases of the APIs of groups and transactions.
 
 use kafka_protocol::messages::*;
-use stave_engine::batch::{Builder, Sequence};
+use stave_protocol::batch::{Builder, Sequence};
 
 use super::Operation::*;
 use super::ResourceType::{Cluster, Group, Topic, TransactionalId};

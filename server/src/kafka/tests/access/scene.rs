@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::messages::*;
-use stave_engine::stages::POSITIONS_TAG;
+use stave_protocol::tags::POSITIONS_TAG;
 
 use super::coordinators::{add_partitions, commit, init};
 use crate::groups::tests::requests::Consumer;

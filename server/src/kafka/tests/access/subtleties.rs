@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::messages::*;
-use stave_engine::stages::{POSITIONS_TAG, SNAPSHOT_TAG};
+use stave_protocol::tags::{POSITIONS_TAG, SNAPSHOT_TAG};
 
 use super::Operation::*;
 use super::ResourceType::{Cluster, Group, Topic, TransactionalId};

@@ -7,7 +7,7 @@ use std::hint::black_box;
 
 use bytes::Bytes;
 use criterion::{Criterion, Throughput};
-use stave_engine::batch::{Builder, Rules, Timestamps, validate};
+use stave_protocol::batch::{Builder, Rules, Timestamps, validate};
 
 const NOW_MS: i64 = 1_700_000_000_000;
 const RULES: Rules = Rules {

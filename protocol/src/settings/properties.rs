@@ -8,7 +8,7 @@ use std::path::Path;
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use java_properties::{LineContent, PropertiesIter};
 
-use super::Problem;
+use crate::Problem;
 
 const FILE_MAX_BYTES: usize = 1 << 20;
 

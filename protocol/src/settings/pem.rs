@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::Problem;
+use crate::Problem;
 
 /// A system's whole bundle of authorities is a quarter of this.
 const FILE_MAX_BYTES: u64 = 1 << 20;

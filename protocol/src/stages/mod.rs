@@ -18,22 +18,6 @@ pub use self::snapshot::{Distribution, Snapshot};
 pub use self::summary::{CriticalPath, LastReplica, StageRow, Step, Summary};
 use crate::BrokerId;
 
-/// A tagged field that asks a broker, in a Metadata request, for a [`Snapshot`] of all its cores.
-/// The response has it under the same tag, in postcard. Other brokers ignore the tag.
-pub const SNAPSHOT_TAG: i32 = 10_000;
-/// The same for a [`Confirmation`]. The broker first catches up with the controller, for 3 s at most.
-pub const CONFIRMATION_TAG: i32 = 10_003;
-/// `None` if no controller with a majority has confirmed the metadata. Otherwise, for each partition
-/// of the named topics that has no leader: the eligible replicas that it waits for, and the
-/// replica that an unclean election would take.
-pub type Confirmation = Option<Vec<(crate::PartitionId, Vec<BrokerId>, Option<BrokerId>)>>;
-/// The same for a `Vec<(PartitionId, Position)>` of its replicas of the topics that are named.
-pub const POSITIONS_TAG: i32 = 10_001;
-/// The same for a `bool`: whether ACLs hide any topic from this client.
-pub const HIDDEN_TOPICS_TAG: i32 = 10_002;
-/// The same for a `Vec<String>`: the committed records that its logs have lost, in words.
-pub const LOSSES_TAG: i32 = 10_010;
-
 /// One step of a write, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -95,26 +79,31 @@ impl Stage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timeline {
     /// At least one, in the order in which they ended.
-    pub(crate) legs: Vec<Leg>,
+    pub legs: Vec<Leg>,
     /// That of the last leg, unless the write went on waiting for one that then left the ISR.
-    pub(crate) last_replica: BrokerId,
-    pub(crate) watermark: Duration,
+    pub last_replica: BrokerId,
+    /// From the last replica's flush until HW moved.
+    pub watermark: Duration,
     /// How long ago it was ready to be answered.
     pub since_release: Duration,
 }
 
 /// One replica's share of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Leg {
-    pub(crate) replica: BrokerId,
+pub struct Leg {
+    /// The replica's broker.
+    pub replica: BrokerId,
     /// `None` for the leader.
-    pub(crate) way: Option<Duration>,
-    pub(crate) wait: Duration,
-    pub(crate) write: Duration,
+    pub way: Option<Duration>,
+    /// Until a commit took the batch.
+    pub wait: Duration,
+    /// How long that commit took.
+    pub write: Duration,
 }
 
 impl Leg {
-    pub(crate) fn total(&self) -> Duration {
+    /// From the append on the leader until the leader knew that this replica had flushed.
+    pub fn total(&self) -> Duration {
         self.way.unwrap_or_default() + self.wait + self.write
     }
 

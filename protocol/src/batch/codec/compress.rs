@@ -1,12 +1,15 @@
-//! Compression, for the batches that compaction thins. Each codec is framed as Java's client
-//! frames it, which every other client reads too.
+//! Compression, for Stave's own producer and for the batches that compaction filters. Each codec is
+//! framed as Java's client frames it, which every other client reads too.
 
 use std::io::{self, Write};
 
+use bytes::Bytes;
 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Codec;
 use super::snappy::XERIAL_MAGIC;
+use crate::batch::Header;
 
 /// Below gzip's default, since the core serves nobody meanwhile.
 const GZIP_LEVEL: u32 = 3;
@@ -15,6 +18,19 @@ const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 const XERIAL_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
 
 impl Codec {
+    /// Compresses a whole batch that a [`Builder`](crate::batch::Builder) has finished.
+    pub fn compress_batch(self, plain: Bytes) -> Bytes {
+        if self == Self::None {
+            return plain;
+        }
+        let (mut header, records) = Header::read_from_prefix(&plain).expect("it is a batch");
+        let body = self.compress(records.to_vec());
+        header.attributes |= self as i16;
+        header.length = ((Header::BYTES - Header::LENGTH_END + body.len()) as i32).into();
+        header.crc = header.checksum(&body).into();
+        [header.as_bytes(), &body].concat().into()
+    }
+
     pub(in crate::batch) fn compress(self, plain: Vec<u8>) -> Vec<u8> {
         let compressed = match self {
             Self::None => return plain,

@@ -25,13 +25,15 @@ pub(super) const PLAIN_MAX_BYTES: usize = 64 << 20;
 /// Twice the largest batch that clients build by default.
 const KEPT_MAX_BYTES: usize = 2 << 20;
 
+/// How a batch's records are compressed. Each has Kafka's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Codec {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
+#[allow(missing_docs, reason = "these are the values of `compression.type`")]
+pub enum Codec {
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
 }
 
 #[derive(Default)]

@@ -4,42 +4,43 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use zerocopy::big_endian::{I16, I32, I64, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::BatchError;
 use super::codec::Codec;
-use crate::log::{NO_TIMESTAMP, NUMBER_MAX};
-use crate::{LeaderEpoch, Offset};
+use super::{BatchError, NO_TIMESTAMP};
+use crate::{LeaderEpoch, NUMBER_MAX, Offset};
 
 /// A batch's header, as on the wire.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
 #[repr(C)]
-pub(crate) struct Header {
-    pub(crate) base_offset: I64,
+#[allow(missing_docs, reason = "the fields have the names in Kafka's description of the format")]
+pub struct Header {
+    pub base_offset: I64,
     /// Of everything after this field.
-    pub(crate) length: I32,
-    pub(crate) leader_epoch: I32,
-    pub(crate) magic: u8,
+    pub length: I32,
+    pub leader_epoch: I32,
+    pub magic: u8,
     /// Of everything after this field, so not of the offset, length or epoch.
-    pub(crate) crc: U32,
-    pub(crate) attributes: I16,
-    pub(crate) last_offset_delta: I32,
-    pub(crate) base_timestamp: I64,
-    pub(crate) max_timestamp: I64,
-    pub(crate) producer_id: I64,
-    pub(crate) producer_epoch: I16,
-    pub(crate) base_sequence: I32,
-    pub(crate) record_count: I32,
+    pub crc: U32,
+    pub attributes: I16,
+    pub last_offset_delta: I32,
+    pub base_timestamp: I64,
+    pub max_timestamp: I64,
+    pub producer_id: I64,
+    pub producer_epoch: I16,
+    pub base_sequence: I32,
+    pub record_count: I32,
 }
 
 impl Header {
-    pub(crate) const BYTES: usize = size_of::<Self>();
+    /// The size of a header on the wire.
+    pub const BYTES: usize = size_of::<Self>();
     /// The bytes that `length` does not count.
-    pub(crate) const LENGTH_END: usize = std::mem::offset_of!(Self, leader_epoch);
+    pub const LENGTH_END: usize = std::mem::offset_of!(Self, leader_epoch);
     /// Where the CRC field starts.
-    pub(crate) const CRC_START: usize = std::mem::offset_of!(Self, crc);
+    pub const CRC_START: usize = std::mem::offset_of!(Self, crc);
     /// Where the bytes that the CRC covers start.
-    pub(crate) const CRC_END: usize = std::mem::offset_of!(Self, attributes);
+    pub const CRC_END: usize = std::mem::offset_of!(Self, attributes);
     /// Where the magic byte is, in this format and in the older ones.
     pub(super) const MAGIC_START: usize = std::mem::offset_of!(Self, magic);
     pub(super) const MAGIC: u8 = 2;
@@ -51,34 +52,36 @@ impl Header {
     /// Set by Kafka's cleaner, and never by Stave's.
     pub(super) const DELETE_HORIZON: i16 = 0x40;
 
-    pub(crate) fn base_offset(&self) -> Offset {
+    /// The first record's offset.
+    pub fn base_offset(&self) -> Offset {
         Offset(self.base_offset.get())
     }
 
     /// The offset after the last record.
-    pub(crate) fn end_offset(&self) -> Offset {
+    pub fn end_offset(&self) -> Offset {
         Offset(self.base_offset.get().saturating_add(i64::from(self.last_offset_delta.get()) + 1))
     }
 
-    pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
+    /// The epoch of the leader that appended the batch.
+    pub fn leader_epoch(&self) -> LeaderEpoch {
         LeaderEpoch(self.leader_epoch.get())
     }
 
     /// The size of the whole batch, unless `length` is too small for a header.
-    pub(crate) fn batch_bytes(&self) -> Option<usize> {
+    pub fn batch_bytes(&self) -> Option<usize> {
         let bytes = usize::try_from(self.length.get()).ok()? + Self::LENGTH_END;
         (bytes >= Self::BYTES).then_some(bytes)
     }
 
     /// Whether a log could hold it: it is of format v2, and covers at least one real offset.
-    pub(crate) fn is_plausible(&self) -> bool {
+    pub fn is_plausible(&self) -> bool {
         self.magic == Self::MAGIC
             && self.base_offset.get().cast_unsigned() <= NUMBER_MAX
             && (0..i32::MAX).contains(&self.last_offset_delta.get())
     }
 
     /// Whether compaction has taken a record out of it.
-    pub(crate) fn is_thinned(&self) -> bool {
+    pub fn is_thinned(&self) -> bool {
         self.record_count.get() <= self.last_offset_delta.get() && !self.is_placeholder()
     }
 
@@ -86,27 +89,29 @@ impl Header {
     pub(super) const PLACEHOLDER_SEQUENCE: i32 = -2;
 
     /// Whether it stands for batches that are corrupt. See [`super::Batch::placeholder`].
-    pub(crate) fn is_placeholder(&self) -> bool {
+    pub fn is_placeholder(&self) -> bool {
         self.is_empty()
             && self.producer_id == -1
             && self.base_sequence == Self::PLACEHOLDER_SEQUENCE
     }
 
     /// Whether compaction has left it no record.
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.record_count == 0
     }
 
     /// The greatest timestamp of the records that it still has.
-    pub(crate) fn newest_ms(&self) -> i64 {
+    pub fn newest_ms(&self) -> i64 {
         if self.is_empty() { NO_TIMESTAMP } else { self.max_timestamp.get() }
     }
 
-    pub(crate) fn is_transactional(&self) -> bool {
+    /// Whether the batch is part of a transaction.
+    pub fn is_transactional(&self) -> bool {
         self.has(Self::TRANSACTIONAL)
     }
 
-    pub(crate) fn is_control(&self) -> bool {
+    /// Whether the batch holds a transaction's marker.
+    pub fn is_control(&self) -> bool {
         self.has(Self::CONTROL)
     }
 
@@ -126,7 +131,7 @@ impl Header {
     }
 
     /// Kafka's CRC of this header followed by `body`.
-    pub(crate) fn checksum(&self, body: &[u8]) -> u32 {
+    pub fn checksum(&self, body: &[u8]) -> u32 {
         crc32c::crc32c_append(crc32c::crc32c(&self.as_bytes()[Self::CRC_END..]), body)
     }
 }

@@ -76,6 +76,9 @@ impl fmt::Display for PartitionId {
     }
 }
 
+/// Far beyond any real offset, position or id, and far enough from overflow for any sum of them.
+pub const NUMBER_MAX: u64 = 1 << 60;
+
 mod format_1 {
     use super::*;
 

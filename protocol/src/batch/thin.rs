@@ -8,15 +8,15 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Batch, BatchError, Header, Record};
-use crate::log::NO_TIMESTAMP;
+use super::{Batch, BatchError, Header, NO_TIMESTAMP, Record};
 use crate::{LeaderEpoch, Offset};
 
 impl Batch {
     /// The most offsets that one filler covers.
-    pub(crate) const FILLER_MAX_OFFSETS: i64 = i32::MAX as i64;
+    pub const FILLER_MAX_OFFSETS: i64 = i32::MAX as i64;
 
-    pub(crate) fn filler(offsets: Range<Offset>, epoch: LeaderEpoch) -> Self {
+    /// An empty batch that covers offsets whose records compaction has removed.
+    pub fn filler(offsets: Range<Offset>, epoch: LeaderEpoch) -> Self {
         let count = offsets.end.0 - offsets.start.0;
         assert!((1..=Self::FILLER_MAX_OFFSETS).contains(&count));
         let header = Header {
@@ -41,7 +41,7 @@ impl Batch {
     ///
     /// A consumer would silently skip a filler. A placeholder has a wrong CRC instead, so in a
     /// segment it is a corrupt range like the one that it stands for, and is never served.
-    pub(crate) fn placeholder(offsets: Range<Offset>, epoch: LeaderEpoch) -> Self {
+    pub fn placeholder(offsets: Range<Offset>, epoch: LeaderEpoch) -> Self {
         let end = offsets.end.0.min(offsets.start.0.saturating_add(Self::FILLER_MAX_OFFSETS));
         let Self { mut header, body } = Self::filler(offsets.start..Offset(end), epoch);
         header.base_sequence = Header::PLACEHOLDER_SEQUENCE.into();
@@ -57,7 +57,7 @@ impl Batch {
     }
 
     /// Narrows a filler to those of its offsets that are in `offsets`. Other batches stay whole.
-    pub(crate) fn clip(&mut self, offsets: &Range<Offset>) {
+    pub fn clip(&mut self, offsets: &Range<Offset>) {
         if self.header.is_empty() && self.sequence().is_none() {
             let within = self.base_offset().max(offsets.start)..self.end_offset().min(offsets.end);
             *self = Self::filler(within, self.header.leader_epoch());
@@ -65,7 +65,7 @@ impl Batch {
     }
 
     /// Whether it has a record at or after `offset`, which is before its end.
-    pub(crate) fn has_record_from(&self, offset: Offset) -> bool {
+    pub fn has_record_from(&self, offset: Offset) -> bool {
         let (count, mut found) = (i64::from(self.header.record_count.get()), false);
         count > (offset.0 - self.base_offset().0).max(0)
             || self.for_each_record(|record| found |= record.offset >= offset).is_err()
@@ -73,7 +73,7 @@ impl Batch {
     }
 
     /// The same batch outside its transaction, so that it needs no marker.
-    pub(crate) fn settled(mut self) -> Self {
+    pub fn settled(mut self) -> Self {
         if !self.is_transactional() {
             return self;
         }
@@ -82,7 +82,7 @@ impl Batch {
     }
 
     /// Its header alone.
-    pub(crate) fn emptied(&self) -> Self {
+    pub fn emptied(&self) -> Self {
         let mut header = self.header;
         header.attributes &= !Header::CODEC;
         header.record_count = 0.into();
@@ -90,10 +90,7 @@ impl Batch {
     }
 
     /// Only the records to `keep`, byte for byte and in the same codec.
-    pub(crate) fn thinned(
-        &self,
-        mut keep: impl FnMut(Record<'_>) -> bool,
-    ) -> Result<Self, BatchError> {
+    pub fn thinned(&self, mut keep: impl FnMut(Record<'_>) -> bool) -> Result<Self, BatchError> {
         let (mut plain, mut count, mut newest_ms) = (Vec::new(), 0, NO_TIMESTAMP);
         self.walk(|sent| {
             let record = sent.placed(&self.header);

@@ -5,8 +5,6 @@
 
 mod builder;
 mod codec;
-#[cfg(any(test, feature = "fuzzing"))]
-pub(crate) mod fuzzing;
 mod header;
 mod marker;
 mod record;
@@ -17,9 +15,8 @@ mod validate;
 
 pub use builder::{Builder, Sequence};
 use bytes::{Buf, Bytes};
-pub use codec::Allowance;
-use codec::Codec;
-pub(crate) use header::Header;
+pub use codec::{Allowance, Codec};
+pub use header::Header;
 pub use marker::Marker;
 pub use record::Record;
 pub use validate::validate;
@@ -30,8 +27,10 @@ use crate::Offset;
 /// One record batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
-    pub(crate) header: Header,
-    pub(crate) body: Bytes,
+    /// The fixed fields, which the broker stamps.
+    pub header: Header,
+    /// The records, compressed as the producer sent them.
+    pub body: Bytes,
 }
 
 impl Batch {
@@ -82,7 +81,7 @@ impl Batch {
     }
 
     /// Copies the body, so that keeping it does not keep alive the larger buffer that it came in.
-    pub(crate) fn detach(&mut self) {
+    pub fn detach(&mut self) {
         self.body = Bytes::copy_from_slice(&self.body);
     }
 
@@ -142,3 +141,6 @@ pub enum BatchError {
     #[error("the timestamp {0} is too far from the broker's clock")]
     Timestamp(i64),
 }
+
+/// Kafka's "no timestamp".
+pub const NO_TIMESTAMP: i64 = -1;

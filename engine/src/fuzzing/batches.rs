@@ -1,8 +1,8 @@
 //! A producer's batch. One that is accepted must be readable, and must stay so when it is compacted.
 
+use stave_protocol::batch::{Batch, Builder, Codec, Header, Sequence, validate};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::batch::{Batch, Builder, Header, Sequence, validate};
 use crate::fuzzing::Target;
 use crate::testing::config;
 
@@ -39,12 +39,8 @@ fn seeds() -> Vec<Vec<u8>> {
     builder.push(5, Some(b"key"), Some(b"value value value"));
     builder.push(7, None, None);
     let plain = builder.finish(Some(Sequence { producer_id: 1, producer_epoch: 0, first: 0 }));
-    let (header, body) = Header::read_from_prefix(&plain).expect("it was just built");
-    let in_codec = |codec: i16| {
-        let header = Header { attributes: codec.into(), ..header };
-        [header.as_bytes(), &header.codec().expect("there are five").compress(body.into())].concat()
-    };
-    let mut seeds = Vec::from_iter((0..5).map(in_codec));
+    let codecs = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+    let mut seeds = codecs.map(|codec| codec.compress_batch(plain.clone()).to_vec()).to_vec();
     // Snappy as librdkafka writes it, without the 20 bytes of Java's framing.
     let (header, framed) = seeds[2].split_at(Header::BYTES);
     seeds.push([header, &framed[20..]].concat());

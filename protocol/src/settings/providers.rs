@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{Problem, properties};
+use super::properties;
+use crate::Problem;
 
 const PROVIDERS: &str = "config.providers";
 const PACKAGE: &str = "org.apache.kafka.common.config.provider.";

@@ -1,0 +1,22 @@
+//! What Stave's broker and its client must agree on. It has no runtime and opens no socket.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`batch`] | Kafka's record batches, and their compression |
+//! | [`settings`] | Properties files, JAAS lines, PEM and trust stores |
+//! | [`stages`] | Where the time of a write goes |
+//! | [`tags`] | What the commands ask of a broker beyond Kafka's APIs |
+
+pub mod batch;
+mod ids;
+mod problem;
+mod schema;
+pub mod settings;
+pub mod stages;
+pub mod tags;
+
+pub use ids::{
+    BrokerEpoch, BrokerId, LeaderEpoch, NUMBER_MAX, Offset, PartitionEpoch, PartitionId, ShardId,
+    TopicId,
+};
+pub use problem::Problem;

@@ -1,0 +1,19 @@
+//! An error in words for the user.
+
+use std::fmt::Display;
+
+/// Why something cannot be read.
+#[derive(Debug)]
+pub struct Problem {
+    /// What is wrong.
+    pub cause: String,
+    /// What the user can do about it.
+    pub fix: String,
+}
+
+impl Problem {
+    /// Takes what is wrong, and what the user can do about it.
+    pub fn new(cause: impl Display, fix: impl Display) -> Self {
+        Self { cause: cause.to_string(), fix: fix.to_string() }
+    }
+}
