@@ -11,8 +11,8 @@
 //! | `shard` | the state machine that joins those, and speaks to clients and to other cores |
 //! | `core` | the futures that drive it |
 
-mod core;
 mod disk;
+mod driver;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod log;
@@ -20,23 +20,23 @@ mod moment;
 mod partition;
 mod refusal;
 mod replica;
-mod shard;
+mod replicas;
 mod store;
 #[cfg(any(test, feature = "fuzzing"))]
 mod testing;
 
-pub use self::core::{
-    Core, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
-};
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
 pub use self::disk::{DirectDisk, Directories, Disk, DiskError, Reserve};
+pub use self::driver::{
+    Core, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
+};
 pub use self::log::{Ended, Horizons};
 pub use self::moment::{Agreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::refusal::Refusal;
 pub use self::replica::{Member, Peer};
-pub use self::shard::{
+pub use self::replicas::{
     Acks, Appended, Bounds, Counters, Generation, Guard, ProducerStatus, ProtocolError, Settings,
     Throttle, Update,
 };

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-/// Why something cannot be read.
-#[derive(Debug)]
+/// Why something cannot be done. It displays as the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
 pub struct Problem {
     /// What is wrong.
     pub cause: String,

@@ -1,36 +1,45 @@
 //! A broker: shards, Kafka's API, the peer protocol and the controller.
+//!
+//! Each module uses only those below it in this table.
+//!
+//! | module | job |
+//! |---|---|
+//! | `node` | The process: start-up, threads, signals, and the commands that need no running broker |
+//! | `kafka` | Client connections, and one module for each of Kafka's APIs |
+//! | `metrics` | The Prometheus page and the health checks |
+//! | `shard` | One shard's state, its mailboxes, and its links to other brokers |
+//! | `coordinator` | The group and transaction coordinators |
+//! | `cluster` | The controller, Raft, and the thread that runs them |
+//! | `data_dir` | The data directories, their lock and their identity |
+//! | `config` | Broker and topic settings |
+//! | `metadata` | The cluster's metadata: its image, and the records that change it |
+//! | `security` | TLS, SASL and ACLs |
+//! | `admission` | Memory, connection limits and quotas |
+//! | `net` | Sockets, tasks and timers on a shard's executor |
+//! | `format` | Format versions, and small files that are replaced whole |
 
-mod broker;
+mod admission;
+mod cluster;
 mod config;
-mod control;
-mod controller;
 mod coordinator;
+mod data_dir;
 mod format;
-mod groups;
 mod kafka;
-mod limits;
-mod memory;
 mod metadata;
 mod metrics;
 mod net;
-pub mod offline;
-pub mod probe;
-mod quorum;
-mod quotas;
+mod node;
 mod security;
 #[cfg(test)]
 mod seeds;
 mod shard;
 #[cfg(test)]
 mod simulation;
-mod startup;
-mod transactions;
 
-pub use broker::serve;
-pub use config::Config;
-pub use control::recover;
-pub use quorum::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
-pub use startup::{Check, CheckStatus, StartError, doctor};
+pub use self::cluster::control::recover;
+pub use self::cluster::raft::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
+pub use self::config::Config;
+pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
-pub use {kafka::REQUESTS, security::sasl::fuzzing::LOGINS};
+pub use self::{kafka::REQUESTS, security::sasl::fuzzing::LOGINS};

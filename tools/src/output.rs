@@ -71,8 +71,8 @@ impl Failure {
     }
 }
 
-impl From<stave_server::StartError> for Failure {
-    fn from(error: stave_server::StartError) -> Self {
+impl From<stave_protocol::Problem> for Failure {
+    fn from(error: stave_protocol::Problem) -> Self {
         Self::new(&error, Some(error.fix()))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::HumanCount;
 use stave_bench::probe::{self, DiskPlan, Floor, Meter, NetPlan, Profile, Row, Size, Step, Test};
 use stave_bench::{Error, Format, ReportFile, Sweep, Target};
-use stave_server::StartError;
+use stave_protocol::Problem;
 use stave_server::probe::{Listener, check_kernel};
 
 use crate::output::{self, Failure};
@@ -124,7 +124,7 @@ fn exchange(peer: Option<&str>, bytes: usize, depth: usize, meter: &Meter) -> Re
         .map_err(explained)
 }
 
-fn explained(error: StartError) -> Error {
+fn explained(error: Problem) -> Error {
     Error::Failed { cause: error.to_string(), fix: Some(error.fix().to_owned()) }
 }
 

@@ -15,7 +15,7 @@ use stave_protocol::batch::Builder;
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, ShardId};
 
 use super::Target;
-use crate::shard::mend_batches;
+use crate::replicas::mend_batches;
 use crate::testing::{config, partition};
 use crate::*;
 
@@ -76,7 +76,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = pair.inputs;
     // The follower's last report is of a batch that a fresh pair's leader has not sent.
     seeds.truncate(2);
-    seeds.extend(crate::shard::rare_frames().map(|(side, frame)| input(side, &frame.concat())));
+    seeds.extend(crate::replicas::rare_frames().map(|(side, frame)| input(side, &frame.concat())));
     let wounded = |seed: &Vec<u8>| [&[seed[0] | WOUNDED], &seed[1..]].concat();
     seeds.iter().flat_map(|seed| [seed.clone(), wounded(seed)]).collect()
 }

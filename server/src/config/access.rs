@@ -1,8 +1,9 @@
 //! The settings of access control.
 
+use stave_protocol::Problem;
+
 use super::broker::Settings;
 use super::source::Given;
-use crate::StartError;
 use crate::security::acl::Authorizer;
 
 const CLASS: &str = "authorizer.class.name";
@@ -13,7 +14,7 @@ const STANDARD_CLASS: &str = "org.apache.kafka.metadata.authorizer.StandardAutho
 /// The same rules, from when ZooKeeper kept the ACLs.
 const OLDER_CLASS: &str = "kafka.security.authorizer.AclAuthorizer";
 
-pub(super) fn authorizer(settings: &Settings<'_>) -> Result<Option<Authorizer>, StartError> {
+pub(super) fn authorizer(settings: &Settings<'_>) -> Result<Option<Authorizer>, Problem> {
     let Some(class) = settings.optional::<String>(CLASS) else { return Ok(None) };
     if ![STANDARD_CLASS, OLDER_CLASS].contains(&class.as_str()) {
         let why = "Kafka's own ACLs are the only access control that is supported";

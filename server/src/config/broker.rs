@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use stave_protocol::Problem;
+
 use super::kind::Kind::{Boolean, Integer, ListOf, Text};
 use super::kind::{self, Kind, int, long};
 use super::source::Given;
-use crate::StartError;
 
 pub(super) const SHARDS_MAX: i64 = 1024;
 
@@ -142,7 +143,7 @@ pub(super) fn is_secret(name: &str) -> bool {
 }
 
 /// A stray backslash joins the next line to a value, which errors and DescribeConfigs would show.
-pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), StartError> {
+pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), Problem> {
     let heeded = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
     let secrets = heeded.chain(["ssl.keystore.password", "ssl.truststore.password"]);
     let is_assigned = |value: &str, secret: &str| {
@@ -150,7 +151,7 @@ pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), StartError> {
     };
     for (name, value) in given.iter().filter(|(name, _)| !is_secret(name)) {
         if let Some(secret) = secrets.clone().find(|secret| is_assigned(value, secret)) {
-            return Err(StartError::new(
+            return Err(Problem::new(
                 format!("the value of {name:?} runs on into {secret}"),
                 "give each setting a line of its own, with no backslash at the end of the one before",
             ));
@@ -164,7 +165,7 @@ pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), StartError> {
 pub(super) struct Settings<'a>(&'a Given);
 
 impl<'a> Settings<'a> {
-    pub(super) fn check(given: &'a Given) -> Result<Self, StartError> {
+    pub(super) fn check(given: &'a Given) -> Result<Self, Problem> {
         for name in given.keys() {
             row(name).map(|(kind, _)| checked(given, name, kind)).transpose()?;
         }
@@ -207,12 +208,12 @@ impl<'a> Settings<'a> {
         kind::list(self.text(name).unwrap_or_default()).collect()
     }
 
-    pub(super) fn refuse(&self, name: &str, why: impl Display, fix: impl Display) -> StartError {
+    pub(super) fn refuse(&self, name: &str, why: impl Display, fix: impl Display) -> Problem {
         if is_secret(name) {
-            return StartError::new(format!("cannot use {name}: {why}"), fix);
+            return Problem::new(format!("cannot use {name}: {why}"), fix);
         }
         let value = self.text(name).unwrap_or_default();
-        StartError::new(format!("cannot use {name}={value:?}: {why}"), fix)
+        Problem::new(format!("cannot use {name}={value:?}: {why}"), fix)
     }
 
     fn text(&self, name: &str) -> Option<&'a str> {
@@ -226,11 +227,11 @@ pub(super) fn checked<'a>(
     given: &'a Given,
     name: &str,
     kind: Kind,
-) -> Result<Option<&'a str>, StartError> {
+) -> Result<Option<&'a str>, Problem> {
     match given.get(name) {
         Some(value) if !kind.admits(value) => {
             let hint = if value.contains('#') { "; a comment needs a line of its own" } else { "" };
-            Err(StartError::new(
+            Err(Problem::new(
                 format!("{name}={value:?} is not valid"),
                 format!("set {name} to {kind}{hint}"),
             ))

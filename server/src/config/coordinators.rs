@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Config;
+use stave_protocol::Problem;
+
 use super::broker::Settings;
-use crate::controller::NewTopic;
-use crate::coordinator::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::{StartError, groups};
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 /// How to create an internal topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct InternalTopic {
-    partitions: i32,
-    replication_factor: Option<i16>,
-    settings: BTreeMap<String, String>,
+    pub(crate) partitions: i32,
+    pub(crate) replication_factor: Option<i16>,
+    pub(crate) settings: BTreeMap<String, String>,
 }
 
 pub(super) fn internal_topics(settings: &Settings<'_>) -> BTreeMap<&'static str, InternalTopic> {
@@ -40,22 +39,7 @@ pub(super) fn internal_topics(settings: &Settings<'_>) -> BTreeMap<&'static str,
     ])
 }
 
-impl Config {
-    pub(crate) fn internal_topic(&self, name: &str) -> NewTopic {
-        let InternalTopic { partitions, replication_factor, settings } =
-            &self.internal_topics[name];
-
-        NewTopic {
-            name: name.to_owned(),
-            partitions: *partitions,
-            replication_factor: replication_factor.unwrap_or(-1),
-            assignments: Vec::new(),
-            settings: settings.clone(),
-        }
-    }
-}
-
-pub(super) fn groups(settings: &Settings<'_>) -> Result<groups::Settings, StartError> {
+pub(super) fn groups(settings: &Settings<'_>) -> Result<GroupConfig, Problem> {
     let milliseconds = |name| Duration::from_millis(settings.value(name));
     let ordered = |less, more| match (milliseconds(less), milliseconds(more)) {
         (low, high) if low <= high => Ok((low, high)),
@@ -69,7 +53,7 @@ pub(super) fn groups(settings: &Settings<'_>) -> Result<groups::Settings, StartE
         ordered("group.min.session.timeout.ms", "group.max.session.timeout.ms")?;
     let (consumer_heartbeat_interval, consumer_session_timeout) =
         ordered("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms")?;
-    Ok(groups::Settings {
+    Ok(GroupConfig {
         initial_rebalance_delay: milliseconds("group.initial.rebalance.delay.ms"),
         session_timeout_min,
         session_timeout_max,
@@ -81,4 +65,27 @@ pub(super) fn groups(settings: &Settings<'_>) -> Result<groups::Settings, StartE
         retention: Duration::from_secs(60 * settings.value::<u64>("offsets.retention.minutes")),
         retention_check_interval: milliseconds("offsets.retention.check.interval.ms"),
     })
+}
+
+/// The `group.*` and `offsets.*` settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct GroupConfig {
+    pub(crate) initial_rebalance_delay: Duration,
+    pub(crate) session_timeout_min: Duration,
+    pub(crate) session_timeout_max: Duration,
+    pub(crate) classic_members_max: usize,
+    pub(crate) consumer_heartbeat_interval: Duration,
+    pub(crate) consumer_session_timeout: Duration,
+    pub(crate) consumer_members_max: usize,
+    pub(crate) offset_metadata_max_bytes: usize,
+    pub(crate) retention: Duration,
+    pub(crate) retention_check_interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TransactionConfig {
+    /// `transaction.max.timeout.ms`.
+    pub(crate) timeout_max_ms: i32,
+    /// `transactional.id.expiration.ms`.
+    pub(crate) id_expiration_ms: i32,
 }

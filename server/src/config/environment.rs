@@ -5,23 +5,24 @@
 
 use std::ffi::OsString;
 
+use stave_protocol::Problem;
+
 use super::foreign;
 use super::source::Given;
-use crate::StartError;
 
 /// A later one wins. `KAFKA_CFG_` is Bitnami's.
 const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "STAVE_"];
 /// What the variables of Kafka's scripts and images, and of Stave's tests, start with.
 const OTHER_FAMILIES: [&str; 6] = ["cfg.", "cluster.id", "jmx.", "log4j.", "tools.", "soak."];
 
-pub(super) fn settings(variables: &[(OsString, OsString)]) -> Result<Given, StartError> {
+pub(super) fn settings(variables: &[(OsString, OsString)]) -> Result<Given, Problem> {
     let mut given = Given::new();
     for prefix in PREFIXES {
         for (variable, value) in variables {
             let spelt = variable.to_str().and_then(|variable| variable.strip_prefix(prefix));
             let Some(name) = spelt.map(name).filter(|name| is_setting(name)) else { continue };
             let value = value.to_str().ok_or_else(|| {
-                StartError::new(format!("the value of {variable:?} is not UTF-8"), "set it again")
+                Problem::new(format!("the value of {variable:?} is not UTF-8"), "set it again")
             })?;
             given.insert(name, value.trim().to_owned());
         }

@@ -3,9 +3,10 @@
 //! Ignoring one earns a warning, unless it would leave the broker less safe than its operator
 //! believes. Then the start stops, also if the name is misspelt. Unknown values are never logged, since some are passwords.
 
+use stave_protocol::Problem;
+
 use super::source::Given;
 use super::{broker, topic};
-use crate::StartError;
 
 /// Name, its harmless value, what it asks for, and the fix.
 pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
@@ -64,7 +65,7 @@ fn is_secure(value: &str) -> bool {
 /// Kafka's other broker settings, one a line. A name that ends in a dot stands for a family.
 const IGNORED: &str = include_str!("ignored.txt");
 
-pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
+pub(super) fn refuse_unsafe(given: &Given) -> Result<(), Problem> {
     for &(name, harmless, feature, fix) in UNSAFE {
         // A listener can have its own.
         let is_it = |own: &str| {
@@ -74,7 +75,7 @@ pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
         let mut all = given.iter().filter(|(own, _)| is_it(own));
         if let Some((name, value)) = all.find(|(_, value)| !value.eq_ignore_ascii_case(harmless)) {
             let cause = format!("{name}={value:?} asks for {feature}, which is not supported");
-            return Err(StartError::new(cause, fix));
+            return Err(Problem::new(cause, fix));
         }
     }
     for (name, value) in given.iter().filter(|(name, _)| is_unknown(name)) {
@@ -84,7 +85,7 @@ pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
         if UNSAFE.iter().any(|row| row.0 == meant && !value.eq_ignore_ascii_case(row.1))
             || PROTECTIVE.iter().any(|(name, matters)| *name == meant && matters(&value))
         {
-            return Err(StartError::new(
+            return Err(Problem::new(
                 format!(
                     "the setting {name:?} is unknown, and to ignore it could be unsafe; did you mean {meant}?"
                 ),
@@ -96,12 +97,12 @@ pub(super) fn refuse_unsafe(given: &Given) -> Result<(), StartError> {
 }
 
 /// The lines of a pasted key would each be taken for a name, and a warning would log them.
-pub(super) fn refuse_cut_pem(given: &Given) -> Result<(), StartError> {
+pub(super) fn refuse_cut_pem(given: &Given) -> Result<(), Problem> {
     let is_cut =
         |value: &str| value.matches("-----BEGIN").count() > value.matches("-----END").count();
     let setting = given.iter().find(|(_, value)| is_cut(value)).map(|(name, _)| &name[..]);
     match setting.or(given.contains_key("-----BEGIN").then_some("a setting")) {
-        Some(name) => Err(StartError::new(
+        Some(name) => Err(Problem::new(
             format!("the PEM text of {} is cut short", name.escape_debug()),
             "end each of its lines but the last with a backslash, or name a file instead",
         )),

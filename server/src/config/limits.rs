@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use stave_protocol::Problem;
+
 use super::broker::{self, Settings};
 use super::{Listener, protection};
-use crate::limits::ConnectionLimits;
-use crate::metadata::Address;
-use crate::{StartError, net};
+use crate::admission::ConnectionLimits;
+use crate::net;
+use crate::net::Address;
 
 const TOTAL: &str = "max.connections";
 const PER_ADDRESS: &str = "max.connections.per.ip";
@@ -16,7 +18,7 @@ const OVERRIDES: &str = "max.connections.per.ip.overrides";
 pub(super) fn connections(
     settings: &Settings<'_>,
     listeners: &[Listener],
-) -> Result<ConnectionLimits, StartError> {
+) -> Result<ConnectionLimits, Problem> {
     for name in settings.given().keys() {
         if let Some((owner, TOTAL)) = broker::split_listener(name) {
             protection::refuse_unknown_listener(settings, name, owner)?;
@@ -40,7 +42,7 @@ pub(super) fn connections(
 }
 
 /// A host's name stands for all the addresses that it has now.
-fn overrides(settings: &Settings<'_>) -> Result<BTreeMap<IpAddr, usize>, StartError> {
+fn overrides(settings: &Settings<'_>) -> Result<BTreeMap<IpAddr, usize>, Problem> {
     let mut by_address = BTreeMap::new();
     for item in settings.list(OVERRIDES) {
         let parts = item.rsplit_once(':').and_then(|(host, count)| {

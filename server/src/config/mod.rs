@@ -16,6 +16,7 @@ mod limits;
 mod network;
 mod protection;
 mod protocol;
+mod quorum;
 mod roles;
 mod sasl;
 mod schema;
@@ -38,15 +39,16 @@ use network::Network;
 use protection::Protection;
 pub(crate) use protection::Risk;
 pub(crate) use protocol::Protocol;
-use stave_protocol::BrokerId;
 use stave_protocol::settings::providers;
+use stave_protocol::{BrokerId, Problem};
 pub(crate) use topic::TopicDefaults;
 
-use crate::StartError;
-use crate::limits::ConnectionLimits;
-use crate::memory::Budget;
-use crate::metadata::{Address, Safeguards};
-use crate::quorum::Timeouts;
+pub(crate) use self::coordinators::{GroupConfig, TransactionConfig};
+pub(crate) use self::quorum::QuorumTimeouts;
+use crate::admission::ConnectionLimits;
+use crate::admission::memory::Budget;
+use crate::metadata::Safeguards;
+use crate::net::Address;
 use crate::security::acl::Authorizer;
 
 /// Direct IO moves whole blocks.
@@ -68,7 +70,7 @@ pub struct Config {
     pub(crate) voters: BTreeMap<BrokerId, Address>,
     /// Where to ask who the voters are. Either this or `voters` is empty.
     pub(crate) bootstrap_servers: Vec<Address>,
-    pub(crate) quorum_timeouts: Timeouts,
+    pub(crate) quorum_timeouts: QuorumTimeouts,
     /// For clients. A broker has at least one.
     pub(crate) listeners: Vec<Listener>,
     /// For each of those that has SASL, by its name.
@@ -116,8 +118,8 @@ pub struct Config {
     pub(crate) internal_topics: BTreeMap<&'static str, InternalTopic>,
     /// How long a coordinator's answer waits for its records to be replicated.
     pub(crate) commit_timeout: Duration,
-    pub(crate) groups: crate::groups::Settings,
-    pub(crate) transactions: crate::transactions::Limits,
+    pub(crate) groups: GroupConfig,
+    pub(crate) transactions: TransactionConfig,
 
     pub(crate) request_max_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
@@ -146,7 +148,7 @@ impl Config {
         file: Option<&Path>,
         environment: &[(OsString, OsString)],
         overrides: &[String],
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, Problem> {
         Self::read_and_warn(file, environment, overrides, |warning| tracing::warn!("{warning}"))
     }
 
@@ -155,14 +157,14 @@ impl Config {
         environment: &[(OsString, OsString)],
         overrides: &[String],
         mut warn: impl FnMut(String),
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, Problem> {
         let mut given = source::read(file, environment, overrides)?;
         let filled = providers::fill(&mut given, environment)?;
         Self::from_given(given, |warning| warn(filled.conceal(warning)))
-            .map_err(|error| StartError::new(filled.conceal(error.to_string()), error.fix()))
+            .map_err(|error| Problem::new(filled.conceal(error.to_string()), error.fix))
     }
 
-    fn from_given(given: source::Given, mut warn: impl FnMut(String)) -> Result<Self, StartError> {
+    fn from_given(given: source::Given, mut warn: impl FnMut(String)) -> Result<Self, Problem> {
         broker::refuse_joined_secrets(&given)?;
         foreign::refuse_cut_pem(&given)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);
@@ -180,7 +182,7 @@ impl Config {
     }
 
     #[cfg(test)]
-    pub(crate) fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, StartError> {
+    pub(crate) fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self, Problem> {
         Self::read(file, &[], overrides)
     }
 
@@ -212,7 +214,7 @@ impl Config {
         settings: &Settings<'_>,
         topic_defaults: TopicDefaults,
         warn: &mut dyn FnMut(String),
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, Problem> {
         let node_id = node_id(settings)?;
         let mut network = Network::resolve(settings, node_id)?;
         let protection = Protection::resolve(settings, &mut network, warn)?;
@@ -227,7 +229,7 @@ impl Config {
             is_controller: roles::has_controller_role(settings) || voters.contains_key(&node_id),
             voters,
             bootstrap_servers,
-            quorum_timeouts: Timeouts {
+            quorum_timeouts: QuorumTimeouts {
                 fetch: milliseconds("controller.quorum.fetch.timeout.ms"),
                 election: milliseconds("controller.quorum.election.timeout.ms"),
                 election_backoff_max: milliseconds("controller.quorum.election.backoff.max.ms"),
@@ -277,7 +279,7 @@ impl Config {
             internal_topics: coordinators::internal_topics(settings),
             commit_timeout: milliseconds("offsets.commit.timeout.ms"),
             groups: coordinators::groups(settings)?,
-            transactions: crate::transactions::Limits {
+            transactions: TransactionConfig {
                 timeout_max_ms: settings.value("transaction.max.timeout.ms"),
                 id_expiration_ms: settings.value("transactional.id.expiration.ms"),
             },
@@ -294,15 +296,15 @@ impl Config {
     }
 
     /// What a range alone cannot say.
-    fn check(&self) -> Result<(), StartError> {
+    fn check(&self) -> Result<(), Problem> {
         if !self.journal_bytes.is_multiple_of(BLOCK_BYTES) {
-            return Err(StartError::new(
+            return Err(Problem::new(
                 format!("journal.bytes={} is not a multiple of {BLOCK_BYTES}", self.journal_bytes),
                 format!("set journal.bytes={}", self.journal_bytes.next_multiple_of(BLOCK_BYTES)),
             ));
         }
         if self.heartbeat_interval >= self.session_timeout {
-            return Err(StartError::new(
+            return Err(Problem::new(
                 format!(
                     "broker.heartbeat.interval.ms={} is not below broker.session.timeout.ms={}",
                     self.heartbeat_interval.as_millis(),
@@ -315,21 +317,21 @@ impl Config {
     }
 }
 
-fn node_id(settings: &Settings<'_>) -> Result<BrokerId, StartError> {
+fn node_id(settings: &Settings<'_>) -> Result<BrokerId, Problem> {
     match (settings.optional("node.id"), settings.optional("broker.id")) {
-        (Some(node), Some(broker)) if node != broker => Err(StartError::new(
+        (Some(node), Some(broker)) if node != broker => Err(Problem::new(
             format!("node.id={node} and broker.id={broker} disagree"),
             "remove broker.id, which is an older name for node.id",
         )),
         (Some(id), _) | (_, Some(id)) => Ok(BrokerId(id)),
-        _ if settings.is_given("controller.quorum.voters") => Err(StartError::new(
+        _ if settings.is_given("controller.quorum.voters") => Err(Problem::new(
             "controller.quorum.voters is set, but node.id is not",
             "give each node its own number, such as node.id=1",
         )),
         _ if settings.list("process.roles") == ["broker"]
             && settings.is_given("controller.quorum.bootstrap.servers") =>
         {
-            Err(StartError::new(
+            Err(Problem::new(
                 "this broker is to join a cluster, but node.id is not set",
                 "give each node its own number, such as node.id=2",
             ))
@@ -338,7 +340,7 @@ fn node_id(settings: &Settings<'_>) -> Result<BrokerId, StartError> {
     }
 }
 
-fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, StartError> {
+fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, Problem> {
     // A node that is only a controller stores nothing but its metadata.
     let for_metadata = (!roles::is_broker(settings)).then_some("metadata.log.dir");
     let mut names = ["log.dirs", "log.dir"].into_iter().chain(for_metadata);
@@ -351,7 +353,7 @@ fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, StartError> {
     }
 }
 
-fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, StartError> {
+fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, Problem> {
     if path.contains(" #") {
         return Err(settings.refuse(name, "it ends in a comment", "give that a line of its own"));
     }
@@ -364,7 +366,7 @@ fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, 
         .map_err(|error| settings.refuse(name, error, "give the directory's absolute path"))
 }
 
-fn memory(settings: &Settings<'_>, shards: u16) -> Result<Budget, StartError> {
+fn memory(settings: &Settings<'_>, shards: u16) -> Result<Budget, Problem> {
     Budget::divide(settings.optional("memory.bytes"), shards.into()).map_err(|least| {
         settings.refuse(
             "memory.bytes",

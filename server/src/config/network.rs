@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use stave_protocol::BrokerId;
+use stave_protocol::{BrokerId, Problem};
 
 use super::broker::Settings;
 use super::roles::{self, Voters};
 use super::{Listener, Protocol};
-use crate::StartError;
-use crate::metadata::Address;
+use crate::net::Address;
 
 pub(super) const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
@@ -33,7 +32,7 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub(super) fn resolve(settings: &Settings<'_>, node_id: BrokerId) -> Result<Self, StartError> {
+    pub(super) fn resolve(settings: &Settings<'_>, node_id: BrokerId) -> Result<Self, Problem> {
         let controller_names: Vec<_> =
             settings.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let all = listeners(settings, &controller_names)?;
@@ -104,7 +103,7 @@ impl Network {
 fn inter_broker<'a>(
     settings: &Settings<'_>,
     for_clients: &'a [Listener],
-) -> Result<Option<&'a Listener>, StartError> {
+) -> Result<Option<&'a Listener>, Problem> {
     let named = |name: &str| for_clients.iter().find(|one| one.name.eq_ignore_ascii_case(name));
     match (roles::is_broker(settings), for_clients.first()) {
         (false, None) => Ok(None),
@@ -141,7 +140,7 @@ fn beside(port: u16) -> u16 {
     port.checked_add(INTERNAL_PORT_OFFSET).unwrap_or_else(|| port - INTERNAL_PORT_OFFSET)
 }
 
-pub(super) fn metrics(settings: &Settings<'_>) -> Result<Option<Address>, StartError> {
+pub(super) fn metrics(settings: &Settings<'_>) -> Result<Option<Address>, Problem> {
     let Some(text) = settings.optional::<String>(METRICS) else { return Ok(None) };
     let why = "it is not host:port with a port from 1 to 65535";
     let bind = address(&text)
@@ -157,7 +156,7 @@ fn with_host(bind: Address) -> Address {
 fn listeners(
     settings: &Settings<'_>,
     controller_names: &[String],
-) -> Result<Vec<Listener>, StartError> {
+) -> Result<Vec<Listener>, Problem> {
     let mut listeners = Vec::new();
     for (name, bind) in endpoints(settings, LISTENERS)? {
         let bind = with_host(bind);
@@ -194,7 +193,7 @@ fn listeners(
 }
 
 /// Reads a list of `NAME://host:port`.
-fn endpoints(settings: &Settings<'_>, setting: &str) -> Result<Vec<(String, Address)>, StartError> {
+fn endpoints(settings: &Settings<'_>, setting: &str) -> Result<Vec<(String, Address)>, Problem> {
     let mut found: Vec<(String, Address)> = Vec::new();
     for item in settings.list(setting) {
         let parsed = item

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use stave_protocol::Problem;
+
 use super::broker::{self, Settings};
 use super::network::{INTER_BROKER, Network, is_loopback};
 use super::protocol::{INTER_BROKER_PROTOCOL, PROTOCOLS};
 use super::{Config, Listener, Protocol, foreign, tls};
-use crate::StartError;
 use crate::security::tls::{ClientAuth, Nodes, Tls};
 
 const SUPER_USERS: &str = "super.users";
@@ -37,7 +38,7 @@ impl Protection {
         settings: &Settings<'_>,
         network: &mut Network,
         warn: &mut dyn FnMut(String),
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, Problem> {
         let has_authorizer = settings.is_given(AUTHORIZER);
         let mut listeners = BTreeMap::new();
         for Listener { name, protocol, .. } in &network.listeners {
@@ -67,12 +68,12 @@ fn nodes(
     settings: &Settings<'_>,
     network: &Network,
     has_authorizer: bool,
-) -> Result<Nodes, StartError> {
+) -> Result<Nodes, Problem> {
     let listed = settings.given().get(SUPER_USERS).into_iter().flat_map(|all| all.split(';'));
     let listed = listed.map(str::trim).filter(|user| !user.is_empty());
     let principals = BTreeSet::from_iter(listed.map(str::to_owned));
     if has_authorizer && principals.is_empty() {
-        return Err(StartError::new(
+        return Err(Problem::new(
             format!("without {SUPER_USERS}, any client's certificate would pass for a node's"),
             format!("list the nodes, such as {SUPER_USERS}=User:CN=host1;User:CN=host2"),
         ));
@@ -86,7 +87,7 @@ fn keep_replication_private(
     settings: &Settings<'_>,
     network: &mut Network,
     warn: &mut dyn FnMut(String),
-) -> Result<(), StartError> {
+) -> Result<(), Problem> {
     let Some(setting) = asks_for_protection(settings, &network.listeners)? else { return Ok(()) };
     let others = network.voters.values().chain(&network.bootstrap_servers);
     if !others.chain([&network.internal_advertised]).all(|at| is_loopback(&at.host)) {
@@ -116,7 +117,7 @@ fn keep_replication_private(
 fn asks_for_protection(
     settings: &Settings<'_>,
     listeners: &[Listener],
-) -> Result<Option<&'static str>, StartError> {
+) -> Result<Option<&'static str>, Problem> {
     let named = settings.optional::<String>(INTER_BROKER).unwrap_or_default();
     let by_name = listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(&named));
     let asked = [
@@ -140,16 +141,16 @@ pub(super) fn refuse_unknown_listener(
     settings: &Settings<'_>,
     name: &str,
     owner: &str,
-) -> Result<(), StartError> {
+) -> Result<(), Problem> {
     if known_listeners(settings).iter().any(|listener| listener.eq_ignore_ascii_case(owner)) {
         return Ok(());
     }
     let fix = "correct the listener's name; in a variable, write its _ as __";
-    Err(StartError::new(format!("{name:?} is for no known listener"), fix))
+    Err(Problem::new(format!("{name:?} is for no known listener"), fix))
 }
 
 /// A TLS setting that reaches no listener is most likely meant for one.
-fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
+fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), Problem> {
     for name in settings.given().keys() {
         let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
         let setting = match for_listener {
@@ -166,7 +167,7 @@ fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
             let hint = foreign::suggest(setting, broker::PER_LISTENER.iter().copied());
             let cause =
                 format!("{name:?} is not supported, and to ignore it could be unsafe{hint}");
-            return Err(StartError::new(cause, "correct or remove it"));
+            return Err(Problem::new(cause, "correct or remove it"));
         }
     }
     Ok(())

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use stave_protocol::Problem;
+
 use super::broker::Settings;
-use crate::StartError;
 
 pub(super) const PROTOCOLS: &str = "listener.security.protocol.map";
 pub(super) const INTER_BROKER_PROTOCOL: &str = "security.inter.broker.protocol";
@@ -38,7 +39,7 @@ impl Protocol {
         settings: &Settings<'_>,
         listener: &str,
         is_controller: bool,
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, Problem> {
         let map = Self::map(settings)?;
         let mapped = map.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(listener));
         let used =
@@ -61,7 +62,7 @@ impl Protocol {
         })
     }
 
-    fn map<'a>(settings: &Settings<'a>) -> Result<Vec<(&'a str, Self)>, StartError> {
+    fn map<'a>(settings: &Settings<'a>) -> Result<Vec<(&'a str, Self)>, Problem> {
         let entry = |item: &'a str| {
             let parts = item.split_once(':');
             let entry = parts.and_then(|(name, to)| Some((name.trim(), Self::named(to.trim())?)));
@@ -79,12 +80,12 @@ impl Protocol {
     pub(super) fn between_nodes(
         settings: &Settings<'_>,
         names: &[String],
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, Problem> {
         let mut agreed = None;
         for name in names {
             let protocol = Self::of_listener(settings, name, true)?;
             if protocol.has_sasl() {
-                return Err(StartError::new(
+                return Err(Problem::new(
                     format!(
                         "the listener {name} uses {protocol}, but nodes know each other only by certificates"
                     ),
@@ -102,7 +103,7 @@ impl Protocol {
     }
 
     /// What Kafka's brokers would use between them, unless they were given a listener's name.
-    pub(super) fn between_brokers(settings: &Settings<'_>) -> Result<Self, StartError> {
+    pub(super) fn between_brokers(settings: &Settings<'_>) -> Result<Self, Problem> {
         let Some(name) = settings.optional::<String>(INTER_BROKER_PROTOCOL) else {
             return Ok(Self::Plaintext);
         };

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use stave_protocol::BrokerId;
+use stave_protocol::{BrokerId, Problem};
 
 use super::Listener;
 use super::broker::Settings;
 use super::network::{LISTENERS, address, is_loopback};
 use super::source::Given;
-use crate::StartError;
-use crate::metadata::Address;
+use crate::net::Address;
 
 const ROLES: &str = "process.roles";
 const VOTERS: &str = "controller.quorum.voters";
@@ -46,7 +45,7 @@ pub(super) fn resolve(
     settings: &Settings<'_>,
     node_id: BrokerId,
     controller: Option<&Listener>,
-) -> Result<Voters, StartError> {
+) -> Result<Voters, Problem> {
     let is_only_broker = !settings.list(ROLES).is_empty() && !has_controller_role(settings);
     if !settings.is_given(VOTERS) {
         return if is_only_broker {
@@ -77,7 +76,7 @@ pub(super) fn resolve(
 }
 
 /// Reads a list of `id@host:port`.
-fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, StartError> {
+fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, Problem> {
     let refuse = |why: String| settings.refuse(VOTERS, why, LIST_THE_VOTERS);
     let mut voters = BTreeMap::new();
     for item in settings.list(VOTERS) {
@@ -98,7 +97,7 @@ fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, StartE
     Ok(voters)
 }
 
-fn bootstrap_servers(settings: &Settings<'_>) -> Result<Vec<Address>, StartError> {
+fn bootstrap_servers(settings: &Settings<'_>) -> Result<Vec<Address>, Problem> {
     let server = |item: &str| {
         address(item).filter(|address| !address.host.is_empty()).ok_or_else(|| {
             let fix = "list the controllers like host1:9093,host2:9093";
@@ -115,7 +114,7 @@ fn bootstrap_servers(settings: &Settings<'_>) -> Result<Vec<Address>, StartError
 
 /// Without voters a node founds a cluster of its own, so nothing may suggest that it has peers.
 /// Kafka's stock files name only the node itself as a bootstrap server.
-fn check_alone(settings: &Settings<'_>, controller: Option<&Listener>) -> Result<(), StartError> {
+fn check_alone(settings: &Settings<'_>, controller: Option<&Listener>) -> Result<(), Problem> {
     let is_own = |server: Address| {
         controller.is_some_and(|own| {
             server == own.advertised

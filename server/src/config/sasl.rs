@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stave_protocol::Problem;
+
 use super::broker::{self, Settings};
 use super::source::Given;
 use super::{Config, Listener, NEVER, jaas, protection};
-use crate::StartError;
 use crate::security::sasl::{Mechanism, Offer, Passwords, Policy};
 
 const MECHANISMS: &str = "sasl.enabled.mechanisms";
@@ -36,7 +37,7 @@ const BUILT_IN: [&str; 4] = [
 pub(super) fn policies(
     settings: &Settings<'_>,
     listeners: &[Listener],
-) -> Result<BTreeMap<String, Arc<Policy>>, StartError> {
+) -> Result<BTreeMap<String, Arc<Policy>>, Problem> {
     refuse_plug_ins(settings.given())?;
     let with_sasl = listeners.iter().filter(|listener| listener.protocol.has_sasl());
     if with_sasl.clone().next().is_some() {
@@ -66,13 +67,13 @@ fn jaas_name(listener: &str, mechanism: Mechanism) -> String {
     format!("listener.name.{listener}.{}.{JAAS}", mechanism.name())
 }
 
-fn refuse_plug_ins(given: &Given) -> Result<(), StartError> {
+fn refuse_plug_ins(given: &Given) -> Result<(), Problem> {
     let is_custom = |(name, class): &(&String, &String)| {
         PLUG_INS.iter().any(|plug_in| name.ends_with(plug_in))
             && !BUILT_IN.contains(&class.as_str())
     };
     given.iter().find(is_custom).map_or(Ok(()), |(name, _)| {
-        Err(StartError::new(
+        Err(Problem::new(
             format!("{name:?} asks for a Java class to handle logins, which is not supported"),
             format!("remove it, and make users with `stave user set` or in the listener's {JAAS}"),
         ))
@@ -80,7 +81,7 @@ fn refuse_plug_ins(given: &Given) -> Result<(), StartError> {
 }
 
 /// One that reaches no listener would leave its own with more mechanisms, longer sessions or higher limits.
-fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
+fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), Problem> {
     let known = protection::known_listeners(settings);
     let is_listener = |owner: &str| known.iter().any(|one| one.eq_ignore_ascii_case(owner));
     let is_mechanism = |owner: &str| {
@@ -97,14 +98,14 @@ fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), StartError> {
         None => false,
     };
     settings.given().keys().find(is_stray).map_or(Ok(()), |name| {
-        Err(StartError::new(
+        Err(Problem::new(
             format!("{name:?} is for no known listener or mechanism"),
             "correct the name; in a variable, write a _ as __ and a - as ___",
         ))
     })
 }
 
-fn policy(settings: &Settings<'_>, listener: &str) -> Result<Policy, StartError> {
+fn policy(settings: &Settings<'_>, listener: &str) -> Result<Policy, Problem> {
     let offer = |mechanism| offer(settings, listener, mechanism);
     let value = |setting| settings.value::<u32>(settings.on_listener(listener, setting));
     Ok(Policy {
@@ -116,11 +117,11 @@ fn policy(settings: &Settings<'_>, listener: &str) -> Result<Policy, StartError>
     })
 }
 
-fn mechanisms(settings: &Settings<'_>, listener: &str) -> Result<Vec<Mechanism>, StartError> {
+fn mechanisms(settings: &Settings<'_>, listener: &str) -> Result<Vec<Mechanism>, Problem> {
     let setting = settings.on_listener(listener, MECHANISMS);
     let refuse = |why: String| {
         let known = Mechanism::ALL.map(Mechanism::name).join(", ");
-        StartError::new(
+        Problem::new(
             format!("the listener {listener} uses SASL, but {setting} {why}"),
             format!("set {setting} to one or more of {known}"),
         )
@@ -138,11 +139,7 @@ fn mechanisms(settings: &Settings<'_>, listener: &str) -> Result<Vec<Mechanism>,
     Ok(found)
 }
 
-fn offer(
-    settings: &Settings<'_>,
-    listener: &str,
-    mechanism: Mechanism,
-) -> Result<Offer, StartError> {
+fn offer(settings: &Settings<'_>, listener: &str, mechanism: Mechanism) -> Result<Offer, Problem> {
     let own = |setting| {
         let name = settings.on_listener(&format!("{listener}.{}", mechanism.name()), setting);
         (name != setting).then_some(name)

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
+use stave_protocol::Problem;
 use stave_protocol::settings::properties;
 
 use super::environment;
-use crate::StartError;
 
 /// The settings as the operator gave them, without surrounding white space.
 pub(super) type Given = BTreeMap<String, String>;
@@ -17,7 +17,7 @@ pub(super) fn read(
     file: Option<&Path>,
     variables: &[(OsString, OsString)],
     overrides: &[String],
-) -> Result<Given, StartError> {
+) -> Result<Given, Problem> {
     let mut given = match file {
         Some(path) => properties::read(path, "a server.properties file")?,
         None => Given::new(),
@@ -25,7 +25,7 @@ pub(super) fn read(
     for (name, value) in environment::settings(variables)? {
         // Compose makes an empty value of a `${VARIABLE}` that is not set.
         if value.is_empty() && given.get(&name).is_some_and(|in_file| !in_file.is_empty()) {
-            return Err(StartError::new(
+            return Err(Problem::new(
                 format!("an empty environment variable would erase the file's {name}"),
                 "give the variable a value, unset it, or take the setting out of the file",
             ));
@@ -33,7 +33,7 @@ pub(super) fn read(
         given.insert(name, value);
     }
     if let Some(path) = file.filter(|_| given.is_empty() && overrides.is_empty()) {
-        return Err(StartError::new(
+        return Err(Problem::new(
             format!("{path:?} has no settings"),
             "check that the file was saved whole, or name no file to run a single node",
         ));
@@ -41,7 +41,7 @@ pub(super) fn read(
     for pair in overrides {
         let split = pair.split_once('=').filter(|(name, _)| !name.trim().is_empty());
         let (name, value) = split.ok_or_else(|| {
-            StartError::new(
+            Problem::new(
                 format!("the override {pair:?} is not KEY=VALUE"),
                 "write it like --override num.partitions=3",
             )

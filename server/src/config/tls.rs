@@ -5,11 +5,11 @@ use std::sync::Arc;
 use rustls::crypto::ring::cipher_suite as suite;
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
+use stave_protocol::Problem;
 use stave_protocol::settings::pem::{Place, Source, convert_key_store, convert_trust_store};
 
 use super::Protocol;
 use super::broker::Settings;
-use crate::StartError;
 use crate::security::tls::{ClientAuth, Nodes, Profile, Rules, Tls};
 
 const CLIENT_AUTH: &str = "ssl.client.auth";
@@ -45,7 +45,7 @@ pub(super) fn load(
     protocol: Protocol,
     nodes: Option<Nodes>,
     warn: &mut dyn FnMut(String),
-) -> Result<Arc<Tls>, StartError> {
+) -> Result<Arc<Tls>, Problem> {
     let port = Port { settings, listener };
     let (key, chain) = port.key_store()?;
     let versions = port.versions(warn)?;
@@ -85,17 +85,13 @@ impl<'a> Port<'a> {
     }
 
     /// A store is a file, or is written out. The listener's own hides the broker's of either form.
-    fn store(
-        &self,
-        file: &'static str,
-        inline: &'static str,
-    ) -> Result<Option<Source>, StartError> {
+    fn store(&self, file: &'static str, inline: &'static str) -> Result<Option<Source>, Problem> {
         let in_file = self.source(file, |path| Place::File(path.into()));
         match (in_file, self.source(inline, Place::Inline)) {
             (Some(one), Some(other)) => match (one.setting == file, other.setting == inline) {
                 (true, false) => Ok(Some(other)),
                 (false, true) => Ok(Some(one)),
-                _ => Err(StartError::new(
+                _ => Err(Problem::new(
                     format!("both {} and {} are set", one.setting, other.setting),
                     "keep one of them",
                 )),
@@ -104,7 +100,7 @@ impl<'a> Port<'a> {
                 if path.to_string_lossy().contains("-----BEGIN") =>
             {
                 let fix = format!("name a file, or put the text in {inline}");
-                Err(StartError::new(format!("{setting} is PEM text, and not a path"), fix))
+                Err(Problem::new(format!("{setting} is PEM text, and not a path"), fix))
             }
             (one, other) => Ok(one.or(other)),
         }
@@ -114,7 +110,7 @@ impl<'a> Port<'a> {
         &self,
         setting: &'static str,
         convert: fn(&str) -> String,
-    ) -> Result<(), StartError> {
+    ) -> Result<(), Problem> {
         let name = self.name(setting);
         match self.settings.optional::<String>(name) {
             Some(kind) if !kind.eq_ignore_ascii_case("PEM") => {
@@ -125,10 +121,10 @@ impl<'a> Port<'a> {
     }
 
     /// Where the key is, and where its certificates are.
-    fn key_store(&self) -> Result<(Source, Source), StartError> {
+    fn key_store(&self) -> Result<(Source, Source), Problem> {
         self.check_type("ssl.keystore.type", convert_key_store)?;
         let key = self.store(KEY_FILE, KEY)?.ok_or_else(|| {
-            StartError::new(
+            Problem::new(
                 format!("the listener {} uses TLS, but has no key", self.listener),
                 format!("set {KEY_FILE} to a PEM file with the key and its certificates"),
             )
@@ -137,16 +133,16 @@ impl<'a> Port<'a> {
             Place::File(_) => key.clone(),
             Place::Inline(_) => self.source(CHAIN, Place::Inline).ok_or_else(|| {
                 let fix = format!("put the key's certificates in {CHAIN}");
-                StartError::new(format!("{} is set, but {CHAIN} is not", key.setting), fix)
+                Problem::new(format!("{} is set, but {CHAIN} is not", key.setting), fix)
             })?,
         };
         Ok((key, chain))
     }
 
-    fn trust_store(&self) -> Result<Source, StartError> {
+    fn trust_store(&self) -> Result<Source, Problem> {
         self.check_type("ssl.truststore.type", convert_trust_store)?;
         self.store(TRUST_FILE, TRUST)?.ok_or_else(|| {
-            StartError::new(
+            Problem::new(
                 format!("the listener {} checks certificates, but trusts nobody", self.listener),
                 format!("set {TRUST_FILE} to a PEM file with your authority's certificate"),
             )
@@ -158,7 +154,7 @@ impl<'a> Port<'a> {
         &self,
         protocol: Protocol,
         warn: &mut dyn FnMut(String),
-    ) -> Result<ClientAuth, StartError> {
+    ) -> Result<ClientAuth, Problem> {
         let name = self.name(CLIENT_AUTH);
         let value = self.settings.optional::<String>(name).unwrap_or_default().to_lowercase();
         match &*value {
@@ -182,7 +178,7 @@ impl<'a> Port<'a> {
     fn versions(
         &self,
         warn: &mut dyn FnMut(String),
-    ) -> Result<Vec<&'static SupportedProtocolVersion>, StartError> {
+    ) -> Result<Vec<&'static SupportedProtocolVersion>, Problem> {
         let known = [("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)];
         self.choose("ssl.enabled.protocols", &known, warn)
     }
@@ -191,7 +187,7 @@ impl<'a> Port<'a> {
         &self,
         versions: &[&'static SupportedProtocolVersion],
         warn: &mut dyn FnMut(String),
-    ) -> Result<Vec<SupportedCipherSuite>, StartError> {
+    ) -> Result<Vec<SupportedCipherSuite>, Problem> {
         const SETTING: &str = "ssl.cipher.suites";
         let suites = self.choose(SETTING, &SUITES, warn)?.into_iter().copied();
         let suites = Vec::from_iter(suites.filter(|suite| versions.contains(&suite.version())));
@@ -209,7 +205,7 @@ impl<'a> Port<'a> {
         setting: &'static str,
         known: &[(&str, T)],
         warn: &mut dyn FnMut(String),
-    ) -> Result<Vec<T>, StartError> {
+    ) -> Result<Vec<T>, Problem> {
         let name = self.name(setting);
         let listed = self.settings.list(name);
         if listed.is_empty() {

@@ -6,17 +6,15 @@
 use std::collections::BTreeMap;
 
 use stave_engine::{Compaction, LogConfig};
-use stave_protocol::BrokerId;
 use stave_protocol::batch::{Rules, Timestamps};
 use stave_protocol::settings::providers;
+use stave_protocol::{BrokerId, Problem};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
 use super::source::Given;
 use super::{broker, foreign};
-use crate::StartError;
-use crate::coordinator::INTERNAL_TOPICS;
-use crate::metadata::{Image, Topic};
+use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -173,7 +171,7 @@ pub(super) fn excerpt(text: &str) -> &str {
 pub(crate) struct TopicDefaults(BTreeMap<String, String>);
 
 impl TopicDefaults {
-    pub(super) fn from_broker(given: &Given) -> Result<Self, StartError> {
+    pub(super) fn from_broker(given: &Given) -> Result<Self, Problem> {
         let mut defaults = BTreeMap::new();
         for setting in SETTINGS {
             for &(name, unit) in setting.broker {

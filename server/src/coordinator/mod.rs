@@ -7,7 +7,9 @@
 //!
 //! Nothing here has a socket or a timer, so the simulator runs it as it is.
 
+pub(crate) mod groups;
 mod set;
+pub(crate) mod transactions;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,11 +25,6 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use crate::metadata::Image;
-
-pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
-pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-/// Only coordinators write to these.
-pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 const LOAD_BYTES: usize = 256 << 10;
 

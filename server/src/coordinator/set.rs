@@ -9,10 +9,11 @@ use futures::channel::mpsc;
 use futures::future::LocalBoxFuture;
 use stave_engine::{Core, Disk};
 
-use super::{Coordinator, Machine};
-use crate::groups::{self, Groups};
+use super::groups::Groups;
+use super::transactions::{Ending, Transactions};
+use super::{Coordinator, Machine, transactions};
+use crate::config::{GroupConfig, TransactionConfig};
 use crate::metadata::Image;
-use crate::transactions::{self, Ending, Limits, Transactions};
 
 pub(crate) struct Coordinators<D> {
     pub(crate) groups: Coordinator<Groups, D>,
@@ -39,7 +40,11 @@ impl Hosted for Transactions {
 }
 
 impl<D: Disk + 'static> Coordinators<D> {
-    pub(crate) fn new(core: &Rc<Core<D>>, groups: groups::Settings, limits: Limits) -> Rc<Self> {
+    pub(crate) fn new(
+        core: &Rc<Core<D>>,
+        groups: GroupConfig,
+        limits: TransactionConfig,
+    ) -> Rc<Self> {
         let (endings, receiver) = mpsc::unbounded();
         Rc::new(Self {
             groups: Coordinator::new(core.clone(), groups),

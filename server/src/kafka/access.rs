@@ -4,25 +4,19 @@
 //! [`Call::check`] before it looks any of them up. So a refusal changes nothing, and is the same
 //! whether or not the resource exists. One request is judged by one version of the ACLs throughout.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::call::Call;
 use super::partitions;
-use crate::control::{ApiError, View};
+use crate::cluster::control::ApiError;
 use crate::metadata::{Image, Topic};
-use crate::security::acl::{Acls, CLUSTER, Operation, ResourceType, Subject};
+use crate::security::acl::{CLUSTER, Operation, ResourceType, Subject};
+use crate::shard::AclSnapshot;
 
-/// Each core logs so many denials in a period, and counts the rest.
-const LOGGED_DENIALS_MAX: u32 = 10;
-const LOG_PERIOD: Duration = Duration::from_secs(10);
 const LOGGED_NAME_MAX_BYTES: usize = 256;
 
 /// The operation that an API needs on each type of resource that its requests name.
@@ -32,55 +26,7 @@ pub(super) type Rule = &'static [(ResourceType, Operation)];
 pub(super) const ANYBODY: Rule = &[];
 
 /// A sender that ACLs bind, and those ACLs.
-pub(super) type Bound = (Subject, Snapshot);
-
-/// Its uses are counted by one core alone, so that a write touches nothing that others change.
-type Snapshot = Rc<Arc<Acls>>;
-
-/// What one core keeps for its checks.
-pub(crate) struct Warden {
-    /// The control thread's views, so that a change holds here by the time that it is answered.
-    views: RefCell<watch::Receiver<View>>,
-    acls: RefCell<Snapshot>,
-    denials: Cell<Denials>,
-}
-
-impl Warden {
-    pub(crate) fn new(mut views: watch::Receiver<View>) -> Self {
-        let acls = Rc::new(views.borrow_and_update().image.acls.clone());
-        Self { views: views.into(), acls: acls.into(), denials: Cell::default() }
-    }
-
-    fn acls(&self) -> Snapshot {
-        let mut views = self.views.borrow_mut();
-        if views.has_changed().unwrap_or(true) {
-            self.acls.replace(views.borrow_and_update().image.acls.clone().into());
-        }
-        self.acls.borrow().clone()
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Denials {
-    period_ends_at: Option<Instant>,
-    logged: u32,
-    unlogged: u64,
-}
-
-impl Denials {
-    /// If this one is to be logged, gives how many were not since the last that was.
-    fn admit(&mut self, now: Instant) -> Option<u64> {
-        if self.period_ends_at.is_none_or(|end| now >= end) {
-            (self.period_ends_at, self.logged) = (Some(now + LOG_PERIOD), 0);
-        }
-        if self.logged == LOGGED_DENIALS_MAX {
-            self.unlogged += 1;
-            return None;
-        }
-        self.logged += 1;
-        Some(std::mem::take(&mut self.unlogged))
-    }
-}
+pub(super) type Bound = (Subject, AclSnapshot);
 
 impl Call {
     /// `None` if the sender may do anything.
@@ -172,9 +118,7 @@ impl Call {
 
     #[cold]
     fn log_denial(&self, operation: Operation, resource: ResourceType, name: &str) {
-        let denials = &self.session.shard.warden.denials;
-        let mut counts = denials.get();
-        if let Some(unlogged) = counts.admit(Instant::now()) {
+        if let Some(unlogged) = self.session.shard.warden.count_denial(Instant::now()) {
             let name = &name[..name.floor_char_boundary(LOGGED_NAME_MAX_BYTES)];
             tracing::info!(
                 principal = %self.session.principal(),
@@ -184,25 +128,10 @@ impl Call {
                 "denied {operation:?} on {resource:?} {name:?}"
             );
         }
-        denials.set(counts);
     }
 }
 
 /// A refusal, for a response that has room for a message.
 pub(super) fn denied(code: Code) -> ApiError {
     ApiError::new(code, "the ACLs do not allow this")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_of_denials_is_counted_and_not_logged() {
-        let (mut denials, start) = (Denials::default(), Instant::now());
-        let logged = Vec::from_iter((0..1000).filter_map(|_| denials.admit(start)));
-        assert_eq!(logged, [0; LOGGED_DENIALS_MAX as usize]);
-        assert_eq!(denials.admit(start + LOG_PERIOD), Some(990));
-        assert_eq!(denials.admit(start + LOG_PERIOD), Some(0));
-    }
 }

@@ -17,7 +17,7 @@ use super::connection::Answer;
 use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
 use super::{Fault, Session, listing};
-use crate::memory::Charge;
+use crate::admission::memory::Charge;
 use crate::net;
 use crate::security::sasl::Authenticator;
 

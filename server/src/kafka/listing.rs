@@ -12,8 +12,8 @@ use super::call::{Call, Work};
 use super::connection::Answer;
 use super::standing::Standing;
 use super::wire::Response;
-use crate::limits::Commons;
 use crate::net::FREE_BYTES;
+use crate::shard::Commons;
 
 /// To answer one of these twice does no harm.
 pub(super) fn is_listing(key: i16) -> bool {

@@ -27,14 +27,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use access::Warden;
 use futures::FutureExt;
 use stave_protocol::ShardId;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::wire::shape::fuzzing::REQUESTS;
-use crate::limits::{Refusal, Seat};
+use crate::admission::{Refusal, Seat};
 use crate::metadata::BrokerStatus;
 use crate::net;
 use crate::security::Principal;

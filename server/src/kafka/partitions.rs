@@ -8,7 +8,8 @@ use stave_engine::Isolation;
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::metadata::{Address, Broker, BrokerStatus, Image, Topic};
+use crate::metadata::{Broker, BrokerStatus, Image, Topic};
+use crate::net::Address;
 use crate::shard::{Shard, Stopped};
 
 /// The first version of Produce, and of Fetch, that names topics by id.

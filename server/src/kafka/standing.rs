@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::connection::{READ_BYTES_MIN, UNREAD_PATIENCE};
 use super::{Fault, Session};
-use crate::memory::{Charge, Claim, Pool};
+use crate::admission::memory::{Charge, Claim, Pool};
 use crate::net;
 
 /// What a response may still have once their pool is spent. It keeps a consumer at the tail going.

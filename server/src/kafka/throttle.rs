@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use super::call::Call;
 use super::{Fault, Session};
+use crate::admission::quotas::{Account, Flow, Quotas};
 use crate::net;
-use crate::quotas::{Account, Flow, Quotas};
 use crate::security::Principal;
 
 /// The pause before a waiting Produce looks at its account again. It is random, so that all the

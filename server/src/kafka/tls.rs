@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Fault;
-use crate::Config;
+use crate::config::Config;
 use crate::net::FrameReader;
 use crate::security::{Principal, tls};
 

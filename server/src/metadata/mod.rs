@@ -4,7 +4,6 @@ mod record;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use record::{Change, Record};
@@ -13,8 +12,9 @@ use stave_engine::PartitionState;
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
+use crate::admission::quotas::Quotas;
 pub(crate) use crate::format::Format;
-use crate::quotas::Quotas;
+use crate::net::Address;
 use crate::security::acl::Acls;
 use crate::security::sasl::Users;
 
@@ -63,6 +63,11 @@ impl Image {
         self.brokers.get(&id).is_some_and(|broker| broker.status == BrokerStatus::Active)
     }
 }
+
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// Only coordinators write to these.
+pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 /// A reading of the cluster's clock. `controller/cluster_clock.rs` has the rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,23 +122,6 @@ pub(crate) enum BrokerStatus {
     Active,
     /// Still serves clients, but takes on nothing.
     ShuttingDown,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Address {
-    pub(crate) host: String,
-    pub(crate) port: u16,
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') {
-            write!(formatter, "[{host}]:{port}")
-        } else {
-            write!(formatter, "{host}:{port}")
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

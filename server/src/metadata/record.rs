@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{
     Broker, BrokerStatus, ClusterTime, Format, Image, Partition, Receipt, Tombstone, Topic,
 };
-use crate::quotas::{Entity, Rates};
+use crate::admission::quotas::{Entity, Rates};
 use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
 

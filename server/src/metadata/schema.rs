@@ -9,7 +9,7 @@ use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, s
 use uuid::Uuid;
 
 use super::*;
-use crate::quotas::{Entity, Quotas, Rates};
+use crate::admission::quotas::{Entity, Quotas, Rates};
 use crate::security::acl::{Acl, Acls};
 use crate::security::sasl::{Credential, Hash, Secret, Users};
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::page::{Labels, Page};
-use crate::limits::Refusal;
-use crate::quotas::Flow;
+use crate::admission::Refusal;
+use crate::admission::quotas::Flow;
 use crate::shard::Shard;
 
 /// The whole broker's figures, which any core can read.

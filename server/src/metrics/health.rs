@@ -6,7 +6,7 @@
 use stave_protocol::ShardId;
 
 use super::{CORE_TIMEOUT, Monitor};
-use crate::control::Control;
+use crate::cluster::control::Control;
 use crate::metadata::BrokerStatus;
 
 /// Why a broker is not ready.

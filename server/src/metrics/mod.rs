@@ -19,14 +19,14 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use stave_engine::Reserve;
-use stave_protocol::{BrokerId, ShardId};
+use stave_protocol::{BrokerId, Problem, ShardId};
 use tokio::sync::{Mutex, SetOnce};
 
 use self::changes::Changes;
 use self::health::Trouble;
-use crate::control::{Control, View};
+use crate::cluster::control::{Control, View};
+use crate::config::Config;
 use crate::shard::{Mailboxes, Shard};
-use crate::{Config, StartError};
 
 /// A core that takes longer than this to answer counts as stuck.
 const CORE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -58,9 +58,9 @@ impl Monitor {
     }
 
     /// Answers on `listener` until the process ends.
-    pub(crate) fn serve(self: Arc<Self>, listener: TcpListener) -> Result<(), StartError> {
+    pub(crate) fn serve(self: Arc<Self>, listener: TcpListener) -> Result<(), Problem> {
         self.spawn(listener).map_err(|error| {
-            StartError::new(
+            Problem::new(
                 format!("cannot start the metrics thread: {error}"),
                 "raise this user's limits on threads and open files",
             )

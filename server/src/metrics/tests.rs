@@ -6,7 +6,8 @@ use uuid::Uuid;
 
 use super::page::Page;
 use super::*;
-use crate::metadata::{Address, Broker, BrokerStatus, Image, Partition, Topic};
+use crate::metadata::{Broker, BrokerStatus, Image, Partition, Topic};
+use crate::net::Address;
 
 const ME: BrokerId = BrokerId(1);
 

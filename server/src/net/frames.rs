@@ -9,7 +9,7 @@ use std::{io, mem};
 use bytes::Bytes;
 
 use super::{FREE_BYTES, Overrun, Stream};
-use crate::memory::Pool;
+use crate::admission::memory::Pool;
 
 /// What a whole frame takes up beside its bytes.
 const FRAME_OVERHEAD_BYTES: usize = 96;

@@ -3,7 +3,9 @@
 //! A connection carries frames: a 4-byte big-endian size, then that many bytes, in the clear or
 //! within TLS. It closes once both of its halves are dropped.
 
+mod address;
 mod frames;
+pub(crate) mod greeting;
 mod names;
 mod reader;
 mod record;
@@ -21,6 +23,7 @@ use std::os::fd::{AsFd, FromRawFd, IntoRawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
+pub(crate) use address::Address;
 use glommio::net::{TcpListener, TcpStream};
 pub(crate) use names::look_up;
 pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE, charge_frame};
@@ -33,8 +36,6 @@ pub(crate) use task::block_on;
 pub(crate) use task::{Task, spawn, yield_to_reactor};
 pub(crate) use timer::{Sleep, sleep, sleep_until, timeout, with_timers};
 pub(crate) use writer::{Backlog, FrameWriter};
-
-use crate::metadata::Address;
 
 /// Borrowed only within one poll, so the halves may live in different tasks.
 type Socket = Rc<RefCell<Stream>>;

@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
-use crate::metadata::Address;
+use super::Address;
 
 const THREADS: usize = 4;
 const QUEUED_MAX: usize = 256;

@@ -19,7 +19,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::frames::Frames;
 use super::{Leaving, Socket, Stall, timeout, yield_to_reactor};
-use crate::memory::{Charge, Claim, Pool};
+use crate::admission::memory::{Charge, Claim, Pool};
 
 const SCRATCH_BYTES: usize = 64 << 10;
 /// A frame up to this size is read whatever the pool says, so small requests are never shut out.

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::task::{Context, Poll, Waker};
 
 use super::{FREE_BYTES, Overrun};
-use crate::memory::Pool;
+use crate::admission::memory::Pool;
 
 thread_local! {
     static STALLS: RefCell<Stalls> = RefCell::default();

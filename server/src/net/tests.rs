@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::future::{join, pending, ready};
 
 use super::*;
-use crate::memory::{Claim, Pool};
+use crate::admission::memory::{Claim, Pool};
 use crate::security::tls::Tls;
 use crate::security::tls::tests::Site;
 

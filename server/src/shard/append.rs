@@ -18,7 +18,7 @@ use stave_protocol::batch::Allowance;
 use stave_protocol::stages::Timeline;
 
 use super::{Shard, Stopped, reply_with};
-use crate::memory::Charge;
+use crate::admission::memory::Charge;
 use crate::net;
 
 /// A few bytes can take long to decompress, so a request's share of the core is measured in time.

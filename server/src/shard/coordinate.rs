@@ -12,7 +12,8 @@ use kafka_protocol::ResponseError as Code;
 use stave_protocol::{PartitionId, ShardId};
 
 use super::Shard;
-use crate::control::ApiError;
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::NewTopic;
 use crate::coordinator::{Context, Hosted, Tentative, partition_for};
 use crate::metadata::Image;
 use crate::net;
@@ -40,7 +41,7 @@ impl Shard {
         if image.topic_ids.contains_key(name) {
             return Ok(image);
         }
-        let topic = self.config.internal_topic(name);
+        let topic = NewTopic::internal(name, &self.config);
         let created = self.control.create_topics(vec![topic], false, CREATION_WAIT).await.remove(0);
         match created {
             Ok(topic) => tracing::info!(replicas = topic.replication_factor, "created {name}"),

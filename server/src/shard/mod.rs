@@ -4,31 +4,40 @@
 //! order and wait for room in the core, and that wait must not hold up reads. Work for the core that
 //! a task is already on never enters a mailbox.
 
+mod acl_cache;
 mod append;
+pub(crate) mod calls;
 mod coordinate;
+pub(crate) mod peers;
+mod shared;
+mod throttles;
 mod transactional;
+pub(crate) mod updates;
 
 use std::cell::RefCell;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use acl_cache::AclSnapshot;
+use acl_cache::Warden;
 use append::AppendJob;
 pub(crate) use append::{Append, Outcome, Timing};
 use futures::channel::oneshot;
 use futures::future::{Either, join, select};
+pub(crate) use shared::Commons;
+#[cfg(test)]
+pub(crate) use shared::LISTINGS_MAX;
 use stave_engine::{Core, DirectDisk};
 use stave_protocol::stages::{Recorder, Snapshot};
 use stave_protocol::{PartitionId, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::broker::calls::Links;
+use self::calls::Links;
+use crate::admission::memory::Pool;
+use crate::cluster::control::{Control, View};
 use crate::config::Config;
-use crate::control::{Control, View};
 use crate::coordinator::Coordinators;
-use crate::kafka::Warden;
-use crate::limits::Commons;
-use crate::memory::Pool;
 use crate::net;
 
 const MAILBOX_JOBS: usize = 256;

@@ -13,7 +13,8 @@ use stave_protocol::batch::Batch;
 
 use super::append::Outcomes;
 use super::{Append, Outcome, Shard, Stopped};
-use crate::transactions::{self, Claim, Producer, confirmations_max};
+use crate::coordinator::transactions;
+use crate::coordinator::transactions::{Claim, Producer, confirmations_max};
 
 impl Shard {
     /// [`Self::append`], for a request that names the transactional id `id`.

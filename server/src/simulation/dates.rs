@@ -14,9 +14,9 @@ use super::ledger::Tag;
 use super::node::SimulatedCore;
 use super::scenario::HEARTBEAT_INTERVAL;
 use super::world::{World, ms};
-use crate::controller::NodeClock;
-use crate::groups::Groups;
-use crate::groups::tests::requests;
+use crate::cluster::controller::NodeClock;
+use crate::coordinator::groups::Groups;
+use crate::coordinator::groups::tests::requests;
 use crate::metadata::Image;
 
 const HOUR_MS: u64 = 3600 * 1000;

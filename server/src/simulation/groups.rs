@@ -15,8 +15,9 @@ use super::clients::Clients;
 use super::executor::Process;
 use super::world::World;
 use crate::coordinator::Context;
-use crate::groups::tests::requests::{self, Consumer};
-use crate::groups::{Caller, Groups};
+use crate::coordinator::groups::tests::requests;
+use crate::coordinator::groups::tests::requests::Consumer;
+use crate::coordinator::groups::{Caller, Groups};
 
 const MEMBERS: usize = 2;
 const SESSION_MS: i32 = 800;

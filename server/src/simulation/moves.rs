@@ -6,8 +6,8 @@ use stave_protocol::{BrokerId, PartitionId};
 
 use super::operator::administer;
 use super::world::World;
+use crate::cluster::controller::{Admin, Move, Resource};
 use crate::config::dynamic::{Edit, Edits};
-use crate::controller::{Admin, Move, Resource};
 use crate::metadata::Partition;
 
 /// Sends one partition to a few places in turn, often before it has got to the last.

@@ -20,11 +20,12 @@ use super::network::{self, Socket};
 use super::scenario::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK, TRANSACTIONS};
 use super::transactions::SimulatedHost;
 use super::world::{World, ms};
-use crate::broker::updates::Updates;
-use crate::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
+use crate::cluster::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
 use crate::coordinator::Coordinators;
-use crate::metadata::{Address, Format, Image};
-use crate::transactions::send_markers;
+use crate::coordinator::transactions::send_markers;
+use crate::metadata::{Format, Image};
+use crate::net::Address;
+use crate::shard::updates::Updates;
 
 pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
 

@@ -9,8 +9,8 @@ use super::clients::{Client, Clients};
 use super::executor::Process;
 use super::node::SimulatedCore;
 use super::world::World;
+use crate::cluster::controller::{Admin, Answer, Election, Request, Resource};
 use crate::config::dynamic::{Edit, Edits};
-use crate::controller::{Admin, Answer, Election, Request, Resource};
 
 impl Client {
     /// Records are deleted only from this client's partition.

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::executor::Process;
 use super::scenario::SESSION_TIMEOUT;
 use super::world::{World, ms};
-use crate::controller::{Answer, Controller, Request, Settings};
+use crate::cluster::controller::{Answer, Controller, Request, Settings};
 use crate::metadata::{BrokerStatus, Change, Format, Image};
 
 type Call = (Request, oneshot::Sender<Answer>);

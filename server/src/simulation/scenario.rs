@@ -20,11 +20,9 @@ use super::quorum::Quorum;
 use super::transactions::{self, History};
 use super::world::{World, ms};
 use super::{Counts, compaction, faults};
-use crate::controller::{Answer, NewTopic, Request};
-use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::groups;
-use crate::metadata::{Partition, Topic};
-use crate::transactions::Limits;
+use crate::cluster::controller::{Answer, NewTopic, Request};
+use crate::config::{GroupConfig, TransactionConfig};
+use crate::metadata::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
 
 pub(super) const TICK: Duration = ms(50);
 pub(super) const LAG_MAX: Duration = ms(500);
@@ -33,7 +31,7 @@ pub(super) const SESSION_TIMEOUT: Duration = ms(700);
 /// How long the cluster has for each step of its recovery, once the faults are over.
 const PATIENCE: Duration = ms(20_000);
 
-pub(super) const GROUPS: groups::Settings = groups::Settings {
+pub(super) const GROUPS: GroupConfig = GroupConfig {
     initial_rebalance_delay: ms(50),
     session_timeout_min: ms(100),
     session_timeout_max: ms(5000),
@@ -46,7 +44,8 @@ pub(super) const GROUPS: groups::Settings = groups::Settings {
     retention_check_interval: ms(500),
 };
 
-pub(super) const TRANSACTIONS: Limits = Limits { timeout_max_ms: 5000, id_expiration_ms: 60_000 };
+pub(super) const TRANSACTIONS: TransactionConfig =
+    TransactionConfig { timeout_max_ms: 5000, id_expiration_ms: 60_000 };
 
 const KEPT: TopicId = TopicId(Uuid::from_u128(1));
 const EXPIRING: TopicId = TopicId(Uuid::from_u128(2));

@@ -5,7 +5,7 @@ use super::*;
 const CLEAN: &str =
     "node.id=4\nlog.dirs=/srv/données\nlisteners=PLAINTEXT://a:1,CONTROLLER://a:2\n";
 
-fn load_file(bytes: impl AsRef<[u8]>, overrides: &str) -> Result<Config, StartError> {
+fn load_file(bytes: impl AsRef<[u8]>, overrides: &str) -> Result<Config, Problem> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     Config::load(Some(file.path()), &words(overrides))

@@ -29,7 +29,7 @@ fn warnings(settings: &str) -> Vec<String> {
 #[track_caller]
 fn assert_refused(settings: &str, cause: &str, fix: &str) {
     let error = Config::load(None, &words(settings)).unwrap_err();
-    assert!(error.to_string().contains(cause) && error.fix().contains(fix), "{error:?}");
+    assert!(error.to_string().contains(cause) && error.fix.contains(fix), "{error:?}");
 }
 
 fn address(host: &str, port: u16) -> Address {
@@ -94,11 +94,12 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
 
 #[test]
 fn an_internal_topic_has_settings_of_its_own() {
-    let copies = |settings| load(settings).internal_topic("__consumer_offsets").replication_factor;
-    assert_eq!(copies("default.replication.factor=1"), -1);
-    assert_eq!(copies("offsets.topic.replication.factor=2"), 2);
+    let copies = |settings| load(settings).internal_topics["__consumer_offsets"].replication_factor;
+    assert_eq!(copies("default.replication.factor=1"), None);
+    assert_eq!(copies("offsets.topic.replication.factor=2"), Some(2));
 
-    let topic = load("transaction.state.log.min.isr=3").internal_topic("__transaction_state");
+    let config = load("transaction.state.log.min.isr=3");
+    let topic = &config.internal_topics["__transaction_state"];
     assert_eq!(topic::check(&topic.settings), Ok(()));
     assert_eq!(topic::min_insync_replicas(&topic.settings), Some(3));
     assert_eq!((topic.partitions, &*topic.settings["cleanup.policy"]), (50, "compact"));
@@ -111,7 +112,7 @@ fn both_ends_of_every_range_fit_their_fields() {
         let kind::Kind::Integer(least, most) = kind else { continue };
         for value in [least, most] {
             if let Err(error) = Config::load(None, &[format!("{name}={value}")]) {
-                let fix = error.fix();
+                let fix = &error.fix;
                 let relative = ["heartbeats", "num.shards", "raise the other", "ip.overrides"];
                 assert!(relative.iter().any(|words| fix.contains(words)), "{error:?}");
             }

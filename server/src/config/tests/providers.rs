@@ -9,7 +9,7 @@ use crate::config::dynamic::{Edit, Edits};
 const SECRET: &str = "hunter2";
 
 /// With the three providers, whose variables are `RACK`, `SECRET` and `NESTED`. Also the warnings.
-fn read(settings: &[&str]) -> (Result<Config, StartError>, Vec<String>) {
+fn read(settings: &[&str]) -> (Result<Config, Problem>, Vec<String>) {
     let mut all = vec!["config.providers=env, file,dir".to_owned()];
     all.extend([("env", "EnvVar"), ("file", "File"), ("dir", "Directory")].map(|(name, class)| {
         let package = "org.apache.kafka.common.config.provider";

@@ -6,7 +6,7 @@ const LISTENER: &str = "listeners=SASL_PLAINTEXT://127.0.0.1:1";
 const JAAS: &str = "listener.name.sasl_plaintext.plain.sasl.jaas.config";
 const MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";
 
-fn with_line(line: &str) -> Result<Config, StartError> {
+fn with_line(line: &str) -> Result<Config, Problem> {
     let settings = [LISTENER, "sasl.enabled.mechanisms=PLAIN", &format!("{JAAS}={line}")];
     Config::load(None, &settings.map(str::to_owned))
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::MetadataResponse;
 use stave_protocol::tags::{CONFIRMATION_TAG, Confirmation};
 
 use super::inspection::encode;
-use crate::controller::OfflinePartition;
+use crate::cluster::controller::OfflinePartition;
 use crate::kafka::call::Call;
 
 /// Room for an election of the controller.

@@ -7,14 +7,14 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::control::ApiError;
-use crate::coordinator::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, partition_for};
+use crate::cluster::control::ApiError;
+use crate::coordinator::partition_for;
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I8, STRING, Shape, array};
 use crate::kafka::wire::text;
 use crate::kafka::{Fault, partitions};
-use crate::metadata::Image;
+use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::security::acl::ResourceType;
 
 pub(super) const SHAPE: Shape = &[STRING.until(3), I8.since(1), array(&STRING).since(4)];

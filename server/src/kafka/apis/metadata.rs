@@ -16,13 +16,12 @@ use stave_engine::PartitionState;
 use stave_protocol::BrokerId;
 use uuid::Uuid;
 
-use crate::control::{NewTopic, View};
-use crate::coordinator::INTERNAL_TOPICS;
+use crate::cluster::control::{NewTopic, View};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, partitions};
-use crate::metadata::{Image, Topic};
+use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const SHAPE: Shape =

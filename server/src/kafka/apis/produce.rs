@@ -15,13 +15,13 @@ use stave_engine::{Acks, Generation};
 use stave_protocol::batch::Batch;
 use stave_protocol::stages::Write;
 
-use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::connection::Answer;
 use crate::kafka::throttle::Meter;
 use crate::kafka::wire::shape::{BYTES, I16, I32, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{self, Response, WhenSent, text};
 use crate::kafka::{Fault, codes, partitions};
+use crate::metadata::INTERNAL_TOPICS;
 use crate::security::acl::ResourceType;
 use crate::shard::{Append, Outcome, Timing};
 

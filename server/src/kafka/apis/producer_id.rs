@@ -3,11 +3,12 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
+use crate::coordinator::transactions;
+use crate::coordinator::transactions::{Producer, Transactions};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, I64, STRING, Shape};
 use crate::kafka::{Fault, codes};
 use crate::security::acl::{Operation, ResourceType};
-use crate::transactions::{self, Producer, Transactions};
 
 pub(super) const SHAPE: Shape = &[STRING, I32, I64.since(3), I16.since(3)];
 

@@ -14,16 +14,15 @@ use kafka_protocol::messages::{
 };
 use stave_protocol::{BrokerId, TopicId};
 
+use crate::cluster::control::{ApiError, NewTopic, TopicRef};
+use crate::cluster::controller::CreatedTopic;
 use crate::config::describe::Describer;
-use crate::control::{ApiError, NewTopic, TopicRef};
-use crate::controller::CreatedTopic;
-use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::{self, text, topic_name};
-use crate::metadata::Image;
+use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const CREATE: Shape = &[

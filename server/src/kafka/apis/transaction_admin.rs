@@ -17,14 +17,14 @@ use kafka_protocol::protocol::StrBytes;
 use regex::{Regex, RegexBuilder};
 use stave_engine::ProducerStatus;
 
-use crate::coordinator::Context;
+use crate::coordinator::transactions::{Record, State, Transactions};
+use crate::coordinator::{Context, transactions};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, array, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, codes, partitions};
 use crate::security::acl::ResourceType;
 use crate::shard::Shard;
-use crate::transactions::{self, Record, State, Transactions};
 
 pub(super) const LIST: Shape = &[array(&STRING), array(&I64), I64.since(1), STRING.since(2)];
 pub(super) const DESCRIBE: Shape = &[array(&STRING)];

@@ -15,13 +15,14 @@ use stave_engine::Generation;
 use stave_protocol::PartitionId;
 
 use super::groups::screen::Screened;
-use crate::coordinator::{INTERNAL_TOPICS, OFFSETS_TOPIC, partition_for};
-use crate::groups::{Commit, Groups, NewOffset};
+use crate::coordinator::groups::{Commit, Groups, NewOffset};
+use crate::coordinator::transactions::{Claim, Producer, Transactions};
+use crate::coordinator::{partition_for, transactions};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, I64, STRING, Shape, array, structures};
 use crate::kafka::{Fault, codes, partitions};
+use crate::metadata::{INTERNAL_TOPICS, OFFSETS_TOPIC};
 use crate::security::acl::ResourceType;
-use crate::transactions::{self, Claim, Producer, Transactions};
 
 pub(super) const ADD_PARTITIONS: Shape = &[STRING, I64, I16, structures(&[STRING, array(&I32)])];
 pub(super) const ADD_OFFSETS: Shape = &[STRING, I64, I16, STRING];

@@ -23,7 +23,7 @@ use tokio::sync::SetOnce;
 use self::outbox::Outbox;
 use super::wire::Response;
 use super::{Fault, call};
-use crate::memory::Pool;
+use crate::admission::memory::Pool;
 use crate::net::{self, Connection, FrameReader, FrameWriter, Leaving};
 
 /// Reading pauses while this many requests are unanswered,

@@ -14,9 +14,9 @@ use super::{
     Answer, Limits, MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES, READ_BYTES_MIN,
     UNREAD_PATIENCE,
 };
+use crate::admission::memory::Charge;
 use crate::kafka::Fault;
 use crate::kafka::wire::WhenSent;
-use crate::memory::Charge;
 use crate::net::{self, FrameWriter, Sleep};
 
 /// How long requests may wait for their turn, while others wait for their memory. It outlasts a long

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use futures::future::{pending, ready, select};
 
 use super::*;
-use crate::metadata::Address;
+use crate::net::Address;
 use crate::security::tls::tests::Site;
 
 const PATIENT: Duration = Duration::MAX;

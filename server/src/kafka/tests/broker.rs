@@ -21,13 +21,15 @@ use tokio::sync::{mpsc, watch};
 use uuid::Uuid;
 
 use super::client::Client;
+use crate::cluster::control;
+use crate::cluster::control::{ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
+use crate::cluster::controller::{Admin, Answer, Controller, Request};
 use crate::config::Config;
-use crate::control::{self, ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
-use crate::controller::{Admin, Answer, Controller, Request};
-use crate::limits::Commons;
-use crate::metadata::{self, Address, BrokerStatus, Image, Partition, Topic};
-use crate::shard::{self, Shard};
-use crate::{kafka, net, transactions};
+use crate::coordinator::transactions;
+use crate::metadata::{BrokerStatus, Image, Partition, Topic};
+use crate::net::Address;
+use crate::shard::{self, Commons, Shard};
+use crate::{kafka, metadata, net};
 
 /// The leader epoch of every partition.
 pub(super) const EPOCH: i32 = 5;
@@ -128,7 +130,7 @@ impl Broker {
     /// Has this broker lead both internal topics, alone.
     pub(super) fn coordinate(&self) {
         self.views.send_modify(|view| {
-            for name in crate::coordinator::INTERNAL_TOPICS {
+            for name in crate::metadata::INTERNAL_TOPICS {
                 add_topic(Arc::make_mut(&mut view.image), name, Some(1), &[1]);
             }
         });

@@ -15,9 +15,10 @@ use kafka_protocol::protocol::Request;
 
 use super::broker::Broker;
 use super::client::{Client, batch, produce, versions};
-use crate::coordinator::OFFSETS_TOPIC;
-use crate::groups::tests::requests::{self, Consumer};
+use crate::coordinator::groups::tests::requests;
+use crate::coordinator::groups::tests::requests::Consumer;
 use crate::kafka::wire::{text, topic_name};
+use crate::metadata::OFFSETS_TOPIC;
 
 fn id(group: &str) -> GroupId {
     text(group).into()

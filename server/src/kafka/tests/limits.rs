@@ -5,13 +5,14 @@ use kafka_protocol::ResponseError as Code;
 
 use super::broker::Broker;
 use super::client::{batch, produce};
+use crate::admission::quotas::{ENTITIES_MAX, Ledger, NAME_MAX_BYTES};
+use crate::admission::{Lobby, Refusal};
 use crate::config::Config;
 use crate::kafka::connection::{MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
 use crate::kafka::standing::{LAST_RATION_BYTES, RATION_BYTES};
 use crate::kafka::wire::shape::MAX_ELEMENTS;
-use crate::limits::{LISTINGS_MAX, Lobby, Refusal};
 use crate::net::{FREE_BYTES, PATIENCE};
-use crate::quotas::{ENTITIES_MAX, Ledger, NAME_MAX_BYTES};
+use crate::shard::LISTINGS_MAX;
 
 /// A batch of a kilobyte or so, whose one record has `mebibytes` of zeroes.
 fn squeezed(mebibytes: usize) -> Bytes {

@@ -6,8 +6,8 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use super::broker::Broker;
 use super::client::{Client, batch};
 use super::fetch::{fetch, values};
+use crate::admission::memory::{Charge, Claim, Pool};
 use crate::kafka::wire::topic_name;
-use crate::memory::{Charge, Claim, Pool};
 
 /// Fills a pool twice over.
 fn spend(pool: &Pool, claim: Claim) -> Vec<Charge> {

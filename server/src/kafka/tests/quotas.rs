@@ -14,8 +14,8 @@ use kafka_protocol::messages::{
 use super::broker::Broker;
 use super::client::{Client, batch, produce, versions};
 use super::fetch::{fetch, values};
+use crate::admission::quotas::{ENTITIES_MAX, NAME_MAX_BYTES};
 use crate::kafka::wire::{text, topic_name};
-use crate::quotas::{ENTITIES_MAX, NAME_MAX_BYTES};
 
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";

@@ -4,8 +4,8 @@ use bytes::BufMut;
 use kafka_protocol::protocol::Encodable;
 use stave_protocol::batch::Batch;
 
+use crate::admission::memory::Charge;
 use crate::kafka::Fault;
-use crate::memory::Charge;
 use crate::net::FrameWriter;
 
 /// Enough for the answer to a write to a few partitions.

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use super::directory::Directory;
 use super::scram::Challenge;
-use super::{Mechanism, Policy, Proof, Refusal, Step, TOKEN_MAX_BYTES, Verdict, plain};
-use crate::metadata::Image;
+use super::{
+    Mechanism, Policy, Proof, Refusal, Step, StoredUsers, TOKEN_MAX_BYTES, Verdict, plain,
+};
 
 pub(crate) struct Authenticator {
     policy: Arc<Policy>,
@@ -110,8 +111,13 @@ impl Authenticator {
 
     /// `nonce` is random, printable and without a comma. A step that is not a challenge leads to a
     /// verdict, which goes to [`Self::handle_verdict`].
-    pub(crate) fn handle_token(&mut self, token: &[u8], nonce: &str, image: &Image) -> Step {
-        self.step(token, nonce, image).unwrap_or_else(|refusal| Step::Decided(Err(refusal)))
+    pub(crate) fn handle_token(
+        &mut self,
+        token: &[u8],
+        nonce: &str,
+        stored: StoredUsers<'_>,
+    ) -> Step {
+        self.step(token, nonce, stored).unwrap_or_else(|refusal| Step::Decided(Err(refusal)))
     }
 
     pub(crate) fn handle_verdict(&mut self, verdict: Verdict, now: Instant) -> Verdict {
@@ -119,7 +125,12 @@ impl Authenticator {
         proof.map_err(|refusal| self.refuse(refusal))
     }
 
-    fn step(&mut self, token: &[u8], nonce: &str, image: &Image) -> Result<Step, Refusal> {
+    fn step(
+        &mut self,
+        token: &[u8],
+        nonce: &str,
+        stored: StoredUsers<'_>,
+    ) -> Result<Step, Refusal> {
         let phase = mem::replace(&mut self.phase, Phase::AwaitingVerdict);
         if token.len() > TOKEN_MAX_BYTES {
             return Err(Refusal::BadToken("the token is too long"));
@@ -127,7 +138,7 @@ impl Authenticator {
         let token =
             str::from_utf8(token).map_err(|_| Refusal::BadToken("the token is not UTF-8"))?;
         let offer = &self.policy.offers[self.offer];
-        let directory = Directory { policy: &self.policy, offer, image };
+        let directory = Directory { policy: &self.policy, offer, stored };
         match (phase, offer.mechanism) {
             (Phase::AwaitingFirstToken, Mechanism::Plain) => plain::check(token, &directory),
             (Phase::AwaitingFirstToken, Mechanism::Scram(hash)) => {

@@ -5,17 +5,25 @@
 
 use std::sync::Arc;
 
-use super::{Credential, Hash, Mechanism, Offer, Policy, Secret};
-use crate::metadata::Image;
+use uuid::Uuid;
+
+use super::{Credential, Hash, Mechanism, Offer, Policy, Secret, Users};
 
 /// Kafka's tools make a salt of this many random bits, written in base 36.
 const SALT_BITS: usize = 130;
+
+/// What a login needs of the cluster's metadata.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredUsers<'a> {
+    pub(crate) users: &'a Users,
+    pub(crate) cluster_id: Uuid,
+}
 
 /// The users that one mechanism of one listener knows.
 pub(super) struct Directory<'a> {
     pub(super) policy: &'a Policy,
     pub(super) offer: &'a Offer,
-    pub(super) image: &'a Image,
+    pub(super) stored: StoredUsers<'a>,
 }
 
 pub(super) enum Entry {
@@ -30,7 +38,7 @@ impl Directory<'_> {
         let configured = |offer: &Offer| offer.passwords.get(user).cloned().map(Entry::Configured);
         let stored = || {
             let usable = Hash::ALL.into_iter().filter(|&hash| self.uses(hash));
-            let with_credential = |hash| Some((hash, self.image.users.get(user, hash)?.clone()));
+            let with_credential = |hash| Some((hash, self.stored.users.get(user, hash)?.clone()));
             let found = Vec::from_iter(usable.filter_map(with_credential));
             (!found.is_empty()).then_some(Entry::Stored(found))
         };
@@ -52,9 +60,9 @@ impl Directory<'_> {
     /// The salt of a name that has no stored one. It must pass for real, so it has the usual form,
     /// is the same at every broker and after a restart, and cannot be computed by a client.
     pub(super) fn invent_salt(&self, user: &str, hash: Hash) -> Vec<u8> {
-        let key = match &self.image.users.salt_key {
+        let key = match &self.stored.users.salt_key {
             Some(Secret(key)) => &key[..],
-            None => self.image.cluster_id.as_bytes(),
+            None => self.stored.cluster_id.as_bytes(),
         };
         let mut number = hash.hmac(key, user.as_bytes());
         number.truncate(SALT_BITS.div_ceil(8));

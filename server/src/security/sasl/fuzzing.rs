@@ -7,8 +7,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use stave_engine::fuzzing::Target;
 
-use super::{Authenticator, Credential, Hash, Mechanism, Offer, Passwords, Policy, Secret, Step};
-use crate::metadata::Image;
+use super::{
+    Authenticator, Credential, Hash, Mechanism, Offer, Passwords, Policy, Secret, Step,
+    StoredUsers, Users,
+};
 
 /// A login: a byte for its mechanism, and then its tokens with 0xff between them.
 pub const LOGINS: Target = Target { name: "logins", run, seeds };
@@ -22,7 +24,7 @@ const FINAL: &str = "c=biws,r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0
 const PLAIN: &str = "\0user\0pencil";
 
 /// The user is stored for SCRAM-SHA-256, and is in the line of PLAIN.
-static BROKER: LazyLock<(Arc<Policy>, Image)> = LazyLock::new(|| {
+static BROKER: LazyLock<(Arc<Policy>, Users)> = LazyLock::new(|| {
     let mut offers = Mechanism::ALL.map(|mechanism| Offer {
         mechanism,
         passwords: Passwords::new(),
@@ -31,22 +33,26 @@ static BROKER: LazyLock<(Arc<Policy>, Image)> = LazyLock::new(|| {
     offers[2].passwords.insert("user".into(), Secret("pencil".into()));
     let salt = BASE64.decode(SALT).expect("it is base64");
     let credential = Credential::from_password(Hash::Sha256, b"pencil", &salt, 4096);
-    let mut image = Image::default();
-    Arc::make_mut(&mut image.users).set("user", Hash::Sha256, Some(credential.into()));
+    let mut users = Users::default();
+    users.set("user", Hash::Sha256, Some(credential.into()));
     let policy =
         Policy { offers: offers.into(), request_max_bytes: 1, failure_delay: Duration::ZERO };
-    (policy.into(), image)
+    (policy.into(), users)
 });
 
 fn run(input: &[u8]) -> bool {
     let Some((&choice, tokens)) = input.split_first() else { return false };
     let mechanism = Mechanism::ALL[usize::from(choice) % Mechanism::ALL.len()];
-    let (policy, image) = &*BROKER;
+    let (policy, users) = &*BROKER;
     let mut authenticator = Authenticator::new(policy.clone());
     authenticator.handle_handshake(mechanism.name(), false).expect("it is offered");
     let mut previous: &[u8] = b"";
     for token in tokens.split(|&byte| byte == 0xff) {
-        match authenticator.handle_token(token, NONCE, image) {
+        match authenticator.handle_token(
+            token,
+            NONCE,
+            StoredUsers { users, cluster_id: Default::default() },
+        ) {
             Step::Challenge(_) => previous = token,
             Step::Decided(Ok(proof)) => {
                 let is_genuine = match mechanism {

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 pub(crate) use authenticator::{Asked, Authenticator};
 pub(crate) use credential::{Credential, Hash, NAME_MAX_BYTES, Users, random};
+pub(crate) use directory::StoredUsers;
 pub(crate) use stretcher::stretch;
 
 /// Bounds what a connection keeps between two tokens, and what a core hashes for one.

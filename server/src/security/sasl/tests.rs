@@ -1,14 +1,12 @@
 //! The state machine against the RFCs' examples, and against clients that get things wrong.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use proptest::prelude::*;
 
-use super::*;
-use crate::metadata::Image;
+use super::{StoredUsers, Users, *};
 
 /// Of the example in RFC 7677, where the user is `user` and the password `pencil`.
 const CLIENT_NONCE: &str = "rOprNGfwEbeRWgbNEkqO";
@@ -37,7 +35,7 @@ pub(crate) fn attribute<'a>(token: &'a str, prefix: &str) -> &'a str {
 /// One connection, to a listener with every mechanism.
 struct Rig {
     authenticator: Authenticator,
-    image: Image,
+    users: Users,
     now: Instant,
     slow_checks: usize,
 }
@@ -55,7 +53,7 @@ impl Rig {
             Policy { offers: offers.into(), request_max_bytes: 1, failure_delay: Duration::ZERO };
         let authenticator = Authenticator::new(policy.into());
         let mut rig =
-            Self { authenticator, image: Image::default(), now: Instant::now(), slow_checks: 0 };
+            Self { authenticator, users: Users::default(), now: Instant::now(), slow_checks: 0 };
         ["user", "both", "a,b=c"].iter().for_each(|name| rig.store(name, Hash::Sha256, "pencil"));
         rig
     }
@@ -63,7 +61,7 @@ impl Rig {
     fn store(&mut self, name: &str, hash: Hash, password: &str) {
         let salt = BASE64.decode(SALT).unwrap();
         let credential = Credential::from_password(hash, password.as_bytes(), &salt, 4096);
-        Arc::make_mut(&mut self.image.users).set(name, hash, Some(credential.into()));
+        self.users.set(name, hash, Some(credential.into()));
     }
 
     /// Starts on a new connection.
@@ -75,15 +73,18 @@ impl Rig {
     }
 
     fn send(&mut self, token: impl AsRef<[u8]>) -> Result<String, Refusal> {
-        let verdict =
-            match self.authenticator.handle_token(token.as_ref(), BROKER_NONCE, &self.image) {
-                Step::Challenge(reply) => return Ok(String::from_utf8(reply).unwrap()),
-                Step::Decided(verdict) => verdict,
-                Step::Slow(check) => {
-                    self.slow_checks += 1;
-                    check()
-                }
-            };
+        let verdict = match self.authenticator.handle_token(
+            token.as_ref(),
+            BROKER_NONCE,
+            StoredUsers { users: &self.users, cluster_id: Default::default() },
+        ) {
+            Step::Challenge(reply) => return Ok(String::from_utf8(reply).unwrap()),
+            Step::Decided(verdict) => verdict,
+            Step::Slow(check) => {
+                self.slow_checks += 1;
+                check()
+            }
+        };
         let proof = self.authenticator.handle_verdict(verdict, self.now)?;
         Ok(String::from_utf8(proof.reply).unwrap())
     }
@@ -207,7 +208,7 @@ fn an_invented_salt_has_the_usual_form_and_depends_only_on_the_name_and_the_clus
     assert_ne!(rig.challenge("nobody else"), before);
     let salt = BASE64.decode(attribute(&before, "s=")).unwrap();
     assert!((24..=26).contains(&salt.len()) && salt.iter().all(u8::is_ascii_alphanumeric));
-    Arc::make_mut(&mut rig.image.users).salt_key = Some(Secret([7; 32]));
+    rig.users.salt_key = Some(Secret([7; 32]));
     assert_ne!(rig.challenge("nobody"), before);
 }
 
@@ -323,7 +324,7 @@ fn a_session_ends_unless_the_same_user_logs_in_again_with_the_same_mechanism() {
 #[test]
 fn debug_output_has_no_password_salt_or_key() {
     let rig = Rig::new(None);
-    let shown = format!("{:?} {:?}", rig.authenticator.policy(), rig.image.users);
+    let shown = format!("{:?} {:?}", rig.authenticator.policy(), rig.users);
     assert!(shown.contains("\"tim\": [hidden]") && !shown.contains("tanstaaf"), "{shown}");
     assert!(shown.contains("salt: [hidden], stored_key: [hidden], server_key: [hidden]"));
 }

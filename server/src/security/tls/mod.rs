@@ -22,11 +22,11 @@ use rustls::{
     CertificateError, ClientConfig, ClientConnection, Error, InvalidMessage, ServerConfig,
     ServerConnection,
 };
+use stave_protocol::Problem;
 
 use super::Principal;
-use crate::StartError;
-use crate::limits::Refusal;
-use crate::metadata::Address;
+use crate::admission::Refusal;
+use crate::net::Address;
 
 pub(crate) struct Tls {
     profile: Profile,
@@ -34,7 +34,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub(crate) fn load(profile: Profile) -> Result<Self, StartError> {
+    pub(crate) fn load(profile: Profile) -> Result<Self, Problem> {
         Ok(Self { current: RwLock::new(profile.load()?), profile })
     }
 

@@ -23,7 +23,7 @@ use x509_cert::time::Validity;
 
 use super::reload::Stamps;
 use super::{Rules, reason, subject};
-use crate::metadata::Address;
+use crate::net::Address;
 use crate::security::Principal;
 
 const AGREE: &str = "the settings leave a cipher suite for some version";

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use stave_protocol::Problem;
+
 use super::{Profile, Tls};
-use crate::StartError;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -41,7 +42,7 @@ impl Watch {
     }
 
     /// What came of the files, if that is news.
-    pub(super) fn look(&mut self) -> Option<Result<(), StartError>> {
+    pub(super) fn look(&mut self) -> Option<Result<(), Problem>> {
         let profile = &self.tls.profile;
         let before = std::mem::replace(&mut self.seen, Stamps::of(profile));
         if self.seen != before || self.seen == self.tls.current().stamps {
@@ -72,7 +73,7 @@ impl Watch {
             }
             Some(Err(error)) => tracing::warn!(
                 "the listener {listener} keeps its old certificates: {error}; {}",
-                error.fix()
+                error.fix
             ),
         }
     }

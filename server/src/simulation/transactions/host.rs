@@ -8,11 +8,11 @@ use futures::channel::oneshot;
 use stave_engine::{Core, MemoryDisk};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
-use crate::coordinator::Coordinators;
+use crate::coordinator::transactions::{Call, Host, Reply, Target};
+use crate::coordinator::{Coordinators, transactions};
 use crate::simulation::executor::Process;
 use crate::simulation::node::{Broker, SimulatedCore};
 use crate::simulation::world::{World, ms};
-use crate::transactions::{self, Call, Host, Reply, Target};
 
 /// Shorter than the latest messages, so that some calls run after their retries.
 const CALL_LIMIT: Duration = ms(250);

@@ -20,7 +20,7 @@ use self::producer::Session;
 use super::clients::Clients;
 use super::executor::Process;
 use super::world::World;
-use crate::groups::Groups;
+use crate::coordinator::groups::Groups;
 
 pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(20));
 pub(super) const TOPIC_NAME: &str = "transacted";

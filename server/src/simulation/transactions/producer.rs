@@ -14,12 +14,13 @@ use stave_protocol::PartitionId;
 use stave_protocol::batch::{Builder, Sequence};
 
 use super::{Commit, History, PARTITIONS, SimulatedHost, TOPIC_NAME, Transaction};
-use crate::coordinator::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, partition_for};
-use crate::groups::{self, NewOffset};
+use crate::coordinator::groups::NewOffset;
+use crate::coordinator::transactions::{Claim, Producer, confirmations_max};
+use crate::coordinator::{groups, partition_for, transactions};
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::simulation::clients::Clients;
 use crate::simulation::executor::Process;
 use crate::simulation::world::{World, ms};
-use crate::transactions::{self, Claim, Producer, confirmations_max};
 
 const ATTEMPTS: usize = 6;
 const TIMEOUT_MS: i32 = 700;

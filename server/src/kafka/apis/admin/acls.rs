@@ -14,8 +14,8 @@ use kafka_protocol::messages::{
 };
 
 use super::{code_and_message, latest_image};
-use crate::control::ApiError;
-use crate::controller::Admin;
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::Admin;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward, message};

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{code_and_message, resource};
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::{Admin, Resource};
 use crate::config::dynamic::{Edit, Edits};
-use crate::control::ApiError;
-use crate::controller::{Admin, Resource};
 use crate::kafka::Fault;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward};
 use crate::kafka::call::Call;

@@ -12,7 +12,8 @@ use kafka_protocol::messages::{
 use stave_protocol::BrokerId;
 
 use super::{administer, code_and_message};
-use crate::controller::Admin;
+use crate::cluster::controller::Admin;
+use crate::cluster::raft::{MemberStatus, QuorumStatus};
 use crate::kafka::Fault;
 use crate::kafka::apis::metadata;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, message};
@@ -20,7 +21,6 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::metadata::BrokerStatus;
-use crate::quorum::{MemberStatus, QuorumStatus};
 
 pub(crate) const DESCRIBE: Shape = &[BOOL, I8.since(1), BOOL.since(2)];
 pub(crate) const QUORUM: Shape = &[structures(&[STRING, structures(&[I32])])];

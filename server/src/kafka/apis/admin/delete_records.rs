@@ -13,12 +13,11 @@ use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsRespon
 use stave_engine::Refusal;
 use stave_protocol::{Offset, PartitionId};
 
-use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::apis::topics::timeout;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, structures};
 use crate::kafka::{Fault, codes, partitions};
-use crate::metadata::Topic;
+use crate::metadata::{INTERNAL_TOPICS, Topic};
 use crate::net;
 use crate::shard::{Shard, Stopped};
 

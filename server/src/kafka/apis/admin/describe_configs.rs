@@ -14,9 +14,9 @@ use kafka_protocol::messages::{
 };
 
 use super::{BROKER, TOPIC, latest_image, resource};
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::Resource;
 use crate::config::describe::{Described, Describer};
-use crate::control::ApiError;
-use crate::controller::Resource;
 use crate::kafka::apis::topics::message;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::wire::shape::{BOOL, I8, STRING, Shape, array, structures};

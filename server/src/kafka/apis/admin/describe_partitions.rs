@@ -11,12 +11,11 @@ use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPart
 use stave_protocol::BrokerId;
 
 use super::latest_image;
-use crate::coordinator::INTERNAL_TOPICS;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, STRING, Shape, optional, structures};
 use crate::kafka::wire::topic_name;
 use crate::kafka::{Fault, partitions};
-use crate::metadata::{Image, Partition};
+use crate::metadata::{INTERNAL_TOPICS, Image, Partition};
 use crate::security::acl::ResourceType;
 
 pub(crate) const SHAPE: Shape = &[structures(&[STRING]), I32, optional(&[STRING, I32])];

@@ -22,8 +22,8 @@ use kafka_protocol::protocol::StrBytes;
 use stave_protocol::BrokerId;
 
 use super::topics::message;
-use crate::control::ApiError;
-use crate::controller::{Admin, Resource};
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::{Admin, Resource};
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::metadata::Image;

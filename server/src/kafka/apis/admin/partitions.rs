@@ -13,16 +13,15 @@ use kafka_protocol::messages::{
 use stave_protocol::BrokerId;
 
 use super::{administer, code_and_message, latest_image};
-use crate::control::ApiError;
-use crate::controller::{Admin, Election, MorePartitions};
-use crate::coordinator::INTERNAL_TOPICS;
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::{Admin, Election, MorePartitions};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{forward, timeout};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;
-use crate::metadata::Image;
+use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::security::acl::ResourceType;
 
 pub(crate) const CREATE: Shape =

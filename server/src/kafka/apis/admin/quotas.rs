@@ -13,15 +13,15 @@ use kafka_protocol::messages::{
 };
 
 use super::{code_and_message, latest_image};
-use crate::control::ApiError;
-use crate::controller::{Admin, QuotaChange};
+use crate::admission::quotas::{Entity, Flow, NAME_MAX_BYTES, Rates, Who};
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::{Admin, QuotaChange};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward, message};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I64, STRING, Shape, structures};
 use crate::kafka::wire::text;
-use crate::quotas::{Entity, Flow, NAME_MAX_BYTES, Rates, Who};
 
 pub(crate) const DESCRIBE: Shape = &[structures(&[STRING, I8, STRING]), BOOL];
 pub(crate) const ALTER: Shape =

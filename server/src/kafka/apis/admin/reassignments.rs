@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 use stave_protocol::{BrokerId, PartitionId};
 
 use super::administer;
-use crate::controller::{Admin, Move};
+use crate::cluster::controller::{Admin, Move};
 use crate::kafka::Fault;
 use crate::kafka::apis::topics::{message, timeout};
 use crate::kafka::call::Call;

@@ -19,8 +19,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{code_and_message, latest_image};
-use crate::control::ApiError;
-use crate::controller::{Admin, USERS_MAX, UserChange};
+use crate::cluster::control::ApiError;
+use crate::cluster::controller::{Admin, USERS_MAX, UserChange};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward};

@@ -13,13 +13,13 @@ use stave_protocol::BrokerId;
 use uuid::Uuid;
 
 use super::{code_and_message, latest_image};
-use crate::control::ApiError;
+use crate::cluster::control::ApiError;
+use crate::cluster::raft::VoterChange;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::apis::topics::timeout;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, STRING, Shape, UUID, structures};
-use crate::quorum::VoterChange;
 
 pub(crate) const ADD: Shape = &[STRING, I32, I32, UUID, structures(&[STRING, STRING, I16])];
 pub(crate) const REMOVE: Shape = &[STRING, I32, UUID];

@@ -20,13 +20,13 @@ use progress::Progress;
 use read::{Cursor, Share};
 use stave_protocol::Offset;
 
+use crate::admission::quotas::Flow;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::throttle::Meter;
 use crate::kafka::wire::shape::{I8, I32, I64, STRING, Shape, UUID, array, structure, structures};
 use crate::kafka::wire::{self, Response};
 use crate::kafka::{Fault, partitions};
 use crate::net;
-use crate::quotas::Flow;
 
 pub(super) const SHAPE: Shape = &[
     I32.until(14),

@@ -5,7 +5,7 @@ use stave_engine::{Bounds, Ended};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset};
 
-use crate::memory::Charge;
+use crate::admission::memory::Charge;
 
 /// What a core found in one partition.
 pub(super) struct Reading {

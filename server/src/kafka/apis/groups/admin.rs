@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{distinct, each, error_code, if_allowed};
-use crate::groups::Groups;
+use crate::coordinator::groups::Groups;
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, STRING, Shape, array};

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::Request;
 use uuid::Uuid;
 
 use super::{error_code, if_allowed};
-use crate::groups::{Caller, Groups};
+use crate::coordinator::groups::{Caller, Groups};
 use crate::kafka::Fault;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::wire::shape::{BYTES, I32, STRING, Shape, UUID, array, structures};

@@ -23,7 +23,7 @@ use kafka_protocol::messages::{
 
 use super::screen::Screened;
 use super::{distinct, each, error_code, if_allowed};
-use crate::groups::{Commit, Found, Groups, NewOffset};
+use crate::coordinator::groups::{Commit, Found, Groups, NewOffset};
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I32, I64, STRING, Shape, array, structures};

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
 
-use crate::groups::Verdicts;
+use crate::coordinator::groups::Verdicts;
 use crate::kafka::call::Call;
 use crate::security::acl::ResourceType;
 

@@ -5,7 +5,7 @@ use kafka_protocol::messages::*;
 use stave_protocol::tags::POSITIONS_TAG;
 
 use super::coordinators::{add_partitions, commit, init};
-use crate::groups::tests::requests::Consumer;
+use crate::coordinator::groups::tests::requests::Consumer;
 use crate::kafka::tests::broker::Broker;
 use crate::kafka::tests::client::{Client, batch};
 use crate::kafka::tests::transactions::persist;

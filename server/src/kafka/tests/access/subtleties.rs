@@ -12,7 +12,7 @@ use super::coordinators::{add_partitions, commit, fetch_offsets, init, write_in_
 use super::scene::{AUTHORIZER, everything};
 use super::topics::{create, delete, metadata, metadata_by_id};
 use super::{CLUSTER, Code, Scene, allow, persist, topic_id};
-use crate::groups::tests::requests::Consumer;
+use crate::coordinator::groups::tests::requests::Consumer;
 use crate::kafka::tests::broker::Broker;
 use crate::kafka::tests::client::{batch, produce};
 use crate::kafka::wire::text;

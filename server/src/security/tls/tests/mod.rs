@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::reload::Watch;
 use super::*;
-use crate::Config;
+use crate::config::Config;
 
 /// An authority, and a folder for its certificate and for one node's store.
 pub(crate) struct Site {
@@ -60,17 +60,17 @@ impl Site {
         vec![setting("keystore", "store"), setting("truststore", "trust")]
     }
 
-    fn load(&self, base: &[&str], more: &[&str]) -> Result<Arc<Tls>, StartError> {
+    fn load(&self, base: &[&str], more: &[&str]) -> Result<Arc<Tls>, Problem> {
         let more = base.iter().chain(more).map(|&setting| setting.to_owned());
         let config = Config::load(None, &[self.stores(), more.collect()].concat())?;
         Ok(config.protection.ports().next().unwrap().clone())
     }
 
-    fn listener(&self, more: &[&str]) -> Result<Arc<Tls>, StartError> {
+    fn listener(&self, more: &[&str]) -> Result<Arc<Tls>, Problem> {
         self.load(&["listeners=SSL://127.0.0.1:1", "ssl.client.auth=required"], more)
     }
 
-    pub(crate) fn internal(&self, more: &[&str]) -> Result<Arc<Tls>, StartError> {
+    pub(crate) fn internal(&self, more: &[&str]) -> Result<Arc<Tls>, Problem> {
         let listeners = "listeners=PLAINTEXT://127.0.0.1:1,CONTROLLER://127.0.0.1:2";
         self.load(&[listeners, "listener.security.protocol.map=CONTROLLER:SSL"], more)
     }
@@ -102,9 +102,9 @@ fn meet(caller: &Tls, callee: &Tls, host: &str) -> io::Result<[String; 2]> {
 }
 
 #[track_caller]
-fn assert_refused(outcome: Result<Arc<Tls>, StartError>, cause: &str, fix: &str) {
+fn assert_refused(outcome: Result<Arc<Tls>, Problem>, cause: &str, fix: &str) {
     let error = outcome.unwrap_err();
-    assert!(error.to_string().contains(cause) && error.fix().contains(fix), "{error:?}");
+    assert!(error.to_string().contains(cause) && error.fix.contains(fix), "{error:?}");
 }
 
 #[test]

@@ -1,0 +1,242 @@
+//! Joins a core's state machine to a disk and a clock, as futures that any executor can run.
+//!
+//! No decision is made here. Each function is a loop of asking the [`Shard`] and waiting.
+
+mod link;
+mod reads;
+mod status;
+#[cfg(test)]
+mod tests;
+mod transactions;
+mod upkeep;
+mod waiters;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::task::Poll;
+
+use bytes::Bytes;
+use futures::lock::Mutex;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use stave_protocol::stages::Timeline;
+use stave_protocol::{Offset, PartitionId};
+
+pub use self::link::{Inbound, Outbound};
+pub use self::reads::{Fetched, Found, Isolation, OffsetQuery};
+pub use self::status::ReplicaStatus;
+use self::waiters::Waiters;
+use crate::replicas::{Shard, Wake};
+use crate::store::Checkpoint;
+use crate::{
+    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, Peer,
+    Recovered, Refusal, Settings, Update,
+};
+
+/// One core's partitions. It never leaves its thread, so nothing in it is locked.
+///
+/// It needs [`Self::run`] and regular calls to [`Self::tick`]. Every wait can be cancelled.
+pub struct Core<D> {
+    shard: RefCell<Shard>,
+    disk: D,
+    clock: Box<dyn Fn() -> Moment>,
+    waiters: Waiters,
+    /// On its way from the commit loop to the checkpoint loop.
+    checkpoint: Cell<Option<Checkpoint>>,
+    /// Consumers of old data take turns at these, which leaves the device's queue to commits.
+    readers: [Mutex<()>; 2],
+}
+
+impl<D: Disk> Core<D> {
+    /// A core that has its logs, and no roles until the first [`Self::update`].
+    pub fn new(
+        settings: Settings,
+        recovered: Recovered,
+        disk: D,
+        clock: impl Fn() -> Moment + 'static,
+    ) -> Self {
+        Self {
+            shard: RefCell::new(Shard::new(settings, recovered)),
+            disk,
+            clock: Box::new(clock),
+            waiters: Waiters::default(),
+            checkpoint: Cell::new(None),
+            readers: Default::default(),
+        }
+    }
+
+    /// Gives the state machine an event, and wakes the tasks that it concerns.
+    fn step<T>(&self, event: impl FnOnce(&mut Shard, Moment) -> T) -> T {
+        let shard = &mut *self.shard.borrow_mut();
+        let result = event(shard, (self.clock)());
+        shard.wakes.drain(..).for_each(|wake| self.waiters.wake(wake));
+        if shard.store.wants_commit() {
+            self.waiters.wake(Wake::Commit);
+        }
+        result
+    }
+
+    /// Asks now, and again after each `wake`, until there is an answer.
+    async fn until<T>(&self, wake: Wake, mut ask: impl FnMut() -> Option<T>) -> T {
+        let mut _ticket = None;
+        poll_fn(|context| {
+            _ticket = None;
+            ask().map(Poll::Ready).unwrap_or_else(|| {
+                _ticket = Some(self.waiters.enrol(wake, context.waker()));
+                Poll::Pending
+            })
+        })
+        .await
+    }
+
+    /// Does the core's writing, until a write fails. What that write held is then in doubt, and
+    /// nothing more is acknowledged: the core must be dropped and its directory recovered.
+    pub async fn run(&self) -> DiskError {
+        let loops = [
+            self.commit_for_ever().boxed_local(),
+            self.checkpoint_for_ever().boxed_local(),
+            self.remove_for_ever().boxed_local(),
+            self.scrub_for_ever().boxed_local(),
+            self.answer_repairs_for_ever().boxed_local(),
+            self.patch_for_ever().boxed_local(),
+            self.rescue_for_ever().boxed_local(),
+            self.list_orphans_for_ever().boxed_local(),
+            self.clean_for_ever().boxed_local(),
+        ];
+        // Unlike a join, this polls only the loop that was woken.
+        let Err(error) = FuturesUnordered::from_iter(loops).select_next_some().await;
+        error
+    }
+
+    /// Writes at once when idle. The next group forms while this one is in flight.
+    async fn commit_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let mut commit =
+                self.until(Wake::Commit, || self.shard.borrow_mut().store.take_commit()).await;
+            let began = (self.clock)().monotonic;
+            commit.run(&self.disk).await?;
+            self.step(|shard, now| {
+                let advanced = shard.store.finish_commit(&commit);
+                shard.made_durable(advanced, began, now);
+            });
+            if commit.checkpoint.is_some() {
+                self.checkpoint.set(commit.checkpoint.take());
+                self.waiters.wake(Wake::Checkpoint);
+            }
+        }
+    }
+
+    async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
+            let began = (self.clock)().monotonic;
+            checkpoint.run(&self.disk).await?;
+            self.step(|shard, now| {
+                let advanced = shard.store.finish_checkpoint(&checkpoint);
+                shard.made_durable(advanced, began, now);
+            });
+            self.waiters.wake(Wake::Removals);
+            self.waiters.wake(Wake::Chores);
+        }
+    }
+
+    async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let take = || self.shard.borrow_mut().store.take_removable();
+            self.until(Wake::Removals, take).await.remove(&self.disk).await?;
+        }
+    }
+
+    /// Runs the timers. A few calls a second are enough.
+    pub fn tick(&self) {
+        self.step(|shard, now| shard.tick(self.disk.is_full(), now));
+    }
+
+    /// Takes news from the controller.
+    pub fn update(&self, update: Update) {
+        self.step(|shard, now| shard.update(update, now));
+    }
+
+    /// Waits for ISR changes to ask for. Each must be sent until the controller answers.
+    pub async fn proposals(&self) -> Vec<IsrProposal> {
+        let take = || {
+            let proposals = std::mem::take(&mut self.shard.borrow_mut().proposals);
+            (!proposals.is_empty()).then(|| proposals.into_values().collect())
+        };
+        self.until(Wake::Proposals, take).await
+    }
+
+    /// Takes the controller's answer to a proposal.
+    pub fn hear_controller(&self, proposal: &IsrProposal, outcome: IsrOutcome) {
+        self.step(|shard, now| shard.hear_controller(proposal, outcome, now));
+    }
+
+    /// Waits until the cores that this one must follow are other than `known`.
+    pub async fn leaders(&self, known: &BTreeSet<Peer>) -> BTreeSet<Peer> {
+        let changed = || Some(&self.shard.borrow().leaders).filter(|&now| now != known).cloned();
+        self.until(Wake::Leaders, changed).await
+    }
+
+    /// Back-pressure: waits while the core holds all the unwritten data that it may.
+    pub async fn room(&self) {
+        self.until(Wake::Room, || (!self.shard.borrow().is_congested()).then_some(())).await;
+    }
+
+    /// Checks a produced batch, and appends it unless it is a retry.
+    pub fn append(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+    ) -> Result<Appended, Refusal> {
+        self.append_traced(partition, records, acks, None)
+    }
+
+    fn append_traced(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        guard: Option<Guard>,
+    ) -> Result<Appended, Refusal> {
+        let appended =
+            self.step(|shard, now| shard.append(partition, records, acks, guard, now))?;
+        // The clock is read again, so that checking the batch is no part of the next stage.
+        self.shard.borrow_mut().trace(&appended, (self.clock)());
+        Ok(appended)
+    }
+
+    /// Waits until a batch is as safe as its producer asked, or this core cannot make it so.
+    pub async fn acknowledged(&self, appended: &Appended) -> Result<(), Refusal> {
+        let answer = || self.shard.borrow().acknowledgement(appended);
+        self.until(Wake::Partition(appended.partition), answer).await
+    }
+
+    /// Deletes the records before an offset, or else all below HW. Returns the log's new start once
+    /// no election or power cut can undo that. Giving up the wait does not undo it either.
+    pub async fn delete_records(
+        &self,
+        partition: PartitionId,
+        before: Option<Offset>,
+    ) -> Result<Offset, Refusal> {
+        let deletion = self.step(|shard, _| shard.delete_records(partition, before))?;
+        let outcome = || self.shard.borrow().deletion_outcome(deletion);
+        self.until(Wake::Partition(partition), outcome).await
+    }
+
+    /// Where the time of an acknowledged batch went. It is given once, and not for a retry.
+    pub fn timeline(&self, appended: &Appended) -> Option<Timeline> {
+        self.shard.borrow_mut().take_timeline(appended, (self.clock)())
+    }
+
+    /// Waits until there is more to read than was `seen`, or leadership changes.
+    pub async fn changed(&self, partition: PartitionId, seen: Bounds) {
+        let changed = || match self.bounds(partition, Some(seen.leader_epoch)) {
+            Ok(bounds) if bounds.high_watermark == seen.high_watermark => None,
+            _ => Some(()),
+        };
+        self.until(Wake::Partition(partition), changed).await;
+    }
+}

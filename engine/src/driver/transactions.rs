@@ -1,0 +1,111 @@
+//! A core's calls for transactions and for coordinators.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use stave_protocol::batch::Marker;
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+
+use super::Core;
+use crate::replicas::Wake;
+use crate::{Acks, Appended, Disk, Generation, Guard, Moment, ProducerStatus, Refusal};
+
+impl<D: Disk> Core<D> {
+    /// The time, by the clock that this core was given.
+    pub fn now(&self) -> Moment {
+        (self.clock)()
+    }
+
+    /// After [`Refusal::NoOpenTransaction`]: take this, ask the coordinator, and append with it.
+    pub fn guard(&self, partition: PartitionId, generation: Generation) -> Result<Guard, Refusal> {
+        self.shard.borrow().guard(partition, generation)
+    }
+
+    /// [`Self::append`], for a batch whose coordinator has confirmed its transaction since `guard`.
+    pub fn append_guarded(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        guard: Guard,
+    ) -> Result<Appended, Refusal> {
+        self.append_traced(partition, records, acks, Some(guard))
+    }
+
+    /// [`Self::append_marker_once`], with no check for a copy.
+    #[cfg(any(test, feature = "simulation"))]
+    pub fn append_marker(
+        &self,
+        partition: PartitionId,
+        marker: Marker,
+        generation: Generation,
+    ) -> Result<Appended, Refusal> {
+        self.step(|shard, now| shard.append_marker(partition, marker, generation, now))
+    }
+
+    /// Ends a producer's transaction here. It counts once it is [acknowledged](Self::acknowledged).
+    ///
+    /// A coordinator numbers its decisions and may send each many times. A late copy adds nothing:
+    /// in the first generation it would end the producer's next transaction. Only the leader of
+    /// `epoch` remembers, so only it may take the marker.
+    pub fn append_marker_once(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        marker: Marker,
+        generation: Generation,
+        serial: u64,
+    ) -> Result<Appended, Refusal> {
+        self.step(|shard, now| {
+            shard.append_marker_once(partition, epoch, marker, generation, serial, now)
+        })
+    }
+
+    /// Whether a write with acks=all would be let in now.
+    pub fn writable(&self, partition: PartitionId) -> Result<(), Refusal> {
+        self.shard.borrow().writable(partition, Acks::All).map(drop)
+    }
+
+    /// Appends a batch that this broker built. Outside a transaction only the end of `epoch`
+    /// refuses it, so a coordinator's memory and its log cannot part.
+    pub fn append_own(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        records: Bytes,
+        guard: Option<Guard>,
+    ) -> Result<Appended, Refusal> {
+        self.step(|shard, now| shard.append_own(partition, epoch, records, guard, now))
+    }
+
+    /// Waits until HW reaches `end`, or `epoch` is over.
+    pub async fn committed(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        end: Offset,
+    ) -> Result<(), Refusal> {
+        let answer = || match self.bounds(partition, Some(epoch)) {
+            Ok(bounds) => (bounds.high_watermark >= end).then_some(Ok(())),
+            Err(_) => Some(Err(Refusal::NotLeader)),
+        };
+        self.until(Wake::Partition(partition), answer).await
+    }
+
+    /// The producers whose transactions were aborted by a marker among `offsets`. The log knows
+    /// them even if those markers cannot be read.
+    pub fn aborted_by(&self, partition: PartitionId, offsets: Range<Offset>) -> Vec<i64> {
+        let shard = self.shard.borrow();
+        let Some(stored) = shard.store.find(partition) else { return Vec::new() };
+        let aborted = stored.log.transactions.aborted_in(offsets.clone()).into_iter();
+        aborted
+            .filter(|ended| offsets.contains(&ended.marker))
+            .map(|ended| ended.producer_id)
+            .collect()
+    }
+
+    /// The producers that a replica remembers, whatever its role.
+    pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, Refusal> {
+        self.shard.borrow().producers(partition, self.now())
+    }
+}

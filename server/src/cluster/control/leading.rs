@@ -1,0 +1,139 @@
+//! Drives the [`Controller`] while this node leads the metadata log.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::Fuse;
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
+
+use super::now;
+use super::watching::watch_brokers;
+use crate::cluster::controller::{Controller, Settings};
+use crate::cluster::raft::{Call, Leader, Quorum};
+use crate::config::Config;
+use crate::metadata::{Format, Image};
+
+const TAKEOVER_RETRY_DELAY: Duration = Duration::from_millis(10);
+const ELECTION_GRACE: Duration = Duration::from_secs(1);
+/// Brokers that died together should be fenced together, which keeps them all eligible.
+const GATHERING: Duration = Duration::from_millis(2);
+const UPGRADE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Every voter was up a moment before a founding, so only one of an older release takes this long.
+const FOUNDING_FORMAT_WAIT: Duration = Duration::from_secs(3);
+const QUEUED_DEATHS_MAX: usize = 256;
+
+pub(super) async fn serve(
+    config: &Config,
+    quorum: &Quorum,
+    mut calls: mpsc::Receiver<Call>,
+) -> Infallible {
+    let mut leaders = quorum.leaders();
+    loop {
+        let leads = leaders.borrow_and_update().as_ref().is_some_and(Leader::is_local);
+        let spell = async {
+            if leads {
+                lead(config, quorum, &mut calls).await;
+                tokio::time::sleep(TAKEOVER_RETRY_DELAY).await;
+            } else {
+                // Dropping a call tells its sender to look elsewhere.
+                drop(calls.recv().await);
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = leaders.changed() => {}
+            () = spell => {}
+        }
+    }
+}
+
+/// Returns when the log does not confirm that this node leads, or the number of voters has changed.
+async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>) {
+    let Some(image) = quorum.latest().await else {
+        while calls.try_recv().is_ok() {}
+        return;
+    };
+    let founding = quorum.identity().founding().expect("a member knows its founding");
+    // Format 1 has no cluster clock, so a new cluster leaves it before any broker registers.
+    let voters_know = quorum.until_voters_know(Format::NEWEST);
+    let is_founded_in_newest = image.cluster_id.is_nil()
+        && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
+    let voters = quorum.voter_nodes().len();
+    let settings = Settings { voters, ..settings(config) };
+    let mut controller = Controller::new(Image::clone(&image), founding, settings, now());
+    if is_founded_in_newest {
+        controller.handle_voters_format(Format::NEWEST);
+    }
+    drop(image);
+    let mut ticks = tokio::time::interval(controller.tick_interval().max(Duration::from_millis(1)));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut commit = std::pin::pin!(Fuse::terminated());
+    let (reports, mut deaths) = mpsc::channel(QUEUED_DEATHS_MAX);
+    let mut watching = std::pin::pin!(watch_brokers(quorum, reports));
+    let mut upgrading = std::pin::pin!(upgradable(quorum, Duration::ZERO));
+    let mut gone = Vec::new();
+    let mut gathered = std::pin::pin!(Fuse::terminated());
+    loop {
+        if let Some(change) = controller.poll_change() {
+            commit.set(quorum.commit(change).fuse());
+        }
+        tokio::select! {
+            Some((request, reply)) = calls.recv() => {
+                controller.handle(reply, request, now());
+            }
+            _ = ticks.tick() => {
+                if quorum.voter_nodes().len() != voters {
+                    return;
+                }
+                controller.tick(now());
+            }
+            () = &mut upgrading => {
+                controller.handle_voters_format(Format::NEWEST);
+                upgrading.set(upgradable(quorum, UPGRADE_CHECK_INTERVAL));
+            }
+            never = &mut watching => match never {},
+            Some(life) = deaths.recv() => {
+                if gone.is_empty() {
+                    gathered.set(tokio::time::sleep(GATHERING).fuse());
+                }
+                gone.push(life);
+            }
+            () = &mut gathered => controller.handle_gone(&std::mem::take(&mut gone)),
+            committed = &mut commit => {
+                if !committed {
+                    return;
+                }
+                controller.committed().iter().for_each(|warning| tracing::error!("{warning}"));
+            }
+        }
+        while let Some((reply, answer)) = controller.poll_answer() {
+            // A sender that gave up will ask again.
+            let _ = reply.send(answer);
+        }
+    }
+}
+
+/// Returns when the cluster's format is not the newest, though every voter knows that one.
+async fn upgradable(quorum: &Quorum, delay: Duration) {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    if quorum.images().borrow().format == Format::NEWEST {
+        std::future::pending::<()>().await;
+    }
+    quorum.until_voters_know(Format::NEWEST).await;
+}
+
+pub(crate) fn settings(config: &Config) -> Settings {
+    Settings {
+        session_timeout: config.session_timeout,
+        voters: config.voters.len(),
+        default_partitions: config.default_partitions,
+        safeguards: config.safeguards,
+        unclean_leader_election: config.unclean_leader_election,
+        election_grace: Some(ELECTION_GRACE),
+        leader_balance_interval: config.leader_balance_interval,
+    }
+}

@@ -1,0 +1,110 @@
+//! The internal port. A connection's greeting says which thread is to have it.
+//!
+//! With TLS, nothing is read before the caller has proved to be a node, the greeting included.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::admission::{Lobby, Place, Refusal};
+use crate::cluster::raft::Quorum;
+use crate::net::greeting::Target;
+use crate::net::{Connection, greeting};
+use crate::security::tls::{self, Tls};
+
+/// Those that this thread holds. A shard's links count only until they are handed over.
+const CONNECTIONS_MAX: usize = 4096;
+/// For the handshake, and as long again for the greeting.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+type Link = flume::Sender<Connection>;
+
+/// To drop this closes the connections that it serves.
+pub(super) async fn accept(
+    listener: &TcpListener,
+    tls: Option<Arc<Tls>>,
+    quorum: Arc<Quorum>,
+    links: &[Link],
+) -> Infallible {
+    let links: Arc<[Link]> = links.into();
+    let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let (mut lobby, mut connections) = (Lobby::new(), JoinSet::new());
+    loop {
+        while connections.try_join_next().is_some() {}
+        let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
+        let (stream, caller) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept on the internal port: {error}");
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                continue;
+            }
+        };
+        let place = lobby.enter().await;
+        let (tls, quorum, links) = (tls.clone(), quorum.clone(), links.clone());
+        connections.spawn(async move {
+            let _seat = seat;
+            if let Err(error) = admit(stream, place, tls.as_deref(), &quorum, &links).await
+                && error.kind() == io::ErrorKind::InvalidData
+            {
+                Refusal::InternalPort.report(caller, error);
+            }
+        });
+    }
+}
+
+async fn admit(
+    stream: TcpStream,
+    mut place: Place,
+    tls: Option<&Tls>,
+    quorum: &Quorum,
+    links: &[Link],
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    crate::net::keep_alive(&stream)?;
+    let Some(tls) = tls else {
+        return route(stream, place, |stream| Ok(stream.into_std()?.into()), quorum, links).await;
+    };
+    let handshake = TlsAcceptor::from(tls.server()).accept(stream);
+    let stream = place.hold(timeout(GREETING_TIMEOUT, handshake)).await??.map_err(tls::explain)?;
+    tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
+    let release = |stream: TlsStream<TcpStream>| {
+        let (tcp, session) = stream.into_inner();
+        Ok(Connection::secured_link(tcp.into_std()?, session.into()))
+    };
+    route(stream, place, release, quorum, links).await
+}
+
+/// `release` takes the stream off this thread.
+async fn route<S: AsyncRead + AsyncWrite + Unpin>(
+    mut stream: S,
+    mut place: Place,
+    release: impl FnOnce(S) -> io::Result<Connection>,
+    quorum: &Quorum,
+    links: &[Link],
+) -> io::Result<()> {
+    let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
+    // Unbuffered, so that what follows the greeting is still there for its new owner.
+    let mut bytes = [0; greeting::BYTES];
+    place.hold(timeout(GREETING_TIMEOUT, stream.read_exact(&mut bytes))).await???;
+    drop(place);
+    match greeting::parse(bytes).map_err(|error| invalid(error.to_string()))? {
+        Target::Control => quorum.serve(stream).await,
+        Target::Shard(shard) => {
+            let link = links.get(usize::from(shard.0));
+            let link = link.ok_or_else(|| invalid(format!("there is no shard {shard}")))?;
+            let connection = release(stream)?;
+            link.send_async(connection).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
+        }
+    }
+}

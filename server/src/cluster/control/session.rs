@@ -1,0 +1,173 @@
+//! Drives the broker's [`Member`], and publishes what this node knows as a [`View`].
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::Fuse;
+use stave_protocol::Problem;
+use tokio::sync::watch;
+
+use super::handle::{Findings, PendingReports};
+use super::{View, now};
+use crate::cluster::controller::{Member, NodeClock, Ousted, Registration};
+use crate::cluster::raft::{Identity, Quorum, duplicate_node};
+use crate::config::Config;
+use crate::metadata::{Format, Image};
+
+/// How long a controller that is stopping waits for another to take over.
+const HAND_OVER_MAX: Duration = Duration::from_millis(250);
+
+/// Runs until the broker has left, or must not go on.
+pub(super) async fn keep(
+    config: &Config,
+    quorum: &Quorum,
+    mut recovery: watch::Receiver<Option<Findings>>,
+    reports: &PendingReports,
+    mut leaving: watch::Receiver<bool>,
+    mut clock: watch::Receiver<NodeClock>,
+    views: &watch::Sender<View>,
+) -> Result<(), Problem> {
+    let ousted = |why| match why {
+        Ousted::Duplicate(holder) => duplicate_node(config.node_id, &holder),
+        Ousted::Unregistered => Problem::new(
+            format!("an operator has unregistered broker {}", config.node_id),
+            "leave it stopped, or start it again to register it anew",
+        ),
+    };
+    let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
+    // A voter with a new disk registers only once it has its vote back. Otherwise an operator who
+    // sees it serving could stop the next voter, and lose the majority.
+    let mut ready = pin!(async {
+        quorum.until_joined().await;
+        let recovered = recovery.wait_for(Option::is_some).await.ok().and_then(|one| one.clone());
+        match recovered {
+            Some(found) => registration(config, quorum.identity(), found),
+            None => std::future::pending().await,
+        }
+    });
+    let view = |image, epoch, is_current| {
+        let controller = quorum.leaders().borrow().as_ref().map(|leader| leader.id);
+        View { image, epoch, controller, is_current }
+    };
+    let registration = loop {
+        publish(views, view(images.borrow_and_update().clone(), None, false));
+        tokio::select! {
+            registration = &mut ready => break registration,
+            Ok(()) = images.changed() => {}
+            Ok(()) = leaders.changed() => {}
+            Ok(()) = leaving.changed() => return Ok(()),
+        }
+    };
+
+    let mut member = Member::new(registration, config.heartbeat_interval, now());
+    let mut asking = pin!(Fuse::terminated());
+    let (mut reporting, mut new_reports) = (pin!(Fuse::terminated()), reports.subscribe());
+    // Raft's lead moves last, so that no partition waits for an election.
+    let mut handing_over = pin!(quorum.hand_over().fuse());
+    loop {
+        let image = images.borrow_and_update().clone();
+        let has_clock = member.epoch().is_some() || clock.borrow_and_update().is_ready_for(&image);
+        if has_clock {
+            member.handle_image(&image, now()).map_err(ousted)?;
+        }
+        let is_current = member.is_current(config.session_timeout, now());
+        publish(views, view(image, member.epoch(), is_current));
+        // Only after publishing, so that a broker is never active before its own view knows it.
+        if let Some(request) = member.poll_request(now()) {
+            asking.set(quorum.ask(request).fuse());
+        }
+        if let Some(request) = member.poll_report() {
+            reporting.set(quorum.ask(request).fuse());
+        }
+        if member.has_left() {
+            return Ok(());
+        }
+        tokio::select! {
+            Ok(()) = leaving.changed() => member.leave(now()),
+            () = &mut handing_over, if member.is_lingering() => {}
+            Ok(()) = images.changed() => {}
+            Ok(()) = clock.changed(), if !has_clock => {}
+            Ok(()) = leaders.changed() => member.handle_new_controller(now()),
+            Ok(()) = new_reports.changed() => {
+                reports.send_if_modified(|pending| {
+                    member.handle_reports(std::mem::take(pending).into_values().collect());
+                    false
+                });
+            }
+            answer = &mut reporting => member.handle_report_answer(&answer, now()),
+            answer = &mut asking => {
+                member.handle_answer(answer, now()).map_err(ousted)?;
+            }
+            () = tokio::time::sleep_until(member.deadline().into()) => {}
+        }
+    }
+}
+
+/// In place of [`keep`], on a node that is only a controller. It publishes once it has joined.
+pub(super) async fn observe(
+    quorum: &Quorum,
+    mut leaving: watch::Receiver<bool>,
+    views: &watch::Sender<View>,
+) {
+    tokio::select! {
+        () = quorum.until_joined() => {}
+        Ok(()) = leaving.changed() => return,
+    }
+    let (mut images, mut leaders) = (quorum.images(), quorum.leaders());
+    loop {
+        let image = images.borrow_and_update().clone();
+        let controller = leaders.borrow_and_update().as_ref().map(|leader| leader.id);
+        let old = views.borrow().clone();
+        if old.controller.is_some() {
+            log_statuses(&old.image, &image);
+        }
+        publish(views, View { image, epoch: None, controller, is_current: controller.is_some() });
+        tokio::select! {
+            Ok(()) = images.changed() => {}
+            Ok(()) = leaders.changed() => {}
+            Ok(()) = leaving.changed() => break,
+        }
+    }
+    let hand_over = async {
+        quorum.hand_over().await;
+        _ = leaders.wait_for(|leader| leader.as_ref().is_some_and(|one| !one.is_local())).await;
+    };
+    _ = tokio::time::timeout(HAND_OVER_MAX, hand_over).await;
+}
+
+fn publish(views: &watch::Sender<View>, new: View) {
+    let key = |view: &View| (view.image.version, view.epoch, view.controller, view.is_current);
+    if key(&views.borrow()) != key(&new) {
+        let old = views.send_replace(new.clone());
+        if old.epoch.is_some() {
+            log_statuses(&old.image, &new.image);
+        }
+    }
+}
+
+fn log_statuses(old: &Image, new: &Image) {
+    for (id, broker) in &new.brokers {
+        let before = old.brokers.get(id).map(|broker| (broker.epoch, broker.status));
+        if before != Some((broker.epoch, broker.status)) {
+            tracing::info!("broker {id} is {:?}, in epoch {}", broker.status, broker.epoch);
+        }
+    }
+}
+
+fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) -> Registration {
+    let listeners = config.listeners.iter().map(|one| (one.name.clone(), one.advertised.clone()));
+    Registration {
+        broker: config.node_id,
+        incarnation: identity.incarnation,
+        directory: identity.directory(),
+        version: Format::NEWEST.0,
+        listeners: listeners.collect(),
+        internal: identity.address.clone(),
+        shards: config.shards,
+        rack: config.rack.clone(),
+        safeguards: config.safeguards,
+        damage,
+        ends,
+    }
+}

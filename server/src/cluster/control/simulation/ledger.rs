@@ -1,0 +1,72 @@
+//! What the control plane has promised, and the checks that it never says otherwise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, TopicId};
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use super::world::World;
+use crate::cluster::control::View;
+use crate::metadata::Image;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    cluster_id: Option<Uuid>,
+    /// By their founding and their version.
+    images: BTreeMap<(Option<Uuid>, u64), Arc<Image>>,
+    /// Those whose creation was acknowledged.
+    pub(super) topics: BTreeSet<TopicId>,
+    producer_ids: BTreeSet<i64>,
+    broker_epochs: BTreeMap<BrokerEpoch, Uuid>,
+    leaders: BTreeMap<(TopicId, LeaderEpoch), BrokerId>,
+}
+
+impl Ledger {
+    /// All nodes apply the same changes in the same order, and no epoch ever has two holders.
+    fn check(&mut self, node: BrokerId, founding: Option<Uuid>, image: &Arc<Image>) {
+        let version = image.version;
+        if let Some(known) = self.images.get(&(founding, version)) {
+            return assert!(known == image, "node {node} has other metadata at version {version}");
+        }
+        self.images.insert((founding, version), image.clone());
+        if !image.cluster_id.is_nil() {
+            let id = *self.cluster_id.get_or_insert(image.cluster_id);
+            assert_eq!(id, image.cluster_id, "node {node} is in a second cluster");
+        }
+        for broker in image.brokers.values() {
+            let holder = *self.broker_epochs.entry(broker.epoch).or_insert(broker.incarnation);
+            assert_eq!(holder, broker.incarnation, "broker epoch {} is reused", broker.epoch);
+        }
+        for topic in image.topics.values() {
+            let state = &topic.partitions[0].state;
+            let Some(leader) = state.leader else { continue };
+            let holder = *self.leaders.entry((topic.id, state.leader_epoch)).or_insert(leader);
+            assert_eq!(holder, leader, "a leader epoch of {} is reused", topic.name);
+        }
+    }
+
+    pub(super) fn add_producer_id(&mut self, id: i64) {
+        assert!(self.producer_ids.insert(id), "producer id {id} was given out twice");
+    }
+
+    /// `image` must be no older than any acknowledgement in `topics`.
+    pub(super) fn check_kept(topics: &BTreeSet<TopicId>, image: &Image) {
+        let lost = topics.iter().filter(|id| !image.topics.contains_key(id)).count();
+        assert_eq!(lost, 0, "acknowledged topics are lost");
+    }
+}
+
+impl World {
+    /// Checks each image that one process publishes.
+    pub(super) async fn audit(self: Rc<Self>, node: BrokerId, mut views: watch::Receiver<View>) {
+        let disk = self.disk(node);
+        while views.changed().await.is_ok() {
+            let image = views.borrow_and_update().image.clone();
+            let founding = disk.affiliation.lock().unwrap().founding;
+            self.ledger.borrow_mut().check(node, founding, &image);
+        }
+    }
+}

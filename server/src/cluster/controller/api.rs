@@ -1,0 +1,237 @@
+//! What brokers ask of the controller, and what it answers.
+//!
+//! Any request may be sent twice, or arrive long after its sender gave up. Each carries what the
+//! controller needs to make that harmless.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use stave_engine::{IsrOutcome, IsrProposal, Recovery};
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
+use uuid::Uuid;
+
+use super::{Admin, DateReport};
+use crate::config::Config;
+use crate::metadata::{ClusterTime, Safeguards};
+use crate::net::Address;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Register {
+        registration: Registration,
+        /// The registration that this one ends. A dead process cannot have known its successor's
+        /// epoch, so its late request cannot unseat it.
+        replaces: Option<BrokerEpoch>,
+    },
+    Heartbeat {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        /// The sender's own image shows it registered and fenced.
+        activate: bool,
+        /// The version of that image.
+        seen: u64,
+    },
+    /// Takes the place of heartbeats during a controlled shutdown.
+    ShutDown {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        /// The version in which the sender saw its partitions move, once it has.
+        moved_in: Option<u64>,
+    },
+    AlterIsr {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        proposals: Vec<IsrProposal>,
+    },
+    CreateTopics {
+        /// The sender picks the ids, by which the controller knows a second copy.
+        topics: Vec<(TopicId, NewTopic)>,
+        validate_only: bool,
+    },
+    DeleteTopics {
+        /// Random, and the same in every copy.
+        request: Uuid,
+        topics: Vec<TopicRef>,
+    },
+    ProducerIds,
+    Admin {
+        /// Random, and the same in every copy.
+        request: Uuid,
+        change: Admin,
+    },
+    /// Every node sends these, whatever its roles.
+    ReportDate(DateReport),
+    /// From format 2: the sender's replicas of partitions that have no leader.
+    ReportReplicas {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        reports: Vec<ReplicaReport>,
+    },
+    /// From format 2.
+    DescribeOffline,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    /// Send it again, to whoever leads. The request may or may not have taken effect.
+    NotController,
+    /// The registration or heartbeat was taken.
+    Accepted,
+    /// Every active broker has seen the sender's partitions move.
+    Released,
+    /// The `node.id` is not free yet, or not held by the epoch named. Try again.
+    Occupied,
+    /// Another process runs under this `node.id`, at this internal address.
+    Duplicate(Address),
+    Isr(Vec<IsrOutcome>),
+    /// An image of `version` or later shows the results.
+    Created {
+        version: u64,
+        results: Vec<Result<CreatedTopic, ApiError>>,
+    },
+    /// An image of `version` or later shows the results.
+    Deleted {
+        version: u64,
+        results: Vec<Result<DeletedTopic, ApiError>>,
+    },
+    ProducerIds(Range<i64>),
+    /// An image of `version` or later shows the results.
+    Administered {
+        version: u64,
+        results: Vec<Result<(), ApiError>>,
+    },
+    /// An operator has ended the sender's registration.
+    Unregistered,
+    /// The cluster's time, unless the controller does not know it yet.
+    Time(Option<ClusterTime>),
+    /// From format 2: the heartbeat was taken, and the controller lacks some of the sender's reports.
+    ReportsWanted,
+    /// From format 2: the heartbeat was taken, and its sender has not heard that it is fenced.
+    Stale,
+    /// From format 2: every partition that has no leader in this version of the metadata.
+    Offline {
+        version: u64,
+        partitions: Vec<OfflinePartition>,
+    },
+}
+
+/// What one run of a broker says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Registration {
+    pub(crate) broker: BrokerId,
+    pub(crate) incarnation: Uuid,
+    pub(crate) directory: Uuid,
+    /// The newest version of the formats that it knows.
+    pub(crate) version: u16,
+    pub(crate) listeners: BTreeMap<String, Address>,
+    pub(crate) internal: Address,
+    pub(crate) shards: u16,
+    pub(crate) rack: Option<String>,
+    pub(crate) safeguards: Safeguards,
+    pub(crate) damage: Damage,
+    pub(crate) ends: LogEnds,
+}
+
+pub(crate) type LogEnds = BTreeMap<PartitionId, LogEnd>;
+
+/// Where a log ends. The greater is the longer: a later epoch outranks any offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LogEnd {
+    pub(crate) last_epoch: Option<LeaderEpoch>,
+    pub(crate) offset: Offset,
+}
+
+impl LogEnd {
+    pub(crate) fn all(recovery: &Recovery) -> LogEnds {
+        recovery.ends().map(|(id, last_epoch, offset)| (id, Self { last_epoch, offset })).collect()
+    }
+}
+
+/// What a broker says of its replica of a partition that has no leader. It holds for as long as the
+/// leader epoch and the broker epoch do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ReplicaReport {
+    pub(crate) partition: PartitionId,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) start: Offset,
+    pub(crate) end: LogEnd,
+    /// Whether this process has been in the partition's ISR since it started. Only then is the
+    /// log known to be the one that made the replica eligible.
+    pub(crate) was_in_isr: bool,
+}
+
+/// What an operator needs to know of a partition that has no leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OfflinePartition {
+    pub(crate) partition: PartitionId,
+    /// The eligible replicas that are not active.
+    pub(crate) waits_for: Vec<BrokerId>,
+    /// Who would win an unclean election now, unless none is active or one has yet to report.
+    pub(crate) winner: Option<BrokerId>,
+}
+
+/// The shards whose partitions recovery could not vouch for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Damage {
+    pub(crate) shards: Vec<ShardId>,
+    /// How many shards the broker had when it wrote them.
+    pub(crate) shards_then: u16,
+}
+
+/// A topic to create, as in Kafka's CreateTopics.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NewTopic {
+    pub(crate) name: String,
+    /// -1 for the default, or when there are `assignments`.
+    pub(crate) partitions: i32,
+    /// -1 for the default, or when there are `assignments`.
+    pub(crate) replication_factor: i16,
+    /// Each partition's replicas. Empty to let the controller place them.
+    pub(crate) assignments: Vec<(i32, Vec<BrokerId>)>,
+    pub(crate) settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CreatedTopic {
+    pub(crate) id: TopicId,
+    pub(crate) partitions: i32,
+    pub(crate) replication_factor: i16,
+}
+
+pub(crate) type DeletedTopic = (TopicId, Arc<str>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TopicRef {
+    Name(String),
+    Id(TopicId),
+}
+
+/// A refusal that goes to a Kafka client as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ApiError {
+    /// Kafka's error code.
+    pub(crate) code: i16,
+    pub(crate) message: String,
+}
+
+impl ApiError {
+    pub(crate) fn new(error: ResponseError, message: impl Into<String>) -> Self {
+        Self { code: error.code(), message: message.into() }
+    }
+}
+
+impl NewTopic {
+    /// One of the topics in which coordinators keep their state, as the settings describe it.
+    pub(crate) fn internal(name: &str, config: &Config) -> Self {
+        let topic = &config.internal_topics[name];
+        Self {
+            name: name.to_owned(),
+            partitions: topic.partitions,
+            replication_factor: topic.replication_factor.unwrap_or(-1),
+            assignments: Vec::new(),
+            settings: topic.settings.clone(),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Changes to the settings of topics and brokers.
+//!
+//! A new `min.insync.replicas` commits together with what it does to the eligible replicas. A
+//! replica is eligible only while HW stands still, and a lower minimum can set HW going again.
+
+use kafka_protocol::ResponseError;
+use stave_protocol::{BrokerId, TopicId};
+
+use super::draft::Draft;
+use super::planner::check_settings;
+use super::topics::{find, repeats};
+use super::{ApiError, Resource, TopicRef};
+use crate::config;
+use crate::config::dynamic::{Edits, Values};
+use crate::metadata::{INTERNAL_TOPICS, Record};
+
+const CLEANUP_POLICY: &str = "cleanup.policy";
+const COMPACT: &str = "compact";
+
+pub(super) fn alter(
+    draft: &mut Draft,
+    resources: &[(Resource, Edits)],
+    validate_only: bool,
+) -> Vec<Result<(), ApiError>> {
+    let repeated = repeats(resources.iter().map(|(resource, _)| resource));
+    let records_before = draft.unsent_records();
+    let alter_one = |(resource, edits): &(Resource, Edits)| {
+        if repeated.contains(resource) {
+            let message = "the request names this resource more than once";
+            return Err(ApiError::new(ResponseError::InvalidRequest, message));
+        }
+        let records = match resource {
+            Resource::Topic(name) => of_topic(draft, name, edits)?,
+            Resource::Broker(id) => of_broker(draft, *id, edits)?,
+        };
+        records.into_iter().filter(|_| !validate_only).for_each(|record| draft.push(record));
+        Ok(())
+    };
+    let results = resources.iter().map(alter_one).collect();
+    if draft.unsent_records() > records_before {
+        draft.settle_partitions(|_, _| false);
+    }
+    results
+}
+
+fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, ApiError> {
+    let topic = find(draft.image(), &TopicRef::Name(name.to_owned()))?;
+    let settings = edits
+        .of_topic(&topic.settings)
+        .map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))?;
+    check_settings(&settings, topic.partitions.len())?;
+    check_internal_policy(name, &settings)?;
+    let own_minimum = config::topic::min_insync_replicas;
+    let mut records = Vec::new();
+    if own_minimum(&settings) != own_minimum(&topic.settings) {
+        let cluster = draft.image().broker_settings.get(&None);
+        let replicas = topic.partitions[0].original().len();
+        let minimum = min_insync_replicas(draft, &settings, cluster, replicas);
+        records.push(Record::MinInsyncReplicas(topic.id, minimum));
+    }
+    if settings != topic.settings {
+        records.push(Record::TopicSettings(topic.id, settings));
+    }
+    Ok(records)
+}
+
+fn check_internal_policy(name: &str, settings: &Values) -> Result<(), ApiError> {
+    if INTERNAL_TOPICS.contains(&name)
+        && settings.get(CLEANUP_POLICY).is_none_or(|policy| policy != COMPACT)
+    {
+        let message = "an internal topic keeps cleanup.policy=compact, or its state would expire";
+        return Err(ApiError::new(ResponseError::InvalidConfig, message));
+    }
+    Ok(())
+}
+
+/// The settings of a new topic. An internal one is compacted, whoever creates it.
+pub(super) fn of_new_topic(name: &str, asked: &Values) -> Result<Values, ApiError> {
+    let mut settings = asked.clone();
+    if INTERNAL_TOPICS.contains(&name) {
+        settings.entry(CLEANUP_POLICY.into()).or_insert(COMPACT.into());
+    }
+    check_internal_policy(name, &settings).map(|()| settings)
+}
+
+/// Stored metadata may have an internal topic that a client created with another policy.
+pub(super) fn restore_internal_policies(draft: &mut Draft) {
+    for name in INTERNAL_TOPICS {
+        if let Ok(topic) = find(draft.image(), &TopicRef::Name(name.into()))
+            && check_internal_policy(name, &topic.settings).is_err()
+        {
+            let (id, mut settings) = (topic.id, topic.settings.clone());
+            settings.insert(CLEANUP_POLICY.into(), COMPACT.into());
+            draft.push(Record::TopicSettings(id, settings));
+        }
+    }
+}
+
+fn of_broker(draft: &Draft, id: Option<BrokerId>, edits: &Edits) -> Result<Vec<Record>, ApiError> {
+    let image = draft.image();
+    if let Some(id) = id.filter(|id| !image.brokers.contains_key(id)) {
+        let message = format!("broker {id} is not registered");
+        return Err(ApiError::new(ResponseError::BrokerIdNotRegistered, message));
+    }
+    let old = image.broker_settings.get(&id).cloned().unwrap_or_default();
+    let new = edits
+        .of_broker(&old, id.is_none())
+        .map_err(|message| ApiError::new(ResponseError::InvalidRequest, message))?;
+    let mut records = Vec::new();
+    if config::topic::min_insync_replicas(&new) != config::topic::min_insync_replicas(&old) {
+        let minimums = changed_minimums(draft, &new);
+        records.extend(minimums.map(|(id, minimum)| Record::MinInsyncReplicas(id, minimum)));
+    }
+    if new != old {
+        records.push(Record::BrokerSettings(id, new));
+    }
+    Ok(records)
+}
+
+/// The topics whose minimum changes when the cluster's settings become `cluster`.
+fn changed_minimums(draft: &Draft, cluster: &Values) -> impl Iterator<Item = (TopicId, usize)> {
+    draft.image().topics.values().filter_map(move |topic| {
+        let replicas = topic.partitions[0].original().len();
+        let minimum = min_insync_replicas(draft, &topic.settings, Some(cluster), replicas);
+        (minimum != topic.min_insync_replicas).then_some((topic.id, minimum))
+    })
+}
+
+/// Of a topic with these settings and so many replicas.
+pub(super) fn min_insync_replicas(
+    draft: &Draft,
+    topic: &Values,
+    cluster: Option<&Values>,
+    replicas: usize,
+) -> usize {
+    config::topic::min_insync_replicas(topic)
+        .or(cluster.and_then(config::topic::min_insync_replicas))
+        .or(draft.safeguards().min_insync_replicas)
+        .unwrap_or(config::topic::usual_min_insync_replicas(replicas))
+}

@@ -1,0 +1,183 @@
+//! The metadata as it will be once everything decided so far has committed.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::time::Instant;
+
+use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, TopicId};
+
+use super::candidates::{self, Unclean};
+use super::election::{self, Circumstances, Outcome};
+use super::losses::Losses;
+use super::reports::Reports;
+use super::{LogEnds, ReplicaReport, Settings};
+use crate::config::topic::unclean_election;
+use crate::metadata::{Change, Format, Image, Record, Safeguards, TRANSACTIONS_TOPIC, Topic};
+
+/// An image that changes only by records, which are kept for the log.
+pub(super) struct Draft {
+    /// Its version counts the changes taken, and not yet `records`.
+    image: Image,
+    records: Vec<Record>,
+    /// Those that `records` bring.
+    losses: Losses,
+    reports: Reports,
+    /// Topics in which `records` change a replication factor.
+    resized: BTreeSet<TopicId>,
+    settings: Settings,
+}
+
+impl Draft {
+    pub(super) fn new(image: Image, settings: Settings, now: Instant) -> Self {
+        let (losses, resized) = Default::default();
+        let reports = Reports::new(&image, settings.election_grace.unwrap_or_default(), now);
+        Self { image, records: Vec::new(), losses, reports, resized, settings }
+    }
+
+    pub(super) fn image(&self) -> &Image {
+        &self.image
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Kafka's operators put these in the brokers' files, so those count as the controller's does.
+    pub(super) fn safeguards(&self) -> Safeguards {
+        let of_brokers = self.image().brokers.values().map(|broker| broker.safeguards);
+        of_brokers.fold(self.settings.safeguards, Safeguards::strictest)
+    }
+
+    pub(super) fn push(&mut self, record: Record) {
+        match &record {
+            Record::Partition(id, new) => {
+                let (_, old) = self.image.partition(*id).expect("a record names a known partition");
+                self.reports.observe(*id, old, new);
+                let is_resized = old.original().len() != new.original().len();
+                self.resized.extend(is_resized.then_some(id.topic));
+            }
+            Record::DeleteTopic(tombstone) => self.reports.forget_topic(tombstone.id),
+            _ => {}
+        }
+        self.image.apply_record(&record);
+        self.records.push(record);
+    }
+
+    /// Pushes an election's result, and notes what it may have lost.
+    pub(super) fn push_election(&mut self, id: PartitionId, outcome: Outcome) {
+        let topic = &self.image.topics[&id.topic];
+        let unclean = self.circumstances(topic).unclean;
+        self.losses.observe(topic, id.index, &outcome, unclean);
+        if outcome.is_unclean && self.image.format >= Format::V2 {
+            self.push(Record::UncleanElection(id, outcome.partition.state.leader_epoch));
+        }
+        self.push(Record::Partition(id, outcome.partition));
+    }
+
+    pub(super) fn take_resized_topics(&mut self) -> BTreeSet<TopicId> {
+        mem::take(&mut self.resized)
+    }
+
+    pub(super) fn unsent_records(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Whether the next change has a record, or a warning to give once a majority confirms it.
+    pub(super) fn has_news(&self) -> bool {
+        !self.records.is_empty() || self.losses.has_waits()
+    }
+
+    /// The first version that shows every record pushed so far.
+    pub(super) fn resulting_version(&self) -> u64 {
+        self.image.version + u64::from(!self.records.is_empty())
+    }
+
+    pub(super) fn take_change(&mut self) -> (Change, Losses) {
+        let based_on = self.image.version;
+        self.image.version = self.resulting_version();
+        (Change { based_on, records: mem::take(&mut self.records) }, mem::take(&mut self.losses))
+    }
+
+    /// Gives the time to the decisions that follow.
+    pub(super) fn advance(&mut self, now: Instant) {
+        self.reports.advance(now);
+    }
+
+    /// A broker has just registered, with logs that end here, and has left every ISR.
+    pub(super) fn note_registration(&mut self, broker: BrokerId, ends: LogEnds) {
+        self.reports.register(&self.image, broker, ends);
+    }
+
+    /// Takes a broker's reports, and holds the elections that they decide.
+    pub(super) fn note_reports(
+        &mut self,
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        mut reports: Vec<ReplicaReport>,
+    ) {
+        if self.image.brokers.get(&broker).is_some_and(|known| known.epoch == epoch) {
+            reports.retain(|report| self.reports.insert(broker, *report));
+            reports.iter().for_each(|report| self.settle_partition(report.partition));
+        }
+    }
+
+    pub(super) fn offline_partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.reports.offline_partitions()
+    }
+
+    pub(super) fn lacks_reports_of(&self, broker: BrokerId) -> bool {
+        self.reports.lacks_any(&self.image, broker)
+    }
+
+    /// Holds the elections whose grace period is over, and notes the partitions that go on waiting.
+    pub(super) fn review_offline_partitions(&mut self) {
+        for id in self.reports.take_due() {
+            self.settle_partition(id);
+            let (topic, partition) = self.image.partition(id).expect("it was offline");
+            let awaited = candidates::awaited(id, partition, self.circumstances(topic));
+            if !awaited.is_empty() && self.reports.announce(id) {
+                self.losses.note_wait(topic, id.index, &awaited);
+            }
+        }
+    }
+
+    /// What an election in one of `topic`'s partitions must take into account.
+    pub(super) fn circumstances(&self, topic: &Topic) -> Circumstances<'_> {
+        // As in Kafka, no default for the cluster reaches the transactions' log.
+        let is_allowed = unclean_election(&topic.settings)
+            .or((*topic.name == *TRANSACTIONS_TOPIC).then_some(false))
+            .or_else(|| unclean_election(self.image.broker_settings.get(&None)?))
+            .unwrap_or(self.settings.unclean_leader_election);
+        Circumstances {
+            image: &self.image,
+            reports: &self.reports,
+            min_insync_replicas: topic.min_insync_replicas,
+            unclean: if is_allowed { Unclean::Allowed } else { Unclean::Forbidden },
+        }
+    }
+
+    /// Brings every partition into line with the brokers' statuses. `lost` tells of a replica whose
+    /// log can no longer be trusted.
+    pub(super) fn settle_partitions(&mut self, lost: impl Fn(PartitionId, BrokerId) -> bool) {
+        let mut outcomes = Vec::new();
+        for topic in self.image.topics.values() {
+            let circumstances = self.circumstances(topic);
+            for (index, partition) in (0..).zip(&topic.partitions) {
+                let id = PartitionId { topic: topic.id, index };
+                let (isr, lost) = (&partition.state.isr, |broker| lost(id, broker));
+                let next = election::next(id, partition, isr, lost, circumstances);
+                outcomes.extend(next.map(|outcome| (id, outcome)));
+            }
+        }
+        outcomes.into_iter().for_each(|(id, outcome)| self.push_election(id, outcome));
+        self.reports.schedule_review();
+    }
+
+    fn settle_partition(&mut self, id: PartitionId) {
+        let (topic, partition) = self.image.partition(id).expect("it was offline");
+        let (isr, circumstances) = (&partition.state.isr, self.circumstances(topic));
+        if let Some(outcome) = election::next(id, partition, isr, |_| false, circumstances) {
+            self.push_election(id, outcome);
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! A broker's side of its session: register, wait to see that in the metadata, heartbeat, and leave.
+//!
+//! The metadata, and never an answer, tells a broker its epoch. So a lost answer costs nothing, and
+//! a broker asks to be active only when it knows everything that came before its registration.
+//! Each step of leaving has a time limit, since to exit at any moment is safe.
+
+use std::time::{Duration, Instant};
+
+use stave_protocol::BrokerEpoch;
+
+use super::reporter::Reporter;
+use super::{Answer, Registration, ReplicaReport, Request};
+use crate::metadata::{BrokerStatus, Image};
+use crate::net::Address;
+
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+const LEAVING_RETRY_DELAY: Duration = Duration::from_millis(10);
+/// Room for an election or two. Any longer, and there is no quorum.
+pub(super) const ASKING_MAX: Duration = Duration::from_millis(1500);
+pub(super) const SPREADING_MAX: Duration = Duration::from_secs(2);
+pub(super) const LINGER: Duration = Duration::from_millis(250);
+
+/// Why this process must stop.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Ousted {
+    /// Another runs under this `node.id`, at this internal address.
+    Duplicate(Address),
+    /// An operator ended its registration while it was fenced.
+    Unregistered,
+}
+
+pub(crate) struct Member {
+    registration: Registration,
+    heartbeat_interval: Duration,
+    standing: Standing,
+    /// The latest image's version.
+    seen: u64,
+    /// Whether that image has no other active broker.
+    alone: bool,
+    send_at: Instant,
+    /// The step of a controlled shutdown, and when it ends at the latest.
+    leaving: Option<(Step, Instant)>,
+    reporter: Reporter,
+    /// When a controller last took a request without finding this broker's metadata stale.
+    accepted_at: Option<Instant>,
+}
+
+/// What the latest image says of this `node.id`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Unregistered { predecessor: Option<BrokerEpoch> },
+    Registered { epoch: BrokerEpoch, status: BrokerStatus },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// For the controller to move its partitions.
+    Asking,
+    /// They moved in this version, which the other brokers have yet to see.
+    Spreading(u64),
+    /// Clients are being sent to the new leaders.
+    Lingering,
+    Gone,
+}
+
+impl Member {
+    pub(crate) fn new(registration: Registration, interval: Duration, now: Instant) -> Self {
+        Self {
+            registration,
+            heartbeat_interval: interval,
+            standing: Standing::Unregistered { predecessor: None },
+            seen: 0,
+            alone: true,
+            send_at: now,
+            leaving: None,
+            reporter: Reporter::default(),
+            accepted_at: None,
+        }
+    }
+
+    /// This process's epoch, once an image has shown it.
+    pub(crate) fn epoch(&self) -> Option<BrokerEpoch> {
+        match self.standing {
+            Standing::Unregistered { .. } => None,
+            Standing::Registered { epoch, .. } => Some(epoch),
+        }
+    }
+
+    pub(crate) fn handle_image(&mut self, image: &Image, now: Instant) -> Result<(), Ousted> {
+        let id = self.registration.broker;
+        let standing = match image.brokers.get(&id) {
+            Some(own) if own.incarnation == self.registration.incarnation => {
+                self.registration.ends.clear();
+                Standing::Registered { epoch: own.epoch, status: own.status }
+            }
+            Some(other) if self.epoch().is_some() => {
+                return Err(Ousted::Duplicate(other.internal.clone()));
+            }
+            other => Standing::Unregistered { predecessor: other.map(|other| other.epoch) },
+        };
+        // A late copy of its request may even have registered it again, but a run has one epoch.
+        if self.epoch().is_some_and(|own| image.brokers.get(&id).map(|one| one.epoch) != Some(own))
+        {
+            return Err(Ousted::Unregistered);
+        }
+        // A broker that is shutting down waits to hear that this one has seen its partitions move.
+        let awaited = image.brokers.values().any(|one| one.status == BrokerStatus::ShuttingDown);
+        if standing != self.standing || (awaited && image.version > self.seen) {
+            self.send_at = now;
+        }
+        (self.standing, self.seen) = (standing, image.version);
+        self.reporter.handle_image(image);
+        self.alone = !image.brokers.keys().any(|&other| other != id && image.is_active(other));
+
+        match (self.step(), self.status()) {
+            (None | Some(Step::Lingering | Step::Gone), _) | (_, BrokerStatus::Active) => {}
+            (_, status) if self.alone || status == BrokerStatus::Fenced => self.linger(now),
+            (Some(Step::Asking), _) => {
+                self.leaving = Some((Step::Spreading(self.seen), now + SPREADING_MAX));
+            }
+            (Some(Step::Spreading(_)), _) => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle_new_controller(&mut self, now: Instant) {
+        self.send_at = now;
+    }
+
+    /// A request that could not be delivered counts as [`Answer::NotController`].
+    pub(crate) fn handle_answer(&mut self, answer: Answer, now: Instant) -> Result<(), Ousted> {
+        match answer {
+            Answer::Accepted | Answer::ReportsWanted => self.accepted_at = Some(now),
+            Answer::Stale => self.accepted_at = None,
+            _ => {}
+        }
+        match (answer, self.step()) {
+            (Answer::Duplicate(address), _) => return Err(Ousted::Duplicate(address)),
+            (Answer::Unregistered, _) => return Err(Ousted::Unregistered),
+            (Answer::Released, Some(Step::Spreading(_))) => self.linger(now),
+            (_, Some(_)) => self.send_at = self.send_at.min(now + LEAVING_RETRY_DELAY),
+            (Answer::Accepted | Answer::Stale, None) => {}
+            (Answer::ReportsWanted, None) => self.reporter.resend(),
+            (_, None) => self.send_at = self.send_at.min(now + RETRY_DELAY),
+        }
+        Ok(())
+    }
+
+    /// Whether the latest image can pass for the state of the cluster. After a session without
+    /// an answer the broker may be fenced, and its partitions led elsewhere.
+    pub(crate) fn is_current(&self, session_timeout: Duration, now: Instant) -> bool {
+        self.accepted_at.is_some_and(|at| now < at + session_timeout)
+    }
+
+    /// Takes a shard's reports on partitions that it has just seen without a leader.
+    pub(crate) fn handle_reports(&mut self, reports: Vec<ReplicaReport>) {
+        self.reporter.extend(reports);
+    }
+
+    /// The reports to send now, beside any other request. There are no more until
+    /// [`Self::handle_report_answer`].
+    pub(crate) fn poll_report(&mut self) -> Option<Request> {
+        let (broker, epoch) = (self.registration.broker, self.epoch()?);
+        self.reporter.poll().map(|reports| Request::ReportReplicas { broker, epoch, reports })
+    }
+
+    /// If the reports did not arrive, the answer to the next heartbeat asks for them.
+    pub(crate) fn handle_report_answer(&mut self, answer: &Answer, now: Instant) {
+        self.reporter.answered();
+        if *answer != Answer::Accepted {
+            self.send_at = self.send_at.min(now + RETRY_DELAY);
+        }
+    }
+
+    /// Begins a controlled shutdown, which ends with [`Self::has_left`].
+    pub(crate) fn leave(&mut self, now: Instant) {
+        let can_hand_over = self.status() == BrokerStatus::Active && !self.alone;
+        let first =
+            if can_hand_over { (Step::Asking, now + ASKING_MAX) } else { (Step::Gone, now) };
+        self.leaving.get_or_insert(first);
+        self.send_at = now;
+    }
+
+    /// Whether it needs nothing more of the controller, and stays only for its clients.
+    pub(crate) fn is_lingering(&self) -> bool {
+        self.step() == Some(Step::Lingering)
+    }
+
+    /// Whether the process should exit. Ask after [`Self::poll_request`].
+    pub(crate) fn has_left(&self) -> bool {
+        self.step() == Some(Step::Gone)
+    }
+
+    /// The request to send now, whether or not the last one was answered.
+    pub(crate) fn poll_request(&mut self, now: Instant) -> Option<Request> {
+        match self.leaving {
+            Some((Step::Spreading(_), limit)) if now >= limit => self.linger(now),
+            Some((_, limit)) if now >= limit => self.leaving = Some((Step::Gone, limit)),
+            _ => {}
+        }
+        if now < self.send_at {
+            return None;
+        }
+        self.send_at = now + self.heartbeat_interval;
+        let broker = self.registration.broker;
+        Some(match (self.standing, self.step()) {
+            (_, Some(Step::Lingering | Step::Gone)) => return None,
+            (Standing::Unregistered { predecessor }, _) => {
+                Request::Register { registration: self.registration.clone(), replaces: predecessor }
+            }
+            (Standing::Registered { epoch, status }, None) => {
+                let activate = status == BrokerStatus::Fenced;
+                Request::Heartbeat { broker, epoch, activate, seen: self.seen }
+            }
+            (Standing::Registered { epoch, .. }, Some(Step::Asking)) => {
+                Request::ShutDown { broker, epoch, moved_in: None }
+            }
+            (Standing::Registered { epoch, .. }, Some(Step::Spreading(version))) => {
+                Request::ShutDown { broker, epoch, moved_in: Some(version) }
+            }
+        })
+    }
+
+    /// When to call [`Self::poll_request`] next.
+    pub(crate) fn deadline(&self) -> Instant {
+        self.leaving.map_or(self.send_at, |(_, limit)| limit.min(self.send_at))
+    }
+
+    fn step(&self) -> Option<Step> {
+        self.leaving.map(|(step, _)| step)
+    }
+
+    fn status(&self) -> BrokerStatus {
+        match self.standing {
+            Standing::Unregistered { .. } => BrokerStatus::Fenced,
+            Standing::Registered { status, .. } => status,
+        }
+    }
+
+    fn linger(&mut self, now: Instant) {
+        self.leaving = Some((Step::Lingering, now + LINGER));
+    }
+}

@@ -1,0 +1,188 @@
+//! Asks the voters who they are, and stops a node that finds itself in the wrong cluster.
+//!
+//! Each founding of a cluster has a random id, and a recovery is a new founding. Nodes of two
+//! foundings answer each other's probes and nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use openraft::async_runtime::watch::WatchReceiver;
+use stave_protocol::{BrokerId, Problem};
+use uuid::Uuid;
+
+use super::peer::Peer;
+use super::wire::Report;
+use super::{Departure, Quorum, RaftId};
+use crate::metadata::Predecessor;
+use crate::net::Address;
+
+/// For the surveys that may run together, and an application.
+const CONNECTIONS_MAX: usize = 4;
+
+pub(super) const REJOIN: &str = "empty its log.dirs to have it copy everything from the others; or, \
+                                 to keep its logs, run `stave recover --rejoin` on it while they are up";
+
+pub(super) type Reports = BTreeMap<BrokerId, Report>;
+
+/// How another node's founding is related to this one's.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Kinship {
+    /// The same, or one of the two nodes has none yet.
+    Same,
+    /// This one's was recovered from it.
+    Ancestor,
+    /// It was recovered from this one's, of which it kept so much.
+    Successor(Predecessor),
+    /// Each was recovered from the same cluster.
+    Sibling,
+    Unrelated,
+}
+
+pub(super) fn kinship(own: Option<Uuid>, ancestors: &[Predecessor], report: &Report) -> Kinship {
+    let theirs = report.details.as_ref().map_or(&[][..], |details| &details.predecessors);
+    let find = |among: &[Predecessor], id| among.iter().find(|one| one.founding == id).copied();
+    let root = |among: &[Predecessor]| among.first().map(|first| first.founding);
+    match (own, report.founding) {
+        (Some(own), Some(other)) if own != other => match find(theirs, own) {
+            Some(kept) => Kinship::Successor(kept),
+            None if find(ancestors, other).is_some() => Kinship::Ancestor,
+            None if !theirs.is_empty() && root(theirs) == root(ancestors) => Kinship::Sibling,
+            None => Kinship::Unrelated,
+        },
+        _ => Kinship::Same,
+    }
+}
+
+impl Quorum {
+    /// The reports of the voters in the settings, in this node's log, and in each other's logs. It
+    /// stops early at a report that is `enough`.
+    pub(super) async fn survey(
+        &self,
+        enough: impl Fn(&Report) -> bool,
+    ) -> Result<Reports, Departure> {
+        let probe = async |node: BrokerId, address: Address| {
+            let (report, round_trip) = self.kept_peer(node, &address).timed_probe().await.ok()?;
+            self.timers().handle_round_trip(round_trip);
+            (report.id.node == node).then_some(report)
+        };
+        let mut wanted = Vec::from_iter(self.identity.voters.clone());
+        wanted.extend(self.voters().into_iter().map(|(id, address)| (id.node, address)));
+        let (mut asked, mut probes) =
+            (BTreeSet::from([self.identity.id.node]), FuturesUnordered::new());
+        let mut reports = Reports::new();
+        loop {
+            let new = wanted.drain(..).filter(|(node, _)| asked.insert(*node));
+            probes.extend(new.map(|(node, address)| probe(node, address)));
+            let Some(answer) = probes.next().await else { break };
+            let Some(report) = answer else { continue };
+            self.check_lineage(&report)?;
+            if let (Kinship::Same, Some(details)) = (self.kinship(&report), &report.details) {
+                wanted
+                    .extend(details.voters.iter().map(|(id, address)| (id.node, address.clone())));
+            }
+            let is_enough = enough(&report);
+            reports.insert(report.id.node, report);
+            if is_enough {
+                break;
+            }
+        }
+        self.check_company(&reports)?;
+        Ok(reports)
+    }
+
+    /// The other voters as this node's log has them, or else as its settings do.
+    pub(super) fn awaited_voters(&self) -> BTreeSet<BrokerId> {
+        let mut nodes = BTreeSet::from_iter(self.voters().keys().map(|id| id.node));
+        if nodes.is_empty() {
+            nodes.extend(self.identity.voters.keys());
+        }
+        nodes.remove(&self.identity.id.node);
+        nodes
+    }
+
+    /// Connections to a node, which are kept from one survey to the next.
+    fn kept_peer(&self, node: BrokerId, recorded: &Address) -> Peer {
+        let mut peers = self.surveyed.lock().expect("no holder panics");
+        let address = self.identity.locate(node, recorded);
+        let kept = peers.remove(&node).filter(|peer| peer.address() == address);
+        let peer = kept.unwrap_or_else(|| self.identity.peer(node, address, CONNECTIONS_MAX));
+        peers.entry(node).or_insert(peer).clone()
+    }
+
+    /// The reports of all the other members that answer, observers too.
+    pub(super) async fn probe_members(&self) -> Vec<Report> {
+        let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        let others = members.nodes().filter(|(id, _)| **id != self.identity.id && !id.is_vacancy());
+        let peers = Vec::from_iter(others.map(|(id, address)| self.kept_peer(id.node, address)));
+        let reports = join_all(peers.iter().map(Peer::probe)).await.into_iter().flatten();
+        reports.filter(|report| report.founding == self.identity.founding()).collect()
+    }
+
+    /// A member's report, if that very member answers.
+    pub(super) async fn probe_member(&self, id: RaftId, recorded: &Address) -> Option<Report> {
+        if id == self.identity.id {
+            return Some(self.report());
+        }
+        let report = self.identity.peer(id.node, recorded, 1).probe().await.ok()?;
+        (report.id == id && report.founding == self.identity.founding()).then_some(report)
+    }
+
+    fn kinship(&self, report: &Report) -> Kinship {
+        kinship(self.identity.founding(), &self.images.borrow().predecessors, report)
+    }
+
+    /// A node of a cluster that has been recovered without it must not go on as it was. It follows
+    /// by itself only if it had no vote, and knows of no change that the recovery lost.
+    fn check_lineage(&self, report: &Report) -> Result<(), Departure> {
+        let (node, path) = (report.id.node, self.identity.host.metadata().0);
+        let (Kinship::Successor(kept), Some(founding)) = (self.kinship(report), report.founding)
+        else {
+            return Ok(());
+        };
+        let own = self.last_log().map(|last| (last.leader_id.term, last.index));
+        if !self.is_voter() && own <= Some((kept.term, kept.index)) {
+            return Err(Departure::Recovered(founding));
+        }
+        let cause =
+            format!("{path:?} is from before the cluster was recovered, as node {node} shows");
+        Err(Problem::new(cause, REJOIN).into())
+    }
+
+    /// A node that is starting, and that finds only other foundings than its own, is in the wrong place.
+    fn check_company(&self, reports: &Reports) -> Result<(), Problem> {
+        let Some(own) = self.identity.founding() else { return Ok(()) };
+        let sibling = reports.values().find(|one| self.kinship(one) == Kinship::Sibling);
+        let two_clusters = sibling.map(|Report { id: RaftId { node, .. }, .. }| {
+            let cause =
+                format!("this node and node {node} are from different recoveries of the cluster");
+            Problem::new(cause, format!("stop the one that should go, and {REJOIN}"))
+        });
+        if self.has_joined() {
+            two_clusters.iter().for_each(|error| tracing::error!("{error}"));
+            return Ok(());
+        }
+        if reports.values().any(|one| one.founding == Some(own)) {
+            return Ok(());
+        }
+        if let Some(error) = two_clusters {
+            return Err(error);
+        }
+        let unrelated = reports.values().filter(|one| self.kinship(one) == Kinship::Unrelated);
+        let foundings = Vec::from_iter(unrelated.filter_map(|report| report.founding));
+        let is_majority = |id: &&Uuid| {
+            foundings.iter().filter(|other| other == id).count() > self.identity.voters.len() / 2
+        };
+        match foundings.iter().find(is_majority) {
+            None => Ok(()),
+            Some(theirs) => Err(Problem::new(
+                format!(
+                    "{:?} holds the data of cluster {own}, but the voters are cluster {theirs}",
+                    self.identity.host.metadata().0
+                ),
+                "correct controller.quorum.voters or log.dirs",
+            )),
+        }
+    }
+}

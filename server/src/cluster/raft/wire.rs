@@ -1,0 +1,190 @@
+//! What control threads say to each other after the greeting: a message, then its reply, in turn.
+//!
+//! A frame is the length and CRC-32C of its body, both little-endian `u32`, then the postcard body.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use stave_protocol::BrokerId;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use uuid::Uuid;
+
+use super::{QuorumStatus, RaftId, Types, Unchanged, VoterChange};
+use crate::cluster::controller::{Answer, Request};
+use crate::metadata::{InFormat, Predecessor};
+use crate::net::Address;
+
+/// Room for the largest image that the controller's limits allow.
+const BODY_MAX_BYTES: usize = 512 << 20;
+const HEADER_BYTES: usize = 8;
+
+pub(super) struct Envelope {
+    /// The sender's, once it has one.
+    pub(super) founding: Option<Uuid>,
+    pub(super) message: Message,
+}
+
+pub(super) enum Message {
+    /// Who is there? Any node of any cluster may ask.
+    Probe,
+    Join(Applicant),
+    /// For this member only: its address may since have gone to another.
+    Raft(RaftId, Rpc),
+    Controller(Request),
+    /// How does the group stand?
+    Status,
+    /// This node's broker has been unregistered.
+    Dismiss(BrokerId),
+    ChangeVoters(VoterChange),
+}
+
+pub(super) enum Rpc {
+    Append(AppendEntriesRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Vote(VoteRequest<Types>),
+    Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, InFormat<1>),
+    Transfer(TransferLeaderRequest<Types>),
+    SnapshotV2(VoteOf<Types>, SnapshotMetaOf<Types>, InFormat<2>),
+}
+
+#[derive(Debug)]
+pub(super) enum Reply {
+    Refused(String),
+    Report(Box<Report>),
+    Admission(Admission),
+    Append(AppendEntriesResponse<Types>),
+    Vote(VoteResponse<Types>),
+    Snapshot(SnapshotResponse<Types>),
+    Transfer(TransferLeaderResponse<Types>),
+    Controller(Answer),
+    /// `None` from a node that does not lead.
+    Status(Option<QuorumStatus>),
+    Dismissed(bool),
+    VotersChanged(Result<(), Unchanged>),
+}
+
+/// What a node says of itself.
+#[derive(Debug)]
+pub(super) struct Report {
+    pub(super) id: RaftId,
+    pub(super) incarnation: Uuid,
+    pub(super) founding: Option<Uuid>,
+    /// The voters as its settings list them.
+    pub(super) listed: BTreeMap<BrokerId, Address>,
+    /// Whether it is the controller.
+    pub(super) leads: bool,
+    /// The newest version of the formats that it knows.
+    pub(super) version: u16,
+    /// `None` from a release that knows only format 1.
+    pub(super) details: Option<Details>,
+}
+
+#[derive(Debug)]
+pub(super) struct Details {
+    /// Whether it has the controller's role.
+    pub(super) is_controller: bool,
+    pub(super) is_voter: bool,
+    /// As its log has them.
+    pub(super) voters: BTreeMap<RaftId, Address>,
+    pub(super) vote: VoteOf<Types>,
+    pub(super) last_log: Option<LogIdOf<Types>>,
+    /// The last entry that it knows to be committed.
+    pub(super) applied: Option<LogIdOf<Types>>,
+    /// Whether it gets a leader's heartbeats, and yet cannot dial that leader.
+    pub(super) cannot_dial_leader: bool,
+    pub(super) predecessors: Vec<Predecessor>,
+}
+
+/// A process that asks the leader for its place in the group.
+pub(super) struct Applicant {
+    pub(super) id: RaftId,
+    pub(super) incarnation: Uuid,
+    pub(super) address: Address,
+}
+
+#[derive(Debug)]
+pub(super) enum Admission {
+    /// It has its place, with a vote if it is to have one.
+    Member,
+    /// Not yet, for this reason.
+    Later(String),
+    /// Another process answers for its `node.id`, at this address.
+    Duplicate(Address),
+    /// It has less of the log than it has acknowledged, so its files are an older copy.
+    RolledBack,
+}
+
+pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = postcard::to_extend(value, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
+    let (header, body) = frame.split_at_mut(HEADER_BYTES);
+    check_length(body.len())?;
+    header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
+    header[4..].copy_from_slice(&crc32c::crc32c(body).to_le_bytes());
+    Ok(frame)
+}
+
+/// It flushes, since TLS holds back what the socket cannot take at once.
+pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
+}
+
+/// Reads one frame. Memory grows as bytes arrive, not from the length that is claimed.
+pub(super) async fn read<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    let length = stream.read_u32_le().await? as usize;
+    let checksum = stream.read_u32_le().await?;
+    check_length(length)?;
+    let mut body = Vec::new();
+    if stream.take(length as u64).read_to_end(&mut body).await? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    if crc32c::crc32c(&body) != checksum {
+        return Err(invalid("a frame's checksum does not match".to_owned()));
+    }
+    postcard::from_bytes(&body).map_err(|error| invalid(format!("a frame is malformed: {error}")))
+}
+
+fn check_length(bytes: usize) -> io::Result<()> {
+    if bytes > BODY_MAX_BYTES {
+        return Err(invalid(format!("a frame of {bytes} bytes is over {BODY_MAX_BYTES}")));
+    }
+    Ok(())
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_frame_that_is_cut_or_has_any_bit_flipped_is_refused() {
+        let frame = encode(&"metadata").unwrap();
+        assert_eq!(read::<String>(&mut &frame[..]).await.unwrap(), "metadata");
+        for cut in 0..frame.len() {
+            assert!(read::<String>(&mut &frame[..cut]).await.is_err(), "cut at {cut}");
+        }
+        for bit in 0..frame.len() * 8 {
+            let mut damaged = frame.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(read::<String>(&mut &damaged[..]).await.is_err(), "bit {bit}");
+        }
+    }
+
+    #[tokio::test]
+    async fn an_oversized_frame_is_refused_from_its_header() {
+        let error = read::<String>(&mut &[0xff; HEADER_BYTES][..]).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+}

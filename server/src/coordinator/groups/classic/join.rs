@@ -1,0 +1,281 @@
+//! JoinGroup: who may join, whether that starts a rebalance, and when a new generation begins.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::oneshot::Sender;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+
+use super::{Classic, Member, Phase, no_share};
+use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
+
+const PROTOCOLS_MAX: usize = 16;
+/// A newcomer gets its id before it counts, so that a lost answer leaves no member behind.
+const INVITATIONS_SINCE: i16 = 4;
+const SKIP_ASSIGNMENT_SINCE: i16 = 9;
+
+/// Versions before 7 cannot have a null protocol.
+pub(super) fn failure(code: Code) -> JoinGroupResponse {
+    JoinGroupResponse::default().with_error_code(code.code()).with_protocol_name(Some(text("")))
+}
+
+pub(in crate::coordinator::groups) fn refusal(
+    request: &JoinGroupRequest,
+    code: Code,
+) -> JoinGroupResponse {
+    failure(code).with_member_id(request.member_id.clone())
+}
+
+impl Classic {
+    pub(in crate::coordinator::groups) fn join(
+        &mut self,
+        step: &mut Step<'_>,
+        caller: &Caller,
+        request: &JoinGroupRequest,
+        reply: Sender<JoinGroupResponse>,
+    ) {
+        let former = match self.admit(step, request) {
+            Ok(former) => former,
+            Err(code) => return drop(reply.send(refusal(request, code))),
+        };
+        let (now, mut member) = (step.now.monotonic, Member::from_request(caller, request));
+        member.hear(now);
+        let id = match (&*request.member_id, &member.instance) {
+            ("", Some(instance)) => format!("{instance}-{}", caller.token),
+            ("", None) => format!("{}-{}", caller.client.id, caller.token),
+            (id, _) => id.to_owned(),
+        };
+        if request.member_id.is_empty()
+            && member.instance.is_none()
+            && caller.version >= INVITATIONS_SINCE
+        {
+            _ = reply.send(failure(Code::MemberIdRequired).with_member_id(text(&id)));
+            self.invited.insert(id, now + member.session_timeout);
+            return;
+        }
+        self.invited.remove(&id);
+        self.protocol_type = request.protocol_type.to_string();
+        let answer = match former {
+            None => self.add(step, &id, member),
+            Some(former) if former == id => self.renew(&id, member),
+            Some(former) => self.replace(step, caller, (&former, &id), member),
+        };
+        match answer {
+            Some(answer) => _ = reply.send(answer),
+            None => {
+                self.members.get_mut(&id).expect("it has just joined").joining = Some(reply);
+                self.rebalance(step);
+                self.end_joining_if_due(step);
+            }
+        }
+    }
+
+    /// Checks a request. Gives the id of the member that it renews or replaces, if any.
+    fn admit(&self, step: &Step<'_>, request: &JoinGroupRequest) -> Result<Option<String>, Code> {
+        let (settings, instance) = (step.settings, request.group_instance_id.as_deref());
+        let sessions = settings.session_timeout_min..=settings.session_timeout_max;
+        if !duration(request.session_timeout_ms).is_some_and(|asked| sessions.contains(&asked)) {
+            return Err(Code::InvalidSessionTimeout);
+        }
+        let names = || request.protocols.iter().map(|protocol| &*protocol.name);
+        let mut all_names = names().chain(instance).chain([&*request.protocol_type]);
+        if request.protocols.len() > PROTOCOLS_MAX
+            || all_names.any(|name| name.len() > NAME_MAX_BYTES)
+        {
+            return Err(Code::InvalidRequest);
+        }
+
+        let former = match (&*request.member_id, instance) {
+            ("", instance) => instance.and_then(|instance| self.holder(instance)).cloned(),
+            (id, None) if self.invited.contains_key(id) => None,
+            (id, instance) => self.identify(id, instance).map(|_| Some(id.to_owned()))?,
+        };
+        let others = self.members.iter().filter(|(id, _)| Some(*id) != former.as_ref());
+        let others = others.map(|(_, member)| member);
+        if request.protocol_type.is_empty()
+            || (!self.members.is_empty() && *request.protocol_type != *self.protocol_type)
+            || !names().any(|name| others.clone().all(|other| other.metadata(name).is_some()))
+        {
+            return Err(Code::InconsistentGroupProtocol);
+        }
+        let is_new = request.member_id.is_empty() && former.is_none();
+        if is_new && self.members.len() + self.invited.len() >= settings.classic_members_max {
+            return Err(Code::GroupMaxSizeReached);
+        }
+        let kept = others.flat_map(|other| &other.protocols).map(|(_, metadata)| metadata.len());
+        let sent = request.protocols.iter().map(|protocol| protocol.metadata.len());
+        if kept.chain(sent).sum::<usize>() > STATE_MAX_BYTES {
+            return Err(Code::MessageTooLarge);
+        }
+        Ok(former)
+    }
+
+    /// Like the next two, it gives an answer only if the group needs no rebalance.
+    fn add(&mut self, step: &Step<'_>, id: &str, member: Member) -> Option<JoinGroupResponse> {
+        if let Phase::Joining { gathering_until: Some(until), .. } = &mut self.phase {
+            *until = step.now.monotonic + step.settings.initial_rebalance_delay;
+        }
+        self.members.insert(id.to_owned(), member);
+        None
+    }
+
+    /// A member that has not changed may only have missed its answer. A stable group's leader joins
+    /// again when it has seen the topics change.
+    fn renew(&mut self, id: &str, new: Member) -> Option<JoinGroupResponse> {
+        let member = self.members.get_mut(id).expect("it was admitted");
+        member.hear(new.heard_at);
+        let may_stand =
+            self.phase == Phase::Syncing || (self.phase == Phase::Stable && self.leader != id);
+        if may_stand && member.protocols == new.protocols {
+            return Some(self.welcome(id));
+        }
+        member.interrupt(Code::RebalanceInProgress);
+        *member = Member { instance: member.instance.take(), ..new };
+        None
+    }
+
+    /// A static member has restarted. If it wants what it had, it gets that with no rebalance.
+    fn replace(
+        &mut self,
+        step: &mut Step<'_>,
+        caller: &Caller,
+        (former, id): (&str, &str),
+        new: Member,
+    ) -> Option<JoinGroupResponse> {
+        let mut old = self.members.remove(former).expect("it was admitted");
+        old.interrupt(Code::FencedInstanceId);
+        let same_topics = self.subscription(&old.protocols) == self.subscription(&new.protocols);
+        self.members.insert(id.to_owned(), Member { assignment: old.assignment, ..new });
+        if self.phase != Phase::Stable || !same_topics || self.vote() != self.protocol {
+            return None;
+        }
+        // An older client can be kept from assigning only by not learning that it leads.
+        let as_follower = self.welcome(id);
+        let leads = self.leader == former;
+        if leads {
+            id.clone_into(&mut self.leader);
+        }
+        self.store(step);
+        Some(match leads && caller.version >= SKIP_ASSIGNMENT_SINCE {
+            true => self.welcome(id).with_skip_assignment(true),
+            false => as_follower,
+        })
+    }
+
+    /// Asks every member to join again, unless they have been asked.
+    pub(super) fn rebalance(&mut self, step: &Step<'_>) {
+        if matches!(self.phase, Phase::Joining { .. }) {
+            return;
+        }
+        let now = step.now.monotonic;
+        for member in self.members.values_mut() {
+            member.sync_by = None;
+            if let Some(reply) = member.syncing.take() {
+                _ = reply.send(no_share(Code::RebalanceInProgress));
+                member.hear(now);
+            }
+        }
+        let gathering_until =
+            (self.phase == Phase::Empty).then(|| now + step.settings.initial_rebalance_delay);
+        self.phase = Phase::Joining { until: now + self.rebalance_timeout(), gathering_until };
+    }
+
+    fn rebalance_timeout(&self) -> Duration {
+        self.members.values().map(|member| member.rebalance_timeout).max().unwrap_or_default()
+    }
+
+    pub(super) fn end_joining_if_due(&mut self, step: &mut Step<'_>) {
+        let Phase::Joining { until, gathering_until } = &mut self.phase else { return };
+        let (now, has_joined) = (step.now.monotonic, |member: &Member| member.joining.is_some());
+        gathering_until.take_if(|until| *until <= now);
+        let is_complete = gathering_until.is_none()
+            && self.invited.is_empty()
+            && self.members.values().all(has_joined);
+        if !(is_complete || now >= *until || self.members.is_empty()) {
+            return;
+        }
+        // A static member keeps its place, and its share, until its session ends.
+        self.members.retain(|_, member| has_joined(member) || member.instance.is_some());
+        let present = self.members.iter().filter(|(_, member)| has_joined(member));
+        match present.map(|(id, _)| id).min_by_key(|&id| *id != self.leader) {
+            Some(leader) => self.begin_generation(now, leader.clone()),
+            None if self.members.is_empty() => {
+                (self.phase, self.generation) = (Phase::Empty, self.generation + 1);
+                (self.protocol, self.leader) = Default::default();
+                self.store(step);
+            }
+            None => {
+                let until = now + self.rebalance_timeout();
+                self.phase = Phase::Joining { until, gathering_until: None };
+            }
+        }
+    }
+
+    fn begin_generation(&mut self, now: Duration, leader: String) {
+        (self.phase, self.generation) = (Phase::Syncing, self.generation + 1);
+        (self.protocol, self.leader) = (self.vote(), leader);
+        let (sync_by, mut replies) = (now + self.rebalance_timeout(), Vec::new());
+        for (id, member) in &mut self.members {
+            if let Some(reply) = member.joining.take() {
+                (member.heard_at, member.sync_by) = (now, Some(sync_by));
+                replies.push((id.clone(), reply));
+            }
+        }
+        for (id, reply) in replies {
+            _ = reply.send(self.welcome(&id));
+        }
+    }
+
+    /// Of the protocols that every member offers, the one that most of them prefer.
+    fn vote(&self) -> String {
+        let members = || self.members.values();
+        let offered = members().take(1).flat_map(|member| &member.protocols).map(|(name, _)| name);
+        let common = Vec::from_iter(
+            offered.filter(|name| members().all(|one| one.metadata(name).is_some())),
+        );
+        let choices = Vec::from_iter(members().filter_map(|member| {
+            member.protocols.iter().map(|(name, _)| name).find(|name| common.contains(name))
+        }));
+        let votes = |name| choices.iter().filter(|&&choice| choice == name).count();
+        let winner = common.iter().min_by_key(|&&name| Reverse(votes(name)));
+        winner.expect("members share a protocol").to_string()
+    }
+
+    /// The answer to a JoinGroup. Only the leader's has the members.
+    fn welcome(&self, id: &str) -> JoinGroupResponse {
+        let members = self.members.iter().take_while(|_| id == self.leader).map(|(id, member)| {
+            JoinGroupResponseMember::default()
+                .with_member_id(text(id))
+                .with_group_instance_id(member.instance.as_deref().map(text))
+                .with_metadata(member.metadata(&self.protocol).cloned().unwrap_or_default())
+        });
+        JoinGroupResponse::default()
+            .with_generation_id(self.generation)
+            .with_protocol_type(Some(text(&self.protocol_type)))
+            .with_protocol_name(Some(text(&self.protocol)))
+            .with_leader(text(&self.leader))
+            .with_member_id(text(id))
+            .with_members(members.collect())
+    }
+}
+
+impl Member {
+    fn from_request(caller: &Caller, request: &JoinGroupRequest) -> Self {
+        let session_timeout = duration(request.session_timeout_ms).unwrap_or_default();
+        let protocols = request.protocols.iter().map(|protocol| {
+            (protocol.name.to_string(), Bytes::copy_from_slice(&protocol.metadata))
+        });
+        Self {
+            instance: request.group_instance_id.as_deref().map(str::to_owned),
+            client: caller.client.clone(),
+            session_timeout,
+            // Version 0 has only the one timeout.
+            rebalance_timeout: duration(request.rebalance_timeout_ms).unwrap_or(session_timeout),
+            protocols: protocols.collect(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! ConsumerGroupHeartbeat, by which a member joins, subscribes, revokes, is assigned and leaves.
+//!
+//! A field that a request leaves out has not changed since the last one.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response,
+};
+use stave_protocol::{PartitionId, TopicId};
+
+use super::assignor::Assignor;
+use super::subscription::{PATTERNS_MAX, Subscription};
+use super::{Consumer, Member, Partitions, Profile, by_topic};
+use crate::cluster::controller::ApiError;
+use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
+
+const JOINING: i32 = 0;
+const LEAVING: i32 = -1;
+/// A static member that means to come back. It keeps its partitions until its session ends.
+const AWAY: i32 = -2;
+
+/// What can be told from a request alone.
+pub(in crate::coordinator::groups) fn check(
+    request: &Request,
+    version: i16,
+) -> Result<(), ApiError> {
+    let is_joining = request.member_epoch == JOINING;
+    let is_given_an_id = version == 0 && is_joining && request.member_id.is_empty();
+    let member = Some(&*request.member_id).filter(|_| !is_given_an_id);
+    let (instance, rack) = (request.instance_id.as_deref(), request.rack_id.as_deref());
+    let mut names = [Some(&**request.group_id), member, instance, rack].into_iter().flatten();
+    let subscribes =
+        request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
+    let problem = if names.any(|name| name.trim().is_empty() || name.len() > NAME_MAX_BYTES) {
+        "the id of the group, member, instance or rack is empty or too long"
+    } else if request.member_epoch < AWAY || (request.member_epoch == AWAY && instance.is_none()) {
+        "this member cannot have that epoch"
+    } else if is_joining && (request.rebalance_timeout_ms < 0 || !subscribes) {
+        "a member joins with a rebalance timeout and a subscription"
+    } else if is_joining && !request.topic_partitions.as_ref().is_some_and(Vec::is_empty) {
+        "a member joins with an empty list of partitions"
+    } else if request.server_assignor.as_deref().is_some_and(|it| Assignor::named(it).is_none()) {
+        return Err(ApiError::new(
+            Code::UnsupportedAssignor,
+            "the assignors are uniform and range",
+        ));
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::new(Code::InvalidRequest, problem))
+}
+
+impl Consumer {
+    /// `request` has passed [`check`].
+    pub(in crate::coordinator::groups) fn heartbeat(
+        &mut self,
+        step: &mut Step<'_>,
+        caller: &Caller,
+        request: &Request,
+    ) -> Result<Response, ApiError> {
+        let id = &match &*request.member_id {
+            "" => caller.token.to_string(),
+            id => id.to_owned(),
+        };
+        let response = Response::default().with_member_id(Some(text(id)));
+        if request.member_epoch <= LEAVING {
+            self.leave(step, request)?;
+            return Ok(response.with_member_epoch(request.member_epoch));
+        }
+        let owned = request.topic_partitions.as_ref().map(|topics| {
+            Partitions::from_iter(topics.iter().flat_map(|owned| {
+                let topic = TopicId(owned.topic_id);
+                owned.partitions.iter().map(move |&index| PartitionId { topic, index })
+            }))
+        });
+        let former = match request.member_epoch {
+            JOINING => self.admit_joiner(step, id, request.instance_id.as_deref())?,
+            _ => self.admit_member(request, owned.as_ref()).map(|()| Some(id.clone()))?,
+        };
+        let profile = self.revise(former.as_deref(), caller, request)?;
+
+        let is_new_id = former.as_ref() != Some(id);
+        if let Some(former) = former.as_ref().filter(|_| is_new_id) {
+            self.hand_over(step, former, id);
+        }
+        let member = self.members.entry(id.clone()).or_default();
+        member.heard_at = step.now.monotonic;
+        let old = std::mem::replace(&mut member.profile, profile);
+        if is_new_id || old != member.profile {
+            member.store_profile(id, &mut step.records);
+        }
+        let has_changed = former.is_none()
+            || (old.subscription, old.assignor)
+                != (member.profile.subscription.clone(), member.profile.assignor);
+        self.retarget(step, has_changed);
+
+        let member = self.members.get_mut(id).expect("it has just been heard from");
+        let has_moved =
+            member.reconcile(step.now.monotonic, self.target_epoch, owned.as_ref(), &mut self.held);
+        if has_moved || is_new_id {
+            member.store_current(id, &mut step.records);
+        }
+        // A client sends every field after an error, when it may have missed an answer.
+        let may_be_behind =
+            request.member_epoch != member.epoch || request.rebalance_timeout_ms >= 0;
+        let interval = step.settings.consumer_heartbeat_interval;
+        Ok(response
+            .with_member_epoch(member.epoch)
+            .with_heartbeat_interval_ms(interval.as_millis() as i32)
+            .with_assignment((has_moved || may_be_behind).then(|| member.assignment())))
+    }
+
+    /// Gives the id of the member whose place the joiner takes, which may be its own.
+    fn admit_joiner(
+        &self,
+        step: &Step<'_>,
+        id: &str,
+        instance: Option<&str>,
+    ) -> Result<Option<String>, ApiError> {
+        let members_max = step.settings.consumer_members_max;
+        let (code, message) = match (self.members.get(id), instance.and_then(|it| self.holder(it)))
+        {
+            (Some(member), _) if member.profile.instance.as_deref() == instance => {
+                return Ok(Some(id.to_owned()));
+            }
+            (Some(_), _) => (Code::FencedInstanceId, "this member has another instance id".into()),
+            (None, Some(holder)) if self.members[holder].epoch == AWAY => {
+                return Ok(Some(holder.clone()));
+            }
+            (None, Some(_)) => {
+                (Code::UnreleasedInstanceId, "another member still has this instance id".into())
+            }
+            (None, None) if self.members.len() < members_max => return Ok(None),
+            (None, None) => {
+                (Code::GroupMaxSizeReached, format!("a group has at most {members_max} members"))
+            }
+        };
+        Err(ApiError::new(code, message))
+    }
+
+    /// A member that missed one answer has its previous epoch, and nothing that it should not.
+    fn admit_member(&self, request: &Request, owned: Option<&Partitions>) -> Result<(), ApiError> {
+        let member = self.sender(request)?;
+        let missed_an_answer = request.member_epoch == member.previous_epoch
+            && member.epoch != AWAY
+            && owned.is_some_and(|owned| owned.iter().all(|id| member.assigned.contains_key(id)));
+        if request.member_epoch == member.epoch || missed_an_answer {
+            return Ok(());
+        }
+        let message = format!("the member's epoch is {}: give up all, and rejoin", member.epoch);
+        Err(ApiError::new(Code::FencedMemberEpoch, message))
+    }
+
+    fn sender(&self, request: &Request) -> Result<&Member, ApiError> {
+        let member = self.identify(&request.member_id, request.instance_id.as_deref());
+        member.map_err(|code| ApiError::new(code, "the group has no such member"))
+    }
+
+    /// The profile that `request` leaves the member `former`, or a new one, with.
+    fn revise(
+        &self,
+        former: Option<&str>,
+        caller: &Caller,
+        request: &Request,
+    ) -> Result<Profile, ApiError> {
+        let kept = former.filter(|_| request.member_epoch != JOINING);
+        let old = kept.map_or_else(Profile::default, |id| self.members[id].profile.clone());
+        let subscription = match old.subscription.revise(request, &caller.subject)? {
+            Some(revised) => self.admit_subscription(former, revised)?,
+            None => old.subscription,
+        };
+        Ok(Profile {
+            instance: request.instance_id.as_deref().map(str::to_owned).or(old.instance),
+            rack: request.rack_id.as_deref().map(str::to_owned).or(old.rack),
+            client: caller.client.clone(),
+            subscription,
+            rebalance_timeout: duration(request.rebalance_timeout_ms)
+                .unwrap_or(old.rebalance_timeout),
+            assignor: request.server_assignor.as_deref().and_then(Assignor::named).or(old.assignor),
+        })
+    }
+
+    fn admit_subscription(
+        &self,
+        former: Option<&str>,
+        new: Subscription,
+    ) -> Result<Rc<Subscription>, ApiError> {
+        let others = self.members.iter().filter(|(id, _)| Some(id.as_str()) != former);
+        let all = others.map(|(_, member)| &*member.profile.subscription).chain([&new]);
+        let patterns =
+            all.clone().filter_map(|one| Some((one.bytes, one.pattern.as_ref()?, &one.names)));
+        let patterns = BTreeSet::from_iter(patterns);
+        if patterns.len() > PATTERNS_MAX
+            || all.map(|one| one.bytes).sum::<usize>() > STATE_MAX_BYTES
+        {
+            let message = "the group's subscriptions have too many patterns or bytes";
+            return Err(ApiError::new(Code::InvalidRequest, message));
+        }
+        Ok(self.resolved.get_key_value(&new).map_or_else(|| new.into(), |(same, _)| same.clone()))
+    }
+
+    /// Gives a static member's place to its next life, with no new epoch.
+    fn hand_over(&mut self, step: &mut Step<'_>, former: &str, id: &str) {
+        let member = self.remove(step, former).expect("it was admitted");
+        self.held.extend(member.assigned.keys());
+        member.store_target(id, &mut step.records);
+        self.members.insert(id.to_owned(), member);
+    }
+
+    fn leave(&mut self, step: &mut Step<'_>, request: &Request) -> Result<(), ApiError> {
+        self.sender(request)?;
+        let id = &*request.member_id;
+        if request.member_epoch == LEAVING {
+            self.remove(step, id);
+            self.retarget(step, true);
+        } else if let Some(member) = self.members.get_mut(id) {
+            (member.epoch, member.heard_at) = (AWAY, step.now.monotonic);
+            member.release(&mut self.held);
+            member.store_current(id, &mut step.records);
+        }
+        Ok(())
+    }
+}
+
+impl Member {
+    /// Takes it as near to its target as is safe, given what it says that it owns. Gives whether
+    /// anything changed.
+    fn reconcile(
+        &mut self,
+        now: Duration,
+        target_epoch: i32,
+        owned: Option<&Partitions>,
+        held: &mut Partitions,
+    ) -> bool {
+        let has_let_go = |member: &Self| {
+            member.revoking.keys().all(|id| owned.is_some_and(|owned| !owned.contains(id)))
+        };
+        if self.has_reached(target_epoch) || !has_let_go(self) {
+            return false;
+        }
+        let before = (self.epoch, self.assigned.len());
+        let had_revoked = !self.revoking.is_empty();
+        self.release(held);
+
+        self.revoking.extend(self.assigned.extract_if(.., |id, _| !self.target.contains(id)));
+        self.revoking_since = now;
+        let must_revoke = !self.revoking.is_empty();
+        if has_let_go(self) {
+            self.release(held);
+            let free = self.target.iter().filter(|&&partition| held.insert(partition));
+            self.assigned.extend(free.map(|&partition| (partition, target_epoch)));
+            if self.epoch != target_epoch {
+                self.previous_epoch = std::mem::replace(&mut self.epoch, target_epoch);
+            }
+        }
+        had_revoked || must_revoke || before != (self.epoch, self.assigned.len())
+    }
+
+    fn release(&mut self, held: &mut Partitions) {
+        std::mem::take(&mut self.revoking).keys().for_each(|partition| _ = held.remove(partition));
+    }
+
+    fn assignment(&self) -> Assignment {
+        let topics = by_topic(self.assigned.keys()).into_iter().map(|(topic, indexes)| {
+            TopicPartitions::default().with_topic_id(topic.0).with_partitions(indexes)
+        });
+        Assignment::default().with_topic_partitions(topics.collect())
+    }
+}

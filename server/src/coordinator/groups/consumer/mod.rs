@@ -1,0 +1,293 @@
+//! KIP-848's protocol: the broker computes a target, and each member's heartbeats move it there.
+//!
+//! The group's epoch rises with every change to its members, subscriptions or topics, and the
+//! target follows. A member first gives up what is no longer its own. Only then does it reach the
+//! target's epoch and get what is free. So no partition is ever held by two members.
+
+mod assignor;
+mod describe;
+mod heartbeat;
+mod records;
+mod subscription;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use assignor::{Assignor, Subscriber};
+pub(super) use heartbeat::check;
+use kafka_protocol::ResponseError as Code;
+use stave_protocol::{PartitionId, TopicId};
+use subscription::{Subscription, Topics};
+
+use super::membership::{Client, Instances, Leaver};
+use super::records::Key;
+use super::sweep::fingerprint;
+use super::{Commit, GroupConfig, NewOffset, Step, commits};
+use crate::metadata::Image;
+
+/// A group with more partitions than this gets a new target at most once in `LARGE_GROUP_REST`.
+const LARGE_GROUP_PARTITIONS: usize = 5000;
+const LARGE_GROUP_REST: Duration = Duration::from_secs(1);
+
+type Partitions = BTreeSet<PartitionId>;
+/// Each partition with the epoch in which its member got it.
+type Holdings = BTreeMap<PartitionId, i32>;
+
+#[derive(Default)]
+pub(super) struct Consumer {
+    epoch: i32,
+    /// Of the subscribed topics, as they were in `epoch`.
+    fingerprint: i64,
+    /// The epoch for which the members' targets were computed.
+    target_epoch: i32,
+    pub(super) assigned_at_ms: i64,
+    members: BTreeMap<String, Member>,
+    /// All that members are assigned or have yet to revoke.
+    held: Partitions,
+    /// The topics of each subscription that a member has, as of `catalog`.
+    resolved: BTreeMap<Rc<Subscription>, Topics>,
+    /// With the version of the ACLs.
+    catalog: Option<(i64, u64)>,
+    rest_until: Duration,
+}
+
+#[derive(Default)]
+struct Member {
+    profile: Profile,
+    epoch: i32,
+    /// The epoch that it still has if it missed an answer.
+    previous_epoch: i32,
+    target: Partitions,
+    assigned: Holdings,
+    revoking: Holdings,
+    /// While it is `revoking`: since when.
+    revoking_since: Duration,
+    heard_at: Duration,
+}
+
+/// What a member says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Profile {
+    instance: Option<String>,
+    rack: Option<String>,
+    client: Client,
+    subscription: Rc<Subscription>,
+    rebalance_timeout: Duration,
+    assignor: Option<Assignor>,
+}
+
+impl Member {
+    fn deadline(&self, settings: &GroupConfig) -> Duration {
+        let session_end = self.heard_at + settings.consumer_session_timeout;
+        match self.revoking.is_empty() {
+            true => session_end,
+            false => session_end.min(self.revoking_since + self.profile.rebalance_timeout),
+        }
+    }
+
+    fn has_reached(&self, target_epoch: i32) -> bool {
+        self.epoch == target_epoch
+            && self.revoking.is_empty()
+            && self.assigned.len() == self.target.len()
+    }
+}
+
+impl Consumer {
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// The id of the static member that has `instance`.
+    fn holder(&self, instance: &str) -> Option<&String> {
+        let has_it = |(_, one): &(_, &Member)| one.profile.instance.as_deref() == Some(instance);
+        self.members.iter().find(has_it).map(|(id, _)| id)
+    }
+
+    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Code> {
+        let fits =
+            |one: &&Member| instance.is_none() || one.profile.instance.as_deref() == instance;
+        self.members.get(id).filter(fits).ok_or_else(|| {
+            let holder = instance.and_then(|instance| self.holder(instance));
+            holder.map_or(Code::UnknownMemberId, |_| Code::FencedInstanceId)
+        })
+    }
+
+    /// An older epoch will do for the partitions that the member has held ever since (KIP-1251).
+    pub(super) fn admit_commit(&self, image: &Image, commit: &Commit) -> Result<(), Code> {
+        let member = self.identify(&commit.member, commit.instance.as_deref())?;
+        let was_held = |new: &NewOffset| {
+            let partition = commits::find(image, &new.topic, new.partition);
+            let since =
+                partition.and_then(|id| member.assigned.get(&id).or(member.revoking.get(&id)));
+            since.is_some_and(|&since| (since..member.epoch).contains(&commit.generation))
+        };
+        let is_current = commit.generation == member.epoch || commit.offsets.iter().all(was_held);
+        is_current.then_some(()).ok_or(Code::StaleMemberEpoch)
+    }
+
+    pub(super) fn admit_fetch(&self, id: &str, epoch: i32) -> Result<(), Code> {
+        (self.identify(id, None)?.epoch == epoch).then_some(()).ok_or(Code::StaleMemberEpoch)
+    }
+
+    /// Removes the members that an operator names, as a LeaveGroup does.
+    pub(super) fn evict<'a>(
+        &mut self,
+        step: &mut Step<'_>,
+        leavers: impl Iterator<Item = Leaver<'a>>,
+    ) -> Vec<Result<(), Code>> {
+        let members = self.members.iter();
+        let instances = Instances::of(members.map(|(id, one)| (id, &one.profile.instance)));
+        let verdicts = Vec::from_iter(leavers.map(|leaver| {
+            self.remove(step, instances.member_id(leaver)?).map(drop).ok_or(Code::UnknownMemberId)
+        }));
+        if verdicts.contains(&Ok(())) {
+            self.retarget(step, true);
+        }
+        verdicts
+    }
+
+    /// Frees its partitions. The caller must [`Self::retarget`].
+    fn remove(&mut self, step: &mut Step<'_>, id: &str) -> Option<Member> {
+        let member = self.members.remove(id)?;
+        for partition in member.assigned.keys().chain(member.revoking.keys()) {
+            self.held.remove(partition);
+        }
+        for key in [Key::Current(id), Key::Target(id), Key::Member(id)] {
+            step.records.erase(key);
+        }
+        Some(member)
+    }
+
+    pub(super) fn resume(&mut self, now: Duration) {
+        for member in self.members.values_mut() {
+            (member.heard_at, member.revoking_since) = (now, now);
+            self.held.extend(member.assigned.keys().chain(member.revoking.keys()));
+        }
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        let is_late = |(_, one): &(_, &Member)| one.deadline(step.settings) <= step.now.monotonic;
+        let late = Vec::from_iter(self.members.iter().filter(is_late).map(|(id, _)| id.clone()));
+        late.iter().for_each(|id| _ = self.remove(step, id));
+        if !late.is_empty() {
+            self.retarget(step, true);
+        }
+    }
+
+    pub(super) fn deadline(&self, settings: &GroupConfig) -> Option<Duration> {
+        self.members.values().map(|member| member.deadline(settings)).min()
+    }
+
+    /// Begins an epoch if the members `have_changed` or their topics have, and brings the target up
+    /// to it. With no change this costs nothing.
+    fn retarget(&mut self, step: &mut Step<'_>, have_changed: bool) {
+        let catalog = (step.catalog, step.image.acls.version());
+        let topics_may_differ = self.catalog.replace(catalog) != Some(catalog);
+        if topics_may_differ {
+            self.resolved.clear();
+        }
+        if have_changed || topics_may_differ {
+            let fingerprint = self.resolve(step.image);
+            if have_changed || fingerprint != self.fingerprint {
+                (self.epoch, self.fingerprint) = (self.epoch + 1, fingerprint);
+                self.store_epoch(&mut step.records);
+            }
+        }
+        if self.target_epoch < self.epoch
+            && (step.now.monotonic >= self.rest_until || self.is_empty())
+        {
+            self.assign(step);
+        }
+    }
+
+    /// Brings `resolved` up to date, and gives the fingerprint of its topics.
+    fn resolve(&mut self, image: &Image) -> i64 {
+        let mut known = std::mem::take(&mut self.resolved);
+        for Member { profile: Profile { subscription, .. }, .. } in self.members.values() {
+            self.resolved.entry(subscription.clone()).or_insert_with(|| {
+                known.remove(subscription).unwrap_or_else(|| subscription.resolve(image))
+            });
+        }
+        let topics = self.resolved.values().flatten().map(|(&id, &partitions)| (id, partitions));
+        // One member can lose the right to a topic while the group as a whole keeps it.
+        let narrowed = self.resolved.iter().filter(|(one, _)| one.subject.is_some());
+        let narrowed = narrowed.flat_map(|(_, topics)| {
+            topics.keys().map(|&id| (id, 0)).chain([(TopicId::default(), -1)])
+        });
+        fingerprint(Topics::from_iter(topics).into_iter().chain(narrowed))
+    }
+
+    fn assign(&mut self, step: &mut Step<'_>) {
+        let subscriptions = Vec::from_iter(self.resolved.keys());
+        // Static members keep their order, and so their ranges, when their member ids change.
+        let mut members = Vec::from_iter(&self.members);
+        members.sort_by_key(|&(id, member)| member.profile.instance.as_ref().unwrap_or(id));
+        let subscribers = Vec::from_iter(members.iter().map(|(_, member)| {
+            Subscriber {
+                subscription: (subscriptions.binary_search(&&member.profile.subscription))
+                    .expect("every subscription is resolved"),
+                current: &member.target,
+            }
+        }));
+        let targets = self.assignor().assign(&Vec::from_iter(self.resolved.values()), &subscribers);
+
+        if targets.iter().map(Partitions::len).sum::<usize>() > LARGE_GROUP_PARTITIONS {
+            self.rest_until = step.now.monotonic + LARGE_GROUP_REST;
+        }
+        let moved = members.into_iter().zip(targets).filter(|((_, one), new)| one.target != *new);
+        for (id, target) in Vec::from_iter(moved.map(|((id, _), target)| (id.clone(), target))) {
+            let member = self.members.get_mut(&id).expect("it was just listed");
+            member.target = target;
+            member.store_target(&id, &mut step.records);
+        }
+        (self.target_epoch, self.assigned_at_ms) = (self.epoch, step.now.stamp_ms());
+        self.store_target_epoch(&mut step.records);
+    }
+
+    /// The one that most members ask for.
+    fn assignor(&self) -> Assignor {
+        let votes = |assignor| {
+            self.members.values().filter(|one| one.profile.assignor == Some(assignor)).count()
+        };
+        match votes(Assignor::Range) > votes(Assignor::Uniform) {
+            true => Assignor::Range,
+            false => Assignor::Uniform,
+        }
+    }
+
+    /// What its members subscribe to. A topic that a pattern matches is in some member's target.
+    pub(super) fn topics<'a>(&'a self, image: &'a Image) -> BTreeSet<&'a str> {
+        let members = || self.members.values();
+        let named = members().flat_map(|member| &member.profile.subscription.names);
+        let matched = members().flat_map(|member| &member.target);
+        let matched =
+            matched.filter_map(|partition| Some(&*image.topics.get(&partition.topic)?.name));
+        named.map(String::as_str).chain(matched).collect()
+    }
+}
+
+/// Each topic of `partitions`, which are in order, with its partitions' numbers.
+fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Vec<(TopicId, Vec<i32>)> {
+    let mut topics = Vec::<(_, Vec<_>)>::new();
+    for &PartitionId { topic, index } in partitions {
+        match topics.last_mut() {
+            Some((last, indexes)) if *last == topic => indexes.push(index),
+            _ => topics.push((topic, vec![index])),
+        }
+    }
+    topics
+}
+
+#[cfg(test)]
+impl Consumer {
+    /// All that should outlive a coordinator.
+    pub(super) fn knowledge(&self) -> String {
+        let members = Vec::from_iter(self.members.iter().map(|(id, member)| {
+            let Member { profile, epoch, previous_epoch, target, assigned, revoking, .. } = member;
+            (id, profile, epoch, previous_epoch, target, assigned, revoking)
+        }));
+        let Self { epoch, fingerprint, target_epoch, assigned_at_ms, held, .. } = self;
+        format!("{:?}", (epoch, fingerprint, target_epoch, assigned_at_ms, held, members))
+    }
+}

@@ -1,0 +1,157 @@
+//! A consumer group in Kafka's five kinds of record: two for the group, and three for each member.
+//!
+//! A heartbeat writes only the ones that it changed. A member's three are erased together.
+
+use std::collections::BTreeSet;
+
+use stave_protocol::{PartitionId, TopicId};
+
+use super::assignor::Assignor;
+use super::subscription::Subscription;
+use super::{Consumer, Holdings, Member, Profile, by_topic};
+use crate::coordinator::groups::codec::{Reader, Writer};
+use crate::coordinator::groups::duration;
+use crate::coordinator::groups::membership::Client;
+use crate::coordinator::groups::records::{Key, Records};
+use crate::security::Principal;
+use crate::security::acl::Subject;
+
+const VERSION: i16 = 0;
+/// Stave's own tagged field in a member's record, for the subject whose rights narrow its pattern.
+const SUBJECT_TAG: usize = 10_000;
+
+/// A member's state, for other readers of the log. Here it follows from the partitions.
+const STABLE: u8 = 0;
+const UNREVOKED_PARTITIONS: u8 = 1;
+const UNRELEASED_PARTITIONS: u8 = 2;
+
+fn value() -> Writer {
+    Writer::new(VERSION, true)
+}
+
+impl Consumer {
+    pub(super) fn store_epoch(&self, records: &mut Records<'_>) {
+        records.put(Key::Epoch, value().i32(self.epoch).end_with(|tag| tag.i64(self.fingerprint)));
+    }
+
+    pub(super) fn store_target_epoch(&self, records: &mut Records<'_>) {
+        let mut value = value();
+        value.i32(self.target_epoch).end_with(|tag| tag.i64(self.assigned_at_ms));
+        records.put(Key::TargetEpoch, &value);
+    }
+
+    /// Gives `None` if the record is malformed.
+    pub(in crate::coordinator::groups) fn replay(
+        &mut self,
+        key: Key<'_>,
+        bytes: Option<&[u8]>,
+    ) -> Option<()> {
+        let Some(bytes) = bytes else {
+            if let Key::Member(id) | Key::Target(id) | Key::Current(id) = key {
+                self.members.remove(id);
+            }
+            return Some(());
+        };
+        let value = &mut Reader::value(bytes, VERSION, true)?;
+        match key {
+            Key::Epoch => (self.epoch, self.fingerprint) = (value.i32()?, value.end()?.i64()?),
+            Key::TargetEpoch => {
+                (self.target_epoch, self.assigned_at_ms) = (value.i32()?, value.end()?.i64()?);
+            }
+            Key::Member(id) => self.restored(id).profile = read_profile(value)?,
+            Key::Target(id) => {
+                self.restored(id).target = read_holdings(value)?.into_keys().collect()
+            }
+            Key::Current(id) => {
+                let member = self.restored(id);
+                (member.epoch, member.previous_epoch) = (value.i32()?, value.i32()?);
+                let _state = value.raw(1)?;
+                (member.assigned, member.revoking) = (read_holdings(value)?, read_holdings(value)?);
+            }
+            Key::Offset(..) | Key::Classic => return None,
+        }
+        Some(())
+    }
+
+    fn restored(&mut self, id: &str) -> &mut Member {
+        self.members.entry(id.to_owned()).or_default()
+    }
+}
+
+impl Member {
+    pub(super) fn store_profile(&self, id: &str, records: &mut Records<'_>) {
+        let Profile { instance, rack, client, subscription, rebalance_timeout, assignor } =
+            &self.profile;
+        let mut value = value();
+        value.nullable(instance.as_deref()).nullable(rack.as_deref());
+        value.string(&client.id).string(&client.host);
+        value.array(&subscription.names, |value, name| value.string(name));
+        value.nullable(subscription.pattern.as_deref());
+        value.i32(rebalance_timeout.as_millis() as i32).nullable(assignor.map(Assignor::name));
+        match &subscription.subject {
+            None => value.end(),
+            Some(Subject { principal, host, is_open }) => value.end_with_tag(SUBJECT_TAG, |tag| {
+                let host = host.map(|address| address.to_string());
+                tag.string(principal.name()).nullable(host.as_deref()).raw(&[u8::from(*is_open)])
+            }),
+        };
+        records.put(Key::Member(id), &value);
+    }
+
+    pub(super) fn store_target(&self, id: &str, records: &mut Records<'_>) {
+        let mut value = value();
+        value.array(by_topic(&self.target), |value, (topic, indexes)| {
+            value.raw(topic.0.as_bytes()).array(indexes, Writer::i32).end()
+        });
+        records.put(Key::Target(id), value.end());
+    }
+
+    pub(super) fn store_current(&self, id: &str, records: &mut Records<'_>) {
+        let state = match (self.revoking.is_empty(), self.assigned.len() < self.target.len()) {
+            (false, _) => UNREVOKED_PARTITIONS,
+            (true, true) => UNRELEASED_PARTITIONS,
+            (true, false) => STABLE,
+        };
+        let mut value = value();
+        value.i32(self.epoch).i32(self.previous_epoch).raw(&[state]);
+        for holdings in [&self.assigned, &self.revoking] {
+            value.array(by_topic(holdings.keys()), |value, (topic, indexes)| {
+                let epochs = indexes.iter().map(|&index| holdings[&PartitionId { topic, index }]);
+                value.raw(topic.0.as_bytes()).array(indexes.iter().copied(), Writer::i32);
+                value.end_with(|tag| tag.array(epochs, Writer::i32))
+            });
+        }
+        records.put(Key::Current(id), value.end());
+    }
+}
+
+fn read_profile(value: &mut Reader<'_>) -> Option<Profile> {
+    let instance = value.nullable()?.map(str::to_owned);
+    let rack = value.nullable()?.map(str::to_owned);
+    let client = Client { id: value.string()?.into(), host: value.string()?.into() };
+    let names: BTreeSet<_> = value.array(|value| value.string().map(str::to_owned))?;
+    let (pattern, rebalance_timeout) = (value.nullable()?, duration(value.i32()?)?);
+    let assignor = value.nullable()?.and_then(Assignor::named);
+    let subject = read_subject(&mut value.end_with_tag(SUBJECT_TAG)?);
+    let subscription = Subscription::new(names, pattern, subject).into();
+    Some(Profile { instance, rack, client, subscription, rebalance_timeout, assignor })
+}
+
+fn read_subject(tag: &mut Reader<'_>) -> Option<Subject> {
+    Some(Subject {
+        principal: Principal::user(tag.string()?),
+        host: tag.nullable()?.and_then(|host| host.parse().ok()),
+        is_open: tag.raw(1)? == [1],
+    })
+}
+
+/// A target has the same layout, without the epochs.
+fn read_holdings(value: &mut Reader<'_>) -> Option<Holdings> {
+    let topics: Vec<_> = value.array(|value| {
+        let (topic, indexes): (_, Vec<_>) = (TopicId(value.uuid()?), value.array(Reader::i32)?);
+        let epochs: Vec<_> = value.end()?.array(Reader::i32).unwrap_or_default();
+        let partitions = indexes.into_iter().map(move |index| PartitionId { topic, index });
+        Some(partitions.zip(epochs.into_iter().chain(std::iter::repeat(0))))
+    })?;
+    Some(topics.into_iter().flatten().collect())
+}

@@ -1,0 +1,94 @@
+//! The topics that a member wants: by name, by pattern, or both.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
+use regex::bytes::{Regex, RegexBuilder};
+use stave_protocol::TopicId;
+
+use crate::cluster::controller::ApiError;
+use crate::metadata::{Image, Topic};
+use crate::security::acl::{Operation, ResourceType, Subject};
+
+/// Different subscriptions with a pattern in one group. Each is matched against every topic when the topics change.
+pub(super) const PATTERNS_MAX: usize = 16;
+const PATTERN_MAX_BYTES: usize = 4096;
+const COMPILED_MAX_BYTES: usize = 256 << 10;
+
+/// Topics, each with its number of partitions.
+pub(super) type Topics = BTreeMap<TopicId, i32>;
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Subscription {
+    /// About what it takes in memory. Being first, it also makes most comparisons short.
+    pub(super) bytes: usize,
+    pub(super) names: BTreeSet<String>,
+    pub(super) pattern: Option<String>,
+    /// The pattern matches only what this one may describe. Names were checked when they were given.
+    pub(super) subject: Option<Subject>,
+}
+
+impl Subscription {
+    /// An empty pattern is how a client says that it has none.
+    pub(super) fn new(
+        names: BTreeSet<String>,
+        pattern: Option<&str>,
+        subject: Option<Subject>,
+    ) -> Self {
+        let pattern = pattern.filter(|pattern| !pattern.is_empty()).map(str::to_owned);
+        let bytes = names.iter().chain(&pattern).map(|text| size_of::<String>() + text.len()).sum();
+        Self { bytes, names, subject: pattern.as_ref().and(subject), pattern }
+    }
+
+    /// What `request` makes of it, if that is something else.
+    pub(super) fn revise(
+        &self,
+        request: &ConsumerGroupHeartbeatRequest,
+        subject: &Option<Subject>,
+    ) -> Result<Option<Self>, ApiError> {
+        let pattern = request.subscribed_topic_regex.as_deref();
+        let has_new_subject = self.pattern.is_some() && self.subject != *subject;
+        let names = match &request.subscribed_topic_names {
+            Some(names) => names.iter().map(|name| name.to_string()).collect(),
+            None if pattern.is_some() || has_new_subject => self.names.clone(),
+            None => return Ok(None),
+        };
+        let revised = Self::new(names, pattern.or(self.pattern.as_deref()), subject.clone());
+        if let Some(pattern) = revised.pattern.as_ref().filter(|_| revised.pattern != self.pattern)
+        {
+            compile(pattern).map_err(|why| ApiError::new(Code::InvalidRegularExpression, why))?;
+        }
+        Ok((revised != *self).then_some(revised))
+    }
+
+    pub(super) fn resolve(&self, image: &Image) -> Topics {
+        let named = self.names.iter().filter_map(|name| image.topic_ids.get(name.as_str()));
+        let regex = self.pattern.as_deref().and_then(|pattern| compile(pattern).ok());
+        let matched = regex.iter().flat_map(|regex| {
+            image.topic_ids.iter().filter(|(name, _)| regex.is_match(name.as_bytes()))
+        });
+        let matched = matched.filter(|(name, _)| {
+            let may =
+                |subject| image.acls.allow(subject, Operation::Describe, ResourceType::Topic, name);
+            self.subject.as_ref().is_none_or(may)
+        });
+        let count = |topic: &Topic| topic.partitions.len() as i32;
+        named.chain(matched.map(|(_, id)| id)).map(|id| (*id, count(&image.topics[id]))).collect()
+    }
+}
+
+/// A pattern must match a whole name. Names are ASCII, so no Unicode tables are needed.
+fn compile(pattern: &str) -> Result<Regex, String> {
+    if pattern.len() > PATTERN_MAX_BYTES {
+        return Err(format!("a pattern has at most {PATTERN_MAX_BYTES} bytes"));
+    }
+    let build = |pattern: &str| {
+        let built =
+            RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_MAX_BYTES).build();
+        built.map_err(|error| error.to_string())
+    };
+    // On its own first, or one with unbalanced brackets could slip out of the anchors.
+    build(pattern)?;
+    build(&format!("^(?:{pattern})$"))
+}

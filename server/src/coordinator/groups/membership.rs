@@ -1,0 +1,295 @@
+//! Takes each member's request to the protocol that its group speaks.
+//!
+//! A group with no members takes up the protocol of the next one, and keeps its offsets. A group
+//! with members refuses the other protocol.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::channel::oneshot::Sender;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
+    JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
+};
+use uuid::Uuid;
+
+use super::classic::{self, Classic};
+use super::consumer::{self, Consumer};
+use super::records::{Key, Records};
+use super::{Commit, GroupConfig, Groups, Step};
+use crate::cluster::controller::ApiError;
+use crate::coordinator::Context;
+use crate::metadata::Image;
+use crate::security::acl::Subject;
+
+/// A longer client id is cut. It is only shown, and used as the start of a member id.
+const CLIENT_ID_MAX_BYTES: usize = 255;
+
+/// Who sent a request that may add a member.
+pub(crate) struct Caller {
+    pub(super) client: Client,
+    pub(super) version: i16,
+    /// Random. It goes into a member's id, should the request need one.
+    pub(super) token: Uuid,
+    /// `None` if it may see every topic.
+    pub(super) subject: Option<Subject>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Client {
+    pub(super) id: String,
+    pub(super) host: String,
+}
+
+impl Caller {
+    pub(crate) fn new(client_id: &str, host: String, version: i16, token: Uuid) -> Self {
+        let id = client_id[..client_id.floor_char_boundary(CLIENT_ID_MAX_BYTES)].to_owned();
+        Self { client: Client { id, host }, version, token, subject: None }
+    }
+
+    pub(crate) fn bound_as(self, subject: Option<Subject>) -> Self {
+        Self { subject, ..self }
+    }
+}
+
+/// A member id and an instance id. A LeaveGroup gives either, or both.
+pub(crate) type Leaver<'a> = (&'a str, Option<&'a str>);
+
+/// The member id of each of a group's instances.
+pub(super) struct Instances(BTreeMap<String, String>);
+
+impl Instances {
+    pub(super) fn of<'a>(members: impl Iterator<Item = (&'a String, &'a Option<String>)>) -> Self {
+        Self(members.filter_map(|(id, instance)| Some((instance.clone()?, id.clone()))).collect())
+    }
+
+    /// An operator removes a static member by its instance id alone.
+    pub(super) fn member_id<'a>(&'a self, (id, instance): Leaver<'a>) -> Result<&'a str, Code> {
+        match instance.map(|instance| self.0.get(instance)) {
+            None => Ok(id),
+            Some(Some(holder)) if id.is_empty() || id == holder => Ok(holder),
+            Some(Some(_)) => Err(Code::FencedInstanceId),
+            Some(None) => Err(Code::UnknownMemberId),
+        }
+    }
+}
+
+pub(super) enum Membership {
+    Classic(Classic),
+    Consumer(Consumer),
+}
+
+/// As in Kafka, a group that only keeps offsets is a classic one.
+impl Default for Membership {
+    fn default() -> Self {
+        Self::Classic(Classic::default())
+    }
+}
+
+impl Membership {
+    /// Whether it has no member and no record.
+    pub(super) fn is_vacant(&self) -> bool {
+        matches!(self, Self::Classic(group) if group.is_empty() && group.stored_at_ms.is_none())
+    }
+
+    /// Since when it has had no members, if it has none.
+    pub(super) fn empty_since_ms(&self) -> Option<i64> {
+        match self {
+            Self::Classic(group) => group.is_empty().then(|| group.stored_at_ms.unwrap_or(0)),
+            Self::Consumer(group) => group.is_empty().then_some(group.assigned_at_ms),
+        }
+    }
+
+    /// The topics that its members read, or `None` if that cannot be told.
+    pub(super) fn topics<'a>(&'a self, image: &'a Image) -> Option<BTreeSet<&'a str>> {
+        match self {
+            Self::Classic(group) => group.topics(),
+            Self::Consumer(group) => Some(group.topics(image)),
+        }
+    }
+
+    /// Ends a group that has no members.
+    pub(super) fn erase(&mut self, records: &mut Records<'_>) {
+        match std::mem::take(self) {
+            Self::Classic(group) if group.stored_at_ms.is_none() => {}
+            Self::Classic(_) => records.erase(Key::Classic),
+            Self::Consumer(_) => {
+                records.erase(Key::TargetEpoch);
+                records.erase(Key::Epoch);
+            }
+        }
+    }
+
+    /// Takes any record but an offset's. Gives `None` if it is malformed.
+    pub(super) fn replay(&mut self, key: Key<'_>, value: Option<&[u8]>) -> Option<()> {
+        match (&mut *self, key, value) {
+            (_, Key::Classic, Some(value)) => *self = Self::Classic(Classic::decode(value)?),
+            (Self::Classic(_), Key::Classic, None)
+            | (Self::Consumer(_), Key::Epoch | Key::TargetEpoch, None) => *self = Self::default(),
+            (Self::Consumer(group), ..) => group.replay(key, value)?,
+            (Self::Classic(_), _, Some(_)) => {
+                *self = Self::Consumer(Consumer::default());
+                self.replay(key, value)?;
+            }
+            (Self::Classic(_), _, None) => {}
+        }
+        Some(())
+    }
+
+    /// After a replay, gives every member a whole session in which to find this coordinator.
+    pub(super) fn resume(&mut self, step: &Step<'_>) {
+        match self {
+            Self::Classic(group) => group.resume(step.now.monotonic),
+            Self::Consumer(group) => group.resume(step.now.monotonic),
+        }
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        match self {
+            Self::Classic(group) => group.tick(step),
+            Self::Consumer(group) => group.tick(step),
+        }
+    }
+
+    /// When it next needs a tick.
+    pub(super) fn deadline(&self, settings: &GroupConfig) -> Option<Duration> {
+        match self {
+            Self::Classic(group) => group.deadline(),
+            Self::Consumer(group) => group.deadline(settings),
+        }
+    }
+}
+
+impl Groups {
+    pub(crate) fn join(
+        &mut self,
+        context: &mut Context<'_>,
+        caller: &Caller,
+        request: &JoinGroupRequest,
+        reply: Sender<JoinGroupResponse>,
+    ) {
+        let refuse = |reply: Sender<_>, code| _ = reply.send(classic::refusal(request, code));
+        if let Err(code) = self.check_joinable(&request.group_id) {
+            return refuse(reply, code);
+        }
+        self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
+            Membership::Classic(group) => group.join(step, caller, request, reply),
+            Membership::Consumer(group) if !group.is_empty() => {
+                refuse(reply, Code::InconsistentGroupProtocol);
+            }
+            former => {
+                let mut group = Classic::default();
+                group.join(step, caller, request, reply);
+                if !group.is_empty() {
+                    former.erase(&mut step.records);
+                    group.store_empty(step);
+                    *former = Membership::Classic(group);
+                }
+            }
+        });
+    }
+
+    pub(crate) fn sync(
+        &mut self,
+        context: &mut Context<'_>,
+        request: &SyncGroupRequest,
+        reply: Sender<SyncGroupResponse>,
+    ) {
+        self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
+            Membership::Classic(group) => group.sync(step, request, reply),
+            Membership::Consumer(_) => _ = reply.send(classic::no_share(Code::UnknownMemberId)),
+        });
+    }
+
+    pub(crate) fn heartbeat(
+        &mut self,
+        context: &Context<'_>,
+        request: &HeartbeatRequest,
+    ) -> Result<(), Code> {
+        match self.membership(&request.group_id) {
+            Some(Membership::Classic(group)) => group.heartbeat(context.now.monotonic, request),
+            _ => Err(Code::UnknownMemberId),
+        }
+    }
+
+    /// Removes members, at their own wish or an operator's.
+    pub(crate) fn leave<'a>(
+        &mut self,
+        context: &mut Context<'_>,
+        name: &str,
+        leavers: impl Iterator<Item = Leaver<'a>>,
+    ) -> Vec<Result<(), Code>> {
+        self.with_group(context, name, |group, step| match &mut group.membership {
+            Membership::Classic(group) => group.leave(step, leavers),
+            Membership::Consumer(group) => group.evict(step, leavers),
+        })
+    }
+
+    pub(crate) fn consumer_heartbeat(
+        &mut self,
+        context: &mut Context<'_>,
+        caller: &Caller,
+        request: &ConsumerGroupHeartbeatRequest,
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
+        consumer::check(request, caller.version)?;
+        self.check_joinable(&request.group_id).map_err(|code| {
+            ApiError::new(code, "the group id is too long, or there are too many groups")
+        })?;
+        self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
+            Membership::Consumer(group) => group.heartbeat(step, caller, request),
+            Membership::Classic(group) if !group.is_empty() => Err(ApiError::new(
+                Code::GroupIdNotFound,
+                "the group has members that use the classic protocol: stop them all first",
+            )),
+            former => {
+                let mut group = Consumer::default();
+                let response = group.heartbeat(step, caller, request)?;
+                former.erase(&mut step.records);
+                *former = Membership::Consumer(group);
+                Ok(response)
+            }
+        })
+    }
+
+    /// Whether the sender of a commit may speak for its group.
+    pub(super) fn admit_commit(
+        &mut self,
+        context: &Context<'_>,
+        commit: &Commit,
+        is_transactional: bool,
+    ) -> Result<(), Code> {
+        self.check_room(&commit.group)?;
+        let Some(membership) = self.membership(&commit.group) else {
+            return if commit.generation < 0 { Ok(()) } else { Err(Code::GroupIdNotFound) };
+        };
+        // Older transactional producers cannot name a member, and are fenced by their epoch alone.
+        let is_anonymous = commit.member.is_empty() && commit.instance.is_none();
+        let is_open = membership.empty_since_ms().is_some() || (is_transactional && is_anonymous);
+        match membership {
+            _ if commit.generation < 0 && is_open => Ok(()),
+            Membership::Classic(group) => {
+                group.admit_commit(context.now.monotonic, commit, is_transactional)
+            }
+            Membership::Consumer(group) => group.admit_commit(context.image, commit),
+        }
+    }
+
+    /// Whether a client that says it is a member, in `epoch`, may fetch its group's offsets.
+    pub(crate) fn admit_fetch(&mut self, name: &str, member: &str, epoch: i32) -> Result<(), Code> {
+        match self.membership(name) {
+            _ if member.is_empty() && epoch < 0 => Ok(()),
+            Some(Membership::Consumer(group)) => group.admit_fetch(member, epoch),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_joinable(&self, name: &str) -> Result<(), Code> {
+        if name.is_empty() { Err(Code::InvalidGroupId) } else { self.check_room(name) }
+    }
+
+    /// For an event that writes nothing and brings no deadline nearer.
+    fn membership(&mut self, name: &str) -> Option<&mut Membership> {
+        self.groups.get_mut(name).map(|group| &mut group.membership)
+    }
+}

@@ -1,0 +1,211 @@
+//! Consumer groups and their offsets: the state machine of one partition of `__consumer_offsets`.
+//!
+//! A group has offsets, and members that all speak one protocol: the `classic` one, in which a
+//! member assigns partitions, or KIP-848's `consumer` one, in which the broker does. A step checks
+//! a request before it changes anything, and writes what it changed before it ends.
+
+mod admin;
+mod classic;
+mod codec;
+mod commits;
+mod consumer;
+mod membership;
+mod offsets;
+mod records;
+mod sweep;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub(crate) use commits::{Commit, Found, NewOffset, Verdicts};
+use kafka_protocol::ResponseError as Code;
+pub(crate) use membership::Caller;
+use membership::Membership;
+use offsets::{Committed, Offsets, Place};
+use records::{Key, Records};
+use stave_engine::Moment;
+use stave_protocol::batch::Batch;
+use sweep::Sweep;
+
+use crate::config::GroupConfig;
+use crate::coordinator::{Context, Machine};
+use crate::metadata::{Image, OFFSETS_TOPIC};
+
+/// In one partition of the topic.
+const GROUPS_MAX: usize = 10_000;
+/// For the ids of groups, members and instances, and for the names of protocols and racks.
+const NAME_MAX_BYTES: usize = 512;
+/// For a group's subscriptions together, for its assignments, and for the records of one commit.
+const STATE_MAX_BYTES: usize = 8 << 20;
+
+pub(crate) struct Groups {
+    settings: GroupConfig,
+    /// None of them is [vacant](Group::is_vacant).
+    groups: BTreeMap<String, Group>,
+    /// Where each producer has offsets that wait for its marker.
+    transactions: BTreeMap<i64, BTreeSet<(String, Place)>>,
+    /// Each group's `alarm`, so that a tick costs nothing while none is due.
+    alarms: BTreeSet<(Duration, String)>,
+    sweep: Sweep,
+}
+
+#[derive(Default)]
+struct Group {
+    offsets: Offsets,
+    membership: Membership,
+    /// No timer of the group ends before this.
+    alarm: Option<Duration>,
+}
+
+impl Group {
+    /// Whether it is the same as no group at all.
+    fn is_vacant(&self) -> bool {
+        self.offsets.0.is_empty() && self.membership.is_vacant()
+    }
+}
+
+/// The world as one group sees it during a step.
+struct Step<'a> {
+    now: Moment,
+    image: &'a Image,
+    /// Changes whenever a topic comes, goes or grows.
+    catalog: i64,
+    settings: &'a GroupConfig,
+    records: Records<'a>,
+}
+
+impl Machine for Groups {
+    const TOPIC: &str = OFFSETS_TOPIC;
+    type Settings = GroupConfig;
+
+    fn new(settings: &GroupConfig) -> Self {
+        Self {
+            settings: *settings,
+            groups: BTreeMap::new(),
+            transactions: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            sweep: Sweep::default(),
+        }
+    }
+
+    fn replay(&mut self, batch: &Batch) {
+        if let Some(marker) = batch.marker() {
+            return self.end_transaction(marker);
+        }
+        let mut is_understood = true;
+        let read = batch.for_each_record(|record| {
+            is_understood &= self.replay_record(batch, record.key, record.value).is_some();
+        });
+        if read.is_err() || !is_understood {
+            let offset = batch.base_offset();
+            tracing::warn!("skipped what is no group's record, at {offset} in {OFFSETS_TOPIC}");
+        }
+    }
+
+    fn end_unmarked(&mut self, outcome: impl Fn(i64) -> Option<bool>) {
+        for producer in Vec::from_iter(self.transactions.keys().copied()) {
+            if let Some(committed) = outcome(producer) {
+                self.end_transaction_of(producer, committed);
+            }
+        }
+    }
+
+    fn start(&mut self, context: &mut Context<'_>) {
+        self.resume(context);
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) {
+        for name in Vec::from_iter(self.groups.keys().cloned()) {
+            self.with_group(context, &name, |group, step| group.membership.resume(step));
+        }
+    }
+
+    fn tick(&mut self, context: &mut Context<'_>) {
+        let due = self.alarms.iter().take_while(|(at, _)| *at <= context.now.monotonic);
+        for name in Vec::from_iter(due.map(|(_, name)| name.clone())) {
+            self.with_group(context, &name, |group, step| group.membership.tick(step));
+        }
+        self.sweep_some(context);
+    }
+}
+
+impl Groups {
+    fn replay_record(
+        &mut self,
+        batch: &Batch,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Option<()> {
+        let (name, key) = Key::decode(key?)?;
+        match (key, value) {
+            (Key::Offset(topic, index), Some(value)) => {
+                let (place, committed) = ((topic.to_owned(), index), Committed::decode(value)?);
+                // Compaction takes a committed batch out of its transaction, and leaves its producer.
+                let sequence = batch.sequence().filter(|_| batch.is_transactional());
+                let producer = sequence.map(|sequence| sequence.producer_id);
+                self.put_offset(name, place, committed, batch.base_offset(), producer);
+            }
+            (Key::Offset(topic, index), None) => {
+                self.entry(name).offsets.0.remove(&(topic.to_owned(), index));
+            }
+            _ => self.entry(name).membership.replay(key, value)?,
+        }
+        self.forget_if_vacant(name);
+        Some(())
+    }
+
+    /// Gives a group an event, appends its records, and sets its alarm. An unknown group is vacant.
+    fn with_group<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        name: &str,
+        event: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
+    ) -> T {
+        let (now, image, settings) = (context.now, context.image, self.settings);
+        let (catalog, records) = (self.sweep.catalog(image), Records::new(name, now.unix_ms));
+        let mut step = Step { now, image, catalog, settings: &settings, records };
+        let group = self.entry(name);
+        let output = event(group, &mut step);
+        for batch in step.records.into_batches() {
+            context.write(batch);
+        }
+        let alarm = group.membership.deadline(&settings);
+        if let Some(old) = std::mem::replace(&mut group.alarm, alarm) {
+            self.alarms.remove(&(old, name.to_owned()));
+        }
+        self.alarms.extend(alarm.map(|at| (at, name.to_owned())));
+        self.forget_if_vacant(name);
+        output
+    }
+
+    /// Whether a group of this name exists or may be created.
+    fn check_room(&self, name: &str) -> Result<(), Code> {
+        if name.len() > NAME_MAX_BYTES {
+            return Err(Code::InvalidGroupId);
+        }
+        let has_room = self.groups.len() < GROUPS_MAX || self.groups.contains_key(name);
+        has_room.then_some(()).ok_or(Code::PolicyViolation)
+    }
+
+    fn entry(&mut self, name: &str) -> &mut Group {
+        self.groups.entry(name.to_owned()).or_default()
+    }
+
+    fn forget_if_vacant(&mut self, name: &str) {
+        if self.groups.get(name).is_some_and(Group::is_vacant) {
+            self.groups.remove(name);
+        }
+    }
+}
+
+/// A request's count of milliseconds, unless it is negative.
+fn duration(milliseconds: i32) -> Option<Duration> {
+    milliseconds.try_into().ok().map(Duration::from_millis)
+}
+
+/// A string for a response.
+fn text(text: &str) -> kafka_protocol::protocol::StrBytes {
+    text.to_owned().into()
+}

@@ -1,0 +1,163 @@
+//! Calls from one core to another, for transactions. Within a broker they take no socket.
+//!
+//! A core has one connection to each core of another broker that it has called lately. Calls on it
+//! are numbered, and are answered in any order. The callee answers each within its own time limit,
+//! so a call that outlasts that proves the connection dead.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use futures::{StreamExt, TryStreamExt, stream};
+use stave_engine::{Core, DirectDisk, Peer};
+use tokio::sync::Semaphore;
+
+use super::peers::{self, Purpose};
+use crate::coordinator::transactions::{ANSWER_LIMIT, Call, Host, Reply, Target};
+use crate::coordinator::{Coordinators, transactions};
+use crate::net::{self, FrameReader, FrameWriter, Task};
+use crate::shard::Shard;
+
+/// On one connection. More wait at the caller.
+const CALLS_MAX: usize = 1024;
+/// A call names each partition once, in about 25 bytes, and a request has at most 200,000.
+const FRAME_BYTES_MAX: usize = 8 << 20;
+const CALL_LIMIT: Duration = ANSWER_LIMIT.saturating_add(Duration::from_secs(2));
+/// The caller closes a connection after this, and the callee after twice as long.
+const IDLE_LIMIT: Duration = Duration::from_secs(300);
+
+type Waiting = (Call, oneshot::Sender<Reply>);
+
+/// One core's connections.
+#[derive(Default)]
+pub(crate) struct Links(RefCell<BTreeMap<Peer, Link>>);
+
+struct Link {
+    calls: flume::Sender<Waiting>,
+    _task: Task<()>,
+}
+
+impl Host for Rc<Shard> {
+    type Disk = DirectDisk;
+
+    fn core(&self) -> &Core<DirectDisk> {
+        &self.core
+    }
+
+    fn coordinators(&self) -> &Coordinators<DirectDisk> {
+        &self.coordinators
+    }
+
+    async fn call(&self, Target { broker, shard }: Target, call: Call) -> Option<Reply> {
+        if broker != self.config.node_id {
+            let epoch = self.image().brokers.get(&broker)?.epoch;
+            return call_peer(self, Peer { broker, epoch, shard }, call).await;
+        }
+        self.run_on(shard, async move |shard| transactions::answer(&shard, call).await).await.ok()
+    }
+
+    async fn producer_id(&self) -> Option<i64> {
+        self.control.producer_id().await.ok()
+    }
+
+    fn sleep(&self, wait: Duration) -> impl Future<Output = ()> + Unpin {
+        net::sleep(wait)
+    }
+}
+
+async fn call_peer(shard: &Rc<Shard>, peer: Peer, call: Call) -> Option<Reply> {
+    let (calls, (reply, answer)) = (link(shard, peer), oneshot::channel());
+    let exchange = async {
+        calls.send_async((call, reply)).await.ok()?;
+        answer.await.ok()
+    };
+    let answered = net::timeout(CALL_LIMIT, exchange).await;
+    if answered.is_none() {
+        shard.links.0.borrow_mut().retain(|_, link| !link.calls.same_channel(&calls));
+    }
+    answered?
+}
+
+/// The way to `peer`, which is dialled if it has no live connection.
+fn link(shard: &Rc<Shard>, peer: Peer) -> flume::Sender<Waiting> {
+    let is_live = |link: &Link| !link.calls.is_disconnected();
+    if let Some(link) = shard.links.0.borrow().get(&peer).filter(|link| is_live(link)) {
+        return link.calls.clone();
+    }
+    let ((calls, waiting), caller) = (flume::bounded(CALLS_MAX), shard.clone());
+    let _task = net::spawn(async move {
+        let Err(error) = carry(&caller, peer, &waiting).await;
+        tracing::debug!(?peer, "a link for calls ended: {error}");
+        // The queue lives as long as any sender, and its callers must not wait out their time.
+        waiting.drain().for_each(drop);
+    });
+    let mut links = shard.links.0.borrow_mut();
+    links.retain(|_, link| is_live(link));
+    links.insert(peer, Link { calls: calls.clone(), _task });
+    calls
+}
+
+/// The caller's end of a connection.
+async fn carry(
+    shard: &Shard,
+    peer: Peer,
+    waiting: &flume::Receiver<Waiting>,
+) -> io::Result<Infallible> {
+    let (mut reader, mut writer) = peers::dial(shard, peer, Purpose::Call).await?;
+    let (seats, unanswered) = (Semaphore::new(CALLS_MAX), RefCell::new(BTreeMap::new()));
+    let sending = async {
+        let mut number = 0_u64;
+        loop {
+            let seat = seats.acquire().await.expect("the semaphore stays open");
+            let next = net::timeout(IDLE_LIMIT, waiting.recv_async()).await;
+            let (call, reply) = next.and_then(Result::ok).ok_or(io::ErrorKind::TimedOut)?;
+            number += 1;
+            unanswered.borrow_mut().insert(number, (reply, seat));
+            writer.push(peers::encode(&(number, call)));
+            if waiting.is_empty() || seats.available_permits() == 0 {
+                writer.flush().await?;
+            }
+        }
+    };
+    let receiving = async {
+        loop {
+            let (number, answer) = peers::receive(&mut reader, FRAME_BYTES_MAX).await?;
+            let (reply, _seat) =
+                unanswered.borrow_mut().remove(&number).ok_or(io::ErrorKind::InvalidData)?;
+            _ = reply.send(answer);
+        }
+    };
+    tokio::select! {
+        ended = sending => ended,
+        ended = receiving => ended,
+    }
+}
+
+/// The callee's end.
+pub(super) async fn answer(
+    shard: &Rc<Shard>,
+    reader: FrameReader,
+    mut writer: FrameWriter,
+) -> io::Result<Infallible> {
+    let calls = stream::try_unfold(reader, async |mut reader| {
+        let next = net::timeout(2 * IDLE_LIMIT, peers::receive(&mut reader, FRAME_BYTES_MAX)).await;
+        let numbered: (u64, Call) = next.ok_or(io::ErrorKind::TimedOut)??;
+        io::Result::Ok(Some((numbered, reader)))
+    });
+    let reply = async |(number, call)| {
+        Ok(peers::encode(&(number, transactions::answer(shard, call).await)))
+    };
+    let replies = calls.map_ok(reply).try_buffer_unordered(CALLS_MAX).ready_chunks(CALLS_MAX);
+    let mut replies = std::pin::pin!(replies);
+    while let Some(ready) = replies.next().await {
+        for frame in ready {
+            writer.push(frame?);
+        }
+        net::timeout(CALL_LIMIT, writer.flush()).await.ok_or(io::ErrorKind::TimedOut)??;
+    }
+    Err(io::ErrorKind::UnexpectedEof.into())
+}

@@ -1,0 +1,115 @@
+//! Tells one core what each new metadata image changes for it, and collects its reports on the
+//! partitions that have no leader.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use stave_engine::{Core, Disk, LogConfig, Member, Update};
+use stave_protocol::{BrokerId, PartitionId, ShardId};
+
+use super::throttles;
+use crate::cluster::controller::{LogEnd, ReplicaReport};
+use crate::metadata::{Broker, Image, Topic};
+
+pub(crate) struct Updates {
+    broker: BrokerId,
+    shard: ShardId,
+    shards: u16,
+    applied: Arc<Image>,
+    /// The partitions in whose ISR this process has seen itself.
+    was_in_isr: BTreeSet<PartitionId>,
+}
+
+impl Updates {
+    pub(crate) fn new(broker: BrokerId, shard: ShardId, shards: u16) -> Self {
+        Self { broker, shard, shards, applied: Arc::default(), was_in_isr: BTreeSet::new() }
+    }
+
+    /// `image` must have this process's registration. Images in between may be skipped.
+    /// Returns the reports that the controller must be sent.
+    #[must_use]
+    pub(crate) fn apply(
+        &mut self,
+        core: &Core<impl Disk>,
+        image: &Arc<Image>,
+        log_config: impl Fn(&Topic) -> LogConfig,
+    ) -> Vec<ReplicaReport> {
+        if image.version <= self.applied.version {
+            return Vec::new();
+        }
+        let member = |(&id, broker): (&BrokerId, &Broker)| {
+            (
+                id,
+                Member {
+                    epoch: broker.epoch,
+                    eligible: image.is_active(id),
+                    shards: broker.shards,
+                },
+            )
+        };
+        let mut update =
+            Update { members: image.brokers.iter().map(member).collect(), ..Update::default() };
+        let has_new_defaults = self.applied.broker_settings != image.broker_settings;
+        for topic in image.topics.values() {
+            let old = self.applied.topics.get(&topic.id);
+            if has_new_defaults || !old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
+                self.assign(core, topic, &log_config(topic), &mut update);
+            }
+        }
+        if !Arc::ptr_eq(&self.applied.deleted_topics, &image.deleted_topics) {
+            let is_deleted = |id: &PartitionId| image.deleted_topics.contains(&id.topic);
+            update.deleted.extend(core.partitions().into_iter().filter(is_deleted));
+        }
+        update.throttles = throttles::shares(image, self.broker, |id| self.owns(id));
+        update.format = image.format.0;
+        update.deleted.iter().for_each(|id| _ = self.was_in_isr.remove(id));
+        let mut offline = Vec::new();
+        for (id, state, _) in &update.assigned {
+            update.unclean_epochs.extend(image.unclean_epochs.get(id).map(|&epoch| (*id, epoch)));
+            self.was_in_isr.extend(state.isr.contains(&self.broker).then_some(*id));
+            let is_news = || self.applied.partition(*id).is_none_or(|(_, old)| old.state != *state);
+            offline
+                .extend((state.leader.is_none() && is_news()).then_some((*id, state.leader_epoch)));
+        }
+        self.applied = image.clone();
+        core.update(update);
+
+        // The core has stopped writing to these logs, so their ends hold for the whole leader epoch.
+        let report = |(partition, leader_epoch)| {
+            let (last_epoch, offset) = core.intact_end(partition)?;
+            Some(ReplicaReport {
+                partition,
+                leader_epoch,
+                start: core.position(partition)?.start,
+                end: LogEnd { last_epoch, offset },
+                was_in_isr: self.was_in_isr.contains(&partition),
+            })
+        };
+        offline.into_iter().filter_map(report).collect()
+    }
+
+    fn owns(&self, id: PartitionId) -> bool {
+        id.shard(self.shards) == self.shard
+    }
+
+    /// A log goes when its partition is on other brokers. No earlier process can have known better,
+    /// because the image is newer than this one's registration.
+    fn assign(
+        &self,
+        core: &Core<impl Disk>,
+        topic: &Topic,
+        config: &LogConfig,
+        update: &mut Update,
+    ) {
+        let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
+        for (id, partition) in ids.zip(&topic.partitions).filter(|&(id, _)| self.owns(id)) {
+            if partition.state.replicas.contains(&self.broker) {
+                let min_insync_replicas = partition.min_isr(topic.min_insync_replicas);
+                let config = LogConfig { min_insync_replicas, ..config.clone() };
+                update.assigned.push((id, partition.state.clone(), config));
+            } else if core.position(id).is_some() {
+                update.deleted.push(id);
+            }
+        }
+    }
+}
