@@ -49,7 +49,7 @@ impl Disk for NoDisk {
     async fn list(&self, _: &str) -> Result<Vec<(String, u64)>, DiskError> {
         Ok(Vec::new())
     }
-    async fn sync_folder(&self, _: &str) -> Result<(), DiskError> {
+    async fn sync_directory(&self, _: &str) -> Result<(), DiskError> {
         Ok(())
     }
     fn is_full(&self) -> bool {
@@ -62,7 +62,7 @@ fn peer(broker: i32) -> Peer {
 }
 
 /// A core of `broker` with `partitions`, which broker 0 leads. It keeps little of them.
-async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> Rc<Core<D>> {
+async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> Rc<Engine<D>> {
     let recovered = recover(&disk, 1, JOURNAL_BYTES, 1).await.unwrap().shards.remove(0);
     let config =
         LogConfig { segment_bytes: 128 << 20, retention_bytes: Some(128 << 20), ..log_config() };
@@ -76,7 +76,7 @@ async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> 
     )
 }
 
-fn diskless(pool: &LocalPool, broker: i32, replicas: i32, partitions: i32) -> Rc<Core<NoDisk>> {
+fn diskless(pool: &LocalPool, broker: i32, replicas: i32, partitions: i32) -> Rc<Engine<NoDisk>> {
     let core = block_on(core(NoDisk::default(), broker, replicas, partitions));
     let writer = core.clone();
     pool.spawner().spawn_local(async move { panic!("{}", writer.run().await) }).unwrap();

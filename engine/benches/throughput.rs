@@ -147,7 +147,7 @@ fn executor() -> LocalExecutor {
 }
 
 /// The tasks that a core needs. They end when they are dropped.
-fn drive(core: &Rc<Core<DirectDisk>>) -> [glommio::Task<()>; 2] {
+fn drive(core: &Rc<Engine<DirectDisk>>) -> [glommio::Task<()>; 2] {
     let (writer, ticker) = (core.clone(), core.clone());
     let tick = async move {
         loop {
@@ -164,7 +164,7 @@ fn drive(core: &Rc<Core<DirectDisk>>) -> [glommio::Task<()>; 2] {
 
 /// Appends to `partitions` in turn while there is room, and counts the acknowledgements.
 async fn write(
-    core: &Core<DirectDisk>,
+    core: &Engine<DirectDisk>,
     partitions: &[PartitionId],
     batch: &Bytes,
     batches_max: usize,

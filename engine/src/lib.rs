@@ -1,6 +1,6 @@
 //! One core's logs and replicas in the Stave broker. It knows no socket.
 //!
-//! [`recover`] opens a data directory, and gives each [`Core`] its share. From the bottom up:
+//! [`recover`] opens a data directory, and gives each [`Engine`] its share. From the bottom up:
 //!
 //! | module | job |
 //! |---|---|
@@ -13,12 +13,12 @@
 
 mod disk;
 mod driver;
+mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod log;
 mod moment;
 mod partition;
-mod refusal;
 mod replica;
 mod replicas;
 mod store;
@@ -29,16 +29,16 @@ mod testing;
 pub use self::disk::MemoryDisk;
 pub use self::disk::{DirectDisk, Directories, Disk, DiskError, Reserve};
 pub use self::driver::{
-    Core, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
+    Engine, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
 };
-pub use self::log::{Ended, Horizons};
+pub use self::error::PartitionError;
+pub use self::log::{CleanerOffsets, Ended};
 pub use self::moment::{Agreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
-pub use self::refusal::Refusal;
-pub use self::replica::{Member, Peer};
+pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
-    Acks, Appended, Bounds, Counters, Generation, Guard, ProducerStatus, ProtocolError, Settings,
-    Throttle, Update,
+    Acks, Appended, Bounds, Counters, EngineConfig, ProducerStatus, ProtocolError, Throttle,
+    TransactionVersion, Update, VerificationGuard,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

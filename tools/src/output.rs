@@ -73,7 +73,7 @@ impl Failure {
 
 impl From<stave_protocol::Problem> for Failure {
     fn from(error: stave_protocol::Problem) -> Self {
-        Self::new(&error, Some(error.fix()))
+        Self::new(&error, Some(error.fix.as_str()))
     }
 }
 

@@ -125,7 +125,7 @@ fn exchange(peer: Option<&str>, bytes: usize, depth: usize, meter: &Meter) -> Re
 }
 
 fn explained(error: Problem) -> Error {
-    Error::Failed { cause: error.to_string(), fix: Some(error.fix().to_owned()) }
+    Error::Failed { cause: error.to_string(), fix: Some(error.fix.as_str().to_owned()) }
 }
 
 /// Prints each row as it comes, so that an interrupted probe has shown what it had.

@@ -25,9 +25,9 @@ pub(crate) fn records(value_bytes: usize) -> Bytes {
     builder.finish(None)
 }
 
-pub(crate) fn settings(broker: i32) -> Settings {
+pub(crate) fn settings(broker: i32) -> EngineConfig {
     let long = Duration::from_secs(3600);
-    Settings {
+    EngineConfig {
         broker: BrokerId(broker),
         cache_bytes: CACHE_BYTES,
         replica_lag_max: long,
@@ -58,19 +58,19 @@ pub(crate) fn log_config() -> LogConfig {
 
 /// A core with `partitions`, which broker 0 leads.
 pub(crate) fn core<D: Disk>(
-    settings: Settings,
+    settings: EngineConfig,
     recovered: Recovered,
     disk: D,
     config: &LogConfig,
     replicas: i32,
     partitions: impl IntoIterator<Item = PartitionId>,
-) -> Rc<Core<D>> {
+) -> Rc<Engine<D>> {
     let start = Instant::now();
     let clock = move || Moment::agreed(start.elapsed(), 0);
-    let core = Rc::new(Core::new(settings, recovered, disk, clock));
+    let core = Rc::new(Engine::new(settings, recovered, disk, clock));
 
     let replicas: Vec<_> = (0..replicas).map(BrokerId).collect();
-    let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+    let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
     let members = replicas.iter().map(|&id| (id, member)).collect();
     let state = PartitionState {
         isr: replicas.clone(),

@@ -241,7 +241,7 @@ impl Disk for DirectDisk {
         .await
     }
 
-    async fn sync_folder(&self, folder: &str) -> Result<(), DiskError> {
+    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError> {
         // A system call, unlike an entry in the ring, is something that a test can watch for.
         let (directories, folder) = (self.directories.clone(), folder.to_owned());
         let sync = move |root: &PathBuf| {

@@ -240,7 +240,7 @@ impl Disk for MemoryDisk {
         Ok(inside.map(|(name, contents)| (name.clone(), contents.borrow().len() as u64)).collect())
     }
 
-    async fn sync_folder(&self, folder: &str) -> Result<(), DiskError> {
+    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError> {
         (self.delay)().await;
         let State { names, durable_names, .. } = &mut *self.state.borrow_mut();
         durable_names.retain(|name, _| !name.starts_with(folder));

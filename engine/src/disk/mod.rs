@@ -35,7 +35,7 @@ pub(crate) fn block_end(position: u64) -> u64 {
 /// A broker's data directories, as if they were one. Names have the form `folder/file`.
 ///
 /// Calls may overlap, and then finish in any order. A file's contents are durable when the call
-/// that changed them returns. Its name is durable only after [`Self::sync_folder`].
+/// that changed them returns. Its name is durable only after [`Self::sync_directory`].
 #[expect(async_fn_in_trait, reason = "a disk never leaves its core, so nothing needs `Send`")]
 pub trait Disk {
     /// Writes whole blocks, which `fill` must set entirely. Creates the file if it is missing.
@@ -66,7 +66,7 @@ pub trait Disk {
     async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError>;
 
     /// Makes every earlier creation, rename and removal in a folder durable.
-    async fn sync_folder(&self, folder: &str) -> Result<(), DiskError>;
+    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError>;
 
     /// Whether a file is in another directory than a new one of its name would be.
     fn is_misplaced(&self, _name: &str) -> bool {

@@ -89,7 +89,7 @@ impl Disk for ReadOnlyDisk {
         self.placement.list(folder)
     }
 
-    async fn sync_folder(&self, folder: &str) -> Result<(), DiskError> {
+    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError> {
         self.refuse("sync", folder)
     }
 

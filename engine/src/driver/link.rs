@@ -4,24 +4,24 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::Core;
+use super::Engine;
 use crate::replica::LinkId;
 use crate::replicas::{Backlog, Loaded, Wake};
 use crate::{Disk, Peer, ProtocolError};
 
 /// Takes the other core's frames. Dropping it closes the link.
 pub struct Inbound<D: Disk> {
-    core: Rc<Core<D>>,
+    core: Rc<Engine<D>>,
     link: LinkId,
 }
 
 /// Gives the frames for the other core.
 pub struct Outbound<D> {
-    core: Rc<Core<D>>,
+    core: Rc<Engine<D>>,
     link: LinkId,
 }
 
-impl<D: Disk> Core<D> {
+impl<D: Disk> Engine<D> {
     /// Opens a link to a core that this one follows.
     pub fn follow(self: &Rc<Self>, leader: Peer) -> (Inbound<D>, Outbound<D>) {
         self.halves(self.step(|shard, now| shard.open_upstream(leader, now)))

@@ -1,6 +1,6 @@
 //! Joins a core's state machine to a disk and a clock, as futures that any executor can run.
 //!
-//! No decision is made here. Each function is a loop of asking the [`Shard`] and waiting.
+//! No decision is made here. Each function is a loop of asking the [`ReplicaManager`] and waiting.
 
 mod link;
 mod reads;
@@ -28,18 +28,18 @@ pub use self::link::{Inbound, Outbound};
 pub use self::reads::{Fetched, Found, Isolation, OffsetQuery};
 pub use self::status::ReplicaStatus;
 use self::waiters::Waiters;
-use crate::replicas::{Shard, Wake};
+use crate::replicas::{ReplicaManager, Wake};
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Disk, DiskError, Guard, IsrOutcome, IsrProposal, Moment, Peer,
-    Recovered, Refusal, Settings, Update,
+    Acks, Appended, Bounds, Disk, DiskError, EngineConfig, IsrOutcome, IsrProposal, Moment,
+    PartitionError, Peer, Recovered, Update, VerificationGuard,
 };
 
 /// One core's partitions. It never leaves its thread, so nothing in it is locked.
 ///
 /// It needs [`Self::run`] and regular calls to [`Self::tick`]. Every wait can be cancelled.
-pub struct Core<D> {
-    shard: RefCell<Shard>,
+pub struct Engine<D> {
+    shard: RefCell<ReplicaManager>,
     disk: D,
     clock: Box<dyn Fn() -> Moment>,
     waiters: Waiters,
@@ -49,16 +49,16 @@ pub struct Core<D> {
     readers: [Mutex<()>; 2],
 }
 
-impl<D: Disk> Core<D> {
+impl<D: Disk> Engine<D> {
     /// A core that has its logs, and no roles until the first [`Self::update`].
     pub fn new(
-        settings: Settings,
+        settings: EngineConfig,
         recovered: Recovered,
         disk: D,
         clock: impl Fn() -> Moment + 'static,
     ) -> Self {
         Self {
-            shard: RefCell::new(Shard::new(settings, recovered)),
+            shard: RefCell::new(ReplicaManager::new(settings, recovered)),
             disk,
             clock: Box::new(clock),
             waiters: Waiters::default(),
@@ -68,7 +68,7 @@ impl<D: Disk> Core<D> {
     }
 
     /// Gives the state machine an event, and wakes the tasks that it concerns.
-    fn step<T>(&self, event: impl FnOnce(&mut Shard, Moment) -> T) -> T {
+    fn step<T>(&self, event: impl FnOnce(&mut ReplicaManager, Moment) -> T) -> T {
         let shard = &mut *self.shard.borrow_mut();
         let result = event(shard, (self.clock)());
         shard.wakes.drain(..).for_each(|wake| self.waiters.wake(wake));
@@ -190,7 +190,7 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         records: Bytes,
         acks: Acks,
-    ) -> Result<Appended, Refusal> {
+    ) -> Result<Appended, PartitionError> {
         self.append_traced(partition, records, acks, None)
     }
 
@@ -199,8 +199,8 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         records: Bytes,
         acks: Acks,
-        guard: Option<Guard>,
-    ) -> Result<Appended, Refusal> {
+        guard: Option<VerificationGuard>,
+    ) -> Result<Appended, PartitionError> {
         let appended =
             self.step(|shard, now| shard.append(partition, records, acks, guard, now))?;
         // The clock is read again, so that checking the batch is no part of the next stage.
@@ -209,7 +209,7 @@ impl<D: Disk> Core<D> {
     }
 
     /// Waits until a batch is as safe as its producer asked, or this core cannot make it so.
-    pub async fn acknowledged(&self, appended: &Appended) -> Result<(), Refusal> {
+    pub async fn acknowledged(&self, appended: &Appended) -> Result<(), PartitionError> {
         let answer = || self.shard.borrow().acknowledgement(appended);
         self.until(Wake::Partition(appended.partition), answer).await
     }
@@ -220,7 +220,7 @@ impl<D: Disk> Core<D> {
         &self,
         partition: PartitionId,
         before: Option<Offset>,
-    ) -> Result<Offset, Refusal> {
+    ) -> Result<Offset, PartitionError> {
         let deletion = self.step(|shard, _| shard.delete_records(partition, before))?;
         let outcome = || self.shard.borrow().deletion_outcome(deletion);
         self.until(Wake::Partition(partition), outcome).await

@@ -5,9 +5,9 @@ use std::ops::Range;
 use stave_protocol::batch::{Batch, NO_TIMESTAMP};
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use super::Core;
+use super::Engine;
 use crate::store::{Read, ReadError, fitting};
-use crate::{Bounds, Disk, Ended, Refusal};
+use crate::{Bounds, Disk, Ended, PartitionError};
 
 /// How much a search by time reads at once.
 const SEARCH_BYTES: usize = 256 << 10;
@@ -72,13 +72,13 @@ pub struct Found {
     pub leader_epoch: Option<LeaderEpoch>,
 }
 
-impl<D: Disk> Core<D> {
+impl<D: Disk> Engine<D> {
     /// What consumers can see. `epoch` is the leader epoch that the request names, if any.
     pub fn bounds(
         &self,
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
-    ) -> Result<Bounds, Refusal> {
+    ) -> Result<Bounds, PartitionError> {
         self.shard.borrow().bounds(partition, epoch)
     }
 
@@ -88,7 +88,7 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
         asked: LeaderEpoch,
-    ) -> Result<Option<(LeaderEpoch, Offset)>, Refusal> {
+    ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
         let shard = self.shard.borrow();
         shard.led(partition, epoch)?;
         Ok(shard.store.get(partition).log.end_of_epoch(asked).filter(|_| asked.0 >= 0))
@@ -102,7 +102,7 @@ impl<D: Disk> Core<D> {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Fetched, Refusal> {
+    ) -> Result<Fetched, PartitionError> {
         self.fetch_isolated(
             partition,
             epoch,
@@ -123,11 +123,11 @@ impl<D: Disk> Core<D> {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Fetched, Refusal> {
+    ) -> Result<Fetched, PartitionError> {
         let bounds = self.bounds(partition, epoch)?;
         if !(bounds.log_start..=self.shard.borrow().store.get(partition).log.end).contains(&offset)
         {
-            return Err(Refusal::OffsetOutOfRange);
+            return Err(PartitionError::OffsetOutOfRange);
         }
         let is_old = offset < bounds.high_watermark
             && !self.shard.borrow().store.is_cached(partition, offset);
@@ -157,12 +157,12 @@ impl<D: Disk> Core<D> {
         bounds: Bounds,
         offsets: Range<Offset>,
         max_bytes: usize,
-    ) -> Result<Vec<Batch>, Refusal> {
+    ) -> Result<Vec<Batch>, PartitionError> {
         // A log is never truncated within one leader's epoch, so no offset changes its meaning.
         let still_there = || match self.bounds(partition, Some(bounds.leader_epoch)) {
-            Ok(now) if now.log_start > offsets.start => Err(Refusal::OffsetOutOfRange),
+            Ok(now) if now.log_start > offsets.start => Err(PartitionError::OffsetOutOfRange),
             Ok(_) => Ok(self.shard.borrow().store.get(partition).generation),
-            Err(_) => Err(Refusal::NotLeader),
+            Err(_) => Err(PartitionError::NotLeader),
         };
         loop {
             let generation = still_there()?;
@@ -186,7 +186,7 @@ impl<D: Disk> Core<D> {
                     ReadError::Damaged { offsets: corrupt, .. } => {
                         self.shard.borrow().refuse_read(partition, offsets.start..corrupt.end)
                     }
-                    ReadError::Disk(_) => Refusal::Storage,
+                    ReadError::Disk(_) => PartitionError::Storage,
                 }
             });
         }
@@ -200,7 +200,7 @@ impl<D: Disk> Core<D> {
         bounds: Bounds,
         offsets: Range<Offset>,
         max_bytes: usize,
-    ) -> Result<Vec<Batch>, Refusal> {
+    ) -> Result<Vec<Batch>, PartitionError> {
         let has_news = |batch: &Batch| batch.has_record_from(offsets.start);
         let mut batches = self.read(partition, bounds, offsets.clone(), max_bytes).await?;
         if batches.iter().all(has_news) {
@@ -232,7 +232,7 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
         query: OffsetQuery,
-    ) -> Result<Option<Found>, Refusal> {
+    ) -> Result<Option<Found>, PartitionError> {
         self.list_isolated_offset(partition, epoch, Isolation::Uncommitted, query).await
     }
 
@@ -243,7 +243,7 @@ impl<D: Disk> Core<D> {
         epoch: Option<LeaderEpoch>,
         isolation: Isolation,
         query: OffsetQuery,
-    ) -> Result<Option<Found>, Refusal> {
+    ) -> Result<Option<Found>, PartitionError> {
         let bounds = self.bounds(partition, epoch)?;
         // The last leader may have shown a higher HW, and "latest" must never go back (KIP-207).
         let is_behind =
@@ -265,10 +265,18 @@ impl<D: Disk> Core<D> {
         let found = found.filter(|found| {
             found.timestamp_ms == NO_TIMESTAMP || found.offset < bounds.end(isolation)
         });
-        if found.is_none() && is_behind { Err(Refusal::OffsetNotAvailable) } else { Ok(found) }
+        if found.is_none() && is_behind {
+            Err(PartitionError::OffsetNotAvailable)
+        } else {
+            Ok(found)
+        }
     }
 
-    async fn max_timestamp(&self, partition: PartitionId, bounds: Bounds) -> Result<i64, Refusal> {
+    async fn max_timestamp(
+        &self,
+        partition: PartitionId,
+        bounds: Bounds,
+    ) -> Result<i64, PartitionError> {
         let (mut greatest_ms, unknown) =
             self.shard.borrow().store.get(partition).log.max_visible_timestamp();
         for mut offsets in unknown {
@@ -287,16 +295,16 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         bounds: Bounds,
         timestamp_ms: i64,
-    ) -> Result<Option<Found>, Refusal> {
+    ) -> Result<Option<Found>, PartitionError> {
         let (mut next, end) = (bounds.log_start, bounds.high_watermark);
         while next < end {
             let now = self.bounds(partition, Some(bounds.leader_epoch));
-            next = next.max(now.map_err(|_| Refusal::NotLeader)?.log_start);
+            next = next.max(now.map_err(|_| PartitionError::NotLeader)?.log_start);
             let seek = self.shard.borrow().store.seek_time(partition, next..end, timestamp_ms);
             let Some(seek) = seek else { break };
             next = seek.skip_before(&self.disk, timestamp_ms).await;
             let batches = match self.read(partition, bounds, next..end, SEARCH_BYTES).await {
-                Err(Refusal::OffsetOutOfRange) => continue,
+                Err(PartitionError::OffsetOutOfRange) => continue,
                 batches => batches?,
             };
             for batch in batches {
@@ -311,7 +319,7 @@ impl<D: Disk> Core<D> {
 }
 
 /// The greatest timestamp among a batch's records from `offset` on.
-fn newest_from(batch: &Batch, offset: Offset) -> Result<i64, Refusal> {
+fn newest_from(batch: &Batch, offset: Offset) -> Result<i64, PartitionError> {
     if batch.base_offset() >= offset {
         return Ok(batch.header.newest_ms());
     }
@@ -328,7 +336,7 @@ fn first_at_or_after(
     batch: &Batch,
     offset: Offset,
     timestamp_ms: i64,
-) -> Result<Option<Found>, Refusal> {
+) -> Result<Option<Found>, PartitionError> {
     let (mut found, leader_epoch) = (None, Some(batch.header.leader_epoch()));
     if batch.header.max_timestamp >= timestamp_ms {
         batch.for_each_record(|record| {

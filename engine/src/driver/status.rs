@@ -6,10 +6,10 @@ use std::ops::Range;
 use stave_protocol::tags::Position;
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
-use super::Core;
+use super::Engine;
 use crate::log::Log;
 use crate::replica::Role;
-use crate::{Counters, Disk, Horizons};
+use crate::{CleanerOffsets, Counters, Disk};
 
 /// One of a core's replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct ReplicaStatus {
     pub followers: Vec<(BrokerId, Option<Offset>)>,
 }
 
-impl<D: Disk> Core<D> {
+impl<D: Disk> Engine<D> {
     /// What holds its logs.
     pub fn disk(&self) -> &D {
         &self.disk
@@ -66,11 +66,11 @@ impl<D: Disk> Core<D> {
     }
 
     /// How far a log is compacted at least, and how far its tombstones and markers may be gone.
-    pub fn horizons(&self, partition: PartitionId) -> Option<Horizons> {
+    pub fn cleaner_offsets(&self, partition: PartitionId) -> Option<CleanerOffsets> {
         let shard = self.shard.borrow();
         let cleaning = &shard.store.find(partition)?.log.cleaning;
         let purged = cleaning.goal.purged;
-        Some(Horizons { cleaned: cleaning.done.cleaned.max(purged), purged })
+        Some(CleanerOffsets { cleaned: cleaning.done.cleaned.max(purged), purged })
     }
 
     /// Every partition that has a log here.

@@ -6,18 +6,25 @@ use bytes::Bytes;
 use stave_protocol::batch::Marker;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use super::Core;
+use super::Engine;
 use crate::replicas::Wake;
-use crate::{Acks, Appended, Disk, Generation, Guard, Moment, ProducerStatus, Refusal};
+use crate::{
+    Acks, Appended, Disk, Moment, PartitionError, ProducerStatus, TransactionVersion,
+    VerificationGuard,
+};
 
-impl<D: Disk> Core<D> {
+impl<D: Disk> Engine<D> {
     /// The time, by the clock that this core was given.
     pub fn now(&self) -> Moment {
         (self.clock)()
     }
 
-    /// After [`Refusal::NoOpenTransaction`]: take this, ask the coordinator, and append with it.
-    pub fn guard(&self, partition: PartitionId, generation: Generation) -> Result<Guard, Refusal> {
+    /// After [`PartitionError::NoOpenTransaction`]: take this, ask the coordinator, and append with it.
+    pub fn guard(
+        &self,
+        partition: PartitionId,
+        generation: TransactionVersion,
+    ) -> Result<VerificationGuard, PartitionError> {
         self.shard.borrow().guard(partition, generation)
     }
 
@@ -27,8 +34,8 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         records: Bytes,
         acks: Acks,
-        guard: Guard,
-    ) -> Result<Appended, Refusal> {
+        guard: VerificationGuard,
+    ) -> Result<Appended, PartitionError> {
         self.append_traced(partition, records, acks, Some(guard))
     }
 
@@ -38,8 +45,8 @@ impl<D: Disk> Core<D> {
         &self,
         partition: PartitionId,
         marker: Marker,
-        generation: Generation,
-    ) -> Result<Appended, Refusal> {
+        generation: TransactionVersion,
+    ) -> Result<Appended, PartitionError> {
         self.step(|shard, now| shard.append_marker(partition, marker, generation, now))
     }
 
@@ -53,16 +60,16 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         epoch: LeaderEpoch,
         marker: Marker,
-        generation: Generation,
+        generation: TransactionVersion,
         serial: u64,
-    ) -> Result<Appended, Refusal> {
+    ) -> Result<Appended, PartitionError> {
         self.step(|shard, now| {
             shard.append_marker_once(partition, epoch, marker, generation, serial, now)
         })
     }
 
     /// Whether a write with acks=all would be let in now.
-    pub fn writable(&self, partition: PartitionId) -> Result<(), Refusal> {
+    pub fn writable(&self, partition: PartitionId) -> Result<(), PartitionError> {
         self.shard.borrow().writable(partition, Acks::All).map(drop)
     }
 
@@ -73,8 +80,8 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         epoch: LeaderEpoch,
         records: Bytes,
-        guard: Option<Guard>,
-    ) -> Result<Appended, Refusal> {
+        guard: Option<VerificationGuard>,
+    ) -> Result<Appended, PartitionError> {
         self.step(|shard, now| shard.append_own(partition, epoch, records, guard, now))
     }
 
@@ -84,10 +91,10 @@ impl<D: Disk> Core<D> {
         partition: PartitionId,
         epoch: LeaderEpoch,
         end: Offset,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PartitionError> {
         let answer = || match self.bounds(partition, Some(epoch)) {
             Ok(bounds) => (bounds.high_watermark >= end).then_some(Ok(())),
-            Err(_) => Some(Err(Refusal::NotLeader)),
+            Err(_) => Some(Err(PartitionError::NotLeader)),
         };
         self.until(Wake::Partition(partition), answer).await
     }
@@ -105,7 +112,7 @@ impl<D: Disk> Core<D> {
     }
 
     /// The producers that a replica remembers, whatever its role.
-    pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, Refusal> {
+    pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, PartitionError> {
         self.shard.borrow().producers(partition, self.now())
     }
 }

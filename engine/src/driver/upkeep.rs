@@ -2,12 +2,12 @@
 
 use std::convert::Infallible;
 
-use super::Core;
-use crate::replicas::{Chore, RescueStep, Shard, Wake};
+use super::Engine;
+use crate::replicas::{Chore, ReplicaManager, RescueStep, Wake};
 use crate::store::list_cut_records;
 use crate::{Disk, DiskError};
 
-impl<D: Disk> Core<D> {
+impl<D: Disk> Engine<D> {
     pub(super) async fn scrub_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let scrub = self.until(Wake::Scrub, || self.shard.borrow_mut().take_scrub()).await;
@@ -78,8 +78,8 @@ impl<D: Disk> Core<D> {
                     self.step(|shard, now| shard.chore_read(batches, now));
                 }
                 Chore::Write(piece) => match piece.run(&self.disk).await {
-                    Ok(()) => self.step(Shard::chore_written),
-                    Err(error) if error.is_full() => self.step(Shard::give_up_for_space),
+                    Ok(()) => self.step(ReplicaManager::chore_written),
+                    Err(error) if error.is_full() => self.step(ReplicaManager::give_up_for_space),
                     Err(error) => return Err(error),
                 },
             }

@@ -30,7 +30,7 @@ const TICK: Duration = Duration::from_secs(1);
 const TICKS: usize = 5;
 
 struct End {
-    core: Rc<Core<MemoryDisk>>,
+    core: Rc<Engine<MemoryDisk>>,
     disk: MemoryDisk,
     inbound: Inbound<MemoryDisk>,
     outbound: Outbound<MemoryDisk>,
@@ -159,7 +159,7 @@ impl End {
         let disk = MemoryDisk::default();
         let mut recovery = block_on(recover(&disk, 1, JOURNAL_BYTES, 1)).expect("it is empty");
         let rarely = Duration::from_secs(60);
-        let settings = Settings {
+        let settings = EngineConfig {
             broker: BrokerId(broker),
             cache_bytes,
             replica_lag_max: rarely,
@@ -171,9 +171,9 @@ impl End {
         };
         let now = now.clone();
         let clock = move || Moment::agreed(now.get(), now.get().as_millis() as i64);
-        let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
+        let core = Rc::new(Engine::new(settings, recovery.shards.remove(0), disk.clone(), clock));
         let brokers = vec![BrokerId(0), BrokerId(1)];
-        let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+        let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         let state = PartitionState {
             replicas: brokers.clone(),
             added: Vec::new(),

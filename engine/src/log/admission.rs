@@ -5,7 +5,7 @@
 
 use stave_protocol::{NUMBER_MAX, Offset};
 
-use super::{Change, Horizons, Log, Origin, Segment};
+use super::{Change, CleanerOffsets, Log, Origin, Segment};
 use crate::disk::block_end;
 
 fn is_plausible(offset: Offset) -> bool {
@@ -56,7 +56,7 @@ impl Log {
     }
 }
 
-impl Horizons {
+impl CleanerOffsets {
     fn are_within(self, end: Offset) -> bool {
         [Offset(0), self.purged, self.cleaned, end].is_sorted()
     }

@@ -15,7 +15,7 @@ const MAX_BURIALS: usize = 16;
 
 /// Two points in a compacted log. `purged` is never the greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Horizons {
+pub struct CleanerOffsets {
     /// The records below this have replaced all earlier ones with their keys, and none of them is
     /// aborted or depends on a marker.
     pub cleaned: Offset,
@@ -23,7 +23,7 @@ pub struct Horizons {
     pub purged: Offset,
 }
 
-impl Horizons {
+impl CleanerOffsets {
     /// The further of each.
     pub(crate) fn join(self, other: Self) -> Self {
         Self { cleaned: self.cleaned.max(other.cleaned), purged: self.purged.max(other.purged) }
@@ -44,8 +44,8 @@ struct Burial {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cleaning {
     /// Within the log, and all of it committed and decided. Any part of it may be done already.
-    pub(crate) goal: Horizons,
-    pub(crate) done: Horizons,
+    pub(crate) goal: CleanerOffsets,
+    pub(crate) done: CleanerOffsets,
     /// The end of the last batch that was already thinned when it came from a leader.
     pub(super) copied: Offset,
     /// Oldest first, and none below `done.purged`.
@@ -64,7 +64,7 @@ impl Cleaning {
     }
 
     /// The state after a pass.
-    pub(crate) fn reaching(&self, reached: Horizons) -> Self {
+    pub(crate) fn reaching(&self, reached: CleanerOffsets) -> Self {
         let mut next = Self { done: self.done.join(reached), ..self.clone() };
         next.burials.retain(|burial| burial.end > reached.purged);
         next
@@ -106,7 +106,7 @@ impl Log {
         config: &Compaction,
         everywhere: Offset,
         now: Moment,
-    ) -> Option<Horizons> {
+    ) -> Option<CleanerOffsets> {
         let (Cleaning { goal, burials, .. }, stable) = (&self.cleaning, self.last_stable());
         let clean = self.segments.partition_point(|segment| segment.offsets.end <= goal.cleaned);
         let (clean, dirty) = self.segments.split_at(clean);
@@ -119,7 +119,7 @@ impl Log {
         let has_expired = |burial: &&Burial| {
             burial.end <= everywhere && now.age_ms(burial.at_ms) >= config.delete_retention_ms
         };
-        let next = goal.join(Horizons {
+        let next = goal.join(CleanerOffsets {
             cleaned: ready.last().map_or(goal.cleaned, |last| last.offsets.end),
             purged: burials.iter().rfind(has_expired).map_or(goal.purged, |burial| burial.end),
         });
@@ -136,7 +136,7 @@ mod format_1 {
     use super::*;
 
     stave_protocol::schema! {
-        struct Horizons {
+        struct CleanerOffsets {
             cleaned: Offset,
             purged: Offset,
         }
@@ -147,8 +147,8 @@ mod format_1 {
         }
 
         struct Cleaning {
-            goal: Horizons,
-            done: Horizons,
+            goal: CleanerOffsets,
+            done: CleanerOffsets,
             copied: Offset,
             burials: Vec<Burial>,
         }

@@ -19,8 +19,8 @@ use std::ops::Range;
 use stave_protocol::batch::{Batch, Header, Marker, NO_TIMESTAMP};
 use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
 
+pub use self::cleaning::CleanerOffsets;
 use self::cleaning::Cleaning;
-pub use self::cleaning::Horizons;
 use self::epochs::Epochs;
 pub(crate) use self::producers::{Marked, Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
@@ -90,7 +90,7 @@ pub(crate) enum Change {
     /// Ends the open segment.
     Close,
     /// Sets the goal of compaction.
-    Aim(Horizons),
+    Aim(CleanerOffsets),
     /// Puts a cleaned segment, whose file is already durable, in place of those that it covers.
     Replace(Segment),
     /// A pass of compaction is over.
@@ -389,7 +389,7 @@ mod format_1 {
             },
             Patch(Segment),
             Close,
-            Aim(Horizons),
+            Aim(CleanerOffsets),
             Replace(Segment),
             Cleaned(Box<Cleaning>),
             DeleteBefore(Offset),

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use stave_protocol::Offset;
 use stave_protocol::batch::{Header, Marker};
 
-use crate::{ProducerStatus, Refusal};
+use crate::{PartitionError, ProducerStatus};
 
 const MAX_IN_FLIGHT: usize = 5;
 /// Past this, the longest idle producers expire early.
@@ -80,11 +80,11 @@ impl Written {
 
 impl Producers {
     /// Whether a leader may append this batch. `Some` is the original of a retry.
-    pub(crate) fn check(&self, header: &Header) -> Result<Option<Written>, Refusal> {
+    pub(crate) fn check(&self, header: &Header) -> Result<Option<Written>, PartitionError> {
         let Some(producer) = self.0.get(&header.producer_id.get()) else { return Ok(None) };
         let new = Written::of(header);
         if new.epoch < producer.epoch() {
-            return Err(Refusal::InvalidProducerEpoch);
+            return Err(PartitionError::InvalidProducerEpoch);
         }
         let identity = |batch: &Written| (batch.epoch, batch.first_sequence, batch.records);
         // What a marker has ended is not retried. New records that reuse its sequence must not
@@ -97,7 +97,7 @@ impl Producers {
         }
         let expected = producer.last_batch_in(new.epoch).map_or(0, Written::next_sequence);
         if new.first_sequence != expected {
-            return Err(Refusal::OutOfOrderSequence { expected, found: new.first_sequence });
+            return Err(PartitionError::OutOfOrderSequence { expected, found: new.first_sequence });
         }
         Ok(None)
     }
@@ -261,12 +261,16 @@ mod tests {
         producers
     }
 
-    fn check(producers: &Producers, epoch: i16, sequence: i32) -> Result<Option<i64>, Refusal> {
+    fn check(
+        producers: &Producers,
+        epoch: i16,
+        sequence: i32,
+    ) -> Result<Option<i64>, PartitionError> {
         Ok(producers.check(&header(epoch, sequence, 1, 0))?.map(|batch| batch.base_offset.0))
     }
 
-    fn out_of_order(expected: i32, found: i32) -> Result<Option<i64>, Refusal> {
-        Err(Refusal::OutOfOrderSequence { expected, found })
+    fn out_of_order(expected: i32, found: i32) -> Result<Option<i64>, PartitionError> {
+        Err(PartitionError::OutOfOrderSequence { expected, found })
     }
 
     #[test]
@@ -284,7 +288,7 @@ mod tests {
         assert_eq!(check(&producers, 2, 3), out_of_order(0, 3));
         assert_eq!(check(&producers, 2, 0), Ok(None));
         producers.record(&header(2, 0, 1, 103), 0);
-        assert_eq!(check(&producers, 1, 2), Err(Refusal::InvalidProducerEpoch));
+        assert_eq!(check(&producers, 1, 2), Err(PartitionError::InvalidProducerEpoch));
     }
 
     #[test]

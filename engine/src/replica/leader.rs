@@ -53,7 +53,7 @@ pub(crate) struct Pull {
 }
 
 /// All that a leader's decisions depend on, beside its own state.
-pub(crate) struct Situation<'a> {
+pub(crate) struct LeaderContext<'a> {
     pub(crate) me: BrokerId,
     /// Whether this core's disk can take records.
     pub(crate) fit: bool,
@@ -108,14 +108,14 @@ impl Leader {
     }
 
     /// The least durable end among the replicas that count, unless HW must stand still.
-    pub(crate) fn high_watermark(&self, situation: &Situation<'_>) -> Option<Offset> {
+    pub(crate) fn high_watermark(&self, context: &LeaderContext<'_>) -> Option<Offset> {
         // Replicas outside a small ISR stay eligible for election only because HW stops here.
-        if situation.state.isr.len() < situation.min_isr {
+        if context.state.isr.len() < context.min_isr {
             return None;
         }
-        let Situation { state, members, now, .. } = *situation;
+        let LeaderContext { state, members, now, .. } = *context;
         let mut counted = self.followers.iter().filter(|f| self.counts(f, state, members, now));
-        counted.try_fold(situation.durable_end, |least, f| Some(least.min(f.durable_end?)))
+        counted.try_fold(context.durable_end, |least, f| Some(least.min(f.durable_end?)))
     }
 
     /// Whether HW cannot pass what `broker` has.
@@ -159,36 +159,35 @@ impl Leader {
 
     /// A better ISR to ask for, if there is one and no proposal is out. One without this
     /// broker gives up leadership.
-    pub(crate) fn propose(&mut self, situation: &Situation<'_>) -> Option<&[BrokerId]> {
+    pub(crate) fn propose(&mut self, context: &LeaderContext<'_>) -> Option<&[BrokerId]> {
         if self.proposed.is_some() {
             return None;
         }
-        let was_in = |follower: &Progress| situation.state.isr.contains(&follower.broker);
+        let was_in = |follower: &Progress| context.state.isr.contains(&follower.broker);
         // A new leader's HW can be below records that its predecessor acknowledged.
-        let entry = situation.high_watermark.max(self.epoch_start);
+        let entry = context.high_watermark.max(self.epoch_start);
         let belongs = |follower: &&Progress| {
             // No follower can copy more than this. One that has must join, so that it can take over.
-            let has_all =
-                situation.lost_from.is_some_and(|lost| follower.durable_end >= Some(lost));
+            let has_all = context.lost_from.is_some_and(|lost| follower.durable_end >= Some(lost));
             let joins = || {
-                follower.eligible_pull(situation.members).is_some()
+                follower.eligible_pull(context.members).is_some()
                     && (has_all || follower.durable_end >= Some(entry))
-                    && follower.deleted >= situation.deleted_before
+                    && follower.deleted >= context.deleted_before
             };
             (was_in(follower) || joins())
                 && follower.pull.as_ref().is_none_or(|pull| pull.fit)
-                && (has_all || !self.appends.is_lagging(follower.durable_end, situation.now))
+                && (has_all || !self.appends.is_lagging(follower.durable_end, context.now))
         };
         let is_heir = |follower: &&Progress| {
             was_in(follower)
                 && belongs(follower)
-                && follower.eligible_pull(situation.members).is_some()
+                && follower.eligible_pull(context.members).is_some()
         };
-        self.proposed = if !situation.fit && self.followers.iter().any(|f| is_heir(&f)) {
+        self.proposed = if !context.fit && self.followers.iter().any(|f| is_heir(&f)) {
             Some(self.followers.iter().filter(is_heir).map(|follower| follower.broker).collect())
         } else if self.followers.iter().any(|follower| belongs(&follower) != was_in(follower)) {
             let followers = self.followers.iter().filter(belongs).map(|follower| follower.broker);
-            Some([situation.me].into_iter().chain(followers).collect())
+            Some([context.me].into_iter().chain(followers).collect())
         } else {
             None
         };

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 
 use stave_protocol::{BrokerEpoch, BrokerId, Offset, ShardId};
 
-pub(crate) use self::leader::{Leader, Pull, Situation};
+pub(crate) use self::leader::{Leader, LeaderContext, Pull};
 pub(crate) use self::traces::{Arrivals, Flush};
 use crate::{LogConfig, PartitionState};
 
 /// A broker, as the controller has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct BrokerInfo {
     /// Its current life.
     pub epoch: BrokerEpoch,
     /// Whether it may join an ISR: neither fenced nor shutting down.
@@ -25,7 +25,7 @@ pub struct Member {
     pub shards: u16,
 }
 
-pub(crate) type Members = BTreeMap<BrokerId, Member>;
+pub(crate) type Members = BTreeMap<BrokerId, BrokerInfo>;
 
 /// One core of one life of a broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -18,7 +18,7 @@ struct Scene {
 
 impl Scene {
     fn elected_at(end: i64, isr: &[i32]) -> Self {
-        let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+        let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         let mut scene = Self {
             leader: Leader::new(Offset(end), Duration::ZERO, LAG_MAX),
             state: PartitionState {
@@ -65,7 +65,7 @@ impl Scene {
 
     /// HW, and a new proposal if there is one.
     fn decide(&mut self) -> (i64, Option<Vec<i32>>) {
-        let mut situation = Situation {
+        let mut context = LeaderContext {
             deleted_before: Offset(0),
             lost_from: None,
             me: BrokerId(1),
@@ -77,10 +77,10 @@ impl Scene {
             high_watermark: self.high_watermark,
             now: self.now,
         };
-        let reached = self.leader.high_watermark(&situation).unwrap_or_default();
+        let reached = self.leader.high_watermark(&context).unwrap_or_default();
         self.high_watermark = self.high_watermark.max(reached);
-        situation.high_watermark = self.high_watermark;
-        let proposal = self.leader.propose(&situation);
+        context.high_watermark = self.high_watermark;
+        let proposal = self.leader.propose(&context);
         (self.high_watermark.0, proposal.map(|isr| isr.iter().map(|id| id.0).collect()))
     }
 }

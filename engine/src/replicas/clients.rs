@@ -9,8 +9,8 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId, batch};
 use zerocopy::FromBytes;
 
 use super::retention::rules_at;
-use super::{Guard, Moment, Shard, transactions};
-use crate::Refusal;
+use super::{Moment, ReplicaManager, VerificationGuard, transactions};
+use crate::PartitionError;
 use crate::log::Written;
 use crate::replica::{Leader, Replica};
 
@@ -61,18 +61,18 @@ pub struct Bounds {
     pub leader_epoch: LeaderEpoch,
 }
 
-impl Shard {
+impl ReplicaManager {
     /// The partition, if this core leads it in the epoch that a request names.
     pub(crate) fn led(
         &self,
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
-    ) -> Result<(&Replica, &Leader), Refusal> {
-        let replica = self.replicas.get(&partition).ok_or(Refusal::NotLeader)?;
+    ) -> Result<(&Replica, &Leader), PartitionError> {
+        let replica = self.replicas.get(&partition).ok_or(PartitionError::NotLeader)?;
         match epoch.map_or(Ordering::Equal, |epoch| epoch.cmp(&replica.state.leader_epoch)) {
-            Ordering::Less => Err(Refusal::FencedLeaderEpoch),
-            Ordering::Greater => Err(Refusal::UnknownLeaderEpoch),
-            Ordering::Equal => Ok((replica, replica.leader().ok_or(Refusal::NotLeader)?)),
+            Ordering::Less => Err(PartitionError::FencedLeaderEpoch),
+            Ordering::Greater => Err(PartitionError::UnknownLeaderEpoch),
+            Ordering::Equal => Ok((replica, replica.leader().ok_or(PartitionError::NotLeader)?)),
         }
     }
 
@@ -80,7 +80,7 @@ impl Shard {
         &self,
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
-    ) -> Result<Bounds, Refusal> {
+    ) -> Result<Bounds, PartitionError> {
         let leader_epoch = self.led(partition, epoch)?.0.state.leader_epoch;
         let log = &self.store.get(partition).log;
         Ok(Bounds {
@@ -91,13 +91,17 @@ impl Shard {
         })
     }
 
-    pub(crate) fn writable(&self, partition: PartitionId, acks: Acks) -> Result<&Replica, Refusal> {
+    pub(crate) fn writable(
+        &self,
+        partition: PartitionId,
+        acks: Acks,
+    ) -> Result<&Replica, PartitionError> {
         let (replica, _) = self.led(partition, None)?;
         if !self.is_fit() {
-            return Err(Refusal::Storage);
+            return Err(PartitionError::Storage);
         }
         if acks == Acks::All && replica.state.isr.len() < replica.min_isr() {
-            return Err(Refusal::NotEnoughReplicas);
+            return Err(PartitionError::NotEnoughReplicas);
         }
         Ok(replica)
     }
@@ -108,9 +112,9 @@ impl Shard {
         partition: PartitionId,
         records: Bytes,
         acks: Acks,
-        guard: Option<Guard>,
+        guard: Option<VerificationGuard>,
         now: Moment,
-    ) -> Result<(Batch, Option<Written>), Refusal> {
+    ) -> Result<(Batch, Option<Written>), PartitionError> {
         let replica = self.writable(partition, acks)?;
         let batch = batch::validate(records, &rules_at(&replica.config.batch, now), now.unix_ms)?;
         let (header, log) = (&batch.header, &self.store.get(partition).log);
@@ -130,9 +134,9 @@ impl Shard {
         partition: PartitionId,
         records: Bytes,
         acks: Acks,
-        guard: Option<Guard>,
+        guard: Option<VerificationGuard>,
         now: Moment,
-    ) -> Result<Appended, Refusal> {
+    ) -> Result<Appended, PartitionError> {
         let header = Header::read_from_prefix(&records).ok().map(|(header, _)| header);
         let admitted = self.admit(partition, records, acks, guard, now);
         let knows = |header: &Header| {
@@ -141,8 +145,14 @@ impl Shard {
                 .is_some_and(|stored| stored.log.producers.knows(header.producer_id.get()))
         };
         match (&admitted, &header) {
-            (Err(Refusal::OutOfOrderSequence { .. } | Refusal::InvalidProducerEpoch), _) => {}
-            (Err(Refusal::NoOpenTransaction), Some(header)) if knows(header) => {}
+            (
+                Err(
+                    PartitionError::OutOfOrderSequence { .. }
+                    | PartitionError::InvalidProducerEpoch,
+                ),
+                _,
+            ) => {}
+            (Err(PartitionError::NoOpenTransaction), Some(header)) if knows(header) => {}
             (Err(_), Some(header)) => self.refused.note(partition, header, now),
             (Ok(_), Some(header)) if header.is_transactional() && !knows(header) => {
                 self.refused.forget(partition, header)
@@ -206,10 +216,13 @@ impl Shard {
     }
 
     /// The producer's answer, once there is one.
-    pub(crate) fn acknowledgement(&self, appended: &Appended) -> Option<Result<(), Refusal>> {
+    pub(crate) fn acknowledgement(
+        &self,
+        appended: &Appended,
+    ) -> Option<Result<(), PartitionError>> {
         // In a later epoch, the same offsets may hold other records.
         let Ok((replica, _)) = self.led(appended.partition, Some(appended.leader_epoch)) else {
-            return Some(Err(Refusal::NotLeader));
+            return Some(Err(PartitionError::NotLeader));
         };
         let stored = self.store.get(appended.partition);
         match appended.acks {
@@ -217,7 +230,7 @@ impl Shard {
             Acks::Leader => (stored.durable_end >= appended.end).then_some(Ok(())),
             Acks::All if stored.log.high_watermark < appended.end => None,
             Acks::All if replica.state.isr.len() < replica.min_isr() => {
-                Some(Err(Refusal::NotEnoughReplicasAfterAppend))
+                Some(Err(PartitionError::NotEnoughReplicasAfterAppend))
             }
             Acks::All => Some(Ok(())),
         }

@@ -5,8 +5,8 @@
 
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use super::Shard;
-use crate::Refusal;
+use super::ReplicaManager;
+use crate::PartitionError;
 use crate::log::Change;
 
 /// One that the leader has made, and not yet acknowledged.
@@ -17,13 +17,13 @@ pub(crate) struct Deletion {
     before: Offset,
 }
 
-impl Shard {
+impl ReplicaManager {
     /// Works on a full disk too, since it is a way to free space. `None` stands for HW.
     pub(crate) fn delete_records(
         &mut self,
         partition: PartitionId,
         before: Option<Offset>,
-    ) -> Result<Deletion, Refusal> {
+    ) -> Result<Deletion, PartitionError> {
         let (replica, leader) = self.led(partition, None)?;
         let (leader_epoch, log) = (replica.state.leader_epoch, &self.store.get(partition).log);
         let asked = before.unwrap_or(log.high_watermark);
@@ -31,10 +31,10 @@ impl Shard {
         if log.high_watermark < leader.epoch_start
             && before.is_none_or(|before| log.high_watermark < before && before <= log.end)
         {
-            return Err(Refusal::OffsetNotAvailable);
+            return Err(PartitionError::OffsetNotAvailable);
         }
         if !(Offset(0)..=log.high_watermark).contains(&asked) {
-            return Err(Refusal::OffsetOutOfRange);
+            return Err(PartitionError::OffsetOutOfRange);
         }
         let before = asked.max(log.first_visible());
         if before > log.deleted_before {
@@ -52,10 +52,13 @@ impl Shard {
     }
 
     /// Where the log starts for good, once it does.
-    pub(crate) fn deletion_outcome(&self, deletion: Deletion) -> Option<Result<Offset, Refusal>> {
+    pub(crate) fn deletion_outcome(
+        &self,
+        deletion: Deletion,
+    ) -> Option<Result<Offset, PartitionError>> {
         let Deletion { partition, leader_epoch, before } = deletion;
         let Ok((replica, leader)) = self.led(partition, Some(leader_epoch)) else {
-            return Some(Err(Refusal::NotLeader));
+            return Some(Err(PartitionError::NotLeader));
         };
         // Outside too small an ISR there are replicas that can be elected, and that hear nothing.
         let is_safe = replica.state.isr.len() >= replica.min_isr()

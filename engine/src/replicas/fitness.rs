@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Moment, Shard, Wake};
+use super::{Moment, ReplicaManager, Wake};
 
 #[derive(Default)]
 pub(super) struct Fitness {
@@ -15,7 +15,7 @@ pub(super) struct Fitness {
     busy_since: Option<(Duration, u64)>,
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(crate) fn is_fit(&self) -> bool {
         !self.fitness.unfit
     }

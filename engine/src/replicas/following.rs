@@ -11,8 +11,8 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{NUMBER_MAX, Offset, PartitionId};
 
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
-use super::{Moment, Pulse, Shard, Wake};
-use crate::log::{Change, Horizons};
+use super::{Moment, Pulse, ReplicaManager, Wake};
+use crate::log::{Change, CleanerOffsets};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
 
 /// How much a leader may send ahead of this core's word that it has room.
@@ -30,7 +30,7 @@ pub(super) struct Upstream {
     fit: bool,
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(crate) fn open_upstream(&mut self, leader: Peer, now: Moment) -> LinkId {
         let mut unreported = BTreeSet::new();
         for (&partition, replica) in &mut self.replicas {
@@ -243,7 +243,7 @@ impl Shard {
         partition: PartitionId,
         high_watermark: Offset,
         log_start: Offset,
-        goal: Horizons,
+        goal: CleanerOffsets,
     ) {
         self.follower(partition).leaders_watermark = high_watermark;
         self.store.raise_watermark(partition, high_watermark);

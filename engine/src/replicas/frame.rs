@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use stave_protocol::batch::{Batch, Header};
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use crate::log::{Horizons, Origin};
+use crate::log::{CleanerOffsets, Origin};
 use crate::replica::Flush;
 
 /// One standing request for a partition's records. Asking again makes a new one, and voids
@@ -64,7 +64,7 @@ pub(super) enum ToFollower {
         log_start: Offset,
         deleted_before: Offset,
         /// Of compaction.
-        goal: Horizons,
+        goal: CleanerOffsets,
         headers: Vec<Header>,
     },
     /// Ends the pull: the follower has records that the leader does not. In the leader's log,
@@ -139,7 +139,7 @@ pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
 
 /// A frame for a follower that holds four records in its first pull: all four are committed.
 #[cfg(any(test, feature = "fuzzing"))]
-pub(crate) fn bounds_frame(log_start: Offset, goal: Horizons) -> Vec<Bytes> {
+pub(crate) fn bounds_frame(log_start: Offset, goal: CleanerOffsets) -> Vec<Bytes> {
     let partition = crate::testing::partition(0);
     let message = ToFollower::Batches {
         pull: PullId { partition, leader_epoch: LeaderEpoch(1), serial: 2 },
@@ -172,7 +172,10 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     let to_follower = verdicts.into_iter().chain(repairs().map(ToFollower::Repair));
     let mut frames = Vec::from_iter(to_leader.map(|one| (0, encode(&[one], vec![body.clone()]))));
     frames.extend(to_follower.map(|one| (1, encode(&[one], vec![body.clone()]))));
-    frames.push((1, bounds_frame(Offset(2), Horizons { cleaned: Offset(4), purged: Offset(2) })));
+    frames.push((
+        1,
+        bounds_frame(Offset(2), CleanerOffsets { cleaned: Offset(4), purged: Offset(2) }),
+    ));
     frames.into_iter()
 }
 
@@ -243,7 +246,7 @@ mod format_1 {
                 high_watermark: Offset,
                 log_start: Offset,
                 deleted_before: Offset,
-                goal: Horizons,
+                goal: CleanerOffsets,
                 headers: Vec<Header>,
             },
             Diverged {
@@ -276,7 +279,7 @@ mod tests {
             high_watermark: Offset(7),
             log_start: Offset(2),
             deleted_before: Offset(3),
-            goal: Horizons::default(),
+            goal: CleanerOffsets::default(),
             headers: vec![batch.header],
         };
         let frame = encode(&[message], vec![batch.body.clone()]).concat();

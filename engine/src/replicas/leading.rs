@@ -9,7 +9,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
 use super::turns::Turns;
-use super::{Moment, Pulse, Shard, Wake};
+use super::{Moment, Pulse, ReplicaManager, Wake};
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
 use crate::store::{Read, ReadError, SegmentRead};
 
@@ -65,7 +65,7 @@ struct Outgoing {
     bytes: usize,
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(crate) fn open_downstream(&mut self, peer: Peer, now: Moment) -> LinkId {
         // Otherwise a late frame on an old link could take a pull away from the new one.
         let same_core = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);

@@ -44,7 +44,7 @@ pub use self::roles::Update;
 use self::scrub::Scrubber;
 pub use self::throttle::Throttle;
 use self::throttle::Throttles;
-pub use self::transactions::{Generation, Guard, ProducerStatus};
+pub use self::transactions::{ProducerStatus, TransactionVersion, VerificationGuard};
 pub(crate) use self::truncation::RescueStep;
 use self::truncation::Truncations;
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
@@ -53,7 +53,7 @@ use crate::{IsrProposal, Moment};
 
 /// A core's settings.
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
+pub struct EngineConfig {
     /// This broker.
     pub broker: BrokerId,
     /// This core's memory for the ends of its logs.
@@ -72,7 +72,7 @@ pub struct Settings {
     pub cleaner_backoff: Duration,
 }
 
-impl Settings {
+impl EngineConfig {
     /// How much of the cache may be batches that no segment has yet. More would only be a longer queue.
     pub fn unwritten_bytes(&self) -> usize {
         unwritten_bytes(self.cache_bytes)
@@ -122,8 +122,8 @@ pub(crate) enum Wake {
     Partition(PartitionId),
 }
 
-pub(crate) struct Shard {
-    settings: Settings,
+pub(crate) struct ReplicaManager {
+    settings: EngineConfig,
     pub(crate) store: Store,
     /// The partitions that metadata gives this core. Each has an open log.
     pub(crate) replicas: BTreeMap<PartitionId, Replica>,
@@ -174,8 +174,8 @@ impl Pulse {
     }
 }
 
-impl Shard {
-    pub(crate) fn new(settings: Settings, mut recovered: Recovered) -> Self {
+impl ReplicaManager {
+    pub(crate) fn new(settings: EngineConfig, mut recovered: Recovered) -> Self {
         let repairs = Repairs::new(std::mem::take(&mut recovered.missing));
         let truncations = Truncations::new(std::mem::take(&mut recovered.cut_records));
         Self {

@@ -10,7 +10,7 @@ use stave_protocol::PartitionId;
 use stave_protocol::batch::Header;
 
 use super::Moment;
-use crate::Refusal;
+use crate::PartitionError;
 
 const MAX_NOTES: usize = 1024;
 const MEMORY: Duration = Duration::from_secs(60);
@@ -52,13 +52,15 @@ impl Refused {
         partition: PartitionId,
         header: &Header,
         now: Moment,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PartitionError> {
         let (writer, found) = (writer(partition, header), header.base_sequence.get());
         let overtaken = |note: &&Note| {
             note.writer == writer && note.sequence < found && now.monotonic < note.at + MEMORY
         };
         match self.0.iter().find(overtaken) {
-            Some(note) => Err(Refusal::OutOfOrderSequence { expected: note.sequence, found }),
+            Some(note) => {
+                Err(PartitionError::OutOfOrderSequence { expected: note.sequence, found })
+            }
             None => Ok(()),
         }
     }

@@ -3,11 +3,11 @@
 use stave_protocol::Offset;
 use stave_protocol::batch::{Rules, Timestamps};
 
-use super::Shard;
+use super::ReplicaManager;
 use crate::log::{Change, Log, Segment};
 use crate::{Agreement, LogConfig, Moment};
 
-impl Shard {
+impl ReplicaManager {
     /// Only leaders drop segments. Followers take the start of the log from them.
     pub(super) fn enforce_retention(&mut self, now: Moment) {
         let expiration_ms = self.settings.producer_id_expiration.as_millis() as i64;

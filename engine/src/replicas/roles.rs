@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
-use super::{Moment, Shard, Throttle, Wake};
+use super::{Moment, ReplicaManager, Throttle, Wake};
 use crate::log::Change;
-use crate::replica::{Arrivals, Follower, Leader, Member, Peer, Replica, Role, Situation};
+use crate::replica::{Arrivals, BrokerInfo, Follower, Leader, LeaderContext, Peer, Replica, Role};
 use crate::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 
 /// News from the controller.
@@ -16,7 +16,7 @@ use crate::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 #[derive(Debug, Default)]
 pub struct Update {
     /// Every broker.
-    pub members: BTreeMap<BrokerId, Member>,
+    pub members: BTreeMap<BrokerId, BrokerInfo>,
     /// This core's partitions that may have changed.
     pub assigned: Vec<(PartitionId, PartitionState, LogConfig)>,
     /// Partitions whose logs must go.
@@ -29,7 +29,7 @@ pub struct Update {
     pub format: u16,
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(crate) fn update(&mut self, update: Update, now: Moment) {
         let members_changed = self.members != update.members;
         self.members = update.members;
@@ -113,7 +113,7 @@ impl Shard {
             let end = self.store.get(partition).log.end;
             return Role::Leader(Leader::new(end, now.monotonic, self.settings.replica_lag_max));
         }
-        let Some(&Member { epoch, shards, .. }) = self.members.get(&broker) else {
+        let Some(&BrokerInfo { epoch, shards, .. }) = self.members.get(&broker) else {
             return Role::Idle;
         };
         let leader = Peer { broker, epoch, shard: partition.shard(shards) };
@@ -152,7 +152,7 @@ impl Shard {
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
-        let mut situation = Situation {
+        let mut context = LeaderContext {
             me: self.settings.broker,
             fit,
             state,
@@ -164,13 +164,13 @@ impl Shard {
             lost_from,
             now: now.monotonic,
         };
-        let raised = leader.high_watermark(&situation).filter(|&hw| hw > situation.high_watermark);
+        let raised = leader.high_watermark(&context).filter(|&hw| hw > context.high_watermark);
         if let Some(raised) = raised {
-            leader.traces.released(situation.high_watermark..raised, now.monotonic);
-            situation.high_watermark = raised;
+            leader.traces.released(context.high_watermark..raised, now.monotonic);
+            context.high_watermark = raised;
         }
 
-        if may_propose && let Some(isr) = leader.propose(&situation) {
+        if may_propose && let Some(isr) = leader.propose(&context) {
             let with_epoch = |id: &BrokerId| {
                 (*id, self.members.get(id).map(|member| member.epoch).unwrap_or_default())
             };

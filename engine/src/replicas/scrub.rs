@@ -5,7 +5,7 @@ use std::time::Duration;
 use stave_protocol::batch::Batch;
 use stave_protocol::{Offset, PartitionId};
 
-use super::{Moment, Shard, Wake};
+use super::{Moment, ReplicaManager, Wake};
 use crate::store::{ReadError, SegmentRead};
 
 /// For each tick.
@@ -26,7 +26,7 @@ pub(crate) struct Scrub {
     pub(crate) read: SegmentRead,
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(super) fn allow_scrub(&mut self, now: Moment) {
         let scrubber = &mut self.scrubber;
         let is_due =

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::{Moment, Shard};
+use super::{Moment, ReplicaManager};
 use crate::replica::Replica;
 
 /// A limit that is not used saves up for no longer than this.
@@ -39,7 +39,7 @@ struct Bucket {
     balance_bytes: f64,
 }
 
-impl Shard {
+impl ReplicaManager {
     /// Debts outlive this, or each change of the metadata would forgive them.
     pub(super) fn set_throttles(&mut self, throttles: BTreeMap<BrokerId, Throttle>) {
         let old = std::mem::take(&mut self.throttles.buckets);

@@ -12,7 +12,7 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::frame::{ProtocolError, PullId};
-use super::{Moment, Shard, Wake};
+use super::{Moment, ReplicaManager, Wake};
 use crate::DiskError;
 use crate::log::{Change, Origin};
 use crate::store::{CutRecords, Read, ReadError};
@@ -87,7 +87,7 @@ impl Truncations {
     }
 }
 
-impl Shard {
+impl ReplicaManager {
     /// In the leader's log, `epoch` is the last that the two can share, and stops at `leaders_end`.
     /// If this log never saw `epoch`, an earlier one may differ too, and the next pull finds that out.
     pub(super) fn hear_divergence(

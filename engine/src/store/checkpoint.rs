@@ -35,7 +35,7 @@ impl Checkpoint {
         a_few_at_a_time(pages).await?;
         self.writes.run(disk, &self.pace).await?;
         manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
-        disk.sync_folder(journal::FOLDER).await
+        disk.sync_directory(journal::FOLDER).await
     }
 }
 

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use stave_protocol::{Offset, PartitionId};
 
-use super::journal::{GROUP_HEADING_BYTES, Group, Record};
+use super::journal::{GROUP_HEADING_BYTES, Group, JournalRecord};
 use super::segment_file::{self, Extent, Pace, SegmentFile};
 use super::tail::Progress;
 use super::{Checkpoint, Checkpointing, Store};
@@ -59,7 +59,7 @@ impl Writes {
             segment_file::write_extents(disk, &self.extents, pace).await?;
         }
         if self.creates_files {
-            disk.sync_folder(segment_file::FOLDER).await?;
+            disk.sync_directory(segment_file::FOLDER).await?;
         }
         Ok(())
     }
@@ -132,7 +132,7 @@ impl Store {
             self.pending.logs.iter().flat_map(|&id| self.get(id).tail.unwritten.values());
         let carried = segments.map(|progress| {
             let bytes = progress.appended.saturating_sub(carried_from(progress, self.bulk_bytes));
-            bytes as usize + 2 * Record::RANGE_BYTES
+            bytes as usize + 2 * JournalRecord::RANGE_BYTES
         });
         GROUP_HEADING_BYTES + self.pending.records.len() + carried.sum::<usize>()
     }
@@ -154,10 +154,10 @@ impl Store {
             let (journaled, issued) = (progress.journaled, progress.issued);
             progress.journaled = range.end;
             if range.start > journaled {
-                Record::Written(file, issued..range.start).append_to(records);
+                JournalRecord::Written(file, issued..range.start).append_to(records);
                 bulk.push(tail.issue(file, range.start));
             }
-            Record::Carried(file, range.clone()).append_to(records);
+            JournalRecord::Carried(file, range.clone()).append_to(records);
             carried.push(tail.extent(file, range));
         }
     }

@@ -5,12 +5,12 @@ use stave_protocol::batch::{Batch, Header};
 use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::journal::{self, Cursor, Record};
+use super::journal::{self, Cursor, JournalRecord};
 use super::segment_file::{HEADING_BYTES, INDEX_MAGIC, SegmentFile};
 use super::{Store, envelope, recover};
 use crate::disk::{BLOCK, MemoryDisk};
 use crate::fuzzing::Target;
-use crate::log::{Change, Horizons, Log, SegmentId};
+use crate::log::{Change, CleanerOffsets, Log, SegmentId};
 use crate::testing::{batch, config, partition};
 
 /// One group: the length of its records as a `u16`, the records, and their data.
@@ -105,7 +105,7 @@ fn journal(input: &[u8]) -> bool {
 fn appended_bytes(mut records: &[u8]) -> usize {
     let mut bytes = 0;
     while let Ok((record, rest)) = postcard::take_from_bytes(records) {
-        if let Record::Change(_, Change::Append { header, .. }) = record {
+        if let JournalRecord::Change(_, Change::Append { header, .. }) = record {
             bytes += header.batch_bytes().expect("checked in decoding");
         }
         records = rest;
@@ -128,24 +128,25 @@ fn journal_seeds() -> Vec<Vec<u8>> {
         Change::Reset(log.origin()),
         Change::ExpireProducers { cutoff_ms: 1 },
         Change::Patch(segment.clone()),
-        Change::Aim(Horizons::default()),
+        Change::Aim(CleanerOffsets::default()),
         Change::Replace(segment.clone()),
         Change::Cleaned(Box::default()),
         Change::DeleteBefore(Offset(1)),
         Change::Added(PartitionEpoch(1)),
     ];
-    let lasts = changes.map(|change| Record::Change(id, change));
-    let seed = |last: Record| {
+    let lasts = changes.map(|change| JournalRecord::Change(id, change));
+    let seed = |last: JournalRecord| {
         let mut records = Vec::new();
-        Record::Change(id, Change::Roll { segment: file.id, now_ms: 0 }).append_to(&mut records);
-        Record::Change(id, append.clone()).append_to(&mut records);
-        Record::Carried(file, 0..data.len() as u64).append_to(&mut records);
+        JournalRecord::Change(id, Change::Roll { segment: file.id, now_ms: 0 })
+            .append_to(&mut records);
+        JournalRecord::Change(id, append.clone()).append_to(&mut records);
+        JournalRecord::Carried(file, 0..data.len() as u64).append_to(&mut records);
         last.append_to(&mut records);
         [&(records.len() as u16).to_le_bytes()[..], &records, &data].concat()
     };
     lasts
         .into_iter()
-        .chain([Record::Delete(id), Record::Written(file, 0..BLOCK)])
+        .chain([JournalRecord::Delete(id), JournalRecord::Written(file, 0..BLOCK)])
         .map(seed)
         .collect()
 }

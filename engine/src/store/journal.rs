@@ -21,7 +21,7 @@ const MAGIC: [u8; 8] = *b"STAVEJNL";
 
 /// One item in a group.
 #[derive(Debug)]
-pub(super) enum Record {
+pub(super) enum JournalRecord {
     Change(PartitionId, Change),
     Delete(PartitionId),
     /// The group's data carries this range of a segment.
@@ -30,7 +30,7 @@ pub(super) enum Record {
     Written(SegmentFile, Range<u64>),
 }
 
-impl Record {
+impl JournalRecord {
     /// The most that `Carried` or `Written` takes.
     pub(super) const RANGE_BYTES: usize = 64;
 
@@ -212,7 +212,7 @@ mod format_1 {
     use super::*;
 
     stave_protocol::schema! {
-        enum Record {
+        enum JournalRecord {
             Change(PartitionId, Change),
             Delete(PartitionId),
             Carried(SegmentFile, Range<u64>),

@@ -38,7 +38,7 @@ impl Layout {
 
     pub(super) async fn save(&self, disk: &impl Disk) -> Result<(), DiskError> {
         envelope::replace(disk, NAME, MAGIC, &envelope::encode(self)).await?;
-        disk.sync_folder(FOLDER).await
+        disk.sync_directory(FOLDER).await
     }
 
     pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {

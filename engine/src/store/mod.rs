@@ -43,7 +43,7 @@ use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::commit::Advance;
 pub use self::inspection::{Gap, Inspection, check_formats};
-use self::journal::{Record, Ring};
+use self::journal::{JournalRecord, Ring};
 pub use self::layout::{Damage, NAME as LAYOUT_FILE};
 pub(crate) use self::orphans::{CutRecords, list_cut_records};
 pub(crate) use self::patch::Patch;
@@ -277,7 +277,7 @@ impl Store {
             self.cache.edit(partition, &mut stored.tail, |tail| tail.discard(&dropped, end));
             self.doomed.extend(dropped.into_iter().map(|id| SegmentFile { partition, id }));
         }
-        Record::Change(partition, change).append_to(&mut self.pending.records);
+        JournalRecord::Change(partition, change).append_to(&mut self.pending.records);
         self.pending.logs.insert(partition);
     }
 
@@ -309,7 +309,7 @@ impl Store {
         for set in [&mut self.pending.logs, &mut self.moved_watermarks, &mut self.dirty] {
             set.remove(&partition);
         }
-        Record::Delete(partition).append_to(&mut self.pending.records);
+        JournalRecord::Delete(partition).append_to(&mut self.pending.records);
     }
 
     fn evict(&mut self) {

@@ -49,7 +49,7 @@ pub(super) async fn keep_tails(
             disk.rename(&draft, &orphan).await?;
         }
     }
-    disk.sync_folder(segment_file::FOLDER).await
+    disk.sync_directory(segment_file::FOLDER).await
 }
 
 /// Whether there is only padding, and space that was allocated ahead.
@@ -136,7 +136,7 @@ impl CutRecords {
         self.write(disk, BLOCK as usize).await?;
         disk.truncate(&self.temporary_name(), length).await?;
         disk.rename(&self.temporary_name(), &self.name()).await?;
-        disk.sync_folder(segment_file::FOLDER).await
+        disk.sync_directory(segment_file::FOLDER).await
     }
 
     pub(crate) async fn abandon(self, disk: &impl Disk) -> Result<(), DiskError> {

@@ -97,7 +97,7 @@ pub async fn recover(
     let files = list_all(disk).await?;
     let mut layout = load_layout(disk, &files).await?;
     // What a killed process wrote is visible, but its names may not be durable.
-    disk.sync_folder(journal::FOLDER).await?;
+    disk.sync_directory(journal::FOLDER).await?;
 
     let on_disk = files.keys().filter_map(|name| SegmentFile::id_in(name)).max();
     let mut next_segment = on_disk.map_or(SegmentId(0), |id| SegmentId(id.0 + 1));
@@ -122,7 +122,7 @@ pub async fn recover(
         }
         logs.append(&mut replayer.logs);
     }
-    disk.sync_folder(segment_file::FOLDER).await?;
+    disk.sync_directory(segment_file::FOLDER).await?;
 
     if needs_new_set {
         layout = Layout { set: layout.set + 1, shards, journal_bytes, ..layout };
@@ -141,7 +141,7 @@ pub async fn recover(
             shard.logs.iter().map(|(&id, log)| manifest::entry(id, log)).collect();
         manifest::save(disk, &shard.manifest_name, head, &entries).await?;
     }
-    disk.sync_folder(journal::FOLDER).await?;
+    disk.sync_directory(journal::FOLDER).await?;
     if needs_new_set {
         layout.save(disk).await?;
     }
@@ -279,7 +279,7 @@ async fn tidy(
     }
     if damaged {
         // A journal that got its old name back would be removed once the damage is forgotten.
-        disk.sync_folder(journal::FOLDER).await?;
+        disk.sync_directory(journal::FOLDER).await?;
     }
-    disk.sync_folder(segment_file::FOLDER).await
+    disk.sync_directory(segment_file::FOLDER).await
 }

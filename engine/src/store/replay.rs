@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use stave_protocol::{NUMBER_MAX, PartitionId};
 
-use super::journal::Record;
+use super::journal::JournalRecord;
 use super::segment_file::{PADDING, SegmentFile};
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
 use crate::log::{Change, Log, Segment, SegmentId};
@@ -31,7 +31,7 @@ impl Replayer {
             let record;
             (record, records) = postcard::take_from_bytes(records).ok()?;
             match record {
-                Record::Change(partition, change) => {
+                JournalRecord::Change(partition, change) => {
                     let log = self.logs.entry(partition).or_default();
                     if !log.admits(&change) {
                         return None;
@@ -48,20 +48,20 @@ impl Replayer {
                         appended.insert(SegmentFile { partition, id: open.id }, open.bytes);
                     }
                 }
-                Record::Delete(partition) => drop(self.logs.remove(&partition)),
-                Record::Carried(_, range) | Record::Written(_, range)
+                JournalRecord::Delete(partition) => drop(self.logs.remove(&partition)),
+                JournalRecord::Carried(_, range) | JournalRecord::Written(_, range)
                     if range.start > range.end || range.end > NUMBER_MAX =>
                 {
                     return None;
                 }
-                Record::Carried(file, range) => {
+                JournalRecord::Carried(file, range) => {
                     if range.end > *appended.get(&file)? {
                         return None;
                     }
                     let length = (range.end - range.start) as usize;
                     self.carry(file, range.start, data.split_off(..length)?);
                 }
-                Record::Written(file, Range { start, end }) => {
+                JournalRecord::Written(file, Range { start, end }) => {
                     self.blocks.extract_if((file, start)..(file, end), |_, _| true).for_each(drop);
                 }
             }

@@ -39,7 +39,7 @@ impl Piece {
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
         let extents = std::slice::from_ref(&self.extent);
         segment_file::write_extents(disk, extents, &Pace::BACKGROUND.into()).await?;
-        if self.syncs_folder { disk.sync_folder(segment_file::FOLDER).await } else { Ok(()) }
+        if self.syncs_folder { disk.sync_directory(segment_file::FOLDER).await } else { Ok(()) }
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) fn descriptors_for_clients() -> usize {
 }
 
 /// For callers of the internal port that have not said who they are.
-pub(crate) fn descriptors_for_strangers() -> usize {
+pub(crate) fn for_pending_handshakes() -> usize {
     limit() / 32
 }
 

@@ -1,15 +1,15 @@
 //! What keeps one client, or a stranger, from using up a broker. `docs/security.md` has the table.
 //!
-//! [`Seats`] count clients' connections, and a [`Lobby`] holds callers of the internal port until they
+//! [`ConnectionPermits`] count clients' connections, and a [`PendingHandshakes`] holds callers of the internal port until they
 //! have said who they are. Whatever enforces a limit reports a [`Refusal`].
 
+mod close_reason;
+mod connections;
 pub(crate) mod descriptors;
-mod lobby;
+mod handshakes;
 pub(crate) mod memory;
 pub(crate) mod quotas;
-mod refusal;
-mod seats;
 
-pub(crate) use lobby::{Lobby, Place};
-pub(crate) use refusal::Refusal;
-pub(crate) use seats::{ConnectionLimits, Seat, Seats};
+pub(crate) use close_reason::CloseReason;
+pub(crate) use connections::{ConnectionLimits, ConnectionPermit, ConnectionPermits};
+pub(crate) use handshakes::{PendingHandshakes, Place};

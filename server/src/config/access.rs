@@ -2,7 +2,7 @@
 
 use stave_protocol::Problem;
 
-use super::broker::Settings;
+use super::broker::BrokerSettings;
 use super::source::Given;
 use crate::security::acl::Authorizer;
 
@@ -14,7 +14,7 @@ const STANDARD_CLASS: &str = "org.apache.kafka.metadata.authorizer.StandardAutho
 /// The same rules, from when ZooKeeper kept the ACLs.
 const OLDER_CLASS: &str = "kafka.security.authorizer.AclAuthorizer";
 
-pub(super) fn authorizer(settings: &Settings<'_>) -> Result<Option<Authorizer>, Problem> {
+pub(super) fn authorizer(settings: &BrokerSettings<'_>) -> Result<Option<Authorizer>, Problem> {
     let Some(class) = settings.optional::<String>(CLASS) else { return Ok(None) };
     if ![STANDARD_CLASS, OLDER_CLASS].contains(&class.as_str()) {
         let why = "Kafka's own ACLs are the only access control that is supported";

@@ -162,9 +162,9 @@ pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), Problem> {
 
 /// Given settings whose types have been checked. Asking for one that is not in [`SETTINGS`], or
 /// for a type that cannot hold its range, is a bug and panics.
-pub(super) struct Settings<'a>(&'a Given);
+pub(super) struct BrokerSettings<'a>(&'a Given);
 
-impl<'a> Settings<'a> {
+impl<'a> BrokerSettings<'a> {
     pub(super) fn check(given: &'a Given) -> Result<Self, Problem> {
         for name in given.keys() {
             row(name).map(|(kind, _)| checked(given, name, kind)).transpose()?;

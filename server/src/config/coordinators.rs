@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stave_protocol::Problem;
 
-use super::broker::Settings;
+use super::broker::BrokerSettings;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 /// How to create an internal topic.
@@ -16,7 +16,9 @@ pub(crate) struct InternalTopic {
     pub(crate) settings: BTreeMap<String, String>,
 }
 
-pub(super) fn internal_topics(settings: &Settings<'_>) -> BTreeMap<&'static str, InternalTopic> {
+pub(super) fn internal_topics(
+    settings: &BrokerSettings<'_>,
+) -> BTreeMap<&'static str, InternalTopic> {
     let topic = |family: &str, more: &[(&str, Option<String>)]| {
         let shared = [
             ("cleanup.policy", Some("compact".to_owned())),
@@ -39,7 +41,7 @@ pub(super) fn internal_topics(settings: &Settings<'_>) -> BTreeMap<&'static str,
     ])
 }
 
-pub(super) fn groups(settings: &Settings<'_>) -> Result<GroupConfig, Problem> {
+pub(super) fn groups(settings: &BrokerSettings<'_>) -> Result<GroupConfig, Problem> {
     let milliseconds = |name| Duration::from_millis(settings.value(name));
     let ordered = |less, more| match (milliseconds(less), milliseconds(more)) {
         (low, high) if low <= high => Ok((low, high)),

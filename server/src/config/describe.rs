@@ -223,7 +223,8 @@ impl<'a> Describer<'a> {
             | "offsets.topic.replication.factor"
             | "transaction.state.log.replication.factor" => replicas.to_string(),
             MIN_INSYNC_REPLICAS => {
-                let asked = self.config.safeguards.replication_factor.map(|count| count as usize);
+                let asked =
+                    self.config.cluster_defaults.replication_factor.map(|count| count as usize);
                 topic::usual_min_insync_replicas(asked.unwrap_or(replicas)).to_string()
             }
             _ => return None,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use stave_protocol::Problem;
 
-use super::broker::{self, Settings};
+use super::broker::{self, BrokerSettings};
 use super::{Listener, protection};
 use crate::admission::ConnectionLimits;
 use crate::net;
@@ -16,7 +16,7 @@ const PER_ADDRESS: &str = "max.connections.per.ip";
 const OVERRIDES: &str = "max.connections.per.ip.overrides";
 
 pub(super) fn connections(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     listeners: &[Listener],
 ) -> Result<ConnectionLimits, Problem> {
     for name in settings.given().keys() {
@@ -42,7 +42,7 @@ pub(super) fn connections(
 }
 
 /// A host's name stands for all the addresses that it has now.
-fn overrides(settings: &Settings<'_>) -> Result<BTreeMap<IpAddr, usize>, Problem> {
+fn overrides(settings: &BrokerSettings<'_>) -> Result<BTreeMap<IpAddr, usize>, Problem> {
     let mut by_address = BTreeMap::new();
     for item in settings.list(OVERRIDES) {
         let parts = item.rsplit_once(':').and_then(|(host, count)| {

@@ -32,7 +32,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use broker::Settings;
+use broker::BrokerSettings;
 use coordinators::InternalTopic;
 use describe::Disclosed;
 use network::Network;
@@ -47,7 +47,7 @@ pub(crate) use self::coordinators::{GroupConfig, TransactionConfig};
 pub(crate) use self::quorum::QuorumTimeouts;
 use crate::admission::ConnectionLimits;
 use crate::admission::memory::Budget;
-use crate::metadata::Safeguards;
+use crate::metadata::ClusterDefaults;
 use crate::net::Address;
 use crate::security::acl::Authorizer;
 
@@ -108,7 +108,7 @@ pub struct Config {
 
     pub(crate) auto_create_topics: bool,
     pub(crate) default_partitions: i32,
-    pub(crate) safeguards: Safeguards,
+    pub(crate) cluster_defaults: ClusterDefaults,
     pub(crate) unclean_leader_election: bool,
     pub(crate) topic_defaults: TopicDefaults,
     pub(crate) disclosed: Disclosed,
@@ -170,7 +170,7 @@ impl Config {
         foreign::warnings(&given).into_iter().for_each(&mut warn);
         foreign::refuse_unsafe(&given)?;
         let config = Self::resolve(
-            &Settings::check(&given)?,
+            &BrokerSettings::check(&given)?,
             TopicDefaults::from_broker(&given)?,
             &mut warn,
         )?;
@@ -197,8 +197,8 @@ impl Config {
         self.log_dirs.iter().chain(apart).cloned().collect()
     }
 
-    pub(crate) fn core_settings(&self) -> stave_engine::Settings {
-        stave_engine::Settings {
+    pub(crate) fn engine_config(&self) -> stave_engine::EngineConfig {
+        stave_engine::EngineConfig {
             broker: self.node_id,
             cache_bytes: self.memory.cache_bytes,
             replica_lag_max: self.replica_lag_max,
@@ -211,7 +211,7 @@ impl Config {
     }
 
     fn resolve(
-        settings: &Settings<'_>,
+        settings: &BrokerSettings<'_>,
         topic_defaults: TopicDefaults,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, Problem> {
@@ -267,7 +267,7 @@ impl Config {
             auto_create_topics: settings.flag("auto.create.topics.enable"),
 
             default_partitions: settings.value("num.partitions"),
-            safeguards: Safeguards {
+            cluster_defaults: ClusterDefaults {
                 replication_factor: settings.optional("default.replication.factor"),
                 min_insync_replicas: topic_defaults.min_insync_replicas(),
                 keep_topics: !settings.flag("delete.topic.enable"),
@@ -317,7 +317,7 @@ impl Config {
     }
 }
 
-fn node_id(settings: &Settings<'_>) -> Result<BrokerId, Problem> {
+fn node_id(settings: &BrokerSettings<'_>) -> Result<BrokerId, Problem> {
     match (settings.optional("node.id"), settings.optional("broker.id")) {
         (Some(node), Some(broker)) if node != broker => Err(Problem::new(
             format!("node.id={node} and broker.id={broker} disagree"),
@@ -340,7 +340,7 @@ fn node_id(settings: &Settings<'_>) -> Result<BrokerId, Problem> {
     }
 }
 
-fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, Problem> {
+fn log_dirs(settings: &BrokerSettings<'_>) -> Result<Vec<PathBuf>, Problem> {
     // A node that is only a controller stores nothing but its metadata.
     let for_metadata = (!roles::is_broker(settings)).then_some("metadata.log.dir");
     let mut names = ["log.dirs", "log.dir"].into_iter().chain(for_metadata);
@@ -353,7 +353,7 @@ fn log_dirs(settings: &Settings<'_>) -> Result<Vec<PathBuf>, Problem> {
     }
 }
 
-fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, Problem> {
+fn absolute(settings: &BrokerSettings<'_>, name: &str, path: &str) -> Result<PathBuf, Problem> {
     if path.contains(" #") {
         return Err(settings.refuse(name, "it ends in a comment", "give that a line of its own"));
     }
@@ -366,7 +366,7 @@ fn absolute(settings: &Settings<'_>, name: &str, path: &str) -> Result<PathBuf, 
         .map_err(|error| settings.refuse(name, error, "give the directory's absolute path"))
 }
 
-fn memory(settings: &Settings<'_>, shards: u16) -> Result<Budget, Problem> {
+fn memory(settings: &BrokerSettings<'_>, shards: u16) -> Result<Budget, Problem> {
     Budget::divide(settings.optional("memory.bytes"), shards.into()).map_err(|least| {
         settings.refuse(
             "memory.bytes",

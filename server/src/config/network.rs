@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use stave_protocol::{BrokerId, Problem};
 
-use super::broker::Settings;
+use super::broker::BrokerSettings;
 use super::roles::{self, Voters};
 use super::{Listener, Protocol};
 use crate::net::Address;
@@ -32,7 +32,10 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub(super) fn resolve(settings: &Settings<'_>, node_id: BrokerId) -> Result<Self, Problem> {
+    pub(super) fn resolve(
+        settings: &BrokerSettings<'_>,
+        node_id: BrokerId,
+    ) -> Result<Self, Problem> {
         let controller_names: Vec<_> =
             settings.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let all = listeners(settings, &controller_names)?;
@@ -101,7 +104,7 @@ impl Network {
 
 /// The listener on whose network other brokers reach this one. `None` if it is only a controller.
 fn inter_broker<'a>(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     for_clients: &'a [Listener],
 ) -> Result<Option<&'a Listener>, Problem> {
     let named = |name: &str| for_clients.iter().find(|one| one.name.eq_ignore_ascii_case(name));
@@ -132,7 +135,7 @@ fn inter_broker<'a>(
     }
 }
 
-fn is_advertised(settings: &Settings<'_>, listener: &Listener) -> bool {
+fn is_advertised(settings: &BrokerSettings<'_>, listener: &Listener) -> bool {
     endpoints(settings, ADVERTISED).into_iter().flatten().any(|(name, _)| name == listener.name)
 }
 
@@ -140,7 +143,7 @@ fn beside(port: u16) -> u16 {
     port.checked_add(INTERNAL_PORT_OFFSET).unwrap_or_else(|| port - INTERNAL_PORT_OFFSET)
 }
 
-pub(super) fn metrics(settings: &Settings<'_>) -> Result<Option<Address>, Problem> {
+pub(super) fn metrics(settings: &BrokerSettings<'_>) -> Result<Option<Address>, Problem> {
     let Some(text) = settings.optional::<String>(METRICS) else { return Ok(None) };
     let why = "it is not host:port with a port from 1 to 65535";
     let bind = address(&text)
@@ -154,7 +157,7 @@ fn with_host(bind: Address) -> Address {
 }
 
 fn listeners(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     controller_names: &[String],
 ) -> Result<Vec<Listener>, Problem> {
     let mut listeners = Vec::new();
@@ -193,7 +196,10 @@ fn listeners(
 }
 
 /// Reads a list of `NAME://host:port`.
-fn endpoints(settings: &Settings<'_>, setting: &str) -> Result<Vec<(String, Address)>, Problem> {
+fn endpoints(
+    settings: &BrokerSettings<'_>,
+    setting: &str,
+) -> Result<Vec<(String, Address)>, Problem> {
     let mut found: Vec<(String, Address)> = Vec::new();
     for item in settings.list(setting) {
         let parsed = item

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use stave_protocol::Problem;
 
-use super::broker::{self, Settings};
+use super::broker::{self, BrokerSettings};
 use super::network::{INTER_BROKER, Network, is_loopback};
 use super::protocol::{INTER_BROKER_PROTOCOL, PROTOCOLS};
 use super::{Config, Listener, Protocol, foreign, tls};
@@ -35,7 +35,7 @@ pub(crate) struct Risk {
 impl Protection {
     /// Reads every certificate. It may confine the internal port to loopback.
     pub(super) fn resolve(
-        settings: &Settings<'_>,
+        settings: &BrokerSettings<'_>,
         network: &mut Network,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, Problem> {
@@ -65,7 +65,7 @@ impl Protection {
 }
 
 fn nodes(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     network: &Network,
     has_authorizer: bool,
 ) -> Result<Nodes, Problem> {
@@ -84,7 +84,7 @@ fn nodes(
 
 /// For an internal port without TLS.
 fn keep_replication_private(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     network: &mut Network,
     warn: &mut dyn FnMut(String),
 ) -> Result<(), Problem> {
@@ -115,7 +115,7 @@ fn keep_replication_private(
 
 /// The setting, if any, by which Kafka would protect what brokers send each other.
 fn asks_for_protection(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     listeners: &[Listener],
 ) -> Result<Option<&'static str>, Problem> {
     let named = settings.optional::<String>(INTER_BROKER).unwrap_or_default();
@@ -130,7 +130,7 @@ fn asks_for_protection(
 }
 
 /// Every listener that the settings name, whether this node has it or not.
-pub(super) fn known_listeners<'a>(settings: &Settings<'a>) -> Vec<&'a str> {
+pub(super) fn known_listeners<'a>(settings: &BrokerSettings<'a>) -> Vec<&'a str> {
     let lists = ["listeners", PROTOCOLS, "controller.listener.names"];
     let items = lists.into_iter().flat_map(|list| settings.list(list));
     items.filter_map(|item| item.split(':').next()).map(str::trim).collect()
@@ -138,7 +138,7 @@ pub(super) fn known_listeners<'a>(settings: &Settings<'a>) -> Vec<&'a str> {
 
 /// `name` is a setting for the listener `owner`.
 pub(super) fn refuse_unknown_listener(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     name: &str,
     owner: &str,
 ) -> Result<(), Problem> {
@@ -150,7 +150,7 @@ pub(super) fn refuse_unknown_listener(
 }
 
 /// A TLS setting that reaches no listener is most likely meant for one.
-fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), Problem> {
+fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
     for name in settings.given().keys() {
         let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
         let setting = match for_listener {

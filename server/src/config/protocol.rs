@@ -4,7 +4,7 @@ use std::fmt;
 
 use stave_protocol::Problem;
 
-use super::broker::Settings;
+use super::broker::BrokerSettings;
 
 pub(super) const PROTOCOLS: &str = "listener.security.protocol.map";
 pub(super) const INTER_BROKER_PROTOCOL: &str = "security.inter.broker.protocol";
@@ -36,7 +36,7 @@ impl Protocol {
     /// A listener that is named after a protocol needs no entry in the map, and nor does a
     /// controller's.
     pub(super) fn of_listener(
-        settings: &Settings<'_>,
+        settings: &BrokerSettings<'_>,
         listener: &str,
         is_controller: bool,
     ) -> Result<Self, Problem> {
@@ -62,7 +62,7 @@ impl Protocol {
         })
     }
 
-    fn map<'a>(settings: &Settings<'a>) -> Result<Vec<(&'a str, Self)>, Problem> {
+    fn map<'a>(settings: &BrokerSettings<'a>) -> Result<Vec<(&'a str, Self)>, Problem> {
         let entry = |item: &'a str| {
             let parts = item.split_once(':');
             let entry = parts.and_then(|(name, to)| Some((name.trim(), Self::named(to.trim())?)));
@@ -78,7 +78,7 @@ impl Protocol {
 
     /// That of the internal port, which every controller's listener must agree on.
     pub(super) fn between_nodes(
-        settings: &Settings<'_>,
+        settings: &BrokerSettings<'_>,
         names: &[String],
     ) -> Result<Self, Problem> {
         let mut agreed = None;
@@ -103,7 +103,7 @@ impl Protocol {
     }
 
     /// What Kafka's brokers would use between them, unless they were given a listener's name.
-    pub(super) fn between_brokers(settings: &Settings<'_>) -> Result<Self, Problem> {
+    pub(super) fn between_brokers(settings: &BrokerSettings<'_>) -> Result<Self, Problem> {
         let Some(name) = settings.optional::<String>(INTER_BROKER_PROTOCOL) else {
             return Ok(Self::Plaintext);
         };

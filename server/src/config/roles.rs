@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stave_protocol::{BrokerId, Problem};
 
 use super::Listener;
-use super::broker::Settings;
+use super::broker::BrokerSettings;
 use super::network::{LISTENERS, address, is_loopback};
 use super::source::Given;
 use crate::net::Address;
@@ -24,12 +24,12 @@ pub(super) enum Voters {
     Alone,
 }
 
-pub(super) fn is_broker(settings: &Settings<'_>) -> bool {
+pub(super) fn is_broker(settings: &BrokerSettings<'_>) -> bool {
     let roles = settings.list(ROLES);
     roles.is_empty() || roles.contains(&"broker")
 }
 
-pub(super) fn has_controller_role(settings: &Settings<'_>) -> bool {
+pub(super) fn has_controller_role(settings: &BrokerSettings<'_>) -> bool {
     settings.list(ROLES).contains(&"controller")
 }
 
@@ -42,7 +42,7 @@ pub(super) fn warning_for_a_broker(given: &Given) -> Option<String> {
 /// A listed voter must have the controller's role, and a node with that role needs a listener for it.
 /// One that has the role and is not listed observes, until an operator gives it a vote.
 pub(super) fn resolve(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     node_id: BrokerId,
     controller: Option<&Listener>,
 ) -> Result<Voters, Problem> {
@@ -76,7 +76,7 @@ pub(super) fn resolve(
 }
 
 /// Reads a list of `id@host:port`.
-fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, Problem> {
+fn voters(settings: &BrokerSettings<'_>) -> Result<BTreeMap<BrokerId, Address>, Problem> {
     let refuse = |why: String| settings.refuse(VOTERS, why, LIST_THE_VOTERS);
     let mut voters = BTreeMap::new();
     for item in settings.list(VOTERS) {
@@ -97,7 +97,7 @@ fn voters(settings: &Settings<'_>) -> Result<BTreeMap<BrokerId, Address>, Proble
     Ok(voters)
 }
 
-fn bootstrap_servers(settings: &Settings<'_>) -> Result<Vec<Address>, Problem> {
+fn bootstrap_servers(settings: &BrokerSettings<'_>) -> Result<Vec<Address>, Problem> {
     let server = |item: &str| {
         address(item).filter(|address| !address.host.is_empty()).ok_or_else(|| {
             let fix = "list the controllers like host1:9093,host2:9093";
@@ -114,7 +114,10 @@ fn bootstrap_servers(settings: &Settings<'_>) -> Result<Vec<Address>, Problem> {
 
 /// Without voters a node founds a cluster of its own, so nothing may suggest that it has peers.
 /// Kafka's stock files name only the node itself as a bootstrap server.
-fn check_alone(settings: &Settings<'_>, controller: Option<&Listener>) -> Result<(), Problem> {
+fn check_alone(
+    settings: &BrokerSettings<'_>,
+    controller: Option<&Listener>,
+) -> Result<(), Problem> {
     let is_own = |server: Address| {
         controller.is_some_and(|own| {
             server == own.advertised

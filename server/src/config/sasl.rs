@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use stave_protocol::Problem;
 
-use super::broker::{self, Settings};
+use super::broker::{self, BrokerSettings};
 use super::source::Given;
 use super::{Config, Listener, NEVER, jaas, protection};
 use crate::security::sasl::{Mechanism, Offer, Passwords, Policy};
@@ -35,7 +35,7 @@ const BUILT_IN: [&str; 4] = [
 
 /// By the listener's name.
 pub(super) fn policies(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     listeners: &[Listener],
 ) -> Result<BTreeMap<String, Arc<Policy>>, Problem> {
     refuse_plug_ins(settings.given())?;
@@ -81,7 +81,7 @@ fn refuse_plug_ins(given: &Given) -> Result<(), Problem> {
 }
 
 /// One that reaches no listener would leave its own with more mechanisms, longer sessions or higher limits.
-fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), Problem> {
+fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
     let known = protection::known_listeners(settings);
     let is_listener = |owner: &str| known.iter().any(|one| one.eq_ignore_ascii_case(owner));
     let is_mechanism = |owner: &str| {
@@ -105,7 +105,7 @@ fn refuse_stray_settings(settings: &Settings<'_>) -> Result<(), Problem> {
     })
 }
 
-fn policy(settings: &Settings<'_>, listener: &str) -> Result<Policy, Problem> {
+fn policy(settings: &BrokerSettings<'_>, listener: &str) -> Result<Policy, Problem> {
     let offer = |mechanism| offer(settings, listener, mechanism);
     let value = |setting| settings.value::<u32>(settings.on_listener(listener, setting));
     Ok(Policy {
@@ -117,7 +117,7 @@ fn policy(settings: &Settings<'_>, listener: &str) -> Result<Policy, Problem> {
     })
 }
 
-fn mechanisms(settings: &Settings<'_>, listener: &str) -> Result<Vec<Mechanism>, Problem> {
+fn mechanisms(settings: &BrokerSettings<'_>, listener: &str) -> Result<Vec<Mechanism>, Problem> {
     let setting = settings.on_listener(listener, MECHANISMS);
     let refuse = |why: String| {
         let known = Mechanism::ALL.map(Mechanism::name).join(", ");
@@ -139,7 +139,11 @@ fn mechanisms(settings: &Settings<'_>, listener: &str) -> Result<Vec<Mechanism>,
     Ok(found)
 }
 
-fn offer(settings: &Settings<'_>, listener: &str, mechanism: Mechanism) -> Result<Offer, Problem> {
+fn offer(
+    settings: &BrokerSettings<'_>,
+    listener: &str,
+    mechanism: Mechanism,
+) -> Result<Offer, Problem> {
     let own = |setting| {
         let name = settings.on_listener(&format!("{listener}.{}", mechanism.name()), setting);
         (name != setting).then_some(name)

@@ -9,7 +9,7 @@ use stave_protocol::Problem;
 use stave_protocol::settings::pem::{Place, Source, convert_key_store, convert_trust_store};
 
 use super::Protocol;
-use super::broker::Settings;
+use super::broker::BrokerSettings;
 use crate::security::tls::{ClientAuth, Nodes, Profile, Rules, Tls};
 
 const CLIENT_AUTH: &str = "ssl.client.auth";
@@ -40,7 +40,7 @@ static SUITES: [(&str, &SupportedCipherSuite); 9] = [
 
 /// Reads a listener's certificates. `nodes` makes it the internal port.
 pub(super) fn load(
-    settings: &Settings<'_>,
+    settings: &BrokerSettings<'_>,
     listener: &str,
     protocol: Protocol,
     nodes: Option<Nodes>,
@@ -70,7 +70,7 @@ pub(super) fn load(
 }
 
 struct Port<'a> {
-    settings: &'a Settings<'a>,
+    settings: &'a BrokerSettings<'a>,
     listener: &'a str,
 }
 

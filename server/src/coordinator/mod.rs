@@ -20,7 +20,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
 pub(crate) use set::{Coordinators, Hosted};
-use stave_engine::{Core, Disk, Guard, Moment, Refusal};
+use stave_engine::{Disk, Engine, Moment, PartitionError, VerificationGuard};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
@@ -54,7 +54,8 @@ pub(crate) struct Context<'a> {
     /// The coordinator epoch.
     pub(crate) epoch: LeaderEpoch,
     /// Appends a batch to its partition, and gives its first offset.
-    pub(crate) log: &'a mut dyn FnMut(Bytes, Option<Guard>) -> Result<Offset, Refusal>,
+    pub(crate) log:
+        &'a mut dyn FnMut(Bytes, Option<VerificationGuard>) -> Result<Offset, PartitionError>,
 }
 
 impl Context<'_> {
@@ -78,16 +79,16 @@ pub(crate) fn partition_for(image: &Image, topic: &str, key: &str) -> Option<Par
 
 /// One core's machines of one kind.
 pub(crate) struct Coordinator<M: Machine, D> {
-    core: Rc<Core<D>>,
+    engine: Rc<Engine<D>>,
     settings: M::Settings,
     image: RefCell<Arc<Image>>,
-    offices: RefCell<BTreeMap<PartitionId, Office<M>>>,
+    offices: RefCell<BTreeMap<PartitionId, LoadedPartition<M>>>,
     /// The partitions that refused the last tick.
     unwritable: RefCell<BTreeSet<PartitionId>>,
 }
 
 /// A partition for one leader epoch.
-struct Office<M> {
+struct LoadedPartition<M> {
     epoch: LeaderEpoch,
     /// `None` until it is loaded.
     machine: Option<M>,
@@ -103,9 +104,9 @@ pub(crate) struct Tentative<T> {
 }
 
 impl<M: Machine, D: Disk> Coordinator<M, D> {
-    pub(crate) fn new(core: Rc<Core<D>>, settings: M::Settings) -> Self {
+    pub(crate) fn new(engine: Rc<Engine<D>>, settings: M::Settings) -> Self {
         Self {
-            core,
+            engine,
             settings,
             image: RefCell::default(),
             offices: RefCell::default(),
@@ -118,17 +119,18 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         self.image.replace(image.clone());
         let mut offices = self.offices.borrow_mut();
         offices
-            .retain(|&partition, office| self.core.bounds(partition, Some(office.epoch)).is_ok());
+            .retain(|&partition, office| self.engine.bounds(partition, Some(office.epoch)).is_ok());
         let Some(topic) = image.topic_ids.get(M::TOPIC).map(|id| &image.topics[id]) else {
             return Vec::new();
         };
         let partitions =
             (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
         let led =
-            partitions.filter_map(|id| Some((id, self.core.bounds(id, None).ok()?.leader_epoch)));
+            partitions.filter_map(|id| Some((id, self.engine.bounds(id, None).ok()?.leader_epoch)));
         let new = Vec::from_iter(led.filter(|(partition, _)| !offices.contains_key(partition)));
         offices.extend(
-            new.iter().map(|&(partition, epoch)| (partition, Office { epoch, machine: None })),
+            new.iter()
+                .map(|&(partition, epoch)| (partition, LoadedPartition { epoch, machine: None })),
         );
         new
     }
@@ -145,26 +147,28 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         let (mut machine, mut next) = (M::new(&self.settings), Offset(0));
         let (mut cleaned, mut has_skipped) = (Offset(0), false);
         loop {
-            let Ok(bounds) = self.core.bounds(partition, Some(epoch)) else { return };
+            let Ok(bounds) = self.engine.bounds(partition, Some(epoch)) else { return };
             // A tombstone or a marker may be gone that cancels something it has replayed.
-            let horizons = self.core.horizons(partition).expect("a led partition has a log");
-            if next == Offset(0) || horizons.purged > cleaned {
-                (machine, next, cleaned) = (M::new(&self.settings), Offset(0), horizons.cleaned);
+            let cleaner_offsets =
+                self.engine.cleaner_offsets(partition).expect("a led partition has a log");
+            if next == Offset(0) || cleaner_offsets.purged > cleaned {
+                (machine, next, cleaned) =
+                    (M::new(&self.settings), Offset(0), cleaner_offsets.cleaned);
             }
             next = next.max(bounds.log_start);
             if next >= self.end(partition) {
                 break;
             }
             if next >= bounds.high_watermark {
-                self.core.changed(partition, bounds).await;
+                self.engine.changed(partition, bounds).await;
                 continue;
             }
-            let fetched = self.core.fetch(partition, Some(epoch), next, LOAD_BYTES, true).await;
+            let fetched = self.engine.fetch(partition, Some(epoch), next, LOAD_BYTES, true).await;
             for batch in fetched.iter().flat_map(|fetched| &fetched.batches) {
                 machine.replay(batch);
                 next = batch.end_offset();
             }
-            if let Err(Refusal::Damaged { offsets, is_lost: true }) = &fetched {
+            if let Err(PartitionError::Damaged { offsets, is_lost: true }) = &fetched {
                 tracing::error!(
                     "no replica has an intact copy of offsets {} to {} of {}-{}: loading the rest, \
                      so what they changed is as it was before, unless a later record has replaced it",
@@ -173,7 +177,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
                     M::TOPIC,
                     partition.index
                 );
-                let aborted = self.core.aborted_by(partition, offsets.clone());
+                let aborted = self.engine.aborted_by(partition, offsets.clone());
                 machine.end_unmarked(|producer| aborted.contains(&producer).then_some(false));
                 (next, has_skipped) = (offsets.end, true);
             }
@@ -181,12 +185,14 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         }
         if has_skipped {
             // A transaction that the log has neither open nor aborted was committed.
-            let producers = self.core.producers(partition).unwrap_or_default();
+            let producers = self.engine.producers(partition).unwrap_or_default();
             let open = producers.iter().filter(|one| one.open_since.is_some());
             let open = BTreeSet::from_iter(open.map(|one| one.id));
             machine.end_unmarked(|producer| (!open.contains(&producer)).then_some(true));
         }
-        self.offices.borrow_mut().insert(partition, Office { epoch, machine: Some(machine) });
+        self.offices
+            .borrow_mut()
+            .insert(partition, LoadedPartition { epoch, machine: Some(machine) });
         _ = self.step(partition, M::start);
     }
 
@@ -196,7 +202,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
     }
 
     fn end(&self, partition: PartitionId) -> Offset {
-        self.core.position(partition).expect("a led partition has a log").end
+        self.engine.position(partition).expect("a led partition has a log").end
     }
 
     /// The partitions that this core leads, loaded or not.
@@ -224,9 +230,9 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         partition: PartitionId,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<Tentative<T>, Code> {
-        match self.core.writable(partition) {
+        match self.engine.writable(partition) {
             Ok(()) => self.step(partition, event),
-            Err(Refusal::NotLeader) => Err(Code::NotCoordinator),
+            Err(PartitionError::NotLeader) => Err(Code::NotCoordinator),
             Err(_) => Err(Code::CoordinatorNotAvailable),
         }
     }
@@ -238,15 +244,15 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<Tentative<T>, Code> {
         let (mut offices, image) = (self.offices.borrow_mut(), self.image.borrow());
-        let &mut Office { epoch, ref mut machine } =
+        let &mut LoadedPartition { epoch, ref mut machine } =
             offices.get_mut(&partition).ok_or(Code::NotCoordinator)?;
-        self.core.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
+        self.engine.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
         let machine = machine.as_mut().ok_or(Code::CoordinatorLoadInProgress)?;
         let mut log =
-            |batch, guard| Ok(self.core.append_own(partition, epoch, batch, guard)?.base_offset);
+            |batch, guard| Ok(self.engine.append_own(partition, epoch, batch, guard)?.base_offset);
         let value = event(
             machine,
-            &mut Context { now: self.core.now(), image: &image, epoch, log: &mut log },
+            &mut Context { now: self.engine.now(), image: &image, epoch, log: &mut log },
         );
         Ok(Tentative { value, partition, epoch, end: self.end(partition) })
     }
@@ -259,14 +265,14 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
     ) -> Result<Tentative<T>, Code> {
         let Tentative { partition, epoch, .. } = parked;
         let value = answer.await.map_err(|_| Code::NotCoordinator)?;
-        self.core.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
+        self.engine.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
         Ok(Tentative { value, partition, epoch, end: self.end(partition) })
     }
 
     /// Waits until all that a step had seen or written is committed. The caller sets the time limit.
     pub(crate) async fn settled<T>(&self, tentative: Tentative<T>) -> Result<T, Code> {
         let Tentative { value, partition, epoch, end } = tentative;
-        self.core.committed(partition, epoch, end).await.map_err(|_| Code::NotCoordinator)?;
+        self.engine.committed(partition, epoch, end).await.map_err(|_| Code::NotCoordinator)?;
         Ok(value)
     }
 }
@@ -274,7 +280,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{Partition, Record, Topic};
+    use crate::metadata::{MetadataRecord, Partition, Topic};
 
     #[test]
     fn a_key_has_the_partition_that_javas_hash_gives_it() {
@@ -290,7 +296,7 @@ mod tests {
         let (id, settings) = Default::default();
         let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();
-        image.apply_record(&Record::Topic(topic.into()));
+        image.apply_record(&MetadataRecord::Topic(topic.into()));
         let index = |key| partition_for(&image, "t", key).unwrap().index;
         // The hashes are 99,162,322, the least `i32`, and that of two surrogates: 1,772,899.
         assert_eq!([index("hello"), index("polygenelubricants"), index("😀")], [22, 0, 49]);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::channel::mpsc;
 use futures::future::LocalBoxFuture;
-use stave_engine::{Core, Disk};
+use stave_engine::{Disk, Engine};
 
 use super::groups::Groups;
 use super::transactions::{Ending, Transactions};
@@ -41,16 +41,16 @@ impl Hosted for Transactions {
 
 impl<D: Disk + 'static> Coordinators<D> {
     pub(crate) fn new(
-        core: &Rc<Core<D>>,
+        engine: &Rc<Engine<D>>,
         groups: GroupConfig,
         limits: TransactionConfig,
     ) -> Rc<Self> {
         let (endings, receiver) = mpsc::unbounded();
         Rc::new(Self {
-            groups: Coordinator::new(core.clone(), groups),
+            groups: Coordinator::new(engine.clone(), groups),
             transactions: Coordinator::new(
-                core.clone(),
-                transactions::Settings { limits, endings },
+                engine.clone(),
+                transactions::TransactionSetup { limits, endings },
             ),
             endings: Cell::new(Some(receiver)),
         })

@@ -56,7 +56,7 @@ impl Affiliation {
     }
 
     /// Where Raft's files are, given the data directory that has them.
-    pub(crate) fn raft_folder(&self, directory: &Path) -> PathBuf {
+    pub(crate) fn raft_directory(&self, directory: &Path) -> PathBuf {
         match self.recoveries {
             0 => directory.join(METADATA),
             number => directory.join(METADATA).join(number.to_string()),
@@ -214,9 +214,9 @@ impl Survey {
     }
 
     /// The folder with the Raft files that are in force, if there are any.
-    pub(crate) fn raft_folder(&self) -> Result<Option<PathBuf>, Problem> {
+    pub(crate) fn raft_directory(&self) -> Result<Option<PathBuf>, Problem> {
         let found = self.metadata()?.zip(self.first.as_ref());
-        Ok(found.map(|(directory, first)| first.affiliation.raft_folder(directory)))
+        Ok(found.map(|(directory, first)| first.affiliation.raft_directory(directory)))
     }
 
     /// The directory that has Raft's files, if one has.

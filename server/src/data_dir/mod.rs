@@ -152,7 +152,7 @@ type ReadMetadata = fn(&Path) -> Result<Image, FormatError>;
 /// What a directory's reserve must have room for. All that the cores hold may be bound for one.
 pub(crate) fn unwritten_bytes(config: &Config, path: &PathBuf) -> u64 {
     let shards = if config.is_broker && config.log_dirs.contains(path) { config.shards } else { 0 };
-    config.core_settings().unwritten_bytes() as u64 * u64::from(shards)
+    config.engine_config().unwritten_bytes() as u64 * u64::from(shards)
 }
 
 /// Whether the directories are a whole set of this node's, in a known format. It only reads.
@@ -162,7 +162,7 @@ pub(crate) fn check_contents(
 ) -> Result<Survey, Problem> {
     let wanted = config.metadata_dir.as_deref();
     let survey = Survey::take(&config.directories(), Some(config.node_id), wanted)?;
-    if let Some(folder) = survey.raft_folder()?
+    if let Some(folder) = survey.raft_directory()?
         && let Err(error @ FormatError::Newer { .. }) = read_metadata(&folder)
     {
         return Err(Problem::new(error, "run the release that wrote it"));

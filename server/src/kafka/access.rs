@@ -33,8 +33,9 @@ impl Call {
     pub(super) fn bound(&self) -> Option<&Bound> {
         let (session, shard) = (&self.session, &self.session.shard);
         let authorizer = shard.config.authorizer.as_ref()?;
-        let bind =
-            || Some((authorizer.subject(&session.principal(), session.peer)?, shard.warden.acls()));
+        let bind = || {
+            Some((authorizer.subject(&session.principal(), session.peer)?, shard.acl_cache.acls()))
+        };
         self.bound.get_or_init(bind).as_ref()
     }
 
@@ -118,7 +119,7 @@ impl Call {
 
     #[cold]
     fn log_denial(&self, operation: Operation, resource: ResourceType, name: &str) {
-        if let Some(unlogged) = self.session.shard.warden.count_denial(Instant::now()) {
+        if let Some(unlogged) = self.session.shard.acl_cache.count_denial(Instant::now()) {
             let name = &name[..name.floor_char_boundary(LOGGED_NAME_MAX_BYTES)];
             tracing::info!(
                 principal = %self.session.principal(),

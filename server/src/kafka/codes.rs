@@ -2,31 +2,33 @@
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use stave_engine::Refusal;
+use stave_engine::PartitionError;
 use stave_protocol::batch::BatchError;
 
 /// A version that predates a code gets an older one, on which its clients also try again.
-pub(super) fn of_refusal(refusal: &Refusal, api: ApiKey, version: i16) -> Code {
+pub(super) fn of_partition_error(refusal: &PartitionError, api: ApiKey, version: i16) -> Code {
     match refusal {
-        Refusal::NotLeader => Code::NotLeaderOrFollower,
-        Refusal::FencedLeaderEpoch => Code::FencedLeaderEpoch,
-        Refusal::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
-        Refusal::NotEnoughReplicas => Code::NotEnoughReplicas,
-        Refusal::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
-        Refusal::OffsetOutOfRange => Code::OffsetOutOfRange,
-        Refusal::OffsetNotAvailable => match (api, version) {
+        PartitionError::NotLeader => Code::NotLeaderOrFollower,
+        PartitionError::FencedLeaderEpoch => Code::FencedLeaderEpoch,
+        PartitionError::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
+        PartitionError::NotEnoughReplicas => Code::NotEnoughReplicas,
+        PartitionError::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
+        PartitionError::OffsetOutOfRange => Code::OffsetOutOfRange,
+        PartitionError::OffsetNotAvailable => match (api, version) {
             (ApiKey::ListOffsets, ..=4) => Code::LeaderNotAvailable,
             _ => Code::OffsetNotAvailable,
         },
-        Refusal::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
-        Refusal::InvalidProducerEpoch => Code::InvalidProducerEpoch,
-        Refusal::NoOpenTransaction | Refusal::TransactionIsOpen => Code::InvalidTxnState,
-        Refusal::CoordinatorFenced => Code::TransactionCoordinatorFenced,
-        Refusal::Batch(BatchError::Corrupt(_)) => Code::CorruptMessage,
-        Refusal::Batch(BatchError::Invalid(_)) => Code::InvalidRecord,
-        Refusal::Batch(BatchError::TooLarge { .. }) => Code::MessageTooLarge,
-        Refusal::Batch(BatchError::Timestamp(_)) => Code::InvalidTimestamp,
-        Refusal::Storage | Refusal::Damaged { .. } => match (api, version) {
+        PartitionError::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
+        PartitionError::InvalidProducerEpoch => Code::InvalidProducerEpoch,
+        PartitionError::NoOpenTransaction | PartitionError::TransactionIsOpen => {
+            Code::InvalidTxnState
+        }
+        PartitionError::CoordinatorFenced => Code::TransactionCoordinatorFenced,
+        PartitionError::Batch(BatchError::Corrupt(_)) => Code::CorruptMessage,
+        PartitionError::Batch(BatchError::Invalid(_)) => Code::InvalidRecord,
+        PartitionError::Batch(BatchError::TooLarge { .. }) => Code::MessageTooLarge,
+        PartitionError::Batch(BatchError::Timestamp(_)) => Code::InvalidTimestamp,
+        PartitionError::Storage | PartitionError::Damaged { .. } => match (api, version) {
             (ApiKey::Produce, ..=3) | (ApiKey::Fetch, ..=5) => Code::NotLeaderOrFollower,
             _ => Code::KafkaStorageError,
         },
@@ -63,12 +65,12 @@ mod tests {
     #[test]
     fn old_versions_get_codes_that_they_know() {
         for (refusal, api, last_old_version, old, new) in [
-            (Refusal::Storage, ApiKey::Produce, 3, 6, 56),
-            (Refusal::Storage, ApiKey::Fetch, 5, 6, 56),
-            (Refusal::OffsetNotAvailable, ApiKey::ListOffsets, 4, 5, 78),
+            (PartitionError::Storage, ApiKey::Produce, 3, 6, 56),
+            (PartitionError::Storage, ApiKey::Fetch, 5, 6, 56),
+            (PartitionError::OffsetNotAvailable, ApiKey::ListOffsets, 4, 5, 78),
         ] {
-            assert_eq!(of_refusal(&refusal, api, last_old_version).code(), old);
-            assert_eq!(of_refusal(&refusal, api, last_old_version + 1).code(), new);
+            assert_eq!(of_partition_error(&refusal, api, last_old_version).code(), old);
+            assert_eq!(of_partition_error(&refusal, api, last_old_version + 1).code(), new);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use base64::Engine;
+use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use futures::FutureExt;
 use futures::future::ready;
@@ -20,7 +20,7 @@ use super::{Fault, Session};
 use crate::config::Config;
 use crate::net;
 use crate::security::Principal;
-use crate::security::sasl::{self, Asked, Authenticator, Refusal, Step};
+use crate::security::sasl::{self, Asked, Authenticator, SaslError, Step};
 
 /// One connection's SASL. It is empty on a listener that has none.
 pub(super) struct Gate {
@@ -68,7 +68,7 @@ impl Gate {
     }
 
     /// Refuses a request with this API key, unless it is its turn.
-    pub(super) fn admit(&self, key: i16, arrived_at: Instant) -> Result<(), Refusal> {
+    pub(super) fn admit(&self, key: i16, arrived_at: Instant) -> Result<(), SaslError> {
         let Some(own) = &self.authenticator else { return Ok(()) };
         let asked = match key {
             ApiVersionsRequest::KEY => Asked::Versions,
@@ -87,17 +87,17 @@ impl Gate {
         self.update(names).unwrap_or_default()
     }
 
-    pub(super) async fn handshake(&self, mechanism: &str, is_raw: bool) -> Result<(), Refusal> {
+    pub(super) async fn handshake(&self, mechanism: &str, is_raw: bool) -> Result<(), SaslError> {
         let outcome = self.update(|own| own.handle_handshake(mechanism, is_raw));
-        self.delay_failure(Instant::now(), outcome.unwrap_or(Err(Refusal::OutOfTurn))).await
+        self.delay_failure(Instant::now(), outcome.unwrap_or(Err(SaslError::OutOfTurn))).await
     }
 
     /// The delay runs from before the check, and so hides how long that took.
     async fn delay_failure<T>(
         &self,
         began_at: Instant,
-        outcome: Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        outcome: Result<T, SaslError>,
+    ) -> Result<T, SaslError> {
         if let (Err(_), Some(delay)) = (&outcome, self.update(|own| own.policy().failure_delay)) {
             net::sleep_until(began_at + delay).await;
         }
@@ -121,11 +121,11 @@ impl Session {
         Ok(ready(Ok(Some(response))).boxed_local())
     }
 
-    pub(super) async fn token(&self, token: &[u8]) -> Result<Reply, Refusal> {
+    pub(super) async fn token(&self, token: &[u8]) -> Result<Reply, SaslError> {
         self.gate.delay_failure(Instant::now(), self.judge(token).await).await
     }
 
-    async fn judge(&self, token: &[u8]) -> Result<Reply, Refusal> {
+    async fn judge(&self, token: &[u8]) -> Result<Reply, SaslError> {
         // The control thread's image has a user as soon as this broker has said that it is made.
         let image = self.shard.control.views().borrow().image.clone();
         let stored = sasl::StoredUsers { users: &image.users, cluster_id: image.cluster_id };
@@ -137,12 +137,12 @@ impl Session {
             Some(Step::Challenge(token)) => return Ok(Reply { token, lifetime: None }),
             Some(Step::Decided(verdict)) => verdict,
             Some(Step::Slow(check)) => sasl::stretch(check).await,
-            None => Err(Refusal::Unavailable),
+            None => Err(SaslError::Unavailable),
         };
         let conclude = |own: &mut Authenticator| {
             own.handle_verdict(verdict, Instant::now()).map(|proof| (proof, own.lifetime()))
         };
-        let (proof, lifetime) = self.gate.update(conclude).unwrap_or(Err(Refusal::OutOfTurn))?;
+        let (proof, lifetime) = self.gate.update(conclude).unwrap_or(Err(SaslError::OutOfTurn))?;
         self.principal.replace(Principal::user(&proof.user));
         Ok(Reply { token: proof.reply, lifetime })
     }

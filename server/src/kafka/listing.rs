@@ -13,7 +13,7 @@ use super::connection::Answer;
 use super::standing::Standing;
 use super::wire::Response;
 use crate::net::FREE_BYTES;
-use crate::shard::Commons;
+use crate::shard::BrokerShared;
 
 /// To answer one of these twice does no harm.
 pub(super) fn is_listing(key: i16) -> bool {
@@ -41,24 +41,22 @@ pub(super) fn is_listing(key: i16) -> bool {
 
 pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
     Box::pin(async move {
-        let (session, commons) = (call.session.clone(), call.session.shard.commons.clone());
+        let (session, shared) = (call.session.clone(), call.session.shard.shared.clone());
         let charge = loop {
-            let response = build(&commons, call.again(), key, work).await?;
+            let response = build(&shared, call.again(), key, work).await?;
             let (bytes, standing) =
                 (response.as_ref().map_or(0, Response::size), session.standing());
-            if standing
-                .listing_ration_bytes(&commons.responses)
-                .is_none_or(|ration| bytes <= ration)
+            if standing.listing_ration_bytes(&shared.responses).is_none_or(|ration| bytes <= ration)
             {
                 return Ok(response);
             }
             drop(response);
             match standing {
                 Standing::Behind => session.until_caught_up().await?,
-                _ => break standing.admit(&commons.responses, bytes).await,
+                _ => break standing.admit(&shared.responses, bytes).await,
             }
         };
-        let mut response = build(&commons, call, key, work).await?;
+        let mut response = build(&shared, call, key, work).await?;
         if let Some(response) = &mut response {
             response.hold(vec![charge]);
         }
@@ -76,12 +74,12 @@ fn asks_for_few_offsets(call: &Call, key: i16) -> bool {
         })
 }
 
-fn build(commons: &Arc<Commons>, call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
-    let commons = commons.clone();
+fn build(shared: &Arc<BrokerShared>, call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
+    let shared = shared.clone();
     Box::pin(async move {
         // Every client needs Metadata, which may wait for the controller but is then built in one go.
         let is_counted = key != ApiKey::Metadata as i16 && !asks_for_few_offsets(&call, key);
-        let _place = if is_counted { commons.listings.acquire().await.ok() } else { None };
+        let _place = if is_counted { shared.listings.acquire().await.ok() } else { None };
         match work(call) {
             Work::InTurn(answer) => answer.await,
             Work::AtOnce(start) => start.await?.await,

@@ -33,7 +33,7 @@ use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::wire::shape::fuzzing::REQUESTS;
-use crate::admission::{Refusal, Seat};
+use crate::admission::{CloseReason, ConnectionPermit};
 use crate::metadata::BrokerStatus;
 use crate::net;
 use crate::security::Principal;
@@ -103,7 +103,7 @@ enum Fault {
     #[error("a write with acks=0 failed with error {0}, which only a close can tell the client")]
     UnansweredWrite(i16),
     #[error("authentication failed: {0}")]
-    Unauthenticated(#[from] sasl::Refusal),
+    Unauthenticated(#[from] sasl::SaslError),
     #[error(transparent)]
     Tls(io::Error),
     #[error("TLS and SASL were not done within socket.connection.setup.timeout.ms")]
@@ -121,19 +121,19 @@ enum Fault {
 }
 
 impl Fault {
-    fn refusal(&self) -> Refusal {
+    fn refusal(&self) -> CloseReason {
         match self {
             Self::Io(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(net::Overrun::Size { .. }) => Refusal::RequestSize,
-                Some(net::Overrun::Time) => Refusal::SlowRequest,
-                None => Refusal::BadRequest,
+                Some(net::Overrun::Size { .. }) => CloseReason::RequestSize,
+                Some(net::Overrun::Time) => CloseReason::SlowRequest,
+                None => CloseReason::BadRequest,
             },
-            Self::Malformed(wire::shape::Malformed::TooManyElements) => Refusal::RequestSize,
-            Self::SlowHandshake => Refusal::HandshakeTime,
-            Self::Unauthenticated(_) | Self::Tls(_) => Refusal::Authentication,
-            Self::HeldUp | Self::OverQuota => Refusal::SlowRequest,
-            Self::NotReading => Refusal::UnreadResponse,
-            _ => Refusal::BadRequest,
+            Self::Malformed(wire::shape::Malformed::TooManyElements) => CloseReason::RequestSize,
+            Self::SlowHandshake => CloseReason::HandshakeTime,
+            Self::Unauthenticated(_) | Self::Tls(_) => CloseReason::Authentication,
+            Self::HeldUp | Self::OverQuota => CloseReason::SlowRequest,
+            Self::NotReading => CloseReason::UnreadResponse,
+            _ => CloseReason::BadRequest,
         }
     }
 }
@@ -144,20 +144,20 @@ impl Fault {
 /// that, a core's metadata may be empty or old, and would tell them that their topics are gone,
 /// or judge them by ACLs that have since changed.
 pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: TcpListener) {
-    let cores = (0..shard.config.shards).map(ShardId);
-    for core in cores.clone() {
-        if shard.run_on(core, until_active).await.is_err() {
+    let shards = (0..shard.config.shards).map(ShardId);
+    for target in shards.clone() {
+        if shard.run_on(target, until_active).await.is_err() {
             return;
         }
     }
     let acceptor = net::Acceptor::new(socket);
-    for core in cores.cycle() {
+    for target in shards.cycle() {
         net::yield_to_reactor().await;
         match acceptor.next().await {
             Ok(socket) => {
                 // This fails only if the client has already gone.
                 let Ok(peer) = socket.peer_addr() else { continue };
-                let seat = shard.commons.seats.take(&listener_name, peer.ip());
+                let seat = shard.shared.seats.take(&listener_name, peer.ip());
                 let Ok(seat) = seat.inspect_err(|full| full.refusal().report(peer, full)) else {
                     continue;
                 };
@@ -170,7 +170,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     seat,
                     guest_seat: None,
                 };
-                if hand_over(&shard, core, client).await.is_err() {
+                if hand_over(&shard, target, client).await.is_err() {
                     return;
                 }
             }
@@ -201,13 +201,13 @@ struct Client {
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
     is_reader: bool,
-    seat: Seat,
+    seat: ConnectionPermit,
     /// If it has moved here, its place among the core's guests.
     guest_seat: Option<OwnedSemaphorePermit>,
 }
 
-async fn hand_over(shard: &Rc<Shard>, core: ShardId, client: Client) -> Result<(), Stopped> {
-    shard.spawn_on(core, |shard| serve(shard, client).boxed_local()).await
+async fn hand_over(shard: &Rc<Shard>, target: ShardId, client: Client) -> Result<(), Stopped> {
+    shard.spawn_on(target, |shard| serve(shard, client).boxed_local()).await
 }
 
 async fn serve(
@@ -255,8 +255,8 @@ async fn serve(
         let better = session
             .affinity
             .favourite()
-            .filter(|&core| core != shard.id && session.early_batches.is_empty());
-        destination = better.and_then(|core| Some((core, shard.guest_seat(core)?)));
+            .filter(|&target| target != shard.id && session.early_batches.is_empty());
+        destination = better.and_then(|target| Some((target, shard.guest_seat(target)?)));
         destination.is_some()
     };
     let start = async |frame, arrived_at| call::start(&session, frame, arrived_at).await;
@@ -268,10 +268,10 @@ async fn serve(
     match outcome {
         Ok(None) => {}
         Ok(Some(socket)) => {
-            let (core, guest_seat) = destination.expect("it left for somewhere");
+            let (target, guest_seat) = destination.expect("it left for somewhere");
             _ = hand_over(
                 &shard,
-                core,
+                target,
                 Client {
                     listener,
                     socket,

@@ -72,7 +72,7 @@ impl Meter {
 
     /// Whether the client must be served nothing for now.
     pub(super) fn is_overdrawn(&self, session: &Session) -> bool {
-        session.shard.commons.ledger.is_overdrawn(self.account(), Instant::now())
+        session.shard.shared.ledger.is_overdrawn(self.account(), Instant::now())
     }
 
     fn account(&self) -> Account<'_> {
@@ -83,7 +83,7 @@ impl Meter {
     /// Books `bytes`, mutes the connection if they are too many, and gives `throttle_time_ms`.
     pub(super) fn charge(&self, session: &Session, bytes: usize) -> i32 {
         let now = Instant::now();
-        let wait = session.shard.commons.ledger.charge(self.account(), bytes, now);
+        let wait = session.shard.shared.ledger.charge(self.account(), bytes, now);
         if !wait.is_zero() {
             session.muted_until.update(|until| until.max(Some(now + wait)));
         }

@@ -6,7 +6,7 @@ mod schema;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-pub(crate) use record::{Change, Record};
+pub(crate) use record::{Change, MetadataRecord};
 pub(crate) use schema::InFormat;
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId};
@@ -105,7 +105,7 @@ pub(crate) struct Broker {
     pub(crate) internal: Address,
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
-    pub(crate) safeguards: Safeguards,
+    pub(crate) cluster_defaults: ClusterDefaults,
     /// Random for each run of the process.
     pub(crate) incarnation: Uuid,
     /// Random for each data directory.
@@ -180,7 +180,7 @@ impl Partition {
 
 /// The settings of one node that protect records, and that only the controller can act on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Safeguards {
+pub(crate) struct ClusterDefaults {
     /// `default.replication.factor`.
     pub(crate) replication_factor: Option<i16>,
     pub(crate) min_insync_replicas: Option<usize>,
@@ -188,7 +188,7 @@ pub(crate) struct Safeguards {
     pub(crate) keep_topics: bool,
 }
 
-impl Safeguards {
+impl ClusterDefaults {
     pub(crate) fn strictest(self, other: Self) -> Self {
         Self {
             replication_factor: self.replication_factor.max(other.replication_factor),

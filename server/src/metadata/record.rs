@@ -18,7 +18,7 @@ use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Record {
+pub(crate) enum MetadataRecord {
     Cluster(Uuid),
     Broker(BrokerId, Broker),
     BrokerStatus(BrokerId, BrokerStatus),
@@ -53,7 +53,7 @@ pub(crate) struct Change {
     /// The version of the image that the records were computed from.
     pub(crate) based_on: u64,
     /// With none, the change only asks whether `based_on` is still the latest version.
-    pub(crate) records: Vec<Record>,
+    pub(crate) records: Vec<MetadataRecord>,
 }
 
 impl fmt::Display for Change {
@@ -74,66 +74,72 @@ impl Image {
     }
 
     /// Applies one record and leaves the version alone.
-    pub(crate) fn apply_record(&mut self, record: &Record) {
+    pub(crate) fn apply_record(&mut self, record: &MetadataRecord) {
         match record {
-            Record::Cluster(id) => self.cluster_id = *id,
-            Record::Broker(id, broker) => {
+            MetadataRecord::Cluster(id) => self.cluster_id = *id,
+            MetadataRecord::Broker(id, broker) => {
                 self.last_broker_epoch = broker.epoch;
                 self.brokers.insert(*id, broker.clone());
             }
-            Record::BrokerStatus(id, status) => {
+            MetadataRecord::BrokerStatus(id, status) => {
                 self.brokers.get_mut(id).expect("a record names a known broker").status = *status;
             }
-            Record::Topic(topic) => {
+            MetadataRecord::Topic(topic) => {
                 self.topic_ids.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic.clone());
             }
-            Record::Partition(id, partition) => {
+            MetadataRecord::Partition(id, partition) => {
                 self.topic_mut(id.topic).partitions[id.index as usize].clone_from(partition);
             }
-            Record::DeleteTopic(tombstone) => {
+            MetadataRecord::DeleteTopic(tombstone) => {
                 self.topics.remove(&tombstone.id);
                 self.topic_ids.remove(&tombstone.name);
                 Arc::make_mut(&mut self.unclean_epochs).retain(|id, _| id.topic != tombstone.id);
                 Arc::make_mut(&mut self.deleted_topics).insert(tombstone.id);
                 Arc::make_mut(&mut self.tombstones).push_back(tombstone.clone());
             }
-            Record::ForgetOldestTombstone => {
+            MetadataRecord::ForgetOldestTombstone => {
                 let oldest = Arc::make_mut(&mut self.tombstones).pop_front();
                 let oldest = oldest.expect("a record names a known tombstone");
                 Arc::make_mut(&mut self.deleted_topics).remove(&oldest.id);
             }
-            Record::NextProducerId(id) => self.next_producer_id = *id,
-            Record::Receipt(receipt) => {
+            MetadataRecord::NextProducerId(id) => self.next_producer_id = *id,
+            MetadataRecord::Receipt(receipt) => {
                 Arc::make_mut(&mut self.receipts).push_back(receipt.clone())
             }
-            Record::ForgetOldestReceipt => drop(Arc::make_mut(&mut self.receipts).pop_front()),
-            Record::TopicSettings(id, settings) => {
+            MetadataRecord::ForgetOldestReceipt => {
+                drop(Arc::make_mut(&mut self.receipts).pop_front())
+            }
+            MetadataRecord::TopicSettings(id, settings) => {
                 self.topic_mut(*id).settings.clone_from(settings)
             }
-            Record::MinInsyncReplicas(id, count) => {
+            MetadataRecord::MinInsyncReplicas(id, count) => {
                 self.topic_mut(*id).min_insync_replicas = *count
             }
-            Record::BrokerSettings(id, settings) => {
+            MetadataRecord::BrokerSettings(id, settings) => {
                 self.broker_settings.insert(*id, settings.clone());
                 self.broker_settings.retain(|_, settings| !settings.is_empty());
             }
-            Record::MorePartitions(id, partitions) => {
+            MetadataRecord::MorePartitions(id, partitions) => {
                 self.topic_mut(*id).partitions.extend_from_slice(partitions);
             }
-            Record::Credential(name, hash, credential) => {
+            MetadataRecord::Credential(name, hash, credential) => {
                 Arc::make_mut(&mut self.users).set(name, *hash, credential.clone());
             }
-            Record::SaltKey(key) => Arc::make_mut(&mut self.users).salt_key = Some(key.clone()),
-            Record::Quota(entity, rates) => Arc::make_mut(&mut self.quotas).set(entity, *rates),
-            Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
-            Record::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),
-            Record::Format(format) => self.format = *format,
-            Record::Time(time) => self.time = Some(*time),
-            Record::UncleanElection(id, epoch) => {
+            MetadataRecord::SaltKey(key) => {
+                Arc::make_mut(&mut self.users).salt_key = Some(key.clone())
+            }
+            MetadataRecord::Quota(entity, rates) => {
+                Arc::make_mut(&mut self.quotas).set(entity, *rates)
+            }
+            MetadataRecord::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
+            MetadataRecord::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),
+            MetadataRecord::Format(format) => self.format = *format,
+            MetadataRecord::Time(time) => self.time = Some(*time),
+            MetadataRecord::UncleanElection(id, epoch) => {
                 Arc::make_mut(&mut self.unclean_epochs).insert(*id, *epoch);
             }
-            Record::UnregisterBroker(id) => {
+            MetadataRecord::UnregisterBroker(id) => {
                 self.brokers.remove(id);
                 self.broker_settings.remove(&Some(*id));
             }

@@ -22,7 +22,7 @@ schema! {
         internal: Address,
         shards: u16,
         rack: Option<String>,
-        safeguards: Safeguards,
+        cluster_defaults: ClusterDefaults,
         incarnation: Uuid,
         directory: Uuid,
         version: u16,
@@ -58,7 +58,7 @@ schema! {
         target: Vec<BrokerId>,
     }
 
-    struct Safeguards {
+    struct ClusterDefaults {
         replication_factor: Option<i16>,
         min_insync_replicas: Option<usize>,
         keep_topics: bool,
@@ -75,7 +75,7 @@ schema! {
         codes: Vec<i16>,
     }
 
-    enum Record {
+    enum MetadataRecord {
         Cluster(Uuid),
         Broker(BrokerId, Broker),
         BrokerStatus(BrokerId, BrokerStatus),
@@ -104,7 +104,7 @@ schema! {
 
     struct Change {
         based_on: u64,
-        records: Vec<Record>,
+        records: Vec<MetadataRecord>,
     }
 }
 

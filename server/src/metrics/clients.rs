@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::page::{Labels, Page};
-use crate::admission::Refusal;
+use crate::admission::CloseReason;
 use crate::admission::quotas::Flow;
 use crate::shard::Shard;
 
@@ -16,10 +16,10 @@ pub(super) struct Clients {
 impl Clients {
     pub(super) fn of(shard: &Shard) -> Self {
         let connections = shard.config.listeners.iter().map(|listener| {
-            let count = shard.commons.seats.on_listener(&listener.name);
+            let count = shard.shared.seats.on_listener(&listener.name);
             (vec![("listener", listener.name.clone())], count as u64)
         });
-        let throttled = Flow::ALL.map(|flow| (flow, shard.commons.ledger.throttled(flow)));
+        let throttled = Flow::ALL.map(|flow| (flow, shard.shared.ledger.throttled(flow)));
         Self { connections: connections.collect(), throttled }
     }
 
@@ -35,6 +35,7 @@ impl Clients {
 }
 
 pub(super) fn add_refusals(page: &mut Page) {
-    let counts = Refusal::ALL.map(|why| (vec![("reason", why.label().into())], why.count() as f64));
+    let counts =
+        CloseReason::ALL.map(|why| (vec![("reason", why.label().into())], why.count() as f64));
     page.counters("stave_refusals_total", "The broker closed a connection.", counts);
 }

@@ -47,7 +47,7 @@ impl Monitor {
     }
 
     async fn fitness(&self) -> Result<Vec<bool>, Trouble> {
-        self.for_every_core(|core| self.ask(core, |shard| shard.core.is_fit())).await
+        self.for_every_core(|core| self.ask(core, |shard| shard.engine.is_fit())).await
     }
 
     /// `fitness` is what each core has said of its disk.

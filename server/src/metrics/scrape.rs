@@ -37,11 +37,11 @@ impl Reading {
         Self {
             stages: shard.stages.borrow().snapshot(),
             replicas: Vec::new(),
-            counters: shard.core.counters(),
-            cached_bytes: shard.core.cached_bytes(),
-            fit: shard.core.is_fit(),
-            lost_ranges: shard.core.lost_ranges().len(),
-            cut_record_files: shard.core.cut_record_files().len(),
+            counters: shard.engine.counters(),
+            cached_bytes: shard.engine.cached_bytes(),
+            fit: shard.engine.is_fit(),
+            lost_ranges: shard.engine.lost_ranges().len(),
+            cut_record_files: shard.engine.cut_record_files().len(),
             clients: Clients::of(shard),
         }
     }
@@ -87,7 +87,7 @@ impl Monitor {
         loop {
             let last = reading.replicas.last().map(|replica| replica.partition);
             let next =
-                self.ask(core, move |shard| shard.core.replicas(last, TURN_REPLICAS)).await?;
+                self.ask(core, move |shard| shard.engine.replicas(last, TURN_REPLICAS)).await?;
             if next.is_empty() {
                 return Ok(reading);
             }

@@ -47,7 +47,7 @@ fn registered(status: BrokerStatus) -> View {
         internal: Address::default(),
         shards: 2,
         rack: None,
-        safeguards: Default::default(),
+        cluster_defaults: Default::default(),
         version: 1,
         incarnation: Uuid::nil(),
         directory: Uuid::nil(),

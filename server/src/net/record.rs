@@ -4,13 +4,13 @@ const HEADER_BYTES: usize = 5;
 
 /// The record that is arriving.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Record {
+pub(super) struct TlsRecord {
     header: [u8; HEADER_BYTES],
     /// With the header's. Zero between records.
     pub(super) arrived_bytes: usize,
 }
 
-impl Record {
+impl TlsRecord {
     /// Must be given every byte that rustls is, from the start of the handshake.
     pub(super) fn follow(&mut self, mut bytes: &[u8]) {
         while let Some(&first) = bytes.first() {
@@ -44,7 +44,7 @@ mod tests {
         let of = |size: u16| [&[23, 3, 3][..], &size.to_be_bytes(), &vec![9; size.into()]].concat();
         let (stream, ends) = ([of(300), of(0), of(2)].concat(), [0, 305, 310, 317]);
         for cut in 0..=stream.len() {
-            let mut record = Record::default();
+            let mut record = TlsRecord::default();
             record.follow(&stream[..cut]);
             let last_end = ends.into_iter().rfind(|&end| end <= cut).unwrap();
             assert_eq!(record.arrived_bytes, cut - last_end);

@@ -18,7 +18,7 @@ use rustix::net::{RecvFlags, SendFlags, sockopt};
 use rustls::pki_types::CertificateDer;
 
 use super::Socket;
-use super::record::Record;
+use super::record::TlsRecord;
 
 /// How much is encrypted ahead of the socket.
 const UNSENT_RECORD_BYTES: usize = 64 << 10;
@@ -30,7 +30,7 @@ pub(crate) struct Connection {
     pub(crate) tcp: std::net::TcpStream,
     /// Past its handshake, and with whatever it has read and not handed on.
     pub(crate) tls: Option<Box<rustls::Connection>>,
-    record: Record,
+    record: TlsRecord,
 }
 
 impl Connection {
@@ -43,7 +43,7 @@ impl Connection {
 
 impl From<std::net::TcpStream> for Connection {
     fn from(tcp: std::net::TcpStream) -> Self {
-        Self { tcp, tls: None, record: Record::default() }
+        Self { tcp, tls: None, record: TlsRecord::default() }
     }
 }
 
@@ -76,7 +76,7 @@ pub(super) struct Stream {
     pub(super) flushed_bytes: usize,
     /// All that has been read from the socket on this core.
     pub(super) received_bytes: usize,
-    record: Record,
+    record: TlsRecord,
     /// The unfinished record, and any whole ones since the last that had contents, which may be parts
     /// of a handshake's message.
     pub(super) undecrypted_bytes: usize,
@@ -103,7 +103,7 @@ impl Stream {
             encrypted_bytes: 0,
             flushed_bytes: 0,
             received_bytes: 0,
-            record: Record::default(),
+            record: TlsRecord::default(),
             undecrypted_bytes: 0,
             has_ended: false,
             has_left: false,
@@ -355,7 +355,7 @@ impl Write for Hurried<'_> {
 }
 
 /// A source of records whose headers are followed as rustls reads them.
-struct Followed<'a, R>(R, &'a mut Record);
+struct Followed<'a, R>(R, &'a mut TlsRecord);
 
 impl<R: Read> Read for Followed<'_, R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {

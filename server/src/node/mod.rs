@@ -29,7 +29,7 @@ use crate::data_dir::{DataDir, cannot_recover};
 use crate::metrics::Monitor;
 use crate::security::tls;
 use crate::shard;
-use crate::shard::Commons;
+use crate::shard::BrokerShared;
 
 /// Links that are accepted, and that their core has not taken yet.
 const WAITING_LINKS: usize = 256;
@@ -98,7 +98,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
     }
 
     let (mailboxes, inboxes) = shard::mailboxes(config.shards);
-    let commons = Commons::new(&config);
+    let shared = BrokerShared::new(&config);
     let shares = std::mem::take(&mut recovery.shards).into_iter().zip(inboxes).zip(link_receivers);
     let mut recovery = Some(recovery);
     for (id, ((recovered, inbox), links)) in (0..).map(ShardId).zip(shares) {
@@ -108,7 +108,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             data_dir: data_dir.clone(),
             control: control.clone(),
             mailboxes: mailboxes.clone(),
-            commons: commons.clone(),
+            shared: shared.clone(),
             inbox,
             links,
             recovered,

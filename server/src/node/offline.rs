@@ -89,7 +89,7 @@ impl Logs {
             return Err(Problem::new(cause, "name the directories of one node's log.dirs"));
         }
         let mut damage = Vec::new();
-        let image = match survey.raft_folder()?.as_deref().map(read_metadata).transpose() {
+        let image = match survey.raft_directory()?.as_deref().map(read_metadata).transpose() {
             Ok(image) => image.unwrap_or_default(),
             Err(FormatError::Damaged { path, reason }) => {
                 damage.push(Damage::of_file(path, reason));

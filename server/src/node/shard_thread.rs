@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stave_engine::{Core, DirectDisk, Recovered, Recovery};
+use stave_engine::{DirectDisk, Engine, Recovered, Recovery};
 use stave_protocol::{Problem, ShardId};
 
 use super::disk_failure;
@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::coordinator::transactions;
 use crate::data_dir::DataDir;
 use crate::shard::updates::Updates;
-use crate::shard::{Commons, Inbox, Mailboxes, Shard, peers};
+use crate::shard::{BrokerShared, Inbox, Mailboxes, Shard, peers};
 use crate::{kafka, net};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ pub(super) struct ShardThread {
     pub(super) data_dir: Arc<DataDir>,
     pub(super) control: Control,
     pub(super) mailboxes: Mailboxes,
-    pub(super) commons: Arc<Commons>,
+    pub(super) shared: Arc<BrokerShared>,
     pub(super) inbox: Inbox,
     pub(super) links: flume::Receiver<net::Connection>,
     pub(super) recovered: Recovered,
@@ -43,20 +43,20 @@ impl ShardThread {
     /// Returns only when the disk fails.
     pub(super) async fn run(self) -> Problem {
         let config = &self.config;
-        let (settings, disk) = (config.core_settings(), || self.data_dir.disk(config.shards));
+        let (settings, disk) = (config.engine_config(), || self.data_dir.disk(config.shards));
         let clock = Clock::new(Cell::new(self.control.clock()));
         let now = {
             let clock = clock.clone();
             move || clock.get().read(Instant::now(), machine_date_ms())
         };
-        let core = Rc::new(Core::new(settings, self.recovered, disk(), now));
+        let engine = Rc::new(Engine::new(settings, self.recovered, disk(), now));
         let shard = Shard::new(
             self.id,
             config.clone(),
-            core.clone(),
+            engine.clone(),
             self.control,
             self.mailboxes,
-            self.commons,
+            self.shared,
         );
 
         net::spawn(follow_metadata(shard.clone(), clock.clone())).detach();
@@ -72,7 +72,7 @@ impl ShardThread {
         if let Some(recovery) = self.recovery {
             net::spawn(end_recovery(shard.control.clone(), recovery, disk())).detach();
         }
-        disk_failure(&core.run().await)
+        disk_failure(&engine.run().await)
     }
 }
 
@@ -83,7 +83,7 @@ async fn tick(shard: Rc<Shard>, clock: Clock) {
     loop {
         net::sleep(TICK).await;
         clock.set(shard.control.clock());
-        shard.core.tick();
+        shard.engine.tick();
         shard.coordinators.tick();
     }
 }
@@ -103,7 +103,7 @@ async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
             clock.set(shard.control.clock());
             let defaults = config.topic_defaults.overlaid(&view.image, config.node_id);
             let reports =
-                updates.apply(&shard.core, &view.image, |topic| defaults.log_config(topic));
+                updates.apply(&shard.engine, &view.image, |topic| defaults.log_config(topic));
             shard.update_coordinators(&view.image);
             shard.control.report_replicas(reports);
         }
@@ -113,10 +113,10 @@ async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
 
 async fn propose(shard: Rc<Shard>) {
     loop {
-        let proposals = shard.core.proposals().await;
+        let proposals = shard.engine.proposals().await;
         let outcomes = shard.control.alter_isr(proposals.clone()).await;
         for (proposal, outcome) in proposals.iter().zip(outcomes) {
-            shard.core.hear_controller(proposal, outcome);
+            shard.engine.hear_controller(proposal, outcome);
         }
     }
 }

@@ -18,14 +18,14 @@ const LOG_PERIOD: Duration = Duration::from_secs(10);
 pub(crate) type AclSnapshot = Rc<Arc<Acls>>;
 
 /// What one core keeps for its checks.
-pub(crate) struct Warden {
+pub(crate) struct AclCache {
     /// The control thread's views, so that a change holds here by the time that it is answered.
     views: RefCell<watch::Receiver<View>>,
     acls: RefCell<AclSnapshot>,
     denials: RefCell<Denials>,
 }
 
-impl Warden {
+impl AclCache {
     pub(crate) fn new(mut views: watch::Receiver<View>) -> Self {
         let acls = Rc::new(views.borrow_and_update().image.acls.clone());
         Self { views: views.into(), acls: acls.into(), denials: RefCell::default() }

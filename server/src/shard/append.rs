@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Acks, Appended, Generation, Guard, Refusal};
+use stave_engine::{Acks, Appended, PartitionError, TransactionVersion, VerificationGuard};
 use stave_protocol::PartitionId;
 use stave_protocol::batch::Allowance;
 use stave_protocol::stages::Timeline;
@@ -31,13 +31,13 @@ pub(crate) struct Append {
     pub(crate) partition: PartitionId,
     pub(crate) records: Bytes,
     /// For the first of a transaction in this partition.
-    pub(crate) guard: Option<Guard>,
+    pub(crate) guard: Option<VerificationGuard>,
 }
 
 /// What became of an [`Append`].
 pub(crate) enum Outcome {
     Written(Appended, Timing),
-    Refused(Refusal),
+    Refused(PartitionError),
     /// Its transaction's coordinator did not let it in.
     Unconfirmed(Code),
     /// It is in the log, and the ISR did not have it by the deadline.
@@ -62,7 +62,7 @@ pub(super) struct AppendJob {
     reply: oneshot::Sender<Outcomes>,
     charge: Charge,
     /// In a transaction: where the batches go that want a guard.
-    returns: Option<(Generation, oneshot::Sender<Vec<Append>>)>,
+    returns: Option<(TransactionVersion, oneshot::Sender<Vec<Append>>)>,
 }
 
 impl Shard {
@@ -84,7 +84,7 @@ impl Shard {
         appends: Vec<Append>,
         acks: Acks,
         deadline: Instant,
-        generation: Option<Generation>,
+        generation: Option<TransactionVersion>,
     ) -> Result<(impl Future<Output = Result<Outcomes, Stopped>> + use<>, Vec<Append>), Stopped>
     {
         let (mut own, mut replies, mut returned) = (Vec::new(), Vec::new(), Vec::new());
@@ -138,18 +138,18 @@ impl Shard {
         &self,
         appends: Vec<Append>,
         acks: Acks,
-        generation: Option<Generation>,
+        generation: Option<TransactionVersion>,
     ) -> (Outcomes, Vec<Append>) {
         let (mut outcomes, mut unconfirmed) = (Vec::with_capacity(appends.len()), Vec::new());
         let (mut turn_began, mut appending) = (Instant::now(), Duration::ZERO);
         let mut allowance = Allowance::new(appends.iter().map(|one| one.records.len()).sum());
         for Append { slot, partition, records, guard } in appends {
-            self.core.room().await;
+            self.engine.room().await;
             let began = Instant::now();
             let kept = generation.map(|generation| (generation, records.clone()));
             let appended = allowance.spend(|| match guard {
-                Some(guard) => self.core.append_guarded(partition, records, acks, guard),
-                None => self.core.append(partition, records, acks),
+                Some(guard) => self.engine.append_guarded(partition, records, acks, guard),
+                None => self.engine.append(partition, records, acks),
             });
             let ended = Instant::now();
             appending += ended - began;
@@ -160,8 +160,8 @@ impl Shard {
                 )
             };
             match (appended, kept) {
-                (Err(Refusal::NoOpenTransaction), Some((generation, records))) => {
-                    let guard = self.core.guard(partition, generation).expect("it leads");
+                (Err(PartitionError::NoOpenTransaction), Some((generation, records))) => {
+                    let guard = self.engine.guard(partition, generation).expect("it leads");
                     unconfirmed.push(Append { slot, partition, records, guard: Some(guard) });
                 }
                 (appended, _) => {
@@ -186,9 +186,10 @@ impl Shard {
         for (_, outcome) in &mut outcomes {
             let Outcome::Written(appended, timing) = outcome else { continue };
             let failure =
-                match select(std::pin::pin!(self.core.acknowledged(appended)), &mut expiry).await {
+                match select(std::pin::pin!(self.engine.acknowledged(appended)), &mut expiry).await
+                {
                     Either::Left((Ok(()), _)) => {
-                        let timeline = self.core.timeline(appended);
+                        let timeline = self.engine.timeline(appended);
                         timing.released =
                             timeline.map(|line| (Instant::now() - line.since_release, line));
                         continue;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures::channel::oneshot;
 use futures::{StreamExt, TryStreamExt, stream};
-use stave_engine::{Core, DirectDisk, Peer};
+use stave_engine::{DirectDisk, Engine, Peer};
 use tokio::sync::Semaphore;
 
 use super::peers::{self, Purpose};
@@ -44,8 +44,8 @@ struct Link {
 impl Host for Rc<Shard> {
     type Disk = DirectDisk;
 
-    fn core(&self) -> &Core<DirectDisk> {
-        &self.core
+    fn engine(&self) -> &Engine<DirectDisk> {
+        &self.engine
     }
 
     fn coordinators(&self) -> &Coordinators<DirectDisk> {

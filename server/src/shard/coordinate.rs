@@ -139,7 +139,7 @@ impl Shard {
         partition: PartitionId,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<Tentative<T>, Code> {
-        let room = net::timeout(self.config.commit_timeout, self.core.room()).await;
+        let room = net::timeout(self.config.commit_timeout, self.engine.room()).await;
         room.ok_or(Code::CoordinatorNotAvailable)?;
         M::among(&self.coordinators).change(partition, event)
     }

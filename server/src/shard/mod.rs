@@ -19,16 +19,16 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use acl_cache::AclCache;
 pub(crate) use acl_cache::AclSnapshot;
-use acl_cache::Warden;
 use append::AppendJob;
 pub(crate) use append::{Append, Outcome, Timing};
 use futures::channel::oneshot;
 use futures::future::{Either, join, select};
-pub(crate) use shared::Commons;
+pub(crate) use shared::BrokerShared;
 #[cfg(test)]
 pub(crate) use shared::LISTINGS_MAX;
-use stave_engine::{Core, DirectDisk};
+use stave_engine::{DirectDisk, Engine};
 use stave_protocol::stages::{Recorder, Snapshot};
 use stave_protocol::{PartitionId, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -53,21 +53,21 @@ type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
 pub(crate) struct Shard {
     pub(crate) id: ShardId,
     pub(crate) config: Arc<Config>,
-    pub(crate) core: Rc<Core<DirectDisk>>,
+    pub(crate) engine: Rc<Engine<DirectDisk>>,
     pub(crate) coordinators: Rc<Coordinators<DirectDisk>>,
     /// For calls to other brokers.
     pub(crate) links: Links,
     pub(crate) control: Control,
     /// The metadata that `core` has acted on.
     pub(crate) view: RefCell<View>,
-    pub(crate) warden: Warden,
+    pub(crate) acl_cache: AclCache,
     /// The writes that this core's connections have answered.
     pub(crate) stages: RefCell<Recorder>,
     /// What this core's connections have read, until it is answered or in a log.
     pub(crate) requests: Pool,
     /// What all cores have for clients, until it is sent.
     pub(crate) responses: Pool,
-    pub(crate) commons: Arc<Commons>,
+    pub(crate) shared: Arc<BrokerShared>,
     mailboxes: Mailboxes,
 }
 
@@ -133,26 +133,26 @@ impl Shard {
     pub(crate) fn new(
         id: ShardId,
         config: Arc<Config>,
-        core: Rc<Core<DirectDisk>>,
+        engine: Rc<Engine<DirectDisk>>,
         control: Control,
         mailboxes: Mailboxes,
-        commons: Arc<Commons>,
+        shared: Arc<BrokerShared>,
     ) -> Rc<Self> {
         let requests = Pool::new(config.memory.request_bytes);
         let stages = RefCell::new(Recorder::new(config.node_id));
         Rc::new(Self {
             id,
-            coordinators: Coordinators::new(&core, config.groups, config.transactions),
+            coordinators: Coordinators::new(&engine, config.groups, config.transactions),
             config,
-            core,
+            engine,
             links: Links::default(),
-            warden: Warden::new(control.views()),
+            acl_cache: AclCache::new(control.views()),
             control,
             view: RefCell::default(),
             stages,
             requests,
-            responses: commons.responses.clone(),
-            commons,
+            responses: shared.responses.clone(),
+            shared,
             mailboxes,
         })
     }
@@ -197,9 +197,9 @@ impl Shard {
         self: &Rc<Self>,
         ask: impl Fn(&Self) -> T + Clone + Send + 'static,
     ) -> Result<Vec<T>, Stopped> {
-        let on = |core| {
+        let on = |id| {
             let ask = ask.clone();
-            self.run_on(ShardId(core), async move |shard| ask(&shard))
+            self.run_on(ShardId(id), async move |shard| ask(&shard))
         };
         futures::future::try_join_all((0..self.config.shards).map(on)).await
     }
@@ -208,7 +208,7 @@ impl Shard {
     pub(crate) async fn broker_stages(self: &Rc<Self>) -> Result<Snapshot, Stopped> {
         let mut sum = Snapshot::default();
         let cores = self.ask_every_core(|shard| shard.stages.borrow().snapshot()).await?;
-        cores.iter().for_each(|core| sum.add(core));
+        cores.iter().for_each(|id| sum.add(id));
         Ok(sum)
     }
 

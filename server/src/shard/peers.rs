@@ -76,7 +76,7 @@ fn identity(shard: &Shard) -> io::Result<(Uuid, Peer)> {
 pub(crate) async fn dial_leaders(shard: Rc<Shard>) {
     let (mut leaders, mut tasks) = (BTreeSet::new(), BTreeMap::<Peer, Task<()>>::new());
     loop {
-        leaders = shard.core.leaders(&leaders).await;
+        leaders = shard.engine.leaders(&leaders).await;
         tasks.retain(|leader, _| leaders.contains(leader));
         for &leader in &leaders {
             tasks
@@ -100,7 +100,7 @@ async fn keep_following(shard: Rc<Shard>, leader: Peer) {
 
 async fn follow(shard: &Shard, leader: Peer) -> io::Result<Infallible> {
     let (reader, writer) = dial(shard, leader, Purpose::Follow).await?;
-    carry(reader, writer, shard.core.follow(leader)).await
+    carry(reader, writer, shard.engine.follow(leader)).await
 }
 
 /// A connection whose introduction goes with its first flush.
@@ -153,7 +153,7 @@ async fn serve(shard: &Rc<Shard>, socket: Connection) -> io::Result<Infallible> 
         ));
     }
     match purpose {
-        Purpose::Follow => carry(reader, writer, shard.core.lead(caller)).await,
+        Purpose::Follow => carry(reader, writer, shard.engine.lead(caller)).await,
         Purpose::Call => calls::answer(shard, reader, writer).await,
     }
 }

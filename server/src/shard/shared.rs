@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::admission::memory::Pool;
 use crate::admission::quotas::Ledger;
-use crate::admission::{Seats, descriptors};
+use crate::admission::{ConnectionPermits, descriptors};
 use crate::config::Config;
 
 /// How many answers that describe the cluster may be under way at once.
@@ -17,20 +17,20 @@ pub(crate) const LISTINGS_MAX: usize = 16;
 const RATIONED_READS_MAX: usize = 4;
 
 /// What all the cores of a broker draw on.
-pub(crate) struct Commons {
+pub(crate) struct BrokerShared {
     pub(crate) responses: Pool,
-    pub(crate) seats: Arc<Seats>,
+    pub(crate) seats: Arc<ConnectionPermits>,
     pub(crate) ledger: Ledger,
     pub(crate) listings: Semaphore,
     pub(crate) rationed_reads: Semaphore,
 }
 
-impl Commons {
+impl BrokerShared {
     pub(crate) fn new(config: &Config) -> Arc<Self> {
         let descriptors_each = descriptors::descriptors_for_clients() / config.listeners.len();
         Arc::new(Self {
             responses: Pool::new(config.memory.response_bytes),
-            seats: Seats::new(config.connections.clone(), descriptors_each),
+            seats: ConnectionPermits::new(config.connections.clone(), descriptors_each),
             ledger: Ledger::new(Instant::now()),
             listings: Semaphore::new(LISTINGS_MAX),
             rationed_reads: Semaphore::new(RATIONED_READS_MAX),

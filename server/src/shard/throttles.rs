@@ -76,7 +76,7 @@ mod tests {
             internal: Default::default(),
             shards: 1,
             rack: None,
-            safeguards: Default::default(),
+            cluster_defaults: Default::default(),
             incarnation: Default::default(),
             directory: Default::default(),
         };

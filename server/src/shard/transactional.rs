@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Acks, Generation};
+use stave_engine::{Acks, TransactionVersion};
 use stave_protocol::batch::Batch;
 
 use super::append::Outcomes;
@@ -20,7 +20,7 @@ impl Shard {
     /// [`Self::append`], for a request that names the transactional id `id`.
     pub(crate) async fn append_in_transaction(
         self: &Rc<Self>,
-        (id, generation): (&str, Generation),
+        (id, generation): (&str, TransactionVersion),
         mut appends: Vec<Append>,
         acks: Acks,
         deadline: Instant,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use stave_engine::{Core, Disk, LogConfig, Member, Update};
+use stave_engine::{BrokerInfo, Disk, Engine, LogConfig, Update};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::throttles;
@@ -30,7 +30,7 @@ impl Updates {
     #[must_use]
     pub(crate) fn apply(
         &mut self,
-        core: &Core<impl Disk>,
+        engine: &Engine<impl Disk>,
         image: &Arc<Image>,
         log_config: impl Fn(&Topic) -> LogConfig,
     ) -> Vec<ReplicaReport> {
@@ -40,7 +40,7 @@ impl Updates {
         let member = |(&id, broker): (&BrokerId, &Broker)| {
             (
                 id,
-                Member {
+                BrokerInfo {
                     epoch: broker.epoch,
                     eligible: image.is_active(id),
                     shards: broker.shards,
@@ -53,12 +53,12 @@ impl Updates {
         for topic in image.topics.values() {
             let old = self.applied.topics.get(&topic.id);
             if has_new_defaults || !old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
-                self.assign(core, topic, &log_config(topic), &mut update);
+                self.assign(engine, topic, &log_config(topic), &mut update);
             }
         }
         if !Arc::ptr_eq(&self.applied.deleted_topics, &image.deleted_topics) {
             let is_deleted = |id: &PartitionId| image.deleted_topics.contains(&id.topic);
-            update.deleted.extend(core.partitions().into_iter().filter(is_deleted));
+            update.deleted.extend(engine.partitions().into_iter().filter(is_deleted));
         }
         update.throttles = throttles::shares(image, self.broker, |id| self.owns(id));
         update.format = image.format.0;
@@ -72,15 +72,15 @@ impl Updates {
                 .extend((state.leader.is_none() && is_news()).then_some((*id, state.leader_epoch)));
         }
         self.applied = image.clone();
-        core.update(update);
+        engine.update(update);
 
         // The core has stopped writing to these logs, so their ends hold for the whole leader epoch.
         let report = |(partition, leader_epoch)| {
-            let (last_epoch, offset) = core.intact_end(partition)?;
+            let (last_epoch, offset) = engine.intact_end(partition)?;
             Some(ReplicaReport {
                 partition,
                 leader_epoch,
-                start: core.position(partition)?.start,
+                start: engine.position(partition)?.start,
                 end: LogEnd { last_epoch, offset },
                 was_in_isr: self.was_in_isr.contains(&partition),
             })
@@ -96,7 +96,7 @@ impl Updates {
     /// because the image is newer than this one's registration.
     fn assign(
         &self,
-        core: &Core<impl Disk>,
+        engine: &Engine<impl Disk>,
         topic: &Topic,
         config: &LogConfig,
         update: &mut Update,
@@ -107,7 +107,7 @@ impl Updates {
                 let min_insync_replicas = partition.min_isr(topic.min_insync_replicas);
                 let config = LogConfig { min_insync_replicas, ..config.clone() };
                 update.assigned.push((id, partition.state.clone(), config));
-            } else if core.position(id).is_some() {
+            } else if engine.position(id).is_some() {
                 update.deleted.push(id);
             }
         }

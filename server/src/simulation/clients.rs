@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::channel::oneshot;
-use stave_engine::{Acks, OffsetQuery, Refusal};
+use stave_engine::{Acks, OffsetQuery, PartitionError};
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use super::compaction;
 use super::executor::Process;
 use super::ledger::{CARELESS, Tag};
-use super::node::SimulatedCore;
+use super::node::SimulatedEngine;
 use super::world::{World, ms};
 use crate::metadata::Image;
 
@@ -93,14 +93,14 @@ impl Client {
     /// Runs `request` in the leader's process. One that times out may still run, later.
     pub(super) async fn call<T: 'static, F: Future<Output = T>>(
         &self,
-        request: impl FnOnce(Rc<World>, SimulatedCore) -> F + 'static,
+        request: impl FnOnce(Rc<World>, SimulatedEngine) -> F + 'static,
     ) -> Option<T> {
         let (leader, partition) = (self.leader()?.0, self.partition);
         let (broker, there) = (self.world.broker(leader)?, Process::Broker(leader.0 as usize));
         let (reply, answer) = oneshot::channel();
         self.world.spawn(there, async move |world| {
             if world.travel(Process::Outside, there).await {
-                _ = reply.send(request(world, broker.core(partition).clone()).await);
+                _ = reply.send(request(world, broker.engine(partition).clone()).await);
             }
         });
         let answer = self.world.executor.timeout(ms(300), answer).await?.ok()?;
@@ -114,14 +114,14 @@ impl Client {
             number += 1;
             let (tag, leader) = (Tag { producer: CARELESS, number }, self.leader());
             let records = self.world.batch(partition, tag, 1);
-            let write = async move |world: Rc<World>, core: SimulatedCore| {
-                core.room().await;
-                let appended = core.append(partition, records, Acks::Leader)?;
-                core.acknowledged(&appended).await?;
+            let write = async move |world: Rc<World>, engine: SimulatedEngine| {
+                engine.room().await;
+                let appended = engine.append(partition, records, Acks::Leader)?;
+                engine.acknowledged(&appended).await?;
                 if world.one_in(40) {
                     world.assert_on_disk(leader.unwrap().0, partition, appended.base_offset, tag);
                 }
-                Ok::<_, Refusal>(())
+                Ok::<_, PartitionError>(())
             };
             if self.call(write).await != Some(Ok(())) {
                 self.back_off().await;
@@ -148,14 +148,14 @@ impl Client {
             }
             let (partition, batches) = (self.partition, unacknowledged.clone());
             let answers =
-                self.call(move |world, core| pipeline(world, core, partition, batches)).await;
+                self.call(move |world, engine| pipeline(world, engine, partition, batches)).await;
             let mut answers = answers.into_iter().flatten();
             let mut answer = answers.next();
             while let Some(Ok(())) = answer {
                 unacknowledged.pop_front();
                 answer = answers.next();
             }
-            if let Some(Err(error @ Refusal::OutOfOrderSequence { .. })) = answer {
+            if let Some(Err(error @ PartitionError::OutOfOrderSequence { .. })) = answer {
                 // A real client would start a new epoch, and so write some batches twice.
                 assert!(!self.world.promises_hold(), "{partition}: {error}");
                 (next, is_last) = (Tag { producer: next.producer + 1, number: 0 }, false);
@@ -171,13 +171,14 @@ impl Client {
             let is_last = clients.finishing.get();
             let epoch = self.leader().map(|(_, epoch)| epoch);
             let max_bytes = self.world.draw(1..30_000) as usize;
-            let read = async move |_, core: SimulatedCore| {
-                let end = core.list_offset(partition, epoch, OffsetQuery::Latest).await;
-                let start = core.bounds(partition, epoch)?.log_start;
-                let fetched = core.fetch(partition, epoch, next.max(start), max_bytes, true).await;
-                let lacks = core.bounds(partition, epoch).is_ok()
-                    && core.position(partition).unwrap().end < next;
-                Ok::<_, Refusal>((end.ok().flatten(), lacks, fetched))
+            let read = async move |_, engine: SimulatedEngine| {
+                let end = engine.list_offset(partition, epoch, OffsetQuery::Latest).await;
+                let start = engine.bounds(partition, epoch)?.log_start;
+                let fetched =
+                    engine.fetch(partition, epoch, next.max(start), max_bytes, true).await;
+                let lacks = engine.bounds(partition, epoch).is_ok()
+                    && engine.position(partition).unwrap().end < next;
+                Ok::<_, PartitionError>((end.ok().flatten(), lacks, fetched))
             };
             let Some(Ok((end, lacks, fetched))) = self.call(read).await else {
                 self.back_off().await;
@@ -210,15 +211,15 @@ impl Client {
 /// Appends requests from one connection in order, and answers them in order.
 async fn pipeline(
     world: Rc<World>,
-    core: SimulatedCore,
+    engine: SimulatedEngine,
     partition: PartitionId,
     batches: VecDeque<(Tag, u32, Bytes)>,
-) -> Vec<Result<(), Refusal>> {
+) -> Vec<Result<(), PartitionError>> {
     let mut pending = Vec::new();
     for (first, count, records) in batches {
-        core.room().await;
-        let end = core.position(partition).map(|position| position.end);
-        let appended = core.append(partition, records, Acks::All);
+        engine.room().await;
+        let end = engine.position(partition).map(|position| position.end);
+        let appended = engine.append(partition, records, Acks::All);
         world.count(
             "retries recognised",
             appended.as_ref().is_ok_and(|a| Some(a.base_offset) < end).into(),
@@ -230,7 +231,7 @@ async fn pipeline(
     for (first, count, appended) in pending {
         let answer = async {
             let appended = appended?;
-            core.acknowledged(&appended).await?;
+            engine.acknowledged(&appended).await?;
             for index in 0..count {
                 let offset = Offset(appended.base_offset.0 + i64::from(index));
                 world.witness(partition, offset, Tag { number: first.number + index, ..first });

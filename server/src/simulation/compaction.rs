@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use stave_engine::{Acks, Appended, Compaction, Generation, Isolation, Refusal};
+use stave_engine::{Acks, Appended, Compaction, Isolation, PartitionError, TransactionVersion};
 use stave_protocol::batch::{Batch, Builder, Marker, Sequence};
 use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::clients::{Client, Clients};
-use super::node::SimulatedCore;
+use super::node::SimulatedEngine;
 use super::world::World;
 
 pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(3));
@@ -123,8 +123,10 @@ impl Client {
                 let (producer_id, producer_epoch) = (TRANSACTIONAL, epoch);
                 let marker =
                     Marker { producer_id, producer_epoch, coordinator_epoch: 0, committed };
-                self.insist(move |core| core.append_marker(PARTITION, marker, Generation::Second))
-                    .await;
+                self.insist(move |engine| {
+                    engine.append_marker(PARTITION, marker, TransactionVersion::V2)
+                })
+                .await;
                 written.retain(|_, _| committed);
             }
             self.world.table.0.borrow_mut().extend(written);
@@ -151,9 +153,9 @@ impl Client {
             _ => builder.finish(Some(sequence)),
         };
         let sent = records(&Batch::split_from(&mut bytes.clone()).unwrap().unwrap());
-        let append = move |core: &SimulatedCore| {
-            let guard = core.guard(PARTITION, Generation::Second)?;
-            core.append_guarded(PARTITION, Bytes::clone(&bytes), Acks::All, guard)
+        let append = move |engine: &SimulatedEngine| {
+            let guard = engine.guard(PARTITION, TransactionVersion::V2)?;
+            engine.append_guarded(PARTITION, Bytes::clone(&bytes), Acks::All, guard)
         };
         let base = self.insist(append).await;
         sent.into_iter().map(|(delta, record)| (Offset(base.0 + delta.0), record)).collect()
@@ -162,19 +164,20 @@ impl Client {
     /// Appends until that is acknowledged, or an unclean election has made it impossible.
     async fn insist(
         &mut self,
-        append: impl Fn(&SimulatedCore) -> Result<Appended, Refusal> + Clone + 'static,
+        append: impl Fn(&SimulatedEngine) -> Result<Appended, PartitionError> + Clone + 'static,
     ) -> Offset {
         loop {
             let append = append.clone();
-            let attempt = async move |_, core: SimulatedCore| {
-                core.room().await;
-                let appended = append(&core)?;
-                core.acknowledged(&appended).await.map(|()| appended.base_offset)
+            let attempt = async move |_, engine: SimulatedEngine| {
+                engine.room().await;
+                let appended = append(&engine)?;
+                engine.acknowledged(&appended).await.map(|()| appended.base_offset)
             };
             match self.call(attempt).await {
                 Some(Ok(offset)) => return offset,
                 Some(Err(
-                    error @ (Refusal::OutOfOrderSequence { .. } | Refusal::InvalidProducerEpoch),
+                    error @ (PartitionError::OutOfOrderSequence { .. }
+                    | PartitionError::InvalidProducerEpoch),
                 )) => {
                     assert!(!self.world.promises_hold(), "{PARTITION}: {error}");
                     return Offset(0);
@@ -195,13 +198,14 @@ impl Client {
 }
 
 /// The records below LSO, and LSO. `None` if it fails, or is so slow that it may miss a tombstone.
-async fn read_committed(world: Rc<World>, core: SimulatedCore) -> Option<(Records, Offset)> {
-    let (bounds, horizons) = (core.bounds(PARTITION, None).ok()?, core.horizons(PARTITION)?);
+async fn read_committed(world: Rc<World>, engine: SimulatedEngine) -> Option<(Records, Offset)> {
+    let (bounds, cleaner_offsets) =
+        (engine.bounds(PARTITION, None).ok()?, engine.cleaner_offsets(PARTITION)?);
     let (mut next, mut found) = (bounds.log_start, Records::new());
     while next < bounds.last_stable {
         let (epoch, max_bytes) = (Some(bounds.leader_epoch), world.draw(1..8000) as usize);
         let fetch =
-            core.fetch_isolated(PARTITION, epoch, Isolation::Committed, next, max_bytes, true);
+            engine.fetch_isolated(PARTITION, epoch, Isolation::Committed, next, max_bytes, true);
         let fetched = fetch.await.ok()?;
         // As in Kafka's clients, only its marker ends an aborted transaction.
         let (mut starts, mut is_aborted) = (fetched.aborted.iter().peekable(), false);
@@ -217,5 +221,6 @@ async fn read_committed(world: Rc<World>, core: SimulatedCore) -> Option<(Record
         }
         next = fetched.batches.last()?.end_offset();
     }
-    (core.horizons(PARTITION)?.purged <= horizons.cleaned).then_some((found, bounds.last_stable))
+    (engine.cleaner_offsets(PARTITION)?.purged <= cleaner_offsets.cleaned)
+        .then_some((found, bounds.last_stable))
 }

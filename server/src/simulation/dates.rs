@@ -11,7 +11,7 @@ use stave_protocol::{BrokerId, PartitionId};
 
 use super::executor::Process;
 use super::ledger::Tag;
-use super::node::SimulatedCore;
+use super::node::SimulatedEngine;
 use super::scenario::HEARTBEAT_INTERVAL;
 use super::world::{World, ms};
 use crate::cluster::controller::NodeClock;
@@ -134,10 +134,11 @@ impl IdleClients {
     /// May be tried again until it succeeds.
     pub(super) async fn write(&self) -> Option<()> {
         let (world, partition) = (&self.world, self.partition);
-        let core = leader(world, partition)?;
-        let appended = core.append(partition, world.batch(partition, IDLE_PRODUCER, 1), Acks::All);
+        let engine = leader(world, partition)?;
+        let appended =
+            engine.append(partition, world.batch(partition, IDLE_PRODUCER, 1), Acks::All);
         let appended = appended.ok()?;
-        world.executor.timeout(ms(300), core.acknowledged(&appended)).await?.ok()?;
+        world.executor.timeout(ms(300), engine.acknowledged(&appended)).await?.ok()?;
         world.witness(partition, appended.base_offset, IDLE_PRODUCER);
 
         let topic = partition.topic.to_string();
@@ -173,8 +174,8 @@ pub(super) fn has_expired(world: &World, partition: PartitionId) -> Option<()> {
     (position.start == position.end).then(|| world.count("logs emptied by age", 1))
 }
 
-fn leader(world: &World, partition: PartitionId) -> Option<SimulatedCore> {
+fn leader(world: &World, partition: PartitionId) -> Option<SimulatedEngine> {
     let leader = world.quorum.latest().partition(partition)?.1.state.leader?;
-    let core = world.broker(leader)?.core(partition).clone();
-    core.bounds(partition, None).is_ok().then_some(core)
+    let engine = world.broker(leader)?.engine(partition).clone();
+    engine.bounds(partition, None).is_ok().then_some(engine)
 }

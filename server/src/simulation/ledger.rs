@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::FutureExt;
-use stave_engine::{Core, MemoryDisk, Moment};
+use stave_engine::{Engine, MemoryDisk, Moment};
 use stave_protocol::batch::{Batch, Builder, Sequence};
 use stave_protocol::{BrokerId, Offset, PartitionId};
 
-use super::node::SimulatedCore;
+use super::node::SimulatedEngine;
 use super::world::World;
 
 /// A record's place in one producer's count. Each record's value starts with it.
@@ -106,8 +106,8 @@ impl World {
         let (_, electable) = image.partition(partition).unwrap();
         let replica = self.pick(&[&electable.state.isr[..], &electable.eligible].concat());
         let replica = replica.filter(|_| self.promises_hold() && self.one_in(3));
-        if let Some(core) = replica.and_then(|replica| self.after_power_cut(replica)) {
-            let found = core.position(partition).map_or(Offset(0), |at| at.start);
+        if let Some(engine) = replica.and_then(|replica| self.after_power_cut(replica)) {
+            let found = engine.position(partition).map_or(Offset(0), |at| at.start);
             assert!(found >= start, "{replica:?} would start {partition} at {found}, not {start}");
             self.count("deletions found after a trial power cut", 1);
         }
@@ -138,10 +138,10 @@ impl World {
                 else {
                     continue;
                 };
-                let durable = broker.core(id).position(id).map_or(Offset(0), |at| at.durable_end);
+                let durable = broker.engine(id).position(id).map_or(Offset(0), |at| at.durable_end);
                 let end = ledger.end(id);
                 assert!(durable >= end, "{replica} may lead {id} with {durable} of {end} records");
-                let start = broker.core(id).position(id).map_or(Offset(0), |at| at.start);
+                let start = broker.engine(id).position(id).map_or(Offset(0), |at| at.start);
                 let deleted = ledger.starts.get(&id).copied().unwrap_or_default();
                 assert!(start >= deleted, "{replica} may lead {id} from {start}, not {deleted}");
             }
@@ -149,12 +149,12 @@ impl World {
     }
 
     /// What a power cut would leave of a broker now, unless it is the one whose disk may rot.
-    fn after_power_cut(&self, broker: BrokerId) -> Option<Core<MemoryDisk>> {
+    fn after_power_cut(&self, broker: BrokerId) -> Option<Engine<MemoryDisk>> {
         let node = Some(broker.0 as usize).filter(|&node| node != self.plan.unlucky_node)?;
         let disk = self.nodes[node].disk.borrow().copy();
         let mut recovery = self.recover(&disk, 1).now_or_never().unwrap().unwrap();
         let clock = || Moment::agreed(Duration::ZERO, 0);
-        Some(Core::new(self.settings(broker), recovery.shards.remove(0), disk, clock))
+        Some(Engine::new(self.settings(broker), recovery.shards.remove(0), disk, clock))
     }
 
     /// Takes no core's word for it, but reads the record from what a power cut would leave.
@@ -165,9 +165,9 @@ impl World {
         offset: Offset,
         tag: Tag,
     ) {
-        let Some(core) = self.after_power_cut(broker) else { return };
-        if core.position(id).is_none_or(|position| position.start <= offset) {
-            let batches = core.inspect(id, offset).now_or_never().unwrap().unwrap_or_default();
+        let Some(engine) = self.after_power_cut(broker) else { return };
+        if engine.position(id).is_none_or(|position| position.start <= offset) {
+            let batches = engine.inspect(id, offset).now_or_never().unwrap().unwrap_or_default();
             let found =
                 batches.first().is_some_and(|batch| Tag::in_batch(batch).contains(&(offset, tag)));
             assert!(found, "{broker} does not have offset {offset} of {id} on its disk");
@@ -177,16 +177,16 @@ impl World {
 
     /// The whole of a replica's log, unless some of it is unreadable or it changes meanwhile.
     pub(super) async fn read_log(
-        core: &SimulatedCore,
+        engine: &SimulatedEngine,
         partition: PartitionId,
     ) -> Option<Vec<Batch>> {
-        let (position, mut batches) = (core.position(partition)?, Vec::<Batch>::new());
+        let (position, mut batches) = (engine.position(partition)?, Vec::<Batch>::new());
         while let next = batches.last().map_or(position.start, Batch::end_offset)
             && next < position.end
         {
-            batches.extend(core.inspect(partition, next).await?);
+            batches.extend(engine.inspect(partition, next).await?);
         }
-        (core.position(partition)? == position).then_some(batches)
+        (engine.position(partition)? == position).then_some(batches)
     }
 
     /// Checks the replicas' final logs against each other and against the ledger.

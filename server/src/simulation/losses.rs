@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use stave_engine::{Acks, MemoryDisk, Refusal};
+use stave_engine::{Acks, MemoryDisk, PartitionError};
 use stave_protocol::batch::{Batch, Builder, Sequence};
 use stave_protocol::{BrokerId, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::executor::Process;
-use super::node::SimulatedCore;
+use super::node::SimulatedEngine;
 use super::world::{World, ms};
 
 /// The only topic that loses every copy of a batch. It has no other client.
@@ -87,14 +87,14 @@ async fn check_return(world: &World, node: usize, partition: PartitionId) {
         was_out = !is_in;
     };
     let last = world.ledger.borrow().facts(partition).next_back();
-    let (core, mut next) = (broker.core(partition), Offset(0));
+    let (engine, mut next) = (broker.engine(partition), Offset(0));
     while last.is_some_and(|(last, _)| next <= last) {
-        let batches = core.inspect(partition, next).await;
+        let batches = engine.inspect(partition, next).await;
         let Some(batch) = batches.as_ref().and_then(|batches| batches.last()) else {
             // Nothing is known of rot until a read finds it, and another fault may have struck since.
             let is_excused = has_happened(world, "fault: rot in a segment")
                 || has_happened(world, "fault: reassignment")
-                    && core.position(partition).is_none_or(|at| at.end <= next)
+                    && engine.position(partition).is_none_or(|at| at.end <= next)
                 || world.broker(id).is_none_or(|now| !Rc::ptr_eq(&now, &broker));
             assert!(is_excused, "{node} is in the ISR of {partition} without offset {next}");
             return;
@@ -123,16 +123,17 @@ fn records(world: &World, number: usize) -> Bytes {
 }
 
 /// Every replica's core, the leader's first, once all are in the ISR and have committed all batches.
-fn replicas_in_sync(world: &World) -> Option<Vec<SimulatedCore>> {
+fn replicas_in_sync(world: &World) -> Option<Vec<SimulatedEngine>> {
     let image = world.quorum.latest();
     let state = &image.partition(PARTITION)?.1.state;
     let mut replicas = state.replicas.clone();
     replicas.sort_by_key(|&id| Some(id) != state.leader);
-    let core = |id: &BrokerId| {
-        let core = world.broker(*id).filter(|_| state.isr.contains(id))?.core(PARTITION).clone();
-        (core.position(PARTITION)?.high_watermark == Offset(BATCHES as i64)).then_some(core)
+    let engine = |id: &BrokerId| {
+        let engine =
+            world.broker(*id).filter(|_| state.isr.contains(id))?.engine(PARTITION).clone();
+        (engine.position(PARTITION)?.high_watermark == Offset(BATCHES as i64)).then_some(engine)
     };
-    replicas.iter().map(core).collect()
+    replicas.iter().map(engine).collect()
 }
 
 impl RottenLog {
@@ -144,8 +145,8 @@ impl RottenLog {
                 let leader = world.quorum.latest().partition(PARTITION).unwrap().1.state.leader;
                 if let Some(broker) = leader.and_then(|leader| world.broker(leader))
                     && let Ok(appended) =
-                        broker.core(PARTITION).append(PARTITION, records.clone(), Acks::All)
-                    && broker.core(PARTITION).acknowledged(&appended).await.is_ok()
+                        broker.engine(PARTITION).append(PARTITION, records.clone(), Acks::All)
+                    && broker.engine(PARTITION).acknowledged(&appended).await.is_ok()
                 {
                     break;
                 }
@@ -206,7 +207,7 @@ impl RottenLog {
                     assert_holds(&fetched.batches[0], number);
                     true
                 }
-                Err(Refusal::Damaged { is_lost: true, .. }) => false,
+                Err(PartitionError::Damaged { is_lost: true, .. }) => false,
                 // Going on is what has the leader find every corrupt range at once.
                 Err(refusal) => {
                     world.note(format_args!("the leader refuses batch {number}: {refusal:?}"));
@@ -229,7 +230,7 @@ impl RottenLog {
         };
         assert!(lost.iter().all(may_be_lost), "a replica had one of the batches {lost:?}");
 
-        let repairs = || cores.iter().map(|core| core.counters().repairs).sum::<u64>();
+        let repairs = || cores.iter().map(|engine| engine.counters().repairs).sum::<u64>();
         let before = repairs();
         world.sleep(ms(if lost.is_empty() { 0 } else { 2000 })).await;
         (repairs() == before).then(|| world.count("batches with no intact copy", lost.len() as u64))
@@ -249,12 +250,12 @@ fn assert_holds(batch: &Batch, number: usize) {
 pub(super) fn audit_disks(world: &World) -> Option<()> {
     for node in 0..world.nodes.len() {
         let (disk, broker) = (disk(world, node), world.broker(BrokerId(node as i32))?);
-        let kept = Vec::from_iter(broker.cores.iter().flat_map(|core| core.cut_record_files()));
+        let kept = Vec::from_iter(broker.cores.iter().flat_map(|engine| engine.cut_record_files()));
         assert!(
             kept.is_empty() || !world.promises_hold(),
             "{node} has cut committed records: {kept:?}"
         );
-        let replicas = broker.cores.iter().flat_map(|core| core.replicas(None, usize::MAX));
+        let replicas = broker.cores.iter().flat_map(|engine| engine.replicas(None, usize::MAX));
         let accounted: u64 = replicas.map(|replica| replica.bytes).sum();
         (length(&disk, &log_files(&disk, "")) as u64 <= accounted).then_some(())?;
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{Fuse, RemoteHandle};
-use stave_engine::{Core, Disk, MemoryDisk, Peer, Recovery, RecoveryError, Settings};
+use stave_engine::{Disk, Engine, EngineConfig, MemoryDisk, Peer, Recovery, RecoveryError};
 use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, ShardId};
 use tokio::sync::Notify;
 use uuid::Uuid;
@@ -20,14 +20,14 @@ use super::network::{self, Socket};
 use super::scenario::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK, TRANSACTIONS};
 use super::transactions::SimulatedHost;
 use super::world::{World, ms};
-use crate::cluster::controller::{Answer, Damage, LogEnd, Member, Registration, Request};
+use crate::cluster::controller::{Answer, BrokerSession, Damage, LogEnd, Registration, Request};
 use crate::coordinator::Coordinators;
 use crate::coordinator::transactions::send_markers;
 use crate::metadata::{Format, Image};
 use crate::net::Address;
 use crate::shard::updates::Updates;
 
-pub(super) type SimulatedCore = Rc<Core<MemoryDisk>>;
+pub(super) type SimulatedEngine = Rc<Engine<MemoryDisk>>;
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -46,7 +46,7 @@ pub(super) struct Node {
 
 pub(super) struct Broker {
     node: usize,
-    pub(super) cores: Vec<SimulatedCore>,
+    pub(super) cores: Vec<SimulatedEngine>,
     /// For each core.
     pub(super) coordinators: Vec<Rc<Coordinators<MemoryDisk>>>,
     pub(super) epoch: Cell<Option<BrokerEpoch>>,
@@ -57,7 +57,7 @@ pub(super) struct Broker {
 }
 
 impl Broker {
-    pub(super) fn core(&self, partition: PartitionId) -> &SimulatedCore {
+    pub(super) fn engine(&self, partition: PartitionId) -> &SimulatedEngine {
         &self.cores[usize::from(partition.shard(self.cores.len() as u16).0)]
     }
 
@@ -110,8 +110,8 @@ impl World {
         self.nodes[node].is_on.set(false);
         self.nodes[node].refuses.set(!power_lost);
         self.executor.kill(Process::Broker(node));
-        for core in self.nodes[node].broker.take().iter().flat_map(|broker| &broker.cores) {
-            let counters = core.counters();
+        for engine in self.nodes[node].broker.take().iter().flat_map(|broker| &broker.cores) {
+            let counters = engine.counters();
             self.count("truncations", counters.truncations);
             self.count("restarts at the leader's first offset", counters.resets);
             self.count("repairs", counters.repairs);
@@ -167,20 +167,20 @@ impl World {
             internal: Address { host: String::new(), port: node as u16 },
             shards,
             rack: None,
-            safeguards: Default::default(),
+            cluster_defaults: Default::default(),
             damage,
             ends: LogEnd::all(&recovery),
         };
         let settings = self.settings(registration.broker);
         let cores = recovery.shards.drain(..).map(|recovered| {
-            Rc::new(Core::new(settings, recovered, disk.clone(), self.clock(node)))
+            Rc::new(Engine::new(settings, recovered, disk.clone(), self.clock(node)))
         });
         let cores = Vec::from_iter(cores);
         let broker = Rc::new(Broker {
             node,
             coordinators: cores
                 .iter()
-                .map(|core| Coordinators::new(core, GROUPS, TRANSACTIONS))
+                .map(|engine| Coordinators::new(engine, GROUPS, TRANSACTIONS))
                 .collect(),
             cores,
             epoch: Cell::new(None),
@@ -197,7 +197,7 @@ impl World {
         let mut recovery = Some(recovery);
         loop {
             self.sleep(TICK).await;
-            broker.cores.iter().for_each(|core| core.tick());
+            broker.cores.iter().for_each(|engine| engine.tick());
             broker.coordinators.iter().for_each(|all| all.tick());
             if let Some(recovery) = recovery.take_if(|_| broker.epoch.get().is_some()) {
                 let disk = disk.clone();
@@ -208,8 +208,8 @@ impl World {
         }
     }
 
-    pub(super) fn settings(&self, broker: BrokerId) -> Settings {
-        Settings {
+    pub(super) fn settings(&self, broker: BrokerId) -> EngineConfig {
+        EngineConfig {
             broker,
             cache_bytes: self.plan.cache_bytes,
             replica_lag_max: LAG_MAX,
@@ -226,7 +226,7 @@ impl World {
         let (process, shards) = (broker.process(), registration.shards);
         let mut updates =
             Vec::from_iter((0..shards).map(|id| Updates::new(broker.id(), ShardId(id), shards)));
-        let mut member = Member::new(registration, HEARTBEAT_INTERVAL, self.instant());
+        let mut member = BrokerSession::new(registration, HEARTBEAT_INTERVAL, self.instant());
         let next_image = async |known: u64| {
             let latest =
                 *self.quorum.versions.subscribe().wait_for(|&latest| latest > known).await.unwrap();
@@ -262,8 +262,8 @@ impl World {
                     member.handle_image(&image, self.instant()).expect("ids are unique");
                     broker.epoch.set(member.epoch());
                     if member.epoch().is_some() {
-                        for (updates, core) in updates.iter_mut().zip(&broker.cores) {
-                            let reports = updates.apply(core, &image, |topic| self.plan.log_config(topic));
+                        for (updates, engine) in updates.iter_mut().zip(&broker.cores) {
+                            let reports = updates.apply(engine, &image, |topic| self.plan.log_config(topic));
                             member.handle_reports(reports);
                         }
                         self.update_coordinators(broker, &image);
@@ -289,25 +289,25 @@ impl World {
         let host = SimulatedHost::new(self, broker, shard);
         self.spawn(broker.process(), async move |_| send_markers(&host).await);
         let parts = || (broker.clone(), broker.cores[usize::from(shard.0)].clone());
-        let (owner, core) = parts();
+        let (owner, engine) = parts();
         self.spawn(broker.process(), async move |world| {
-            core.run().await;
+            engine.run().await;
             world.exit_on_failed_flush(owner.node);
         });
-        let (owner, core) = parts();
-        self.spawn(broker.process(), async move |world| world.propose(&owner, &core).await);
-        let (owner, core) = parts();
+        let (owner, engine) = parts();
+        self.spawn(broker.process(), async move |world| world.propose(&owner, &engine).await);
+        let (owner, engine) = parts();
         self.spawn(broker.process(), async move |world| {
             let (mut leaders, mut tasks) =
                 (BTreeSet::new(), BTreeMap::<_, RemoteHandle<()>>::new());
             loop {
-                leaders = core.leaders(&leaders).await;
+                leaders = engine.leaders(&leaders).await;
                 tasks.retain(|leader, _| leaders.contains(leader));
                 let me = Peer { broker: owner.id(), epoch: owner.epoch.get().unwrap(), shard };
                 for &leader in &leaders {
                     tasks.entry(leader).or_insert_with(|| {
                         let (task, handle) =
-                            world.clone().follow(core.clone(), me, leader).remote_handle();
+                            world.clone().follow(engine.clone(), me, leader).remote_handle();
                         world.executor.spawn(owner.process(), task);
                         handle
                     });
@@ -316,9 +316,9 @@ impl World {
         });
     }
 
-    async fn propose(self: Rc<Self>, broker: &Broker, core: &SimulatedCore) {
+    async fn propose(self: Rc<Self>, broker: &Broker, engine: &SimulatedEngine) {
         loop {
-            let proposals = core.proposals().await;
+            let proposals = engine.proposals().await;
             faults::ambush(&self, broker.process(), &proposals[0]).await;
             let epoch = broker.epoch.get().unwrap();
             let request =
@@ -330,18 +330,18 @@ impl World {
                 }
             };
             for (proposal, outcome) in proposals.iter().zip(outcomes) {
-                core.hear_controller(proposal, outcome);
+                engine.hear_controller(proposal, outcome);
             }
         }
     }
 
-    async fn follow(self: Rc<Self>, core: SimulatedCore, me: Peer, leader: Peer) {
+    async fn follow(self: Rc<Self>, engine: SimulatedEngine, me: Peer, leader: Peer) {
         let [here, there] = [me, leader].map(|peer| Process::Broker(peer.broker.0 as usize));
         loop {
             if self.travel(here, there).await && self.travel(there, here).await {
                 let (near, far) = network::connection(here, there);
                 self.accept(far, me, leader);
-                self.carry(near, core.follow(leader)).await;
+                self.carry(near, engine.follow(leader)).await;
             }
             self.sleep_ms(5..100).await;
         }

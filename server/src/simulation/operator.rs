@@ -7,7 +7,7 @@ use stave_protocol::PartitionId;
 
 use super::clients::{Client, Clients};
 use super::executor::Process;
-use super::node::SimulatedCore;
+use super::node::SimulatedEngine;
 use super::world::World;
 use crate::cluster::controller::{Admin, Answer, Election, Request, Resource};
 use crate::config::dynamic::{Edit, Edits};
@@ -29,8 +29,8 @@ impl Client {
         let facts = Vec::from_iter(self.world.ledger.borrow().facts(partition).rev().take(20));
         let before =
             self.world.pick(&facts).map(|(offset, _)| offset).filter(|_| !self.world.one_in(8));
-        let delete = async move |world: Rc<World>, core: SimulatedCore| {
-            let start = core.delete_records(partition, before).await.ok()?;
+        let delete = async move |world: Rc<World>, engine: SimulatedEngine| {
+            let start = engine.delete_records(partition, before).await.ok()?;
             assert!(Some(start) >= before);
             world.witness_deletion(partition, start);
             Some(())

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::executor::Process;
 use super::scenario::SESSION_TIMEOUT;
 use super::world::{World, ms};
-use crate::cluster::controller::{Answer, Controller, Request, Settings};
+use crate::cluster::controller::{Answer, Controller, ControllerConfig, Request};
 use crate::metadata::{BrokerStatus, Change, Format, Image};
 
 type Call = (Request, oneshot::Sender<Answer>);
@@ -74,11 +74,11 @@ impl World {
     async fn control(self: &Rc<Self>) {
         let (sender, mut calls) = mpsc::unbounded();
         self.quorum.calls.replace(Some(sender));
-        let settings = Settings {
+        let settings = ControllerConfig {
             session_timeout: SESSION_TIMEOUT,
             voters: 3,
             default_partitions: 1,
-            safeguards: Default::default(),
+            cluster_defaults: Default::default(),
             unclean_leader_election: self.plan.unclean,
             election_grace: Some(ms(100)),
             leader_balance_interval: Some(ms(300)),

@@ -71,7 +71,7 @@ impl World {
         let Some(broker) = self.broker(id).filter(|_| image.is_active(id)) else { return };
         for partition in self.partitions() {
             let Some((_, offline)) = image.partition(partition) else { continue };
-            let end = broker.core(partition).position(partition).map_or(Offset(0), |at| at.end);
+            let end = broker.engine(partition).position(partition).map_or(Offset(0), |at| at.end);
             let is_passed_over = offline.state.leader.is_none()
                 && offline.eligible.contains(&id)
                 && end < self.ledger.borrow().end(partition);

@@ -244,14 +244,16 @@ async fn create_topic(world: &Rc<World>, id: TopicId, name: &str, partitions: i3
 async fn audit(world: &World, id: PartitionId) -> Option<()> {
     let image = world.quorum.latest();
     let (topic, Partition { state, .. }) = image.partition(id)?;
-    let end = world.broker(state.leader?)?.core(id).position(id)?.end;
+    let end = world.broker(state.leader?)?.engine(id).position(id)?.end;
     let mut logs = Vec::new();
     for replica in &state.replicas {
-        let core = world.broker(*replica).filter(|_| state.isr.contains(replica))?.core(id).clone();
-        core.position(id)
+        let engine =
+            world.broker(*replica).filter(|_| state.isr.contains(replica))?.engine(id).clone();
+        engine
+            .position(id)
             .filter(|at| (at.high_watermark, at.durable_end, at.end) == (end, end, end))?;
-        logs.push(World::read_log(&core, id).await?);
-        core.position(id).filter(|at| at.end == end)?;
+        logs.push(World::read_log(&engine, id).await?);
+        engine.position(id).filter(|at| at.end == end)?;
     }
     if is_compacted(topic) {
         world.audit_compacted(id, &logs);

@@ -5,7 +5,7 @@ use stave_protocol::batch::Builder;
 
 use super::*;
 
-type Outcome = Result<i64, Refusal>;
+type Outcome = Result<i64, PartitionError>;
 
 impl Cluster {
     /// Commits one batch with a record for each timestamp.
@@ -48,7 +48,10 @@ fn a_start_inside_a_batch_hides_its_first_records_from_every_query() {
     let mut cluster = Cluster::new();
     cluster.write_at(&[10, 90, 30, 50, 40]);
     assert_eq!(cluster.delete(Some(2)), Ok(2));
-    assert_eq!((cluster.fetch(1), cluster.fetch(2)), (Err(Refusal::OffsetOutOfRange), Ok(1)));
+    assert_eq!(
+        (cluster.fetch(1), cluster.fetch(2)),
+        (Err(PartitionError::OffsetOutOfRange), Ok(1))
+    );
     assert_eq!(cluster.list(OffsetQuery::Earliest), Ok(Some(2)));
     assert_eq!(cluster.list(OffsetQuery::Time(0)), Ok(Some(2)));
     assert_eq!(cluster.list(OffsetQuery::Time(60)), Ok(None));
@@ -62,8 +65,8 @@ fn the_start_never_goes_back_or_past_hw() {
     cluster.write_at(&[1, 2, 3]);
     cluster.wires.remove(&1);
     cluster.write_at(&[4]);
-    assert_eq!(cluster.delete(Some(4)), Err(Refusal::OffsetOutOfRange));
-    assert_eq!(cluster.delete(Some(-2)), Err(Refusal::OffsetOutOfRange));
+    assert_eq!(cluster.delete(Some(4)), Err(PartitionError::OffsetOutOfRange));
+    assert_eq!(cluster.delete(Some(-2)), Err(PartitionError::OffsetOutOfRange));
     cluster.connect(1);
     cluster.settle();
     assert_eq!((cluster.delete(None), cluster.delete(Some(1))), (Ok(4), Ok(4)));
@@ -96,7 +99,7 @@ fn the_answer_waits_while_the_isr_is_too_small_and_ends_with_the_epoch() {
     cluster.elect(0, &[]);
     let deleting = cluster.begin_deleting(2);
     cluster.elect(1, &[0, 2]);
-    assert_eq!(deleting.now_or_never(), Some(Err(Refusal::NotLeader)));
+    assert_eq!(deleting.now_or_never(), Some(Err(PartitionError::NotLeader)));
 }
 
 #[test]
@@ -130,7 +133,10 @@ fn a_follower_that_was_down_for_a_deletion_inside_a_batch_rejoins_leads_and_serv
     assert_eq!((cluster.starts(), cluster.nodes[2].core.counters().resets), (vec![5, 5, 5], 1));
 
     cluster.elect(2, &[0, 1]);
-    assert_eq!((cluster.fetch(4), cluster.fetch(5)), (Err(Refusal::OffsetOutOfRange), Ok(1)));
+    assert_eq!(
+        (cluster.fetch(4), cluster.fetch(5)),
+        (Err(PartitionError::OffsetOutOfRange), Ok(1))
+    );
     let retry = cluster.append(30_000, Some(1), Acks::All).unwrap();
     assert_eq!((retry.is_retry(), retry.base_offset), (true, Offset(1)));
     assert_eq!(cluster.write(Acks::All), Some(Ok(6)));

@@ -79,7 +79,7 @@ fn a_leader_with_a_full_disk_refuses_writes_and_hands_over_to_those_with_room() 
     cluster.pass(Duration::from_secs(1));
     cluster.publish();
     assert_eq!(cluster.proposed_isr(), Some(vec![2]));
-    assert_eq!(cluster.write(Acks::Leader), Some(Err(Refusal::Storage)));
+    assert_eq!(cluster.write(Acks::Leader), Some(Err(PartitionError::Storage)));
 }
 
 #[test]

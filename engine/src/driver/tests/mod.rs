@@ -29,7 +29,7 @@ use crate::testing::{config, partition, records};
 use crate::*;
 
 struct Node {
-    core: Rc<Core<MemoryDisk>>,
+    core: Rc<Engine<MemoryDisk>>,
     disk: MemoryDisk,
     /// The disk stands still while a test holds this.
     gate: Arc<Mutex<()>>,
@@ -69,8 +69,8 @@ fn take_frame(outbound: &mut Outbound<MemoryDisk>) -> Option<Bytes> {
     Some(frame)
 }
 
-fn damaged(offsets: std::ops::Range<i64>, is_lost: bool) -> Result<usize, Refusal> {
-    Err(Refusal::Damaged { offsets: Offset(offsets.start)..Offset(offsets.end), is_lost })
+fn damaged(offsets: std::ops::Range<i64>, is_lost: bool) -> Result<usize, PartitionError> {
+    Err(PartitionError::Damaged { offsets: Offset(offsets.start)..Offset(offsets.end), is_lost })
 }
 
 impl Cluster {
@@ -111,7 +111,7 @@ impl Cluster {
         let disk = old_disk.unwrap_or_else(|| MemoryDisk::with_delay(delay));
         self.stamps += 1;
         let mut recovery = block_on(recover(&disk, 1, 256 << 10, self.stamps as u64)).unwrap();
-        let settings = Settings {
+        let settings = EngineConfig {
             broker: peer(node).broker,
             cache_bytes: self.cache_bytes,
             replica_lag_max: Duration::from_secs(10),
@@ -126,11 +126,11 @@ impl Cluster {
             unix_ms: now.get().as_millis() as i64 + error_ms.get(),
             ..Moment::agreed(now.get(), now.get().as_millis() as i64)
         };
-        let core = Rc::new(Core::new(settings, recovery.shards.remove(0), disk.clone(), clock));
+        let core = Rc::new(Engine::new(settings, recovery.shards.remove(0), disk.clone(), clock));
         Node { writing: Some(self.run(core.clone())), core, disk, gate }
     }
 
-    fn run(&self, core: Rc<Core<MemoryDisk>>) -> RemoteHandle<DiskError> {
+    fn run(&self, core: Rc<Engine<MemoryDisk>>) -> RemoteHandle<DiskError> {
         self.pool.spawner().spawn_local_with_handle(async move { core.run().await }).unwrap()
     }
 
@@ -146,7 +146,7 @@ impl Cluster {
 
     fn publish(&mut self) {
         self.state.partition_epoch.0 += 1;
-        let member = Member { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
+        let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         for node in &self.nodes {
             node.core.update(Update {
                 members: (0..3).map(|id| (BrokerId(id), member)).collect(),
@@ -174,7 +174,7 @@ impl Cluster {
         self.settle();
     }
 
-    fn leader(&self) -> &Rc<Core<MemoryDisk>> {
+    fn leader(&self) -> &Rc<Engine<MemoryDisk>> {
         &self.nodes[self.state.leader.unwrap().0 as usize].core
     }
 
@@ -226,14 +226,14 @@ impl Cluster {
         value_bytes: usize,
         sequence: Option<i32>,
         acks: Acks,
-    ) -> Result<Appended, Refusal> {
+    ) -> Result<Appended, PartitionError> {
         self.stamps += 1;
         let sequence = sequence.map(|first| Sequence { producer_id: 7, producer_epoch: 0, first });
         self.leader().append(partition(0), records(1, value_bytes, self.stamps, sequence), acks)
     }
 
     /// Appends, and gives the answer once nothing more can happen.
-    fn write(&mut self, acks: Acks) -> Option<Result<i64, Refusal>> {
+    fn write(&mut self, acks: Acks) -> Option<Result<i64, PartitionError>> {
         let appended = match self.append(10, None, acks) {
             Ok(appended) => appended,
             Err(refusal) => return Some(Err(refusal)),
@@ -254,13 +254,13 @@ impl Cluster {
         batches
     }
 
-    fn fetch(&self, offset: i64) -> Result<usize, Refusal> {
+    fn fetch(&self, offset: i64) -> Result<usize, PartitionError> {
         let fetched =
             block_on(self.leader().fetch(partition(0), None, Offset(offset), 1 << 20, true))?;
         Ok(fetched.batches.len())
     }
 
-    fn list(&self, query: OffsetQuery) -> Result<Option<i64>, Refusal> {
+    fn list(&self, query: OffsetQuery) -> Result<Option<i64>, PartitionError> {
         Ok(block_on(self.leader().list_offset(partition(0), None, query))?
             .map(|found| found.offset.0))
     }

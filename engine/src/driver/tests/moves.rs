@@ -138,5 +138,5 @@ fn a_replica_added_after_retention_knows_the_producers_from_before() {
     cluster.elect(2, &[0, 1]);
     assert_eq!(cluster.append(10, Some(0), Acks::All).unwrap().base_offset, Offset(0));
     let skipped = cluster.append(10, Some(2), Acks::All);
-    assert_eq!(skipped, Err(Refusal::OutOfOrderSequence { expected: 1, found: 2 }));
+    assert_eq!(skipped, Err(PartitionError::OutOfOrderSequence { expected: 1, found: 2 }));
 }

@@ -34,14 +34,17 @@ fn a_fetch_between_hw_and_the_end_is_empty_and_one_past_it_is_out_of_range() {
     let mut cluster = Cluster::new();
     cluster.wires.clear();
     cluster.write(Acks::Leader);
-    assert_eq!((cluster.fetch(1), cluster.fetch(2)), (Ok(0), Err(Refusal::OffsetOutOfRange)));
+    assert_eq!(
+        (cluster.fetch(1), cluster.fetch(2)),
+        (Ok(0), Err(PartitionError::OffsetOutOfRange))
+    );
 }
 
 #[test]
 fn below_the_minimum_isr_acks_all_is_refused_and_appends_nothing() {
     let mut cluster = Cluster::new();
     cluster.elect(0, &[]);
-    assert_eq!(cluster.write(Acks::All), Some(Err(Refusal::NotEnoughReplicas)));
+    assert_eq!(cluster.write(Acks::All), Some(Err(PartitionError::NotEnoughReplicas)));
     assert_eq!(cluster.write(Acks::Leader), Some(Ok(0)));
     assert_eq!(cluster.fetch(0), Ok(0));
 }
@@ -56,7 +59,7 @@ fn a_deposed_leader_releases_its_producers_with_an_error() {
     cluster.elect(0, &[1, 2]);
     assert_eq!(
         cluster.leader().acknowledged(&appended).now_or_never(),
-        Some(Err(Refusal::NotLeader))
+        Some(Err(PartitionError::NotLeader))
     );
 }
 
@@ -147,10 +150,10 @@ fn a_retry_gets_its_first_offset_after_a_failover_a_restart_and_retention() {
 fn a_new_producers_second_batch_cannot_overtake_its_refused_first() {
     let mut cluster = Cluster::new();
     cluster.elect(0, &[]);
-    assert_eq!(cluster.append(10, Some(0), Acks::All), Err(Refusal::NotEnoughReplicas));
+    assert_eq!(cluster.append(10, Some(0), Acks::All), Err(PartitionError::NotEnoughReplicas));
     cluster.elect(0, &[1]);
     let overtaking = cluster.append(10, Some(1), Acks::All);
-    assert_eq!(overtaking, Err(Refusal::OutOfOrderSequence { expected: 0, found: 1 }));
+    assert_eq!(overtaking, Err(PartitionError::OutOfOrderSequence { expected: 0, found: 1 }));
     assert!(cluster.append(10, Some(0), Acks::All).is_ok());
 }
 
@@ -160,7 +163,7 @@ fn a_new_leader_gives_no_latest_offset_until_its_hw_has_caught_up() {
     let mut cluster = Cluster::new();
     cluster.write(Acks::All);
     cluster.elect(1, &[]);
-    assert_eq!(cluster.list(OffsetQuery::Latest), Err(Refusal::OffsetNotAvailable));
+    assert_eq!(cluster.list(OffsetQuery::Latest), Err(PartitionError::OffsetNotAvailable));
     assert_eq!(cluster.list(OffsetQuery::Earliest), Ok(Some(0)));
     cluster.elect(1, &[2]);
     assert_eq!(cluster.list(OffsetQuery::Latest), Ok(Some(1)));
@@ -247,7 +250,10 @@ fn a_replica_that_started_again_at_the_leaders_first_offset_can_lead() {
     cluster.settle();
     cluster.elect(2, &[]);
     assert_eq!(cluster.list(OffsetQuery::Latest), Ok(Some(1)));
-    assert_eq!((cluster.fetch(0), cluster.fetch(1)), (Err(Refusal::OffsetOutOfRange), Ok(0)));
+    assert_eq!(
+        (cluster.fetch(0), cluster.fetch(1)),
+        (Err(PartitionError::OffsetOutOfRange), Ok(0))
+    );
 }
 
 /// KAFKA-6683.

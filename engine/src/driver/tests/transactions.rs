@@ -3,7 +3,7 @@
 use stave_protocol::batch::{Builder, Marker};
 
 use super::*;
-use crate::Generation::{First, Second};
+use crate::TransactionVersion::{V1, V2};
 
 const ABORT: bool = false;
 const COMMIT: bool = true;
@@ -19,11 +19,15 @@ fn marker(producer_id: i64, producer_epoch: i16, committed: bool) -> Marker {
 }
 
 impl Cluster {
-    fn guard(&self, generation: Generation) -> Guard {
+    fn guard(&self, generation: TransactionVersion) -> VerificationGuard {
         self.leader().guard(partition(0), generation).unwrap()
     }
 
-    fn offer(&mut self, records: Bytes, guard: Option<Guard>) -> Result<i64, Refusal> {
+    fn offer(
+        &mut self,
+        records: Bytes,
+        guard: Option<VerificationGuard>,
+    ) -> Result<i64, PartitionError> {
         let appended = match guard {
             Some(guard) => self.leader().append_guarded(partition(0), records, Acks::All, guard),
             None => self.leader().append(partition(0), records, Acks::All),
@@ -34,17 +38,21 @@ impl Cluster {
 
     /// A write that its coordinator has confirmed, in epoch 0.
     fn transact(&mut self, producer_id: i64, sequence: i32) {
-        self.offer(batch(producer_id, 0, sequence), Some(self.guard(First))).unwrap();
+        self.offer(batch(producer_id, 0, sequence), Some(self.guard(V1))).unwrap();
     }
 
-    fn mark(&mut self, marker: Marker, generation: Generation) -> Result<i64, Refusal> {
+    fn mark(
+        &mut self,
+        marker: Marker,
+        generation: TransactionVersion,
+    ) -> Result<i64, PartitionError> {
         let appended = self.leader().append_marker(partition(0), marker, generation);
         self.settle();
         Ok(appended?.base_offset.0)
     }
 
     fn end(&mut self, producer_id: i64, committed: bool) {
-        self.mark(marker(producer_id, 0, committed), First).unwrap();
+        self.mark(marker(producer_id, 0, committed), V1).unwrap();
     }
 
     fn lso_and_hw(&self) -> (i64, i64) {
@@ -107,19 +115,19 @@ fn a_fetch_is_told_of_exactly_the_aborted_transactions_that_overlap_it() {
 #[test]
 fn a_late_write_cannot_open_a_transaction() {
     let mut cluster = Cluster::new();
-    let refused = Err(Refusal::NoOpenTransaction);
+    let refused = Err(PartitionError::NoOpenTransaction);
     assert_eq!(cluster.offer(batch(1, 0, 0), None), refused);
-    let before_the_marker = cluster.guard(First);
+    let before_the_marker = cluster.guard(V1);
     cluster.end(1, ABORT);
     assert_eq!(cluster.offer(batch(1, 0, 0), Some(before_the_marker)), refused);
-    let from_a_deposed_coordinator = cluster.guard(First).confirmed(4, 9);
+    let from_a_deposed_coordinator = cluster.guard(V1).confirmed(4, 9);
     assert_eq!(cluster.offer(batch(1, 0, 0), Some(from_a_deposed_coordinator)), refused);
-    let from_another_leader_epoch = cluster.guard(First);
+    let from_another_leader_epoch = cluster.guard(V1);
     cluster.elect(0, &[1, 2]);
     assert_eq!(cluster.offer(batch(1, 0, 0), Some(from_another_leader_epoch)), refused);
     assert_eq!(cluster.lso_and_hw(), (1, 1));
 
-    assert_eq!(cluster.offer(batch(1, 0, 0), Some(cluster.guard(First).confirmed(5, 0))), Ok(1));
+    assert_eq!(cluster.offer(batch(1, 0, 0), Some(cluster.guard(V1).confirmed(5, 0))), Ok(1));
     assert_eq!(cluster.offer(batch(1, 0, 1), None), Ok(2));
     assert_eq!(cluster.offer(batch(1, 1, 0), None), refused);
 }
@@ -131,10 +139,10 @@ fn a_sequence_that_is_reused_after_an_abort_does_not_pass_for_the_aborted_batch(
     cluster.transact(1, 0);
     assert_eq!(cluster.offer(batch(1, 0, 0), None), Ok(0));
     cluster.end(1, ABORT);
-    let reused = cluster.offer(batch(1, 0, 0), Some(cluster.guard(First)));
-    assert_eq!(reused, Err(Refusal::OutOfOrderSequence { expected: 1, found: 0 }));
-    assert_eq!(cluster.offer(batch(1, 1, 0), Some(cluster.guard(First))), Ok(2));
-    cluster.mark(marker(1, 1, COMMIT), First).unwrap();
+    let reused = cluster.offer(batch(1, 0, 0), Some(cluster.guard(V1)));
+    assert_eq!(reused, Err(PartitionError::OutOfOrderSequence { expected: 1, found: 0 }));
+    assert_eq!(cluster.offer(batch(1, 1, 0), Some(cluster.guard(V1))), Ok(2));
+    cluster.mark(marker(1, 1, COMMIT), V1).unwrap();
     assert_eq!(cluster.committed(2, 9999), (2, vec![]));
 }
 
@@ -142,17 +150,17 @@ fn a_sequence_that_is_reused_after_an_abort_does_not_pass_for_the_aborted_batch(
 #[test]
 fn a_marker_of_the_second_generation_raises_the_epoch_and_may_be_repeated() {
     let mut cluster = Cluster::new();
-    let unknown = cluster.offer(batch(2, 0, 3), Some(cluster.guard(Second)));
-    assert_eq!(unknown, Err(Refusal::OutOfOrderSequence { expected: 0, found: 3 }));
+    let unknown = cluster.offer(batch(2, 0, 3), Some(cluster.guard(V2)));
+    assert_eq!(unknown, Err(PartitionError::OutOfOrderSequence { expected: 0, found: 3 }));
     cluster.transact(1, 0);
-    assert_eq!(cluster.mark(marker(1, 0, COMMIT), Second), Err(Refusal::InvalidProducerEpoch));
-    assert_eq!(cluster.mark(marker(1, 1, COMMIT), Second), Ok(1));
-    assert_eq!(cluster.mark(marker(1, 1, COMMIT), Second), Ok(2));
-    assert_eq!(cluster.offer(batch(1, 0, 1), None), Err(Refusal::InvalidProducerEpoch));
-    assert_eq!(cluster.offer(batch(1, 1, 0), Some(cluster.guard(Second))), Ok(3));
-    assert_eq!(cluster.mark(marker(1, 1, COMMIT), Second), Err(Refusal::InvalidProducerEpoch));
+    assert_eq!(cluster.mark(marker(1, 0, COMMIT), V2), Err(PartitionError::InvalidProducerEpoch));
+    assert_eq!(cluster.mark(marker(1, 1, COMMIT), V2), Ok(1));
+    assert_eq!(cluster.mark(marker(1, 1, COMMIT), V2), Ok(2));
+    assert_eq!(cluster.offer(batch(1, 0, 1), None), Err(PartitionError::InvalidProducerEpoch));
+    assert_eq!(cluster.offer(batch(1, 1, 0), Some(cluster.guard(V2))), Ok(3));
+    assert_eq!(cluster.mark(marker(1, 1, COMMIT), V2), Err(PartitionError::InvalidProducerEpoch));
     let deposed = Marker { coordinator_epoch: 4, ..marker(1, 2, ABORT) };
-    assert_eq!(cluster.mark(deposed, Second), Err(Refusal::CoordinatorFenced));
+    assert_eq!(cluster.mark(deposed, V2), Err(PartitionError::CoordinatorFenced));
     assert_eq!(cluster.lso_and_hw(), (3, 4));
 }
 
@@ -162,8 +170,7 @@ fn a_late_copy_of_a_marker_does_not_end_the_next_transaction() {
     let epoch = cluster.state.leader_epoch;
     let copy = |cluster: &Cluster| {
         let core = cluster.leader();
-        let appended =
-            core.append_marker_once(partition(0), epoch, marker(1, 0, COMMIT), First, 9)?;
+        let appended = core.append_marker_once(partition(0), epoch, marker(1, 0, COMMIT), V1, 9)?;
         Ok((appended.base_offset.0, appended.is_retry()))
     };
     cluster.transact(1, 0);
@@ -171,20 +178,17 @@ fn a_late_copy_of_a_marker_does_not_end_the_next_transaction() {
     cluster.transact(1, 1);
     assert_eq!(copy(&cluster), Ok((1, true)));
     cluster.elect(1, &[0, 2]);
-    assert_eq!(copy(&cluster), Err(Refusal::FencedLeaderEpoch));
+    assert_eq!(copy(&cluster), Err(PartitionError::FencedLeaderEpoch));
     assert_eq!(cluster.lso_and_hw(), (2, 3));
 }
 
 #[test]
 fn only_a_marker_that_was_decided_after_the_coordinators_answer_voids_its_guard() {
     let mut cluster = Cluster::new();
-    let (guard, epoch) = (cluster.guard(Second), cluster.state.leader_epoch);
-    cluster
-        .leader()
-        .append_marker_once(partition(0), epoch, marker(1, 1, COMMIT), Second, 9)
-        .unwrap();
+    let (guard, epoch) = (cluster.guard(V2), cluster.state.leader_epoch);
+    cluster.leader().append_marker_once(partition(0), epoch, marker(1, 1, COMMIT), V2, 9).unwrap();
     let refused = cluster.offer(batch(1, 1, 0), Some(guard.confirmed(5, 8)));
-    assert_eq!(refused, Err(Refusal::NoOpenTransaction));
+    assert_eq!(refused, Err(PartitionError::NoOpenTransaction));
     assert_eq!(cluster.offer(batch(1, 1, 0), Some(guard.confirmed(5, 9))), Ok(1));
 }
 
@@ -192,7 +196,7 @@ fn only_a_marker_that_was_decided_after_the_coordinators_answer_voids_its_guard(
 fn an_open_transaction_keeps_its_producer_from_plain_writes_and_from_expiry() {
     let mut cluster = Cluster::new();
     cluster.transact(7, 0);
-    assert_eq!(cluster.append(10, Some(1), Acks::All), Err(Refusal::TransactionIsOpen));
+    assert_eq!(cluster.append(10, Some(1), Acks::All), Err(PartitionError::TransactionIsOpen));
     cluster.transact(8, 0);
     cluster.end(8, COMMIT);
     cluster.pass(Duration::from_secs(1002));
@@ -207,7 +211,7 @@ fn a_transaction_is_open_again_when_its_marker_is_truncated() {
         let mut cluster = Cluster::new();
         cluster.transact(1, 0);
         cluster.wires.clear();
-        cluster.mark(marker(1, 1, committed), Second).unwrap();
+        cluster.mark(marker(1, 1, committed), V2).unwrap();
         cluster.transact(2, 0);
         cluster.elect(1, &[0, 2]);
         cluster.write(Acks::All);
@@ -231,7 +235,7 @@ fn transactions_are_recovered_from_the_journal_and_from_the_manifest() {
         cluster.elect(0, &[1, 2]);
         assert_eq!((cluster.lso_and_hw(), cluster.committed(0, 9999)), ((2, 3), (2, vec![(1, 0)])));
         let deposed = Marker { coordinator_epoch: 4, ..marker(1, 0, COMMIT) };
-        assert_eq!(cluster.mark(deposed, First), Err(Refusal::CoordinatorFenced));
+        assert_eq!(cluster.mark(deposed, V1), Err(PartitionError::CoordinatorFenced));
     }
 }
 

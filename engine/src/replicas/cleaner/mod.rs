@@ -15,8 +15,8 @@ use stave_protocol::{Offset, PartitionId};
 use self::keys::Keys;
 use self::pass::Pass;
 use super::turns::Turns;
-use super::{Moment, Shard, Wake};
-use crate::log::{Change, Horizons};
+use super::{Moment, ReplicaManager, Wake};
+use crate::log::{Change, CleanerOffsets};
 use crate::store::{Piece, ReadError, SegmentRead};
 
 const READ_BYTES: usize = 128 << 10;
@@ -42,7 +42,7 @@ pub(crate) enum Chore {
     Write(Piece),
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(super) fn allow_cleaning(&mut self, now: Moment) {
         let is_settled = |&partition: &PartitionId| {
             let stored = self.store.find(partition);
@@ -74,7 +74,7 @@ impl Shard {
         // A follower may have had a goal from an earlier leader that this one never heard of.
         let furthest = reported.max().unwrap_or_default().min(stored.log.end);
         let config = replica.config.compaction.filter(|_| self.settings.cleaner_enabled);
-        self.aim(partition, Horizons { cleaned: furthest, purged: Offset(0) });
+        self.aim(partition, CleanerOffsets { cleaned: furthest, purged: Offset(0) });
 
         let log = &self.store.get(partition).log;
         let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.goal) else {
@@ -89,7 +89,7 @@ impl Shard {
     }
 
     /// Raises a log's goal.
-    pub(super) fn aim(&mut self, partition: PartitionId, goal: Horizons) {
+    pub(super) fn aim(&mut self, partition: PartitionId, goal: CleanerOffsets) {
         let known = self.store.get(partition).log.cleaning.goal;
         if known.join(goal) != known {
             self.store.change(partition, Change::Aim(known.join(goal)));

@@ -10,7 +10,7 @@ use stave_protocol::{Offset, PartitionId};
 
 use super::keys::Keys;
 use crate::LogConfig;
-use crate::log::{Horizons, Log, Segment};
+use crate::log::{CleanerOffsets, Log, Segment};
 use crate::store::Rewrite;
 
 /// A step takes no further batch after this much work, counted in plain bytes.
@@ -23,7 +23,7 @@ pub(super) struct Pass {
     /// Of the log as this pass has left it.
     pub(super) generation: u64,
     /// Where it will have got. That is short of the goal if the keys do not fit.
-    pub(super) reach: Horizons,
+    pub(super) reach: CleanerOffsets,
     /// The first offset that it has not mapped, or later not rewritten.
     pub(super) next: Offset,
     /// `None` while it maps.

@@ -8,7 +8,7 @@ use stave_protocol::batch::Batch;
 use super::{MAX_QUEUED, PIECE_BYTES, PLACEHOLDER_FORMAT};
 use crate::replica::LinkId;
 use crate::replicas::frame::{PullId, Repair};
-use crate::replicas::{Moment, Shard, Wake};
+use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Read, ReadError};
 
 /// Another replica's wish for some batches.
@@ -26,7 +26,7 @@ pub(crate) struct Granted {
     cleaned: Offset,
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(super) fn hear_request(&mut self, link: LinkId, pull: PullId, offsets: Range<Offset>) {
         let is_sound = Offset(0) <= offsets.start && !offsets.is_empty();
         let (request, requests) = (Request { link, pull, offsets }, &mut self.repairs.requests);

@@ -11,7 +11,7 @@ use stave_protocol::{Offset, PartitionId};
 
 use super::{PIECE_BYTES, Source};
 use crate::replicas::frame::Repair;
-use crate::replicas::{Moment, Shard, Wake};
+use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Patch, Piece, Read, fitting};
 
 /// No more are begun beside this many. Answers that come late may add as many again.
@@ -37,7 +37,7 @@ pub(super) enum Transfer {
     },
 }
 
-impl Shard {
+impl ReplicaManager {
     pub(super) fn longest_retry(&self) -> Duration {
         3 * self.settings.replica_lag_max
     }

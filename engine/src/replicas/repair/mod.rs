@@ -22,8 +22,8 @@ use self::answering::Request;
 use self::asking::Transfer;
 use self::ranges::{CorruptRanges, Search};
 use super::frame::{self, ProtocolError, PullId, Repair, ToFollower, ToLeader};
-use super::{Moment, Shard, Wake};
-use crate::Refusal;
+use super::{Moment, ReplicaManager, Wake};
+use crate::PartitionError;
 use crate::replica::{LinkId, Role};
 use crate::store::{Piece, ReadError};
 
@@ -93,7 +93,7 @@ impl Repairs {
     }
 }
 
-impl Shard {
+impl ReplicaManager {
     /// Takes note of a failed read that began in `generation` of the log.
     pub(crate) fn read_failed(
         &mut self,
@@ -117,9 +117,13 @@ impl Shard {
     }
 
     /// What to tell a reader that has met a corrupt range.
-    pub(crate) fn refuse_read(&self, partition: PartitionId, offsets: Range<Offset>) -> Refusal {
+    pub(crate) fn refuse_read(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> PartitionError {
         let lost = self.lost_prefix(partition, &offsets);
-        Refusal::Damaged { is_lost: lost.is_some(), offsets: lost.unwrap_or(offsets) }
+        PartitionError::Damaged { is_lost: lost.is_some(), offsets: lost.unwrap_or(offsets) }
     }
 
     /// The first of `offsets`, as far as they are lost.

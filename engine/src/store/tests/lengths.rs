@@ -17,7 +17,7 @@ fn one_batch() -> (Rig, Segment) {
 }
 
 /// Whether recovery takes a first group of these records for damage.
-fn is_damage(rig: &Rig, records: &[Record], data: &[u8]) -> bool {
+fn is_damage(rig: &Rig, records: &[JournalRecord], data: &[u8]) -> bool {
     let (disk, mut bytes) = (rig.disk.copy(), Vec::new());
     records.iter().for_each(|record| record.append_to(&mut bytes));
     let group = journal::forge(rig.store.ring.next, BLOCK, &bytes, data);
@@ -33,8 +33,12 @@ fn an_append_that_leaves_more_than_padding_before_it_is_damage() {
         let mut next = batch(1, 10, 0);
         next.header.base_offset = 1.into();
         let append = Change::Append { header: next.header, position, now_ms: 0, marker: None };
-        let carried = Record::Carried(file, position..position + next.size() as u64);
-        is_damage(&rig, &[Record::Change(file.partition, append), carried], &vec![0; next.size()])
+        let carried = JournalRecord::Carried(file, position..position + next.size() as u64);
+        is_damage(
+            &rig,
+            &[JournalRecord::Change(file.partition, append), carried],
+            &vec![0; next.size()],
+        )
     };
     let end = block_end(segment.bytes);
     assert_eq!([FAR, end + 1, end].map(is_damage_at), [true, true, false]);
@@ -47,7 +51,7 @@ fn a_cleaned_segment_or_a_patch_that_is_too_long_for_its_index_is_damage() {
         let is_damage_with = |bytes| {
             let state = crate::log::SegmentState::Closed;
             let change = change(Segment { bytes, state, ..segment.clone() });
-            is_damage(&rig, &[Record::Change(partition(0), change)], &[])
+            is_damage(&rig, &[JournalRecord::Change(partition(0), change)], &[])
         };
         // One batch can take 2 GiB.
         assert_eq!([FAR, (2 << 30) + (1 << 20)].map(is_damage_with), [true, false]);
@@ -58,14 +62,14 @@ fn a_cleaned_segment_or_a_patch_that_is_too_long_for_its_index_is_damage() {
 fn carried_bytes_that_no_append_of_their_group_accounts_for_are_damage() {
     let (rig, segment) = one_batch();
     let file = SegmentFile { partition: partition(0), id: segment.id };
-    assert!(is_damage(&rig, &[Record::Carried(file, 100..101)], &[0]));
+    assert!(is_damage(&rig, &[JournalRecord::Carried(file, 100..101)], &[0]));
 
     let (mut next, position) = (batch(1, 10, 0), block_end(segment.bytes));
     next.header.base_offset = 1.into();
     let is_damage_with = |bytes: usize| {
         let append = Change::Append { header: next.header, position, now_ms: 0, marker: None };
-        let carried = Record::Carried(file, position..position + bytes as u64);
-        is_damage(&rig, &[Record::Change(file.partition, append), carried], &vec![0; bytes])
+        let carried = JournalRecord::Carried(file, position..position + bytes as u64);
+        is_damage(&rig, &[JournalRecord::Change(file.partition, append), carried], &vec![0; bytes])
     };
     assert_eq!([next.size(), next.size() + 1].map(is_damage_with), [false, true]);
 }

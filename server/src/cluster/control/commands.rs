@@ -25,7 +25,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(5);
 const PRODUCER_ID_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Courier {
+struct ControllerClient {
     quorum: Arc<Quorum>,
     node: BrokerId,
     views: watch::Receiver<View>,
@@ -39,22 +39,22 @@ pub(super) async fn serve(
     node: BrokerId,
     views: watch::Receiver<View>,
 ) -> Infallible {
-    let courier = Arc::new(Courier { quorum, node, views, producer_ids: Mutex::new(0..0) });
+    let client = Arc::new(ControllerClient { quorum, node, views, producer_ids: Mutex::new(0..0) });
     let seats = Arc::new(Semaphore::new(RUNNING_COMMANDS_MAX));
     let mut running = JoinSet::new();
     while let Some(command) = commands.recv().await {
         while running.try_join_next().is_some() {}
         let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
-        let courier = courier.clone();
+        let client = client.clone();
         running.spawn(async move {
             let _seat = seat;
-            courier.run(command).await;
+            client.run(command).await;
         });
     }
     std::future::pending().await
 }
 
-impl Courier {
+impl ControllerClient {
     async fn run(&self, command: Command) {
         match command {
             Command::CreateTopics { topics, validate_only, timeout, reply } => {

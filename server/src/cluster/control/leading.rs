@@ -10,7 +10,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::now;
 use super::watching::watch_brokers;
-use crate::cluster::controller::{Controller, Settings};
+use crate::cluster::controller::{Controller, ControllerConfig};
 use crate::cluster::raft::{Call, Leader, Quorum};
 use crate::config::Config;
 use crate::metadata::{Format, Image};
@@ -61,7 +61,7 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
     let is_founded_in_newest = image.cluster_id.is_nil()
         && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
     let voters = quorum.voter_nodes().len();
-    let settings = Settings { voters, ..settings(config) };
+    let settings = ControllerConfig { voters, ..settings(config) };
     let mut controller = Controller::new(Image::clone(&image), founding, settings, now());
     if is_founded_in_newest {
         controller.handle_voters_format(Format::NEWEST);
@@ -126,12 +126,12 @@ async fn upgradable(quorum: &Quorum, delay: Duration) {
     quorum.until_voters_know(Format::NEWEST).await;
 }
 
-pub(crate) fn settings(config: &Config) -> Settings {
-    Settings {
+pub(crate) fn settings(config: &Config) -> ControllerConfig {
+    ControllerConfig {
         session_timeout: config.session_timeout,
         voters: config.voters.len(),
         default_partitions: config.default_partitions,
-        safeguards: config.safeguards,
+        cluster_defaults: config.cluster_defaults,
         unclean_leader_election: config.unclean_leader_election,
         election_grace: Some(ELECTION_GRACE),
         leader_balance_interval: config.leader_balance_interval,

@@ -78,12 +78,12 @@ impl Node<'_> {
                 Ok(())
             }
         };
-        let courier = commands::serve(commands, quorum.clone(), config.node_id, views.subscribe());
+        let client = commands::serve(commands, quorum.clone(), config.node_id, views.subscribe());
         tokio::select! {
             departure = quorum.run() => Err(departure),
             outcome = session => Ok(outcome?),
             never = clock::synchronize(config.node_id, quorum, clock) => match never {},
-            never = courier => match never {},
+            never = client => match never {},
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::admission::{Lobby, Place, Refusal};
+use crate::admission::{CloseReason, PendingHandshakes, Place};
 use crate::cluster::raft::Quorum;
 use crate::net::greeting::Target;
 use crate::net::{Connection, greeting};
@@ -38,7 +38,7 @@ pub(super) async fn accept(
 ) -> Infallible {
     let links: Arc<[Link]> = links.into();
     let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    let (mut lobby, mut connections) = (Lobby::new(), JoinSet::new());
+    let (mut lobby, mut connections) = (PendingHandshakes::new(), JoinSet::new());
     loop {
         while connections.try_join_next().is_some() {}
         let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
@@ -57,7 +57,7 @@ pub(super) async fn accept(
             if let Err(error) = admit(stream, place, tls.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
             {
-                Refusal::InternalPort.report(caller, error);
+                CloseReason::InternalPort.report(caller, error);
             }
         });
     }

@@ -1,4 +1,4 @@
-//! Drives the broker's [`Member`], and publishes what this node knows as a [`View`].
+//! Drives the broker's [`BrokerSession`], and publishes what this node knows as a [`View`].
 
 use std::pin::pin;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::handle::{Findings, PendingReports};
 use super::{View, now};
-use crate::cluster::controller::{Member, NodeClock, Ousted, Registration};
+use crate::cluster::controller::{BrokerSession, Deregistered, NodeClock, Registration};
 use crate::cluster::raft::{Identity, Quorum, duplicate_node};
 use crate::config::Config;
 use crate::metadata::{Format, Image};
@@ -28,9 +28,9 @@ pub(super) async fn keep(
     mut clock: watch::Receiver<NodeClock>,
     views: &watch::Sender<View>,
 ) -> Result<(), Problem> {
-    let ousted = |why| match why {
-        Ousted::Duplicate(holder) => duplicate_node(config.node_id, &holder),
-        Ousted::Unregistered => Problem::new(
+    let deregistered = |why| match why {
+        Deregistered::Duplicate(holder) => duplicate_node(config.node_id, &holder),
+        Deregistered::Unregistered => Problem::new(
             format!("an operator has unregistered broker {}", config.node_id),
             "leave it stopped, or start it again to register it anew",
         ),
@@ -60,7 +60,7 @@ pub(super) async fn keep(
         }
     };
 
-    let mut member = Member::new(registration, config.heartbeat_interval, now());
+    let mut member = BrokerSession::new(registration, config.heartbeat_interval, now());
     let mut asking = pin!(Fuse::terminated());
     let (mut reporting, mut new_reports) = (pin!(Fuse::terminated()), reports.subscribe());
     // Raft's lead moves last, so that no partition waits for an election.
@@ -69,7 +69,7 @@ pub(super) async fn keep(
         let image = images.borrow_and_update().clone();
         let has_clock = member.epoch().is_some() || clock.borrow_and_update().is_ready_for(&image);
         if has_clock {
-            member.handle_image(&image, now()).map_err(ousted)?;
+            member.handle_image(&image, now()).map_err(deregistered)?;
         }
         let is_current = member.is_current(config.session_timeout, now());
         publish(views, view(image, member.epoch(), is_current));
@@ -97,7 +97,7 @@ pub(super) async fn keep(
             }
             answer = &mut reporting => member.handle_report_answer(&answer, now()),
             answer = &mut asking => {
-                member.handle_answer(answer, now()).map_err(ousted)?;
+                member.handle_answer(answer, now()).map_err(deregistered)?;
             }
             () = tokio::time::sleep_until(member.deadline().into()) => {}
         }
@@ -166,7 +166,7 @@ fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) 
         internal: identity.address.clone(),
         shards: config.shards,
         rack: config.rack.clone(),
-        safeguards: config.safeguards,
+        cluster_defaults: config.cluster_defaults,
         damage,
         ends,
     }

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 
 use super::ApiError;
 use super::draft::Draft;
-use crate::metadata::Record;
+use crate::metadata::MetadataRecord;
 use crate::security::acl::{ACLS_MAX, Acl};
 
 /// If there is no room for them all, none is added: an allowance may count on a denial beside it.
@@ -19,14 +19,14 @@ pub(super) fn create(draft: &mut Draft, acls: &[Acl]) -> Vec<Result<(), ApiError
         let message = format!("a cluster has at most {ACLS_MAX} ACLs: prefixes need fewer");
         return vec![Err(ApiError::new(Code::PolicyViolation, message)); acls.len()];
     }
-    new.into_iter().for_each(|acl| draft.push(Record::Acl(acl.clone())));
+    new.into_iter().for_each(|acl| draft.push(MetadataRecord::Acl(acl.clone())));
     acls.iter().map(check).collect()
 }
 
 pub(super) fn delete(draft: &mut Draft, acls: &[Acl]) {
     for acl in acls {
         if draft.image().acls.contains(acl) {
-            draft.push(Record::DeleteAcl(acl.clone()));
+            draft.push(MetadataRecord::DeleteAcl(acl.clone()));
         }
     }
 }

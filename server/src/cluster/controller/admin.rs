@@ -12,7 +12,7 @@ use super::draft::Draft;
 use super::quotas::{self, QuotaChange};
 use super::{ApiError, Move, UserChange, acls, configs, leaders, reassignment, topics, users};
 use crate::config::dynamic::Edits;
-use crate::metadata::{Receipt, Record};
+use crate::metadata::{MetadataRecord, Receipt};
 use crate::security::acl::Acl;
 use crate::security::sasl::Secret;
 
@@ -137,14 +137,14 @@ pub(super) fn administer(
 
 fn keep_receipt(draft: &mut Draft, request: Uuid, results: &[Result<(), ApiError>]) {
     let codes = results.iter().map(|result| result.as_ref().err().map_or(0, |error| error.code));
-    draft.push(Record::Receipt(Receipt { request, codes: codes.collect() }));
+    draft.push(MetadataRecord::Receipt(Receipt { request, codes: codes.collect() }));
     loop {
         let receipts = &draft.image().receipts;
         let older_items: usize = receipts.iter().rev().skip(1).map(|one| one.codes.len()).sum();
         if receipts.len() <= RECEIPTS_MAX && older_items <= RECEIPT_ITEMS_MAX {
             return;
         }
-        draft.push(Record::ForgetOldestReceipt);
+        draft.push(MetadataRecord::ForgetOldestReceipt);
     }
 }
 

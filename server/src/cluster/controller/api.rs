@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::{Admin, DateReport};
 use crate::config::Config;
-use crate::metadata::{ClusterTime, Safeguards};
+use crate::metadata::{ClusterDefaults, ClusterTime};
 use crate::net::Address;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,7 +129,7 @@ pub(crate) struct Registration {
     pub(crate) internal: Address,
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
-    pub(crate) safeguards: Safeguards,
+    pub(crate) cluster_defaults: ClusterDefaults,
     pub(crate) damage: Damage,
     pub(crate) ends: LogEnds,
 }

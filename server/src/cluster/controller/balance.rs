@@ -10,7 +10,7 @@ use stave_protocol::{PartitionEpoch, PartitionId};
 
 use super::draft::Draft;
 use super::election;
-use crate::metadata::{Image, Record};
+use crate::metadata::{Image, MetadataRecord};
 
 /// Each move makes clients look again and followers pull again, so they come a few at a time.
 pub(super) const MOVES_PER_TICK_MAX: usize = 100;
@@ -41,7 +41,7 @@ impl Balancer {
             if let Some((_, partition)) = draft.image().partition(id)
                 && partition.state.partition_epoch == epoch
             {
-                draft.push(Record::Partition(id, election::preferred(partition)));
+                draft.push(MetadataRecord::Partition(id, election::preferred(partition)));
             }
         }
     }

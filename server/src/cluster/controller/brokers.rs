@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::draft::Draft;
 use super::{Answer, ApiError, Registration};
-use crate::metadata::{Broker, BrokerStatus, Image, Record};
+use crate::metadata::{Broker, BrokerStatus, Image, MetadataRecord};
 
 pub(super) struct Sessions {
     live: BTreeMap<BrokerId, Session>,
@@ -98,7 +98,7 @@ impl Sessions {
             internal,
             shards,
             rack,
-            safeguards,
+            cluster_defaults,
             damage,
             ends,
             ..
@@ -113,12 +113,12 @@ impl Sessions {
             internal,
             shards,
             rack,
-            safeguards,
+            cluster_defaults,
             incarnation,
             directory,
             version,
         };
-        draft.push(Record::Broker(id, broker));
+        draft.push(MetadataRecord::Broker(id, broker));
         draft.settle_partitions(|partition, replica| {
             let damaged = |shard| partition.shard(damage.shards_then.max(1)) == shard;
             replica == id && (new_disk || damage.shards.iter().copied().any(damaged))
@@ -153,7 +153,7 @@ impl Sessions {
         (session.heard_at, session.seen) = (now, session.seen.max(seen));
         self.behind.retain(|&broker, &mut version| broker != id || seen < version);
         if activate && status == BrokerStatus::Fenced && !self.behind.contains_key(&id) {
-            draft.push(Record::BrokerStatus(id, BrokerStatus::Active));
+            draft.push(MetadataRecord::BrokerStatus(id, BrokerStatus::Active));
             draft.settle_partitions(|_, _| false);
         }
         Answer::Accepted
@@ -172,7 +172,7 @@ impl Sessions {
             return answer;
         }
         if draft.image().is_active(id) {
-            draft.push(Record::BrokerStatus(id, BrokerStatus::ShuttingDown));
+            draft.push(MetadataRecord::BrokerStatus(id, BrokerStatus::ShuttingDown));
             draft.settle_partitions(|_, _| false);
         }
         let mut active = self.live.iter().filter(|&(&other, _)| draft.image().is_active(other));
@@ -192,7 +192,7 @@ impl Sessions {
         }
         self.live.remove(&id);
         self.behind.remove(&id);
-        draft.push(Record::UnregisterBroker(id));
+        draft.push(MetadataRecord::UnregisterBroker(id));
         // With its directory's id forgotten, an empty disk under this id would pass for the old one.
         draft.settle_partitions(|_, replica| replica == id);
         Ok(())
@@ -249,7 +249,7 @@ impl Sessions {
         for id in due {
             self.live.remove(&id);
             if draft.image().brokers[&id].status != BrokerStatus::Fenced {
-                draft.push(Record::BrokerStatus(id, BrokerStatus::Fenced));
+                draft.push(MetadataRecord::BrokerStatus(id, BrokerStatus::Fenced));
                 fenced_any = true;
             }
         }

@@ -7,7 +7,7 @@
 
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::election::Circumstances;
+use super::election::ElectionContext;
 use crate::metadata::{Format, Partition};
 
 /// Whether a replica that may lack acknowledged records can lead, when no other can.
@@ -35,23 +35,19 @@ pub(super) fn choose(
     id: PartitionId,
     partition: &Partition,
     eligible: &[BrokerId],
-    circumstances: Circumstances<'_>,
+    context: ElectionContext<'_>,
 ) -> Choice {
-    match choose_clean(id, eligible, circumstances) {
-        Choice::Nobody if circumstances.unclean != Unclean::Forbidden => {
-            choose_unclean(id, partition, circumstances)
+    match choose_clean(id, eligible, context) {
+        Choice::Nobody if context.unclean != Unclean::Forbidden => {
+            choose_unclean(id, partition, context)
         }
         choice => choice,
     }
 }
 
-fn choose_clean(
-    id: PartitionId,
-    eligible: &[BrokerId],
-    circumstances: Circumstances<'_>,
-) -> Choice {
-    let Circumstances { image, reports, unclean, .. } = circumstances;
-    let mut present = active(eligible, circumstances);
+fn choose_clean(id: PartitionId, eligible: &[BrokerId], context: ElectionContext<'_>) -> Choice {
+    let ElectionContext { image, reports, unclean, .. } = context;
+    let mut present = active(eligible, context);
     let is_trusted = |&&broker: &&BrokerId| eligible.len() == 1 || reports.stayed_up(id, broker);
     if let Some(&trusted) = present.iter().find(is_trusted) {
         return Choice::Clean(trusted);
@@ -72,13 +68,9 @@ fn choose_clean(
     first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Clean)
 }
 
-fn choose_unclean(
-    id: PartitionId,
-    partition: &Partition,
-    circumstances: Circumstances<'_>,
-) -> Choice {
-    let Circumstances { image, reports, unclean, .. } = circumstances;
-    let present = active(&partition.state.replicas, circumstances);
+fn choose_unclean(id: PartitionId, partition: &Partition, context: ElectionContext<'_>) -> Choice {
+    let ElectionContext { image, reports, unclean, .. } = context;
+    let present = active(&partition.state.replicas, context);
     let may_be_joined = unclean == Unclean::Allowed
         && present.len() < partition.state.replicas.len()
         && reports.have_just_returned(&present);
@@ -98,18 +90,18 @@ fn choose_unclean(
 pub(super) fn awaited(
     id: PartitionId,
     partition: &Partition,
-    circumstances: Circumstances<'_>,
+    context: ElectionContext<'_>,
 ) -> Vec<BrokerId> {
-    let present = active(&partition.eligible, circumstances);
+    let present = active(&partition.eligible, context);
     let is_waiting = !present.is_empty()
-        && !circumstances.reports.is_in_grace(id, &present)
-        && choose(id, partition, &partition.eligible, circumstances) == Choice::Nobody;
+        && !context.reports.is_in_grace(id, &present)
+        && choose(id, partition, &partition.eligible, context) == Choice::Nobody;
     let absent = partition.eligible.iter().filter(|broker| !present.contains(broker));
     absent.copied().filter(|_| is_waiting).collect()
 }
 
-fn active(brokers: &[BrokerId], circumstances: Circumstances<'_>) -> Vec<BrokerId> {
-    brokers.iter().copied().filter(|&broker| circumstances.image.is_active(broker)).collect()
+fn active(brokers: &[BrokerId], context: ElectionContext<'_>) -> Vec<BrokerId> {
+    brokers.iter().copied().filter(|&broker| context.image.is_active(broker)).collect()
 }
 
 /// Of equals, the first in the assignment is wanted, and `max_by_key` takes the last.

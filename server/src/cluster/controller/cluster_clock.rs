@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use stave_protocol::BrokerId;
 
 use super::draft::Draft;
-use crate::metadata::{ClusterTime, Format, Record};
+use crate::metadata::{ClusterTime, Format, MetadataRecord};
 
 /// Dates that differ by no more than this are the same date.
 pub(super) const TOLERANCE_MS: i64 = 5000;
@@ -103,7 +103,7 @@ impl ClusterClock {
             None => {}
         }
         if stored.is_none_or(|stored| time.is_worth_storing_over(stored)) {
-            draft.push(Record::Time(time));
+            draft.push(MetadataRecord::Time(time));
         }
         self.time = Some(time.after(-elapsed_ms));
         Some(time)

@@ -12,7 +12,7 @@ use super::topics::{find, repeats};
 use super::{ApiError, Resource, TopicRef};
 use crate::config;
 use crate::config::dynamic::{Edits, Values};
-use crate::metadata::{INTERNAL_TOPICS, Record};
+use crate::metadata::{INTERNAL_TOPICS, MetadataRecord};
 
 const CLEANUP_POLICY: &str = "cleanup.policy";
 const COMPACT: &str = "compact";
@@ -43,7 +43,7 @@ pub(super) fn alter(
     results
 }
 
-fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, ApiError> {
+fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<MetadataRecord>, ApiError> {
     let topic = find(draft.image(), &TopicRef::Name(name.to_owned()))?;
     let settings = edits
         .of_topic(&topic.settings)
@@ -56,10 +56,10 @@ fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<Record>, Api
         let cluster = draft.image().broker_settings.get(&None);
         let replicas = topic.partitions[0].original().len();
         let minimum = min_insync_replicas(draft, &settings, cluster, replicas);
-        records.push(Record::MinInsyncReplicas(topic.id, minimum));
+        records.push(MetadataRecord::MinInsyncReplicas(topic.id, minimum));
     }
     if settings != topic.settings {
-        records.push(Record::TopicSettings(topic.id, settings));
+        records.push(MetadataRecord::TopicSettings(topic.id, settings));
     }
     Ok(records)
 }
@@ -91,12 +91,16 @@ pub(super) fn restore_internal_policies(draft: &mut Draft) {
         {
             let (id, mut settings) = (topic.id, topic.settings.clone());
             settings.insert(CLEANUP_POLICY.into(), COMPACT.into());
-            draft.push(Record::TopicSettings(id, settings));
+            draft.push(MetadataRecord::TopicSettings(id, settings));
         }
     }
 }
 
-fn of_broker(draft: &Draft, id: Option<BrokerId>, edits: &Edits) -> Result<Vec<Record>, ApiError> {
+fn of_broker(
+    draft: &Draft,
+    id: Option<BrokerId>,
+    edits: &Edits,
+) -> Result<Vec<MetadataRecord>, ApiError> {
     let image = draft.image();
     if let Some(id) = id.filter(|id| !image.brokers.contains_key(id)) {
         let message = format!("broker {id} is not registered");
@@ -109,10 +113,11 @@ fn of_broker(draft: &Draft, id: Option<BrokerId>, edits: &Edits) -> Result<Vec<R
     let mut records = Vec::new();
     if config::topic::min_insync_replicas(&new) != config::topic::min_insync_replicas(&old) {
         let minimums = changed_minimums(draft, &new);
-        records.extend(minimums.map(|(id, minimum)| Record::MinInsyncReplicas(id, minimum)));
+        records
+            .extend(minimums.map(|(id, minimum)| MetadataRecord::MinInsyncReplicas(id, minimum)));
     }
     if new != old {
-        records.push(Record::BrokerSettings(id, new));
+        records.push(MetadataRecord::BrokerSettings(id, new));
     }
     Ok(records)
 }
@@ -135,6 +140,6 @@ pub(super) fn min_insync_replicas(
 ) -> usize {
     config::topic::min_insync_replicas(topic)
         .or(cluster.and_then(config::topic::min_insync_replicas))
-        .or(draft.safeguards().min_insync_replicas)
+        .or(draft.cluster_defaults().min_insync_replicas)
         .unwrap_or(config::topic::usual_min_insync_replicas(replicas))
 }

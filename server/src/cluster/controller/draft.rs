@@ -7,28 +7,30 @@ use std::time::Instant;
 use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, TopicId};
 
 use super::candidates::{self, Unclean};
-use super::election::{self, Circumstances, Outcome};
+use super::election::{self, ElectionContext, Outcome};
 use super::losses::Losses;
 use super::reports::Reports;
-use super::{LogEnds, ReplicaReport, Settings};
+use super::{ControllerConfig, LogEnds, ReplicaReport};
 use crate::config::topic::unclean_election;
-use crate::metadata::{Change, Format, Image, Record, Safeguards, TRANSACTIONS_TOPIC, Topic};
+use crate::metadata::{
+    Change, ClusterDefaults, Format, Image, MetadataRecord, TRANSACTIONS_TOPIC, Topic,
+};
 
 /// An image that changes only by records, which are kept for the log.
 pub(super) struct Draft {
     /// Its version counts the changes taken, and not yet `records`.
     image: Image,
-    records: Vec<Record>,
+    records: Vec<MetadataRecord>,
     /// Those that `records` bring.
     losses: Losses,
     reports: Reports,
     /// Topics in which `records` change a replication factor.
     resized: BTreeSet<TopicId>,
-    settings: Settings,
+    settings: ControllerConfig,
 }
 
 impl Draft {
-    pub(super) fn new(image: Image, settings: Settings, now: Instant) -> Self {
+    pub(super) fn new(image: Image, settings: ControllerConfig, now: Instant) -> Self {
         let (losses, resized) = Default::default();
         let reports = Reports::new(&image, settings.election_grace.unwrap_or_default(), now);
         Self { image, records: Vec::new(), losses, reports, resized, settings }
@@ -38,25 +40,25 @@ impl Draft {
         &self.image
     }
 
-    pub(super) fn settings(&self) -> &Settings {
+    pub(super) fn settings(&self) -> &ControllerConfig {
         &self.settings
     }
 
     /// Kafka's operators put these in the brokers' files, so those count as the controller's does.
-    pub(super) fn safeguards(&self) -> Safeguards {
-        let of_brokers = self.image().brokers.values().map(|broker| broker.safeguards);
-        of_brokers.fold(self.settings.safeguards, Safeguards::strictest)
+    pub(super) fn cluster_defaults(&self) -> ClusterDefaults {
+        let of_brokers = self.image().brokers.values().map(|broker| broker.cluster_defaults);
+        of_brokers.fold(self.settings.cluster_defaults, ClusterDefaults::strictest)
     }
 
-    pub(super) fn push(&mut self, record: Record) {
+    pub(super) fn push(&mut self, record: MetadataRecord) {
         match &record {
-            Record::Partition(id, new) => {
+            MetadataRecord::Partition(id, new) => {
                 let (_, old) = self.image.partition(*id).expect("a record names a known partition");
                 self.reports.observe(*id, old, new);
                 let is_resized = old.original().len() != new.original().len();
                 self.resized.extend(is_resized.then_some(id.topic));
             }
-            Record::DeleteTopic(tombstone) => self.reports.forget_topic(tombstone.id),
+            MetadataRecord::DeleteTopic(tombstone) => self.reports.forget_topic(tombstone.id),
             _ => {}
         }
         self.image.apply_record(&record);
@@ -66,12 +68,12 @@ impl Draft {
     /// Pushes an election's result, and notes what it may have lost.
     pub(super) fn push_election(&mut self, id: PartitionId, outcome: Outcome) {
         let topic = &self.image.topics[&id.topic];
-        let unclean = self.circumstances(topic).unclean;
+        let unclean = self.context(topic).unclean;
         self.losses.observe(topic, id.index, &outcome, unclean);
         if outcome.is_unclean && self.image.format >= Format::V2 {
-            self.push(Record::UncleanElection(id, outcome.partition.state.leader_epoch));
+            self.push(MetadataRecord::UncleanElection(id, outcome.partition.state.leader_epoch));
         }
-        self.push(Record::Partition(id, outcome.partition));
+        self.push(MetadataRecord::Partition(id, outcome.partition));
     }
 
     pub(super) fn take_resized_topics(&mut self) -> BTreeSet<TopicId> {
@@ -134,7 +136,7 @@ impl Draft {
         for id in self.reports.take_due() {
             self.settle_partition(id);
             let (topic, partition) = self.image.partition(id).expect("it was offline");
-            let awaited = candidates::awaited(id, partition, self.circumstances(topic));
+            let awaited = candidates::awaited(id, partition, self.context(topic));
             if !awaited.is_empty() && self.reports.announce(id) {
                 self.losses.note_wait(topic, id.index, &awaited);
             }
@@ -142,13 +144,13 @@ impl Draft {
     }
 
     /// What an election in one of `topic`'s partitions must take into account.
-    pub(super) fn circumstances(&self, topic: &Topic) -> Circumstances<'_> {
+    pub(super) fn context(&self, topic: &Topic) -> ElectionContext<'_> {
         // As in Kafka, no default for the cluster reaches the transactions' log.
         let is_allowed = unclean_election(&topic.settings)
             .or((*topic.name == *TRANSACTIONS_TOPIC).then_some(false))
             .or_else(|| unclean_election(self.image.broker_settings.get(&None)?))
             .unwrap_or(self.settings.unclean_leader_election);
-        Circumstances {
+        ElectionContext {
             image: &self.image,
             reports: &self.reports,
             min_insync_replicas: topic.min_insync_replicas,
@@ -161,11 +163,11 @@ impl Draft {
     pub(super) fn settle_partitions(&mut self, lost: impl Fn(PartitionId, BrokerId) -> bool) {
         let mut outcomes = Vec::new();
         for topic in self.image.topics.values() {
-            let circumstances = self.circumstances(topic);
+            let context = self.context(topic);
             for (index, partition) in (0..).zip(&topic.partitions) {
                 let id = PartitionId { topic: topic.id, index };
                 let (isr, lost) = (&partition.state.isr, |broker| lost(id, broker));
-                let next = election::next(id, partition, isr, lost, circumstances);
+                let next = election::next(id, partition, isr, lost, context);
                 outcomes.extend(next.map(|outcome| (id, outcome)));
             }
         }
@@ -175,8 +177,8 @@ impl Draft {
 
     fn settle_partition(&mut self, id: PartitionId) {
         let (topic, partition) = self.image.partition(id).expect("it was offline");
-        let (isr, circumstances) = (&partition.state.isr, self.circumstances(topic));
-        if let Some(outcome) = election::next(id, partition, isr, |_| false, circumstances) {
+        let (isr, context) = (&partition.state.isr, self.context(topic));
+        if let Some(outcome) = election::next(id, partition, isr, |_| false, context) {
             self.push_election(id, outcome);
         }
     }

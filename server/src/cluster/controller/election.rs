@@ -13,7 +13,7 @@ use super::reports::Reports;
 use crate::metadata::{Image, Partition};
 
 #[derive(Clone, Copy)]
-pub(super) struct Circumstances<'a> {
+pub(super) struct ElectionContext<'a> {
     pub(super) image: &'a Image,
     pub(super) reports: &'a Reports,
     pub(super) min_insync_replicas: usize,
@@ -40,12 +40,12 @@ pub(super) fn next(
     old: &Partition,
     wanted_isr: &[BrokerId],
     lost: impl Fn(BrokerId) -> bool,
-    circumstances: Circumstances<'_>,
+    context: ElectionContext<'_>,
 ) -> Option<Outcome> {
-    let elected = elect(id, old, wanted_isr, lost, circumstances);
+    let elected = elect(id, old, wanted_isr, lost, context);
     let latest = elected.as_ref().map_or(old, |outcome| &outcome.partition);
     let is_unclean = elected.as_ref().is_some_and(|outcome| outcome.is_unclean);
-    let advanced = reassignment::advance(latest, circumstances.min_insync_replicas);
+    let advanced = reassignment::advance(latest, context.min_insync_replicas);
     advanced.map(|partition| Outcome { partition, is_unclean }).or(elected)
 }
 
@@ -54,11 +54,11 @@ fn elect(
     old: &Partition,
     wanted_isr: &[BrokerId],
     lost: impl Fn(BrokerId) -> bool,
-    circumstances: Circumstances<'_>,
+    context: ElectionContext<'_>,
 ) -> Option<Outcome> {
     let state = &old.state;
     let replicas = || state.replicas.iter().copied();
-    let active = |id| circumstances.image.is_active(id);
+    let active = |id| context.image.is_active(id);
     let complete = |id| (state.isr.contains(&id) || old.eligible.contains(&id)) && !lost(id);
 
     let mut isr: Vec<_> =
@@ -67,7 +67,7 @@ fn elect(
     let mut unclean = false;
     if leader.is_none() {
         let eligible = Vec::from_iter(replicas().filter(|&id| complete(id)));
-        (leader, unclean) = match candidates::choose(id, old, &eligible, circumstances) {
+        (leader, unclean) = match candidates::choose(id, old, &eligible, context) {
             Choice::Clean(leader) => (Some(leader), false),
             Choice::Unclean(leader) => (Some(leader), true),
             Choice::Deferred | Choice::Nobody => (None, false),
@@ -77,7 +77,7 @@ fn elect(
 
     // With too small an ISR, HW stands still, so those who leave now miss nothing below it. After
     // an unclean election their logs may differ from the leader's.
-    let frozen = isr.len() < old.min_isr(circumstances.min_insync_replicas);
+    let frozen = isr.len() < old.min_isr(context.min_insync_replicas);
     let eligible: Vec<_> =
         replicas().filter(|&id| frozen && !unclean && complete(id) && !isr.contains(&id)).collect();
 

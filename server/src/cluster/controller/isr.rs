@@ -9,7 +9,7 @@ use stave_protocol::{BrokerEpoch, BrokerId};
 
 use super::draft::Draft;
 use super::election;
-use crate::metadata::Record;
+use crate::metadata::MetadataRecord;
 
 pub(super) fn alter(
     draft: &mut Draft,
@@ -44,13 +44,7 @@ pub(super) fn alter(
     let may_join =
         |&(id, epoch): &(BrokerId, BrokerEpoch)| image.is_active(id) && epoch_of(id) == Some(epoch);
     let changed = if proposal.isr.iter().all(may_join) {
-        election::next(
-            proposal.partition,
-            partition,
-            &members,
-            |_| false,
-            draft.circumstances(topic),
-        )
+        election::next(proposal.partition, partition, &members, |_| false, draft.context(topic))
     } else {
         None
     };
@@ -59,6 +53,6 @@ pub(super) fn alter(
         same.state.partition_epoch.0 += 1;
         same
     });
-    draft.push(Record::Partition(proposal.partition, next));
+    draft.push(MetadataRecord::Partition(proposal.partition, next));
     IsrOutcome::Settled
 }

@@ -5,7 +5,7 @@ use stave_protocol::PartitionId;
 
 use super::candidates::{self, Choice, Unclean};
 use super::draft::Draft;
-use super::election::{self, Circumstances, Outcome};
+use super::election::{self, ElectionContext, Outcome};
 use super::{ApiError, Election, OfflinePartition};
 use crate::metadata::{Image, Partition, Topic};
 
@@ -67,8 +67,8 @@ fn find<'a>(
     image.partition(id).map(|(topic, partition)| (id, topic, partition))
 }
 
-fn overruled<'a>(draft: &'a Draft, topic: &Topic) -> Circumstances<'a> {
-    Circumstances { unclean: Unclean::Demanded, ..draft.circumstances(topic) }
+fn overruled<'a>(draft: &'a Draft, topic: &Topic) -> ElectionContext<'a> {
+    ElectionContext { unclean: Unclean::Demanded, ..draft.context(topic) }
 }
 
 fn preferred(old: &Partition) -> Result<Partition, ApiError> {
@@ -86,12 +86,12 @@ fn preferred(old: &Partition) -> Result<Partition, ApiError> {
 fn unclean(
     id: PartitionId,
     old: &Partition,
-    circumstances: Circumstances<'_>,
+    context: ElectionContext<'_>,
 ) -> Result<Outcome, ApiError> {
     if old.state.leader.is_some() {
         return Err(ApiError::new(Code::ElectionNotNeeded, "the partition has a leader"));
     }
-    let outcome = election::next(id, old, &[], |_| false, circumstances);
+    let outcome = election::next(id, old, &[], |_| false, context);
     outcome.filter(|outcome| outcome.partition.state.leader.is_some()).ok_or_else(|| {
         ApiError::new(Code::EligibleLeadersNotAvailable, "no replica is on an active broker")
     })

@@ -18,7 +18,6 @@ mod election;
 mod isr;
 mod leaders;
 mod losses;
-mod member;
 mod node_clock;
 mod placement;
 mod planner;
@@ -27,6 +26,7 @@ mod reassignment;
 mod reporter;
 mod reports;
 mod schema;
+mod session;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -48,15 +48,15 @@ use cluster_clock::ClusterClock;
 pub(crate) use cluster_clock::DateReport;
 use draft::Draft;
 use losses::Losses;
-pub(crate) use member::{Member, Ousted};
 pub(crate) use node_clock::NodeClock;
 pub(crate) use quotas::QuotaChange;
 pub(crate) use reassignment::Move;
+pub(crate) use session::{BrokerSession, Deregistered};
 use stave_protocol::{BrokerEpoch, BrokerId};
 pub(crate) use users::{USERS_MAX, UserChange};
 use uuid::Uuid;
 
-use crate::metadata::{BrokerStatus, Change, Format, Image, Record, Safeguards};
+use crate::metadata::{BrokerStatus, Change, ClusterDefaults, Format, Image, MetadataRecord};
 
 const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -66,13 +66,13 @@ const WAITING_RECORDS_MAX: usize = 200_000;
 
 /// The part of a node's configuration that decides things while it is the controller.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct ControllerConfig {
     pub(crate) session_timeout: Duration,
     /// How many brokers to expect at least, so that a topic which is created while they are still
     /// starting does not default to fewer replicas.
     pub(crate) voters: usize,
     pub(crate) default_partitions: i32,
-    pub(crate) safeguards: Safeguards,
+    pub(crate) cluster_defaults: ClusterDefaults,
     pub(crate) unclean_leader_election: bool,
     /// How long an election that is already safe waits for a replica that may be longer still.
     pub(crate) election_grace: Option<Duration>,
@@ -98,11 +98,16 @@ pub(crate) struct Controller<T> {
 
 impl<T> Controller<T> {
     /// Takes over from a committed image. Every live broker gets a fresh session.
-    pub(crate) fn new(image: Image, cluster_id: Uuid, settings: Settings, now: Instant) -> Self {
+    pub(crate) fn new(
+        image: Image,
+        cluster_id: Uuid,
+        settings: ControllerConfig,
+        now: Instant,
+    ) -> Self {
         let sessions = Sessions::new(&image, settings.session_timeout, now);
         let mut draft = Draft::new(image, settings, now);
         if draft.image().cluster_id.is_nil() {
-            draft.push(Record::Cluster(cluster_id));
+            draft.push(MetadataRecord::Cluster(cluster_id));
         }
         configs::restore_internal_policies(&mut draft);
         // This node may allow an unclean election that its predecessor did not.
@@ -187,7 +192,7 @@ impl<T> Controller<T> {
             }
             Request::ProducerIds => {
                 let first = draft.image().next_producer_id;
-                draft.push(Record::NextProducerId(first + PRODUCER_ID_BLOCK));
+                draft.push(MetadataRecord::NextProducerId(first + PRODUCER_ID_BLOCK));
                 Answer::ProducerIds(first..first + PRODUCER_ID_BLOCK)
             }
         };

@@ -178,7 +178,7 @@ impl Planner {
 /// third broker, rather than keep fewer copies for ever.
 fn replication_factor(draft: &Draft, new: &NewTopic) -> i16 {
     let is_internal = INTERNAL_TOPICS.contains(&&*new.name);
-    match (new.replication_factor, draft.safeguards().replication_factor) {
+    match (new.replication_factor, draft.cluster_defaults().replication_factor) {
         (-1, Some(by_default)) if !is_internal => by_default,
         (-1, _) => draft.image().brokers.len().max(draft.settings().voters).min(3) as i16,
         (asked, _) => asked,

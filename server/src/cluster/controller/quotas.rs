@@ -8,7 +8,7 @@ use super::ApiError;
 use super::draft::Draft;
 use super::topics::repeats;
 use crate::admission::quotas::{ENTITIES_MAX, Entity, Flow, Rates};
-use crate::metadata::Record;
+use crate::metadata::MetadataRecord;
 
 /// An entity, and the rates to set or remove. Those that it does not name stay.
 pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
@@ -33,7 +33,7 @@ pub(super) fn alter(
             return Err(ApiError::new(ResponseError::PolicyViolation, message));
         }
         if new != old && !validate_only {
-            draft.push(Record::Quota(entity.clone(), new));
+            draft.push(MetadataRecord::Quota(entity.clone(), new));
         }
         Ok(())
     };

@@ -14,7 +14,7 @@ use super::draft::Draft;
 use super::election::Outcome;
 use super::topics::{find, repeats};
 use super::{ApiError, TopicRef, configs, election};
-use crate::metadata::{Image, Partition, Reassignment, Record};
+use crate::metadata::{Image, MetadataRecord, Partition, Reassignment};
 
 /// Where one partition is to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub(super) fn alter(
         if let Some(aimed) = aim(old, target) {
             // Either the move is over already, or an offline partition has a new candidate.
             let isr = &aimed.state.isr;
-            let next = election::next(id, &aimed, isr, |_| false, draft.circumstances(topic));
+            let next = election::next(id, &aimed, isr, |_| false, draft.context(topic));
             draft.push_election(id, next.unwrap_or(Outcome::clean(aimed)));
         }
         Ok(())
@@ -161,7 +161,7 @@ pub(super) fn revise_minimums(draft: &mut Draft) {
         if let Some(minimum) =
             least.filter(|&one| least == most && one != topic.min_insync_replicas)
         {
-            draft.push(Record::MinInsyncReplicas(id, minimum));
+            draft.push(MetadataRecord::MinInsyncReplicas(id, minimum));
             revised_any = true;
         }
     }

@@ -105,7 +105,7 @@ schema! {
         internal: Address,
         shards: u16,
         rack: Option<String>,
-        safeguards: Safeguards,
+        cluster_defaults: ClusterDefaults,
         damage: Damage,
         ends: LogEnds,
     }

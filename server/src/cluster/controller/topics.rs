@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::draft::Draft;
 use super::planner::Planner;
 use super::{ApiError, CreatedTopic, DeletedTopic, MorePartitions, NewTopic, TopicRef};
-use crate::metadata::{INTERNAL_TOPICS, Image, Record, Tombstone, Topic};
+use crate::metadata::{INTERNAL_TOPICS, Image, MetadataRecord, Tombstone, Topic};
 
 /// A broker that is away for more deletions than this keeps the older topics' files.
 pub(super) const TOMBSTONES_MAX: usize = 10_000;
@@ -32,7 +32,7 @@ pub(super) fn create(
         let topic = planner.plan(draft, *id, new)?;
         let created = describe(&topic);
         if !validate_only {
-            draft.push(Record::Topic(Arc::new(topic)));
+            draft.push(MetadataRecord::Topic(Arc::new(topic)));
         }
         Ok(created)
     };
@@ -53,7 +53,7 @@ pub(super) fn grow(
         let topic = find(draft.image(), &TopicRef::Name(more.topic.clone()))?;
         let (id, partitions) = (topic.id, planner.plan_more(draft, topic, more)?);
         if !validate_only {
-            draft.push(Record::MorePartitions(id, partitions));
+            draft.push(MetadataRecord::MorePartitions(id, partitions));
         }
         Ok(())
     };
@@ -86,7 +86,7 @@ pub(super) fn delete(
         remember(&mut done, tombstone);
     }
     let delete_one = |named: &TopicRef| {
-        if draft.safeguards().keep_topics {
+        if draft.cluster_defaults().keep_topics {
             let message = "delete.topic.enable is false";
             return Err(ApiError::new(ResponseError::TopicDeletionDisabled, message));
         }
@@ -104,14 +104,14 @@ pub(super) fn delete(
         }
         let tombstone = Tombstone { id: topic.id, name: topic.name.clone(), request };
         let deleted = remember(&mut done, &tombstone);
-        draft.push(Record::DeleteTopic(tombstone));
+        draft.push(MetadataRecord::DeleteTopic(tombstone));
         Ok(deleted)
     };
     let results: Vec<_> = topics.iter().map(delete_one).collect();
     // This request's tombstones all stay, however many, so that brokers get to see them.
     let own = draft.image().tombstones.iter().filter(|one| one.request == request).count();
     while draft.image().tombstones.len() > TOMBSTONES_MAX.max(own) {
-        draft.push(Record::ForgetOldestTombstone);
+        draft.push(MetadataRecord::ForgetOldestTombstone);
     }
     results
 }

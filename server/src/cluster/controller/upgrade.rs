@@ -4,7 +4,7 @@
 //! release before. `docs/formats.md` has the steps.
 
 use super::draft::Draft;
-use crate::metadata::{Format, Record};
+use crate::metadata::{Format, MetadataRecord};
 
 /// `voters` is the newest format that every voter knows. A broker that is down counts with the
 /// format that it registered, since it may come back with the same release.
@@ -12,6 +12,6 @@ pub(super) fn advance(draft: &mut Draft, voters: Format) {
     let brokers = draft.image().brokers.values().map(|broker| Format(broker.version));
     let common = brokers.fold(voters.min(Format::NEWEST), Format::min);
     if common > draft.image().format {
-        draft.push(Record::Format(common));
+        draft.push(MetadataRecord::Format(common));
     }
 }

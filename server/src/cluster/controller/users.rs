@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 
 use super::ApiError;
 use super::draft::Draft;
-use crate::metadata::Record;
+use crate::metadata::MetadataRecord;
 use crate::security::sasl::{Credential, Hash, Secret};
 
 pub(crate) const USERS_MAX: usize = 10_000;
@@ -35,9 +35,9 @@ pub(super) fn alter(
             return Err(ApiError::new(ResponseError::PolicyViolation, message));
         }
         if users.salt_key.is_none() {
-            draft.push(Record::SaltKey(salt_key.clone()));
+            draft.push(MetadataRecord::SaltKey(salt_key.clone()));
         }
-        draft.push(Record::Credential(name.clone(), *hash, credential.clone()));
+        draft.push(MetadataRecord::Credential(name.clone(), *hash, credential.clone()));
         Ok(())
     };
     changes.iter().map(alter_one).collect()

@@ -19,7 +19,7 @@ use super::store::{self, Stored};
 use super::survey::{Kinship, kinship};
 use super::wire::Report;
 use super::{Host, Membership, RaftId};
-use crate::cluster::controller::{Controller, Settings};
+use crate::cluster::controller::{Controller, ControllerConfig};
 use crate::config::Config;
 use crate::metadata::{ClusterTime, Format, Image, Predecessor};
 use crate::net::Address;
@@ -85,13 +85,13 @@ pub struct PartitionAtRisk {
 pub(crate) async fn recover(
     config: &Config,
     host: &Arc<dyn Host>,
-    settings: Settings,
+    settings: ControllerConfig,
     action: RecoveryAction,
     execute: bool,
 ) -> Result<RecoveryPlan, Problem> {
     let affiliation = host.affiliation();
     let id = RaftId { node: config.node_id, directory: affiliation.member };
-    let folder = affiliation.raft_folder(host.metadata().0);
+    let folder = affiliation.raft_directory(host.metadata().0);
     let stored = store::read(&folder).map_err(store::refuse)?;
     let (Some(founding), Some(last_log)) = (affiliation.founding, stored.last_log) else {
         return Err(Problem::new(
@@ -271,7 +271,7 @@ fn sole_voter(config: &Config, id: RaftId, old: &Membership) -> Membership {
 }
 
 /// The new founding's first image.
-fn succeed(mut image: Image, kept: Predecessor, settings: Settings, date_ms: i64) -> Image {
+fn succeed(mut image: Image, kept: Predecessor, settings: ControllerConfig, date_ms: i64) -> Image {
     let now = tokio::time::Instant::now().into_std();
     let runs = Vec::from_iter(image.brokers.iter().map(|(&id, broker)| (id, broker.epoch)));
     let cluster_id: Uuid = image.predecessors.first().unwrap_or(&kept).founding;

@@ -1,4 +1,4 @@
-//! Settings that change while running, and what clients are told of all of them.
+//! BrokerSettings that change while running, and what clients are told of all of them.
 
 use super::*;
 use crate::config::describe::{Described, Describer, Source, Type};

@@ -1,4 +1,4 @@
-//! Settings from environment variables.
+//! BrokerSettings from environment variables.
 
 use std::os::unix::ffi::OsStringExt;
 

@@ -1,4 +1,4 @@
-//! Settings as an operator gives them, through [`Config::load`].
+//! BrokerSettings as an operator gives them, through [`Config::load`].
 
 mod docs;
 mod dynamic;
@@ -13,7 +13,7 @@ mod topics;
 
 use super::*;
 
-/// Settings are separated by spaces here.
+/// BrokerSettings are separated by spaces here.
 fn words(settings: &str) -> Vec<String> {
     settings.split_whitespace().map(str::to_owned).collect()
 }
@@ -50,7 +50,7 @@ fn with_no_settings_it_is_one_node_on_loopback() {
     assert_eq!(config.voters, BTreeMap::from([(config.node_id, address("127.0.0.1", 0))]));
     assert_eq!(config.log_dirs, [std::env::current_dir().unwrap().join("stave-data")]);
     assert_eq!(
-        (config.safeguards.replication_factor, config.safeguards.min_insync_replicas),
+        (config.cluster_defaults.replication_factor, config.cluster_defaults.min_insync_replicas),
         (None, None)
     );
     assert_eq!(config.replica_lag_max, Duration::from_secs(10));
@@ -66,8 +66,8 @@ fn given_values_reach_their_fields() {
     );
     assert_eq!((config.node_id, config.rack.as_deref()), (BrokerId(7), Some("east")));
     assert_eq!((config.log_dirs[0].as_path(), config.shards), (Path::new("/d"), 3));
-    assert_eq!(config.safeguards.replication_factor, Some(2));
-    assert_eq!(config.safeguards.min_insync_replicas, Some(2));
+    assert_eq!(config.cluster_defaults.replication_factor, Some(2));
+    assert_eq!(config.cluster_defaults.min_insync_replicas, Some(2));
     assert_eq!((config.default_partitions, config.connection_idle_max), (5, NEVER));
     assert!(!config.auto_create_topics && config.unclean_leader_election);
     assert_eq!(load("log.dir=/d log.dirs=/e,/f,").log_dirs, ["/e", "/f"].map(Path::new));

@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
-use stave_engine::{Guard, Refusal};
+use stave_engine::{PartitionError, VerificationGuard};
 use stave_protocol::batch::{Marker, Sequence};
 use stave_protocol::{Offset, PartitionId};
 
@@ -40,7 +40,7 @@ pub(crate) type Verdicts = Result<Vec<Result<(), Code>>, Code>;
 pub(crate) type Found = Result<Option<Committed>, Code>;
 
 /// The transaction that a commit is in.
-type Transaction = (Sequence, Option<Guard>);
+type Transaction = (Sequence, Option<VerificationGuard>);
 
 impl Groups {
     pub(crate) fn commit(&mut self, context: &mut Context<'_>, commit: &Commit) -> Verdicts {
@@ -56,7 +56,7 @@ impl Groups {
         context: &mut Context<'_>,
         commit: &Commit,
         (producer_id, producer_epoch): (i64, i16),
-        guard: Option<Guard>,
+        guard: Option<VerificationGuard>,
     ) -> Verdicts {
         if producer_id < 0 || producer_epoch < 0 {
             return Err(Code::InvalidProducerIdMapping);
@@ -108,8 +108,8 @@ impl Groups {
             Some((sequence, guard)) => {
                 let batch = records.batch.finish_in_transaction(sequence);
                 (context.log)(batch, guard).map_err(|refusal| match refusal {
-                    Refusal::InvalidProducerEpoch => Code::InvalidProducerEpoch,
-                    Refusal::NoOpenTransaction => Code::InvalidTxnState,
+                    PartitionError::InvalidProducerEpoch => Code::InvalidProducerEpoch,
+                    PartitionError::NoOpenTransaction => Code::InvalidTxnState,
                     _ => Code::NotCoordinator,
                 })?
             }

@@ -4,7 +4,7 @@
 //! second it has it enrolled. Either way, a marker is then sure to follow the write.
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Generation, Guard};
+use stave_engine::{TransactionVersion, VerificationGuard};
 use stave_protocol::PartitionId;
 
 use super::requests::decide;
@@ -12,13 +12,13 @@ use super::{ANSWER_LIMIT, Call, Host, Producer, Reply, before, home, leader};
 use crate::coordinator::groups::{Commit, Verdicts};
 
 /// How often a coordinator may be asked about one write.
-pub(crate) fn confirmations_max(generation: Generation) -> usize {
+pub(crate) fn confirmations_max(generation: TransactionVersion) -> usize {
     match generation {
         // A marker that voids the guard has ended the write's own transaction. Asking again
         // could put it in the next.
-        Generation::First => 1,
+        TransactionVersion::V1 => 1,
         // Here the epoch tells the two apart, and an election too can void a guard.
-        Generation::Second => 2,
+        TransactionVersion::V2 => 2,
     }
 }
 
@@ -27,7 +27,7 @@ pub(crate) fn confirmations_max(generation: Generation) -> usize {
 pub(crate) struct Claim {
     pub(crate) id: String,
     pub(crate) producer: Producer,
-    pub(crate) generation: Generation,
+    pub(crate) generation: TransactionVersion,
 }
 
 #[derive(Debug)]
@@ -47,7 +47,11 @@ pub(crate) struct Confirmation {
 
 impl Confirmation {
     /// Makes a guard that was taken before the question fit to append with.
-    pub(crate) fn endorse(&self, partition: PartitionId, guard: Guard) -> Result<Guard, Code> {
+    pub(crate) fn endorse(
+        &self,
+        partition: PartitionId,
+        guard: VerificationGuard,
+    ) -> Result<VerificationGuard, Code> {
         match self.strangers.binary_search(&partition) {
             Ok(_) => Err(Code::TransactionAbortable),
             Err(_) => Ok(guard.confirmed(self.coordinator_epoch, self.serial)),
@@ -94,7 +98,7 @@ pub(crate) async fn commit_offsets(
     let (groups, Producer { id, epoch }) = (&host.coordinators().groups, claim.producer);
     let mut guard = None;
     for _ in 0..=confirmations_max(claim.generation) {
-        let room = before(host.sleep(ANSWER_LIMIT), host.core().room()).await;
+        let room = before(host.sleep(ANSWER_LIMIT), host.engine().room()).await;
         room.ok_or(Code::CoordinatorNotAvailable)?;
         let stored = groups.change(partition, |groups, context| {
             groups.commit_in_transaction(context, commit, (id, epoch), guard)
@@ -103,7 +107,7 @@ pub(crate) async fn commit_offsets(
             let in_time = before(host.sleep(ANSWER_LIMIT), groups.settled(stored)).await;
             return in_time.ok_or(Code::CoordinatorNotAvailable)??;
         }
-        let taken = host.core().guard(partition, claim.generation);
+        let taken = host.engine().guard(partition, claim.generation);
         let taken = taken.map_err(|_| Code::NotCoordinator)?;
         guard = Some(confirm(host, claim, vec![partition]).await?.endorse(partition, taken)?);
     }
@@ -114,7 +118,7 @@ pub(crate) async fn commit_offsets(
 pub(super) async fn answer(host: &impl Host, question: Question) -> Result<Confirmation, Code> {
     let Question { claim: Claim { id, producer, generation }, partitions } = question;
     decide(host, &id, |machine, _, context| {
-        if generation == Generation::Second {
+        if generation == TransactionVersion::V2 {
             machine.enrol(&id, producer, &partitions, generation, context)?;
         }
         let strangers = machine.strangers(&id, producer, &partitions, context)?;

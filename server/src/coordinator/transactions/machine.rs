@@ -14,10 +14,10 @@ use futures::FutureExt;
 use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::Generation;
+use stave_engine::TransactionVersion;
 use stave_protocol::batch::{Batch, Builder, Marker};
 
-use super::record::{self, Partitions, Producer, Record, State};
+use super::record::{self, Partitions, Producer, State, TransactionRecord};
 use crate::config::TransactionConfig;
 use crate::coordinator::{Context, Machine};
 use crate::metadata::TRANSACTIONS_TOPIC;
@@ -25,7 +25,7 @@ use crate::metadata::TRANSACTIONS_TOPIC;
 const TIMERS_PER_TICK: usize = 256;
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct TransactionSetup {
     pub(crate) limits: TransactionConfig,
     /// To [`super::send_markers`]. An id has at most one ending under way.
     pub(crate) endings: mpsc::UnboundedSender<Ending>,
@@ -35,7 +35,7 @@ pub(crate) struct Settings {
 pub(crate) struct Ending {
     pub(super) id: Arc<str>,
     pub(super) marker: Marker,
-    pub(super) generation: Generation,
+    pub(super) generation: TransactionVersion,
     /// Rises with each of one machine's decisions.
     pub(super) serial: u64,
     pub(super) partitions: Partitions,
@@ -60,8 +60,8 @@ impl From<Code> for Setback {
 }
 
 pub(crate) struct Transactions {
-    settings: Settings,
-    records: BTreeMap<Arc<str>, Record>,
+    settings: TransactionSetup,
+    records: BTreeMap<Arc<str>, TransactionRecord>,
     /// What each id waits for: its markers if it is prepared, and otherwise a time.
     waits: BTreeMap<Arc<str>, Wait>,
     timers: BTreeSet<(Duration, Arc<str>)>,
@@ -77,9 +77,9 @@ enum Wait {
 
 impl Machine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
-    type Settings = Settings;
+    type Settings = TransactionSetup;
 
-    fn new(settings: &Settings) -> Self {
+    fn new(settings: &TransactionSetup) -> Self {
         let (records, waits, timers, unwritten) = Default::default();
         Self { settings: settings.clone(), records, waits, timers, unwritten, decisions: 0 }
     }
@@ -87,7 +87,10 @@ impl Machine for Transactions {
     fn replay(&mut self, batch: &Batch) {
         let mut is_whole = true;
         let read = batch.for_each_record(|entry| {
-            match (entry.key.and_then(record::decode_key), entry.value.map(Record::decode)) {
+            match (
+                entry.key.and_then(record::decode_key),
+                entry.value.map(TransactionRecord::decode),
+            ) {
                 (Some(id), Some(Some(record))) => drop(self.records.insert(id.into(), record)),
                 (Some(id), None) => drop(self.records.remove(id)),
                 _ => is_whole = false,
@@ -136,7 +139,7 @@ impl Transactions {
         self.watch(ending.id.clone(), context);
     }
 
-    pub(crate) fn records(&self) -> &BTreeMap<Arc<str>, Record> {
+    pub(crate) fn records(&self) -> &BTreeMap<Arc<str>, TransactionRecord> {
         &self.records
     }
 
@@ -152,7 +155,12 @@ impl Transactions {
         }
     }
 
-    pub(super) fn save(&mut self, id: &str, mut record: Record, context: &mut Context<'_>) {
+    pub(super) fn save(
+        &mut self,
+        id: &str,
+        mut record: TransactionRecord,
+        context: &mut Context<'_>,
+    ) {
         record.updated_ms = context.now.stamp_ms();
         append(id, Some(&record.encode()), context);
         let id = self.records.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
@@ -209,14 +217,14 @@ impl Transactions {
     }
 }
 
-impl Record {
+impl TransactionRecord {
     /// Aborted in the next epoch, which only `heir` may claim.
     pub(super) fn fenced(&self, heir: Option<Producer>) -> Self {
         Self {
             producer: Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer },
             previous: heir,
             state: State::Prepare { committed: false },
-            generation: Generation::Second,
+            generation: TransactionVersion::V2,
             ..self.clone()
         }
     }

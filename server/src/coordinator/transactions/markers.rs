@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Appended, Generation, Refusal};
+use stave_engine::{Appended, PartitionError, TransactionVersion};
 use stave_protocol::batch::Marker;
 use stave_protocol::{LeaderEpoch, PartitionId};
 
@@ -24,7 +24,7 @@ const LAST_PAUSE: Duration = Duration::from_millis(200);
 #[derive(Debug)]
 pub(crate) struct Order {
     pub(super) marker: Marker,
-    pub(super) generation: Generation,
+    pub(super) generation: TransactionVersion,
     pub(super) serial: u64,
     pub(super) partitions: Vec<(PartitionId, LeaderEpoch)>,
 }
@@ -67,7 +67,7 @@ fn in_office(
 ) -> Result<Tentative<()>, Code> {
     let partition = home(&host.image(), &ending.id)?;
     let epoch = LeaderEpoch(ending.marker.coordinator_epoch);
-    host.core().bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
+    host.engine().bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
     host.coordinators().transactions.step(partition, event)
 }
 
@@ -102,13 +102,13 @@ pub(super) async fn write(host: &impl Host, order: Order) -> Vec<PartitionId> {
         match append(host, &order, partition, epoch) {
             Ok(marker) => appended.push((partition, marker)),
             // The producer has gone on to a later epoch here, so this transaction is not open.
-            Err(Refusal::InvalidProducerEpoch) => marked.push(partition),
+            Err(PartitionError::InvalidProducerEpoch) => marked.push(partition),
             Err(_) => {}
         }
     }
     let mut expiry = host.sleep(ANSWER_LIMIT);
     for (partition, marker) in appended {
-        if before(&mut expiry, host.core().acknowledged(&marker)).await == Some(Ok(())) {
+        if before(&mut expiry, host.engine().acknowledged(&marker)).await == Some(Ok(())) {
             marked.push(partition);
         }
     }
@@ -120,8 +120,8 @@ fn append(
     &Order { marker, generation, serial, .. }: &Order,
     partition: PartitionId,
     epoch: LeaderEpoch,
-) -> Result<Appended, Refusal> {
-    let append = || host.core().append_marker_once(partition, epoch, marker, generation, serial);
+) -> Result<Appended, PartitionError> {
+    let append = || host.engine().append_marker_once(partition, epoch, marker, generation, serial);
     if host.image().topic_ids.get(OFFSETS_TOPIC) != Some(&partition.topic) {
         return append();
     }
@@ -133,5 +133,5 @@ fn append(
             }
         })
     });
-    step.map_err(|_| Refusal::NotLeader)?.value
+    step.map_err(|_| PartitionError::NotLeader)?.value
 }

@@ -27,13 +27,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use stave_engine::{Core, Disk};
+use stave_engine::{Disk, Engine};
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, ShardId};
 
 pub(crate) use self::confirm::{Claim, commit_offsets, confirm, confirmations_max};
-pub(crate) use self::machine::{Ending, Settings, Transactions};
+pub(crate) use self::machine::{Ending, TransactionSetup, Transactions};
 pub(crate) use self::markers::send_markers;
-pub(crate) use self::record::{Producer, Record, State};
+pub(crate) use self::record::{Producer, State, TransactionRecord};
 use self::requests::home;
 pub(crate) use self::requests::{describe, end, enrol, init};
 use crate::coordinator::Coordinators;
@@ -46,7 +46,7 @@ pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 pub(crate) trait Host {
     type Disk: Disk;
 
-    fn core(&self) -> &Core<Self::Disk>;
+    fn engine(&self) -> &Engine<Self::Disk>;
     fn coordinators(&self) -> &Coordinators<Self::Disk>;
     /// Has `target` [`answer`] a call. After `None` it may have done so, or may do so yet.
     async fn call(&self, target: Target, call: Call) -> Option<Reply>;

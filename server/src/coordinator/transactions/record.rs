@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use stave_engine::Generation;
+use stave_engine::TransactionVersion;
 
 const KEY_TYPE: i16 = 0;
 const VALUE_VERSION: i16 = 1;
@@ -65,7 +65,7 @@ impl State {
 pub(crate) type Partitions = BTreeMap<Arc<str>, BTreeSet<i32>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
+pub(crate) struct TransactionRecord {
     pub(crate) producer: Producer,
     /// What the same client was before, for as long as it may not have heard of the change.
     pub(super) previous: Option<Producer>,
@@ -76,7 +76,7 @@ pub(crate) struct Record {
     /// When the last transaction began, or -1.
     pub(crate) started_ms: i64,
     /// Once it is decided: whether the decision raised the epoch.
-    pub(super) generation: Generation,
+    pub(super) generation: TransactionVersion,
 }
 
 pub(super) fn encode_key(id: &str) -> Vec<u8> {
@@ -89,7 +89,7 @@ pub(super) fn decode_key(mut key: &[u8]) -> Option<&str> {
     str::from_utf8(key.get(..length.into())?).ok()
 }
 
-impl Record {
+impl TransactionRecord {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         bytes.put_i16(VALUE_VERSION);
@@ -111,7 +111,7 @@ impl Record {
         let previous = self.previous.map(|old| (old.id.to_be_bytes(), old.epoch.to_be_bytes()));
         let tags = [
             previous.as_ref().map(|(id, _)| (PREVIOUS_ID_TAG, &id[..])),
-            (self.generation == Generation::Second).then_some((GENERATION_TAG, &[0, 2])),
+            (self.generation == TransactionVersion::V2).then_some((GENERATION_TAG, &[0, 2])),
             previous.as_ref().map(|(_, epoch)| (PREVIOUS_EPOCH_TAG, &epoch[..])),
         ];
         put_tags(&mut bytes, &Vec::from_iter(tags.into_iter().flatten()));
@@ -138,8 +138,8 @@ impl Record {
         let previous_id = tag(PREVIOUS_ID_TAG).try_get_i64().ok();
         let previous = previous_id.zip(tag(PREVIOUS_EPOCH_TAG).try_get_i16().ok());
         let generation = match tag(GENERATION_TAG).try_get_i16() {
-            Ok(2..) => Generation::Second,
-            _ => Generation::First,
+            Ok(2..) => TransactionVersion::V2,
+            _ => TransactionVersion::V1,
         };
         Some(Self {
             producer,

@@ -6,11 +6,11 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::Generation;
+use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
 use super::machine::Setback;
-use super::{ANSWER_LIMIT, Host, Producer, Record, Transactions, before};
+use super::{ANSWER_LIMIT, Host, Producer, TransactionRecord, Transactions, before};
 use crate::coordinator::{Context, Machine, partition_for};
 use crate::metadata::Image;
 
@@ -46,7 +46,7 @@ pub(crate) async fn enrol(
     partitions: &[PartitionId],
 ) -> Result<(), Code> {
     decide(host, id, |machine, _, context| {
-        machine.enrol(id, producer, partitions, Generation::First, context)
+        machine.enrol(id, producer, partitions, TransactionVersion::V1, context)
     })
     .await
 }
@@ -56,7 +56,7 @@ pub(crate) async fn end(
     id: &str,
     producer: Producer,
     committed: bool,
-    generation: Generation,
+    generation: TransactionVersion,
 ) -> Result<Producer, Code> {
     decide(host, id, |machine, unused_id, context| {
         machine.end(id, producer, committed, generation, unused_id, context)
@@ -65,7 +65,7 @@ pub(crate) async fn end(
 }
 
 /// The state at the log's end, so that it can be seen while the partition commits nothing.
-pub(crate) fn describe(host: &impl Host, id: &str) -> Result<Record, Code> {
+pub(crate) fn describe(host: &impl Host, id: &str) -> Result<TransactionRecord, Code> {
     let find = |machine: &mut Transactions, context: &mut Context<'_>| {
         let mut record = machine.records().get(id)?.clone();
         if record.started_ms >= 0 {

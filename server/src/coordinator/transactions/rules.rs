@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::Generation;
+use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
 use super::machine::{Setback, Transactions};
-use super::record::{Partitions, Producer, Record, State};
+use super::record::{Partitions, Producer, State, TransactionRecord};
 use crate::coordinator::Context;
 
 /// In one partition of the topic.
@@ -50,7 +50,7 @@ impl Transactions {
                 if epoch <= LAST_EPOCH { next } else { first_epoch(unused_id)? }
             }
         };
-        let record = Record {
+        let record = TransactionRecord {
             producer,
             previous: current,
             timeout_ms,
@@ -58,7 +58,7 @@ impl Transactions {
             partitions: Partitions::new(),
             updated_ms: context.now.stamp_ms(),
             started_ms: -1,
-            generation: Generation::First,
+            generation: TransactionVersion::V1,
         };
         self.save(id, record, context);
         Ok(producer)
@@ -70,12 +70,13 @@ impl Transactions {
         id: &str,
         producer: Producer,
         partitions: &[PartitionId],
-        generation: Generation,
+        generation: TransactionVersion,
         context: &mut Context<'_>,
     ) -> Result<(), Setback> {
         let old = self.of(id, producer)?;
         self.concluded(id)?;
-        let mut new = Record { previous: None, state: State::Ongoing, generation, ..old.clone() };
+        let mut new =
+            TransactionRecord { previous: None, state: State::Ongoing, generation, ..old.clone() };
         for &partition in partitions {
             // So every later coordinator knows the topic too, unless it has been deleted.
             let known = context.image.partition(partition);
@@ -122,15 +123,19 @@ impl Transactions {
         id: &str,
         producer: Producer,
         committed: bool,
-        generation: Generation,
+        generation: TransactionVersion,
         unused_id: Option<i64>,
         context: &mut Context<'_>,
     ) -> Result<Producer, Setback> {
         let same = [State::Prepare { committed }, State::Complete { committed }];
-        if generation == Generation::First {
+        if generation == TransactionVersion::V1 {
             let old = self.of(id, producer)?;
             if old.state == State::Ongoing {
-                self.save(id, Record { state: same[0], generation, ..old.clone() }, context);
+                self.save(
+                    id,
+                    TransactionRecord { state: same[0], generation, ..old.clone() },
+                    context,
+                );
             } else if !same.contains(&old.state) {
                 return Err(Code::InvalidTxnState.into());
             }
@@ -153,19 +158,23 @@ impl Transactions {
                     // A producer that cannot tell whether a write began anything may abort.
                     _ => same[1],
                 };
-                self.save(id, Record { state, ..old.fenced(Some(producer)) }, context);
+                self.save(id, TransactionRecord { state, ..old.fenced(Some(producer)) }, context);
             }
         }
         let record = &self.records()[id];
         if record.producer.epoch > LAST_EPOCH {
             self.concluded(id)?;
-            self.save(id, Record { producer: first_epoch(unused_id)?, ..record.clone() }, context);
+            self.save(
+                id,
+                TransactionRecord { producer: first_epoch(unused_id)?, ..record.clone() },
+                context,
+            );
         }
         Ok(self.records()[id].producer)
     }
 
     /// The record of `id`, if `producer` is the one that may act for it.
-    fn of(&self, id: &str, producer: Producer) -> Result<&Record, Code> {
+    fn of(&self, id: &str, producer: Producer) -> Result<&TransactionRecord, Code> {
         let record = self.records().get(id).filter(|record| record.producer.id == producer.id);
         let record = record.ok_or(Code::InvalidProducerIdMapping)?;
         let is_current = record.producer == producer && producer.epoch <= LAST_EPOCH;

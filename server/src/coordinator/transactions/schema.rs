@@ -1,6 +1,6 @@
 //! The calls that brokers make to each other for transactions. See `docs/formats.md`.
 
-use stave_engine::Generation;
+use stave_engine::TransactionVersion;
 use stave_protocol::batch::Marker;
 use stave_protocol::{LeaderEpoch, PartitionId, schema};
 
@@ -24,7 +24,7 @@ schema! {
     struct Claim {
         id: String,
         producer: Producer,
-        generation: Generation,
+        generation: TransactionVersion,
     }
 
     struct Question {
@@ -40,7 +40,7 @@ schema! {
 
     struct Order {
         marker: Marker,
-        generation: Generation,
+        generation: TransactionVersion,
         serial: u64,
         partitions: Vec<(PartitionId, LeaderEpoch)>,
     }

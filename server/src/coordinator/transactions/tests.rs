@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::channel::mpsc;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::Generation::{self, First, Second};
+use stave_engine::TransactionVersion::{self, V1, V2};
 use stave_engine::{Moment, PartitionState};
 use stave_protocol::batch::{Batch, Builder};
 use stave_protocol::{Offset, TopicId};
@@ -37,7 +37,7 @@ fn at(epoch: i16) -> Producer {
 
 struct Rig {
     machine: Transactions,
-    settings: Settings,
+    settings: TransactionSetup,
     endings: mpsc::UnboundedReceiver<Ending>,
     log: Vec<Bytes>,
     image: Arc<Image>,
@@ -63,9 +63,9 @@ impl Rig {
         let (id, settings) = Default::default();
         let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();
-        image.apply_record(&metadata::Record::Topic(topic.into()));
+        image.apply_record(&metadata::MetadataRecord::Topic(topic.into()));
         let (sender, endings) = mpsc::unbounded();
-        let settings = Settings { limits: LIMITS, endings: sender };
+        let settings = TransactionSetup { limits: LIMITS, endings: sender };
         let mut rig = Self {
             machine: Transactions::new(&settings),
             settings,
@@ -115,14 +115,14 @@ impl Rig {
 
     fn enrol(&mut self, producer: Producer, indexes: &[i32]) -> Result<(), Code> {
         let partitions = Vec::from_iter(indexes.iter().copied().map(partition));
-        self.ask(|machine, _, context| machine.enrol(ID, producer, &partitions, First, context))
+        self.ask(|machine, _, context| machine.enrol(ID, producer, &partitions, V1, context))
     }
 
     fn end(
         &mut self,
         who: Producer,
         commit: bool,
-        generation: Generation,
+        generation: TransactionVersion,
     ) -> Result<Producer, Code> {
         self.ask(|machine, unused, context| {
             machine.end(ID, who, commit, generation, unused, context)
@@ -139,7 +139,7 @@ impl Rig {
         (ending.marker.producer_epoch, ending.marker.committed)
     }
 
-    fn record(&self) -> Option<Record> {
+    fn record(&self) -> Option<TransactionRecord> {
         self.machine.records().get(ID).cloned()
     }
 
@@ -167,7 +167,7 @@ impl Rig {
     /// With a transaction open in the last epoch.
     fn exhausted() -> Self {
         let mut rig = Self::new();
-        let record = Record { producer: at(LAST_EPOCH), ..rig.record().unwrap() };
+        let record = TransactionRecord { producer: at(LAST_EPOCH), ..rig.record().unwrap() };
         rig.step(|machine, context| machine.save(ID, record, context));
         rig.enrol(at(LAST_EPOCH), &[0]).unwrap();
         rig
@@ -179,7 +179,7 @@ fn a_record_has_kafkas_layout() {
     let mut rig = Rig::new();
     rig.enrol(at(0), &[7]).unwrap();
     rig.pass(2);
-    rig.end(at(0), COMMIT, Second).unwrap();
+    rig.end(at(0), COMMIT, V2).unwrap();
     let (record, one) = (rig.record().unwrap(), 1_i64.to_be_bytes());
     let fields: [&[u8]; 11] = [
         &[0, 1],
@@ -196,21 +196,21 @@ fn a_record_has_kafkas_layout() {
     ];
     let bytes = fields.concat();
     assert_eq!((record::encode_key(ID), record.encode()), (b"\0\0\0\x02id".into(), bytes.clone()));
-    assert!((0..bytes.len()).all(|cut| Record::decode(&bytes[..cut]).is_none()));
+    assert!((0..bytes.len()).all(|cut| TransactionRecord::decode(&bytes[..cut]).is_none()));
 }
 
 #[test]
 fn the_first_generation_keeps_its_epoch_and_repeats_only_the_same_outcome() {
     for outcome in [ABORT, COMMIT] {
         let mut rig = Rig::new();
-        assert_eq!(rig.end(at(0), outcome, First), Err(Code::InvalidTxnState));
+        assert_eq!(rig.end(at(0), outcome, V1), Err(Code::InvalidTxnState));
         rig.enrol(at(0), &[0, 1]).unwrap();
         rig.enrol(at(0), &[1]).unwrap();
-        assert_eq!(rig.end(at(0), outcome, First), Ok(at(0)));
+        assert_eq!(rig.end(at(0), outcome, V1), Ok(at(0)));
         assert_eq!(rig.enrol(at(0), &[0]), Err(BUSY));
         for is_prepared in [true, false] {
-            assert_eq!(rig.end(at(0), outcome, First), Ok(at(0)));
-            assert_eq!(rig.end(at(0), !outcome, First), Err(Code::InvalidTxnState));
+            assert_eq!(rig.end(at(0), outcome, V1), Ok(at(0)));
+            assert_eq!(rig.end(at(0), !outcome, V1), Err(Code::InvalidTxnState));
             assert!(!is_prepared || rig.conclude() == (0, outcome));
         }
         assert_eq!(rig.log.len(), 4, "no request that repeats another is written");
@@ -231,14 +231,14 @@ fn the_second_generation_ends_an_epoch_with_each_transaction() {
             let mut rig = Rig::new();
             if let Some(outcome) = history {
                 rig.enrol(at(0), &[0]).unwrap();
-                assert_eq!(rig.end(at(0), outcome, Second), Ok(at(1)));
-                assert_eq!(rig.end(at(1), ABORT, Second), Err(BUSY));
+                assert_eq!(rig.end(at(0), outcome, V2), Ok(at(1)));
+                assert_eq!(rig.end(at(1), ABORT, V2), Err(BUSY));
                 assert_eq!(rig.conclude(), (1, outcome));
             } else {
                 rig.init(Some(at(0))).unwrap();
             }
             rig.fail_over();
-            assert_eq!(rig.end(at(epoch), commit, Second), answer, "{history:?} {commit} {epoch}");
+            assert_eq!(rig.end(at(epoch), commit, V2), answer, "{history:?} {commit} {epoch}");
         }
     }
 }
@@ -248,10 +248,10 @@ fn the_second_generation_ends_an_epoch_with_each_transaction() {
 fn a_late_end_leaves_the_next_transaction_alone() {
     let mut rig = Rig::new();
     rig.enrol(at(0), &[0]).unwrap();
-    rig.end(at(0), COMMIT, Second).unwrap();
+    rig.end(at(0), COMMIT, V2).unwrap();
     rig.conclude();
     rig.enrol(at(1), &[0]).unwrap();
-    assert_eq!(rig.end(at(0), COMMIT, Second), Err(Code::ProducerFenced));
+    assert_eq!(rig.end(at(0), COMMIT, V2), Err(Code::ProducerFenced));
     assert_eq!(rig.init(Some(at(0))), Err(Code::ProducerFenced));
 }
 
@@ -259,7 +259,7 @@ fn a_late_end_leaves_the_next_transaction_alone() {
 fn a_held_request_is_woken_when_the_markers_are_done() {
     let mut rig = Rig::new();
     rig.enrol(at(0), &[0]).unwrap();
-    rig.end(at(0), COMMIT, First).unwrap();
+    rig.end(at(0), COMMIT, V1).unwrap();
     let Err(Setback::Busy(concluded)) = rig.machine.concluded(ID) else { panic!("it is prepared") };
     assert!(concluded.clone().now_or_never().is_none());
     rig.conclude();
@@ -272,7 +272,7 @@ fn a_held_request_is_woken_when_the_markers_are_done() {
 fn a_prompt_producers_next_record_takes_the_place_of_the_completion() {
     let mut rig = Rig::new();
     rig.enrol(at(0), &[0]).unwrap();
-    rig.end(at(0), COMMIT, First).unwrap();
+    rig.end(at(0), COMMIT, V1).unwrap();
     let ending = rig.endings.try_recv().unwrap();
     rig.step(|machine, context| machine.complete(&ending, context));
     rig.enrol(at(0), &[1]).unwrap();
@@ -295,7 +295,7 @@ fn only_the_partitions_of_an_open_transaction_are_verified() {
         strangers(&mut rig, Producer { id: 9, epoch: 0 }),
         Err(Code::InvalidProducerIdMapping)
     );
-    rig.end(at(0), ABORT, First).unwrap();
+    rig.end(at(0), ABORT, V1).unwrap();
     assert_eq!(strangers(&mut rig, at(0)), Err(BUSY));
     rig.conclude();
     assert_eq!(strangers(&mut rig, at(0)), Ok(vec![partition(0), partition(1)]));
@@ -309,7 +309,7 @@ fn a_new_session_aborts_once_and_the_old_one_cannot_come_back() {
     assert_eq!([rig.init(None), rig.init(None)], [Err(BUSY); 2]);
     assert_eq!(rig.conclude(), (1, ABORT));
     assert_eq!(rig.init(Some(at(0))), Err(Code::ProducerFenced));
-    assert_eq!(rig.end(at(0), ABORT, Second), Err(Code::ProducerFenced));
+    assert_eq!(rig.end(at(0), ABORT, V2), Err(Code::ProducerFenced));
     assert_eq!(rig.init(None), Ok(at(2)));
     assert_eq!(rig.enrol(at(0), &[0]), Err(Code::ProducerFenced));
 }
@@ -335,8 +335,8 @@ fn after_the_last_epoch_the_producer_gets_a_new_id_however_that_epoch_ends() {
     for case in 0..4 {
         let mut rig = Rig::exhausted();
         let request = |rig: &mut Rig| match case {
-            0 => rig.end(last, COMMIT, Second),
-            1 => rig.end(last, ABORT, Second),
+            0 => rig.end(last, COMMIT, V2),
+            1 => rig.end(last, ABORT, V2),
             _ => rig.init(Some(last)),
         };
         if case % 2 == 1 {
@@ -351,7 +351,7 @@ fn after_the_last_epoch_the_producer_gets_a_new_id_however_that_epoch_ends() {
         assert_eq!(request(&mut rig), rotated);
     }
     let mut rig = Rig::exhausted();
-    rig.end(last, COMMIT, First).unwrap();
+    rig.end(last, COMMIT, V1).unwrap();
     assert_eq!((rig.conclude(), rig.init(None)), ((LAST_EPOCH, COMMIT), rotated));
 }
 
@@ -362,7 +362,7 @@ fn a_new_coordinator_knows_open_transactions_and_sends_markers_again() {
     rig.enrol(at(0), &[0]).unwrap();
     rig.fail_over();
     rig.enrol(at(0), &[1]).unwrap();
-    rig.end(at(0), COMMIT, Second).unwrap();
+    rig.end(at(0), COMMIT, V2).unwrap();
     rig.fail_over();
     assert_eq!(rig.record().unwrap().partitions["t"], BTreeSet::from([0, 1]));
     assert_eq!(rig.conclude(), (1, COMMIT));
@@ -381,7 +381,7 @@ fn a_transaction_times_out_from_its_start_and_its_id_expires_once_it_is_idle() {
     rig.pass(TIMEOUT_MS / 2 - 1);
     assert_eq!(rig.state(), "Ongoing");
     rig.pass(1);
-    assert_eq!(rig.end(at(0), COMMIT, First), Err(Code::ProducerFenced));
+    assert_eq!(rig.end(at(0), COMMIT, V1), Err(Code::ProducerFenced));
     rig.pass(LIMITS.id_expiration_ms);
     assert_eq!(rig.conclude(), (1, ABORT));
 

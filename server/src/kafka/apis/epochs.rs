@@ -34,10 +34,12 @@ pub(super) async fn answer(
     let ask = async move |shard: &Shard, partition, (current, asked): (i32, i32)| {
         let current = partitions::epoch(current);
         let end = match partitions::epoch(asked) {
-            Some(asked) => shard.core.end_of_epoch(partition, current, asked),
-            None => shard.core.bounds(partition, current).map(|_| None),
+            Some(asked) => shard.engine.end_of_epoch(partition, current, asked),
+            None => shard.engine.bounds(partition, current).map(|_| None),
         };
-        end.map_err(|refusal| codes::of_refusal(&refusal, ApiKey::OffsetForLeaderEpoch, version))
+        end.map_err(|refusal| {
+            codes::of_partition_error(&refusal, ApiKey::OffsetForLeaderEpoch, version)
+        })
     };
     let mut ends = partitions::ask_owners(shard, questions.collect(), ask).await?.into_iter();
 

@@ -39,8 +39,8 @@ pub(super) async fn answer(
         let topics = Arc::new(BTreeSet::from_iter(described.map(|one| one.topic_id)));
         let positions = move |shard: &Shard| {
             let named =
-                shard.core.partitions().into_iter().filter(|id| topics.contains(&id.topic.0));
-            Vec::from_iter(named.filter_map(|id| Some((id, shard.core.position(id)?))))
+                shard.engine.partitions().into_iter().filter(|id| topics.contains(&id.topic.0));
+            Vec::from_iter(named.filter_map(|id| Some((id, shard.engine.position(id)?))))
         };
         let positions = shard.ask_every_core(positions).await?.concat();
         response.unknown_tagged_fields.insert(POSITIONS_TAG, encode(&positions));
@@ -55,9 +55,9 @@ pub(super) async fn answer(
 async fn losses(call: &Call) -> Result<Vec<String>, Fault> {
     let shard = &call.session.shard;
     let ask = |shard: &Shard| {
-        let mut ranges = shard.core.lost_ranges();
-        ranges.retain(|&(partition, _)| shard.core.bounds(partition, None).is_ok());
-        (shard.core.cut_record_files(), ranges)
+        let mut ranges = shard.engine.lost_ranges();
+        ranges.retain(|&(partition, _)| shard.engine.bounds(partition, None).is_ok());
+        (shard.engine.cut_record_files(), ranges)
     };
     let (files, ranges): (Vec<_>, Vec<_>) = shard.ask_every_core(ask).await?.into_iter().unzip();
     let (broker, image) = (shard.config.node_id, shard.control.views().borrow().image.clone());

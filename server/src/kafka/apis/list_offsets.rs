@@ -67,11 +67,11 @@ pub(super) async fn answer(
     let ask = async move |shard: &Shard, partition, (epoch, query)| {
         let found = match query {
             Some(query) => {
-                shard.core.list_isolated_offset(partition, epoch, isolation, query).await
+                shard.engine.list_isolated_offset(partition, epoch, isolation, query).await
             }
-            None => shard.core.bounds(partition, epoch).map(|_| None),
+            None => shard.engine.bounds(partition, epoch).map(|_| None),
         };
-        found.map_err(|refusal| codes::of_refusal(&refusal, ApiKey::ListOffsets, version))
+        found.map_err(|refusal| codes::of_partition_error(&refusal, ApiKey::ListOffsets, version))
     };
     let mut answers = partitions::ask_owners(shard, questions.collect(), ask).await?.into_iter();
 

@@ -11,7 +11,7 @@ use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
-use stave_engine::{Acks, Generation};
+use stave_engine::{Acks, TransactionVersion};
 use stave_protocol::batch::Batch;
 use stave_protocol::stages::Write;
 
@@ -69,7 +69,7 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
         None => Either::Left(shard.append(appends, acks, deadline).await?),
         Some(id) => {
             let enrols = call.version >= SECOND_GENERATION_SINCE;
-            let generation = if enrols { Generation::Second } else { Generation::First };
+            let generation = if enrols { TransactionVersion::V2 } else { TransactionVersion::V1 };
             // Boxed, or every plain write would carry room for this state.
             let appending = shard.append_in_transaction((&id, generation), appends, acks, deadline);
             Either::Right(Box::pin(appending).await?.boxed_local())
@@ -180,7 +180,7 @@ fn record(
             }
             Outcome::Refused(refusal) => {
                 entry.error_code =
-                    codes::of_refusal(&refusal, ApiKey::Produce, call.version).code();
+                    codes::of_partition_error(&refusal, ApiKey::Produce, call.version).code();
                 entry.error_message = Some(refusal.to_string().into());
             }
             Outcome::Unconfirmed(code) => {

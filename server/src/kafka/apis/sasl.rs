@@ -15,7 +15,7 @@ use crate::kafka::call::{Call, Work};
 use crate::kafka::gate::Reply;
 use crate::kafka::wire::shape::{BYTES, STRING, Shape};
 use crate::kafka::wire::text;
-use crate::security::sasl::{Authenticator, Refusal};
+use crate::security::sasl::{Authenticator, SaslError};
 
 pub(super) const HANDSHAKE: Shape = &[STRING];
 pub(super) const AUTHENTICATE: Shape = &[BYTES];
@@ -29,7 +29,7 @@ pub(super) fn handshake(call: Call) -> Work {
         let refusal = gate.handshake(&request.mechanism, call.version == 0).await.err();
         let code = match refusal {
             None => 0,
-            Some(Refusal::UnsupportedMechanism) => Code::UnsupportedSaslMechanism.code(),
+            Some(SaslError::UnsupportedMechanism) => Code::UnsupportedSaslMechanism.code(),
             Some(_) => Code::IllegalSaslState.code(),
         };
         let mechanisms = gate.mechanisms().into_iter().map(Into::into);
@@ -63,7 +63,7 @@ pub(super) fn authenticate(call: Call) -> Work {
 /// Does all of a request before the next is read. A refusal ends the connection after the response.
 fn at_once<R: Request + 'static>(
     mut call: Call,
-    answer: impl AsyncFnOnce(&Call, R) -> (R::Response, Option<Refusal>) + 'static,
+    answer: impl AsyncFnOnce(&Call, R) -> (R::Response, Option<SaslError>) + 'static,
 ) -> Work {
     Work::AtOnce(Box::pin(async move {
         let request = call.decode()?;

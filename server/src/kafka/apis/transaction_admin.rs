@@ -17,7 +17,7 @@ use kafka_protocol::protocol::StrBytes;
 use regex::{Regex, RegexBuilder};
 use stave_engine::ProducerStatus;
 
-use crate::coordinator::transactions::{Record, State, Transactions};
+use crate::coordinator::transactions::{State, TransactionRecord, Transactions};
 use crate::coordinator::{Context, transactions};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, array, structures};
@@ -107,7 +107,7 @@ pub(super) async fn describe(
     Ok(DescribeTransactionsResponse::default().with_transaction_states(states))
 }
 
-fn described(record: Record) -> Described {
+fn described(record: TransactionRecord) -> Described {
     let topics = record.partitions.into_iter().map(|(name, indexes)| {
         TopicData::default().with_topic(topic_name(&name)).with_partitions(Vec::from_iter(indexes))
     });
@@ -136,8 +136,9 @@ pub(super) async fn producers(
         seen.insert(partition).then_some((partition, ())).ok_or(Code::InvalidRequest)
     });
     let ask = async |shard: &Shard, partition, ()| {
-        let producers = shard.core.producers(partition);
-        producers.map_err(|refusal| codes::of_refusal(&refusal, ApiKey::DescribeProducers, 0))
+        let producers = shard.engine.producers(partition);
+        producers
+            .map_err(|refusal| codes::of_partition_error(&refusal, ApiKey::DescribeProducers, 0))
     };
     let mut answers = partitions::ask_owners(shard, questions.collect(), ask).await?.into_iter();
 

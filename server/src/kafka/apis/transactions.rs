@@ -11,7 +11,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
-use stave_engine::Generation;
+use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
 use super::groups::screen::Screened;
@@ -46,8 +46,12 @@ const SECOND_GENERATION_SINCE: i16 = 5;
 /// cluster. It looks for the new one only when some connection of its own opens or closes.
 const OFFSETS_SILENCE: Duration = Duration::from_secs(5);
 
-fn generation(call: &Call) -> Generation {
-    if call.version >= SECOND_GENERATION_SINCE { Generation::Second } else { Generation::First }
+fn generation(call: &Call) -> TransactionVersion {
+    if call.version >= SECOND_GENERATION_SINCE {
+        TransactionVersion::V2
+    } else {
+        TransactionVersion::V1
+    }
 }
 
 fn error_code<T>(result: &Result<T, Code>, api: ApiKey, call: &Call) -> i16 {

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Core, DirectDisk, Member, Moment, PartitionState, Recovered, Reserve, Update};
+use stave_engine::{
+    BrokerInfo, DirectDisk, Engine, Moment, PartitionState, Recovered, Reserve, Update,
+};
 use stave_protocol::{
     BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ShardId, TopicId,
 };
@@ -28,7 +30,7 @@ use crate::config::Config;
 use crate::coordinator::transactions;
 use crate::metadata::{BrokerStatus, Image, Partition, Topic};
 use crate::net::Address;
-use crate::shard::{self, Commons, Shard};
+use crate::shard::{self, BrokerShared, Shard};
 use crate::{kafka, metadata, net};
 
 /// The leader epoch of every partition.
@@ -43,7 +45,7 @@ pub(super) fn topic_id(name: &str) -> TopicId {
 
 pub(super) struct Broker {
     address: SocketAddr,
-    pub(super) commons: Arc<Commons>,
+    pub(super) shared: Arc<BrokerShared>,
     views: watch::Sender<View>,
     /// Each core runs until its sender is dropped.
     cores: Vec<(flume::Sender<()>, JoinHandle<()>)>,
@@ -82,15 +84,15 @@ impl Broker {
         let socket = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, mut socket) = (socket.local_addr().unwrap(), Some(socket));
         let (mailboxes, inboxes) = shard::mailboxes(SHARDS);
-        let commons = Commons::new(&config);
+        let shared = BrokerShared::new(&config);
         let cores = (0..).zip(recovered).zip(inboxes).map(|((id, recovered), inbox)| {
             let (config, control, mailboxes) = (config.clone(), control.clone(), mailboxes.clone());
             let (socket, (stop, stopped)) = (socket.take(), flume::bounded(0));
-            let commons = commons.clone();
+            let shared = shared.clone();
             let run = async move || {
-                let core = core(&config, recovered);
+                let engine = engine(&config, recovered);
                 let shard =
-                    Shard::new(ShardId(id), config, core.clone(), control, mailboxes, commons);
+                    Shard::new(ShardId(id), config, engine.clone(), control, mailboxes, shared);
                 let accept =
                     |socket| net::spawn(kafka::accept(shard.clone(), LISTENER.into(), socket));
                 let _tasks = (socket.map(accept), net::spawn(shard.clone().serve(inbox)));
@@ -98,14 +100,14 @@ impl Broker {
                 let _markers = net::spawn(async move { transactions::send_markers(&sender).await });
                 let _views = net::spawn(follow_views(shard));
                 futures::select! {
-                    error = core.run().fuse() => panic!("{error}"),
+                    error = engine.run().fuse() => panic!("{error}"),
                     _ = stopped.recv_async().fuse() => {}
                 }
             };
             (stop, thread::spawn(|| net::block_on(run())))
         });
         let cores = cores.collect();
-        Self { address, commons, views, cores, _directory: directory }
+        Self { address, shared, views, cores, _directory: directory }
     }
 
     pub(super) fn register(&self) {
@@ -169,9 +171,9 @@ fn disk(config: &Config) -> DirectDisk {
     DirectDisk::new(config.log_dirs[0].clone(), reserve.into(), 16)
 }
 
-fn core(config: &Config, recovered: Recovered) -> Rc<Core<DirectDisk>> {
+fn engine(config: &Config, recovered: Recovered) -> Rc<Engine<DirectDisk>> {
     let clock = || Moment::agreed(Duration::ZERO, 1000);
-    Rc::new(Core::new(config.core_settings(), recovered, disk(config), clock))
+    Rc::new(Engine::new(config.engine_config(), recovered, disk(config), clock))
 }
 
 async fn follow_views(shard: Rc<Shard>) {
@@ -181,7 +183,7 @@ async fn follow_views(shard: Rc<Shard>) {
         let mut update = Update::default();
         for (&id, broker) in &view.image.brokers {
             let eligible = view.image.is_active(id);
-            update.members.insert(id, Member { epoch: broker.epoch, eligible, shards: SHARDS });
+            update.members.insert(id, BrokerInfo { epoch: broker.epoch, eligible, shards: SHARDS });
         }
         for topic in view.image.topics.values() {
             for (index, Partition { state, .. }) in (0..).zip(&topic.partitions) {
@@ -193,7 +195,7 @@ async fn follow_views(shard: Rc<Shard>) {
                 }
             }
         }
-        shard.core.update(update);
+        shard.engine.update(update);
         shard.update_coordinators(&view.image);
         shard.view.replace(view);
     }
@@ -212,7 +214,7 @@ fn image() -> Image {
             internal: address("internal"),
             shards: SHARDS,
             rack: Some("rack".into()),
-            safeguards: Default::default(),
+            cluster_defaults: Default::default(),
             version: 1,
             incarnation: Uuid::nil(),
             directory: Uuid::nil(),

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use super::broker::Broker;
 use super::client::{batch, produce};
 use crate::admission::quotas::{ENTITIES_MAX, Ledger, NAME_MAX_BYTES};
-use crate::admission::{Lobby, Refusal};
+use crate::admission::{CloseReason, PendingHandshakes};
 use crate::config::Config;
 use crate::kafka::connection::{MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
 use crate::kafka::standing::{LAST_RATION_BYTES, RATION_BYTES};
@@ -64,7 +64,7 @@ fn the_documented_limits_are_the_real_ones() {
         format!("| {MAX_IN_FLIGHT_REQUESTS}, or {} MiB |", MAX_IN_FLIGHT_BYTES >> 20),
         format!("| {} MiB and one response |", MAX_UNSENT_BYTES >> 20),
         format!("OffsetFetch | {LISTINGS_MAX} |"),
-        format!("greeted it | {}, or", Lobby::PLACES_MAX),
+        format!("greeted it | {}, or", PendingHandshakes::PLACES_MAX),
         format!("| {},000 in the cluster", ENTITIES_MAX / 1000),
         format!("names of up to {NAME_MAX_BYTES} bytes |"),
         format!("over {} KiB | In each {patience} s", FREE_BYTES >> 10),
@@ -73,7 +73,7 @@ fn the_documented_limits_are_the_real_ones() {
         format!("| {} KiB, or {} KiB if", RATION_BYTES >> 10, LAST_RATION_BYTES >> 10),
         format!("room for {},{} debts", Ledger::SLOTS / 1000, Ledger::SLOTS % 1000),
     ];
-    let reasons = Refusal::ALL.map(|refusal| format!("`{}`", refusal.label()));
+    let reasons = CloseReason::ALL.map(|refusal| format!("`{}`", refusal.label()));
     for limit in limits.iter().chain(&reasons) {
         assert!(page.contains(limit), "{limit}");
     }

@@ -29,7 +29,7 @@ fn a_large_batch_and_a_large_listing_get_past_a_crowd_that_did_not_wait() {
     for value in [&large, &large] {
         client.write("own", 0, batch(value.as_bytes()));
     }
-    let _crowd = spend(&broker.commons.responses, Claim::Taken);
+    let _crowd = spend(&broker.shared.responses, Claim::Taken);
     assert!(values(&client.call(12, &fetch("own", [(1, 0), (0, 0)]))) == [vec![], vec![large]]);
     assert_eq!(client.call(12, &metadata_of_unknown(1000)).topics.len(), 1000);
 }
@@ -41,7 +41,7 @@ fn a_fetch_gets_only_its_ration_while_those_that_waited_hold_their_half() {
     for value in ["small", &large] {
         client.write("own", 0, batch(value.as_bytes()));
     }
-    let crowd = spend(&broker.commons.responses, Claim::Admitted);
+    let crowd = spend(&broker.shared.responses, Claim::Admitted);
     let mut read = |offset| values(&client.call(12, &fetch("own", [(0, offset)]))).concat();
     assert_eq!((read(0), read(1)), (vec!["small".to_owned()], vec![]));
     drop(crowd);
@@ -56,6 +56,6 @@ fn a_client_that_is_known_to_read_does_not_queue_behind_newcomers() {
         |client: &mut Client| values(&client.call(12, &fetch("own", [(0, 0)]))).concat().len();
     reader.write("own", 0, batch(large.as_bytes()));
     assert_eq!(read(&mut reader), 1);
-    let _newcomers = spend(&broker.commons.responses, Claim::Promised);
+    let _newcomers = spend(&broker.shared.responses, Claim::Promised);
     assert_eq!((read(&mut broker.client()), read(&mut reader)), (0, 1));
 }

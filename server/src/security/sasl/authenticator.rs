@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::directory::Directory;
 use super::scram::Challenge;
 use super::{
-    Mechanism, Policy, Proof, Refusal, Step, StoredUsers, TOKEN_MAX_BYTES, Verdict, plain,
+    Mechanism, Policy, Proof, SaslError, Step, StoredUsers, TOKEN_MAX_BYTES, Verdict, plain,
 };
 
 pub(crate) struct Authenticator {
@@ -82,25 +82,25 @@ impl Authenticator {
     }
 
     /// Whether a request that arrived at `now` may be served.
-    pub(crate) fn admit(&mut self, asked: Asked, now: Instant) -> Result<(), Refusal> {
+    pub(crate) fn admit(&mut self, asked: Asked, now: Instant) -> Result<(), SaslError> {
         match (&self.phase, asked) {
             (Phase::Open, Asked::Handshake) => Ok(()),
             (Phase::Open, _) if self.expires_at.is_some_and(|at| now > at) => {
-                Err(self.refuse(Refusal::Expired))
+                Err(self.refuse(SaslError::Expired))
             }
             (Phase::Open, _)
             | (Phase::AwaitingHandshake, Asked::Versions | Asked::Handshake)
             | (Phase::AwaitingFirstToken | Phase::AwaitingProof(_), Asked::Token) => Ok(()),
-            _ => Err(self.refuse(Refusal::OutOfTurn)),
+            _ => Err(self.refuse(SaslError::OutOfTurn)),
         }
     }
 
-    pub(crate) fn handle_handshake(&mut self, name: &str, is_raw: bool) -> Result<(), Refusal> {
+    pub(crate) fn handle_handshake(&mut self, name: &str, is_raw: bool) -> Result<(), SaslError> {
         match self.policy.offers.iter().position(|offer| offer.mechanism.name() == name) {
-            _ if !self.expects_handshake() => Err(self.refuse(Refusal::OutOfTurn)),
-            None => Err(self.refuse(Refusal::UnsupportedMechanism)),
+            _ if !self.expects_handshake() => Err(self.refuse(SaslError::OutOfTurn)),
+            None => Err(self.refuse(SaslError::UnsupportedMechanism)),
             Some(offer) if self.has_succeeded() && offer != self.offer => {
-                Err(self.refuse(Refusal::Changed))
+                Err(self.refuse(SaslError::Changed))
             }
             Some(offer) => {
                 (self.phase, self.offer, self.is_raw) = (Phase::AwaitingFirstToken, offer, is_raw);
@@ -130,13 +130,13 @@ impl Authenticator {
         token: &[u8],
         nonce: &str,
         stored: StoredUsers<'_>,
-    ) -> Result<Step, Refusal> {
+    ) -> Result<Step, SaslError> {
         let phase = mem::replace(&mut self.phase, Phase::AwaitingVerdict);
         if token.len() > TOKEN_MAX_BYTES {
-            return Err(Refusal::BadToken("the token is too long"));
+            return Err(SaslError::BadToken("the token is too long"));
         }
         let token =
-            str::from_utf8(token).map_err(|_| Refusal::BadToken("the token is not UTF-8"))?;
+            str::from_utf8(token).map_err(|_| SaslError::BadToken("the token is not UTF-8"))?;
         let offer = &self.policy.offers[self.offer];
         let directory = Directory { policy: &self.policy, offer, stored };
         match (phase, offer.mechanism) {
@@ -147,21 +147,21 @@ impl Authenticator {
                 Ok(Step::Challenge(reply.into_bytes()))
             }
             (Phase::AwaitingProof(challenge), _) => challenge.check(token, &directory),
-            _ => Err(Refusal::OutOfTurn),
+            _ => Err(SaslError::OutOfTurn),
         }
     }
 
     fn accept(&mut self, proof: Proof, now: Instant) -> Verdict {
         assert!(matches!(self.phase, Phase::AwaitingVerdict), "a proof comes of a token");
         if *self.user.get_or_insert_with(|| proof.user.clone()) != proof.user {
-            return Err(Refusal::Changed);
+            return Err(SaslError::Changed);
         }
         self.phase = Phase::Open;
         self.expires_at = self.lifetime().map(|lifetime| now + lifetime);
         Ok(proof)
     }
 
-    fn refuse(&mut self, refusal: Refusal) -> Refusal {
+    fn refuse(&mut self, refusal: SaslError) -> SaslError {
         self.phase = Phase::Refused;
         refusal
     }

@@ -91,7 +91,7 @@ pub(crate) enum Step {
 /// Work that is too slow for a core.
 pub(crate) type Check = Box<dyn FnOnce() -> Verdict + Send>;
 
-pub(crate) type Verdict = Result<Proof, Refusal>;
+pub(crate) type Verdict = Result<Proof, SaslError>;
 
 /// A client has shown that it knows this user's password.
 #[derive(Debug, PartialEq, Eq)]
@@ -104,7 +104,7 @@ pub(crate) struct Proof {
 /// Why a connection is refused, in words for the log. It quotes nothing that the client chose,
 /// since a name that is not a user's may be a password in the wrong field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum SaslError {
     #[error("the password of the user {0:?} is wrong")]
     WrongPassword(String),
     #[error(
@@ -127,7 +127,7 @@ pub(crate) enum Refusal {
     Unavailable,
 }
 
-impl Refusal {
+impl SaslError {
     /// What the client is told.
     pub(crate) fn public_message(&self) -> String {
         match self {

@@ -6,26 +6,26 @@ use subtle::ConstantTimeEq;
 
 use super::credential::ITERATIONS;
 use super::directory::{Directory, Entry};
-use super::{Hash, Proof, Refusal, Step};
+use super::{Hash, Proof, SaslError, Step};
 
-pub(super) fn check(token: &str, directory: &Directory<'_>) -> Result<Step, Refusal> {
+pub(super) fn check(token: &str, directory: &Directory<'_>) -> Result<Step, SaslError> {
     let [identity, user, password] = Vec::from_iter(token.splitn(4, '\0'))[..] else {
-        return Err(Refusal::BadToken("a PLAIN token has three parts"));
+        return Err(SaslError::BadToken("a PLAIN token has three parts"));
     };
     if user.is_empty() || password.is_empty() {
-        return Err(Refusal::BadToken("the user's name or password is empty"));
+        return Err(SaslError::BadToken("the user's name or password is empty"));
     }
     if !identity.is_empty() && identity != user {
-        return Err(Refusal::OtherIdentity);
+        return Err(SaslError::OtherIdentity);
     }
     let proof = Proof { user: user.to_owned(), reply: Vec::new() };
     let (stored, refusal) = match directory.find(user) {
         Entry::Configured(known) if is_same(&known.0, password) => {
             return Ok(Step::Decided(Ok(proof)));
         }
-        Entry::Configured(_) => (Vec::new(), Refusal::WrongPassword(user.to_owned())),
-        Entry::Stored(stored) => (stored, Refusal::WrongPassword(user.to_owned())),
-        Entry::Unknown => (Vec::new(), Refusal::UnknownUser),
+        Entry::Configured(_) => (Vec::new(), SaslError::WrongPassword(user.to_owned())),
+        Entry::Stored(stored) => (stored, SaslError::WrongPassword(user.to_owned())),
+        Entry::Unknown => (Vec::new(), SaslError::UnknownUser),
     };
     let password = password.as_bytes().to_vec();
     Ok(Step::Slow(Box::new(move || {

@@ -4,15 +4,15 @@
 
 use std::hint::black_box;
 
-use base64::Engine;
+use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 
 use super::credential::ITERATIONS;
 use super::directory::{Directory, Entry};
-use super::{Credential, Hash, Proof, Refusal, Step};
+use super::{Credential, Hash, Proof, SaslError, Step};
 
-const BAD_FIRST: Refusal = Refusal::BadToken("the first SCRAM token is malformed");
-const BAD_FINAL: Refusal = Refusal::BadToken("the final SCRAM token is malformed");
+const BAD_FIRST: SaslError = SaslError::BadToken("the first SCRAM token is malformed");
+const BAD_FINAL: SaslError = SaslError::BadToken("the final SCRAM token is malformed");
 
 /// An exchange that waits for the client's proof.
 pub(super) struct Challenge {
@@ -35,7 +35,7 @@ impl Challenge {
         token: &str,
         broker_nonce: &str,
         directory: &Directory<'_>,
-    ) -> Result<(Self, String), Refusal> {
+    ) -> Result<(Self, String), SaslError> {
         let first = First::parse(token)?;
         let (salt, iterations) = match directory.find(&first.user) {
             Entry::Stored(stored) => (stored[0].1.salt.0.clone(), stored[0].1.iterations),
@@ -57,11 +57,11 @@ impl Challenge {
 
     /// Reads the client's final token. The user is looked up again, so that a challenge cannot be
     /// kept to outlast its password.
-    pub(super) fn check(self, token: &str, directory: &Directory<'_>) -> Result<Step, Refusal> {
+    pub(super) fn check(self, token: &str, directory: &Directory<'_>) -> Result<Step, SaslError> {
         let (covered, proof) = self.parse_final(token)?;
         let Self { hash, user, salt, .. } = self;
         let transcript = format!("{},{covered}", self.transcript);
-        let (entry, wrong) = (directory.find(&user), Refusal::WrongPassword(user.clone()));
+        let (entry, wrong) = (directory.find(&user), SaslError::WrongPassword(user.clone()));
         let verify = move |credential: &Credential| {
             let signature = credential.countersign(hash, &transcript, &proof)?;
             let reply = format!("v={}", BASE64.encode(signature)).into_bytes();
@@ -79,14 +79,14 @@ impl Challenge {
                 Credential::from_password(hash, password.as_bytes(), &salt, *ITERATIONS.start());
             match (black_box(verify(&credential)), entry) {
                 (Some(proof), Entry::Configured(_)) => Ok(proof),
-                (_, Entry::Unknown) => Err(Refusal::UnknownUser),
+                (_, Entry::Unknown) => Err(SaslError::UnknownUser),
                 _ => Err(wrong),
             }
         })))
     }
 
     /// The part that the proof covers, and the proof.
-    fn parse_final<'a>(&self, token: &'a str) -> Result<(&'a str, Vec<u8>), Refusal> {
+    fn parse_final<'a>(&self, token: &'a str) -> Result<(&'a str, Vec<u8>), SaslError> {
         let (covered, proof) = token.rsplit_once(",p=").ok_or(BAD_FINAL)?;
         let mut attributes = covered.split(',');
         let header = value(attributes.next(), "c=").and_then(|text| BASE64.decode(text).ok());
@@ -96,11 +96,11 @@ impl Challenge {
         }
         // Kafka lets a client leave its authorization id out here, and that can only be the user.
         if header != self.header.as_bytes() && !(header == b"n,," && self.header.starts_with('n')) {
-            return Err(Refusal::BadToken("the final SCRAM token does not repeat the header"));
+            return Err(SaslError::BadToken("the final SCRAM token does not repeat the header"));
         }
         // Older releases of librdkafka put their own nonce in front once more.
         if nonce != self.nonce && nonce.strip_prefix(&self.client_nonce) != Some(&self.nonce) {
-            return Err(Refusal::BadToken("the final SCRAM token does not repeat the nonce"));
+            return Err(SaslError::BadToken("the final SCRAM token does not repeat the nonce"));
         }
         Ok((covered, BASE64.decode(proof).map_err(|_| BAD_FINAL)?))
     }
@@ -115,14 +115,14 @@ struct First<'a> {
 }
 
 impl<'a> First<'a> {
-    fn parse(token: &'a str) -> Result<Self, Refusal> {
+    fn parse(token: &'a str) -> Result<Self, SaslError> {
         let [binding, identity, bare] = Vec::from_iter(token.splitn(3, ','))[..] else {
             return Err(BAD_FIRST);
         };
         match binding {
             "n" | "y" => {}
             _ if binding.starts_with("p=") => {
-                return Err(Refusal::BadToken("channel binding is not supported"));
+                return Err(SaslError::BadToken("channel binding is not supported"));
             }
             _ => return Err(BAD_FIRST),
         }
@@ -135,12 +135,12 @@ impl<'a> First<'a> {
             return Err(BAD_FIRST);
         }
         if attributes.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true")) {
-            return Err(Refusal::BadToken("delegation tokens are not supported"));
+            return Err(SaslError::BadToken("delegation tokens are not supported"));
         }
         if !identity.is_empty()
             && value(Some(identity), "a=").and_then(unescape).ok_or(BAD_FIRST)? != user
         {
-            return Err(Refusal::OtherIdentity);
+            return Err(SaslError::OtherIdentity);
         }
         Ok(Self { user, nonce, bare })
     }

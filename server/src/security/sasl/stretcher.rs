@@ -10,7 +10,7 @@ use futures::channel::oneshot;
 use rustix::process::{getpid, setpriority_process};
 use rustix::thread::{gettid, sched_getaffinity, sched_setaffinity};
 
-use super::{Check, Refusal, Verdict};
+use super::{Check, SaslError, Verdict};
 
 /// Beyond these, a connection waits with its one check.
 const QUEUED_CHECKS: usize = 64;
@@ -30,8 +30,8 @@ static QUEUE: LazyLock<flume::Sender<Job>> = LazyLock::new(|| {
 /// Runs `check` in its turn. Dropping this future cancels a check that has not begun.
 pub(crate) async fn stretch(check: Check) -> Verdict {
     let (reply, verdict) = oneshot::channel();
-    QUEUE.send_async((check, reply)).await.map_err(|_| Refusal::Unavailable)?;
-    verdict.await.unwrap_or(Err(Refusal::Unavailable))
+    QUEUE.send_async((check, reply)).await.map_err(|_| SaslError::Unavailable)?;
+    verdict.await.unwrap_or(Err(SaslError::Unavailable))
 }
 
 fn work(jobs: &flume::Receiver<Job>) {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use base64::Engine;
+use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use proptest::prelude::*;
 
@@ -72,7 +72,7 @@ impl Rig {
         self
     }
 
-    fn send(&mut self, token: impl AsRef<[u8]>) -> Result<String, Refusal> {
+    fn send(&mut self, token: impl AsRef<[u8]>) -> Result<String, SaslError> {
         let verdict = match self.authenticator.handle_token(
             token.as_ref(),
             BROKER_NONCE,
@@ -89,7 +89,7 @@ impl Rig {
         Ok(String::from_utf8(proof.reply).unwrap())
     }
 
-    fn plain(&mut self, token: &str) -> Result<(), Refusal> {
+    fn plain(&mut self, token: &str) -> Result<(), SaslError> {
         self.begin("PLAIN").send(token).map(drop)
     }
 
@@ -103,17 +103,17 @@ impl Rig {
         password: &str,
         challenge: &str,
         covered: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SaslError> {
         let bare = format!("n={user},r={CLIENT_NONCE}");
         self.send(final_token(Hash::Sha256, password, [&bare, challenge], covered)).map(drop)
     }
 
-    fn scram(&mut self, user: &str, password: &str) -> Result<(), Refusal> {
+    fn scram(&mut self, user: &str, password: &str) -> Result<(), SaslError> {
         let challenge = self.challenge(user);
         self.prove(user, password, &challenge, &usual_final())
     }
 
-    fn admit(&mut self, asked: Asked) -> Result<(), Refusal> {
+    fn admit(&mut self, asked: Asked) -> Result<(), SaslError> {
         self.authenticator.admit(asked, self.now)
     }
 }
@@ -122,8 +122,8 @@ fn usual_final() -> String {
     format!("c=biws,r={CLIENT_NONCE}{BROKER_NONCE}")
 }
 
-fn wrong(user: &str) -> Result<(), Refusal> {
-    Err(Refusal::WrongPassword(user.into()))
+fn wrong(user: &str) -> Result<(), SaslError> {
+    Err(SaslError::WrongPassword(user.into()))
 }
 
 #[test]
@@ -154,10 +154,10 @@ fn plain_follows_the_examples_of_rfc_4616() {
     assert_eq!(rig.plain("\0tim\0tanstaaftanstaaf"), Ok(()));
     assert_eq!(rig.plain("tim\0tim\0tanstaaftanstaaf"), Ok(()));
     rig.store("Kurt", Hash::Sha512, "xipj3plmq");
-    assert_eq!(rig.plain("Ursel\0Kurt\0xipj3plmq"), Err(Refusal::OtherIdentity));
+    assert_eq!(rig.plain("Ursel\0Kurt\0xipj3plmq"), Err(SaslError::OtherIdentity));
     assert_eq!((rig.plain("\0Kurt\0xipj3plmq"), rig.slow_checks), (Ok(()), 1));
     for token in ["", "tim\0tanstaaftanstaaf", "\0tim\0", "\0\0x", "\0tim\0tanstaaftanstaaf\0"] {
-        assert!(matches!(rig.plain(token), Err(Refusal::BadToken(_))), "{token:?}");
+        assert!(matches!(rig.plain(token), Err(SaslError::BadToken(_))), "{token:?}");
     }
 }
 
@@ -188,7 +188,7 @@ fn plain_ignores_the_credentials_of_a_scram_mechanism_that_is_left_out_beside_th
 
 #[test]
 fn an_unknown_user_is_told_what_a_wrong_password_is_after_the_same_steps() {
-    let (mut rig, message) = (Rig::new(None), Refusal::UnknownUser.public_message());
+    let (mut rig, message) = (Rig::new(None), SaslError::UnknownUser.public_message());
     for user in ["user", "tim", "nobody"] {
         // Where there is no password to stretch, an empty one is.
         for password in ["guess", ""] {
@@ -255,7 +255,7 @@ fn names_are_unescaped_and_an_authorization_id_can_only_be_the_user() {
         let covered = usual_final().replace("biws", &BASE64.encode(header));
         assert_eq!(rig.prove("a=2Cb=3Dc", "pencil", &challenge, &covered), Ok(()));
     }
-    assert_eq!(rig.begin(SCRAM_256).send("n,a=tim,n=user,r=x"), Err(Refusal::OtherIdentity));
+    assert_eq!(rig.begin(SCRAM_256).send("n,a=tim,n=user,r=x"), Err(SaslError::OtherIdentity));
 }
 
 #[test]
@@ -266,7 +266,10 @@ fn a_first_token_that_is_malformed_or_asks_for_more_than_there_is_is_refused() {
         n,,n=a=€,r=x n,user,n=user,r=x q,,n=user,r=x p=tls-unique,,n=user,r=x n,,m=x,n=user,r=x \
         n,,n=user,r=x, n,,n=user,r=é n,,n=user,r=x,tokenauth=true";
     for token in tokens.split(' ').chain([&long[..]]).map(str::as_bytes).chain([&b"\xff"[..]]) {
-        assert!(matches!(rig.begin(SCRAM_256).send(token), Err(Refusal::BadToken(_))), "{token:?}");
+        assert!(
+            matches!(rig.begin(SCRAM_256).send(token), Err(SaslError::BadToken(_))),
+            "{token:?}"
+        );
     }
 }
 
@@ -311,14 +314,14 @@ fn a_session_ends_unless_the_same_user_logs_in_again_with_the_same_mechanism() {
     rig.now += LIFETIME;
     assert_eq!(rig.admit(Asked::Other), Ok(()));
     rig.now += Duration::from_millis(1);
-    assert_eq!(rig.admit(Asked::Versions), Err(Refusal::Expired));
+    assert_eq!(rig.admit(Asked::Versions), Err(SaslError::Expired));
 
     rig.plain(TIM).unwrap();
-    assert_eq!(rig.authenticator.handle_handshake(SCRAM_256, false), Err(Refusal::Changed));
+    assert_eq!(rig.authenticator.handle_handshake(SCRAM_256, false), Err(SaslError::Changed));
     rig.plain(TIM).unwrap();
     rig.authenticator.handle_handshake("PLAIN", false).unwrap();
-    assert_eq!(rig.send("\0user\0pencil"), Err(Refusal::Changed));
-    assert_eq!(rig.admit(Asked::Other), Err(Refusal::OutOfTurn));
+    assert_eq!(rig.send("\0user\0pencil"), Err(SaslError::Changed));
+    assert_eq!(rig.admit(Asked::Other), Err(SaslError::OutOfTurn));
 }
 
 #[test]

@@ -25,7 +25,7 @@ use rustls::{
 use stave_protocol::Problem;
 
 use super::Principal;
-use crate::admission::Refusal;
+use crate::admission::CloseReason;
 use crate::net::Address;
 
 pub(crate) struct Tls {
@@ -114,7 +114,7 @@ pub(crate) fn explain(error: io::Error) -> io::Error {
 pub(crate) fn dial_failure(address: &Address, error: io::Error) -> io::Error {
     let error = explain(error);
     if error.kind() == io::ErrorKind::InvalidData {
-        Refusal::InternalPort.report(address, format_args!("in dialling this node, {error}"));
+        CloseReason::InternalPort.report(address, format_args!("in dialling this node, {error}"));
     }
     error
 }

@@ -5,13 +5,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use stave_engine::{Core, MemoryDisk};
+use stave_engine::{Engine, MemoryDisk};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use crate::coordinator::transactions::{Call, Host, Reply, Target};
 use crate::coordinator::{Coordinators, transactions};
 use crate::simulation::executor::Process;
-use crate::simulation::node::{Broker, SimulatedCore};
+use crate::simulation::node::{Broker, SimulatedEngine};
 use crate::simulation::world::{World, ms};
 
 /// Shorter than the latest messages, so that some calls run after their retries.
@@ -20,7 +20,7 @@ const CALL_LIMIT: Duration = ms(250);
 pub(in crate::simulation) struct SimulatedHost {
     world: Rc<World>,
     process: Process,
-    pub(super) core: SimulatedCore,
+    pub(super) engine: SimulatedEngine,
     coordinators: Rc<Coordinators<MemoryDisk>>,
 }
 
@@ -29,7 +29,7 @@ impl SimulatedHost {
         Self {
             world: world.clone(),
             process: broker.process(),
-            core: broker.cores[usize::from(shard.0)].clone(),
+            engine: broker.cores[usize::from(shard.0)].clone(),
             coordinators: broker.coordinators[usize::from(shard.0)].clone(),
         }
     }
@@ -38,8 +38,8 @@ impl SimulatedHost {
 impl Host for SimulatedHost {
     type Disk = MemoryDisk;
 
-    fn core(&self) -> &Core<MemoryDisk> {
-        &self.core
+    fn engine(&self) -> &Engine<MemoryDisk> {
+        &self.engine
     }
 
     fn coordinators(&self) -> &Coordinators<MemoryDisk> {

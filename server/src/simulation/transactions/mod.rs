@@ -70,8 +70,8 @@ impl Reader {
         let from = self.next;
         let fetch = async move |host: SimulatedHost| {
             let level = Isolation::Committed;
-            let fetched = host.core.fetch_isolated(partition, None, level, from, max_bytes, true);
-            Some((fetched.await.ok()?, host.core.position(partition)?.end))
+            let fetched = host.engine.fetch_isolated(partition, None, level, from, max_bytes, true);
+            Some((fetched.await.ok()?, host.engine.position(partition)?.end))
         };
         let (Fetched { bounds, batches, mut aborted, .. }, end) =
             world.on_leader(partition, fetch).await??;

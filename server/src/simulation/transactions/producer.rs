@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use futures::future::{join, try_join_all};
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Acks, Generation, Refusal};
+use stave_engine::{Acks, PartitionError, TransactionVersion};
 use stave_protocol::PartitionId;
 use stave_protocol::batch::{Builder, Sequence};
 
@@ -30,7 +30,7 @@ pub(super) struct Session {
     world: Rc<World>,
     history: Rc<History>,
     id: &'static str,
-    generation: Generation,
+    generation: TransactionVersion,
     producer: Producer,
     /// The next for each partition.
     sequences: [i32; 2],
@@ -47,7 +47,11 @@ impl Session {
             world: world.clone(),
             history: history.clone(),
             id,
-            generation: if world.one_in(2) { Generation::First } else { Generation::Second },
+            generation: if world.one_in(2) {
+                TransactionVersion::V1
+            } else {
+                TransactionVersion::V2
+            },
             producer: Producer::NONE,
             sequences: [0; 2],
             is_in_doubt: Cell::new(false),
@@ -71,7 +75,7 @@ impl Session {
                 (self, is_ready) = (successor, replaced.is_ok());
             } else {
                 is_ready = self.transact().await.is_ok()
-                    && !(self.generation == Generation::First && self.is_in_doubt.get());
+                    && !(self.generation == TransactionVersion::V1 && self.is_in_doubt.get());
                 world.sleep_ms(0..if world.one_in(3) { 1 } else { 2 * world.plan.pause_ms }).await;
             }
         }
@@ -102,7 +106,7 @@ impl Session {
         history.transactions.borrow_mut().push(Transaction { id, records, has_offsets, commit });
         world.note(format_args!("{producer:?} begins {number} in {:?}", self.generation));
 
-        if self.generation == Generation::First {
+        if self.generation == TransactionVersion::V1 {
             let mut all = used.to_vec();
             all.extend(has_offsets.then(|| self.home(OFFSETS_TOPIC)));
             let enrol = async move |host| transactions::enrol(&host, id, producer, &all).await;
@@ -166,7 +170,7 @@ impl Session {
             async move |host| transactions::end(&host, id, producer, committed, generation).await;
         let next = self.ask(home, end).await?;
         // KAFKA-17754: a copy arrives during the next transaction.
-        if generation == Generation::Second && self.world.one_in(4) {
+        if generation == TransactionVersion::V2 && self.world.one_in(4) {
             self.world.spawn(Process::Outside, async move |world| {
                 world.sleep_ms(0..30).await;
                 world.on_leader(home, end).await;
@@ -185,19 +189,19 @@ impl Session {
             first: self.sequences[partition.index as usize],
         });
         let write = async move |host: SimulatedHost| {
-            let core = &host.core;
-            core.room().await;
-            let mut appended = core.append(partition, records.clone(), Acks::All);
+            let engine = &host.engine;
+            engine.room().await;
+            let mut appended = engine.append(partition, records.clone(), Acks::All);
             for _ in 0..confirmations_max(claim.generation) {
-                if appended == Err(Refusal::NoOpenTransaction) {
-                    let guard = core.guard(partition, claim.generation).map_err(code_of)?;
+                if appended == Err(PartitionError::NoOpenTransaction) {
+                    let guard = engine.guard(partition, claim.generation).map_err(code_of)?;
                     let confirmation =
                         transactions::confirm(&host, &claim, vec![partition]).await?;
                     let guard = confirmation.endorse(partition, guard)?;
-                    appended = core.append_guarded(partition, records.clone(), Acks::All, guard);
+                    appended = engine.append_guarded(partition, records.clone(), Acks::All, guard);
                 }
             }
-            core.acknowledged(&appended.map_err(code_of)?).await.map_err(code_of)
+            engine.acknowledged(&appended.map_err(code_of)?).await.map_err(code_of)
         };
         self.ask(partition, write).await
     }
@@ -255,10 +259,10 @@ fn is_fencing(code: Code) -> bool {
     matches!(code, Code::ProducerFenced | Code::InvalidProducerEpoch)
 }
 
-fn code_of(refusal: Refusal) -> Code {
+fn code_of(refusal: PartitionError) -> Code {
     match refusal {
-        Refusal::InvalidProducerEpoch => Code::InvalidProducerEpoch,
-        Refusal::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
+        PartitionError::InvalidProducerEpoch => Code::InvalidProducerEpoch,
+        PartitionError::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
         _ => Code::NotLeaderOrFollower,
     }
 }

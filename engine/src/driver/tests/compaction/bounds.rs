@@ -14,17 +14,17 @@ fn two_batches() -> Table {
     table
 }
 
-fn tell_follower(table: &Table, log_start: i64, goal: Horizons) -> Result<(), ProtocolError> {
+fn tell_follower(table: &Table, log_start: i64, goal: CleanerOffsets) -> Result<(), ProtocolError> {
     let frame = Bytes::from(bounds_frame(Offset(log_start), goal).concat());
     table.cluster.wires[&1].follower.0.receive(frame.slice(4..))
 }
 
-fn goal(cleaned: i64, purged: i64) -> Horizons {
-    Horizons { cleaned: Offset(cleaned), purged: Offset(purged) }
+fn goal(cleaned: i64, purged: i64) -> CleanerOffsets {
+    CleanerOffsets { cleaned: Offset(cleaned), purged: Offset(purged) }
 }
 
 fn cleaned(table: &Table, node: usize) -> i64 {
-    table.cluster.nodes[node].core.horizons(partition(0)).unwrap().cleaned.0
+    table.cluster.nodes[node].core.cleaner_offsets(partition(0)).unwrap().cleaned.0
 }
 
 #[test]
@@ -84,24 +84,26 @@ fn deletions_at_any_offset_between_passes_stop_no_replica_from_compacting() {
 #[test]
 fn a_goal_that_purges_more_than_it_cleans_closes_the_link_and_is_not_adopted() {
     let table = two_batches();
-    let horizons = || table.cluster.nodes[1].core.horizons(partition(0)).unwrap();
+    let cleaner_offsets = || table.cluster.nodes[1].core.cleaner_offsets(partition(0)).unwrap();
     for purged in [3, i64::MAX] {
         assert!(tell_follower(&table, 0, goal(2, purged)).is_err());
-        assert_eq!(horizons(), goal(0, 0));
+        assert_eq!(cleaner_offsets(), goal(0, 0));
     }
     tell_follower(&table, 0, goal(2, 2)).unwrap();
-    assert_eq!(horizons(), goal(2, 2));
+    assert_eq!(cleaner_offsets(), goal(2, 2));
 }
 
 #[test]
 fn replay_admits_no_horizons_that_are_out_of_order_or_beyond_the_log() {
     let table = two_batches();
     let log = table.cluster.leader().shard.borrow().store.get(partition(0)).log.clone();
-    for (horizons, is_sound) in [(goal(4, 4), true), (goal(2, 3), false), (goal(5, 0), false)] {
-        let (mut aimed, done) = (log.cleaning.clone(), log.cleaning.reaching(horizons));
-        aimed.goal = horizons;
+    for (cleaner_offsets, is_sound) in
+        [(goal(4, 4), true), (goal(2, 3), false), (goal(5, 0), false)]
+    {
+        let (mut aimed, done) = (log.cleaning.clone(), log.cleaning.reaching(cleaner_offsets));
+        aimed.goal = cleaner_offsets;
         let [aimed, done] = [aimed, done].map(|cleaning| Change::Cleaned(cleaning.into()));
-        for change in [Change::Aim(horizons), aimed, done] {
+        for change in [Change::Aim(cleaner_offsets), aimed, done] {
             assert_eq!(log.admits(&change), is_sound, "{change:?}");
         }
     }

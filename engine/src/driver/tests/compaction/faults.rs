@@ -188,7 +188,7 @@ fn compaction_goes_on_past_a_range_with_no_intact_copy_and_leaves_it_unreadable(
         table.put(0, 10);
         table.wait(10);
         for (node, Node { core, .. }) in table.cluster.nodes.iter().enumerate() {
-            assert_eq!(core.horizons(partition(0)).unwrap().cleaned, Offset(end));
+            assert_eq!(core.cleaner_offsets(partition(0)).unwrap().cleaned, Offset(end));
             let read = |offset| block_on(core.inspect(partition(0), Offset(offset)));
             assert!(read(0).unwrap().iter().all(|batch| batch.header.is_empty()), "{node}");
             assert!(read(2).is_none() && !read(3).unwrap()[0].header.is_empty(), "{node}");

@@ -98,7 +98,7 @@ impl Table {
             None => (builder.finish(sequence), &mut self.committed),
         };
         let (leader, id) = (self.cluster.leader(), partition(0));
-        let guard = leader.guard(id, Generation::First).unwrap();
+        let guard = leader.guard(id, TransactionVersion::V1).unwrap();
         let base = leader.append_guarded(id, bytes.clone(), Acks::All, guard).unwrap().base_offset;
         let batch = Batch::split_from(&mut bytes.clone()).unwrap().unwrap();
         model.extend(entries(&batch).into_iter().map(|(delta, entry)| (base.0 + delta, entry)));
@@ -112,7 +112,7 @@ impl Table {
 
     fn end(&mut self, producer_id: i64, committed: bool) {
         let marker = Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, committed };
-        self.cluster.leader().append_marker(partition(0), marker, Generation::First).unwrap();
+        self.cluster.leader().append_marker(partition(0), marker, TransactionVersion::V1).unwrap();
         self.committed
             .extend(self.open.remove(&producer_id).filter(|_| committed).unwrap_or_default());
         self.cluster.settle();

@@ -118,7 +118,7 @@ impl World {
 
         // The survivor misses the last changes, in which a broker restarts and takes producer ids.
         let backup = self.back_up(survivor);
-        let folder = backup.affiliation.lock().unwrap().raft_folder(&backup.path);
+        let folder = backup.affiliation.lock().unwrap().raft_directory(&backup.path);
         let (image, mut kept) =
             (read_metadata(&folder).unwrap(), self.ledger.borrow().topics.clone());
         kept.retain(|id| image.topics.contains_key(id));

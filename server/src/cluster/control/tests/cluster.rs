@@ -20,7 +20,7 @@ use crate::net::Address;
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 const SEATS: i32 = 5;
 
-/// A seat is a port and a data directory. Seats 1 to `voters` are those of the voters.
+/// A seat is a port and a data directory. ConnectionPermits 1 to `voters` are those of the voters.
 pub(super) struct Cluster {
     voters: i32,
     session_timeout: Duration,

@@ -225,7 +225,7 @@ fn an_unregistered_broker_stays_in_assignments_and_is_not_trusted_when_it_return
 fn a_fenced_broker_that_still_runs_is_told_to_stop_once_it_is_unregistered() {
     let mut cluster = Cluster::of(1);
     let registration = cluster.registration(2);
-    let mut member = Member::new(registration.clone(), SESSION / 4, cluster.now);
+    let mut member = BrokerSession::new(registration.clone(), SESSION / 4, cluster.now);
     cluster.register(&registration);
     member.handle_image(&cluster.image, cluster.now).unwrap();
     let life = (BrokerId(2), cluster.epoch(2));
@@ -234,10 +234,10 @@ fn a_fenced_broker_that_still_runs_is_told_to_stop_once_it_is_unregistered() {
     cluster.pass(2 * SESSION);
 
     let answer = cluster.ask(member.poll_request(cluster.now).unwrap());
-    assert_eq!(member.handle_answer(answer, cluster.now), Err(Ousted::Unregistered));
-    assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Ousted::Unregistered));
+    assert_eq!(member.handle_answer(answer, cluster.now), Err(Deregistered::Unregistered));
+    assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Deregistered::Unregistered));
     cluster.register(&registration);
-    assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Ousted::Unregistered));
+    assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Deregistered::Unregistered));
 }
 
 #[test]
@@ -286,7 +286,7 @@ fn an_internal_topic_is_compacted_however_it_came_to_be_and_cannot_be_blocked_or
 
     let id = cluster.create(new_topic(name, 1, 1)).unwrap().id;
     assert_eq!(cluster.image.topics[&id].settings["cleanup.policy"], "compact");
-    cluster.image.apply_record(&Record::TopicSettings(id, expiring));
+    cluster.image.apply_record(&MetadataRecord::TopicSettings(id, expiring));
     cluster.fail_over(settings());
     assert_eq!(cluster.image.topics[&id].settings["cleanup.policy"], "compact");
 

@@ -6,7 +6,7 @@ use crate::cluster::controller::balance::MOVES_PER_TICK_MAX;
 const INTERVAL: Duration = Duration::from_secs(2);
 
 fn balancing() -> Cluster {
-    Cluster::with(3, Settings { leader_balance_interval: Some(INTERVAL), ..settings() })
+    Cluster::with(3, ControllerConfig { leader_balance_interval: Some(INTERVAL), ..settings() })
 }
 
 #[test]

@@ -6,7 +6,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
     let mut cluster = Cluster::of(0);
     let start = cluster.now;
-    let mut member = Member::new(cluster.registration(1), HEARTBEAT, start);
+    let mut member = BrokerSession::new(cluster.registration(1), HEARTBEAT, start);
     let register = member.poll_request(start).unwrap();
     assert_eq!(member.handle_answer(cluster.ask(register.clone()), start), Ok(()));
     assert_eq!(member.poll_request(start), None);
@@ -26,7 +26,7 @@ fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
 fn a_broker_resends_early_after_a_refusal_and_at_once_to_a_new_controller() {
     let mut cluster = Cluster::of(0);
     let now = cluster.now;
-    let mut member = Member::new(cluster.registration(1), HEARTBEAT, now);
+    let mut member = BrokerSession::new(cluster.registration(1), HEARTBEAT, now);
     let register = member.poll_request(now);
     member.handle_answer(Answer::NotController, now).unwrap();
     assert!(now < member.deadline() && member.deadline() < now + HEARTBEAT);
@@ -38,13 +38,13 @@ fn a_broker_resends_early_after_a_refusal_and_at_once_to_a_new_controller() {
 fn a_broker_that_sees_its_successor_stops() {
     let mut cluster = Cluster::of(0);
     let first = cluster.registration(1);
-    let mut member = Member::new(first.clone(), HEARTBEAT, cluster.now);
+    let mut member = BrokerSession::new(first.clone(), HEARTBEAT, cluster.now);
     cluster.start_as(&first);
     member.handle_image(&cluster.image, cluster.now).unwrap();
     cluster.start(1);
 
     let answer = cluster.ask(member.poll_request(cluster.now).unwrap());
-    let stop = Err(Ousted::Duplicate(first.internal));
+    let stop = Err(Deregistered::Duplicate(first.internal));
     assert_eq!(member.handle_answer(answer, cluster.now), stop);
     assert_eq!(member.handle_image(&cluster.image, cluster.now), stop);
 }

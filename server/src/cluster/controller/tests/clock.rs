@@ -22,7 +22,7 @@ struct Machines {
 impl Machines {
     fn founded_with(errors_ms: &[i64]) -> Self {
         let mut cluster = Cluster::of(errors_ms.len() as i32);
-        cluster.controller.draft.push(Record::Format(Format::V2));
+        cluster.controller.draft.push(MetadataRecord::Format(Format::V2));
         let (founded_at, errors_ms) = (cluster.now, errors_ms.to_vec());
         let clocks = vec![None; errors_ms.len()];
         let mut machines = Self { cluster, founded_at, errors_ms, clocks, warnings: Vec::new() };

@@ -120,7 +120,7 @@ fn a_controller_that_allows_unclean_elections_holds_those_that_no_topic_forbids(
     cluster.stop(&[1]);
     cluster.start(2);
     assert_eq!(cluster.seats(silent).0, None);
-    cluster.fail_over(Settings { unclean_leader_election: true, ..settings() });
+    cluster.fail_over(ControllerConfig { unclean_leader_election: true, ..settings() });
     assert_eq!((cluster.seats(silent).0, cluster.seats(forbidding).0), (Some(2), None));
 }
 

@@ -27,7 +27,7 @@ const SESSION: Duration = Duration::from_secs(4);
 const CLUSTER: Uuid = Uuid::from_u128(7);
 
 /// A partition's leader, ISR and eligible replicas.
-type Seats = (Option<i32>, Vec<i32>, Vec<i32>);
+type ConnectionPermits = (Option<i32>, Vec<i32>, Vec<i32>);
 
 struct Cluster {
     controller: Controller<u32>,
@@ -40,12 +40,12 @@ struct Cluster {
     warnings: Vec<String>,
 }
 
-fn settings() -> Settings {
-    Settings {
+fn settings() -> ControllerConfig {
+    ControllerConfig {
         session_timeout: SESSION,
         voters: 1,
         default_partitions: 1,
-        safeguards: Default::default(),
+        cluster_defaults: Default::default(),
         unclean_leader_election: false,
         election_grace: None,
         leader_balance_interval: None,
@@ -71,7 +71,7 @@ impl Cluster {
         Self::with(brokers, settings())
     }
 
-    fn with(brokers: i32, settings: Settings) -> Self {
+    fn with(brokers: i32, settings: ControllerConfig) -> Self {
         let now = Instant::now();
         let controller = Controller::new(Image::default(), CLUSTER, settings, now);
         let mut cluster = Self {
@@ -105,7 +105,7 @@ impl Cluster {
         self.controller.poll_answer().expect("a request is answered").1
     }
 
-    fn fail_over(&mut self, settings: Settings) {
+    fn fail_over(&mut self, settings: ControllerConfig) {
         self.controller = Controller::new(self.image.clone(), CLUSTER, settings, self.now);
         self.commit();
     }
@@ -126,7 +126,7 @@ impl Cluster {
             internal: Address { host: format!("broker{broker}"), port: 1 },
             shards: 2,
             rack: None,
-            safeguards: Default::default(),
+            cluster_defaults: Default::default(),
             damage: Damage::default(),
             ends: LogEnds::new(),
         }
@@ -207,7 +207,7 @@ impl Cluster {
         self.image.partition(id).unwrap().1
     }
 
-    fn seats(&self, id: PartitionId) -> Seats {
+    fn seats(&self, id: PartitionId) -> ConnectionPermits {
         let Partition { state, eligible, .. } = self.partition(id);
         let numbers = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
         (state.leader.map(|id| id.0), numbers(&state.isr), numbers(eligible))

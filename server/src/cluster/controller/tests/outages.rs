@@ -5,8 +5,8 @@ use super::*;
 const GRACE: Duration = Duration::from_secs(2);
 const FORMATS: [Format; 2] = [Format::V1, Format::V2];
 
-fn patient(unclean_leader_election: bool) -> Settings {
-    Settings { election_grace: Some(GRACE), unclean_leader_election, ..settings() }
+fn patient(unclean_leader_election: bool) -> ControllerConfig {
+    ControllerConfig { election_grace: Some(GRACE), unclean_leader_election, ..settings() }
 }
 
 fn cluster_in(format: Format, brokers: i32, unclean_leader_election: bool) -> Cluster {
@@ -280,7 +280,7 @@ fn an_automatic_unclean_election_waits_for_brokers_that_return_a_moment_apart() 
 fn a_broker_trusts_its_metadata_neither_after_a_silent_session_nor_once_it_is_fenced_unawares() {
     let mut cluster = cluster_in(Format::V2, 1, false);
     let (registration, now) = (cluster.registration(2), cluster.now);
-    let mut member = Member::new(registration.clone(), SESSION / 4, now);
+    let mut member = BrokerSession::new(registration.clone(), SESSION / 4, now);
     cluster.start_as(&registration);
     member.handle_image(&cluster.image, now).unwrap();
     for (is_fenced, later) in [(false, now), (true, now + SESSION / 2)] {
@@ -308,6 +308,6 @@ fn the_operator_is_told_once_of_partitions_with_no_replica_to_trust_and_of_their
     assert!(warning.starts_with("offline: orders-0, ") && warning.contains("orders-9 and 2 more."));
     assert!(warning.contains("--election-type unclean"));
 
-    cluster.fail_over(Settings { unclean_leader_election: true, ..settings() });
+    cluster.fail_over(ControllerConfig { unclean_leader_election: true, ..settings() });
     assert!(cluster.warnings[1].starts_with("unclean election: orders-0, "));
 }

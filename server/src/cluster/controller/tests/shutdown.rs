@@ -1,13 +1,13 @@
 use super::*;
-use crate::cluster::controller::member::{ASKING_MAX, LINGER, SPREADING_MAX};
+use crate::cluster::controller::session::{ASKING_MAX, LINGER, SPREADING_MAX};
 
 /// Active brokers, whose members have seen that and have nothing to send.
-fn with_members<const N: usize>() -> (Cluster, [Member; N]) {
+fn with_members<const N: usize>() -> (Cluster, [BrokerSession; N]) {
     let mut cluster = Cluster::of(0);
     let mut members = std::array::from_fn(|index| {
         let registration = cluster.registration(index as i32 + 1);
         cluster.start_as(&registration);
-        Member::new(registration, SESSION, cluster.now)
+        BrokerSession::new(registration, SESSION, cluster.now)
     });
     members.iter_mut().for_each(|member| cluster.exchange(member));
     (cluster, members)
@@ -15,7 +15,7 @@ fn with_members<const N: usize>() -> (Cluster, [Member; N]) {
 
 impl Cluster {
     /// Shows the member the latest image, and carries its request if it has one.
-    fn exchange(&mut self, member: &mut Member) {
+    fn exchange(&mut self, member: &mut BrokerSession) {
         member.handle_image(&self.image, self.now).unwrap();
         if let Some(request) = member.poll_request(self.now) {
             member.handle_answer(self.ask(request), self.now).unwrap();
@@ -23,7 +23,7 @@ impl Cluster {
     }
 
     /// Runs only this member, and returns how long it took to leave.
-    fn see_off(&mut self, member: &mut Member, reachable: bool) -> Duration {
+    fn see_off(&mut self, member: &mut BrokerSession, reachable: bool) -> Duration {
         let start = self.now;
         loop {
             if reachable {
@@ -73,7 +73,7 @@ fn a_late_request_to_be_active_does_not_undo_a_shutdown_and_a_late_shutdown_spar
 #[test]
 fn a_broker_that_is_alone_or_not_registered_leaves_at_once() {
     let (mut cluster, [alone]) = with_members();
-    for mut member in [alone, Member::new(cluster.registration(2), SESSION, cluster.now)] {
+    for mut member in [alone, BrokerSession::new(cluster.registration(2), SESSION, cluster.now)] {
         member.leave(cluster.now);
         assert_eq!(cluster.see_off(&mut member, false), Duration::ZERO);
     }

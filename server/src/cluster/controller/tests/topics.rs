@@ -92,10 +92,14 @@ fn defaults_follow_the_cluster_unless_they_are_set() {
     assert_eq!(shape(1, settings()), Some((1, 1, 1)));
     assert_eq!(shape(2, settings()), Some((1, 2, 1)));
     assert_eq!(shape(5, settings()), Some((1, 3, 2)));
-    assert_eq!(shape(1, Settings { voters: 3, ..settings() }), None, "two are still starting");
-    let set = Settings {
+    assert_eq!(
+        shape(1, ControllerConfig { voters: 3, ..settings() }),
+        None,
+        "two are still starting"
+    );
+    let set = ControllerConfig {
         default_partitions: 6,
-        safeguards: Safeguards {
+        cluster_defaults: ClusterDefaults {
             replication_factor: Some(4),
             min_insync_replicas: Some(3),
             keep_topics: false,
@@ -115,9 +119,12 @@ fn create_one(cluster: &mut Cluster, new: NewTopic) -> Option<(i16, usize)> {
 #[test]
 fn the_strictest_safeguards_of_any_broker_hold() {
     let mut cluster = Cluster::of(2);
-    let safeguards =
-        Safeguards { replication_factor: Some(2), min_insync_replicas: Some(2), keep_topics: true };
-    let registration = Registration { safeguards, ..cluster.registration(3) };
+    let cluster_defaults = ClusterDefaults {
+        replication_factor: Some(2),
+        min_insync_replicas: Some(2),
+        keep_topics: true,
+    };
+    let registration = Registration { cluster_defaults, ..cluster.registration(3) };
     cluster.start_as(&registration);
     assert_eq!(create_one(&mut cluster, new_topic("orders", 1, -1)), Some((2, 2)));
     let (request, topics) = (cluster.fresh_id(), vec![TopicRef::Name("orders".into())]);
@@ -129,8 +136,9 @@ fn the_strictest_safeguards_of_any_broker_hold() {
 fn an_internal_topic_waits_for_every_voter_whatever_the_default_for_others() {
     let copies = |brokers| {
         let mut cluster = Cluster::of(brokers);
-        let safeguards = Safeguards { replication_factor: Some(1), ..Safeguards::default() };
-        cluster.fail_over(Settings { voters: 3, safeguards, ..settings() });
+        let cluster_defaults =
+            ClusterDefaults { replication_factor: Some(1), ..ClusterDefaults::default() };
+        cluster.fail_over(ControllerConfig { voters: 3, cluster_defaults, ..settings() });
         create_one(&mut cluster, new_topic("__consumer_offsets", 1, -1))
     };
     assert_eq!([copies(2), copies(3), copies(5)], [None, Some((3, 2)), Some((3, 2))]);
@@ -219,8 +227,8 @@ fn a_bad_delete_gets_kafkas_code() {
     let asked = [by_name("none"), TopicRef::Id(TopicId(CLUSTER)), by_name("kept"), by_name("kept")];
     let expected = [UnknownTopicOrPartition, UnknownTopicId, InvalidRequest, InvalidRequest];
     assert_eq!(errors(cluster.delete(1, &asked)), expected.map(Some));
-    cluster.fail_over(Settings {
-        safeguards: Safeguards { keep_topics: true, ..Safeguards::default() },
+    cluster.fail_over(ControllerConfig {
+        cluster_defaults: ClusterDefaults { keep_topics: true, ..ClusterDefaults::default() },
         ..settings()
     });
     assert_eq!(errors(cluster.delete(2, &[by_name("kept")])), [Some(TopicDeletionDisabled)]);

@@ -22,7 +22,7 @@ use super::log_file::{Frames, LogFile};
 use super::space::Space;
 use crate::cluster::raft::{Host, Types};
 use crate::format::{Format, FormatError};
-use crate::metadata::Record;
+use crate::metadata::MetadataRecord;
 
 const QUEUED_WRITES_MAX: usize = 64;
 /// One message to a follower takes entries until it has passed this.
@@ -195,7 +195,7 @@ fn copy(error: &io::Error) -> io::Error {
 fn upgrade_in(entry: &EntryOf<Types>) -> Option<Format> {
     let EntryPayload::Normal(change) = &entry.payload else { return None };
     change.records.iter().find_map(|record| match record {
-        Record::Format(format) => Some(*format),
+        MetadataRecord::Format(format) => Some(*format),
         _ => None,
     })
 }

@@ -48,7 +48,7 @@ impl Store {
     /// Opens the files, or creates them if the node is in no cluster yet. Blocks on the disk.
     pub(crate) fn open(host: &Arc<dyn Host>) -> Result<Self, Problem> {
         let affiliation = host.affiliation();
-        let folder = affiliation.raft_folder(host.metadata().0);
+        let folder = affiliation.raft_directory(host.metadata().0);
         let (log_path, snapshot_path) = (folder.join(LOG), folder.join(SNAPSHOT));
         let has_log = log_path.try_exists().map_err(|error| refuse(error.into()))?;
         if affiliation.founding.is_some() && !has_log {
@@ -137,7 +137,7 @@ pub(super) async fn begin_founding(
 ) -> Result<(), Problem> {
     let old = host.affiliation();
     let new = Affiliation { founding: Some(founding), recoveries: old.recoveries + 1, ..old };
-    let (folder, space) = (new.raft_folder(host.metadata().0), Space::of(&**host));
+    let (folder, space) = (new.raft_directory(host.metadata().0), Space::of(&**host));
     let write = move || {
         // An earlier attempt may have ended halfway.
         if folder.try_exists()? {

@@ -17,7 +17,7 @@ use super::*;
 use crate::cluster::raft::{RaftId, Runtime, System, Types};
 use crate::config::Config;
 use crate::data_dir::DataDir;
-use crate::metadata::{Change, Record};
+use crate::metadata::{Change, MetadataRecord};
 
 impl From<u64> for RaftId {
     fn from(node: u64) -> Self {
@@ -58,7 +58,8 @@ fn id(term: u64, index: u64) -> LogIdOf<Types> {
 }
 
 fn entry(term: u64, index: u64) -> EntryOf<Types> {
-    let change = Change { based_on: index, records: vec![Record::NextProducerId(index as i64)] };
+    let change =
+        Change { based_on: index, records: vec![MetadataRecord::NextProducerId(index as i64)] };
     Entry { log_id: id(term, index), payload: EntryPayload::Normal(change) }
 }
 

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{Classic, Member, Phase, no_share};
+use super::{Classic, ClassicMember, Phase, no_share};
 use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
 
 const PROTOCOLS_MAX: usize = 16;
@@ -41,7 +41,7 @@ impl Classic {
             Ok(former) => former,
             Err(code) => return drop(reply.send(refusal(request, code))),
         };
-        let (now, mut member) = (step.now.monotonic, Member::from_request(caller, request));
+        let (now, mut member) = (step.now.monotonic, ClassicMember::from_request(caller, request));
         member.hear(now);
         let id = match (&*request.member_id, &member.instance) {
             ("", Some(instance)) => format!("{instance}-{}", caller.token),
@@ -114,7 +114,12 @@ impl Classic {
     }
 
     /// Like the next two, it gives an answer only if the group needs no rebalance.
-    fn add(&mut self, step: &Step<'_>, id: &str, member: Member) -> Option<JoinGroupResponse> {
+    fn add(
+        &mut self,
+        step: &Step<'_>,
+        id: &str,
+        member: ClassicMember,
+    ) -> Option<JoinGroupResponse> {
         if let Phase::Joining { gathering_until: Some(until), .. } = &mut self.phase {
             *until = step.now.monotonic + step.settings.initial_rebalance_delay;
         }
@@ -124,7 +129,7 @@ impl Classic {
 
     /// A member that has not changed may only have missed its answer. A stable group's leader joins
     /// again when it has seen the topics change.
-    fn renew(&mut self, id: &str, new: Member) -> Option<JoinGroupResponse> {
+    fn renew(&mut self, id: &str, new: ClassicMember) -> Option<JoinGroupResponse> {
         let member = self.members.get_mut(id).expect("it was admitted");
         member.hear(new.heard_at);
         let may_stand =
@@ -133,7 +138,7 @@ impl Classic {
             return Some(self.welcome(id));
         }
         member.interrupt(Code::RebalanceInProgress);
-        *member = Member { instance: member.instance.take(), ..new };
+        *member = ClassicMember { instance: member.instance.take(), ..new };
         None
     }
 
@@ -143,12 +148,12 @@ impl Classic {
         step: &mut Step<'_>,
         caller: &Caller,
         (former, id): (&str, &str),
-        new: Member,
+        new: ClassicMember,
     ) -> Option<JoinGroupResponse> {
         let mut old = self.members.remove(former).expect("it was admitted");
         old.interrupt(Code::FencedInstanceId);
         let same_topics = self.subscription(&old.protocols) == self.subscription(&new.protocols);
-        self.members.insert(id.to_owned(), Member { assignment: old.assignment, ..new });
+        self.members.insert(id.to_owned(), ClassicMember { assignment: old.assignment, ..new });
         if self.phase != Phase::Stable || !same_topics || self.vote() != self.protocol {
             return None;
         }
@@ -189,7 +194,8 @@ impl Classic {
 
     pub(super) fn end_joining_if_due(&mut self, step: &mut Step<'_>) {
         let Phase::Joining { until, gathering_until } = &mut self.phase else { return };
-        let (now, has_joined) = (step.now.monotonic, |member: &Member| member.joining.is_some());
+        let (now, has_joined) =
+            (step.now.monotonic, |member: &ClassicMember| member.joining.is_some());
         gathering_until.take_if(|until| *until <= now);
         let is_complete = gathering_until.is_none()
             && self.invited.is_empty()
@@ -262,7 +268,7 @@ impl Classic {
     }
 }
 
-impl Member {
+impl ClassicMember {
     fn from_request(caller: &Caller, request: &JoinGroupRequest) -> Self {
         let session_timeout = duration(request.session_timeout_ms).unwrap_or_default();
         let protocols = request.protocols.iter().map(|protocol| {

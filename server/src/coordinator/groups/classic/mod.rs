@@ -34,7 +34,7 @@ pub(super) struct Classic {
     /// Of this generation, as is the leader. Both are empty in an empty group.
     protocol: String,
     leader: String,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, ClassicMember>,
     /// Ids given out with MEMBER_ID_REQUIRED, each with the time by which it must be used.
     invited: BTreeMap<String, Duration>,
 }
@@ -55,7 +55,7 @@ enum Phase {
 }
 
 #[derive(Default)]
-struct Member {
+struct ClassicMember {
     instance: Option<String>,
     client: Client,
     session_timeout: Duration,
@@ -72,7 +72,7 @@ struct Member {
     syncing: Option<Sender<SyncGroupResponse>>,
 }
 
-impl Member {
+impl ClassicMember {
     fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
     }
@@ -106,11 +106,12 @@ impl Classic {
 
     /// The id of the static member that has `instance`.
     fn holder(&self, instance: &str) -> Option<&String> {
-        let has_it = |(_, member): &(_, &Member)| member.instance.as_deref() == Some(instance);
+        let has_it =
+            |(_, member): &(_, &ClassicMember)| member.instance.as_deref() == Some(instance);
         self.members.iter().find(has_it).map(|(id, _)| id)
     }
 
-    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Code> {
+    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&ClassicMember, Code> {
         match (self.members.get(id), instance) {
             (Some(member), _) if instance.is_none() || member.instance.as_deref() == instance => {
                 Ok(member)
@@ -130,7 +131,7 @@ impl Classic {
         now: Duration,
         (id, instance): (&str, Option<&str>),
         generation: i32,
-    ) -> Result<&mut Member, Code> {
+    ) -> Result<&mut ClassicMember, Code> {
         self.identify(id, instance)?;
         let member = self.members.get_mut(id).filter(|_| generation == self.generation);
         let member = member.ok_or(Code::IllegalGeneration)?;
@@ -215,7 +216,7 @@ impl Classic {
             }
             _ => None,
         };
-        let members = self.members.values().filter_map(Member::deadline);
+        let members = self.members.values().filter_map(ClassicMember::deadline);
         members.chain(self.invited.values().copied()).chain(phase_end).min()
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{Classic, Member, Phase};
+use super::{Classic, ClassicMember, Phase};
 use crate::coordinator::groups::codec::{Reader, Writer};
 use crate::coordinator::groups::membership::Client;
 use crate::coordinator::groups::records::Key;
@@ -49,7 +49,7 @@ impl Classic {
         let stored_at_ms = Some(value.i64()?);
         let members: BTreeMap<_, _> = value.array(|value| {
             let id = value.string()?.to_owned();
-            let member = Member {
+            let member = ClassicMember {
                 instance: value.nullable()?.map(str::to_owned),
                 client: Client { id: value.string()?.into(), host: value.string()?.into() },
                 rebalance_timeout: duration(value.i32()?)?,
@@ -57,7 +57,7 @@ impl Classic {
                 protocols: vec![(protocol.clone(), Bytes::copy_from_slice(value.blob()?))],
                 assignment: Bytes::copy_from_slice(value.blob()?),
                 is_restored: true,
-                ..Member::default()
+                ..ClassicMember::default()
             };
             Some((id, member))
         })?;

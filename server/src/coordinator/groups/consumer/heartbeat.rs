@@ -15,7 +15,7 @@ use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
 use super::subscription::{PATTERNS_MAX, Subscription};
-use super::{Consumer, Member, Partitions, Profile, by_topic};
+use super::{Consumer, ConsumerMember, Partitions, Profile, by_topic};
 use crate::cluster::controller::ApiError;
 use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
 
@@ -156,7 +156,7 @@ impl Consumer {
         Err(ApiError::new(Code::FencedMemberEpoch, message))
     }
 
-    fn sender(&self, request: &Request) -> Result<&Member, ApiError> {
+    fn sender(&self, request: &Request) -> Result<&ConsumerMember, ApiError> {
         let member = self.identify(&request.member_id, request.instance_id.as_deref());
         member.map_err(|code| ApiError::new(code, "the group has no such member"))
     }
@@ -227,7 +227,7 @@ impl Consumer {
     }
 }
 
-impl Member {
+impl ConsumerMember {
     /// Takes it as near to its target as is safe, given what it says that it owns. Gives whether
     /// anything changed.
     fn reconcile(

@@ -42,7 +42,7 @@ pub(super) struct Consumer {
     /// The epoch for which the members' targets were computed.
     target_epoch: i32,
     pub(super) assigned_at_ms: i64,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, ConsumerMember>,
     /// All that members are assigned or have yet to revoke.
     held: Partitions,
     /// The topics of each subscription that a member has, as of `catalog`.
@@ -53,7 +53,7 @@ pub(super) struct Consumer {
 }
 
 #[derive(Default)]
-struct Member {
+struct ConsumerMember {
     profile: Profile,
     epoch: i32,
     /// The epoch that it still has if it missed an answer.
@@ -77,7 +77,7 @@ struct Profile {
     assignor: Option<Assignor>,
 }
 
-impl Member {
+impl ConsumerMember {
     fn deadline(&self, settings: &GroupConfig) -> Duration {
         let session_end = self.heard_at + settings.consumer_session_timeout;
         match self.revoking.is_empty() {
@@ -100,13 +100,15 @@ impl Consumer {
 
     /// The id of the static member that has `instance`.
     fn holder(&self, instance: &str) -> Option<&String> {
-        let has_it = |(_, one): &(_, &Member)| one.profile.instance.as_deref() == Some(instance);
+        let has_it =
+            |(_, one): &(_, &ConsumerMember)| one.profile.instance.as_deref() == Some(instance);
         self.members.iter().find(has_it).map(|(id, _)| id)
     }
 
-    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Code> {
-        let fits =
-            |one: &&Member| instance.is_none() || one.profile.instance.as_deref() == instance;
+    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&ConsumerMember, Code> {
+        let fits = |one: &&ConsumerMember| {
+            instance.is_none() || one.profile.instance.as_deref() == instance
+        };
         self.members.get(id).filter(fits).ok_or_else(|| {
             let holder = instance.and_then(|instance| self.holder(instance));
             holder.map_or(Code::UnknownMemberId, |_| Code::FencedInstanceId)
@@ -148,7 +150,7 @@ impl Consumer {
     }
 
     /// Frees its partitions. The caller must [`Self::retarget`].
-    fn remove(&mut self, step: &mut Step<'_>, id: &str) -> Option<Member> {
+    fn remove(&mut self, step: &mut Step<'_>, id: &str) -> Option<ConsumerMember> {
         let member = self.members.remove(id)?;
         for partition in member.assigned.keys().chain(member.revoking.keys()) {
             self.held.remove(partition);
@@ -167,7 +169,8 @@ impl Consumer {
     }
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {
-        let is_late = |(_, one): &(_, &Member)| one.deadline(step.settings) <= step.now.monotonic;
+        let is_late =
+            |(_, one): &(_, &ConsumerMember)| one.deadline(step.settings) <= step.now.monotonic;
         let late = Vec::from_iter(self.members.iter().filter(is_late).map(|(id, _)| id.clone()));
         late.iter().for_each(|id| _ = self.remove(step, id));
         if !late.is_empty() {
@@ -204,7 +207,7 @@ impl Consumer {
     /// Brings `resolved` up to date, and gives the fingerprint of its topics.
     fn resolve(&mut self, image: &Image) -> i64 {
         let mut known = std::mem::take(&mut self.resolved);
-        for Member { profile: Profile { subscription, .. }, .. } in self.members.values() {
+        for ConsumerMember { profile: Profile { subscription, .. }, .. } in self.members.values() {
             self.resolved.entry(subscription.clone()).or_insert_with(|| {
                 known.remove(subscription).unwrap_or_else(|| subscription.resolve(image))
             });
@@ -284,7 +287,9 @@ impl Consumer {
     /// All that should outlive a coordinator.
     pub(super) fn knowledge(&self) -> String {
         let members = Vec::from_iter(self.members.iter().map(|(id, member)| {
-            let Member { profile, epoch, previous_epoch, target, assigned, revoking, .. } = member;
+            let ConsumerMember {
+                profile, epoch, previous_epoch, target, assigned, revoking, ..
+            } = member;
             (id, profile, epoch, previous_epoch, target, assigned, revoking)
         }));
         let Self { epoch, fingerprint, target_epoch, assigned_at_ms, held, .. } = self;

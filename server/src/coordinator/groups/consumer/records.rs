@@ -8,7 +8,7 @@ use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
 use super::subscription::Subscription;
-use super::{Consumer, Holdings, Member, Profile, by_topic};
+use super::{Consumer, ConsumerMember, Holdings, Profile, by_topic};
 use crate::coordinator::groups::codec::{Reader, Writer};
 use crate::coordinator::groups::duration;
 use crate::coordinator::groups::membership::Client;
@@ -73,12 +73,12 @@ impl Consumer {
         Some(())
     }
 
-    fn restored(&mut self, id: &str) -> &mut Member {
+    fn restored(&mut self, id: &str) -> &mut ConsumerMember {
         self.members.entry(id.to_owned()).or_default()
     }
 }
 
-impl Member {
+impl ConsumerMember {
     pub(super) fn store_profile(&self, id: &str, records: &mut Records<'_>) {
         let Profile { instance, rack, client, subscription, rebalance_timeout, assignor } =
             &self.profile;

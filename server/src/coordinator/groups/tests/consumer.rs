@@ -191,14 +191,14 @@ fn a_pattern_gives_each_member_only_what_it_may_describe_even_across_a_failover(
         members.each_ref().map(|member| member.owned.len())
     };
     assert_eq!(settle(&mut rig), [0, 0]);
-    rig.change_metadata(Record::Acl(right("a", "*")));
+    rig.change_metadata(MetadataRecord::Acl(right("a", "*")));
     assert_eq!(settle(&mut rig), [8, 0]);
     let written = rig.log.len();
     rig.fail_over();
     assert_eq!((settle(&mut rig), rig.log.len()), ([8, 0], written));
-    rig.change_metadata(Record::Acl(right("b", "t")));
+    rig.change_metadata(MetadataRecord::Acl(right("b", "t")));
     assert_eq!(settle(&mut rig), [4, 4]);
-    rig.change_metadata(Record::DeleteAcl(right("b", "t")));
+    rig.change_metadata(MetadataRecord::DeleteAcl(right("b", "t")));
     assert_eq!(settle(&mut rig), [8, 0]);
 
     // The subject is taken from each heartbeat, even from one that has no subscription in it.

@@ -13,13 +13,13 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, JoinGroupRequest,
     JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
-use stave_engine::{PartitionState, Refusal};
+use stave_engine::{PartitionError, PartitionState};
 use stave_protocol::batch::{Builder, Marker};
 use stave_protocol::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use super::*;
-use crate::metadata::{Partition, Record, Tombstone, Topic};
+use crate::metadata::{MetadataRecord, Partition, Tombstone, Topic};
 use crate::security::acl::Subject;
 
 /// The name of the group in most tests.
@@ -41,7 +41,7 @@ struct Rig {
     groups: Groups,
     log: Vec<Entry>,
     /// What the log says to the next batch.
-    refusal: Option<Refusal>,
+    refusal: Option<PartitionError>,
     image: Arc<Image>,
     now: Duration,
     tokens: u128,
@@ -76,7 +76,7 @@ impl Rig {
         Uuid::from_u128(self.tokens)
     }
 
-    fn change_metadata(&mut self, record: Record) {
+    fn change_metadata(&mut self, record: MetadataRecord) {
         let image = Arc::make_mut(&mut self.image);
         image.apply_record(&record);
         image.version += 1;
@@ -96,12 +96,16 @@ impl Rig {
             vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions];
         let (id, name, settings) = (TopicId(self.token()), name.into(), BTreeMap::new());
         let topic = Topic { id, name, settings, min_insync_replicas: 1, partitions };
-        self.change_metadata(Record::Topic(topic.into()));
+        self.change_metadata(MetadataRecord::Topic(topic.into()));
     }
 
     fn delete_topic(&mut self, name: &str) {
         let (id, name) = (self.image.topic_ids[name], name.into());
-        self.change_metadata(Record::DeleteTopic(Tombstone { id, name, request: Uuid::nil() }));
+        self.change_metadata(MetadataRecord::DeleteTopic(Tombstone {
+            id,
+            name,
+            request: Uuid::nil(),
+        }));
     }
 
     fn step<T>(&mut self, event: impl FnOnce(&mut Groups, &mut Context<'_>) -> T) -> T {

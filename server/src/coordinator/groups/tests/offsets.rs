@@ -33,8 +33,8 @@ fn a_bad_commit_changes_nothing() {
     huge.offsets = vec![huge.offsets[0].clone(); 2048];
     assert_eq!(rig.commit_in(1, &huge), Err(Code::InvalidCommitOffsetSize));
     for (refusal, code) in [
-        (Refusal::InvalidProducerEpoch, Code::InvalidProducerEpoch),
-        (Refusal::NoOpenTransaction, Code::InvalidTxnState),
+        (PartitionError::InvalidProducerEpoch, Code::InvalidProducerEpoch),
+        (PartitionError::NoOpenTransaction, Code::InvalidTxnState),
     ] {
         rig.refusal = Some(refusal);
         assert_eq!(rig.commit_in(1, &commit(G, OUTSIDER, T0, 1)), Err(code));

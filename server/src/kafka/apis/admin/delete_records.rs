@@ -10,7 +10,7 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsResponse};
-use stave_engine::Refusal;
+use stave_engine::PartitionError;
 use stave_protocol::{Offset, PartitionId};
 
 use crate::kafka::apis::topics::timeout;
@@ -76,12 +76,13 @@ async fn delete(
     deadline: Instant,
     version: i16,
 ) -> Result<Offset, Code> {
-    let deletion =
-        shard.core.delete_records(partition, (offset != HIGH_WATERMARK).then_some(Offset(offset)));
+    let deletion = shard
+        .engine
+        .delete_records(partition, (offset != HIGH_WATERMARK).then_some(Offset(offset)));
     let outcome = net::timeout(deadline.saturating_duration_since(Instant::now()), deletion).await;
     outcome.ok_or(Code::RequestTimedOut)?.map_err(|refusal| match refusal {
         // This API has no such code, and clients try again on the other.
-        Refusal::OffsetNotAvailable => Code::LeaderNotAvailable,
-        refusal => codes::of_refusal(&refusal, ApiKey::DeleteRecords, version),
+        PartitionError::OffsetNotAvailable => Code::LeaderNotAvailable,
+        refusal => codes::of_partition_error(&refusal, ApiKey::DeleteRecords, version),
     })
 }

@@ -28,7 +28,8 @@ pub(in crate::kafka) async fn describe(
         return Ok(DescribeLogDirsResponse::default().with_error_code(code));
     }
     let shard = &call.session.shard;
-    let cores = shard.ask_every_core(|shard: &Shard| shard.core.replicas(None, usize::MAX)).await?;
+    let cores =
+        shard.ask_every_core(|shard: &Shard| shard.engine.replicas(None, usize::MAX)).await?;
     let image = shard.control.views().borrow().image.clone();
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
         let known = topics.iter().filter_map(|one| Some((one, image.topic_ids.get(&**one.topic)?)));
@@ -41,7 +42,7 @@ pub(in crate::kafka) async fn describe(
     replicas.retain(|one| asked.as_ref().is_none_or(|asked| asked.contains(&one.partition)));
     replicas.sort_by_key(|one| one.partition);
 
-    let directories = shard.core.disk().directories();
+    let directories = shard.engine.disk().directories();
     let results = directories.iter().map(|(path, reserve)| {
         let mut topics = BTreeMap::<&str, Vec<_>>::new();
         for replica in replicas.iter().filter(|one| directories.home(one.partition) == path) {

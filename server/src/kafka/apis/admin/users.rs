@@ -27,7 +27,7 @@ use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BYTES, I8, I32, STRING, Shape, structures};
 use crate::kafka::wire::text;
-use crate::security::sasl::{self, Credential, Hash, NAME_MAX_BYTES, Refusal, Secret, Users};
+use crate::security::sasl::{self, Credential, Hash, NAME_MAX_BYTES, SaslError, Secret, Users};
 
 pub(crate) const DESCRIBE: Shape = &[structures(&[STRING])];
 pub(crate) const ALTER: Shape =
@@ -86,7 +86,7 @@ pub(crate) async fn alter(
         }
         once.clone().and_then(|(mechanism, upsertion)| change(name, mechanism, upsertion))
     });
-    let salt_key = Secret(sasl::random().ok_or(Refusal::Unavailable)?);
+    let salt_key = Secret(sasl::random().ok_or(SaslError::Unavailable)?);
     let control = &call.session.shard.control;
     let send =
         |changes| control.administer(Admin::AlterUsers { changes, salt_key }, DEFAULT_TIMEOUT);

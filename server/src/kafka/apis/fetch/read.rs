@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use stave_engine::{Bounds, Isolation, Refusal};
+use stave_engine::{Bounds, Isolation, PartitionError};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
 
@@ -54,7 +54,7 @@ impl Share {
     /// What is new in each slot. Every read but the first waits until something has changed.
     pub(super) async fn read(mut self, shard: Rc<Shard>) -> (Self, Readings) {
         (self.cursors.iter())
-            .filter_map(|cursor| Some(shard.core.changed(cursor.partition, cursor.seen?)))
+            .filter_map(|cursor| Some(shard.engine.changed(cursor.partition, cursor.seen?)))
             .collect::<FuturesUnordered<_>>()
             .next()
             .await;
@@ -71,8 +71,7 @@ impl Share {
             let is_old = is_rationed && cursor.is_behind_the_cache(&shard).await;
             let tries_disk = is_old && !has_tried_disk;
             has_tried_disk |= tries_disk;
-            let turn =
-                tries_disk.then(|| shard.commons.rationed_reads.try_acquire().ok()).flatten();
+            let turn = tries_disk.then(|| shard.shared.rationed_reads.try_acquire().ok()).flatten();
             let room_bytes = if is_old && turn.is_none() { 0 } else { room_bytes };
             let is_last_room = !is_old && room_bytes < cursor.room_bytes;
             // This core cannot know whether an earlier partition has data on another.
@@ -110,8 +109,9 @@ impl Share {
     }
 }
 
-fn as_of_version(reading: Result<Reading, Refusal>, version: i16) -> Result<Reading, Code> {
-    let reading = reading.map_err(|refusal| codes::of_refusal(&refusal, ApiKey::Fetch, version))?;
+fn as_of_version(reading: Result<Reading, PartitionError>, version: i16) -> Result<Reading, Code> {
+    let reading =
+        reading.map_err(|refusal| codes::of_partition_error(&refusal, ApiKey::Fetch, version))?;
     if version < ZSTD_SINCE && reading.batches.iter().any(Batch::is_zstd) {
         return Err(Code::UnsupportedCompressionType);
     }
@@ -123,7 +123,7 @@ impl Cursor {
     async fn is_behind_the_cache(&self, shard: &Shard) -> bool {
         let Self { partition, epoch, isolation, offset, .. } = *self;
         let fetched =
-            shard.core.fetch_isolated(partition, epoch, isolation, offset, 0, false).await;
+            shard.engine.fetch_isolated(partition, epoch, isolation, offset, 0, false).await;
         fetched.is_ok_and(|fetched| fetched.is_old)
     }
 
@@ -132,21 +132,21 @@ impl Cursor {
         shard: &Shard,
         room_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Reading, Refusal> {
+    ) -> Result<Reading, PartitionError> {
         if let Some(diverged) = self.check_history(shard)? {
             return Ok(diverged);
         }
         let max_bytes = room_bytes.min(self.room_bytes);
         let Self { partition, epoch, isolation, offset, .. } = *self;
-        let has_news = offset < shard.core.bounds(partition, epoch)?.end(isolation);
+        let has_news = offset < shard.engine.bounds(partition, epoch)?.end(isolation);
         let mut charge = has_news.then(|| shard.responses.charge(max_bytes));
-        let (began, commits) = (Instant::now(), shard.core.commits());
+        let (began, commits) = (Instant::now(), shard.engine.commits());
         let fetched = shard
-            .core
+            .engine
             .fetch_isolated(partition, epoch, isolation, offset, max_bytes, at_least_one)
             .await?;
         // A backlog would otherwise take all the CPU and disk that writes are waiting for.
-        if fetched.is_old && shard.core.commits() != commits {
+        if fetched.is_old && shard.engine.commits() != commits {
             net::sleep(began.elapsed().min(REST_MAX)).await;
         }
         self.offset = fetched.batches.last().map_or(self.offset, Batch::end_offset);
@@ -166,12 +166,12 @@ impl Cursor {
     }
 
     /// The answer for a client whose last record is not in this log.
-    fn check_history(&mut self, shard: &Shard) -> Result<Option<Reading>, Refusal> {
+    fn check_history(&mut self, shard: &Shard) -> Result<Option<Reading>, PartitionError> {
         let Some(last) = self.last_fetched_epoch.take() else { return Ok(None) };
-        let bounds = shard.core.bounds(self.partition, self.epoch)?;
-        let (epoch, end) = (shard.core.end_of_epoch(self.partition, self.epoch, last)?)
+        let bounds = shard.engine.bounds(self.partition, self.epoch)?;
+        let (epoch, end) = (shard.engine.end_of_epoch(self.partition, self.epoch, last)?)
             .filter(|_| self.offset >= bounds.log_start)
-            .ok_or(Refusal::OffsetOutOfRange)?;
+            .ok_or(PartitionError::OffsetOutOfRange)?;
         let diverges_at = Some((epoch, end));
         let diverged = Reading {
             bounds,

@@ -98,7 +98,7 @@ fn a_pinned_certificate_is_held_to_its_dates_and_its_usage() {
 
 /// Its signature no longer fits, but that of a certificate in a trust store is never checked.
 fn as_version_1(holder: &Holder) -> String {
-    use base64::Engine;
+    use base64::Engine as _;
     let mut certificate = Certificate::from_der(holder.der()).unwrap();
     certificate.tbs_certificate.version = Version::V1;
     certificate.tbs_certificate.extensions = None;

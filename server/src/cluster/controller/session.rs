@@ -22,14 +22,14 @@ pub(super) const LINGER: Duration = Duration::from_millis(250);
 
 /// Why this process must stop.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Ousted {
+pub(crate) enum Deregistered {
     /// Another runs under this `node.id`, at this internal address.
     Duplicate(Address),
     /// An operator ended its registration while it was fenced.
     Unregistered,
 }
 
-pub(crate) struct Member {
+pub(crate) struct BrokerSession {
     registration: Registration,
     heartbeat_interval: Duration,
     standing: Standing,
@@ -63,7 +63,7 @@ enum Step {
     Gone,
 }
 
-impl Member {
+impl BrokerSession {
     pub(crate) fn new(registration: Registration, interval: Duration, now: Instant) -> Self {
         Self {
             registration,
@@ -86,7 +86,7 @@ impl Member {
         }
     }
 
-    pub(crate) fn handle_image(&mut self, image: &Image, now: Instant) -> Result<(), Ousted> {
+    pub(crate) fn handle_image(&mut self, image: &Image, now: Instant) -> Result<(), Deregistered> {
         let id = self.registration.broker;
         let standing = match image.brokers.get(&id) {
             Some(own) if own.incarnation == self.registration.incarnation => {
@@ -94,14 +94,14 @@ impl Member {
                 Standing::Registered { epoch: own.epoch, status: own.status }
             }
             Some(other) if self.epoch().is_some() => {
-                return Err(Ousted::Duplicate(other.internal.clone()));
+                return Err(Deregistered::Duplicate(other.internal.clone()));
             }
             other => Standing::Unregistered { predecessor: other.map(|other| other.epoch) },
         };
         // A late copy of its request may even have registered it again, but a run has one epoch.
         if self.epoch().is_some_and(|own| image.brokers.get(&id).map(|one| one.epoch) != Some(own))
         {
-            return Err(Ousted::Unregistered);
+            return Err(Deregistered::Unregistered);
         }
         // A broker that is shutting down waits to hear that this one has seen its partitions move.
         let awaited = image.brokers.values().any(|one| one.status == BrokerStatus::ShuttingDown);
@@ -128,15 +128,19 @@ impl Member {
     }
 
     /// A request that could not be delivered counts as [`Answer::NotController`].
-    pub(crate) fn handle_answer(&mut self, answer: Answer, now: Instant) -> Result<(), Ousted> {
+    pub(crate) fn handle_answer(
+        &mut self,
+        answer: Answer,
+        now: Instant,
+    ) -> Result<(), Deregistered> {
         match answer {
             Answer::Accepted | Answer::ReportsWanted => self.accepted_at = Some(now),
             Answer::Stale => self.accepted_at = None,
             _ => {}
         }
         match (answer, self.step()) {
-            (Answer::Duplicate(address), _) => return Err(Ousted::Duplicate(address)),
-            (Answer::Unregistered, _) => return Err(Ousted::Unregistered),
+            (Answer::Duplicate(address), _) => return Err(Deregistered::Duplicate(address)),
+            (Answer::Unregistered, _) => return Err(Deregistered::Unregistered),
             (Answer::Released, Some(Step::Spreading(_))) => self.linger(now),
             (_, Some(_)) => self.send_at = self.send_at.min(now + LEAVING_RETRY_DELAY),
             (Answer::Accepted | Answer::Stale, None) => {}

@@ -20,12 +20,12 @@ const BURST_LINES: u64 = 20;
 /// back each time that so many have gone.
 const CROWD_CONNECTIONS: u64 = 256;
 
-static TALLIES: [Tally; Refusal::ALL.len()] = [const { Tally::new() }; _];
+static TALLIES: [Tally; CloseReason::ALL.len()] = [const { Tally::new() }; _];
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Why a connection was closed against its client's will.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub(crate) enum CloseReason {
     Connections,
     AddressConnections,
     HandshakeTime,
@@ -37,7 +37,7 @@ pub(crate) enum Refusal {
     InternalPort,
 }
 
-impl Refusal {
+impl CloseReason {
     pub(crate) const ALL: [Self; 9] = [
         Self::Connections,
         Self::AddressConnections,

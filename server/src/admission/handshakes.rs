@@ -15,7 +15,7 @@ use super::descriptors;
 /// Nobody makes way sooner, or a burst of nodes would push each other out.
 const GRACE: Duration = Duration::from_millis(200);
 
-pub(crate) struct Lobby {
+pub(crate) struct PendingHandshakes {
     places: usize,
     /// Oldest first. Dropping a sender dismisses its caller.
     callers: VecDeque<(Instant, oneshot::Sender<()>)>,
@@ -24,11 +24,11 @@ pub(crate) struct Lobby {
 /// One caller's place.
 pub(crate) struct Place(oneshot::Receiver<()>);
 
-impl Lobby {
+impl PendingHandshakes {
     pub(crate) const PLACES_MAX: usize = 512;
 
     pub(crate) fn new() -> Self {
-        Self::with_places(descriptors::descriptors_for_strangers().clamp(1, Self::PLACES_MAX))
+        Self::with_places(descriptors::for_pending_handshakes().clamp(1, Self::PLACES_MAX))
     }
 
     fn with_places(places: usize) -> Self {
@@ -73,7 +73,7 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_oldest_caller_makes_way_and_only_when_the_lobby_is_full() {
-        let mut lobby = Lobby::with_places(2);
+        let mut lobby = PendingHandshakes::with_places(2);
         let is_dismissed = |place: &mut Place| place.hold(pending::<()>()).now_or_never().is_some();
         let mut first = lobby.enter().await;
         for node in 0..10 {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::Refusal;
+use super::CloseReason;
 
 /// `max.connections` and its relatives.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub(crate) struct ConnectionLimits {
     pub(crate) by_address: BTreeMap<IpAddr, usize>,
 }
 
-pub(crate) struct Seats {
+pub(crate) struct ConnectionPermits {
     limits: ConnectionLimits,
     /// For each listener, so that a flood on one leaves descriptors for the others.
     descriptors: usize,
@@ -34,8 +34,8 @@ struct Taken {
 }
 
 /// One connection's place, until it is dropped.
-pub(crate) struct Seat {
-    seats: Arc<Seats>,
+pub(crate) struct ConnectionPermit {
+    seats: Arc<ConnectionPermits>,
     listener: Arc<str>,
     address: IpAddr,
 }
@@ -54,20 +54,24 @@ pub(crate) enum Full {
 }
 
 impl Full {
-    pub(crate) fn refusal(&self) -> Refusal {
+    pub(crate) fn refusal(&self) -> CloseReason {
         match self {
-            Self::Address(_) => Refusal::AddressConnections,
-            _ => Refusal::Connections,
+            Self::Address(_) => CloseReason::AddressConnections,
+            _ => CloseReason::Connections,
         }
     }
 }
 
-impl Seats {
+impl ConnectionPermits {
     pub(crate) fn new(limits: ConnectionLimits, descriptors: usize) -> Arc<Self> {
         Arc::new(Self { limits, descriptors, taken: Mutex::default() })
     }
 
-    pub(crate) fn take(self: &Arc<Self>, listener: &Arc<str>, from: IpAddr) -> Result<Seat, Full> {
+    pub(crate) fn take(
+        self: &Arc<Self>,
+        listener: &Arc<str>,
+        from: IpAddr,
+    ) -> Result<ConnectionPermit, Full> {
         let (limits, address, mut taken) = (&self.limits, from.to_canonical(), self.taken());
         let allowed = limits.by_address.get(&address).copied().unwrap_or(limits.per_address);
         if taken.by_address.get(&address).copied().unwrap_or(0) >= allowed {
@@ -85,7 +89,7 @@ impl Seats {
         }
         *taken.by_listener.entry(listener.clone()).or_default() += 1;
         *taken.by_address.entry(address).or_default() += 1;
-        Ok(Seat { seats: self.clone(), listener: listener.clone(), address })
+        Ok(ConnectionPermit { seats: self.clone(), listener: listener.clone(), address })
     }
 
     pub(crate) fn on_listener(&self, listener: &str) -> usize {
@@ -97,7 +101,7 @@ impl Seats {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let mut taken = self.seats.taken();
         release(&mut taken.by_listener, &self.listener);
@@ -122,14 +126,19 @@ mod tests {
         ConnectionLimits { total: 99, by_listener, per_address: 99, by_address }
     }
 
-    fn take(seats: &Arc<Seats>, listener: &str, address: &str) -> Result<Seat, Full> {
+    fn take(
+        seats: &Arc<ConnectionPermits>,
+        listener: &str,
+        address: &str,
+    ) -> Result<ConnectionPermit, Full> {
         seats.take(&listener.into(), address.parse().unwrap())
     }
 
     #[test]
     fn an_address_has_its_override_or_else_the_common_limit_however_it_is_written() {
         let by_address = [([10, 0, 0, 2].into(), 2), ([10, 0, 0, 3].into(), 0)].into();
-        let seats = Seats::new(ConnectionLimits { per_address: 1, by_address, ..open() }, 99);
+        let seats =
+            ConnectionPermits::new(ConnectionLimits { per_address: 1, by_address, ..open() }, 99);
         let held = ["10.0.0.1", "10.0.0.2", "10.0.0.2"].map(|ip| take(&seats, "A", ip).unwrap());
         for (address, limit) in [("::ffff:10.0.0.1", 1), ("10.0.0.2", 2), ("10.0.0.3", 0)] {
             assert_eq!(take(&seats, "B", address).err(), Some(Full::Address(limit)));
@@ -142,7 +151,7 @@ mod tests {
     #[test]
     fn a_full_listener_leaves_room_on_the_others_until_the_broker_is_full() {
         let by_listener = [("A".to_owned(), 1)].into();
-        let seats = Seats::new(ConnectionLimits { total: 4, by_listener, ..open() }, 2);
+        let seats = ConnectionPermits::new(ConnectionLimits { total: 4, by_listener, ..open() }, 2);
         let _held = ["A", "B", "B", "C"].map(|listener| take(&seats, listener, "::1").unwrap());
         assert_eq!(take(&seats, "A", "::1").err(), Some(Full::Listener("A".into(), 1)));
         assert_eq!(take(&seats, "B", "::1").err(), Some(Full::Descriptors("B".into(), 2)));

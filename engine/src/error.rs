@@ -8,7 +8,7 @@ use stave_protocol::batch::BatchError;
 /// Why a read or a write was not served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum PartitionError {
     /// NOT_LEADER_OR_FOLLOWER. A write that was already appended may survive.
     #[error("this broker does not lead the partition")]
     NotLeader,
