@@ -1,6 +1,7 @@
 //! A broker's settings, from a Kafka `server.properties`, the environment and overrides.
 //!
-//! Names and defaults are Kafka's, unless `docs/configuration.md` says otherwise. Everything is
+//! Names and defaults are Kafka's, unless `docs/reference/configuration.md` says otherwise.
+//! Everything is
 //! checked here, so the rest of the broker can trust a [`Config`]. No setting is dropped in silence.
 
 mod access;

@@ -1,4 +1,4 @@
-//! Changes of settings as they are sent to the controller. See `docs/formats.md`.
+//! Changes of settings as they are sent to the controller. See `docs/internals/formats.md`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Requests to the controller and its answers, as they are sent. See `docs/formats.md`.
+//! Requests to the controller and its answers, as they are sent. See `docs/internals/formats.md`.
 //!
 //! A variant from format 2 may be sent only once the sender's image has that format.
 

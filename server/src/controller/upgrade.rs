@@ -1,7 +1,7 @@
 //! Moves the cluster to a newer format, once every node can read it.
 //!
 //! Until then each node writes and sends only the older one, so any of them may go back to the
-//! release before. `docs/formats.md` has the steps.
+//! release before. `docs/internals/formats.md` has the steps.
 
 use super::draft::Draft;
 use crate::metadata::{Format, Record};

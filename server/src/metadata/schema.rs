@@ -1,4 +1,5 @@
-//! The metadata as it is stored in Raft's files and sent between nodes. See `docs/formats.md`.
+//! The metadata as it is stored in Raft's files and sent between nodes.
+//! See `docs/internals/formats.md`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What control threads send each other, in bytes. See `docs/formats.md`.
+//! What control threads send each other, in bytes. See `docs/internals/formats.md`.
 //!
 //! Raft's own calls, entries, votes and memberships are in openraft's layouts, which
 //! `tools/tests/fixtures` holds to the releases that wrote them.

@@ -1,4 +1,5 @@
-//! Quotas as they are stored in Raft's files and sent between nodes. See `docs/formats.md`.
+//! Quotas as they are stored in Raft's files and sent between nodes.
+//! See `docs/internals/formats.md`.
 
 use stave_engine::schema;
 

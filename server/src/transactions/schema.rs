@@ -1,4 +1,4 @@
-//! The calls that brokers make to each other for transactions. See `docs/formats.md`.
+//! The calls that brokers make to each other for transactions. See `docs/internals/formats.md`.
 
 use stave_engine::batch::Marker;
 use stave_engine::{Generation, LeaderEpoch, PartitionId, schema};

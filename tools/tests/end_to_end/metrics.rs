@@ -100,7 +100,7 @@ fn a_scrape_counts_each_write_in_every_stage_and_has_what_the_manual_lists() {
     }
     assert!((least * 0.99..most * 1.01).contains(&found["stave_write_seconds_sum"]), "{page}");
 
-    let rows = include_str!("../../../docs/metrics.md").lines().filter_map(|line| {
+    let rows = include_str!("../../../docs/reference/metrics.md").lines().filter_map(|line| {
         let (name, rest) = line.strip_prefix("| `")?.split_once("` | ")?;
         (!name.starts_with('/')).then_some((name, rest.split_once(' ')?.0))
     });

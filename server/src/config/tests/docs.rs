@@ -1,4 +1,4 @@
-//! Keeps `docs/configuration.md` true to the tables.
+//! Keeps `docs/reference/configuration.md` true to the tables.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn the_docs_have_a_row_with_the_default_for_every_setting_and_no_other() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/configuration.md");
     let page = std::fs::read_to_string(path).unwrap();
     let rows: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("| `")).collect();
     let mut unclaimed: BTreeSet<_> = rows.iter().copied().collect();

@@ -1,4 +1,4 @@
-//! ACLs as they are stored in Raft's files and sent between nodes. See `docs/formats.md`.
+//! ACLs as they are stored in Raft's files and sent between nodes. See `docs/internals/formats.md`.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Users as they are stored in Raft's files and sent between nodes. See `docs/formats.md`.
+//! Users as they are stored in Raft's files and sent between nodes.
+//! See `docs/internals/formats.md`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

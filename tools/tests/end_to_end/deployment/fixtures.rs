@@ -178,7 +178,7 @@ fn directories_from_a_crash_open_whole_with_any_number_of_shards() {
     opens_whole(KILLED);
 }
 
-/// Raises the version, and mends the checksum, as docs/formats.md lays them out.
+/// Raises the version, and mends the checksum, as docs/internals/formats.md lays them out.
 fn make_newer(name: &str, bytes: &mut [u8]) {
     bytes[8] = 200;
     let (at, body) = match name.rsplit('/').next().unwrap() {
