@@ -1,8 +1,8 @@
 //! A broker's settings, from a Kafka `server.properties`, the environment and overrides.
 //!
 //! Names and defaults are Kafka's, unless `docs/reference/configuration.md` says otherwise.
-//! Everything is
-//! checked here, so the rest of the broker can trust a [`Config`]. No setting is dropped in silence.
+//! Everything is checked here, so the rest of the broker can trust a [`Config`]. No setting is
+//! dropped in silence.
 
 mod access;
 mod broker;
