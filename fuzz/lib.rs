@@ -1,4 +1,4 @@
-//! Makes a libFuzzer program of a target. `docs/security.md` says how to run one.
+//! Makes a libFuzzer program of a target. `docs/internals/testing.md` says how to run one.
 
 use std::fs;
 use std::path::Path;

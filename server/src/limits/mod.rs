@@ -1,4 +1,5 @@
-//! What keeps one client, or a stranger, from using up a broker. `docs/security.md` has the table.
+//! What keeps one client, or a stranger, from using up a broker.
+//! `docs/reference/limits.md` has the table.
 //!
 //! [`Seats`] count clients' connections, and a [`Lobby`] holds callers of the internal port until they
 //! have said who they are. Whatever enforces a limit reports a [`Refusal`].

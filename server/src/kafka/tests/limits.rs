@@ -46,7 +46,7 @@ fn one_requests_batches_may_decompress_to_only_so_much_together() {
 
 #[test]
 fn the_documented_limits_are_the_real_ones() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/security.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/limits.md");
     let page = std::fs::read_to_string(path).unwrap();
     let settings = [
         "listeners=SASL_PLAINTEXT://127.0.0.1:1".into(),
