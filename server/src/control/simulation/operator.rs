@@ -193,7 +193,7 @@ impl World {
         self.expect("an old disk is fenced, or follows", self.limit(ms(10_000), 100), is_decided)
             .await;
         let Some(error) = failure.take() else { return };
-        assert!(error.to_string().contains("stave recover --rejoin"), "{error}");
+        assert!(error.fix().contains("stave recover --rejoin"), "{error}");
         self.record("old disks fenced", node);
         self.recover(node, Rebuild).await.expect_err("the quorum has been rebuilt");
         self.recover(node, Rejoin).await.unwrap();
