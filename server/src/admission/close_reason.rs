@@ -11,14 +11,8 @@ use std::time::Instant;
 
 use tracing::{info, warn};
 
-use super::memory;
-
 /// Of each kind, this many lines may come together. After that, one comes each second.
 const BURST_LINES: u64 = 20;
-
-/// A crowd that is dropped for its memory leaves holes that large buffers do not fit. Those are given
-/// back each time that so many have gone.
-const CROWD_CONNECTIONS: u64 = 256;
 
 static TALLIES: [Tally; CloseReason::ALL.len()] = [const { Tally::new() }; _];
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -71,10 +65,6 @@ impl CloseReason {
                 Self::BadRequest => info!(%client, reason, so_far, "closed a connection: {cause}"),
                 _ => warn!(%client, reason, so_far, "closed a connection: {cause}"),
             }
-        }
-        let held_memory = matches!(self, Self::SlowRequest | Self::UnreadResponse);
-        if held_memory && self.count().is_multiple_of(CROWD_CONNECTIONS) {
-            memory::give_back();
         }
     }
 

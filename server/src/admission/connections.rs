@@ -13,6 +13,8 @@ use super::CloseReason;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ConnectionLimits {
     pub(crate) total: usize,
+    /// What the connections' allowances may add up to. It is no limit where `total` was set.
+    pub(crate) memory_bytes: usize,
     /// The listeners that have a limit of their own.
     pub(crate) by_listener: BTreeMap<String, usize>,
     pub(crate) per_address: usize,
@@ -29,15 +31,17 @@ pub(crate) struct ConnectionPermits {
 
 #[derive(Default)]
 struct Taken {
+    memory_bytes: usize,
     by_listener: BTreeMap<Arc<str>, usize>,
     by_address: BTreeMap<IpAddr, usize>,
 }
 
-/// One connection's place, until it is dropped.
+/// One connection's right to stay open, until it is dropped.
 pub(crate) struct ConnectionPermit {
-    seats: Arc<ConnectionPermits>,
+    permits: Arc<ConnectionPermits>,
     listener: Arc<str>,
     address: IpAddr,
+    memory_bytes: usize,
 }
 
 /// The limit that one more connection would pass.
@@ -51,10 +55,12 @@ pub(crate) enum Full {
     Descriptors(Arc<str>, usize),
     #[error("the broker has the {0} that max.connections allows")]
     Broker(usize),
+    #[error("the broker has the {0} that memory.bytes allows: raise that, or set max.connections")]
+    Memory(usize),
 }
 
 impl Full {
-    pub(crate) fn refusal(&self) -> CloseReason {
+    pub(crate) fn close_reason(&self) -> CloseReason {
         match self {
             Self::Address(_) => CloseReason::AddressConnections,
             _ => CloseReason::Connections,
@@ -71,6 +77,7 @@ impl ConnectionPermits {
         self: &Arc<Self>,
         listener: &Arc<str>,
         from: IpAddr,
+        memory_bytes: usize,
     ) -> Result<ConnectionPermit, Full> {
         let (limits, address, mut taken) = (&self.limits, from.to_canonical(), self.taken());
         let allowed = limits.by_address.get(&address).copied().unwrap_or(limits.per_address);
@@ -84,12 +91,22 @@ impl ConnectionPermits {
         if here >= self.descriptors {
             return Err(Full::Descriptors(listener.clone(), self.descriptors));
         }
-        if taken.by_listener.values().sum::<usize>() >= limits.total {
+        let count = taken.by_listener.values().sum::<usize>();
+        if count >= limits.total {
             return Err(Full::Broker(limits.total));
         }
+        if taken.memory_bytes + memory_bytes > limits.memory_bytes {
+            return Err(Full::Memory(count));
+        }
+        taken.memory_bytes += memory_bytes;
         *taken.by_listener.entry(listener.clone()).or_default() += 1;
         *taken.by_address.entry(address).or_default() += 1;
-        Ok(ConnectionPermit { seats: self.clone(), listener: listener.clone(), address })
+        Ok(ConnectionPermit {
+            permits: self.clone(),
+            listener: listener.clone(),
+            address,
+            memory_bytes,
+        })
     }
 
     pub(crate) fn on_listener(&self, listener: &str) -> usize {
@@ -103,14 +120,15 @@ impl ConnectionPermits {
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let mut taken = self.seats.taken();
+        let mut taken = self.permits.taken();
+        taken.memory_bytes -= self.memory_bytes;
         release(&mut taken.by_listener, &self.listener);
         release(&mut taken.by_address, &self.address);
     }
 }
 
 fn release<K: Ord>(counts: &mut BTreeMap<K, usize>, key: &K) {
-    let count = counts.get_mut(key).expect("a seat is counted");
+    let count = counts.get_mut(key).expect("a permit is counted");
     *count -= 1;
     if *count == 0 {
         counts.remove(key);
@@ -123,39 +141,49 @@ mod tests {
 
     fn open() -> ConnectionLimits {
         let (by_listener, by_address) = Default::default();
-        ConnectionLimits { total: 99, by_listener, per_address: 99, by_address }
+        ConnectionLimits { total: 99, memory_bytes: 99, by_listener, per_address: 99, by_address }
     }
 
     fn take(
-        seats: &Arc<ConnectionPermits>,
+        permits: &Arc<ConnectionPermits>,
         listener: &str,
         address: &str,
     ) -> Result<ConnectionPermit, Full> {
-        seats.take(&listener.into(), address.parse().unwrap())
+        permits.take(&listener.into(), address.parse().unwrap(), 1)
     }
 
     #[test]
     fn an_address_has_its_override_or_else_the_common_limit_however_it_is_written() {
         let by_address = [([10, 0, 0, 2].into(), 2), ([10, 0, 0, 3].into(), 0)].into();
-        let seats =
+        let permits =
             ConnectionPermits::new(ConnectionLimits { per_address: 1, by_address, ..open() }, 99);
-        let held = ["10.0.0.1", "10.0.0.2", "10.0.0.2"].map(|ip| take(&seats, "A", ip).unwrap());
+        let held = ["10.0.0.1", "10.0.0.2", "10.0.0.2"].map(|ip| take(&permits, "A", ip).unwrap());
         for (address, limit) in [("::ffff:10.0.0.1", 1), ("10.0.0.2", 2), ("10.0.0.3", 0)] {
-            assert_eq!(take(&seats, "B", address).err(), Some(Full::Address(limit)));
+            assert_eq!(take(&permits, "B", address).err(), Some(Full::Address(limit)));
         }
         drop(held);
-        assert!(take(&seats, "B", "10.0.0.1").is_ok());
-        assert!(seats.taken().by_address.is_empty());
+        assert!(take(&permits, "B", "10.0.0.1").is_ok());
+        assert!(permits.taken().by_address.is_empty());
+    }
+
+    #[test]
+    fn allowances_add_up_to_no_more_than_their_share_of_memory() {
+        let permits = ConnectionPermits::new(ConnectionLimits { memory_bytes: 2, ..open() }, 99);
+        let held = ["A", "B"].map(|listener| take(&permits, listener, "::1").unwrap());
+        assert_eq!(take(&permits, "A", "::1").err(), Some(Full::Memory(2)));
+        drop(held);
+        assert!(take(&permits, "A", "::1").is_ok());
     }
 
     #[test]
     fn a_full_listener_leaves_room_on_the_others_until_the_broker_is_full() {
         let by_listener = [("A".to_owned(), 1)].into();
-        let seats = ConnectionPermits::new(ConnectionLimits { total: 4, by_listener, ..open() }, 2);
-        let _held = ["A", "B", "B", "C"].map(|listener| take(&seats, listener, "::1").unwrap());
-        assert_eq!(take(&seats, "A", "::1").err(), Some(Full::Listener("A".into(), 1)));
-        assert_eq!(take(&seats, "B", "::1").err(), Some(Full::Descriptors("B".into(), 2)));
-        assert_eq!(take(&seats, "C", "::1").err(), Some(Full::Broker(4)));
-        assert_eq!(["A", "B", "D"].map(|listener| seats.on_listener(listener)), [1, 2, 0]);
+        let permits =
+            ConnectionPermits::new(ConnectionLimits { total: 4, by_listener, ..open() }, 2);
+        let _held = ["A", "B", "B", "C"].map(|listener| take(&permits, listener, "::1").unwrap());
+        assert_eq!(take(&permits, "A", "::1").err(), Some(Full::Listener("A".into(), 1)));
+        assert_eq!(take(&permits, "B", "::1").err(), Some(Full::Descriptors("B".into(), 2)));
+        assert_eq!(take(&permits, "C", "::1").err(), Some(Full::Broker(4)));
+        assert_eq!(["A", "B", "D"].map(|listener| permits.on_listener(listener)), [1, 2, 0]);
     }
 }

@@ -1,259 +1,282 @@
 //! How a broker keeps within `memory.bytes`.
 //!
-//! A [`Budget`] divides the setting. The cache keeps to its share by itself. Requests and responses
-//! each have a [`Pool`]: whoever holds their bytes holds a [`Charge`], and whoever would add many
-//! more waits for room first.
+//! A [`Budget`] divides the setting. Each connection has a fixed allowance, which covers one small
+//! request and its response. Anything larger is first reserved from a [`Pool`] of the connection's
+//! shard. A request takes from the pools in the order of [`ShardMemory`]'s fields, so waits for
+//! them cannot form a cycle.
 //!
-//! Small requests and rations never wait, so a crowd of them could keep a pool spent for good. Half of
-//! a pool is therefore always open to those who do wait, whatever the others hold.
+//! Memory that a client could hold for as long as it likes comes only from a pool's *spare* half.
+//! The other half therefore keeps turning over, whatever such clients do.
 
-use std::mem::replace;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify};
+use futures::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::net::{self, Sleep};
 
 const MIB: usize = 1 << 20;
 /// Code, metadata and Raft.
 const BROKER_OVERHEAD_BYTES: usize = 24 * MIB;
-/// Buffers for the disk, histograms, and what the allocator keeps.
-const SHARD_OVERHEAD_BYTES: usize = 48 * MIB;
+/// Buffers for the disk and for decompression, histograms, and what the allocator keeps.
+const SHARD_OVERHEAD_BYTES: usize = 25 * MIB;
 const SHARD_MIN_BYTES: usize = 2 * MIB;
-const SHARD_DEFAULT_BYTES: usize = 32 * MIB;
+const DEFAULT_BYTES_PER_SHARD: usize = 80 * MIB;
+
+/// What a connection is charged when it is accepted. One with TLS is charged twice as much.
+pub(crate) const CONNECTION_BYTES: usize = 16 << 10;
+/// A request or a response up to this size is within its connection's allowance.
+pub(crate) const SMALL_BYTES: usize = 4 << 10;
+/// How many of a shard's answers that describe the cluster may be under construction at once.
+pub(crate) const LISTINGS_MAX: usize = 8;
+
+/// While others wait for memory, a client that holds some has this long
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// to send or read this much.
+pub(crate) const PROGRESS_BYTES: usize = 64 << 10;
+/// How often to look for a change that wakes nobody: spare memory, or a new waiter.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The shares of a broker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Budget {
-    /// For each shard.
+    /// For the allowances of all the broker's connections.
+    pub(crate) connection_bytes: usize,
+    /// For each shard's tail cache.
     pub(crate) cache_bytes: usize,
-    /// For each shard.
-    pub(crate) request_bytes: usize,
-    /// For the whole broker.
-    pub(crate) response_bytes: usize,
+    /// For each of a shard's four pools.
+    pub(crate) pool_bytes: usize,
 }
 
 impl Budget {
-    /// Fails with the least that would do.
+    /// Fails with the least total that would do.
     pub(crate) fn divide(total_bytes: Option<usize>, shards: usize) -> Result<Self, usize> {
+        let total = total_bytes.unwrap_or(BROKER_OVERHEAD_BYTES + shards * DEFAULT_BYTES_PER_SHARD);
         let overhead = BROKER_OVERHEAD_BYTES + shards * SHARD_OVERHEAD_BYTES;
-        let each = total_bytes
-            .map_or(SHARD_DEFAULT_BYTES, |total| total.saturating_sub(overhead) / shards);
-        if each < SHARD_MIN_BYTES {
-            return Err(overhead + shards * SHARD_MIN_BYTES);
+        let least = (overhead + shards * SHARD_MIN_BYTES).div_ceil(3) * 4;
+        if total < least {
+            return Err(least);
         }
-        Ok(Self {
-            cache_bytes: each / 2,
-            request_bytes: each / 4,
-            response_bytes: each / 4 * shards,
-        })
+        let each = (total - total / 4 - overhead) / shards;
+        Ok(Self { connection_bytes: total / 4, cache_bytes: each / 2, pool_bytes: each / 8 })
     }
 }
 
-/// Returns the allocator's free pages to the kernel. It takes milliseconds.
-pub(crate) fn give_back() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it touches only free memory, under the allocator's own locks.
-    unsafe {
-        libc::malloc_trim(0);
+/// The memory for one shard's connections.
+pub(crate) struct ShardMemory {
+    /// Requests as they arrive, until their records are in a log or they are answered.
+    pub(crate) frames: Pool,
+    /// Decoded requests and the work that they cause, until their responses are sent.
+    pub(crate) requests: Pool,
+    /// Fetch requests that wait for records.
+    pub(crate) long_polls: Pool,
+    /// Fetched records and listings, until they are sent.
+    pub(crate) responses: Pool,
+    /// A listing's size is known only once it is built, so only a few are built at once.
+    pub(crate) listings: Semaphore,
+}
+
+impl ShardMemory {
+    pub(crate) fn new(pool_bytes: usize) -> Self {
+        let [frames, requests, long_polls, responses] = [pool_bytes; 4].map(Pool::new);
+        Self { frames, requests, long_polls, responses, listings: Semaphore::new(LISTINGS_MAX) }
+    }
+
+    /// Whether anyone waits for memory.
+    pub(crate) fn has_waiters(&self) -> bool {
+        [&self.frames, &self.requests, &self.responses].into_iter().any(Pool::has_waiters)
     }
 }
 
-/// A limit on bytes that many tasks hold. Clones share it.
+/// A semaphore of bytes, which serves its waiters in order. Clones share it.
+///
+/// One reservation at a time may stand outside the limit. That is how a request or a batch that is
+/// larger than half the pool gets through, without shutting the others out.
 #[derive(Clone)]
-pub(crate) struct Pool(Arc<Level>);
-
-struct Level {
+pub(crate) struct Pool {
     limit_bytes: usize,
-    used_bytes: AtomicUsize,
-    /// The part of that which is [`Claim::Admitted`].
-    admitted_bytes: AtomicUsize,
-    /// The part which is [`Claim::Promised`].
-    promised_bytes: AtomicUsize,
-    room: Notify,
-    queue: Mutex<()>,
+    bytes: Arc<Semaphore>,
+    outside: Arc<Semaphore>,
+    waiters: Arc<AtomicUsize>,
 }
 
-/// Bytes that count against a pool until this is dropped, on whichever thread.
-pub(crate) struct Charge {
-    pool: Pool,
+/// Memory that is held until this is dropped, on whichever thread.
+pub(crate) struct Reservation {
+    permit: OwnedSemaphorePermit,
     bytes: usize,
-    claim: Claim,
-}
-
-/// How bytes came to be held.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Claim {
-    /// Without waiting for room.
-    Taken,
-    /// After waiting for room.
-    Admitted,
-    /// The same, for bytes that a peer may never send, or never read.
-    Promised,
 }
 
 impl Pool {
     pub(crate) fn new(limit_bytes: usize) -> Self {
-        Self(Arc::new(Level {
-            limit_bytes,
-            used_bytes: AtomicUsize::new(0),
-            admitted_bytes: AtomicUsize::new(0),
-            promised_bytes: AtomicUsize::new(0),
-            room: Notify::new(),
-            queue: Mutex::new(()),
-        }))
+        let [bytes, outside] = [limit_bytes, 1].map(|permits| Arc::new(Semaphore::new(permits)));
+        Self { limit_bytes, bytes, outside, waiters: Arc::default() }
     }
 
-    pub(crate) fn unlimited() -> Self {
-        Self::new(usize::MAX)
+    /// The largest reservation that is made within the limit.
+    pub(crate) fn half_bytes(&self) -> usize {
+        (self.limit_bytes / 2).min(u32::MAX as usize)
     }
 
-    pub(crate) fn limit_bytes(&self) -> usize {
-        self.0.limit_bytes
+    pub(crate) fn free_bytes(&self) -> usize {
+        self.bytes.available_permits()
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
-        self.0.used_bytes.load(Ordering::Acquire) >= self.0.limit_bytes
+    /// What can be taken while half of the pool stays free.
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.free_bytes().saturating_sub(self.limit_bytes - self.half_bytes())
     }
 
-    pub(crate) fn is_spent_twice(&self) -> bool {
-        self.used_percent() >= 200
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.waiters.load(Ordering::Relaxed) > 0
     }
 
-    pub(crate) fn used_percent(&self) -> usize {
-        self.0.used_bytes.load(Ordering::Acquire) * 100 / self.0.limit_bytes
+    /// Takes `bytes` if they are free now, within the limit or outside it.
+    pub(crate) fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        let outside =
+            || Some(Reservation { permit: self.outside.clone().try_acquire_owned().ok()?, bytes });
+        self.try_within(bytes).or_else(outside)
     }
 
-    /// Whether less than half holds bytes that waited for room and depend on no doubtful peer.
-    pub(crate) fn is_mostly_promised(&self) -> bool {
-        self.0.admitted_bytes.load(Ordering::Acquire) < self.0.limit_bytes / 2
+    /// Takes `bytes` if they are spare now.
+    pub(crate) fn try_reserve_spare(&self, bytes: usize) -> Option<Reservation> {
+        if bytes <= self.spare_bytes() { self.try_within(bytes) } else { None }
     }
 
-    fn has_room(&self) -> bool {
-        let Level { limit_bytes, admitted_bytes, promised_bytes, .. } = &*self.0;
-        let waited_bytes =
-            admitted_bytes.load(Ordering::Acquire) + promised_bytes.load(Ordering::Acquire);
-        !self.is_spent() || waited_bytes < limit_bytes / 2
-    }
-
-    /// Waits for room. Waiters are served in order.
-    pub(crate) async fn admit(&self, claim: Claim, bytes: usize) -> Charge {
-        let _first = self.0.queue.lock().await;
-        while !self.has_room() {
-            self.0.room.notified().await;
+    /// Waits for memory whose release depends only on the broker, or on a client that is known to
+    /// be quick.
+    pub(crate) async fn reserve(&self, bytes: usize) -> Reservation {
+        match self.try_within(bytes) {
+            Some(reservation) => reservation,
+            None if bytes > self.half_bytes() => self.wait(&self.outside, 1, bytes).await,
+            None => self.wait(&self.bytes, bytes, bytes).await,
         }
-        self.claim(claim, bytes)
     }
 
-    /// Counts bytes that are already held, whether or not there is room.
-    pub(crate) fn charge(&self, bytes: usize) -> Charge {
-        self.claim(Claim::Taken, bytes)
+    /// Waits for memory that a client may be slow to release: spare bytes, or the place outside.
+    pub(crate) async fn reserve_spare(&self, bytes: usize) -> Reservation {
+        let mut outside = pin!(self.wait(&self.outside, 1, bytes));
+        loop {
+            if let Some(spare) = self.try_reserve_spare(bytes) {
+                return spare;
+            }
+            if let Some(reservation) = net::timeout(RECHECK_INTERVAL, &mut outside).await {
+                return reservation;
+            }
+        }
     }
 
-    /// The same for bytes that may have waited for room under another charge.
-    pub(crate) fn claim(&self, claim: Claim, bytes: usize) -> Charge {
-        let mut charge = Charge { pool: self.clone(), bytes: 0, claim };
-        charge.set(bytes);
-        charge
+    fn try_within(&self, bytes: usize) -> Option<Reservation> {
+        let permits = (bytes <= self.half_bytes()).then_some(bytes as u32)?;
+        Some(Reservation {
+            permit: self.bytes.clone().try_acquire_many_owned(permits).ok()?,
+            bytes,
+        })
+    }
+
+    async fn wait(&self, semaphore: &Arc<Semaphore>, permits: usize, bytes: usize) -> Reservation {
+        self.waiters.fetch_add(1, Ordering::Relaxed);
+        let _waiter = Waiter(&self.waiters);
+        let permit = semaphore.clone().acquire_many_owned(permits as u32).await;
+        Reservation { permit: permit.expect("the semaphore is never closed"), bytes }
     }
 }
 
-impl Level {
-    fn part(&self, claim: Claim) -> Option<&AtomicUsize> {
-        match claim {
-            Claim::Taken => None,
-            Claim::Admitted => Some(&self.admitted_bytes),
-            Claim::Promised => Some(&self.promised_bytes),
-        }
-    }
-}
+struct Waiter<'a>(&'a AtomicUsize);
 
-impl Charge {
-    pub(crate) fn pool(&self) -> &Pool {
-        &self.pool
-    }
-
-    pub(crate) fn set(&mut self, bytes: usize) {
-        self.change(self.claim, bytes);
-    }
-
-    /// One charge counts for half the pool at most, so that one giant shuts nobody out.
-    pub(crate) fn change(&mut self, claim: Claim, bytes: usize) {
-        let level = &*self.pool.0;
-        let new = bytes.min(level.limit_bytes / 2);
-        let (old, old_claim) = (replace(&mut self.bytes, new), replace(&mut self.claim, claim));
-        if old == new && (old_claim == claim || new == 0) {
-            return;
-        }
-        if let Some(part) = level.part(claim) {
-            part.fetch_add(new, Ordering::AcqRel);
-        }
-        if let Some(part) = level.part(old_claim) {
-            part.fetch_sub(old, Ordering::AcqRel);
-        }
-        if level.used_bytes.fetch_add(new.wrapping_sub(old), Ordering::AcqRel) >= level.limit_bytes
-            && (new < old || old_claim != claim)
-        {
-            level.room.notify_one();
-        }
-    }
-}
-
-impl Drop for Charge {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.set(0);
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Reservation {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Releases all but `bytes`. The one permit of a reservation outside the limit stays.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        self.bytes = self.bytes.min(bytes);
+        drop(self.permit.split(self.permit.num_permits().saturating_sub(bytes.max(1))));
+    }
+}
+
+/// Watches a client that must send or read before its memory can be released.
+#[derive(Default)]
+pub(crate) struct StallTimer(Option<(Sleep, usize)>);
+
+impl StallTimer {
+    /// Takes the count of bytes that the client has moved. Ready once that has grown too little
+    /// for [`STALL_TIMEOUT`], and someone is waiting for memory.
+    pub(crate) fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        moved_bytes: usize,
+        memory: &ShardMemory,
+    ) -> Poll<()> {
+        self.0.take_if(|(_, start_bytes)| moved_bytes >= *start_bytes + PROGRESS_BYTES);
+        let (timer, _) = self.0.get_or_insert_with(|| (net::sleep(STALL_TIMEOUT), moved_bytes));
+        loop {
+            ready!(timer.poll_unpin(context));
+            if memory.has_waiters() {
+                return Poll::Ready(());
+            }
+            *timer = net::sleep(5 * RECHECK_INTERVAL);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::pin::pin;
-
-    use futures::FutureExt;
-
     use super::*;
 
     #[test]
     fn the_shares_and_the_overhead_add_up_to_the_setting() {
-        let Budget { cache_bytes, request_bytes, response_bytes } =
+        let Budget { connection_bytes, cache_bytes, pool_bytes } =
             Budget::divide(Some(1024 * MIB), 4).unwrap();
-        let shards = 4 * (cache_bytes + request_bytes + SHARD_OVERHEAD_BYTES);
-        assert_eq!(shards + response_bytes + BROKER_OVERHEAD_BYTES, 1024 * MIB);
+        let shards = 4 * (cache_bytes + 4 * pool_bytes + SHARD_OVERHEAD_BYTES);
+        assert_eq!(shards + connection_bytes + BROKER_OVERHEAD_BYTES, 1024 * MIB);
         let least = Budget::divide(Some(MIB), 4).unwrap_err();
-        assert!(Budget::divide(Some(least), 4).is_ok());
+        assert!(Budget::divide(Some(least), 4).unwrap().cache_bytes >= SHARD_MIN_BYTES / 2);
         assert_eq!(Budget::divide(Some(least - 1), 4), Err(least));
     }
 
     #[test]
-    fn promises_spend_a_pool_but_are_told_apart() {
+    fn waiters_go_on_in_order_as_memory_is_released() {
         let pool = Pool::new(100);
-        let mut charges = [50, 50, 0, 0].map(|bytes| pool.claim(Claim::Promised, bytes));
-        assert!(pool.is_spent() && pool.is_mostly_promised());
-        charges.iter_mut().for_each(|charge| charge.change(Claim::Admitted, 50));
-        assert!(!pool.is_mostly_promised());
+        let mut held = [50; 2].map(|bytes| pool.reserve(bytes).now_or_never().unwrap());
+        let (mut first, mut second) = (pin!(pool.reserve(30)), pin!(pool.reserve(1)));
+        assert!(
+            first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none()
+        );
+        held[0].shrink_to(30);
+        assert!(pool.has_waiters() && second.as_mut().now_or_never().is_none());
+        held[0].shrink_to(19);
+        assert!(first.now_or_never().is_some() && second.now_or_never().is_some());
+        assert_eq!((pool.has_waiters(), pool.free_bytes()), (false, 31));
     }
 
     #[test]
-    fn every_waiter_goes_on_once_a_spent_pool_has_room() {
+    fn spare_memory_leaves_half_of_the_pool_to_the_others() {
         let pool = Pool::new(100);
-        let giant = pool.claim(Claim::Admitted, 1000);
-        assert!(!pool.is_spent());
-        let _other = pool.claim(Claim::Admitted, 50);
-        let mut waiters =
-            [pin!(pool.admit(Claim::Admitted, 1)), pin!(pool.admit(Claim::Admitted, 1))];
-        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
-        drop(giant);
-        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_some()));
+        let _slow = pool.try_reserve_spare(50).unwrap();
+        assert!(pool.try_reserve_spare(1).is_none());
+        assert!(pool.reserve(50).now_or_never().is_some());
     }
 
     #[test]
-    fn half_of_a_pool_is_open_to_waiters_whatever_others_have_taken() {
+    fn oversized_reservations_go_one_at_a_time_and_shut_nobody_out() {
         let pool = Pool::new(100);
-        let _crowd = [50; 6].map(|bytes| pool.charge(bytes));
-        let [mut first, _second] =
-            [30; 2].map(|bytes| pool.admit(Claim::Admitted, bytes).now_or_never().unwrap());
-        let mut third = pin!(pool.admit(Claim::Admitted, 30));
-        assert!(third.as_mut().now_or_never().is_none());
-        first.change(Claim::Taken, 30);
-        assert!(third.now_or_never().is_some());
+        let mut first = pool.reserve(1000).now_or_never().unwrap();
+        first.shrink_to(0);
+        let mut second = pin!(pool.reserve(51));
+        assert!(second.as_mut().now_or_never().is_none());
+        assert_eq!(pool.free_bytes(), 100);
+        drop(first);
+        assert!(second.now_or_never().is_some());
     }
 }

@@ -8,6 +8,7 @@ use stave_protocol::Problem;
 use super::broker::{self, BrokerSettings};
 use super::{Listener, protection};
 use crate::admission::ConnectionLimits;
+use crate::admission::memory::Budget;
 use crate::net;
 use crate::net::Address;
 
@@ -18,6 +19,7 @@ const OVERRIDES: &str = "max.connections.per.ip.overrides";
 pub(super) fn connections(
     settings: &BrokerSettings<'_>,
     listeners: &[Listener],
+    memory: Budget,
 ) -> Result<ConnectionLimits, Problem> {
     for name in settings.given().keys() {
         if let Some((owner, TOTAL)) = broker::split_listener(name) {
@@ -28,8 +30,10 @@ pub(super) fn connections(
         let name = settings.on_listener(&listener.name, TOTAL);
         (name != TOTAL).then(|| (listener.name.clone(), settings.value(name)))
     };
+    let is_total_set = settings.given().contains_key(TOTAL);
     let limits = ConnectionLimits {
         total: settings.value(TOTAL),
+        memory_bytes: if is_total_set { usize::MAX } else { memory.connection_bytes },
         by_listener: listeners.iter().filter_map(own_limit).collect(),
         per_address: settings.value(PER_ADDRESS),
         by_address: overrides(settings)?,

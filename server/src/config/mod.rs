@@ -238,7 +238,7 @@ impl Config {
                 retry_backoff: milliseconds("controller.quorum.retry.backoff.ms"),
             },
             sasl: sasl::policies(settings, &listeners)?,
-            connections: limits::connections(settings, &listeners)?,
+            connections: limits::connections(settings, &listeners, memory(settings, shards)?)?,
             listeners,
             internal,
             internal_advertised,

@@ -1,25 +1,28 @@
 //! One request, from its frame to the API that answers it.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
-use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
 use super::access::Bound;
 use super::apis::{self, APIS, Api};
-use super::connection::Answer;
+use super::connection::{Answer, Frame};
 use super::wire::Response;
 use super::wire::shape::{Malformed, Walk};
 use super::{Fault, Session, listing};
-use crate::admission::memory::Charge;
-use crate::net;
+use crate::admission::memory::Reservation;
 use crate::security::sasl::Authenticator;
+
+/// What a request is taken to need once it is decoded, with the work that it causes and its response:
+/// this much, and so much for each array element. A partition of a long poll needs the most.
+const REQUEST_BYTES: usize = 1 << 10;
+pub(super) const ELEMENT_BYTES: usize = 768;
 
 /// A request whose body has the right shape.
 pub(super) struct Call {
@@ -28,8 +31,9 @@ pub(super) struct Call {
     pub(super) version: i16,
     /// A request's own time limits run from here, however long it waits for its turn.
     pub(super) received_at: Instant,
-    /// For the request's bytes.
-    pub(super) charge: Charge,
+    /// For the frame, and for the decoded request. `None` is within the connection's allowance.
+    pub(super) frame_memory: Option<Reservation>,
+    request_memory: Cell<Option<Reservation>>,
     /// Set at the first check.
     pub(super) bound: OnceCell<Option<Bound>>,
     correlation_id: i32,
@@ -40,17 +44,16 @@ pub(super) struct Call {
 
 /// When an API does its work.
 pub(super) enum Work {
-    /// Once every earlier request on the connection is answered.
+    /// When its answer is first polled.
     InTurn(Answer),
-    /// Partly at once, before the next request is read, and the rest in turn.
+    /// Partly before the next request is read, and the rest when its answer is polled.
     AtOnce(LocalBoxFuture<'static, Result<Answer, Fault>>),
 }
 
 /// Checks a request, and does as much of it as must come before the next.
 pub(super) async fn start(
     session: &Rc<Session>,
-    mut frame: Bytes,
-    received_at: Instant,
+    Frame { bytes: mut frame, memory: frame_memory, arrived_at: received_at }: Frame,
 ) -> Result<Answer, Fault> {
     if session.gate.is(Authenticator::expects_raw_token) {
         return session.raw_token(&frame).boxed_local().await;
@@ -72,14 +75,14 @@ pub(super) async fn start(
     // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
     walk.structure(api.shape)?;
 
-    let (session, charge) =
-        (session.clone(), net::charge_frame(&session.shard.requests, frame.len()));
+    let decoded_bytes = REQUEST_BYTES + walk.elements_passed() * ELEMENT_BYTES;
     let call = Call {
-        session,
+        request_memory: session.flow.reserve_request(decoded_bytes).await.into(),
+        session: session.clone(),
         api,
         version,
         received_at,
-        charge,
+        frame_memory,
         bound: OnceCell::new(),
         correlation_id,
         frame,
@@ -92,11 +95,6 @@ pub(super) async fn start(
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,
     }
-}
-
-/// Whether a request keeps its memory until its turn. A Produce gives it up as it starts.
-pub(super) fn is_kept(frame: &[u8]) -> bool {
-    !frame.starts_with(&ProduceRequest::KEY.to_be_bytes())
 }
 
 /// The version in which to code `R`. A served version that the codec does not know has the layout
@@ -118,15 +116,44 @@ impl Call {
         }))
     }
 
-    /// A copy that can be answered in its place. Only the original is charged.
+    /// A copy that can be answered in its place. The reservations stay with the original.
     pub(super) fn again(&self) -> Self {
         let (session, frame) = (self.session.clone(), self.frame.clone());
-        Self {
-            session,
-            frame,
-            charge: self.charge.pool().charge(0),
-            bound: OnceCell::new(),
-            ..*self
+        let (frame_memory, request_memory, bound) = Default::default();
+        Self { session, frame, frame_memory, request_memory, bound, ..*self }
+    }
+
+    pub(super) fn holds_memory(&self) -> bool {
+        self.frame_memory.is_some() || self.reserved_bytes() > 0
+    }
+
+    /// For a request that waits for others, whose own requests may need this memory.
+    pub(super) fn release_memory(&mut self) {
+        (self.frame_memory, self.request_memory) = Default::default();
+    }
+
+    /// Moves a Fetch that is about to wait into the memory for long polls, if that has room.
+    pub(super) fn park(&mut self) -> bool {
+        if self.holds_memory() {
+            let pool = &self.session.shard.memory.long_polls;
+            let Some(parked) = pool.try_reserve(self.reserved_bytes()) else { return false };
+            (self.frame_memory, self.request_memory) = (None, Cell::new(Some(parked)));
+        }
+        true
+    }
+
+    fn reserved_bytes(&self) -> usize {
+        let request = self.request_memory.take();
+        let bytes = self.frame_memory.iter().chain(&request).map(Reservation::bytes).sum();
+        self.request_memory.set(request);
+        bytes
+    }
+
+    /// Hands the request's reservation on to the encoded fields of its response.
+    pub(super) fn pay_for(&self, response: &mut Response) {
+        if let Some(mut memory) = self.request_memory.take() {
+            memory.shrink_to(REQUEST_BYTES + response.fields.len());
+            response.memory.push(memory);
         }
     }
 
@@ -156,6 +183,7 @@ impl Call {
     pub(super) fn encode<R: Request>(&self, body: &R::Response) -> Result<Response, Fault> {
         let mut response = self.response::<R>();
         response.encode(body, layout::<R>(self.version))?;
+        self.pay_for(&mut response);
         Ok(response)
     }
 }

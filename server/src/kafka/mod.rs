@@ -13,14 +13,13 @@ mod early;
 mod gate;
 mod listing;
 mod partitions;
-mod standing;
 #[cfg(test)]
 mod tests;
 mod throttle;
 mod tls;
 mod wire;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io;
 use std::net::{IpAddr, TcpListener};
 use std::rc::Rc;
@@ -29,10 +28,11 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use stave_protocol::ShardId;
-use tokio::sync::{OwnedSemaphorePermit, SetOnce};
+use tokio::sync::OwnedSemaphorePermit;
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::wire::shape::fuzzing::REQUESTS;
+use crate::admission::memory::{CONNECTION_BYTES, SMALL_BYTES};
 use crate::admission::{CloseReason, ConnectionPermit};
 use crate::metadata::BrokerStatus;
 use crate::net;
@@ -43,6 +43,8 @@ use crate::shard::{Shard, Stopped};
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// Accepting fails mostly for want of descriptors, which trying again at once would not bring.
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// More than a socket's buffers take by default, with nobody reading.
+const KNOWN_READER_BYTES: usize = 512 << 10;
 
 /// What all the requests of one connection share.
 struct Session {
@@ -52,15 +54,10 @@ struct Session {
     peer: Option<IpAddr>,
     principal: RefCell<Principal>,
     gate: gate::Gate,
-    /// Set once no more requests will come, so that a long poll stops waiting.
-    hung_up: SetOnce<()>,
-    /// See [`connection::Limits::silence`].
-    silence: Rc<Cell<Option<Duration>>>,
-    /// See [`connection::Limits::muted_until`].
-    muted_until: Rc<Cell<Option<Instant>>>,
-    backlog: net::Backlog,
-    /// See [`standing::Standing::Reader`].
-    is_reader: Cell<bool>,
+    flow: connection::FlowControl,
+    socket: net::SocketInfo,
+    /// What was sent to the client before the connection moved to this shard.
+    earlier_sent_bytes: usize,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
 }
@@ -74,6 +71,25 @@ impl Session {
     /// Whether SASL is done, if the listener has it. There is no session before TLS is.
     fn is_authenticated(&self) -> bool {
         self.gate.is_passed()
+    }
+
+    /// Whether the client has taken all that it was sent.
+    fn is_caught_up(&self) -> bool {
+        self.socket.unsent_bytes() == 0
+    }
+
+    /// Whether the client has also shown that it reads large responses.
+    fn is_known_reader(&self) -> bool {
+        self.sent_bytes() >= KNOWN_READER_BYTES && self.is_caught_up()
+    }
+
+    fn sent_bytes(&self) -> usize {
+        self.earlier_sent_bytes + self.socket.flushed_bytes()
+    }
+
+    /// Starts no more of this connection's requests for a time.
+    fn mute(&self, wait: Duration) {
+        self.flow.muted_until.update(|until| until.max(Some(Instant::now() + wait)));
     }
 
     /// Ends only if that is still not so at `deadline`, however busy the client has been.
@@ -112,8 +128,8 @@ enum Fault {
     Idle,
     #[error("the client is not reading, while others wait for the memory of its response")]
     NotReading,
-    #[error("requests are held up behind an earlier one, while others wait for their memory")]
-    HeldUp,
+    #[error("a request is arriving too slowly, while others wait for memory")]
+    SlowRequest,
     #[error("a write is waiting for its client's quota, while others wait for its memory")]
     OverQuota,
     #[error(transparent)]
@@ -121,17 +137,17 @@ enum Fault {
 }
 
 impl Fault {
-    fn refusal(&self) -> CloseReason {
+    fn close_reason(&self) -> CloseReason {
         match self {
-            Self::Io(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(net::Overrun::Size { .. }) => CloseReason::RequestSize,
-                Some(net::Overrun::Time) => CloseReason::SlowRequest,
-                None => CloseReason::BadRequest,
-            },
+            Self::Io(error)
+                if error.get_ref().is_some_and(|cause| cause.is::<net::FrameTooLarge>()) =>
+            {
+                CloseReason::RequestSize
+            }
             Self::Malformed(wire::shape::Malformed::TooManyElements) => CloseReason::RequestSize,
             Self::SlowHandshake => CloseReason::HandshakeTime,
             Self::Unauthenticated(_) | Self::Tls(_) => CloseReason::Authentication,
-            Self::HeldUp | Self::OverQuota => CloseReason::SlowRequest,
+            Self::SlowRequest | Self::OverQuota => CloseReason::SlowRequest,
             Self::NotReading => CloseReason::UnreadResponse,
             _ => CloseReason::BadRequest,
         }
@@ -150,6 +166,8 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
             return;
         }
     }
+    let has_tls = shard.config.protection.listeners.contains_key(&*listener_name);
+    let allowance_bytes = if has_tls { 2 * CONNECTION_BYTES } else { CONNECTION_BYTES };
     let acceptor = net::Acceptor::new(socket);
     for target in shards.cycle() {
         net::yield_to_reactor().await;
@@ -157,8 +175,10 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
             Ok(socket) => {
                 // This fails only if the client has already gone.
                 let Ok(peer) = socket.peer_addr() else { continue };
-                let seat = shard.shared.seats.take(&listener_name, peer.ip());
-                let Ok(seat) = seat.inspect_err(|full| full.refusal().report(peer, full)) else {
+                let permit =
+                    shard.shared.connections.take(&listener_name, peer.ip(), allowance_bytes);
+                let Ok(permit) = permit.inspect_err(|full| full.close_reason().report(peer, full))
+                else {
                     continue;
                 };
                 let client = Client {
@@ -166,8 +186,8 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     socket: socket.into(),
                     principal: Principal::default(),
                     sasl: None,
-                    is_reader: false,
-                    seat,
+                    sent_bytes: 0,
+                    permit,
                     guest_seat: None,
                 };
                 if hand_over(&shard, target, client).await.is_err() {
@@ -200,8 +220,8 @@ struct Client {
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
-    is_reader: bool,
-    seat: ConnectionPermit,
+    sent_bytes: usize,
+    permit: ConnectionPermit,
     /// If it has moved here, its place among the core's guests.
     guest_seat: Option<OwnedSemaphorePermit>,
 }
@@ -212,13 +232,13 @@ async fn hand_over(shard: &Rc<Shard>, target: ShardId, client: Client) -> Result
 
 async fn serve(
     shard: Rc<Shard>,
-    Client { listener, socket, principal, sasl, is_reader, seat, guest_seat: _guest_seat }: Client,
+    Client { listener, socket, principal, sasl, sent_bytes, permit, guest_seat: _guest_seat }: Client,
 ) {
     // Either fails only if the client has already gone.
     let peer = socket.tcp.peer_addr().ok();
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
     let Ok((mut reader, writer)) = net::adopt(socket) else { return };
-    reader.charge_to(&shard.requests);
+    reader.limit_read_ahead(SMALL_BYTES);
     let handshake_deadline = Instant::now() + shard.config.handshake_max;
     // Unboxed, its state would double what every connection takes for good.
     let handshake = Box::pin(tls::handshake(&shard.config, &listener, &mut reader));
@@ -228,25 +248,20 @@ async fn serve(
         None => return report(&client, Fault::SlowHandshake),
     };
     let gate = gate::Gate::new(&shard.config, &listener, sasl);
-    let limits = connection::Limits {
-        request_bytes: gate.request_bytes.clone(),
-        idle: shard.config.connection_idle_max,
-        silence: Rc::default(),
-        muted_until: Rc::default(),
-        requests: shard.requests.clone(),
-        responses: shard.responses.clone(),
-    };
+    let flow = connection::FlowControl::new(
+        gate.request_bytes.clone(),
+        shard.config.connection_idle_max,
+        shard.memory.clone(),
+    );
     let session = Rc::new(Session {
         shard: shard.clone(),
         listener: listener.clone(),
         peer: peer.map(|address| address.ip()),
         principal: principal.into(),
         gate,
-        hung_up: SetOnce::new(),
-        silence: limits.silence.clone(),
-        muted_until: limits.muted_until.clone(),
-        backlog: writer.backlog(),
-        is_reader: is_reader.into(),
+        flow,
+        socket: reader.socket_info(),
+        earlier_sent_bytes: sent_bytes,
         early_batches: Default::default(),
         affinity: Default::default(),
     });
@@ -259,10 +274,10 @@ async fn serve(
         destination = better.and_then(|target| Some((target, shard.guest_seat(target)?)));
         destination.is_some()
     };
-    let start = async |frame, arrived_at| call::start(&session, frame, arrived_at).await;
+    let start = async |frame| call::start(&session, frame).await;
     let outcome = tokio::select! {
         biased;
-        end = connection::serve(reader, writer, limits, &session.hung_up, may_leave, start) => end,
+        end = connection::serve(reader, writer, &session.flow, may_leave, start) => end,
         () = session.handshake_overdue(handshake_deadline) => Err(Fault::SlowHandshake),
     };
     match outcome {
@@ -277,8 +292,8 @@ async fn serve(
                     socket,
                     principal: session.principal(),
                     sasl: session.gate.carry(),
-                    is_reader: session.is_reader.get(),
-                    seat,
+                    sent_bytes: session.sent_bytes(),
+                    permit,
                     guest_seat: Some(guest_seat),
                 },
             )
@@ -294,6 +309,6 @@ fn report(client: &str, fault: Fault) {
             tracing::debug!(client, %error, "lost a connection");
         }
         Fault::Idle | Fault::Stopped(_) => tracing::debug!(client, %fault, "closed a connection"),
-        _ => fault.refusal().report(client, fault),
+        _ => fault.close_reason().report(client, fault),
     }
 }

@@ -59,10 +59,10 @@ impl Meter {
                 return Ok(meter);
             }
             net::sleep(Duration::from_millis(fastrand::u64(RETRY_DELAY_MS))).await;
-            if call.session.backlog.has_peer_closed() {
+            if call.session.socket.has_peer_closed() {
                 return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
             }
-            if call.session.shard.requests.is_spent() {
+            if call.holds_memory() && call.session.shard.memory.has_waiters() {
                 return Err(Fault::OverQuota);
             }
             // As with muting, the wait counts neither for the request's timeout nor for its stages.
@@ -85,7 +85,7 @@ impl Meter {
         let now = Instant::now();
         let wait = session.shard.shared.ledger.charge(self.account(), bytes, now);
         if !wait.is_zero() {
-            session.muted_until.update(|until| until.max(Some(now + wait)));
+            session.mute(wait);
         }
         wait.as_millis() as i32
     }

@@ -16,7 +16,7 @@ pub(super) struct Clients {
 impl Clients {
     pub(super) fn of(shard: &Shard) -> Self {
         let connections = shard.config.listeners.iter().map(|listener| {
-            let count = shard.shared.seats.on_listener(&listener.name);
+            let count = shard.shared.connections.on_listener(&listener.name);
             (vec![("listener", listener.name.clone())], count as u64)
         });
         let throttled = Flow::ALL.map(|flow| (flow, shard.shared.ledger.throttled(flow)));

@@ -1,15 +1,13 @@
-//! Sockets, tasks and timers on a core's executor. The runtime's own types go no further.
+//! Sockets, tasks and timers on a shard's executor. The runtime's own types go no further.
 //!
 //! A connection carries frames: a 4-byte big-endian size, then that many bytes, in the clear or
 //! within TLS. It closes once both of its halves are dropped.
 
 mod address;
-mod frames;
 pub(crate) mod greeting;
 mod names;
 mod reader;
-mod record;
-mod stall;
+mod socket_info;
 mod stream;
 mod task;
 #[cfg(test)]
@@ -26,16 +24,16 @@ use std::time::Duration;
 pub(crate) use address::Address;
 use glommio::net::{TcpListener, TcpStream};
 pub(crate) use names::look_up;
-pub(crate) use reader::{FREE_BYTES, FrameReader, Overrun, PATIENCE, charge_frame};
+pub(crate) use reader::{FrameReader, FrameTooLarge};
 use rustix::net::sockopt;
-use stall::Stall;
+pub(crate) use socket_info::SocketInfo;
 use stream::Stream;
 pub(crate) use stream::{Connection, Leaving};
 #[cfg(test)]
 pub(crate) use task::block_on;
 pub(crate) use task::{Task, spawn, yield_to_reactor};
 pub(crate) use timer::{Sleep, sleep, sleep_until, timeout, with_timers};
-pub(crate) use writer::{Backlog, FrameWriter};
+pub(crate) use writer::FrameWriter;
 
 /// Borrowed only within one poll, so the halves may live in different tasks.
 type Socket = Rc<RefCell<Stream>>;
@@ -51,7 +49,7 @@ pub(crate) fn keep_alive(socket: impl AsFd) -> io::Result<()> {
     Ok(sockopt::set_socket_keepalive(&socket, true)?)
 }
 
-/// Moves a connected socket onto this core.
+/// Moves a connected socket onto this shard.
 pub(crate) fn adopt(socket: impl Into<Connection>) -> io::Result<(FrameReader, FrameWriter)> {
     split(Stream::adopt(socket.into())?)
 }
@@ -73,7 +71,7 @@ fn split(stream: Stream) -> io::Result<(FrameReader, FrameWriter)> {
     Ok((FrameReader::new(socket.clone())?, FrameWriter::new(socket)))
 }
 
-/// A listening socket on this core.
+/// A listening socket on this shard.
 pub(crate) struct Acceptor(TcpListener);
 
 impl Acceptor {
@@ -82,7 +80,7 @@ impl Acceptor {
         Self(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })
     }
 
-    /// The next connection, which any core may [`adopt`].
+    /// The next connection, which any shard may [`adopt`].
     pub(crate) async fn next(&self) -> io::Result<std::net::TcpStream> {
         let descriptor = self.0.accept().await?.into_raw_fd();
         // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.

@@ -4,7 +4,6 @@
 //! those of one flush leave in one write. A connection keeps at most one unfinished record that has
 //! arrived, and [`UNSENT_RECORD_BYTES`] to send. An idle one keeps rustls's 4 KiB.
 
-use std::ffi::c_int;
 use std::io::{self, BufRead, IoSlice, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
@@ -13,37 +12,26 @@ use std::task::{Context, Poll, ready};
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use rustix::io::Errno;
-use rustix::ioctl::{Getter, Opcode, ioctl};
-use rustix::net::{RecvFlags, SendFlags, sockopt};
+use rustix::net::{RecvFlags, SendFlags};
 use rustls::pki_types::CertificateDer;
 
 use super::Socket;
-use super::record::TlsRecord;
 
 /// How much is encrypted ahead of the socket.
 const UNSENT_RECORD_BYTES: usize = 64 << 10;
-/// From `linux/sockios.h`.
-const SIOCOUTQNSD: Opcode = 0x894b;
+/// What a peer may send during a handshake. Java allows this much for one of its messages.
+const HANDSHAKE_MAX_BYTES: usize = 32 << 10;
 
 /// A connection that belongs to no core, so that any may adopt it.
 pub(crate) struct Connection {
     pub(crate) tcp: std::net::TcpStream,
     /// Past its handshake, and with whatever it has read and not handed on.
     pub(crate) tls: Option<Box<rustls::Connection>>,
-    record: TlsRecord,
-}
-
-impl Connection {
-    /// For a link between nodes only. `session` may be in the middle of a record, so the count of
-    /// undecrypted bytes, on which only clients' limits depend, may be wrong.
-    pub(crate) fn secured_link(tcp: std::net::TcpStream, session: rustls::Connection) -> Self {
-        Self { tls: Some(Box::new(session)), ..tcp.into() }
-    }
 }
 
 impl From<std::net::TcpStream> for Connection {
     fn from(tcp: std::net::TcpStream) -> Self {
-        Self { tcp, tls: None, record: TlsRecord::default() }
+        Self { tcp, tls: None }
     }
 }
 
@@ -63,23 +51,19 @@ impl Leaving {
     pub(crate) fn depart(self) -> Connection {
         let mut stream = self.socket.borrow_mut();
         stream.has_left = true;
-        Connection { tcp: self.tcp, tls: stream.tls.take(), record: stream.record }
+        Connection { tcp: self.tcp, tls: stream.tls.take() }
     }
 }
 
 pub(super) struct Stream {
     tcp: TcpStream,
     tls: Option<Box<rustls::Connection>>,
-    /// Of the caller's bytes, those whose records the kernel does not have in full.
-    pub(super) encrypted_bytes: usize,
-    /// Those that it has had.
+    /// Plaintext bytes that are encrypted, and whose records the kernel has not accepted in full.
+    encrypted_bytes: usize,
+    /// Plaintext bytes that the kernel has accepted on this shard.
     pub(super) flushed_bytes: usize,
-    /// All that has been read from the socket on this core.
+    /// All that has been read from the socket on this shard.
     pub(super) received_bytes: usize,
-    record: TlsRecord,
-    /// The unfinished record, and any whole ones since the last that had contents, which may be parts
-    /// of a handshake's message.
-    pub(super) undecrypted_bytes: usize,
     /// The peer has said, through TLS, that it will send no more.
     has_ended: bool,
     has_left: bool,
@@ -88,11 +72,9 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn adopt(Connection { tcp, tls, record }: Connection) -> io::Result<Self> {
+    pub(super) fn adopt(Connection { tcp, tls }: Connection) -> io::Result<Self> {
         // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
-        let mut stream = Self::new(unsafe { TcpStream::from_raw_fd(tcp.into_raw_fd()) }, tls)?;
-        (stream.record, stream.undecrypted_bytes) = (record, record.arrived_bytes);
-        Ok(stream)
+        Self::new(unsafe { TcpStream::from_raw_fd(tcp.into_raw_fd()) }, tls)
     }
 
     pub(super) fn new(tcp: TcpStream, tls: Option<Box<rustls::Connection>>) -> io::Result<Self> {
@@ -103,8 +85,6 @@ impl Stream {
             encrypted_bytes: 0,
             flushed_bytes: 0,
             received_bytes: 0,
-            record: TlsRecord::default(),
-            undecrypted_bytes: 0,
             has_ended: false,
             has_left: false,
             is_drained: false,
@@ -132,15 +112,18 @@ impl Stream {
         loop {
             ready!(socket.send_records(session))?;
             if !session.is_handshaking() {
-                self.undecrypted_bytes = self.record.arrived_bytes;
                 return Poll::Ready(Ok(session
                     .peer_certificates()
                     .and_then(<[_]>::first)
                     .cloned()));
             }
-            match ready!(to_poll(session.read_tls(&mut Followed(&mut socket, &mut self.record))))? {
+            match ready!(to_poll(session.read_tls(&mut socket)))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
-                received => self.undecrypted_bytes += received,
+                received => self.received_bytes += received,
+            }
+            if self.received_bytes > HANDSHAKE_MAX_BYTES {
+                let cause = format!("the TLS handshake is over {HANDSHAKE_MAX_BYTES} bytes");
+                return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, cause)));
             }
             session.process_new_packets().map_err(invalid)?;
         }
@@ -191,53 +174,16 @@ impl Stream {
         Poll::Ready(Ok(received))
     }
 
-    /// Whether the peer has closed or reset the connection, even if its last bytes are still unread.
-    pub(super) fn has_peer_closed(&self) -> bool {
-        let mut asked =
-            libc::pollfd { fd: self.tcp.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
-        // SAFETY: poll(2) touches only the one structure, which outlives the call.
-        unsafe { libc::poll(&raw mut asked, 1, 0) > 0 }
-    }
-
-    /// What has arrived and is not yet in a frame. With TLS it may be a little too much.
-    pub(super) fn waiting_bytes(&self) -> io::Result<usize> {
-        Ok(rustix::io::ioctl_fionread(self.descriptor())? as usize + self.undecrypted_bytes)
-    }
-
-    /// Lets `bytes` gather unread, and says whether `tcp_rmem` allowed it. `SO_RCVBUF` is capped far lower,
-    /// and would end autotuning. But the kernel grows a buffer to fit its low-water mark, and leaves it so.
-    pub(super) fn make_room_for(&self, bytes: usize) -> io::Result<bool> {
-        // A buffer is charged for its packets' overhead too. Half as much again will do, and of the
-        // largest request a `tcp_rmem` of 6 MiB allows no more.
-        let (wanted_bytes, least_bytes) = (2 * bytes, bytes + bytes / 2);
-        for mark in [wanted_bytes as c_int, 1] {
-            let (socket, value) = (self.tcp.as_raw_fd(), (&raw const mark).cast());
-            // SAFETY: the socket is open, and the value is an integer of four bytes that outlives the call.
-            if unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) }
-                != 0
-            {
-                return Err(io::Error::last_os_error());
-            }
-        }
-        // The sender hears of the new window at the next read, even one that takes nothing.
-        _ = rustix::net::recv(self.descriptor(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-        Ok(sockopt::socket_recv_buffer_size(self.descriptor())? >= least_bytes)
-    }
-
-    /// What the kernel has been given, and has not been able to send.
-    pub(super) fn unsent_bytes(&self) -> io::Result<usize> {
-        // SAFETY: this request writes one integer.
-        let unsent = unsafe { ioctl(self.descriptor(), Getter::<SIOCOUTQNSD, c_int>::new()) }?;
-        Ok(unsent as usize)
-    }
-
-    /// Gives `take` the contents of each whole record, and how much of `records` is still to come.
+    /// Gives `take` the plaintext: the contents of each whole record, or without TLS the bytes as they are.
     pub(super) fn decrypt(
         &mut self,
         mut records: &[u8],
-        mut take: impl FnMut(&[u8], usize),
+        mut take: impl FnMut(&[u8]),
     ) -> io::Result<()> {
-        let Some(session) = &mut self.tls else { return Ok(()) };
+        let Some(session) = &mut self.tls else {
+            take(records);
+            return Ok(());
+        };
         loop {
             let mut reader = session.reader();
             match to_poll(reader.fill_buf())? {
@@ -246,15 +192,13 @@ impl Stream {
                     return Ok(());
                 }
                 Poll::Ready(contents) => {
-                    take(contents, records.len());
+                    take(contents);
                     let taken = contents.len();
                     reader.consume(taken);
-                    self.undecrypted_bytes = self.record.arrived_bytes;
                 }
                 Poll::Pending if records.is_empty() => break,
                 Poll::Pending => {
-                    self.undecrypted_bytes +=
-                        session.read_tls(&mut Followed(&mut records, &mut self.record))?;
+                    session.read_tls(&mut records)?;
                     session.process_new_packets().map_err(invalid)?;
                 }
             }
@@ -281,7 +225,7 @@ impl Stream {
         Poll::Ready(Ok(std::mem::take(&mut self.encrypted_bytes)))
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the socket keeps its descriptor open for as long as it is borrowed.
         unsafe { BorrowedFd::borrow_raw(self.tcp.as_raw_fd()) }
     }
@@ -351,15 +295,6 @@ impl Write for Hurried<'_> {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-/// A source of records whose headers are followed as rustls reads them.
-struct Followed<'a, R>(R, &'a mut TlsRecord);
-
-impl<R: Read> Read for Followed<'_, R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.0.read(into).inspect(|&received| self.1.follow(&into[..received]))
     }
 }
 

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures::future::{join, pending, ready};
 
 use super::*;
-use crate::admission::memory::{Claim, Pool};
 use crate::security::tls::Tls;
 use crate::security::tls::tests::Site;
 
@@ -141,93 +140,52 @@ fn a_timeout_prefers_an_output_that_is_ready() {
     });
 }
 
-fn frame_of(size: usize) -> Vec<u8> {
-    [&(size as u32).to_be_bytes()[..], &vec![7; size]].concat()
-}
-
 #[test]
-fn a_spent_pool_holds_back_a_large_frame_but_not_a_small_one() {
+fn frames_survive_being_cut_at_every_byte() {
+    let stream = b"\0\0\0\x02hi\0\0\0\0\0\0\0\x05there";
     block_on(async {
-        let (mut reader, _client) = reader_of(&[frame_of(100), frame_of(30_000)].concat());
-        let pool = Pool::new(100_000);
-        reader.charge_to(&pool);
-        let others = [50_000; 2].map(|bytes| charge_frame(&pool, bytes));
-        assert_eq!(reader.next(1 << 20).await.unwrap().unwrap().len(), 100);
-        assert!(timeout(Duration::from_millis(50), reader.next(1 << 20)).await.is_none());
-        drop(others);
-        assert_eq!(reader.next(1 << 20).await.unwrap().unwrap().len(), 30_000);
+        for cut in 0..=stream.len() {
+            let ((mut reader, mut peer), mut frames) = (reader_of(&stream[..cut]), Vec::new());
+            while let Some(frame) = timeout(Duration::from_millis(2), reader.next(8)).await {
+                frames.extend(frame.unwrap());
+            }
+            peer.write_all(&stream[cut..]).unwrap();
+            while frames.len() < 3 {
+                frames.extend(reader.next(8).await.unwrap());
+            }
+            assert_eq!(frames, [&b"hi"[..], b"", b"there"]);
+            assert!(reader.is_empty());
+        }
     });
 }
 
 #[test]
-fn small_frames_cannot_hold_back_a_large_one_however_much_they_take() {
+fn a_peek_leaves_all_but_the_read_ahead_in_the_socket() {
     block_on(async {
-        let (mut reader, mut client) = reader_of(b"");
-        let sender = std::thread::spawn(move || client.write_all(&frame_of(20 << 20)));
-        let pool = Pool::new(100_000);
-        reader.charge_to(&pool);
-        let _crowd = [FREE_BYTES; 100].map(|bytes| charge_frame(&pool, bytes));
-        let frame = timeout(Duration::from_secs(60), reader.next(20 << 20)).await;
-        assert_eq!(frame.expect("it is let in").unwrap().unwrap().len(), 20 << 20);
-        sender.join().unwrap().unwrap();
+        let (mut reader, _peer) = reader_of(&[&9000_u32.to_be_bytes()[..], &[7; 9000]].concat());
+        reader.limit_read_ahead(100);
+        assert_eq!(reader.peek(9000).await.unwrap(), Some((9000, &[7; 96][..])));
+        assert_eq!(reader.socket_info().unread_bytes(), 9000 - 96);
+        assert_eq!(reader.body().await.unwrap(), [7; 9000][..]);
     });
 }
 
 #[test]
-fn a_frame_that_is_too_large_for_its_socket_gets_past_those_that_may_never_come() {
-    block_on(async {
-        let (mut reader, mut client) = reader_of(b"");
-        let sender = std::thread::spawn(move || client.write_all(&frame_of(1 << 20)));
-        let pool = Pool::new(100_000);
-        reader.charge_to(&pool);
-        let _stalled = [50_000; 2].map(|bytes| pool.claim(Claim::Promised, bytes));
-        let frame = timeout(Duration::from_secs(60), reader.next(1 << 20)).await;
-        assert_eq!(frame.expect("it is let in").unwrap().unwrap().len(), 1 << 20);
-        sender.join().unwrap().unwrap();
-    });
-}
-
-#[test]
-fn a_frame_that_has_room_in_its_socket_and_stops_arriving_does_not_keep_it() {
-    block_on(async {
-        let (mut reader, _client) = reader_of(&frame_of(1 << 20)[..30_000]);
-        let pool = Pool::new(100_000);
-        reader.charge_to(&pool);
-        let _stalled = [50_000; 2].map(|bytes| pool.claim(Claim::Promised, bytes));
-        let end = timeout(Duration::from_secs(60), reader.next(1 << 20)).await;
-        assert_eq!(end.expect("it is dropped").unwrap_err().kind(), ErrorKind::InvalidData);
-    });
-}
-
-#[test]
-fn a_backlog_is_what_the_peer_has_no_room_for_and_keeps_no_socket_open() {
+fn unsent_bytes_are_what_the_peer_has_no_room_for_and_asking_keeps_no_socket_open() {
     block_on(async {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let (_, mut writer) = adopt(listener.accept().unwrap().0).unwrap();
-        let backlog = writer.backlog();
-        assert_eq!(backlog.bytes(), 0);
+        let (reader, mut writer) = adopt(listener.accept().unwrap().0).unwrap();
+        let socket = reader.socket_info();
+        assert_eq!(socket.unsent_bytes(), 0);
         writer.push(vec![0; 64 << 20].into());
         assert!(timeout(Duration::ZERO, writer.flush()).await.is_none());
-        assert!(backlog.bytes() > 0);
-        drop(writer);
+        assert!(socket.unsent_bytes() > 0);
+        drop((reader, writer));
         assert!(
-            backlog.bytes() == 0 && std::io::copy(&mut peer, &mut std::io::sink()).unwrap() > 0
+            socket.unsent_bytes() == 0
+                && std::io::copy(&mut peer, &mut std::io::sink()).unwrap() > 0
         );
-    });
-}
-
-#[test]
-fn a_frame_that_stops_arriving_gives_its_memory_up_when_that_is_short() {
-    block_on(async {
-        let (mut reader, _client) = reader_of(&frame_of(1 << 20)[..10_000]);
-        let pool = Pool::new(100_000);
-        reader.charge_to(&pool);
-        let _other = pool.charge(50_000);
-        assert_eq!(reader.next(1 << 20).await.unwrap_err().kind(), ErrorKind::InvalidData);
-        assert!(pool.is_spent());
-        drop(reader);
-        assert!(!pool.is_spent());
     });
 }
 

@@ -3,16 +3,14 @@
 //! Small chunks are copied together, which is cheaper than the kernel's work for each entry of a
 //! vectored write. Large ones are sent from where they lie. The caller bounds the queue.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{Socket, Stream};
+use super::Socket;
 
 const COPY_BELOW_BYTES: usize = 2 << 10;
 const CHUNKS_PER_WRITE: usize = 128;
@@ -28,26 +26,6 @@ pub(crate) struct FrameWriter {
     tail: BytesMut,
     copied_bytes: usize,
     unsent_bytes: usize,
-}
-
-/// A look at the kernel's queue for a connection, which does not keep that open.
-pub(crate) struct Backlog(Weak<RefCell<Stream>>);
-
-impl Backlog {
-    /// What was flushed and is not yet on its way, because the peer or the network is not keeping up.
-    pub(crate) fn bytes(&self) -> usize {
-        self.0.upgrade().and_then(|socket| socket.borrow().unsent_bytes().ok()).unwrap_or(0)
-    }
-
-    /// Whether the peer has closed its end, which a connection that is not being read does not notice.
-    pub(crate) fn has_peer_closed(&self) -> bool {
-        self.0.upgrade().is_none_or(|socket| socket.borrow().has_peer_closed())
-    }
-
-    /// All that the kernel has been given since the connection came to this core.
-    pub(crate) fn flushed_bytes(&self) -> usize {
-        self.0.upgrade().map_or(0, |socket| socket.borrow().flushed_bytes)
-    }
 }
 
 impl FrameWriter {
@@ -76,15 +54,6 @@ impl FrameWriter {
     /// What is queued and not yet with the kernel.
     pub(crate) fn unsent_bytes(&self) -> usize {
         self.unsent_bytes
-    }
-
-    /// How much of that TLS holds a second time, as records.
-    pub(crate) fn encrypted_bytes(&self) -> usize {
-        self.socket.borrow().encrypted_bytes
-    }
-
-    pub(crate) fn backlog(&self) -> Backlog {
-        Backlog(Rc::downgrade(&self.socket))
     }
 
     /// Hands everything that is queued to the kernel. Cancel-safe.

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use stave_protocol::batch::Allowance;
 use stave_protocol::stages::Timeline;
 
 use super::{Shard, Stopped, reply_with};
-use crate::admission::memory::Charge;
+use crate::admission::memory::Reservation;
 use crate::net;
 
 /// A few bytes can take long to decompress, so a request's share of the core is measured in time.
@@ -52,6 +53,9 @@ pub(crate) struct Timing {
     pub(crate) released: Option<(Instant, Timeline)>,
 }
 
+/// `None` for a frame that is within its connection's allowance.
+pub(crate) type FrameMemory = Option<Arc<Reservation>>;
+
 pub(super) type Outcomes = Vec<(usize, Outcome)>;
 
 /// All that one request has for one other core.
@@ -60,7 +64,8 @@ pub(super) struct AppendJob {
     acks: Acks,
     deadline: Instant,
     reply: oneshot::Sender<Outcomes>,
-    charge: Charge,
+    /// The request's frame is in memory until every shard has appended its batches.
+    frame_memory: FrameMemory,
     /// In a transaction: where the batches go that want a guard.
     returns: Option<(TransactionVersion, oneshot::Sender<Vec<Append>>)>,
 }
@@ -71,10 +76,11 @@ impl Shard {
     pub(crate) async fn append(
         self: &Rc<Self>,
         appends: Vec<Append>,
+        frame_memory: &FrameMemory,
         acks: Acks,
         deadline: Instant,
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
-        Ok(self.offer(appends, acks, deadline, None).await?.0)
+        Ok(self.offer(appends, frame_memory, acks, deadline, None).await?.0)
     }
 
     /// [`Self::append`]. With a `generation` it also waits until each owner has had its batches, and
@@ -82,6 +88,7 @@ impl Shard {
     pub(super) async fn offer(
         self: &Rc<Self>,
         appends: Vec<Append>,
+        frame_memory: &FrameMemory,
         acks: Acks,
         deadline: Instant,
         generation: Option<TransactionVersion>,
@@ -95,14 +102,13 @@ impl Shard {
                 continue;
             }
             let (reply, outcomes) = oneshot::channel();
-            let bytes = appends.iter().map(|one| one.records.len()).sum();
-            let charge = net::charge_frame(&self.requests, bytes);
+            let frame_memory = frame_memory.clone();
             let returns = generation.map(|generation| {
                 let (sender, receiver) = oneshot::channel();
                 returned.push(receiver);
                 (generation, sender)
             });
-            let job = AppendJob { appends, acks, deadline, reply, charge, returns };
+            let job = AppendJob { appends, acks, deadline, reply, frame_memory, returns };
             self.mailbox(owner).appends.send_async(job).await.map_err(|_| Stopped)?;
             replies.push(outcomes);
         }
@@ -122,13 +128,13 @@ impl Shard {
     }
 
     pub(super) async fn append_for_sender(self: &Rc<Self>, job: AppendJob) {
-        let AppendJob { appends, acks, deadline, reply, charge, returns } = job;
+        let AppendJob { appends, acks, deadline, reply, frame_memory, returns } = job;
         let (generation, returns) = returns.unzip();
         let (appended, unconfirmed) = self.append_here(appends, acks, generation).await;
         if let Some(returns) = returns {
             _ = returns.send(unconfirmed);
         }
-        drop(charge);
+        drop(frame_memory);
         let shard = self.clone();
         let settled = async move { shard.settle(appended, acks, deadline).await };
         net::spawn(reply_with(reply, settled)).detach();

@@ -26,15 +26,13 @@ pub(crate) use append::{Append, Outcome, Timing};
 use futures::channel::oneshot;
 use futures::future::{Either, join, select};
 pub(crate) use shared::BrokerShared;
-#[cfg(test)]
-pub(crate) use shared::LISTINGS_MAX;
 use stave_engine::{DirectDisk, Engine};
 use stave_protocol::stages::{Recorder, Snapshot};
 use stave_protocol::{PartitionId, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::calls::Links;
-use crate::admission::memory::Pool;
+use crate::admission::memory::ShardMemory;
 use crate::cluster::control::{Control, View};
 use crate::config::Config;
 use crate::coordinator::Coordinators;
@@ -63,10 +61,7 @@ pub(crate) struct Shard {
     pub(crate) acl_cache: AclCache,
     /// The writes that this core's connections have answered.
     pub(crate) stages: RefCell<Recorder>,
-    /// What this core's connections have read, until it is answered or in a log.
-    pub(crate) requests: Pool,
-    /// What all cores have for clients, until it is sent.
-    pub(crate) responses: Pool,
+    pub(crate) memory: Rc<ShardMemory>,
     pub(crate) shared: Arc<BrokerShared>,
     mailboxes: Mailboxes,
 }
@@ -138,7 +133,7 @@ impl Shard {
         mailboxes: Mailboxes,
         shared: Arc<BrokerShared>,
     ) -> Rc<Self> {
-        let requests = Pool::new(config.memory.request_bytes);
+        let memory = Rc::new(ShardMemory::new(config.memory.pool_bytes));
         let stages = RefCell::new(Recorder::new(config.node_id));
         Rc::new(Self {
             id,
@@ -150,8 +145,7 @@ impl Shard {
             control,
             view: RefCell::default(),
             stages,
-            requests,
-            responses: shared.responses.clone(),
+            memory,
             shared,
             mailboxes,
         })

@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError as Code;
 use stave_engine::{Acks, TransactionVersion};
 use stave_protocol::batch::Batch;
 
-use super::append::Outcomes;
+use super::append::{FrameMemory, Outcomes};
 use super::{Append, Outcome, Shard, Stopped};
 use crate::coordinator::transactions;
 use crate::coordinator::transactions::{Claim, Producer, confirmations_max};
@@ -22,12 +22,14 @@ impl Shard {
         self: &Rc<Self>,
         (id, generation): (&str, TransactionVersion),
         mut appends: Vec<Append>,
+        frame_memory: &FrameMemory,
         acks: Acks,
         deadline: Instant,
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
         let (mut waits, mut outcomes) = (Vec::new(), Outcomes::new());
         for round in 0..=confirmations_max(generation) {
-            let (wait, unconfirmed) = self.offer(appends, acks, deadline, Some(generation)).await?;
+            let (wait, unconfirmed) =
+                self.offer(appends, frame_memory, acks, deadline, Some(generation)).await?;
             waits.push(wait);
             let Some(producer) = unconfirmed.first().and_then(producer_of) else { break };
             let confirmation = if round < confirmations_max(generation) {

@@ -80,7 +80,7 @@ async fn admit(
     tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
     let release = |stream: TlsStream<TcpStream>| {
         let (tcp, session) = stream.into_inner();
-        Ok(Connection::secured_link(tcp.into_std()?, session.into()))
+        Ok(Connection { tcp: tcp.into_std()?, tls: Some(Box::new(session.into())) })
     };
     route(stream, place, release, quorum, links).await
 }

@@ -1,6 +1,7 @@
 //! Produce. A request's batches are put in line as it arrives, and its answer waits for their acks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -64,18 +65,24 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     // With impossible acks there is nothing to append, and the errors are answered.
     let acks = acks.unwrap_or(Acks::Leader);
     let decoded_at = Instant::now();
+    let frame_memory = call.frame_memory.take().map(Arc::new);
     let shard = &call.session.shard;
     let outcomes = match transactional_id {
-        None => Either::Left(shard.append(appends, acks, deadline).await?),
+        None => Either::Left(shard.append(appends, &frame_memory, acks, deadline).await?),
         Some(id) => {
             let enrols = call.version >= SECOND_GENERATION_SINCE;
             let generation = if enrols { TransactionVersion::V2 } else { TransactionVersion::V1 };
             // Boxed, or every plain write would carry room for this state.
-            let appending = shard.append_in_transaction((&id, generation), appends, acks, deadline);
+            let appending = shard.append_in_transaction(
+                (&id, generation),
+                appends,
+                &frame_memory,
+                acks,
+                deadline,
+            );
             Either::Right(Box::pin(appending).await?.boxed_local())
         }
     };
-    call.charge.set(0);
     Ok(Box::pin(async move {
         let slowest = record(&call, &mut response, outcomes.await?);
         let mut response = respond(&call, acks, response)?;

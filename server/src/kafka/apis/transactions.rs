@@ -128,12 +128,12 @@ pub(super) async fn add_offsets(
         enrol(call, request.transactional_id, producer, vec![home]).await
     };
     let code = error_code(&added.await, ApiKey::AddOffsetsToTxn, call);
-    call.session.silence.set(Some(OFFSETS_SILENCE));
+    call.session.flow.silence.set(Some(OFFSETS_SILENCE));
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }
 
 pub(super) async fn end(call: &Call, request: EndTxnRequest) -> Result<EndTxnResponse, Fault> {
-    call.session.silence.set(None);
+    call.session.flow.silence.set(None);
     let EndTxnRequest { transactional_id: id, committed, .. } = request;
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let generation = generation(call);

@@ -2,16 +2,21 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::rc::Rc;
 
 use bytes::Buf;
 use futures::channel::oneshot;
 use futures::future::{pending, ready, select};
 
 use super::*;
+use crate::admission::memory::{STALL_TIMEOUT, ShardMemory};
 use crate::net::Address;
 use crate::security::tls::tests::Site;
 
-const PATIENT: Duration = Duration::MAX;
+const NEVER: Duration = Duration::MAX;
+const POOL_BYTES: usize = 1 << 20;
+/// From this number on, a request's first two bytes are not the key of a Produce.
+const NOT_PRODUCE: i32 = 1 << 16;
 
 fn frames(numbers: impl IntoIterator<Item = i32>) -> Vec<u8> {
     numbers.into_iter().flat_map(|number| [4, number]).flat_map(i32::to_be_bytes).collect()
@@ -35,10 +40,8 @@ fn received(mut client: TcpStream) -> Vec<u8> {
     bytes
 }
 
-fn limits(idle: Duration) -> Limits {
-    let (requests, responses) = (Pool::unlimited(), Pool::unlimited());
-    let (silence, muted_until) = Default::default();
-    Limits { request_bytes: Rc::new(4.into()), idle, silence, muted_until, requests, responses }
+fn flow(idle: Duration) -> FlowControl {
+    FlowControl::new(Rc::new(4.into()), idle, ShardMemory::new(POOL_BYTES).into())
 }
 
 async fn run(
@@ -47,9 +50,8 @@ async fn run(
     mut start: impl FnMut(i32) -> Answer,
 ) -> Result<(), Fault> {
     let (reader, writer) = net::adopt(socket).unwrap();
-    let start = async |mut frame: Bytes, _| Ok(start(frame.get_i32()));
-
-    serve(reader, writer, limits(idle), &SetOnce::new(), || false, start).await.map(drop)
+    let start = async |mut frame: Frame| Ok(start(frame.bytes.get_i32()));
+    serve(reader, writer, &flow(idle), || false, start).await.map(drop)
 }
 
 /// Runs a connection until `reached` holds, and for many turns of the reactor after that.
@@ -78,7 +80,7 @@ fn a_later_request_starts_at_once_and_is_answered_in_its_turn() {
             ready(echo(number)).boxed_local()
         }
     };
-    net::block_on(run(socket, PATIENT, start)).unwrap();
+    net::block_on(run(socket, NEVER, start)).unwrap();
     assert_eq!(received(client), frames(0..2));
 }
 
@@ -90,7 +92,7 @@ fn a_client_that_half_closes_gets_every_answer() {
         let wait = Duration::from_millis(if number % 2000 == 0 { 20 } else { 0 });
         net::sleep(wait).map(move |()| echo(number)).boxed_local()
     };
-    net::block_on(run(socket, PATIENT, start)).unwrap();
+    net::block_on(run(socket, NEVER, start)).unwrap();
     assert_eq!(received(client), frames(0..3000));
 }
 
@@ -103,7 +105,7 @@ fn every_request_from_a_client_that_has_gone_is_started() {
         started.push(number);
         ready(echo(number)).boxed_local()
     };
-    let end = net::block_on(run(socket, PATIENT, start));
+    let end = net::block_on(run(socket, NEVER, start));
     assert!(matches!(end, Ok(()) | Err(Fault::Io(_))));
     assert!(started.into_iter().eq(0..3000));
 }
@@ -116,7 +118,7 @@ fn a_failed_answer_closes_the_connection_after_the_earlier_ones() {
         2 => ready(Err(Fault::UnansweredWrite(6))).boxed_local(),
         _ => ready(echo(number)).boxed_local(),
     };
-    let end = net::block_on(run(socket, PATIENT, start));
+    let end = net::block_on(run(socket, NEVER, start));
     assert!(matches!(end, Err(Fault::UnansweredWrite(6))));
     assert_eq!(received(client), frames([0]));
 }
@@ -124,7 +126,7 @@ fn a_failed_answer_closes_the_connection_after_the_earlier_ones() {
 #[test]
 fn an_oversized_request_closes_the_connection_after_the_earlier_answers() {
     let (client, socket) = sent(&[&frames([7])[..], b"\0\0\0\x05"].concat());
-    let end = net::block_on(run(socket, PATIENT, |number| ready(echo(number)).boxed_local()));
+    let end = net::block_on(run(socket, NEVER, |number| ready(echo(number)).boxed_local()));
     assert!(matches!(end, Err(Fault::Io(_))));
     assert_eq!(received(client), frames([7]));
 }
@@ -146,45 +148,25 @@ fn reading_stops_while_too_many_requests_are_in_flight() {
         pending().boxed_local()
     };
     let reached = || started.get() >= MAX_IN_FLIGHT_REQUESTS;
-    net::block_on(run_past(run(socket, PATIENT, start), reached));
+    net::block_on(run_past(run(socket, NEVER, start), reached));
     assert_eq!(started.get(), MAX_IN_FLIGHT_REQUESTS);
-}
-
-#[test]
-fn no_response_is_built_while_the_client_leaves_too_much_unread() {
-    let (_client, socket) = sent(&frames(0..3));
-    rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4096).unwrap();
-    let built = std::rc::Rc::new(Cell::new(0));
-    let start = |number| {
-        let built = built.clone();
-        let answer = async move {
-            built.update(|count| count + 1);
-            let mut response = Response::new(number, false);
-            response.fields.resize(16 * MAX_UNSENT_BYTES, 0);
-            Ok(Some(response))
-        };
-        answer.boxed_local()
-    };
-    net::block_on(run_past(run(socket, PATIENT, start), || built.get() > 0));
-    assert_eq!(built.get(), 1);
 }
 
 #[test]
 fn a_muted_connection_is_answered_but_not_read_until_its_time_is_over() {
     for (mute, expected) in [(Duration::from_secs(3600), 1), (Duration::from_millis(5), 3)] {
         let (mut client, socket) = sent(&frames(0..3));
-        let (limits, hung_up, started) = (limits(PATIENT), SetOnce::new(), Cell::new(0));
-        let (muted_until, mut earliest) = (limits.muted_until.clone(), None);
-        let start = async |mut frame: Bytes, _| {
+        let (flow, started, mut earliest) = (flow(NEVER), Cell::new(0), None);
+        let start = async |mut frame: Frame| {
             assert!(earliest <= Some(Instant::now()));
             earliest = Some(Instant::now() + mute);
-            muted_until.set(earliest);
+            flow.muted_until.set(earliest);
             started.update(|count| count + 1);
-            Ok(ready(echo(frame.get_i32())).boxed_local())
+            Ok(ready(echo(frame.bytes.get_i32())).boxed_local())
         };
         net::block_on(async {
             let (reader, writer) = net::adopt(socket).unwrap();
-            let connection = serve(reader, writer, limits, &hung_up, || true, start);
+            let connection = serve(reader, writer, &flow, || true, start);
             run_past(connection, || started.get() >= expected).await;
         });
         let mut answers = vec![0; 8 * expected as usize];
@@ -198,83 +180,15 @@ fn a_connection_that_leaves_has_its_answers_and_goes_on_elsewhere() {
     let (mut client, socket) = sent(&frames(0..3));
     net::block_on(async {
         let (reader, writer) = net::adopt(socket).unwrap();
-        let start = async |mut frame: Bytes, _| Ok(ready(echo(frame.get_i32())).boxed_local());
-        let (limits, hung_up) = (limits(PATIENT), SetOnce::new());
-        let socket = serve(reader, writer, limits, &hung_up, || true, start).await.unwrap();
-        assert!(!hung_up.initialized());
+        let start = async |mut frame: Frame| Ok(ready(echo(frame.bytes.get_i32())).boxed_local());
+        let flow = flow(NEVER);
+        let socket = serve(reader, writer, &flow, || true, start).await.unwrap();
+        assert!(!flow.hung_up.initialized());
         client.write_all(&frames(3..5)).unwrap();
         client.shutdown(Shutdown::Write).unwrap();
-        run(socket.unwrap(), PATIENT, |number| ready(echo(number)).boxed_local()).await.unwrap();
+        run(socket.unwrap(), NEVER, |number| ready(echo(number)).boxed_local()).await.unwrap();
     });
     assert_eq!(received(client), frames(0..5));
-}
-
-#[test]
-fn a_client_that_does_not_read_loses_its_connection_only_when_memory_is_short() {
-    let (_client, socket) = sent(&frames(0..1));
-    net::block_on(async {
-        let (reader, writer) = net::adopt(socket).unwrap();
-        let responses = Pool::new(4);
-        let start = async |_, _| {
-            let mut response = Response::new(0, false);
-            response.fields = vec![0; 64 << 20];
-            Ok(ready(Ok(Some(response))).boxed_local())
-        };
-        let limits = Limits { responses: responses.clone(), ..limits(PATIENT) };
-        let hung_up = SetOnce::new();
-        let mut connection = pin!(serve(reader, writer, limits, &hung_up, || false, start));
-        assert!(net::timeout(UNREAD_PATIENCE * 5 / 4, &mut connection).await.is_none());
-        let _others = [responses.charge(1), responses.charge(1)];
-        assert!(matches!(connection.await, Err(Fault::NotReading)));
-    });
-}
-
-#[test]
-fn what_is_read_ahead_of_a_wait_costs_the_connection_when_memory_is_spent_twice() {
-    let (_client, socket) = sent(&frames(1 << 16..1000 + (1 << 16)));
-    net::block_on(async {
-        let (reader, writer) = net::adopt(socket).unwrap();
-        let (requests, hung_up) = (Pool::new(1 << 20), SetOnce::new());
-        let limits = Limits { requests: requests.clone(), ..limits(PATIENT) };
-        let mut crowd = Vec::new();
-        let start = async |_, _| {
-            crowd.extend([1 << 19; 4].map(|bytes| requests.charge(bytes)));
-            Ok(pending().boxed_local())
-        };
-        let connection = serve(reader, writer, limits, &hung_up, || false, start);
-        // It has no time for its turn to come.
-        let end = net::timeout(outbox::TURN_PATIENCE - net::PATIENCE, connection).await;
-        assert!(matches!(end, Some(Err(Fault::HeldUp))));
-        assert_eq!(crowd.len(), 4);
-    });
-}
-
-#[test]
-fn an_answer_that_has_begun_goes_on_while_the_client_leaves_another_unread() {
-    let (_client, socket) = sent(&frames(0..2));
-    rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4096).unwrap();
-    let (responses, is_done) = (Pool::new(1 << 30), Rc::new(Cell::new(false)));
-    let start = async |mut frame: Bytes, _| {
-        if frame.get_i32() == 0 {
-            let response = Response::raw(vec![0; MAX_UNSENT_BYTES - 100]);
-            return Ok(ready(Ok(Some(response))).boxed_local());
-        }
-        let (responses, is_done) = (responses.clone(), is_done.clone());
-        let answer = async move {
-            let _crowd = [1 << 29; 2].map(|bytes| responses.charge(bytes));
-            net::yield_to_reactor().await;
-            is_done.set(true);
-            echo(1)
-        };
-        Ok(answer.boxed_local())
-    };
-    net::block_on(async {
-        let (reader, writer) = net::adopt(socket).unwrap();
-        let limits = Limits { responses: responses.clone(), ..limits(PATIENT) };
-        let hung_up = SetOnce::new();
-        run_past(serve(reader, writer, limits, &hung_up, || false, start), || is_done.get()).await;
-    });
-    assert!(is_done.get());
 }
 
 #[test]
@@ -304,10 +218,89 @@ fn a_connection_that_leaves_takes_its_tls_state_and_an_unfinished_record_along()
     net::block_on(async {
         let (mut reader, writer) = net::adopt(socket).unwrap();
         reader.handshake(tls.accepting().unwrap()).await.unwrap();
-        let start = async |mut frame: Bytes, _| Ok(ready(echo(frame.get_i32())).boxed_local());
-        let (limits, hung_up) = (limits(PATIENT), SetOnce::new());
-        let socket = serve(reader, writer, limits, &hung_up, || true, start).await.unwrap();
-        run(socket.unwrap(), PATIENT, |number| ready(echo(number)).boxed_local()).await.unwrap();
+        let start = async |mut frame: Frame| Ok(ready(echo(frame.bytes.get_i32())).boxed_local());
+        let flow = flow(NEVER);
+        let socket = serve(reader, writer, &flow, || true, start).await.unwrap();
+        run(socket.unwrap(), NEVER, |number| ready(echo(number)).boxed_local()).await.unwrap();
     });
     assert_eq!(client.join().unwrap(), frames(0..5));
+}
+
+#[test]
+fn any_request_but_a_produce_waits_until_the_socket_has_the_earlier_responses() {
+    let (_client, socket) = sent(&frames(NOT_PRODUCE..NOT_PRODUCE + 3));
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4096).unwrap();
+    let started = Cell::new(0);
+    let start = |_| {
+        started.update(|count| count + 1);
+        ready(Ok(Some(Response::raw(vec![0; 16 << 20])))).boxed_local()
+    };
+    net::block_on(run_past(run(socket, NEVER, start), || started.get() > 0));
+    assert_eq!(started.get(), 1);
+}
+
+#[test]
+fn pipelined_requests_take_only_spare_memory() {
+    let (_client, socket) = sent(&frames(0..100));
+    let (flow, started) = (flow(NEVER), Cell::new(0));
+    let start = async |_| {
+        let memory = flow.reserve_request(POOL_BYTES / 8).await;
+        started.update(|count| count + 1);
+        Ok(pending::<()>().map(move |()| echo(memory.is_some().into())).boxed_local())
+    };
+    net::block_on(async {
+        let (reader, writer) = net::adopt(socket).unwrap();
+        run_past(serve(reader, writer, &flow, || false, start), || started.get() >= 4).await;
+    });
+    assert_eq!(started.get(), 4);
+}
+
+/// Serves a client that has stopped, and checks that it is closed only once someone waits for memory.
+fn close_of_stalled(sent_bytes: &[u8]) -> Fault {
+    let (_client, socket) = sent(sent_bytes);
+    let flow = flow(NEVER);
+    flow.request_bytes.set(usize::MAX);
+    net::block_on(async {
+        let (reader, writer) = net::adopt(socket).unwrap();
+        let start = async |_| Ok(ready(Ok(Some(Response::raw(vec![0; 64 << 20])))).boxed_local());
+        let mut connection = pin!(serve(reader, writer, &flow, || false, start));
+        assert!(net::timeout(STALL_TIMEOUT * 5 / 4, &mut connection).await.is_none());
+        let pool = &flow.memory.responses;
+        let (_first, mut waiter) = (pool.reserve(POOL_BYTES).await, pin!(pool.reserve(POOL_BYTES)));
+        assert!(futures::poll!(&mut waiter).is_pending());
+        connection.await.err().expect("it is closed")
+    })
+}
+
+#[test]
+fn a_client_that_does_not_read_is_closed_only_when_memory_is_short() {
+    assert!(matches!(close_of_stalled(&frames([0])), Fault::NotReading));
+}
+
+#[test]
+fn a_client_that_stops_sending_is_closed_only_when_memory_is_short() {
+    let unfinished = [&100_000_u32.to_be_bytes()[..], &[0; 10_000]].concat();
+    assert!(matches!(close_of_stalled(&unfinished), Fault::SlowRequest));
+}
+
+#[test]
+fn a_request_that_is_whole_in_its_socket_gets_past_those_that_may_never_be() {
+    const SIZE: usize = 400_000;
+    let (mut client, socket) = sent(&[]);
+    let request = [&(SIZE as u32).to_be_bytes()[..], &vec![0; SIZE]].concat();
+    let sender = std::thread::spawn(move || client.write_all(&request));
+    let (flow, mut sizes) = (flow(NEVER), Vec::new());
+    flow.request_bytes.set(usize::MAX);
+    net::block_on(async {
+        let pool = &flow.memory.frames;
+        let _stalled = (pool.reserve_spare(POOL_BYTES / 2).await, pool.reserve_spare(1).await);
+        let (reader, writer) = net::adopt(socket).unwrap();
+        let start = async |frame: Frame| {
+            sizes.push((frame.bytes.len(), frame.memory.map(|memory| memory.bytes())));
+            Ok(ready(Ok(None)).boxed_local())
+        };
+        serve(reader, writer, &flow, || false, start).await.unwrap();
+    });
+    sender.join().unwrap().unwrap();
+    assert_eq!(sizes, [(SIZE, Some(SIZE))]);
 }

@@ -1,4 +1,4 @@
-//! Broker 1 with two real cores, in a cluster that exists only as metadata.
+//! Broker 1 with two real shards, in a cluster that exists only as metadata.
 //!
 //! Broker 2 is active but never follows, and broker 3 is fenced. Each topic has four partitions:
 //! `own` is here alone, `slow` is led here with broker 2 in its ISR, `away` is led by broker 2, and
@@ -23,6 +23,7 @@ use tokio::sync::{mpsc, watch};
 use uuid::Uuid;
 
 use super::client::Client;
+use crate::admission::memory::ShardMemory;
 use crate::cluster::control;
 use crate::cluster::control::{ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
 use crate::cluster::controller::{Admin, Answer, Controller, Request};
@@ -30,7 +31,7 @@ use crate::config::Config;
 use crate::coordinator::transactions;
 use crate::metadata::{BrokerStatus, Image, Partition, Topic};
 use crate::net::Address;
-use crate::shard::{self, BrokerShared, Shard};
+use crate::shard::{self, BrokerShared, Mailboxes, Shard};
 use crate::{kafka, metadata, net};
 
 /// The leader epoch of every partition.
@@ -45,10 +46,10 @@ pub(super) fn topic_id(name: &str) -> TopicId {
 
 pub(super) struct Broker {
     address: SocketAddr,
-    pub(super) shared: Arc<BrokerShared>,
+    mailboxes: Mailboxes,
     views: watch::Sender<View>,
-    /// Each core runs until its sender is dropped.
-    cores: Vec<(flume::Sender<()>, JoinHandle<()>)>,
+    /// Each shard runs until its sender is dropped.
+    shards: Vec<(flume::Sender<()>, JoinHandle<()>)>,
     _directory: TempDir,
 }
 
@@ -71,7 +72,7 @@ impl Broker {
     pub(super) fn launch(settings: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let log_dirs = vec![directory.path().to_owned()];
-        // The cores' clocks stand still.
+        // The shards' clocks stand still.
         let settings = ["group.initial.rebalance.delay.ms=0"].iter().chain(settings);
         let config = Config::load(None, &Vec::from_iter(settings.map(|&one| one.into()))).unwrap();
         let config = Arc::new(Config { log_dirs, shards: SHARDS, ..config });
@@ -85,7 +86,7 @@ impl Broker {
         let (address, mut socket) = (socket.local_addr().unwrap(), Some(socket));
         let (mailboxes, inboxes) = shard::mailboxes(SHARDS);
         let shared = BrokerShared::new(&config);
-        let cores = (0..).zip(recovered).zip(inboxes).map(|((id, recovered), inbox)| {
+        let shards = (0..).zip(recovered).zip(inboxes).map(|((id, recovered), inbox)| {
             let (config, control, mailboxes) = (config.clone(), control.clone(), mailboxes.clone());
             let (socket, (stop, stopped)) = (socket.take(), flume::bounded(0));
             let shared = shared.clone();
@@ -106,8 +107,8 @@ impl Broker {
             };
             (stop, thread::spawn(|| net::block_on(run())))
         });
-        let cores = cores.collect();
-        Self { address, shared, views, cores, _directory: directory }
+        let shards = shards.collect();
+        Self { address, mailboxes, views, shards, _directory: directory }
     }
 
     pub(super) fn register(&self) {
@@ -152,6 +153,12 @@ impl Broker {
         });
     }
 
+    /// What `take` gives for each shard's memory, such as reservations.
+    pub(super) fn take_memory<T: Send + 'static>(&self, take: fn(&ShardMemory) -> T) -> Vec<T> {
+        let on = |id| self.mailboxes.ask(ShardId(id), move |shard| take(&shard.memory));
+        futures::executor::block_on(futures::future::try_join_all((0..SHARDS).map(on))).unwrap()
+    }
+
     pub(super) fn client(&self) -> Client {
         Client::connect(self.address)
     }
@@ -159,7 +166,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        for (stop, thread) in self.cores.drain(..) {
+        for (stop, thread) in self.shards.drain(..) {
             drop(stop);
             assert!(thread.join().is_ok() || thread::panicking());
         }
@@ -282,7 +289,7 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
             }
             Command::CatchUp { reply, .. } => reply.send(None).unwrap(),
             Command::ProducerId { reply } => reply.send(Ok(producer_ids.next().unwrap())).unwrap(),
-            Command::AlterIsr { .. } => unreachable!("nothing sends the cores' proposals"),
+            Command::AlterIsr { .. } => unreachable!("nothing sends the shards' proposals"),
         }
     }
 }

@@ -5,14 +5,15 @@ use kafka_protocol::ResponseError as Code;
 
 use super::broker::Broker;
 use super::client::{batch, produce};
+use crate::admission::memory::{
+    CONNECTION_BYTES, LISTINGS_MAX, PROGRESS_BYTES, SMALL_BYTES, STALL_TIMEOUT,
+};
 use crate::admission::quotas::{ENTITIES_MAX, Ledger, NAME_MAX_BYTES};
 use crate::admission::{CloseReason, PendingHandshakes};
 use crate::config::Config;
-use crate::kafka::connection::{MAX_IN_FLIGHT_BYTES, MAX_IN_FLIGHT_REQUESTS, MAX_UNSENT_BYTES};
-use crate::kafka::standing::{LAST_RATION_BYTES, RATION_BYTES};
+use crate::kafka::call::ELEMENT_BYTES;
+use crate::kafka::connection::MAX_IN_FLIGHT_REQUESTS;
 use crate::kafka::wire::shape::MAX_ELEMENTS;
-use crate::net::{FREE_BYTES, PATIENCE};
-use crate::shard::LISTINGS_MAX;
 
 /// A batch of a kilobyte or so, whose one record has `mebibytes` of zeroes.
 fn squeezed(mebibytes: usize) -> Bytes {
@@ -53,7 +54,7 @@ fn the_documented_limits_are_the_real_ones() {
         "listeners=SASL_PLAINTEXT://127.0.0.1:1".into(),
         "sasl.enabled.mechanisms=SCRAM-SHA-256".into(),
     ];
-    let (config, patience) = (Config::load(None, &settings).unwrap(), PATIENCE.as_secs());
+    let config = Config::load(None, &settings).unwrap();
     let before_sasl = config.sasl["SASL_PLAINTEXT"].request_max_bytes;
     let limits = [
         format!("`socket.connection.setup.timeout.ms`: {} s |", config.handshake_max.as_secs()),
@@ -61,16 +62,15 @@ fn the_documented_limits_are_the_real_ones() {
         format!("`socket.request.max.bytes`: {} MiB |", config.request_max_bytes >> 20),
         format!("`sasl.server.max.receive.size`: {} KiB |", before_sasl >> 10),
         format!("in a request | {},000 |", MAX_ELEMENTS / 1000),
-        format!("| {MAX_IN_FLIGHT_REQUESTS}, or {} MiB |", MAX_IN_FLIGHT_BYTES >> 20),
-        format!("| {} MiB and one response |", MAX_UNSENT_BYTES >> 20),
-        format!("OffsetFetch | {LISTINGS_MAX} |"),
+        format!("on a connection | {MAX_IN_FLIGHT_REQUESTS} |"),
+        format!("charged {} KiB", CONNECTION_BYTES >> 10),
+        format!("up to {} KiB", SMALL_BYTES >> 10),
+        format!("{ELEMENT_BYTES} bytes for each"),
+        format!("{} KiB in {} s", PROGRESS_BYTES >> 10, STALL_TIMEOUT.as_secs()),
+        format!("{LISTINGS_MAX} on each shard |"),
         format!("greeted it | {}, or", PendingHandshakes::PLACES_MAX),
         format!("| {},000 in the cluster", ENTITIES_MAX / 1000),
         format!("names of up to {NAME_MAX_BYTES} bytes |"),
-        format!("over {} KiB | In each {patience} s", FREE_BYTES >> 10),
-        format!("of its responses | {patience} s |"),
-        format!("long poll | {patience} s |"),
-        format!("| {} KiB, or {} KiB if", RATION_BYTES >> 10, LAST_RATION_BYTES >> 10),
         format!("room for {},{} debts", Ledger::SLOTS / 1000, Ledger::SLOTS % 1000),
     ];
     let reasons = CloseReason::ALL.map(|refusal| format!("`{}`", refusal.label()));

@@ -4,7 +4,7 @@ use bytes::BufMut;
 use kafka_protocol::protocol::Encodable;
 use stave_protocol::batch::Batch;
 
-use crate::admission::memory::Charge;
+use crate::admission::memory::Reservation;
 use crate::kafka::Fault;
 use crate::net::FrameWriter;
 
@@ -17,6 +17,8 @@ pub(crate) type WhenSent = Box<dyn FnOnce()>;
 /// One response frame, without its size.
 pub(crate) struct Response {
     pub(crate) fields: Vec<u8>,
+    /// It is released once the socket has this response.
+    pub(crate) memory: Vec<Reservation>,
     pub(crate) when_sent: Option<WhenSent>,
     /// Why the connection ends once this is sent, if it does.
     pub(in crate::kafka) then_close: Option<Box<Fault>>,
@@ -37,7 +39,7 @@ impl Response {
 
     /// A frame of just these bytes.
     pub(crate) fn raw(fields: Vec<u8>) -> Self {
-        Self { fields, when_sent: None, then_close: None, splices: Vec::new() }
+        Self { fields, memory: Vec::new(), when_sent: None, then_close: None, splices: Vec::new() }
     }
 
     pub(crate) fn encode(&mut self, value: &impl Encodable, version: i16) -> Result<(), Fault> {
@@ -50,19 +52,12 @@ impl Response {
         }
     }
 
-    /// Keeps `charges` until the socket has this response.
-    pub(crate) fn hold(&mut self, charges: Vec<Charge>) {
-        if !charges.is_empty() {
-            self.when_sent = Some(Box::new(|| drop(charges)));
-        }
-    }
-
     pub(crate) fn size(&self) -> usize {
         let batches = self.splices.iter().flat_map(|(_, batches)| batches);
         self.fields.len() + batches.map(Batch::size).sum::<usize>()
     }
 
-    pub(crate) fn queue_on(self, writer: &mut FrameWriter) -> Result<(), Fault> {
+    pub(crate) fn queue_on(&self, writer: &mut FrameWriter) -> Result<(), Fault> {
         let size = i32::try_from(self.size()).map_err(|_| Fault::ResponseTooLarge)?;
         writer.push_copy(&size.to_be_bytes());
         let mut queued = 0;

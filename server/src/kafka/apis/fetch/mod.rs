@@ -9,9 +9,9 @@ mod progress;
 mod read;
 
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::future::{select, try_join_all};
+use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError as Code;
@@ -54,6 +54,10 @@ const PARTITION: Shape = &[
     I64.since(18).tagged(1),
 ];
 
+/// A fetch that has no memory to wait in is answered at once. Its connection is then muted for up to
+/// this long, so that the next fetch waits in the socket.
+const MUTE_MAX: Duration = Duration::from_millis(500);
+
 pub(super) fn work(call: Call) -> Work {
     Work::InTurn(answer(call).map(|response| response.map(Some)).boxed_local())
 }
@@ -66,36 +70,38 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
         let refusal = FetchResponse::default().with_error_code(Code::FetchSessionIdNotFound.code());
         return call.encode::<FetchRequest>(&refusal);
     }
-    let charge = |bytes| meter.as_ref().map_or(0, |meter| meter.charge(&call.session, bytes));
-    let nothing = |throttle_time_ms| {
+    let session = call.session.clone();
+    let charge = |bytes| meter.as_ref().map_or(0, |meter| meter.charge(&session, bytes));
+    let nothing = |call: &Call, throttle_time_ms| {
         call.encode::<FetchRequest>(
             &FetchResponse::default().with_throttle_time_ms(throttle_time_ms),
         )
     };
     // A client that is in debt gets nothing, or each new connection would be good for one more fetch.
     if let throttle_time_ms @ 1.. = charge(0) {
-        return nothing(throttle_time_ms);
+        return nothing(&call, throttle_time_ms);
     }
     let shard = &call.session.shard;
-    let allowed_bytes = shard.config.fetch_max_bytes.min(shard.responses.limit_bytes() / 4);
+    let allowed_bytes = shard.config.fetch_max_bytes.min(shard.memory.responses.half_bytes());
     let quota_bytes = meter.as_ref().map_or(usize::MAX, |meter| meter.bytes_per_s);
     let max_bytes = size(request.max_bytes).min(allowed_bytes).min(quota_bytes);
     let mut progress = Progress::new(size(request.min_bytes), max_bytes);
     let cursors = cursors(&call, &request, &mut progress);
     // Otherwise a client with no rights could run up a debt for all who share its quota.
     let is_metered = meter.is_some() && !cursors.is_empty();
-    gather(&call, &request, cursors, &mut progress).await?;
+    gather(&mut call, &request, cursors, &mut progress).await?;
     // Any number of the client's fetches may have passed that check before the first was booked.
     if meter.as_ref().is_some_and(|meter| meter.is_overdrawn(&call.session)) {
-        return nothing(charge(0));
+        return nothing(&call, charge(0));
     }
-    let charges = progress.take_charges();
+    let memory = progress.take_memory();
     let mut response = encode::response(&call, &request, progress.finish())?;
     if is_metered {
         let throttle_time_ms = charge(response.size());
         encode::set_throttle_time(&call, &mut response, throttle_time_ms);
     }
-    response.hold(charges);
+    response.memory = memory;
+    call.pay_for(&mut response);
     Ok(response)
 }
 
@@ -130,34 +136,29 @@ fn cursors(call: &Call, request: &FetchRequest, progress: &mut Progress) -> Vec<
     cursors
 }
 
-/// A wait may be for weeks, and holds its request and all those behind it. So a long one also ends when
-/// memory for requests is short.
-async fn expiry(call: &Call, max_wait: Duration) {
-    let mut wait = net::PATIENCE;
-    loop {
-        net::sleep_until(call.received_at + wait.min(max_wait)).await;
-        if wait >= max_wait || call.session.shard.requests.is_spent() {
-            return;
-        }
-        wait = call.received_at.elapsed() + net::PATIENCE;
-    }
-}
-
 /// Reads until `progress` is satisfied, the request's time is up or the client has hung up.
 async fn gather(
-    call: &Call,
+    call: &mut Call,
     request: &FetchRequest,
     cursors: Vec<Cursor>,
     progress: &mut Progress,
 ) -> Result<(), Fault> {
-    let shard = &call.session.shard;
+    let session = call.session.clone();
+    let shard = &session.shard;
     let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
-    let standing = call.session.standing();
+    let (pool, is_known_reader) = (&shard.memory.responses, session.is_known_reader());
     let bytes_each = progress.max_bytes() / cursors.len().max(1);
     let shares =
         shard.by_owner(cursors, |cursor| cursor.partition).into_iter().map(|(owner, cursors)| {
             let max_bytes = bytes_each * cursors.len();
-            Share { owner, version: call.version, standing, max_bytes, cursors }
+            Share {
+                owner,
+                version: call.version,
+                pool: pool.clone(),
+                is_known_reader,
+                max_bytes,
+                cursors,
+            }
         });
 
     // Nothing cuts the first read short: the answer needs every partition's bounds.
@@ -166,12 +167,30 @@ async fn gather(
         progress.extend(readings);
         waits.push(read(share));
     }
-    let expiry = pin!(expiry(call, wire::duration(request.max_wait_ms)));
-    let hung_up = pin!(call.session.hung_up.wait());
-    let mut end = select(expiry, hung_up).map(drop);
+    let deadline = call.received_at + wire::duration(request.max_wait_ms);
+    let time_left = deadline.saturating_duration_since(Instant::now());
+    if progress.is_satisfied() || time_left.is_zero() {
+        return Ok(());
+    }
+    if !call.park() {
+        session.mute(time_left.min(MUTE_MAX));
+        return Ok(());
+    }
+    let mut hung_up = pin!(session.flow.hung_up.wait().fuse());
     while !progress.is_satisfied() {
+        // Records that wait for `min_bytes` must not keep their memory from others for long.
+        let check_at = if progress.holds_memory() {
+            deadline.min(Instant::now() + MUTE_MAX)
+        } else {
+            deadline
+        };
         futures::select_biased! {
-            () = &mut end => break,
+            _ = &mut hung_up => break,
+            () = net::sleep_until(check_at).fuse() => {
+                if check_at == deadline || pool.has_waiters() {
+                    break;
+                }
+            }
             changed = waits.select_next_some() => {
                 let (share, readings) = changed?;
                 progress.extend(readings);

@@ -5,7 +5,7 @@ use stave_engine::{Bounds, Ended};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset};
 
-use crate::admission::memory::Charge;
+use crate::admission::memory::Reservation;
 
 /// What a core found in one partition.
 pub(super) struct Reading {
@@ -17,8 +17,6 @@ pub(super) struct Reading {
     pub(super) has_more: bool,
     /// The last epoch that the client's log shares with this one, and where it ends here.
     pub(super) diverges_at: Option<(LeaderEpoch, Offset)>,
-    /// For the batches.
-    pub(super) charge: Option<Charge>,
 }
 
 impl Reading {
@@ -28,7 +26,14 @@ impl Reading {
 }
 
 /// Each with its slot.
-pub(super) type Readings = Vec<(usize, Result<Reading, Code>)>;
+pub(super) type PartitionReadings = Vec<(usize, Result<Reading, Code>)>;
+
+/// What one shard has found in one go.
+pub(super) struct Readings {
+    pub(super) partitions: PartitionReadings,
+    /// For the batches, unless they are within the connection's allowance.
+    pub(super) memory: Option<Reservation>,
+}
 
 struct Slot {
     max_bytes: usize,
@@ -43,7 +48,7 @@ pub(super) struct Progress {
     read_bytes: usize,
     /// The client has something to act on, so waiting would only delay it.
     urgent: bool,
-    charges: Vec<Charge>,
+    memory: Vec<Reservation>,
 }
 
 impl Progress {
@@ -55,7 +60,7 @@ impl Progress {
             max_bytes,
             read_bytes: 0,
             urgent: false,
-            charges: Vec::new(),
+            memory: Vec::new(),
         }
     }
 
@@ -70,10 +75,9 @@ impl Progress {
     }
 
     /// Adds to what the slot holds. An error replaces it.
-    pub(super) fn record(&mut self, slot: usize, mut reading: Result<Reading, Code>) {
-        match &mut reading {
+    pub(super) fn record(&mut self, slot: usize, reading: Result<Reading, Code>) {
+        match &reading {
             Ok(new) => {
-                self.charges.extend(new.charge.take());
                 self.read_bytes += new.size();
                 self.urgent |= new.has_more || new.diverges_at.is_some();
             }
@@ -90,17 +94,20 @@ impl Progress {
     }
 
     pub(super) fn extend(&mut self, readings: Readings) {
-        readings.into_iter().for_each(|(slot, reading)| self.record(slot, reading));
+        self.memory.extend(readings.memory);
+        readings.partitions.into_iter().for_each(|(slot, reading)| self.record(slot, reading));
     }
 
-    pub(super) fn take_charges(&mut self) -> Vec<Charge> {
-        std::mem::take(&mut self.charges)
+    pub(super) fn take_memory(&mut self) -> Vec<Reservation> {
+        std::mem::take(&mut self.memory)
+    }
+
+    pub(super) fn holds_memory(&self) -> bool {
+        !self.memory.is_empty()
     }
 
     pub(super) fn is_satisfied(&self) -> bool {
-        self.urgent
-            || self.read_bytes >= self.min_bytes
-            || self.charges.first().is_some_and(|charge| charge.pool().is_spent())
+        self.urgent || self.read_bytes >= self.min_bytes
     }
 
     /// The readings, cut to both size limits. The very first batch is kept whatever its size, or a
@@ -148,7 +155,6 @@ mod tests {
             aborted: Vec::new(),
             has_more: false,
             diverges_at: None,
-            charge: None,
         }
     }
 

@@ -11,22 +11,23 @@ use stave_engine::{Bounds, Isolation, PartitionError};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
 
-use super::progress::{Reading, Readings};
+use super::progress::{PartitionReadings, Reading, Readings};
+use crate::admission::memory::{Pool, Reservation, SMALL_BYTES};
 use crate::kafka::codes;
-use crate::kafka::standing::Standing;
 use crate::net;
 use crate::shard::Shard;
 
 const ZSTD_SINCE: i16 = 10;
-/// If a ration gave no batch, the answer waits this long for memory. A client that is still reading
-/// then asks again, and one that is not has left the queue.
-const MEMORY_WAIT: Duration = Duration::from_millis(50);
-/// What a batch counts for until it has been read: the most that Kafka's defaults allow.
-const UNREAD_BATCH_BYTES: usize = 1 << 20;
+/// How long a fetch waits for memory before it answers without the records. A client that is still
+/// reading then asks again, and one that is not has left the queue.
+const MEMORY_WAIT: Duration = Duration::from_millis(100);
+/// What is reserved for a batch whose size is not known yet: the most that Kafka's defaults allow.
+const USUAL_BATCH_BYTES: usize = 1 << 20;
 
 const REST_MAX: Duration = Duration::from_millis(5);
 
 /// How far a fetch has come in one partition.
+#[derive(Clone)]
 pub(super) struct Cursor {
     /// The partition's place in the request.
     pub(super) slot: usize,
@@ -45,7 +46,10 @@ pub(super) struct Cursor {
 pub(super) struct Share {
     pub(super) owner: ShardId,
     pub(super) version: i16,
-    pub(super) standing: Standing,
+    /// The memory for responses of the connection's shard.
+    pub(super) pool: Pool,
+    /// Other clients get only spare memory.
+    pub(super) is_known_reader: bool,
     pub(super) max_bytes: usize,
     pub(super) cursors: Vec<Cursor>,
 }
@@ -59,54 +63,89 @@ impl Share {
             .next()
             .await;
 
-        let mut readings = Vec::with_capacity(self.cursors.len());
-        let (mut read_bytes, mut max_bytes, mut is_rationed) = (0, self.max_bytes, false);
-        let mut has_tried_disk = false;
-        for cursor in &mut self.cursors {
-            if let Some(ration_bytes) = self.standing.ration_bytes(&shard.responses) {
-                (max_bytes, is_rationed) = (max_bytes.min(ration_bytes), true);
-            }
-            let room_bytes = max_bytes.saturating_sub(read_bytes);
-            // Only a few rations come from disk, or thousands would queue for it and hold memory there.
-            let is_old = is_rationed && cursor.is_behind_the_cache(&shard).await;
-            let tries_disk = is_old && !has_tried_disk;
-            has_tried_disk |= tries_disk;
-            let turn = tries_disk.then(|| shard.shared.rationed_reads.try_acquire().ok()).flatten();
-            let room_bytes = if is_old && turn.is_none() { 0 } else { room_bytes };
-            let is_last_room = !is_old && room_bytes < cursor.room_bytes;
-            // This core cannot know whether an earlier partition has data on another.
-            let reading = cursor.read(&shard, room_bytes, read_bytes == 0 && !is_rationed).await;
-            let reading = as_of_version(reading, self.version);
-            if let Ok(reading) = &reading {
-                read_bytes += reading.size();
-                // The rest is given up, or each later partition would read a batch only to drop it.
-                if reading.has_more && is_last_room {
-                    read_bytes = read_bytes.max(self.max_bytes);
-                }
-            }
-            readings.push((cursor.slot, reading));
-        }
-        if is_rationed {
-            self.add_one_batch(&shard, &mut readings).await;
-        }
+        let readings = if self.cursors.iter().any(|cursor| cursor.has_news(&shard)) {
+            // Boxed, or every long poll would carry room for this state.
+            Box::pin(self.read_news(&shard)).await
+        } else {
+            Readings { partitions: self.read_within(&shard, 0, false).await, memory: None }
+        };
         (self, readings)
     }
 
-    /// Waits for the memory of one batch that the ration left out, or a large one might never be read.
-    async fn add_one_batch(&mut self, shard: &Shard, readings: &mut Readings) {
-        let found = || readings.iter().map(|(_, reading)| reading.as_ref().ok());
-        let is_left_out = |one: &Reading| one.has_more && one.batches.is_empty();
-        let Some(index) = found().position(|one| one.is_some_and(is_left_out)) else { return };
-        let has_nothing = found().flatten().all(|one| one.batches.is_empty());
-        let admission = self.standing.admit(&shard.responses, UNREAD_BATCH_BYTES);
-        let patience = if has_nothing { MEMORY_WAIT } else { Duration::ZERO };
-        let Some(mut charge) = net::timeout(patience, admission).await else { return };
-        let reading = self.cursors[index].read(shard, 0, true).await.map(|reading| {
-            charge.set(reading.size());
-            Reading { charge: Some(charge), ..reading }
-        });
-        readings[index].1 = as_of_version(reading, self.version);
+    /// Takes the memory that is free, but at least that of one batch, and reads into it.
+    async fn read_news(&mut self, shard: &Shard) -> Readings {
+        let free_bytes =
+            if self.is_known_reader { self.pool.free_bytes() } else { self.pool.spare_bytes() };
+        let mut wanted_bytes = self.max_bytes.min(free_bytes).max(USUAL_BATCH_BYTES);
+        let start = self.cursors.clone();
+        loop {
+            // A consumer at the end of its log goes on within its allowance while memory is short.
+            if wanted_bytes > free_bytes {
+                let partitions = self.read_within(shard, SMALL_BYTES, false).await;
+                if size(&partitions) > 0 {
+                    return Readings { partitions, memory: None };
+                }
+                self.cursors.clone_from(&start);
+            }
+            let Some(mut memory) = net::timeout(MEMORY_WAIT, self.reserve(wanted_bytes)).await
+            else {
+                return Readings {
+                    partitions: self.read_within(shard, 0, false).await,
+                    memory: None,
+                };
+            };
+            let partitions = self.read_within(shard, wanted_bytes, true).await;
+            let read_bytes = size(&partitions);
+            if read_bytes <= wanted_bytes {
+                memory.shrink_to(read_bytes);
+                return Readings { partitions, memory: Some(memory) };
+            }
+            // The first batch is larger than usual. Now that its size is known, that is reserved.
+            wanted_bytes = read_bytes;
+            self.cursors.clone_from(&start);
+        }
     }
+
+    async fn reserve(&self, bytes: usize) -> Reservation {
+        match self.is_known_reader {
+            true => self.pool.reserve(bytes).await,
+            false => self.pool.reserve_spare(bytes).await,
+        }
+    }
+
+    /// Reads up to `max_bytes`. With a reservation it reads at least one batch, however large.
+    /// Without one it reads only from the cache, since a read from disk takes memory of its own.
+    async fn read_within(
+        &mut self,
+        shard: &Shard,
+        max_bytes: usize,
+        is_reserved: bool,
+    ) -> PartitionReadings {
+        let (mut readings, mut left_bytes) =
+            (Vec::with_capacity(self.cursors.len()), max_bytes.min(self.max_bytes));
+        // This shard cannot know whether an earlier partition has data on another.
+        let mut at_least_one = is_reserved;
+        for cursor in &mut self.cursors {
+            let is_barred =
+                !is_reserved && left_bytes > 0 && cursor.is_behind_the_cache(shard).await;
+            let room_bytes = if is_barred { 0 } else { left_bytes };
+            let is_last_room = !is_barred && room_bytes < cursor.room_bytes;
+            let reading =
+                as_of_version(cursor.read(shard, room_bytes, at_least_one).await, self.version);
+            if let Ok(reading) = &reading {
+                at_least_one &= reading.batches.is_empty();
+                // The rest is given up, or each later partition would read a batch only to drop it.
+                let is_full = reading.has_more && is_last_room;
+                left_bytes = if is_full { 0 } else { left_bytes.saturating_sub(reading.size()) };
+            }
+            readings.push((cursor.slot, reading));
+        }
+        readings
+    }
+}
+
+fn size(readings: &PartitionReadings) -> usize {
+    readings.iter().flat_map(|(_, reading)| reading).map(Reading::size).sum()
 }
 
 fn as_of_version(reading: Result<Reading, PartitionError>, version: i16) -> Result<Reading, Code> {
@@ -119,6 +158,11 @@ fn as_of_version(reading: Result<Reading, PartitionError>, version: i16) -> Resu
 }
 
 impl Cursor {
+    fn has_news(&self, shard: &Shard) -> bool {
+        let bounds = shard.engine.bounds(self.partition, self.epoch);
+        bounds.is_ok_and(|bounds| self.offset < bounds.end(self.isolation))
+    }
+
     /// A fetch of no bytes reads nothing.
     async fn is_behind_the_cache(&self, shard: &Shard) -> bool {
         let Self { partition, epoch, isolation, offset, .. } = *self;
@@ -138,8 +182,6 @@ impl Cursor {
         }
         let max_bytes = room_bytes.min(self.room_bytes);
         let Self { partition, epoch, isolation, offset, .. } = *self;
-        let has_news = offset < shard.engine.bounds(partition, epoch)?.end(isolation);
-        let mut charge = has_news.then(|| shard.responses.charge(max_bytes));
         let (began, commits) = (Instant::now(), shard.engine.commits());
         let fetched = shard
             .engine
@@ -151,10 +193,8 @@ impl Cursor {
         }
         self.offset = fetched.batches.last().map_or(self.offset, Batch::end_offset);
         self.seen = Some(fetched.bounds);
-        let read_bytes = fetched.batches.iter().map(Batch::size).sum();
-        charge.iter_mut().for_each(|charge| charge.set(read_bytes));
+        let read_bytes = fetched.batches.iter().map(Batch::size).sum::<usize>();
         let reading = Reading {
-            charge,
             bounds: fetched.bounds,
             batches: fetched.batches,
             aborted: fetched.aborted,
@@ -179,7 +219,6 @@ impl Cursor {
             aborted: Vec::new(),
             has_more: false,
             diverges_at,
-            charge: None,
         };
         Ok((epoch < last || end < self.offset).then_some(diverged))
     }

@@ -69,7 +69,7 @@ fn for_member<R: Request + 'static>(
         let host = call.session.peer.map(|address| format!("/{address}")).unwrap_or_default();
         let caller = Caller::new(&call.client_id(), host, call.version, Uuid::new_v4());
         let request = call.decode()?;
-        call.charge.set(0);
+        call.release_memory();
         let response = answer(&call, caller, request).await;
         call.encode::<R>(&response).map(Some)
     }))

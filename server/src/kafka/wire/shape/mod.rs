@@ -112,6 +112,11 @@ impl<'a> Walk<'a> {
         self.rest
     }
 
+    /// How many array elements and tagged fields it has passed.
+    pub(crate) fn elements_passed(&self) -> usize {
+        MAX_ELEMENTS - self.elements_left
+    }
+
     /// Passes the end of a request's header: the client id, which is never compact, and any tags.
     pub(crate) fn header_end(&mut self) -> Result<(), Malformed> {
         let length = i16::from_be_bytes(self.fixed()?);
