@@ -32,13 +32,13 @@ pub use self::driver::{
     Engine, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
 };
 pub use self::error::PartitionError;
-pub use self::log::{CleanerOffsets, Ended};
+pub use self::log::{CleanerOffsets, Ended, ProducerStatus};
 pub use self::moment::{Agreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
-    Acks, Appended, Bounds, Counters, EngineConfig, ProducerStatus, ProtocolError, Throttle,
-    TransactionVersion, Update, VerificationGuard,
+    Acks, Appended, Bounds, Counters, EngineConfig, ProtocolError, Throttle, TransactionVersion,
+    Update, VerificationGuard,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

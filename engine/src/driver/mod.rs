@@ -3,12 +3,12 @@
 //! No decision is made here. Each function is a loop of asking the [`ReplicaManager`] and waiting.
 
 mod link;
+mod maintenance;
 mod reads;
 mod status;
 #[cfg(test)]
 mod tests;
 mod transactions;
-mod upkeep;
 mod waiters;
 
 use std::cell::{Cell, RefCell};

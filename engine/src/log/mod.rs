@@ -22,6 +22,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
 pub use self::cleaning::CleanerOffsets;
 use self::cleaning::Cleaning;
 use self::epochs::Epochs;
+pub use self::producers::ProducerStatus;
 pub(crate) use self::producers::{Marked, Producers, Written};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;

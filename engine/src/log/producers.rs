@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use stave_protocol::Offset;
 use stave_protocol::batch::{Header, Marker};
 
-use crate::{PartitionError, ProducerStatus};
+use crate::PartitionError;
 
 const MAX_IN_FLIGHT: usize = 5;
 /// Past this, the longest idle producers expire early.
@@ -32,6 +32,24 @@ pub(crate) struct Marked {
     pub(crate) offset: Offset,
     epoch: i16,
     pub(crate) coordinator_epoch: i32,
+}
+
+/// A producer as one partition knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProducerStatus {
+    /// Its id.
+    pub id: i64,
+    /// Its newest epoch.
+    pub epoch: i16,
+    /// Of its last record in that epoch, or -1.
+    pub last_sequence: i32,
+    /// When it last wrote, by the broker's clock.
+    pub active_at_ms: i64,
+    /// Of its last marker, or -1.
+    pub coordinator_epoch: i32,
+    /// Where its open transaction starts.
+    pub open_since: Option<Offset>,
 }
 
 impl Producer {

@@ -6,19 +6,15 @@
 mod cleaner;
 mod clients;
 mod deletion;
-mod fitness;
-mod following;
-mod frame;
-mod leading;
+mod disk_health;
 mod refused;
 mod repair;
+mod replication;
 mod retention;
 mod roles;
+mod round_robin;
 mod scrub;
-mod throttle;
 mod transactions;
-mod truncation;
-mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -29,24 +25,26 @@ use stave_protocol::{BrokerId, PartitionId};
 pub(crate) use self::cleaner::Chore;
 use self::cleaner::Cleaner;
 pub use self::clients::{Acks, Appended, Bounds};
-use self::fitness::Fitness;
-use self::following::Upstream;
-pub use self::frame::ProtocolError;
-#[cfg(test)]
-pub(crate) use self::frame::bounds_frame;
-#[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use self::frame::{mend_batches, rare_frames};
-use self::leading::Downstream;
-pub(crate) use self::leading::{Backlog, Loaded};
+use self::disk_health::Fitness;
 use self::refused::Refused;
 use self::repair::Repairs;
+use self::replication::following::Upstream;
+pub use self::replication::frame::ProtocolError;
+#[cfg(test)]
+pub(crate) use self::replication::frame::bounds_frame;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::replication::frame::mend_batches;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::replication::frame::rare_frames;
+use self::replication::leading::Downstream;
+pub(crate) use self::replication::leading::{Backlog, Loaded};
+pub use self::replication::throttle::Throttle;
+use self::replication::throttle::Throttles;
+pub(crate) use self::replication::truncation::RescueStep;
+use self::replication::truncation::Truncations;
 pub use self::roles::Update;
 use self::scrub::Scrubber;
-pub use self::throttle::Throttle;
-use self::throttle::Throttles;
-pub use self::transactions::{ProducerStatus, TransactionVersion, VerificationGuard};
-pub(crate) use self::truncation::RescueStep;
-use self::truncation::Truncations;
+pub use self::transactions::{TransactionVersion, VerificationGuard};
 use crate::replica::{LinkId, Members, Peer, Replica, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{IsrProposal, Moment};

@@ -10,7 +10,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Acks, Appended, Moment, ReplicaManager};
 use crate::PartitionError;
-use crate::log::{Log, Marked, Written};
+use crate::log::{Log, Marked, ProducerStatus, Written};
 use crate::replica::Replica;
 
 /// Which of Kafka's two transaction protocols a producer speaks.
@@ -49,24 +49,6 @@ impl VerificationGuard {
             decision.is_some_and(|&decision| Some(decision) <= self.confirmed)
         }
     }
-}
-
-/// A producer as one partition knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ProducerStatus {
-    /// Its id.
-    pub id: i64,
-    /// Its newest epoch.
-    pub epoch: i16,
-    /// Of its last record in that epoch, or -1.
-    pub last_sequence: i32,
-    /// When it last wrote, by the broker's clock.
-    pub active_at_ms: i64,
-    /// Of its last marker, or -1.
-    pub coordinator_epoch: i32,
-    /// Where its open transaction starts.
-    pub open_since: Option<Offset>,
 }
 
 /// Whether a batch whose epoch has passed may join, or stay out of, its producer's transaction.

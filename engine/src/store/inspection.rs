@@ -14,8 +14,9 @@ use stave_protocol::{Offset, PartitionId};
 
 use super::envelope::{self, Unreadable};
 use super::journal::Cursor;
+use super::listing::{Listing, list_all, read_all};
 use super::manifest::Head;
-use super::recovery::{Listing, list_all, read_all, read_layout, replay};
+use super::recovery::{read_layout, replay};
 use super::{ReadError, Recovered, RecoveryError, SegmentFile, Store, orphans};
 use crate::disk::{BLOCK, Disk, DiskError, JOURNALS, ReadOnlyDisk};
 use crate::log::SegmentId;

@@ -10,8 +10,8 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{Offset, PartitionId};
 
 use super::Patch;
+use super::listing::Listing;
 use super::read::end_within;
-use super::recovery::Listing;
 use super::replay::Replayer;
 use super::segment_file::SegmentFile;
 use crate::disk::{BLOCK, Disk, DiskError, block_start};

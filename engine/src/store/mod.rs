@@ -17,6 +17,7 @@ pub(crate) mod fuzzing;
 mod inspection;
 mod journal;
 mod layout;
+mod listing;
 mod manifest;
 mod missing;
 mod orphans;

@@ -10,8 +10,8 @@ use std::ops::Range;
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
+use super::listing::Listing;
 use super::read::read_blocks;
-use super::recovery::Listing;
 use super::segment_file::{self, PADDING, SegmentFile};
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
 use crate::log::Log;

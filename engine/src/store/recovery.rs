@@ -12,6 +12,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
 use super::envelope::Unreadable;
 use super::journal::{self, Cursor};
 use super::layout::{self, Damage, Layout};
+use super::listing::{Listing, list_all, read_all};
 use super::manifest::{self, Head};
 use super::replay::Replayer;
 use super::segment_file::{self, SegmentFile};
@@ -83,9 +84,6 @@ impl Recovery {
     }
 }
 
-/// The lengths of the files that recovery found, by name.
-pub(super) type Listing = BTreeMap<String, u64>;
-
 /// Recovers for `shards` cores, whatever number wrote the data. `salt` must be new each time.
 pub async fn recover(
     disk: &impl Disk,
@@ -147,30 +145,6 @@ pub async fn recover(
     }
     tidy(disk, files, &shards, layout.damage.is_some()).await?;
     Ok(Recovery { shards, layout })
-}
-
-pub(super) async fn list_all(disk: &impl Disk) -> Result<Listing, DiskError> {
-    let mut files = Listing::from_iter(disk.list(journal::FOLDER).await?);
-    files.extend(disk.list(segment_file::FOLDER).await?);
-    Ok(files)
-}
-
-/// A whole file. One that is lost reads as empty, which no decoder accepts.
-pub(super) async fn read_all(
-    disk: &impl Disk,
-    files: &Listing,
-    name: &str,
-) -> Result<Vec<u8>, DiskError> {
-    const PIECE_BYTES: usize = 1 << 20;
-    let length = files.get(name).copied().unwrap_or(0) as usize;
-    let mut bytes = Vec::with_capacity(length);
-    for start in (0..length).step_by(PIECE_BYTES) {
-        match disk.read(name, start as u64, PIECE_BYTES.min(length - start)).await {
-            Err(error) if error.is_loss() => break,
-            piece => bytes.append(&mut piece?),
-        }
-    }
-    Ok(bytes)
 }
 
 async fn load_layout(disk: &impl Disk, files: &Listing) -> Result<Layout, RecoveryError> {

@@ -5,12 +5,12 @@
 
 mod builder;
 mod codec;
+mod filter;
 mod header;
 mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
-mod thin;
 mod validate;
 
 pub use builder::{Builder, Sequence};

@@ -14,7 +14,7 @@ use stave_protocol::{Offset, PartitionId};
 
 use self::keys::Keys;
 use self::pass::Pass;
-use super::turns::Turns;
+use super::round_robin::Turns;
 use super::{Moment, ReplicaManager, Wake};
 use crate::log::{Change, CleanerOffsets};
 use crate::store::{Piece, ReadError, SegmentRead};

@@ -7,7 +7,7 @@ use stave_protocol::batch::Batch;
 
 use super::{MAX_QUEUED, PIECE_BYTES, PLACEHOLDER_FORMAT};
 use crate::replica::LinkId;
-use crate::replicas::frame::{PullId, Repair};
+use crate::replicas::replication::frame::{PullId, Repair};
 use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Read, ReadError};
 

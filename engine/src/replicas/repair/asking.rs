@@ -10,7 +10,7 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{Offset, PartitionId};
 
 use super::{PIECE_BYTES, Source};
-use crate::replicas::frame::Repair;
+use crate::replicas::replication::frame::Repair;
 use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Patch, Piece, Read, fitting};
 

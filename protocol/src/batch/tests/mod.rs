@@ -1,8 +1,8 @@
 //! Tests of whole batches, and what they share.
 
 pub(super) mod compress;
+mod filtering;
 mod properties;
-mod thinning;
 mod validation;
 
 use bytes::Bytes;

@@ -18,33 +18,33 @@ use crate::replica::Flush;
 /// whatever is still on its way for the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PullId {
-    pub(super) partition: PartitionId,
-    pub(super) leader_epoch: LeaderEpoch,
-    pub(super) serial: u64,
+    pub(crate) partition: PartitionId,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) serial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Follow {
-    pub(super) pull: PullId,
+pub(crate) struct Follow {
+    pub(crate) pull: PullId,
     /// The follower's LEO.
-    pub(super) end: Offset,
+    pub(crate) end: Offset,
     /// The epoch of the record before that.
-    pub(super) last_epoch: Option<LeaderEpoch>,
-    pub(super) kept: Kept,
+    pub(crate) last_epoch: Option<LeaderEpoch>,
+    pub(crate) kept: Kept,
 }
 
 /// What a follower has on its disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Kept {
-    pub(super) durable_end: Offset,
+pub(crate) struct Kept {
+    pub(crate) durable_end: Offset,
     /// How far it is compacted.
-    pub(super) cleaned: Offset,
+    pub(crate) cleaned: Offset,
     /// How far its records are deleted.
-    pub(super) deleted: Offset,
+    pub(crate) deleted: Offset,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum ToLeader {
+pub(crate) enum ToLeader {
     Follow(Follow),
     /// With how long the batches since the last report took here.
     Durable(PullId, Kept, Vec<Flush>),
@@ -56,7 +56,7 @@ pub(super) enum ToLeader {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum ToFollower {
+pub(crate) enum ToFollower {
     /// The next batches, which may be none. From format 2 on they include placeholders.
     Batches {
         pull: PullId,
@@ -81,7 +81,7 @@ pub(super) enum ToFollower {
 
 /// Either end of a standing pull may ask the other for batches that it has lost.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Repair {
+pub(crate) enum Repair {
     Wanted(PullId, Range<Offset>),
     /// The first that the sender can read, out of a log that was cleaned up to that offset. From
     /// format 2 on it may be one placeholder: a follower lacks those offsets, or a leader has asked
@@ -92,10 +92,10 @@ pub(super) enum Repair {
 /// The other end broke the protocol, or its bytes were damaged. The link must close.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the peer sent {0}")]
-pub struct ProtocolError(pub(super) &'static str);
+pub struct ProtocolError(pub(crate) &'static str);
 
 /// The chunks of a frame, its size included.
-pub(super) fn encode(messages: &[impl Serialize], mut bodies: Vec<Bytes>) -> Vec<Bytes> {
+pub(crate) fn encode(messages: &[impl Serialize], mut bodies: Vec<Bytes>) -> Vec<Bytes> {
     let mut head = Vec::with_capacity(256);
     head.resize(12, 0);
     postcard::to_io(messages, &mut head).expect("plain data always encodes");
@@ -110,7 +110,7 @@ pub(super) fn encode(messages: &[impl Serialize], mut bodies: Vec<Bytes>) -> Vec
 }
 
 /// The messages and the bodies of a frame that has lost its size.
-pub(super) fn decode<M: DeserializeOwned>(
+pub(crate) fn decode<M: DeserializeOwned>(
     mut frame: Bytes,
 ) -> Result<(Vec<M>, Bytes), ProtocolError> {
     let mut messages = || {
@@ -125,7 +125,7 @@ pub(super) fn decode<M: DeserializeOwned>(
 }
 
 /// Joins a header with the next of a frame's bodies.
-pub(super) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, ProtocolError> {
+pub(crate) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, ProtocolError> {
     let length = header.batch_bytes().expect("checked in decoding") - Header::BYTES;
     (length <= bodies.len())
         .then(|| Batch { header, body: bodies.split_to(length) })

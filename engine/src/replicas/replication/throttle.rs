@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::{Moment, ReplicaManager};
 use crate::replica::Replica;
+use crate::replicas::{Moment, ReplicaManager};
 
 /// A limit that is not used saves up for no longer than this.
 const BURST: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ pub struct Throttle {
 }
 
 #[derive(Default)]
-pub(super) struct Throttles {
+pub(crate) struct Throttles {
     /// By the broker whose limit it is. That is this one, or a follower.
     buckets: BTreeMap<BrokerId, Bucket>,
     /// Partitions with a follower that waits for the next refill.
@@ -41,7 +41,7 @@ struct Bucket {
 
 impl ReplicaManager {
     /// Debts outlive this, or each change of the metadata would forgive them.
-    pub(super) fn set_throttles(&mut self, throttles: BTreeMap<BrokerId, Throttle>) {
+    pub(crate) fn set_throttles(&mut self, throttles: BTreeMap<BrokerId, Throttle>) {
         let old = std::mem::take(&mut self.throttles.buckets);
         let bucket = |(broker, throttle)| {
             let balance_bytes = old.get(&broker).map_or(0.0, |old| old.balance_bytes);
@@ -51,7 +51,7 @@ impl ReplicaManager {
         self.release_held();
     }
 
-    pub(super) fn refill_throttles(&mut self, now: Moment) {
+    pub(crate) fn refill_throttles(&mut self, now: Moment) {
         let since = std::mem::replace(&mut self.throttles.refilled_at, now.monotonic);
         let elapsed = now.monotonic.saturating_sub(since);
         for Bucket { throttle, balance_bytes } in self.throttles.buckets.values_mut() {
@@ -86,7 +86,7 @@ impl ReplicaManager {
     }
 
     /// How much a standing pull may be sent now. With `None`, its partition is offered again later.
-    pub(super) fn allowance(
+    pub(crate) fn allowance(
         &mut self,
         copy @ (partition, follower): (PartitionId, BrokerId),
         now: Moment,
@@ -102,7 +102,7 @@ impl ReplicaManager {
         None
     }
 
-    pub(super) fn charge(&mut self, copy: (PartitionId, BrokerId), bytes: usize, now: Moment) {
+    pub(crate) fn charge(&mut self, copy: (PartitionId, BrokerId), bytes: usize, now: Moment) {
         self.buckets(copy, now).for_each(|bucket| bucket.balance_bytes -= bytes as f64);
     }
 }

@@ -8,9 +8,9 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
-use super::turns::Turns;
-use super::{Moment, Pulse, ReplicaManager, Wake};
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
+use crate::replicas::round_robin::Turns;
+use crate::replicas::{Moment, Pulse, ReplicaManager, Wake};
 use crate::store::{Read, ReadError, SegmentRead};
 
 /// A frame takes no more batches past this size.
@@ -18,11 +18,11 @@ const FRAME_BYTES: usize = 1 << 20;
 const MAX_PARKED: usize = 1 << 20;
 
 /// A link to one follower's core.
-pub(super) struct Downstream {
+pub(crate) struct Downstream {
     peer: Peer,
     /// Whether its disk can take records.
     fit: bool,
-    pub(super) pulse: Pulse,
+    pub(crate) pulse: Pulse,
     /// One batch may overdraw it.
     credit_bytes: i64,
     /// Pulls that are ahead of this core's metadata.
@@ -39,7 +39,7 @@ pub(super) struct Downstream {
 }
 
 impl Downstream {
-    pub(super) fn has_news(&self) -> bool {
+    pub(crate) fn has_news(&self) -> bool {
         !self.moved.is_empty()
     }
 }
@@ -89,7 +89,7 @@ impl ReplicaManager {
         link
     }
 
-    pub(super) fn close_downstream(&mut self, link: LinkId, now: Moment) {
+    pub(crate) fn close_downstream(&mut self, link: LinkId, now: Moment) {
         if self.downstreams.remove(&link).is_some() {
             self.edit_pulls(link, now, |_| None);
         }
@@ -106,7 +106,7 @@ impl ReplicaManager {
         self.review_all(now);
     }
 
-    pub(super) fn hear_follower(
+    pub(crate) fn hear_follower(
         &mut self,
         link: LinkId,
         frame: Bytes,
@@ -153,7 +153,7 @@ impl ReplicaManager {
     }
 
     /// Tries again each pull that was waiting for metadata.
-    pub(super) fn admit_parked(&mut self, now: Moment) {
+    pub(crate) fn admit_parked(&mut self, now: Moment) {
         for link in Vec::from_iter(self.downstreams.keys().copied()) {
             let mut parked = std::mem::take(&mut self.downstream(link).parked).into_values();
             if parked.try_for_each(|follow| self.admit_pull(link, follow, now)).is_err() {
@@ -254,7 +254,7 @@ impl ReplicaManager {
     }
 
     /// Has the links of a led partition send what their followers lack.
-    pub(super) fn offer(&mut self, partition: PartitionId) {
+    pub(crate) fn offer(&mut self, partition: PartitionId) {
         let end = self.store.get(partition).log.end;
         for pull in pulls(&self.replicas[&partition]).filter(|pull| pull.next < end) {
             self.downstreams
@@ -267,7 +267,7 @@ impl ReplicaManager {
     }
 
     /// Has them pass on its HW, start and goal, in their own time.
-    pub(super) fn announce(&mut self, partition: PartitionId) {
+    pub(crate) fn announce(&mut self, partition: PartitionId) {
         for pull in pulls(&self.replicas[&partition]) {
             let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
             downstream.moved.insert(partition);
@@ -275,7 +275,7 @@ impl ReplicaManager {
     }
 
     /// The same, for news that a client waits on.
-    pub(super) fn announce_now(&mut self, partition: PartitionId) {
+    pub(crate) fn announce_now(&mut self, partition: PartitionId) {
         self.announce(partition);
         for link in Vec::from_iter(pulls(&self.replicas[&partition]).map(|pull| pull.link)) {
             self.downstream(link).pulse.due = true;
@@ -283,7 +283,7 @@ impl ReplicaManager {
         }
     }
 
-    pub(super) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
+    pub(crate) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
         let downstream = self.downstreams.get_mut(&link)?;
         let mut frame = Outgoing::default();
         frame.messages.extend(std::mem::take(&mut downstream.verdicts).into_values());

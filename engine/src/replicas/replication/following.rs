@@ -11,17 +11,17 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{NUMBER_MAX, Offset, PartitionId};
 
 use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
-use super::{Moment, Pulse, ReplicaManager, Wake};
 use crate::log::{Change, CleanerOffsets};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
+use crate::replicas::{Moment, Pulse, ReplicaManager, Wake};
 
 /// How much a leader may send ahead of this core's word that it has room.
 const WINDOW_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
 
 /// A link to one leader's core.
-pub(super) struct Upstream {
-    pub(super) link: LinkId,
-    pub(super) pulse: Pulse,
+pub(crate) struct Upstream {
+    pub(crate) link: LinkId,
+    pub(crate) pulse: Pulse,
     /// Partitions that need a pull, or have a new durable end.
     unreported: BTreeSet<PartitionId>,
     /// What the leader may still send. One batch, or one read from its disk, can overdraw it.
@@ -47,12 +47,12 @@ impl ReplicaManager {
         link
     }
 
-    pub(super) fn upstream_peer(&self, link: LinkId) -> Option<Peer> {
+    pub(crate) fn upstream_peer(&self, link: LinkId) -> Option<Peer> {
         self.upstreams.iter().find(|(_, upstream)| upstream.link == link).map(|(&peer, _)| peer)
     }
 
     /// If this core follows the partition, has it tell the leader where it stands.
-    pub(super) fn report(&mut self, partition: PartitionId) {
+    pub(crate) fn report(&mut self, partition: PartitionId) {
         if let Some(follower) = self.replicas.get_mut(&partition).and_then(|r| r.follower_mut())
             && let Some(upstream) = self.upstreams.get_mut(&follower.leader)
         {
@@ -68,7 +68,7 @@ impl ReplicaManager {
     }
 
     /// Credit usually rides on a report. It gets a frame of its own once the leader may run short.
-    pub(super) fn offer_credit(&mut self) {
+    pub(crate) fn offer_credit(&mut self) {
         let (takes_batches, window_bytes) = (self.takes_batches(), self.window_bytes());
         for upstream in self.upstreams.values_mut() {
             if upstream.credit_bytes <= window_bytes / 2 && takes_batches {
@@ -78,7 +78,7 @@ impl ReplicaManager {
         }
     }
 
-    pub(super) fn frame_for_leader(&mut self, leader: Peer, now: Moment) -> Option<Vec<Bytes>> {
+    pub(crate) fn frame_for_leader(&mut self, leader: Peer, now: Moment) -> Option<Vec<Bytes>> {
         let unreported = std::mem::take(&mut self.upstreams.get_mut(&leader)?.unreported);
         let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
         let mut messages: Vec<_> = reports.collect();
@@ -126,14 +126,14 @@ impl ReplicaManager {
     }
 
     /// Whether a frame is for the standing pull, and not for one from before an election.
-    pub(super) fn is_current(&mut self, id: PullId) -> bool {
+    pub(crate) fn is_current(&mut self, id: PullId) -> bool {
         self.replicas.get_mut(&id.partition).is_some_and(|replica| {
             replica.state.leader_epoch == id.leader_epoch
                 && replica.follower_mut().is_some_and(|follower| follower.pull == Some(id.serial))
         })
     }
 
-    pub(super) fn hear_leader(
+    pub(crate) fn hear_leader(
         &mut self,
         leader: Peer,
         frame: Bytes,
@@ -270,7 +270,7 @@ impl ReplicaManager {
         }
     }
 
-    pub(super) fn pull_again(&mut self, partition: PartitionId) {
+    pub(crate) fn pull_again(&mut self, partition: PartitionId) {
         let follower = self.follower(partition);
         (follower.pull, follower.arrivals) = (None, Arrivals::default());
         self.report(partition);

@@ -12,9 +12,9 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::frame::{ProtocolError, PullId};
-use super::{Moment, ReplicaManager, Wake};
 use crate::DiskError;
 use crate::log::{Change, Origin};
+use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{CutRecords, Read, ReadError};
 
 const READ_BYTES: usize = 256 << 10;
@@ -22,7 +22,7 @@ const READ_BYTES: usize = 256 << 10;
 const REST_AFTER_FULL_DISK: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Truncations {
+pub(crate) struct Truncations {
     /// The latest unclean election of each partition that has had one.
     unclean_epochs: BTreeMap<PartitionId, LeaderEpoch>,
     delayed: BTreeMap<PartitionId, DelayedCut>,
@@ -65,23 +65,23 @@ pub(crate) enum RescueStep {
 }
 
 impl Truncations {
-    pub(super) fn new(files: BTreeSet<String>) -> Self {
+    pub(crate) fn new(files: BTreeSet<String>) -> Self {
         files.iter().for_each(|name| {
             tracing::error!("{name} holds committed records that were cut from their log")
         });
         Self { files, ..Self::default() }
     }
 
-    pub(super) fn note_unclean(&mut self, epochs: BTreeMap<PartitionId, LeaderEpoch>) {
+    pub(crate) fn note_unclean(&mut self, epochs: BTreeMap<PartitionId, LeaderEpoch>) {
         self.unclean_epochs.extend(epochs);
     }
 
     /// The next leader may have the records.
-    pub(super) fn begin_epoch(&mut self, partition: PartitionId) {
+    pub(crate) fn begin_epoch(&mut self, partition: PartitionId) {
         self.delayed.remove(&partition);
     }
 
-    pub(super) fn forget(&mut self, partition: PartitionId) {
+    pub(crate) fn forget(&mut self, partition: PartitionId) {
         self.delayed.remove(&partition);
         self.unclean_epochs.remove(&partition);
     }
@@ -90,7 +90,7 @@ impl Truncations {
 impl ReplicaManager {
     /// In the leader's log, `epoch` is the last that the two can share, and stops at `leaders_end`.
     /// If this log never saw `epoch`, an earlier one may differ too, and the next pull finds that out.
-    pub(super) fn hear_divergence(
+    pub(crate) fn hear_divergence(
         &mut self,
         pull: PullId,
         epoch: LeaderEpoch,
@@ -109,7 +109,7 @@ impl ReplicaManager {
         Ok(())
     }
 
-    pub(super) fn hear_restart(
+    pub(crate) fn hear_restart(
         &mut self,
         pull: PullId,
         origin: Origin,
@@ -126,7 +126,7 @@ impl ReplicaManager {
     /// keys and leave transactions open. The leader purges those only below what every replica has
     /// reported as compacted, but a disk that is restored from a copy goes back on its report.
     /// Records that were copied after the purge need none of them.
-    pub(super) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
+    pub(crate) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
         let replica = self.replicas.get_mut(&partition).expect("the pull is current");
         let log = &self.store.get(partition).log;
         if log.start == log.end {
@@ -180,7 +180,7 @@ impl ReplicaManager {
         self.pull_again(partition);
     }
 
-    pub(super) fn check_truncations(&mut self, now: Moment) {
+    pub(crate) fn check_truncations(&mut self, now: Moment) {
         let truncations = &mut self.truncations;
         if !truncations.files.is_empty() && now.monotonic >= truncations.next_listing {
             truncations.next_listing = now.monotonic + self.settings.replica_lag_max / 4;
