@@ -116,14 +116,14 @@ fn measure(shards: u16, batch: &Bytes) -> Run {
         let owned = (0..PARTITIONS).map(partition).filter(|owned| owned.shard(shards) == id);
         let owned = Vec::from_iter(owned);
         let settings = settings(0);
-        let core = setup::core(settings, recovered, disk(), &log_config(), 1, owned.clone());
-        let _tasks = drive(&core);
+        let engine = setup::engine(settings, recovered, disk(), &log_config(), 1, owned.clone());
+        let _tasks = drive(&engine);
         // Threads that shared a buffer would contend for its reference count.
         let batch = Bytes::copy_from_slice(batch);
         ready.wait();
         let (began, cpu_before) = (Instant::now(), thread_cpu_seconds());
         let batches_max = RUN_MAX_BYTES / usize::from(shards) / batch.len();
-        let batches = write(&core, &owned, &batch, batches_max).await;
+        let batches = write(&engine, &owned, &batch, batches_max).await;
         (batches, began.elapsed(), thread_cpu_seconds() - cpu_before)
     };
     let (shard, written_before) = (&shard, device_bytes());
@@ -146,9 +146,9 @@ fn executor() -> LocalExecutor {
     LocalExecutorBuilder::default().io_memory(IO_MEMORY_BYTES).make().unwrap()
 }
 
-/// The tasks that a core needs. They end when they are dropped.
-fn drive(core: &Rc<Engine<DirectDisk>>) -> [glommio::Task<()>; 2] {
-    let (writer, ticker) = (core.clone(), core.clone());
+/// The tasks that a shard needs. They end when they are dropped.
+fn drive(engine: &Rc<Engine<DirectDisk>>) -> [glommio::Task<()>; 2] {
+    let (writer, ticker) = (engine.clone(), engine.clone());
     let tick = async move {
         loop {
             sleep(TICK).await;
@@ -164,7 +164,7 @@ fn drive(core: &Rc<Engine<DirectDisk>>) -> [glommio::Task<()>; 2] {
 
 /// Appends to `partitions` in turn while there is room, and counts the acknowledgements.
 async fn write(
-    core: &Engine<DirectDisk>,
+    engine: &Engine<DirectDisk>,
     partitions: &[PartitionId],
     batch: &Bytes,
     batches_max: usize,
@@ -174,8 +174,9 @@ async fn write(
     let append = async move {
         let (began, mut turns) = (Instant::now(), partitions.iter().cycle().take(batches_max));
         while began.elapsed() < RUN_TIME {
-            core.room().await;
-            let append = |&partition| core.append(partition, batch.clone(), Acks::Leader).unwrap();
+            engine.room().await;
+            let append =
+                |&partition| engine.append(partition, batch.clone(), Acks::Leader).unwrap();
             let burst = Vec::from_iter(turns.by_ref().take(burst_batches).map(append));
             if burst.is_empty() {
                 break;
@@ -188,8 +189,8 @@ async fn write(
         let mut count = 0;
         while let Some(burst) = bursts.next().await {
             for appended in burst {
-                core.acknowledged(&appended).await.unwrap();
-                core.timeline(&appended);
+                engine.acknowledged(&appended).await.unwrap();
+                engine.timeline(&appended);
                 count += 1;
             }
         }

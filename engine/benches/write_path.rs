@@ -1,4 +1,4 @@
-//! The three steps of a write inside one core: append, journal commit and HW advance.
+//! The three steps of a write inside one shard: append, journal commit and HW advance.
 
 mod setup;
 
@@ -16,7 +16,7 @@ use stave_engine::*;
 use stave_protocol::stages::{Recorder, Write};
 use stave_protocol::{BrokerEpoch, BrokerId, ShardId};
 
-/// Takes every write at once and keeps none, which leaves only the core's own work to measure.
+/// Takes every write at once and keeps none, which leaves only the shard's own work to measure.
 #[derive(Default)]
 struct NoDisk(Cell<Vec<u8>>);
 
@@ -61,12 +61,12 @@ fn peer(broker: i32) -> Peer {
     Peer { broker: BrokerId(broker), epoch: BrokerEpoch(1), shard: ShardId(0) }
 }
 
-/// A core of `broker` with `partitions`, which broker 0 leads. It keeps little of them.
-async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> Rc<Engine<D>> {
+/// A shard of `broker` with `partitions`, which broker 0 leads. It keeps little of them.
+async fn engine<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> Rc<Engine<D>> {
     let recovered = recover(&disk, 1, JOURNAL_BYTES, 1).await.unwrap().shards.remove(0);
     let config =
         LogConfig { segment_bytes: 128 << 20, retention_bytes: Some(128 << 20), ..log_config() };
-    setup::core(
+    setup::engine(
         settings(broker),
         recovered,
         disk,
@@ -77,10 +77,10 @@ async fn core<D: Disk>(disk: D, broker: i32, replicas: i32, partitions: i32) -> 
 }
 
 fn diskless(pool: &LocalPool, broker: i32, replicas: i32, partitions: i32) -> Rc<Engine<NoDisk>> {
-    let core = block_on(core(NoDisk::default(), broker, replicas, partitions));
-    let writer = core.clone();
+    let engine = block_on(engine(NoDisk::default(), broker, replicas, partitions));
+    let writer = engine.clone();
     pool.spawner().spawn_local(async move { panic!("{}", writer.run().await) }).unwrap();
-    core
+    engine
 }
 
 /// Validation, offsets, the index, the tail and the journal record. The commit is not timed.
@@ -88,15 +88,15 @@ fn append(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("append");
     for value_bytes in [100, 1 << 10, 64 << 10] {
         let (mut pool, records) = (LocalPool::new(), records(value_bytes));
-        let core = diskless(&pool, 0, 1, 1);
+        let engine = diskless(&pool, 0, 1, 1);
         group.throughput(Throughput::Bytes(records.len() as u64));
         group.bench_function(BenchmarkId::from_parameter(value_bytes), |bencher| {
             let mut one = |_| {
                 let began = Instant::now();
-                let appended = core.append(partition(0), records.clone(), Acks::Leader).unwrap();
+                let appended = engine.append(partition(0), records.clone(), Acks::Leader).unwrap();
                 let took = began.elapsed();
                 pool.run_until_stalled();
-                core.timeline(&appended).unwrap();
+                engine.timeline(&appended).unwrap();
                 took
             };
             bencher.iter_custom(|count| (0..count).map(&mut one).sum());
@@ -110,24 +110,24 @@ fn journal_commit(criterion: &mut Criterion) {
     for (partitions, value_bytes) in [(1, 1 << 10), (100, 100), (4, 1 << 20)] {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (executor, records) = (glommio::LocalExecutor::default(), records(value_bytes));
-        let core = executor.run(async {
+        let engine = executor.run(async {
             let reserve = Reserve::open(directory.path(), 0).unwrap().into();
-            let core =
-                core(DirectDisk::new(directory.path().into(), reserve, 256), 0, 1, partitions)
+            let engine =
+                engine(DirectDisk::new(directory.path().into(), reserve, 256), 0, 1, partitions)
                     .await;
-            let writer = core.clone();
+            let writer = engine.clone();
             glommio::spawn_local(async move { panic!("{}", writer.run().await) }).detach();
-            core
+            engine
         });
         let commit = async || {
-            core.room().await;
+            engine.room().await;
             let append =
-                |index| core.append(partition(index), records.clone(), Acks::Leader).unwrap();
+                |index| engine.append(partition(index), records.clone(), Acks::Leader).unwrap();
             for appended in Vec::from_iter((0..partitions).map(append)) {
-                core.acknowledged(&appended).await.unwrap();
-                core.timeline(&appended).unwrap();
+                engine.acknowledged(&appended).await.unwrap();
+                engine.timeline(&appended).unwrap();
             }
-            core.tick();
+            engine.tick();
         };
         group.throughput(Throughput::Bytes(records.len() as u64 * partitions as u64));
         group.bench_function(format!("{partitions} x {value_bytes}"), |bencher| {

@@ -1,4 +1,4 @@
-//! Why a core turns a client's request down. Each case has a Kafka error code of its own.
+//! Why a shard rejects a client's request. Each case maps to a Kafka error code.
 
 use std::ops::Range;
 
@@ -35,7 +35,7 @@ pub enum PartitionError {
     OutOfOrderSequence {
         /// The next sequence number.
         expected: i32,
-        /// The batch's first.
+        /// The batch's first sequence number.
         found: i32,
     },
     /// INVALID_PRODUCER_EPOCH.
@@ -61,7 +61,7 @@ pub enum PartitionError {
     Damaged {
         /// What cannot be read, from the first offset that the read needed.
         offsets: Range<Offset>,
-        /// Whether every replica has been asked for all of these in vain. Until then, a retry may succeed.
+        /// Whether no replica has an intact copy of these offsets. Otherwise a retry may succeed.
         is_lost: bool,
     },
 }

@@ -1,15 +1,15 @@
-//! One core's logs and replicas in the Stave broker. It knows no socket.
+//! One shard's logs and replicas in the Stave broker. It knows no socket.
 //!
 //! [`recover`] opens a data directory, and gives each [`Engine`] its share. From the bottom up:
 //!
 //! | module | job |
 //! |---|---|
-//! | `disk` | the one door to files |
+//! | `disk` | all file IO |
 //! | `log` | what is known about one log: segments, epochs and producers |
-//! | `store` | all of a core's logs, their journal, and recovery |
-//! | `replica` | a leader's decisions about HW and the ISR |
-//! | `shard` | the state machine that joins those, and speaks to clients and to other cores |
-//! | `core` | the futures that drive it |
+//! | `store` | all of a shard's logs, their journal, and recovery |
+//! | `replica` | one replica's role, and a leader's decisions about HW and the ISR |
+//! | `replicas` | the state machine: client requests, replication, the cleaner, repair and the scrubber |
+//! | `driver` | [`Engine`]: the futures that run the state machine on a disk and a clock |
 
 mod disk;
 mod driver;

@@ -8,19 +8,19 @@ use std::time::Duration;
 /// An instant, by each of the clocks that a shard uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
-    /// Since any fixed point. Every timeout goes by this.
+    /// The time since an arbitrary point. Every timeout uses this clock.
     pub monotonic: Duration,
     /// The date that clients see, and that their timestamps are compared with. It can jump.
     pub unix_ms: i64,
     /// The cluster's steady clock. It starts at the date, and then counts the time that passes.
     pub steady_ms: i64,
-    /// The date has not jumped since the steady clock read this. A timestamp that was written
-    /// earlier may be by another date, and then tells nothing of its record's age.
+    /// The wall clock has not jumped since this steady time. A timestamp that was written earlier
+    /// may come from before the jump, and then says nothing about its record's age.
     pub steady_since_ms: i64,
-    /// An earlier stamp counts as made at this time. It is where the steady clock began, if that
-    /// was at one machine's date, which may be far ahead of the dates that made those stamps.
+    /// An earlier stamp is treated as made at this time. It is where the steady clock began, if that
+    /// was one machine's date, which may be far ahead of the clocks that made the earlier stamps.
     pub aged_from_ms: i64,
-    /// Who vouches for the date.
+    /// How reliable `unix_ms` is.
     pub agreement: Agreement,
 }
 
@@ -58,7 +58,7 @@ impl Moment {
         }
     }
 
-    /// The time up to which stamps are aged. Of two clocks in doubt, the one that expires less counts.
+    /// The time that stamps are aged against. Of two unreliable clocks, the earlier one is used.
     fn aging_ms(self) -> i64 {
         match self.agreement {
             Agreement::OwnClocks => self.steady_ms.min(self.unix_ms),
@@ -76,7 +76,7 @@ impl Moment {
         Some(self.aging_ms().saturating_sub(age_ms)).filter(|&cutoff| cutoff >= self.aged_from_ms)
     }
 
-    /// The date of a stamp, for a client.
+    /// Converts a stamp to wall-clock time, for a client.
     pub fn date_of(self, stamp_ms: i64) -> i64 {
         stamp_ms.saturating_add(self.unix_ms - self.stamp_ms())
     }

@@ -21,7 +21,7 @@ pub struct PartitionState {
 }
 
 impl PartitionState {
-    /// Since when one of the replicas has been one, without a break.
+    /// The partition epoch since which `broker` has been a replica without a break.
     pub(crate) fn added_in(&self, broker: BrokerId) -> PartitionEpoch {
         let added = self.added.iter().find(|&&(id, _)| id == broker);
         added.map_or(PartitionEpoch(0), |&(_, epoch)| epoch)
@@ -41,7 +41,8 @@ pub struct LogConfig {
     pub retention_ms: Option<i64>,
     /// `None` keeps every value of a key.
     pub compaction: Option<Compaction>,
-    /// With fewer replicas in sync, or all of them if there are fewer, HW stands still.
+    /// `min.insync.replicas`, capped at the replication factor. HW does not advance with a smaller
+    /// ISR.
     pub min_insync_replicas: usize,
     /// What a produced batch must satisfy.
     pub batch: Rules,
@@ -50,7 +51,7 @@ pub struct LogConfig {
 /// When a topic's logs are compacted. Ages go by the cluster's steady clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Compaction {
-    /// A pass is worth it once more than this share of the bytes has never been cleaned.
+    /// `min.cleanable.dirty.ratio`: a pass begins once a greater share of the bytes is dirty.
     pub min_dirty_ratio: f64,
     /// A segment is left alone until its last batch is this old.
     pub min_lag_ms: i64,
@@ -69,8 +70,8 @@ pub struct IsrProposal {
     pub leader_epoch: LeaderEpoch,
     /// The state that this replaces.
     pub partition_epoch: PartitionEpoch,
-    /// Each member with the life of it that the leader found in sync. An ISR without the sender
-    /// gives up leadership.
+    /// Each member, with the broker epoch in which the leader found it in sync (KIP-903). An ISR
+    /// without the sender gives up leadership.
     pub isr: Vec<(BrokerId, BrokerEpoch)>,
 }
 

@@ -39,15 +39,15 @@ identifier! {
     BrokerEpoch(i64)
 }
 identifier! {
-    /// One of a broker's cores, counted from zero.
+    /// One of a broker's shards, counted from zero.
     ShardId(u16)
 }
 identifier! {
-    /// One life of a topic. A name can come back; an id cannot.
+    /// Kafka's topic id (KIP-516). A topic that is created again under the same name gets a new one.
     TopicId(Uuid)
 }
 
-/// A partition of one life of a topic.
+/// A partition, named by its topic's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     /// The topic.
@@ -57,15 +57,16 @@ pub struct PartitionId {
 }
 
 impl PartitionId {
-    /// The core that owns this partition on a broker with `shards` cores.
+    /// The shard that owns this partition on a broker with `shards` shards.
     ///
-    /// Followers dial by this function, so it is part of the peer protocol. Each run of `shards`
-    /// partitions covers every core once. Each run starts at another core, because leaders are
-    /// dealt out in turn too, and a broker's would otherwise pile up on one.
+    /// Followers connect by this function, so it is part of the peer protocol. Each block of
+    /// `shards` consecutive partitions covers every shard once. Each block starts at another shard,
+    /// because leaders are also assigned round-robin, and a broker's would otherwise all land on one
+    /// shard.
     pub fn shard(self, shards: u16) -> ShardId {
         let (index, shards) = (u64::from(self.index.cast_unsigned()), u64::from(shards));
-        let run = self.topic.0.as_u64_pair().1.wrapping_add(index / shards);
-        let start = run.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let block = self.topic.0.as_u64_pair().1.wrapping_add(index / shards);
+        let start = block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         ShardId(((start + index) % shards) as u16)
     }
 }

@@ -2,11 +2,11 @@
 
 use crate::{BrokerId, Offset, PartitionId};
 
-/// A tagged field that asks a broker, in a Metadata request, for a [`Snapshot`](crate::stages::Snapshot) of all its cores.
-/// The response has it under the same tag, in postcard. Other brokers ignore the tag.
+/// Asks for a [`Snapshot`](crate::stages::Snapshot) of all the broker's shards. Like every answer
+/// here, it comes back under the same tag, in postcard. Other brokers ignore these tags.
 pub const SNAPSHOT_TAG: i32 = 10_000;
 
-/// The same for a [`Confirmation`]. The broker first catches up with the controller, for 3 s at most.
+/// Asks for a [`Confirmation`]. The broker first catches up with the controller, for 3 s at most.
 pub const CONFIRMATION_TAG: i32 = 10_003;
 
 /// `None` if no controller with a majority has confirmed the metadata. Otherwise, for each partition
@@ -14,21 +14,21 @@ pub const CONFIRMATION_TAG: i32 = 10_003;
 /// replica that an unclean election would take.
 pub type Confirmation = Option<Vec<(PartitionId, Vec<BrokerId>, Option<BrokerId>)>>;
 
-/// The same for a `Vec<(PartitionId, Position)>` of its replicas of the topics that are named.
+/// Asks for a `Vec<(PartitionId, Position)>` of the broker's replicas of the named topics.
 pub const POSITIONS_TAG: i32 = 10_001;
 
-/// The same for a `bool`: whether ACLs hide any topic from this client.
+/// Asks for a `bool`: whether ACLs hide any topic from this client.
 pub const HIDDEN_TOPICS_TAG: i32 = 10_002;
 
-/// The same for a `Vec<String>`: the committed records that its logs have lost, in words.
+/// Asks for a `Vec<String>` that describes the committed records which the broker's logs have lost.
 pub const LOSSES_TAG: i32 = 10_010;
 
-/// The marks of one replica's log.
+/// The offsets of one replica's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     /// The first offset.
     pub start: Offset,
-    /// As far as this replica knows.
+    /// HW, as far as this replica knows.
     pub high_watermark: Offset,
     /// The end of what would survive a power cut.
     pub durable_end: Offset,

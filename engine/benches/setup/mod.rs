@@ -1,4 +1,4 @@
-//! A core with partitions to write to, and no broker around it.
+//! A shard with partitions to write to, and no broker around it.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -56,8 +56,8 @@ pub(crate) fn log_config() -> LogConfig {
     }
 }
 
-/// A core with `partitions`, which broker 0 leads.
-pub(crate) fn core<D: Disk>(
+/// A shard with `partitions`, which broker 0 leads.
+pub(crate) fn engine<D: Disk>(
     settings: EngineConfig,
     recovered: Recovered,
     disk: D,
@@ -67,7 +67,7 @@ pub(crate) fn core<D: Disk>(
 ) -> Rc<Engine<D>> {
     let start = Instant::now();
     let clock = move || Moment::agreed(start.elapsed(), 0);
-    let core = Rc::new(Engine::new(settings, recovered, disk, clock));
+    let engine = Rc::new(Engine::new(settings, recovered, disk, clock));
 
     let replicas: Vec<_> = (0..replicas).map(BrokerId).collect();
     let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
@@ -81,6 +81,6 @@ pub(crate) fn core<D: Disk>(
         partition_epoch: PartitionEpoch(0),
     };
     let assigned = partitions.into_iter().map(|id| (id, state.clone(), config.clone())).collect();
-    core.update(Update { members, assigned, ..Update::default() });
-    core
+    engine.update(Update { members, assigned, ..Update::default() });
+    engine
 }

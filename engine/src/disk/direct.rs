@@ -27,7 +27,7 @@ struct OpenFile {
     last_use: Cell<u64>,
 }
 
-/// The data directories as one core uses them. It works only inside a glommio executor.
+/// The data directories as one shard uses them. It works only inside a glommio executor.
 pub struct DirectDisk {
     directories: Arc<Directories>,
     files: RefCell<HashMap<String, Rc<OpenFile>>>,
@@ -43,7 +43,7 @@ impl DirectDisk {
         Self::across(Directories::single(root, reserve).into(), max_open_files)
     }
 
-    /// The same in any number of directories.
+    /// A disk across any number of directories.
     pub fn across(directories: Arc<Directories>, max_open_files: usize) -> Self {
         keep_buffers_mapped();
         Self {
@@ -55,13 +55,13 @@ impl DirectDisk {
         }
     }
 
-    /// Where its files are.
+    /// The data directories.
     pub fn directories(&self) -> &Directories {
         &self.directories
     }
 
-    /// For an executor that is about to end. Dropping a file only asks its next turn to close it, and a
-    /// file that stays open keeps its space after it is removed.
+    /// Call this before the executor ends. Dropping a file only queues its close(2), and a file that
+    /// stays open keeps its space after it is removed.
     pub async fn close(self) {
         for open in self.files.take().into_values().filter_map(Rc::into_inner) {
             // Every write was durable when it returned, so an error here loses nothing.
@@ -227,26 +227,27 @@ impl Disk for DirectDisk {
         self.attempt("remove", name, work).await
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
-        let (directories, folder) = (self.directories.clone(), folder.to_owned());
+    async fn list(&self, directory: &str) -> Result<Vec<(String, u64)>, DiskError> {
+        let (directories, directory) = (self.directories.clone(), directory.to_owned());
         blocking(move || {
             for root in directories.placement.roots() {
-                let path = root.join(&folder);
+                let path = root.join(&directory);
                 let made =
                     fs::create_dir_all(&path).and_then(|()| fs::File::open(root)?.sync_all());
                 made.map_err(|cause| DiskError::new("create", path, cause))?;
             }
-            directories.placement.list(&folder)
+            directories.placement.list(&directory)
         })
         .await
     }
 
-    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError> {
-        // A system call, unlike an entry in the ring, is something that a test can watch for.
-        let (directories, folder) = (self.directories.clone(), folder.to_owned());
+    async fn sync_directory(&self, directory: &str) -> Result<(), DiskError> {
+        // fsync(2) is called directly, because a test can trace a system call and not an io_uring
+        // entry.
+        let (directories, directory) = (self.directories.clone(), directory.to_owned());
         let sync = move |root: &PathBuf| {
-            let path = root.join(&folder);
-            let synced = fs::File::open(&path).and_then(|folder| folder.sync_all());
+            let path = root.join(&directory);
+            let synced = fs::File::open(&path).and_then(|directory| directory.sync_all());
             synced.map_err(|cause| DiskError::new("sync", path, cause))
         };
         blocking(move || directories.placement.roots().iter().try_for_each(sync)).await

@@ -233,18 +233,18 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
+    async fn list(&self, directory: &str) -> Result<Vec<(String, u64)>, DiskError> {
         (self.delay)().await;
         let names = &self.state.borrow().names;
-        let inside = names.iter().filter(|(name, _)| name.starts_with(folder));
+        let inside = names.iter().filter(|(name, _)| name.starts_with(directory));
         Ok(inside.map(|(name, contents)| (name.clone(), contents.borrow().len() as u64)).collect())
     }
 
-    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError> {
+    async fn sync_directory(&self, directory: &str) -> Result<(), DiskError> {
         (self.delay)().await;
         let State { names, durable_names, .. } = &mut *self.state.borrow_mut();
-        durable_names.retain(|name, _| !name.starts_with(folder));
-        let inside = names.iter().filter(|(name, _)| name.starts_with(folder));
+        durable_names.retain(|name, _| !name.starts_with(directory));
+        let inside = names.iter().filter(|(name, _)| name.starts_with(directory));
         durable_names.extend(inside.map(|(name, contents)| (name.clone(), contents.clone())));
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The one door between the engine and its files.
+//! All of the engine's file IO goes through the [`Disk`] trait.
 
 mod direct;
 #[cfg(any(test, feature = "simulation"))]
@@ -32,11 +32,11 @@ pub(crate) fn block_end(position: u64) -> u64 {
     position.next_multiple_of(BLOCK)
 }
 
-/// A broker's data directories, as if they were one. Names have the form `folder/file`.
+/// A broker's data directories, as if they were one. Names have the form `subdirectory/file`.
 ///
 /// Calls may overlap, and then finish in any order. A file's contents are durable when the call
 /// that changed them returns. Its name is durable only after [`Self::sync_directory`].
-#[expect(async_fn_in_trait, reason = "a disk never leaves its core, so nothing needs `Send`")]
+#[expect(async_fn_in_trait, reason = "a disk never leaves its shard, so nothing needs `Send`")]
 pub trait Disk {
     /// Writes whole blocks, which `fill` must set entirely. Creates the file if it is missing.
     async fn write(
@@ -62,18 +62,19 @@ pub trait Disk {
     /// Succeeds if the file is already gone.
     async fn remove(&self, name: &str) -> Result<(), DiskError>;
 
-    /// The names and lengths of a folder's files. Creates the folder, durably, if it is missing.
-    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError>;
+    /// The names and lengths of a subdirectory's files. Creates the subdirectory, durably, if it is missing.
+    async fn list(&self, directory: &str) -> Result<Vec<(String, u64)>, DiskError>;
 
-    /// Makes every earlier creation, rename and removal in a folder durable.
-    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError>;
+    /// Makes every earlier creation, rename and removal in a subdirectory durable.
+    async fn sync_directory(&self, directory: &str) -> Result<(), DiskError>;
 
     /// Whether a file is in another directory than a new one of its name would be.
     fn is_misplaced(&self, _name: &str) -> bool {
         false
     }
 
-    /// Whether the space that is left is needed for the records that the broker already has.
+    /// Whether the disk is too full for new records. The rest of its space is for those already
+    /// accepted.
     fn is_full(&self) -> bool;
 }
 

@@ -16,7 +16,7 @@ use super::{DiskError, JOURNALS, Reserve, SEGMENTS};
 #[derive(Debug)]
 pub(crate) struct Placement {
     roots: Vec<PathBuf>,
-    /// The stems that were away from home at the start, and where. It never grows.
+    /// The files that were outside their home directory at start-up, by stem. It never grows.
     strays: HashMap<String, usize>,
 }
 
@@ -59,9 +59,10 @@ impl Placement {
         self.roots[self.place(name)].join(name)
     }
 
-    /// The names and lengths of a folder's files, in every directory.
-    pub(super) fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
-        let lists: Result<Vec<_>, _> = self.roots.iter().map(|root| list(root, folder)).collect();
+    /// The names and lengths of a subdirectory's files, in every directory.
+    pub(super) fn list(&self, directory: &str) -> Result<Vec<(String, u64)>, DiskError> {
+        let lists: Result<Vec<_>, _> =
+            self.roots.iter().map(|root| list(root, directory)).collect();
         Ok(lists?.concat())
     }
 }
@@ -87,19 +88,19 @@ fn home_of(partition: PartitionId, directories: usize) -> usize {
     partition.shard(directories as u16).0.into()
 }
 
-/// A folder that is missing is empty.
-fn list(root: &Path, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
+/// A subdirectory that is missing is empty.
+fn list(root: &Path, directory: &str) -> Result<Vec<(String, u64)>, DiskError> {
     let describe = |entry: fs::DirEntry| {
-        Ok((format!("{folder}/{}", entry.file_name().display()), entry.metadata()?.len()))
+        Ok((format!("{directory}/{}", entry.file_name().display()), entry.metadata()?.len()))
     };
-    let files = match fs::read_dir(root.join(folder)) {
+    let files = match fs::read_dir(root.join(directory)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries.and_then(|all| all.map(|entry| describe(entry?)).collect()),
     };
-    files.map_err(|cause| DiskError::new("list", root.join(folder), cause))
+    files.map_err(|cause| DiskError::new("list", root.join(directory), cause))
 }
 
-/// The directories that hold a broker's logs, each with its reserve. All its cores share this.
+/// The directories that hold a broker's logs, each with its reserve. All its shards share this.
 #[derive(Debug)]
 pub struct Directories {
     pub(super) placement: Placement,
@@ -114,7 +115,7 @@ impl Directories {
         Ok(Self { placement: Placement::find(roots)?, reserves })
     }
 
-    /// Just one.
+    /// A single directory.
     pub(crate) fn single(root: PathBuf, reserve: Arc<Reserve>) -> Self {
         let placement = Placement { roots: vec![root], strays: HashMap::new() };
         Self { placement, reserves: vec![reserve] }
@@ -136,7 +137,7 @@ impl Directories {
         &self.reserves[self.placement.place(name)]
     }
 
-    /// Any core may need room in any directory, so one that is full stops them all.
+    /// Any shard may need room in any directory, so one that is full stops them all.
     pub(super) fn is_full(&self) -> bool {
         self.reserves.iter().any(|reserve| reserve.is_full())
     }
@@ -159,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn new_segments_and_journals_are_dealt_evenly() {
+    fn new_segments_and_journals_are_spread_evenly() {
         let placement =
             Placement::find(["/no/a", "/no/b", "/no/c"].map(Into::into).into()).unwrap();
         let mut counts = [0; 3];

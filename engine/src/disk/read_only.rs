@@ -85,12 +85,12 @@ impl Disk for ReadOnlyDisk {
         self.refuse("remove", name)
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, DiskError> {
-        self.placement.list(folder)
+    async fn list(&self, directory: &str) -> Result<Vec<(String, u64)>, DiskError> {
+        self.placement.list(directory)
     }
 
-    async fn sync_directory(&self, folder: &str) -> Result<(), DiskError> {
-        self.refuse("sync", folder)
+    async fn sync_directory(&self, directory: &str) -> Result<(), DiskError> {
+        self.refuse("sync", directory)
     }
 
     fn is_full(&self) -> bool {

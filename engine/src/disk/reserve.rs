@@ -1,8 +1,8 @@
 //! Space that is set aside for when the disk fills up.
 //!
-//! The journal takes overwrites on a full disk, so acks alone would never show the trouble. But
-//! draining it, recovering, retention and Raft all need new blocks. A file holds those blocks, so
-//! no other program can take them, and gives them up a slice at a time.
+//! The journal is overwritten in place, so it keeps working on a full disk. But checkpoints,
+//! recovery, retention and Raft all need new blocks. A file holds those blocks, so that no other
+//! program can take them, and releases them a slice at a time.
 
 use std::fs::File;
 use std::io;
@@ -13,10 +13,10 @@ use std::sync::{Mutex, MutexGuard};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 const NAME: &str = "reserve";
-/// With less than this free, the disk counts as full. It is also the slice.
+/// With less than this free, the disk counts as full. It is also the size of a slice.
 const LOW_BYTES: u64 = 8 << 20;
 
-/// A data directory's reserve, which all its cores share.
+/// A data directory's reserve, which all its shards share.
 #[derive(Debug)]
 pub struct Reserve {
     file: Mutex<File>,
@@ -73,7 +73,7 @@ impl Reserve {
         self.total_bytes.store(stats.f_blocks.saturating_mul(stats.f_frsize), Ordering::Relaxed);
         let held = file.metadata()?.len();
         let missing = self.bytes.saturating_sub(held);
-        // Asking for more to resume than to go on keeps the state from flapping.
+        // Resuming needs more free space than continuing, which keeps the state from flapping.
         let needed = missing + LOW_BYTES * if self.is_full() { 2 } else { 1 };
         // XFS wants the whole of a range to be free, even where it is allocated already.
         let take = || fallocate(&*file, FallocateFlags::empty(), held, missing).is_ok();

@@ -1,4 +1,4 @@
-//! The two halves of a link between cores. Whoever holds them carries the frames, in order.
+//! The two halves of a link between shards. Whoever holds them carries the frames, in order.
 
 use std::rc::Rc;
 
@@ -9,73 +9,73 @@ use crate::replica::LinkId;
 use crate::replicas::{Backlog, Loaded, Wake};
 use crate::{Disk, Peer, ProtocolError};
 
-/// Takes the other core's frames. Dropping it closes the link.
+/// Takes the other shard's frames. Dropping it closes the link.
 pub struct Inbound<D: Disk> {
-    core: Rc<Engine<D>>,
+    engine: Rc<Engine<D>>,
     link: LinkId,
 }
 
-/// Gives the frames for the other core.
+/// Gives the frames for the other shard.
 pub struct Outbound<D> {
-    core: Rc<Engine<D>>,
+    engine: Rc<Engine<D>>,
     link: LinkId,
 }
 
 impl<D: Disk> Engine<D> {
-    /// Opens a link to a core that this one follows.
+    /// Opens a link to a shard that this one follows.
     pub fn follow(self: &Rc<Self>, leader: Peer) -> (Inbound<D>, Outbound<D>) {
-        self.halves(self.step(|shard, now| shard.open_upstream(leader, now)))
+        self.halves(self.step(|manager, now| manager.open_upstream(leader, now)))
     }
 
-    /// Opens a link to a core that follows this one.
+    /// Opens a link to a shard that follows this one.
     pub fn lead(self: &Rc<Self>, follower: Peer) -> (Inbound<D>, Outbound<D>) {
-        self.halves(self.step(|shard, now| shard.open_downstream(follower, now)))
+        self.halves(self.step(|manager, now| manager.open_downstream(follower, now)))
     }
 
     fn halves(self: &Rc<Self>, link: LinkId) -> (Inbound<D>, Outbound<D>) {
-        (Inbound { core: self.clone(), link }, Outbound { core: self.clone(), link })
+        (Inbound { engine: self.clone(), link }, Outbound { engine: self.clone(), link })
     }
 }
 
 impl<D: Disk> Inbound<D> {
-    /// Takes one frame, without its four bytes of size.
+    /// Handles one frame, without its four-byte size prefix.
     pub fn receive(&self, frame: Bytes) -> Result<(), ProtocolError> {
-        self.core.step(|shard, now| shard.receive(self.link, frame, now))
+        self.engine.step(|manager, now| manager.receive(self.link, frame, now))
     }
 
-    /// Notes that part of a frame has come, which shows that the other core is still there.
+    /// Notes that part of a frame has come, which shows that the other shard is still there.
     pub fn receive_part(&self) {
-        self.core.step(|shard, now| shard.hear_bytes(self.link, now));
+        self.engine.step(|manager, now| manager.handle_partial_frame(self.link, now));
     }
 
-    /// Reads from disk what the other core needs, until this one gives up on the link.
+    /// Reads from disk the batches that a lagging follower needs, until the link closes.
     pub async fn maintain(&self) {
-        let Self { core, link } = self;
+        let Self { engine, link } = self;
         let next = || {
-            core.step(|shard, now| match shard.is_open(*link) {
-                true => shard.take_backlog(*link, now).map(Some),
+            engine.step(|manager, now| match manager.is_open(*link) {
+                true => manager.take_backlog(*link, now).map(Some),
                 false => Some(None),
             })
         };
         while let Some(Backlog { pull, generation, read }) =
-            core.until(Wake::Backlog(*link), next).await
+            engine.until(Wake::Backlog(*link), next).await
         {
-            let loaded = Loaded { pull, generation, batches: read.run(&core.disk).await };
-            core.step(|shard, _| shard.backlog_loaded(*link, loaded));
+            let loaded = Loaded { pull, generation, batches: read.run(&engine.disk).await };
+            engine.step(|manager, _| manager.backlog_loaded(*link, loaded));
         }
     }
 }
 
 impl<D: Disk> Drop for Inbound<D> {
     fn drop(&mut self) {
-        self.core.step(|shard, now| shard.close(self.link, now));
+        self.engine.step(|manager, now| manager.close(self.link, now));
     }
 }
 
 impl<D: Disk> Outbound<D> {
     /// Waits for the next frame, and gives its chunks, size first.
     pub async fn next_frame(&mut self) -> Vec<Bytes> {
-        let take = || self.core.step(|shard, now| shard.take_frame(self.link, now));
-        self.core.until(Wake::Link(self.link), take).await
+        let take = || self.engine.step(|manager, now| manager.take_frame(self.link, now));
+        self.engine.until(Wake::Link(self.link), take).await
     }
 }

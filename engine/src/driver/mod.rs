@@ -1,4 +1,4 @@
-//! Joins a core's state machine to a disk and a clock, as futures that any executor can run.
+//! Joins a shard's state machine to a disk and a clock, as futures that any executor can run.
 //!
 //! No decision is made here. Each function is a loop of asking the [`ReplicaManager`] and waiting.
 
@@ -35,22 +35,22 @@ use crate::{
     PartitionError, Peer, Recovered, Update, VerificationGuard,
 };
 
-/// One core's partitions. It never leaves its thread, so nothing in it is locked.
+/// One shard's partitions. It never leaves its thread, so nothing in it is locked.
 ///
 /// It needs [`Self::run`] and regular calls to [`Self::tick`]. Every wait can be cancelled.
 pub struct Engine<D> {
-    shard: RefCell<ReplicaManager>,
+    manager: RefCell<ReplicaManager>,
     disk: D,
     clock: Box<dyn Fn() -> Moment>,
     waiters: Waiters,
     /// On its way from the commit loop to the checkpoint loop.
     checkpoint: Cell<Option<Checkpoint>>,
-    /// Consumers of old data take turns at these, which leaves the device's queue to commits.
+    /// Limits consumers to two disk reads at once, which leaves the device's queue to commits.
     readers: [Mutex<()>; 2],
 }
 
 impl<D: Disk> Engine<D> {
-    /// A core that has its logs, and no roles until the first [`Self::update`].
+    /// An engine that has its logs, and no roles until the first [`Self::update`].
     pub fn new(
         settings: EngineConfig,
         recovered: Recovered,
@@ -58,7 +58,7 @@ impl<D: Disk> Engine<D> {
         clock: impl Fn() -> Moment + 'static,
     ) -> Self {
         Self {
-            shard: RefCell::new(ReplicaManager::new(settings, recovered)),
+            manager: RefCell::new(ReplicaManager::new(settings, recovered)),
             disk,
             clock: Box::new(clock),
             waiters: Waiters::default(),
@@ -69,30 +69,30 @@ impl<D: Disk> Engine<D> {
 
     /// Gives the state machine an event, and wakes the tasks that it concerns.
     fn step<T>(&self, event: impl FnOnce(&mut ReplicaManager, Moment) -> T) -> T {
-        let shard = &mut *self.shard.borrow_mut();
-        let result = event(shard, (self.clock)());
-        shard.wakes.drain(..).for_each(|wake| self.waiters.wake(wake));
-        if shard.store.wants_commit() {
+        let manager = &mut *self.manager.borrow_mut();
+        let result = event(manager, (self.clock)());
+        manager.wakes.drain(..).for_each(|wake| self.waiters.wake(wake));
+        if manager.store.wants_commit() {
             self.waiters.wake(Wake::Commit);
         }
         result
     }
 
-    /// Asks now, and again after each `wake`, until there is an answer.
+    /// Calls `ask` now, and again after each `wake`, until it gives an answer.
     async fn until<T>(&self, wake: Wake, mut ask: impl FnMut() -> Option<T>) -> T {
         let mut _ticket = None;
         poll_fn(|context| {
             _ticket = None;
             ask().map(Poll::Ready).unwrap_or_else(|| {
-                _ticket = Some(self.waiters.enrol(wake, context.waker()));
+                _ticket = Some(self.waiters.register(wake, context.waker()));
                 Poll::Pending
             })
         })
         .await
     }
 
-    /// Does the core's writing, until a write fails. What that write held is then in doubt, and
-    /// nothing more is acknowledged: the core must be dropped and its directory recovered.
+    /// Runs the shard's disk work until a write fails. What that write held is then in doubt, and
+    /// nothing more is acknowledged: the engine must be dropped and its directory recovered.
     pub async fn run(&self) -> DiskError {
         let loops = [
             self.commit_for_ever().boxed_local(),
@@ -114,12 +114,12 @@ impl<D: Disk> Engine<D> {
     async fn commit_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let mut commit =
-                self.until(Wake::Commit, || self.shard.borrow_mut().store.take_commit()).await;
+                self.until(Wake::Commit, || self.manager.borrow_mut().store.take_commit()).await;
             let began = (self.clock)().monotonic;
             commit.run(&self.disk).await?;
-            self.step(|shard, now| {
-                let advanced = shard.store.finish_commit(&commit);
-                shard.made_durable(advanced, began, now);
+            self.step(|manager, now| {
+                let advanced = manager.store.finish_commit(&commit);
+                manager.made_durable(advanced, began, now);
             });
             if commit.checkpoint.is_some() {
                 self.checkpoint.set(commit.checkpoint.take());
@@ -133,36 +133,36 @@ impl<D: Disk> Engine<D> {
             let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
             let began = (self.clock)().monotonic;
             checkpoint.run(&self.disk).await?;
-            self.step(|shard, now| {
-                let advanced = shard.store.finish_checkpoint(&checkpoint);
-                shard.made_durable(advanced, began, now);
+            self.step(|manager, now| {
+                let advanced = manager.store.finish_checkpoint(&checkpoint);
+                manager.made_durable(advanced, began, now);
             });
             self.waiters.wake(Wake::Removals);
-            self.waiters.wake(Wake::Chores);
+            self.waiters.wake(Wake::Cleaner);
         }
     }
 
     async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
-            let take = || self.shard.borrow_mut().store.take_removable();
+            let take = || self.manager.borrow_mut().store.take_removable();
             self.until(Wake::Removals, take).await.remove(&self.disk).await?;
         }
     }
 
     /// Runs the timers. A few calls a second are enough.
     pub fn tick(&self) {
-        self.step(|shard, now| shard.tick(self.disk.is_full(), now));
+        self.step(|manager, now| manager.tick(self.disk.is_full(), now));
     }
 
-    /// Takes news from the controller.
+    /// Applies a metadata update.
     pub fn update(&self, update: Update) {
-        self.step(|shard, now| shard.update(update, now));
+        self.step(|manager, now| manager.update(update, now));
     }
 
     /// Waits for ISR changes to ask for. Each must be sent until the controller answers.
     pub async fn proposals(&self) -> Vec<IsrProposal> {
         let take = || {
-            let proposals = std::mem::take(&mut self.shard.borrow_mut().proposals);
+            let proposals = std::mem::take(&mut self.manager.borrow_mut().proposals);
             (!proposals.is_empty()).then(|| proposals.into_values().collect())
         };
         self.until(Wake::Proposals, take).await
@@ -170,18 +170,18 @@ impl<D: Disk> Engine<D> {
 
     /// Takes the controller's answer to a proposal.
     pub fn hear_controller(&self, proposal: &IsrProposal, outcome: IsrOutcome) {
-        self.step(|shard, now| shard.hear_controller(proposal, outcome, now));
+        self.step(|manager, now| manager.handle_isr_outcome(proposal, outcome, now));
     }
 
-    /// Waits until the cores that this one must follow are other than `known`.
+    /// Waits until the shards that this one must follow are other than `known`.
     pub async fn leaders(&self, known: &BTreeSet<Peer>) -> BTreeSet<Peer> {
-        let changed = || Some(&self.shard.borrow().leaders).filter(|&now| now != known).cloned();
+        let changed = || Some(&self.manager.borrow().leaders).filter(|&now| now != known).cloned();
         self.until(Wake::Leaders, changed).await
     }
 
-    /// Back-pressure: waits while the core holds all the unwritten data that it may.
+    /// Back-pressure: waits while the shard holds all the unwritten data that it may.
     pub async fn room(&self) {
-        self.until(Wake::Room, || (!self.shard.borrow().is_congested()).then_some(())).await;
+        self.until(Wake::Room, || (!self.manager.borrow().is_congested()).then_some(())).await;
     }
 
     /// Checks a produced batch, and appends it unless it is a retry.
@@ -202,15 +202,15 @@ impl<D: Disk> Engine<D> {
         guard: Option<VerificationGuard>,
     ) -> Result<Appended, PartitionError> {
         let appended =
-            self.step(|shard, now| shard.append(partition, records, acks, guard, now))?;
+            self.step(|manager, now| manager.append(partition, records, acks, guard, now))?;
         // The clock is read again, so that checking the batch is no part of the next stage.
-        self.shard.borrow_mut().trace(&appended, (self.clock)());
+        self.manager.borrow_mut().trace(&appended, (self.clock)());
         Ok(appended)
     }
 
-    /// Waits until a batch is as safe as its producer asked, or this core cannot make it so.
+    /// Waits until a batch is as safe as its producer asked, or this shard cannot make it so.
     pub async fn acknowledged(&self, appended: &Appended) -> Result<(), PartitionError> {
-        let answer = || self.shard.borrow().acknowledgement(appended);
+        let answer = || self.manager.borrow().acknowledgement(appended);
         self.until(Wake::Partition(appended.partition), answer).await
     }
 
@@ -221,14 +221,14 @@ impl<D: Disk> Engine<D> {
         partition: PartitionId,
         before: Option<Offset>,
     ) -> Result<Offset, PartitionError> {
-        let deletion = self.step(|shard, _| shard.delete_records(partition, before))?;
-        let outcome = || self.shard.borrow().deletion_outcome(deletion);
+        let deletion = self.step(|manager, _| manager.delete_records(partition, before))?;
+        let outcome = || self.manager.borrow().deletion_outcome(deletion);
         self.until(Wake::Partition(partition), outcome).await
     }
 
     /// Where the time of an acknowledged batch went. It is given once, and not for a retry.
     pub fn timeline(&self, appended: &Appended) -> Option<Timeline> {
-        self.shard.borrow_mut().take_timeline(appended, (self.clock)())
+        self.manager.borrow_mut().take_timeline(appended, (self.clock)())
     }
 
     /// Waits until there is more to read than was `seen`, or leadership changes.

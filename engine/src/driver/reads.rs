@@ -1,4 +1,4 @@
-//! Consumers' reads. They stay below HW, and check again after every wait that this core leads.
+//! Consumers' reads. They stay below HW, and check again after every wait that this shard leads.
 
 use std::ops::Range;
 
@@ -79,7 +79,7 @@ impl<D: Disk> Engine<D> {
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
     ) -> Result<Bounds, PartitionError> {
-        self.shard.borrow().bounds(partition, epoch)
+        self.manager.borrow().bounds(partition, epoch)
     }
 
     /// The newest epoch up to `asked`, and where it ends: OffsetForLeaderEpoch.
@@ -89,9 +89,9 @@ impl<D: Disk> Engine<D> {
         epoch: Option<LeaderEpoch>,
         asked: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-        let shard = self.shard.borrow();
-        shard.led(partition, epoch)?;
-        Ok(shard.store.get(partition).log.end_of_epoch(asked).filter(|_| asked.0 >= 0))
+        let manager = self.manager.borrow();
+        manager.led(partition, epoch)?;
+        Ok(manager.store.get(partition).log.end_of_epoch(asked).filter(|_| asked.0 >= 0))
     }
 
     /// The batches from `offset` on that fit in `max_bytes`. It does not wait for new ones.
@@ -125,12 +125,13 @@ impl<D: Disk> Engine<D> {
         at_least_one: bool,
     ) -> Result<Fetched, PartitionError> {
         let bounds = self.bounds(partition, epoch)?;
-        if !(bounds.log_start..=self.shard.borrow().store.get(partition).log.end).contains(&offset)
+        if !(bounds.log_start..=self.manager.borrow().store.get(partition).log.end)
+            .contains(&offset)
         {
             return Err(PartitionError::OffsetOutOfRange);
         }
         let is_old = offset < bounds.high_watermark
-            && !self.shard.borrow().store.is_cached(partition, offset);
+            && !self.manager.borrow().store.is_cached(partition, offset);
         let mut batches = Vec::new();
         if at_least_one || max_bytes > 0 {
             batches = self
@@ -140,7 +141,7 @@ impl<D: Disk> Engine<D> {
         batches.pop_if(|only| !at_least_one && only.size() > max_bytes);
         let last = batches.last().filter(|_| isolation == Isolation::Committed);
         let aborted = last.map_or_else(Vec::new, |last| {
-            self.shard
+            self.manager
                 .borrow()
                 .store
                 .get(partition)
@@ -161,12 +162,12 @@ impl<D: Disk> Engine<D> {
         // A log is never truncated within one leader's epoch, so no offset changes its meaning.
         let still_there = || match self.bounds(partition, Some(bounds.leader_epoch)) {
             Ok(now) if now.log_start > offsets.start => Err(PartitionError::OffsetOutOfRange),
-            Ok(_) => Ok(self.shard.borrow().store.get(partition).generation),
+            Ok(_) => Ok(self.manager.borrow().store.get(partition).generation),
             Err(_) => Err(PartitionError::NotLeader),
         };
         loop {
             let generation = still_there()?;
-            let read = self.shard.borrow().store.read(partition, offsets.clone(), max_bytes);
+            let read = self.manager.borrow().store.read(partition, offsets.clone(), max_bytes);
             let batches = match read {
                 Read::Cached(batches) => return Ok(batches),
                 Read::OnDisk(read) => {
@@ -181,10 +182,10 @@ impl<D: Disk> Engine<D> {
                 continue;
             }
             return batches.map_err(|error| {
-                self.step(|shard, now| shard.read_failed(partition, generation, &error, now));
+                self.step(|manager, now| manager.read_failed(partition, generation, &error, now));
                 match error {
                     ReadError::Damaged { offsets: corrupt, .. } => {
-                        self.shard.borrow().refuse_read(partition, offsets.start..corrupt.end)
+                        self.manager.borrow().refuse_read(partition, offsets.start..corrupt.end)
                     }
                     ReadError::Disk(_) => PartitionError::Storage,
                 }
@@ -221,7 +222,7 @@ impl<D: Disk> Engine<D> {
     #[cfg(any(test, feature = "simulation"))]
     pub async fn inspect(&self, partition: PartitionId, offset: Offset) -> Option<Vec<Batch>> {
         let end = self.position(partition).filter(|position| position.start <= offset)?.end;
-        let read = self.shard.borrow().store.read(partition, offset..end, SEARCH_BYTES);
+        let read = self.manager.borrow().store.read(partition, offset..end, SEARCH_BYTES);
         read.run(&self.disk).await.ok()
     }
 
@@ -247,9 +248,9 @@ impl<D: Disk> Engine<D> {
         let bounds = self.bounds(partition, epoch)?;
         // The last leader may have shown a higher HW, and "latest" must never go back (KIP-207).
         let is_behind =
-            bounds.high_watermark < self.shard.borrow().led(partition, None)?.1.epoch_start;
+            bounds.high_watermark < self.manager.borrow().led(partition, None)?.1.epoch_start;
         let end = |offset| {
-            let leader_epoch = self.shard.borrow().store.get(partition).log.epochs.at(offset);
+            let leader_epoch = self.manager.borrow().store.get(partition).log.epochs.at(offset);
             Some(Found { offset, timestamp_ms: NO_TIMESTAMP, leader_epoch })
         };
         let found = match query {
@@ -278,7 +279,7 @@ impl<D: Disk> Engine<D> {
         bounds: Bounds,
     ) -> Result<i64, PartitionError> {
         let (mut greatest_ms, unknown) =
-            self.shard.borrow().store.get(partition).log.max_visible_timestamp();
+            self.manager.borrow().store.get(partition).log.max_visible_timestamp();
         for mut offsets in unknown {
             while !offsets.is_empty() {
                 for batch in self.read(partition, bounds, offsets.clone(), SEARCH_BYTES).await? {
@@ -300,7 +301,7 @@ impl<D: Disk> Engine<D> {
         while next < end {
             let now = self.bounds(partition, Some(bounds.leader_epoch));
             next = next.max(now.map_err(|_| PartitionError::NotLeader)?.log_start);
-            let seek = self.shard.borrow().store.seek_time(partition, next..end, timestamp_ms);
+            let seek = self.manager.borrow().store.seek_time(partition, next..end, timestamp_ms);
             let Some(seek) = seek else { break };
             next = seek.skip_before(&self.disk, timestamp_ms).await;
             let batches = match self.read(partition, bounds, next..end, SEARCH_BYTES).await {

@@ -1,4 +1,4 @@
-//! A core's calls for transactions and for coordinators.
+//! A shard's calls for transactions and for coordinators.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl<D: Disk> Engine<D> {
-    /// The time, by the clock that this core was given.
+    /// The time, by the clock that this shard was given.
     pub fn now(&self) -> Moment {
         (self.clock)()
     }
@@ -23,9 +23,9 @@ impl<D: Disk> Engine<D> {
     pub fn guard(
         &self,
         partition: PartitionId,
-        generation: TransactionVersion,
+        version: TransactionVersion,
     ) -> Result<VerificationGuard, PartitionError> {
-        self.shard.borrow().guard(partition, generation)
+        self.manager.borrow().guard(partition, version)
     }
 
     /// [`Self::append`], for a batch whose coordinator has confirmed its transaction since `guard`.
@@ -39,42 +39,42 @@ impl<D: Disk> Engine<D> {
         self.append_traced(partition, records, acks, Some(guard))
     }
 
-    /// [`Self::append_marker_once`], with no check for a copy.
+    /// [`Self::append_marker_once`], with no check for a duplicate.
     #[cfg(any(test, feature = "simulation"))]
     pub fn append_marker(
         &self,
         partition: PartitionId,
         marker: Marker,
-        generation: TransactionVersion,
+        version: TransactionVersion,
     ) -> Result<Appended, PartitionError> {
-        self.step(|shard, now| shard.append_marker(partition, marker, generation, now))
+        self.step(|manager, now| manager.append_marker(partition, marker, version, now))
     }
 
     /// Ends a producer's transaction here. It counts once it is [acknowledged](Self::acknowledged).
     ///
-    /// A coordinator numbers its decisions and may send each many times. A late copy adds nothing:
-    /// in the first generation it would end the producer's next transaction. Only the leader of
-    /// `epoch` remembers, so only it may take the marker.
+    /// A coordinator numbers its decisions and may send each many times. A duplicate appends
+    /// nothing: in transaction version 1 it would end the producer's next transaction. Only the
+    /// leader of `epoch` remembers the numbers, so no other may take the marker.
     pub fn append_marker_once(
         &self,
         partition: PartitionId,
         epoch: LeaderEpoch,
         marker: Marker,
-        generation: TransactionVersion,
+        version: TransactionVersion,
         serial: u64,
     ) -> Result<Appended, PartitionError> {
-        self.step(|shard, now| {
-            shard.append_marker_once(partition, epoch, marker, generation, serial, now)
+        self.step(|manager, now| {
+            manager.append_marker_once(partition, epoch, marker, version, serial, now)
         })
     }
 
-    /// Whether a write with acks=all would be let in now.
+    /// Whether a write with acks=all would be accepted now.
     pub fn writable(&self, partition: PartitionId) -> Result<(), PartitionError> {
-        self.shard.borrow().writable(partition, Acks::All).map(drop)
+        self.manager.borrow().writable(partition, Acks::All).map(drop)
     }
 
-    /// Appends a batch that this broker built. Outside a transaction only the end of `epoch`
-    /// refuses it, so a coordinator's memory and its log cannot part.
+    /// Appends a batch that this broker built. Outside a transaction it fails only once `epoch` is
+    /// over, so a coordinator's state in memory cannot diverge from its log.
     pub fn append_own(
         &self,
         partition: PartitionId,
@@ -82,7 +82,7 @@ impl<D: Disk> Engine<D> {
         records: Bytes,
         guard: Option<VerificationGuard>,
     ) -> Result<Appended, PartitionError> {
-        self.step(|shard, now| shard.append_own(partition, epoch, records, guard, now))
+        self.step(|manager, now| manager.append_own(partition, epoch, records, guard, now))
     }
 
     /// Waits until HW reaches `end`, or `epoch` is over.
@@ -102,8 +102,8 @@ impl<D: Disk> Engine<D> {
     /// The producers whose transactions were aborted by a marker among `offsets`. The log knows
     /// them even if those markers cannot be read.
     pub fn aborted_by(&self, partition: PartitionId, offsets: Range<Offset>) -> Vec<i64> {
-        let shard = self.shard.borrow();
-        let Some(stored) = shard.store.find(partition) else { return Vec::new() };
+        let manager = self.manager.borrow();
+        let Some(stored) = manager.store.find(partition) else { return Vec::new() };
         let aborted = stored.log.transactions.aborted_in(offsets.clone()).into_iter();
         aborted
             .filter(|ended| offsets.contains(&ended.marker))
@@ -113,6 +113,6 @@ impl<D: Disk> Engine<D> {
 
     /// The producers that a replica remembers, whatever its role.
     pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerStatus>, PartitionError> {
-        self.shard.borrow().producers(partition, self.now())
+        self.manager.borrow().producers(partition, self.now())
     }
 }

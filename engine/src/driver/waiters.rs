@@ -1,4 +1,4 @@
-//! The tasks that are waiting for something on one core.
+//! The tasks that are waiting for something on one shard.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,14 +15,14 @@ struct State {
     tickets: u64,
 }
 
-/// One task's place. Dropping it gives the place up, so a cancelled wait leaves nothing behind.
+/// One task's registration. Dropping it unregisters the task, so a cancelled wait leaks nothing.
 pub(super) struct Ticket<'a> {
     waiters: &'a Waiters,
     key: (Wake, u64),
 }
 
 impl Waiters {
-    pub(super) fn enrol(&self, wake: Wake, waker: &Waker) -> Ticket<'_> {
+    pub(super) fn register(&self, wake: Wake, waker: &Waker) -> Ticket<'_> {
         let state = &mut *self.0.borrow_mut();
         state.tickets += 1;
         let key = (wake, state.tickets);

@@ -29,8 +29,8 @@ fn run(input: &[u8]) -> bool {
     };
     let all = 0..i64::from(header.record_count.get());
     assert!(offsets(&batch).into_iter().eq(all.clone()));
-    let thinned = batch.thinned(|record| record.offset.0 % 2 == 0).expect("it was readable");
-    assert!(offsets(&thinned).into_iter().eq(all.step_by(2)));
+    let filtered = batch.filtered(|record| record.offset.0 % 2 == 0).expect("it was readable");
+    assert!(offsets(&filtered).into_iter().eq(all.step_by(2)));
     true
 }
 

@@ -1,6 +1,6 @@
-//! A frame from another core, for a leader or a follower that is in the middle of a pull.
+//! A frame from another shard, for a leader or a follower that is in the middle of a pull.
 //!
-//! Whatever a core makes of it, it must go on replicating or close the link, and must then recover.
+//! Whatever a shard makes of it, it must go on replicating or close the link, and must then recover.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -15,22 +15,22 @@ use stave_protocol::batch::Builder;
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, ShardId};
 
 use super::Target;
-use crate::replicas::mend_batches;
+use crate::replicas::fix_batch_crcs;
 use crate::testing::{config, partition};
 use crate::*;
 
 /// A byte that is even for a leader and odd for a follower, and then a frame without its checksum.
-/// With the byte's second bit, the core that gets the frame has a damaged batch.
+/// With the byte's second bit, the shard that gets the frame has a damaged batch.
 pub const PEER_FRAMES: Target = Target { name: "peer_frames", run, seeds };
 
 const JOURNAL_BYTES: u64 = 32 << 10;
-const WOUNDED: u8 = 2;
+const CORRUPT: u8 = 2;
 const TICK: Duration = Duration::from_secs(1);
 /// Enough for a pass that cleans on each end, the follower's report, and a pass that purges on each.
 const TICKS: usize = 5;
 
 struct End {
-    core: Rc<Engine<MemoryDisk>>,
+    engine: Rc<Engine<MemoryDisk>>,
     disk: MemoryDisk,
     inbound: Inbound<MemoryDisk>,
     outbound: Outbound<MemoryDisk>,
@@ -46,25 +46,25 @@ struct Pair {
 }
 
 fn run(input: &[u8]) -> bool {
-    let Some((side, is_wounded, frame)) = parse(input) else { return false };
-    let mut pair = Pair::new(is_wounded.then_some(side));
+    let Some((side, is_corrupt, frame)) = parse(input) else { return false };
+    let mut pair = Pair::new(is_corrupt.then_some(side));
     let is_taken = pair.ends[side].inbound.receive(frame).is_ok();
     pair.go_on(is_taken);
     for end in &pair.ends {
-        _ = end.core.fetch(partition(0), None, Offset(0), 1 << 20, true).now_or_never();
+        _ = end.engine.fetch(partition(0), None, Offset(0), 1 << 20, true).now_or_never();
         let recovery = block_on(recover(&end.disk.copy(), 1, JOURNAL_BYTES, 2));
         assert_eq!(recovery.expect("the disk has no fault").damage(), None);
     }
     is_taken
 }
 
-/// Which end gets a frame, whether that is wounded, and the frame with all its checksums.
+/// Which end gets a frame, whether that end has a corrupt batch, and the frame with valid checksums.
 fn parse(input: &[u8]) -> Option<(usize, bool, Bytes)> {
     let (&first, rest) = input.split_first()?;
     let checked = rest.get(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize).unwrap_or(rest);
     let frame = [&crc32c::crc32c(checked).to_be_bytes(), rest].concat();
     let side = usize::from(first % 2);
-    Some((side, first & WOUNDED != 0, mend_batches(side, frame.into())))
+    Some((side, first & CORRUPT != 0, fix_batch_crcs(side, frame.into())))
 }
 
 /// What the two say to each other when the next batch comes, and the rarer messages.
@@ -77,8 +77,8 @@ fn seeds() -> Vec<Vec<u8>> {
     // The follower's last report is of a batch that a fresh pair's leader has not sent.
     seeds.truncate(2);
     seeds.extend(crate::replicas::rare_frames().map(|(side, frame)| input(side, &frame.concat())));
-    let wounded = |seed: &Vec<u8>| [&[seed[0] | WOUNDED], &seed[1..]].concat();
-    seeds.iter().flat_map(|seed| [seed.clone(), wounded(seed)]).collect()
+    let corrupt = |seed: &Vec<u8>| [&[seed[0] | CORRUPT], &seed[1..]].concat();
+    seeds.iter().flat_map(|seed| [seed.clone(), corrupt(seed)]).collect()
 }
 
 fn input(side: u8, frame: &[u8]) -> Vec<u8> {
@@ -90,21 +90,21 @@ fn peer(broker: i32) -> Peer {
 }
 
 impl Pair {
-    /// A `wounded` end has lost its first batch, and is about to ask for it.
-    fn new(wounded: Option<usize>) -> Self {
+    /// A `corrupt` end has lost its first batch, and is about to ask for it.
+    fn new(corrupt: Option<usize>) -> Self {
         let (pool, now) = (LocalPool::new(), Rc::default());
         // A batch that is still in the cache would be repaired from there.
-        let cache_bytes = |side| if wounded == Some(side) { 0 } else { 100_000 };
+        let cache_bytes = |side| if corrupt == Some(side) { 0 } else { 100_000 };
         let ends = [0, 1].map(|side| End::new(side as i32, cache_bytes(side), &pool, &now));
         let mut pair = Self { pool, now, ends, inputs: Vec::new() };
         (0..2).for_each(|_| pair.append());
         pair.settle().expect("both keep to the protocol");
-        if let Some(End { core, disk, .. }) = wounded.map(|side| &pair.ends[side]) {
+        if let Some(End { engine, disk, .. }) = corrupt.map(|side| &pair.ends[side]) {
             let segment = disk.names().into_iter().find(|name| name.ends_with(".log"));
             disk.edit(&segment.expect("it has no cache"), |bytes| bytes[100] ^= 1);
-            core.tick();
+            engine.tick();
             pair.pool.run_until_stalled();
-            assert_eq!(core.counters().damage_found, 1);
+            assert_eq!(engine.counters().damage_found, 1);
         }
         pair
     }
@@ -113,7 +113,7 @@ impl Pair {
         let mut builder = Builder::default();
         builder.push(1, Some(b"kept"), Some(b"value"));
         builder.push(1, Some(b"gone"), None);
-        _ = self.ends[0].core.append(partition(0), builder.finish(None), Acks::All);
+        _ = self.ends[0].engine.append(partition(0), builder.finish(None), Acks::All);
     }
 
     /// One more batch, and then the timers. The link carries nothing once an end has refused a frame.
@@ -122,7 +122,7 @@ impl Pair {
         is_linked = is_linked && self.settle().is_ok();
         for _ in 0..TICKS {
             self.now.set(self.now.get() + TICK);
-            self.ends.iter().for_each(|end| end.core.tick());
+            self.ends.iter().for_each(|end| end.engine.tick());
             is_linked = is_linked && self.settle().is_ok();
             self.pool.run_until_stalled();
         }
@@ -171,7 +171,7 @@ impl End {
         };
         let now = now.clone();
         let clock = move || Moment::agreed(now.get(), now.get().as_millis() as i64);
-        let core = Rc::new(Engine::new(settings, recovery.shards.remove(0), disk.clone(), clock));
+        let engine = Rc::new(Engine::new(settings, recovery.shards.remove(0), disk.clone(), clock));
         let brokers = vec![BrokerId(0), BrokerId(1)];
         let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         let state = PartitionState {
@@ -189,17 +189,17 @@ impl End {
             delete_retention_ms: 0,
         };
         let config = LogConfig { compaction: Some(eager), ..config(50_000) };
-        core.update(Update {
+        engine.update(Update {
             members: BTreeMap::from_iter(brokers.into_iter().map(|id| (id, member))),
             assigned: vec![(partition(0), state, config)],
             ..Update::default()
         });
-        let running = core.clone();
+        let running = engine.clone();
         let run = async move { panic!("the disk has no fault, but: {}", running.run().await) };
         pool.spawner().spawn_local(run).expect("the pool is alive");
         let (inbound, outbound) =
-            if broker == 0 { core.lead(peer(1)) } else { core.follow(peer(0)) };
-        Self { core, disk, inbound, outbound }
+            if broker == 0 { engine.lead(peer(1)) } else { engine.follow(peer(0)) };
+        Self { engine, disk, inbound, outbound }
     }
 }
 
@@ -209,11 +209,11 @@ mod tests {
 
     /// The counters of the end that gets an input.
     fn counters_after(input: &[u8], is_linked: bool) -> Counters {
-        let (side, is_wounded, frame) = parse(input).unwrap();
-        let mut pair = Pair::new(is_wounded.then_some(side));
+        let (side, is_corrupt, frame) = parse(input).unwrap();
+        let mut pair = Pair::new(is_corrupt.then_some(side));
         pair.ends[side].inbound.receive(frame).unwrap();
         pair.go_on(is_linked);
-        pair.ends[side].core.counters()
+        pair.ends[side].engine.counters()
     }
 
     #[test]

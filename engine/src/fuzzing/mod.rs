@@ -56,8 +56,8 @@ mod tests {
     /// Each file once caused a panic, and is named after its target.
     #[test]
     fn what_the_fuzzer_has_found_stays_harmless() {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/fuzzing/findings");
-        for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/src/fuzzing/findings");
+        for file in fs::read_dir(directory).unwrap().map(Result::unwrap) {
             let name = file.file_name().into_string().unwrap();
             let target = TARGETS.iter().find(|target| name.starts_with(target.name)).unwrap();
             let input = fs::read(file.path()).unwrap();

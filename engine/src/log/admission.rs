@@ -18,7 +18,7 @@ impl Log {
         match *change {
             Change::Roll { segment, .. } => segment.0 <= NUMBER_MAX,
             Change::Append { ref header, position, .. } => {
-                // Only a heading or padding comes before a batch, and neither passes a block's end.
+                // Only a header or padding comes before a batch, and neither passes a block's end.
                 let fits = |open: &Segment| {
                     (open.bytes..NUMBER_MAX).contains(&position)
                         && position <= block_end(open.bytes.max(1))
@@ -44,9 +44,9 @@ impl Log {
                     && first.is_some_and(|first| start <= first.offsets.start.max(self.start))
                     && self.segments.iter().any(|old| old.offsets.end == end)
             }
-            Change::Aim(goal) => goal.are_within(self.end),
+            Change::CompactionTarget(target) => target.are_within(self.end),
             Change::Cleaned(ref cleaning) => {
-                cleaning.goal.are_within(self.end) && cleaning.done.are_within(self.end)
+                cleaning.target.are_within(self.end) && cleaning.done.are_within(self.end)
             }
             Change::Epoch(_)
             | Change::ExpireProducers { .. }
@@ -63,7 +63,7 @@ impl CleanerOffsets {
 }
 
 impl Segment {
-    /// Of one that was written whole, as a patch or by the cleaner.
+    /// Checks a segment that was written whole, as a patch or by the cleaner.
     fn is_sound(&self) -> bool {
         is_plausible(self.offsets.start)
             && !self.offsets.is_empty()

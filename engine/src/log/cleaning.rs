@@ -1,17 +1,19 @@
 //! How far a log is compacted, and how far it should be.
 //!
-//! The leader sets a goal, and each replica works towards it by itself. It lets tombstones and
-//! markers go only below the point to which every replica has cleaned. No copy of the log still has
-//! what those cancel, so a replica that never sees them has missed nothing.
+//! The leader sets a compaction target, and each replica works towards it by itself. The target
+//! purges tombstones and markers only below the offset to which every replica has cleaned. No copy
+//! of the log still has the records that they cancel, so a replica that never sees them has missed
+//! nothing.
 
 use stave_protocol::Offset;
 
 use super::{Log, Segment, SegmentState};
 use crate::{Compaction, Moment};
 
-/// Tombstones outlive `delete.retention.ms` by up to one such part of it, and are removed together.
-const BURIALS_PER_RETENTION: i64 = 8;
-const MAX_BURIALS: usize = 16;
+/// Delete horizons are merged within this fraction of `delete.retention.ms`, so a tombstone may stay
+/// that much longer.
+const HORIZONS_PER_RETENTION: i64 = 8;
+const MAX_HORIZONS: usize = 16;
 
 /// Two points in a compacted log. `purged` is never the greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub struct CleanerOffsets {
 }
 
 impl CleanerOffsets {
-    /// The further of each.
+    /// The greater of each offset.
     pub(crate) fn join(self, other: Self) -> Self {
         Self { cleaned: self.cleaned.max(other.cleaned), purged: self.purged.max(other.purged) }
     }
@@ -34,28 +36,30 @@ impl CleanerOffsets {
     }
 }
 
-/// When the cleaner passed some tombstones or markers, all of them below `end`.
+/// The tombstones and markers below `end` may be removed `delete.retention.ms` after `at_ms`, when
+/// the cleaner first passed them. Kafka keeps this in each batch (KIP-534).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Burial {
+struct DeleteHorizon {
     end: Offset,
     at_ms: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cleaning {
-    /// Within the log, and all of it committed and decided. Any part of it may be done already.
-    pub(crate) goal: CleanerOffsets,
+    /// The compaction target. Everything below it is committed and decided, and may be cleaned
+    /// already.
+    pub(crate) target: CleanerOffsets,
     pub(crate) done: CleanerOffsets,
-    /// The end of the last batch that was already thinned when it came from a leader.
+    /// The end of the last batch that compaction had already filtered when it came from a leader.
     pub(super) copied: Offset,
     /// Oldest first, and none below `done.purged`.
-    burials: Vec<Burial>,
+    delete_horizons: Vec<DeleteHorizon>,
 }
 
 impl Cleaning {
-    /// Below this, the log may have lost records.
+    /// Below this, compaction may have removed records.
     pub(crate) fn touched(&self) -> Offset {
-        self.goal.cleaned.max(self.copied)
+        self.target.cleaned.max(self.copied)
     }
 
     /// Below this, the log may not know which of another replica's records were aborted.
@@ -66,23 +70,23 @@ impl Cleaning {
     /// The state after a pass.
     pub(crate) fn reaching(&self, reached: CleanerOffsets) -> Self {
         let mut next = Self { done: self.done.join(reached), ..self.clone() };
-        next.burials.retain(|burial| burial.end > reached.purged);
+        next.delete_horizons.retain(|horizon| horizon.end > reached.purged);
         next
     }
 
-    /// Starts the time of the tombstones and markers that the last pass was the first to clean.
-    pub(crate) fn bury(&mut self, retention_ms: i64, now_ms: i64) {
-        let period_ms = (retention_ms / BURIALS_PER_RETENTION).max(1);
-        let is_full = self.burials.len() == MAX_BURIALS;
-        self.burials.pop_if(|last| is_full || last.at_ms / period_ms == now_ms / period_ms);
-        self.burials.push(Burial { end: self.done.cleaned, at_ms: now_ms });
+    /// Starts `delete.retention.ms` for the tombstones and markers that the last pass first reached.
+    pub(crate) fn add_delete_horizon(&mut self, retention_ms: i64, now_ms: i64) {
+        let period_ms = (retention_ms / HORIZONS_PER_RETENTION).max(1);
+        let is_full = self.delete_horizons.len() == MAX_HORIZONS;
+        self.delete_horizons.pop_if(|last| is_full || last.at_ms / period_ms == now_ms / period_ms);
+        self.delete_horizons.push(DeleteHorizon { end: self.done.cleaned, at_ms: now_ms });
     }
 
     pub(super) fn truncate(&mut self, end: Offset) {
-        self.goal.truncate(end);
+        self.target.truncate(end);
         self.done.truncate(end);
         self.copied = self.copied.min(end);
-        self.burials.retain(|burial| burial.end <= end);
+        self.delete_horizons.retain(|horizon| horizon.end <= end);
     }
 }
 
@@ -94,21 +98,24 @@ impl Segment {
 }
 
 impl Log {
-    /// Whether there is a goal to work towards, and this replica knows that all of it is decided.
+    /// Whether the target is not reached, and this replica knows that everything below it is
+    /// decided.
     pub(crate) fn needs_cleaning(&self) -> bool {
-        let Cleaning { goal, done, .. } = self.cleaning;
-        done != goal && self.last_stable() >= goal.cleaned
+        let Cleaning { target, done, .. } = self.cleaning;
+        done != target && self.last_stable() >= target.cleaned
     }
 
-    /// A leader's next goal, if a pass is worth it. Every replica has cleaned up to `everywhere`.
-    pub(crate) fn next_goal(
+    /// A leader's next compaction target, if a pass is worthwhile. Every replica has cleaned up to
+    /// `cleaned_by_all`.
+    pub(crate) fn next_target(
         &self,
         config: &Compaction,
-        everywhere: Offset,
+        cleaned_by_all: Offset,
         now: Moment,
     ) -> Option<CleanerOffsets> {
-        let (Cleaning { goal, burials, .. }, stable) = (&self.cleaning, self.last_stable());
-        let clean = self.segments.partition_point(|segment| segment.offsets.end <= goal.cleaned);
+        let (Cleaning { target, delete_horizons, .. }, stable) =
+            (&self.cleaning, self.last_stable());
+        let clean = self.segments.partition_point(|segment| segment.offsets.end <= target.cleaned);
         let (clean, dirty) = self.segments.split_at(clean);
         let is_ready = |segment: &&Segment| {
             segment.state != SegmentState::Open
@@ -116,16 +123,19 @@ impl Log {
                 && now.age_ms(segment.appended_ms) >= config.min_lag_ms
         };
         let ready = &dirty[..dirty.iter().take_while(is_ready).count()];
-        let has_expired = |burial: &&Burial| {
-            burial.end <= everywhere && now.age_ms(burial.at_ms) >= config.delete_retention_ms
+        let has_expired = |horizon: &&DeleteHorizon| {
+            horizon.end <= cleaned_by_all && now.age_ms(horizon.at_ms) >= config.delete_retention_ms
         };
-        let next = goal.join(CleanerOffsets {
-            cleaned: ready.last().map_or(goal.cleaned, |last| last.offsets.end),
-            purged: burials.iter().rfind(has_expired).map_or(goal.purged, |burial| burial.end),
+        let next = target.join(CleanerOffsets {
+            cleaned: ready.last().map_or(target.cleaned, |last| last.offsets.end),
+            purged: delete_horizons
+                .iter()
+                .rfind(has_expired)
+                .map_or(target.purged, |horizon| horizon.end),
         });
 
         let bytes = |segments: &[Segment]| segments.iter().map(|s| s.bytes).sum::<u64>() as f64;
-        let is_worth_it = next.purged > goal.purged
+        let is_worth_it = next.purged > target.purged
             || bytes(ready) > config.min_dirty_ratio * (bytes(clean) + bytes(ready))
             || ready.first().is_some_and(|first| first.is_overdue(config, now));
         is_worth_it.then_some(next)
@@ -141,16 +151,16 @@ mod format_1 {
             purged: Offset,
         }
 
-        struct Burial {
+        struct DeleteHorizon {
             end: Offset,
             at_ms: i64,
         }
 
         struct Cleaning {
-            goal: CleanerOffsets,
+            target: CleanerOffsets,
             done: CleanerOffsets,
             copied: Offset,
-            burials: Vec<Burial>,
+            delete_horizons: Vec<DeleteHorizon>,
         }
     }
 }

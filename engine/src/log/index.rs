@@ -7,7 +7,7 @@ use stave_protocol::Offset;
 
 /// The least distance between entries.
 pub(crate) const INTERVAL_BYTES: u64 = 64 << 10;
-/// More than the greatest: that interval, a batch of 2 GiB, and padding.
+/// An upper bound on that distance: the interval, a batch of 2 GiB, and padding.
 const INTERVAL_BYTES_MAX: u64 = 1 << 32;
 const PAGE_ENTRIES: usize = 64;
 
@@ -29,8 +29,9 @@ pub(crate) struct Index {
 }
 
 /// Consecutive entries around one that was looked for.
-pub(crate) struct Stretch {
-    /// The page that has them all. If there is one, `entries` holds only the first.
+pub(crate) struct IndexSpan {
+    /// The index page that has the entries, if they are on disk. Then `entries` holds only the
+    /// first.
     pub(crate) page: Option<u64>,
     pub(crate) entries: Vec<Entry>,
     /// The entry after them.
@@ -57,14 +58,14 @@ impl Index {
         }
     }
 
-    /// The stretch that holds the last entry for which `is_before` is true, or else the first.
-    pub(crate) fn find(&self, is_before: impl Fn(&Entry) -> bool) -> Stretch {
+    /// The span that holds the last entry for which `is_before` is true, or else the first.
+    pub(crate) fn find(&self, is_before: impl Fn(&Entry) -> bool) -> IndexSpan {
         if self.pages.is_empty() || self.recent.first().is_some_and(&is_before) {
-            return Stretch { page: None, entries: self.recent.clone(), next: None };
+            return IndexSpan { page: None, entries: self.recent.clone(), next: None };
         }
         let page = self.pages.partition_point(is_before).saturating_sub(1);
         let next = self.pages.get(page + 1).or(self.recent.first()).copied();
-        Stretch { page: Some(page as u64), entries: vec![self.pages[page]], next }
+        IndexSpan { page: Some(page as u64), entries: vec![self.pages[page]], next }
     }
 
     /// The last entry in memory that is at or before `offset`.
@@ -72,7 +73,7 @@ impl Index {
         self.pages.iter().chain(&self.recent).rfind(|entry| entry.offset <= offset)
     }
 
-    /// Gives up the next finished page, with its number, to be written to the file.
+    /// Takes the next finished page, with its number, to be written to the file.
     pub(crate) fn take_page(&mut self, segment_closed: bool) -> Option<(u64, Vec<Entry>)> {
         let finished = self.recent.len() > if segment_closed { 1 } else { PAGE_ENTRIES };
         finished.then(|| {

@@ -23,7 +23,7 @@ pub use self::cleaning::CleanerOffsets;
 use self::cleaning::Cleaning;
 use self::epochs::Epochs;
 pub use self::producers::ProducerStatus;
-pub(crate) use self::producers::{Marked, Producers, Written};
+pub(crate) use self::producers::{BatchMetadata, MarkerMetadata, Producers};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
 pub use self::transactions::Ended;
 use self::transactions::Transactions;
@@ -44,7 +44,7 @@ pub(crate) struct Log {
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
     pub(crate) cleaning: Cleaning,
-    /// The epoch that gave this broker the replica which the log belongs to.
+    /// The partition epoch that assigned this replica to this broker.
     pub(crate) added_in: PartitionEpoch,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct Origin {
     transactions: Transactions,
 }
 
-/// One step in the life of a log.
+/// One change to a log, as the journal stores it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
     /// Opens a new segment at the end.
@@ -70,10 +70,10 @@ pub(crate) enum Change {
         header: Header,
         position: u64,
         now_ms: i64,
-        /// What its body says, if it is a marker.
+        /// The decoded marker, if it is a control batch.
         marker: Option<Marker>,
     },
-    /// A leader takes office at the end.
+    /// A leader epoch begins at LEO.
     Epoch(LeaderEpoch),
     HighWatermark(Offset),
     /// Moves the start up, and drops the segments that are wholly before it.
@@ -90,8 +90,8 @@ pub(crate) enum Change {
     Patch(Segment),
     /// Ends the open segment.
     Close,
-    /// Sets the goal of compaction.
-    Aim(CleanerOffsets),
+    /// Sets the compaction target.
+    CompactionTarget(CleanerOffsets),
     /// Puts a cleaned segment, whose file is already durable, in place of those that it covers.
     Replace(Segment),
     /// A pass of compaction is over.
@@ -143,7 +143,7 @@ impl Log {
                 self.patches.push(patch.clone());
             }
             Change::Close => self.close(),
-            Change::Aim(goal) => self.cleaning.goal = goal,
+            Change::CompactionTarget(target) => self.cleaning.target = target,
             Change::Replace(ref cleaned) => dropped = self.replace(cleaned),
             Change::Cleaned(ref cleaning) => {
                 self.cleaning.clone_from(cleaning);
@@ -200,7 +200,7 @@ impl Log {
             }
         }
         self.end = header.end_offset();
-        if header.is_thinned() {
+        if header.is_filtered() {
             self.cleaning.copied = self.end;
         }
     }
@@ -272,7 +272,7 @@ impl Log {
         patch.or(self.segments.get(segment))
     }
 
-    /// The offsets around one of the log's that are read from the same file as it is.
+    /// The offsets around `offset` that are read from the same file.
     pub(crate) fn run_at(&self, offset: Offset) -> Range<Offset> {
         let file = self.segment_at(offset).expect("segments cover the log");
         let mut run = file.offsets.clone();
@@ -390,7 +390,7 @@ mod format_1 {
             },
             Patch(Segment),
             Close,
-            Aim(CleanerOffsets),
+            CompactionTarget(CleanerOffsets),
             Replace(Segment),
             Cleaned(Box<Cleaning>),
             DeleteBefore(Offset),

@@ -22,13 +22,13 @@ struct Producer {
     /// By the steady clock, since a record's own timestamp can be old.
     active_at_ms: i64,
     /// Oldest first. These and the markers are never both empty.
-    batches: VecDeque<Written>,
-    markers: VecDeque<Marked>,
+    batches: VecDeque<BatchMetadata>,
+    markers: VecDeque<MarkerMetadata>,
 }
 
 /// A marker that is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Marked {
+pub(crate) struct MarkerMetadata {
     pub(crate) offset: Offset,
     epoch: i16,
     pub(crate) coordinator_epoch: i32,
@@ -38,15 +38,15 @@ pub(crate) struct Marked {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ProducerStatus {
-    /// Its id.
+    /// The producer id.
     pub id: i64,
-    /// Its newest epoch.
+    /// The latest producer epoch.
     pub epoch: i16,
-    /// Of its last record in that epoch, or -1.
+    /// The sequence number of the last record in that epoch, or -1.
     pub last_sequence: i32,
     /// When it last wrote, by the broker's clock.
     pub active_at_ms: i64,
-    /// Of its last marker, or -1.
+    /// The coordinator epoch of the last marker, or -1.
     pub coordinator_epoch: i32,
     /// Where its open transaction starts.
     pub open_since: Option<Offset>,
@@ -61,14 +61,14 @@ impl Producer {
         epochs.into_iter().flatten().max().expect("it has a batch or a marker")
     }
 
-    fn last_batch_in(&self, epoch: i16) -> Option<&Written> {
+    fn last_batch_in(&self, epoch: i16) -> Option<&BatchMetadata> {
         self.batches.back().filter(|last| last.epoch == epoch)
     }
 }
 
 /// A batch that is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Written {
+pub(crate) struct BatchMetadata {
     epoch: i16,
     first_sequence: i32,
     records: i32,
@@ -76,7 +76,7 @@ pub(crate) struct Written {
     pub(crate) max_timestamp_ms: i64,
 }
 
-impl Written {
+impl BatchMetadata {
     pub(crate) fn of(header: &Header) -> Self {
         Self {
             epoch: header.producer_epoch.get(),
@@ -98,22 +98,22 @@ impl Written {
 
 impl Producers {
     /// Whether a leader may append this batch. `Some` is the original of a retry.
-    pub(crate) fn check(&self, header: &Header) -> Result<Option<Written>, PartitionError> {
+    pub(crate) fn check(&self, header: &Header) -> Result<Option<BatchMetadata>, PartitionError> {
         let Some(producer) = self.0.get(&header.producer_id.get()) else { return Ok(None) };
-        let new = Written::of(header);
+        let new = BatchMetadata::of(header);
         if new.epoch < producer.epoch() {
             return Err(PartitionError::InvalidProducerEpoch);
         }
-        let identity = |batch: &Written| (batch.epoch, batch.first_sequence, batch.records);
-        // What a marker has ended is not retried. New records that reuse its sequence must not
-        // pass for it, or they would be acknowledged and never written.
+        let identity = |batch: &BatchMetadata| (batch.epoch, batch.first_sequence, batch.records);
+        // A batch from before the last marker is never retried. New records that reuse its sequence
+        // must not be taken for a duplicate, or they would be acknowledged and never written.
         let marked = producer.markers.back().map(|marker| marker.offset);
         let recent = producer.batches.iter().rev().take(MAX_IN_FLIGHT);
         let mut window = recent.take_while(|batch| Some(batch.base_offset) > marked);
         if let Some(original) = window.find(|batch| identity(batch) == identity(&new)) {
             return Ok(Some(*original));
         }
-        let expected = producer.last_batch_in(new.epoch).map_or(0, Written::next_sequence);
+        let expected = producer.last_batch_in(new.epoch).map_or(0, BatchMetadata::next_sequence);
         if new.first_sequence != expected {
             return Err(PartitionError::OutOfOrderSequence { expected, found: new.first_sequence });
         }
@@ -124,7 +124,7 @@ impl Producers {
         if header.producer_id.get() >= 0 {
             remember(
                 &mut self.touch(header.producer_id.get(), now_ms).batches,
-                Written::of(header),
+                BatchMetadata::of(header),
             );
         }
     }
@@ -133,11 +133,11 @@ impl Producers {
         let Marker { producer_id, producer_epoch: epoch, coordinator_epoch, .. } = marker;
         remember(
             &mut self.touch(producer_id, now_ms).markers,
-            Marked { offset, epoch, coordinator_epoch },
+            MarkerMetadata { offset, epoch, coordinator_epoch },
         );
     }
 
-    /// Forgets the longest idle, if there are too many.
+    /// Forgets the producers that have been idle longest, if there are too many.
     pub(super) fn make_room(&mut self, is_needed: impl Fn(i64) -> bool) {
         if self.0.len() >= MAX_PRODUCERS {
             let mut by_age: Vec<_> =
@@ -163,8 +163,9 @@ impl Producers {
 
     /// Whether each producer is known by some batch or marker, at a real offset.
     pub(super) fn is_sound(&self) -> bool {
-        let is_real =
-            |batch: &Written| batch.base_offset.0.cast_unsigned() <= stave_protocol::NUMBER_MAX;
+        let is_real = |batch: &BatchMetadata| {
+            batch.base_offset.0.cast_unsigned() <= stave_protocol::NUMBER_MAX
+        };
         self.0
             .values()
             .all(|one| one.batches.len() + one.markers.len() > 0 && one.batches.iter().all(is_real))
@@ -190,11 +191,11 @@ impl Producers {
         self.0.get(&producer_id).map(Producer::epoch)
     }
 
-    pub(crate) fn last_marker(&self, producer_id: i64) -> Option<&Marked> {
+    pub(crate) fn last_marker(&self, producer_id: i64) -> Option<&MarkerMetadata> {
         self.0.get(&producer_id)?.markers.back()
     }
 
-    /// Without their transactions.
+    /// Each producer's status. The caller fills in `open_since`.
     pub(crate) fn statuses(&self) -> impl Iterator<Item = ProducerStatus> {
         self.0.iter().map(|(&id, producer)| {
             let last =
@@ -237,17 +238,17 @@ mod format_1 {
 
         struct Producer {
             active_at_ms: i64,
-            batches: VecDeque<Written>,
-            markers: VecDeque<Marked>,
+            batches: VecDeque<BatchMetadata>,
+            markers: VecDeque<MarkerMetadata>,
         }
 
-        struct Marked {
+        struct MarkerMetadata {
             offset: Offset,
             epoch: i16,
             coordinator_epoch: i32,
         }
 
-        struct Written {
+        struct BatchMetadata {
             epoch: i16,
             first_sequence: i32,
             records: i32,

@@ -11,20 +11,20 @@ use stave_protocol::batch::Header;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Transactions {
-    /// Each one's first offset, by producer.
+    /// The first offset of each open transaction, by producer id.
     open: BTreeMap<i64, Offset>,
-    /// Those whose marker is not below HW yet, by that marker.
+    /// Transactions whose marker is not below HW yet, in marker order.
     ending: VecDeque<Ended>,
-    /// By marker, until retention or compaction has passed that.
+    /// Aborted transactions in marker order, until retention or compaction has passed the marker.
     aborted: VecDeque<Ended>,
 }
 
 /// A transaction that has its marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ended {
-    /// Its producer.
+    /// The producer id.
     pub producer_id: i64,
-    /// Its first record.
+    /// The offset of the transaction's first record.
     pub first: Offset,
     pub(crate) marker: Offset,
     /// No transaction that ends later starts before this.

@@ -31,32 +31,32 @@ pub(crate) struct Progress {
     pub(crate) broker: BrokerId,
     /// Everything below this is on the follower's disk, and is the same as on the leader's.
     pub(crate) durable_end: Option<Offset>,
-    /// How far its log is compacted, for good.
+    /// How far the follower's log is durably compacted.
     pub(crate) cleaned: Offset,
-    /// How far its records are deleted, for good.
+    /// How far the follower's records are durably deleted.
     pub(crate) deleted: Offset,
     pub(crate) pull: Option<Pull>,
 }
 
-/// A follower's standing request for everything from some offset on.
+/// A replication stream: a follower's open request for everything from some offset on.
 pub(crate) struct Pull {
     pub(crate) link: LinkId,
     pub(crate) serial: u64,
     pub(crate) broker_epoch: BrokerEpoch,
     /// Whether the follower's disk can take records.
-    pub(crate) fit: bool,
+    pub(crate) disk_healthy: bool,
     /// The first offset that has not been sent.
     pub(crate) next: Offset,
-    /// The leader's end when the pull began, or a throttle last held it. Until it is there, a
-    /// follower is reading a backlog.
+    /// The leader's LEO when the pull began, or when a throttle last held it back. A follower that
+    /// has not reached this is reading a backlog.
     pub(crate) backlog_end: Offset,
 }
 
 /// All that a leader's decisions depend on, beside its own state.
 pub(crate) struct LeaderContext<'a> {
     pub(crate) me: BrokerId,
-    /// Whether this core's disk can take records.
-    pub(crate) fit: bool,
+    /// Whether this shard's disk can take records.
+    pub(crate) disk_healthy: bool,
     pub(crate) state: &'a PartitionState,
     pub(crate) members: &'a Members,
     pub(crate) min_isr: usize,
@@ -109,7 +109,8 @@ impl Leader {
 
     /// The least durable end among the replicas that count, unless HW must stand still.
     pub(crate) fn high_watermark(&self, context: &LeaderContext<'_>) -> Option<Offset> {
-        // Replicas outside a small ISR stay eligible for election only because HW stops here.
+        // Replicas outside a small ISR stay eligible for election only because HW stops here
+        // (KIP-966).
         if context.state.isr.len() < context.min_isr {
             return None;
         }
@@ -149,7 +150,7 @@ impl Leader {
             || self.proposed.as_ref().is_some_and(|isr| isr.contains(&follower.broker))
     }
 
-    /// HW waits for such a follower, which could otherwise chase it for ever.
+    /// HW waits for a follower that has nearly caught up, which might otherwise never reach HW.
     fn is_about_to_join(&self, follower: &Progress, members: &Members, now: Duration) -> bool {
         follower.eligible_pull(members).is_some_and(|pull| {
             follower.durable_end >= Some(pull.backlog_end)
@@ -167,7 +168,8 @@ impl Leader {
         // A new leader's HW can be below records that its predecessor acknowledged.
         let entry = context.high_watermark.max(self.epoch_start);
         let belongs = |follower: &&Progress| {
-            // No follower can copy more than this. One that has must join, so that it can take over.
+            // No follower can copy past a lost range. One that has reached it joins, so it can take
+            // over.
             let has_all = context.lost_from.is_some_and(|lost| follower.durable_end >= Some(lost));
             let joins = || {
                 follower.eligible_pull(context.members).is_some()
@@ -175,16 +177,23 @@ impl Leader {
                     && follower.deleted >= context.deleted_before
             };
             (was_in(follower) || joins())
-                && follower.pull.as_ref().is_none_or(|pull| pull.fit)
+                && follower.pull.as_ref().is_none_or(|pull| pull.disk_healthy)
                 && (has_all || !self.appends.is_lagging(follower.durable_end, context.now))
         };
-        let is_heir = |follower: &&Progress| {
+        let is_successor = |follower: &&Progress| {
             was_in(follower)
                 && belongs(follower)
                 && follower.eligible_pull(context.members).is_some()
         };
-        self.proposed = if !context.fit && self.followers.iter().any(|f| is_heir(&f)) {
-            Some(self.followers.iter().filter(is_heir).map(|follower| follower.broker).collect())
+        self.proposed = if !context.disk_healthy && self.followers.iter().any(|f| is_successor(&f))
+        {
+            Some(
+                self.followers
+                    .iter()
+                    .filter(is_successor)
+                    .map(|follower| follower.broker)
+                    .collect(),
+            )
         } else if self.followers.iter().any(|follower| belongs(&follower) != was_in(follower)) {
             let followers = self.followers.iter().filter(belongs).map(|follower| follower.broker);
             Some([context.me].into_iter().chain(followers).collect())
@@ -201,9 +210,9 @@ impl Leader {
 }
 
 impl Progress {
-    /// Its pull, if that comes from the broker's current life and the broker may join an ISR.
+    /// The pull, if it comes from the current broker epoch and the broker may join an ISR (KIP-903).
     fn eligible_pull(&self, members: &Members) -> Option<&Pull> {
         let (pull, member) = (self.pull.as_ref()?, members.get(&self.broker)?);
-        (pull.fit && member.eligible && member.epoch == pull.broker_epoch).then_some(pull)
+        (pull.disk_healthy && member.eligible && member.epoch == pull.broker_epoch).then_some(pull)
     }
 }

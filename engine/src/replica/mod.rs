@@ -17,28 +17,28 @@ use crate::{LogConfig, PartitionState};
 /// A broker, as the controller has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BrokerInfo {
-    /// Its current life.
+    /// The current broker epoch.
     pub epoch: BrokerEpoch,
     /// Whether it may join an ISR: neither fenced nor shutting down.
     pub eligible: bool,
-    /// How many cores it has.
+    /// How many shards it has.
     pub shards: u16,
 }
 
 pub(crate) type Members = BTreeMap<BrokerId, BrokerInfo>;
 
-/// One core of one life of a broker.
+/// One shard of one incarnation of a broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Peer {
     /// The broker.
     pub broker: BrokerId,
-    /// Its life.
+    /// The broker epoch.
     pub epoch: BrokerEpoch,
-    /// The core.
+    /// The shard.
     pub shard: ShardId,
 }
 
-/// One connection between two cores.
+/// One connection between two shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LinkId(pub(crate) u64);
 
@@ -60,12 +60,12 @@ pub(crate) enum Role {
 
 pub(crate) struct Follower {
     pub(crate) leader: Peer,
-    /// The serial of the standing pull. Frames that name another are left over from an earlier one.
+    /// The serial of the active pull. Frames that name another are left over from an earlier one.
     pub(crate) pull: Option<u64>,
     /// The serial of a pull that brought a batch which this log cannot take. The rest is ignored.
     pub(crate) blocked_pull: Option<u64>,
     pub(crate) arrivals: Arrivals,
-    /// The last that it heard. Its own HW stops at its own end.
+    /// The last HW that the leader sent. The follower's own HW stops at its LEO.
     pub(crate) leaders_watermark: Offset,
 }
 

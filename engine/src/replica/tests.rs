@@ -56,7 +56,7 @@ impl Scene {
             link: LinkId(0),
             serial: 0,
             broker_epoch: BrokerEpoch(1),
-            fit: true,
+            disk_healthy: true,
             next,
             backlog_end,
         };
@@ -69,7 +69,7 @@ impl Scene {
             deleted_before: Offset(0),
             lost_from: None,
             me: BrokerId(1),
-            fit: true,
+            disk_healthy: true,
             state: &self.state,
             members: &self.members,
             min_isr: 2,
@@ -128,7 +128,7 @@ fn a_follower_that_keeps_fetching_but_never_catches_up_leaves_the_isr() {
 }
 
 #[test]
-fn a_long_idle_spell_is_not_lag() {
+fn a_long_idle_period_is_not_lag() {
     let mut scene = Scene::elected_at(0, &[1, 2, 3]);
     scene.report(2, 0);
     scene.report(3, 0);
@@ -176,7 +176,7 @@ fn reaching_a_new_leaders_stale_hw_is_not_enough_to_join() {
 
 /// KIP-903.
 #[test]
-fn progress_from_an_earlier_life_of_a_broker_does_not_let_it_join() {
+fn progress_from_an_earlier_broker_epoch_does_not_let_it_join() {
     let mut scene = Scene::elected_at(0, &[1, 2]);
     scene.report(3, 0);
     scene.members.get_mut(&BrokerId(3)).unwrap().epoch = BrokerEpoch(2);

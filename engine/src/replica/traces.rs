@@ -89,7 +89,7 @@ impl Traces {
         }
     }
 
-    /// The unreleased writes that an end passes when it moves from `moved.start` to `moved.end`.
+    /// The waiting writes that a durable end or HW passes as it moves across `moved`.
     fn passed(&mut self, moved: Range<Offset>) -> impl Iterator<Item = &mut Trace> {
         let first = self.0.partition_point(|trace| trace.end <= moved.start);
         let passed = self.0.range_mut(first..).take_while(move |trace| trace.end <= moved.end);
@@ -119,7 +119,7 @@ impl Traces {
         for trace in self.passed(moved).filter(|trace| trace.waits_for_isr) {
             let flush = flushes.get(flushes.partition_point(|flush| flush.end < trace.end));
             let Flush { wait, write, .. } = flush.copied().unwrap_or_default();
-            // Its clock may run a little faster than this one.
+            // The follower's clock may run a little faster than the leader's.
             let round_trip = now.saturating_sub(trace.appended_at);
             let write = write.min(round_trip);
             let wait = wait.min(round_trip - write);

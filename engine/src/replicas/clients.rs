@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 use super::retention::rules_at;
 use super::{Moment, ReplicaManager, VerificationGuard, transactions};
 use crate::PartitionError;
-use crate::log::Written;
+use crate::log::BatchMetadata;
 use crate::replica::{Leader, Replica};
 
 /// What a producer waits for.
@@ -28,9 +28,9 @@ pub enum Acks {
 /// A batch that is in the leader's log, and not yet acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
-    /// Its first offset. For a retry, that is the original's.
+    /// The batch's first offset. For a retry, that is the original's.
     pub base_offset: Offset,
-    /// Its time, if the broker dates this topic's records.
+    /// The batch's timestamp, if the topic uses LogAppendTime.
     pub append_time_ms: Option<i64>,
     /// Where the log starts.
     pub log_start: Offset,
@@ -42,7 +42,7 @@ pub struct Appended {
 }
 
 impl Appended {
-    /// Whether the log had it already, and nothing was added.
+    /// Whether the batch was a duplicate, so that nothing was appended.
     pub fn is_retry(&self) -> bool {
         self.is_retry
     }
@@ -53,7 +53,7 @@ impl Appended {
 pub struct Bounds {
     /// The first offset.
     pub log_start: Offset,
-    /// The offset after the last.
+    /// HW: the offset after the last committed record.
     pub high_watermark: Offset,
     /// LSO: every transaction below this is decided.
     pub last_stable: Offset,
@@ -62,7 +62,7 @@ pub struct Bounds {
 }
 
 impl ReplicaManager {
-    /// The partition, if this core leads it in the epoch that a request names.
+    /// The partition, if this shard leads it in the epoch that a request names.
     pub(crate) fn led(
         &self,
         partition: PartitionId,
@@ -97,7 +97,7 @@ impl ReplicaManager {
         acks: Acks,
     ) -> Result<&Replica, PartitionError> {
         let (replica, _) = self.led(partition, None)?;
-        if !self.is_fit() {
+        if !self.is_disk_healthy() {
             return Err(PartitionError::Storage);
         }
         if acks == Acks::All && replica.state.isr.len() < replica.min_isr() {
@@ -106,7 +106,7 @@ impl ReplicaManager {
         Ok(replica)
     }
 
-    /// The batch, and its original if it is a retry.
+    /// Validates a batch. Also returns the original, if the batch is a duplicate.
     fn admit(
         &self,
         partition: PartitionId,
@@ -114,7 +114,7 @@ impl ReplicaManager {
         acks: Acks,
         guard: Option<VerificationGuard>,
         now: Moment,
-    ) -> Result<(Batch, Option<Written>), PartitionError> {
+    ) -> Result<(Batch, Option<BatchMetadata>), PartitionError> {
         let replica = self.writable(partition, acks)?;
         let batch = batch::validate(records, &rules_at(&replica.config.batch, now), now.unix_ms)?;
         let (header, log) = (&batch.header, &self.store.get(partition).log);
@@ -163,12 +163,12 @@ impl ReplicaManager {
         Ok(self.write(partition, batch, original, acks, now))
     }
 
-    /// Appends to a partition that this core leads, unless the log has the `original`.
+    /// Appends to a partition that this shard leads, unless the log has the `original`.
     pub(super) fn write(
         &mut self,
         partition: PartitionId,
         mut batch: Batch,
-        original: Option<Written>,
+        original: Option<BatchMetadata>,
         acks: Acks,
         now: Moment,
     ) -> Appended {
@@ -176,7 +176,7 @@ impl ReplicaManager {
         let (log, leader_epoch) = (&self.store.get(partition).log, replica.state.leader_epoch);
         batch.header.base_offset = log.end.0.into();
         batch.header.leader_epoch = leader_epoch.0.into();
-        let written = original.unwrap_or(Written::of(&batch.header));
+        let written = original.unwrap_or(BatchMetadata::of(&batch.header));
         let broker_dates = replica.config.batch.timestamps == Timestamps::LogAppendTime;
         let appended = Appended {
             base_offset: written.base_offset,
@@ -191,7 +191,7 @@ impl ReplicaManager {
         if original.is_none() {
             self.store.append(partition, batch, &replica.config, now.stamp_ms());
             replica.leader_mut().expect("it was admitted").appended(appended.end, now.monotonic);
-            // Followers get the batch now, and flush it while this core does.
+            // Followers get the batch now, and flush it while this shard does.
             self.offer(partition);
         }
         appended

@@ -9,7 +9,7 @@ use super::ReplicaManager;
 use crate::PartitionError;
 use crate::log::Change;
 
-/// One that the leader has made, and not yet acknowledged.
+/// A deletion that the leader has applied, and not yet acknowledged.
 #[derive(Clone, Copy)]
 pub(crate) struct Deletion {
     partition: PartitionId,
@@ -51,7 +51,7 @@ impl ReplicaManager {
         Ok(Deletion { partition, leader_epoch, before })
     }
 
-    /// Where the log starts for good, once it does.
+    /// The new log start offset, once the deletion is durable on every electable replica.
     pub(crate) fn deletion_outcome(
         &self,
         deletion: Deletion,
@@ -60,7 +60,8 @@ impl ReplicaManager {
         let Ok((replica, leader)) = self.led(partition, Some(leader_epoch)) else {
             return Some(Err(PartitionError::NotLeader));
         };
-        // Outside too small an ISR there are replicas that can be elected, and that hear nothing.
+        // Below min.insync.replicas, eligible replicas outside the ISR (KIP-966) may lack the
+        // deletion.
         let is_safe = replica.state.isr.len() >= replica.min_isr()
             && self.store.get(partition).durably_deleted >= before
             && leader.electable(&replica.state).all(|follower| follower.deleted >= before);

@@ -1,4 +1,4 @@
-//! Everything that one core decides, as a state machine with no socket, file or clock.
+//! Everything that one shard decides, as a state machine with no socket, file or clock.
 //!
 //! Metadata, client requests, peer frames, finished disk work and the time go in. Frames, disk work
 //! and ISR proposals are taken out, and [`Wake`]s say when there may be some.
@@ -22,18 +22,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use stave_protocol::{BrokerId, PartitionId};
 
-pub(crate) use self::cleaner::Chore;
 use self::cleaner::Cleaner;
+pub(crate) use self::cleaner::CleanerIo;
 pub use self::clients::{Acks, Appended, Bounds};
-use self::disk_health::Fitness;
+use self::disk_health::DiskHealth;
 use self::refused::Refused;
-use self::repair::Repairs;
+use self::repair::Repairer;
 use self::replication::following::Upstream;
 pub use self::replication::frame::ProtocolError;
 #[cfg(test)]
 pub(crate) use self::replication::frame::bounds_frame;
 #[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use self::replication::frame::mend_batches;
+pub(crate) use self::replication::frame::fix_batch_crcs;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::replication::frame::rare_frames;
 use self::replication::leading::Downstream;
@@ -49,12 +49,12 @@ use crate::replica::{LinkId, Members, Peer, Replica, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{IsrProposal, Moment};
 
-/// A core's settings.
+/// A shard's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct EngineConfig {
     /// This broker.
     pub broker: BrokerId,
-    /// This core's memory for the ends of its logs.
+    /// This shard's memory for the ends of its logs.
     pub cache_bytes: usize,
     /// `replica.lag.time.max.ms`.
     pub replica_lag_max: Duration,
@@ -64,20 +64,21 @@ pub struct EngineConfig {
     pub producer_id_expiration: Duration,
     /// The least time from the start of one pass over every segment to the start of the next.
     pub scrub_interval: Duration,
-    /// `log.cleaner.enable`. Without it, the core still compacts as far as other leaders do.
+    /// `log.cleaner.enable`. Without it, the shard still compacts as far as other leaders do.
     pub cleaner_enabled: bool,
     /// `log.cleaner.backoff.ms`.
     pub cleaner_backoff: Duration,
 }
 
 impl EngineConfig {
-    /// How much of the cache may be batches that no segment has yet. More would only be a longer queue.
+    /// How much of the cache may hold batches that are in no segment yet. More would only add
+    /// latency.
     pub fn unwritten_bytes(&self) -> usize {
         unwritten_bytes(self.cache_bytes)
     }
 }
 
-/// How often rare things have happened on a core since it started.
+/// How often rare things have happened on a shard since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -107,36 +108,36 @@ pub(crate) enum Wake {
     Scrub,
     RepairRequests,
     Patches,
-    Chores,
+    Cleaner,
     /// Committed records may need a copy before they are cut.
     Rescues,
-    /// It is time to see which of those copies are still there.
+    /// It is time to check which orphan files the operator has removed.
     Listing,
-    /// It may have a frame to send.
+    /// The link may have a frame to send.
     Link(LinkId),
-    /// It may have a backlog to read, or have closed.
+    /// The link may have a backlog to read, or have closed.
     Backlog(LinkId),
-    /// Its durable end, HW or role changed.
+    /// The partition's durable end, HW or role changed.
     Partition(PartitionId),
 }
 
 pub(crate) struct ReplicaManager {
-    settings: EngineConfig,
+    config: EngineConfig,
     pub(crate) store: Store,
-    /// The partitions that metadata gives this core. Each has an open log.
+    /// The partitions that metadata gives this shard. Each has an open log.
     pub(crate) replicas: BTreeMap<PartitionId, Replica>,
     members: Members,
-    /// The cluster's format.
+    /// The cluster's format version.
     format: u16,
-    /// The cores that lead what this one follows.
+    /// The shards that lead what this one follows.
     pub(crate) leaders: BTreeSet<Peer>,
     upstreams: BTreeMap<Peer, Upstream>,
     downstreams: BTreeMap<LinkId, Downstream>,
     /// Numbers links and pulls.
     serial: u64,
     refused: Refused,
-    fitness: Fitness,
-    repairs: Repairs,
+    disk_health: DiskHealth,
+    repairer: Repairer,
     truncations: Truncations,
     scrubber: Scrubber,
     cleaner: Cleaner,
@@ -149,22 +150,23 @@ pub(crate) struct ReplicaManager {
 }
 
 /// When a link last carried a frame, each way.
-struct Pulse {
+struct Heartbeat {
     heard: Duration,
     sent: Duration,
     /// A frame should go now, even an empty one.
     due: bool,
 }
 
-impl Pulse {
+impl Heartbeat {
     fn new(now: Moment) -> Self {
         Self { heard: now.monotonic, sent: now.monotonic, due: true }
     }
 
-    /// Says whether the other end is still there. A cut cable closes no socket.
-    fn check(&mut self, now: Moment, patience: Duration) -> bool {
-        self.due |= now.monotonic >= self.sent + patience / 4;
-        now.monotonic < self.heard + patience
+    /// Schedules a heartbeat if one is due, and says whether the peer has been heard from within
+    /// `timeout`. A network partition closes no socket.
+    fn check(&mut self, now: Moment, timeout: Duration) -> bool {
+        self.due |= now.monotonic >= self.sent + timeout / 4;
+        now.monotonic < self.heard + timeout
     }
 
     fn send(&mut self, now: Moment) {
@@ -173,12 +175,12 @@ impl Pulse {
 }
 
 impl ReplicaManager {
-    pub(crate) fn new(settings: EngineConfig, mut recovered: Recovered) -> Self {
-        let repairs = Repairs::new(std::mem::take(&mut recovered.missing));
+    pub(crate) fn new(config: EngineConfig, mut recovered: Recovered) -> Self {
+        let repairer = Repairer::new(std::mem::take(&mut recovered.missing));
         let truncations = Truncations::new(std::mem::take(&mut recovered.cut_records));
         Self {
-            settings,
-            store: Store::new(recovered, settings.cache_bytes),
+            config,
+            store: Store::new(recovered, config.cache_bytes),
             replicas: BTreeMap::new(),
             members: Members::new(),
             format: 0,
@@ -187,8 +189,8 @@ impl ReplicaManager {
             downstreams: BTreeMap::new(),
             serial: 0,
             refused: Refused::default(),
-            fitness: Fitness::default(),
-            repairs,
+            disk_health: DiskHealth::default(),
+            repairer,
             truncations,
             scrubber: Scrubber::default(),
             cleaner: Cleaner::default(),
@@ -212,7 +214,7 @@ impl ReplicaManager {
         for (partition, moved) in advances {
             match self.replicas.get_mut(&partition).map(|replica| &mut replica.role) {
                 Some(Role::Leader(leader)) => {
-                    leader.traces.committed(self.settings.broker, moved, &commit)
+                    leader.traces.committed(self.config.broker, moved, &commit)
                 }
                 Some(Role::Follower(follower)) => follower.arrivals.committed(moved.end, &commit),
                 Some(Role::Idle) | None => {}
@@ -226,7 +228,7 @@ impl ReplicaManager {
         self.wakes.push(Wake::Room);
     }
 
-    /// Takes a frame that has lost its size.
+    /// Handles a frame, given without its size prefix.
     pub(crate) fn receive(
         &mut self,
         link: LinkId,
@@ -234,17 +236,18 @@ impl ReplicaManager {
         now: Moment,
     ) -> Result<(), ProtocolError> {
         match self.upstream_peer(link) {
-            Some(leader) => self.hear_leader(leader, frame, now),
-            None => self.hear_follower(link, frame, now),
+            Some(leader) => self.handle_leader_frame(leader, frame, now),
+            None => self.handle_follower_frame(link, frame, now),
         }
     }
 
     /// Part of a frame has come. On a slow link, all of it may take longer than the timeout.
-    pub(crate) fn hear_bytes(&mut self, link: LinkId, now: Moment) {
+    pub(crate) fn handle_partial_frame(&mut self, link: LinkId, now: Moment) {
         let upstream = self.upstreams.values_mut().find(|upstream| upstream.link == link);
-        let downstream = self.downstreams.get_mut(&link).map(|downstream| &mut downstream.pulse);
-        if let Some(pulse) = upstream.map(|upstream| &mut upstream.pulse).or(downstream) {
-            pulse.heard = now.monotonic;
+        let downstream =
+            self.downstreams.get_mut(&link).map(|downstream| &mut downstream.heartbeat);
+        if let Some(heartbeat) = upstream.map(|upstream| &mut upstream.heartbeat).or(downstream) {
+            heartbeat.heard = now.monotonic;
         }
     }
 
@@ -267,7 +270,7 @@ impl ReplicaManager {
 
     /// Runs the timers. A few calls a second are enough.
     pub(crate) fn tick(&mut self, disk_full: bool, now: Moment) {
-        self.check_fitness(disk_full, now);
+        self.check_disk_health(disk_full, now);
         self.ask_for_repairs(now);
         self.check_truncations(now);
         self.allow_scrub(now);
@@ -275,7 +278,7 @@ impl ReplicaManager {
         self.refill_throttles(now);
         self.check_links(now);
         if now.monotonic >= self.next_review {
-            self.next_review = now.monotonic + self.settings.replica_lag_max / 4;
+            self.next_review = now.monotonic + self.config.replica_lag_max / 4;
             self.review_all(now);
             self.store.save_watermarks();
             for leader in self.replicas.values_mut().filter_map(Replica::leader_mut) {
@@ -283,23 +286,23 @@ impl ReplicaManager {
             }
         }
         if now.monotonic >= self.next_retention {
-            self.next_retention = now.monotonic + self.settings.retention_check_interval;
+            self.next_retention = now.monotonic + self.config.retention_check_interval;
             self.enforce_retention(now);
         }
     }
 
     fn check_links(&mut self, now: Moment) {
-        let patience = (self.settings.replica_lag_max / 2).max(Duration::from_secs(2));
-        let upstreams = self.upstreams.values_mut().map(|up| (up.link, &mut up.pulse));
+        let timeout = (self.config.replica_lag_max / 2).max(Duration::from_secs(2));
+        let upstreams = self.upstreams.values_mut().map(|up| (up.link, &mut up.heartbeat));
         let downstreams = self.downstreams.iter_mut().map(|(&link, down)| {
-            down.pulse.due |= down.has_news();
-            (link, &mut down.pulse)
+            down.heartbeat.due |= down.has_updates();
+            (link, &mut down.heartbeat)
         });
         let mut silent = Vec::new();
-        for (link, pulse) in upstreams.chain(downstreams) {
-            if !pulse.check(now, patience) {
+        for (link, heartbeat) in upstreams.chain(downstreams) {
+            if !heartbeat.check(now, timeout) {
                 silent.push(link);
-            } else if pulse.due {
+            } else if heartbeat.due {
                 self.wakes.push(Wake::Link(link));
             }
         }

@@ -1,4 +1,4 @@
-//! Batches that were turned away lately.
+//! Batches that were rejected recently.
 //!
 //! A producer that a log does not know may start at any sequence. If its first batch is refused a
 //! moment before this broker leads, its second must not overtake the retry.
@@ -46,7 +46,7 @@ impl Refused {
         self.0.retain(|note| note.writer != writer(partition, header));
     }
 
-    /// For a producer that the log does not know.
+    /// Rejects a batch that overtakes a rejected one. For a producer that the log does not know.
     pub(super) fn check(
         &self,
         partition: PartitionId,

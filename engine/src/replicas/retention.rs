@@ -10,7 +10,7 @@ use crate::{Agreement, LogConfig, Moment};
 impl ReplicaManager {
     /// Only leaders drop segments. Followers take the start of the log from them.
     pub(super) fn enforce_retention(&mut self, now: Moment) {
-        let expiration_ms = self.settings.producer_id_expiration.as_millis() as i64;
+        let expiration_ms = self.config.producer_id_expiration.as_millis() as i64;
         let cutoff_ms = now.cutoff_ms(expiration_ms).unwrap_or(i64::MIN);
         for partition in Vec::from_iter(self.replicas.keys().copied()) {
             if self.store.get(partition).log.producers.any_idle_since(cutoff_ms) {
@@ -44,9 +44,9 @@ impl Log {
 
 /// The age of a segment's newest record: the median of three measures, so that no one clock decides.
 ///
-/// While the date and the steady clock are the same, this is Kafka's rule, which goes by the greatest
-/// timestamp. When they differ, the time since the last append settles which of them is right.
-/// Where no majority vouches for the date, both clocks may have started from one wrong date, so
+/// While the wall clock and the steady clock agree, this is Kafka's rule, which uses the greatest
+/// timestamp. When they differ, the time since the last append decides between them. Unless a
+/// majority of nodes has agreed on the date, both clocks may have started from one wrong date, so
 /// timestamps cannot make a segment older than its last append.
 fn age_ms(segment: &Segment, now: Moment) -> i64 {
     let since_append_ms = now.age_ms(segment.appended_ms);
@@ -59,8 +59,8 @@ fn age_ms(segment: &Segment, now: Moment) -> i64 {
     if now.agreement == Agreement::Majority { ages[1] } else { ages[1].min(since_append_ms) }
 }
 
-/// The rules to apply now. Where no majority vouches for the date it may be the one that is
-/// wrong, so a timestamp may also be near the steady clock.
+/// The timestamp rules to apply now. Unless a majority of nodes has agreed on the date, the wall
+/// clock may be wrong, so a timestamp near the steady clock is accepted too.
 pub(super) fn rules_at(rules: &Rules, now: Moment) -> Rules {
     let mut rules = rules.clone();
     if let Timestamps::CreateTime { before_max_ms, after_max_ms } = &mut rules.timestamps
@@ -83,7 +83,7 @@ mod tests {
     const NOW: i64 = 1_800_000_000_000;
     const WEEK: i64 = 7 * 24 * 3600 * 1000;
 
-    /// One that was appended to a second ago by the steady clock.
+    /// A segment that was appended to a second ago by the steady clock.
     fn segment(max_timestamp_ms: i64, now: Moment) -> Segment {
         Segment { max_timestamp_ms, ..Segment::new(SegmentId(0), Offset(0), now.steady_ms - 1000) }
     }

@@ -1,4 +1,4 @@
-//! The controller's word becomes each replica's role, and leaders' wishes become proposals.
+//! Applies metadata to each replica's role, and has leaders advance HW and propose ISR changes.
 
 use std::collections::BTreeMap;
 
@@ -9,23 +9,24 @@ use crate::log::Change;
 use crate::replica::{Arrivals, BrokerInfo, Follower, Leader, LeaderContext, Peer, Replica, Role};
 use crate::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 
-/// News from the controller.
+/// A metadata update from the controller.
 ///
-/// The first must be from metadata that has this process's own registration. That ended the epochs
-/// that the last process led, whose final records may be on followers and not on this disk.
+/// The first update must come from metadata that has this process's registration. Registering ended
+/// the leader epochs of the previous incarnation, whose last records may be only on followers.
 #[derive(Debug, Default)]
 pub struct Update {
     /// Every broker.
     pub members: BTreeMap<BrokerId, BrokerInfo>,
-    /// This core's partitions that may have changed.
+    /// This shard's partitions that may have changed.
     pub assigned: Vec<(PartitionId, PartitionState, LogConfig)>,
     /// Partitions whose logs must go.
     pub deleted: Vec<PartitionId>,
-    /// Every limit on what this core sends, by the broker whose limit it is.
+    /// The replication throttles on what this shard sends, keyed by the broker whose limit each is.
     pub throttles: BTreeMap<BrokerId, Throttle>,
-    /// The leader epoch of the latest unclean election, for those in `assigned` that have had one.
+    /// The leader epoch of the latest unclean election, for each partition in `assigned` that had
+    /// one.
     pub unclean_epochs: BTreeMap<PartitionId, LeaderEpoch>,
-    /// The cluster's format. A core sends nothing that a node of that format would not understand.
+    /// The cluster's format. A shard sends nothing that a node of that format would not understand.
     pub format: u16,
 }
 
@@ -50,7 +51,7 @@ impl ReplicaManager {
     fn delete(&mut self, partition: PartitionId) {
         self.replicas.remove(&partition);
         self.store.delete(partition);
-        self.repairs.forget(partition, Offset(0)..Offset(i64::MAX));
+        self.repairer.forget(partition, Offset(0)..Offset(i64::MAX));
         self.truncations.forget(partition);
         self.wakes.push(Wake::Partition(partition));
     }
@@ -58,7 +59,7 @@ impl ReplicaManager {
     /// A broker can miss being removed from a partition, and then be added again. Its old log is of
     /// no use: compaction did not wait for it, so the tombstones and markers that it lacks may be gone.
     fn open_log(&mut self, partition: PartitionId, state: &PartitionState) {
-        let added_in = state.added_in(self.settings.broker);
+        let added_in = state.added_in(self.config.broker);
         self.store.open(partition);
         if self.store.get(partition).log.added_in < added_in {
             self.delete(partition);
@@ -105,13 +106,13 @@ impl ReplicaManager {
     }
 
     fn take_role(&mut self, partition: PartitionId, state: &PartitionState, now: Moment) -> Role {
-        self.repairs.begin_epoch(partition);
+        self.repairer.begin_epoch(partition);
         self.truncations.begin_epoch(partition);
         let Some(broker) = state.leader else { return Role::Idle };
-        if broker == self.settings.broker {
+        if broker == self.config.broker {
             self.store.change(partition, Change::Epoch(state.leader_epoch));
             let end = self.store.get(partition).log.end;
-            return Role::Leader(Leader::new(end, now.monotonic, self.settings.replica_lag_max));
+            return Role::Leader(Leader::new(end, now.monotonic, self.config.replica_lag_max));
         }
         let Some(&BrokerInfo { epoch, shards, .. }) = self.members.get(&broker) else {
             return Role::Idle;
@@ -136,7 +137,7 @@ impl ReplicaManager {
         self.wakes.push(Wake::Leaders);
     }
 
-    /// If this core leads the partition: moves HW, and proposes a better ISR.
+    /// If this shard leads the partition: moves HW, and proposes a better ISR.
     pub(super) fn review(&mut self, partition: PartitionId, now: Moment) {
         self.reconsider(partition, true, now);
     }
@@ -145,7 +146,7 @@ impl ReplicaManager {
         let Some(stored) = self.store.find(partition) else { return };
         // No follower can get past damage above HW, so another replica must write there instead.
         // A leader that lacks a file is no more in sync than a follower that does.
-        let fit = self.is_fit()
+        let disk_healthy = self.is_disk_healthy()
             && !self.is_damaged_from(partition, stored.log.high_watermark)
             && !self.lacks_files(partition);
         let lost_from = self.first_loss_from(partition, stored.log.high_watermark);
@@ -153,8 +154,8 @@ impl ReplicaManager {
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
         let mut context = LeaderContext {
-            me: self.settings.broker,
-            fit,
+            me: self.config.broker,
+            disk_healthy,
             state,
             members: &self.members,
             min_isr,
@@ -182,7 +183,7 @@ impl ReplicaManager {
             };
             self.proposals.insert(partition, proposal);
             self.wakes.push(Wake::Proposals);
-            // HW now waits for whoever this adds, so no throttle may.
+            // HW now waits for any follower that the proposal adds, so it is no longer throttled.
             self.offer(partition);
         }
         if let Some(high_watermark) = raised {
@@ -201,8 +202,8 @@ impl ReplicaManager {
         }
     }
 
-    /// A refused proposal is not made again here, but with the next news of its partition.
-    pub(crate) fn hear_controller(
+    /// A rejected proposal is not repeated here, but at the partition's next review.
+    pub(crate) fn handle_isr_outcome(
         &mut self,
         proposal: &IsrProposal,
         outcome: IsrOutcome,

@@ -6,12 +6,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 use stave_protocol::PartitionId;
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct RoundRobin {
     waiting: BTreeSet<PartitionId>,
     last_served: Option<PartitionId>,
 }
 
-impl Turns {
+impl RoundRobin {
     pub(super) fn push(&mut self, partition: PartitionId) {
         self.waiting.insert(partition);
     }

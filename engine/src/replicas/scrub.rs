@@ -30,7 +30,7 @@ impl ReplicaManager {
     pub(super) fn allow_scrub(&mut self, now: Moment) {
         let scrubber = &mut self.scrubber;
         let is_due =
-            scrubber.last_pass.is_none_or(|at| now.monotonic >= at + self.settings.scrub_interval);
+            scrubber.last_pass.is_none_or(|at| now.monotonic >= at + self.config.scrub_interval);
         if scrubber.cursor.is_none() && is_due {
             scrubber.last_pass = Some(now.monotonic);
             scrubber.cursor = self.store.partitions().next().map(|first| (first, Offset(0)));
@@ -70,7 +70,7 @@ impl ReplicaManager {
             // A read error can pass, and an operator can put a file back.
             Ok(batches) => {
                 if let Some((first, end)) = batches.first().zip(next) {
-                    self.repairs.forget_loss(scrub.partition, first.base_offset()..end);
+                    self.repairer.forget_loss(scrub.partition, first.base_offset()..end);
                 }
             }
         }

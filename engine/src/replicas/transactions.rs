@@ -1,8 +1,8 @@
 //! What a leader does for transactions, and for a coordinator that keeps its state in a partition.
 //!
-//! A transaction opens in a partition only with a [`VerificationGuard`], taken before its coordinator was asked
-//! whether the partition is part of it. A marker in between voids the guard (KIP-890). So a late
-//! write cannot open a transaction that nobody would end.
+//! A transaction opens in a partition only with a [`VerificationGuard`], which is taken before the
+//! coordinator is asked whether the partition is in the transaction. A marker in between invalidates
+//! the guard (KIP-890). So a late write cannot cause a hanging transaction.
 
 use bytes::Bytes;
 use stave_protocol::batch::{Batch, Header, Marker};
@@ -10,39 +10,42 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Acks, Appended, Moment, ReplicaManager};
 use crate::PartitionError;
-use crate::log::{Log, Marked, ProducerStatus, Written};
+use crate::log::{BatchMetadata, Log, MarkerMetadata, ProducerStatus};
 use crate::replica::Replica;
 
 /// Which of Kafka's two transaction protocols a producer speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TransactionVersion {
-    /// The producer names its partitions, and keeps its epoch from one transaction to the next.
+    /// The producer sends AddPartitionsToTxn, and keeps its epoch from one transaction to the next.
     V1,
-    /// Writes enrol their partitions, and every transaction ends its epoch.
+    /// A write adds its partition to the transaction, and every transaction bumps the epoch
+    /// (KIP-890).
     V2,
 }
 
-/// Where a log stood before a coordinator was asked about a write.
+/// A log's leader epoch and LEO before a coordinator was asked to verify a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VerificationGuard {
     leader_epoch: LeaderEpoch,
     end: Offset,
-    generation: TransactionVersion,
+    version: TransactionVersion,
     /// The coordinator's epoch, and the serial of its last decision before it answered.
     confirmed: Option<(i32, u64)>,
 }
 
 impl VerificationGuard {
-    /// Notes which coordinator answered, and when. A marker that it had decided on by then ends an
-    /// earlier transaction, and is harmless. One from a later coordinator voids the guard even if it
-    /// came first, since one that has been deposed may not know that the transaction is over.
+    /// Records which coordinator answered, and its latest decision by then. A marker from an earlier
+    /// decision ends an earlier transaction, and is harmless. A marker from a later coordinator
+    /// invalidates the guard even if it came first, because a deposed coordinator may not know that
+    /// the transaction is over.
     #[must_use]
     pub fn confirmed(self, coordinator_epoch: i32, serial: u64) -> Self {
         Self { confirmed: Some((coordinator_epoch, serial)), ..self }
     }
 
-    /// `decision` is the one behind `marker`, if that came in this leader epoch.
-    fn outlives(&self, marker: &Marked, decision: Option<&(i32, u64)>) -> bool {
+    /// Whether the guard is valid in spite of `marker`. `decision` is the coordinator's decision
+    /// behind the marker, if the marker was written in this leader epoch.
+    fn outlives(&self, marker: &MarkerMetadata, decision: Option<&(i32, u64)>) -> bool {
         if marker.offset < self.end {
             self.confirmed.is_none_or(|(epoch, _)| marker.coordinator_epoch <= epoch)
         } else {
@@ -51,7 +54,7 @@ impl VerificationGuard {
     }
 }
 
-/// Whether a batch whose epoch has passed may join, or stay out of, its producer's transaction.
+/// Checks a batch against its producer's transaction. The producer epoch is already checked.
 pub(super) fn check(
     log: &Log,
     replica: &Replica,
@@ -73,7 +76,7 @@ pub(super) fn check(
     };
     let guard = guard.filter(holds).ok_or(PartitionError::NoOpenTransaction)?;
     let found = header.base_sequence.get();
-    if guard.generation == TransactionVersion::V2 && found > 0 && !log.producers.knows(id) {
+    if guard.version == TransactionVersion::V2 && found > 0 && !log.producers.knows(id) {
         return Err(PartitionError::OutOfOrderSequence { expected: 0, found });
     }
     Ok(())
@@ -83,11 +86,11 @@ impl ReplicaManager {
     pub(crate) fn guard(
         &self,
         partition: PartitionId,
-        generation: TransactionVersion,
+        version: TransactionVersion,
     ) -> Result<VerificationGuard, PartitionError> {
         let leader_epoch = self.led(partition, None)?.0.state.leader_epoch;
         let end = self.store.get(partition).log.end;
-        Ok(VerificationGuard { leader_epoch, end, generation, confirmed: None })
+        Ok(VerificationGuard { leader_epoch, end, version, confirmed: None })
     }
 
     pub(crate) fn append_marker_once(
@@ -95,7 +98,7 @@ impl ReplicaManager {
         partition: PartitionId,
         epoch: LeaderEpoch,
         marker: Marker,
-        generation: TransactionVersion,
+        version: TransactionVersion,
         serial: u64,
         now: Moment,
     ) -> Result<Appended, PartitionError> {
@@ -106,10 +109,10 @@ impl ReplicaManager {
         {
             let mut batch = own_batch(marker.encode(now.unix_ms));
             batch.header.base_offset = last.offset.0.into();
-            let original = Written::of(&batch.header);
+            let original = BatchMetadata::of(&batch.header);
             return Ok(self.write(partition, batch, Some(original), Acks::All, now));
         }
-        let appended = self.append_marker(partition, marker, generation, now)?;
+        let appended = self.append_marker(partition, marker, version, now)?;
         let producers = &self.store.get(partition).log.producers;
         let leader = self.replicas.get_mut(&partition).and_then(Replica::leader_mut);
         let decisions = &mut leader.expect("it took the marker").decisions;
@@ -124,7 +127,7 @@ impl ReplicaManager {
         &mut self,
         partition: PartitionId,
         marker: Marker,
-        generation: TransactionVersion,
+        version: TransactionVersion,
         now: Moment,
     ) -> Result<Appended, PartitionError> {
         self.writable(partition, Acks::All)?;
@@ -136,8 +139,8 @@ impl ReplicaManager {
         {
             return Err(PartitionError::CoordinatorFenced);
         }
-        // In the second generation, a transaction in the marker's own epoch is a later one.
-        let must_rise = generation == TransactionVersion::V2
+        // In transaction version 2, an open transaction in the marker's own epoch is a later one.
+        let must_rise = version == TransactionVersion::V2
             && transactions.open_since(id).is_some()
             && marker.producer_epoch < i16::MAX;
         if producers.epoch(id) > Some(marker.producer_epoch.saturating_sub(must_rise.into())) {

@@ -1,4 +1,4 @@
-//! The sum of a core's tails, and the order in which their batches leave.
+//! The total size of a shard's cached tails, and the order in which their batches are evicted.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use super::tail::Tail;
 pub(super) struct Cache {
     pub(super) bytes: usize,
     pub(super) pinned_bytes: usize,
-    /// Each tail whose first batch can leave, by that batch's turn.
+    /// Each tail whose first batch can be evicted, keyed by that batch's serial.
     evictable: BTreeMap<u64, PartitionId>,
 }
 
@@ -28,14 +28,14 @@ impl Cache {
         self.bytes = self.bytes + after.bytes - before.bytes;
         self.pinned_bytes = self.pinned_bytes + after.pinned_bytes - before.pinned_bytes;
         if before.evictable != after.evictable {
-            if let Some(turn) = before.evictable {
-                self.evictable.remove(&turn);
+            if let Some(serial) = before.evictable {
+                self.evictable.remove(&serial);
             }
-            self.evictable.extend(after.evictable.map(|turn| (turn, partition)));
+            self.evictable.extend(after.evictable.map(|serial| (serial, partition)));
         }
     }
 
-    /// The partition with the oldest batch that can leave.
+    /// The partition with the oldest batch that can be evicted.
     pub(super) fn oldest(&self) -> Option<PartitionId> {
         self.evictable.values().next().copied()
     }

@@ -14,7 +14,7 @@ use crate::disk::{Disk, DiskError, block_end};
 use crate::log::SegmentState;
 use crate::log::index::Entry;
 
-/// All of a core's logs at one instant, and the writes that make that true on disk.
+/// All of a shard's logs at one instant, and the writes that make that true on disk.
 pub(crate) struct Checkpoint {
     writes: Writes,
     pace: Rc<Cell<Pace>>,
@@ -22,7 +22,7 @@ pub(crate) struct Checkpoint {
     manifest_name: Rc<str>,
     head: Head,
     entries: Vec<Bytes>,
-    doomed: Vec<SegmentFile>,
+    obsolete: Vec<SegmentFile>,
     /// The logs that are cleaned further than the last manifest says.
     cleaned: Vec<(PartitionId, Offset)>,
     ring_end: u64,
@@ -35,22 +35,22 @@ impl Checkpoint {
         a_few_at_a_time(pages).await?;
         self.writes.run(disk, &self.pace).await?;
         manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
-        disk.sync_directory(journal::FOLDER).await
+        disk.sync_directory(journal::DIRECTORY).await
     }
 }
 
 impl Store {
     pub(super) fn wants_checkpoint(&self) -> bool {
-        // The next commit frees pending bulk by itself.
+        // The next commit unpins large pending appends without a checkpoint.
         let held_bytes = self.cache.pinned_bytes.saturating_sub(self.pending.batch_bytes);
         self.checkpointing == Checkpointing::Idle
             && (self.ring.is_half_full()
                 || held_bytes > super::unwritten_bytes(self.cache_bytes) / 2
                 || self.is_checkpoint_requested
-                || !self.doomed.is_empty())
+                || !self.obsolete.is_empty())
     }
 
-    /// Has one follow that puts all that is appended so far into segments.
+    /// Asks for a checkpoint, which puts everything appended so far into segments.
     pub(crate) fn request_checkpoint(&mut self) {
         self.is_checkpoint_requested = true;
     }
@@ -93,7 +93,7 @@ impl Store {
             entries: entries.collect(),
             manifest_name: self.manifest_name.clone(),
             head: Head { replay_from: self.ring.next, next_segment: self.next_segment },
-            doomed: std::mem::take(&mut self.doomed),
+            obsolete: std::mem::take(&mut self.obsolete),
             cleaned,
             ring_end: self.ring.end(),
         }
@@ -103,7 +103,7 @@ impl Store {
     pub(crate) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint) -> Vec<Advance> {
         self.checkpointing = Checkpointing::Idle;
         self.ring.release(checkpoint.ring_end);
-        self.removable.extend(&checkpoint.doomed);
+        self.removable.extend(&checkpoint.obsolete);
         for &(partition, cleaned) in &checkpoint.cleaned {
             if let Some(stored) = self.logs.get_mut(&partition) {
                 stored.saved_cleaned = cleaned.min(stored.log.cleaning.done.cleaned);

@@ -1,8 +1,9 @@
-//! Group commit: one journal write makes all of a core's pending appends durable.
+//! Group commit: one journal write makes all of a shard's pending appends durable.
 //!
-//! Small appends travel in the group itself, so the flushes that an ack waits for do not grow with
-//! the number of partitions. Bulk goes to its segment first, and the group carries only the last,
-//! partial block, so it is written once. Either way the group is the commit point.
+//! Small appends go in the journal group itself, so the flushes that an ack waits for do not grow
+//! with the number of partitions. A large append (*bulk*) goes to its segment first, and the group
+//! carries only its last, partial block, so it is written once. Either way the group is the commit
+//! point.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -10,7 +11,7 @@ use std::rc::Rc;
 
 use stave_protocol::{Offset, PartitionId};
 
-use super::journal::{GROUP_HEADING_BYTES, Group, JournalRecord};
+use super::journal::{GROUP_HEADER_BYTES, Group, JournalRecord};
 use super::segment_file::{self, Extent, Pace, SegmentFile};
 use super::tail::Progress;
 use super::{Checkpoint, Checkpointing, Store};
@@ -23,10 +24,10 @@ pub(super) fn bulk_bytes(journal_bytes: u64) -> u64 {
 /// One commit. The next is taken only when this one is finished.
 pub(crate) struct Commit {
     journal_name: Rc<str>,
-    /// `None` if it did not fit. The checkpoint then commits in its place.
+    /// `None` if the group did not fit in the journal. The checkpoint then commits in its place.
     group: Option<Group>,
     bulk: Writes,
-    /// Of the state that this commit reaches. It runs afterwards, beside later commits.
+    /// A checkpoint of the state after this commit. It runs afterwards, beside later commits.
     pub(crate) checkpoint: Option<Checkpoint>,
 }
 
@@ -59,7 +60,7 @@ impl Writes {
             segment_file::write_extents(disk, &self.extents, pace).await?;
         }
         if self.creates_files {
-            disk.sync_directory(segment_file::FOLDER).await?;
+            disk.sync_directory(segment_file::DIRECTORY).await?;
         }
         Ok(())
     }
@@ -89,7 +90,7 @@ impl Store {
         !self.pending.records.is_empty() || self.wants_checkpoint()
     }
 
-    /// All that is pending, unless there is nothing or it must wait for the running checkpoint.
+    /// A commit of all that is pending, unless nothing is, or the running checkpoint must end first.
     pub(crate) fn take_commit(&mut self) -> Option<Commit> {
         if !self.wants_commit() || self.checkpointing == Checkpointing::Committing {
             return None;
@@ -100,7 +101,7 @@ impl Store {
             self.checkpoint_pace.set(Pace::URGENT);
             return None;
         }
-        self.commit_turn += 1;
+        self.commit_counter += 1;
         let wants_checkpoint = self.wants_checkpoint();
         let pending = std::mem::take(&mut self.pending);
         self.dirty.extend(&pending.logs);
@@ -134,7 +135,7 @@ impl Store {
             let bytes = progress.appended.saturating_sub(carried_from(progress, self.bulk_bytes));
             bytes as usize + 2 * JournalRecord::RANGE_BYTES
         });
-        GROUP_HEADING_BYTES + self.pending.records.len() + carried.sum::<usize>()
+        GROUP_HEADER_BYTES + self.pending.records.len() + carried.sum::<usize>()
     }
 
     /// Divides a log's new bytes between its segments and the group.
@@ -164,7 +165,7 @@ impl Store {
 
     /// Notes that a commit is durable, and returns the logs whose durable end moved.
     pub(crate) fn finish_commit(&mut self, commit: &Commit) -> Vec<Advance> {
-        self.commit_turn += 1;
+        self.commit_counter += 1;
         self.finish_writes(&commit.bulk)
     }
 

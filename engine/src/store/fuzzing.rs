@@ -6,7 +6,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::journal::{self, Cursor, JournalRecord};
-use super::segment_file::{HEADING_BYTES, INDEX_MAGIC, SegmentFile};
+use super::segment_file::{FILE_HEADER_BYTES, INDEX_MAGIC, SegmentFile};
 use super::{Store, envelope, recover};
 use crate::disk::{BLOCK, MemoryDisk};
 use crate::fuzzing::Target;
@@ -15,7 +15,7 @@ use crate::testing::{batch, config, partition};
 
 /// One group: the length of its records as a `u16`, the records, and their data.
 pub const JOURNAL: Target = Target { name: "journal", run: journal, seeds: journal_seeds };
-/// What follows a segment's heading.
+/// What follows a segment's header.
 pub const SEGMENTS: Target = Target { name: "segments", run: segments, seeds: segment_seeds };
 /// The body of an index page.
 pub const INDEXES: Target = Target { name: "indexes", run: indexes, seeds: index_seeds };
@@ -117,9 +117,13 @@ fn journal_seeds() -> Vec<Vec<u8>> {
     let (_, store) = directory(10);
     let (id, log, next) = (partition(0), &store.get(partition(0)).log, placed(10, 3));
     let (file, segment) = (SegmentFile { id: SegmentId(1), ..first_segment() }, &log.segments[0]);
-    let data = [&[0; HEADING_BYTES as usize], next.header_bytes(), next.body()].concat();
-    let append =
-        Change::Append { header: next.header, position: HEADING_BYTES, now_ms: 0, marker: None };
+    let data = [&[0; FILE_HEADER_BYTES as usize], next.header_bytes(), next.body()].concat();
+    let append = Change::Append {
+        header: next.header,
+        position: FILE_HEADER_BYTES,
+        now_ms: 0,
+        marker: None,
+    };
     let changes = [
         Change::Epoch(LeaderEpoch(1)),
         Change::HighWatermark(Offset(2)),
@@ -128,7 +132,7 @@ fn journal_seeds() -> Vec<Vec<u8>> {
         Change::Reset(log.origin()),
         Change::ExpireProducers { cutoff_ms: 1 },
         Change::Patch(segment.clone()),
-        Change::Aim(CleanerOffsets::default()),
+        Change::CompactionTarget(CleanerOffsets::default()),
         Change::Replace(segment.clone()),
         Change::Cleaned(Box::default()),
         Change::DeleteBefore(Offset(1)),
@@ -160,12 +164,12 @@ fn segments(input: &[u8]) -> bool {
     {
         let size = Header::BYTES + body.len();
         header.crc = header.checksum(body).into();
-        let sealed = file.toggle_seal(header, HEADING_BYTES + start as u64);
+        let sealed = file.toggle_seal(header, FILE_HEADER_BYTES + start as u64);
         bytes[start..][..Header::BYTES].copy_from_slice(sealed.as_bytes());
         start += size;
     }
     SOUND.with(|(disk, store)| {
-        disk.edit(&file.name(), |old| drop(old.splice(HEADING_BYTES as usize.., bytes)));
+        disk.edit(&file.name(), |old| drop(old.splice(FILE_HEADER_BYTES as usize.., bytes)));
         read_each(store, disk).iter().all(Option::is_some)
     })
 }

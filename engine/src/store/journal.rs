@@ -1,4 +1,4 @@
-//! A core's journal: a ring of numbered groups in a file that was written once beforehand.
+//! A shard's journal: a ring of numbered groups in a file that was written once beforehand.
 //!
 //! Overwriting allocated blocks is the cheapest durable write that a file system offers. A group
 //! starts on a block and shares none, and the next is written only when it is durable. So a bad
@@ -16,7 +16,7 @@ use super::segment_file::{Extent, SegmentFile};
 use crate::disk::{BLOCK, Disk, DiskError, block_end};
 use crate::log::Change;
 
-pub(super) const FOLDER: &str = crate::disk::JOURNALS;
+pub(super) const DIRECTORY: &str = crate::disk::JOURNALS;
 const MAGIC: [u8; 8] = *b"STAVEJNL";
 
 /// One item in a group.
@@ -42,7 +42,7 @@ impl JournalRecord {
 /// Where replay starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Cursor {
-    /// Random for each run of the broker, since the ring is full of earlier runs' valid groups.
+    /// Random for each incarnation, because the ring still holds valid groups from earlier ones.
     pub(super) salt: u64,
     pub(super) sequence: u64,
 }
@@ -50,8 +50,8 @@ pub(super) struct Cursor {
 /// Followed by the records, then their data, then zeroes to the end of the block.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct GroupHeading {
-    /// Of the group's position and all that follows, but for the zeroes.
+struct GroupHeader {
+    /// Covers the group's position and everything after this field, except the zeroes.
     crc: U32,
     salt: U64,
     sequence: U64,
@@ -59,7 +59,7 @@ struct GroupHeading {
     data_bytes: U32,
 }
 
-impl GroupHeading {
+impl GroupHeader {
     fn new(cursor: Cursor, records: &[u8], data: &[u8]) -> Self {
         Self {
             crc: U32::ZERO,
@@ -71,7 +71,7 @@ impl GroupHeading {
     }
 }
 
-pub(super) const GROUP_HEADING_BYTES: usize = size_of::<GroupHeading>();
+pub(super) const GROUP_HEADER_BYTES: usize = size_of::<GroupHeader>();
 
 fn checksum(position: u64, group: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(&position.to_le_bytes()), &group[size_of::<U32>()..])
@@ -82,7 +82,7 @@ fn seal(position: u64, group: &mut [u8]) {
     group[..size_of::<U32>()].copy_from_slice(&crc.to_le_bytes());
 }
 
-/// Which part of the ring is in use. Distances count every lap.
+/// Which part of the ring is in use. Positions in `used` keep rising from one lap to the next.
 #[derive(Debug)]
 pub(super) struct Ring {
     capacity: u64,
@@ -122,7 +122,7 @@ impl Ring {
 
     pub(super) fn place(&mut self, records: Vec<u8>, carried: Vec<Extent>) -> Group {
         let data_bytes: usize = carried.iter().map(Extent::len).sum();
-        let bytes = GROUP_HEADING_BYTES + records.len() + data_bytes;
+        let bytes = GROUP_HEADER_BYTES + records.len() + data_bytes;
         assert!(self.fits(bytes));
         let (span, cursor) = (self.span(bytes), self.next);
         self.used.end = span.end;
@@ -150,9 +150,9 @@ impl Group {
     fn fill(&self, buffer: &mut [u8]) {
         let (group, zeroes) = buffer.split_at_mut(self.bytes);
         zeroes.fill(0);
-        let (heading, rest) = group.split_at_mut(GROUP_HEADING_BYTES);
+        let (header, rest) = group.split_at_mut(GROUP_HEADER_BYTES);
         let (records, mut data) = rest.split_at_mut(self.records.len());
-        heading.copy_from_slice(GroupHeading::new(self.cursor, records, data).as_bytes());
+        header.copy_from_slice(GroupHeader::new(self.cursor, records, data).as_bytes());
         records.copy_from_slice(&self.records);
         for extent in &self.carried {
             let share = data.split_off_mut(..extent.len()).expect("counted when it was placed");
@@ -165,8 +165,8 @@ impl Group {
 /// A group with a good checksum, whatever it holds.
 #[cfg(any(test, feature = "fuzzing"))]
 pub(super) fn forge(cursor: Cursor, position: u64, records: &[u8], data: &[u8]) -> Vec<u8> {
-    let heading = GroupHeading::new(cursor, records, data);
-    let mut group = [heading.as_bytes(), records, data].concat();
+    let header = GroupHeader::new(cursor, records, data);
+    let mut group = [header.as_bytes(), records, data].concat();
     seal(position, &mut group);
     group
 }
@@ -175,9 +175,9 @@ pub(super) fn forge(cursor: Cursor, position: u64, records: &[u8], data: &[u8]) 
 pub(super) async fn create(disk: &impl Disk, name: &str, bytes: u64) -> Result<(), DiskError> {
     const PIECE_BYTES: u64 = 4 << 20;
     for start in (0..bytes).step_by(PIECE_BYTES as usize) {
-        let heading = if start == 0 { envelope::wrap(MAGIC, &[]) } else { Vec::new() };
+        let header = if start == 0 { envelope::wrap(MAGIC, &[]) } else { Vec::new() };
         let length = PIECE_BYTES.min(bytes - start) as usize;
-        disk.write(name, start, length, |buffer| envelope::fill(buffer, &heading)).await?;
+        disk.write(name, start, length, |buffer| envelope::fill(buffer, &header)).await?;
     }
     Ok(())
 }
@@ -192,15 +192,15 @@ pub(super) struct Replay<'a> {
 
 pub(super) fn scan(file: &[u8], from: Cursor) -> Replay<'_> {
     let group_at = |position: usize| {
-        let (heading, rest) = GroupHeading::ref_from_prefix(&file[position..]).ok()?;
-        if heading.salt != from.salt || heading.sequence < from.sequence {
+        let (header, rest) = GroupHeader::ref_from_prefix(&file[position..]).ok()?;
+        if header.salt != from.salt || header.sequence < from.sequence {
             return None;
         }
-        let (records, rest) = rest.split_at_checked(heading.records_bytes.get() as usize)?;
-        let data = rest.get(..heading.data_bytes.get() as usize)?;
-        let group = &file[position..][..GROUP_HEADING_BYTES + records.len() + data.len()];
-        let intact = checksum(position as u64, group) == heading.crc.get();
-        intact.then_some((heading.sequence.get(), (records, data)))
+        let (records, rest) = rest.split_at_checked(header.records_bytes.get() as usize)?;
+        let data = rest.get(..header.data_bytes.get() as usize)?;
+        let group = &file[position..][..GROUP_HEADER_BYTES + records.len() + data.len()];
+        let intact = checksum(position as u64, group) == header.crc.get();
+        intact.then_some((header.sequence.get(), (records, data)))
     };
     let mut found: BTreeMap<_, _> =
         (0..file.len()).step_by(BLOCK as usize).filter_map(group_at).collect();

@@ -1,12 +1,12 @@
-//! Which journals and manifests are in force.
+//! Which set of journals and manifests is current.
 //!
-//! Another number of cores, or another journal size, needs a whole new set. It is written beside
+//! Another number of shards, or another journal size, needs a whole new set. It is written beside
 //! the old one, and replacing this one small file switches between them.
 
 use stave_protocol::ShardId;
 
 use super::envelope::{self, Unreadable};
-use super::journal::FOLDER;
+use super::journal::DIRECTORY;
 use crate::disk::{Disk, DiskError};
 
 /// Every data directory that has been recovered once has this file.
@@ -22,12 +22,12 @@ pub(super) struct Layout {
     pub(super) damage: Option<Damage>,
 }
 
-/// Cores whose logs may have lost acknowledged records.
+/// Shards whose logs may have lost acknowledged records.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
-    /// The cores.
+    /// The shards.
     pub shards: Vec<ShardId>,
-    /// How many the broker had at the time.
+    /// How many shards the broker had at the time.
     pub shards_then: u16,
 }
 
@@ -38,7 +38,7 @@ impl Layout {
 
     pub(super) async fn save(&self, disk: &impl Disk) -> Result<(), DiskError> {
         envelope::replace(disk, NAME, MAGIC, &envelope::encode(self)).await?;
-        disk.sync_directory(FOLDER).await
+        disk.sync_directory(DIRECTORY).await
     }
 
     pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
@@ -46,11 +46,11 @@ impl Layout {
     }
 
     pub(super) fn journal_name(&self, shard: ShardId) -> String {
-        format!("{FOLDER}/{}-{shard}.journal", self.set)
+        format!("{DIRECTORY}/{}-{shard}.journal", self.set)
     }
 
     pub(super) fn manifest_name(&self, shard: ShardId) -> String {
-        format!("{FOLDER}/{}-{shard}.manifest", self.set)
+        format!("{DIRECTORY}/{}-{shard}.manifest", self.set)
     }
 
     pub(super) fn note_damage(&mut self, shard: ShardId) {

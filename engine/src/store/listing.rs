@@ -9,8 +9,8 @@ use crate::disk::{Disk, DiskError};
 pub(super) type Listing = BTreeMap<String, u64>;
 
 pub(super) async fn list_all(disk: &impl Disk) -> Result<Listing, DiskError> {
-    let mut files = Listing::from_iter(disk.list(journal::FOLDER).await?);
-    files.extend(disk.list(segment_file::FOLDER).await?);
+    let mut files = Listing::from_iter(disk.list(journal::DIRECTORY).await?);
+    files.extend(disk.list(segment_file::DIRECTORY).await?);
     Ok(files)
 }
 

@@ -1,4 +1,4 @@
-//! A core's manifest: each of its logs as of one place in its journal.
+//! A shard's manifest: each of its logs as of one place in its journal.
 
 use std::collections::BTreeMap;
 

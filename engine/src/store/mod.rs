@@ -1,4 +1,4 @@
-//! One core's storage: its logs, their tails in memory, and the journal that they share.
+//! One shard's storage: its logs, their tails in memory, and the journal that they share.
 //!
 //! [`Store`] does no IO. An append changes it at once. [`Commit`], [`Checkpoint`] and
 //! [`SegmentRead`] are what it hands out to be done on a disk, and it is told when they are done.
@@ -52,7 +52,7 @@ pub(crate) use self::read::{Read, ReadError, SegmentRead, fitting};
 pub use self::recovery::{Recovered, Recovery, RecoveryError, recover};
 pub(crate) use self::rewrite::{Piece, Rewrite};
 pub(crate) use self::segment_file::SegmentFile;
-use self::segment_file::{HEADING_BYTES, Pace};
+use self::segment_file::{FILE_HEADER_BYTES, Pace};
 use self::tail::{Cached, Tail};
 use crate::LogConfig;
 use crate::disk::DiskError;
@@ -74,23 +74,24 @@ pub(crate) struct Store {
     /// From this size on, one commit's bytes for a segment go straight there.
     bulk_bytes: u64,
     next_segment: SegmentId,
-    /// Numbers appends, truncations and replacements.
-    turn: u64,
+    /// The last serial given to an append, a truncation or a replacement.
+    serial: u64,
     pending: Pending,
-    /// Logs whose HW the journal does not have. That rides on a commit, but never causes one.
+    /// Logs whose HW the journal does not have. The next commit takes it, but HW never causes a
+    /// commit.
     moved_watermarks: BTreeSet<PartitionId>,
     /// Logs that changed since the last checkpoint.
     dirty: BTreeSet<PartitionId>,
     /// Files to remove once no manifest names them.
-    doomed: Vec<SegmentFile>,
+    obsolete: Vec<SegmentFile>,
     /// Files that no manifest names any more.
     removable: Vec<SegmentFile>,
     checkpointing: Checkpointing,
-    /// Of the running checkpoint, which hurries once appends wait for it.
+    /// The pace of the running checkpoint, which rises once appends wait for it.
     checkpoint_pace: Rc<Cell<Pace>>,
     is_checkpoint_requested: bool,
     /// Rises when a commit starts and when it ends, so it is odd during one.
-    pub(crate) commit_turn: u64,
+    pub(crate) commit_counter: u64,
 }
 
 /// What the next commit will make durable.
@@ -104,24 +105,25 @@ struct Pending {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Checkpointing {
     Idle,
-    /// Beside later commits.
+    /// A checkpoint runs beside later commits.
     Running,
-    /// In place of a commit that was too large for the journal, so later ones must wait.
+    /// A checkpoint stands in for a commit that was too large for the journal. Later commits must
+    /// wait.
     Committing,
 }
 
-/// A log with its state in this run of the broker.
+/// A log, with the state that is kept only in memory.
 #[derive(Default)]
 pub(crate) struct StoredLog {
     pub(crate) log: Log,
     /// Everything below this survives a power cut.
     pub(crate) durable_end: Offset,
-    /// So does the deletion of everything below this.
+    /// The deletion of everything below this survives a power cut.
     pub(crate) durably_deleted: Offset,
-    /// The turn of the last truncation, or replacement by a cleaned segment. What was learnt of the
-    /// log in an earlier one is void.
+    /// Changes with each truncation, and each replacement by a cleaned segment. A read that began in
+    /// an earlier generation is stale.
     pub(crate) generation: u64,
-    /// How far the manifest has it cleaned. Not even a damaged journal can undo that.
+    /// How far the log is compacted according to the manifest. A damaged journal cannot undo that.
     pub(crate) saved_cleaned: Offset,
     tail: Tail,
     /// The log's entry in the manifest, as of the last checkpoint.
@@ -146,16 +148,16 @@ impl Store {
             manifest_name: recovered.manifest_name.into(),
             bulk_bytes: commit::bulk_bytes(recovered.journal_bytes),
             next_segment: recovered.head.next_segment,
-            turn: 0,
+            serial: 0,
             pending: Pending::default(),
             moved_watermarks: BTreeSet::new(),
             dirty: BTreeSet::new(),
-            doomed: Vec::new(),
+            obsolete: Vec::new(),
             removable: Vec::new(),
             checkpointing: Checkpointing::Idle,
             checkpoint_pace: Rc::new(Cell::new(Pace::BACKGROUND)),
             is_checkpoint_requested: false,
-            commit_turn: 0,
+            commit_counter: 0,
         }
     }
 
@@ -169,8 +171,8 @@ impl Store {
 
     /// Makes sure that the partition has a log. An empty one costs nothing on disk.
     pub(crate) fn open(&mut self, partition: PartitionId) {
-        self.turn += 1;
-        let generation = self.turn;
+        self.serial += 1;
+        let generation = self.serial;
         self.logs.entry(partition).or_insert(StoredLog { generation, ..StoredLog::default() });
     }
 
@@ -190,22 +192,22 @@ impl Store {
 
     /// If appends are waiting for the disk, a number that changes whenever they get further.
     pub(crate) fn outstanding_work(&self) -> Option<u64> {
-        let waiting = self.commit_turn % 2 == 1
+        let waiting = self.commit_counter % 2 == 1
             || self.checkpointing == Checkpointing::Committing
             || !self.pending.records.is_empty()
             || !self.has_room();
-        waiting.then_some(self.commit_turn)
+        waiting.then_some(self.commit_counter)
     }
 
-    /// The value of `commit_turn` after the commit that takes what is pending now.
-    pub(crate) fn next_commit_turn(&self) -> u64 {
-        self.commit_turn.next_multiple_of(2) + 2
+    /// The value of `commit_counter` after the commit that takes what is pending now.
+    pub(crate) fn next_commit_count(&self) -> u64 {
+        self.commit_counter.next_multiple_of(2) + 2
     }
 
-    /// Whether all that was pending when [`Self::next_commit_turn`] gave `turn` is durable.
-    pub(crate) fn has_committed(&self, turn: u64) -> bool {
-        self.commit_turn > turn
-            || self.commit_turn == turn && self.checkpointing != Checkpointing::Committing
+    /// Whether all that was pending when [`Self::next_commit_count`] gave `count` is durable.
+    pub(crate) fn has_committed(&self, count: u64) -> bool {
+        self.commit_counter > count
+            || self.commit_counter == count && self.checkpointing != Checkpointing::Committing
     }
 
     fn new_segment_id(&mut self) -> SegmentId {
@@ -222,7 +224,7 @@ impl Store {
         self.evict();
     }
 
-    /// Random for each run of the broker, and never sent anywhere.
+    /// Random for each incarnation of the broker, and never sent anywhere.
     pub(crate) fn salt(&self) -> u64 {
         self.ring.next.salt
     }
@@ -245,14 +247,15 @@ impl Store {
             self.change(partition, Change::Roll { segment, now_ms });
         }
 
-        self.turn += 1;
+        self.serial += 1;
         self.pending.batch_bytes += batch.size();
 
         let stored = self.logs.get_mut(&partition).expect("the log is open");
         let open = stored.log.segments.last().expect("it has rolled");
-        let (header, length, position) = (batch.header, open.bytes, open.bytes.max(HEADING_BYTES));
+        let (header, length, position) =
+            (batch.header, open.bytes, open.bytes.max(FILE_HEADER_BYTES));
         let marker = batch.marker();
-        let cached = Cached { batch, segment: open.id, position, turn: self.turn };
+        let cached = Cached { batch, segment: open.id, position, serial: self.serial };
         self.cache.edit(partition, &mut stored.tail, |tail| tail.push(cached, length));
         self.change(partition, Change::Append { header, position, now_ms, marker });
         self.evict();
@@ -267,8 +270,8 @@ impl Store {
         let dropped: BTreeSet<_> = stored.log.apply(&change).iter().map(|old| old.id).collect();
         let cuts = matches!(change, Change::Truncate(_) | Change::Reset(_) | Change::Replace(_));
         if cuts {
-            self.turn += 1;
-            stored.generation = self.turn;
+            self.serial += 1;
+            stored.generation = self.serial;
             stored.durable_end = stored.durable_end.min(stored.log.end);
             stored.durably_deleted = stored.durably_deleted.min(stored.log.deleted_before);
             stored.saved_cleaned = stored.saved_cleaned.min(stored.log.cleaning.done.cleaned);
@@ -276,7 +279,7 @@ impl Store {
         if cuts || !dropped.is_empty() {
             let end = stored.log.end;
             self.cache.edit(partition, &mut stored.tail, |tail| tail.discard(&dropped, end));
-            self.doomed.extend(dropped.into_iter().map(|id| SegmentFile { partition, id }));
+            self.obsolete.extend(dropped.into_iter().map(|id| SegmentFile { partition, id }));
         }
         JournalRecord::Change(partition, change).append_to(&mut self.pending.records);
         self.pending.logs.insert(partition);
@@ -294,7 +297,8 @@ impl Store {
         moves
     }
 
-    /// Has the next commit record each HW that moved. Left alone, the last would never be stored.
+    /// Has the next commit record each HW that moved. Otherwise an idle log's HW would never be
+    /// stored.
     pub(crate) fn save_watermarks(&mut self) {
         for partition in std::mem::take(&mut self.moved_watermarks) {
             let offset = self.get(partition).log.high_watermark;
@@ -306,7 +310,7 @@ impl Store {
         let Some(mut stored) = self.logs.remove(&partition) else { return };
         self.cache.edit(partition, &mut stored.tail, |tail| *tail = Tail::default());
         let files = stored.log.files().map(|old| SegmentFile { partition, id: old.id });
-        self.doomed.extend(files);
+        self.obsolete.extend(files);
         for set in [&mut self.pending.logs, &mut self.moved_watermarks, &mut self.dirty] {
             set.remove(&partition);
         }

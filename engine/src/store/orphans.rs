@@ -1,8 +1,8 @@
 //! Keeps records that are about to leave their log, and may have no other copy: the ends of
 //! segments that a damaged journal no longer accounts for, and committed records that a leader lacks.
 //!
-//! Bulk goes straight to its segment, so that may have the only copy of what later groups
-//! acknowledged. Recovery pads the last block that replay reached, and cuts off all after it.
+//! A large append goes straight to its segment, which may therefore have the only copy of what later
+//! groups acknowledged. Recovery pads the last block that replay reached, and cuts off the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,7 +16,7 @@ use super::segment_file::{self, PADDING, SegmentFile};
 use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
 use crate::log::Log;
 
-/// In the names of the two kinds of copy, which unlike every other file start with no envelope.
+/// These mark the names of the two kinds of orphan file, the only files that have no envelope.
 pub(super) const TAIL: &str = ".tail-";
 pub(super) const CUT: &str = ".cut-";
 pub(super) const ADVICE: &str =
@@ -36,7 +36,7 @@ pub(super) async fn keep_tails(
             let name = SegmentFile { partition, id: segment.id }.name();
             let (start, end) = (block_start(segment.bytes), files.get(&name).copied().unwrap_or(0));
             let stem = format!("{}{TAIL}{set}-{start}", name.trim_end_matches(".log"));
-            let (draft, orphan) = (format!("{stem}.draft"), format!("{stem}.orphan"));
+            let (temporary, orphan) = (format!("{stem}.draft"), format!("{stem}.orphan"));
             // A recovery that was cut short may have padded the segment since it made its copy.
             if files.contains_key(&orphan) || is_blank(disk, &name, segment.bytes..end).await? {
                 continue;
@@ -45,11 +45,11 @@ pub(super) async fn keep_tails(
                 "copying the last {} bytes of {name} to {orphan}: {ADVICE}",
                 end - start
             );
-            copy(disk, &name, start..end, &draft).await?;
-            disk.rename(&draft, &orphan).await?;
+            copy(disk, &name, start..end, &temporary).await?;
+            disk.rename(&temporary, &orphan).await?;
         }
     }
-    disk.sync_directory(segment_file::FOLDER).await
+    disk.sync_directory(segment_file::DIRECTORY).await
 }
 
 /// Whether there is only padding, and space that was allocated ahead.
@@ -95,7 +95,7 @@ impl CutRecords {
     /// The offsets and the last epoch identify the records, so another try gets the same name.
     pub(crate) fn new(partition: PartitionId, offsets: &Range<Offset>, epoch: LeaderEpoch) -> Self {
         let Range { start, end } = offsets;
-        let stem = format!("{}/{partition}-{start}{CUT}{end}-{epoch}", segment_file::FOLDER);
+        let stem = format!("{}/{partition}-{start}{CUT}{end}-{epoch}", segment_file::DIRECTORY);
         Self { stem, written_bytes: 0, unwritten: Vec::new() }
     }
 
@@ -136,7 +136,7 @@ impl CutRecords {
         self.write(disk, BLOCK as usize).await?;
         disk.truncate(&self.temporary_name(), length).await?;
         disk.rename(&self.temporary_name(), &self.name()).await?;
-        disk.sync_directory(segment_file::FOLDER).await
+        disk.sync_directory(segment_file::DIRECTORY).await
     }
 
     pub(crate) async fn abandon(self, disk: &impl Disk) -> Result<(), DiskError> {
@@ -150,6 +150,6 @@ pub(super) fn holds_cut_records(name: &str) -> bool {
 
 /// The files that [`CutRecords`] has finished, and that the operator has not removed.
 pub(crate) async fn list_cut_records(disk: &impl Disk) -> Result<BTreeSet<String>, DiskError> {
-    let names = disk.list(segment_file::FOLDER).await?.into_iter().map(|(name, _)| name);
+    let names = disk.list(segment_file::DIRECTORY).await?.into_iter().map(|(name, _)| name);
     Ok(names.filter(|name| holds_cut_records(name)).collect())
 }

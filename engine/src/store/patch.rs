@@ -1,4 +1,4 @@
-//! Repairs. Good copies of damaged batches go to a file of their own, which reads then prefer.
+//! Repairer. Good copies of damaged batches go to a file of their own, which reads then prefer.
 //! Mending the segment in place would rewrite blocks that hold other acknowledged records.
 
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use stave_protocol::batch::Batch;
 use stave_protocol::{Offset, PartitionId};
 
-use super::segment_file::{Extent, HEADING_BYTES, SegmentFile};
+use super::segment_file::{Extent, FILE_HEADER_BYTES, SegmentFile};
 use super::{Piece, Store};
 use crate::disk::block_end;
 use crate::log::{Change, Segment};
@@ -28,18 +28,18 @@ impl Patch {
         self.segment.offsets.clone()
     }
 
-    /// Takes one or more batches that continue it, and returns the write that stores them.
+    /// Appends one or more consecutive batches, and returns the write that stores them.
     pub(crate) fn extend(&mut self, batches: Vec<Batch>) -> Piece {
         let (start, segment) = (self.segment.bytes, &mut self.segment);
         let place = |batch: Batch| {
-            let position = segment.bytes.max(HEADING_BYTES);
+            let position = segment.bytes.max(FILE_HEADER_BYTES);
             segment.append(&batch.header, position, 0);
             (position, batch)
         };
         let batches = batches.into_iter().map(place).collect();
         segment.bytes = block_end(segment.bytes);
         let extent = Extent { file: self.file, range: start..segment.bytes, batches };
-        Piece { extent, syncs_folder: start == 0 }
+        Piece { extent, syncs_directory: start == 0 }
     }
 }
 
@@ -49,7 +49,8 @@ impl Store {
         Patch::new(file, self.get(partition).generation, start)
     }
 
-    /// Adds a written patch to its log, and says whether that still had a use for it.
+    /// Adds a written patch to its log, unless the log no longer has those offsets. Says whether it
+    /// did.
     pub(crate) fn finish_patch(&mut self, patch: Patch) -> bool {
         let Patch { file, generation, segment } = patch;
         let log = self.unchanged(file.partition, generation);
@@ -57,7 +58,7 @@ impl Store {
         if wanted {
             self.change(file.partition, Change::Patch(segment));
         } else {
-            self.doomed.push(file);
+            self.obsolete.push(file);
         }
         wanted
     }

@@ -11,7 +11,7 @@ use super::Store;
 use super::segment_file::SegmentFile;
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
 use crate::log::Segment;
-use crate::log::index::{Entry, INTERVAL_BYTES, Stretch, are_sound};
+use crate::log::index::{Entry, INTERVAL_BYTES, IndexSpan, are_sound};
 
 /// The most that is asked of the disk at once.
 const PIECE_BYTES: usize = 16 << 20;
@@ -35,10 +35,10 @@ impl Read {
 
 pub(crate) struct SegmentRead {
     file: SegmentFile,
-    stretch: Stretch,
-    /// Where the readable part of the stretch ends, in the log and in the file.
+    span: IndexSpan,
+    /// Where the readable part of the span ends, in the log and in the file.
     end: (Offset, u64),
-    /// What the log reads from this file, around the first offset. Damage outside it is patched.
+    /// The offsets around the first that the log reads from this file. The others come from patches.
     run: Range<Offset>,
     offsets: Range<Offset>,
     max_bytes: usize,
@@ -114,7 +114,7 @@ impl Store {
         self.get(partition).tail.from(offset).is_some()
     }
 
-    /// Reads past the cache, unless no file has the first offset yet.
+    /// Bypasses the cache. `None` if no file has the first offset yet.
     pub(crate) fn read_file(
         &self,
         partition: PartitionId,
@@ -147,8 +147,8 @@ impl Store {
         let reaches =
             |s: &&Segment| s.offsets.end > offsets.start && s.max_timestamp_ms >= timestamp_ms;
         let segment = self.get(partition).log.segments.iter().find(reaches)?;
-        let stretch = segment.index.find(|entry| entry.max_timestamp_before_ms < timestamp_ms);
-        Some(SegmentRead::new(partition, segment, stretch, offsets, 0))
+        let span = segment.index.find(|entry| entry.max_timestamp_before_ms < timestamp_ms);
+        Some(SegmentRead::new(partition, segment, span, offsets, 0))
     }
 }
 
@@ -178,8 +178,8 @@ pub(super) async fn end_within(
     length: u64,
 ) -> Result<Offset, DiskError> {
     let is_inside = |entry: &Entry| entry.position <= length;
-    let stretch = segment.index.find(is_inside);
-    let read = SegmentRead::new(partition, segment, stretch, segment.offsets.clone(), 0);
+    let span = segment.index.find(is_inside);
+    let read = SegmentRead::new(partition, segment, span, segment.offsets.clone(), 0);
     let Some(entry) = read.entries(disk).await.into_iter().rfind(is_inside) else {
         return Ok(segment.offsets.start);
     };
@@ -195,32 +195,31 @@ impl SegmentRead {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> Self {
-        let stretch = segment.index.find(|entry| entry.offset <= offsets.start);
-        Self::new(partition, segment, stretch, offsets, max_bytes)
+        let span = segment.index.find(|entry| entry.offset <= offsets.start);
+        Self::new(partition, segment, span, offsets, max_bytes)
     }
 
     fn new(
         partition: PartitionId,
         segment: &Segment,
-        stretch: Stretch,
+        span: IndexSpan,
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> Self {
         let file = SegmentFile { partition, id: segment.id };
-        let end = stretch.next.map_or((segment.offsets.end, segment.bytes), |next| {
+        let end = span.next.map_or((segment.offsets.end, segment.bytes), |next| {
             (next.offset.min(segment.offsets.end), next.position)
         });
-        Self { file, stretch, end, run: segment.offsets.clone(), offsets, max_bytes }
+        Self { file, span, end, run: segment.offsets.clone(), offsets, max_bytes }
     }
 
     async fn entries(&self, disk: &impl Disk) -> Vec<Entry> {
-        let stored = match self.stretch.page {
+        let stored = match self.span.page {
             Some(page) => self.file.read_page(disk, page).await,
             None => None,
         };
-        let is_sound =
-            |page: &Vec<Entry>| are_sound(page, self.stretch.entries[0].offset, self.end.1);
-        stored.filter(is_sound).unwrap_or_else(|| self.stretch.entries.clone())
+        let is_sound = |page: &Vec<Entry>| are_sound(page, self.span.entries[0].offset, self.end.1);
+        stored.filter(is_sound).unwrap_or_else(|| self.span.entries.clone())
     }
 
     /// An offset before which the search can find nothing.
@@ -230,8 +229,8 @@ impl SegmentRead {
         last.unwrap_or(&entries[0]).offset.min(self.end.0).max(self.offsets.start)
     }
 
-    /// As much of a range as the file has. A disk allocates all that it is asked for, and a real
-    /// stretch can be of almost any length, so only the file's end shows that one is false.
+    /// As much of a range as the file has, read in pieces. A read allocates its whole length, and
+    /// only the end of the file shows that a length from the index is false.
     async fn read_range(&self, disk: &impl Disk, range: Range<u64>) -> Result<Vec<u8>, DiskError> {
         let (name, mut bytes) = (self.file.name(), Vec::new());
         for start in range.clone().step_by(PIECE_BYTES) {
@@ -256,7 +255,7 @@ impl SegmentRead {
         Ok(bytes)
     }
 
-    /// Gives at least one batch. Damage is an error only once it is all that there is to give.
+    /// Gives at least one batch. Damage is an error only if it covers the first offset.
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<Vec<Batch>, ReadError> {
         let damaged = |offsets: Range<Offset>| ReadError::Damaged {
             name: self.file.name(),

@@ -27,7 +27,7 @@ pub enum RecoveryError {
     /// The disk refused.
     #[error(transparent)]
     Disk(#[from] DiskError),
-    /// A later release wrote it. Nothing was changed.
+    /// A later release wrote the file. Nothing was changed.
     #[error("{name} has format version {version}, which is newer than this release")]
     Newer {
         /// The file.
@@ -35,24 +35,24 @@ pub enum RecoveryError {
         /// Its version.
         version: u32,
     },
-    /// Nothing says which files are in force. Nothing was changed.
+    /// The layout file, which names the current journals, is unreadable. Nothing was changed.
     #[error("{} is missing or damaged", layout::NAME)]
     NoLayout,
 }
 
 /// An opened data directory.
 pub struct Recovery {
-    /// What each core starts from.
+    /// What each shard starts from.
     pub shards: Vec<Recovered>,
     layout: Layout,
 }
 
-/// One core's logs, all durable, and its empty journal.
+/// One shard's logs, all durable, and its empty journal.
 pub struct Recovered {
     pub(super) logs: BTreeMap<PartitionId, Log>,
     /// The offsets whose files are missing or short.
     pub(crate) missing: BTreeMap<PartitionId, Vec<Range<Offset>>>,
-    /// The orphan files of committed records that were cut. The first core answers for all of them.
+    /// The orphan files of committed records that were truncated. Shard 0 reports all of them.
     pub(crate) cut_records: BTreeSet<String>,
     pub(super) head: Head,
     pub(super) journal_name: String,
@@ -78,13 +78,13 @@ impl Recovery {
         })
     }
 
-    /// Records that the controller knows.
+    /// Clears the record of damage, once the controller has been told.
     pub async fn forget_damage(mut self, disk: &impl Disk) -> Result<(), DiskError> {
         if self.layout.damage.take().is_some() { self.layout.save(disk).await } else { Ok(()) }
     }
 }
 
-/// Recovers for `shards` cores, whatever number wrote the data. `salt` must be new each time.
+/// Recovers for `shards` shards, whatever number wrote the data. `salt` must be new each time.
 pub async fn recover(
     disk: &impl Disk,
     shards: u16,
@@ -95,7 +95,7 @@ pub async fn recover(
     let files = list_all(disk).await?;
     let mut layout = load_layout(disk, &files).await?;
     // What a killed process wrote is visible, but its names may not be durable.
-    disk.sync_directory(journal::FOLDER).await?;
+    disk.sync_directory(journal::DIRECTORY).await?;
 
     let on_disk = files.keys().filter_map(|name| SegmentFile::id_in(name)).max();
     let mut next_segment = on_disk.map_or(SegmentId(0), |id| SegmentId(id.0 + 1));
@@ -105,7 +105,7 @@ pub async fn recover(
     for shard in layout.shard_ids() {
         let (mut replayer, damaged) = replay(disk, &files, &layout, shard).await?;
         if let Some(name) = damaged {
-            tracing::error!(%shard, "{name}: a journal or manifest is damaged: this core's logs are suspect");
+            tracing::error!(%shard, "{name}: a journal or manifest is damaged: this shard's logs may have lost records");
             layout.note_damage(shard);
             needs_new_set = true;
             orphans::keep_tails(disk, &files, &replayer.logs, layout.set).await?;
@@ -120,13 +120,13 @@ pub async fn recover(
         }
         logs.append(&mut replayer.logs);
     }
-    disk.sync_directory(segment_file::FOLDER).await?;
+    disk.sync_directory(segment_file::DIRECTORY).await?;
 
     if needs_new_set {
         layout = Layout { set: layout.set + 1, shards, journal_bytes, ..layout };
     }
     let head = Head { replay_from: Cursor { salt, sequence: 0 }, next_segment };
-    let mut shards = deal(logs, missing, &layout, head);
+    let mut shards = distribute(logs, missing, &layout, head);
     shards[0]
         .cut_records
         .extend(files.keys().filter(|name| orphans::holds_cut_records(name)).cloned());
@@ -139,7 +139,7 @@ pub async fn recover(
             shard.logs.iter().map(|(&id, log)| manifest::entry(id, log)).collect();
         manifest::save(disk, &shard.manifest_name, head, &entries).await?;
     }
-    disk.sync_directory(journal::FOLDER).await?;
+    disk.sync_directory(journal::DIRECTORY).await?;
     if needs_new_set {
         layout.save(disk).await?;
     }
@@ -168,7 +168,7 @@ pub(super) async fn read_layout(
     })
 }
 
-/// One core's logs as far as they can be known, and the damaged file if that is not all the way.
+/// Replays one shard's logs as far as possible. Also names the damaged file that stopped it, if any.
 pub(super) async fn replay(
     disk: &impl Disk,
     files: &Listing,
@@ -192,7 +192,7 @@ pub(super) async fn replay(
     Ok((replayer, (!intact).then(|| layout.journal_name(shard))))
 }
 
-fn deal(
+fn distribute(
     logs: BTreeMap<PartitionId, Log>,
     mut missing: BTreeMap<PartitionId, Vec<Range<Offset>>>,
     layout: &Layout,
@@ -253,7 +253,7 @@ async fn tidy(
     }
     if damaged {
         // A journal that got its old name back would be removed once the damage is forgotten.
-        disk.sync_directory(journal::FOLDER).await?;
+        disk.sync_directory(journal::DIRECTORY).await?;
     }
-    disk.sync_directory(segment_file::FOLDER).await
+    disk.sync_directory(segment_file::DIRECTORY).await
 }

@@ -80,7 +80,7 @@ impl Replayer {
         }
     }
 
-    /// Leaves every segment as a checkpoint would. The caller syncs their folder.
+    /// Leaves every segment as a checkpoint would. The caller syncs their subdirectory.
     pub(super) async fn write_segments(&mut self, disk: &impl Disk) -> Result<(), DiskError> {
         for segment in self.logs.values_mut().flat_map(|log| &mut log.segments) {
             segment.bytes = block_end(segment.bytes);

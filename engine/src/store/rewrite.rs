@@ -1,7 +1,7 @@
 //! A cleaned segment on its way to disk.
 //!
-//! It is a new file, which nothing names until all of it is durable. One journal record then puts
-//! it in place of the segments that it covers. So a crash leaves either those or it.
+//! The segment is a new file, which no log names until all of it is durable. One journal record then
+//! puts it in place of the segments that it covers. So a crash leaves the old ones or the new one.
 
 use std::ops::Range;
 
@@ -9,14 +9,14 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::Store;
-use super::segment_file::{self, Extent, HEADING_BYTES, Pace, SegmentFile};
+use super::segment_file::{self, Extent, FILE_HEADER_BYTES, Pace, SegmentFile};
 use crate::disk::{Disk, DiskError, block_end};
 use crate::log::{Change, Segment};
 
-/// How much it gathers for one write.
+/// How much a rewrite buffers for one write.
 const PIECE_BYTES: u64 = 256 << 10;
 
-/// A segment that takes consecutive batches, or their absence.
+/// A cleaned segment that is being written. Each batch of the source is kept or left out, in order.
 pub(crate) struct Rewrite {
     file: SegmentFile,
     segment: Segment,
@@ -31,15 +31,19 @@ pub(crate) struct Rewrite {
 /// The next blocks of a [`Rewrite`] or a patch.
 pub(crate) struct Piece {
     pub(super) extent: Extent,
-    /// Whether it also makes the file's name durable.
-    pub(super) syncs_folder: bool,
+    /// Whether to sync the directory too, which makes the file's name durable.
+    pub(super) syncs_directory: bool,
 }
 
 impl Piece {
     pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
         let extents = std::slice::from_ref(&self.extent);
         segment_file::write_extents(disk, extents, &Pace::BACKGROUND.into()).await?;
-        if self.syncs_folder { disk.sync_directory(segment_file::FOLDER).await } else { Ok(()) }
+        if self.syncs_directory {
+            disk.sync_directory(segment_file::DIRECTORY).await
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -48,7 +52,7 @@ impl Rewrite {
         &self.segment
     }
 
-    /// Moves its start to that of its first batch, before it is given that.
+    /// Moves the segment's start to that of its first batch. Call it before adding any.
     pub(crate) fn start_at(&mut self, start: Offset) {
         assert!(self.segment.offsets.is_empty() && self.gap.is_none());
         self.segment.offsets = start..start;
@@ -79,19 +83,19 @@ impl Rewrite {
     }
 
     fn place(&mut self, batch: Batch) {
-        let position = self.segment.bytes.max(HEADING_BYTES);
+        let position = self.segment.bytes.max(FILE_HEADER_BYTES);
         self.segment.append(&batch.header, position, 0);
         self.unwritten.push((position, batch));
     }
 
-    /// Ends it with the last batch of `source`.
+    /// Ends the segment where `source` ends.
     pub(crate) fn seal(&mut self, source: &Segment) {
         self.fill_gap();
         self.segment.close_after(source);
         self.is_sealed = true;
     }
 
-    /// Whether it is sealed and has given its last piece.
+    /// Whether the segment is sealed and its last piece has been taken.
     pub(crate) fn is_complete(&self) -> bool {
         self.is_sealed && self.unwritten.is_empty()
     }
@@ -104,7 +108,7 @@ impl Rewrite {
             let batches = std::mem::take(&mut self.unwritten);
             Piece {
                 extent: Extent { file: self.file, range, batches },
-                syncs_folder: self.is_sealed,
+                syncs_directory: self.is_sealed,
             }
         })
     }
@@ -133,6 +137,6 @@ impl Store {
     }
 
     pub(crate) fn abandon_rewrite(&mut self, rewrite: Rewrite) {
-        self.doomed.extend((rewrite.written_bytes > 0).then_some(rewrite.file));
+        self.obsolete.extend((rewrite.written_bytes > 0).then_some(rewrite.file));
     }
 }

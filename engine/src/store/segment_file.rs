@@ -1,6 +1,6 @@
 //! The bytes of a segment and of its index.
 //!
-//! A segment is a short heading and then Kafka's batches, with two differences. Each batch's CRC
+//! A segment is a short header and then Kafka's batches, with two differences. Each batch's CRC
 //! is XORed with a seal, a checksum of its place and of the fields that Kafka's CRC leaves out.
 //! And padding may fill a block, so that a block is written once and never again.
 
@@ -19,9 +19,9 @@ use crate::disk::{BLOCK, Disk, DiskError};
 use crate::log::SegmentId;
 use crate::log::index::Entry;
 
-pub(super) const FOLDER: &str = crate::disk::SEGMENTS;
+pub(super) const DIRECTORY: &str = crate::disk::SEGMENTS;
 /// Where the first batch starts.
-pub(super) const HEADING_BYTES: u64 = 64;
+pub(super) const FILE_HEADER_BYTES: u64 = 64;
 /// No batch starts with this byte, since offsets are not negative.
 pub(super) const PADDING: u8 = 0xff;
 const SEGMENT_MAGIC: [u8; 8] = *b"STAVESEG";
@@ -36,11 +36,11 @@ pub(crate) struct SegmentFile {
 
 impl SegmentFile {
     pub(crate) fn name(&self) -> String {
-        format!("{FOLDER}/{}-{:012}.log", self.partition, self.id.0)
+        format!("{DIRECTORY}/{}-{:012}.log", self.partition, self.id.0)
     }
 
     pub(super) fn index_name(&self) -> String {
-        format!("{FOLDER}/{}-{:012}.index", self.partition, self.id.0)
+        format!("{DIRECTORY}/{}-{:012}.index", self.partition, self.id.0)
     }
 
     /// The id in a name that one of the two functions above made.
@@ -116,7 +116,7 @@ impl SegmentFile {
 pub(super) struct Extent {
     pub(super) file: SegmentFile,
     pub(super) range: Range<u64>,
-    /// With their positions, in order.
+    /// The batches with their positions, in order.
     pub(super) batches: Vec<(u64, Batch)>,
 }
 
@@ -138,7 +138,7 @@ impl Extent {
                     .copy_from_slice(&bytes[(from - position) as usize..][..(to - from) as usize]);
             }
         };
-        if start < HEADING_BYTES {
+        if start < FILE_HEADER_BYTES {
             place(0, &envelope::wrap(SEGMENT_MAGIC, &envelope::encode(&self.file)));
         }
         for (position, batch) in &self.batches {
@@ -159,7 +159,7 @@ pub(super) struct Pace {
 impl Pace {
     /// An acknowledgement is waiting.
     pub(super) const URGENT: Self = Self { piece_bytes: 2 << 20, in_flight_bytes: 8 << 20 };
-    /// A commit that comes meanwhile queues behind little, in the core and in the device.
+    /// Little is in flight, so a commit that comes meanwhile does not queue for long.
     pub(super) const BACKGROUND: Self = Self { piece_bytes: 256 << 10, in_flight_bytes: 256 << 10 };
 }
 

@@ -17,8 +17,8 @@ pub(super) struct Cached {
     pub(super) batch: Batch,
     pub(super) segment: SegmentId,
     pub(super) position: u64,
-    /// Its turn among all the core's appends. The lowest is evicted first.
-    pub(super) turn: u64,
+    /// The batch's serial among all the shard's appends. The lowest is evicted first.
+    pub(super) serial: u64,
 }
 
 impl Cached {
@@ -41,17 +41,17 @@ pub(super) struct Progress {
     pub(super) issued: u64,
     /// The blocks below this are durable, and so is the file's name unless it is zero.
     written: u64,
-    /// A commit and a checkpoint can each have one, and they end in any order.
+    /// Writes in flight. A commit and a checkpoint can each have one, and they end in any order.
     writes: u8,
 }
 
-/// A tail's share of the core's memory.
+/// A tail's share of the shard's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Usage {
     pub(super) bytes: usize,
-    /// Of the batches that cannot leave yet.
+    /// The size of the batches that cannot be evicted yet.
     pub(super) pinned_bytes: usize,
-    /// The turn of the first batch, if that can leave.
+    /// The serial of the first batch, if it can be evicted.
     pub(super) evictable: Option<u64>,
 }
 
@@ -68,7 +68,7 @@ pub(super) struct Tail {
 
 impl Tail {
     pub(super) fn usage(&self) -> Usage {
-        let evictable = (self.written > 0).then(|| self.batches[0].turn);
+        let evictable = (self.written > 0).then(|| self.batches[0].serial);
         Usage { bytes: self.bytes, pinned_bytes: self.pinned_bytes, evictable }
     }
 
@@ -95,7 +95,7 @@ impl Tail {
         }
     }
 
-    /// The batches from the one that holds `offset` on, unless that has left.
+    /// The batches from the one that holds `offset` on, unless that one was evicted.
     pub(super) fn from(&self, offset: Offset) -> Option<impl Iterator<Item = &Batch>> {
         let first = self.partition_point(|cached| cached.batch.end_offset() <= offset);
         (self.batches.front()?.batch.base_offset() <= offset)
@@ -157,7 +157,7 @@ impl Tail {
         }
     }
 
-    /// Lets go of what the log no longer has: these segments, and everything from `end` on.
+    /// Drops what the log no longer has: these segments, and everything from `end` on.
     pub(super) fn discard(&mut self, segments: &BTreeSet<SegmentId>, end: Offset) {
         self.unwritten.retain(|id, _| !segments.contains(id));
         self.batches.retain(|cached| {

@@ -5,7 +5,7 @@ use zerocopy::IntoBytes;
 
 use super::Header;
 
-/// Who wrote an idempotent batch, and where it stands among that producer's.
+/// The producer id, epoch and base sequence of an idempotent batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {
     /// From InitProducerId.
@@ -23,7 +23,7 @@ impl Sequence {
 /// Collects records into one batch.
 #[derive(Debug, Default)]
 pub struct Builder {
-    /// Nothing before the first record. Then room for the header, and the records.
+    /// Empty until the first record. Then room for the header, followed by the records.
     bytes: Vec<u8>,
     records: usize,
     base_timestamp_ms: i64,

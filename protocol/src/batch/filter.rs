@@ -1,7 +1,7 @@
-//! What compaction makes of batches.
+//! How compaction filters batches.
 //!
 //! A batch keeps its range of offsets and its producer, however many records it loses. A *filler*
-//! has no records and no producer, and stands for a run of batches that are gone. So a compacted
+//! has no records and no producer, and stands for consecutive batches that are gone. So a compacted
 //! log has no gap, and only a filler can start or end where another replica's batch does not.
 
 use std::ops::Range;
@@ -73,7 +73,7 @@ impl Batch {
     }
 
     /// The same batch outside its transaction, so that it needs no marker.
-    pub fn settled(mut self) -> Self {
+    pub fn without_transaction(mut self) -> Self {
         if !self.is_transactional() {
             return self;
         }
@@ -81,7 +81,7 @@ impl Batch {
         Self::assemble(self.header, self.body)
     }
 
-    /// Its header alone.
+    /// The batch without any of its records.
     pub fn emptied(&self) -> Self {
         let mut header = self.header;
         header.attributes &= !Header::CODEC;
@@ -90,7 +90,7 @@ impl Batch {
     }
 
     /// Only the records to `keep`, byte for byte and in the same codec.
-    pub fn thinned(&self, mut keep: impl FnMut(Record<'_>) -> bool) -> Result<Self, BatchError> {
+    pub fn filtered(&self, mut keep: impl FnMut(Record<'_>) -> bool) -> Result<Self, BatchError> {
         let (mut plain, mut count, mut newest_ms) = (Vec::new(), 0, NO_TIMESTAMP);
         self.walk(|sent| {
             let record = sent.placed(&self.header);

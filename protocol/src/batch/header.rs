@@ -16,11 +16,11 @@ use crate::{LeaderEpoch, NUMBER_MAX, Offset};
 #[allow(missing_docs, reason = "the fields have the names in Kafka's description of the format")]
 pub struct Header {
     pub base_offset: I64,
-    /// Of everything after this field.
+    /// The size of everything after this field.
     pub length: I32,
     pub leader_epoch: I32,
     pub magic: u8,
-    /// Of everything after this field, so not of the offset, length or epoch.
+    /// Covers everything after this field, so not the offset, length or leader epoch.
     pub crc: U32,
     pub attributes: I16,
     pub last_offset_delta: I32,
@@ -81,7 +81,7 @@ impl Header {
     }
 
     /// Whether compaction has taken a record out of it.
-    pub fn is_thinned(&self) -> bool {
+    pub fn is_filtered(&self) -> bool {
         self.record_count.get() <= self.last_offset_delta.get() && !self.is_placeholder()
     }
 

@@ -7,7 +7,7 @@ use super::{Batch, Builder, Header, Sequence};
 const ABORT: i16 = 0;
 const COMMIT: i16 = 1;
 
-/// A coordinator's word on a producer's transaction.
+/// A transaction marker: the coordinator's decision to commit or abort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
     /// Whose transaction it ends.
@@ -16,7 +16,7 @@ pub struct Marker {
     pub producer_epoch: i16,
     /// The leader epoch of the coordinator's own partition.
     pub coordinator_epoch: i32,
-    /// Otherwise it is aborted.
+    /// True for a commit, false for an abort.
     pub committed: bool,
 }
 
@@ -35,7 +35,7 @@ impl Marker {
 }
 
 impl Batch {
-    /// What it says, if it ends a transaction.
+    /// The marker, if this is a control batch that ends a transaction.
     pub fn marker(&self) -> Option<Marker> {
         let Sequence { producer_id, producer_epoch, .. } =
             self.sequence().filter(|_| self.is_control())?;

@@ -70,7 +70,7 @@ impl Batch {
         self.header.end_offset()
     }
 
-    /// Its place in an idempotent producer's count.
+    /// The producer id, epoch and base sequence, if the producer is idempotent.
     pub fn sequence(&self) -> Option<Sequence> {
         let Header { producer_id, producer_epoch, base_sequence, .. } = self.header;
         (producer_id >= 0).then(|| Sequence {
@@ -114,7 +114,7 @@ pub enum Timestamps {
     CreateTime {
         /// How far behind the broker's clock a record may be.
         before_max_ms: i64,
-        /// How far ahead of it.
+        /// How far ahead of the broker's clock a record may be.
         after_max_ms: i64,
     },
     /// The broker's clock.

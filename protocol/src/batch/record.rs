@@ -66,12 +66,12 @@ pub(super) struct Sent<'a> {
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
     headers: &'a [u8],
-    /// All of it, with its length and its headers.
+    /// The whole encoded record, with its length and its headers.
     pub(super) bytes: &'a [u8],
 }
 
 impl<'a> Sent<'a> {
-    /// As a consumer of its batch sees it.
+    /// The record as a consumer sees it, with its absolute offset and timestamp.
     pub(super) fn placed(&self, header: &Header) -> Record<'a> {
         let broker_dates = header.has(Header::LOG_APPEND_TIME);
         Record {

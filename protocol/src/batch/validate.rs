@@ -6,10 +6,7 @@
 use bytes::Bytes;
 
 use super::BatchError::{Corrupt, Invalid};
-use super::{Batch, BatchError, Header, Rules, Timestamps};
-
-/// Stands for the timestamp of a record that has none.
-const NO_TIMESTAMP: i64 = -1;
+use super::{Batch, BatchError, Header, NO_TIMESTAMP, Rules, Timestamps};
 
 /// Checks that `records` is exactly one v2 batch that a client may write, and dates it.
 ///

@@ -2,7 +2,7 @@
 //!
 //! Stages overlap, since every replica works at once, and percentiles do not add up. So beside a
 //! histogram of each stage there is each write's *critical path*: its stages on the leader and on
-//! the replica that was last, which do add up. A core's [`Recorder`] only ever counts upwards. The
+//! the replica that was last, which do add up. A shard's [`Recorder`] only ever counts upwards. The
 //! difference of two [`Snapshot`]s describes the time between them, as a [`Summary`].
 
 mod recorder;
@@ -23,7 +23,7 @@ use crate::BrokerId;
 pub enum Stage {
     /// From the request's first bytes leaving the socket until it is decoded.
     Decode,
-    /// To the core that owns the partition, with any wait for memory there.
+    /// The hop to the shard that owns the partition, with any wait for memory there.
     Hop,
     /// Checking the batch and giving it its offsets.
     Append,
@@ -31,7 +31,7 @@ pub enum Stage {
     JournalWait,
     /// That commit.
     JournalWrite,
-    /// To a follower, and its report's way back.
+    /// The network time to a follower, and of its report back.
     FollowerWay,
     /// On that follower, until a commit takes the batch.
     FollowerWait,
@@ -62,7 +62,7 @@ impl Stage {
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Decode => ("decode", "read and decode"),
-            Self::Hop => ("hop", "hop to its core"),
+            Self::Hop => ("hop", "hop to its shard"),
             Self::Append => ("append", "check and append"),
             Self::JournalWait => ("journal_wait", "leader waits for journal"),
             Self::JournalWrite => ("journal_write", "leader's flush"),
@@ -80,7 +80,8 @@ impl Stage {
 pub struct Timeline {
     /// At least one, in the order in which they ended.
     pub legs: Vec<Leg>,
-    /// That of the last leg, unless the write went on waiting for one that then left the ISR.
+    /// The replica of the last leg, unless the write went on waiting for a replica that then left
+    /// the ISR.
     pub last_replica: BrokerId,
     /// From the last replica's flush until HW moved.
     pub watermark: Duration,

@@ -1,4 +1,4 @@
-//! One core's histograms.
+//! One shard's histograms.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::BrokerId;
 
 const HOUR_NS: u64 = 3_600_000_000_000;
 
-/// One answered request, by the batch of it that was ready last.
+/// The stages of one answered Produce request, taken from its batch that was ready last.
 #[derive(Debug)]
 pub struct Write {
     /// [`Stage::Decode`].
@@ -20,15 +20,15 @@ pub struct Write {
     pub hop: Duration,
     /// [`Stage::Append`].
     pub append: Duration,
-    /// The stages that the owning core timed.
+    /// The stages that the owning shard timed.
     pub timeline: Timeline,
     /// [`Stage::Response`].
     pub response: Duration,
-    /// From first to last, timed apart from the stages.
+    /// The whole request, timed apart from the stages.
     pub total: Duration,
 }
 
-/// The writes that one core has answered.
+/// The writes that one shard has answered.
 pub struct Recorder {
     leader: BrokerId,
     total: Times,
@@ -74,7 +74,7 @@ fn band(total: Duration) -> u64 {
 }
 
 impl Recorder {
-    /// For a core of the broker `leader`.
+    /// For a shard of the broker `leader`.
     pub fn new(leader: BrokerId) -> Self {
         Self { leader, total: Times::default(), stages: BTreeMap::new(), paths: BTreeMap::new() }
     }

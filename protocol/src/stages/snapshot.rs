@@ -1,11 +1,11 @@
-//! Counts that can be sent, added across cores and brokers, and subtracted over time.
+//! Counts that can be sent, added across shards and brokers, and subtracted over time.
 
 use std::collections::BTreeMap;
 
 use super::Stage;
 use crate::BrokerId;
 
-/// The writes that some cores have answered.
+/// The writes that some shards have answered.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub(super) total: Distribution,
@@ -18,7 +18,7 @@ pub struct Snapshot {
 /// Times, to within one percent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Distribution {
-    /// By nanoseconds.
+    /// How often each time was seen, keyed by nanoseconds.
     pub(super) counts: BTreeMap<u64, u64>,
     pub(super) sum_ns: u64,
 }
@@ -36,7 +36,7 @@ impl Distribution {
         self.counts.iter().map(|(&time_ns, &count)| (time_ns, count))
     }
 
-    /// Of all the times.
+    /// The sum of all the times.
     pub fn sum_ns(&self) -> u64 {
         self.sum_ns
     }
@@ -52,7 +52,7 @@ impl Distribution {
 }
 
 impl Snapshot {
-    /// Whole writes.
+    /// The times of whole writes.
     pub fn total(&self) -> &Distribution {
         &self.total
     }
@@ -62,7 +62,7 @@ impl Snapshot {
         self.stages.iter().map(|(&(stage, replica), times)| (stage, replica, times))
     }
 
-    /// Takes in another core's or another broker's.
+    /// Adds the snapshot of another shard or another broker.
     pub fn add(&mut self, other: &Self) {
         self.combine(other, u64::wrapping_add);
     }

@@ -62,7 +62,7 @@ pub struct CriticalPath {
 pub struct Step {
     /// The stage.
     pub stage: Stage,
-    /// Its part.
+    /// The mean time in that stage.
     pub us: f64,
 }
 
@@ -72,7 +72,7 @@ pub struct Step {
 pub struct LastReplica {
     /// Its broker.
     pub broker: BrokerId,
-    /// Of the writes, from 0 to 1.
+    /// The share of the writes for which it was last, from 0 to 1.
     pub share: f64,
 }
 
@@ -108,7 +108,7 @@ impl Snapshot {
         })
     }
 
-    /// Of the writes between two quantiles. A band that is partly among them counts in part.
+    /// The mean path of the writes between two quantiles. A band that straddles one counts in part.
     fn critical_path(&self, quantiles: Range<f64>) -> CriticalPath {
         let writes = self.paths.values().map(|sums| sums.writes as f64).sum::<f64>();
         let ranks = quantiles.start * writes..quantiles.end * writes;

@@ -43,7 +43,7 @@ fn the_typical_and_the_slowest_path_each_add_up_and_name_their_own_last_replica(
 }
 
 #[test]
-fn snapshots_subtract_over_time_and_add_across_cores() {
+fn snapshots_subtract_over_time_and_add_across_shards() {
     let recorded = |writes: &[u64]| {
         let mut recorder = Recorder::new(BrokerId(1));
         writes.iter().for_each(|&follower_us| recorder.record(&write(2, follower_us)));

@@ -18,9 +18,9 @@ impl Cluster {
 
     /// Starts a deletion, which does not yet have an answer.
     fn begin_deleting(&mut self, before: i64) -> LocalBoxFuture<'static, Outcome> {
-        let core = self.leader().clone();
+        let engine = self.leader().clone();
         let deleting =
-            async move { Ok(core.delete_records(partition(0), Some(Offset(before))).await?.0) };
+            async move { Ok(engine.delete_records(partition(0), Some(Offset(before))).await?.0) };
         let mut deleting = deleting.boxed_local();
         assert_eq!((&mut deleting).now_or_never(), None);
         self.settle();
@@ -29,8 +29,8 @@ impl Cluster {
     }
 
     pub(super) fn delete(&mut self, before: Option<i64>) -> Outcome {
-        let core = self.leader().clone();
-        let mut deleting = core.delete_records(partition(0), before.map(Offset)).boxed_local();
+        let engine = self.leader().clone();
+        let mut deleting = engine.delete_records(partition(0), before.map(Offset)).boxed_local();
         let outcome = (&mut deleting).now_or_never().or_else(|| {
             self.settle();
             deleting.now_or_never()
@@ -39,7 +39,7 @@ impl Cluster {
     }
 
     fn starts(&self) -> Vec<i64> {
-        self.nodes.iter().map(|node| node.core.position(partition(0)).unwrap().start.0).collect()
+        self.nodes.iter().map(|node| node.engine.position(partition(0)).unwrap().start.0).collect()
     }
 }
 
@@ -130,7 +130,7 @@ fn a_follower_that_was_down_for_a_deletion_inside_a_batch_rejoins_leads_and_serv
     assert_eq!(cluster.delete(Some(5)), Ok(5));
     cluster.connect(2);
     cluster.pass(Duration::from_secs(1));
-    assert_eq!((cluster.starts(), cluster.nodes[2].core.counters().resets), (vec![5, 5, 5], 1));
+    assert_eq!((cluster.starts(), cluster.nodes[2].engine.counters().resets), (vec![5, 5, 5], 1));
 
     cluster.elect(2, &[0, 1]);
     assert_eq!(

@@ -36,7 +36,7 @@ fn damage_that_a_consumer_finds_is_not_served_and_is_repaired_for_good() {
 
 /// NATS#7549: each replica has lost something else, and none is thrown away for it.
 #[test]
-fn the_scrubber_mends_every_replica_from_whichever_has_each_batch() {
+fn the_scrubber_repairs_every_replica_from_whichever_has_each_batch() {
     let mut cluster = cluster_with_old_records();
     let before = cluster.log(0);
     for (node, offset) in [(0, 0), (1, 0), (1, 3), (2, 5)] {
@@ -83,7 +83,7 @@ fn a_leader_with_a_full_disk_refuses_writes_and_hands_over_to_those_with_room() 
 }
 
 #[test]
-fn a_full_leader_with_no_heir_serves_reads_and_takes_writes_again_when_there_is_room() {
+fn a_full_leader_with_no_successor_serves_reads_and_takes_writes_again_when_there_is_room() {
     let mut cluster = Cluster::new();
     cluster.write(Acks::All);
     cluster.elect(0, &[]);
@@ -133,5 +133,5 @@ fn a_leader_that_loses_a_batch_before_any_follower_has_it_gives_up_leadership() 
     rot(&cluster.nodes[0], 0);
     [1, 2].into_iter().for_each(|follower| cluster.connect(follower));
     cluster.settle();
-    assert!(cluster.proposed_isr().is_some_and(|heirs| !heirs.contains(&0)));
+    assert!(cluster.proposed_isr().is_some_and(|successors| !successors.contains(&0)));
 }

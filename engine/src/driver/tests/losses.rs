@@ -12,11 +12,11 @@ fn files(node: &Node, suffix: &str) -> Vec<String> {
 }
 
 fn intact_end(node: &Node) -> i64 {
-    node.core.intact_end(partition(0)).unwrap().1.0
+    node.engine.intact_end(partition(0)).unwrap().1.0
 }
 
 fn lost_ranges(node: &Node) -> Vec<(i64, i64)> {
-    node.core.lost_ranges().into_iter().map(|(_, lost)| (lost.start.0, lost.end.0)).collect()
+    node.engine.lost_ranges().into_iter().map(|(_, lost)| (lost.start.0, lost.end.0)).collect()
 }
 
 impl Cluster {
@@ -162,10 +162,10 @@ fn beside_a_batch_with_no_intact_copy_every_other_is_repaired_once() {
     cluster.pass(Duration::from_secs(300));
     for (node, repairs) in cluster.nodes.iter().zip([2, 1, 1]) {
         let is_readable =
-            |offset| block_on(node.core.inspect(partition(0), Offset(offset))).is_some();
+            |offset| block_on(node.engine.inspect(partition(0), Offset(offset))).is_some();
         assert_eq!([0, 1, 2, 3, 4, 5].map(is_readable), [true, true, false, false, true, true]);
         assert_eq!(lost_ranges(node), [(2, 4)]);
-        let counters = node.core.counters();
+        let counters = node.engine.counters();
         assert_eq!((counters.damage_found, counters.repairs), (1, repairs));
         assert_eq!(files(node, ".log").len() as u64, 1 + repairs);
     }
@@ -188,7 +188,7 @@ fn a_batch_that_only_a_cache_has_intact_is_not_lost_with_the_batches_before_it()
         }
         let readable = |node: &Node| {
             Vec::from_iter((0..26).filter(|&offset| {
-                block_on(node.core.inspect(partition(0), Offset(offset))).is_some()
+                block_on(node.engine.inspect(partition(0), Offset(offset))).is_some()
             }))
         };
         let cached = readable(&cluster.nodes[holder]);
@@ -227,12 +227,12 @@ fn a_new_follower_gets_past_a_lost_range_and_never_hides_it_from_consumers() {
     cluster.format = 1;
     cluster.add_empty_follower(2);
     cluster.pass(Duration::from_secs(5));
-    assert_eq!(cluster.nodes[2].core.position(partition(0)).unwrap().end, Offset(2));
+    assert_eq!(cluster.nodes[2].engine.position(partition(0)).unwrap().end, Offset(2));
 
     cluster.format = 2;
     cluster.publish();
     cluster.pass(Duration::from_secs(31));
-    assert_eq!(cluster.nodes[2].core.position(partition(0)).unwrap().end, Offset(6));
+    assert_eq!(cluster.nodes[2].engine.position(partition(0)).unwrap().end, Offset(6));
     for _ in 0..2 {
         cluster.elect(2, &[0, 1]);
         cluster.pass(Duration::from_secs(10));
@@ -300,11 +300,11 @@ fn committed_records_are_kept_before_they_are_cut_and_reported_until_their_file_
 
     cluster.restart(0);
     cluster.pass(Duration::from_secs(5));
-    let names = cluster.nodes[0].core.cut_record_files();
+    let names = cluster.nodes[0].engine.cut_record_files();
     assert_eq!((names.len(), &names), (1, &files(&cluster.nodes[0], ".orphan")));
     block_on(cluster.nodes[0].disk.remove(&names[0])).unwrap();
     cluster.pass(Duration::from_secs(5));
-    assert!(cluster.nodes[0].core.cut_record_files().is_empty());
+    assert!(cluster.nodes[0].engine.cut_record_files().is_empty());
 }
 
 #[test]
@@ -371,7 +371,7 @@ fn a_link_lasts_while_parts_of_a_frame_arrive_in_either_direction() {
         cluster.now.set(Duration::from_secs(second));
         cluster.wires[&1].follower.0.receive_part();
         cluster.wires[&1].leader.0.receive_part();
-        cluster.nodes.iter().for_each(|node| node.core.tick());
+        cluster.nodes.iter().for_each(|node| node.engine.tick());
     }
     for (follower, is_open) in [(1, true), (2, false)] {
         let Wire { follower, leader } = &cluster.wires[&follower];

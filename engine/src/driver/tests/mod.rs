@@ -1,4 +1,4 @@
-//! Cores joined by links in memory, with a clock and a network that the test moves by hand.
+//! Shards joined by links in memory, with a clock and a network that the test moves by hand.
 
 mod compaction;
 mod deletion;
@@ -29,7 +29,7 @@ use crate::testing::{config, partition, records};
 use crate::*;
 
 struct Node {
-    core: Rc<Engine<MemoryDisk>>,
+    engine: Rc<Engine<MemoryDisk>>,
     disk: MemoryDisk,
     /// The disk stands still while a test holds this.
     gate: Arc<Mutex<()>>,
@@ -126,16 +126,16 @@ impl Cluster {
             unix_ms: now.get().as_millis() as i64 + error_ms.get(),
             ..Moment::agreed(now.get(), now.get().as_millis() as i64)
         };
-        let core = Rc::new(Engine::new(settings, recovery.shards.remove(0), disk.clone(), clock));
-        Node { writing: Some(self.run(core.clone())), core, disk, gate }
+        let engine = Rc::new(Engine::new(settings, recovery.shards.remove(0), disk.clone(), clock));
+        Node { writing: Some(self.run(engine.clone())), engine, disk, gate }
     }
 
-    fn run(&self, core: Rc<Engine<MemoryDisk>>) -> RemoteHandle<DiskError> {
-        self.pool.spawner().spawn_local_with_handle(async move { core.run().await }).unwrap()
+    fn run(&self, engine: Rc<Engine<MemoryDisk>>) -> RemoteHandle<DiskError> {
+        self.pool.spawner().spawn_local_with_handle(async move { engine.run().await }).unwrap()
     }
 
     fn resume_disk(&mut self, node: usize) {
-        self.nodes[node].writing = Some(self.run(self.nodes[node].core.clone()));
+        self.nodes[node].writing = Some(self.run(self.nodes[node].engine.clone()));
     }
 
     fn restart(&mut self, node: usize) {
@@ -148,7 +148,7 @@ impl Cluster {
         self.state.partition_epoch.0 += 1;
         let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         for node in &self.nodes {
-            node.core.update(Update {
+            node.engine.update(Update {
                 members: (0..3).map(|id| (BrokerId(id), member)).collect(),
                 assigned: vec![(partition(0), self.state.clone(), self.config.clone())],
                 throttles: self.throttles.clone(),
@@ -175,12 +175,12 @@ impl Cluster {
     }
 
     fn leader(&self) -> &Rc<Engine<MemoryDisk>> {
-        &self.nodes[self.state.leader.unwrap().0 as usize].core
+        &self.nodes[self.state.leader.unwrap().0 as usize].engine
     }
 
     fn connect(&mut self, follower: usize) {
         let leader = peer(self.state.leader.unwrap().0 as usize);
-        let follower_end = self.nodes[follower].core.follow(leader);
+        let follower_end = self.nodes[follower].engine.follow(leader);
         let wire = Wire { follower: follower_end, leader: self.leader().lead(peer(follower)) };
         self.wires.insert(follower, wire);
     }
@@ -211,7 +211,7 @@ impl Cluster {
     fn pass(&mut self, time: Duration) {
         for _ in 0..time.as_secs() {
             self.now.set(self.now.get() + Duration::from_secs(1));
-            self.nodes.iter().for_each(|node| node.core.tick());
+            self.nodes.iter().for_each(|node| node.engine.tick());
             self.settle();
         }
     }
@@ -244,12 +244,12 @@ impl Cluster {
     }
 
     fn log(&self, node: usize) -> Vec<Batch> {
-        let (core, mut batches) = (&self.nodes[node].core, Vec::<Batch>::new());
-        let log = core.position(partition(0)).unwrap();
+        let (engine, mut batches) = (&self.nodes[node].engine, Vec::<Batch>::new());
+        let log = engine.position(partition(0)).unwrap();
         while let next = batches.last().map_or(log.start, Batch::end_offset)
             && next < log.end
         {
-            batches.extend(block_on(core.inspect(partition(0), next)).unwrap());
+            batches.extend(block_on(engine.inspect(partition(0), next)).unwrap());
         }
         batches
     }

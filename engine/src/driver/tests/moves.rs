@@ -47,7 +47,7 @@ impl Cluster {
 
     fn tenth_of_a_second(&mut self) {
         self.now.set(self.now.get() + Duration::from_millis(100));
-        self.nodes.iter().for_each(|node| node.core.tick());
+        self.nodes.iter().for_each(|node| node.engine.tick());
         self.settle();
     }
 
@@ -70,14 +70,14 @@ fn a_follower_catches_up_at_the_lowest_of_its_rates_from_disk_and_from_the_cache
         assert!(copied.abs_diff(second * RATE) < 2 * BATCH_BYTES as u64, "{copied} at {second}");
     }
     assert_eq!(cluster.proposed_isr(), None);
-    assert!(cluster.nodes[2].core.replicas(None, 1)[0].lag > 0);
+    assert!(cluster.nodes[2].engine.replicas(None, 1)[0].lag > 0);
 
     cluster.throttles.clear();
     cluster.publish();
     cluster.settle();
     assert_eq!(cluster.log(2), cluster.log(0));
     assert_eq!(cluster.proposed_isr(), Some(vec![0, 1, 2]));
-    assert_eq!(cluster.nodes[2].core.replicas(None, 1)[0].lag, 0);
+    assert_eq!(cluster.nodes[2].engine.replicas(None, 1)[0].lag, 0);
 }
 
 #[test]

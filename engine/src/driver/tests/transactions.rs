@@ -19,8 +19,8 @@ fn marker(producer_id: i64, producer_epoch: i16, committed: bool) -> Marker {
 }
 
 impl Cluster {
-    fn guard(&self, generation: TransactionVersion) -> VerificationGuard {
-        self.leader().guard(partition(0), generation).unwrap()
+    fn guard(&self, version: TransactionVersion) -> VerificationGuard {
+        self.leader().guard(partition(0), version).unwrap()
     }
 
     fn offer(
@@ -41,12 +41,8 @@ impl Cluster {
         self.offer(batch(producer_id, 0, sequence), Some(self.guard(V1))).unwrap();
     }
 
-    fn mark(
-        &mut self,
-        marker: Marker,
-        generation: TransactionVersion,
-    ) -> Result<i64, PartitionError> {
-        let appended = self.leader().append_marker(partition(0), marker, generation);
+    fn mark(&mut self, marker: Marker, version: TransactionVersion) -> Result<i64, PartitionError> {
+        let appended = self.leader().append_marker(partition(0), marker, version);
         self.settle();
         Ok(appended?.base_offset.0)
     }
@@ -62,8 +58,9 @@ impl Cluster {
 
     /// How many batches a reader of committed records gets, and the aborted transactions with them.
     fn committed(&self, offset: i64, max_bytes: usize) -> (usize, Vec<(i64, i64)>) {
-        let (core, level) = (self.leader(), Isolation::Committed);
-        let fetch = core.fetch_isolated(partition(0), None, level, Offset(offset), max_bytes, true);
+        let (engine, level) = (self.leader(), Isolation::Committed);
+        let fetch =
+            engine.fetch_isolated(partition(0), None, level, Offset(offset), max_bytes, true);
         let Fetched { batches, aborted, .. } = block_on(fetch).unwrap();
         (batches.len(), aborted.iter().map(|one| (one.producer_id, one.first.0)).collect())
     }
@@ -78,9 +75,9 @@ fn lso_is_exclusive_and_moves_when_the_marker_is_replicated() {
     cluster.write(Acks::All);
     assert_eq!((cluster.lso_and_hw(), cluster.committed(0, 9999)), ((1, 3), (1, vec![])));
     assert_eq!(cluster.committed(2, 9999), (0, vec![]));
-    let core = cluster.leader().clone();
+    let engine = cluster.leader().clone();
     let list = |query| {
-        let found = core.list_isolated_offset(partition(0), None, Isolation::Committed, query);
+        let found = engine.list_isolated_offset(partition(0), None, Isolation::Committed, query);
         block_on(found).unwrap().map(|found| found.offset.0)
     };
     assert_eq!(
@@ -148,7 +145,7 @@ fn a_sequence_that_is_reused_after_an_abort_does_not_pass_for_the_aborted_batch(
 
 /// KAFKA-19999, and KAFKA-19690 for the error that an old epoch gets.
 #[test]
-fn a_marker_of_the_second_generation_raises_the_epoch_and_may_be_repeated() {
+fn a_marker_of_transaction_version_2_raises_the_epoch_and_may_be_repeated() {
     let mut cluster = Cluster::new();
     let unknown = cluster.offer(batch(2, 0, 3), Some(cluster.guard(V2)));
     assert_eq!(unknown, Err(PartitionError::OutOfOrderSequence { expected: 0, found: 3 }));
@@ -169,8 +166,9 @@ fn a_late_copy_of_a_marker_does_not_end_the_next_transaction() {
     let mut cluster = Cluster::new();
     let epoch = cluster.state.leader_epoch;
     let copy = |cluster: &Cluster| {
-        let core = cluster.leader();
-        let appended = core.append_marker_once(partition(0), epoch, marker(1, 0, COMMIT), V1, 9)?;
+        let engine = cluster.leader();
+        let appended =
+            engine.append_marker_once(partition(0), epoch, marker(1, 0, COMMIT), V1, 9)?;
         Ok((appended.base_offset.0, appended.is_retry()))
     };
     cluster.transact(1, 0);
@@ -255,9 +253,11 @@ fn a_follower_that_starts_again_learns_of_transactions_that_began_before_the_log
 
     cluster.connect(2);
     cluster.settle();
-    assert_eq!(cluster.nodes[2].core.counters().resets, 1);
+    assert_eq!(cluster.nodes[2].engine.counters().resets, 1);
     let open = |node: &Node| {
-        Vec::from_iter(node.core.producers(partition(0)).unwrap().iter().map(|one| one.open_since))
+        Vec::from_iter(
+            node.engine.producers(partition(0)).unwrap().iter().map(|one| one.open_since),
+        )
     };
     assert_eq!(open(&cluster.nodes[2]), [None, Some(Offset(1))]);
     cluster.elect(2, &[0, 1]);

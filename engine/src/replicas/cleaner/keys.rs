@@ -1,4 +1,4 @@
-//! The latest offset of each key in a stretch of a log, in a fixed amount of memory.
+//! The latest offset of each key in a range of a log, in a fixed amount of memory.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
@@ -6,16 +6,16 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use siphasher::sip128::SipHasher13;
 use stave_protocol::Offset;
 
-/// Stands for a key. Two keys with one digest would lose a record, so the hash has a secret.
+/// The hash of a key. A collision would lose a record, so SipHash is keyed with a secret.
 type Digest = (u64, u64);
 
-/// An entry, and the table's own byte for it.
+/// An entry, and the hash table's control byte.
 const SLOT_BYTES: usize = size_of::<(Digest, Offset)>() + 1;
 const MIN_SLOTS: usize = 8;
 
 pub(super) struct Keys {
     hasher: SipHasher13,
-    /// It never grows, and is never iterated.
+    /// Never grows, and is never iterated.
     latest: HashMap<Digest, Offset, BuildHasherDefault<DefaultHasher>>,
     slots: usize,
 }
@@ -36,7 +36,7 @@ impl Keys {
         self.slots * SLOT_BYTES
     }
 
-    /// Notes a record that is later than all before it, unless its key is one too many.
+    /// Records a key's latest offset. Returns false if the key is new and the map is full.
     pub(super) fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         let digest = self.hasher.hash(key).as_u64();
         if let Some(latest) = self.latest.get_mut(&digest) {

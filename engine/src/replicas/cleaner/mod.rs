@@ -1,6 +1,6 @@
-//! Compaction: which log is cleaned when, and the steps of the one pass that a core runs at a time.
+//! Compaction: which log is cleaned when, and the steps of the one pass that a shard runs at a time.
 //!
-//! Every step is one small read or write, so appends get the core and the device in between. A pass
+//! Every step is one small read or write, so appends get the shard and the device in between. A pass
 //! can be given up after any step: what it has replaced is right, and the next one starts again.
 
 mod keys;
@@ -14,30 +14,30 @@ use stave_protocol::{Offset, PartitionId};
 
 use self::keys::Keys;
 use self::pass::Pass;
-use super::round_robin::Turns;
+use super::round_robin::RoundRobin;
 use super::{Moment, ReplicaManager, Wake};
 use crate::log::{Change, CleanerOffsets};
 use crate::store::{Piece, ReadError, SegmentRead};
 
 const READ_BYTES: usize = 128 << 10;
 /// In backoffs. A pass that has filled the disk would soon fill it again.
-const REST_AFTER_FULL_DISK: u32 = 20;
+const PAUSE_AFTER_FULL_DISK: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Cleaner {
     pass: Option<Pass>,
-    /// Logs that may be short of their goals.
-    due: Turns,
+    /// Logs that may be short of their targets.
+    due: RoundRobin,
     /// Logs whose last pass is in no manifest yet, and so cannot be reported.
     unsaved: BTreeSet<PartitionId>,
     /// The running pass may have read what a patch has changed since.
     is_outdated: bool,
     next_survey: Duration,
-    rests_until: Duration,
+    paused_until: Duration,
 }
 
 /// The disk work of one step.
-pub(crate) enum Chore {
+pub(crate) enum CleanerIo {
     Read(SegmentRead),
     Write(Piece),
 }
@@ -52,47 +52,49 @@ impl ReplicaManager {
             self.report(partition);
         }
         if now.monotonic >= self.cleaner.next_survey {
-            self.cleaner.next_survey = now.monotonic + self.settings.cleaner_backoff;
+            self.cleaner.next_survey = now.monotonic + self.config.cleaner_backoff;
             for partition in Vec::from_iter(self.replicas.keys().copied()) {
-                self.set_goal(partition, now);
+                self.choose_target(partition, now);
                 if self.store.get(partition).log.needs_cleaning() {
                     self.cleaner.due.push(partition);
                 }
             }
         }
         if self.cleaner.pass.is_some() || !self.cleaner.due.is_empty() {
-            self.wakes.push(Wake::Chores);
+            self.wakes.push(Wake::Cleaner);
         }
     }
 
     /// Only leaders decide that a log needs a pass.
-    fn set_goal(&mut self, partition: PartitionId, now: Moment) {
+    fn choose_target(&mut self, partition: PartitionId, now: Moment) {
         let (replica, stored) = (&self.replicas[&partition], self.store.get(partition));
         let Some(leader) = replica.leader() else { return };
         let reported = leader.followers.iter().map(|follower| follower.cleaned);
-        let everywhere = reported.clone().fold(stored.saved_cleaned, Offset::min);
-        // A follower may have had a goal from an earlier leader that this one never heard of.
+        let cleaned_by_all = reported.clone().fold(stored.saved_cleaned, Offset::min);
+        // A follower may have had a target from an earlier leader that this one never heard of.
         let furthest = reported.max().unwrap_or_default().min(stored.log.end);
-        let config = replica.config.compaction.filter(|_| self.settings.cleaner_enabled);
-        self.aim(partition, CleanerOffsets { cleaned: furthest, purged: Offset(0) });
+        let config = replica.config.compaction.filter(|_| self.config.cleaner_enabled);
+        self.raise_target(partition, CleanerOffsets { cleaned: furthest, purged: Offset(0) });
 
         let log = &self.store.get(partition).log;
-        let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.goal) else {
+        let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.target) else {
             return;
         };
         if log.open_segment().is_some_and(|open| open.is_overdue(&config, now)) {
             self.store.change(partition, Change::Close);
         }
-        if let Some(goal) = self.store.get(partition).log.next_goal(&config, everywhere, now) {
-            self.aim(partition, goal);
+        if let Some(target) =
+            self.store.get(partition).log.next_target(&config, cleaned_by_all, now)
+        {
+            self.raise_target(partition, target);
         }
     }
 
-    /// Raises a log's goal.
-    pub(super) fn aim(&mut self, partition: PartitionId, goal: CleanerOffsets) {
-        let known = self.store.get(partition).log.cleaning.goal;
-        if known.join(goal) != known {
-            self.store.change(partition, Change::Aim(known.join(goal)));
+    /// Raises a log's target.
+    pub(super) fn raise_target(&mut self, partition: PartitionId, target: CleanerOffsets) {
+        let known = self.store.get(partition).log.cleaning.target;
+        if known.join(target) != known {
+            self.store.change(partition, Change::CompactionTarget(known.join(target)));
             self.cleaner.due.push(partition);
             self.announce(partition);
         }
@@ -104,12 +106,12 @@ impl ReplicaManager {
     }
 
     /// The next step. The one before it must be over.
-    pub(crate) fn take_chore(&mut self, disk_full: bool, now: Moment) -> Option<Chore> {
+    pub(crate) fn take_cleaner_io(&mut self, disk_full: bool, now: Moment) -> Option<CleanerIo> {
         if disk_full {
-            self.give_up_for_space(now);
+            self.pause_cleaner(now);
             return None;
         }
-        while self.takes_batches() && now.monotonic >= self.cleaner.rests_until {
+        while self.takes_batches() && now.monotonic >= self.cleaner.paused_until {
             let Some(mut pass) = self.current_pass() else {
                 let partition = self.cleaner.due.pop()?;
                 self.begin_pass(partition);
@@ -121,10 +123,10 @@ impl ReplicaManager {
                 continue;
             }
             let piece = pass.output.as_mut().and_then(|output| output.take_piece());
-            let chore = piece.map(Chore::Write).or_else(|| {
+            let chore = piece.map(CleanerIo::Write).or_else(|| {
                 // Reading past the cache is what makes every step wait for the disk.
                 let wanted = pass.wanted(&self.store.get(pass.partition).log);
-                self.store.read_file(pass.partition, wanted, READ_BYTES).map(Chore::Read)
+                self.store.read_file(pass.partition, wanted, READ_BYTES).map(CleanerIo::Read)
             });
             if chore.is_none() {
                 self.store.request_checkpoint();
@@ -135,7 +137,11 @@ impl ReplicaManager {
         None
     }
 
-    pub(crate) fn chore_read(&mut self, batches: Result<Vec<Batch>, ReadError>, now: Moment) {
+    pub(crate) fn finish_cleaner_read(
+        &mut self,
+        batches: Result<Vec<Batch>, ReadError>,
+        now: Moment,
+    ) {
         let Some(mut pass) = self.current_pass() else { return };
         let partition = pass.partition;
         match batches.or_else(|error| self.placeholder_for(&pass, &error).ok_or(error)) {
@@ -166,7 +172,7 @@ impl ReplicaManager {
         Some(vec![log.placeholder(self.lost_prefix(pass.partition, &unreadable)?)?])
     }
 
-    pub(crate) fn chore_written(&mut self, now: Moment) {
+    pub(crate) fn finish_cleaner_write(&mut self, now: Moment) {
         let Some(mut pass) = self.current_pass() else { return };
         let Some(output) = pass.output.take_if(|output| output.is_complete()) else {
             self.cleaner.pass = Some(pass);
@@ -178,11 +184,11 @@ impl ReplicaManager {
     }
 
     /// Frees the space that the running pass has taken.
-    pub(crate) fn give_up_for_space(&mut self, now: Moment) {
+    pub(crate) fn pause_cleaner(&mut self, now: Moment) {
         if let Some(pass) = self.cleaner.pass.take() {
             tracing::warn!(partition = %pass.partition, "the disk is too full for compaction");
-            let rest = self.settings.cleaner_backoff * REST_AFTER_FULL_DISK;
-            self.cleaner.rests_until = now.monotonic + rest;
+            let rest = self.config.cleaner_backoff * PAUSE_AFTER_FULL_DISK;
+            self.cleaner.paused_until = now.monotonic + rest;
             self.end_pass(pass);
         }
     }
@@ -205,14 +211,14 @@ impl ReplicaManager {
         if !log.needs_cleaning() || self.awaits_repair(partition) {
             return;
         }
-        let goal = log.cleaning.goal.cleaned;
-        let offsets = (goal.0 - log.cleaning.done.cleaned.0) as usize;
+        let target = log.cleaning.target.cleaned;
+        let offsets = (target.0 - log.cleaning.done.cleaned.0) as usize;
         let secret = (self.store.salt(), stored.generation);
-        // The cache gives up what the map takes, so the core's memory does not grow.
-        let keys = Keys::new(offsets, self.settings.cache_bytes / 2, secret);
-        let cache_bytes = self.settings.cache_bytes.saturating_sub(keys.bytes());
+        // The cache gives up what the map takes, so the shard's memory does not grow.
+        let keys = Keys::new(offsets, self.config.cache_bytes / 2, secret);
+        let cache_bytes = self.config.cache_bytes.saturating_sub(keys.bytes());
         self.cleaner.pass = Some(Pass::new(partition, stored.generation, log, keys));
-        if log.open_segment().is_some_and(|open| open.offsets.start < goal) {
+        if log.open_segment().is_some_and(|open| open.offsets.start < target) {
             self.store.change(partition, Change::Close);
         }
         self.store.resize_cache(cache_bytes);
@@ -233,10 +239,10 @@ impl ReplicaManager {
         if cleaning.done != before.done {
             self.cleaner.due.push(partition);
         }
-        if pass.buries {
+        if pass.needs_delete_horizon {
             let config = self.replicas[&partition].config.compaction;
             let retention_ms = config.map_or(i64::MAX, |config| config.delete_retention_ms);
-            cleaning.bury(retention_ms, now.stamp_ms());
+            cleaning.add_delete_horizon(retention_ms, now.stamp_ms());
         }
         tracing::debug!(%partition, "compacted up to offset {}", cleaning.done.cleaned);
         self.store.change(partition, Change::Cleaned(Box::new(cleaning)));
@@ -251,7 +257,7 @@ impl ReplicaManager {
             self.store.abandon_rewrite(output);
         }
         self.cleaner.is_outdated = false;
-        self.store.resize_cache(self.settings.cache_bytes);
+        self.store.resize_cache(self.config.cache_bytes);
         self.offer_credit();
         self.wakes.push(Wake::Room);
     }

@@ -1,7 +1,8 @@
 //! One pass over one log: what it reads next, and what it keeps.
 //!
-//! It first maps the keys between what is done and the goal, as far as they fit. Then it rewrites
-//! the log up to there, from the start and in order, so a tombstone never goes before its values.
+//! A pass first maps the dirty keys up to the compaction target, as far as they fit. Then it
+//! rewrites the log from the start and in order, so a tombstone is never removed before its key's
+//! values.
 
 use std::ops::Range;
 
@@ -20,20 +21,20 @@ const RECORD_WORK: usize = 256;
 
 pub(super) struct Pass {
     pub(super) partition: PartitionId,
-    /// Of the log as this pass has left it.
+    /// The log's generation after this pass's latest change to it.
     pub(super) generation: u64,
-    /// Where it will have got. That is short of the goal if the keys do not fit.
+    /// Where the pass will end: short of the target if the keys do not fit in the map.
     pub(super) reach: CleanerOffsets,
-    /// The first offset that it has not mapped, or later not rewritten.
+    /// The next offset to map or, in the second phase, to rewrite.
     pub(super) next: Offset,
-    /// `None` while it maps.
+    /// The cleaned segment being written. `None` while keys are being mapped.
     pub(super) output: Option<Rewrite>,
     /// The first offset that was read for the output.
     pub(super) output_from: Offset,
-    /// Whether it has kept a tombstone or a marker that no pass had cleaned before.
-    pub(super) buries: bool,
+    /// Whether the pass has kept a tombstone or a marker that has no delete horizon yet.
+    pub(super) needs_delete_horizon: bool,
     keys: Keys,
-    /// In the current step.
+    /// The work done in the current step.
     work: usize,
 }
 
@@ -43,7 +44,7 @@ fn work(record: &Record<'_>) -> usize {
 
 impl Pass {
     pub(super) fn new(partition: PartitionId, generation: u64, log: &Log, keys: Keys) -> Self {
-        let (reach, next) = (log.cleaning.goal, log.cleaning.done.cleaned.max(log.start));
+        let (reach, next) = (log.cleaning.target, log.cleaning.done.cleaned.max(log.start));
         Self {
             partition,
             generation,
@@ -51,7 +52,7 @@ impl Pass {
             next,
             output: None,
             output_from: next,
-            buries: false,
+            needs_delete_horizon: false,
             keys,
             work: 0,
         }
@@ -81,7 +82,7 @@ impl Pass {
                 && batches.last().is_some_and(|last| last.end_offset() <= wanted.end)
     }
 
-    /// Takes the first few of the batches that it [wanted](Self::wanted).
+    /// Maps or rewrites as many of the [wanted](Self::wanted) batches as one step allows.
     pub(super) fn take(&mut self, batches: Vec<Batch>, log: &Log, config: &LogConfig) {
         self.work = 0;
         let (source, mut output) = (log.source_at(self.next), self.output.take());
@@ -141,9 +142,9 @@ impl Pass {
         }
         let kept = match log.transactions.is_aborted(header) {
             true => batch.emptied(),
-            false => batch.thinned(|record| self.keeps(record, log)).unwrap_or(batch.clone()),
+            false => batch.filtered(|record| self.keeps(record, log)).unwrap_or(batch.clone()),
         };
-        (is_remembered || !kept.header.is_empty()).then(|| kept.settled())
+        (is_remembered || !kept.header.is_empty()).then(|| kept.without_transaction())
     }
 
     fn keeps(&mut self, record: Record<'_>, log: &Log) -> bool {
@@ -158,14 +159,14 @@ impl Pass {
     /// reach the end of a log only by reading it.
     fn keeps_deletion(&mut self, offset: Offset, log: &Log) -> bool {
         let first_new = log.cleaning.done.cleaned.max(self.reach.purged);
-        self.buries |= (first_new..self.reach.cleaned).contains(&offset);
+        self.needs_delete_horizon |= (first_new..self.reach.cleaned).contains(&offset);
         offset >= self.reach.purged
             || [log.high_watermark, log.last_stable()].contains(&Offset(offset.0 + 1))
     }
 }
 
-/// Whether a cleaned segment goes on with what is left of the `next` one. Retention removes only
-/// whole segments, so where it applies, old records must not join much newer ones.
+/// Whether the `next` segment may be merged into `output`. Retention removes only whole segments, so
+/// where it applies, old records must not join much newer ones.
 fn may_merge(output: &Segment, next: &Segment, config: &LogConfig) -> bool {
     let span_ms = next.appended_ms.saturating_sub(output.created_ms);
     output.bytes < config.segment_bytes / 2

@@ -29,16 +29,16 @@ pub(crate) struct Granted {
 impl ReplicaManager {
     pub(super) fn hear_request(&mut self, link: LinkId, pull: PullId, offsets: Range<Offset>) {
         let is_sound = Offset(0) <= offsets.start && !offsets.is_empty();
-        let (request, requests) = (Request { link, pull, offsets }, &mut self.repairs.requests);
+        let (request, requests) = (Request { link, pull, offsets }, &mut self.repairer.requests);
         if is_sound && requests.len() < MAX_QUEUED && !requests.contains(&request) {
             requests.push_back(request);
             self.wakes.push(Wake::RepairRequests);
         }
     }
 
-    /// The next request that this core can meet, and its read.
+    /// The next request that this shard can meet, and its read.
     pub(crate) fn take_repair_request(&mut self) -> Option<(Granted, Read)> {
-        while let Some(request) = self.repairs.requests.pop_front() {
+        while let Some(request) = self.repairer.requests.pop_front() {
             if self.source(request.link, request.pull).is_none() {
                 continue;
             }

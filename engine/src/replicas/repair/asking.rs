@@ -39,25 +39,25 @@ pub(super) enum Transfer {
 
 impl ReplicaManager {
     pub(super) fn longest_retry(&self) -> Duration {
-        3 * self.settings.replica_lag_max
+        3 * self.config.replica_lag_max
     }
 
     /// Ends the transfers that got no answer, and begins others for the ranges that are due.
     pub(in crate::replicas) fn ask_for_repairs(&mut self, now: Moment) {
         let has_timed_out = |_: &PartitionId, transfer: &mut Transfer| matches!(transfer, Transfer::Asking { timeout_at, .. } if *timeout_at <= now.monotonic);
         for (partition, transfer) in
-            Vec::from_iter(self.repairs.transfers.extract_if(.., has_timed_out))
+            Vec::from_iter(self.repairer.transfers.extract_if(.., has_timed_out))
         {
             if let Transfer::Asking { patch: Some(patch), .. } = transfer {
                 self.commit_patch(partition, patch);
             }
         }
         let mut after = None;
-        while self.repairs.transfers.len() < MAX_TRANSFERS
-            && let Some((partition, offsets)) = self.repairs.ranges.next_due(after, now.monotonic)
+        while self.repairer.transfers.len() < MAX_TRANSFERS
+            && let Some((partition, offsets)) = self.repairer.ranges.next_due(after, now.monotonic)
         {
             after = Some((partition, offsets.start));
-            if !self.repairs.transfers.contains_key(&partition) {
+            if !self.repairer.transfers.contains_key(&partition) {
                 self.search_for(partition, offsets, now);
             }
         }
@@ -66,18 +66,18 @@ impl ReplicaManager {
     /// Takes a range from the cache, or else asks each replica in turn, ever more slowly.
     fn search_for(&mut self, partition: PartitionId, offsets: Range<Offset>, now: Moment) {
         let log_start = self.store.get(partition).log.start;
-        self.repairs.forget(partition, Offset(0)..log_start);
+        self.repairer.forget(partition, Offset(0)..log_start);
         let mut offsets = offsets.start.max(log_start)..offsets.end;
         // The part that is cached is searched for apart, so that it is not lost with the rest.
         let cached = self.store.next_cached(partition, offsets.start);
         if offsets.contains(&cached) && !self.store.is_cached(partition, offsets.start) {
-            self.repairs.ranges.split(partition, cached);
+            self.repairer.ranges.split(partition, cached);
             offsets.end = cached;
         }
         let (mut sources, longest_retry) = (self.sources(partition), self.longest_retry());
-        let is_fit = self.is_fit();
+        let is_disk_healthy = self.is_disk_healthy();
         let Some(search) =
-            self.repairs.ranges.split(partition, offsets.start).filter(|_| !offsets.is_empty())
+            self.repairer.ranges.split(partition, offsets.start).filter(|_| !offsets.is_empty())
         else {
             return;
         };
@@ -85,7 +85,7 @@ impl ReplicaManager {
         let retry_at = now.monotonic + if search.is_lost { longest_retry } else { retry };
 
         if let Read::Cached(batches) = self.store.read(partition, offsets.clone(), PIECE_BYTES) {
-            if is_fit {
+            if is_disk_healthy {
                 self.extend_patch(partition, None, None, batches);
             }
             return;
@@ -101,12 +101,12 @@ impl ReplicaManager {
                 search.ask_at = retry_at;
                 self.note_loss(partition, offsets, now);
             }
-        } else if is_fit {
+        } else if is_disk_healthy {
             let Source { link, pull, .. } = sources[search.attempts as usize % sources.len()];
             (search.attempts, search.ask_at) = (search.attempts.saturating_add(1), retry_at);
             self.queue_repair(link, Repair::Wanted(pull, offsets), Vec::new());
             let timeout_at = now.monotonic + retry.min(FIRST_ANSWER_TIMEOUT);
-            self.repairs.transfers.insert(partition, Transfer::Asking { patch: None, timeout_at });
+            self.repairer.transfers.insert(partition, Transfer::Asking { patch: None, timeout_at });
         }
     }
 
@@ -123,17 +123,17 @@ impl ReplicaManager {
         if batches.len() == 1 && first.header.is_placeholder() {
             self.hear_lack(source, offered.clone(), now);
         }
-        let is_awaited = match self.repairs.transfers.get(&partition) {
+        let is_awaited = match self.repairer.transfers.get(&partition) {
             Some(Transfer::Asking { patch, .. }) => {
                 patch.as_ref().is_none_or(|patch| patch.offsets().end <= offered.start)
             }
             Some(Transfer::Writing { .. } | Transfer::Committing { .. }) => false,
-            None => self.repairs.transfers.len() < 2 * MAX_TRANSFERS,
+            None => self.repairer.transfers.len() < 2 * MAX_TRANSFERS,
         };
         if !is_awaited {
             return;
         }
-        let patch = match self.repairs.transfers.remove(&partition) {
+        let patch = match self.repairer.transfers.remove(&partition) {
             Some(Transfer::Asking { patch, .. }) => patch,
             _ => None,
         };
@@ -142,7 +142,7 @@ impl ReplicaManager {
         } else {
             // What comes after these batches may still be had, and must not wait for them.
             if let Some(rest) =
-                self.repairs.ranges.split(partition, offered.end).filter(|rest| !rest.is_lost)
+                self.repairer.ranges.split(partition, offered.end).filter(|rest| !rest.is_lost)
             {
                 rest.ask_at = now.monotonic;
             }
@@ -155,11 +155,11 @@ impl ReplicaManager {
     fn hear_lack(&mut self, source: Source, offsets: Range<Offset>, now: Moment) {
         let partition = source.pull.partition;
         if self.upstream_peer(source.link).is_some() {
-            for (lost, _) in self.repairs.ranges.overlapping(partition, &offsets) {
+            for (lost, _) in self.repairer.ranges.overlapping(partition, &offsets) {
                 self.note_loss(partition, lost, now);
             }
         } else if self.lost_prefix(partition, &offsets).is_none() {
-            for search in self.repairs.ranges.within(partition, offsets) {
+            for search in self.repairer.ranges.within(partition, offsets) {
                 if !search.lacking.contains(&source.broker) {
                     search.lacking.push(source.broker);
                     search.ask_at = now.monotonic;
@@ -186,7 +186,7 @@ impl ReplicaManager {
     fn needed_from(&self, partition: PartitionId, first: &Batch) -> Option<Range<Offset>> {
         let log = &self.store.get(partition).log;
         let from = first.base_offset().max(log.start);
-        let (range, _) = self.repairs.ranges.after(partition, from).next()?;
+        let (range, _) = self.repairer.ranges.after(partition, from).next()?;
         let start = range.start.max(from);
         (start < first.end_offset()).then(|| start..range.end.min(log.source_at(start).offsets.end))
     }
@@ -208,25 +208,25 @@ impl ReplicaManager {
             (None, Some(start)) => self.store.begin_patch(partition, start),
             (None, None) => return,
         };
-        self.repairs.pieces.push_back((partition, patch.extend(batches)));
-        self.repairs.transfers.insert(partition, Transfer::Writing { patch, source });
+        self.repairer.pieces.push_back((partition, patch.extend(batches)));
+        self.repairer.transfers.insert(partition, Transfer::Writing { patch, source });
         self.wakes.push(Wake::Patches);
     }
 
     pub(crate) fn take_patch_piece(&mut self) -> Option<(PartitionId, Piece)> {
-        self.repairs.pieces.pop_front()
+        self.repairer.pieces.pop_front()
     }
 
     /// Asks the same source for more, or ends the patch.
     pub(crate) fn patch_piece_written(&mut self, partition: PartitionId, now: Moment) {
-        let Some(Transfer::Writing { patch, source }) = self.repairs.transfers.remove(&partition)
+        let Some(Transfer::Writing { patch, source }) = self.repairer.transfers.remove(&partition)
         else {
             unreachable!("a transfer lasts until its write is over");
         };
         let next = patch.offsets().end;
         let source = source.and_then(|source| self.source(source.link, source.pull));
-        let rest = source.filter(|_| self.is_fit()).and_then(|source| {
-            let (range, _) = self.repairs.ranges.at(partition, next)?;
+        let rest = source.filter(|_| self.is_disk_healthy()).and_then(|source| {
+            let (range, _) = self.repairer.ranges.at(partition, next)?;
             let log = &self.store.get(partition).log;
             let is_inside_segment = log.start < next && log.source_at(next).offsets.start < next;
             is_inside_segment.then_some((source, next..range.end))
@@ -235,17 +235,17 @@ impl ReplicaManager {
             return self.commit_patch(partition, patch);
         };
         self.queue_repair(link, Repair::Wanted(pull, offsets), Vec::new());
-        let timeout_at = now.monotonic + self.settings.replica_lag_max / 2;
-        self.repairs
+        let timeout_at = now.monotonic + self.config.replica_lag_max / 2;
+        self.repairer
             .transfers
             .insert(partition, Transfer::Asking { patch: Some(patch), timeout_at });
     }
 
     fn commit_patch(&mut self, partition: PartitionId, patch: Patch) {
-        let (offsets, turn) = (patch.offsets(), self.store.next_commit_turn());
+        let (offsets, turn) = (patch.offsets(), self.store.next_commit_count());
         if self.store.finish_patch(patch) {
             self.outdate_pass(partition);
-            self.repairs.transfers.insert(partition, Transfer::Committing { offsets, turn });
+            self.repairer.transfers.insert(partition, Transfer::Committing { offsets, turn });
         }
     }
 
@@ -253,14 +253,14 @@ impl ReplicaManager {
     pub(in crate::replicas) fn finish_repairs(&mut self, now: Moment) {
         let is_durable = |_: &PartitionId, transfer: &mut Transfer| matches!(transfer, Transfer::Committing { turn, .. } if self.store.has_committed(*turn));
         for (partition, transfer) in
-            Vec::from_iter(self.repairs.transfers.extract_if(.., is_durable))
+            Vec::from_iter(self.repairer.transfers.extract_if(.., is_durable))
         {
             let Transfer::Committing { offsets, .. } = transfer else { continue };
             let (first, last) = (offsets.start, offsets.end.0 - 1);
             tracing::info!(%partition, "repaired damaged records at offsets {first} to {last}");
             self.counters.repairs += 1;
-            self.repairs.forget(partition, offsets.clone());
-            if let Some(rest) = self.repairs.ranges.split(partition, offsets.end) {
+            self.repairer.forget(partition, offsets.clone());
+            if let Some(rest) = self.repairer.ranges.split(partition, offsets.end) {
                 (rest.attempts, rest.ask_at) = (0, now.monotonic);
             }
             // A follower may be waiting for the records, or this one to join the ISR.

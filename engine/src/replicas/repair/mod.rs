@@ -36,7 +36,7 @@ const MAX_QUEUED: usize = 16;
 const PLACEHOLDER_FORMAT: u16 = 2;
 
 #[derive(Default)]
-pub(super) struct Repairs {
+pub(super) struct Repairer {
     ranges: CorruptRanges,
     /// At most one for each log.
     transfers: BTreeMap<PartitionId, Transfer>,
@@ -47,7 +47,7 @@ pub(super) struct Repairs {
     unsent: VecDeque<(LinkId, Repair, Vec<Bytes>)>,
 }
 
-/// The other end of a standing pull.
+/// The other end of an active pull.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Source {
     link: LinkId,
@@ -57,7 +57,7 @@ struct Source {
     end: Offset,
 }
 
-impl Repairs {
+impl Repairer {
     /// Starts with the ranges that recovery found missing.
     pub(super) fn new(missing: BTreeMap<PartitionId, Vec<Range<Offset>>>) -> Self {
         let (mut repairs, search) =
@@ -108,7 +108,7 @@ impl ReplicaManager {
         };
         let Some(log) = self.store.unchanged(partition, generation) else { return };
         let (offsets, ranges) =
-            (offsets.start.max(log.start)..offsets.end, &mut self.repairs.ranges);
+            (offsets.start.max(log.start)..offsets.end, &mut self.repairer.ranges);
         if ranges.len() < MAX_RANGES && ranges.add(partition, offsets, &Search::default()) {
             tracing::error!(%partition, "{error}: asking the other replicas for them");
             self.counters.damage_found += 1;
@@ -133,14 +133,14 @@ impl ReplicaManager {
         partition: PartitionId,
         offsets: &Range<Offset>,
     ) -> Option<Range<Offset>> {
-        let (range, search) = self.repairs.ranges.at(partition, offsets.start)?;
+        let (range, search) = self.repairer.ranges.at(partition, offsets.start)?;
         Some(offsets.start..offsets.end.min(range.end))
             .filter(|lost| search.is_lost && !lost.is_empty())
     }
 
     /// The lost ranges that consumers can run into.
     pub(crate) fn lost_ranges(&self) -> impl Iterator<Item = (PartitionId, Range<Offset>)> {
-        self.repairs.ranges.all().filter_map(|(partition, range, search)| {
+        self.repairer.ranges.all().filter_map(|(partition, range, search)| {
             let visible =
                 range.start.max(self.store.find(partition)?.log.first_visible())..range.end;
             (search.is_lost && !visible.is_empty()).then_some((partition, visible))
@@ -148,33 +148,33 @@ impl ReplicaManager {
     }
 
     pub(super) fn is_damaged_from(&self, partition: PartitionId, offset: Offset) -> bool {
-        self.repairs.ranges.after(partition, offset).next().is_some()
+        self.repairer.ranges.after(partition, offset).next().is_some()
     }
 
     /// The first offset from `offset` on that is lost.
     pub(super) fn first_loss_from(&self, partition: PartitionId, offset: Offset) -> Option<Offset> {
         let (range, _) =
-            self.repairs.ranges.after(partition, offset).find(|(_, search)| search.is_lost)?;
+            self.repairer.ranges.after(partition, offset).find(|(_, search)| search.is_lost)?;
         Some(range.start.max(offset))
     }
 
     /// Whether a log has a corrupt range that some replica may still have.
     pub(super) fn awaits_repair(&self, partition: PartitionId) -> bool {
         let start = self.store.get(partition).log.start;
-        self.repairs.ranges.after(partition, start).any(|(_, search)| !search.is_lost)
+        self.repairer.ranges.after(partition, start).any(|(_, search)| !search.is_lost)
     }
 
     /// Where a log's first missing file starts, or else where the log ends. A lost range does not
     /// count, because no replica is better off.
     pub(crate) fn intact_end(&self, partition: PartitionId) -> Offset {
         let log = &self.store.get(partition).log;
-        let mut ranges = self.repairs.ranges.after(partition, log.start);
+        let mut ranges = self.repairer.ranges.after(partition, log.start);
         let missing = ranges.find(|(_, search)| search.is_missing && !search.is_lost);
         missing.map_or(log.end, |(range, _)| range.start.max(log.start))
     }
 
     pub(super) fn lacks_files(&self, partition: PartitionId) -> bool {
-        !self.repairs.ranges.is_empty()
+        !self.repairer.ranges.is_empty()
             && self.intact_end(partition) < self.store.get(partition).log.end
     }
 
@@ -203,7 +203,7 @@ impl ReplicaManager {
         }
         let (first, last) = (offsets.start, offsets.end.0 - 1);
         tracing::error!(%partition, "no replica has an intact copy of offsets {first} to {last}: consumers must seek past them");
-        self.repairs.ranges.mark_lost(partition, offsets, now.monotonic + self.longest_retry());
+        self.repairer.ranges.mark_lost(partition, offsets, now.monotonic + self.longest_retry());
         // A follower may be waiting for a placeholder, or this one to join the ISR.
         self.offer(partition);
         self.report(partition);
@@ -236,7 +236,7 @@ impl ReplicaManager {
 
     /// A slow link gets repeated requests, and must not carry their answers twice.
     fn queue_repair(&mut self, link: LinkId, repair: Repair, bodies: Vec<Bytes>) {
-        let unsent = &mut self.repairs.unsent;
+        let unsent = &mut self.repairer.unsent;
         if unsent.iter().any(|(to, queued, _)| (*to, queued) == (link, &repair)) {
             return;
         }
@@ -248,15 +248,15 @@ impl ReplicaManager {
     }
 
     pub(super) fn repair_frame(&mut self, link: LinkId) -> Option<Vec<Bytes>> {
-        let index = self.repairs.unsent.iter().position(|(to, ..)| *to == link)?;
-        let (_, repair, bodies) = self.repairs.unsent.remove(index)?;
+        let index = self.repairer.unsent.iter().position(|(to, ..)| *to == link)?;
+        let (_, repair, bodies) = self.repairer.unsent.remove(index)?;
         Some(match self.upstream_peer(link) {
             Some(_) => frame::encode(&[ToLeader::Repair(repair)], bodies),
             None => frame::encode(&[ToFollower::Repair(repair)], bodies),
         })
     }
 
-    pub(super) fn hear_repair(
+    pub(super) fn handle_repair(
         &mut self,
         link: LinkId,
         repair: Repair,

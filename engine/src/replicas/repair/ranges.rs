@@ -14,8 +14,8 @@ const LAST: Offset = Offset(i64::MAX);
 pub(super) struct Search {
     /// Recovery found the file missing or short. The replica is not in sync without these offsets.
     pub(super) is_missing: bool,
-    /// Every replica has been asked in vain. They are still asked now and then, because an operator
-    /// may put a file back.
+    /// No replica has an intact copy. Replicas are still asked now and then, because an operator may
+    /// restore a file.
     pub(super) is_lost: bool,
     /// The followers that have said, in this leader epoch, that they have no intact copy.
     pub(super) lacking: Vec<BrokerId>,
@@ -23,7 +23,7 @@ pub(super) struct Search {
     pub(super) ask_at: Duration,
 }
 
-/// Ranges that never overlap, by their first offset, with their ends.
+/// Ranges that never overlap, keyed by their first offset. Each has its end and its search.
 #[derive(Default)]
 pub(super) struct CorruptRanges(BTreeMap<(PartitionId, Offset), (Offset, Search)>);
 
@@ -115,7 +115,7 @@ impl CorruptRanges {
         self.0.get_mut(&(partition, offset)).map(|(_, search)| search)
     }
 
-    /// The searches for exactly those of `offsets` that are corrupt.
+    /// Splits ranges at both ends of `offsets`, and returns the searches in between.
     pub(super) fn within(
         &mut self,
         partition: PartitionId,
@@ -127,7 +127,7 @@ impl CorruptRanges {
         inside.map(|(_, (_, search))| search)
     }
 
-    /// Says whether any of `offsets` was corrupt.
+    /// Removes `offsets`, and says whether any of them was corrupt.
     pub(super) fn remove(&mut self, partition: PartitionId, offsets: Range<Offset>) -> bool {
         self.split(partition, offsets.start);
         self.split(partition, offsets.end);

@@ -10,24 +10,24 @@ use bytes::Bytes;
 use stave_protocol::batch::Batch;
 use stave_protocol::{NUMBER_MAX, Offset, PartitionId};
 
-use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
+use super::frame::{self, DurableState, Follow, ProtocolError, PullId, ToFollower, ToLeader};
 use crate::log::{Change, CleanerOffsets};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
-use crate::replicas::{Moment, Pulse, ReplicaManager, Wake};
+use crate::replicas::{Heartbeat, Moment, ReplicaManager, Wake};
 
-/// How much a leader may send ahead of this core's word that it has room.
+/// The flow-control window: how much a leader may send before it gets more credit.
 const WINDOW_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
 
-/// A link to one leader's core.
+/// A link to one leader's shard.
 pub(crate) struct Upstream {
     pub(crate) link: LinkId,
-    pub(crate) pulse: Pulse,
-    /// Partitions that need a pull, or have a new durable end.
+    pub(crate) heartbeat: Heartbeat,
+    /// Partitions that need a new pull, or have a new durable end to report.
     unreported: BTreeSet<PartitionId>,
     /// What the leader may still send. One batch, or one read from its disk, can overdraw it.
     credit_bytes: i64,
-    /// What the leader believes of this core's disk.
-    fit: bool,
+    /// What the leader was last told about this shard's disk.
+    disk_healthy: bool,
 }
 
 impl ReplicaManager {
@@ -40,8 +40,13 @@ impl ReplicaManager {
             }
         }
         let link = LinkId(self.next_serial());
-        let upstream =
-            Upstream { link, pulse: Pulse::new(now), unreported, credit_bytes: 0, fit: true };
+        let upstream = Upstream {
+            link,
+            heartbeat: Heartbeat::new(now),
+            unreported,
+            credit_bytes: 0,
+            disk_healthy: true,
+        };
         let replaced = self.upstreams.insert(leader, upstream);
         self.wakes.extend(replaced.map(|old| Wake::Backlog(old.link)));
         link
@@ -51,7 +56,7 @@ impl ReplicaManager {
         self.upstreams.iter().find(|(_, upstream)| upstream.link == link).map(|(&peer, _)| peer)
     }
 
-    /// If this core follows the partition, has it tell the leader where it stands.
+    /// If this shard follows the partition, schedules a progress report to the leader.
     pub(crate) fn report(&mut self, partition: PartitionId) {
         if let Some(follower) = self.replicas.get_mut(&partition).and_then(|r| r.follower_mut())
             && let Some(upstream) = self.upstreams.get_mut(&follower.leader)
@@ -63,16 +68,17 @@ impl ReplicaManager {
 
     /// The windows of all links together fit in half the cache.
     fn window_bytes(&self) -> i64 {
-        let share = self.settings.cache_bytes / 2 / self.leaders.len().max(1);
+        let share = self.config.cache_bytes / 2 / self.leaders.len().max(1);
         share.clamp(*WINDOW_BYTES.start(), *WINDOW_BYTES.end()) as i64
     }
 
-    /// Credit usually rides on a report. It gets a frame of its own once the leader may run short.
+    /// Credit usually travels with a report. It gets a frame of its own once half the window is
+    /// used.
     pub(crate) fn offer_credit(&mut self) {
         let (takes_batches, window_bytes) = (self.takes_batches(), self.window_bytes());
         for upstream in self.upstreams.values_mut() {
             if upstream.credit_bytes <= window_bytes / 2 && takes_batches {
-                upstream.pulse.due = true;
+                upstream.heartbeat.due = true;
                 self.wakes.push(Wake::Link(upstream.link));
             }
         }
@@ -82,20 +88,20 @@ impl ReplicaManager {
         let unreported = std::mem::take(&mut self.upstreams.get_mut(&leader)?.unreported);
         let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
         let mut messages: Vec<_> = reports.collect();
-        let (fit, takes_batches) = (self.is_fit(), self.takes_batches());
+        let (disk_healthy, takes_batches) = (self.is_disk_healthy(), self.takes_batches());
         let window_bytes = self.window_bytes();
         let upstream = self.upstreams.get_mut(&leader)?;
-        if std::mem::replace(&mut upstream.fit, fit) != fit {
-            messages.insert(0, ToLeader::Fit(fit));
+        if std::mem::replace(&mut upstream.disk_healthy, disk_healthy) != disk_healthy {
+            messages.insert(0, ToLeader::DiskHealthy(disk_healthy));
         }
-        if messages.is_empty() && !upstream.pulse.due {
+        if messages.is_empty() && !upstream.heartbeat.due {
             return None;
         }
         if upstream.credit_bytes < window_bytes && takes_batches {
             let left = std::mem::replace(&mut upstream.credit_bytes, window_bytes);
             messages.push(ToLeader::Credit((window_bytes - left) as u32));
         }
-        upstream.pulse.send(now);
+        upstream.heartbeat.send(now);
         Some(frame::encode(&messages, Vec::new()))
     }
 
@@ -107,7 +113,7 @@ impl ReplicaManager {
         let pull = PullId { partition, leader_epoch, serial: *follower.pull.get_or_insert(fresh) };
         let flushes = follower.arrivals.take();
         let stored = self.store.get(partition);
-        let kept = Kept {
+        let durable = DurableState {
             // A follower that lacks a file copies new records meanwhile, but is not in sync.
             durable_end: stored.durable_end.min(self.intact_end(partition)),
             cleaned: stored.saved_cleaned,
@@ -118,14 +124,14 @@ impl ReplicaManager {
                 pull,
                 end: stored.log.end,
                 last_epoch: stored.log.last_epoch(),
-                kept,
+                durable,
             })
         } else {
-            ToLeader::Durable(pull, kept, flushes)
+            ToLeader::Durable(pull, durable, flushes)
         })
     }
 
-    /// Whether a frame is for the standing pull, and not for one from before an election.
+    /// Whether a frame is for the active pull, and not for one from before an election.
     pub(crate) fn is_current(&mut self, id: PullId) -> bool {
         self.replicas.get_mut(&id.partition).is_some_and(|replica| {
             replica.state.leader_epoch == id.leader_epoch
@@ -133,7 +139,7 @@ impl ReplicaManager {
         })
     }
 
-    pub(crate) fn hear_leader(
+    pub(crate) fn handle_leader_frame(
         &mut self,
         leader: Peer,
         frame: Bytes,
@@ -149,14 +155,16 @@ impl ReplicaManager {
                     high_watermark,
                     log_start,
                     deleted_before,
-                    goal,
+                    target,
                     headers,
                 } => {
-                    if goal.purged > goal.cleaned {
-                        return Err(ProtocolError("a goal that purges more than it cleans"));
+                    if target.purged > target.cleaned {
+                        return Err(ProtocolError(
+                            "a compaction target that purges more than it cleans",
+                        ));
                     }
                     if self.is_current(pull) {
-                        self.restart_if_behind_purge(pull.partition, goal.purged);
+                        self.restart_if_behind_purge(pull.partition, target.purged);
                     }
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {
@@ -171,7 +179,7 @@ impl ReplicaManager {
                         }
                     }
                     if is_current {
-                        self.adopt_bounds(pull.partition, high_watermark, log_start, goal);
+                        self.adopt_bounds(pull.partition, high_watermark, log_start, target);
                         self.adopt_deletion(pull.partition, deleted_before);
                     }
                     if is_current && self.is_blocked(pull) {
@@ -186,19 +194,19 @@ impl ReplicaManager {
                     }
                 }
                 ToFollower::Diverged { pull, epoch, end } if self.is_current(pull) => {
-                    self.hear_divergence(pull, epoch, end)?;
+                    self.handle_divergence(pull, epoch, end)?;
                 }
                 ToFollower::Restart(pull, origin) if self.is_current(pull) => {
-                    self.hear_restart(pull, origin)?;
+                    self.handle_restart(pull, origin)?;
                 }
                 ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
                 ToFollower::Repair(repair) => {
-                    self.hear_repair(self.upstreams[&leader].link, repair, &mut bodies, now)?;
+                    self.handle_repair(self.upstreams[&leader].link, repair, &mut bodies, now)?;
                 }
             }
         }
         let upstream = self.upstreams.get_mut(&leader).expect("the link is open");
-        upstream.pulse.heard = now.monotonic;
+        upstream.heartbeat.heard = now.monotonic;
         upstream.credit_bytes -= received_bytes as i64;
         self.offer_credit();
         Ok(())
@@ -243,22 +251,23 @@ impl ReplicaManager {
         partition: PartitionId,
         high_watermark: Offset,
         log_start: Offset,
-        goal: CleanerOffsets,
+        target: CleanerOffsets,
     ) {
         self.follower(partition).leaders_watermark = high_watermark;
         self.store.raise_watermark(partition, high_watermark);
         let log = &self.store.get(partition).log;
         let start = log_start.min(log.high_watermark);
-        // One that is catching up would otherwise clean the same records again and again.
-        let is_new = goal != log.cleaning.goal && goal.cleaned <= log.end;
+        // A follower that is catching up ignores a target beyond its LEO. Otherwise it would clean
+        // the same records again and again.
+        let is_new = target != log.cleaning.target && target.cleaned <= log.end;
         if start > log.start {
             self.store.change(partition, Change::Start(start));
-            if self.repairs.forget(partition, Offset(0)..start) {
+            if self.repairer.forget(partition, Offset(0)..start) {
                 self.report(partition);
             }
         }
         if is_new {
-            self.aim(partition, goal);
+            self.raise_target(partition, target);
         }
     }
 

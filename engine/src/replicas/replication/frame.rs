@@ -1,4 +1,4 @@
-//! What cores say to each other.
+//! The replication protocol between shards.
 //!
 //! A frame is its size, a CRC of the next two parts, the messages' length, the messages, and the
 //! bodies of the batches that they announce. Bodies have their own CRC, and are never copied.
@@ -14,8 +14,8 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 use crate::log::{CleanerOffsets, Origin};
 use crate::replica::Flush;
 
-/// One standing request for a partition's records. Asking again makes a new one, and voids
-/// whatever is still on its way for the old one.
+/// Identifies a pull: one replication stream of a partition's records. A new pull supersedes the old
+/// one, whose frames are then ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PullId {
     pub(crate) partition: PartitionId,
@@ -30,14 +30,14 @@ pub(crate) struct Follow {
     pub(crate) end: Offset,
     /// The epoch of the record before that.
     pub(crate) last_epoch: Option<LeaderEpoch>,
-    pub(crate) kept: Kept,
+    pub(crate) durable: DurableState,
 }
 
 /// What a follower has on its disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Kept {
+pub(crate) struct DurableState {
     pub(crate) durable_end: Offset,
-    /// How far it is compacted.
+    /// How far the log is compacted.
     pub(crate) cleaned: Offset,
     /// How far its records are deleted.
     pub(crate) deleted: Offset,
@@ -46,12 +46,12 @@ pub(crate) struct Kept {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum ToLeader {
     Follow(Follow),
-    /// With how long the batches since the last report took here.
-    Durable(PullId, Kept, Vec<Flush>),
+    /// A progress report, with the flush times of the batches since the last one.
+    Durable(PullId, DurableState, Vec<Flush>),
     /// The leader may send this many more bytes of batches.
     Credit(u32),
-    /// Whether the follower's disk can take records. It can, until it says otherwise.
-    Fit(bool),
+    /// Whether the follower's disk can take records. A new link assumes so.
+    DiskHealthy(bool),
     Repair(Repair),
 }
 
@@ -63,8 +63,8 @@ pub(crate) enum ToFollower {
         high_watermark: Offset,
         log_start: Offset,
         deleted_before: Offset,
-        /// Of compaction.
-        goal: CleanerOffsets,
+        /// The compaction target.
+        target: CleanerOffsets,
         headers: Vec<Header>,
     },
     /// Ends the pull: the follower has records that the leader does not. In the leader's log,
@@ -79,13 +79,13 @@ pub(crate) enum ToFollower {
     Repair(Repair),
 }
 
-/// Either end of a standing pull may ask the other for batches that it has lost.
+/// Either end of an active pull may ask the other for batches that it has lost.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Repair {
     Wanted(PullId, Range<Offset>),
-    /// The first that the sender can read, out of a log that was cleaned up to that offset. From
-    /// format 2 on it may be one placeholder: a follower lacks those offsets, or a leader has asked
-    /// every replica for them in vain.
+    /// The first wanted batches that the sender can read, from a log that is compacted up to the
+    /// given offset. From format 2 on the answer may be one placeholder: a follower lacks those
+    /// offsets, or a leader has found that no replica has them.
     Offered(PullId, Offset, Vec<Header>),
 }
 
@@ -109,7 +109,7 @@ pub(crate) fn encode(messages: &[impl Serialize], mut bodies: Vec<Bytes>) -> Vec
     bodies
 }
 
-/// The messages and the bodies of a frame that has lost its size.
+/// The messages and the bodies of a frame, given without its size prefix.
 pub(crate) fn decode<M: DeserializeOwned>(
     mut frame: Bytes,
 ) -> Result<(Vec<M>, Bytes), ProtocolError> {
@@ -139,14 +139,14 @@ pub(crate) fn take_batch(header: Header, bodies: &mut Bytes) -> Result<Batch, Pr
 
 /// A frame for a follower that holds four records in its first pull: all four are committed.
 #[cfg(any(test, feature = "fuzzing"))]
-pub(crate) fn bounds_frame(log_start: Offset, goal: CleanerOffsets) -> Vec<Bytes> {
+pub(crate) fn bounds_frame(log_start: Offset, target: CleanerOffsets) -> Vec<Bytes> {
     let partition = crate::testing::partition(0);
     let message = ToFollower::Batches {
         pull: PullId { partition, leader_epoch: LeaderEpoch(1), serial: 2 },
         high_watermark: Offset(4),
         log_start,
         deleted_before: Offset(0),
-        goal,
+        target,
         headers: Vec::new(),
     };
     encode(&[message], Vec::new())
@@ -157,19 +157,19 @@ pub(crate) fn bounds_frame(log_start: Offset, goal: CleanerOffsets) -> Vec<Bytes
 pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     use crate::testing::{batch, partition};
     let pull = PullId { partition: partition(0), leader_epoch: LeaderEpoch(1), serial: 2 };
-    let kept = Kept { durable_end: Offset(4), cleaned: Offset(0), deleted: Offset(0) };
+    let durable = DurableState { durable_end: Offset(4), cleaned: Offset(0), deleted: Offset(0) };
     let Batch { mut header, body } = batch(2, 4, 1);
     header.leader_epoch = pull.leader_epoch.0.into();
     let repairs = || {
         [Repair::Wanted(pull, Offset(0)..Offset(2)), Repair::Offered(pull, Offset(0), vec![header])]
     };
-    let reports = [ToLeader::Durable(pull, kept, Vec::new()), ToLeader::Fit(false)];
-    let verdicts = [
+    let reports = [ToLeader::Durable(pull, durable, Vec::new()), ToLeader::DiskHealthy(false)];
+    let divergence_replies = [
         ToFollower::Diverged { pull, epoch: LeaderEpoch(1), end: Offset(2) },
         ToFollower::Restart(pull, crate::log::Log::default().origin()),
     ];
     let to_leader = reports.into_iter().chain(repairs().map(ToLeader::Repair));
-    let to_follower = verdicts.into_iter().chain(repairs().map(ToFollower::Repair));
+    let to_follower = divergence_replies.into_iter().chain(repairs().map(ToFollower::Repair));
     let mut frames = Vec::from_iter(to_leader.map(|one| (0, encode(&[one], vec![body.clone()]))));
     frames.extend(to_follower.map(|one| (1, encode(&[one], vec![body.clone()]))));
     frames.push((
@@ -179,11 +179,11 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     frames.into_iter()
 }
 
-/// The same frame for a leader (0) or a follower (1), with a good CRC on each batch. Neither has
-/// its size.
+/// Recomputes the CRC of each batch in a frame for a leader (0) or a follower (1). The frame has no
+/// size prefix.
 #[cfg(any(test, feature = "fuzzing"))]
-pub(crate) fn mend_batches(side: usize, frame: Bytes) -> Bytes {
-    fn mend<M: Serialize + DeserializeOwned>(
+pub(crate) fn fix_batch_crcs(side: usize, frame: Bytes) -> Bytes {
+    fn fix<M: Serialize + DeserializeOwned>(
         frame: Bytes,
         headers: impl Fn(&mut M) -> &mut [Header],
     ) -> Bytes {
@@ -197,11 +197,11 @@ pub(crate) fn mend_batches(side: usize, frame: Bytes) -> Bytes {
         Bytes::from(encode(&messages, vec![bodies]).concat()).slice(4..)
     }
     match side {
-        0 => mend(frame, |message| match message {
+        0 => fix(frame, |message| match message {
             ToLeader::Repair(Repair::Offered(.., headers)) => headers,
             _ => &mut [],
         }),
-        _ => mend(frame, |message| match message {
+        _ => fix(frame, |message| match message {
             ToFollower::Batches { headers, .. }
             | ToFollower::Repair(Repair::Offered(.., headers)) => headers,
             _ => &mut [],
@@ -223,10 +223,10 @@ mod format_1 {
             pull: PullId,
             end: Offset,
             last_epoch: Option<LeaderEpoch>,
-            kept: Kept,
+            durable: DurableState,
         }
 
-        struct Kept {
+        struct DurableState {
             durable_end: Offset,
             cleaned: Offset,
             deleted: Offset,
@@ -234,9 +234,9 @@ mod format_1 {
 
         enum ToLeader {
             Follow(Follow),
-            Durable(PullId, Kept, Vec<Flush>),
+            Durable(PullId, DurableState, Vec<Flush>),
             Credit(u32),
-            Fit(bool),
+            DiskHealthy(bool),
             Repair(Repair),
         }
 
@@ -246,7 +246,7 @@ mod format_1 {
                 high_watermark: Offset,
                 log_start: Offset,
                 deleted_before: Offset,
-                goal: CleanerOffsets,
+                target: CleanerOffsets,
                 headers: Vec<Header>,
             },
             Diverged {
@@ -279,7 +279,7 @@ mod tests {
             high_watermark: Offset(7),
             log_start: Offset(2),
             deleted_before: Offset(3),
-            goal: CleanerOffsets::default(),
+            target: CleanerOffsets::default(),
             headers: vec![batch.header],
         };
         let frame = encode(&[message], vec![batch.body.clone()]).concat();

@@ -7,39 +7,39 @@ use bytes::Bytes;
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
+use super::frame::{self, DurableState, Follow, ProtocolError, PullId, ToFollower, ToLeader};
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
-use crate::replicas::round_robin::Turns;
-use crate::replicas::{Moment, Pulse, ReplicaManager, Wake};
+use crate::replicas::round_robin::RoundRobin;
+use crate::replicas::{Heartbeat, Moment, ReplicaManager, Wake};
 use crate::store::{Read, ReadError, SegmentRead};
 
 /// A frame takes no more batches past this size.
 const FRAME_BYTES: usize = 1 << 20;
 const MAX_PARKED: usize = 1 << 20;
 
-/// A link to one follower's core.
+/// A link to one follower's shard.
 pub(crate) struct Downstream {
     peer: Peer,
-    /// Whether its disk can take records.
-    fit: bool,
-    pub(crate) pulse: Pulse,
-    /// One batch may overdraw it.
+    /// Whether the follower's disk can take records.
+    disk_healthy: bool,
+    pub(crate) heartbeat: Heartbeat,
+    /// What the follower has allowed this leader to send. One batch may overdraw it.
     credit_bytes: i64,
-    /// Pulls that are ahead of this core's metadata.
+    /// Pulls that are ahead of this shard's metadata.
     parked: BTreeMap<PartitionId, Follow>,
-    /// Messages that end pulls.
-    verdicts: BTreeMap<PartitionId, ToFollower>,
+    /// `Diverged` and `Restart` messages, which end pulls, and are not sent yet.
+    divergence_replies: BTreeMap<PartitionId, ToFollower>,
     /// Partitions with batches to send.
-    ready: Turns,
-    /// Those among them whose batches have left the cache.
-    cold: Turns,
+    ready: RoundRobin,
+    /// Partitions whose next batches must be read from disk.
+    cold: RoundRobin,
     loaded: Option<Loaded>,
     /// Partitions whose HW or start moved. That can wait for a frame that is going anyway.
     moved: BTreeSet<PartitionId>,
 }
 
 impl Downstream {
-    pub(crate) fn has_news(&self) -> bool {
+    pub(crate) fn has_updates(&self) -> bool {
         !self.moved.is_empty()
     }
 }
@@ -68,19 +68,19 @@ struct Outgoing {
 impl ReplicaManager {
     pub(crate) fn open_downstream(&mut self, peer: Peer, now: Moment) -> LinkId {
         // Otherwise a late frame on an old link could take a pull away from the new one.
-        let same_core = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);
-        if let Some((&old, _)) = self.downstreams.iter().find(|(_, old)| same_core(old.peer)) {
+        let same_shard = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);
+        if let Some((&old, _)) = self.downstreams.iter().find(|(_, old)| same_shard(old.peer)) {
             self.close(old, now);
         }
         let downstream = Downstream {
             peer,
-            pulse: Pulse::new(now),
-            fit: true,
+            heartbeat: Heartbeat::new(now),
+            disk_healthy: true,
             credit_bytes: 0,
             parked: BTreeMap::new(),
-            verdicts: BTreeMap::new(),
-            ready: Turns::default(),
-            cold: Turns::default(),
+            divergence_replies: BTreeMap::new(),
+            ready: RoundRobin::default(),
+            cold: RoundRobin::default(),
             loaded: None,
             moved: BTreeSet::new(),
         };
@@ -106,20 +106,20 @@ impl ReplicaManager {
         self.review_all(now);
     }
 
-    pub(crate) fn hear_follower(
+    pub(crate) fn handle_follower_frame(
         &mut self,
         link: LinkId,
         frame: Bytes,
         now: Moment,
     ) -> Result<(), ProtocolError> {
         let Some(downstream) = self.downstreams.get_mut(&link) else { return Ok(()) };
-        downstream.pulse.heard = now.monotonic;
+        downstream.heartbeat.heard = now.monotonic;
         let (messages, mut bodies) = frame::decode(frame)?;
         for message in messages {
             match message {
                 ToLeader::Follow(follow) => self.admit_pull(link, follow, now)?,
-                ToLeader::Durable(pull, kept, flushes) => {
-                    self.note_durable(link, pull, kept, &flushes, now)?
+                ToLeader::Durable(pull, durable, flushes) => {
+                    self.note_durable(link, pull, durable, &flushes, now)?
                 }
                 ToLeader::Credit(bytes) => {
                     let credit = &mut self.downstream(link).credit_bytes;
@@ -129,11 +129,11 @@ impl ReplicaManager {
                         self.wakes.extend([Wake::Link(link), Wake::Backlog(link)]);
                     }
                 }
-                ToLeader::Fit(fit) => {
-                    self.downstream(link).fit = fit;
-                    self.edit_pulls(link, now, |pull| Some(Pull { fit, ..pull }));
+                ToLeader::DiskHealthy(disk_healthy) => {
+                    self.downstream(link).disk_healthy = disk_healthy;
+                    self.edit_pulls(link, now, |pull| Some(Pull { disk_healthy, ..pull }));
                 }
-                ToLeader::Repair(repair) => self.hear_repair(link, repair, &mut bodies, now)?,
+                ToLeader::Repair(repair) => self.handle_repair(link, repair, &mut bodies, now)?,
             }
         }
         Ok(())
@@ -143,7 +143,7 @@ impl ReplicaManager {
         self.downstreams.get_mut(&link).expect("the link is open")
     }
 
-    /// The standing pull that a link has on a partition.
+    /// The active pull that a link has on a partition.
     fn pull(&mut self, link: LinkId, partition: PartitionId) -> Option<(PullId, &mut Pull)> {
         let replica = self.replicas.get_mut(&partition)?;
         let leader_epoch = replica.state.leader_epoch;
@@ -168,14 +168,14 @@ impl ReplicaManager {
         follow: Follow,
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let (&mut Downstream { peer, fit, .. }, partition) =
+        let (&mut Downstream { peer, disk_healthy, .. }, partition) =
             (self.downstream(link), follow.pull.partition);
         let replica = self.replicas.get_mut(&partition);
         let epochs = [
             Some(follow.pull.leader_epoch).cmp(&replica.as_ref().map(|r| r.state.leader_epoch)),
             Some(peer.epoch).cmp(&self.members.get(&peer.broker).map(|member| member.epoch)),
         ];
-        // The follower will ask again when it learns what this core knows.
+        // The follower's metadata is stale. It sends a new pull when it has caught up.
         if epochs.contains(&Ordering::Less) {
             return Ok(());
         }
@@ -189,8 +189,8 @@ impl ReplicaManager {
         };
 
         let log = &self.store.get(partition).log;
-        let Follow { pull, end, last_epoch, kept } = follow;
-        let verdict = match last_epoch {
+        let Follow { pull, end, last_epoch, durable } = follow;
+        let reply = match last_epoch {
             _ if end < log.start => ToFollower::Restart(pull, log.origin()),
             None if end > log.start => ToFollower::Restart(pull, log.origin()),
             Some(asked) if log.end_of_epoch(asked).is_none_or(|(e, o)| e < asked || o < end) => {
@@ -204,9 +204,9 @@ impl ReplicaManager {
             _ => {
                 let (serial, broker_epoch, backlog_end) = (pull.serial, peer.epoch, log.end);
                 follower.pull =
-                    Some(Pull { link, serial, broker_epoch, fit, next: end, backlog_end });
-                follower.durable_end = Some(kept.durable_end.min(end));
-                (follower.cleaned, follower.deleted) = (kept.cleaned, kept.deleted);
+                    Some(Pull { link, serial, broker_epoch, disk_healthy, next: end, backlog_end });
+                follower.durable_end = Some(durable.durable_end.min(end));
+                (follower.cleaned, follower.deleted) = (durable.cleaned, durable.deleted);
                 self.wakes.push(Wake::Partition(partition));
                 self.downstream(link).moved.insert(partition);
                 self.offer(partition);
@@ -215,7 +215,7 @@ impl ReplicaManager {
             }
         };
         (follower.pull, follower.cleaned) = (None, Offset(0));
-        self.downstream(link).verdicts.insert(partition, verdict);
+        self.downstream(link).divergence_replies.insert(partition, reply);
         self.wakes.push(Wake::Link(link));
         Ok(())
     }
@@ -224,13 +224,13 @@ impl ReplicaManager {
         &mut self,
         link: LinkId,
         id: PullId,
-        kept: Kept,
+        durable: DurableState,
         flushes: &[Flush],
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let (downstream, end) = (self.downstream(link), kept.durable_end);
+        let (downstream, end) = (self.downstream(link), durable.durable_end);
         if let Some(parked) = downstream.parked.get_mut(&id.partition).filter(|f| f.pull == id) {
-            parked.kept = kept;
+            parked.durable = durable;
         }
         let broker = downstream.peer.broker;
         match self.pull(link, id.partition) {
@@ -243,8 +243,8 @@ impl ReplicaManager {
         let leader = self.replicas.get_mut(&id.partition).and_then(Replica::leader_mut);
         let leader = leader.expect("it has the pull");
         let follower = leader.follower(broker).expect("it pulls");
-        follower.cleaned = kept.cleaned;
-        if std::mem::replace(&mut follower.deleted, kept.deleted) != kept.deleted {
+        follower.cleaned = durable.cleaned;
+        if std::mem::replace(&mut follower.deleted, durable.deleted) != durable.deleted {
             self.wakes.push(Wake::Partition(id.partition));
         }
         let before = follower.durable_end.replace(end);
@@ -253,7 +253,7 @@ impl ReplicaManager {
         Ok(())
     }
 
-    /// Has the links of a led partition send what their followers lack.
+    /// Schedules the batches that the followers of a partition have not been sent.
     pub(crate) fn offer(&mut self, partition: PartitionId) {
         let end = self.store.get(partition).log.end;
         for pull in pulls(&self.replicas[&partition]).filter(|pull| pull.next < end) {
@@ -266,7 +266,7 @@ impl ReplicaManager {
         }
     }
 
-    /// Has them pass on its HW, start and goal, in their own time.
+    /// Sends the followers the HW, log start and compaction target with the next frame.
     pub(crate) fn announce(&mut self, partition: PartitionId) {
         for pull in pulls(&self.replicas[&partition]) {
             let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
@@ -274,11 +274,11 @@ impl ReplicaManager {
         }
     }
 
-    /// The same, for news that a client waits on.
+    /// [`Self::announce`] without delay, for a change that a client is waiting on.
     pub(crate) fn announce_now(&mut self, partition: PartitionId) {
         self.announce(partition);
         for link in Vec::from_iter(pulls(&self.replicas[&partition]).map(|pull| pull.link)) {
-            self.downstream(link).pulse.due = true;
+            self.downstream(link).heartbeat.due = true;
             self.wakes.push(Wake::Link(link));
         }
     }
@@ -286,7 +286,7 @@ impl ReplicaManager {
     pub(crate) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
         let downstream = self.downstreams.get_mut(&link)?;
         let mut frame = Outgoing::default();
-        frame.messages.extend(std::mem::take(&mut downstream.verdicts).into_values());
+        frame.messages.extend(std::mem::take(&mut downstream.divergence_replies).into_values());
         if let Some(loaded) = downstream.loaded.take() {
             self.send_loaded(link, loaded, &mut frame, now);
             self.wakes.push(Wake::Backlog(link));
@@ -304,13 +304,13 @@ impl ReplicaManager {
                 None => {}
             }
         }
-        if frame.messages.is_empty() && !self.downstream(link).pulse.due {
+        if frame.messages.is_empty() && !self.downstream(link).heartbeat.due {
             return None;
         }
         while let Some(partition) = self.downstream(link).moved.pop_first() {
             self.send(link, partition, Vec::new(), &mut frame, now);
         }
-        self.downstream(link).pulse.send(now);
+        self.downstream(link).heartbeat.send(now);
         Some(frame::encode(&frame.messages, frame.bodies))
     }
 
@@ -362,7 +362,7 @@ impl ReplicaManager {
             high_watermark: log.high_watermark,
             log_start: log.start,
             deleted_before: log.deleted_before,
-            goal: log.cleaning.goal,
+            target: log.cleaning.target,
             headers: batches.iter().map(|batch| batch.header).collect(),
         });
         frame.bodies.extend(batches.into_iter().map(|batch| batch.body));

@@ -11,22 +11,22 @@ use stave_protocol::{BrokerId, PartitionId};
 use crate::replica::Replica;
 use crate::replicas::{Moment, ReplicaManager};
 
-/// A limit that is not used saves up for no longer than this.
+/// An unused limit accumulates for no longer than this.
 const BURST: Duration = Duration::from_millis(250);
 
-/// One core's share of a broker's limit.
+/// One shard's share of a broker's limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Throttle {
-    /// For all of `copies` together.
+    /// The limit for all of `copies` together.
     pub bytes_per_second: u64,
-    /// Partitions that this core leads, each with a follower.
+    /// Partitions that this shard leads, each with a follower.
     pub copies: BTreeSet<(PartitionId, BrokerId)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Throttles {
-    /// By the broker whose limit it is. That is this one, or a follower.
+    /// Keyed by the broker whose limit it is: this broker, or a follower.
     buckets: BTreeMap<BrokerId, Bucket>,
     /// Partitions with a follower that waits for the next refill.
     held: BTreeSet<PartitionId>,
@@ -35,12 +35,12 @@ pub(crate) struct Throttles {
 
 struct Bucket {
     throttle: Throttle,
-    /// With fractions, or a tiny share would never come to anything.
+    /// Fractional, because a tiny share would otherwise always round to zero.
     balance_bytes: f64,
 }
 
 impl ReplicaManager {
-    /// Debts outlive this, or each change of the metadata would forgive them.
+    /// A negative balance carries over. Otherwise each metadata update would reset it.
     pub(crate) fn set_throttles(&mut self, throttles: BTreeMap<BrokerId, Throttle>) {
         let old = std::mem::take(&mut self.throttles.buckets);
         let bucket = |(broker, throttle)| {
@@ -85,7 +85,7 @@ impl ReplicaManager {
         buckets.filter(move |bucket| bucket.throttle.copies.contains(&copy) && !is_awaited())
     }
 
-    /// How much a standing pull may be sent now. With `None`, its partition is offered again later.
+    /// How much an active pull may be sent now. With `None`, its partition is offered again later.
     pub(crate) fn allowance(
         &mut self,
         copy @ (partition, follower): (PartitionId, BrokerId),
@@ -95,7 +95,7 @@ impl ReplicaManager {
         if let bytes @ 1.. = balances.min().unwrap_or(usize::MAX) {
             return Some(bytes);
         }
-        // All that it has to wait for is backlog, so HW does not start to wait for it meanwhile.
+        // What a throttle holds back counts as backlog, so HW does not start to wait for it.
         let leader = self.replicas.get_mut(&partition).and_then(Replica::leader_mut)?;
         leader.follower(follower)?.pull.as_mut()?.backlog_end = self.store.get(partition).log.end;
         self.throttles.held.insert(partition);

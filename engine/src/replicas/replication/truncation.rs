@@ -1,8 +1,9 @@
-//! A follower cuts its log where its leader says that the two part.
+//! A follower truncates its log where its leader says that the two diverge (KIP-101, KIP-279).
 //!
-//! The leader must have every committed record, unless an unclean election gave some up. If a cut
-//! takes one all the same, a promise is broken and this may be its last copy. So the cut waits
-//! until the records are in an orphan file, which is a problem of the cluster until it is removed.
+//! The leader must have every committed record, unless an unclean election gave some up. If a
+//! truncation would remove one all the same, this may be its last copy. So the truncation waits for
+//! a *rescue*, which copies the records to an orphan file. That file is reported as a problem of the
+//! cluster until the operator removes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -19,14 +20,14 @@ use crate::store::{CutRecords, Read, ReadError};
 
 const READ_BYTES: usize = 256 << 10;
 /// A copy that has filled the disk would soon fill it again.
-const REST_AFTER_FULL_DISK: Duration = Duration::from_secs(60);
+const PAUSE_AFTER_FULL_DISK: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct Truncations {
     /// The latest unclean election of each partition that has had one.
     unclean_epochs: BTreeMap<PartitionId, LeaderEpoch>,
     delayed: BTreeMap<PartitionId, DelayedCut>,
-    rests_until: Duration,
+    paused_until: Duration,
     /// The files of cut records that were on the disk at the last look.
     files: BTreeSet<String>,
     next_listing: Duration,
@@ -34,13 +35,13 @@ pub(crate) struct Truncations {
 }
 
 enum Cut {
-    /// The logs part at this offset.
+    /// The logs diverge at this offset.
     Diverged(Offset),
     /// The follower starts again where the leader's log does.
     Restart(Origin),
 }
 
-/// A cut that waits for its copy.
+/// A truncation that waits until its records are copied.
 struct DelayedCut {
     serial: u64,
     pull: PullId,
@@ -53,7 +54,7 @@ pub(crate) struct Rescue {
     partition: PartitionId,
     serial: u64,
     next: Offset,
-    /// Of the log when the last read began.
+    /// The log's generation when the last read began.
     generation: u64,
 }
 
@@ -76,7 +77,7 @@ impl Truncations {
         self.unclean_epochs.extend(epochs);
     }
 
-    /// The next leader may have the records.
+    /// Cancels a delayed truncation, because the next leader may have the records.
     pub(crate) fn begin_epoch(&mut self, partition: PartitionId) {
         self.delayed.remove(&partition);
     }
@@ -90,7 +91,7 @@ impl Truncations {
 impl ReplicaManager {
     /// In the leader's log, `epoch` is the last that the two can share, and stops at `leaders_end`.
     /// If this log never saw `epoch`, an earlier one may differ too, and the next pull finds that out.
-    pub(crate) fn hear_divergence(
+    pub(crate) fn handle_divergence(
         &mut self,
         pull: PullId,
         epoch: LeaderEpoch,
@@ -109,7 +110,7 @@ impl ReplicaManager {
         Ok(())
     }
 
-    pub(crate) fn hear_restart(
+    pub(crate) fn handle_restart(
         &mut self,
         pull: PullId,
         origin: Origin,
@@ -123,9 +124,9 @@ impl ReplicaManager {
     }
 
     /// Empties a log that may have missed tombstones and markers, which would bring back deleted
-    /// keys and leave transactions open. The leader purges those only below what every replica has
-    /// reported as compacted, but a disk that is restored from a copy goes back on its report.
-    /// Records that were copied after the purge need none of them.
+    /// keys and leave transactions open. The leader purges only below what every replica has
+    /// reported as compacted, but a disk that is restored from a backup no longer matches its
+    /// report. Records that were copied after the purge are safe.
     pub(crate) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
         let replica = self.replicas.get_mut(&partition).expect("the pull is current");
         let log = &self.store.get(partition).log;
@@ -176,14 +177,14 @@ impl ReplicaManager {
             Cut::Restart(origin) => (Change::Reset(origin), Offset(0)),
         };
         self.store.change(partition, change);
-        self.repairs.forget(partition, first_gone..Offset(i64::MAX));
+        self.repairer.forget(partition, first_gone..Offset(i64::MAX));
         self.pull_again(partition);
     }
 
     pub(crate) fn check_truncations(&mut self, now: Moment) {
         let truncations = &mut self.truncations;
         if !truncations.files.is_empty() && now.monotonic >= truncations.next_listing {
-            truncations.next_listing = now.monotonic + self.settings.replica_lag_max / 4;
+            truncations.next_listing = now.monotonic + self.config.replica_lag_max / 4;
             truncations.is_listing_due = true;
             self.wakes.push(Wake::Listing);
         }
@@ -192,7 +193,7 @@ impl ReplicaManager {
 
     /// The next records to copy, and their file. The last copy must be over.
     pub(crate) fn take_rescue(&self, now: Moment) -> Option<(Rescue, CutRecords)> {
-        let may_write = self.is_fit() && now.monotonic >= self.truncations.rests_until;
+        let may_write = self.is_disk_healthy() && now.monotonic >= self.truncations.paused_until;
         let (&partition, delayed) =
             self.truncations.delayed.first_key_value().filter(|_| may_write)?;
         let epoch = self.store.get(partition).log.last_epoch().unwrap_or_default();
@@ -222,7 +223,7 @@ impl ReplicaManager {
         (rescue.next, rescue.generation) = (rescue.next.max(stored.log.start), stored.generation);
         if disk_full {
             tracing::error!(%partition, "the disk has no room for the copy: this replica stays out of sync until it has");
-            self.truncations.rests_until = now.monotonic + REST_AFTER_FULL_DISK;
+            self.truncations.paused_until = now.monotonic + PAUSE_AFTER_FULL_DISK;
             RescueStep::Abandon
         } else if rescue.next < end {
             RescueStep::Read(self.store.read(partition, rescue.next..end, READ_BYTES))

@@ -53,7 +53,7 @@ fn every_flipped_bit_in_a_segment_costs_its_batch_and_no_other() {
     rig.restart();
     let (id, name) = (partition(0), rig.segment_names().remove(0));
     let batches = &rig.model[&id];
-    let middle = HEADING_BYTES as usize + batches[0].size();
+    let middle = FILE_HEADER_BYTES as usize + batches[0].size();
     for bit in 0..8 * batches[1].size() {
         let flip = |bytes: &mut Vec<u8>| bytes[middle + bit / 8] ^= 1 << (bit % 8);
         rig.disk.edit(&name, flip);

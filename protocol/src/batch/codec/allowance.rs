@@ -1,4 +1,4 @@
-//! How much one request may make a core decompress.
+//! How much one request may make a shard decompress.
 //!
 //! Two kilobytes of zstd can fill the limit for a batch, and a request may carry thousands of batches.
 
@@ -10,7 +10,8 @@ use super::PLAIN_MAX_BYTES;
 const RATIO_MAX: usize = 256;
 
 thread_local! {
-    /// It is kept here, as the decoders are, so that a batch past it is refused like any other.
+    /// Thread-local like the decoders, so that every path that decompresses a batch is limited by
+    /// it.
     static LEFT_BYTES: Cell<Option<usize>> = const { Cell::new(None) };
 }
 

@@ -11,7 +11,7 @@ use super::Codec;
 use super::snappy::XERIAL_MAGIC;
 use crate::batch::Header;
 
-/// Below gzip's default, since the core serves nobody meanwhile.
+/// Below gzip's default, since the shard serves nobody meanwhile.
 const GZIP_LEVEL: u32 = 3;
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 /// The stream's version, and the oldest that can read it.

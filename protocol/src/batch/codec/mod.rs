@@ -63,7 +63,7 @@ pub(super) fn with_plain(
     let plain = scratch.decompress(codec, body, limit);
     let plain_bytes = plain.as_ref().ok().map(|plain| plain.len());
     let outcome = plain.and_then(read);
-    // One that failed may have filled the whole buffer first.
+    // A failed decompression may have filled the whole buffer first.
     allowance::deduct(plain_bytes.unwrap_or(scratch.buffer.len().min(limit)));
     if scratch.buffer.len() > KEPT_MAX_BYTES {
         scratch.buffer = Vec::new();

@@ -15,7 +15,7 @@ fn record(offset: u8, timestamp_delta: u8) -> Vec<u8> {
 }
 
 #[test]
-fn a_thinned_batch_has_the_bytes_of_the_records_that_stay_in_the_same_codec() {
+fn a_filtered_batch_has_the_bytes_of_the_records_that_stay_in_the_same_codec() {
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
         let deltas = Vec::from_iter((0..rng.u8(1..60)).map(|offset| (offset, rng.u8(..60))));
@@ -31,25 +31,25 @@ fn a_thinned_batch_has_the_bytes_of_the_records_that_stay_in_the_same_codec() {
         let mut kept = deltas.clone();
         kept.retain(|_| rng.bool());
         let stays = |offset: i64| kept.iter().any(|&(kept, _)| i64::from(kept) == offset);
-        let thinned = batch.thinned(|record| stays(record.offset.0)).unwrap();
-        assert!(parse(sealed(&thinned)) == thinned, "its length and its CRC are right");
-        assert_eq!(thinned.end_offset(), batch.end_offset());
+        let filtered = batch.filtered(|record| stays(record.offset.0)).unwrap();
+        assert!(parse(sealed(&filtered)) == filtered, "its length and its CRC are right");
+        assert_eq!(filtered.end_offset(), batch.end_offset());
 
         let mut expected = records(&batch);
         expected.retain(|&(offset, ..)| stays(offset));
-        assert_eq!(records(&thinned), expected);
+        assert_eq!(records(&filtered), expected);
         let newest_ms = expected.iter().map(|&(_, timestamp_ms, ..)| timestamp_ms).max();
-        assert_eq!(thinned.header.newest_ms(), newest_ms.unwrap_or(-1));
-        assert!(kept.is_empty() || thinned.header.attributes == batch.header.attributes);
+        assert_eq!(filtered.header.newest_ms(), newest_ms.unwrap_or(-1));
+        assert!(kept.is_empty() || filtered.header.attributes == batch.header.attributes);
         let has_the_bytes = |bytes: &[u8]| {
             assert_eq!(bytes, plain(&kept));
             Ok(())
         };
-        codec::with_plain(thinned.header.codec().unwrap(), &thinned.body, 1 << 20, has_the_bytes)
+        codec::with_plain(filtered.header.codec().unwrap(), &filtered.body, 1 << 20, has_the_bytes)
             .unwrap();
         for from in 0..batch.end_offset().0 {
             let has_one = expected.iter().any(|&(offset, ..)| offset >= from);
-            assert_eq!(thinned.has_record_from(Offset(from)), has_one);
+            assert_eq!(filtered.has_record_from(Offset(from)), has_one);
         }
     }
 }

@@ -32,11 +32,11 @@ fn run_pass(table: &mut Table, steps: usize) -> bool {
     nodes[0].writing = None;
     pool.run_until_stalled();
     now.set(now.get() + Duration::from_secs(1));
-    let core = &nodes[0].core;
-    core.tick();
-    assert!(run_for(steps, core.run()).is_none());
-    let shard = core.shard.borrow();
-    let stored = shard.store.get(partition(0));
+    let engine = &nodes[0].engine;
+    engine.tick();
+    assert!(run_for(steps, engine.run()).is_none());
+    let manager = engine.manager.borrow();
+    let stored = manager.store.get(partition(0));
     stored.saved_cleaned == stored.log.end
         && nodes[0].disk.names().iter().filter(|name| name.ends_with(".log")).count()
             == stored.log.segments.len()
@@ -56,8 +56,8 @@ fn a_power_cut_at_any_step_of_a_pass_loses_nothing_and_leaves_nothing_behind() {
         table.wait(5);
         table.check(0);
         assert_eq!(table.offsets(0).len(), latest(&table.committed).len());
-        let shard = table.cluster.leader().shard.borrow();
-        assert_eq!(table.files(0).len(), shard.store.get(partition(0)).log.segments.len());
+        let manager = table.cluster.leader().manager.borrow();
+        assert_eq!(table.files(0).len(), manager.store.get(partition(0)).log.segments.len());
         if is_over {
             assert!(steps > 20, "a pass has many steps");
             break;
@@ -72,11 +72,11 @@ fn a_pass_gives_its_space_back_when_the_disk_fills_and_begins_again_later() {
     table.cluster.publish();
     (0..60).for_each(|number| table.put(number % 50, 20_000));
     table.cluster.now.set(Duration::from_secs(1));
-    let core = table.cluster.leader().clone();
+    let engine = table.cluster.leader().clone();
     table.cluster.nodes[0].writing = None;
     table.cluster.settle();
-    core.tick();
-    let mut running = pin!(core.run());
+    engine.tick();
+    let mut running = pin!(engine.run());
     while table.files(0).len() == 1 {
         assert!(run_for(1, &mut running).is_none());
     }
@@ -102,13 +102,13 @@ fn a_fetch_that_a_pass_overtakes_shows_no_aborted_record_and_finds_no_damage() {
         table.put(1, 10);
         table.cluster.restart(0);
         table.cluster.elect(0, &[]);
-        let (core, id) = (table.cluster.leader().clone(), partition(0));
+        let (engine, id) = (table.cluster.leader().clone(), partition(0));
         let mut fetch =
-            pin!(core.fetch_isolated(id, None, Isolation::Committed, Offset(0), 1000, true));
+            pin!(engine.fetch_isolated(id, None, Isolation::Committed, Offset(0), 1000, true));
         assert!(run_for(1, &mut fetch).is_none());
         let is_over = run_pass(&mut table, steps);
         assert!(visible(&block_on(fetch).unwrap()) == table.committed);
-        assert_eq!(core.counters().damage_found, 0);
+        assert_eq!(engine.counters().damage_found, 0);
         if is_over {
             break;
         }
@@ -171,7 +171,7 @@ fn a_pass_that_meets_damage_goes_on_once_a_more_compacted_replica_has_repaired_i
     table.cluster.elect(0, &[1, 2]);
     table.cluster.nodes[1].disk.edit(&table.files(1)[1], |bytes| bytes[1000] ^= 1);
     table.wait(6);
-    assert_eq!(table.cluster.nodes[1].core.counters().repairs, 1);
+    assert_eq!(table.cluster.nodes[1].engine.counters().repairs, 1);
     assert_eq!((table.offsets(1), table.files(1).len()), (vec![5], 1));
 }
 
@@ -187,9 +187,9 @@ fn compaction_goes_on_past_a_range_with_no_intact_copy_and_leaves_it_unreadable(
     for end in 7..9 {
         table.put(0, 10);
         table.wait(10);
-        for (node, Node { core, .. }) in table.cluster.nodes.iter().enumerate() {
-            assert_eq!(core.cleaner_offsets(partition(0)).unwrap().cleaned, Offset(end));
-            let read = |offset| block_on(core.inspect(partition(0), Offset(offset)));
+        for (node, Node { engine, .. }) in table.cluster.nodes.iter().enumerate() {
+            assert_eq!(engine.cleaner_offsets(partition(0)).unwrap().cleaned, Offset(end));
+            let read = |offset| block_on(engine.inspect(partition(0), Offset(offset)));
             assert!(read(0).unwrap().iter().all(|batch| batch.header.is_empty()), "{node}");
             assert!(read(2).is_none() && !read(3).unwrap()[0].header.is_empty(), "{node}");
         }
@@ -218,11 +218,11 @@ fn a_new_follower_stops_at_a_lost_range_that_may_hold_the_marker_of_an_open_tran
     table.cluster.connect(2);
     table.wait(10);
     assert_eq!(table.cluster.fetch(1), damaged(1..2, true));
-    assert_eq!(table.cluster.nodes[2].core.position(partition(0)).unwrap().end, Offset(1));
+    assert_eq!(table.cluster.nodes[2].engine.position(partition(0)).unwrap().end, Offset(1));
 }
 
 #[test]
-fn a_follower_whose_log_ends_inside_a_removed_run_goes_on_from_there() {
+fn a_follower_whose_log_ends_inside_a_removed_range_goes_on_from_there() {
     let mut table = Table::new(EAGER);
     (0..3).for_each(|_| table.put(0, 10));
     table.cluster.wires.remove(&2);
@@ -287,7 +287,7 @@ fn a_replica_restored_from_before_a_purge_brings_back_no_deleted_key() {
     table.cluster.elect(0, &[1, 2]);
     table.check(2);
     assert_eq!(table.offsets(2), [4]);
-    assert_eq!(table.cluster.nodes[2].core.counters().resets, 1);
+    assert_eq!(table.cluster.nodes[2].engine.counters().resets, 1);
 }
 
 #[test]
@@ -302,7 +302,7 @@ fn a_pass_that_gets_no_further_is_not_repeated_before_the_next_survey() {
     (batch.header.last_offset_delta, batch.header.leader_epoch) = (0.into(), 2.into());
     (batch.header.crc, batch.body) = (batch.header.checksum(&body).into(), body.into());
     let Cluster { nodes, config, .. } = &table.cluster;
-    nodes[0].core.step(|shard, _| shard.store.append(partition(0), batch, config, 0));
+    nodes[0].engine.step(|manager, _| manager.store.append(partition(0), batch, config, 0));
     table.cluster.settle();
     run_pass(&mut table, 1000);
     assert_eq!(table.cluster.leader().counters().cleanings, 1);

@@ -154,7 +154,7 @@ impl Table {
         assert!(open.iter().eq(self.open.keys()), "replica {node} has {open:?} open");
     }
 
-    /// Reads as the least able client does, which needs a new record in every answer.
+    /// Reads as the strictest client does, which needs a new record in every answer.
     fn consume(&self, max_bytes: usize) -> Records {
         let (leader, id) = (self.cluster.leader(), partition(0));
         let bounds = leader.bounds(id, None).unwrap();
@@ -233,8 +233,8 @@ fn every_replica_keeps_each_keys_latest_committed_value_and_in_the_end_nothing_e
         for node in 0..3 {
             table.check(node);
             assert_eq!(table.offsets(node).len(), values.len(), "seed {seed}");
-            let shard = table.cluster.nodes[node].core.shard.borrow();
-            let log = &shard.store.get(partition(0)).log;
+            let manager = table.cluster.nodes[node].engine.manager.borrow();
+            let log = &manager.store.get(partition(0)).log;
             assert_eq!(log.transactions.aborted_in(log.start..log.end), []);
         }
         assert!(latest(&table.consume(1)) == values, "seed {seed}");
