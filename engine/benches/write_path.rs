@@ -142,7 +142,8 @@ fn next_frame(outbound: &mut Outbound<NoDisk>) -> Bytes {
     frame
 }
 
-/// From the arrival of two followers' reports to the producers' answers, with the recording of their stages.
+/// From the arrival of two followers' reports to the producers' answers, with the recording of their
+/// stages.
 fn hw_advance(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("hw advance");
     for partitions in [1, 100] {

@@ -62,7 +62,8 @@ pub trait Disk {
     /// Succeeds if the file is already gone.
     async fn remove(&self, name: &str) -> Result<(), DiskError>;
 
-    /// The names and lengths of a subdirectory's files. Creates the subdirectory, durably, if it is missing.
+    /// The names and lengths of a subdirectory's files. Creates the subdirectory, durably, if it is
+    /// missing.
     async fn list(&self, directory: &str) -> Result<Vec<(String, u64)>, DiskError>;
 
     /// Makes every earlier creation, rename and removal in a subdirectory durable.

@@ -45,14 +45,14 @@ impl<D: Disk> Inbound<D> {
 
     /// Notes that part of a frame has come, which shows that the other shard is still there.
     pub fn receive_part(&self) {
-        self.engine.step(|manager, now| manager.handle_partial_frame(self.link, now));
+        self.engine.step(|manager, now| manager.links.handle_partial_frame(self.link, now));
     }
 
     /// Reads from disk the batches that a lagging follower needs, until the link closes.
     pub async fn maintain(&self) {
         let Self { engine, link } = self;
         let next = || {
-            engine.step(|manager, now| match manager.is_open(*link) {
+            engine.step(|manager, now| match manager.links.is_open(*link) {
                 true => manager.take_backlog(*link, now).map(Some),
                 false => Some(None),
             })

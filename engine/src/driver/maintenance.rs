@@ -12,16 +12,16 @@ impl<D: Disk> Engine<D> {
         loop {
             let scrub = self.until(Wake::Scrub, || self.manager.borrow_mut().take_scrub()).await;
             let batches = scrub.read.run(&self.disk).await;
-            self.step(|manager, now| manager.scrubbed(&scrub, batches, now));
+            self.step(|manager, now| manager.finish_scrub(&scrub, batches, now));
         }
     }
 
     pub(super) async fn answer_repairs_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
-            let take = || self.step(|manager, _| manager.take_repair_request());
-            let (granted, read) = self.until(Wake::RepairRequests, take).await;
+            let take = || self.step(ReplicaManager::take_repair_request);
+            let (request, read) = self.until(Wake::RepairRequests, take).await;
             let batches = read.run(&self.disk).await;
-            self.step(|manager, now| manager.answer_repair_request(granted, batches, now));
+            self.step(|manager, now| manager.answer_repair(request, batches, now));
         }
     }
 

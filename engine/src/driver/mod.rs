@@ -25,7 +25,6 @@ use stave_protocol::stages::Timeline;
 use stave_protocol::{Offset, PartitionId};
 
 pub use self::link::{Inbound, Outbound};
-pub use self::reads::{Fetched, Found, Isolation, OffsetQuery};
 pub use self::status::ReplicaStatus;
 use self::waiters::Waiters;
 use crate::replicas::{ReplicaManager, Wake};

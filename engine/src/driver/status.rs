@@ -57,7 +57,7 @@ impl<D: Disk> Engine<D> {
 
     /// The ranges of its logs of which no replica has an intact copy.
     pub fn lost_ranges(&self) -> Vec<(PartitionId, Range<Offset>)> {
-        self.manager.borrow().lost_ranges().collect()
+        self.manager.borrow().lost_ranges()
     }
 
     /// The files that hold committed records which a leader lacked, until the operator removes them.

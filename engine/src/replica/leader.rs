@@ -55,7 +55,7 @@ pub(crate) struct Pull {
 /// All that a leader's decisions depend on, beside its own state.
 pub(crate) struct LeaderContext<'a> {
     pub(crate) me: BrokerId,
-    /// Whether this shard's disk can take records.
+    /// Whether this shard's disk can take records, with no missing file and no corruption above HW.
     pub(crate) disk_healthy: bool,
     pub(crate) state: &'a PartitionState,
     pub(crate) members: &'a Members,

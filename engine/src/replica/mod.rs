@@ -8,7 +8,7 @@ mod traces;
 
 use std::collections::BTreeMap;
 
-use stave_protocol::{BrokerEpoch, BrokerId, Offset, ShardId};
+use stave_protocol::{BrokerEpoch, BrokerId, Offset, PartitionId, ShardId};
 
 pub(crate) use self::leader::{Leader, LeaderContext, Pull};
 pub(crate) use self::traces::{Arrivals, Flush};
@@ -41,6 +41,8 @@ pub struct Peer {
 /// One connection between two shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LinkId(pub(crate) u64);
+
+pub(crate) type Replicas = BTreeMap<PartitionId, Replica>;
 
 pub(crate) struct Replica {
     pub(crate) state: PartitionState,

@@ -48,10 +48,7 @@ impl ReplicaManager {
             (false, _) => tracing::info!("the disk is healthy: this shard takes records again"),
         }
         self.counters.spells_unfit += u64::from(is_unhealthy);
-        for upstream in self.upstreams.values_mut() {
-            upstream.heartbeat.due = true;
-            self.wakes.push(Wake::Link(upstream.link));
-        }
+        self.links.notify_leaders(&mut self.wakes);
         self.wakes.push(Wake::Room);
         self.review_all(now);
     }

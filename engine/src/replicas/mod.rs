@@ -2,11 +2,18 @@
 //!
 //! Metadata, client requests, peer frames, finished disk work and the time go in. Frames, disk work
 //! and ISR proposals are taken out, and [`Wake`]s say when there may be some.
+//!
+//! [`ReplicaManager`] itself keeps the roles, HW and client requests. The [`Cleaner`], the
+//! [`Repairer`] and the [`Scrubber`] own their state and report what happened; `maintenance` joins
+//! them to the rest.
 
 mod cleaner;
 mod clients;
 mod deletion;
 mod disk_health;
+mod fetch;
+mod maintenance;
+mod offsets;
 mod refused;
 mod repair;
 mod replication;
@@ -19,33 +26,30 @@ mod transactions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
 use stave_protocol::{BrokerId, PartitionId};
 
 use self::cleaner::Cleaner;
 pub(crate) use self::cleaner::CleanerIo;
 pub use self::clients::{Acks, Appended, Bounds};
 use self::disk_health::DiskHealth;
+pub(crate) use self::fetch::ConsumerRead;
+pub use self::fetch::{Fetched, Isolation};
+pub(crate) use self::offsets::LookupStep;
+pub use self::offsets::{Found, OffsetQuery};
 use self::refused::Refused;
 use self::repair::Repairer;
-use self::replication::following::Upstream;
+pub use self::replication::Throttle;
 pub use self::replication::frame::ProtocolError;
 #[cfg(test)]
 pub(crate) use self::replication::frame::bounds_frame;
 #[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use self::replication::frame::fix_batch_crcs;
-#[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use self::replication::frame::rare_frames;
-use self::replication::leading::Downstream;
-pub(crate) use self::replication::leading::{Backlog, Loaded};
-pub use self::replication::throttle::Throttle;
-use self::replication::throttle::Throttles;
-pub(crate) use self::replication::truncation::RescueStep;
-use self::replication::truncation::Truncations;
+pub(crate) use self::replication::frame::{fix_batch_crcs, rare_frames};
+pub(crate) use self::replication::{Backlog, Loaded, RescueStep};
+use self::replication::{Links, Throttles, Truncations};
 pub use self::roles::Update;
 use self::scrub::Scrubber;
 pub use self::transactions::{TransactionVersion, VerificationGuard};
-use crate::replica::{LinkId, Members, Peer, Replica, Role};
+use crate::replica::{LinkId, Members, Peer, Replica, Replicas, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{IsrProposal, Moment};
 
@@ -125,14 +129,13 @@ pub(crate) struct ReplicaManager {
     config: EngineConfig,
     pub(crate) store: Store,
     /// The partitions that metadata gives this shard. Each has an open log.
-    pub(crate) replicas: BTreeMap<PartitionId, Replica>,
+    pub(crate) replicas: Replicas,
     members: Members,
     /// The cluster's format version.
     format: u16,
     /// The shards that lead what this one follows.
     pub(crate) leaders: BTreeSet<Peer>,
-    upstreams: BTreeMap<Peer, Upstream>,
-    downstreams: BTreeMap<LinkId, Downstream>,
+    pub(crate) links: Links,
     /// Numbers links and pulls.
     serial: u64,
     refused: Refused,
@@ -149,31 +152,6 @@ pub(crate) struct ReplicaManager {
     next_retention: Duration,
 }
 
-/// When a link last carried a frame, each way.
-struct Heartbeat {
-    heard: Duration,
-    sent: Duration,
-    /// A frame should go now, even an empty one.
-    due: bool,
-}
-
-impl Heartbeat {
-    fn new(now: Moment) -> Self {
-        Self { heard: now.monotonic, sent: now.monotonic, due: true }
-    }
-
-    /// Schedules a heartbeat if one is due, and says whether the peer has been heard from within
-    /// `timeout`. A network partition closes no socket.
-    fn check(&mut self, now: Moment, timeout: Duration) -> bool {
-        self.due |= now.monotonic >= self.sent + timeout / 4;
-        now.monotonic < self.heard + timeout
-    }
-
-    fn send(&mut self, now: Moment) {
-        (self.sent, self.due) = (now.monotonic, false);
-    }
-}
-
 impl ReplicaManager {
     pub(crate) fn new(config: EngineConfig, mut recovered: Recovered) -> Self {
         let repairer = Repairer::new(std::mem::take(&mut recovered.missing));
@@ -185,8 +163,7 @@ impl ReplicaManager {
             members: Members::new(),
             format: 0,
             leaders: BTreeSet::new(),
-            upstreams: BTreeMap::new(),
-            downstreams: BTreeMap::new(),
+            links: Links::default(),
             serial: 0,
             refused: Refused::default(),
             disk_health: DiskHealth::default(),
@@ -223,58 +200,18 @@ impl ReplicaManager {
             self.review(partition, now);
             self.report(partition);
         }
-        self.finish_repairs(now);
+        self.repair(now, Repairer::finish_repairs);
         self.offer_credit();
         self.wakes.push(Wake::Room);
-    }
-
-    /// Handles a frame, given without its size prefix.
-    pub(crate) fn receive(
-        &mut self,
-        link: LinkId,
-        frame: Bytes,
-        now: Moment,
-    ) -> Result<(), ProtocolError> {
-        match self.upstream_peer(link) {
-            Some(leader) => self.handle_leader_frame(leader, frame, now),
-            None => self.handle_follower_frame(link, frame, now),
-        }
-    }
-
-    /// Part of a frame has come. On a slow link, all of it may take longer than the timeout.
-    pub(crate) fn handle_partial_frame(&mut self, link: LinkId, now: Moment) {
-        let upstream = self.upstreams.values_mut().find(|upstream| upstream.link == link);
-        let downstream =
-            self.downstreams.get_mut(&link).map(|downstream| &mut downstream.heartbeat);
-        if let Some(heartbeat) = upstream.map(|upstream| &mut upstream.heartbeat).or(downstream) {
-            heartbeat.heard = now.monotonic;
-        }
-    }
-
-    pub(crate) fn take_frame(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
-        self.repair_frame(link).or_else(|| match self.upstream_peer(link) {
-            Some(leader) => self.frame_for_leader(leader, now),
-            None => self.frame_for_follower(link, now),
-        })
-    }
-
-    pub(crate) fn is_open(&self, link: LinkId) -> bool {
-        self.downstreams.contains_key(&link) || self.upstream_peer(link).is_some()
-    }
-
-    pub(crate) fn close(&mut self, link: LinkId, now: Moment) {
-        self.upstreams.retain(|_, upstream| upstream.link != link);
-        self.close_downstream(link, now);
-        self.wakes.push(Wake::Backlog(link));
     }
 
     /// Runs the timers. A few calls a second are enough.
     pub(crate) fn tick(&mut self, disk_full: bool, now: Moment) {
         self.check_disk_health(disk_full, now);
-        self.ask_for_repairs(now);
+        self.repair(now, Repairer::ask_for_repairs);
         self.check_truncations(now);
-        self.allow_scrub(now);
-        self.allow_cleaning(now);
+        self.tick_scrubber(now);
+        self.tick_cleaner(now);
         self.refill_throttles(now);
         self.check_links(now);
         if now.monotonic >= self.next_review {
@@ -289,23 +226,5 @@ impl ReplicaManager {
             self.next_retention = now.monotonic + self.config.retention_check_interval;
             self.enforce_retention(now);
         }
-    }
-
-    fn check_links(&mut self, now: Moment) {
-        let timeout = (self.config.replica_lag_max / 2).max(Duration::from_secs(2));
-        let upstreams = self.upstreams.values_mut().map(|up| (up.link, &mut up.heartbeat));
-        let downstreams = self.downstreams.iter_mut().map(|(&link, down)| {
-            down.heartbeat.due |= down.has_updates();
-            (link, &mut down.heartbeat)
-        });
-        let mut silent = Vec::new();
-        for (link, heartbeat) in upstreams.chain(downstreams) {
-            if !heartbeat.check(now, timeout) {
-                silent.push(link);
-            } else if heartbeat.due {
-                self.wakes.push(Wake::Link(link));
-            }
-        }
-        silent.into_iter().for_each(|link| self.close(link, now));
     }
 }

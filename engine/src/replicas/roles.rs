@@ -130,8 +130,7 @@ impl ReplicaManager {
     fn choose_leaders(&mut self, now: Moment) {
         let followers = self.replicas.values_mut().filter_map(Replica::follower_mut);
         self.leaders = followers.map(|follower| follower.leader).collect();
-        let unwanted = self.upstreams.iter().filter(|(peer, _)| !self.leaders.contains(peer));
-        for link in Vec::from_iter(unwanted.map(|(_, upstream)| upstream.link)) {
+        for link in self.links.unwanted(&self.leaders) {
             self.close(link, now);
         }
         self.wakes.push(Wake::Leaders);
@@ -144,12 +143,13 @@ impl ReplicaManager {
 
     fn reconsider(&mut self, partition: PartitionId, may_propose: bool, now: Moment) {
         let Some(stored) = self.store.find(partition) else { return };
+        let corrupt = &self.repairer.ranges;
         // No follower can get past damage above HW, so another replica must write there instead.
         // A leader that lacks a file is no more in sync than a follower that does.
         let disk_healthy = self.is_disk_healthy()
-            && !self.is_damaged_from(partition, stored.log.high_watermark)
-            && !self.lacks_files(partition);
-        let lost_from = self.first_loss_from(partition, stored.log.high_watermark);
+            && !corrupt.is_damaged_from(partition, stored.log.high_watermark)
+            && !corrupt.lacks_files(partition, &stored.log);
+        let lost_from = corrupt.first_loss_from(partition, stored.log.high_watermark);
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
         let min_isr = replica.min_isr();
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };

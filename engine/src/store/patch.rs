@@ -1,5 +1,5 @@
 //! Repairer. Good copies of damaged batches go to a file of their own, which reads then prefer.
-//! Mending the segment in place would rewrite blocks that hold other acknowledged records.
+//! Repairing the segment in place would rewrite blocks that hold other acknowledged records.
 
 use std::ops::Range;
 

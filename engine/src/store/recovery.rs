@@ -2,7 +2,8 @@
 //!
 //! It replays every journal, brings the segments to their committed ends, and retires the journals
 //! with new manifests. Unless a journal is damaged or a file is short it reads no segment, so its
-//! time does not grow with the data. A crash at any step leaves a directory that recovers to the same logs.
+//! time does not grow with the data. A crash at any step leaves a directory that recovers to the
+//! same logs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -1,4 +1,5 @@
-//! Files that are missing or short, ranges with no intact copy, and leaders that lack committed records.
+//! Files that are missing or short, ranges with no intact copy, and leaders that lack committed
+//! records.
 
 use super::disks::{cluster_with_old_records, rot, segment};
 use super::*;

@@ -1,7 +1,8 @@
-//! Compaction: which log is cleaned when, and the steps of the one pass that a shard runs at a time.
+//! The log cleaner: which log is compacted when, and the steps of the one pass that runs at a time.
 //!
-//! Every step is one small read or write, so appends get the shard and the device in between. A pass
-//! can be given up after any step: what it has replaced is right, and the next one starts again.
+//! Every step is one small read or write, so appends get the thread and the device in between. A pass
+//! can be abandoned after any step: the segments that it has replaced are valid, and the next pass
+//! starts again.
 
 mod keys;
 mod pass;
@@ -14,26 +15,38 @@ use stave_protocol::{Offset, PartitionId};
 
 use self::keys::Keys;
 use self::pass::Pass;
+use super::EngineConfig;
+use super::repair::CorruptRanges;
 use super::round_robin::RoundRobin;
-use super::{Moment, ReplicaManager, Wake};
+use crate::Moment;
 use crate::log::{Change, CleanerOffsets};
-use crate::store::{Piece, ReadError, SegmentRead};
+use crate::replica::Replicas;
+use crate::store::{Piece, ReadError, SegmentRead, Store};
 
 const READ_BYTES: usize = 128 << 10;
-/// In backoffs. A pass that has filled the disk would soon fill it again.
+/// In multiples of `log.cleaner.backoff.ms`. A pass that has filled the disk would soon fill it again.
 const PAUSE_AFTER_FULL_DISK: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Cleaner {
     pass: Option<Pass>,
-    /// Logs that may be short of their targets.
+    /// Logs that may not have reached their compaction targets.
     due: RoundRobin,
-    /// Logs whose last pass is in no manifest yet, and so cannot be reported.
+    /// Logs whose last pass is in no manifest yet, and so cannot be reported to the leader.
     unsaved: BTreeSet<PartitionId>,
     /// The running pass may have read what a patch has changed since.
     is_outdated: bool,
     next_survey: Duration,
     paused_until: Duration,
+}
+
+/// What the cleaner uses of the rest of the shard.
+pub(super) struct Context<'a> {
+    pub(super) store: &'a mut Store,
+    pub(super) replicas: &'a Replicas,
+    pub(super) corrupt: &'a CorruptRanges,
+    pub(super) config: &'a EngineConfig,
+    pub(super) now: Moment,
 }
 
 /// The disk work of one step.
@@ -42,223 +55,243 @@ pub(crate) enum CleanerIo {
     Write(Piece),
 }
 
-impl ReplicaManager {
-    pub(super) fn allow_cleaning(&mut self, now: Moment) {
-        let is_settled = |&partition: &PartitionId| {
-            let stored = self.store.find(partition);
+/// What a call to the cleaner led to.
+#[must_use]
+pub(super) enum Outcome {
+    /// The cleaner may have more to do, and should be polled again.
+    Continue,
+    /// The cleaner waits for this disk work or, with `None`, for a checkpoint or a log to clean.
+    Wait(Option<CleanerIo>),
+    /// A pass is complete, and has given its memory back to the cache.
+    Finished,
+    /// A pass was cut short, and has given its memory back to the cache.
+    Abandoned,
+}
+
+/// A read that the running pass cannot get past. [`Cleaner::abandon`] must follow.
+pub(super) struct FailedRead {
+    pub(super) partition: PartitionId,
+    pub(super) generation: u64,
+    pub(super) error: ReadError,
+}
+
+impl Cleaner {
+    pub(super) fn has_work(&self) -> bool {
+        self.pass.is_some() || !self.due.is_empty()
+    }
+
+    /// The logs whose last pass has reached a manifest since the previous call.
+    pub(super) fn take_saved(&mut self, store: &Store) -> Vec<PartitionId> {
+        let is_saved = |&partition: &PartitionId| {
+            let stored = store.find(partition);
             stored.is_none_or(|stored| stored.saved_cleaned == stored.log.cleaning.done.cleaned)
         };
-        for partition in Vec::from_iter(self.cleaner.unsaved.extract_if(.., is_settled)) {
-            self.report(partition);
-        }
-        if now.monotonic >= self.cleaner.next_survey {
-            self.cleaner.next_survey = now.monotonic + self.config.cleaner_backoff;
-            for partition in Vec::from_iter(self.replicas.keys().copied()) {
-                self.choose_target(partition, now);
-                if self.store.get(partition).log.needs_cleaning() {
-                    self.cleaner.due.push(partition);
+        self.unsaved.extract_if(.., is_saved).collect()
+    }
+
+    /// Looks at every log, once per `log.cleaner.backoff.ms`. Returns the logs whose targets rose.
+    pub(super) fn survey(&mut self, cx: &mut Context<'_>) -> Vec<PartitionId> {
+        let mut raised = Vec::new();
+        if cx.now.monotonic >= self.next_survey {
+            self.next_survey = cx.now.monotonic + cx.config.cleaner_backoff;
+            for &partition in cx.replicas.keys() {
+                raised.extend(self.choose_target(cx, partition).then_some(partition));
+                if cx.store.get(partition).log.needs_cleaning() {
+                    self.due.push(partition);
                 }
             }
         }
-        if self.cleaner.pass.is_some() || !self.cleaner.due.is_empty() {
-            self.wakes.push(Wake::Cleaner);
-        }
+        raised
     }
 
-    /// Only leaders decide that a log needs a pass.
-    fn choose_target(&mut self, partition: PartitionId, now: Moment) {
-        let (replica, stored) = (&self.replicas[&partition], self.store.get(partition));
-        let Some(leader) = replica.leader() else { return };
+    /// Only leaders decide that a log needs a pass. Says whether the target rose.
+    fn choose_target(&mut self, cx: &mut Context<'_>, partition: PartitionId) -> bool {
+        let (replica, stored) = (&cx.replicas[&partition], cx.store.get(partition));
+        let Some(leader) = replica.leader() else { return false };
         let reported = leader.followers.iter().map(|follower| follower.cleaned);
         let cleaned_by_all = reported.clone().fold(stored.saved_cleaned, Offset::min);
         // A follower may have had a target from an earlier leader that this one never heard of.
-        let furthest = reported.max().unwrap_or_default().min(stored.log.end);
-        let config = replica.config.compaction.filter(|_| self.config.cleaner_enabled);
-        self.raise_target(partition, CleanerOffsets { cleaned: furthest, purged: Offset(0) });
+        let cleaned = reported.max().unwrap_or_default().min(stored.log.end);
+        let config = replica.config.compaction.filter(|_| cx.config.cleaner_enabled);
+        let rose =
+            self.raise_target(cx.store, partition, CleanerOffsets { cleaned, purged: Offset(0) });
 
-        let log = &self.store.get(partition).log;
+        let log = &cx.store.get(partition).log;
         let Some(config) = config.filter(|_| log.cleaning.done == log.cleaning.target) else {
-            return;
+            return rose;
         };
-        if log.open_segment().is_some_and(|open| open.is_overdue(&config, now)) {
-            self.store.change(partition, Change::Close);
+        if log.open_segment().is_some_and(|open| open.is_overdue(&config, cx.now)) {
+            cx.store.change(partition, Change::Close);
         }
-        if let Some(target) =
-            self.store.get(partition).log.next_target(&config, cleaned_by_all, now)
-        {
-            self.raise_target(partition, target);
-        }
+        let next = cx.store.get(partition).log.next_target(&config, cleaned_by_all, cx.now);
+        next.is_some_and(|target| self.raise_target(cx.store, partition, target)) || rose
     }
 
-    /// Raises a log's target.
-    pub(super) fn raise_target(&mut self, partition: PartitionId, target: CleanerOffsets) {
-        let known = self.store.get(partition).log.cleaning.target;
-        if known.join(target) != known {
-            self.store.change(partition, Change::CompactionTarget(known.join(target)));
-            self.cleaner.due.push(partition);
-            self.announce(partition);
-        }
-    }
-
-    pub(super) fn outdate_pass(&mut self, partition: PartitionId) {
-        let pass = self.cleaner.pass.as_ref();
-        self.cleaner.is_outdated |= pass.is_some_and(|pass| pass.partition == partition);
-    }
-
-    /// The next step. The one before it must be over.
-    pub(crate) fn take_cleaner_io(&mut self, disk_full: bool, now: Moment) -> Option<CleanerIo> {
-        if disk_full {
-            self.pause_cleaner(now);
-            return None;
-        }
-        while self.takes_batches() && now.monotonic >= self.cleaner.paused_until {
-            let Some(mut pass) = self.current_pass() else {
-                let partition = self.cleaner.due.pop()?;
-                self.begin_pass(partition);
-                continue;
-            };
-            if pass.output.is_none() && pass.next >= pass.reach.cleaned {
-                pass.next = self.store.get(pass.partition).log.start;
-                self.rewrite_on(pass, now);
-                continue;
-            }
-            let piece = pass.output.as_mut().and_then(|output| output.take_piece());
-            let chore = piece.map(CleanerIo::Write).or_else(|| {
-                // Reading past the cache is what makes every step wait for the disk.
-                let wanted = pass.wanted(&self.store.get(pass.partition).log);
-                self.store.read_file(pass.partition, wanted, READ_BYTES).map(CleanerIo::Read)
-            });
-            if chore.is_none() {
-                self.store.request_checkpoint();
-            }
-            self.cleaner.pass = Some(pass);
-            return chore;
-        }
-        None
-    }
-
-    pub(crate) fn finish_cleaner_read(
+    /// Says whether the log's compaction target rose.
+    pub(super) fn raise_target(
         &mut self,
+        store: &mut Store,
+        partition: PartitionId,
+        target: CleanerOffsets,
+    ) -> bool {
+        let known = store.get(partition).log.cleaning.target;
+        let rises = known.join(target) != known;
+        if rises {
+            store.change(partition, Change::CompactionTarget(known.join(target)));
+            self.due.push(partition);
+        }
+        rises
+    }
+
+    /// A repair has patched this log, so a pass over it must start again.
+    pub(super) fn handle_patch(&mut self, partition: PartitionId) {
+        self.is_outdated |= self.pass.as_ref().is_some_and(|pass| pass.partition == partition);
+    }
+
+    /// Takes the next step. The disk work of the last step must be over.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Outcome {
+        if cx.now.monotonic < self.paused_until {
+            return Outcome::Wait(None);
+        }
+        if self.pass.is_none() {
+            let Some(partition) = self.due.pop() else { return Outcome::Wait(None) };
+            self.begin_pass(cx, partition);
+            return Outcome::Continue;
+        }
+        let Some(pass) = self.valid_pass(cx.store) else { return self.abandon(cx) };
+        let log = &cx.store.get(pass.partition).log;
+        if pass.output.is_none() && pass.next >= pass.reach.cleaned {
+            pass.next = log.start;
+            return self.next_segment(cx);
+        }
+        let piece = pass.output.as_mut().and_then(|output| output.take_piece());
+        let io = piece.map(CleanerIo::Write).or_else(|| {
+            // Bypassing the cache makes every step wait for the disk, which lets other tasks run.
+            cx.store.read_file(pass.partition, pass.wanted(log), READ_BYTES).map(CleanerIo::Read)
+        });
+        if io.is_none() {
+            cx.store.request_checkpoint();
+        }
+        Outcome::Wait(io)
+    }
+
+    pub(super) fn handle_read(
+        &mut self,
+        cx: &mut Context<'_>,
         batches: Result<Vec<Batch>, ReadError>,
-        now: Moment,
-    ) {
-        let Some(mut pass) = self.current_pass() else { return };
-        let partition = pass.partition;
-        match batches.or_else(|error| self.placeholder_for(&pass, &error).ok_or(error)) {
-            Ok(batches) if !pass.can_take(&batches, &self.store.get(partition).log) => {
-                tracing::error!(%partition, "cannot compact: batches overlap after {}", pass.next);
-                self.end_pass(pass);
-            }
-            Ok(batches) => {
-                pass.take(
-                    batches,
-                    &self.store.get(partition).log,
-                    &self.replicas[&partition].config,
-                );
-                self.cleaner.pass = Some(pass);
-            }
-            Err(error) => {
-                self.read_failed(partition, pass.generation, &error, now);
-                self.end_pass(pass);
-            }
+    ) -> Result<Outcome, FailedRead> {
+        let Some(pass) = self.valid_pass(cx.store) else { return Ok(self.abandon(cx)) };
+        let (partition, generation) = (pass.partition, pass.generation);
+        let batches = batches.or_else(|error| {
+            placeholder_for(cx, pass, &error).ok_or(FailedRead { partition, generation, error })
+        })?;
+        let log = &cx.store.get(partition).log;
+        if !pass.can_take(&batches, log) {
+            tracing::error!(%partition, "cannot compact: batches overlap after {}", pass.next);
+            return Ok(self.abandon(cx));
         }
+        pass.take(batches, log, &cx.replicas[&partition].config);
+        Ok(Outcome::Continue)
     }
 
-    /// A pass carries a lost range into the cleaned segment, where it is as unreadable as before.
-    fn placeholder_for(&self, pass: &Pass, error: &ReadError) -> Option<Vec<Batch>> {
-        let ReadError::Damaged { offsets, .. } = error else { return None };
-        let log = &self.store.get(pass.partition).log;
-        let unreadable = pass.next..offsets.end.min(pass.wanted(log).end);
-        Some(vec![log.placeholder(self.lost_prefix(pass.partition, &unreadable)?)?])
-    }
-
-    pub(crate) fn finish_cleaner_write(&mut self, now: Moment) {
-        let Some(mut pass) = self.current_pass() else { return };
+    pub(super) fn handle_write(&mut self, cx: &mut Context<'_>) -> Outcome {
+        let Some(pass) = self.valid_pass(cx.store) else { return self.abandon(cx) };
         let Some(output) = pass.output.take_if(|output| output.is_complete()) else {
-            self.cleaner.pass = Some(pass);
-            return;
+            return Outcome::Continue;
         };
-        self.store.finish_rewrite(output);
-        pass.generation = self.store.get(pass.partition).generation;
-        self.rewrite_on(pass, now);
+        cx.store.finish_rewrite(output);
+        pass.generation = cx.store.get(pass.partition).generation;
+        self.next_segment(cx)
     }
 
-    /// Frees the space that the running pass has taken.
-    pub(crate) fn pause_cleaner(&mut self, now: Moment) {
-        if let Some(pass) = self.cleaner.pass.take() {
+    /// The disk is full. Frees the space that the running pass has taken.
+    pub(super) fn pause(&mut self, cx: &mut Context<'_>) -> Outcome {
+        if let Some(pass) = &self.pass {
             tracing::warn!(partition = %pass.partition, "the disk is too full for compaction");
-            let rest = self.config.cleaner_backoff * PAUSE_AFTER_FULL_DISK;
-            self.cleaner.paused_until = now.monotonic + rest;
-            self.end_pass(pass);
+            self.paused_until =
+                cx.now.monotonic + cx.config.cleaner_backoff * PAUSE_AFTER_FULL_DISK;
         }
+        self.abandon(cx)
     }
 
-    /// Takes the running pass out, or ends it if its log has changed under it.
-    fn current_pass(&mut self) -> Option<Pass> {
-        let pass = self.cleaner.pass.take()?;
-        let log = self.store.unchanged(pass.partition, pass.generation);
-        if log.is_some_and(|log| log.start <= pass.floor()) && !self.cleaner.is_outdated {
-            return Some(pass);
+    /// Ends the running pass, if there is one.
+    pub(super) fn abandon(&mut self, cx: &mut Context<'_>) -> Outcome {
+        if self.pass.is_none() {
+            return Outcome::Continue;
         }
-        self.end_pass(pass);
-        None
+        self.end_pass(cx);
+        Outcome::Abandoned
     }
 
-    /// A log with known damage waits for its repair, since a pass would only end there.
-    fn begin_pass(&mut self, partition: PartitionId) {
-        let Some(stored) = self.store.find(partition) else { return };
+    /// The running pass, unless its log has changed under it.
+    fn valid_pass(&mut self, store: &Store) -> Option<&mut Pass> {
+        self.pass.as_mut().filter(|pass| {
+            let log = store.unchanged(pass.partition, pass.generation);
+            log.is_some_and(|log| log.start <= pass.floor()) && !self.is_outdated
+        })
+    }
+
+    /// A log with a corrupt range waits for its repair, because a pass would fail there.
+    fn begin_pass(&mut self, cx: &mut Context<'_>, partition: PartitionId) {
+        let Some(stored) = cx.store.find(partition) else { return };
         let log = &stored.log;
-        if !log.needs_cleaning() || self.awaits_repair(partition) {
+        if !log.needs_cleaning() || cx.corrupt.awaits_repair(partition, log) {
             return;
         }
         let target = log.cleaning.target.cleaned;
         let offsets = (target.0 - log.cleaning.done.cleaned.0) as usize;
-        let secret = (self.store.salt(), stored.generation);
+        let secret = (cx.store.salt(), stored.generation);
         // The cache gives up what the map takes, so the shard's memory does not grow.
-        let keys = Keys::new(offsets, self.config.cache_bytes / 2, secret);
-        let cache_bytes = self.config.cache_bytes.saturating_sub(keys.bytes());
-        self.cleaner.pass = Some(Pass::new(partition, stored.generation, log, keys));
+        let keys = Keys::new(offsets, cx.config.cache_bytes / 2, secret);
+        let cache_bytes = cx.config.cache_bytes.saturating_sub(keys.bytes());
+        self.pass = Some(Pass::new(partition, stored.generation, log, keys));
         if log.open_segment().is_some_and(|open| open.offsets.start < target) {
-            self.store.change(partition, Change::Close);
+            cx.store.change(partition, Change::Close);
         }
-        self.store.resize_cache(cache_bytes);
+        cx.store.resize_cache(cache_bytes);
     }
 
     /// Starts the next cleaned segment, or finishes the pass.
-    fn rewrite_on(&mut self, mut pass: Pass, now: Moment) {
+    fn next_segment(&mut self, cx: &mut Context<'_>) -> Outcome {
+        let pass = self.pass.as_mut().expect("a pass is running");
         let partition = pass.partition;
         if pass.next < pass.reach.cleaned {
-            pass.output = Some(self.store.begin_rewrite(partition, pass.next));
+            pass.output = Some(cx.store.begin_rewrite(partition, pass.next));
             pass.output_from = pass.next;
-            self.cleaner.pass = Some(pass);
-            return;
+            return Outcome::Continue;
         }
-        let before = &self.store.get(partition).log.cleaning;
+        let before = &cx.store.get(partition).log.cleaning;
         let mut cleaning = before.reaching(pass.reach);
-        // Otherwise one that cannot get further would begin again at once, for ever.
+        // A pass that made no progress would otherwise be repeated at once, for ever.
         if cleaning.done != before.done {
-            self.cleaner.due.push(partition);
+            self.due.push(partition);
         }
         if pass.needs_delete_horizon {
-            let config = self.replicas[&partition].config.compaction;
+            let config = cx.replicas[&partition].config.compaction;
             let retention_ms = config.map_or(i64::MAX, |config| config.delete_retention_ms);
-            cleaning.add_delete_horizon(retention_ms, now.stamp_ms());
+            cleaning.add_delete_horizon(retention_ms, cx.now.stamp_ms());
         }
         tracing::debug!(%partition, "compacted up to offset {}", cleaning.done.cleaned);
-        self.store.change(partition, Change::Cleaned(Box::new(cleaning)));
-        self.store.request_checkpoint();
-        self.counters.cleanings += 1;
-        self.cleaner.unsaved.insert(partition);
-        self.end_pass(pass);
+        cx.store.change(partition, Change::Cleaned(Box::new(cleaning)));
+        cx.store.request_checkpoint();
+        self.unsaved.insert(partition);
+        self.end_pass(cx);
+        Outcome::Finished
     }
 
-    fn end_pass(&mut self, pass: Pass) {
-        if let Some(output) = pass.output {
-            self.store.abandon_rewrite(output);
+    fn end_pass(&mut self, cx: &mut Context<'_>) {
+        if let Some(output) = self.pass.take().and_then(|pass| pass.output) {
+            cx.store.abandon_rewrite(output);
         }
-        self.cleaner.is_outdated = false;
-        self.store.resize_cache(self.config.cache_bytes);
-        self.offer_credit();
-        self.wakes.push(Wake::Room);
+        self.is_outdated = false;
+        cx.store.resize_cache(cx.config.cache_bytes);
     }
+}
+
+/// A pass carries a lost range into the cleaned segment, where it is as unreadable as before.
+fn placeholder_for(cx: &Context<'_>, pass: &Pass, error: &ReadError) -> Option<Vec<Batch>> {
+    let ReadError::Damaged { offsets, .. } = error else { return None };
+    let log = &cx.store.get(pass.partition).log;
+    let unreadable = pass.next..offsets.end.min(pass.wanted(log).end);
+    Some(vec![log.placeholder(cx.corrupt.lost_prefix(pass.partition, &unreadable)?)?])
 }

@@ -5,13 +5,13 @@ use std::ops::Range;
 use stave_protocol::Offset;
 use stave_protocol::batch::Batch;
 
-use super::{MAX_QUEUED, PIECE_BYTES, PLACEHOLDER_FORMAT};
+use super::{Context, MAX_QUEUED, PIECE_BYTES, Repairer};
 use crate::replica::LinkId;
-use crate::replicas::replication::frame::{PullId, Repair};
-use crate::replicas::{Moment, ReplicaManager, Wake};
+use crate::replicas::Wake;
+use crate::replicas::replication::frame::{PLACEHOLDER_FORMAT, PullId, Repair};
 use crate::store::{Read, ReadError};
 
-/// Another replica's wish for some batches.
+/// Another replica's request for batches.
 #[derive(PartialEq, Eq)]
 pub(super) struct Request {
     link: LinkId,
@@ -20,86 +20,92 @@ pub(super) struct Request {
 }
 
 /// A request that is being read, and the state of the log when that began.
-pub(crate) struct Granted {
+pub(crate) struct AcceptedRequest {
     request: Request,
     generation: u64,
     cleaned: Offset,
 }
 
-impl ReplicaManager {
-    pub(super) fn hear_request(&mut self, link: LinkId, pull: PullId, offsets: Range<Offset>) {
+impl Repairer {
+    pub(super) fn handle_request(
+        &mut self,
+        cx: &mut Context<'_>,
+        link: LinkId,
+        pull: PullId,
+        offsets: Range<Offset>,
+    ) {
         let is_sound = Offset(0) <= offsets.start && !offsets.is_empty();
-        let (request, requests) = (Request { link, pull, offsets }, &mut self.repairer.requests);
+        let (request, requests) = (Request { link, pull, offsets }, &mut self.requests);
         if is_sound && requests.len() < MAX_QUEUED && !requests.contains(&request) {
             requests.push_back(request);
-            self.wakes.push(Wake::RepairRequests);
+            cx.wake(Wake::RepairRequests);
         }
     }
 
     /// The next request that this shard can meet, and its read.
-    pub(crate) fn take_repair_request(&mut self) -> Option<(Granted, Read)> {
-        while let Some(request) = self.repairer.requests.pop_front() {
-            if self.source(request.link, request.pull).is_none() {
+    pub(crate) fn take_request(&mut self, cx: &mut Context<'_>) -> Option<(AcceptedRequest, Read)> {
+        while let Some(request) = self.requests.pop_front() {
+            if cx.source(request.link, request.pull).is_none() {
                 continue;
             }
             let (partition, Range { start, end }) =
                 (request.pull.partition, request.offsets.clone());
-            let stored = self.store.get(partition);
+            let stored = cx.store.get(partition);
             if start < stored.log.start {
-                self.answer_lack(request, end.min(stored.log.start));
+                self.answer_lack(cx, request, end.min(stored.log.start));
             } else if start >= stored.log.end {
-                self.answer_lack(request, end);
+                self.answer_lack(cx, request, end);
             } else {
-                let read = self.store.read(partition, start..end.min(stored.log.end), PIECE_BYTES);
+                let read = cx.store.read(partition, start..end.min(stored.log.end), PIECE_BYTES);
                 let (generation, cleaned) = (stored.generation, stored.log.cleaning.done.cleaned);
-                return Some((Granted { request, generation, cleaned }, read));
+                return Some((AcceptedRequest { request, generation, cleaned }, read));
             }
         }
         None
     }
 
-    pub(crate) fn answer_repair_request(
+    pub(crate) fn answer_request(
         &mut self,
-        Granted { request, generation, cleaned }: Granted,
+        cx: &mut Context<'_>,
+        AcceptedRequest { request, generation, cleaned }: AcceptedRequest,
         batches: Result<Vec<Batch>, ReadError>,
-        now: Moment,
     ) {
         let Request { link, pull, .. } = request;
         // A truncation would have ended the pull.
-        let stands = self.source(link, pull).is_some();
+        let is_active = cx.source(link, pull).is_some();
         match batches {
-            Ok(batches) if stands => {
+            Ok(batches) if is_active => {
                 let (headers, bodies) = batches.into_iter().map(|b| (b.header, b.body)).unzip();
-                self.queue_repair(link, Repair::Offered(pull, cleaned, headers), bodies);
+                self.send(cx, link, Repair::Offered(pull, cleaned, headers), bodies);
             }
             Ok(_) => {}
             Err(error) => {
-                self.read_failed(pull.partition, generation, &error, now);
+                self.handle_read_error(cx, pull.partition, generation, &error);
                 if let ReadError::Damaged { offsets, .. } = error
-                    && stands
-                    && self.store.unchanged(pull.partition, generation).is_some()
+                    && is_active
+                    && cx.store.unchanged(pull.partition, generation).is_some()
                 {
                     let end = offsets.end.min(request.offsets.end);
-                    self.answer_lack(request, end);
+                    self.answer_lack(cx, request, end);
                 }
             }
         }
     }
 
     /// This replica cannot read what was asked for, up to `end`. A follower says so at once. A
-    /// leader's word is final, so until it has asked every follower it offers what comes later.
-    fn answer_lack(&mut self, request: Request, end: Offset) {
+    /// leader's answer is final, so until it has asked every follower it offers the later batches.
+    fn answer_lack(&mut self, cx: &mut Context<'_>, request: Request, end: Offset) {
         let (link, pull, lacked) = (request.link, request.pull, request.offsets.start..end);
-        let certain = match self.upstream_peer(link) {
+        let certain = match cx.links.upstream_peer(link) {
             Some(_) => Some(lacked),
-            None => self.lost_prefix(pull.partition, &lacked),
+            None => self.ranges.lost_prefix(pull.partition, &lacked),
         };
-        if let Some(offsets) = certain.filter(|_| self.format >= PLACEHOLDER_FORMAT) {
+        if let Some(offsets) = certain.filter(|_| cx.format >= PLACEHOLDER_FORMAT) {
             let placeholder = Batch::placeholder(offsets, pull.leader_epoch);
             let offer = Repair::Offered(pull, Offset(0), vec![placeholder.header]);
-            self.queue_repair(link, offer, Vec::new());
+            self.send(cx, link, offer, Vec::new());
         } else {
-            self.hear_request(link, pull, end..request.offsets.end);
+            self.handle_request(cx, link, pull, end..request.offsets.end);
         }
     }
 }

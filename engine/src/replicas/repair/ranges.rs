@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use stave_protocol::{BrokerId, Offset, PartitionId};
 
+use crate::log::Log;
+
 const FIRST: Offset = Offset(i64::MIN);
 const LAST: Offset = Offset(i64::MAX);
 
@@ -25,15 +27,49 @@ pub(super) struct Search {
 
 /// Ranges that never overlap, keyed by their first offset. Each has its end and its search.
 #[derive(Default)]
-pub(super) struct CorruptRanges(BTreeMap<(PartitionId, Offset), (Offset, Search)>);
+pub(crate) struct CorruptRanges(BTreeMap<(PartitionId, Offset), (Offset, Search)>);
 
 impl CorruptRanges {
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// The longest prefix of `offsets` that is in one lost range.
+    pub(crate) fn lost_prefix(
+        &self,
+        partition: PartitionId,
+        offsets: &Range<Offset>,
+    ) -> Option<Range<Offset>> {
+        let (range, search) = self.at(partition, offsets.start)?;
+        Some(offsets.start..offsets.end.min(range.end))
+            .filter(|lost| search.is_lost && !lost.is_empty())
+    }
+
+    pub(crate) fn is_damaged_from(&self, partition: PartitionId, offset: Offset) -> bool {
+        self.after(partition, offset).next().is_some()
+    }
+
+    /// The first offset from `offset` on that is lost.
+    pub(crate) fn first_loss_from(&self, partition: PartitionId, offset: Offset) -> Option<Offset> {
+        let (range, _) = self.after(partition, offset).find(|(_, search)| search.is_lost)?;
+        Some(range.start.max(offset))
+    }
+
+    /// Whether a log has a corrupt range that some replica may still have.
+    pub(crate) fn awaits_repair(&self, partition: PartitionId, log: &Log) -> bool {
+        self.after(partition, log.start).any(|(_, search)| !search.is_lost)
+    }
+
+    /// Where a log's first missing file starts, or else where the log ends. A lost range does not
+    /// count, because no replica is better off.
+    pub(crate) fn intact_end(&self, partition: PartitionId, log: &Log) -> Offset {
+        let mut ranges = self.after(partition, log.start);
+        let missing = ranges.find(|(_, search)| search.is_missing && !search.is_lost);
+        missing.map_or(log.end, |(range, _)| range.start.max(log.start))
+    }
+
+    pub(crate) fn lacks_files(&self, partition: PartitionId, log: &Log) -> bool {
+        !self.0.is_empty() && self.intact_end(partition, log) < log.end
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (PartitionId, Range<Offset>, &Search)> {

@@ -10,18 +10,19 @@ use bytes::Bytes;
 use stave_protocol::batch::Batch;
 use stave_protocol::{NUMBER_MAX, Offset, PartitionId};
 
+use super::Heartbeat;
 use super::frame::{self, DurableState, Follow, ProtocolError, PullId, ToFollower, ToLeader};
 use crate::log::{Change, CleanerOffsets};
 use crate::replica::{Arrivals, Follower, LinkId, Peer};
-use crate::replicas::{Heartbeat, Moment, ReplicaManager, Wake};
+use crate::replicas::{Moment, ReplicaManager, Wake};
 
 /// The flow-control window: how much a leader may send before it gets more credit.
 const WINDOW_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
 
 /// A link to one leader's shard.
-pub(crate) struct Upstream {
-    pub(crate) link: LinkId,
-    pub(crate) heartbeat: Heartbeat,
+pub(super) struct Upstream {
+    pub(super) link: LinkId,
+    pub(super) heartbeat: Heartbeat,
     /// Partitions that need a new pull, or have a new durable end to report.
     unreported: BTreeSet<PartitionId>,
     /// What the leader may still send. One batch, or one read from its disk, can overdraw it.
@@ -47,19 +48,15 @@ impl ReplicaManager {
             credit_bytes: 0,
             disk_healthy: true,
         };
-        let replaced = self.upstreams.insert(leader, upstream);
+        let replaced = self.links.upstreams.insert(leader, upstream);
         self.wakes.extend(replaced.map(|old| Wake::Backlog(old.link)));
         link
-    }
-
-    pub(crate) fn upstream_peer(&self, link: LinkId) -> Option<Peer> {
-        self.upstreams.iter().find(|(_, upstream)| upstream.link == link).map(|(&peer, _)| peer)
     }
 
     /// If this shard follows the partition, schedules a progress report to the leader.
     pub(crate) fn report(&mut self, partition: PartitionId) {
         if let Some(follower) = self.replicas.get_mut(&partition).and_then(|r| r.follower_mut())
-            && let Some(upstream) = self.upstreams.get_mut(&follower.leader)
+            && let Some(upstream) = self.links.upstreams.get_mut(&follower.leader)
         {
             upstream.unreported.insert(partition);
             self.wakes.push(Wake::Link(upstream.link));
@@ -76,7 +73,7 @@ impl ReplicaManager {
     /// used.
     pub(crate) fn offer_credit(&mut self) {
         let (takes_batches, window_bytes) = (self.takes_batches(), self.window_bytes());
-        for upstream in self.upstreams.values_mut() {
+        for upstream in self.links.upstreams.values_mut() {
             if upstream.credit_bytes <= window_bytes / 2 && takes_batches {
                 upstream.heartbeat.due = true;
                 self.wakes.push(Wake::Link(upstream.link));
@@ -84,13 +81,13 @@ impl ReplicaManager {
         }
     }
 
-    pub(crate) fn frame_for_leader(&mut self, leader: Peer, now: Moment) -> Option<Vec<Bytes>> {
-        let unreported = std::mem::take(&mut self.upstreams.get_mut(&leader)?.unreported);
+    pub(super) fn frame_for_leader(&mut self, leader: Peer, now: Moment) -> Option<Vec<Bytes>> {
+        let unreported = std::mem::take(&mut self.links.upstreams.get_mut(&leader)?.unreported);
         let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
         let mut messages: Vec<_> = reports.collect();
         let (disk_healthy, takes_batches) = (self.is_disk_healthy(), self.takes_batches());
         let window_bytes = self.window_bytes();
-        let upstream = self.upstreams.get_mut(&leader)?;
+        let upstream = self.links.upstreams.get_mut(&leader)?;
         if std::mem::replace(&mut upstream.disk_healthy, disk_healthy) != disk_healthy {
             messages.insert(0, ToLeader::DiskHealthy(disk_healthy));
         }
@@ -132,14 +129,14 @@ impl ReplicaManager {
     }
 
     /// Whether a frame is for the active pull, and not for one from before an election.
-    pub(crate) fn is_current(&mut self, id: PullId) -> bool {
+    pub(super) fn is_current(&mut self, id: PullId) -> bool {
         self.replicas.get_mut(&id.partition).is_some_and(|replica| {
             replica.state.leader_epoch == id.leader_epoch
                 && replica.follower_mut().is_some_and(|follower| follower.pull == Some(id.serial))
         })
     }
 
-    pub(crate) fn handle_leader_frame(
+    pub(super) fn handle_leader_frame(
         &mut self,
         leader: Peer,
         frame: Bytes,
@@ -169,7 +166,8 @@ impl ReplicaManager {
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {
                         let mut batch = frame::take_batch(header, &mut bodies)?;
-                        // A frame's batches leave the cache at much the same time, so large ones may share it.
+                        // A frame's batches leave the cache at much the same time, so large ones may
+                        // share it.
                         if 16 * batch.size() < frame_bytes {
                             batch.detach();
                         }
@@ -201,11 +199,12 @@ impl ReplicaManager {
                 }
                 ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
                 ToFollower::Repair(repair) => {
-                    self.handle_repair(self.upstreams[&leader].link, repair, &mut bodies, now)?;
+                    let link = self.links.upstreams[&leader].link;
+                    self.handle_repair(link, repair, &mut bodies, now)?;
                 }
             }
         }
-        let upstream = self.upstreams.get_mut(&leader).expect("the link is open");
+        let upstream = self.links.upstreams.get_mut(&leader).expect("the link is open");
         upstream.heartbeat.heard = now.monotonic;
         upstream.credit_bytes -= received_bytes as i64;
         self.offer_credit();
@@ -239,7 +238,8 @@ impl ReplicaManager {
             return Ok(());
         }
         if batch.header.is_placeholder() {
-            self.note_loss(pull.partition, batch.base_offset()..batch.end_offset(), now);
+            let offsets = batch.base_offset()..batch.end_offset();
+            self.repair(now, |repairer, cx| repairer.note_loss(cx, pull.partition, offsets));
         }
         let config = &self.replicas[&pull.partition].config;
         self.store.append(pull.partition, batch, config, now.stamp_ms());
@@ -267,7 +267,7 @@ impl ReplicaManager {
             }
         }
         if is_new {
-            self.raise_target(partition, target);
+            self.cleaner.raise_target(&mut self.store, partition, target);
         }
     }
 
@@ -279,7 +279,7 @@ impl ReplicaManager {
         }
     }
 
-    pub(crate) fn pull_again(&mut self, partition: PartitionId) {
+    pub(super) fn pull_again(&mut self, partition: PartitionId) {
         let follower = self.follower(partition);
         (follower.pull, follower.arrivals) = (None, Arrivals::default());
         self.report(partition);

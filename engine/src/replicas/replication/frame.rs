@@ -14,6 +14,9 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 use crate::log::{CleanerOffsets, Origin};
 use crate::replica::Flush;
 
+/// Format 1 has no placeholders, and a node that knows only that would refuse the frame.
+pub(crate) const PLACEHOLDER_FORMAT: u16 = 2;
+
 /// Identifies a pull: one replication stream of a partition's records. A new pull supersedes the old
 /// one, whose frames are then ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,15 +2,19 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use super::frame::{self, DurableState, Follow, ProtocolError, PullId, ToFollower, ToLeader};
+use super::Heartbeat;
+use super::frame::{
+    self, DurableState, Follow, PLACEHOLDER_FORMAT, ProtocolError, PullId, ToFollower, ToLeader,
+};
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
 use crate::replicas::round_robin::RoundRobin;
-use crate::replicas::{Heartbeat, Moment, ReplicaManager, Wake};
+use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Read, ReadError, SegmentRead};
 
 /// A frame takes no more batches past this size.
@@ -18,11 +22,11 @@ const FRAME_BYTES: usize = 1 << 20;
 const MAX_PARKED: usize = 1 << 20;
 
 /// A link to one follower's shard.
-pub(crate) struct Downstream {
+pub(super) struct Downstream {
     peer: Peer,
     /// Whether the follower's disk can take records.
     disk_healthy: bool,
-    pub(crate) heartbeat: Heartbeat,
+    pub(super) heartbeat: Heartbeat,
     /// What the follower has allowed this leader to send. One batch may overdraw it.
     credit_bytes: i64,
     /// Pulls that are ahead of this shard's metadata.
@@ -39,7 +43,7 @@ pub(crate) struct Downstream {
 }
 
 impl Downstream {
-    pub(crate) fn has_updates(&self) -> bool {
+    pub(super) fn has_updates(&self) -> bool {
         !self.moved.is_empty()
     }
 }
@@ -69,7 +73,8 @@ impl ReplicaManager {
     pub(crate) fn open_downstream(&mut self, peer: Peer, now: Moment) -> LinkId {
         // Otherwise a late frame on an old link could take a pull away from the new one.
         let same_shard = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);
-        if let Some((&old, _)) = self.downstreams.iter().find(|(_, old)| same_shard(old.peer)) {
+        if let Some((&old, _)) = self.links.downstreams.iter().find(|(_, old)| same_shard(old.peer))
+        {
             self.close(old, now);
         }
         let downstream = Downstream {
@@ -85,12 +90,12 @@ impl ReplicaManager {
             moved: BTreeSet::new(),
         };
         let link = LinkId(self.next_serial());
-        self.downstreams.insert(link, downstream);
+        self.links.downstreams.insert(link, downstream);
         link
     }
 
-    pub(crate) fn close_downstream(&mut self, link: LinkId, now: Moment) {
-        if self.downstreams.remove(&link).is_some() {
+    pub(super) fn close_downstream(&mut self, link: LinkId, now: Moment) {
+        if self.links.downstreams.remove(&link).is_some() {
             self.edit_pulls(link, now, |_| None);
         }
     }
@@ -106,13 +111,13 @@ impl ReplicaManager {
         self.review_all(now);
     }
 
-    pub(crate) fn handle_follower_frame(
+    pub(super) fn handle_follower_frame(
         &mut self,
         link: LinkId,
         frame: Bytes,
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let Some(downstream) = self.downstreams.get_mut(&link) else { return Ok(()) };
+        let Some(downstream) = self.links.downstreams.get_mut(&link) else { return Ok(()) };
         downstream.heartbeat.heard = now.monotonic;
         let (messages, mut bodies) = frame::decode(frame)?;
         for message in messages {
@@ -122,7 +127,7 @@ impl ReplicaManager {
                     self.note_durable(link, pull, durable, &flushes, now)?
                 }
                 ToLeader::Credit(bytes) => {
-                    let credit = &mut self.downstream(link).credit_bytes;
+                    let credit = &mut self.links.downstream(link).credit_bytes;
                     let was_spent = *credit <= 0;
                     *credit = credit.saturating_add(bytes.into());
                     if was_spent {
@@ -130,17 +135,13 @@ impl ReplicaManager {
                     }
                 }
                 ToLeader::DiskHealthy(disk_healthy) => {
-                    self.downstream(link).disk_healthy = disk_healthy;
+                    self.links.downstream(link).disk_healthy = disk_healthy;
                     self.edit_pulls(link, now, |pull| Some(Pull { disk_healthy, ..pull }));
                 }
                 ToLeader::Repair(repair) => self.handle_repair(link, repair, &mut bodies, now)?,
             }
         }
         Ok(())
-    }
-
-    fn downstream(&mut self, link: LinkId) -> &mut Downstream {
-        self.downstreams.get_mut(&link).expect("the link is open")
     }
 
     /// The active pull that a link has on a partition.
@@ -154,8 +155,8 @@ impl ReplicaManager {
 
     /// Tries again each pull that was waiting for metadata.
     pub(crate) fn admit_parked(&mut self, now: Moment) {
-        for link in Vec::from_iter(self.downstreams.keys().copied()) {
-            let mut parked = std::mem::take(&mut self.downstream(link).parked).into_values();
+        for link in Vec::from_iter(self.links.downstreams.keys().copied()) {
+            let mut parked = std::mem::take(&mut self.links.downstream(link).parked).into_values();
             if parked.try_for_each(|follow| self.admit_pull(link, follow, now)).is_err() {
                 self.close(link, now);
             }
@@ -169,7 +170,7 @@ impl ReplicaManager {
         now: Moment,
     ) -> Result<(), ProtocolError> {
         let (&mut Downstream { peer, disk_healthy, .. }, partition) =
-            (self.downstream(link), follow.pull.partition);
+            (self.links.downstream(link), follow.pull.partition);
         let replica = self.replicas.get_mut(&partition);
         let epochs = [
             Some(follow.pull.leader_epoch).cmp(&replica.as_ref().map(|r| r.state.leader_epoch)),
@@ -181,7 +182,7 @@ impl ReplicaManager {
         }
         let follower = replica.and_then(|replica| replica.leader_mut()?.follower(peer.broker));
         let Some(follower) = follower.filter(|_| epochs == [Ordering::Equal; 2]) else {
-            let parked = &mut self.downstream(link).parked;
+            let parked = &mut self.links.downstream(link).parked;
             parked.insert(partition, follow);
             return (parked.len() <= MAX_PARKED)
                 .then_some(())
@@ -208,14 +209,14 @@ impl ReplicaManager {
                 follower.durable_end = Some(durable.durable_end.min(end));
                 (follower.cleaned, follower.deleted) = (durable.cleaned, durable.deleted);
                 self.wakes.push(Wake::Partition(partition));
-                self.downstream(link).moved.insert(partition);
+                self.links.downstream(link).moved.insert(partition);
                 self.offer(partition);
                 self.review(partition, now);
                 return Ok(());
             }
         };
         (follower.pull, follower.cleaned) = (None, Offset(0));
-        self.downstream(link).divergence_replies.insert(partition, reply);
+        self.links.downstream(link).divergence_replies.insert(partition, reply);
         self.wakes.push(Wake::Link(link));
         Ok(())
     }
@@ -228,7 +229,7 @@ impl ReplicaManager {
         flushes: &[Flush],
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let (downstream, end) = (self.downstream(link), durable.durable_end);
+        let (downstream, end) = (self.links.downstream(link), durable.durable_end);
         if let Some(parked) = downstream.parked.get_mut(&id.partition).filter(|f| f.pull == id) {
             parked.durable = durable;
         }
@@ -257,11 +258,7 @@ impl ReplicaManager {
     pub(crate) fn offer(&mut self, partition: PartitionId) {
         let end = self.store.get(partition).log.end;
         for pull in pulls(&self.replicas[&partition]).filter(|pull| pull.next < end) {
-            self.downstreams
-                .get_mut(&pull.link)
-                .expect("pulls end with links")
-                .ready
-                .push(partition);
+            self.links.downstream(pull.link).ready.push(partition);
             self.wakes.push(Wake::Link(pull.link));
         }
     }
@@ -269,7 +266,7 @@ impl ReplicaManager {
     /// Sends the followers the HW, log start and compaction target with the next frame.
     pub(crate) fn announce(&mut self, partition: PartitionId) {
         for pull in pulls(&self.replicas[&partition]) {
-            let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
+            let downstream = self.links.downstream(pull.link);
             downstream.moved.insert(partition);
         }
     }
@@ -278,13 +275,13 @@ impl ReplicaManager {
     pub(crate) fn announce_now(&mut self, partition: PartitionId) {
         self.announce(partition);
         for link in Vec::from_iter(pulls(&self.replicas[&partition]).map(|pull| pull.link)) {
-            self.downstream(link).heartbeat.due = true;
+            self.links.downstream(link).heartbeat.due = true;
             self.wakes.push(Wake::Link(link));
         }
     }
 
-    pub(crate) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
-        let downstream = self.downstreams.get_mut(&link)?;
+    pub(super) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
+        let downstream = self.links.downstreams.get_mut(&link)?;
         let mut frame = Outgoing::default();
         frame.messages.extend(std::mem::take(&mut downstream.divergence_replies).into_values());
         if let Some(loaded) = downstream.loaded.take() {
@@ -292,25 +289,25 @@ impl ReplicaManager {
             self.wakes.push(Wake::Backlog(link));
         }
         while frame.bytes < FRAME_BYTES
-            && self.downstream(link).credit_bytes > 0
-            && let Some(partition) = self.downstream(link).ready.pop()
+            && self.links.downstream(link).credit_bytes > 0
+            && let Some(partition) = self.links.downstream(link).ready.pop()
         {
             match self.read_for(link, partition, &mut frame, now) {
                 Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame, now),
                 Some(Read::OnDisk(_)) => {
-                    self.downstream(link).cold.push(partition);
+                    self.links.downstream(link).cold.push(partition);
                     self.wakes.push(Wake::Backlog(link));
                 }
                 None => {}
             }
         }
-        if frame.messages.is_empty() && !self.downstream(link).heartbeat.due {
+        if frame.messages.is_empty() && !self.links.downstream(link).heartbeat.due {
             return None;
         }
-        while let Some(partition) = self.downstream(link).moved.pop_first() {
+        while let Some(partition) = self.links.downstream(link).moved.pop_first() {
             self.send(link, partition, Vec::new(), &mut frame, now);
         }
-        self.downstream(link).heartbeat.send(now);
+        self.links.downstream(link).heartbeat.send(now);
         Some(frame::encode(&frame.messages, frame.bodies))
     }
 
@@ -323,7 +320,8 @@ impl ReplicaManager {
         now: Moment,
     ) -> Option<Read> {
         let (id, &mut Pull { next, .. }) = self.pull(link, partition)?;
-        let &mut Downstream { peer: Peer { broker, .. }, credit_bytes, .. } = self.downstream(link);
+        let &mut Downstream { peer: Peer { broker, .. }, credit_bytes, .. } =
+            self.links.downstream(link);
         let log = &self.store.get(partition).log;
         if next >= log.start {
             let (offsets, allowance) = (next..log.end, self.allowance((partition, broker), now)?);
@@ -347,7 +345,7 @@ impl ReplicaManager {
         let next = batches.last().map_or(pull.next, Batch::end_offset);
         pull.next = next;
         let log = &self.store.get(partition).log;
-        let downstream = self.downstreams.get_mut(&link).expect("the link is open");
+        let downstream = self.links.downstream(link);
         if !batches.is_empty() && next < log.end {
             downstream.ready.push(partition);
         }
@@ -373,9 +371,9 @@ impl ReplicaManager {
     pub(crate) fn take_backlog(&mut self, link: LinkId, now: Moment) -> Option<Backlog> {
         loop {
             let can_send = |link: &&mut Downstream| link.credit_bytes > 0 && link.loaded.is_none();
-            let partition = self.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
+            let partition = self.links.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
             let Some((pull, &mut Pull { next, .. })) = self.pull(link, partition) else { continue };
-            let follower = self.downstream(link).peer.broker;
+            let follower = self.links.downstream(link).peer.broker;
             let Some(allowance) = self.allowance((partition, follower), now) else { continue };
             let (log, max_bytes) = (&self.store.get(partition).log, FRAME_BYTES.min(allowance));
             if next >= log.start
@@ -392,7 +390,7 @@ impl ReplicaManager {
     }
 
     pub(crate) fn backlog_loaded(&mut self, link: LinkId, loaded: Loaded) {
-        if let Some(downstream) = self.downstreams.get_mut(&link) {
+        if let Some(downstream) = self.links.downstreams.get_mut(&link) {
             downstream.loaded = Some(loaded);
             self.wakes.push(Wake::Link(link));
         }
@@ -416,6 +414,19 @@ impl ReplicaManager {
                 }
             }
         }
+    }
+
+    /// What a leader sends a follower in place of a corrupt range, if that is lost. Above HW it
+    /// sends nothing, because HW would then pass the range and acknowledge its records.
+    fn placeholder_for_follower(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> Option<Batch> {
+        let log = &self.store.get(partition).log;
+        let committed = offsets.start..offsets.end.min(log.high_watermark);
+        let lost = self.repairer.ranges.lost_prefix(partition, &committed);
+        log.placeholder(lost.filter(|_| self.format >= PLACEHOLDER_FORMAT)?)
     }
 }
 

@@ -86,7 +86,7 @@ impl ReplicaManager {
     }
 
     /// How much an active pull may be sent now. With `None`, its partition is offered again later.
-    pub(crate) fn allowance(
+    pub(super) fn allowance(
         &mut self,
         copy @ (partition, follower): (PartitionId, BrokerId),
         now: Moment,
@@ -102,7 +102,7 @@ impl ReplicaManager {
         None
     }
 
-    pub(crate) fn charge(&mut self, copy: (PartitionId, BrokerId), bytes: usize, now: Moment) {
+    pub(super) fn charge(&mut self, copy: (PartitionId, BrokerId), bytes: usize, now: Moment) {
         self.buckets(copy, now).for_each(|bucket| bucket.balance_bytes -= bytes as f64);
     }
 }

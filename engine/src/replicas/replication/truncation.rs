@@ -91,7 +91,7 @@ impl Truncations {
 impl ReplicaManager {
     /// In the leader's log, `epoch` is the last that the two can share, and stops at `leaders_end`.
     /// If this log never saw `epoch`, an earlier one may differ too, and the next pull finds that out.
-    pub(crate) fn handle_divergence(
+    pub(super) fn handle_divergence(
         &mut self,
         pull: PullId,
         epoch: LeaderEpoch,
@@ -110,7 +110,7 @@ impl ReplicaManager {
         Ok(())
     }
 
-    pub(crate) fn handle_restart(
+    pub(super) fn handle_restart(
         &mut self,
         pull: PullId,
         origin: Origin,
@@ -127,7 +127,7 @@ impl ReplicaManager {
     /// keys and leave transactions open. The leader purges only below what every replica has
     /// reported as compacted, but a disk that is restored from a backup no longer matches its
     /// report. Records that were copied after the purge are safe.
-    pub(crate) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
+    pub(super) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
         let replica = self.replicas.get_mut(&partition).expect("the pull is current");
         let log = &self.store.get(partition).log;
         if log.start == log.end {
