@@ -1,15 +1,15 @@
-//! One core's logs and replicas in the Stave broker. It knows no socket.
+//! One shard's logs and replicas in the Stave broker. It knows no socket.
 //!
 //! [`recover`] opens a data directory, and gives each [`Engine`] its share. From the bottom up:
 //!
 //! | module | job |
 //! |---|---|
-//! | `disk` | the one door to files |
+//! | `disk` | all file IO |
 //! | `log` | what is known about one log: segments, epochs and producers |
-//! | `store` | all of a core's logs, their journal, and recovery |
-//! | `replica` | a leader's decisions about HW and the ISR |
-//! | `shard` | the state machine that joins those, and speaks to clients and to other cores |
-//! | `core` | the futures that drive it |
+//! | `store` | all of a shard's logs, their journal, and recovery |
+//! | `replica` | one replica's role, and a leader's decisions about HW and the ISR |
+//! | `replicas` | the state machine: client requests, replication, the cleaner, repair and the scrubber |
+//! | `driver` | [`Engine`]: the futures that run the state machine on a disk and a clock |
 
 mod disk;
 mod driver;
@@ -28,17 +28,15 @@ mod testing;
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
 pub use self::disk::{DirectDisk, Directories, Disk, DiskError, Reserve};
-pub use self::driver::{
-    Engine, Fetched, Found, Inbound, Isolation, OffsetQuery, Outbound, ReplicaStatus,
-};
+pub use self::driver::{Engine, Inbound, Outbound, ReplicaStatus};
 pub use self::error::PartitionError;
-pub use self::log::{CleanerOffsets, Ended};
+pub use self::log::{CleanerOffsets, Ended, ProducerStatus};
 pub use self::moment::{Agreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
-    Acks, Appended, Bounds, Counters, EngineConfig, ProducerStatus, ProtocolError, Throttle,
-    TransactionVersion, Update, VerificationGuard,
+    Acks, Appended, Bounds, Counters, EngineConfig, Fetched, Found, Isolation, OffsetQuery,
+    ProtocolError, Throttle, TransactionVersion, Update, VerificationGuard,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

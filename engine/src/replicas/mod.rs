@@ -1,62 +1,64 @@
-//! Everything that one core decides, as a state machine with no socket, file or clock.
+//! Everything that one shard decides, as a state machine with no socket, file or clock.
 //!
 //! Metadata, client requests, peer frames, finished disk work and the time go in. Frames, disk work
 //! and ISR proposals are taken out, and [`Wake`]s say when there may be some.
+//!
+//! [`ReplicaManager`] itself keeps the roles, HW and client requests. The [`Cleaner`], the
+//! [`Repairer`] and the [`Scrubber`] own their state and report what happened; `maintenance` joins
+//! them to the rest.
 
 mod cleaner;
 mod clients;
 mod deletion;
-mod fitness;
-mod following;
-mod frame;
-mod leading;
+mod disk_health;
+mod fetch;
+mod maintenance;
+mod offsets;
 mod refused;
 mod repair;
+mod replication;
 mod retention;
 mod roles;
+mod round_robin;
 mod scrub;
-mod throttle;
 mod transactions;
-mod truncation;
-mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
 use stave_protocol::{BrokerId, PartitionId};
 
-pub(crate) use self::cleaner::Chore;
 use self::cleaner::Cleaner;
+pub(crate) use self::cleaner::CleanerIo;
 pub use self::clients::{Acks, Appended, Bounds};
-use self::fitness::Fitness;
-use self::following::Upstream;
-pub use self::frame::ProtocolError;
-#[cfg(test)]
-pub(crate) use self::frame::bounds_frame;
-#[cfg(any(test, feature = "fuzzing"))]
-pub(crate) use self::frame::{mend_batches, rare_frames};
-use self::leading::Downstream;
-pub(crate) use self::leading::{Backlog, Loaded};
+use self::disk_health::DiskHealth;
+pub(crate) use self::fetch::ConsumerRead;
+pub use self::fetch::{Fetched, Isolation};
+pub(crate) use self::offsets::LookupStep;
+pub use self::offsets::{Found, OffsetQuery};
 use self::refused::Refused;
-use self::repair::Repairs;
+use self::repair::Repairer;
+pub use self::replication::Throttle;
+pub use self::replication::frame::ProtocolError;
+#[cfg(test)]
+pub(crate) use self::replication::frame::bounds_frame;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::replication::frame::{fix_batch_crcs, rare_frames};
+pub(crate) use self::replication::{Backlog, Loaded, RescueStep};
+use self::replication::{Links, Throttles, Truncations};
 pub use self::roles::Update;
 use self::scrub::Scrubber;
-pub use self::throttle::Throttle;
-use self::throttle::Throttles;
-pub use self::transactions::{ProducerStatus, TransactionVersion, VerificationGuard};
-pub(crate) use self::truncation::RescueStep;
-use self::truncation::Truncations;
-use crate::replica::{LinkId, Members, Peer, Replica, Role};
+pub use self::transactions::{TransactionVersion, VerificationGuard};
+use crate::replica::{LinkId, Members, Peer, Replica, Replicas, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{IsrProposal, Moment};
 
-/// A core's settings.
+/// A shard's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct EngineConfig {
     /// This broker.
     pub broker: BrokerId,
-    /// This core's memory for the ends of its logs.
+    /// This shard's memory for the ends of its logs.
     pub cache_bytes: usize,
     /// `replica.lag.time.max.ms`.
     pub replica_lag_max: Duration,
@@ -66,20 +68,21 @@ pub struct EngineConfig {
     pub producer_id_expiration: Duration,
     /// The least time from the start of one pass over every segment to the start of the next.
     pub scrub_interval: Duration,
-    /// `log.cleaner.enable`. Without it, the core still compacts as far as other leaders do.
+    /// `log.cleaner.enable`. Without it, the shard still compacts as far as other leaders do.
     pub cleaner_enabled: bool,
     /// `log.cleaner.backoff.ms`.
     pub cleaner_backoff: Duration,
 }
 
 impl EngineConfig {
-    /// How much of the cache may be batches that no segment has yet. More would only be a longer queue.
+    /// How much of the cache may hold batches that are in no segment yet. More would only add
+    /// latency.
     pub fn unwritten_bytes(&self) -> usize {
         unwritten_bytes(self.cache_bytes)
     }
 }
 
-/// How often rare things have happened on a core since it started.
+/// How often rare things have happened on a shard since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -109,36 +112,35 @@ pub(crate) enum Wake {
     Scrub,
     RepairRequests,
     Patches,
-    Chores,
+    Cleaner,
     /// Committed records may need a copy before they are cut.
     Rescues,
-    /// It is time to see which of those copies are still there.
+    /// It is time to check which orphan files the operator has removed.
     Listing,
-    /// It may have a frame to send.
+    /// The link may have a frame to send.
     Link(LinkId),
-    /// It may have a backlog to read, or have closed.
+    /// The link may have a backlog to read, or have closed.
     Backlog(LinkId),
-    /// Its durable end, HW or role changed.
+    /// The partition's durable end, HW or role changed.
     Partition(PartitionId),
 }
 
 pub(crate) struct ReplicaManager {
-    settings: EngineConfig,
+    config: EngineConfig,
     pub(crate) store: Store,
-    /// The partitions that metadata gives this core. Each has an open log.
-    pub(crate) replicas: BTreeMap<PartitionId, Replica>,
+    /// The partitions that metadata gives this shard. Each has an open log.
+    pub(crate) replicas: Replicas,
     members: Members,
-    /// The cluster's format.
+    /// The cluster's format version.
     format: u16,
-    /// The cores that lead what this one follows.
+    /// The shards that lead what this one follows.
     pub(crate) leaders: BTreeSet<Peer>,
-    upstreams: BTreeMap<Peer, Upstream>,
-    downstreams: BTreeMap<LinkId, Downstream>,
+    pub(crate) links: Links,
     /// Numbers links and pulls.
     serial: u64,
     refused: Refused,
-    fitness: Fitness,
-    repairs: Repairs,
+    disk_health: DiskHealth,
+    repairer: Repairer,
     truncations: Truncations,
     scrubber: Scrubber,
     cleaner: Cleaner,
@@ -150,47 +152,22 @@ pub(crate) struct ReplicaManager {
     next_retention: Duration,
 }
 
-/// When a link last carried a frame, each way.
-struct Pulse {
-    heard: Duration,
-    sent: Duration,
-    /// A frame should go now, even an empty one.
-    due: bool,
-}
-
-impl Pulse {
-    fn new(now: Moment) -> Self {
-        Self { heard: now.monotonic, sent: now.monotonic, due: true }
-    }
-
-    /// Says whether the other end is still there. A cut cable closes no socket.
-    fn check(&mut self, now: Moment, patience: Duration) -> bool {
-        self.due |= now.monotonic >= self.sent + patience / 4;
-        now.monotonic < self.heard + patience
-    }
-
-    fn send(&mut self, now: Moment) {
-        (self.sent, self.due) = (now.monotonic, false);
-    }
-}
-
 impl ReplicaManager {
-    pub(crate) fn new(settings: EngineConfig, mut recovered: Recovered) -> Self {
-        let repairs = Repairs::new(std::mem::take(&mut recovered.missing));
+    pub(crate) fn new(config: EngineConfig, mut recovered: Recovered) -> Self {
+        let repairer = Repairer::new(std::mem::take(&mut recovered.missing));
         let truncations = Truncations::new(std::mem::take(&mut recovered.cut_records));
         Self {
-            settings,
-            store: Store::new(recovered, settings.cache_bytes),
+            config,
+            store: Store::new(recovered, config.cache_bytes),
             replicas: BTreeMap::new(),
             members: Members::new(),
             format: 0,
             leaders: BTreeSet::new(),
-            upstreams: BTreeMap::new(),
-            downstreams: BTreeMap::new(),
+            links: Links::default(),
             serial: 0,
             refused: Refused::default(),
-            fitness: Fitness::default(),
-            repairs,
+            disk_health: DiskHealth::default(),
+            repairer,
             truncations,
             scrubber: Scrubber::default(),
             cleaner: Cleaner::default(),
@@ -214,7 +191,7 @@ impl ReplicaManager {
         for (partition, moved) in advances {
             match self.replicas.get_mut(&partition).map(|replica| &mut replica.role) {
                 Some(Role::Leader(leader)) => {
-                    leader.traces.committed(self.settings.broker, moved, &commit)
+                    leader.traces.committed(self.config.broker, moved, &commit)
                 }
                 Some(Role::Follower(follower)) => follower.arrivals.committed(moved.end, &commit),
                 Some(Role::Idle) | None => {}
@@ -223,61 +200,22 @@ impl ReplicaManager {
             self.review(partition, now);
             self.report(partition);
         }
-        self.finish_repairs(now);
+        self.repair(now, Repairer::finish_repairs);
         self.offer_credit();
         self.wakes.push(Wake::Room);
     }
 
-    /// Takes a frame that has lost its size.
-    pub(crate) fn receive(
-        &mut self,
-        link: LinkId,
-        frame: Bytes,
-        now: Moment,
-    ) -> Result<(), ProtocolError> {
-        match self.upstream_peer(link) {
-            Some(leader) => self.hear_leader(leader, frame, now),
-            None => self.hear_follower(link, frame, now),
-        }
-    }
-
-    /// Part of a frame has come. On a slow link, all of it may take longer than the timeout.
-    pub(crate) fn hear_bytes(&mut self, link: LinkId, now: Moment) {
-        let upstream = self.upstreams.values_mut().find(|upstream| upstream.link == link);
-        let downstream = self.downstreams.get_mut(&link).map(|downstream| &mut downstream.pulse);
-        if let Some(pulse) = upstream.map(|upstream| &mut upstream.pulse).or(downstream) {
-            pulse.heard = now.monotonic;
-        }
-    }
-
-    pub(crate) fn take_frame(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
-        self.repair_frame(link).or_else(|| match self.upstream_peer(link) {
-            Some(leader) => self.frame_for_leader(leader, now),
-            None => self.frame_for_follower(link, now),
-        })
-    }
-
-    pub(crate) fn is_open(&self, link: LinkId) -> bool {
-        self.downstreams.contains_key(&link) || self.upstream_peer(link).is_some()
-    }
-
-    pub(crate) fn close(&mut self, link: LinkId, now: Moment) {
-        self.upstreams.retain(|_, upstream| upstream.link != link);
-        self.close_downstream(link, now);
-        self.wakes.push(Wake::Backlog(link));
-    }
-
     /// Runs the timers. A few calls a second are enough.
     pub(crate) fn tick(&mut self, disk_full: bool, now: Moment) {
-        self.check_fitness(disk_full, now);
-        self.ask_for_repairs(now);
+        self.check_disk_health(disk_full, now);
+        self.repair(now, Repairer::ask_for_repairs);
         self.check_truncations(now);
-        self.allow_scrub(now);
-        self.allow_cleaning(now);
+        self.tick_scrubber(now);
+        self.tick_cleaner(now);
         self.refill_throttles(now);
         self.check_links(now);
         if now.monotonic >= self.next_review {
-            self.next_review = now.monotonic + self.settings.replica_lag_max / 4;
+            self.next_review = now.monotonic + self.config.replica_lag_max / 4;
             self.review_all(now);
             self.store.save_watermarks();
             for leader in self.replicas.values_mut().filter_map(Replica::leader_mut) {
@@ -285,26 +223,8 @@ impl ReplicaManager {
             }
         }
         if now.monotonic >= self.next_retention {
-            self.next_retention = now.monotonic + self.settings.retention_check_interval;
+            self.next_retention = now.monotonic + self.config.retention_check_interval;
             self.enforce_retention(now);
         }
-    }
-
-    fn check_links(&mut self, now: Moment) {
-        let patience = (self.settings.replica_lag_max / 2).max(Duration::from_secs(2));
-        let upstreams = self.upstreams.values_mut().map(|up| (up.link, &mut up.pulse));
-        let downstreams = self.downstreams.iter_mut().map(|(&link, down)| {
-            down.pulse.due |= down.has_news();
-            (link, &mut down.pulse)
-        });
-        let mut silent = Vec::new();
-        for (link, pulse) in upstreams.chain(downstreams) {
-            if !pulse.check(now, patience) {
-                silent.push(link);
-            } else if pulse.due {
-                self.wakes.push(Wake::Link(link));
-            }
-        }
-        silent.into_iter().for_each(|link| self.close(link, now));
     }
 }

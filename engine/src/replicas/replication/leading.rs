@@ -2,44 +2,48 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
-use super::frame::{self, Follow, Kept, ProtocolError, PullId, ToFollower, ToLeader};
-use super::turns::Turns;
-use super::{Moment, Pulse, ReplicaManager, Wake};
+use super::Heartbeat;
+use super::frame::{
+    self, DurableState, Follow, PLACEHOLDER_FORMAT, ProtocolError, PullId, ToFollower, ToLeader,
+};
 use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
+use crate::replicas::round_robin::RoundRobin;
+use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Read, ReadError, SegmentRead};
 
 /// A frame takes no more batches past this size.
 const FRAME_BYTES: usize = 1 << 20;
 const MAX_PARKED: usize = 1 << 20;
 
-/// A link to one follower's core.
+/// A link to one follower's shard.
 pub(super) struct Downstream {
     peer: Peer,
-    /// Whether its disk can take records.
-    fit: bool,
-    pub(super) pulse: Pulse,
-    /// One batch may overdraw it.
+    /// Whether the follower's disk can take records.
+    disk_healthy: bool,
+    pub(super) heartbeat: Heartbeat,
+    /// What the follower has allowed this leader to send. One batch may overdraw it.
     credit_bytes: i64,
-    /// Pulls that are ahead of this core's metadata.
+    /// Pulls that are ahead of this shard's metadata.
     parked: BTreeMap<PartitionId, Follow>,
-    /// Messages that end pulls.
-    verdicts: BTreeMap<PartitionId, ToFollower>,
+    /// `Diverged` and `Restart` messages, which end pulls, and are not sent yet.
+    divergence_replies: BTreeMap<PartitionId, ToFollower>,
     /// Partitions with batches to send.
-    ready: Turns,
-    /// Those among them whose batches have left the cache.
-    cold: Turns,
+    ready: RoundRobin,
+    /// Partitions whose next batches must be read from disk.
+    cold: RoundRobin,
     loaded: Option<Loaded>,
     /// Partitions whose HW or start moved. That can wait for a frame that is going anyway.
     moved: BTreeSet<PartitionId>,
 }
 
 impl Downstream {
-    pub(super) fn has_news(&self) -> bool {
+    pub(super) fn has_updates(&self) -> bool {
         !self.moved.is_empty()
     }
 }
@@ -68,29 +72,30 @@ struct Outgoing {
 impl ReplicaManager {
     pub(crate) fn open_downstream(&mut self, peer: Peer, now: Moment) -> LinkId {
         // Otherwise a late frame on an old link could take a pull away from the new one.
-        let same_core = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);
-        if let Some((&old, _)) = self.downstreams.iter().find(|(_, old)| same_core(old.peer)) {
+        let same_shard = |other: Peer| (other.broker, other.shard) == (peer.broker, peer.shard);
+        if let Some((&old, _)) = self.links.downstreams.iter().find(|(_, old)| same_shard(old.peer))
+        {
             self.close(old, now);
         }
         let downstream = Downstream {
             peer,
-            pulse: Pulse::new(now),
-            fit: true,
+            heartbeat: Heartbeat::new(now),
+            disk_healthy: true,
             credit_bytes: 0,
             parked: BTreeMap::new(),
-            verdicts: BTreeMap::new(),
-            ready: Turns::default(),
-            cold: Turns::default(),
+            divergence_replies: BTreeMap::new(),
+            ready: RoundRobin::default(),
+            cold: RoundRobin::default(),
             loaded: None,
             moved: BTreeSet::new(),
         };
         let link = LinkId(self.next_serial());
-        self.downstreams.insert(link, downstream);
+        self.links.downstreams.insert(link, downstream);
         link
     }
 
     pub(super) fn close_downstream(&mut self, link: LinkId, now: Moment) {
-        if self.downstreams.remove(&link).is_some() {
+        if self.links.downstreams.remove(&link).is_some() {
             self.edit_pulls(link, now, |_| None);
         }
     }
@@ -106,44 +111,40 @@ impl ReplicaManager {
         self.review_all(now);
     }
 
-    pub(super) fn hear_follower(
+    pub(super) fn handle_follower_frame(
         &mut self,
         link: LinkId,
         frame: Bytes,
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let Some(downstream) = self.downstreams.get_mut(&link) else { return Ok(()) };
-        downstream.pulse.heard = now.monotonic;
+        let Some(downstream) = self.links.downstreams.get_mut(&link) else { return Ok(()) };
+        downstream.heartbeat.heard = now.monotonic;
         let (messages, mut bodies) = frame::decode(frame)?;
         for message in messages {
             match message {
                 ToLeader::Follow(follow) => self.admit_pull(link, follow, now)?,
-                ToLeader::Durable(pull, kept, flushes) => {
-                    self.note_durable(link, pull, kept, &flushes, now)?
+                ToLeader::Durable(pull, durable, flushes) => {
+                    self.note_durable(link, pull, durable, &flushes, now)?
                 }
                 ToLeader::Credit(bytes) => {
-                    let credit = &mut self.downstream(link).credit_bytes;
+                    let credit = &mut self.links.downstream(link).credit_bytes;
                     let was_spent = *credit <= 0;
                     *credit = credit.saturating_add(bytes.into());
                     if was_spent {
                         self.wakes.extend([Wake::Link(link), Wake::Backlog(link)]);
                     }
                 }
-                ToLeader::Fit(fit) => {
-                    self.downstream(link).fit = fit;
-                    self.edit_pulls(link, now, |pull| Some(Pull { fit, ..pull }));
+                ToLeader::DiskHealthy(disk_healthy) => {
+                    self.links.downstream(link).disk_healthy = disk_healthy;
+                    self.edit_pulls(link, now, |pull| Some(Pull { disk_healthy, ..pull }));
                 }
-                ToLeader::Repair(repair) => self.hear_repair(link, repair, &mut bodies, now)?,
+                ToLeader::Repair(repair) => self.handle_repair(link, repair, &mut bodies, now)?,
             }
         }
         Ok(())
     }
 
-    fn downstream(&mut self, link: LinkId) -> &mut Downstream {
-        self.downstreams.get_mut(&link).expect("the link is open")
-    }
-
-    /// The standing pull that a link has on a partition.
+    /// The active pull that a link has on a partition.
     fn pull(&mut self, link: LinkId, partition: PartitionId) -> Option<(PullId, &mut Pull)> {
         let replica = self.replicas.get_mut(&partition)?;
         let leader_epoch = replica.state.leader_epoch;
@@ -153,9 +154,9 @@ impl ReplicaManager {
     }
 
     /// Tries again each pull that was waiting for metadata.
-    pub(super) fn admit_parked(&mut self, now: Moment) {
-        for link in Vec::from_iter(self.downstreams.keys().copied()) {
-            let mut parked = std::mem::take(&mut self.downstream(link).parked).into_values();
+    pub(crate) fn admit_parked(&mut self, now: Moment) {
+        for link in Vec::from_iter(self.links.downstreams.keys().copied()) {
+            let mut parked = std::mem::take(&mut self.links.downstream(link).parked).into_values();
             if parked.try_for_each(|follow| self.admit_pull(link, follow, now)).is_err() {
                 self.close(link, now);
             }
@@ -168,20 +169,20 @@ impl ReplicaManager {
         follow: Follow,
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let (&mut Downstream { peer, fit, .. }, partition) =
-            (self.downstream(link), follow.pull.partition);
+        let (&mut Downstream { peer, disk_healthy, .. }, partition) =
+            (self.links.downstream(link), follow.pull.partition);
         let replica = self.replicas.get_mut(&partition);
         let epochs = [
             Some(follow.pull.leader_epoch).cmp(&replica.as_ref().map(|r| r.state.leader_epoch)),
             Some(peer.epoch).cmp(&self.members.get(&peer.broker).map(|member| member.epoch)),
         ];
-        // The follower will ask again when it learns what this core knows.
+        // The follower's metadata is stale. It sends a new pull when it has caught up.
         if epochs.contains(&Ordering::Less) {
             return Ok(());
         }
         let follower = replica.and_then(|replica| replica.leader_mut()?.follower(peer.broker));
         let Some(follower) = follower.filter(|_| epochs == [Ordering::Equal; 2]) else {
-            let parked = &mut self.downstream(link).parked;
+            let parked = &mut self.links.downstream(link).parked;
             parked.insert(partition, follow);
             return (parked.len() <= MAX_PARKED)
                 .then_some(())
@@ -189,8 +190,8 @@ impl ReplicaManager {
         };
 
         let log = &self.store.get(partition).log;
-        let Follow { pull, end, last_epoch, kept } = follow;
-        let verdict = match last_epoch {
+        let Follow { pull, end, last_epoch, durable } = follow;
+        let reply = match last_epoch {
             _ if end < log.start => ToFollower::Restart(pull, log.origin()),
             None if end > log.start => ToFollower::Restart(pull, log.origin()),
             Some(asked) if log.end_of_epoch(asked).is_none_or(|(e, o)| e < asked || o < end) => {
@@ -204,18 +205,18 @@ impl ReplicaManager {
             _ => {
                 let (serial, broker_epoch, backlog_end) = (pull.serial, peer.epoch, log.end);
                 follower.pull =
-                    Some(Pull { link, serial, broker_epoch, fit, next: end, backlog_end });
-                follower.durable_end = Some(kept.durable_end.min(end));
-                (follower.cleaned, follower.deleted) = (kept.cleaned, kept.deleted);
+                    Some(Pull { link, serial, broker_epoch, disk_healthy, next: end, backlog_end });
+                follower.durable_end = Some(durable.durable_end.min(end));
+                (follower.cleaned, follower.deleted) = (durable.cleaned, durable.deleted);
                 self.wakes.push(Wake::Partition(partition));
-                self.downstream(link).moved.insert(partition);
+                self.links.downstream(link).moved.insert(partition);
                 self.offer(partition);
                 self.review(partition, now);
                 return Ok(());
             }
         };
         (follower.pull, follower.cleaned) = (None, Offset(0));
-        self.downstream(link).verdicts.insert(partition, verdict);
+        self.links.downstream(link).divergence_replies.insert(partition, reply);
         self.wakes.push(Wake::Link(link));
         Ok(())
     }
@@ -224,13 +225,13 @@ impl ReplicaManager {
         &mut self,
         link: LinkId,
         id: PullId,
-        kept: Kept,
+        durable: DurableState,
         flushes: &[Flush],
         now: Moment,
     ) -> Result<(), ProtocolError> {
-        let (downstream, end) = (self.downstream(link), kept.durable_end);
+        let (downstream, end) = (self.links.downstream(link), durable.durable_end);
         if let Some(parked) = downstream.parked.get_mut(&id.partition).filter(|f| f.pull == id) {
-            parked.kept = kept;
+            parked.durable = durable;
         }
         let broker = downstream.peer.broker;
         match self.pull(link, id.partition) {
@@ -243,8 +244,8 @@ impl ReplicaManager {
         let leader = self.replicas.get_mut(&id.partition).and_then(Replica::leader_mut);
         let leader = leader.expect("it has the pull");
         let follower = leader.follower(broker).expect("it pulls");
-        follower.cleaned = kept.cleaned;
-        if std::mem::replace(&mut follower.deleted, kept.deleted) != kept.deleted {
+        follower.cleaned = durable.cleaned;
+        if std::mem::replace(&mut follower.deleted, durable.deleted) != durable.deleted {
             self.wakes.push(Wake::Partition(id.partition));
         }
         let before = follower.durable_end.replace(end);
@@ -253,64 +254,60 @@ impl ReplicaManager {
         Ok(())
     }
 
-    /// Has the links of a led partition send what their followers lack.
-    pub(super) fn offer(&mut self, partition: PartitionId) {
+    /// Schedules the batches that the followers of a partition have not been sent.
+    pub(crate) fn offer(&mut self, partition: PartitionId) {
         let end = self.store.get(partition).log.end;
         for pull in pulls(&self.replicas[&partition]).filter(|pull| pull.next < end) {
-            self.downstreams
-                .get_mut(&pull.link)
-                .expect("pulls end with links")
-                .ready
-                .push(partition);
+            self.links.downstream(pull.link).ready.push(partition);
             self.wakes.push(Wake::Link(pull.link));
         }
     }
 
-    /// Has them pass on its HW, start and goal, in their own time.
-    pub(super) fn announce(&mut self, partition: PartitionId) {
+    /// Sends the followers the HW, log start and compaction target with the next frame.
+    pub(crate) fn announce(&mut self, partition: PartitionId) {
         for pull in pulls(&self.replicas[&partition]) {
-            let downstream = self.downstreams.get_mut(&pull.link).expect("pulls end with links");
+            let downstream = self.links.downstream(pull.link);
             downstream.moved.insert(partition);
         }
     }
 
-    /// The same, for news that a client waits on.
-    pub(super) fn announce_now(&mut self, partition: PartitionId) {
+    /// [`Self::announce`] without delay, for a change that a client is waiting on.
+    pub(crate) fn announce_now(&mut self, partition: PartitionId) {
         self.announce(partition);
         for link in Vec::from_iter(pulls(&self.replicas[&partition]).map(|pull| pull.link)) {
-            self.downstream(link).pulse.due = true;
+            self.links.downstream(link).heartbeat.due = true;
             self.wakes.push(Wake::Link(link));
         }
     }
 
     pub(super) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
-        let downstream = self.downstreams.get_mut(&link)?;
+        let downstream = self.links.downstreams.get_mut(&link)?;
         let mut frame = Outgoing::default();
-        frame.messages.extend(std::mem::take(&mut downstream.verdicts).into_values());
+        frame.messages.extend(std::mem::take(&mut downstream.divergence_replies).into_values());
         if let Some(loaded) = downstream.loaded.take() {
             self.send_loaded(link, loaded, &mut frame, now);
             self.wakes.push(Wake::Backlog(link));
         }
         while frame.bytes < FRAME_BYTES
-            && self.downstream(link).credit_bytes > 0
-            && let Some(partition) = self.downstream(link).ready.pop()
+            && self.links.downstream(link).credit_bytes > 0
+            && let Some(partition) = self.links.downstream(link).ready.pop()
         {
             match self.read_for(link, partition, &mut frame, now) {
                 Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame, now),
                 Some(Read::OnDisk(_)) => {
-                    self.downstream(link).cold.push(partition);
+                    self.links.downstream(link).cold.push(partition);
                     self.wakes.push(Wake::Backlog(link));
                 }
                 None => {}
             }
         }
-        if frame.messages.is_empty() && !self.downstream(link).pulse.due {
+        if frame.messages.is_empty() && !self.links.downstream(link).heartbeat.due {
             return None;
         }
-        while let Some(partition) = self.downstream(link).moved.pop_first() {
+        while let Some(partition) = self.links.downstream(link).moved.pop_first() {
             self.send(link, partition, Vec::new(), &mut frame, now);
         }
-        self.downstream(link).pulse.send(now);
+        self.links.downstream(link).heartbeat.send(now);
         Some(frame::encode(&frame.messages, frame.bodies))
     }
 
@@ -323,7 +320,8 @@ impl ReplicaManager {
         now: Moment,
     ) -> Option<Read> {
         let (id, &mut Pull { next, .. }) = self.pull(link, partition)?;
-        let &mut Downstream { peer: Peer { broker, .. }, credit_bytes, .. } = self.downstream(link);
+        let &mut Downstream { peer: Peer { broker, .. }, credit_bytes, .. } =
+            self.links.downstream(link);
         let log = &self.store.get(partition).log;
         if next >= log.start {
             let (offsets, allowance) = (next..log.end, self.allowance((partition, broker), now)?);
@@ -347,7 +345,7 @@ impl ReplicaManager {
         let next = batches.last().map_or(pull.next, Batch::end_offset);
         pull.next = next;
         let log = &self.store.get(partition).log;
-        let downstream = self.downstreams.get_mut(&link).expect("the link is open");
+        let downstream = self.links.downstream(link);
         if !batches.is_empty() && next < log.end {
             downstream.ready.push(partition);
         }
@@ -362,7 +360,7 @@ impl ReplicaManager {
             high_watermark: log.high_watermark,
             log_start: log.start,
             deleted_before: log.deleted_before,
-            goal: log.cleaning.goal,
+            target: log.cleaning.target,
             headers: batches.iter().map(|batch| batch.header).collect(),
         });
         frame.bodies.extend(batches.into_iter().map(|batch| batch.body));
@@ -373,9 +371,9 @@ impl ReplicaManager {
     pub(crate) fn take_backlog(&mut self, link: LinkId, now: Moment) -> Option<Backlog> {
         loop {
             let can_send = |link: &&mut Downstream| link.credit_bytes > 0 && link.loaded.is_none();
-            let partition = self.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
+            let partition = self.links.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
             let Some((pull, &mut Pull { next, .. })) = self.pull(link, partition) else { continue };
-            let follower = self.downstream(link).peer.broker;
+            let follower = self.links.downstream(link).peer.broker;
             let Some(allowance) = self.allowance((partition, follower), now) else { continue };
             let (log, max_bytes) = (&self.store.get(partition).log, FRAME_BYTES.min(allowance));
             if next >= log.start
@@ -392,7 +390,7 @@ impl ReplicaManager {
     }
 
     pub(crate) fn backlog_loaded(&mut self, link: LinkId, loaded: Loaded) {
-        if let Some(downstream) = self.downstreams.get_mut(&link) {
+        if let Some(downstream) = self.links.downstreams.get_mut(&link) {
             downstream.loaded = Some(loaded);
             self.wakes.push(Wake::Link(link));
         }
@@ -416,6 +414,19 @@ impl ReplicaManager {
                 }
             }
         }
+    }
+
+    /// What a leader sends a follower in place of a corrupt range, if that is lost. Above HW it
+    /// sends nothing, because HW would then pass the range and acknowledge its records.
+    fn placeholder_for_follower(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> Option<Batch> {
+        let log = &self.store.get(partition).log;
+        let committed = offsets.start..offsets.end.min(log.high_watermark);
+        let lost = self.repairer.ranges.lost_prefix(partition, &committed);
+        log.placeholder(lost.filter(|_| self.format >= PLACEHOLDER_FORMAT)?)
     }
 }
 
