@@ -1,39 +1,41 @@
 //! A load generator and verifier that reaches a broker only over the network.
 //!
-//! [`run`] is one benchmark from start to end. [`LocalCluster`] is the cluster of real processes
-//! that it measures when it is given no other. [`admin`] looks at a running cluster and changes it,
-//! and [`console`] writes and reads its records.
+//! [`run`] is one benchmark from start to end. Each module uses only those below it in this table.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`probe`] | Measures the disk and the network, and the latency floor that they set |
+//! | `run` | Starts a cluster, makes each run, and cleans up |
+//! | `sweep` | Chooses the runs, and searches for the highest rate that holds a p99 |
+//! | `report` | The results, as text, JSON, an HTML page or histograms |
+//! | `fault` | Kills, pauses or isolates a broker during a run |
+//! | `watch` | Samples the brokers' replication and stage timings during a run |
+//! | `generator` | The producers and consumers |
+//! | `verifier` | Compares what was read back with what was acknowledged |
+//! | `cluster` | [`LocalCluster`]: real broker processes on loopback |
+//! | `latency` | Histograms |
+//! | `workload` | The options of a load, and the contents of its records |
 
-pub mod admin;
-mod client;
 mod cluster;
-pub mod console;
-mod consumer;
-mod error;
 mod fault;
+mod generator;
 mod latency;
-mod options;
-mod payload;
 pub mod probe;
-mod producer;
 mod report;
 mod run;
-mod runtime;
 mod sweep;
 mod verifier;
 mod watch;
+mod workload;
 
-pub use client::Bootstrap;
-#[doc(hidden)]
-pub use cluster::{Authority, Issued};
 pub use cluster::{
-    ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, run_until_interrupted,
+    ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, Target, run_until_interrupted,
 };
-pub use error::Error;
-pub use fault::{Fault, FaultEvent, FaultRecord};
+pub use fault::{FaultEvent, FaultRecord};
+pub use generator::compress;
 pub use latency::Percentiles;
-pub use options::{Acks, Compression, Rate, Target, Tuning, Workload};
-pub use report::{Format, Report, ReportFile, Run, compare};
+pub use report::{Floor, Format, Report, ReportFile, Run, compare};
 pub use run::{Progress, run};
 pub use sweep::Sweep;
 pub use watch::{ReplicaSample, Sample};
+pub use workload::{Compression, Fault, Rate, Tuning, Workload};

@@ -14,7 +14,8 @@ use std::{env, thread};
 use harness::client::Client;
 use harness::wire::Socket;
 use harness::writer::Writer;
-use stave_bench::{Acks, ClusterOptions, LocalCluster, Progress, Target, Workload};
+use stave_bench::{ClusterOptions, LocalCluster, Progress, Target, Workload};
+use stave_client::producer::Acks;
 
 const ROUNDS: usize = 5;
 /// Each broker leads one partition of each topic.

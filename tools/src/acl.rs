@@ -2,7 +2,7 @@
 
 use clap::ArgGroup;
 use serde_json::json;
-use stave_bench::admin::{Acl, AclEntries, AclOperation, AclPatternType, AclResources};
+use stave_client::admin::{Acl, AclEntries, AclOperation, AclPatternType, AclResources};
 
 use crate::output::{Failure, counted};
 use crate::remote::Remote;

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
-use stave_bench::admin::{Offset, Place};
-use stave_bench::console::{self, Reading, Record, Sink, Start};
+use stave_client::admin::Place;
+use stave_protocol::Offset;
+use stave_protocol::batch::Record;
 
+use crate::console;
+use crate::console::{Reading, Sink, Start};
 use crate::data::{Data, Header};
 use crate::output::{self, Failure};
 use crate::remote::{Remote, TopicName, parse_separator};

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use stave_bench::console::Record;
+use stave_protocol::batch::Record;
 
 /// A string, or else an object with the bytes in base64.
 #[derive(Serialize)]

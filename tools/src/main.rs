@@ -1,9 +1,10 @@
-//! The `stave` command: argument parsing and printing, nothing else.
+//! The `stave` command: argument parsing, printing, and the console producer and consumer.
 
 mod acl;
 mod bench;
 mod cluster;
 mod completions;
+mod console;
 mod consume;
 mod data;
 mod dev;

@@ -77,11 +77,11 @@ impl From<stave_protocol::Problem> for Failure {
     }
 }
 
-impl From<stave_bench::Error> for Failure {
-    fn from(error: stave_bench::Error) -> Self {
+impl From<stave_client::Error> for Failure {
+    fn from(error: stave_client::Error) -> Self {
         let exit_code = match error {
             // As a shell reports a command that the signal killed.
-            stave_bench::Error::Interrupted { signal } => 128 + signal as u8,
+            stave_client::Error::Interrupted { signal } => 128 + signal as u8,
             _ => 1,
         };
         Self { exit_code, ..Self::new(&error, error.fix()) }

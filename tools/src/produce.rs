@@ -4,9 +4,11 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use stave_bench::console::{self, Writing};
-use stave_bench::{Acks, Compression};
+use stave_bench::Compression;
+use stave_client::producer::Acks;
 
+use crate::console;
+use crate::console::Writing;
 use crate::output::{self, Failure, counted};
 use crate::remote::{Remote, TopicName, parse_separator, parse_setting};
 

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use stave_bench::probe::{self, DiskPlan, Floor, Meter, NetPlan, Profile, Row, Size, Step, Test};
-use stave_bench::{Error, Format, ReportFile, Sweep, Target};
+use stave_bench::probe::{DiskPlan, Meter, NetPlan, Profile, Row, Size, Step, Test};
+use stave_bench::{Floor, Format, ReportFile, Sweep, Target, probe};
+use stave_client::Error;
 use stave_protocol::Problem;
 use stave_server::probe::{Listener, check_kernel};
 

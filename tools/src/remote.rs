@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
-use stave_bench::Bootstrap;
-use stave_bench::admin::Admin;
+use stave_client::Bootstrap;
+use stave_client::admin::Admin;
 
 use crate::output::{self, Failure};
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use console::Term;
 use serde_json::json;
-use stave_bench::admin::{Credential, Scram, User};
+use stave_client::admin::{Credential, Scram, User};
 
 use crate::output::Failure;
 use crate::remote::Remote;

@@ -1,8 +1,7 @@
 //! Divides the CPUs that this process may use among the brokers.
 
 use rustix::thread::{CpuSet, sched_getaffinity};
-
-use crate::error::{Context, Error};
+use stave_client::{Context, Error};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Shares {

@@ -4,9 +4,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use stave_client::Error;
 use tempfile::TempDir;
-
-use crate::Error;
 
 /// By the magic number that `statfs` gives.
 const IN_MEMORY: [(u32, &str); 2] = [(0x0102_1994, "tmpfs"), (0x8584_58f6, "ramfs")];

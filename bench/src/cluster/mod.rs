@@ -3,7 +3,6 @@
 //! Dropping it ends every broker and then removes their data. If its owner is killed outright, the
 //! kernel ends the brokers.
 
-mod authority;
 mod cpus;
 mod directory;
 mod network;
@@ -17,7 +16,6 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-pub use authority::{Authority, Issued};
 use cpus::Shares;
 pub use directory::DataDirectory;
 pub use network::Link;
@@ -26,12 +24,12 @@ pub use ports::Port;
 use process::Process;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use stave_client::runtime::{Interrupts, block_on};
+use stave_client::timeouts::BACKOFF;
+use stave_client::{Bootstrap, Client, Context, Error};
 use stave_protocol::BrokerId;
 
-use crate::client::{BACKOFF, Bootstrap, Client};
-use crate::error::{Context, Error};
-use crate::options::within;
-use crate::runtime::{Interrupts, block_on};
+use crate::workload::within;
 
 /// By default every broker votes in the metadata quorum, which should stay small.
 const BROKERS_MAX: usize = 9;
@@ -41,6 +39,16 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// How far above the first port for clients the first one for metrics is.
 const METRICS_PORT_OFFSET: u16 = 100;
 const LOG_TAIL_LINES: usize = 12;
+
+/// The cluster to measure.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Target {
+    /// Brokers that are started for the run and removed after it.
+    Local(ClusterOptions),
+    /// A running cluster.
+    Remote(Bootstrap),
+}
 
 /// What a local cluster is made of.
 #[derive(Clone, Debug, Default)]

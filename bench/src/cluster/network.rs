@@ -10,6 +10,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use stave_client::runtime::on_thread;
+use stave_client::timeouts::BACKOFF;
+use stave_client::{Context, Error};
 use stave_protocol::BrokerId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -19,9 +22,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Port;
-use crate::client::BACKOFF;
-use crate::error::{Context, Error};
-use crate::runtime::on_thread;
 
 const GREETING_BYTES: usize = 12;
 /// How a greeting ends when it is for the control thread.

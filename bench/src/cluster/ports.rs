@@ -8,9 +8,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixDatagram};
 
+use stave_client::Error;
 use tokio::net::TcpSocket;
-
-use crate::Error;
 
 /// Where Linux starts its ephemeral range by default.
 const EPHEMERAL_START: u16 = 32768;

@@ -5,9 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::Authority;
-use crate::client::Bootstrap;
-use crate::error::{Context, Error};
+use stave_client::{Authority, Bootstrap, Context, Error};
 
 /// For each broker, which runs in the cluster's directory.
 pub(super) const SETTINGS: &str = "\

@@ -3,13 +3,15 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use stave_client::Error;
+use stave_client::producer::Acks;
+use stave_client::timeouts::PATIENCE;
 use stave_protocol::{BrokerId, Offset};
 use tokio::time::{sleep, timeout};
 
 use super::{Fault, FaultEvent, FaultRecord};
-use crate::client::PATIENCE;
-use crate::watch::{Status, Watcher};
-use crate::{Acks, Error, Link, LocalCluster, ReplicaSample, Sample};
+use crate::cluster::{Link, LocalCluster};
+use crate::watch::{ReplicaSample, Sample, Status, Watcher};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const DELAY: Duration = Duration::from_millis(50);

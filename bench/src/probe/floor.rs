@@ -4,16 +4,17 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use stave_client::producer::Acks;
+use stave_client::runtime::block_on;
+use stave_client::{Error, discover};
 
 use super::disk::{BLOCK, Workspace};
 use super::meter::interruptible;
 use super::{Exchange, Meter, Profile, Size, Test, Trial, net};
-use crate::report::Environment;
-use crate::run::discover;
-use crate::runtime::block_on;
-use crate::sweep::Plan;
-use crate::{Acks, Compression, DataDirectory, Error, Rate, Sweep, Target, Workload};
+use crate::cluster::{DataDirectory, Target};
+use crate::report::{Floor, Source};
+use crate::sweep::{Plan, Sweep};
+use crate::workload::{Compression, Rate, Workload};
 
 /// About what a batch's header and the journal add to a record.
 const FRAMING_BYTES: u64 = 160;
@@ -22,32 +23,6 @@ const DISK_DURATION: Duration = Duration::from_millis(400);
 const NET_DURATION: Duration = Duration::from_millis(200);
 /// A slower pace would leave too few samples for a median.
 const INTERVAL_MAX: Duration = Duration::from_millis(5);
-
-/// What an acks=all write would take if the broker's own work took no time. All are medians.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Floor {
-    /// The whole write.
-    pub(crate) ack_all_us: u64,
-    /// The slowest of the replicas' durable writes.
-    pub(crate) disk_write_us: u64,
-    /// A round trip that carries a record: the mean of the client's and the follower's.
-    pub(crate) round_trip_us: u64,
-    /// How the figures were derived, in a sentence.
-    pub(crate) method: String,
-    /// The load whose pace it was measured at. Saved profiles have none.
-    pub(crate) rate: Option<Rate>,
-    #[serde(default)]
-    pub(crate) profiles: Vec<Source>,
-}
-
-/// A saved profile that a floor comes from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Source {
-    pub(crate) file: String,
-    /// The other end, or "loopback", if it is of the network.
-    pub(crate) peer: Option<String>,
-    pub(crate) environment: Environment,
-}
 
 impl Source {
     fn new((path, profile): (&PathBuf, Profile)) -> Self {
@@ -200,7 +175,7 @@ fn medians(profiles: &[Profile], test: Test, size: Size, probe: &str) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Percentiles;
+    use crate::latency::Percentiles;
     use crate::probe::Row;
 
     /// Each row is a size, a depth and a median.

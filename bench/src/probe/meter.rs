@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use stave_client::runtime::{Interrupts, block_on, nanoseconds};
+use stave_client::{Context, Error};
 use tokio::sync::oneshot;
 
 use super::{Row, Trial};
-use crate::error::{Context, Error};
 use crate::latency::Latencies;
-use crate::runtime::{Interrupts, block_on, nanoseconds};
 
 /// The stopwatch of one trial.
 pub struct Meter<'a> {

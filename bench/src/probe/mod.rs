@@ -13,14 +13,14 @@ mod size;
 use std::time::Duration;
 
 pub use disk::{DiskPlan, disk};
-pub use floor::{Floor, floor};
+pub use floor::floor;
 pub use meter::Meter;
 pub use net::{Exchange, NetPlan, net};
 pub use profile::{Profile, Row, Step, Test, Trial};
 pub use size::Size;
+use stave_client::Error;
 
-use crate::Error;
-use crate::options::within;
+use crate::workload::within;
 
 /// Of one write, read or message. A listener takes no larger frame.
 const SIZE_MAX: Size = Size(4 << 20);

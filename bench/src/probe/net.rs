@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use stave_client::Error;
+
 use super::{Meter, Profile, Row, Size, Step, Test, Trial, share};
-use crate::Error;
 use crate::report::Environment;
 
 /// 32 MiB in flight fill a link of 25 Gbit/s with a round trip of 10 ms.

@@ -8,10 +8,11 @@ use std::str::FromStr;
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
+use stave_client::Error;
 
 use super::Size;
+use crate::latency::Percentiles;
 use crate::report::Environment;
-use crate::{Error, Percentiles};
 
 /// Rises when a field is removed or changes its meaning, and not when one is added.
 const FORMAT_VERSION: u32 = 1;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use stave_client::Error;
+
 use super::block::{self, Block, Facts, row};
 use super::content::sweep::{spread_note, total, with_spread};
 use super::content::{caveats, count, milliseconds, name, ratio, setup};
-use crate::sweep::{Group, Spread};
-use crate::{Error, Report, Run};
+use super::{Group, Spread};
+use crate::report::{Report, Run};
 
 /// One report's runs of one workload.
 #[derive(Clone, Copy)]

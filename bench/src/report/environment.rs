@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 
-use crate::Site;
+use crate::cluster::Site;
 
 /// The bench's own machine, which is also the brokers' only if the bench started them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,12 +9,11 @@ use std::time::Duration;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::{Deserialize, Serialize};
+use stave_client::{Context, Error};
 use tempfile::NamedTempFile;
 
 use super::block::printable;
-use super::{FORMAT_VERSION, Report, content, page};
-use crate::error::{Context, Error};
-use crate::sweep::Group;
+use super::{FORMAT_VERSION, Group, Report, content, page};
 
 const READ_MAX_BYTES: u64 = 1 << 30;
 

@@ -7,24 +7,28 @@ mod compare;
 mod content;
 mod environment;
 mod file;
+mod floor;
+mod group;
 #[cfg(test)]
 mod output_tests;
 mod page;
 
 use serde::{Deserialize, Serialize};
+use stave_client::Error;
+use stave_client::producer::Acks;
+use stave_client::runtime::nanoseconds;
 
 pub use self::compare::compare;
 pub(crate) use self::environment::Environment;
 pub use self::file::{Format, ReportFile};
-use crate::error::Error;
-use crate::latency::{Interval, Latencies, Timeline};
-use crate::probe::Floor;
-use crate::producer::Outcome;
-use crate::run::Generator;
-use crate::runtime::nanoseconds;
-use crate::sweep::{Capacity, Group};
+pub use self::floor::Floor;
+pub(crate) use self::floor::Source;
+pub(crate) use self::group::{Capacity, Group, Spread};
+use crate::cluster::Site;
+use crate::generator::{Generator, Outcome};
+use crate::latency::{Interval, Latencies, Percentiles, Timeline};
 use crate::verifier::Findings;
-use crate::{Acks, Percentiles, Rate, Site, Workload};
+use crate::workload::{Rate, Workload};
 
 /// Rises when a field is removed or changes its meaning, and not when one is added.
 const FORMAT_VERSION: u32 = 1;
@@ -84,7 +88,7 @@ pub struct Run {
     pub(crate) transaction_version: Option<u8>,
     /// The rest of its settings.
     #[serde(flatten)]
-    pub(crate) tuning: crate::Tuning,
+    pub(crate) tuning: crate::workload::Tuning,
     /// Whether a signal or a failure cut it short. Nothing was then verified, and the findings are
     /// all zero.
     #[serde(default)]
@@ -132,10 +136,10 @@ pub struct Run {
     /// The smallest ISR that any partition was seen to have after the warm-up.
     pub(crate) smallest_isr: Option<usize>,
     /// What was done to the cluster.
-    pub(crate) fault: Option<crate::FaultRecord>,
+    pub(crate) fault: Option<crate::fault::FaultRecord>,
     /// The first few partitions over time.
     #[serde(default)]
-    pub(crate) replication: Vec<crate::Sample>,
+    pub(crate) replication: Vec<crate::watch::Sample>,
 }
 
 impl Report {
@@ -292,7 +296,7 @@ mod tests {
         let passes = |acks, kind: &str| {
             let mut run = run(acks, 100, 0, Findings { lost: 1, ..Findings::default() });
             let (kind, broker) = (kind.parse().unwrap(), stave_protocol::BrokerId(1));
-            run.fault = Some(crate::FaultRecord { kind, broker, events: Vec::new() });
+            run.fault = Some(crate::fault::FaultRecord { kind, broker, events: Vec::new() });
             run.verdict().is_ok()
         };
         assert!(passes(Acks::Leader, "kill-leader"));

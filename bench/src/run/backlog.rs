@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Load, Progress};
-use crate::client::{Bootstrap, Client, ClientError, PATIENCE, Topic, read_until_closed};
-use crate::error::{Context, Error};
-use crate::payload::CLOSING;
-use crate::runtime::on_thread;
+use stave_client::runtime::on_thread;
+use stave_client::timeouts::PATIENCE;
+use stave_client::{Bootstrap, Client, ClientError, Context, Error, Topic};
+
+use super::{Progress, topics};
+use crate::generator::{Load, read_until_closed};
+use crate::workload::payload::CLOSING;
 
 /// Each record is a batch of its own, as large as a busy producer's.
 const RECORD_BYTES: usize = 250_000;
@@ -24,7 +26,7 @@ impl Backlog {
     pub(super) fn new(size_mb: u64, partitions: usize) -> Self {
         let mut value = vec![0; RECORD_BYTES];
         fastrand::fill(&mut value);
-        let topic = Topic::with_fresh_name(partitions);
+        let topic = topics::with_fresh_name(partitions);
         Self { topic, size_bytes: size_mb * 1_000_000, value, read_bytes: AtomicU64::new(0) }
     }
 
@@ -35,9 +37,9 @@ impl Backlog {
     ) -> Result<(), ClientError> {
         for written in (0..self.size_bytes).step_by(RECORD_BYTES * self.topic.partitions) {
             observe(Progress::Filling { written, total: self.size_bytes });
-            self.topic.mark(client, Some(&self.value)).await?;
+            topics::mark(&self.topic, client, Some(&self.value)).await?;
         }
-        self.topic.mark(client, CLOSING).await
+        topics::mark(&self.topic, client, CLOSING).await
     }
 
     /// Reads, on a thread of its own, for as long as `work` takes. A failure stops the load.

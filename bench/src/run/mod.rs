@@ -3,22 +3,23 @@
 //! Whatever ends a sweep early, the runs that it made are reported.
 
 mod backlog;
-mod generator;
-mod load;
+mod monitor;
+mod threads;
+mod topics;
 mod trial;
 
 use std::cell::RefCell;
 use std::time::Duration;
 
-pub(crate) use generator::Generator;
-pub(crate) use load::Load;
+use stave_client::consumer::dissolve;
+use stave_client::runtime::{Interrupts, block_on};
+use stave_client::{Client, Error, Topic, discover};
 use trial::Trial;
 
-use crate::client::{Bootstrap, Client, Topic, Unreachable, contact, dissolve};
-use crate::error::Error;
-use crate::runtime::{Interrupts, block_on};
-use crate::sweep::Plan;
-use crate::{ClusterOptions, Fault, LocalCluster, Report, Run, Site, Sweep, Target, Workload};
+use crate::cluster::{ClusterOptions, LocalCluster, Site, Target};
+use crate::report::{Report, Run};
+use crate::sweep::{Plan, Sweep};
+use crate::workload::{Fault, Workload};
 
 /// What a benchmark is doing.
 #[derive(Debug)]
@@ -81,7 +82,7 @@ pub fn run(
         }
         let mut report =
             Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
-        report.security_protocol = Some(bench.client.bootstrap().security().protocol().to_owned());
+        report.security_protocol = Some(bench.client.bootstrap().security_protocol().to_owned());
         report.brokers = bench.given_brokers;
         report.capacity = plan.capacity();
         report.incomplete = ending.as_ref().err().map(Error::to_string);
@@ -180,23 +181,10 @@ impl<'a> Bench<'a> {
     }
 
     async fn delete(&mut self, topic: &Topic) {
-        let delete = async { topic.delete(&mut self.client).await.map_err(Error::new) };
+        let delete = async { topics::delete(topic, &mut self.client).await.map_err(Error::new) };
         if let Err(cause) = self.interrupts.wind_down(delete, || ()).await {
             let cause = format!("cannot delete the topic {}: {cause}", topic.name.as_str());
             (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
         }
     }
-}
-
-/// Every broker's address, from the first of `bootstrap` that answers.
-pub(crate) async fn discover(bootstrap: &Bootstrap) -> Result<Vec<String>, Error> {
-    let mut failures = Vec::new();
-    for address in bootstrap.addresses() {
-        match contact(bootstrap, address).await {
-            Ok((_, brokers)) if !brokers.is_empty() => return Ok(brokers.into_values().collect()),
-            Ok(_) => failures.push(Unreachable::empty(address)),
-            Err(failure) => failures.push(failure),
-        }
-    }
-    Err(Unreachable::sum_up("a cluster", failures))
 }

@@ -6,19 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use stave_client::consumer::form;
+use stave_client::producer::{Generation, Session};
+use stave_client::runtime::Interrupts;
+use stave_client::timeouts::PATIENCE;
+use stave_client::{Client, Context, Error, Layout, Topic};
 
 use super::backlog::Backlog;
-use super::load::{Cast, Load, Written};
-use super::{Generator, Progress};
-use crate::client::{
-    Client, Generation, Layout, PATIENCE, Session, Topic, form, read_until_closed,
-};
-use crate::error::{Context, Error};
-use crate::payload::{OPENING, Payloads};
-use crate::producer::Identity;
-use crate::runtime::Interrupts;
+use super::threads::{self, Cast, Written};
+use super::{Progress, topics};
+use crate::cluster::LocalCluster;
+use crate::generator::{Generator, Identity, Load, read_until_closed};
+use crate::report::Run;
 use crate::verifier::{Findings, Ledger, Verifier};
-use crate::{LocalCluster, Run, Workload};
+use crate::workload::Workload;
+use crate::workload::payload::{OPENING, Payloads};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -37,7 +39,7 @@ impl<'a> Trial<'a> {
         observe: &'a dyn Fn(Progress<'_>),
     ) -> Self {
         let is_transactional = workload.tuning.transaction_records.is_some();
-        let topic = Topic { is_transactional, ..Topic::with_fresh_name(workload.partitions) };
+        let topic = Topic { is_transactional, ..topics::with_fresh_name(workload.partitions) };
         let backlog = workload.tuning.backlog_mb.map(|size_mb| Backlog::new(size_mb, replicas));
         Self { workload, replicas, topic, backlog: backlog.map(Arc::new), observe }
     }
@@ -73,7 +75,7 @@ impl<'a> Trial<'a> {
         let load = Arc::new(Load::start(workload, topic, layout));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
         let mut written = {
-            let write = load.write(client, cluster, cast, self.backlog.as_ref());
+            let write = threads::write(&load, client, cluster, cast, self.backlog.as_ref());
             let mut write = std::pin::pin!(self.showing(writing, write));
             match interrupts.guard(unless_dead(cluster, write.as_mut().map(Ok))).await {
                 Ok(written) => written?,
@@ -105,17 +107,18 @@ impl<'a> Trial<'a> {
     }
 
     async fn create_topics(&self, client: &mut Client) -> Result<(), Error> {
-        let created = self.topic.create(client, self.replicas, &self.workload.tuning.topic_config);
+        let created =
+            topics::create(&self.topic, client, self.replicas, &self.workload.tuning.topic_config);
         created.await.context("cannot create a topic")?;
         let Some(backlog) = &self.backlog else { return Ok(()) };
-        let created = backlog.topic.create(client, self.replicas, &BTreeMap::new()).await;
+        let created = topics::create(&backlog.topic, client, self.replicas, &BTreeMap::new()).await;
         created.context("cannot create a topic for the backlog")
     }
 
     async fn prepare(&self, client: &mut Client) -> Result<(Layout, Option<Generation>), Error> {
         let topic = &self.topic;
         // Once this is acknowledged, every leader and follower is ready for the load.
-        topic.mark(client, OPENING).await.context("cannot write to the new topic")?;
+        topics::mark(topic, client, OPENING).await.context("cannot write to the new topic")?;
         if let Some(backlog) = &self.backlog {
             let filled = backlog.fill(client, self.observe).await;
             filled.context("cannot write the backlog")?;

@@ -1,6 +1,5 @@
 //! Which runs a benchmark makes, and what they add up to. Does no IO.
 
-mod group;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -8,12 +7,12 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub(crate) use group::{Group, Spread};
-pub(crate) use search::Capacity;
 use search::Search;
+use stave_client::Error;
+use stave_client::producer::Acks;
 
-use crate::options::within;
-use crate::{Acks, Error, Rate, Run, Workload};
+use crate::report::{Capacity, Run};
+use crate::workload::{Rate, Workload, within};
 
 /// A report holds all its runs in memory.
 const RUNS_MAX: usize = 1000;

@@ -4,10 +4,8 @@
 
 use std::num::NonZeroU64;
 
-use serde::{Deserialize, Serialize};
-
-use crate::options::RATE_MAX;
-use crate::{Acks, Rate, Run, Workload};
+use crate::report::{Capacity, Run};
+use crate::workload::{RATE_MAX, Rate, Workload};
 
 /// How many rates one search may try.
 pub(super) const STEPS_MAX: usize = 20;
@@ -17,23 +15,6 @@ const RESOLUTION: u64 = 20;
 const KEPT_UP: f64 = 0.95;
 /// A run of fewer records has no p99, so the search goes no lower.
 const RECORDS_MIN: f64 = 100.0;
-
-/// What one search found.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Capacity {
-    /// Of its runs.
-    pub(crate) acks: Acks,
-    /// Of its runs.
-    pub(crate) partitions: usize,
-    /// The ack latency that 99 records in 100 had to keep to.
-    pub(crate) p99_limit_us: u64,
-    /// The highest rate that held, if any did.
-    pub(crate) rate: Option<u64>,
-    /// The lowest rate that did not, if the search met one.
-    pub(crate) failed_rate: Option<u64>,
-    /// Whether the generator was the limit at `failed_rate`, so that the cluster may hold more.
-    pub(crate) generator_limited: bool,
-}
 
 pub(super) struct Search {
     workload: Workload,

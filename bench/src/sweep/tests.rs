@@ -1,8 +1,8 @@
 //! Plans and searches, against models of a cluster.
 
 use super::*;
-use crate::producer::Outcome;
-use crate::run::Generator;
+use crate::generator::{Generator, Outcome};
+use crate::report::{Group, Spread};
 use crate::verifier::Findings;
 
 fn sweep(rates: &[&str]) -> Sweep {

@@ -7,7 +7,7 @@ mod bitmap;
 pub(crate) use bitmap::Bitmap;
 use serde::{Deserialize, Serialize};
 
-use crate::payload::Payloads;
+use crate::workload::payload::Payloads;
 
 /// What one producer wrote to one partition.
 #[derive(Clone, Debug, Default)]
@@ -88,8 +88,8 @@ impl<'a> Verifier<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Workload;
-    use crate::payload::Stamp;
+    use crate::workload::Workload;
+    use crate::workload::payload::Stamp;
 
     /// Each of two producers wrote sequences 0 to 3, and saw all but the last acknowledged.
     fn verify(log: &[(u16, u64)], tamper: impl Fn(&mut Vec<u8>)) -> Findings {

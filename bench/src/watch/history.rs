@@ -25,7 +25,7 @@ pub(crate) struct Status {
 }
 
 #[derive(Default)]
-pub(super) struct History {
+pub(crate) struct History {
     /// The newest that any broker has said of each partition.
     partitions: BTreeMap<i32, MetadataResponsePartition>,
     smallest_isr: Option<usize>,
@@ -62,7 +62,7 @@ impl History {
     }
 
     /// The smallest ISR of the measured load, and the samples.
-    pub(super) fn finish(self) -> (Option<usize>, Vec<Sample>) {
+    pub(crate) fn finish(self) -> (Option<usize>, Vec<Sample>) {
         (self.smallest_isr, self.rounds.concat())
     }
 

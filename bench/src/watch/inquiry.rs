@@ -7,10 +7,10 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{MetadataRequest, TopicName};
 use serde::de::DeserializeOwned;
+use stave_client::{Bootstrap, Connection};
 use stave_protocol::BrokerId;
 
-use crate::client::{Bootstrap, Connection};
-use crate::run::Load;
+use crate::generator::Load;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 

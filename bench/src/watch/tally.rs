@@ -28,7 +28,7 @@ impl Tally {
         join_all(self.0.iter().map(async |account| account.lock().await.update().await)).await;
     }
 
-    pub(super) async fn summary(&self) -> Option<Summary> {
+    pub(crate) async fn summary(&self) -> Option<Summary> {
         let mut all = Snapshot::default();
         for account in &self.0 {
             all.add(&account.lock().await.gained);

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use humantime::parse_duration;
-use stave_bench::{Acks, Compression, Fault, Rate, Sweep, Tuning, Workload};
+use stave_bench::{Compression, Fault, Rate, Sweep, Tuning, Workload};
+use stave_client::producer::Acks;
 
 use crate::remote::parse_setting;
 

@@ -7,7 +7,8 @@ mod progress;
 
 use std::path::PathBuf;
 
-use stave_bench::{Bootstrap, ClusterOptions, Target};
+use stave_bench::{ClusterOptions, Target};
+use stave_client::Bootstrap;
 
 use crate::dev::cluster_options;
 use crate::output::Failure;

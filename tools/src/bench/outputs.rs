@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use stave_bench::{Error, Format, Report, ReportFile};
+use stave_bench::{Format, Report, ReportFile};
+use stave_client::Error;
 
 use crate::output;
 

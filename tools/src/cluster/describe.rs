@@ -1,6 +1,6 @@
 //! `stave cluster describe`.
 
-use stave_bench::admin::{Broker, BrokerState, Cluster, QuorumMember};
+use stave_client::admin::{Broker, BrokerState, Cluster, QuorumMember};
 
 use crate::output::{Failure, counted};
 use crate::remote::Remote;

@@ -1,7 +1,7 @@
 //! `stave cluster elect`.
 
 use serde_json::json;
-use stave_bench::admin::{Candidate, Election};
+use stave_client::admin::{Candidate, Election};
 
 use crate::output::{Failure, counted};
 use crate::remote::Remote;

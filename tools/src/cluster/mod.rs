@@ -6,7 +6,8 @@ mod moves;
 
 pub(crate) use moves::Moving;
 use serde_json::json;
-use stave_bench::admin::{BrokerId, Goal};
+use stave_client::admin::Goal;
+use stave_protocol::BrokerId;
 
 use crate::output::Failure;
 use crate::remote::Remote;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
-use stave_bench::admin::{Goal, Move};
+use stave_client::admin::{Goal, Move};
 
 use crate::output::{self, Failure, counted};
 use crate::remote::Remote;

@@ -1,7 +1,7 @@
 //! `stave group list` and `describe`.
 
 use serde_json::json;
-use stave_bench::admin::{Admin, GroupDetail, GroupMember, Groups, Lag};
+use stave_client::admin::{Admin, GroupDetail, GroupMember, Groups, Lag};
 
 use crate::output::{self, Failure, counted};
 use crate::remote::Remote;

@@ -4,7 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use clap::{ArgGroup, value_parser};
 use serde_json::json;
-use stave_bench::admin::{Offset, OffsetChange, Place, Reset};
+use stave_client::admin::{OffsetChange, Place, Reset};
+use stave_protocol::Offset;
 
 use super::GroupName;
 use crate::output::Failure;

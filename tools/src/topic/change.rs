@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use clap::{ArgGroup, value_parser};
 use serde_json::json;
-use stave_bench::admin::{BrokerId, NewTopic, Offset};
+use stave_client::admin::NewTopic;
+use stave_protocol::{BrokerId, Offset};
 
 use crate::output::{Failure, counted};
 use crate::remote::{Remote, TopicName, parse_setting};

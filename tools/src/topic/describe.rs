@@ -1,7 +1,7 @@
 //! `stave topic list` and `describe`.
 
 use serde_json::json;
-use stave_bench::admin::{Filter, PartitionDetail, Topic, TopicDetail};
+use stave_client::admin::{Filter, PartitionDetail, Topic, TopicDetail};
 
 use crate::output::{self, Failure, counted};
 use crate::remote::Remote;

@@ -3,7 +3,7 @@
 mod change;
 mod describe;
 
-use stave_bench::admin::Goal;
+use stave_client::admin::Goal;
 
 use crate::cluster::Moving;
 use crate::output::Failure;

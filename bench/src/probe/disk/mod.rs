@@ -5,12 +5,13 @@ mod workspace;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use stave_client::Error;
 pub(super) use workspace::Workspace;
 
 use super::meter::interruptible;
 use super::{Meter, Profile, Size, Step, Test, Trial, share};
+use crate::cluster::DataDirectory;
 use crate::report::Environment;
-use crate::{DataDirectory, Error};
 
 /// The unit of a broker's writes.
 pub(super) const BLOCK: Size = Size(4096);

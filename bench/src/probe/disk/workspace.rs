@@ -13,10 +13,10 @@ use futures::future::try_join_all;
 use glommio::LocalExecutorBuilder;
 use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use stave_client::{Context, Error};
 use stave_engine::{DirectDisk, Disk, Reserve};
 
 use super::BULK;
-use crate::error::{Context, Error};
 use crate::probe::{Meter, Row, Size, Test, Trial};
 
 /// As on a broker's core.

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use stave_protocol::{BrokerId, Offset};
 
 use super::{count, listed, milliseconds, or_dash};
+use crate::report::Run;
 use crate::report::block::{Block, row};
-use crate::{Run, Sample};
+use crate::watch::Sample;
 
 /// Of partition 0, at which faults are aimed.
 pub(in crate::report) fn samples(run: &Run) -> Vec<&Sample> {

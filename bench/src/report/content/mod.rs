@@ -6,9 +6,12 @@ pub(super) mod setup;
 pub(super) mod stages;
 pub(super) mod sweep;
 
+use stave_client::producer::Acks;
+
 use super::Report;
 use super::block::{self, Block};
-use crate::{Acks, Rate, Run};
+use crate::report::Run;
+use crate::workload::Rate;
 
 impl Report {
     /// The results for a terminal, in lines of at most 100 columns.

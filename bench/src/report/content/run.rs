@@ -1,10 +1,12 @@
 //! What the client saw in one run.
 
+use stave_client::producer::Acks;
+
 use super::{count, milliseconds, ratio};
-use crate::probe::Floor;
+use crate::latency::Percentiles;
 use crate::report::block::{Block, row};
+use crate::report::{Floor, Run};
 use crate::verifier::Findings;
-use crate::{Acks, Percentiles, Run};
 
 /// The floor in microseconds, if it is that of this run.
 pub(in crate::report) fn floor_us(run: &Run, floor: Option<&Floor>) -> Option<f64> {

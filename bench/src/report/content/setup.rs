@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::{counted, listed, milliseconds, or_dash, rate};
 use crate::report::block::Facts;
-use crate::{Report, Run};
+use crate::report::{Report, Run};
 
 /// Every setting, always in the same order.
 pub(in crate::report) fn settings(run: &Run) -> Facts {

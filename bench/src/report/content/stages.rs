@@ -3,7 +3,7 @@
 use stave_protocol::stages::{CriticalPath, Stage, StageRow, Summary};
 
 use super::{count, listed, milliseconds, percent};
-use crate::Run;
+use crate::report::Run;
 use crate::report::block::{Block, row};
 
 pub(in crate::report) fn critical_paths(run: &Run) -> Vec<Block> {

@@ -2,8 +2,8 @@
 
 use super::{count, counted, milliseconds, percent, rate};
 use crate::report::block::{Block, row};
-use crate::sweep::{Capacity, Group, Spread};
-use crate::{Rate, Report, Run};
+use crate::report::{Capacity, Group, Report, Run, Spread};
+use crate::workload::Rate;
 
 pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
     let headings = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];

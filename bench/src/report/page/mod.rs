@@ -8,7 +8,7 @@ use stave_protocol::stages::{Stage, Summary};
 
 use super::block::Block;
 use super::content::{self, count, fault, milliseconds, ratio, run, setup, stages, sweep};
-use crate::{Report, Run};
+use crate::report::{Report, Run};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 

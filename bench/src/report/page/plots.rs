@@ -6,7 +6,8 @@ use stave_protocol::Offset;
 use super::chart::{Axis, Chart, Line};
 use crate::latency::Interval;
 use crate::report::content::{fault, run};
-use crate::{Report, Run, Sample};
+use crate::report::{Report, Run};
+use crate::watch::Sample;
 
 pub(super) const WHOLE_WIDTH: u32 = 1034;
 pub(super) const HALF_WIDTH: u32 = 492;

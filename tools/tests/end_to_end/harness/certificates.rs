@@ -4,12 +4,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use stave_bench::Issued;
+use stave_client::Issued;
 use tempfile::TempDir;
 
 /// Its files, and those of what it issues, go when it does.
 pub(crate) struct Authority {
-    issuer: stave_bench::Authority,
+    issuer: stave_client::Authority,
     folder: TempDir,
     /// Its own certificate: a trust store.
     pub(crate) file: PathBuf,
@@ -25,7 +25,7 @@ pub(crate) struct Identity {
 
 impl Authority {
     pub(crate) fn new(name: &str) -> Self {
-        let issuer = stave_bench::Authority::new(name);
+        let issuer = stave_client::Authority::new(name);
         let folder = TempDir::new().unwrap();
         let file = save(folder.path(), "ca.pem", &issuer.certificate());
         Self { issuer, folder, file }

@@ -1,0 +1,57 @@
+//! Whether a run measured the cluster, or the generator's own limit.
+
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+use crate::latency::Latencies;
+
+const BUSY_PERCENT: u64 = 90;
+/// Waking a thread on an idle machine can take this long.
+const LATENESS_ALLOWED_US: u64 = 250;
+
+/// How hard the generator worked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Generator {
+    /// From when a record could have been sent to when it was. Lingering, and waiting for an
+    /// answer or a leader, do not count.
+    pub(crate) lateness_p99_us: u64,
+    /// How much of the time its busiest producer or consumer ran or waited for a CPU.
+    pub(crate) cpu_percent: u64,
+}
+
+impl Generator {
+    pub(crate) fn new(producers: &[Outcome], cpu_percent: u64) -> Self {
+        let mut lateness = Latencies::default();
+        producers.iter().for_each(|producer| lateness.merge(&producer.lateness));
+        Self { lateness_p99_us: lateness.percentiles().p99, cpu_percent }
+    }
+
+    /// Why it was the limit of a run with this ack latency, if it was.
+    pub(crate) fn warning(self, ack_p99_us: u64) -> Option<String> {
+        let Self { lateness_p99_us, cpu_percent } = self;
+        let cause = if cpu_percent >= BUSY_PERCENT {
+            format!("one of its threads ran or waited for a CPU {cpu_percent}% of the time")
+        } else if lateness_p99_us > LATENESS_ALLOWED_US.max(ack_p99_us / 3) {
+            format!("its own delay in sending was {lateness_p99_us} µs at p99, of {ack_p99_us} µs")
+        } else {
+            return None;
+        };
+        Some(format!("the generator was the limit: {cause}; give it more threads or free CPUs"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_generator_is_blamed_when_it_is_busy_or_makes_much_of_the_latency() {
+        let warning = |lateness_p99_us, cpu_percent, ack_p99_us| {
+            Generator { lateness_p99_us, cpu_percent }.warning(ack_p99_us)
+        };
+        assert!(warning(0, 95, 1000).unwrap().contains("95% of the time"));
+        assert!(warning(2000, 10, 3000).unwrap().contains("2000 µs"));
+        assert_eq!(warning(2000, 10, 1_000_000), None);
+        assert_eq!(warning(80, 10, 100), None);
+    }
+}

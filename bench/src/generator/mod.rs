@@ -1,0 +1,15 @@
+//! The load generator: the producers and consumers of one run, each on a thread of its own.
+
+mod consumer;
+mod effort;
+mod load;
+mod producer;
+mod reader;
+mod timing;
+
+pub(crate) use consumer::consume;
+pub(crate) use effort::Generator;
+pub(crate) use load::Load;
+pub use producer::compress;
+pub(crate) use producer::{Identity, Outcome, produce, transact};
+pub(crate) use reader::read_until_closed;

@@ -1,0 +1,86 @@
+//! What runs beside the producers: the watcher, and the workload's fault.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use stave_client::Error;
+use stave_client::producer::Acks;
+use stave_protocol::stages::Summary;
+use tokio::time::sleep;
+
+use crate::cluster::LocalCluster;
+use crate::fault::FaultRecord;
+use crate::generator::Load;
+use crate::report::Run;
+use crate::watch::{History, Sample, Watcher};
+
+/// How long a stopped load waits for the brokers' last stages.
+const TALLY_GRACE: Duration = Duration::from_millis(500);
+
+/// What was seen beside one load.
+pub(super) struct Watched {
+    stages: Option<Summary>,
+    smallest_isr: Option<usize>,
+    fault: Option<FaultRecord>,
+    replication: Vec<Sample>,
+    warnings: Vec<String>,
+}
+
+impl Watched {
+    /// Completes `run`, whose topic has `replicas` of each partition.
+    pub(super) fn add_to(self, run: &mut Run, replicas: usize) {
+        let shrunk = self.smallest_isr.filter(|&isr| isr < replicas && run.acks == Acks::All);
+        run.warnings.extend(shrunk.map(|isr| {
+            format!("an ISR shrank to {isr} of {replicas} replicas, so some writes waited for fewer disks")
+        }));
+        let relayed =
+            self.fault.as_ref().map(|fault| fault.kind).filter(|kind| kind.needs_relays());
+        run.warnings.extend(relayed.map(|kind| {
+            format!("for {kind} the brokers reach each other through relays, which add latency to the whole run")
+        }));
+        run.warnings.extend(self.warnings);
+        run.stages = self.stages;
+        run.smallest_isr = self.smallest_isr;
+        run.fault = self.fault;
+        run.replication = self.replication;
+    }
+}
+
+/// Runs `producers`, and the workload's fault if `cluster` is the bench's own. Returns once they
+/// have ended and the fault has healed, or soon after the load is stopped.
+pub(super) async fn beside<T>(
+    load: &Load,
+    cluster: Option<&RefCell<LocalCluster>>,
+    producers: impl Future<Output = Result<T, Error>>,
+) -> Result<(T, Watched), Error> {
+    let watcher = Watcher::new(load);
+    let measured = async {
+        let outcome = tokio::select! {
+            outcome = producers => outcome?,
+            never = watcher.keep_tally() => match never {},
+        };
+        watcher.load_ended.send_replace(true);
+        tokio::select! {
+            () = watcher.tally.update() => {}
+            () = async { load.stopped().await; sleep(TALLY_GRACE).await } => {}
+        }
+        Ok::<_, Error>((outcome, watcher.tally.summary().await))
+    };
+    let fault = async {
+        let Some((fault, cluster)) = load.workload.fault.zip(cluster) else { return Ok(None) };
+        let record = fault.inject(cluster, &watcher).await;
+        if record.is_none() {
+            watcher.warn(format!("{fault} did not happen: the load ended before it could strike"));
+        }
+        Ok(record)
+    };
+    let mut history = History::default();
+    let ((outcome, stages), fault) = tokio::select! {
+        biased;
+        never = watcher.keep_history(&mut history) => match never {},
+        both = async { tokio::try_join!(measured, fault) } => both?,
+    };
+    let (smallest_isr, replication) = history.finish();
+    let warnings = watcher.warnings.take();
+    Ok((outcome, Watched { stages, smallest_isr, fault, replication, warnings }))
+}

@@ -1,0 +1,156 @@
+//! How producers batch and encode their records, how the topic is set up, and what else reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use stave_client::Error;
+use stave_protocol::batch::Header;
+
+use super::payload::KEY_BYTES;
+use super::{RECORD_MAX_BYTES, within};
+
+/// The most that a record's lengths, offset and time add to its key and value.
+const FRAMING_BYTES: usize = 17;
+/// Each request in flight may hold a mebibyte or two.
+const IN_FLIGHT_MAX: usize = 100;
+const LINGER_MAX_US: u64 = 10_000_000;
+/// The rest is what tells one value from another.
+const COMPRESSIBLE_MAX_PERCENT: usize = 90;
+const BACKLOG_MAX_MB: u64 = 10_000_000;
+const TRANSACTION_RECORDS_MAX: u64 = 1_000_000;
+
+/// The settings of a load that most runs leave alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    /// The most bytes in a batch before compression, unless one record is larger.
+    pub batch_size: usize,
+    /// How long a batch that is not full waits for more records.
+    pub linger_us: u64,
+    /// The most unanswered requests on one connection.
+    pub in_flight: usize,
+    /// Of each batch.
+    pub compression: Compression,
+    /// How much of each value is zeros. The rest is random.
+    pub compressible_percent: usize,
+    /// How many different keys the records have, if they have any.
+    pub keys: Option<u64>,
+    /// Settings of the topic, by Kafka's names.
+    pub topic_config: BTreeMap<String, String>,
+    /// Millions of bytes that are written beforehand, and read over and over during the load.
+    pub backlog_mb: Option<u64>,
+    /// How many records each transaction carries, if the producers use transactions.
+    pub transaction_records: Option<u64>,
+    /// Whether the consumers get their partitions from a KIP-848 group, and commit their offsets.
+    pub group: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            batch_size: 256 << 10,
+            linger_us: 0,
+            in_flight: 5,
+            compression: Compression::None,
+            compressible_percent: 0,
+            keys: None,
+            topic_config: BTreeMap::new(),
+            backlog_mb: None,
+            transaction_records: None,
+            group: false,
+        }
+    }
+}
+
+impl Tuning {
+    pub(super) fn check(&self, record_bytes: usize, partitions: usize) -> Result<(), Error> {
+        within("--batch-size", self.batch_size, 1, RECORD_MAX_BYTES)?;
+        within("--linger, in microseconds,", self.linger_us, 0, LINGER_MAX_US)?;
+        within("--in-flight", self.in_flight, 1, IN_FLIGHT_MAX)?;
+        within("--compressible", self.compressible_percent, 0, COMPRESSIBLE_MAX_PERCENT)?;
+        within("--backlog", self.backlog_mb.unwrap_or(1), 1, BACKLOG_MAX_MB)?;
+        within("--transaction", self.transaction_records.unwrap_or(1), 1, TRANSACTION_RECORDS_MAX)?;
+        if let Some(keys) = self.keys.filter(|&keys| keys < partitions as u64) {
+            return Err(Error::with_fix(
+                format!("{keys} keys cannot reach {partitions} partitions"),
+                "raise --keys or lower --partitions",
+            ));
+        }
+        if self.topic_config.get("cleanup.policy").is_some_and(|text| text.contains("compact")) {
+            return Err(Error::with_fix(
+                "a compacted topic drops records, so it cannot be verified",
+                "leave cleanup.policy out of --topic-config",
+            ));
+        }
+        let batch_bytes =
+            Header::BYTES + self.batch_records(record_bytes) * self.framed(record_bytes);
+        // What a compressed batch comes to is not known beforehand.
+        if let Some(limit) = self.topic_number("max.message.bytes")
+            && limit < batch_bytes
+            && self.compression == Compression::None
+        {
+            return Err(Error::with_fix(
+                format!("max.message.bytes={limit} would refuse a batch of {batch_bytes} bytes"),
+                "raise it, or lower --batch-size or --record-size",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_replicas(&self, replicas: usize) -> Result<(), Error> {
+        let least = self.topic_number("min.insync.replicas").unwrap_or(1);
+        within("--topic-config min.insync.replicas", least, 1, replicas)
+    }
+
+    /// How many records fill a batch.
+    pub(crate) fn batch_records(&self, record_bytes: usize) -> usize {
+        (self.batch_size.saturating_sub(Header::BYTES) / self.framed(record_bytes)).max(1)
+    }
+
+    fn framed(&self, record_bytes: usize) -> usize {
+        record_bytes + FRAMING_BYTES + self.keys.map_or(0, |_| KEY_BYTES)
+    }
+
+    /// Whether the setting is well formed is for the broker to say.
+    fn topic_number(&self, name: &str) -> Option<usize> {
+        self.topic_config.get(name)?.parse().ok()
+    }
+}
+
+/// Kafka's codecs, numbered as in a batch's attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Compression {
+    /// Plain records.
+    None = 0,
+    /// At level 6.
+    Gzip = 1,
+    /// One raw block.
+    Snappy = 2,
+    /// One frame of 64 KiB blocks.
+    Lz4 = 3,
+    /// At level 3.
+    Zstd = 4,
+}
+
+impl Compression {
+    pub(crate) const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+}
+
+impl FromStr for Compression {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = Self::ALL.into_iter().find(|codec| codec.to_string() == text);
+        named.ok_or("expected none, gzip, snappy, lz4 or zstd")
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}

@@ -1,0 +1,92 @@
+//! A topic's settings: reading them, and changing them together with its number of partitions.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+
+use super::{Admin, Topic, failed, only};
+use crate::error::{ClientError, Error};
+
+pub(super) const TOPIC_RESOURCE: i8 = 2;
+/// The source of a value that was set on the topic itself.
+const FROM_TOPIC: i8 = 1;
+pub(super) const SET: i8 = 0;
+pub(super) const DELETE: i8 = 1;
+
+/// Values by name.
+pub(super) type Settings = BTreeMap<String, String>;
+
+impl Admin {
+    /// Sets each of `configs`, or returns it to its default if it has no value, and then grows the
+    /// topic to `partitions`. If the cluster finds fault with either, neither is done.
+    pub fn alter_topic(
+        &mut self,
+        topic: &Topic,
+        partitions: Option<i32>,
+        configs: &BTreeMap<String, Option<String>>,
+    ) -> Result<(), Error> {
+        let name = &topic.name;
+        let partitions = partitions.filter(|&count| count as usize != topic.partitions.len());
+        if !configs.is_empty() {
+            partitions.map_or(Ok(()), |count| self.grow_topic(name, count, true))?;
+            self.alter_settings(TOPIC_RESOURCE, name, configs).map_err(|error| {
+                failed(format_args!("cannot change the settings of {name:?}"), &error)
+            })?;
+        }
+        partitions.map_or(Ok(()), |count| self.grow_topic(name, count, false))
+    }
+
+    /// Changes the settings of one resource, whose `kind` is Kafka's number for it.
+    pub(super) fn alter_settings(
+        &mut self,
+        kind: i8,
+        name: &str,
+        changes: &BTreeMap<String, Option<String>>,
+    ) -> Result<(), ClientError> {
+        let configs = changes.clone().into_iter().map(|(name, value)| {
+            AlterableConfig::default()
+                .with_name(name.into())
+                .with_config_operation(if value.is_some() { SET } else { DELETE })
+                .with_value(value.map(Into::into))
+        });
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name.to_owned().into())
+            .with_configs(configs.collect());
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        self.ask(&request, |response| {
+            let result = only(response.responses)?;
+            ClientError::check(result.error_code, result.error_message.as_deref())
+        })
+    }
+
+    /// By topic: those set on it, and its defaults too if asked. A topic is left out on any error.
+    pub(super) fn topic_settings<'a>(
+        &mut self,
+        topics: impl IntoIterator<Item = &'a Topic>,
+        with_defaults: bool,
+    ) -> BTreeMap<String, Settings> {
+        let resources = topics.into_iter().map(|topic| {
+            DescribeConfigsResource::default()
+                .with_resource_type(TOPIC_RESOURCE)
+                .with_resource_name(topic.name.clone().into())
+                .with_configuration_keys(None)
+        });
+        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+        let results = self.glance(&request).into_iter().flat_map(|response| response.results);
+        let described = results.filter(|result| result.error_code == 0).map(|result| {
+            let wanted = result
+                .configs
+                .iter()
+                .filter(|one| with_defaults || one.config_source == FROM_TOPIC);
+            let values = wanted
+                .filter_map(|one| Some((one.name.to_string(), one.value.as_ref()?.to_string())));
+            (result.resource_name.to_string(), values.collect())
+        });
+        described.collect()
+    }
+}

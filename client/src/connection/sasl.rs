@@ -1,0 +1,87 @@
+//! The client's side of SASL: PLAIN and SCRAM, in Kafka's requests.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+};
+
+use super::Connection;
+use super::scram::Exchange;
+use crate::error::ClientError;
+use crate::security::{Login, Mechanism};
+
+/// The part of a session in which requests are begun. The rest is for them to arrive.
+const SESSION_SHARE: f64 = 0.75;
+
+impl Login {
+    /// Returns the moment from which `connection` should take no request, if its session ends.
+    pub(crate) async fn perform(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<Instant>, ClientError> {
+        let started = Instant::now();
+        self.shake_hands(connection).await?;
+        let last = match self.mechanism {
+            Mechanism::Plain => {
+                self.step(connection, format!("\0{}\0{}", self.user, self.password)).await?
+            }
+            Mechanism::Scram(hash) => {
+                let exchange = Exchange::new(hash, &self.user)?;
+                let challenge = self.step(connection, exchange.opening()).await?;
+                let (proof, expected) = exchange.prove(&self.password, &challenge.auth_bytes)?;
+                let last = self.step(connection, proof).await?;
+                expected.check(&last.auth_bytes)?;
+                last
+            }
+        };
+        let lifetime_ms = u64::try_from(last.session_lifetime_ms).ok().filter(|&time| time > 0);
+        let usable = lifetime_ms.map(|time| Duration::from_millis(time).mul_f64(SESSION_SHARE));
+        Ok(usable.and_then(|usable| started.checked_add(usable)))
+    }
+
+    async fn shake_hands(&self, connection: &mut Connection) -> Result<(), ClientError> {
+        let name = self.mechanism.name();
+        let request = SaslHandshakeRequest::default().with_mechanism(name.into());
+        let response = connection.exchange(&request).await?;
+        match ResponseError::try_from_code(response.error_code) {
+            None => Ok(()),
+            Some(ResponseError::UnsupportedSaslMechanism) if !response.mechanisms.is_empty() => {
+                let offered = Vec::from_iter(response.mechanisms.iter().map(|one| one.as_str()));
+                Err(ClientError::denied(
+                    format_args!("the listener does not take {name}"),
+                    format_args!("set sasl.mechanism to one of {offered:?}"),
+                ))
+            }
+            Some(ResponseError::UnsupportedSaslMechanism | ResponseError::IllegalSaslState) => {
+                Err(ClientError::denied(
+                    "the listener does not use SASL",
+                    "give --bootstrap-server the port of one that does, or set security.protocol to SSL or PLAINTEXT",
+                ))
+            }
+            Some(error) => Err(error.into()),
+        }
+    }
+
+    async fn step(
+        &self,
+        connection: &mut Connection,
+        message: String,
+    ) -> Result<SaslAuthenticateResponse, ClientError> {
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(Bytes::from(message));
+        let response = connection.exchange(&request).await?;
+        // The broker's own words are left out, since they could quote what it was sent.
+        match ResponseError::try_from_code(response.error_code) {
+            None => Ok(response),
+            Some(ResponseError::SaslAuthenticationFailed) => Err(ClientError::denied(
+                format_args!(
+                    "authentication failed for {self:?}: the user or the password is wrong"
+                ),
+                "check both in the --command-config file, where a backslash is written twice, and that the user has a password for this sasl.mechanism",
+            )),
+            Some(error) => Err(error.into()),
+        }
+    }
+}

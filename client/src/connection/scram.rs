@@ -1,0 +1,155 @@
+//! The client's messages in SCRAM (RFC 5802), without channel binding. Does no IO.
+//!
+//! As in Kafka, a password is taken as it is, without SASLprep.
+
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::rand::{SystemRandom, generate};
+use ring::{digest, hmac};
+
+use crate::admin::Scram;
+use crate::error::ClientError;
+
+/// With fewer, an impostor could cheaply guess the password from the proof. More could stall us.
+const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
+const NO_CHANNEL_BINDING: &str = "n,,";
+
+pub(super) struct Exchange {
+    hash: Scram,
+    nonce: String,
+    /// The first message, without its header.
+    introduction: String,
+}
+
+/// What only a server that holds the user's credential can sign.
+pub(super) struct Expectation {
+    server_key: hmac::Key,
+    transcript: String,
+}
+
+impl Exchange {
+    pub(super) fn new(hash: Scram, user: &str) -> Result<Self, ClientError> {
+        let random = generate::<[u8; 24]>(&SystemRandom::new())
+            .map_err(|_| ClientError::Protocol("the system gives no random numbers".into()))?;
+        Ok(Self::with_nonce(hash, user, BASE64_STANDARD.encode(random.expose())))
+    }
+
+    fn with_nonce(hash: Scram, user: &str, nonce: String) -> Self {
+        let user = user.replace('=', "=3D").replace(',', "=2C");
+        Self { hash, introduction: format!("n={user},r={nonce}"), nonce }
+    }
+
+    pub(super) fn opening(&self) -> String {
+        format!("{NO_CHANNEL_BINDING}{}", self.introduction)
+    }
+
+    /// The answer to the server's first message.
+    pub(super) fn prove(
+        self,
+        password: &str,
+        challenge: &[u8],
+    ) -> Result<(String, Expectation), ClientError> {
+        let challenge = str::from_utf8(challenge).unwrap_or_default();
+        let (nonce, salt, iterations) =
+            parse_challenge(challenge).ok_or_else(|| untrusted("its challenge is malformed"))?;
+        if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
+            return Err(untrusted("its nonce does not extend the client's"));
+        }
+        if !ITERATIONS.contains(&iterations.get()) {
+            return Err(untrusted(&format!("it asks for {iterations} iterations")));
+        }
+        let signing = match self.hash {
+            Scram::Sha256 => hmac::HMAC_SHA256,
+            Scram::Sha512 => hmac::HMAC_SHA512,
+        };
+        let sign = |key: &[u8], text: &[u8]| hmac::sign(&hmac::Key::new(signing, key), text);
+        let salted = self.hash.salted(password, &salt, iterations);
+        let client_key = sign(&salted, b"Client Key");
+        let stored_key = digest::digest(signing.digest_algorithm(), client_key.as_ref());
+
+        let answer = format!("c={},r={nonce}", BASE64_STANDARD.encode(NO_CHANNEL_BINDING));
+        let transcript = format!("{},{challenge},{answer}", self.introduction);
+        let signature = sign(stored_key.as_ref(), transcript.as_bytes());
+        let proof =
+            client_key.as_ref().iter().zip(signature.as_ref()).map(|(key, mask)| key ^ mask);
+        let proof = BASE64_STANDARD.encode(Vec::from_iter(proof));
+        let server_key = hmac::Key::new(signing, sign(&salted, b"Server Key").as_ref());
+        Ok((format!("{answer},p={proof}"), Expectation { server_key, transcript }))
+    }
+}
+
+impl Expectation {
+    /// Takes the server's last message.
+    pub(super) fn check(&self, last: &[u8]) -> Result<(), ClientError> {
+        let first_field = last.split(|&byte| byte == b',').next().unwrap_or_default();
+        let signature =
+            first_field.strip_prefix(b"v=").and_then(|text| BASE64_STANDARD.decode(text).ok());
+        hmac::verify(&self.server_key, self.transcript.as_bytes(), &signature.unwrap_or_default())
+            .map_err(|_| untrusted("its signature is wrong"))
+    }
+}
+
+/// The nonce, the salt and the iterations.
+fn parse_challenge(challenge: &str) -> Option<(&str, Vec<u8>, NonZeroU32)> {
+    let mut fields = challenge.split(',');
+    let mut field = |name| fields.next()?.strip_prefix(name);
+    Some((field("r=")?, BASE64_STANDARD.decode(field("s=")?).ok()?, field("i=")?.parse().ok()?))
+}
+
+fn untrusted(why: &str) -> ClientError {
+    ClientError::denied(
+        format_args!("the broker did not prove with SCRAM that it knows this user: {why}"),
+        "check that this address is your cluster's, and use SASL_SSL so that nobody can pose as it",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The example of RFC 7677.
+    const NONCE: &str = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+    const SALT: &str = "W22ZaJ0SNY7soEsUEjb6gQ==";
+
+    fn answer(challenge: &str) -> Result<(String, Expectation), ClientError> {
+        Exchange::with_nonce(Scram::Sha256, "user", NONCE[..20].into())
+            .prove("pencil", challenge.as_bytes())
+    }
+
+    #[test]
+    fn the_standards_example_is_proved_and_only_its_signature_is_believed() {
+        let (proof, expected) = answer(&format!("r={NONCE},s={SALT},i=4096")).unwrap();
+        assert_eq!(
+            proof,
+            format!("c=biws,r={NONCE},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=")
+        );
+        expected.check(b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=").unwrap();
+        for forged in ["v=7rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=", "v=", "", "e=other-error"]
+        {
+            assert!(!expected.check(forged.as_bytes()).unwrap_err().is_retriable(), "{forged}");
+        }
+    }
+
+    #[test]
+    fn a_challenge_that_is_replayed_weak_or_malformed_gets_no_proof() {
+        for challenge in [
+            format!("r=other{NONCE},s={SALT},i=4096"),
+            format!("r={},s={SALT},i=4096", &NONCE[..20]),
+            format!("r={NONCE},s={SALT},i=4095"),
+            format!("r={NONCE},s={SALT},i=4000000000"),
+            format!("m=required,r={NONCE},s={SALT},i=4096"),
+            format!("r={NONCE},s=?,i=4096"),
+            String::new(),
+        ] {
+            assert!(answer(&challenge).is_err(), "{challenge}");
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_add_fields() {
+        let exchange = Exchange::with_nonce(Scram::Sha512, "a,r=b", "x".into());
+        assert_eq!(exchange.opening(), "n,,n=a=2Cr=3Db,r=x");
+    }
+}

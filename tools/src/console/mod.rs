@@ -1,0 +1,24 @@
+//! Records from lines and records to a printer: the bench's producer and reader, on a user's topic.
+//!
+//! Both take over SIGINT, SIGTERM and SIGHUP, and ride out a change of leader.
+
+mod consume;
+mod lines;
+mod partitioner;
+mod printer;
+mod produce;
+mod queue;
+
+pub(crate) use consume::{Reading, Start, consume};
+pub(crate) use printer::Sink;
+pub(crate) use produce::{Produced, Writing, produce};
+use stave_client::admin::Topic;
+
+/// `topic`, which must list all its partitions, as a client names it.
+fn client_topic(topic: &Topic, committed_only: bool) -> stave_client::Topic {
+    stave_client::Topic {
+        name: kafka_protocol::messages::TopicName(topic.name.clone().into()),
+        partitions: topic.partitions.len(),
+        is_transactional: committed_only,
+    }
+}
