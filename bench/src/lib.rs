@@ -32,10 +32,9 @@ pub use cluster::{
     ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, Target, run_until_interrupted,
 };
 pub use fault::{FaultEvent, FaultRecord};
-pub use generator::compress;
 pub use latency::Percentiles;
 pub use report::{Floor, Format, Report, ReportFile, Run, compare};
 pub use run::{Progress, run};
 pub use sweep::Sweep;
 pub use watch::{ReplicaSample, Sample};
-pub use workload::{Compression, Fault, Rate, Tuning, Workload};
+pub use workload::{Fault, Rate, Tuning, Workload};

@@ -6,6 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use stave_protocol::Problem;
 
 use crate::timeouts::BACKOFF;
 
@@ -19,31 +20,26 @@ pub enum Error {
         signal: i32,
     },
     /// Something went wrong.
-    #[error("{cause}")]
-    Failed {
-        /// What happened.
-        cause: String,
-        /// What the user can do about it, where that is known.
-        fix: Option<String>,
-    },
+    #[error(transparent)]
+    Failed(#[from] Problem),
 }
 
 impl Error {
     /// A failure with no known fix.
     pub fn new(cause: impl Display) -> Self {
-        Self::Failed { cause: cause.to_string(), fix: None }
+        Self::with_fix(cause, "")
     }
 
     /// A failure, and what the user can do about it.
     pub fn with_fix(cause: impl Display, fix: impl Display) -> Self {
-        Self::Failed { cause: cause.to_string(), fix: Some(fix.to_string()) }
+        Self::Failed(Problem::new(cause, fix))
     }
 
     /// What the user can do about it, where that is known.
     pub fn fix(&self) -> Option<&str> {
         match self {
             Self::Interrupted { .. } => None,
-            Self::Failed { fix, .. } => fix.as_deref(),
+            Self::Failed(problem) => problem.fix(),
         }
     }
 }
@@ -58,7 +54,7 @@ impl<T, E: Display + Any> Context<T> for Result<T, E> {
     fn context(self, attempt: impl Display) -> Result<T, Error> {
         self.map_err(|cause| {
             let fix = (&cause as &dyn Any).downcast_ref().and_then(ClientError::access_fix);
-            Error::Failed { cause: format!("{attempt}: {cause}"), fix: fix.map(str::to_owned) }
+            Error::with_fix(format_args!("{attempt}: {cause}"), fix.unwrap_or_default())
         })
     }
 }
@@ -84,24 +80,19 @@ pub enum ClientError {
     #[error("{0}")]
     Protocol(String),
     /// One side does not accept the other's TLS or SASL, and no retry will change that.
-    #[error("{cause}")]
-    Denied {
-        /// What happened.
-        cause: String,
-        /// What the user can do about it.
-        fix: String,
-    },
+    #[error(transparent)]
+    Denied(Problem),
 }
 
 impl ClientError {
     pub(crate) fn denied(cause: impl Display, fix: impl Display) -> Self {
-        Self::Denied { cause: cause.to_string(), fix: fix.to_string() }
+        Self::Denied(Problem::new(cause, fix))
     }
 
     /// The fix, if this client is not let in or lacks a right.
     pub(crate) fn access_fix(&self) -> Option<&str> {
         match self {
-            Self::Denied { fix, .. } => Some(fix),
+            Self::Denied(problem) => Some(&problem.fix),
             Self::Refused { error, .. } => missing_right(*error),
             Self::Io(_) | Self::Protocol(_) => None,
         }
@@ -124,7 +115,7 @@ impl ClientError {
             Self::Refused { error, .. } => {
                 error.is_retriable() || *error == ResponseError::ConcurrentTransactions
             }
-            Self::Protocol(_) | Self::Denied { .. } => false,
+            Self::Protocol(_) | Self::Denied(_) => false,
         }
     }
 

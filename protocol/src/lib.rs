@@ -2,15 +2,19 @@
 //!
 //! | module | job |
 //! |---|---|
+//! | [`acl`] | The resource types, operations and permissions of ACLs |
 //! | [`batch`] | Kafka's record batches, and their compression |
+//! | [`scram`] | The SASL mechanisms, and SCRAM's keys and signatures |
 //! | [`settings`] | Properties files, JAAS lines, PEM and trust stores |
 //! | [`stages`] | Where the time of a write goes |
 //! | [`tags`] | What the commands ask of a broker beyond Kafka's APIs |
 
+pub mod acl;
 pub mod batch;
 mod ids;
 mod problem;
 mod schema;
+pub mod scram;
 pub mod settings;
 pub mod stages;
 pub mod tags;

@@ -2,9 +2,11 @@
 
 use clap::ArgGroup;
 use serde_json::json;
-use stave_client::admin::{Acl, AclEntries, AclOperation, AclPatternType, AclResources};
+use stave_client::Error;
+use stave_client::admin::{Acl, AclEntries, AclResources};
+use stave_protocol::acl::{Operation, PatternFilter};
 
-use crate::output::{Failure, counted};
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{row, table};
 
@@ -84,7 +86,7 @@ struct Resources {
     cluster: bool,
     /// literal or prefixed; to find ACLs also any, or match for all that cover a name [default: literal]
     #[arg(long, value_name = "TYPE")]
-    resource_pattern_type: Option<AclPatternType>,
+    resource_pattern_type: Option<PatternFilter>,
 }
 
 #[derive(clap::Args)]
@@ -103,7 +105,7 @@ struct Entries {
     deny_host: Vec<String>,
     /// Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs, ClusterAction or IdempotentWrite [default: All]
     #[arg(long, conflicts_with_all = ["producer", "consumer"])]
-    operation: Vec<AclOperation>,
+    operation: Vec<Operation>,
     /// Write, Describe and Create on the topics, and Write and Describe on any transactional ids
     #[arg(long, requires = "topic")]
     producer: bool,
@@ -133,7 +135,7 @@ impl From<Entries> for AclEntries {
     }
 }
 
-pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Error> {
     let mut admin = remote.connect()?;
     let (verb, acls) = match command {
         Command::List { resources, principal } => {

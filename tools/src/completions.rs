@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use stave_client::Error;
 
-use crate::output::{self, Failure};
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -17,7 +18,7 @@ pub(crate) struct Arguments {
     shell: Shell,
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     // The generator panics if a write fails, so it gets one that cannot.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut crate::Command::command(), "stave", &mut script);

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
+use stave_client::Error;
 use stave_client::admin::Place;
 use stave_protocol::Offset;
 use stave_protocol::batch::Record;
 
-use crate::console;
 use crate::console::{Reading, Sink, Start};
 use crate::data::{Data, Header};
-use crate::output::{self, Failure};
 use crate::remote::{Remote, TopicName, parse_separator};
 use crate::table::printable;
+use crate::{console, output};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -83,7 +83,7 @@ fn parse_offset(text: &str) -> Result<Start, &'static str> {
     }
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     let place = if arguments.from_beginning { Place::Start } else { Place::End };
     let reading = Reading {
         topic: arguments.topic.get().to_owned(),
@@ -104,7 +104,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         is_terminal: io::stdout().is_terminal(),
     };
     let warn = |text| output::note(format_args!("warning: {text}"));
-    Ok(console::consume(&arguments.remote.bootstrap()?, &reading, lines, &warn)?)
+    console::consume(&arguments.remote.bootstrap()?, &reading, lines, &warn)
 }
 
 struct Lines {

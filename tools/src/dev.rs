@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use stave_bench::ClusterOptions;
+use stave_client::Error;
 
-use crate::output::{self, Failure};
+use crate::output;
 
 const KAFKA_PORT: u16 = 9092;
 
@@ -21,10 +22,10 @@ pub(crate) struct Arguments {
     overrides: Vec<String>,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     let options = cluster_options(arguments.brokers, arguments.data_dir, Some(KAFKA_PORT))?;
     let options = ClusterOptions { metrics: true, overrides: arguments.overrides, ..options };
-    Ok(stave_bench::run_until_interrupted(&options, |cluster| {
+    stave_bench::run_until_interrupted(&options, |cluster| {
         output::note(format_args!("Running {}", output::describe(cluster.site())));
         for node in 1..=options.brokers {
             let address = cluster.metrics_address(node);
@@ -32,7 +33,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         }
         output::note("Ctrl-C stops the cluster and removes its data.");
         output::result(format_args!("bootstrap.servers={}", cluster.addresses().join(",")));
-    })?)
+    })
 }
 
 /// A cluster whose brokers are this same program.
@@ -40,8 +41,8 @@ pub(crate) fn cluster_options(
     brokers: usize,
     data_parent: Option<PathBuf>,
     first_port: Option<u16>,
-) -> Result<ClusterOptions, Failure> {
+) -> Result<ClusterOptions, Error> {
     let executable = std::env::current_exe()
-        .map_err(|cause| Failure::new(format_args!("cannot find this program: {cause}"), None))?;
+        .map_err(|cause| Error::new(format_args!("cannot find this program: {cause}")))?;
     Ok(ClusterOptions { executable, brokers, data_parent, first_port, ..ClusterOptions::default() })
 }

@@ -1,9 +1,11 @@
 //! `stave doctor`.
 
 use serde_json::json;
+use stave_client::Error;
 use stave_server::CheckStatus;
 
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::serve::Sources;
 use crate::table::{row, table};
 
@@ -23,7 +25,7 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let checks = arguments.sources.give_to(stave_server::doctor);
     let failures = checks.iter().filter(|check| check.status == CheckStatus::Failure).count();
     if arguments.json {
@@ -42,6 +44,6 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     match failures {
         0 => Ok(()),
-        _ => Err(Failure::new(format_args!("{} failed", counted(failures, "check")), None)),
+        _ => Err(Error::new(format_args!("{} failed", counted(failures, "check")))),
     }
 }

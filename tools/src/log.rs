@@ -4,10 +4,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
+use stave_client::Error;
 use stave_server::offline::{Batch, Damage, Log, Logs, Record};
 
 use crate::data::{Data, Header};
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::table::{printable, row, table};
 
 #[derive(clap::Subcommand)]
@@ -53,7 +55,7 @@ pub(crate) struct Choice {
     json: bool,
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let (Arguments::Dump { choice, .. } | Arguments::Verify(choice)) = arguments;
     let all = Logs::open(&choice.directories)?;
     let logs = all.select(choice.topic.as_deref(), choice.partition);
@@ -64,12 +66,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     match damage {
         0 => Ok(()),
-        _ => Err(Failure::new(
+        _ => Err(Error::with_fix(
             format_args!("found damage in {}", counted(damage, "place")),
-            Some(
-                "a broker that is started repairs its logs from other replicas; if there are \
+            "a broker that is started repairs its logs from other replicas; if there are \
                  none, or its metadata is damaged, keep a copy of the directories first",
-            ),
         )),
     }
 }
@@ -82,7 +82,7 @@ fn describe(Damage { file, detail, .. }: &Damage) -> String {
     printable(&format!("damaged: {file}: {detail}"))
 }
 
-fn verify(all: &Logs, logs: &[Log], as_json: bool) -> Result<usize, Failure> {
+fn verify(all: &Logs, logs: &[Log], as_json: bool) -> Result<usize, Error> {
     let (mut damage, mut rows, mut entries) = (all.damage().to_vec(), Vec::new(), Vec::new());
     for log in logs {
         let (batches, found) = all.verify(log)?;
@@ -106,7 +106,7 @@ fn verify(all: &Logs, logs: &[Log], as_json: bool) -> Result<usize, Failure> {
     Ok(damage.len())
 }
 
-fn dump(all: &Logs, logs: &[Log], offset: i64, as_json: bool) -> Result<usize, Failure> {
+fn dump(all: &Logs, logs: &[Log], offset: i64, as_json: bool) -> Result<usize, Error> {
     all.damage().iter().for_each(warn);
     let (mut damage, mut out) = (all.damage().len(), BufWriter::new(io::stdout().lock()));
     for log in logs {
@@ -126,7 +126,7 @@ fn dump(all: &Logs, logs: &[Log], offset: i64, as_json: bool) -> Result<usize, F
                     is_wanted = output::written(writeln!(out, "{line}"));
                 }
             };
-            batch.for_each_record(print).map_err(|error| Failure::new(error, None))?;
+            batch.for_each_record(print).map_err(Error::new)?;
             if !is_wanted {
                 return Ok(damage);
             }

@@ -111,7 +111,5 @@ fn main() -> ExitCode {
         Command::Consume(arguments) => consume::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),
     };
-    outcome
-        .and_then(|()| output::check())
-        .map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
+    outcome.and_then(|()| output::check()).map_or_else(output::report, |()| ExitCode::SUCCESS)
 }

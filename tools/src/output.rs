@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use stave_bench::Site;
+use stave_client::Error;
 
 /// The first error of standard output.
 static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
@@ -23,9 +24,9 @@ pub(crate) fn written(outcome: io::Result<()>) -> bool {
 }
 
 /// Fails if a result was lost while somebody still wanted it.
-pub(crate) fn check() -> Result<(), Failure> {
+pub(crate) fn check() -> Result<(), Error> {
     match WRITE_ERROR.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        Some(error) => Err(Failure::new(format_args!("cannot write the output: {error}"), None)),
+        Some(error) => Err(Error::new(format_args!("cannot write the output: {error}"))),
         None => Ok(()),
     }
 }
@@ -50,40 +51,15 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Why a command ends badly.
-pub(crate) struct Failure {
-    cause: String,
-    fix: Option<String>,
-    exit_code: u8,
-}
-
-impl Failure {
-    pub(crate) fn new(cause: impl Display, fix: Option<&str>) -> Self {
-        Self { cause: cause.to_string(), fix: fix.map(str::to_owned), exit_code: 1 }
+/// Prints why a command failed, and returns its exit code.
+pub(crate) fn report(error: Error) -> ExitCode {
+    note(format_args!("error: {error}"));
+    if let Some(fix) = error.fix() {
+        note(format_args!("  fix: {fix}"));
     }
-
-    pub(crate) fn report(self) -> ExitCode {
-        note(format_args!("error: {}", self.cause));
-        if let Some(fix) = self.fix {
-            note(format_args!("  fix: {fix}"));
-        }
-        self.exit_code.into()
-    }
-}
-
-impl From<stave_protocol::Problem> for Failure {
-    fn from(error: stave_protocol::Problem) -> Self {
-        Self::new(&error, Some(error.fix.as_str()))
-    }
-}
-
-impl From<stave_client::Error> for Failure {
-    fn from(error: stave_client::Error) -> Self {
-        let exit_code = match error {
-            // As a shell reports a command that the signal killed.
-            stave_client::Error::Interrupted { signal } => 128 + signal as u8,
-            _ => 1,
-        };
-        Self { exit_code, ..Self::new(&error, error.fix()) }
+    match error {
+        // A shell reports the same for a command that the signal killed.
+        Error::Interrupted { signal } => (128 + signal as u8).into(),
+        Error::Failed(_) => ExitCode::FAILURE,
     }
 }

@@ -4,13 +4,14 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use stave_bench::Compression;
+use stave_client::Error;
 use stave_client::producer::Acks;
+use stave_protocol::batch::Codec;
 
-use crate::console;
 use crate::console::Writing;
-use crate::output::{self, Failure, counted};
+use crate::output::counted;
 use crate::remote::{Remote, TopicName, parse_separator, parse_setting};
+use crate::{console, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -45,7 +46,7 @@ pub(crate) struct Arguments {
     acks: Acks,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, alias = "compression-codec", value_name = "CODEC", default_value = "none")]
-    compression: Compression,
+    compression: Codec,
     /// The largest batch, before compression
     #[arg(
         long,
@@ -61,7 +62,7 @@ pub(crate) struct Arguments {
     remote: Remote,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     let writing = Writing {
         topic: arguments.topic.get().to_owned(),
         partition: arguments.partition,

@@ -7,10 +7,9 @@ use indicatif::HumanCount;
 use stave_bench::probe::{DiskPlan, Meter, NetPlan, Profile, Row, Size, Step, Test};
 use stave_bench::{Floor, Format, ReportFile, Sweep, Target, probe};
 use stave_client::Error;
-use stave_protocol::Problem;
 use stave_server::probe::{Listener, check_kernel};
 
-use crate::output::{self, Failure};
+use crate::output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Arguments {
@@ -76,18 +75,18 @@ pub(crate) struct Net {
     json: Option<PathBuf>,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
-    check_kernel().map_err(explained)?;
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
+    check_kernel()?;
     match arguments {
         Arguments::Disk(Disk { parent, tests, sizes, depths, file_size, duration, json }) => {
             let plan = DiskPlan { parent, tests, sizes, depths, file_size, duration };
             save(json, || probe::disk(&plan, &show))
         }
         Arguments::Net(Net { listen: Some(address), .. }) => {
-            let listener = Listener::bind(&address).map_err(explained)?;
+            let listener = Listener::bind(&address)?;
             output::note(format_args!("Listening on {} until Ctrl-C", listener.address()));
             let Err(error) = listener.serve();
-            Err(explained(error).into())
+            Err(error.into())
         }
         Arguments::Net(Net { listen: None, peer, sizes, duration, json }) => {
             save(json, || probe::net(&NetPlan { peer, sizes, duration }, exchange, &show))
@@ -102,7 +101,7 @@ pub(crate) fn floor(
     profiles: &[PathBuf],
 ) -> Result<Option<Floor>, Error> {
     if let Target::Local(_) = target {
-        check_kernel().map_err(explained)?;
+        check_kernel()?;
     }
     probe::floor(target, sweep, profiles, exchange)
 }
@@ -110,23 +109,19 @@ pub(crate) fn floor(
 fn save(
     json: Option<PathBuf>,
     measure: impl FnOnce() -> Result<Profile, Error>,
-) -> Result<(), Failure> {
+) -> Result<(), Error> {
     json.as_deref().map_or(Ok(()), Profile::check_replaceable)?;
     let files = ReportFile::check(json.map(|path| (Format::Json, path)), &[])?;
     let profile = measure()?;
     if cfg!(debug_assertions) {
         output::note("warning: this is a debug build; measure with cargo run --release");
     }
-    Ok(files.iter().try_for_each(|file| file.write_json(&profile))?)
+    files.iter().try_for_each(|file| file.write_json(&profile))
 }
 
 fn exchange(peer: Option<&str>, bytes: usize, depth: usize, meter: &Meter) -> Result<(), Error> {
     stave_server::probe::exchange(peer, bytes, depth, || meter.begin(), |began| meter.end(began))
-        .map_err(explained)
-}
-
-fn explained(error: Problem) -> Error {
-    Error::Failed { cause: error.to_string(), fix: Some(error.fix.as_str().to_owned()) }
+        .map_err(Error::from)
 }
 
 /// Prints each row as it comes, so that an interrupted probe has shown what it had.

@@ -1,9 +1,11 @@
 //! `stave recover`.
 
 use serde_json::json;
+use stave_client::Error;
 use stave_server::{Config, RecoveryAction, RecoveryPlan};
 
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::serve::Sources;
 use crate::table::{list, row, table};
 
@@ -30,7 +32,7 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let config = arguments.sources.give_to(Config::read)?;
     let action = if arguments.rejoin { RecoveryAction::Rejoin } else { RecoveryAction::Rebuild };
     let plan = stave_server::recover(&config, action, arguments.execute)?;

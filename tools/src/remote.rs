@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
-use stave_client::Bootstrap;
 use stave_client::admin::Admin;
+use stave_client::{Bootstrap, Error};
 
-use crate::output::{self, Failure};
+use crate::output;
 
 /// The flags may come before or after a subcommand.
 #[derive(clap::Args)]
@@ -23,15 +23,15 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    pub(crate) fn bootstrap(&self) -> Result<Bootstrap, Failure> {
+    pub(crate) fn bootstrap(&self) -> Result<Bootstrap, Error> {
         Ok(match &self.command_config {
             Some(file) => Bootstrap::from_properties(file, self.bootstrap_server.as_ref())?,
             None => self.bootstrap_server.clone().unwrap_or_default(),
         })
     }
 
-    pub(crate) fn connect(&self) -> Result<Admin, Failure> {
-        Ok(Admin::connect(&self.bootstrap()?)?)
+    pub(crate) fn connect(&self) -> Result<Admin, Error> {
+        Admin::connect(&self.bootstrap()?)
     }
 
     /// Prints `result` as one line of JSON, or else the `text` for people.

@@ -4,10 +4,9 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use stave_client::Error;
 use stave_server::Config;
 use tracing_subscriber::EnvFilter;
-
-use crate::output::Failure;
 
 /// Openraft reports each failed call to a stopped peer as an error, many times a second.
 const DEFAULT_LOG_FILTER: &str = "info,openraft=off,glommio=error";
@@ -41,7 +40,7 @@ impl Sources {
     }
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     // A panic on one thread must end the process, not leave it half alive.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

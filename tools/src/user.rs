@@ -5,9 +5,10 @@ use std::num::NonZeroU32;
 
 use console::Term;
 use serde_json::json;
-use stave_client::admin::{Credential, Scram, User};
+use stave_client::Error;
+use stave_client::admin::{Credential, User};
+use stave_protocol::scram::Hash;
 
-use crate::output::Failure;
 use crate::remote::Remote;
 use crate::table::{list, printable, row, table};
 
@@ -62,10 +63,10 @@ struct Whose {
     name: String,
     /// Only for SCRAM-SHA-256, or only for SCRAM-SHA-512 [default: both]
     #[arg(long)]
-    mechanism: Option<Scram>,
+    mechanism: Option<Hash>,
 }
 
-pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Error> {
     let mut admin = remote.connect()?;
     match command {
         Command::List => {
@@ -91,7 +92,7 @@ pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failur
             };
             if !deleted && !if_exists {
                 let fix = "see the users with `stave user list`, or add --if-exists";
-                return Err(Failure::new(format_args!("there is no stored {what}"), Some(fix)));
+                return Err(Error::with_fix(format_args!("there is no stored {what}"), fix));
             }
             remote.show(&json!({ "name": name, "deleted": deleted }), || match deleted {
                 true => format!("Deleted the {what}."),
@@ -107,7 +108,7 @@ fn rows(User { name, credentials, .. }: &User) -> impl Iterator<Item = Vec<Strin
     credentials.iter().map(row)
 }
 
-fn password() -> Result<String, Failure> {
+fn password() -> Result<String, Error> {
     let read = if io::stdin().is_terminal() { prompted() } else { piped() };
     let checked = read.and_then(|password| match password.len() {
         1..=PASSWORD_MAX_BYTES if !password.contains(['\n', '\r']) => Ok(password),
@@ -118,7 +119,7 @@ fn password() -> Result<String, Failure> {
     checked.map_err(|error| {
         let fix =
             "type it at the prompt of a terminal, or give it as the only line of standard input";
-        Failure::new(format_args!("cannot read the password: {error}"), Some(fix))
+        Error::with_fix(format_args!("cannot read the password: {error}"), fix)
     })
 }
 

@@ -10,6 +10,5 @@ mod timing;
 pub(crate) use consumer::consume;
 pub(crate) use effort::Generator;
 pub(crate) use load::Load;
-pub use producer::compress;
 pub(crate) use producer::{Identity, Outcome, produce, transact};
 pub(crate) use reader::read_until_closed;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use stave_client::producer::Acks;
 use stave_client::runtime::block_on;
 use stave_client::{Error, discover};
+use stave_protocol::batch::Codec;
 
 use super::disk::{BLOCK, Workspace};
 use super::meter::interruptible;
@@ -14,7 +15,7 @@ use super::{Exchange, Meter, Profile, Size, Test, Trial, net};
 use crate::cluster::{DataDirectory, Target};
 use crate::report::{Floor, Source};
 use crate::sweep::{Plan, Sweep};
-use crate::workload::{Compression, Rate, Workload};
+use crate::workload::{Rate, Workload};
 
 /// About what a batch's header and the journal add to a record.
 const FRAMING_BYTES: u64 = 160;
@@ -75,7 +76,7 @@ impl Write {
     fn of(workload: &Workload, replicas: usize) -> Self {
         // A codec removes a value's zeros, and none of its random bytes.
         let removed_percent = match workload.tuning.compression {
-            Compression::None => 0,
+            Codec::None => 0,
             _ => workload.tuning.compressible_percent,
         };
         let bytes = (workload.record_bytes * (100 - removed_percent) / 100) as u64 + FRAMING_BYTES;
@@ -216,7 +217,7 @@ mod tests {
         let mut workload = Workload { record_bytes: 100_000, ..Workload::example("100", 1) };
         workload.tuning.compressible_percent = 90;
         assert_eq!(Write::of(&workload, 3).message, Size(100_000 + FRAMING_BYTES));
-        workload.tuning.compression = Compression::Zstd;
+        workload.tuning.compression = Codec::Zstd;
         assert_eq!(Write::of(&workload, 3).message, Size(10_000 + FRAMING_BYTES));
     }
 

@@ -13,7 +13,7 @@ pub use fault::Fault;
 use serde::{Deserialize, Serialize};
 use stave_client::Error;
 use stave_client::producer::{Acks, IDEMPOTENT_IN_FLIGHT_MAX};
-pub use tuning::{Compression, Tuning};
+pub use tuning::Tuning;
 
 /// Leaves room for a batch's framing under Kafka's default `max.message.bytes`.
 const RECORD_MAX_BYTES: usize = 1_000_000;

@@ -1,12 +1,10 @@
 //! How producers batch and encode their records, how the topic is set up, and what else reads.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use stave_client::Error;
-use stave_protocol::batch::Header;
+use stave_protocol::batch::{Codec, Header};
 
 use super::payload::KEY_BYTES;
 use super::{RECORD_MAX_BYTES, within};
@@ -32,7 +30,7 @@ pub struct Tuning {
     /// The most unanswered requests on one connection.
     pub in_flight: usize,
     /// Of each batch.
-    pub compression: Compression,
+    pub compression: Codec,
     /// How much of each value is zeros. The rest is random.
     pub compressible_percent: usize,
     /// How many different keys the records have, if they have any.
@@ -53,7 +51,7 @@ impl Default for Tuning {
             batch_size: 256 << 10,
             linger_us: 0,
             in_flight: 5,
-            compression: Compression::None,
+            compression: Codec::None,
             compressible_percent: 0,
             keys: None,
             topic_config: BTreeMap::new(),
@@ -89,7 +87,7 @@ impl Tuning {
         // What a compressed batch comes to is not known beforehand.
         if let Some(limit) = self.topic_number("max.message.bytes")
             && limit < batch_bytes
-            && self.compression == Compression::None
+            && self.compression == Codec::None
         {
             return Err(Error::with_fix(
                 format!("max.message.bytes={limit} would refuse a batch of {batch_bytes} bytes"),
@@ -116,41 +114,5 @@ impl Tuning {
     /// Whether the setting is well formed is for the broker to say.
     fn topic_number(&self, name: &str) -> Option<usize> {
         self.topic_config.get(name)?.parse().ok()
-    }
-}
-
-/// Kafka's codecs, numbered as in a batch's attributes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Compression {
-    /// Plain records.
-    None = 0,
-    /// At level 6.
-    Gzip = 1,
-    /// One raw block.
-    Snappy = 2,
-    /// One frame of 64 KiB blocks.
-    Lz4 = 3,
-    /// At level 3.
-    Zstd = 4,
-}
-
-impl Compression {
-    pub(crate) const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
-}
-
-impl FromStr for Compression {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = Self::ALL.into_iter().find(|codec| codec.to_string() == text);
-        named.ok_or("expected none, gzip, snappy, lz4 or zstd")
-    }
-}
-
-impl fmt::Display for Compression {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
     }
 }

@@ -23,7 +23,7 @@ use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
-pub use acls::{Acl, AclEntries, AclOperation, AclPatternType, AclResources};
+pub use acls::{Acl, AclEntries, AclResources};
 pub use cluster::{Broker, BrokerState, Cluster, Quorum, QuorumMember};
 pub use elections::{Candidate, Election};
 use futures::StreamExt;
@@ -36,7 +36,7 @@ pub use offsets::{Place, Truncation};
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
 use stave_protocol::BrokerId;
 pub use topics::{NewTopic, Partition, Topic};
-pub use users::{Credential, Scram, User};
+pub use users::{Credential, User};
 
 use crate::bootstrap::Bootstrap;
 use crate::connection::Api;

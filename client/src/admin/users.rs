@@ -1,8 +1,6 @@
 //! The users that a cluster stores for SASL. A password is salted here, and is never sent itself.
 
-use std::fmt;
 use std::num::NonZeroU32;
-use std::str::FromStr;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_user_scram_credentials_request::{
@@ -12,21 +10,11 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
 use ring::rand::SystemRandom;
-use ring::{digest, pbkdf2};
 use serde::{Serialize, Serializer};
+use stave_protocol::scram::Hash;
 
 use super::{Admin, failed, only};
 use crate::error::{ClientError, Context, Error};
-
-/// A mechanism for which a cluster can store a password.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Scram {
-    /// SCRAM-SHA-256.
-    Sha256 = 1,
-    /// SCRAM-SHA-512.
-    Sha512 = 2,
-}
 
 /// A user, without its secrets.
 #[derive(Clone, Debug, Serialize)]
@@ -43,7 +31,8 @@ pub struct User {
 #[non_exhaustive]
 pub struct Credential {
     /// The mechanism that it is for.
-    pub mechanism: Scram,
+    #[serde(serialize_with = "by_name")]
+    pub mechanism: Hash,
     /// How often it was hashed.
     pub iterations: u32,
 }
@@ -59,7 +48,7 @@ impl Admin {
         let results = results.map_err(|error| failed("cannot list the users", &error))?;
         let found = results.into_iter().filter(|user| user.error_code == 0).map(|user| {
             let known = user.credential_infos.iter().filter_map(|info| {
-                let mechanism = Scram::ALL.into_iter().find(|&one| one as i8 == info.mechanism)?;
+                let mechanism = Hash::ALL.into_iter().find(|&one| one as i8 == info.mechanism)?;
                 Some(Credential { mechanism, iterations: info.iterations.try_into().ok()? })
             });
             let mut credentials = Vec::from_iter(known);
@@ -77,7 +66,7 @@ impl Admin {
         &mut self,
         name: &str,
         password: &str,
-        mechanism: Option<Scram>,
+        mechanism: Option<Hash>,
         iterations: NonZeroU32,
     ) -> Result<User, Error> {
         // PLAIN could carry neither.
@@ -86,13 +75,14 @@ impl Admin {
         }
         let mut credentials = Vec::new();
         // Kafka takes one change to a user in a request.
-        for mechanism in Scram::chosen(mechanism) {
+        for mechanism in chosen(mechanism) {
             let salt = salt()?;
+            let salted = mechanism.salt_password(password.as_bytes(), &salt, iterations.get());
             let upsertion = ScramCredentialUpsertion::default()
                 .with_name(name.to_owned().into())
                 .with_mechanism(mechanism as i8)
                 .with_iterations(iterations.get().try_into().context("too many iterations")?)
-                .with_salted_password(mechanism.salted(password, &salt, iterations).into())
+                .with_salted_password(salted.into())
                 .with_salt(salt.into());
             let request =
                 AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]);
@@ -105,9 +95,9 @@ impl Admin {
     }
 
     /// Deletes the user's password for one mechanism, or else for both. It says whether there was any.
-    pub fn delete_user(&mut self, name: &str, mechanism: Option<Scram>) -> Result<bool, Error> {
+    pub fn delete_user(&mut self, name: &str, mechanism: Option<Hash>) -> Result<bool, Error> {
         let mut was_found = false;
-        for mechanism in Scram::chosen(mechanism) {
+        for mechanism in chosen(mechanism) {
             let deletion = ScramCredentialDeletion::default()
                 .with_name(name.to_owned().into())
                 .with_mechanism(mechanism as i8);
@@ -136,24 +126,6 @@ impl Admin {
     }
 }
 
-impl Scram {
-    const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
-
-    fn chosen(only: Option<Self>) -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().filter(move |&one| only.is_none_or(|only| only == one))
-    }
-
-    pub(crate) fn salted(self, password: &str, salt: &[u8], iterations: NonZeroU32) -> Vec<u8> {
-        let (algorithm, bytes) = match self {
-            Self::Sha256 => (pbkdf2::PBKDF2_HMAC_SHA256, digest::SHA256_OUTPUT_LEN),
-            Self::Sha512 => (pbkdf2::PBKDF2_HMAC_SHA512, digest::SHA512_OUTPUT_LEN),
-        };
-        let mut salted = vec![0; bytes];
-        pbkdf2::derive(algorithm, iterations, salt, password.as_bytes(), &mut salted);
-        salted
-    }
-}
-
 /// 25 digits in base 36, as Kafka's tools mostly make. A broker invents such salts for unknown
 /// users, so one of another form would show that its user is real.
 fn salt() -> Result<Vec<u8>, Error> {
@@ -165,28 +137,11 @@ fn salt() -> Result<Vec<u8>, Error> {
     Ok(digits.skip_while(|&digit| digit == b'0').take(25).collect())
 }
 
-impl fmt::Display for Scram {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Sha256 => "SCRAM-SHA-256",
-            Self::Sha512 => "SCRAM-SHA-512",
-        })
-    }
+fn chosen(only: Option<Hash>) -> impl Iterator<Item = Hash> {
+    Hash::ALL.into_iter().filter(move |&one| only.is_none_or(|only| only == one))
 }
 
-impl FromStr for Scram {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let named = Self::ALL.into_iter().find(|one| one.to_string().eq_ignore_ascii_case(name));
-        named.ok_or_else(|| {
-            Error::new("expected SCRAM-SHA-256 or SCRAM-SHA-512; either serves PLAIN too")
-        })
-    }
-}
-
-impl Serialize for Scram {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
+/// `Hash` itself serializes as it is stored, and not by its mechanism's name.
+fn by_name<S: Serializer>(mechanism: &Hash, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(mechanism)
 }

@@ -7,11 +7,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
 };
+use stave_protocol::scram::Mechanism;
 
 use super::Connection;
 use super::scram::Exchange;
 use crate::error::ClientError;
-use crate::security::{Login, Mechanism};
+use crate::security::Login;
 
 /// The part of a session in which requests are begun. The rest is for them to arrive.
 const SESSION_SHARE: f64 = 0.75;

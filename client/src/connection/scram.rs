@@ -7,9 +7,8 @@ use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::rand::{SystemRandom, generate};
-use ring::{digest, hmac};
+use stave_protocol::scram::Hash;
 
-use crate::admin::Scram;
 use crate::error::ClientError;
 
 /// With fewer, an impostor could cheaply guess the password from the proof. More could stall us.
@@ -17,7 +16,7 @@ const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
 const NO_CHANNEL_BINDING: &str = "n,,";
 
 pub(super) struct Exchange {
-    hash: Scram,
+    hash: Hash,
     nonce: String,
     /// The first message, without its header.
     introduction: String,
@@ -25,18 +24,19 @@ pub(super) struct Exchange {
 
 /// What only a server that holds the user's credential can sign.
 pub(super) struct Expectation {
-    server_key: hmac::Key,
+    hash: Hash,
+    server_key: Vec<u8>,
     transcript: String,
 }
 
 impl Exchange {
-    pub(super) fn new(hash: Scram, user: &str) -> Result<Self, ClientError> {
+    pub(super) fn new(hash: Hash, user: &str) -> Result<Self, ClientError> {
         let random = generate::<[u8; 24]>(&SystemRandom::new())
             .map_err(|_| ClientError::Protocol("the system gives no random numbers".into()))?;
         Ok(Self::with_nonce(hash, user, BASE64_STANDARD.encode(random.expose())))
     }
 
-    fn with_nonce(hash: Scram, user: &str, nonce: String) -> Self {
+    fn with_nonce(hash: Hash, user: &str, nonce: String) -> Self {
         let user = user.replace('=', "=3D").replace(',', "=2C");
         Self { hash, introduction: format!("n={user},r={nonce}"), nonce }
     }
@@ -60,23 +60,14 @@ impl Exchange {
         if !ITERATIONS.contains(&iterations.get()) {
             return Err(untrusted(&format!("it asks for {iterations} iterations")));
         }
-        let signing = match self.hash {
-            Scram::Sha256 => hmac::HMAC_SHA256,
-            Scram::Sha512 => hmac::HMAC_SHA512,
-        };
-        let sign = |key: &[u8], text: &[u8]| hmac::sign(&hmac::Key::new(signing, key), text);
-        let salted = self.hash.salted(password, &salt, iterations);
-        let client_key = sign(&salted, b"Client Key");
-        let stored_key = digest::digest(signing.digest_algorithm(), client_key.as_ref());
-
+        let hash = self.hash;
+        let salted = hash.salt_password(password.as_bytes(), &salt, iterations.get());
+        let (client_key, server_key) = (hash.client_key(&salted), hash.server_key(&salted));
         let answer = format!("c={},r={nonce}", BASE64_STANDARD.encode(NO_CHANNEL_BINDING));
         let transcript = format!("{},{challenge},{answer}", self.introduction);
-        let signature = sign(stored_key.as_ref(), transcript.as_bytes());
         let proof =
-            client_key.as_ref().iter().zip(signature.as_ref()).map(|(key, mask)| key ^ mask);
-        let proof = BASE64_STANDARD.encode(Vec::from_iter(proof));
-        let server_key = hmac::Key::new(signing, sign(&salted, b"Server Key").as_ref());
-        Ok((format!("{answer},p={proof}"), Expectation { server_key, transcript }))
+            BASE64_STANDARD.encode(hash.mask(&hash.digest(&client_key), &transcript, &client_key));
+        Ok((format!("{answer},p={proof}"), Expectation { hash, server_key, transcript }))
     }
 }
 
@@ -86,8 +77,12 @@ impl Expectation {
         let first_field = last.split(|&byte| byte == b',').next().unwrap_or_default();
         let signature =
             first_field.strip_prefix(b"v=").and_then(|text| BASE64_STANDARD.decode(text).ok());
-        hmac::verify(&self.server_key, self.transcript.as_bytes(), &signature.unwrap_or_default())
-            .map_err(|_| untrusted("its signature is wrong"))
+        let is_genuine = self.hash.verify(
+            &self.server_key,
+            self.transcript.as_bytes(),
+            &signature.unwrap_or_default(),
+        );
+        is_genuine.then_some(()).ok_or_else(|| untrusted("its signature is wrong"))
     }
 }
 
@@ -114,7 +109,7 @@ mod tests {
     const SALT: &str = "W22ZaJ0SNY7soEsUEjb6gQ==";
 
     fn answer(challenge: &str) -> Result<(String, Expectation), ClientError> {
-        Exchange::with_nonce(Scram::Sha256, "user", NONCE[..20].into())
+        Exchange::with_nonce(Hash::Sha256, "user", NONCE[..20].into())
             .prove("pencil", challenge.as_bytes())
     }
 
@@ -149,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_add_fields() {
-        let exchange = Exchange::with_nonce(Scram::Sha512, "a,r=b", "x".into());
+        let exchange = Exchange::with_nonce(Hash::Sha512, "a,r=b", "x".into());
         assert_eq!(exchange.opening(), "n,,n=a=2Cr=3Db,r=x");
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
-use stave_protocol::BrokerId;
+use stave_protocol::{BrokerId, Problem};
 
 use super::Client;
 use crate::bootstrap::Bootstrap;
@@ -17,8 +17,7 @@ const WRONG_PORT: &str = "give --bootstrap-server the port of a listener for cli
 /// Why one address is of no use.
 pub(crate) struct Unreachable {
     address: String,
-    cause: String,
-    fix: String,
+    problem: Problem,
     /// Then its fix is the one that matters.
     is_listening: bool,
 }
@@ -39,20 +38,20 @@ pub(crate) async fn contact(
 impl Unreachable {
     /// For a broker that lists no broker, not even itself.
     pub(crate) fn empty(address: &str) -> Self {
-        let (cause, fix) =
-            ("it lists no broker".into(), "wait until the cluster has formed".into());
-        Self { address: address.to_owned(), cause, fix, is_listening: true }
+        let problem = Problem::new("it lists no broker", "wait until the cluster has formed");
+        Self { address: address.to_owned(), problem, is_listening: true }
     }
 
     /// One error for all the addresses that were tried, with each cause once.
     pub(crate) fn sum_up(what: &str, failures: Vec<Self>) -> Error {
-        let causes = failures.chunk_by(|one, next| one.cause == next.cause).map(|alike| {
-            let addresses = Vec::from_iter(alike.iter().map(|one| one.address.as_str()));
-            format!("{}: {}", addresses.join(", "), alike[0].cause)
-        });
+        let causes =
+            failures.chunk_by(|one, next| one.problem.cause == next.problem.cause).map(|alike| {
+                let addresses = Vec::from_iter(alike.iter().map(|one| one.address.as_str()));
+                format!("{}: {}", addresses.join(", "), alike[0].problem.cause)
+            });
         let cause = format!("cannot reach {what} at {}", Vec::from_iter(causes).join("; "));
         let telling = failures.into_iter().max_by_key(|failure| failure.is_listening);
-        Error::Failed { cause, fix: telling.map(|failure| failure.fix) }
+        Error::with_fix(cause, telling.map(|failure| failure.problem.fix).unwrap_or_default())
     }
 
     /// `is_greeted` if the broker has answered ApiVersions, and any SASL is done.
@@ -94,7 +93,7 @@ impl Unreachable {
             ),
         };
         let is_listening = kind.is_none() || is_hang_up;
-        Self { address: address.to_owned(), cause: cause.into(), fix: fix.into(), is_listening }
+        Self { address: address.to_owned(), problem: Problem::new(cause, fix), is_listening }
     }
 }
 

@@ -14,10 +14,10 @@ use std::fmt;
 
 pub use authority::{Authority, Issued};
 pub(crate) use properties::Settings;
+use stave_protocol::scram::{Hash, Mechanism};
 use stave_protocol::settings::jaas;
 use tls::Tls;
 
-use crate::admin::Scram;
 use crate::error::{ClientError, Error};
 
 /// Each with whether it has TLS, and whether it has SASL.
@@ -27,6 +27,10 @@ const PROTOCOLS: [(&str, bool, bool); 4] = [
     ("SASL_PLAINTEXT", false, true),
     ("SASL_SSL", true, true),
 ];
+
+/// In the order in which an error lists them.
+const MECHANISMS: [Mechanism; 3] =
+    [Mechanism::Plain, Mechanism::Scram(Hash::Sha256), Mechanism::Scram(Hash::Sha512)];
 
 /// Plaintext by default.
 #[derive(Debug, Default)]
@@ -70,9 +74,9 @@ impl Security {
 fn login(settings: &Settings) -> Result<Login, Error> {
     let chosen = settings.one_of(&["sasl.mechanism", "sasl.mechanisms"])?;
     let (name, chosen) = chosen.unwrap_or(("sasl.mechanism", ""));
-    let mechanism = Mechanism::ALL.into_iter().find(|one| one.name().eq_ignore_ascii_case(chosen));
-    let mechanism = mechanism
-        .ok_or_else(|| settings.wrong_choice(name, &Mechanism::ALL.map(Mechanism::name)))?;
+    let mechanism = MECHANISMS.into_iter().find(|one| one.name().eq_ignore_ascii_case(chosen));
+    let mechanism =
+        mechanism.ok_or_else(|| settings.wrong_choice(name, &MECHANISMS.map(Mechanism::name)))?;
     let options = jaas_options(settings)?;
     let field = |option: &str| {
         let in_line = options.get(option).map(String::as_str);
@@ -110,25 +114,6 @@ fn jaas_options(settings: &Settings) -> Result<BTreeMap<String, String>, Error> 
         settings.fault(format_args!("sasl.jaas.config cannot be used: {why}"), fix)
     });
     options.map(BTreeMap::from_iter)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mechanism {
-    Plain,
-    Scram(Scram),
-}
-
-impl Mechanism {
-    pub(crate) const ALL: [Self; 3] =
-        [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512)];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "PLAIN",
-            Self::Scram(Scram::Sha256) => "SCRAM-SHA-256",
-            Self::Scram(Scram::Sha512) => "SCRAM-SHA-512",
-        }
-    }
 }
 
 #[derive(PartialEq, Eq)]

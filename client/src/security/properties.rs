@@ -68,8 +68,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn read(file: &Path) -> Result<Self, Error> {
-        let given = properties::read(file, "a Kafka client's properties file")
-            .map_err(|problem| Error::with_fix(problem.cause, problem.fix))?;
+        let given = properties::read(file, "a Kafka client's properties file")?;
         let mut settings = Self { file: file.to_owned(), given, filled: Filled::default() };
         if settings.given.is_empty() {
             return Err(

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use stave_bench::Report;
+use stave_client::Error;
 
-use crate::output::{self, Failure};
+use crate::output;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -18,7 +19,7 @@ pub(super) enum Command {
     },
 }
 
-pub(super) fn run(Command::Compare { files }: Command) -> Result<(), Failure> {
+pub(super) fn run(Command::Compare { files }: Command) -> Result<(), Error> {
     let read =
         |file: &PathBuf| Report::read(file).map(|report| (file.display().to_string(), report));
     let reports = files.iter().map(read).collect::<Result<Vec<_>, _>>()?;

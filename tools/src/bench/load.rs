@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use humantime::parse_duration;
-use stave_bench::{Compression, Fault, Rate, Sweep, Tuning, Workload};
+use stave_bench::{Fault, Rate, Sweep, Tuning, Workload};
 use stave_client::producer::Acks;
+use stave_protocol::batch::Codec;
 
 use crate::remote::parse_setting;
 
@@ -61,7 +62,7 @@ pub(super) struct LoadArguments {
     in_flight: usize,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none")]
-    compression: Compression,
+    compression: Codec,
     /// How much of each value is zeros instead of random bytes
     #[arg(long, value_name = "PERCENT", default_value_t = 0)]
     compressible: usize,

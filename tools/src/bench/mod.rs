@@ -8,10 +8,9 @@ mod progress;
 use std::path::PathBuf;
 
 use stave_bench::{ClusterOptions, Target};
-use stave_client::Bootstrap;
+use stave_client::{Bootstrap, Error};
 
 use crate::dev::cluster_options;
-use crate::output::Failure;
 
 const LOCAL_BROKERS: usize = 3;
 
@@ -41,7 +40,7 @@ pub(crate) struct Arguments {
     command: Option<compare::Command>,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     if let Some(command) = arguments.command {
         return compare::run(command);
     }
@@ -64,5 +63,5 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     };
     report.floor = floor;
     outputs.publish(&mut report)?;
-    Ok(report.verdict()?)
+    report.verdict()
 }

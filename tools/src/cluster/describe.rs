@@ -1,12 +1,13 @@
 //! `stave cluster describe`.
 
+use stave_client::Error;
 use stave_client::admin::{Broker, BrokerState, Cluster, QuorumMember};
 
-use crate::output::{Failure, counted};
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, optional, row, table};
 
-pub(super) fn run(remote: &Remote) -> Result<(), Failure> {
+pub(super) fn run(remote: &Remote) -> Result<(), Error> {
     let cluster = remote.connect()?.describe_cluster()?;
     remote.show(&cluster, || [facts(&cluster), brokers(&cluster), health(&cluster)].join("\n\n"));
     Ok(())

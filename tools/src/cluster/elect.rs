@@ -1,9 +1,10 @@
 //! `stave cluster elect`.
 
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::{Candidate, Election};
 
-use crate::output::{Failure, counted};
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, optional, row, table};
 
@@ -30,7 +31,7 @@ pub(super) struct Arguments {
     execute: bool,
 }
 
-pub(super) fn run(arguments: &Arguments, remote: &Remote) -> Result<(), Failure> {
+pub(super) fn run(arguments: &Arguments, remote: &Remote) -> Result<(), Error> {
     let mut admin = remote.connect()?;
     admin.confirm_metadata()?;
     let mut topics = match &arguments.topic {
@@ -89,14 +90,12 @@ fn outcomes(elections: &[Election]) -> String {
     table(&["TOPIC", "PARTITION", "LEADER BEFORE", "OUTCOME"], elections.iter().map(row))
 }
 
-fn verdict(elections: &[Election]) -> Result<(), Failure> {
+fn verdict(elections: &[Election]) -> Result<(), Error> {
     match elections.iter().filter(|election| election.error.is_some()).count() {
         0 => Ok(()),
-        failed => Err(Failure::new(
+        failed => Err(Error::with_fix(
             format_args!("{failed} of {} failed", counted(elections.len(), "election")),
-            Some(
-                "start the brokers that `stave cluster describe` shows as fenced, and let them catch up",
-            ),
+            "start the brokers that `stave cluster describe` shows as fenced, and let them catch up",
         )),
     }
 }

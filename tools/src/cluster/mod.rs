@@ -6,10 +6,10 @@ mod moves;
 
 pub(crate) use moves::Moving;
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::Goal;
 use stave_protocol::BrokerId;
 
-use crate::output::Failure;
 use crate::remote::Remote;
 
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ enum Command {
     },
 }
 
-pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Error> {
     match command {
         Command::Describe => describe::run(&remote),
         Command::Elect(arguments) => elect::run(&arguments, &remote),

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::{Goal, Move};
 
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, row, table};
 
@@ -52,7 +54,7 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn run(&self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(&self, remote: &Remote) -> Result<(), Error> {
         if self.cancel || self.wait || self.moving.throttle.is_some() {
             return self.moving.run(&if self.cancel { Goal::Cancel } else { Goal::Finish }, remote);
         }
@@ -66,7 +68,7 @@ impl Arguments {
 }
 
 impl Moving {
-    pub(crate) fn run(&self, goal: &Goal, remote: &Remote) -> Result<(), Failure> {
+    pub(crate) fn run(&self, goal: &Goal, remote: &Remote) -> Result<(), Error> {
         let mut admin = remote.connect()?;
         let plan = admin.plan(goal)?;
         let result = json!({ "moves": plan, "executed": !self.dry_run });

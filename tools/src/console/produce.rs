@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use serde::Serialize;
-use stave_bench::Compression;
 use stave_client::admin::{Admin, SEE_CLUSTER, failed};
 use stave_client::producer::{Acks, IDEMPOTENT_IN_FLIGHT_MAX, Router, Source, Wires};
 use stave_client::runtime::{Clock, Interrupts, block_on, nanoseconds, unix_time_ms};
 use stave_client::timeouts::PATIENCE;
 use stave_client::{Bootstrap, Client, Context, Error, missing_right};
+use stave_protocol::batch::Codec;
 use tokio::time::MissedTickBehavior;
 
 use super::client_topic;
@@ -41,7 +41,7 @@ pub(crate) struct Writing {
     /// With acks=all the producer is idempotent.
     pub(crate) acks: Acks,
     /// Of each batch.
-    pub(crate) compression: Compression,
+    pub(crate) compression: Codec,
     /// The largest batch before compression, unless it is a single record.
     pub(crate) batch_bytes: usize,
     /// How long a partition may go without an acknowledgement.
@@ -71,7 +71,7 @@ impl Produced {
                 format!("{missing} of {records} records were not acknowledged: {error}")
             }
         };
-        Err(Error::Failed { cause, fix: error.fix().map(str::to_owned) })
+        Err(Error::with_fix(cause, error.fix().unwrap_or_default()))
     }
 }
 
@@ -232,7 +232,7 @@ fn refused((partition, code): (usize, Code)) -> Error {
         }
         Code::InvalidRecord => "a compacted topic needs keys: add --key-separator",
         Code::InvalidTopicException => "choose a topic that is not the brokers' own",
-        _ => return Error::Failed { cause, fix: missing_right(code).map(str::to_owned) },
+        _ => return Error::with_fix(cause, missing_right(code).unwrap_or_default()),
     };
     Error::with_fix(cause, fix)
 }

@@ -4,9 +4,8 @@
 
 use std::collections::VecDeque;
 
-use stave_bench::{Compression, compress};
 use stave_client::producer::{Outgoing, Source};
-use stave_protocol::batch::{Builder, Sequence};
+use stave_protocol::batch::{Builder, Codec, Sequence};
 
 /// No more is read while the batches take this much.
 const HELD_MAX_BYTES: usize = 16 << 20;
@@ -16,7 +15,7 @@ const FRAMING_BYTES: usize = 32;
 pub(super) struct Queue {
     partitions: Vec<Partition>,
     batch_bytes: usize,
-    compression: Compression,
+    compression: Codec,
     /// The producer's id and epoch.
     idempotence: Option<(i64, i16)>,
     held_bytes: usize,
@@ -56,7 +55,7 @@ impl Queue {
     pub(super) fn new(
         partitions: usize,
         batch_bytes: usize,
-        compression: Compression,
+        compression: Codec,
         idempotence: Option<(i64, i16)>,
     ) -> Self {
         let partitions = (0..partitions).map(|_| Partition::default()).collect();
@@ -111,7 +110,7 @@ impl Source for Queue {
         });
         *sent = sequences.end;
         self.held_bytes -= batch.size();
-        let bytes = compress(batch.finish(stamp), self.compression);
+        let bytes = self.compression.compress_batch(batch.finish(stamp));
         self.held_bytes += bytes.len();
         Outgoing { sequences, batched_ns: now_ns, bytes }
     }
@@ -131,7 +130,7 @@ mod tests {
 
     #[test]
     fn it_fills_up_in_batches_of_the_given_size_and_empties_only_by_acknowledgements() {
-        let mut queue = Queue::new(2, 10_000, Compression::None, Some((7, 0)));
+        let mut queue = Queue::new(2, 10_000, Codec::None, Some((7, 0)));
         let entry =
             Entry { timestamp_ms: 0, key: None, value: Some(&[0; 999]), headers: &[("a", None)] };
         while queue.has_room() {

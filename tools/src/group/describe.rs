@@ -1,13 +1,15 @@
 //! `stave group list` and `describe`.
 
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::{Admin, GroupDetail, GroupMember, Groups, Lag};
 
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, optional, printable, row, table};
 
-pub(super) fn list_all(remote: &Remote) -> Result<(), Failure> {
+pub(super) fn list_all(remote: &Remote) -> Result<(), Error> {
     let all = groups(&remote.connect()?);
     let rows = all.groups.iter().map(|group| row![group.name, group.protocol, group.state]);
     remote.show(&all, || table(&["GROUP", "PROTOCOL", "STATE"], rows));
@@ -38,7 +40,7 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let (mut admin, named) = (remote.connect()?, [self.groups, self.group].concat());
         let details = match named.is_empty() {
             true => {
@@ -49,7 +51,7 @@ impl Arguments {
         };
         if let Some((name, _)) = named.iter().zip(&details).find(|(_, detail)| detail.is_none()) {
             let cause = format!("there is no group {name:?}");
-            return Err(Failure::new(cause, Some("see the groups with `stave group list`")));
+            return Err(Error::with_fix(cause, "see the groups with `stave group list`"));
         }
         let details = Vec::from_iter(details.into_iter().flatten());
         remote.show(&json!({ "groups": details }), || match details.is_empty() {

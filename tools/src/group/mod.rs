@@ -5,8 +5,8 @@ mod reset;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
+use stave_client::Error;
 
-use crate::output::Failure;
 use crate::remote::Remote;
 use crate::table::printable;
 
@@ -56,7 +56,7 @@ impl GroupName {
     }
 }
 
-pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Error> {
     match command {
         Command::List => describe::list_all(&remote),
         Command::Describe(arguments) => arguments.run(&remote),

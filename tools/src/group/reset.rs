@@ -4,11 +4,11 @@ use std::time::UNIX_EPOCH;
 
 use clap::{ArgGroup, value_parser};
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::{OffsetChange, Place, Reset};
 use stave_protocol::Offset;
 
 use super::GroupName;
-use crate::output::Failure;
 use crate::remote::Remote;
 use crate::table::{optional, row, table};
 
@@ -58,7 +58,7 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let (mut admin, name) = (remote.connect()?, self.group.get());
         let mut topics = Vec::new();
         for (topic, partitions) in &self.topic {

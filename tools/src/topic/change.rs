@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use clap::{ArgGroup, value_parser};
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::NewTopic;
 use stave_protocol::{BrokerId, Offset};
 
-use crate::output::{Failure, counted};
+use crate::output::counted;
 use crate::remote::{Remote, TopicName, parse_setting};
 use crate::table::{printable, row, table};
 
@@ -49,7 +50,7 @@ fn parse_replicas(text: &str) -> Result<Replicas, &'static str> {
 }
 
 impl Create {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let new = NewTopic {
             name: self.topic.get().to_owned(),
             partitions: self.partitions,
@@ -99,13 +100,13 @@ pub(super) struct Alter {
 }
 
 impl Alter {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         if let Some((key, _)) = self.config.iter().find(|(key, _)| self.delete_config.contains(key))
         {
             let cause = format!("{key:?} is both set and deleted");
-            return Err(Failure::new(
+            return Err(Error::with_fix(
                 cause,
-                Some("give it to only one of --config and --delete-config"),
+                "give it to only one of --config and --delete-config",
             ));
         }
         let set = self.config.into_iter().map(|(key, value)| (key, Some(value)));
@@ -135,7 +136,7 @@ pub(super) struct Delete {
 }
 
 impl Delete {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let (mut admin, name) = (remote.connect()?, self.topic.get());
         let topic = if self.if_exists { admin.find_topic(name)? } else { Some(admin.topic(name)?) };
         topic.iter().try_for_each(|topic| admin.delete_topic(topic))?;
@@ -169,7 +170,7 @@ pub(super) struct DeleteRecords {
 }
 
 impl DeleteRecords {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let mut admin = remote.connect()?;
         let mut topic = admin.topic(self.topic.get())?;
         topic.narrow(&self.partition)?;

@@ -1,9 +1,11 @@
 //! `stave topic list` and `describe`.
 
 use serde_json::json;
+use stave_client::Error;
 use stave_client::admin::{Filter, PartitionDetail, Topic, TopicDetail};
 
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, optional, printable, row, table};
 
@@ -18,7 +20,7 @@ pub(super) struct List {
 }
 
 impl List {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let mut topics = remote.connect()?.topics()?;
         topics.retain(|topic| !(topic.internal && self.exclude_internal));
         let entries = topics.iter().map(|topic| {
@@ -64,12 +66,12 @@ pub(super) struct Describe {
 }
 
 impl Describe {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let mut admin = remote.connect()?;
         // A filter asks after the cluster's health, which stale metadata cannot tell.
         match admin.confirm_metadata() {
             Err(error) if self.under_replicated_partitions || self.unavailable_partitions => {
-                return Err(error.into());
+                return Err(error);
             }
             Err(_) => {
                 output::note("warning: no controller confirms this description, so it may be stale")

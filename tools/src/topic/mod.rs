@@ -3,10 +3,10 @@
 mod change;
 mod describe;
 
+use stave_client::Error;
 use stave_client::admin::Goal;
 
 use crate::cluster::Moving;
-use crate::output::Failure;
 use crate::remote::{Remote, TopicName};
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ enum Command {
     DeleteRecords(change::DeleteRecords),
 }
 
-pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(Arguments { remote, command }: Arguments) -> Result<(), Error> {
     match command {
         Command::List(arguments) => arguments.run(&remote),
         Command::Create(arguments) => arguments.run(&remote),

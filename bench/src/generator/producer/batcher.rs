@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use stave_client::producer::Outgoing;
-use stave_protocol::batch::{Builder, Sequence};
+use stave_protocol::batch::{Builder, Codec, Sequence};
 
-use super::compression::compress;
 use super::schedule::Schedule;
+use crate::workload::Workload;
 use crate::workload::payload::{Payloads, Stamp};
-use crate::workload::{Compression, Workload};
 
 /// Who a producer is.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +28,7 @@ pub(super) struct Batcher {
     /// The wall clock when the load began.
     start_unix_ms: i64,
     records_max: u64,
-    compression: Compression,
+    compression: Codec,
 }
 
 impl Batcher {
@@ -68,7 +67,7 @@ impl Batcher {
             Sequence { producer_id, producer_epoch, first: (first % (1 << 31)) as i32 }
         });
         let plain = self.records(partition, sequences.clone(), now_ns).finish(sequence);
-        Outgoing { sequences, batched_ns: now_ns, bytes: compress(plain, self.compression) }
+        Outgoing { sequences, batched_ns: now_ns, bytes: self.compression.compress_batch(plain) }
     }
 
     pub(super) fn build_in_transaction(
@@ -79,7 +78,7 @@ impl Batcher {
         stamp: Sequence,
     ) -> Bytes {
         let plain = self.records(partition, sequences, begun_ns).finish_in_transaction(stamp);
-        compress(plain, self.compression)
+        self.compression.compress_batch(plain)
     }
 
     fn records(&self, partition: usize, sequences: Range<u64>, now_ns: u64) -> Builder {

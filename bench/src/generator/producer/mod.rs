@@ -4,7 +4,6 @@
 //! [`transactional`] takes the place of both when records are written in transactions.
 
 mod batcher;
-mod compression;
 mod schedule;
 mod state;
 #[cfg(test)]
@@ -16,7 +15,6 @@ use std::time::Duration;
 
 use batcher::Batcher;
 pub(crate) use batcher::Identity;
-pub use compression::compress;
 pub(crate) use state::Outcome;
 use state::Producer;
 use stave_client::producer::Wires;

@@ -4,14 +4,12 @@
 
 use std::net::IpAddr;
 
-use super::words::AclOperation::{self, All, Create, Describe, Read, Write};
-use super::words::{AclPatternType, Permission, ResourceType};
-use crate::error::Error;
+use stave_protocol::acl::Operation::{self, All, Create, Describe, Read, Write};
+use stave_protocol::acl::{
+    CLUSTER, PatternFilter, Permission, ResourceType, TEXT_MAX_BYTES, WILDCARD,
+};
 
-const CLUSTER: &str = "kafka-cluster";
-const EVERY_HOST: &str = "*";
-/// A broker's limit for a name and for a principal.
-const TEXT_MAX_BYTES: usize = 1024;
+use crate::error::Error;
 
 /// The resources that some ACLs are for.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +24,7 @@ pub struct AclResources {
     /// The cluster, which is always literal.
     pub cluster: bool,
     /// How the names are taken. By default they are literal.
-    pub pattern_type: Option<AclPatternType>,
+    pub pattern_type: Option<PatternFilter>,
 }
 
 /// Who may or may not do what. A principal with no host has every host.
@@ -42,7 +40,7 @@ pub struct AclEntries {
     /// The IP addresses from which they are denied.
     pub deny_hosts: Vec<String>,
     /// With none of these and neither role, the operation is `All`.
-    pub operations: Vec<AclOperation>,
+    pub operations: Vec<Operation>,
     /// What a producer does to topics and transactional ids.
     pub producer: bool,
     /// What a consumer does to topics and groups.
@@ -53,19 +51,19 @@ pub struct AclEntries {
 pub(super) struct Resource<'a> {
     pub(super) kind: ResourceType,
     pub(super) name: &'a str,
-    pub(super) pattern_type: AclPatternType,
+    pub(super) pattern_type: PatternFilter,
 }
 
 /// In a removal, a field that is `None` matches anything.
 pub(super) struct Entry<'a> {
     /// With a principal and a host.
     pub(super) whom: Option<(Permission, &'a str, &'a str)>,
-    pub(super) operation: Option<AclOperation>,
+    pub(super) operation: Option<Operation>,
 }
 
 impl AclResources {
     pub(super) fn each(&self) -> impl Iterator<Item = Resource<'_>> {
-        let pattern_type = self.pattern_type.unwrap_or(AclPatternType::Literal);
+        let pattern_type = self.pattern_type.unwrap_or(PatternFilter::Literal);
         let lists = [
             (ResourceType::Topic, &self.topics),
             (ResourceType::Group, &self.groups),
@@ -74,7 +72,7 @@ impl AclResources {
         let named = lists.into_iter().flat_map(move |(kind, names)| {
             names.iter().map(move |name| Resource { kind, name, pattern_type })
         });
-        let (kind, pattern_type) = (ResourceType::Cluster, AclPatternType::Literal);
+        let (kind, pattern_type) = (ResourceType::Cluster, PatternFilter::Literal);
         named.chain(self.cluster.then_some(Resource { kind, name: CLUSTER, pattern_type }))
     }
 }
@@ -87,8 +85,7 @@ impl AclEntries {
         ];
         let mut whom = Vec::new();
         for (permission, principals, hosts) in sides {
-            for host in
-                hosts.iter().map(String::as_str).chain(hosts.is_empty().then_some(EVERY_HOST))
+            for host in hosts.iter().map(String::as_str).chain(hosts.is_empty().then_some(WILDCARD))
             {
                 whom.extend(principals.iter().map(|principal| (permission, &**principal, host)));
             }
@@ -96,7 +93,7 @@ impl AclEntries {
         whom
     }
 
-    fn operations_on(&self, kind: ResourceType) -> Result<Vec<AclOperation>, Error> {
+    fn operations_on(&self, kind: ResourceType) -> Result<Vec<Operation>, Error> {
         let (to_produce, to_consume): (&[_], &[_]) = match kind {
             ResourceType::Topic => (&[Write, Describe, Create], &[Read, Describe]),
             ResourceType::Group => (&[], &[Read]),
@@ -147,18 +144,18 @@ pub(super) fn additions<'a>(
             return Err(Error::with_fix("an ACL needs a principal", fix));
         };
         let is_address = host.parse().is_ok_and(|address: IpAddr| !address.is_unspecified());
-        let (cause, fix) = if matches!(pattern_type, AclPatternType::Any | AclPatternType::Match) {
+        let (cause, fix) = if matches!(pattern_type, PatternFilter::Any | PatternFilter::Match) {
             let fix = "give --resource-pattern-type literal or prefixed";
             (format!("{pattern_type:?} only finds ACLs"), fix.into())
         } else if name.is_empty() || name.len().max(principal.len()) > TEXT_MAX_BYTES {
             ("a name is empty or too long".into(), format!("give it 1 to {TEXT_MAX_BYTES} bytes"))
-        } else if *host != EVERY_HOST && !is_address {
+        } else if *host != WILDCARD && !is_address {
             (
                 format!("{host:?} is not a client's IP address"),
                 "give one, or no host for all".into(),
             )
-        } else if *operation != All && !kind.operations().contains(operation) {
-            let fix = format!("give All, or some of {:?}", kind.operations());
+        } else if *operation != All && !kind.valid_operations().contains(operation) {
+            let fix = format!("give All, or some of {:?}", kind.valid_operations());
             (format!("{operation:?} means nothing for a {kind:?}"), fix)
         } else {
             continue;

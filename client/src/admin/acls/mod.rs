@@ -1,9 +1,9 @@
 //! A cluster's ACLs: listing, adding and removing them.
 
 mod choice;
-mod words;
 
 use std::collections::BTreeSet;
+use std::fmt::Debug;
 
 pub use choice::{AclEntries, AclResources};
 use choice::{Entry, Resource};
@@ -13,11 +13,13 @@ use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
-use words::{ANY, Permission, ResourceType};
-pub use words::{AclOperation, AclPatternType};
+use stave_protocol::acl::{Operation, PatternFilter, Permission, ResourceType};
 
 use super::{Admin, failed};
 use crate::error::{ClientError, Error};
+
+/// Matches every value, in any field of a filter.
+const ANY: i8 = 1;
 
 /// One ACL. A word that this release does not know is given as Kafka's number for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -45,13 +47,13 @@ impl Acl {
         (principal, host, operation, permission): (&str, &str, i8, i8),
     ) -> Self {
         Self {
-            resource_type: ResourceType::name_of(resource_type),
+            resource_type: name_of(resource_type, ResourceType::from_code),
             name: name.to_owned(),
-            pattern_type: AclPatternType::name_of(pattern_type),
+            pattern_type: name_of(pattern_type, PatternFilter::from_code),
             principal: principal.to_owned(),
             host: host.to_owned(),
-            operation: AclOperation::name_of(operation),
-            permission: Permission::name_of(permission),
+            operation: name_of(operation, Operation::from_code),
+            permission: name_of(permission, Permission::from_code),
         }
     }
 }
@@ -113,7 +115,7 @@ impl Admin {
                 .with_resource_pattern_type(resource.pattern_type as i8)
                 .with_principal(text(principal))
                 .with_host(text(host))
-                .with_operation(entry.operation.unwrap_or(AclOperation::All) as i8)
+                .with_operation(entry.operation.unwrap_or(Operation::All) as i8)
                 .with_permission_type(permission as i8)
         };
         let creations = choice::additions(resources, entries)?.into_iter().map(creation);
@@ -167,6 +169,10 @@ impl Admin {
         outcome.map_err(|error| refused("cannot remove the ACLs", &error))?;
         Ok(Vec::from_iter(removed))
     }
+}
+
+fn name_of<T: Debug>(code: i8, from_code: fn(i8) -> Option<T>) -> String {
+    from_code(code).map_or_else(|| code.to_string(), |value| format!("{value:?}"))
 }
 
 fn text(text: &str) -> StrBytes {

@@ -8,6 +8,7 @@ mod allowance;
 mod compress;
 mod gzip;
 mod lz4;
+mod names;
 mod snappy;
 #[cfg(test)]
 mod tests;

@@ -181,7 +181,7 @@ fn decide<'a>(
             let is_denial = acl.permission == Permission::Deny;
             let is_here =
                 host.is_none() || host == subject.host || (is_denial && subject.host.is_none());
-            if is_here && acl.operation.covers(operation, acl.permission) {
+            if is_here && covers(acl, operation) {
                 if is_denial {
                     return false;
                 }
@@ -190,4 +190,15 @@ fn decide<'a>(
         }
     }
     is_allowed || (subject.is_open && !is_covered)
+}
+
+/// Whether `acl` applies to `asked`. An ACL that allows an operation may imply Describe or
+/// DescribeConfigs too, and one that denies implies nothing.
+fn covers(acl: &Acl, asked: Operation) -> bool {
+    use Operation::*;
+    let is_implied = matches!(
+        (acl.operation, asked),
+        (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
+    );
+    [All, asked].contains(&acl.operation) || (is_implied && acl.permission == Permission::Allow)
 }

@@ -8,7 +8,6 @@ mod index;
 mod schema;
 #[cfg(test)]
 pub(crate) mod tests;
-mod words;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -16,19 +15,14 @@ use std::sync::Arc;
 
 pub(crate) use filter::{Filter, Matching};
 pub(crate) use index::Acls;
-pub(crate) use words::{Operation, PatternType, Permission, ResourceType};
+pub(crate) use stave_protocol::acl::{CLUSTER, Operation, PatternType, Permission, ResourceType};
+use stave_protocol::acl::{TEXT_MAX_BYTES, WILDCARD};
 
 use super::Principal;
 
 /// In a cluster.
 pub(crate) const ACLS_MAX: usize = 100_000;
-/// The only name that the cluster has as a resource.
-pub(crate) const CLUSTER: &str = "kafka-cluster";
-/// Every host, and as a literal name every resource of its type.
-const WILDCARD: &str = "*";
 const EVERY_USER: &str = "User:*";
-/// For a resource's name, and for a principal.
-const TEXT_MAX_BYTES: usize = 1024;
 
 /// One ACL. Its order is that of listings.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

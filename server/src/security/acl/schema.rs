@@ -18,42 +18,6 @@ schema! {
         operation: Operation,
         permission: Permission,
     }
-
-    enum ResourceType {
-        Topic,
-        Group,
-        Cluster,
-        TransactionalId,
-        DelegationToken,
-        User,
-    }
-
-    enum PatternType {
-        Literal,
-        Prefixed,
-    }
-
-    enum Permission {
-        Deny,
-        Allow,
-    }
-
-    enum Operation {
-        All,
-        Read,
-        Write,
-        Create,
-        Delete,
-        Alter,
-        Describe,
-        ClusterAction,
-        DescribeConfigs,
-        AlterConfigs,
-        IdempotentWrite,
-        CreateTokens,
-        DescribeTokens,
-        TwoPhaseCommit,
-    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,15 +1,13 @@
 //! What the metadata keeps of passwords: SCRAM's salted keys (RFC 5802), with which nobody can log in.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ring::rand::SystemRandom;
-use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
-use super::Secret;
+use super::{Hash, Secret};
 
 pub(crate) const NAME_MAX_BYTES: usize = 255;
 /// Kafka's range. The least is every tool's default.
@@ -40,44 +38,6 @@ impl Users {
         if own.is_empty() {
             self.credentials.remove(name);
         }
-    }
-}
-
-/// SCRAM's hash functions, by Kafka's numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Hash {
-    Sha256 = 1,
-    Sha512 = 2,
-}
-
-impl Hash {
-    pub(crate) const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
-
-    fn algorithms(self) -> (hmac::Algorithm, pbkdf2::Algorithm) {
-        match self {
-            Self::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
-            Self::Sha512 => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
-        }
-    }
-
-    fn output_bytes(self) -> usize {
-        self.algorithms().0.digest_algorithm().output_len()
-    }
-
-    pub(super) fn digest(self, bytes: &[u8]) -> Vec<u8> {
-        digest::digest(self.algorithms().0.digest_algorithm(), bytes).as_ref().to_vec()
-    }
-
-    pub(super) fn hmac(self, key: &[u8], message: &[u8]) -> Vec<u8> {
-        hmac::sign(&hmac::Key::new(self.algorithms().0, key), message).as_ref().to_vec()
-    }
-
-    /// Slow on purpose. Like Kafka, it takes the password's bytes without SASLprep.
-    pub(crate) fn salt_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
-        let iterations = NonZeroU32::new(iterations).expect("a credential's count is in range");
-        let mut salted = vec![0; self.output_bytes()];
-        pbkdf2::derive(self.algorithms().1, iterations, salt, password, &mut salted);
-        salted
     }
 }
 
@@ -121,8 +81,8 @@ impl Credential {
         Self {
             iterations,
             salt: Secret(salt.to_vec()),
-            stored_key: Secret(hash.digest(&hash.hmac(salted_password, b"Client Key"))),
-            server_key: Secret(hash.hmac(salted_password, b"Server Key")),
+            stored_key: Secret(hash.digest(&hash.client_key(salted_password))),
+            server_key: Secret(hash.server_key(salted_password)),
         }
     }
 
@@ -139,10 +99,9 @@ impl Credential {
         transcript: &str,
         proof: &[u8],
     ) -> Option<Vec<u8>> {
-        let signature = hash.hmac(&self.stored_key.0, transcript.as_bytes());
-        let client_key = Vec::from_iter(proof.iter().zip(&signature).map(|(a, b)| a ^ b));
+        let client_key = hash.mask(&self.stored_key.0, transcript, proof);
         let is_genuine = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key.0));
-        (is_genuine && proof.len() == signature.len())
+        (is_genuine && proof.len() == hash.output_bytes())
             .then(|| hash.hmac(&self.server_key.0, transcript.as_bytes()))
     }
 }

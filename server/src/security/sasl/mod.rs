@@ -21,31 +21,13 @@ use std::fmt;
 use std::time::Duration;
 
 pub(crate) use authenticator::{Asked, Authenticator};
-pub(crate) use credential::{Credential, Hash, NAME_MAX_BYTES, Users, random};
+pub(crate) use credential::{Credential, NAME_MAX_BYTES, Users, random};
 pub(crate) use directory::StoredUsers;
+pub(crate) use stave_protocol::scram::{Hash, Mechanism};
 pub(crate) use stretcher::stretch;
 
 /// Bounds what a connection keeps between two tokens, and what a core hashes for one.
 const TOKEN_MAX_BYTES: usize = 8 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mechanism {
-    Scram(Hash),
-    Plain,
-}
-
-impl Mechanism {
-    pub(crate) const ALL: [Self; 3] =
-        [Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512), Self::Plain];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
-            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
-            Self::Plain => "PLAIN",
-        }
-    }
-}
 
 /// How one listener authenticates.
 #[derive(Debug, PartialEq, Eq)]

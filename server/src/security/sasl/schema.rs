@@ -16,11 +16,6 @@ schema! {
         salt_key: Option<Secret<[u8; 32]>>,
     }
 
-    enum Hash {
-        Sha256,
-        Sha512,
-    }
-
     struct Credential {
         iterations: u32,
         salt: Secret<Vec<u8>>,

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use stave_protocol::batch::Codec;
+
 use super::*;
-use crate::workload::{Compression, Tuning};
+use crate::workload::Tuning;
 
 fn tuned(rate: &str, partitions: usize, tuning: Tuning) -> Workload {
     Workload { tuning, ..Workload::example(rate, partitions) }
@@ -69,14 +71,14 @@ fn a_connection_has_as_many_requests_in_flight_as_it_may() {
 
 #[test]
 fn each_codec_is_named_in_the_batch_and_shrinks_only_compressible_values() {
-    for (attributes, compression) in (0..).zip(Compression::ALL) {
+    for (attributes, compression) in (0..).zip(Codec::ALL) {
         for compressible_percent in [0, 75] {
             let tuning = Tuning { compression, compressible_percent, ..Tuning::default() };
             let workload = Workload { record_bytes: 1000, ..tuned("1000", 1, tuning) };
             let (mut producer, payloads) = producer(&workload);
             let (_, batch) = requests(&mut producer, FIRST, 19 * MS).remove(0).remove(0);
             assert_eq!(batch[21..23], [0, attributes]);
-            let shrinks = compression != Compression::None && compressible_percent > 0;
+            let shrinks = compression != Codec::None && compressible_percent > 0;
             let expected = if shrinks { 4000..9000 } else { 18_000..21_000 };
             assert!(expected.contains(&batch.len()), "{compression}: {}", batch.len());
             let stamps =
