@@ -29,7 +29,8 @@ mod watch;
 mod workload;
 
 pub use cluster::{
-    ClusterOptions, DataDirectory, Link, LocalCluster, Port, Site, Target, run_until_interrupted,
+    ClusterOptions, DataDirectory, LinkState, LocalCluster, Port, Site, Target,
+    run_until_interrupted,
 };
 pub use fault::{FaultEvent, FaultRecord};
 pub use latency::Percentiles;

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::connection::SOFTWARE_NAME;
-use super::security::{Security, Settings};
+use super::security::{ClientProperties, Security};
 use crate::connection::{Connection, Dialer};
 use crate::error::{ClientError, Error};
 
 /// How to reach a cluster: parse it from `HOST:PORT,...`, as in Kafka's `bootstrap.servers`.
 #[derive(Clone, Debug)]
 pub struct Bootstrap {
-    /// Never empty.
+    /// This is never empty.
     addresses: Vec<String>,
     dialer: Arc<Dialer>,
 }
@@ -27,10 +27,10 @@ impl Default for Bootstrap {
 }
 
 impl Bootstrap {
-    /// By a Kafka client's properties: its TLS, its SASL and its `client.id`. The brokers are those
-    /// of `given`, or else the file's `bootstrap.servers`, or else the default.
+    /// Reads TLS, SASL and `client.id` from a Kafka client's properties file. The addresses come
+    /// from `given`, or else from the file's `bootstrap.servers`, or else are the default.
     pub fn from_properties(file: &Path, given: Option<&Self>) -> Result<Self, Error> {
-        let settings = Settings::read(file)?;
+        let settings = ClientProperties::read(file)?;
         let addresses = match (given, settings.get("bootstrap.servers")) {
             (Some(given), _) => given.addresses.clone(),
             (None, Some(list)) => {
@@ -111,7 +111,7 @@ impl FromStr for Bootstrap {
     }
 }
 
-/// Like Kafka's clients, it ignores a listener's name in front.
+/// Like Kafka's clients, this ignores a listener's name such as `PLAINTEXT://`.
 fn parse_address(entry: &str) -> Result<String, String> {
     let address = entry.split_once("://").map_or(entry, |(_, address)| address);
     let is_host = |host: &str| match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'))

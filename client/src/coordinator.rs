@@ -10,7 +10,7 @@ use crate::bootstrap::Bootstrap;
 use crate::connection::{Api, Connection};
 use crate::error::ClientError;
 use crate::metadata::{Client, address};
-use crate::timeouts::{CALL_TIMEOUT, PATIENCE};
+use crate::timeouts::{CALL_TIMEOUT, RETRY_TIMEOUT};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -19,8 +19,8 @@ pub(crate) struct Coordinator {
     search: FindCoordinatorRequest,
     client: Client,
     connection: Option<Connection>,
-    /// How long a call is repeated while its error may pass.
-    pub(crate) patience: Duration,
+    /// How long a call is repeated while its error is retriable.
+    pub(crate) retry_timeout: Duration,
 }
 
 impl Coordinator {
@@ -34,7 +34,12 @@ impl Coordinator {
 
     fn new(kind: i8, id: StrBytes, bootstrap: Bootstrap) -> Self {
         let search = FindCoordinatorRequest::default().with_key_type(kind).with_key(id);
-        Self { search, client: Client::new(bootstrap), connection: None, patience: PATIENCE }
+        Self {
+            search,
+            client: Client::new(bootstrap),
+            connection: None,
+            retry_timeout: RETRY_TIMEOUT,
+        }
     }
 
     /// A socket belongs to the thread that opened it, so call this before moving to another.
@@ -49,7 +54,7 @@ impl Coordinator {
         request: &R,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response, ClientError> {
-        self.call_up_to(R::SPOKEN.max, request, code).await
+        self.call_up_to(R::VERSIONS_SENT.max, request, code).await
     }
 
     /// [`Self::call`], at a version no later than `version_max`.
@@ -68,7 +73,7 @@ impl Coordinator {
                 },
                 Err(error) => error,
             };
-            if !error.is_retriable() || started.elapsed() > self.patience {
+            if !error.is_retriable() || started.elapsed() > self.retry_timeout {
                 return Err(error);
             }
             if !error.is(ResponseError::ConcurrentTransactions) {

@@ -1,4 +1,4 @@
-//! Why a benchmark or a local cluster did not finish, in words for the user.
+//! [`Error`] is for the user. [`ClientError`] is the failure of one request, which may be retried.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -10,7 +10,7 @@ use stave_protocol::Problem;
 
 use crate::timeouts::BACKOFF;
 
-/// Why a benchmark or a local cluster did not finish.
+/// Why a command or a benchmark did not finish.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// A signal ended it, and it cleaned up.
@@ -44,7 +44,7 @@ impl Error {
     }
 }
 
-/// Says what was being attempted when a lower layer failed, and keeps the fix for a client's access.
+/// Says what was being attempted when a lower layer failed, and keeps the fix of an access error.
 pub trait Context<T> {
     /// Puts `attempt` in front of the error's message.
     fn context(self, attempt: impl Display) -> Result<T, Error>;
@@ -59,7 +59,8 @@ impl<T, E: Display + Any> Context<T> for Result<T, E> {
     }
 }
 
-/// The previous transaction's markers are on their way, and the wait for them counts as latency.
+/// The pause after CONCURRENT_TRANSACTIONS. It is short, since waiting for the previous
+/// transaction's markers counts as latency.
 const MARKERS_PAUSE: Duration = Duration::from_millis(1);
 
 /// Why one request to a broker failed.
@@ -89,11 +90,11 @@ impl ClientError {
         Self::Denied(Problem::new(cause, fix))
     }
 
-    /// The fix, if this client is not let in or lacks a right.
+    /// The fix, if authentication or authorization failed.
     pub(crate) fn access_fix(&self) -> Option<&str> {
         match self {
             Self::Denied(problem) => Some(&problem.fix),
-            Self::Refused { error, .. } => missing_right(*error),
+            Self::Refused { error, .. } => authorization_fix(*error),
             Self::Io(_) | Self::Protocol(_) => None,
         }
     }
@@ -125,8 +126,8 @@ impl ClientError {
     }
 }
 
-/// The fix, if `code` says that the user lacks a right.
-pub fn missing_right(code: ResponseError) -> Option<&'static str> {
+/// The fix, if `code` is an authorization failure.
+pub fn authorization_fix(code: ResponseError) -> Option<&'static str> {
     Some(match code {
         ResponseError::TopicAuthorizationFailed => {
             "have an administrator allow this user that operation on the topic, with `stave acl add`"

@@ -26,7 +26,7 @@ mod topic;
 
 pub use bootstrap::Bootstrap;
 pub use connection::{Api, Connection};
-pub use error::{ClientError, Context, Error, missing_right, unanswered};
+pub use error::{ClientError, Context, Error, authorization_fix, unanswered};
 pub use metadata::{Client, Layout, discover};
 #[doc(hidden)]
 pub use security::{Authority, Issued};

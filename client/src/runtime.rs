@@ -18,7 +18,8 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Er
     EventLoop::new()?.run(work)
 }
 
-/// Runs futures on this thread, one after another. Their sockets last as long as it does.
+/// Runs futures on this thread, one after another. Their sockets stay usable until the loop is
+/// dropped.
 pub struct EventLoop(Option<Runtime>);
 
 impl EventLoop {
@@ -76,7 +77,7 @@ pub(crate) fn keep_alive(socket: impl AsFd) -> io::Result<()> {
 /// The signals that ask this process to stop. Listen before making anything that needs cleaning up.
 pub struct Interrupts {
     streams: [(SignalKind, Signal); 3],
-    /// The first that a guard met.
+    /// The first signal that [`Self::guard`] received.
     received: Option<i32>,
 }
 
@@ -89,12 +90,12 @@ impl Interrupts {
         Ok(Self { streams, received: None })
     }
 
-    /// Fails if a guard has met a signal.
+    /// Fails if [`Self::guard`] has received a signal.
     pub fn check(&self) -> Result<(), Error> {
         self.received.map_or(Ok(()), |signal| Err(Error::Interrupted { signal }))
     }
 
-    /// Runs `work` through the process's first signal, which calls `hurry`, and not a second.
+    /// Runs `work`. The process's first signal only calls `hurry`, and a second one cancels `work`.
     pub async fn wind_down<T>(
         &mut self,
         work: impl Future<Output = Result<T, Error>>,

@@ -26,7 +26,7 @@ impl Topic {
         (0..self.partitions).map(|partition| (partition, Offset(0))).collect()
     }
 
-    /// The id of one of the run's transactional producers, or of a member of its group.
+    /// A transactional id or a member id, made of the topic's name and `index`.
     pub(crate) fn name_for(&self, index: usize) -> StrBytes {
         format!("{}-{index}", self.name.as_str()).into()
     }

@@ -114,16 +114,16 @@ struct Group {
     join: ConsumerGroupHeartbeatRequest,
     board: Arc<Board>,
     joined: usize,
-    members: Vec<Member>,
+    members: Vec<HeartbeatingMember>,
 }
 
 /// Dropping it makes it leave.
-struct Member {
+struct HeartbeatingMember {
     stay: mpsc::Sender<()>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
-impl Drop for Member {
+impl Drop for HeartbeatingMember {
     fn drop(&mut self) {
         _ = self.stay.send(());
         self.thread.take().map(thread::JoinHandle::join).transpose().expect("the member ran well");
@@ -152,7 +152,7 @@ impl Group {
             let join = self.join.clone().with_member_id(format!("member-{number}").into());
             let (stay, leave) = mpsc::channel();
             let thread = thread::spawn(move || take_part(socket, join, number, &board, &leave));
-            self.members.push(Member { stay, thread: Some(thread) });
+            self.members.push(HeartbeatingMember { stay, thread: Some(thread) });
         }
         self.joined += count;
     }

@@ -24,7 +24,7 @@ use std::{env, thread};
 use harness::certificates::Authority;
 use harness::client::Client;
 use harness::wire::{Socket, batch, fetch_frame, frame};
-use harness::{PATIENCE, eventually, listeners};
+use harness::{WAIT_TIMEOUT as PATIENCE, eventually, listeners};
 use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rustix::net::{self, AddressFamily, SocketType};

@@ -84,7 +84,7 @@ fn round(executable: &Path, stop: Stop, is_controller: bool) -> (Duration, Durat
         Stop::Terminate => cluster.terminate(victim).unwrap(),
     }
 
-    let report = own.join().unwrap().and_then(|report| report.verdict().map(|()| report));
+    let report = own.join().unwrap().and_then(|report| report.check().map(|()| report));
     let run = report.unwrap_or_else(|error| panic!("{error}")).runs.remove(0);
     assert_eq!(run.failed, 0, "a gap never ended: {:?}", run.last_error);
     writer.await_progress();

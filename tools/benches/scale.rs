@@ -16,7 +16,7 @@ use std::{env, fs, thread};
 
 use harness::client::Client;
 use harness::wire::{Socket, batch};
-use harness::{PATIENCE, eventually, until};
+use harness::{WAIT_TIMEOUT, eventually, until};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 use rdkafka::admin::{NewTopic, TopicReplication};
@@ -120,8 +120,9 @@ fn write_to_each(leader: &str, topic: &str, mut partitions: Vec<i32>) {
         let topic = TopicProduceData::default()
             .with_name(TopicName(topic.to_owned().into()))
             .with_partition_data(partitions.iter().map(data).collect());
-        let request =
-            ProduceRequest::default().with_acks(-1).with_timeout_ms(PATIENCE.as_millis() as i32);
+        let request = ProduceRequest::default()
+            .with_acks(-1)
+            .with_timeout_ms(WAIT_TIMEOUT.as_millis() as i32);
         let response = socket.call(&request.with_topic_data(vec![topic]), 8);
         let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
         partitions = answers.filter(|one| one.error_code != 0).map(|one| one.index).collect();
@@ -186,7 +187,7 @@ fn restart(size_gb: u64) {
     let mut socket = eventually("the broker answers", || Socket::answering(&address));
     eventually("a write is acknowledged", || socket.produce(&topic, &batch("back", None)).ok());
     println!("  a write with acks=all is acknowledged after {:.2?}", began.elapsed());
-    socket.send_fetch(&topic, 0, PATIENCE);
+    socket.send_fetch(&topic, 0, WAIT_TIMEOUT);
     assert!(!socket.receive_fetch().unwrap().is_empty(), "the oldest records are there");
     println!("  the oldest offset is served after {:.2?}", began.elapsed());
 }

@@ -47,19 +47,19 @@ pub(crate) fn run(arguments: &[String]) -> ! {
         let (key, value) = setting.split_once('=').unwrap_or_else(|| usage());
         reading.set(key, value);
     }
-    let (pulse, pulses) = mpsc::sync_channel(1);
+    let (heartbeat, heartbeats) = mpsc::sync_channel(1);
     thread::scope(|scope| {
         scope.spawn(|| {
             loop {
                 // An error is treated like a crash, so there is only one way to recover.
-                let Err(error) = copy(&reading, input, &writing, output, &pulse);
+                let Err(error) = copy(&reading, input, &writing, output, &heartbeat);
                 eprintln!("starting over: {error}");
                 thread::sleep(PAUSE);
             }
         });
         // If the group's coordinator has left the cluster, `send_offsets_to_transaction` can wait
         // for it for ever, whatever its timeout (librdkafka 2.16). Only a new process ends that.
-        while pulses.recv_timeout(STUCK_AFTER).is_ok() {}
+        while heartbeats.recv_timeout(STUCK_AFTER).is_ok() {}
         eprintln!("starting a new process: this one is stuck");
         let error = process::Command::new("/proc/self/exe").args(env::args_os().skip(1)).exec();
         eprintln!("cannot start it: {error}");
@@ -72,15 +72,15 @@ fn copy(
     input: &str,
     writing: &ClientConfig,
     output: &str,
-    pulse: &SyncSender<()>,
+    heartbeat: &SyncSender<()>,
 ) -> Result<Infallible> {
     let producer: BaseProducer = writing.create()?;
-    // Fences this instance's previous life, and aborts the transaction that it left open.
+    // Fences this instance's previous incarnation, and aborts the transaction that it left open.
     producer.init_transactions(TIMEOUT)?;
     let consumer: BaseConsumer = reading.create()?;
     consumer.subscribe(&[input])?;
     loop {
-        _ = pulse.try_send(());
+        _ = heartbeat.try_send(());
         let Some(first) = poll(&consumer, PAUSE).transpose()? else { continue };
         // Taken before polling again: if the partitions then move, the broker refuses the offsets.
         let membership = consumer.group_metadata().ok_or("the consumer has no group")?;

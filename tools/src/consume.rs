@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use stave_client::Error;
-use stave_client::admin::Place;
+use stave_client::admin::OffsetSpec;
 use stave_protocol::Offset;
 use stave_protocol::batch::Record;
 
@@ -76,19 +76,19 @@ enum Isolation {
 
 fn parse_offset(text: &str) -> Result<Start, &'static str> {
     match (text, text.parse()) {
-        ("earliest", _) => Ok(Start::At(Place::Start)),
-        ("latest", _) => Ok(Start::At(Place::End)),
+        ("earliest", _) => Ok(Start::At(OffsetSpec::Start)),
+        ("latest", _) => Ok(Start::At(OffsetSpec::End)),
         (_, Ok(offset @ 0..)) => Ok(Start::Offset(Offset(offset))),
         _ => Err("expected an offset, earliest or latest"),
     }
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
-    let place = if arguments.from_beginning { Place::Start } else { Place::End };
+    let spec = if arguments.from_beginning { OffsetSpec::Start } else { OffsetSpec::End };
     let reading = Reading {
         topic: arguments.topic.get().to_owned(),
         partitions: arguments.partition,
-        start: arguments.offset.unwrap_or(Start::At(place)),
+        start: arguments.offset.unwrap_or(Start::At(spec)),
         group: arguments.group,
         committed_only: arguments.isolation_level == Isolation::ReadCommitted,
         records_max: arguments.max_messages,

@@ -82,7 +82,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     if arguments.remote.json {
         arguments.remote.show(&produced, String::new);
     }
-    produced.verdict()?;
+    produced.check()?;
     if io::stderr().is_terminal() {
         output::note(format_args!("Wrote {records}."));
     }

@@ -10,12 +10,12 @@ macro_rules! row {
 }
 pub(crate) use row;
 
-/// Aligned columns under `headings`, if there are any. A row is never wrapped, so `grep` finds it.
-pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+/// Aligned columns under `headers`, if there are any. A row is never wrapped, so `grep` finds it.
+pub(crate) fn table(headers: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
-    if !headings.is_empty() {
-        table.add_row(headings);
+    if !headers.is_empty() {
+        table.add_row(headers);
     }
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use cpus::Shares;
 pub use directory::DataDirectory;
-pub use network::Link;
+pub use network::LinkState;
 use network::Network;
 pub use ports::Port;
 use process::Process;
@@ -55,7 +55,7 @@ pub enum Target {
 pub struct ClusterOptions {
     /// The absolute path of the `stave` binary.
     pub executable: PathBuf,
-    /// They are numbered from 1.
+    /// How many brokers there are. They are numbered from 1.
     pub brokers: usize,
     /// How many of the last brokers have no vote in the metadata quorum.
     pub non_voters: usize,
@@ -76,7 +76,7 @@ pub struct ClusterOptions {
 /// Where a local cluster runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
-    /// How many there are. They share one machine and one disk.
+    /// How many brokers there are. They share one machine and one disk.
     pub brokers: usize,
     /// Each broker's `num.shards`.
     pub shards_per_broker: usize,
@@ -185,7 +185,7 @@ impl LocalCluster {
         self.answering().map(|node| self.address(node)).collect()
     }
 
-    /// At [`Self::addresses`].
+    /// How a client reaches the brokers at [`Self::addresses`].
     pub(crate) fn client_bootstrap(&self) -> Bootstrap {
         self.access.at(self.addresses())
     }
@@ -200,8 +200,9 @@ impl LocalCluster {
         self.file(node, "")
     }
 
-    /// Decides the fate of what one voter sends to another. Panics unless the cluster is relayed.
-    pub fn set_link(&self, from: usize, to: usize, link: Link) {
+    /// Opens, slows or cuts the link from one voter to another. Panics unless the cluster is
+    /// relayed.
+    pub fn set_link(&self, from: usize, to: usize, link: LinkState) {
         self.relays().set((from, to), link);
     }
 
@@ -230,7 +231,7 @@ impl LocalCluster {
             {
                 command.args(["--override", setting]);
             }
-            // The user's own broker may be set up through these.
+            // These variables may hold the settings of the user's own broker.
             for (name, _) in std::env::vars_os() {
                 if [b"KAFKA_", b"STAVE_"]
                     .iter()
@@ -300,7 +301,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// All that a broker has printed, in every run.
+    /// All that a broker has printed, across its restarts.
     pub fn log(&self, node: usize) -> String {
         String::from_utf8_lossy(&fs::read(self.file(node, "log")).unwrap_or_default()).into_owned()
     }

@@ -32,7 +32,7 @@ const CHUNKS_IN_FLIGHT_MAX: usize = 256;
 /// What happens to the bytes that one broker sends to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Link {
+pub enum LinkState {
     /// They pass.
     #[default]
     Open,
@@ -49,8 +49,8 @@ type Direction = (usize, usize);
 
 #[derive(Default)]
 struct Conditions {
-    links: BTreeMap<Direction, Link>,
-    /// By follower: what is added to the way of its batches, and of nothing else.
+    links: BTreeMap<Direction, LinkState>,
+    /// For each follower, a delay that applies only to the batches that it is sent.
     follower_delays: BTreeMap<usize, Duration>,
     dead: BTreeSet<usize>,
 }
@@ -88,7 +88,7 @@ impl Network {
         self.ports.get(&(caller, callee)).map(Port::address)
     }
 
-    pub(super) fn set(&self, direction: Direction, link: Link) {
+    pub(super) fn set(&self, direction: Direction, link: LinkState) {
         assert!(self.ports.contains_key(&direction), "only links between voters have relays");
         self.conditions.send_modify(|now| _ = now.links.insert(direction, link));
     }
@@ -204,12 +204,12 @@ impl Relay {
 
     /// Waits out a cut.
     async fn passable(&self, direction: Direction) {
-        self.until(|now| now.links.get(&direction) != Some(&Link::Cut)).await;
+        self.until(|now| now.links.get(&direction) != Some(&LinkState::Cut)).await;
     }
 
     fn rate(&self, direction: Direction) -> Option<usize> {
         match self.conditions.borrow().links.get(&direction) {
-            Some(&Link::Slow(bytes_per_second)) => Some(bytes_per_second.max(1)),
+            Some(&LinkState::Slow(bytes_per_second)) => Some(bytes_per_second.max(1)),
             _ => None,
         }
     }
@@ -217,7 +217,7 @@ impl Relay {
     fn delay(&self, direction: Direction, to_follower: Option<usize>) -> Option<Duration> {
         let now = self.conditions.borrow();
         match now.links.get(&direction) {
-            Some(&Link::Delayed(delay)) => Some(delay),
+            Some(&LinkState::Delayed(delay)) => Some(delay),
             _ => now.follower_delays.get(&to_follower?).copied(),
         }
     }
@@ -230,7 +230,8 @@ impl Relay {
     }
 }
 
-/// The greeting and, from a follower, the introduction and whom it names.
+/// Reads a connection's greeting and, from a follower, its introduction. Returns those bytes and
+/// the follower's id.
 async fn read_opening(socket: &mut TcpStream) -> io::Result<(Vec<u8>, Option<usize>)> {
     let mut greeting = [0; GREETING_BYTES];
     socket.read_exact(&mut greeting).await?;

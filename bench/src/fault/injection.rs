@@ -1,16 +1,16 @@
-//! The steps of each fault, from the first blow until the cluster is whole again.
+//! The steps of each fault, from its start until every ISR is complete again.
 
 use std::cell::RefCell;
 use std::time::Duration;
 
 use stave_client::Error;
 use stave_client::producer::Acks;
-use stave_client::timeouts::PATIENCE;
+use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_protocol::{BrokerId, Offset};
 use tokio::time::{sleep, timeout};
 
 use super::{Fault, FaultEvent, FaultRecord};
-use crate::cluster::{Link, LocalCluster};
+use crate::cluster::{LinkState, LocalCluster};
 use crate::watch::{ReplicaSample, Sample, Status, Watcher};
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ impl Fault {
     ) -> Option<FaultRecord> {
         let workload = &watcher.load.workload;
         let start = workload.warm_up + workload.duration / 4;
-        // Aiming takes a round, so it is done beforehand.
+        // Choosing the broker takes a round of polling, so it is done before the wait.
         let broker = watcher.until(|status| self.victim(status)).await?;
         if !watcher.load_outlasts(start.saturating_sub(watcher.load.elapsed())).await {
             return None;
@@ -75,16 +75,17 @@ impl Injection<'_> {
             self.note("every ISR is whole".into());
         } else {
             let broker = self.broker;
-            let late = format!("broker {broker} is not in every ISR {PATIENCE:?} after the load");
+            let late =
+                format!("broker {broker} is not in every ISR {RETRY_TIMEOUT:?} after the load");
             self.note(late.clone());
             self.watcher.warn(late);
         }
         Ok(())
     }
 
-    /// Cuts the way in first, so that the followers get batches which the leader cannot acknowledge
-    /// with acks=all, and which a retry repeats. Then it cuts the way out, so that the leader alone
-    /// has what it acknowledges with acks=1.
+    /// Cuts the leader's inbound links first, so that the followers get batches which the leader
+    /// cannot acknowledge with acks=all, and which a retry repeats. Then it cuts the outbound
+    /// links, so that the leader alone has what it acknowledges with acks=1.
     async fn isolate(&mut self) {
         let (broker, node) = (self.broker, self.node());
         self.cut(|other| (other, node));
@@ -116,8 +117,8 @@ impl Injection<'_> {
 
     async fn kill(&mut self) -> Result<(), Error> {
         let (broker, node) = (self.broker, self.node());
-        // Its stages die with it.
-        self.watcher.tally.update().await;
+        // A broker's stage timings are lost when it is killed, so they are collected first.
+        self.watcher.stage_totals.update().await;
         self.cluster.borrow_mut().kill(&[node])?;
         self.note(format!("broker {broker} is killed"));
 
@@ -152,7 +153,7 @@ impl Injection<'_> {
     fn cut(&self, direction: impl Fn(usize) -> (usize, usize)) {
         let cluster = self.cluster.borrow();
         let others = (1..=cluster.site().brokers).filter(|&other| other != self.node());
-        others.map(direction).for_each(|(from, to)| cluster.set_link(from, to, Link::Cut));
+        others.map(direction).for_each(|(from, to)| cluster.set_link(from, to, LinkState::Cut));
     }
 
     fn node(&self) -> usize {

@@ -19,7 +19,7 @@ const LOAD_MIN: Duration = Duration::from_secs(2);
 pub struct FaultRecord {
     /// The fault.
     pub(crate) kind: Fault,
-    /// The broker that it struck.
+    /// The broker that was targeted.
     pub broker: BrokerId,
     /// Its steps, in order.
     pub events: Vec<FaultEvent>,
@@ -30,7 +30,7 @@ pub struct FaultRecord {
 pub struct FaultEvent {
     /// Since the warm-up began.
     pub at_s: f64,
-    /// In words.
+    /// What happened.
     pub(crate) what: String,
 }
 

@@ -5,9 +5,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use stave_client::consumer::Member;
+use stave_client::consumer::GroupMembership;
 use stave_client::runtime::nanoseconds;
-use stave_client::timeouts::PATIENCE;
+use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_client::{ClientError, Context, Error, Positions};
 use stave_protocol::Offset;
 use stave_protocol::batch::Record;
@@ -21,7 +21,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) async fn consume(
     load: Arc<Load>,
     index: usize,
-    member: Option<Member>,
+    member: Option<GroupMembership>,
 ) -> Result<Latencies, Error> {
     let Load { workload, topic, payloads, clock, .. } = &*load;
     let measure_from_ns = nanoseconds(workload.warm_up);
@@ -53,15 +53,16 @@ async fn read(
     from: Positions,
     visit: impl FnMut(usize, Record<'_>),
 ) -> Result<(), ClientError> {
-    // Silence is no fault until the producers have given up and the topic could have been closed.
-    let patience = load.workload.warm_up + load.workload.duration + 2 * PATIENCE;
-    read_until_closed(&load.bootstrap(), &load.topic, from, patience, visit).await
+    // Getting no records is not an error until the producers have given up and the topic could have
+    // been closed.
+    let timeout = load.workload.warm_up + load.workload.duration + 2 * RETRY_TIMEOUT;
+    read_until_closed(&load.bootstrap(), &load.topic, from, timeout, visit).await
 }
 
 /// Stays until the group has read every partition to its end, since leaving would disturb the rest.
 async fn follow_group(
     load: &Load,
-    mut member: Member,
+    mut member: GroupMembership,
     mut visit: impl FnMut(usize, Record<'_>),
 ) -> Result<(), ClientError> {
     loop {

@@ -26,7 +26,7 @@ impl Generator {
         Self { lateness_p99_us: lateness.percentiles().p99, cpu_percent }
     }
 
-    /// Why it was the limit of a run with this ack latency, if it was.
+    /// A warning, if the generator and not the cluster limited a run with this ack latency.
     pub(crate) fn warning(self, ack_p99_us: u64) -> Option<String> {
         let Self { lateness_p99_us, cpu_percent } = self;
         let cause = if cpu_percent >= BUSY_PERCENT {

@@ -16,7 +16,7 @@ use crate::workload::payload::Payloads;
 pub(crate) struct Load {
     pub(crate) workload: Workload,
     pub(crate) topic: Topic,
-    /// As it was at the start.
+    /// The leaders at the start of the load.
     pub(crate) layout: Layout,
     pub(crate) payloads: Arc<Payloads>,
     pub(crate) clock: Clock,
@@ -24,7 +24,7 @@ pub(crate) struct Load {
     stopped_by: watch::Sender<Option<Error>>,
     /// The partitions that a member of the group has read to their end.
     consumed: watch::Sender<BTreeSet<usize>>,
-    /// Of the busiest thread that has ended.
+    /// The CPU use of the busiest thread that has ended.
     cpu_percent: AtomicU64,
 }
 
@@ -85,7 +85,7 @@ impl Load {
         }
     }
 
-    /// Starts `work` on a thread of its own, and notes how busy it kept that.
+    /// Starts `work` on a thread of its own, and records that thread's CPU use.
     pub(crate) fn spawn<T: Send + 'static>(
         self: &Arc<Self>,
         name: String,

@@ -14,19 +14,19 @@ use stave_protocol::batch::Record;
 
 use crate::workload::payload::{CLOSING, OPENING};
 
-/// Gives `visit` each committed record of the load with its partition, once and in log order.
-/// Fails when no record has arrived for `patience`.
+/// Gives `visit` each committed record of the load with its partition, once and in log order. Fails
+/// when no record has arrived for `timeout`.
 pub(crate) async fn read_until_closed(
     bootstrap: &Bootstrap,
     topic: &Topic,
     mut open: Positions,
-    patience: Duration,
+    timeout: Duration,
     mut visit: impl FnMut(usize, Record<'_>),
 ) -> Result<(), ClientError> {
     let mut fetcher = Fetcher::new(bootstrap.clone(), topic.clone());
     let mut fed_at = Instant::now();
     while let Some((partition, next)) = open.first_key_value() {
-        if fed_at.elapsed() > patience {
+        if fed_at.elapsed() > timeout {
             let error = fetcher.take_error().map(|error| format!(": {error}")).unwrap_or_default();
             let cause = format!("partition {partition} gives nothing from offset {next}{error}");
             return Err(io::Error::new(io::ErrorKind::TimedOut, cause).into());

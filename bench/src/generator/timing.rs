@@ -9,8 +9,8 @@ use stave_client::runtime::Clock;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// How long the calling thread has run or waited for a CPU. On a crowded machine the wait is most
-/// of it. Zero if the kernel keeps no scheduler statistics.
+/// How long the calling thread has run or waited for a CPU. On an overloaded machine the wait is
+/// most of it. Zero if the kernel keeps no scheduler statistics.
 pub(crate) fn thread_busy_ns() -> u64 {
     let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
     statistics.split(' ').take(2).flat_map(str::parse::<u64>).sum()

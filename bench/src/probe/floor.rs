@@ -90,7 +90,7 @@ impl Write {
         exchange: Exchange,
     ) -> Result<Floor, Error> {
         let Self { message, blocks, replicas } = *self;
-        // A core or a device that has been idle answers more slowly than a busy one.
+        // A CPU or a device that has been idle answers more slowly than a busy one.
         let (interval, pace) = match rate {
             Rate::PerSecond(rate) => {
                 let interval = Duration::from_nanos(1_000_000_000 / rate).min(INTERVAL_MAX);

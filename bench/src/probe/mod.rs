@@ -22,7 +22,7 @@ use stave_client::Error;
 
 use crate::workload::within;
 
-/// Of one write, read or message. A listener takes no larger frame.
+/// The largest write, read or message. A listener takes no larger frame.
 const SIZE_MAX: Size = Size(4 << 20);
 const DEPTH_MAX: usize = 128;
 const DURATION_MAX: Duration = Duration::from_secs(24 * 3600);

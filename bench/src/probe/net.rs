@@ -21,9 +21,9 @@ pub type Exchange = fn(Option<&str>, usize, usize, &Meter<'_>) -> Result<(), Err
 pub struct NetPlan {
     /// The `host:port` of a listening probe, or else loopback.
     pub peer: Option<String>,
-    /// Of the round trips' messages.
+    /// The sizes of the round trips' messages.
     pub sizes: Vec<Size>,
-    /// Of all rows together.
+    /// The time for all rows together.
     pub duration: Duration,
 }
 

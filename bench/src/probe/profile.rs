@@ -60,7 +60,7 @@ pub enum Test {
 pub struct Trial {
     /// What is done.
     pub test: Test,
-    /// Of each write, read or message.
+    /// The size of each write, read or message.
     pub size_bytes: Size,
     /// How many are in flight.
     pub depth: usize,
@@ -76,11 +76,11 @@ pub struct Row {
     pub(crate) operations: u64,
     /// From the start of the first to the end of the last.
     pub(crate) duration_s: f64,
-    /// The one over the other.
+    /// `operations` divided by `duration_s`.
     pub operations_per_s: f64,
-    /// The same in millions of bytes.
+    /// The throughput in millions of bytes a second.
     pub mb_per_s: f64,
-    /// Of one operation.
+    /// The latency of one operation.
     pub latency_us: Percentiles,
 }
 

@@ -1,4 +1,4 @@
-//! The pieces that a report is told in. The terminal and the page show the same ones.
+//! The blocks that a report is made of. The terminal and the HTML page show the same blocks.
 //!
 //! Their strings are plain text, which may be a user's or a broker's, and each output escapes them.
 
@@ -10,7 +10,7 @@ const COLUMNS: u16 = 100;
 pub(super) type Facts = Vec<(&'static str, String)>;
 
 pub(super) enum Block {
-    /// The first row holds the headings, and the first column the names of the rows.
+    /// The first row holds the column headers, and the first column the names of the rows.
     Table(Vec<Vec<String>>),
     Facts(Facts),
     Note(String),
@@ -71,7 +71,7 @@ impl Render for Block {
         html! {
             @match self {
                 Self::Table(rows) => table {
-                    tr { @for heading in &rows[0] { th { (heading) } } }
+                    tr { @for header in &rows[0] { th { (header) } } }
                     @for row in &rows[1..] { tr { @for cell in row { td { (cell) } } } }
                 },
                 Self::Facts(facts) => table.facts {

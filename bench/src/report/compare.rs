@@ -30,10 +30,10 @@ const FIGURES: [Figure; 7] = [
     ("records/s", |run| Some(run.records_per_s), count),
 ];
 
-type Mishap = (&'static str, fn(&Run) -> u64);
+type Anomaly = (&'static str, fn(&Run) -> u64);
 
 /// Summed over the repeats, since a median would hide the one that went wrong.
-const MISHAPS: [Mishap; 3] = [
+const ANOMALIES: [Anomaly; 3] = [
     ("failed in all", |run| run.failed),
     ("lost in all", |run| run.findings.lost),
     ("repeated in all", |run| run.findings.duplicated),
@@ -106,11 +106,11 @@ impl Side<'_> {
 fn table(sides: &[Side<'_>]) -> Block {
     let (base, others) = (sides[0], &sides[1..]);
     let alike = others.iter().all(|side| side.name() == base.name());
-    let mut headings = row![if alike { base.name() } else { String::new() }, base.letter];
+    let mut headers = row![if alike { base.name() } else { String::new() }, base.letter];
     for side in others {
-        headings.extend(row![side.letter, format!("{}/{}", side.letter, base.letter)]);
+        headers.extend(row![side.letter, format!("{}/{}", side.letter, base.letter)]);
     }
-    let mut rows = vec![headings];
+    let mut rows = vec![headers];
     for (name, figure, show) in FIGURES {
         let Some(first) = base.spread(figure) else { continue };
         let mut cells = row![name, with_spread(first, base.group.runs.len(), show)];
@@ -122,7 +122,7 @@ fn table(sides: &[Side<'_>]) -> Block {
         }
         rows.push(cells);
     }
-    for (name, figure) in MISHAPS {
+    for (name, figure) in ANOMALIES {
         let sum = |side: &Side<'_>| total(side.report, side.group, figure);
         let rest = others.iter().flat_map(|side| row![sum(side), ""]);
         rows.push([row![name, sum(&base)], rest.collect()].concat());

@@ -15,7 +15,7 @@ pub(crate) struct Environment {
     pub(super) debug_build: bool,
     pub(super) kernel: Option<String>,
     pub(super) cpu: Option<String>,
-    /// Those that the bench may use.
+    /// How many CPUs the bench may use.
     pub(super) cpus: Option<usize>,
     /// Under the local brokers' data, or else under the current directory.
     pub(super) file_system: Option<String>,
@@ -36,9 +36,9 @@ impl Environment {
         let status = statx(CWD, directory, AtFlags::empty(), StatxFlags::MNT_ID).ok();
         let disk = status.and_then(|status| {
             let link = format!("/sys/dev/block/{}:{}", status.stx_dev_major, status.stx_dev_minor);
-            // A partition has no queue of its own, and lies inside its disk's folder.
+            // A partition has no queue of its own, and lies inside its disk's directory.
             let device = fs::canonicalize(link).ok()?;
-            device.ancestors().find(|folder| folder.join("queue").is_dir()).map(Path::to_owned)
+            device.ancestors().find(|parent| parent.join("queue").is_dir()).map(Path::to_owned)
         });
         let (name, disk) = (rustix::system::uname(), disk.as_deref());
         let kernel = [name.sysname(), name.release(), name.machine()];

@@ -9,19 +9,14 @@ use crate::workload::Rate;
 /// The finished runs of one workload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Group {
-    /// Of each of them.
     pub(crate) acks: Acks,
-    /// Of each of them.
     pub(crate) partitions: usize,
-    /// Of each of them.
     pub(crate) rate: Rate,
     /// Their places among the report's runs, from zero.
     pub(crate) runs: Vec<usize>,
-    /// Of their median ack latencies.
+    /// The spread of the runs' median ack latencies.
     pub(crate) p50_us: Spread,
-    /// Of their 99th percentiles.
     pub(crate) p99_us: Spread,
-    /// Of their throughputs.
     pub(crate) records_per_s: Spread,
 }
 
@@ -30,9 +25,7 @@ pub(crate) struct Group {
 pub(crate) struct Spread {
     /// The middle one, or the mean of the middle two.
     pub(crate) median: f64,
-    /// The least.
     pub(crate) least: f64,
-    /// The greatest.
     pub(crate) greatest: f64,
 }
 
@@ -73,9 +66,7 @@ impl Spread {
 /// What one search found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Capacity {
-    /// Of its runs.
     pub(crate) acks: Acks,
-    /// Of its runs.
     pub(crate) partitions: usize,
     /// The ack latency that 99 records in 100 had to keep to.
     pub(crate) p99_limit_us: u64,

@@ -1,4 +1,4 @@
-//! The results of a benchmark, their verdict, and the ways in which they are shown and saved.
+//! The results of a benchmark, whether they pass, and the ways in which they are shown and saved.
 //!
 //! A field that is added needs a default, so that earlier files of the same version still read.
 
@@ -44,7 +44,7 @@ pub struct Report {
     environment: Environment,
     /// Where the brokers ran, if the benchmark started them.
     pub(crate) local_cluster: Option<Site>,
-    /// Each broker's `host:port`, if it did not.
+    /// Each broker's `host:port`, if the cluster was already running.
     #[serde(default)]
     pub(crate) brokers: Vec<String>,
     /// The clients' `security.protocol`. Brokers that the benchmark started use mutual TLS among
@@ -71,10 +71,10 @@ pub struct Report {
 pub struct Run {
     /// With acks=0, "acknowledged" means only that the socket took the record.
     pub(crate) acks: Acks,
-    /// Of all producers together.
+    /// The rate of all producers together.
     pub(crate) rate: Rate,
     record_size: usize,
-    /// Of its topic.
+    /// The partitions of the run's topic.
     pub(crate) partitions: usize,
     replication_factor: usize,
     producers: usize,
@@ -84,7 +84,7 @@ pub struct Run {
     /// Whether the producers were idempotent.
     #[serde(default)]
     pub(crate) idempotence: bool,
-    /// Which generation of the protocol its transactions used, if it had any: 1 or 2.
+    /// The `transaction.version` of its transactions, if it had any: 1 or 2.
     pub(crate) transaction_version: Option<u8>,
     /// The rest of its settings.
     #[serde(flatten)]
@@ -106,9 +106,9 @@ pub struct Run {
     pub backlog_mb_per_s: Option<f64>,
     /// Records that fell due after the warm-up.
     pub(crate) sent: u64,
-    /// Those of them that were acknowledged.
+    /// How many of the sent records were acknowledged.
     pub(crate) acked: u64,
-    /// The rest of them, which no latency figure includes.
+    /// How many were never acknowledged. No latency figure includes these.
     pub failed: u64,
     /// Why a write last had to be repeated or given up.
     pub last_error: Option<String>,
@@ -121,15 +121,15 @@ pub struct Run {
     pub mb_per_s: f64,
     /// From when a record was due to its acknowledgement.
     pub ack_latency_us: Percentiles,
-    /// The same as pairs of a percentile, from 0 to 100, and its latency.
+    /// The ack latency as pairs of a percentile, from 0 to 100, and its latency.
     #[serde(default)]
     pub(crate) ack_curve_us: Vec<(f64, u64)>,
-    /// The same over time, from the warm-up's end to the last acknowledgement.
+    /// The ack latency over time, from the warm-up's end to the last acknowledgement.
     #[serde(default)]
     pub(crate) intervals: Vec<Interval>,
     /// The longest time between two acknowledgements to one producer on one partition.
     pub ack_gap_max_us: u64,
-    /// From when it was due to when a consumer had it, if there were consumers.
+    /// From when a record was due to when a consumer had it, if there were consumers.
     pub(crate) end_to_end_latency_us: Option<Percentiles>,
     /// Where the brokers spent the time of the measured writes, if they are Stave.
     pub(crate) stages: Option<stave_protocol::stages::Summary>,
@@ -164,8 +164,8 @@ impl Report {
     }
 
     /// Fails if it ended early, or the cluster broke a promise, or acknowledged nothing.
-    pub fn verdict(&self) -> Result<(), Error> {
-        self.ended_by.clone().map_or_else(|| self.runs.iter().try_for_each(Run::verdict), Err)
+    pub fn check(&self) -> Result<(), Error> {
+        self.ended_by.clone().map_or_else(|| self.runs.iter().try_for_each(Run::check), Err)
     }
 }
 
@@ -233,7 +233,7 @@ impl Run {
         }
     }
 
-    pub(crate) fn verdict(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let Findings { lost, duplicated, reordered, corrupt, .. } = self.findings;
         // Without idempotence a retry may repeat or overtake.
         let faults = [
@@ -282,7 +282,7 @@ mod tests {
         let clean = Findings::default();
         let passes = |findings| {
             [Acks::None, Acks::Leader, Acks::All]
-                .map(|acks| run(acks, 100, 0, findings).verdict().is_ok())
+                .map(|acks| run(acks, 100, 0, findings).check().is_ok())
         };
         assert_eq!(passes(clean), [true, true, true]);
         assert_eq!(passes(Findings { lost: 1, ..clean }), [true, false, false]);
@@ -297,7 +297,7 @@ mod tests {
             let mut run = run(acks, 100, 0, Findings { lost: 1, ..Findings::default() });
             let (kind, broker) = (kind.parse().unwrap(), stave_protocol::BrokerId(1));
             run.fault = Some(crate::fault::FaultRecord { kind, broker, events: Vec::new() });
-            run.verdict().is_ok()
+            run.check().is_ok()
         };
         assert!(passes(Acks::Leader, "kill-leader"));
         assert!(!passes(Acks::Leader, "pause-follower"));
@@ -306,7 +306,7 @@ mod tests {
 
     #[test]
     fn a_run_with_no_acknowledgement_does_not_pass() {
-        assert!(run(Acks::All, 0, 0, Findings::default()).verdict().is_err());
+        assert!(run(Acks::All, 0, 0, Findings::default()).check().is_err());
     }
 
     #[test]

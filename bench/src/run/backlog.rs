@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use stave_client::runtime::on_thread;
-use stave_client::timeouts::PATIENCE;
+use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_client::{Bootstrap, Client, ClientError, Context, Error, Topic};
 
 use super::{Progress, topics};
@@ -17,7 +17,7 @@ const RECORD_BYTES: usize = 250_000;
 pub(super) struct Backlog {
     pub(super) topic: Topic,
     size_bytes: u64,
-    /// Of every record.
+    /// The value of every record.
     value: Vec<u8>,
     read_bytes: AtomicU64,
 }
@@ -37,9 +37,9 @@ impl Backlog {
     ) -> Result<(), ClientError> {
         for written in (0..self.size_bytes).step_by(RECORD_BYTES * self.topic.partitions) {
             observe(Progress::Filling { written, total: self.size_bytes });
-            topics::mark(&self.topic, client, Some(&self.value)).await?;
+            topics::write_to_all(&self.topic, client, Some(&self.value)).await?;
         }
-        topics::mark(&self.topic, client, CLOSING).await
+        topics::write_to_all(&self.topic, client, CLOSING).await
     }
 
     /// Reads, on a thread of its own, for as long as `work` takes. A failure stops the load.
@@ -67,7 +67,7 @@ impl Backlog {
 
     async fn read_once(&self, bootstrap: &Bootstrap) -> Result<(), Error> {
         let (from, mut is_intact) = (self.topic.beginning(), true);
-        let read = read_until_closed(bootstrap, &self.topic, from, PATIENCE, |_, record| {
+        let read = read_until_closed(bootstrap, &self.topic, from, RETRY_TIMEOUT, |_, record| {
             let value = record.value.unwrap_or_default();
             is_intact &= value == self.value;
             self.read_bytes.fetch_add(value.len() as u64, Ordering::Relaxed);

@@ -11,7 +11,7 @@ mod trial;
 use std::cell::RefCell;
 use std::time::Duration;
 
-use stave_client::consumer::dissolve;
+use stave_client::consumer::delete_group;
 use stave_client::runtime::{Interrupts, block_on};
 use stave_client::{Client, Error, Topic, discover};
 use trial::Trial;
@@ -63,7 +63,7 @@ pub enum Progress<'a> {
 }
 
 /// Makes each run of `sweep` on one cluster. Fails only if there is no run to report: see
-/// [`Report::verdict`] for whether the benchmark finished and passed.
+/// [`Report::check`] for whether the benchmark finished and passed.
 ///
 /// Takes over SIGINT, SIGTERM and SIGHUP. The first ends the sweep, and a second its cleanup.
 pub fn run(
@@ -92,9 +92,9 @@ pub fn run(
 }
 
 struct Bench<'a> {
-    /// If the benchmark started it.
+    /// The cluster, if the benchmark started it.
     cluster: Option<RefCell<LocalCluster>>,
-    /// Their addresses, if it did not.
+    /// The brokers' addresses, if the cluster was already running.
     given_brokers: Vec<String>,
     client: Client,
     replicas: usize,
@@ -144,7 +144,7 @@ impl<'a> Bench<'a> {
             // Brokers that are about to be removed take their topics with them.
             if !(is_last && self.cluster.is_some()) {
                 if let Some((topic, members)) = trial.group() {
-                    self.dissolve(topic, members).await;
+                    self.delete_group(topic, members).await;
                 }
                 for topic in trial.topics() {
                     self.delete(topic).await;
@@ -163,7 +163,7 @@ impl<'a> Bench<'a> {
     async fn measure(&mut self, trial: &Trial<'_>) -> Result<Run, Error> {
         let run = trial.measure(&mut self.client, self.cluster.as_ref(), &mut self.interrupts);
         let run = run.await;
-        // A broker's own last words explain more than the client's error that followed them.
+        // A dead broker's log explains more than the client's error that followed them.
         let death = self.cluster.as_ref().and_then(|own| own.borrow_mut().check_alive().err());
         let Some(death) = death else { return run };
         let Ok(mut run) = run else { return Err(death) };
@@ -171,10 +171,10 @@ impl<'a> Bench<'a> {
         Ok(run)
     }
 
-    async fn dissolve(&mut self, topic: &Topic, members: usize) {
+    async fn delete_group(&mut self, topic: &Topic, members: usize) {
         let bootstrap = self.client.bootstrap().clone();
-        let dissolve = async { dissolve(topic, members, bootstrap).await.map_err(Error::new) };
-        if let Err(cause) = self.interrupts.wind_down(dissolve, || ()).await {
+        let delete = async { delete_group(topic, members, bootstrap).await.map_err(Error::new) };
+        if let Err(cause) = self.interrupts.wind_down(delete, || ()).await {
             let cause = format!("cannot delete the group {}: {cause}", topic.name.as_str());
             (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
         }

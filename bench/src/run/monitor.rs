@@ -15,10 +15,10 @@ use crate::report::Run;
 use crate::watch::{History, Sample, Watcher};
 
 /// How long a stopped load waits for the brokers' last stages.
-const TALLY_GRACE: Duration = Duration::from_millis(500);
+const STAGES_GRACE: Duration = Duration::from_millis(500);
 
 /// What was seen beside one load.
-pub(super) struct Watched {
+pub(super) struct Observations {
     stages: Option<Summary>,
     smallest_isr: Option<usize>,
     fault: Option<FaultRecord>,
@@ -26,7 +26,7 @@ pub(super) struct Watched {
     warnings: Vec<String>,
 }
 
-impl Watched {
+impl Observations {
     /// Completes `run`, whose topic has `replicas` of each partition.
     pub(super) fn add_to(self, run: &mut Run, replicas: usize) {
         let shrunk = self.smallest_isr.filter(|&isr| isr < replicas && run.acks == Acks::All);
@@ -48,23 +48,23 @@ impl Watched {
 
 /// Runs `producers`, and the workload's fault if `cluster` is the bench's own. Returns once they
 /// have ended and the fault has healed, or soon after the load is stopped.
-pub(super) async fn beside<T>(
+pub(super) async fn run_monitored<T>(
     load: &Load,
     cluster: Option<&RefCell<LocalCluster>>,
     producers: impl Future<Output = Result<T, Error>>,
-) -> Result<(T, Watched), Error> {
+) -> Result<(T, Observations), Error> {
     let watcher = Watcher::new(load);
     let measured = async {
         let outcome = tokio::select! {
             outcome = producers => outcome?,
-            never = watcher.keep_tally() => match never {},
+            never = watcher.keep_stage_totals() => match never {},
         };
         watcher.load_ended.send_replace(true);
         tokio::select! {
-            () = watcher.tally.update() => {}
-            () = async { load.stopped().await; sleep(TALLY_GRACE).await } => {}
+            () = watcher.stage_totals.update() => {}
+            () = async { load.stopped().await; sleep(STAGES_GRACE).await } => {}
         }
-        Ok::<_, Error>((outcome, watcher.tally.summary().await))
+        Ok::<_, Error>((outcome, watcher.stage_totals.summary().await))
     };
     let fault = async {
         let Some((fault, cluster)) = load.workload.fault.zip(cluster) else { return Ok(None) };
@@ -82,5 +82,5 @@ pub(super) async fn beside<T>(
     };
     let (smallest_isr, replication) = history.finish();
     let warnings = watcher.warnings.take();
-    Ok((outcome, Watched { stages, smallest_isr, fault, replication, warnings }))
+    Ok((outcome, Observations { stages, smallest_isr, fault, replication, warnings }))
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
-use stave_client::consumer::Member;
-use stave_client::producer::Session;
+use stave_client::consumer::GroupMembership;
+use stave_client::producer::TransactionalProducer;
 use stave_client::{Client, Context, Error};
 
 use super::backlog::Backlog;
-use super::monitor::{Watched, beside};
+use super::monitor::{Observations, run_monitored};
 use super::topics;
 use crate::cluster::LocalCluster;
 use crate::generator::{Identity, Load, Outcome, consume, produce, transact};
@@ -19,11 +19,11 @@ use crate::latency::Latencies;
 use crate::workload::payload::CLOSING;
 
 /// What each thread of a load is given, all of it made before the clock starts.
-pub(super) struct Cast {
+pub(super) struct Participants {
     /// With a session each, if they use transactions.
-    pub(super) producers: Vec<(Identity, Option<Session>)>,
+    pub(super) producers: Vec<(Identity, Option<TransactionalProducer>)>,
     /// One for each consumer, if they are a group.
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<GroupMembership>,
 }
 
 /// What the threads of a load did.
@@ -32,10 +32,10 @@ pub(super) struct Written {
     pub(super) consumers: Vec<Latencies>,
     /// Until the last producer ended.
     pub(super) elapsed: Duration,
-    /// Of the busiest producer or consumer.
+    /// The CPU use of the busiest producer or consumer.
     pub(super) cpu_percent: u64,
     pub(super) backlog_mb_per_s: Option<f64>,
-    pub(super) watched: Watched,
+    pub(super) observations: Observations,
 }
 
 /// Runs the producers and readers, and closes every partition behind the producers.
@@ -43,10 +43,10 @@ pub(super) async fn write(
     load: &Arc<Load>,
     client: &mut Client,
     cluster: Option<&RefCell<LocalCluster>>,
-    cast: Cast,
+    participants: Participants,
     backlog: Option<&Arc<Backlog>>,
 ) -> Result<Written, Error> {
-    let mut members = cast.members.into_iter();
+    let mut members = participants.members.into_iter();
     let consumer = |index| {
         load.spawn(format!("consumer-{index}"), consume(load.clone(), index, members.next()))
     };
@@ -58,7 +58,7 @@ pub(super) async fn write(
         };
         load.spawn(format!("producer-{}", identity.index), work)
     };
-    let producers = try_join_all(cast.producers.into_iter().map(producer));
+    let producers = try_join_all(participants.producers.into_iter().map(producer));
     let producers = async {
         let outcomes = match backlog {
             Some(backlog) => backlog.read_during(load, producers).await?,
@@ -67,14 +67,15 @@ pub(super) async fn write(
         Ok((outcomes, load.elapsed()))
     };
     let producers = async {
-        let ((outcomes, elapsed), watched) = beside(load, cluster, producers).await?;
+        let ((outcomes, elapsed), observations) = run_monitored(load, cluster, producers).await?;
         let failure = "the read-back could not start, since the topic takes no more writes";
-        let close = async { topics::mark(&load.topic, client, CLOSING).await.context(failure) };
+        let close =
+            async { topics::write_to_all(&load.topic, client, CLOSING).await.context(failure) };
         load.unless_stopped(close).await;
-        Ok((outcomes, elapsed, watched))
+        Ok((outcomes, elapsed, observations))
     };
-    let ((producers, elapsed, watched), consumers) = tokio::try_join!(producers, consumers)?;
+    let ((producers, elapsed, observations), consumers) = tokio::try_join!(producers, consumers)?;
     let backlog_mb_per_s = backlog.map(|backlog| backlog.read_mb() / elapsed.as_secs_f64());
     let cpu_percent = load.cpu_percent();
-    Ok(Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, watched })
+    Ok(Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, observations })
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
 use stave_client::producer::{Acks, produce_errors};
 use stave_client::runtime::unix_time_ms;
-use stave_client::timeouts::{DELETE_PATIENCE, PATIENCE};
+use stave_client::timeouts::{CLEANUP_TIMEOUT, RETRY_TIMEOUT};
 use stave_client::{Client, ClientError, Topic, unanswered};
 use stave_protocol::batch::Builder;
 
@@ -40,8 +40,8 @@ pub(super) async fn create(
     let request = CreateTopicsRequest::default()
         .with_topics(vec![new])
         .with_timeout_ms(CONTROLLER_TIMEOUT_MS);
-    let created = client.persist(PATIENCE, async |client| {
-        let response = client.call(&request, PATIENCE).await?;
+    let created = client.persist(RETRY_TIMEOUT, async |client| {
+        let response = client.call(&request, RETRY_TIMEOUT).await?;
         let result = response.topics.first().ok_or_else(unanswered)?;
         ClientError::check(result.error_code, result.error_message.as_deref())
     });
@@ -56,8 +56,8 @@ pub(super) async fn delete(topic: &Topic, client: &mut Client) -> Result<(), Cli
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![topic.name.clone()])
         .with_timeout_ms(CONTROLLER_TIMEOUT_MS);
-    let deleted = client.persist(DELETE_PATIENCE, async |client| {
-        let response = client.call(&request, PATIENCE).await?;
+    let deleted = client.persist(CLEANUP_TIMEOUT, async |client| {
+        let response = client.call(&request, RETRY_TIMEOUT).await?;
         let result = response.responses.first().ok_or_else(unanswered)?;
         match ClientError::check(result.error_code, result.error_message.as_deref()) {
             Err(error) if error.is(ResponseError::UnknownTopicOrPartition) => Ok(()),
@@ -68,7 +68,7 @@ pub(super) async fn delete(topic: &Topic, client: &mut Client) -> Result<(), Cli
 }
 
 /// Writes `value` to every partition with acks=all, at least once.
-pub(super) async fn mark(
+pub(super) async fn write_to_all(
     topic: &Topic,
     client: &mut Client,
     value: Option<&[u8]>,
@@ -77,12 +77,13 @@ pub(super) async fn mark(
     builder.push(unix_time_ms(), None, value);
     let batch = builder.finish(None);
     let mut unmarked: BTreeSet<usize> = (0..topic.partitions).collect();
-    let marked = client.persist(PATIENCE, async |client| {
+    let marked = client.persist(RETRY_TIMEOUT, async |client| {
         let layout = client.layout(topic).await?;
         for (address, partitions) in layout.by_leader(unmarked.iter().copied(), |&index| index)? {
             let batches = partitions.iter().map(|&index| (index, batch.clone()));
             let request = topic.produce_request(Acks::All, batches);
-            let response = layout.bootstrap.dial(address).await?.call(&request, PATIENCE).await?;
+            let response =
+                layout.bootstrap.dial(address).await?.call(&request, RETRY_TIMEOUT).await?;
             let errors = produce_errors(&response);
             unmarked.retain(|index| errors.get(index) != Some(&None));
             if let Some(error) = errors.into_values().flatten().next() {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use stave_client::consumer::form;
-use stave_client::producer::{Generation, Session};
+use stave_client::consumer::form_group;
+use stave_client::producer::{TransactionVersion, TransactionalProducer};
 use stave_client::runtime::Interrupts;
-use stave_client::timeouts::PATIENCE;
+use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_client::{Client, Context, Error, Layout, Topic};
 
 use super::backlog::Backlog;
-use super::threads::{self, Cast, Written};
+use super::threads::{self, Participants, Written};
 use super::{Progress, topics};
 use crate::cluster::LocalCluster;
 use crate::generator::{Generator, Identity, Load, read_until_closed};
@@ -44,7 +44,7 @@ impl<'a> Trial<'a> {
         Self { workload, replicas, topic, backlog: backlog.map(Arc::new), observe }
     }
 
-    /// All that it may have created.
+    /// The topics that this run may have created.
     pub(super) fn topics(&self) -> impl Iterator<Item = &Topic> {
         std::iter::once(&self.topic).chain(self.backlog.iter().map(|backlog| &backlog.topic))
     }
@@ -54,8 +54,8 @@ impl<'a> Trial<'a> {
         self.workload.tuning.group.then_some((&self.topic, self.workload.consumers))
     }
 
-    /// After a signal or a failure it gives what it has measured, unverified, or fails if that is
-    /// nothing.
+    /// Runs the load. After a signal or a failure, returns the unverified results so far, or fails
+    /// if there are none.
     pub(super) async fn measure(
         &self,
         client: &mut Client,
@@ -67,15 +67,16 @@ impl<'a> Trial<'a> {
         interrupts.wind_down(unless_dead(cluster, self.create_topics(client)), || ()).await?;
         interrupts.check()?;
         let prepare = unless_dead(cluster, self.prepare(client));
-        let (layout, generation) = interrupts.guard(prepare).await?;
-        let cast = interrupts.guard(unless_dead(cluster, self.cast(client, &layout, generation)));
-        let cast = cast.await?;
+        let (layout, version) = interrupts.guard(prepare).await?;
+        let participants =
+            interrupts.guard(unless_dead(cluster, self.participants(client, &layout, version)));
+        let participants = participants.await?;
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
         let throttles_before = client.bootstrap().throttles();
         let load = Arc::new(Load::start(workload, topic, layout));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
         let mut written = {
-            let write = threads::write(&load, client, cluster, cast, self.backlog.as_ref());
+            let write = threads::write(&load, client, cluster, participants, self.backlog.as_ref());
             let mut write = std::pin::pin!(self.showing(writing, write));
             match interrupts.guard(unless_dead(cluster, write.as_mut().map(Ok))).await {
                 Ok(written) => written?,
@@ -97,7 +98,7 @@ impl<'a> Trial<'a> {
             Err(cause) => Err(cause),
         };
         let mut run = self.results(written, findings);
-        run.transaction_version = generation.map(|generation| generation as u8);
+        run.transaction_version = version.map(|version| version as u8);
         if throttles > 0 {
             run.warnings.push(format!(
                 "a quota held the load back {throttles} times, so these figures measure the quota"
@@ -115,15 +116,20 @@ impl<'a> Trial<'a> {
         created.context("cannot create a topic for the backlog")
     }
 
-    async fn prepare(&self, client: &mut Client) -> Result<(Layout, Option<Generation>), Error> {
+    async fn prepare(
+        &self,
+        client: &mut Client,
+    ) -> Result<(Layout, Option<TransactionVersion>), Error> {
         let topic = &self.topic;
         // Once this is acknowledged, every leader and follower is ready for the load.
-        topics::mark(topic, client, OPENING).await.context("cannot write to the new topic")?;
+        topics::write_to_all(topic, client, OPENING)
+            .await
+            .context("cannot write to the new topic")?;
         if let Some(backlog) = &self.backlog {
             let filled = backlog.fill(client, self.observe).await;
             filled.context("cannot write the backlog")?;
         }
-        let layout = client.persist(PATIENCE, async |client| client.layout(topic).await).await;
+        let layout = client.persist(RETRY_TIMEOUT, async |client| client.layout(topic).await).await;
         let layout = layout.context("cannot find the topic's leaders")?;
         if layout.addresses.is_empty() {
             return Err(Error::new("the cluster lists no broker any more"));
@@ -131,33 +137,35 @@ impl<'a> Trial<'a> {
         if !topic.is_transactional {
             return Ok((layout, None));
         }
-        let offered =
-            Generation::offered(client).await.context("cannot ask for the cluster's features")?;
+        let offered = TransactionVersion::offered(client)
+            .await
+            .context("cannot ask for the cluster's features")?;
         Ok((layout, Some(offered)))
     }
 
-    async fn cast(
+    async fn participants(
         &self,
         client: &mut Client,
         layout: &Layout,
-        generation: Option<Generation>,
-    ) -> Result<Cast, Error> {
-        let mut cast = Cast { producers: Vec::new(), members: Vec::new() };
+        version: Option<TransactionVersion>,
+    ) -> Result<Participants, Error> {
+        let mut participants = Participants { producers: Vec::new(), members: Vec::new() };
         for index in 0..self.workload.producers as u16 {
             let (mut idempotence, mut session) = (None, None);
-            if let Some(generation) = generation {
-                let started = Session::start(&self.topic, layout, index, generation).await;
+            if let Some(version) = version {
+                let started =
+                    TransactionalProducer::start(&self.topic, layout, index, version).await;
                 session = Some(started.context("cannot start a transactional producer")?);
             } else if self.workload.is_idempotent() {
                 idempotence = Some(client.producer_id().await.context("cannot get a producer id")?);
             }
-            cast.producers.push((Identity { index, idempotence }, session));
+            participants.producers.push((Identity { index, idempotence }, session));
         }
         if let Some((topic, members)) = self.group() {
-            let formed = form(topic, members, &layout.bootstrap).await;
-            cast.members = formed.context("cannot form a KIP-848 group")?;
+            let formed = form_group(topic, members, &layout.bootstrap).await;
+            participants.members = formed.context("cannot form a KIP-848 group")?;
         }
-        Ok(cast)
+        Ok(participants)
     }
 
     async fn read_back(
@@ -174,7 +182,7 @@ impl<'a> Trial<'a> {
             client.bootstrap(),
             &self.topic,
             from,
-            PATIENCE,
+            RETRY_TIMEOUT,
             |partition, record| {
                 verifier.borrow_mut().observe(
                     partition,
@@ -188,7 +196,7 @@ impl<'a> Trial<'a> {
     }
 
     fn results(&self, written: Written, findings: Result<Findings, Error>) -> Run {
-        let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, watched } =
+        let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, observations } =
             written;
         let duration = self.workload.duration.min(elapsed.saturating_sub(self.workload.warm_up));
         let as_run = Workload { duration, ..self.workload.clone() };
@@ -199,7 +207,7 @@ impl<'a> Trial<'a> {
         run.backlog_mb_per_s = backlog_mb_per_s;
         run.generator = Generator::new(&producers, cpu_percent);
         run.warnings.extend(run.generator.warning(run.ack_latency_us.p99));
-        watched.add_to(&mut run, self.replicas);
+        observations.add_to(&mut run, self.replicas);
         run
     }
 

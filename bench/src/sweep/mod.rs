@@ -22,11 +22,11 @@ const RUNS_MAX: usize = 1000;
 pub struct Sweep {
     /// What all the runs share. The lists replace its acks, partitions and rate.
     pub workload: Workload,
-    /// Changes slowest.
+    /// The values of `acks`, which is the outermost loop.
     pub acks: Vec<Acks>,
-    /// Of each run's topic.
+    /// The partition counts.
     pub partitions: Vec<usize>,
-    /// Changes fastest. A search starts at the only one.
+    /// The rates, which are the innermost loop. A search takes one, and starts from it.
     pub rates: Vec<Rate>,
     /// How often each combination runs.
     pub repeats: usize,
@@ -98,7 +98,7 @@ impl Plan {
         Ok(Self { queue: VecDeque::new(), searches: workloads.into_iter().map(search).collect() })
     }
 
-    /// The same until [`Self::handle_run`].
+    /// The next workload to run. It changes only with [`Self::handle_run`].
     pub(crate) fn next_workload(&self) -> Option<Workload> {
         self.queue.front().cloned().or_else(|| self.searches.iter().find_map(Search::next_workload))
     }
@@ -111,7 +111,7 @@ impl Plan {
         }
     }
 
-    /// Of each search that has judged a rate.
+    /// The result of each search that has judged a rate.
     pub(crate) fn capacity(&self) -> Vec<Capacity> {
         self.searches.iter().filter_map(Search::capacity).collect()
     }

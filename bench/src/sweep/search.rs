@@ -74,7 +74,7 @@ impl Search {
         run.ack_latency_us.p99 <= self.found.p99_limit_us
             && run.records_per_s >= KEPT_UP * offered_per_s
             && (run.failed, run.findings.lost) == (0, 0)
-            && run.verdict().is_ok()
+            && run.check().is_ok()
     }
 
     fn next_rate(&self) -> Option<u64> {

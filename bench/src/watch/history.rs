@@ -1,4 +1,4 @@
-//! Makes one account of a topic from the answers of brokers that may disagree. Does no IO.
+//! Builds one view of a topic from the answers of brokers that may disagree. Does no IO.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,10 +7,10 @@ use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use stave_protocol::tags::Position;
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::inquiry::Answer;
+use super::poller::Answer;
 use super::{ReplicaSample, Sample};
 
-/// On three brokers, each leads one of them.
+/// With three brokers, each broker leads one of the sampled partitions.
 const SAMPLED_PARTITIONS: usize = 3;
 const ROUNDS_MAX: usize = 1024;
 
@@ -66,8 +66,8 @@ impl History {
         (self.smallest_isr, self.rounds.concat())
     }
 
-    /// A broker that is cut off tells of the past, so the highest leader epoch wins. Within an
-    /// epoch the leader does, since its ISR is the one that writes wait for.
+    /// A broker that is cut off has stale metadata, so the highest leader epoch wins. Within an
+    /// epoch the leader's answer wins, since its ISR is the one that writes wait for.
     fn learn(&mut self, answers: &[Answer<Positions>]) {
         for from_leader in [false, true] {
             for answer in answers {

@@ -4,9 +4,9 @@
 //! fields to its answers and other brokers do not. A broker that is silent is only left out.
 
 mod history;
-mod inquiry;
+mod poller;
 mod sample;
-mod tally;
+mod stage_totals;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -15,11 +15,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 pub(crate) use history::{History, Status};
-use inquiry::Inquirer;
+use poller::Poller;
 pub use sample::{ReplicaSample, Sample};
-use stave_client::timeouts::PATIENCE;
+use stage_totals::StageTotals;
+use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_protocol::tags::POSITIONS_TAG;
-use tally::Tally;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -29,14 +29,14 @@ const ROUND: Duration = Duration::from_millis(250);
 const ROUND_IN_FAULT: Duration = Duration::from_millis(50);
 /// An answer lists every partition, so a large topic is looked at less often.
 const ROUND_PER_PARTITION_AND_BROKER: Duration = Duration::from_micros(100);
-/// A broker that dies takes at most this much of its stages with it.
-const TALLY_INTERVAL: Duration = Duration::from_secs(5);
+/// How often stage timings are collected, which bounds how much is lost when a broker dies.
+const STAGES_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What the tasks beside one load share.
 pub(crate) struct Watcher<'a> {
     pub(crate) load: &'a Load,
-    pub(crate) tally: Tally,
-    /// Makes the rounds finer.
+    pub(crate) stage_totals: StageTotals,
+    /// While this is set, the brokers are polled more often.
     pub(crate) in_fault: Cell<bool>,
     status: watch::Sender<Option<Status>>,
     pub(crate) load_ended: watch::Sender<bool>,
@@ -47,7 +47,7 @@ impl<'a> Watcher<'a> {
     pub(crate) fn new(load: &'a Load) -> Self {
         Self {
             load,
-            tally: Tally::new(Inquirer::of_each_broker(load)),
+            stage_totals: StageTotals::new(Poller::of_each_broker(load)),
             in_fault: Cell::new(false),
             status: watch::Sender::new(None),
             load_ended: watch::Sender::new(false),
@@ -64,8 +64,8 @@ impl<'a> Watcher<'a> {
         tokio::time::timeout(time, self.end_of_load()).await.is_err()
     }
 
-    /// The first thing that `find` sees in a round from now on. Gives up a while after the load,
-    /// or as soon as that is stopped.
+    /// The first result of `find` in any later round. Gives up some time after the load has ended,
+    /// or as soon as the load is stopped.
     pub(crate) async fn until<T>(&self, find: impl Fn(&Status) -> Option<T>) -> Option<T> {
         let mut rounds = self.status.subscribe();
         let found = async {
@@ -79,7 +79,7 @@ impl<'a> Watcher<'a> {
         tokio::select! {
             found = found => found,
             () = self.load.stopped() => None,
-            () = async { self.end_of_load().await; sleep(PATIENCE).await } => None,
+            () = async { self.end_of_load().await; sleep(RETRY_TIMEOUT).await } => None,
         }
     }
 
@@ -87,31 +87,32 @@ impl<'a> Watcher<'a> {
         _ = self.load_ended.subscribe().wait_for(|&ended| ended).await;
     }
 
-    pub(crate) async fn keep_tally(&self) -> Infallible {
+    pub(crate) async fn keep_stage_totals(&self) -> Infallible {
         sleep(self.load.workload.warm_up.saturating_sub(self.load.elapsed())).await;
         loop {
-            self.tally.update().await;
-            sleep(TALLY_INTERVAL).await;
+            self.stage_totals.update().await;
+            sleep(STAGES_INTERVAL).await;
         }
     }
 
-    /// Each round asks the brokers that owe no answer, and takes what arrives before the next.
+    /// Each round polls the brokers that have no request pending, and records the answers that
+    /// arrive before the next round.
     pub(crate) async fn keep_history(&self, history: &mut History) -> Infallible {
-        let (mut idle, mut asked) = (Inquirer::of_each_broker(self.load), FuturesUnordered::new());
+        let (mut idle, mut asked) = (Poller::of_each_broker(self.load), FuturesUnordered::new());
         let least =
             ROUND_PER_PARTITION_AND_BROKER * (self.load.topic.partitions * idle.len()) as u32;
         loop {
             let at = self.load.elapsed();
             let round = if self.in_fault.get() { ROUND_IN_FAULT } else { ROUND };
             let next_round = Instant::now() + round.max(least);
-            asked.extend(idle.drain(..).map(|mut inquirer| async move {
-                let answer = inquirer.ask(POSITIONS_TAG).await;
-                (inquirer, answer)
+            asked.extend(idle.drain(..).map(|mut poller| async move {
+                let answer = poller.ask(POSITIONS_TAG).await;
+                (poller, answer)
             }));
             let mut answers = Vec::new();
-            while let Ok(Some((inquirer, answer))) = timeout_at(next_round, asked.next()).await {
+            while let Ok(Some((poller, answer))) = timeout_at(next_round, asked.next()).await {
                 answers.extend(answer);
-                idle.push(inquirer);
+                idle.push(poller);
             }
             let is_measured =
                 at + round >= self.load.workload.warm_up && !*self.load_ended.borrow();

@@ -10,13 +10,13 @@ pub struct Sample {
     pub(crate) at_s: f64,
     /// Its number in the topic.
     pub partition: usize,
-    /// None while it has none.
+    /// `None` while the partition has no leader.
     pub(crate) leader: Option<BrokerId>,
     /// The in-sync replicas.
     pub isr: Vec<BrokerId>,
-    /// The leader's, if that is Stave and answered.
+    /// The leader's high watermark, if the leader is a Stave broker and answered.
     pub high_watermark: Option<Offset>,
-    /// Those that are Stave and answered.
+    /// The replicas on Stave brokers that answered.
     pub replicas: Vec<ReplicaSample>,
 }
 

@@ -30,17 +30,17 @@ const LOAD_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct Workload {
     /// What a write waits for.
     pub acks: Acks,
-    /// Of all producers together.
+    /// The rate of all producers together.
     pub rate: Rate,
     /// The size of each record's value.
     pub record_bytes: usize,
-    /// Of the topic that the run creates.
+    /// The partitions of the topic that the run creates.
     pub partitions: usize,
     /// By default three, or the number of brokers if that is less.
     pub replication_factor: Option<usize>,
-    /// Each writes to every partition.
+    /// How many producers there are. Each writes to every partition.
     pub producers: usize,
-    /// They divide the partitions among them, and read while the load runs.
+    /// How many consumers share the partitions, and read while the load runs.
     pub consumers: usize,
     /// Load that is verified but not measured.
     pub warm_up: Duration,

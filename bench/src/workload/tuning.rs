@@ -14,7 +14,7 @@ const FRAMING_BYTES: usize = 17;
 /// Each request in flight may hold a mebibyte or two.
 const IN_FLIGHT_MAX: usize = 100;
 const LINGER_MAX_US: u64 = 10_000_000;
-/// The rest is what tells one value from another.
+/// The rest of a value is random, which is what tells it from other values.
 const COMPRESSIBLE_MAX_PERCENT: usize = 90;
 const BACKLOG_MAX_MB: u64 = 10_000_000;
 const TRANSACTION_RECORDS_MAX: u64 = 1_000_000;
@@ -29,7 +29,7 @@ pub struct Tuning {
     pub linger_us: u64,
     /// The most unanswered requests on one connection.
     pub in_flight: usize,
-    /// Of each batch.
+    /// The codec of each batch.
     pub compression: Codec,
     /// How much of each value is zeros. The rest is random.
     pub compressible_percent: usize,

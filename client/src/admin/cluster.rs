@@ -18,7 +18,8 @@ use crate::error::{ClientError, Error};
 use crate::metadata::address;
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
-/// Stave's nodes are heard every 60 ms, and Kafka's every 500.
+/// A voter counts as silent after this. Stave's voters report every 60 ms, and Kafka's every 500
+/// ms.
 const QUORUM_SILENCE_MS: i64 = 2000;
 
 /// A cluster as a whole.
@@ -33,7 +34,7 @@ pub struct Cluster {
     pub brokers: Vec<Broker>,
     /// How many topics it has, the internal ones included.
     pub topics: usize,
-    /// How many partitions those have.
+    /// How many partitions it has.
     pub partitions: usize,
     /// Partitions with no leader.
     pub(crate) unavailable_partitions: usize,
@@ -55,9 +56,9 @@ pub struct Quorum {
     pub controller: BrokerId,
     /// Rises with each election.
     pub epoch: i32,
-    /// A majority of these must be up.
+    /// The nodes that vote. A majority of them must be up.
     pub voters: Vec<QuorumMember>,
-    /// These only follow.
+    /// The nodes that copy the metadata without voting.
     pub observers: Vec<QuorumMember>,
 }
 
@@ -87,7 +88,7 @@ pub struct Broker {
     pub state: BrokerState,
     /// How many partitions it leads.
     pub leaders: usize,
-    /// How many it holds.
+    /// How many replicas it holds.
     pub replicas: usize,
 }
 
@@ -96,11 +97,11 @@ pub struct Broker {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BrokerState {
-    /// The cluster counts on it, and it answers.
+    /// It is unfenced, and answers.
     Active,
-    /// The cluster counts on it, but it does not answer from here.
+    /// It is unfenced, but does not answer this client.
     Silent,
-    /// The cluster does not count on it: it has stopped, is cut off, or has not caught up yet.
+    /// The controller has fenced it: it has stopped, is cut off, or has not caught up yet.
     Fenced,
 }
 
@@ -120,7 +121,7 @@ impl Admin {
         let mut brokers = self.brokers(&topics)?;
         let request =
             metadata_request(Some(&[])).with_unknown_tagged_field(LOSSES_TAG, Bytes::new());
-        let answers = self.survey(&request);
+        let answers = self.ask_all(&request);
         for broker in &mut brokers {
             if answers.get(&broker.id).is_some_and(Result::is_err) {
                 broker.state = BrokerState::Silent;
@@ -140,7 +141,8 @@ impl Admin {
             under_replicated_partitions: count(|one| !one.osr.is_empty()),
             under_min_isr_partitions: self.count_under_min_isr(&topics),
             unpreferred_leaders: count(Partition::has_unpreferred_leader),
-            // Last, since without a controller it costs the connection.
+            // This comes last, since without a controller the call times out and loses the
+            // connection.
             quorum: self.quorum()?,
             problems: Vec::new(),
         };
@@ -196,7 +198,7 @@ impl Admin {
         };
         // Kafka lists its fenced brokers only from 4.0 on.
         let registered =
-            self.glance(&DescribeClusterRequest::default().with_include_fenced_brokers(true));
+            self.ask_once(&DescribeClusterRequest::default().with_include_fenced_brokers(true));
         for one in registered.iter().flat_map(|response| &response.brokers) {
             list(*one.broker_id, &one.host, one.port, one.rack.as_deref(), BrokerState::Fenced);
         }
@@ -213,13 +215,14 @@ impl Admin {
         Ok(brokers.into_values().collect())
     }
 
-    /// Fails only for lack of the right, which must not pass for a cluster without a controller.
+    /// Fails only if it is not authorized, which must not be mistaken for a cluster without a
+    /// controller.
     fn quorum(&mut self) -> Result<Option<Quorum>, Error> {
         let topic = TopicData::default()
             .with_topic_name(topic_name(METADATA_TOPIC))
             .with_partitions(vec![PartitionData::default()]);
         let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
-        let Some(mut response) = self.glance(&request) else { return Ok(None) };
+        let Some(mut response) = self.ask_once(&request) else { return Ok(None) };
         if let Err(error) = ClientError::check(response.error_code, None)
             && error.access_fix().is_some()
         {

@@ -16,7 +16,7 @@ use crate::error::Error;
 /// Longer than a broker waits for the controller.
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// No further broker is asked after this.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a partition has no leader.
 #[derive(Clone, Default)]
@@ -27,8 +27,8 @@ pub(super) struct Offline {
 
 impl Admin {
     /// Turns to a broker whose metadata a controller with a majority has just confirmed. Without
-    /// one, the metadata may show a leader or an ISR that is long gone. Kafka's brokers do not
-    /// tell, and are taken at their word.
+    /// one, the metadata may show a leader or an ISR that is long gone. Kafka's brokers have no
+    /// such tag, so their metadata is accepted.
     pub fn confirm_metadata(&mut self) -> Result<(), Error> {
         let (started, request) = (Instant::now(), request(&[]));
         for _ in 0..self.client.bootstrap().addresses().len() {
@@ -40,7 +40,7 @@ impl Admin {
                 return Ok(());
             }
             self.client.move_on();
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > CONFIRMATION_TIMEOUT {
                 break;
             }
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use stave_protocol::BrokerId;
 
 use super::{
-    Admin, CHANGE_TIMEOUT_MS, Partition, PartitionDetail, Topic, by_topic, failed, may_pass,
+    Admin, CHANGE_TIMEOUT_MS, Partition, PartitionDetail, Topic, by_topic, failed, is_transient,
 };
 use crate::error::{ClientError, Error, unanswered};
 
@@ -98,7 +98,7 @@ impl Admin {
                 for one in topic.partition_result {
                     let outcome =
                         match ClientError::check(one.error_code, one.error_message.as_deref()) {
-                            Err(error) if may_pass(&error) => return Err(error),
+                            Err(error) if is_transient(&error) => return Err(error),
                             Err(error) if error.is(Code::ElectionNotNeeded) => Ok(()),
                             outcome => outcome,
                         };

@@ -3,7 +3,7 @@
 //! Every call blocks, and has a time limit. A description leaves out what a silent broker would
 //! have added, and names that broker. The types here serialize to the commands' `--json` output.
 //!
-//! This file has the ways to ask, and each of the others has one subject.
+//! This file sends requests and retries them. Each other file covers one subject.
 
 mod acls;
 mod cluster;
@@ -32,7 +32,7 @@ use futures::stream::FuturesUnordered;
 pub use groups::{Group, GroupDetail, GroupMember, Groups, Lag, OffsetChange, Reset};
 use kafka_protocol::ResponseError as Code;
 pub use moves::{Goal, Move};
-pub use offsets::{Place, Truncation};
+pub use offsets::{OffsetSpec, Truncation};
 pub use replicas::{Filter, PartitionDetail, Replica, TopicDetail, TopicDetails};
 use stave_protocol::BrokerId;
 pub use topics::{NewTopic, Partition, Topic};
@@ -44,11 +44,11 @@ use crate::error::{ClientError, Error};
 use crate::metadata::{Client, Unreachable, contact};
 use crate::runtime::EventLoop;
 
-/// How long a request is repeated while its error may pass.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a request is repeated while its error is retriable.
+const ADMIN_RETRY_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a broker may wait for the controller or for its replicas.
 const CHANGE_TIMEOUT_MS: i32 = 15_000;
-/// Longer than that, so silence means that the broker is gone.
+/// Longer than [`CHANGE_TIMEOUT_MS`], so no answer by then means that the broker is gone.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a description waits for a broker that it can do without.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -77,12 +77,13 @@ impl Admin {
         Ok(Self { client, addresses, event_loop })
     }
 
-    /// With every broker that it knows, and one that has answered first.
+    /// Has every known broker's address, starting with one that has answered.
     pub fn bootstrap(&self) -> Bootstrap {
         self.client.bootstrap().clone()
     }
 
-    /// Asks any broker, and the next while the error may pass. `read` makes the result of an answer.
+    /// Asks any broker, and then the next one while the error is transient. `read` makes the result
+    /// of an answer.
     fn ask<R: Api, T>(
         &mut self,
         request: &R,
@@ -91,7 +92,7 @@ impl Admin {
         let started = Instant::now();
         loop {
             match self.event_loop.run(self.client.call(request, CALL_TIMEOUT)).and_then(&mut read) {
-                Err(error) if may_pass(&error) && started.elapsed() < PATIENCE => {
+                Err(error) if is_transient(&error) && started.elapsed() < ADMIN_RETRY_TIMEOUT => {
                     self.client.move_on();
                     std::thread::sleep(RETRY_PAUSE);
                 }
@@ -101,7 +102,7 @@ impl Admin {
     }
 
     /// Asks any broker, once and briefly, for something that a description can do without.
-    fn glance<R: Api>(&mut self, request: &R) -> Option<R::Response> {
+    fn ask_once<R: Api>(&mut self, request: &R) -> Option<R::Response> {
         self.event_loop.run(self.client.call(request, SURVEY_TIMEOUT)).ok()
     }
 
@@ -123,7 +124,7 @@ impl Admin {
     }
 
     /// Asks every broker that is up the same question.
-    fn survey<R: Api + Clone>(
+    fn ask_all<R: Api + Clone>(
         &self,
         request: &R,
     ) -> BTreeMap<BrokerId, Result<R::Response, ClientError>> {
@@ -134,8 +135,8 @@ impl Admin {
 async fn first_to_answer(
     bootstrap: &Bootstrap,
 ) -> Result<(Client, BTreeMap<BrokerId, String>), Error> {
-    let attempts = bootstrap.addresses().iter().zip(0..).map(async |(address, place)| {
-        tokio::time::sleep(HEAD_START * place).await;
+    let attempts = bootstrap.addresses().iter().zip(0..).map(async |(address, index)| {
+        tokio::time::sleep(HEAD_START * index).await;
         contact(bootstrap, address).await
     });
     let (mut attempts, mut failures) = (FuturesUnordered::from_iter(attempts), Vec::new());
@@ -148,9 +149,9 @@ async fn first_to_answer(
     Err(Unreachable::sum_up("a broker", failures))
 }
 
-/// Narrower than what Kafka calls retriable, which takes in an unknown topic, for one.
-fn may_pass(error: &ClientError) -> bool {
-    let passing = [
+/// This is narrower than Kafka's retriable errors, which include UNKNOWN_TOPIC_OR_PARTITION.
+fn is_transient(error: &ClientError) -> bool {
+    let transient = [
         Code::BrokerNotAvailable,
         Code::CoordinatorLoadInProgress,
         Code::LeaderNotAvailable,
@@ -159,7 +160,7 @@ fn may_pass(error: &ClientError) -> bool {
         Code::OffsetNotAvailable,
         Code::RequestTimedOut,
     ];
-    matches!(error, ClientError::Io(_)) || passing.into_iter().any(|code| error.is(code))
+    matches!(error, ClientError::Io(_)) || transient.into_iter().any(|code| error.is(code))
 }
 
 /// An error for the operator: what could not be done, why, and the fix if one is known.

@@ -13,20 +13,20 @@ use serde::Serialize;
 use stave_protocol::{BrokerId, Offset};
 
 use super::{
-    Admin, CALL_TIMEOUT, CHANGE_TIMEOUT_MS, PATIENCE, PartitionName, RETRY_PAUSE, SURVEY_TIMEOUT,
-    Topic, by_topic, failed, may_pass,
+    ADMIN_RETRY_TIMEOUT, Admin, CALL_TIMEOUT, CHANGE_TIMEOUT_MS, PartitionName, RETRY_PAUSE,
+    SURVEY_TIMEOUT, Topic, by_topic, failed, is_transient,
 };
 use crate::connection::Api;
 use crate::error::{ClientError, Error, unanswered};
 
-/// Who asks, in a ListOffsets request. Kafka tells a debugger its LEO, even as a follower.
+/// Values of `replica_id` in ListOffsets. For `DEBUGGER`, even a follower answers, with its LEO.
 const CONSUMER: i32 = -1;
 const DEBUGGER: i32 = -2;
 
-/// A place in every partition.
+/// Which offset to look up in each partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Place {
+pub enum OffsetSpec {
     /// The first record.
     Start,
     /// The high watermark.
@@ -60,7 +60,7 @@ impl Admin {
     ) -> Result<Vec<Truncation>, Error> {
         let attempt = format!("cannot delete records of {:?}", topic.name);
         // Checked first, so that no partition loses records when another must refuse.
-        let ends = self.offsets(topic, Place::End, false)?;
+        let ends = self.offsets(topic, OffsetSpec::End, false)?;
         if let Some((partition, end)) = ends.iter().find(|(_, end)| offset > Some(**end)) {
             return Err(Error::with_fix(
                 format_args!("{attempt}: partition {partition} ends at offset {end}"),
@@ -92,47 +92,47 @@ impl Admin {
         Ok(starts.into_iter().map(truncation).collect())
     }
 
-    /// Where `place` is in each partition that `topic` lists: -1 for a time after the last record.
+    /// Where `spec` is in each partition that `topic` lists: -1 for a time after the last record.
     /// With `committed_only`, a partition ends where its oldest open transaction begins.
     pub fn offsets(
         &mut self,
         topic: &Topic,
-        place: Place,
+        spec: OffsetSpec,
         committed_only: bool,
     ) -> Result<BTreeMap<i32, Offset>, Error> {
         let attempt = format!("cannot find offsets in {:?}", topic.name);
         let request =
-            |share| request(share, place, CONSUMER).with_isolation_level(committed_only.into());
+            |share| request(share, spec, CONSUMER).with_isolation_level(committed_only.into());
         // A search by time may read from disk.
-        let timeout = if let Place::Time(_) = place { CALL_TIMEOUT } else { SURVEY_TIMEOUT };
+        let timeout = if let OffsetSpec::Time(_) = spec { CALL_TIMEOUT } else { SURVEY_TIMEOUT };
         self.ask_leaders(topic, &attempt, timeout, request, rows)
     }
 
-    /// Where `place` is, for as many of these leaders' partitions as can be found out at once.
+    /// Where `spec` is, for as many of these leaders' partitions as can be found out at once.
     pub(super) fn survey_offsets(
         &self,
         leaders: &Shares,
-        place: Place,
+        spec: OffsetSpec,
     ) -> BTreeMap<PartitionName, Offset> {
-        let found = self.survey_as(CONSUMER, leaders, place).into_iter();
+        let found = self.survey_as(CONSUMER, leaders, spec).into_iter();
         found.map(|((_, partition), offset)| (partition, offset)).collect()
     }
 
-    /// The same for the LEO of each of a Kafka broker's replicas.
+    /// The LEO of each of these replicas, as Kafka's brokers give it.
     pub(super) fn survey_log_ends(
         &self,
         replicas: &Shares,
     ) -> BTreeMap<(BrokerId, PartitionName), Offset> {
-        self.survey_as(DEBUGGER, replicas, Place::End)
+        self.survey_as(DEBUGGER, replicas, OffsetSpec::End)
     }
 
     fn survey_as(
         &self,
         asker: i32,
         shares: &Shares,
-        place: Place,
+        spec: OffsetSpec,
     ) -> BTreeMap<(BrokerId, PartitionName), Offset> {
-        let requests = shares.iter().map(|(&id, share)| (id, request(share.clone(), place, asker)));
+        let requests = shares.iter().map(|(&id, share)| (id, request(share.clone(), spec, asker)));
         let mut found = BTreeMap::new();
         for (broker, answer) in self.ask_each(requests, SURVEY_TIMEOUT) {
             let good = answer.into_iter().flat_map(rows).filter(|(_, code, _)| *code == 0);
@@ -172,8 +172,8 @@ impl Admin {
                 }
             };
             // A new partition's leader may not have heard of it yet.
-            let is_passing = may_pass(&error) || error.is(Code::UnknownTopicOrPartition);
-            if !is_passing || started.elapsed() > PATIENCE {
+            let is_retriable = is_transient(&error) || error.is(Code::UnknownTopicOrPartition);
+            if !is_retriable || started.elapsed() > ADMIN_RETRY_TIMEOUT {
                 return Err(failed(
                     format_args!("{attempt}, partition {}", first.partition),
                     &error,
@@ -200,11 +200,11 @@ pub(super) fn leaders<'a>(topics: impl IntoIterator<Item = &'a Topic>) -> Shares
     shares
 }
 
-fn request(partitions: Vec<PartitionName>, place: Place, asker: i32) -> ListOffsetsRequest {
-    let timestamp = match place {
-        Place::Start => -2,
-        Place::End => -1,
-        Place::Time(time_ms) => time_ms.max(0),
+fn request(partitions: Vec<PartitionName>, spec: OffsetSpec, asker: i32) -> ListOffsetsRequest {
+    let timestamp = match spec {
+        OffsetSpec::Start => -2,
+        OffsetSpec::End => -1,
+        OffsetSpec::Time(time_ms) => time_ms.max(0),
     };
     let partitions = partitions.into_iter().map(|(topic, index)| {
         (

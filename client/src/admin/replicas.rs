@@ -13,7 +13,7 @@ use stave_protocol::{BrokerId, Offset, PartitionId};
 use super::confirmation::Offline;
 use super::offsets::{Shares, leaders};
 use super::topics::metadata_request;
-use super::{Admin, Partition, PartitionName, Place, SURVEY_TIMEOUT, Topic};
+use super::{Admin, OffsetSpec, Partition, PartitionName, SURVEY_TIMEOUT, Topic};
 
 /// Which partitions to describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +21,9 @@ use super::{Admin, Partition, PartitionName, Place, SURVEY_TIMEOUT, Topic};
 pub enum Filter {
     /// Every one.
     All,
-    /// Those with a replica that is out of sync.
+    /// Partitions with a replica that is out of sync.
     UnderReplicated,
-    /// Those with no leader.
+    /// Partitions with no leader.
     Unavailable,
 }
 
@@ -31,7 +31,7 @@ pub enum Filter {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TopicDetails {
-    /// Those with a partition that passed the filter.
+    /// The topics with a partition that passed the filter.
     pub topics: Vec<TopicDetail>,
     /// Brokers that hold some of them, and are down or did not answer in time.
     pub silent_brokers: Vec<BrokerId>,
@@ -47,13 +47,13 @@ pub struct TopicDetail {
     pub(crate) id: String,
     /// Whether it belongs to the brokers.
     pub(crate) internal: bool,
-    /// Before the filter.
+    /// How many partitions it has, including those that the filter left out.
     pub partition_count: usize,
     /// The most replicas that any of its partitions has.
     pub replication_factor: usize,
     /// None if no broker told them.
     pub configs: Option<BTreeMap<String, String>>,
-    /// Those that passed the filter.
+    /// The partitions that passed the filter.
     pub partitions: Vec<PartitionDetail>,
 }
 
@@ -66,7 +66,7 @@ pub struct PartitionDetail {
     pub placement: Partition,
     /// The leader's first offset.
     pub log_start_offset: Option<Offset>,
-    /// The leader's.
+    /// The leader's high watermark.
     pub high_watermark: Option<Offset>,
     /// One for each assigned replica.
     pub logs: Vec<Replica>,
@@ -178,8 +178,8 @@ impl Admin {
             }
         }
         // The brokers that are left answered, and are not Stave's.
-        logs.starts.extend(self.survey_offsets(&led, Place::Start));
-        logs.high_watermarks.extend(self.survey_offsets(&led, Place::End));
+        logs.starts.extend(self.survey_offsets(&led, OffsetSpec::Start));
+        logs.high_watermarks.extend(self.survey_offsets(&led, OffsetSpec::End));
         logs.ends.extend(self.survey_log_ends(&holders));
         logs
     }

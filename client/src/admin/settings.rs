@@ -18,7 +18,7 @@ pub(super) const SET: i8 = 0;
 pub(super) const DELETE: i8 = 1;
 
 /// Values by name.
-pub(super) type Settings = BTreeMap<String, String>;
+pub(super) type TopicConfigs = BTreeMap<String, String>;
 
 impl Admin {
     /// Sets each of `configs`, or returns it to its default if it has no value, and then grows the
@@ -69,7 +69,7 @@ impl Admin {
         &mut self,
         topics: impl IntoIterator<Item = &'a Topic>,
         with_defaults: bool,
-    ) -> BTreeMap<String, Settings> {
+    ) -> BTreeMap<String, TopicConfigs> {
         let resources = topics.into_iter().map(|topic| {
             DescribeConfigsResource::default()
                 .with_resource_type(TOPIC_RESOURCE)
@@ -77,7 +77,7 @@ impl Admin {
                 .with_configuration_keys(None)
         });
         let request = DescribeConfigsRequest::default().with_resources(resources.collect());
-        let results = self.glance(&request).into_iter().flat_map(|response| response.results);
+        let results = self.ask_once(&request).into_iter().flat_map(|response| response.results);
         let described = results.filter(|result| result.error_code == 0).map(|result| {
             let wanted = result
                 .configs

@@ -21,7 +21,7 @@ use serde::Serialize;
 use stave_protocol::BrokerId;
 use stave_protocol::tags::HIDDEN_TOPICS_TAG;
 
-use super::{Admin, CHANGE_TIMEOUT_MS, PATIENCE, RETRY_PAUSE, failed, only};
+use super::{ADMIN_RETRY_TIMEOUT, Admin, CHANGE_TIMEOUT_MS, RETRY_PAUSE, failed, only};
 use crate::error::{ClientError, Error};
 use crate::metadata::addresses;
 
@@ -31,7 +31,7 @@ pub(super) const ALLOW_ALL_TOPICS: &str =
     "have an administrator allow it Describe on `--topic '*'`";
 
 /// How long the brokers are given to hear of a topic that was just created.
-const NEWS_WAIT: Duration = Duration::from_secs(1);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A topic, and where its partitions live.
 #[derive(Clone, Debug)]
@@ -157,7 +157,9 @@ impl Admin {
                 return Ok(topic);
             }
             let waited = started.elapsed();
-            if waited > PATIENCE || (waited > NEWS_WAIT && !self.is_known_anywhere(name)) {
+            if waited > ADMIN_RETRY_TIMEOUT
+                || (waited > PROPAGATION_TIMEOUT && !self.is_known_anywhere(name))
+            {
                 break;
             }
             std::thread::sleep(RETRY_PAUSE);
@@ -247,7 +249,7 @@ impl Admin {
 
     /// Whether any broker has the topic, which the one that was asked may not have heard of yet.
     fn is_known_anywhere(&self, name: &str) -> bool {
-        let answers = self.survey(&metadata_request(Some(&[name]))).into_values().flatten();
+        let answers = self.ask_all(&metadata_request(Some(&[name]))).into_values().flatten();
         answers.flat_map(|response| response.topics).any(|topic| topic.error_code == 0)
     }
 

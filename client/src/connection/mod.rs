@@ -37,21 +37,21 @@ const TLS_ALERT: [u8; 2] = [21, 3];
 
 /// A request that this client sends.
 pub trait Api: Request {
-    /// The versions that it can fill in. They stop before topic ids replace names.
-    const SPOKEN: VersionRange;
+    /// The versions that this client can send. They stop before topic ids replace names (KIP-516).
+    const VERSIONS_SENT: VersionRange;
     /// The request's name, for error messages.
     const NAME: &'static str;
 
-    /// Only those that carry records have quotas on their bytes.
+    /// The response's throttle time. Only Produce and Fetch are subject to byte quotas.
     fn throttle_time_ms(_: &Self::Response) -> i32 {
         0
     }
 }
 
-macro_rules! speak {
+macro_rules! apis {
     ($($request:ident $min:literal ..= $max:literal $(=> $throttle:ident)?,)*) => {$(
         impl Api for messages::$request {
-            const SPOKEN: VersionRange = VersionRange { min: $min, max: $max };
+            const VERSIONS_SENT: VersionRange = VersionRange { min: $min, max: $max };
             const NAME: &'static str = stringify!($request);
             $(fn throttle_time_ms(response: &Self::Response) -> i32 {
                 response.$throttle
@@ -60,7 +60,7 @@ macro_rules! speak {
     )*};
 }
 
-speak! {
+apis! {
     AddPartitionsToTxnRequest 0..=3,
     AddRaftVoterRequest 0..=0,
     AlterPartitionReassignmentsRequest 0..=1,
@@ -101,7 +101,7 @@ speak! {
     UnregisterBrokerRequest 0..=0,
 }
 
-/// From version 3 a broker wants to know who is asking.
+/// From version 3, ApiVersions must name the client's software (KIP-511).
 pub(crate) fn versions_request() -> ApiVersionsRequest {
     ApiVersionsRequest::default()
         .with_client_software_name(SOFTWARE_NAME.into())
@@ -138,7 +138,7 @@ pub(crate) struct Sender {
     served: Vec<ApiVersion>,
     correlation_id: i32,
     frame: BytesMut,
-    /// Some time before its SASL session ends.
+    /// When to stop sending, which is some time before the SASL session ends (KIP-368).
     expires_at: Option<Instant>,
 }
 
@@ -147,8 +147,8 @@ pub(crate) struct Receiver {
     dialer: Arc<Dialer>,
 }
 
-/// What it takes to read the answer to a request.
-pub(crate) struct Ticket<R> {
+/// The correlation id and version that are needed to decode a request's response.
+pub(crate) struct PendingResponse<R> {
     correlation_id: i32,
     version: i16,
     request: PhantomData<R>,
@@ -172,7 +172,7 @@ impl Connection {
                 Self::over(reader, writer, dialer, address)
             }
         };
-        within(CONNECT_TIMEOUT, connection.greet()).await?;
+        within(CONNECT_TIMEOUT, connection.fetch_versions()).await?;
         if let Some(login) = &dialer.security.login {
             let expiry = within(CALL_TIMEOUT, login.perform(&mut connection)).await?;
             connection.sender.expires_at = expiry;
@@ -199,11 +199,12 @@ impl Connection {
         Self { sender, receiver, address: address.to_owned(), throttled_until: None }
     }
 
-    /// Learns the broker's versions. With TLS 1.3, only now does it say that it refuses the client.
-    async fn greet(&mut self) -> Result<(), ClientError> {
+    /// Learns the broker's versions. With TLS 1.3, a broker's refusal of the client's certificate
+    /// arrives only now.
+    async fn fetch_versions(&mut self) -> Result<(), ClientError> {
         let answer = match self.sender.send(&ApiVersionsRequest::default()).await {
-            Ok(ticket) => self.receiver.receive(ticket).await,
-            // It may have given its reason before it hung up.
+            Ok(pending) => self.receiver.receive(pending).await,
+            // The broker may have sent a TLS alert before it closed the connection.
             Err(error) => Err(self.receiver.frame().await.err().unwrap_or(error)),
         };
         let versions = answer.map_err(|error| self.sender.dialer.security.explain(error))?;
@@ -215,7 +216,7 @@ impl Connection {
     /// Puts a new connection, with a new SASL session, in this one's place.
     pub(crate) async fn renew(&mut self) -> Result<(), ClientError> {
         let mut fresh = Self::open(&self.sender.dialer, &self.address).await?;
-        // They hold the limits.
+        // The old list has the caps that `limit` set.
         fresh.sender.served = mem::take(&mut self.sender.served);
         *self = fresh;
         Ok(())
@@ -250,8 +251,8 @@ impl Connection {
         &mut self,
         request: &R,
     ) -> Result<R::Response, ClientError> {
-        let ticket = self.sender.send(request).await?;
-        self.receiver.receive(ticket).await
+        let pending = self.sender.send(request).await?;
+        self.receiver.receive(pending).await
     }
 }
 
@@ -262,7 +263,10 @@ impl Sender {
     }
 
     /// Returns once the socket has taken the whole request.
-    pub(crate) async fn send<R: Api>(&mut self, request: &R) -> Result<Ticket<R>, ClientError> {
+    pub(crate) async fn send<R: Api>(
+        &mut self,
+        request: &R,
+    ) -> Result<PendingResponse<R>, ClientError> {
         let version = negotiate::<R>(&self.served)?;
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let header = RequestHeader::default()
@@ -278,23 +282,23 @@ impl Sender {
         self.frame[..4].copy_from_slice(&size.to_be_bytes());
         self.socket.write_all(&self.frame).await?;
         self.socket.flush().await?;
-        Ok(Ticket { correlation_id: self.correlation_id, version, request: PhantomData })
+        Ok(PendingResponse { correlation_id: self.correlation_id, version, request: PhantomData })
     }
 }
 
 impl Receiver {
-    /// Tickets must come in the order in which they were issued.
+    /// Responses must be received in the order in which their requests were sent.
     pub(crate) async fn receive<R: Api>(
         &mut self,
-        ticket: Ticket<R>,
+        pending: PendingResponse<R>,
     ) -> Result<R::Response, ClientError> {
         let mut frame = self.frame().await?;
-        let header_version = R::Response::header_version(ticket.version);
+        let header_version = R::Response::header_version(pending.version);
         let header = ResponseHeader::decode(&mut frame, header_version).map_err(malformed)?;
-        if header.correlation_id != ticket.correlation_id {
+        if header.correlation_id != pending.correlation_id {
             return Err(malformed("it answers another request"));
         }
-        let response = R::Response::decode(&mut frame, ticket.version).map_err(malformed)?;
+        let response = R::Response::decode(&mut frame, pending.version).map_err(malformed)?;
         if R::throttle_time_ms(&response) > 0 {
             self.dialer.throttles.fetch_add(1, Ordering::Relaxed);
         }
@@ -305,7 +309,7 @@ impl Receiver {
         let closed = || io::Error::other("the broker closed the connection");
         match self.socket.fill_buf().await {
             Ok([]) => return Err(closed().into()),
-            // As TLS reports it.
+            // rustls reports a close without `close_notify` in this way.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return Err(closed().into());
             }
@@ -338,7 +342,7 @@ fn negotiate<R: Api>(served: &[ApiVersion]) -> Result<i16, ClientError> {
         .iter()
         .find(|api| api.api_key == R::KEY)
         .map(|api| {
-            R::SPOKEN.intersect(&VersionRange { min: api.min_version, max: api.max_version })
+            R::VERSIONS_SENT.intersect(&VersionRange { min: api.min_version, max: api.max_version })
         })
         .filter(|shared| !shared.is_empty())
         .map(|shared| shared.max)
@@ -346,7 +350,7 @@ fn negotiate<R: Api>(served: &[ApiVersion]) -> Result<i16, ClientError> {
             ClientError::Protocol(format!(
                 "the broker takes no {} of versions {}",
                 R::NAME,
-                R::SPOKEN
+                R::VERSIONS_SENT
             ))
         })
 }

@@ -14,7 +14,8 @@ use super::scram::Exchange;
 use crate::error::ClientError;
 use crate::security::Login;
 
-/// The part of a session in which requests are begun. The rest is for them to arrive.
+/// Requests are sent only in this share of a session's lifetime, so that they arrive before it
+/// ends.
 const SESSION_SHARE: f64 = 0.75;
 
 impl Login {
@@ -24,7 +25,7 @@ impl Login {
         connection: &mut Connection,
     ) -> Result<Option<Instant>, ClientError> {
         let started = Instant::now();
-        self.shake_hands(connection).await?;
+        self.handshake(connection).await?;
         let last = match self.mechanism {
             Mechanism::Plain => {
                 self.step(connection, format!("\0{}\0{}", self.user, self.password)).await?
@@ -43,7 +44,7 @@ impl Login {
         Ok(usable.and_then(|usable| started.checked_add(usable)))
     }
 
-    async fn shake_hands(&self, connection: &mut Connection) -> Result<(), ClientError> {
+    async fn handshake(&self, connection: &mut Connection) -> Result<(), ClientError> {
         let name = self.mechanism.name();
         let request = SaslHandshakeRequest::default().with_mechanism(name.into());
         let response = connection.exchange(&request).await?;

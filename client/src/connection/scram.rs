@@ -22,7 +22,7 @@ pub(super) struct Exchange {
     introduction: String,
 }
 
-/// What only a server that holds the user's credential can sign.
+/// What is needed to check ServerSignature, which proves that the broker has the user's credential.
 pub(super) struct Expectation {
     hash: Hash,
     server_key: Vec<u8>,

@@ -27,7 +27,8 @@ use crate::topic::{Positions, Topic};
 const PARTITION_FETCH_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 16 << 20;
 const FETCH_WAIT_MS: i32 = 500;
-/// Between look-ups while nothing is wrong. They find new partitions, and a stalled leader's heir.
+/// The time between routine metadata lookups, which find new partitions and a hung leader's
+/// successor.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What became of one fetch from these positions.
@@ -45,8 +46,8 @@ pub struct Fetcher {
     idle: BTreeMap<BrokerId, Connection>,
     /// The time spent in [`Self::next`]. A caller that is slow does not count against the cluster.
     waited: Duration,
-    /// By that clock, since when each partition has been without a good answer.
-    troubled: BTreeMap<usize, Duration>,
+    /// For each failing partition, the value of `waited` when it began to fail.
+    failing_since: BTreeMap<usize, Duration>,
     last_error: Option<ClientError>,
 }
 
@@ -63,7 +64,7 @@ impl Fetcher {
             busy: BTreeSet::new(),
             idle: BTreeMap::new(),
             waited: Duration::ZERO,
-            troubled: BTreeMap::new(),
+            failing_since: BTreeMap::new(),
             last_error: None,
         }
     }
@@ -73,10 +74,10 @@ impl Fetcher {
         self.layout.leaders.len()
     }
 
-    /// A partition that could not be fetched for as long as `patience`.
-    pub fn stuck(&self, patience: Duration) -> Option<usize> {
-        let mut troubled = self.troubled.iter();
-        troubled.find(|(_, since)| self.waited - **since > patience).map(|(index, _)| *index)
+    /// A partition that could not be fetched for longer than `timeout`.
+    pub fn stuck(&self, timeout: Duration) -> Option<usize> {
+        let mut failing_since = self.failing_since.iter();
+        failing_since.find(|(_, since)| self.waited - **since > timeout).map(|(index, _)| *index)
     }
 
     /// Why a partition might be stuck.
@@ -96,7 +97,7 @@ impl Fetcher {
                     self.layout = layout;
                     Ok(Vec::new())
                 }
-                Err(error) => self.survive(error).map(|()| Vec::new()),
+                Err(error) => self.note_if_retriable(error).map(|()| Vec::new()),
             },
         };
         self.waited += started.elapsed();
@@ -110,12 +111,12 @@ impl Fetcher {
                 Some(leader) if self.busy.contains(&leader) => {}
                 Some(leader) => _ = shares.entry(leader).or_default().insert(partition, offset),
                 None => {
-                    self.troubled.entry(partition).or_insert(self.waited);
+                    self.failing_since.entry(partition).or_insert(self.waited);
                     self.hurry.notify_one();
                 }
             }
         }
-        self.troubled.retain(|partition, _| wanted.contains_key(partition));
+        self.failing_since.retain(|partition, _| wanted.contains_key(partition));
         for (broker, share) in shares {
             let (request, connection) = (self.request(&share), self.idle.remove(&broker));
             let route = connection.ok_or_else(|| {
@@ -163,8 +164,8 @@ impl Fetcher {
         let (connection, response) = match outcome {
             Ok(answered) => answered,
             Err(error) => {
-                asked.keys().for_each(|&partition| self.doubt(broker, partition));
-                return self.survive(error).map(|()| Vec::new());
+                asked.keys().for_each(|&partition| self.forget_leader(broker, partition));
+                return self.note_if_retriable(error).map(|()| Vec::new());
             }
         };
         self.idle.insert(broker, connection);
@@ -177,11 +178,11 @@ impl Fetcher {
             }
             match ClientError::check(answer.error_code, None) {
                 Err(error) if !error.is(ResponseError::OffsetOutOfRange) => {
-                    self.doubt(broker, partition);
-                    self.survive(error)?;
+                    self.forget_leader(broker, partition);
+                    self.note_if_retriable(error)?;
                 }
                 _ => {
-                    self.troubled.remove(&partition);
+                    self.failing_since.remove(&partition);
                     answers.push(answer);
                 }
             }
@@ -190,14 +191,14 @@ impl Fetcher {
     }
 
     /// Stops asking `broker` for `partition`, until a look-up names it again.
-    fn doubt(&mut self, broker: BrokerId, partition: usize) {
+    fn forget_leader(&mut self, broker: BrokerId, partition: usize) {
         if let Some(leader) = self.layout.leaders.get_mut(partition) {
             leader.take_if(|leader| *leader == broker);
         }
     }
 
-    /// Fails unless `error` may pass.
-    fn survive(&mut self, error: ClientError) -> Result<(), ClientError> {
+    /// Fails unless `error` is retriable.
+    fn note_if_retriable(&mut self, error: ClientError) -> Result<(), ClientError> {
         if !error.is_retriable() {
             return Err(error);
         }
@@ -206,7 +207,8 @@ impl Fetcher {
     }
 }
 
-/// The first comes at once, and each later one after an interval or when told to `hurry`.
+/// Metadata lookups. The first is made at once, and each later one after an interval or when
+/// `hurry` is notified.
 fn look_ups(
     client: Client,
     topic: Topic,

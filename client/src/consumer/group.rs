@@ -1,7 +1,7 @@
 //! A member of a KIP-848 group that reads one topic, and the group of a run's consumers.
 //!
 //! That group has the name of the run's topic. A member's id follows from its number, so
-//! [`dissolve`] can remove members whose threads are gone.
+//! [`delete_group`] can remove members whose threads are gone.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -24,22 +24,22 @@ use stave_protocol::Offset;
 use crate::bootstrap::Bootstrap;
 use crate::coordinator::{Coordinator, first_error};
 use crate::error::ClientError;
-use crate::timeouts::{BACKOFF, DELETE_PATIENCE, PATIENCE};
+use crate::timeouts::{BACKOFF, CLEANUP_TIMEOUT, RETRY_TIMEOUT};
 use crate::topic::{Positions, Topic};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
 
 /// One member of a KIP-848 group.
-pub struct Member {
+pub struct GroupMembership {
     coordinator: Coordinator,
     group: GroupId,
     topic: Topic,
     id: StrBytes,
     epoch: i32,
-    /// What it reads, and tells the coordinator that it owns.
+    /// The partitions that this member reads, and reports as its own in heartbeats.
     owned: Share,
-    /// What the coordinator last told it to own.
+    /// The partitions that the coordinator last assigned to this member.
     assigned: Share,
     /// How often the coordinator wants a heartbeat.
     pub interval: Duration,
@@ -48,18 +48,21 @@ pub struct Member {
 /// Some of the topic's partitions, in order, with the topic's id.
 type Share = Option<TopicPartitions>;
 
-/// `count` members that each have their share. They have no connections, so any thread may use one.
-pub async fn form(
+/// Joins `count` members, and waits until each has its assignment. They hold no connections, so any
+/// thread may use one.
+pub async fn form_group(
     topic: &Topic,
     count: usize,
     bootstrap: &Bootstrap,
-) -> Result<Vec<Member>, ClientError> {
-    let member = |index| Member::new(&topic.name, topic.name_for(index), topic, bootstrap);
+) -> Result<Vec<GroupMembership>, ClientError> {
+    let member = |index| GroupMembership::new(&topic.name, topic.name_for(index), topic, bootstrap);
     let mut members = Vec::from_iter((0..count).map(member));
     let started = Instant::now();
     while !is_settled(&members, topic) {
-        if started.elapsed() > PATIENCE {
-            return Err(ClientError::Protocol(format!("it has not settled after {PATIENCE:?}")));
+        if started.elapsed() > RETRY_TIMEOUT {
+            return Err(ClientError::Protocol(format!(
+                "it has not settled after {RETRY_TIMEOUT:?}"
+            )));
         }
         tokio::time::sleep(BACKOFF).await;
         for member in &mut members {
@@ -70,23 +73,23 @@ pub async fn form(
     Ok(members)
 }
 
-fn is_settled(members: &[Member], topic: &Topic) -> bool {
-    let is_ready = |member: &Member| {
+fn is_settled(members: &[GroupMembership], topic: &Topic) -> bool {
+    let is_ready = |member: &GroupMembership| {
         member.epoch == members[0].epoch && member.owned.is_some() && !member.is_reassigned()
     };
-    let owned = BTreeSet::from_iter(members.iter().flat_map(Member::partitions));
+    let owned = BTreeSet::from_iter(members.iter().flat_map(GroupMembership::partitions));
     members.iter().all(is_ready) && owned.len() == topic.partitions
 }
 
 /// Removes the group of `count` members and its offsets, whether or not it was ever formed.
-pub async fn dissolve(
+pub async fn delete_group(
     topic: &Topic,
     count: usize,
     bootstrap: Bootstrap,
 ) -> Result<(), ClientError> {
     let group = GroupId(topic.name.0.clone());
     let mut coordinator = Coordinator::of_group(group.0.clone(), bootstrap);
-    coordinator.patience = DELETE_PATIENCE;
+    coordinator.retry_timeout = CLEANUP_TIMEOUT;
     let unless_gone = |outcome: Result<(), ClientError>| match outcome {
         Err(error) if error.is(UnknownMemberId) || error.is(GroupIdNotFound) => Ok(()),
         outcome => outcome,
@@ -105,8 +108,8 @@ pub async fn dissolve(
     unless_gone(call.await.map(drop))
 }
 
-impl Member {
-    /// It joins with its first [`Self::accept`].
+impl GroupMembership {
+    /// The member joins with its first [`Self::accept`].
     pub fn new(group: &str, id: StrBytes, topic: &Topic, bootstrap: &Bootstrap) -> Self {
         let group = GroupId(group.to_owned().into());
         Self {
@@ -121,18 +124,19 @@ impl Member {
         }
     }
 
-    /// Whether it must stop reading, and [`Self::accept`].
+    /// Whether the assignment has changed, so that the caller must stop reading and call
+    /// [`Self::accept`].
     pub fn is_reassigned(&self) -> bool {
         self.epoch == JOINING || self.assigned != self.owned
     }
 
-    /// Takes what it was last assigned in place of what it had, and tells the coordinator.
+    /// Takes up the latest assignment, and acknowledges it in a heartbeat.
     pub async fn accept(&mut self) -> Result<(), ClientError> {
         self.owned = self.assigned.clone();
         self.heartbeat().await
     }
 
-    /// Where the group has got to in the partitions that this member owns.
+    /// The group's committed offsets for this member's partitions, or zero where there is none.
     pub async fn committed(&mut self) -> Result<Positions, ClientError> {
         let mut positions = Positions::from_iter(self.partitions().map(|index| (index, Offset(0))));
         let topic = OffsetFetchRequestTopic::default()
@@ -153,8 +157,8 @@ impl Member {
         Ok(positions)
     }
 
-    /// A heartbeat and then a commit, unless it has lost its place in the group. Says whether
-    /// the group now has `positions`.
+    /// Sends a heartbeat and then, unless the member has been fenced, commits `positions`. Returns
+    /// whether they are committed.
     pub async fn report(&mut self, positions: Positions) -> Result<bool, ClientError> {
         if self.epoch != JOINING {
             self.heartbeat().await?;
@@ -180,15 +184,16 @@ impl Member {
             first_error(partitions.map(|one| one.error_code))
         });
         match call.await {
-            // The next heartbeat finds out what has become of it.
+            // The next heartbeat finds out whether the member has been fenced.
             Err(error) if error.is(StaleMemberEpoch) || error.is(UnknownMemberId) => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
 
-    /// Hands its partitions to the others now, and not when its session has timed out.
+    /// Leaves the group, so that its partitions are reassigned without waiting for the session
+    /// timeout.
     pub async fn leave(mut self) -> Result<(), ClientError> {
-        self.coordinator.patience = DELETE_PATIENCE;
+        self.coordinator.retry_timeout = CLEANUP_TIMEOUT;
         (self.epoch, self.owned) = (LEAVING, None);
         self.heartbeat().await
     }
@@ -199,7 +204,7 @@ impl Member {
             .with_group_id(self.group.clone())
             .with_member_id(self.id.clone())
             .with_member_epoch(self.epoch)
-            .with_rebalance_timeout_ms(2 * PATIENCE.as_millis() as i32)
+            .with_rebalance_timeout_ms(2 * RETRY_TIMEOUT.as_millis() as i32)
             .with_subscribed_topic_names(Some(vec![self.topic.name.clone()]))
             .with_topic_partitions(Some(Vec::from_iter(self.owned.clone())));
         let response = match self.coordinator.call(&request, |answer| answer.error_code).await {
@@ -222,7 +227,7 @@ impl Member {
         Ok(())
     }
 
-    /// Those that it owns.
+    /// The partitions that this member owns.
     pub fn partitions(&self) -> impl Iterator<Item = usize> {
         self.owned.iter().flat_map(|share| &share.partitions).map(|&index| index as usize)
     }

@@ -1,5 +1,5 @@
-//! The parts of a consumer: fetching from the leaders, reading what they return, and membership of a
-//! KIP-848 group.
+//! The parts of a consumer: fetching from the leaders, reading what they return, and membership of
+//! a KIP-848 group.
 
 mod cursor;
 mod fetcher;
@@ -7,4 +7,4 @@ mod group;
 
 pub use cursor::read_answer;
 pub use fetcher::Fetcher;
-pub use group::{Member, dissolve, form};
+pub use group::{GroupMembership, delete_group, form_group};

@@ -18,11 +18,11 @@ const WRONG_PORT: &str = "give --bootstrap-server the port of a listener for cli
 pub(crate) struct Unreachable {
     address: String,
     problem: Problem,
-    /// Then its fix is the one that matters.
+    /// Whether something accepted the connection. The fix for such an address is the one to show.
     is_listening: bool,
 }
 
-/// A client that is connected to `address`, and the brokers that are up by its word.
+/// A client that is connected to `address`, and the brokers that its metadata lists.
 pub(crate) async fn contact(
     bootstrap: &Bootstrap,
     address: &str,

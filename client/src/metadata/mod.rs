@@ -18,7 +18,7 @@ use stave_protocol::BrokerId;
 use crate::bootstrap::Bootstrap;
 use crate::connection::{Api, Connection};
 use crate::error::ClientError;
-use crate::timeouts::{BACKOFF, PATIENCE};
+use crate::timeouts::{BACKOFF, RETRY_TIMEOUT};
 use crate::topic::Topic;
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
@@ -53,7 +53,7 @@ impl Layout {
 
 /// Asks any one broker, and moves on to the next when that fails.
 pub struct Client {
-    /// Its first address is the one in use.
+    /// The first address is the one in use.
     bootstrap: Bootstrap,
     connection: Option<Connection>,
 }
@@ -69,7 +69,7 @@ impl Client {
         &self.bootstrap
     }
 
-    /// Adds addresses to turn to when those that it has fail.
+    /// Adds addresses to try when the known ones fail.
     pub(crate) fn learn(&mut self, addresses: impl IntoIterator<Item = String>) {
         let known = self.bootstrap.addresses();
         let new = addresses.into_iter().filter(|address| !known.contains(address));
@@ -101,24 +101,24 @@ impl Client {
     /// A new producer id and its epoch.
     pub async fn producer_id(&mut self) -> Result<(i64, i16), ClientError> {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        self.persist(PATIENCE, async |client| {
-            let response = client.call(&request, PATIENCE).await?;
+        self.persist(RETRY_TIMEOUT, async |client| {
+            let response = client.call(&request, RETRY_TIMEOUT).await?;
             ClientError::check(response.error_code, None)?;
             Ok((*response.producer_id, response.producer_epoch))
         })
         .await
     }
 
-    /// Repeats `attempt`, on one broker after another, while its error may pass.
+    /// Repeats `attempt`, on one broker after another, while its error is retriable.
     pub async fn persist<T>(
         &mut self,
-        patience: Duration,
+        retry_timeout: Duration,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
         let started = Instant::now();
         loop {
             match attempt(self).await {
-                Err(error) if error.is_retriable() && started.elapsed() < patience => {
+                Err(error) if error.is_retriable() && started.elapsed() < retry_timeout => {
                     self.back_off().await;
                 }
                 outcome => return outcome,

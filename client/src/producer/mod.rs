@@ -1,7 +1,7 @@
 //! The parts of a producer.
 //!
-//! A [`Source`] makes batches, a [`Router`] decides what to send to which broker, and [`Wires`]
-//! sends it. A [`Session`] writes in transactions, and takes the place of all three.
+//! A [`Source`] makes batches, a [`Router`] decides what to send to which broker, and [`Transport`]
+//! sends it. A [`TransactionalProducer`] writes in transactions, and takes the place of all three.
 
 mod pipeline;
 mod request;
@@ -12,10 +12,10 @@ mod transaction;
 mod transport;
 mod window;
 
-pub use request::{Acks, Hint, produce_errors};
+pub use request::{Acks, LeaderHint, produce_errors};
 pub use router::{Action, Answer, REQUEST_BYTES, REQUEST_TIMEOUT_NS, Router, Source};
-pub use transaction::{Generation, Session};
-pub use transport::Wires;
+pub use transaction::{TransactionVersion, TransactionalProducer};
+pub use transport::Transport;
 pub use window::Outgoing;
 
 /// How many batches a broker remembers when it looks for a repeat.

@@ -8,36 +8,36 @@ use kafka_protocol::messages::ProduceRequest;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::request::{Hint, leader_hints, produce_errors};
+use super::request::{LeaderHint, leader_hints, produce_errors};
 use super::router::Answer;
 use crate::bootstrap::Bootstrap;
 use crate::connection::{Connection, throttle, versions_request};
 use crate::error::ClientError;
-use crate::timeouts::PATIENCE;
+use crate::timeouts::RETRY_TIMEOUT;
 
 /// One for each request, in order, until an error ends them.
 pub(super) type Event = Result<Reply, ClientError>;
 
 pub(super) struct Reply {
     pub(super) answer: Answer,
-    pub(super) hints: Vec<Hint>,
+    pub(super) hints: Vec<LeaderHint>,
     pub(super) throttle: Option<Duration>,
 }
 
 /// Dropping it closes the connection.
-pub(super) struct Link {
+pub(super) struct Pipeline {
     requests: mpsc::Sender<ProduceRequest>,
     events: mpsc::Receiver<Event>,
     task: JoinSet<()>,
 }
 
-impl Link {
+impl Pipeline {
     pub(super) fn open(bootstrap: Bootstrap, address: String, in_flight_max: usize) -> Self {
         let (requests, to_send) = mpsc::channel(in_flight_max);
         let (to_report, events) = mpsc::channel(in_flight_max);
         let mut task = JoinSet::new();
         task.spawn(async move {
-            if let Err(error) = converse(&bootstrap, &address, to_send, &to_report).await {
+            if let Err(error) = drive(&bootstrap, &address, to_send, &to_report).await {
                 let _ = to_report.send(Err(error)).await;
             }
         });
@@ -60,11 +60,11 @@ impl Link {
     /// Returns once the broker has read everything sent, which acks=0 gives no other way to know.
     pub(super) async fn close(mut self) {
         drop((self.requests, self.events));
-        let _ = tokio::time::timeout(PATIENCE, self.task.join_next()).await;
+        let _ = tokio::time::timeout(RETRY_TIMEOUT, self.task.join_next()).await;
     }
 }
 
-async fn converse(
+async fn drive(
     bootstrap: &Bootstrap,
     address: &str,
     mut requests: mpsc::Receiver<ProduceRequest>,
@@ -73,7 +73,7 @@ async fn converse(
     let mut connection = bootstrap.dial(address).await?;
     let mut held = None;
     loop {
-        held = pipeline(&mut connection, held, &mut requests, events).await?;
+        held = send_until_expiry(&mut connection, held, &mut requests, events).await?;
         if held.as_ref().is_none_or(|request| request.acks == 0) {
             // A broker reads in order, so its answer, or its hanging up on a session that is over,
             // comes after all the writes.
@@ -86,16 +86,16 @@ async fn converse(
     }
 }
 
-/// Sends `first` and then `requests`, until they end or one needs a new SASL session. Returns that
-/// one, when all before it have their answers.
-async fn pipeline(
+/// Sends `first` and then `requests`, until they end or a request needs a new SASL session. Returns
+/// that request once every earlier one has been answered.
+async fn send_until_expiry(
     connection: &mut Connection,
     mut first: Option<ProduceRequest>,
     requests: &mut mpsc::Receiver<ProduceRequest>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Option<ProduceRequest>, ClientError> {
     let Connection { sender, receiver, .. } = connection;
-    let (tickets, mut awaited) = mpsc::channel(requests.max_capacity());
+    let (to_await, mut awaited) = mpsc::channel(requests.max_capacity());
     let write = async move {
         loop {
             let request = match first.take() {
@@ -105,19 +105,19 @@ async fn pipeline(
                     held => return Ok::<_, ClientError>(held),
                 },
             };
-            let ticket = sender.send(&request).await?;
+            let pending = sender.send(&request).await?;
             if request.acks == 0 {
                 let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
                 let answer = partitions.map(|partition| (partition.index as usize, None)).collect();
                 let _ = events.send(Ok(Reply { answer, hints: Vec::new(), throttle: None })).await;
             } else {
-                let _ = tickets.send(ticket).await;
+                let _ = to_await.send(pending).await;
             }
         }
     };
     let read = async {
-        while let Some(ticket) = awaited.recv().await {
-            let response = receiver.receive(ticket).await?;
+        while let Some(pending) = awaited.recv().await {
+            let response = receiver.receive(pending).await?;
             let reply = Reply {
                 answer: produce_errors(&response),
                 hints: leader_hints(&response),

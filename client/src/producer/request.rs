@@ -94,7 +94,7 @@ pub fn produce_errors(response: &ProduceResponse) -> BTreeMap<usize, Option<Resp
 
 /// The current leader that a broker names when it refuses a write (KIP-951).
 #[derive(Debug)]
-pub struct Hint {
+pub struct LeaderHint {
     /// The partition.
     pub partition: usize,
     /// Its leader.
@@ -105,12 +105,12 @@ pub struct Hint {
     pub address: String,
 }
 
-pub(crate) fn leader_hints(response: &ProduceResponse) -> Vec<Hint> {
+pub(crate) fn leader_hints(response: &ProduceResponse) -> Vec<LeaderHint> {
     let partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
     let hints = partitions.filter_map(|one| {
         let leader = &one.current_leader;
         let node = response.node_endpoints.iter().find(|node| node.node_id == leader.leader_id)?;
-        Some(Hint {
+        Some(LeaderHint {
             partition: one.index as usize,
             leader: BrokerId(*node.node_id),
             epoch: leader.leader_epoch,

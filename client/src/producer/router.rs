@@ -10,10 +10,10 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use stave_protocol::BrokerId;
 
-use super::request::Hint;
+use super::request::LeaderHint;
 use super::window::{Outgoing, Window};
 
-/// A request takes no further batch once it is this large. This is what bounds memory.
+/// A request takes no further batch once it is this large, which bounds the producer's memory.
 pub const REQUEST_BYTES: usize = 1 << 20;
 /// Longer than a broker waits for its replicas, so silence means that the broker is gone.
 pub const REQUEST_TIMEOUT_NS: u64 = 10_000_000_000;
@@ -35,7 +35,8 @@ pub trait Source {
     /// Whether there are records for a new batch. When that becomes so, call [`Router::offer`].
     fn is_ready(&self, partition: usize, now_ns: u64) -> bool;
 
-    /// That batch. `room_since_ns` is when the cluster last stopped holding the partition back.
+    /// Builds the next batch. `room_since_ns` is when the cluster last stopped holding the
+    /// partition back.
     fn next_batch(&mut self, partition: usize, room_since_ns: u64, now_ns: u64) -> Outgoing;
 
     /// The leader has acknowledged `batch`.
@@ -52,7 +53,7 @@ pub struct Router<S> {
     pub refusal: Option<(usize, ResponseError)>,
     pub(super) in_flight_max: usize,
     partitions: Vec<Partition>,
-    lanes: BTreeMap<BrokerId, Lane>,
+    queues: BTreeMap<BrokerId, BrokerQueue>,
     stalled: BTreeSet<usize>,
 }
 
@@ -60,11 +61,12 @@ pub struct Router<S> {
 struct Partition {
     /// None while it is stalled or abandoned.
     leader: Option<BrokerId>,
-    /// Where to go as soon as nothing is in flight.
+    /// The leader that a broker named (KIP-951), to be used as soon as nothing is in flight.
     hinted_leader: Option<BrokerId>,
-    /// Of the newest hint. Following only newer ones keeps two brokers from passing it to and fro.
+    /// The leader epoch of the newest hint. Older hints are ignored, so that two brokers cannot
+    /// send the partition back and forth.
     hinted_epoch: Option<i32>,
-    /// When the cluster last stopped holding it back.
+    /// When the partition last stopped waiting for a leader or an acknowledgement.
     room_since_ns: u64,
     /// The broker refused a batch for good, so no later one can follow it in order.
     abandoned: bool,
@@ -75,12 +77,13 @@ struct Partition {
 
 /// The traffic to one broker.
 #[derive(Default)]
-struct Lane {
+struct BrokerQueue {
     ready: VecDeque<usize>,
     in_flight: VecDeque<Request>,
-    /// When it last stopped being full.
+    /// When the number of requests in flight last fell below the limit.
     room_since_ns: u64,
-    /// The end of the latest pause that the broker imposed for a quota. It reads nothing until then.
+    /// The end of the latest pause that the broker imposed for a quota. The broker reads nothing
+    /// until then (KIP-219).
     throttled_until_ns: u64,
     is_throttled: bool,
 }
@@ -90,7 +93,7 @@ struct Request {
     partitions: Vec<usize>,
 }
 
-impl Lane {
+impl BrokerQueue {
     fn deadline_ns(&self) -> Option<u64> {
         let sent_ns = self.in_flight.front()?.sent_ns;
         Some(sent_ns.max(self.throttled_until_ns) + REQUEST_TIMEOUT_NS)
@@ -108,7 +111,7 @@ impl<S: Source> Router<S> {
             refusal: None,
             in_flight_max,
             partitions: (0..partitions).map(partition).collect(),
-            lanes: BTreeMap::new(),
+            queues: BTreeMap::new(),
             stalled: (0..partitions).collect(),
         }
     }
@@ -129,7 +132,7 @@ impl<S: Source> Router<S> {
     }
 
     /// Call after each answer, with the hints that it carried, if any.
-    pub fn handle_hints(&mut self, hints: &[Hint], now_ns: u64) {
+    pub fn handle_hints(&mut self, hints: &[LeaderHint], now_ns: u64) {
         for hint in hints.iter().filter(|hint| self.stalled.contains(&hint.partition)) {
             let partition = &mut self.partitions[hint.partition];
             if partition.hinted_epoch < Some(hint.epoch) {
@@ -156,11 +159,11 @@ impl<S: Source> Router<S> {
 
     /// Takes the answer to the oldest request in flight to `broker`.
     pub fn handle_answer(&mut self, broker: BrokerId, answer: &Answer, now_ns: u64) {
-        let lane = self.lanes.entry(broker).or_default();
-        if lane.in_flight.len() == self.in_flight_max {
-            lane.room_since_ns = now_ns;
+        let queue = self.queues.entry(broker).or_default();
+        if queue.in_flight.len() == self.in_flight_max {
+            queue.room_since_ns = now_ns;
         }
-        let request = lane.in_flight.pop_front();
+        let request = queue.in_flight.pop_front();
         for index in request.expect("every answer is to a request in flight").partitions {
             match answer.get(&index).unwrap_or(&Some(ResponseError::NetworkException)) {
                 None | Some(ResponseError::DuplicateSequenceNumber) => {
@@ -173,16 +176,16 @@ impl<S: Source> Router<S> {
 
     /// The client is over its quota, and is to send `broker` nothing before `until_ns`.
     pub fn handle_throttle(&mut self, broker: BrokerId, until_ns: u64) {
-        let lane = self.lanes.entry(broker).or_default();
-        lane.throttled_until_ns = lane.throttled_until_ns.max(until_ns);
-        lane.is_throttled = true;
+        let queue = self.queues.entry(broker).or_default();
+        queue.throttled_until_ns = queue.throttled_until_ns.max(until_ns);
+        queue.is_throttled = true;
     }
 
     /// The connection to `broker` is gone, and with it every answer that was still to come.
     pub fn handle_disconnect(&mut self, broker: BrokerId, cause: &str) {
         self.last_error = Some(format!("broker {broker}: {cause}"));
-        let Some(lane) = self.lanes.remove(&broker) else { return };
-        for index in lane.in_flight.into_iter().flat_map(|request| request.partitions) {
+        let Some(queue) = self.queues.remove(&broker) else { return };
+        for index in queue.in_flight.into_iter().flat_map(|request| request.partitions) {
             self.partitions[index].window.fail();
         }
         for index in 0..self.partitions.len() {
@@ -192,21 +195,22 @@ impl<S: Source> Router<S> {
         }
     }
 
-    /// Call until it gives nothing, after every event and at [`Self::deadline_ns`].
+    /// Call this until it returns `None`, after every event and at [`Self::deadline_ns`].
     pub fn poll_action(&mut self, now_ns: u64) -> Option<Action> {
-        for lane in self.lanes.values_mut() {
-            if lane.is_throttled && lane.throttled_until_ns <= now_ns {
-                lane.is_throttled = false;
-                lane.room_since_ns = lane.room_since_ns.max(lane.throttled_until_ns);
+        for queue in self.queues.values_mut() {
+            if queue.is_throttled && queue.throttled_until_ns <= now_ns {
+                queue.is_throttled = false;
+                queue.room_since_ns = queue.room_since_ns.max(queue.throttled_until_ns);
             }
         }
-        let is_late = |lane: &Lane| lane.deadline_ns().is_some_and(|deadline| deadline <= now_ns);
-        if let Some(broker) = self.find_lane(is_late) {
+        let is_late =
+            |queue: &BrokerQueue| queue.deadline_ns().is_some_and(|deadline| deadline <= now_ns);
+        if let Some(broker) = self.find_queue(is_late) {
             self.handle_disconnect(broker, "a request timed out");
             return Some(Action::Disconnect(broker));
         }
         while let Some(broker) =
-            self.find_lane(|lane| self.has_room(lane) && !lane.ready.is_empty())
+            self.find_queue(|queue| self.has_room(queue) && !queue.ready.is_empty())
         {
             let batches = self.fill_request(broker, now_ns);
             if !batches.is_empty() {
@@ -218,15 +222,15 @@ impl<S: Source> Router<S> {
 
     /// When the oldest request in flight times out, or a throttle ends.
     pub fn deadline_ns(&self) -> Option<u64> {
-        let next = |lane: &Lane| {
-            lane.is_throttled.then_some(lane.throttled_until_ns).or(lane.deadline_ns())
+        let next = |queue: &BrokerQueue| {
+            queue.is_throttled.then_some(queue.throttled_until_ns).or(queue.deadline_ns())
         };
-        self.lanes.values().filter_map(next).min()
+        self.queues.values().filter_map(next).min()
     }
 
     /// Whether any connection could take another request.
     pub fn has_any_room(&self) -> bool {
-        self.lanes.values().any(|lane| self.has_room(lane))
+        self.queues.values().any(|queue| self.has_room(queue))
     }
 
     /// Whether nothing more will come of a partition, given whether records wait for a batch.
@@ -240,19 +244,19 @@ impl<S: Source> Router<S> {
         let can_send = self.can_send(index, now_ns);
         let partition = &mut self.partitions[index];
         let Some(leader) = partition.leader else { return };
-        let lane = self.lanes.entry(leader).or_default();
+        let queue = self.queues.entry(leader).or_default();
         if can_send && !partition.queued {
             partition.queued = true;
-            lane.ready.push_back(index);
+            queue.ready.push_back(index);
         }
     }
 
-    fn find_lane(&self, wanted: impl Fn(&Lane) -> bool) -> Option<BrokerId> {
-        self.lanes.iter().find(|(_, lane)| wanted(lane)).map(|(broker, _)| *broker)
+    fn find_queue(&self, wanted: impl Fn(&BrokerQueue) -> bool) -> Option<BrokerId> {
+        self.queues.iter().find(|(_, queue)| wanted(queue)).map(|(broker, _)| *broker)
     }
 
-    fn has_room(&self, lane: &Lane) -> bool {
-        lane.in_flight.len() < self.in_flight_max && !lane.is_throttled
+    fn has_room(&self, queue: &BrokerQueue) -> bool {
+        queue.in_flight.len() < self.in_flight_max && !queue.is_throttled
     }
 
     fn can_send(&self, index: usize, now_ns: u64) -> bool {
@@ -262,7 +266,7 @@ impl<S: Source> Router<S> {
     fn fill_request(&mut self, broker: BrokerId, now_ns: u64) -> Vec<(usize, Bytes)> {
         let (mut batches, mut size) = (Vec::new(), 0);
         while size < REQUEST_BYTES
-            && let Some(index) = self.lanes.entry(broker).or_default().ready.pop_front()
+            && let Some(index) = self.queues.entry(broker).or_default().ready.pop_front()
         {
             self.partitions[index].queued = false;
             if self.can_send(index, now_ns) {
@@ -275,14 +279,14 @@ impl<S: Source> Router<S> {
             let partitions: Vec<_> = batches.iter().map(|(index, _)| *index).collect();
             partitions.iter().for_each(|&index| self.offer(index, now_ns));
             let request = Request { sent_ns: now_ns, partitions };
-            self.lanes.entry(broker).or_default().in_flight.push_back(request);
+            self.queues.entry(broker).or_default().in_flight.push_back(request);
         }
         batches
     }
 
     fn next_batch(&mut self, broker: BrokerId, index: usize, now_ns: u64) -> Bytes {
         let Partition { window, room_since_ns, .. } = &mut self.partitions[index];
-        let room_since_ns = self.lanes[&broker].room_since_ns.max(*room_since_ns);
+        let room_since_ns = self.queues[&broker].room_since_ns.max(*room_since_ns);
         window.send(|| self.source.next_batch(index, room_since_ns, now_ns)).bytes.clone()
     }
 
@@ -313,8 +317,9 @@ impl<S: Source> Router<S> {
 
     fn stall(&mut self, index: usize) {
         let partition = &mut self.partitions[index];
-        if let Some(lane) = partition.leader.take().and_then(|leader| self.lanes.get_mut(&leader)) {
-            lane.ready.retain(|&queued| queued != index);
+        if let Some(queue) = partition.leader.take().and_then(|leader| self.queues.get_mut(&leader))
+        {
+            queue.ready.retain(|&queued| queued != index);
         }
         partition.queued = false;
         self.stalled.insert(index);

@@ -13,10 +13,10 @@ use kafka_protocol::protocol::Encodable;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::pipeline::Link;
+use super::pipeline::Pipeline;
 use crate::bootstrap::Bootstrap;
 use crate::runtime::EventLoop;
-use crate::timeouts::PATIENCE;
+use crate::timeouts::RETRY_TIMEOUT;
 
 const SERVED: [(ApiKey, i16); 4] = [
     (ApiKey::ApiVersions, 0),
@@ -85,15 +85,15 @@ fn each_request_after_the_end_of_a_session_goes_on_a_new_connection() {
             let request = ProduceRequest::default().with_acks(-1);
             let mut connection = bootstrap.dial(&address).await.unwrap();
             for _ in 0..2 {
-                connection.call(&request, PATIENCE).await.unwrap();
+                connection.call(&request, RETRY_TIMEOUT).await.unwrap();
             }
             drop(connection);
-            let mut link = Link::open(bootstrap.clone(), address.clone(), 3);
-            (0..3).for_each(|_| link.send(request.clone()));
+            let mut pipeline = Pipeline::open(bootstrap.clone(), address.clone(), 3);
+            (0..3).for_each(|_| pipeline.send(request.clone()));
             for _ in 0..3 {
-                poll_fn(|context| link.poll_event(context)).await.unwrap();
+                poll_fn(|context| pipeline.poll_event(context)).await.unwrap();
             }
-            drop(link);
+            drop(pipeline);
         };
         assert_eq!(tokio::join!(broker, client).0, [0, 1, 1, 0, 1, 1, 1]);
     });

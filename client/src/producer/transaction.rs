@@ -1,7 +1,7 @@
-//! A transactional producer's requests, in either generation of Kafka's protocol.
+//! A transactional producer's requests, for either value of `transaction.version`.
 //!
 //! One transaction is open at a time, and a partition has one batch in flight. A retry sends the
-//! same bytes. After any error the session must [`Session::restart`] before it writes again.
+//! same bytes. After any error, call [`TransactionalProducer::restart`] before writing again.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -20,47 +20,50 @@ use crate::connection::{Connection, versions_request};
 use crate::coordinator::{Coordinator, first_error};
 use crate::error::ClientError;
 use crate::metadata::{Client, Layout};
-use crate::timeouts::{CALL_TIMEOUT, PATIENCE};
+use crate::timeouts::{CALL_TIMEOUT, RETRY_TIMEOUT};
 use crate::topic::Topic;
 
-/// Short enough that an abandoned transaction ends before a reader behind it loses its patience.
+/// Short enough that an abandoned transaction ends before a `read_committed` consumer times out.
 const TRANSACTION_TIMEOUT_MS: i32 = 15_000;
 
-/// A broker tells which one a producer speaks by the versions of its requests.
+/// The value of `transaction.version`. A broker infers a producer's from the versions of its
+/// requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Generation {
-    /// The producer enrols partitions before it writes to them.
-    First = 1,
-    /// KIP-890: a write enrols its partition, and each transaction has an epoch of its own.
-    Second = 2,
+pub enum TransactionVersion {
+    /// The producer sends AddPartitionsToTxn before it writes to a partition.
+    V1 = 1,
+    /// KIP-890: a write adds its partition to the transaction, and each transaction has an epoch of
+    /// its own.
+    V2 = 2,
 }
 
-impl Generation {
+impl TransactionVersion {
     /// The latest that the cluster offers.
     pub async fn offered(client: &mut Client) -> Result<Self, ClientError> {
         let request = versions_request();
-        let call = client.persist(PATIENCE, async |client| client.call(&request, PATIENCE).await);
+        let call = client
+            .persist(RETRY_TIMEOUT, async |client| client.call(&request, RETRY_TIMEOUT).await);
         let response = call.await?;
         ClientError::check(response.error_code, None)?;
         let mut features = response.finalized_features.iter();
-        let version = features.find(|feature| feature.name.as_str() == "transaction.version");
-        let is_second = version.is_some_and(|feature| feature.max_version_level >= 2);
-        Ok(if is_second { Self::Second } else { Self::First })
+        let feature = features.find(|feature| feature.name.as_str() == "transaction.version");
+        let is_v2 = feature.is_some_and(|feature| feature.max_version_level >= 2);
+        Ok(if is_v2 { Self::V2 } else { Self::V1 })
     }
 
     fn produce_version_max(self) -> i16 {
-        if self == Self::First { 11 } else { 12 }
+        if self == Self::V1 { 11 } else { 12 }
     }
 
     fn end_version_max(self) -> i16 {
-        if self == Self::First { 4 } else { 5 }
+        if self == Self::V1 { 4 } else { 5 }
     }
 }
 
 /// A transactional producer.
-pub struct Session {
+pub struct TransactionalProducer {
     id: TransactionalId,
-    generation: Generation,
+    version: TransactionVersion,
     topic: Topic,
     layout: Layout,
     client: Client,
@@ -75,18 +78,19 @@ pub struct Session {
     pub last_error: Option<String>,
 }
 
-impl Session {
-    /// For the run's producer number `index`. It has no connection yet, so any thread may use it.
+impl TransactionalProducer {
+    /// Initializes the transactional id for the topic's producer number `index`. The result holds
+    /// no connection, so any thread may use it.
     pub async fn start(
         topic: &Topic,
         layout: &Layout,
         index: u16,
-        generation: Generation,
+        version: TransactionVersion,
     ) -> Result<Self, ClientError> {
         let id = topic.name_for(index.into());
         let mut session = Self {
             id: TransactionalId(id.clone()),
-            generation,
+            version,
             topic: topic.clone(),
             layout: layout.clone(),
             client: Client::new(layout.bootstrap.clone()),
@@ -114,7 +118,7 @@ impl Session {
 
     /// Opens a transaction that will write to `partitions`.
     pub async fn begin(&mut self, partitions: Vec<i32>) -> Result<(), ClientError> {
-        if self.generation == Generation::Second {
+        if self.version == TransactionVersion::V2 {
             return Ok(());
         }
         let topic = AddPartitionsToTxnTopic::default().with_name(self.topic.name.clone());
@@ -126,7 +130,7 @@ impl Session {
         let call = self.coordinator.call(&request, |response| {
             let topics = response.results_by_topic_v3_and_below.iter();
             let results = topics.flat_map(|topic| &topic.results_by_partition);
-            // That one only says that another partition is at fault.
+            // OPERATION_NOT_ATTEMPTED only says that another partition is at fault.
             let not_attempted = ResponseError::OperationNotAttempted.code();
             let codes = results.map(|result| result.partition_error_code);
             first_error(codes.filter(|&code| code != not_attempted))
@@ -148,7 +152,7 @@ impl Session {
         let started = Instant::now();
         loop {
             match self.write_once(&mut batches).await {
-                Err(error) if error.is_retriable() && started.elapsed() < PATIENCE => {
+                Err(error) if error.is_retriable() && started.elapsed() < RETRY_TIMEOUT => {
                     self.last_error = Some(error.to_string());
                     tokio::time::sleep(error.pause()).await;
                     if let Ok(layout) = self.client.layout(&self.topic).await {
@@ -168,10 +172,10 @@ impl Session {
             .with_producer_id(self.producer_id.into())
             .with_producer_epoch(self.producer_epoch)
             .with_committed(true);
-        let version_max = self.generation.end_version_max();
+        let version_max = self.version.end_version_max();
         let call = self.coordinator.call_up_to(version_max, &request, |answer| answer.error_code);
         let response = call.await?;
-        if self.generation == Generation::Second {
+        if self.version == TransactionVersion::V2 {
             self.adopt(*response.producer_id, response.producer_epoch);
         }
         Ok(())
@@ -187,7 +191,7 @@ impl Session {
         &mut self,
         batches: &mut BTreeMap<usize, Bytes>,
     ) -> Result<(), ClientError> {
-        let version_max = self.generation.produce_version_max();
+        let version_max = self.version.produce_version_max();
         let (bootstrap, mut calls) = (&self.layout.bootstrap, Vec::new());
         for (address, own) in self.layout.by_leader(batches.clone().into_iter(), |one| one.0)? {
             let request = self.topic.produce_request(Acks::All, own);

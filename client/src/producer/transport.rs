@@ -1,4 +1,4 @@
-//! Joins a [`Router`] to a cluster: a link to each leader, and look-ups of who those are.
+//! Does a [`Router`]'s IO: Produce requests to each leader, and metadata lookups.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use stave_protocol::BrokerId;
 
-use super::pipeline::{Event, Link, Reply};
+use super::pipeline::{Event, Pipeline, Reply};
 use super::request::Acks;
 use super::router::{Action, Router, Source};
 use crate::bootstrap::Bootstrap;
@@ -21,17 +21,17 @@ use crate::topic::Topic;
 type Layouts = BoxStream<'static, Result<Layout, ClientError>>;
 
 /// The connections to a topic's leaders, and the metadata lookups that find the leaders.
-pub struct Wires {
+pub struct Transport {
     topic: Topic,
     acks: Acks,
     in_flight_max: usize,
     bootstrap: Bootstrap,
     addresses: BTreeMap<BrokerId, String>,
-    links: BTreeMap<BrokerId, Link>,
+    pipelines: BTreeMap<BrokerId, Pipeline>,
     layouts: Layouts,
 }
 
-impl Wires {
+impl Transport {
     /// Tells `router` the leaders of `layout`. `retry_pause` comes before each later look-up.
     pub fn new<S: Source>(
         router: &mut Router<S>,
@@ -49,7 +49,7 @@ impl Wires {
             layouts: layouts(Client::new(layout.bootstrap.clone()), topic.clone(), retry_pause),
             bootstrap: layout.bootstrap,
             addresses: layout.addresses,
-            links: BTreeMap::new(),
+            pipelines: BTreeMap::new(),
         }
     }
 
@@ -59,24 +59,24 @@ impl Wires {
             Action::Send(broker, batches) => {
                 let open = || {
                     let address = self.addresses[&broker].clone();
-                    Link::open(self.bootstrap.clone(), address, self.in_flight_max)
+                    Pipeline::open(self.bootstrap.clone(), address, self.in_flight_max)
                 };
                 let request = self.topic.produce_request(self.acks, batches);
-                self.links.entry(broker).or_insert_with(open).send(request);
+                self.pipelines.entry(broker).or_insert_with(open).send(request);
             }
-            Action::Disconnect(broker) => drop(self.links.remove(&broker)),
+            Action::Disconnect(broker) => drop(self.pipelines.remove(&broker)),
         }
     }
 
-    /// Waits for one piece of news, and gives it to `router`. Fails if the client has lost its
-    /// access. Cancel-safe.
+    /// Waits for one response, disconnection or metadata lookup, and passes it to `router`. Fails
+    /// if authentication or authorization does. Cancel-safe.
     pub async fn listen<S: Source>(
         &mut self,
         router: &mut Router<S>,
         clock: Clock,
     ) -> Result<(), ClientError> {
         tokio::select! {
-            (broker, event) = next_event(&mut self.links) => match event {
+            (broker, event) = next_event(&mut self.pipelines) => match event {
                 Ok(Reply { answer, hints, throttle }) => {
                     let now_ns = clock.now_ns();
                     router.handle_answer(broker, &answer, now_ns);
@@ -88,7 +88,7 @@ impl Wires {
                 }
                 Err(error) if error.access_fix().is_some() => return Err(error),
                 Err(error) => {
-                    self.links.remove(&broker);
+                    self.pipelines.remove(&broker);
                     router.handle_disconnect(broker, &error.to_string());
                 }
             },
@@ -104,15 +104,15 @@ impl Wires {
     /// With acks=0, returns once the brokers have read all that was sent.
     pub async fn close(self) {
         if self.acks == Acks::None {
-            futures::future::join_all(self.links.into_values().map(Link::close)).await;
+            futures::future::join_all(self.pipelines.into_values().map(Pipeline::close)).await;
         }
     }
 }
 
-async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
+async fn next_event(pipelines: &mut BTreeMap<BrokerId, Pipeline>) -> (BrokerId, Event) {
     poll_fn(|context| {
-        for (broker, link) in links.iter_mut() {
-            if let Poll::Ready(event) = link.poll_event(context) {
+        for (broker, pipeline) in pipelines.iter_mut() {
+            if let Poll::Ready(event) = pipeline.poll_event(context) {
                 return Poll::Ready((*broker, event));
             }
         }
@@ -121,7 +121,8 @@ async fn next_event(links: &mut BTreeMap<BrokerId, Link>) -> (BrokerId, Event) {
     .await
 }
 
-/// Looks the leaders up each time that it is asked. Its pause is the pause between retries.
+/// Looks the leaders up each time that the stream is polled, after `pause`, which is the retry
+/// backoff.
 fn layouts(client: Client, topic: Topic, pause: Duration) -> Layouts {
     let layouts = futures::stream::unfold((client, topic), move |(mut client, topic)| async move {
         loop {

@@ -7,33 +7,33 @@ use rcgen::{
 /// For the bench and the tests. It is no part of the stable interface.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-/// In PEM.
+/// A key and its certificate, in PEM.
 pub struct Issued {
     /// Unencrypted PKCS #8.
     pub key: String,
-    /// For both ends of a connection.
+    /// It is valid for a server and for a client.
     pub certificate: String,
 }
 
 impl Authority {
-    /// With a new key.
+    /// Makes a self-signed CA with a new key.
     pub fn new(name: &str) -> Self {
         let mut params = subject(name, &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, new_key()).expect("a new key can sign"))
     }
 
-    /// Its own, in PEM.
+    /// The CA's own certificate, in PEM.
     pub fn certificate(&self) -> String {
         self.0.pem()
     }
 
-    /// To `CN=name`. Panics unless `hosts` are ASCII.
+    /// Issues a certificate to `CN=name`. Panics unless `hosts` are ASCII.
     pub fn issue(&self, name: &str, hosts: &[&str]) -> Issued {
         self.sign(&subject(name, hosts))
     }
 
-    /// The same, for a time long past.
+    /// Like [`Self::issue`], but the certificate expired in 2001.
     pub fn issue_expired(&self, name: &str, hosts: &[&str]) -> Issued {
         let mut params = subject(name, hosts);
         params.not_after = date_time_ymd(2001, 1, 1);

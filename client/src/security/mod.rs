@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use authority::{Authority, Issued};
-pub(crate) use properties::Settings;
+pub(crate) use properties::ClientProperties;
 use stave_protocol::scram::{Hash, Mechanism};
 use stave_protocol::settings::jaas;
 use tls::Tls;
@@ -40,7 +40,7 @@ pub(crate) struct Security {
 }
 
 impl Security {
-    pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
+    pub(crate) fn new(settings: &ClientProperties) -> Result<Self, Error> {
         if !settings.has("security.protocol") {
             return Ok(Self::default());
         }
@@ -71,7 +71,7 @@ impl Security {
     }
 }
 
-fn login(settings: &Settings) -> Result<Login, Error> {
+fn login(settings: &ClientProperties) -> Result<Login, Error> {
     let chosen = settings.one_of(&["sasl.mechanism", "sasl.mechanisms"])?;
     let (name, chosen) = chosen.unwrap_or(("sasl.mechanism", ""));
     let mechanism = MECHANISMS.into_iter().find(|one| one.name().eq_ignore_ascii_case(chosen));
@@ -99,7 +99,7 @@ fn login(settings: &Settings) -> Result<Login, Error> {
     Ok(Login { mechanism, user: field("username")?, password: field("password")? })
 }
 
-fn jaas_options(settings: &Settings) -> Result<BTreeMap<String, String>, Error> {
+fn jaas_options(settings: &ClientProperties) -> Result<BTreeMap<String, String>, Error> {
     let Some(line) = settings.get("sasl.jaas.config") else { return Ok(BTreeMap::new()) };
     // To Java these are letters, so they would become part of the password.
     let options = match line.contains("=“") {

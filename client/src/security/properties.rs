@@ -1,8 +1,8 @@
 //! A client's properties file, in Java's spelling or in librdkafka's.
 //!
-//! Such a file is often shared with producers and consumers, so their settings are passed over.
-//! One that looks like a security setting and is not known is refused, so that a slip of the
-//! keyboard never means plaintext, or a check left out.
+//! Such a file is often shared with producers and consumers, so their settings are passed over. One
+//! that looks like a security setting and is not known is refused, so that a typo never leads to
+//! plaintext or to a skipped check.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -14,7 +14,7 @@ use stave_protocol::settings::{properties, providers};
 
 use crate::error::Error;
 
-const HEEDED: [&str; 26] = [
+const SUPPORTED: [&str; 26] = [
     "enable.ssl.certificate.verification",
     "sasl.jaas.config",
     "sasl.mechanism",
@@ -42,8 +42,8 @@ const HEEDED: [&str; 26] = [
     "ssl.truststore.password",
     "ssl.truststore.type",
 ];
-/// How the names begin of those that only tune Java, or mechanisms that are refused anyway.
-const HARMLESS: [&str; 8] = [
+/// Prefixes of settings that only tune Java, or that belong to mechanisms which are refused anyway.
+const IGNORED: [&str; 8] = [
     "sasl.kerberos.",
     "sasl.login.refresh.",
     "sasl.oauthbearer.",
@@ -55,18 +55,18 @@ const HARMLESS: [&str; 8] = [
 ];
 const FAMILIES: [&str; 3] = ["sasl.", "security.", "ssl."];
 /// How many wrong characters still make a name a misspelling.
-const SLIPS_MAX: usize = 3;
+const TYPOS_MAX: usize = 3;
 /// No more of a name is compared.
 const NAME_MAX_CHARS: usize = 64;
 
 /// It holds secrets, so it has no `Debug`.
-pub(crate) struct Settings {
+pub(crate) struct ClientProperties {
     file: PathBuf,
     given: BTreeMap<String, String>,
     filled: Filled,
 }
 
-impl Settings {
+impl ClientProperties {
     pub(crate) fn read(file: &Path) -> Result<Self, Error> {
         let given = properties::read(file, "a Kafka client's properties file")?;
         let mut settings = Self { file: file.to_owned(), given, filled: Filled::default() };
@@ -78,7 +78,7 @@ impl Settings {
         settings.given.keys().try_for_each(|name| settings.check_name(name))?;
         let filled = providers::fill(&mut settings.given, &Vec::from_iter(std::env::vars_os()));
         settings.filled = filled.map_err(|problem| settings.problem(problem))?;
-        if !settings.has("security.protocol") && settings.given.iter().any(speaks_of_security) {
+        if !settings.has("security.protocol") && settings.given.iter().any(mentions_security) {
             return Err(settings.fault(
                 "there are settings for security, and no security.protocol",
                 "add a line such as security.protocol=SASL_SSL, or PLAINTEXT if that is meant",
@@ -87,17 +87,17 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Whether it is there, if only with no value.
+    /// Whether the file has this setting, even with an empty value.
     pub(super) fn has(&self, name: &str) -> bool {
         self.given.contains_key(name)
     }
 
-    /// An empty value is none.
+    /// A setting's value, unless that is empty.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.given.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// The one of several ways to say one thing that the file uses, and its value.
+    /// The name and value of whichever of these synonyms is set. Fails if two of them disagree.
     pub(super) fn one_of<'a>(&self, names: &[&'a str]) -> Result<Option<(&'a str, &str)>, Error> {
         let mut set = names.iter().filter_map(|&name| Some((name, self.get(name)?)));
         let Some((name, value)) = set.next() else { return Ok(None) };
@@ -136,17 +136,17 @@ impl Settings {
     }
 
     fn check_name(&self, name: &str) -> Result<(), Error> {
-        if HEEDED.contains(&name) || HARMLESS.iter().any(|start| name.starts_with(start)) {
+        if SUPPORTED.contains(&name) || IGNORED.iter().any(|start| name.starts_with(start)) {
             return Ok(());
         }
         let plain = name.to_lowercase().replace(['_', '-'], ".");
         let plain = String::from_iter(plain.chars().take(NAME_MAX_CHARS));
-        let distances = HEEDED.map(|known| (strsim::damerau_levenshtein(&plain, known), known));
-        let (slips, nearest) = distances.into_iter().min().expect("there are names");
+        let distances = SUPPORTED.map(|known| (strsim::damerau_levenshtein(&plain, known), known));
+        let (typos, nearest) = distances.into_iter().min().expect("there are names");
         // A password's line that has lost its equals sign is all name.
         let is_whole = self.get(name).is_some() && !plain.contains("pas");
         let shown = if is_whole { format!("{name:?}") } else { format!("a name like {nearest}") };
-        if slips <= SLIPS_MAX {
+        if typos <= TYPOS_MAX {
             return Err(
                 self.fault(format_args!("{shown} is misspelt"), format_args!("write {nearest}"))
             );
@@ -161,8 +161,9 @@ impl Settings {
     }
 }
 
-/// Catches what is too far from any name: a prefix, `export`, JSON, or a table's row.
-fn speaks_of_security((name, value): (&String, &String)) -> bool {
+/// Catches a security setting that is too mangled to match any name: by a prefix, `export`, JSON,
+/// or a table's row.
+fn mentions_security((name, value): (&String, &String)) -> bool {
     let line = format!("{name} {value}").to_lowercase();
     // With an equals sign, a stray backslash has joined the next line to it.
     let is_free_text =

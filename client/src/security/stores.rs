@@ -5,10 +5,10 @@ use stave_protocol::Problem;
 use stave_protocol::settings::pem::{Place, Source};
 use stave_protocol::settings::trust::TrustStore;
 
-use super::Settings;
+use super::ClientProperties;
 use crate::error::Error;
 
-/// Each has Java's names and then librdkafka's.
+/// Each list has Java's names for a setting, and then librdkafka's.
 const TRUST: [&str; 4] =
     ["ssl.truststore.location", "ssl.truststore.certificates", "ssl.ca.location", "ssl.ca.pem"];
 const KEY: [&str; 4] =
@@ -19,14 +19,16 @@ const CHAIN: [&str; 3] =
 /// A chain and its key.
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
-/// Never empty.
-pub(super) fn trusted(settings: &Settings) -> Result<TrustStore, Error> {
+/// This is never empty.
+pub(super) fn trusted(settings: &ClientProperties) -> Result<TrustStore, Error> {
     // librdkafka takes a directory too, and a word for the system's own.
     let named = source(settings, &TRUST)?.filter(|one| one.path() != Some("probe".as_ref()));
     let certificates = match &named {
         None => rustls_native_certs::load_native_certs().certs,
         Some(source) => match source.path().filter(|path| path.is_dir()) {
-            Some(folder) => rustls_native_certs::load_certs_from_paths(None, Some(folder)).certs,
+            Some(directory) => {
+                rustls_native_certs::load_certs_from_paths(None, Some(directory)).certs
+            }
             None => source.certificates().map_err(|problem| settings.problem(problem))?,
         },
     };
@@ -43,7 +45,7 @@ pub(super) fn trusted(settings: &Settings) -> Result<TrustStore, Error> {
     Ok(store)
 }
 
-pub(super) fn identity(settings: &Settings) -> Result<Option<Identity>, Error> {
+pub(super) fn identity(settings: &ClientProperties) -> Result<Option<Identity>, Error> {
     let (key, chain) = (source(settings, &KEY)?, source(settings, &CHAIN)?);
     // Where only one is named, it must hold both.
     let Some((key, chain)) = key.as_ref().or(chain.as_ref()).zip(chain.as_ref().or(key.as_ref()))
@@ -57,7 +59,7 @@ pub(super) fn identity(settings: &Settings) -> Result<Option<Identity>, Error> {
     read().map_err(|problem| settings.problem(problem))
 }
 
-fn source(settings: &Settings, names: &[&str]) -> Result<Option<Source>, Error> {
+fn source(settings: &ClientProperties, names: &[&str]) -> Result<Option<Source>, Error> {
     let Some((name, value)) = settings.one_of(names)? else { return Ok(None) };
     let place = match name.ends_with(".location") {
         // A path is quoted in errors.

@@ -18,9 +18,9 @@ const SASL: &str = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-5
 const LOGIN: &str = "sasl.username=ann\nsasl.password=hunter2\n";
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Bootstrap, Error> {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("client.properties"), bytes).unwrap();
-    Bootstrap::from_properties(&folder.path().join("client.properties"), None)
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("client.properties"), bytes).unwrap();
+    Bootstrap::from_properties(&directory.path().join("client.properties"), None)
 }
 
 #[track_caller]
@@ -60,7 +60,7 @@ fn both_spellings_give_one_login_however_the_file_was_saved() {
 }
 
 #[test]
-fn a_slip_never_means_plaintext() {
+fn a_typo_never_means_plaintext() {
     for (text, expected) in [
         ("", "no setting"),
         ("#security.protocol=SSL", "no setting"),
@@ -132,11 +132,11 @@ fn the_flag_outranks_the_files_brokers() {
 
 #[test]
 fn a_store_that_cannot_be_used_is_explained() {
-    let (authority, folder) = (Authority::new("CA"), tempfile::tempdir().unwrap());
+    let (authority, directory) = (Authority::new("CA"), tempfile::tempdir().unwrap());
     let (own, other) = (authority.issue("own", &[]), authority.issue("other", &[]));
     let file = |name: &str, bytes: &[u8]| {
-        fs::write(folder.path().join(name), bytes).unwrap();
-        folder.path().join(name).display().to_string()
+        fs::write(directory.path().join(name), bytes).unwrap();
+        directory.path().join(name).display().to_string()
     };
     let ca = file("ca.pem", authority.certificate().as_bytes());
     let (key, certificate) = (inline(&own.key), inline(&own.certificate));
@@ -176,11 +176,11 @@ fn a_store_that_cannot_be_used_is_explained() {
 
 #[test]
 fn a_placeholder_is_filled_in_or_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("password"), format!("{SECRET}\n")).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("password"), format!("{SECRET}\n")).unwrap();
     let provider = "config.providers=dir\nconfig.providers.dir.class=\
         org.apache.kafka.common.config.provider.DirectoryConfigProvider\n";
-    let placeholder = format!("${{dir:{}:password}}", folder.path().display());
+    let placeholder = format!("${{dir:{}:password}}", directory.path().display());
     let login = format!("{SASL}sasl.username=ann\nsasl.password={placeholder}\n");
     let bootstrap = load(format!("{provider}{login}")).unwrap();
     assert_eq!(bootstrap.security().login.as_ref().unwrap().password, SECRET);
@@ -225,8 +225,8 @@ fn a_brokers_certificate_is_checked_and_only_the_check_of_its_name_can_be_left_o
         shake_hands(&lax, &elsewhere).unwrap();
         for (settings, hosts) in [(&strict, &here), (&lax, &["elsewhere"])] {
             assert!(fault(settings, &authority.issue_expired("broker", hosts)).contains("expired"));
-            let stranger = Authority::new("Other").issue("broker", hosts);
-            assert!(fault(settings, &stranger).contains("unknown CA"));
+            let untrusted = Authority::new("Other").issue("broker", hosts);
+            assert!(fault(settings, &untrusted).contains("unknown CA"));
         }
     }
 }

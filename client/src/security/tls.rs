@@ -1,4 +1,5 @@
-//! The client's side of TLS: whom it trusts, what it shows, and what a failed handshake means.
+//! The client's side of TLS: the trust store, the client's certificate, and what a failed handshake
+//! means.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -11,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Settings;
+use super::ClientProperties;
 use super::stores::{identity, trusted};
 use crate::error::{ClientError, Error};
 
@@ -31,7 +32,7 @@ impl fmt::Debug for Tls {
 }
 
 impl Tls {
-    pub(super) fn new(settings: &Settings) -> Result<Self, Error> {
+    pub(super) fn new(settings: &ClientProperties) -> Result<Self, Error> {
         let verification = settings.get("enable.ssl.certificate.verification");
         if verification.is_some_and(|value| !value.eq_ignore_ascii_case("true")) {
             return Err(settings.fault(
@@ -79,7 +80,7 @@ impl Tls {
         handshake.await.map_err(|error| self.explain(error))
     }
 
-    /// What is not an error of TLS stays as it is.
+    /// Gives a TLS error its cause and its fix, and leaves any other error as it is.
     pub(super) fn explain(&self, error: io::Error) -> ClientError {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             None => error.into(),
@@ -156,7 +157,7 @@ fn untrusted(fault: &CertificateError) -> ClientError {
 }
 
 /// Java turns the check off with an empty value, and librdkafka with `none`.
-fn checks_hosts(settings: &Settings) -> Result<bool, Error> {
+fn checks_hosts(settings: &ClientProperties) -> Result<bool, Error> {
     match settings.get(HOST_CHECK).map(str::to_lowercase).as_deref() {
         None => Ok(!settings.has(HOST_CHECK)),
         Some("https") => Ok(true),
@@ -165,7 +166,7 @@ fn checks_hosts(settings: &Settings) -> Result<bool, Error> {
     }
 }
 
-fn versions(settings: &Settings) -> Result<Vec<&'static SupportedProtocolVersion>, Error> {
+fn versions(settings: &ClientProperties) -> Result<Vec<&'static SupportedProtocolVersion>, Error> {
     let list = settings.get("ssl.enabled.protocols").unwrap_or("TLSv1.2,TLSv1.3");
     let spoken = [("TLSv1.3", &rustls::version::TLS13), ("TLSv1.2", &rustls::version::TLS12)];
     let is_listed = |name: &str| list.split(',').any(|one| one.trim().eq_ignore_ascii_case(name));

@@ -5,7 +5,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-/// Neither checks anything itself, so Kafka takes either for any of the mechanisms.
+/// Neither login module checks a password itself, so Kafka accepts either for any mechanism.
 const MODULES: [&str; 2] = [
     "org.apache.kafka.common.security.plain.PlainLoginModule",
     "org.apache.kafka.common.security.scram.ScramLoginModule",
@@ -90,7 +90,7 @@ fn quoted(rest: &mut Rest<'_>, quote: char) -> Result<String, &'static str> {
     }
 }
 
-/// What a backslash makes of what follows it.
+/// The character that a backslash escape stands for.
 fn escaped(rest: &mut Rest<'_>) -> Option<char> {
     Some(match rest.next()? {
         'a' => '\x07',

@@ -1,7 +1,6 @@
-//! Readers for what both a broker's and a client's settings are made of.
+//! Parsers that a broker's settings and a client's properties share.
 //!
-//! They are here only because neither of those may depend on the other, and are no part of the
-//! stable interface. What they read holds secrets, so a [`Problem`] quotes none of it.
+//! What they read holds secrets, so a [`Problem`](crate::Problem) quotes none of it.
 
 pub mod jaas;
 pub mod pem;

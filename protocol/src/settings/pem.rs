@@ -53,12 +53,12 @@ impl Source {
         }
     }
 
-    /// A problem that names it.
+    /// An error that names this setting, and its file if it has one.
     pub fn refuse(&self, why: impl Display, fix: impl Display) -> Problem {
         Problem::new(format!("cannot use {self}: {why}"), fix)
     }
 
-    /// Never empty.
+    /// The certificates in the text. Fails if there is none.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Problem> {
         let blocks = self.blocks()?;
         if blocks.iter().any(|block| block.label == "TRUSTED CERTIFICATE") {
@@ -74,7 +74,7 @@ impl Source {
         Ok(found)
     }
 
-    /// Its only private key.
+    /// The private key in the text. Fails unless there is exactly one.
     pub fn key(&self, password: Option<&str>) -> Result<PrivateKeyDer<'static>, Problem> {
         let mut keys = self.blocks()?.into_iter().filter(|one| one.label.ends_with("PRIVATE KEY"));
         let Some(Block { label, der }) = keys.next() else {
@@ -194,7 +194,7 @@ pub fn convert_key_store(kind: &str) -> String {
     )
 }
 
-/// The same for a trust store.
+/// The fix for a trust store of Java's `kind`.
 pub fn convert_trust_store(kind: &str) -> String {
     let command = if kind.eq_ignore_ascii_case("PKCS12") {
         "openssl pkcs12 -in trust.p12 -nokeys -out trust.pem"

@@ -18,10 +18,10 @@ const PROVIDERS: &str = "config.providers";
 const PACKAGE: &str = "org.apache.kafka.common.config.provider.";
 const CLASSES: [&str; 3] =
     ["EnvVarConfigProvider", "FileConfigProvider", "DirectoryConfigProvider"];
-/// In its replacements, `${NAME}` is a group of the pattern.
+/// In this setting, `${NAME}` refers to a regex group and is not a placeholder.
 const MAPPING_RULES: &str = "ssl.principal.mapping.rules";
 
-type Settings = BTreeMap<String, String>;
+type Properties = BTreeMap<String, String>;
 
 enum Provider {
     /// With the pattern that a variable's whole name must match, if there is one.
@@ -49,7 +49,7 @@ pub fn has_placeholder(value: &str) -> bool {
 
 /// Fills in every placeholder of `settings`, and takes out the classes and parameters of the providers.
 pub fn fill(
-    settings: &mut Settings,
+    settings: &mut Properties,
     environment: &[(OsString, OsString)],
 ) -> Result<Filled, Problem> {
     let listed = settings.get(PROVIDERS).cloned().unwrap_or_default();
@@ -126,7 +126,7 @@ fn substitute(
 
 impl Provider {
     /// Takes the provider's own settings out of `settings`.
-    fn take(name: &str, settings: &mut Settings) -> Result<Self, Problem> {
+    fn take(name: &str, settings: &mut Properties) -> Result<Self, Problem> {
         let prefix = format!("{PROVIDERS}.{name}.");
         let shown = prefix.escape_debug().to_string();
         let mut take = |suffix: &str| settings.remove(&format!("{prefix}{suffix}"));

@@ -36,7 +36,7 @@ pub struct TrustStore {
 struct Pinned {
     certificate: CertificateDer<'static>,
     validity: Validity,
-    /// With none, it may be used for anything.
+    /// The extended key usages. `None` allows every use.
     usages: Option<Vec<ObjectIdentifier>>,
 }
 
@@ -67,7 +67,7 @@ impl TrustStore {
         Ok(())
     }
 
-    /// Whether it trusts nobody.
+    /// Whether the store has no certificate.
     pub fn is_empty(&self) -> bool {
         self.issuers.is_empty()
     }

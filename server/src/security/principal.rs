@@ -16,18 +16,18 @@ impl Principal {
         Self((whole != ANONYMOUS).then(|| whole.into()))
     }
 
-    /// With its type, as ACLs and `super.users` have it.
+    /// The name with `User:` in front, as in ACLs and `super.users`.
     pub(crate) fn as_str(&self) -> &str {
         self.0.as_deref().unwrap_or(ANONYMOUS)
     }
 
-    /// Without its type.
+    /// The name without `User:`.
     pub(crate) fn name(&self) -> &str {
         &self.as_str()[USER.len()..]
     }
 }
 
-/// A name is its owner's text, so what a terminal would act on is escaped.
+/// A client chooses its own name, so control characters are escaped.
 impl fmt::Display for Principal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_str().chars().try_for_each(|character| match character {

@@ -63,5 +63,5 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     };
     report.floor = floor;
     outputs.publish(&mut report)?;
-    report.verdict()
+    report.check()
 }

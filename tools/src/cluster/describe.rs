@@ -49,8 +49,8 @@ fn brokers(cluster: &Cluster) -> String {
         let (address, rack) = (optional(broker.address.as_ref()), optional(broker.rack.as_ref()));
         row![broker.id, address, rack, state, broker.leaders, broker.replicas]
     };
-    let headings = ["BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS"];
-    table(&headings, cluster.brokers.iter().map(row))
+    let headers = ["BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS"];
+    table(&headers, cluster.brokers.iter().map(row))
 }
 
 fn health(cluster: &Cluster) -> String {

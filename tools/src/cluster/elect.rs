@@ -45,7 +45,7 @@ pub(super) fn run(arguments: &Arguments, remote: &Remote) -> Result<(), Error> {
             true => "Every partition that has a leader has its preferred one.".into(),
             false => outcomes(&elections),
         });
-        return verdict(&elections);
+        return check_elections(&elections);
     }
     let candidates = admin.unclean_candidates(&topics);
     let elections = if arguments.execute { admin.elect_unclean(&topics)? } else { Vec::new() };
@@ -62,7 +62,7 @@ pub(super) fn run(arguments: &Arguments, remote: &Remote) -> Result<(), Error> {
             outcomes(&elections)
         ),
     });
-    verdict(&elections)
+    check_elections(&elections)
 }
 
 fn plan(candidates: &[Candidate]) -> String {
@@ -90,7 +90,7 @@ fn outcomes(elections: &[Election]) -> String {
     table(&["TOPIC", "PARTITION", "LEADER BEFORE", "OUTCOME"], elections.iter().map(row))
 }
 
-fn verdict(elections: &[Election]) -> Result<(), Error> {
+fn check_elections(elections: &[Election]) -> Result<(), Error> {
     match elections.iter().filter(|election| election.error.is_some()).count() {
         0 => Ok(()),
         failed => Err(Error::with_fix(

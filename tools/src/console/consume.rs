@@ -1,15 +1,15 @@
 //! Reads a topic, alone or as a member of a KIP-848 group.
 //!
-//! It goes in turns. Between two, nothing is being printed, and it finds out which partitions are
-//! its own and where each is. During one it only reads, heartbeats and commits.
+//! It alternates between two steps. First, with nothing being printed, it finds its partitions and
+//! their offsets. Then it only fetches, heartbeats and commits, until either of those must change.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use stave_client::admin::{Admin, Place, SEE_CLUSTER, Topic, failed};
-use stave_client::consumer::{Fetcher, Member};
+use stave_client::admin::{Admin, OffsetSpec, SEE_CLUSTER, Topic, failed};
+use stave_client::consumer::{Fetcher, GroupMembership};
 use stave_client::runtime::{EventLoop, Interrupts};
 use stave_client::{Bootstrap, ClientError, Error, Positions};
 use stave_protocol::Offset;
@@ -27,7 +27,7 @@ const END_PAUSE: Duration = Duration::from_millis(200);
 /// What to read, and when to stop.
 #[derive(Clone, Debug)]
 pub(crate) struct Reading {
-    /// It must exist.
+    /// The topic, which must exist.
     pub(crate) topic: String,
     /// All of them if there are none. In a group, the coordinator chooses instead.
     pub(crate) partitions: Vec<i32>,
@@ -51,7 +51,7 @@ pub(crate) struct Reading {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Start {
     /// At a place that its leader finds.
-    At(Place),
+    At(OffsetSpec),
     /// At an offset, which must be in the log.
     Offset(Offset),
 }
@@ -69,7 +69,7 @@ pub(crate) fn consume(
     topic.narrow(&reading.partitions)?;
     let member = reading.group.as_ref().map(|group| {
         let id = format!("stave-{:032x}", fastrand::u128(..));
-        Member::new(group, id.into(), &source, &admin.bootstrap())
+        GroupMembership::new(group, id.into(), &source, &admin.bootstrap())
     });
     let event_loop = EventLoop::new()?;
     let mut consumer = Consumer {
@@ -94,7 +94,7 @@ struct Consumer<'a> {
     reading: &'a Reading,
     admin: Admin,
     source: stave_client::Topic,
-    member: Option<Member>,
+    member: Option<GroupMembership>,
     /// Where to stop, if anywhere.
     ends: Arc<Positions>,
     printer: Printer,
@@ -103,10 +103,10 @@ struct Consumer<'a> {
     event_loop: EventLoop,
 }
 
-/// Why a turn ended.
+/// Why the consumer stopped fetching.
 enum Ending {
     Finished,
-    /// In all its own partitions.
+    /// Every partition of this consumer is at its end.
     AtEnd,
     Reassigned,
     /// The topic now has this many partitions.
@@ -119,21 +119,24 @@ impl Consumer<'_> {
         let partitions = Vec::from_iter(topic.partitions.iter().map(|one| one.partition as usize));
         if self.member.is_none() {
             let starts = self.starts(&partitions)?;
-            self.place(starts);
+            self.seek(starts);
         }
         if self.reading.exit_at_end {
-            self.ends =
-                Arc::new(self.offsets(&partitions, Place::End, self.reading.committed_only)?);
+            self.ends = Arc::new(self.offsets(
+                &partitions,
+                OffsetSpec::End,
+                self.reading.committed_only,
+            )?);
         }
         loop {
             self.take_share()?;
-            match self.turn()? {
+            match self.fetch_and_commit()? {
                 Ending::Finished => return Ok(()),
                 Ending::AtEnd if self.has_group_ended()? => return Ok(()),
                 Ending::AtEnd => std::thread::sleep(END_PAUSE),
                 Ending::Reassigned => {}
                 Ending::Grown(count) => {
-                    self.place(
+                    self.seek(
                         (self.source.partitions..count).map(|new| (new, Offset(0))).collect(),
                     );
                     self.source.partitions = count;
@@ -143,8 +146,8 @@ impl Consumer<'_> {
         }
     }
 
-    /// Reads until something must be settled, and then commits.
-    fn turn(&mut self) -> Result<Ending, Error> {
+    /// Reads until there is an [`Ending`], and then commits.
+    fn fetch_and_commit(&mut self) -> Result<Ending, Error> {
         let Self { reading, printer, member, .. } = self;
         let fetcher = Fetcher::new(self.admin.bootstrap(), self.source.clone());
         let read = read(reading, fetcher, self.source.partitions, printer, &self.ends);
@@ -155,7 +158,7 @@ impl Consumer<'_> {
                     sleep(member.interval.min(COMMIT_INTERVAL)).await;
                     member.report(printer.positions()).await.map_err(|error| in_group(&error))?;
                 }
-                Ok(Ending::Reassigned)
+                Ok::<_, Error>(Ending::Reassigned)
             };
             let ending = tokio::select! {
                 ending = read => ending?,
@@ -188,7 +191,7 @@ impl Consumer<'_> {
             positions.retain(|partition, _| new.binary_search(partition).is_ok());
             new.retain(|partition| !positions.contains_key(partition));
             positions.extend(self.starts(&new)?);
-            self.place(positions);
+            self.seek(positions);
         }
         Ok(())
     }
@@ -199,7 +202,7 @@ impl Consumer<'_> {
         let is_behind = |(partition, end): &(&usize, &Offset)| committed.get(partition) < Some(end);
         let behind = Vec::from_iter(self.ends.iter().filter(is_behind).map(|(one, _)| *one));
         // Nobody need commit in a partition that holds nothing.
-        let starts = self.offsets(&behind, Place::Start, false)?;
+        let starts = self.offsets(&behind, OffsetSpec::Start, false)?;
         Ok(starts.iter().all(|(partition, start)| *start >= self.ends[partition]))
     }
 
@@ -214,7 +217,7 @@ impl Consumer<'_> {
         if to < from && self.reading.exit_at_end {
             Arc::make_mut(&mut self.ends).insert(partition, to);
         }
-        self.place(Positions::from([(partition, to)]));
+        self.seek(Positions::from([(partition, to)]));
         Ok(())
     }
 
@@ -233,18 +236,18 @@ impl Consumer<'_> {
         }))
     }
 
-    fn place(&self, positions: Positions) {
+    fn seek(&self, positions: Positions) {
         self.printer.progress.send_modify(|all| {
             all.positions.extend(positions);
-            // Finding its place is no time without records.
+            // Time spent in finding offsets does not count towards `idle_max`.
             all.last_record_at = Instant::now();
         });
     }
 
     fn starts(&mut self, partitions: &[usize]) -> Result<Positions, Error> {
         let offset = match self.reading.start {
-            Start::At(place) => {
-                return self.offsets(partitions, place, self.reading.committed_only);
+            Start::At(spec) => {
+                return self.offsets(partitions, spec, self.reading.committed_only);
             }
             Start::Offset(offset) => offset,
         };
@@ -260,14 +263,14 @@ impl Consumer<'_> {
 
     fn range(&mut self, partition: usize) -> Result<(Offset, Offset), Error> {
         let mut find =
-            |place| self.offsets(&[partition], place, false).map(|found| found[&partition]);
-        Ok((find(Place::Start)?, find(Place::End)?))
+            |spec| self.offsets(&[partition], spec, false).map(|found| found[&partition]);
+        Ok((find(OffsetSpec::Start)?, find(OffsetSpec::End)?))
     }
 
     fn offsets(
         &mut self,
         partitions: &[usize],
-        place: Place,
+        spec: OffsetSpec,
         committed_only: bool,
     ) -> Result<Positions, Error> {
         if partitions.is_empty() {
@@ -275,7 +278,7 @@ impl Consumer<'_> {
         }
         let mut topic = self.admin.topic(&self.reading.topic)?;
         topic.narrow(&Vec::from_iter(partitions.iter().map(|&partition| partition as i32)))?;
-        let found = self.admin.offsets(&topic, place, committed_only)?;
+        let found = self.admin.offsets(&topic, spec, committed_only)?;
         Ok(found.into_iter().map(|(partition, offset)| (partition as usize, offset)).collect())
     }
 
@@ -286,7 +289,7 @@ impl Consumer<'_> {
     }
 }
 
-/// Prints until something ends the turn. The topic has had `partitions` so far.
+/// Prints until there is an [`Ending`]. The topic has had `partitions` so far.
 async fn read(
     reading: &Reading,
     mut fetcher: Fetcher,

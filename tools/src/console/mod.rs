@@ -1,4 +1,4 @@
-//! Records from lines and records to a printer: the bench's producer and reader, on a user's topic.
+//! Records from lines and records to a printer: the logic of `stave produce` and `stave consume`.
 //!
 //! Both take over SIGINT, SIGTERM and SIGHUP, and ride out a change of leader.
 
@@ -11,7 +11,7 @@ mod queue;
 
 pub(crate) use consume::{Reading, Start, consume};
 pub(crate) use printer::Sink;
-pub(crate) use produce::{Produced, Writing, produce};
+pub(crate) use produce::{Writing, produce};
 use stave_client::admin::Topic;
 
 /// `topic`, which must list all its partitions, as a client names it.

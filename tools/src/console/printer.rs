@@ -32,7 +32,7 @@ pub(super) struct Printer {
 
 #[derive(Clone)]
 pub(super) struct Progress {
-    /// Of the partitions that are being read.
+    /// The next offset of each partition that is being read.
     pub(super) positions: Positions,
     /// How many more records are wanted.
     pub(super) records_left: u64,

@@ -9,10 +9,10 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use serde::Serialize;
 use stave_client::admin::{Admin, SEE_CLUSTER, failed};
-use stave_client::producer::{Acks, IDEMPOTENT_IN_FLIGHT_MAX, Router, Source, Wires};
+use stave_client::producer::{Acks, IDEMPOTENT_IN_FLIGHT_MAX, Router, Source, Transport};
 use stave_client::runtime::{Clock, Interrupts, block_on, nanoseconds, unix_time_ms};
-use stave_client::timeouts::PATIENCE;
-use stave_client::{Bootstrap, Client, Context, Error, missing_right};
+use stave_client::timeouts::RETRY_TIMEOUT;
+use stave_client::{Bootstrap, Client, Context, Error, authorization_fix};
 use stave_protocol::batch::Codec;
 use tokio::time::MissedTickBehavior;
 
@@ -28,19 +28,17 @@ const TICK: Duration = Duration::from_millis(200);
 /// How lines become records, and how those are sent.
 #[derive(Clone, Debug)]
 pub(crate) struct Writing {
-    /// It must exist.
+    /// The topic, which must exist.
     pub(crate) topic: String,
-    /// For every record, whatever its key.
+    /// The partition for every record, whatever its key.
     pub(crate) partition: Option<i32>,
     /// What comes before its first occurrence in a line is the key. Not empty.
     pub(crate) key_separator: Option<String>,
     /// A key or a value that is exactly this is null.
     pub(crate) null_marker: Option<String>,
-    /// For every record.
     pub(crate) headers: Vec<(String, String)>,
     /// With acks=all the producer is idempotent.
     pub(crate) acks: Acks,
-    /// Of each batch.
     pub(crate) compression: Codec,
     /// The largest batch before compression, unless it is a single record.
     pub(crate) batch_bytes: usize,
@@ -53,7 +51,7 @@ pub(crate) struct Writing {
 pub(crate) struct Produced {
     /// The lines that were made into records.
     pub(crate) records: u64,
-    /// With acks=0, those that were sent.
+    /// With acks=0, this counts the records that were sent.
     pub(crate) acknowledged: u64,
     #[serde(skip)]
     stopped_by: Option<Error>,
@@ -61,7 +59,7 @@ pub(crate) struct Produced {
 
 impl Produced {
     /// Fails unless all of the input was read and acknowledged.
-    pub(crate) fn verdict(self) -> Result<(), Error> {
+    pub(crate) fn check(self) -> Result<(), Error> {
         let Self { records, acknowledged, stopped_by } = self;
         let Some(error) = stopped_by else { return Ok(()) };
         let cause = match (records - acknowledged, &error) {
@@ -75,7 +73,7 @@ impl Produced {
     }
 }
 
-/// Fails only if nothing was read: see [`Produced::verdict`] for the rest.
+/// Fails only if nothing was read: see [`Produced::check`] for the rest.
 ///
 /// The first signal stops the reading, and a second the wait for acknowledgements.
 pub(crate) fn produce(
@@ -90,7 +88,8 @@ pub(crate) fn produce(
     drop(admin);
     block_on(async {
         let cannot_start = |error| failed(format_args!("cannot write to {:?}", found.name), &error);
-        let layout = client.persist(PATIENCE, async |client| client.layout(&topic).await).await;
+        let layout =
+            client.persist(RETRY_TIMEOUT, async |client| client.layout(&topic).await).await;
         let layout = layout.map_err(cannot_start)?;
         let (idempotence, in_flight_max) = match writing.acks {
             Acks::All => {
@@ -102,7 +101,8 @@ pub(crate) fn produce(
         let (partitions, clock) = (topic.partitions, Clock::start());
         let queue = Queue::new(partitions, writing.batch_bytes, writing.compression, idempotence);
         let mut router = Router::new(queue, partitions, in_flight_max);
-        let wires = Wires::new(&mut router, &topic, layout, writing.acks, RETRY_PAUSE, clock);
+        let transport =
+            Transport::new(&mut router, &topic, layout, writing.acks, RETRY_PAUSE, clock);
         let mut interrupts = Interrupts::listen()?;
         let mut producer = Producer {
             writing,
@@ -118,7 +118,7 @@ pub(crate) fn produce(
             stopped_by: None,
         };
         let is_interrupted = Cell::new(false);
-        let run = producer.run(wires, &is_interrupted);
+        let run = producer.run(transport, &is_interrupted);
         let ending = interrupts.wind_down(run, || is_interrupted.set(true)).await;
         let Queue { read: records, acknowledged, .. } = producer.router.source;
         let refusal = producer.router.refusal.map(refused);
@@ -140,7 +140,11 @@ struct Producer<'a> {
 }
 
 impl Producer<'_> {
-    async fn run(&mut self, mut wires: Wires, is_interrupted: &Cell<bool>) -> Result<(), Error> {
+    async fn run(
+        &mut self,
+        mut transport: Transport,
+        is_interrupted: &Cell<bool>,
+    ) -> Result<(), Error> {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -149,17 +153,17 @@ impl Producer<'_> {
                 self.stopped_by = self.take_lines(now_ns).err();
             }
             while let Some(action) = self.router.poll_action(now_ns) {
-                wires.perform(action);
+                transport.perform(action);
             }
             let (router, is_reading) = (&self.router, self.is_reading() && !is_interrupted.get());
             let is_done = |index| router.is_done(index, router.source.is_ready(index, now_ns));
             if !is_reading && (0..self.partitions).all(is_done) {
-                wires.close().await;
+                transport.close().await;
                 return Ok(());
             }
             let wants_input = is_reading && router.source.has_room();
             tokio::select! {
-                heard = wires.listen(&mut self.router, self.clock) => heard.context("cannot write")?,
+                heard = transport.listen(&mut self.router, self.clock) => heard.context("cannot write")?,
                 filled = self.lines.fill(), if wants_input => self.stopped_by = filled.err(),
                 _ = ticks.tick() => self.check_progress()?,
             }
@@ -200,11 +204,11 @@ impl Producer<'_> {
     }
 
     fn check_progress(&self) -> Result<(), Error> {
-        let patience = self.writing.retry_for;
-        let since_ns = self.clock.now_ns().saturating_sub(nanoseconds(patience));
+        let timeout = self.writing.retry_for;
+        let since_ns = self.clock.now_ns().saturating_sub(nanoseconds(timeout));
         let Some(partition) = self.router.source.stuck_since(since_ns) else { return Ok(()) };
         let error = self.router.last_error.as_deref().unwrap_or("it has no leader that answers");
-        let cause = format!("partition {partition} took nothing for {patience:?} ({error})");
+        let cause = format!("partition {partition} took nothing for {timeout:?} ({error})");
         Err(Error::with_fix(cause, SEE_CLUSTER))
     }
 }
@@ -232,7 +236,7 @@ fn refused((partition, code): (usize, Code)) -> Error {
         }
         Code::InvalidRecord => "a compacted topic needs keys: add --key-separator",
         Code::InvalidTopicException => "choose a topic that is not the brokers' own",
-        _ => return Error::with_fix(cause, missing_right(code).unwrap_or_default()),
+        _ => return Error::with_fix(cause, authorization_fix(code).unwrap_or_default()),
     };
     Error::with_fix(cause, fix)
 }

@@ -29,7 +29,7 @@ struct Partition {
     /// How many records have left in batches.
     sent: u64,
     unacknowledged: u64,
-    /// Of its last acknowledgement, or of its first record after it had none waiting.
+    /// The time of the last acknowledgement, or of the first record since the queue was empty.
     progress_ns: u64,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// No less than it takes in a batch.
+    /// An upper bound on the record's size in a batch.
     pub(super) fn size(&self) -> usize {
         let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
         let headers =

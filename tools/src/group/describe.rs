@@ -74,12 +74,12 @@ fn group(detail: &GroupDetail) -> String {
         counted(members.len(), "member")
     ))];
     if !partitions.is_empty() {
-        let headings = ["TOPIC", "PARTITION", "COMMITTED", "HW", "LAG", "MEMBER"];
-        parts.push(table(&headings, partitions.iter().map(partition)));
+        let headers = ["TOPIC", "PARTITION", "COMMITTED", "HW", "LAG", "MEMBER"];
+        parts.push(table(&headers, partitions.iter().map(partition)));
     }
     if !members.is_empty() {
-        let headings = ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"];
-        parts.push(format!("\n{}", table(&headings, members.iter().map(member))));
+        let headers = ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"];
+        parts.push(format!("\n{}", table(&headers, members.iter().map(member))));
     }
     parts.join("\n")
 }

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use clap::{ArgGroup, value_parser};
 use serde_json::json;
 use stave_client::Error;
-use stave_client::admin::{OffsetChange, Place, Reset};
+use stave_client::admin::{OffsetChange, OffsetSpec, Reset};
 use stave_protocol::Offset;
 
 use super::GroupName;
@@ -80,12 +80,12 @@ impl Arguments {
                     one.new_lag
                 ]
             };
-            let headings = ["TOPIC", "PARTITION", "COMMITTED", "NEW OFFSET", "NEW LAG"];
+            let headers = ["TOPIC", "PARTITION", "COMMITTED", "NEW OFFSET", "NEW LAG"];
             let ending = match self.execute {
                 true => "The new offsets are committed.",
                 false => "Nothing has changed: add --execute.",
             };
-            format!("{}\n\n{ending}", table(&headings, plan.iter().map(row)))
+            format!("{}\n\n{ending}", table(&headers, plan.iter().map(row)))
         });
         Ok(())
     }
@@ -93,10 +93,10 @@ impl Arguments {
     fn goal(&self) -> Reset {
         match (self.to_offset, self.to_datetime, self.shift_by) {
             (Some(offset), ..) => Reset::ToOffset(Offset(offset)),
-            (_, Some(time_ms), _) => Reset::To(Place::Time(time_ms)),
+            (_, Some(time_ms), _) => Reset::To(OffsetSpec::Time(time_ms)),
             (.., Some(records)) => Reset::ShiftBy(records),
-            _ if self.to_earliest => Reset::To(Place::Start),
-            _ => Reset::To(Place::End),
+            _ if self.to_earliest => Reset::To(OffsetSpec::Start),
+            _ => Reset::To(OffsetSpec::End),
         }
     }
 }

@@ -111,8 +111,8 @@ fn topic(topic: &TopicDetail) -> String {
     )];
     let configs = topic.configs.iter().flatten();
     lines.extend(configs.map(|(name, value)| printable(&format!("  {name}={value}"))));
-    let headings = ["PARTITION", "LEADER", "AR", "ISR", "OSR", "START", "HW", "BROKER:LEO"];
-    lines.push(table(&headings, topic.partitions.iter().map(partition)));
+    let headers = ["PARTITION", "LEADER", "AR", "ISR", "OSR", "START", "HW", "BROKER:LEO"];
+    lines.push(table(&headers, topic.partitions.iter().map(partition)));
     lines.extend(topic.partitions.iter().filter_map(reason_for_no_leader));
     lines.join("\n")
 }

@@ -82,12 +82,12 @@ scenario("records come back as they were sent", {}, async ({ topic, producer }) 
 
 scenario("a group resumes from its commit", { partitions: 3 }, async (given) => {
   const { topic, producer, committed } = given;
-  for (const life of range(2)) {
-    const sent = range(9).map((n) => `${life} ${n}`);
+  for (const attempt of range(2)) {
+    const sent = range(9).map((n) => `${attempt} ${n}`);
     await producer.send({ topic, messages: sent.map((value, n) => ({ value, partition: n % 3 })) });
     const found = await read(topic, (messages) => messages.length === 9, { groupId: topic });
     assert.deepEqual(found.map(({ value }) => text(value)).sort(), sent);
-    assert.deepEqual(await committed(), Array(3).fill(3 * (life + 1)));
+    assert.deepEqual(await committed(), Array(3).fill(3 * (attempt + 1)));
   }
 });
 

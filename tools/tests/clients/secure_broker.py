@@ -20,23 +20,23 @@ USER, PASSWORD = "ann", "correct h\u00f6rse, battery=staple"
 
 
 class SecureBroker:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.directory = directory
         self.ports = dict(zip(PROTOCOLS, free_ports(len(PROTOCOLS)), strict=True))
-        ca, stranger = trustme.CA(), trustme.CA()
+        ca, untrusted = trustme.CA(), trustme.CA()
         past = {"not_before": datetime(2000, 1, 1), "not_after": datetime(2001, 1, 1)}
         for name, pem in {
             "ca": ca.cert_pem,
-            "other-ca": stranger.cert_pem,
+            "other-ca": untrusted.cert_pem,
             "broker": ca.issue_cert("127.0.0.1", "localhost").private_key_and_cert_chain_pem,
             "client": ca.issue_cert("client").private_key_and_cert_chain_pem,
             "expired": ca.issue_cert("client", **past).private_key_and_cert_chain_pem,
-            "stranger": stranger.issue_cert("client").private_key_and_cert_chain_pem,
+            "untrusted": untrusted.issue_cert("client").private_key_and_cert_chain_pem,
         }.items():
             pem.write_to_path(self.pem(name))
 
     def pem(self, name):
-        return str(self.folder / f"{name}.pem")
+        return str(self.directory / f"{name}.pem")
 
     def address(self, listener):
         return f"127.0.0.1:{self.ports[listener]}"
@@ -52,13 +52,13 @@ class SecureBroker:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.pem("ca"),
             "sasl.enabled.mechanisms": ",".join(MECHANISMS),
-            "log.dirs": self.folder / "data",
+            "log.dirs": self.directory / "data",
             "num.shards": 2,
             "num.partitions": 4,
             "offsets.topic.num.partitions": 2,
             "group.initial.rebalance.delay.ms": 0,
         }
-        file = self.folder / "server.properties"
+        file = self.directory / "server.properties"
         file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         with subprocess.Popen([stave, "serve", file]) as process:
             try:

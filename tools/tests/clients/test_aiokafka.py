@@ -59,15 +59,15 @@ async def test_records_come_back_as_they_were_sent(servers, name):
 async def test_a_group_resumes_from_its_commit(servers, name):
     await create(servers, name, partitions=3)
     async with AIOKafkaProducer(bootstrap_servers=servers, enable_idempotence=True) as producer:
-        for life in range(2):
-            sent = [b"%d %d" % (life, n) for n in range(9)]
+        for attempt in range(2):
+            sent = [b"%d %d" % (attempt, n) for n in range(9)]
             for n, value in enumerate(sent):
                 await producer.send_and_wait(name, value, partition=n % 3)
             async with consumer(servers, name, group_id=name) as member:
                 assert sorted([(await member.getone()).value for _ in sent]) == sent
                 await member.commit()
                 committed = [await member.committed(TopicPartition(name, n)) for n in range(3)]
-                assert committed == [3 * (life + 1)] * 3
+                assert committed == [3 * (attempt + 1)] * 3
 
 
 @in_event_loop

@@ -43,15 +43,15 @@ def test_records_come_back_as_they_were_sent(servers, name):
 def test_a_group_resumes_from_its_commit(servers, name):
     create(servers, name, partitions=3)
     with KafkaProducer(bootstrap_servers=servers) as producer:
-        for life in range(2):
-            sent = [b"%d %d" % (life, n) for n in range(9)]
+        for attempt in range(2):
+            sent = [b"%d %d" % (attempt, n) for n in range(9)]
             for n, value in enumerate(sent):
                 producer.send(name, value, partition=n % 3).get()
             with consumer(servers, name, group_id=name) as member:
                 assert sorted(record.value for record in islice(member, 9)) == sent
                 member.commit()
                 committed = [member.committed(TopicPartition(name, n)) for n in range(3)]
-                assert committed == [3 * (life + 1)] * 3
+                assert committed == [3 * (attempt + 1)] * 3
 
 
 def test_an_abort_hides_a_transactions_records_and_offsets(servers, name):

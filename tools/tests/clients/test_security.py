@@ -19,7 +19,7 @@ from confluent_kafka import admin
 from secure_broker import MECHANISMS, PASSWORD, PROTOCOLS, USER, SecureBroker
 
 SASL_LISTENERS = ["SASL_SSL", "SASL_PLAINTEXT"]
-# They span many TLS records, and the partitions lie on both cores.
+# They span many TLS records, and the partitions lie on both shards.
 VALUES = [b"%-40000d" % n for n in range(8)]
 
 
@@ -71,7 +71,7 @@ WRONG_PASSWORDS = [Way(way.listener, way.mechanism, "wrong") for way in WAYS if 
 # With the words of OpenSSL, which both clients use.
 REFUSALS = [(way, "invalid user name or password") for way in WRONG_PASSWORDS] + [
     (Way("SSL", trusts="other-ca"), "certificate verify failed"),
-    (Way("MUTUAL", shows="stranger"), "alert (unknown ca|certificate required)"),
+    (Way("MUTUAL", shows="untrusted"), "alert (unknown ca|certificate required)"),
     (Way("MUTUAL", shows="expired"), "alert certificate expired"),
     (Way("MUTUAL"), "alert certificate required"),
 ]
@@ -81,8 +81,8 @@ REFUSALS = [(way, "invalid user name or password") for way in WRONG_PASSWORDS] +
 def broker():
     # A broker refuses tmpfs, which /tmp may be.
     with (
-        tempfile.TemporaryDirectory(dir=Path(os.environ["STAVE"]).parent) as folder,
-        SecureBroker(Path(folder)).running(os.environ["STAVE"]) as broker,
+        tempfile.TemporaryDirectory(dir=Path(os.environ["STAVE"]).parent) as directory,
+        SecureBroker(Path(directory)).running(os.environ["STAVE"]) as broker,
     ):
         client = admin.AdminClient(Way("SSL").for_librdkafka(broker))
         for mechanism in [admin.ScramMechanism.SCRAM_SHA_256, admin.ScramMechanism.SCRAM_SHA_512]:

@@ -7,7 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 use rdkafka::admin::{AlterConfig, ConfigSource, NewPartitions, ResourceSpecifier};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::harness::client::{Client, Record, numbered, patient, values};
+use crate::harness::client::{Client, ProducerRecord, numbered, patient, values};
 use crate::harness::wire::Socket;
 use crate::harness::{Cluster, until};
 
@@ -59,7 +59,7 @@ fn a_deletion_inside_a_batch_and_a_brokers_default_outlast_the_death_of_every_br
     let alone = client.topic_on(&[&[2]], &[]);
     alter(&client, ResourceSpecifier::Broker(2), "message.max.bytes", "500");
     let is_refused = |client: &Client| {
-        let outcomes = client.send([Record::to(&alone).payload(&[0; 1000][..])], &[]);
+        let outcomes = client.send([ProducerRecord::to(&alone).payload(&[0; 1000][..])], &[]);
         outcomes[0].as_ref().is_err_and(|error| error.to_string().contains("too large"))
     };
     until("a large record is refused", || is_refused(&client));

@@ -1,4 +1,4 @@
-//! librdkafka reads what the cleaner leaves: gaps, thinned batches, tombstones and markers.
+//! librdkafka reads what the cleaner leaves: gaps, filtered batches, tombstones and markers.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::Producer;
 
-use crate::harness::client::{Client, Record, Settings};
-use crate::harness::{Cluster, PATIENCE, eventually};
+use crate::harness::client::{Client, ClientSettings, ProducerRecord};
+use crate::harness::{Cluster, WAIT_TIMEOUT, eventually};
 
-const COMPACTED: Settings<'_> = &[
+const COMPACTED: ClientSettings<'_> = &[
     ("cleanup.policy", "compact"),
     ("segment.bytes", "1048576"),
     ("min.cleanable.dirty.ratio", "0.01"),
@@ -20,7 +20,7 @@ const VALUE_BYTES: usize = 1000;
 
 type Entry = (Vec<u8>, Option<Vec<u8>>);
 
-/// Most keys come back again and again, so the few that do not are left in thinned batches.
+/// Most keys come back again and again, so the few that do not are left in filtered batches.
 fn churn() -> Vec<Entry> {
     let entry = |number: usize| {
         let key = if number.is_multiple_of(97) { 10 + number } else { number % 10 };
@@ -32,8 +32,8 @@ fn churn() -> Vec<Entry> {
     (0..RECORDS).map(entry).collect()
 }
 
-fn record<'a>(topic: &'a str, (key, value): &'a Entry) -> Record<'a> {
-    Record { payload: value.as_deref(), ..Record::to(topic).key(key) }
+fn record<'a>(topic: &'a str, (key, value): &'a Entry) -> ProducerRecord<'a> {
+    ProducerRecord { payload: value.as_deref(), ..ProducerRecord::to(topic).key(key) }
 }
 
 fn entry(message: &OwnedMessage) -> Entry {
@@ -86,10 +86,10 @@ fn an_aborted_record_neither_appears_nor_replaces_a_committed_one() {
             for one in entries {
                 producer.send(record(&topic, one)).map_err(|(error, _)| error).unwrap();
             }
-            producer.flush(PATIENCE).unwrap();
+            producer.flush(WAIT_TIMEOUT).unwrap();
             match commits {
-                true => producer.commit_transaction(PATIENCE).unwrap(),
-                false => producer.abort_transaction(PATIENCE).unwrap(),
+                true => producer.commit_transaction(WAIT_TIMEOUT).unwrap(),
+                false => producer.abort_transaction(WAIT_TIMEOUT).unwrap(),
             }
         }
     }

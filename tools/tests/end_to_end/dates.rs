@@ -18,7 +18,7 @@ const BY_BROKER: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
 struct Misdated {
     client: Client,
     brokers: LocalCluster,
-    /// Has a file for each broker, with how far its date is shifted.
+    /// The directory has a file for each broker, with how far its date is shifted.
     dates: DataDirectory,
 }
 

@@ -6,20 +6,21 @@ use std::time::Duration;
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
-use crate::harness::client::{Client, Settings, numbered};
+use crate::harness::client::{Client, ClientSettings, numbered};
 use crate::harness::{Cluster, until};
 
 const PARTITIONS: usize = 4;
 const BEAT: (&str, &str) = ("heartbeat.interval.ms", "200");
-const EAGER: Settings<'_> = &[BEAT, ("partition.assignment.strategy", "range")];
-const COOPERATIVE: Settings<'_> = &[BEAT, ("partition.assignment.strategy", "cooperative-sticky")];
-const KIP_848: Settings<'_> = &[("group.protocol", "consumer")];
+const EAGER: ClientSettings<'_> = &[BEAT, ("partition.assignment.strategy", "range")];
+const COOPERATIVE: ClientSettings<'_> =
+    &[BEAT, ("partition.assignment.strategy", "cooperative-sticky")];
+const KIP_848: ClientSettings<'_> = &[("group.protocol", "consumer")];
 
 /// A topic, and the group of the same name that reads it.
 struct Group<'a> {
     client: Client,
     topic: String,
-    protocol: Settings<'a>,
+    protocol: ClientSettings<'a>,
     members: Vec<BaseConsumer>,
     /// The values that its members have had since the last check.
     read: Vec<Vec<u8>>,
@@ -27,7 +28,7 @@ struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    fn new(cluster: &Cluster, protocol: Settings<'a>) -> Self {
+    fn new(cluster: &Cluster, protocol: ClientSettings<'a>) -> Self {
         let client = Client::new(&cluster.bootstrap());
         let topic = client.topic(PARTITIONS as i32, &[]);
         Self { client, topic, protocol, members: Vec::new(), read: Vec::new(), rounds: 0 }
@@ -90,7 +91,7 @@ impl<'a> Group<'a> {
     }
 }
 
-fn members_come_and_go(protocol: Settings<'_>) {
+fn members_come_and_go(protocol: ClientSettings<'_>) {
     let cluster = Cluster::shared();
     let mut group = Group::new(&cluster, protocol);
     for count in [1, 2, 1] {

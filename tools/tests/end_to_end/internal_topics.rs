@@ -1,4 +1,4 @@
-//! The coordinators' topics, when a client would make them expire and when they rot.
+//! The coordinators' topics, when a client would make them expire and when they are corrupted.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use stave_bench::ClusterOptions;
 
 use crate::harness::client::Client;
-use crate::harness::{Cluster, PATIENCE, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, until};
 
 const GROUP: &str = "readers";
 /// A control record's key, and the start of its value.
@@ -69,10 +69,10 @@ fn coordinators_load_past_records_and_markers_that_have_no_intact_copy() {
     for (partition, commits) in [(2, false), (3, true)] {
         producer.begin_transaction().unwrap();
         let (offsets, membership) = (offset(&topic, partition, 9, ""), membership.as_ref());
-        producer.send_offsets_to_transaction(&offsets, membership.unwrap(), PATIENCE).unwrap();
+        producer.send_offsets_to_transaction(&offsets, membership.unwrap(), WAIT_TIMEOUT).unwrap();
         match commits {
-            true => producer.commit_transaction(PATIENCE).unwrap(),
-            false => producer.abort_transaction(PATIENCE).unwrap(),
+            true => producer.commit_transaction(WAIT_TIMEOUT).unwrap(),
+            false => producer.abort_transaction(WAIT_TIMEOUT).unwrap(),
         }
     }
     assert_eq!(client.committed(GROUP, &topic, 4), [2, 2, 1, 9].map(Some));

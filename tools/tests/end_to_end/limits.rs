@@ -13,7 +13,7 @@ use stave_bench::{ClusterOptions, Port};
 use crate::harness::certificates::Authority;
 use crate::harness::client::{Client, numbered};
 use crate::harness::wire::{Socket, fetch_frame, frame};
-use crate::harness::{Cluster, PATIENCE, eventually, listeners, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT as PATIENCE, eventually, listeners, until};
 use crate::metrics::{await_metrics, current};
 
 fn broker(overrides: &[&str]) -> Cluster {

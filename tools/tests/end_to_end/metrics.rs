@@ -10,10 +10,10 @@ use stave_bench::ClusterOptions;
 use stave_engine::LAYOUT_FILE;
 use stave_protocol::stages::Stage;
 
-use crate::harness::client::{Client, Record, numbered};
+use crate::harness::client::{Client, ProducerRecord, numbered};
 use crate::harness::command::{Job, run, scratch, stave};
 use crate::harness::wire::Socket;
-use crate::harness::{Cluster, PATIENCE, eventually, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, eventually, until};
 
 fn cluster(brokers: usize) -> Cluster {
     let shape = ClusterOptions { brokers, metrics: true, ..ClusterOptions::default() };
@@ -23,7 +23,7 @@ fn cluster(brokers: usize) -> Cluster {
 /// The status and body of the answer, if there is one.
 fn exchange(address: &str, request: &str) -> Option<(u16, String)> {
     let mut stream = TcpStream::connect(address).ok()?;
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let mut answer = String::new();
     // A server that refuses a request may reset the connection before it has read all of it.
     _ = stream.write_all(request.as_bytes());
@@ -122,7 +122,8 @@ fn every_partition_of_a_wide_topic_counts_once_in_a_single_series() {
     let client = Client::new(&cluster.address(1));
     let topic = client.topic_on(&[&[1, 2, 3][..]; 700], &[]);
     cluster.terminate(3).unwrap();
-    let records = (0..700).map(|index| Record::to(&topic).partition(index).payload(&b"one"[..]));
+    let records =
+        (0..700).map(|index| ProducerRecord::to(&topic).partition(index).payload(&b"one"[..]));
     assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
     let lag = format!("stave_follower_lag_records{{topic=\"{topic}\",replica=\"3\"}}");
     let page = await_metrics(&cluster.metrics_address(1), &[(&lag, 700.0)]);
@@ -200,7 +201,7 @@ fn bad_requests_are_refused_and_silent_callers_are_dropped() {
     // More than it serves at once.
     let silent = Vec::from_iter((0..40).map(|_| TcpStream::connect(&address).unwrap()));
     await_answer(&address, "/healthz", 200, "every core answers");
-    silent[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    silent[0].set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0);
 }
 

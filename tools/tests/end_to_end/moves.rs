@@ -12,11 +12,11 @@ use rustix::process::Signal;
 use serde_json::Value;
 use stave_bench::ClusterOptions;
 
-use crate::harness::client::{Client, Record, values};
+use crate::harness::client::{Client, ProducerRecord, values};
 use crate::harness::command::{Exit, Job, stave};
 use crate::harness::wire::Socket;
 use crate::harness::writer::Writer;
-use crate::harness::{Cluster, PATIENCE, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, until};
 
 /// No test waits long enough for [`bulk`] to get through this.
 const CRAWL: &str = "--throttle 100B";
@@ -85,12 +85,15 @@ fn throttles(cluster: &Cluster, node: usize, topic: &str) -> usize {
 fn transact(client: &Client, topic: &str, value: &str, offset: i64) {
     let (producer, consumer) = (client.transactional("t"), client.consumer(&[("group.id", "g")]));
     producer.begin_transaction().unwrap();
-    producer.send(Record::to(topic).payload(value.as_bytes())).map_err(|(error, _)| error).unwrap();
+    producer
+        .send(ProducerRecord::to(topic).payload(value.as_bytes()))
+        .map_err(|(error, _)| error)
+        .unwrap();
     let mut offsets = TopicPartitionList::new();
     offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
     let group = consumer.group_metadata().unwrap();
-    producer.send_offsets_to_transaction(&offsets, &group, PATIENCE).unwrap();
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.send_offsets_to_transaction(&offsets, &group, WAIT_TIMEOUT).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
 }
 
 #[test]

@@ -8,7 +8,7 @@ use stave_protocol::batch::Sequence;
 
 use crate::harness::client::Client;
 use crate::harness::wire::{Socket, batch, frame};
-use crate::harness::{Cluster, PATIENCE, eventually};
+use crate::harness::{Cluster, WAIT_TIMEOUT, eventually};
 
 /// A new topic of one partition, and its leader's address.
 fn topic_and_leader(cluster: &Cluster, client: &Client) -> (String, String) {
@@ -66,12 +66,12 @@ fn a_fetch_waits_for_a_record_or_for_its_time() {
     assert!(started.elapsed() >= wait);
 
     // The socket gives up before this fetch does, so only the new record can end it in time.
-    consumer.send_fetch(&topic, 1, 2 * PATIENCE);
+    consumer.send_fetch(&topic, 1, 2 * WAIT_TIMEOUT);
     assert!(consumer.stays_silent_for(wait));
     assert_eq!(producer.produce(&topic, &batch("new", None)), Ok(1));
     assert_eq!(consumer.receive_fetch(), Ok(vec![b"new".to_vec()]));
 
-    consumer.send_fetch(&topic, 100, 2 * PATIENCE);
+    consumer.send_fetch(&topic, 100, 2 * WAIT_TIMEOUT);
     assert_eq!(consumer.receive_fetch(), Err(ResponseError::OffsetOutOfRange));
 }
 

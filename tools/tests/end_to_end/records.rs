@@ -5,9 +5,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
 
-use crate::harness::client::{Client, Record, numbered, values};
+use crate::harness::client::{Client, ProducerRecord, numbered, values};
 use crate::harness::wire::now_ms;
-use crate::harness::{Cluster, PATIENCE};
+use crate::harness::{Cluster, WAIT_TIMEOUT};
 
 #[test]
 fn every_acks_level_stores_records_in_order() {
@@ -49,7 +49,7 @@ fn an_idempotent_producer_fills_many_partitions_in_order() {
     let (topic, sent) = (client.topic(6, &[]), numbered("record ", 300));
     let to_all = |value| {
         (0..6)
-            .map(|index| Record::to(&topic).partition(index))
+            .map(|index| ProducerRecord::to(&topic).partition(index))
             .map(move |record| record.payload(value))
     };
     let records = sent.iter().map(Vec::as_slice).flat_map(to_all);
@@ -68,8 +68,8 @@ fn keys_headers_nulls_and_timestamps_survive() {
         [Header { key: "twice", value: Some(&b"1"[..]) }, Header { key: "twice", value: None }];
     let attached = headers.iter().cloned().fold(OwnedHeaders::new(), OwnedHeaders::insert);
     let records = [
-        Record::to(&topic).payload(b""),
-        Record::to(&topic).key("ключ".as_bytes()).headers(attached).timestamp(stamp_ms),
+        ProducerRecord::to(&topic).payload(b""),
+        ProducerRecord::to(&topic).key("ключ".as_bytes()).headers(attached).timestamp(stamp_ms),
     ];
     assert_eq!(client.send(records, &[("enable.idempotence", "true")]), [Ok(0), Ok(1)]);
     let [empty, full] = &client.read(&topic, 0, 2)[..] else { panic!("not two records") };
@@ -84,8 +84,8 @@ fn offsets_are_found_by_time_inside_a_compressed_batch() {
     let cluster = Cluster::shared();
     let client = Client::new(&cluster.bootstrap());
     let (topic, first_ms) = (client.topic(1, &[]), now_ms() - 60_000);
-    let records =
-        (0..10).map(|step| Record::to(&topic).payload(&[0; 100]).timestamp(first_ms + 10 * step));
+    let records = (0..10)
+        .map(|step| ProducerRecord::to(&topic).payload(&[0; 100]).timestamp(first_ms + 10 * step));
     let settings =
         [("enable.idempotence", "true"), ("compression.type", "lz4"), ("linger.ms", "200")];
     assert_eq!(client.send(records, &settings), (0..10).map(Ok).collect::<Vec<_>>());
@@ -93,7 +93,7 @@ fn offsets_are_found_by_time_inside_a_compressed_batch() {
     let offset_at = |time_ms| {
         let mut query = TopicPartitionList::new();
         query.add_partition_offset(&topic, 0, Offset::Offset(time_ms)).unwrap();
-        consumer.offsets_for_times(query, PATIENCE).unwrap().elements()[0].offset()
+        consumer.offsets_for_times(query, WAIT_TIMEOUT).unwrap().elements()[0].offset()
     };
     let found = [-1, 0, 35, 40, 90, 91].map(|after_ms| offset_at(first_ms + after_ms));
     assert_eq!(found[..5], [0, 0, 4, 4, 9].map(Offset::Offset));
@@ -117,6 +117,6 @@ fn a_record_over_the_topics_limit_is_refused() {
     let client = Client::new(&cluster.bootstrap());
     let topic = client.topic(1, &[("max.message.bytes", "2000")]);
     let refusal = KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge);
-    assert_eq!(client.send([Record::to(&topic).payload(&[0; 5000])], &[]), [Err(refusal)]);
+    assert_eq!(client.send([ProducerRecord::to(&topic).payload(&[0; 5000])], &[]), [Err(refusal)]);
     assert_eq!(client.watermarks(&topic, 0), (0, 0));
 }

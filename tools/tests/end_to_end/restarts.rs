@@ -38,8 +38,8 @@ fn killing_every_broker_at_once_loses_nothing() {
     let mut cluster = Cluster::new(&[]);
     let mut client = Client::new(&cluster.bootstrap());
     let (topic, mut logs) = (client.topic(3, &[]), vec![Vec::new(); 3]);
-    for life in ["first", "second"] {
-        append(&client, &topic, &mut logs, life);
+    for incarnation in ["first", "second"] {
+        append(&client, &topic, &mut logs, incarnation);
         cluster.kill(&ALL).unwrap();
         client = restart_all(&mut cluster, &[]);
         assert_holds(&client, &topic, &logs);

@@ -21,7 +21,7 @@ use stave_bench::{DataDirectory, Port};
 
 use crate::harness::command::{Exit, Job, run, scratch, stave};
 use crate::harness::wire::Socket;
-use crate::harness::{PATIENCE, eventually};
+use crate::harness::{WAIT_TIMEOUT, eventually};
 use crate::metrics::await_metrics;
 
 const JAAS: &str = "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config";
@@ -127,7 +127,7 @@ fn the_first_administrator_makes_a_user_who_outlives_a_crash_until_it_is_deleted
         .set("sasl.password", ANNS)
         .create()
         .unwrap();
-    assert_eq!(librdkafka.fetch_metadata(None, PATIENCE).unwrap().brokers().len(), 1);
+    assert_eq!(librdkafka.fetch_metadata(None, WAIT_TIMEOUT).unwrap().brokers().len(), 1);
 
     let deleted = |deleted| json!({ "name": "ann", "deleted": deleted });
     assert_eq!(node.json("delete ann --mechanism SCRAM-SHA-256", ""), deleted(true));

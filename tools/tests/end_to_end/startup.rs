@@ -12,7 +12,7 @@ use crate::harness::client::{Client, numbered};
 use crate::harness::command::{Job, run, scratch, stave, stave_with_little_memlock};
 use crate::harness::until;
 
-/// The makings of a single node.
+/// The port and directory for a single node.
 struct Node {
     directory: DataDirectory,
     port: Port,
@@ -113,8 +113,8 @@ fn a_member_whose_logs_are_gone_does_not_start_as_if_they_were_empty() {
     let (job, _) = node.start(&mut node.serve(""));
     job.signal(Signal::TERM);
     job.finish();
-    for folder in ["data/journals", "data/segments"] {
-        fs::remove_dir_all(node.directory.path().join(folder)).unwrap();
+    for directory in ["data/journals", "data/segments"] {
+        fs::remove_dir_all(node.directory.path().join(directory)).unwrap();
     }
     run(&mut node.serve("")).assert_refused("journals/layout");
 }

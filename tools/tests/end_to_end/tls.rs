@@ -18,10 +18,10 @@ use rustls::{
 use stave_bench::{DataDirectory, Port};
 
 use crate::harness::certificates::{Authority, Identity};
-use crate::harness::client::{Client, Record, numbered, values};
+use crate::harness::client::{Client, ProducerRecord, numbered, values};
 use crate::harness::command::{Job, scratch, stave};
 use crate::harness::wire::{Socket, batch};
-use crate::harness::{Cluster, PATIENCE, eventually, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, eventually, until};
 
 const QUICK: &str = "journal.bytes=4194304 memory.bytes=200000000 num.shards=2";
 const MUTUAL: &str = "listener.security.protocol.map=CONTROLLER:SSL";
@@ -88,13 +88,13 @@ impl Broker {
 }
 
 #[test]
-fn records_of_every_size_pass_through_tls_to_every_core() {
+fn records_of_every_size_pass_through_tls_to_every_shard() {
     let authority = Authority::new("authority");
     let broker = Broker::start(authority.settings(&authority.issue("broker")), "");
     let client = Client::new(&broker.plain.address().to_string());
     for version in [&TLS13, &TLS12] {
         let mut socket = broker.dial(session(&authority, None, version)).unwrap();
-        // Each run of writes is long enough to draw the connection to its partition's core.
+        // Each series of writes is long enough to draw the connection to its partition's shard.
         for topic in [(); 2].map(|()| client.topic_on(&[&[1]], &[])) {
             let sizes = [1; 40].into_iter().chain([16_000, 17_000, 70_000, 700_000, 1]);
             let written = Vec::from_iter(sizes.map(|size| "x".repeat(size)));
@@ -103,7 +103,7 @@ fn records_of_every_size_pass_through_tls_to_every_core() {
             }
             let mut read = Vec::new();
             while read.len() < written.len() {
-                socket.send_fetch(&topic, read.len() as i64, PATIENCE);
+                socket.send_fetch(&topic, read.len() as i64, WAIT_TIMEOUT);
                 read.extend(socket.receive_fetch().unwrap());
             }
             assert!(read.iter().eq(written.iter().map(String::as_bytes)));
@@ -180,9 +180,12 @@ fn three_nodes_with_mutual_tls_replicate_fail_over_and_refuse_outsiders() {
     producer.begin_transaction().unwrap();
     let large = vec![7; 900_000];
     for topic in &topics {
-        producer.send(Record::to(topic).payload(&large[..])).map_err(|(error, _)| error).unwrap();
+        producer
+            .send(ProducerRecord::to(topic).payload(&large[..]))
+            .map_err(|(error, _)| error)
+            .unwrap();
     }
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
 
     let internal = internal_address(&cluster, 1);
     for (own, cause) in [
@@ -191,7 +194,7 @@ fn three_nodes_with_mutual_tls_replicate_fail_over_and_refuse_outsiders() {
         (Some(authority.issue("app")), "User:CN=app is not in super.users"),
     ] {
         let tcp = TcpStream::connect(&internal).unwrap();
-        tcp.set_read_timeout(Some(PATIENCE)).unwrap();
+        tcp.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let mut stream = StreamOwned::new(session(&authority, own.as_ref(), &TLS13), tcp);
         assert!(stream.write_all(GREETING).and_then(|()| stream.read_exact(&mut [0])).is_err());
         until(&format!("it logs {cause:?}"), || cluster.log(1).contains(cause));

@@ -1,9 +1,9 @@
-//! A topic's life: creation, retention and deletion.
+//! Creating a topic, its retention, and deleting it.
 
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 
-use crate::harness::client::{Client, Record, fresh_name, numbered, values};
+use crate::harness::client::{Client, ProducerRecord, fresh_name, numbered, values};
 use crate::harness::wire::now_ms;
 use crate::harness::{Cluster, eventually, until};
 
@@ -43,14 +43,14 @@ fn a_deleted_topic_is_gone_and_its_name_starts_afresh() {
     let cluster = Cluster::shared();
     let client = Client::new(&cluster.bootstrap());
     let topic = client.topic(1, &[]);
-    client.write(&topic, 0, &numbered("old life ", 10), &[]);
+    client.write(&topic, 0, &numbered("old topic ", 10), &[]);
     client.delete(&topic).unwrap();
     for address in cluster.addresses() {
         let client = Client::new(&address);
         until("the topic is gone", || !client.topic_names().contains(&topic));
     }
 
-    let (client, sent) = (Client::new(&cluster.bootstrap()), numbered("new life ", 2));
+    let (client, sent) = (Client::new(&cluster.bootstrap()), numbered("new topic ", 2));
     client.create(&NewTopic::new(&topic, 1, TopicReplication::Fixed(3))).unwrap();
     client.await_full_isr(&topic);
     client.write(&topic, 0, &sent, &[]);
@@ -88,7 +88,7 @@ fn time_retention_drops_old_segments_and_keeps_every_recent_record() {
     let (sent, two_hours_ago_ms) = (numbered(&"x".repeat(1000), 5000), now_ms() - 7_200_000);
     let dated = sent.iter().enumerate().map(|(index, value)| {
         let time_ms = if index < 3000 { two_hours_ago_ms } else { now_ms() };
-        Record::to(&topic).payload(value).timestamp(time_ms)
+        ProducerRecord::to(&topic).payload(value).timestamp(time_ms)
     });
     let outcomes = client.send(dated, &[("enable.idempotence", "true"), SMALL_BATCHES]);
     assert!(outcomes.iter().all(Result::is_ok));

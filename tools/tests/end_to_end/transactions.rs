@@ -5,17 +5,17 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::harness::client::{Client, Record, values};
-use crate::harness::{Cluster, PATIENCE};
+use crate::harness::client::{Client, ProducerRecord, values};
+use crate::harness::{Cluster, WAIT_TIMEOUT};
 
 /// Opens a transaction, and waits until each topic has `value` in it.
 fn begin(producer: &BaseProducer, topics: &[String], value: &str) {
     producer.begin_transaction().unwrap();
     for topic in topics {
-        let record = Record::to(topic).payload(value.as_bytes());
+        let record = ProducerRecord::to(topic).payload(value.as_bytes());
         producer.send(record).map_err(|(error, _)| error).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(WAIT_TIMEOUT).unwrap();
 }
 
 fn read(client: &Client, topic: &str, isolation: &str) -> String {
@@ -29,16 +29,16 @@ fn a_transaction_over_three_topics_is_read_whole_or_not_at_all() {
     let topics = [1, 2, 3].map(|leader| client.topic_on(&[&[leader, leader % 3 + 1]], &[]));
     let producer = client.transactional(&topics[0]);
     begin(&producer, &topics, "first");
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
     begin(&producer, &topics, "aborted");
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(WAIT_TIMEOUT).unwrap();
     begin(&producer, &topics, "last");
     for topic in &topics {
         let consumer = client.consumer(&[("isolation.level", "read_committed")]);
         // Two records and their markers lie before the open transaction.
-        assert_eq!(consumer.fetch_watermarks(topic, 0, PATIENCE).unwrap(), (0, 4));
+        assert_eq!(consumer.fetch_watermarks(topic, 0, WAIT_TIMEOUT).unwrap(), (0, 4));
     }
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
     for topic in &topics {
         assert_eq!(read(&client, topic, "read_committed"), "first last");
         assert_eq!(read(&client, topic, "read_uncommitted"), "first aborted last");
@@ -56,10 +56,10 @@ fn offsets_in_a_transaction_share_its_fate() {
         begin(&producer, &topics, "output");
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
-        producer.send_offsets_to_transaction(&offsets, &membership, PATIENCE).unwrap();
+        producer.send_offsets_to_transaction(&offsets, &membership, WAIT_TIMEOUT).unwrap();
         match commits {
-            true => producer.commit_transaction(PATIENCE).unwrap(),
-            false => producer.abort_transaction(PATIENCE).unwrap(),
+            true => producer.commit_transaction(WAIT_TIMEOUT).unwrap(),
+            false => producer.abort_transaction(WAIT_TIMEOUT).unwrap(),
         }
         assert_eq!(client.committed(topic, topic, 1), [expected]);
     }
@@ -73,9 +73,9 @@ fn a_successor_fences_a_producer_and_aborts_what_it_left_open() {
     let zombie = client.transactional(&topics[0]);
     begin(&zombie, &topics, "zombie");
     let successor = client.transactional(&topics[0]);
-    let refusal = zombie.commit_transaction(PATIENCE).unwrap_err();
+    let refusal = zombie.commit_transaction(WAIT_TIMEOUT).unwrap_err();
     assert!(matches!(&refusal, KafkaError::Transaction(error) if error.is_fatal()), "{refusal}");
     begin(&successor, &topics, "successor");
-    successor.commit_transaction(PATIENCE).unwrap();
+    successor.commit_transaction(WAIT_TIMEOUT).unwrap();
     assert_eq!(read(&client, &topics[0], "read_committed"), "successor");
 }

@@ -11,10 +11,10 @@ use super::schedule::Schedule;
 use crate::workload::Workload;
 use crate::workload::payload::{Payloads, Stamp};
 
-/// Who a producer is.
+/// What tells one producer's records from another's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Identity {
-    /// Its number in this run.
+    /// The producer's number in this run.
     pub(crate) index: u16,
     /// Its producer id and epoch, if it is idempotent and has no transactions.
     pub(crate) idempotence: Option<(i64, i16)>,
@@ -49,7 +49,8 @@ impl Batcher {
         }
     }
 
-    /// Since when the batch that starts at `first` has been full or done lingering, if it is.
+    /// When the batch that starts at `first` became full or finished lingering, if it has by
+    /// `now_ns`.
     pub(super) fn ready_ns(&self, partition: usize, first: u64, now_ns: u64) -> Option<u64> {
         let backlog = self.schedule.backlog(partition, first, now_ns);
         let due_ns = |sequence| self.schedule.due_ns(partition, sequence, now_ns);

@@ -17,7 +17,7 @@ use batcher::Batcher;
 pub(crate) use batcher::Identity;
 pub(crate) use state::Outcome;
 use state::Producer;
-use stave_client::producer::Wires;
+use stave_client::producer::Transport;
 use stave_client::{Context, Error};
 pub(crate) use transactional::transact;
 
@@ -38,20 +38,26 @@ pub(crate) async fn produce(load: Arc<Load>, identity: Identity) -> Result<Outco
 
 async fn drive(producer: &mut Producer, load: &Load) -> Result<(), Error> {
     let Load { workload, topic, layout, clock, .. } = load;
-    let mut wires =
-        Wires::new(&mut producer.router, topic, layout.clone(), workload.acks, RETRY_PAUSE, *clock);
+    let mut transport = Transport::new(
+        &mut producer.router,
+        topic,
+        layout.clone(),
+        workload.acks,
+        RETRY_PAUSE,
+        *clock,
+    );
     let mut alarm = Alarm::new(*clock).context("cannot make a timer")?;
     loop {
         let now_ns = clock.now_ns();
         match producer.poll_action(now_ns) {
-            Some(action) => wires.perform(action),
+            Some(action) => transport.perform(action),
             None if producer.is_finished(now_ns) => break,
             None => tokio::select! {
                 rung = alarm.until(producer.wake_ns(now_ns)) => rung.context("the timer failed")?,
-                heard = wires.listen(&mut producer.router, *clock) => heard.context("cannot write")?,
+                heard = transport.listen(&mut producer.router, *clock) => heard.context("cannot write")?,
             },
         }
     }
-    wires.close().await;
+    transport.close().await;
     Ok(())
 }

@@ -38,39 +38,44 @@ impl Schedule {
     }
 
     /// How many records have fallen due, over all partitions. None at the maximum rate.
-    pub(super) fn turns_by(&self, now_ns: u64) -> Option<u64> {
-        self.turns_before(self.end_ns.min(now_ns + 1))
+    pub(super) fn count_due_by(&self, now_ns: u64) -> Option<u64> {
+        self.count_due_before(self.end_ns.min(now_ns + 1))
     }
 
     /// How many records fall due after the warm-up. None at the maximum rate.
-    pub(super) fn measured_turns(&self) -> Option<u64> {
-        Some(self.turns_before(self.end_ns)? - self.turns_before(self.measure_from_ns)?)
+    pub(super) fn count_measured(&self) -> Option<u64> {
+        Some(self.count_due_before(self.end_ns)? - self.count_due_before(self.measure_from_ns)?)
     }
 
-    /// When the producer's record number `turn` is due. None at the maximum rate.
-    pub(super) fn turn_ns(&self, turn: u64) -> Option<u64> {
+    /// When the producer's record number `ordinal` is due. None at the maximum rate.
+    pub(super) fn ordinal_due_ns(&self, ordinal: u64) -> Option<u64> {
         let Rate::PerSecond(rate) = self.rate else { return None };
         let overall =
-            u128::from((turn / self.together * self.producers + self.producer) * self.together);
+            u128::from((ordinal / self.together * self.producers + self.producer) * self.together);
         Some((overall * SECOND_NS / u128::from(rate.get())) as u64)
     }
 
-    pub(super) fn partition_of(&self, turn: u64) -> usize {
-        (turn % self.partitions) as usize
+    pub(super) fn partition_of(&self, ordinal: u64) -> usize {
+        (ordinal % self.partitions) as usize
     }
 
     /// Each partition that gets some of these records, and their sequences in it.
-    pub(super) fn deal(self, turns: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
-        turns.clone().take(self.partitions as usize).map(move |turn| {
-            let first = turn / self.partitions;
-            (self.partition_of(turn), first..first + (turns.end - turn).div_ceil(self.partitions))
+    pub(super) fn deal(self, ordinals: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        ordinals.clone().take(self.partitions as usize).map(move |ordinal| {
+            let first = ordinal / self.partitions;
+            (
+                self.partition_of(ordinal),
+                first..first + (ordinals.end - ordinal).div_ceil(self.partitions),
+            )
         })
     }
 
     /// How many of a partition's records are due and not among the first `taken`.
     pub(super) fn backlog(&self, partition: usize, taken: u64, now_ns: u64) -> u64 {
-        match self.turns_by(now_ns) {
-            Some(turns) => turns.saturating_sub(partition as u64).div_ceil(self.partitions) - taken,
+        match self.count_due_by(now_ns) {
+            Some(ordinals) => {
+                ordinals.saturating_sub(partition as u64).div_ceil(self.partitions) - taken
+            }
             None if now_ns < self.end_ns => u64::MAX,
             None => 0,
         }
@@ -78,7 +83,7 @@ impl Schedule {
 
     /// At the maximum rate, a record is due when it is put in a batch.
     pub(super) fn due_ns(&self, partition: usize, sequence: u64, batched_ns: u64) -> u64 {
-        self.turn_ns(sequence * self.partitions + partition as u64).unwrap_or(batched_ns)
+        self.ordinal_due_ns(sequence * self.partitions + partition as u64).unwrap_or(batched_ns)
     }
 
     /// Nothing falls due after `now_ns`.
@@ -87,7 +92,7 @@ impl Schedule {
         self.measure_from_ns = self.measure_from_ns.min(self.end_ns);
     }
 
-    fn turns_before(&self, moment_ns: u64) -> Option<u64> {
+    fn count_due_before(&self, moment_ns: u64) -> Option<u64> {
         let Rate::PerSecond(rate) = self.rate else { return None };
         let overall = (u128::from(moment_ns) * u128::from(rate.get())).div_ceil(SECOND_NS) as u64;
         let moments = overall.div_ceil(self.together);
@@ -113,7 +118,7 @@ mod tests {
                 warm_up: Duration::from_millis(warm_up_ms),
                 ..Workload::example(&rate.to_string(), 3)
             };
-            let offered = (0..producers).map(|index| Schedule::new(&workload, index).measured_turns());
+            let offered = (0..producers).map(|index| Schedule::new(&workload, index).count_measured());
             prop_assert_eq!(offered.sum::<Option<u64>>(), Some(rate));
         }
 
@@ -124,19 +129,19 @@ mod tests {
             let mut workload = Workload { producers: 3, ..Workload::example(&rate.to_string(), 7) };
             workload.tuning.transaction_records = Some(together);
             let schedule = Schedule::new(&workload, producer);
-            let turns = number * together..(number + 1) * together;
-            let due_ns = schedule.turn_ns(turns.start).unwrap();
-            prop_assert_eq!(schedule.turns_before(due_ns), Some(turns.start));
-            prop_assert_eq!(schedule.turns_before(due_ns + 1), Some(turns.end));
+            let ordinals = number * together..(number + 1) * together;
+            let due_ns = schedule.ordinal_due_ns(ordinals.start).unwrap();
+            prop_assert_eq!(schedule.count_due_before(due_ns), Some(ordinals.start));
+            prop_assert_eq!(schedule.count_due_before(due_ns + 1), Some(ordinals.end));
             let mut dealt = Vec::new();
-            for (partition, sequences) in schedule.deal(turns.clone()) {
+            for (partition, sequences) in schedule.deal(ordinals.clone()) {
                 for sequence in sequences {
                     prop_assert_eq!(schedule.due_ns(partition, sequence, 0), due_ns);
                     dealt.push(sequence * 7 + partition as u64);
                 }
             }
             dealt.sort_unstable();
-            prop_assert_eq!(dealt, Vec::from_iter(turns));
+            prop_assert_eq!(dealt, Vec::from_iter(ordinals));
         }
 
         #[test]

@@ -17,7 +17,7 @@ pub(super) const DRAIN_NS: u64 = 30_000_000_000;
 pub(crate) struct Outcome {
     /// Records that fell due after the warm-up.
     pub(crate) sent: u64,
-    /// Of those that were acknowledged.
+    /// The latencies of those records that were acknowledged.
     pub(crate) latencies: Latencies,
     pub(crate) timeline: Timeline,
     /// How long measured records waited when nothing but the producer itself held them back.
@@ -33,9 +33,9 @@ pub(crate) struct Outcome {
 
 pub(super) struct Producer {
     pub(super) router: Router<Scheduled>,
-    /// A record wakes its partition when it is due, which may fill a batch, and when it has
-    /// lingered. For each of those delays, how many records have done so.
-    turns_seen: BTreeMap<u64, u64>,
+    /// A partition is offered to the router when one of its records falls due, and again after the
+    /// linger time. This maps each of the two delays to the number of records already handled.
+    offered: BTreeMap<u64, u64>,
 }
 
 /// The schedule's records, and what has become of them.
@@ -48,24 +48,24 @@ pub(super) struct Scheduled {
 
 impl Producer {
     pub(super) fn new(batcher: Batcher, partitions: usize, in_flight_max: usize) -> Self {
-        let turns_seen = BTreeMap::from([(0, 0), (batcher.linger_ns, 0)]);
+        let offered = BTreeMap::from([(0, 0), (batcher.linger_ns, 0)]);
         let outcome = Outcome {
             timeline: Timeline::new(batcher.schedule.measure_from_ns, batcher.schedule.end_ns),
             ledgers: vec![Ledger::default(); partitions],
             ..Outcome::default()
         };
         let source = Scheduled { batcher, last_acks_ns: vec![0; partitions], outcome };
-        Self { router: Router::new(source, partitions, in_flight_max), turns_seen }
+        Self { router: Router::new(source, partitions, in_flight_max), offered }
     }
 
-    /// Call until it gives nothing, after every event and at [`Self::wake_ns`].
+    /// Call this until it returns `None`, after every event and at [`Self::wake_ns`].
     pub(super) fn poll_action(&mut self, now_ns: u64) -> Option<Action> {
         let Scheduled { batcher, outcome, .. } = &self.router.source;
         let (schedule, partitions) = (batcher.schedule, outcome.ledgers.len());
-        for (&delay_ns, seen) in self.turns_seen.range_mut(..=now_ns) {
-            let turns = schedule.turns_by(now_ns - delay_ns).unwrap_or(0);
-            for turn in (mem::replace(seen, turns)..turns).take(partitions) {
-                self.router.offer(schedule.partition_of(turn), now_ns);
+        for (&delay_ns, seen) in self.offered.range_mut(..=now_ns) {
+            let ordinals = schedule.count_due_by(now_ns - delay_ns).unwrap_or(0);
+            for ordinal in (mem::replace(seen, ordinals)..ordinals).take(partitions) {
+                self.router.offer(schedule.partition_of(ordinal), now_ns);
             }
         }
         self.router.poll_action(now_ns)
@@ -77,8 +77,8 @@ impl Producer {
         let end_ns = schedule.end_ns + if now_ns < schedule.end_ns { 0 } else { DRAIN_NS };
         // With every connection full, a record that falls due can only wait for an answer.
         let has_room = self.router.has_any_room();
-        let next_due_ns = self.turns_seen.iter().filter_map(|(delay_ns, &seen)| {
-            let due_ns = schedule.turn_ns(seen)?;
+        let next_due_ns = self.offered.iter().filter_map(|(delay_ns, &seen)| {
+            let due_ns = schedule.ordinal_due_ns(seen)?;
             (has_room && due_ns < schedule.end_ns).then_some(due_ns + delay_ns)
         });
         next_due_ns.chain(self.router.deadline_ns()).fold(end_ns, u64::min)
@@ -99,7 +99,7 @@ impl Producer {
         batcher.schedule.cut_short(now_ns);
         Outcome {
             // A record that was due counts even if it never got into a batch.
-            sent: batcher.schedule.measured_turns().unwrap_or(outcome.sent),
+            sent: batcher.schedule.count_measured().unwrap_or(outcome.sent),
             last_error: self.router.last_error,
             ..outcome
         }

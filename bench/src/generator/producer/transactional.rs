@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stave_client::producer::{REQUEST_BYTES, Session};
+use stave_client::producer::{REQUEST_BYTES, TransactionalProducer};
 use stave_client::{ClientError, Context, Error};
 
 use super::batcher::{Batcher, Identity};
@@ -23,7 +23,7 @@ use crate::verifier::Ledger;
 pub(crate) async fn transact(
     load: Arc<Load>,
     identity: Identity,
-    session: Session,
+    session: TransactionalProducer,
 ) -> Result<Outcome, Error> {
     let Load { workload, payloads, start_unix_ms, clock, .. } = &*load;
     let batcher = Batcher::new(workload, identity, payloads.clone(), *start_unix_ms);
@@ -45,13 +45,13 @@ pub(crate) async fn transact(
     let Producer { outcome, session, .. } = producer;
     schedule.cut_short(clock.now_ns());
     // A record that was due counts even if its transaction never began.
-    let sent = schedule.measured_turns().unwrap_or(outcome.sent);
+    let sent = schedule.count_measured().unwrap_or(outcome.sent);
     Ok(Outcome { sent, last_error: session.last_error, ..outcome })
 }
 
 struct Producer {
     batcher: Batcher,
-    session: Session,
+    session: TransactionalProducer,
     /// The most records that are sent at once: a batch for each partition, within a bound on memory.
     round_records: u64,
     outcome: Outcome,
@@ -61,10 +61,10 @@ impl Producer {
     async fn run(&mut self, load: &Load) -> Result<(), Error> {
         let (schedule, clock) = (self.batcher.schedule, load.clock);
         let mut alarm = Alarm::new(clock).context("cannot make a timer")?;
-        let mut turns = 0..schedule.together;
+        let mut ordinals = 0..schedule.together;
         loop {
             let free_ns = clock.now_ns();
-            let due_ns = schedule.turn_ns(turns.start).unwrap_or(free_ns);
+            let due_ns = schedule.ordinal_due_ns(ordinals.start).unwrap_or(free_ns);
             if due_ns >= schedule.end_ns {
                 return Ok(());
             }
@@ -75,25 +75,25 @@ impl Producer {
                 self.outcome.sent += schedule.together;
                 self.outcome.lateness.record(due_ns.max(free_ns), clock.now_ns());
             }
-            match self.commit(turns.clone(), due_ns).await {
-                Ok(()) => self.acknowledge(turns.clone(), due_ns, clock.now_ns()),
+            match self.commit(ordinals.clone(), due_ns).await {
+                Ok(()) => self.acknowledge(ordinals.clone(), due_ns, clock.now_ns()),
                 Err(error) => {
                     self.session.last_error = Some(format!("a transaction failed: {error}"));
                     self.session.restart().await.context("cannot abort a transaction")?;
                 }
             }
-            turns = turns.end..turns.end + schedule.together;
+            ordinals = ordinals.end..ordinals.end + schedule.together;
         }
     }
 
-    async fn commit(&mut self, turns: Range<u64>, due_ns: u64) -> Result<(), ClientError> {
+    async fn commit(&mut self, ordinals: Range<u64>, due_ns: u64) -> Result<(), ClientError> {
         let schedule = self.batcher.schedule;
-        let partitions = schedule.deal(turns.clone()).map(|(partition, _)| partition as i32);
+        let partitions = schedule.deal(ordinals.clone()).map(|(partition, _)| partition as i32);
         self.session.begin(partitions.collect()).await?;
-        for first in turns.clone().step_by(self.round_records as usize) {
+        for first in ordinals.clone().step_by(self.round_records as usize) {
             let mut batches = BTreeMap::new();
             for (partition, sequences) in
-                schedule.deal(first..turns.end.min(first + self.round_records))
+                schedule.deal(first..ordinals.end.min(first + self.round_records))
             {
                 self.outcome.ledgers[partition].written = sequences.end;
                 let stamp = self.session.stamp(partition, sequences.end - sequences.start);
@@ -105,9 +105,9 @@ impl Producer {
         self.session.commit().await
     }
 
-    fn acknowledge(&mut self, turns: Range<u64>, due_ns: u64, now_ns: u64) {
+    fn acknowledge(&mut self, ordinals: Range<u64>, due_ns: u64, now_ns: u64) {
         let (schedule, outcome) = (self.batcher.schedule, &mut self.outcome);
-        for (partition, sequences) in schedule.deal(turns) {
+        for (partition, sequences) in schedule.deal(ordinals) {
             for sequence in sequences {
                 let is_new = outcome.ledgers[partition].acked.insert(sequence);
                 assert!(is_new, "a record is acknowledged once");

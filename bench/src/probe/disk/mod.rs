@@ -32,15 +32,15 @@ const TESTS: [Test; 7] = [
 pub struct DiskPlan {
     /// Where to make its own directory: see [`DataDirectory::create`].
     pub parent: Option<PathBuf>,
-    /// All of the disk's, if empty.
+    /// The tests to run. Empty means every disk test.
     pub tests: Vec<Test>,
-    /// Of each write or read, but for the sequential tests.
+    /// The sizes of a write or read, except in the sequential tests.
     pub sizes: Vec<Size>,
-    /// How many of those are in flight.
+    /// How many writes or reads are in flight.
     pub depths: Vec<usize>,
-    /// Of each of its two files.
+    /// The size of each of the probe's two files.
     pub file_size: Size,
-    /// Of all rows together.
+    /// The time for all rows together.
     pub duration: Duration,
 }
 

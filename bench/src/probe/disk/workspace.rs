@@ -19,7 +19,7 @@ use stave_engine::{DirectDisk, Disk, Reserve};
 use super::BULK;
 use crate::probe::{Meter, Row, Size, Test, Trial};
 
-/// As on a broker's core.
+/// The same as a broker's shard has.
 const IO_MEMORY_BYTES: usize = 256 << 10;
 /// For the engine's reserve, and so that a probe never takes a disk's last blocks.
 const SPARE_BYTES: u64 = 64 << 20;

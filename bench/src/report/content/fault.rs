@@ -9,7 +9,7 @@ use crate::report::Run;
 use crate::report::block::{Block, row};
 use crate::watch::Sample;
 
-/// Of partition 0, at which faults are aimed.
+/// The samples of partition 0, which faults target.
 pub(in crate::report) fn samples(run: &Run) -> Vec<&Sample> {
     run.replication.iter().filter(|sample| sample.partition == 0).collect()
 }
@@ -22,7 +22,7 @@ pub(in crate::report) fn log_end(sample: &Sample, broker: BrokerId) -> Option<Of
     sample.replicas.iter().find(|replica| replica.broker == broker).map(|replica| replica.end)
 }
 
-pub(in crate::report) fn story(run: &Run) -> Vec<Block> {
+pub(in crate::report) fn timeline(run: &Run) -> Vec<Block> {
     let Some(fault) = &run.fault else { return Vec::new() };
     let samples = samples(run);
     let brokers = brokers(&samples);
@@ -41,10 +41,10 @@ pub(in crate::report) fn story(run: &Run) -> Vec<Block> {
     moments.extend(last.map(|last| (last.at_s, "   the last sample".to_owned())));
     moments.sort_by(|a, b| a.0.total_cmp(&b.0));
 
-    let mut headings = row![format!("{}, partition 0", fault.kind), "at, s", "leader", "ISR", "HW"];
-    headings.extend(brokers.iter().map(|broker| format!("LEO {broker}")));
+    let mut headers = row![format!("{}, partition 0", fault.kind), "at, s", "leader", "ISR", "HW"];
+    headers.extend(brokers.iter().map(|broker| format!("LEO {broker}")));
     let offset = |offset: Option<Offset>| or_dash(offset.map(|offset| count(offset.0 as f64)));
-    let mut rows = vec![headings];
+    let mut rows = vec![headers];
     for (at_s, what) in moments {
         let mut cells = row![what, format!("{at_s:.2}")];
         if let Some(sample) = samples.iter().rfind(|sample| sample.at_s <= at_s) {

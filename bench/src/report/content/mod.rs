@@ -43,7 +43,7 @@ impl Report {
     fn details(&self, run: &Run) -> Vec<Block> {
         let mut blocks = vec![run::latency(run, self.floor.as_ref()), run::outcome(run)];
         blocks.extend(stages::critical_paths(run));
-        blocks.extend(fault::story(run));
+        blocks.extend(fault::timeline(run));
         blocks.push(Block::Facts(vec![("settings", setup::settings_line(run))]));
         blocks
     }

@@ -37,7 +37,7 @@ pub(in crate::report) fn settings(run: &Run) -> Facts {
     ]
 }
 
-/// Those that are set, in one paragraph.
+/// The settings that have a value, in one paragraph.
 pub(in crate::report) fn settings_line(run: &Run) -> String {
     let set = settings(run).into_iter().filter(|(_, value)| value != "-");
     listed(set.map(|(name, value)| format!("{name}: {value}")), " · ")

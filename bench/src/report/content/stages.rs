@@ -38,7 +38,7 @@ pub(in crate::report) fn critical_paths(run: &Run) -> Vec<Block> {
     vec![Block::Table(rows), Block::Facts(facts)]
 }
 
-/// Those that held up either path for long enough to show.
+/// The stages that delayed either critical path for long enough to show.
 pub(in crate::report) fn stages_on_a_path(summary: &Summary) -> impl Iterator<Item = Stage> {
     let shows =
         |stage| time_us(&summary.typical, stage).max(time_us(&summary.slowest, stage)) >= 0.5;
@@ -54,9 +54,9 @@ pub(in crate::report) fn table(summary: &Summary) -> Block {
     let mut brokers = Vec::from_iter(summary.stages.iter().map(|row| row.broker));
     brokers.sort();
     brokers.dedup();
-    let headings =
+    let headers =
         brokers.iter().flat_map(|broker| row![format!("broker {broker}: p50"), "p99", "max"]);
-    let mut rows = vec![[row!["stage, µs"], headings.collect()].concat()];
+    let mut rows = vec![[row!["stage, µs"], headers.collect()].concat()];
     for stage in Stage::ALL {
         let cells = brokers.iter().flat_map(|&broker| {
             match summary.stages.iter().find(|row| (row.stage, row.broker) == (stage, broker)) {

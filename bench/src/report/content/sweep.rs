@@ -6,9 +6,9 @@ use crate::report::{Capacity, Group, Report, Run, Spread};
 use crate::workload::Rate;
 
 pub(in crate::report) fn table(report: &Report) -> Vec<Block> {
-    let headings = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];
+    let headers = ["acks", "partitions", "rate", "runs", "p50, ms", "p99, ms", "records/s"];
     let mut rows =
-        vec![[headings.map(String::from).into(), row!["failed", "lost", "repeated"]].concat()];
+        vec![[headers.map(String::from).into(), row!["failed", "lost", "repeated"]].concat()];
     for group in &report.groups {
         rows.push(row![
             group.acks,

@@ -12,7 +12,7 @@ use crate::report::content::count;
 const INK: RGBColor = RGBColor(0x5d, 0x68, 0x78);
 const RULE: RGBColor = RGBColor(0xe3, 0xe7, 0xed);
 const MARK: RGBColor = RGBColor(0xc0, 0x2f, 0x3c);
-/// Told apart with any colour vision.
+/// Colours that colour-blind readers can tell apart too.
 const PALETTE: [u32; 8] =
     [0x0072b2, 0xe69f00, 0x009e73, 0xcc79a7, 0x56b4e9, 0xd55e00, 0x6a51a3, 0x8c8c2a];
 const TICKS_MAX: usize = 6;
@@ -32,7 +32,7 @@ pub(super) struct Line {
     pub(super) colour: u32,
     pub(super) dashed: bool,
     pub(super) width: u32,
-    /// One whose height is not finite leaves a gap.
+    /// A point whose height is not finite leaves a gap.
     pub(super) points: Vec<(f64, f64)>,
 }
 
@@ -56,7 +56,7 @@ impl Line {
         Self { name: name.to_string(), colour, dashed: false, width: 2, points }
     }
 
-    /// As a level to hold the other lines against.
+    /// A reference level for the other lines.
     pub(super) fn reference(self) -> Self {
         Self { colour: 0x1c2430, dashed: true, ..self }
     }
@@ -103,7 +103,7 @@ impl Ranged for Axis {
         RangedCoordf64::from(self.range.clone()).map(value, pixels)
     }
 
-    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+    fn key_points<LeaderHint: KeyPointHint>(&self, hint: LeaderHint) -> Vec<f64> {
         if hint.weight().allow_light_points() { Vec::new() } else { self.ticks.clone() }
     }
 

@@ -78,7 +78,7 @@ fn one_run(report: &Report, run: &Run) -> Markup {
                 }
             }
         }
-        section { h2 { "Timeline" } (plots::timeline(run)) (all(fault::story(run))) }
+        section { h2 { "Timeline" } (plots::timeline(run)) (all(fault::timeline(run))) }
         @if let Some(summary) = &run.stages {
             section {
                 h2 { "Stages" }

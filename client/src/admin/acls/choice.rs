@@ -1,6 +1,6 @@
 //! From the resources and entries that an operator names, as in `kafka-acls.sh`, to single ACLs.
 //!
-//! All that can be wrong with them is found here, so that a broker does not add some and refuse others.
+//! Every ACL is validated here first, so that a broker does not add some and refuse others.
 
 use std::net::IpAddr;
 
@@ -35,7 +35,7 @@ pub struct AclEntries {
     pub allow_principals: Vec<String>,
     /// The IP addresses from which they are allowed.
     pub allow_hosts: Vec<String>,
-    /// Those who are denied.
+    /// The principals that are denied.
     pub deny_principals: Vec<String>,
     /// The IP addresses from which they are denied.
     pub deny_hosts: Vec<String>,
@@ -167,9 +167,9 @@ pub(super) fn additions<'a>(
 
 pub(super) fn check_principal(principal: &str) -> Result<(), Error> {
     // An ACL for `user:alice` would be stored, and would bind nobody.
-    let is_slip = |kind: &str| kind != "User" && kind.eq_ignore_ascii_case("User");
+    let is_typo = |kind: &str| kind != "User" && kind.eq_ignore_ascii_case("User");
     match principal.split_once(':') {
-        Some((kind, _)) if !is_slip(kind) => Ok(()),
+        Some((kind, _)) if !is_typo(kind) => Ok(()),
         _ => Err(Error::with_fix(
             format_args!("{principal:?} is not a principal"),
             "write it as User:alice, or as 'User:*' for everybody",

@@ -21,7 +21,7 @@ use crate::error::{ClientError, Error};
 /// Matches every value, in any field of a filter.
 const ANY: i8 = 1;
 
-/// One ACL. A word that this release does not know is given as Kafka's number for it.
+/// One ACL. A value that this release does not know is given as Kafka's number for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[non_exhaustive]
 pub struct Acl {
@@ -59,7 +59,7 @@ impl Acl {
 }
 
 impl Admin {
-    /// In order, the ACLs of these resources and principals. To name none is to mean them all.
+    /// In order, the ACLs of these resources and principals. An empty list matches all.
     pub fn acls(
         &mut self,
         resources: &AclResources,
@@ -134,8 +134,8 @@ impl Admin {
         Ok(Vec::from_iter(BTreeSet::from_iter(acls)))
     }
 
-    /// Takes the entries from the resources, and returns the ACLs that went. Entries with no
-    /// principal are everybody's.
+    /// Takes the entries from the resources, and returns the ACLs that were removed. An entry with
+    /// no principal matches every principal.
     pub fn remove_acls(
         &mut self,
         resources: &AclResources,

@@ -32,15 +32,15 @@ impl Admin {
     /// The group without its partitions, if it exists.
     pub(super) fn membership(&self, name: &str) -> Result<Option<GroupDetail>, Error> {
         let is_not_kip_848 = |error: &ClientError| {
-            let is_unspoken = matches!(error, ClientError::Protocol(_));
-            is_unspoken || error.is(Code::GroupIdNotFound) || error.is(Code::UnsupportedVersion)
+            let is_unsupported = matches!(error, ClientError::Protocol(_));
+            is_unsupported || error.is(Code::GroupIdNotFound) || error.is(Code::UnsupportedVersion)
         };
         let described = match self.consumer_group(name) {
             Err(error) if is_not_kip_848(&error) => self.classic_group(name),
             outcome => outcome,
         };
         match described {
-            // Older brokers call a group that they do not have dead.
+            // Older brokers give an unknown group the state `Dead`.
             Ok(detail) => Ok(Some(detail).filter(|detail| detail.group.state != "Dead")),
             Err(error) if error.is(Code::GroupIdNotFound) => Ok(None),
             Err(error) => Err(failed(format_args!("cannot describe the group {name:?}"), &error)),

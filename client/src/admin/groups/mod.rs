@@ -15,7 +15,7 @@ use serde::Serialize;
 use stave_protocol::{BrokerId, Offset};
 
 use super::offsets::leaders;
-use super::{Admin, PATIENCE, PartitionName, Place, failed};
+use super::{ADMIN_RETRY_TIMEOUT, Admin, OffsetSpec, PartitionName, failed};
 use crate::connection::Api;
 use crate::coordinator::{Coordinator, first_error};
 use crate::error::{ClientError, Error};
@@ -49,7 +49,7 @@ pub struct GroupDetail {
     /// Its name and state.
     #[serde(flatten)]
     pub group: Group,
-    /// What shares the partitions out, once that is chosen.
+    /// The assignor's name, once one is chosen.
     pub(crate) assignor: Option<String>,
     /// In order of id.
     pub members: Vec<GroupMember>,
@@ -79,7 +79,7 @@ impl Admin {
     /// The groups that each broker coordinates.
     pub fn groups(&self) -> Groups {
         let (mut groups, mut silent_brokers) = (BTreeMap::new(), Vec::new());
-        for (broker, answer) in self.survey(&ListGroupsRequest::default()) {
+        for (broker, answer) in self.ask_all(&ListGroupsRequest::default()) {
             if !answer.as_ref().is_ok_and(|response| response.error_code == 0) {
                 silent_brokers.push(broker);
             }
@@ -104,7 +104,7 @@ impl Admin {
         let read = BTreeSet::from_iter(lags.map(|lag| &lag.topic));
         let topics = self.topics()?;
         let leaders = leaders(topics.iter().filter(|topic| read.contains(&topic.name)));
-        let ends = self.survey_offsets(&leaders, Place::End);
+        let ends = self.survey_offsets(&leaders, OffsetSpec::End);
         for lag in details.iter_mut().flatten().flat_map(|detail| &mut detail.partitions) {
             lag.high_watermark = ends.get(&(lag.topic.clone(), lag.partition)).copied();
             let both = lag.high_watermark.zip(lag.committed_offset);
@@ -126,7 +126,7 @@ impl Admin {
         }
     }
 
-    /// All that a group has committed.
+    /// A group's committed offsets.
     pub fn committed(&self, name: &str) -> Result<BTreeMap<PartitionName, Offset>, Error> {
         let request = OffsetFetchRequest::default().with_group_id(group_id(name)).with_topics(None);
         let response = self.ask_coordinator(name, &request, |response| response.error_code);
@@ -154,7 +154,7 @@ impl Admin {
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response, ClientError> {
         let mut coordinator = Coordinator::of_group(group_id(group).0, self.bootstrap());
-        coordinator.patience = PATIENCE;
+        coordinator.retry_timeout = ADMIN_RETRY_TIMEOUT;
         self.event_loop.run(coordinator.call(request, code))
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use stave_protocol::Offset;
 
 use super::{active, group_id};
-use crate::admin::{Admin, Place, Topic, by_topic, failed};
+use crate::admin::{Admin, OffsetSpec, Topic, by_topic, failed};
 use crate::coordinator::first_error;
 use crate::error::Error;
 
@@ -20,7 +20,7 @@ use crate::error::Error;
 #[non_exhaustive]
 pub enum Reset {
     /// The same place in each partition.
-    To(Place),
+    To(OffsetSpec),
     /// The same offset in each.
     ToOffset(Offset),
     /// So many records after its commit, or before it.
@@ -35,9 +35,9 @@ pub struct OffsetChange {
     pub topic: String,
     /// The partition.
     pub partition: i32,
-    /// Before the reset.
+    /// The committed offset before the reset.
     pub committed_offset: Option<Offset>,
-    /// After it.
+    /// The committed offset after the reset.
     pub new_offset: Offset,
     /// How far behind the group is then.
     pub new_lag: i64,
@@ -63,15 +63,15 @@ impl Admin {
         let mut plan = BTreeMap::new();
         for topic in &topics {
             let found = match reset {
-                Reset::To(place @ Place::Time(_)) => self.offsets(topic, place, false)?,
+                Reset::To(spec @ OffsetSpec::Time(_)) => self.offsets(topic, spec, false)?,
                 _ => BTreeMap::new(),
             };
-            let starts = self.offsets(topic, Place::Start, false)?;
-            for (partition, end) in self.offsets(topic, Place::End, false)? {
+            let starts = self.offsets(topic, OffsetSpec::Start, false)?;
+            for (partition, end) in self.offsets(topic, OffsetSpec::End, false)? {
                 let name = (topic.name.clone(), partition);
                 let committed_offset = commits.get(&name).copied();
                 let wanted = match reset {
-                    Reset::To(Place::Start) => Offset(0),
+                    Reset::To(OffsetSpec::Start) => Offset(0),
                     Reset::To(_) => {
                         found.get(&partition).copied().filter(|at| at.0 >= 0).unwrap_or(end)
                     }

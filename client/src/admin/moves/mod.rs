@@ -31,9 +31,9 @@ const MOVES_PER_REQUEST: usize = 1000;
 /// The pause between two looks starts short, since most moves are, and grows to this.
 const LOOK_INTERVAL_MAX: Duration = Duration::from_secs(1);
 /// How long a broker is given to hear of moves that were started through another.
-const NEWS_WAIT: Duration = Duration::from_secs(5);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One partition's way from some brokers to others.
+/// The reassignment of one partition.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Move {
@@ -45,11 +45,11 @@ pub struct Move {
     pub from: Vec<BrokerId>,
     /// Its replicas afterwards, the preferred leader first.
     pub to: Vec<BrokerId>,
-    /// Whether the cluster is at it already.
+    /// Whether the reassignment has already started.
     pub(crate) running: bool,
     /// How much the new replicas need, all together.
     pub bytes: u64,
-    /// How much of that they have.
+    /// How many of those bytes they have copied.
     pub copied_bytes: u64,
     /// Those of `to` that are down, which the move may have to wait for.
     pub down: Vec<BrokerId>,
@@ -113,7 +113,7 @@ impl Admin {
         Ok(())
     }
 
-    /// They are not measured yet.
+    /// The reassignments in progress, without the sizes that [`Self::measure`] fills in.
     fn running_moves(&mut self) -> Result<Vec<Move>, Error> {
         let request = ListPartitionReassignmentsRequest::default().with_topics(None);
         let listed = self.ask(&request, |response| {
@@ -144,7 +144,7 @@ impl Admin {
         );
         let request = DescribeLogDirsRequest::default().with_topics(Some(topics.collect()));
         let mut sizes = BTreeMap::<PartitionName, BTreeMap<BrokerId, u64>>::new();
-        for (broker, answer) in self.survey(&request) {
+        for (broker, answer) in self.ask_all(&request) {
             let directories = answer.into_iter().flat_map(|response| response.results);
             for topic in directories.flat_map(|directory| directory.topics) {
                 for one in topic.partitions {
@@ -203,10 +203,10 @@ impl Admin {
             if !left.is_empty() {
                 last_seen_moving = Instant::now();
             } else {
-                let Some(Move { topic, partition, .. }) = self.find_astray(expected)? else {
+                let Some(Move { topic, partition, .. }) = self.find_misplaced(expected)? else {
                     return Ok(());
                 };
-                if last_seen_moving.elapsed() > NEWS_WAIT {
+                if last_seen_moving.elapsed() > PROPAGATION_TIMEOUT {
                     return Err(Error::with_fix(
                         format_args!(
                             "somebody has cancelled or changed the move of partition {partition} of {topic:?}"
@@ -220,7 +220,7 @@ impl Admin {
         }
     }
 
-    fn find_astray<'a>(&mut self, moves: &'a [Move]) -> Result<Option<&'a Move>, Error> {
+    fn find_misplaced<'a>(&mut self, moves: &'a [Move]) -> Result<Option<&'a Move>, Error> {
         let topics = self.topics()?;
         let replicas = |one: &Move| {
             let topic = topics.binary_search_by(|topic| topic.name.cmp(&one.topic)).ok()?;

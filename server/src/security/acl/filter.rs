@@ -1,4 +1,4 @@
-//! Which ACLs a listing or a deletion means.
+//! The filters of DescribeAcls and DeleteAcls.
 
 use super::{Acl, Operation, PatternType, Permission, ResourceType, WILDCARD, address};
 
@@ -40,7 +40,7 @@ impl Filter<'_> {
         })
     }
 
-    /// `User:*` and the host `*` are only themselves here, and no operation implies another.
+    /// In a filter, `User:*` and the host `*` are not wildcards, and no operation implies another.
     pub(super) fn passes_entry(&self, acl: &Acl) -> bool {
         let is_host = |wanted: &str| {
             *wanted == *acl.host || address(wanted).is_some_and(|it| Some(it) == address(&acl.host))

@@ -14,7 +14,7 @@ use super::{
     address,
 };
 
-/// Patterns by name. One that does not change is shared with the last version.
+/// Patterns by name. An unchanged pattern is shared with the previous metadata image.
 type Patterns = BTreeMap<Arc<str>, Arc<Entries>>;
 /// One pattern's ACLs by principal and in order, each with its host, or `None` for every host.
 type Entries = BTreeMap<Arc<str>, Vec<(Acl, Option<IpAddr>)>>;
@@ -84,7 +84,7 @@ impl Acls {
         (self.len, self.version) = (self.len - 1, self.version + 1);
     }
 
-    /// Those that pass `filter`, in order.
+    /// The ACLs that match `filter`, in order.
     pub(crate) fn find<'a>(&'a self, filter: &Filter<'_>) -> impl Iterator<Item = &'a Acl> {
         let kinds = self.patterns.iter().filter(|(kind, _)| filter.passes_kind(kind.0, kind.1));
         let patterns = kinds.flat_map(move |(&(_, pattern_type), patterns)| {
@@ -123,7 +123,8 @@ impl Acls {
                 .any(|(name, _)| decide(subject, operation, self.wider(resource, name)))
     }
 
-    /// `subject`, made the same as all that differ from it only by a host that no ACL names.
+    /// Replaces a host that no ACL names with 0.0.0.0, so that subjects with equal rights compare
+    /// equal.
     pub(crate) fn generalize(&self, subject: &Subject) -> Subject {
         let unnamed = IpAddr::from(Ipv4Addr::UNSPECIFIED);
         let host = subject.host.map(|it| if self.hosts.contains_key(&it) { it } else { unnamed });
@@ -167,7 +168,8 @@ fn prefixes<'a>(patterns: &'a Patterns, name: &'a str) -> impl Iterator<Item = &
     })
 }
 
-/// The verdict on a resource that exactly these patterns cover. One denial outweighs all else.
+/// Whether the operation is allowed on a resource that exactly these patterns cover. One Deny
+/// outweighs every Allow.
 fn decide<'a>(
     subject: &Subject,
     operation: Operation,

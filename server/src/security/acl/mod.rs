@@ -1,7 +1,7 @@
 //! Access control lists, as Kafka's StandardAuthorizer has them. Nothing here does IO.
 //!
-//! The cluster's [`Acls`] are in the metadata. A broker's [`Authorizer`] makes a [`Subject`] of each
-//! client that they bind, and the ACLs then decide what that subject may do.
+//! The cluster's [`Acls`] are in the metadata. A broker's [`Authorizer`] makes a [`Subject`] of
+//! each client that is not a super user, and the ACLs then decide what that subject may do.
 
 mod filter;
 mod index;
@@ -20,7 +20,7 @@ use stave_protocol::acl::{TEXT_MAX_BYTES, WILDCARD};
 
 use super::Principal;
 
-/// In a cluster.
+/// The most ACLs that a cluster may have.
 pub(crate) const ACLS_MAX: usize = 100_000;
 const EVERY_USER: &str = "User:*";
 
@@ -38,7 +38,8 @@ pub(crate) struct Acl {
 }
 
 impl Acl {
-    /// Says what is wrong with it. Kafka takes any host, and a denial for a host name binds nobody.
+    /// Validates the ACL. Unlike Kafka, this refuses a host name, since a Deny for one would match
+    /// nobody.
     pub(crate) fn check(&self) -> Result<(), String> {
         let is_client = |address: IpAddr| !address.is_unspecified();
         Err(if self.name.is_empty() {
@@ -71,7 +72,7 @@ pub(crate) struct Authorizer {
 }
 
 impl Authorizer {
-    /// `None` for a super user, whom no ACL binds.
+    /// `None` for a super user, to whom no ACL applies.
     pub(crate) fn subject(&self, principal: &Principal, host: Option<IpAddr>) -> Option<Subject> {
         (!self.super_users.contains(principal.as_str())).then(|| Subject {
             principal: principal.clone(),
@@ -81,7 +82,7 @@ impl Authorizer {
     }
 }
 
-/// A client that ACLs bind.
+/// A client that is subject to ACLs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Subject {
     pub(crate) principal: Principal,

@@ -156,7 +156,7 @@ fn the_index_agrees_with_a_plain_list_through_changes_and_storage() {
     let name = |rng: &mut Rng| {
         String::from_iter((0..rng.usize(1..5)).map(|_| rng.choice(['a', 'b', 'é', 'ê']).unwrap()))
     };
-    let (mut list, mut acls, mut verdicts) = (BTreeSet::new(), Acls::default(), [0, 0]);
+    let (mut list, mut acls, mut decisions) = (BTreeSet::new(), Acls::default(), [0, 0]);
     for _ in 0..3000 {
         let pattern = name(&mut rng) + rng.choice(["", "*"]).unwrap();
         let acl = Acl {
@@ -182,15 +182,15 @@ fn the_index_agrees_with_a_plain_list_through_changes_and_storage() {
         for subject in [alice(), acls.generalize(&alice())] {
             assert_eq!(acls.allow(&subject, Read, Topic, &asked), expected, "{asked}");
         }
-        verdicts[usize::from(expected)] += 1;
+        decisions[usize::from(expected)] += 1;
     }
-    assert!(verdicts.iter().all(|&count| count > 300), "{verdicts:?}");
+    assert!(decisions.iter().all(|&count| count > 300), "{decisions:?}");
     assert!(acls.len() == list.len() && acls.find(&Filter::default()).eq(&list));
     assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&acls).unwrap()), Ok(acls));
 }
 
 #[test]
-fn each_word_keeps_the_place_under_which_it_is_stored() {
+fn each_value_keeps_the_index_under_which_it_is_stored() {
     fn places<W: serde::Serialize>(from_code: fn(i8) -> Option<W>) -> Vec<u8> {
         let words = (0..=i8::MAX).filter_map(from_code);
         words.flat_map(|word| postcard::to_stdvec(&word).unwrap()).collect()

@@ -1,4 +1,4 @@
-//! One connection's way through SASL, and which requests it may make at each point.
+//! The SASL state machine of one connection, and which requests it admits in each state.
 //!
 //! A handshake names the mechanism, tokens follow, and then the connection is open. If its session
 //! has a lifetime, another handshake starts the exchange again, for the same user and mechanism.
@@ -19,7 +19,8 @@ pub(crate) struct Authenticator {
     phase: Phase,
     /// Which of the policy's offers the last handshake chose.
     offer: usize,
-    /// Whether it asked for tokens in frames of their own, with no request around them.
+    /// Whether the handshake was version 0, whose tokens are not wrapped in SaslAuthenticate
+    /// (KIP-152).
     is_raw: bool,
     /// Who the first exchange proved the client to be.
     user: Option<String>,

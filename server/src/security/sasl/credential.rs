@@ -17,9 +17,10 @@ const SALT_BYTES: RangeInclusive<usize> = 1..=256;
 /// The users that were made through Kafka's API.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Users {
-    /// Each has at least one.
+    /// Each user has at least one credential.
     pub(crate) credentials: BTreeMap<Arc<str>, BTreeMap<Hash, Arc<Credential>>>,
-    /// From which every broker makes the same salt for a name that has none. The first change sets it.
+    /// The key from which every broker derives the same fake salt for an unknown user. The first
+    /// change to any user sets it.
     pub(crate) salt_key: Option<Secret<[u8; 32]>>,
 }
 
@@ -51,7 +52,7 @@ pub(crate) struct Credential {
 }
 
 impl Credential {
-    /// From what a client sends to set a password, or else what is wrong with that.
+    /// Validates an upsertion of AlterUserScramCredentials (KIP-554), and derives its keys.
     pub(crate) fn checked(
         hash: Hash,
         salted_password: &[u8],
@@ -72,7 +73,7 @@ impl Credential {
         Ok(Self::from_salted(hash, salted_password, salt, iterations))
     }
 
-    /// Slow.
+    /// This runs PBKDF2, which is too slow for a shard's thread.
     pub(crate) fn from_password(hash: Hash, password: &[u8], salt: &[u8], iterations: u32) -> Self {
         Self::from_salted(hash, &hash.salt_password(password, salt, iterations), salt, iterations)
     }
@@ -86,7 +87,7 @@ impl Credential {
         }
     }
 
-    /// Slow.
+    /// This runs PBKDF2, which is too slow for a shard's thread.
     pub(super) fn is_of(&self, hash: Hash, password: &[u8]) -> bool {
         let offered = Self::from_password(hash, password, &self.salt.0, self.iterations);
         offered.stored_key.0.ct_eq(&self.stored_key.0).into()

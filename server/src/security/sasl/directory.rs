@@ -47,7 +47,8 @@ impl Directory<'_> {
             .unwrap_or(Entry::Unknown)
     }
 
-    /// Beside SCRAM, PLAIN uses the same credentials: one that SCRAM does not may hold a forgotten password.
+    /// If the listener offers SCRAM too, PLAIN uses only the credentials of the offered hashes,
+    /// since another may hold a forgotten password.
     fn uses(&self, hash: Hash) -> bool {
         let offers =
             |hash| self.policy.offers.iter().any(|one| one.mechanism == Mechanism::Scram(hash));

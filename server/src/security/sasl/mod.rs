@@ -2,7 +2,7 @@
 //!
 //! An [`Authenticator`] decides everything for one connection, with no IO, clock or randomness.
 //! Nothing that it sends tells an unknown user from a wrong password. Key stretching takes
-//! milliseconds, so it is handed back as a [`Check`], for [`stretch`] to run away from the cores.
+//! milliseconds, so it is handed back as a [`Check`], for [`stretch`] to run away from the shards.
 
 mod authenticator;
 mod credential;
@@ -26,13 +26,13 @@ pub(crate) use directory::StoredUsers;
 pub(crate) use stave_protocol::scram::{Hash, Mechanism};
 pub(crate) use stretcher::stretch;
 
-/// Bounds what a connection keeps between two tokens, and what a core hashes for one.
+/// Bounds what a connection keeps between two tokens, and what a shard hashes for one.
 const TOKEN_MAX_BYTES: usize = 8 << 10;
 
 /// How one listener authenticates.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Policy {
-    /// Never empty.
+    /// This is never empty.
     pub(crate) offers: Vec<Offer>,
     /// The largest request from a client that is not authenticated.
     pub(crate) request_max_bytes: usize,
@@ -40,7 +40,7 @@ pub(crate) struct Policy {
     pub(crate) failure_delay: Duration,
 }
 
-/// A mechanism that a listener has.
+/// A mechanism that a listener offers.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Offer {
     pub(crate) mechanism: Mechanism,
@@ -62,7 +62,7 @@ impl<T> fmt::Debug for Secret<T> {
     }
 }
 
-/// What comes of one token.
+/// The outcome of one token from the client.
 pub(crate) enum Step {
     /// The client is to answer this.
     Challenge(Vec<u8>),
@@ -70,7 +70,7 @@ pub(crate) enum Step {
     Slow(Check),
 }
 
-/// Work that is too slow for a core.
+/// Work that is too slow for a shard's thread.
 pub(crate) type Check = Box<dyn FnOnce() -> Verdict + Send>;
 
 pub(crate) type Verdict = Result<Proof, SaslError>;

@@ -40,7 +40,7 @@ pub(super) fn check(token: &str, directory: &Directory<'_>) -> Result<Step, Sasl
     })))
 }
 
-/// By digests, so that not even the lengths are compared.
+/// Compares digests in constant time, so that not even the password's length leaks.
 fn is_same(known: &str, offered: &str) -> bool {
     let digest = |password: &str| Hash::Sha256.digest(password.as_bytes());
     digest(known).ct_eq(&digest(offered)).into()

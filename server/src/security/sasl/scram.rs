@@ -21,7 +21,7 @@ pub(super) struct Challenge {
     /// The client's GS2 header, which it must repeat.
     header: String,
     client_nonce: String,
-    /// The client's, and then the broker's.
+    /// The client's nonce followed by the broker's.
     nonce: String,
     salt: Vec<u8>,
     /// The tokens so far, as the signatures cover them.
@@ -151,7 +151,7 @@ fn value<'a>(attribute: Option<&'a str>, prefix: &str) -> Option<&'a str> {
     attribute?.strip_prefix(prefix).filter(|value| !value.is_empty() && !value.contains('\0'))
 }
 
-/// One that may be ignored, which `m` may not.
+/// Whether this is an extension that may be ignored. RFC 5802 makes `m` mandatory.
 fn is_extension(attribute: &str) -> bool {
     attribute.split_once('=').is_some_and(|(name, value)| {
         let is_word = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic());

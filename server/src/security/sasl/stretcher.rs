@@ -1,4 +1,4 @@
-//! The thread that stretches passwords, so that logins never hold up a core.
+//! The thread that stretches passwords, so that logins never hold up a shard.
 //!
 //! There is one, so however many clients guess at passwords, they cost one CPU at a low priority.
 //! It starts with the first check, and sleeps while there is none.
@@ -12,9 +12,9 @@ use rustix::thread::{gettid, sched_getaffinity, sched_setaffinity};
 
 use super::{Check, SaslError, Verdict};
 
-/// Beyond these, a connection waits with its one check.
+/// When the queue is full, a connection waits with its one check.
 const QUEUED_CHECKS: usize = 64;
-/// It gets about a tenth of a CPU that a shard wants too.
+/// The thread gets about a tenth of a CPU that a shard wants too.
 const NICENESS: i32 = 10;
 
 type Job = (Check, oneshot::Sender<Verdict>);
@@ -35,7 +35,8 @@ pub(crate) async fn stretch(check: Check) -> Verdict {
 }
 
 fn work(jobs: &flume::Receiver<Job>) {
-    // It was born pinned to the core that started it. If either call fails, it only competes more.
+    // This thread inherited the CPU affinity of the shard that spawned it. If either call fails,
+    // the thread only competes more with the shards.
     _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
     _ = setpriority_process(Some(gettid()), NICENESS);
     for (check, reply) in jobs.iter().filter(|(_, reply)| !reply.is_canceled()) {

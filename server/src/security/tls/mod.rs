@@ -86,7 +86,7 @@ impl Tls {
     }
 }
 
-/// A port is equal only to itself, since what it shows changes.
+/// A port is equal only to itself, since its certificate may change.
 impl PartialEq for Tls {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -110,7 +110,8 @@ pub(crate) fn explain(error: io::Error) -> io::Error {
     }
 }
 
-/// The same for a node that this one dialled. Those who dial try again in silence, so it warns.
+/// Like [`explain`], for a connection to another node. Callers retry silently, so this logs a
+/// warning.
 pub(crate) fn dial_failure(address: &Address, error: io::Error) -> io::Error {
     let error = explain(error);
     if error.kind() == io::ErrorKind::InvalidData {

@@ -34,7 +34,7 @@ pub(crate) struct Profile {
     pub(crate) chain: Source,
     pub(crate) password: Option<String>,
     pub(crate) client_auth: ClientAuth,
-    /// Some suite is for one of these.
+    /// At least one of `suites` works with one of these versions.
     pub(crate) versions: Vec<&'static SupportedProtocolVersion>,
     /// The most preferred first.
     pub(crate) suites: Vec<SupportedCipherSuite>,
@@ -63,7 +63,7 @@ pub(crate) struct Nodes {
 pub(super) struct Loaded {
     pub(super) server: Arc<ServerConfig>,
     pub(super) client: Option<Arc<ClientConfig>>,
-    /// Of the files, from before they were read.
+    /// The state of the files from before they were read.
     pub(super) stamps: Stamps,
     validity: Validity,
 }

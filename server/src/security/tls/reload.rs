@@ -1,7 +1,7 @@
 //! Takes up certificates and trust stores when their files change, on a thread of its own.
 //!
-//! A port's files are read only once they have all stood still for an interval, so a file that is
-//! being written is not taken for a shorter one. Files that cannot be used change nothing.
+//! A port's files are read only once they have all been unchanged for an interval, so a file that
+//! is being written is not taken for a shorter one. Files that cannot be used change nothing.
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ impl Stamps {
 
 pub(super) struct Watch {
     tls: Arc<Tls>,
-    /// At the last look.
+    /// The state of the files at the last poll.
     seen: Stamps,
     /// The files as they were when they were last refused.
     refused: Option<Stamps>,
@@ -41,14 +41,14 @@ impl Watch {
         Self { tls, seen, refused: None }
     }
 
-    /// What came of the files, if that is news.
-    pub(super) fn look(&mut self) -> Option<Result<(), Problem>> {
+    /// Reloads the files if they have changed. Returns the outcome unless it was already reported.
+    pub(super) fn poll(&mut self) -> Option<Result<(), Problem>> {
         let profile = &self.tls.profile;
         let before = std::mem::replace(&mut self.seen, Stamps::of(profile));
         if self.seen != before || self.seen == self.tls.current().stamps {
             return None;
         }
-        // Refused files are tried again, since a certificate may be a moment too young.
+        // Refused files are tried again, since a certificate may become valid a moment later.
         match profile.load() {
             _ if Stamps::of(profile) != self.seen => None,
             Ok(loaded) => {
@@ -56,14 +56,14 @@ impl Watch {
                 Some(Ok(()))
             }
             Err(error) => {
-                let is_news = self.refused.replace(before).as_ref() != Some(&self.seen);
-                is_news.then(|| Err(error.into()))
+                let is_new = self.refused.replace(before).as_ref() != Some(&self.seen);
+                is_new.then(|| Err(error.into()))
             }
         }
     }
 
-    fn look_and_log(&mut self) {
-        let outcome = self.look();
+    fn poll_and_log(&mut self) {
+        let outcome = self.poll();
         let listener = &self.tls.profile.listener;
         match outcome {
             None => {}
@@ -86,7 +86,7 @@ pub(crate) fn keep_fresh(ports: impl Iterator<Item = Arc<Tls>>) {
         thread::spawn(move || {
             loop {
                 thread::sleep(INTERVAL);
-                watches.iter_mut().for_each(Watch::look_and_log);
+                watches.iter_mut().for_each(Watch::poll_and_log);
             }
         });
     }

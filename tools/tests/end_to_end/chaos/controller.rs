@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use stave_bench::{ClusterOptions, Link};
+use stave_bench::{ClusterOptions, LinkState};
 
 use super::{Scene, await_states, brokers, cluster};
 use crate::harness::client::{Client, numbered};
@@ -93,7 +93,7 @@ fn a_voter_that_returns_with_an_older_copy_of_its_disk_joins_as_a_new_member() {
 fn voters_300_ms_apart_keep_a_controller_and_elect_the_next() {
     let mut cluster = Cluster::shaped(ClusterOptions { relayed: true, ..brokers(3, 0) }, &[]);
     for (from, to) in [(1, 2), (2, 1), (1, 3), (3, 1), (2, 3), (3, 2)] {
-        cluster.set_link(from, to, Link::Delayed(Duration::from_millis(150)));
+        cluster.set_link(from, to, LinkState::Delayed(Duration::from_millis(150)));
     }
     Client::new(&cluster.bootstrap()).topic_on(&[&[1]], &[]);
     let old = Socket::connect(&cluster.address(1)).controller();

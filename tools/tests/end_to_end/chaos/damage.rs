@@ -32,11 +32,11 @@ fn several_segments() -> Vec<Vec<u8>> {
     padded(40, 100_000)
 }
 
-/// Flips a bit of `value` where a file in `folder` has it.
-fn flip(scene: &Scene, node: usize, folder: &str, value: &[u8]) {
-    let (folder, start) = (scene.cluster.data_directory(node).join(folder), &value[..8]);
+/// Flips a bit of `value` where a file in `directory` has it.
+fn flip(scene: &Scene, node: usize, directory: &str, value: &[u8]) {
+    let (directory, start) = (scene.cluster.data_directory(node).join(directory), &value[..8]);
     let (path, position) = eventually("the record is on the disk", || {
-        fs::read_dir(&folder).unwrap().find_map(|entry| {
+        fs::read_dir(&directory).unwrap().find_map(|entry| {
             let path = entry.unwrap().path();
             let position = fs::read(&path).ok()?.windows(8).position(|bytes| bytes == start)?;
             Some((path, position))
@@ -176,7 +176,7 @@ fn a_batch_with_no_intact_copy_is_reported_and_costs_neither_its_neighbour_nor_t
         cluster.restart(node, &[]).unwrap();
         cluster.wait_until_ready().unwrap();
     }
-    // Neither may be repaired before the other has rotted.
+    // Neither may be repaired before the other is corrupt.
     [2, 3].into_iter().for_each(|node| cluster.pause(node).unwrap());
     // The first three batches share an entry of the index.
     for (node, damaged) in [(2, 1..3), (3, 2..3)] {
@@ -214,12 +214,12 @@ fn committed_records_that_a_leader_lacks_are_kept_and_shown_until_the_operator_r
     let topic = client.topic_on(&[&[2, 3]], &[("min.insync.replicas", "1")]);
     let (witness, data) = (cluster.address(1), cluster.data_directory(2));
     let copy_logs = |from: &Path, to: &Path| {
-        for folder in ["journals", "segments"] {
-            _ = fs::remove_dir_all(to.join(folder));
+        for directory in ["journals", "segments"] {
+            _ = fs::remove_dir_all(to.join(directory));
             assert!(
                 Command::new("cp")
                     .arg("-a")
-                    .arg(from.join(folder))
+                    .arg(from.join(directory))
                     .arg(to)
                     .status()
                     .unwrap()

@@ -12,7 +12,7 @@ mod upgrade;
 
 use stave_bench::ClusterOptions;
 
-use crate::harness::client::{Client, PartitionState, Settings};
+use crate::harness::client::{Client, ClientSettings, PartitionState};
 use crate::harness::wire::Socket;
 use crate::harness::writer::Writer;
 use crate::harness::{Cluster, eventually};
@@ -25,8 +25,8 @@ const SHORT_TIMEOUTS: [&str; 3] = [
     "broker.session.timeout.ms=3000",
     "replica.lag.time.max.ms=3000",
 ];
-/// It never gives a record up, and soon turns away from a broker that is silent.
-const PERSISTENT: Settings<'_> = &[
+/// The producer retries for ever, and soon gives up on a connection that is silent.
+const PERSISTENT: ClientSettings<'_> = &[
     ("enable.idempotence", "true"),
     ("acks", "all"),
     ("message.timeout.ms", "0"),
@@ -65,7 +65,7 @@ impl Scene {
         Self { writer, topic, cluster }
     }
 
-    /// It knows only the brokers that answer now.
+    /// A client that knows only the brokers that answer now.
     fn client(&self) -> Client {
         Client::new(&self.cluster.bootstrap())
     }
@@ -88,7 +88,7 @@ impl Scene {
         self.writer.await_progress();
     }
 
-    /// By the word of every broker, since one that was away may have old news.
+    /// Every broker must agree, since one that was away may have stale metadata.
     #[track_caller]
     fn await_full_isr(&self, topic: &str) -> Vec<PartitionState> {
         let mut states = Vec::new();

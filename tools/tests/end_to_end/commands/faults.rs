@@ -108,9 +108,9 @@ fn an_unclean_election_names_the_longest_replica_and_waits_for_execute() {
 
 /// Replaces the logs in one data directory with those in another.
 fn copy_logs(from: &Path, to: &Path) {
-    for folder in ["journals", "segments"] {
-        _ = fs::remove_dir_all(to.join(folder));
-        let copied = Command::new("cp").arg("-a").arg(from.join(folder)).arg(to).status();
+    for directory in ["journals", "segments"] {
+        _ = fs::remove_dir_all(to.join(directory));
+        let copied = Command::new("cp").arg("-a").arg(from.join(directory)).arg(to).status();
         assert!(copied.unwrap().success());
     }
 }

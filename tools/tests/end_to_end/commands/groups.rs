@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Operator, column, has_row, lines, succeeded};
-use crate::harness::client::{Client, Record, numbered};
+use crate::harness::client::{Client, ProducerRecord, numbered};
 use crate::harness::command::Job;
 use crate::harness::{Cluster, until};
 
@@ -56,7 +56,10 @@ fn a_reset_shows_its_plan_stays_inside_the_log_and_commits_only_when_told() {
     let name = client.topic(2, &[("retention.ms", "-1")]);
     // One an hour, from 2020-01-01T00:00:00Z.
     let record = |hour: i64| {
-        Record::to(&name).partition(0).payload(b"x").timestamp(1_577_836_800_000 + hour * 3_600_000)
+        ProducerRecord::to(&name)
+            .partition(0)
+            .payload(b"x")
+            .timestamp(1_577_836_800_000 + hour * 3_600_000)
     };
     client.send((0..10).map(record), &[("enable.idempotence", "true")]);
     let reset = |flags: &str| {

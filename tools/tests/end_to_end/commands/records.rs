@@ -11,9 +11,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Operator, lines, succeeded};
-use crate::harness::client::{Client, Record, numbered, values};
+use crate::harness::client::{Client, ProducerRecord, numbered, values};
 use crate::harness::command::Job;
-use crate::harness::{Cluster, PATIENCE, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, until};
 
 #[test]
 fn lines_keep_their_bytes_in_every_codec_and_both_directions() {
@@ -45,7 +45,8 @@ fn keys_go_where_another_murmur2_producer_puts_them() {
     let keys = Vec::from_iter((0..60).map(|number| format!("{}{number}", "é".repeat(number % 5))));
     let input = String::from_iter(keys.iter().map(|key| format!("{key}::a::b\n")));
     succeeded(operator.produce(&format!("{topic} --key-separator :: --header h=1=2"), input));
-    let records = keys.iter().map(|key| Record::to(&topic).key(key.as_bytes()).payload(b"theirs"));
+    let records =
+        keys.iter().map(|key| ProducerRecord::to(&topic).key(key.as_bytes()).payload(b"theirs"));
     client.send(records, &[("partitioner", "murmur2"), ("enable.idempotence", "true")]);
 
     let (mut ours, mut theirs) = (BTreeMap::new(), BTreeMap::new());
@@ -70,7 +71,7 @@ fn json_tells_null_from_empty_and_text_from_binary() {
     let headers = OwnedHeaders::new()
         .insert(Header { key: "h", value: Some(&b"\xfe"[..]) })
         .insert(Header { key: "h", value: None::<&[u8]> });
-    let record = Record::to(&topic).key(b"\xff\0").payload(b"two\nlines").headers(headers);
+    let record = ProducerRecord::to(&topic).key(b"\xff\0").payload(b"two\nlines").headers(headers);
     client.send([record.timestamp(4_000_000)], &[]);
     succeeded(
         operator.produce(&format!("{topic} --key-separator \\t --null-marker NIL"), "\tNIL\n"),
@@ -114,15 +115,15 @@ fn read_committed_passes_over_aborted_records_and_stops_before_open_ones() {
     let write = |value: &str| {
         producer.begin_transaction().unwrap();
         producer
-            .send(Record::to(&topic).payload(value.as_bytes()))
+            .send(ProducerRecord::to(&topic).payload(value.as_bytes()))
             .map_err(|(error, _)| error)
             .unwrap();
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
     };
     write("aborted");
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(WAIT_TIMEOUT).unwrap();
     write("committed");
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
     write("open");
     let consume = format!("consume {topic} --from-beginning --exit-at-end");
     assert_eq!(operator.text(&consume), "aborted\ncommitted\nopen\n");
@@ -130,7 +131,7 @@ fn read_committed_passes_over_aborted_records_and_stops_before_open_ones() {
         operator.text(&format!("{consume} --isolation-level read_committed")),
         "committed\n"
     );
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(WAIT_TIMEOUT).unwrap();
 }
 
 #[test]

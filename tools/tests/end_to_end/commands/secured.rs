@@ -156,11 +156,11 @@ fn records_pass_by_every_protocol_and_mechanism() {
 
 #[test]
 fn each_refusal_has_its_cause_and_a_fix() {
-    let (broker, stranger) = (Broker::start(), Authority::new("Other"));
+    let (broker, untrusted) = (Broker::start(), Authority::new("Other"));
     broker.give_scram_password();
     let wrong = format!("{PASSWORD}!");
     let trusting_another =
-        format!("security.protocol=SSL\nssl.ca.location={}", stranger.file.display());
+        format!("security.protocol=SSL\nssl.ca.location={}", untrusted.file.display());
     let plaintext = || "security.protocol=PLAINTEXT".to_owned();
     for (listener, settings, cause) in [
         ("SASL_SSL", broker.sasl_ssl("PLAIN", "ann", &wrong), "the password is wrong"),
@@ -170,7 +170,7 @@ fn each_refusal_has_its_cause_and_a_fix() {
         ("SSL", trusting_another, "unknown CA"),
         ("SSL@localhost", broker.ssl(), "for another host"),
         ("MUTUAL", broker.ssl(), "wants a certificate"),
-        ("MUTUAL", broker.mutual(&stranger.issue("ann")), "does not trust"),
+        ("MUTUAL", broker.mutual(&untrusted.issue("ann")), "does not trust"),
         ("MUTUAL", broker.mutual(&broker.authority.issue_expired("ann")), "has expired"),
         ("SSL", plaintext(), "TLS"),
         ("PLAINTEXT", broker.ssl(), "may be a plaintext one"),

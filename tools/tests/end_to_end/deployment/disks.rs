@@ -5,7 +5,7 @@ use std::fs;
 use rdkafka::admin::{NewTopic, TopicReplication};
 
 use super::{Site, paths_under, stop};
-use crate::harness::client::{Record, numbered, values};
+use crate::harness::client::{ProducerRecord, numbered, values};
 use crate::harness::command::run;
 
 const PARTITIONS: i32 = 6;
@@ -24,7 +24,8 @@ fn records_survive_crashes_while_directories_are_reordered_and_added_and_shards_
     let site = Site::new();
     let mut written = Vec::new();
     fs::create_dir(site.path("c")).unwrap();
-    // A start writes the last run's records to segments, of which each directory has at least so many.
+    // A start writes the previous incarnation's records to segments, of which each directory has at
+    // least so many.
     for (round, (directories, shards, journals, segments)) in [
         ("a,b", 2, [1, 1, 0], [0, 0, 0]),
         ("b,a", 2, [1, 1, 0], [3, 3, 0]),
@@ -38,13 +39,13 @@ fn records_survive_crashes_while_directories_are_reordered_and_added_and_shards_
         let found = count(&site, "a,b,c", ".log");
         assert!(found.iter().zip(&segments).all(|(found, least)| found >= least), "{found:?}");
         if round == 0 {
-            // Each run's records get a segment of their own.
+            // Each incarnation's records get a segment of their own.
             let topic = NewTopic::new("spread", PARTITIONS, TopicReplication::Fixed(1));
             client.create(&topic.set("segment.ms", "1")).unwrap();
         }
         let new = numbered(&format!("round {round}, "), 60);
         let records = (0..).zip(&new).map(|(number, value)| {
-            Record::to("spread").partition(number % PARTITIONS).payload(value)
+            ProducerRecord::to("spread").partition(number % PARTITIONS).payload(value)
         });
         assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
         written.extend(new);

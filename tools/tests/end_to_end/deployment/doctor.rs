@@ -32,7 +32,7 @@ fn assert_fails(doctor: &mut Command, words: &[&str]) {
 }
 
 #[test]
-fn a_fit_machine_passes_every_check_and_nothing_is_created() {
+fn a_suitable_machine_passes_every_check_and_nothing_is_created() {
     let site = Site::new();
     fs::write(site.path("file"), "log.dirs=a,b/c\nnum.shards=1\nnum.partition=3").unwrap();
     assert_eq!(failures(&mut site.command("doctor file")), [""; 0]);

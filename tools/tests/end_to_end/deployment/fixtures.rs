@@ -13,9 +13,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::fixture_access::Access;
 use super::{Site, stop};
-use crate::harness::client::{Client, Record, Settings, numbered, values};
+use crate::harness::client::{Client, ClientSettings, ProducerRecord, numbered, values};
 use crate::harness::command::run;
-use crate::harness::{PATIENCE, until};
+use crate::harness::{WAIT_TIMEOUT, until};
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
 pub(super) const KILLED: &str = "killed-1,killed-2";
@@ -44,7 +44,7 @@ pub(super) fn unpack() -> Site {
     site
 }
 
-fn create(client: &Client, name: &str, settings: Settings<'_>) {
+fn create(client: &Client, name: &str, settings: ClientSettings<'_>) {
     let mut topic = NewTopic::new(name, 1, TopicReplication::Fixed(1));
     topic.config = settings.to_vec();
     client.create(&topic).unwrap();
@@ -65,7 +65,8 @@ fn write_half(site: &Site, client: &Client, half: usize) {
 
     let (keys, versions) = (numbered("key", KEYS), numbered(&format!("{half}."), 10 * KEYS));
     let records = keys.iter().cycle().zip(&versions);
-    let records = records.map(|(key, value)| Record::to("compacted").key(&key[..]).payload(value));
+    let records =
+        records.map(|(key, value)| ProducerRecord::to("compacted").key(&key[..]).payload(value));
     assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
     until("it is compacted", || client.read_to_end("compacted", "read_committed").len() == KEYS);
 
@@ -78,12 +79,12 @@ fn write_half(site: &Site, client: &Client, half: usize) {
     for fate in ["committed", "aborted", "open"] {
         producer.begin_transaction().unwrap();
         let value = format!("{fate}{half}");
-        let record = Record::to("transactional").payload(value.as_bytes());
+        let record = ProducerRecord::to("transactional").payload(value.as_bytes());
         producer.send(record).map_err(|(error, _)| error).unwrap();
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
         match fate {
-            "committed" => producer.commit_transaction(PATIENCE).unwrap(),
-            "aborted" => producer.abort_transaction(PATIENCE).unwrap(),
+            "committed" => producer.commit_transaction(WAIT_TIMEOUT).unwrap(),
+            "aborted" => producer.abort_transaction(WAIT_TIMEOUT).unwrap(),
             _ => {}
         }
     }

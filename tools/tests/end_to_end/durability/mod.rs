@@ -73,10 +73,10 @@ fn journals_and_segments_are_open_for_direct_and_synchronous_writes() {
     };
     let open: Vec<_> =
         fs::read_dir(process.join("fd")).unwrap().flatten().filter_map(flags).collect();
-    for (folder, extension) in [("data/journals", "journal"), ("data/segments", "log")] {
-        let folder = broker.home.path().join(folder);
+    for (directory, extension) in [("data/journals", "journal"), ("data/segments", "log")] {
+        let directory = broker.home.path().join(directory);
         let files: Vec<_> =
-            open.iter().filter(|(path, _)| path.parent() == Some(&folder)).collect();
+            open.iter().filter(|(path, _)| path.parent() == Some(&directory)).collect();
         assert!(files.iter().any(|(path, _)| path.extension() == Some(extension.as_ref())));
         for (path, flags) in files {
             assert_ne!(flags & libc::O_DIRECT as u32, 0, "{path:?} lacks O_DIRECT");
@@ -98,11 +98,11 @@ fn every_name_that_a_record_depends_on_is_synced_by_its_acknowledgement() {
     };
     let data = broker.home.path().join("data");
     let mut paths = vec![data.join("identity"), data.clone()];
-    for folder in ["metadata", "journals", "segments"].map(|name| data.join(name)) {
-        let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    for directory in ["metadata", "journals", "segments"].map(|name| data.join(name)) {
+        let files = fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().path());
         let files: Vec<_> = files.collect();
-        assert!(!files.is_empty(), "{folder:?} is empty");
-        paths.extend(files.into_iter().chain([folder]));
+        assert!(!files.is_empty(), "{directory:?} is empty");
+        paths.extend(files.into_iter().chain([directory]));
     }
     paths.retain(|path| !is_kept(path));
     assert!(paths.is_empty(), "no sync of their directory covers {paths:#?}");
@@ -117,7 +117,7 @@ fn the_identity_the_raft_log_and_new_directories_are_synced_at_once() {
     calls.retain(|call| call.name != "keep");
     // The sort is stable, so each thread's calls stay in order.
     calls.sort_by(|one, other| one.thread.cmp(&other.thread));
-    // A draft counts only once it is renamed, and may take several writes before its sync.
+    // A temporary file counts only once it is renamed, and may take several writes before its sync.
     calls.retain(|call| call.name != "write" || call.path.extension() != Some("tmp".as_ref()));
     let syncs = |index: Option<usize>, path: &Path| {
         let call = index.and_then(|index| calls.get(index));
@@ -129,7 +129,8 @@ fn the_identity_the_raft_log_and_new_directories_are_synced_at_once() {
         let is_durable = match name.as_str() {
             "write" => syncs(after, path),
             "mkdir" => syncs(after, parent),
-            // The engine's drafts are written with O_DSYNC instead, and share a directory's sync.
+            // The engine's temporary files are written with O_DSYNC instead, and share a
+            // directory's sync.
             "rename" if path.extension() != Some("draft".as_ref()) => {
                 syncs(before, path) && syncs(after, parent)
             }

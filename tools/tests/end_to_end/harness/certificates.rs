@@ -10,7 +10,7 @@ use tempfile::TempDir;
 /// Its files, and those of what it issues, go when it does.
 pub(crate) struct Authority {
     issuer: stave_client::Authority,
-    folder: TempDir,
+    directory: TempDir,
     /// Its own certificate: a trust store.
     pub(crate) file: PathBuf,
 }
@@ -26,9 +26,9 @@ pub(crate) struct Identity {
 impl Authority {
     pub(crate) fn new(name: &str) -> Self {
         let issuer = stave_client::Authority::new(name);
-        let folder = TempDir::new().unwrap();
-        let file = save(folder.path(), "ca.pem", &issuer.certificate());
-        Self { issuer, folder, file }
+        let directory = TempDir::new().unwrap();
+        let file = save(directory.path(), "ca.pem", &issuer.certificate());
+        Self { issuer, directory, file }
     }
 
     /// Its principal is `User:CN=name`.
@@ -45,11 +45,11 @@ impl Authority {
     }
 
     fn store(&self, Issued { key, certificate }: Issued) -> Identity {
-        let folder = TempDir::new_in(&self.folder).unwrap().keep();
+        let directory = TempDir::new_in(&self.directory).unwrap().keep();
         Identity {
-            file: save(&folder, "store.pem", &format!("{key}{certificate}")),
-            key_file: save(&folder, "key.pem", &key),
-            certificate_file: save(&folder, "certificate.pem", &certificate),
+            file: save(&directory, "store.pem", &format!("{key}{certificate}")),
+            key_file: save(&directory, "key.pem", &key),
+            certificate_file: save(&directory, "certificate.pem", &certificate),
         }
     }
 
@@ -64,8 +64,8 @@ impl Authority {
     }
 }
 
-fn save(folder: &Path, name: &str, text: &str) -> PathBuf {
-    let path = folder.join(name);
+fn save(directory: &Path, name: &str, text: &str) -> PathBuf {
+    let path = directory.join(name);
     fs::write(&path, text).unwrap();
     path
 }

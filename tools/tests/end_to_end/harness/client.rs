@@ -16,13 +16,13 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use super::wire::Socket;
-use super::{PATIENCE, eventually, until};
+use super::{WAIT_TIMEOUT, eventually, until};
 
 /// For one try of something that is tried again.
 const ATTEMPT: Duration = Duration::from_secs(2);
 
-pub(crate) type Settings<'a> = &'a [(&'a str, &'a str)];
-pub(crate) type Record<'a> = BaseRecord<'a, [u8], [u8]>;
+pub(crate) type ClientSettings<'a> = &'a [(&'a str, &'a str)];
+pub(crate) type ProducerRecord<'a> = BaseRecord<'a, [u8], [u8]>;
 
 /// `count` different values that start with `prefix`.
 pub(crate) fn numbered(prefix: &str, count: usize) -> Vec<Vec<u8>> {
@@ -56,7 +56,7 @@ impl Client {
     }
 
     /// A new topic with three replicas, all in sync.
-    pub(crate) fn topic(&self, partitions: i32, settings: Settings<'_>) -> String {
+    pub(crate) fn topic(&self, partitions: i32, settings: ClientSettings<'_>) -> String {
         let name = fresh_name();
         let mut topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(3));
         topic.config = settings.to_vec();
@@ -66,7 +66,7 @@ impl Client {
     }
 
     /// A new topic with these replicas for each partition, all in sync.
-    pub(crate) fn topic_on(&self, replicas: &[&[i32]], settings: Settings<'_>) -> String {
+    pub(crate) fn topic_on(&self, replicas: &[&[i32]], settings: ClientSettings<'_>) -> String {
         let name = fresh_name();
         let partitions = replicas.len() as i32;
         let mut topic = NewTopic::new(&name, partitions, TopicReplication::Variable(replicas));
@@ -87,7 +87,7 @@ impl Client {
     }
 
     pub(crate) fn topic_names(&self) -> Vec<String> {
-        let metadata = self.admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+        let metadata = self.admin.inner().fetch_metadata(None, WAIT_TIMEOUT).unwrap();
         metadata.topics().iter().map(|topic| topic.name().to_owned()).collect()
     }
 
@@ -120,15 +120,15 @@ impl Client {
     /// Each record's offset or error, in order of delivery.
     pub(crate) fn send<'a>(
         &self,
-        records: impl IntoIterator<Item = Record<'a>>,
-        settings: Settings<'_>,
+        records: impl IntoIterator<Item = ProducerRecord<'a>>,
+        settings: ClientSettings<'_>,
     ) -> Vec<Result<i64, KafkaError>> {
         let producer: BaseProducer<Deliveries> =
             config(&self.bootstrap, settings).create_with_context(Deliveries::default()).unwrap();
         for record in records {
             producer.send(record).map_err(|(error, _)| error).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
         std::mem::take(&mut producer.context().0.lock().unwrap())
     }
 
@@ -138,16 +138,17 @@ impl Client {
         topic: &str,
         partition: i32,
         values: &[Vec<u8>],
-        settings: Settings<'_>,
+        settings: ClientSettings<'_>,
     ) {
-        let records =
-            values.iter().map(|value| Record::to(topic).partition(partition).payload(value));
+        let records = values
+            .iter()
+            .map(|value| ProducerRecord::to(topic).partition(partition).payload(value));
         let outcomes = self.send(records, &[&[("enable.idempotence", "true")], settings].concat());
         let offsets: Vec<_> = outcomes.into_iter().map(Result::unwrap).collect();
         assert_eq!(offsets.len(), values.len());
     }
 
-    pub(crate) fn consumer(&self, settings: Settings<'_>) -> BaseConsumer {
+    pub(crate) fn consumer(&self, settings: ClientSettings<'_>) -> BaseConsumer {
         let assigned = [
             ("group.id", "unused"),
             ("enable.auto.commit", "false"),
@@ -161,7 +162,7 @@ impl Client {
     pub(crate) fn transactional(&self, id: &str) -> BaseProducer {
         let settings = [("transactional.id", id), ("batch.size", "100000")];
         let producer: BaseProducer = config(&self.bootstrap, &settings).create().unwrap();
-        producer.init_transactions(PATIENCE).unwrap();
+        producer.init_transactions(WAIT_TIMEOUT).unwrap();
         producer
     }
 
@@ -235,7 +236,7 @@ impl Client {
         topic: &str,
         partition: i32,
         end: usize,
-        settings: Settings<'_>,
+        settings: ClientSettings<'_>,
     ) -> Vec<OwnedMessage> {
         let end = end as i64;
         let consumer = self.consumer(settings);
@@ -270,7 +271,7 @@ impl Client {
     }
 }
 
-fn config(bootstrap: &str, settings: Settings<'_>) -> ClientConfig {
+fn config(bootstrap: &str, settings: ClientSettings<'_>) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", bootstrap).set("socket.nagle.disable", "true");
     config.extend(settings.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())));
@@ -278,7 +279,7 @@ fn config(bootstrap: &str, settings: Settings<'_>) -> ClientConfig {
 }
 
 pub(crate) fn patient() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+    AdminOptions::new().request_timeout(Some(WAIT_TIMEOUT)).operation_timeout(Some(WAIT_TIMEOUT))
 }
 
 #[derive(Default)]

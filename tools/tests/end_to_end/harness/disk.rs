@@ -36,10 +36,10 @@ impl SmallDisk {
     }
 
     fn mount(options: &[&str], script: &str) -> Result<Self, String> {
-        let folder = scratch();
+        let directory = scratch();
         let script = format!("mkdir point\n{script}\ncd point\necho mounted\nread _");
         let mut command = Command::new("unshare");
-        command.args(options).args(["--mount", "sh", "-ec", &script]).current_dir(folder.path());
+        command.args(options).args(["--mount", "sh", "-ec", &script]).current_dir(directory.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut disk = Self(command.spawn().expect("this test needs util-linux's unshare"));
         if BufReader::new(disk.0.stdout.take().unwrap()).lines().next().is_none() {

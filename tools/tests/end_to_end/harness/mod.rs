@@ -16,7 +16,7 @@ use stave_bench::{ClusterOptions, LocalCluster};
 
 pub(crate) const STAVE: &str = env!("CARGO_BIN_EXE_stave");
 /// Only a failing test waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns the probe's first answer.
 #[track_caller]
@@ -26,7 +26,7 @@ pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) ->
         if let Some(answer) = probe() {
             return answer;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
@@ -77,8 +77,8 @@ impl Cluster {
         Self(LocalCluster::start(&options).unwrap_or_else(|error| panic!("{error}")))
     }
 
-    /// Lives as long as some test uses it, since a static would never be cleaned up.
-    /// Its brokers have two shards on any machine, so that requests cross between cores.
+    /// Lives as long as some test uses it, since a static would never be cleaned up. Its brokers
+    /// have two shards on any machine, so that requests cross between shards.
     pub(crate) fn shared() -> Shared {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);

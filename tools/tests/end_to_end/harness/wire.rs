@@ -17,7 +17,7 @@ use rustls::{ClientConnection, Stream};
 use stave_protocol::batch::{Batch, Builder, Sequence};
 
 use super::client::PartitionState;
-use super::{PATIENCE, eventually};
+use super::{WAIT_TIMEOUT, eventually};
 
 /// The newest version of Produce, Fetch and Metadata whose headers have no tagged fields.
 const VERSION: i16 = 8;
@@ -39,7 +39,7 @@ impl Socket {
     }
 
     fn greet(mut self) -> Option<Self> {
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.0.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         self.write(&frame(ApiVersionsRequest::KEY, 0, &[])).ok()?;
         self.receive_bytes().map(|_| self)
     }
@@ -71,7 +71,7 @@ impl Socket {
 
     /// The next response without its header, or None if the broker closes the connection.
     pub(crate) fn receive_bytes(&mut self) -> Option<Bytes> {
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.0.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let mut size = [0; 4];
         match self.read(&mut size).map_err(|error| error.kind()) {
             Err(io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => return None,
@@ -102,7 +102,7 @@ impl Socket {
         self.0.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
-    /// The controller, by this broker's word.
+    /// The controller, according to this broker.
     pub(crate) fn controller(&mut self) -> usize {
         self.metadata().controller_id.0 as usize
     }
@@ -140,8 +140,9 @@ impl Socket {
         let partition = PartitionProduceData::default().with_records(Some(batch.clone()));
         let topic =
             TopicProduceData::default().with_name(name(topic)).with_partition_data(vec![partition]);
-        let request =
-            ProduceRequest::default().with_acks(-1).with_timeout_ms(PATIENCE.as_millis() as i32);
+        let request = ProduceRequest::default()
+            .with_acks(-1)
+            .with_timeout_ms(WAIT_TIMEOUT.as_millis() as i32);
         self.send(&request.with_topic_data(vec![topic]), VERSION);
     }
 

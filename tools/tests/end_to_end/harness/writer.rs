@@ -10,8 +10,8 @@ use rdkafka::error::KafkaResult;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use super::client::{Settings, numbered};
-use super::{PATIENCE, until};
+use super::client::{ClientSettings, numbered};
+use super::{WAIT_TIMEOUT, until};
 
 const PACE: Duration = Duration::from_millis(5);
 const PREFIX: &str = "steady ";
@@ -59,7 +59,7 @@ impl Writer {
         bootstrap: &str,
         topic: &str,
         partitions: usize,
-        settings: Settings<'_>,
+        settings: ClientSettings<'_>,
     ) -> Self {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", bootstrap).set_log_level(RDKafkaLogLevel::Emerg);
@@ -102,7 +102,7 @@ impl Writer {
     pub(crate) fn finish(self) -> Vec<Vec<Vec<u8>>> {
         drop(self.running);
         self.thread.join().unwrap();
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(WAIT_TIMEOUT).unwrap();
         let ledgers = self.producer.context().0.lock().unwrap().clone();
         let check = |ledger: Ledger| {
             assert_eq!(ledger.outcomes.len(), ledger.sent);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use stave_client::producer::{
-    Action, Answer, Hint, IDEMPOTENT_IN_FLIGHT_MAX as IN_FLIGHT_MAX, REQUEST_BYTES,
+    Action, Answer, IDEMPOTENT_IN_FLIGHT_MAX as IN_FLIGHT_MAX, LeaderHint, REQUEST_BYTES,
     REQUEST_TIMEOUT_NS,
 };
 use stave_protocol::BrokerId;
@@ -114,7 +114,7 @@ fn a_partition_sends_one_batch_at_a_time_until_its_first_acknowledgement() {
 fn the_warm_up_is_in_the_ledger_and_not_in_the_figures() {
     let workload = Workload { warm_up: Duration::from_secs(2), ..Workload::example("100", 1) };
     let (mut producer, _) = producer(&workload);
-    (200..300).for_each(|turn| acknowledge_all(&mut producer, turn * 10 * MS));
+    (200..300).for_each(|ordinal| acknowledge_all(&mut producer, ordinal * 10 * MS));
     let outcome = producer.finish(LATER);
     assert_eq!((outcome.sent, outcome.latencies.count()), (100, 100));
     assert_eq!((outcome.latencies.percentiles().max, outcome.ledgers[0].acked.count()), (0, 300));
@@ -146,7 +146,7 @@ fn a_hint_is_followed_without_a_look_up_unless_it_is_old() {
     let refuse = |producer: &mut Producer, broker, request, leader| {
         let error = Some(ResponseError::NotLeaderOrFollower);
         producer.router.handle_answer(broker, &answer(request, error), 9 * MS);
-        let hint = Hint { partition: 0, leader, epoch: 1, address: String::new() };
+        let hint = LeaderHint { partition: 0, leader, epoch: 1, address: String::new() };
         producer.router.handle_hints(&[hint], 9 * MS);
     };
     for request in &sent {

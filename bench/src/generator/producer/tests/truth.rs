@@ -80,9 +80,9 @@ fn dropped_and_repeated_records_are_counted() {
 fn repeats_fail_a_run_only_if_it_was_idempotent() {
     let (mut run, _) = with_a_pause(false);
     (run.findings.duplicated, run.findings.reordered) = (1, 1);
-    assert!(run.verdict().is_err());
+    assert!(run.check().is_err());
     run.idempotence = false;
-    assert!(run.verdict().is_ok());
+    assert!(run.check().is_ok());
 }
 
 #[test]

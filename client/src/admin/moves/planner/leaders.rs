@@ -21,10 +21,10 @@ impl Planner {
             self.pairs(index).for_each(|pair| _ = handovers.entry(pair).or_default().insert(index));
         }
         while let Some(chain) = self.find_chain(&handovers) {
-            for (index, heir) in chain {
+            for (index, successor) in chain {
                 self.pairs(index)
                     .for_each(|pair| _ = handovers.entry(pair).or_default().remove(&index));
-                self.prefer(index, heir);
+                self.prefer(index, successor);
                 self.pairs(index)
                     .for_each(|pair| _ = handovers.entry(pair).or_default().insert(index));
             }
@@ -37,13 +37,13 @@ impl Planner {
         for index in 0..self.partitions.len() {
             let ((topic, replicas), leads) = (&self.partitions[index], &self.leads);
             let in_topic = |&id: &BrokerId| leads.in_topic(*topic, id);
-            let heirs = replicas.iter().copied().filter(|id| {
+            let successors = replicas.iter().copied().filter(|id| {
                 leads.of(replicas[0]) > most
                     && leads.of(*id) < least
                     && in_topic(id) + 1 < in_topic(&replicas[0])
             });
-            if let Some(heir) = heirs.min_by_key(in_topic) {
-                self.prefer(index, heir);
+            if let Some(successor) = successors.min_by_key(in_topic) {
+                self.prefer(index, successor);
             }
         }
     }

@@ -70,7 +70,7 @@ impl Planner {
         if self.partitions.is_empty() {
             return self.partitions;
         }
-        while self.sweep(|crowding, _, _, _| crowding < 0) {}
+        while self.sweep(|rack_overlap, _, _, _| rack_overlap < 0) {}
         // Moves that are sure to be needed come first, so that none has to be undone.
         let (least, most) = self.holds.fair_shares(self.hosts.len());
         let stages: [&dyn Fn(isize, isize) -> bool; 3] = [
@@ -80,8 +80,8 @@ impl Planner {
         ];
         for helps in stages {
             for wanted_gap in [2, 1, isize::MIN] {
-                let is_good = |crowding, from, to, gap_in_topic| {
-                    crowding <= 0 && helps(from, to) && gap_in_topic >= wanted_gap
+                let is_good = |rack_overlap, from, to, gap_in_topic| {
+                    rack_overlap <= 0 && helps(from, to) && gap_in_topic >= wanted_gap
                 };
                 while self.sweep(is_good) {}
             }
@@ -90,24 +90,25 @@ impl Planner {
         self.partitions
     }
 
-    /// Replaces every replica on `broker`, which is not a host. There must be hosts enough.
+    /// Replaces every replica on `broker`, which is not a host. There must be enough hosts.
     pub(super) fn drain(mut self, broker: BrokerId) -> Vec<Placement> {
         for index in 0..self.partitions.len() {
             let mut replicas = self.partitions[index].1.clone();
-            let Some(seat) = replicas.iter().position(|&id| id == broker) else { continue };
-            replicas.remove(seat);
-            replicas.insert(seat, self.best_host(self.partitions[index].0, &replicas));
-            if seat == 0 {
+            let Some(position) = replicas.iter().position(|&id| id == broker) else { continue };
+            replicas.remove(position);
+            replicas.insert(position, self.best_host(self.partitions[index].0, &replicas));
+            if position == 0 {
                 let cost = |id| (!self.hosts.contains(&id), self.leads.of(id));
-                let heir = (0..replicas.len()).min_by_key(|&seat| cost(replicas[seat]));
-                replicas.swap(0, heir.expect("it has just been given a replica"));
+                let successor =
+                    (0..replicas.len()).min_by_key(|&position| cost(replicas[position]));
+                replicas.swap(0, successor.expect("it has just been given a replica"));
             }
             self.set(index, replicas);
         }
         self.partitions
     }
 
-    /// Gives each of a topic's partitions `factor` replicas. There must be hosts enough.
+    /// Gives each of a topic's partitions `factor` replicas. There must be enough hosts.
     pub(super) fn replicate(mut self, topic: usize, factor: usize) -> Vec<Placement> {
         for index in 0..self.partitions.len() {
             if self.partitions[index].0 != topic {
@@ -119,10 +120,10 @@ impl Planner {
             }
             while replicas.len() > factor {
                 // The move would wait for a replica that stays while it is down.
-                let is_spare = |&seat: &usize| {
-                    let (id, holds) = (replicas[seat], &self.holds);
+                let is_spare = |&position: &usize| {
+                    let (id, holds) = (replicas[position], &self.holds);
                     let load = (holds.in_topic(topic, id), holds.of(id));
-                    (!self.hosts.contains(&id), self.in_rack_of(id, &replicas), seat > 0, load)
+                    (!self.hosts.contains(&id), self.in_rack_of(id, &replicas), position > 0, load)
                 };
                 let spare = (0..replicas.len()).max_by_key(is_spare);
                 replicas.remove(spare.expect("it has too many"));
@@ -148,28 +149,30 @@ impl Planner {
         for index in 0..self.partitions.len() {
             let (topic, replicas) = &self.partitions[index];
             let free = self.hosts.iter().copied().filter(|id| !replicas.contains(id));
-            let choices = free.flat_map(|to| (0..replicas.len()).map(move |seat| (seat, to)));
-            let rated = choices.filter_map(|(seat, to)| {
-                let (from, holds) = (replicas[seat], &self.holds);
-                let crowding = match self.racks.get(&from) == self.racks.get(&to) {
+            let choices =
+                free.flat_map(|to| (0..replicas.len()).map(move |position| (position, to)));
+            let rated = choices.filter_map(|(position, to)| {
+                let (from, holds) = (replicas[position], &self.holds);
+                let rack_overlap = match self.racks.get(&from) == self.racks.get(&to) {
                     true => 0,
                     false => self.in_rack_of(to, replicas) + 1 - self.in_rack_of(from, replicas),
                 };
                 let gap_in_topic = holds.in_topic(*topic, from) - holds.in_topic(*topic, to);
                 let gaps = (holds.of(from) - holds.of(to), gap_in_topic);
-                // A broker that lacks replicas mostly lacks leaders too, and here one comes free.
+                // A broker that lacks replicas mostly lacks leaders too, and this move gives it one
+                // at no extra cost.
                 let leads = &self.leads;
                 let evens_leaders = leads.of(from) > leads.of(to) + 1
                     && leads.in_topic(*topic, from) > leads.in_topic(*topic, to);
-                is_good(crowding, holds.of(from), holds.of(to), gap_in_topic).then_some((
-                    (Reverse(crowding), gaps, (seat == 0) == evens_leaders),
-                    seat,
+                is_good(rack_overlap, holds.of(from), holds.of(to), gap_in_topic).then_some((
+                    (Reverse(rack_overlap), gaps, (position == 0) == evens_leaders),
+                    position,
                     to,
                 ))
             });
-            if let Some((_, seat, to)) = rated.max() {
+            if let Some((_, position, to)) = rated.max() {
                 let mut replicas = replicas.clone();
-                replicas[seat] = to;
+                replicas[position] = to;
                 self.set(index, replicas);
                 moved_any = true;
             }

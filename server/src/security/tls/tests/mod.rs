@@ -15,10 +15,10 @@ use super::reload::Watch;
 use super::*;
 use crate::config::Config;
 
-/// An authority, and a folder for its certificate and for one node's store.
+/// An authority, and a directory for its certificate and for one node's store.
 pub(crate) struct Site {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Site {
@@ -27,7 +27,7 @@ impl Site {
         let mut params = subject("authority", "authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let site = Self { issuer, folder: TempDir::new().unwrap() };
+        let site = Self { issuer, directory: TempDir::new().unwrap() };
         site.save("trust", site.issuer.pem());
         site.issue("node", "127.0.0.1");
         site
@@ -44,12 +44,12 @@ impl Site {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     /// Under an inode that is never used again, so it shows as a change however coarse the clock is.
     fn save(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        let (_, kept) = tempfile::NamedTempFile::new_in(&self.folder).unwrap().keep().unwrap();
+        let (_, kept) = tempfile::NamedTempFile::new_in(&self.directory).unwrap().keep().unwrap();
         fs::write(&kept, bytes).unwrap();
         fs::hard_link(kept, self.path("new")).unwrap();
         fs::rename(self.path("new"), self.path(name)).unwrap();
@@ -236,12 +236,12 @@ fn a_node_needs_the_authority_the_dialled_name_and_a_place_in_super_users() {
     let (site, elsewhere) = (Site::new(), Site::new());
     let node = site.internal(&["super.users=User:CN=node; User:admin"]).unwrap();
     site.issue("client", "127.0.0.1");
-    let (client, stranger) = (site.internal(&[]).unwrap(), elsewhere.internal(&[]).unwrap());
+    let (client, untrusted) = (site.internal(&[]).unwrap(), elsewhere.internal(&[]).unwrap());
     assert_eq!(meet(&node, &node, "127.0.0.1").unwrap(), ["User:CN=node"; 2]);
     for (caller, callee, host, cause) in [
         (&client, &node, "127.0.0.1", "User:CN=client is not in super.users"),
         (&node, &client, "127.0.0.1", "User:CN=client is not in super.users"),
-        (&node, &stranger, "127.0.0.1", "not from an authority in the trust store"),
+        (&node, &untrusted, "127.0.0.1", "not from an authority in the trust store"),
         (&node, &node, "other", "not valid for name"),
     ] {
         let error = meet(caller, callee, host).unwrap_err().to_string();
@@ -267,26 +267,26 @@ fn a_node_that_the_others_would_refuse_does_not_start() {
 }
 
 #[test]
-fn files_are_taken_up_once_they_stand_still_and_bad_ones_change_nothing() {
+fn files_are_reloaded_once_they_stop_changing_and_bad_ones_change_nothing() {
     let site = Site::new();
     let (caller, callee) = (site.internal(&[]).unwrap(), site.listener(&[]).unwrap());
     let shown = || meet(&caller, &callee, "127.0.0.1").map(|[callee, _]| callee);
     let mut watch = Watch::new(callee.clone());
-    let mut looks = || [(); 3].map(|()| watch.look().map(|outcome| outcome.is_ok()));
-    assert_eq!(looks(), [None; 3]);
+    let mut polls = || [(); 3].map(|()| watch.poll().map(|outcome| outcome.is_ok()));
+    assert_eq!(polls(), [None; 3]);
 
     let renewed = site.sign(&subject("renewed", "127.0.0.1")).concat();
     site.save("store", &renewed[..renewed.len() - 100]);
-    assert_eq!(looks(), [None, Some(false), None]);
+    assert_eq!(polls(), [None, Some(false), None]);
     assert_eq!(shown().unwrap(), "User:CN=node");
     site.save("store", &renewed);
-    assert_eq!(looks(), [None, Some(true), None]);
+    assert_eq!(polls(), [None, Some(true), None]);
     assert_eq!(shown().unwrap(), "User:CN=renewed");
 
     fs::remove_file(site.path("trust")).unwrap();
-    assert_eq!(looks(), [None, Some(false), None]);
+    assert_eq!(polls(), [None, Some(false), None]);
     assert!(shown().is_ok());
     site.save("trust", Site::new().issuer.pem());
-    assert_eq!(looks(), [None, Some(true), None]);
+    assert_eq!(polls(), [None, Some(true), None]);
     assert!(shown().unwrap_err().to_string().contains("not from an authority"));
 }

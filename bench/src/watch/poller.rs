@@ -1,4 +1,5 @@
-//! One question to one broker: the run's topic, and what Stave gives under a tag.
+//! Polls one broker with Metadata requests for the run's topic, and for one of Stave's tagged
+//! fields.
 
 use std::time::Duration;
 
@@ -18,12 +19,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) struct Answer<T> {
     pub(super) broker: BrokerId,
     pub(super) partitions: Vec<MetadataResponsePartition>,
-    /// None unless it is Stave.
+    /// The tagged field, which only Stave's brokers send.
     pub(super) tagged: Option<T>,
 }
 
-/// Asks one broker.
-pub(super) struct Inquirer {
+pub(super) struct Poller {
     broker: BrokerId,
     bootstrap: Bootstrap,
     address: String,
@@ -31,16 +31,16 @@ pub(super) struct Inquirer {
     connection: Option<Connection>,
 }
 
-impl Inquirer {
+impl Poller {
     pub(super) fn of_each_broker(load: &Load) -> Vec<Self> {
-        let inquirer = |(&broker, address): (_, &String)| Self {
+        let poller = |(&broker, address): (_, &String)| Self {
             broker,
             bootstrap: load.bootstrap(),
             address: address.clone(),
             topic: load.topic.name.clone(),
             connection: None,
         };
-        load.layout.addresses.iter().map(inquirer).collect()
+        load.layout.addresses.iter().map(poller).collect()
     }
 
     /// None if the broker does not answer. Cancel-safe.
@@ -64,8 +64,8 @@ impl Inquirer {
         })
     }
 
-    /// Makes the next question dial again.
-    pub(super) fn hang_up(&mut self) {
+    /// Makes the next request open a new connection.
+    pub(super) fn disconnect(&mut self) {
         self.connection = None;
     }
 }

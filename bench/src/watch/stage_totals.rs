@@ -5,43 +5,43 @@ use stave_protocol::stages::{Snapshot, Summary};
 use stave_protocol::tags::SNAPSHOT_TAG;
 use tokio::sync::Mutex;
 
-use super::inquiry::Inquirer;
+use super::poller::Poller;
 
 /// Counts from each broker's first snapshot to its latest, so a dead one keeps what it had.
-pub(crate) struct Tally(Vec<Mutex<Account>>);
+pub(crate) struct StageTotals(Vec<Mutex<BrokerTotals>>);
 
 /// Locked while its broker is asked, since a snapshot out of order would pass for a restart.
-struct Account {
-    inquirer: Inquirer,
+struct BrokerTotals {
+    poller: Poller,
     latest: Option<Snapshot>,
     gained: Snapshot,
 }
 
-impl Tally {
-    pub(super) fn new(inquirers: Vec<Inquirer>) -> Self {
-        let account = |inquirer| Account { inquirer, latest: None, gained: Snapshot::default() };
-        Self(inquirers.into_iter().map(account).map(Mutex::new).collect())
+impl StageTotals {
+    pub(super) fn new(pollers: Vec<Poller>) -> Self {
+        let totals = |poller| BrokerTotals { poller, latest: None, gained: Snapshot::default() };
+        Self(pollers.into_iter().map(totals).map(Mutex::new).collect())
     }
 
     /// Takes a snapshot from every broker that gives one. Cancel-safe.
     pub(crate) async fn update(&self) {
-        join_all(self.0.iter().map(async |account| account.lock().await.update().await)).await;
+        join_all(self.0.iter().map(async |totals| totals.lock().await.update().await)).await;
     }
 
     pub(crate) async fn summary(&self) -> Option<Summary> {
         let mut all = Snapshot::default();
-        for account in &self.0 {
-            all.add(&account.lock().await.gained);
+        for totals in &self.0 {
+            all.add(&totals.lock().await.gained);
         }
         all.summary()
     }
 }
 
-impl Account {
+impl BrokerTotals {
     async fn update(&mut self) {
-        // The broker may have restarted, and a connection to its last run would cost this snapshot.
-        self.inquirer.hang_up();
-        let answer = self.inquirer.ask::<Snapshot>(SNAPSHOT_TAG).await;
+        // The broker may have restarted, and a stale connection would lose this snapshot.
+        self.poller.disconnect();
+        let answer = self.poller.ask::<Snapshot>(SNAPSHOT_TAG).await;
         if let Some(snapshot) = answer.and_then(|answer| answer.tagged)
             && let Some(earlier) = self.latest.replace(snapshot.clone())
         {
