@@ -14,7 +14,8 @@ use std::{env, thread};
 use harness::client::Client;
 use harness::wire::Socket;
 use harness::writer::Writer;
-use stave_bench::{Acks, ClusterOptions, LocalCluster, Progress, Target, Workload};
+use stave_bench::{ClusterOptions, LocalCluster, Progress, Target, Workload};
+use stave_client::producer::Acks;
 
 const ROUNDS: usize = 5;
 /// Each broker leads one partition of each topic.
@@ -83,7 +84,7 @@ fn round(executable: &Path, stop: Stop, is_controller: bool) -> (Duration, Durat
         Stop::Terminate => cluster.terminate(victim).unwrap(),
     }
 
-    let report = own.join().unwrap().and_then(|report| report.verdict().map(|()| report));
+    let report = own.join().unwrap().and_then(|report| report.check().map(|()| report));
     let run = report.unwrap_or_else(|error| panic!("{error}")).runs.remove(0);
     assert_eq!(run.failed, 0, "a gap never ended: {:?}", run.last_error);
     writer.await_progress();

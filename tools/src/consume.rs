@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
-use stave_bench::admin::{Offset, Place};
-use stave_bench::console::{self, Reading, Record, Sink, Start};
+use stave_client::Error;
+use stave_client::admin::OffsetSpec;
+use stave_protocol::Offset;
+use stave_protocol::batch::Record;
 
+use crate::console::{Reading, Sink, Start};
 use crate::data::{Data, Header};
-use crate::output::{self, Failure};
 use crate::remote::{Remote, TopicName, parse_separator};
 use crate::table::printable;
+use crate::{console, output};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -73,19 +76,19 @@ enum Isolation {
 
 fn parse_offset(text: &str) -> Result<Start, &'static str> {
     match (text, text.parse()) {
-        ("earliest", _) => Ok(Start::At(Place::Start)),
-        ("latest", _) => Ok(Start::At(Place::End)),
+        ("earliest", _) => Ok(Start::At(OffsetSpec::Start)),
+        ("latest", _) => Ok(Start::At(OffsetSpec::End)),
         (_, Ok(offset @ 0..)) => Ok(Start::Offset(Offset(offset))),
         _ => Err("expected an offset, earliest or latest"),
     }
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
-    let place = if arguments.from_beginning { Place::Start } else { Place::End };
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
+    let spec = if arguments.from_beginning { OffsetSpec::Start } else { OffsetSpec::End };
     let reading = Reading {
         topic: arguments.topic.get().to_owned(),
         partitions: arguments.partition,
-        start: arguments.offset.unwrap_or(Start::At(place)),
+        start: arguments.offset.unwrap_or(Start::At(spec)),
         group: arguments.group,
         committed_only: arguments.isolation_level == Isolation::ReadCommitted,
         records_max: arguments.max_messages,
@@ -101,7 +104,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         is_terminal: io::stdout().is_terminal(),
     };
     let warn = |text| output::note(format_args!("warning: {text}"));
-    Ok(console::consume(&arguments.remote.bootstrap()?, &reading, lines, &warn)?)
+    console::consume(&arguments.remote.bootstrap()?, &reading, lines, &warn)
 }
 
 struct Lines {

@@ -1,9 +1,10 @@
-//! The `stave` command: argument parsing and printing, nothing else.
+//! The `stave` command: argument parsing, printing, and the console producer and consumer.
 
 mod acl;
 mod bench;
 mod cluster;
 mod completions;
+mod console;
 mod consume;
 mod data;
 mod dev;
@@ -110,7 +111,5 @@ fn main() -> ExitCode {
         Command::Consume(arguments) => consume::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),
     };
-    outcome
-        .and_then(|()| output::check())
-        .map_or_else(output::Failure::report, |()| ExitCode::SUCCESS)
+    outcome.and_then(|()| output::check()).map_or_else(output::report, |()| ExitCode::SUCCESS)
 }

@@ -4,11 +4,14 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use stave_bench::console::{self, Writing};
-use stave_bench::{Acks, Compression};
+use stave_client::Error;
+use stave_client::producer::Acks;
+use stave_protocol::batch::Codec;
 
-use crate::output::{self, Failure, counted};
+use crate::console::Writing;
+use crate::output::counted;
 use crate::remote::{Remote, TopicName, parse_separator, parse_setting};
+use crate::{console, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,7 +46,7 @@ pub(crate) struct Arguments {
     acks: Acks,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, alias = "compression-codec", value_name = "CODEC", default_value = "none")]
-    compression: Compression,
+    compression: Codec,
     /// The largest batch, before compression
     #[arg(
         long,
@@ -59,7 +62,7 @@ pub(crate) struct Arguments {
     remote: Remote,
 }
 
-pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
+pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     let writing = Writing {
         topic: arguments.topic.get().to_owned(),
         partition: arguments.partition,
@@ -79,7 +82,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     if arguments.remote.json {
         arguments.remote.show(&produced, String::new);
     }
-    produced.verdict()?;
+    produced.check()?;
     if io::stderr().is_terminal() {
         output::note(format_args!("Wrote {records}."));
     }

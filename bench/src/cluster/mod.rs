@@ -3,7 +3,6 @@
 //! Dropping it ends every broker and then removes their data. If its owner is killed outright, the
 //! kernel ends the brokers.
 
-mod authority;
 mod cpus;
 mod directory;
 mod network;
@@ -17,21 +16,20 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-pub use authority::{Authority, Issued};
 use cpus::Shares;
 pub use directory::DataDirectory;
-pub use network::Link;
+pub use network::LinkState;
 use network::Network;
 pub use ports::Port;
 use process::Process;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use stave_client::runtime::{Interrupts, block_on};
+use stave_client::timeouts::BACKOFF;
+use stave_client::{Bootstrap, Client, Context, Error};
 use stave_protocol::BrokerId;
 
-use crate::client::{BACKOFF, Bootstrap, Client};
-use crate::error::{Context, Error};
-use crate::options::within;
-use crate::runtime::{Interrupts, block_on};
+use crate::workload::within;
 
 /// By default every broker votes in the metadata quorum, which should stay small.
 const BROKERS_MAX: usize = 9;
@@ -42,12 +40,22 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const METRICS_PORT_OFFSET: u16 = 100;
 const LOG_TAIL_LINES: usize = 12;
 
+/// The cluster to measure.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Target {
+    /// Brokers that are started for the run and removed after it.
+    Local(ClusterOptions),
+    /// A running cluster.
+    Remote(Bootstrap),
+}
+
 /// What a local cluster is made of.
 #[derive(Clone, Debug, Default)]
 pub struct ClusterOptions {
     /// The absolute path of the `stave` binary.
     pub executable: PathBuf,
-    /// They are numbered from 1.
+    /// How many brokers there are. They are numbered from 1.
     pub brokers: usize,
     /// How many of the last brokers have no vote in the metadata quorum.
     pub non_voters: usize,
@@ -68,7 +76,7 @@ pub struct ClusterOptions {
 /// Where a local cluster runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
-    /// How many there are. They share one machine and one disk.
+    /// How many brokers there are. They share one machine and one disk.
     pub brokers: usize,
     /// Each broker's `num.shards`.
     pub shards_per_broker: usize,
@@ -177,7 +185,7 @@ impl LocalCluster {
         self.answering().map(|node| self.address(node)).collect()
     }
 
-    /// At [`Self::addresses`].
+    /// How a client reaches the brokers at [`Self::addresses`].
     pub(crate) fn client_bootstrap(&self) -> Bootstrap {
         self.access.at(self.addresses())
     }
@@ -192,8 +200,9 @@ impl LocalCluster {
         self.file(node, "")
     }
 
-    /// Decides the fate of what one voter sends to another. Panics unless the cluster is relayed.
-    pub fn set_link(&self, from: usize, to: usize, link: Link) {
+    /// Opens, slows or cuts the link from one voter to another. Panics unless the cluster is
+    /// relayed.
+    pub fn set_link(&self, from: usize, to: usize, link: LinkState) {
         self.relays().set((from, to), link);
     }
 
@@ -222,7 +231,7 @@ impl LocalCluster {
             {
                 command.args(["--override", setting]);
             }
-            // The user's own broker may be set up through these.
+            // These variables may hold the settings of the user's own broker.
             for (name, _) in std::env::vars_os() {
                 if [b"KAFKA_", b"STAVE_"]
                     .iter()
@@ -292,7 +301,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// All that a broker has printed, in every run.
+    /// All that a broker has printed, across its restarts.
     pub fn log(&self, node: usize) -> String {
         String::from_utf8_lossy(&fs::read(self.file(node, "log")).unwrap_or_default()).into_owned()
     }

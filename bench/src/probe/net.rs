@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use stave_client::Error;
+
 use super::{Meter, Profile, Row, Size, Step, Test, Trial, share};
-use crate::Error;
 use crate::report::Environment;
 
 /// 32 MiB in flight fill a link of 25 Gbit/s with a round trip of 10 ms.
@@ -20,9 +21,9 @@ pub type Exchange = fn(Option<&str>, usize, usize, &Meter<'_>) -> Result<(), Err
 pub struct NetPlan {
     /// The `host:port` of a listening probe, or else loopback.
     pub peer: Option<String>,
-    /// Of the round trips' messages.
+    /// The sizes of the round trips' messages.
     pub sizes: Vec<Size>,
-    /// Of all rows together.
+    /// The time for all rows together.
     pub duration: Duration,
 }
 

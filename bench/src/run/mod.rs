@@ -3,22 +3,23 @@
 //! Whatever ends a sweep early, the runs that it made are reported.
 
 mod backlog;
-mod generator;
-mod load;
+mod monitor;
+mod threads;
+mod topics;
 mod trial;
 
 use std::cell::RefCell;
 use std::time::Duration;
 
-pub(crate) use generator::Generator;
-pub(crate) use load::Load;
+use stave_client::consumer::delete_group;
+use stave_client::runtime::{Interrupts, block_on};
+use stave_client::{Client, Error, Topic, discover};
 use trial::Trial;
 
-use crate::client::{Bootstrap, Client, Topic, Unreachable, contact, dissolve};
-use crate::error::Error;
-use crate::runtime::{Interrupts, block_on};
-use crate::sweep::Plan;
-use crate::{ClusterOptions, Fault, LocalCluster, Report, Run, Site, Sweep, Target, Workload};
+use crate::cluster::{ClusterOptions, LocalCluster, Site, Target};
+use crate::report::{Report, Run};
+use crate::sweep::{Plan, Sweep};
+use crate::workload::{Fault, Workload};
 
 /// What a benchmark is doing.
 #[derive(Debug)]
@@ -62,7 +63,7 @@ pub enum Progress<'a> {
 }
 
 /// Makes each run of `sweep` on one cluster. Fails only if there is no run to report: see
-/// [`Report::verdict`] for whether the benchmark finished and passed.
+/// [`Report::check`] for whether the benchmark finished and passed.
 ///
 /// Takes over SIGINT, SIGTERM and SIGHUP. The first ends the sweep, and a second its cleanup.
 pub fn run(
@@ -81,7 +82,7 @@ pub fn run(
         }
         let mut report =
             Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
-        report.security_protocol = Some(bench.client.bootstrap().security().protocol().to_owned());
+        report.security_protocol = Some(bench.client.bootstrap().security_protocol().to_owned());
         report.brokers = bench.given_brokers;
         report.capacity = plan.capacity();
         report.incomplete = ending.as_ref().err().map(Error::to_string);
@@ -91,9 +92,9 @@ pub fn run(
 }
 
 struct Bench<'a> {
-    /// If the benchmark started it.
+    /// The cluster, if the benchmark started it.
     cluster: Option<RefCell<LocalCluster>>,
-    /// Their addresses, if it did not.
+    /// The brokers' addresses, if the cluster was already running.
     given_brokers: Vec<String>,
     client: Client,
     replicas: usize,
@@ -143,7 +144,7 @@ impl<'a> Bench<'a> {
             // Brokers that are about to be removed take their topics with them.
             if !(is_last && self.cluster.is_some()) {
                 if let Some((topic, members)) = trial.group() {
-                    self.dissolve(topic, members).await;
+                    self.delete_group(topic, members).await;
                 }
                 for topic in trial.topics() {
                     self.delete(topic).await;
@@ -162,7 +163,7 @@ impl<'a> Bench<'a> {
     async fn measure(&mut self, trial: &Trial<'_>) -> Result<Run, Error> {
         let run = trial.measure(&mut self.client, self.cluster.as_ref(), &mut self.interrupts);
         let run = run.await;
-        // A broker's own last words explain more than the client's error that followed them.
+        // A dead broker's log explains more than the client's error that followed them.
         let death = self.cluster.as_ref().and_then(|own| own.borrow_mut().check_alive().err());
         let Some(death) = death else { return run };
         let Ok(mut run) = run else { return Err(death) };
@@ -170,33 +171,20 @@ impl<'a> Bench<'a> {
         Ok(run)
     }
 
-    async fn dissolve(&mut self, topic: &Topic, members: usize) {
+    async fn delete_group(&mut self, topic: &Topic, members: usize) {
         let bootstrap = self.client.bootstrap().clone();
-        let dissolve = async { dissolve(topic, members, bootstrap).await.map_err(Error::new) };
-        if let Err(cause) = self.interrupts.wind_down(dissolve, || ()).await {
+        let delete = async { delete_group(topic, members, bootstrap).await.map_err(Error::new) };
+        if let Err(cause) = self.interrupts.wind_down(delete, || ()).await {
             let cause = format!("cannot delete the group {}: {cause}", topic.name.as_str());
             (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
         }
     }
 
     async fn delete(&mut self, topic: &Topic) {
-        let delete = async { topic.delete(&mut self.client).await.map_err(Error::new) };
+        let delete = async { topics::delete(topic, &mut self.client).await.map_err(Error::new) };
         if let Err(cause) = self.interrupts.wind_down(delete, || ()).await {
             let cause = format!("cannot delete the topic {}: {cause}", topic.name.as_str());
             (self.observe)(Progress::NotCleanedUp(Error::new(cause)));
         }
     }
-}
-
-/// Every broker's address, from the first of `bootstrap` that answers.
-pub(crate) async fn discover(bootstrap: &Bootstrap) -> Result<Vec<String>, Error> {
-    let mut failures = Vec::new();
-    for address in bootstrap.addresses() {
-        match contact(bootstrap, address).await {
-            Ok((_, brokers)) if !brokers.is_empty() => return Ok(brokers.into_values().collect()),
-            Ok(_) => failures.push(Unreachable::empty(address)),
-            Err(failure) => failures.push(failure),
-        }
-    }
-    Err(Unreachable::sum_up("a cluster", failures))
 }

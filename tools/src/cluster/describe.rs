@@ -1,12 +1,13 @@
 //! `stave cluster describe`.
 
-use stave_bench::admin::{Broker, BrokerState, Cluster, QuorumMember};
+use stave_client::Error;
+use stave_client::admin::{Broker, BrokerState, Cluster, QuorumMember};
 
-use crate::output::{Failure, counted};
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, optional, row, table};
 
-pub(super) fn run(remote: &Remote) -> Result<(), Failure> {
+pub(super) fn run(remote: &Remote) -> Result<(), Error> {
     let cluster = remote.connect()?.describe_cluster()?;
     remote.show(&cluster, || [facts(&cluster), brokers(&cluster), health(&cluster)].join("\n\n"));
     Ok(())
@@ -48,8 +49,8 @@ fn brokers(cluster: &Cluster) -> String {
         let (address, rack) = (optional(broker.address.as_ref()), optional(broker.rack.as_ref()));
         row![broker.id, address, rack, state, broker.leaders, broker.replicas]
     };
-    let headings = ["BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS"];
-    table(&headings, cluster.brokers.iter().map(row))
+    let headers = ["BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS"];
+    table(&headers, cluster.brokers.iter().map(row))
 }
 
 fn health(cluster: &Cluster) -> String {

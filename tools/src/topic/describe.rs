@@ -1,9 +1,11 @@
 //! `stave topic list` and `describe`.
 
 use serde_json::json;
-use stave_bench::admin::{Filter, PartitionDetail, Topic, TopicDetail};
+use stave_client::Error;
+use stave_client::admin::{Filter, PartitionDetail, Topic, TopicDetail};
 
-use crate::output::{self, Failure, counted};
+use crate::output;
+use crate::output::counted;
 use crate::remote::Remote;
 use crate::table::{list, optional, printable, row, table};
 
@@ -18,7 +20,7 @@ pub(super) struct List {
 }
 
 impl List {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let mut topics = remote.connect()?.topics()?;
         topics.retain(|topic| !(topic.internal && self.exclude_internal));
         let entries = topics.iter().map(|topic| {
@@ -64,12 +66,12 @@ pub(super) struct Describe {
 }
 
 impl Describe {
-    pub(super) fn run(self, remote: &Remote) -> Result<(), Failure> {
+    pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
         let mut admin = remote.connect()?;
         // A filter asks after the cluster's health, which stale metadata cannot tell.
         match admin.confirm_metadata() {
             Err(error) if self.under_replicated_partitions || self.unavailable_partitions => {
-                return Err(error.into());
+                return Err(error);
             }
             Err(_) => {
                 output::note("warning: no controller confirms this description, so it may be stale")
@@ -109,8 +111,8 @@ fn topic(topic: &TopicDetail) -> String {
     )];
     let configs = topic.configs.iter().flatten();
     lines.extend(configs.map(|(name, value)| printable(&format!("  {name}={value}"))));
-    let headings = ["PARTITION", "LEADER", "AR", "ISR", "OSR", "START", "HW", "BROKER:LEO"];
-    lines.push(table(&headings, topic.partitions.iter().map(partition)));
+    let headers = ["PARTITION", "LEADER", "AR", "ISR", "OSR", "START", "HW", "BROKER:LEO"];
+    lines.push(table(&headers, topic.partitions.iter().map(partition)));
     lines.extend(topic.partitions.iter().filter_map(reason_for_no_leader));
     lines.join("\n")
 }

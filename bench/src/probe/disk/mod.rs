@@ -5,12 +5,13 @@ mod workspace;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use stave_client::Error;
 pub(super) use workspace::Workspace;
 
 use super::meter::interruptible;
 use super::{Meter, Profile, Size, Step, Test, Trial, share};
+use crate::cluster::DataDirectory;
 use crate::report::Environment;
-use crate::{DataDirectory, Error};
 
 /// The unit of a broker's writes.
 pub(super) const BLOCK: Size = Size(4096);
@@ -31,15 +32,15 @@ const TESTS: [Test; 7] = [
 pub struct DiskPlan {
     /// Where to make its own directory: see [`DataDirectory::create`].
     pub parent: Option<PathBuf>,
-    /// All of the disk's, if empty.
+    /// The tests to run. Empty means every disk test.
     pub tests: Vec<Test>,
-    /// Of each write or read, but for the sequential tests.
+    /// The sizes of a write or read, except in the sequential tests.
     pub sizes: Vec<Size>,
-    /// How many of those are in flight.
+    /// How many writes or reads are in flight.
     pub depths: Vec<usize>,
-    /// Of each of its two files.
+    /// The size of each of the probe's two files.
     pub file_size: Size,
-    /// Of all rows together.
+    /// The time for all rows together.
     pub duration: Duration,
 }
 

@@ -13,13 +13,13 @@ use futures::future::try_join_all;
 use glommio::LocalExecutorBuilder;
 use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use stave_client::{Context, Error};
 use stave_engine::{DirectDisk, Disk, Reserve};
 
 use super::BULK;
-use crate::error::{Context, Error};
 use crate::probe::{Meter, Row, Size, Test, Trial};
 
-/// As on a broker's core.
+/// The same as a broker's shard has.
 const IO_MEMORY_BYTES: usize = 256 << 10;
 /// For the engine's reserve, and so that a probe never takes a disk's last blocks.
 const SPARE_BYTES: u64 = 64 << 20;

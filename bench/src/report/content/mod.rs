@@ -6,9 +6,12 @@ pub(super) mod setup;
 pub(super) mod stages;
 pub(super) mod sweep;
 
+use stave_client::producer::Acks;
+
 use super::Report;
 use super::block::{self, Block};
-use crate::{Acks, Rate, Run};
+use crate::report::Run;
+use crate::workload::Rate;
 
 impl Report {
     /// The results for a terminal, in lines of at most 100 columns.
@@ -40,7 +43,7 @@ impl Report {
     fn details(&self, run: &Run) -> Vec<Block> {
         let mut blocks = vec![run::latency(run, self.floor.as_ref()), run::outcome(run)];
         blocks.extend(stages::critical_paths(run));
-        blocks.extend(fault::story(run));
+        blocks.extend(fault::timeline(run));
         blocks.push(Block::Facts(vec![("settings", setup::settings_line(run))]));
         blocks
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::{counted, listed, milliseconds, or_dash, rate};
 use crate::report::block::Facts;
-use crate::{Report, Run};
+use crate::report::{Report, Run};
 
 /// Every setting, always in the same order.
 pub(in crate::report) fn settings(run: &Run) -> Facts {
@@ -37,7 +37,7 @@ pub(in crate::report) fn settings(run: &Run) -> Facts {
     ]
 }
 
-/// Those that are set, in one paragraph.
+/// The settings that have a value, in one paragraph.
 pub(in crate::report) fn settings_line(run: &Run) -> String {
     let set = settings(run).into_iter().filter(|(_, value)| value != "-");
     listed(set.map(|(name, value)| format!("{name}: {value}")), " · ")

@@ -8,7 +8,7 @@ use stave_protocol::stages::{Stage, Summary};
 
 use super::block::Block;
 use super::content::{self, count, fault, milliseconds, ratio, run, setup, stages, sweep};
-use crate::{Report, Run};
+use crate::report::{Report, Run};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
@@ -78,7 +78,7 @@ fn one_run(report: &Report, run: &Run) -> Markup {
                 }
             }
         }
-        section { h2 { "Timeline" } (plots::timeline(run)) (all(fault::story(run))) }
+        section { h2 { "Timeline" } (plots::timeline(run)) (all(fault::timeline(run))) }
         @if let Some(summary) = &run.stages {
             section {
                 h2 { "Stages" }

@@ -2,7 +2,7 @@
 //!
 //! An [`Authenticator`] decides everything for one connection, with no IO, clock or randomness.
 //! Nothing that it sends tells an unknown user from a wrong password. Key stretching takes
-//! milliseconds, so it is handed back as a [`Check`], for [`stretch`] to run away from the cores.
+//! milliseconds, so it is handed back as a [`Check`], for [`stretch`] to run away from the shards.
 
 mod authenticator;
 mod credential;
@@ -21,36 +21,18 @@ use std::fmt;
 use std::time::Duration;
 
 pub(crate) use authenticator::{Asked, Authenticator};
-pub(crate) use credential::{Credential, Hash, NAME_MAX_BYTES, Users, random};
+pub(crate) use credential::{Credential, NAME_MAX_BYTES, Users, random};
 pub(crate) use directory::StoredUsers;
+pub(crate) use stave_protocol::scram::{Hash, Mechanism};
 pub(crate) use stretcher::stretch;
 
-/// Bounds what a connection keeps between two tokens, and what a core hashes for one.
+/// Bounds what a connection keeps between two tokens, and what a shard hashes for one.
 const TOKEN_MAX_BYTES: usize = 8 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mechanism {
-    Scram(Hash),
-    Plain,
-}
-
-impl Mechanism {
-    pub(crate) const ALL: [Self; 3] =
-        [Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512), Self::Plain];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
-            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
-            Self::Plain => "PLAIN",
-        }
-    }
-}
 
 /// How one listener authenticates.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Policy {
-    /// Never empty.
+    /// This is never empty.
     pub(crate) offers: Vec<Offer>,
     /// The largest request from a client that is not authenticated.
     pub(crate) request_max_bytes: usize,
@@ -58,7 +40,7 @@ pub(crate) struct Policy {
     pub(crate) failure_delay: Duration,
 }
 
-/// A mechanism that a listener has.
+/// A mechanism that a listener offers.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Offer {
     pub(crate) mechanism: Mechanism,
@@ -80,7 +62,7 @@ impl<T> fmt::Debug for Secret<T> {
     }
 }
 
-/// What comes of one token.
+/// The outcome of one token from the client.
 pub(crate) enum Step {
     /// The client is to answer this.
     Challenge(Vec<u8>),
@@ -88,7 +70,7 @@ pub(crate) enum Step {
     Slow(Check),
 }
 
-/// Work that is too slow for a core.
+/// Work that is too slow for a shard's thread.
 pub(crate) type Check = Box<dyn FnOnce() -> Verdict + Send>;
 
 pub(crate) type Verdict = Result<Proof, SaslError>;
