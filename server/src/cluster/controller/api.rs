@@ -3,7 +3,8 @@
 //! Any request may be sent twice, or arrive long after its sender gave up. Each carries what the
 //! controller needs to make that harmless.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,10 +13,13 @@ use stave_engine::{IsrOutcome, IsrProposal, Recovery};
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
 use uuid::Uuid;
 
-use super::{Admin, DateReport};
+use crate::admission::quotas::{Entity, Flow};
 use crate::config::Config;
-use crate::metadata::{ClusterDefaults, ClusterTime};
+use crate::config::dynamic::Edits;
+use crate::metadata::{ClusterDefaults, ClusterTime, Image, Topic};
 use crate::net::Address;
+use crate::security::acl::Acl;
+use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -234,4 +238,125 @@ impl NewTopic {
             settings: topic.settings.clone(),
         }
     }
+}
+
+/// A change that an operator asks for. Each of its items has a result of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Admin {
+    AlterConfigs {
+        resources: Vec<(Resource, Edits)>,
+        validate_only: bool,
+    },
+    AlterQuotas {
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
+    },
+    CreatePartitions {
+        topics: Vec<MorePartitions>,
+        validate_only: bool,
+    },
+    ElectLeaders {
+        election: Election,
+        /// Topics' names, each with some of its partitions, which are the items.
+        topics: Vec<(String, Vec<i32>)>,
+    },
+    UnregisterBroker(BrokerId),
+    Reassign {
+        /// Topics' names, each with some of its partitions, which are the items.
+        topics: Vec<(String, Vec<Move>)>,
+        allow_replication_factor_change: bool,
+    },
+    AlterUsers {
+        changes: Vec<UserChange>,
+        /// Random, for a cluster that has none yet: the controller draws no numbers.
+        salt_key: Secret<[u8; 32]>,
+    },
+    CreateAcls(Vec<Acl>),
+    /// These are one item together.
+    DeleteAcls(Vec<Acl>),
+}
+
+/// What has settings.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    Topic(String),
+    /// `None` is the default for every broker.
+    Broker(Option<BrokerId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MorePartitions {
+    pub(crate) topic: String,
+    /// How many the topic is to have in all.
+    pub(crate) count: i32,
+    /// Each new partition's replicas, or `None` to let the controller place them.
+    pub(crate) assignments: Option<Vec<Vec<BrokerId>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Election {
+    /// Of the first replica in the assignment, if it is in the ISR.
+    Preferred,
+    /// Of the active replica with the longest log, in a partition that has no leader.
+    Unclean,
+}
+
+impl Admin {
+    /// How many results it has.
+    pub(crate) fn items(&self) -> usize {
+        match self {
+            Self::AlterConfigs { resources, .. } => resources.len(),
+            Self::AlterQuotas { changes, .. } => changes.len(),
+            Self::CreatePartitions { topics, .. } => topics.len(),
+            Self::ElectLeaders { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
+            Self::AlterUsers { changes, .. } => changes.len(),
+            Self::UnregisterBroker(_) | Self::DeleteAcls(_) => 1,
+            Self::CreateAcls(acls) => acls.len(),
+            Self::Reassign { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
+        }
+    }
+}
+
+/// Where one partition is to be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    pub(crate) partition: i32,
+    /// `None` cancels the move that is running.
+    pub(crate) replicas: Option<Vec<BrokerId>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct UserChange {
+    pub(crate) name: String,
+    pub(crate) hash: Hash,
+    /// `None` deletes it.
+    pub(crate) credential: Option<Arc<Credential>>,
+}
+
+/// An entity, and the rates to set or remove. Those that it does not name stay.
+pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
+
+/// What a node tells the controller of its clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DateReport {
+    pub(crate) node: BrokerId,
+    pub(crate) unix_ms: i64,
+    /// The steady clock, if the node has kept it running since some controller told it.
+    pub(crate) steady_ms: Option<i64>,
+}
+
+pub(super) fn find<'a>(image: &'a Image, named: &TopicRef) -> Result<&'a Arc<Topic>, ApiError> {
+    let (id, error) = match named {
+        TopicRef::Name(name) => {
+            (image.topic_ids.get(name.as_str()), ResponseError::UnknownTopicOrPartition)
+        }
+        TopicRef::Id(id) => (Some(id), ResponseError::UnknownTopicId),
+    };
+    let topic = id.and_then(|id| image.topics.get(id));
+    topic.ok_or_else(|| ApiError::new(error, "there is no such topic"))
+}
+
+pub(super) fn repeats<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
+    let mut seen = BTreeSet::new();
+    items.filter(|&item| !seen.insert(item)).collect()
 }

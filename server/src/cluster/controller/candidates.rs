@@ -7,8 +7,8 @@
 
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::election::ElectionContext;
-use crate::metadata::{Format, Partition};
+use super::reports::Reports;
+use crate::metadata::{Format, Image, Partition};
 
 /// Whether a replica that may lack acknowledged records can lead, when no other can.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,4 +107,12 @@ fn active(brokers: &[BrokerId], context: ElectionContext<'_>) -> Vec<BrokerId> {
 /// Of equals, the first in the assignment is wanted, and `max_by_key` takes the last.
 fn first_greatest<K: Ord>(brokers: &[BrokerId], rank: impl Fn(BrokerId) -> K) -> Option<BrokerId> {
     brokers.iter().copied().rev().max_by_key(|&broker| rank(broker))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ElectionContext<'a> {
+    pub(super) image: &'a Image,
+    pub(super) reports: &'a Reports,
+    pub(super) min_insync_replicas: usize,
+    pub(super) unclean: Unclean,
 }

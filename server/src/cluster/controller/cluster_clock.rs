@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use stave_protocol::BrokerId;
 
+use super::DateReport;
 use super::draft::Draft;
 use crate::metadata::{ClusterTime, Format, MetadataRecord};
 
@@ -27,15 +28,6 @@ pub(super) const AGREEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// or the last one from a node that has been corrected, could count towards a majority.
 pub(super) const AGREEMENT_HOLD: Duration = Duration::from_secs(2);
 const REPORT_LIFETIME: Duration = Duration::from_secs(10);
-
-/// What a node tells the controller of its clocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct DateReport {
-    pub(crate) node: BrokerId,
-    pub(crate) unix_ms: i64,
-    /// The steady clock, if the node has kept it running since some controller told it.
-    pub(crate) steady_ms: Option<i64>,
-}
 
 pub(super) struct ClusterClock {
     /// Every reading below is as it would have been at this instant.

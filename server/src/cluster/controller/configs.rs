@@ -6,14 +6,16 @@
 use kafka_protocol::ResponseError;
 use stave_protocol::{BrokerId, TopicId};
 
+use super::api::{find, repeats};
 use super::draft::Draft;
-use super::planner::check_settings;
-use super::topics::{find, repeats};
 use super::{ApiError, Resource, TopicRef};
 use crate::config;
 use crate::config::dynamic::{Edits, Values};
 use crate::metadata::{INTERNAL_TOPICS, MetadataRecord};
 
+const SETTINGS_MAX_BYTES: usize = 2048;
+/// On top of that, for the lists of throttled replicas.
+const THROTTLES_MAX_BYTES_PER_PARTITION: usize = 256;
 const CLEANUP_POLICY: &str = "cleanup.policy";
 const COMPACT: &str = "compact";
 
@@ -142,4 +144,20 @@ pub(super) fn min_insync_replicas(
         .or(cluster.and_then(config::topic::min_insync_replicas))
         .or(draft.cluster_defaults().min_insync_replicas)
         .unwrap_or(config::topic::usual_min_insync_replicas(replicas))
+}
+
+pub(super) fn check_settings(settings: &Values, partitions: usize) -> Result<(), ApiError> {
+    let bytes = |of_throttles: bool| -> usize {
+        let some =
+            settings.iter().filter(|(key, _)| key.ends_with(".throttled.replicas") == of_throttles);
+        some.map(|(key, value)| key.len() + value.len()).sum()
+    };
+    let throttles_max_bytes = partitions * THROTTLES_MAX_BYTES_PER_PARTITION;
+    let checked =
+        if bytes(false) + bytes(true).saturating_sub(throttles_max_bytes) > SETTINGS_MAX_BYTES {
+            Err(format!("a topic's settings take at most {SETTINGS_MAX_BYTES} bytes"))
+        } else {
+            config::topic::check(settings)
+        };
+    checked.map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))
 }

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, TopicId};
 
-use super::candidates::{self, Unclean};
-use super::election::{self, ElectionContext, Outcome};
+use super::candidates::{self, ElectionContext, Unclean};
+use super::election::Outcome;
 use super::losses::Losses;
 use super::reports::Reports;
-use super::{ControllerConfig, LogEnds, ReplicaReport};
+use super::{ControllerConfig, LogEnds, ReplicaReport, election};
 use crate::config::topic::unclean_election;
 use crate::metadata::{
     Change, ClusterDefaults, Format, Image, MetadataRecord, TRANSACTIONS_TOPIC, Topic,

@@ -7,18 +7,9 @@
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::candidates::{self, Choice, Unclean};
-use super::reassignment;
-use super::reports::Reports;
-use crate::metadata::{Image, Partition};
-
-#[derive(Clone, Copy)]
-pub(super) struct ElectionContext<'a> {
-    pub(super) image: &'a Image,
-    pub(super) reports: &'a Reports,
-    pub(super) min_insync_replicas: usize,
-    pub(super) unclean: Unclean,
-}
+use super::candidates;
+use super::candidates::{Choice, ElectionContext};
+use crate::metadata::{Partition, Reassignment};
 
 /// A partition's next state.
 pub(super) struct Outcome {
@@ -45,7 +36,7 @@ pub(super) fn next(
     let elected = elect(id, old, wanted_isr, lost, context);
     let latest = elected.as_ref().map_or(old, |outcome| &outcome.partition);
     let is_unclean = elected.as_ref().is_some_and(|outcome| outcome.is_unclean);
-    let advanced = reassignment::advance(latest, context.min_insync_replicas);
+    let advanced = advance_reassignment(latest, context.min_insync_replicas);
     advanced.map(|partition| Outcome { partition, is_unclean }).or(elected)
 }
 
@@ -100,4 +91,48 @@ pub(super) fn preferred(old: &Partition) -> Partition {
     new.state.partition_epoch.0 += 1;
     new.state.leader_epoch.0 += 1;
     new
+}
+
+/// The state in which the replicas that a move can now do without are gone, if there are any, or in
+/// which it is over.
+fn advance_reassignment(old: &Partition, min_insync_replicas: usize) -> Option<Partition> {
+    let Reassignment { original, target } = old.reassignment.as_deref()?;
+    let is_over = can_end(old, min_insync_replicas);
+    // One that an earlier target added stays only while it has what the partition may need.
+    let is_needed = |id: &BrokerId| {
+        original.contains(id) || old.state.isr.contains(id) || old.eligible.contains(id)
+    };
+    let stays = |id: &BrokerId| target.contains(id) || (!is_over && is_needed(id));
+    let loses_any = !old.state.replicas.iter().all(stays);
+    if !is_over && !loses_any {
+        return None;
+    }
+
+    let mut new = old.clone();
+    let state = &mut new.state;
+    for replicas in [&mut state.replicas, &mut state.isr, &mut new.eligible] {
+        replicas.retain(stays);
+    }
+    state.added.retain(|(id, _)| stays(id));
+    state.leader = state.leader.filter(stays).or(state.isr.first().copied());
+    state.leader_epoch.0 += i32::from(loses_any);
+    state.partition_epoch.0 += 1;
+    new.reassignment.take_if(|_| is_over);
+    if new.state.isr.len() >= new.min_isr(min_insync_replicas) {
+        new.eligible.clear();
+    }
+    Some(new)
+}
+
+fn can_end(partition: &Partition, min_insync_replicas: usize) -> bool {
+    let (isr, target) = (&partition.state.isr, partition.target());
+    let staying = target.iter().filter(|id| isr.contains(id)).count();
+    let needed = if partition.removing().next().is_none() {
+        0
+    } else if target.len() < partition.original().len() {
+        target.len()
+    } else {
+        min_insync_replicas.clamp(1, target.len())
+    };
+    staying >= needed && partition.adding().all(|id| isr.contains(&id))
 }

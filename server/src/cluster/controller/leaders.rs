@@ -3,10 +3,10 @@
 use kafka_protocol::ResponseError as Code;
 use stave_protocol::PartitionId;
 
-use super::candidates::{self, Choice, Unclean};
+use super::candidates::{self, Choice, ElectionContext, Unclean};
 use super::draft::Draft;
-use super::election::{self, ElectionContext, Outcome};
-use super::{ApiError, Election, OfflinePartition};
+use super::election::Outcome;
+use super::{ApiError, Election, OfflinePartition, election};
 use crate::metadata::{Image, Partition, Topic};
 
 /// Topics' names, each with some of its partitions.

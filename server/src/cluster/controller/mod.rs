@@ -37,23 +37,20 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
-pub(crate) use admin::{Admin, Election, MorePartitions, Resource};
 pub(crate) use api::{
-    Answer, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnd, LogEnds, NewTopic,
-    OfflinePartition, Registration, ReplicaReport, Request, TopicRef,
+    Admin, Answer, ApiError, CreatedTopic, Damage, DateReport, DeletedTopic, Election, LogEnd,
+    LogEnds, MorePartitions, Move, NewTopic, OfflinePartition, QuotaChange, Registration,
+    ReplicaReport, Request, Resource, TopicRef, UserChange,
 };
 use balance::Balancer;
 use brokers::Sessions;
 use cluster_clock::ClusterClock;
-pub(crate) use cluster_clock::DateReport;
 use draft::Draft;
 use losses::Losses;
 pub(crate) use node_clock::NodeClock;
-pub(crate) use quotas::QuotaChange;
-pub(crate) use reassignment::Move;
 pub(crate) use session::{BrokerSession, Deregistered};
 use stave_protocol::{BrokerEpoch, BrokerId};
-pub(crate) use users::{USERS_MAX, UserChange};
+pub(crate) use users::USERS_MAX;
 use uuid::Uuid;
 
 use crate::metadata::{BrokerStatus, Change, ClusterDefaults, Format, Image, MetadataRecord};

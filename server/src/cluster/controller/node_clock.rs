@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use stave_engine::{Agreement, Moment};
 use stave_protocol::BrokerId;
 
-use super::cluster_clock::{DateReport, TOLERANCE_MS, is_same_date};
-use super::{Answer, Request};
+use super::cluster_clock::{TOLERANCE_MS, is_same_date};
+use super::{Answer, DateReport, Request};
 use crate::metadata::{ClusterTime, Format, Image};
 
 /// Between reports that bring no time.

@@ -1,25 +1,21 @@
 //! Checks new topics and partitions by Kafka's rules, and lays them out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionEpoch, TopicId};
 
+use super::api::repeats;
 use super::draft::Draft;
 use super::placement::Placer;
-use super::topics::repeats;
 use super::{ApiError, MorePartitions, NewTopic, configs};
-use crate::config;
 use crate::metadata::{INTERNAL_TOPICS, Image, Partition, Topic};
 
 /// In the whole cluster. With the two limits below, it bounds the size of an image.
 pub(super) const PARTITIONS_MAX: usize = 100_000;
 const NAME_MAX_BYTES: usize = 249;
-const SETTINGS_MAX_BYTES: usize = 2048;
-/// On top of that, for the lists of throttled replicas.
-const THROTTLES_MAX_BYTES_PER_PARTITION: usize = 256;
 
 /// What one request needs to know of all topics, gathered once. It counts those that it plans.
 pub(super) struct Planner {
@@ -45,7 +41,10 @@ impl Planner {
         new: &NewTopic,
     ) -> Result<Topic, ApiError> {
         self.check_name(draft.image(), &new.name)?;
-        check_settings(&new.settings, new.assignments.len().max(new.partitions.max(1) as usize))?;
+        configs::check_settings(
+            &new.settings,
+            new.assignments.len().max(new.partitions.max(1) as usize),
+        )?;
         let settings = configs::of_new_topic(&new.name, &new.settings)?;
         let layout = if new.assignments.is_empty() {
             self.place(draft, new.partitions, replication_factor(draft, new))?
@@ -188,25 +187,6 @@ fn replication_factor(draft: &Draft, new: &NewTopic) -> i16 {
 /// Kafka's metric names treat '.' as '_', so names that differ only there cannot both exist.
 fn collision_key(name: &str) -> String {
     name.replace('.', "_")
-}
-
-pub(super) fn check_settings(
-    settings: &BTreeMap<String, String>,
-    partitions: usize,
-) -> Result<(), ApiError> {
-    let bytes = |of_throttles: bool| -> usize {
-        let some =
-            settings.iter().filter(|(key, _)| key.ends_with(".throttled.replicas") == of_throttles);
-        some.map(|(key, value)| key.len() + value.len()).sum()
-    };
-    let throttles_max_bytes = partitions * THROTTLES_MAX_BYTES_PER_PARTITION;
-    let checked =
-        if bytes(false) + bytes(true).saturating_sub(throttles_max_bytes) > SETTINGS_MAX_BYTES {
-            Err(format!("a topic's settings take at most {SETTINGS_MAX_BYTES} bytes"))
-        } else {
-            config::topic::check(settings)
-        };
-    checked.map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))
 }
 
 /// An explicit layout, in the order of its partitions.

@@ -1,17 +1,12 @@
 //! Changes to clients' quotas.
 
-use std::num::NonZeroU64;
-
 use kafka_protocol::ResponseError;
 
-use super::ApiError;
+use super::api::repeats;
 use super::draft::Draft;
-use super::topics::repeats;
-use crate::admission::quotas::{ENTITIES_MAX, Entity, Flow, Rates};
+use super::{ApiError, QuotaChange};
+use crate::admission::quotas::{ENTITIES_MAX, Rates};
 use crate::metadata::MetadataRecord;
-
-/// An entity, and the rates to set or remove. Those that it does not name stay.
-pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
 
 pub(super) fn alter(
     draft: &mut Draft,

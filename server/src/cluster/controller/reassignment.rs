@@ -10,19 +10,11 @@
 use kafka_protocol::ResponseError as Code;
 use stave_protocol::{BrokerId, PartitionId};
 
+use super::api::{find, repeats};
 use super::draft::Draft;
 use super::election::Outcome;
-use super::topics::{find, repeats};
-use super::{ApiError, TopicRef, configs, election};
+use super::{ApiError, Move, TopicRef, configs, election};
 use crate::metadata::{Image, MetadataRecord, Partition, Reassignment};
-
-/// Where one partition is to be.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Move {
-    pub(crate) partition: i32,
-    /// `None` cancels the move that is running.
-    pub(crate) replicas: Option<Vec<BrokerId>>,
-}
 
 pub(super) fn alter(
     draft: &mut Draft,
@@ -101,50 +93,6 @@ fn aim(old: &Partition, target: &[BrokerId]) -> Option<Partition> {
     let (original, target) = (old.original().to_vec(), target.to_vec());
     new.reassignment = Some(Box::new(Reassignment { original, target }));
     Some(new)
-}
-
-/// The state in which the replicas that a move can now do without are gone, if there are any, or in
-/// which it is over.
-pub(super) fn advance(old: &Partition, min_insync_replicas: usize) -> Option<Partition> {
-    let Reassignment { original, target } = old.reassignment.as_deref()?;
-    let is_over = can_end(old, min_insync_replicas);
-    // One that an earlier target added stays only while it has what the partition may need.
-    let is_needed = |id: &BrokerId| {
-        original.contains(id) || old.state.isr.contains(id) || old.eligible.contains(id)
-    };
-    let stays = |id: &BrokerId| target.contains(id) || (!is_over && is_needed(id));
-    let loses_any = !old.state.replicas.iter().all(stays);
-    if !is_over && !loses_any {
-        return None;
-    }
-
-    let mut new = old.clone();
-    let state = &mut new.state;
-    for replicas in [&mut state.replicas, &mut state.isr, &mut new.eligible] {
-        replicas.retain(stays);
-    }
-    state.added.retain(|(id, _)| stays(id));
-    state.leader = state.leader.filter(stays).or(state.isr.first().copied());
-    state.leader_epoch.0 += i32::from(loses_any);
-    state.partition_epoch.0 += 1;
-    new.reassignment.take_if(|_| is_over);
-    if new.state.isr.len() >= new.min_isr(min_insync_replicas) {
-        new.eligible.clear();
-    }
-    Some(new)
-}
-
-fn can_end(partition: &Partition, min_insync_replicas: usize) -> bool {
-    let (isr, target) = (&partition.state.isr, partition.target());
-    let staying = target.iter().filter(|id| isr.contains(id)).count();
-    let needed = if partition.removing().next().is_none() {
-        0
-    } else if target.len() < partition.original().len() {
-        target.len()
-    } else {
-        min_insync_replicas.clamp(1, target.len())
-    };
-    staying >= needed && partition.adding().all(|id| isr.contains(&id))
 }
 
 /// Gives each topic whose replication factor has changed the default `min.insync.replicas` that

@@ -1,12 +1,13 @@
 //! Creating, growing and deleting topics, with Kafka's rules and error codes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use stave_protocol::TopicId;
 use uuid::Uuid;
 
+use super::api::{find, repeats};
 use super::draft::Draft;
 use super::planner::Planner;
 use super::{ApiError, CreatedTopic, DeletedTopic, MorePartitions, NewTopic, TopicRef};
@@ -121,22 +122,6 @@ fn remember(done: &mut BTreeMap<TopicRef, DeletedTopic>, tombstone: &Tombstone) 
     done.insert(TopicRef::Id(tombstone.id), deleted.clone());
     done.insert(TopicRef::Name(tombstone.name.to_string()), deleted.clone());
     deleted
-}
-
-pub(super) fn find<'a>(image: &'a Image, named: &TopicRef) -> Result<&'a Arc<Topic>, ApiError> {
-    let (id, error) = match named {
-        TopicRef::Name(name) => {
-            (image.topic_ids.get(name.as_str()), ResponseError::UnknownTopicOrPartition)
-        }
-        TopicRef::Id(id) => (Some(id), ResponseError::UnknownTopicId),
-    };
-    let topic = id.and_then(|id| image.topics.get(id));
-    topic.ok_or_else(|| ApiError::new(error, "there is no such topic"))
-}
-
-pub(super) fn repeats<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
-    let mut seen = BTreeSet::new();
-    items.filter(|&item| !seen.insert(item)).collect()
 }
 
 fn named_twice() -> ApiError {

@@ -1,23 +1,13 @@
 //! Changes to users' credentials. The broker that was asked has checked each one's form.
 
-use std::sync::Arc;
-
 use kafka_protocol::ResponseError;
 
-use super::ApiError;
 use super::draft::Draft;
+use super::{ApiError, UserChange};
 use crate::metadata::MetadataRecord;
-use crate::security::sasl::{Credential, Hash, Secret};
+use crate::security::sasl::Secret;
 
 pub(crate) const USERS_MAX: usize = 10_000;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct UserChange {
-    pub(crate) name: String,
-    pub(crate) hash: Hash,
-    /// `None` deletes it.
-    pub(crate) credential: Option<Arc<Credential>>,
-}
 
 pub(super) fn alter(
     draft: &mut Draft,

@@ -7,7 +7,6 @@ use stave_protocol::{BrokerId, Problem};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::peer::Peer;
 use super::{Host, RaftId, store};
 use crate::config::{Config, QuorumTimeouts};
 use crate::net::Address;
@@ -77,9 +76,5 @@ impl Identity {
     /// Any other node is where it last said.
     pub(super) fn locate<'a>(&'a self, node: BrokerId, recorded: &'a Address) -> &'a Address {
         self.voters.get(&node).unwrap_or(recorded)
-    }
-
-    pub(super) fn peer(self: &Arc<Self>, node: BrokerId, recorded: &Address, limit: usize) -> Peer {
-        Peer::new(self.clone(), self.locate(node, recorded).clone(), limit)
     }
 }

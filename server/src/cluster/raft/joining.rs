@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use stave_protocol::BrokerId;
 use tokio::time::{Instant, sleep};
-use uuid::Uuid;
 
 use super::survey::Reports;
 use super::wire::{Admission, Applicant, Message, Reply, Report};
@@ -165,12 +164,5 @@ impl Quorum {
                  `remove-voter` change who votes"
             );
         }
-    }
-}
-
-impl Report {
-    /// Whether this is another process than `incarnation`, under the same `node.id`.
-    pub(super) fn is_rival_of(&self, node: BrokerId, incarnation: Uuid) -> bool {
-        self.id.node == node && self.incarnation != incarnation
     }
 }

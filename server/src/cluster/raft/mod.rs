@@ -40,7 +40,6 @@ use openraft::type_config::alias::LogIdOf;
 use openraft::{ReadPolicy, SnapshotPolicy};
 use openraft_rt::deterministic_rng::DeterministicRng;
 use openraft_rt_tokio::TokioRuntime;
-pub(crate) use operators::{MemberStatus, QuorumStatus};
 use peer::Peer;
 pub(crate) use recovery::recover;
 pub use recovery::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
@@ -53,8 +52,8 @@ use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use uuid::Uuid;
-pub(crate) use voters::{Unchanged, VoterChange};
 use wire::{Envelope, Message, Reply};
+pub(crate) use wire::{MemberStatus, QuorumStatus, Unchanged, VoterChange};
 
 use super::controller::{Answer, Request};
 use crate::config::QuorumTimeouts;

@@ -6,34 +6,11 @@ use futures::future::join_all;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{ChangeMembers, Instant};
 use stave_protocol::BrokerId;
-use uuid::Uuid;
 
-use super::wire::{Message, Reply};
+use super::wire::{MemberStatus, Message, QuorumStatus, Reply};
 use super::{Quorum, RaftId};
 use crate::metadata::Format;
 use crate::net::Address;
-
-/// The group, as its leader sees it.
-#[derive(Clone, Debug)]
-pub(crate) struct QuorumStatus {
-    pub(crate) leader: BrokerId,
-    pub(crate) term: u64,
-    /// How many entries are committed.
-    pub(crate) committed: u64,
-    pub(crate) members: Vec<MemberStatus>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct MemberStatus {
-    pub(crate) node: BrokerId,
-    pub(crate) directory: Uuid,
-    pub(crate) address: Address,
-    pub(crate) is_voter: bool,
-    /// How many entries it has, if it has told this leader.
-    pub(crate) entries: Option<u64>,
-    /// When it last answered, since the Unix epoch by the leader's clock.
-    pub(crate) heard_at: Option<Duration>,
-}
 
 impl Quorum {
     /// Asks the leader, once.

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use stave_protocol::BrokerId;
 use tokio::io::{AsyncReadExt, BufReader};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
@@ -133,4 +134,10 @@ fn as_report((reply, round_trip): (Reply, Duration)) -> io::Result<(Report, Dura
 
 pub(super) fn wrong_reply() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the reply does not fit the message")
+}
+
+impl Identity {
+    pub(super) fn peer(self: &Arc<Self>, node: BrokerId, recorded: &Address, limit: usize) -> Peer {
+        Peer::new(self.clone(), self.locate(node, recorded).clone(), limit)
+    }
 }

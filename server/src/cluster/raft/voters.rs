@@ -7,32 +7,12 @@ use kafka_protocol::ResponseError as Code;
 use openraft::ChangeMembers;
 use openraft::type_config::alias::LogIdOf;
 use stave_protocol::BrokerId;
-use uuid::Uuid;
 
-use super::wire::{Message, Reply, Report};
+use super::wire::{Message, Reply, Report, Unchanged, VoterChange};
 use super::{Membership, Quorum, RaftId, Types};
 use crate::cluster::controller::ApiError;
 use crate::metadata::Format;
 use crate::net::Address;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct VoterChange {
-    pub(crate) node: BrokerId,
-    /// If given, the node must be this member.
-    pub(crate) directory: Option<Uuid>,
-    /// Whether it is to vote from now on.
-    pub(crate) votes: bool,
-}
-
-/// Why a change was not made.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Unchanged {
-    /// The voters are as asked already. An earlier copy of the request may have seen to that.
-    Unneeded(ApiError),
-    Refused(ApiError),
-    /// Ask again.
-    Later(String),
-}
 
 impl Quorum {
     /// Asks the leader, once. `None` if there is none to ask.

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
@@ -16,8 +17,8 @@ use stave_protocol::BrokerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use uuid::Uuid;
 
-use super::{QuorumStatus, RaftId, Types, Unchanged, VoterChange};
-use crate::cluster::controller::{Answer, Request};
+use super::{RaftId, Types};
+use crate::cluster::controller::{Answer, ApiError, Request};
 use crate::metadata::{InFormat, Predecessor};
 use crate::net::Address;
 
@@ -162,6 +163,54 @@ fn check_length(bytes: usize) -> io::Result<()> {
 
 fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+/// The group, as its leader sees it.
+#[derive(Clone, Debug)]
+pub(crate) struct QuorumStatus {
+    pub(crate) leader: BrokerId,
+    pub(crate) term: u64,
+    /// How many entries are committed.
+    pub(crate) committed: u64,
+    pub(crate) members: Vec<MemberStatus>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct MemberStatus {
+    pub(crate) node: BrokerId,
+    pub(crate) directory: Uuid,
+    pub(crate) address: Address,
+    pub(crate) is_voter: bool,
+    /// How many entries it has, if it has told this leader.
+    pub(crate) entries: Option<u64>,
+    /// When it last answered, since the Unix epoch by the leader's clock.
+    pub(crate) heard_at: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct VoterChange {
+    pub(crate) node: BrokerId,
+    /// If given, the node must be this member.
+    pub(crate) directory: Option<Uuid>,
+    /// Whether it is to vote from now on.
+    pub(crate) votes: bool,
+}
+
+/// Why a change was not made.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Unchanged {
+    /// The voters are as asked already. An earlier copy of the request may have seen to that.
+    Unneeded(ApiError),
+    Refused(ApiError),
+    /// Ask again.
+    Later(String),
+}
+
+impl Report {
+    /// Whether this is another process than `incarnation`, under the same `node.id`.
+    pub(super) fn is_rival_of(&self, node: BrokerId, incarnation: Uuid) -> bool {
+        self.id.node == node && self.incarnation != incarnation
+    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,11 @@
 //! What the control plane has promised, and the checks that it never says otherwise.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, TopicId};
-use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::world::World;
-use crate::cluster::control::View;
 use crate::metadata::Image;
 
 #[derive(Default)]
@@ -26,7 +22,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// All nodes apply the same changes in the same order, and no epoch ever has two holders.
-    fn check(&mut self, node: BrokerId, founding: Option<Uuid>, image: &Arc<Image>) {
+    pub(super) fn check(&mut self, node: BrokerId, founding: Option<Uuid>, image: &Arc<Image>) {
         let version = image.version;
         if let Some(known) = self.images.get(&(founding, version)) {
             return assert!(known == image, "node {node} has other metadata at version {version}");
@@ -56,17 +52,5 @@ impl Ledger {
     pub(super) fn check_kept(topics: &BTreeSet<TopicId>, image: &Image) {
         let lost = topics.iter().filter(|id| !image.topics.contains_key(id)).count();
         assert_eq!(lost, 0, "acknowledged topics are lost");
-    }
-}
-
-impl World {
-    /// Checks each image that one process publishes.
-    pub(super) async fn audit(self: Rc<Self>, node: BrokerId, mut views: watch::Receiver<View>) {
-        let disk = self.disk(node);
-        while views.changed().await.is_ok() {
-            let image = views.borrow_and_update().image.clone();
-            let founding = disk.affiliation.lock().unwrap().founding;
-            self.ledger.borrow_mut().check(node, founding, &image);
-        }
     }
 }

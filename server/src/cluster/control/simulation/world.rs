@@ -11,7 +11,7 @@ use std::time::Duration;
 use stave_protocol::{BrokerId, Problem};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, DuplexStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -174,6 +174,16 @@ impl World {
             self.start(node);
         } else {
             self.machines[&node].failure.replace(Some(error));
+        }
+    }
+
+    /// Checks each image that one process publishes.
+    async fn audit(self: Rc<Self>, node: BrokerId, mut views: watch::Receiver<View>) {
+        let disk = self.disk(node);
+        while views.changed().await.is_ok() {
+            let image = views.borrow_and_update().image.clone();
+            let founding = disk.affiliation.lock().unwrap().founding;
+            self.ledger.borrow_mut().check(node, founding, &image);
         }
     }
 
