@@ -49,7 +49,7 @@ pub(crate) enum FormatError {
 
 /// Replaces the file. It is durable when this returns. Calls for one path must not overlap.
 pub(crate) fn save(path: &Path, value: &impl Contents) -> io::Result<()> {
-    save_with(path, value, |draft, _| File::create(draft))
+    save_with(path, value, |temporary, _| File::create(temporary))
 }
 
 /// [`save`], into the empty file that `create` makes for so many bytes.
@@ -62,13 +62,13 @@ pub(crate) fn save_with<T: Contents>(
     let mut bytes = [&T::MAGIC[..], &format.0.to_le_bytes(), &body].concat();
     bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
 
-    let draft = path.with_added_extension("tmp");
-    create(&draft, bytes.len())
+    let temporary = path.with_added_extension("tmp");
+    create(&temporary, bytes.len())
         .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()))
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| fs::rename(&temporary, path))
         .map_err(|error| {
-            // On a full disk the draft holds space that others need.
-            let _ = fs::remove_file(&draft);
+            // On a full disk the temporary file holds space that others need.
+            let _ = fs::remove_file(&temporary);
             failed("write", path, &error)
         })?;
     sync_parent(path)
@@ -154,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn a_save_replaces_the_file_and_any_draft_that_a_crash_left() {
+    fn a_save_replaces_the_file_and_any_temporary_file_that_a_crash_left() {
         let (directory, path) = saved();
         fs::write(path.with_added_extension("tmp"), [7; 100]).unwrap();
         assert_eq!(load::<String>(&path).unwrap().unwrap(), "first");

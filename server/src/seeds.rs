@@ -1,4 +1,4 @@
-//! Runs a simulator over the seeds in `STAVE_SEEDS`, on every core, and counts what happened.
+//! Runs a simulator over the seeds in `STAVE_SEEDS`, on every CPU, and counts what happened.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

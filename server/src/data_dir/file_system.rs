@@ -1,4 +1,4 @@
-//! Whether a file system can keep the promise of an ack. No check here needs free space.
+//! Whether a file system can make acknowledged writes durable. No check here needs free space.
 
 use std::fs::File;
 use std::io;
@@ -10,7 +10,7 @@ use rustix::fs::statfs;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
-/// A file system that lives in memory.
+/// A file system that is kept in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Volatile {
     /// The runtime turns direct IO off here, so it works for a test.
@@ -28,12 +28,12 @@ pub(crate) fn volatile(path: &Path) -> Option<Volatile> {
     }
 }
 
-/// Asks by opening `file`, which must exist.
+/// Tests `O_DIRECT` by opening `file`, which must exist.
 pub(crate) fn has_direct_io(file: &Path) -> io::Result<bool> {
     is_accepted(File::options().read(true).custom_flags(libc::O_DIRECT).open(file))
 }
 
-/// Asks with a file that never has a name, which not every file system can make.
+/// Tests `O_DIRECT` with an `O_TMPFILE` file, which not every file system supports.
 pub(crate) fn would_have_direct_io(directory: &Path) -> io::Result<bool> {
     let flags = libc::O_DIRECT | libc::O_TMPFILE;
     is_accepted(File::options().write(true).custom_flags(flags).open(directory))

@@ -1,4 +1,4 @@
-//! Whose directories these are, and whether they are all there. Only [`Identity::write`] writes.
+//! Which node owns the directories, and whether all are present. Only [`Identity::write`] writes.
 //!
 //! A node's first directory lists the others, and each of those names the first. A new directory
 //! gets its identity, then is listed, and only then gets data. So an unlisted one holds nothing,
@@ -28,21 +28,21 @@ pub(crate) struct Identity {
     pub(crate) node_id: BrokerId,
     /// Tells this disk from an emptied one.
     pub(crate) directory_id: Uuid,
-    /// It has a meaning only in the first directory.
-    pub(crate) affiliation: Affiliation,
-    /// The first directory's id, unless this is it.
+    /// Meaningful only in the first directory.
+    pub(crate) member_info: MemberInfo,
+    /// The first directory's id, or `None` in the first directory itself.
     pub(crate) first: Option<Uuid>,
     /// In the first directory: each other one as it was added, with its path then.
     pub(crate) others: Vec<(Uuid, String)>,
 }
 
-/// A node's place in its cluster.
+/// A node's membership of its cluster, as its identity file records it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Affiliation {
-    /// What the cluster knows this node's disks by. It is the first directory's id, until they turn
-    /// out to be an older copy.
+pub(crate) struct MemberInfo {
+    /// The id by which the cluster knows this node's disks. It is the first directory's id, and is
+    /// replaced if the disks turn out to be an older copy.
     pub(crate) member: Uuid,
-    /// Unknown until the node first hears from its cluster. A cluster's first founding is also its id.
+    /// `None` until the node first hears from its cluster. The first founding is the cluster id.
     pub(crate) founding: Option<Uuid>,
     /// How often this node has set its Raft files aside for new ones, as a recovery does.
     pub(crate) recoveries: u32,
@@ -50,7 +50,7 @@ pub(crate) struct Affiliation {
     pub(crate) format: Format,
 }
 
-impl Affiliation {
+impl MemberInfo {
     pub(crate) fn new(member: Uuid) -> Self {
         Self { member, founding: None, recoveries: 0, format: Format::V1 }
     }
@@ -66,15 +66,15 @@ impl Affiliation {
 
 /// The node, the directory, the founding, the first directory, and the others.
 type IdentityV1 = (BrokerId, Uuid, Option<Uuid>, Option<Uuid>, Vec<(Uuid, String)>);
-/// Then the member, and the number of recoveries.
+/// Format 2 adds the member id and the number of recoveries.
 type IdentityV2 = (IdentityV1, Uuid, u32);
 
 impl Contents for Identity {
     const MAGIC: [u8; 8] = *b"STAVIDEN";
 
     fn encode(&self) -> postcard::Result<(Format, Vec<u8>)> {
-        let Self { node_id, directory_id, affiliation, first, others } = self.clone();
-        let Affiliation { member, founding, recoveries, format } = affiliation;
+        let Self { node_id, directory_id, member_info, first, others } = self.clone();
+        let MemberInfo { member, founding, recoveries, format } = member_info;
         let v1: IdentityV1 = (node_id, directory_id, founding, first, others);
         if (member, recoveries, format) == (directory_id, 0, Format::V1) {
             return Ok((Format::V1, postcard::to_stdvec(&v1)?));
@@ -93,16 +93,16 @@ impl Contents for Identity {
             _ => postcard::take_from_bytes(body)?,
         };
         let (node_id, directory_id, founding, first, others) = v1;
-        let affiliation = Affiliation { member, founding, recoveries, format };
-        Ok((Self { node_id, directory_id, affiliation, first, others }, rest))
+        let member_info = MemberInfo { member, founding, recoveries, format };
+        Ok((Self { node_id, directory_id, member_info, first, others }, rest))
     }
 }
 
 impl Identity {
     pub(crate) fn new(node_id: BrokerId, first: Option<Uuid>) -> Self {
         let directory_id = Uuid::new_v4();
-        let affiliation = Affiliation::new(directory_id);
-        Self { node_id, directory_id, affiliation, first, others: Vec::new() }
+        let member_info = MemberInfo::new(directory_id);
+        Self { node_id, directory_id, member_info, first, others: Vec::new() }
     }
 
     pub(crate) fn save(&self, directory: &Path) -> Result<(), Problem> {
@@ -131,19 +131,19 @@ impl Identity {
     }
 }
 
-/// A whole set of one node's directories.
-pub(crate) struct Survey {
+/// The complete set of one node's directories, as found on disk.
+pub(crate) struct DirectorySet {
     /// `None` at a first start.
     pub(crate) first: Option<Identity>,
     /// The first directory, then the others in the order that they were added.
     pub(crate) members: Vec<PathBuf>,
-    /// Those that are yet to be added.
+    /// The directories that are yet to be added.
     pub(crate) new: Vec<PathBuf>,
 }
 
-impl Survey {
-    /// `node_id` is whose they must be. `metadata` is the one to which Raft's files may have been moved.
-    pub(crate) fn take(
+impl DirectorySet {
+    /// The directories must belong to `node_id`. Raft's files may have been moved to `metadata`.
+    pub(crate) fn read(
         paths: &[PathBuf],
         node_id: Option<BrokerId>,
         metadata: Option<&Path>,
@@ -174,7 +174,7 @@ impl Survey {
                 } else if set(theirs) != set(&identity) {
                     return Err(refuse(
                         path,
-                        format!("it and {other:?} are from different nodes, or lives of one"),
+                        format!("it and {other:?} are from different nodes or installations"),
                         "name only directories that were last used together, and empty ones",
                     ));
                 }
@@ -199,8 +199,8 @@ impl Survey {
         new.extend(known.into_iter().map(|(path, _)| path.clone()));
         for path in &new {
             let is_moved_here = first.is_some() && metadata == Some(path);
-            let mut folders = LOGS.into_iter().chain((!is_moved_here).then_some(METADATA));
-            if let Some(name) = folders.find(|name| path.join(name).exists()) {
+            let mut names = LOGS.into_iter().chain((!is_moved_here).then_some(METADATA));
+            if let Some(name) = names.find(|name| path.join(name).exists()) {
                 let why = format!("it holds data ({name}) but no identity file that lists it");
                 return Err(refuse(path, why, RESTORE));
             }
@@ -213,10 +213,10 @@ impl Survey {
         self.members.iter().any(|path| holds_logs(path))
     }
 
-    /// The folder with the Raft files that are in force, if there are any.
+    /// The directory with the Raft files that are in use, if there are any.
     pub(crate) fn raft_directory(&self) -> Result<Option<PathBuf>, Problem> {
         let found = self.metadata()?.zip(self.first.as_ref());
-        Ok(found.map(|(directory, first)| first.affiliation.raft_directory(directory)))
+        Ok(found.map(|(directory, first)| first.member_info.raft_directory(directory)))
     }
 
     /// The directory that has Raft's files, if one has.
@@ -225,7 +225,7 @@ impl Survey {
         match (all.next(), all.next()) {
             (Some(one), Some(other)) => Err(refuse(
                 other,
-                format!("both it and {one:?} have a {METADATA} folder"),
+                format!("both it and {one:?} have a {METADATA} directory"),
                 "keep only the one that this node used last",
             )),
             (one, _) => Ok(one.map(PathBuf::as_path)),
@@ -237,7 +237,7 @@ pub(crate) fn holds_logs(path: &Path) -> bool {
     LOGS.iter().any(|name| path.join(name).exists())
 }
 
-/// Two paths may lead to one directory.
+/// Refuses two paths that lead to the same directory.
 pub(crate) fn check_distinct(paths: &[PathBuf]) -> Result<(), Problem> {
     let inode = |path: &PathBuf| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     let inodes: Vec<_> = paths.iter().map(inode).collect();

@@ -1,4 +1,4 @@
-//! A node's data directories: one process at a time, one node and one cluster for life.
+//! A node's data directories. They belong to one node of one cluster, and one process locks them.
 //!
 //! Everything is checked before anything is written, so data that is refused is left as it was.
 //! Opening directories that have been used before needs no free space.
@@ -18,7 +18,7 @@ use stave_engine::{DirectDisk, Directories, LAYOUT_FILE, RecoveryError, Reserve}
 use stave_protocol::Problem;
 
 use self::file_system::Volatile;
-pub(crate) use self::identity::{Affiliation, Survey};
+pub(crate) use self::identity::{DirectorySet, MemberInfo};
 use self::identity::{Identity, METADATA, failed, refuse};
 use crate::admission::descriptors;
 use crate::config::Config;
@@ -30,7 +30,7 @@ const KAFKA_DATA: [&str; 3] =
     ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint"];
 pub(crate) const CHOOSE_A_DISK: &str = "choose a directory on ext4 or XFS";
 
-/// The directories that this process holds until it drops this or dies.
+/// The directories, locked until this is dropped or the process dies.
 #[derive(Debug)]
 pub(crate) struct DataDir {
     /// The first directory, which has `identity`.
@@ -50,25 +50,25 @@ impl DataDir {
         let paths = config.directories();
         // These come first, so that nothing is created in a place that is refused.
         for path in &paths {
-            if check_place(path, config.allow_tmpfs)? {
+            if check_location(path, config.allow_tmpfs)? {
                 tracing::warn!("{path:?} is on tmpfs: what it holds will not survive a reboot");
             }
         }
         identity::check_distinct(&paths)?;
         let (used, unused): (Vec<_>, Vec<_>) = paths.iter().partition(|at| at.join(LOCK).exists());
         let mut locks = used.iter().map(|path| lock(path)).collect::<Result<Vec<_>, _>>()?;
-        let mut survey = check_contents(config, read_metadata)?;
+        let mut set = check_contents(config, read_metadata)?;
         if !unused.is_empty() {
             for path in unused {
                 format::create_directory(path).map_err(|error| failed(path, &error))?;
                 identity::check_distinct(&paths)?;
                 locks.push(lock(path)?);
             }
-            survey = check_contents(config, read_metadata)?;
+            set = check_contents(config, read_metadata)?;
         }
 
-        let found = survey.metadata()?.map(Path::to_owned);
-        let (identity, members) = enrol(survey, config)?;
+        let found = set.metadata()?.map(Path::to_owned);
+        let (identity, members) = add_new(set, config)?;
         let metadata = config.metadata_dir.clone().or(found).unwrap_or_else(|| members[0].clone());
         let open = |path: &PathBuf| {
             let reserve = Reserve::open(path, unwritten_bytes(config, path));
@@ -89,7 +89,7 @@ impl DataDir {
         })
     }
 
-    /// [`Self::open`], for a command that has no use for a node that has never run.
+    /// Like [`Self::open`], but refuses directories that no node has used.
     pub(crate) fn open_used(config: &Config, read_metadata: ReadMetadata) -> Result<Self, Problem> {
         match check_contents(config, read_metadata)?.new.first() {
             None => Self::open(config, read_metadata),
@@ -120,21 +120,21 @@ impl DataDir {
         &self.reserves
     }
 
-    /// The directories as one of `shards` cores uses them.
+    /// The disk handle for one shard, with its share of the file descriptors.
     pub(crate) fn disk(&self, shards: u16) -> DirectDisk {
         DirectDisk::across(self.logs.clone(), descriptors::for_files(shards))
     }
 
-    pub(crate) fn affiliation(&self) -> Affiliation {
-        self.identity().affiliation
+    pub(crate) fn member_info(&self) -> MemberInfo {
+        self.identity().member_info
     }
 
-    /// Changes the node's affiliation, durably. It writes nothing if that is as it was.
-    pub(crate) fn amend(&self, change: &dyn Fn(&mut Affiliation)) -> io::Result<()> {
-        let _turn = self.amending.lock().expect("nothing panics while it writes the identity");
+    /// Changes the [`MemberInfo`] durably. Nothing is written if it stays the same.
+    pub(crate) fn amend(&self, change: &dyn Fn(&mut MemberInfo)) -> io::Result<()> {
+        let _guard = self.amending.lock().expect("nothing panics while it writes the identity");
         let mut amended = self.identity().clone();
-        change(&mut amended.affiliation);
-        if amended.affiliation != self.affiliation() {
+        change(&mut amended.member_info);
+        if amended.member_info != self.member_info() {
             amended.write(&self.path)?;
             *self.identity() = amended;
         }
@@ -146,10 +146,10 @@ impl DataDir {
     }
 }
 
-/// Reads the metadata in Raft's directory, so that a newer format is refused before anything changes.
+/// Reads the metadata in Raft's directory, to refuse a newer format before anything changes.
 type ReadMetadata = fn(&Path) -> Result<Image, FormatError>;
 
-/// What a directory's reserve must have room for. All that the cores hold may be bound for one.
+/// The size of a directory's reserve. All the shards' unwritten bytes may be bound for it.
 pub(crate) fn unwritten_bytes(config: &Config, path: &PathBuf) -> u64 {
     let shards = if config.is_broker && config.log_dirs.contains(path) { config.shards } else { 0 };
     config.engine_config().unwritten_bytes() as u64 * u64::from(shards)
@@ -159,36 +159,36 @@ pub(crate) fn unwritten_bytes(config: &Config, path: &PathBuf) -> u64 {
 pub(crate) fn check_contents(
     config: &Config,
     read_metadata: ReadMetadata,
-) -> Result<Survey, Problem> {
+) -> Result<DirectorySet, Problem> {
     let wanted = config.metadata_dir.as_deref();
-    let survey = Survey::take(&config.directories(), Some(config.node_id), wanted)?;
-    if let Some(folder) = survey.raft_directory()?
-        && let Err(error @ FormatError::Newer { .. }) = read_metadata(&folder)
+    let set = DirectorySet::read(&config.directories(), Some(config.node_id), wanted)?;
+    if let Some(directory) = set.raft_directory()?
+        && let Err(error @ FormatError::Newer { .. }) = read_metadata(&directory)
     {
         return Err(Problem::new(error, "run the release that wrote it"));
     }
-    if let Some((found, wanted)) = survey.metadata()?.zip(wanted)
+    if let Some((found, wanted)) = set.metadata()?.zip(wanted)
         && found != wanted
     {
         return Err(Problem::new(
             format!("metadata.log.dir is {wanted:?}, but the metadata is in {found:?}"),
-            format!("move the folder {:?} there, or remove the setting", found.join(METADATA)),
+            format!("move the directory {:?} there, or remove the setting", found.join(METADATA)),
         ));
     }
     let (logs, others): (Vec<_>, Vec<_>) =
-        survey.members.iter().cloned().partition(|path| config.log_dirs.contains(path));
+        set.members.iter().cloned().partition(|path| config.log_dirs.contains(path));
     if let Some(path) = others.iter().find(|at| identity::holds_logs(at)) {
         return Err(refuse(path, "it holds logs, but is only metadata.log.dir", "name it in both"));
     }
     if !logs.is_empty() {
         stave_engine::check_formats(&logs).map_err(cannot_recover)?;
     }
-    Ok(survey)
+    Ok(set)
 }
 
 /// Adds the new directories. Gives the first one's identity, and all of them in order.
-fn enrol(survey: Survey, config: &Config) -> Result<(Identity, Vec<PathBuf>), Problem> {
-    let Survey { first, mut members, mut new } = survey;
+fn add_new(set: DirectorySet, config: &Config) -> Result<(Identity, Vec<PathBuf>), Problem> {
+    let DirectorySet { first, mut members, mut new } = set;
     members.iter().try_for_each(|path| Identity::sync(path))?;
     let mut first = match first {
         Some(first) => first,
@@ -222,8 +222,8 @@ pub(crate) fn cannot_recover(error: RecoveryError) -> Problem {
     Problem::new(format!("cannot open the logs: {error}"), fix)
 }
 
-/// Gives whether the directory is on tmpfs, by permission.
-pub(crate) fn check_place(path: &Path, allow_tmpfs: bool) -> Result<bool, Problem> {
+/// Refuses Kafka's data and volatile file systems. Returns true for tmpfs where that is allowed.
+pub(crate) fn check_location(path: &Path, allow_tmpfs: bool) -> Result<bool, Problem> {
     if let Some(name) = KAFKA_DATA.into_iter().find(|name| path.join(name).exists()) {
         return Err(refuse(
             path,

@@ -6,7 +6,7 @@ use std::path::Path;
 use stave_protocol::Problem;
 use uuid::Uuid;
 
-use super::{Affiliation, DataDir, file_system};
+use super::{DataDir, MemberInfo, file_system};
 use crate::config::Config;
 use crate::format::Format;
 
@@ -31,10 +31,10 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Problem>, cause: &str, 
 fn a_directory_is_created_and_keeps_its_id_until_it_is_emptied() {
     let root = tempfile::tempdir().unwrap();
     let path = root.path().join("a/новый диск/data");
-    let id = open(&path).unwrap().affiliation().member;
-    assert_eq!(open(&path).unwrap().affiliation().member, id);
+    let id = open(&path).unwrap().member_info().member;
+    assert_eq!(open(&path).unwrap().member_info().member, id);
     fs::remove_dir_all(&path).unwrap();
-    assert_ne!(open(&path).unwrap().affiliation().member, id);
+    assert_ne!(open(&path).unwrap().member_info().member, id);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn another_nodes_directory_is_refused() {
 
 #[test]
 fn an_identity_stays_in_format_1_until_it_holds_something_that_format_1_cannot() {
-    let changes: [&dyn Fn(&mut Affiliation); 3] =
+    let changes: [&dyn Fn(&mut MemberInfo); 3] =
         [&|own| own.member = Uuid::from_u128(2), &|own| own.recoveries = 1, &|own| {
             own.format = Format::V2
         }];
@@ -66,9 +66,9 @@ fn an_identity_stays_in_format_1_until_it_holds_something_that_format_1_cannot()
         directory.amend(&|own| own.founding = Some(Uuid::from_u128(1))).unwrap();
         assert_eq!(version(), 1);
         directory.amend(change).unwrap();
-        let amended = Affiliation { format: Format::V2, ..directory.affiliation() };
+        let amended = MemberInfo { format: Format::V2, ..directory.member_info() };
         drop(directory);
-        assert_eq!((version(), open(root.path()).unwrap().affiliation()), (2, amended));
+        assert_eq!((version(), open(root.path()).unwrap().member_info()), (2, amended));
     }
 }
 
@@ -96,7 +96,7 @@ fn a_first_start_that_crashed_on_a_fresh_mount_can_be_repeated() {
     fs::create_dir(root.path().join("lost+found")).unwrap();
     fs::write(root.path().join("lock"), "").unwrap();
     fs::write(root.path().join("identity.tmp"), "STAV").unwrap();
-    assert_eq!(open(root.path()).unwrap().affiliation().founding, None);
+    assert_eq!(open(root.path()).unwrap().member_info().founding, None);
 }
 
 #[test]
@@ -152,11 +152,11 @@ fn order(directories: &DataDir) -> String {
 fn directories_may_be_reordered_added_and_renamed_under_one_id() {
     let root = tempfile::tempdir().unwrap();
     let open = |letters| open_several(root.path(), letters, "node.id=1").unwrap();
-    let id = open("ab").affiliation().member;
+    let id = open("ab").member_info().member;
     for (listed, expected) in [("ba", "ab"), ("cba", "abc"), ("bca", "abc")] {
         let directories = open(listed);
         assert_eq!(
-            (order(&directories).as_str(), directories.affiliation().member),
+            (order(&directories).as_str(), directories.member_info().member),
             (expected, id)
         );
         assert_eq!(directories.reserves().len(), listed.len());
@@ -170,7 +170,7 @@ fn a_directory_that_is_unlisted_missing_or_emptied_is_refused_and_not_created() 
     for (lost, kept, cause) in [("a", "b", "the first directory"), ("b", "a", "/b\" is missing")] {
         let root = tempfile::tempdir().unwrap();
         let open = |letters| open_several(root.path(), letters, "node.id=1");
-        let id = open("ab").unwrap().affiliation().member;
+        let id = open("ab").unwrap().member_info().member;
         assert_refused(open(kept), cause, "mount it");
         fs::remove_dir_all(root.path().join(lost)).unwrap();
         assert_refused(open("ab"), cause, "empty all of log.dirs");
@@ -178,7 +178,7 @@ fn a_directory_that_is_unlisted_missing_or_emptied_is_refused_and_not_created() 
         assert_refused(open("ab"), cause, "mount it");
         assert_eq!(fs::read_dir(root.path().join(lost)).unwrap().count(), 0);
         fs::remove_dir_all(root.path().join(kept)).unwrap();
-        assert_ne!(open("ab").unwrap().affiliation().member, id);
+        assert_ne!(open("ab").unwrap().member_info().member, id);
     }
 }
 
@@ -196,7 +196,7 @@ fn a_directory_that_is_listed_twice_copied_or_anothers_is_refused() {
     fs::copy(root.path().join("b/identity"), root.path().join("c/identity")).unwrap();
     assert_refused(open("abc"), "is a copy of", "only one");
     open("de").unwrap();
-    assert_refused(open("ae"), "different nodes, or lives", "used together");
+    assert_refused(open("ae"), "different nodes or installations", "used together");
     open_several(root.path(), "f", "node.id=2").unwrap();
     assert_refused(open("abf"), "belongs to node 2", "of its own");
 }
@@ -223,7 +223,7 @@ fn the_metadata_moves_to_a_directory_of_its_own_only_by_hand() {
     assert_eq!(open(&old).unwrap().metadata().0, old);
     fs::create_dir(old.join("metadata")).unwrap();
     let apart = || open_with(&old, &format!("metadata.log.dir={}", new.display()));
-    assert_refused(apart(), "but the metadata is in", "move the folder");
+    assert_refused(apart(), "but the metadata is in", "move the directory");
     fs::create_dir(&new).unwrap();
     fs::rename(old.join("metadata"), new.join("metadata")).unwrap();
     let directories = apart().unwrap();

@@ -1,4 +1,4 @@
-//! The cluster's committed metadata. Each core reads an immutable [`Image`] of it.
+//! The cluster's committed metadata. Each shard reads an immutable [`Image`] of it.
 
 mod record;
 mod schema;
@@ -27,32 +27,31 @@ pub(crate) struct Image {
     pub(crate) brokers: BTreeMap<BrokerId, Broker>,
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
-    /// A broker removes a log only when its topic is named here, never because it is missing above.
+    /// A broker removes a log only if its topic is here, never because `topics` lacks it.
     pub(crate) deleted_topics: Arc<BTreeSet<TopicId>>,
     /// The same topics, oldest deletion first.
     pub(crate) tombstones: Arc<VecDeque<Tombstone>>,
     pub(crate) last_broker_epoch: BrokerEpoch,
-    /// No id from here up has been handed out.
+    /// The first producer id that has not been allocated.
     pub(crate) next_producer_id: i64,
-    /// The brokers' settings that were changed while running. `None` has the cluster's defaults.
+    /// Dynamic broker configs (KIP-226). The key `None` has the cluster-wide defaults.
     pub(crate) broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
     pub(crate) users: Arc<Users>,
     pub(crate) quotas: Arc<Quotas>,
-    /// Of operators' latest changes, oldest first.
+    /// The results of the latest admin requests, oldest first.
     pub(crate) receipts: Arc<VecDeque<Receipt>>,
     pub(crate) acls: Arc<Acls>,
     /// Every node knows this format, so nodes may store and send what it added.
     pub(crate) format: Format,
     /// The cluster's clock, as the controller last stored it.
     pub(crate) time: Option<ClusterTime>,
-    /// The foundings from which this one was recovered, oldest first.
+    /// The foundings that `stave recover` ended on the way to this one, oldest first.
     pub(crate) predecessors: Vec<Predecessor>,
     /// The leader epoch that each partition's latest unclean election began. From format 2.
     pub(crate) unclean_epochs: Arc<BTreeMap<PartitionId, LeaderEpoch>>,
 }
 
 impl Image {
-    /// A partition and its topic.
     pub(crate) fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
         let topic = self.topics.get(&id.topic)?;
         Some((topic, topic.partitions.get(usize::try_from(id.index).ok()?)?))
@@ -74,19 +73,19 @@ pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 pub(crate) struct ClusterTime {
     /// The steady clock, by which everything that expires is stamped and aged.
     pub(crate) steady_ms: i64,
-    /// How far the date is ahead of the steady clock.
+    /// How far the wall clock is ahead of the steady clock.
     pub(crate) date_offset_ms: i64,
-    /// What that offset was when a majority first agreed on the date. `None` while none has.
+    /// `date_offset_ms` when a majority first agreed on the date, or `None` if none has.
     pub(crate) agreed_offset_ms: Option<i64>,
     /// The date has not jumped since the steady clock read this. It is `i64::MAX` while brokers
     /// use dates that differ.
     pub(crate) steady_since_ms: i64,
-    /// Where the steady clock began, if no majority agreed on the date then, and otherwise
-    /// `i64::MIN`. What format 1 has stamped ages only from here.
+    /// The steady clock's first reading if no majority agreed on the date then, else `i64::MIN`.
+    /// Timestamps written in format 1 age only from this time.
     pub(crate) aged_from_ms: i64,
 }
 
-/// A founding of the cluster that `stave recover` ended, and the last entry of its log that was kept.
+/// A founding (see [`crate::cluster::raft`]) that `stave recover` ended, and its last kept entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Predecessor {
     pub(crate) founding: Uuid,
@@ -94,33 +93,32 @@ pub(crate) struct Predecessor {
     pub(crate) index: u64,
 }
 
-/// A registered broker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Broker {
     pub(crate) epoch: BrokerEpoch,
     pub(crate) status: BrokerStatus,
-    /// Where clients reach it, by listener name.
+    /// The advertised listeners, by name.
     pub(crate) listeners: BTreeMap<String, Address>,
-    /// Where other brokers reach it.
+    /// The address of its internal port, which other nodes dial.
     pub(crate) internal: Address,
     pub(crate) shards: u16,
     pub(crate) rack: Option<String>,
     pub(crate) cluster_defaults: ClusterDefaults,
-    /// Random for each run of the process.
+    /// Random for each start of the process.
     pub(crate) incarnation: Uuid,
     /// Random for each data directory.
     pub(crate) directory: Uuid,
-    /// The newest version of the formats that it knows.
+    /// The newest [`Format`] that the broker knows.
     pub(crate) version: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BrokerStatus {
-    /// Without a session. Clients are not told of it.
+    /// Has no session, and is left out of Metadata responses.
     Fenced,
     /// May lead and join an ISR.
     Active,
-    /// Still serves clients, but takes on nothing.
+    /// In controlled shutdown: still serves clients, but may not lead or join an ISR.
     ShuttingDown,
 }
 
@@ -138,27 +136,27 @@ pub(crate) struct Topic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Partition {
     pub(crate) state: PartitionState,
-    /// Kafka's ELR: replicas outside the ISR that still hold everything below HW, because HW has
-    /// stood still since they left.
+    /// The eligible leader replicas (ELR, KIP-966). They are outside the ISR but hold everything
+    /// below HW, because HW has not advanced since they left.
     pub(crate) eligible: Vec<BrokerId>,
     pub(crate) reassignment: Option<Box<Reassignment>>,
 }
 
-/// A move that is running. The partition's replicas are its target, and then those that will go.
+/// A reassignment in progress. The partition's replicas are `target`, then those being removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reassignment {
-    /// The replicas before it began, however often its target has changed since.
+    /// The replicas before the reassignment began, however often its target has changed since.
     pub(crate) original: Vec<BrokerId>,
     pub(crate) target: Vec<BrokerId>,
 }
 
 impl Partition {
-    /// The replicas as they were before any running move.
+    /// The replicas before any reassignment in progress.
     pub(crate) fn original(&self) -> &[BrokerId] {
         self.reassignment.as_ref().map_or(&self.state.replicas, |running| &running.original)
     }
 
-    /// The replicas as they will be after it.
+    /// The replicas after any reassignment in progress.
     pub(crate) fn target(&self) -> &[BrokerId] {
         self.reassignment.as_ref().map_or(&self.state.replicas, |running| &running.target)
     }
@@ -178,7 +176,7 @@ impl Partition {
     }
 }
 
-/// The settings of one node that protect records, and that only the controller can act on.
+/// A node's settings that protect records. The controller applies the strictest of all nodes'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ClusterDefaults {
     /// `default.replication.factor`.
@@ -198,16 +196,16 @@ impl ClusterDefaults {
     }
 }
 
-/// What is remembered of a deleted topic.
+/// The record of a deleted topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tombstone {
     pub(crate) id: TopicId,
     pub(crate) name: Arc<str>,
-    /// The request that deleted it, so that a second copy does not delete the name's next life.
+    /// The request that deleted it, so that a retry does not delete a new topic of the same name.
     pub(crate) request: Uuid,
 }
 
-/// What is remembered of an operator's change, so that a second copy of it is not applied.
+/// The result of an admin request, kept so that a retry is not applied again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
     pub(crate) request: Uuid,

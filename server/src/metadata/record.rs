@@ -1,4 +1,4 @@
-//! The steps by which an [`Image`] changes.
+//! The records of the metadata log, and how each changes an [`Image`].
 //!
 //! A record states a result and applying it decides nothing, so every later version replays an old
 //! log to the same image.
@@ -34,13 +34,13 @@ pub(crate) enum MetadataRecord {
     BrokerSettings(Option<BrokerId>, BTreeMap<String, String>),
     MorePartitions(TopicId, Vec<Partition>),
     UnregisterBroker(BrokerId),
-    /// A user's, or its deletion.
+    /// Sets a user's SCRAM credential, or deletes it if `None`.
     Credential(String, Hash, Option<Arc<Credential>>),
     SaltKey(Secret<[u8; 32]>),
     Quota(Entity, Rates),
     Acl(Acl),
     DeleteAcl(Acl),
-    /// Every node knows this format, and from here on none with an older one is admitted.
+    /// Every node knows this format. From now on, a node that does not is refused.
     Format(Format),
     Time(ClusterTime),
     /// The leader of this epoch may lack committed records, so followers may cut theirs.
@@ -52,7 +52,7 @@ pub(crate) enum MetadataRecord {
 pub(crate) struct Change {
     /// The version of the image that the records were computed from.
     pub(crate) based_on: u64,
-    /// With none, the change only asks whether `based_on` is still the latest version.
+    /// If empty, the change only checks that `based_on` is still the latest version.
     pub(crate) records: Vec<MetadataRecord>,
 }
 
@@ -63,7 +63,7 @@ impl fmt::Display for Change {
 }
 
 impl Image {
-    /// Applies a committed change, unless it was computed from another version. Says which.
+    /// Applies a committed change. Returns false if it was computed from another version.
     pub(crate) fn apply(&mut self, change: &Change) -> bool {
         if change.based_on != self.version {
             return false;

@@ -103,9 +103,8 @@ pub fn doctor(
         checks.push(check_write_cache(&path, existing));
         checks.push(check_space(&config, &path, existing));
     }
-    let contents = data_dir::check_contents(&config, read_metadata).map(|survey| {
-        format!("directories in use: {}, new: {}", survey.members.len(), survey.new.len())
-    });
+    let contents = data_dir::check_contents(&config, read_metadata)
+        .map(|set| format!("directories in use: {}, new: {}", set.members.len(), set.new.len()));
     checks.push(Check::of("data", contents));
     checks
 }
@@ -154,7 +153,7 @@ fn check_descriptors(limit: usize) -> Check {
 /// `existing` is `path` itself, or its nearest ancestor that exists.
 fn check_file_system(config: &Config, path: &Path, existing: &Path) -> Check {
     const NAME: &str = "file_system";
-    let usable = data_dir::check_place(path, config.allow_tmpfs).and_then(|is_volatile| {
+    let usable = data_dir::check_location(path, config.allow_tmpfs).and_then(|is_volatile| {
         // The dot makes a file in the way an error.
         let writable = access(existing.join("."), Access::WRITE_OK | Access::EXEC_OK);
         writable.map(|()| is_volatile).map_err(|error| failed(path, &error.into()))

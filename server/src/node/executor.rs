@@ -12,10 +12,10 @@ use crate::net;
 
 /// Registered buffers count against memlock three times over, once for each of glommio's rings.
 const IO_MEMORY_BYTES: usize = 256 << 10;
-/// The longest that busy tasks can keep a core from its completions.
+/// The longest that busy tasks can keep a shard from its io_uring completions.
 const PREEMPTION: Duration = Duration::from_millis(100);
 
-/// One may be removing a large file when a commit needs a folder synced.
+/// One thread may be removing a large file when a commit needs a directory synced.
 const BLOCKING_THREADS: usize = 2;
 
 /// See [`ask_for_short_slices`].

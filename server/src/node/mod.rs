@@ -31,7 +31,7 @@ use crate::security::tls;
 use crate::shard;
 use crate::shard::BrokerShared;
 
-/// Links that are accepted, and that their core has not taken yet.
+/// How many accepted replication links may wait for their shard to take them.
 const WAITING_LINKS: usize = 256;
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -82,7 +82,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
 
     // A directory has its logs before it joins a cluster, so a member without them has lost them.
     // After that the quorum does not wait for recovery, and a slow disk delays no other broker.
-    let first_recovery = match data_dir.affiliation().founding {
+    let first_recovery = match data_dir.member_info().founding {
         None => Some(recover(&config, &data_dir)?),
         Some(_) if data_dir.has_layout() => None,
         Some(_) => return Err(cannot_recover(RecoveryError::NoLayout)),

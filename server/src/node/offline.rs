@@ -11,7 +11,7 @@ pub use stave_protocol::batch::{Batch, Record};
 use stave_protocol::{Offset, PartitionId, Problem};
 
 use crate::cluster::raft::read_metadata;
-use crate::data_dir::{LOCK, Survey, cannot_recover};
+use crate::data_dir::{DirectorySet, LOCK, cannot_recover};
 use crate::format::FormatError;
 use crate::metadata::Image;
 
@@ -29,11 +29,11 @@ pub struct Logs {
 pub struct Log {
     /// Its name, or else its id if the metadata does not know it.
     pub topic: String,
-    /// Its number in the topic.
+    /// The partition's index.
     pub partition: i32,
     /// The first offset.
     pub start_offset: i64,
-    /// As last stored. Records from here on may not have been acknowledged.
+    /// HW as last stored. Records from here on may not have been acknowledged.
     pub high_watermark: i64,
     /// The offset after the last record.
     pub end_offset: i64,
@@ -46,13 +46,13 @@ pub struct Log {
 pub struct Damage {
     /// Its path.
     pub file: String,
-    /// The log, if the file is a segment. So for the next three.
+    /// The topic. This field and the next three are set only if the file is a segment.
     pub(crate) topic: Option<String>,
-    /// Its number in the topic.
+    /// The partition's index.
     pub(crate) partition: Option<i32>,
-    /// The first that is lost.
+    /// The first offset that is lost.
     pub(crate) first_offset: Option<i64>,
-    /// The last that is lost.
+    /// The last offset that is lost.
     pub(crate) last_offset: Option<i64>,
     /// What is wrong.
     pub detail: String,
@@ -83,13 +83,13 @@ impl Logs {
     pub fn open(directories: &[PathBuf]) -> Result<Self, Problem> {
         let locks = directories.iter().filter_map(|path| share_lock(path).transpose());
         let locks = locks.collect::<Result<_, _>>()?;
-        let survey = Survey::take(directories, None, None)?;
-        if let Some(path) = survey.new.first() {
+        let set = DirectorySet::read(directories, None, None)?;
+        if let Some(path) = set.new.first() {
             let cause = format!("{path:?} is not a directory that Stave has used");
             return Err(Problem::new(cause, "name the directories of one node's log.dirs"));
         }
         let mut damage = Vec::new();
-        let image = match survey.raft_directory()?.as_deref().map(read_metadata).transpose() {
+        let image = match set.raft_directory()?.as_deref().map(read_metadata).transpose() {
             Ok(image) => image.unwrap_or_default(),
             Err(FormatError::Damaged { path, reason }) => {
                 damage.push(Damage::of_file(path, reason));
@@ -100,7 +100,7 @@ impl Logs {
             }
             Err(error) => return Err(Problem::new(error, "run as a user that may read it")),
         };
-        let inspection = survey.has_logs().then(|| Inspection::open(&survey.members));
+        let inspection = set.has_logs().then(|| Inspection::open(&set.members));
         let inspection = inspection.transpose().map_err(cannot_recover)?;
         let files = inspection.iter().flat_map(Inspection::damaged_files).cloned();
         let detail = "it is missing or damaged, so its shard's logs may be short or absent";
@@ -180,7 +180,7 @@ impl Logs {
     }
 }
 
-/// A copy of a directory may lack the file, and then no broker runs there.
+/// Takes a shared lock. A copied directory may lack the lock file, and then no broker runs there.
 fn share_lock(directory: &Path) -> Result<Option<File>, Problem> {
     let Ok(file) = File::open(directory.join(LOCK)) else { return Ok(None) };
     match file.try_lock_shared() {

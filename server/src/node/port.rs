@@ -14,7 +14,7 @@ use crate::net::Address;
 /// Every client reconnects at once after a restart. The kernel cuts this to `somaxconn`.
 const BACKLOG: i32 = 4096;
 /// The kernel ends a dead process's io_uring in the background, and its ports are taken until then.
-const LINGER: Duration = Duration::from_secs(3);
+const REBIND_MAX: Duration = Duration::from_secs(3);
 const LISTENERS: &str = "listeners";
 
 /// Listens on one of `listeners`. The socket is blocking.
@@ -22,7 +22,7 @@ pub(crate) fn bind(address: &Address) -> Result<TcpListener, Problem> {
     bind_for(LISTENERS, address)
 }
 
-/// The same for an address from `setting`, which an error tells the operator to change.
+/// Listens on an address from `setting`, which an error tells the operator to change.
 pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, Problem> {
     // One address only: trying the next would hide that the port is taken on the first.
     let resolved = resolve(address).map_err(|error| {
@@ -46,18 +46,16 @@ pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, 
 }
 
 fn resolve(address: &Address) -> io::Result<SocketAddr> {
-    crate::net::look_up(address)?
-        .first()
-        .copied()
-        .ok_or_else(|| io::Error::other("it has no address"))
+    let first = crate::net::look_up(address)?.first().copied();
+    first.ok_or_else(|| io::Error::other("it has no address"))
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let began = Instant::now();
     let listener = loop {
         match TcpListener::bind(address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < LINGER => {
-                std::thread::sleep(LINGER / 300)
+            Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < REBIND_MAX => {
+                std::thread::sleep(REBIND_MAX / 300)
             }
             bound => break bound?,
         }

@@ -1,4 +1,4 @@
-//! The standing tasks of one shard.
+//! The long-running tasks of one shard.
 
 use std::cell::Cell;
 use std::net::TcpListener;
@@ -62,7 +62,8 @@ impl ShardThread {
         net::spawn(follow_metadata(shard.clone(), clock.clone())).detach();
         net::spawn(propose(shard.clone())).detach();
         net::spawn(tick(shard.clone(), clock)).detach();
-        net::spawn(send_markers(shard.clone())).detach();
+        let sender = shard.clone();
+        net::spawn(async move { transactions::send_markers(&sender).await }).detach();
         net::spawn(peers::dial_leaders(shard.clone())).detach();
         net::spawn(peers::accept(shard.clone(), self.links)).detach();
         net::spawn(shard.clone().serve(self.inbox)).detach();
@@ -86,10 +87,6 @@ async fn tick(shard: Rc<Shard>, clock: Clock) {
         shard.engine.tick();
         shard.coordinators.tick();
     }
-}
-
-async fn send_markers(shard: Rc<Shard>) {
-    transactions::send_markers(&shard).await;
 }
 
 async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {

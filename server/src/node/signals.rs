@@ -1,7 +1,7 @@
 //! The signals that stop a broker.
 //!
-//! The main thread takes them and touches no file, so no disk can keep the process from ending.
-//! To end at any moment is as safe as a crash.
+//! The main thread handles the signals and touches no file, so a stalled disk cannot keep the
+//! process from exiting. Exiting at any moment is as safe as a crash.
 
 use std::io;
 use std::time::Duration;

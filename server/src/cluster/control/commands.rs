@@ -1,4 +1,4 @@
-//! Carries the cores' commands to the controller, wherever it is, and resends until it answers.
+//! Sends the shards' commands to the controller, wherever it is, and retries until it answers.
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -20,16 +20,16 @@ use crate::metadata::Format;
 
 const RUNNING_COMMANDS_MAX: usize = 1024;
 const RETRY_DELAY: Duration = Duration::from_millis(25);
-/// For a client that gave no time limit. It still gets a true answer if there is one to be had.
+/// For a request whose timeout is zero, which still gets the real result if one comes in time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(5);
+const LEARNER_REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 const PRODUCER_ID_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct ControllerClient {
     quorum: Arc<Quorum>,
     node: BrokerId,
     views: watch::Receiver<View>,
-    /// What is left of this process's block.
+    /// The unused part of this process's block of producer ids.
     producer_ids: Mutex<Range<i64>>,
 }
 
@@ -40,14 +40,14 @@ pub(super) async fn serve(
     views: watch::Receiver<View>,
 ) -> Infallible {
     let client = Arc::new(ControllerClient { quorum, node, views, producer_ids: Mutex::new(0..0) });
-    let seats = Arc::new(Semaphore::new(RUNNING_COMMANDS_MAX));
+    let permits = Arc::new(Semaphore::new(RUNNING_COMMANDS_MAX));
     let mut running = JoinSet::new();
     while let Some(command) = commands.recv().await {
         while running.try_join_next().is_some() {}
-        let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
+        let permit = permits.clone().acquire_owned().await.expect("the semaphore stays open");
         let client = client.clone();
         running.spawn(async move {
-            let _seat = seat;
+            let _permit = permit;
             client.run(command).await;
         });
     }
@@ -105,7 +105,7 @@ impl ControllerClient {
         extract: impl Fn(Answer) -> Option<(u64, Vec<Result<T, ApiError>>)>,
     ) -> Vec<Result<T, ApiError>> {
         let change = async {
-            let (version, results) = self.insist(&request, extract).await;
+            let (version, results) = self.ask_until(&request, extract).await;
             let mut views = self.views.clone();
             views.wait_for(|view| view.image.version >= version).await.is_ok().then_some(results)
         };
@@ -125,10 +125,10 @@ impl ControllerClient {
             _ => None,
         };
         let results = self.change(request, count, timeout, extract).await;
-        // A learner that outlasts this costs only the leader's dialling, until it is asked again.
+        // If this times out, the leader merely keeps dialling the learner until the next request.
         if let Some(id) = unregistered {
-            let dismissal = retry(|| self.quorum.dismiss(id));
-            _ = tokio::time::timeout(DISMISSAL_TIMEOUT, dismissal).await;
+            let removal = retry(|| self.quorum.forget_learner(id));
+            _ = tokio::time::timeout(LEARNER_REMOVAL_TIMEOUT, removal).await;
         }
         results
     }
@@ -145,7 +145,7 @@ impl ControllerClient {
             Answer::Created { version, .. } => Some((version, Vec::new())),
             _ => None,
         };
-        let (version, partitions) = self.insist(&request, extract).await;
+        let (version, partitions) = self.ask_until(&request, extract).await;
         views.wait_for(|view| view.image.version >= version).await.is_ok().then_some(partitions)
     }
 
@@ -197,7 +197,7 @@ impl ControllerClient {
                     Answer::ProducerIds(ids) => Some(ids),
                     _ => None,
                 };
-                *block = self.insist(&Request::ProducerIds, extract).await;
+                *block = self.ask_until(&Request::ProducerIds, extract).await;
             }
         };
         // Every client retries on this code, and Kafka gives it in the same case.
@@ -213,11 +213,11 @@ impl ControllerClient {
             Answer::Isr(outcomes) => Some(outcomes),
             _ => None,
         };
-        self.insist(&request, extract).await
+        self.ask_until(&request, extract).await
     }
 
     /// Sends the request until `extract` finds what it wants in an answer.
-    async fn insist<T>(&self, request: &Request, extract: impl Fn(Answer) -> Option<T>) -> T {
+    async fn ask_until<T>(&self, request: &Request, extract: impl Fn(Answer) -> Option<T>) -> T {
         retry(|| async { extract(self.quorum.ask(request.clone()).await) }).await
     }
 }
@@ -231,7 +231,7 @@ async fn retry<T, F: Future<Output = Option<T>>>(attempt: impl Fn() -> F) -> T {
     }
 }
 
-/// Does the work for as long as its caller waits.
+/// Runs `work` and sends its result, or cancels it if the caller stops waiting.
 async fn deliver<T>(mut reply: oneshot::Sender<T>, work: impl Future<Output = T>) {
     tokio::select! {
         result = work => drop(reply.send(result)),

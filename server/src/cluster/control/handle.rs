@@ -1,5 +1,5 @@
-//! How the cores reach the control thread. Everything here touches only channels, so it may be
-//! awaited on any executor; the control thread keeps the time.
+//! How the shards reach the control thread. Everything here touches only channels, so it may be
+//! awaited on any executor. The control thread enforces the timeouts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,27 +33,26 @@ pub(crate) struct View {
 }
 
 /// What recovery has to tell the controller.
-pub(crate) type Findings = (Damage, LogEnds);
+pub(crate) type RecoveredLogs = (Damage, LogEnds);
 
 /// The shards' reports that the control thread has yet to take, at most one for each partition.
 pub(crate) type PendingReports = watch::Sender<BTreeMap<PartitionId, ReplicaReport>>;
 
-/// The handle to the control thread.
 #[derive(Clone)]
 pub(crate) struct Control {
     views: watch::Receiver<View>,
     clock: watch::Receiver<NodeClock>,
-    recovery: watch::Sender<Option<Findings>>,
+    recovery: watch::Sender<Option<RecoveredLogs>>,
     reports: PendingReports,
     leaving: watch::Sender<bool>,
     commands: mpsc::Sender<Command>,
 }
 
 /// The control thread's ends of a [`Control`]'s channels.
-pub(crate) struct Ends {
+pub(crate) struct Channels {
     pub(crate) views: watch::Sender<View>,
     pub(crate) clock: watch::Sender<NodeClock>,
-    pub(crate) recovery: watch::Receiver<Option<Findings>>,
+    pub(crate) recovery: watch::Receiver<Option<RecoveredLogs>>,
     pub(crate) reports: PendingReports,
     pub(crate) leaving: watch::Receiver<bool>,
     pub(crate) commands: mpsc::Receiver<Command>,
@@ -99,14 +98,14 @@ pub(crate) enum Command {
 }
 
 impl Control {
-    pub(crate) fn channel() -> (Self, Ends) {
+    pub(crate) fn channel() -> (Self, Channels) {
         let (view_sender, views) = watch::channel(View::default());
         let (clock_sender, clock) = watch::channel(NodeClock::new(now(), machine_date_ms()));
         let (recovery, recovery_receiver) = watch::channel(None);
         let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
         let (leaving, leaving_receiver) = watch::channel(false);
         let reports = PendingReports::default();
-        let ends = Ends {
+        let ends = Channels {
             views: view_sender,
             clock: clock_sender,
             recovery: recovery_receiver,
@@ -122,14 +121,14 @@ impl Control {
         self.views.clone()
     }
 
-    /// The cluster's clock as this node keeps it. A copy goes on running, but hears of no change.
+    /// A copy of this node's clock. The copy keeps running, but gets no later corrections.
     pub(crate) fn clock(&self) -> NodeClock {
         *self.clock.borrow()
     }
 
-    /// Storage is open, so the broker may register. Partitions whose `shard(shards_then)` is listed
-    /// were lost. The controller has committed that once a view has an `epoch`; until then the
-    /// caller must be able to report the same damage after another crash.
+    /// Reports that storage is open, so the broker may register. Partitions whose
+    /// `shard(shards_then)` is listed were lost. The controller has committed that once a view has
+    /// an `epoch`. Until then the caller must be able to report the damage again after a crash.
     pub(crate) fn recovered(&self, damaged_shards: Vec<ShardId>, shards_then: u16, ends: LogEnds) {
         assert!(damaged_shards.iter().all(|shard| shard.0 < shards_then));
         self.recovery.send_replace(Some((Damage { shards: damaged_shards, shards_then }, ends)));
@@ -188,13 +187,13 @@ impl Control {
         self.ask(command).await.unwrap_or_else(|| vec![Err(stopping()); count])
     }
 
-    /// How Raft stands, by its leader's word.
+    /// The state of the Raft group, as its leader reports it.
     pub(crate) async fn quorum_status(&self, timeout: Duration) -> Result<QuorumStatus, ApiError> {
         let command = |reply| Command::QuorumStatus { timeout, reply };
         self.ask(command).await.unwrap_or_else(|| Err(stopping()))
     }
 
-    /// Gives a node a vote in the metadata quorum, or takes it away.
+    /// Adds or removes a voter of the metadata quorum.
     pub(crate) async fn change_voters(
         &self,
         change: VoterChange,
@@ -204,8 +203,8 @@ impl Control {
         self.ask(command).await.unwrap_or_else(|| Err(stopping()))
     }
 
-    /// Waits until this node's view has all that a controller with a majority has decided, and gives
-    /// `None` if that takes too long. From format 2 the controller describes the offline partitions.
+    /// Waits until this node's view has every committed change, or returns `None` on timeout. From
+    /// format 2 it returns the controller's description of the offline partitions.
     pub(crate) async fn catch_up(&self, timeout: Duration) -> Option<Vec<OfflinePartition>> {
         self.ask(|reply| Command::CatchUp { timeout, reply }).await.flatten()
     }

@@ -18,9 +18,9 @@ use crate::metadata::{Format, Image};
 const TAKEOVER_RETRY_DELAY: Duration = Duration::from_millis(10);
 const ELECTION_GRACE: Duration = Duration::from_secs(1);
 /// Brokers that died together should be fenced together, which keeps them all eligible.
-const GATHERING: Duration = Duration::from_millis(2);
+const FENCING_BATCH_DELAY: Duration = Duration::from_millis(2);
 const UPGRADE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// Every voter was up a moment before a founding, so only one of an older release takes this long.
+/// Every voter was up just before a founding, so only an older release makes this wait run out.
 const FOUNDING_FORMAT_WAIT: Duration = Duration::from_secs(3);
 const QUEUED_DEATHS_MAX: usize = 256;
 
@@ -32,7 +32,7 @@ pub(super) async fn serve(
     let mut leaders = quorum.leaders();
     loop {
         let leads = leaders.borrow_and_update().as_ref().is_some_and(Leader::is_local);
-        let spell = async {
+        let attempt = async {
             if leads {
                 lead(config, quorum, &mut calls).await;
                 tokio::time::sleep(TAKEOVER_RETRY_DELAY).await;
@@ -44,7 +44,7 @@ pub(super) async fn serve(
         tokio::select! {
             biased;
             _ = leaders.changed() => {}
-            () = spell => {}
+            () = attempt => {}
         }
     }
 }
@@ -74,7 +74,7 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
     let mut watching = std::pin::pin!(watch_brokers(quorum, reports));
     let mut upgrading = std::pin::pin!(upgradable(quorum, Duration::ZERO));
     let mut gone = Vec::new();
-    let mut gathered = std::pin::pin!(Fuse::terminated());
+    let mut batch_due = std::pin::pin!(Fuse::terminated());
     loop {
         if let Some(change) = controller.poll_change() {
             commit.set(quorum.commit(change).fuse());
@@ -94,13 +94,13 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
                 upgrading.set(upgradable(quorum, UPGRADE_CHECK_INTERVAL));
             }
             never = &mut watching => match never {},
-            Some(life) = deaths.recv() => {
+            Some(broker) = deaths.recv() => {
                 if gone.is_empty() {
-                    gathered.set(tokio::time::sleep(GATHERING).fuse());
+                    batch_due.set(tokio::time::sleep(FENCING_BATCH_DELAY).fuse());
                 }
-                gone.push(life);
+                gone.push(broker);
             }
-            () = &mut gathered => controller.handle_gone(&std::mem::take(&mut gone)),
+            () = &mut batch_due => controller.handle_gone(&std::mem::take(&mut gone)),
             committed = &mut commit => {
                 if !committed {
                     return;
@@ -109,7 +109,6 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
             }
         }
         while let Some((reply, answer)) = controller.poll_answer() {
-            // A sender that gave up will ask again.
             let _ = reply.send(answer);
         }
     }

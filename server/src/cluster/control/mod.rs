@@ -40,7 +40,7 @@ use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::net::Connection;
 
-/// The control thread. It ends when the broker should: with `Ok` once it has left, else with the reason.
+/// The control thread. It returns `Ok` after a controlled shutdown, or else why the node must stop.
 pub(crate) type ControlThread = JoinHandle<Result<(), Problem>>;
 
 /// Opens the metadata and starts the control thread.
@@ -71,19 +71,19 @@ fn launch(
     internal.set_nonblocking(true).map_err(cannot_start)?;
     let internal = tokio::net::TcpListener::from_std(internal).map_err(cannot_start)?;
     drop(context);
-    let (control, ends) = Control::channel();
+    let (control, channels) = Control::channel();
 
     let run = async move || {
         let tls = config.protection.internal.clone();
         let accept = async |quorum| port::accept(&internal, tls.clone(), quorum, &links).await;
-        let node = Node { config: &config, host, port, ends };
+        let node = Node { config: &config, host, port, channels };
         node.run(store, accept, halt).await
     };
     let thread = thread::Builder::new().name("control".to_owned());
     Ok((control, thread.spawn(move || runtime.block_on(run())).map_err(cannot_start)?))
 }
 
-/// Says what `stave recover` does to a stopped node, and does it if it is to `execute` it.
+/// Plans `stave recover` for a stopped node, and carries it out if `execute` is true.
 pub fn recover(
     config: &Config,
     action: RecoveryAction,

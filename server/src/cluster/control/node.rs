@@ -6,24 +6,24 @@ use std::sync::Arc;
 
 use stave_protocol::Problem;
 
-use super::handle::Ends;
+use super::handle::Channels;
 use super::{clock, commands, leading, session};
-use crate::cluster::raft::{Departure, Host, Identity, Quorum, Store, find_voters};
+use crate::cluster::raft::{Host, Identity, Quorum, StopReason, Store, find_voters};
 use crate::config::Config;
 
 pub(super) struct Node<'a> {
     pub(super) config: &'a Config,
     pub(super) host: Arc<dyn Host>,
-    /// The one that the internal listener really has.
+    /// The port to which the internal listener is bound.
     pub(super) port: u16,
-    pub(super) ends: Ends,
+    pub(super) channels: Channels,
 }
 
 impl Node<'_> {
-    /// `accept` serves the internal port. `halt` ends the run without a controlled shutdown.
+    /// `accept` serves the internal port. `halt` stops the node without a controlled shutdown.
     ///
-    /// A node that turns out not to be the member that it thought starts over as a new one. Once it
-    /// has joined, its shards act on what it knew, so then only a new process can do that.
+    /// A node whose files turn out to be stale rejoins as a new member. If it has already joined,
+    /// its shards have acted on the stale metadata, so the process must restart instead.
     pub(super) async fn run(
         mut self,
         mut store: Store,
@@ -31,7 +31,7 @@ impl Node<'_> {
         halt: impl Future<Output = ()>,
     ) -> Result<(), Problem> {
         let (config, mut halt) = (self.config, pin!(halt));
-        let mut leaving = self.ends.leaving.clone();
+        let mut leaving = self.channels.leaving.clone();
         let voters = tokio::select! {
             biased;
             voters = find_voters(config, &*self.host) => voters?,
@@ -49,15 +49,15 @@ impl Node<'_> {
                 never = accept(quorum.clone()) => match never {},
                 never = leading::serve(config, &quorum, calls) => match never {},
             };
-            let departure = match outcome {
+            let stop = match outcome {
                 Ok(()) => return self.end(&quorum, Ok(())).await,
-                Err(Departure::Failed(error)) => return self.end(&quorum, Err(error)).await,
-                Err(departure) => departure,
+                Err(StopReason::Failed(error)) => return self.end(&quorum, Err(error)).await,
+                Err(stop) => stop,
             };
             quorum.stop().await;
-            let reason = departure.prepare_return(&self.host).await?;
+            let reason = stop.prepare_rejoin(&self.host).await?;
             if quorum.has_joined() {
-                return Err(Problem::new(reason, "start it again, and it does that by itself"));
+                return Err(Problem::new(reason, "start it again, and it will rejoin by itself"));
             }
             tracing::warn!("{reason}");
             store = Store::open(&self.host)?;
@@ -65,22 +65,22 @@ impl Node<'_> {
     }
 
     /// Returns once the node has left.
-    async fn take_part(&mut self, quorum: &Arc<Quorum>) -> Result<(), Departure> {
+    async fn take_part(&mut self, quorum: &Arc<Quorum>) -> Result<(), StopReason> {
         let config = self.config;
-        let Ends { views, clock, recovery, reports, leaving, commands } = &mut self.ends;
+        let Channels { views, clock, recovery, reports, leaving, commands } = &mut self.channels;
         let session = async {
             let leaving = leaving.clone();
             if config.is_broker {
                 let (recovery, clock) = (recovery.clone(), clock.subscribe());
-                session::keep(config, quorum, recovery, reports, leaving, clock, views).await
+                session::run_broker(config, quorum, recovery, reports, leaving, clock, views).await
             } else {
-                session::observe(quorum, leaving, views).await;
+                session::run_controller(quorum, leaving, views).await;
                 Ok(())
             }
         };
         let client = commands::serve(commands, quorum.clone(), config.node_id, views.subscribe());
         tokio::select! {
-            departure = quorum.run() => Err(departure),
+            stop = quorum.run() => Err(stop),
             outcome = session => Ok(outcome?),
             never = clock::synchronize(config.node_id, quorum, clock) => match never {},
             never = client => match never {},
@@ -88,7 +88,7 @@ impl Node<'_> {
     }
 
     async fn end<T>(self, quorum: &Quorum, outcome: T) -> T {
-        // This is what lets the process exit, so it must not wait for the disk.
+        // Closing the channels lets the process exit, so it must not wait for the disk.
         drop(self);
         quorum.stop().await;
         outcome

@@ -21,15 +21,15 @@ use crate::net::greeting::Target;
 use crate::net::{Connection, greeting};
 use crate::security::tls::{self, Tls};
 
-/// Those that this thread holds. A shard's links count only until they are handed over.
+/// The limit on this thread's connections. A shard's link counts only until it is handed over.
 const CONNECTIONS_MAX: usize = 4096;
-/// For the handshake, and as long again for the greeting.
+/// The timeout of the TLS handshake, and then again of the greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 type Link = flume::Sender<Connection>;
 
-/// To drop this closes the connections that it serves.
+/// Accepts connections for ever. Dropping the future closes those that it serves.
 pub(super) async fn accept(
     listener: &TcpListener,
     tls: Option<Arc<Tls>>,
@@ -37,11 +37,11 @@ pub(super) async fn accept(
     links: &[Link],
 ) -> Infallible {
     let links: Arc<[Link]> = links.into();
-    let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    let (mut lobby, mut connections) = (PendingHandshakes::new(), JoinSet::new());
+    let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let (mut handshakes, mut connections) = (PendingHandshakes::new(), JoinSet::new());
     loop {
         while connections.try_join_next().is_some() {}
-        let seat = seats.clone().acquire_owned().await.expect("the semaphore stays open");
+        let permit = permits.clone().acquire_owned().await.expect("the semaphore stays open");
         let (stream, caller) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -50,10 +50,10 @@ pub(super) async fn accept(
                 continue;
             }
         };
-        let place = lobby.enter().await;
+        let place = handshakes.enter().await;
         let (tls, quorum, links) = (tls.clone(), quorum.clone(), links.clone());
         connections.spawn(async move {
-            let _seat = seat;
+            let _permit = permit;
             if let Err(error) = admit(stream, place, tls.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
             {
@@ -85,7 +85,7 @@ async fn admit(
     route(stream, place, release, quorum, links).await
 }
 
-/// `release` takes the stream off this thread.
+/// Serves the stream or passes it to a shard. `release` detaches it from this thread's runtime.
 async fn route<S: AsyncRead + AsyncWrite + Unpin>(
     mut stream: S,
     mut place: Place,

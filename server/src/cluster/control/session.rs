@@ -8,7 +8,7 @@ use futures::future::Fuse;
 use stave_protocol::Problem;
 use tokio::sync::watch;
 
-use super::handle::{Findings, PendingReports};
+use super::handle::{PendingReports, RecoveredLogs};
 use super::{View, now};
 use crate::cluster::controller::{BrokerSession, Deregistered, NodeClock, Registration};
 use crate::cluster::raft::{Identity, Quorum, duplicate_node};
@@ -19,10 +19,10 @@ use crate::metadata::{Format, Image};
 const HAND_OVER_MAX: Duration = Duration::from_millis(250);
 
 /// Runs until the broker has left, or must not go on.
-pub(super) async fn keep(
+pub(super) async fn run_broker(
     config: &Config,
     quorum: &Quorum,
-    mut recovery: watch::Receiver<Option<Findings>>,
+    mut recovery: watch::Receiver<Option<RecoveredLogs>>,
     reports: &PendingReports,
     mut leaving: watch::Receiver<bool>,
     mut clock: watch::Receiver<NodeClock>,
@@ -60,52 +60,52 @@ pub(super) async fn keep(
         }
     };
 
-    let mut member = BrokerSession::new(registration, config.heartbeat_interval, now());
+    let mut session = BrokerSession::new(registration, config.heartbeat_interval, now());
     let mut asking = pin!(Fuse::terminated());
     let (mut reporting, mut new_reports) = (pin!(Fuse::terminated()), reports.subscribe());
-    // Raft's lead moves last, so that no partition waits for an election.
+    // Raft leadership is transferred last, so that no partition waits for a Raft election.
     let mut handing_over = pin!(quorum.hand_over().fuse());
     loop {
         let image = images.borrow_and_update().clone();
-        let has_clock = member.epoch().is_some() || clock.borrow_and_update().is_ready_for(&image);
+        let has_clock = session.epoch().is_some() || clock.borrow_and_update().is_ready_for(&image);
         if has_clock {
-            member.handle_image(&image, now()).map_err(deregistered)?;
+            session.handle_image(&image, now()).map_err(deregistered)?;
         }
-        let is_current = member.is_current(config.session_timeout, now());
-        publish(views, view(image, member.epoch(), is_current));
-        // Only after publishing, so that a broker is never active before its own view knows it.
-        if let Some(request) = member.poll_request(now()) {
+        let is_current = session.is_current(config.session_timeout, now());
+        publish(views, view(image, session.epoch(), is_current));
+        // Send only after publishing, so that a broker is never active before its own view says so.
+        if let Some(request) = session.poll_request(now()) {
             asking.set(quorum.ask(request).fuse());
         }
-        if let Some(request) = member.poll_report() {
+        if let Some(request) = session.poll_report() {
             reporting.set(quorum.ask(request).fuse());
         }
-        if member.has_left() {
+        if session.has_left() {
             return Ok(());
         }
         tokio::select! {
-            Ok(()) = leaving.changed() => member.leave(now()),
-            () = &mut handing_over, if member.is_lingering() => {}
+            Ok(()) = leaving.changed() => session.leave(now()),
+            () = &mut handing_over, if session.is_draining() => {}
             Ok(()) = images.changed() => {}
             Ok(()) = clock.changed(), if !has_clock => {}
-            Ok(()) = leaders.changed() => member.handle_new_controller(now()),
+            Ok(()) = leaders.changed() => session.handle_new_controller(now()),
             Ok(()) = new_reports.changed() => {
                 reports.send_if_modified(|pending| {
-                    member.handle_reports(std::mem::take(pending).into_values().collect());
+                    session.handle_reports(std::mem::take(pending).into_values().collect());
                     false
                 });
             }
-            answer = &mut reporting => member.handle_report_answer(&answer, now()),
+            answer = &mut reporting => session.handle_report_answer(&answer, now()),
             answer = &mut asking => {
-                member.handle_answer(answer, now()).map_err(deregistered)?;
+                session.handle_answer(answer, now()).map_err(deregistered)?;
             }
-            () = tokio::time::sleep_until(member.deadline().into()) => {}
+            () = tokio::time::sleep_until(session.deadline().into()) => {}
         }
     }
 }
 
-/// In place of [`keep`], on a node that is only a controller. It publishes once it has joined.
-pub(super) async fn observe(
+/// Replaces [`run_broker`] on a dedicated controller. It publishes views once the node has joined.
+pub(super) async fn run_controller(
     quorum: &Quorum,
     mut leaving: watch::Receiver<bool>,
     views: &watch::Sender<View>,
@@ -155,7 +155,11 @@ fn log_statuses(old: &Image, new: &Image) {
     }
 }
 
-fn registration(config: &Config, identity: &Identity, (damage, ends): Findings) -> Registration {
+fn registration(
+    config: &Config,
+    identity: &Identity,
+    (damage, ends): RecoveredLogs,
+) -> Registration {
     let listeners = config.listeners.iter().map(|one| (one.name.clone(), one.advertised.clone()));
     Registration {
         broker: config.node_id,

@@ -12,25 +12,28 @@ use tokio::sync::mpsc;
 use crate::cluster::raft::Quorum;
 use crate::metadata::{Broker, BrokerStatus};
 
-/// A request that a process sent before it ended can bring its session back.
+/// A dead broker is reported repeatedly, since a request that it sent earlier can unfence it.
 const REPEAT_DELAY: Duration = Duration::from_secs(1);
 
-/// One run of a broker. It listened before it had this epoch, so a later refusal is about this run.
-pub(super) type Life = (BrokerId, BrokerEpoch);
+/// A broker listens before it gets an epoch, so a later refused connection ends that epoch.
+pub(super) type BrokerAtEpoch = (BrokerId, BrokerEpoch);
 
 /// Watches every broker that is not fenced, and reports those that are gone.
-pub(super) async fn watch_brokers(quorum: &Quorum, gone: mpsc::Sender<Life>) -> Infallible {
+pub(super) async fn watch_brokers(
+    quorum: &Quorum,
+    gone: mpsc::Sender<BrokerAtEpoch>,
+) -> Infallible {
     let mut images = quorum.images();
     let (mut watched, mut watches) = (BTreeMap::new(), FuturesUnordered::new());
     loop {
         let image = images.borrow_and_update().clone();
         let live = image.brokers.iter().filter(|(_, one)| one.status != BrokerStatus::Fenced);
         let live: BTreeMap<_, _> = live.map(|(&id, one)| ((id, one.epoch), one)).collect();
-        watched.retain(|life, _| live.contains_key(life));
-        for (life, broker) in live {
-            watched.entry(life).or_insert_with(|| {
+        watched.retain(|key, _| live.contains_key(key));
+        for (key, broker) in live {
+            watched.entry(key).or_insert_with(|| {
                 // Dropping the handle ends the watch.
-                let watch = watch(quorum, life, broker.clone(), &gone);
+                let watch = watch(quorum, key, broker.clone(), &gone);
                 let (watch, handle) = futures::FutureExt::remote_handle(watch);
                 watches.push(watch);
                 handle
@@ -45,10 +48,15 @@ pub(super) async fn watch_brokers(quorum: &Quorum, gone: mpsc::Sender<Life>) -> 
     }
 }
 
-async fn watch(quorum: &Quorum, life: Life, broker: Broker, gone: &mpsc::Sender<Life>) {
+async fn watch(
+    quorum: &Quorum,
+    key: BrokerAtEpoch,
+    broker: Broker,
+    gone: &mpsc::Sender<BrokerAtEpoch>,
+) {
     loop {
-        quorum.until_gone(life.0, &broker.internal, broker.incarnation).await;
-        _ = gone.send(life).await;
+        quorum.until_gone(key.0, &broker.internal, broker.incarnation).await;
+        _ = gone.send(key).await;
         tokio::time::sleep(REPEAT_DELAY).await;
     }
 }

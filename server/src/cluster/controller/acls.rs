@@ -9,7 +9,7 @@ use super::draft::Draft;
 use crate::metadata::MetadataRecord;
 use crate::security::acl::{ACLS_MAX, Acl};
 
-/// If there is no room for them all, none is added: an allowance may count on a denial beside it.
+/// Adds all the ACLs or none, since an ALLOW may rely on a DENY in the same request.
 pub(super) fn create(draft: &mut Draft, acls: &[Acl]) -> Vec<Result<(), ApiError>> {
     let check = |acl: &Acl| acl.check().map_err(|why| ApiError::new(Code::InvalidRequest, why));
     let present = &draft.image().acls;

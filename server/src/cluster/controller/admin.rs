@@ -1,7 +1,7 @@
-//! Operators' changes.
+//! Applies admin requests, each at most once.
 //!
-//! A request that changed anything leaves a receipt in the metadata. A second copy is answered from
-//! that, so it gives no false error and cannot undo what has been changed since.
+//! A request that changed anything leaves a [`Receipt`] in the metadata. A retry is answered from
+//! the receipt, so it gives no false error and cannot undo a later change.
 
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
@@ -11,7 +11,7 @@ use super::draft::Draft;
 use super::{Admin, ApiError, acls, configs, leaders, quotas, reassignment, topics, users};
 use crate::metadata::{MetadataRecord, Receipt};
 
-/// Past either of these the oldest receipts go, but never the latest.
+/// Beyond either limit the oldest receipts are dropped, but never the latest.
 pub(super) const RECEIPTS_MAX: usize = 256;
 const RECEIPT_ITEMS_MAX: usize = 200_000;
 
@@ -22,7 +22,7 @@ pub(super) fn administer(
     change: &Admin,
 ) -> Vec<Result<(), ApiError>> {
     if let Some(receipt) = draft.image().receipts.iter().find(|one| one.request == request) {
-        return receipt.codes.iter().map(|&code| remembered(code)).collect();
+        return receipt.codes.iter().map(|&code| replayed_result(code)).collect();
     }
     let records_before = draft.unsent_records();
     let results = match change {
@@ -66,7 +66,7 @@ fn keep_receipt(draft: &mut Draft, request: Uuid, results: &[Result<(), ApiError
     }
 }
 
-fn remembered(code: i16) -> Result<(), ApiError> {
+fn replayed_result(code: i16) -> Result<(), ApiError> {
     let message = "the controller's first answer was lost; ask again to hear why it refused this";
     ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(ApiError::new(error, message)))
 }

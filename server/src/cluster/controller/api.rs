@@ -1,4 +1,4 @@
-//! What brokers ask of the controller, and what it answers.
+//! The controller's requests and answers, and the checks that its handlers share.
 //!
 //! Any request may be sent twice, or arrive long after its sender gave up. Each carries what the
 //! controller needs to make that harmless.
@@ -25,16 +25,16 @@ use crate::security::sasl::{Credential, Hash, Secret};
 pub(crate) enum Request {
     Register {
         registration: Registration,
-        /// The registration that this one ends. A dead process cannot have known its successor's
-        /// epoch, so its late request cannot unseat it.
+        /// The broker epoch that this registration replaces. A dead process cannot have known its
+        /// successor's epoch, so its late request cannot replace the successor.
         replaces: Option<BrokerEpoch>,
     },
     Heartbeat {
         broker: BrokerId,
         epoch: BrokerEpoch,
-        /// The sender's own image shows it registered and fenced.
+        /// Asks to be unfenced, because the sender's own image shows it registered and fenced.
         activate: bool,
-        /// The version of that image.
+        /// The version of the sender's image.
         seen: u64,
     },
     /// Takes the place of heartbeats during a controlled shutdown.
@@ -50,18 +50,18 @@ pub(crate) enum Request {
         proposals: Vec<IsrProposal>,
     },
     CreateTopics {
-        /// The sender picks the ids, by which the controller knows a second copy.
+        /// The sender picks the topic ids, by which the controller recognizes a retry.
         topics: Vec<(TopicId, NewTopic)>,
         validate_only: bool,
     },
     DeleteTopics {
-        /// Random, and the same in every copy.
+        /// Random, and the same in every retry.
         request: Uuid,
         topics: Vec<TopicRef>,
     },
     ProducerIds,
     Admin {
-        /// Random, and the same in every copy.
+        /// Random, and the same in every retry.
         request: Uuid,
         change: Admin,
     },
@@ -79,9 +79,8 @@ pub(crate) enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Answer {
-    /// Send it again, to whoever leads. The request may or may not have taken effect.
+    /// Retry with the current controller. The request may or may not have taken effect.
     NotController,
-    /// The registration or heartbeat was taken.
     Accepted,
     /// Every active broker has seen the sender's partitions move.
     Released,
@@ -106,13 +105,13 @@ pub(crate) enum Answer {
         version: u64,
         results: Vec<Result<(), ApiError>>,
     },
-    /// An operator has ended the sender's registration.
+    /// An operator has unregistered the sender.
     Unregistered,
     /// The cluster's time, unless the controller does not know it yet.
     Time(Option<ClusterTime>),
-    /// From format 2: the heartbeat was taken, and the controller lacks some of the sender's reports.
+    /// From format 2: accepted, but the controller lacks some of the sender's replica reports.
     ReportsWanted,
-    /// From format 2: the heartbeat was taken, and its sender has not heard that it is fenced.
+    /// From format 2: accepted, but the sender does not know yet that it is fenced.
     Stale,
     /// From format 2: every partition that has no leader in this version of the metadata.
     Offline {
@@ -121,13 +120,13 @@ pub(crate) enum Answer {
     },
 }
 
-/// What one run of a broker says of itself.
+/// What one incarnation of a broker registers with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Registration {
     pub(crate) broker: BrokerId,
     pub(crate) incarnation: Uuid,
     pub(crate) directory: Uuid,
-    /// The newest version of the formats that it knows.
+    /// The newest format that the broker knows.
     pub(crate) version: u16,
     pub(crate) listeners: BTreeMap<String, Address>,
     pub(crate) internal: Address,
@@ -176,11 +175,11 @@ pub(crate) struct OfflinePartition {
     pub(crate) winner: Option<BrokerId>,
 }
 
-/// The shards whose partitions recovery could not vouch for.
+/// The shards on which recovery found damage, so that their logs may lack records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Damage {
     pub(crate) shards: Vec<ShardId>,
-    /// How many shards the broker had when it wrote them.
+    /// How many shards the broker had when it wrote the damaged files.
     pub(crate) shards_then: u16,
 }
 
@@ -212,10 +211,9 @@ pub(crate) enum TopicRef {
     Id(TopicId),
 }
 
-/// A refusal that goes to a Kafka client as it is.
+/// An error that is passed to a Kafka client unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ApiError {
-    /// Kafka's error code.
     pub(crate) code: i16,
     pub(crate) message: String,
 }
@@ -257,26 +255,26 @@ pub(crate) enum Admin {
     },
     ElectLeaders {
         election: Election,
-        /// Topics' names, each with some of its partitions, which are the items.
+        /// Topic names with partitions. Each partition is one item.
         topics: Vec<(String, Vec<i32>)>,
     },
     UnregisterBroker(BrokerId),
     Reassign {
-        /// Topics' names, each with some of its partitions, which are the items.
+        /// Topic names with partitions. Each partition is one item.
         topics: Vec<(String, Vec<Move>)>,
         allow_replication_factor_change: bool,
     },
     AlterUsers {
         changes: Vec<UserChange>,
-        /// Random, for a cluster that has none yet: the controller draws no numbers.
+        /// A random key, used if the cluster has none yet. The controller itself has no randomness.
         salt_key: Secret<[u8; 32]>,
     },
     CreateAcls(Vec<Acl>),
-    /// These are one item together.
+    /// The whole list counts as one item.
     DeleteAcls(Vec<Acl>),
 }
 
-/// What has settings.
+/// A config resource, as in AlterConfigs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Topic(String),
@@ -295,14 +293,14 @@ pub(crate) struct MorePartitions {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Election {
-    /// Of the first replica in the assignment, if it is in the ISR.
+    /// Elects the first replica in the assignment, if it is in the ISR.
     Preferred,
-    /// Of the active replica with the longest log, in a partition that has no leader.
+    /// Elects the active replica with the longest log, in a partition that has no leader.
     Unclean,
 }
 
 impl Admin {
-    /// How many results it has.
+    /// How many results the change has.
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::AlterConfigs { resources, .. } => resources.len(),
@@ -317,11 +315,11 @@ impl Admin {
     }
 }
 
-/// Where one partition is to be.
+/// The reassignment of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Move {
     pub(crate) partition: i32,
-    /// `None` cancels the move that is running.
+    /// `None` cancels the reassignment in progress.
     pub(crate) replicas: Option<Vec<BrokerId>>,
 }
 
@@ -329,11 +327,11 @@ pub(crate) struct Move {
 pub(crate) struct UserChange {
     pub(crate) name: String,
     pub(crate) hash: Hash,
-    /// `None` deletes it.
+    /// `None` deletes the credential.
     pub(crate) credential: Option<Arc<Credential>>,
 }
 
-/// An entity, and the rates to set or remove. Those that it does not name stay.
+/// An entity, and the rates to set or remove. Other rates are left as they are.
 pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
 
 /// What a node tells the controller of its clocks.
@@ -341,11 +339,14 @@ pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
 pub(crate) struct DateReport {
     pub(crate) node: BrokerId,
     pub(crate) unix_ms: i64,
-    /// The steady clock, if the node has kept it running since some controller told it.
+    /// The node's reading of the steady clock, if any controller has given it one.
     pub(crate) steady_ms: Option<i64>,
 }
 
-pub(super) fn find<'a>(image: &'a Image, named: &TopicRef) -> Result<&'a Arc<Topic>, ApiError> {
+pub(super) fn find_topic<'a>(
+    image: &'a Image,
+    named: &TopicRef,
+) -> Result<&'a Arc<Topic>, ApiError> {
     let (id, error) = match named {
         TopicRef::Name(name) => {
             (image.topic_ids.get(name.as_str()), ResponseError::UnknownTopicOrPartition)
@@ -356,7 +357,13 @@ pub(super) fn find<'a>(image: &'a Image, named: &TopicRef) -> Result<&'a Arc<Top
     topic.ok_or_else(|| ApiError::new(error, "there is no such topic"))
 }
 
-pub(super) fn repeats<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
+pub(super) fn duplicates<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
     let mut seen = BTreeSet::new();
     items.filter(|&item| !seen.insert(item)).collect()
+}
+
+#[cfg(test)]
+pub(crate) fn new_topic(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
+    let (assignments, settings) = (Vec::new(), BTreeMap::new());
+    NewTopic { name: name.to_owned(), partitions, replication_factor, assignments, settings }
 }

@@ -12,16 +12,16 @@ use super::draft::Draft;
 use super::election;
 use crate::metadata::{Image, MetadataRecord};
 
-/// Each move makes clients look again and followers pull again, so they come a few at a time.
+/// Each move makes clients refresh metadata and followers refetch, so a tick makes only a few.
 pub(super) const MOVES_PER_TICK_MAX: usize = 100;
 
 type Displaced = BTreeSet<(PartitionId, PartitionEpoch)>;
 
 pub(super) struct Balancer {
     checked_at: Instant,
-    /// What the last check found.
+    /// The partitions that the last check found without their preferred leader.
     noticed: Displaced,
-    /// What the last two found.
+    /// The partitions that both of the last two checks found.
     due: Displaced,
 }
 

@@ -1,7 +1,7 @@
 //! Registration, heartbeats, controlled shutdown and fencing.
 //!
-//! Sessions live in the controller's memory alone, so a heartbeat writes nothing. They decide only
-//! when things happen: safety rests on epochs.
+//! Sessions are kept only in the controller's memory, so a heartbeat writes nothing. They affect
+//! only timing: safety rests on broker epochs (KIP-631).
 //!
 //! After a power cut the brokers return one by one. If each were fenced as it was found to have
 //! restarted, the first would leave full ISRs and not be eligible, and partitions would then wait
@@ -25,7 +25,7 @@ pub(super) struct Sessions {
     checked_at: Instant,
     /// Brokers that were fenced for not following the metadata, and the version that each lacked.
     behind: BTreeMap<BrokerId, u64>,
-    /// The brokers that were live at the takeover and may still be. Emptied when one is heard.
+    /// The brokers that were unfenced at the takeover. Emptied by a heartbeat from any of them.
     unheard: BTreeSet<BrokerId>,
     /// Brokers that are known to be gone, and are fenced once `unheard` is empty.
     gone: BTreeSet<BrokerId>,
@@ -35,15 +35,15 @@ struct Session {
     heard_at: Instant,
     /// The latest version of the metadata that the broker has reported.
     seen: u64,
-    /// A later version that some other broker has reported, and since when.
+    /// A later version that another broker has reported, and since when this one has lacked it.
     lacks: Option<(u64, Instant)>,
     /// An incarnation with another data directory that wants this `node.id`, and since when.
-    rival: Option<(Uuid, Instant)>,
+    contender: Option<(Uuid, Instant)>,
 }
 
 impl Session {
     fn new(now: Instant) -> Self {
-        Self { heard_at: now, seen: 0, lacks: None, rival: None }
+        Self { heard_at: now, seen: 0, lacks: None, contender: None }
     }
 }
 
@@ -70,12 +70,12 @@ impl Sessions {
         if old.map(|old| old.epoch) != replaces || new.version < draft.image().format.0 {
             return Answer::Occupied;
         }
-        // A data directory is locked, so a new process on the same one proves the old one dead.
-        // On another, only time tells a replaced disk from a second broker with the same id.
+        // A data directory is locked, so a new process on the same one proves the old process dead.
+        // With another directory, only a session timeout tells a replaced disk from a duplicate id.
         let elsewhere = old.filter(|old| old.directory != new.directory);
         if let (Some(old), Some(session)) = (elsewhere, self.live.get_mut(&id)) {
-            session.rival.take_if(|(rival, _)| *rival != new.incarnation);
-            let (_, since) = *session.rival.get_or_insert((new.incarnation, now));
+            session.contender.take_if(|(contender, _)| *contender != new.incarnation);
+            let (_, since) = *session.contender.get_or_insert((new.incarnation, now));
             return if session.heard_at >= since + self.timeout {
                 Answer::Duplicate(old.internal.clone())
             } else {
@@ -104,7 +104,7 @@ impl Sessions {
             ..
         } = new;
         let epoch = BrokerEpoch(draft.image().last_broker_epoch.0 + 1);
-        // Starting fenced ends every leader epoch of the last run, even where no one else can lead.
+        // Starting fenced ends the last incarnation's leader epochs, even on a sole replica.
         let status = BrokerStatus::Fenced;
         let broker = Broker {
             epoch,
@@ -193,12 +193,12 @@ impl Sessions {
         self.live.remove(&id);
         self.behind.remove(&id);
         draft.push(MetadataRecord::UnregisterBroker(id));
-        // With its directory's id forgotten, an empty disk under this id would pass for the old one.
+        // The directory id is forgotten, so an empty disk could otherwise pass for the old one.
         draft.settle_partitions(|_, replica| replica == id);
         Ok(())
     }
 
-    /// Ends the sessions of these runs, unless others have replaced them.
+    /// Fences these brokers, except any that has since registered with a new epoch.
     pub(super) fn end(&mut self, draft: &mut Draft, gone: &[(BrokerId, BrokerEpoch)]) {
         let epoch_of = |id| draft.image().brokers.get(id).map(|broker| broker.epoch);
         let current = gone.iter().filter(|(id, epoch)| epoch_of(id) == Some(*epoch));
@@ -207,12 +207,12 @@ impl Sessions {
     }
 
     pub(super) fn expire(&mut self, draft: &mut Draft, now: Instant) {
-        // While the controller itself stood still, no broker could be heard.
+        // If the controller itself was stalled, the missing heartbeats are not the brokers' fault.
         let gap = now.saturating_duration_since(self.checked_at);
         self.checked_at = now;
         if gap > self.timeout / 2 {
             for session in self.live.values_mut() {
-                (session.heard_at, session.lacks, session.rival) = (now, None, None);
+                (session.heard_at, session.lacks, session.contender) = (now, None, None);
             }
         }
 
@@ -232,7 +232,7 @@ impl Sessions {
         self.fence(draft, expired);
     }
 
-    /// All in one step, so that those who leave an ISR together stay eligible together.
+    /// Fences the brokers in one step, so that all which leave an ISR together stay in the ELR.
     fn fence(&mut self, draft: &mut Draft, brokers: impl IntoIterator<Item = BrokerId>) {
         let mut due = BTreeSet::new();
         for id in brokers {

@@ -1,8 +1,8 @@
 //! Which replica leads a partition whose ISR is empty.
 //!
-//! A restarted replica may be short without knowing it: its disk may be an older copy, or have rot
-//! in the journal's last group, or lack a file. So it is not elected on its own word while another
-//! eligible replica may return. One fault shortens only one replica, so the longer of two has every
+//! A restarted replica may lack records without knowing it: its disk may be an older copy, have a
+//! corrupt last journal write, or lack a file. So it is not elected alone while another eligible
+//! replica may return. One fault shortens only one replica, so the longer of two has every
 //! committed record. Timers only delay an election that is already allowed, and never allow one.
 
 use stave_protocol::{BrokerId, PartitionId};
@@ -14,10 +14,10 @@ use crate::metadata::{Format, Image, Partition};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unclean {
     Forbidden,
-    /// By `unclean.leader.election.enable`.
+    /// `unclean.leader.election.enable` is true.
     Allowed,
-    /// By an operator, who has chosen not to wait for the brokers that are down.
-    Demanded,
+    /// An operator asked for the election, and chose not to wait for the brokers that are down.
+    Forced,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +61,7 @@ fn choose_clean(id: PartitionId, eligible: &[BrokerId], context: ElectionContext
     }
     // A third log may have records that were acknowledged with acks=1.
     let is_any_missing = present.len() < eligible.len();
-    if is_any_missing && unclean != Unclean::Demanded && reports.is_in_grace(id, &present) {
+    if is_any_missing && unclean != Unclean::Forced && reports.is_in_grace(id, &present) {
         return Choice::Deferred;
     }
     let rank = |broker| (length(broker).is_none(), length(broker));
@@ -77,7 +77,7 @@ fn choose_unclean(id: PartitionId, partition: &Partition, context: ElectionConte
     if may_be_joined || present.iter().any(|&broker| reports.expects_report(image, id, broker)) {
         return Choice::Deferred;
     }
-    // A log of unknown length beats only an empty one, and only if a move is not just adding it.
+    // A log of unknown length beats only an empty one, and not if a reassignment is adding it.
     let rank = |broker| match reports.length(image, id, broker) {
         Some(length) => (length, false),
         None => (Default::default(), partition.original().contains(&broker)),
@@ -85,8 +85,7 @@ fn choose_unclean(id: PartitionId, partition: &Partition, context: ElectionConte
     first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Unclean)
 }
 
-/// The eligible replicas that an offline partition waits for, if it has a restarted one that it
-/// will not elect without them.
+/// The absent eligible replicas that a partition waits for, if it has only a restarted one.
 pub(super) fn awaited(
     id: PartitionId,
     partition: &Partition,
@@ -104,7 +103,7 @@ fn active(brokers: &[BrokerId], context: ElectionContext<'_>) -> Vec<BrokerId> {
     brokers.iter().copied().filter(|&broker| context.image.is_active(broker)).collect()
 }
 
-/// Of equals, the first in the assignment is wanted, and `max_by_key` takes the last.
+/// Ties go to the first in the assignment. `max_by_key` alone would take the last.
 fn first_greatest<K: Ord>(brokers: &[BrokerId], rank: impl Fn(BrokerId) -> K) -> Option<BrokerId> {
     brokers.iter().copied().rev().max_by_key(|&broker| rank(broker))
 }

@@ -1,10 +1,10 @@
 //! The cluster's clock, which the controller keeps. One machine's date never moves it.
 //!
 //! The steady clock runs with the controller's monotonic clock, and is stored in the metadata for
-//! the next controller. Every node reports its date. When a majority, of two nodes at least, agrees
-//! that more time has passed, as after an outage of them all, the steady clock jumps ahead. It does
-//! not jump back, nor for a date that corrects one which no majority had agreed on. So the
-//! difference between two of its readings is always time that has passed, by the word of a majority.
+//! the next controller. Every node reports its date (its wall clock). When a majority, of at least
+//! two nodes, agrees that more time has passed, as after a full outage, the steady clock jumps
+//! ahead. It never jumps back, nor to follow the correction of a date that no majority had agreed
+//! on. So a majority vouches that the time between two readings has really passed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -17,20 +17,20 @@ use crate::metadata::{ClusterTime, Format, MetadataRecord};
 
 /// Dates that differ by no more than this are the same date.
 pub(super) const TOLERANCE_MS: i64 = 5000;
-/// The steady clock is stored this often, and so goes back no further when every node restarts.
+/// The steady clock is stored this often, so a restart of every node sets it back no further.
 pub(super) const STORE_INTERVAL_MS: i64 = 30_000;
-/// Up to this much time since the clock was stored is taken on one node's word, once for each
-/// restart. So a short restart of a lone node is no jump.
+/// After a restart, up to this much downtime is believed without a majority. So a short restart of
+/// a single node does not count as a jump of the date.
 const RESTART_MAX_MS: i64 = 3 * STORE_INTERVAL_MS;
 /// How long nodes that have all just started wait for a majority to agree.
 pub(super) const AGREEMENT_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a majority must hold a new date before a running clock follows it. Otherwise a late report,
-/// or the last one from a node that has been corrected, could count towards a majority.
+/// How long a majority must hold a new date before a running clock follows it. Otherwise a late
+/// report, or the last one before a node was corrected, could count towards a majority.
 pub(super) const AGREEMENT_HOLD: Duration = Duration::from_secs(2);
 const REPORT_LIFETIME: Duration = Duration::from_secs(10);
 
 pub(super) struct ClusterClock {
-    /// Every reading below is as it would have been at this instant.
+    /// Every reading below is extrapolated back to this instant.
     origin: Instant,
     /// `None` until this controller knows the time.
     time: Option<ClusterTime>,
@@ -51,7 +51,7 @@ impl ClusterClock {
         Self { origin: now, time: None, dates: BTreeMap::new(), first_report_at: None }
     }
 
-    /// Takes a node's report, and gives the time unless that is still in doubt.
+    /// Records a node's report. Returns the cluster's time, if that is known yet.
     pub(super) fn report(
         &mut self,
         draft: &mut Draft,
@@ -108,7 +108,7 @@ impl ClusterClock {
         self.dates.insert(node, NodeDate { unix_ms, held_since, heard_at: now });
     }
 
-    /// The latest date that a majority of the `nodes` has reached, and is within the tolerance of.
+    /// The latest date on which a majority of the `nodes` agrees, within the tolerance.
     fn agreed_date(&self, nodes: usize) -> Option<i64> {
         let mut dates = Vec::from_iter(self.dates.values());
         dates.sort_unstable_by_key(|date| date.unix_ms);
@@ -147,10 +147,10 @@ impl ClusterTime {
         self.steady_ms.saturating_add(self.date_offset_ms)
     }
 
-    /// The stored time, after every node has been down for nobody knows how long.
+    /// Resumes from the stored time, after every node has been down for an unknown time.
     fn resumed(self, agreed_ms: Option<i64>, earliest_ms: i64) -> Self {
         let down_ms = agreed_ms.unwrap_or(earliest_ms).saturating_sub(self.unix_ms());
-        // What is stamped from now on must not age by the outage, should a majority confirm it later.
+        // New timestamps must not age by the outage, if a majority confirms the outage later.
         let agreed_offset_ms = self.agreed_offset_ms.filter(|_| agreed_ms.is_some());
         let counted_ms = if (0..=RESTART_MAX_MS).contains(&down_ms) { down_ms } else { 0 };
         Self { agreed_offset_ms, ..self.after(counted_ms) }

@@ -1,12 +1,12 @@
 //! Changes to the settings of topics and brokers.
 //!
-//! A new `min.insync.replicas` commits together with what it does to the eligible replicas. A
-//! replica is eligible only while HW stands still, and a lower minimum can set HW going again.
+//! A new `min.insync.replicas` commits together with its effect on the ELR. A replica is eligible
+//! only while HW cannot advance, and a lower minimum can let HW advance again.
 
 use kafka_protocol::ResponseError;
 use stave_protocol::{BrokerId, TopicId};
 
-use super::api::{find, repeats};
+use super::api::{duplicates, find_topic};
 use super::draft::Draft;
 use super::{ApiError, Resource, TopicRef};
 use crate::config;
@@ -14,7 +14,7 @@ use crate::config::dynamic::{Edits, Values};
 use crate::metadata::{INTERNAL_TOPICS, MetadataRecord};
 
 const SETTINGS_MAX_BYTES: usize = 2048;
-/// On top of that, for the lists of throttled replicas.
+/// The extra allowance for the `*.throttled.replicas` lists.
 const THROTTLES_MAX_BYTES_PER_PARTITION: usize = 256;
 const CLEANUP_POLICY: &str = "cleanup.policy";
 const COMPACT: &str = "compact";
@@ -24,7 +24,7 @@ pub(super) fn alter(
     resources: &[(Resource, Edits)],
     validate_only: bool,
 ) -> Vec<Result<(), ApiError>> {
-    let repeated = repeats(resources.iter().map(|(resource, _)| resource));
+    let repeated = duplicates(resources.iter().map(|(resource, _)| resource));
     let records_before = draft.unsent_records();
     let alter_one = |(resource, edits): &(Resource, Edits)| {
         if repeated.contains(resource) {
@@ -46,7 +46,7 @@ pub(super) fn alter(
 }
 
 fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<MetadataRecord>, ApiError> {
-    let topic = find(draft.image(), &TopicRef::Name(name.to_owned()))?;
+    let topic = find_topic(draft.image(), &TopicRef::Name(name.to_owned()))?;
     let settings = edits
         .of_topic(&topic.settings)
         .map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))?;
@@ -88,7 +88,7 @@ pub(super) fn of_new_topic(name: &str, asked: &Values) -> Result<Values, ApiErro
 /// Stored metadata may have an internal topic that a client created with another policy.
 pub(super) fn restore_internal_policies(draft: &mut Draft) {
     for name in INTERNAL_TOPICS {
-        if let Ok(topic) = find(draft.image(), &TopicRef::Name(name.into()))
+        if let Ok(topic) = find_topic(draft.image(), &TopicRef::Name(name.into()))
             && check_internal_policy(name, &topic.settings).is_err()
         {
             let (id, mut settings) = (topic.id, topic.settings.clone());
@@ -133,7 +133,7 @@ fn changed_minimums(draft: &Draft, cluster: &Values) -> impl Iterator<Item = (To
     })
 }
 
-/// Of a topic with these settings and so many replicas.
+/// The effective `min.insync.replicas` of a topic with these settings and replication factor.
 pub(super) fn min_insync_replicas(
     draft: &Draft,
     topic: &Values,

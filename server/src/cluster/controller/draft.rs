@@ -8,8 +8,8 @@ use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, TopicId};
 
 use super::candidates::{self, ElectionContext, Unclean};
 use super::election::Outcome;
-use super::losses::Losses;
 use super::reports::Reports;
+use super::warnings::Warnings;
 use super::{ControllerConfig, LogEnds, ReplicaReport, election};
 use crate::config::topic::unclean_election;
 use crate::metadata::{
@@ -18,11 +18,11 @@ use crate::metadata::{
 
 /// An image that changes only by records, which are kept for the log.
 pub(super) struct Draft {
-    /// Its version counts the changes taken, and not yet `records`.
+    /// Its version counts the changes handed to the log, but not `records`.
     image: Image,
     records: Vec<MetadataRecord>,
-    /// Those that `records` bring.
-    losses: Losses,
+    /// What to tell the operator once `records` commit.
+    warnings: Warnings,
     reports: Reports,
     /// Topics in which `records` change a replication factor.
     resized: BTreeSet<TopicId>,
@@ -31,9 +31,9 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn new(image: Image, settings: ControllerConfig, now: Instant) -> Self {
-        let (losses, resized) = Default::default();
+        let (warnings, resized) = Default::default();
         let reports = Reports::new(&image, settings.election_grace.unwrap_or_default(), now);
-        Self { image, records: Vec::new(), losses, reports, resized, settings }
+        Self { image, records: Vec::new(), warnings, reports, resized, settings }
     }
 
     pub(super) fn image(&self) -> &Image {
@@ -44,7 +44,7 @@ impl Draft {
         &self.settings
     }
 
-    /// Kafka's operators put these in the brokers' files, so those count as the controller's does.
+    /// The strictest of the controller's and the brokers' settings: operators may set either.
     pub(super) fn cluster_defaults(&self) -> ClusterDefaults {
         let of_brokers = self.image().brokers.values().map(|broker| broker.cluster_defaults);
         of_brokers.fold(self.settings.cluster_defaults, ClusterDefaults::strictest)
@@ -65,11 +65,11 @@ impl Draft {
         self.records.push(record);
     }
 
-    /// Pushes an election's result, and notes what it may have lost.
+    /// Pushes an election's result, with a warning if it may have lost records.
     pub(super) fn push_election(&mut self, id: PartitionId, outcome: Outcome) {
         let topic = &self.image.topics[&id.topic];
         let unclean = self.context(topic).unclean;
-        self.losses.observe(topic, id.index, &outcome, unclean);
+        self.warnings.observe(topic, id.index, &outcome, unclean);
         if outcome.is_unclean && self.image.format >= Format::V2 {
             self.push(MetadataRecord::UncleanElection(id, outcome.partition.state.leader_epoch));
         }
@@ -85,8 +85,8 @@ impl Draft {
     }
 
     /// Whether the next change has a record, or a warning to give once a majority confirms it.
-    pub(super) fn has_news(&self) -> bool {
-        !self.records.is_empty() || self.losses.has_waits()
+    pub(super) fn has_pending(&self) -> bool {
+        !self.records.is_empty() || self.warnings.has_waits()
     }
 
     /// The first version that shows every record pushed so far.
@@ -94,18 +94,18 @@ impl Draft {
         self.image.version + u64::from(!self.records.is_empty())
     }
 
-    pub(super) fn take_change(&mut self) -> (Change, Losses) {
+    pub(super) fn take_change(&mut self) -> (Change, Warnings) {
         let based_on = self.image.version;
         self.image.version = self.resulting_version();
-        (Change { based_on, records: mem::take(&mut self.records) }, mem::take(&mut self.losses))
+        (Change { based_on, records: mem::take(&mut self.records) }, mem::take(&mut self.warnings))
     }
 
-    /// Gives the time to the decisions that follow.
+    /// Sets the time for the decisions that follow.
     pub(super) fn advance(&mut self, now: Instant) {
         self.reports.advance(now);
     }
 
-    /// A broker has just registered, with logs that end here, and has left every ISR.
+    /// Records the log ends of a broker that has just registered, and so has left every ISR.
     pub(super) fn note_registration(&mut self, broker: BrokerId, ends: LogEnds) {
         self.reports.register(&self.image, broker, ends);
     }
@@ -123,12 +123,8 @@ impl Draft {
         }
     }
 
-    pub(super) fn offline_partitions(&self) -> impl Iterator<Item = PartitionId> {
-        self.reports.offline_partitions()
-    }
-
-    pub(super) fn lacks_reports_of(&self, broker: BrokerId) -> bool {
-        self.reports.lacks_any(&self.image, broker)
+    pub(super) fn reports(&self) -> &Reports {
+        &self.reports
     }
 
     /// Holds the elections whose grace period is over, and notes the partitions that go on waiting.
@@ -138,14 +134,14 @@ impl Draft {
             let (topic, partition) = self.image.partition(id).expect("it was offline");
             let awaited = candidates::awaited(id, partition, self.context(topic));
             if !awaited.is_empty() && self.reports.announce(id) {
-                self.losses.note_wait(topic, id.index, &awaited);
+                self.warnings.note_wait(topic, id.index, &awaited);
             }
         }
     }
 
     /// What an election in one of `topic`'s partitions must take into account.
     pub(super) fn context(&self, topic: &Topic) -> ElectionContext<'_> {
-        // As in Kafka, no default for the cluster reaches the transactions' log.
+        // As in Kafka, a cluster-wide default does not apply to `__transaction_state`.
         let is_allowed = unclean_election(&topic.settings)
             .or((*topic.name == *TRANSACTIONS_TOPIC).then_some(false))
             .or_else(|| unclean_election(self.image.broker_settings.get(&None)?))
@@ -158,8 +154,8 @@ impl Draft {
         }
     }
 
-    /// Brings every partition into line with the brokers' statuses. `lost` tells of a replica whose
-    /// log can no longer be trusted.
+    /// Updates every partition's leader, ISR and ELR to match the brokers' statuses. `lost` returns
+    /// true for a replica whose log can no longer be trusted.
     pub(super) fn settle_partitions(&mut self, lost: impl Fn(PartitionId, BrokerId) -> bool) {
         let mut outcomes = Vec::new();
         for topic in self.image.topics.values() {

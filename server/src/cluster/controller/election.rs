@@ -1,4 +1,4 @@
-//! A partition's next state. Every change of ISR, eligible set or leader passes through here.
+//! Computes a partition's next state. Every change of ISR, ELR or leader passes through here.
 //!
 //! Afterwards the ISR holds only active brokers, and the leader is one of them. Each member of the
 //! ISR or the eligible set has everything below HW, unless the election was unclean. The
@@ -11,7 +11,6 @@ use super::candidates;
 use super::candidates::{Choice, ElectionContext};
 use crate::metadata::{Partition, Reassignment};
 
-/// A partition's next state.
 pub(super) struct Outcome {
     pub(super) partition: Partition,
     /// Whether its new leader may lack committed records.
@@ -24,8 +23,8 @@ impl Outcome {
     }
 }
 
-/// The state that follows `old` when `wanted_isr` is asked for, or `None` if that is `old` again.
-/// `lost` tells of a replica whose log can no longer be trusted.
+/// The state that follows `old` when `wanted_isr` is asked for, or `None` if nothing changes.
+/// `lost` returns true for a replica whose log can no longer be trusted.
 pub(super) fn next(
     id: PartitionId,
     old: &Partition,
@@ -66,8 +65,8 @@ fn elect(
         isr.extend(leader);
     }
 
-    // With too small an ISR, HW stands still, so those who leave now miss nothing below it. After
-    // an unclean election their logs may differ from the leader's.
+    // Below the minimum ISR, HW cannot advance, so replicas that leave now stay eligible (KIP-966).
+    // After an unclean election none does, since their logs may differ from the leader's.
     let frozen = isr.len() < old.min_isr(context.min_insync_replicas);
     let eligible: Vec<_> =
         replicas().filter(|&id| frozen && !unclean && complete(id) && !isr.contains(&id)).collect();
@@ -93,12 +92,11 @@ pub(super) fn preferred(old: &Partition) -> Partition {
     new
 }
 
-/// The state in which the replicas that a move can now do without are gone, if there are any, or in
-/// which it is over.
+/// Removes the replicas that a reassignment no longer needs, and completes it if it can.
 fn advance_reassignment(old: &Partition, min_insync_replicas: usize) -> Option<Partition> {
     let Reassignment { original, target } = old.reassignment.as_deref()?;
     let is_over = can_end(old, min_insync_replicas);
-    // One that an earlier target added stays only while it has what the partition may need.
+    // A replica that an earlier target added stays only while it is in the ISR or the ELR.
     let is_needed = |id: &BrokerId| {
         original.contains(id) || old.state.isr.contains(id) || old.eligible.contains(id)
     };

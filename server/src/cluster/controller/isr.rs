@@ -1,8 +1,8 @@
-//! Leaders' proposals for a new ISR.
+//! Leaders' proposals for a new ISR, like Kafka's AlterPartition (KIP-497).
 //!
 //! A leader rolls back on [`IsrOutcome::Ineligible`], though a delayed copy of its proposal may
-//! still be on its way. So that outcome is given only for reasons that cannot pass. For any other,
-//! the partition epoch rises, which disarms every copy.
+//! still arrive. So that outcome is given only for permanent reasons. Any other rejection bumps the
+//! partition epoch, which invalidates every copy.
 
 use stave_engine::{IsrOutcome, IsrProposal};
 use stave_protocol::{BrokerEpoch, BrokerId};

@@ -1,4 +1,4 @@
-//! The elections that an operator asks for.
+//! Elections that an operator asks for: Kafka's ElectLeaders (KIP-460).
 
 use kafka_protocol::ResponseError as Code;
 use stave_protocol::PartitionId;
@@ -9,13 +9,12 @@ use super::election::Outcome;
 use super::{ApiError, Election, OfflinePartition, election};
 use crate::metadata::{Image, Partition, Topic};
 
-/// Topics' names, each with some of its partitions.
-type Asked = [(String, Vec<i32>)];
+type TopicPartitions = [(String, Vec<i32>)];
 
 pub(super) fn elect(
     draft: &mut Draft,
     election: Election,
-    topics: &Asked,
+    topics: &TopicPartitions,
 ) -> Vec<Result<(), ApiError>> {
     let elect_one = |(name, index)| {
         let (id, topic, old) = find(draft.image(), name, index).ok_or_else(|| {
@@ -23,7 +22,7 @@ pub(super) fn elect(
         })?;
         let outcome = match election {
             Election::Preferred => Outcome::clean(preferred(old)?),
-            Election::Unclean => unclean(id, old, overruled(draft, topic))?,
+            Election::Unclean => unclean(id, old, forced_context(draft, topic))?,
         };
         draft.push_election(id, outcome);
         Ok(())
@@ -32,29 +31,30 @@ pub(super) fn elect(
 }
 
 /// Whether an unclean election in one of these partitions has yet to hear from an active replica.
-pub(super) fn awaits_reports(draft: &Draft, topics: &Asked) -> bool {
+pub(super) fn awaits_reports(draft: &Draft, topics: &TopicPartitions) -> bool {
     let found = partitions(topics).filter_map(|(name, index)| find(draft.image(), name, index));
     found.filter(|(_, _, old)| old.state.leader.is_none()).any(|(id, topic, old)| {
-        candidates::choose(id, old, &old.eligible, overruled(draft, topic)) == Choice::Deferred
+        candidates::choose(id, old, &old.eligible, forced_context(draft, topic)) == Choice::Deferred
     })
 }
 
-/// Whom each partition with no leader waits for, and whom an unclean election would give it.
+/// For each offline partition, the brokers it waits for and who would win an unclean election.
 pub(super) fn describe_offline(draft: &Draft) -> Vec<OfflinePartition> {
     let image = draft.image();
     let describe = |id| {
         let (topic, old) = image.partition(id).expect("it is offline");
-        let winner = match candidates::choose(id, old, &old.eligible, overruled(draft, topic)) {
+        let winner = match candidates::choose(id, old, &old.eligible, forced_context(draft, topic))
+        {
             Choice::Clean(winner) | Choice::Unclean(winner) => Some(winner),
             Choice::Deferred | Choice::Nobody => None,
         };
         let absent = old.eligible.iter().filter(|&&broker| !image.is_active(broker));
         OfflinePartition { partition: id, waits_for: absent.copied().collect(), winner }
     };
-    draft.offline_partitions().map(describe).collect()
+    draft.reports().offline_partitions().map(describe).collect()
 }
 
-fn partitions(topics: &Asked) -> impl Iterator<Item = (&str, i32)> {
+fn partitions(topics: &TopicPartitions) -> impl Iterator<Item = (&str, i32)> {
     topics.iter().flat_map(|(name, some)| some.iter().map(move |&index| (name.as_str(), index)))
 }
 
@@ -67,8 +67,8 @@ fn find<'a>(
     image.partition(id).map(|(topic, partition)| (id, topic, partition))
 }
 
-fn overruled<'a>(draft: &'a Draft, topic: &Topic) -> ElectionContext<'a> {
-    ElectionContext { unclean: Unclean::Demanded, ..draft.context(topic) }
+fn forced_context<'a>(draft: &'a Draft, topic: &Topic) -> ElectionContext<'a> {
+    ElectionContext { unclean: Unclean::Forced, ..draft.context(topic) }
 }
 
 fn preferred(old: &Partition) -> Result<Partition, ApiError> {

@@ -1,9 +1,9 @@
-//! The decisions that change the metadata. Nothing here does IO, reads a clock or draws a number.
+//! The decisions that change the metadata. Nothing here does IO, reads a clock or is random.
 //!
-//! A [`Controller`] lives while its node leads the metadata log. It decides each request against
-//! a draft that runs ahead of the log, and hands the log one [`Change`] at a time. An answer leaves
-//! only once a change handed over *after* its request has committed, even if that change is empty.
-//! So every answer was true of the latest metadata, and a deposed controller gives none.
+//! A [`Controller`] exists while its node leads the metadata log. It decides each request against a
+//! [`Draft`] that runs ahead of the log, and hands the log one [`Change`] at a time. An answer is
+//! sent only once a change handed over *after* its request has committed, even an empty change. So
+//! every answer was true of the latest metadata, and a deposed controller gives none.
 
 mod acls;
 mod admin;
@@ -17,7 +17,6 @@ mod draft;
 mod election;
 mod isr;
 mod leaders;
-mod losses;
 mod node_clock;
 mod placement;
 mod planner;
@@ -30,13 +29,15 @@ mod session;
 #[cfg(test)]
 mod tests;
 mod topics;
-mod upgrade;
 mod users;
+mod warnings;
 
 use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
+#[cfg(test)]
+pub(crate) use api::new_topic;
 pub(crate) use api::{
     Admin, Answer, ApiError, CreatedTopic, Damage, DateReport, DeletedTopic, Election, LogEnd,
     LogEnds, MorePartitions, Move, NewTopic, OfflinePartition, QuotaChange, Registration,
@@ -46,22 +47,22 @@ use balance::Balancer;
 use brokers::Sessions;
 use cluster_clock::ClusterClock;
 use draft::Draft;
-use losses::Losses;
 pub(crate) use node_clock::NodeClock;
 pub(crate) use session::{BrokerSession, Deregistered};
 use stave_protocol::{BrokerEpoch, BrokerId};
 pub(crate) use users::USERS_MAX;
 use uuid::Uuid;
+use warnings::Warnings;
 
 use crate::metadata::{BrokerStatus, Change, ClusterDefaults, Format, Image, MetadataRecord};
 
 const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
-/// Past either of these the log is stuck, and senders are told to try again.
+/// Beyond either limit the log is taken to be stuck, and senders are told to retry.
 const WAITING_ANSWERS_MAX: usize = 4096;
 const WAITING_RECORDS_MAX: usize = 200_000;
 
-/// The part of a node's configuration that decides things while it is the controller.
+/// The settings that a node uses while it is the controller.
 #[derive(Clone, Debug)]
 pub(crate) struct ControllerConfig {
     pub(crate) session_timeout: Duration,
@@ -73,7 +74,7 @@ pub(crate) struct ControllerConfig {
     pub(crate) unclean_leader_election: bool,
     /// How long an election that is already safe waits for a replica that may be longer still.
     pub(crate) election_grace: Option<Duration>,
-    /// Between looks for partitions to return to their preferred leaders.
+    /// How often to return partitions to their preferred leaders.
     pub(crate) leader_balance_interval: Option<Duration>,
 }
 
@@ -88,8 +89,8 @@ pub(crate) struct Controller<T> {
     clock: ClusterClock,
     /// Answers that wait for the next change.
     waiting: Vec<(T, Answer)>,
-    /// Answers that wait for the change that the log has now.
-    in_flight: Option<(Vec<(T, Answer)>, Losses)>,
+    /// Answers that wait for the change that is being committed.
+    in_flight: Option<(Vec<(T, Answer)>, Warnings)>,
     ready: VecDeque<(T, Answer)>,
 }
 
@@ -139,7 +140,7 @@ impl<T> Controller<T> {
             }
             Request::ShutDown { broker, epoch, moved_in } => {
                 match self.sessions.shut_down(draft, broker, epoch, moved_in, now) {
-                    // Nor do these, which decide only when a process exits.
+                    // These answers decide only when a process exits, so they need not wait either.
                     answer @ (Answer::Accepted | Answer::Released) => {
                         return self.ready.push_back((sender, answer));
                     }
@@ -148,7 +149,7 @@ impl<T> Controller<T> {
             }
             Request::ReportDate(report) => {
                 let answer = Answer::Time(self.clock.report(draft, report, now));
-                // A jump of the clock is told only once the next controller would know of it.
+                // A jump of the clock is announced only once committed, for the next controller.
                 if draft.unsent_records() == 0 && self.in_flight.is_none() {
                     return self.ready.push_back((sender, answer));
                 }
@@ -158,7 +159,7 @@ impl<T> Controller<T> {
                 draft.note_reports(broker, epoch, reports);
                 return self.ready.push_back((sender, Answer::Accepted));
             }
-            // The sender tries again, by when the replicas' lengths should be known.
+            // The sender retries, and by then the replicas should have reported their log ends.
             Request::Admin { change: Admin::ElectLeaders { election, topics }, .. }
                 if election == Election::Unclean && leaders::awaits_reports(draft, &topics) =>
             {
@@ -200,22 +201,27 @@ impl<T> Controller<T> {
         }
     }
 
-    /// These runs of brokers have ended: their ports refused a connection, or answered as others.
+    /// Fences brokers whose port refused a connection, or was answered by another incarnation.
     pub(crate) fn handle_gone(&mut self, gone: &[(BrokerId, BrokerEpoch)]) {
         self.sessions.end(&mut self.draft, gone);
     }
 
-    /// Every voter has just said that it knows this format.
-    pub(crate) fn handle_voters_format(&mut self, format: Format) {
-        upgrade::advance(&mut self.draft, format);
+    /// Upgrades the cluster to the newest format that the voters and all registered brokers know. A
+    /// broker that is down counts too, since it may return with the same release.
+    pub(crate) fn handle_voters_format(&mut self, voters: Format) {
+        let brokers = self.draft.image().brokers.values().map(|broker| Format(broker.version));
+        let common = brokers.fold(voters.min(Format::NEWEST), Format::min);
+        if common > self.draft.image().format {
+            self.draft.push(MetadataRecord::Format(common));
+        }
     }
 
-    /// Does what time has made due. Call it every [`Self::tick_interval`].
+    /// Expires sessions and grace periods, and balances leaders. Call each [`Self::tick_interval`].
     pub(crate) fn tick(&mut self, now: Instant) {
         self.draft.advance(now);
         self.sessions.expire(&mut self.draft, now);
         self.draft.review_offline_partitions();
-        // Moves that piled up behind a slow log would all land at once.
+        // Leader moves that queued behind a slow log would all take effect at once.
         if self.draft.unsent_records() == 0 {
             self.balancer.tick(&mut self.draft, now);
         }
@@ -227,22 +233,21 @@ impl<T> Controller<T> {
 
     /// The next change for the log. There is none until the last one is [`Self::committed`].
     pub(crate) fn poll_change(&mut self) -> Option<Change> {
-        let idle = self.waiting.is_empty() && !self.draft.has_news();
+        let idle = self.waiting.is_empty() && !self.draft.has_pending();
         if idle || self.in_flight.is_some() {
             return None;
         }
         reassignment::revise_minimums(&mut self.draft);
-        let (change, losses) = self.draft.take_change();
-        self.in_flight = Some((mem::take(&mut self.waiting), losses));
+        let (change, warnings) = self.draft.take_change();
+        self.in_flight = Some((mem::take(&mut self.waiting), warnings));
         Some(change)
     }
 
-    /// The log has committed the last change, and the image accepted it. Returns what an operator
-    /// must be told of it.
+    /// Call when the last change has committed and applied. Returns warnings for the operator.
     pub(crate) fn committed(&mut self) -> Vec<String> {
-        let (answers, losses) = self.in_flight.take().expect("a change was handed to the log");
+        let (answers, warnings) = self.in_flight.take().expect("a change was handed to the log");
         self.ready.extend(answers);
-        losses.warnings().collect()
+        warnings.messages().collect()
     }
 
     pub(crate) fn poll_answer(&mut self) -> Option<(T, Answer)> {
@@ -250,13 +255,13 @@ impl<T> Controller<T> {
     }
 }
 
-/// For a heartbeat that was taken. A broker that knows that it is fenced asks to be activated.
+/// Answers an accepted heartbeat. `activate` shows that the broker knows that it is fenced.
 fn heartbeat_answer(draft: &Draft, broker: BrokerId, activate: bool) -> Answer {
     let image = draft.image();
     let is_fenced = image.brokers[&broker].status == BrokerStatus::Fenced;
     if is_fenced && !activate && image.format >= Format::V2 {
         Answer::Stale
-    } else if draft.lacks_reports_of(broker) {
+    } else if draft.reports().lacks_any(image, broker) {
         Answer::ReportsWanted
     } else {
         Answer::Accepted

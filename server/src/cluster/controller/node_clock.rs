@@ -1,6 +1,6 @@
-//! A node's side of the cluster's clock: it reports its date, and keeps the controller's time running.
+//! A node's copy of the cluster's clock, which it synchronizes by reporting its own date.
 //!
-//! It is given the machine's monotonic clock and date, and reads neither itself.
+//! The caller passes in the monotonic time and the date. Nothing here reads a clock.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::cluster_clock::{TOLERANCE_MS, is_same_date};
 use super::{Answer, DateReport, Request};
 use crate::metadata::{ClusterTime, Format, Image};
 
-/// Between reports that bring no time.
+/// The delay between reports until a controller has answered with the time.
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +19,7 @@ pub(crate) struct NodeClock {
     /// When the process started, and the machine's date then.
     started_at: Instant,
     started_ms: i64,
-    /// The cluster's time as it would have been at `started_at`, once a controller has told it.
+    /// The cluster's time, extrapolated back to `started_at`. `None` until a controller answers.
     time: Option<ClusterTime>,
     /// How far the machine's date was ahead of the cluster's at the last answer.
     skew_ms: i64,
@@ -58,13 +58,13 @@ impl NodeClock {
         }
     }
 
-    /// It may be sent only once the sender's image is in format 2.
+    /// The request may be sent only once the sender's image is in format 2.
     pub(crate) fn request(&self, node: BrokerId, now: Instant, unix_ms: i64) -> Request {
         let steady_ms = self.time.map(|time| time.after(self.elapsed_ms(now)).steady_ms);
         Request::ReportDate(DateReport { node, unix_ms, steady_ms })
     }
 
-    /// Takes the answer to a request. Gives what an operator must be told.
+    /// Synchronizes with the controller's answer. Returns warnings for the operator.
     pub(crate) fn handle_answer(
         &mut self,
         answer: &Answer,

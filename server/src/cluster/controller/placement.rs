@@ -1,7 +1,7 @@
 //! Which brokers hold a new topic's partitions.
 //!
-//! Leaders are dealt out in turn, first to the brokers that lead least. Each broker's followers
-//! rotate from one of its partitions to the next, so that its failure spreads over all the others.
+//! Leaders are assigned round-robin, starting with the broker that leads least. Followers rotate
+//! between a broker's partitions, so that its failure spreads the load over all the others.
 //!
 //! A partition's replicas are spread over the racks as evenly as their brokers allow. Brokers that
 //! name no rack count as one.
@@ -18,7 +18,7 @@ pub(super) struct Placer {
     inactive: Vec<BrokerId>,
     /// How many partitions prefer each broker as their leader.
     leads: BTreeMap<BrokerId, usize>,
-    /// How many replicas each has.
+    /// How many replicas each broker has.
     holds: BTreeMap<BrokerId, usize>,
     /// Empty unless there is more than one rack.
     racks: BTreeMap<BrokerId, Option<String>>,
@@ -38,7 +38,6 @@ impl Placer {
         placer
     }
 
-    /// Takes note of a partition that now exists.
     pub(super) fn count(&mut self, replicas: &[BrokerId]) {
         *self.leads.entry(replicas[0]).or_default() += 1;
         replicas.iter().for_each(|&id| *self.holds.entry(id).or_default() += 1);
@@ -49,21 +48,21 @@ impl Placer {
     pub(super) fn place(&self, partitions: usize, replicas: usize) -> Vec<Vec<BrokerId>> {
         let ring = self.active.len();
         assert!(ring > 0 && replicas <= ring + self.inactive.len());
-        let leads = |seat: usize| self.leads.get(&self.active[seat]).copied().unwrap_or(0);
-        let mut turns: Vec<usize> = (0..ring).collect();
-        turns.sort_by_key(|&seat| leads(seat));
+        let leads = |slot: usize| self.leads.get(&self.active[slot]).copied().unwrap_or(0);
+        let mut order: Vec<usize> = (0..ring).collect();
+        order.sort_by_key(|&slot| leads(slot));
 
         let mut holds = self.holds.clone();
-        // Leaders are settled beforehand, so followers can make up for them from the start.
+        // Count the leaders first, so that the choice of followers can even out the total load.
         for index in 0..partitions {
-            *holds.entry(self.active[turns[index % ring]]).or_default() += 1;
+            *holds.entry(self.active[order[index % ring]]).or_default() += 1;
         }
 
         let place_one = |index: usize| {
-            let leader = turns[index % ring];
+            let leader = order[index % ring];
             let rotation = leads(leader) + index / ring;
             let followers = (0..ring - 1).map(|nth| leader + 1 + (rotation + nth) % (ring - 1));
-            let active = [leader].into_iter().chain(followers).map(|seat| self.active[seat % ring]);
+            let active = [leader].into_iter().chain(followers).map(|slot| self.active[slot % ring]);
             let spare = self.inactive.len();
             let inactive = (0..spare).map(|nth| self.inactive[(index + nth) % spare]);
             if self.racks.is_empty() {
@@ -74,8 +73,8 @@ impl Placer {
         (0..partitions).map(place_one).collect()
     }
 
-    /// The first of `candidates`, and its followers. A rack that is down still gets its replica,
-    /// since the assignment outlasts the outage.
+    /// Takes the first of `candidates` as leader, and followers from the least used racks. A rack
+    /// that is down still gets its replica, since the assignment outlasts the outage.
     fn spread(
         &self,
         mut candidates: Vec<BrokerId>,

@@ -7,17 +7,17 @@ use kafka_protocol::ResponseError;
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionEpoch, TopicId};
 
-use super::api::repeats;
+use super::api::duplicates;
 use super::draft::Draft;
 use super::placement::Placer;
 use super::{ApiError, MorePartitions, NewTopic, configs};
 use crate::metadata::{INTERNAL_TOPICS, Image, Partition, Topic};
 
-/// In the whole cluster. With the two limits below, it bounds the size of an image.
+/// The limit for the whole cluster. With those on names and settings, it bounds an image's size.
 pub(super) const PARTITIONS_MAX: usize = 100_000;
 const NAME_MAX_BYTES: usize = 249;
 
-/// What one request needs to know of all topics, gathered once. It counts those that it plans.
+/// The state of all topics, gathered once for a request and updated with each topic it plans.
 pub(super) struct Planner {
     placer: Placer,
     partitions: usize,
@@ -93,7 +93,7 @@ impl Planner {
         Ok(self.count(draft.image(), layout))
     }
 
-    /// Takes note of new partitions, and gives their first states.
+    /// Counts new partitions, and returns their initial states.
     fn count(&mut self, image: &Image, layout: Vec<Vec<BrokerId>>) -> Vec<Partition> {
         self.partitions += layout.len();
         layout.iter().for_each(|replicas| self.placer.count(replicas));
@@ -112,13 +112,13 @@ impl Planner {
             let message = format!("topic {name:?} already exists");
             return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));
         } else if INTERNAL_TOPICS.contains(&name) {
-            // No other topic may keep the coordinators from having theirs.
+            // A colliding name must not block the creation of an internal topic.
             return Ok(());
         } else {
             let key = collision_key(name);
             match self.names.contains(&key) || INTERNAL_TOPICS.contains(&key.as_str()) {
                 false => return Ok(()),
-                // Its name may be one that the client is not allowed to know.
+                // The other topic is not named, since the client may not be authorized to see it.
                 true => format!("{name:?} differs from another topic only in '.' and '_'"),
             }
         };
@@ -136,7 +136,7 @@ impl Planner {
         Ok(())
     }
 
-    /// -1 stands for a default.
+    /// Assigns replicas to `partitions` partitions, or to the default number if that is -1.
     fn place(
         &self,
         draft: &Draft,
@@ -189,7 +189,7 @@ fn collision_key(name: &str) -> String {
     name.replace('.', "_")
 }
 
-/// An explicit layout, in the order of its partitions.
+/// Validates a manual assignment, and returns it in partition order.
 fn check_assignments(image: &Image, new: &NewTopic) -> Result<Vec<Vec<BrokerId>>, ApiError> {
     if (new.partitions, new.replication_factor) != (-1, -1) {
         let message = "with an assignment, the partition count and replication factor must be -1";
@@ -217,7 +217,7 @@ fn check_assignment(
         "has another number of replicas than partition 0".to_owned()
     } else if let Some(id) = replicas.iter().find(|id| !image.brokers.contains_key(id)) {
         format!("names broker {id}, which is not registered")
-    } else if let Some(id) = repeats(replicas.iter()).first() {
+    } else if let Some(id) = duplicates(replicas.iter()).first() {
         format!("names broker {id} twice")
     } else if !replicas.iter().any(|&id| image.is_active(id)) {
         "has no replica on an active broker".to_owned()

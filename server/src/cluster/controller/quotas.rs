@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 
-use super::api::repeats;
+use super::api::duplicates;
 use super::draft::Draft;
 use super::{ApiError, QuotaChange};
 use crate::admission::quotas::{ENTITIES_MAX, Rates};
@@ -13,7 +13,7 @@ pub(super) fn alter(
     changes: &[QuotaChange],
     validate_only: bool,
 ) -> Vec<Result<(), ApiError>> {
-    let repeated = repeats(changes.iter().map(|(entity, _)| entity));
+    let repeated = duplicates(changes.iter().map(|(entity, _)| entity));
     let alter_one = |(entity, edits): &QuotaChange| {
         if repeated.contains(entity) {
             let message = "the request names this entity more than once";

@@ -1,16 +1,16 @@
-//! Moves partitions between brokers.
+//! Partition reassignment (KIP-455).
 //!
-//! A move first adds its new replicas, which catch up as any follower does. The old ones go once
-//! the new ones are in the ISR and that can do without them. To cancel is to move back, so not even
-//! that gives up a copy which `min.insync.replicas` needs.
+//! A reassignment first adds its new replicas, which catch up as followers. The old ones are
+//! removed once the ISR has the new ones and is large enough without them. Cancelling reassigns
+//! back to the original replicas, so it too keeps every copy that `min.insync.replicas` needs.
 //!
-//! When a replica goes, the leader epoch rises. So nothing that was said of its log can be taken
-//! for the log that it starts if it is added again.
+//! Removing a replica bumps the leader epoch. So if the replica is added again, no late message
+//! about its old log is applied to its new one.
 
 use kafka_protocol::ResponseError as Code;
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::api::{find, repeats};
+use super::api::{duplicates, find_topic};
 use super::draft::Draft;
 use super::election::Outcome;
 use super::{ApiError, Move, TopicRef, configs, election};
@@ -22,14 +22,14 @@ pub(super) fn alter(
     allow_replication_factor_change: bool,
 ) -> Vec<Result<(), ApiError>> {
     let asked = || topics.iter().flat_map(|(name, moves)| moves.iter().map(move |one| (name, one)));
-    let repeated = repeats(asked().map(|(name, one)| (name, one.partition)));
+    let repeated = duplicates(asked().map(|(name, one)| (name, one.partition)));
     let alter_one = |(name, one): (&String, &Move)| {
         if repeated.contains(&(name, one.partition)) {
             let message = "the request names this partition more than once";
             return Err(ApiError::new(Code::InvalidRequest, message));
         }
         let image = draft.image();
-        let topic = find(image, &TopicRef::Name(name.clone()))?.id;
+        let topic = find_topic(image, &TopicRef::Name(name.clone()))?.id;
         let id = PartitionId { topic, index: one.partition };
         let (topic, old) = image.partition(id).ok_or_else(|| {
             ApiError::new(Code::UnknownTopicOrPartition, "there is no such partition")
@@ -42,18 +42,18 @@ pub(super) fn alter(
                 return Err(ApiError::new(Code::NoReassignmentInProgress, message));
             }
         };
-        if let Some(aimed) = aim(old, target) {
-            // Either the move is over already, or an offline partition has a new candidate.
-            let isr = &aimed.state.isr;
-            let next = election::next(id, &aimed, isr, |_| false, draft.context(topic));
-            draft.push_election(id, next.unwrap_or(Outcome::clean(aimed)));
+        if let Some(retargeted) = retarget(old, target) {
+            // The reassignment may be complete already, or give an offline partition a candidate.
+            let isr = &retargeted.state.isr;
+            let next = election::next(id, &retargeted, isr, |_| false, draft.context(topic));
+            draft.push_election(id, next.unwrap_or(Outcome::clean(retargeted)));
         }
         Ok(())
     };
     asked().map(alter_one).collect()
 }
 
-/// A fenced broker may be a target. The move then waits for it.
+/// A fenced broker may be a target. The reassignment then waits for it.
 fn check<'a>(
     image: &Image,
     old: &Partition,
@@ -67,7 +67,7 @@ fn check<'a>(
     if let Some(id) = target.iter().find(|id| !image.brokers.contains_key(id)) {
         return refuse(format!("broker {id} is not registered"));
     }
-    if let Some(id) = repeats(target.iter()).first() {
+    if let Some(id) = duplicates(target.iter()).first() {
         return refuse(format!("broker {id} is named twice"));
     }
     let (before, after) = (old.target().len(), target.len());
@@ -78,8 +78,8 @@ fn check<'a>(
     Ok(target)
 }
 
-/// The state that starts a move or redirects the running one, unless it is going there already.
-fn aim(old: &Partition, target: &[BrokerId]) -> Option<Partition> {
+/// Starts a reassignment or changes its target. `None` if the target is already `target`.
+fn retarget(old: &Partition, target: &[BrokerId]) -> Option<Partition> {
     if old.target() == target {
         return None;
     }
@@ -95,8 +95,8 @@ fn aim(old: &Partition, target: &[BrokerId]) -> Option<Partition> {
     Some(new)
 }
 
-/// Gives each topic whose replication factor has changed the default `min.insync.replicas` that
-/// goes with that. While its partitions disagree on which that is, it keeps the one that it has.
+/// Recomputes the default `min.insync.replicas` of each topic whose replication factor changed. A
+/// topic keeps its value for as long as its partitions would give different defaults.
 pub(super) fn revise_minimums(draft: &mut Draft) {
     let mut revised_any = false;
     for id in draft.take_resized_topics() {

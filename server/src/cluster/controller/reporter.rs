@@ -24,7 +24,7 @@ impl Reporter {
         self.reports.extend(reports.into_iter().map(|report| (report.partition, report)));
     }
 
-    /// Drops the reports that `image` outdates. An election always begins a new leader epoch.
+    /// Drops the reports from past leader epochs. An election always begins a new leader epoch.
     pub(super) fn handle_image(&mut self, image: &Image) {
         self.format = image.format;
         self.reports.retain(|&id, report| {

@@ -33,12 +33,12 @@ struct Offline {
     is_announced: bool,
 }
 
-/// What this controller has seen of one broker epoch.
+/// What this controller knows of a broker in its current broker epoch.
 #[derive(Default)]
 struct Incarnation {
     registered_at: Option<Instant>,
-    /// The log ends in the registration, kept only in format 1. An eligible replica has had every
-    /// committed record or lacked some ever since, so its old end is as good as its current one.
+    /// The log ends in the registration, kept only in format 1. Whether an eligible replica has
+    /// every committed record cannot have changed since, so these ends are still good to compare.
     recovered_ends: Option<LogEnds>,
     /// The partitions for which the broker is eligible because it left the ISR in this epoch.
     left_isr: BTreeSet<PartitionId>,
@@ -46,7 +46,7 @@ struct Incarnation {
 
 /// Orders the replicas of a partition. Of two logs with the same end, the one that starts later
 /// knows of more deletions.
-pub(super) type Length = (LogEnd, Offset);
+pub(super) type LogLength = (LogEnd, Offset);
 
 impl Reports {
     pub(super) fn new(image: &Image, grace: Duration, now: Instant) -> Self {
@@ -64,7 +64,7 @@ impl Reports {
         self.now = now;
     }
 
-    /// Forgets all that the broker's previous process said. `image` has the new registration.
+    /// Forgets the reports of the broker's previous incarnation. `image` has the new registration.
     pub(super) fn register(&mut self, image: &Image, broker: BrokerId, ends: LogEnds) {
         self.offline.values_mut().for_each(|offline| _ = offline.reports.remove(&broker));
         let incarnation = Incarnation {
@@ -84,7 +84,7 @@ impl Reports {
         offline.map(|offline| offline.reports.insert(broker, report)).is_some()
     }
 
-    /// Follows a partition from one state to the next.
+    /// Tracks who joins or leaves the ELR, and whether the partition has a leader.
     pub(super) fn observe(&mut self, id: PartitionId, old: &Partition, new: &Partition) {
         for broker in old.eligible.iter().filter(|broker| !new.eligible.contains(broker)) {
             self.brokers.entry(*broker).or_default().left_isr.remove(&id);
@@ -104,7 +104,7 @@ impl Reports {
         self.offline.keys().copied()
     }
 
-    /// The offline partitions, if the passing of time may have decided an election in one.
+    /// The offline partitions, if a grace period may have ended for one of them.
     pub(super) fn take_due(&mut self) -> Vec<PartitionId> {
         let is_due = self.review_until.is_some();
         self.review_until.take_if(|until| self.now >= *until);
@@ -138,7 +138,7 @@ impl Reports {
         image: &Image,
         id: PartitionId,
         broker: BrokerId,
-    ) -> Option<Length> {
+    ) -> Option<LogLength> {
         if image.format >= Format::V2 {
             return self.report(id, broker).map(|report| (report.end, report.start));
         }
@@ -152,13 +152,13 @@ impl Reports {
         self.is_recent(self.offline_since(id).max(self.first_registration(brokers)), self.grace)
     }
 
-    /// Whether all of `brokers` registered so lately that an unclean election should wait for more.
+    /// Whether all of `brokers` registered so recently that an unclean election should wait.
     pub(super) fn have_just_returned(&self, brokers: &[BrokerId]) -> bool {
         self.is_recent(self.first_registration(brokers), self.unclean_grace())
     }
 
-    /// Whether an unclean election should wait for the broker's report. A broker with a stuck
-    /// shard never sends one, so this ends by itself.
+    /// Whether an unclean election should wait for the broker's report. The wait has a time limit,
+    /// because a broker with a stuck shard never reports.
     pub(super) fn expects_report(&self, image: &Image, id: PartitionId, broker: BrokerId) -> bool {
         let since = self.offline_since(id).max(self.first_registration(&[broker]));
         image.format >= Format::V2
@@ -175,7 +175,7 @@ impl Reports {
         Some(self.offline.get(&id).map_or(self.now, |offline| offline.since))
     }
 
-    /// `None` if one of them registered with an earlier controller.
+    /// `None` if any of `brokers` registered with an earlier controller.
     fn first_registration(&self, brokers: &[BrokerId]) -> Option<Instant> {
         brokers.iter().map(|broker| self.brokers.get(broker)?.registered_at).min().flatten()
     }

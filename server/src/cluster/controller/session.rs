@@ -1,8 +1,8 @@
-//! A broker's side of its session: register, wait to see that in the metadata, heartbeat, and leave.
+//! A broker's side of its session (KIP-631): registration, heartbeats and controlled shutdown.
 //!
-//! The metadata, and never an answer, tells a broker its epoch. So a lost answer costs nothing, and
-//! a broker asks to be active only when it knows everything that came before its registration.
-//! Each step of leaving has a time limit, since to exit at any moment is safe.
+//! A broker learns its epoch from the metadata, never from an answer. So a lost answer costs
+//! nothing, and a broker asks to be unfenced only once it has all the metadata up to its
+//! registration. Each step of a controlled shutdown has a timeout, since exiting is always safe.
 
 use std::time::{Duration, Instant};
 
@@ -15,25 +15,25 @@ use crate::net::Address;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 const LEAVING_RETRY_DELAY: Duration = Duration::from_millis(10);
-/// Room for an election or two. Any longer, and there is no quorum.
-pub(super) const ASKING_MAX: Duration = Duration::from_millis(1500);
-pub(super) const SPREADING_MAX: Duration = Duration::from_secs(2);
-pub(super) const LINGER: Duration = Duration::from_millis(250);
+/// Long enough for a Raft election or two. After that, the quorum is taken to be lost.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
+pub(super) const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const DRAIN_TIME: Duration = Duration::from_millis(250);
 
-/// Why this process must stop.
+/// Why this broker must stop.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Deregistered {
-    /// Another runs under this `node.id`, at this internal address.
+    /// Another process has this `node.id`, at this internal address.
     Duplicate(Address),
-    /// An operator ended its registration while it was fenced.
+    /// An operator unregistered the broker while it was fenced.
     Unregistered,
 }
 
 pub(crate) struct BrokerSession {
     registration: Registration,
     heartbeat_interval: Duration,
-    standing: Standing,
-    /// The latest image's version.
+    state: RegistrationState,
+    /// The version of the latest image.
     seen: u64,
     /// Whether that image has no other active broker.
     alone: bool,
@@ -41,26 +41,26 @@ pub(crate) struct BrokerSession {
     /// The step of a controlled shutdown, and when it ends at the latest.
     leaving: Option<(Step, Instant)>,
     reporter: Reporter,
-    /// When a controller last took a request without finding this broker's metadata stale.
+    /// When a controller last accepted a request without finding this broker's metadata stale.
     accepted_at: Option<Instant>,
 }
 
 /// What the latest image says of this `node.id`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum RegistrationState {
     Unregistered { predecessor: Option<BrokerEpoch> },
     Registered { epoch: BrokerEpoch, status: BrokerStatus },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
-    /// For the controller to move its partitions.
-    Asking,
-    /// They moved in this version, which the other brokers have yet to see.
-    Spreading(u64),
+    /// Asking the controller to move this broker's partitions.
+    Requesting,
+    /// The partitions moved in this metadata version, which the other brokers have yet to see.
+    Propagating(u64),
     /// Clients are being sent to the new leaders.
-    Lingering,
-    Gone,
+    Draining,
+    Done,
 }
 
 impl BrokerSession {
@@ -68,7 +68,7 @@ impl BrokerSession {
         Self {
             registration,
             heartbeat_interval: interval,
-            standing: Standing::Unregistered { predecessor: None },
+            state: RegistrationState::Unregistered { predecessor: None },
             seen: 0,
             alone: true,
             send_at: now,
@@ -80,45 +80,47 @@ impl BrokerSession {
 
     /// This process's epoch, once an image has shown it.
     pub(crate) fn epoch(&self) -> Option<BrokerEpoch> {
-        match self.standing {
-            Standing::Unregistered { .. } => None,
-            Standing::Registered { epoch, .. } => Some(epoch),
+        match self.state {
+            RegistrationState::Unregistered { .. } => None,
+            RegistrationState::Registered { epoch, .. } => Some(epoch),
         }
     }
 
     pub(crate) fn handle_image(&mut self, image: &Image, now: Instant) -> Result<(), Deregistered> {
         let id = self.registration.broker;
-        let standing = match image.brokers.get(&id) {
+        let state = match image.brokers.get(&id) {
             Some(own) if own.incarnation == self.registration.incarnation => {
                 self.registration.ends.clear();
-                Standing::Registered { epoch: own.epoch, status: own.status }
+                RegistrationState::Registered { epoch: own.epoch, status: own.status }
             }
             Some(other) if self.epoch().is_some() => {
                 return Err(Deregistered::Duplicate(other.internal.clone()));
             }
-            other => Standing::Unregistered { predecessor: other.map(|other| other.epoch) },
+            other => {
+                RegistrationState::Unregistered { predecessor: other.map(|other| other.epoch) }
+            }
         };
-        // A late copy of its request may even have registered it again, but a run has one epoch.
+        // A late duplicate request may have registered it again, but a process has only one epoch.
         if self.epoch().is_some_and(|own| image.brokers.get(&id).map(|one| one.epoch) != Some(own))
         {
             return Err(Deregistered::Unregistered);
         }
         // A broker that is shutting down waits to hear that this one has seen its partitions move.
         let awaited = image.brokers.values().any(|one| one.status == BrokerStatus::ShuttingDown);
-        if standing != self.standing || (awaited && image.version > self.seen) {
+        if state != self.state || (awaited && image.version > self.seen) {
             self.send_at = now;
         }
-        (self.standing, self.seen) = (standing, image.version);
+        (self.state, self.seen) = (state, image.version);
         self.reporter.handle_image(image);
         self.alone = !image.brokers.keys().any(|&other| other != id && image.is_active(other));
 
         match (self.step(), self.status()) {
-            (None | Some(Step::Lingering | Step::Gone), _) | (_, BrokerStatus::Active) => {}
-            (_, status) if self.alone || status == BrokerStatus::Fenced => self.linger(now),
-            (Some(Step::Asking), _) => {
-                self.leaving = Some((Step::Spreading(self.seen), now + SPREADING_MAX));
+            (None | Some(Step::Draining | Step::Done), _) | (_, BrokerStatus::Active) => {}
+            (_, status) if self.alone || status == BrokerStatus::Fenced => self.drain(now),
+            (Some(Step::Requesting), _) => {
+                self.leaving = Some((Step::Propagating(self.seen), now + PROPAGATION_TIMEOUT));
             }
-            (Some(Step::Spreading(_)), _) => {}
+            (Some(Step::Propagating(_)), _) => {}
         }
         Ok(())
     }
@@ -141,7 +143,7 @@ impl BrokerSession {
         match (answer, self.step()) {
             (Answer::Duplicate(address), _) => return Err(Deregistered::Duplicate(address)),
             (Answer::Unregistered, _) => return Err(Deregistered::Unregistered),
-            (Answer::Released, Some(Step::Spreading(_))) => self.linger(now),
+            (Answer::Released, Some(Step::Propagating(_))) => self.drain(now),
             (_, Some(_)) => self.send_at = self.send_at.min(now + LEAVING_RETRY_DELAY),
             (Answer::Accepted | Answer::Stale, None) => {}
             (Answer::ReportsWanted, None) => self.reporter.resend(),
@@ -150,8 +152,8 @@ impl BrokerSession {
         Ok(())
     }
 
-    /// Whether the latest image can pass for the state of the cluster. After a session without
-    /// an answer the broker may be fenced, and its partitions led elsewhere.
+    /// Whether the latest image can be taken as current. After a session timeout without an answer,
+    /// the broker may be fenced and its partitions led elsewhere.
     pub(crate) fn is_current(&self, session_timeout: Duration, now: Instant) -> bool {
         self.accepted_at.is_some_and(|at| now < at + session_timeout)
     }
@@ -179,27 +181,30 @@ impl BrokerSession {
     /// Begins a controlled shutdown, which ends with [`Self::has_left`].
     pub(crate) fn leave(&mut self, now: Instant) {
         let can_hand_over = self.status() == BrokerStatus::Active && !self.alone;
-        let first =
-            if can_hand_over { (Step::Asking, now + ASKING_MAX) } else { (Step::Gone, now) };
+        let first = if can_hand_over {
+            (Step::Requesting, now + REQUEST_TIMEOUT)
+        } else {
+            (Step::Done, now)
+        };
         self.leaving.get_or_insert(first);
         self.send_at = now;
     }
 
-    /// Whether it needs nothing more of the controller, and stays only for its clients.
-    pub(crate) fn is_lingering(&self) -> bool {
-        self.step() == Some(Step::Lingering)
+    /// Whether the shutdown needs nothing more of the controller, and waits only for clients.
+    pub(crate) fn is_draining(&self) -> bool {
+        self.step() == Some(Step::Draining)
     }
 
     /// Whether the process should exit. Ask after [`Self::poll_request`].
     pub(crate) fn has_left(&self) -> bool {
-        self.step() == Some(Step::Gone)
+        self.step() == Some(Step::Done)
     }
 
     /// The request to send now, whether or not the last one was answered.
     pub(crate) fn poll_request(&mut self, now: Instant) -> Option<Request> {
         match self.leaving {
-            Some((Step::Spreading(_), limit)) if now >= limit => self.linger(now),
-            Some((_, limit)) if now >= limit => self.leaving = Some((Step::Gone, limit)),
+            Some((Step::Propagating(_), limit)) if now >= limit => self.drain(now),
+            Some((_, limit)) if now >= limit => self.leaving = Some((Step::Done, limit)),
             _ => {}
         }
         if now < self.send_at {
@@ -207,19 +212,19 @@ impl BrokerSession {
         }
         self.send_at = now + self.heartbeat_interval;
         let broker = self.registration.broker;
-        Some(match (self.standing, self.step()) {
-            (_, Some(Step::Lingering | Step::Gone)) => return None,
-            (Standing::Unregistered { predecessor }, _) => {
+        Some(match (self.state, self.step()) {
+            (_, Some(Step::Draining | Step::Done)) => return None,
+            (RegistrationState::Unregistered { predecessor }, _) => {
                 Request::Register { registration: self.registration.clone(), replaces: predecessor }
             }
-            (Standing::Registered { epoch, status }, None) => {
+            (RegistrationState::Registered { epoch, status }, None) => {
                 let activate = status == BrokerStatus::Fenced;
                 Request::Heartbeat { broker, epoch, activate, seen: self.seen }
             }
-            (Standing::Registered { epoch, .. }, Some(Step::Asking)) => {
+            (RegistrationState::Registered { epoch, .. }, Some(Step::Requesting)) => {
                 Request::ShutDown { broker, epoch, moved_in: None }
             }
-            (Standing::Registered { epoch, .. }, Some(Step::Spreading(version))) => {
+            (RegistrationState::Registered { epoch, .. }, Some(Step::Propagating(version))) => {
                 Request::ShutDown { broker, epoch, moved_in: Some(version) }
             }
         })
@@ -235,13 +240,13 @@ impl BrokerSession {
     }
 
     fn status(&self) -> BrokerStatus {
-        match self.standing {
-            Standing::Unregistered { .. } => BrokerStatus::Fenced,
-            Standing::Registered { status, .. } => status,
+        match self.state {
+            RegistrationState::Unregistered { .. } => BrokerStatus::Fenced,
+            RegistrationState::Registered { status, .. } => status,
         }
     }
 
-    fn linger(&mut self, now: Instant) {
-        self.leaving = Some((Step::Lingering, now + LINGER));
+    fn drain(&mut self, now: Instant) {
+        self.leaving = Some((Step::Draining, now + DRAIN_TIME));
     }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use stave_protocol::TopicId;
 use uuid::Uuid;
 
-use super::api::{find, repeats};
+use super::api::{duplicates, find_topic};
 use super::draft::Draft;
 use super::planner::Planner;
 use super::{ApiError, CreatedTopic, DeletedTopic, MorePartitions, NewTopic, TopicRef};
@@ -21,7 +21,7 @@ pub(super) fn create(
     topics: &[(TopicId, NewTopic)],
     validate_only: bool,
 ) -> Vec<Result<CreatedTopic, ApiError>> {
-    let repeated = repeats(topics.iter().map(|(_, new)| &new.name));
+    let repeated = duplicates(topics.iter().map(|(_, new)| &new.name));
     let mut planner = Planner::new(draft.image());
     let create_one = |(id, new): &(TopicId, NewTopic)| {
         if repeated.contains(&new.name) {
@@ -45,13 +45,13 @@ pub(super) fn grow(
     topics: &[MorePartitions],
     validate_only: bool,
 ) -> Vec<Result<(), ApiError>> {
-    let repeated = repeats(topics.iter().map(|more| &more.topic));
+    let repeated = duplicates(topics.iter().map(|more| &more.topic));
     let mut planner = Planner::new(draft.image());
     let grow_one = |more: &MorePartitions| {
         if repeated.contains(&more.topic) {
             return Err(named_twice());
         }
-        let topic = find(draft.image(), &TopicRef::Name(more.topic.clone()))?;
+        let topic = find_topic(draft.image(), &TopicRef::Name(more.topic.clone()))?;
         let (id, partitions) = (topic.id, planner.plan_more(draft, topic, more)?);
         if !validate_only {
             draft.push(MetadataRecord::MorePartitions(id, partitions));
@@ -81,7 +81,7 @@ pub(super) fn delete(
     request: Uuid,
     topics: &[TopicRef],
 ) -> Vec<Result<DeletedTopic, ApiError>> {
-    let repeated = repeats(topics.iter());
+    let repeated = duplicates(topics.iter());
     let mut done = BTreeMap::new();
     for tombstone in draft.image().tombstones.iter().filter(|one| one.request == request) {
         remember(&mut done, tombstone);
@@ -97,7 +97,7 @@ pub(super) fn delete(
         if let Some(deleted) = done.get(named) {
             return Ok(deleted.clone());
         }
-        let topic = find(draft.image(), named)?;
+        let topic = find_topic(draft.image(), named)?;
         // The broker that was asked checks this too, but may not know the topic's id yet.
         if INTERNAL_TOPICS.contains(&&*topic.name) {
             let message = "an internal topic cannot be deleted";

@@ -1,4 +1,4 @@
-//! The leader's side of joining: one member for each `node.id`, which votes only if the last did.
+//! The leader's side of joining. Each `node.id` has one member, which inherits the last one's vote.
 //!
 //! A node with a new member id first becomes a learner, then takes its old member's place by a
 //! joint change. Each step can be repeated, so a later leader finishes what an earlier one began.
@@ -26,7 +26,7 @@ impl Quorum {
             if applicant.incarnation != self.identity.incarnation {
                 self.check_applicant(applicant, address).await?;
             }
-            let _turn = self.changing_members.lock().await;
+            let _guard = self.changing_members.lock().await;
             loop {
                 let membership = self.membership().await.map_err(Admission::Later)?;
                 let step = next_step(applicant.id, address, &membership, &self.images.borrow())?;
@@ -35,7 +35,7 @@ impl Quorum {
                 let changed = self.raft.change_membership(step, false).await;
                 changed.map_err(|error| Admission::Later(error.to_string()))?;
             }
-            // It was out of reach until now, and has no reason to sit out the rest of a back-off.
+            // The applicant is reachable again, so end the replication back-off for it.
             let _ = self.raft.trigger().reset_backoff([applicant.id]).await;
             Ok(Admission::Member)
         };
@@ -65,14 +65,14 @@ impl Quorum {
 
     /// openraft leaves a joint change half done if its leader, or the caller, goes away.
     pub(super) async fn finish_membership_change(&self) {
-        if let Ok(_turn) = self.changing_members.try_lock() {
+        if let Ok(_guard) = self.changing_members.try_lock() {
             _ = tokio::time::timeout(ADMISSION_TIMEOUT, self.membership()).await;
         }
     }
 
     /// The applicant must know the cluster's format, and still have all that it has acknowledged.
     async fn check_applicant(&self, applicant: &Applicant, at: &Address) -> Result<(), Admission> {
-        // This is read before the applicant is asked, so its log can only have grown in between.
+        // Read this before probing the applicant, whose log can only have grown in between.
         let acknowledged =
             self.log.vote().and_then(|vote| self.network.acknowledged(vote, applicant.id));
         let report = self.find_applicant(applicant, at).await?;
@@ -88,7 +88,7 @@ impl Quorum {
         }
     }
 
-    /// The applicant must answer where it is to be found, and no rival where its `node.id` was.
+    /// The applicant must answer at `at`, and no other process at its `node.id`'s old address.
     async fn find_applicant(
         &self,
         applicant: &Applicant,
@@ -100,7 +100,7 @@ impl Quorum {
         for address in Vec::from_iter(earlier.map(|(_, address)| address).chain([at])) {
             match Peer::new(self.identity.clone(), address.clone(), 1).probe().await {
                 Ok(report)
-                    if report.is_rival_of(node, applicant.incarnation)
+                    if report.is_duplicate_of(node, applicant.incarnation)
                         && report.founding == self.identity.founding() =>
                 {
                     return Err(Admission::Duplicate(address.clone()));
@@ -115,7 +115,7 @@ impl Quorum {
     }
 }
 
-/// The next change that brings an applicant nearer its place, or `None` if it is there.
+/// The next membership change that the applicant needs, or `None` if it is fully admitted.
 fn next_step(
     id: RaftId,
     address: &Address,
@@ -127,7 +127,7 @@ fn next_step(
     let voters: BTreeSet<_> = membership.voter_ids().collect();
     let inherits_vote = stale.iter().any(|old| voters.contains(old) || old.is_vacancy());
 
-    // A learner that is removed hears nothing more, so it must not be one that still serves.
+    // A removed learner gets no more metadata, so a broker that still serves must not be removed.
     let serves = |other: &RaftId| {
         image.brokers.get(&other.node).is_some_and(|broker| {
             broker.directory == other.directory && broker.status != BrokerStatus::Fenced

@@ -1,7 +1,7 @@
 //! How a broker that is given only `controller.quorum.bootstrap.servers` learns the voters.
 //!
-//! It asks at every start, and nothing is stored. The answer gives only addresses: whether they are
-//! of this node's cluster is judged when it joins.
+//! The broker asks at every start, and stores nothing. The answer gives only addresses: whether
+//! they belong to this node's cluster is checked when it joins.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ pub(crate) async fn find_voters(
         match select_ok(config.bootstrap_servers.iter().map(|at| Box::pin(ask(at)))).await {
             Ok((voters, _)) if voters.contains_key(&config.node_id) => {
                 return Err(Problem::new(
-                    format!("node.id={} is a controller's", config.node_id),
+                    format!("node.id={} is a controller's id", config.node_id),
                     "give each node its own number, whatever its role",
                 ));
             }

@@ -9,13 +9,13 @@ use openraft::metrics::RaftServerMetrics;
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
 use tokio::time::{Instant, sleep_until};
 
+use super::joining::WARNING_INTERVAL;
 use super::timers::{Role, Timers};
 use super::wire::Report;
 use super::{CONNECTIONS_TO_CONTROLLER_MAX, Leader, Quorum, RaftId, Route, Types};
 
-/// The longest that the timers go without a look.
+/// The longest time between two checks of the timers.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
-const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
 type Metrics = RaftServerMetrics<Types>;
 
@@ -48,13 +48,13 @@ impl Quorum {
                     _ = self.raft.trigger().heartbeat().await;
                 }
                 wake_at = wake_at.min(heartbeat_at);
-            } else if let Some(stand_at) = self.stand_at(&metrics, now) {
-                if now >= stand_at {
+            } else if let Some(campaign_at) = self.campaign_at(&metrics, now) {
+                if now >= campaign_at {
                     self.timers().handle_candidacy(now);
                     self.release_lease().await;
                     _ = self.raft.trigger().elect(true).await;
                 } else {
-                    wake_at = wake_at.min(stand_at);
+                    wake_at = wake_at.min(campaign_at);
                 }
             }
 
@@ -68,21 +68,21 @@ impl Quorum {
             tokio::select! {
                 biased;
                 Ok(()) = changes.changed() => {}
-                () = self.news.notified() => {}
+                () = self.wake_timers.notified() => {}
                 () = sleep_until(wake_at) => {}
             }
         }
     }
 
     /// `None` unless this node is a voter, and its log is as long as any that it has heard of.
-    fn stand_at(&self, metrics: &Metrics, now: Instant) -> Option<Instant> {
+    fn campaign_at(&self, metrics: &Metrics, now: Instant) -> Option<Instant> {
         let members = &metrics.membership_config;
-        // One that is being removed may be the only one with the entry that removes it.
+        // A voter that is being removed may be the only one with the entry that removes it.
         let voters = members.voter_ids().chain(metrics.committed_membership_config.voter_ids());
         let successors =
             BTreeSet::from_iter(voters.filter(|&id| Some(id) != metrics.current_leader));
-        // The highest id goes first, since it also wins when two stand in one term.
-        let turn = successors.iter().rev().position(|&id| id == self.identity.id)?;
+        // The highest id goes first, since it also wins when two campaign in one term.
+        let rank = successors.iter().rev().position(|&id| id == self.identity.id)?;
         if !self.is_long_enough(self.last_log()) {
             return None;
         }
@@ -90,11 +90,11 @@ impl Quorum {
         if members.voter_ids().eq([self.identity.id]) && self.timers().is_fresh() {
             return Some(now);
         }
-        self.timers().stand_at(turn as u32, now)
+        self.timers().campaign_at(rank as u32, now)
     }
 
-    /// Why this node will not even consider a candidate.
-    pub(super) async fn screen_candidate(
+    /// Rejects a candidate before openraft sees its request, and gives the reason.
+    pub(super) async fn check_candidate(
         &self,
         request: &VoteRequest<Types>,
         is_pre_vote: bool,
@@ -103,8 +103,8 @@ impl Quorum {
         if !self.is_long_enough(request.last_log_id) {
             return Err("another voter has a longer log");
         }
-        if !request.leadership_transfer && self.timers().is_loyal(now) {
-            return Err("the leader is well");
+        if !request.leadership_transfer && self.timers().has_lease(now) {
+            return Err("the leader is alive");
         }
         if is_pre_vote && self.timers().is_awaiting_result(now) {
             return Err("an election is under way");
@@ -134,12 +134,12 @@ impl Quorum {
     }
 
     fn publish_controller(&self, metrics: &Metrics) {
-        let is_well = match role(metrics) {
+        let is_alive = match role(metrics) {
             Role::Leader => self.is_controller(),
             _ => self.timers().has_leader(Instant::now()),
         };
         let term = metrics.vote.leader_id.term;
-        let controller = metrics.current_leader.filter(|_| is_well).and_then(|id| {
+        let controller = metrics.current_leader.filter(|_| is_alive).and_then(|id| {
             Some((id, self.identity.locate(id.node, metrics.membership_config.get_node(&id)?)))
         });
         let old = self.leader.borrow().as_ref().map(|old| (old.id, old.term));
@@ -187,7 +187,7 @@ impl Quorum {
         self.timers.lock().expect("no holder panics")
     }
 
-    /// Voters that cannot dial their leader elect another. Brokers with no vote cannot, so a controller
+    /// Voters that cannot dial their leader elect another, but observers cannot. So a controller
     /// that most brokers cannot dial steps down before it fences them.
     pub(super) async fn yield_if_out_of_reach(&self) {
         if self.voters().len() == 1 {
@@ -205,8 +205,8 @@ impl Quorum {
         }
     }
 
-    /// If this node leads, asks the voter with the longest log to take over: one with an active
-    /// broker, or one that is only a controller and was heard from last.
+    /// If this node leads, transfers leadership to the voter with the longest log, among active
+    /// brokers and dedicated controllers. Ties go to the voter that answered last.
     pub(crate) async fn hand_over(&self) {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let (Some(matched), image) = (metrics.replication, self.images.borrow().clone()) else {
@@ -214,11 +214,11 @@ impl Quorum {
         };
         let voters = metrics.membership_config.voter_ids();
         let is_up = |node| image.is_active(node) || !image.brokers.contains_key(&node);
-        let heirs = voters.filter(|id| *id != self.identity.id && is_up(id.node));
+        let successors = voters.filter(|id| *id != self.identity.id && is_up(id.node));
         let heard_at = |id: &RaftId| Some(**metrics.heartbeat.as_ref()?.get(id)?.as_ref()?);
-        if let Some(heir) = heirs.max_by_key(|id| (matched.get(id), heard_at(id))) {
+        if let Some(successor) = successors.max_by_key(|id| (matched.get(id), heard_at(id))) {
             // If Raft has stopped, the others will hold an election.
-            let _ = self.raft.trigger().transfer_leader(heir).await;
+            let _ = self.raft.trigger().transfer_leader(successor).await;
         }
     }
 }

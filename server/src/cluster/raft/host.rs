@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio_rustls::TlsConnector;
 use uuid::Uuid;
 
-use crate::data_dir::{Affiliation, DataDir};
+use crate::data_dir::{DataDir, MemberInfo};
 use crate::net::Address;
 use crate::security::tls::{self, Tls};
 
@@ -35,10 +35,10 @@ pub(crate) trait Host: Send + Sync {
     fn metadata(&self) -> (&Path, Arc<Reserve>);
 
     /// What the identity file says now.
-    fn affiliation(&self) -> Affiliation;
+    fn member_info(&self) -> MemberInfo;
 
     /// Changes the identity file, durably. It waits for the disk.
-    fn amend(&self, change: &dyn Fn(&mut Affiliation)) -> io::Result<()>;
+    fn amend(&self, change: &dyn Fn(&mut MemberInfo)) -> io::Result<()>;
 
     fn random_id(&self) -> Uuid;
 
@@ -47,7 +47,7 @@ pub(crate) trait Host: Send + Sync {
 }
 
 impl dyn Host {
-    /// The result of work that waits for the disk.
+    /// Runs blocking disk work on another thread, and returns its result.
     pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -85,11 +85,11 @@ impl Host for System {
         self.data_dir.metadata()
     }
 
-    fn affiliation(&self) -> Affiliation {
-        self.data_dir.affiliation()
+    fn member_info(&self) -> MemberInfo {
+        self.data_dir.member_info()
     }
 
-    fn amend(&self, change: &dyn Fn(&mut Affiliation)) -> io::Result<()> {
+    fn amend(&self, change: &dyn Fn(&mut MemberInfo)) -> io::Result<()> {
         self.data_dir.amend(change)
     }
 
@@ -102,7 +102,7 @@ impl Host for System {
     }
 }
 
-/// This machine's date, which may be wrong. Only a node's clock should be given it.
+/// This machine's wall clock, which may be wrong. Pass it only to a `NodeClock`.
 pub(crate) fn machine_date_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }

@@ -13,13 +13,13 @@ use crate::net::Address;
 
 pub(crate) struct Identity {
     pub(super) id: RaftId,
-    /// Random for each run of the process.
+    /// Random for each start of the process.
     pub(crate) incarnation: Uuid,
     /// Where other brokers reach the internal port.
     pub(crate) address: Address,
-    /// As the settings list them.
+    /// The voters in `controller.quorum.voters`.
     pub(super) voters: BTreeMap<BrokerId, Address>,
-    /// Whether it has the controller's role, and so may be given a vote.
+    /// Whether `process.roles` has `controller`, so that the node may become a voter.
     pub(super) is_controller: bool,
     pub(super) timeouts: QuorumTimeouts,
     pub(crate) host: Arc<dyn Host>,
@@ -27,7 +27,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// `port` is the one that the internal listener really has, which stands in for port 0.
+    /// `port` is the internal listener's bound port, which replaces port 0 in any address.
     pub(crate) fn new(
         config: &Config,
         mut voters: BTreeMap<BrokerId, Address>,
@@ -38,20 +38,20 @@ impl Identity {
         for any in voters.values_mut().chain([&mut address]).filter(|at| at.port == 0) {
             any.port = port;
         }
-        let affiliation = host.affiliation();
+        let member_info = host.member_info();
         Self {
-            id: RaftId { node: config.node_id, directory: affiliation.member },
+            id: RaftId { node: config.node_id, directory: member_info.member },
             incarnation: host.random_id(),
             address,
             voters,
             is_controller: config.is_controller,
             timeouts: config.quorum_timeouts,
-            founding: OnceCell::new_with(affiliation.founding),
+            founding: OnceCell::new_with(member_info.founding),
             host,
         }
     }
 
-    /// What the controller knows this node's disk by. It changes when the disk cannot be trusted.
+    /// The controller's id for this node's disk. It changes if the disk cannot be trusted.
     pub(crate) fn directory(&self) -> Uuid {
         self.id.directory
     }
@@ -61,19 +61,18 @@ impl Identity {
         self.founding.get().copied()
     }
 
-    /// Makes `offered` this node's founding, durably, unless it has one. Returns the one it now has.
+    /// Durably adopts `offered`, unless this node has a founding. Returns the node's founding.
     pub(super) async fn adopt_founding(&self, offered: Uuid) -> Result<Uuid, Problem> {
         let record = || async {
             let recorded =
                 store::amend(&self.host, move |own| _ = own.founding.get_or_insert(offered));
             recorded.await.map_err(store::cannot_write)?;
-            Ok(self.host.affiliation().founding.unwrap_or(offered))
+            Ok(self.host.member_info().founding.unwrap_or(offered))
         };
         self.founding.get_or_try_init(record).await.copied()
     }
 
-    /// A listed voter is where the settings say, so that it can be moved while there is no quorum.
-    /// Any other node is where it last said.
+    /// A node's address. The settings override the log, so that a voter can move without a quorum.
     pub(super) fn locate<'a>(&'a self, node: BrokerId, recorded: &'a Address) -> &'a Address {
         self.voters.get(&node).unwrap_or(recorded)
     }

@@ -1,5 +1,5 @@
-//! How a node finds its place at every start: it asks the voters who they are, and then either
-//! applies to their leader or, if there is no cluster yet, founds one.
+//! How a node joins at every start: it probes the voters, and then either asks their leader to
+//! admit it or, if there is no cluster yet, founds one.
 //!
 //! Only the lowest listed voter founds, and only once *every* listed voter says that it knows of no
 //! cluster. So a voter that lost its disk cannot start a second cluster beside the first. After the
@@ -13,14 +13,14 @@ use std::time::Duration;
 use stave_protocol::BrokerId;
 use tokio::time::{Instant, sleep};
 
-use super::survey::Reports;
+use super::probing::Reports;
 use super::wire::{Admission, Applicant, Message, Reply, Report};
-use super::{CALL_TIMEOUT, Departure, Quorum, duplicate_node, store};
+use super::{CALL_TIMEOUT, Quorum, StopReason, duplicate_node, store};
 
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(10);
 pub(super) const RETRY_DELAY_MAX: Duration = Duration::from_millis(100);
 pub(super) const WARNING_INTERVAL: Duration = Duration::from_secs(5);
-/// How often a member that has lost touch, and the leader, look at the voters again.
+/// How often the leader, and a member that has lost its leader, probe the voters again.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Quorum {
@@ -34,19 +34,19 @@ impl Quorum {
     }
 
     /// Joins, and from then on watches for what would end this node's membership.
-    pub(super) async fn keep_place(&self) -> Result<Infallible, Departure> {
+    pub(super) async fn stay_joined(&self) -> Result<Infallible, StopReason> {
         self.join().await?;
         self.joined.send_replace(true);
         let mut has_compared = false;
         loop {
             sleep(REVIEW_INTERVAL).await;
             if self.raft.is_leader() {
-                tokio::join!(self.survey(|_| false), self.yield_if_out_of_reach()).0?;
+                tokio::join!(self.probe_voters(|_| false), self.yield_if_out_of_reach()).0?;
                 self.finish_membership_change().await;
             } else if self.leader.borrow().is_none() || self.is_refusing_log.load(Ordering::Relaxed)
             {
-                // The voters may have changed or been recovered, or this machine put back in time.
-                self.apply().await?;
+                // The voters may have changed or been recovered, or this disk rolled back.
+                self.try_join().await?;
             }
             if !std::mem::replace(&mut has_compared, true) {
                 self.compare_settings();
@@ -54,20 +54,21 @@ impl Quorum {
         }
     }
 
-    async fn join(&self) -> Result<(), Departure> {
+    async fn join(&self) -> Result<(), StopReason> {
         let identity = &self.identity;
         let holder = identity.peer(identity.id.node, &identity.address, 1).probe().await;
-        if holder.is_ok_and(|holder| holder.is_rival_of(identity.id.node, identity.incarnation)) {
+        if holder.is_ok_and(|holder| holder.is_duplicate_of(identity.id.node, identity.incarnation))
+        {
             return Err(duplicate_node(identity.id.node, &identity.address).into());
         }
         let started = Instant::now();
         let mut warn_at = started + WARNING_INTERVAL;
         loop {
-            // A stalled voter holds up a survey, but an election in the meantime need not wait.
+            // A stalled voter delays the probes, so start again as soon as a leader is elected.
             let mut leaders = self.leaders();
             let obstacle = tokio::select! {
                 biased;
-                obstacle = self.apply() => obstacle?,
+                obstacle = self.try_join() => obstacle?,
                 _ = leaders.changed() => continue,
             };
             let Some(obstacle) = obstacle else { return Ok(()) };
@@ -79,17 +80,17 @@ impl Quorum {
         }
     }
 
-    /// Tries once. Gives the reason why this node has no place yet, if it has none.
-    async fn apply(&self) -> Result<Option<String>, Departure> {
+    /// Tries once to join. Returns the reason if this node is not a member yet.
+    async fn try_join(&self) -> Result<Option<String>, StopReason> {
         match self.ask_for_admission().await? {
             Admission::Member => Ok(None),
             Admission::Later(obstacle) => Ok(Some(obstacle)),
             Admission::Duplicate(at) => Err(duplicate_node(self.identity.id.node, &at).into()),
-            Admission::RolledBack => Err(Departure::RolledBack),
+            Admission::RolledBack => Err(StopReason::RolledBack),
         }
     }
 
-    async fn ask_for_admission(&self) -> Result<Admission, Departure> {
+    async fn ask_for_admission(&self) -> Result<Admission, StopReason> {
         let identity = &self.identity;
         let applicant = Applicant {
             id: identity.id,
@@ -102,9 +103,9 @@ impl Quorum {
         let may_follow = |report: &Report| {
             report.leads && identity.founding().is_none_or(|own| Some(own) == report.founding)
         };
-        let reports = self.survey(may_follow).await?;
+        let reports = self.probe_voters(may_follow).await?;
         if let Some((node, _)) = reports.iter().find(|(_, report)| may_follow(report)) {
-            let leader = self.surveyed.lock().expect("no holder panics")[node].clone();
+            let leader = self.probed_peers.lock().expect("no holder panics")[node].clone();
             return Ok(match leader.call(Message::Join(applicant), CALL_TIMEOUT).await {
                 Ok(Reply::Admission(admission)) => admission,
                 Ok(_) => Admission::Later(format!("voter {node} gave a wrong reply")),
@@ -113,7 +114,7 @@ impl Quorum {
         }
 
         let is_unfounded = self.voters().is_empty()
-            && identity.host.affiliation().recoveries == 0
+            && identity.host.member_info().recoveries == 0
             && reports.values().all(|one| one.founding.is_none());
         let obstacle =
             self.awaited_voters().into_iter().find_map(|node| match reports.get(&node) {
@@ -133,14 +134,11 @@ impl Quorum {
     }
 
     fn voter_address(&self, node: BrokerId) -> String {
-        self.surveyed
-            .lock()
-            .expect("no holder panics")
-            .get(&node)
-            .map_or_else(|| "its address".to_owned(), |peer| peer.address().to_string())
+        let peers = self.probed_peers.lock().expect("no holder panics");
+        peers.get(&node).map_or_else(|| "its address".to_owned(), |peer| peer.address().to_string())
     }
 
-    async fn found(&self, others: &Reports) -> Result<(), Departure> {
+    async fn found(&self, others: &Reports) -> Result<(), StopReason> {
         if self.raft.is_initialized().await.map_err(store::unusable)? {
             return Ok(());
         }

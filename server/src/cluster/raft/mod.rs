@@ -1,7 +1,8 @@
 //! The metadata log: an openraft group with its storage, its transport and its membership.
 //!
-//! Every node is a member. Voters elect the controller and commit; the others are learners, to
-//! which the leader pushes the same log. So each node learns of a change as soon as it commits.
+//! Every node is a member. Voters elect the controller and commit; the others are learners (Kafka's
+//! observers), to which the leader pushes the same log. A *founding* is one history of that log,
+//! with a random id. A cluster gets its first when it forms, and a new one from `stave recover`.
 
 mod admission;
 mod discovery;
@@ -12,12 +13,12 @@ mod joining;
 mod network;
 mod operators;
 mod peer;
+mod probing;
 mod recovery;
 mod restart;
 mod schema;
 mod service;
 mod store;
-mod survey;
 mod timers;
 mod voters;
 mod watching;
@@ -75,7 +76,7 @@ pub(crate) struct RaftId {
 }
 
 impl RaftId {
-    /// A learner that no process is. It keeps a vote for the next member that has this `node.id`.
+    /// A placeholder learner, which reserves a vote for the next member with this `node.id`.
     fn vacancy(node: BrokerId) -> Self {
         Self { node, directory: Uuid::nil() }
     }
@@ -107,11 +108,11 @@ fn voter_nodes(membership: &Membership) -> BTreeSet<BrokerId> {
     membership.voter_ids().chain(vacancies).map(|id| id.node).collect()
 }
 
-/// Why a node cannot go on as the member that it is.
+/// Why a node must stop being its current Raft member.
 #[derive(Debug)]
-pub(crate) enum Departure {
+pub(crate) enum StopReason {
     Failed(Problem),
-    /// Its files are an older copy.
+    /// The node's files are an older copy.
     RolledBack,
     /// The cluster has lost entries that this node has applied.
     Diverged,
@@ -119,20 +120,20 @@ pub(crate) enum Departure {
     Recovered(Uuid),
 }
 
-impl From<Problem> for Departure {
+impl From<Problem> for StopReason {
     fn from(error: Problem) -> Self {
         Self::Failed(error)
     }
 }
 
-impl Departure {
-    /// Changes a stopped node's files so that it can join anew. Gives the reason, for the log.
-    pub(crate) async fn prepare_return(self, host: &Arc<dyn Host>) -> Result<&str, Problem> {
+impl StopReason {
+    /// Changes a stopped node's files so that it can join again. Returns the reason, for the log.
+    pub(crate) async fn prepare_rejoin(self, host: &Arc<dyn Host>) -> Result<&str, Problem> {
         match self {
             Self::Failed(error) => Err(error),
             Self::Diverged => {
                 store::renew_member(host).await?;
-                let founding = host.affiliation().founding.expect("it has applied entries");
+                let founding = host.member_info().founding.expect("it has applied entries");
                 store::begin_founding(host, founding, None).await?;
                 Ok("the cluster has lost metadata that this node has, so it must copy theirs anew")
             }
@@ -148,7 +149,7 @@ impl Departure {
     }
 }
 
-/// A request for the controller on this node. To drop it is to answer `NotController`.
+/// A request for the controller on this node. Dropping it answers `NotController`.
 pub(crate) type Call = (Request, oneshot::Sender<Answer>);
 
 /// One term's leader, which is the controller.
@@ -156,7 +157,7 @@ pub(crate) type Call = (Request, oneshot::Sender<Answer>);
 pub(crate) struct Leader {
     pub(crate) id: BrokerId,
     term: u64,
-    /// `None` when it is this node.
+    /// `None` when the leader is this node.
     route: Option<Route>,
 }
 
@@ -173,7 +174,7 @@ impl Leader {
     }
 }
 
-/// This node's part in the group.
+/// This node's member of the Raft group.
 pub(crate) struct Quorum {
     raft: openraft::Raft<Types, StateMachine>,
     identity: Arc<Identity>,
@@ -186,15 +187,15 @@ pub(crate) struct Quorum {
     calls: mpsc::Sender<Call>,
 
     timers: std::sync::Mutex<Timers>,
-    /// Something has happened that may bring a timer forward.
-    news: Notify,
+    /// Wakes the timer task after an event that may bring a deadline forward.
+    wake_timers: Notify,
     joined: watch::Sender<bool>,
     log_floor: watch::Sender<LogFloor>,
-    /// Whether the leader's last entries did not fit this node's log.
+    /// Whether the leader's last AppendEntries conflicted with this node's log.
     is_refusing_log: AtomicBool,
     /// The leader's log contradicts what this node has applied.
     diverged: Notify,
-    surveyed: std::sync::Mutex<BTreeMap<BrokerId, Peer>>,
+    probed_peers: std::sync::Mutex<BTreeMap<BrokerId, Peer>>,
     /// Raft allows one change of membership at a time.
     changing_members: Mutex<()>,
 }
@@ -230,27 +231,27 @@ impl Quorum {
             leader: watch::Sender::new(None),
             calls,
             timers: timers.into(),
-            news: Notify::new(),
+            wake_timers: Notify::new(),
             joined: watch::Sender::new(false),
             log_floor: watch::Sender::new(LogFloor::Unknown),
             is_refusing_log: AtomicBool::new(false),
             diverged: Notify::new(),
-            surveyed: std::sync::Mutex::default(),
+            probed_peers: std::sync::Mutex::default(),
             changing_members: Mutex::new(()),
         };
         Ok((quorum, receiver))
     }
 
-    /// Joins the group and takes part in it, for as long as this node can be the member that it is.
-    pub(crate) async fn run(&self) -> Departure {
+    /// Joins the group and takes part in it, until this member must stop.
+    pub(crate) async fn run(&self) -> StopReason {
         tokio::select! {
             biased;
             error = self.until_failure() => error.into(),
-            () = self.diverged.notified() => Departure::Diverged,
+            () = self.diverged.notified() => StopReason::Diverged,
             never = self.run_timers() => match never {},
             never = self.watch_leader() => match never {},
-            Err(departure) = self.catch_up_after_restart() => departure,
-            Err(departure) = self.keep_place() => departure,
+            Err(stop) = self.catch_up_after_restart() => stop,
+            Err(stop) = self.stay_joined() => stop,
         }
     }
 
@@ -263,7 +264,7 @@ impl Quorum {
         self.images.clone()
     }
 
-    /// Changes with each election, also when the same node wins again.
+    /// The current leader. The value changes at each election, even if the same node wins again.
     pub(crate) fn leaders(&self) -> watch::Receiver<Option<Leader>> {
         self.leader.subscribe()
     }
@@ -302,13 +303,13 @@ impl Quorum {
         )
     }
 
-    /// The latest image that any node has committed, if this one can show that it leads.
+    /// A linearizable read of the image, or `None` unless a majority confirms that this node leads.
     pub(crate) async fn latest(&self) -> Option<Arc<Image>> {
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?;
         Some(self.images.borrow().clone())
     }
 
-    /// Whether the change committed and the image accepted it. After `false` it still may.
+    /// Whether the change committed and applied. After `false` it may still commit later.
     pub(crate) async fn commit(&self, change: Change) -> bool {
         if change.records.is_empty() {
             return self.latest().await.is_some_and(|image| image.version == change.based_on);
@@ -364,8 +365,8 @@ fn raft_config(timeouts: QuorumTimeouts) -> Arc<openraft::Config> {
     let backoff_ms = timeouts.retry_backoff.as_millis().max(1);
     let backoff_max_ms = RETRY_BACKOFF_MAX.as_millis().max(2 * backoff_ms);
     let config = openraft::Config {
-        // The `Timers` say when to send a heartbeat and when to stand. What is left to these three is
-        // how long Raft waits for a reply, and they must be in this order.
+        // `Timers` schedules heartbeats and elections. These three values now set only how long
+        // openraft waits for a reply, and it requires them to be in ascending order.
         enable_tick: false,
         heartbeat_interval: call_ms,
         election_timeout_min: call_ms + 1,

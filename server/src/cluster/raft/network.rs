@@ -28,7 +28,7 @@ pub(super) const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub(super) struct Network {
     identity: Arc<Identity>,
-    /// Raft's own account of the members, once it runs.
+    /// openraft's view of the membership, set once it has started.
     members: Arc<OnceLock<WatchReceiverOf<Types, RaftServerMetrics<Types>>>>,
     acknowledged: Arc<Mutex<Acknowledged>>,
 }
@@ -38,8 +38,8 @@ pub(super) struct Network {
 struct Acknowledged {
     vote: Option<VoteOf<Types>>,
     entries: BTreeMap<RaftId, Option<LogIdOf<Types>>>,
-    /// The members that have since denied having it.
-    forgetful: BTreeSet<RaftId>,
+    /// The members that have since denied having that entry.
+    rolled_back: BTreeSet<RaftId>,
 }
 
 impl Network {
@@ -58,12 +58,8 @@ impl Network {
         member: RaftId,
     ) -> Option<LogIdOf<Types>> {
         let acknowledged = self.lock();
-        acknowledged
-            .entries
-            .get(&member)
-            .copied()
-            .flatten()
-            .filter(|_| acknowledged.vote == Some(vote))
+        let last = *acknowledged.entries.get(&member)?;
+        last.filter(|_| acknowledged.vote == Some(vote))
     }
 
     fn acknowledge(&self, vote: VoteOf<Types>, member: RaftId, last: Option<LogIdOf<Types>>) {
@@ -78,9 +74,9 @@ impl Network {
     }
 
     /// The error for a member that denies having an entry that it has acknowledged.
-    fn forgetful(&self, member: RaftId) -> io::Error {
+    fn rolled_back(&self, member: RaftId) -> io::Error {
         let cause = format!("node {} has lost metadata that it had acknowledged", member.node);
-        if self.lock().forgetful.insert(member) {
+        if self.lock().rolled_back.insert(member) {
             tracing::warn!("{cause}, so its files are an older copy: it must join as a new member");
         }
         io::Error::other(cause)
@@ -129,7 +125,7 @@ impl Client {
         self.network.identity.timeouts.call()
     }
 
-    async fn canvass(&mut self, rpc: Rpc) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn request_vote(&mut self, rpc: Rpc) -> Result<VoteResponse<Types>, RPCError<Types>> {
         match self.call(rpc, self.timeout()).await? {
             Reply::Vote(response) => Ok(response),
             _ => Err(unreachable(wrong_reply()).into()),
@@ -153,9 +149,9 @@ impl RaftNetworkV2<Types> for Client {
         };
         match response {
             AppendEntriesResponse::Success => self.network.acknowledge(vote, self.target, last),
-            // Raft would either panic at this, or try again at once and for ever.
+            // openraft would either panic at this conflict, or retry in a tight loop for ever.
             AppendEntriesResponse::Conflict if previous <= acknowledged => {
-                return Err(unreachable(self.network.forgetful(self.target)).into());
+                return Err(unreachable(self.network.rolled_back(self.target)).into());
             }
             _ => {}
         }
@@ -167,7 +163,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(Rpc::Vote(request)).await
+        self.request_vote(Rpc::Vote(request)).await
     }
 
     async fn pre_vote(
@@ -175,7 +171,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(Rpc::PreVote(request)).await
+        self.request_vote(Rpc::PreVote(request)).await
     }
 
     async fn transfer_leader(
@@ -216,7 +212,7 @@ impl RaftNetworkV2<Types> for Client {
     }
 }
 
-/// Every failure takes this form, because it is the one after which Raft backs off.
+/// Every failure is reported as `Unreachable`, the only error after which openraft backs off.
 fn unreachable(error: io::Error) -> Unreachable<Types> {
     Unreachable::new(&error)
 }

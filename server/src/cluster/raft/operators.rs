@@ -1,4 +1,4 @@
-//! What operators ask of Raft itself: how it stands, and to forget a learner that is gone for good.
+//! Operators' requests to Raft: describe the quorum, and remove a learner that is gone for good.
 
 use std::time::{Duration, SystemTime};
 
@@ -22,12 +22,12 @@ impl Quorum {
     }
 
     /// Asks the leader, once, to stop sending the log to a node that is no longer registered.
-    pub(crate) async fn dismiss(&self, node: BrokerId) -> Option<()> {
+    pub(crate) async fn forget_learner(&self, node: BrokerId) -> Option<()> {
         matches!(self.ask_leader(Message::Dismiss(node)).await?, Reply::Dismissed(true))
             .then_some(())
     }
 
-    /// Waits until every voter says that it knows this release's format.
+    /// Waits until every voter reports that it knows `format`.
     pub(crate) async fn until_voters_know(&self, format: Format) {
         loop {
             let voters = self.voters();
@@ -70,10 +70,10 @@ impl Quorum {
         })
     }
 
-    /// Says whether that is settled. A voter stays, and so does a learner that answers: it has
-    /// either started again and will register, or has yet to read that it must stop.
+    /// Removes an unregistered learner, or returns false to be retried. A voter stays. So does a
+    /// learner that answers: it has restarted and will register, or has yet to learn to stop.
     pub(super) async fn remove_learner(&self, node: BrokerId) -> bool {
-        let _turn = self.changing_members.lock().await;
+        let _guard = self.changing_members.lock().await;
         let (Some(image), Ok(membership)) = (self.latest().await, self.membership().await) else {
             return false;
         };

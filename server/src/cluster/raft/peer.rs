@@ -1,4 +1,4 @@
-//! Calls to another node's control thread, over a few connections that are kept.
+//! Calls to another node's control thread, over a small pool of connections.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -14,14 +14,14 @@ use super::wire::{self, Envelope, Message, Reply, Report};
 use super::{Host, Identity};
 use crate::net::{Address, greeting};
 
-/// One connection, on which a message and its reply take turns.
+/// One connection, with at most one message in flight.
 pub(super) struct Connection {
     stream: BufReader<Box<dyn Duplex>>,
     probe_timeout: Duration,
 }
 
 impl Connection {
-    /// `limit` is for opening it, and again for each probe.
+    /// `limit` is the timeout for connecting, and for each probe.
     pub(super) async fn open(
         host: &dyn Host,
         address: &Address,
@@ -48,7 +48,6 @@ impl Connection {
         as_report(timeout(self.probe_timeout, self.exchange(&probe)).await??)
     }
 
-    /// Waits for the other end to close it.
     pub(super) async fn closed(&mut self) -> io::Error {
         self.stream.read_u8().await.err().unwrap_or_else(wrong_reply)
     }
@@ -61,13 +60,13 @@ struct Pool {
     caller: Arc<Identity>,
     address: Address,
     idle: Mutex<Vec<Connection>>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Peer {
     pub(super) fn new(caller: Arc<Identity>, address: Address, connections_max: usize) -> Self {
-        let turns = Arc::new(Semaphore::new(connections_max));
-        Self(Arc::new(Pool { caller, address, idle: Mutex::default(), turns }))
+        let permits = Arc::new(Semaphore::new(connections_max));
+        Self(Arc::new(Pool { caller, address, idle: Mutex::default(), permits }))
     }
 
     pub(super) fn address(&self) -> &Address {
@@ -91,13 +90,13 @@ impl Peer {
         as_report(self.timed_call(Message::Probe, self.0.caller.timeouts.probe()).await?)
     }
 
-    /// Once begun, the exchange runs on even if the caller gives up. Each call that was given up
-    /// would otherwise leave a stalled node one more connection to accept.
+    /// The exchange runs to its end even if the caller is cancelled. Otherwise each cancelled call
+    /// would drop its connection, and leave a stalled node one more to accept.
     async fn timed_call(&self, message: Message, limit: Duration) -> io::Result<(Reply, Duration)> {
         let pool = self.0.clone();
-        let turn = pool.turns.clone().acquire_owned().await.expect("the semaphore stays open");
+        let permit = pool.permits.clone().acquire_owned().await.expect("the semaphore stays open");
         let exchange = tokio::spawn(async move {
-            let _turn = turn;
+            let _permit = permit;
             let outcome = timeout(limit, pool.exchange(message))
                 .await
                 .unwrap_or_else(|late| Err(late.into()));
@@ -133,7 +132,7 @@ fn as_report((reply, round_trip): (Reply, Duration)) -> io::Result<(Report, Dura
 }
 
 pub(super) fn wrong_reply() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "the reply does not fit the message")
+    io::Error::new(io::ErrorKind::InvalidData, "the reply does not match the message")
 }
 
 impl Identity {

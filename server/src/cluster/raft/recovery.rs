@@ -15,8 +15,8 @@ use stave_protocol::{BrokerId, Problem};
 use uuid::Uuid;
 
 use super::peer::Connection;
+use super::probing::{Lineage, lineage};
 use super::store::{self, Stored};
-use super::survey::{Kinship, kinship};
 use super::wire::Report;
 use super::{Host, Membership, RaftId};
 use crate::cluster::controller::{Controller, ControllerConfig};
@@ -26,9 +26,9 @@ use crate::net::Address;
 
 /// More changes to one partition than a survivor can plausibly have missed.
 const EPOCH_JUMP: i32 = 1_000_000;
-/// The same for brokers' epochs and producer ids, which have 64 bits.
+/// The jump for broker epochs and producer ids, which have 64 bits.
 const ID_JUMP: i64 = 1 << 32;
-/// How much faster than an epoch those may rise.
+/// How much that jump grows for each second of the metadata's age.
 const IDS_A_SECOND: i64 = 1_000_000;
 /// 2026-01-01, for metadata that has no date of its own.
 const FIRST_DATE_MS: i64 = 1_767_225_600_000;
@@ -38,7 +38,7 @@ const FIRST_DATE_MS: i64 = 1_767_225_600_000;
 pub struct RecoveryPlan {
     /// The node's id.
     pub node: i32,
-    /// What becomes of it.
+    /// What the recovery does to the node.
     pub action: RecoveryAction,
     /// The cluster's id, which does not change.
     pub cluster_id: String,
@@ -48,13 +48,13 @@ pub struct RecoveryPlan {
     pub running: Vec<i32>,
     /// How many entries of the metadata log the recovered cluster has.
     pub entries_kept: u64,
-    /// How many more some node is known to have. There may be others that no node shows.
+    /// How many more entries some node is known to have. Others may be lost that no node shows.
     pub entries_lost: u64,
     /// How many topics this node's metadata has.
     pub topics: usize,
     /// How many partitions this node was known to hold all acknowledged records of.
     pub partitions_complete_here: usize,
-    /// The others. Each needs another broker's disk, or else an unclean election.
+    /// The other partitions. Each needs another broker's disk, or else an unclean election.
     pub partitions_at_risk: Vec<PartitionAtRisk>,
 }
 
@@ -77,11 +77,11 @@ pub struct PartitionAtRisk {
     pub partition: i32,
     /// Its replicas.
     pub replicas: Vec<i32>,
-    /// Those that were known to hold all acknowledged records.
+    /// The replicas that were known to hold all acknowledged records.
     pub complete_on: Vec<i32>,
 }
 
-/// Plans the recovery of a stopped node, and carries it out if it is to `execute` it.
+/// Plans the recovery of a stopped node, and carries it out if `execute` is true.
 pub(crate) async fn recover(
     config: &Config,
     host: &Arc<dyn Host>,
@@ -89,24 +89,24 @@ pub(crate) async fn recover(
     action: RecoveryAction,
     execute: bool,
 ) -> Result<RecoveryPlan, Problem> {
-    let affiliation = host.affiliation();
-    let id = RaftId { node: config.node_id, directory: affiliation.member };
-    let folder = affiliation.raft_directory(host.metadata().0);
-    let stored = store::read(&folder).map_err(store::refuse)?;
-    let (Some(founding), Some(last_log)) = (affiliation.founding, stored.last_log) else {
+    let member_info = host.member_info();
+    let id = RaftId { node: config.node_id, directory: member_info.member };
+    let directory = member_info.raft_directory(host.metadata().0);
+    let stored = store::read(&directory).map_err(store::refuse)?;
+    let (Some(founding), Some(last_log)) = (member_info.founding, stored.last_log) else {
         return Err(Problem::new(
             format!("{:?} has no metadata of any cluster", host.metadata().0),
             "run this on a node that still has its disk; an empty one rejoins by itself",
         ));
     };
     let reports = probe_all(config, &**host, &stored.membership).await;
-    let kinship = |report| kinship(Some(founding), &stored.image.predecessors, report);
+    let lineage = |report| lineage(Some(founding), &stored.image.predecessors, report);
     let old = Vec::from_iter(reports.iter().filter(|one| one.founding == Some(founding)));
     let mut plan = describe(id.node, &stored, &old);
 
-    let recovered = reports.iter().find_map(|report| match kinship(report) {
-        Kinship::Successor(kept) => Some((report.founding?, kept.index + 1)),
-        Kinship::Sibling => Some((report.founding?, 0)),
+    let recovered = reports.iter().find_map(|report| match lineage(report) {
+        Lineage::Successor(kept) => Some((report.founding?, kept.index + 1)),
+        Lineage::Sibling => Some((report.founding?, 0)),
         _ => None,
     });
     match (action, recovered) {
@@ -140,13 +140,13 @@ pub(crate) async fn recover(
         let term = stored.vote.map_or(0, |vote| vote.leader_id.term).max(kept.term) + 1;
         let first = Some(LogId::new(LeaderId { term, node_id: id }, kept.index + 1));
         let membership = StoredMembership::new(first, sole_voter(config, id, &stored.membership));
-        let image = succeed(stored.image, kept, settings, host.date_ms());
+        let image = recovered_image(stored.image, kept, settings, host.date_ms());
         store::begin_founding(host, host.random_id(), Some((membership, image))).await?;
     }
     Ok(plan)
 }
 
-/// The reports of every other node that the log or the settings name, and of the voters that those name.
+/// Probes every other node in the log or the settings, and then the voters that they name.
 async fn probe_all(config: &Config, host: &dyn Host, membership: &Membership) -> Vec<Report> {
     let members = membership.nodes().map(|(id, address)| (id.node, address.clone()));
     let mut nodes = BTreeMap::from_iter(members.chain(config.voters.clone()));
@@ -176,7 +176,7 @@ fn check_rebuild(
     let present = BTreeSet::from_iter(old.iter().map(|report| report.id).chain([id]));
     let is_majority = |voters: &BTreeSet<RaftId>| 2 * (voters & &present).len() > voters.len();
     let has_majority = stored.membership.get_joint_config().iter().all(is_majority);
-    // A cluster's only voter is always a majority, and needs this when it is restored from a backup.
+    // A lone voter is always a majority, but needs recovery when it is restored from a backup.
     let is_alone = stored.membership.voter_ids().eq([id]);
     if (has_majority && !is_alone) || old.iter().any(|report| report.leads) {
         let nodes = Vec::from_iter(old.iter().map(|report| report.id.node.0));
@@ -260,7 +260,7 @@ fn describe(node: BrokerId, stored: &Stored, old: &[&Report]) -> RecoveryPlan {
     }
 }
 
-/// The survivor votes alone. Each other voter leaves a vacancy, which its `node.id` fills on joining.
+/// The survivor is the only voter. Each other voter leaves a vacancy, to fill when it rejoins.
 fn sole_voter(config: &Config, id: RaftId, old: &Membership) -> Membership {
     let voters = super::voter_nodes(old);
     let others =
@@ -271,16 +271,21 @@ fn sole_voter(config: &Config, id: RaftId, old: &Membership) -> Membership {
 }
 
 /// The new founding's first image.
-fn succeed(mut image: Image, kept: Predecessor, settings: ControllerConfig, date_ms: i64) -> Image {
+fn recovered_image(
+    mut image: Image,
+    kept: Predecessor,
+    settings: ControllerConfig,
+    date_ms: i64,
+) -> Image {
     let now = tokio::time::Instant::now().into_std();
-    let runs = Vec::from_iter(image.brokers.iter().map(|(&id, broker)| (id, broker.epoch)));
+    let brokers = Vec::from_iter(image.brokers.iter().map(|(&id, broker)| (id, broker.epoch)));
     let cluster_id: Uuid = image.predecessors.first().unwrap_or(&kept).founding;
     let mut controller = Controller::<()>::new(image.clone(), cluster_id, settings, now);
-    controller.handle_gone(&runs);
+    controller.handle_gone(&brokers);
     controller.poll_change().iter().for_each(|fencing| assert!(image.apply(fencing)));
 
-    // One backup can be recovered twice. So the jump grows with its age, faster than any cluster
-    // uses these numbers up.
+    // The same backup can be recovered twice. So the jump grows with the backup's age, faster than
+    // any cluster uses up epochs and ids.
     let age_ms = date_ms.saturating_sub(image.time.map_or(FIRST_DATE_MS, ClusterTime::unix_ms));
     let age_seconds = (age_ms / 1000).clamp(0, 1 << 28) as i32;
     for partition in

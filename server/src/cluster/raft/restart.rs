@@ -1,10 +1,10 @@
 //! What a voter does before it trusts its own disk again.
 //!
-//! Its files may be an older copy, and it cannot tell. It would then have forgotten whom it voted
-//! for, and which entries it helped to commit. A leader that knew it notices, and has it
-//! [join as a new member](super::admission). After an outage there is no such leader. So at every
-//! start a voter first asks the others. It takes the greatest of their votes as its own, which is at
-//! least any that it gave, and it backs no candidate with a shorter log than one of theirs.
+//! Its files may be an older copy, and it cannot tell. It would then have forgotten its votes and
+//! the entries that it helped to commit. A leader that knew it notices, and has it [join as a new
+//! member](super::admission), but after an outage there is no such leader. So at every start a
+//! voter first probes the others. It adopts the greatest of their votes, which is at least any that
+//! it gave, and votes for no candidate whose log is shorter than one of theirs.
 //!
 //! A lone voter has only its observers to ask. If all that fails, and the cluster does lose committed
 //! entries, a node that has applied them notices when it next hears from a leader.
@@ -19,26 +19,25 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::joining::WARNING_INTERVAL;
-use super::survey::Reports;
+use super::probing::Reports;
 use super::wire::{Details, Report};
-use super::{Departure, Quorum, Types};
+use super::{Quorum, StopReason, Types};
 
-/// How long to wait for voters that do not answer. After that the others must be enough, or no
-/// majority could ever start without them.
+/// How long to wait for every voter. Without a limit, one dead voter would block every restart.
 const GRACE_MIN: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// The least that a candidate's log must be, for this node's vote.
+/// The shortest log with which a candidate can get this node's vote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum LogFloor {
-    /// The other voters have yet to say. Until then this node takes no part in Raft.
+    /// The other voters have not answered yet. Until they do, this node takes no part in Raft.
     Unknown,
     At(Option<LogIdOf<Types>>),
 }
 
 impl Quorum {
     /// Returns once this node's log is as long as that of every voter that answers.
-    pub(super) async fn catch_up_after_restart(&self) -> Result<(), Departure> {
+    pub(super) async fn catch_up_after_restart(&self) -> Result<(), StopReason> {
         let mut warn_at = Instant::now() + WARNING_INTERVAL;
         while self.identity.is_controller || self.is_voter() {
             let reports = self.ask_every_voter().await?;
@@ -47,7 +46,7 @@ impl Quorum {
                 reports.values().filter(|one| founding.is_none() || one.founding == founding);
             let voters = others.filter_map(|one| one.details.as_ref()).filter(|one| one.is_voter);
             let voters: Vec<&Details> = voters.collect();
-            // A node that is in no cluster may be about to join another than these voters'.
+            // A node with no founding may be about to join a cluster other than these voters'.
             let is_member = founding.is_some()
                 || voters.iter().any(|one| one.voters.contains_key(&self.identity.id));
             if !is_member {
@@ -70,18 +69,18 @@ impl Quorum {
                 let nodes =
                     Vec::from_iter(reports.values().filter(has_it).map(|one| one.id.node.0));
                 tracing::warn!(
-                    "voters {nodes:?} have later metadata, so this node backs only them while they run"
+                    "voters {nodes:?} have later metadata: this node votes for no shorter log"
                 );
             }
             self.log_floor.send_replace(LogFloor::At(longest));
-            self.news.notify_one();
+            self.wake_timers.notify_one();
             sleep(5 * RETRY_DELAY).await;
         }
         if self.voters().keys().eq([&self.identity.id]) {
             self.check_against_observers().await?;
         }
         self.log_floor.send_replace(LogFloor::At(None));
-        self.news.notify_one();
+        self.wake_timers.notify_one();
         Ok(())
     }
 
@@ -101,7 +100,7 @@ impl Quorum {
         ))
     }
 
-    /// Raft assumes that a leader has every committed entry, and would take this one's for the same.
+    /// Rejects a leader whose log contradicts an applied entry, which Raft assumes cannot happen.
     pub(super) fn check_history(
         &self,
         request: &AppendEntriesRequest<Types>,
@@ -129,11 +128,11 @@ impl Quorum {
         _ = self.log_floor.subscribe().wait_for(|&floor| floor != LogFloor::Unknown).await;
     }
 
-    async fn ask_every_voter(&self) -> Result<Reports, Departure> {
+    async fn ask_every_voter(&self) -> Result<Reports, StopReason> {
         let give_up_at = Instant::now() + GRACE_MIN.max(self.identity.timeouts.fetch);
         let mut reports = Reports::new();
         loop {
-            reports.extend(self.survey(|_| false).await?);
+            reports.extend(self.probe_voters(|_| false).await?);
             let is_complete = self.awaited_voters().iter().all(|node| reports.contains_key(node));
             if is_complete || Instant::now() >= give_up_at {
                 return Ok(reports);
@@ -142,13 +141,13 @@ impl Quorum {
         }
     }
 
-    /// Votes as another voter has. Nobody is told, so this elects nobody.
+    /// Copies another voter's vote. No candidate is told, so this elects nobody.
     async fn adopt_vote(&self, vote: VoteOf<Types>) {
         let mut leader = vote.leader_id;
         if self.log.vote().is_some_and(|own| own.leader_id >= leader) {
             return;
         }
-        // Raft takes a vote for this very node to mean that it is standing. The next id up is as good.
+        // Raft takes a vote for this node to mean that it is a candidate, so use the next id up.
         if leader.node_id == self.identity.id {
             leader.node_id.directory = Uuid::max();
         }

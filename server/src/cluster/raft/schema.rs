@@ -1,7 +1,7 @@
 //! What control threads send each other, in bytes. See `docs/internals/formats.md`.
 //!
-//! Raft's own calls, entries, votes and memberships are in openraft's layouts, which
-//! `tools/tests/fixtures` holds to the releases that wrote them.
+//! Raft's own RPCs, entries, votes and memberships use openraft's layouts. The files in
+//! `tools/tests/fixtures` check that those still match earlier releases.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,7 +1,7 @@
 //! Answering other nodes' control threads.
 //!
-//! Nothing from another founding gets further than a probe. A node that has none takes it from the
-//! first Raft message that names its own member id, which only those that it asked can know.
+//! A node of another founding may only probe. A node with no founding adopts that of the first Raft
+//! message addressed to its member id, which only the nodes that it contacted can know.
 
 use std::error::Error;
 use std::io;
@@ -23,7 +23,7 @@ use crate::metadata::{Format, InFormat};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const OTHER_CLUSTER: &str = "the two nodes are not in the same cluster";
 
-type Refusal = Box<dyn Error + Send + Sync>;
+type ServeError = Box<dyn Error + Send + Sync>;
 
 impl Quorum {
     /// Serves a connection whose greeting has been read, until it fails or ends.
@@ -64,7 +64,7 @@ impl Quorum {
         }
     }
 
-    pub(super) async fn reply(&self, envelope: Envelope) -> Result<Reply, Refusal> {
+    pub(super) async fn reply(&self, envelope: Envelope) -> Result<Reply, ServeError> {
         let Envelope { founding, message } = envelope;
         let ours = founding.is_some() && founding == self.identity.founding();
         match (message, founding) {
@@ -87,7 +87,7 @@ impl Quorum {
         }
     }
 
-    async fn raft(&self, founding: Uuid, target: RaftId, rpc: Rpc) -> Result<Reply, Refusal> {
+    async fn raft(&self, founding: Uuid, target: RaftId, rpc: Rpc) -> Result<Reply, ServeError> {
         if target != self.identity.id {
             return Err(format!("this is member {}, not {target}", self.identity.id).into());
         }
@@ -100,11 +100,11 @@ impl Quorum {
         Ok(match rpc {
             Rpc::Append(request) => Reply::Append(self.append(request).await?),
             Rpc::PreVote(request) => {
-                self.screen_candidate(&request, true).await?;
+                self.check_candidate(&request, true).await?;
                 Reply::Vote(self.raft.pre_vote(request).await?)
             }
             Rpc::Vote(request) => {
-                self.screen_candidate(&request, false).await?;
+                self.check_candidate(&request, false).await?;
                 Reply::Vote(self.raft.vote(request).await?)
             }
             Rpc::Transfer(request) => {
@@ -112,7 +112,7 @@ impl Quorum {
             }
             Rpc::Snapshot(vote, meta, InFormat(snapshot))
             | Rpc::SnapshotV2(vote, meta, InFormat(snapshot)) => {
-                let (_call, snapshot) = (self.hear(vote), Snapshot { meta, snapshot });
+                let (_call, snapshot) = (self.begin_leader_call(vote), Snapshot { meta, snapshot });
                 Reply::Snapshot(self.raft.install_full_snapshot(vote, snapshot).await?)
             }
         })
@@ -121,12 +121,12 @@ impl Quorum {
     async fn append(
         &self,
         request: AppendEntriesRequest<Types>,
-    ) -> Result<AppendEntriesResponse<Types>, Refusal> {
-        let canvassing_until = self.timers().canvassing_until(Instant::now());
-        if let Some(until) = canvassing_until.filter(|_| self.log.vote() == Some(request.vote)) {
+    ) -> Result<AppendEntriesResponse<Types>, ServeError> {
+        let pre_voting_until = self.timers().pre_voting_until(Instant::now());
+        if let Some(until) = pre_voting_until.filter(|_| self.log.vote() == Some(request.vote)) {
             tokio::time::sleep_until(until).await;
         }
-        let call = self.hear(request.vote);
+        let call = self.begin_leader_call(request.vote);
         if call.is_some() {
             self.check_history(&request)?;
         }
@@ -136,7 +136,7 @@ impl Quorum {
     }
 
     /// Tells the timers of a leader's call, unless this node knows that the leader is deposed.
-    fn hear(&self, vote: VoteOf<Types>) -> Option<LeaderCall<'_>> {
+    fn begin_leader_call(&self, vote: VoteOf<Types>) -> Option<LeaderCall<'_>> {
         if self.log.vote().is_some_and(|own| own.leader_id > vote.leader_id) {
             return None;
         }
@@ -145,7 +145,7 @@ impl Quorum {
     }
 }
 
-/// The call lasts until this is dropped.
+/// Marks a call from the leader as running, until it is dropped.
 struct LeaderCall<'a>(&'a Quorum);
 
 impl Drop for LeaderCall<'_> {

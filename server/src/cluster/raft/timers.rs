@@ -1,4 +1,4 @@
-//! When a node stands for election, whether it would vote for another, and whether it has a
+//! When a node starts an election, whether it would vote for another, and whether it has a
 //! controller at all. Nothing here does IO or reads a clock.
 //!
 //! openraft's own timers are fixed when it starts, so they would suit either a LAN or a slow link.
@@ -13,31 +13,31 @@ use crate::config::QuorumTimeouts;
 
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_millis(60);
 const CALL_TIMEOUT_MIN: Duration = Duration::from_secs(2);
-/// How often a node asks its leader whether that still has a majority.
+/// How often a follower probes whether its leader still has a majority.
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-/// A leader that has answered no such probe for this long is of no use, even if its heartbeats come.
+/// A leader that answers no probe for this long is given up, even if its heartbeats arrive.
 const UNANSWERED_MIN: Duration = Duration::from_secs(2);
 /// A leader that no majority has answered for this long stops being the controller.
 const NO_MAJORITY_MIN: Duration = Duration::from_secs(3);
 /// Measurements and back-off add no more than this to an election's timeout.
 const ELECTION_EXTENSION_MAX: Duration = Duration::from_secs(10);
-/// After the leader's port has refused a connection, the other voters need a moment to see that too.
-const FIRST_TURN: Duration = Duration::from_millis(5);
-/// From then on they stand one after another, this far apart.
-const TURN: Duration = Duration::from_millis(40);
+/// The time for the other voters to see too that the leader's port refuses connections.
+const CAMPAIGN_DELAY: Duration = Duration::from_millis(5);
+/// The voters then campaign one after another, this far apart.
+const CAMPAIGN_GAP: Duration = Duration::from_millis(40);
 
 impl QuorumTimeouts {
     pub(super) fn heartbeat_interval(&self) -> Duration {
         HEARTBEAT_INTERVAL_MAX.min(self.fetch / 4)
     }
 
-    /// For a call whose reply waits for a flush.
+    /// The timeout of a call whose reply waits for a flush.
     pub(super) fn call(&self) -> Duration {
         self.request.max(CALL_TIMEOUT_MIN)
     }
 
-    /// For a connection or a probe. It is short, because the kernel's own retries back off for far
-    /// longer than an election takes.
+    /// The timeout of a connection attempt or a probe. It is short, because TCP's own retries back
+    /// off for far longer than an election takes.
     pub(super) fn probe(&self) -> Duration {
         (self.request / 2).max(CALL_TIMEOUT_MIN)
     }
@@ -57,7 +57,7 @@ pub(super) struct Timers {
     rng: fastrand::Rng,
     /// From 0 to 1, and drawn again for each election.
     jitter: f64,
-    /// The last two. The lesser counts, so that one late answer does not slow the next failover.
+    /// The last two round trips. The shorter counts, so one late answer does not slow a failover.
     round_trips: [Option<Duration>; 2],
     flush: Duration,
 
@@ -66,13 +66,13 @@ pub(super) struct Timers {
     /// When the vote last changed. `None` while it is the one that was on disk.
     voted_at: Option<Instant>,
     started_at: Instant,
-    stood_at: Option<Instant>,
+    campaigned_at: Option<Instant>,
     /// How many terms in a row have ended almost as soon as they began.
     failed_elections: u32,
 
     /// When the last call from a leader ended.
     heard_at: Option<Instant>,
-    /// Calls from the leader that wait for this node's own disk. That is no silence of the leader's.
+    /// Calls from the leader that wait for this node's disk. The leader is not silent meanwhile.
     calls_running: usize,
     /// When the leader last said that it has a majority, on a connection that this node dialled.
     answered_at: Option<Instant>,
@@ -99,7 +99,7 @@ impl Timers {
             term,
             voted_at: None,
             started_at: now,
-            stood_at: None,
+            campaigned_at: None,
             failed_elections: 0,
             heard_at: None,
             calls_running: 0,
@@ -116,14 +116,14 @@ impl Timers {
         self.flush = flush;
     }
 
-    /// Raft's vote has changed: this node has stood, voted, won, or learnt of a leader.
+    /// Raft's vote has changed: this node has campaigned, voted, won, or learnt of a leader.
     pub(super) fn handle_vote(&mut self, term: u64, role: Role, now: Instant) {
         if term > self.term {
             let was_brief = self.is_term_young(now);
             self.failed_elections = if was_brief { self.failed_elections + 1 } else { 0 };
         }
         (self.term, self.role, self.voted_at) = (term, role, Some(now));
-        (self.stood_at, self.answered_at, self.refused_at) = (None, None, None);
+        (self.campaigned_at, self.answered_at, self.refused_at) = (None, None, None);
         self.jitter = self.rng.f64();
     }
 
@@ -149,11 +149,11 @@ impl Timers {
 
     /// This node has asked for pre-votes.
     pub(super) fn handle_candidacy(&mut self, now: Instant) {
-        (self.stood_at, self.jitter) = (Some(now), self.rng.f64());
+        (self.campaigned_at, self.jitter) = (Some(now), self.rng.f64());
     }
 
-    /// When a voter should next ask for pre-votes. `turn` is its place among the leader's successors.
-    pub(super) fn stand_at(&self, turn: u32, now: Instant) -> Option<Instant> {
+    /// When a voter should next ask for pre-votes. `rank` is its place in the order of candidates.
+    pub(super) fn campaign_at(&self, rank: u32, now: Instant) -> Option<Instant> {
         let election = self.election_timeout();
         let backoff = self.timeouts.election_backoff_max.max(election / 2).mul_f64(self.jitter);
         let due = match (self.role, self.refused_at) {
@@ -162,19 +162,21 @@ impl Timers {
                 Some(voted_at) => voted_at + election + backoff,
                 None => self.started_at + backoff,
             },
-            (Role::Follower, Some(at)) => at + FIRST_TURN + (TURN + self.round_trip()) * turn,
+            (Role::Follower, Some(at)) => {
+                at + CAMPAIGN_DELAY + (CAMPAIGN_GAP + self.round_trip()) * rank
+            }
             (Role::Follower, None) => {
                 let silence = self.silence_timeout();
                 let lost_at = (self.last_heard(now) + silence).min(self.unanswered_at());
                 lost_at + (silence / 3).mul_f64(self.jitter)
             }
         };
-        Some(self.stood_at.map_or(due, |at| due.max(at + election + backoff)))
+        Some(self.campaigned_at.map_or(due, |at| due.max(at + election + backoff)))
     }
 
-    /// Whether to refuse a vote because the leader is well. That ends before this node would stand
-    /// itself, so that the first voter to stand finds the others ready.
-    pub(super) fn is_loyal(&self, now: Instant) -> bool {
+    /// Whether to refuse votes because the leader is alive. The lease ends before this node would
+    /// campaign itself, so that the first candidate finds the other voters ready.
+    pub(super) fn has_lease(&self, now: Instant) -> bool {
         self.has_leader(now) && now < self.last_heard(now) + self.silence_timeout() * 2 / 3
     }
 
@@ -184,10 +186,10 @@ impl Timers {
         self.role == Role::Undecided && self.voted_at.is_some_and(is_recent)
     }
 
-    /// Until when to hold back the calls of a leader that this node has stood against because it cannot
-    /// reach it. Each of them would end the round of pre-votes.
-    pub(super) fn canvassing_until(&self, now: Instant) -> Option<Instant> {
-        let until = self.stood_at? + self.election_timeout() * 2 / 3;
+    /// Until when to delay AppendEntries from a leader that this node cannot dial and is
+    /// campaigning against. Each such call would cancel the round of pre-votes.
+    pub(super) fn pre_voting_until(&self, now: Instant) -> Option<Instant> {
+        let until = self.campaigned_at? + self.election_timeout() * 2 / 3;
         (self.role == Role::Follower && now < until && !self.has_leader(now)).then_some(until)
     }
 
@@ -212,9 +214,9 @@ impl Timers {
         silence.unwrap_or(now - self.since()) < limit
     }
 
-    /// Whether this node has neither stood nor voted since it started.
+    /// Whether this node has neither campaigned nor voted since it started.
     pub(super) fn is_fresh(&self) -> bool {
-        self.stood_at.is_none() && self.voted_at.is_none()
+        self.campaigned_at.is_none() && self.voted_at.is_none()
     }
 
     pub(super) fn round_trip(&self) -> Duration {
@@ -289,15 +291,15 @@ mod tests {
     }
 
     fn wait(timers: &Timers, now: Instant) -> Duration {
-        timers.stand_at(0, now).unwrap() - now
+        timers.campaign_at(0, now).unwrap() - now
     }
 
     #[test]
-    fn silence_is_borne_for_as_long_as_the_setting_and_the_measured_round_trip_say() {
+    fn silence_is_tolerated_for_as_long_as_the_setting_and_the_measured_round_trip_say() {
         let now = Instant::now();
         let mut timers = follower(DEFAULTS, now);
         assert!((ms(350)..ms(470)).contains(&wait(&timers, now)));
-        assert!(timers.is_loyal(now + ms(200)) && !timers.is_loyal(now + ms(250)));
+        assert!(timers.has_lease(now + ms(200)) && !timers.has_lease(now + ms(250)));
 
         timers.handle_round_trip(ms(0));
         timers.handle_round_trip(ms(300));
@@ -314,7 +316,7 @@ mod tests {
         let now = Instant::now();
         let mut timers = follower(DEFAULTS, now);
         timers.handle_leader_call();
-        assert!(timers.is_loyal(now + ms(1000)) && wait(&timers, now + ms(1000)) >= ms(350));
+        assert!(timers.has_lease(now + ms(1000)) && wait(&timers, now + ms(1000)) >= ms(350));
     }
 
     #[test]
@@ -322,22 +324,27 @@ mod tests {
         let start = Instant::now();
         let (mut timers, now) = (follower(DEFAULTS, start), start + ms(2200));
         hear(&mut timers, now);
-        assert!(!timers.has_leader(now) && !timers.is_loyal(now) && timers.cannot_dial_leader(now));
-        assert!(timers.stand_at(0, now).unwrap() <= now);
+        assert!(
+            !timers.has_leader(now) && !timers.has_lease(now) && timers.cannot_dial_leader(now)
+        );
+        assert!(timers.campaign_at(0, now).unwrap() <= now);
         timers.handle_candidacy(now);
-        assert_eq!(timers.canvassing_until(now), Some(now + ms(100)));
+        assert_eq!(timers.pre_voting_until(now), Some(now + ms(100)));
         timers.handle_leader_answer(now);
-        assert!(timers.is_loyal(now) && timers.canvassing_until(now).is_none());
+        assert!(timers.has_lease(now) && timers.pre_voting_until(now).is_none());
     }
 
     #[test]
-    fn voters_stand_in_turn_once_the_leaders_port_refuses_them() {
+    fn voters_campaign_in_order_once_the_leaders_port_refuses_them() {
         let now = Instant::now();
         let mut timers = follower(DEFAULTS, now);
         timers.handle_leader_refusal(now);
         hear(&mut timers, now);
-        assert!(!timers.is_loyal(now));
-        assert_eq!([0, 1].map(|turn| timers.stand_at(turn, now).unwrap() - now), [ms(5), ms(45)]);
+        assert!(!timers.has_lease(now));
+        assert_eq!(
+            [0, 1].map(|rank| timers.campaign_at(rank, now).unwrap() - now),
+            [ms(5), ms(45)]
+        );
     }
 
     #[test]

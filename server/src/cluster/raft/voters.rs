@@ -1,4 +1,4 @@
-//! Kafka's AddRaftVoter and RemoveRaftVoter (KIP-853): an operator gives a member a vote, or takes it.
+//! Adding and removing voters: Kafka's AddRaftVoter and RemoveRaftVoter (KIP-853).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +30,7 @@ impl Quorum {
 
     pub(super) async fn change_voters_here(&self, change: VoterChange) -> Result<(), Unchanged> {
         let later = |why: &str| Unchanged::Later(why.to_owned());
-        let turn = self.changing_members.lock().await;
+        let guard = self.changing_members.lock().await;
         let image = self.latest().await.ok_or_else(|| later("the controller has no majority"))?;
         if image.format < Format::V2 {
             return Err(not_upgraded());
@@ -40,7 +40,7 @@ impl Quorum {
         let reports = self.probe_concerned(&membership, change.node).await;
         let voters = plan(change, &membership, &reports, last_log)?;
 
-        // A leader that has no vote could not be elected again, so another makes this change.
+        // A leader that is being removed first transfers leadership, and its successor removes it.
         if !voters.contains(&self.identity.id) {
             let successor = voters.iter().filter_map(|id| Some((id, reports.get(id)?)));
             let successor =
@@ -59,14 +59,14 @@ impl Quorum {
         tracing::info!("changing the voters, as an operator asks: {step}");
         let changed = self.raft.change_membership(step, true).await;
         changed.map_err(|error| Unchanged::Later(error.to_string()))?;
-        drop(turn);
+        drop(guard);
         if !change.votes {
             self.remove_learner(change.node).await;
         }
         Ok(())
     }
 
-    /// The reports of the voters and of `node`, as far as they answer.
+    /// The reports of the voters and of `node`, from those that answer.
     async fn probe_concerned(
         &self,
         membership: &Membership,
@@ -120,7 +120,7 @@ fn plan(
             nodes(&mut voters.iter())
         )));
     }
-    // With an empty disk, a node founds a cluster as soon as all those in its settings are empty.
+    // A node with an empty disk founds a cluster once every voter in its settings is empty too.
     let could_found = |report: &&Report| {
         let mut others = voters.iter().filter(|id| id.node != report.id.node);
         voters.len() > 1

@@ -1,7 +1,7 @@
-//! Connections that are held open in order to learn what becomes of another node.
+//! Connections that are held open to detect at once that another node has stopped.
 //!
-//! Silence proves nothing, and neither does a reset. A refused connection shows that nothing
-//! listens. Even so it only hurries things along: no promise rests on it.
+//! Neither silence nor a reset proves that a process is dead, but ECONNREFUSED shows that nothing
+//! listens. Even that only speeds up failover: safety does not depend on it.
 
 use std::convert::Infallible;
 use std::io;
@@ -25,7 +25,7 @@ impl Quorum {
     /// than `incarnation` answers for it.
     pub(crate) async fn until_gone(&self, node: BrokerId, at: &Address, incarnation: Uuid) {
         let hold = async |mut connection: Connection| {
-            if connection.probe().await?.0.is_rival_of(node, incarnation) {
+            if connection.probe().await?.0.is_duplicate_of(node, incarnation) {
                 return Ok(());
             }
             Err(connection.closed().await)
@@ -33,8 +33,8 @@ impl Quorum {
         self.redial(self.identity.locate(node, at), hold).await;
     }
 
-    /// Tells the timers whether this node can reach its leader, and whether that has a majority. The
-    /// leader's heartbeats show neither, since they come on connections that it dialled itself.
+    /// Tells the timers whether the leader is reachable and has a majority. The leader's heartbeats
+    /// show neither, since they come on connections that the leader dialled.
     pub(super) async fn watch_leader(&self) -> Infallible {
         let mut metrics = self.raft.server_metrics();
         loop {
@@ -49,7 +49,7 @@ impl Quorum {
                     let probe = async |connection| self.probe_leader(leader, connection).await;
                     self.redial(self.identity.locate(leader.node, address), probe).await;
                     self.timers().handle_leader_refusal(Instant::now());
-                    self.news.notify_one();
+                    self.wake_timers.notify_one();
                     sleep(REDIAL_DELAY_MAX).await;
                 }
             };
@@ -67,7 +67,7 @@ impl Quorum {
             self.timers().handle_round_trip(round_trip);
             if report.id == leader && report.leads && report.founding == self.identity.founding() {
                 self.timers().handle_leader_answer(Instant::now());
-                self.news.notify_one();
+                self.wake_timers.notify_one();
             }
             if let Ok(error) = timeout(PROBE_INTERVAL, connection.closed()).await {
                 return Err(error);

@@ -1,4 +1,4 @@
-//! What control threads say to each other after the greeting: a message, then its reply, in turn.
+//! The protocol between control threads: after the greeting, messages and replies alternate.
 //!
 //! A frame is the length and CRC-32C of its body, both little-endian `u32`, then the postcard body.
 
@@ -27,21 +27,21 @@ const BODY_MAX_BYTES: usize = 512 << 20;
 const HEADER_BYTES: usize = 8;
 
 pub(super) struct Envelope {
-    /// The sender's, once it has one.
+    /// The sender's founding, once it has one.
     pub(super) founding: Option<Uuid>,
     pub(super) message: Message,
 }
 
 pub(super) enum Message {
-    /// Who is there? Any node of any cluster may ask.
+    /// Asks for the node's [`Report`]. Any node of any cluster may send it.
     Probe,
     Join(Applicant),
-    /// For this member only: its address may since have gone to another.
+    /// A Raft RPC. It names its target, since another member may have taken over the address.
     Raft(RaftId, Rpc),
     Controller(Request),
-    /// How does the group stand?
+    /// Asks for the [`QuorumStatus`].
     Status,
-    /// This node's broker has been unregistered.
+    /// Removes the learner of a broker that has been unregistered.
     Dismiss(BrokerId),
     ChangeVoters(VoterChange),
 }
@@ -71,7 +71,7 @@ pub(super) enum Reply {
     VotersChanged(Result<(), Unchanged>),
 }
 
-/// What a node says of itself.
+/// A node's answer to a probe.
 #[derive(Debug)]
 pub(super) struct Report {
     pub(super) id: RaftId,
@@ -79,9 +79,9 @@ pub(super) struct Report {
     pub(super) founding: Option<Uuid>,
     /// The voters as its settings list them.
     pub(super) listed: BTreeMap<BrokerId, Address>,
-    /// Whether it is the controller.
+    /// Whether the node is the active controller.
     pub(super) leads: bool,
-    /// The newest version of the formats that it knows.
+    /// The newest format that the node knows.
     pub(super) version: u16,
     /// `None` from a release that knows only format 1.
     pub(super) details: Option<Details>,
@@ -89,10 +89,10 @@ pub(super) struct Report {
 
 #[derive(Debug)]
 pub(super) struct Details {
-    /// Whether it has the controller's role.
+    /// Whether the node's `process.roles` has `controller`.
     pub(super) is_controller: bool,
     pub(super) is_voter: bool,
-    /// As its log has them.
+    /// The voters in the node's log.
     pub(super) voters: BTreeMap<RaftId, Address>,
     pub(super) vote: VoteOf<Types>,
     pub(super) last_log: Option<LogIdOf<Types>>,
@@ -103,7 +103,7 @@ pub(super) struct Details {
     pub(super) predecessors: Vec<Predecessor>,
 }
 
-/// A process that asks the leader for its place in the group.
+/// A process that asks the leader to add it to the Raft group.
 pub(super) struct Applicant {
     pub(super) id: RaftId,
     pub(super) incarnation: Uuid,
@@ -112,13 +112,13 @@ pub(super) struct Applicant {
 
 #[derive(Debug)]
 pub(super) enum Admission {
-    /// It has its place, with a vote if it is to have one.
+    /// The applicant is a member, and a voter if it should be one.
     Member,
-    /// Not yet, for this reason.
+    /// The applicant must retry, for this reason.
     Later(String),
     /// Another process answers for its `node.id`, at this address.
     Duplicate(Address),
-    /// It has less of the log than it has acknowledged, so its files are an older copy.
+    /// The applicant lacks entries that it has acknowledged, so its files are an older copy.
     RolledBack,
 }
 
@@ -131,7 +131,7 @@ pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-/// It flushes, since TLS holds back what the socket cannot take at once.
+/// Writes and flushes, since TLS buffers what the socket cannot take at once.
 pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
     stream.write_all(bytes).await?;
     stream.flush().await
@@ -165,7 +165,7 @@ fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
 }
 
-/// The group, as its leader sees it.
+/// The Raft group as its leader sees it, for DescribeQuorum.
 #[derive(Clone, Debug)]
 pub(crate) struct QuorumStatus {
     pub(crate) leader: BrokerId,
@@ -181,34 +181,34 @@ pub(crate) struct MemberStatus {
     pub(crate) directory: Uuid,
     pub(crate) address: Address,
     pub(crate) is_voter: bool,
-    /// How many entries it has, if it has told this leader.
+    /// The member's log end offset, if it has told this leader.
     pub(crate) entries: Option<u64>,
-    /// When it last answered, since the Unix epoch by the leader's clock.
+    /// When the member last answered, since the Unix epoch by the leader's clock.
     pub(crate) heard_at: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct VoterChange {
     pub(crate) node: BrokerId,
-    /// If given, the node must be this member.
+    /// If given, the node must have this directory id.
     pub(crate) directory: Option<Uuid>,
-    /// Whether it is to vote from now on.
+    /// True to add the node as a voter, false to remove it.
     pub(crate) votes: bool,
 }
 
 /// Why a change was not made.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unchanged {
-    /// The voters are as asked already. An earlier copy of the request may have seen to that.
+    /// The voters are already as requested, perhaps by an earlier attempt of the same request.
     Unneeded(ApiError),
     Refused(ApiError),
-    /// Ask again.
+    /// The caller should retry.
     Later(String),
 }
 
 impl Report {
     /// Whether this is another process than `incarnation`, under the same `node.id`.
-    pub(super) fn is_rival_of(&self, node: BrokerId, incarnation: Uuid) -> bool {
+    pub(super) fn is_duplicate_of(&self, node: BrokerId, incarnation: Uuid) -> bool {
         self.id.node == node && self.incarnation != incarnation
     }
 }

@@ -72,7 +72,7 @@ struct Link {
 
 impl Link {
     async fn greet(socket: TcpStream, name: &str) -> Result<Self, Problem> {
-        let stranger = |why: &str| {
+        let not_a_probe = |why: &str| {
             Problem::new(format!("{name:?} does not answer as a probe: {why}"), START_LISTENER)
         };
         let greet = async {
@@ -83,19 +83,19 @@ impl Link {
         const CLOSED: &str = "it closed the connection, as a broker or a busy probe would";
         const FOREIGN: &str = "it speaks another protocol";
         let (theirs, link) = within(GREETING_TIMEOUT, greet).await.map_err(|why| {
-            stranger(match why.kind() {
+            not_a_probe(match why.kind() {
                 io::ErrorKind::TimedOut => "it says nothing",
                 io::ErrorKind::InvalidData => FOREIGN,
                 _ => CLOSED,
             })
         })?;
-        match theirs.ok_or_else(|| stranger(CLOSED))?.strip_prefix(LISTENER_MAGIC) {
+        match theirs.ok_or_else(|| not_a_probe(CLOSED))?.strip_prefix(LISTENER_MAGIC) {
             Some(VERSION) => Ok(link),
             Some(_) => Err(Problem::new(
                 format!("the probe at {name:?} is of another version"),
                 "run the same release of Stave on both machines",
             )),
-            None => Err(stranger(FOREIGN)),
+            None => Err(not_a_probe(FOREIGN)),
         }
     }
 

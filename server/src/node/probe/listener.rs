@@ -16,7 +16,7 @@ use super::{
 use crate::net::{self, Acceptor};
 use crate::node::executor::block_on;
 
-/// One more is closed at once.
+/// A connection beyond this limit is closed at once.
 pub(super) const CONNECTIONS_MAX: usize = 16;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -50,15 +50,15 @@ impl Listener {
     }
 
     pub(super) async fn accept_for_ever(self) -> Infallible {
-        let (acceptor, seats) = (Acceptor::new(self.socket), Rc::new(()));
+        let (acceptor, permits) = (Acceptor::new(self.socket), Rc::new(()));
         loop {
             match acceptor.next().await {
-                Ok(socket) if Rc::strong_count(&seats) <= CONNECTIONS_MAX => {
-                    let seat = seats.clone();
+                Ok(socket) if Rc::strong_count(&permits) <= CONNECTIONS_MAX => {
+                    let permit = permits.clone();
                     let visit = async move {
                         // Whatever went wrong is the dialer's to report.
                         let _ = answer(socket).await;
-                        drop(seat);
+                        drop(permit);
                     };
                     net::spawn(visit).detach();
                 }
@@ -79,11 +79,11 @@ pub(super) async fn answer(socket: TcpStream) -> io::Result<()> {
     // The dialer compares the versions, since it has a user to tell.
     let mut reply = greeting(LISTENER_MAGIC);
     loop {
-        let turn = async {
+        let exchange = async {
             send(&mut writer, reply).await?;
             reader.next(MESSAGE_MAX_BYTES).await
         };
-        let Some(message) = within(MESSAGE_TIMEOUT, turn).await? else { return Ok(()) };
+        let Some(message) = within(MESSAGE_TIMEOUT, exchange).await? else { return Ok(()) };
         reply = Bytes::copy_from_slice(&size_of_frame(&message));
     }
 }

@@ -57,11 +57,11 @@ fn every_message_is_answered_and_no_more_than_the_depth_are_in_flight() {
 }
 
 #[test]
-fn a_listener_drops_strangers_and_oversized_frames_and_goes_on() {
+fn a_listener_drops_other_protocols_and_oversized_frames_and_goes_on() {
     with_listener(|address| {
-        let mut stranger = TcpStream::connect(address).unwrap();
-        stranger.write_all(&framed(b"hello")).unwrap();
-        assert_eq!(stranger.read(&mut [0]).unwrap(), 0);
+        let mut other = TcpStream::connect(address).unwrap();
+        other.write_all(&framed(b"hello")).unwrap();
+        assert_eq!(other.read(&mut [0]).unwrap(), 0);
         let error = send_some(Some(address), MESSAGE_MAX_BYTES + 1, 1, 1).unwrap_err();
         assert!(error.to_string().starts_with("lost the probe"), "{error}");
         assert_eq!(send_some(Some(address), 100, 1, 1), Ok((1, 1)));
@@ -71,7 +71,7 @@ fn a_listener_drops_strangers_and_oversized_frames_and_goes_on() {
 #[test]
 fn a_full_listener_closes_the_next_connection() {
     with_listener(|address| {
-        let _seated: Vec<_> = (0..CONNECTIONS_MAX).map(|_| greeted(address).unwrap()).collect();
+        let _held: Vec<_> = (0..CONNECTIONS_MAX).map(|_| greeted(address).unwrap()).collect();
         let error = send_some(Some(address), 100, 1, 1).unwrap_err();
         assert!(error.to_string().contains("busy"), "{error}");
     });

@@ -11,23 +11,23 @@ use uuid::Uuid;
 
 use super::host::Disk;
 use super::world::{World, ms};
-use crate::data_dir::Affiliation;
+use crate::data_dir::MemberInfo;
 
 impl World {
     /// The node's disk, which is a new and empty one if it had none.
     pub(super) fn disk(&self, node: BrokerId) -> Arc<Disk> {
-        let empty = || self.new_disk(Affiliation::new(self.site.random_id()));
+        let empty = || self.new_disk(MemberInfo::new(self.site.random_id()));
         self.machines[&node].disk.borrow_mut().get_or_insert_with(empty).clone()
     }
 
     pub(super) fn member(&self, node: BrokerId) -> Uuid {
-        self.disk(node).affiliation.lock().unwrap().member
+        self.disk(node).member_info.lock().unwrap().member
     }
 
-    fn new_disk(&self, affiliation: Affiliation) -> Arc<Disk> {
+    fn new_disk(&self, member_info: MemberInfo) -> Arc<Disk> {
         let path = self.root.path().join(self.site.random_id().to_string());
         fs::create_dir(&path).unwrap();
-        Arc::new(Disk { path, affiliation: affiliation.into() })
+        Arc::new(Disk { path, member_info: member_info.into() })
     }
 
     /// A snapshot of the node's disk as it is at this instant.
@@ -36,7 +36,7 @@ impl World {
     }
 
     pub(super) fn copy(&self, disk: &Disk) -> Arc<Disk> {
-        let backup = self.new_disk(*disk.affiliation.lock().unwrap());
+        let backup = self.new_disk(*disk.member_info.lock().unwrap());
         copy_contents(&disk.path, &backup.path);
         backup
     }
@@ -56,7 +56,7 @@ impl World {
         self.record("wiped disks", node);
         self.replace_disk(node, None);
         self.start(node);
-        self.storm().await;
+        self.random_faults().await;
     }
 
     /// The other nodes run on.
@@ -64,7 +64,7 @@ impl World {
         let node = self.pick(self.nodes()).unwrap();
         let (backup, member) = (self.back_up(node), self.member(node));
         if self.one_in(2) {
-            self.storm().await;
+            self.random_faults().await;
         }
         self.settle().await;
         self.record("restored disks", node);

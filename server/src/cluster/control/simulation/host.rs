@@ -1,4 +1,4 @@
-//! The machine under one run of a node's process.
+//! The simulated machine under one incarnation of a node.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,20 +15,20 @@ use uuid::Uuid;
 
 use super::network::{Endpoint, Network};
 use crate::cluster::raft::{Duplex, Host};
-use crate::data_dir::Affiliation;
+use crate::data_dir::MemberInfo;
 use crate::net::Address;
 
 /// 2027-01-15, which is when every run begins.
 const FIRST_DATE_MS: i64 = 1_800_000_000_000;
 
-/// No simulated disk fills up, so they can all have the same.
+/// No simulated disk fills up, so all can share one reserve.
 static RESERVE: LazyLock<Arc<Reserve>> =
     LazyLock::new(|| Reserve::open(tempfile::tempdir().unwrap().path(), 0).unwrap().into());
 
 /// A data directory. The identity file is kept in memory.
 pub(super) struct Disk {
     pub(super) path: PathBuf,
-    pub(super) affiliation: Mutex<Affiliation>,
+    pub(super) member_info: Mutex<MemberInfo>,
 }
 
 /// What all the machines of a run share.
@@ -81,12 +81,12 @@ impl Host for SimulatedHost {
         (&self.disk.path, RESERVE.clone())
     }
 
-    fn affiliation(&self) -> Affiliation {
-        *self.disk.affiliation.lock().unwrap()
+    fn member_info(&self) -> MemberInfo {
+        *self.disk.member_info.lock().unwrap()
     }
 
-    fn amend(&self, change: &dyn Fn(&mut Affiliation)) -> io::Result<()> {
-        change(&mut self.disk.affiliation.lock().unwrap());
+    fn amend(&self, change: &dyn Fn(&mut MemberInfo)) -> io::Result<()> {
+        change(&mut self.disk.member_info.lock().unwrap());
         Ok(())
     }
 

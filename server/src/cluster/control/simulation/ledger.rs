@@ -11,9 +11,9 @@ use crate::metadata::Image;
 #[derive(Default)]
 pub(super) struct Ledger {
     cluster_id: Option<Uuid>,
-    /// By their founding and their version.
+    /// Every image seen, by founding and version.
     images: BTreeMap<(Option<Uuid>, u64), Arc<Image>>,
-    /// Those whose creation was acknowledged.
+    /// The topics whose creation was acknowledged.
     pub(super) topics: BTreeSet<TopicId>,
     producer_ids: BTreeSet<i64>,
     broker_epochs: BTreeMap<BrokerEpoch, Uuid>,

@@ -16,18 +16,17 @@ use tokio::time::sleep;
 
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// What is wrong with the network.
 #[derive(Default)]
 pub(super) struct Faults {
     /// Nothing gets from the first node to the second.
     pub(super) cuts: BTreeSet<(BrokerId, BrokerId)>,
-    /// Nothing gets from the first node to the second's internal port. The second's own connections work.
+    /// The first node cannot dial the second's internal port. The second's own connections work.
     pub(super) blocked_ports: BTreeSet<(BrokerId, BrokerId)>,
     /// These machines have no power, so they do not even refuse a connection.
-    pub(super) dark: BTreeSet<BrokerId>,
+    pub(super) powered_off: BTreeSet<BrokerId>,
 }
 
-/// One run of a node's process, as the network knows it.
+/// One incarnation of a node, as the network knows it.
 #[derive(Clone)]
 pub(super) struct Endpoint {
     pub(super) node: BrokerId,
@@ -67,7 +66,7 @@ impl Network {
         self.state.lock().unwrap().round_trip = round_trip;
     }
 
-    /// How many have been sent, attempts to connect included.
+    /// How many messages have been sent, attempts to connect included.
     pub(super) fn messages(&self) -> u64 {
         self.state.lock().unwrap().messages
     }
@@ -128,15 +127,15 @@ impl Network {
         let is_open = |faults: &Faults| {
             !(faults.cuts.contains(&(from, to))
                 || (is_outbound && faults.blocked_ports.contains(&(from, to)))
-                || faults.dark.contains(&from)
-                || faults.dark.contains(&to))
+                || faults.powered_off.contains(&from)
+                || faults.powered_off.contains(&to))
         };
         _ = self.faults.subscribe().wait_for(is_open).await;
         sleep(delay).await;
     }
 }
 
-/// Waits for some bytes and takes them all, so that a long message costs no more trips than a short one.
+/// Reads all that has been written, so that a long message takes no more trips than a short one.
 async fn read_all_written(source: &mut ReadHalf<DuplexStream>, bytes: &mut Vec<u8>) {
     _ = source.read_buf(bytes).await;
     while source

@@ -37,7 +37,7 @@ impl World {
             let change =
                 VoterChange { node, directory: None, votes: !self.voters().contains(&node) };
             if self.one_in(2) {
-                tokio::join!(self.storm(), async {
+                tokio::join!(self.random_faults(), async {
                     self.pause(0..1000).await;
                     self.ask_once(change).await;
                 });
@@ -55,7 +55,7 @@ impl World {
         self.machines.values().for_each(|machine| _ = machine.listed.replace(controllers.clone()));
     }
 
-    /// Whether a whole cluster must refuse it.
+    /// Whether a healthy cluster must refuse the change.
     fn is_unsafe(&self, VoterChange { node, votes, .. }: VoterChange) -> bool {
         let mut voters = self.voters.borrow().clone();
         _ = if votes { voters.insert(node) } else { voters.remove(&node) };
@@ -118,9 +118,9 @@ impl World {
 
         // The survivor misses the last changes, in which a broker restarts and takes producer ids.
         let backup = self.back_up(survivor);
-        let folder = backup.affiliation.lock().unwrap().raft_directory(&backup.path);
+        let directory = backup.member_info.lock().unwrap().raft_directory(&backup.path);
         let (image, mut kept) =
-            (read_metadata(&folder).unwrap(), self.ledger.borrow().topics.clone());
+            (read_metadata(&directory).unwrap(), self.ledger.borrow().topics.clone());
         kept.retain(|id| image.topics.contains_key(id));
         let mut is_twice = others.len() + 1 == self.machines.len() && self.one_in(2);
         loop {

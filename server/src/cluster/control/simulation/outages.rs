@@ -10,7 +10,7 @@ use super::world::{World, ms};
 
 impl World {
     /// Any number of faults at once. Nothing need work in the meantime, and nothing may be lost.
-    pub(super) async fn storm(self: &Rc<Self>) {
+    pub(super) async fn random_faults(self: &Rc<Self>) {
         for _ in 0..self.draw(2..12) {
             let any = || self.pick(self.nodes()).unwrap();
             let node = self.controller().filter(|_| self.one_in(2)).unwrap_or_else(any);

@@ -1,8 +1,8 @@
-//! One run: a cluster is founded, and then goes through a few incidents while clients change its
-//! metadata. After each one it must come back whole, and fall quiet.
+//! One simulation: a cluster is founded, and then goes through a few incidents while clients change
+//! its metadata. After each it must recover fully, and at the end it must be idle.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,7 @@ use super::host::Site;
 use super::ledger::Ledger;
 use super::network::Network;
 use super::world::{Machine, World, ms};
-use crate::cluster::control::NewTopic;
+use crate::cluster::controller::new_topic;
 use crate::seeds::Counts;
 
 /// In milliseconds. The clock has no finer steps, so nothing takes less than one.
@@ -103,7 +103,7 @@ impl World {
         self.change_delays();
         self.heal();
         if self.one_in(4) {
-            self.storm().await;
+            self.random_faults().await;
         }
         self.settle().await;
         for _ in 0..3 {
@@ -134,7 +134,7 @@ impl World {
             6 if has_spare_voter => self.restore_a_disk_in_an_outage().await,
             7 | 8 => self.change_the_voters().await,
             9 => self.lose_most_disks().await,
-            _ => self.storm().await,
+            _ => self.random_faults().await,
         }
     }
 
@@ -158,7 +158,7 @@ impl World {
     }
 
     async fn run_clients(self: Rc<Self>) {
-        // A busy one fills the log, so that nodes which fall behind need snapshots.
+        // A busy client fills the log, so that nodes which fall behind need snapshots.
         let pause_max = if self.one_in(4) { 10 } else { 400 };
         for _ in 0..200 {
             self.pause(0..pause_max).await;
@@ -179,16 +179,10 @@ impl World {
         }
     }
 
-    /// Whether the node acknowledged it in time.
+    /// Returns whether the node acknowledged the topic in time.
     pub(super) async fn create_topic(&self, node: BrokerId, limit: Duration) -> bool {
         let Some(control) = self.control(node) else { return false };
-        let topic = NewTopic {
-            name: self.site.random_id().to_string(),
-            partitions: 1,
-            replication_factor: self.draw(1..3) as i16,
-            assignments: Vec::new(),
-            settings: BTreeMap::new(),
-        };
+        let topic = new_topic(&self.site.random_id().to_string(), 1, self.draw(1..3) as i16);
         let outcome = control.create_topics(vec![topic], false, limit).await.remove(0);
         let Ok(created) = outcome else { return false };
         self.ledger.borrow_mut().topics.insert(created.id);
@@ -206,20 +200,20 @@ impl World {
         assert!(timeout(limit, wait).await.is_ok(), "not within {limit:?}: {what}");
     }
 
-    /// Waits until the cluster is whole, and checks that it has kept what it acknowledged.
+    /// Waits until the cluster is healthy, and checks that it has kept what it acknowledged.
     pub(super) async fn settle(&self) {
         let limit = self.limit(ms(20_000), 150);
-        self.expect("the cluster is whole", limit, async || self.is_whole().await).await;
+        self.expect("the cluster is healthy", limit, async || self.is_healthy().await).await;
         let (node, before) =
             (self.pick(self.nodes()).unwrap(), self.ledger.borrow().topics.clone());
         self.expect("a topic is created", limit, async || self.create_topic(node, limit).await)
             .await;
         Ledger::check_kept(&before, &self.view(node).unwrap().image);
-        tracing::info!("== the cluster is whole");
+        tracing::info!("== the cluster is healthy");
     }
 
     /// Every node has a controller, every broker is active, and the right members vote.
-    async fn is_whole(&self) -> bool {
+    async fn is_healthy(&self) -> bool {
         for (&node, machine) in &self.machines {
             if let Some(error) = &*machine.failure.borrow() {
                 panic!("node {node} has stopped: {error}");
@@ -237,7 +231,7 @@ impl World {
         voters.map(|member| (member.node, member.directory)).eq(expected)
     }
 
-    /// A node that is stuck in a loop shows in its traffic, and a restless controller in its term.
+    /// Checks that no node sends messages in a loop, and that no needless election is held.
     async fn check_idle(&self) {
         sleep(self.limit(ms(500), 10)).await;
         let (term, before) = (self.status().await.unwrap().term, self.site.network.messages());

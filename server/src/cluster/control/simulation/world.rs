@@ -33,12 +33,12 @@ pub(super) const fn ms(milliseconds: u64) -> Duration {
 
 pub(super) struct World {
     pub(super) site: Arc<Site>,
-    /// Every disk is a folder in here.
+    /// Every disk is a directory in here.
     pub(super) root: TempDir,
     pub(super) machines: BTreeMap<BrokerId, Machine>,
     /// Who should vote, by what the operator has done.
     pub(super) voters: RefCell<BTreeSet<BrokerId>>,
-    /// A round trip and a flush, as they now are.
+    /// The current round trip plus the current flush time.
     pub(super) delay: Cell<Duration>,
     pub(super) ledger: RefCell<Ledger>,
     pub(super) counts: RefCell<Counts>,
@@ -55,7 +55,7 @@ pub(super) struct Machine {
     pub(super) failure: RefCell<Option<Problem>>,
 }
 
-/// To drop this is to kill it.
+/// Dropping this kills the process.
 pub(super) struct Process {
     control: Control,
     port: Port,
@@ -86,7 +86,6 @@ impl World {
         sleep(ms(self.draw(milliseconds))).await;
     }
 
-    /// Counts an event, and tells of it.
     pub(super) fn record(&self, what: &'static str, detail: impl std::fmt::Debug) {
         tracing::info!("== {what}: {detail:?}");
         *self.counts.borrow_mut().entry(what).or_default() += 1;
@@ -131,7 +130,7 @@ impl World {
 
     /// The machine as a process finds it, for as long as the port stays open.
     pub(super) fn host(&self, node: BrokerId) -> (Arc<SimulatedHost>, Port) {
-        self.site.network.faults.send_modify(|faults| _ = faults.dark.remove(&node));
+        self.site.network.faults.send_modify(|faults| _ = faults.powered_off.remove(&node));
         let (port, connections) = mpsc::unbounded_channel();
         let (site, disk) = (self.site.clone(), self.disk(node));
         let host = SimulatedHost { site, disk, endpoint: Endpoint { node, port } };
@@ -143,10 +142,10 @@ impl World {
         if self.control(node).is_some() {
             return;
         }
-        let ((host, port), (control, ends)) = (self.host(node), Control::channel());
+        let ((host, port), (control, channels)) = (self.host(node), Control::channel());
         let endpoint = host.endpoint.clone();
         self.site.network.listen(endpoint.clone());
-        ends.clock.send_replace(NodeClock::new(now(), host.date_ms()));
+        channels.clock.send_replace(NodeClock::new(now(), host.date_ms()));
         control.recovered(Vec::new(), 1, BTreeMap::new());
         spawn_local(self.clone().audit(node, control.views()));
         self.machines[&node].process.replace(Some(Process { control, port: port.clone() }));
@@ -155,7 +154,7 @@ impl World {
         let span = tracing::info_span!("node", id = node.0);
         let store = span.in_scope(|| Store::open(&host)).unwrap();
         let run = async move {
-            let process = Node { config: &config, host, port: node.0 as u16, ends };
+            let process = Node { config: &config, host, port: node.0 as u16, channels };
             let accept = async |quorum| accept(&port, quorum).await;
             let outcome = process.run(store, accept, endpoint.port.closed()).await;
             if !endpoint.port.is_closed() {
@@ -165,7 +164,7 @@ impl World {
         spawn_local(run.instrument(span));
     }
 
-    /// Does what an operator would, and a service manager too.
+    /// Restarts a node that asks for it, as a service manager would, or else records its failure.
     fn handle_exit(self: &Rc<Self>, node: BrokerId, outcome: Result<(), Problem>) {
         self.kill(node);
         let Err(error) = outcome else { return };
@@ -182,7 +181,7 @@ impl World {
         let disk = self.disk(node);
         while views.changed().await.is_ok() {
             let image = views.borrow_and_update().image.clone();
-            let founding = disk.affiliation.lock().unwrap().founding;
+            let founding = disk.member_info.lock().unwrap().founding;
             self.ledger.borrow_mut().check(node, founding, &image);
         }
     }
@@ -192,7 +191,7 @@ impl World {
     }
 
     pub(super) fn cut_power(&self, node: BrokerId) {
-        self.site.network.faults.send_modify(|faults| _ = faults.dark.insert(node));
+        self.site.network.faults.send_modify(|faults| _ = faults.powered_off.insert(node));
         self.kill(node);
     }
 

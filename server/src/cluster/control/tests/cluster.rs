@@ -1,4 +1,4 @@
-//! Control threads on loopback, each with a data directory, and no cores.
+//! Control threads on loopback, each with a data directory, and no shards.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,17 +10,18 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
 
-use crate::cluster::control::{Control, ControlThread, CreatedTopic, NewTopic, View, launch};
+use crate::cluster::control::{Control, ControlThread, CreatedTopic, View, launch};
+use crate::cluster::controller::new_topic;
 use crate::cluster::raft::read_metadata;
 use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::net::Address;
 
 /// Only a failing test waits this long.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
-const SEATS: i32 = 5;
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
+const SLOTS: i32 = 5;
 
-/// A seat is a port and a data directory. ConnectionPermits 1 to `voters` are those of the voters.
+/// A slot is a port and a data directory. Slots 1 to `voters` are the voters'.
 pub(super) struct Cluster {
     voters: i32,
     session_timeout: Duration,
@@ -40,7 +41,7 @@ pub(super) struct Node {
 impl Cluster {
     /// No session ends, however slow the machine.
     pub(super) fn new(voters: i32) -> Self {
-        Self::with_sessions_of(2 * PATIENCE, voters)
+        Self::with_sessions_of(2 * TIMEOUT, voters)
     }
 
     pub(super) fn with_short_sessions(voters: i32) -> Self {
@@ -48,44 +49,44 @@ impl Cluster {
     }
 
     fn with_sessions_of(session_timeout: Duration, voters: i32) -> Self {
-        let reserve = |seat| {
+        let reserve = |slot| {
             let socket = TcpSocket::new_v4().unwrap();
             socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
             socket.set_reuseaddr(true).unwrap();
-            (seat, socket)
+            (slot, socket)
         };
         Self {
             voters,
             session_timeout,
-            ports: (1..=SEATS).map(reserve).collect(),
+            ports: (1..=SLOTS).map(reserve).collect(),
             root: tempfile::tempdir().unwrap(),
         }
     }
 
-    pub(super) fn address(&self, seat: i32) -> Address {
+    pub(super) fn address(&self, slot: i32) -> Address {
         Address {
             host: "127.0.0.1".to_owned(),
-            port: self.ports[&seat].local_addr().unwrap().port(),
+            port: self.ports[&slot].local_addr().unwrap().port(),
         }
     }
 
-    pub(super) fn data(&self, seat: i32) -> PathBuf {
-        self.root.path().join(seat.to_string())
+    pub(super) fn data(&self, slot: i32) -> PathBuf {
+        self.root.path().join(slot.to_string())
     }
 
     pub(super) fn start(&self, node: i32) -> Node {
         self.start_in(node, node)
     }
 
-    pub(super) fn start_in(&self, seat: i32, node: i32) -> Node {
-        let started = self.start_unrecovered(seat, node);
+    pub(super) fn start_in(&self, slot: i32, node: i32) -> Node {
+        let started = self.start_unrecovered(slot, node);
         started.control.recovered(Vec::new(), 1, BTreeMap::new());
         started
     }
 
-    pub(super) fn start_unrecovered(&self, seat: i32, node: i32) -> Node {
+    pub(super) fn start_unrecovered(&self, slot: i32, node: i32) -> Node {
         let overrides = [
-            format!("log.dirs={}", self.data(seat).display()),
+            format!("log.dirs={}", self.data(slot).display()),
             "log.dirs.allow.tmpfs=true".to_owned(),
             "broker.heartbeat.interval.ms=100".to_owned(),
         ];
@@ -94,8 +95,8 @@ impl Cluster {
             node_id: BrokerId(node),
             is_controller: node <= self.voters,
             voters: voters.collect(),
-            internal: self.address(seat),
-            internal_advertised: self.address(if node <= self.voters { node } else { seat }),
+            internal: self.address(slot),
+            internal_advertised: self.address(if node <= self.voters { node } else { slot }),
             session_timeout: self.session_timeout,
             ..Config::load(None, &overrides).unwrap()
         };
@@ -124,19 +125,19 @@ impl Node {
     pub(super) async fn until(&self, holds: impl Fn(&View) -> bool) -> View {
         let mut views = self.control.views();
         let wanted = views.wait_for(|view| view.epoch.is_some() && holds(view));
-        let view = tokio::time::timeout(PATIENCE, wanted).await.map(|view| view.unwrap().clone());
+        let view = tokio::time::timeout(TIMEOUT, wanted).await.map(|view| view.unwrap().clone());
         view.unwrap_or_else(|_| panic!("stuck at {:?}", *self.control.views().borrow()))
     }
 
     pub(super) async fn create(&self, name: &str, partitions: i32, replicas: i16) -> CreatedTopic {
         let topics = vec![new_topic(name, partitions, replicas)];
-        self.control.create_topics(topics, false, PATIENCE).await.remove(0).unwrap()
+        self.control.create_topics(topics, false, TIMEOUT).await.remove(0).unwrap()
     }
 
     /// Waits for the thread to end by itself.
     pub(super) async fn failure(mut self) -> Problem {
         let mut views = self.control.views();
-        let ended = tokio::time::timeout(PATIENCE, views.wait_for(|_| false)).await;
+        let ended = tokio::time::timeout(TIMEOUT, views.wait_for(|_| false)).await;
         assert!(ended.is_ok(), "the node runs on");
         self.thread.take().unwrap().join().unwrap().unwrap_err()
     }
@@ -151,9 +152,4 @@ impl Drop for Node {
             "{outcome:?}"
         );
     }
-}
-
-pub(super) fn new_topic(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
-    let (assignments, settings) = (Vec::new(), BTreeMap::new());
-    NewTopic { name: name.to_owned(), partitions, replication_factor, assignments, settings }
 }

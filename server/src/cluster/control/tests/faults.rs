@@ -1,4 +1,4 @@
-//! Nodes that die, leave or stall. No session runs out in these, so none is what moves things on.
+//! Nodes that die, shut down or stall. No test here relies on a session timing out.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +55,7 @@ async fn a_node_leaves_without_a_quorum_and_the_cluster_resumes_when_it_has_one(
     nodes[&last].create("orders", 1, 1).await;
     returned.until(active(last % 3 + 1)).await;
     drop(returned);
-    tokio::time::timeout(PATIENCE, nodes[&last].control.leave()).await.unwrap();
+    tokio::time::timeout(TIMEOUT, nodes[&last].control.leave()).await.unwrap();
 }
 
 #[tokio::test]
@@ -125,7 +125,7 @@ async fn an_observer_that_has_applied_entries_which_the_voters_have_lost_starts_
     let mut views = returned.control.views();
     let has_caught_up = views.wait_for(|view| view.image.topics.contains_key(&kept));
     // If it notices only once it has joined, it needs a new process.
-    if tokio::time::timeout(PATIENCE, has_caught_up).await.unwrap().is_err() {
+    if tokio::time::timeout(TIMEOUT, has_caught_up).await.unwrap().is_err() {
         assert!(returned.failure().await.to_string().contains("the cluster has lost metadata"));
         returned = cluster.start(2);
     }

@@ -9,12 +9,13 @@ use std::fs;
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use cluster::{Cluster, Node, PATIENCE, new_topic};
+use cluster::{Cluster, Node, TIMEOUT};
 use kafka_protocol::ResponseError;
 use stave_engine::{IsrOutcome, IsrProposal};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::{TopicRef, View};
+use crate::cluster::controller::new_topic;
 use crate::cluster::raft::ENTRIES_BETWEEN_SNAPSHOTS;
 use crate::net::greeting;
 
@@ -72,7 +73,7 @@ async fn three_nodes_found_a_cluster_and_each_serves_every_command() {
         let next = &nodes[&(id % 3 + 1)];
         let named = vec![TopicRef::Name("orders".to_owned())];
         assert_eq!(
-            next.control.delete_topics(named, PATIENCE).await,
+            next.control.delete_topics(named, TIMEOUT).await,
             [Ok((topic.id, "orders".into()))]
         );
         assert!(next.control.views().borrow().image.deleted_topics.contains(&topic.id));
@@ -175,10 +176,10 @@ async fn a_node_without_a_vote_follows_moves_and_loses_its_disk() {
     voter.create("needs-no-follower", 1, 1).await;
 
     fs::rename(cluster.data(4), cluster.data(5)).unwrap();
-    for seat in [5, 4] {
-        let image = cluster.start_in(seat, 4).until(active(4)).await.image;
+    for slot in [5, 4] {
+        let image = cluster.start_in(slot, 4).until(active(4)).await.image;
         assert_eq!(image.topics.len(), topics + 2);
-        assert_eq!(image.brokers[&BrokerId(4)].internal, cluster.address(seat));
+        assert_eq!(image.brokers[&BrokerId(4)].internal, cluster.address(slot));
     }
 }
 
@@ -215,7 +216,7 @@ async fn the_internal_port_hands_a_shard_its_socket_and_hangs_up_on_anything_els
     let node = cluster.start(1);
     let send = |bytes: &[u8]| {
         let mut stream = std::net::TcpStream::connect(cluster.address(1).to_string()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(bytes).unwrap();
         stream
     };
@@ -225,7 +226,7 @@ async fn the_internal_port_hands_a_shard_its_socket_and_hangs_up_on_anything_els
     }
 
     drop(send(&[&greeting::for_shard(ShardId(0))[..], b"pull"].concat()));
-    let (mut link, mut received) = (node.links.recv_timeout(PATIENCE).unwrap().tcp, String::new());
+    let (mut link, mut received) = (node.links.recv_timeout(TIMEOUT).unwrap().tcp, String::new());
     link.set_nonblocking(false).unwrap();
     link.read_to_string(&mut received).unwrap();
     assert_eq!(received, "pull");

@@ -5,7 +5,7 @@ use crate::cluster::controller::Admin;
 use crate::cluster::raft::QuorumStatus;
 
 async fn status(node: &Node) -> QuorumStatus {
-    node.control.quorum_status(PATIENCE).await.unwrap()
+    node.control.quorum_status(TIMEOUT).await.unwrap()
 }
 
 fn members(status: &QuorumStatus) -> Vec<(i32, bool)> {
@@ -25,8 +25,7 @@ async fn an_unregistered_learner_leaves_raft_and_can_join_again() {
 
     drop(learner);
     nodes[&1].until(|view| !active(2)(view)).await;
-    let unregister =
-        || nodes[&1].control.administer(Admin::UnregisterBroker(BrokerId(2)), PATIENCE);
+    let unregister = || nodes[&1].control.administer(Admin::UnregisterBroker(BrokerId(2)), TIMEOUT);
     assert_eq!(unregister().await, [Ok(())]);
     // Only a machine too slow for one try needs another.
     let dismissed = async {
@@ -34,6 +33,6 @@ async fn an_unregistered_learner_leaves_raft_and_can_join_again() {
             unregister().await;
         }
     };
-    tokio::time::timeout(PATIENCE, dismissed).await.unwrap();
+    tokio::time::timeout(TIMEOUT, dismissed).await.unwrap();
     cluster.start(2).until(active(2)).await;
 }

@@ -60,12 +60,12 @@ fn a_lower_minimum_ends_eligibility_in_the_same_change_and_a_higher_one_restores
     let mut cluster = Cluster::of(3);
     let id = cluster.partition_on(&[1, 2, 3], &[(MINIMUM, "3")]);
     cluster.stop(&[3]);
-    assert_eq!(cluster.seats(id), (Some(1), vec![1, 2], vec![3]));
+    assert_eq!(cluster.roles(id), (Some(1), vec![1, 2], vec![3]));
     let version = cluster.image.version;
     cluster.alter(id, MINIMUM, set("2")).unwrap();
-    assert_eq!((cluster.seats(id).2, cluster.image.version), (vec![], version + 1));
+    assert_eq!((cluster.roles(id).2, cluster.image.version), (vec![], version + 1));
     cluster.alter(id, MINIMUM, set("3")).unwrap();
-    assert_eq!(cluster.seats(id), (Some(1), vec![1, 2], vec![]));
+    assert_eq!(cluster.roles(id), (Some(1), vec![1, 2], vec![]));
 }
 
 #[test]
@@ -74,10 +74,10 @@ fn replicas_stay_eligible_through_a_new_minimum_while_hw_still_cannot_move() {
     let id = cluster.partition_on(&[1, 2], &[(MINIMUM, "2")]);
     cluster.stop(&[1, 2]);
     cluster.alter(id, MINIMUM, set("1")).unwrap();
-    assert_eq!(cluster.seats(id), (None, vec![], vec![1, 2]));
+    assert_eq!(cluster.roles(id), (None, vec![], vec![1, 2]));
     cluster.start(2);
     cluster.start(1);
-    assert_eq!(cluster.seats(id), (Some(1), vec![1], vec![]));
+    assert_eq!(cluster.roles(id), (Some(1), vec![1], vec![]));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn the_clusters_minimum_applies_to_old_and_new_topics_that_have_none_of_their_ow
     assert_eq!(minimums(&cluster), [3, 3, 3]);
     cluster.stop(&[3]);
     cluster.apply(alteration(CLUSTER_WIDE, MINIMUM, Edit::Delete)).unwrap();
-    assert_eq!((minimums(&cluster), cluster.seats(plain).2), ([2, 2, 2], vec![]));
+    assert_eq!((minimums(&cluster), cluster.roles(plain).2), ([2, 2, 2], vec![]));
     assert!(cluster.image.broker_settings.is_empty());
 }
 
@@ -157,11 +157,11 @@ fn a_topic_grows_by_placement_or_by_assignment() {
     }
     assert_eq!(cluster.image, before);
     cluster.apply(growth(3, None, false)).unwrap();
-    let mut leaders = [0, 1, 2].map(|index| cluster.seats(PartitionId { topic, index }).0);
+    let mut leaders = [0, 1, 2].map(|index| cluster.roles(PartitionId { topic, index }).0);
     leaders.sort();
     assert_eq!(leaders, [Some(1), Some(2), Some(3)]);
     cluster.apply(growth(4, Some(&[&[3, 1]]), false)).unwrap();
-    assert_eq!(cluster.seats(PartitionId { topic, index: 3 }), (Some(3), vec![3, 1], vec![]));
+    assert_eq!(cluster.roles(PartitionId { topic, index: 3 }), (Some(3), vec![3, 1], vec![]));
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn the_preferred_replica_is_elected_only_from_the_isr() {
     assert_eq!(early, Err(Code::PreferredLeaderNotAvailable));
     cluster.propose(id, &[1, 2]);
     cluster.hold_election(Election::Preferred, id).unwrap();
-    assert_eq!(cluster.seats(id).0, Some(1));
+    assert_eq!(cluster.roles(id).0, Some(1));
     let missing = cluster.hold_election(Election::Preferred, PartitionId { index: -1, ..id });
     assert_eq!(missing, Err(Code::UnknownTopicOrPartition));
 }
@@ -192,13 +192,13 @@ fn an_offline_partition_gets_a_leader_by_an_unclean_election_or_by_either_settin
         let early = cluster.hold_election(Election::Unclean, id);
         assert_eq!(early, Err(Code::EligibleLeadersNotAvailable));
         cluster.start(2);
-        assert_eq!(cluster.seats(id), (None, vec![], vec![1]));
+        assert_eq!(cluster.roles(id), (None, vec![], vec![1]));
         let outcome = match way {
             0 => cluster.hold_election(Election::Unclean, id),
             1 => cluster.alter(id, UNCLEAN, set("true")),
             _ => cluster.apply(alteration(CLUSTER_WIDE, UNCLEAN, set("true"))),
         };
-        assert_eq!((outcome, cluster.seats(id)), (Ok(()), (Some(2), vec![2], vec![])));
+        assert_eq!((outcome, cluster.roles(id)), (Ok(()), (Some(2), vec![2], vec![])));
         assert!(cluster.warnings[0].starts_with("unclean election"));
     }
 }
@@ -215,29 +215,29 @@ fn an_unregistered_broker_stays_in_assignments_and_is_not_trusted_when_it_return
     assert_eq!(cluster.apply(unregister()), Err(Code::BrokerIdNotRegistered));
     cluster.outcome(late_proposal);
     cluster.fail_over(settings());
-    assert_eq!(cluster.seats(id), (Some(1), vec![1], vec![]));
+    assert_eq!(cluster.roles(id), (Some(1), vec![1], vec![]));
     cluster.stop(&[1]);
     cluster.start_on_new_disk(2);
-    assert_eq!(cluster.seats(id), (None, vec![], vec![1]));
+    assert_eq!(cluster.roles(id), (None, vec![], vec![1]));
 }
 
 #[test]
 fn a_fenced_broker_that_still_runs_is_told_to_stop_once_it_is_unregistered() {
     let mut cluster = Cluster::of(1);
     let registration = cluster.registration(2);
-    let mut member = BrokerSession::new(registration.clone(), SESSION / 4, cluster.now);
+    let mut session = BrokerSession::new(registration.clone(), SESSION / 4, cluster.now);
     cluster.register(&registration);
-    member.handle_image(&cluster.image, cluster.now).unwrap();
-    let life = (BrokerId(2), cluster.epoch(2));
+    session.handle_image(&cluster.image, cluster.now).unwrap();
+    let gone = (BrokerId(2), cluster.epoch(2));
     cluster.apply(Admin::UnregisterBroker(BrokerId(2))).unwrap();
-    cluster.controller.handle_gone(&[life]);
+    cluster.controller.handle_gone(&[gone]);
     cluster.pass(2 * SESSION);
 
-    let answer = cluster.ask(member.poll_request(cluster.now).unwrap());
-    assert_eq!(member.handle_answer(answer, cluster.now), Err(Deregistered::Unregistered));
-    assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Deregistered::Unregistered));
+    let answer = cluster.ask(session.poll_request(cluster.now).unwrap());
+    assert_eq!(session.handle_answer(answer, cluster.now), Err(Deregistered::Unregistered));
+    assert_eq!(session.handle_image(&cluster.image, cluster.now), Err(Deregistered::Unregistered));
     cluster.register(&registration);
-    assert_eq!(member.handle_image(&cluster.image, cluster.now), Err(Deregistered::Unregistered));
+    assert_eq!(session.handle_image(&cluster.image, cluster.now), Err(Deregistered::Unregistered));
 }
 
 #[test]

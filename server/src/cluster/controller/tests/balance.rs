@@ -17,9 +17,9 @@ fn the_preferred_leader_returns_once_it_has_been_in_the_isr_for_an_interval() {
     cluster.pass(3 * INTERVAL);
     cluster.propose(partition, &[1, 2, 3]);
     cluster.pass(INTERVAL);
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    assert_eq!(cluster.roles(partition).0, Some(2));
     cluster.pass(INTERVAL);
-    assert_eq!(cluster.seats(partition), (Some(1), vec![1, 2, 3], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(1), vec![1, 2, 3], vec![]));
     cluster.pass(3 * INTERVAL);
     assert_eq!(cluster.partition(partition).state.leader_epoch, LeaderEpoch(2));
 }
@@ -32,7 +32,7 @@ fn a_replica_that_keeps_dropping_out_is_not_handed_the_lead() {
         cluster.propose(partition, &[2, 3]);
         cluster.propose(partition, &[1, 2, 3]);
         cluster.pass(INTERVAL);
-        assert_eq!(cluster.seats(partition).0, Some(2));
+        assert_eq!(cluster.roles(partition).0, Some(2));
     }
 }
 
@@ -43,7 +43,7 @@ fn leaders_stay_where_they_are_when_balancing_is_off() {
     cluster.start(1);
     cluster.propose(partition, &[1, 2]);
     cluster.pass(10 * INTERVAL);
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    assert_eq!(cluster.roles(partition).0, Some(2));
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_tick_moves_a_bounded_number_and_none_that_changed_while_it_waited() {
     cluster.start(1);
     partitions.iter().for_each(|&partition| _ = cluster.propose(partition, &[1, 2]));
     let moved =
-        |cluster: &Cluster| partitions.iter().filter(|&&id| cluster.seats(id).0 == Some(1)).count();
+        |cluster: &Cluster| partitions.iter().filter(|&&id| cluster.roles(id).0 == Some(1)).count();
     cluster.pass(2 * INTERVAL);
     assert_eq!(moved(&cluster), MOVES_PER_TICK_MAX);
     cluster.propose(partitions[MOVES_PER_TICK_MAX], &[2]);

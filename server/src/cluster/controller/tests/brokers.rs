@@ -6,19 +6,19 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
     let mut cluster = Cluster::of(0);
     let start = cluster.now;
-    let mut member = BrokerSession::new(cluster.registration(1), HEARTBEAT, start);
-    let register = member.poll_request(start).unwrap();
-    assert_eq!(member.handle_answer(cluster.ask(register.clone()), start), Ok(()));
-    assert_eq!(member.poll_request(start), None);
+    let mut session = BrokerSession::new(cluster.registration(1), HEARTBEAT, start);
+    let register = session.poll_request(start).unwrap();
+    assert_eq!(session.handle_answer(cluster.ask(register.clone()), start), Ok(()));
+    assert_eq!(session.poll_request(start), None);
 
     let later = start + HEARTBEAT;
-    assert_eq!(member.poll_request(later), Some(register.clone()));
+    assert_eq!(session.poll_request(later), Some(register.clone()));
     assert_eq!(cluster.ask(register), Answer::Accepted);
-    assert_eq!((member.epoch(), cluster.image.is_active(BrokerId(1))), (None, false));
+    assert_eq!((session.epoch(), cluster.image.is_active(BrokerId(1))), (None, false));
 
-    member.handle_image(&cluster.image, later).unwrap();
-    assert_eq!(member.epoch(), Some(BrokerEpoch(1)));
-    cluster.ask(member.poll_request(later).unwrap());
+    session.handle_image(&cluster.image, later).unwrap();
+    assert_eq!(session.epoch(), Some(BrokerEpoch(1)));
+    cluster.ask(session.poll_request(later).unwrap());
     assert!(cluster.image.is_active(BrokerId(1)));
 }
 
@@ -26,27 +26,27 @@ fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
 fn a_broker_resends_early_after_a_refusal_and_at_once_to_a_new_controller() {
     let mut cluster = Cluster::of(0);
     let now = cluster.now;
-    let mut member = BrokerSession::new(cluster.registration(1), HEARTBEAT, now);
-    let register = member.poll_request(now);
-    member.handle_answer(Answer::NotController, now).unwrap();
-    assert!(now < member.deadline() && member.deadline() < now + HEARTBEAT);
-    member.handle_new_controller(now);
-    assert_eq!(member.poll_request(now), register);
+    let mut session = BrokerSession::new(cluster.registration(1), HEARTBEAT, now);
+    let register = session.poll_request(now);
+    session.handle_answer(Answer::NotController, now).unwrap();
+    assert!(now < session.deadline() && session.deadline() < now + HEARTBEAT);
+    session.handle_new_controller(now);
+    assert_eq!(session.poll_request(now), register);
 }
 
 #[test]
 fn a_broker_that_sees_its_successor_stops() {
     let mut cluster = Cluster::of(0);
     let first = cluster.registration(1);
-    let mut member = BrokerSession::new(first.clone(), HEARTBEAT, cluster.now);
+    let mut session = BrokerSession::new(first.clone(), HEARTBEAT, cluster.now);
     cluster.start_as(&first);
-    member.handle_image(&cluster.image, cluster.now).unwrap();
+    session.handle_image(&cluster.image, cluster.now).unwrap();
     cluster.start(1);
 
-    let answer = cluster.ask(member.poll_request(cluster.now).unwrap());
+    let answer = cluster.ask(session.poll_request(cluster.now).unwrap());
     let stop = Err(Deregistered::Duplicate(first.internal));
-    assert_eq!(member.handle_answer(answer, cluster.now), stop);
-    assert_eq!(member.handle_image(&cluster.image, cluster.now), stop);
+    assert_eq!(session.handle_answer(answer, cluster.now), stop);
+    assert_eq!(session.handle_image(&cluster.image, cluster.now), stop);
 }
 
 #[test]
@@ -96,14 +96,14 @@ fn a_new_controller_grants_one_fresh_session() {
 }
 
 #[test]
-fn a_controller_that_stood_still_blames_no_broker() {
+fn a_controller_that_was_stalled_blames_no_broker() {
     let mut cluster = Cluster::of(3);
     cluster.controller.tick(cluster.now + SESSION * 10);
     assert_eq!(cluster.controller.poll_change(), None);
 }
 
 #[test]
-fn a_dead_process_cannot_unseat_its_successor_by_a_late_registration() {
+fn a_dead_process_cannot_replace_its_successor_by_a_late_registration() {
     let mut cluster = Cluster::of(1);
     let replaces = Some(cluster.epoch(1));
     let late = Request::Register { registration: cluster.registration(1), replaces };
@@ -144,12 +144,12 @@ fn a_refused_connection_fences_at_once_and_frees_the_id_for_a_new_disk() {
     let partition = cluster.partition_on(&[1, 2, 3], &[]);
     cluster.controller.handle_gone(&[(BrokerId(1), cluster.epoch(1))]);
     cluster.commit();
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2, 3], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2, 3], vec![]));
     cluster.start_on_new_disk(1);
 }
 
 #[test]
-fn a_refusal_from_an_earlier_life_does_not_fence_its_successor() {
+fn a_refusal_from_an_earlier_incarnation_does_not_fence_its_successor() {
     let mut cluster = Cluster::of(1);
     let earlier = (BrokerId(1), cluster.epoch(1));
     cluster.start(1);
@@ -163,7 +163,7 @@ fn brokers_that_are_found_gone_together_all_stay_eligible() {
     let partition = cluster.partition_on(&[1, 2, 3], &[]);
     cluster.controller.handle_gone(&[1, 2, 3].map(|id| (BrokerId(id), cluster.epoch(id))));
     cluster.commit();
-    assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2, 3]));
+    assert_eq!(cluster.roles(partition), (None, vec![], vec![1, 2, 3]));
 }
 
 #[test]

@@ -74,7 +74,7 @@ impl Machines {
         self.clocks[node].unwrap().is_ready_for(&self.cluster.image)
     }
 
-    /// Whether the node has the true date, by a majority's word, and has never seen it jump.
+    /// Whether the node has the true date, agreed by a majority, and has never seen it jump.
     fn is_exact(&self, node: usize) -> bool {
         let now = self.read(node);
         now == Moment::agreed(now.monotonic, self.true_ms())

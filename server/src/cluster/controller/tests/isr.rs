@@ -7,9 +7,9 @@ fn a_leader_shrinks_and_expands_the_isr_within_its_epoch() {
     let mut cluster = Cluster::of(3);
     let partition = cluster.partition_on(&[1, 2, 3], &[]);
     assert_eq!(cluster.propose(partition, &[1, 2]), IsrOutcome::Settled);
-    assert_eq!(cluster.seats(partition), (Some(1), vec![1, 2], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(1), vec![1, 2], vec![]));
     assert_eq!(cluster.propose(partition, &[3, 1, 2]), IsrOutcome::Settled);
-    assert_eq!(cluster.seats(partition), (Some(1), vec![1, 2, 3], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(1), vec![1, 2, 3], vec![]));
     let state = &cluster.partition(partition).state;
     assert_eq!((state.leader_epoch, state.partition_epoch), (LeaderEpoch(0), PartitionEpoch(2)));
 }
@@ -19,7 +19,7 @@ fn an_isr_without_its_sender_hands_leadership_on() {
     let mut cluster = Cluster::of(3);
     let partition = cluster.partition_on(&[1, 2, 3], &[]);
     cluster.propose(partition, &[3, 2]);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2, 3], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2, 3], vec![]));
     assert_eq!(cluster.partition(partition).state.leader_epoch, LeaderEpoch(1));
 }
 
@@ -45,11 +45,11 @@ fn a_late_expansion_does_not_admit_a_follower_that_has_restarted_empty() {
     cluster.stop(&[2]);
     cluster.start_on_new_disk(2);
     assert_eq!(cluster.outcome(expansion), IsrOutcome::Ineligible);
-    assert_eq!(cluster.seats(partition), (Some(1), vec![1], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(1), vec![1], vec![]));
 }
 
 #[test]
-fn a_refusal_of_a_fenced_follower_also_disarms_copies_that_come_after_it_returns() {
+fn a_refusal_of_a_fenced_follower_also_invalidates_copies_that_come_after_it_returns() {
     let mut cluster = Cluster::of(2);
     let partition = cluster.partition_on(&[1, 2], &[]);
     cluster.stop(&[2]);
@@ -59,7 +59,7 @@ fn a_refusal_of_a_fenced_follower_also_disarms_copies_that_come_after_it_returns
     assert!(cluster.partition(partition).state.partition_epoch > epoch);
     cluster.heartbeat(2);
     assert_eq!(cluster.outcome(expansion), IsrOutcome::Settled);
-    assert_eq!(cluster.seats(partition), (Some(1), vec![1], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(1), vec![1], vec![]));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_proposal_from_a_deposed_leader_or_for_a_deleted_topic_is_settled() {
     cluster.stop(&[1]);
     cluster.heartbeat(1);
     assert_eq!(cluster.outcome(shrink.clone()), IsrOutcome::Settled);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2], vec![]));
     let topics = vec![TopicRef::Id(partition.topic)];
     cluster.ask(Request::DeleteTopics { request: CLUSTER, topics });
     assert_eq!(cluster.outcome(shrink), IsrOutcome::Settled);

@@ -26,8 +26,8 @@ use crate::net::Address;
 const SESSION: Duration = Duration::from_secs(4);
 const CLUSTER: Uuid = Uuid::from_u128(7);
 
-/// A partition's leader, ISR and eligible replicas.
-type ConnectionPermits = (Option<i32>, Vec<i32>, Vec<i32>);
+/// A partition's leader, ISR and ELR.
+type Roles = (Option<i32>, Vec<i32>, Vec<i32>);
 
 struct Cluster {
     controller: Controller<u32>,
@@ -54,11 +54,6 @@ fn settings() -> ControllerConfig {
 
 fn ids(brokers: &[i32]) -> Vec<BrokerId> {
     brokers.iter().copied().map(BrokerId).collect()
-}
-
-fn new_topic(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
-    let (assignments, settings) = (Vec::new(), BTreeMap::new());
-    NewTopic { name: name.to_owned(), partitions, replication_factor, assignments, settings }
 }
 
 fn assigned(name: &str, layout: &[(i32, &[i32])]) -> NewTopic {
@@ -207,7 +202,7 @@ impl Cluster {
         self.image.partition(id).unwrap().1
     }
 
-    fn seats(&self, id: PartitionId) -> ConnectionPermits {
+    fn roles(&self, id: PartitionId) -> Roles {
         let Partition { state, eligible, .. } = self.partition(id);
         let numbers = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
         (state.leader.map(|id| id.0), numbers(&state.isr), numbers(eligible))

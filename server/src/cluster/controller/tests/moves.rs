@@ -38,7 +38,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn assert_rests_on(&self, id: PartitionId, replicas: &[i32]) {
+    fn assert_assigned(&self, id: PartitionId, replicas: &[i32]) {
         let partition = self.partition(id);
         assert_eq!((&partition.state.replicas, &partition.reassignment), (&ids(replicas), &None));
     }
@@ -60,8 +60,8 @@ fn the_old_replicas_go_once_every_new_one_is_in_sync() {
 
     cluster.fail_over(settings());
     cluster.propose(id, &[1, 2, 3, 4, 5]);
-    cluster.assert_rests_on(id, &[1, 4, 5]);
-    assert_eq!(cluster.seats(id), (Some(1), vec![1, 4, 5], vec![]));
+    cluster.assert_assigned(id, &[1, 4, 5]);
+    assert_eq!(cluster.roles(id), (Some(1), vec![1, 4, 5], vec![]));
     assert_eq!(cluster.partition(id).state.leader_epoch.0, 1);
 }
 
@@ -70,9 +70,9 @@ fn a_leader_that_is_removed_hands_over_to_the_first_that_stays() {
     let mut cluster = Cluster::of(4);
     let id = cluster.partition_on(&[1, 2, 3], &[]);
     cluster.reassign(id, &[4, 2, 3]);
-    assert_eq!(cluster.seats(id).0, Some(1));
+    assert_eq!(cluster.roles(id).0, Some(1));
     cluster.propose(id, &[1, 2, 3, 4]);
-    assert_eq!(cluster.seats(id), (Some(4), vec![4, 2, 3], vec![]));
+    assert_eq!(cluster.roles(id), (Some(4), vec![4, 2, 3], vec![]));
 }
 
 #[test]
@@ -80,12 +80,12 @@ fn a_new_order_takes_effect_at_once_and_keeps_the_leader_even_when_offline() {
     let mut cluster = Cluster::of(3);
     let id = cluster.partition_on(&[1, 2, 3], &[]);
     cluster.reassign(id, &[3, 1, 2]);
-    cluster.assert_rests_on(id, &[3, 1, 2]);
-    assert_eq!((cluster.seats(id).0, cluster.partition(id).state.leader_epoch.0), (Some(1), 0));
+    cluster.assert_assigned(id, &[3, 1, 2]);
+    assert_eq!((cluster.roles(id).0, cluster.partition(id).state.leader_epoch.0), (Some(1), 0));
     cluster.stop(&[1, 2, 3]);
     cluster.reassign(id, &[2, 3, 1]);
-    cluster.assert_rests_on(id, &[2, 3, 1]);
-    assert_eq!(cluster.seats(id), (None, vec![], vec![2, 3, 1]));
+    cluster.assert_assigned(id, &[2, 3, 1]);
+    assert_eq!(cluster.roles(id), (None, vec![], vec![2, 3, 1]));
 }
 
 #[test]
@@ -95,10 +95,10 @@ fn a_move_does_not_end_below_the_minimum_isr() {
     cluster.stop(&[2, 3]);
     cluster.reassign(id, &[4, 2, 3]);
     cluster.propose(id, &[1, 4]);
-    assert_eq!(cluster.seats(id), (Some(1), vec![4, 1], vec![]));
+    assert_eq!(cluster.roles(id), (Some(1), vec![4, 1], vec![]));
     cluster.start(2);
     cluster.propose(id, &[1, 4, 2]);
-    cluster.assert_rests_on(id, &[4, 2, 3]);
+    cluster.assert_assigned(id, &[4, 2, 3]);
 }
 
 #[test]
@@ -108,11 +108,11 @@ fn a_move_waits_for_a_fenced_target_and_not_for_a_fenced_source() {
     cluster.stop(&[2, 4]);
     cluster.reassign(id, &[1, 4]);
     cluster.propose(id, &[1, 4]);
-    assert_eq!(cluster.seats(id), (Some(1), vec![1], vec![2]));
+    assert_eq!(cluster.roles(id), (Some(1), vec![1], vec![2]));
     cluster.start(4);
     cluster.propose(id, &[1, 4]);
-    cluster.assert_rests_on(id, &[1, 4]);
-    assert_eq!(cluster.seats(id), (Some(1), vec![1, 4], vec![]));
+    cluster.assert_assigned(id, &[1, 4]);
+    assert_eq!(cluster.roles(id), (Some(1), vec![1, 4], vec![]));
 }
 
 #[test]
@@ -121,12 +121,12 @@ fn an_offline_partition_keeps_its_eligible_replicas_and_elects_no_empty_one() {
     let id = cluster.partition_on(&[1, 2], &[]);
     cluster.stop(&[1, 2]);
     cluster.reassign(id, &[3]);
-    assert_eq!(cluster.seats(id), (None, vec![], vec![1, 2]));
+    assert_eq!(cluster.roles(id), (None, vec![], vec![1, 2]));
     cluster.start(2);
-    assert_eq!(cluster.seats(id), (None, vec![], vec![1, 2]));
+    assert_eq!(cluster.roles(id), (None, vec![], vec![1, 2]));
     cluster.start(1);
     cluster.propose(id, &[1, 3]);
-    cluster.assert_rests_on(id, &[3]);
+    cluster.assert_assigned(id, &[3]);
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn cancelling_restores_the_original_order_even_after_a_second_target() {
 
     let cancel = cluster.move_request(id, None, true);
     assert_eq!([cluster.move_code(cancel.clone()), cluster.move_code(cancel)], [0, 0]);
-    cluster.assert_rests_on(id, &[1, 2, 3]);
+    cluster.assert_assigned(id, &[1, 2, 3]);
     assert_eq!(cluster.partition(id).state.added, []);
 }
 
@@ -155,7 +155,7 @@ fn cancelling_keeps_a_new_replica_for_as_long_as_the_minimum_isr_needs_it() {
     assert_eq!(cluster.moving(id), (vec![1, 2, 3, 4], vec![], vec![4]));
     cluster.start(3);
     cluster.propose(id, &[1, 3, 4]);
-    cluster.assert_rests_on(id, &[1, 2, 3]);
+    cluster.assert_assigned(id, &[1, 2, 3]);
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn fewer_replicas_wait_until_all_that_stay_are_in_sync() {
     cluster.reassign(id, &[1, 2, 3]);
     assert_eq!(cluster.moving(id).2, [4]);
     cluster.propose(id, &[1, 2, 3, 4]);
-    cluster.assert_rests_on(id, &[1, 2, 3]);
+    cluster.assert_assigned(id, &[1, 2, 3]);
 }
 
 #[test]
@@ -205,10 +205,10 @@ fn the_default_minimum_isr_follows_the_replication_factor_once_every_partition_h
     }
     cluster.reassign(both[0], &[1, 2]);
     cluster.propose(both[0], &[1]);
-    assert_eq!((cluster.min_isr(both[1]), cluster.seats(both[0]).2), (2, vec![2]));
+    assert_eq!((cluster.min_isr(both[1]), cluster.roles(both[0]).2), (2, vec![2]));
     // HW moves again, so the replica that was left behind is no longer eligible.
     cluster.reassign(both[1], &[1, 2]);
-    assert_eq!((cluster.min_isr(both[1]), cluster.seats(both[0]).2), (1, vec![]));
+    assert_eq!((cluster.min_isr(both[1]), cluster.roles(both[0]).2), (1, vec![]));
 }
 
 #[test]

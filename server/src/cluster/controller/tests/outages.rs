@@ -5,12 +5,12 @@ use super::*;
 const GRACE: Duration = Duration::from_secs(2);
 const FORMATS: [Format; 2] = [Format::V1, Format::V2];
 
-fn patient(unclean_leader_election: bool) -> ControllerConfig {
+fn with_grace(unclean_leader_election: bool) -> ControllerConfig {
     ControllerConfig { election_grace: Some(GRACE), unclean_leader_election, ..settings() }
 }
 
 fn cluster_in(format: Format, brokers: i32, unclean_leader_election: bool) -> Cluster {
-    let mut cluster = Cluster::with(brokers, patient(unclean_leader_election));
+    let mut cluster = Cluster::with(brokers, with_grace(unclean_leader_election));
     cluster.controller.handle_voters_format(format);
     cluster.commit();
     cluster
@@ -25,7 +25,7 @@ fn outage(format: Format, unclean_leader_election: bool) -> (Cluster, PartitionI
 }
 
 /// A partition whose only eligible replica, on broker 3, is down. So are the others.
-fn stranded(unclean_leader_election: bool) -> (Cluster, PartitionId) {
+fn no_eligible(unclean_leader_election: bool) -> (Cluster, PartitionId) {
     let mut cluster = cluster_in(Format::V2, 3, unclean_leader_election);
     let partition = cluster.partition_on(&[1, 2, 3], &[("min.insync.replicas", "1")]);
     (1..=3).for_each(|broker| cluster.stop(&[broker]));
@@ -58,7 +58,7 @@ impl Cluster {
         self.ask(Request::ReportReplicas { broker, epoch, reports: vec![report] });
     }
 
-    fn overrule(&mut self, id: PartitionId) -> Answer {
+    fn force_election(&mut self, id: PartitionId) -> Answer {
         let topics = vec![(self.image.topics[&id.topic].name.to_string(), vec![id.index])];
         let change = Admin::ElectLeaders { election: Election::Unclean, topics };
         let request = self.fresh_id();
@@ -93,10 +93,10 @@ fn the_longest_log_leads_as_soon_as_every_eligible_replica_is_back() {
         for format in FORMATS {
             let (mut cluster, partition) = outage(format, false);
             for (broker, (epoch, end)) in (1..).zip(logs) {
-                assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2, 3]));
+                assert_eq!(cluster.roles(partition), (None, vec![], vec![1, 2, 3]));
                 cluster.start_with_log(broker, partition, epoch, end);
             }
-            assert_eq!(cluster.seats(partition).0, Some(leader));
+            assert_eq!(cluster.roles(partition).0, Some(leader));
         }
     }
 }
@@ -108,9 +108,9 @@ fn after_the_grace_the_longer_of_two_leads_and_no_unclean_election_comes_first()
         cluster.start_with_log(1, partition, 0, 0);
         cluster.pass(GRACE / 2);
         cluster.start_with_log(3, partition, 0, 1);
-        assert_eq!(cluster.seats(partition).0, None);
+        assert_eq!(cluster.roles(partition).0, None);
         cluster.pass(GRACE / 2);
-        assert_eq!(cluster.seats(partition), (Some(3), vec![3], vec![1, 2]));
+        assert_eq!(cluster.roles(partition), (Some(3), vec![3], vec![1, 2]));
         assert_eq!(cluster.warnings, [""; 0]);
     }
 }
@@ -121,11 +121,11 @@ fn a_restarted_replica_waits_for_a_second_however_long_and_the_operator_is_told_
         let (mut cluster, partition) = outage(format, false);
         cluster.start_with_log(1, partition, 0, 5);
         cluster.pass(100 * SESSION);
-        assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2, 3]));
+        assert_eq!(cluster.roles(partition), (None, vec![], vec![1, 2, 3]));
         let [warning] = &cluster.warnings[..] else { panic!("{:?}", cluster.warnings) };
         assert!(warning.contains("-0 for broker 2 or 3."), "{warning}");
         cluster.start_with_log(3, partition, 0, 9);
-        assert_eq!(cluster.seats(partition).0, Some(3));
+        assert_eq!(cluster.roles(partition).0, Some(3));
     }
 }
 
@@ -137,7 +137,7 @@ fn a_replica_that_has_not_restarted_since_it_was_in_the_isr_waits_for_nobody() {
         cluster.propose(partition, &[1, 2, 3]);
         cluster.end_processes(&[1, 2, 3]);
         cluster.heartbeat(2);
-        assert_eq!(cluster.seats(partition).0, Some(2));
+        assert_eq!(cluster.roles(partition).0, Some(2));
     }
 }
 
@@ -146,24 +146,24 @@ fn a_new_controller_goes_on_waiting_and_asks_for_the_reports_again() {
     let (mut cluster, partition) = outage(Format::V2, false);
     cluster.start_with_log(1, partition, 0, 5);
     assert_eq!(cluster.heartbeat(1), Answer::Accepted);
-    cluster.fail_over(patient(false));
+    cluster.fail_over(with_grace(false));
     cluster.pass(10 * SESSION);
     cluster.start_with_log(2, partition, 0, 9);
-    assert_eq!(cluster.seats(partition).0, None);
+    assert_eq!(cluster.roles(partition).0, None);
     assert_eq!(cluster.heartbeat(1), Answer::ReportsWanted);
     cluster.send_report(1, cluster.report(partition, 0, 5));
     cluster.pass(GRACE);
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    assert_eq!(cluster.roles(partition).0, Some(2));
 }
 
 #[test]
 fn a_new_controller_trusts_a_replica_that_reports_having_been_in_the_isr() {
     let (mut cluster, partition) = outage(Format::V2, false);
-    cluster.fail_over(patient(false));
+    cluster.fail_over(with_grace(false));
     cluster.heartbeat(2);
-    assert_eq!(cluster.seats(partition).0, None);
+    assert_eq!(cluster.roles(partition).0, None);
     cluster.send_report(2, ReplicaReport { was_in_isr: true, ..cluster.report(partition, 0, 5) });
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    assert_eq!(cluster.roles(partition).0, Some(2));
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn a_report_counts_only_in_its_broker_epoch_and_leader_epoch() {
     let reports = vec![trusted];
     cluster.ask(Request::ReportReplicas { broker: BrokerId(1), epoch: old_epoch, reports });
     cluster.send_report(1, ReplicaReport { leader_epoch: LeaderEpoch(0), ..trusted });
-    assert_eq!(cluster.seats(partition).0, None);
+    assert_eq!(cluster.roles(partition).0, None);
 }
 
 #[test]
@@ -188,10 +188,10 @@ fn a_replica_that_only_caught_up_in_part_is_not_trusted_in_the_next_outage() {
     cluster.end_processes(&[2]);
     cluster.send_report(1, cluster.report(partition, 0, 7));
     cluster.pass(10 * SESSION);
-    assert_eq!(cluster.seats(partition), (None, vec![], vec![1, 2, 3]));
+    assert_eq!(cluster.roles(partition), (None, vec![], vec![1, 2, 3]));
     // The second one was elected, and is trusted for as long as that process lasts.
     cluster.heartbeat(2);
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    assert_eq!(cluster.roles(partition).0, Some(2));
 }
 
 #[test]
@@ -201,14 +201,14 @@ fn of_two_logs_with_one_end_the_one_that_has_deleted_more_leads() {
     cluster.start(2);
     cluster.send_report(2, ReplicaReport { start: Offset(4), ..cluster.report(partition, 0, 9) });
     cluster.pass(GRACE);
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    assert_eq!(cluster.roles(partition).0, Some(2));
 }
 
 #[test]
 fn after_a_power_cut_any_two_brokers_are_enough() {
     let mut cluster = cluster_in(Format::V2, 3, false);
     let partition = cluster.partition_on(&[1, 2, 3], &[]);
-    cluster.fail_over(patient(false));
+    cluster.fail_over(with_grace(false));
     cluster.running.clear();
     cluster.end_processes(&[1]);
     let second = cluster.registration(2);
@@ -216,25 +216,25 @@ fn after_a_power_cut_any_two_brokers_are_enough() {
     cluster.pass(SESSION);
     (1..=2).for_each(|broker| cluster.start_with_log(broker, partition, 0, 5));
     cluster.pass(GRACE);
-    assert_eq!(cluster.seats(partition), (Some(1), vec![1], vec![2, 3]));
+    assert_eq!(cluster.roles(partition), (Some(1), vec![1], vec![2, 3]));
 }
 
 #[test]
 fn a_new_controller_fences_a_dead_broker_as_soon_as_it_hears_a_live_one() {
     let mut cluster = cluster_in(Format::V2, 3, false);
     let partition = cluster.partition_on(&[1, 2, 3], &[]);
-    cluster.fail_over(patient(false));
+    cluster.fail_over(with_grace(false));
     cluster.end_processes(&[1]);
     cluster.heartbeat(3);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2, 3], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2, 3], vec![]));
 }
 
 #[test]
 fn an_operator_ends_the_wait_and_the_metadata_remembers_that_until_the_topic_goes() {
     let (mut cluster, partition) = outage(Format::V2, false);
     cluster.start_with_log(2, partition, 0, 5);
-    cluster.overrule(partition);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![]));
+    cluster.force_election(partition);
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2], vec![]));
     assert!(cluster.warnings[0].starts_with("unclean election: "));
     let epoch = cluster.partition(partition).state.leader_epoch;
     assert_eq!(*cluster.image.unclean_epochs, [(partition, epoch)].into());
@@ -245,52 +245,52 @@ fn an_operator_ends_the_wait_and_the_metadata_remembers_that_until_the_topic_goe
 
 #[test]
 fn an_operators_unclean_election_hears_every_active_replica_and_takes_the_longest() {
-    let (mut cluster, partition) = stranded(false);
+    let (mut cluster, partition) = no_eligible(false);
     cluster.start_with_log(1, partition, 0, 1000);
     cluster.start(2);
-    assert_eq!(cluster.overrule(partition), Answer::NotController);
+    assert_eq!(cluster.force_election(partition), Answer::NotController);
     assert_eq!(cluster.preview(), (vec![BrokerId(3)], None));
     cluster.send_report(2, cluster.report(partition, 1, 20));
     assert_eq!(cluster.preview(), (vec![BrokerId(3)], Some(BrokerId(2))));
-    cluster.overrule(partition);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![]));
+    cluster.force_election(partition);
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2], vec![]));
 }
 
 #[test]
 fn a_broker_that_never_reports_does_not_prevent_an_unclean_election() {
-    let (mut cluster, partition) = stranded(false);
+    let (mut cluster, partition) = no_eligible(false);
     cluster.start(1);
     cluster.start_with_log(2, partition, 0, 10);
     cluster.pass(5 * GRACE);
-    cluster.overrule(partition);
-    assert_eq!(cluster.seats(partition).0, Some(2));
+    cluster.force_election(partition);
+    assert_eq!(cluster.roles(partition).0, Some(2));
 }
 
 #[test]
 fn an_automatic_unclean_election_waits_for_brokers_that_return_a_moment_apart() {
-    let (mut cluster, partition) = stranded(true);
+    let (mut cluster, partition) = no_eligible(true);
     cluster.start_with_log(1, partition, 0, 10);
     cluster.pass(2 * GRACE);
     cluster.start_with_log(2, partition, 0, 1010);
     cluster.pass(3 * GRACE);
-    assert_eq!(cluster.seats(partition), (Some(2), vec![2], vec![]));
+    assert_eq!(cluster.roles(partition), (Some(2), vec![2], vec![]));
 }
 
 #[test]
 fn a_broker_trusts_its_metadata_neither_after_a_silent_session_nor_once_it_is_fenced_unawares() {
     let mut cluster = cluster_in(Format::V2, 1, false);
     let (registration, now) = (cluster.registration(2), cluster.now);
-    let mut member = BrokerSession::new(registration.clone(), SESSION / 4, now);
+    let mut session = BrokerSession::new(registration.clone(), SESSION / 4, now);
     cluster.start_as(&registration);
-    member.handle_image(&cluster.image, now).unwrap();
+    session.handle_image(&cluster.image, now).unwrap();
     for (is_fenced, later) in [(false, now), (true, now + SESSION / 2)] {
         if is_fenced {
             cluster.end_processes(&[2]);
         }
-        let answer = cluster.ask(member.poll_request(later).unwrap());
-        member.handle_answer(answer, later).unwrap();
-        assert_eq!(member.is_current(SESSION, later), !is_fenced);
-        assert!(!member.is_current(SESSION, later + SESSION));
+        let answer = cluster.ask(session.poll_request(later).unwrap());
+        session.handle_answer(answer, later).unwrap();
+        assert_eq!(session.is_current(SESSION, later), !is_fenced);
+        assert!(!session.is_current(SESSION, later + SESSION));
     }
 }
 

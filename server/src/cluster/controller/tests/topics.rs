@@ -117,7 +117,7 @@ fn create_one(cluster: &mut Cluster, new: NewTopic) -> Option<(i16, usize)> {
 }
 
 #[test]
-fn the_strictest_safeguards_of_any_broker_hold() {
+fn the_strictest_defaults_of_any_broker_hold() {
     let mut cluster = Cluster::of(2);
     let cluster_defaults = ClusterDefaults {
         replication_factor: Some(2),
@@ -161,8 +161,8 @@ fn an_explicit_layout_is_kept_and_starts_without_its_fenced_brokers() {
     cluster.stop(&[3]);
     let topic = cluster.create(assigned("t", &[(1, &[3, 1]), (0, &[2, 1])])).unwrap().id;
     let [first, second] = [0, 1].map(|index| PartitionId { topic, index });
-    assert_eq!(cluster.seats(first), (Some(2), vec![2, 1], vec![]));
-    assert_eq!(cluster.seats(second), (Some(1), vec![1], vec![]));
+    assert_eq!(cluster.roles(first), (Some(2), vec![2, 1], vec![]));
+    assert_eq!(cluster.roles(second), (Some(1), vec![1], vec![]));
     assert_eq!(cluster.partition(second).state.replicas, ids(&[3, 1]));
 }
 

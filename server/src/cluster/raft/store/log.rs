@@ -1,6 +1,6 @@
 //! Raft's log and vote: whole in memory, and on disk as the operations that built them.
 //!
-//! A task of its own has them written in order, on another thread, so that a slow flush never
+//! A dedicated task writes the operations in order, on another thread, so that a slow flush never
 //! delays a heartbeat. After one failure it writes nothing more.
 
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ use crate::format::{Format, FormatError};
 use crate::metadata::MetadataRecord;
 
 const QUEUED_WRITES_MAX: usize = 64;
-/// One message to a follower takes entries until it has passed this.
+/// One AppendEntries request is filled with entries until it passes this size.
 const READ_TARGET_BYTES: usize = 1 << 20;
 
 type LogId = LogIdOf<Types>;
@@ -79,7 +79,7 @@ impl Contents {
         }
     }
 
-    /// The fewest operations that build this.
+    /// The fewest operations that rebuild these contents.
     fn operations(&self) -> Vec<Operation> {
         let entries =
             self.entries.values().map(|(id, entry)| Operation::Append(*id, entry.clone()));
@@ -90,9 +90,9 @@ impl Contents {
 
 enum Write {
     Append(Vec<Operation>, Box<dyn FnOnce(io::Result<()>) + Send>),
-    /// Starts a new file with these.
+    /// Replaces the file with one that holds only these operations.
     Compact(Vec<Operation>),
-    /// What follows cannot be read by a release that knows only an older format.
+    /// Records in the identity file that the following writes need this format.
     Require(Format),
 }
 
@@ -202,7 +202,7 @@ fn upgrade_in(entry: &EntryOf<Types>) -> Option<Format> {
 
 type VoteAndEntries = (Option<VoteOf<Types>>, Vec<EntryOf<Types>>);
 
-/// What a log that is not open holds.
+/// Reads the log of a stopped node.
 pub(super) fn read(path: &Path) -> Result<VoteAndEntries, FormatError> {
     let bodies = Frames::read(path)?.map(|frames| frames.bodies).unwrap_or_default();
     let contents = Contents::replay(path, &bodies)?;
@@ -312,8 +312,7 @@ impl RaftLogStorage<Types> for Log {
         self.persist(Operation::TruncateFrom(last.map_or(0, |id| id.index + 1))).await
     }
 
-    /// Does not wait for the disk: a purge that is lost is made again, and one that fails, fails
-    /// the next write.
+    /// Does not wait for the disk. A lost purge is repeated, and a failed one fails the next write.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         self.reader.contents().apply(Operation::Purge(last));
         let operations = self.reader.contents().operations();

@@ -59,7 +59,7 @@ impl FrameHeader {
     }
 }
 
-/// What a file holds, without its torn end.
+/// A file's frames, without a torn write at its end.
 pub(super) struct Frames {
     salt: u64,
     pub(super) bodies: Vec<Body>,
@@ -68,7 +68,7 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// `None` if there is no file. It changes nothing.
+    /// Reads the file without changing it. Returns `None` if there is no file.
     pub(super) fn read(path: &Path) -> Result<Option<Self>, FormatError> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -116,8 +116,9 @@ pub(super) struct LogFile {
 impl LogFile {
     /// Replaces the file with one that holds only `body`. A crash leaves one or the other.
     pub(super) fn create(path: &Path, space: &Space, body: &[u8]) -> io::Result<Self> {
-        let draft = path.with_added_extension("tmp");
-        let file = space.create(&draft, BLOCK_BYTES).map_err(|error| failed(&draft, &error))?;
+        let temporary = path.with_added_extension("tmp");
+        let file =
+            space.create(&temporary, BLOCK_BYTES).map_err(|error| failed(&temporary, &error))?;
         let salt = fastrand::u64(..);
         let mut header = FileHeader {
             magic: MAGIC,
@@ -126,11 +127,11 @@ impl LogFile {
             checksum: 0.into(),
         };
         header.checksum.set(header.expected_checksum());
-        file.write_all_at(header.as_bytes(), 0).map_err(|error| failed(&draft, &error))?;
+        file.write_all_at(header.as_bytes(), 0).map_err(|error| failed(&temporary, &error))?;
         let mut log =
             Self { path: path.to_owned(), file, space: space.clone(), salt, end: BLOCK_BYTES };
         log.append(body)?;
-        fs::rename(&draft, path).map_err(|error| failed(path, &error))?;
+        fs::rename(&temporary, path).map_err(|error| failed(path, &error))?;
         format::sync_parent(path)?;
         Ok(log)
     }

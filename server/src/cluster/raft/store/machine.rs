@@ -17,7 +17,7 @@ use crate::metadata::{Image, InFormat};
 
 type Snapshot = SnapshotOf<Types, Arc<Image>>;
 
-/// An image, and the place in the log that it stands for.
+/// An image, and the log position that it reflects.
 #[derive(Clone, Default)]
 struct State {
     meta: SnapshotMetaOf<Types>,
@@ -56,11 +56,11 @@ impl From<State> for Snapshot {
 
 impl State {
     fn save(&self, path: &Path, space: &Space) -> io::Result<()> {
-        format::save_with(path, self, |draft, bytes| space.create(draft, bytes))
+        format::save_with(path, self, |temporary, bytes| space.create(temporary, bytes))
     }
 }
 
-/// The snapshot in a file that is not open.
+/// Reads the snapshot of a stopped node.
 pub(super) fn read(path: &Path) -> Result<(SnapshotMetaOf<Types>, Image), FormatError> {
     let State { meta, image } = format::load(path)?.unwrap_or_default();
     Ok((meta, Arc::unwrap_or_clone(image)))
@@ -157,7 +157,7 @@ impl RaftStateMachine<Types> for StateMachine {
             };
             responses.extend(responder.map(|responder| (responder, accepted)));
         }
-        // Once for the whole run, so that a node that is catching up skips the images between.
+        // Publish once for all the entries, so that a node that is catching up skips old images.
         self.publish();
         responses.into_iter().for_each(|(responder, accepted)| responder.send(accepted));
         Ok(())

@@ -1,7 +1,7 @@
 //! What a node keeps under `metadata/`: the log with the vote, and the latest snapshot.
 //!
-//! A node that cannot trust these does not start. To go on without them would break its promises
-//! to the other voters; with a new directory id it makes none.
+//! A node does not start if these files are damaged or missing, because it would forget its votes
+//! and acknowledged entries. It can still join as a new member, with a new directory id.
 
 mod log;
 mod log_file;
@@ -28,7 +28,7 @@ use tokio::task::JoinHandle;
 use uuid::Uuid;
 
 use super::{Host, Membership, Types};
-use crate::data_dir::Affiliation;
+use crate::data_dir::MemberInfo;
 use crate::format::{self, Format, FormatError};
 use crate::metadata::Image;
 
@@ -40,21 +40,21 @@ pub(crate) struct Store {
     pub(super) machine: StateMachine,
     /// How long the log's last write took to become durable.
     pub(super) flush_time: watch::Receiver<Duration>,
-    /// The task that writes the log. It ends after `log` is dropped, once the file is still.
+    /// The task that writes the log. It ends after `log` is dropped and the last write is done.
     pub(super) writer: JoinHandle<()>,
 }
 
 impl Store {
     /// Opens the files, or creates them if the node is in no cluster yet. Blocks on the disk.
     pub(crate) fn open(host: &Arc<dyn Host>) -> Result<Self, Problem> {
-        let affiliation = host.affiliation();
-        let folder = affiliation.raft_directory(host.metadata().0);
-        let (log_path, snapshot_path) = (folder.join(LOG), folder.join(SNAPSHOT));
+        let member_info = host.member_info();
+        let directory = member_info.raft_directory(host.metadata().0);
+        let (log_path, snapshot_path) = (directory.join(LOG), directory.join(SNAPSHOT));
         let has_log = log_path.try_exists().map_err(|error| refuse(error.into()))?;
-        if affiliation.founding.is_some() && !has_log {
+        if member_info.founding.is_some() && !has_log {
             return Err(unusable(format!("{log_path:?} is missing")));
         }
-        format::create_directory(&folder).map_err(|error| refuse(error.into()))?;
+        format::create_directory(&directory).map_err(|error| refuse(error.into()))?;
         let machine = StateMachine::open(snapshot_path.clone(), host.clone()).map_err(refuse)?;
         let (log, writer) = Log::open(&log_path, host.clone()).map_err(refuse)?;
         if log.purged() > machine.applied() {
@@ -77,11 +77,10 @@ pub(super) struct Stored {
     pub(super) vote: Option<VoteOf<Types>>,
 }
 
-/// It changes nothing.
-pub(super) fn read(folder: &Path) -> Result<Stored, FormatError> {
-    let snapshot = machine::read(&folder.join(SNAPSHOT));
+pub(super) fn read(directory: &Path) -> Result<Stored, FormatError> {
+    let snapshot = machine::read(&directory.join(SNAPSHOT));
     // A newer log matters more than a damaged snapshot.
-    let log = log::read(&folder.join(LOG));
+    let log = log::read(&directory.join(LOG));
     if let Err(newer @ FormatError::Newer { .. }) = log {
         return Err(newer);
     }
@@ -100,17 +99,17 @@ pub(super) fn read(folder: &Path) -> Result<Stored, FormatError> {
 }
 
 /// The latest image in a stopped node's files, committed or not. It changes nothing.
-pub(crate) fn read_metadata(folder: &Path) -> Result<Image, FormatError> {
-    Ok(read(folder)?.image)
+pub(crate) fn read_metadata(directory: &Path) -> Result<Image, FormatError> {
+    Ok(read(directory)?.image)
 }
 
 /// Changes the identity file, durably. On a full disk it waits for room.
 pub(super) async fn amend(
     host: &Arc<dyn Host>,
-    change: impl Fn(&mut Affiliation) + Send + 'static,
+    change: impl Fn(&mut MemberInfo) + Send + 'static,
 ) -> io::Result<()> {
     let own = host.clone();
-    host.blocking(move || Space::of(&*own).insist(|| own.amend(&change))).await
+    host.blocking(move || Space::of(&*own).retry_while_full(|| own.amend(&change))).await
 }
 
 /// Gives a stopped node a member id that the cluster has never seen.
@@ -119,36 +118,36 @@ pub(super) async fn renew_member(host: &Arc<dyn Host>) -> Result<(), Problem> {
     amend(host, move |own| own.member = member).await.map_err(cannot_write)
 }
 
-/// Call this before storing anything that only `format` has, so that an older release stops at the
-/// identity file and not in the middle of the log.
+/// Records `format` in the identity file. Call it before storing anything that needs `format`, so
+/// that an older release stops at the identity file and not in the middle of the log.
 async fn require(host: &Arc<dyn Host>, format: Format) -> io::Result<()> {
-    if host.affiliation().format >= format {
+    if host.member_info().format >= format {
         return Ok(());
     }
     amend(host, move |own| own.format = own.format.max(format)).await
 }
 
-/// Starts a stopped node afresh in a founding, with new files that hold only the `first` snapshot. The
-/// old files stay, and remain in force until the identity file changes.
+/// Moves a stopped node to `founding`, with new files that hold only the `first` snapshot. The old
+/// files are kept, and remain in use until the identity file changes.
 pub(super) async fn begin_founding(
     host: &Arc<dyn Host>,
     founding: Uuid,
     first: Option<(StoredMembershipOf<Types>, Image)>,
 ) -> Result<(), Problem> {
-    let old = host.affiliation();
-    let new = Affiliation { founding: Some(founding), recoveries: old.recoveries + 1, ..old };
-    let (folder, space) = (new.raft_directory(host.metadata().0), Space::of(&**host));
+    let old = host.member_info();
+    let new = MemberInfo { founding: Some(founding), recoveries: old.recoveries + 1, ..old };
+    let (directory, space) = (new.raft_directory(host.metadata().0), Space::of(&**host));
     let write = move || {
         // An earlier attempt may have ended halfway.
-        if folder.try_exists()? {
-            fs::remove_dir_all(&folder)?;
+        if directory.try_exists()? {
+            fs::remove_dir_all(&directory)?;
         }
-        format::create_directory(&folder)?;
+        format::create_directory(&directory)?;
         let last_log = first.as_ref().and_then(|(membership, _)| *membership.log_id());
         if let Some((membership, image)) = first {
-            machine::create(&folder.join(SNAPSHOT), &space, membership, image)?;
+            machine::create(&directory.join(SNAPSHOT), &space, membership, image)?;
         }
-        log::create(&folder.join(LOG), &space, last_log)
+        log::create(&directory.join(LOG), &space, last_log)
     };
     host.blocking(write).await.map_err(cannot_write)?;
     amend(host, move |own| *own = new).await.map_err(cannot_write)

@@ -18,7 +18,7 @@ use crate::cluster::raft::Host;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// Every call blocks until there is room: from the reserve, or else whenever it comes.
+/// Allocates disk space. On a full disk each call frees the reserve, then blocks until it succeeds.
 #[derive(Clone)]
 pub(super) struct Space(pub(super) Arc<Reserve>);
 
@@ -27,20 +27,23 @@ impl Space {
         Self(host.metadata().1)
     }
 
-    /// An empty file, with room for `bytes`. Only its owner may read it, since it holds credentials.
+    /// Creates an empty file with room for `bytes`. Its mode is 0600, since it holds credentials.
     pub(super) fn create(&self, path: &Path, bytes: usize) -> io::Result<File> {
         let mut options = File::options();
         options.write(true).create(true).truncate(true).mode(0o600);
-        let file = self.insist(|| options.open(path))?;
+        let file = self.retry_while_full(|| options.open(path))?;
         self.allocate(&file, 0, bytes).map(|()| file)
     }
 
     pub(super) fn allocate(&self, file: &File, position: usize, bytes: usize) -> io::Result<()> {
         let keep_size = FallocateFlags::KEEP_SIZE;
-        self.insist(|| Ok(fallocate(file, keep_size, position as u64, bytes as u64)?))
+        self.retry_while_full(|| Ok(fallocate(file, keep_size, position as u64, bytes as u64)?))
     }
 
-    pub(super) fn insist<T>(&self, mut allocate: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    pub(super) fn retry_while_full<T>(
+        &self,
+        mut allocate: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
         loop {
             match allocate() {
                 Err(error) if is_full(&error) => {
@@ -68,7 +71,7 @@ mod tests {
         let space = Space(Reserve::open(directory.path(), 0).unwrap().into());
         let held = || directory.path().join("reserve").metadata().unwrap().len();
         let mut attempts = Vec::new();
-        let outcome = space.insist(|| {
+        let outcome = space.retry_while_full(|| {
             attempts.push(held() >> 20);
             let kind = if attempts.len() < 4 { ErrorKind::StorageFull } else { ErrorKind::Other };
             Err::<(), _>(kind.into())

@@ -1,7 +1,6 @@
-//! Asks the voters who they are, and stops a node that finds itself in the wrong cluster.
+//! Probes the other nodes, and stops a node that finds itself in the wrong cluster.
 //!
-//! Each founding of a cluster has a random id, and a recovery is a new founding. Nodes of two
-//! foundings answer each other's probes and nothing else.
+//! Nodes of two different [foundings](super) answer each other's probes and nothing else.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +13,11 @@ use uuid::Uuid;
 
 use super::peer::Peer;
 use super::wire::Report;
-use super::{Departure, Quorum, RaftId};
+use super::{Quorum, RaftId, StopReason};
 use crate::metadata::Predecessor;
 use crate::net::Address;
 
-/// For the surveys that may run together, and an application.
+/// Enough for the rounds of probes that may overlap, and for a request to join.
 const CONNECTIONS_MAX: usize = 4;
 
 pub(super) const REJOIN: &str = "empty its log.dirs to have it copy everything from the others; or, \
@@ -28,42 +27,42 @@ pub(super) type Reports = BTreeMap<BrokerId, Report>;
 
 /// How another node's founding is related to this one's.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Kinship {
+pub(super) enum Lineage {
     /// The same, or one of the two nodes has none yet.
     Same,
-    /// This one's was recovered from it.
+    /// This node's founding was recovered from the other's.
     Ancestor,
-    /// It was recovered from this one's, of which it kept so much.
+    /// The other's founding was recovered from this node's, and kept the log up to this entry.
     Successor(Predecessor),
     /// Each was recovered from the same cluster.
     Sibling,
     Unrelated,
 }
 
-pub(super) fn kinship(own: Option<Uuid>, ancestors: &[Predecessor], report: &Report) -> Kinship {
+pub(super) fn lineage(own: Option<Uuid>, ancestors: &[Predecessor], report: &Report) -> Lineage {
     let theirs = report.details.as_ref().map_or(&[][..], |details| &details.predecessors);
     let find = |among: &[Predecessor], id| among.iter().find(|one| one.founding == id).copied();
     let root = |among: &[Predecessor]| among.first().map(|first| first.founding);
     match (own, report.founding) {
         (Some(own), Some(other)) if own != other => match find(theirs, own) {
-            Some(kept) => Kinship::Successor(kept),
-            None if find(ancestors, other).is_some() => Kinship::Ancestor,
-            None if !theirs.is_empty() && root(theirs) == root(ancestors) => Kinship::Sibling,
-            None => Kinship::Unrelated,
+            Some(kept) => Lineage::Successor(kept),
+            None if find(ancestors, other).is_some() => Lineage::Ancestor,
+            None if !theirs.is_empty() && root(theirs) == root(ancestors) => Lineage::Sibling,
+            None => Lineage::Unrelated,
         },
-        _ => Kinship::Same,
+        _ => Lineage::Same,
     }
 }
 
 impl Quorum {
     /// The reports of the voters in the settings, in this node's log, and in each other's logs. It
     /// stops early at a report that is `enough`.
-    pub(super) async fn survey(
+    pub(super) async fn probe_voters(
         &self,
         enough: impl Fn(&Report) -> bool,
-    ) -> Result<Reports, Departure> {
+    ) -> Result<Reports, StopReason> {
         let probe = async |node: BrokerId, address: Address| {
-            let (report, round_trip) = self.kept_peer(node, &address).timed_probe().await.ok()?;
+            let (report, round_trip) = self.cached_peer(node, &address).timed_probe().await.ok()?;
             self.timers().handle_round_trip(round_trip);
             (report.id.node == node).then_some(report)
         };
@@ -78,7 +77,7 @@ impl Quorum {
             let Some(answer) = probes.next().await else { break };
             let Some(report) = answer else { continue };
             self.check_lineage(&report)?;
-            if let (Kinship::Same, Some(details)) = (self.kinship(&report), &report.details) {
+            if let (Lineage::Same, Some(details)) = (self.lineage(&report), &report.details) {
                 wanted
                     .extend(details.voters.iter().map(|(id, address)| (id.node, address.clone())));
             }
@@ -88,7 +87,7 @@ impl Quorum {
                 break;
             }
         }
-        self.check_company(&reports)?;
+        self.check_same_cluster(&reports)?;
         Ok(reports)
     }
 
@@ -102,9 +101,9 @@ impl Quorum {
         nodes
     }
 
-    /// Connections to a node, which are kept from one survey to the next.
-    fn kept_peer(&self, node: BrokerId, recorded: &Address) -> Peer {
-        let mut peers = self.surveyed.lock().expect("no holder panics");
+    /// The connections to a node, which are reused from one round of probes to the next.
+    fn cached_peer(&self, node: BrokerId, recorded: &Address) -> Peer {
+        let mut peers = self.probed_peers.lock().expect("no holder panics");
         let address = self.identity.locate(node, recorded);
         let kept = peers.remove(&node).filter(|peer| peer.address() == address);
         let peer = kept.unwrap_or_else(|| self.identity.peer(node, address, CONNECTIONS_MAX));
@@ -115,7 +114,7 @@ impl Quorum {
     pub(super) async fn probe_members(&self) -> Vec<Report> {
         let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let others = members.nodes().filter(|(id, _)| **id != self.identity.id && !id.is_vacancy());
-        let peers = Vec::from_iter(others.map(|(id, address)| self.kept_peer(id.node, address)));
+        let peers = Vec::from_iter(others.map(|(id, address)| self.cached_peer(id.node, address)));
         let reports = join_all(peers.iter().map(Peer::probe)).await.into_iter().flatten();
         reports.filter(|report| report.founding == self.identity.founding()).collect()
     }
@@ -129,31 +128,31 @@ impl Quorum {
         (report.id == id && report.founding == self.identity.founding()).then_some(report)
     }
 
-    fn kinship(&self, report: &Report) -> Kinship {
-        kinship(self.identity.founding(), &self.images.borrow().predecessors, report)
+    fn lineage(&self, report: &Report) -> Lineage {
+        lineage(self.identity.founding(), &self.images.borrow().predecessors, report)
     }
 
-    /// A node of a cluster that has been recovered without it must not go on as it was. It follows
-    /// by itself only if it had no vote, and knows of no change that the recovery lost.
-    fn check_lineage(&self, report: &Report) -> Result<(), Departure> {
+    /// Stops a node whose cluster was recovered without it. The node rejoins by itself only if it
+    /// was no voter, and has no entry that the recovery lost.
+    fn check_lineage(&self, report: &Report) -> Result<(), StopReason> {
         let (node, path) = (report.id.node, self.identity.host.metadata().0);
-        let (Kinship::Successor(kept), Some(founding)) = (self.kinship(report), report.founding)
+        let (Lineage::Successor(kept), Some(founding)) = (self.lineage(report), report.founding)
         else {
             return Ok(());
         };
         let own = self.last_log().map(|last| (last.leader_id.term, last.index));
         if !self.is_voter() && own <= Some((kept.term, kept.index)) {
-            return Err(Departure::Recovered(founding));
+            return Err(StopReason::Recovered(founding));
         }
         let cause =
             format!("{path:?} is from before the cluster was recovered, as node {node} shows");
         Err(Problem::new(cause, REJOIN).into())
     }
 
-    /// A node that is starting, and that finds only other foundings than its own, is in the wrong place.
-    fn check_company(&self, reports: &Reports) -> Result<(), Problem> {
+    /// Stops a starting node if the voters that it finds all belong to other foundings.
+    fn check_same_cluster(&self, reports: &Reports) -> Result<(), Problem> {
         let Some(own) = self.identity.founding() else { return Ok(()) };
-        let sibling = reports.values().find(|one| self.kinship(one) == Kinship::Sibling);
+        let sibling = reports.values().find(|one| self.lineage(one) == Lineage::Sibling);
         let two_clusters = sibling.map(|Report { id: RaftId { node, .. }, .. }| {
             let cause =
                 format!("this node and node {node} are from different recoveries of the cluster");
@@ -169,7 +168,7 @@ impl Quorum {
         if let Some(error) = two_clusters {
             return Err(error);
         }
-        let unrelated = reports.values().filter(|one| self.kinship(one) == Kinship::Unrelated);
+        let unrelated = reports.values().filter(|one| self.lineage(one) == Lineage::Unrelated);
         let foundings = Vec::from_iter(unrelated.filter_map(|report| report.founding));
         let is_majority = |id: &&Uuid| {
             foundings.iter().filter(|other| other == id).count() > self.identity.voters.len() / 2

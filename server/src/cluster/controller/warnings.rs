@@ -1,5 +1,4 @@
-//! What an operator must be told: that a partition may have lost acknowledged records, or stays
-//! offline so that it loses none.
+//! Warnings that a partition may have lost acknowledged records, or stays offline to lose none.
 
 use std::fmt;
 
@@ -11,10 +10,10 @@ use crate::metadata::Topic;
 
 const NAMES_MAX: usize = 10;
 
-/// The losses of one change.
+/// The partitions to warn about when one change commits.
 #[derive(Default)]
-pub(super) struct Losses {
-    stranded: Names,
+pub(super) struct Warnings {
+    no_eligible: Names,
     unclean: Names,
     waiting: Names,
 }
@@ -34,8 +33,8 @@ impl Names {
     }
 }
 
-impl Losses {
-    /// Takes note of the step from a partition's state in `topic` to `outcome`.
+impl Warnings {
+    /// Notes an election that was unclean, or that left the partition with no eligible replica.
     pub(super) fn observe(
         &mut self,
         topic: &Topic,
@@ -44,11 +43,11 @@ impl Losses {
         unclean: Unclean,
     ) {
         let (new, name) = (&outcome.partition, || format!("{}-{index}", topic.name));
-        let is_stranded = new.state.leader.is_none() && new.eligible.is_empty();
+        let has_no_eligible = new.state.leader.is_none() && new.eligible.is_empty();
         if outcome.is_unclean {
             self.unclean.push(name);
-        } else if is_stranded && unclean == Unclean::Forbidden {
-            self.stranded.push(name);
+        } else if has_no_eligible && unclean == Unclean::Forbidden {
+            self.no_eligible.push(name);
         }
     }
 
@@ -63,11 +62,11 @@ impl Losses {
         self.waiting.count > 0
     }
 
-    pub(super) fn warnings(self) -> impl Iterator<Item = String> {
-        let Self { stranded, unclean, waiting } = self;
-        let stranded = (stranded.count > 0).then(|| {
+    pub(super) fn messages(self) -> impl Iterator<Item = String> {
+        let Self { no_eligible, unclean, waiting } = self;
+        let no_eligible = (no_eligible.count > 0).then(|| {
             format!(
-                "offline: {stranded}. Every replica that was known to hold all acknowledged \
+                "offline: {no_eligible}. Every replica that was known to hold all acknowledged \
                  records has lost its disk or found damage, so any other may lack some or all of \
                  them. To go on with what is left, start the replica that you trust most, and \
                  ask for an unclean election (kafka-leader-election.sh --election-type unclean); \
@@ -88,7 +87,7 @@ impl Losses {
                  elect --unclean`"
             )
         });
-        stranded.into_iter().chain(unclean).chain(waiting)
+        no_eligible.into_iter().chain(unclean).chain(waiting)
     }
 }
 
