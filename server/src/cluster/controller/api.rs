@@ -1,9 +1,10 @@
-//! What brokers ask of the controller, and what it answers.
+//! The controller's requests and answers, and the checks that its handlers share.
 //!
 //! Any request may be sent twice, or arrive long after its sender gave up. Each carries what the
 //! controller needs to make that harmless.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,25 +13,28 @@ use stave_engine::{IsrOutcome, IsrProposal, Recovery};
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
 use uuid::Uuid;
 
-use super::{Admin, DateReport};
+use crate::admission::quotas::{Entity, Flow};
 use crate::config::Config;
-use crate::metadata::{ClusterDefaults, ClusterTime};
+use crate::config::dynamic::Edits;
+use crate::metadata::{ClusterDefaults, ClusterTime, Image, Topic};
 use crate::net::Address;
+use crate::security::acl::Acl;
+use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
     Register {
         registration: Registration,
-        /// The registration that this one ends. A dead process cannot have known its successor's
-        /// epoch, so its late request cannot unseat it.
+        /// The broker epoch that this registration replaces. A dead process cannot have known its
+        /// successor's epoch, so its late request cannot replace the successor.
         replaces: Option<BrokerEpoch>,
     },
     Heartbeat {
         broker: BrokerId,
         epoch: BrokerEpoch,
-        /// The sender's own image shows it registered and fenced.
+        /// Asks to be unfenced, because the sender's own image shows it registered and fenced.
         activate: bool,
-        /// The version of that image.
+        /// The version of the sender's image.
         seen: u64,
     },
     /// Takes the place of heartbeats during a controlled shutdown.
@@ -46,18 +50,18 @@ pub(crate) enum Request {
         proposals: Vec<IsrProposal>,
     },
     CreateTopics {
-        /// The sender picks the ids, by which the controller knows a second copy.
+        /// The sender picks the topic ids, by which the controller recognizes a retry.
         topics: Vec<(TopicId, NewTopic)>,
         validate_only: bool,
     },
     DeleteTopics {
-        /// Random, and the same in every copy.
+        /// Random, and the same in every retry.
         request: Uuid,
         topics: Vec<TopicRef>,
     },
     ProducerIds,
     Admin {
-        /// Random, and the same in every copy.
+        /// Random, and the same in every retry.
         request: Uuid,
         change: Admin,
     },
@@ -75,9 +79,8 @@ pub(crate) enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Answer {
-    /// Send it again, to whoever leads. The request may or may not have taken effect.
+    /// Retry with the current controller. The request may or may not have taken effect.
     NotController,
-    /// The registration or heartbeat was taken.
     Accepted,
     /// Every active broker has seen the sender's partitions move.
     Released,
@@ -102,13 +105,13 @@ pub(crate) enum Answer {
         version: u64,
         results: Vec<Result<(), ApiError>>,
     },
-    /// An operator has ended the sender's registration.
+    /// An operator has unregistered the sender.
     Unregistered,
     /// The cluster's time, unless the controller does not know it yet.
     Time(Option<ClusterTime>),
-    /// From format 2: the heartbeat was taken, and the controller lacks some of the sender's reports.
+    /// From format 2: accepted, but the controller lacks some of the sender's replica reports.
     ReportsWanted,
-    /// From format 2: the heartbeat was taken, and its sender has not heard that it is fenced.
+    /// From format 2: accepted, but the sender does not know yet that it is fenced.
     Stale,
     /// From format 2: every partition that has no leader in this version of the metadata.
     Offline {
@@ -117,13 +120,13 @@ pub(crate) enum Answer {
     },
 }
 
-/// What one run of a broker says of itself.
+/// What one incarnation of a broker registers with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Registration {
     pub(crate) broker: BrokerId,
     pub(crate) incarnation: Uuid,
     pub(crate) directory: Uuid,
-    /// The newest version of the formats that it knows.
+    /// The newest format that the broker knows.
     pub(crate) version: u16,
     pub(crate) listeners: BTreeMap<String, Address>,
     pub(crate) internal: Address,
@@ -172,11 +175,11 @@ pub(crate) struct OfflinePartition {
     pub(crate) winner: Option<BrokerId>,
 }
 
-/// The shards whose partitions recovery could not vouch for.
+/// The shards on which recovery found damage, so that their logs may lack records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Damage {
     pub(crate) shards: Vec<ShardId>,
-    /// How many shards the broker had when it wrote them.
+    /// How many shards the broker had when it wrote the damaged files.
     pub(crate) shards_then: u16,
 }
 
@@ -208,10 +211,9 @@ pub(crate) enum TopicRef {
     Id(TopicId),
 }
 
-/// A refusal that goes to a Kafka client as it is.
+/// An error that is passed to a Kafka client unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ApiError {
-    /// Kafka's error code.
     pub(crate) code: i16,
     pub(crate) message: String,
 }
@@ -234,4 +236,134 @@ impl NewTopic {
             settings: topic.settings.clone(),
         }
     }
+}
+
+/// A change that an operator asks for. Each of its items has a result of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Admin {
+    AlterConfigs {
+        resources: Vec<(Resource, Edits)>,
+        validate_only: bool,
+    },
+    AlterQuotas {
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
+    },
+    CreatePartitions {
+        topics: Vec<MorePartitions>,
+        validate_only: bool,
+    },
+    ElectLeaders {
+        election: Election,
+        /// Topic names with partitions. Each partition is one item.
+        topics: Vec<(String, Vec<i32>)>,
+    },
+    UnregisterBroker(BrokerId),
+    Reassign {
+        /// Topic names with partitions. Each partition is one item.
+        topics: Vec<(String, Vec<Move>)>,
+        allow_replication_factor_change: bool,
+    },
+    AlterUsers {
+        changes: Vec<UserChange>,
+        /// A random key, used if the cluster has none yet. The controller itself has no randomness.
+        salt_key: Secret<[u8; 32]>,
+    },
+    CreateAcls(Vec<Acl>),
+    /// The whole list counts as one item.
+    DeleteAcls(Vec<Acl>),
+}
+
+/// A config resource, as in AlterConfigs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    Topic(String),
+    /// `None` is the default for every broker.
+    Broker(Option<BrokerId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MorePartitions {
+    pub(crate) topic: String,
+    /// How many the topic is to have in all.
+    pub(crate) count: i32,
+    /// Each new partition's replicas, or `None` to let the controller place them.
+    pub(crate) assignments: Option<Vec<Vec<BrokerId>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Election {
+    /// Elects the first replica in the assignment, if it is in the ISR.
+    Preferred,
+    /// Elects the active replica with the longest log, in a partition that has no leader.
+    Unclean,
+}
+
+impl Admin {
+    /// How many results the change has.
+    pub(crate) fn items(&self) -> usize {
+        match self {
+            Self::AlterConfigs { resources, .. } => resources.len(),
+            Self::AlterQuotas { changes, .. } => changes.len(),
+            Self::CreatePartitions { topics, .. } => topics.len(),
+            Self::ElectLeaders { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
+            Self::AlterUsers { changes, .. } => changes.len(),
+            Self::UnregisterBroker(_) | Self::DeleteAcls(_) => 1,
+            Self::CreateAcls(acls) => acls.len(),
+            Self::Reassign { topics, .. } => topics.iter().map(|(_, some)| some.len()).sum(),
+        }
+    }
+}
+
+/// The reassignment of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    pub(crate) partition: i32,
+    /// `None` cancels the reassignment in progress.
+    pub(crate) replicas: Option<Vec<BrokerId>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct UserChange {
+    pub(crate) name: String,
+    pub(crate) hash: Hash,
+    /// `None` deletes the credential.
+    pub(crate) credential: Option<Arc<Credential>>,
+}
+
+/// An entity, and the rates to set or remove. Other rates are left as they are.
+pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
+
+/// What a node tells the controller of its clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DateReport {
+    pub(crate) node: BrokerId,
+    pub(crate) unix_ms: i64,
+    /// The node's reading of the steady clock, if any controller has given it one.
+    pub(crate) steady_ms: Option<i64>,
+}
+
+pub(super) fn find_topic<'a>(
+    image: &'a Image,
+    named: &TopicRef,
+) -> Result<&'a Arc<Topic>, ApiError> {
+    let (id, error) = match named {
+        TopicRef::Name(name) => {
+            (image.topic_ids.get(name.as_str()), ResponseError::UnknownTopicOrPartition)
+        }
+        TopicRef::Id(id) => (Some(id), ResponseError::UnknownTopicId),
+    };
+    let topic = id.and_then(|id| image.topics.get(id));
+    topic.ok_or_else(|| ApiError::new(error, "there is no such topic"))
+}
+
+pub(super) fn duplicates<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
+    let mut seen = BTreeSet::new();
+    items.filter(|&item| !seen.insert(item)).collect()
+}
+
+#[cfg(test)]
+pub(crate) fn new_topic(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
+    let (assignments, settings) = (Vec::new(), BTreeMap::new());
+    NewTopic { name: name.to_owned(), partitions, replication_factor, assignments, settings }
 }

@@ -1,4 +1,4 @@
-//! A partition's next state. Every change of ISR, eligible set or leader passes through here.
+//! Computes a partition's next state. Every change of ISR, ELR or leader passes through here.
 //!
 //! Afterwards the ISR holds only active brokers, and the leader is one of them. Each member of the
 //! ISR or the eligible set has everything below HW, unless the election was unclean. The
@@ -7,20 +7,10 @@
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::candidates::{self, Choice, Unclean};
-use super::reassignment;
-use super::reports::Reports;
-use crate::metadata::{Image, Partition};
+use super::candidates;
+use super::candidates::{Choice, ElectionContext};
+use crate::metadata::{Partition, Reassignment};
 
-#[derive(Clone, Copy)]
-pub(super) struct ElectionContext<'a> {
-    pub(super) image: &'a Image,
-    pub(super) reports: &'a Reports,
-    pub(super) min_insync_replicas: usize,
-    pub(super) unclean: Unclean,
-}
-
-/// A partition's next state.
 pub(super) struct Outcome {
     pub(super) partition: Partition,
     /// Whether its new leader may lack committed records.
@@ -33,8 +23,8 @@ impl Outcome {
     }
 }
 
-/// The state that follows `old` when `wanted_isr` is asked for, or `None` if that is `old` again.
-/// `lost` tells of a replica whose log can no longer be trusted.
+/// The state that follows `old` when `wanted_isr` is asked for, or `None` if nothing changes.
+/// `lost` returns true for a replica whose log can no longer be trusted.
 pub(super) fn next(
     id: PartitionId,
     old: &Partition,
@@ -45,7 +35,7 @@ pub(super) fn next(
     let elected = elect(id, old, wanted_isr, lost, context);
     let latest = elected.as_ref().map_or(old, |outcome| &outcome.partition);
     let is_unclean = elected.as_ref().is_some_and(|outcome| outcome.is_unclean);
-    let advanced = reassignment::advance(latest, context.min_insync_replicas);
+    let advanced = advance_reassignment(latest, context.min_insync_replicas);
     advanced.map(|partition| Outcome { partition, is_unclean }).or(elected)
 }
 
@@ -75,8 +65,8 @@ fn elect(
         isr.extend(leader);
     }
 
-    // With too small an ISR, HW stands still, so those who leave now miss nothing below it. After
-    // an unclean election their logs may differ from the leader's.
+    // Below the minimum ISR, HW cannot advance, so replicas that leave now stay eligible (KIP-966).
+    // After an unclean election none does, since their logs may differ from the leader's.
     let frozen = isr.len() < old.min_isr(context.min_insync_replicas);
     let eligible: Vec<_> =
         replicas().filter(|&id| frozen && !unclean && complete(id) && !isr.contains(&id)).collect();
@@ -100,4 +90,47 @@ pub(super) fn preferred(old: &Partition) -> Partition {
     new.state.partition_epoch.0 += 1;
     new.state.leader_epoch.0 += 1;
     new
+}
+
+/// Removes the replicas that a reassignment no longer needs, and completes it if it can.
+fn advance_reassignment(old: &Partition, min_insync_replicas: usize) -> Option<Partition> {
+    let Reassignment { original, target } = old.reassignment.as_deref()?;
+    let is_over = can_end(old, min_insync_replicas);
+    // A replica that an earlier target added stays only while it is in the ISR or the ELR.
+    let is_needed = |id: &BrokerId| {
+        original.contains(id) || old.state.isr.contains(id) || old.eligible.contains(id)
+    };
+    let stays = |id: &BrokerId| target.contains(id) || (!is_over && is_needed(id));
+    let loses_any = !old.state.replicas.iter().all(stays);
+    if !is_over && !loses_any {
+        return None;
+    }
+
+    let mut new = old.clone();
+    let state = &mut new.state;
+    for replicas in [&mut state.replicas, &mut state.isr, &mut new.eligible] {
+        replicas.retain(stays);
+    }
+    state.added.retain(|(id, _)| stays(id));
+    state.leader = state.leader.filter(stays).or(state.isr.first().copied());
+    state.leader_epoch.0 += i32::from(loses_any);
+    state.partition_epoch.0 += 1;
+    new.reassignment.take_if(|_| is_over);
+    if new.state.isr.len() >= new.min_isr(min_insync_replicas) {
+        new.eligible.clear();
+    }
+    Some(new)
+}
+
+fn can_end(partition: &Partition, min_insync_replicas: usize) -> bool {
+    let (isr, target) = (&partition.state.isr, partition.target());
+    let staying = target.iter().filter(|id| isr.contains(id)).count();
+    let needed = if partition.removing().next().is_none() {
+        0
+    } else if target.len() < partition.original().len() {
+        target.len()
+    } else {
+        min_insync_replicas.clamp(1, target.len())
+    };
+    staying >= needed && partition.adding().all(|id| isr.contains(&id))
 }

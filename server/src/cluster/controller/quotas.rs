@@ -1,24 +1,19 @@
 //! Changes to clients' quotas.
 
-use std::num::NonZeroU64;
-
 use kafka_protocol::ResponseError;
 
-use super::ApiError;
+use super::api::duplicates;
 use super::draft::Draft;
-use super::topics::repeats;
-use crate::admission::quotas::{ENTITIES_MAX, Entity, Flow, Rates};
+use super::{ApiError, QuotaChange};
+use crate::admission::quotas::{ENTITIES_MAX, Rates};
 use crate::metadata::MetadataRecord;
-
-/// An entity, and the rates to set or remove. Those that it does not name stay.
-pub(crate) type QuotaChange = (Entity, Vec<(Flow, Option<NonZeroU64>)>);
 
 pub(super) fn alter(
     draft: &mut Draft,
     changes: &[QuotaChange],
     validate_only: bool,
 ) -> Vec<Result<(), ApiError>> {
-    let repeated = repeats(changes.iter().map(|(entity, _)| entity));
+    let repeated = duplicates(changes.iter().map(|(entity, _)| entity));
     let alter_one = |(entity, edits): &QuotaChange| {
         if repeated.contains(entity) {
             let message = "the request names this entity more than once";
