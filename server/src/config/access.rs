@@ -11,7 +11,7 @@ const SUPER_USERS: &str = "super.users";
 const ALLOW_EVERYONE: &str = "allow.everyone.if.no.acl.found";
 
 const STANDARD_CLASS: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-/// The same rules, from when ZooKeeper kept the ACLs.
+/// The ZooKeeper-era name of the authorizer, which has the same rules.
 const OLDER_CLASS: &str = "kafka.security.authorizer.AclAuthorizer";
 
 pub(super) fn authorizer(settings: &BrokerSettings<'_>) -> Result<Option<Authorizer>, Problem> {
@@ -21,10 +21,10 @@ pub(super) fn authorizer(settings: &BrokerSettings<'_>) -> Result<Option<Authori
         let fix = format!("set it to {STANDARD_CLASS}, or remove it if anybody may do anything");
         return Err(settings.refuse(CLASS, why, fix));
     }
-    // A certificate's subject has commas in it.
+    // The separator is a semicolon, because a certificate's subject has commas in it.
     let users = settings.optional::<String>(SUPER_USERS).unwrap_or_default();
     let users = users.split(';').map(str::trim).filter(|user| !user.is_empty());
-    // An empty name, as an unset variable leaves it, would fit every certificate without a subject.
+    // An empty name, as an unset variable leaves it, would match any certificate without a subject.
     let is_one_name =
         |name: &str| !name.is_empty() && !name.contains("User:") && !name.contains(" #");
     if !users.clone().all(|user| user.strip_prefix("User:").is_some_and(is_one_name)) {
@@ -35,7 +35,7 @@ pub(super) fn authorizer(settings: &BrokerSettings<'_>) -> Result<Option<Authori
     Ok(Some(Authorizer { super_users, is_open: settings.flag(ALLOW_EVERYONE) }))
 }
 
-/// For a file that reads as if there were access control, when there is none.
+/// Warns of settings that suggest access control when no authorizer is set.
 pub(super) fn warning(given: &Given) -> Option<String> {
     let is_given = |name: &&str| given.get(*name).is_some_and(|value| !value.is_empty());
     let idle = [SUPER_USERS, ALLOW_EVERYONE].into_iter().find(is_given);

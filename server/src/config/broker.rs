@@ -144,8 +144,8 @@ pub(super) fn is_secret(name: &str) -> bool {
 
 /// A stray backslash joins the next line to a value, which errors and DescribeConfigs would show.
 pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), Problem> {
-    let heeded = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
-    let secrets = heeded.chain(["ssl.keystore.password", "ssl.truststore.password"]);
+    let supported = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
+    let secrets = supported.chain(["ssl.keystore.password", "ssl.truststore.password"]);
     let is_assigned = |value: &str, secret: &str| {
         value.split(secret).skip(1).any(|rest| rest.trim_start().starts_with('='))
     };
@@ -160,8 +160,8 @@ pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Given settings whose types have been checked. Asking for one that is not in [`SETTINGS`], or
-/// for a type that cannot hold its range, is a bug and panics.
+/// The given settings, with their types checked. Asking for a setting that is not in [`SETTINGS`],
+/// or for a type that cannot hold its range, is a bug and panics.
 pub(super) struct BrokerSettings<'a>(&'a Given);
 
 impl<'a> BrokerSettings<'a> {
@@ -176,7 +176,7 @@ impl<'a> BrokerSettings<'a> {
         self.0
     }
 
-    /// The name under which to ask for one of [`PER_LISTENER`]: the listener's own, if it has one.
+    /// The name to look up for one of [`PER_LISTENER`]: with the listener's prefix, if that is set.
     pub(super) fn on_listener(&self, listener: &str, setting: &'static str) -> &'a str {
         assert!(PER_LISTENER.contains(&setting), "{setting} is for each listener");
         let is_own = |name: &&String| {
@@ -222,7 +222,7 @@ impl<'a> BrokerSettings<'a> {
     }
 }
 
-/// The value that was given for `name`, if any, once it has proved to be of its kind.
+/// The value that was given for `name`, if any, checked against `kind`.
 pub(super) fn checked<'a>(
     given: &'a Given,
     name: &str,

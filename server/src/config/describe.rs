@@ -1,7 +1,7 @@
-//! What clients are told of settings: each one's value, and where that comes from.
+//! Settings as DescribeConfigs reports them: each value, and its source.
 //!
-//! Stave cannot tell which of the settings that it ignores are passwords. So all of them count as
-//! sensitive, and their values are not even kept.
+//! Stave cannot tell which of the settings that it ignores are passwords. So all ignored settings
+//! count as sensitive, and their values are not even kept.
 
 use std::collections::BTreeMap;
 
@@ -46,7 +46,7 @@ pub(crate) struct Described {
     pub(crate) value_type: Type,
     pub(crate) is_read_only: bool,
     pub(crate) is_sensitive: bool,
-    /// Each setting that could give the value. The first does.
+    /// Each setting that could supply the value, in order of precedence.
     pub(crate) synonyms: Vec<Synonym>,
 }
 
@@ -77,7 +77,7 @@ impl Described {
         }
     }
 
-    /// With the value of its first synonym.
+    /// Takes the value from the first synonym.
     fn by_synonyms(name: &str, kind: Kind, synonyms: Vec<Synonym>) -> Self {
         Self::new(name, kind, synonyms.first().and_then(|(_, value, _)| value.clone()), synonyms)
     }
@@ -93,8 +93,8 @@ impl Described {
     }
 }
 
-/// The settings that a broker was started with. A sensitive one has no value, and a name that is
-/// not Kafka's is left out: it may be a stray line of a secret.
+/// The settings that a broker was started with. A sensitive setting has no value here. An unknown
+/// name is left out, since it may be a stray line of a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Disclosed(BTreeMap<String, Option<String>>);
 
@@ -132,7 +132,7 @@ impl<'a> Describer<'a> {
         let describe = |setting: &Setting| {
             let own = settings.get(setting.name);
             let (mut value, mut synonyms) = self.default_for_topics(setting);
-            // It was fixed when the topic was made, perhaps by another broker's settings.
+            // This default was fixed at the topic's creation, perhaps by another broker's settings.
             if setting.name == MIN_INSYNC_REPLICAS && own.is_none() {
                 value = min_insync_replicas.to_string();
                 synonyms.retain(|(_, other, _)| other.as_deref().map(str::trim) == Some(&value));
@@ -147,7 +147,7 @@ impl<'a> Describer<'a> {
         topic::SETTINGS.iter().map(describe).collect()
     }
 
-    /// What a new topic with these settings and so many replicas would have.
+    /// The `min.insync.replicas` that a new topic with these settings and replicas would have.
     pub(crate) fn min_insync_replicas(&self, settings: &Values, replicas: usize) -> usize {
         let given = topic::min_insync_replicas(settings).or(self.defaults.min_insync_replicas());
         given.unwrap_or(topic::usual_min_insync_replicas(replicas))
@@ -181,7 +181,7 @@ impl<'a> Describer<'a> {
         all.into_values().collect()
     }
 
-    /// The defaults that have been set for every broker while running.
+    /// The cluster-wide dynamic defaults.
     pub(crate) fn cluster(&self) -> Vec<Described> {
         let describe = |(name, value): (&String, &String)| {
             let synonyms = vec![(name.clone(), Some(value.clone()), Source::DynamicCluster)];
@@ -190,7 +190,7 @@ impl<'a> Describer<'a> {
         self.image.broker_settings.get(&None).into_iter().flatten().filter_map(describe).collect()
     }
 
-    /// In the topic setting's unit.
+    /// The default for a topic setting, in that setting's unit, and its synonyms.
     fn default_for_topics(&self, setting: &Setting) -> (String, Vec<Synonym>) {
         let built_in = self.derived(setting.name).unwrap_or_else(|| setting.default.to_owned());
         let names = Vec::from_iter(setting.broker.iter().map(|&(name, _)| name));

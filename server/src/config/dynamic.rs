@@ -1,7 +1,7 @@
 //! Settings that change while a broker runs, and the edits that change them.
 //!
-//! All of a topic's may. Of a broker's, only those that take effect at once are accepted: the
-//! throttles, and its defaults for topics.
+//! Every topic setting is dynamic. Of the broker settings, only those that take effect at once are:
+//! the replication throttles, and the defaults for topics.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::kind::{self, Kind, long};
 use super::topic::{self, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
 use super::{broker, foreign};
 
-/// In bytes a second. With none set, there is no limit.
+/// Rates in bytes a second. With none set, there is no limit.
 pub(super) const THROTTLES: &[&str] = &[
     "follower.replication.throttled.rate",
     "leader.replication.throttled.rate",
@@ -49,7 +49,7 @@ impl Edits {
     pub(crate) fn of_broker(&self, old: &Values, is_for_cluster: bool) -> Result<Values, String> {
         let new = self.apply(old, default_for_topics)?;
         for (name, value) in &new {
-            let kind = kind_of(name).ok_or_else(|| why_not(name))?;
+            let kind = kind_of(name).ok_or_else(|| why_not_dynamic(name))?;
             if !is_for_cluster && CLUSTER_WIDE.contains(&name.as_str()) {
                 return Err(format!(
                     "{name} cannot differ between brokers: set it as the cluster's default, or \
@@ -108,7 +108,7 @@ fn default_for_topics(name: &str) -> Option<&'static topic::Setting> {
     topic::SETTINGS.iter().find(|setting| setting.dynamic_default() == Some(name))
 }
 
-fn why_not(name: &str) -> String {
+fn why_not_dynamic(name: &str) -> String {
     let is_named = |setting: &&topic::Setting| {
         setting.name == name || setting.broker.iter().any(|&(known, _)| known == name)
     };

@@ -1,7 +1,7 @@
 //! Settings in environment variables, spelt as Kafka's container images spell them.
 //!
-//! Much else has the same prefixes: options for the JVM, and what Kubernetes says of a service that
-//! is called `kafka` or `stave`. Those are passed over, and any other unknown name gets its warning.
+//! Other variables have the same prefixes: JVM options, and those that Kubernetes sets for a
+//! service called `kafka` or `stave`. These are skipped, and any other unknown name gets a warning.
 
 use std::ffi::OsString;
 
@@ -10,7 +10,7 @@ use stave_protocol::Problem;
 use super::foreign;
 use super::source::Given;
 
-/// A later one wins. `KAFKA_CFG_` is Bitnami's.
+/// A later prefix wins. `KAFKA_CFG_` is Bitnami's.
 const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "STAVE_"];
 /// What the variables of Kafka's scripts and images, and of Stave's tests, start with.
 const OTHER_FAMILIES: [&str; 6] = ["cfg.", "cluster.id", "jmx.", "log4j.", "tools.", "soak."];

@@ -1,7 +1,8 @@
-//! Settings that Stave does not act on: Kafka's other ones, and names that nobody knows.
+//! Settings that Stave does not act on: Kafka settings that it lacks, and unknown names.
 //!
-//! Ignoring one earns a warning, unless it would leave the broker less safe than its operator
-//! believes. Then the start stops, also if the name is misspelt. Unknown values are never logged, since some are passwords.
+//! Such a setting gets a warning. If ignoring it would leave the broker less safe than its operator
+//! believes, start-up fails, even if the name is misspelt. Unknown values are never logged, since
+//! some are passwords.
 
 use stave_protocol::Problem;
 
@@ -29,7 +30,7 @@ pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
 
 type Matters = fn(&str) -> bool;
 
-/// Settings that Stave has, and the values whose loss would put records at risk.
+/// Settings that Stave has, each with a test for the values that it would be unsafe to ignore.
 const PROTECTIVE: &[(&str, Matters)] = &[
     ("min.insync.replicas", is_beyond::<1>),
     ("transaction.state.log.min.isr", is_beyond::<1>),
@@ -67,7 +68,7 @@ const IGNORED: &str = include_str!("ignored.txt");
 
 pub(super) fn refuse_unsafe(given: &Given) -> Result<(), Problem> {
     for &(name, harmless, feature, fix) in UNSAFE {
-        // A listener can have its own.
+        // The setting may also have a listener's prefix.
         let is_it = |own: &str| {
             own.strip_suffix(name)
                 .is_some_and(|prefix| prefix.is_empty() || prefix.starts_with("listener.name."))
@@ -114,7 +115,7 @@ pub(super) fn refuse_cut_pem(given: &Given) -> Result<(), Problem> {
 pub(super) fn warnings(given: &Given) -> Vec<String> {
     let (ignored, unknown): (Vec<_>, Vec<_>) = given
         .keys()
-        .filter(|name| !heeded().any(|known| known == *name))
+        .filter(|name| !supported().any(|known| known == *name))
         .filter(|name| broker::split_listener(name).is_none())
         .partition(|name| !is_unknown(name));
     let mut warnings: Vec<_> = unknown
@@ -135,9 +136,9 @@ pub(super) fn suggest(name: &str, known: impl Iterator<Item = &'static str>) -> 
         .map_or_else(String::new, |nearest| format!("; did you mean {nearest}?"))
 }
 
-/// The setting that `name` can hardly be anything but a slip for.
+/// The known setting of which `name` is almost certainly a misspelling.
 pub(super) fn misspelt(name: &str) -> Option<&'static str> {
-    nearest(name, heeded(), |length| (length / 6).clamp(1, 2))
+    nearest(name, supported(), |length| (length / 6).clamp(1, 2))
 }
 
 /// `edits_max` gives the greatest distance from a name of some length.
@@ -163,7 +164,7 @@ fn for_broker(name: &str) -> Option<&'static str> {
 fn hint(name: &str) -> String {
     match for_broker(name) {
         Some(for_broker) => format!("; it is a topic's, and a broker's is {for_broker}"),
-        None => suggest(name, heeded().chain(ignored().filter(|name| !name.ends_with('.')))),
+        None => suggest(name, supported().chain(ignored().filter(|name| !name.ends_with('.')))),
     }
 }
 
@@ -176,13 +177,13 @@ pub(super) fn is_harmless(name: &str, value: &str) -> bool {
     is_ignored(name) || UNSAFE.iter().any(|row| row.0 == name && row.1.eq_ignore_ascii_case(value))
 }
 
-/// A family of ignored names does not hide a slip in one that is heeded.
+/// A misspelt known setting is unknown, even if it falls in a family of ignored names.
 fn is_unknown(name: &str) -> bool {
-    !heeded().chain(ignored()).any(|known| known == name)
+    !supported().chain(ignored()).any(|known| known == name)
         && (!is_ignored(name) || misspelt(name).is_some())
 }
 
-fn heeded() -> impl Iterator<Item = &'static str> {
+fn supported() -> impl Iterator<Item = &'static str> {
     let own = broker::SETTINGS.iter().map(|row| row.0);
     own.chain(UNSAFE.iter().map(|row| row.0)).chain(topic_defaults(true))
 }

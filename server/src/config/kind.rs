@@ -17,7 +17,7 @@ pub(super) enum Kind {
     ListOf(&'static [&'static str]),
     /// `*`, or pairs of `partition:broker`.
     Replicas,
-    /// Whoever reads it checks it.
+    /// Any text. The code that reads the setting validates it.
     Text,
     /// Text that is never shown.
     Secret,

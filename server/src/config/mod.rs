@@ -55,7 +55,7 @@ use crate::security::acl::Authorizer;
 /// Direct IO moves whole blocks.
 const BLOCK_BYTES: u64 = 4096;
 const LOG_DIRS_MAX: usize = 256;
-/// Stands for no limit, and still fits any timer.
+/// Means no limit, and does not overflow a timer.
 const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// One broker's checked settings.
@@ -63,24 +63,24 @@ const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 pub struct Config {
     pub(crate) node_id: BrokerId,
     pub(crate) rack: Option<String>,
-    /// Otherwise it is only a controller, with no shards and no clients.
+    /// False if the node is only a controller, with no shards and no clients.
     pub(crate) is_broker: bool,
-    /// Whether it may have a vote. The committed membership says whether it has one.
+    /// Whether the node may be a Raft voter. The committed membership says whether it is one.
     pub(crate) is_controller: bool,
-    /// Those that found the cluster. A single node with no controller listener is here with port 0.
+    /// The initial voters. A single node with no controller listener is here with port 0.
     pub(crate) voters: BTreeMap<BrokerId, Address>,
     /// Where to ask who the voters are. Either this or `voters` is empty.
     pub(crate) bootstrap_servers: Vec<Address>,
     pub(crate) quorum_timeouts: QuorumTimeouts,
-    /// For clients. A broker has at least one.
+    /// The listeners for clients. A broker has at least one.
     pub(crate) listeners: Vec<Listener>,
-    /// For each of those that has SASL, by its name.
+    /// The policy of each SASL listener, by the listener's name.
     pub(crate) sasl: BTreeMap<String, std::sync::Arc<crate::security::sasl::Policy>>,
-    /// To bind for other nodes. Port 0 is any.
+    /// The address to bind for other nodes. Port 0 means any port.
     pub(crate) internal: Address,
-    /// Where they are to dial that.
+    /// The address at which other nodes reach `internal`.
     pub(crate) internal_advertised: Address,
-    /// To bind for HTTP, if anywhere.
+    /// The address to bind for HTTP, if any.
     pub(crate) metrics: Option<Address>,
     pub(crate) protection: Protection,
 
@@ -90,7 +90,7 @@ pub struct Config {
     pub(crate) metadata_dir: Option<PathBuf>,
     pub(crate) allow_tmpfs: bool,
     pub(crate) shards: u16,
-    /// For each shard.
+    /// The size of each shard's journal.
     pub(crate) journal_bytes: u64,
     pub(crate) memory: Budget,
     /// How long an idle shard looks for work before it sleeps.
@@ -99,7 +99,7 @@ pub struct Config {
     pub(crate) replica_lag_max: Duration,
     pub(crate) heartbeat_interval: Duration,
     pub(crate) session_timeout: Duration,
-    /// `None` leaves leaders where they are.
+    /// `None` disables automatic preferred leader elections.
     pub(crate) leader_balance_interval: Option<Duration>,
     pub(crate) retention_check_interval: Duration,
     pub(crate) producer_id_expiration: Duration,
@@ -125,7 +125,7 @@ pub struct Config {
     pub(crate) request_max_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) connection_idle_max: Duration,
-    /// For TLS and SASL together.
+    /// The timeout for the TLS and SASL handshakes together.
     pub(crate) handshake_max: Duration,
     pub(crate) connections: ConnectionLimits,
 }
@@ -187,12 +187,12 @@ impl Config {
         Self::read(file, &[], overrides)
     }
 
-    /// As far as the settings tell.
+    /// The number of voters, as far as the settings show.
     pub(crate) fn voter_count(&self) -> usize {
         self.voters.len().max(self.bootstrap_servers.len())
     }
 
-    /// `log.dirs`, and `metadata.log.dir` if it is another.
+    /// `log.dirs`, and `metadata.log.dir` if it is not among them.
     pub(crate) fn directories(&self) -> Vec<PathBuf> {
         let apart = self.metadata_dir.iter().filter(|path| !self.log_dirs.contains(path));
         self.log_dirs.iter().chain(apart).cloned().collect()
@@ -296,7 +296,7 @@ impl Config {
         Ok(config)
     }
 
-    /// What a range alone cannot say.
+    /// The checks that the ranges in the table of settings cannot express.
     fn check(&self) -> Result<(), Problem> {
         if !self.journal_bytes.is_multiple_of(BLOCK_BYTES) {
             return Err(Problem::new(
@@ -358,7 +358,7 @@ fn absolute(settings: &BrokerSettings<'_>, name: &str, path: &str) -> Result<Pat
     if path.contains(" #") {
         return Err(settings.refuse(name, "it ends in a comment", "give that a line of its own"));
     }
-    // Either would make a directory of that name, under the current one.
+    // These characters would become part of a directory's name, under the working directory.
     if path.starts_with(['"', '\'', '~', '$']) {
         let why = "quotes, ~ and variables have no meaning here";
         return Err(settings.refuse(name, why, "write the absolute path, without quotes"));
@@ -377,7 +377,7 @@ fn memory(settings: &BrokerSettings<'_>, shards: u16) -> Result<Budget, Problem>
     })
 }
 
-/// Counts by the affinity mask and by a container's quota.
+/// Respects the affinity mask and a cgroup's CPU quota.
 fn usable_cpus() -> u16 {
     std::thread::available_parallelism()
         .map_or(1, |cpus| cpus.get().min(broker::SHARDS_MAX as usize) as u16)

@@ -14,8 +14,8 @@ pub(super) const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const METRICS: &str = "metrics.listener";
 pub(super) const INTER_BROKER: &str = "inter.broker.listener.name";
-/// From a broker's port for clients to its internal one, unless it has a controller listener.
-/// Brokers that share a machine have neighbouring ports, and Kafka's controller has the next.
+/// Without a controller listener, the internal port is the client port plus this. Nearer ports are
+/// often taken by other brokers on the machine, or by Kafka's controller.
 const INTERNAL_PORT_OFFSET: u16 = 1000;
 
 pub(super) struct Network {
@@ -27,7 +27,7 @@ pub(super) struct Network {
     /// The listener whose settings the internal port follows, even if this node does not list it.
     pub(super) controller_name: String,
     pub(super) internal_has_tls: bool,
-    /// Where a voter that is not listed dials itself.
+    /// The address at which a single node, with no voters listed, reaches itself.
     pub(super) lone_voter: Option<Address>,
 }
 
@@ -56,7 +56,7 @@ impl Network {
                 (own.bind.clone(), Address { port: own.bind.port, ..other.advertised.clone() })
             }
             (Some(own), _) => (own.bind.clone(), own.advertised.clone()),
-            // Nothing can join it, so nothing beyond this machine is to reach it.
+            // No node can join a single node, so its internal port stays on loopback.
             (None, Some(other)) if matches!(found, Voters::Alone) => {
                 if internal_has_tls {
                     let why = "the controller's listener is to use SSL, but is not among them";
@@ -68,7 +68,7 @@ impl Network {
                 (bind.clone(), bind)
             }
             (None, Some(other)) => {
-                let port = beside(other.bind.port);
+                let port = internal_port_for(other.bind.port);
                 let bind = Address { port, ..other.bind.clone() };
                 let known_as = if is_wildcard(&bind.host) { &other.advertised } else { &bind };
                 (bind.clone(), Address { port, ..known_as.clone() })
@@ -80,14 +80,14 @@ impl Network {
         };
         let controller_name = controller.map(|own| &own.name).or(controller_names.first());
         let controller_name = controller_name.map_or("CONTROLLER", String::as_str).to_owned();
-        let lone_voter = matches!(found, Voters::Alone).then(|| seen_from_here(&internal));
+        let lone_voter = matches!(found, Voters::Alone).then(|| local_address(&internal));
         let (voters, bootstrap_servers) = match found {
             Voters::Listed(voters) => {
                 internal_advertised = voters.get(&node_id).cloned().unwrap_or(internal_advertised);
                 (voters, Vec::new())
             }
             Voters::AskAt(servers) => (BTreeMap::new(), servers),
-            Voters::Alone => ([(node_id, seen_from_here(&internal))].into(), Vec::new()),
+            Voters::Alone => ([(node_id, local_address(&internal))].into(), Vec::new()),
         };
         Ok(Self {
             voters,
@@ -139,7 +139,7 @@ fn is_advertised(settings: &BrokerSettings<'_>, listener: &Listener) -> bool {
     endpoints(settings, ADVERTISED).into_iter().flatten().any(|(name, _)| name == listener.name)
 }
 
-fn beside(port: u16) -> u16 {
+fn internal_port_for(port: u16) -> u16 {
     port.checked_add(INTERNAL_PORT_OFFSET).unwrap_or_else(|| port - INTERNAL_PORT_OFFSET)
 }
 
@@ -236,7 +236,7 @@ pub(super) fn address(text: &str) -> Option<Address> {
     Some(Address { host: host.to_owned(), port: port.parse().ok().filter(|&port| port != 0)? })
 }
 
-fn seen_from_here(bound: &Address) -> Address {
+fn local_address(bound: &Address) -> Address {
     let host = match bound.host.parse() {
         Ok(IpAddr::V4(ip)) if ip.is_unspecified() => "127.0.0.1",
         Ok(IpAddr::V6(ip)) if ip.is_unspecified() => "::1",
@@ -251,7 +251,7 @@ fn is_word(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
-/// By the text alone: any other name may come to mean another address.
+/// Judges by the text alone, since any other name may later resolve to another address.
 pub(super) fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -19,13 +19,13 @@ const AUTHORIZER: &str = "authorizer.class.name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Protection {
-    /// By name, those for clients that have TLS.
+    /// The TLS state of each client listener that has TLS, by the listener's name.
     pub(crate) listeners: BTreeMap<String, Arc<Tls>>,
-    /// With this, everything between nodes uses mutual TLS.
+    /// If this is set, all traffic between nodes uses mutual TLS.
     pub(crate) internal: Option<Arc<Tls>>,
 }
 
-/// Something that a node runs with, and that its operator should know.
+/// A security weakness in a node's settings, of which its operator is warned.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Risk {
     pub(crate) cause: String,
@@ -33,7 +33,7 @@ pub(crate) struct Risk {
 }
 
 impl Protection {
-    /// Reads every certificate. It may confine the internal port to loopback.
+    /// Reads every certificate, and may confine the internal port to loopback.
     pub(super) fn resolve(
         settings: &BrokerSettings<'_>,
         network: &mut Network,
@@ -82,7 +82,7 @@ fn nodes(
     Ok(Nodes { principals, own_host, seen_from_here: network.lone_voter.clone() })
 }
 
-/// For an internal port without TLS.
+/// Refuses or confines an internal port without TLS, if the settings ask to protect replication.
 fn keep_replication_private(
     settings: &BrokerSettings<'_>,
     network: &mut Network,
@@ -136,7 +136,7 @@ pub(super) fn known_listeners<'a>(settings: &BrokerSettings<'a>) -> Vec<&'a str>
     items.filter_map(|item| item.split(':').next()).map(str::trim).collect()
 }
 
-/// `name` is a setting for the listener `owner`.
+/// Fails if `owner`, the listener in the prefix of the setting `name`, does not exist.
 pub(super) fn refuse_unknown_listener(
     settings: &BrokerSettings<'_>,
     name: &str,
@@ -149,7 +149,7 @@ pub(super) fn refuse_unknown_listener(
     Err(Problem::new(format!("{name:?} is for no known listener"), fix))
 }
 
-/// A TLS setting that reaches no listener is most likely meant for one.
+/// Refuses a TLS setting that applies to no listener, since it was most likely meant for one.
 fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
     for name in settings.given().keys() {
         let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
@@ -174,27 +174,29 @@ fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
 }
 
 impl Config {
-    /// One for each port that is open beyond loopback without protection, and for each certificate
-    /// that is out of date.
+    /// A risk for each port that is open beyond loopback without protection, and for each
+    /// certificate that is out of date.
     pub(crate) fn risks(&self) -> Vec<Risk> {
         let protection = &self.protection;
-        let stops_strangers = self.authorizer.as_ref().is_some_and(|authorizer| {
+        let denies_anonymous = self.authorizer.as_ref().is_some_and(|authorizer| {
             !authorizer.is_open && !authorizer.super_users.contains("User:ANONYMOUS")
         });
         let clients = self.listeners.iter().map(|listener| {
             (
                 format!("the listener {}", listener.name),
                 &listener.bind,
-                protection.lack(listener, stops_strangers),
+                protection.weakness(listener, denies_anonymous),
             )
         });
-        let internal = ("the internal port".to_owned(), &self.internal, protection.internal_lack());
+        let internal =
+            ("the internal port".to_owned(), &self.internal, protection.internal_weakness());
         let metrics = self.metrics.iter().map(|bind| {
-            let lack = ("anyone can read its topics' and groups' names", "keep it from clients");
-            ("metrics.listener".to_owned(), bind, Some(lack))
+            let weakness =
+                ("anyone can read its topics' and groups' names", "keep it from clients");
+            ("metrics.listener".to_owned(), bind, Some(weakness))
         });
-        let open = clients.chain([internal]).chain(metrics).filter_map(|(port, bind, lack)| {
-            let (what, fix) = lack.filter(|_| !is_loopback(&bind.host))?;
+        let open = clients.chain([internal]).chain(metrics).filter_map(|(port, bind, weakness)| {
+            let (what, fix) = weakness.filter(|_| !is_loopback(&bind.host))?;
             let cause = format!("{port} is open on {bind}, where {what}");
             Some(Risk { cause, fix: format!("{fix}, or bind it to 127.0.0.1") })
         });
@@ -204,10 +206,10 @@ impl Config {
 }
 
 /// What a port allows that it should not, and the fix.
-type Lack = Option<(&'static str, &'static str)>;
+type Weakness = Option<(&'static str, &'static str)>;
 
 impl Protection {
-    fn lack(&self, listener: &Listener, stops_strangers: bool) -> Lack {
+    fn weakness(&self, listener: &Listener, denies_anonymous: bool) -> Weakness {
         let auth = self.listeners.get(&listener.name).map(|tls| &tls.profile().client_auth);
         match listener.protocol {
             Protocol::Plaintext => Some((
@@ -215,14 +217,16 @@ impl Protection {
                 "use SASL_SSL, or SSL with ssl.client.auth=required",
             )),
             Protocol::SaslPlaintext => Some(("nothing is encrypted", "use SASL_SSL")),
-            Protocol::Ssl if !stops_strangers && !matches!(auth, Some(ClientAuth::Required(_))) => {
+            Protocol::Ssl
+                if !denies_anonymous && !matches!(auth, Some(ClientAuth::Required(_))) =>
+            {
                 Some(("anyone may do anything", "set ssl.client.auth=required, use SASL_SSL"))
             }
             Protocol::Ssl | Protocol::SaslSsl => None,
         }
     }
 
-    fn internal_lack(&self) -> Lack {
+    fn internal_weakness(&self) -> Weakness {
         let Some(internal) = self.internal.as_ref().map(|tls| tls.profile()) else {
             return Some((
                 "anyone can pose as a node, and read or change everything",

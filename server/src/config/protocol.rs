@@ -76,7 +76,7 @@ impl Protocol {
         settings.list(PROTOCOLS).into_iter().map(entry).collect()
     }
 
-    /// That of the internal port, which every controller's listener must agree on.
+    /// The internal port's protocol, on which all of `controller.listener.names` must agree.
     pub(super) fn between_nodes(
         settings: &BrokerSettings<'_>,
         names: &[String],
@@ -102,7 +102,7 @@ impl Protocol {
         Ok(agreed.unwrap_or_default())
     }
 
-    /// What Kafka's brokers would use between them, unless they were given a listener's name.
+    /// `security.inter.broker.protocol`, which Kafka uses unless a listener is named instead.
     pub(super) fn between_brokers(settings: &BrokerSettings<'_>) -> Result<Self, Problem> {
         let Some(name) = settings.optional::<String>(INTER_BROKER_PROTOCOL) else {
             return Ok(Self::Plaintext);

@@ -11,7 +11,7 @@ pub(crate) struct QuorumTimeouts {
     pub(crate) election: Duration,
     /// A random time up to this is added, so that two voters seldom stand together.
     pub(crate) election_backoff_max: Duration,
-    /// For the reply to one of Raft's calls.
+    /// The timeout for the reply to a Raft call.
     pub(crate) request: Duration,
     /// The first pause before the leader calls a node again that did not answer.
     pub(crate) retry_backoff: Duration,

@@ -1,4 +1,4 @@
-//! What this node is for, and how it finds the metadata quorum.
+//! This node's `process.roles`, and how it finds the metadata quorum.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const LIST_THE_VOTERS: &str =
 
 pub(super) enum Voters {
     Listed(BTreeMap<BrokerId, Address>),
-    /// Any of these nodes can name them. Never empty.
+    /// Bootstrap servers, any of which can name the voters. Never empty.
     AskAt(Vec<Address>),
     /// This node founds a cluster of its own.
     Alone,
@@ -39,8 +39,8 @@ pub(super) fn warning_for_a_broker(given: &Given) -> Option<String> {
     given.contains_key(NAME).then(warning)
 }
 
-/// A listed voter must have the controller's role, and a node with that role needs a listener for it.
-/// One that has the role and is not listed observes, until an operator gives it a vote.
+/// A listed voter must have the controller role, and a node with that role needs a controller
+/// listener. An unlisted controller is an observer until an operator adds it as a voter.
 pub(super) fn resolve(
     settings: &BrokerSettings<'_>,
     node_id: BrokerId,

@@ -18,14 +18,14 @@ const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const JAAS: &str = "sasl.jaas.config";
 const REAUTHENTICATION: &str = "connections.max.reauth.ms";
 
-/// With any prefix, these name Java code that decides who gets in.
+/// With any prefix, these settings name Java classes that authenticate clients.
 const PLUG_INS: [&str; 4] = [
     "sasl.server.callback.handler.class",
     "sasl.client.callback.handler.class",
     "sasl.login.callback.handler.class",
     "sasl.login.class",
 ];
-/// What Kafka uses when none is named.
+/// The classes that Kafka uses when none is named.
 const BUILT_IN: [&str; 4] = [
     "",
     "org.apache.kafka.common.security.plain.internals.PlainServerCallbackHandler",
@@ -33,7 +33,7 @@ const BUILT_IN: [&str; 4] = [
     "org.apache.kafka.common.security.authenticator.DefaultLogin",
 ];
 
-/// By the listener's name.
+/// The policy of each SASL listener, by the listener's name.
 pub(super) fn policies(
     settings: &BrokerSettings<'_>,
     listeners: &[Listener],
@@ -46,7 +46,7 @@ pub(super) fn policies(
     with_sasl.map(|one| Ok((one.name.clone(), policy(settings, &one.name)?.into()))).collect()
 }
 
-/// One for each JAAS line that no listener uses.
+/// A warning for each JAAS line that no listener uses.
 pub(super) fn warnings(given: &Given, config: &Config) -> Vec<String> {
     let is_used = |name: &str| {
         config.sasl.iter().any(|(listener, policy)| {
@@ -80,7 +80,8 @@ fn refuse_plug_ins(given: &Given) -> Result<(), Problem> {
     })
 }
 
-/// One that reaches no listener would leave its own with more mechanisms, longer sessions or higher limits.
+/// Refuses a setting whose prefix names no listener. Ignoring it would leave the intended listener
+/// with more mechanisms, longer sessions or higher limits.
 fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
     let known = protection::known_listeners(settings);
     let is_listener = |owner: &str| known.iter().any(|one| one.eq_ignore_ascii_case(owner));

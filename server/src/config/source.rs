@@ -23,7 +23,7 @@ pub(super) fn read(
         None => Given::new(),
     };
     for (name, value) in environment::settings(variables)? {
-        // Compose makes an empty value of a `${VARIABLE}` that is not set.
+        // Docker Compose makes an empty value of a `${VARIABLE}` that is not set.
         if value.is_empty() && given.get(&name).is_some_and(|in_file| !in_file.is_empty()) {
             return Err(Problem::new(
                 format!("an empty environment variable would erase the file's {name}"),

@@ -9,7 +9,7 @@ use stave_protocol::BrokerId;
 use super::dynamic::Values;
 use super::kind;
 
-/// An end of a copy.
+/// The side of replication that a throttle applies to.
 #[derive(Clone, Copy)]
 pub(crate) enum Side {
     Leader,

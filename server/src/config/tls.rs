@@ -1,4 +1,4 @@
-//! The `ssl.` settings of one listener. Only what that listener uses is read, or judged.
+//! The `ssl.` settings of one listener. Only the settings that it uses are read and validated.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ static SUITES: [(&str, &SupportedCipherSuite); 9] = [
     ),
 ];
 
-/// Reads a listener's certificates. `nodes` makes it the internal port.
+/// Reads a listener's certificates. `nodes` is given only for the internal port.
 pub(super) fn load(
     settings: &BrokerSettings<'_>,
     listener: &str,
@@ -84,7 +84,7 @@ impl<'a> Port<'a> {
         Some(Source { setting: name.to_owned(), place: place(self.settings.optional(name)?) })
     }
 
-    /// A store is a file, or is written out. The listener's own hides the broker's of either form.
+    /// A store is a file or inline PEM. A listener's store overrides the broker's, in either form.
     fn store(&self, file: &'static str, inline: &'static str) -> Result<Option<Source>, Problem> {
         let in_file = self.source(file, |path| Place::File(path.into()));
         match (in_file, self.source(inline, Place::Inline)) {
@@ -198,8 +198,8 @@ impl<'a> Port<'a> {
         Ok(suites)
     }
 
-    /// Those of `known` that a list names, in its order, or all if it is empty. To leave out the
-    /// rest only makes a listener stricter.
+    /// The entries of `known` that a list names, in the list's order, or all if the list is empty.
+    /// Unsupported names are dropped, which only makes a listener stricter.
     fn choose<T: Copy>(
         &self,
         setting: &'static str,

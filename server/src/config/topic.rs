@@ -1,7 +1,7 @@
 //! Topic settings: one table of their types, their defaults and the broker settings behind them.
 //!
-//! A value comes from the topic, or else from the broker's settings, or else from the table. Of
-//! a broker's, those that were set while running come first: its own, and then the cluster's.
+//! A value comes from the first of these that has one: the topic, the broker's dynamic settings,
+//! the cluster's dynamic settings, the broker's static settings, and the table.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ pub(super) struct Setting {
     /// The broker settings that replace the default, each with the size of its unit. The first
     /// that is given wins.
     pub(super) broker: &'static [(&'static str, i64)],
-    /// Whether Stave acts on it. The rest are checked and kept, since Kafka's tools send them.
+    /// Whether Stave acts on the setting. Others are only stored, since Kafka's tools send them.
     pub(super) has_effect: bool,
 }
 
@@ -152,7 +152,7 @@ pub(crate) fn min_insync_replicas(settings: &BTreeMap<String, String>) -> Option
     settings.get(MIN_INSYNC_REPLICAS)?.trim().parse().ok()
 }
 
-/// For a topic with so many replicas, where nobody has set it.
+/// The default `min.insync.replicas` for a topic with this many replicas.
 pub(crate) fn usual_min_insync_replicas(replicas: usize) -> usize {
     if replicas >= 3 { 2 } else { 1 }
 }
@@ -166,7 +166,7 @@ pub(super) fn excerpt(text: &str) -> &str {
     &text[..text.floor_char_boundary(100)]
 }
 
-/// What the broker's settings say of topics, by the topic settings' names and in their units.
+/// The broker's defaults for topics, under the topic settings' names and in their units.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TopicDefaults(BTreeMap<String, String>);
 
@@ -186,7 +186,7 @@ impl TopicDefaults {
         Ok(Self(defaults))
     }
 
-    /// These, under what has been set while running for the cluster and for `broker`.
+    /// These defaults, overridden by the dynamic ones of the cluster and then of `broker`.
     pub(crate) fn overlaid(&self, image: &Image, broker: BrokerId) -> Self {
         let mut defaults = self.clone();
         for dynamic in [None, Some(broker)].iter().filter_map(|id| image.broker_settings.get(id)) {

@@ -1,11 +1,11 @@
 //! What the group and transaction coordinators share: a state machine on top of a partition.
 //!
-//! The core that leads a partition of an internal topic replays it into a [`Machine`]. From then on
-//! the machine changes and appends in one step, so its memory is always its log's end. An answer
-//! waits until HW has passed everything that the machine had written by then. If the leader's epoch
-//! ends first the machine is dropped, and the next leader replays whatever survived.
+//! The shard that leads a partition of an internal topic replays it into a [`Machine`]. From
+//! then on each step changes the state and appends together, so the state always matches the LEO. A
+//! response waits until the HW has passed everything written up to its step. If the leader epoch
+//! ends first, the state is dropped, and the next leader replays whatever survived.
 //!
-//! Nothing here has a socket or a timer, so the simulator runs it as it is.
+//! Nothing here has a socket or a timer, so the simulator runs this code unchanged.
 
 pub(crate) mod groups;
 mod set;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
-pub(crate) use set::{Coordinators, Hosted};
+pub(crate) use set::{Coordinators, HostedMachine};
 use stave_engine::{Disk, Engine, Moment, PartitionError, VerificationGuard};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
@@ -28,38 +28,38 @@ use crate::metadata::Image;
 
 const LOAD_BYTES: usize = 256 << 10;
 
-/// The state that one partition of an internal topic stands for.
+/// The state that is kept in one partition of an internal topic.
 pub(crate) trait Machine {
     const TOPIC: &str;
     type Settings;
 
     fn new(settings: &Self::Settings) -> Self;
-    /// Takes each batch of the log in order, markers included.
+    /// Applies the next batch of the log, which may be a marker.
     fn replay(&mut self, batch: &Batch);
-    /// Ends the transactions whose markers could not be replayed. `outcome` says whether a producer's
-    /// has committed, or nothing if it is not one of them.
+    /// Ends the transactions whose markers were in a lost range. For a producer id, `outcome`
+    /// returns whether its transaction committed, or `None` if its marker was not lost.
     fn end_unmarked(&mut self, _outcome: impl Fn(i64) -> Option<bool>) {}
-    /// The replay is over, and it is in office.
+    /// Called once, when the replay is over.
     fn start(&mut self, context: &mut Context<'_>);
-    /// Its partition takes writes again. Nobody could reach it meanwhile.
+    /// Called when the partition takes writes again, after a time in which clients were refused.
     fn resume(&mut self, _: &mut Context<'_>) {}
-    /// Runs its timers.
+    /// Runs the timers.
     fn tick(&mut self, context: &mut Context<'_>);
 }
 
-/// The world as a machine sees it during one step.
+/// What a state machine can read and write during one step.
 pub(crate) struct Context<'a> {
     pub(crate) now: Moment,
     pub(crate) image: &'a Arc<Image>,
     /// The coordinator epoch.
     pub(crate) epoch: LeaderEpoch,
-    /// Appends a batch to its partition, and gives its first offset.
+    /// Appends a batch to the partition, and returns its base offset.
     pub(crate) log:
         &'a mut dyn FnMut(Bytes, Option<VerificationGuard>) -> Result<Offset, PartitionError>,
 }
 
 impl Context<'_> {
-    /// Appends a batch that is in no transaction, and gives its first offset.
+    /// Appends a batch that is in no transaction, and returns its base offset.
     pub(crate) fn write(&mut self, batch: Bytes) -> Offset {
         (self.log)(batch, None).expect("a step runs within its leader epoch")
     }
@@ -77,24 +77,24 @@ pub(crate) fn partition_for(image: &Image, topic: &str, key: &str) -> Option<Par
     })
 }
 
-/// One core's machines of one kind.
+/// One shard's state machines for one internal topic.
 pub(crate) struct Coordinator<M: Machine, D> {
     engine: Rc<Engine<D>>,
     settings: M::Settings,
     image: RefCell<Arc<Image>>,
-    offices: RefCell<BTreeMap<PartitionId, LoadedPartition<M>>>,
-    /// The partitions that refused the last tick.
+    loaded: RefCell<BTreeMap<PartitionId, LoadedPartition<M>>>,
+    /// The partitions that took no writes at the last tick.
     unwritable: RefCell<BTreeSet<PartitionId>>,
 }
 
-/// A partition for one leader epoch.
+/// A partition that this shard leads, for one leader epoch.
 struct LoadedPartition<M> {
     epoch: LeaderEpoch,
-    /// `None` until it is loaded.
+    /// `None` until the replay is over.
     machine: Option<M>,
 }
 
-/// What a step has decided. It may be told once [`Coordinator::settled`] gives it back.
+/// The result of a step. It must not reach a client until [`Coordinator::committed`] returns it.
 #[must_use]
 pub(crate) struct Tentative<T> {
     pub(crate) value: T,
@@ -109,17 +109,16 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
             engine,
             settings,
             image: RefCell::default(),
-            offices: RefCell::default(),
+            loaded: RefCell::default(),
             unwritable: RefCell::default(),
         }
     }
 
-    /// Takes metadata that the core has just acted on. Gives the partitions to [`Self::load`].
+    /// Takes an image that the engine has just applied. Returns the partitions to [`Self::load`].
     pub(crate) fn update(&self, image: &Arc<Image>) -> Vec<(PartitionId, LeaderEpoch)> {
         self.image.replace(image.clone());
-        let mut offices = self.offices.borrow_mut();
-        offices
-            .retain(|&partition, office| self.engine.bounds(partition, Some(office.epoch)).is_ok());
+        let mut loaded = self.loaded.borrow_mut();
+        loaded.retain(|&partition, one| self.engine.bounds(partition, Some(one.epoch)).is_ok());
         let Some(topic) = image.topic_ids.get(M::TOPIC).map(|id| &image.topics[id]) else {
             return Vec::new();
         };
@@ -127,17 +126,17 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
             (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
         let led =
             partitions.filter_map(|id| Some((id, self.engine.bounds(id, None).ok()?.leader_epoch)));
-        let new = Vec::from_iter(led.filter(|(partition, _)| !offices.contains_key(partition)));
-        offices.extend(
+        let new = Vec::from_iter(led.filter(|(partition, _)| !loaded.contains_key(partition)));
+        loaded.extend(
             new.iter()
                 .map(|&(partition, epoch)| (partition, LoadedPartition { epoch, machine: None })),
         );
         new
     }
 
-    /// Replays a partition to its end, unless its epoch ends first. It awaits `pause` between reads,
-    /// with whether the last one failed. It waits for a corrupt range to be repaired, and goes on
-    /// without one of which no replica has an intact copy.
+    /// Replays a partition to its end, unless its leader epoch ends first. Between reads this
+    /// awaits `pause`, passing whether the last read failed. It waits for a corrupt range to be
+    /// repaired, and skips a range of which no replica has an intact copy.
     pub(crate) async fn load(
         &self,
         partition: PartitionId,
@@ -148,7 +147,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         let (mut cleaned, mut has_skipped) = (Offset(0), false);
         loop {
             let Ok(bounds) = self.engine.bounds(partition, Some(epoch)) else { return };
-            // A tombstone or a marker may be gone that cancels something it has replayed.
+            // Restart if compaction may have removed a replayed record's tombstone or marker.
             let cleaner_offsets =
                 self.engine.cleaner_offsets(partition).expect("a led partition has a log");
             if next == Offset(0) || cleaner_offsets.purged > cleaned {
@@ -171,7 +170,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
             if let Err(PartitionError::Damaged { offsets, is_lost: true }) = &fetched {
                 tracing::error!(
                     "no replica has an intact copy of offsets {} to {} of {}-{}: loading the rest, \
-                     so what they changed is as it was before, unless a later record has replaced it",
+                     so the changes in those records are lost, unless a later record repeats them",
                     offsets.start,
                     offsets.end.0 - 1,
                     M::TOPIC,
@@ -184,19 +183,19 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
             pause(fetched.is_err()).await;
         }
         if has_skipped {
-            // A transaction that the log has neither open nor aborted was committed.
+            // A transaction that the log shows as neither open nor aborted was committed.
             let producers = self.engine.producers(partition).unwrap_or_default();
             let open = producers.iter().filter(|one| one.open_since.is_some());
             let open = BTreeSet::from_iter(open.map(|one| one.id));
             machine.end_unmarked(|producer| (!open.contains(&producer)).then_some(true));
         }
-        self.offices
+        self.loaded
             .borrow_mut()
             .insert(partition, LoadedPartition { epoch, machine: Some(machine) });
         _ = self.step(partition, M::start);
     }
 
-    /// The metadata that its machines see.
+    /// The metadata that the state machines see.
     pub(crate) fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
     }
@@ -205,12 +204,12 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         self.engine.position(partition).expect("a led partition has a log").end
     }
 
-    /// The partitions that this core leads, loaded or not.
+    /// The partitions that this shard leads, loaded or not.
     pub(crate) fn partitions(&self) -> Vec<PartitionId> {
-        self.offices.borrow().keys().copied().collect()
+        self.loaded.borrow().keys().copied().collect()
     }
 
-    /// Runs every machine's timers. They wait while its partition takes no writes.
+    /// Runs every state machine's timers, except while its partition takes no writes.
     pub(crate) fn tick(&self) {
         let were_unwritable = self.unwritable.take();
         for partition in self.partitions() {
@@ -224,7 +223,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         }
     }
 
-    /// A step that may append a great deal, and so is refused where a producer would be.
+    /// [`Self::step`], for an event that may append a lot. It is refused if a Produce would be.
     pub(crate) fn change<T>(
         &self,
         partition: PartitionId,
@@ -237,15 +236,15 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         }
     }
 
-    /// Gives a machine an event.
+    /// Runs `event` on a partition's state machine.
     pub(crate) fn step<T>(
         &self,
         partition: PartitionId,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<Tentative<T>, Code> {
-        let (mut offices, image) = (self.offices.borrow_mut(), self.image.borrow());
+        let (mut loaded, image) = (self.loaded.borrow_mut(), self.image.borrow());
         let &mut LoadedPartition { epoch, ref mut machine } =
-            offices.get_mut(&partition).ok_or(Code::NotCoordinator)?;
+            loaded.get_mut(&partition).ok_or(Code::NotCoordinator)?;
         self.engine.bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
         let machine = machine.as_mut().ok_or(Code::CoordinatorLoadInProgress)?;
         let mut log =
@@ -257,7 +256,7 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         Ok(Tentative { value, partition, epoch, end: self.end(partition) })
     }
 
-    /// Waits for the answer that the step `parked` left for a later step of the same machine to give.
+    /// Waits for a later step to answer the request that the step `parked` left waiting.
     pub(crate) async fn answered<T>(
         &self,
         parked: Tentative<()>,
@@ -269,8 +268,8 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         Ok(Tentative { value, partition, epoch, end: self.end(partition) })
     }
 
-    /// Waits until all that a step had seen or written is committed. The caller sets the time limit.
-    pub(crate) async fn settled<T>(&self, tentative: Tentative<T>) -> Result<T, Code> {
+    /// Waits until all that a step read or wrote is below the HW. The caller sets the timeout.
+    pub(crate) async fn committed<T>(&self, tentative: Tentative<T>) -> Result<T, Code> {
         let Tentative { value, partition, epoch, end } = tentative;
         self.engine.committed(partition, epoch, end).await.map_err(|_| Code::NotCoordinator)?;
         Ok(value)

@@ -1,5 +1,3 @@
-//! All of one core's coordinators. A shard and a simulated broker drive them in the same way.
-
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,7 +8,7 @@ use futures::future::LocalBoxFuture;
 use stave_engine::{Disk, Engine};
 
 use super::groups::Groups;
-use super::transactions::{Ending, Transactions};
+use super::transactions::{Decision, Transactions};
 use super::{Coordinator, Machine, transactions};
 use crate::config::{GroupConfig, TransactionConfig};
 use crate::metadata::Image;
@@ -18,23 +16,23 @@ use crate::metadata::Image;
 pub(crate) struct Coordinators<D> {
     pub(crate) groups: Coordinator<Groups, D>,
     pub(crate) transactions: Coordinator<Transactions, D>,
-    /// Until [`transactions::send_markers`] takes it.
-    pub(crate) endings: Cell<Option<mpsc::UnboundedReceiver<Ending>>>,
+    /// The receiver, until [`transactions::send_markers`] takes it.
+    pub(crate) decision_queue: Cell<Option<mpsc::UnboundedReceiver<Decision>>>,
 }
 
-/// A kind of machine that every core has a coordinator for.
-pub(crate) trait Hosted: Machine + Sized + 'static {
-    fn among<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D>;
+/// Finds the coordinator for a type of state machine among a shard's coordinators.
+pub(crate) trait HostedMachine: Machine + Sized + 'static {
+    fn coordinator<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D>;
 }
 
-impl Hosted for Groups {
-    fn among<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D> {
+impl HostedMachine for Groups {
+    fn coordinator<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D> {
         &coordinators.groups
     }
 }
 
-impl Hosted for Transactions {
-    fn among<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D> {
+impl HostedMachine for Transactions {
+    fn coordinator<D>(coordinators: &Coordinators<D>) -> &Coordinator<Self, D> {
         &coordinators.transactions
     }
 }
@@ -45,19 +43,19 @@ impl<D: Disk + 'static> Coordinators<D> {
         groups: GroupConfig,
         limits: TransactionConfig,
     ) -> Rc<Self> {
-        let (endings, receiver) = mpsc::unbounded();
+        let (decision_queue, receiver) = mpsc::unbounded();
         Rc::new(Self {
             groups: Coordinator::new(engine.clone(), groups),
             transactions: Coordinator::new(
                 engine.clone(),
-                transactions::TransactionSetup { limits, endings },
+                transactions::TransactionSetup { limits, decision_queue },
             ),
-            endings: Cell::new(Some(receiver)),
+            decision_queue: Cell::new(Some(receiver)),
         })
     }
 
-    /// Takes metadata that the core has just acted on. Gives a task to spawn for each partition
-    /// that it has come to lead. For `pause`, see [`Coordinator::load`].
+    /// Takes an image that the engine has just applied. Returns a task to spawn for each partition
+    /// that the shard has come to lead. For `pause`, see [`Coordinator::load`].
     pub(crate) fn update(
         self: &Rc<Self>,
         image: &Arc<Image>,
@@ -69,15 +67,15 @@ impl<D: Disk + 'static> Coordinators<D> {
         loads
     }
 
-    fn update_one<M: Hosted>(
+    fn update_one<M: HostedMachine>(
         self: &Rc<Self>,
         image: &Arc<Image>,
         pause: &(impl AsyncFn(bool) + Clone + 'static),
         loads: &mut Vec<LocalBoxFuture<'static, ()>>,
     ) {
-        for (partition, epoch) in M::among(self).update(image) {
+        for (partition, epoch) in M::coordinator(self).update(image) {
             let (all, pause) = (self.clone(), pause.clone());
-            let load = async move { M::among(&all).load(partition, epoch, pause).await };
+            let load = async move { M::coordinator(&all).load(partition, epoch, pause).await };
             loads.push(load.boxed_local());
         }
     }

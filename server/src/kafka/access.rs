@@ -1,8 +1,8 @@
-//! What a request's sender may do.
+//! Authorization of requests.
 //!
-//! Each API's row has a [`Rule`], and its module puts the names that a request gives to
-//! [`Call::check`] before it looks any of them up. So a refusal changes nothing, and is the same
-//! whether or not the resource exists. One request is judged by one version of the ACLs throughout.
+//! Each API's row has a [`Rule`], and its module passes the names in a request to [`Call::check`]
+//! before it looks any of them up. So a denied request changes nothing, and gets the same response
+//! whether or not the resource exists. One request sees one version of the ACLs throughout.
 
 use std::time::Instant;
 
@@ -22,10 +22,10 @@ const LOGGED_NAME_MAX_BYTES: usize = 256;
 /// The operation that an API needs on each type of resource that its requests name.
 pub(super) type Rule = &'static [(ResourceType, Operation)];
 
-/// For an API that tells only what every client needs in order to log in and find its way.
+/// The rule of an API that needs no authorization.
 pub(super) const ANYBODY: Rule = &[];
 
-/// A sender that ACLs bind, and those ACLs.
+/// A sender that is subject to ACLs, and those ACLs.
 pub(super) type Bound = (Subject, AclSnapshot);
 
 impl Call {
@@ -50,19 +50,19 @@ impl Call {
         self.check(ResourceType::Cluster, CLUSTER)
     }
 
-    /// The topic that the sender named, if the API's rule lets it use that.
+    /// The topic that the sender named, if the API's rule authorizes it.
     pub(super) fn topic<'a>(&self, image: &'a Image, name: &str) -> Result<&'a Topic, Code> {
         self.check(ResourceType::Topic, name)?;
         partitions::topic_named(image, name)
     }
 
-    /// An id is looked up first, since ACLs have only names. Nobody can guess one.
+    /// ACLs have only names, so the id is looked up first. That leaks nothing: ids are random.
     pub(super) fn topic_with_id<'a>(&self, image: &'a Image, id: Uuid) -> Result<&'a Topic, Code> {
         let topic = partitions::topic_with_id(image, id)?;
         self.check(ResourceType::Topic, &topic.name).map(|()| topic)
     }
 
-    /// [`Self::topic`], as a Produce or a Fetch names one.
+    /// Looks a topic up by name or by id, as this version of Produce or Fetch requires.
     pub(super) fn data_topic<'a>(
         &self,
         image: &'a Image,
@@ -92,7 +92,7 @@ impl Call {
         })
     }
 
-    /// Logs nothing, as suits a listing, or a right that another can stand in for.
+    /// Checks a right without logging a denial: for listings, and for rights with an alternative.
     pub(super) fn may(&self, operation: Operation, resource: ResourceType, name: &str) -> bool {
         self.bound().is_none_or(|(subject, acls)| acls.allow(subject, operation, resource, name))
     }
@@ -132,7 +132,7 @@ impl Call {
     }
 }
 
-/// A refusal, for a response that has room for a message.
+/// An authorization error, for a response that has a message field.
 pub(super) fn denied(code: Code) -> ApiError {
     ApiError::new(code, "the ACLs do not allow this")
 }

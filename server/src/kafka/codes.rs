@@ -1,11 +1,11 @@
-//! Kafka's error code for each of the engine's refusals.
+//! Kafka's error code for each error of the engine and of the transaction coordinator.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use stave_engine::PartitionError;
 use stave_protocol::batch::BatchError;
 
-/// A version that predates a code gets an older one, on which its clients also try again.
+/// A version that predates a code gets an older code that its clients also retry.
 pub(super) fn of_partition_error(refusal: &PartitionError, api: ApiKey, version: i16) -> Code {
     match refusal {
         PartitionError::NotLeader => Code::NotLeaderOrFollower,
@@ -48,7 +48,7 @@ pub(super) fn of_coordinator(code: Code, api: ApiKey, version: i16) -> Code {
         }
         (Code::TransactionAbortable, Produce, ..=10)
         | (Code::TransactionAbortable, TxnOffsetCommit, ..=3) => Code::InvalidTxnState,
-        // Every producer retries this one, and with no look at the metadata.
+        // Every producer retries NOT_ENOUGH_REPLICAS, without refreshing its metadata.
         (Code::CoordinatorNotAvailable, Produce, _)
         | (Code::ConcurrentTransactions, Produce, ..=11) => Code::NotEnoughReplicas,
         (Code::CoordinatorLoadInProgress, TxnOffsetCommit, ..=1)

@@ -1,4 +1,4 @@
-//! From the partitions that a request names to the cores, or the other brokers, that lead them.
+//! From the partitions that a request names to the shards, or the other brokers, that lead them.
 
 use std::rc::Rc;
 
@@ -34,7 +34,7 @@ pub(super) fn data_topic<'a>(
     if version >= TOPIC_IDS_SINCE { topic_with_id(image, id) } else { topic_named(image, name) }
 }
 
-/// Whether this broker leads the partition is for the core that owns it to say.
+/// Checks only that the partition exists. The shard that owns it checks the leadership.
 pub(super) fn partition(topic: Result<&Topic, Code>, index: i32) -> Result<PartitionId, Code> {
     let topic = topic?;
     let exists = usize::try_from(index).is_ok_and(|index| index < topic.partitions.len());
@@ -46,7 +46,7 @@ pub(super) fn epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch >= 0).then_some(LeaderEpoch(epoch))
 }
 
-/// A request's isolation level. One that Kafka does not define gets the stricter.
+/// A request's isolation level. An unknown level is treated as read_committed.
 pub(super) fn isolation(level: i8) -> Isolation {
     if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
@@ -69,7 +69,7 @@ pub(super) fn endpoint<'a>(image: &'a Image, id: BrokerId, listener: &str) -> Op
     Some(Endpoint { id, address: broker.listeners.get(listener)?, rack: broker.rack.as_deref() })
 }
 
-/// Where to go instead, for a client whose error says that it has the wrong leader or epoch.
+/// The current leader, for a client whose error says that it has the wrong one (KIP-951).
 pub(super) fn leader_hint<'a>(
     image: &'a Image,
     listener: &str,
@@ -83,7 +83,7 @@ pub(super) fn leader_hint<'a>(
     Some((endpoint(image, state.leader?, listener)?, state.leader_epoch))
 }
 
-/// Puts each question to the core that owns its partition, with one message for each core. The
+/// Puts each question to the shard that owns its partition, with one message for each shard. The
 /// answers have the order of the questions, and one that is already an error stays as it is.
 pub(super) async fn ask_owners<Q: Send + 'static, A: Send + 'static>(
     shard: &Rc<Shard>,

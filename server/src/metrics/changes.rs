@@ -6,7 +6,7 @@ use stave_protocol::BrokerId;
 
 use crate::metadata::Image;
 
-/// Each change is counted by the broker that leads after it, so a sum over brokers has it once.
+/// Only the broker that leads after a change counts it, so a sum over brokers is exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Changes {
     pub(super) isr_shrinks: u64,

@@ -1,6 +1,6 @@
 //! The routes, over HTTP/1.
 //!
-//! A connection carries one request and has a deadline, so no caller can keep one of the few seats.
+//! A connection carries one request and has a deadline, so no client can hold a permit for long.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -26,14 +26,18 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 pub(super) async fn accept(listener: TcpListener, monitor: &Arc<Monitor>) {
-    let seats = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let monitor = monitor.clone();
                 tokio::spawn(async move {
-                    _ = tokio::time::timeout(CONNECTION_TIMEOUT, converse(stream, &monitor)).await;
-                    drop(seat);
+                    _ = tokio::time::timeout(
+                        CONNECTION_TIMEOUT,
+                        serve_connection(stream, &monitor),
+                    )
+                    .await;
+                    drop(permit);
                 });
             }
             Err(error) => {
@@ -44,7 +48,7 @@ pub(super) async fn accept(listener: TcpListener, monitor: &Arc<Monitor>) {
     }
 }
 
-async fn converse(stream: TcpStream, monitor: &Monitor) {
+async fn serve_connection(stream: TcpStream, monitor: &Monitor) {
     let service = service_fn(|request: Request<_>| async move {
         let (head, _) = request.into_parts();
         Ok::<_, Infallible>(respond(monitor, &head.method, head.uri.path()).await)
@@ -77,7 +81,7 @@ async fn respond(monitor: &Monitor, method: &Method, path: &str) -> Response<Str
     };
     match health {
         Ok(reason) => line(StatusCode::OK, &reason),
-        Err(trouble) => line(StatusCode::SERVICE_UNAVAILABLE, &trouble.to_string()),
+        Err(reason) => line(StatusCode::SERVICE_UNAVAILABLE, &reason.to_string()),
     }
 }
 

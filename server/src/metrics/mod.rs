@@ -1,7 +1,7 @@
 //! The HTTP endpoint: metrics for Prometheus, liveness and readiness.
 //!
-//! It has a thread of its own, which starts before recovery and never waits for the disk. The cores
-//! do nothing for it until they are asked, and are given only so long to answer.
+//! The endpoint has its own thread, which starts before recovery and never waits for the disk.
+//! Shards do no work for it until they are asked, and must answer within a timeout.
 
 mod changes;
 mod clients;
@@ -23,24 +23,24 @@ use stave_protocol::{BrokerId, Problem, ShardId};
 use tokio::sync::{Mutex, SetOnce};
 
 use self::changes::Changes;
-use self::health::Trouble;
+use self::health::NotReady;
 use crate::cluster::control::{Control, View};
 use crate::config::Config;
 use crate::shard::{Mailboxes, Shard};
 
-/// A core that takes longer than this to answer counts as stuck.
-const CORE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A shard that takes longer than this to answer counts as stuck.
+const SHARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What the endpoint can see of a broker. It is shown each part as that part starts.
+/// The endpoint's view of a broker. Each part is attached as it starts.
 pub(crate) struct Monitor {
     broker: BrokerId,
-    /// None if the node is only a controller.
+    /// Zero if the node is only a controller.
     shards: u16,
     reserves: Vec<Arc<Reserve>>,
     control: SetOnce<Control>,
-    cores: OnceLock<Mailboxes>,
+    mailboxes: OnceLock<Mailboxes>,
     changes: Mutex<Changes>,
-    /// Scrapes take turns, so that a core has at most one to work on.
+    /// Scrapes run one at a time, so that a shard has at most one to work on.
     scraping: Mutex<()>,
 }
 
@@ -51,7 +51,7 @@ impl Monitor {
             shards: if config.is_broker { config.shards } else { 0 },
             reserves,
             control: SetOnce::new(),
-            cores: OnceLock::new(),
+            mailboxes: OnceLock::new(),
             changes: Mutex::default(),
             scraping: Mutex::default(),
         })
@@ -71,9 +71,9 @@ impl Monitor {
         assert!(self.control.set(control).is_ok(), "a broker starts once");
     }
 
-    /// Recovery is over, and the cores are expected to answer from now on.
-    pub(crate) fn watch_cores(&self, cores: Mailboxes) {
-        assert!(self.cores.set(cores).is_ok(), "a broker starts once");
+    /// Recovery is over, and the shards are expected to answer from now on.
+    pub(crate) fn watch_cores(&self, mailboxes: Mailboxes) {
+        assert!(self.mailboxes.set(mailboxes).is_ok(), "a broker starts once");
     }
 
     fn spawn(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
@@ -103,8 +103,8 @@ impl Monitor {
         self.reserves.iter().any(|reserve| reserve.is_full())
     }
 
-    /// `None` until this process has registered: the metadata before that may be an old run's.
-    /// A node that is only a controller must have its vote, and know the leader.
+    /// `None` until this process has registered, since earlier metadata may be about a previous
+    /// incarnation. On a node that is only a controller, `None` until the Raft leader is known.
     fn view(&self) -> Option<View> {
         let view = self.control.get()?.views().borrow().clone();
         let is_current =
@@ -114,19 +114,19 @@ impl Monitor {
 
     async fn ask<T: Send + 'static>(
         &self,
-        core: ShardId,
+        id: ShardId,
         ask: impl FnOnce(&Shard) -> T + Send + 'static,
-    ) -> Result<T, Trouble> {
-        let cores = self.cores.get().ok_or(Trouble::Recovering)?;
-        let answer = tokio::time::timeout(CORE_TIMEOUT, cores.ask(core, ask)).await;
-        answer.ok().and_then(Result::ok).ok_or(Trouble::Stuck(core))
+    ) -> Result<T, NotReady> {
+        let mailboxes = self.mailboxes.get().ok_or(NotReady::Recovering)?;
+        let answer = tokio::time::timeout(SHARD_TIMEOUT, mailboxes.ask(id, ask)).await;
+        answer.ok().and_then(Result::ok).ok_or(NotReady::Stuck(id))
     }
 
-    /// What `work` gives for each core, or the trouble of the lowest one that has any.
-    async fn for_every_core<T, F: Future<Output = Result<T, Trouble>>>(
+    /// The output of `work` for each shard, or the error of the first shard that has one.
+    async fn for_every_shard<T, F: Future<Output = Result<T, NotReady>>>(
         &self,
         work: impl Fn(ShardId) -> F,
-    ) -> Result<Vec<T>, Trouble> {
+    ) -> Result<Vec<T>, NotReady> {
         join_all((0..self.shards).map(ShardId).map(work)).await.into_iter().collect()
     }
 }

@@ -11,7 +11,7 @@ const BOUNDS_US: [u64; 16] = [
     1_000_000, 10_000_000,
 ];
 
-/// Names, and values that may be any text.
+/// Label names and values. A value may be any text.
 pub(super) type Labels = Vec<(&'static str, String)>;
 
 #[derive(Default)]

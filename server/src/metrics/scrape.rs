@@ -1,7 +1,7 @@
-//! What `/metrics` says.
+//! The metrics that `/metrics` serves.
 //!
-//! A core only copies out what it has, and the adding up is done here. No series is by partition.
-//! What is not known is left out: a sum that lacked one core would look like a counter's reset.
+//! A shard only copies its counters, and this thread adds them up. No series is by partition. A sum
+//! is left out if a shard does not answer, because a partial sum would look like a counter reset.
 
 use std::collections::BTreeMap;
 
@@ -12,21 +12,21 @@ use stave_protocol::{BrokerId, ShardId};
 use super::Monitor;
 use super::changes::Changes;
 use super::clients::{self, Clients};
-use super::health::Trouble;
+use super::health::NotReady;
 use super::page::{Labels, Page};
 use crate::metadata::{Image, Partition, Topic};
 use crate::shard::Shard;
 
-/// A core lists its replicas this many at a time, and serves its clients in between.
-const TURN_REPLICAS: usize = 256;
+/// A shard lists its replicas this many at a time, and serves its clients in between.
+const REPLICAS_PER_CALL: usize = 256;
 
-/// One core's share of a scrape.
+/// One shard's part of a scrape.
 struct Reading {
     stages: Snapshot,
     replicas: Vec<ReplicaStatus>,
     counters: Counters,
     cached_bytes: usize,
-    fit: bool,
+    disk_healthy: bool,
     lost_ranges: usize,
     cut_record_files: usize,
     clients: Clients,
@@ -39,7 +39,7 @@ impl Reading {
             replicas: Vec::new(),
             counters: shard.engine.counters(),
             cached_bytes: shard.engine.cached_bytes(),
-            fit: shard.engine.is_fit(),
+            disk_healthy: shard.engine.is_fit(),
             lost_ranges: shard.engine.lost_ranges().len(),
             cut_record_files: shard.engine.cut_record_files().len(),
             clients: Clients::of(shard),
@@ -49,10 +49,10 @@ impl Reading {
 
 impl Monitor {
     pub(super) async fn scrape(&self) -> String {
-        let _turn = self.scraping.lock().await;
-        let cores = self.for_every_core(|core| self.read(core)).await.ok();
-        let ready = cores.as_ref().is_some_and(|cores| {
-            self.check_ready(&Vec::from_iter(cores.iter().map(|core| core.fit))).is_ok()
+        let _guard = self.scraping.lock().await;
+        let shards = self.for_every_shard(|id| self.read(id)).await.ok();
+        let ready = shards.as_ref().is_some_and(|shards| {
+            self.check_ready(&Vec::from_iter(shards.iter().map(|shard| shard.disk_healthy))).is_ok()
         });
 
         let mut page = Page::default();
@@ -60,10 +60,10 @@ impl Monitor {
         self.add_machine(&mut page);
         clients::add_refusals(&mut page);
         add_changes(&mut page, *self.changes.lock().await);
-        if let Some(cores) = cores.as_ref().filter(|cores| !cores.is_empty()) {
-            add_writes(&mut page, cores);
-            add_cores(&mut page, cores);
-            cores[0].clients.add_to(&mut page);
+        if let Some(shards) = shards.as_ref().filter(|shards| !shards.is_empty()) {
+            add_writes(&mut page, shards);
+            add_shards(&mut page, shards);
+            shards[0].clients.add_to(&mut page);
         }
         let view = self.view();
         let current = view.as_ref().filter(|view| view.is_current);
@@ -76,18 +76,18 @@ impl Monitor {
             add_logs(
                 &mut page,
                 &view.image,
-                cores.iter().flatten().flat_map(|core| &core.replicas),
+                shards.iter().flatten().flat_map(|shard| &shard.replicas),
             );
         }
         page.text()
     }
 
-    async fn read(&self, core: ShardId) -> Result<Reading, Trouble> {
-        let mut reading = self.ask(core, Reading::of).await?;
+    async fn read(&self, id: ShardId) -> Result<Reading, NotReady> {
+        let mut reading = self.ask(id, Reading::of).await?;
         loop {
             let last = reading.replicas.last().map(|replica| replica.partition);
             let next =
-                self.ask(core, move |shard| shard.engine.replicas(last, TURN_REPLICAS)).await?;
+                self.ask(id, move |shard| shard.engine.replicas(last, REPLICAS_PER_CALL)).await?;
             if next.is_empty() {
                 return Ok(reading);
             }
@@ -128,9 +128,9 @@ fn add_changes(page: &mut Page, changes: Changes) {
     }
 }
 
-fn add_writes(page: &mut Page, cores: &[Reading]) {
+fn add_writes(page: &mut Page, shards: &[Reading]) {
     let mut writes = Snapshot::default();
-    cores.iter().for_each(|core| writes.add(&core.stages));
+    shards.iter().for_each(|shard| writes.add(&shard.stages));
     let total = [(Labels::new(), writes.total())];
     page.histograms("stave_write_seconds", "A write, from first byte to response.", total);
     let stages = writes.stages().map(|(stage, replica, times)| {
@@ -139,23 +139,25 @@ fn add_writes(page: &mut Page, cores: &[Reading]) {
     page.histograms("stave_write_stage_seconds", "One stage of a write, on one replica.", stages);
 }
 
-fn add_cores(page: &mut Page, cores: &[Reading]) {
-    let sum = |value: fn(&Reading) -> u64| cores.iter().map(value).sum::<u64>();
-    let cached_bytes = sum(|core| core.cached_bytes as u64);
+fn add_shards(page: &mut Page, shards: &[Reading]) {
+    let sum = |value: fn(&Reading) -> u64| shards.iter().map(value).sum::<u64>();
+    let cached_bytes = sum(|shard| shard.cached_bytes as u64);
     page.gauge("stave_cache_bytes", "Memory that recent batches take up.", cached_bytes);
-    let unfit = sum(|core| (!core.fit).into());
-    page.gauge("stave_unfit_cores", "Cores whose disk is full or stalled.", unfit);
-    let lost = sum(|core| core.lost_ranges as u64);
+    let unhealthy = sum(|shard| (!shard.disk_healthy).into());
+    page.gauge("stave_unfit_cores", "Shards whose disk is full or stalled.", unhealthy);
+    let lost = sum(|shard| shard.lost_ranges as u64);
     page.gauge("stave_lost_ranges", "Ranges of which no replica has an intact copy.", lost);
-    let files = sum(|core| core.cut_record_files as u64);
+    let files = sum(|shard| shard.cut_record_files as u64);
     page.gauge("stave_cut_record_files", "Files of committed records that a leader lacked.", files);
 
     let mut counter = |name: &str, help: &str, count: fn(Counters) -> u64| {
-        page.counter(name, help, cores.iter().map(|core| count(core.counters)).sum());
+        page.counter(name, help, shards.iter().map(|shard| count(shard.counters)).sum());
     };
-    counter("stave_unfit_spells_total", "A core's disk filled or stalled.", |all| all.spells_unfit);
-    counter("stave_truncations_total", "A follower cut its log's end.", |all| all.truncations);
-    counter("stave_log_resets_total", "A follower began its log again.", |all| all.resets);
+    counter("stave_unfit_spells_total", "A shard's disk filled or stalled.", |all| {
+        all.spells_unfit
+    });
+    counter("stave_truncations_total", "A follower truncated its log.", |all| all.truncations);
+    counter("stave_log_resets_total", "A follower discarded its log.", |all| all.resets);
     counter("stave_damaged_ranges_total", "A read found damage.", |all| all.damage_found);
     counter("stave_repairs_total", "A damaged range was replaced.", |all| all.repairs);
     counter("stave_compaction_passes_total", "A log was compacted.", |all| all.cleanings);
@@ -202,10 +204,10 @@ fn add_logs<'a>(page: &mut Page, image: &Image, replicas: impl Iterator<Item = &
         *bytes.entry(&topic.name).or_default() += replica.bytes;
         let position = replica.position;
         for &(follower, durable_end) in &replica.followers {
-            // Until a follower has reported, it is known to hold only what the ISR vouches for.
+            // Until a follower has reported, assume the HW if it is in the ISR, or else nothing.
             let in_sync = partition.state.isr.contains(&follower);
-            let vouched = if in_sync { position.high_watermark } else { position.start };
-            let held = durable_end.unwrap_or(vouched).max(position.start).min(position.end);
+            let assumed = if in_sync { position.high_watermark } else { position.start };
+            let held = durable_end.unwrap_or(assumed).max(position.start).min(position.end);
             *lags.entry((&topic.name, follower)).or_default() += position.end.0.abs_diff(held.0);
         }
     }

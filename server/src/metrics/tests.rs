@@ -1,4 +1,4 @@
-//! What a real broker cannot easily be made to show.
+//! States that are hard to bring about in a real broker.
 
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
@@ -100,33 +100,33 @@ fn a_label_stays_text() {
 }
 
 #[tokio::test]
-async fn a_core_that_does_not_answer_is_named_and_its_counters_are_left_out() {
+async fn a_shard_that_does_not_answer_is_named_and_its_counters_are_left_out() {
     let (monitor, (mailboxes, _unread)) = (monitor(), crate::shard::mailboxes(2));
     monitor.watch_cores(mailboxes);
     let (live, ready, text) =
         tokio::join!(monitor.liveness(), monitor.readiness(), monitor.scrape());
-    let stuck = Err(Trouble::Stuck(ShardId(0)));
+    let stuck = Err(NotReady::Stuck(ShardId(0)));
     assert_eq!((&live, &ready), (&stuck, &stuck));
     assert!(text.contains("\nstave_ready 0\n") && !text.contains("stave_repairs_total"), "{text}");
 }
 
 #[test]
-fn only_an_active_broker_with_fit_cores_that_is_staying_is_ready() {
+fn only_an_active_broker_with_healthy_disks_that_is_staying_is_ready() {
     let (monitor, (control, ends)) = (monitor(), Control::channel());
     monitor.watch_control(control.clone());
     let ready_in = |view| {
         ends.views.send_replace(view);
         monitor.check_ready(&[true, true])
     };
-    let last_run = View { epoch: None, ..registered(BrokerStatus::Active) };
-    assert_eq!(ready_in(last_run), Err(Trouble::Unregistered));
-    assert_eq!(ready_in(registered(BrokerStatus::Fenced)), Err(Trouble::Fenced));
+    let last_incarnation = View { epoch: None, ..registered(BrokerStatus::Active) };
+    assert_eq!(ready_in(last_incarnation), Err(NotReady::Unregistered));
+    assert_eq!(ready_in(registered(BrokerStatus::Fenced)), Err(NotReady::Fenced));
     let cut_off = View { is_current: false, ..registered(BrokerStatus::Active) };
-    assert_eq!(ready_in(cut_off), Err(Trouble::OutOfTouch));
+    assert_eq!(ready_in(cut_off), Err(NotReady::StaleMetadata));
     assert_eq!(ready_in(registered(BrokerStatus::Active)), Ok(()));
-    assert_eq!(monitor.check_ready(&[true, false]), Err(Trouble::DiskStalled(ShardId(1))));
+    assert_eq!(monitor.check_ready(&[true, false]), Err(NotReady::DiskStalled(ShardId(1))));
     assert!(monitor.reserves[0].release().unwrap());
-    assert_eq!(monitor.check_ready(&[false, false]), Err(Trouble::DiskFull));
+    assert_eq!(monitor.check_ready(&[false, false]), Err(NotReady::DiskFull));
     assert_eq!(futures::FutureExt::now_or_never(control.leave()), None);
-    assert_eq!(monitor.check_ready(&[true, true]), Err(Trouble::ShuttingDown));
+    assert_eq!(monitor.check_ready(&[true, true]), Err(NotReady::ShuttingDown));
 }

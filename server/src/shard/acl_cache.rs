@@ -10,16 +10,15 @@ use tokio::sync::watch;
 use crate::cluster::control::View;
 use crate::security::acl::Acls;
 
-/// Each core logs so many denials in a period, and counts the rest.
+/// Each shard logs at most this many denials in a period, and counts the rest.
 const LOGGED_DENIALS_MAX: u32 = 10;
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 
-/// Its uses are counted by one core alone, so that a write touches nothing that others change.
+/// The `Rc` keeps the reference count on one shard, so a request touches no shared cache line.
 pub(crate) type AclSnapshot = Rc<Arc<Acls>>;
 
-/// What one core keeps for its checks.
 pub(crate) struct AclCache {
-    /// The control thread's views, so that a change holds here by the time that it is answered.
+    /// The control thread's views, so that an ACL change applies here once it is acknowledged.
     views: RefCell<watch::Receiver<View>>,
     acls: RefCell<AclSnapshot>,
     denials: RefCell<Denials>,
@@ -39,7 +38,7 @@ impl AclCache {
         self.acls.borrow().clone()
     }
 
-    /// Counts a denial. If it is to be logged, gives how many were not since the last that was.
+    /// Counts a denial. If it is to be logged, returns the number suppressed since the last logged.
     pub(crate) fn count_denial(&self, now: Instant) -> Option<u64> {
         self.denials.borrow_mut().admit(now)
     }

@@ -1,6 +1,6 @@
-//! Calls from one core to another, for transactions. Within a broker they take no socket.
+//! Calls from one shard to another, for transactions. Within a broker they take no socket.
 //!
-//! A core has one connection to each core of another broker that it has called lately. Calls on it
+//! A shard has one connection to each shard of another broker that it has called lately. Calls on it
 //! are numbered, and are answered in any order. The callee answers each within its own time limit,
 //! so a call that outlasts that proves the connection dead.
 
@@ -17,22 +17,22 @@ use stave_engine::{DirectDisk, Engine, Peer};
 use tokio::sync::Semaphore;
 
 use super::peers::{self, Purpose};
-use crate::coordinator::transactions::{ANSWER_LIMIT, Call, Host, Reply, Target};
+use crate::coordinator::transactions::{ANSWER_TIMEOUT, Call, Host, Reply, Target};
 use crate::coordinator::{Coordinators, transactions};
 use crate::net::{self, FrameReader, FrameWriter, Task};
 use crate::shard::Shard;
 
-/// On one connection. More wait at the caller.
+/// The most calls in flight on one connection. Further calls wait at the caller.
 const CALLS_MAX: usize = 1024;
 /// A call names each partition once, in about 25 bytes, and a request has at most 200,000.
 const FRAME_BYTES_MAX: usize = 8 << 20;
-const CALL_LIMIT: Duration = ANSWER_LIMIT.saturating_add(Duration::from_secs(2));
+const CALL_TIMEOUT: Duration = ANSWER_TIMEOUT.saturating_add(Duration::from_secs(2));
 /// The caller closes a connection after this, and the callee after twice as long.
-const IDLE_LIMIT: Duration = Duration::from_secs(300);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 type Waiting = (Call, oneshot::Sender<Reply>);
 
-/// One core's connections.
+/// One shard's connections.
 #[derive(Default)]
 pub(crate) struct Links(RefCell<BTreeMap<Peer, Link>>);
 
@@ -75,14 +75,14 @@ async fn call_peer(shard: &Rc<Shard>, peer: Peer, call: Call) -> Option<Reply> {
         calls.send_async((call, reply)).await.ok()?;
         answer.await.ok()
     };
-    let answered = net::timeout(CALL_LIMIT, exchange).await;
+    let answered = net::timeout(CALL_TIMEOUT, exchange).await;
     if answered.is_none() {
         shard.links.0.borrow_mut().retain(|_, link| !link.calls.same_channel(&calls));
     }
     answered?
 }
 
-/// The way to `peer`, which is dialled if it has no live connection.
+/// The queue of calls to `peer`, which is dialled if there is no live connection.
 fn link(shard: &Rc<Shard>, peer: Peer) -> flume::Sender<Waiting> {
     let is_live = |link: &Link| !link.calls.is_disconnected();
     if let Some(link) = shard.links.0.borrow().get(&peer).filter(|link| is_live(link)) {
@@ -92,7 +92,7 @@ fn link(shard: &Rc<Shard>, peer: Peer) -> flume::Sender<Waiting> {
     let _task = net::spawn(async move {
         let Err(error) = carry(&caller, peer, &waiting).await;
         tracing::debug!(?peer, "a link for calls ended: {error}");
-        // The queue lives as long as any sender, and its callers must not wait out their time.
+        // The queue lives as long as any sender, so drain it to fail its callers at once.
         waiting.drain().for_each(drop);
     });
     let mut links = shard.links.0.borrow_mut();
@@ -108,17 +108,17 @@ async fn carry(
     waiting: &flume::Receiver<Waiting>,
 ) -> io::Result<Infallible> {
     let (mut reader, mut writer) = peers::dial(shard, peer, Purpose::Call).await?;
-    let (seats, unanswered) = (Semaphore::new(CALLS_MAX), RefCell::new(BTreeMap::new()));
+    let (permits, unanswered) = (Semaphore::new(CALLS_MAX), RefCell::new(BTreeMap::new()));
     let sending = async {
         let mut number = 0_u64;
         loop {
-            let seat = seats.acquire().await.expect("the semaphore stays open");
-            let next = net::timeout(IDLE_LIMIT, waiting.recv_async()).await;
+            let permit = permits.acquire().await.expect("the semaphore stays open");
+            let next = net::timeout(IDLE_TIMEOUT, waiting.recv_async()).await;
             let (call, reply) = next.and_then(Result::ok).ok_or(io::ErrorKind::TimedOut)?;
             number += 1;
-            unanswered.borrow_mut().insert(number, (reply, seat));
+            unanswered.borrow_mut().insert(number, (reply, permit));
             writer.push(peers::encode(&(number, call)));
-            if waiting.is_empty() || seats.available_permits() == 0 {
+            if waiting.is_empty() || permits.available_permits() == 0 {
                 writer.flush().await?;
             }
         }
@@ -126,7 +126,7 @@ async fn carry(
     let receiving = async {
         loop {
             let (number, answer) = peers::receive(&mut reader, FRAME_BYTES_MAX).await?;
-            let (reply, _seat) =
+            let (reply, _permit) =
                 unanswered.borrow_mut().remove(&number).ok_or(io::ErrorKind::InvalidData)?;
             _ = reply.send(answer);
         }
@@ -144,7 +144,8 @@ pub(super) async fn answer(
     mut writer: FrameWriter,
 ) -> io::Result<Infallible> {
     let calls = stream::try_unfold(reader, async |mut reader| {
-        let next = net::timeout(2 * IDLE_LIMIT, peers::receive(&mut reader, FRAME_BYTES_MAX)).await;
+        let next =
+            net::timeout(2 * IDLE_TIMEOUT, peers::receive(&mut reader, FRAME_BYTES_MAX)).await;
         let numbered: (u64, Call) = next.ok_or(io::ErrorKind::TimedOut)??;
         io::Result::Ok(Some((numbered, reader)))
     });
@@ -157,7 +158,7 @@ pub(super) async fn answer(
         for frame in ready {
             writer.push(frame?);
         }
-        net::timeout(CALL_LIMIT, writer.flush()).await.ok_or(io::ErrorKind::TimedOut)??;
+        net::timeout(CALL_TIMEOUT, writer.flush()).await.ok_or(io::ErrorKind::TimedOut)??;
     }
     Err(io::ErrorKind::UnexpectedEof.into())
 }

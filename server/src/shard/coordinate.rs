@@ -1,4 +1,4 @@
-//! Takes a request to the core whose coordinator has its key, and waits until the answer may be told.
+//! Takes a request to the shard that coordinates its key, and waits until the result is committed.
 //!
 //! Every failure here is a code on which clients look for their coordinator again, or ask again.
 
@@ -14,7 +14,7 @@ use stave_protocol::{PartitionId, ShardId};
 use super::Shard;
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::NewTopic;
-use crate::coordinator::{Context, Hosted, Tentative, partition_for};
+use crate::coordinator::{Context, HostedMachine, Tentative, partition_for};
 use crate::metadata::Image;
 use crate::net;
 
@@ -23,7 +23,7 @@ const CREATION_WAIT: Duration = Duration::from_secs(2);
 const LOAD_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Shard {
-    /// Tells the coordinators of metadata that the core has just acted on.
+    /// Passes the coordinators an image that the engine has just applied.
     pub(crate) fn update_coordinators(&self, image: &Arc<Image>) {
         let pause = async |failed| match failed {
             true => net::sleep(LOAD_RETRY_INTERVAL).await,
@@ -55,8 +55,8 @@ impl Shard {
         Ok(latest())
     }
 
-    /// The output of `work` on the core that owns the partition of `M` that has `key`.
-    pub(crate) async fn on_coordinator<M: Hosted, T: Send + 'static, F>(
+    /// Runs `work` on the shard that owns the partition of `M`'s topic to which `key` hashes.
+    pub(crate) async fn on_coordinator<M: HostedMachine, T: Send + 'static, F>(
         self: &Rc<Self>,
         key: &str,
         work: impl FnOnce(Rc<Self>, PartitionId) -> F + Send + 'static,
@@ -71,32 +71,34 @@ impl Shard {
         output.unwrap_or(Err(Code::NotCoordinator))
     }
 
-    /// Gives the machine that has `key` an event that appends little or nothing.
-    pub(crate) async fn step<M: Hosted, T: Send + 'static>(
+    /// Runs an event that appends little or nothing on the state machine that has `key`.
+    pub(crate) async fn step<M: HostedMachine, T: Send + 'static>(
         self: &Rc<Self>,
         key: &str,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T + Send + 'static,
     ) -> Result<T, Code> {
         self.on_coordinator::<M, _, _>(key, async move |shard, partition| {
-            shard.settled::<M, _>(M::among(&shard.coordinators).step(partition, event)?).await
+            shard
+                .committed::<M, _>(M::coordinator(&shard.coordinators).step(partition, event)?)
+                .await
         })
         .await
     }
 
-    /// [`Self::step`], for an event that may append. It waits and is refused as a producer would be.
-    pub(crate) async fn change<M: Hosted, T: Send + 'static>(
+    /// [`Self::step`], for an event that may append. It has the same backpressure as a Produce.
+    pub(crate) async fn change<M: HostedMachine, T: Send + 'static>(
         self: &Rc<Self>,
         key: &str,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T + Send + 'static,
     ) -> Result<T, Code> {
         self.on_coordinator::<M, _, _>(key, async move |shard, partition| {
-            shard.settled::<M, _>(shard.change_here(partition, event).await?).await
+            shard.committed::<M, _>(shard.change_here(partition, event).await?).await
         })
         .await
     }
 
     /// [`Self::change`], for an event that a later step may answer.
-    pub(crate) async fn park<M: Hosted, T: Send + 'static>(
+    pub(crate) async fn park<M: HostedMachine, T: Send + 'static>(
         self: &Rc<Self>,
         key: &str,
         event: impl FnOnce(&mut M, &mut Context<'_>, oneshot::Sender<T>) + Send + 'static,
@@ -105,49 +107,52 @@ impl Shard {
             let (reply, answer) = oneshot::channel();
             let event = |machine: &mut M, context: &mut Context<'_>| event(machine, context, reply);
             let parked = shard.change_here(partition, event).await?;
-            let answered = M::among(&shard.coordinators).answered(parked, answer).await?;
-            shard.settled::<M, _>(answered).await
+            let answered = M::coordinator(&shard.coordinators).answered(parked, answer).await?;
+            shard.committed::<M, _>(answered).await
         })
         .await
     }
 
     /// What `look` gives for each partition of `M` that this broker leads.
-    pub(crate) async fn visit<M: Hosted, T: Send + 'static>(
+    pub(crate) async fn visit<M: HostedMachine, T: Send + 'static>(
         self: &Rc<Self>,
         look: impl Fn(&mut M, &mut Context<'_>) -> T + Clone + Send + 'static,
     ) -> Result<Vec<T>, Code> {
-        let on = |core| {
+        let on = |id| {
             let look = look.clone();
-            self.run_on(ShardId(core), async move |shard| {
-                let coordinator = M::among(&shard.coordinators);
+            self.run_on(ShardId(id), async move |shard| {
+                let coordinator = M::coordinator(&shard.coordinators);
                 let one = async |partition| {
-                    shard.settled::<M, _>(coordinator.step(partition, &look)?).await
+                    shard.committed::<M, _>(coordinator.step(partition, &look)?).await
                 };
                 join_all(coordinator.partitions().into_iter().map(one)).await
             })
         };
         let mut seen = Vec::new();
-        for core in join_all((0..self.config.shards).map(on)).await {
-            seen.extend(core.map_err(|_| Code::CoordinatorNotAvailable)?);
+        for answer in join_all((0..self.config.shards).map(on)).await {
+            seen.extend(answer.map_err(|_| Code::CoordinatorNotAvailable)?);
         }
         // A partition that has just moved away is for its new leader to list.
         seen.into_iter().filter(|one| !matches!(one, Err(Code::NotCoordinator))).collect()
     }
 
-    async fn change_here<M: Hosted, T>(
+    async fn change_here<M: HostedMachine, T>(
         &self,
         partition: PartitionId,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<Tentative<T>, Code> {
         let room = net::timeout(self.config.commit_timeout, self.engine.room()).await;
         room.ok_or(Code::CoordinatorNotAvailable)?;
-        M::among(&self.coordinators).change(partition, event)
+        M::coordinator(&self.coordinators).change(partition, event)
     }
 
-    /// What a step on this core has decided, once that is committed.
-    pub(crate) async fn settled<M: Hosted, T>(&self, tentative: Tentative<T>) -> Result<T, Code> {
-        let settled = M::among(&self.coordinators).settled(tentative);
-        let in_time = net::timeout(self.config.commit_timeout, settled).await;
+    /// Waits until a step on this shard is committed, and returns its result.
+    pub(crate) async fn committed<M: HostedMachine, T>(
+        &self,
+        tentative: Tentative<T>,
+    ) -> Result<T, Code> {
+        let committed = M::coordinator(&self.coordinators).committed(tentative);
+        let in_time = net::timeout(self.config.commit_timeout, committed).await;
         in_time.unwrap_or(Err(Code::CoordinatorNotAvailable))
     }
 }

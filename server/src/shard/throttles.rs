@@ -1,7 +1,7 @@
-//! Divides the brokers' limits on replication among the cores that send.
+//! Divides the brokers' replication throttles among the shards that send.
 //!
-//! Every core works this out from the same metadata, so none has to tell another. A limit is shared
-//! equally by the copies that it covers, and the shares grow as copies catch up and join their ISRs.
+//! Every shard computes this from the same metadata, so shards need not coordinate. A rate is
+//! shared equally by the replicas that it covers, and their shares grow as others join their ISRs.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,8 @@ use stave_protocol::{BrokerId, PartitionId};
 use crate::config::throttle::{self, Side};
 use crate::metadata::Image;
 
-/// The limits for what `broker` sends of the partitions that one of its cores `owns`, by the broker
-/// whose limit each is.
+/// One shard's share of each broker's throttle, for the partitions that it `owns` on `broker`. The
+/// key is the broker whose rate is shared.
 pub(super) fn shares(
     image: &Image,
     broker: BrokerId,
@@ -31,7 +31,7 @@ pub(super) fn shares(
         let receiving = throttle::Replicas::of(&topic.settings, Side::Follower);
         for (index, partition) in (0..).zip(&topic.partitions) {
             let (id, state) = (PartitionId { topic: topic.id, index }, &partition.state);
-            // Below the minimum, producers are waiting for these copies.
+            // Below `min.insync.replicas` producers wait for these replicas, so do not throttle.
             let takes_writes = state.isr.len() >= partition.min_isr(topic.min_insync_replicas);
             let Some(leader) = state.leader.filter(|_| takes_writes) else { continue };
             let catches_up = |id: &&BrokerId| !state.isr.contains(id) && image.is_active(**id);
@@ -109,7 +109,7 @@ mod tests {
         }
     }
 
-    /// For the core of `broker` that has just this partition: whose limit, how much, and for whom.
+    /// For the shard that owns only partition `index`: each throttle's broker, rate and followers.
     fn share(image: &Image, broker: i32, index: i32) -> Vec<(i32, u64, Vec<i32>)> {
         let shares = shares(image, BrokerId(broker), |id| id.index == index).into_iter();
         let followers = |one: &Throttle| one.copies.iter().map(|(_, id)| id.0).collect();
@@ -117,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn a_leaders_rate_is_shared_by_its_cores_and_covers_only_those_that_catch_up() {
+    fn a_leaders_rate_is_shared_by_its_shards_and_covers_only_those_that_catch_up() {
         let image = image("leader", "*", &[(None, 600), (Some(2), 50)]);
         assert_eq!(share(&image, 1, 0), [(1, 300, vec![3])]);
         assert_eq!(share(&image, 2, 2), [(2, 50, vec![3])]);

@@ -1,8 +1,8 @@
-//! Appends for a transactional producer, whose first batch in a partition needs its coordinator's word.
+//! Transactional appends. The coordinator must verify a partition's first batch (KIP-890).
 //!
-//! The batches go to their owners as any others do. Those that lack a guard come back with one, the
-//! coordinator is asked about them all at once, and they go again. The connection's core does the
-//! waiting, so only that connection's later requests wait with it, which keeps their order.
+//! Batches go to their shards as usual. Those that need verification come back with a guard, are
+//! verified in one call, and are sent again. The connection's shard does the waiting, so only that
+//! connection's later requests wait too, which keeps them in order.
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -14,40 +14,41 @@ use stave_protocol::batch::Batch;
 use super::append::Outcomes;
 use super::{Append, Outcome, Shard, Stopped};
 use crate::coordinator::transactions;
-use crate::coordinator::transactions::{Claim, Producer, confirmations_max};
+use crate::coordinator::transactions::{Producer, TxnIdentity, verifications_max};
 
 impl Shard {
     /// [`Self::append`], for a request that names the transactional id `id`.
     pub(crate) async fn append_in_transaction(
         self: &Rc<Self>,
-        (id, generation): (&str, TransactionVersion),
+        (id, txn_version): (&str, TransactionVersion),
         mut appends: Vec<Append>,
         acks: Acks,
         deadline: Instant,
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
         let (mut waits, mut outcomes) = (Vec::new(), Outcomes::new());
-        for round in 0..=confirmations_max(generation) {
-            let (wait, unconfirmed) = self.offer(appends, acks, deadline, Some(generation)).await?;
+        for round in 0..=verifications_max(txn_version) {
+            let (wait, unconfirmed) =
+                self.offer(appends, acks, deadline, Some(txn_version)).await?;
             waits.push(wait);
             let Some(producer) = unconfirmed.first().and_then(producer_of) else { break };
-            let confirmation = if round < confirmations_max(generation) {
-                let claim = Claim { id: id.to_owned(), producer, generation };
+            let verification = if round < verifications_max(txn_version) {
+                let identity = TxnIdentity { id: id.to_owned(), producer, txn_version };
                 let partitions = unconfirmed.iter().map(|append| append.partition);
-                transactions::confirm(self, &claim, partitions.collect()).await
+                transactions::verify(self, &identity, partitions.collect()).await
             } else {
                 Err(Code::CoordinatorNotAvailable)
             };
             appends = Vec::new();
             for append in unconfirmed {
                 let guard = append.guard.expect("it came back with one");
-                let endorsed = match &confirmation {
+                let confirmed = match &verification {
                     _ if producer_of(&append) != Some(producer) => {
                         Err(Code::InvalidProducerIdMapping)
                     }
-                    Ok(confirmation) => confirmation.endorse(append.partition, guard),
+                    Ok(verification) => verification.confirm_guard(append.partition, guard),
                     &Err(code) => Err(code),
                 };
-                match endorsed {
+                match confirmed {
                     Ok(guard) => appends.push(Append { guard: Some(guard), ..append }),
                     Err(code) => outcomes.push((append.slot, Outcome::Unconfirmed(code))),
                 }

@@ -1,5 +1,5 @@
-//! Tells one core what each new metadata image changes for it, and collects its reports on the
-//! partitions that have no leader.
+//! Tells one shard's engine what each new metadata image changes for it, and collects its reports
+//! on the partitions that have no leader.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -74,7 +74,7 @@ impl Updates {
         self.applied = image.clone();
         engine.update(update);
 
-        // The core has stopped writing to these logs, so their ends hold for the whole leader epoch.
+        // The shard has stopped writing to these logs, so their ends hold for the whole leader epoch.
         let report = |(partition, leader_epoch)| {
             let (last_epoch, offset) = engine.intact_end(partition)?;
             Some(ReplicaReport {
@@ -92,8 +92,8 @@ impl Updates {
         id.shard(self.shards) == self.shard
     }
 
-    /// A log goes when its partition is on other brokers. No earlier process can have known better,
-    /// because the image is newer than this one's registration.
+    /// A log is deleted when its partition has moved to other brokers. The image is newer than this
+    /// process's registration, so no earlier incarnation can have seen a later assignment.
     fn assign(
         &self,
         engine: &Engine<impl Disk>,

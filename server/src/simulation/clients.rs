@@ -12,7 +12,7 @@ use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use super::compaction;
 use super::executor::Process;
-use super::ledger::{CARELESS, Tag};
+use super::ledger::{ACKS_1_PRODUCER, Tag};
 use super::node::SimulatedEngine;
 use super::world::{World, ms};
 use crate::metadata::Image;
@@ -22,7 +22,7 @@ const MAX_IN_FLIGHT: usize = 5;
 /// Shared by all of a run's clients.
 #[derive(Default)]
 pub(super) struct Clients {
-    /// Tells each to write or read once more, and then to end.
+    /// Tells each client to write or read once more, and then to end.
     pub(super) finishing: Cell<bool>,
     pub(super) running: Cell<usize>,
 }
@@ -43,7 +43,7 @@ impl Clients {
             self.running.set(self.running.get() + 1);
             world.executor.spawn(Process::Outside, async move {
                 match role {
-                    0 => client.produce_carelessly(&clients).await,
+                    0 => client.produce_with_acks_1(&clients).await,
                     1 => client.produce(&clients, 1).await,
                     _ => client.consume(&clients).await,
                 }
@@ -63,11 +63,13 @@ impl Clients {
     }
 
     /// The client of the compacted topic.
-    pub(super) fn start_table(self: &Rc<Self>, world: &Rc<World>) {
+    pub(super) fn start_compacted(self: &Rc<Self>, world: &Rc<World>) {
         let (clients, partition) = (self.clone(), compaction::PARTITION);
         self.running.set(self.running.get() + 1);
         world.spawn(Process::Outside, async move |world| {
-            Client { image: world.quorum.latest(), world, partition }.keep_table(&clients).await;
+            Client { image: world.quorum.latest(), world, partition }
+                .write_compacted(&clients)
+                .await;
             clients.running.set(clients.running.get() - 1);
         });
     }
@@ -90,7 +92,7 @@ impl Client {
             .await;
     }
 
-    /// Runs `request` in the leader's process. One that times out may still run, later.
+    /// Runs `request` in the leader's process. A request that times out may still run later.
     pub(super) async fn call<T: 'static, F: Future<Output = T>>(
         &self,
         request: impl FnOnce(Rc<World>, SimulatedEngine) -> F + 'static,
@@ -107,12 +109,12 @@ impl Client {
         self.world.travel(there, Process::Outside).await.then_some(answer)
     }
 
-    /// Gives leaders records that their followers may never get.
-    async fn produce_carelessly(&mut self, clients: &Clients) {
+    /// Writes with acks=1, so that leaders have records that their followers may never get.
+    async fn produce_with_acks_1(&mut self, clients: &Clients) {
         let (partition, mut number) = (self.partition, 0);
         while !clients.finishing.get() {
             number += 1;
-            let (tag, leader) = (Tag { producer: CARELESS, number }, self.leader());
+            let (tag, leader) = (Tag { producer: ACKS_1_PRODUCER, number }, self.leader());
             let records = self.world.batch(partition, tag, 1);
             let write = async move |world: Rc<World>, engine: SimulatedEngine| {
                 engine.room().await;
@@ -184,14 +186,14 @@ impl Client {
                 self.back_off().await;
                 continue;
             };
-            let went_back =
+            let rolled_back =
                 end.is_some_and(|end| std::mem::replace(&mut latest, end.offset) > end.offset);
             assert!(
-                !(lacks || went_back) || !self.world.promises_hold(),
+                !(lacks || rolled_back) || !self.world.promises_hold(),
                 "{partition} has gone back"
             );
             if let Ok(fetched) = fetched {
-                fetched.batches.iter().for_each(|batch| self.world.witness_batch(partition, batch));
+                fetched.batches.iter().for_each(|batch| self.world.observe_batch(partition, batch));
                 self.world.count("consumed batches", fetched.batches.len() as u64);
                 self.world.check_eligible_replicas();
                 next = fetched.batches.last().map_or(next, |last| last.end_offset());
@@ -199,7 +201,7 @@ impl Client {
                     return;
                 }
             }
-            // On a log of many small segments, one that kept going back might never reach the end.
+            // A consumer that kept rewinding might never reach the end of a log of small segments.
             if lacks || (self.world.one_in(20) && !is_last) {
                 next = Offset(self.world.draw(0..next.0 as u64 + 1) as i64);
             }
@@ -234,7 +236,7 @@ async fn pipeline(
             engine.acknowledged(&appended).await?;
             for index in 0..count {
                 let offset = Offset(appended.base_offset.0 + i64::from(index));
-                world.witness(partition, offset, Tag { number: first.number + index, ..first });
+                world.observe(partition, offset, Tag { number: first.number + index, ..first });
             }
             world.count("acknowledged batches", 1);
             world.check_eligible_replicas();

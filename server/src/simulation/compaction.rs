@@ -28,7 +28,7 @@ const TRANSACTIONAL: i64 = 2;
 /// Keys and their values, by offset.
 type Records = BTreeMap<Offset, (Vec<u8>, Option<Vec<u8>>)>;
 
-/// All that the client has been told is committed.
+/// Every record that has been acknowledged to the client as committed.
 #[derive(Default)]
 pub(super) struct Table(RefCell<Records>);
 
@@ -61,7 +61,7 @@ fn latest(records: &Records) -> BTreeMap<&[u8], (Offset, &[u8])> {
     values
 }
 
-/// What a log's own markers say is committed, and the producers that lack one.
+/// The records that a log's markers commit, and the producers with an open transaction.
 fn replay(log: &[Batch]) -> (Records, Vec<i64>) {
     let (mut committed, mut open) = (Records::new(), BTreeMap::<_, Records>::new());
     for batch in log {
@@ -78,7 +78,7 @@ fn replay(log: &[Batch]) -> (Records, Vec<i64>) {
 }
 
 impl World {
-    /// Replicas may be compacted differently, but must mean the same.
+    /// Replicas may be compacted differently, but must have the same latest value for each key.
     pub(super) fn audit_compacted(&self, partition: PartitionId, logs: &[Vec<Batch>]) {
         let replayed = Vec::from_iter(logs.iter().map(|log| replay(log)));
         let (first, first_open) = &replayed[0];
@@ -105,7 +105,7 @@ impl World {
 }
 
 impl Client {
-    pub(super) async fn keep_table(&mut self, clients: &Clients) {
+    pub(super) async fn write_compacted(&mut self, clients: &Clients) {
         let mut plain = Sequence { producer_id: IDEMPOTENT, producer_epoch: 0, first: 0 };
         let (keys, mut epoch) = (self.world.draw(2..80), 0);
         while !clients.finishing.get() {
@@ -123,7 +123,7 @@ impl Client {
                 let (producer_id, producer_epoch) = (TRANSACTIONAL, epoch);
                 let marker =
                     Marker { producer_id, producer_epoch, coordinator_epoch: 0, committed };
-                self.insist(move |engine| {
+                self.append_until_acked(move |engine| {
                     engine.append_marker(PARTITION, marker, TransactionVersion::V2)
                 })
                 .await;
@@ -137,7 +137,7 @@ impl Client {
         }
     }
 
-    /// Keys 0 and 1 are those of markers (KAFKA-14055).
+    /// Keys 0 and 1 have the same bytes as the keys of markers (KAFKA-14055).
     async fn write_keys(&mut self, by: &mut Sequence, keys: u64) -> Records {
         let (world, mut builder) = (&self.world, Builder::default());
         for _ in 0..world.draw(1..if world.one_in(10) { keys } else { 5 }) {
@@ -157,12 +157,12 @@ impl Client {
             let guard = engine.guard(PARTITION, TransactionVersion::V2)?;
             engine.append_guarded(PARTITION, Bytes::clone(&bytes), Acks::All, guard)
         };
-        let base = self.insist(append).await;
+        let base = self.append_until_acked(append).await;
         sent.into_iter().map(|(delta, record)| (Offset(base.0 + delta.0), record)).collect()
     }
 
-    /// Appends until that is acknowledged, or an unclean election has made it impossible.
-    async fn insist(
+    /// Retries an append until it is acknowledged, or an unclean election has made it impossible.
+    async fn append_until_acked(
         &mut self,
         append: impl Fn(&SimulatedEngine) -> Result<Appended, PartitionError> + Clone + 'static,
     ) -> Offset {
@@ -197,7 +197,7 @@ impl Client {
     }
 }
 
-/// The records below LSO, and LSO. `None` if it fails, or is so slow that it may miss a tombstone.
+/// The records below the LSO, and the LSO. `None` if the read fails or may have missed a tombstone.
 async fn read_committed(world: Rc<World>, engine: SimulatedEngine) -> Option<(Records, Offset)> {
     let (bounds, cleaner_offsets) =
         (engine.bounds(PARTITION, None).ok()?, engine.cleaner_offsets(PARTITION)?);

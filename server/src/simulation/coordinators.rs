@@ -9,12 +9,12 @@ use stave_protocol::PartitionId;
 
 use super::executor::Process;
 use super::world::{World, ms};
-use crate::coordinator::{Context, Coordinators, Hosted, partition_for};
+use crate::coordinator::{Context, Coordinators, HostedMachine, partition_for};
 
 impl World {
-    /// Runs `request` in the process that coordinates `key`, or did so a moment ago. One that gets
-    /// REQUEST_TIMED_OUT may still run, later.
-    pub(super) async fn on_coordinator<M: Hosted, T: 'static, F>(
+    /// Runs `request` on the coordinator of `key`, found by metadata that may be stale. A request
+    /// that gets REQUEST_TIMED_OUT may still run later.
+    pub(super) async fn on_coordinator<M: HostedMachine, T: 'static, F>(
         self: &Rc<Self>,
         key: &str,
         request: impl FnOnce(Rc<Coordinators<MemoryDisk>>, PartitionId) -> F + 'static,
@@ -41,15 +41,15 @@ impl World {
         call.await.unwrap_or(Err(Code::RequestTimedOut))
     }
 
-    /// Gives the machine that has `key` an event, and waits until the answer may be told.
-    pub(super) async fn change<M: Hosted, T: 'static>(
+    /// Runs `event` on the state machine that has `key`, and waits until the result is committed.
+    pub(super) async fn change<M: HostedMachine, T: 'static>(
         self: &Rc<Self>,
         key: &str,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T + 'static,
     ) -> Result<T, Code> {
         self.on_coordinator::<M, _, _>(key, async move |all, partition| {
-            let coordinator = M::among(&all);
-            coordinator.settled(coordinator.change(partition, event)?).await
+            let coordinator = M::coordinator(&all);
+            coordinator.committed(coordinator.change(partition, event)?).await
         })
         .await
     }

@@ -1,7 +1,7 @@
-//! Machines with wrong dates, and the promise that nothing expires early by one, or is kept for ever.
+//! Machines with wrong wall clocks. A wrong date must not expire data early, or keep it for ever.
 //!
-//! One machine is wrong at a time. The controller reads no date, and hears its own node's as it
-//! does any other's, so the wrong one may as well be the controller's.
+//! One machine is wrong at a time. The controller reads no clock, and treats its own node's
+//! reported date like any other, so it does not matter which machine that is.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -75,7 +75,7 @@ impl World {
         move || world.node_clock(node).read(world.instant(), world.date_ms(node))
     }
 
-    /// Puts the date out by up to 30 days, unless some machine's is wrong already. Gives the error.
+    /// Shifts the date by up to 30 days, unless some machine's is wrong already. Returns the shift.
     fn misdate(&self, node: usize) -> Option<i64> {
         if self.nodes.iter().any(|node| node.clocks.error_ms.get() != 0) {
             return None;
@@ -97,11 +97,11 @@ impl World {
     }
 }
 
-/// Sometimes has a machine be wrong from before the cluster is founded.
-pub(super) fn misdate_founder(world: &Rc<World>) {
+/// Sometimes gives a machine a wrong date from before the cluster is created.
+pub(super) fn misdate_at_bootstrap(world: &Rc<World>) {
     let node = world.draw(0..world.nodes.len() as u64) as usize;
     if world.one_in(8) && world.misdate(node).is_some() {
-        world.count("foundings with a wrong date", 1);
+        world.count("bootstraps with a wrong date", 1);
         world.spawn(Process::Outside, async move |world| world.correct_date(node).await);
     }
 }
@@ -123,10 +123,10 @@ pub(super) async fn start_misdated(world: Rc<World>, node: usize) -> bool {
     true
 }
 
-/// A producer and a group that write once, before the faults. Nothing renews what they leave.
+/// A producer and a group that write once, before the faults, and whose state must not expire.
 pub(super) struct IdleClients {
     pub(super) world: Rc<World>,
-    /// Of a topic that keeps its records, and is named by its id.
+    /// A partition of a topic that keeps its records, and whose name is its id.
     pub(super) partition: PartitionId,
 }
 
@@ -139,7 +139,7 @@ impl IdleClients {
             engine.append(partition, world.batch(partition, IDLE_PRODUCER, 1), Acks::All);
         let appended = appended.ok()?;
         world.executor.timeout(ms(300), engine.acknowledged(&appended)).await?.ok()?;
-        world.witness(partition, appended.base_offset, IDLE_PRODUCER);
+        world.observe(partition, appended.base_offset, IDLE_PRODUCER);
 
         let topic = partition.topic.to_string();
         let commit = requests::commit(IDLE_GROUP, ("", -1), (&topic, 0), IDLE_OFFSET);
@@ -149,7 +149,7 @@ impl IdleClients {
         committed.await.ok()?.ok()?[0].ok()
     }
 
-    /// Gives `None` until a leader and a coordinator answer.
+    /// Returns `None` until a leader and a coordinator answer.
     pub(super) async fn check(&self) -> Option<()> {
         let (world, partition) = (&self.world, self.partition);
         let topic = partition.topic.to_string();

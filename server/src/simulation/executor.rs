@@ -12,7 +12,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 use futures::future::{Either, LocalBoxFuture, select};
 
-/// What a task belongs to, and dies or stops with.
+/// The process that a task belongs to. The task is killed or paused with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Process {
     /// The test itself, its clients and the metadata log.
@@ -24,7 +24,7 @@ pub(super) enum Process {
 struct Task {
     process: Process,
     waker: Waker,
-    /// `None` while it runs.
+    /// `None` while the task is being polled.
     future: Option<LocalBoxFuture<'static, ()>>,
 }
 
@@ -36,7 +36,7 @@ struct Runnable {
 impl Wake for Runnable {
     fn wake(self: Arc<Self>) {
         let mut queue = self.queue.lock().unwrap();
-        // Kept sorted, so that the order of wake-ups, which libraries may shuffle, decides nothing.
+        // Sorted, so that the order of wake-ups, which libraries may shuffle, has no effect.
         if let Err(place) = queue.binary_search(&self.task) {
             queue.insert(place, self.task);
         }
@@ -53,7 +53,7 @@ pub(super) struct Executor {
     paused: RefCell<BTreeSet<Process>>,
 }
 
-/// A place among the timers, which is given up when it is dropped.
+/// A timer, which is cancelled when it is dropped.
 struct Timer(Rc<Executor>, (Duration, u64));
 
 impl Drop for Timer {

@@ -1,4 +1,4 @@
-//! What goes wrong. Each fault is a task that does its harm, and undoes what can be undone.
+//! Fault injection. Each fault is a task that does its damage, and later undoes what it can.
 //!
 //! Only one node in a run loses or damages what it had flushed, since no system outlives the loss
 //! of every copy. Everything else can happen to any node, and to all at once.
@@ -16,7 +16,7 @@ use super::{compaction, dates, losses, moves, rollbacks};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
-/// Each says whether it found a way to happen.
+/// Each fault returns whether it was able to happen.
 const FAULTS: [(&str, Fault); 23] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
@@ -58,16 +58,16 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 
 /// Runs faults for a while, and returns when the last is over. A run uses only some kinds, since
 /// a few kinds often reach states that all of them together never would.
-pub(super) async fn wreak(world: &Rc<World>) {
+pub(super) async fn inject(world: &Rc<World>) {
     let mut kinds = Vec::from_iter(FAULTS.into_iter().filter(|_| world.one_in(2)));
-    // A move touches one partition, and does no harm unless it meets another fault there.
+    // A reassignment tests little unless another fault hits its partition, so make it more likely.
     if let Some(&moving) = kinds.last().filter(|(name, _)| name.ends_with("reassignment")) {
         kinds.extend(vec![moving; kinds.len() / 2]);
     }
     world.network.unreliable.set(!world.one_in(4));
     let faults =
         (0..world.draw(4..16)).filter_map(|_| world.pick(&kinds)).map(|(name, fault)| async move {
-            world.sleep_ms(0..world.plan.trouble_ms).await;
+            world.sleep_ms(0..world.plan.faults_ms).await;
             let node = world.draw(0..world.nodes.len() as u64) as usize;
             world.note(format_args!("{name}, perhaps on {node}"));
             let happened = fault(world.clone(), node).await;
@@ -75,19 +75,19 @@ pub(super) async fn wreak(world: &Rc<World>) {
         });
     futures::future::join_all(faults).await;
     world.network.unreliable.set(false);
-    // An ambush leaves its cut behind if its broker dies.
+    // `delay_isr_addition` leaves its cut behind if its broker dies.
     world.network.cuts.borrow_mut().clear();
 }
 
-/// Shorter than every timeout, or longer than all.
-async fn a_while(world: &World) {
+/// Sleeps for a time that is either shorter than every timeout, or may be longer than all.
+async fn outage_time(world: &World) {
     world.sleep_ms(0..if world.one_in(2) { 100 } else { 1200 }).await;
 }
 
 async fn outage(world: Rc<World>, nodes: Vec<usize>, power_lost: bool) -> bool {
     nodes.iter().for_each(|&node| world.stop(node, power_lost));
     let world = &world;
-    let returns = nodes.iter().map(|&node| a_while(world).map(move |()| world.start(node)));
+    let returns = nodes.iter().map(|&node| outage_time(world).map(move |()| world.start(node)));
     futures::future::join_all(returns).await;
     true
 }
@@ -113,7 +113,7 @@ async fn blackout(world: Rc<World>) -> bool {
 async fn pause(world: Rc<World>, node: usize) -> bool {
     let process = if world.one_in(5) { Process::Controller } else { Process::Broker(node) };
     world.executor.pause(process);
-    a_while(&world).await;
+    outage_time(&world).await;
     world.executor.resume(process);
     true
 }
@@ -123,15 +123,15 @@ fn others(world: &World, node: usize) -> Vec<Process> {
     brokers.chain([Process::Controller]).collect()
 }
 
-async fn cut_during(world: &World, routes: Vec<(Process, Process)>, spell: impl Future) -> bool {
+async fn cut_during(world: &World, routes: Vec<(Process, Process)>, outage: impl Future) -> bool {
     world.network.cuts.borrow_mut().extend(&routes);
-    spell.await;
+    outage.await;
     world.network.cuts.borrow_mut().retain(|route| !routes.contains(route));
     true
 }
 
 async fn cut(world: &World, routes: Vec<(Process, Process)>) -> bool {
-    cut_during(world, routes, a_while(world)).await
+    cut_during(world, routes, outage_time(world)).await
 }
 
 async fn cut_one_way(world: Rc<World>, node: usize) -> bool {
@@ -139,7 +139,7 @@ async fn cut_one_way(world: Rc<World>, node: usize) -> bool {
     cut(&world, vec![if world.one_in(2) { (here, there) } else { (there, here) }]).await
 }
 
-/// Clients still reach it.
+/// Cuts a node off from the other nodes. Clients still reach it.
 async fn isolate(world: Rc<World>, node: usize) -> bool {
     let here = Process::Broker(node);
     cut(
@@ -149,7 +149,7 @@ async fn isolate(world: Rc<World>, node: usize) -> bool {
     .await
 }
 
-/// Each new leader takes records that no other replica gets, so their logs part more than once.
+/// Each new leader takes records that no other replica gets, so the logs diverge repeatedly.
 async fn depose_in_turn(world: Rc<World>) -> bool {
     let partition = world.pick(&world.partitions()).unwrap();
     let brokers = || (0..world.nodes.len()).map(Process::Broker);
@@ -168,7 +168,7 @@ async fn depose_in_turn(world: Rc<World>) -> bool {
 }
 
 /// Sometimes holds back a proposal that adds a replica, and cuts that replica off meanwhile.
-pub(super) async fn ambush(world: &World, leader: Process, proposal: &IsrProposal) {
+pub(super) async fn delay_isr_addition(world: &World, leader: Process, proposal: &IsrProposal) {
     let image = world.quorum.latest();
     let isr = &image.partition(proposal.partition).unwrap().1.state.isr;
     if let Some((joiner, _)) = proposal.isr.iter().find(|(broker, _)| !isr.contains(broker))
@@ -187,7 +187,7 @@ pub(super) async fn ambush(world: &World, leader: Process, proposal: &IsrProposa
 
 pub(super) async fn lose_controller(world: Rc<World>) -> bool {
     world.executor.kill(Process::Controller);
-    a_while(&world).await;
+    outage_time(&world).await;
     world.elect_controller();
     true
 }
@@ -211,7 +211,7 @@ async fn stall_disk(world: Rc<World>, node: usize) -> bool {
 async fn fill_disk(world: Rc<World>, node: usize) -> bool {
     let disk = disk(&world, node);
     disk.set_full(true);
-    a_while(&world).await;
+    outage_time(&world).await;
     disk.set_full(false);
     true
 }
@@ -220,12 +220,12 @@ async fn replace_disk(world: Rc<World>) -> bool {
     let node = world.plan.unlucky_node;
     world.stop(node, true);
     world.install_disk(node);
-    a_while(&world).await;
+    outage_time(&world).await;
     world.start(node);
     true
 }
 
-/// Hits a committed record, of which some other disk has a copy, or the header before it.
+/// Corrupts a committed record, of which some other disk has a copy, or the header before it.
 async fn rot_segment(world: Rc<World>) -> bool {
     let keeps_all = |id: &PartitionId| world.plan.keeps_all(id.topic) && world.promises_hold();
     let Some(partition) =
@@ -233,8 +233,9 @@ async fn rot_segment(world: Rc<World>) -> bool {
     else {
         return false;
     };
-    let facts = Vec::from_iter(world.ledger.borrow().facts(partition));
-    let Some(needle) = world.pick(&facts[..facts.len() / 2]).map(|(_, tag)| tag.bytes(partition))
+    let known_records = Vec::from_iter(world.ledger.borrow().known_records(partition));
+    let Some(needle) =
+        world.pick(&known_records[..known_records.len() / 2]).map(|(_, tag)| tag.bytes(partition))
     else {
         return false;
     };
@@ -266,13 +267,13 @@ async fn rot_while_off(world: Rc<World>, suffix: &'static str) -> bool {
     let disk = disk(&world, node);
     let names = Vec::from_iter(disk.names().into_iter().filter(|name| name.ends_with(suffix)));
     let happened = world.pick(&names).is_some_and(|name| rot_blocks(&world, &disk, &name));
-    a_while(&world).await;
+    outage_time(&world).await;
     world.start(node);
     happened
 }
 
-/// Flips the first bytes of a few blocks. It spares a journal's last group, where damage looks like
-/// a torn write: [`rollbacks`] has that fault.
+/// Flips bits near the start of a few blocks. A journal's last group is spared, since damage there
+/// looks like a torn write: [`rollbacks`] has that fault.
 fn rot_blocks(world: &World, disk: &MemoryDisk, name: &str) -> bool {
     let blocks = disk.edit(name, |bytes| bytes.len() as u64 / 4096);
     let places = (0..world.draw(1..4).min(blocks))

@@ -1,7 +1,7 @@
-//! Members of a classic group and of a KIP-848 one, and the promise that no committed offset is lost.
+//! Members of a classic group and of a KIP-848 group, which check that no committed offset is lost.
 //!
-//! A commit takes its value from a counter when a coordinator runs it. So in any log the values
-//! rise, and a coordinator must never give less than one of its own or an earlier epoch has told.
+//! A commit takes its value from a counter when a coordinator runs it, so the values in a log rise.
+//! A coordinator must never return less than was acknowledged in its own or an earlier epoch.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -29,16 +29,21 @@ pub(super) struct Group {
     name: &'static str,
     topic: String,
     counter: Cell<i64>,
-    /// The last commit that anyone has been told of, and the coordinator epoch that first told it.
-    told: Cell<(i64, LeaderEpoch)>,
+    /// The highest offset that a client has seen, and the coordinator epoch that first returned it.
+    highest_seen: Cell<(i64, LeaderEpoch)>,
 }
 
 /// Starts two groups that read `topic`.
 pub(super) fn start(world: &Rc<World>, clients: &Rc<Clients>, topic: &str) -> [Rc<Group>; 2] {
     ["classic", "consumer"].map(|name| {
-        let (counter, told) = Default::default();
-        let group =
-            Rc::new(Group { world: world.clone(), name, topic: topic.into(), counter, told });
+        let (counter, highest_seen) = Default::default();
+        let group = Rc::new(Group {
+            world: world.clone(),
+            name,
+            topic: topic.into(),
+            counter,
+            highest_seen,
+        });
         for number in 0..MEMBERS {
             let (group, clients) = (group.clone(), clients.clone());
             clients.running.update(|running| running + 1);
@@ -59,7 +64,7 @@ fn outcome(error_code: i16) -> Result<(), Code> {
 }
 
 impl Group {
-    /// Goes on until it has committed once after the faults.
+    /// Runs until the member has committed once after the faults.
     async fn be_classic_member(self: &Rc<Self>, clients: &Clients) {
         let (mut joined, mut is_assigned) = (JoinGroupResponse::default(), false);
         loop {
@@ -83,7 +88,7 @@ impl Group {
                 }
                 _ => {}
             }
-            self.rest().await;
+            self.pause().await;
         }
     }
 
@@ -100,7 +105,11 @@ impl Group {
         let share =
             self.park(move |all, context, reply| all.sync(context, &request, reply)).await?;
         outcome(share.error_code)?;
-        assert_eq!(share.assignment, joined.member_id.as_bytes(), "a member got another's share");
+        assert_eq!(
+            share.assignment,
+            joined.member_id.as_bytes(),
+            "a member got another's assignment"
+        );
         self.world.count("classic assignments", 1);
         Ok(())
     }
@@ -117,7 +126,7 @@ impl Group {
             match heard.await {
                 Ok(response) => {
                     let before = member.owned.len();
-                    member.obey(response);
+                    member.apply(response);
                     self.world.count("KIP-848 assignments", (member.owned.len() > before).into());
                     if self.work(member.id.clone(), member.epoch).await.is_ok() && is_last {
                         return;
@@ -126,7 +135,7 @@ impl Group {
                 Err(Code::UnknownMemberId | Code::FencedMemberEpoch) => member.start_over(),
                 Err(_) => {}
             }
-            self.rest().await;
+            self.pause().await;
         }
     }
 
@@ -145,9 +154,10 @@ impl Group {
         Ok(())
     }
 
-    /// Fails with NOT_COORDINATOR if the answer came from one that has not yet heard it is deposed.
+    /// Fails with NOT_COORDINATOR if a deposed coordinator answered.
     pub(super) async fn check(&self) -> Result<(), Code> {
-        let (name, topic, (least, since)) = (self.name, self.topic.clone(), self.told.get());
+        let (name, topic, (least, since)) =
+            (self.name, self.topic.clone(), self.highest_seen.get());
         let found = self.ask(move |groups, context| {
             let found = groups.fetch(context.image, name, (&topic, 0), true)?;
             Ok((found.map_or(0, |found| found.offset), context.epoch))
@@ -166,14 +176,16 @@ impl Group {
     }
 
     fn note(&self, (offset, epoch): (i64, LeaderEpoch)) {
-        self.told.update(|told| if offset > told.0 { (offset, epoch) } else { told });
+        self.highest_seen.update(|highest_seen| {
+            if offset > highest_seen.0 { (offset, epoch) } else { highest_seen }
+        });
     }
 
     fn caller(&self, version: i16) -> Caller {
         Caller::new("", String::new(), version, self.world.uuid())
     }
 
-    async fn rest(&self) {
+    async fn pause(&self) {
         self.world.sleep_ms(20..self.world.plan.pause_ms).await;
     }
 
@@ -192,7 +204,7 @@ impl Group {
             let (reply, answer) = oneshot::channel();
             let parked =
                 all.groups.change(partition, |groups, context| event(groups, context, reply))?;
-            all.groups.settled(all.groups.answered(parked, answer).await?).await
+            all.groups.committed(all.groups.answered(parked, answer).await?).await
         });
         call.await
     }

@@ -1,4 +1,4 @@
-//! What clients have been told, and the promises that follow from it.
+//! What clients have been told, and the invariants that follow from it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use stave_protocol::{BrokerId, Offset, PartitionId};
 use super::node::SimulatedEngine;
 use super::world::World;
 
-/// A record's place in one producer's count. Each record's value starts with it.
+/// A record's producer and sequence number. Each record's value starts with its tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tag {
     pub(super) producer: u32,
@@ -19,7 +19,7 @@ pub(super) struct Tag {
 }
 
 /// The producer that uses acks=1 and never retries. The others are idempotent.
-pub(super) const CARELESS: u32 = 0;
+pub(super) const ACKS_1_PRODUCER: u32 = 0;
 
 impl Tag {
     pub(super) fn bytes(self, partition: PartitionId) -> Vec<u8> {
@@ -52,7 +52,7 @@ impl World {
         }
         let producer_id = first.producer.into();
         let sequence = Sequence { producer_id, producer_epoch: 0, first: first.number as i32 };
-        builder.finish((first.producer != CARELESS).then_some(sequence))
+        builder.finish((first.producer != ACKS_1_PRODUCER).then_some(sequence))
     }
 }
 
@@ -60,12 +60,12 @@ impl World {
 pub(super) struct Ledger {
     /// Each record that was acknowledged with acks=all, or shown to a consumer.
     records: BTreeMap<PartitionId, BTreeMap<Offset, Tag>>,
-    /// Where each log starts at least, by an acknowledged deletion.
+    /// The least start offset of each log, according to acknowledged DeleteRecords requests.
     starts: BTreeMap<PartitionId, Offset>,
 }
 
 impl Ledger {
-    pub(super) fn facts(
+    pub(super) fn known_records(
         &self,
         partition: PartitionId,
     ) -> impl DoubleEndedIterator<Item = (Offset, Tag)> {
@@ -73,7 +73,7 @@ impl Ledger {
     }
 
     pub(super) fn end(&self, partition: PartitionId) -> Offset {
-        self.facts(partition).next_back().map_or(Offset(0), |(last, _)| Offset(last.0 + 1))
+        self.known_records(partition).next_back().map_or(Offset(0), |(last, _)| Offset(last.0 + 1))
     }
 }
 
@@ -83,7 +83,7 @@ impl World {
         !self.plan.unclean
     }
 
-    pub(super) fn witness(&self, partition: PartitionId, offset: Offset, tag: Tag) {
+    pub(super) fn observe(&self, partition: PartitionId, offset: Offset, tag: Tag) {
         let earlier =
             self.ledger.borrow_mut().records.entry(partition).or_default().insert(offset, tag);
         if self.promises_hold() {
@@ -94,7 +94,7 @@ impl World {
         }
     }
 
-    pub(super) fn witness_deletion(&self, partition: PartitionId, start: Offset) {
+    pub(super) fn observe_deletion(&self, partition: PartitionId, start: Offset) {
         let mut ledger = self.ledger.borrow_mut();
         let known = ledger.starts.entry(partition).or_default();
         *known = start.max(*known);
@@ -113,15 +113,16 @@ impl World {
         }
     }
 
-    pub(super) fn witness_batch(&self, partition: PartitionId, batch: &Batch) {
+    pub(super) fn observe_batch(&self, partition: PartitionId, batch: &Batch) {
         Tag::in_batch(batch)
             .into_iter()
-            .for_each(|(offset, tag)| self.witness(partition, offset, tag));
+            .for_each(|(offset, tag)| self.observe(partition, offset, tag));
     }
 
-    /// Whoever could be elected now must have every committed record on its disk now, and show no
-    /// deleted one. This fails as soon as a loss is possible, without waiting for the faults that
-    /// would make it real. A replica whose disk went back in time is checked once it is in the ISR.
+    /// Every replica that could be elected now must have every committed record on its disk, and
+    /// show no deleted one. This fails as soon as a loss is possible, without waiting for the
+    /// faults that would cause it. A replica whose disk was rolled back is checked once it is in
+    /// the ISR.
     pub(super) fn check_eligible_replicas(&self) {
         let (image, ledger) = (self.quorum.latest(), self.ledger.borrow());
         for &id in ledger.records.keys().filter(|_| self.promises_hold()) {
@@ -129,7 +130,7 @@ impl World {
             let eligible = partition.eligible.iter().filter(|&&one| !self.may_be_short(one));
             for &replica in partition.state.isr.iter().chain(eligible) {
                 if self.one_in(400)
-                    && let Some((offset, tag)) = ledger.facts(id).next_back()
+                    && let Some((offset, tag)) = ledger.known_records(id).next_back()
                 {
                     self.assert_on_disk(replica, id, offset, tag);
                 }
@@ -148,7 +149,7 @@ impl World {
         }
     }
 
-    /// What a power cut would leave of a broker now, unless it is the one whose disk may rot.
+    /// Recovers a copy of a broker's disk as after a power cut, unless that disk may be corrupt.
     fn after_power_cut(&self, broker: BrokerId) -> Option<Engine<MemoryDisk>> {
         let node = Some(broker.0 as usize).filter(|&node| node != self.plan.unlucky_node)?;
         let disk = self.nodes[node].disk.borrow().copy();
@@ -157,7 +158,7 @@ impl World {
         Some(Engine::new(self.settings(broker), recovery.shards.remove(0), disk, clock))
     }
 
-    /// Takes no core's word for it, but reads the record from what a power cut would leave.
+    /// Reads the record from what a power cut would leave, without trusting the running engine.
     pub(super) fn assert_on_disk(
         &self,
         broker: BrokerId,
@@ -208,14 +209,14 @@ impl World {
         let start = longest.first().map_or(end, Batch::base_offset);
         assert!(!keeps_all || start == Offset(0), "{partition} has lost its start");
 
-        longest.iter().for_each(|batch| self.witness_batch(partition, batch));
-        // What retention took is known only in part, so there a count may jump.
+        longest.iter().for_each(|batch| self.observe_batch(partition, batch));
+        // The ledger may lack records that retention deleted, so their numbers may be skipped.
         let mut next = BTreeMap::new();
-        for (offset, Tag { producer, number }) in self.ledger.borrow().facts(partition) {
+        for (offset, Tag { producer, number }) in self.ledger.borrow().known_records(partition) {
             let expected = next.insert(producer, number + 1).unwrap_or(0);
             let in_order = number == expected || (number > expected && !keeps_all);
             assert!(
-                in_order || producer == CARELESS,
+                in_order || producer == ACKS_1_PRODUCER,
                 "{partition} has {producer}:{number} at {offset}, not {expected}"
             );
         }

@@ -25,7 +25,7 @@ fn disk(world: &World, node: usize) -> MemoryDisk {
     world.nodes[node].disk.borrow().clone()
 }
 
-/// The segments and patches whose names have `text`.
+/// The segment and patch files whose names contain `text`.
 fn log_files(disk: &MemoryDisk, text: &str) -> Vec<String> {
     disk.names().into_iter().filter(|name| name.ends_with(".log") && name.contains(text)).collect()
 }
@@ -38,7 +38,7 @@ fn has_happened(world: &World, what: &str) -> bool {
     world.counts.borrow().get(what).is_some_and(|&count| count > 0)
 }
 
-/// Removes or shortens some of the unlucky node's segments while it is off.
+/// Removes or shortens some of the unlucky node's segments while the node is off.
 pub(super) async fn lose_files(world: Rc<World>) -> bool {
     // An unclean election could make the node's missing records the only ones.
     if !world.promises_hold() {
@@ -67,7 +67,7 @@ pub(super) async fn lose_files(world: Rc<World>) -> bool {
     !names.is_empty()
 }
 
-/// When a leader next lets `node` into the ISR, that must be able to read every committed record.
+/// When `node` next joins the ISR, it must be able to read every committed record.
 async fn check_return(world: &World, node: usize, partition: PartitionId) {
     let (id, mut was_out) = (BrokerId(node as i32), false);
     let broker = loop {
@@ -86,12 +86,12 @@ async fn check_return(world: &World, node: usize, partition: PartitionId) {
         }
         was_out = !is_in;
     };
-    let last = world.ledger.borrow().facts(partition).next_back();
+    let last = world.ledger.borrow().known_records(partition).next_back();
     let (engine, mut next) = (broker.engine(partition), Offset(0));
     while last.is_some_and(|(last, _)| next <= last) {
         let batches = engine.inspect(partition, next).await;
         let Some(batch) = batches.as_ref().and_then(|batches| batches.last()) else {
-            // Nothing is known of rot until a read finds it, and another fault may have struck since.
+            // Corruption is unknown until a read finds it, and another fault may have struck since.
             let is_excused = has_happened(world, "fault: rot in a segment")
                 || has_happened(world, "fault: reassignment")
                     && engine.position(partition).is_none_or(|at| at.end <= next)
@@ -104,7 +104,7 @@ async fn check_return(world: &World, node: usize, partition: PartitionId) {
     world.count("replicas found whole after losing files", 1);
 }
 
-/// A log of which some batches rot on every replica, and others on all but one.
+/// A log in which some batches are corrupted on every replica, and others on all but one.
 pub(super) struct RottenLog {
     /// For each offset, whether it had an intact copy on a disk that no other fault can take.
     survives: RefCell<[bool; BATCHES]>,
@@ -122,7 +122,7 @@ fn records(world: &World, number: usize) -> Bytes {
     builder.finish(Some(Sequence { producer_id: 1, producer_epoch: 0, first: number as i32 }))
 }
 
-/// Every replica's core, the leader's first, once all are in the ISR and have committed all batches.
+/// Every replica's engine, the leader's first, once all are in the ISR and have committed all.
 fn replicas_in_sync(world: &World) -> Option<Vec<SimulatedEngine>> {
     let image = world.quorum.latest();
     let state = &image.partition(PARTITION)?.1.state;
@@ -137,7 +137,7 @@ fn replicas_in_sync(world: &World) -> Option<Vec<SimulatedEngine>> {
 }
 
 impl RottenLog {
-    /// Fills [`TOPIC`] before any fault, and has it rot at some time among them.
+    /// Fills [`TOPIC`] before any fault, and corrupts it at some time during the faults.
     pub(super) async fn start(world: &Rc<World>) -> Rc<Self> {
         for number in 0..BATCHES {
             let records = records(world, number);
@@ -159,7 +159,7 @@ impl RottenLog {
         world.spawn(Process::Outside, {
             let log = log.clone();
             async move |world| {
-                world.sleep_ms(0..world.plan.trouble_ms).await;
+                world.sleep_ms(0..world.plan.faults_ms).await;
                 log.rot(&world);
             }
         });
@@ -199,16 +199,16 @@ impl RottenLog {
             let bytes = length(&disk, &log_files(&disk, &PARTITION.to_string()));
             assert!(bytes <= DISK_BYTES_MAX, "repairs have taken {bytes} bytes on {node}");
         }
-        let cores = replicas_in_sync(world)?;
+        let engines = replicas_in_sync(world)?;
         let (mut lost, mut is_settled) = (Vec::new(), true);
         for (number, offset) in (0..BATCHES).zip((0..).map(Offset)) {
-            let is_readable = match cores[0].fetch(PARTITION, None, offset, 1, true).await {
+            let is_readable = match engines[0].fetch(PARTITION, None, offset, 1, true).await {
                 Ok(fetched) => {
                     assert_holds(&fetched.batches[0], number);
                     true
                 }
                 Err(PartitionError::Damaged { is_lost: true, .. }) => false,
-                // Going on is what has the leader find every corrupt range at once.
+                // Keep reading, so that the leader finds every corrupt range in one pass.
                 Err(refusal) => {
                     world.note(format_args!("the leader refuses batch {number}: {refusal:?}"));
                     is_settled = false;
@@ -216,7 +216,7 @@ impl RottenLog {
                 }
             };
             lost.extend((!is_readable).then_some(number));
-            for follower in &cores[1..] {
+            for follower in &engines[1..] {
                 if follower.inspect(PARTITION, offset).await.is_some() != is_readable {
                     world.note(format_args!("a follower and its leader differ on batch {number}"));
                     is_settled = false;
@@ -230,7 +230,7 @@ impl RottenLog {
         };
         assert!(lost.iter().all(may_be_lost), "a replica had one of the batches {lost:?}");
 
-        let repairs = || cores.iter().map(|engine| engine.counters().repairs).sum::<u64>();
+        let repairs = || engines.iter().map(|engine| engine.counters().repairs).sum::<u64>();
         let before = repairs();
         world.sleep(ms(if lost.is_empty() { 0 } else { 2000 })).await;
         (repairs() == before).then(|| world.count("batches with no intact copy", lost.len() as u64))
@@ -250,12 +250,13 @@ fn assert_holds(batch: &Batch, number: usize) {
 pub(super) fn audit_disks(world: &World) -> Option<()> {
     for node in 0..world.nodes.len() {
         let (disk, broker) = (disk(world, node), world.broker(BrokerId(node as i32))?);
-        let kept = Vec::from_iter(broker.cores.iter().flat_map(|engine| engine.cut_record_files()));
+        let kept =
+            Vec::from_iter(broker.engines.iter().flat_map(|engine| engine.cut_record_files()));
         assert!(
             kept.is_empty() || !world.promises_hold(),
             "{node} has cut committed records: {kept:?}"
         );
-        let replicas = broker.cores.iter().flat_map(|engine| engine.replicas(None, usize::MAX));
+        let replicas = broker.engines.iter().flat_map(|engine| engine.replicas(None, usize::MAX));
         let accounted: u64 = replicas.map(|replica| replica.bytes).sum();
         (length(&disk, &log_files(&disk, "")) as u64 <= accounted).then_some(())?;
     }

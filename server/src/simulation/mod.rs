@@ -1,12 +1,12 @@
 //! A whole cluster in one thread, from one seed.
 //!
-//! The engine's cores, recovery, the controller and each broker's session are the code that runs
-//! in production. Time, disks, the network, Raft and the clients are models. Nothing else decides
-//! anything, so a seed replays exactly.
+//! The engine, recovery, the controller and each broker's session are the code that runs in
+//! production. Time, disks, the network, Raft and the clients are models. There is no other source
+//! of nondeterminism, so a seed replays exactly.
 //!
 //! ```sh
 //! STAVE_SEEDS=0..100000 cargo test --release -p stave-server breaks_a_promise -- --nocapture
-//! STAVE_SEEDS=4711 cargo test -p stave-server breaks_a_promise -- --nocapture    # tells its story
+//! STAVE_SEEDS=4711 cargo test -p stave-server breaks_a_promise -- --nocapture    # prints its events
 //! ```
 
 mod clients;
@@ -32,7 +32,7 @@ use crate::seeds::{self, Counts};
 
 const QUICK_SEEDS: u64 = 300;
 
-/// A run in which one of these never happens has not tested what it claims to.
+/// Events that must each happen under some seed, or the simulation has not tested them.
 const EXPECTED: &[&str] = &[
     "records found after a trial power cut",
     "acknowledged batches",
@@ -63,7 +63,7 @@ const EXPECTED: &[&str] = &[
     "passes of compaction",
     "records compacted away",
     "recoveries that found damage",
-    "spells with an unfit disk",
+    "periods with an unhealthy disk",
     "torn writes",
     "failed flushes",
     "transactions committed",
@@ -77,7 +77,7 @@ const EXPECTED: &[&str] = &[
     "changes of min.insync.replicas",
     "elections by an operator",
     "records read as committed",
-    "foundings with a wrong date",
+    "bootstraps with a wrong date",
     "starts in the future",
     "starts in the past",
     "dates that stayed wrong",

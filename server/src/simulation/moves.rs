@@ -1,4 +1,4 @@
-//! An operator who moves partitions at the worst of times, and changes their mind.
+//! An operator who reassigns partitions during faults, and cancels reassignments.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use crate::cluster::controller::{Admin, Move, Resource};
 use crate::config::dynamic::{Edit, Edits};
 use crate::metadata::Partition;
 
-/// Sends one partition to a few places in turn, often before it has got to the last.
+/// Reassigns one partition several times, often before the last reassignment has finished.
 pub(super) async fn reassign(world: Rc<World>) -> bool {
     let id = world.pick(&world.partitions()).unwrap();
     let topic = world.quorum.latest().topics[&id.topic].name.to_string();
@@ -35,7 +35,7 @@ pub(super) async fn reassign(world: Rc<World>) -> bool {
     happened
 }
 
-/// It stays for the rest of the run, so it also holds back replicas that return from an outage.
+/// The throttle is never lifted, so it also slows replicas that return from an outage.
 async fn throttle(world: &Rc<World>, topic: &str) {
     let side = if world.one_in(2) { "leader" } else { "follower" };
     let set = |setting: &str, value: String| Edits {

@@ -14,7 +14,7 @@ use super::world::{World, ms};
 
 #[derive(Default)]
 pub(super) struct Network {
-    /// Nothing gets from the first to the second.
+    /// No message gets from the first process of a pair to the second.
     pub(super) cuts: RefCell<Vec<(Process, Process)>>,
     /// Whether messages are sometimes lost or very late.
     pub(super) unreliable: Cell<bool>,
@@ -34,7 +34,7 @@ pub(super) fn connection(near: Process, far: Process) -> (Socket, Socket) {
 }
 
 impl World {
-    fn mishap(&self, chances: u64, what: &'static str) -> bool {
+    fn fault_strikes(&self, chances: u64, what: &'static str) -> bool {
         let happens = self.network.unreliable.get() && self.one_in(chances);
         if happens {
             self.count(what, 1);
@@ -43,7 +43,7 @@ impl World {
     }
 
     fn latency(&self) -> Duration {
-        let most_us = if self.mishap(60, "late messages") { 400_000 } else { 2000 };
+        let most_us = if self.fault_strikes(60, "late messages") { 400_000 } else { 2000 };
         Duration::from_micros(self.draw(20..most_us))
     }
 
@@ -54,7 +54,7 @@ impl World {
     /// Carries one message, and says whether it arrived.
     pub(super) async fn travel(&self, from: Process, to: Process) -> bool {
         self.sleep(self.latency()).await;
-        !self.is_cut((from, to)) && !self.mishap(50, "lost messages")
+        !self.is_cut((from, to)) && !self.fault_strikes(50, "lost messages")
     }
 
     /// Carries a link's frames until it ends.
@@ -80,8 +80,8 @@ impl World {
                     self.sleep(ms(50)).await;
                 }
                 match next {
-                    Some((_, frame)) if !self.mishap(300, "reset connections") => {
-                        inbound.receive(frame).expect("cores keep to the protocol");
+                    Some((_, frame)) if !self.fault_strikes(300, "reset connections") => {
+                        inbound.receive(frame).expect("engines keep to the protocol");
                     }
                     _ => break,
                 }

@@ -33,12 +33,12 @@ pub(super) type SimulatedEngine = Rc<Engine<MemoryDisk>>;
 pub(super) struct Node {
     pub(super) disk: RefCell<MemoryDisk>,
     pub(super) directory: Cell<Uuid>,
-    /// Its disk has lost recent writes at some time, and shown no sign of that.
-    pub(super) went_back: Cell<bool>,
+    /// The disk has silently lost recent writes at some time.
+    pub(super) rolled_back: Cell<bool>,
     pub(super) stalled_until: Cell<Duration>,
     pub(super) clocks: Clocks,
     pub(super) is_on: Cell<bool>,
-    /// The machine is up, and the process is not.
+    /// The machine is up and the process is not, so connections are refused.
     pub(super) refuses: Cell<bool>,
     /// The running process, once it has recovered.
     pub(super) broker: RefCell<Option<Rc<Broker>>>,
@@ -46,23 +46,23 @@ pub(super) struct Node {
 
 pub(super) struct Broker {
     node: usize,
-    pub(super) cores: Vec<SimulatedEngine>,
-    /// For each core.
+    pub(super) engines: Vec<SimulatedEngine>,
+    /// One for each shard.
     pub(super) coordinators: Vec<Rc<Coordinators<MemoryDisk>>>,
     pub(super) epoch: Cell<Option<BrokerEpoch>>,
     /// Begins a controlled shutdown.
     pub(super) terminate: Notify,
-    /// Set when that is over, and the process would exit.
+    /// Set when the controlled shutdown is over, and the process would exit.
     pub(super) has_left: Cell<bool>,
 }
 
 impl Broker {
     pub(super) fn engine(&self, partition: PartitionId) -> &SimulatedEngine {
-        &self.cores[usize::from(partition.shard(self.cores.len() as u16).0)]
+        &self.engines[usize::from(partition.shard(self.engines.len() as u16).0)]
     }
 
     pub(super) fn coordinators(&self, partition: PartitionId) -> &Rc<Coordinators<MemoryDisk>> {
-        &self.coordinators[usize::from(partition.shard(self.cores.len() as u16).0)]
+        &self.coordinators[usize::from(partition.shard(self.engines.len() as u16).0)]
     }
 
     pub(super) fn process(&self) -> Process {
@@ -110,13 +110,13 @@ impl World {
         self.nodes[node].is_on.set(false);
         self.nodes[node].refuses.set(!power_lost);
         self.executor.kill(Process::Broker(node));
-        for engine in self.nodes[node].broker.take().iter().flat_map(|broker| &broker.cores) {
+        for engine in self.nodes[node].broker.take().iter().flat_map(|broker| &broker.engines) {
             let counters = engine.counters();
             self.count("truncations", counters.truncations);
             self.count("restarts at the leader's first offset", counters.resets);
             self.count("repairs", counters.repairs);
             self.count("passes of compaction", counters.cleanings);
-            self.count("spells with an unfit disk", counters.spells_unfit);
+            self.count("periods with an unhealthy disk", counters.spells_unfit);
         }
         let (disk, mut rng) = (self.nodes[node].disk.borrow(), self.rng.borrow_mut().fork());
         if power_lost {
@@ -172,23 +172,23 @@ impl World {
             ends: LogEnd::all(&recovery),
         };
         let settings = self.settings(registration.broker);
-        let cores = recovery.shards.drain(..).map(|recovered| {
+        let engines = recovery.shards.drain(..).map(|recovered| {
             Rc::new(Engine::new(settings, recovered, disk.clone(), self.clock(node)))
         });
-        let cores = Vec::from_iter(cores);
+        let engines = Vec::from_iter(engines);
         let broker = Rc::new(Broker {
             node,
-            coordinators: cores
+            coordinators: engines
                 .iter()
                 .map(|engine| Coordinators::new(engine, GROUPS, TRANSACTIONS))
                 .collect(),
-            cores,
+            engines,
             epoch: Cell::new(None),
             terminate: Notify::new(),
             has_left: Cell::new(false),
         });
         self.nodes[node].broker.replace(Some(broker.clone()));
-        (0..shards).for_each(|shard| self.run_core(&broker, ShardId(shard)));
+        (0..shards).for_each(|shard| self.run_shard(&broker, ShardId(shard)));
         self.spawn(broker.process(), {
             let broker = broker.clone();
             async move |world| world.keep_session(&broker, registration).await
@@ -197,7 +197,7 @@ impl World {
         let mut recovery = Some(recovery);
         loop {
             self.sleep(TICK).await;
-            broker.cores.iter().for_each(|engine| engine.tick());
+            broker.engines.iter().for_each(|engine| engine.tick());
             broker.coordinators.iter().for_each(|all| all.tick());
             if let Some(recovery) = recovery.take_if(|_| broker.epoch.get().is_some()) {
                 let disk = disk.clone();
@@ -262,7 +262,7 @@ impl World {
                     member.handle_image(&image, self.instant()).expect("ids are unique");
                     broker.epoch.set(member.epoch());
                     if member.epoch().is_some() {
-                        for (updates, engine) in updates.iter_mut().zip(&broker.cores) {
+                        for (updates, engine) in updates.iter_mut().zip(&broker.engines) {
                             let reports = updates.apply(engine, &image, |topic| self.plan.log_config(topic));
                             member.handle_reports(reports);
                         }
@@ -285,10 +285,10 @@ impl World {
         }
     }
 
-    fn run_core(self: &Rc<Self>, broker: &Rc<Broker>, shard: ShardId) {
+    fn run_shard(self: &Rc<Self>, broker: &Rc<Broker>, shard: ShardId) {
         let host = SimulatedHost::new(self, broker, shard);
         self.spawn(broker.process(), async move |_| send_markers(&host).await);
-        let parts = || (broker.clone(), broker.cores[usize::from(shard.0)].clone());
+        let parts = || (broker.clone(), broker.engines[usize::from(shard.0)].clone());
         let (owner, engine) = parts();
         self.spawn(broker.process(), async move |world| {
             engine.run().await;
@@ -319,7 +319,7 @@ impl World {
     async fn propose(self: Rc<Self>, broker: &Broker, engine: &SimulatedEngine) {
         loop {
             let proposals = engine.proposals().await;
-            faults::ambush(&self, broker.process(), &proposals[0]).await;
+            faults::delay_isr_addition(&self, broker.process(), &proposals[0]).await;
             let epoch = broker.epoch.get().unwrap();
             let request =
                 Request::AlterIsr { broker: broker.id(), epoch, proposals: proposals.clone() };
@@ -350,10 +350,12 @@ impl World {
     fn accept(self: &Rc<Self>, socket: Socket, follower: Peer, leader: Peer) {
         let Some(broker) = self.broker(leader.broker) else { return };
         self.spawn(broker.process(), async move |world| {
-            // Two connections can be taken in the wrong order.
+            // Two connections can be accepted out of order.
             world.sleep_ms(0..8).await;
             if broker.epoch.get() == Some(leader.epoch) {
-                world.carry(socket, broker.cores[usize::from(leader.shard.0)].lead(follower)).await;
+                world
+                    .carry(socket, broker.engines[usize::from(leader.shard.0)].lead(follower))
+                    .await;
             }
         });
     }

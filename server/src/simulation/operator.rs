@@ -13,7 +13,7 @@ use crate::cluster::controller::{Admin, Answer, Election, Request, Resource};
 use crate::config::dynamic::{Edit, Edits};
 
 impl Client {
-    /// Records are deleted only from this client's partition.
+    /// Records are deleted only from the partition `trimmed`.
     pub(super) async fn operate(&mut self, clients: &Clients, trimmed: PartitionId) {
         while !clients.finishing.get() {
             self.world.sleep_ms(0..300).await;
@@ -26,13 +26,17 @@ impl Client {
     }
 
     async fn delete_records(&mut self, partition: PartitionId) {
-        let facts = Vec::from_iter(self.world.ledger.borrow().facts(partition).rev().take(20));
-        let before =
-            self.world.pick(&facts).map(|(offset, _)| offset).filter(|_| !self.world.one_in(8));
+        let known_records =
+            Vec::from_iter(self.world.ledger.borrow().known_records(partition).rev().take(20));
+        let before = self
+            .world
+            .pick(&known_records)
+            .map(|(offset, _)| offset)
+            .filter(|_| !self.world.one_in(8));
         let delete = async move |world: Rc<World>, engine: SimulatedEngine| {
             let start = engine.delete_records(partition, before).await.ok()?;
             assert!(Some(start) >= before);
-            world.witness_deletion(partition, start);
+            world.observe_deletion(partition, start);
             Some(())
         };
         if self.call(delete).await.flatten().is_none() {
@@ -41,7 +45,7 @@ impl Client {
     }
 }
 
-/// Never to one: a replica that is alone in an ISR may be the one that loses its disk.
+/// Never sets it to 1: a replica that is alone in an ISR may be the one that loses its disk.
 async fn change_minimum(world: &Rc<World>) {
     let (topic, _) = any_partition(world);
     let edit = Edit::Set(world.draw(2..4).to_string());

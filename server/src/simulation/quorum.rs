@@ -1,4 +1,4 @@
-//! Raft as what it promises: one ordered log, with delays, lost replies and changes of leader.
+//! A model of Raft's guarantees: one ordered log, with delays, lost replies and changes of leader.
 //!
 //! A change can commit after the controller that made it has been replaced.
 
@@ -44,7 +44,7 @@ impl Quorum {
 }
 
 impl World {
-    /// Sends a request once. One that is late still arrives, after its sender has given up.
+    /// Sends a request once. A late request still arrives, after its sender has given up.
     pub(super) async fn ask(self: &Rc<Self>, sender: Process, request: Request) -> Answer {
         let (reply, answer) = oneshot::channel();
         self.spawn(Process::Outside, async move |world| {
@@ -70,7 +70,7 @@ impl World {
         });
     }
 
-    /// One spell of leading the log. It ends when a change is not accepted.
+    /// Acts as the controller for one term, which ends when a change is not accepted.
     async fn control(self: &Rc<Self>) {
         let (sender, mut calls) = mpsc::unbounded();
         self.quorum.calls.replace(Some(sender));

@@ -1,4 +1,4 @@
-//! Disks that go back in time, in ways that recovery cannot see.
+//! Disks that are rolled back, in ways that recovery cannot detect.
 //!
 //! The short replica is a danger only in an election from outside the ISR. So the other nodes
 //! usually go down with it, and return later than any timer would wait.
@@ -49,7 +49,7 @@ async fn outage(world: &Rc<World>, harm: impl FnOnce() -> bool) -> bool {
     let nodes = Vec::from_iter((0..world.nodes.len()).filter(goes_down));
     nodes.iter().for_each(|&node| world.stop(node, node == unlucky || world.one_in(2)));
     let happened = harm();
-    world.nodes[unlucky].went_back.set(true);
+    world.nodes[unlucky].rolled_back.set(true);
     let returns = nodes.iter().map(async |&node| {
         world.sleep_ms(0..if node == unlucky { 300 } else { 2000 }).await;
         world.start(node);
@@ -60,12 +60,12 @@ async fn outage(world: &Rc<World>, harm: impl FnOnce() -> bool) -> bool {
 }
 
 impl World {
-    /// Whether a broker's logs may lack records that it had, with nobody knowing.
+    /// Whether a broker's logs may have silently lost records.
     pub(super) fn may_be_short(&self, broker: BrokerId) -> bool {
-        self.nodes[broker.0 as usize].went_back.get()
+        self.nodes[broker.0 as usize].rolled_back.get()
     }
 
-    /// Counts the moments at which an election on one replica's word would have lost records.
+    /// Counts the times when electing this replica without comparing logs would have lost records.
     pub(super) fn count_short_candidates(&self, image: &Image) {
         let id = BrokerId(self.plan.unlucky_node as i32);
         let Some(broker) = self.broker(id).filter(|_| image.is_active(id)) else { return };

@@ -1,4 +1,4 @@
-//! One run: build a cluster, load it, break it, let it mend, and check what is left.
+//! One run: build a cluster, load it, inject faults, let it recover, and check what is left.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -29,7 +29,7 @@ pub(super) const LAG_MAX: Duration = ms(500);
 pub(super) const HEARTBEAT_INTERVAL: Duration = ms(150);
 pub(super) const SESSION_TIMEOUT: Duration = ms(700);
 /// How long the cluster has for each step of its recovery, once the faults are over.
-const PATIENCE: Duration = ms(20_000);
+const RECOVERY_TIMEOUT: Duration = ms(20_000);
 
 pub(super) const GROUPS: GroupConfig = GroupConfig {
     initial_rebalance_delay: ms(50),
@@ -52,7 +52,7 @@ const EXPIRING: TopicId = TopicId(Uuid::from_u128(2));
 const OFFSETS: TopicId = TopicId(Uuid::from_u128(10));
 const TRANSACTION_STATE: TopicId = TopicId(Uuid::from_u128(11));
 
-/// The shape of a run. Sizes are tiny, so that journals wrap and segments roll within it.
+/// The parameters of a run. Sizes are tiny, so that journals wrap and segments roll within it.
 #[derive(Debug)]
 pub(super) struct Plan {
     nodes: usize,
@@ -62,12 +62,12 @@ pub(super) struct Plan {
     pub(super) journal_bytes: u64,
     pub(super) cache_bytes: usize,
     segment_bytes: u64,
-    /// Whether the topic that expires does so by age too, and within the run.
+    /// Whether the topic with retention by size also has a short `retention.ms`.
     expires_by_age: bool,
-    /// The longest that a client rests.
+    /// The longest pause between a client's requests.
     pub(super) pause_ms: u64,
     /// Faults begin within this time.
-    pub(super) trouble_ms: u64,
+    pub(super) faults_ms: u64,
 }
 
 impl Plan {
@@ -83,7 +83,7 @@ impl Plan {
             segment_bytes: rng.u64(1000..60_000),
             expires_by_age: rng.bool(),
             pause_ms: rng.u64(100..400),
-            trouble_ms: rng.u64(300..3000),
+            faults_ms: rng.u64(300..3000),
         }
     }
 
@@ -111,7 +111,7 @@ fn is_compacted(topic: &Topic) -> bool {
     topic.id == compaction::TOPIC || INTERNAL_TOPICS.contains(&&*topic.name)
 }
 
-/// Enough of a run to tell it from any other.
+/// A fingerprint of a run.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Outcome {
     pub(super) counts: Counts,
@@ -140,7 +140,7 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
         origin: Instant::now(),
     });
     world.note(format_args!("{:?}", world.plan));
-    world.executor.run(rng, story(world.clone()));
+    world.executor.run(rng, run_scenario(world.clone()));
     world.count("seeds", 1);
     Outcome {
         counts: world.counts.take(),
@@ -149,9 +149,9 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
     }
 }
 
-async fn story(world: Rc<World>) {
+async fn run_scenario(world: Rc<World>) {
     world.elect_controller();
-    dates::misdate_founder(&world);
+    dates::misdate_at_bootstrap(&world);
     for node in 0..world.nodes.len() {
         world.install_disk(node);
         world.start(node);
@@ -168,7 +168,7 @@ async fn story(world: Rc<World>) {
     partitions.into_iter().for_each(|partition| clients.start(&world, partition));
     if world.one_in(2) {
         create_topic(&world, compaction::TOPIC, "compacted", 1).await;
-        clients.start_table(&world);
+        clients.start_compacted(&world);
     }
     create_topic(&world, OFFSETS, OFFSETS_TOPIC, 1).await;
     create_topic(&world, TRANSACTION_STATE, TRANSACTIONS_TOPIC, 1).await;
@@ -183,7 +183,7 @@ async fn story(world: Rc<World>) {
         clients.start_operator(&world, PartitionId { topic: EXPIRING, index: 0 });
     }
 
-    faults::wreak(&world).await;
+    faults::inject(&world).await;
 
     world.note("the faults are over");
     clients.finishing.set(true);
@@ -217,7 +217,7 @@ async fn story(world: Rc<World>) {
 }
 
 async fn eventually(world: &World, what: &str, attempt: impl AsyncFn() -> Option<()>) {
-    let deadline = world.now() + PATIENCE;
+    let deadline = world.now() + RECOVERY_TIMEOUT;
     while attempt().await.is_none() {
         assert!(world.now() < deadline, "no progress: it is not true that {what}");
         world.sleep(ms(100)).await;

@@ -24,7 +24,7 @@ pub(super) struct World {
     pub(super) rng: RefCell<Rng>,
     pub(super) network: Network,
     pub(super) quorum: Quorum,
-    /// Each one's index is its broker id.
+    /// A node's index is its broker id.
     pub(super) nodes: Vec<Node>,
     pub(super) ledger: RefCell<Ledger>,
     pub(super) table: Table,

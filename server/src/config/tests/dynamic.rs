@@ -1,4 +1,4 @@
-//! BrokerSettings that change while running, and what clients are told of all of them.
+//! Settings that change while a broker runs, and how DescribeConfigs reports settings.
 
 use super::*;
 use crate::config::describe::{Described, Describer, Source, Type};

@@ -1,4 +1,4 @@
-//! BrokerSettings from environment variables.
+//! Settings from environment variables.
 
 use std::os::unix::ffi::OsStringExt;
 

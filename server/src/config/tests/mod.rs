@@ -1,4 +1,4 @@
-//! BrokerSettings as an operator gives them, through [`Config::load`].
+//! Settings as an operator gives them, through [`Config::load`].
 
 mod docs;
 mod dynamic;
@@ -13,7 +13,7 @@ mod topics;
 
 use super::*;
 
-/// BrokerSettings are separated by spaces here.
+/// Splits settings that are separated by spaces.
 fn words(settings: &str) -> Vec<String> {
     settings.split_whitespace().map(str::to_owned).collect()
 }

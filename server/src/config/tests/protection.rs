@@ -40,7 +40,7 @@ fn with_sasl_only_a_listeners_own_setting_asks_for_certificates() {
 }
 
 #[test]
-fn a_tls_setting_is_heeded_or_stops_the_start() {
+fn a_tls_setting_is_applied_or_stops_the_start() {
     let site = Site::new();
     let with = |more: &str| with_stores(&site, &format!("listeners=SSL://a:1 {more}"));
     for (more, cause, fix) in [
@@ -93,7 +93,7 @@ fn the_internal_port_follows_the_controllers_listener_even_if_it_is_not_listed()
 }
 
 #[test]
-fn a_slip_in_the_map_does_not_leave_the_internal_port_open() {
+fn a_typo_in_the_map_does_not_leave_the_internal_port_open() {
     assert_refused(&format!("{MAP}=\"CONTROLLER:SSL\""), "NAME:PROTOCOL", "SSL");
     for protocol in ["SSL", "SASL_SSL"] {
         assert_refused(&format!("{MAP}=CONTROLER:{protocol}"), "listener CONTROLLER", "SSL");

@@ -8,7 +8,7 @@ use crate::config::dynamic::{Edit, Edits};
 
 const SECRET: &str = "hunter2";
 
-/// With the three providers, whose variables are `RACK`, `SECRET` and `NESTED`. Also the warnings.
+/// Loads `settings` with all three providers enabled. Returns the config and the warnings.
 fn read(settings: &[&str]) -> (Result<Config, Problem>, Vec<String>) {
     let mut all = vec!["config.providers=env, file,dir".to_owned()];
     all.extend([("env", "EnvVar"), ("file", "File"), ("dir", "Directory")].map(|(name, class)| {
@@ -36,11 +36,11 @@ fn assert_fails(outcome: Result<String, String>, cause: &str) {
 
 #[test]
 fn variables_files_and_directories_fill_in_any_part_of_a_value() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().display();
-    fs::write(folder.path().join("site"), "\u{feff}# Ours\r\nrow = 7\r\n").unwrap();
-    fs::write(folder.path().join("hall"), "north \r\n  \n").unwrap();
-    fs::write(folder.path().join("blank"), "\n").unwrap();
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().display();
+    fs::write(root.path().join("site"), "\u{feff}# Ours\r\nrow = 7\r\n").unwrap();
+    fs::write(root.path().join("hall"), "north \r\n  \n").unwrap();
+    fs::write(root.path().join("blank"), "\n").unwrap();
     let value = format!("${{env:RACK}}/${{dir:{path}:hall}}/${{file:{path}/site:row}}$");
     assert_eq!(rack(&value, &[]).unwrap(), "zone-a/north/7$");
     assert_eq!(rack("${env:NESTED}", &[]).unwrap(), "${env:RACK}");
@@ -99,13 +99,13 @@ fn a_provider_reads_only_what_it_is_allowed_to() {
     assert_eq!(rack("${env:RACK}", &[&allow(r"OTHER|R\w+")]).unwrap(), "zone-a");
     assert_fails(rack("${env:SECRET}", &[&allow("SEC|RET")]), "allowlist.pattern");
 
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().display();
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().display();
     for (name, text) in [("open", "key=east"), ("open-not", "key=hunter2")] {
-        fs::create_dir(folder.path().join(name)).unwrap();
-        fs::write(folder.path().join(name).join("values"), text).unwrap();
+        fs::create_dir(root.path().join(name)).unwrap();
+        fs::write(root.path().join(name).join("values"), text).unwrap();
     }
-    symlink("../open-not/values", folder.path().join("open/link")).unwrap();
+    symlink("../open-not/values", root.path().join("open/link")).unwrap();
     let allowed = ["file", "dir"]
         .map(|name| format!("config.providers.{name}.param.allowed.paths=/proc, {path}/open"));
     let get = |reference: String| rack(&format!("${{{reference}}}"), &[&allowed[0], &allowed[1]]);

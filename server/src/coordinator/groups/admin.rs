@@ -1,11 +1,11 @@
-//! What an operator asks: to list, describe and delete groups, and to delete offsets.
+//! The admin operations on groups: list, describe, delete, and delete offsets.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{consumer_group_describe_response, describe_groups_response};
 
 use super::membership::Membership;
-use super::{Groups, Verdicts, commits, text};
+use super::{Groups, PartitionResults, commits, text};
 use crate::coordinator::Context;
 use crate::metadata::Image;
 
@@ -65,8 +65,8 @@ impl Groups {
         &mut self,
         context: &mut Context<'_>,
         name: &str,
-        places: impl Iterator<Item = (&'a str, i32)>,
-    ) -> Verdicts {
+        partitions: impl Iterator<Item = (&'a str, i32)>,
+    ) -> PartitionResults {
         self.groups.get(name).ok_or(Code::GroupIdNotFound)?;
         self.with_group(context, name, |group, step| {
             let in_use = group.membership.topics(step.image).ok_or(Code::NonEmptyGroup)?;
@@ -78,7 +78,7 @@ impl Groups {
                 group.offsets.erase(&mut step.records, &(topic.to_owned(), index));
                 Ok(())
             };
-            Ok(places.map(delete).collect())
+            Ok(partitions.map(delete).collect())
         })
     }
 }

@@ -94,7 +94,7 @@ impl Writer {
     }
 }
 
-/// Each method gives `None` if the bytes are malformed. None allocates from a count.
+/// Each method returns `None` if the bytes are malformed. No method allocates from a count.
 pub(super) struct Reader<'a> {
     rest: &'a [u8],
     flexible: bool,
@@ -157,12 +157,12 @@ impl<'a> Reader<'a> {
         Some(items)
     }
 
-    /// Ends a flexible structure. Gives its tagged field 0, which is empty if it is absent.
+    /// Ends a flexible structure. Returns its tagged field 0, which is empty if it is absent.
     pub(super) fn end(&mut self) -> Option<Self> {
         self.end_with_tag(0)
     }
 
-    /// [`Self::end`], for another tagged field.
+    /// Like [`Self::end`], but returns the tagged field `wanted`.
     pub(super) fn end_with_tag(&mut self, wanted: usize) -> Option<Self> {
         let mut found = Self { rest: &[], flexible: true };
         for _ in 0..self.varint()? {

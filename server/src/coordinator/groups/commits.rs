@@ -6,7 +6,7 @@ use stave_engine::{PartitionError, VerificationGuard};
 use stave_protocol::batch::{Marker, Sequence};
 use stave_protocol::{Offset, PartitionId};
 
-use super::offsets::{Committed, Place, Slot};
+use super::offsets::{Committed, Slot, TopicPartition};
 use super::records::{Key, Records};
 use super::{Groups, STATE_MAX_BYTES};
 use crate::coordinator::Context;
@@ -34,30 +34,34 @@ pub(crate) struct NewOffset {
 }
 
 /// One error for a whole request, which changed nothing, or else a result for each of its offsets.
-pub(crate) type Verdicts = Result<Vec<Result<(), Code>>, Code>;
+pub(crate) type PartitionResults = Result<Vec<Result<(), Code>>, Code>;
 
-/// What a group has for a partition, as OffsetFetch tells it.
+/// A group's committed offset for one partition, as OffsetFetch reports it.
 pub(crate) type Found = Result<Option<Committed>, Code>;
 
 /// The transaction that a commit is in.
 type Transaction = (Sequence, Option<VerificationGuard>);
 
 impl Groups {
-    pub(crate) fn commit(&mut self, context: &mut Context<'_>, commit: &Commit) -> Verdicts {
+    pub(crate) fn commit(
+        &mut self,
+        context: &mut Context<'_>,
+        commit: &Commit,
+    ) -> PartitionResults {
         self.store(context, commit, None)
     }
 
-    /// Commits offsets that count once the producer's transaction does.
+    /// Commits offsets that take effect when the producer's transaction commits.
     ///
-    /// INVALID_TXN_STATE means that the transaction is not open in this partition, and that `guard`
-    /// is missing or void.
+    /// INVALID_TXN_STATE means that the transaction is not open in this partition, and that the
+    /// verification guard is missing or no longer valid.
     pub(crate) fn commit_in_transaction(
         &mut self,
         context: &mut Context<'_>,
         commit: &Commit,
         (producer_id, producer_epoch): (i64, i16),
         guard: Option<VerificationGuard>,
-    ) -> Verdicts {
+    ) -> PartitionResults {
         if producer_id < 0 || producer_epoch < 0 {
             return Err(Code::InvalidProducerIdMapping);
         }
@@ -68,15 +72,15 @@ impl Groups {
         })
     }
 
-    /// Takes a marker, in the step in which it is appended to this machine's partition.
+    /// Applies a marker. Call this in the step that appends the marker to the partition.
     pub(crate) fn end_transaction(&mut self, marker: Marker) {
         self.end_transaction_of(marker.producer_id, marker.committed);
     }
 
     pub(super) fn end_transaction_of(&mut self, producer: i64, committed: bool) {
-        for (name, place) in self.transactions.remove(&producer).unwrap_or_default() {
+        for (name, partition) in self.transactions.remove(&producer).unwrap_or_default() {
             if let Some(group) = self.groups.get_mut(&name) {
-                group.offsets.end_transaction(&place, producer, committed);
+                group.offsets.end_transaction(&partition, producer, committed);
                 self.forget_if_vacant(&name);
             }
         }
@@ -87,12 +91,12 @@ impl Groups {
         context: &mut Context<'_>,
         commit: &Commit,
         transaction: Option<Transaction>,
-    ) -> Verdicts {
+    ) -> PartitionResults {
         self.admit_commit(context, commit, transaction.is_some())?;
         let mut records = Records::new(&commit.group, context.now.unix_ms);
-        let (mut verdicts, mut accepted) = (Vec::new(), Vec::new());
+        let (mut results, mut accepted) = (Vec::new(), Vec::new());
         for new in &commit.offsets {
-            verdicts.push(self.check(context, new).map(|committed| {
+            results.push(self.check(context, new).map(|committed| {
                 records.put(Key::Offset(&new.topic, new.partition), &committed.encode());
                 accepted.push(((new.topic.to_string(), new.partition), committed));
             }));
@@ -101,7 +105,7 @@ impl Groups {
             }
         }
         if accepted.is_empty() {
-            return Ok(verdicts);
+            return Ok(results);
         }
         let position = match transaction {
             None => context.write(records.batch.finish(None)),
@@ -115,10 +119,10 @@ impl Groups {
             }
         };
         let producer = transaction.map(|(sequence, _)| sequence.producer_id);
-        for (place, committed) in accepted {
-            self.put_offset(&commit.group, place, committed, position, producer);
+        for (partition, committed) in accepted {
+            self.put_offset(&commit.group, partition, committed, position, producer);
         }
-        Ok(verdicts)
+        Ok(results)
     }
 
     fn check(&self, context: &Context<'_>, new: &NewOffset) -> Result<Committed, Code> {
@@ -132,19 +136,22 @@ impl Groups {
         Ok(Committed { offset, leader_epoch, metadata: metadata.to_owned(), at_ms, topic })
     }
 
-    /// Takes an offset's record, which has just been written or is being replayed.
+    /// Applies an offset's record, which has just been written or is being replayed.
     pub(super) fn put_offset(
         &mut self,
         group: &str,
-        place: Place,
+        partition: TopicPartition,
         committed: Committed,
         position: Offset,
         producer: Option<i64>,
     ) {
         if let Some(producer) = producer {
-            self.transactions.entry(producer).or_default().insert((group.into(), place.clone()));
+            self.transactions
+                .entry(producer)
+                .or_default()
+                .insert((group.into(), partition.clone()));
         }
-        self.entry(group).offsets.put(place, committed, position, producer);
+        self.entry(group).offsets.put(partition, committed, position, producer);
     }
 
     /// With `require_stable`, a commit that waits for its marker gives UNSTABLE_OFFSET_COMMIT.
@@ -155,21 +162,23 @@ impl Groups {
         (topic, partition): (&str, i32),
         require_stable: bool,
     ) -> Found {
-        let place = (topic.to_owned(), partition);
-        let slot = self.groups.get(group).and_then(|group| group.offsets.0.get(&place));
+        let partition = (topic.to_owned(), partition);
+        let slot = self.groups.get(group).and_then(|group| group.offsets.0.get(&partition));
         slot.map_or(Ok(None), |slot| read(slot, topic, image, require_stable))
     }
 
-    /// [`Self::fetch`] for every partition that the group has something for, in order.
+    /// [`Self::fetch`] for every partition in which the group has an offset, in order.
     pub(crate) fn fetch_all(
         &self,
         image: &Image,
         group: &str,
         require_stable: bool,
-    ) -> impl Iterator<Item = (&Place, Found)> {
+    ) -> impl Iterator<Item = (&TopicPartition, Found)> {
         let slots = self.groups.get(group).into_iter().flat_map(|group| &group.offsets.0);
         slots
-            .map(move |(place, slot)| (place, read(slot, &place.0, image, require_stable)))
+            .map(move |(partition, slot)| {
+                (partition, read(slot, &partition.0, image, require_stable))
+            })
             .filter(|(_, found)| *found != Ok(None))
     }
 }
@@ -178,11 +187,11 @@ fn read(slot: &Slot, topic: &str, image: &Image, require_stable: bool) -> Found 
     if require_stable && slot.pending().next().is_some() {
         return Err(Code::UnstableOffsetCommit);
     }
-    // The sweep that follows a deletion may not have come this far.
+    // The sweep may not have removed a deleted topic's offsets yet.
     Ok(slot.stable().filter(|committed| !committed.is_orphan(topic, image)).cloned())
 }
 
-/// A partition that exists.
+/// The partition's id, if the partition exists.
 pub(super) fn find(image: &Image, topic: &str, index: i32) -> Option<PartitionId> {
     let partition = PartitionId { topic: *image.topic_ids.get(topic)?, index };
     image.partition(partition).map(|_| partition)

@@ -1,6 +1,6 @@
-//! Takes each member's request to the protocol that its group speaks.
+//! Dispatches each member's request to the protocol that its group uses.
 //!
-//! A group with no members takes up the protocol of the next one, and keeps its offsets. A group
+//! A group with no members adopts the protocol of the next member, and keeps its offsets. A group
 //! with members refuses the other protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,16 +23,16 @@ use crate::coordinator::Context;
 use crate::metadata::Image;
 use crate::security::acl::Subject;
 
-/// A longer client id is cut. It is only shown, and used as the start of a member id.
+/// A longer client id is truncated. It is only displayed, and used as a member id's prefix.
 const CLIENT_ID_MAX_BYTES: usize = 255;
 
 /// Who sent a request that may add a member.
 pub(crate) struct Caller {
     pub(super) client: Client,
     pub(super) version: i16,
-    /// Random. It goes into a member's id, should the request need one.
+    /// A random suffix for the member id, if the request needs a new one.
     pub(super) token: Uuid,
-    /// `None` if it may see every topic.
+    /// `None` if the sender may describe every topic.
     pub(super) subject: Option<Subject>,
 }
 
@@ -48,7 +48,7 @@ impl Caller {
         Self { client: Client { id, host }, version, token, subject: None }
     }
 
-    pub(crate) fn bound_as(self, subject: Option<Subject>) -> Self {
+    pub(crate) fn with_subject(self, subject: Option<Subject>) -> Self {
         Self { subject, ..self }
     }
 }
@@ -56,7 +56,7 @@ impl Caller {
 /// A member id and an instance id. A LeaveGroup gives either, or both.
 pub(crate) type Leaver<'a> = (&'a str, Option<&'a str>);
 
-/// The member id of each of a group's instances.
+/// Maps a group's instance ids to member ids.
 pub(super) struct Instances(BTreeMap<String, String>);
 
 impl Instances {
@@ -88,12 +88,12 @@ impl Default for Membership {
 }
 
 impl Membership {
-    /// Whether it has no member and no record.
+    /// Whether the group has no member and no record.
     pub(super) fn is_vacant(&self) -> bool {
         matches!(self, Self::Classic(group) if group.is_empty() && group.stored_at_ms.is_none())
     }
 
-    /// Since when it has had no members, if it has none.
+    /// When the group became empty, if it is empty.
     pub(super) fn empty_since_ms(&self) -> Option<i64> {
         match self {
             Self::Classic(group) => group.is_empty().then(|| group.stored_at_ms.unwrap_or(0)),
@@ -101,7 +101,7 @@ impl Membership {
         }
     }
 
-    /// The topics that its members read, or `None` if that cannot be told.
+    /// The topics that the members subscribe to, or `None` if they are not consumers.
     pub(super) fn topics<'a>(&'a self, image: &'a Image) -> Option<BTreeSet<&'a str>> {
         match self {
             Self::Classic(group) => group.topics(),
@@ -109,7 +109,7 @@ impl Membership {
         }
     }
 
-    /// Ends a group that has no members.
+    /// Writes the tombstones of a group that has no members.
     pub(super) fn erase(&mut self, records: &mut Records<'_>) {
         match std::mem::take(self) {
             Self::Classic(group) if group.stored_at_ms.is_none() => {}
@@ -121,7 +121,7 @@ impl Membership {
         }
     }
 
-    /// Takes any record but an offset's. Gives `None` if it is malformed.
+    /// Replays any record but an offset's. Returns `None` if the record is malformed.
     pub(super) fn replay(&mut self, key: Key<'_>, value: Option<&[u8]>) -> Option<()> {
         match (&mut *self, key, value) {
             (_, Key::Classic, Some(value)) => *self = Self::Classic(Classic::decode(value)?),
@@ -152,7 +152,7 @@ impl Membership {
         }
     }
 
-    /// When it next needs a tick.
+    /// When the group's next timer expires.
     pub(super) fn deadline(&self, settings: &GroupConfig) -> Option<Duration> {
         match self {
             Self::Classic(group) => group.deadline(),
@@ -169,7 +169,7 @@ impl Groups {
         request: &JoinGroupRequest,
         reply: Sender<JoinGroupResponse>,
     ) {
-        let refuse = |reply: Sender<_>, code| _ = reply.send(classic::refusal(request, code));
+        let refuse = |reply: Sender<_>, code| _ = reply.send(classic::reject_join(request, code));
         if let Err(code) = self.check_joinable(&request.group_id) {
             return refuse(reply, code);
         }
@@ -198,7 +198,7 @@ impl Groups {
     ) {
         self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
             Membership::Classic(group) => group.sync(step, request, reply),
-            Membership::Consumer(_) => _ = reply.send(classic::no_share(Code::UnknownMemberId)),
+            Membership::Consumer(_) => _ = reply.send(classic::sync_error(Code::UnknownMemberId)),
         });
     }
 
@@ -213,7 +213,7 @@ impl Groups {
         }
     }
 
-    /// Removes members, at their own wish or an operator's.
+    /// Removes members, for a LeaveGroup from a member or from an admin client.
     pub(crate) fn leave<'a>(
         &mut self,
         context: &mut Context<'_>,
@@ -252,7 +252,7 @@ impl Groups {
         })
     }
 
-    /// Whether the sender of a commit may speak for its group.
+    /// Checks that the sender of a commit may commit for its group.
     pub(super) fn admit_commit(
         &mut self,
         context: &Context<'_>,
@@ -288,7 +288,7 @@ impl Groups {
         if name.is_empty() { Err(Code::InvalidGroupId) } else { self.check_room(name) }
     }
 
-    /// For an event that writes nothing and brings no deadline nearer.
+    /// Bypasses `with_group`, so the caller must write nothing and bring no deadline nearer.
     fn membership(&mut self, name: &str) -> Option<&mut Membership> {
         self.groups.get_mut(name).map(|group| &mut group.membership)
     }

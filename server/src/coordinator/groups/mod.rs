@@ -19,11 +19,11 @@ pub(crate) mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub(crate) use commits::{Commit, Found, NewOffset, Verdicts};
+pub(crate) use commits::{Commit, Found, NewOffset, PartitionResults};
 use kafka_protocol::ResponseError as Code;
 pub(crate) use membership::Caller;
 use membership::Membership;
-use offsets::{Committed, Offsets, Place};
+use offsets::{Committed, Offsets, TopicPartition};
 use records::{Key, Records};
 use stave_engine::Moment;
 use stave_protocol::batch::Batch;
@@ -33,7 +33,7 @@ use crate::config::GroupConfig;
 use crate::coordinator::{Context, Machine};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 
-/// In one partition of the topic.
+/// The most groups in one partition of `__consumer_offsets`.
 const GROUPS_MAX: usize = 10_000;
 /// For the ids of groups, members and instances, and for the names of protocols and racks.
 const NAME_MAX_BYTES: usize = 512;
@@ -42,10 +42,10 @@ const STATE_MAX_BYTES: usize = 8 << 20;
 
 pub(crate) struct Groups {
     settings: GroupConfig,
-    /// None of them is [vacant](Group::is_vacant).
+    /// No group here is [vacant](Group::is_vacant).
     groups: BTreeMap<String, Group>,
-    /// Where each producer has offsets that wait for its marker.
-    transactions: BTreeMap<i64, BTreeSet<(String, Place)>>,
+    /// By producer id, the offsets that wait for that producer's marker.
+    transactions: BTreeMap<i64, BTreeSet<(String, TopicPartition)>>,
     /// Each group's `alarm`, so that a tick costs nothing while none is due.
     alarms: BTreeSet<(Duration, String)>,
     sweep: Sweep,
@@ -60,18 +60,18 @@ struct Group {
 }
 
 impl Group {
-    /// Whether it is the same as no group at all.
+    /// Whether the group has no state at all, and can be forgotten.
     fn is_vacant(&self) -> bool {
         self.offsets.0.is_empty() && self.membership.is_vacant()
     }
 }
 
-/// The world as one group sees it during a step.
+/// The inputs and the output of one group's step.
 struct Step<'a> {
     now: Moment,
     image: &'a Image,
-    /// Changes whenever a topic comes, goes or grows.
-    catalog: i64,
+    /// Changes whenever a topic is created, is deleted or gains partitions.
+    topics_hash: i64,
     settings: &'a GroupConfig,
     records: Records<'a>,
 }
@@ -100,7 +100,7 @@ impl Machine for Groups {
         });
         if read.is_err() || !is_understood {
             let offset = batch.base_offset();
-            tracing::warn!("skipped what is no group's record, at {offset} in {OFFSETS_TOPIC}");
+            tracing::warn!("skipped an unreadable record at offset {offset} in {OFFSETS_TOPIC}");
         }
     }
 
@@ -141,11 +141,11 @@ impl Groups {
         let (name, key) = Key::decode(key?)?;
         match (key, value) {
             (Key::Offset(topic, index), Some(value)) => {
-                let (place, committed) = ((topic.to_owned(), index), Committed::decode(value)?);
-                // Compaction takes a committed batch out of its transaction, and leaves its producer.
+                let (partition, committed) = ((topic.to_owned(), index), Committed::decode(value)?);
+                // Compaction clears a committed batch's transactional flag, but keeps its producer.
                 let sequence = batch.sequence().filter(|_| batch.is_transactional());
                 let producer = sequence.map(|sequence| sequence.producer_id);
-                self.put_offset(name, place, committed, batch.base_offset(), producer);
+                self.put_offset(name, partition, committed, batch.base_offset(), producer);
             }
             (Key::Offset(topic, index), None) => {
                 self.entry(name).offsets.0.remove(&(topic.to_owned(), index));
@@ -156,7 +156,7 @@ impl Groups {
         Some(())
     }
 
-    /// Gives a group an event, appends its records, and sets its alarm. An unknown group is vacant.
+    /// Runs `event` on a group, created if need be, then appends its records and sets its alarm.
     fn with_group<T>(
         &mut self,
         context: &mut Context<'_>,
@@ -164,8 +164,9 @@ impl Groups {
         event: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
     ) -> T {
         let (now, image, settings) = (context.now, context.image, self.settings);
-        let (catalog, records) = (self.sweep.catalog(image), Records::new(name, now.unix_ms));
-        let mut step = Step { now, image, catalog, settings: &settings, records };
+        let (topics_hash, records) =
+            (self.sweep.topics_hash(image), Records::new(name, now.unix_ms));
+        let mut step = Step { now, image, topics_hash, settings: &settings, records };
         let group = self.entry(name);
         let output = event(group, &mut step);
         for batch in step.records.into_batches() {
@@ -200,12 +201,10 @@ impl Groups {
     }
 }
 
-/// A request's count of milliseconds, unless it is negative.
 fn duration(milliseconds: i32) -> Option<Duration> {
     milliseconds.try_into().ok().map(Duration::from_millis)
 }
 
-/// A string for a response.
 fn text(text: &str) -> kafka_protocol::protocol::StrBytes {
     text.to_owned().into()
 }

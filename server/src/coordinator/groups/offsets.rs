@@ -1,8 +1,8 @@
-//! One group's offsets: those that count, and those that wait for a transaction's marker.
+//! One group's offsets: stable ones, and pending ones that wait for a transaction's marker.
 //!
 //! Of two commits, the one whose record is later in the log wins, wherever the markers are. A
-//! tombstone ends all that came before it, pending or not. Compaction goes by the same two rules, so
-//! the live state, a replay and a compacted replay agree.
+//! tombstone removes every earlier commit, pending or not. Compaction follows the same two rules,
+//! so the live state, a replay and a compacted replay agree.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::metadata::Image;
 const VALUE_VERSION: i16 = 4;
 
 /// A topic's name and a partition's number.
-pub(super) type Place = (String, i32);
+pub(super) type TopicPartition = (String, i32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Committed {
@@ -27,7 +27,7 @@ pub(crate) struct Committed {
 }
 
 impl Committed {
-    /// As an OffsetCommitValue.
+    /// Encodes Kafka's OffsetCommitValue.
     pub(super) fn encode(&self) -> Writer {
         let mut value = Writer::new(VALUE_VERSION, true);
         value.i64(self.offset).i32(self.leader_epoch).string(&self.metadata).i64(self.at_ms);
@@ -46,14 +46,14 @@ impl Committed {
         })
     }
 
-    /// Whether its topic, called `name`, is known to be deleted. Being missing is not enough.
+    /// Whether the topic `name` is known to be deleted. Being absent from `image` is not enough.
     pub(super) fn is_orphan(&self, name: &str, image: &Image) -> bool {
         image.deleted_topics.contains(&self.topic)
             || image.topic_ids.get(name).is_some_and(|&id| id != self.topic)
     }
 }
 
-/// What a group has for one partition. Each commit comes with the offset of its batch in the log.
+/// A group's commits for one partition, each with the offset of its batch in the log.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Slot {
     stable: Option<(Offset, Committed)>,
@@ -73,52 +73,57 @@ impl Slot {
 
 /// No slot is empty.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Offsets(pub(super) BTreeMap<Place, Slot>);
+pub(super) struct Offsets(pub(super) BTreeMap<TopicPartition, Slot>);
 
 impl Offsets {
-    /// Takes a commit from the batch at `position`, which may be in the transaction of `producer`.
+    /// Stores a commit from the batch at `position`. It is pending if it has a `producer`.
     pub(super) fn put(
         &mut self,
-        place: Place,
+        partition: TopicPartition,
         committed: Committed,
         position: Offset,
         producer: Option<i64>,
     ) {
-        let slot = self.0.entry(place).or_default();
+        let slot = self.0.entry(partition).or_default();
         match producer {
             Some(producer) => drop(slot.pending.insert(producer, (position, committed))),
             None => slot.stable = Some((position, committed)),
         }
     }
 
-    pub(super) fn erase(&mut self, records: &mut Records<'_>, place: &Place) {
-        if self.0.remove(place).is_some() {
-            records.erase(Key::Offset(&place.0, place.1));
+    pub(super) fn erase(&mut self, records: &mut Records<'_>, partition: &TopicPartition) {
+        if self.0.remove(partition).is_some() {
+            records.erase(Key::Offset(&partition.0, partition.1));
             records.may_split();
         }
     }
 
-    /// Erases the slots that are `doomed`, given their topic.
+    /// Erases the slots for which `doomed` is true. Its first argument is the topic.
     pub(super) fn erase_if(
         &mut self,
         records: &mut Records<'_>,
         doomed: impl Fn(&str, &Slot) -> bool,
     ) {
         let slots = self.0.iter().filter(|((topic, _), slot)| doomed(topic, slot));
-        for place in Vec::from_iter(slots.map(|(place, _)| place.clone())) {
-            self.erase(records, &place);
+        for partition in Vec::from_iter(slots.map(|(partition, _)| partition.clone())) {
+            self.erase(records, &partition);
         }
     }
 
-    pub(super) fn end_transaction(&mut self, place: &Place, producer: i64, committed: bool) {
-        let Some(slot) = self.0.get_mut(place) else { return };
+    pub(super) fn end_transaction(
+        &mut self,
+        partition: &TopicPartition,
+        producer: i64,
+        committed: bool,
+    ) {
+        let Some(slot) = self.0.get_mut(partition) else { return };
         if let Some(pending) = slot.pending.remove(&producer).filter(|_| committed)
             && slot.stable.as_ref().is_none_or(|(position, _)| *position < pending.0)
         {
             slot.stable = Some(pending);
         }
         if slot.stable.is_none() && slot.pending.is_empty() {
-            self.0.remove(place);
+            self.0.remove(partition);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The keys of `__consumer_offsets`, as Kafka has them, and the records that one step writes.
 //!
-//! Each kind of state codes its own values. Compaction keeps any subset of the older records, so a
-//! replay must not depend on the order of records with different keys.
+//! Each kind of state encodes its own values. Compaction keeps any subset of the older records, so
+//! a replay must not depend on the order of records with different keys.
 
 use bytes::Bytes;
 use stave_protocol::batch::Builder;
@@ -51,7 +51,7 @@ impl<'a> Key<'a> {
         key.bytes
     }
 
-    /// A key, after its group.
+    /// Returns the group id and the key.
     pub(super) fn decode(bytes: &'a [u8]) -> Option<(&'a str, Self)> {
         let (kind, mut key) = Reader::new(bytes, false)?;
         let group = key.string()?;
@@ -69,7 +69,7 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Records of one group. A replay finds all or none of those that are in one batch.
+/// The records of one group's step. The records in one batch are replayed all or not at all.
 pub(super) struct Records<'a> {
     group: &'a str,
     now_ms: i64,
@@ -90,7 +90,7 @@ impl<'a> Records<'a> {
         self.batch.push(self.now_ms, Some(&key.encode(self.group)), None);
     }
 
-    /// Lets the batch end here, since what follows does not depend on it.
+    /// Ends the batch if it is large. Call this only where the records need not be atomic.
     pub(super) fn may_split(&mut self) {
         if self.batch.size() > SPLIT_BYTES {
             self.earlier.push(std::mem::take(&mut self.batch).finish(None));

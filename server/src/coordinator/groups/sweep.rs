@@ -1,7 +1,7 @@
 //! Removes the offsets of deleted topics, offsets that have expired, and groups with nothing left.
 //!
-//! A pass takes a few groups at each tick. One begins at each retention check, and whenever the
-//! cluster's topics have changed.
+//! A pass visits a few groups at each tick. A new pass begins at each retention check, and whenever
+//! the cluster's topics have changed.
 
 use std::ops::Bound;
 use std::time::Duration;
@@ -23,13 +23,13 @@ pub(super) struct Sweep {
     /// The fingerprint with which the last pass began.
     swept: Option<i64>,
     next_check: Duration,
-    /// Where the running pass goes on.
+    /// Where the running pass continues.
     cursor: Option<Bound<String>>,
 }
 
 impl Sweep {
-    /// The fingerprint of all topics. Most new images change only leaders and ISRs, and so not this.
-    pub(super) fn catalog(&mut self, image: &Image) -> i64 {
+    /// The fingerprint of all topics. It ignores leaders and ISRs, which most new images change.
+    pub(super) fn topics_hash(&mut self, image: &Image) -> i64 {
         self.seen.take_if(|(version, _)| *version != image.version);
         let topics = image.topics.values().map(|topic| (topic.id, topic.partitions.len() as i32));
         self.seen.get_or_insert_with(|| (image.version, fingerprint(topics))).1
@@ -54,8 +54,8 @@ impl Groups {
         }
         let (now, sweep) = (context.now.monotonic, &mut self.sweep);
         if sweep.cursor.is_none() {
-            let catalog = sweep.catalog(context.image);
-            if sweep.swept.replace(catalog) == Some(catalog) && now < sweep.next_check {
+            let topics_hash = sweep.topics_hash(context.image);
+            if sweep.swept.replace(topics_hash) == Some(topics_hash) && now < sweep.next_check {
                 return;
             }
             sweep.next_check = now + self.settings.retention_check_interval;
@@ -89,7 +89,7 @@ impl Group {
                     committed.at_ms.max(empty_since_ms.unwrap_or(0)),
                 )
         };
-        // A tombstone would take a pending commit with it.
+        // A tombstone would also remove a pending commit.
         let is_over = |topic: &str, slot: &Slot| {
             slot.pending().all(|pending| pending.is_orphan(topic, image))
                 && (slot.stable())

@@ -1,10 +1,10 @@
 //! The coordinator of the transactional ids in one partition of `__transaction_state`.
 //!
-//! Every change appends the id's whole record. While a transaction is prepared its id changes in no
-//! way but by [`Transactions::complete`], so no partition ever has two of its transactions open.
+//! Every change appends the id's whole record. While a transaction is prepared, only
+//! [`Transactions::complete`] changes its id, so no partition has two of its transactions open.
 //!
-//! That one change is appended only at the next tick, unless another record has replaced it by then.
-//! A successor that lacks it sends the markers again, and a prompt producer saves a replicated write.
+//! The completion is appended at the next tick, unless a newer record has replaced it, which saves
+//! a replicated write. A new coordinator that lacks the completion sends the markers again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,33 +27,33 @@ const TIMERS_PER_TICK: usize = 256;
 #[derive(Clone)]
 pub(crate) struct TransactionSetup {
     pub(crate) limits: TransactionConfig,
-    /// To [`super::send_markers`]. An id has at most one ending under way.
-    pub(crate) endings: mpsc::UnboundedSender<Ending>,
+    /// The queue to [`super::send_markers`]. An id has at most one decision in progress.
+    pub(crate) decision_queue: mpsc::UnboundedSender<Decision>,
 }
 
-/// A decision, which is in the log and may not be committed yet.
-pub(crate) struct Ending {
+/// A decision to commit or abort. Its record is in the log, but may not be below the HW yet.
+pub(crate) struct Decision {
     pub(super) id: Arc<str>,
     pub(super) marker: Marker,
-    pub(super) generation: TransactionVersion,
-    /// Rises with each of one machine's decisions.
+    pub(super) txn_version: TransactionVersion,
+    /// Rises with each decision of one state machine.
     pub(super) serial: u64,
     pub(super) partitions: Partitions,
-    /// Dropping it wakes the requests that are held.
-    _concluded: oneshot::Sender<()>,
+    /// Dropping this wakes the requests that wait for the markers.
+    _completed: oneshot::Sender<()>,
 }
 
 /// Why a request has no result.
 #[derive(Clone, Debug)]
-pub(super) enum Setback {
+pub(super) enum RequestError {
     Refused(Code),
-    /// Markers are on their way. It may be made again once this is ready.
+    /// Markers are being written. Retry the request once this future is ready.
     Busy(Shared<oneshot::Receiver<()>>),
-    /// It must be made again with an unused producer id.
+    /// Retry the request with an unused producer id.
     NeedsId,
 }
 
-impl From<Code> for Setback {
+impl From<Code> for RequestError {
     fn from(code: Code) -> Self {
         Self::Refused(code)
     }
@@ -65,7 +65,7 @@ pub(crate) struct Transactions {
     /// What each id waits for: its markers if it is prepared, and otherwise a time.
     waits: BTreeMap<Arc<str>, Wait>,
     timers: BTreeSet<(Duration, Arc<str>)>,
-    /// The ids that are complete, and prepared in the log.
+    /// The ids whose completion has not been appended yet.
     unwritten: BTreeSet<Arc<str>>,
     pub(super) decisions: u64,
 }
@@ -103,7 +103,7 @@ impl Machine for Transactions {
 
     fn start(&mut self, context: &mut Context<'_>) {
         for id in Vec::from_iter(self.records.keys().cloned()) {
-            self.watch(id, context);
+            self.schedule(id, context);
         }
     }
 
@@ -128,15 +128,15 @@ impl Machine for Transactions {
 }
 
 impl Transactions {
-    /// Every partition has the marker of this machine's `ending`.
-    pub(super) fn complete(&mut self, ending: &Ending, context: &Context<'_>) {
-        let record = self.records.get_mut(&ending.id).expect("a prepared id does not expire");
-        let committed = ending.marker.committed;
+    /// Completes a transaction, once every one of its partitions has the marker.
+    pub(super) fn complete(&mut self, decision: &Decision, context: &Context<'_>) {
+        let record = self.records.get_mut(&decision.id).expect("a prepared id does not expire");
+        let committed = decision.marker.committed;
         assert_eq!(record.state, State::Prepare { committed });
         (record.state, record.updated_ms) = (State::Complete { committed }, context.now.stamp_ms());
         record.partitions.clear();
-        self.unwritten.insert(ending.id.clone());
-        self.watch(ending.id.clone(), context);
+        self.unwritten.insert(decision.id.clone());
+        self.schedule(decision.id.clone(), context);
     }
 
     pub(crate) fn records(&self) -> &BTreeMap<Arc<str>, TransactionRecord> {
@@ -148,9 +148,9 @@ impl Transactions {
     }
 
     /// Fails while `id` is prepared.
-    pub(super) fn concluded(&self, id: &str) -> Result<(), Setback> {
+    pub(super) fn check_not_prepared(&self, id: &str) -> Result<(), RequestError> {
         match self.waits.get(id) {
-            Some(Wait::Markers(concluded)) => Err(Setback::Busy(concluded.clone())),
+            Some(Wait::Markers(completed)) => Err(RequestError::Busy(completed.clone())),
             _ => Ok(()),
         }
     }
@@ -167,14 +167,14 @@ impl Transactions {
         self.unwritten.remove(&id);
         let goes_on = record.state == State::Ongoing;
         let old = self.records.insert(id.clone(), record);
-        // A transaction keeps its first timer, which no jump of the date can move.
+        // A transaction keeps its first timer, so a jump of the wall clock cannot move its timeout.
         if !(goes_on && old.is_some_and(|old| old.state == State::Ongoing)) {
-            self.watch(id, context);
+            self.schedule(id, context);
         }
     }
 
     /// Starts what the state of `id` calls for: its markers, its timeout or its expiry.
-    fn watch(&mut self, id: Arc<str>, context: &Context<'_>) {
+    fn schedule(&mut self, id: Arc<str>, context: &Context<'_>) {
         let record = &self.records[&id];
         let after = |since_ms: i64, limit_ms: i32| {
             let passed_ms = context.now.age_ms(since_ms);
@@ -187,7 +187,7 @@ impl Transactions {
                 after(record.updated_ms, self.settings.limits.id_expiration_ms)
             }
             State::Prepare { committed } => {
-                let (_concluded, concluded) = oneshot::channel();
+                let (_completed, completed) = oneshot::channel();
                 self.decisions += 1;
                 let marker = Marker {
                     producer_id: record.producer.id,
@@ -195,16 +195,16 @@ impl Transactions {
                     coordinator_epoch: context.epoch.0,
                     committed,
                 };
-                // This fails only when the core is stopping.
-                _ = self.settings.endings.unbounded_send(Ending {
+                // This fails only when the shard is stopping.
+                _ = self.settings.decision_queue.unbounded_send(Decision {
                     id: id.clone(),
                     marker,
-                    generation: record.generation,
+                    txn_version: record.txn_version,
                     serial: self.decisions,
                     partitions: record.partitions.clone(),
-                    _concluded,
+                    _completed,
                 });
-                Wait::Markers(concluded.shared())
+                Wait::Markers(completed.shared())
             }
         };
         if let Some(&Wait::Until(at)) = self.waits.get(&id) {
@@ -218,13 +218,13 @@ impl Transactions {
 }
 
 impl TransactionRecord {
-    /// Aborted in the next epoch, which only `heir` may claim.
-    pub(super) fn fenced(&self, heir: Option<Producer>) -> Self {
+    /// This record, aborted with a bumped epoch. Only `previous` may resume in that epoch.
+    pub(super) fn fenced(&self, previous: Option<Producer>) -> Self {
         Self {
             producer: Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer },
-            previous: heir,
+            previous: previous,
             state: State::Prepare { committed: false },
-            generation: TransactionVersion::V2,
+            txn_version: TransactionVersion::V2,
             ..self.clone()
         }
     }

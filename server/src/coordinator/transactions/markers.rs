@@ -1,7 +1,7 @@
-//! Takes each decision to the transaction's partitions, as markers.
+//! Writes the markers of each decided transaction to its partitions.
 //!
-//! No marker leaves before its decision is committed. Then all leave at once, in one call for each
-//! leading core, and are sent again until each is below HW or this core is coordinator no more.
+//! No marker is sent before its decision is committed. Then each leading shard gets one call, which
+//! is retried until the markers are below the HW or this shard is no longer the coordinator.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,100 +13,109 @@ use stave_engine::{Appended, PartitionError, TransactionVersion};
 use stave_protocol::batch::Marker;
 use stave_protocol::{LeaderEpoch, PartitionId};
 
-use super::{ANSWER_LIMIT, Call, Ending, Host, Reply, Target, Transactions, before, home, leader};
+use super::{
+    ANSWER_TIMEOUT, Call, Decision, Host, Reply, Target, Transactions, before, leader,
+    state_partition,
+};
 use crate::coordinator::{Context, Tentative};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LAST_PAUSE: Duration = Duration::from_millis(200);
+const BACKOFF_MIN: Duration = Duration::from_millis(5);
+const BACKOFF_MAX: Duration = Duration::from_millis(200);
 
-/// One core's part of an [`Ending`].
+/// The markers of one [`Decision`] that one shard is to write.
 #[derive(Debug)]
-pub(crate) struct Order {
+pub(crate) struct MarkerRequest {
     pub(super) marker: Marker,
-    pub(super) generation: TransactionVersion,
+    pub(super) txn_version: TransactionVersion,
     pub(super) serial: u64,
     pub(super) partitions: Vec<(PartitionId, LeaderEpoch)>,
 }
 
-/// Sees the endings of one core's machines through, for as long as it is polled.
+/// Writes the markers for all of one shard's decisions, for as long as the future is polled.
 pub(crate) async fn send_markers(host: &impl Host) {
-    let endings = host.coordinators().endings.take().expect("a core has one sender of markers");
-    // After an error the ending is the next coordinator's, which finds it in the log.
-    endings.for_each_concurrent(None, async |ending| _ = conclude(host, &ending).await).await;
+    let decision_queue =
+        host.coordinators().decision_queue.take().expect("a core has one sender of markers");
+    // After an error, the next coordinator finds the decision in the log and finishes it.
+    decision_queue
+        .for_each_concurrent(None, async |decision| _ = complete(host, &decision).await)
+        .await;
 }
 
-async fn conclude(host: &impl Host, ending: &Ending) -> Result<(), Code> {
-    host.coordinators().transactions.settled(in_office(host, ending, |_, _| ())?).await?;
-    let (mut unmarked, mut pause) = (partitions(&host.image(), ending), FIRST_PAUSE);
+async fn complete(host: &impl Host, decision: &Decision) -> Result<(), Code> {
+    host.coordinators().transactions.committed(step_in_epoch(host, decision, |_, _| ())?).await?;
+    let (mut unmarked, mut pause) = (partitions(&host.image(), decision), BACKOFF_MIN);
     loop {
-        let orders = orders(&host.image(), ending, &unmarked).into_iter();
-        let calls = orders.map(|(target, order)| host.call(target, Call::Mark(order)));
+        let requests = requests_by_leader(&host.image(), decision, &unmarked).into_iter();
+        let calls =
+            requests.map(|(target, request)| host.call(target, Call::WriteMarkers(request)));
         for reply in join_all(calls).await {
-            if let Some(Reply::Marked(marked)) = reply {
+            if let Some(Reply::MarkersWritten(marked)) = reply {
                 marked.iter().for_each(|partition| _ = unmarked.remove(partition));
             }
         }
         let image = host.image();
         unmarked.retain(|&partition| image.partition(partition).is_some());
         if unmarked.is_empty() {
-            return in_office(host, ending, |machine, context| machine.complete(ending, context))
-                .map(drop);
+            return step_in_epoch(host, decision, |machine, context| {
+                machine.complete(decision, context)
+            })
+            .map(drop);
         }
         host.sleep(pause).await;
-        pause = LAST_PAUSE.min(pause * 2);
-        _ = in_office(host, ending, |_, _| ())?;
+        pause = BACKOFF_MAX.min(pause * 2);
+        _ = step_in_epoch(host, decision, |_, _| ())?;
     }
 }
 
-/// A step of the very machine that made the decision.
-fn in_office(
+/// Runs `event` only if the coordinator epoch is still the one that made the decision.
+fn step_in_epoch(
     host: &impl Host,
-    ending: &Ending,
+    decision: &Decision,
     event: impl FnOnce(&mut Transactions, &mut Context<'_>),
 ) -> Result<Tentative<()>, Code> {
-    let partition = home(&host.image(), &ending.id)?;
-    let epoch = LeaderEpoch(ending.marker.coordinator_epoch);
+    let partition = state_partition(&host.image(), &decision.id)?;
+    let epoch = LeaderEpoch(decision.marker.coordinator_epoch);
     host.engine().bounds(partition, Some(epoch)).map_err(|_| Code::NotCoordinator)?;
     host.coordinators().transactions.step(partition, event)
 }
 
-/// Without those of deleted topics.
-fn partitions(image: &Image, ending: &Ending) -> BTreeSet<PartitionId> {
-    let topics = ending.partitions.iter().filter_map(|(name, indexes)| {
+/// The decision's partitions, without those of deleted topics.
+fn partitions(image: &Image, decision: &Decision) -> BTreeSet<PartitionId> {
+    let topics = decision.partitions.iter().filter_map(|(name, indexes)| {
         let topic = *image.topic_ids.get(name)?;
         Some(indexes.iter().map(move |&index| PartitionId { topic, index }))
     });
     topics.flatten().collect()
 }
 
-fn orders(
+fn requests_by_leader(
     image: &Image,
-    &Ending { marker, generation, serial, .. }: &Ending,
+    &Decision { marker, txn_version, serial, .. }: &Decision,
     partitions: &BTreeSet<PartitionId>,
-) -> BTreeMap<Target, Order> {
-    let mut orders = BTreeMap::new();
+) -> BTreeMap<Target, MarkerRequest> {
+    let mut requests = BTreeMap::new();
     for &partition in partitions {
         if let Some((target, epoch)) = leader(image, partition) {
-            let empty = Order { marker, generation, serial, partitions: Vec::new() };
-            orders.entry(target).or_insert(empty).partitions.push((partition, epoch));
+            let empty = MarkerRequest { marker, txn_version, serial, partitions: Vec::new() };
+            requests.entry(target).or_insert(empty).partitions.push((partition, epoch));
         }
     }
-    orders
+    requests
 }
 
-/// The leader's side. Gives the partitions that need the marker no more.
-pub(super) async fn write(host: &impl Host, order: Order) -> Vec<PartitionId> {
+/// The partition leader's side. Returns the partitions that no longer need the marker.
+pub(super) async fn write(host: &impl Host, request: MarkerRequest) -> Vec<PartitionId> {
     let (mut marked, mut appended) = (Vec::new(), Vec::new());
-    for &(partition, epoch) in &order.partitions {
-        match append(host, &order, partition, epoch) {
+    for &(partition, epoch) in &request.partitions {
+        match append(host, &request, partition, epoch) {
             Ok(marker) => appended.push((partition, marker)),
-            // The producer has gone on to a later epoch here, so this transaction is not open.
+            // The partition has seen a later producer epoch, so this transaction is not open there.
             Err(PartitionError::InvalidProducerEpoch) => marked.push(partition),
             Err(_) => {}
         }
     }
-    let mut expiry = host.sleep(ANSWER_LIMIT);
+    let mut expiry = host.sleep(ANSWER_TIMEOUT);
     for (partition, marker) in appended {
         if before(&mut expiry, host.engine().acknowledged(&marker)).await == Some(Ok(())) {
             marked.push(partition);
@@ -117,15 +126,15 @@ pub(super) async fn write(host: &impl Host, order: Order) -> Vec<PartitionId> {
 
 fn append(
     host: &impl Host,
-    &Order { marker, generation, serial, .. }: &Order,
+    &MarkerRequest { marker, txn_version, serial, .. }: &MarkerRequest,
     partition: PartitionId,
     epoch: LeaderEpoch,
 ) -> Result<Appended, PartitionError> {
-    let append = || host.engine().append_marker_once(partition, epoch, marker, generation, serial);
+    let append = || host.engine().append_marker_once(partition, epoch, marker, txn_version, serial);
     if host.image().topic_ids.get(OFFSETS_TOPIC) != Some(&partition.topic) {
         return append();
     }
-    // In one step, so that the offsets count before anyone hears of the marker (KAFKA-17507).
+    // Append and apply in one step, so the offsets are visible with the marker (KAFKA-17507).
     let step = host.coordinators().groups.step(partition, |groups, _| {
         append().inspect(|appended| {
             if !appended.is_retry() {

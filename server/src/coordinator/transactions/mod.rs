@@ -2,17 +2,16 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `record` | what is known of one transactional id, and its bytes in `__transaction_state` |
+//! | `record` | the state of one transactional id, and its bytes in `__transaction_state` |
 //! | `machine` | the state machine of one partition of that topic |
-//! | `rules` | its answers to producers |
-//! | `requests` | the waits around those: for markers, for a producer id and for HW |
-//! | `confirm` | a leader's question whether a write belongs to a transaction (KIP-890) |
-//! | `markers` | takes each decision to the transaction's partitions |
+//! | `rules` | its state transitions |
+//! | `requests` | the waits in a request: for markers, for a producer id and for the HW |
+//! | `verify` | a partition leader's check that a write belongs to a transaction (KIP-890) |
+//! | `markers` | writes each decision's markers to the transaction's partitions |
 //! | `schema` | the bytes of the calls between brokers |
 //!
-//! All of it reaches the world through a [`Host`], so the simulator runs it as it is.
+//! All IO goes through a [`Host`], so the simulator runs this code unchanged.
 
-mod confirm;
 mod machine;
 mod markers;
 mod record;
@@ -21,6 +20,7 @@ mod rules;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -30,66 +30,66 @@ use futures::future::{Either, select};
 use stave_engine::{Disk, Engine};
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, ShardId};
 
-pub(crate) use self::confirm::{Claim, commit_offsets, confirm, confirmations_max};
-pub(crate) use self::machine::{Ending, TransactionSetup, Transactions};
+pub(crate) use self::machine::{Decision, TransactionSetup, Transactions};
 pub(crate) use self::markers::send_markers;
 pub(crate) use self::record::{Producer, State, TransactionRecord};
-use self::requests::home;
-pub(crate) use self::requests::{describe, end, enrol, init};
+use self::requests::state_partition;
+pub(crate) use self::requests::{add_partitions, describe, end, init};
+pub(crate) use self::verify::{TxnIdentity, commit_offsets, verifications_max, verify};
 use crate::coordinator::Coordinators;
 use crate::metadata::Image;
 
 /// A request or a call is answered within this time, though what it wrote may commit later.
-pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// One core, and its way to the others.
+/// One shard, and its means of calling other shards.
 pub(crate) trait Host {
     type Disk: Disk;
 
     fn engine(&self) -> &Engine<Self::Disk>;
     fn coordinators(&self) -> &Coordinators<Self::Disk>;
-    /// Has `target` [`answer`] a call. After `None` it may have done so, or may do so yet.
+    /// Has `target` [`answer`] a call. After `None` the call may have run, or may still run.
     async fn call(&self, target: Target, call: Call) -> Option<Reply>;
     /// An id that no producer has had.
     async fn producer_id(&self) -> Option<i64>;
     fn sleep(&self, wait: Duration) -> impl Future<Output = ()> + Unpin;
 
-    /// The metadata that the core has acted on.
+    /// The latest image that the shard has applied.
     fn image(&self) -> Arc<Image> {
         self.coordinators().transactions.image()
     }
 }
 
-/// A core of any broker.
+/// A shard of any broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Target {
     pub(crate) broker: BrokerId,
     pub(crate) shard: ShardId,
 }
 
-/// What one core asks of another.
+/// What one shard asks of another.
 #[derive(Debug)]
 pub(crate) enum Call {
-    Confirm(confirm::Question),
-    Mark(markers::Order),
+    Verify(verify::VerifyRequest),
+    WriteMarkers(markers::MarkerRequest),
 }
 
 #[derive(Debug)]
 pub(crate) enum Reply {
-    Confirmed(confirm::Confirmation),
-    /// With Kafka's code.
+    Verified(verify::Verification),
+    /// A Kafka error code.
     Refused(i16),
-    /// The partitions that need the marker no more.
-    Marked(Vec<PartitionId>),
+    /// The partitions that no longer need the marker.
+    MarkersWritten(Vec<PartitionId>),
 }
 
-/// Does what another core asks, within [`ANSWER_LIMIT`].
+/// Serves another shard's call, within [`ANSWER_TIMEOUT`].
 pub(crate) async fn answer(host: &impl Host, call: Call) -> Reply {
     match call {
-        Call::Confirm(question) => confirm::answer(host, question)
+        Call::Verify(request) => verify::answer(host, request)
             .await
-            .map_or_else(|code| Reply::Refused(code.code()), Reply::Confirmed),
-        Call::Mark(order) => Reply::Marked(markers::write(host, order).await),
+            .map_or_else(|code| Reply::Refused(code.code()), Reply::Verified),
+        Call::WriteMarkers(request) => Reply::MarkersWritten(markers::write(host, request).await),
     }
 }
 

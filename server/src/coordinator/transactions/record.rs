@@ -1,4 +1,4 @@
-//! What is known of one transactional id, and its record in `__transaction_state`.
+//! The state of one transactional id, and its record in `__transaction_state`.
 //!
 //! The bytes are Kafka's TransactionLogKey and version 1 of its TransactionLogValue. Each record
 //! holds the whole state, so only an id's last one counts.
@@ -12,11 +12,11 @@ use stave_engine::TransactionVersion;
 const KEY_TYPE: i16 = 0;
 const VALUE_VERSION: i16 = 1;
 const PREVIOUS_ID_TAG: usize = 0;
-const GENERATION_TAG: usize = 2;
-/// Stave's own, which Kafka's readers skip. With it a retry is recognised after a failover too.
+const TXN_VERSION_TAG: usize = 2;
+/// Stave's own tag, which Kafka's readers skip. It lets a new coordinator recognise a retry.
 const PREVIOUS_EPOCH_TAG: usize = 10_000;
 
-/// One session of a producer or, in the second generation, one of its transactions.
+/// A producer id and epoch. In transaction version 2, each transaction has an epoch of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Producer {
     pub(crate) id: i64,
@@ -29,10 +29,10 @@ impl Producer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// The session has had no transaction.
+    /// The producer has begun no transaction since InitProducerId.
     Empty,
     Ongoing,
-    /// It is decided, and some partitions may lack their markers.
+    /// The outcome is decided, and some partitions may lack their markers.
     Prepare {
         committed: bool,
     },
@@ -42,7 +42,7 @@ pub(crate) enum State {
 }
 
 impl State {
-    /// Each one's place is its number in a record.
+    /// A state's index here is its number in a record.
     pub(crate) const NAMED: [(Self, &str); 6] = [
         (Self::Empty, "Empty"),
         (Self::Ongoing, "Ongoing"),
@@ -67,7 +67,7 @@ pub(crate) type Partitions = BTreeMap<Arc<str>, BTreeSet<i32>>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TransactionRecord {
     pub(crate) producer: Producer,
-    /// What the same client was before, for as long as it may not have heard of the change.
+    /// The id and epoch before the last bump, for as long as the client may retry with them.
     pub(super) previous: Option<Producer>,
     pub(crate) timeout_ms: i32,
     pub(crate) state: State,
@@ -75,8 +75,8 @@ pub(crate) struct TransactionRecord {
     pub(super) updated_ms: i64,
     /// When the last transaction began, or -1.
     pub(crate) started_ms: i64,
-    /// Once it is decided: whether the decision raised the epoch.
-    pub(super) generation: TransactionVersion,
+    /// For a decided transaction, version 2 means that the decision bumped the epoch.
+    pub(super) txn_version: TransactionVersion,
 }
 
 pub(super) fn encode_key(id: &str) -> Vec<u8> {
@@ -111,7 +111,7 @@ impl TransactionRecord {
         let previous = self.previous.map(|old| (old.id.to_be_bytes(), old.epoch.to_be_bytes()));
         let tags = [
             previous.as_ref().map(|(id, _)| (PREVIOUS_ID_TAG, &id[..])),
-            (self.generation == TransactionVersion::V2).then_some((GENERATION_TAG, &[0, 2])),
+            (self.txn_version == TransactionVersion::V2).then_some((TXN_VERSION_TAG, &[0, 2])),
             previous.as_ref().map(|(_, epoch)| (PREVIOUS_EPOCH_TAG, &epoch[..])),
         ];
         put_tags(&mut bytes, &Vec::from_iter(tags.into_iter().flatten()));
@@ -137,7 +137,7 @@ impl TransactionRecord {
         let tag = |tag| tags.get(&tag).copied().unwrap_or_default();
         let previous_id = tag(PREVIOUS_ID_TAG).try_get_i64().ok();
         let previous = previous_id.zip(tag(PREVIOUS_EPOCH_TAG).try_get_i16().ok());
-        let generation = match tag(GENERATION_TAG).try_get_i16() {
+        let txn_version = match tag(TXN_VERSION_TAG).try_get_i16() {
             Ok(2..) => TransactionVersion::V2,
             _ => TransactionVersion::V1,
         };
@@ -149,7 +149,7 @@ impl TransactionRecord {
             partitions,
             updated_ms,
             started_ms,
-            generation,
+            txn_version,
         })
     }
 }

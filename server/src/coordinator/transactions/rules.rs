@@ -1,4 +1,4 @@
-//! What a producer may ask of its coordinator in each state, in both generations of the protocol.
+//! The transaction coordinator's state transitions, for transaction versions 1 and 2.
 //!
 //! A request that is refused changes nothing. A retry gets the first answer again.
 
@@ -8,20 +8,20 @@ use kafka_protocol::ResponseError as Code;
 use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
-use super::machine::{Setback, Transactions};
+use super::machine::{RequestError, Transactions};
 use super::record::{Partitions, Producer, State, TransactionRecord};
 use crate::coordinator::Context;
 
-/// In one partition of the topic.
+/// The most transactional ids in one partition of `__transaction_state`.
 pub(super) const IDS_MAX: usize = 100_000;
-/// In one transaction.
+/// The most partitions in one transaction.
 pub(super) const PARTITIONS_MAX: usize = 10_000;
-/// The last that a producer is given. One more is left for the markers that end it.
+/// The last epoch that a producer is given. One more is left for the markers that end it.
 pub(super) const LAST_EPOCH: i16 = i16::MAX - 1;
 
 impl Transactions {
-    /// InitProducerId. A producer that names itself as `current` goes on in a new epoch (KIP-360).
-    /// One that does not starts a new session, and fences the last.
+    /// InitProducerId. A producer that names its `current` id and epoch continues in a new epoch
+    /// (KIP-360). Any other producer starts a new session, and fences the previous one.
     pub(super) fn init(
         &mut self,
         id: &str,
@@ -29,7 +29,7 @@ impl Transactions {
         current: Option<Producer>,
         unused_id: Option<i64>,
         context: &mut Context<'_>,
-    ) -> Result<Producer, Setback> {
+    ) -> Result<Producer, RequestError> {
         if !(1..=self.limits().timeout_max_ms).contains(&timeout_ms) {
             return Err(Code::InvalidTransactionTimeout.into());
         }
@@ -46,7 +46,7 @@ impl Transactions {
                 if old.state == State::Ongoing {
                     self.save(id, old.fenced(current), context);
                 }
-                self.concluded(id)?;
+                self.check_not_prepared(id)?;
                 if epoch <= LAST_EPOCH { next } else { first_epoch(unused_id)? }
             }
         };
@@ -58,27 +58,27 @@ impl Transactions {
             partitions: Partitions::new(),
             updated_ms: context.now.stamp_ms(),
             started_ms: -1,
-            generation: TransactionVersion::V1,
+            txn_version: TransactionVersion::V1,
         };
         self.save(id, record, context);
         Ok(producer)
     }
 
-    /// Adds partitions to the producer's transaction, which begins with its first.
-    pub(super) fn enrol(
+    /// Adds partitions to the producer's transaction. The first partition begins the transaction.
+    pub(super) fn add_partitions(
         &mut self,
         id: &str,
         producer: Producer,
         partitions: &[PartitionId],
-        generation: TransactionVersion,
+        txn_version: TransactionVersion,
         context: &mut Context<'_>,
-    ) -> Result<(), Setback> {
-        let old = self.of(id, producer)?;
-        self.concluded(id)?;
+    ) -> Result<(), RequestError> {
+        let old = self.record_of(id, producer)?;
+        self.check_not_prepared(id)?;
         let mut new =
-            TransactionRecord { previous: None, state: State::Ongoing, generation, ..old.clone() };
+            TransactionRecord { previous: None, state: State::Ongoing, txn_version, ..old.clone() };
         for &partition in partitions {
-            // So every later coordinator knows the topic too, unless it has been deleted.
+            // Requiring the topic here means that later coordinators know it, unless it is deleted.
             let known = context.image.partition(partition);
             let (topic, _) = known.ok_or(Code::UnknownTopicOrPartition)?;
             new.partitions.entry(topic.name.clone()).or_default().insert(partition.index);
@@ -96,44 +96,44 @@ impl Transactions {
     }
 
     /// Those of `partitions` that are not in the producer's transaction.
-    pub(super) fn strangers(
+    pub(super) fn missing_partitions(
         &self,
         id: &str,
         producer: Producer,
         partitions: &[PartitionId],
         context: &Context<'_>,
     ) -> Result<Vec<PartitionId>, Code> {
-        let record = self.of(id, producer)?;
-        // Such a write is late. To hold it would let it into the next transaction.
-        self.concluded(id).map_err(|_| Code::ConcurrentTransactions)?;
-        let mut strangers = Vec::new();
+        let record = self.record_of(id, producer)?;
+        // A write during the markers is late. Holding it would let it into the next transaction.
+        self.check_not_prepared(id).map_err(|_| Code::ConcurrentTransactions)?;
+        let mut missing = Vec::new();
         for &partition in partitions {
             let known = context.image.partition(partition);
             let (topic, _) = known.ok_or(Code::UnknownTopicOrPartition)?;
             if !record.partitions.get(&topic.name).is_some_and(|of| of.contains(&partition.index)) {
-                strangers.push(partition);
+                missing.push(partition);
             }
         }
-        Ok(strangers)
+        Ok(missing)
     }
 
-    /// EndTxn. Gives what the producer is from now on.
+    /// EndTxn. Returns the producer's id and epoch for its next transaction.
     pub(super) fn end(
         &mut self,
         id: &str,
         producer: Producer,
         committed: bool,
-        generation: TransactionVersion,
+        txn_version: TransactionVersion,
         unused_id: Option<i64>,
         context: &mut Context<'_>,
-    ) -> Result<Producer, Setback> {
+    ) -> Result<Producer, RequestError> {
         let same = [State::Prepare { committed }, State::Complete { committed }];
-        if generation == TransactionVersion::V1 {
-            let old = self.of(id, producer)?;
+        if txn_version == TransactionVersion::V1 {
+            let old = self.record_of(id, producer)?;
             if old.state == State::Ongoing {
                 self.save(
                     id,
-                    TransactionRecord { state: same[0], generation, ..old.clone() },
+                    TransactionRecord { state: same[0], txn_version, ..old.clone() },
                     context,
                 );
             } else if !same.contains(&old.state) {
@@ -150,12 +150,12 @@ impl Transactions {
                 _ => return Err(Code::ProducerFenced.into()),
             },
             None => {
-                let old = self.of(id, producer)?;
-                self.concluded(id)?;
+                let old = self.record_of(id, producer)?;
+                self.check_not_prepared(id)?;
                 let state = match old.state {
                     State::Ongoing => same[0],
                     _ if committed => return Err(Code::InvalidTxnState.into()),
-                    // A producer that cannot tell whether a write began anything may abort.
+                    // A producer may abort without knowing whether its write began a transaction.
                     _ => same[1],
                 };
                 self.save(id, TransactionRecord { state, ..old.fenced(Some(producer)) }, context);
@@ -163,7 +163,7 @@ impl Transactions {
         }
         let record = &self.records()[id];
         if record.producer.epoch > LAST_EPOCH {
-            self.concluded(id)?;
+            self.check_not_prepared(id)?;
             self.save(
                 id,
                 TransactionRecord { producer: first_epoch(unused_id)?, ..record.clone() },
@@ -173,8 +173,8 @@ impl Transactions {
         Ok(self.records()[id].producer)
     }
 
-    /// The record of `id`, if `producer` is the one that may act for it.
-    fn of(&self, id: &str, producer: Producer) -> Result<&TransactionRecord, Code> {
+    /// The record of `id`, if `producer` is its current producer.
+    fn record_of(&self, id: &str, producer: Producer) -> Result<&TransactionRecord, Code> {
         let record = self.records().get(id).filter(|record| record.producer.id == producer.id);
         let record = record.ok_or(Code::InvalidProducerIdMapping)?;
         let is_current = record.producer == producer && producer.epoch <= LAST_EPOCH;
@@ -182,6 +182,6 @@ impl Transactions {
     }
 }
 
-fn first_epoch(unused_id: Option<i64>) -> Result<Producer, Setback> {
-    unused_id.map(|id| Producer { id, epoch: 0 }).ok_or(Setback::NeedsId)
+fn first_epoch(unused_id: Option<i64>) -> Result<Producer, RequestError> {
+    unused_id.map(|id| Producer { id, epoch: 0 }).ok_or(RequestError::NeedsId)
 }

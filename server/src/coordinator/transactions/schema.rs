@@ -4,43 +4,43 @@ use stave_engine::TransactionVersion;
 use stave_protocol::batch::Marker;
 use stave_protocol::{LeaderEpoch, PartitionId, schema};
 
-use super::confirm::{Claim, Confirmation, Question};
-use super::markers::Order;
+use super::markers::MarkerRequest;
+use super::verify::{TxnIdentity, Verification, VerifyRequest};
 use super::{Call, Producer, Reply};
 
 // Format 1.
 schema! {
     enum Call {
-        Confirm(Question),
-        Mark(Order),
+        Verify(VerifyRequest),
+        WriteMarkers(MarkerRequest),
     }
 
     enum Reply {
-        Confirmed(Confirmation),
+        Verified(Verification),
         Refused(i16),
-        Marked(Vec<PartitionId>),
+        MarkersWritten(Vec<PartitionId>),
     }
 
-    struct Claim {
+    struct TxnIdentity {
         id: String,
         producer: Producer,
-        generation: TransactionVersion,
+        txn_version: TransactionVersion,
     }
 
-    struct Question {
-        claim: Claim,
+    struct VerifyRequest {
+        identity: TxnIdentity,
         partitions: Vec<PartitionId>,
     }
 
-    struct Confirmation {
+    struct Verification {
         coordinator_epoch: i32,
         serial: u64,
-        strangers: Vec<PartitionId>,
+        missing: Vec<PartitionId>,
     }
 
-    struct Order {
+    struct MarkerRequest {
         marker: Marker,
-        generation: TransactionVersion,
+        txn_version: TransactionVersion,
         serial: u64,
         partitions: Vec<(PartitionId, LeaderEpoch)>,
     }

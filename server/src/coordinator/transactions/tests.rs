@@ -1,4 +1,4 @@
-//! The machine by itself, on a log that is a list.
+//! The transaction state machine alone, on a log in memory.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use stave_engine::{Moment, PartitionState};
 use stave_protocol::batch::{Batch, Builder};
 use stave_protocol::{Offset, TopicId};
 
-use super::machine::Setback;
+use super::machine::RequestError;
 use super::rules::{IDS_MAX, LAST_EPOCH, PARTITIONS_MAX};
 use super::*;
 use crate::config::TransactionConfig;
@@ -38,7 +38,7 @@ fn at(epoch: i16) -> Producer {
 struct Rig {
     machine: Transactions,
     settings: TransactionSetup,
-    endings: mpsc::UnboundedReceiver<Ending>,
+    decision_queue: mpsc::UnboundedReceiver<Decision>,
     log: Vec<Bytes>,
     image: Arc<Image>,
     epoch: LeaderEpoch,
@@ -47,7 +47,7 @@ struct Rig {
 }
 
 impl Rig {
-    /// `ID` has a session, as `at(0)`.
+    /// Starts with `ID` initialized as the producer `at(0)`.
     fn new() -> Self {
         let (replicas, isr, leader, leader_epoch, partition_epoch) = Default::default();
         let state = PartitionState {
@@ -64,12 +64,12 @@ impl Rig {
         let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();
         image.apply_record(&metadata::MetadataRecord::Topic(topic.into()));
-        let (sender, endings) = mpsc::unbounded();
-        let settings = TransactionSetup { limits: LIMITS, endings: sender };
+        let (sender, decision_queue) = mpsc::unbounded();
+        let settings = TransactionSetup { limits: LIMITS, decision_queue: sender };
         let mut rig = Self {
             machine: Transactions::new(&settings),
             settings,
-            endings,
+            decision_queue,
             log: Vec::new(),
             image: image.into(),
             epoch: LeaderEpoch(0),
@@ -92,15 +92,15 @@ impl Rig {
     /// Also checks that a refusal changes nothing.
     fn ask<T>(
         &mut self,
-        request: impl Fn(&mut Transactions, Option<i64>, &mut Context<'_>) -> Result<T, Setback>,
+        request: impl Fn(&mut Transactions, Option<i64>, &mut Context<'_>) -> Result<T, RequestError>,
     ) -> Result<T, Code> {
         let (mut unused_id, before) = (None, (self.log.len(), self.record()));
         loop {
             match self.step(|machine, context| request(machine, unused_id, context)) {
                 Ok(answer) => return Ok(answer),
-                Err(Setback::Busy(_)) => return Err(BUSY),
-                Err(Setback::NeedsId) => self.last_id += 1,
-                Err(Setback::Refused(code)) => {
+                Err(RequestError::Busy(_)) => return Err(BUSY),
+                Err(RequestError::NeedsId) => self.last_id += 1,
+                Err(RequestError::Refused(code)) => {
                     assert_eq!((self.log.len(), self.record()), before);
                     return Err(code);
                 }
@@ -113,30 +113,32 @@ impl Rig {
         self.ask(|machine, unused, context| machine.init(ID, TIMEOUT_MS, current, unused, context))
     }
 
-    fn enrol(&mut self, producer: Producer, indexes: &[i32]) -> Result<(), Code> {
+    fn add(&mut self, producer: Producer, indexes: &[i32]) -> Result<(), Code> {
         let partitions = Vec::from_iter(indexes.iter().copied().map(partition));
-        self.ask(|machine, _, context| machine.enrol(ID, producer, &partitions, V1, context))
+        self.ask(|machine, _, context| {
+            machine.add_partitions(ID, producer, &partitions, V1, context)
+        })
     }
 
     fn end(
         &mut self,
         who: Producer,
         commit: bool,
-        generation: TransactionVersion,
+        txn_version: TransactionVersion,
     ) -> Result<Producer, Code> {
         self.ask(|machine, unused, context| {
-            machine.end(ID, who, commit, generation, unused, context)
+            machine.end(ID, who, commit, txn_version, unused, context)
         })
     }
 
-    /// Delivers the one decision that is out. Gives its marker's epoch, and whether it commits.
-    fn conclude(&mut self) -> (i16, bool) {
-        let ending = self.endings.try_recv().unwrap();
-        assert!(self.endings.try_recv().is_err());
-        assert_eq!(ending.marker.coordinator_epoch, self.epoch.0);
-        self.step(|machine, context| machine.complete(&ending, context));
+    /// Completes the one pending decision. Returns its marker's epoch, and whether it commits.
+    fn complete(&mut self) -> (i16, bool) {
+        let decision = self.decision_queue.try_recv().unwrap();
+        assert!(self.decision_queue.try_recv().is_err());
+        assert_eq!(decision.marker.coordinator_epoch, self.epoch.0);
+        self.step(|machine, context| machine.complete(&decision, context));
         self.pass(0);
-        (ending.marker.producer_epoch, ending.marker.committed)
+        (decision.marker.producer_epoch, decision.marker.committed)
     }
 
     fn record(&self) -> Option<TransactionRecord> {
@@ -154,7 +156,7 @@ impl Rig {
     }
 
     fn fail_over(&mut self) {
-        while self.endings.try_recv().is_ok() {}
+        while self.decision_queue.try_recv().is_ok() {}
         let old = std::mem::replace(&mut self.machine, Transactions::new(&self.settings));
         for batch in &self.log {
             self.machine.replay(&Batch::split_from(&mut batch.clone()).unwrap().unwrap());
@@ -169,7 +171,7 @@ impl Rig {
         let mut rig = Self::new();
         let record = TransactionRecord { producer: at(LAST_EPOCH), ..rig.record().unwrap() };
         rig.step(|machine, context| machine.save(ID, record, context));
-        rig.enrol(at(LAST_EPOCH), &[0]).unwrap();
+        rig.add(at(LAST_EPOCH), &[0]).unwrap();
         rig
     }
 }
@@ -177,7 +179,7 @@ impl Rig {
 #[test]
 fn a_record_has_kafkas_layout() {
     let mut rig = Rig::new();
-    rig.enrol(at(0), &[7]).unwrap();
+    rig.add(at(0), &[7]).unwrap();
     rig.pass(2);
     rig.end(at(0), COMMIT, V2).unwrap();
     let (record, one) = (rig.record().unwrap(), 1_i64.to_be_bytes());
@@ -200,25 +202,25 @@ fn a_record_has_kafkas_layout() {
 }
 
 #[test]
-fn the_first_generation_keeps_its_epoch_and_repeats_only_the_same_outcome() {
+fn transaction_v1_keeps_its_epoch_and_repeats_only_the_same_outcome() {
     for outcome in [ABORT, COMMIT] {
         let mut rig = Rig::new();
         assert_eq!(rig.end(at(0), outcome, V1), Err(Code::InvalidTxnState));
-        rig.enrol(at(0), &[0, 1]).unwrap();
-        rig.enrol(at(0), &[1]).unwrap();
+        rig.add(at(0), &[0, 1]).unwrap();
+        rig.add(at(0), &[1]).unwrap();
         assert_eq!(rig.end(at(0), outcome, V1), Ok(at(0)));
-        assert_eq!(rig.enrol(at(0), &[0]), Err(BUSY));
+        assert_eq!(rig.add(at(0), &[0]), Err(BUSY));
         for is_prepared in [true, false] {
             assert_eq!(rig.end(at(0), outcome, V1), Ok(at(0)));
             assert_eq!(rig.end(at(0), !outcome, V1), Err(Code::InvalidTxnState));
-            assert!(!is_prepared || rig.conclude() == (0, outcome));
+            assert!(!is_prepared || rig.complete() == (0, outcome));
         }
         assert_eq!(rig.log.len(), 4, "no request that repeats another is written");
     }
 }
 
 #[test]
-fn the_second_generation_ends_an_epoch_with_each_transaction() {
+fn transaction_v2_ends_an_epoch_with_each_transaction() {
     let (fenced, invalid) = (Err(Code::ProducerFenced), Err(Code::InvalidTxnState));
     // For an abort and then a commit, each in the last epoch and then in the current one.
     for (history, answers) in [
@@ -230,10 +232,10 @@ fn the_second_generation_ends_an_epoch_with_each_transaction() {
         for ((commit, epoch), answer) in requests.into_iter().zip(answers) {
             let mut rig = Rig::new();
             if let Some(outcome) = history {
-                rig.enrol(at(0), &[0]).unwrap();
+                rig.add(at(0), &[0]).unwrap();
                 assert_eq!(rig.end(at(0), outcome, V2), Ok(at(1)));
                 assert_eq!(rig.end(at(1), ABORT, V2), Err(BUSY));
-                assert_eq!(rig.conclude(), (1, outcome));
+                assert_eq!(rig.complete(), (1, outcome));
             } else {
                 rig.init(Some(at(0))).unwrap();
             }
@@ -247,10 +249,10 @@ fn the_second_generation_ends_an_epoch_with_each_transaction() {
 #[test]
 fn a_late_end_leaves_the_next_transaction_alone() {
     let mut rig = Rig::new();
-    rig.enrol(at(0), &[0]).unwrap();
+    rig.add(at(0), &[0]).unwrap();
     rig.end(at(0), COMMIT, V2).unwrap();
-    rig.conclude();
-    rig.enrol(at(1), &[0]).unwrap();
+    rig.complete();
+    rig.add(at(1), &[0]).unwrap();
     assert_eq!(rig.end(at(0), COMMIT, V2), Err(Code::ProducerFenced));
     assert_eq!(rig.init(Some(at(0))), Err(Code::ProducerFenced));
 }
@@ -258,24 +260,26 @@ fn a_late_end_leaves_the_next_transaction_alone() {
 #[test]
 fn a_held_request_is_woken_when_the_markers_are_done() {
     let mut rig = Rig::new();
-    rig.enrol(at(0), &[0]).unwrap();
+    rig.add(at(0), &[0]).unwrap();
     rig.end(at(0), COMMIT, V1).unwrap();
-    let Err(Setback::Busy(concluded)) = rig.machine.concluded(ID) else { panic!("it is prepared") };
-    assert!(concluded.clone().now_or_never().is_none());
-    rig.conclude();
-    assert!(concluded.now_or_never().is_some());
-    assert_eq!(rig.enrol(at(0), &[1]), Ok(()));
+    let Err(RequestError::Busy(completed)) = rig.machine.check_not_prepared(ID) else {
+        panic!("it is prepared")
+    };
+    assert!(completed.clone().now_or_never().is_none());
+    rig.complete();
+    assert!(completed.now_or_never().is_some());
+    assert_eq!(rig.add(at(0), &[1]), Ok(()));
     assert_eq!(rig.record().unwrap().partitions["t"], BTreeSet::from([1]));
 }
 
 #[test]
 fn a_prompt_producers_next_record_takes_the_place_of_the_completion() {
     let mut rig = Rig::new();
-    rig.enrol(at(0), &[0]).unwrap();
+    rig.add(at(0), &[0]).unwrap();
     rig.end(at(0), COMMIT, V1).unwrap();
-    let ending = rig.endings.try_recv().unwrap();
-    rig.step(|machine, context| machine.complete(&ending, context));
-    rig.enrol(at(0), &[1]).unwrap();
+    let decision = rig.decision_queue.try_recv().unwrap();
+    rig.step(|machine, context| machine.complete(&decision, context));
+    rig.add(at(0), &[1]).unwrap();
     rig.pass(0);
     rig.fail_over();
     assert_eq!((rig.log.len(), rig.state()), (4, "Ongoing"));
@@ -284,34 +288,34 @@ fn a_prompt_producers_next_record_takes_the_place_of_the_completion() {
 #[test]
 fn only_the_partitions_of_an_open_transaction_are_verified() {
     let mut rig = Rig::new();
-    let strangers = |rig: &mut Rig, producer| {
+    let missing = |rig: &mut Rig, producer| {
         let both = [partition(0), partition(1)];
-        rig.step(|machine, context| machine.strangers(ID, producer, &both, context))
+        rig.step(|machine, context| machine.missing_partitions(ID, producer, &both, context))
     };
-    rig.enrol(at(0), &[0]).unwrap();
-    assert_eq!(strangers(&mut rig, at(0)), Ok(vec![partition(1)]));
-    assert_eq!(strangers(&mut rig, at(1)), Err(Code::ProducerFenced));
+    rig.add(at(0), &[0]).unwrap();
+    assert_eq!(missing(&mut rig, at(0)), Ok(vec![partition(1)]));
+    assert_eq!(missing(&mut rig, at(1)), Err(Code::ProducerFenced));
     assert_eq!(
-        strangers(&mut rig, Producer { id: 9, epoch: 0 }),
+        missing(&mut rig, Producer { id: 9, epoch: 0 }),
         Err(Code::InvalidProducerIdMapping)
     );
     rig.end(at(0), ABORT, V1).unwrap();
-    assert_eq!(strangers(&mut rig, at(0)), Err(BUSY));
-    rig.conclude();
-    assert_eq!(strangers(&mut rig, at(0)), Ok(vec![partition(0), partition(1)]));
+    assert_eq!(missing(&mut rig, at(0)), Err(BUSY));
+    rig.complete();
+    assert_eq!(missing(&mut rig, at(0)), Ok(vec![partition(0), partition(1)]));
 }
 
 /// KAFKA-19367, which raised the epoch twice.
 #[test]
 fn a_new_session_aborts_once_and_the_old_one_cannot_come_back() {
     let mut rig = Rig::new();
-    rig.enrol(at(0), &[0]).unwrap();
+    rig.add(at(0), &[0]).unwrap();
     assert_eq!([rig.init(None), rig.init(None)], [Err(BUSY); 2]);
-    assert_eq!(rig.conclude(), (1, ABORT));
+    assert_eq!(rig.complete(), (1, ABORT));
     assert_eq!(rig.init(Some(at(0))), Err(Code::ProducerFenced));
     assert_eq!(rig.end(at(0), ABORT, V2), Err(Code::ProducerFenced));
     assert_eq!(rig.init(None), Ok(at(2)));
-    assert_eq!(rig.enrol(at(0), &[0]), Err(Code::ProducerFenced));
+    assert_eq!(rig.add(at(0), &[0]), Err(Code::ProducerFenced));
 }
 
 /// KIP-360.
@@ -321,9 +325,9 @@ fn a_producer_that_names_its_epoch_gets_the_next_however_often_it_asks() {
     assert_eq!(rig.init(Some(at(0))), Ok(at(1)));
     rig.fail_over();
     assert_eq!(rig.init(Some(at(0))), Ok(at(1)));
-    rig.enrol(at(1), &[0]).unwrap();
+    rig.add(at(1), &[0]).unwrap();
     assert_eq!(rig.init(Some(at(1))), Err(BUSY));
-    assert_eq!(rig.conclude(), (2, ABORT));
+    assert_eq!(rig.complete(), (2, ABORT));
     assert_eq!(rig.init(Some(at(1))), Ok(at(2)));
     assert_eq!(rig.init(Some(Producer { id: 9, epoch: 2 })), Err(Code::ProducerFenced));
 }
@@ -344,52 +348,52 @@ fn after_the_last_epoch_the_producer_gets_a_new_id_however_that_epoch_ends() {
         }
         assert_eq!(request(&mut rig), Err(BUSY));
         rig.fail_over();
-        assert_eq!(rig.conclude(), (i16::MAX, case == 0));
-        assert_eq!(rig.enrol(at(i16::MAX), &[0]), Err(Code::ProducerFenced));
+        assert_eq!(rig.complete(), (i16::MAX, case == 0));
+        assert_eq!(rig.add(at(i16::MAX), &[0]), Err(Code::ProducerFenced));
         assert_eq!(request(&mut rig), rotated);
         rig.fail_over();
         assert_eq!(request(&mut rig), rotated);
     }
     let mut rig = Rig::exhausted();
     rig.end(last, COMMIT, V1).unwrap();
-    assert_eq!((rig.conclude(), rig.init(None)), ((LAST_EPOCH, COMMIT), rotated));
+    assert_eq!((rig.complete(), rig.init(None)), ((LAST_EPOCH, COMMIT), rotated));
 }
 
 /// Redpanda #6018, and KAFKA-19999.
 #[test]
 fn a_new_coordinator_knows_open_transactions_and_sends_markers_again() {
     let mut rig = Rig::new();
-    rig.enrol(at(0), &[0]).unwrap();
+    rig.add(at(0), &[0]).unwrap();
     rig.fail_over();
-    rig.enrol(at(0), &[1]).unwrap();
+    rig.add(at(0), &[1]).unwrap();
     rig.end(at(0), COMMIT, V2).unwrap();
     rig.fail_over();
     assert_eq!(rig.record().unwrap().partitions["t"], BTreeSet::from([0, 1]));
-    assert_eq!(rig.conclude(), (1, COMMIT));
-    assert_eq!(rig.enrol(at(1), &[0]), Ok(()));
+    assert_eq!(rig.complete(), (1, COMMIT));
+    assert_eq!(rig.add(at(1), &[0]), Ok(()));
 }
 
 #[test]
 fn a_transaction_times_out_from_its_start_and_its_id_expires_once_it_is_idle() {
     let mut rig = Rig::new();
     rig.pass(LIMITS.id_expiration_ms - 1);
-    rig.enrol(at(0), &[0]).unwrap();
+    rig.add(at(0), &[0]).unwrap();
     rig.pass(TIMEOUT_MS / 2);
     rig.fail_over();
     rig.now.steady_ms += 1_000_000;
-    rig.enrol(at(0), &[1]).unwrap();
+    rig.add(at(0), &[1]).unwrap();
     rig.pass(TIMEOUT_MS / 2 - 1);
     assert_eq!(rig.state(), "Ongoing");
     rig.pass(1);
     assert_eq!(rig.end(at(0), COMMIT, V1), Err(Code::ProducerFenced));
     rig.pass(LIMITS.id_expiration_ms);
-    assert_eq!(rig.conclude(), (1, ABORT));
+    assert_eq!(rig.complete(), (1, ABORT));
 
     rig.pass(LIMITS.id_expiration_ms - 1);
     assert_eq!(rig.state(), "CompleteAbort");
     rig.pass(1);
     rig.fail_over();
-    assert_eq!(rig.enrol(at(1), &[0]), Err(Code::InvalidProducerIdMapping));
+    assert_eq!(rig.add(at(1), &[0]), Err(Code::InvalidProducerIdMapping));
     assert_eq!(rig.init(Some(at(1))), Ok(Producer { id: 2, epoch: 0 }));
 }
 
@@ -402,11 +406,11 @@ fn limits_hold() {
     for timeout_ms in [-1, 0, LIMITS.timeout_max_ms + 1] {
         assert_eq!(init(&mut rig, ID, timeout_ms), Err(Code::InvalidTransactionTimeout));
     }
-    assert_eq!(rig.enrol(at(0), &[0, -1]), Err(Code::UnknownTopicOrPartition));
-    rig.enrol(at(0), &Vec::from_iter(1..=PARTITIONS_MAX as i32)).unwrap();
-    assert_eq!(rig.enrol(at(0), &[0]), Err(Code::PolicyViolation));
+    assert_eq!(rig.add(at(0), &[0, -1]), Err(Code::UnknownTopicOrPartition));
+    rig.add(at(0), &Vec::from_iter(1..=PARTITIONS_MAX as i32)).unwrap();
+    assert_eq!(rig.add(at(0), &[0]), Err(Code::PolicyViolation));
     for id in [String::new(), "x".repeat(requests::ID_BYTES_MAX + 1)] {
-        assert_eq!(home(&rig.image, &id), Err(Code::InvalidRequest));
+        assert_eq!(state_partition(&rig.image, &id), Err(Code::InvalidRequest));
     }
 
     let (value, mut builder) = (Rig::new().record().unwrap().encode(), Builder::default());

@@ -1,6 +1,6 @@
 //! Metadata that the controller has confirmed, which Stave's tools ask for with a tagged field.
 //!
-//! Any other client gets what the broker last heard, since partitions serve on without a quorum.
+//! Other clients get the broker's cached metadata, since partitions keep serving without a quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,10 +13,10 @@ use super::inspection::encode;
 use crate::cluster::controller::OfflinePartition;
 use crate::kafka::call::Call;
 
-/// Room for an election of the controller.
+/// Long enough for a controller election.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Comes before the response is built, so that it has what was confirmed.
+/// Call this before building the response, so that the response has the confirmed metadata.
 pub(super) async fn catch_up(
     call: &Call,
     asked: &BTreeMap<i32, Bytes>,
@@ -25,7 +25,7 @@ pub(super) async fn catch_up(
     call.session.shard.control.catch_up(TIMEOUT).await
 }
 
-/// Tells only of the topics that `response` describes, and so that the client may see.
+/// Reports only on the topics that `response` describes, which the client is authorized to see.
 pub(super) fn answer(
     asked: &BTreeMap<i32, Bytes>,
     offline: Option<Vec<OfflinePartition>>,

@@ -1,4 +1,4 @@
-//! OffsetForLeaderEpoch: where an epoch ends, so that a consumer can tell if its log was cut.
+//! OffsetForLeaderEpoch: where an epoch ends, so that a consumer can detect truncation (KIP-320).
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,

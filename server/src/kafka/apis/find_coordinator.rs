@@ -28,13 +28,17 @@ pub(super) async fn answer(
 ) -> Result<FindCoordinatorResponse, Fault> {
     let is_batch = call.version >= 4;
     let keys = if is_batch { request.coordinator_keys } else { vec![request.key] };
-    let homes = homes(call, request.key_type, &keys).await;
-    let mut found = Vec::from_iter(keys.iter().zip(homes).map(|(key, home)| match home {
-        Ok((topic, image)) => leader(call, &image, topic, key).unwrap_or_else(|| {
-            nobody(&ApiError::new(Code::CoordinatorNotAvailable, "its partition has no leader"))
-        }),
-        Err(error) => nobody(&error),
-    }));
+    let internal_topics = internal_topics(call, request.key_type, &keys).await;
+    let mut found =
+        Vec::from_iter(keys.iter().zip(internal_topics).map(|(key, found)| match found {
+            Ok((topic, image)) => leader(call, &image, topic, key).unwrap_or_else(|| {
+                error_entry(&ApiError::new(
+                    Code::CoordinatorNotAvailable,
+                    "its partition has no leader",
+                ))
+            }),
+            Err(error) => error_entry(&error),
+        }));
     let response = FindCoordinatorResponse::default();
     if is_batch {
         let each = found.into_iter().zip(keys).map(|(found, key)| found.with_key(key));
@@ -49,8 +53,8 @@ pub(super) async fn answer(
         .with_port(found.port))
 }
 
-/// For each key, its internal topic and metadata that has it. A refused key creates nothing.
-async fn homes(
+/// For each key, its internal topic and an image with that topic. A denied key creates no topic.
+async fn internal_topics(
     call: &Call,
     key_type: i8,
     keys: &[StrBytes],
@@ -63,18 +67,18 @@ async fn homes(
             return vec![Err(error); keys.len()];
         }
     };
-    let (mut homes, mut image) = (Vec::new(), None);
+    let (mut internal_topics, mut image) = (Vec::new(), None);
     for key in keys {
         if let Err(code) = call.check(resource, key) {
-            homes.push(Err(denied(code)));
+            internal_topics.push(Err(denied(code)));
             continue;
         }
         if image.is_none() {
             image = Some(call.session.shard.with_internal_topic(topic).await);
         }
-        homes.extend(image.clone().map(|image| Ok((topic, image?))));
+        internal_topics.extend(image.clone().map(|image| Ok((topic, image?))));
     }
-    homes
+    internal_topics
 }
 
 fn leader(call: &Call, image: &Image, topic: &str, key: &str) -> Option<Coordinator> {
@@ -88,7 +92,7 @@ fn leader(call: &Call, image: &Image, topic: &str, key: &str) -> Option<Coordina
     Some(found)
 }
 
-fn nobody(error: &ApiError) -> Coordinator {
+fn error_entry(error: &ApiError) -> Coordinator {
     Coordinator::default()
         .with_error_code(error.code)
         .with_error_message(Some(text(&error.message)))

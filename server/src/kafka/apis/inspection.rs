@@ -1,6 +1,6 @@
-//! What Stave's own tools can ask of a broker, as tagged fields of a Metadata request. So they need
-//! no other port, and a broker that is not Stave just leaves the fields out. So does this one
-//! for a client that may not describe the cluster, or the topic.
+//! What Stave's own tools ask of a broker, as tagged fields of a Metadata request. The tools thus
+//! need no other port, and another broker just leaves the fields out. Stave also leaves them out
+//! for a client that may not describe the cluster or the topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -51,7 +51,7 @@ pub(super) async fn answer(
     Ok(())
 }
 
-/// Each lost range is told by its partition's leader. A topic that the client may not see goes by its id.
+/// Only a partition's leader reports its lost ranges. An unauthorized topic is named by its id.
 async fn losses(call: &Call) -> Result<Vec<String>, Fault> {
     let shard = &call.session.shard;
     let ask = |shard: &Shard| {

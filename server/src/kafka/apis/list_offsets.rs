@@ -1,4 +1,4 @@
-//! ListOffsets: the offset for a time, or for one of the negative times that name a place in a log.
+//! ListOffsets: the offset for a timestamp, or for a special negative one such as "latest".
 
 use std::collections::HashMap;
 
@@ -28,7 +28,7 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
-/// `None` asks about tiered storage, where no partition has anything.
+/// Returns `None` for a query about tiered storage, which Stave does not have.
 fn query(timestamp: i64, version: i16) -> Result<Option<OffsetQuery>, Code> {
     match (timestamp, version) {
         (0.., _) => Ok(Some(OffsetQuery::Time(timestamp))),

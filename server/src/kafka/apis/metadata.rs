@@ -1,7 +1,7 @@
 //! Metadata: the brokers, and who leads what. Asking for a topic can create it.
 //!
-//! It reads the control thread's view and not this core's, which may be a moment behind, so that a
-//! client sees the topics that it has just created or deleted through this broker.
+//! This reads the control thread's view, because the shard's may be a moment behind. A client
+//! therefore sees the topics that it has just created or deleted through this broker.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -78,7 +78,7 @@ async fn topics(call: &Call, request: MetadataRequest) -> Result<MetadataRespons
         let every = seen.map(|topic| describe(call, &view.image, topic));
         return Ok(cluster(call, &view).with_topics(every.collect()));
     };
-    // Each is answered once, or a small request could ask for an enormous response.
+    // Each topic is answered once, or a small request could ask for an enormous response.
     let mut seen = BTreeSet::new();
     let mut wanted: Vec<_> = asked.into_iter().map(Wanted::from).collect();
     wanted.retain(|topic| seen.insert(topic.clone()));
@@ -167,7 +167,7 @@ fn cluster(call: &Call, view: &View) -> MetadataResponse {
         .with_controller_id(controller_id(call, view).into())
 }
 
-/// Clients send their admin requests there, and every broker can pass those on.
+/// The broker to which clients send admin requests. Any broker can forward them to the controller.
 pub(super) fn controller_id(call: &Call, view: &View) -> i32 {
     let mut candidates = view.controller.into_iter().chain(view.image.brokers.keys().copied());
     let is_reachable =

@@ -50,7 +50,7 @@ pub(super) async fn answer(
         .with_producer_epoch(epoch))
 }
 
-/// To any topic at all.
+/// Whether the sender may write to at least one topic.
 fn may_write(call: &Call) -> bool {
     call.bound().is_none_or(|(subject, acls)| {
         acls.allow_some(subject, Operation::Write, ResourceType::Topic)

@@ -1,7 +1,7 @@
-//! SaslHandshake and SaslAuthenticate. The gate decides, and these only translate.
+//! SaslHandshake and SaslAuthenticate. The connection's authenticator decides; this translates.
 //!
-//! Where SASL is over, or the listener has none, they get an error and change nothing. Any other
-//! error is the connection's last response.
+//! After authentication, or on a listener without SASL, these requests get an error and change
+//! nothing. After any other error the connection is closed.
 
 use futures::FutureExt;
 use futures::future::ready;

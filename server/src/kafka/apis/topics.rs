@@ -34,11 +34,11 @@ pub(super) const CREATE: Shape = &[
 pub(super) const DELETE: Shape =
     &[structures(&[STRING, UUID]).since(6), array(&STRING).until(5), I32];
 
-/// Some clients send a timeout of zero by default, and still expect to hear how it went.
+/// Replaces a timeout of zero, which some clients send while still expecting the result.
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A message can quote what the client sent, and must still fit in a string.
 const MESSAGE_MAX_BYTES: usize = 1024;
-/// A topic's settings are far longer than its name, so they are listed for only so many.
+/// A topic's settings are far longer than its name, so a response lists them for this many at most.
 const LISTED_TOPICS_MAX: usize = 10_000;
 
 pub(super) async fn create(
@@ -51,7 +51,7 @@ pub(super) async fn create(
         if !may_create_any {
             call.check(ResourceType::Topic, &topic.name).map_err(denied)?;
         }
-        // A client could give it too few replicas, or settings that let its records expire.
+        // A client could give an internal topic too few replicas, or let its records expire.
         if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
             return Err(refuse_internal_topic(call, &topic.name));
         }
@@ -205,7 +205,7 @@ pub(super) async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
 ) -> Vec<Result<R, ApiError>> {
     let mut items = Vec::new();
     let checks: Vec<_> = checked.map(|item| item.map(|item| items.push(item))).collect();
-    // A request that is refused whole gives the controller no work.
+    // A request with no valid item is not sent to the controller.
     let is_refused = items.is_empty();
     let mut results = if is_refused { Vec::new() } else { send(items).await }.into_iter();
     let mut next = || results.next().expect("the controller answers for each item");

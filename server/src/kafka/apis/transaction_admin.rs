@@ -31,8 +31,8 @@ pub(super) const DESCRIBE: Shape = &[array(&STRING)];
 pub(super) const PRODUCERS: Shape = &[structures(&[STRING, array(&I32)])];
 
 const PATTERN_BYTES_MAX: usize = 256 << 10;
-/// Kafka has these too, though no id is ever listed in them.
-const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+/// Kafka's other state names, which are valid in a filter although no id is ever listed in them.
+const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 pub(super) async fn list(
     call: &Call,
@@ -49,8 +49,9 @@ pub(super) async fn list(
         .filter(|(_, name)| names.is_empty() || names.iter().any(|asked| asked.as_str() == *name));
     let states = Vec::from_iter(states.map(|&(state, _)| state));
     let known = State::NAMED.map(|(_, name)| name);
-    names
-        .retain(|name| !known.contains(&name.as_str()) && !PASSING_STATES.contains(&name.as_str()));
+    names.retain(|name| {
+        !known.contains(&name.as_str()) && !TRANSIENT_STATES.contains(&name.as_str())
+    });
     let producers = Arc::new(BTreeSet::from_iter(request.producer_id_filters));
     let longer_than_ms = request.duration_filter;
 
@@ -80,7 +81,7 @@ pub(super) async fn list(
 
 fn whole_match(pattern: &str) -> Result<Regex, regex::Error> {
     let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).build();
-    // By itself first, or `a)(b` would pass.
+    // Compile the pattern alone first, or `a)(b` would escape the anchors.
     compile(pattern).and_then(|_| compile(&format!("^(?:{pattern})$")))
 }
 
@@ -120,7 +121,7 @@ fn described(record: TransactionRecord) -> Described {
         .with_topics(topics.collect())
 }
 
-/// A partition that is named again gets INVALID_REQUEST there, for the same reason.
+/// A partition that is named twice gets INVALID_REQUEST the second time, to bound the response.
 pub(super) async fn producers(
     call: &Call,
     request: DescribeProducersRequest,

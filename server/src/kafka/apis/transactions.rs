@@ -14,9 +14,9 @@ use kafka_protocol::messages::*;
 use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
-use super::groups::screen::Screened;
+use super::groups::screen::AuthorizedTopics;
 use crate::coordinator::groups::{Commit, Groups, NewOffset};
-use crate::coordinator::transactions::{Claim, Producer, Transactions};
+use crate::coordinator::transactions::{Producer, Transactions, TxnIdentity};
 use crate::coordinator::{partition_for, transactions};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, I64, STRING, Shape, array, structures};
@@ -38,27 +38,23 @@ pub(super) const COMMIT_OFFSETS: Shape = &[
     structures(&[STRING, structures(&[I32, I64, I32.since(2), STRING])]),
 ];
 
-/// Of EndTxn and of TxnOffsetCommit.
-const SECOND_GENERATION_SINCE: i16 = 5;
+/// The version of EndTxn and of TxnOffsetCommit from which they use transaction version 2.
+const TXN_V2_SINCE: i16 = 5;
 /// How long a connection may be silent between AddOffsetsToTxn and EndTxn.
 ///
-/// Just there librdkafka 2.16 can wait, with no timeout, for a group coordinator that has left the
-/// cluster. It looks for the new one only when some connection of its own opens or closes.
-const OFFSETS_SILENCE: Duration = Duration::from_secs(5);
+/// At that point librdkafka 2.16 can wait, with no timeout, for a group coordinator that has left
+/// the cluster. It looks for the new one only when one of its connections opens or closes.
+const ADD_OFFSETS_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-fn generation(call: &Call) -> TransactionVersion {
-    if call.version >= SECOND_GENERATION_SINCE {
-        TransactionVersion::V2
-    } else {
-        TransactionVersion::V1
-    }
+fn txn_version(call: &Call) -> TransactionVersion {
+    if call.version >= TXN_V2_SINCE { TransactionVersion::V2 } else { TransactionVersion::V1 }
 }
 
 fn error_code<T>(result: &Result<T, Code>, api: ApiKey, call: &Call) -> i16 {
     result.as_ref().err().map_or(0, |&code| codes::of_coordinator(code, api, call.version).code())
 }
 
-async fn enrol(
+async fn add_to_transaction(
     call: &Call,
     id: TransactionalId,
     producer: Producer,
@@ -66,7 +62,7 @@ async fn enrol(
 ) -> Result<(), Code> {
     (call.session.shard)
         .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
-            transactions::enrol(&shard, &id, producer, &partitions).await
+            transactions::add_partitions(&shard, &id, producer, &partitions).await
         })
         .await
 }
@@ -82,7 +78,7 @@ pub(super) async fn add_partitions(
     let topics = &request.v3_and_below_topics;
     let known = Vec::from_iter(topics.iter().map(|topic| {
         admitted?;
-        // AddOffsetsToTxn is the only way to one of these, and that needs the right to a group.
+        // Only AddOffsetsToTxn may add an internal topic, and it checks the ACLs of the group.
         if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
             return Err(Code::TopicAuthorizationFailed);
         }
@@ -96,7 +92,10 @@ pub(super) async fn add_partitions(
         epoch: request.v3_and_below_producer_epoch,
     };
     let added = match admitted.and_then(|()| asked.collect()) {
-        Ok(all) => enrol(call, request.v3_and_below_transactional_id.clone(), producer, all).await,
+        Ok(all) => {
+            add_to_transaction(call, request.v3_and_below_transactional_id.clone(), producer, all)
+                .await
+        }
         Err(_) => Err(Code::OperationNotAttempted),
     };
     let results = topics.iter().zip(known).map(|(topic, known)| {
@@ -125,10 +124,10 @@ pub(super) async fn add_offsets(
         let image = call.session.shard.with_internal_topic(OFFSETS_TOPIC).await.ok();
         let home = image.and_then(|image| partition_for(&image, OFFSETS_TOPIC, &request.group_id));
         let home = home.ok_or(Code::CoordinatorNotAvailable)?;
-        enrol(call, request.transactional_id, producer, vec![home]).await
+        add_to_transaction(call, request.transactional_id, producer, vec![home]).await
     };
     let code = error_code(&added.await, ApiKey::AddOffsetsToTxn, call);
-    call.session.silence.set(Some(OFFSETS_SILENCE));
+    call.session.silence.set(Some(ADD_OFFSETS_IDLE_TIMEOUT));
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }
 
@@ -136,12 +135,12 @@ pub(super) async fn end(call: &Call, request: EndTxnRequest) -> Result<EndTxnRes
     call.session.silence.set(None);
     let EndTxnRequest { transactional_id: id, committed, .. } = request;
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
-    let generation = generation(call);
+    let txn_version = txn_version(call);
     let ended = async {
         call.check(ResourceType::TransactionalId, &id)?;
         (call.session.shard)
             .on_coordinator::<Transactions, _, _>(&id.clone(), async move |shard, _| {
-                transactions::end(&shard, &id, producer, committed, generation).await
+                transactions::end(&shard, &id, producer, committed, txn_version).await
             })
             .await
     };
@@ -159,9 +158,9 @@ pub(super) async fn commit_offsets(
 ) -> Result<TxnOffsetCommitResponse, Fault> {
     let admitted = (call.check(ResourceType::TransactionalId, &request.transactional_id))
         .and_then(|()| call.check(ResourceType::Group, &request.group_id));
-    let mut screened =
-        Screened::new(call, admitted, request.topics.iter().map(|topic| &topic.name));
-    let offsets = screened.allowed(&request.topics).flat_map(|topic| {
+    let mut authorized =
+        AuthorizedTopics::new(call, admitted, request.topics.iter().map(|topic| &topic.name));
+    let offsets = authorized.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|asked| NewOffset {
             topic: topic.name.0.clone(),
             partition: asked.partition_index,
@@ -177,25 +176,25 @@ pub(super) async fn commit_offsets(
         generation: request.generation_id,
         offsets: offsets.collect(),
     };
-    let claim = Claim {
+    let identity = TxnIdentity {
         id: request.transactional_id.to_string(),
         producer: Producer { id: request.producer_id.0, epoch: request.producer_epoch },
-        generation: generation(call),
+        txn_version: txn_version(call),
     };
     let stored = (call.session.shard).on_coordinator::<Groups, _, _>(
         &request.group_id,
         async move |shard, partition| {
-            transactions::commit_offsets(&shard, &claim, partition, &commit).await
+            transactions::commit_offsets(&shard, &identity, partition, &commit).await
         },
     );
-    _ = screened.decide(stored).await;
+    _ = authorized.decide(stored).await;
 
     let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
         let each = topic.partitions.iter().map(|asked| {
-            let verdict = screened.next_verdict(nth);
+            let result = authorized.next_result(nth);
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(error_code(&verdict, ApiKey::TxnOffsetCommit, call))
+                .with_error_code(error_code(&result, ApiKey::TxnOffsetCommit, call))
         });
         TxnOffsetCommitResponseTopic::default()
             .with_partitions(each.collect())

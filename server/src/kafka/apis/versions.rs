@@ -14,8 +14,8 @@ use crate::kafka::wire::shape::{STRING, Shape};
 
 pub(super) const SHAPE: Shape = &[STRING.since(3), STRING.since(3)];
 
-/// Each has this level in every cluster. Java's producer speaks the second generation of
-/// transactions only if it is told so here.
+/// The feature levels, the same in every cluster. Java's producer uses transaction version 2
+/// (KIP-890) only if it is advertised here.
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) async fn answer(_: &Call, _: ApiVersionsRequest) -> Result<ApiVersionsResponse, Fault> {
@@ -37,8 +37,8 @@ pub(super) async fn answer(_: &Call, _: ApiVersionsRequest) -> Result<ApiVersion
         .with_finalized_features(finalized.into()))
 }
 
-/// Deals with a request that is not in the table. Only ApiVersions has an answer that any client
-/// can read, in v0, so that one from the future can learn what to send instead.
+/// Handles a request for an unsupported API or version. Only ApiVersions gets a response, in v0,
+/// which any client can read, so that a newer client can learn which versions to use.
 pub(crate) fn unsupported(key: i16, version: i16, correlation_id: i32) -> Result<Response, Fault> {
     if key != ApiKey::ApiVersions as i16 {
         return Err(Fault::Unsupported { key, version });

@@ -18,7 +18,7 @@ use crate::kafka::call::layout;
 use crate::kafka::wire::topic_name;
 
 /// Only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Client {
     pub(super) socket: TcpStream,
@@ -27,7 +27,7 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn connect(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self { socket }
     }

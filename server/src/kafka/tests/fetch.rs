@@ -46,7 +46,7 @@ fn first(response: &FetchResponse) -> &PartitionData {
 }
 
 #[test]
-fn every_version_reads_from_every_core_in_the_requests_order() {
+fn every_version_reads_from_every_shard_in_the_requests_order() {
     let broker = Broker::start();
     let (mut client, large) = (broker.client(), "x".repeat(100_000));
     for (index, value) in [(0, "a"), (0, &large), (1, "b")] {
@@ -63,7 +63,7 @@ fn every_version_reads_from_every_core_in_the_requests_order() {
 }
 
 #[test]
-fn a_long_poll_wakes_for_a_write_on_either_core() {
+fn a_long_poll_wakes_for_a_write_on_either_shard() {
     let broker = Broker::start();
     let (mut reader, mut writer) = (broker.client(), broker.client());
     for offset in 0..20 {

@@ -1,4 +1,4 @@
-//! Every version of the APIs of groups, over a socket. The groups are spread over both cores.
+//! Every version of the APIs of groups, over a socket. The groups are spread over both shards.
 
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::offset_commit_request::{
@@ -39,7 +39,7 @@ fn start() -> (Broker, Client) {
 }
 
 fn await_load(client: &mut Client) {
-    // These four have a partition each.
+    // These four group ids hash to the four partitions.
     let request = DescribeGroupsRequest::default().with_groups(["0", "1", "2", "3"].map(id).into());
     while client.call(0, &request).groups.iter().any(|group| group.error_code != 0) {
         std::thread::yield_now();
@@ -123,7 +123,7 @@ fn every_version_commits_and_fetches() {
 }
 
 #[test]
-fn every_version_takes_a_classic_group_through_its_life() {
+fn every_version_takes_a_classic_group_through_its_states() {
     let (_broker, mut client) = start();
     for version in versions::<JoinGroupRequest>() {
         let group = &version.to_string();

@@ -1,4 +1,4 @@
-//! Every API at every version, over loopback, against real cores and a scripted control thread.
+//! Every API at every version, over loopback, against real shards and a scripted control thread.
 
 mod access;
 mod admin;

@@ -11,7 +11,7 @@ use super::client::{batch, produce, versions, zstd_batch};
 use super::fetch::{fetch, values};
 
 #[test]
-fn every_version_writes_to_every_core_and_reports_each_partition_in_place() {
+fn every_version_writes_to_every_shard_and_reports_each_partition_in_place() {
     let broker = Broker::start();
     let mut client = broker.client();
     for (version, offset) in versions::<ProduceRequest>().zip(0..) {
@@ -25,7 +25,7 @@ fn every_version_writes_to_every_core_and_reports_each_partition_in_place() {
 }
 
 #[test]
-fn pipelined_writes_keep_their_order_on_both_cores() {
+fn pipelined_writes_keep_their_order_on_both_shards() {
     let broker = Broker::start();
     let mut client = broker.client();
     for _ in 0..600 {
@@ -61,7 +61,7 @@ fn each_refusal_has_kafkas_code() {
 }
 
 #[test]
-fn a_timeout_on_either_core_leaves_the_batch_in_the_log() {
+fn a_timeout_on_either_shard_leaves_the_batch_in_the_log() {
     let broker = Broker::start();
     let mut client = broker.client();
     let write =

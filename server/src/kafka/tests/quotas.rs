@@ -1,4 +1,4 @@
-//! Quotas through the API. Their rates are so low that a debt outlasts any test.
+//! Quotas through the API. The rates are so low that a throttle outlasts any test.
 
 use std::net::Shutdown;
 
@@ -113,7 +113,7 @@ fn list_ends(topic: &str) -> ListOffsetsRequest {
         .with_topics(vec![topic.with_partitions((0..4).map(end).collect())])
 }
 
-/// Gives every client one byte a second, and waits until both cores know.
+/// Gives every client one byte a second, and waits until both shards know.
 fn limit(broker: &Broker, key: &str) {
     assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(key, Some(1.0))])]), [0]);
     broker.lead("later", &[1]);
@@ -151,22 +151,22 @@ fn an_overdrawn_producer_waits_on_every_connection_and_what_it_abandons_is_dropp
     let mut first = broker.client();
     assert!(first.call(9, &large_write(-1)).throttle_time_ms > HOUR_MS);
     first.send(9, &large_write(0));
-    let mut patient = broker.client();
-    patient.send(9, &large_write(-1));
+    let mut waiting = broker.client();
+    waiting.send(9, &large_write(-1));
 
-    let impatient = [0, 1, -1].repeat(10).into_iter().map(|acks| {
+    let abandoned = [0, 1, -1].repeat(10).into_iter().map(|acks| {
         let mut client = broker.client();
         client.send(9, &large_write(acks));
         client.socket.shutdown(Shutdown::Write).unwrap();
         client
     });
-    assert!(Vec::from_iter(impatient).iter_mut().all(Client::is_closed));
+    assert!(Vec::from_iter(abandoned).iter_mut().all(Client::is_closed));
     let response = broker.client().call(12, &fetch("own", [(0, 0)]));
     assert_eq!((values(&response)[0].len(), response.throttle_time_ms), (1, 0));
     assert_eq!(end_of_own(&broker), 1);
 
     lift(&broker, PRODUCE);
-    let written = &patient.receive::<ProduceRequest>(9).responses[0].partition_responses[0];
+    let written = &waiting.receive::<ProduceRequest>(9).responses[0].partition_responses[0];
     assert_eq!((written.error_code, written.base_offset), (0, 1));
     assert_eq!(end_of_own(&broker), 2, "the first connection is still muted");
 }

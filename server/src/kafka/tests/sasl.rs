@@ -19,7 +19,7 @@ use crate::security::sasl::{Hash, Mechanism};
 
 const ANN: &str = "\0ann\0ann's";
 
-/// Its JAAS line has `ann` and `bob`.
+/// Starts a broker whose JAAS line has the users `ann` and `bob`.
 fn start(more: &[&str]) -> Broker {
     let settings = [
         "listeners=INSIDE://127.0.0.1:9092",
@@ -55,7 +55,7 @@ impl Client {
         self.call(2, &token(plain_token))
     }
 
-    /// The answer to the proof.
+    /// Runs a SCRAM exchange, and returns the response to the client's proof.
     fn scram(
         &mut self,
         version: i16,
@@ -201,7 +201,7 @@ fn a_pipelined_write_is_stored_only_behind_the_right_password() {
     let broker = start(&[]);
     for (plain_token, is_right) in [("\0ann\0guess", false), (ANN, true)] {
         let mut client = broker.client();
-        // All three arrive together, once the cork is out.
+        // TCP_CORK makes the three requests arrive together.
         rustix::net::sockopt::set_tcp_cork(&client.socket, true).unwrap();
         client.send(1, &handshake("PLAIN"));
         client.send(2, &token(plain_token));
@@ -231,7 +231,7 @@ fn the_size_limit_holds_until_the_login_and_no_longer() {
 }
 
 #[test]
-fn a_connection_that_moves_between_cores_keeps_its_user() {
+fn a_connection_that_moves_between_shards_keeps_its_user() {
     let broker = start(&[
         "connections.max.reauth.ms=86400000",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",

@@ -14,9 +14,9 @@ use super::client::{Client, batch, produce, versions};
 use super::fetch::fetch;
 use crate::kafka::wire::{text, topic_name};
 
-/// Of Produce: the last of the first generation, and the first of the second.
+/// The last Produce version of transaction version 1, and the first of transaction version 2.
 const VERIFIES: i16 = 11;
-const ENROLS: i16 = 12;
+const ADDS_PARTITIONS: i16 = 12;
 
 /// A producer with the transactional id `id`.
 struct Session {
@@ -47,7 +47,7 @@ impl Session {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id()))
             .with_transaction_timeout_ms(60_000);
-        let answer = persist(|| client.call(5, &request), |answer| answer.error_code);
+        let answer = retry(|| client.call(5, &request), |answer| answer.error_code);
         assert_eq!(answer.error_code, 0);
         Self { client, id: answer.producer_id, epoch: answer.producer_epoch }
     }
@@ -65,7 +65,7 @@ impl Session {
             let topic = self.client.call(version, &request).results_by_topic_v3_and_below.remove(0);
             Vec::from_iter(topic.results_by_partition.iter().map(|one| one.partition_error_code))
         };
-        persist(add, |codes| codes[0])
+        retry(add, |codes| codes[0])
     }
 
     fn request(&self, indexes: &[i32], first: i32) -> ProduceRequest {
@@ -81,7 +81,7 @@ impl Session {
         let request = self.request(indexes, first);
         let write =
             || self.client.produce(version, &request).iter().map(|p| p.error_code).collect();
-        persist(write, |codes: &Vec<i16>| codes[0])
+        retry(write, |codes: &Vec<i16>| codes[0])
     }
 
     fn end(&mut self, version: i16, committed: bool) -> i16 {
@@ -90,7 +90,7 @@ impl Session {
             .with_producer_id(self.id)
             .with_producer_epoch(self.epoch)
             .with_committed(committed);
-        let answer = persist(|| self.client.call(version, &request), |answer| answer.error_code);
+        let answer = retry(|| self.client.call(version, &request), |answer| answer.error_code);
         self.epoch = self.epoch.max(answer.producer_epoch);
         answer.error_code
     }
@@ -105,7 +105,7 @@ impl Session {
             .with_producer_id(self.id)
             .with_producer_epoch(self.epoch)
             .with_topics(vec![topic]);
-        persist(
+        retry(
             || self.client.call(version, &request).topics[0].partitions[0].error_code,
             |&code| code,
         )
@@ -122,7 +122,7 @@ impl Session {
 }
 
 /// Asks again after the errors that only a slow machine causes here.
-pub(super) fn persist<T>(mut ask: impl FnMut() -> T, code: impl Fn(&T) -> i16) -> T {
+pub(super) fn retry<T>(mut ask: impl FnMut() -> T, code: impl Fn(&T) -> i16) -> T {
     let passing = [14, 15, 16, 19, Code::ConcurrentTransactions.code()];
     std::iter::repeat_with(&mut ask).take(10_000).find(|one| !passing.contains(&code(one))).unwrap()
 }
@@ -132,18 +132,18 @@ fn batches(mut records: Bytes) -> usize {
 }
 
 #[test]
-fn every_version_of_the_first_generation_writes_only_where_it_has_enrolled() {
+fn every_version_of_transaction_v1_writes_only_to_partitions_that_it_has_added() {
     let broker = coordinator();
     for version in 3..=VERIFIES {
         let mut session = Session::start(&broker);
         let (add, end) = (version % 4, version % 5);
         assert_eq!(session.add(add, &[0, 9]), [Code::OperationNotAttempted.code(), 3]);
         assert_eq!(session.add(add, &[0, 1, 2]), [0; 3]);
-        let stranger = if version < VERIFIES { 48 } else { Code::TransactionAbortable.code() };
-        assert_eq!(session.write(version, &[3, 2, 1, 0], 0), [stranger, 0, 0, 0]);
+        let not_added = if version < VERIFIES { 48 } else { Code::TransactionAbortable.code() };
+        assert_eq!(session.write(version, &[3, 2, 1, 0], 0), [not_added, 0, 0, 0]);
         assert_eq!(session.end(end, false), 0);
         session.await_markers();
-        assert_eq!(session.write(version, &[0], 1), [stranger], "a late write");
+        assert_eq!(session.write(version, &[0], 1), [not_added], "a late write");
 
         let successor = Session::start(&broker);
         assert_eq!(successor.epoch, session.epoch + 1);
@@ -154,14 +154,15 @@ fn every_version_of_the_first_generation_writes_only_where_it_has_enrolled() {
 }
 
 #[test]
-fn writes_of_the_second_generation_enrol_their_partitions_and_keep_their_order() {
+fn writes_of_transaction_v2_add_their_partitions_and_keep_their_order() {
     let broker = coordinator();
     let mut session = Session::start(&broker);
     for round in 0..5 {
         let requests = Vec::from_iter((0..5).map(|first| session.request(&[0, 1, 2, 3], first)));
-        requests.iter().for_each(|request| session.client.send(ENROLS, request));
+        requests.iter().for_each(|request| session.client.send(ADDS_PARTITIONS, request));
         for first in 0..5 {
-            let topic = session.client.receive::<ProduceRequest>(ENROLS).responses.remove(0);
+            let topic =
+                session.client.receive::<ProduceRequest>(ADDS_PARTITIONS).responses.remove(0);
             let written = topic.partition_responses.iter().map(|p| (p.error_code, p.base_offset));
             assert_eq!(Vec::from_iter(written), [(0, 6 * round + first); 4]);
         }
@@ -169,14 +170,14 @@ fn writes_of_the_second_generation_enrol_their_partitions_and_keep_their_order()
         session.await_markers();
     }
     session.epoch -= 1;
-    assert_eq!(session.write(ENROLS, &[0], 5), [47]);
+    assert_eq!(session.write(ADDS_PARTITIONS, &[0], 5), [47]);
 }
 
 #[test]
 fn a_reader_of_committed_records_waits_at_lso_and_is_told_what_was_aborted() {
     let broker = coordinator();
     let (mut session, mut reader) = (Session::start(&broker), broker.client());
-    assert_eq!(session.write(ENROLS, &[0], 0), [0]);
+    assert_eq!(session.write(ADDS_PARTITIONS, &[0], 0), [0]);
     reader.write("own", 0, batch(b"behind it"));
     let latest = ListOffsetsTopic::default()
         .with_name(topic_name("own"))
@@ -217,7 +218,7 @@ fn every_version_commits_offsets_only_within_a_transaction() {
                 .with_producer_epoch(session.epoch)
                 .with_group_id(text("group").into());
             assert_eq!(
-                persist(|| session.client.call(version, &request).error_code, |&code| code),
+                retry(|| session.client.call(version, &request).error_code, |&code| code),
                 0
             );
         }
@@ -232,7 +233,7 @@ fn every_version_commits_offsets_only_within_a_transaction() {
 fn operators_see_an_open_transaction() {
     let broker = coordinator();
     let mut session = Session::start(&broker);
-    assert_eq!(session.write(ENROLS, &[2, 1], 0), [0, 0]);
+    assert_eq!(session.write(ADDS_PARTITIONS, &[2, 1], 0), [0, 0]);
     let described = session.describe();
     assert_eq!((&*described.transaction_state, described.producer_id), ("Ongoing", session.id));
     assert_eq!(described.topics[0].partitions, [1, 2]);
@@ -267,7 +268,7 @@ fn operators_see_an_open_transaction() {
 fn a_write_whose_coordinator_is_missing_is_told_to_retry_and_appends_nothing() {
     let broker = Broker::start();
     let mut session = Session { client: broker.client(), id: 1.into(), epoch: 0 };
-    for version in [VERIFIES, ENROLS] {
+    for version in [VERIFIES, ADDS_PARTITIONS] {
         let answer = session.client.produce(version, &session.request(&[0], 0)).remove(0);
         assert_eq!((answer.error_code, answer.base_offset), (Code::NotEnoughReplicas.code(), -1));
     }
@@ -283,7 +284,7 @@ fn silence_after_adding_offsets_costs_the_connection_and_not_the_transaction() {
         .with_producer_id(session.id)
         .with_producer_epoch(session.epoch)
         .with_group_id(text("group").into());
-    assert_eq!(persist(|| session.client.call(0, &request).error_code, |&code| code), 0);
+    assert_eq!(retry(|| session.client.call(0, &request).error_code, |&code| code), 0);
     assert!(session.client.is_closed());
     session.client = broker.client();
     assert_eq!((session.commit_offset(0), session.end(0, true)), (0, 0));

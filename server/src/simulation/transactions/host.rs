@@ -1,4 +1,4 @@
-//! A simulated core as the host of transactions, and the way to one.
+//! A simulated shard as a transaction [`Host`], and how clients reach one.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -14,8 +14,8 @@ use crate::simulation::executor::Process;
 use crate::simulation::node::{Broker, SimulatedEngine};
 use crate::simulation::world::{World, ms};
 
-/// Shorter than the latest messages, so that some calls run after their retries.
-const CALL_LIMIT: Duration = ms(250);
+/// Shorter than the longest network delay, so that some calls run after their retries.
+const CALL_TIMEOUT: Duration = ms(250);
 
 pub(in crate::simulation) struct SimulatedHost {
     world: Rc<World>,
@@ -29,7 +29,7 @@ impl SimulatedHost {
         Self {
             world: world.clone(),
             process: broker.process(),
-            engine: broker.cores[usize::from(shard.0)].clone(),
+            engine: broker.engines[usize::from(shard.0)].clone(),
             coordinators: broker.coordinators[usize::from(shard.0)].clone(),
         }
     }
@@ -48,7 +48,9 @@ impl Host for SimulatedHost {
 
     async fn call(&self, target: Target, call: Call) -> Option<Reply> {
         let answer = async move |host| Box::pin(transactions::answer(&host, call)).await;
-        self.world.on_core(self.process, target.broker, |_| target.shard, CALL_LIMIT, answer).await
+        self.world
+            .on_shard(self.process, target.broker, |_| target.shard, CALL_TIMEOUT, answer)
+            .await
     }
 
     async fn producer_id(&self) -> Option<i64> {
@@ -61,8 +63,8 @@ impl Host for SimulatedHost {
 }
 
 impl World {
-    /// Runs `work` on one of a broker's cores. After `None` it may still run, later.
-    async fn on_core<T: 'static, F: Future<Output = T>>(
+    /// Runs `work` on one of a broker's shards. After `None` it may still run, later.
+    async fn on_shard<T: 'static, F: Future<Output = T>>(
         self: &Rc<Self>,
         here: Process,
         broker: BrokerId,
@@ -71,7 +73,7 @@ impl World {
         work: impl FnOnce(SimulatedHost) -> F + 'static,
     ) -> Option<T> {
         let broker = self.broker(broker)?;
-        let shards = broker.cores.len() as u16;
+        let shards = broker.engines.len() as u16;
         let shard = Some(choose(shards)).filter(|shard| shard.0 < shards)?;
         let (host, there) = (SimulatedHost::new(self, &broker, shard), broker.process());
         let (reply, answer) = oneshot::channel();
@@ -84,7 +86,7 @@ impl World {
         (here == there || self.travel(there, here).await).then_some(answer)
     }
 
-    /// A client's request to the core that leads `partition`, or did so a moment ago.
+    /// A client's request to the shard that leads `partition`, or did so a moment ago.
     pub(super) async fn on_leader<T: 'static, F: Future<Output = T>>(
         self: &Rc<Self>,
         partition: PartitionId,
@@ -93,7 +95,7 @@ impl World {
         self.on_leader_since(&Cell::new(1), partition, request).await
     }
 
-    /// The same, by metadata that is no older than the version in `known`, which it updates.
+    /// Like [`Self::on_leader`], with metadata no older than the version `known`, which it updates.
     pub(super) async fn on_leader_since<T: 'static, F: Future<Output = T>>(
         self: &Rc<Self>,
         known: &Cell<u64>,
@@ -105,6 +107,6 @@ impl World {
         let image = self.quorum.image(known.get());
         let leader = image.partition(partition)?.1.state.leader?;
         let owner = |shards| partition.shard(shards);
-        self.on_core(Process::Outside, leader, owner, ms(350), request).await
+        self.on_shard(Process::Outside, leader, owner, ms(350), request).await
     }
 }

@@ -1,4 +1,4 @@
-//! Transactions in the simulator: producers of both generations, and what must hold of their work.
+//! Transactions in the simulator: producers of both transaction versions, and their invariants.
 //!
 //! - A transaction is all or nothing, its offsets included. An acknowledged commit is all.
 //! - Nothing is read as committed unless its producer asked for that.
@@ -26,15 +26,15 @@ pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(20));
 pub(super) const TOPIC_NAME: &str = "transacted";
 pub(super) const PARTITIONS: [PartitionId; 2] =
     [PartitionId { topic: TOPIC, index: 0 }, PartitionId { topic: TOPIC, index: 1 }];
-/// Each is a transactional id, and the group in which its transactions commit their own numbers.
+/// Each is both a transactional id and the group in which its transactions commit offsets.
 const IDS: [&str; 2] = ["left", "right"];
 
 /// What the clients of one run have done and seen.
 #[derive(Default)]
 pub(super) struct History {
-    /// Each one's place is its number, which is the value of its records.
+    /// A transaction's index is its number, which is the value of its records.
     transactions: RefCell<Vec<Transaction>>,
-    /// By the consumer that follows each partition.
+    /// The transaction number that the tailing consumer read at each offset.
     read: RefCell<BTreeMap<(PartitionId, Offset), usize>>,
 }
 
@@ -60,7 +60,7 @@ struct Reader {
 }
 
 impl Reader {
-    /// The numbers in the next fetch, and whether that was the end with nothing undecided.
+    /// The transaction numbers in the next fetch, and whether it reached an LEO equal to the LSO.
     async fn read(
         &mut self,
         world: &Rc<World>,
@@ -129,7 +129,7 @@ impl History {
         }
     }
 
-    /// Once the producers have finished. `None` while anything is undecided or out of reach.
+    /// Runs after the producers finish. `None` while a transaction is open or a leader is down.
     pub(super) async fn audit(&self, world: &Rc<World>) -> Option<()> {
         if !world.promises_hold() {
             return Some(());
@@ -180,7 +180,10 @@ impl History {
                 world.count("transactions with offsets", 1);
             }
         }
-        assert_eq!(offsets, last_with_offsets, "offsets and records have parted");
+        assert_eq!(
+            offsets, last_with_offsets,
+            "the committed offsets do not match the committed records"
+        );
         Some(())
     }
 }

@@ -1,8 +1,8 @@
-//! A transactional producer. Now and then it dawdles, gives up on a write that is still on its way,
-//! or is replaced while it works.
+//! A transactional producer. Now and then it outlasts its timeout, gives up on a write that is
+//! still in flight, or is fenced while it works.
 //!
-//! In the first generation a late request can land in the next transaction, which no broker can
-//! prevent. So a producer of that generation takes a new epoch after any request that went unanswered.
+//! In transaction version 1 a late request can land in the next transaction, which no broker can
+//! prevent. So such a producer takes a new epoch after any request that went unanswered.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use stave_protocol::batch::{Builder, Sequence};
 
 use super::{Commit, History, PARTITIONS, SimulatedHost, TOPIC_NAME, Transaction};
 use crate::coordinator::groups::NewOffset;
-use crate::coordinator::transactions::{Claim, Producer, confirmations_max};
+use crate::coordinator::transactions::{Producer, TxnIdentity, verifications_max};
 use crate::coordinator::{groups, partition_for, transactions};
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::simulation::clients::Clients;
@@ -30,15 +30,15 @@ pub(super) struct Session {
     world: Rc<World>,
     history: Rc<History>,
     id: &'static str,
-    generation: TransactionVersion,
+    txn_version: TransactionVersion,
     producer: Producer,
-    /// The next for each partition.
+    /// The next sequence number for each partition.
     sequences: [i32; 2],
     /// A request went unanswered in this epoch.
     is_in_doubt: Cell<bool>,
-    /// The version of the metadata by which it last wrote. No real producer goes back to a leader
-    /// that it knows to be deposed (KIP-320), and that one would find a gap in its sequence.
-    wrote_by: Cell<u64>,
+    /// The metadata version of the last write. No real producer goes back to a leader that it knows
+    /// to be deposed (KIP-320), and such a leader would find a gap in the sequence numbers.
+    metadata_version: Cell<u64>,
 }
 
 impl Session {
@@ -47,7 +47,7 @@ impl Session {
             world: world.clone(),
             history: history.clone(),
             id,
-            generation: if world.one_in(2) {
+            txn_version: if world.one_in(2) {
                 TransactionVersion::V1
             } else {
                 TransactionVersion::V2
@@ -55,7 +55,7 @@ impl Session {
             producer: Producer::NONE,
             sequences: [0; 2],
             is_in_doubt: Cell::new(false),
-            wrote_by: Cell::new(1),
+            metadata_version: Cell::new(1),
         }
     }
 
@@ -75,7 +75,7 @@ impl Session {
                 (self, is_ready) = (successor, replaced.is_ok());
             } else {
                 is_ready = self.transact().await.is_ok()
-                    && !(self.generation == TransactionVersion::V1 && self.is_in_doubt.get());
+                    && !(self.txn_version == TransactionVersion::V1 && self.is_in_doubt.get());
                 world.sleep_ms(0..if world.one_in(3) { 1 } else { 2 * world.plan.pause_ms }).await;
             }
         }
@@ -85,12 +85,12 @@ impl Session {
         let (id, current) = (self.id, Some(self.producer).filter(|&old| old != Producer::NONE));
         let init = async move |host| transactions::init(&host, id, TIMEOUT_MS, current).await;
         let answer = self.ask(self.home(TRANSACTIONS_TOPIC), init).await;
-        self.go_on_as(answer.unwrap_or(Producer::NONE));
+        self.set_producer(answer.unwrap_or(Producer::NONE));
         self.is_in_doubt.set(false);
         answer.map(drop)
     }
 
-    fn go_on_as(&mut self, producer: Producer) {
+    fn set_producer(&mut self, producer: Producer) {
         if std::mem::replace(&mut self.producer, producer) != producer {
             self.sequences = [0; 2];
         }
@@ -104,13 +104,14 @@ impl Session {
         let (number, records) = (history.transactions.borrow().len(), rounds * used.len());
         let commit = Commit::NotAsked;
         history.transactions.borrow_mut().push(Transaction { id, records, has_offsets, commit });
-        world.note(format_args!("{producer:?} begins {number} in {:?}", self.generation));
+        world.note(format_args!("{producer:?} begins {number} in {:?}", self.txn_version));
 
-        if self.generation == TransactionVersion::V1 {
+        if self.txn_version == TransactionVersion::V1 {
             let mut all = used.to_vec();
             all.extend(has_offsets.then(|| self.home(OFFSETS_TOPIC)));
-            let enrol = async move |host| transactions::enrol(&host, id, producer, &all).await;
-            self.ask(self.home(TRANSACTIONS_TOPIC), enrol).await?;
+            let add =
+                async move |host| transactions::add_partitions(&host, id, producer, &all).await;
+            self.ask(self.home(TRANSACTIONS_TOPIC), add).await?;
         }
         if world.one_in(8) {
             return self.abort_with_a_late_write(used[0], number).await;
@@ -125,8 +126,8 @@ impl Session {
         if has_offsets {
             self.commit_offset(number).await?;
         }
-        let dawdles = world.one_in(25);
-        if dawdles {
+        let times_out = world.one_in(25);
+        if times_out {
             world.sleep(ms(TIMEOUT_MS as u64 + 100)).await;
         }
         let committed = !world.one_in(4);
@@ -136,7 +137,7 @@ impl Session {
         }
         let ended = self.end(committed).await;
         world.note(format_args!("{number} asked to commit: {committed}, and got {ended:?}"));
-        world.count("transactions timed out", (dawdles && ended.is_err_and(is_fencing)).into());
+        world.count("transactions timed out", (times_out && ended.is_err_and(is_fencing)).into());
         ended?;
         if committed {
             note(Commit::Acknowledged);
@@ -145,7 +146,7 @@ impl Session {
         Ok(())
     }
 
-    /// KIP-890.
+    /// The hanging transaction of KIP-890: a write arrives after its transaction's abort.
     async fn abort_with_a_late_write(
         &mut self,
         to: PartitionId,
@@ -164,24 +165,24 @@ impl Session {
     }
 
     async fn end(&mut self, committed: bool) -> Result<(), Code> {
-        let (id, producer, generation) = (self.id, self.producer, self.generation);
+        let (id, producer, txn_version) = (self.id, self.producer, self.txn_version);
         let home = self.home(TRANSACTIONS_TOPIC);
         let end =
-            async move |host| transactions::end(&host, id, producer, committed, generation).await;
+            async move |host| transactions::end(&host, id, producer, committed, txn_version).await;
         let next = self.ask(home, end).await?;
         // KAFKA-17754: a copy arrives during the next transaction.
-        if generation == TransactionVersion::V2 && self.world.one_in(4) {
+        if txn_version == TransactionVersion::V2 && self.world.one_in(4) {
             self.world.spawn(Process::Outside, async move |world| {
                 world.sleep_ms(0..30).await;
                 world.on_leader(home, end).await;
             });
         }
-        self.go_on_as(next);
+        self.set_producer(next);
         Ok(())
     }
 
     async fn write(&self, partition: PartitionId, number: usize) -> Result<(), Code> {
-        let (claim, mut builder) = (self.claim(), Builder::default());
+        let (identity, mut builder) = (self.identity(), Builder::default());
         builder.push(self.world.unix_ms(), None, Some(&number.to_be_bytes()));
         let records = builder.finish_in_transaction(Sequence {
             producer_id: self.producer.id,
@@ -192,12 +193,12 @@ impl Session {
             let engine = &host.engine;
             engine.room().await;
             let mut appended = engine.append(partition, records.clone(), Acks::All);
-            for _ in 0..confirmations_max(claim.generation) {
+            for _ in 0..verifications_max(identity.txn_version) {
                 if appended == Err(PartitionError::NoOpenTransaction) {
-                    let guard = engine.guard(partition, claim.generation).map_err(code_of)?;
-                    let confirmation =
-                        transactions::confirm(&host, &claim, vec![partition]).await?;
-                    let guard = confirmation.endorse(partition, guard)?;
+                    let guard = engine.guard(partition, identity.txn_version).map_err(code_of)?;
+                    let verification =
+                        transactions::verify(&host, &identity, vec![partition]).await?;
+                    let guard = verification.confirm_guard(partition, guard)?;
                     appended = engine.append_guarded(partition, records.clone(), Acks::All, guard);
                 }
             }
@@ -221,14 +222,19 @@ impl Session {
                 metadata: None,
             }],
         };
-        let (claim, home) = (self.claim(), self.home(OFFSETS_TOPIC));
-        let commit =
-            async move |host| transactions::commit_offsets(&host, &claim, home, &commit).await?[0];
+        let (identity, home) = (self.identity(), self.home(OFFSETS_TOPIC));
+        let commit = async move |host| {
+            transactions::commit_offsets(&host, &identity, home, &commit).await?[0]
+        };
         self.ask(home, commit).await
     }
 
-    fn claim(&self) -> Claim {
-        Claim { id: self.id.to_owned(), producer: self.producer, generation: self.generation }
+    fn identity(&self) -> TxnIdentity {
+        TxnIdentity {
+            id: self.id.to_owned(),
+            producer: self.producer,
+            txn_version: self.txn_version,
+        }
     }
 
     fn home(&self, topic: &str) -> PartitionId {
@@ -242,8 +248,11 @@ impl Session {
         request: impl FnOnce(SimulatedHost) -> F + Clone + 'static,
     ) -> Result<T, Code> {
         for _ in 0..ATTEMPTS {
-            let known =
-                if PARTITIONS.contains(&partition) { &self.wrote_by } else { &Cell::new(1) };
+            let known = if PARTITIONS.contains(&partition) {
+                &self.metadata_version
+            } else {
+                &Cell::new(1)
+            };
             match self.world.on_leader_since(known, partition, request.clone()).await {
                 None => self.is_in_doubt.set(true),
                 Some(Err(code)) if code.is_retriable() || code == Code::ConcurrentTransactions => {}

@@ -9,24 +9,24 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{Classic, ClassicMember, Phase, no_share};
+use super::{Classic, ClassicMember, Phase, sync_error};
 use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
 
 const PROTOCOLS_MAX: usize = 16;
-/// A newcomer gets its id before it counts, so that a lost answer leaves no member behind.
-const INVITATIONS_SINCE: i16 = 4;
+/// From this version a new member must rejoin with its id, so a lost response leaks none (KIP-394).
+const MEMBER_ID_REQUIRED_SINCE: i16 = 4;
 const SKIP_ASSIGNMENT_SINCE: i16 = 9;
 
 /// Versions before 7 cannot have a null protocol.
-pub(super) fn failure(code: Code) -> JoinGroupResponse {
+pub(super) fn join_error(code: Code) -> JoinGroupResponse {
     JoinGroupResponse::default().with_error_code(code.code()).with_protocol_name(Some(text("")))
 }
 
-pub(in crate::coordinator::groups) fn refusal(
+pub(in crate::coordinator::groups) fn reject_join(
     request: &JoinGroupRequest,
     code: Code,
 ) -> JoinGroupResponse {
-    failure(code).with_member_id(request.member_id.clone())
+    join_error(code).with_member_id(request.member_id.clone())
 }
 
 impl Classic {
@@ -39,10 +39,10 @@ impl Classic {
     ) {
         let former = match self.admit(step, request) {
             Ok(former) => former,
-            Err(code) => return drop(reply.send(refusal(request, code))),
+            Err(code) => return drop(reply.send(reject_join(request, code))),
         };
         let (now, mut member) = (step.now.monotonic, ClassicMember::from_request(caller, request));
-        member.hear(now);
+        member.renew_session(now);
         let id = match (&*request.member_id, &member.instance) {
             ("", Some(instance)) => format!("{instance}-{}", caller.token),
             ("", None) => format!("{}-{}", caller.client.id, caller.token),
@@ -50,17 +50,17 @@ impl Classic {
         };
         if request.member_id.is_empty()
             && member.instance.is_none()
-            && caller.version >= INVITATIONS_SINCE
+            && caller.version >= MEMBER_ID_REQUIRED_SINCE
         {
-            _ = reply.send(failure(Code::MemberIdRequired).with_member_id(text(&id)));
-            self.invited.insert(id, now + member.session_timeout);
+            _ = reply.send(join_error(Code::MemberIdRequired).with_member_id(text(&id)));
+            self.pending_members.insert(id, now + member.session_timeout);
             return;
         }
-        self.invited.remove(&id);
+        self.pending_members.remove(&id);
         self.protocol_type = request.protocol_type.to_string();
         let answer = match former {
             None => self.add(step, &id, member),
-            Some(former) if former == id => self.renew(&id, member),
+            Some(former) if former == id => self.rejoin(&id, member),
             Some(former) => self.replace(step, caller, (&former, &id), member),
         };
         match answer {
@@ -73,7 +73,7 @@ impl Classic {
         }
     }
 
-    /// Checks a request. Gives the id of the member that it renews or replaces, if any.
+    /// Validates a JoinGroup. Returns the id of the member that is rejoining or being replaced.
     fn admit(&self, step: &Step<'_>, request: &JoinGroupRequest) -> Result<Option<String>, Code> {
         let (settings, instance) = (step.settings, request.group_instance_id.as_deref());
         let sessions = settings.session_timeout_min..=settings.session_timeout_max;
@@ -89,8 +89,8 @@ impl Classic {
         }
 
         let former = match (&*request.member_id, instance) {
-            ("", instance) => instance.and_then(|instance| self.holder(instance)).cloned(),
-            (id, None) if self.invited.contains_key(id) => None,
+            ("", instance) => instance.and_then(|instance| self.static_member(instance)).cloned(),
+            (id, None) if self.pending_members.contains_key(id) => None,
             (id, instance) => self.identify(id, instance).map(|_| Some(id.to_owned()))?,
         };
         let others = self.members.iter().filter(|(id, _)| Some(*id) != former.as_ref());
@@ -102,7 +102,8 @@ impl Classic {
             return Err(Code::InconsistentGroupProtocol);
         }
         let is_new = request.member_id.is_empty() && former.is_none();
-        if is_new && self.members.len() + self.invited.len() >= settings.classic_members_max {
+        if is_new && self.members.len() + self.pending_members.len() >= settings.classic_members_max
+        {
             return Err(Code::GroupMaxSizeReached);
         }
         let kept = others.flat_map(|other| &other.protocols).map(|(_, metadata)| metadata.len());
@@ -113,36 +114,36 @@ impl Classic {
         Ok(former)
     }
 
-    /// Like the next two, it gives an answer only if the group needs no rebalance.
+    /// Adds a member. Like `rejoin` and `replace`, this returns `None` if a rebalance is needed.
     fn add(
         &mut self,
         step: &Step<'_>,
         id: &str,
         member: ClassicMember,
     ) -> Option<JoinGroupResponse> {
-        if let Phase::Joining { gathering_until: Some(until), .. } = &mut self.phase {
+        if let Phase::Joining { delay_until: Some(until), .. } = &mut self.phase {
             *until = step.now.monotonic + step.settings.initial_rebalance_delay;
         }
         self.members.insert(id.to_owned(), member);
         None
     }
 
-    /// A member that has not changed may only have missed its answer. A stable group's leader joins
-    /// again when it has seen the topics change.
-    fn renew(&mut self, id: &str, new: ClassicMember) -> Option<JoinGroupResponse> {
+    /// An unchanged member may only have missed its response, and needs no rebalance. The exception
+    /// is a stable group's leader, which rejoins when it has seen the topics change.
+    fn rejoin(&mut self, id: &str, new: ClassicMember) -> Option<JoinGroupResponse> {
         let member = self.members.get_mut(id).expect("it was admitted");
-        member.hear(new.heard_at);
-        let may_stand =
+        member.renew_session(new.last_heartbeat);
+        let may_skip_rebalance =
             self.phase == Phase::Syncing || (self.phase == Phase::Stable && self.leader != id);
-        if may_stand && member.protocols == new.protocols {
-            return Some(self.welcome(id));
+        if may_skip_rebalance && member.protocols == new.protocols {
+            return Some(self.join_response(id));
         }
-        member.interrupt(Code::RebalanceInProgress);
+        member.fail_requests(Code::RebalanceInProgress);
         *member = ClassicMember { instance: member.instance.take(), ..new };
         None
     }
 
-    /// A static member has restarted. If it wants what it had, it gets that with no rebalance.
+    /// Replaces a restarted static member, with no rebalance if its topics are the same (KIP-345).
     fn replace(
         &mut self,
         step: &mut Step<'_>,
@@ -151,26 +152,26 @@ impl Classic {
         new: ClassicMember,
     ) -> Option<JoinGroupResponse> {
         let mut old = self.members.remove(former).expect("it was admitted");
-        old.interrupt(Code::FencedInstanceId);
+        old.fail_requests(Code::FencedInstanceId);
         let same_topics = self.subscription(&old.protocols) == self.subscription(&new.protocols);
         self.members.insert(id.to_owned(), ClassicMember { assignment: old.assignment, ..new });
-        if self.phase != Phase::Stable || !same_topics || self.vote() != self.protocol {
+        if self.phase != Phase::Stable || !same_topics || self.select_protocol() != self.protocol {
             return None;
         }
-        // An older client can be kept from assigning only by not learning that it leads.
-        let as_follower = self.welcome(id);
+        // Before KIP-814 a leader always assigns, so such a client is not told that it leads.
+        let as_follower = self.join_response(id);
         let leads = self.leader == former;
         if leads {
             id.clone_into(&mut self.leader);
         }
         self.store(step);
         Some(match leads && caller.version >= SKIP_ASSIGNMENT_SINCE {
-            true => self.welcome(id).with_skip_assignment(true),
+            true => self.join_response(id).with_skip_assignment(true),
             false => as_follower,
         })
     }
 
-    /// Asks every member to join again, unless they have been asked.
+    /// Starts a rebalance, unless one is already waiting for members to join.
     pub(super) fn rebalance(&mut self, step: &Step<'_>) {
         if matches!(self.phase, Phase::Joining { .. }) {
             return;
@@ -179,13 +180,13 @@ impl Classic {
         for member in self.members.values_mut() {
             member.sync_by = None;
             if let Some(reply) = member.syncing.take() {
-                _ = reply.send(no_share(Code::RebalanceInProgress));
-                member.hear(now);
+                _ = reply.send(sync_error(Code::RebalanceInProgress));
+                member.renew_session(now);
             }
         }
-        let gathering_until =
+        let delay_until =
             (self.phase == Phase::Empty).then(|| now + step.settings.initial_rebalance_delay);
-        self.phase = Phase::Joining { until: now + self.rebalance_timeout(), gathering_until };
+        self.phase = Phase::Joining { until: now + self.rebalance_timeout(), delay_until };
     }
 
     fn rebalance_timeout(&self) -> Duration {
@@ -193,17 +194,17 @@ impl Classic {
     }
 
     pub(super) fn end_joining_if_due(&mut self, step: &mut Step<'_>) {
-        let Phase::Joining { until, gathering_until } = &mut self.phase else { return };
+        let Phase::Joining { until, delay_until } = &mut self.phase else { return };
         let (now, has_joined) =
             (step.now.monotonic, |member: &ClassicMember| member.joining.is_some());
-        gathering_until.take_if(|until| *until <= now);
-        let is_complete = gathering_until.is_none()
-            && self.invited.is_empty()
+        delay_until.take_if(|until| *until <= now);
+        let is_complete = delay_until.is_none()
+            && self.pending_members.is_empty()
             && self.members.values().all(has_joined);
         if !(is_complete || now >= *until || self.members.is_empty()) {
             return;
         }
-        // A static member keeps its place, and its share, until its session ends.
+        // A static member keeps its membership and its assignment until its session expires.
         self.members.retain(|_, member| has_joined(member) || member.instance.is_some());
         let present = self.members.iter().filter(|(_, member)| has_joined(member));
         match present.map(|(id, _)| id).min_by_key(|&id| *id != self.leader) {
@@ -215,28 +216,28 @@ impl Classic {
             }
             None => {
                 let until = now + self.rebalance_timeout();
-                self.phase = Phase::Joining { until, gathering_until: None };
+                self.phase = Phase::Joining { until, delay_until: None };
             }
         }
     }
 
     fn begin_generation(&mut self, now: Duration, leader: String) {
         (self.phase, self.generation) = (Phase::Syncing, self.generation + 1);
-        (self.protocol, self.leader) = (self.vote(), leader);
+        (self.protocol, self.leader) = (self.select_protocol(), leader);
         let (sync_by, mut replies) = (now + self.rebalance_timeout(), Vec::new());
         for (id, member) in &mut self.members {
             if let Some(reply) = member.joining.take() {
-                (member.heard_at, member.sync_by) = (now, Some(sync_by));
+                (member.last_heartbeat, member.sync_by) = (now, Some(sync_by));
                 replies.push((id.clone(), reply));
             }
         }
         for (id, reply) in replies {
-            _ = reply.send(self.welcome(&id));
+            _ = reply.send(self.join_response(&id));
         }
     }
 
     /// Of the protocols that every member offers, the one that most of them prefer.
-    fn vote(&self) -> String {
+    fn select_protocol(&self) -> String {
         let members = || self.members.values();
         let offered = members().take(1).flat_map(|member| &member.protocols).map(|(name, _)| name);
         let common = Vec::from_iter(
@@ -250,8 +251,8 @@ impl Classic {
         winner.expect("members share a protocol").to_string()
     }
 
-    /// The answer to a JoinGroup. Only the leader's has the members.
-    fn welcome(&self, id: &str) -> JoinGroupResponse {
+    /// Only the leader's response lists the members.
+    fn join_response(&self, id: &str) -> JoinGroupResponse {
         let members = self.members.iter().take_while(|_| id == self.leader).map(|(id, member)| {
             JoinGroupResponseMember::default()
                 .with_member_id(text(id))
@@ -278,7 +279,7 @@ impl ClassicMember {
             instance: request.group_instance_id.as_deref().map(str::to_owned),
             client: caller.client.clone(),
             session_timeout,
-            // Version 0 has only the one timeout.
+            // JoinGroup v0 has no rebalance timeout.
             rebalance_timeout: duration(request.rebalance_timeout_ms).unwrap_or(session_timeout),
             protocols: protocols.collect(),
             ..Self::default()

@@ -1,4 +1,4 @@
-//! The classic protocol: all members join, one of them assigns, and all fetch their shares.
+//! The classic protocol: all members join, the leader assigns, and all fetch their assignments.
 //!
 //! The broker does not read what they exchange, so eager and cooperative rebalances are the same
 //! to it. At least one protocol is always common to all members. A group is stored when it becomes
@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::channel::oneshot::Sender;
-pub(super) use join::refusal;
+pub(super) use join::reject_join;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
-pub(super) use sync::no_share;
+pub(super) use sync::sync_error;
 
 use super::admin::CONSUMER;
 use super::codec::Reader;
@@ -27,27 +27,27 @@ use super::{Commit, Step, text};
 #[derive(Default)]
 pub(super) struct Classic {
     pub(super) protocol_type: String,
-    /// When its record was written, if it has one.
+    /// When the group's record was written, if it has one.
     pub(super) stored_at_ms: Option<i64>,
     phase: Phase,
     generation: i32,
-    /// Of this generation, as is the leader. Both are empty in an empty group.
+    /// The protocol and the leader of this generation. Both are empty in an empty group.
     protocol: String,
     leader: String,
     members: BTreeMap<String, ClassicMember>,
     /// Ids given out with MEMBER_ID_REQUIRED, each with the time by which it must be used.
-    invited: BTreeMap<String, Duration>,
+    pending_members: BTreeMap<String, Duration>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
     Empty,
-    /// Waiting for everyone's JoinGroup, at most `until`. A group that was empty waits for more
-    /// newcomers, too.
+    /// Waiting for every member's JoinGroup, at most `until`. A group that was empty also waits out
+    /// `group.initial.rebalance.delay.ms`.
     Joining {
         until: Duration,
-        gathering_until: Option<Duration>,
+        delay_until: Option<Duration>,
     },
     /// Waiting for the leader's SyncGroup.
     Syncing,
@@ -60,13 +60,13 @@ struct ClassicMember {
     client: Client,
     session_timeout: Duration,
     rebalance_timeout: Duration,
-    /// Names and metadata, in its order of preference.
+    /// Protocol names and metadata, in the member's order of preference.
     protocols: Vec<(String, Bytes)>,
     assignment: Bytes,
-    heard_at: Duration,
-    /// It is known only from the log, where a newer holder of its instance id may be missing.
+    last_heartbeat: Duration,
+    /// The member was replayed from the log, which may lack a newer holder of its instance id.
     is_restored: bool,
-    /// When it must have sent this generation's SyncGroup, until it has.
+    /// The deadline for this generation's SyncGroup, until the member has sent it.
     sync_by: Option<Duration>,
     joining: Option<Sender<JoinGroupResponse>>,
     syncing: Option<Sender<SyncGroupResponse>>,
@@ -77,35 +77,35 @@ impl ClassicMember {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
     }
 
-    fn hear(&mut self, now: Duration) {
-        (self.heard_at, self.is_restored) = (now, false);
+    fn renew_session(&mut self, now: Duration) {
+        (self.last_heartbeat, self.is_restored) = (now, false);
     }
 
     /// A member that waits for an answer sends no heartbeats.
     fn deadline(&self) -> Option<Duration> {
         let is_waiting = self.joining.is_some() || self.syncing.is_some();
-        let session_end = self.heard_at + self.session_timeout;
+        let session_end = self.last_heartbeat + self.session_timeout;
         (!is_waiting).then(|| self.sync_by.unwrap_or(Duration::MAX).min(session_end))
     }
 
-    /// Answers whatever it waits for with an error.
-    fn interrupt(&mut self, code: Code) {
+    /// Fails the member's waiting JoinGroup or SyncGroup.
+    fn fail_requests(&mut self, code: Code) {
         if let Some(reply) = self.joining.take() {
-            _ = reply.send(join::failure(code));
+            _ = reply.send(join::join_error(code));
         }
         if let Some(reply) = self.syncing.take() {
-            _ = reply.send(no_share(code));
+            _ = reply.send(sync_error(code));
         }
     }
 }
 
 impl Classic {
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.invited.is_empty()
+        self.members.is_empty() && self.pending_members.is_empty()
     }
 
     /// The id of the static member that has `instance`.
-    fn holder(&self, instance: &str) -> Option<&String> {
+    fn static_member(&self, instance: &str) -> Option<&String> {
         let has_it =
             |(_, member): &(_, &ClassicMember)| member.instance.as_deref() == Some(instance);
         self.members.iter().find(has_it).map(|(id, _)| id)
@@ -117,7 +117,7 @@ impl Classic {
                 Ok(member)
             }
             (_, Some(instance))
-                if self.holder(instance).is_some_and(|id| !self.members[id].is_restored) =>
+                if self.static_member(instance).is_some_and(|id| !self.members[id].is_restored) =>
             {
                 Err(Code::FencedInstanceId)
             }
@@ -125,8 +125,8 @@ impl Classic {
         }
     }
 
-    /// A member of this generation, which has just shown that it is alive.
-    fn attend(
+    /// Checks that a request is from a member of this generation, and renews that member's session.
+    fn validate_member(
         &mut self,
         now: Duration,
         (id, instance): (&str, Option<&str>),
@@ -135,7 +135,7 @@ impl Classic {
         self.identify(id, instance)?;
         let member = self.members.get_mut(id).filter(|_| generation == self.generation);
         let member = member.ok_or(Code::IllegalGeneration)?;
-        member.hear(now);
+        member.renew_session(now);
         Ok(member)
     }
 
@@ -145,7 +145,7 @@ impl Classic {
         request: &HeartbeatRequest,
     ) -> Result<(), Code> {
         let sender = (&*request.member_id, request.group_instance_id.as_deref());
-        self.attend(now, sender, request.generation_id)?;
+        self.validate_member(now, sender, request.generation_id)?;
         match self.phase {
             Phase::Joining { .. } => Err(Code::RebalanceInProgress),
             _ => Ok(()),
@@ -159,7 +159,7 @@ impl Classic {
         commit: &Commit,
         is_transactional: bool,
     ) -> Result<(), Code> {
-        self.attend(now, (&commit.member, commit.instance.as_deref()), commit.generation)?;
+        self.validate_member(now, (&commit.member, commit.instance.as_deref()), commit.generation)?;
         match self.phase {
             Phase::Syncing if !is_transactional => Err(Code::RebalanceInProgress),
             _ => Ok(()),
@@ -175,19 +175,22 @@ impl Classic {
         let instances = Instances::of(self.members.iter().map(|(id, one)| (id, &one.instance)));
         let remove = |leaver| {
             let id = instances.member_id(leaver)?;
-            if self.invited.remove(id).is_some() {
+            if self.pending_members.remove(id).is_some() {
                 return Ok(());
             }
-            self.members.remove(id).ok_or(Code::UnknownMemberId)?.interrupt(Code::UnknownMemberId);
+            self.members
+                .remove(id)
+                .ok_or(Code::UnknownMemberId)?
+                .fail_requests(Code::UnknownMemberId);
             Ok(())
         };
-        let verdicts = leavers.map(remove).collect();
-        self.carry_on(step, before);
-        verdicts
+        let results = leavers.map(remove).collect();
+        self.after_removals(step, before);
+        results
     }
 
     pub(super) fn resume(&mut self, now: Duration) {
-        self.members.values_mut().for_each(|member| member.heard_at = now);
+        self.members.values_mut().for_each(|member| member.last_heartbeat = now);
         if let Phase::Joining { until, .. } = &mut self.phase {
             let longest = self.members.values().map(|member| member.rebalance_timeout).max();
             *until = now + longest.unwrap_or_default();
@@ -196,13 +199,13 @@ impl Classic {
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {
         let (now, before) = (step.now.monotonic, self.members.len());
-        self.invited.retain(|_, until| now < *until);
+        self.pending_members.retain(|_, until| now < *until);
         self.members.retain(|_, member| member.deadline().is_none_or(|at| now < at));
-        self.carry_on(step, before);
+        self.after_removals(step, before);
     }
 
-    /// Goes on with the members that are left of the number that there were `before`.
-    fn carry_on(&mut self, step: &mut Step<'_>, before: usize) {
+    /// Rebalances if the group now has fewer members than `before`.
+    fn after_removals(&mut self, step: &mut Step<'_>, before: usize) {
         if self.members.len() < before {
             self.rebalance(step);
         }
@@ -211,19 +214,17 @@ impl Classic {
 
     pub(super) fn deadline(&self) -> Option<Duration> {
         let phase_end = match self.phase {
-            Phase::Joining { until, gathering_until } => {
-                Some(gathering_until.unwrap_or(until).min(until))
-            }
+            Phase::Joining { until, delay_until } => Some(delay_until.unwrap_or(until).min(until)),
             _ => None,
         };
         let members = self.members.values().filter_map(ClassicMember::deadline);
-        members.chain(self.invited.values().copied()).chain(phase_end).min()
+        members.chain(self.pending_members.values().copied()).chain(phase_end).min()
     }
 
-    /// What its members subscribe to, if they are consumers.
+    /// The topics that the members subscribe to, if they are consumers.
     pub(super) fn topics(&self) -> Option<BTreeSet<&str>> {
         if self.members.is_empty() {
-            return self.invited.is_empty().then(BTreeSet::new);
+            return self.pending_members.is_empty().then(BTreeSet::new);
         }
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
@@ -238,7 +239,7 @@ impl Classic {
         Reader::new(metadata, false)?.1.array(Reader::string)
     }
 
-    /// Kafka's name for its phase.
+    /// Kafka's name for the group's phase.
     pub(super) fn state(&self) -> &'static str {
         match self.phase {
             Phase::Empty => "Empty",

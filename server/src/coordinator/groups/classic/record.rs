@@ -13,7 +13,8 @@ use crate::coordinator::groups::{Step, duration};
 const VERSION: i16 = 3;
 
 impl Classic {
-    /// Dates a group that has changed protocol. With no record, its offsets would count as long abandoned.
+    /// Records when the group switched to this protocol. Without that record, a replay would take
+    /// its offsets for long abandoned and expire them.
     pub(in crate::coordinator::groups) fn store_empty(&mut self, step: &mut Step<'_>) {
         Self { protocol_type: self.protocol_type.clone(), ..Self::default() }.store(step);
         self.stored_at_ms = Some(step.now.stamp_ms());
@@ -40,7 +41,7 @@ impl Classic {
         step.records.put(Key::Classic, &value);
     }
 
-    /// The record has only the protocol that was chosen. Members offer their others when they join.
+    /// The record has only the chosen protocol. Members offer their others when they rejoin.
     pub(in crate::coordinator::groups) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut value = Reader::value(bytes, VERSION, false)?;
         let (protocol_type, generation) = (value.string()?.to_owned(), value.i32()?);
@@ -62,7 +63,7 @@ impl Classic {
             Some((id, member))
         })?;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
-        let invited = BTreeMap::new();
+        let pending_members = BTreeMap::new();
         Some(Self {
             protocol_type,
             stored_at_ms,
@@ -71,7 +72,7 @@ impl Classic {
             protocol,
             leader,
             members,
-            invited,
+            pending_members,
         })
     }
 }

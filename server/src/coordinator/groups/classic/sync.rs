@@ -1,4 +1,4 @@
-//! SyncGroup: the leader brings everyone's assignment, and each member collects its own.
+//! SyncGroup: the leader sends every member's assignment, and each member receives its own.
 
 use bytes::Bytes;
 use futures::channel::oneshot::Sender;
@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Classic, Phase};
 use crate::coordinator::groups::{STATE_MAX_BYTES, Step, text};
 
-pub(in crate::coordinator::groups) fn no_share(code: Code) -> SyncGroupResponse {
+pub(in crate::coordinator::groups) fn sync_error(code: Code) -> SyncGroupResponse {
     SyncGroupResponse::default().with_error_code(code.code())
 }
 
@@ -21,24 +21,25 @@ impl Classic {
         reply: Sender<SyncGroupResponse>,
     ) {
         if let Err(code) = self.admit_sync(step, request) {
-            return drop(reply.send(no_share(code)));
+            return drop(reply.send(sync_error(code)));
         }
         let member = self.members.get_mut(&*request.member_id).expect("it was admitted");
-        member.interrupt(Code::RebalanceInProgress);
+        member.fail_requests(Code::RebalanceInProgress);
         (member.syncing, member.sync_by) = (Some(reply), None);
         if self.phase == Phase::Syncing && *request.member_id == *self.leader {
             self.assign(step, request);
         }
         if self.phase == Phase::Stable {
-            self.hand_out(step);
+            self.send_assignments(step);
         }
     }
 
     fn admit_sync(&mut self, step: &Step<'_>, request: &SyncGroupRequest) -> Result<(), Code> {
         let sender = (&*request.member_id, request.group_instance_id.as_deref());
-        self.attend(step.now.monotonic, sender, request.generation_id)?;
+        self.validate_member(step.now.monotonic, sender, request.generation_id)?;
         let differs = |sent: &Option<StrBytes>, own| sent.as_deref().is_some_and(|it| it != own);
-        let bytes: usize = request.assignments.iter().map(|share| share.assignment.len()).sum();
+        let bytes: usize =
+            request.assignments.iter().map(|assigned| assigned.assignment.len()).sum();
         if differs(&request.protocol_type, &*self.protocol_type)
             || differs(&request.protocol_name, &*self.protocol)
         {
@@ -55,24 +56,24 @@ impl Classic {
     /// A member that the leader leaves out gets nothing.
     fn assign(&mut self, step: &mut Step<'_>, request: &SyncGroupRequest) {
         self.members.values_mut().for_each(|member| member.assignment = Bytes::new());
-        for share in &request.assignments {
-            if let Some(member) = self.members.get_mut(&*share.member_id) {
-                member.assignment = Bytes::copy_from_slice(&share.assignment);
+        for assigned in &request.assignments {
+            if let Some(member) = self.members.get_mut(&*assigned.member_id) {
+                member.assignment = Bytes::copy_from_slice(&assigned.assignment);
             }
         }
         self.phase = Phase::Stable;
         self.store(step);
     }
 
-    fn hand_out(&mut self, step: &Step<'_>) {
+    fn send_assignments(&mut self, step: &Step<'_>) {
         for member in self.members.values_mut() {
             let Some(reply) = member.syncing.take() else { continue };
-            member.hear(step.now.monotonic);
-            let share = SyncGroupResponse::default()
+            member.renew_session(step.now.monotonic);
+            let assigned = SyncGroupResponse::default()
                 .with_protocol_type(Some(text(&self.protocol_type)))
                 .with_protocol_name(Some(text(&self.protocol)))
                 .with_assignment(member.assignment.clone());
-            _ = reply.send(share);
+            _ = reply.send(assigned);
         }
     }
 }

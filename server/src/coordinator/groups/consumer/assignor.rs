@@ -1,4 +1,4 @@
-//! The two ways to divide a group's partitions. Each gives every partition to one of its subscribers.
+//! The two server-side assignors. Each gives every partition to one of its subscribers.
 //!
 //! Topics that have the same subscribers form a *pool*. Most groups have a single one, and then the
 //! work grows with the partitions plus the members, not with their product.
@@ -10,14 +10,14 @@ use stave_protocol::{PartitionId, TopicId};
 use super::Partitions;
 use super::subscription::Topics;
 
-/// Evening out one pool can unsettle another. One pool needs one pass, and a few need a few.
+/// Balancing one pool can unbalance another, so several pools may need several passes.
 const PASSES_MAX: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Assignor {
-    /// Even shares, with as few moves as that takes.
+    /// Balanced assignments, with as few moves as possible.
     Uniform,
-    /// A run of each topic, so that members get the same numbers of topics of the same size.
+    /// A range of each topic, so that topics of the same size are co-partitioned.
     Range,
 }
 
@@ -45,7 +45,7 @@ impl Assignor {
         }
     }
 
-    /// A share for each of `members`, whose current shares do not overlap.
+    /// An assignment for each of `members`, whose current assignments must not overlap.
     pub(super) fn assign(
         self,
         subscriptions: &[&Topics],
@@ -59,7 +59,7 @@ impl Assignor {
     }
 }
 
-/// Those with the fewest members, and so the least choice, come first.
+/// The pools with the fewest members, and so the least choice, come first.
 fn pools(subscriptions: &[&Topics], members: &[Subscriber<'_>]) -> Vec<Pool> {
     let mut wanted_by = BTreeMap::<_, Vec<usize>>::new();
     for (subscription, topics) in subscriptions.iter().enumerate() {
@@ -110,70 +110,73 @@ fn uniform(pools: &[Pool], members: &[Subscriber<'_>]) -> Vec<Partitions> {
         shares.flat_map(|(index, member)| member.current.iter().map(move |&id| (id, index))),
     );
     let mut loads = vec![0; members.len()];
-    let mut deals = Vec::from_iter(pools.iter().map(|pool| Deal::keep(pool, &owners, &mut loads)));
+    let mut assigned =
+        Vec::from_iter(pools.iter().map(|pool| PoolAssignment::keep(pool, &owners, &mut loads)));
     for _ in 0..PASSES_MAX {
-        if deals.iter_mut().map(|deal| deal.even_out(&mut loads)).sum::<usize>() == 0 {
+        if assigned.iter_mut().map(|pool| pool.balance(&mut loads)).sum::<usize>() == 0 {
             break;
         }
     }
     let mut shares = vec![Partitions::new(); members.len()];
-    for (&member, hand) in deals.into_iter().flat_map(|deal| deal.members.iter().zip(deal.hands)) {
-        shares[member].extend(hand);
+    for (&member, partitions) in
+        assigned.into_iter().flat_map(|pool| pool.members.iter().zip(pool.owned))
+    {
+        shares[member].extend(partitions);
     }
     shares
 }
 
 /// How one pool is divided. A member's *load* counts its partitions in all pools.
-struct Deal<'a> {
+struct PoolAssignment<'a> {
     members: &'a [usize],
-    /// For each of `members`. What it has just been given is on top, and is the first to go again.
-    hands: Vec<Vec<PartitionId>>,
+    /// The partitions of each of `members`. The latest to be added is the first to move again.
+    owned: Vec<Vec<PartitionId>>,
     free: Vec<PartitionId>,
 }
 
-impl<'a> Deal<'a> {
-    /// Leaves each partition with its owner, if that still subscribes to it.
+impl<'a> PoolAssignment<'a> {
+    /// Leaves each partition with its owner, if the owner still subscribes to its topic.
     fn keep(pool: &'a Pool, owners: &BTreeMap<PartitionId, usize>, loads: &mut [usize]) -> Self {
         let Pool { topics, members } = pool;
-        let (mut hands, mut free) = (vec![Vec::new(); members.len()], Vec::new());
+        let (mut owned, mut free) = (vec![Vec::new(); members.len()], Vec::new());
         for partition in topics.iter().copied().flat_map(partitions) {
             match owners.get(&partition).and_then(|owner| members.binary_search(owner).ok()) {
-                Some(seat) => {
-                    hands[seat].push(partition);
-                    loads[members[seat]] += 1;
+                Some(slot) => {
+                    owned[slot].push(partition);
+                    loads[members[slot]] += 1;
                 }
                 None => free.push(partition),
             }
         }
-        // So that a newcomer gets some of every topic, and not all of the last.
-        hands.iter_mut().for_each(|hand| hand.sort_by_key(|partition| partition.index));
-        Self { members, hands, free }
+        // Sorted so that a new member gets part of every topic, and not all of the last one.
+        owned.iter_mut().for_each(|partitions| partitions.sort_by_key(|partition| partition.index));
+        Self { members, owned, free }
     }
 
-    /// Gives the least loaded member a free partition, or else one from the most loaded, until that
-    /// would gain nothing. Gives the number of moves.
-    fn even_out(&mut self, loads: &mut [usize]) -> usize {
-        let seats = self.members.iter().enumerate().map(|(seat, &member)| (loads[member], seat));
-        let mut takers = BTreeSet::from_iter(seats.clone());
+    /// Returns the least loaded member a free partition, or else one from the most loaded, until that
+    /// would gain nothing. Returns the number of moves.
+    fn balance(&mut self, loads: &mut [usize]) -> usize {
+        let slots = self.members.iter().enumerate().map(|(slot, &member)| (loads[member], slot));
+        let mut takers = BTreeSet::from_iter(slots.clone());
         let mut givers =
-            BTreeSet::from_iter(seats.filter(|&(_, seat)| !self.hands[seat].is_empty()));
+            BTreeSet::from_iter(slots.filter(|&(_, slot)| !self.owned[slot].is_empty()));
         let mut moves = 0;
         loop {
             let &(least, taker) = takers.first().expect("a pool has members");
             let (giver, partition) = match (self.free.pop(), givers.last()) {
                 (Some(partition), _) => (None, partition),
                 (None, Some(&(most, giver))) if most > least + 1 => {
-                    (Some((giver, most - 1)), self.hands[giver].pop().expect("a giver has one"))
+                    (Some((giver, most - 1)), self.owned[giver].pop().expect("a giver has one"))
                 }
                 _ => return moves,
             };
-            self.hands[taker].push(partition);
-            for (seat, load) in giver.into_iter().chain([(taker, least + 1)]) {
-                let old = std::mem::replace(&mut loads[self.members[seat]], load);
-                takers.remove(&(old, seat));
-                givers.remove(&(old, seat));
-                takers.insert((load, seat));
-                givers.extend((!self.hands[seat].is_empty()).then_some((load, seat)));
+            self.owned[taker].push(partition);
+            for (slot, load) in giver.into_iter().chain([(taker, least + 1)]) {
+                let old = std::mem::replace(&mut loads[self.members[slot]], load);
+                takers.remove(&(old, slot));
+                givers.remove(&(old, slot));
+                takers.insert((load, slot));
+                givers.extend((!self.owned[slot].is_empty()).then_some((load, slot)));
             }
             moves += 1;
         }
@@ -191,7 +194,7 @@ mod tests {
         sizes.into_iter().map(|(id, size)| (TopicId(Uuid::from_u128(id)), size)).collect()
     }
 
-    /// Member `n` has subscription `n`, counted round.
+    /// Member `n` has subscription `n % wanted.len()`.
     fn assign(assignor: Assignor, wanted: &[Topics], current: &[Partitions]) -> Vec<Partitions> {
         let members = current.iter().enumerate();
         let members =
@@ -200,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn range_gives_a_member_the_same_run_of_topics_of_the_same_size() {
+    fn range_gives_a_member_the_same_range_of_topics_of_the_same_size() {
         let shares = assign(Assignor::Range, &[topics([(1, 5), (2, 5)])], &vec![[].into(); 3]);
         let indexes = shares.iter().map(|share| Vec::from_iter(share.iter().map(|id| id.index)));
         assert_eq!(Vec::from_iter(indexes), [&[0, 1, 0, 1][..], &[2, 3, 2, 3], &[4, 4]]);

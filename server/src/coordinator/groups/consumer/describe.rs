@@ -9,7 +9,7 @@ use super::{Consumer, Profile, by_topic};
 use crate::coordinator::groups::text;
 use crate::metadata::Image;
 
-/// As opposed to a classic member of a group that is changing its protocol.
+/// The member type of a KIP-848 member, as opposed to a classic one.
 const CONSUMER_MEMBER: i8 = 1;
 
 impl Consumer {

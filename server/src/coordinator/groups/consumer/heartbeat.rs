@@ -21,10 +21,10 @@ use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, 
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
-/// A static member that means to come back. It keeps its partitions until its session ends.
-const AWAY: i32 = -2;
+/// The epoch of a static member that will return. It keeps its partitions until its session ends.
+const STATIC_LEAVING: i32 = -2;
 
-/// What can be told from a request alone.
+/// The validation that needs no group state.
 pub(in crate::coordinator::groups) fn check(
     request: &Request,
     version: i16,
@@ -38,7 +38,9 @@ pub(in crate::coordinator::groups) fn check(
         request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     let problem = if names.any(|name| name.trim().is_empty() || name.len() > NAME_MAX_BYTES) {
         "the id of the group, member, instance or rack is empty or too long"
-    } else if request.member_epoch < AWAY || (request.member_epoch == AWAY && instance.is_none()) {
+    } else if request.member_epoch < STATIC_LEAVING
+        || (request.member_epoch == STATIC_LEAVING && instance.is_none())
+    {
         "this member cannot have that epoch"
     } else if is_joining && (request.rebalance_timeout_ms < 0 || !subscribes) {
         "a member joins with a rebalance timeout and a subscription"
@@ -86,10 +88,10 @@ impl Consumer {
 
         let is_new_id = former.as_ref() != Some(id);
         if let Some(former) = former.as_ref().filter(|_| is_new_id) {
-            self.hand_over(step, former, id);
+            self.replace_static(step, former, id);
         }
         let member = self.members.entry(id.clone()).or_default();
-        member.heard_at = step.now.monotonic;
+        member.last_heartbeat = step.now.monotonic;
         let old = std::mem::replace(&mut member.profile, profile);
         if is_new_id || old != member.profile {
             member.store_profile(id, &mut step.records);
@@ -105,7 +107,7 @@ impl Consumer {
         if has_moved || is_new_id {
             member.store_current(id, &mut step.records);
         }
-        // A client sends every field after an error, when it may have missed an answer.
+        // A client that may have missed a response sends every field, the timeout included.
         let may_be_behind =
             request.member_epoch != member.epoch || request.rebalance_timeout_ms >= 0;
         let interval = step.settings.consumer_heartbeat_interval;
@@ -115,7 +117,7 @@ impl Consumer {
             .with_assignment((has_moved || may_be_behind).then(|| member.assignment())))
     }
 
-    /// Gives the id of the member whose place the joiner takes, which may be its own.
+    /// Returns the id of the member that the joining one replaces, which may be its own id.
     fn admit_joiner(
         &self,
         step: &Step<'_>,
@@ -123,36 +125,39 @@ impl Consumer {
         instance: Option<&str>,
     ) -> Result<Option<String>, ApiError> {
         let members_max = step.settings.consumer_members_max;
-        let (code, message) = match (self.members.get(id), instance.and_then(|it| self.holder(it)))
-        {
-            (Some(member), _) if member.profile.instance.as_deref() == instance => {
-                return Ok(Some(id.to_owned()));
-            }
-            (Some(_), _) => (Code::FencedInstanceId, "this member has another instance id".into()),
-            (None, Some(holder)) if self.members[holder].epoch == AWAY => {
-                return Ok(Some(holder.clone()));
-            }
-            (None, Some(_)) => {
-                (Code::UnreleasedInstanceId, "another member still has this instance id".into())
-            }
-            (None, None) if self.members.len() < members_max => return Ok(None),
-            (None, None) => {
-                (Code::GroupMaxSizeReached, format!("a group has at most {members_max} members"))
-            }
-        };
+        let (code, message) =
+            match (self.members.get(id), instance.and_then(|it| self.static_member(it))) {
+                (Some(member), _) if member.profile.instance.as_deref() == instance => {
+                    return Ok(Some(id.to_owned()));
+                }
+                (Some(_), _) => {
+                    (Code::FencedInstanceId, "this member has another instance id".into())
+                }
+                (None, Some(holder)) if self.members[holder].epoch == STATIC_LEAVING => {
+                    return Ok(Some(holder.clone()));
+                }
+                (None, Some(_)) => {
+                    (Code::UnreleasedInstanceId, "another member still has this instance id".into())
+                }
+                (None, None) if self.members.len() < members_max => return Ok(None),
+                (None, None) => (
+                    Code::GroupMaxSizeReached,
+                    format!("a group has at most {members_max} members"),
+                ),
+            };
         Err(ApiError::new(code, message))
     }
 
-    /// A member that missed one answer has its previous epoch, and nothing that it should not.
+    /// Accepts the previous epoch too, if the member owns only partitions that it is assigned.
     fn admit_member(&self, request: &Request, owned: Option<&Partitions>) -> Result<(), ApiError> {
         let member = self.sender(request)?;
         let missed_an_answer = request.member_epoch == member.previous_epoch
-            && member.epoch != AWAY
+            && member.epoch != STATIC_LEAVING
             && owned.is_some_and(|owned| owned.iter().all(|id| member.assigned.contains_key(id)));
         if request.member_epoch == member.epoch || missed_an_answer {
             return Ok(());
         }
-        let message = format!("the member's epoch is {}: give up all, and rejoin", member.epoch);
+        let message = format!("the member's epoch is {}: revoke all and rejoin", member.epoch);
         Err(ApiError::new(Code::FencedMemberEpoch, message))
     }
 
@@ -161,7 +166,7 @@ impl Consumer {
         member.map_err(|code| ApiError::new(code, "the group has no such member"))
     }
 
-    /// The profile that `request` leaves the member `former`, or a new one, with.
+    /// Applies `request` to the profile of the member `former`, or to an empty profile.
     fn revise(
         &self,
         former: Option<&str>,
@@ -204,8 +209,8 @@ impl Consumer {
         Ok(self.resolved.get_key_value(&new).map_or_else(|| new.into(), |(same, _)| same.clone()))
     }
 
-    /// Gives a static member's place to its next life, with no new epoch.
-    fn hand_over(&mut self, step: &mut Step<'_>, former: &str, id: &str) {
+    /// Moves a restarted static member's assignment to its new member id, with no new epoch.
+    fn replace_static(&mut self, step: &mut Step<'_>, former: &str, id: &str) {
         let member = self.remove(step, former).expect("it was admitted");
         self.held.extend(member.assigned.keys());
         member.store_target(id, &mut step.records);
@@ -219,7 +224,7 @@ impl Consumer {
             self.remove(step, id);
             self.retarget(step, true);
         } else if let Some(member) = self.members.get_mut(id) {
-            (member.epoch, member.heard_at) = (AWAY, step.now.monotonic);
+            (member.epoch, member.last_heartbeat) = (STATIC_LEAVING, step.now.monotonic);
             member.release(&mut self.held);
             member.store_current(id, &mut step.records);
         }
@@ -228,8 +233,8 @@ impl Consumer {
 }
 
 impl ConsumerMember {
-    /// Takes it as near to its target as is safe, given what it says that it owns. Gives whether
-    /// anything changed.
+    /// Moves the member as near to its target assignment as is safe, given the partitions that it
+    /// reports as `owned`. Returns whether anything changed.
     fn reconcile(
         &mut self,
         now: Duration,
@@ -237,10 +242,10 @@ impl ConsumerMember {
         owned: Option<&Partitions>,
         held: &mut Partitions,
     ) -> bool {
-        let has_let_go = |member: &Self| {
+        let has_revoked = |member: &Self| {
             member.revoking.keys().all(|id| owned.is_some_and(|owned| !owned.contains(id)))
         };
-        if self.has_reached(target_epoch) || !has_let_go(self) {
+        if self.has_reached(target_epoch) || !has_revoked(self) {
             return false;
         }
         let before = (self.epoch, self.assigned.len());
@@ -250,7 +255,7 @@ impl ConsumerMember {
         self.revoking.extend(self.assigned.extract_if(.., |id, _| !self.target.contains(id)));
         self.revoking_since = now;
         let must_revoke = !self.revoking.is_empty();
-        if has_let_go(self) {
+        if has_revoked(self) {
             self.release(held);
             let free = self.target.iter().filter(|&&partition| held.insert(partition));
             self.assigned.extend(free.map(|&partition| (partition, target_epoch)));

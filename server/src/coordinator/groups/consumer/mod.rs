@@ -1,8 +1,8 @@
-//! KIP-848's protocol: the broker computes a target, and each member's heartbeats move it there.
+//! The consumer protocol (KIP-848): the broker computes a target assignment for each member.
 //!
-//! The group's epoch rises with every change to its members, subscriptions or topics, and the
-//! target follows. A member first gives up what is no longer its own. Only then does it reach the
-//! target's epoch and get what is free. So no partition is ever held by two members.
+//! The group epoch rises with every change of members, subscriptions or topics, and the target
+//! follows. In its heartbeats a member first revokes the partitions that it has lost. Only then
+//! does it reach the target's epoch and get free ones, so no partition ever has two owners.
 
 mod assignor;
 mod describe;
@@ -26,47 +26,47 @@ use super::sweep::fingerprint;
 use super::{Commit, GroupConfig, NewOffset, Step, commits};
 use crate::metadata::Image;
 
-/// A group with more partitions than this gets a new target at most once in `LARGE_GROUP_REST`.
+/// A group with more partitions gets a new target at most once in `LARGE_GROUP_INTERVAL`.
 const LARGE_GROUP_PARTITIONS: usize = 5000;
-const LARGE_GROUP_REST: Duration = Duration::from_secs(1);
+const LARGE_GROUP_INTERVAL: Duration = Duration::from_secs(1);
 
 type Partitions = BTreeSet<PartitionId>;
 /// Each partition with the epoch in which its member got it.
-type Holdings = BTreeMap<PartitionId, i32>;
+type PartitionEpochs = BTreeMap<PartitionId, i32>;
 
 #[derive(Default)]
 pub(super) struct Consumer {
     epoch: i32,
-    /// Of the subscribed topics, as they were in `epoch`.
+    /// A hash of the subscribed topics as they were in `epoch`.
     fingerprint: i64,
     /// The epoch for which the members' targets were computed.
     target_epoch: i32,
     pub(super) assigned_at_ms: i64,
     members: BTreeMap<String, ConsumerMember>,
-    /// All that members are assigned or have yet to revoke.
+    /// Every partition that some member is assigned or has yet to revoke.
     held: Partitions,
-    /// The topics of each subscription that a member has, as of `catalog`.
+    /// The topics that each member's subscription matches, as of `topics_hash`.
     resolved: BTreeMap<Rc<Subscription>, Topics>,
-    /// With the version of the ACLs.
-    catalog: Option<(i64, u64)>,
-    rest_until: Duration,
+    /// The hash of all topics, and the version of the ACLs.
+    topics_hash: Option<(i64, u64)>,
+    next_assignment_at: Duration,
 }
 
 #[derive(Default)]
 struct ConsumerMember {
     profile: Profile,
     epoch: i32,
-    /// The epoch that it still has if it missed an answer.
+    /// The epoch that the client still has if it missed a response.
     previous_epoch: i32,
     target: Partitions,
-    assigned: Holdings,
-    revoking: Holdings,
-    /// While it is `revoking`: since when.
+    assigned: PartitionEpochs,
+    revoking: PartitionEpochs,
+    /// When the current revocation began.
     revoking_since: Duration,
-    heard_at: Duration,
+    last_heartbeat: Duration,
 }
 
-/// What a member says of itself.
+/// The metadata that a member sends in its heartbeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Profile {
     instance: Option<String>,
@@ -79,7 +79,7 @@ struct Profile {
 
 impl ConsumerMember {
     fn deadline(&self, settings: &GroupConfig) -> Duration {
-        let session_end = self.heard_at + settings.consumer_session_timeout;
+        let session_end = self.last_heartbeat + settings.consumer_session_timeout;
         match self.revoking.is_empty() {
             true => session_end,
             false => session_end.min(self.revoking_since + self.profile.rebalance_timeout),
@@ -99,7 +99,7 @@ impl Consumer {
     }
 
     /// The id of the static member that has `instance`.
-    fn holder(&self, instance: &str) -> Option<&String> {
+    fn static_member(&self, instance: &str) -> Option<&String> {
         let has_it =
             |(_, one): &(_, &ConsumerMember)| one.profile.instance.as_deref() == Some(instance);
         self.members.iter().find(has_it).map(|(id, _)| id)
@@ -110,12 +110,12 @@ impl Consumer {
             instance.is_none() || one.profile.instance.as_deref() == instance
         };
         self.members.get(id).filter(fits).ok_or_else(|| {
-            let holder = instance.and_then(|instance| self.holder(instance));
+            let holder = instance.and_then(|instance| self.static_member(instance));
             holder.map_or(Code::UnknownMemberId, |_| Code::FencedInstanceId)
         })
     }
 
-    /// An older epoch will do for the partitions that the member has held ever since (KIP-1251).
+    /// An older epoch is accepted for partitions that the member has held ever since (KIP-1251).
     pub(super) fn admit_commit(&self, image: &Image, commit: &Commit) -> Result<(), Code> {
         let member = self.identify(&commit.member, commit.instance.as_deref())?;
         let was_held = |new: &NewOffset| {
@@ -140,16 +140,16 @@ impl Consumer {
     ) -> Vec<Result<(), Code>> {
         let members = self.members.iter();
         let instances = Instances::of(members.map(|(id, one)| (id, &one.profile.instance)));
-        let verdicts = Vec::from_iter(leavers.map(|leaver| {
+        let results = Vec::from_iter(leavers.map(|leaver| {
             self.remove(step, instances.member_id(leaver)?).map(drop).ok_or(Code::UnknownMemberId)
         }));
-        if verdicts.contains(&Ok(())) {
+        if results.contains(&Ok(())) {
             self.retarget(step, true);
         }
-        verdicts
+        results
     }
 
-    /// Frees its partitions. The caller must [`Self::retarget`].
+    /// Removes a member and frees its partitions. The caller must [`Self::retarget`].
     fn remove(&mut self, step: &mut Step<'_>, id: &str) -> Option<ConsumerMember> {
         let member = self.members.remove(id)?;
         for partition in member.assigned.keys().chain(member.revoking.keys()) {
@@ -163,7 +163,7 @@ impl Consumer {
 
     pub(super) fn resume(&mut self, now: Duration) {
         for member in self.members.values_mut() {
-            (member.heard_at, member.revoking_since) = (now, now);
+            (member.last_heartbeat, member.revoking_since) = (now, now);
             self.held.extend(member.assigned.keys().chain(member.revoking.keys()));
         }
     }
@@ -182,11 +182,11 @@ impl Consumer {
         self.members.values().map(|member| member.deadline(settings)).min()
     }
 
-    /// Begins an epoch if the members `have_changed` or their topics have, and brings the target up
-    /// to it. With no change this costs nothing.
+    /// Bumps the group epoch if the members `have_changed` or their topics have, and computes the
+    /// target assignment for the new epoch. With no change this costs nothing.
     fn retarget(&mut self, step: &mut Step<'_>, have_changed: bool) {
-        let catalog = (step.catalog, step.image.acls.version());
-        let topics_may_differ = self.catalog.replace(catalog) != Some(catalog);
+        let topics_hash = (step.topics_hash, step.image.acls.version());
+        let topics_may_differ = self.topics_hash.replace(topics_hash) != Some(topics_hash);
         if topics_may_differ {
             self.resolved.clear();
         }
@@ -198,7 +198,7 @@ impl Consumer {
             }
         }
         if self.target_epoch < self.epoch
-            && (step.now.monotonic >= self.rest_until || self.is_empty())
+            && (step.now.monotonic >= self.next_assignment_at || self.is_empty())
         {
             self.assign(step);
         }
@@ -213,7 +213,7 @@ impl Consumer {
             });
         }
         let topics = self.resolved.values().flatten().map(|(&id, &partitions)| (id, partitions));
-        // One member can lose the right to a topic while the group as a whole keeps it.
+        // An ACL change can take a topic from one member while the group as a whole keeps it.
         let narrowed = self.resolved.iter().filter(|(one, _)| one.subject.is_some());
         let narrowed = narrowed.flat_map(|(_, topics)| {
             topics.keys().map(|&id| (id, 0)).chain([(TopicId::default(), -1)])
@@ -236,7 +236,7 @@ impl Consumer {
         let targets = self.assignor().assign(&Vec::from_iter(self.resolved.values()), &subscribers);
 
         if targets.iter().map(Partitions::len).sum::<usize>() > LARGE_GROUP_PARTITIONS {
-            self.rest_until = step.now.monotonic + LARGE_GROUP_REST;
+            self.next_assignment_at = step.now.monotonic + LARGE_GROUP_INTERVAL;
         }
         let moved = members.into_iter().zip(targets).filter(|((_, one), new)| one.target != *new);
         for (id, target) in Vec::from_iter(moved.map(|((id, _), target)| (id.clone(), target))) {
@@ -248,7 +248,7 @@ impl Consumer {
         self.store_target_epoch(&mut step.records);
     }
 
-    /// The one that most members ask for.
+    /// The assignor that most members ask for.
     fn assignor(&self) -> Assignor {
         let votes = |assignor| {
             self.members.values().filter(|one| one.profile.assignor == Some(assignor)).count()
@@ -259,7 +259,7 @@ impl Consumer {
         }
     }
 
-    /// What its members subscribe to. A topic that a pattern matches is in some member's target.
+    /// The subscribed topics. A topic that a pattern matches is in some member's target.
     pub(super) fn topics<'a>(&'a self, image: &'a Image) -> BTreeSet<&'a str> {
         let members = || self.members.values();
         let named = members().flat_map(|member| &member.profile.subscription.names);
@@ -270,7 +270,7 @@ impl Consumer {
     }
 }
 
-/// Each topic of `partitions`, which are in order, with its partitions' numbers.
+/// Groups sorted `partitions` by topic.
 fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Vec<(TopicId, Vec<i32>)> {
     let mut topics = Vec::<(_, Vec<_>)>::new();
     for &PartitionId { topic, index } in partitions {
@@ -284,8 +284,8 @@ fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Vec<(T
 
 #[cfg(test)]
 impl Consumer {
-    /// All that should outlive a coordinator.
-    pub(super) fn knowledge(&self) -> String {
+    /// The state that must survive a change of coordinator.
+    pub(super) fn durable_state(&self) -> String {
         let members = Vec::from_iter(self.members.iter().map(|(id, member)| {
             let ConsumerMember {
                 profile, epoch, previous_epoch, target, assigned, revoking, ..

@@ -1,6 +1,6 @@
 //! A consumer group in Kafka's five kinds of record: two for the group, and three for each member.
 //!
-//! A heartbeat writes only the ones that it changed. A member's three are erased together.
+//! A heartbeat writes only the records that it changed. A member's three are erased together.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
 use super::subscription::Subscription;
-use super::{Consumer, ConsumerMember, Holdings, Profile, by_topic};
+use super::{Consumer, ConsumerMember, PartitionEpochs, Profile, by_topic};
 use crate::coordinator::groups::codec::{Reader, Writer};
 use crate::coordinator::groups::duration;
 use crate::coordinator::groups::membership::Client;
@@ -17,10 +17,10 @@ use crate::security::Principal;
 use crate::security::acl::Subject;
 
 const VERSION: i16 = 0;
-/// Stave's own tagged field in a member's record, for the subject whose rights narrow its pattern.
+/// Stave's own tagged field in a member's record: the subject whose ACLs filter its pattern.
 const SUBJECT_TAG: usize = 10_000;
 
-/// A member's state, for other readers of the log. Here it follows from the partitions.
+/// Member states, written for other readers of the log. A replay derives them from the partitions.
 const STABLE: u8 = 0;
 const UNREVOKED_PARTITIONS: u8 = 1;
 const UNRELEASED_PARTITIONS: u8 = 2;
@@ -40,7 +40,7 @@ impl Consumer {
         records.put(Key::TargetEpoch, &value);
     }
 
-    /// Gives `None` if the record is malformed.
+    /// Returns `None` if the record is malformed.
     pub(in crate::coordinator::groups) fn replay(
         &mut self,
         key: Key<'_>,
@@ -60,13 +60,14 @@ impl Consumer {
             }
             Key::Member(id) => self.restored(id).profile = read_profile(value)?,
             Key::Target(id) => {
-                self.restored(id).target = read_holdings(value)?.into_keys().collect()
+                self.restored(id).target = read_assignment(value)?.into_keys().collect()
             }
             Key::Current(id) => {
                 let member = self.restored(id);
                 (member.epoch, member.previous_epoch) = (value.i32()?, value.i32()?);
                 let _state = value.raw(1)?;
-                (member.assigned, member.revoking) = (read_holdings(value)?, read_holdings(value)?);
+                (member.assigned, member.revoking) =
+                    (read_assignment(value)?, read_assignment(value)?);
             }
             Key::Offset(..) | Key::Classic => return None,
         }
@@ -114,9 +115,9 @@ impl ConsumerMember {
         };
         let mut value = value();
         value.i32(self.epoch).i32(self.previous_epoch).raw(&[state]);
-        for holdings in [&self.assigned, &self.revoking] {
-            value.array(by_topic(holdings.keys()), |value, (topic, indexes)| {
-                let epochs = indexes.iter().map(|&index| holdings[&PartitionId { topic, index }]);
+        for partitions in [&self.assigned, &self.revoking] {
+            value.array(by_topic(partitions.keys()), |value, (topic, indexes)| {
+                let epochs = indexes.iter().map(|&index| partitions[&PartitionId { topic, index }]);
                 value.raw(topic.0.as_bytes()).array(indexes.iter().copied(), Writer::i32);
                 value.end_with(|tag| tag.array(epochs, Writer::i32))
             });
@@ -145,8 +146,8 @@ fn read_subject(tag: &mut Reader<'_>) -> Option<Subject> {
     })
 }
 
-/// A target has the same layout, without the epochs.
-fn read_holdings(value: &mut Reader<'_>) -> Option<Holdings> {
+/// Reads a current or a target assignment. A target has no epochs.
+fn read_assignment(value: &mut Reader<'_>) -> Option<PartitionEpochs> {
     let topics: Vec<_> = value.array(|value| {
         let (topic, indexes): (_, Vec<_>) = (TopicId(value.uuid()?), value.array(Reader::i32)?);
         let epochs: Vec<_> = value.end()?.array(Reader::i32).unwrap_or_default();

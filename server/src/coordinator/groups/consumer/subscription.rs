@@ -11,7 +11,8 @@ use crate::cluster::controller::ApiError;
 use crate::metadata::{Image, Topic};
 use crate::security::acl::{Operation, ResourceType, Subject};
 
-/// Different subscriptions with a pattern in one group. Each is matched against every topic when the topics change.
+/// The most distinct subscriptions with a pattern in one group. Each pattern is matched against
+/// every topic when the topics change.
 pub(super) const PATTERNS_MAX: usize = 16;
 const PATTERN_MAX_BYTES: usize = 4096;
 const COMPILED_MAX_BYTES: usize = 256 << 10;
@@ -21,11 +22,11 @@ pub(super) type Topics = BTreeMap<TopicId, i32>;
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Subscription {
-    /// About what it takes in memory. Being first, it also makes most comparisons short.
+    /// The approximate size in memory. As the first field, it also ends most comparisons early.
     pub(super) bytes: usize,
     pub(super) names: BTreeSet<String>,
     pub(super) pattern: Option<String>,
-    /// The pattern matches only what this one may describe. Names were checked when they were given.
+    /// The pattern matches only topics that this subject may describe. `names` are already checked.
     pub(super) subject: Option<Subject>,
 }
 
@@ -41,7 +42,7 @@ impl Subscription {
         Self { bytes, names, subject: pattern.as_ref().and(subject), pattern }
     }
 
-    /// What `request` makes of it, if that is something else.
+    /// The subscription after `request`, or `None` if it is unchanged.
     pub(super) fn revise(
         &self,
         request: &ConsumerGroupHeartbeatRequest,
@@ -88,7 +89,7 @@ fn compile(pattern: &str) -> Result<Regex, String> {
             RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_MAX_BYTES).build();
         built.map_err(|error| error.to_string())
     };
-    // On its own first, or one with unbalanced brackets could slip out of the anchors.
+    // Compile the pattern alone first, or unbalanced brackets could escape the anchors.
     build(pattern)?;
     build(&format!("^(?:{pattern})$"))
 }

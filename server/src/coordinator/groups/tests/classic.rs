@@ -1,7 +1,7 @@
 use super::requests::{Consumer, commit, heartbeat, sync};
 use super::*;
 
-/// A version in which a newcomer needs no invitation.
+/// A JoinGroup version from before MEMBER_ID_REQUIRED.
 const DIRECT: i16 = 3;
 
 fn join(member: &str) -> JoinGroupRequest {
@@ -42,9 +42,9 @@ impl Rig {
 fn a_newcomer_makes_everyone_join_again_and_followers_wait_for_the_leader() {
     let mut rig = Rig::new();
     let [first] = rig.form([join("")]);
-    let invited = answer(rig.join(4, &join("")));
-    assert_eq!((invited.error_code, rig.beat(&first)), (Code::MemberIdRequired.code(), Ok(())));
-    let second = rig.join(4, &join(&invited.member_id));
+    let pending = answer(rig.join(4, &join("")));
+    assert_eq!((pending.error_code, rig.beat(&first)), (Code::MemberIdRequired.code(), Ok(())));
+    let second = rig.join(4, &join(&pending.member_id));
     assert_eq!(rig.beat(&first), Err(Code::RebalanceInProgress));
     assert_eq!(rig.commit((&first.member_id, 1), ("t", 0), 5), Ok(()));
 
@@ -83,8 +83,8 @@ fn the_protocol_is_the_favourite_among_those_that_all_offer() {
     let offers = [&["own", "a", "b"][..], &["b", "a"], &["b", "a"]];
     let [first, ..] = rig.form(offers.map(|offer| requests::join(G, "", "t", offer)));
     assert_eq!(first.protocol_name.as_deref(), Some("b"));
-    let stranger = requests::join(G, "", "t", &["own"]);
-    assert_eq!(rig.refusal_of(&stranger), Some(Code::InconsistentGroupProtocol));
+    let incompatible = requests::join(G, "", "t", &["own"]);
+    assert_eq!(rig.refusal_of(&incompatible), Some(Code::InconsistentGroupProtocol));
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn a_member_goes_if_it_is_silent_or_will_not_join_or_will_not_sync() {
 }
 
 #[test]
-fn an_unused_invitation_holds_up_a_rebalance_for_one_session_and_leaves_nothing() {
+fn an_unused_member_id_holds_up_a_rebalance_for_one_session_and_leaves_nothing() {
     let mut rig = Rig::new();
     answer(rig.join(4, &requests::join("other", "", "t", &["range"])));
     answer(rig.join(4, &join("")));
@@ -189,7 +189,7 @@ fn a_stable_group_survives_a_failover_with_no_rebalance_and_with_fresh_sessions(
 }
 
 #[test]
-fn a_static_member_restarts_with_no_rebalance_and_fences_its_last_life() {
+fn a_static_member_restarts_with_no_rebalance_and_fences_its_last_incarnation() {
     let mut rig = Rig::new();
     let [old, other] = rig.form([join_as("a", ""), join_as("b", "")]);
     let new = answer(rig.join(9, &join_as("a", "")));

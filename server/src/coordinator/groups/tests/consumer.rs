@@ -7,16 +7,16 @@ use crate::security::acl::{Acl, Operation, ResourceType};
 
 impl Rig {
     /// One heartbeat, with no more fields than it needs.
-    fn hear(&mut self, member: &mut Consumer) -> Result<(), Code> {
+    fn send_heartbeat(&mut self, member: &mut Consumer) -> Result<(), Code> {
         let request = if member.epoch == 0 { member.request(G) } else { member.brief_request(G) };
-        self.consumer_heartbeat(&request).map(|response| member.obey(response))
+        self.consumer_heartbeat(&request).map(|response| member.apply(response))
     }
 
-    /// Three heartbeats from each, which must be enough. Gives the sizes of their shares.
+    /// Sends three heartbeats from each member, which must suffice. Returns the assignments' sizes.
     #[track_caller]
     fn settle(&mut self, members: &mut [Consumer]) -> Vec<usize> {
         for _ in 0..3 {
-            members.iter_mut().for_each(|member| self.hear(member).unwrap());
+            members.iter_mut().for_each(|member| self.send_heartbeat(member).unwrap());
             assert_disjoint(members);
         }
         assert_eq!(self.state().unwrap(), "Stable");
@@ -34,17 +34,17 @@ fn assert_disjoint(members: &[Consumer]) {
 fn a_partition_is_revoked_before_it_is_assigned_again_even_across_a_failover() {
     let mut rig = Rig::new();
     let [mut a, mut b] = ["a", "b"].map(|id| Consumer::new(id, "t"));
-    rig.hear(&mut a).unwrap();
-    rig.hear(&mut b).unwrap();
+    rig.send_heartbeat(&mut a).unwrap();
+    rig.send_heartbeat(&mut b).unwrap();
     assert_eq!([(a.epoch, a.owned.len()), (b.epoch, b.owned.len())], [(1, 4), (2, 0)]);
 
     let mut slow = a.clone();
-    rig.hear(&mut a).unwrap();
+    rig.send_heartbeat(&mut a).unwrap();
     assert_eq!((a.epoch, a.owned.len()), (1, 2));
     rig.fail_over();
-    rig.hear(&mut slow).unwrap();
+    rig.send_heartbeat(&mut slow).unwrap();
     rig.consumer_heartbeat(&a.brief_request(G).with_topic_partitions(None)).unwrap();
-    rig.hear(&mut b).unwrap();
+    rig.send_heartbeat(&mut b).unwrap();
     assert_eq!((b.owned.len(), rig.state().unwrap()), (0, "Reconciling".into()));
 
     let mut members = [a, b];
@@ -60,17 +60,17 @@ fn a_hundred_members_on_a_thousand_partitions_settle_within_three_heartbeats() {
     let mut rig = Rig::new();
     rig.create_topic("wide", 1000);
     let mut members = Vec::from_iter((0..100).map(|id| Consumer::new(id, "wide")));
-    members.iter_mut().for_each(|member| rig.hear(member).unwrap());
+    members.iter_mut().for_each(|member| rig.send_heartbeat(member).unwrap());
     assert_eq!(rig.settle(&mut members), [10; 100]);
 
     let before = members.clone();
     // The newcomer's heartbeats come before the others', which is the worst order.
     members.insert(0, Consumer::new("new", "wide"));
-    rig.hear(&mut members[0]).unwrap();
+    rig.send_heartbeat(&mut members[0]).unwrap();
     assert_eq!(rig.settle(&mut members)[0], 9);
     assert!(members[1..].iter().zip(&before).all(|(now, then)| now.owned.is_subset(&then.owned)));
 
-    rig.hear(&mut Consumer { epoch: -1, ..members.remove(50) }).unwrap();
+    rig.send_heartbeat(&mut Consumer { epoch: -1, ..members.remove(50) }).unwrap();
     assert_eq!(rig.settle(&mut members), [10; 100]);
 }
 
@@ -79,7 +79,7 @@ fn a_large_group_gets_one_target_for_a_burst_of_changes() {
     let mut rig = Rig::new();
     rig.create_topic("huge", 6000);
     let mut members = ["a", "b", "c"].map(|id| Consumer::new(id, "huge"));
-    members.iter_mut().for_each(|member| rig.hear(member).unwrap());
+    members.iter_mut().for_each(|member| rig.send_heartbeat(member).unwrap());
     assert_eq!((members[2].epoch, rig.state().unwrap()), (1, "Assigning".into()));
     rig.pass(seconds(1));
     assert_eq!(rig.settle(&mut members), [2000; 3]);
@@ -90,33 +90,36 @@ fn a_member_that_is_silent_or_will_not_revoke_loses_its_partitions() {
     let mut rig = Rig::new();
     let [mut stubborn, mut other, mut silent] = ["a", "b", "c"].map(|id| Consumer::new(id, "t"));
     for member in [&mut stubborn, &mut other, &mut silent] {
-        rig.hear(member).unwrap();
+        rig.send_heartbeat(member).unwrap();
     }
     for _ in 0..6 {
-        rig.hear(&mut stubborn.clone()).unwrap();
-        rig.hear(&mut other).unwrap();
+        rig.send_heartbeat(&mut stubborn.clone()).unwrap();
+        rig.send_heartbeat(&mut other).unwrap();
         rig.pass(seconds(5));
     }
-    assert_eq!(rig.hear(&mut stubborn), Err(Code::UnknownMemberId));
-    rig.hear(&mut other).unwrap();
+    assert_eq!(rig.send_heartbeat(&mut stubborn), Err(Code::UnknownMemberId));
+    rig.send_heartbeat(&mut other).unwrap();
     assert_eq!(other.owned.len(), 2);
     rig.pass(seconds(15));
     assert_eq!(rig.settle(&mut [other]), [4]);
-    assert_eq!(rig.hear(&mut silent), Err(Code::UnknownMemberId));
+    assert_eq!(rig.send_heartbeat(&mut silent), Err(Code::UnknownMemberId));
 }
 
 #[test]
 fn an_old_epoch_is_good_for_one_missed_answer_and_for_partitions_held_ever_since() {
     let mut rig = Rig::new();
     let mut members = ["a", "b"].map(|id| Consumer::new(id, "t"));
-    rig.hear(&mut members[0]).unwrap();
+    rig.send_heartbeat(&mut members[0]).unwrap();
     let mut greedy = members[0].clone();
     rig.settle(&mut members);
     let [a, b] = members;
-    assert_eq!(rig.hear(&mut greedy), Err(Code::FencedMemberEpoch));
-    assert_eq!(rig.hear(&mut Consumer { epoch: 3, ..a.clone() }), Err(Code::FencedMemberEpoch));
+    assert_eq!(rig.send_heartbeat(&mut greedy), Err(Code::FencedMemberEpoch));
+    assert_eq!(
+        rig.send_heartbeat(&mut Consumer { epoch: 3, ..a.clone() }),
+        Err(Code::FencedMemberEpoch)
+    );
     let mut behind = Consumer { epoch: 1, ..a.clone() };
-    assert_eq!((rig.hear(&mut behind), behind.epoch), (Ok(()), 2));
+    assert_eq!((rig.send_heartbeat(&mut behind), behind.epoch), (Ok(()), 2));
 
     let [kept, lost] = [a, b].map(|member| ("t", member.owned.first().unwrap().index));
     assert_eq!(rig.commit(("a", 1), kept, 1), Ok(()));
@@ -133,24 +136,24 @@ fn an_old_epoch_is_good_for_one_missed_answer_and_for_partitions_held_ever_since
 #[test]
 fn a_static_member_gets_its_partitions_back_with_no_new_epoch() {
     let mut rig = Rig::new();
-    let life = |id| Consumer { instance: Some("i"), ..Consumer::new(id, "t") };
-    let mut members = [life("old"), Consumer::new("other", "t")];
+    let incarnation = |id| Consumer { instance: Some("i"), ..Consumer::new(id, "t") };
+    let mut members = [incarnation("old"), Consumer::new("other", "t")];
     rig.settle(&mut members);
     let [mut old, mut other] = members;
-    let mut new = life("new");
-    assert_eq!(rig.hear(&mut new), Err(Code::UnreleasedInstanceId));
+    let mut new = incarnation("new");
+    assert_eq!(rig.send_heartbeat(&mut new), Err(Code::UnreleasedInstanceId));
 
-    rig.hear(&mut Consumer { epoch: -2, ..old.clone() }).unwrap();
+    rig.send_heartbeat(&mut Consumer { epoch: -2, ..old.clone() }).unwrap();
     rig.fail_over();
-    rig.hear(&mut other).unwrap();
-    rig.hear(&mut new).unwrap();
+    rig.send_heartbeat(&mut other).unwrap();
+    rig.send_heartbeat(&mut new).unwrap();
     assert_eq!((new.epoch, &new.owned, other.owned.len()), (old.epoch, &old.owned, 2));
     rig.fail_over();
-    assert_eq!(rig.hear(&mut old), Err(Code::FencedInstanceId));
+    assert_eq!(rig.send_heartbeat(&mut old), Err(Code::FencedInstanceId));
 
     let by_operator = [("", Some("i")), ("", Some("absent"))].into_iter();
-    let verdicts = rig.step(|groups, context| groups.leave(context, G, by_operator));
-    assert_eq!(verdicts, [Ok(()), Err(Code::UnknownMemberId)]);
+    let results = rig.step(|groups, context| groups.leave(context, G, by_operator));
+    assert_eq!(results, [Ok(()), Err(Code::UnknownMemberId)]);
     assert_eq!(rig.settle(&mut [other]), [4]);
 }
 
@@ -168,7 +171,7 @@ fn names_and_patterns_follow_the_topics() {
     rig.fail_over();
     assert_eq!(rig.settle(&mut members), [2]);
     let no_pattern = members[0].brief_request(G).with_subscribed_topic_regex(Some("".into()));
-    members[0].obey(rig.consumer_heartbeat(&no_pattern).unwrap());
+    members[0].apply(rig.consumer_heartbeat(&no_pattern).unwrap());
     assert_eq!(rig.settle(&mut members), [1]);
 }
 
@@ -185,7 +188,7 @@ fn a_pattern_gives_each_member_only_what_it_may_describe_even_across_a_failover(
         for _ in 0..3 {
             for (user, member) in ["a", "b"].into_iter().zip(&mut members) {
                 rig.subject = Some(subject(user, "::1"));
-                rig.hear(member).unwrap();
+                rig.send_heartbeat(member).unwrap();
             }
         }
         members.each_ref().map(|member| member.owned.len())
@@ -202,7 +205,7 @@ fn a_pattern_gives_each_member_only_what_it_may_describe_even_across_a_failover(
     assert_eq!(settle(&mut rig), [8, 0]);
 
     // The subject is taken from each heartbeat, even from one that has no subscription in it.
-    rig.hear(&mut members[0]).unwrap();
+    rig.send_heartbeat(&mut members[0]).unwrap();
     assert_eq!(members[0].owned.len(), 0);
 }
 
@@ -263,7 +266,7 @@ fn whatever_members_and_coordinators_do_no_partition_has_two_owners_and_the_log_
                 }
                 3 => {
                     member.epoch = if member.instance.is_some() { rng.i32(-2..0) } else { -1 };
-                    if rig.hear(member).is_ok() {
+                    if rig.send_heartbeat(member).is_ok() {
                         member.id = rig.token().to_string();
                     }
                     member.start_over();
@@ -271,7 +274,7 @@ fn whatever_members_and_coordinators_do_no_partition_has_two_owners_and_the_log_
                 // The answer is lost.
                 4 => _ = rig.consumer_heartbeat(&member.request(G).with_server_assignor(assignor)),
                 _ => match rig.consumer_heartbeat(&member.request(G)) {
-                    Ok(response) => member.obey(response),
+                    Ok(response) => member.apply(response),
                     Err(Code::FencedMemberEpoch) => member.start_over(),
                     Err(code) => panic!("seed {seed}: {code}"),
                 },
@@ -280,7 +283,7 @@ fn whatever_members_and_coordinators_do_no_partition_has_two_owners_and_the_log_
         }
         for member in &mut members {
             member.start_over();
-            rig.hear(member).unwrap();
+            rig.send_heartbeat(member).unwrap();
         }
         let topics = BTreeSet::from_iter(members.iter().flat_map(|member| member.topics.clone()));
         let sizes = topics

@@ -1,4 +1,4 @@
-//! The machine on a log in memory, with a clock that the test moves.
+//! The group state machine on a log in memory, with a clock that the test moves.
 
 mod classic;
 mod consumer;
@@ -40,7 +40,7 @@ enum Entry {
 struct Rig {
     groups: Groups,
     log: Vec<Entry>,
-    /// What the log says to the next batch.
+    /// The error that the next append gets.
     refusal: Option<PartitionError>,
     image: Arc<Image>,
     now: Duration,
@@ -49,7 +49,7 @@ struct Rig {
     subject: Option<Subject>,
 }
 
-/// A batch whose place in the log is `position`.
+/// The batch, with `position` as its base offset.
 fn placed(batch: &[u8], position: i64) -> Batch {
     let mut bytes = Bytes::from([&position.to_be_bytes(), &batch[8..]].concat());
     Batch::split_from(&mut bytes).unwrap().unwrap()
@@ -148,18 +148,18 @@ impl Rig {
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, Code> {
-        let caller = self.caller(1).bound_as(self.subject.clone());
+        let caller = self.caller(1).with_subject(self.subject.clone());
         let heard =
             self.step(|groups, context| groups.consumer_heartbeat(context, &caller, request));
         heard.map_err(|error| Code::try_from_code(error.code).unwrap())
     }
 
-    fn commit(&mut self, by: (&str, i32), place: (&str, i32), offset: i64) -> Result<(), Code> {
-        let commit = requests::commit(G, by, place, offset);
+    fn commit(&mut self, by: (&str, i32), partition: (&str, i32), offset: i64) -> Result<(), Code> {
+        let commit = requests::commit(G, by, partition, offset);
         self.step(|groups, context| groups.commit(context, &commit))?[0]
     }
 
-    fn commit_in(&mut self, producer: i64, commit: &Commit) -> Verdicts {
+    fn commit_in(&mut self, producer: i64, commit: &Commit) -> PartitionResults {
         self.step(|groups, context| {
             groups.commit_in_transaction(context, commit, (producer, 0), None)
         })
@@ -171,22 +171,22 @@ impl Rig {
         self.groups.end_transaction(marker);
     }
 
-    fn fetch(&self, place: (&str, i32), require_stable: bool) -> Result<Option<i64>, Code> {
-        Ok(self.groups.fetch(&self.image, G, place, require_stable)?.map(|found| found.offset))
+    fn fetch(&self, partition: (&str, i32), require_stable: bool) -> Result<Option<i64>, Code> {
+        Ok(self.groups.fetch(&self.image, G, partition, require_stable)?.map(|found| found.offset))
     }
 
     fn state(&self) -> Option<String> {
         self.groups.list().first().map(|group| group.group_state.to_string())
     }
 
-    /// Puts a new machine in office, and checks that it knows what the old one did. So would one
-    /// that had read the log after compaction.
+    /// Replays the log into a new state machine, both compacted and whole, and checks that the new
+    /// state equals the old.
     #[track_caller]
     fn fail_over(&mut self) {
-        let live = self.knowledge();
+        let live = self.durable_state();
         for log in [self.compacted(), self.log.clone()] {
             self.load(&log);
-            assert_eq!(self.knowledge(), live);
+            assert_eq!(self.durable_state(), live);
         }
     }
 
@@ -201,22 +201,22 @@ impl Rig {
         self.step(Groups::start);
     }
 
-    /// All that should outlive a coordinator.
-    fn knowledge(&self) -> Vec<String> {
+    /// The state that must survive a change of coordinator.
+    fn durable_state(&self) -> Vec<String> {
         let groups = self.groups.groups.iter().map(|(name, group)| {
             let members = match &group.membership {
                 Membership::Classic(group) => {
                     format!("{:?}", (group.stored_at_ms, group.describe()))
                 }
-                Membership::Consumer(group) => group.knowledge(),
+                Membership::Consumer(group) => group.durable_state(),
             };
             format!("{name} {:?} {members}", group.offsets)
         });
         groups.collect()
     }
 
-    /// The log as compaction may leave it: below LSO it has no tombstone, no transaction, and
-    /// nothing overtaken.
+    /// The log as compaction may leave it: below the LSO, no tombstone, marker or superseded
+    /// record.
     fn compacted(&self) -> Vec<Entry> {
         let mut open_since = BTreeMap::new();
         for entry in &self.log {

@@ -106,13 +106,18 @@ fn any_mix_of_commits_markers_and_deletions_replays_to_the_live_state() {
     for seed in 0..40 {
         let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(seed));
         for offset in 0..60 {
-            let (place, producer) = ((["t", "u"][rng.usize(..2)], rng.i32(0..2)), rng.i64(1..4));
+            let (partition, producer) =
+                ((["t", "u"][rng.usize(..2)], rng.i32(0..2)), rng.i64(1..4));
             match rng.u8(..13) {
-                0..3 => rig.commit(OUTSIDER, place, offset).unwrap(),
-                3..7 => drop(rig.commit_in(producer, &commit(G, OUTSIDER, place, offset)).unwrap()),
+                0..3 => rig.commit(OUTSIDER, partition, offset).unwrap(),
+                3..7 => {
+                    drop(rig.commit_in(producer, &commit(G, OUTSIDER, partition, offset)).unwrap())
+                }
                 7..10 => rig.end_transaction(producer, rng.bool()),
                 10 => {
-                    _ = rig.step(|all, context| all.delete_offsets(context, G, [place].into_iter()))
+                    _ = rig.step(|all, context| {
+                        all.delete_offsets(context, G, [partition].into_iter())
+                    })
                 }
                 11 if rng.bool() => _ = rig.step(|groups, context| groups.delete(context, G)),
                 11 => {
@@ -150,8 +155,8 @@ fn offsets_go_with_their_topic_even_if_its_name_is_back_before_a_new_coordinator
 fn an_offset_expires_a_week_after_its_last_use_and_never_with_a_commit_pending() {
     let mut rig = Rig::new();
     rig.groups.settings.consumer_session_timeout = 10 * DAY;
-    for place in [T0, ("u", 0), ("u", 1)] {
-        rig.commit(OUTSIDER, place, 1).unwrap();
+    for partition in [T0, ("u", 0), ("u", 1)] {
+        rig.commit(OUTSIDER, partition, 1).unwrap();
     }
     rig.commit_in(9, &commit(G, OUTSIDER, ("u", 1), 2)).unwrap();
     rig.consumer_heartbeat(&Consumer::new("a", "t").request(G)).unwrap();
@@ -175,8 +180,8 @@ fn an_offset_expires_a_week_after_its_last_use_and_never_with_a_commit_pending()
 fn what_members_use_cannot_be_deleted() {
     let mut rig = Rig::new();
     let delete_offsets = |rig: &mut Rig| {
-        let places = [T0, ("u", 0), ("absent", 0)].into_iter();
-        rig.step(|groups, context| groups.delete_offsets(context, G, places))
+        let partitions = [T0, ("u", 0), ("absent", 0)].into_iter();
+        rig.step(|groups, context| groups.delete_offsets(context, G, partitions))
     };
     let delete = |rig: &mut Rig| rig.step(|groups, context| groups.delete(context, G));
     assert_eq!(delete_offsets(&mut rig), Err(Code::GroupIdNotFound));
@@ -185,8 +190,8 @@ fn what_members_use_cannot_be_deleted() {
     rig.commit(OUTSIDER, ("u", 0), 1).unwrap();
 
     let _joined = rig.join(3, &requests::join(G, "", "t", &["range"]));
-    let verdicts = [Err(Code::GroupSubscribedToTopic), Ok(()), Err(Code::UnknownTopicOrPartition)];
-    assert_eq!(delete_offsets(&mut rig), Ok(verdicts.into()));
+    let results = [Err(Code::GroupSubscribedToTopic), Ok(()), Err(Code::UnknownTopicOrPartition)];
+    assert_eq!(delete_offsets(&mut rig), Ok(results.into()));
     assert_eq!((rig.fetch(T0, false), rig.fetch(("u", 0), false)), (Ok(Some(1)), Ok(None)));
     assert_eq!(delete(&mut rig), Err(Code::NonEmptyGroup));
     rig.pass(seconds(60));

@@ -1,4 +1,4 @@
-//! Requests as ordinary clients send them, for these tests, those over sockets and the simulator.
+//! Requests as ordinary clients send them, for the unit tests, the socket tests and the simulator.
 
 use std::collections::BTreeSet;
 
@@ -107,7 +107,7 @@ impl Consumer {
             .with_topic_partitions(Some(owned.collect()))
     }
 
-    pub(crate) fn obey(&mut self, response: ConsumerGroupHeartbeatResponse) {
+    pub(crate) fn apply(&mut self, response: ConsumerGroupHeartbeatResponse) {
         self.epoch = response.member_epoch;
         let Some(assignment) = response.assignment else { return };
         self.owned = BTreeSet::from_iter(assignment.topic_partitions.iter().flat_map(|owned| {

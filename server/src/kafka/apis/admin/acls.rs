@@ -33,7 +33,7 @@ pub(crate) const CHANGE: Shape = &[structures(DESCRIBE)];
 
 /// Kafka's number for "any", in each field of a filter.
 const ANY: i8 = 1;
-/// And for the type of pattern that finds what covers a name.
+/// Kafka's MATCH pattern type, which finds every ACL that applies to a name.
 const MATCH: i8 = 2;
 
 pub(crate) async fn describe(
@@ -109,8 +109,8 @@ pub(crate) async fn delete(
     Ok(DeleteAclsResponse::default().with_filter_results(results.collect()))
 }
 
-/// Gives what each filter found. The controller is told exactly those, so that a second copy of the
-/// change cannot take more.
+/// Returns the ACLs that each filter matched. The controller is sent those ACLs and not the
+/// filters, so that a retried change cannot delete more.
 async fn delete_matching(
     call: &Call,
     filters: &[DeleteAclsFilter],
@@ -119,7 +119,7 @@ async fn delete_matching(
     let control = &call.session.shard.control;
     let delete =
         async |acls| control.administer(Admin::DeleteAcls(acls), DEFAULT_TIMEOUT).await.remove(0);
-    // This brings the view up to date, or an ACL just made through another broker could be missed.
+    // An empty change refreshes the view, so an ACL just made through another broker is not missed.
     delete(Vec::new()).await?;
     let (image, mut results, mut all) = (latest_image(call), Vec::new(), Vec::new());
     for asked in filters {
@@ -143,41 +143,49 @@ fn admit(call: &Call) -> Result<(), ApiError> {
     call.check_cluster().map_err(denied)
 }
 
-fn word<T>(what: &str, code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, ApiError> {
+fn parse_code<T>(what: &str, code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, ApiError> {
     from_code(code)
         .ok_or_else(|| ApiError::new(Code::InvalidRequest, format!("no ACL has the {what} {code}")))
 }
 
-fn word_or_any<T>(what: &str, code: i8, read: fn(i8) -> Option<T>) -> Result<Option<T>, ApiError> {
-    (code != ANY).then(|| word(what, code, read)).transpose()
+fn parse_code_or_any<T>(
+    what: &str,
+    code: i8,
+    read: fn(i8) -> Option<T>,
+) -> Result<Option<T>, ApiError> {
+    (code != ANY).then(|| parse_code(what, code, read)).transpose()
 }
 
 fn new_acl(asked: &AclCreation) -> Result<Acl, ApiError> {
     Ok(Acl {
-        resource_type: word("resource type", asked.resource_type, ResourceType::from_code)?,
-        pattern_type: word("pattern type", asked.resource_pattern_type, PatternType::from_code)?,
+        resource_type: parse_code("resource type", asked.resource_type, ResourceType::from_code)?,
+        pattern_type: parse_code(
+            "pattern type",
+            asked.resource_pattern_type,
+            PatternType::from_code,
+        )?,
         name: asked.resource_name.as_str().into(),
         principal: asked.principal.as_str().into(),
         host: asked.host.as_str().into(),
-        operation: word("operation", asked.operation, Operation::from_code)?,
-        permission: word("permission", asked.permission_type, Permission::from_code)?,
+        operation: parse_code("operation", asked.operation, Operation::from_code)?,
+        permission: parse_code("permission", asked.permission_type, Permission::from_code)?,
     })
 }
 
 fn filter(asked: &DeleteAclsFilter) -> Result<Filter<'_>, ApiError> {
     let resource_type = asked.resource_type_filter;
     Ok(Filter {
-        resource_type: word_or_any("resource type", resource_type, ResourceType::from_code)?,
+        resource_type: parse_code_or_any("resource type", resource_type, ResourceType::from_code)?,
         matching: match asked.pattern_type_filter {
             ANY => Matching::Any,
             MATCH => Matching::Covering,
-            code => Matching::Only(word("pattern type", code, PatternType::from_code)?),
+            code => Matching::Only(parse_code("pattern type", code, PatternType::from_code)?),
         },
         name: asked.resource_name_filter.as_deref(),
         principal: asked.principal_filter.as_deref(),
         host: asked.host_filter.as_deref(),
-        operation: word_or_any("operation", asked.operation, Operation::from_code)?,
-        permission: word_or_any("permission", asked.permission_type, Permission::from_code)?,
+        operation: parse_code_or_any("operation", asked.operation, Operation::from_code)?,
+        permission: parse_code_or_any("permission", asked.permission_type, Permission::from_code)?,
     })
 }
 

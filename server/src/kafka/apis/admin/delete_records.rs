@@ -42,7 +42,7 @@ pub(crate) async fn answer(
         if defaults.is_only_compacted(topic) { Err(Code::PolicyViolation) } else { Ok(partition) }
     };
     let known = Vec::from_iter(request.topics.iter().map(|topic| call.topic(&image, &topic.name)));
-    // Of two mentions of a partition the last counts, as in Kafka.
+    // If a partition is named twice, the last offset counts, as in Kafka.
     let asked = request.topics.iter().zip(&known).flat_map(|(topic, &known)| {
         let each = topic.partitions.iter();
         each.filter_map(move |one| Some((find(known, one.partition_index).ok()?, one.offset)))
@@ -81,7 +81,7 @@ async fn delete(
         .delete_records(partition, (offset != HIGH_WATERMARK).then_some(Offset(offset)));
     let outcome = net::timeout(deadline.saturating_duration_since(Instant::now()), deletion).await;
     outcome.ok_or(Code::RequestTimedOut)?.map_err(|refusal| match refusal {
-        // This API has no such code, and clients try again on the other.
+        // DeleteRecords has no OFFSET_NOT_AVAILABLE, and clients retry LEADER_NOT_AVAILABLE.
         PartitionError::OffsetNotAvailable => Code::LeaderNotAvailable,
         refusal => codes::of_partition_error(&refusal, ApiKey::DeleteRecords, version),
     })

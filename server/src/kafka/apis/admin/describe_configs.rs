@@ -31,7 +31,7 @@ pub(crate) const DESCRIBE: Shape =
 pub(crate) const LIST: Shape = &[array(&I8).since(1)];
 
 const FLEXIBLE_SINCE: i16 = 4;
-const RESOURCES_PER_TURN: usize = 32;
+const RESOURCES_PER_YIELD: usize = 32;
 /// Loggers, client metrics and groups. Kafka has settings for them, and Stave has none.
 const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
 
@@ -39,11 +39,11 @@ pub(crate) fn describe(call: Call) -> Work {
     Work::InTurn(Box::pin(async move { respond(call).await.map(Some) }))
 }
 
-/// Encodes each result as it is made. All of them together would take many times their size on the
-/// wire, and hold up the core.
+/// Encodes each result as it is made. Building all results first would take many times their size
+/// on the wire, and stall the shard.
 async fn respond(mut call: Call) -> Result<Response, Fault> {
     let mut request: DescribeConfigsRequest = call.decode()?;
-    // Each is answered once, or a small request could ask for an enormous response.
+    // Each resource is answered once, or a small request could ask for an enormous response.
     let mut seen = BTreeSet::new();
     request.resources.retain(|one| seen.insert((one.resource_type, one.resource_name.clone())));
     let image = latest_image(&call);
@@ -60,7 +60,7 @@ async fn respond(mut call: Call) -> Result<Response, Fault> {
     for (nth, asked) in (1..).zip(request.resources) {
         let found = settings(&call, &image, &describer, &asked);
         response.encode(&result(asked, found, request.include_synonyms), call.version)?;
-        if nth % RESOURCES_PER_TURN == 0 {
+        if nth % RESOURCES_PER_YIELD == 0 {
             net::yield_to_reactor().await;
         }
     }

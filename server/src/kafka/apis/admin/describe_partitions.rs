@@ -1,4 +1,4 @@
-//! DescribeTopicPartitions: what Metadata tells, with the eligible replicas, a page at a time.
+//! DescribeTopicPartitions (KIP-966): paginated topic metadata, with the eligible leader replicas.
 
 use std::collections::BTreeSet;
 

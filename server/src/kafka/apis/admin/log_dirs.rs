@@ -28,7 +28,7 @@ pub(in crate::kafka) async fn describe(
         return Ok(DescribeLogDirsResponse::default().with_error_code(code));
     }
     let shard = &call.session.shard;
-    let cores =
+    let by_shard =
         shard.ask_every_core(|shard: &Shard| shard.engine.replicas(None, usize::MAX)).await?;
     let image = shard.control.views().borrow().image.clone();
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
@@ -38,7 +38,7 @@ pub(in crate::kafka) async fn describe(
         });
         partitions.collect()
     });
-    let mut replicas = cores.concat();
+    let mut replicas = by_shard.concat();
     replicas.retain(|one| asked.as_ref().is_none_or(|asked| asked.contains(&one.partition)));
     replicas.sort_by_key(|one| one.partition);
 
@@ -71,7 +71,7 @@ fn partition(replica: &ReplicaStatus) -> DescribeLogDirsPartition {
         .with_offset_lag(signed(replica.lag))
 }
 
-/// Some network file systems claim more than fits.
+/// Some network file systems report more space than an `i64` holds.
 fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }

@@ -1,5 +1,5 @@
-//! The APIs with which operators look at a cluster and change it. The controller decides each
-//! change; these only translate.
+//! The admin APIs. The controller decides each change, and these modules only translate between its
+//! types and Kafka's.
 
 pub(super) mod acls;
 pub(super) mod alter_configs;
@@ -38,7 +38,7 @@ pub(super) fn latest_image(call: &Call) -> Arc<Image> {
     call.session.shard.control.views().borrow().image.clone()
 }
 
-/// The owner of some settings, if the API's rule lets the sender at them.
+/// The topic or broker that a request names, if the sender is authorized for its settings.
 fn resource(call: &Call, kind: i8, name: &str) -> Result<Resource, ApiError> {
     let admitted =
         if kind == TOPIC { call.check(ResourceType::Topic, name) } else { call.check_cluster() };

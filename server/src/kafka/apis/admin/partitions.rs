@@ -113,7 +113,7 @@ fn every(image: &Image) -> Vec<(String, Vec<i32>)> {
         .collect()
 }
 
-/// Each partition once, so that a second mention cannot contradict the first.
+/// Removes duplicate partitions, which could otherwise get contradictory results.
 fn named(asked: Vec<TopicPartitions>) -> Vec<(String, Vec<i32>)> {
     let mut topics = BTreeMap::<_, BTreeSet<_>>::new();
     for one in asked {

@@ -37,7 +37,7 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 
-/// For each type that an entity must have, what it must say there. `None` is anything.
+/// The entity types that must be present, each with the name to match. `None` matches any name.
 type Filter<'a> = BTreeMap<&'a str, Option<Who<&'a str>>>;
 
 fn invalid(message: impl Into<String>) -> ApiError {

@@ -1,7 +1,7 @@
 //! DescribeUserScramCredentials and AlterUserScramCredentials.
 //!
-//! A salted password is enough to log in, so it goes no further than here: the controller gets only
-//! the keys that are made from it.
+//! A salted password is enough to log in, so it never leaves this broker. The controller gets only
+//! the keys that are derived from it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

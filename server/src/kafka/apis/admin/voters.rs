@@ -24,7 +24,7 @@ use crate::kafka::wire::shape::{I16, I32, STRING, Shape, UUID, structures};
 pub(crate) const ADD: Shape = &[STRING, I32, I32, UUID, structures(&[STRING, STRING, I16])];
 pub(crate) const REMOVE: Shape = &[STRING, I32, UUID];
 
-/// RemoveRaftVoter has no timeout of its own. This ends before clients give up, so they hear why.
+/// RemoveRaftVoter has no timeout field. This one is shorter than clients', so they get the error.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) async fn add(

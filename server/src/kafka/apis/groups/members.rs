@@ -58,8 +58,8 @@ pub(in crate::kafka) const CONSUMER_HEARTBEAT: Shape = &[
     structures(&[UUID, array(&I32)]),
 ];
 
-/// Serves a request that may wait for other members, and so must not keep the memory that their
-/// requests need. The coordinator copies what it wants, within limits of its own, and drops the rest.
+/// Serves a request that may wait for other members, and so must release the memory that their
+/// requests need. The coordinator copies what it keeps, within its own limits.
 fn for_member<R: Request + 'static>(
     mut call: Call,
     answer: impl AsyncFnOnce(&Call, Caller, R) -> R::Response + 'static,
@@ -114,7 +114,7 @@ pub(in crate::kafka) async fn heartbeat(
     let heard = (call.session.shard)
         .step::<Groups, _>(&group, move |groups, context| groups.heartbeat(context, &request));
     let code = match if_allowed(call, &group, heard).await.flatten() {
-        // As in Kafka, a member goes on reading. Its session starts afresh once its group is loaded.
+        // As in Kafka, the member keeps consuming. Its session restarts once its group is loaded.
         Err(Code::CoordinatorLoadInProgress) => 0,
         result => error_code(&result),
     };
@@ -133,12 +133,12 @@ pub(in crate::kafka) async fn leave(
     let name = group_id.clone();
     let left = call.session.shard.change::<Groups, _>(&group_id, move |groups, context| {
         let leavers = members.iter().map(|one| (&*one.member_id, one.group_instance_id.as_deref()));
-        let verdicts = groups.leave(context, &name, leavers);
-        Vec::from_iter(members.into_iter().zip(verdicts).map(|(member, verdict)| {
+        let results = groups.leave(context, &name, leavers);
+        Vec::from_iter(members.into_iter().zip(results).map(|(member, result)| {
             MemberResponse::default()
                 .with_member_id(member.member_id)
                 .with_group_instance_id(member.group_instance_id)
-                .with_error_code(error_code(&verdict))
+                .with_error_code(error_code(&result))
         }))
     });
     let response = LeaveGroupResponse::default();
@@ -160,7 +160,8 @@ pub(in crate::kafka) fn consumer_heartbeat(call: Call) -> Work {
         if let Err(code) = admitted {
             return failure(code.code());
         }
-        let caller = caller.bound_as(call.bound().map(|(subject, acls)| acls.generalize(subject)));
+        let caller =
+            caller.with_subject(call.bound().map(|(subject, acls)| acls.generalize(subject)));
         let heard = call.session.shard.change::<Groups, _>(&group, move |groups, context| {
             groups.consumer_heartbeat(context, &caller, &request)
         });

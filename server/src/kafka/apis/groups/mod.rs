@@ -1,4 +1,4 @@
-//! The APIs of groups. Their coordinator decides; this takes a request there and shapes its answer.
+//! The group APIs. These modules take a request to its coordinator and build the response.
 
 pub(super) mod admin;
 pub(super) mod members;

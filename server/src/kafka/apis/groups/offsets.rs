@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse,
 };
 
-use super::screen::Screened;
+use super::screen::AuthorizedTopics;
 use super::{distinct, each, error_code, if_allowed};
 use crate::coordinator::groups::{Commit, Found, Groups, NewOffset};
 use crate::kafka::Fault;
@@ -55,8 +55,9 @@ pub(in crate::kafka) async fn commit(
     request: OffsetCommitRequest,
 ) -> Result<OffsetCommitResponse, Fault> {
     let admitted = call.check(ResourceType::Group, &request.group_id);
-    let mut screened = Screened::new(call, admitted, request.topics.iter().map(|one| &one.name));
-    let offsets = screened.allowed(&request.topics).flat_map(|topic| {
+    let mut authorized =
+        AuthorizedTopics::new(call, admitted, request.topics.iter().map(|one| &one.name));
+    let offsets = authorized.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|partition| NewOffset {
             topic: topic.name.0.clone(),
             partition: partition.partition_index,
@@ -76,16 +77,16 @@ pub(in crate::kafka) async fn commit(
         .change::<Groups, _>(&request.group_id, move |groups, context| {
             groups.commit(context, &commit)
         });
-    _ = screened.decide(async { stored.await.flatten() }).await;
+    _ = authorized.decide(async { stored.await.flatten() }).await;
     let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
         let partitions = topic.partitions.iter().map(|partition| {
-            let verdict = screened.next_verdict(nth).map_err(|code| match code {
+            let result = authorized.next_result(nth).map_err(|code| match code {
                 Code::GroupIdNotFound if call.version < 9 => Code::IllegalGeneration,
                 _ => code,
             });
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
-                .with_error_code(error_code(&verdict))
+                .with_error_code(error_code(&result))
         });
         OffsetCommitResponseTopic::default()
             .with_partitions(partitions.collect())
@@ -174,7 +175,9 @@ fn look_up(
         asked.member_epoch,
     )?;
     if let Some(topics) = asked.topics {
-        return Ok(answer_each(topics, |place| groups.fetch(image, group, place, require_stable)));
+        return Ok(answer_each(topics, |partition| {
+            groups.fetch(image, group, partition, require_stable)
+        }));
     }
     let mut topics = Vec::<OffsetFetchResponseTopics>::new();
     for ((name, index), found) in groups.fetch_all(image, group, require_stable) {
@@ -201,9 +204,9 @@ fn answer_each(
             .iter()
             .filter(|&&index| seen.insert(index))
             .map(|&index| (name, index));
-        OffsetFetchResponseTopics::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.map(|place| entry(place.1, find(place))).collect())
+        OffsetFetchResponseTopics::default().with_name(topic.name.clone()).with_partitions(
+            partitions.map(|partition| entry(partition.1, find(partition))).collect(),
+        )
     });
     answers.collect()
 }
@@ -239,23 +242,24 @@ pub(in crate::kafka) async fn delete(
 ) -> Result<OffsetDeleteResponse, Fault> {
     let group = request.group_id.clone();
     let admitted = call.check(ResourceType::Group, &group);
-    let mut screened = Screened::new(call, admitted, request.topics.iter().map(|one| &one.name));
-    let allowed = Vec::from_iter(screened.allowed(&request.topics).cloned());
+    let mut authorized =
+        AuthorizedTopics::new(call, admitted, request.topics.iter().map(|one| &one.name));
+    let allowed = Vec::from_iter(authorized.allowed(&request.topics).cloned());
     let deleted =
         call.session.shard.change::<Groups, _>(&request.group_id, move |groups, context| {
-            let places = allowed.iter().flat_map(|topic| {
+            let partitions = allowed.iter().flat_map(|topic| {
                 topic.partitions.iter().map(|partition| (&**topic.name, partition.partition_index))
             });
-            groups.delete_offsets(context, &group, places)
+            groups.delete_offsets(context, &group, partitions)
         });
-    if let Err(code) = screened.decide(async { deleted.await.flatten() }).await {
+    if let Err(code) = authorized.decide(async { deleted.await.flatten() }).await {
         return Ok(OffsetDeleteResponse::default().with_error_code(code.code()));
     }
     let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
         let partitions = topic.partitions.iter().map(|asked| {
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(error_code(&screened.next_verdict(nth)))
+                .with_error_code(error_code(&authorized.next_result(nth)))
         });
         OffsetDeleteResponseTopic::default()
             .with_partitions(partitions.collect())

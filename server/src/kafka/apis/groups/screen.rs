@@ -1,21 +1,21 @@
-//! Keeps the topics that a client may not use out of its request about a group's offsets.
+//! Removes unauthorized topics from a request about a group's offsets.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
 
-use crate::coordinator::groups::Verdicts;
+use crate::coordinator::groups::PartitionResults;
 use crate::kafka::call::Call;
 use crate::security::acl::ResourceType;
 
-/// Joins the ACLs' verdict on each topic to the coordinator's on the partitions that it was given.
-pub(in crate::kafka) struct Screened {
-    /// The verdict on the group, and on any transactional id.
+/// Merges each topic's authorization with the coordinator's results for the authorized topics.
+pub(in crate::kafka) struct AuthorizedTopics {
+    /// The authorization of the group, and of any transactional id.
     admitted: Result<(), Code>,
     topics: Vec<Result<(), Code>>,
-    verdicts: Result<std::vec::IntoIter<Result<(), Code>>, Code>,
+    results: Result<std::vec::IntoIter<Result<(), Code>>, Code>,
 }
 
-impl Screened {
+impl AuthorizedTopics {
     pub(in crate::kafka) fn new<'a>(
         call: &Call,
         admitted: Result<(), Code>,
@@ -23,28 +23,28 @@ impl Screened {
     ) -> Self {
         let topics =
             topics.map(|name| admitted.and_then(|()| call.check(ResourceType::Topic, name)));
-        Self { admitted, topics: topics.collect(), verdicts: Ok(Default::default()) }
+        Self { admitted, topics: topics.collect(), results: Ok(Default::default()) }
     }
 
-    /// Those of the request's topics that the coordinator is to hear of.
+    /// The request's topics that are authorized.
     pub(in crate::kafka) fn allowed<'a, T>(&self, topics: &'a [T]) -> impl Iterator<Item = &'a T> {
         topics.iter().zip(&self.topics).filter_map(|(topic, check)| check.is_ok().then_some(topic))
     }
 
-    /// Runs `ask`, unless the whole request is refused. Gives the error that is for all of it.
+    /// Runs `ask`, unless the whole request is denied. Returns any error for the whole request.
     pub(in crate::kafka) async fn decide(
         &mut self,
-        ask: impl Future<Output = Verdicts>,
+        ask: impl Future<Output = PartitionResults>,
     ) -> Result<(), Code> {
         self.admitted?;
-        self.verdicts = ask.await.map(Vec::into_iter);
-        self.verdicts.as_ref().map(drop).map_err(|&code| code)
+        self.results = ask.await.map(Vec::into_iter);
+        self.results.as_ref().map(drop).map_err(|&code| code)
     }
 
-    /// For each partition in turn, given the place of its topic in the request.
-    pub(in crate::kafka) fn next_verdict(&mut self, topic: usize) -> Result<(), Code> {
+    /// The next partition's result. `topic` is the index of its topic in the request.
+    pub(in crate::kafka) fn next_result(&mut self, topic: usize) -> Result<(), Code> {
         self.topics[topic]?;
-        let verdicts = self.verdicts.as_mut().map_err(|code| *code)?;
-        verdicts.next().expect("the coordinator answers for each partition")
+        let results = self.results.as_mut().map_err(|code| *code)?;
+        results.next().expect("the coordinator answers for each partition")
     }
 }

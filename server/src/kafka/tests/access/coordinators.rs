@@ -129,16 +129,16 @@ fn offsets() -> Vec<Case> {
 
 fn members() -> Vec<Case> {
     let join = |version| requests::join(&format!("g{version}"), "", "own", &["range"]);
-    let (stranger, needs) = (Code::UnknownMemberId, &[MEMBER]);
+    let (unknown, needs) = (Code::UnknownMemberId, &[MEMBER]);
     let consume = |_| Consumer::new("member", "own").request("g-new");
     vec![
         case(needs, join, |it| vec![it.error_code]).or(Code::MemberIdRequired),
         case(needs, |_| SyncGroupRequest::default().with_group_id(g()), |it| vec![it.error_code])
-            .or(stranger),
+            .or(unknown),
         case(needs, |_| HeartbeatRequest::default().with_group_id(g()), |it| vec![it.error_code])
-            .or(stranger),
+            .or(unknown),
         case(needs, |_| LeaveGroupRequest::default().with_group_id(g()), |it| vec![it.error_code])
-            .or(stranger),
+            .or(unknown),
         case(&[MEMBER, (Describe, Topic, "own")], consume, |it| vec![it.error_code]),
     ]
 }

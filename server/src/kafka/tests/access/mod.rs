@@ -1,6 +1,6 @@
 //! Every API at every version, with no rights, with each right missing, and with just enough.
 //!
-//! The other files have the cases. Whatever is called `hidden` is never named or allowed by one.
+//! The child modules have the cases. No case names or allows a resource called `hidden`.
 
 mod cluster;
 mod coordinators;
@@ -17,7 +17,7 @@ use scene::Scene;
 
 use super::broker::topic_id;
 use super::client::{Client, versions};
-use super::transactions::persist;
+use super::transactions::retry;
 use crate::kafka::apis::APIS;
 use crate::security::acl::tests::{allow, deny};
 use crate::security::acl::{CLUSTER, Operation, ResourceType};
@@ -33,11 +33,11 @@ struct Case {
     /// The least rights, in the order in which they are checked.
     needs: Vec<Need>,
     ask: Ask,
-    /// The codes that show that the request got past its rule.
+    /// The error codes that show that the request was authorized.
     passes: Vec<i16>,
-    /// It is refused by leaving things out.
+    /// The API omits unauthorized resources from its response, and returns no error.
     is_listing: bool,
-    /// From this version it gives a topic's id, which has to be looked up before it can be checked.
+    /// From this version the request has a topic id, which is looked up before it is authorized.
     by_id_since: i16,
 }
 
@@ -97,7 +97,7 @@ impl Case {
     }
 }
 
-/// In an order in which each leaves what the later ones need.
+/// The order matters: each case leaves the state that the later ones need.
 fn cases(scene: &Scene) -> Vec<Case> {
     [topics::cases(), coordinators::cases(scene), cluster::cases()].into_iter().flatten().collect()
 }
@@ -152,7 +152,7 @@ fn the_least_rights_let_a_request_through_and_show_nothing_else() {
         for version in case.versions.clone() {
             scene.set(&acls);
             let ask = || (case.ask)(&mut scene.client, version);
-            let (codes, text) = persist(ask, |(codes, _)| codes.first().copied().unwrap_or(0));
+            let (codes, text) = retry(ask, |(codes, _)| codes.first().copied().unwrap_or(0));
             let has_passed = !codes.is_empty() && codes.iter().all(|it| case.passes.contains(it));
             assert!(has_passed && !text.contains("hidden"), "v{version}: {text}");
         }

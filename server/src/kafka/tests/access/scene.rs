@@ -8,7 +8,7 @@ use super::coordinators::{add_partitions, commit, init};
 use crate::coordinator::groups::tests::requests::Consumer;
 use crate::kafka::tests::broker::Broker;
 use crate::kafka::tests::client::{Client, batch};
-use crate::kafka::tests::transactions::persist;
+use crate::kafka::tests::transactions::retry;
 use crate::kafka::wire::text;
 use crate::security::acl::Operation::All;
 use crate::security::acl::ResourceType::{Cluster, Group, Topic, TransactionalId};
@@ -52,7 +52,7 @@ impl Scene {
         scene.broker.coordinate();
         scene.set(&everything());
         let client = &mut scene.client;
-        // These four have a partition of each internal topic.
+        // These four keys hash to the four partitions of each internal topic.
         let keys = ["0", "1", "2", "3"].map(text);
         let groups = DescribeGroupsRequest::default().with_groups(keys.clone().map(GroupId).into());
         let ids = DescribeTransactionsRequest::default()
@@ -64,23 +64,23 @@ impl Scene {
             std::thread::yield_now();
         }
         for (group, id) in [("hidden-group", "hidden-id"), ("g", "t")] {
-            let started = persist(|| client.call(4, &init(Some(id))), |answer| answer.error_code);
+            let started = retry(|| client.call(4, &init(Some(id))), |answer| answer.error_code);
             scene.producer = (started.producer_id, started.producer_epoch);
             for topic in ["own", "hidden"] {
                 client.write(topic, 0, batch(b"hidden"));
                 let commit = commit(group, &[topic], 1);
                 let commit = || client.call(8, &commit).topics[0].partitions[0].error_code;
-                assert_eq!(persist(commit, |&code| code), 0);
+                assert_eq!(retry(commit, |&code| code), 0);
                 let add = add_partitions(id, scene.producer, &[topic], 1);
                 let add = || {
                     let topics = client.call(3, &add).results_by_topic_v3_and_below;
                     topics[0].results_by_partition[0].partition_error_code
                 };
-                assert_eq!(persist(add, |&code| code), 0);
+                assert_eq!(retry(add, |&code| code), 0);
             }
         }
         let join = Consumer::new("first", "own").request("g-new");
-        assert_eq!(persist(|| client.call(1, &join).error_code, |&code| code), 0);
+        assert_eq!(retry(|| client.call(1, &join).error_code, |&code| code), 0);
         scene
     }
 
@@ -103,7 +103,7 @@ impl Scene {
         outcome
     }
 
-    /// Where each one starts and ends.
+    /// The start and end offsets of every log.
     fn logs(&mut self) -> Bytes {
         self.set(&everything());
         let request = MetadataRequest::default()

@@ -1,5 +1,5 @@
-//! What the table cannot show: requests that are refused in part, rights that stand in for others,
-//! and the ACLs' own APIs.
+//! What the table of cases cannot show: partly denied requests, rights that imply others, and the
+//! ACL APIs.
 
 use bytes::Bytes;
 use kafka_protocol::messages::*;
@@ -11,7 +11,7 @@ use super::cluster::{create_acl, delete_acls, describe_acls, reassign};
 use super::coordinators::{add_partitions, commit, fetch_offsets, init, write_in_transaction};
 use super::scene::{AUTHORIZER, everything};
 use super::topics::{create, delete, metadata, metadata_by_id};
-use super::{CLUSTER, Code, Scene, allow, persist, topic_id};
+use super::{CLUSTER, Code, Scene, allow, retry, topic_id};
 use crate::coordinator::groups::tests::requests::Consumer;
 use crate::kafka::tests::broker::Broker;
 use crate::kafka::tests::client::{batch, produce};
@@ -39,7 +39,7 @@ fn a_refused_topic_leaves_the_rest_of_its_request_alone_unless_that_is_all_or_no
         let topics = scene.client.call(9, &commit).topics;
         Vec::from_iter(topics.iter().map(|one| one.partitions[0].error_code))
     };
-    assert_eq!(persist(codes, |codes| codes[1]), [REFUSED, 0, REFUSED]);
+    assert_eq!(retry(codes, |codes| codes[1]), [REFUSED, 0, REFUSED]);
     scene.set(&everything());
     let found = scene.client.call(7, &fetch_offsets(7, None)).topics;
     assert!(found.iter().map(|one| one.partitions[0].committed_offset).eq([1, 7]));
@@ -57,7 +57,7 @@ fn a_write_cannot_slip_by_unanswered_or_into_a_transaction_that_it_does_not_name
     let mut scene = Scene::full();
     let unnamed = write_in_transaction(scene.producer);
     let named = unnamed.clone().with_transactional_id(Some(text("t").into()));
-    assert_eq!(persist(|| scene.client.produce(9, &named)[0].error_code, |&code| code), 0);
+    assert_eq!(retry(|| scene.client.produce(9, &named)[0].error_code, |&code| code), 0);
     let written = scene.unchanged_by(&[allow(Write, Topic, "own")], |it| it.produce(9, &unnamed));
     assert_eq!(written[0].error_code, Code::TransactionalIdAuthorizationFailed.code());
 
@@ -117,15 +117,15 @@ fn a_pattern_matches_and_a_group_shows_only_topics_that_may_be_described() {
         allow(Read, Topic, "seen"),
         allow(Alter, Cluster, CLUSTER),
     ]);
-    // So a coordinator that knows the second also knows the first, and the ACLs.
+    // In this order, a coordinator that knows `seen` also knows `unseen` and the ACLs.
     scene.broker.lead("unseen", &[1]);
     scene.broker.lead("seen", &[1]);
     let mut member = Consumer { pattern: Some(".*seen"), ..Consumer::new("member", "seen") };
     let mut await_topics = |scene: &mut Scene, allowed: &[&str]| loop {
         let beat = || scene.client.call(1, &member.request("new"));
-        let response = persist(beat, |response| response.error_code);
+        let response = retry(beat, |response| response.error_code);
         assert_eq!(response.error_code, 0);
-        member.obey(response);
+        member.apply(response);
         assert!(
             member.owned.iter().all(|id| allowed.iter().any(|name| topic_id(name) == id.topic))
         );
