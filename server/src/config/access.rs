@@ -2,8 +2,8 @@
 
 use stave_protocol::Problem;
 
+use super::Given;
 use super::broker::BrokerSettings;
-use super::source::Given;
 use crate::security::acl::Authorizer;
 
 const CLASS: &str = "authorizer.class.name";

@@ -5,10 +5,11 @@ use std::str::FromStr;
 
 use stave_protocol::Problem;
 
+use super::Given;
 use super::kind::Kind::{Boolean, Integer, ListOf, Text};
 use super::kind::{self, Kind, int, long};
-use super::source::Given;
 
+pub(super) const LISTENERS: &str = "listeners";
 pub(super) const SHARDS_MAX: i64 = 1024;
 
 /// Name, type and default. A default is `None` where it depends on something else.

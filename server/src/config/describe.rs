@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 
 use super::dynamic::{self, THROTTLES, Values};
 use super::kind::{Kind, long};
-use super::source::Given;
 use super::topic::{self, MIN_INSYNC_REPLICAS, Setting, TopicDefaults};
-use super::{Config, broker, foreign};
+use super::{Config, Given, broker, foreign};
 use crate::metadata::Image;
 
 /// Where a value comes from, by Kafka's numbers.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::kind::{self, Kind, long};
 use super::topic::{self, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
-use super::{broker, foreign};
+use super::{broker, spelling};
 
 /// Rates in bytes a second. With none set, there is no limit.
 pub(super) const THROTTLES: &[&str] = &[
@@ -119,7 +119,7 @@ fn why_not_dynamic(name: &str) -> String {
         format!("{name} cannot change while running: set it in each broker's file, and restart")
     } else {
         let defaults = topic::SETTINGS.iter().filter_map(topic::Setting::dynamic_default);
-        let hint = foreign::suggest(name, defaults.chain(THROTTLES.iter().copied()));
+        let hint = spelling::suggest(name, defaults.chain(THROTTLES.iter().copied()));
         format!("{:?} is not a setting that a running broker acts on{hint}", excerpt(name))
     }
 }

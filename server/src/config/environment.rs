@@ -7,8 +7,7 @@ use std::ffi::OsString;
 
 use stave_protocol::Problem;
 
-use super::foreign;
-use super::source::Given;
+use super::{Given, foreign};
 
 /// A later prefix wins. `KAFKA_CFG_` is Bitnami's.
 const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "STAVE_"];

@@ -6,8 +6,8 @@
 
 use stave_protocol::Problem;
 
-use super::source::Given;
-use super::{broker, topic};
+use super::spelling::{nearest, suggest};
+use super::{Given, broker, topic};
 
 /// Name, its harmless value, what it asks for, and the fix.
 pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
@@ -130,30 +130,9 @@ pub(super) fn warnings(given: &Given) -> Vec<String> {
     warnings
 }
 
-/// The end of a message about an unknown `name`: the nearest known one, if any is near.
-pub(super) fn suggest(name: &str, known: impl Iterator<Item = &'static str>) -> String {
-    nearest(name, known, |length| length / 3)
-        .map_or_else(String::new, |nearest| format!("; did you mean {nearest}?"))
-}
-
 /// The known setting of which `name` is almost certainly a misspelling.
 pub(super) fn misspelt(name: &str) -> Option<&'static str> {
     nearest(name, supported(), |length| (length / 6).clamp(1, 2))
-}
-
-/// `edits_max` gives the greatest distance from a name of some length.
-fn nearest(
-    name: &str,
-    known: impl Iterator<Item = &'static str>,
-    edits_max: fn(usize) -> usize,
-) -> Option<&'static str> {
-    let name = name.to_lowercase().replace(['_', '-'], ".");
-    known
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= edits_max(candidate.len()))
-        .map(|candidate| (strsim::osa_distance(&name, candidate), candidate))
-        .filter(|(distance, candidate)| *distance <= edits_max(candidate.len()))
-        .min()
-        .map(|(_, nearest)| nearest)
 }
 
 /// The broker's name for a topic's setting.

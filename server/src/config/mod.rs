@@ -5,6 +5,7 @@
 //! dropped in silence.
 
 mod access;
+mod address;
 mod broker;
 mod coordinators;
 pub(crate) mod describe;
@@ -22,6 +23,7 @@ mod roles;
 mod sasl;
 mod schema;
 mod source;
+mod spelling;
 #[cfg(test)]
 mod tests;
 pub(crate) mod throttle;
@@ -57,6 +59,9 @@ const BLOCK_BYTES: u64 = 4096;
 const LOG_DIRS_MAX: usize = 256;
 /// Means no limit, and does not overflow a timer.
 const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// The settings as the operator gave them, without surrounding white space.
+type Given = BTreeMap<String, String>;
 
 /// One broker's checked settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -165,7 +170,7 @@ impl Config {
             .map_err(|error| Problem::new(filled.conceal(error.to_string()), error.fix))
     }
 
-    fn from_given(given: source::Given, mut warn: impl FnMut(String)) -> Result<Self, Problem> {
+    fn from_given(given: Given, mut warn: impl FnMut(String)) -> Result<Self, Problem> {
         broker::refuse_joined_secrets(&given)?;
         foreign::refuse_cut_pem(&given)?;
         foreign::warnings(&given).into_iter().for_each(&mut warn);

@@ -1,16 +1,16 @@
 //! Listeners: where this node listens, and what it tells clients and other nodes to dial.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use stave_protocol::{BrokerId, Problem};
 
-use super::broker::BrokerSettings;
+use super::address::{address, is_loopback, is_word};
+use super::broker::{BrokerSettings, LISTENERS};
 use super::roles::{self, Voters};
 use super::{Listener, Protocol};
 use crate::net::Address;
 
-pub(super) const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const METRICS: &str = "metrics.listener";
 pub(super) const INTER_BROKER: &str = "inter.broker.listener.name";
@@ -226,16 +226,6 @@ fn endpoints(
     Ok(found)
 }
 
-/// Reads `host:port` or `[IPv6]:port`. The host may be empty.
-pub(super) fn address(text: &str) -> Option<Address> {
-    let (host, port) = text.rsplit_once(':')?;
-    let host = match host.strip_prefix('[') {
-        Some(rest) => rest.strip_suffix(']').filter(|host| host.parse::<Ipv6Addr>().is_ok())?,
-        None => is_word(host).then_some(host)?,
-    };
-    Some(Address { host: host.to_owned(), port: port.parse().ok().filter(|&port| port != 0)? })
-}
-
 fn local_address(bound: &Address) -> Address {
     let host = match bound.host.parse() {
         Ok(IpAddr::V4(ip)) if ip.is_unspecified() => "127.0.0.1",
@@ -243,17 +233,6 @@ fn local_address(bound: &Address) -> Address {
         _ => &bound.host,
     };
     Address { host: host.to_owned(), port: bound.port }
-}
-
-/// Whether `text` could be a host's or a listener's name.
-fn is_word(text: &str) -> bool {
-    text.len() <= 255
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-}
-
-/// Judges by the text alone, since any other name may later resolve to another address.
-pub(super) fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn is_wildcard(host: &str) -> bool {

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use stave_protocol::Problem;
 
+use super::address::is_loopback;
 use super::broker::{self, BrokerSettings};
-use super::network::{INTER_BROKER, Network, is_loopback};
+use super::network::{INTER_BROKER, Network};
 use super::protocol::{INTER_BROKER_PROTOCOL, PROTOCOLS};
-use super::{Config, Listener, Protocol, foreign, tls};
+use super::{Config, Listener, Protocol, foreign, spelling, tls};
 use crate::security::tls::{ClientAuth, Nodes, Tls};
 
 const SUPER_USERS: &str = "super.users";
@@ -164,7 +165,7 @@ fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
         if !broker::PER_LISTENER.contains(&setting)
             && !foreign::is_harmless(setting, &settings.given()[name])
         {
-            let hint = foreign::suggest(setting, broker::PER_LISTENER.iter().copied());
+            let hint = spelling::suggest(setting, broker::PER_LISTENER.iter().copied());
             let cause =
                 format!("{name:?} is not supported, and to ignore it could be unsafe{hint}");
             return Err(Problem::new(cause, "correct or remove it"));

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use stave_protocol::{BrokerId, Problem};
 
-use super::Listener;
-use super::broker::BrokerSettings;
-use super::network::{LISTENERS, address, is_loopback};
-use super::source::Given;
+use super::address::{address, is_loopback};
+use super::broker::{BrokerSettings, LISTENERS};
+use super::{Given, Listener};
 use crate::net::Address;
 
 const ROLES: &str = "process.roles";

@@ -10,8 +10,7 @@ use std::time::Duration;
 use stave_protocol::Problem;
 
 use super::broker::{self, BrokerSettings};
-use super::source::Given;
-use super::{Config, Listener, NEVER, jaas, protection};
+use super::{Config, Given, Listener, NEVER, jaas, protection};
 use crate::security::sasl::{Mechanism, Offer, Passwords, Policy};
 
 const MECHANISMS: &str = "sasl.enabled.mechanisms";

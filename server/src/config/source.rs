@@ -1,17 +1,13 @@
 //! Reads a properties file, the environment and overrides, in that order, into names and values.
 //! The last value of a name wins.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 use stave_protocol::Problem;
 use stave_protocol::settings::properties;
 
-use super::environment;
-
-/// The settings as the operator gave them, without surrounding white space.
-pub(super) type Given = BTreeMap<String, String>;
+use super::{Given, environment};
 
 pub(super) fn read(
     file: Option<&Path>,

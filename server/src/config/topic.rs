@@ -12,8 +12,7 @@ use stave_protocol::{BrokerId, Problem};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
-use super::source::Given;
-use super::{broker, foreign};
+use super::{Given, broker, spelling};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 
 const MINUTE_MS: i64 = 60_000;
@@ -115,7 +114,7 @@ pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
             return Err(format!("a topic setting is longer than {TEXT_MAX_BYTES} bytes"));
         }
         let Some(Setting { kind, .. }) = find(name) else {
-            let hint = foreign::suggest(name, SETTINGS.iter().map(|setting| setting.name));
+            let hint = spelling::suggest(name, SETTINGS.iter().map(|setting| setting.name));
             return Err(format!("{:?} is not a topic setting{hint}", excerpt(name)));
         };
         check_from_client(name, *kind, value)?;

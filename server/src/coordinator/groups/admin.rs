@@ -5,12 +5,9 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{consumer_group_describe_response, describe_groups_response};
 
 use super::membership::Membership;
-use super::{Groups, PartitionResults, commits, text};
+use super::{CONSUMER, Groups, PartitionResults, commits, text};
 use crate::coordinator::Context;
 use crate::metadata::Image;
-
-/// The protocol type of ordinary consumers, whichever protocol they speak.
-pub(super) const CONSUMER: &str = "consumer";
 
 impl Groups {
     pub(crate) fn list(&self) -> Vec<ListedGroup> {

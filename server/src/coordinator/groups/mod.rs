@@ -9,6 +9,7 @@ mod classic;
 mod codec;
 mod commits;
 mod consumer;
+mod identity;
 mod membership;
 mod offsets;
 mod records;
@@ -20,8 +21,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub(crate) use commits::{Commit, Found, NewOffset, PartitionResults};
+pub(crate) use identity::Caller;
 use kafka_protocol::ResponseError as Code;
-pub(crate) use membership::Caller;
 use membership::Membership;
 use offsets::{Committed, Offsets, TopicPartition};
 use records::{Key, Records};
@@ -33,6 +34,8 @@ use crate::config::GroupConfig;
 use crate::coordinator::{Context, Machine};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 
+/// The protocol type of ordinary consumers, whichever protocol they speak.
+const CONSUMER: &str = "consumer";
 /// The most groups in one partition of `__consumer_offsets`.
 const GROUPS_MAX: usize = 10_000;
 /// For the ids of groups, members and instances, and for the names of protocols and racks.

@@ -1,7 +1,5 @@
 //! CreateTopics and DeleteTopics. The controller decides; this only translates.
 
-use std::time::Duration;
-
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
@@ -14,6 +12,7 @@ use kafka_protocol::messages::{
 };
 use stave_protocol::{BrokerId, TopicId};
 
+use super::admin::{forward, latest_image, message, timeout};
 use crate::cluster::control::{ApiError, NewTopic, TopicRef};
 use crate::cluster::controller::CreatedTopic;
 use crate::config::describe::Describer;
@@ -21,7 +20,7 @@ use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
-use crate::kafka::wire::{self, text, topic_name};
+use crate::kafka::wire::topic_name;
 use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::security::acl::{Operation, ResourceType};
 
@@ -34,10 +33,6 @@ pub(super) const CREATE: Shape = &[
 pub(super) const DELETE: Shape =
     &[structures(&[STRING, UUID]).since(6), array(&STRING).until(5), I32];
 
-/// Replaces a timeout of zero, which some clients send while still expecting the result.
-pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A message can quote what the client sent, and must still fit in a string.
-const MESSAGE_MAX_BYTES: usize = 1024;
 /// A topic's settings are far longer than its name, so a response lists them for this many at most.
 const LISTED_TOPICS_MAX: usize = 10_000;
 
@@ -59,7 +54,7 @@ pub(super) async fn create(
     });
     let create = |topics| control.create_topics(topics, request.validate_only, timeout);
     let results = forward(checked, create).await;
-    let image = super::admin::latest_image(call);
+    let image = latest_image(call);
     let describer = Describer::new(&call.session.shard.config, &image);
     let topics = request.topics.iter().zip(results).enumerate().map(|(nth, (asked, result))| {
         let entry = CreatableTopicResult::default().with_name(asked.name.clone());
@@ -83,7 +78,7 @@ pub(super) async fn create(
 }
 
 fn refuse_internal_topic(call: &Call, name: &str) -> ApiError {
-    if super::admin::latest_image(call).topic_ids.contains_key(name) {
+    if latest_image(call).topic_ids.contains_key(name) {
         return ApiError::new(Code::TopicAlreadyExists, format!("topic {name:?} already exists"));
     }
     let message = "the brokers create an internal topic when it is first needed, by their \
@@ -138,7 +133,7 @@ pub(super) async fn delete(
     let mut asked = request.topics;
     asked.extend(names.map(|name| DeleteTopicState::default().with_name(Some(name))));
     let delete = |topics| control.delete_topics(topics, timeout);
-    let image = control.views().borrow().image.clone();
+    let image = latest_image(call);
     let checked = asked.iter().map(|topic| {
         check_deletion(call, topic, &image)?;
         topic_ref(topic, &image)
@@ -196,26 +191,4 @@ fn topic_ref(topic: &DeleteTopicState, image: &Image) -> Result<TopicRef, ApiErr
         (None, false) => Ok(TopicRef::Id(TopicId(topic.topic_id))),
         _ => Err(ApiError::new(Code::InvalidRequest, "give either a topic's name or its id")),
     }
-}
-
-/// Sends the well-formed items to the controller, and returns a result for every item, in order.
-pub(super) async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
-    checked: impl Iterator<Item = Result<T, ApiError>>,
-    send: impl FnOnce(Vec<T>) -> F,
-) -> Vec<Result<R, ApiError>> {
-    let mut items = Vec::new();
-    let checks: Vec<_> = checked.map(|item| item.map(|item| items.push(item))).collect();
-    // A request with no valid item is not sent to the controller.
-    let is_refused = items.is_empty();
-    let mut results = if is_refused { Vec::new() } else { send(items).await }.into_iter();
-    let mut next = || results.next().expect("the controller answers for each item");
-    checks.into_iter().map(|check| check.and_then(|()| next())).collect()
-}
-
-pub(super) fn timeout(milliseconds: i32) -> Duration {
-    if milliseconds > 0 { wire::duration(milliseconds) } else { DEFAULT_TIMEOUT }
-}
-
-pub(super) fn message(error: &ApiError) -> Option<kafka_protocol::protocol::StrBytes> {
-    Some(text(&error.message[..error.message.floor_char_boundary(MESSAGE_MAX_BYTES)]))
 }

@@ -19,10 +19,9 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
 pub(super) use sync::sync_error;
 
-use super::admin::CONSUMER;
 use super::codec::Reader;
-use super::membership::{Client, Instances, Leaver};
-use super::{Commit, Step, text};
+use super::identity::{Client, Instances, Leaver};
+use super::{CONSUMER, Commit, Step, text};
 
 #[derive(Default)]
 pub(super) struct Classic {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Classic, ClassicMember, Phase};
 use crate::coordinator::groups::codec::{Reader, Writer};
-use crate::coordinator::groups::membership::Client;
+use crate::coordinator::groups::identity::Client;
 use crate::coordinator::groups::records::Key;
 use crate::coordinator::groups::{Step, duration};
 

@@ -20,7 +20,7 @@ use kafka_protocol::ResponseError as Code;
 use stave_protocol::{PartitionId, TopicId};
 use subscription::{Subscription, Topics};
 
-use super::membership::{Client, Instances, Leaver};
+use super::identity::{Client, Instances, Leaver};
 use super::records::Key;
 use super::sweep::fingerprint;
 use super::{Commit, GroupConfig, NewOffset, Step, commits};

@@ -11,7 +11,7 @@ use super::subscription::Subscription;
 use super::{Consumer, ConsumerMember, PartitionEpochs, Profile, by_topic};
 use crate::coordinator::groups::codec::{Reader, Writer};
 use crate::coordinator::groups::duration;
-use crate::coordinator::groups::membership::Client;
+use crate::coordinator::groups::identity::Client;
 use crate::coordinator::groups::records::{Key, Records};
 use crate::security::Principal;
 use crate::security::acl::Subject;

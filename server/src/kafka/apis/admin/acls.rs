@@ -13,12 +13,11 @@ use kafka_protocol::messages::{
     DescribeAclsRequest, DescribeAclsResponse,
 };
 
-use super::{code_and_message, latest_image};
+use super::{DEFAULT_TIMEOUT, code_and_message, forward, latest_image, message};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::Admin;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward, message};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I8, STRING, Shape, structures};
 use crate::kafka::wire::text;

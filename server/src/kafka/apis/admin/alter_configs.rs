@@ -9,12 +9,11 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{code_and_message, resource};
+use super::{DEFAULT_TIMEOUT, code_and_message, forward, resource};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, Resource};
 use crate::config::dynamic::{Edit, Edits};
 use crate::kafka::Fault;
-use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, STRING, Shape, structures};
 

@@ -11,12 +11,11 @@ use kafka_protocol::messages::{
 };
 use stave_protocol::BrokerId;
 
-use super::{administer, code_and_message};
+use super::{DEFAULT_TIMEOUT, administer, code_and_message, message};
 use crate::cluster::controller::Admin;
 use crate::cluster::raft::{MemberStatus, QuorumStatus};
 use crate::kafka::Fault;
 use crate::kafka::apis::metadata;
-use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, message};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, structures};
 use crate::kafka::wire::{text, topic_name};

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsRespon
 use stave_engine::PartitionError;
 use stave_protocol::{Offset, PartitionId};
 
-use crate::kafka::apis::topics::timeout;
+use super::timeout;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, structures};
 use crate::kafka::{Fault, codes, partitions};

@@ -13,11 +13,10 @@ use kafka_protocol::messages::{
     DescribeConfigsRequest, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
 
-use super::{BROKER, TOPIC, latest_image, resource};
+use super::{BROKER, TOPIC, latest_image, message, resource};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::Resource;
 use crate::config::describe::{Described, Describer};
-use crate::kafka::apis::topics::message;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::wire::shape::{BOOL, I8, STRING, Shape, array, structures};
 use crate::kafka::wire::{Response, put_varint, text};

@@ -21,17 +21,21 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use stave_protocol::BrokerId;
 
-use super::topics::message;
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, Resource};
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
+use crate::kafka::wire::{self, text};
 use crate::metadata::Image;
 use crate::security::acl::ResourceType;
 
 /// Kafka's types of resource.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+/// Replaces a timeout of zero, which some clients send while still expecting the result.
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A message can quote what the client sent, and must still fit in a string.
+const MESSAGE_MAX_BYTES: usize = 1024;
 
 /// The control thread's image, which shows what a client has just changed through this broker.
 pub(super) fn latest_image(call: &Call) -> Arc<Image> {
@@ -69,4 +73,26 @@ async fn administer(
 
 fn code_and_message(result: &Result<(), ApiError>) -> (i16, Option<StrBytes>) {
     result.as_ref().err().map_or((0, None), |error| (error.code, message(error)))
+}
+
+/// Sends the well-formed items to the controller, and returns a result for every item, in order.
+pub(super) async fn forward<T, R, F: Future<Output = Vec<Result<R, ApiError>>>>(
+    checked: impl Iterator<Item = Result<T, ApiError>>,
+    send: impl FnOnce(Vec<T>) -> F,
+) -> Vec<Result<R, ApiError>> {
+    let mut items = Vec::new();
+    let checks: Vec<_> = checked.map(|item| item.map(|item| items.push(item))).collect();
+    // A request with no valid item is not sent to the controller.
+    let is_refused = items.is_empty();
+    let mut results = if is_refused { Vec::new() } else { send(items).await }.into_iter();
+    let mut next = || results.next().expect("the controller answers for each item");
+    checks.into_iter().map(|check| check.and_then(|()| next())).collect()
+}
+
+pub(super) fn timeout(milliseconds: i32) -> Duration {
+    if milliseconds > 0 { wire::duration(milliseconds) } else { DEFAULT_TIMEOUT }
+}
+
+pub(super) fn message(error: &ApiError) -> Option<StrBytes> {
+    Some(text(&error.message[..error.message.floor_char_boundary(MESSAGE_MAX_BYTES)]))
 }

@@ -12,12 +12,11 @@ use kafka_protocol::messages::{
 };
 use stave_protocol::BrokerId;
 
-use super::{administer, code_and_message, latest_image};
+use super::{administer, code_and_message, forward, latest_image, timeout};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, Election, MorePartitions};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::{forward, timeout};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;

@@ -12,13 +12,12 @@ use kafka_protocol::messages::{
     describe_client_quotas_response as described,
 };
 
-use super::{code_and_message, latest_image};
+use super::{DEFAULT_TIMEOUT, code_and_message, forward, latest_image, message};
 use crate::admission::quotas::{Entity, Flow, NAME_MAX_BYTES, Rates, Who};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, QuotaChange};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward, message};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I64, STRING, Shape, structures};
 use crate::kafka::wire::text;

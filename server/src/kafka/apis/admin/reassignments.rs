@@ -16,10 +16,9 @@ use kafka_protocol::messages::{
 };
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::administer;
+use super::{administer, message, timeout};
 use crate::cluster::controller::{Admin, Move};
 use crate::kafka::Fault;
-use crate::kafka::apis::topics::{message, timeout};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;

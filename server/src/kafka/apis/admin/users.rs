@@ -18,12 +18,11 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{code_and_message, latest_image};
+use super::{DEFAULT_TIMEOUT, code_and_message, forward, latest_image};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, USERS_MAX, UserChange};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BYTES, I8, I32, STRING, Shape, structures};
 use crate::kafka::wire::text;

@@ -12,12 +12,11 @@ use kafka_protocol::messages::{
 use stave_protocol::BrokerId;
 use uuid::Uuid;
 
-use super::{code_and_message, latest_image};
+use super::{code_and_message, latest_image, timeout};
 use crate::cluster::control::ApiError;
 use crate::cluster::raft::VoterChange;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::timeout;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, STRING, Shape, UUID, structures};
 
