@@ -14,7 +14,6 @@ pub(super) fn address(text: &str) -> Option<Address> {
     Some(Address { host: host.to_owned(), port: port.parse().ok().filter(|&port| port != 0)? })
 }
 
-/// Whether `text` could be a host's or a listener's name.
 pub(super) fn is_word(text: &str) -> bool {
     text.len() <= 255
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))

@@ -8,7 +8,6 @@ use stave_protocol::Problem;
 use super::broker::BrokerSettings;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
-/// How to create an internal topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct InternalTopic {
     pub(crate) partitions: i32,

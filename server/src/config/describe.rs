@@ -35,7 +35,6 @@ pub(crate) enum Type {
     Password = 9,
 }
 
-/// A name, a value and a source.
 pub(crate) type Synonym = (String, Option<String>, Source);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,7 +75,6 @@ impl Described {
         }
     }
 
-    /// Takes the value from the first synonym.
     fn by_synonyms(name: &str, kind: Kind, synonyms: Vec<Synonym>) -> Self {
         Self::new(name, kind, synonyms.first().and_then(|(_, value, _)| value.clone()), synonyms)
     }
@@ -126,7 +124,6 @@ impl<'a> Describer<'a> {
         Self { config, image, defaults: config.topic_defaults.overlaid(image, config.node_id) }
     }
 
-    /// Every setting of a topic that was given `settings`.
     pub(crate) fn topic(&self, settings: &Values, min_insync_replicas: usize) -> Vec<Described> {
         let describe = |setting: &Setting| {
             let own = settings.get(setting.name);
@@ -152,7 +149,6 @@ impl<'a> Describer<'a> {
         given.unwrap_or(topic::usual_min_insync_replicas(replicas))
     }
 
-    /// Every setting of this broker.
     pub(crate) fn broker(&self) -> Vec<Described> {
         let mut all = BTreeMap::new();
         let mut add = |described: Described| drop(all.insert(described.name.clone(), described));

@@ -19,7 +19,6 @@ pub(super) const THROTTLES: &[&str] = &[
 const CLUSTER_WIDE: &[&str] = &[MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION];
 const BROKER_VALUE_MAX_BYTES: usize = 256;
 
-/// Settings by name.
 pub(crate) type Values = BTreeMap<String, String>;
 
 /// What one request does to the settings of one topic or broker.

@@ -10,7 +10,6 @@ pub(super) enum Kind {
     Boolean,
     /// Between these two, inclusive.
     Integer(i64, i64),
-    /// From zero to one.
     Ratio,
     OneOf(&'static [&'static str]),
     /// Separated by commas.

@@ -63,7 +63,6 @@ const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// The settings as the operator gave them, without surrounding white space.
 type Given = BTreeMap<String, String>;
 
-/// One broker's checked settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub(crate) node_id: BrokerId,
@@ -135,7 +134,6 @@ pub struct Config {
     pub(crate) connections: ConnectionLimits,
 }
 
-/// A port for clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listener {
     /// In upper case.

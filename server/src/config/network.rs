@@ -195,7 +195,6 @@ fn listeners(
     Ok(listeners)
 }
 
-/// Reads a list of `NAME://host:port`.
 fn endpoints(
     settings: &BrokerSettings<'_>,
     setting: &str,

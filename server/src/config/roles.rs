@@ -74,7 +74,6 @@ pub(super) fn resolve(
     Ok(Voters::Listed(voters))
 }
 
-/// Reads a list of `id@host:port`.
 fn voters(settings: &BrokerSettings<'_>) -> Result<BTreeMap<BrokerId, Address>, Problem> {
     let refuse = |why: String| settings.refuse(VOTERS, why, LIST_THE_VOTERS);
     let mut voters = BTreeMap::new();

@@ -45,7 +45,6 @@ pub(super) fn policies(
     with_sasl.map(|one| Ok((one.name.clone(), policy(settings, &one.name)?.into()))).collect()
 }
 
-/// A warning for each JAAS line that no listener uses.
 pub(super) fn warnings(given: &Given, config: &Config) -> Vec<String> {
     let is_used = |name: &str| {
         config.sasl.iter().any(|(listener, policy)| {

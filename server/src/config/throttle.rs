@@ -9,7 +9,6 @@ use stave_protocol::BrokerId;
 use super::dynamic::Values;
 use super::kind;
 
-/// The side of replication that a throttle applies to.
 #[derive(Clone, Copy)]
 pub(crate) enum Side {
     Leader,
@@ -30,7 +29,6 @@ pub(crate) fn rate(
     value.trim().parse().ok()
 }
 
-/// A topic's throttled replicas on one side.
 pub(crate) enum Replicas {
     All,
     Listed(BTreeSet<(i32, BrokerId)>),

@@ -22,7 +22,6 @@ const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "
 pub(super) const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
-/// One topic setting.
 pub(super) struct Setting {
     pub(super) name: &'static str,
     pub(super) kind: Kind,
@@ -146,7 +145,6 @@ pub(super) fn check_from_client(name: &str, kind: Kind, value: &str) -> Result<(
     }
 }
 
-/// The topic's own `min.insync.replicas`.
 pub(crate) fn min_insync_replicas(settings: &BTreeMap<String, String>) -> Option<usize> {
     settings.get(MIN_INSYNC_REPLICAS)?.trim().parse().ok()
 }
@@ -156,7 +154,6 @@ pub(crate) fn usual_min_insync_replicas(replicas: usize) -> usize {
     if replicas >= 3 { 2 } else { 1 }
 }
 
-/// The topic's own `unclean.leader.election.enable`.
 pub(crate) fn unclean_election(settings: &BTreeMap<String, String>) -> Option<bool> {
     kind::boolean(settings.get(UNCLEAN_ELECTION)?)
 }
@@ -200,7 +197,6 @@ impl TopicDefaults {
         self.0.get(name).map(String::as_str)
     }
 
-    /// Whether `topic` is compacted, and its records do not also expire.
     pub(crate) fn is_only_compacted(&self, topic: &Topic) -> bool {
         self.has_policy(topic, "compact") && !self.has_policy(topic, "delete")
     }

@@ -24,7 +24,7 @@ pub(crate) struct Coordinators<D> {
     pub(crate) groups: Coordinator<Groups, D>,
     pub(crate) transactions: Coordinator<Transactions, D>,
     /// The receiver, until [`transactions::send_markers`] takes it.
-    pub(crate) decision_queue: Cell<Option<mpsc::UnboundedReceiver<Decision>>>,
+    pub(crate) queue: Cell<Option<mpsc::UnboundedReceiver<Decision>>>,
 }
 
 /// Finds the coordinator for a type of state machine among a shard's coordinators.
@@ -50,14 +50,14 @@ impl<D: Disk + 'static> Coordinators<D> {
         groups: GroupConfig,
         limits: TransactionConfig,
     ) -> Rc<Self> {
-        let (decision_queue, receiver) = mpsc::unbounded();
+        let (queue, receiver) = mpsc::unbounded();
         Rc::new(Self {
             groups: Coordinator::new(engine.clone(), groups),
             transactions: Coordinator::new(
                 engine.clone(),
-                transactions::TransactionSetup { limits, decision_queue },
+                transactions::TransactionSetup { limits, queue },
             ),
-            decision_queue: Cell::new(Some(receiver)),
+            queue: Cell::new(Some(receiver)),
         })
     }
 

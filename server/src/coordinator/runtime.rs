@@ -38,7 +38,6 @@ pub(crate) trait Machine {
     fn start(&mut self, context: &mut Context<'_>);
     /// Called when the partition takes writes again, after a time in which clients were refused.
     fn resume(&mut self, _: &mut Context<'_>) {}
-    /// Runs the timers.
     fn tick(&mut self, context: &mut Context<'_>);
 }
 
@@ -190,7 +189,6 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         _ = self.step(partition, M::start);
     }
 
-    /// The metadata that the state machines see.
     pub(crate) fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
     }

@@ -24,7 +24,6 @@ pub(super) fn topic_with_id(image: &Image, id: Uuid) -> Result<&Topic, Code> {
     image.topics.get(&TopicId(id)).map(AsRef::as_ref).ok_or(Code::UnknownTopicId)
 }
 
-/// The topic that a Produce or a Fetch of this version means.
 pub(super) fn data_topic<'a>(
     image: &'a Image,
     version: i16,

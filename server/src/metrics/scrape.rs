@@ -20,7 +20,6 @@ use crate::shard::Shard;
 /// A shard lists its replicas this many at a time, and serves its clients in between.
 const REPLICAS_PER_CALL: usize = 256;
 
-/// One shard's part of a scrape.
 struct Reading {
     stages: Snapshot,
     replicas: Vec<ReplicaStatus>,

@@ -32,7 +32,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 type Waiting = (Call, oneshot::Sender<Reply>);
 
-/// One shard's connections.
 #[derive(Default)]
 pub(crate) struct Links(RefCell<BTreeMap<Peer, Link>>);
 

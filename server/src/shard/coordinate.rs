@@ -23,7 +23,6 @@ const CREATION_WAIT: Duration = Duration::from_secs(2);
 const LOAD_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Shard {
-    /// Passes the coordinators an image that the engine has just applied.
     pub(crate) fn update_coordinators(&self, image: &Arc<Image>) {
         let pause = async |failed| match failed {
             true => net::sleep(LOAD_RETRY_INTERVAL).await,

@@ -19,7 +19,6 @@ use crate::metadata::Image;
 
 const MAX_IN_FLIGHT: usize = 5;
 
-/// Shared by all of a run's clients.
 #[derive(Default)]
 pub(super) struct Clients {
     /// Tells each client to write or read once more, and then to end.
@@ -62,7 +61,6 @@ impl Clients {
         });
     }
 
-    /// The client of the compacted topic.
     pub(super) fn start_compacted(self: &Rc<Self>, world: &Rc<World>) {
         let (clients, partition) = (self.clone(), compaction::PARTITION);
         self.running.set(self.running.get() + 1);

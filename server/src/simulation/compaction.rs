@@ -25,7 +25,6 @@ pub(super) const CONFIG: Compaction =
 const IDEMPOTENT: i64 = 1;
 const TRANSACTIONAL: i64 = 2;
 
-/// Keys and their values, by offset.
 type Records = BTreeMap<Offset, (Vec<u8>, Option<Vec<u8>>)>;
 
 /// Every record that has been acknowledged to the client as committed.

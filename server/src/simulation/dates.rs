@@ -69,7 +69,6 @@ impl World {
         }
     }
 
-    /// The clock for one of the node's shards.
     pub(super) fn clock(self: &Rc<Self>, node: usize) -> impl Fn() -> Moment + use<> {
         let world = self.clone();
         move || world.node_clock(node).read(world.instant(), world.date_ms(node))

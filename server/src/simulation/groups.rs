@@ -23,27 +23,20 @@ const MEMBERS: usize = 2;
 const SESSION_MS: i32 = 800;
 const REBALANCE_MS: i32 = 500;
 
-/// What the members of one group share.
 pub(super) struct Group {
     world: Rc<World>,
     name: &'static str,
     topic: String,
     counter: Cell<i64>,
     /// The highest offset that a client has seen, and the coordinator epoch that first returned it.
-    highest_seen: Cell<(i64, LeaderEpoch)>,
+    seen: Cell<(i64, LeaderEpoch)>,
 }
 
-/// Starts two groups that read `topic`.
 pub(super) fn start(world: &Rc<World>, clients: &Rc<Clients>, topic: &str) -> [Rc<Group>; 2] {
     ["classic", "consumer"].map(|name| {
-        let (counter, highest_seen) = Default::default();
-        let group = Rc::new(Group {
-            world: world.clone(),
-            name,
-            topic: topic.into(),
-            counter,
-            highest_seen,
-        });
+        let (counter, seen) = Default::default();
+        let group =
+            Rc::new(Group { world: world.clone(), name, topic: topic.into(), counter, seen });
         for number in 0..MEMBERS {
             let (group, clients) = (group.clone(), clients.clone());
             clients.running.update(|running| running + 1);
@@ -139,7 +132,6 @@ impl Group {
         }
     }
 
-    /// Checks the last commit, and makes another.
     async fn work(self: &Rc<Self>, member: String, generation: i32) -> Result<(), Code> {
         self.check().await?;
         let group = self.clone();
@@ -156,8 +148,7 @@ impl Group {
 
     /// Fails with NOT_COORDINATOR if a deposed coordinator answered.
     pub(super) async fn check(&self) -> Result<(), Code> {
-        let (name, topic, (least, since)) =
-            (self.name, self.topic.clone(), self.highest_seen.get());
+        let (name, topic, (least, since)) = (self.name, self.topic.clone(), self.seen.get());
         let found = self.ask(move |groups, context| {
             let found = groups.fetch(context.image, name, (&topic, 0), true)?;
             Ok((found.map_or(0, |found| found.offset), context.epoch))
@@ -176,9 +167,7 @@ impl Group {
     }
 
     fn note(&self, (offset, epoch): (i64, LeaderEpoch)) {
-        self.highest_seen.update(|highest_seen| {
-            if offset > highest_seen.0 { (offset, epoch) } else { highest_seen }
-        });
+        self.seen.update(|seen| if offset > seen.0 { (offset, epoch) } else { seen });
     }
 
     fn caller(&self, version: i16) -> Caller {

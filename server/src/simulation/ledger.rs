@@ -42,7 +42,6 @@ impl Tag {
 }
 
 impl World {
-    /// A batch of `records` records, numbered from `first`.
     pub(super) fn batch(&self, partition: PartitionId, first: Tag, records: u32) -> bytes::Bytes {
         let mut builder = Builder::default();
         for number in first.number..first.number + records {

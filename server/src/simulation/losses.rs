@@ -25,7 +25,6 @@ fn disk(world: &World, node: usize) -> MemoryDisk {
     world.nodes[node].disk.borrow().clone()
 }
 
-/// The segment and patch files whose names contain `text`.
 fn log_files(disk: &MemoryDisk, text: &str) -> Vec<String> {
     disk.names().into_iter().filter(|name| name.ends_with(".log") && name.contains(text)).collect()
 }

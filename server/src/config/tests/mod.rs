@@ -13,7 +13,6 @@ mod topics;
 
 use super::*;
 
-/// Splits settings that are separated by spaces.
 fn words(settings: &str) -> Vec<String> {
     settings.split_whitespace().map(str::to_owned).collect()
 }

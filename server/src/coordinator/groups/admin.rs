@@ -46,7 +46,6 @@ impl Groups {
         }
     }
 
-    /// Deletes a group that has no members, with its offsets.
     pub(crate) fn delete(&mut self, context: &mut Context<'_>, name: &str) -> Result<(), Code> {
         self.groups.get(name).ok_or(Code::GroupIdNotFound)?;
         self.with_group(context, name, |group, step| {

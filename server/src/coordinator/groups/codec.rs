@@ -162,7 +162,6 @@ impl<'a> Reader<'a> {
         self.end_with_tag(0)
     }
 
-    /// Like [`Self::end`], but returns the tagged field `wanted`.
     pub(super) fn end_with_tag(&mut self, wanted: usize) -> Option<Self> {
         let mut found = Self { rest: &[], flexible: true };
         for _ in 0..self.varint()? {

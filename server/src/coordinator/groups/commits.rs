@@ -39,7 +39,6 @@ pub(crate) type PartitionResults = Result<Vec<Result<(), Code>>, Code>;
 /// A group's committed offset for one partition, as OffsetFetch reports it.
 pub(crate) type Found = Result<Option<Committed>, Code>;
 
-/// The transaction that a commit is in.
 type Transaction = (Sequence, Option<VerificationGuard>);
 
 impl Groups {
@@ -191,7 +190,6 @@ fn read(slot: &Slot, topic: &str, image: &Image, require_stable: bool) -> Found 
     Ok(slot.stable().filter(|committed| !committed.is_orphan(topic, image)).cloned())
 }
 
-/// The partition's id, if the partition exists.
 pub(super) fn find(image: &Image, topic: &str, index: i32) -> Option<PartitionId> {
     let partition = PartitionId { topic: *image.topic_ids.get(topic)?, index };
     image.partition(partition).map(|_| partition)

@@ -35,12 +35,10 @@ impl Default for Membership {
 }
 
 impl Membership {
-    /// Whether the group has no member and no record.
     pub(super) fn is_vacant(&self) -> bool {
         matches!(self, Self::Classic(group) if group.is_empty() && group.stored_at_ms.is_none())
     }
 
-    /// When the group became empty, if it is empty.
     pub(super) fn empty_since_ms(&self) -> Option<i64> {
         match self {
             Self::Classic(group) => group.is_empty().then(|| group.stored_at_ms.unwrap_or(0)),
@@ -99,7 +97,6 @@ impl Membership {
         }
     }
 
-    /// When the group's next timer expires.
     pub(super) fn deadline(&self, settings: &GroupConfig) -> Option<Duration> {
         match self {
             Self::Classic(group) => group.deadline(),
@@ -199,7 +196,6 @@ impl Groups {
         })
     }
 
-    /// Checks that the sender of a commit may commit for its group.
     pub(super) fn admit_commit(
         &mut self,
         context: &Context<'_>,

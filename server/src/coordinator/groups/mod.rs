@@ -184,7 +184,6 @@ impl Groups {
         output
     }
 
-    /// Whether a group of this name exists or may be created.
     fn check_room(&self, name: &str) -> Result<(), Code> {
         if name.len() > NAME_MAX_BYTES {
             return Err(Code::InvalidGroupId);

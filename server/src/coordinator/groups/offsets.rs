@@ -14,7 +14,6 @@ use crate::metadata::Image;
 
 const VALUE_VERSION: i16 = 4;
 
-/// A topic's name and a partition's number.
 pub(super) type TopicPartition = (String, i32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -51,7 +51,6 @@ impl<'a> Key<'a> {
         key.bytes
     }
 
-    /// Returns the group id and the key.
     pub(super) fn decode(bytes: &'a [u8]) -> Option<(&'a str, Self)> {
         let (kind, mut key) = Reader::new(bytes, false)?;
         let group = key.string()?;

@@ -28,7 +28,7 @@ const TIMERS_PER_TICK: usize = 256;
 pub(crate) struct TransactionSetup {
     pub(crate) limits: TransactionConfig,
     /// The queue to [`super::send_markers`]. An id has at most one decision in progress.
-    pub(crate) decision_queue: mpsc::UnboundedSender<Decision>,
+    pub(crate) queue: mpsc::UnboundedSender<Decision>,
 }
 
 /// A decision to commit or abort. Its record is in the log, but may not be below the HW yet.
@@ -196,7 +196,7 @@ impl Transactions {
                     committed,
                 };
                 // This fails only when the shard is stopping.
-                _ = self.settings.decision_queue.unbounded_send(Decision {
+                _ = self.settings.queue.unbounded_send(Decision {
                     id: id.clone(),
                     marker,
                     txn_version: record.txn_version,

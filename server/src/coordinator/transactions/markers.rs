@@ -34,12 +34,9 @@ pub(crate) struct MarkerRequest {
 
 /// Writes the markers for all of one shard's decisions, for as long as the future is polled.
 pub(crate) async fn send_markers(host: &impl Host) {
-    let decision_queue =
-        host.coordinators().decision_queue.take().expect("a core has one sender of markers");
+    let queue = host.coordinators().queue.take().expect("a shard has one sender of markers");
     // After an error, the next coordinator finds the decision in the log and finishes it.
-    decision_queue
-        .for_each_concurrent(None, async |decision| _ = complete(host, &decision).await)
-        .await;
+    queue.for_each_concurrent(None, async |decision| _ = complete(host, &decision).await).await;
 }
 
 async fn complete(host: &impl Host, decision: &Decision) -> Result<(), Code> {

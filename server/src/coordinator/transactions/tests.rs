@@ -38,7 +38,7 @@ fn at(epoch: i16) -> Producer {
 struct Rig {
     machine: Transactions,
     settings: TransactionSetup,
-    decision_queue: mpsc::UnboundedReceiver<Decision>,
+    queue: mpsc::UnboundedReceiver<Decision>,
     log: Vec<Bytes>,
     image: Arc<Image>,
     epoch: LeaderEpoch,
@@ -64,12 +64,12 @@ impl Rig {
         let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();
         image.apply_record(&metadata::MetadataRecord::Topic(topic.into()));
-        let (sender, decision_queue) = mpsc::unbounded();
-        let settings = TransactionSetup { limits: LIMITS, decision_queue: sender };
+        let (sender, queue) = mpsc::unbounded();
+        let settings = TransactionSetup { limits: LIMITS, queue: sender };
         let mut rig = Self {
             machine: Transactions::new(&settings),
             settings,
-            decision_queue,
+            queue,
             log: Vec::new(),
             image: image.into(),
             epoch: LeaderEpoch(0),
@@ -133,8 +133,8 @@ impl Rig {
 
     /// Completes the one pending decision. Returns its marker's epoch, and whether it commits.
     fn complete(&mut self) -> (i16, bool) {
-        let decision = self.decision_queue.try_recv().unwrap();
-        assert!(self.decision_queue.try_recv().is_err());
+        let decision = self.queue.try_recv().unwrap();
+        assert!(self.queue.try_recv().is_err());
         assert_eq!(decision.marker.coordinator_epoch, self.epoch.0);
         self.step(|machine, context| machine.complete(&decision, context));
         self.pass(0);
@@ -156,7 +156,7 @@ impl Rig {
     }
 
     fn fail_over(&mut self) {
-        while self.decision_queue.try_recv().is_ok() {}
+        while self.queue.try_recv().is_ok() {}
         let old = std::mem::replace(&mut self.machine, Transactions::new(&self.settings));
         for batch in &self.log {
             self.machine.replay(&Batch::split_from(&mut batch.clone()).unwrap().unwrap());
@@ -277,7 +277,7 @@ fn a_prompt_producers_next_record_takes_the_place_of_the_completion() {
     let mut rig = Rig::new();
     rig.add(at(0), &[0]).unwrap();
     rig.end(at(0), COMMIT, V1).unwrap();
-    let decision = rig.decision_queue.try_recv().unwrap();
+    let decision = rig.queue.try_recv().unwrap();
     rig.step(|machine, context| machine.complete(&decision, context));
     rig.add(at(0), &[1]).unwrap();
     rig.pass(0);

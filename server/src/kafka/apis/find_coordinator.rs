@@ -28,17 +28,13 @@ pub(super) async fn answer(
 ) -> Result<FindCoordinatorResponse, Fault> {
     let is_batch = call.version >= 4;
     let keys = if is_batch { request.coordinator_keys } else { vec![request.key] };
-    let internal_topics = internal_topics(call, request.key_type, &keys).await;
-    let mut found =
-        Vec::from_iter(keys.iter().zip(internal_topics).map(|(key, found)| match found {
-            Ok((topic, image)) => leader(call, &image, topic, key).unwrap_or_else(|| {
-                error_entry(&ApiError::new(
-                    Code::CoordinatorNotAvailable,
-                    "its partition has no leader",
-                ))
-            }),
-            Err(error) => error_entry(&error),
-        }));
+    let topics = topics_of(call, request.key_type, &keys).await;
+    let mut found = Vec::from_iter(keys.iter().zip(topics).map(|(key, topic)| match topic {
+        Ok((topic, image)) => leader(call, &image, topic, key).unwrap_or_else(|| {
+            failed(&ApiError::new(Code::CoordinatorNotAvailable, "its partition has no leader"))
+        }),
+        Err(error) => failed(&error),
+    }));
     let response = FindCoordinatorResponse::default();
     if is_batch {
         let each = found.into_iter().zip(keys).map(|(found, key)| found.with_key(key));
@@ -54,7 +50,7 @@ pub(super) async fn answer(
 }
 
 /// For each key, its internal topic and an image with that topic. A denied key creates no topic.
-async fn internal_topics(
+async fn topics_of(
     call: &Call,
     key_type: i8,
     keys: &[StrBytes],
@@ -67,18 +63,18 @@ async fn internal_topics(
             return vec![Err(error); keys.len()];
         }
     };
-    let (mut internal_topics, mut image) = (Vec::new(), None);
+    let (mut topics, mut image) = (Vec::new(), None);
     for key in keys {
         if let Err(code) = call.check(resource, key) {
-            internal_topics.push(Err(denied(code)));
+            topics.push(Err(denied(code)));
             continue;
         }
         if image.is_none() {
             image = Some(call.session.shard.with_internal_topic(topic).await);
         }
-        internal_topics.extend(image.clone().map(|image| Ok((topic, image?))));
+        topics.extend(image.clone().map(|image| Ok((topic, image?))));
     }
-    internal_topics
+    topics
 }
 
 fn leader(call: &Call, image: &Image, topic: &str, key: &str) -> Option<Coordinator> {
@@ -92,7 +88,7 @@ fn leader(call: &Call, image: &Image, topic: &str, key: &str) -> Option<Coordina
     Some(found)
 }
 
-fn error_entry(error: &ApiError) -> Coordinator {
+fn failed(error: &ApiError) -> Coordinator {
     Coordinator::default()
         .with_error_code(error.code)
         .with_error_message(Some(text(&error.message)))

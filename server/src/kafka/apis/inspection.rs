@@ -17,7 +17,6 @@ use crate::shard::Shard;
 
 const LOSSES_MAX: usize = 20;
 
-/// Adds to `response` what the request's tagged fields ask for.
 pub(super) async fn answer(
     call: &Call,
     asked: &BTreeMap<i32, Bytes>,

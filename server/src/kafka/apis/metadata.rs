@@ -30,7 +30,6 @@ pub(super) const SHAPE: Shape =
 /// After this the client is told to ask again, well before its own request would time out.
 const AUTO_CREATE_WAIT: Duration = Duration::from_secs(2);
 
-/// A topic that a request asks for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Wanted {
     Name(TopicName),

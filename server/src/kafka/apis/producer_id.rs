@@ -50,7 +50,6 @@ pub(super) async fn answer(
         .with_producer_epoch(epoch))
 }
 
-/// Whether the sender may write to at least one topic.
 fn may_write(call: &Call) -> bool {
     call.bound().is_none_or(|(subject, acls)| {
         acls.allow_some(subject, Operation::Write, ResourceType::Topic)

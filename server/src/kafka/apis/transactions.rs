@@ -14,7 +14,7 @@ use kafka_protocol::messages::*;
 use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
-use super::groups::screen::AuthorizedTopics;
+use super::groups::screen::TopicFilter;
 use crate::coordinator::groups::{Commit, Groups, NewOffset};
 use crate::coordinator::transactions::{Producer, Transactions, TxnIdentity};
 use crate::coordinator::{partition_for, transactions};
@@ -158,9 +158,9 @@ pub(super) async fn commit_offsets(
 ) -> Result<TxnOffsetCommitResponse, Fault> {
     let admitted = (call.check(ResourceType::TransactionalId, &request.transactional_id))
         .and_then(|()| call.check(ResourceType::Group, &request.group_id));
-    let mut authorized =
-        AuthorizedTopics::new(call, admitted, request.topics.iter().map(|topic| &topic.name));
-    let offsets = authorized.allowed(&request.topics).flat_map(|topic| {
+    let mut filter =
+        TopicFilter::new(call, admitted, request.topics.iter().map(|topic| &topic.name));
+    let offsets = filter.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|asked| NewOffset {
             topic: topic.name.0.clone(),
             partition: asked.partition_index,
@@ -187,11 +187,11 @@ pub(super) async fn commit_offsets(
             transactions::commit_offsets(&shard, &identity, partition, &commit).await
         },
     );
-    _ = authorized.decide(stored).await;
+    _ = filter.decide(stored).await;
 
     let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
         let each = topic.partitions.iter().map(|asked| {
-            let result = authorized.next_result(nth);
+            let result = filter.next_result(nth);
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(error_code(&result, ApiKey::TxnOffsetCommit, call))

@@ -75,7 +75,6 @@ impl Client {
         matches!(end, Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset))
     }
 
-    /// Writes one batch with acks=all.
     pub(super) fn write(&mut self, topic: &str, index: i32, records: Bytes) -> i64 {
         let answer = self.produce(9, &produce(-1, topic, [(index, records)]));
         assert_eq!(answer[0].error_code, 0);

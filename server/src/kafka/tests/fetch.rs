@@ -25,7 +25,6 @@ pub(super) fn fetch(topic: &str, from: impl IntoIterator<Item = (i32, i64)>) -> 
     FetchRequest::default().with_max_wait_ms(i32::MAX).with_min_bytes(1).with_topics(vec![topic])
 }
 
-/// Each partition's values.
 pub(super) fn values(response: &FetchResponse) -> Vec<Vec<String>> {
     let of_partition = |partition: &PartitionData| {
         let mut records = partition.records.clone().expect("records are never null");

@@ -24,7 +24,6 @@ fn id(group: &str) -> GroupId {
     text(group).into()
 }
 
-/// The served version of `R` that is nearest to `version`.
 fn near<R: Request>(version: i16) -> i16 {
     version.clamp(*versions::<R>().start(), *versions::<R>().end())
 }

@@ -18,7 +18,6 @@ use crate::kafka::wire::{text, topic_name};
 const VERIFIES: i16 = 11;
 const ADDS_PARTITIONS: i16 = 12;
 
-/// A producer with the transactional id `id`.
 struct Session {
     client: Client,
     id: ProducerId,

@@ -53,10 +53,10 @@ impl Classic {
             && caller.version >= MEMBER_ID_REQUIRED_SINCE
         {
             _ = reply.send(join_error(Code::MemberIdRequired).with_member_id(text(&id)));
-            self.pending_members.insert(id, now + member.session_timeout);
+            self.pending.insert(id, now + member.session_timeout);
             return;
         }
-        self.pending_members.remove(&id);
+        self.pending.remove(&id);
         self.protocol_type = request.protocol_type.to_string();
         let answer = match former {
             None => self.add(step, &id, member),
@@ -90,7 +90,7 @@ impl Classic {
 
         let former = match (&*request.member_id, instance) {
             ("", instance) => instance.and_then(|instance| self.static_member(instance)).cloned(),
-            (id, None) if self.pending_members.contains_key(id) => None,
+            (id, None) if self.pending.contains_key(id) => None,
             (id, instance) => self.identify(id, instance).map(|_| Some(id.to_owned()))?,
         };
         let others = self.members.iter().filter(|(id, _)| Some(*id) != former.as_ref());
@@ -102,8 +102,7 @@ impl Classic {
             return Err(Code::InconsistentGroupProtocol);
         }
         let is_new = request.member_id.is_empty() && former.is_none();
-        if is_new && self.members.len() + self.pending_members.len() >= settings.classic_members_max
-        {
+        if is_new && self.members.len() + self.pending.len() >= settings.classic_members_max {
             return Err(Code::GroupMaxSizeReached);
         }
         let kept = others.flat_map(|other| &other.protocols).map(|(_, metadata)| metadata.len());
@@ -132,10 +131,10 @@ impl Classic {
     /// is a stable group's leader, which rejoins when it has seen the topics change.
     fn rejoin(&mut self, id: &str, new: ClassicMember) -> Option<JoinGroupResponse> {
         let member = self.members.get_mut(id).expect("it was admitted");
-        member.renew_session(new.last_heartbeat);
-        let may_skip_rebalance =
+        member.renew_session(new.seen_at);
+        let may_skip =
             self.phase == Phase::Syncing || (self.phase == Phase::Stable && self.leader != id);
-        if may_skip_rebalance && member.protocols == new.protocols {
+        if may_skip && member.protocols == new.protocols {
             return Some(self.join_response(id));
         }
         member.fail_requests(Code::RebalanceInProgress);
@@ -155,7 +154,7 @@ impl Classic {
         old.fail_requests(Code::FencedInstanceId);
         let same_topics = self.subscription(&old.protocols) == self.subscription(&new.protocols);
         self.members.insert(id.to_owned(), ClassicMember { assignment: old.assignment, ..new });
-        if self.phase != Phase::Stable || !same_topics || self.select_protocol() != self.protocol {
+        if self.phase != Phase::Stable || !same_topics || self.pick_protocol() != self.protocol {
             return None;
         }
         // Before KIP-814 a leader always assigns, so such a client is not told that it leads.
@@ -199,7 +198,7 @@ impl Classic {
             (step.now.monotonic, |member: &ClassicMember| member.joining.is_some());
         delay_until.take_if(|until| *until <= now);
         let is_complete = delay_until.is_none()
-            && self.pending_members.is_empty()
+            && self.pending.is_empty()
             && self.members.values().all(has_joined);
         if !(is_complete || now >= *until || self.members.is_empty()) {
             return;
@@ -223,11 +222,11 @@ impl Classic {
 
     fn begin_generation(&mut self, now: Duration, leader: String) {
         (self.phase, self.generation) = (Phase::Syncing, self.generation + 1);
-        (self.protocol, self.leader) = (self.select_protocol(), leader);
+        (self.protocol, self.leader) = (self.pick_protocol(), leader);
         let (sync_by, mut replies) = (now + self.rebalance_timeout(), Vec::new());
         for (id, member) in &mut self.members {
             if let Some(reply) = member.joining.take() {
-                (member.last_heartbeat, member.sync_by) = (now, Some(sync_by));
+                (member.seen_at, member.sync_by) = (now, Some(sync_by));
                 replies.push((id.clone(), reply));
             }
         }
@@ -237,7 +236,7 @@ impl Classic {
     }
 
     /// Of the protocols that every member offers, the one that most of them prefer.
-    fn select_protocol(&self) -> String {
+    fn pick_protocol(&self) -> String {
         let members = || self.members.values();
         let offered = members().take(1).flat_map(|member| &member.protocols).map(|(name, _)| name);
         let common = Vec::from_iter(

@@ -35,7 +35,7 @@ pub(super) struct Classic {
     leader: String,
     members: BTreeMap<String, ClassicMember>,
     /// Ids given out with MEMBER_ID_REQUIRED, each with the time by which it must be used.
-    pending_members: BTreeMap<String, Duration>,
+    pending: BTreeMap<String, Duration>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -62,7 +62,7 @@ struct ClassicMember {
     /// Protocol names and metadata, in the member's order of preference.
     protocols: Vec<(String, Bytes)>,
     assignment: Bytes,
-    last_heartbeat: Duration,
+    seen_at: Duration,
     /// The member was replayed from the log, which may lack a newer holder of its instance id.
     is_restored: bool,
     /// The deadline for this generation's SyncGroup, until the member has sent it.
@@ -77,17 +77,16 @@ impl ClassicMember {
     }
 
     fn renew_session(&mut self, now: Duration) {
-        (self.last_heartbeat, self.is_restored) = (now, false);
+        (self.seen_at, self.is_restored) = (now, false);
     }
 
     /// A member that waits for an answer sends no heartbeats.
     fn deadline(&self) -> Option<Duration> {
         let is_waiting = self.joining.is_some() || self.syncing.is_some();
-        let session_end = self.last_heartbeat + self.session_timeout;
+        let session_end = self.seen_at + self.session_timeout;
         (!is_waiting).then(|| self.sync_by.unwrap_or(Duration::MAX).min(session_end))
     }
 
-    /// Fails the member's waiting JoinGroup or SyncGroup.
     fn fail_requests(&mut self, code: Code) {
         if let Some(reply) = self.joining.take() {
             _ = reply.send(join::join_error(code));
@@ -100,10 +99,9 @@ impl ClassicMember {
 
 impl Classic {
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.pending_members.is_empty()
+        self.members.is_empty() && self.pending.is_empty()
     }
 
-    /// The id of the static member that has `instance`.
     fn static_member(&self, instance: &str) -> Option<&String> {
         let has_it =
             |(_, member): &(_, &ClassicMember)| member.instance.as_deref() == Some(instance);
@@ -174,7 +172,7 @@ impl Classic {
         let instances = Instances::of(self.members.iter().map(|(id, one)| (id, &one.instance)));
         let remove = |leaver| {
             let id = instances.member_id(leaver)?;
-            if self.pending_members.remove(id).is_some() {
+            if self.pending.remove(id).is_some() {
                 return Ok(());
             }
             self.members
@@ -189,7 +187,7 @@ impl Classic {
     }
 
     pub(super) fn resume(&mut self, now: Duration) {
-        self.members.values_mut().for_each(|member| member.last_heartbeat = now);
+        self.members.values_mut().for_each(|member| member.seen_at = now);
         if let Phase::Joining { until, .. } = &mut self.phase {
             let longest = self.members.values().map(|member| member.rebalance_timeout).max();
             *until = now + longest.unwrap_or_default();
@@ -198,12 +196,11 @@ impl Classic {
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {
         let (now, before) = (step.now.monotonic, self.members.len());
-        self.pending_members.retain(|_, until| now < *until);
+        self.pending.retain(|_, until| now < *until);
         self.members.retain(|_, member| member.deadline().is_none_or(|at| now < at));
         self.after_removals(step, before);
     }
 
-    /// Rebalances if the group now has fewer members than `before`.
     fn after_removals(&mut self, step: &mut Step<'_>, before: usize) {
         if self.members.len() < before {
             self.rebalance(step);
@@ -217,13 +214,13 @@ impl Classic {
             _ => None,
         };
         let members = self.members.values().filter_map(ClassicMember::deadline);
-        members.chain(self.pending_members.values().copied()).chain(phase_end).min()
+        members.chain(self.pending.values().copied()).chain(phase_end).min()
     }
 
     /// The topics that the members subscribe to, if they are consumers.
     pub(super) fn topics(&self) -> Option<BTreeSet<&str>> {
         if self.members.is_empty() {
-            return self.pending_members.is_empty().then(BTreeSet::new);
+            return self.pending.is_empty().then(BTreeSet::new);
         }
         let mut topics = BTreeSet::new();
         for member in self.members.values() {

@@ -63,7 +63,7 @@ impl Classic {
             Some((id, member))
         })?;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
-        let pending_members = BTreeMap::new();
+        let pending = BTreeMap::new();
         Some(Self {
             protocol_type,
             stored_at_ms,
@@ -72,7 +72,7 @@ impl Classic {
             protocol,
             leader,
             members,
-            pending_members,
+            pending,
         })
     }
 }

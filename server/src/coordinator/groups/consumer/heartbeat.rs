@@ -91,7 +91,7 @@ impl Consumer {
             self.replace_static(step, former, id);
         }
         let member = self.members.entry(id.clone()).or_default();
-        member.last_heartbeat = step.now.monotonic;
+        member.seen_at = step.now.monotonic;
         let old = std::mem::replace(&mut member.profile, profile);
         if is_new_id || old != member.profile {
             member.store_profile(id, &mut step.records);
@@ -224,7 +224,7 @@ impl Consumer {
             self.remove(step, id);
             self.retarget(step, true);
         } else if let Some(member) = self.members.get_mut(id) {
-            (member.epoch, member.last_heartbeat) = (STATIC_LEAVING, step.now.monotonic);
+            (member.epoch, member.seen_at) = (STATIC_LEAVING, step.now.monotonic);
             member.release(&mut self.held);
             member.store_current(id, &mut step.records);
         }

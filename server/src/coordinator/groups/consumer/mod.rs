@@ -49,7 +49,7 @@ pub(super) struct Consumer {
     resolved: BTreeMap<Rc<Subscription>, Topics>,
     /// The hash of all topics, and the version of the ACLs.
     topics_hash: Option<(i64, u64)>,
-    next_assignment_at: Duration,
+    assign_at: Duration,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ struct ConsumerMember {
     revoking: PartitionEpochs,
     /// When the current revocation began.
     revoking_since: Duration,
-    last_heartbeat: Duration,
+    seen_at: Duration,
 }
 
 /// The metadata that a member sends in its heartbeats.
@@ -79,7 +79,7 @@ struct Profile {
 
 impl ConsumerMember {
     fn deadline(&self, settings: &GroupConfig) -> Duration {
-        let session_end = self.last_heartbeat + settings.consumer_session_timeout;
+        let session_end = self.seen_at + settings.consumer_session_timeout;
         match self.revoking.is_empty() {
             true => session_end,
             false => session_end.min(self.revoking_since + self.profile.rebalance_timeout),
@@ -98,7 +98,6 @@ impl Consumer {
         self.members.is_empty()
     }
 
-    /// The id of the static member that has `instance`.
     fn static_member(&self, instance: &str) -> Option<&String> {
         let has_it =
             |(_, one): &(_, &ConsumerMember)| one.profile.instance.as_deref() == Some(instance);
@@ -163,7 +162,7 @@ impl Consumer {
 
     pub(super) fn resume(&mut self, now: Duration) {
         for member in self.members.values_mut() {
-            (member.last_heartbeat, member.revoking_since) = (now, now);
+            (member.seen_at, member.revoking_since) = (now, now);
             self.held.extend(member.assigned.keys().chain(member.revoking.keys()));
         }
     }
@@ -198,7 +197,7 @@ impl Consumer {
             }
         }
         if self.target_epoch < self.epoch
-            && (step.now.monotonic >= self.next_assignment_at || self.is_empty())
+            && (step.now.monotonic >= self.assign_at || self.is_empty())
         {
             self.assign(step);
         }
@@ -236,7 +235,7 @@ impl Consumer {
         let targets = self.assignor().assign(&Vec::from_iter(self.resolved.values()), &subscribers);
 
         if targets.iter().map(Partitions::len).sum::<usize>() > LARGE_GROUP_PARTITIONS {
-            self.next_assignment_at = step.now.monotonic + LARGE_GROUP_INTERVAL;
+            self.assign_at = step.now.monotonic + LARGE_GROUP_INTERVAL;
         }
         let moved = members.into_iter().zip(targets).filter(|((_, one), new)| one.target != *new);
         for (id, target) in Vec::from_iter(moved.map(|((id, _), target)| (id.clone(), target))) {
@@ -248,7 +247,6 @@ impl Consumer {
         self.store_target_epoch(&mut step.records);
     }
 
-    /// The assignor that most members ask for.
     fn assignor(&self) -> Assignor {
         let votes = |assignor| {
             self.members.values().filter(|one| one.profile.assignor == Some(assignor)).count()
@@ -270,7 +268,6 @@ impl Consumer {
     }
 }
 
-/// Groups sorted `partitions` by topic.
 fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Vec<(TopicId, Vec<i32>)> {
     let mut topics = Vec::<(_, Vec<_>)>::new();
     for &PartitionId { topic, index } in partitions {

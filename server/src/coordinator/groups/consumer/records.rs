@@ -40,7 +40,6 @@ impl Consumer {
         records.put(Key::TargetEpoch, &value);
     }
 
-    /// Returns `None` if the record is malformed.
     pub(in crate::coordinator::groups) fn replay(
         &mut self,
         key: Key<'_>,

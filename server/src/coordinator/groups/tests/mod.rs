@@ -22,7 +22,6 @@ use super::*;
 use crate::metadata::{MetadataRecord, Partition, Tombstone, Topic};
 use crate::security::acl::Subject;
 
-/// The name of the group in most tests.
 const G: &str = "g";
 const OUTSIDER: (&str, i32) = ("", -1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -49,7 +48,6 @@ struct Rig {
     subject: Option<Subject>,
 }
 
-/// The batch, with `position` as its base offset.
 fn placed(batch: &[u8], position: i64) -> Batch {
     let mut bytes = Bytes::from([&position.to_be_bytes(), &batch[8..]].concat());
     Batch::split_from(&mut bytes).unwrap().unwrap()

@@ -18,7 +18,6 @@ use crate::coordinator::groups::{Commit, NewOffset, text};
 pub(crate) const SESSION_MS: i32 = 10_000;
 pub(crate) const REBALANCE_MS: i32 = 30_000;
 
-/// A consumer's metadata.
 pub(crate) fn subscription(topic: &str) -> Bytes {
     let mut metadata = Writer::new(0, false);
     metadata.array([topic], Writer::string).i32(-1);

@@ -142,49 +142,41 @@ fn admit(call: &Call) -> Result<(), ApiError> {
     call.check_cluster().map_err(denied)
 }
 
-fn parse_code<T>(what: &str, code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, ApiError> {
+fn parse<T>(what: &str, code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, ApiError> {
     from_code(code)
         .ok_or_else(|| ApiError::new(Code::InvalidRequest, format!("no ACL has the {what} {code}")))
 }
 
-fn parse_code_or_any<T>(
-    what: &str,
-    code: i8,
-    read: fn(i8) -> Option<T>,
-) -> Result<Option<T>, ApiError> {
-    (code != ANY).then(|| parse_code(what, code, read)).transpose()
+fn parse_or_any<T>(what: &str, code: i8, read: fn(i8) -> Option<T>) -> Result<Option<T>, ApiError> {
+    (code != ANY).then(|| parse(what, code, read)).transpose()
 }
 
 fn new_acl(asked: &AclCreation) -> Result<Acl, ApiError> {
     Ok(Acl {
-        resource_type: parse_code("resource type", asked.resource_type, ResourceType::from_code)?,
-        pattern_type: parse_code(
-            "pattern type",
-            asked.resource_pattern_type,
-            PatternType::from_code,
-        )?,
+        resource_type: parse("resource type", asked.resource_type, ResourceType::from_code)?,
+        pattern_type: parse("pattern type", asked.resource_pattern_type, PatternType::from_code)?,
         name: asked.resource_name.as_str().into(),
         principal: asked.principal.as_str().into(),
         host: asked.host.as_str().into(),
-        operation: parse_code("operation", asked.operation, Operation::from_code)?,
-        permission: parse_code("permission", asked.permission_type, Permission::from_code)?,
+        operation: parse("operation", asked.operation, Operation::from_code)?,
+        permission: parse("permission", asked.permission_type, Permission::from_code)?,
     })
 }
 
 fn filter(asked: &DeleteAclsFilter) -> Result<Filter<'_>, ApiError> {
     let resource_type = asked.resource_type_filter;
     Ok(Filter {
-        resource_type: parse_code_or_any("resource type", resource_type, ResourceType::from_code)?,
+        resource_type: parse_or_any("resource type", resource_type, ResourceType::from_code)?,
         matching: match asked.pattern_type_filter {
             ANY => Matching::Any,
             MATCH => Matching::Covering,
-            code => Matching::Only(parse_code("pattern type", code, PatternType::from_code)?),
+            code => Matching::Only(parse("pattern type", code, PatternType::from_code)?),
         },
         name: asked.resource_name_filter.as_deref(),
         principal: asked.principal_filter.as_deref(),
         host: asked.host_filter.as_deref(),
-        operation: parse_code_or_any("operation", asked.operation, Operation::from_code)?,
-        permission: parse_code_or_any("permission", asked.permission_type, Permission::from_code)?,
+        operation: parse_or_any("operation", asked.operation, Operation::from_code)?,
+        permission: parse_or_any("permission", asked.permission_type, Permission::from_code)?,
     })
 }
 

@@ -20,7 +20,6 @@ fn error_code<T>(result: &Result<T, Code>) -> i16 {
     result.as_ref().err().map_or(0, Code::code)
 }
 
-/// Runs `work` only if the API's rule lets the sender use `group`.
 async fn if_allowed<T>(
     call: &Call,
     group: &str,
@@ -37,7 +36,6 @@ fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
     items
 }
 
-/// What `ask` gives for each of `groups`, in order.
 async fn each<G, T>(groups: Vec<G>, ask: impl AsyncFn(G) -> T) -> Vec<T> {
     stream::iter(groups).map(|group| ask(group)).buffered(GROUPS_AT_ONCE).collect().await
 }

@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse,
 };
 
-use super::screen::AuthorizedTopics;
+use super::screen::TopicFilter;
 use super::{distinct, each, error_code, if_allowed};
 use crate::coordinator::groups::{Commit, Found, Groups, NewOffset};
 use crate::kafka::Fault;
@@ -55,9 +55,8 @@ pub(in crate::kafka) async fn commit(
     request: OffsetCommitRequest,
 ) -> Result<OffsetCommitResponse, Fault> {
     let admitted = call.check(ResourceType::Group, &request.group_id);
-    let mut authorized =
-        AuthorizedTopics::new(call, admitted, request.topics.iter().map(|one| &one.name));
-    let offsets = authorized.allowed(&request.topics).flat_map(|topic| {
+    let mut filter = TopicFilter::new(call, admitted, request.topics.iter().map(|one| &one.name));
+    let offsets = filter.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|partition| NewOffset {
             topic: topic.name.0.clone(),
             partition: partition.partition_index,
@@ -77,10 +76,10 @@ pub(in crate::kafka) async fn commit(
         .change::<Groups, _>(&request.group_id, move |groups, context| {
             groups.commit(context, &commit)
         });
-    _ = authorized.decide(async { stored.await.flatten() }).await;
+    _ = filter.decide(async { stored.await.flatten() }).await;
     let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
         let partitions = topic.partitions.iter().map(|partition| {
-            let result = authorized.next_result(nth).map_err(|code| match code {
+            let result = filter.next_result(nth).map_err(|code| match code {
                 Code::GroupIdNotFound if call.version < 9 => Code::IllegalGeneration,
                 _ => code,
             });
@@ -242,9 +241,8 @@ pub(in crate::kafka) async fn delete(
 ) -> Result<OffsetDeleteResponse, Fault> {
     let group = request.group_id.clone();
     let admitted = call.check(ResourceType::Group, &group);
-    let mut authorized =
-        AuthorizedTopics::new(call, admitted, request.topics.iter().map(|one| &one.name));
-    let allowed = Vec::from_iter(authorized.allowed(&request.topics).cloned());
+    let mut filter = TopicFilter::new(call, admitted, request.topics.iter().map(|one| &one.name));
+    let allowed = Vec::from_iter(filter.allowed(&request.topics).cloned());
     let deleted =
         call.session.shard.change::<Groups, _>(&request.group_id, move |groups, context| {
             let partitions = allowed.iter().flat_map(|topic| {
@@ -252,14 +250,14 @@ pub(in crate::kafka) async fn delete(
             });
             groups.delete_offsets(context, &group, partitions)
         });
-    if let Err(code) = authorized.decide(async { deleted.await.flatten() }).await {
+    if let Err(code) = filter.decide(async { deleted.await.flatten() }).await {
         return Ok(OffsetDeleteResponse::default().with_error_code(code.code()));
     }
     let topics = request.topics.into_iter().enumerate().map(|(nth, topic)| {
         let partitions = topic.partitions.iter().map(|asked| {
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(error_code(&authorized.next_result(nth)))
+                .with_error_code(error_code(&filter.next_result(nth)))
         });
         OffsetDeleteResponseTopic::default()
             .with_partitions(partitions.collect())

@@ -8,14 +8,14 @@ use crate::kafka::call::Call;
 use crate::security::acl::ResourceType;
 
 /// Merges each topic's authorization with the coordinator's results for the authorized topics.
-pub(in crate::kafka) struct AuthorizedTopics {
+pub(in crate::kafka) struct TopicFilter {
     /// The authorization of the group, and of any transactional id.
     admitted: Result<(), Code>,
     topics: Vec<Result<(), Code>>,
     results: Result<std::vec::IntoIter<Result<(), Code>>, Code>,
 }
 
-impl AuthorizedTopics {
+impl TopicFilter {
     pub(in crate::kafka) fn new<'a>(
         call: &Call,
         admitted: Result<(), Code>,
@@ -26,7 +26,6 @@ impl AuthorizedTopics {
         Self { admitted, topics: topics.collect(), results: Ok(Default::default()) }
     }
 
-    /// The request's topics that are authorized.
     pub(in crate::kafka) fn allowed<'a, T>(&self, topics: &'a [T]) -> impl Iterator<Item = &'a T> {
         topics.iter().zip(&self.topics).filter_map(|(topic, check)| check.is_ok().then_some(topic))
     }

@@ -11,7 +11,6 @@ const WATCHER: &[Need] = &[(Describe, Cluster, CLUSTER)];
 const OPERATOR: &[Need] = &[(Alter, Cluster, CLUSTER)];
 const ANY: i8 = 1;
 
-/// Lets everybody read a topic.
 pub(super) fn create_acl(topic: &str) -> CreateAclsRequest {
     let acl = create_acls_request::AclCreation::default()
         .with_resource_type(2)
