@@ -10,11 +10,9 @@ use futures::channel::oneshot;
 use stave_engine::{Acks, OffsetQuery, PartitionError};
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
-use super::compaction;
 use super::executor::Process;
 use super::ledger::{ACKS_1_PRODUCER, Tag};
-use super::node::SimulatedEngine;
-use super::world::{World, ms};
+use super::{SimulatedEngine, World, ms};
 use crate::metadata::Image;
 
 const MAX_IN_FLIGHT: usize = 5;
@@ -29,8 +27,8 @@ pub(super) struct Clients {
 /// One partition's client, whose metadata is as old as its last error.
 pub(super) struct Client {
     pub(super) world: Rc<World>,
-    partition: PartitionId,
-    image: Arc<Image>,
+    pub(super) partition: PartitionId,
+    pub(super) image: Arc<Image>,
 }
 
 impl Clients {
@@ -57,17 +55,6 @@ impl Clients {
         world.spawn(Process::Outside, async move |world| {
             let mut client = Client { image: world.quorum.latest(), world, partition };
             client.operate(&clients, partition).await;
-            clients.running.set(clients.running.get() - 1);
-        });
-    }
-
-    pub(super) fn start_compacted(self: &Rc<Self>, world: &Rc<World>) {
-        let (clients, partition) = (self.clone(), compaction::PARTITION);
-        self.running.set(self.running.get() + 1);
-        world.spawn(Process::Outside, async move |world| {
-            Client { image: world.quorum.latest(), world, partition }
-                .write_compacted(&clients)
-                .await;
             clients.running.set(clients.running.get() - 1);
         });
     }

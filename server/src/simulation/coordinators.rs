@@ -8,7 +8,7 @@ use stave_engine::MemoryDisk;
 use stave_protocol::PartitionId;
 
 use super::executor::Process;
-use super::world::{World, ms};
+use super::{World, ms};
 use crate::coordinator::{Context, Coordinators, HostedMachine, partition_for};
 
 impl World {

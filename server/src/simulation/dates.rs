@@ -11,9 +11,8 @@ use stave_protocol::{BrokerId, PartitionId};
 
 use super::executor::Process;
 use super::ledger::Tag;
-use super::node::SimulatedEngine;
-use super::scenario::HEARTBEAT_INTERVAL;
-use super::world::{World, ms};
+use super::plan::HEARTBEAT_INTERVAL;
+use super::{SimulatedEngine, World, ms};
 use crate::cluster::controller::NodeClock;
 use crate::coordinator::groups::Groups;
 use crate::coordinator::groups::tests::requests;

@@ -7,12 +7,13 @@ use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use stave_engine::{IsrProposal, MemoryDisk};
+use stave_engine::MemoryDisk;
 use stave_protocol::PartitionId;
 
 use super::executor::Process;
-use super::world::{World, ms};
-use super::{compaction, dates, losses, moves, rollbacks};
+use super::network::cut_during;
+use super::quorum::lose_controller;
+use super::{World, compaction, dates, losses, moves, ms, rollbacks};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
@@ -79,15 +80,10 @@ pub(super) async fn inject(world: &Rc<World>) {
     world.network.cuts.borrow_mut().clear();
 }
 
-/// Sleeps for a time that is either shorter than every timeout, or may be longer than all.
-async fn outage_time(world: &World) {
-    world.sleep_ms(0..if world.one_in(2) { 100 } else { 1200 }).await;
-}
-
 async fn outage(world: Rc<World>, nodes: Vec<usize>, power_lost: bool) -> bool {
     nodes.iter().for_each(|&node| world.stop(node, power_lost));
     let world = &world;
-    let returns = nodes.iter().map(|&node| outage_time(world).map(move |()| world.start(node)));
+    let returns = nodes.iter().map(|&node| world.outage_time().map(move |()| world.start(node)));
     futures::future::join_all(returns).await;
     true
 }
@@ -113,7 +109,7 @@ async fn blackout(world: Rc<World>) -> bool {
 async fn pause(world: Rc<World>, node: usize) -> bool {
     let process = if world.one_in(5) { Process::Controller } else { Process::Broker(node) };
     world.executor.pause(process);
-    outage_time(&world).await;
+    world.outage_time().await;
     world.executor.resume(process);
     true
 }
@@ -123,15 +119,8 @@ fn others(world: &World, node: usize) -> Vec<Process> {
     brokers.chain([Process::Controller]).collect()
 }
 
-async fn cut_during(world: &World, routes: Vec<(Process, Process)>, outage: impl Future) -> bool {
-    world.network.cuts.borrow_mut().extend(&routes);
-    outage.await;
-    world.network.cuts.borrow_mut().retain(|route| !routes.contains(route));
-    true
-}
-
 async fn cut(world: &World, routes: Vec<(Process, Process)>) -> bool {
-    cut_during(world, routes, outage_time(world)).await
+    cut_during(world, routes, world.outage_time()).await
 }
 
 async fn cut_one_way(world: Rc<World>, node: usize) -> bool {
@@ -167,37 +156,8 @@ async fn depose_in_turn(world: Rc<World>) -> bool {
     cut_during(&world, routes, depose).await
 }
 
-/// Sometimes holds back a proposal that adds a replica, and cuts that replica off meanwhile.
-pub(super) async fn delay_isr_addition(world: &World, leader: Process, proposal: &IsrProposal) {
-    let image = world.quorum.latest();
-    let isr = &image.partition(proposal.partition).unwrap().1.state.isr;
-    if let Some((joiner, _)) = proposal.isr.iter().find(|(broker, _)| !isr.contains(broker))
-        && world.network.unreliable.get()
-        && world.one_in(6)
-    {
-        world.count("fault: held ISR addition", 1);
-        cut_during(
-            world,
-            vec![(leader, Process::Broker(joiner.0 as usize))],
-            world.sleep_ms(300..1000),
-        )
-        .await;
-    }
-}
-
-pub(super) async fn lose_controller(world: Rc<World>) -> bool {
-    world.executor.kill(Process::Controller);
-    outage_time(&world).await;
-    world.elect_controller();
-    true
-}
-
-fn disk(world: &World, node: usize) -> MemoryDisk {
-    world.nodes[node].disk.borrow().clone()
-}
-
 async fn fail_flush(world: Rc<World>, node: usize) -> bool {
-    disk(&world, node).fail_next_write();
+    world.disk(node).fail_next_write();
     true
 }
 
@@ -209,9 +169,9 @@ async fn stall_disk(world: Rc<World>, node: usize) -> bool {
 }
 
 async fn fill_disk(world: Rc<World>, node: usize) -> bool {
-    let disk = disk(&world, node);
+    let disk = world.disk(node);
     disk.set_full(true);
-    outage_time(&world).await;
+    world.outage_time().await;
     disk.set_full(false);
     true
 }
@@ -220,7 +180,7 @@ async fn replace_disk(world: Rc<World>) -> bool {
     let node = world.plan.unlucky_node;
     world.stop(node, true);
     world.install_disk(node);
-    outage_time(&world).await;
+    world.outage_time().await;
     world.start(node);
     true
 }
@@ -249,7 +209,7 @@ async fn rot_compacted(world: Rc<World>) -> bool {
 
 /// Flips a bit in a value's first 20 bytes, or shortly before them.
 fn rot_record(world: &World, partition: PartitionId, needle: &[u8]) -> bool {
-    let disk = disk(world, world.plan.unlucky_node);
+    let disk = world.disk(world.plan.unlucky_node);
     let flip = |bytes: &mut Vec<u8>| {
         let found = bytes.windows(needle.len()).position(|window| window == needle);
         found
@@ -264,10 +224,10 @@ fn rot_record(world: &World, partition: PartitionId, needle: &[u8]) -> bool {
 async fn rot_while_off(world: Rc<World>, suffix: &'static str) -> bool {
     let node = world.plan.unlucky_node;
     world.stop(node, true);
-    let disk = disk(&world, node);
+    let disk = world.disk(node);
     let names = Vec::from_iter(disk.names().into_iter().filter(|name| name.ends_with(suffix)));
     let happened = world.pick(&names).is_some_and(|name| rot_blocks(&world, &disk, &name));
-    outage_time(&world).await;
+    world.outage_time().await;
     world.start(node);
     happened
 }

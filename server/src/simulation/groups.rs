@@ -11,9 +11,9 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::JoinGroupResponse;
 use stave_protocol::LeaderEpoch;
 
+use super::World;
 use super::clients::Clients;
 use super::executor::Process;
-use super::world::World;
 use crate::coordinator::Context;
 use crate::coordinator::groups::tests::requests;
 use crate::coordinator::groups::tests::requests::Consumer;

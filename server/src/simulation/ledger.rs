@@ -8,8 +8,7 @@ use stave_engine::{Engine, MemoryDisk, Moment};
 use stave_protocol::batch::{Batch, Builder, Sequence};
 use stave_protocol::{BrokerId, Offset, PartitionId};
 
-use super::node::SimulatedEngine;
-use super::world::World;
+use super::{SimulatedEngine, World};
 
 /// A record's producer and sequence number. Each record's value starts with its tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,7 @@ use stave_protocol::{BrokerId, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::executor::Process;
-use super::node::SimulatedEngine;
-use super::world::{World, ms};
+use super::{SimulatedEngine, World, ms};
 
 /// The only topic that loses every copy of a batch. It has no other client.
 pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(30));
@@ -20,10 +19,6 @@ const BATCHES: usize = 10;
 const VALUE_BYTES: usize = 3000;
 /// Each batch may have a segment and a few patches of its own, of one block each.
 const DISK_BYTES_MAX: usize = 4 * BATCHES * 4096;
-
-fn disk(world: &World, node: usize) -> MemoryDisk {
-    world.nodes[node].disk.borrow().clone()
-}
 
 fn log_files(disk: &MemoryDisk, text: &str) -> Vec<String> {
     disk.names().into_iter().filter(|name| name.ends_with(".log") && name.contains(text)).collect()
@@ -45,7 +40,7 @@ pub(super) async fn lose_files(world: Rc<World>) -> bool {
     }
     let node = world.plan.unlucky_node;
     world.stop(node, true);
-    let (disk, chances) = (disk(&world, node), world.draw(1..5));
+    let (disk, chances) = (world.disk(node), world.draw(1..5));
     let names = Vec::from_iter(log_files(&disk, "").into_iter().filter(|_| world.one_in(chances)));
     for name in &names {
         if world.one_in(2) {
@@ -171,7 +166,7 @@ impl RottenLog {
             let spared = world.one_in(2).then(|| world.draw(0..world.nodes.len() as u64) as usize);
             let mut survives = false;
             for node in 0..world.nodes.len() {
-                let disk = disk(world, node);
+                let disk = world.disk(node);
                 for name in log_files(&disk, &PARTITION.to_string()) {
                     disk.edit(&name, |bytes| {
                         let Some(at) = bytes.windows(needle.len()).position(|some| some == needle)
@@ -194,7 +189,7 @@ impl RottenLog {
     /// repairs have stopped. Every other log must be whole by then.
     pub(super) async fn audit(&self, world: &World) -> Option<()> {
         for node in 0..world.nodes.len() {
-            let disk = disk(world, node);
+            let disk = world.disk(node);
             let bytes = length(&disk, &log_files(&disk, &PARTITION.to_string()));
             assert!(bytes <= DISK_BYTES_MAX, "repairs have taken {bytes} bytes on {node}");
         }
@@ -248,7 +243,7 @@ fn assert_holds(batch: &Batch, number: usize) {
 /// Succeeds if no node has more in its segments than its logs account for.
 pub(super) fn audit_disks(world: &World) -> Option<()> {
     for node in 0..world.nodes.len() {
-        let (disk, broker) = (disk(world, node), world.broker(BrokerId(node as i32))?);
+        let (disk, broker) = (world.disk(node), world.broker(BrokerId(node as i32))?);
         let kept =
             Vec::from_iter(broker.engines.iter().flat_map(|engine| engine.cut_record_files()));
         assert!(

@@ -22,13 +22,120 @@ mod moves;
 mod network;
 mod node;
 mod operator;
+mod plan;
 mod quorum;
 mod rollbacks;
 mod scenario;
 mod transactions;
-mod world;
 
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use stave_engine::{Engine, MemoryDisk};
+use stave_protocol::PartitionId;
+
+use self::compaction::Table;
+use self::executor::{Executor, Process};
+use self::ledger::Ledger;
+use self::network::Network;
+use self::node::Node;
+use self::plan::Plan;
+use self::quorum::Quorum;
 use crate::seeds::{self, Counts};
+
+type SimulatedEngine = Rc<Engine<MemoryDisk>>;
+
+/// What every part of one run shares.
+struct World {
+    plan: Plan,
+    executor: Rc<Executor>,
+    rng: RefCell<Rng>,
+    network: Network,
+    quorum: Quorum,
+    /// A node's index is its broker id.
+    nodes: Vec<Node>,
+    ledger: RefCell<Ledger>,
+    table: Table,
+    counts: RefCell<Counts>,
+    narrate: bool,
+    /// The controller wants an `Instant`. Only distances from this one matter.
+    origin: Instant,
+}
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+impl World {
+    fn now(&self) -> Duration {
+        self.executor.now()
+    }
+
+    fn instant(&self) -> Instant {
+        self.origin + self.now()
+    }
+
+    fn draw(&self, range: Range<u64>) -> u64 {
+        self.rng.borrow_mut().u64(range)
+    }
+
+    fn one_in(&self, chances: u64) -> bool {
+        self.draw(0..chances) == 0
+    }
+
+    fn pick<T: Clone>(&self, items: &[T]) -> Option<T> {
+        self.rng.borrow_mut().choice(items).cloned()
+    }
+
+    fn sleep(&self, wait: Duration) -> impl Future<Output = ()> + Unpin + use<> {
+        self.executor.sleep(wait)
+    }
+
+    fn sleep_ms(&self, range: Range<u64>) -> impl Future<Output = ()> + Unpin + use<> {
+        self.sleep(Duration::from_micros(self.draw(range.start * 1000..range.end * 1000)))
+    }
+
+    fn spawn<F: Future<Output = ()> + 'static>(
+        self: &Rc<Self>,
+        process: Process,
+        task: impl FnOnce(Rc<Self>) -> F,
+    ) {
+        self.executor.spawn(process, task(self.clone()));
+    }
+
+    /// Sleeps for a time that is either shorter than every timeout, or may be longer than all.
+    async fn outage_time(&self) {
+        self.sleep_ms(0..if self.one_in(2) { 100 } else { 1200 }).await;
+    }
+
+    fn disk(&self, node: usize) -> MemoryDisk {
+        self.nodes[node].disk.borrow().clone()
+    }
+
+    fn count(&self, what: &'static str, times: u64) {
+        *self.counts.borrow_mut().entry(what).or_default() += times;
+    }
+
+    fn note(&self, event: impl Display) {
+        if self.narrate {
+            println!("{:>10.3} ms  {event}", self.now().as_secs_f64() * 1e3);
+        }
+    }
+
+    fn partitions(&self) -> Vec<PartitionId> {
+        let image = self.quorum.latest();
+        let topics = image.topics.values();
+        let of = |topic: &std::sync::Arc<crate::metadata::Topic>| {
+            let (id, count) = (topic.id, topic.partitions.len() as i32);
+            (0..count).map(move |index| PartitionId { topic: id, index })
+        };
+        topics.flat_map(of).collect()
+    }
+}
 
 const QUICK_SEEDS: u64 = 300;
 

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use stave_protocol::{BrokerId, PartitionId};
 
+use super::World;
 use super::operator::administer;
-use super::world::World;
 use crate::cluster::controller::{Admin, Move, Resource};
 use crate::config::dynamic::{Edit, Edits};
 use crate::metadata::Partition;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use stave_engine::{Inbound, MemoryDisk, Outbound};
+use stave_engine::{Inbound, IsrProposal, MemoryDisk, Outbound};
 
 use super::executor::Process;
-use super::world::{World, ms};
+use super::{World, ms};
 
 #[derive(Default)]
 pub(super) struct Network {
@@ -93,5 +93,34 @@ impl World {
             () = receiving => {}
             () = sending => {}
         }
+    }
+}
+
+pub(super) async fn cut_during(
+    world: &World,
+    routes: Vec<(Process, Process)>,
+    outage: impl Future,
+) -> bool {
+    world.network.cuts.borrow_mut().extend(&routes);
+    outage.await;
+    world.network.cuts.borrow_mut().retain(|route| !routes.contains(route));
+    true
+}
+
+/// Sometimes holds back a proposal that adds a replica, and cuts that replica off meanwhile.
+pub(super) async fn delay_isr_addition(world: &World, leader: Process, proposal: &IsrProposal) {
+    let image = world.quorum.latest();
+    let isr = &image.partition(proposal.partition).unwrap().1.state.isr;
+    if let Some((joiner, _)) = proposal.isr.iter().find(|(broker, _)| !isr.contains(broker))
+        && world.network.unreliable.get()
+        && world.one_in(6)
+    {
+        world.count("fault: held ISR addition", 1);
+        cut_during(
+            world,
+            vec![(leader, Process::Broker(joiner.0 as usize))],
+            world.sleep_ms(300..1000),
+        )
+        .await;
     }
 }

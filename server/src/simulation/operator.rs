@@ -7,8 +7,7 @@ use stave_protocol::PartitionId;
 
 use super::clients::{Client, Clients};
 use super::executor::Process;
-use super::node::SimulatedEngine;
-use super::world::World;
+use super::{SimulatedEngine, World};
 use crate::cluster::controller::{Admin, Answer, Election, Request, Resource};
 use crate::config::dynamic::{Edit, Edits};
 

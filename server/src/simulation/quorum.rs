@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::executor::Process;
-use super::scenario::SESSION_TIMEOUT;
-use super::world::{World, ms};
+use super::plan::SESSION_TIMEOUT;
+use super::{World, ms};
 use crate::cluster::controller::{Answer, Controller, ControllerConfig, Request};
 use crate::metadata::{BrokerStatus, Change, Format, Image};
 
@@ -156,4 +156,11 @@ impl World {
             self.count("ISR expansions", (new.isr.len() > old.isr.len()).into());
         }
     }
+}
+
+pub(super) async fn lose_controller(world: Rc<World>) -> bool {
+    world.executor.kill(Process::Controller);
+    world.outage_time().await;
+    world.elect_controller();
+    true
 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use futures::future::join_all;
 use stave_protocol::{BrokerId, Offset};
 
-use super::faults::lose_controller;
-use super::world::World;
+use super::World;
+use super::quorum::lose_controller;
 use crate::metadata::Image;
 
 /// Copies the unlucky node's disk while it runs, and later starts the node from that copy.

@@ -4,7 +4,6 @@
 //! - Nothing is read as committed unless its producer asked for that.
 //! - In the end LSO reaches HW.
 
-mod host;
 mod producer;
 
 use std::cell::RefCell;
@@ -15,11 +14,11 @@ use stave_engine::{Fetched, Isolation};
 use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
-pub(super) use self::host::SimulatedHost;
 use self::producer::Session;
+use super::World;
 use super::clients::Clients;
 use super::executor::Process;
-use super::world::World;
+use super::node::SimulatedHost;
 use crate::coordinator::groups::Groups;
 
 pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(20));

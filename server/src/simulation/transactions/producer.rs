@@ -20,7 +20,7 @@ use crate::coordinator::{groups, partition_for, transactions};
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::simulation::clients::Clients;
 use crate::simulation::executor::Process;
-use crate::simulation::world::{World, ms};
+use crate::simulation::{World, ms};
 
 const ATTEMPTS: usize = 6;
 const TIMEOUT_MS: i32 = 700;

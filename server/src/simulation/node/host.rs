@@ -11,8 +11,8 @@ use stave_protocol::{BrokerId, PartitionId, ShardId};
 use crate::coordinator::transactions::{Call, Host, Reply, Target};
 use crate::coordinator::{Coordinators, transactions};
 use crate::simulation::executor::Process;
-use crate::simulation::node::{Broker, SimulatedEngine};
-use crate::simulation::world::{World, ms};
+use crate::simulation::node::Broker;
+use crate::simulation::{SimulatedEngine, World, ms};
 
 /// Shorter than the longest network delay, so that some calls run after their retries.
 const CALL_TIMEOUT: Duration = ms(250);
@@ -20,12 +20,12 @@ const CALL_TIMEOUT: Duration = ms(250);
 pub(in crate::simulation) struct SimulatedHost {
     world: Rc<World>,
     process: Process,
-    pub(super) engine: SimulatedEngine,
+    pub(in crate::simulation) engine: SimulatedEngine,
     coordinators: Rc<Coordinators<MemoryDisk>>,
 }
 
 impl SimulatedHost {
-    pub(in crate::simulation) fn new(world: &Rc<World>, broker: &Broker, shard: ShardId) -> Self {
+    pub(super) fn new(world: &Rc<World>, broker: &Broker, shard: ShardId) -> Self {
         Self {
             world: world.clone(),
             process: broker.process(),
@@ -87,7 +87,7 @@ impl World {
     }
 
     /// A client's request to the shard that leads `partition`, or did so a moment ago.
-    pub(super) async fn on_leader<T: 'static, F: Future<Output = T>>(
+    pub(in crate::simulation) async fn on_leader<T: 'static, F: Future<Output = T>>(
         self: &Rc<Self>,
         partition: PartitionId,
         request: impl FnOnce(SimulatedHost) -> F + 'static,
@@ -96,7 +96,7 @@ impl World {
     }
 
     /// Like [`Self::on_leader`], with metadata no older than the version `known`, which it updates.
-    pub(super) async fn on_leader_since<T: 'static, F: Future<Output = T>>(
+    pub(in crate::simulation) async fn on_leader_since<T: 'static, F: Future<Output = T>>(
         self: &Rc<Self>,
         known: &Cell<u64>,
         partition: PartitionId,

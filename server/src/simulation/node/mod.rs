@@ -1,5 +1,7 @@
 //! A machine with a disk and a clock, and the broker process that comes and goes on it.
 
+mod host;
+
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -13,21 +15,18 @@ use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, ShardId};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
+pub(super) use self::host::SimulatedHost;
 use super::dates::Clocks;
 use super::executor::Process;
-use super::faults;
 use super::network::{self, Socket};
-use super::scenario::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK, TRANSACTIONS};
-use super::transactions::SimulatedHost;
-use super::world::{World, ms};
+use super::plan::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK, TRANSACTIONS};
+use super::{SimulatedEngine, World, ms};
 use crate::cluster::controller::{Answer, BrokerSession, Damage, LogEnd, Registration, Request};
 use crate::coordinator::Coordinators;
 use crate::coordinator::transactions::send_markers;
 use crate::metadata::{Format, Image};
 use crate::net::Address;
 use crate::shard::updates::Updates;
-
-pub(super) type SimulatedEngine = Rc<Engine<MemoryDisk>>;
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -319,7 +318,7 @@ impl World {
     async fn propose(self: Rc<Self>, broker: &Broker, engine: &SimulatedEngine) {
         loop {
             let proposals = engine.proposals().await;
-            faults::delay_isr_addition(&self, broker.process(), &proposals[0]).await;
+            network::delay_isr_addition(&self, broker.process(), &proposals[0]).await;
             let epoch = broker.epoch.get().unwrap();
             let request =
                 Request::AlterIsr { broker: broker.id(), epoch, proposals: proposals.clone() };
