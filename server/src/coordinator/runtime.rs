@@ -272,23 +272,12 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{MetadataRecord, Partition, Topic};
+    use crate::coordinator::groups::tests::topic_record;
 
     #[test]
     fn a_key_has_the_partition_that_javas_hash_gives_it() {
-        let state = stave_engine::PartitionState {
-            replicas: Vec::new(),
-            added: Vec::new(),
-            isr: Vec::new(),
-            leader: None,
-            leader_epoch: Default::default(),
-            partition_epoch: Default::default(),
-        };
-        let partitions = vec![Partition { state, eligible: Vec::new(), reassignment: None }; 50];
-        let (id, settings) = Default::default();
-        let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();
-        image.apply_record(&MetadataRecord::Topic(topic.into()));
+        image.apply_record(&topic_record(Default::default(), "t", 50));
         let index = |key| partition_for(&image, "t", key).unwrap().index;
         // The hashes are 99,162,322, the least `i32`, and that of two surrogates: 1,772,899.
         assert_eq!([index("hello"), index("polygenelubricants"), index("😀")], [22, 0, 49]);

@@ -27,40 +27,38 @@ pub(super) struct Clients {
 /// One partition's client, whose metadata is as old as its last error.
 pub(super) struct Client {
     pub(super) world: Rc<World>,
-    pub(super) partition: PartitionId,
-    pub(super) image: Arc<Image>,
+    partition: PartitionId,
+    image: Arc<Image>,
 }
 
 impl Clients {
-    pub(super) fn start(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
-        for role in 0..3 {
-            let mut client =
-                Client { world: world.clone(), partition, image: world.quorum.latest() };
-            let clients = self.clone();
-            self.running.set(self.running.get() + 1);
-            world.executor.spawn(Process::Outside, async move {
-                match role {
-                    0 => client.produce_with_acks_1(&clients).await,
-                    1 => client.produce(&clients, 1).await,
-                    _ => client.consume(&clients).await,
-                }
-                clients.running.set(clients.running.get() - 1);
-            });
-        }
+    /// Runs a client outside the cluster, and counts it as running until it ends.
+    pub(super) fn spawn(self: &Rc<Self>, world: &World, client: impl AsyncFnOnce(&Self) + 'static) {
+        let clients = self.clone();
+        self.running.update(|running| running + 1);
+        world.executor.spawn(Process::Outside, async move {
+            client(&clients).await;
+            clients.running.update(|running| running - 1);
+        });
     }
 
-    pub(super) fn start_operator(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
-        let clients = self.clone();
-        self.running.set(self.running.get() + 1);
-        world.spawn(Process::Outside, async move |world| {
-            let mut client = Client { image: world.quorum.latest(), world, partition };
-            client.operate(&clients, partition).await;
-            clients.running.set(clients.running.get() - 1);
-        });
+    pub(super) fn start(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
+        for role in 0..3 {
+            let mut client = Client::new(world.clone(), partition);
+            self.spawn(world, async move |clients: &Self| match role {
+                0 => client.produce_with_acks_1(clients).await,
+                1 => client.produce(clients, 1).await,
+                _ => client.consume(clients).await,
+            });
+        }
     }
 }
 
 impl Client {
+    pub(super) fn new(world: Rc<World>, partition: PartitionId) -> Self {
+        Self { image: world.quorum.latest(), world, partition }
+    }
+
     fn leader(&self) -> Option<(BrokerId, LeaderEpoch)> {
         let state = &self.image.partition(self.partition)?.1.state;
         Some((state.leader?, state.leader_epoch))

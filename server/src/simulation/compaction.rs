@@ -14,7 +14,6 @@ use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::clients::{Client, Clients};
-use super::executor::Process;
 use super::{SimulatedEngine, World};
 
 pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(3));
@@ -103,21 +102,8 @@ impl World {
     }
 }
 
-impl Clients {
-    pub(super) fn start_compacted(self: &Rc<Self>, world: &Rc<World>) {
-        let (clients, partition) = (self.clone(), PARTITION);
-        self.running.set(self.running.get() + 1);
-        world.spawn(Process::Outside, async move |world| {
-            Client { image: world.quorum.latest(), world, partition }
-                .write_compacted(&clients)
-                .await;
-            clients.running.set(clients.running.get() - 1);
-        });
-    }
-}
-
 impl Client {
-    async fn write_compacted(&mut self, clients: &Clients) {
+    pub(super) async fn write_compacted(mut self, clients: &Clients) {
         let mut plain = Sequence { producer_id: IDEMPOTENT, producer_epoch: 0, first: 0 };
         let (keys, mut epoch) = (self.world.draw(2..80), 0);
         while !clients.finishing.get() {

@@ -13,7 +13,6 @@ use stave_protocol::LeaderEpoch;
 
 use super::World;
 use super::clients::Clients;
-use super::executor::Process;
 use crate::coordinator::Context;
 use crate::coordinator::groups::tests::requests;
 use crate::coordinator::groups::tests::requests::Consumer;
@@ -38,14 +37,10 @@ pub(super) fn start(world: &Rc<World>, clients: &Rc<Clients>, topic: &str) -> [R
         let group =
             Rc::new(Group { world: world.clone(), name, topic: topic.into(), counter, seen });
         for number in 0..MEMBERS {
-            let (group, clients) = (group.clone(), clients.clone());
-            clients.running.update(|running| running + 1);
-            world.executor.spawn(Process::Outside, async move {
-                match name {
-                    "classic" => group.be_classic_member(&clients).await,
-                    _ => group.be_consumer(&clients, number).await,
-                }
-                clients.running.update(|running| running - 1);
+            let group = group.clone();
+            clients.spawn(world, async move |clients: &Clients| match name {
+                "classic" => group.be_classic_member(clients).await,
+                _ => group.be_consumer(clients, number).await,
             });
         }
         group

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use stave_protocol::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use super::clients::Clients;
+use super::clients::{Client, Clients};
 use super::dates::{self, IdleClients};
 use super::executor::Process;
 use super::losses::{self, RottenLog};
@@ -84,7 +84,10 @@ async fn run_scenario(world: Rc<World>) {
     partitions.into_iter().for_each(|partition| clients.start(&world, partition));
     if world.one_in(2) {
         create_topic(&world, compaction::TOPIC, "compacted", 1).await;
-        clients.start_compacted(&world);
+        let own = world.clone();
+        clients.spawn(&world, async move |clients: &Clients| {
+            Client::new(own, compaction::PARTITION).write_compacted(clients).await
+        });
     }
     create_topic(&world, OFFSETS, OFFSETS_TOPIC, 1).await;
     create_topic(&world, TRANSACTION_STATE, TRANSACTIONS_TOPIC, 1).await;
@@ -96,7 +99,10 @@ async fn run_scenario(world: Rc<World>) {
     let history = History::start(&world, &clients);
     let groups = super::groups::start(&world, &clients, &KEPT.to_string());
     if world.one_in(2) {
-        clients.start_operator(&world, PartitionId { topic: EXPIRING, index: 0 });
+        let (own, partition) = (world.clone(), PartitionId { topic: EXPIRING, index: 0 });
+        clients.spawn(&world, async move |clients: &Clients| {
+            Client::new(own, partition).operate(clients, partition).await
+        });
     }
 
     faults::inject(&world).await;

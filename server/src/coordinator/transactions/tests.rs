@@ -7,8 +7,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::channel::mpsc;
 use kafka_protocol::ResponseError as Code;
+use stave_engine::Moment;
 use stave_engine::TransactionVersion::{self, V1, V2};
-use stave_engine::{Moment, PartitionState};
 use stave_protocol::batch::{Batch, Builder};
 use stave_protocol::{Offset, TopicId};
 
@@ -16,8 +16,8 @@ use super::machine::RequestError;
 use super::rules::{IDS_MAX, LAST_EPOCH, PARTITIONS_MAX};
 use super::*;
 use crate::config::TransactionConfig;
+use crate::coordinator::groups::tests::topic_record;
 use crate::coordinator::{Context, Machine};
-use crate::metadata::{self, Partition, Topic};
 
 const ID: &str = "id";
 const ABORT: bool = false;
@@ -49,21 +49,8 @@ struct Rig {
 impl Rig {
     /// Starts with `ID` initialized as the producer `at(0)`.
     fn new() -> Self {
-        let (replicas, isr, leader, leader_epoch, partition_epoch) = Default::default();
-        let state = PartitionState {
-            replicas,
-            added: Vec::new(),
-            isr,
-            leader,
-            leader_epoch,
-            partition_epoch,
-        };
-        let partitions =
-            vec![Partition { state, eligible: Vec::new(), reassignment: None }; PARTITIONS_MAX + 1];
-        let (id, settings) = Default::default();
-        let topic = Topic { id, name: "t".into(), settings, min_insync_replicas: 1, partitions };
         let mut image = Image::default();
-        image.apply_record(&metadata::MetadataRecord::Topic(topic.into()));
+        image.apply_record(&topic_record(TopicId::default(), "t", PARTITIONS_MAX + 1));
         let (sender, queue) = mpsc::unbounded();
         let settings = TransactionSetup { limits: LIMITS, queue: sender };
         let mut rig = Self {

@@ -98,12 +98,7 @@ impl History {
         let history = Rc::new(Self::default());
         for id in IDS {
             let session = Session::new(world, &history, id);
-            let clients = clients.clone();
-            clients.running.set(clients.running.get() + 1);
-            world.executor.spawn(Process::Outside, async move {
-                session.run(&clients).await;
-                clients.running.set(clients.running.get() - 1);
-            });
+            clients.spawn(world, async move |clients: &Clients| session.run(clients).await);
         }
         let (follower, clients) = (history.clone(), clients.clone());
         world.spawn(Process::Outside, async move |world| follower.follow(&world, &clients).await);

@@ -53,6 +53,16 @@ fn placed(batch: &[u8], position: i64) -> Batch {
     Batch::split_from(&mut bytes).unwrap().unwrap()
 }
 
+pub(crate) fn topic_record(id: TopicId, name: &str, partitions: usize) -> MetadataRecord {
+    let (replicas, added, isr, leader, leader_epoch, partition_epoch) = Default::default();
+    let state = PartitionState { replicas, added, isr, leader, leader_epoch, partition_epoch };
+    let partitions =
+        vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions];
+    let (name, settings) = (name.into(), BTreeMap::new());
+    let topic = Topic { id, name, settings, min_insync_replicas: 1, partitions };
+    MetadataRecord::Topic(topic.into())
+}
+
 fn answer<T>(mut receiver: Receiver<T>) -> T {
     receiver.try_recv().unwrap().expect("it is answered")
 }
@@ -81,20 +91,8 @@ impl Rig {
     }
 
     fn create_topic(&mut self, name: &str, partitions: usize) {
-        let (replicas, isr, leader, leader_epoch, partition_epoch) = Default::default();
-        let state = PartitionState {
-            replicas,
-            added: Vec::new(),
-            isr,
-            leader,
-            leader_epoch,
-            partition_epoch,
-        };
-        let partitions =
-            vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions];
-        let (id, name, settings) = (TopicId(self.token()), name.into(), BTreeMap::new());
-        let topic = Topic { id, name, settings, min_insync_replicas: 1, partitions };
-        self.change_metadata(MetadataRecord::Topic(topic.into()));
+        let id = TopicId(self.token());
+        self.change_metadata(topic_record(id, name, partitions));
     }
 
     fn delete_topic(&mut self, name: &str) {
