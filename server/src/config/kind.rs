@@ -10,14 +10,13 @@ pub(super) enum Kind {
     Boolean,
     /// Between these two, inclusive.
     Integer(i64, i64),
-    /// From zero to one.
     Ratio,
     OneOf(&'static [&'static str]),
     /// Separated by commas.
     ListOf(&'static [&'static str]),
     /// `*`, or pairs of `partition:broker`.
     Replicas,
-    /// Whoever reads it checks it.
+    /// Any text. The code that reads the setting validates it.
     Text,
     /// Text that is never shown.
     Secret,

@@ -1,17 +1,13 @@
 //! Reads a properties file, the environment and overrides, in that order, into names and values.
 //! The last value of a name wins.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 use stave_protocol::Problem;
 use stave_protocol::settings::properties;
 
-use super::environment;
-
-/// The settings as the operator gave them, without surrounding white space.
-pub(super) type Given = BTreeMap<String, String>;
+use super::{Given, environment};
 
 pub(super) fn read(
     file: Option<&Path>,
@@ -23,7 +19,7 @@ pub(super) fn read(
         None => Given::new(),
     };
     for (name, value) in environment::settings(variables)? {
-        // Compose makes an empty value of a `${VARIABLE}` that is not set.
+        // Docker Compose makes an empty value of a `${VARIABLE}` that is not set.
         if value.is_empty() && given.get(&name).is_some_and(|in_file| !in_file.is_empty()) {
             return Err(Problem::new(
                 format!("an empty environment variable would erase the file's {name}"),

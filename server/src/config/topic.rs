@@ -1,7 +1,7 @@
 //! Topic settings: one table of their types, their defaults and the broker settings behind them.
 //!
-//! A value comes from the topic, or else from the broker's settings, or else from the table. Of
-//! a broker's, those that were set while running come first: its own, and then the cluster's.
+//! A value comes from the first of these that has one: the topic, the broker's dynamic settings,
+//! the cluster's dynamic settings, the broker's static settings, and the table.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,7 @@ use stave_protocol::{BrokerId, Problem};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
-use super::source::Given;
-use super::{broker, foreign};
+use super::{Given, broker, spelling};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 
 const MINUTE_MS: i64 = 60_000;
@@ -23,7 +22,6 @@ const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "
 pub(super) const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
-/// One topic setting.
 pub(super) struct Setting {
     pub(super) name: &'static str,
     pub(super) kind: Kind,
@@ -31,7 +29,7 @@ pub(super) struct Setting {
     /// The broker settings that replace the default, each with the size of its unit. The first
     /// that is given wins.
     pub(super) broker: &'static [(&'static str, i64)],
-    /// Whether Stave acts on it. The rest are checked and kept, since Kafka's tools send them.
+    /// Whether Stave acts on the setting. Others are only stored, since Kafka's tools send them.
     pub(super) has_effect: bool,
 }
 
@@ -115,7 +113,7 @@ pub(crate) fn check(settings: &BTreeMap<String, String>) -> Result<(), String> {
             return Err(format!("a topic setting is longer than {TEXT_MAX_BYTES} bytes"));
         }
         let Some(Setting { kind, .. }) = find(name) else {
-            let hint = foreign::suggest(name, SETTINGS.iter().map(|setting| setting.name));
+            let hint = spelling::suggest(name, SETTINGS.iter().map(|setting| setting.name));
             return Err(format!("{:?} is not a topic setting{hint}", excerpt(name)));
         };
         check_from_client(name, *kind, value)?;
@@ -147,17 +145,15 @@ pub(super) fn check_from_client(name: &str, kind: Kind, value: &str) -> Result<(
     }
 }
 
-/// The topic's own `min.insync.replicas`.
 pub(crate) fn min_insync_replicas(settings: &BTreeMap<String, String>) -> Option<usize> {
     settings.get(MIN_INSYNC_REPLICAS)?.trim().parse().ok()
 }
 
-/// For a topic with so many replicas, where nobody has set it.
+/// The default `min.insync.replicas` for a topic with this many replicas.
 pub(crate) fn usual_min_insync_replicas(replicas: usize) -> usize {
     if replicas >= 3 { 2 } else { 1 }
 }
 
-/// The topic's own `unclean.leader.election.enable`.
 pub(crate) fn unclean_election(settings: &BTreeMap<String, String>) -> Option<bool> {
     kind::boolean(settings.get(UNCLEAN_ELECTION)?)
 }
@@ -166,7 +162,7 @@ pub(super) fn excerpt(text: &str) -> &str {
     &text[..text.floor_char_boundary(100)]
 }
 
-/// What the broker's settings say of topics, by the topic settings' names and in their units.
+/// The broker's defaults for topics, under the topic settings' names and in their units.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TopicDefaults(BTreeMap<String, String>);
 
@@ -186,7 +182,7 @@ impl TopicDefaults {
         Ok(Self(defaults))
     }
 
-    /// These, under what has been set while running for the cluster and for `broker`.
+    /// These defaults, overridden by the dynamic ones of the cluster and then of `broker`.
     pub(crate) fn overlaid(&self, image: &Image, broker: BrokerId) -> Self {
         let mut defaults = self.clone();
         for dynamic in [None, Some(broker)].iter().filter_map(|id| image.broker_settings.get(id)) {
@@ -201,7 +197,6 @@ impl TopicDefaults {
         self.0.get(name).map(String::as_str)
     }
 
-    /// Whether `topic` is compacted, and its records do not also expire.
     pub(crate) fn is_only_compacted(&self, topic: &Topic) -> bool {
         self.has_policy(topic, "compact") && !self.has_policy(topic, "delete")
     }

@@ -10,19 +10,16 @@ use futures::channel::oneshot;
 use stave_engine::{Acks, OffsetQuery, PartitionError};
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
-use super::compaction;
 use super::executor::Process;
-use super::ledger::{CARELESS, Tag};
-use super::node::SimulatedEngine;
-use super::world::{World, ms};
+use super::ledger::{ACKS_1_PRODUCER, Tag};
+use super::{SimulatedEngine, World, ms};
 use crate::metadata::Image;
 
 const MAX_IN_FLIGHT: usize = 5;
 
-/// Shared by all of a run's clients.
 #[derive(Default)]
 pub(super) struct Clients {
-    /// Tells each to write or read once more, and then to end.
+    /// Tells each client to write or read once more, and then to end.
     pub(super) finishing: Cell<bool>,
     pub(super) running: Cell<usize>,
 }
@@ -35,45 +32,33 @@ pub(super) struct Client {
 }
 
 impl Clients {
+    /// Runs a client outside the cluster, and counts it as running until it ends.
+    pub(super) fn spawn(self: &Rc<Self>, world: &World, client: impl AsyncFnOnce(&Self) + 'static) {
+        let clients = self.clone();
+        self.running.update(|running| running + 1);
+        world.executor.spawn(Process::Outside, async move {
+            client(&clients).await;
+            clients.running.update(|running| running - 1);
+        });
+    }
+
     pub(super) fn start(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
         for role in 0..3 {
-            let mut client =
-                Client { world: world.clone(), partition, image: world.quorum.latest() };
-            let clients = self.clone();
-            self.running.set(self.running.get() + 1);
-            world.executor.spawn(Process::Outside, async move {
-                match role {
-                    0 => client.produce_carelessly(&clients).await,
-                    1 => client.produce(&clients, 1).await,
-                    _ => client.consume(&clients).await,
-                }
-                clients.running.set(clients.running.get() - 1);
+            let mut client = Client::new(world.clone(), partition);
+            self.spawn(world, async move |clients: &Self| match role {
+                0 => client.produce_with_acks_1(clients).await,
+                1 => client.produce(clients, 1).await,
+                _ => client.consume(clients).await,
             });
         }
-    }
-
-    pub(super) fn start_operator(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
-        let clients = self.clone();
-        self.running.set(self.running.get() + 1);
-        world.spawn(Process::Outside, async move |world| {
-            let mut client = Client { image: world.quorum.latest(), world, partition };
-            client.operate(&clients, partition).await;
-            clients.running.set(clients.running.get() - 1);
-        });
-    }
-
-    /// The client of the compacted topic.
-    pub(super) fn start_table(self: &Rc<Self>, world: &Rc<World>) {
-        let (clients, partition) = (self.clone(), compaction::PARTITION);
-        self.running.set(self.running.get() + 1);
-        world.spawn(Process::Outside, async move |world| {
-            Client { image: world.quorum.latest(), world, partition }.keep_table(&clients).await;
-            clients.running.set(clients.running.get() - 1);
-        });
     }
 }
 
 impl Client {
+    pub(super) fn new(world: Rc<World>, partition: PartitionId) -> Self {
+        Self { image: world.quorum.latest(), world, partition }
+    }
+
     fn leader(&self) -> Option<(BrokerId, LeaderEpoch)> {
         let state = &self.image.partition(self.partition)?.1.state;
         Some((state.leader?, state.leader_epoch))
@@ -90,7 +75,7 @@ impl Client {
             .await;
     }
 
-    /// Runs `request` in the leader's process. One that times out may still run, later.
+    /// Runs `request` in the leader's process. A request that times out may still run later.
     pub(super) async fn call<T: 'static, F: Future<Output = T>>(
         &self,
         request: impl FnOnce(Rc<World>, SimulatedEngine) -> F + 'static,
@@ -107,12 +92,12 @@ impl Client {
         self.world.travel(there, Process::Outside).await.then_some(answer)
     }
 
-    /// Gives leaders records that their followers may never get.
-    async fn produce_carelessly(&mut self, clients: &Clients) {
+    /// Writes with acks=1, so that leaders have records that their followers may never get.
+    async fn produce_with_acks_1(&mut self, clients: &Clients) {
         let (partition, mut number) = (self.partition, 0);
         while !clients.finishing.get() {
             number += 1;
-            let (tag, leader) = (Tag { producer: CARELESS, number }, self.leader());
+            let (tag, leader) = (Tag { producer: ACKS_1_PRODUCER, number }, self.leader());
             let records = self.world.batch(partition, tag, 1);
             let write = async move |world: Rc<World>, engine: SimulatedEngine| {
                 engine.room().await;
@@ -184,14 +169,14 @@ impl Client {
                 self.back_off().await;
                 continue;
             };
-            let went_back =
+            let rolled_back =
                 end.is_some_and(|end| std::mem::replace(&mut latest, end.offset) > end.offset);
             assert!(
-                !(lacks || went_back) || !self.world.promises_hold(),
+                !(lacks || rolled_back) || !self.world.promises_hold(),
                 "{partition} has gone back"
             );
             if let Ok(fetched) = fetched {
-                fetched.batches.iter().for_each(|batch| self.world.witness_batch(partition, batch));
+                fetched.batches.iter().for_each(|batch| self.world.observe_batch(partition, batch));
                 self.world.count("consumed batches", fetched.batches.len() as u64);
                 self.world.check_eligible_replicas();
                 next = fetched.batches.last().map_or(next, |last| last.end_offset());
@@ -199,7 +184,7 @@ impl Client {
                     return;
                 }
             }
-            // On a log of many small segments, one that kept going back might never reach the end.
+            // A consumer that kept rewinding might never reach the end of a log of small segments.
             if lacks || (self.world.one_in(20) && !is_last) {
                 next = Offset(self.world.draw(0..next.0 as u64 + 1) as i64);
             }
@@ -234,7 +219,7 @@ async fn pipeline(
             engine.acknowledged(&appended).await?;
             for index in 0..count {
                 let offset = Offset(appended.base_offset.0 + i64::from(index));
-                world.witness(partition, offset, Tag { number: first.number + index, ..first });
+                world.observe(partition, offset, Tag { number: first.number + index, ..first });
             }
             world.count("acknowledged batches", 1);
             world.check_eligible_replicas();

@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use stave_engine::{Inbound, MemoryDisk, Outbound};
+use stave_engine::{Inbound, IsrProposal, MemoryDisk, Outbound};
 
 use super::executor::Process;
-use super::world::{World, ms};
+use super::{World, ms};
 
 #[derive(Default)]
 pub(super) struct Network {
-    /// Nothing gets from the first to the second.
+    /// No message gets from the first process of a pair to the second.
     pub(super) cuts: RefCell<Vec<(Process, Process)>>,
     /// Whether messages are sometimes lost or very late.
     pub(super) unreliable: Cell<bool>,
@@ -34,7 +34,7 @@ pub(super) fn connection(near: Process, far: Process) -> (Socket, Socket) {
 }
 
 impl World {
-    fn mishap(&self, chances: u64, what: &'static str) -> bool {
+    fn fault_strikes(&self, chances: u64, what: &'static str) -> bool {
         let happens = self.network.unreliable.get() && self.one_in(chances);
         if happens {
             self.count(what, 1);
@@ -43,7 +43,7 @@ impl World {
     }
 
     fn latency(&self) -> Duration {
-        let most_us = if self.mishap(60, "late messages") { 400_000 } else { 2000 };
+        let most_us = if self.fault_strikes(60, "late messages") { 400_000 } else { 2000 };
         Duration::from_micros(self.draw(20..most_us))
     }
 
@@ -54,7 +54,7 @@ impl World {
     /// Carries one message, and says whether it arrived.
     pub(super) async fn travel(&self, from: Process, to: Process) -> bool {
         self.sleep(self.latency()).await;
-        !self.is_cut((from, to)) && !self.mishap(50, "lost messages")
+        !self.is_cut((from, to)) && !self.fault_strikes(50, "lost messages")
     }
 
     /// Carries a link's frames until it ends.
@@ -80,8 +80,8 @@ impl World {
                     self.sleep(ms(50)).await;
                 }
                 match next {
-                    Some((_, frame)) if !self.mishap(300, "reset connections") => {
-                        inbound.receive(frame).expect("cores keep to the protocol");
+                    Some((_, frame)) if !self.fault_strikes(300, "reset connections") => {
+                        inbound.receive(frame).expect("engines keep to the protocol");
                     }
                     _ => break,
                 }
@@ -93,5 +93,34 @@ impl World {
             () = receiving => {}
             () = sending => {}
         }
+    }
+}
+
+pub(super) async fn cut_during(
+    world: &World,
+    routes: Vec<(Process, Process)>,
+    outage: impl Future,
+) -> bool {
+    world.network.cuts.borrow_mut().extend(&routes);
+    outage.await;
+    world.network.cuts.borrow_mut().retain(|route| !routes.contains(route));
+    true
+}
+
+/// Sometimes holds back a proposal that adds a replica, and cuts that replica off meanwhile.
+pub(super) async fn delay_isr_addition(world: &World, leader: Process, proposal: &IsrProposal) {
+    let image = world.quorum.latest();
+    let isr = &image.partition(proposal.partition).unwrap().1.state.isr;
+    if let Some((joiner, _)) = proposal.isr.iter().find(|(broker, _)| !isr.contains(broker))
+        && world.network.unreliable.get()
+        && world.one_in(6)
+    {
+        world.count("fault: held ISR addition", 1);
+        cut_during(
+            world,
+            vec![(leader, Process::Broker(joiner.0 as usize))],
+            world.sleep_ms(300..1000),
+        )
+        .await;
     }
 }

@@ -1,4 +1,4 @@
-//! One run: build a cluster, load it, break it, let it mend, and check what is left.
+//! One run: build a cluster, load it, inject faults, let it recover, and check what is left.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,112 +6,28 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use stave_engine::LogConfig;
-use stave_protocol::batch::{Rules, Timestamps};
 use stave_protocol::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use super::clients::Clients;
+use super::clients::{Client, Clients};
 use super::dates::{self, IdleClients};
 use super::executor::Process;
 use super::losses::{self, RottenLog};
 use super::node::Node;
+use super::plan::{EXPIRING, KEPT, Plan, is_compacted};
 use super::quorum::Quorum;
 use super::transactions::{self, History};
-use super::world::{World, ms};
-use super::{Counts, compaction, faults};
+use super::{Counts, World, compaction, faults, ms};
 use crate::cluster::controller::{Answer, NewTopic, Request};
-use crate::config::{GroupConfig, TransactionConfig};
-use crate::metadata::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic};
+use crate::metadata::{OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC};
 
-pub(super) const TICK: Duration = ms(50);
-pub(super) const LAG_MAX: Duration = ms(500);
-pub(super) const HEARTBEAT_INTERVAL: Duration = ms(150);
-pub(super) const SESSION_TIMEOUT: Duration = ms(700);
 /// How long the cluster has for each step of its recovery, once the faults are over.
-const PATIENCE: Duration = ms(20_000);
+const RECOVERY_TIMEOUT: Duration = ms(20_000);
 
-pub(super) const GROUPS: GroupConfig = GroupConfig {
-    initial_rebalance_delay: ms(50),
-    session_timeout_min: ms(100),
-    session_timeout_max: ms(5000),
-    classic_members_max: 100,
-    consumer_heartbeat_interval: ms(100),
-    consumer_session_timeout: ms(800),
-    consumer_members_max: 100,
-    offset_metadata_max_bytes: 4096,
-    retention: Duration::from_secs(3600),
-    retention_check_interval: ms(500),
-};
-
-pub(super) const TRANSACTIONS: TransactionConfig =
-    TransactionConfig { timeout_max_ms: 5000, id_expiration_ms: 60_000 };
-
-const KEPT: TopicId = TopicId(Uuid::from_u128(1));
-const EXPIRING: TopicId = TopicId(Uuid::from_u128(2));
 const OFFSETS: TopicId = TopicId(Uuid::from_u128(10));
 const TRANSACTION_STATE: TopicId = TopicId(Uuid::from_u128(11));
 
-/// The shape of a run. Sizes are tiny, so that journals wrap and segments roll within it.
-#[derive(Debug)]
-pub(super) struct Plan {
-    nodes: usize,
-    pub(super) shards: u16,
-    pub(super) unclean: bool,
-    pub(super) unlucky_node: usize,
-    pub(super) journal_bytes: u64,
-    pub(super) cache_bytes: usize,
-    segment_bytes: u64,
-    /// Whether the topic that expires does so by age too, and within the run.
-    expires_by_age: bool,
-    /// The longest that a client rests.
-    pub(super) pause_ms: u64,
-    /// Faults begin within this time.
-    pub(super) trouble_ms: u64,
-}
-
-impl Plan {
-    fn draw(rng: &mut Rng) -> Self {
-        let nodes = rng.usize(3..5);
-        Self {
-            nodes,
-            shards: rng.u16(1..3),
-            unclean: rng.u8(..10) == 0,
-            unlucky_node: rng.usize(..nodes),
-            journal_bytes: 4096 * rng.u64(4..24),
-            cache_bytes: rng.usize(2000..60_000),
-            segment_bytes: rng.u64(1000..60_000),
-            expires_by_age: rng.bool(),
-            pause_ms: rng.u64(100..400),
-            trouble_ms: rng.u64(300..3000),
-        }
-    }
-
-    pub(super) fn keeps_all(&self, topic: TopicId) -> bool {
-        topic == KEPT
-    }
-
-    pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
-        let timestamps = Timestamps::CreateTime { before_max_ms: i64::MAX, after_max_ms: i64::MAX };
-        let expires = topic.id == EXPIRING;
-        let retention_ms = if expires && self.expires_by_age { 600 } else { 3_600_000 };
-        LogConfig {
-            segment_bytes: self.segment_bytes,
-            segment_ms: 2000,
-            retention_bytes: expires.then_some(8000),
-            retention_ms: (!is_compacted(topic)).then_some(retention_ms),
-            compaction: is_compacted(topic).then_some(compaction::CONFIG),
-            min_insync_replicas: topic.min_insync_replicas,
-            batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
-        }
-    }
-}
-
-fn is_compacted(topic: &Topic) -> bool {
-    topic.id == compaction::TOPIC || INTERNAL_TOPICS.contains(&&*topic.name)
-}
-
-/// Enough of a run to tell it from any other.
+/// A fingerprint of a run.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Outcome {
     pub(super) counts: Counts,
@@ -140,7 +56,7 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
         origin: Instant::now(),
     });
     world.note(format_args!("{:?}", world.plan));
-    world.executor.run(rng, story(world.clone()));
+    world.executor.run(rng, run_scenario(world.clone()));
     world.count("seeds", 1);
     Outcome {
         counts: world.counts.take(),
@@ -149,9 +65,9 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
     }
 }
 
-async fn story(world: Rc<World>) {
+async fn run_scenario(world: Rc<World>) {
     world.elect_controller();
-    dates::misdate_founder(&world);
+    dates::misdate_at_bootstrap(&world);
     for node in 0..world.nodes.len() {
         world.install_disk(node);
         world.start(node);
@@ -168,7 +84,10 @@ async fn story(world: Rc<World>) {
     partitions.into_iter().for_each(|partition| clients.start(&world, partition));
     if world.one_in(2) {
         create_topic(&world, compaction::TOPIC, "compacted", 1).await;
-        clients.start_table(&world);
+        let own = world.clone();
+        clients.spawn(&world, async move |clients: &Clients| {
+            Client::new(own, compaction::PARTITION).write_compacted(clients).await
+        });
     }
     create_topic(&world, OFFSETS, OFFSETS_TOPIC, 1).await;
     create_topic(&world, TRANSACTION_STATE, TRANSACTIONS_TOPIC, 1).await;
@@ -180,10 +99,13 @@ async fn story(world: Rc<World>) {
     let history = History::start(&world, &clients);
     let groups = super::groups::start(&world, &clients, &KEPT.to_string());
     if world.one_in(2) {
-        clients.start_operator(&world, PartitionId { topic: EXPIRING, index: 0 });
+        let (own, partition) = (world.clone(), PartitionId { topic: EXPIRING, index: 0 });
+        clients.spawn(&world, async move |clients: &Clients| {
+            Client::new(own, partition).operate(clients, partition).await
+        });
     }
 
-    faults::wreak(&world).await;
+    faults::inject(&world).await;
 
     world.note("the faults are over");
     clients.finishing.set(true);
@@ -217,7 +139,7 @@ async fn story(world: Rc<World>) {
 }
 
 async fn eventually(world: &World, what: &str, attempt: impl AsyncFn() -> Option<()>) {
-    let deadline = world.now() + PATIENCE;
+    let deadline = world.now() + RECOVERY_TIMEOUT;
     while attempt().await.is_none() {
         assert!(world.now() < deadline, "no progress: it is not true that {what}");
         world.sleep(ms(100)).await;

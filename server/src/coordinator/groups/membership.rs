@@ -1,9 +1,9 @@
-//! Takes each member's request to the protocol that its group speaks.
+//! Dispatches each member's request to the protocol that its group uses.
 //!
-//! A group with no members takes up the protocol of the next one, and keeps its offsets. A group
+//! A group with no members adopts the protocol of the next member, and keeps its offsets. A group
 //! with members refuses the other protocol.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::channel::oneshot::Sender;
@@ -12,68 +12,15 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
     JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
-use uuid::Uuid;
 
 use super::classic::{self, Classic};
 use super::consumer::{self, Consumer};
+use super::identity::{Caller, Leaver};
 use super::records::{Key, Records};
 use super::{Commit, GroupConfig, Groups, Step};
 use crate::cluster::controller::ApiError;
 use crate::coordinator::Context;
 use crate::metadata::Image;
-use crate::security::acl::Subject;
-
-/// A longer client id is cut. It is only shown, and used as the start of a member id.
-const CLIENT_ID_MAX_BYTES: usize = 255;
-
-/// Who sent a request that may add a member.
-pub(crate) struct Caller {
-    pub(super) client: Client,
-    pub(super) version: i16,
-    /// Random. It goes into a member's id, should the request need one.
-    pub(super) token: Uuid,
-    /// `None` if it may see every topic.
-    pub(super) subject: Option<Subject>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Client {
-    pub(super) id: String,
-    pub(super) host: String,
-}
-
-impl Caller {
-    pub(crate) fn new(client_id: &str, host: String, version: i16, token: Uuid) -> Self {
-        let id = client_id[..client_id.floor_char_boundary(CLIENT_ID_MAX_BYTES)].to_owned();
-        Self { client: Client { id, host }, version, token, subject: None }
-    }
-
-    pub(crate) fn bound_as(self, subject: Option<Subject>) -> Self {
-        Self { subject, ..self }
-    }
-}
-
-/// A member id and an instance id. A LeaveGroup gives either, or both.
-pub(crate) type Leaver<'a> = (&'a str, Option<&'a str>);
-
-/// The member id of each of a group's instances.
-pub(super) struct Instances(BTreeMap<String, String>);
-
-impl Instances {
-    pub(super) fn of<'a>(members: impl Iterator<Item = (&'a String, &'a Option<String>)>) -> Self {
-        Self(members.filter_map(|(id, instance)| Some((instance.clone()?, id.clone()))).collect())
-    }
-
-    /// An operator removes a static member by its instance id alone.
-    pub(super) fn member_id<'a>(&'a self, (id, instance): Leaver<'a>) -> Result<&'a str, Code> {
-        match instance.map(|instance| self.0.get(instance)) {
-            None => Ok(id),
-            Some(Some(holder)) if id.is_empty() || id == holder => Ok(holder),
-            Some(Some(_)) => Err(Code::FencedInstanceId),
-            Some(None) => Err(Code::UnknownMemberId),
-        }
-    }
-}
 
 pub(super) enum Membership {
     Classic(Classic),
@@ -88,12 +35,10 @@ impl Default for Membership {
 }
 
 impl Membership {
-    /// Whether it has no member and no record.
     pub(super) fn is_vacant(&self) -> bool {
         matches!(self, Self::Classic(group) if group.is_empty() && group.stored_at_ms.is_none())
     }
 
-    /// Since when it has had no members, if it has none.
     pub(super) fn empty_since_ms(&self) -> Option<i64> {
         match self {
             Self::Classic(group) => group.is_empty().then(|| group.stored_at_ms.unwrap_or(0)),
@@ -101,7 +46,7 @@ impl Membership {
         }
     }
 
-    /// The topics that its members read, or `None` if that cannot be told.
+    /// The topics that the members subscribe to, or `None` if they are not consumers.
     pub(super) fn topics<'a>(&'a self, image: &'a Image) -> Option<BTreeSet<&'a str>> {
         match self {
             Self::Classic(group) => group.topics(),
@@ -109,7 +54,7 @@ impl Membership {
         }
     }
 
-    /// Ends a group that has no members.
+    /// Writes the tombstones of a group that has no members.
     pub(super) fn erase(&mut self, records: &mut Records<'_>) {
         match std::mem::take(self) {
             Self::Classic(group) if group.stored_at_ms.is_none() => {}
@@ -121,7 +66,7 @@ impl Membership {
         }
     }
 
-    /// Takes any record but an offset's. Gives `None` if it is malformed.
+    /// Replays any record but an offset's. Returns `None` if the record is malformed.
     pub(super) fn replay(&mut self, key: Key<'_>, value: Option<&[u8]>) -> Option<()> {
         match (&mut *self, key, value) {
             (_, Key::Classic, Some(value)) => *self = Self::Classic(Classic::decode(value)?),
@@ -152,7 +97,6 @@ impl Membership {
         }
     }
 
-    /// When it next needs a tick.
     pub(super) fn deadline(&self, settings: &GroupConfig) -> Option<Duration> {
         match self {
             Self::Classic(group) => group.deadline(),
@@ -169,7 +113,7 @@ impl Groups {
         request: &JoinGroupRequest,
         reply: Sender<JoinGroupResponse>,
     ) {
-        let refuse = |reply: Sender<_>, code| _ = reply.send(classic::refusal(request, code));
+        let refuse = |reply: Sender<_>, code| _ = reply.send(classic::reject_join(request, code));
         if let Err(code) = self.check_joinable(&request.group_id) {
             return refuse(reply, code);
         }
@@ -198,7 +142,7 @@ impl Groups {
     ) {
         self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
             Membership::Classic(group) => group.sync(step, request, reply),
-            Membership::Consumer(_) => _ = reply.send(classic::no_share(Code::UnknownMemberId)),
+            Membership::Consumer(_) => _ = reply.send(classic::sync_error(Code::UnknownMemberId)),
         });
     }
 
@@ -213,7 +157,7 @@ impl Groups {
         }
     }
 
-    /// Removes members, at their own wish or an operator's.
+    /// Removes members, for a LeaveGroup from a member or from an admin client.
     pub(crate) fn leave<'a>(
         &mut self,
         context: &mut Context<'_>,
@@ -252,7 +196,6 @@ impl Groups {
         })
     }
 
-    /// Whether the sender of a commit may speak for its group.
     pub(super) fn admit_commit(
         &mut self,
         context: &Context<'_>,
@@ -288,7 +231,7 @@ impl Groups {
         if name.is_empty() { Err(Code::InvalidGroupId) } else { self.check_room(name) }
     }
 
-    /// For an event that writes nothing and brings no deadline nearer.
+    /// Bypasses `with_group`, so the caller must write nothing and bring no deadline nearer.
     fn membership(&mut self, name: &str) -> Option<&mut Membership> {
         self.groups.get_mut(name).map(|group| &mut group.membership)
     }

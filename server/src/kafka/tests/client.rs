@@ -18,7 +18,7 @@ use crate::kafka::call::layout;
 use crate::kafka::wire::topic_name;
 
 /// Only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Client {
     pub(super) socket: TcpStream,
@@ -27,7 +27,7 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn connect(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self { socket }
     }
@@ -75,7 +75,6 @@ impl Client {
         matches!(end, Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset))
     }
 
-    /// Writes one batch with acks=all.
     pub(super) fn write(&mut self, topic: &str, index: i32, records: Bytes) -> i64 {
         let answer = self.produce(9, &produce(-1, topic, [(index, records)]));
         assert_eq!(answer[0].error_code, 0);

@@ -25,7 +25,6 @@ pub(super) fn fetch(topic: &str, from: impl IntoIterator<Item = (i32, i64)>) -> 
     FetchRequest::default().with_max_wait_ms(i32::MAX).with_min_bytes(1).with_topics(vec![topic])
 }
 
-/// Each partition's values.
 pub(super) fn values(response: &FetchResponse) -> Vec<Vec<String>> {
     let of_partition = |partition: &PartitionData| {
         let mut records = partition.records.clone().expect("records are never null");
@@ -46,7 +45,7 @@ fn first(response: &FetchResponse) -> &PartitionData {
 }
 
 #[test]
-fn every_version_reads_from_every_core_in_the_requests_order() {
+fn every_version_reads_from_every_shard_in_the_requests_order() {
     let broker = Broker::start();
     let (mut client, large) = (broker.client(), "x".repeat(100_000));
     for (index, value) in [(0, "a"), (0, &large), (1, "b")] {
@@ -63,7 +62,7 @@ fn every_version_reads_from_every_core_in_the_requests_order() {
 }
 
 #[test]
-fn a_long_poll_wakes_for_a_write_on_either_core() {
+fn a_long_poll_wakes_for_a_write_on_either_shard() {
     let broker = Broker::start();
     let (mut reader, mut writer) = (broker.client(), broker.client());
     for offset in 0..20 {

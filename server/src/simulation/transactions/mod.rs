@@ -1,10 +1,9 @@
-//! Transactions in the simulator: producers of both generations, and what must hold of their work.
+//! Transactions in the simulator: producers of both transaction versions, and their invariants.
 //!
 //! - A transaction is all or nothing, its offsets included. An acknowledged commit is all.
 //! - Nothing is read as committed unless its producer asked for that.
 //! - In the end LSO reaches HW.
 
-mod host;
 mod producer;
 
 use std::cell::RefCell;
@@ -15,26 +14,26 @@ use stave_engine::{Fetched, Isolation};
 use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
-pub(super) use self::host::SimulatedHost;
 use self::producer::Session;
+use super::World;
 use super::clients::Clients;
 use super::executor::Process;
-use super::world::World;
+use super::node::SimulatedHost;
 use crate::coordinator::groups::Groups;
 
 pub(super) const TOPIC: TopicId = TopicId(Uuid::from_u128(20));
 pub(super) const TOPIC_NAME: &str = "transacted";
 pub(super) const PARTITIONS: [PartitionId; 2] =
     [PartitionId { topic: TOPIC, index: 0 }, PartitionId { topic: TOPIC, index: 1 }];
-/// Each is a transactional id, and the group in which its transactions commit their own numbers.
+/// Each is both a transactional id and the group in which its transactions commit offsets.
 const IDS: [&str; 2] = ["left", "right"];
 
 /// What the clients of one run have done and seen.
 #[derive(Default)]
 pub(super) struct History {
-    /// Each one's place is its number, which is the value of its records.
+    /// A transaction's index is its number, which is the value of its records.
     transactions: RefCell<Vec<Transaction>>,
-    /// By the consumer that follows each partition.
+    /// The transaction number that the tailing consumer read at each offset.
     read: RefCell<BTreeMap<(PartitionId, Offset), usize>>,
 }
 
@@ -60,7 +59,7 @@ struct Reader {
 }
 
 impl Reader {
-    /// The numbers in the next fetch, and whether that was the end with nothing undecided.
+    /// The transaction numbers in the next fetch, and whether it reached an LEO equal to the LSO.
     async fn read(
         &mut self,
         world: &Rc<World>,
@@ -99,12 +98,7 @@ impl History {
         let history = Rc::new(Self::default());
         for id in IDS {
             let session = Session::new(world, &history, id);
-            let clients = clients.clone();
-            clients.running.set(clients.running.get() + 1);
-            world.executor.spawn(Process::Outside, async move {
-                session.run(&clients).await;
-                clients.running.set(clients.running.get() - 1);
-            });
+            clients.spawn(world, async move |clients: &Clients| session.run(clients).await);
         }
         let (follower, clients) = (history.clone(), clients.clone());
         world.spawn(Process::Outside, async move |world| follower.follow(&world, &clients).await);
@@ -129,7 +123,7 @@ impl History {
         }
     }
 
-    /// Once the producers have finished. `None` while anything is undecided or out of reach.
+    /// Runs after the producers finish. `None` while a transaction is open or a leader is down.
     pub(super) async fn audit(&self, world: &Rc<World>) -> Option<()> {
         if !world.promises_hold() {
             return Some(());
@@ -180,7 +174,10 @@ impl History {
                 world.count("transactions with offsets", 1);
             }
         }
-        assert_eq!(offsets, last_with_offsets, "offsets and records have parted");
+        assert_eq!(
+            offsets, last_with_offsets,
+            "the committed offsets do not match the committed records"
+        );
         Some(())
     }
 }

@@ -1,4 +1,4 @@
-//! Requests as ordinary clients send them, for these tests, those over sockets and the simulator.
+//! Requests as ordinary clients send them, for the unit tests, the socket tests and the simulator.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,6 @@ use crate::coordinator::groups::{Commit, NewOffset, text};
 pub(crate) const SESSION_MS: i32 = 10_000;
 pub(crate) const REBALANCE_MS: i32 = 30_000;
 
-/// A consumer's metadata.
 pub(crate) fn subscription(topic: &str) -> Bytes {
     let mut metadata = Writer::new(0, false);
     metadata.array([topic], Writer::string).i32(-1);
@@ -107,7 +106,7 @@ impl Consumer {
             .with_topic_partitions(Some(owned.collect()))
     }
 
-    pub(crate) fn obey(&mut self, response: ConsumerGroupHeartbeatResponse) {
+    pub(crate) fn apply(&mut self, response: ConsumerGroupHeartbeatResponse) {
         self.epoch = response.member_epoch;
         let Some(assignment) = response.assignment else { return };
         self.owned = BTreeSet::from_iter(assignment.topic_partitions.iter().flat_map(|owned| {

@@ -12,13 +12,12 @@ use kafka_protocol::messages::{
     describe_client_quotas_response as described,
 };
 
-use super::{code_and_message, latest_image};
+use super::{DEFAULT_TIMEOUT, code_and_message, forward, latest_image, message};
 use crate::admission::quotas::{Entity, Flow, NAME_MAX_BYTES, Rates, Who};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, QuotaChange};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::{DEFAULT_TIMEOUT, forward, message};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I64, STRING, Shape, structures};
 use crate::kafka::wire::text;
@@ -37,7 +36,7 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 
-/// For each type that an entity must have, what it must say there. `None` is anything.
+/// The entity types that must be present, each with the name to match. `None` matches any name.
 type Filter<'a> = BTreeMap<&'a str, Option<Who<&'a str>>>;
 
 fn invalid(message: impl Into<String>) -> ApiError {

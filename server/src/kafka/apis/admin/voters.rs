@@ -12,19 +12,18 @@ use kafka_protocol::messages::{
 use stave_protocol::BrokerId;
 use uuid::Uuid;
 
-use super::{code_and_message, latest_image};
+use super::{code_and_message, latest_image, timeout};
 use crate::cluster::control::ApiError;
 use crate::cluster::raft::VoterChange;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
-use crate::kafka::apis::topics::timeout;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, STRING, Shape, UUID, structures};
 
 pub(crate) const ADD: Shape = &[STRING, I32, I32, UUID, structures(&[STRING, STRING, I16])];
 pub(crate) const REMOVE: Shape = &[STRING, I32, UUID];
 
-/// RemoveRaftVoter has no timeout of its own. This ends before clients give up, so they hear why.
+/// RemoveRaftVoter has no timeout field. This one is shorter than clients', so they get the error.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) async fn add(

@@ -1,4 +1,4 @@
-//! The APIs of groups. Their coordinator decides; this takes a request there and shapes its answer.
+//! The group APIs. These modules take a request to its coordinator and build the response.
 
 pub(super) mod admin;
 pub(super) mod members;
@@ -20,7 +20,6 @@ fn error_code<T>(result: &Result<T, Code>) -> i16 {
     result.as_ref().err().map_or(0, Code::code)
 }
 
-/// Runs `work` only if the API's rule lets the sender use `group`.
 async fn if_allowed<T>(
     call: &Call,
     group: &str,
@@ -37,7 +36,6 @@ fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
     items
 }
 
-/// What `ask` gives for each of `groups`, in order.
 async fn each<G, T>(groups: Vec<G>, ask: impl AsyncFn(G) -> T) -> Vec<T> {
     stream::iter(groups).map(|group| ask(group)).buffered(GROUPS_AT_ONCE).collect().await
 }
