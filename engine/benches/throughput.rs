@@ -174,7 +174,7 @@ async fn write(
     let append = async move {
         let (began, mut turns) = (Instant::now(), partitions.iter().cycle().take(batches_max));
         while began.elapsed() < RUN_TIME {
-            engine.room().await;
+            engine.wait_for_room().await;
             let append =
                 |&partition| engine.append(partition, batch.clone(), Acks::Leader).unwrap();
             let burst = Vec::from_iter(turns.by_ref().take(burst_batches).map(append));

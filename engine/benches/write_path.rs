@@ -120,7 +120,7 @@ fn journal_commit(criterion: &mut Criterion) {
             engine
         });
         let commit = async || {
-            engine.room().await;
+            engine.wait_for_room().await;
             let append =
                 |index| engine.append(partition(index), records.clone(), Acks::Leader).unwrap();
             for appended in Vec::from_iter((0..partitions).map(append)) {

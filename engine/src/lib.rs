@@ -30,13 +30,13 @@ pub use self::disk::MemoryDisk;
 pub use self::disk::{DirectDisk, Directories, Disk, DiskError, Reserve};
 pub use self::driver::{Engine, Inbound, Outbound, ReplicaStatus};
 pub use self::error::PartitionError;
-pub use self::log::{CleanerOffsets, Ended, ProducerStatus};
-pub use self::moment::{Agreement, Moment};
+pub use self::log::{CleanerOffsets, EndedTransaction, ProducerStatus};
+pub use self::moment::{ClockAgreement, Moment};
 pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
 pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
-    Acks, Appended, Bounds, Counters, EngineConfig, Fetched, Found, Isolation, OffsetQuery,
-    ProtocolError, Throttle, TransactionVersion, Update, VerificationGuard,
+    Acks, Appended, Bounds, Counters, EngineConfig, Fetched, Found, Isolation, MetadataUpdate,
+    OffsetQuery, ProtocolError, Throttle, TransactionVersion, VerificationGuard,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

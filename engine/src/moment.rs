@@ -21,12 +21,12 @@ pub struct Moment {
     /// was one machine's date, which may be far ahead of the clocks that made the earlier stamps.
     pub aged_from_ms: i64,
     /// How reliable `unix_ms` is.
-    pub agreement: Agreement,
+    pub agreement: ClockAgreement,
 }
 
 /// How far the cluster agrees on the time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Agreement {
+pub enum ClockAgreement {
     /// Most of the nodes have agreed on the date.
     Majority,
     /// The steady clock is the cluster's, and the date is this machine's, as on a lone node.
@@ -39,7 +39,7 @@ pub enum Agreement {
 impl Moment {
     /// An instant in a cluster whose nodes have always agreed on the date.
     pub fn agreed(monotonic: Duration, unix_ms: i64) -> Self {
-        let (steady_since_ms, agreement) = (i64::MIN, Agreement::Majority);
+        let (steady_since_ms, agreement) = (i64::MIN, ClockAgreement::Majority);
         Self {
             monotonic,
             unix_ms,
@@ -53,7 +53,7 @@ impl Moment {
     /// What to store with something that happens now, so that [`Self::age_ms`] can age it.
     pub fn stamp_ms(self) -> i64 {
         match self.agreement {
-            Agreement::OwnClocks => self.steady_ms.max(self.unix_ms),
+            ClockAgreement::OwnClocks => self.steady_ms.max(self.unix_ms),
             _ => self.steady_ms,
         }
     }
@@ -61,7 +61,7 @@ impl Moment {
     /// The time that stamps are aged against. Of two unreliable clocks, the earlier one is used.
     fn aging_ms(self) -> i64 {
         match self.agreement {
-            Agreement::OwnClocks => self.steady_ms.min(self.unix_ms),
+            ClockAgreement::OwnClocks => self.steady_ms.min(self.unix_ms),
             _ => self.steady_ms,
         }
     }

@@ -1,5 +1,7 @@
 //! Changes who votes in the metadata quorum.
 
+use std::fmt::Display;
+
 use kafka_protocol::messages::{AddRaftVoterRequest, RemoveRaftVoterRequest};
 use stave_protocol::BrokerId;
 
@@ -16,7 +18,7 @@ impl Admin {
         let outcome = self.ask(&request, |response| {
             ClientError::check(response.error_code, response.error_message.as_deref())
         });
-        outcome.map_err(|error| failed(format_args!("cannot add voter {id}"), &error))
+        outcome.map_err(|error| refused(format_args!("cannot add voter {id}"), &error))
     }
 
     /// Takes a node's vote. If the node is running, it goes on as an observer.
@@ -25,6 +27,16 @@ impl Admin {
         let outcome = self.ask(&request, |response| {
             ClientError::check(response.error_code, response.error_message.as_deref())
         });
-        outcome.map_err(|error| failed(format_args!("cannot remove voter {id}"), &error))
+        outcome.map_err(|error| refused(format_args!("cannot remove voter {id}"), &error))
+    }
+}
+
+fn refused(attempt: impl Display, error: &ClientError) -> Error {
+    let failure = failed(attempt, error);
+    match failure.fix() {
+        Some(_) => failure,
+        None => {
+            Error::with_fix(failure, "see the voters and observers with `stave cluster describe`")
+        }
     }
 }

@@ -81,6 +81,6 @@ pub(crate) fn engine<D: Disk>(
         partition_epoch: PartitionEpoch(0),
     };
     let assigned = partitions.into_iter().map(|id| (id, state.clone(), config.clone())).collect();
-    engine.update(Update { members, assigned, ..Update::default() });
+    engine.update(MetadataUpdate { members, assigned, ..MetadataUpdate::default() });
     engine
 }

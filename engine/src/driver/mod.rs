@@ -30,8 +30,8 @@ use self::waiters::Waiters;
 use crate::replicas::{ReplicaManager, Wake};
 use crate::store::Checkpoint;
 use crate::{
-    Acks, Appended, Bounds, Disk, DiskError, EngineConfig, IsrOutcome, IsrProposal, Moment,
-    PartitionError, Peer, Recovered, Update, VerificationGuard,
+    Acks, Appended, Bounds, Disk, DiskError, EngineConfig, IsrOutcome, IsrProposal, MetadataUpdate,
+    Moment, PartitionError, Peer, Recovered, VerificationGuard,
 };
 
 /// One shard's partitions. It never leaves its thread, so nothing in it is locked.
@@ -154,7 +154,7 @@ impl<D: Disk> Engine<D> {
     }
 
     /// Applies a metadata update.
-    pub fn update(&self, update: Update) {
+    pub fn update(&self, update: MetadataUpdate) {
         self.step(|manager, now| manager.update(update, now));
     }
 
@@ -168,7 +168,7 @@ impl<D: Disk> Engine<D> {
     }
 
     /// Takes the controller's answer to a proposal.
-    pub fn hear_controller(&self, proposal: &IsrProposal, outcome: IsrOutcome) {
+    pub fn handle_isr_outcome(&self, proposal: &IsrProposal, outcome: IsrOutcome) {
         self.step(|manager, now| manager.handle_isr_outcome(proposal, outcome, now));
     }
 
@@ -179,7 +179,7 @@ impl<D: Disk> Engine<D> {
     }
 
     /// Back-pressure: waits while the shard holds all the unwritten data that it may.
-    pub async fn room(&self) {
+    pub async fn wait_for_room(&self) {
         self.until(Wake::Room, || (!self.manager.borrow().is_congested()).then_some(())).await;
     }
 

@@ -113,7 +113,7 @@ impl<D: Disk> Engine<D> {
     }
 
     /// Whether the disk is neither full nor stalled.
-    pub fn is_fit(&self) -> bool {
+    pub fn is_disk_healthy(&self) -> bool {
         self.manager.borrow().is_disk_healthy()
     }
 }

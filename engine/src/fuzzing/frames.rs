@@ -189,10 +189,10 @@ impl End {
             delete_retention_ms: 0,
         };
         let config = LogConfig { compaction: Some(eager), ..config(50_000) };
-        engine.update(Update {
+        engine.update(MetadataUpdate {
             members: BTreeMap::from_iter(brokers.into_iter().map(|id| (id, member))),
             assigned: vec![(partition(0), state, config)],
-            ..Update::default()
+            ..MetadataUpdate::default()
         });
         let running = engine.clone();
         let run = async move { panic!("the disk has no fault, but: {}", running.run().await) };

@@ -25,7 +25,7 @@ use self::epochs::Epochs;
 pub use self::producers::ProducerStatus;
 pub(crate) use self::producers::{BatchMetadata, MarkerMetadata, Producers};
 pub(crate) use self::segment::{Segment, SegmentId, SegmentState};
-pub use self::transactions::Ended;
+pub use self::transactions::EndedTransaction;
 use self::transactions::Transactions;
 use crate::LogConfig;
 

@@ -14,14 +14,14 @@ pub(crate) struct Transactions {
     /// The first offset of each open transaction, by producer id.
     open: BTreeMap<i64, Offset>,
     /// Transactions whose marker is not below HW yet, in marker order.
-    ending: VecDeque<Ended>,
+    ending: VecDeque<EndedTransaction>,
     /// Aborted transactions in marker order, until retention or compaction has passed the marker.
-    aborted: VecDeque<Ended>,
+    aborted: VecDeque<EndedTransaction>,
 }
 
 /// A transaction that has its marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ended {
+pub struct EndedTransaction {
     /// The producer id.
     pub producer_id: i64,
     /// The offset of the transaction's first record.
@@ -39,7 +39,7 @@ impl Transactions {
     pub(super) fn end(&mut self, producer_id: i64, marker: Offset, committed: bool) {
         let Some(first) = self.open.remove(&producer_id) else { return };
         let stable_after = self.open.values().copied().min().unwrap_or(marker);
-        let ended = Ended { producer_id, first, marker, stable_after };
+        let ended = EndedTransaction { producer_id, first, marker, stable_after };
         self.ending.push_back(ended);
         self.aborted.extend((!committed).then_some(ended));
     }
@@ -83,7 +83,7 @@ impl Transactions {
     }
 
     /// The aborted transactions that a reader of `offsets` may meet.
-    pub(crate) fn aborted_in(&self, offsets: Range<Offset>) -> Vec<Ended> {
+    pub(crate) fn aborted_in(&self, offsets: Range<Offset>) -> Vec<EndedTransaction> {
         let mut found = Vec::new();
         let first = self.aborted.partition_point(|ended| ended.marker < offsets.start);
         for ended in self.aborted.range(first..) {
@@ -102,11 +102,11 @@ mod format_1 {
     stave_protocol::schema! {
         struct Transactions {
             open: BTreeMap<i64, Offset>,
-            ending: VecDeque<Ended>,
-            aborted: VecDeque<Ended>,
+            ending: VecDeque<EndedTransaction>,
+            aborted: VecDeque<EndedTransaction>,
         }
 
-        struct Ended {
+        struct EndedTransaction {
             producer_id: i64,
             first: Offset,
             marker: Offset,

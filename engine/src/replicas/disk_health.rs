@@ -47,7 +47,7 @@ impl ReplicaManager {
             (true, false) => {}
             (false, _) => tracing::info!("the disk is healthy: this shard takes records again"),
         }
-        self.counters.spells_unfit += u64::from(is_unhealthy);
+        self.counters.disk_unhealthy_periods += u64::from(is_unhealthy);
         self.links.notify_leaders(&mut self.wakes);
         self.wakes.push(Wake::Room);
         self.review_all(now);

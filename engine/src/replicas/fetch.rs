@@ -7,7 +7,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Bounds, ReplicaManager};
 use crate::store::{Read, ReadError, fitting};
-use crate::{Ended, Moment, PartitionError};
+use crate::{EndedTransaction, Moment, PartitionError};
 
 /// How much is read at once in a search for a record.
 pub(super) const SEARCH_BYTES: usize = 256 << 10;
@@ -22,7 +22,7 @@ pub struct Fetched {
     /// compacted log they may skip offsets.
     pub batches: Vec<Batch>,
     /// The aborted transactions among them, for a reader of committed records to leave out.
-    pub aborted: Vec<Ended>,
+    pub aborted: Vec<EndedTransaction>,
     /// Whether the batches had to be read from disk.
     pub is_old: bool,
 }

@@ -46,7 +46,7 @@ pub(crate) use self::replication::frame::bounds_frame;
 pub(crate) use self::replication::frame::{fix_batch_crcs, rare_frames};
 pub(crate) use self::replication::{Backlog, Loaded, RescueStep};
 use self::replication::{Links, Throttles, Truncations};
-pub use self::roles::Update;
+pub use self::roles::MetadataUpdate;
 use self::scrub::Scrubber;
 pub use self::transactions::{TransactionVersion, VerificationGuard};
 use crate::replica::{LinkId, Members, Peer, Replica, Replicas, Role};
@@ -95,7 +95,7 @@ pub struct Counters {
     /// A damaged range was replaced.
     pub repairs: u64,
     /// The disk filled up or stalled.
-    pub spells_unfit: u64,
+    pub disk_unhealthy_periods: u64,
     /// A pass of compaction was finished.
     pub cleanings: u64,
 }

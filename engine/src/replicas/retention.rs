@@ -5,7 +5,7 @@ use stave_protocol::batch::{Rules, Timestamps};
 
 use super::ReplicaManager;
 use crate::log::{Change, Log, Segment};
-use crate::{Agreement, LogConfig, Moment};
+use crate::{ClockAgreement, LogConfig, Moment};
 
 impl ReplicaManager {
     /// Only leaders drop segments. Followers take the start of the log from them.
@@ -56,7 +56,7 @@ fn age_ms(segment: &Segment, now: Moment) -> i64 {
     let by_timestamp = |now_ms: i64| now_ms.saturating_sub(segment.max_timestamp_ms);
     let mut ages = [since_append_ms, by_timestamp(now.steady_ms), by_timestamp(now.unix_ms)];
     ages.sort_unstable();
-    if now.agreement == Agreement::Majority { ages[1] } else { ages[1].min(since_append_ms) }
+    if now.agreement == ClockAgreement::Majority { ages[1] } else { ages[1].min(since_append_ms) }
 }
 
 /// The timestamp rules to apply now. Unless a majority of nodes has agreed on the date, the wall
@@ -64,7 +64,7 @@ fn age_ms(segment: &Segment, now: Moment) -> i64 {
 pub(super) fn rules_at(rules: &Rules, now: Moment) -> Rules {
     let mut rules = rules.clone();
     if let Timestamps::CreateTime { before_max_ms, after_max_ms } = &mut rules.timestamps
-        && now.agreement != Agreement::Majority
+        && now.agreement != ClockAgreement::Majority
     {
         let date_ahead_ms = now.unix_ms - now.steady_ms;
         *before_max_ms = before_max_ms.saturating_add(date_ahead_ms.max(0));
@@ -90,7 +90,7 @@ mod tests {
 
     fn lone(steady_ms: i64, unix_ms: i64) -> Moment {
         let agreed = Moment::agreed(Duration::ZERO, unix_ms);
-        Moment { steady_ms, agreement: Agreement::OwnDate, ..agreed }
+        Moment { steady_ms, agreement: ClockAgreement::OwnDate, ..agreed }
     }
 
     #[test]
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn in_format_1_a_jump_either_way_makes_no_stamp_old() {
-        let at = |unix_ms| Moment { agreement: Agreement::OwnClocks, ..lone(NOW, unix_ms) };
+        let at = |unix_ms| Moment { agreement: ClockAgreement::OwnClocks, ..lone(NOW, unix_ms) };
         for (stamped, aged) in [(NOW, NOW + WEEK), (NOW - WEEK, NOW), (NOW - WEEK, NOW + WEEK)] {
             assert_eq!(at(aged).age_ms(at(stamped).stamp_ms()), 0);
         }
@@ -139,7 +139,7 @@ mod tests {
         };
         assert_eq!(rules_at(&within(1, 2), lone(NOW, NOW - WEEK)), within(1, WEEK + 2));
         assert_eq!(rules_at(&within(1, 2), lone(NOW, NOW + WEEK)), within(WEEK + 1, 2));
-        let agreed = Moment { agreement: Agreement::Majority, ..lone(NOW, NOW - WEEK) };
+        let agreed = Moment { agreement: ClockAgreement::Majority, ..lone(NOW, NOW - WEEK) };
         assert_eq!(rules_at(&within(1, 2), agreed), within(1, 2));
     }
 }

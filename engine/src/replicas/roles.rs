@@ -14,7 +14,7 @@ use crate::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 /// The first update must come from metadata that has this process's registration. Registering ended
 /// the leader epochs of the previous incarnation, whose last records may be only on followers.
 #[derive(Debug, Default)]
-pub struct Update {
+pub struct MetadataUpdate {
     /// Every broker.
     pub members: BTreeMap<BrokerId, BrokerInfo>,
     /// This shard's partitions that may have changed.
@@ -31,7 +31,7 @@ pub struct Update {
 }
 
 impl ReplicaManager {
-    pub(crate) fn update(&mut self, update: Update, now: Moment) {
+    pub(crate) fn update(&mut self, update: MetadataUpdate, now: Moment) {
         let members_changed = self.members != update.members;
         self.members = update.members;
         self.format = update.format;

@@ -1,6 +1,6 @@
-//! Every refusal is counted, and the first few of each kind are logged.
+//! Every connection that the broker closes is counted, and the first few for each reason are logged.
 //!
-//! Anyone who reaches a port can cause refusals, so a line for each would let them fill the disk.
+//! Anyone who reaches a port can cause these, so a line for each would let them fill the disk.
 //! The counts belong to the process, as its log does.
 
 use std::fmt::Display;

@@ -13,7 +13,7 @@ pub(crate) fn for_files(shards: u16) -> usize {
     (limit() / 4 / usize::from(shards)).clamp(1, 1024)
 }
 
-pub(crate) fn descriptors_for_clients() -> usize {
+pub(crate) fn for_all_clients() -> usize {
     for_clients(limit())
 }
 

@@ -1,7 +1,7 @@
-//! Where callers of the internal port wait until they have said who they are.
+//! Bounds the connections to the internal port that have not sent their greeting yet.
 //!
-//! A node says so at once. When the lobby is full, whoever has been there longest makes way, so idle
-//! strangers can neither keep a node out nor use up the descriptors.
+//! A node sends its greeting at once. At the limit the oldest connection is closed, so idle
+//! connections can neither keep a node out nor use up the file descriptors.
 
 use std::collections::VecDeque;
 use std::io;
@@ -12,45 +12,45 @@ use tokio::time::{Instant, timeout_at};
 
 use super::descriptors;
 
-/// Nobody makes way sooner, or a burst of nodes would push each other out.
+/// No connection is closed sooner, or a burst of nodes would push each other out.
 const GRACE: Duration = Duration::from_millis(200);
 
 pub(crate) struct PendingHandshakes {
-    places: usize,
-    /// Oldest first. Dropping a sender dismisses its caller.
-    callers: VecDeque<(Instant, oneshot::Sender<()>)>,
+    limit: usize,
+    /// Oldest first. Dropping a sender closes its connection.
+    pending: VecDeque<(Instant, oneshot::Sender<()>)>,
 }
 
-/// One caller's place.
-pub(crate) struct Place(oneshot::Receiver<()>);
+/// The right of one connection to wait for its greeting.
+pub(crate) struct HandshakePermit(oneshot::Receiver<()>);
 
 impl PendingHandshakes {
-    pub(crate) const PLACES_MAX: usize = 512;
+    pub(crate) const LIMIT_MAX: usize = 512;
 
     pub(crate) fn new() -> Self {
-        Self::with_places(descriptors::for_pending_handshakes().clamp(1, Self::PLACES_MAX))
+        Self::with_limit(descriptors::for_pending_handshakes().clamp(1, Self::LIMIT_MAX))
     }
 
-    fn with_places(places: usize) -> Self {
-        Self { places, callers: VecDeque::new() }
+    fn with_limit(limit: usize) -> Self {
+        Self { limit, pending: VecDeque::new() }
     }
 
-    /// Waits for no longer than the grace.
-    pub(crate) async fn enter(&mut self) -> Place {
-        self.callers.retain(|(_, caller)| !caller.is_closed());
-        if self.callers.len() >= self.places
-            && let Some((entered_at, mut oldest)) = self.callers.pop_front()
+    /// At the limit this waits for the oldest connection, for no longer than [`GRACE`].
+    pub(crate) async fn enter(&mut self) -> HandshakePermit {
+        self.pending.retain(|(_, caller)| !caller.is_closed());
+        if self.pending.len() >= self.limit
+            && let Some((entered_at, mut oldest)) = self.pending.pop_front()
         {
             _ = timeout_at(entered_at + GRACE, oldest.closed()).await;
         }
-        let (dismissal, place) = oneshot::channel();
-        self.callers.push_back((Instant::now(), dismissal));
-        Place(place)
+        let (closer, permit) = oneshot::channel();
+        self.pending.push_back((Instant::now(), closer));
+        HandshakePermit(permit)
     }
 }
 
-impl Place {
-    /// The output of `step`, unless the caller has to make way first.
+impl HandshakePermit {
+    /// The output of `step`, unless this connection must be closed first.
     pub(crate) async fn hold<T>(&mut self, step: impl Future<Output = T>) -> io::Result<T> {
         tokio::select! {
             biased;
@@ -72,16 +72,17 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn only_the_oldest_caller_makes_way_and_only_when_the_lobby_is_full() {
-        let mut lobby = PendingHandshakes::with_places(2);
-        let is_dismissed = |place: &mut Place| place.hold(pending::<()>()).now_or_never().is_some();
-        let mut first = lobby.enter().await;
+    async fn only_the_oldest_connection_is_closed_and_only_at_the_limit() {
+        let mut handshakes = PendingHandshakes::with_limit(2);
+        let is_closed =
+            |permit: &mut HandshakePermit| permit.hold(pending::<()>()).now_or_never().is_some();
+        let mut first = handshakes.enter().await;
         for node in 0..10 {
-            assert_eq!(lobby.enter().await.hold(ready(node)).await.unwrap(), node);
+            assert_eq!(handshakes.enter().await.hold(ready(node)).await.unwrap(), node);
         }
-        let mut second = lobby.enter().await;
-        assert!(!is_dismissed(&mut first));
-        let _third = lobby.enter().await;
-        assert!(is_dismissed(&mut first) && !is_dismissed(&mut second));
+        let mut second = handshakes.enter().await;
+        assert!(!is_closed(&mut first));
+        let _third = handshakes.enter().await;
+        assert!(is_closed(&mut first) && !is_closed(&mut second));
     }
 }

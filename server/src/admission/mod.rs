@@ -1,7 +1,8 @@
-//! What keeps one client, or a stranger, from using up a broker. `docs/reference/limits.md` has the table.
+//! What keeps one client from using up a broker. `docs/reference/limits.md` has the limits.
 //!
-//! [`ConnectionPermits`] count clients' connections, and a [`PendingHandshakes`] holds callers of the internal port until they
-//! have said who they are. Whatever enforces a limit reports a [`Refusal`].
+//! [`memory`] bounds requests and responses, and [`quotas`] their rates. [`ConnectionPermits`] counts
+//! client connections, and [`PendingHandshakes`] those on the internal port that are not identified
+//! yet. Whatever closes a connection for passing a limit reports a [`CloseReason`].
 
 mod close_reason;
 mod connections;
@@ -12,4 +13,4 @@ pub(crate) mod quotas;
 
 pub(crate) use close_reason::CloseReason;
 pub(crate) use connections::{ConnectionLimits, ConnectionPermit, ConnectionPermits};
-pub(crate) use handshakes::{PendingHandshakes, Place};
+pub(crate) use handshakes::{HandshakePermit, PendingHandshakes};

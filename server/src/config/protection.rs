@@ -80,7 +80,7 @@ fn nodes(
         ));
     }
     let own_host = network.internal_advertised.host.clone();
-    Ok(Nodes { principals, own_host, seen_from_here: network.lone_voter.clone() })
+    Ok(Nodes { principals, own_host, local_address: network.lone_voter.clone() })
 }
 
 /// Refuses or confines an internal port without TLS, if the settings ask to protect replication.

@@ -1,13 +1,13 @@
-//! Notices a connection that writes only to another core's partitions.
+//! Notices a connection that writes only to another shard's partitions.
 //!
-//! Each such write wakes two cores twice. At a low rate that is a third of its cost, so the
-//! connection moves to the core that does its work.
+//! Each such write wakes two shards twice. At a low rate that is a third of its cost, so the
+//! connection moves to the shard that does its work.
 
 use std::cell::Cell;
 
 use stave_protocol::ShardId;
 
-/// A client that takes turns among the cores never gets this far.
+/// A client that takes turns among the shards never gets this far.
 const STREAK_WRITES: u32 = 32;
 
 #[derive(Default)]

@@ -39,7 +39,7 @@ pub(super) struct Reply {
 }
 
 impl Gate {
-    /// `carried` is what the connection brings from another core.
+    /// `carried` is what the connection brings from another shard.
     pub(super) fn new(config: &Config, listener: &str, carried: Option<Authenticator>) -> Self {
         let fresh = || config.sasl.get(listener).cloned().map(Authenticator::new);
         let gate = Self {
@@ -51,7 +51,7 @@ impl Gate {
         gate
     }
 
-    /// Takes the state out, for another core, and leaves this gate shut.
+    /// Takes the state out, for another shard, and leaves this gate shut.
     pub(super) fn carry(&self) -> Option<Authenticator> {
         let shut = |old: &mut Authenticator| Authenticator::new(old.policy().clone());
         Some(self.authenticator.as_ref()?.replace_with(shut))

@@ -1,6 +1,6 @@
 //! Kafka's protocol, as clients speak it to this broker.
 //!
-//! [`accept`] deals sockets out to the cores. A `connection` keeps one socket's requests in order,
+//! [`accept`] deals sockets out to the shards. A `connection` keeps one socket's requests in order,
 //! `call` checks each against the table in `apis`, and the API's own module answers it.
 
 mod access;
@@ -154,10 +154,10 @@ impl Fault {
     }
 }
 
-/// Serves one listener, dealing its connections out to the cores in turn.
+/// Serves one listener, dealing its connections out to the shards in turn.
 ///
-/// Clients wait in the socket's backlog until every core knows that this broker is active. Before
-/// that, a core's metadata may be empty or old, and would tell them that their topics are gone,
+/// Clients wait in the socket's backlog until every shard knows that this broker is active. Before
+/// that, a shard's metadata may be empty or old, and would tell them that their topics are gone,
 /// or judge them by ACLs that have since changed.
 pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: TcpListener) {
     let shards = (0..shard.config.shards).map(ShardId);
@@ -188,7 +188,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     sasl: None,
                     sent_bytes: 0,
                     permit,
-                    guest_seat: None,
+                    migration_permit: None,
                 };
                 if hand_over(&shard, target, client).await.is_err() {
                     return;
@@ -213,7 +213,7 @@ async fn until_active(shard: Rc<Shard>) {
     }
 }
 
-/// A connection as it passes from core to core.
+/// A connection as it passes from shard to shard.
 struct Client {
     listener: Arc<str>,
     socket: net::Connection,
@@ -222,8 +222,8 @@ struct Client {
     sasl: Option<Authenticator>,
     sent_bytes: usize,
     permit: ConnectionPermit,
-    /// If it has moved here, its place among the core's guests.
-    guest_seat: Option<OwnedSemaphorePermit>,
+    /// If it has moved here, its share of the shard's limit on such connections.
+    migration_permit: Option<OwnedSemaphorePermit>,
 }
 
 async fn hand_over(shard: &Rc<Shard>, target: ShardId, client: Client) -> Result<(), Stopped> {
@@ -232,7 +232,15 @@ async fn hand_over(shard: &Rc<Shard>, target: ShardId, client: Client) -> Result
 
 async fn serve(
     shard: Rc<Shard>,
-    Client { listener, socket, principal, sasl, sent_bytes, permit, guest_seat: _guest_seat }: Client,
+    Client {
+        listener,
+        socket,
+        principal,
+        sasl,
+        sent_bytes,
+        permit,
+        migration_permit: _migration_permit,
+    }: Client,
 ) {
     // Either fails only if the client has already gone.
     let peer = socket.tcp.peer_addr().ok();
@@ -271,7 +279,7 @@ async fn serve(
             .affinity
             .favourite()
             .filter(|&target| target != shard.id && session.early_batches.is_empty());
-        destination = better.and_then(|target| Some((target, shard.guest_seat(target)?)));
+        destination = better.and_then(|target| Some((target, shard.migration_permit(target)?)));
         destination.is_some()
     };
     let start = async |frame| call::start(&session, frame).await;
@@ -283,7 +291,7 @@ async fn serve(
     match outcome {
         Ok(None) => {}
         Ok(Some(socket)) => {
-            let (target, guest_seat) = destination.expect("it left for somewhere");
+            let (target, migration_permit) = destination.expect("it left for somewhere");
             _ = hand_over(
                 &shard,
                 target,
@@ -294,7 +302,7 @@ async fn serve(
                     sasl: session.gate.carry(),
                     sent_bytes: session.sent_bytes(),
                     permit,
-                    guest_seat: Some(guest_seat),
+                    migration_permit: Some(migration_permit),
                 },
             )
             .await;

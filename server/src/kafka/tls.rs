@@ -1,4 +1,4 @@
-//! The handshake that opens a connection to a listener with TLS, on the core that will serve it.
+//! The handshake that opens a connection to a listener with TLS, on the shard that will serve it.
 
 use std::io;
 

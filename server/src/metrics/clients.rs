@@ -7,7 +7,7 @@ use crate::admission::CloseReason;
 use crate::admission::quotas::Flow;
 use crate::shard::Shard;
 
-/// The whole broker's figures, which any core can read.
+/// The whole broker's figures, which any shard can read.
 pub(super) struct Clients {
     connections: Vec<(Labels, u64)>,
     throttled: [(Flow, (u64, Duration)); 2],

@@ -35,7 +35,7 @@ pub(super) enum NotReady {
 impl Monitor {
     pub(super) async fn liveness(&self) -> Result<String, NotReady> {
         match self.disks_healthy().await {
-            Ok(_) => Ok("every core answers".to_owned()),
+            Ok(_) => Ok("every shard answers".to_owned()),
             Err(reason @ NotReady::Recovering) => Ok(reason.to_string()),
             Err(reason) => Err(reason),
         }
@@ -43,11 +43,11 @@ impl Monitor {
 
     pub(super) async fn readiness(&self) -> Result<String, NotReady> {
         self.check_ready(&self.disks_healthy().await?)?;
-        Ok("active, with a fit disk".to_owned())
+        Ok("active, with a healthy disk".to_owned())
     }
 
     async fn disks_healthy(&self) -> Result<Vec<bool>, NotReady> {
-        self.for_every_shard(|id| self.ask(id, |shard| shard.engine.is_fit())).await
+        self.for_every_shard(|id| self.ask(id, |shard| shard.engine.is_disk_healthy())).await
     }
 
     /// `disks_healthy` has one entry for each shard.

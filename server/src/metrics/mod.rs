@@ -72,7 +72,7 @@ impl Monitor {
     }
 
     /// Recovery is over, and the shards are expected to answer from now on.
-    pub(crate) fn watch_cores(&self, mailboxes: Mailboxes) {
+    pub(crate) fn watch_shards(&self, mailboxes: Mailboxes) {
         assert!(self.mailboxes.set(mailboxes).is_ok(), "a broker starts once");
     }
 

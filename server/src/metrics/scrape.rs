@@ -38,7 +38,7 @@ impl Reading {
             replicas: Vec::new(),
             counters: shard.engine.counters(),
             cached_bytes: shard.engine.cached_bytes(),
-            disk_healthy: shard.engine.is_fit(),
+            disk_healthy: shard.engine.is_disk_healthy(),
             lost_ranges: shard.engine.lost_ranges().len(),
             cut_record_files: shard.engine.cut_record_files().len(),
             clients: Clients::of(shard),
@@ -153,7 +153,7 @@ fn add_shards(page: &mut Page, shards: &[Reading]) {
         page.counter(name, help, shards.iter().map(|shard| count(shard.counters)).sum());
     };
     counter("stave_unfit_spells_total", "A shard's disk filled or stalled.", |all| {
-        all.spells_unfit
+        all.disk_unhealthy_periods
     });
     counter("stave_truncations_total", "A follower truncated its log.", |all| all.truncations);
     counter("stave_log_resets_total", "A follower discarded its log.", |all| all.resets);

@@ -102,7 +102,7 @@ fn a_label_stays_text() {
 #[tokio::test]
 async fn a_shard_that_does_not_answer_is_named_and_its_counters_are_left_out() {
     let (monitor, (mailboxes, _unread)) = (monitor(), crate::shard::mailboxes(2));
-    monitor.watch_cores(mailboxes);
+    monitor.watch_shards(mailboxes);
     let (live, ready, text) =
         tokio::join!(monitor.liveness(), monitor.readiness(), monitor.scrape());
     let stuck = Err(NotReady::Stuck(ShardId(0)));

@@ -19,7 +19,7 @@ pub(crate) enum Target {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum GreetingError {
     #[error("the caller is not a Stave broker; clients belong on another listener")]
-    Stranger,
+    NotStave,
     #[error("the caller began a TLS handshake, and this port has no TLS")]
     Tls,
     #[error("the caller speaks version {0} of the peer protocol, and this broker {VERSION}")]
@@ -48,7 +48,7 @@ pub(crate) fn parse(bytes: [u8; BYTES]) -> Result<Target, GreetingError> {
         return Err(GreetingError::Tls);
     }
     if bytes[..8] != MAGIC {
-        return Err(GreetingError::Stranger);
+        return Err(GreetingError::NotStave);
     }
     let number = |at: usize| u16::from_be_bytes([bytes[at], bytes[at + 1]]);
     match (number(8), number(10)) {
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn other_protocols_and_versions_are_told_apart() {
         assert_eq!(parse(*b"\x16\x03\x01\0\xf0\x01\0\0\xec\x03\x03\0"), Err(GreetingError::Tls));
-        assert_eq!(parse(*b"GET / HTTP/1"), Err(GreetingError::Stranger));
+        assert_eq!(parse(*b"GET / HTTP/1"), Err(GreetingError::NotStave));
         assert_eq!(parse(*b"STAVPEER\0\x02\0\0"), Err(GreetingError::Version(2)));
     }
 }

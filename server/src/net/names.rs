@@ -1,6 +1,6 @@
-//! Host names, looked up away from the cores. Nothing is remembered, so a name may move.
+//! Host names, looked up away from the shards. Nothing is remembered, so a name may move.
 //!
-//! The runtime would use the threads that sync folders, and a slow name server would delay commits.
+//! The runtime would use the threads that sync directories, and a slow name server would delay commits.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;

@@ -1,6 +1,6 @@
-//! A socket on this core, and its TLS state if it has any.
+//! A socket on this shard, and its TLS state if it has any.
 //!
-//! TLS adds no system call: records are read into the core's one buffer and decrypted from there, and
+//! TLS adds no system call: records are read into the shard's one buffer and decrypted from there, and
 //! those of one flush leave in one write. A connection keeps at most one unfinished record that has
 //! arrived, and [`UNSENT_RECORD_BYTES`] to send. An idle one keeps rustls's 4 KiB.
 
@@ -22,7 +22,7 @@ const UNSENT_RECORD_BYTES: usize = 64 << 10;
 /// What a peer may send during a handshake. Java allows this much for one of its messages.
 const HANDSHAKE_MAX_BYTES: usize = 32 << 10;
 
-/// A connection that belongs to no core, so that any may adopt it.
+/// A connection that belongs to no shard, so that any may adopt it.
 pub(crate) struct Connection {
     pub(crate) tcp: std::net::TcpStream,
     /// Past its handshake, and with whatever it has read and not handed on.
@@ -35,7 +35,7 @@ impl From<std::net::TcpStream> for Connection {
     }
 }
 
-/// A connection that is about to leave its core, and may still be written to here.
+/// A connection that is about to leave its shard, and may still be written to here.
 pub(crate) struct Leaving {
     tcp: std::net::TcpStream,
     socket: Socket,

@@ -7,12 +7,12 @@ use glommio::timer::Timer;
 /// A running task. Awaiting it gives its output, dropping it cancels it, and `detach` lets it go.
 pub(crate) type Task<T> = glommio::Task<T>;
 
-/// Runs `future` as a task of this core. It may be polled before this returns, so hold no borrow.
+/// Runs `future` as a task of this shard. It may be polled before this returns, so hold no borrow.
 pub(crate) fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> Task<T> {
     glommio::spawn_local(future)
 }
 
-/// Lets the core run its other tasks, submit their IO and collect what has completed.
+/// Lets the shard run its other tasks, submit their IO and collect what has completed.
 ///
 /// A plain yield would not do: the runtime turns to IO only when no task is runnable, or when a
 /// long time slice ends. A timer that is due at once parks this task until that turn.

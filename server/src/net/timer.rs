@@ -1,4 +1,4 @@
-//! A core's timers, in one ordered queue. Another thread rings for the first of them.
+//! A shard's timers, in one ordered queue. Another thread rings for the first of them.
 //!
 //! The runtime's own would cost too much. It looks at each one on every turn of its loop, and makes
 //! two more system calls around every sleep while it has any.
@@ -29,7 +29,7 @@ struct Queue {
     driver: Option<(Instant, Waker)>,
 }
 
-/// Wakes this core's sleepers, for as long as it is polled.
+/// Wakes this shard's sleepers, for as long as it is polled.
 async fn drive() {
     let mut alarm = Delay::new(Duration::ZERO);
     poll_fn(|context| {

@@ -125,7 +125,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             },
         );
     }
-    monitor.watch_cores(mailboxes);
+    monitor.watch_shards(mailboxes);
     tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.log_dirs);
     Ok(control)
 }

@@ -113,7 +113,7 @@ async fn propose(shard: Rc<Shard>) {
         let proposals = shard.engine.proposals().await;
         let outcomes = shard.control.alter_isr(proposals.clone()).await;
         for (proposal, outcome) in proposals.iter().zip(outcomes) {
-            shard.engine.hear_controller(proposal, outcome);
+            shard.engine.handle_isr_outcome(proposal, outcome);
         }
     }
 }

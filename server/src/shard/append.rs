@@ -1,4 +1,4 @@
-//! Takes a request's batches to the cores that own them.
+//! Takes a request's batches to the shards that own them.
 //!
 //! Once [`Shard::append`] returns, each batch is in its log or in its owner's mailbox. So a caller
 //! that awaits one call before the next keeps its order in every partition, and the batches are
@@ -22,8 +22,8 @@ use super::{Shard, Stopped, reply_with};
 use crate::admission::memory::Reservation;
 use crate::net;
 
-/// A few bytes can take long to decompress, so a request's share of the core is measured in time.
-const TURN: Duration = Duration::from_millis(1);
+/// A few bytes can take long to decompress, so a request's share of the shard is measured in time.
+const TIME_SLICE: Duration = Duration::from_millis(1);
 
 /// One partition's batch.
 pub(crate) struct Append {
@@ -40,14 +40,14 @@ pub(crate) enum Outcome {
     Written(Appended, Timing),
     Refused(PartitionError),
     /// Its transaction's coordinator did not let it in.
-    Unconfirmed(Code),
+    Unverified(Code),
     /// It is in the log, and the ISR did not have it by the deadline.
     TimedOut,
 }
 
-/// What the owning core saw of a write.
+/// What the owning shard saw of a write.
 pub(crate) struct Timing {
-    /// As long as this core's appends for the request took, up to this one.
+    /// As long as this shard's appends for the request took, up to this one.
     pub(crate) append: Range<Instant>,
     /// Once it is acknowledged: when it was ready for that, and how it got there.
     pub(crate) released: Option<(Instant, Timeline)>,
@@ -58,7 +58,7 @@ pub(crate) type FrameMemory = Option<Arc<Reservation>>;
 
 pub(super) type Outcomes = Vec<(usize, Outcome)>;
 
-/// All that one request has for one other core.
+/// All that one request has for one other shard.
 pub(super) struct AppendJob {
     appends: Vec<Append>,
     acks: Acks,
@@ -91,11 +91,11 @@ impl Shard {
         frame_memory: &FrameMemory,
         acks: Acks,
         deadline: Instant,
-        generation: Option<TransactionVersion>,
+        txn_version: Option<TransactionVersion>,
     ) -> Result<(impl Future<Output = Result<Outcomes, Stopped>> + use<>, Vec<Append>), Stopped>
     {
         let (mut own, mut replies, mut returned) = (Vec::new(), Vec::new(), Vec::new());
-        // The other cores go first, so that they work while this one does.
+        // The other shards go first, so that they work while this one does.
         for (owner, appends) in self.by_owner(appends, |append| append.partition) {
             if owner == self.id {
                 own = appends;
@@ -103,18 +103,18 @@ impl Shard {
             }
             let (reply, outcomes) = oneshot::channel();
             let frame_memory = frame_memory.clone();
-            let returns = generation.map(|generation| {
+            let returns = txn_version.map(|txn_version| {
                 let (sender, receiver) = oneshot::channel();
                 returned.push(receiver);
-                (generation, sender)
+                (txn_version, sender)
             });
             let job = AppendJob { appends, acks, deadline, reply, frame_memory, returns };
             self.mailbox(owner).appends.send_async(job).await.map_err(|_| Stopped)?;
             replies.push(outcomes);
         }
-        let (appended, mut unconfirmed) = self.append_here(own, acks, generation).await;
+        let (appended, mut unverified) = self.append_here(own, acks, txn_version).await;
         for appends in returned {
-            unconfirmed.extend(appends.await.map_err(|_| Stopped)?);
+            unverified.extend(appends.await.map_err(|_| Stopped)?);
         }
         let shard = self.clone();
         let wait = async move {
@@ -124,15 +124,15 @@ impl Shard {
             }
             Ok(outcomes)
         };
-        Ok((wait, unconfirmed))
+        Ok((wait, unverified))
     }
 
     pub(super) async fn append_for_sender(self: &Rc<Self>, job: AppendJob) {
         let AppendJob { appends, acks, deadline, reply, frame_memory, returns } = job;
-        let (generation, returns) = returns.unzip();
-        let (appended, unconfirmed) = self.append_here(appends, acks, generation).await;
+        let (txn_version, returns) = returns.unzip();
+        let (appended, unverified) = self.append_here(appends, acks, txn_version).await;
         if let Some(returns) = returns {
-            _ = returns.send(unconfirmed);
+            _ = returns.send(unverified);
         }
         drop(frame_memory);
         let shard = self.clone();
@@ -144,15 +144,15 @@ impl Shard {
         &self,
         appends: Vec<Append>,
         acks: Acks,
-        generation: Option<TransactionVersion>,
+        txn_version: Option<TransactionVersion>,
     ) -> (Outcomes, Vec<Append>) {
-        let (mut outcomes, mut unconfirmed) = (Vec::with_capacity(appends.len()), Vec::new());
-        let (mut turn_began, mut appending) = (Instant::now(), Duration::ZERO);
+        let (mut outcomes, mut unverified) = (Vec::with_capacity(appends.len()), Vec::new());
+        let (mut slice_began, mut appending) = (Instant::now(), Duration::ZERO);
         let mut allowance = Allowance::new(appends.iter().map(|one| one.records.len()).sum());
         for Append { slot, partition, records, guard } in appends {
-            self.engine.room().await;
+            self.engine.wait_for_room().await;
             let began = Instant::now();
-            let kept = generation.map(|generation| (generation, records.clone()));
+            let kept = txn_version.map(|txn_version| (txn_version, records.clone()));
             let appended = allowance.spend(|| match guard {
                 Some(guard) => self.engine.append_guarded(partition, records, acks, guard),
                 None => self.engine.append(partition, records, acks),
@@ -166,20 +166,20 @@ impl Shard {
                 )
             };
             match (appended, kept) {
-                (Err(PartitionError::NoOpenTransaction), Some((generation, records))) => {
-                    let guard = self.engine.guard(partition, generation).expect("it leads");
-                    unconfirmed.push(Append { slot, partition, records, guard: Some(guard) });
+                (Err(PartitionError::NoOpenTransaction), Some((txn_version, records))) => {
+                    let guard = self.engine.guard(partition, txn_version).expect("it leads");
+                    unverified.push(Append { slot, partition, records, guard: Some(guard) });
                 }
                 (appended, _) => {
                     outcomes.push((slot, appended.map_or_else(Outcome::Refused, written)))
                 }
             }
-            if ended > turn_began + TURN {
+            if ended > slice_began + TIME_SLICE {
                 net::yield_to_reactor().await;
-                turn_began = Instant::now();
+                slice_began = Instant::now();
             }
         }
-        (outcomes, unconfirmed)
+        (outcomes, unverified)
     }
 
     /// Waits until each appended batch is as safe as `acks` asks. One timer serves them all.

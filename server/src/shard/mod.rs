@@ -1,7 +1,7 @@
-//! What every task on one core shares, and how it reaches the other cores.
+//! What every task on one shard shares, and how it reaches the other shards.
 //!
-//! Each core has two bounded mailboxes. Appends have one to themselves: they are taken strictly in
-//! order and wait for room in the core, and that wait must not hold up reads. Work for the core that
+//! Each shard has two bounded mailboxes. Appends have one to themselves: they are taken strictly in
+//! order and wait for room in the shard, and that wait must not hold up reads. Work for the shard that
 //! a task is already on never enters a mailbox.
 
 mod acl_cache;
@@ -39,15 +39,15 @@ use crate::coordinator::Coordinators;
 use crate::net;
 
 const MAILBOX_JOBS: usize = 256;
-/// How many jobs a core takes from a mailbox before it lets its IO run.
-const TURN_JOBS: usize = 32;
+/// How many jobs a shard takes from a mailbox before it lets its IO run.
+const TIME_SLICE_JOBS: usize = 32;
 
-/// How many connections may move to one core. A hot partition's others are better read elsewhere.
-const GUEST_SEATS: usize = 16;
+/// How many connections may move to one shard. A hot partition's others are better read elsewhere.
+const MIGRATED_CONNECTIONS_MAX: usize = 16;
 
 type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
 
-/// One core of a broker.
+/// One shard of a broker.
 pub(crate) struct Shard {
     pub(crate) id: ShardId,
     pub(crate) config: Arc<Config>,
@@ -56,38 +56,38 @@ pub(crate) struct Shard {
     /// For calls to other brokers.
     pub(crate) links: Links,
     pub(crate) control: Control,
-    /// The metadata that `core` has acted on.
+    /// The metadata that `shard` has acted on.
     pub(crate) view: RefCell<View>,
     pub(crate) acl_cache: AclCache,
-    /// The writes that this core's connections have answered.
+    /// The writes that this shard's connections have answered.
     pub(crate) stages: RefCell<Recorder>,
     pub(crate) memory: Rc<ShardMemory>,
     pub(crate) shared: Arc<BrokerShared>,
     mailboxes: Mailboxes,
 }
 
-/// The way to every core.
+/// The way to every shard.
 #[derive(Clone)]
 pub(crate) struct Mailboxes(Arc<[Mailbox]>);
 
 struct Mailbox {
     appends: flume::Sender<AppendJob>,
     jobs: flume::Sender<Job>,
-    guest_seats: Arc<Semaphore>,
+    migration_permits: Arc<Semaphore>,
 }
 
-/// One core's end of its mailboxes.
+/// One shard's end of its mailboxes.
 pub(crate) struct Inbox {
     appends: flume::Receiver<AppendJob>,
     jobs: flume::Receiver<Job>,
 }
 
-/// The core that was asked has stopped, so the broker is stopping.
+/// The shard that was asked has stopped, so the broker is stopping.
 #[derive(Debug, thiserror::Error)]
 #[error("the broker is stopping")]
 pub(crate) struct Stopped;
 
-/// The mailboxes of a broker, and an inbox for each core in the order of their ids.
+/// The mailboxes of a broker, and an inbox for each shard in the order of their ids.
 pub(crate) fn mailboxes(shards: u16) -> (Mailboxes, Vec<Inbox>) {
     let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..shards)
         .map(|_| {
@@ -96,7 +96,7 @@ pub(crate) fn mailboxes(shards: u16) -> (Mailboxes, Vec<Inbox>) {
                 Mailbox {
                     appends: appends.0,
                     jobs: jobs.0,
-                    guest_seats: Semaphore::new(GUEST_SEATS).into(),
+                    migration_permits: Semaphore::new(MIGRATED_CONNECTIONS_MAX).into(),
                 },
                 Inbox { appends: appends.1, jobs: jobs.1 },
             )
@@ -106,14 +106,14 @@ pub(crate) fn mailboxes(shards: u16) -> (Mailboxes, Vec<Inbox>) {
 }
 
 impl Mailboxes {
-    /// What `ask` gives on the core `target`, for a thread that is not a core.
+    /// What `ask` gives on the shard `target`, for a thread that is not a shard.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
         target: ShardId,
         ask: impl FnOnce(&Shard) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (reply, output) = oneshot::channel();
-        // A core that was held up does not then work through questions that were given up.
+        // A shard that was held up does not then work through questions that were given up.
         let job = move |shard: Rc<Shard>| {
             if !reply.is_canceled() {
                 _ = reply.send(ask(&shard));
@@ -151,14 +151,14 @@ impl Shard {
         })
     }
 
-    /// Does what other cores ask, for as long as it is polled.
+    /// Does what other shards ask, for as long as it is polled.
     pub(crate) async fn serve(self: Rc<Self>, inbox: Inbox) {
         let appends = drain(inbox.appends, async |job| self.append_for_sender(job).await);
         let jobs = drain(inbox.jobs, async |job: Job| job(self.clone()));
         join(appends, jobs).await;
     }
 
-    /// Starts `work` as a task of the core `target`, and lets it run to its end.
+    /// Starts `work` as a task of the shard `target`, and lets it run to its end.
     pub(crate) async fn spawn_on<F: Future<Output = ()> + 'static>(
         self: &Rc<Self>,
         target: ShardId,
@@ -172,7 +172,7 @@ impl Shard {
         self.mailbox(target).jobs.send_async(Box::new(job)).await.map_err(|_| Stopped)
     }
 
-    /// The output of `work` on the core `target`. Dropping this future cancels the work there.
+    /// The output of `work` on the shard `target`. Dropping this future cancels the work there.
     pub(crate) async fn run_on<F: Future<Output: Send> + 'static>(
         self: &Rc<Self>,
         target: ShardId,
@@ -186,8 +186,8 @@ impl Shard {
         output.await.map_err(|_| Stopped)
     }
 
-    /// What `ask` gives on each core, in their order.
-    pub(crate) async fn ask_every_core<T: Send + 'static>(
+    /// What `ask` gives on each shard, in their order.
+    pub(crate) async fn ask_every_shard<T: Send + 'static>(
         self: &Rc<Self>,
         ask: impl Fn(&Self) -> T + Clone + Send + 'static,
     ) -> Result<Vec<T>, Stopped> {
@@ -198,15 +198,15 @@ impl Shard {
         futures::future::try_join_all((0..self.config.shards).map(on)).await
     }
 
-    /// The writes that all of this broker's cores have answered.
+    /// The writes that all of this broker's shards have answered.
     pub(crate) async fn broker_stages(self: &Rc<Self>) -> Result<Snapshot, Stopped> {
         let mut sum = Snapshot::default();
-        let cores = self.ask_every_core(|shard| shard.stages.borrow().snapshot()).await?;
-        cores.iter().for_each(|id| sum.add(id));
+        let shards = self.ask_every_shard(|shard| shard.stages.borrow().snapshot()).await?;
+        shards.iter().for_each(|id| sum.add(id));
         Ok(sum)
     }
 
-    /// Sorts `items` by the core that owns their partition. Each core's keep their order.
+    /// Sorts `items` by the shard that owns their partition. Each shard's keep their order.
     pub(crate) fn by_owner<T>(
         &self,
         items: impl IntoIterator<Item = T>,
@@ -223,9 +223,9 @@ impl Shard {
         groups
     }
 
-    /// The right to move a connection to the core `target`.
-    pub(crate) fn guest_seat(&self, target: ShardId) -> Option<OwnedSemaphorePermit> {
-        self.mailbox(target).guest_seats.clone().try_acquire_owned().ok()
+    /// The right to move a connection to the shard `target`.
+    pub(crate) fn migration_permit(&self, target: ShardId) -> Option<OwnedSemaphorePermit> {
+        self.mailbox(target).migration_permits.clone().try_acquire_owned().ok()
     }
 
     fn mailbox(&self, target: ShardId) -> &Mailbox {
@@ -237,7 +237,7 @@ impl Shard {
 async fn drain<T>(mailbox: flume::Receiver<T>, mut take: impl AsyncFnMut(T)) {
     while let Ok(first) = mailbox.recv_async().await {
         take(first).await;
-        for job in mailbox.try_iter().take(TURN_JOBS - 1) {
+        for job in mailbox.try_iter().take(TIME_SLICE_JOBS - 1) {
             take(job).await;
         }
         if !mailbox.is_empty() {
@@ -276,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_mailbox_that_fills_up_keeps_its_order() {
-        let (sender, mailbox) = flume::bounded(4 * TURN_JOBS);
+        let (sender, mailbox) = flume::bounded(4 * TIME_SLICE_JOBS);
         let sending = std::thread::spawn(move || (0..5000).try_for_each(|job| sender.send(job)));
         let mut taken = Vec::new();
         net::block_on(drain(mailbox, async |job| taken.push(job)));

@@ -1,7 +1,7 @@
-//! Connections from one broker's core to another's.
+//! Connections from one broker's shard to another's.
 //!
-//! After the greeting, which gets the socket to the right core, the caller introduces itself and its
-//! purpose. A follower's core dials each leader core that it follows, and from then on the frames
+//! After the greeting, which gets the socket to the right shard, the caller introduces itself and its
+//! purpose. A follower's shard dials each leader shard that it follows, and from then on the frames
 //! are the engine's. The other purpose is [`calls`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,14 +65,14 @@ pub(super) async fn receive<T: DeserializeOwned>(
     Ok(message.ok_or(io::ErrorKind::InvalidData)?)
 }
 
-/// This core and its cluster, once the broker is registered.
+/// This shard and its cluster, once the broker is registered.
 fn identity(shard: &Shard) -> io::Result<(Uuid, Peer)> {
     let view = shard.control.views().borrow().clone();
     let epoch = view.epoch.ok_or_else(|| io::Error::other("this broker is not registered yet"))?;
     Ok((view.image.cluster_id, Peer { broker: shard.config.node_id, epoch, shard: shard.id }))
 }
 
-/// Keeps one task dialling each core that this one follows.
+/// Keeps one task dialling each shard that this one follows.
 pub(crate) async fn dial_leaders(shard: Rc<Shard>) {
     let (mut leaders, mut tasks) = (BTreeSet::new(), BTreeMap::<Peer, Task<()>>::new());
     loop {
@@ -130,7 +130,7 @@ async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<(FrameReade
     Ok((reader, writer))
 }
 
-/// Takes the sockets that the control thread hands to this core, once it has checked any TLS.
+/// Takes the sockets that the control thread hands to this shard, once it has checked any TLS.
 pub(crate) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<Connection>) {
     while let Ok(socket) = sockets.recv_async().await {
         let shard = shard.clone();

@@ -16,7 +16,7 @@ pub(crate) struct BrokerShared {
 
 impl BrokerShared {
     pub(crate) fn new(config: &Config) -> Arc<Self> {
-        let descriptors_each = descriptors::descriptors_for_clients() / config.listeners.len();
+        let descriptors_each = descriptors::for_all_clients() / config.listeners.len();
         Arc::new(Self {
             connections: ConnectionPermits::new(config.connections.clone(), descriptors_each),
             ledger: Ledger::new(Instant::now()),

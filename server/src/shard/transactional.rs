@@ -28,19 +28,19 @@ impl Shard {
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
         let (mut waits, mut outcomes) = (Vec::new(), Outcomes::new());
         for round in 0..=verifications_max(txn_version) {
-            let (wait, unconfirmed) =
+            let (wait, unverified) =
                 self.offer(appends, frame_memory, acks, deadline, Some(txn_version)).await?;
             waits.push(wait);
-            let Some(producer) = unconfirmed.first().and_then(producer_of) else { break };
+            let Some(producer) = unverified.first().and_then(producer_of) else { break };
             let verification = if round < verifications_max(txn_version) {
                 let identity = TxnIdentity { id: id.to_owned(), producer, txn_version };
-                let partitions = unconfirmed.iter().map(|append| append.partition);
+                let partitions = unverified.iter().map(|append| append.partition);
                 transactions::verify(self, &identity, partitions.collect()).await
             } else {
                 Err(Code::CoordinatorNotAvailable)
             };
             appends = Vec::new();
-            for append in unconfirmed {
+            for append in unverified {
                 let guard = append.guard.expect("it came back with one");
                 let confirmed = match &verification {
                     _ if producer_of(&append) != Some(producer) => {
@@ -51,7 +51,7 @@ impl Shard {
                 };
                 match confirmed {
                     Ok(guard) => appends.push(Append { guard: Some(guard), ..append }),
-                    Err(code) => outcomes.push((append.slot, Outcome::Unconfirmed(code))),
+                    Err(code) => outcomes.push((append.slot, Outcome::Unverified(code))),
                 }
             }
         }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use stave_engine::{BrokerInfo, Disk, Engine, LogConfig, Update};
+use stave_engine::{BrokerInfo, Disk, Engine, LogConfig, MetadataUpdate};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::throttles;
@@ -47,8 +47,10 @@ impl Updates {
                 },
             )
         };
-        let mut update =
-            Update { members: image.brokers.iter().map(member).collect(), ..Update::default() };
+        let mut update = MetadataUpdate {
+            members: image.brokers.iter().map(member).collect(),
+            ..MetadataUpdate::default()
+        };
         let has_new_defaults = self.applied.broker_settings != image.broker_settings;
         for topic in image.topics.values() {
             let old = self.applied.topics.get(&topic.id);
@@ -99,7 +101,7 @@ impl Updates {
         engine: &Engine<impl Disk>,
         topic: &Topic,
         config: &LogConfig,
-        update: &mut Update,
+        update: &mut MetadataUpdate,
     ) {
         let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
         for (id, partition) in ids.zip(&topic.partitions).filter(|&(id, _)| self.owns(id)) {

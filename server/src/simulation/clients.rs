@@ -100,7 +100,7 @@ impl Client {
             let (tag, leader) = (Tag { producer: ACKS_1_PRODUCER, number }, self.leader());
             let records = self.world.batch(partition, tag, 1);
             let write = async move |world: Rc<World>, engine: SimulatedEngine| {
-                engine.room().await;
+                engine.wait_for_room().await;
                 let appended = engine.append(partition, records, Acks::Leader)?;
                 engine.acknowledged(&appended).await?;
                 if world.one_in(40) {
@@ -202,7 +202,7 @@ async fn pipeline(
 ) -> Vec<Result<(), PartitionError>> {
     let mut pending = Vec::new();
     for (first, count, records) in batches {
-        engine.room().await;
+        engine.wait_for_room().await;
         let end = engine.position(partition).map(|position| position.end);
         let appended = engine.append(partition, records, Acks::All);
         world.count(

@@ -167,7 +167,7 @@ impl Client {
         loop {
             let append = append.clone();
             let attempt = async move |_, engine: SimulatedEngine| {
-                engine.room().await;
+                engine.wait_for_room().await;
                 let appended = append(&engine)?;
                 engine.acknowledged(&appended).await.map(|()| appended.base_offset)
             };

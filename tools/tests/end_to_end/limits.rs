@@ -13,7 +13,7 @@ use stave_bench::{ClusterOptions, Port};
 use crate::harness::certificates::Authority;
 use crate::harness::client::{Client, numbered};
 use crate::harness::wire::{Socket, fetch_frame, frame};
-use crate::harness::{Cluster, WAIT_TIMEOUT as PATIENCE, eventually, listeners, until};
+use crate::harness::{Cluster, WAIT_TIMEOUT, eventually, listeners, until};
 use crate::metrics::{await_metrics, current};
 
 fn broker(overrides: &[&str]) -> Cluster {
@@ -33,7 +33,7 @@ fn connect_from(source: Ipv4Addr, address: &str) -> TcpStream {
 }
 
 fn is_answered(stream: &mut TcpStream) -> bool {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let sent = stream.write_all(&frame(ApiKey::ApiVersions as i16, 0, &[]));
     let mut size = [0; 4];
     sent.and_then(|()| stream.read_exact(&mut size))
@@ -58,7 +58,7 @@ fn an_address_past_its_limit_is_refused_with_few_log_lines_and_others_are_served
         &[("stave_connections{listener=\"PLAINTEXT\"}", 2.0)],
     );
     allowed.pop();
-    until("a seat is free again", || is_answered(&mut connect()));
+    until("the address may connect again", || is_answered(&mut connect()));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_handshake_has_a_time_limit_and_a_listener_without_one_has_none() {
     assert!(is_answered(&mut plain));
     for address in [tls, sasl] {
         let mut silent = TcpStream::connect(address).unwrap();
-        silent.set_read_timeout(Some(PATIENCE)).unwrap();
+        silent.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         silent.read_to_end(&mut Vec::new()).unwrap();
     }
     until("both are counted", || refusals(&cluster, "handshake_time") == 2.0);
@@ -94,7 +94,7 @@ fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes
     let client = Client::new(&cluster.bootstrap());
     let (topic, records) = (client.topic_on(&[&[1]], &[]), numbered(&"x".repeat(20_000), 10));
     client.write(&topic, 0, &records, &[("batch.num.messages", "1")]);
-    let crowd = |count, bytes: &[u8]| {
+    let flood = |count, bytes: &[u8]| {
         let join = |_| {
             let mut stream = TcpStream::connect(cluster.address(1)).unwrap();
             stream.write_all(bytes).unwrap();
@@ -103,8 +103,8 @@ fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes
         Vec::from_iter((0..count).map(join))
     };
     // Two at a time would fill the memory, so dropping them in turn would take 100 s.
-    let _slow = crowd(100, &[&(1_u32 << 20).to_be_bytes()[..], &[0; 5000]].concat());
-    let _deaf = crowd(10, &fetch_frame(&topic, 0, Duration::ZERO).repeat(500));
+    let _slow = flood(100, &[&(1_u32 << 20).to_be_bytes()[..], &[0; 5000]].concat());
+    let _not_reading = flood(10, &fetch_frame(&topic, 0, Duration::ZERO).repeat(500));
 
     let other = client.topic_on(&[&[1]], &[]);
     client.write(&other, 0, &records, &[("batch.num.messages", "1")]);
@@ -115,16 +115,16 @@ fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes
 }
 
 #[test]
-fn idle_strangers_on_the_internal_port_make_way_for_a_node() {
+fn unidentified_connections_on_the_internal_port_make_way_for_a_node() {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     let shape = ClusterOptions { brokers: 2, non_voters: 1, metrics: true, ..Default::default() };
     let mut cluster = Cluster::shaped(shape, &[]);
     let internal = listeners(&cluster, 1).rsplit_once("//").unwrap().1.to_owned();
     cluster.terminate(2).unwrap();
-    let mut strangers = Vec::new();
-    until("the oldest stranger makes way", || {
-        strangers.extend((0..50).map(|_| TcpStream::connect(&internal).unwrap()));
+    let mut unidentified = Vec::new();
+    until("the oldest is closed", || {
+        unidentified.extend((0..50).map(|_| TcpStream::connect(&internal).unwrap()));
         refusals(&cluster, "internal_port") > 0.0
     });
     cluster.restart(2, &[]).unwrap();

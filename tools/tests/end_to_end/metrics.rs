@@ -178,7 +178,7 @@ fn a_broker_is_live_but_not_ready_while_it_recovers_and_until_it_has_a_quorum() 
     assert!(!await_metrics(&address, &[("stave_ready", 0.0)]).contains("stave_write_seconds"));
 
     assert!(set(libc::F_SETLEASE, libc::F_UNLCK));
-    await_answer(&address, "/healthz", 200, "every core answers");
+    await_answer(&address, "/healthz", 200, "every shard answers");
     await_answer(&address, "/readyz", 503, "not registered");
     cluster.restart(2, &[]).unwrap();
     await_answer(&address, "/readyz", 200, "active");
@@ -200,7 +200,7 @@ fn bad_requests_are_refused_and_silent_callers_are_dropped() {
 
     // More than it serves at once.
     let silent = Vec::from_iter((0..40).map(|_| TcpStream::connect(&address).unwrap()));
-    await_answer(&address, "/healthz", 200, "every core answers");
+    await_answer(&address, "/healthz", 200, "every shard answers");
     silent[0].set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0);
 }

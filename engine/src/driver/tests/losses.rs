@@ -361,7 +361,7 @@ fn hw_stops_waiting_for_a_follower_as_soon_as_the_controller_refuses_it() {
     let appended = cluster.append(10, None, Acks::All).unwrap();
     cluster.settle();
     assert_eq!(cluster.leader().acknowledged(&appended).now_or_never(), None);
-    cluster.leader().hear_controller(&proposal, IsrOutcome::Ineligible);
+    cluster.leader().handle_isr_outcome(&proposal, IsrOutcome::Ineligible);
     assert_eq!(cluster.leader().acknowledged(&appended).now_or_never(), Some(Ok(())));
 }
 

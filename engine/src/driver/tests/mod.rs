@@ -148,7 +148,7 @@ impl Cluster {
         self.state.partition_epoch.0 += 1;
         let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         for node in &self.nodes {
-            node.engine.update(Update {
+            node.engine.update(MetadataUpdate {
                 members: (0..3).map(|id| (BrokerId(id), member)).collect(),
                 assigned: vec![(partition(0), self.state.clone(), self.config.clone())],
                 throttles: self.throttles.clone(),
@@ -158,7 +158,7 @@ impl Cluster {
                     .map(|&epoch| (partition(0), epoch))
                     .collect(),
                 format: self.format,
-                ..Update::default()
+                ..MetadataUpdate::default()
             });
         }
     }

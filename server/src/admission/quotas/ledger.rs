@@ -1,9 +1,9 @@
-//! What each account owes, for all the cores of a broker and without a lock.
+//! What each account owes, for all the shards of a broker and without a lock.
 //!
 //! An account is one number: the time by which its rate will have paid for its bytes. Once that has
 //! passed, the account is as good as new and its slot is free, so the table has a fixed size and
 //! needs no sweeping. An account that finds no free slot shares one, which can only slow it down.
-//! Two cores that claim a slot in the same instant may book one request to the wrong account.
+//! Two shards that claim a slot in the same instant may book one request to the wrong account.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;

@@ -94,7 +94,7 @@ fn a_debt_is_not_another_clients_another_flows_or_a_later_quotas() {
 }
 
 #[test]
-fn every_cores_bytes_count() {
+fn every_shards_bytes_count() {
     let start = Instant::now();
     let (ledger, app) = (FixedLedger::new(start), account("app", 1000));
     ledger.charge(app, 1000, start);

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::admission::{CloseReason, PendingHandshakes, Place};
+use crate::admission::{CloseReason, HandshakePermit, PendingHandshakes};
 use crate::cluster::raft::Quorum;
 use crate::net::greeting::Target;
 use crate::net::{Connection, greeting};
@@ -65,7 +65,7 @@ pub(super) async fn accept(
 
 async fn admit(
     stream: TcpStream,
-    mut place: Place,
+    mut place: HandshakePermit,
     tls: Option<&Tls>,
     quorum: &Quorum,
     links: &[Link],
@@ -88,7 +88,7 @@ async fn admit(
 /// Serves the stream or passes it to a shard. `release` detaches it from this thread's runtime.
 async fn route<S: AsyncRead + AsyncWrite + Unpin>(
     mut stream: S,
-    mut place: Place,
+    mut place: HandshakePermit,
     release: impl FnOnce(S) -> io::Result<Connection>,
     quorum: &Quorum,
     links: &[Link],

@@ -37,7 +37,11 @@ pub(super) fn choose(
     eligible: &[BrokerId],
     context: ElectionContext<'_>,
 ) -> Choice {
-    match choose_clean(id, eligible, context) {
+    let clean = match *eligible {
+        [only] => choose_beside_only(id, partition, only, context),
+        _ => choose_clean(id, eligible, context),
+    };
+    match clean {
         Choice::Nobody if context.unclean != Unclean::Forbidden => {
             choose_unclean(id, partition, context)
         }
@@ -45,11 +49,39 @@ pub(super) fn choose(
     }
 }
 
+/// With `min.insync.replicas=1` only the last replica to leave the ISR is eligible, even if the others
+/// stopped in the same instant. It is not made to wait long for them. But if one of them is longer,
+/// that one has all that the eligible replica has, and perhaps records that a restore took from it.
+fn choose_beside_only(
+    id: PartitionId,
+    partition: &Partition,
+    only: BrokerId,
+    context: ElectionContext<'_>,
+) -> Choice {
+    let ElectionContext { image, reports, unclean, .. } = context;
+    let replicas = &partition.state.replicas;
+    if !image.is_active(only) {
+        return Choice::Nobody;
+    } else if replicas.len() == 1 || reports.stayed_up(id, only) {
+        return Choice::Clean(only);
+    }
+    let length = |broker| Some(reports.length(image, id, broker)?.0);
+    let present = active(replicas, context);
+    let is_any_unknown =
+        present.len() < replicas.len() || present.iter().any(|&one| length(one).is_none());
+    if is_any_unknown && unclean != Unclean::Forced && reports.is_in_grace(id, &[only]) {
+        return Choice::Deferred;
+    }
+    let longest = first_greatest(&present, length);
+    Choice::Clean(
+        longest.filter(|&one| length(only).is_some() && length(one) > length(only)).unwrap_or(only),
+    )
+}
+
 fn choose_clean(id: PartitionId, eligible: &[BrokerId], context: ElectionContext<'_>) -> Choice {
     let ElectionContext { image, reports, unclean, .. } = context;
     let mut present = active(eligible, context);
-    let is_trusted = |&&broker: &&BrokerId| eligible.len() == 1 || reports.stayed_up(id, broker);
-    if let Some(&trusted) = present.iter().find(is_trusted) {
+    if let Some(&trusted) = present.iter().find(|&&broker| reports.stayed_up(id, broker)) {
         return Choice::Clean(trusted);
     }
     // In format 1, a broker that registered with an earlier controller has no way to report. It is

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use stave_engine::{Agreement, Moment};
+use stave_engine::{ClockAgreement, Moment};
 use stave_protocol::BrokerId;
 
 use super::cluster_clock::{TOLERANCE_MS, is_same_date};
@@ -42,7 +42,7 @@ impl NodeClock {
         let (own, elapsed_ms) = (Moment::agreed(monotonic, unix_ms), monotonic.as_millis() as i64);
         let Some(time) = self.time.map(|time| time.after(elapsed_ms)) else {
             let (steady_ms, aged_from_ms) = (self.started_ms + elapsed_ms, self.started_ms);
-            return Moment { steady_ms, aged_from_ms, agreement: Agreement::OwnClocks, ..own };
+            return Moment { steady_ms, aged_from_ms, agreement: ClockAgreement::OwnClocks, ..own };
         };
         let ClusterTime { steady_ms, steady_since_ms, aged_from_ms, .. } = time;
         let moment = Moment { steady_ms, steady_since_ms, aged_from_ms, ..own };
@@ -50,10 +50,10 @@ impl NodeClock {
             // The machine's own date is the more exact, since the cluster's has crossed a network.
             (true, true) => moment,
             (true, false) => Moment { unix_ms: time.unix_ms(), ..moment },
-            (false, true) => Moment { agreement: Agreement::OwnDate, ..moment },
+            (false, true) => Moment { agreement: ClockAgreement::OwnDate, ..moment },
             // The date has jumped, and the controller may not have heard of that yet.
             (false, false) => {
-                Moment { agreement: Agreement::OwnDate, steady_since_ms: i64::MAX, ..moment }
+                Moment { agreement: ClockAgreement::OwnDate, steady_since_ms: i64::MAX, ..moment }
             }
         }
     }

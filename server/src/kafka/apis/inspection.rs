@@ -41,7 +41,7 @@ pub(super) async fn answer(
                 shard.engine.partitions().into_iter().filter(|id| topics.contains(&id.topic.0));
             Vec::from_iter(named.filter_map(|id| Some((id, shard.engine.position(id)?))))
         };
-        let positions = shard.ask_every_core(positions).await?.concat();
+        let positions = shard.ask_every_shard(positions).await?.concat();
         response.unknown_tagged_fields.insert(POSITIONS_TAG, encode(&positions));
     }
     if asked.contains_key(&LOSSES_TAG) && call.may_on_cluster(Operation::Describe) {
@@ -58,7 +58,7 @@ async fn losses(call: &Call) -> Result<Vec<String>, Fault> {
         ranges.retain(|&(partition, _)| shard.engine.bounds(partition, None).is_ok());
         (shard.engine.cut_record_files(), ranges)
     };
-    let (files, ranges): (Vec<_>, Vec<_>) = shard.ask_every_core(ask).await?.into_iter().unzip();
+    let (files, ranges): (Vec<_>, Vec<_>) = shard.ask_every_shard(ask).await?.into_iter().unzip();
     let (broker, image) = (shard.config.node_id, shard.control.views().borrow().image.clone());
     let files = files.into_iter().flatten().map(|name| {
         format!("broker {broker} had committed records that their leader lacked: they are in {name}, so produce them again if they are needed, then remove that file")

@@ -31,7 +31,7 @@ pub(super) const SHAPE: Shape =
 
 const ZSTD_SINCE: i16 = 7;
 const LEADER_HINTS_SINCE: i16 = 10;
-const SECOND_GENERATION_SINCE: i16 = 12;
+const TXN_V2_SINCE: i16 = 12;
 
 pub(super) fn work(call: Call) -> Work {
     Work::AtOnce(start(call).boxed_local())
@@ -70,11 +70,12 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     let outcomes = match transactional_id {
         None => Either::Left(shard.append(appends, &frame_memory, acks, deadline).await?),
         Some(id) => {
-            let enrols = call.version >= SECOND_GENERATION_SINCE;
-            let generation = if enrols { TransactionVersion::V2 } else { TransactionVersion::V1 };
+            let adds_partitions = call.version >= TXN_V2_SINCE;
+            let txn_version =
+                if adds_partitions { TransactionVersion::V2 } else { TransactionVersion::V1 };
             // Boxed, or every plain write would carry room for this state.
             let appending = shard.append_in_transaction(
-                (&id, generation),
+                (&id, txn_version),
                 appends,
                 &frame_memory,
                 acks,
@@ -190,7 +191,7 @@ fn record(
                     codes::of_partition_error(&refusal, ApiKey::Produce, call.version).code();
                 entry.error_message = Some(refusal.to_string().into());
             }
-            Outcome::Unconfirmed(code) => {
+            Outcome::Unverified(code) => {
                 entry.error_code =
                     codes::of_coordinator(code, ApiKey::Produce, call.version).code();
                 let message = format!("the transaction's coordinator did not confirm it: {code}");

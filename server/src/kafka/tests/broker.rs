@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use kafka_protocol::ResponseError as Code;
 use stave_engine::{
-    BrokerInfo, DirectDisk, Engine, Moment, PartitionState, Recovered, Reserve, Update,
+    BrokerInfo, DirectDisk, Engine, MetadataUpdate, Moment, PartitionState, Recovered, Reserve,
 };
 use stave_protocol::{
     BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ShardId, TopicId,
@@ -187,7 +187,7 @@ async fn follow_views(shard: Rc<Shard>) {
     let mut views = shard.control.views();
     while views.changed().await.is_ok() {
         let view = views.borrow_and_update().clone();
-        let mut update = Update::default();
+        let mut update = MetadataUpdate::default();
         for (&id, broker) in &view.image.brokers {
             let eligible = view.image.is_active(id);
             update.members.insert(id, BrokerInfo { epoch: broker.epoch, eligible, shards: SHARDS });

@@ -68,7 +68,7 @@ fn the_documented_limits_are_the_real_ones() {
         format!("{ELEMENT_BYTES} bytes for each"),
         format!("{} KiB in {} s", PROGRESS_BYTES >> 10, STALL_TIMEOUT.as_secs()),
         format!("{LISTINGS_MAX} on each shard |"),
-        format!("greeted it | {}, or", PendingHandshakes::PLACES_MAX),
+        format!("greeted it | {}, or", PendingHandshakes::LIMIT_MAX),
         format!("| {},000 in the cluster", ENTITIES_MAX / 1000),
         format!("names of up to {NAME_MAX_BYTES} bytes |"),
         format!("room for {},{} debts", Ledger::SLOTS / 1000, Ledger::SLOTS % 1000),

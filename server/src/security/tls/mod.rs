@@ -57,7 +57,7 @@ impl Tls {
         address: &Address,
     ) -> io::Result<(Arc<ClientConfig>, ServerName<'static>)> {
         let nodes = self.profile.nodes.as_ref().expect("only the internal port dials");
-        let is_own = nodes.seen_from_here.as_ref() == Some(address);
+        let is_own = nodes.local_address.as_ref() == Some(address);
         let host = if is_own { &nodes.own_host } else { &address.host };
         let name = ServerName::try_from(host.clone())
             .map_err(|_| refusal(format!("no certificate can have the name {host:?}")))?;

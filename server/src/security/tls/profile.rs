@@ -57,7 +57,7 @@ pub(crate) struct Nodes {
     /// The name by which others dial this node.
     pub(crate) own_host: String,
     /// A lone voter dials itself on loopback, which its certificate need not name.
-    pub(crate) seen_from_here: Option<Address>,
+    pub(crate) local_address: Option<Address>,
 }
 
 pub(super) struct Loaded {

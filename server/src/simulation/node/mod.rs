@@ -115,7 +115,7 @@ impl World {
             self.count("restarts at the leader's first offset", counters.resets);
             self.count("repairs", counters.repairs);
             self.count("passes of compaction", counters.cleanings);
-            self.count("periods with an unhealthy disk", counters.spells_unfit);
+            self.count("periods with an unhealthy disk", counters.disk_unhealthy_periods);
         }
         let (disk, mut rng) = (self.nodes[node].disk.borrow(), self.rng.borrow_mut().fork());
         if power_lost {
@@ -329,7 +329,7 @@ impl World {
                 }
             };
             for (proposal, outcome) in proposals.iter().zip(outcomes) {
-                engine.hear_controller(proposal, outcome);
+                engine.handle_isr_outcome(proposal, outcome);
             }
         }
     }

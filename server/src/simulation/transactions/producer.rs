@@ -191,7 +191,7 @@ impl Session {
         });
         let write = async move |host: SimulatedHost| {
             let engine = &host.engine;
-            engine.room().await;
+            engine.wait_for_room().await;
             let mut appended = engine.append(partition, records.clone(), Acks::All);
             for _ in 0..verifications_max(identity.txn_version) {
                 if appended == Err(PartitionError::NoOpenTransaction) {

@@ -98,7 +98,9 @@ fn voters_300_ms_apart_keep_a_controller_and_elect_the_next() {
     Client::new(&cluster.bootstrap()).topic_on(&[&[1]], &[]);
     let old = Socket::connect(&cluster.address(1)).controller();
     cluster.kill(&[old]).unwrap();
-    Client::new(&cluster.bootstrap()).topic_on(&[&[old as i32 % 3 + 1]], &[]);
+    let survivor = cluster.address(old % 3 + 1);
+    until("another is the controller", || Socket::connect(&survivor).controller() != old);
+    Client::new(&survivor).topic_on(&[&[old as i32 % 3 + 1]], &[]);
 }
 
 #[test]

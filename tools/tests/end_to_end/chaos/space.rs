@@ -60,7 +60,7 @@ fn another_program_fills(disk: SmallDisk) {
     steps_aside_and_survives_a_restart(&mut scene);
     let address = scene.cluster.metrics_address(NODE);
     await_answer(&address, "/readyz", 503, FULL);
-    await_answer(&address, "/healthz", 200, "every core answers");
+    await_answer(&address, "/healthz", 200, "every shard answers");
     await_metrics(&address, &[("stave_disk_full", 1.0), ("stave_unfit_cores", 1.0)]);
 
     fs::remove_file(disk.path("other")).unwrap();

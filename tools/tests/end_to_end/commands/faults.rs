@@ -121,7 +121,8 @@ fn a_replica_restored_from_an_older_copy_waits_for_the_intact_one_and_says_so() 
     let (mut cluster, backup) = (Cluster::shaped(shape, &[]), scratch());
     let (operator, client) =
         (Operator { bootstrap: cluster.address(1) }, Client::new(&cluster.address(1)));
-    let (topic, values) = (client.topic_on(&[&[2, 3]], &[]), numbered("", 10));
+    let (topic, values) =
+        (client.topic_on(&[&[2, 3]], &[("min.insync.replicas", "2")]), numbered("", 10));
     client.write(&topic, 0, &values[..2], &[]);
     cluster.kill(&[2]).unwrap();
     copy_logs(&cluster.data_directory(2), backup.path());

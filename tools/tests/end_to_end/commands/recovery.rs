@@ -34,7 +34,7 @@ fn a_cluster_is_rebuilt_around_its_one_surviving_disk_and_an_old_disk_is_fenced(
     let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
     let (topic, values) = (client.topic_on(&[&[1, 2, 3]], &[]), numbered("", 20));
     client.write(&topic, 0, &values[..10], &[]);
-    let cluster_id = operator.json("cluster describe")["cluster_id"].clone();
+    let cluster_id = operator.json("cluster describe")["id"].clone();
     assert!(cluster_id.is_string());
     recover(&cluster, 3, "--execute").assert_refused("in use by another broker");
     cluster.kill(&[3]).unwrap();
@@ -53,7 +53,7 @@ fn a_cluster_is_rebuilt_around_its_one_surviving_disk_and_an_old_disk_is_fenced(
     assert!(succeeded(recover(&cluster, 3, "--execute")).contains("node 3 becomes the only voter"));
     start_all(&mut cluster);
     client.await_full_isr(&topic);
-    assert_eq!(operator.json("cluster describe")["cluster_id"], cluster_id);
+    assert_eq!(operator.json("cluster describe")["id"], cluster_id);
 
     // The emptied nodes have their votes back, so they are a majority by themselves.
     cluster.kill(&[3]).unwrap();

@@ -1,6 +1,6 @@
 //! The cluster's clock, with a [`NodeClock`] and a date for each node.
 
-use stave_engine::{Agreement, Moment};
+use stave_engine::{ClockAgreement, Moment};
 
 use super::super::cluster_clock::{AGREEMENT_HOLD, AGREEMENT_TIMEOUT, STORE_INTERVAL_MS};
 use super::*;
@@ -140,13 +140,13 @@ fn an_outage_that_is_confirmed_late_does_not_age_what_came_after_it() {
     assert!(!machines.is_ready(0) && !machines.is_ready(1));
     machines.run(2 * SECOND);
     let before = machines.read(1);
-    assert_eq!((before.agreement, before.steady_since_ms), (Agreement::OwnDate, i64::MAX));
+    assert_eq!((before.agreement, before.steady_since_ms), (ClockAgreement::OwnDate, i64::MAX));
     assert!(machines.warnings.iter().any(|(_, warning)| warning.contains("no majority")));
 
     machines.start(2);
     machines.run(5 * SECOND);
     let now = machines.read(0);
-    assert_eq!((now.agreement, now.unix_ms), (Agreement::Majority, machines.true_ms()));
+    assert_eq!((now.agreement, now.unix_ms), (ClockAgreement::Majority, machines.true_ms()));
     assert_eq!(now.age_ms(before.stamp_ms()), 5000);
     assert!((now.steady_ms..i64::MAX).contains(&now.steady_since_ms));
 }

@@ -102,6 +102,24 @@ fn the_longest_log_leads_as_soon_as_every_eligible_replica_is_back() {
 }
 
 #[test]
+fn a_longer_replica_leads_in_place_of_the_only_eligible_one_if_it_returns_within_the_grace() {
+    for format in FORMATS {
+        for (other_end, leader) in [(Some(9), 1), (Some(5), 2), (None, 2)] {
+            let mut cluster = cluster_in(format, 2, false);
+            let partition = cluster.partition_on(&[1, 2], &[]);
+            (1..=2).for_each(|broker| cluster.stop(&[broker]));
+            cluster.start_with_log(2, partition, 0, 5);
+            assert_eq!(cluster.roles(partition), (None, vec![], vec![2]));
+            match other_end {
+                Some(end) => cluster.start_with_log(1, partition, 0, end),
+                None => cluster.pass(GRACE),
+            }
+            assert_eq!(cluster.roles(partition).0, Some(leader));
+        }
+    }
+}
+
+#[test]
 fn after_the_grace_the_longer_of_two_leads_and_no_unclean_election_comes_first() {
     for format in FORMATS {
         let (mut cluster, partition) = outage(format, true);

@@ -29,7 +29,7 @@ pub(in crate::kafka) async fn describe(
     }
     let shard = &call.session.shard;
     let by_shard =
-        shard.ask_every_core(|shard: &Shard| shard.engine.replicas(None, usize::MAX)).await?;
+        shard.ask_every_shard(|shard: &Shard| shard.engine.replicas(None, usize::MAX)).await?;
     let image = shard.control.views().borrow().image.clone();
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
         let known = topics.iter().filter_map(|one| Some((one, image.topic_ids.get(&**one.topic)?)));

@@ -1,8 +1,8 @@
 //! Fetch, with long polling.
 //!
-//! Every core that owns some of the partitions reads them, within its share of the size limit. If
+//! Every shard that owns some of the partitions reads them, within its share of the size limit. If
 //! that is too little, each waits for one of its partitions to change, and sends what is new along
-//! with the news. Dropping the wait cancels it on every core.
+//! with the news. Dropping the wait cancels it on every shard.
 
 mod encode;
 mod progress;

@@ -1,18 +1,18 @@
 //! What a fetch has gathered, whether that is enough, and how much of it fits the answer.
 
 use kafka_protocol::ResponseError as Code;
-use stave_engine::{Bounds, Ended};
+use stave_engine::{Bounds, EndedTransaction};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset};
 
 use crate::admission::memory::Reservation;
 
-/// What a core found in one partition.
+/// What a shard found in one partition.
 pub(super) struct Reading {
     pub(super) bounds: Bounds,
     pub(super) batches: Vec<Batch>,
     /// For a reader of committed records: the transactions among the batches to leave out.
-    pub(super) aborted: Vec<Ended>,
+    pub(super) aborted: Vec<EndedTransaction>,
     /// Records that the client may see were left unread.
     pub(super) has_more: bool,
     /// The last epoch that the client's log shares with this one, and where it ends here.

@@ -1,4 +1,4 @@
-//! The part of a fetch that runs on the core that owns the partitions.
+//! The part of a fetch that runs on the shard that owns the partitions.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -42,7 +42,7 @@ pub(super) struct Cursor {
     pub(super) seen: Option<Bounds>,
 }
 
-/// One core's part of a fetch. It travels to that core and back for each read.
+/// One shard's part of a fetch. It travels to that shard and back for each read.
 pub(super) struct Share {
     pub(super) owner: ShardId,
     pub(super) version: i16,

@@ -1,7 +1,7 @@
 //! A broker with default settings, beside thousands of connections that are idle, slow or never read.
 //!
-//! Name crowds from [`CROWDS`], `plaintext` or `tls`, and a number of connections, or nothing for all:
-//! `cargo bench --bench crowds -- slow unread-fetch tls 1000`. Each crowd gets a new broker, and
+//! Name floods from [`FLOODS`], `plaintext` or `tls`, and a number of connections, or nothing for all:
+//! `cargo bench --bench connection_floods -- slow unread-fetch tls 1000`. Each flood gets a new broker, and
 //! one normal client. It fails if a broker passes `memory.bytes`, or that client fails or stalls.
 //!
 //! `STAVE_BINARY` names the broker to measure, in place of the one that is built with this.
@@ -24,7 +24,7 @@ use std::{env, thread};
 use harness::certificates::Authority;
 use harness::client::Client;
 use harness::wire::{Socket, batch, fetch_frame, frame};
-use harness::{WAIT_TIMEOUT as PATIENCE, eventually, listeners};
+use harness::{WAIT_TIMEOUT, eventually, listeners};
 use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rustix::net::{self, AddressFamily, SocketType};
@@ -36,9 +36,9 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use stave_bench::{LocalCluster, Port};
 
 /// A name, and what each connection sends. Only [`TRICKLE`] reads anything.
-type Crowd = (&'static str, fn() -> Vec<u8>);
+type Flood = (&'static str, fn() -> Vec<u8>);
 
-const CROWDS: [Crowd; 12] = [
+const FLOODS: [Flood; 12] = [
     ("idle", versions),
     ("part-way", || part_of(4096, 4000)),
     ("slow", || part_of(1 << 20, 10_000)),
@@ -48,7 +48,7 @@ const CROWDS: [Crowd; 12] = [
     ("unread-large", || fetch_frame(LARGE, 0, Duration::ZERO).repeat(20)),
     ("unread-metadata", || frame(ApiKey::Metadata as i16, 1, &[0xff; 4]).repeat(20)),
     ("unread-small", || versions().repeat(1000)),
-    ("parked", || [fetch_frame(WIDE, 0, PATIENCE), versions().repeat(1000)].concat()),
+    ("parked", || [fetch_frame(WIDE, 0, WAIT_TIMEOUT), versions().repeat(1000)].concat()),
     (TRICKLE, || fetch_frame(OLD, 0, Duration::ZERO).repeat(20)),
     // The start of a ClientHello of 16,000 bytes, sent in place of a handshake.
     (HANDSHAKE, || [&[0x16, 3, 1, 0x3e, 0x84, 1, 0, 0x3e, 0x80][..], &[0; 15_000]].concat()),
@@ -60,7 +60,7 @@ const TRICKLING_CONNECTIONS: usize = 100;
 const HANDSHAKE: &str = "handshake";
 const PROTOCOLS: [&str; 2] = ["plaintext", "tls"];
 const CONNECTIONS: usize = 5000;
-/// How long the whole crowd stays.
+/// How long the whole flood stays.
 const HOLD: Duration = Duration::from_secs(6);
 /// A topic with more data than the cache holds, one with large batches, and one with no records.
 const OLD: &str = "old";
@@ -68,14 +68,14 @@ const LARGE: &str = "large";
 const WIDE: &str = "wide";
 /// The normal client's topic.
 const NORMAL: &str = "normal";
-/// Its records take turns: one that never waits for memory, one that fits a ration, and one that does not.
+/// Its records take turns: one that never waits for memory, one of middling size, and one of nearly the largest.
 const RECORD_BYTES: [usize; 3] = [1000, 30_000, 900_000];
 /// It has failed if one round takes longer.
 const ROUND_MAX: Duration = Duration::from_secs(10);
 
 fn main() {
     let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
-    let names = CROWDS.map(|(name, _)| name);
+    let names = FLOODS.map(|(name, _)| name);
     for word in words.iter().map(String::as_str) {
         let is_known = names.contains(&word) || PROTOCOLS.contains(&word);
         assert!(is_known || word.parse::<usize>().is_ok(), "{word} is not in {names:?}");
@@ -89,10 +89,10 @@ fn main() {
     println!("{}, {count} connections", rig::executable().display());
     let mut all_held = true;
     for protocol in PROTOCOLS.into_iter().filter(|one| is_wanted(one, &PROTOCOLS)) {
-        for crowd in CROWDS.into_iter().filter(|(name, _)| is_wanted(name, &names)) {
-            if protocol == "tls" || crowd.0 != HANDSHAKE {
-                print!("{protocol:<9} {:<15} ", crowd.0);
-                all_held &= measure(crowd, protocol == "tls", count);
+        for flood in FLOODS.into_iter().filter(|(name, _)| is_wanted(name, &names)) {
+            if protocol == "tls" || flood.0 != HANDSHAKE {
+                print!("{protocol:<9} {:<15} ", flood.0);
+                all_held &= measure(flood, protocol == "tls", count);
             }
         }
     }
@@ -108,8 +108,8 @@ fn part_of(size: u32, sent_bytes: usize) -> Vec<u8> {
     [&size.to_be_bytes()[..], &vec![0; sent_bytes]].concat()
 }
 
-fn measure((name, bytes): Crowd, has_tls: bool, count: usize) -> bool {
-    let (mut cluster, authority) = (rig::start(1, &[]), Authority::new("crowds"));
+fn measure((name, bytes): Flood, has_tls: bool, count: usize) -> bool {
+    let (mut cluster, authority) = (rig::start(1, &[]), Authority::new("floods"));
     let (plain, port) = (cluster.address(1), Port::reserve(None).unwrap());
     if has_tls {
         let mut settings = authority.settings(&authority.issue("broker")).to_vec();
@@ -131,11 +131,11 @@ fn measure((name, bytes): Crowd, has_tls: bool, count: usize) -> bool {
             let readers = Vec::from_iter(joining.by_ref().take(TRICKLING_CONNECTIONS));
             scope.spawn(|| trickle(readers, &is_over));
         }
-        let crowd = Vec::from_iter(joining);
+        let flood = Vec::from_iter(joining);
         thread::sleep(HOLD);
         is_over.store(true, Relaxed);
         let times = normal.join().unwrap_or_default();
-        drop(crowd);
+        drop(flood);
         times
     });
     cluster.check_alive().unwrap_or_else(|error| panic!("{error}"));
@@ -213,7 +213,7 @@ fn join(address: SocketAddr, tls: Option<&Arc<ClientConfig>>, bytes: &[u8]) -> O
     let mut sealed = Vec::new();
     if let Some(config) = tls {
         let mut session = ClientConnection::new(config.clone(), address.ip().into()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         session.complete_io(&mut stream).ok()?;
         session.set_buffer_limit(None);
         session.writer().write_all(bytes).unwrap();
