@@ -63,6 +63,7 @@ const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// The settings as the operator gave them, without surrounding white space.
 type Given = BTreeMap<String, String>;
 
+/// A node's settings, checked and with their defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub(crate) node_id: BrokerId,

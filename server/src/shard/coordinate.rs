@@ -140,7 +140,7 @@ impl Shard {
         partition: PartitionId,
         event: impl FnOnce(&mut M, &mut Context<'_>) -> T,
     ) -> Result<Tentative<T>, Code> {
-        let room = net::timeout(self.config.commit_timeout, self.engine.room()).await;
+        let room = net::timeout(self.config.commit_timeout, self.engine.wait_for_room()).await;
         room.ok_or(Code::CoordinatorNotAvailable)?;
         M::coordinator(&self.coordinators).change(partition, event)
     }

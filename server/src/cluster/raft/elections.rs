@@ -109,6 +109,9 @@ impl Quorum {
         if is_pre_vote && self.timers().is_awaiting_result(now) {
             return Err("an election is under way");
         }
+        if !is_pre_vote && request.last_log_id >= self.last_log() {
+            self.timers().handle_election(request.vote.leader_id.term, now);
+        }
         self.release_lease().await;
         Ok(())
     }

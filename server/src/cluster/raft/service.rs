@@ -108,6 +108,8 @@ impl Quorum {
                 Reply::Vote(self.raft.vote(request).await?)
             }
             Rpc::Transfer(request) => {
+                self.timers()
+                    .handle_election(request.from_leader().leader_id.term + 1, Instant::now());
                 Reply::Transfer(self.raft.handle_transfer_leader(request).await?)
             }
             Rpc::Snapshot(vote, meta, InFormat(snapshot))

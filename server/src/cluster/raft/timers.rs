@@ -67,6 +67,10 @@ pub(super) struct Timers {
     voted_at: Option<Instant>,
     started_at: Instant,
     campaigned_at: Option<Instant>,
+    /// When this node last heard of an election that its vote does not show yet.
+    election_heard_at: Option<Instant>,
+    /// Whether this node led the term before the current one.
+    was_deposed: bool,
     /// How many terms in a row have ended almost as soon as they began.
     failed_elections: u32,
 
@@ -100,6 +104,8 @@ impl Timers {
             voted_at: None,
             started_at: now,
             campaigned_at: None,
+            election_heard_at: None,
+            was_deposed: false,
             failed_elections: 0,
             heard_at: None,
             calls_running: 0,
@@ -121,10 +127,19 @@ impl Timers {
         if term > self.term {
             let was_brief = self.is_term_young(now);
             self.failed_elections = if was_brief { self.failed_elections + 1 } else { 0 };
+            self.was_deposed = self.role == Role::Leader;
         }
         (self.term, self.role, self.voted_at) = (term, role, Some(now));
         (self.campaigned_at, self.answered_at, self.refused_at) = (None, None, None);
-        self.jitter = self.rng.f64();
+        (self.election_heard_at, self.jitter) = (None, self.rng.f64());
+    }
+
+    /// Another node campaigns for `term`, or is about to. This node's vote changes only after a
+    /// flush, and a second campaign in the meantime would depose the winner.
+    pub(super) fn handle_election(&mut self, term: u64, now: Instant) {
+        if term > self.term {
+            self.election_heard_at = Some(now);
+        }
     }
 
     pub(super) fn handle_leader_call(&mut self) {
@@ -159,6 +174,8 @@ impl Timers {
         let due = match (self.role, self.refused_at) {
             (Role::Leader, _) => return None,
             (Role::Undecided, _) => match self.voted_at {
+                // The others may have deposed it because they cannot dial it, so they go first.
+                Some(voted_at) if self.was_deposed => voted_at + 4 * election + backoff,
                 Some(voted_at) => voted_at + election + backoff,
                 None => self.started_at + backoff,
             },
@@ -171,7 +188,8 @@ impl Timers {
                 lost_at + (silence / 3).mul_f64(self.jitter)
             }
         };
-        Some(self.campaigned_at.map_or(due, |at| due.max(at + election + backoff)))
+        let last_election = self.campaigned_at.max(self.election_heard_at);
+        Some(last_election.map_or(due, |at| due.max(at + election + backoff)))
     }
 
     /// Whether to refuse votes because the leader is alive. The lease ends before this node would
@@ -183,7 +201,8 @@ impl Timers {
     /// Whether to refuse a pre-vote because an election may still be won.
     pub(super) fn is_awaiting_result(&self, now: Instant) -> bool {
         let is_recent = |at| now < at + self.election_timeout() * 2 / 3;
-        self.role == Role::Undecided && self.voted_at.is_some_and(is_recent)
+        self.election_heard_at.is_some_and(is_recent)
+            || (self.role == Role::Undecided && self.voted_at.is_some_and(is_recent))
     }
 
     /// Until when to delay AppendEntries from a leader that this node cannot dial and is
@@ -332,6 +351,24 @@ mod tests {
         assert_eq!(timers.pre_voting_until(now), Some(now + ms(100)));
         timers.handle_leader_answer(now);
         assert!(timers.has_lease(now) && timers.pre_voting_until(now).is_none());
+    }
+
+    #[test]
+    fn a_voter_neither_campaigns_nor_backs_a_rival_while_its_vote_is_being_flushed() {
+        let start = Instant::now();
+        let (mut timers, now) = (follower(DEFAULTS, start), start + ms(500));
+        timers.handle_election(1, now);
+        assert!(timers.campaign_at(0, now).unwrap() <= now && !timers.is_awaiting_result(now));
+        timers.handle_election(2, now);
+        assert!(wait(&timers, now) >= ms(150) && timers.is_awaiting_result(now));
+    }
+
+    #[test]
+    fn a_deposed_leader_lets_the_others_campaign_first() {
+        let now = Instant::now();
+        let mut timers = Timers::new(DEFAULTS, 1, 1, Role::Leader, now);
+        timers.handle_vote(2, Role::Undecided, now);
+        assert!(wait(&timers, now) >= ms(600));
     }
 
     #[test]

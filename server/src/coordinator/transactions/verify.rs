@@ -99,7 +99,7 @@ pub(crate) async fn commit_offsets(
     let (groups, Producer { id, epoch }) = (&host.coordinators().groups, identity.producer);
     let mut guard = None;
     for _ in 0..=verifications_max(identity.txn_version) {
-        let room = before(host.sleep(ANSWER_TIMEOUT), host.engine().room()).await;
+        let room = before(host.sleep(ANSWER_TIMEOUT), host.engine().wait_for_room()).await;
         room.ok_or(Code::CoordinatorNotAvailable)?;
         let stored = groups.change(partition, |groups, context| {
             groups.commit_in_transaction(context, commit, (id, epoch), guard)
