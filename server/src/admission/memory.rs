@@ -94,7 +94,7 @@ impl ShardMemory {
 
 /// A semaphore of bytes, which serves its waiters in order. Clones share it.
 ///
-/// One reservation at a time may stand outside the limit. That is how a request or a batch that is
+/// One reservation at a time may exceed the limit. That is how a request or a batch that is
 /// larger than half the pool gets through, without shutting the others out.
 #[derive(Clone)]
 pub(crate) struct Pool {
@@ -211,18 +211,18 @@ pub(crate) struct StallTimer(Option<(Sleep, usize)>);
 
 impl StallTimer {
     /// Takes the count of bytes that the client has moved. Ready once that has grown too little
-    /// for [`STALL_TIMEOUT`], and someone is waiting for memory.
+    /// for [`STALL_TIMEOUT`], and its memory `is_wanted`.
     pub(crate) fn poll(
         &mut self,
         context: &mut Context<'_>,
         moved_bytes: usize,
-        memory: &ShardMemory,
+        is_wanted: impl Fn() -> bool,
     ) -> Poll<()> {
         self.0.take_if(|(_, start_bytes)| moved_bytes >= *start_bytes + PROGRESS_BYTES);
         let (timer, _) = self.0.get_or_insert_with(|| (net::sleep(STALL_TIMEOUT), moved_bytes));
         loop {
             ready!(timer.poll_unpin(context));
-            if memory.has_waiters() {
+            if is_wanted() {
                 return Poll::Ready(());
             }
             *timer = net::sleep(5 * RECHECK_INTERVAL);

@@ -1,27 +1,25 @@
-//! One request, from its frame to the API that answers it.
+//! One request, as the API that answers it sees it.
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, ready};
+use futures::future::LocalBoxFuture;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
-use super::access::Bound;
-use super::apis::{self, APIS, Api};
-use super::connection::{Answer, Frame};
+use super::access::{Bound, Rule};
+use super::connection::Answer;
 use super::wire::Response;
-use super::wire::shape::{Malformed, Walk};
-use super::{Fault, Session, listing};
+use super::wire::shape::Shape;
+use super::{Fault, Session};
 use crate::admission::memory::Reservation;
-use crate::security::sasl::Authenticator;
 
 /// What a request is taken to need once it is decoded, with the work that it causes and its response:
 /// this much, and so much for each array element. A partition of a long poll needs the most.
-const REQUEST_BYTES: usize = 1 << 10;
+pub(super) const REQUEST_BYTES: usize = 1 << 10;
 pub(super) const ELEMENT_BYTES: usize = 768;
 
 /// A request whose body has the right shape.
@@ -33,13 +31,61 @@ pub(super) struct Call {
     pub(super) received_at: Instant,
     /// For the frame, and for the decoded request. `None` is within the connection's allowance.
     pub(super) frame_memory: Option<Reservation>,
-    request_memory: Cell<Option<Reservation>>,
+    pub(super) request_memory: Cell<Option<Reservation>>,
     /// Set at the first check.
     pub(super) bound: OnceCell<Option<Bound>>,
-    correlation_id: i32,
+    pub(super) correlation_id: i32,
     /// From the client id on, until it is decoded.
-    frame: Bytes,
-    header_bytes: usize,
+    pub(super) frame: Bytes,
+    pub(super) header_bytes: usize,
+}
+
+/// One row of the table of APIs.
+pub(super) struct Api {
+    pub(super) key: i16,
+    pub(super) versions: RangeInclusive<i16>,
+    pub(super) rule: Rule,
+    pub(super) shape: Shape,
+    pub(super) work: fn(Call) -> Work,
+    pub(super) advertised_from: i16,
+    header_version: fn(i16) -> i16,
+    /// Decodes a body and encodes it again.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub(super) recode: fn(&mut bytes::Bytes, i16) -> Option<Vec<u8>>,
+}
+
+impl Api {
+    pub(super) const fn new<R: Request>(
+        versions: RangeInclusive<i16>,
+        rule: Rule,
+        shape: Shape,
+        work: fn(Call) -> Work,
+    ) -> Self {
+        Self {
+            key: R::KEY,
+            advertised_from: *versions.start(),
+            versions,
+            rule,
+            shape,
+            work,
+            header_version: R::header_version,
+            #[cfg(any(test, feature = "fuzzing"))]
+            recode: |body, version| {
+                let (layout, mut bytes) = (layout::<R>(version), Vec::new());
+                R::decode(body, layout).ok()?.encode(&mut bytes, layout).ok()?;
+                Some(bytes)
+            },
+        }
+    }
+
+    pub(super) const fn advertised_from(self, advertised_from: i16) -> Self {
+        Self { advertised_from, ..self }
+    }
+
+    /// Whether this version has compact lengths and tagged fields.
+    pub(super) fn is_flexible(&self, version: i16) -> bool {
+        (self.header_version)(version) >= 2
+    }
 }
 
 /// When an API does its work.
@@ -48,53 +94,6 @@ pub(super) enum Work {
     InTurn(Answer),
     /// Partly before the next request is read, and the rest when its answer is polled.
     AtOnce(LocalBoxFuture<'static, Result<Answer, Fault>>),
-}
-
-/// Checks a request, and does as much of it as must come before the next.
-pub(super) async fn start(
-    session: &Rc<Session>,
-    Frame { bytes: mut frame, memory: frame_memory, arrived_at: received_at }: Frame,
-) -> Result<Answer, Fault> {
-    if session.gate.is(Authenticator::expects_raw_token) {
-        return session.raw_token(&frame).boxed_local().await;
-    }
-    let (Ok(key), Ok(version), Ok(correlation_id)) =
-        (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
-    else {
-        return Err(Malformed::CutShort.into());
-    };
-    session.gate.admit(key, received_at)?;
-    let Some(api) = APIS.iter().find(|api| api.key == key && api.versions.contains(&version))
-    else {
-        let response = apis::unsupported(key, version, correlation_id)?;
-        return Ok(ready(Ok(Some(response))).boxed_local());
-    };
-    let mut walk = Walk::new(&frame, version, api.is_flexible(version));
-    walk.header_end()?;
-    let header_bytes = frame.len() - walk.rest().len();
-    // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
-    walk.structure(api.shape)?;
-
-    let decoded_bytes = REQUEST_BYTES + walk.elements_passed() * ELEMENT_BYTES;
-    let call = Call {
-        request_memory: session.flow.reserve_request(decoded_bytes).await.into(),
-        session: session.clone(),
-        api,
-        version,
-        received_at,
-        frame_memory,
-        bound: OnceCell::new(),
-        correlation_id,
-        frame,
-        header_bytes,
-    };
-    if listing::is_listing(key) {
-        return Ok(listing::answer(call, key, api.work));
-    }
-    match (api.work)(call) {
-        Work::InTurn(answer) => Ok(answer),
-        Work::AtOnce(start) => start.await,
-    }
 }
 
 /// The version in which to code `R`. A served version that the codec does not know has the layout
@@ -127,9 +126,20 @@ impl Call {
         self.frame_memory.is_some() || self.reserved_bytes() > 0
     }
 
-    /// For a request that waits for others, whose own requests may need this memory.
-    pub(super) fn release_memory(&mut self) {
-        (self.frame_memory, self.request_memory) = Default::default();
+    /// For a request that waits for others, whose own requests may need its memory. That is then
+    /// released as soon as the decoded request, which is made of slices of the frame, is dropped.
+    pub(super) fn release_memory_with_frame(&mut self) {
+        struct Reserved(
+            Bytes,
+            #[expect(dead_code, reason = "it is only dropped")] [Option<Reservation>; 2],
+        );
+        impl AsRef<[u8]> for Reserved {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        let memory = [self.frame_memory.take(), self.request_memory.take()];
+        self.frame = Bytes::from_owner(Reserved(std::mem::take(&mut self.frame), memory));
     }
 
     /// Moves a Fetch that is about to wait into the memory for long polls, if that has room.

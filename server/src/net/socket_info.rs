@@ -42,8 +42,8 @@ impl SocketInfo {
 
     /// What the kernel has accepted and cannot send yet, because the peer or the network is behind.
     pub(crate) fn unsent_bytes(&self) -> usize {
-        // SAFETY: this request writes one integer.
         self.ask(|stream| {
+            // SAFETY: this request writes one integer.
             unsafe { ioctl(stream.descriptor(), Getter::<SIOCOUTQNSD, c_int>::new()) }.ok()
         }) as usize
     }

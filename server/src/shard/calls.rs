@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use stave_engine::{DirectDisk, Engine, Peer};
 use tokio::sync::Semaphore;
 
-use super::peers::{self, Purpose};
+use super::link::{self, Purpose};
 use crate::coordinator::transactions::{ANSWER_TIMEOUT, Call, Host, Reply, Target};
 use crate::coordinator::{Coordinators, transactions};
 use crate::net::{self, FrameReader, FrameWriter, Task};
@@ -69,7 +69,7 @@ impl Host for Rc<Shard> {
 }
 
 async fn call_peer(shard: &Rc<Shard>, peer: Peer, call: Call) -> Option<Reply> {
-    let (calls, (reply, answer)) = (link(shard, peer), oneshot::channel());
+    let (calls, (reply, answer)) = (link_to(shard, peer), oneshot::channel());
     let exchange = async {
         calls.send_async((call, reply)).await.ok()?;
         answer.await.ok()
@@ -82,7 +82,7 @@ async fn call_peer(shard: &Rc<Shard>, peer: Peer, call: Call) -> Option<Reply> {
 }
 
 /// The queue of calls to `peer`, which is dialled if there is no live connection.
-fn link(shard: &Rc<Shard>, peer: Peer) -> flume::Sender<Waiting> {
+fn link_to(shard: &Rc<Shard>, peer: Peer) -> flume::Sender<Waiting> {
     let is_live = |link: &Link| !link.calls.is_disconnected();
     if let Some(link) = shard.links.0.borrow().get(&peer).filter(|link| is_live(link)) {
         return link.calls.clone();
@@ -106,7 +106,7 @@ async fn carry(
     peer: Peer,
     waiting: &flume::Receiver<Waiting>,
 ) -> io::Result<Infallible> {
-    let (mut reader, mut writer) = peers::dial(shard, peer, Purpose::Call).await?;
+    let (mut reader, mut writer) = link::dial(shard, peer, Purpose::Call).await?;
     let (permits, unanswered) = (Semaphore::new(CALLS_MAX), RefCell::new(BTreeMap::new()));
     let sending = async {
         let mut number = 0_u64;
@@ -116,7 +116,7 @@ async fn carry(
             let (call, reply) = next.and_then(Result::ok).ok_or(io::ErrorKind::TimedOut)?;
             number += 1;
             unanswered.borrow_mut().insert(number, (reply, permit));
-            writer.push(peers::encode(&(number, call)));
+            writer.push(link::encode(&(number, call)));
             if waiting.is_empty() || permits.available_permits() == 0 {
                 writer.flush().await?;
             }
@@ -124,7 +124,7 @@ async fn carry(
     };
     let receiving = async {
         loop {
-            let (number, answer) = peers::receive(&mut reader, FRAME_BYTES_MAX).await?;
+            let (number, answer) = link::receive(&mut reader, FRAME_BYTES_MAX).await?;
             let (reply, _permit) =
                 unanswered.borrow_mut().remove(&number).ok_or(io::ErrorKind::InvalidData)?;
             _ = reply.send(answer);
@@ -144,13 +144,12 @@ pub(super) async fn answer(
 ) -> io::Result<Infallible> {
     let calls = stream::try_unfold(reader, async |mut reader| {
         let next =
-            net::timeout(2 * IDLE_TIMEOUT, peers::receive(&mut reader, FRAME_BYTES_MAX)).await;
+            net::timeout(2 * IDLE_TIMEOUT, link::receive(&mut reader, FRAME_BYTES_MAX)).await;
         let numbered: (u64, Call) = next.ok_or(io::ErrorKind::TimedOut)??;
         io::Result::Ok(Some((numbered, reader)))
     });
-    let reply = async |(number, call)| {
-        Ok(peers::encode(&(number, transactions::answer(shard, call).await)))
-    };
+    let reply =
+        async |(number, call)| Ok(link::encode(&(number, transactions::answer(shard, call).await)));
     let replies = calls.map_ok(reply).try_buffer_unordered(CALLS_MAX).ready_chunks(CALLS_MAX);
     let mut replies = std::pin::pin!(replies);
     while let Some(ready) = replies.next().await {

@@ -8,6 +8,7 @@ mod acl_cache;
 mod append;
 pub(crate) mod calls;
 mod coordinate;
+mod link;
 pub(crate) mod peers;
 mod shared;
 mod throttles;

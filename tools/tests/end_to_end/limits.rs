@@ -89,8 +89,8 @@ fn a_handshake_has_a_time_limit_and_a_listener_without_one_has_none() {
 
 #[test]
 fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes_on() {
-    // The least memory: 512 KiB for requests, and as much for responses.
-    let cluster = broker(&["num.shards=1", "memory.bytes=77594624"]);
+    // The least memory: 256 KiB for each pool.
+    let cluster = broker(&["num.shards=1", "memory.bytes=71303168"]);
     let client = Client::new(&cluster.bootstrap());
     let (topic, records) = (client.topic_on(&[&[1]], &[]), numbered(&"x".repeat(20_000), 10));
     client.write(&topic, 0, &records, &[("batch.num.messages", "1")]);
@@ -102,7 +102,7 @@ fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes
         };
         Vec::from_iter((0..count).map(join))
     };
-    // Two at a time would fill the memory, so dropping them in turn would take 100 s.
+    // Only one at a time can have memory, so dropping them in turn would take 200 s.
     let _slow = flood(100, &[&(1_u32 << 20).to_be_bytes()[..], &[0; 5000]].concat());
     let _not_reading = flood(10, &fetch_frame(&topic, 0, Duration::ZERO).repeat(500));
 

@@ -103,7 +103,7 @@ impl Ranged for Axis {
         RangedCoordf64::from(self.range.clone()).map(value, pixels)
     }
 
-    fn key_points<LeaderHint: KeyPointHint>(&self, hint: LeaderHint) -> Vec<f64> {
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
         if hint.weight().allow_light_points() { Vec::new() } else { self.ticks.clone() }
     }
 

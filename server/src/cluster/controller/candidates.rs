@@ -5,8 +5,10 @@
 //! replica may return. One fault shortens only one replica, so the longer of two has every
 //! committed record. Timers only delay an election that is already allowed, and never allow one.
 
-use stave_protocol::{BrokerId, PartitionId};
+use stave_engine::PartitionState;
+use stave_protocol::{BrokerId, LeaderEpoch, PartitionId};
 
+use super::LogEnd;
 use super::reports::Reports;
 use crate::metadata::{Format, Image, Partition};
 
@@ -50,8 +52,8 @@ pub(super) fn choose(
 }
 
 /// With `min.insync.replicas=1` only the last replica to leave the ISR is eligible, even if the others
-/// stopped in the same instant. It is not made to wait long for them. But if one of them is longer,
-/// that one has all that the eligible replica has, and perhaps records that a restore took from it.
+/// stopped in the same instant. It is not made to wait long for them. But another replica leads if its
+/// log shows that the eligible one has lost records, as by a restore from an older copy.
 fn choose_beside_only(
     id: PartitionId,
     partition: &Partition,
@@ -66,16 +68,24 @@ fn choose_beside_only(
         return Choice::Clean(only);
     }
     let length = |broker| Some(reports.length(image, id, broker)?.0);
-    let present = active(replicas, context);
+    let mut present = active(replicas, context);
     let is_any_unknown =
         present.len() < replicas.len() || present.iter().any(|&one| length(one).is_none());
     if is_any_unknown && unclean != Unclean::Forced && reports.is_in_grace(id, &[only]) {
         return Choice::Deferred;
     }
-    let longest = first_greatest(&present, length);
-    Choice::Clean(
-        longest.filter(|&one| length(only).is_some() && length(one) > length(only)).unwrap_or(only),
-    )
+    // A later last epoch proves nothing by itself: its leader may never have committed those records.
+    let PartitionState { leader, leader_epoch, .. } = partition.state;
+    let last_led = leader.is_none().then_some(LeaderEpoch(leader_epoch.0 - 1));
+    let extends = |own: LogEnd, other: LogEnd| {
+        other > own
+            && (other.last_epoch == own.last_epoch
+                || (last_led.is_some() && other.last_epoch == last_led))
+    };
+    present.retain(|&one| {
+        length(only).zip(length(one)).is_some_and(|(own, other)| extends(own, other))
+    });
+    Choice::Clean(first_greatest(&present, length).unwrap_or(only))
 }
 
 fn choose_clean(id: PartitionId, eligible: &[BrokerId], context: ElectionContext<'_>) -> Choice {

@@ -222,7 +222,7 @@ impl TransactionRecord {
     pub(super) fn fenced(&self, previous: Option<Producer>) -> Self {
         Self {
             producer: Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer },
-            previous: previous,
+            previous,
             state: State::Prepare { committed: false },
             txn_version: TransactionVersion::V2,
             ..self.clone()

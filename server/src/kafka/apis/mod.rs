@@ -22,15 +22,11 @@ mod transaction_admin;
 mod transactions;
 mod versions;
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::Request;
 pub(super) use versions::unsupported;
 
-use super::access::{ANYBODY, Rule};
-use super::call::{Call, Work};
-use super::wire::shape::Shape;
+use super::access::ANYBODY;
+use super::call::Api;
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::{Cluster, Group, Topic, TransactionalId};
 
@@ -93,54 +89,6 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<AddRaftVoterRequest>(0..=0, &[(Cluster, Alter)], admin::voters::ADD, |call| call.in_turn(admin::voters::add)),
     Api::new::<RemoveRaftVoterRequest>(0..=0, &[(Cluster, Alter)], admin::voters::REMOVE, |call| call.in_turn(admin::voters::remove)),
 ];
-
-/// One row of the table.
-pub(super) struct Api {
-    pub(super) key: i16,
-    pub(super) versions: RangeInclusive<i16>,
-    pub(super) rule: Rule,
-    pub(super) shape: Shape,
-    pub(super) work: fn(Call) -> Work,
-    advertised_from: i16,
-    header_version: fn(i16) -> i16,
-    /// Decodes a body and encodes it again.
-    #[cfg(any(test, feature = "fuzzing"))]
-    pub(super) recode: fn(&mut bytes::Bytes, i16) -> Option<Vec<u8>>,
-}
-
-impl Api {
-    const fn new<R: Request>(
-        versions: RangeInclusive<i16>,
-        rule: Rule,
-        shape: Shape,
-        work: fn(Call) -> Work,
-    ) -> Self {
-        Self {
-            key: R::KEY,
-            advertised_from: *versions.start(),
-            versions,
-            rule,
-            shape,
-            work,
-            header_version: R::header_version,
-            #[cfg(any(test, feature = "fuzzing"))]
-            recode: |body, version| {
-                let (layout, mut bytes) = (super::call::layout::<R>(version), Vec::new());
-                R::decode(body, layout).ok()?.encode(&mut bytes, layout).ok()?;
-                Some(bytes)
-            },
-        }
-    }
-
-    const fn advertised_from(self, advertised_from: i16) -> Self {
-        Self { advertised_from, ..self }
-    }
-
-    /// Whether this version has compact lengths and tagged fields.
-    pub(super) fn is_flexible(&self, version: i16) -> bool {
-        (self.header_version)(version) >= 2
-    }
-}
 
 #[cfg(test)]
 mod tests {

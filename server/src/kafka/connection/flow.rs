@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::SetOnce;
 
-use crate::admission::memory::{Reservation, SMALL_BYTES, ShardMemory};
+use crate::admission::memory::{Pool, Reservation, SMALL_BYTES, ShardMemory};
 use crate::net;
 
 /// The state that a connection shares with its requests.
@@ -39,19 +39,29 @@ impl FlowControl {
         Self { request_bytes, idle, memory, silence, muted_until, hung_up, in_flight, is_paused }
     }
 
-    /// Reserves the memory of a decoded request. One that is pipelined behind others takes only
-    /// spare memory, since those may wait for a long time. Otherwise it waits for them to end.
+    /// Reserves the memory of a decoded request.
     pub(in crate::kafka) async fn reserve_request(&self, bytes: usize) -> Option<Reservation> {
-        let (pool, mut spare) = (&self.memory.requests, None);
+        let spare = self.until_alone_or_spare(&self.memory.requests, bytes).await;
+        if spare.is_some() || bytes <= SMALL_BYTES {
+            return spare;
+        }
+        Some(Box::pin(self.memory.requests.reserve(bytes)).await)
+    }
+
+    /// A request that is pipelined behind others takes only spare memory, since those may wait for
+    /// a long time. If there is none, this waits until they are answered, and gives `None`.
+    pub(super) async fn until_alone_or_spare(
+        &self,
+        pool: &Pool,
+        bytes: usize,
+    ) -> Option<Reservation> {
+        let mut spare = None;
         self.until(|in_flight| {
             spare = (in_flight > 0).then(|| pool.try_reserve_spare(bytes)).flatten();
             in_flight == 0 || spare.is_some()
         })
         .await;
-        if spare.is_some() || bytes <= SMALL_BYTES {
-            return spare;
-        }
-        Some(Box::pin(pool.reserve(bytes)).await)
+        spare
     }
 
     /// Waits until `may_go_on` accepts the count of requests in flight. This needs no waker,

@@ -71,9 +71,15 @@ pub(super) async fn serve(
             let (bytes, memory) = if size <= SMALL_BYTES {
                 (reader.body().await?, None)
             } else {
+                let spare = flow.until_alone_or_spare(&flow.memory.frames, size).await;
                 // Boxed, or every connection would carry room for this state.
-                let read =
-                    receive::reserve_and_read(&mut reader, size, arrived_bytes, &flow.memory);
+                let read = receive::reserve_and_read(
+                    &mut reader,
+                    size,
+                    arrived_bytes,
+                    spare,
+                    &flow.memory,
+                );
                 Box::pin(read).await.map(|(bytes, memory)| (bytes, Some(memory)))?
             };
             let arrived_at = read_at.max(unmuted_at.unwrap_or(read_at));

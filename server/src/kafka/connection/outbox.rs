@@ -117,14 +117,16 @@ impl<'a> Outbox<'a> {
     fn poll_not_reading(&mut self, context: &mut Context<'_>, unsent_bytes: usize) -> Poll<Fault> {
         let held = self.unsent.iter().flat_map(|unsent| &unsent.memory);
         let held_bytes: usize = held.map(Reservation::bytes).sum();
+        let (memory, mut is_unreserved) = (&self.flow.memory, false);
         // A few responses are larger than their requests let us expect, such as a group's members.
         if unsent_bytes > held_bytes + SMALL_BYTES {
-            let more = self.flow.memory.requests.try_reserve(unsent_bytes - held_bytes);
-            let Some(more) = more else { return Poll::Ready(Fault::NotReading) };
-            self.unsent.back_mut().expect("its bytes are unsent").memory.push(more);
+            let more = memory.requests.try_reserve(unsent_bytes - held_bytes);
+            is_unreserved = more.is_none();
+            self.unsent.back_mut().expect("its bytes are unsent").memory.extend(more);
         } else if held_bytes == 0 && self.answers.is_empty() {
             return Poll::Pending;
         }
-        self.stall.poll(context, self.sent_bytes, &self.flow.memory).map(|()| Fault::NotReading)
+        let is_wanted = || is_unreserved || memory.has_waiters();
+        self.stall.poll(context, self.sent_bytes, is_wanted).map(|()| Fault::NotReading)
     }
 }

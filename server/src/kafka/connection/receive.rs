@@ -28,10 +28,11 @@ pub(super) async fn reserve_and_read(
     reader: &mut FrameReader,
     size: usize,
     arrived_bytes: usize,
+    spare: Option<Reservation>,
     memory: &ShardMemory,
 ) -> Result<(Bytes, Reservation), Fault> {
     let socket = reader.socket_info();
-    let reservation = match memory.frames.try_reserve_spare(size) {
+    let reservation = match spare.or_else(|| memory.frames.try_reserve_spare(size)) {
         Some(spare) => spare,
         None => {
             let taken_bytes = arrived_bytes + if reader.has_tls() { TLS_RECORD_BYTES } else { 0 };
@@ -41,9 +42,9 @@ pub(super) async fn reserve_and_read(
     let (mut body, mut stall) = (pin!(reader.body()), StallTimer::default());
     let frame = poll_fn(|context| match body.as_mut().poll(context) {
         Poll::Ready(frame) => Poll::Ready(Ok(frame?)),
-        Poll::Pending => {
-            stall.poll(context, socket.received_bytes(), memory).map(|()| Err(Fault::SlowRequest))
-        }
+        Poll::Pending => stall
+            .poll(context, socket.received_bytes(), || memory.has_waiters())
+            .map(|()| Err(Fault::SlowRequest)),
     });
     Ok((frame.await?, reservation))
 }
@@ -64,9 +65,9 @@ async fn wait_for_memory(
         && unread_bytes < missing_bytes
     {
         let end = poll_fn(|context| match spare.as_mut().poll(context) {
-            Poll::Pending if unread_bytes < expected_bytes => {
-                stall.poll(context, unread_bytes, memory).map(|()| Err(Fault::SlowRequest))
-            }
+            Poll::Pending if unread_bytes < expected_bytes => stall
+                .poll(context, unread_bytes, || memory.has_waiters())
+                .map(|()| Err(Fault::SlowRequest)),
             poll => poll.map(Ok),
         });
         if let Some(end) = net::timeout(pause, end).await {

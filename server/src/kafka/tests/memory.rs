@@ -64,6 +64,21 @@ fn a_request_and_a_batch_that_are_larger_than_the_pools_get_through() {
 }
 
 #[test]
+fn a_batch_larger_than_the_pool_is_not_starved_by_a_partition_with_small_ones() {
+    let broker = Broker::start_with(&["num.shards=1", "memory.bytes=72000000"]);
+    let (mut client, large) = (broker.client(), "x".repeat(1_000_000));
+    client.write("own", 0, batch(large.as_bytes()));
+    (1..4).for_each(|partition| _ = client.write("own", partition, batch(b"small")));
+    // Another shard may be first to take the memory, but cannot be once its partitions are read.
+    let mut offsets = [0; 4];
+    for _ in 0..2 {
+        let read = values(&client.call(12, &fetch("own", (0..).zip(offsets))));
+        offsets.iter_mut().zip(read).for_each(|(offset, read)| *offset += read.len() as i64);
+    }
+    assert_eq!(offsets[0], 1);
+}
+
+#[test]
 fn a_long_poll_with_no_memory_to_wait_in_is_answered_at_once() {
     let broker = Broker::start();
     let _others = broker.take_memory(|memory| take_all(&memory.long_polls));

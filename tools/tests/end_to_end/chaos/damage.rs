@@ -15,7 +15,7 @@ use crate::harness::wire::Socket;
 use crate::harness::{Cluster, eventually, until};
 
 /// Old records are on the disk and nowhere else.
-const SMALL_CACHE: [&str; 2] = ["num.shards=1", "memory.bytes=77594624"];
+const SMALL_CACHE: [&str; 2] = ["num.shards=1", "memory.bytes=71303168"];
 const DAMAGED: usize = 7;
 const REPAIRED: &str = "repaired damaged records";
 

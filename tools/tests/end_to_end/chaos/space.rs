@@ -20,7 +20,7 @@ const DISK_MEBIBYTES: u64 = 48;
 
 /// A cluster of `size` brokers, of which the last is on `disk`.
 fn with_last_on(disk: &SmallDisk, size: usize) -> Cluster {
-    let settings = ["log.dirs.allow.tmpfs=true", "num.shards=1", "memory.bytes=77594624"];
+    let settings = ["log.dirs.allow.tmpfs=true", "num.shards=1", "memory.bytes=71303168"];
     let mut cluster = cluster(ClusterOptions { metrics: true, ..brokers(size, 0) }, &settings);
     cluster.kill(&[size]).unwrap();
     fs::remove_dir_all(cluster.data_directory(size)).unwrap();
@@ -64,7 +64,7 @@ fn another_program_fills(disk: SmallDisk) {
     await_metrics(&address, &[("stave_disk_full", 1.0), ("stave_unfit_cores", 1.0)]);
 
     fs::remove_file(disk.path("other")).unwrap();
-    await_answer(&address, "/readyz", 200, "fit disk");
+    await_answer(&address, "/readyz", 200, "healthy disk");
     scene.await_recovery();
     scene.verify();
 }

@@ -40,6 +40,5 @@ fn a_voter_is_replaced_and_the_settings_do_not_bring_it_back() {
     cluster.restart(4, &CONTROLLER).unwrap();
     await_voters(&operator, json!([1, 2, 4]));
     operator.run("cluster remove-voter --id 2").assert_refused("leaves no majority");
-    operator.text("cluster remove-voter --id 1");
-    await_voters(&operator, json!([2, 4]));
+    operator.run("cluster remove-voter --id 1").assert_refused("would found a second cluster");
 }

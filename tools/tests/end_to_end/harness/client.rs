@@ -114,7 +114,11 @@ impl Client {
     /// The log's start and its high watermark.
     pub(crate) fn watermarks(&self, topic: &str, partition: i32) -> (i64, i64) {
         let client = self.admin.inner();
-        eventually("the leader answers", || client.fetch_watermarks(topic, partition, ATTEMPT).ok())
+        eventually("the leader answers", || {
+            // Otherwise librdkafka keeps metadata in which the partition had no leader.
+            self.states(topic)?;
+            client.fetch_watermarks(topic, partition, ATTEMPT).ok()
+        })
     }
 
     /// Each record's offset or error, in order of delivery.

@@ -120,6 +120,18 @@ fn a_longer_replica_leads_in_place_of_the_only_eligible_one_if_it_returns_within
 }
 
 #[test]
+fn the_uncommitted_records_of_an_earlier_leader_do_not_outrank_the_only_eligible_replica() {
+    for (other_epoch, leader) in [(1, 3), (2, 2)] {
+        let (mut cluster, partition) = no_eligible(false);
+        assert_eq!(cluster.partition(partition).state.leader_epoch, LeaderEpoch(3));
+        cluster.start_with_log(2, partition, other_epoch, 11);
+        cluster.start_with_log(3, partition, 0, 15);
+        cluster.pass(GRACE);
+        assert_eq!(cluster.roles(partition).0, Some(leader));
+    }
+}
+
+#[test]
 fn after_the_grace_the_longer_of_two_leads_and_no_unclean_election_comes_first() {
     for format in FORMATS {
         let (mut cluster, partition) = outage(format, true);

@@ -9,6 +9,7 @@ mod progress;
 mod read;
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -19,7 +20,9 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use progress::Progress;
 use read::{Cursor, Share};
 use stave_protocol::Offset;
+use tokio::sync::SetOnce;
 
+use crate::admission::memory::STALL_TIMEOUT;
 use crate::admission::quotas::Flow;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::throttle::Meter;
@@ -147,6 +150,7 @@ async fn gather(
     let shard = &session.shard;
     let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
     let (pool, is_known_reader) = (&shard.memory.responses, session.is_known_reader());
+    let has_records = Arc::new(SetOnce::new());
     let bytes_each = progress.max_bytes() / cursors.len().max(1);
     let shares =
         shard.by_owner(cursors, |cursor| cursor.partition).into_iter().map(|(owner, cursors)| {
@@ -156,6 +160,7 @@ async fn gather(
                 version: call.version,
                 pool: pool.clone(),
                 is_known_reader,
+                has_records: has_records.clone(),
                 max_bytes,
                 cursors,
             }
@@ -178,16 +183,14 @@ async fn gather(
     }
     let mut hung_up = pin!(session.flow.hung_up.wait().fuse());
     while !progress.is_satisfied() {
-        // Records that wait for `min_bytes` must not keep their memory from others for long.
-        let check_at = if progress.holds_memory() {
-            deadline.min(Instant::now() + MUTE_MAX)
-        } else {
-            deadline
-        };
+        // A wait may be for weeks, so one that holds memory ends early when that is short.
+        let holds_memory = progress.holds_memory() || call.holds_memory();
+        let check_at =
+            if holds_memory { deadline.min(Instant::now() + STALL_TIMEOUT) } else { deadline };
         futures::select_biased! {
             _ = &mut hung_up => break,
             () = net::sleep_until(check_at).fuse() => {
-                if check_at == deadline || pool.has_waiters() {
+                if check_at == deadline || pool.has_waiters() || shard.memory.long_polls.spare_bytes() == 0 {
                     break;
                 }
             }

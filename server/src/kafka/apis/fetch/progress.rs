@@ -94,8 +94,11 @@ impl Progress {
     }
 
     pub(super) fn extend(&mut self, readings: Readings) {
-        self.memory.extend(readings.memory);
+        let earlier_bytes = self.read_bytes;
         readings.partitions.into_iter().for_each(|(slot, reading)| self.record(slot, reading));
+        // The allowance has no room for more, so records without a reservation must not pile up.
+        self.urgent |= readings.memory.is_none() && self.read_bytes > earlier_bytes;
+        self.memory.extend(readings.memory);
     }
 
     pub(super) fn take_memory(&mut self) -> Vec<Reservation> {

@@ -1,6 +1,7 @@
 //! The part of a fetch that runs on the shard that owns the partitions.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -10,6 +11,7 @@ use kafka_protocol::messages::ApiKey;
 use stave_engine::{Bounds, Isolation, PartitionError};
 use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
+use tokio::sync::SetOnce;
 
 use super::progress::{PartitionReadings, Reading, Readings};
 use crate::admission::memory::{Pool, Reservation, SMALL_BYTES};
@@ -50,6 +52,8 @@ pub(super) struct Share {
     pub(super) pool: Pool,
     /// Other clients get only spare memory.
     pub(super) is_known_reader: bool,
+    /// Set once any shard has read records for this fetch into a reservation.
+    pub(super) has_records: Arc<SetOnce<()>>,
     pub(super) max_bytes: usize,
     pub(super) cursors: Vec<Cursor>,
 }
@@ -76,40 +80,43 @@ impl Share {
     async fn read_news(&mut self, shard: &Shard) -> Readings {
         let free_bytes =
             if self.is_known_reader { self.pool.free_bytes() } else { self.pool.spare_bytes() };
-        let mut wanted_bytes = self.max_bytes.min(free_bytes).max(USUAL_BATCH_BYTES);
+        let least_bytes = USUAL_BATCH_BYTES.min(self.pool.half_bytes());
+        let mut wanted_bytes = self.max_bytes.min(free_bytes).max(least_bytes);
         let start = self.cursors.clone();
-        loop {
-            // A consumer at the end of its log goes on within its allowance while memory is short.
-            if wanted_bytes > free_bytes {
-                let partitions = self.read_within(shard, SMALL_BYTES, false).await;
-                if size(&partitions) > 0 {
-                    return Readings { partitions, memory: None };
-                }
-                self.cursors.clone_from(&start);
+        // While memory is short, a consumer at the end of its logs goes on within its allowance.
+        if wanted_bytes > free_bytes {
+            let partitions = self.read_within(shard, SMALL_BYTES, false).await;
+            if !partitions.iter().flat_map(|(_, reading)| reading).any(|one| one.has_more) {
+                return Readings { partitions, memory: None };
             }
-            let Some(mut memory) = net::timeout(MEMORY_WAIT, self.reserve(wanted_bytes)).await
-            else {
-                return Readings {
-                    partitions: self.read_within(shard, 0, false).await,
-                    memory: None,
-                };
-            };
+            self.cursors.clone_from(&start);
+        }
+        while let Some(mut memory) = self.reserve(wanted_bytes).await {
             let partitions = self.read_within(shard, wanted_bytes, true).await;
             let read_bytes = size(&partitions);
             if read_bytes <= wanted_bytes {
                 memory.shrink_to(read_bytes);
+                if read_bytes > 0 {
+                    _ = self.has_records.set(());
+                }
                 return Readings { partitions, memory: Some(memory) };
             }
             // The first batch is larger than usual. Now that its size is known, that is reserved.
             wanted_bytes = read_bytes;
             self.cursors.clone_from(&start);
         }
+        Readings { partitions: self.read_within(shard, SMALL_BYTES, false).await, memory: None }
     }
 
-    async fn reserve(&self, bytes: usize) -> Reservation {
-        match self.is_known_reader {
-            true => self.pool.reserve(bytes).await,
-            false => self.pool.reserve_spare(bytes).await,
+    /// It does not wait once the fetch has records from another shard, which may hold the very
+    /// memory that this one lacks.
+    async fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        tokio::select! {
+            biased;
+            memory = self.pool.reserve(bytes), if self.is_known_reader => Some(memory),
+            memory = self.pool.reserve_spare(bytes), if !self.is_known_reader => Some(memory),
+            _ = self.has_records.wait() => None,
+            () = net::sleep(MEMORY_WAIT) => None,
         }
     }
 

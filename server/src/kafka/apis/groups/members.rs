@@ -68,8 +68,8 @@ fn for_member<R: Request + 'static>(
         // Kafka's tools expect a host as Java prints one.
         let host = call.session.peer.map(|address| format!("/{address}")).unwrap_or_default();
         let caller = Caller::new(&call.client_id(), host, call.version, Uuid::new_v4());
+        call.release_memory_with_frame();
         let request = call.decode()?;
-        call.release_memory();
         let response = answer(&call, caller, request).await;
         call.encode::<R>(&response).map(Some)
     }))

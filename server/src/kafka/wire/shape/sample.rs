@@ -4,7 +4,7 @@ use bytes::BufMut;
 use fastrand::Rng;
 
 use super::*;
-use crate::kafka::apis::Api;
+use crate::kafka::call::Api;
 
 /// Writes a random request from a shape alone.
 pub(super) struct Sample<'a> {

@@ -5,7 +5,8 @@ use fastrand::Rng;
 
 use super::sample::Sample;
 use super::*;
-use crate::kafka::apis::{APIS, Api};
+use crate::kafka::apis::APIS;
+use crate::kafka::call::Api;
 
 fn served() -> impl Iterator<Item = (&'static Api, i16)> {
     APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)))

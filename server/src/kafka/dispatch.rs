@@ -1,0 +1,62 @@
+//! Takes a request from its frame to the API that answers it.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use bytes::Buf;
+use futures::FutureExt;
+use futures::future::ready;
+
+use super::apis::{self, APIS};
+use super::call::{Call, ELEMENT_BYTES, REQUEST_BYTES, Work};
+use super::connection::{Answer, Frame};
+use super::wire::shape::{Malformed, Walk};
+use super::{Fault, Session, listing};
+use crate::security::sasl::Authenticator;
+
+/// Checks a request, and does as much of it as must come before the next.
+pub(super) async fn start(
+    session: &Rc<Session>,
+    Frame { bytes: mut frame, memory: frame_memory, arrived_at: received_at }: Frame,
+) -> Result<Answer, Fault> {
+    if session.gate.is(Authenticator::expects_raw_token) {
+        return session.raw_token(&frame).boxed_local().await;
+    }
+    let (Ok(key), Ok(version), Ok(correlation_id)) =
+        (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
+    else {
+        return Err(Malformed::CutShort.into());
+    };
+    session.gate.admit(key, received_at)?;
+    let Some(api) = APIS.iter().find(|api| api.key == key && api.versions.contains(&version))
+    else {
+        let response = apis::unsupported(key, version, correlation_id)?;
+        return Ok(ready(Ok(Some(response))).boxed_local());
+    };
+    let mut walk = Walk::new(&frame, version, api.is_flexible(version));
+    walk.header_end()?;
+    let header_bytes = frame.len() - walk.rest().len();
+    // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
+    walk.structure(api.shape)?;
+
+    let decoded_bytes = REQUEST_BYTES + walk.elements_passed() * ELEMENT_BYTES;
+    let call = Call {
+        request_memory: session.flow.reserve_request(decoded_bytes).await.into(),
+        session: session.clone(),
+        api,
+        version,
+        received_at,
+        frame_memory,
+        bound: OnceCell::new(),
+        correlation_id,
+        frame,
+        header_bytes,
+    };
+    if listing::is_listing(key) {
+        return Ok(listing::answer(call, key, api.work));
+    }
+    match (api.work)(call) {
+        Work::InTurn(answer) => Ok(answer),
+        Work::AtOnce(start) => start.await,
+    }
+}

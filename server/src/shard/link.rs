@@ -1,0 +1,108 @@
+//! Opens a connection from one broker's shard to another's.
+//!
+//! After the greeting, which gets the socket to the right shard, the caller introduces itself and
+//! says whether the link is for replication or for calls.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use stave_engine::Peer;
+use uuid::Uuid;
+
+use super::Shard;
+use crate::net::{self, Address, FrameReader, FrameWriter, greeting};
+use crate::security::tls::{self, Tls};
+
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The first frame.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Introduction {
+    pub(super) cluster_id: Uuid,
+    pub(super) caller: Peer,
+    pub(super) callee: Peer,
+    pub(super) purpose: Purpose,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Follow,
+    Call,
+}
+
+/// A frame with its size at the start and a CRC at the end.
+pub(super) fn encode(message: &impl Serialize) -> Bytes {
+    let body = postcard::to_stdvec(message).expect("plain data always encodes");
+    let mut frame = Vec::new();
+    frame.put_u32(body.len() as u32 + 4);
+    frame.put_slice(&body);
+    frame.put_u32(crc32c::crc32c(&body));
+    frame.into()
+}
+
+/// The next frame that [`encode`] made.
+pub(super) async fn receive<T: DeserializeOwned>(
+    reader: &mut FrameReader,
+    max_bytes: usize,
+) -> io::Result<T> {
+    let frame = reader.next(max_bytes).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    let parts = frame.split_last_chunk();
+    let intact = parts.filter(|&(body, crc)| crc32c::crc32c(body) == u32::from_be_bytes(*crc));
+    let message = intact.and_then(|(body, _)| postcard::from_bytes(body).ok());
+    Ok(message.ok_or(io::ErrorKind::InvalidData)?)
+}
+
+/// This shard and its cluster, once the broker is registered.
+pub(super) fn identity(shard: &Shard) -> io::Result<(Uuid, Peer)> {
+    let view = shard.control.views().borrow().clone();
+    let epoch = view.epoch.ok_or_else(|| io::Error::other("this broker is not registered yet"))?;
+    Ok((view.image.cluster_id, Peer { broker: shard.config.node_id, epoch, shard: shard.id }))
+}
+
+/// A connection whose introduction goes with its first flush.
+pub(super) async fn dial(
+    shard: &Shard,
+    callee: Peer,
+    purpose: Purpose,
+) -> io::Result<(FrameReader, FrameWriter)> {
+    let (cluster_id, caller) = identity(shard)?;
+    let address = shard.view.borrow().image.brokers.get(&callee.broker).map(|b| b.internal.clone());
+    let address = address.ok_or(io::ErrorKind::NotFound)?;
+    let tls = shard.config.protection.internal.as_deref();
+    let connected = net::timeout(HANDSHAKE_TIMEOUT, connect(tls, &address)).await;
+    let (reader, mut writer) = connected.ok_or(io::ErrorKind::TimedOut)??;
+    writer.push_copy(&greeting::for_shard(callee.shard));
+    writer.push(encode(&Introduction { cluster_id, caller, callee, purpose }));
+    Ok((reader, writer))
+}
+
+async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<(FrameReader, FrameWriter)> {
+    let (mut reader, writer) = net::connect(address).await?;
+    if let Some(tls) = tls {
+        let proof =
+            async { tls.principal(reader.handshake(tls.dialling(address)?).await?.as_ref()) };
+        proof.await.map_err(|error| tls::dial_failure(address, error))?;
+    }
+    Ok((reader, writer))
+}
+
+mod format_1 {
+    use super::*;
+
+    stave_protocol::schema! {
+        struct Introduction {
+            cluster_id: Uuid,
+            caller: Peer,
+            callee: Peer,
+            purpose: Purpose,
+        }
+
+        enum Purpose {
+            Follow,
+            Call,
+        }
+    }
+}
