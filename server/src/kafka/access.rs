@@ -10,23 +10,16 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use uuid::Uuid;
 
-use super::call::Call;
+use super::call::{Bound, Call, Rule};
 use super::partitions;
 use crate::cluster::control::ApiError;
 use crate::metadata::{Image, Topic};
-use crate::security::acl::{CLUSTER, Operation, ResourceType, Subject};
-use crate::shard::AclSnapshot;
+use crate::security::acl::{CLUSTER, Operation, ResourceType};
 
 const LOGGED_NAME_MAX_BYTES: usize = 256;
 
-/// The operation that an API needs on each type of resource that its requests name.
-pub(super) type Rule = &'static [(ResourceType, Operation)];
-
 /// The rule of an API that needs no authorization.
 pub(super) const ANYBODY: Rule = &[];
-
-/// A sender that is subject to ACLs, and those ACLs.
-pub(super) type Bound = (Subject, AclSnapshot);
 
 impl Call {
     /// `None` if the sender may do anything.

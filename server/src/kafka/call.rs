@@ -10,17 +10,24 @@ use bytes::{Buf, Bytes};
 use futures::future::LocalBoxFuture;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
-use super::access::{Bound, Rule};
 use super::connection::Answer;
 use super::wire::Response;
 use super::wire::shape::Shape;
 use super::{Fault, Session};
 use crate::admission::memory::Reservation;
+use crate::security::acl::{Operation, ResourceType, Subject};
+use crate::shard::AclSnapshot;
 
 /// What a request is taken to need once it is decoded, with the work that it causes and its response:
 /// this much, and so much for each array element. A partition of a long poll needs the most.
 pub(super) const REQUEST_BYTES: usize = 1 << 10;
 pub(super) const ELEMENT_BYTES: usize = 768;
+
+/// The operation that an API needs on each type of resource that its requests name.
+pub(super) type Rule = &'static [(ResourceType, Operation)];
+
+/// A sender that is subject to ACLs, and those ACLs.
+pub(super) type Bound = (Subject, AclSnapshot);
 
 /// A request whose body has the right shape.
 pub(super) struct Call {

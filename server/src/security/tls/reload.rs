@@ -57,7 +57,7 @@ impl Watch {
             }
             Err(error) => {
                 let is_new = self.refused.replace(before).as_ref() != Some(&self.seen);
-                is_new.then(|| Err(error))
+                is_new.then_some(Err(error))
             }
         }
     }
