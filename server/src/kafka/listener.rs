@@ -56,7 +56,6 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     socket: socket.into(),
                     principal: Principal::default(),
                     sasl: None,
-                    sent_bytes: 0,
                     permit,
                     migration_permit: None,
                 };
@@ -90,7 +89,6 @@ struct Client {
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
-    sent_bytes: usize,
     permit: ConnectionPermit,
     /// If it has moved here, its share of the shard's limit on such connections.
     migration_permit: Option<OwnedSemaphorePermit>,
@@ -107,7 +105,6 @@ async fn serve(
         socket,
         principal,
         sasl,
-        sent_bytes,
         permit,
         migration_permit: _migration_permit,
     }: Client,
@@ -139,7 +136,6 @@ async fn serve(
         gate,
         flow,
         socket: reader.socket_info(),
-        earlier_sent_bytes: sent_bytes,
         early_batches: Default::default(),
         affinity: Default::default(),
     });
@@ -170,7 +166,6 @@ async fn serve(
                     socket,
                     principal: session.principal(),
                     sasl: session.gate.carry(),
-                    sent_bytes: session.sent_bytes(),
                     permit,
                     migration_permit: Some(migration_permit),
                 },

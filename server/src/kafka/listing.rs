@@ -45,7 +45,7 @@ pub(super) fn answer(call: Call, key: i16, work: fn(Call) -> Work) -> Answer {
         if bytes <= SMALL_BYTES {
             return Ok(Some(response));
         }
-        // A producer is sent too little to become a known reader, and needs its Metadata.
+        // This may be the connection's first request, so it need not be a known reader.
         let mut reserving = pin!(async {
             if session.is_caught_up() {
                 pool.reserve(bytes).await

@@ -36,9 +36,6 @@ use crate::net;
 use crate::security::{Principal, sasl};
 use crate::shard::{Shard, Stopped};
 
-/// More than a socket's buffers take by default, with nobody reading.
-const KNOWN_READER_BYTES: usize = 512 << 10;
-
 /// What all the requests of one connection share.
 struct Session {
     shard: Rc<Shard>,
@@ -49,8 +46,6 @@ struct Session {
     gate: gate::Gate,
     flow: connection::FlowControl,
     socket: net::SocketInfo,
-    /// What was sent to the client before the connection moved to this shard.
-    earlier_sent_bytes: usize,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
 }
@@ -71,13 +66,10 @@ impl Session {
         self.socket.unsent_bytes() == 0
     }
 
-    /// Whether the client has also shown that it reads large responses.
-    fn is_known_reader(&self) -> bool {
-        self.sent_bytes() >= KNOWN_READER_BYTES && self.is_caught_up()
-    }
-
-    fn sent_bytes(&self) -> usize {
-        self.earlier_sent_bytes + self.socket.flushed_bytes()
+    /// Whether the client has also shown that it reads: it sent the request that came at `received_at`
+    /// only after its last response.
+    fn is_known_reader(&self, received_at: Instant) -> bool {
+        self.flow.answered_at.get().is_some_and(|at| at <= received_at) && self.is_caught_up()
     }
 
     /// Starts no more of this connection's requests for a time.

@@ -30,11 +30,6 @@ impl SocketInfo {
         self.ask(|stream| Some(stream.received_bytes))
     }
 
-    /// All that the kernel has accepted for sending since the connection came to this shard.
-    pub(crate) fn flushed_bytes(&self) -> usize {
-        self.ask(|stream| Some(stream.flushed_bytes))
-    }
-
     /// What has arrived and has not been read.
     pub(crate) fn unread_bytes(&self) -> usize {
         self.ask(|stream| rustix::io::ioctl_fionread(stream.descriptor()).ok()) as usize

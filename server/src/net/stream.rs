@@ -60,8 +60,6 @@ pub(super) struct Stream {
     tls: Option<Box<rustls::Connection>>,
     /// Plaintext bytes that are encrypted, and whose records the kernel has not accepted in full.
     encrypted_bytes: usize,
-    /// Plaintext bytes that the kernel has accepted on this shard.
-    pub(super) flushed_bytes: usize,
     /// All that has been read from the socket on this shard.
     pub(super) received_bytes: usize,
     /// The peer has said, through TLS, that it will send no more.
@@ -83,7 +81,6 @@ impl Stream {
             tcp,
             tls,
             encrypted_bytes: 0,
-            flushed_bytes: 0,
             received_bytes: 0,
             has_ended: false,
             has_left: false,

@@ -92,7 +92,6 @@ impl FrameWriter {
 
     fn advance(&mut self, mut sent: usize) {
         self.unsent_bytes -= sent;
-        self.socket.borrow_mut().flushed_bytes += sent;
         while let Some(chunk) = self.chunks.front_mut() {
             if sent < chunk.len() {
                 return chunk.advance(sent);

@@ -23,6 +23,8 @@ pub(in crate::kafka) struct FlowControl {
     pub(in crate::kafka) muted_until: Cell<Option<Instant>>,
     /// Set once no more requests will come, so that a long poll stops waiting.
     pub(in crate::kafka) hung_up: SetOnce<()>,
+    /// When the socket last accepted a part of a response.
+    pub(in crate::kafka) answered_at: Cell<Option<Instant>>,
     /// The requests that have started, and whose responses the socket does not have yet.
     pub(super) in_flight: Cell<usize>,
     /// Whether the next request waits for that count to fall.
@@ -35,8 +37,18 @@ impl FlowControl {
         idle: Duration,
         memory: Rc<ShardMemory>,
     ) -> Self {
-        let (silence, muted_until, hung_up, in_flight, is_paused) = Default::default();
-        Self { request_bytes, idle, memory, silence, muted_until, hung_up, in_flight, is_paused }
+        let (silence, muted_until, hung_up, answered_at, in_flight, is_paused) = Default::default();
+        Self {
+            request_bytes,
+            idle,
+            memory,
+            silence,
+            muted_until,
+            hung_up,
+            answered_at,
+            in_flight,
+            is_paused,
+        }
     }
 
     /// Reserves the memory of a decoded request.

@@ -58,7 +58,7 @@ pub(super) async fn serve(
     mut start: impl AsyncFnMut(Frame) -> Result<Answer, Fault>,
 ) -> Result<Option<Connection>, Fault> {
     let outbox = RefCell::new(Outbox::new(writer, flow));
-    let active_at = Cell::new(Instant::now());
+    let last_request_at = Cell::new(Instant::now());
     let mut intake = pin!(async {
         let mut unmuted_at = None;
         while let Some((size, first_bytes)) = reader.peek(flow.request_bytes.get()).await? {
@@ -83,7 +83,7 @@ pub(super) async fn serve(
                 Box::pin(read).await.map(|(bytes, memory)| (bytes, Some(memory)))?
             };
             let arrived_at = read_at.max(unmuted_at.unwrap_or(read_at));
-            active_at.update(|at| at.max(arrived_at));
+            last_request_at.set(arrived_at);
             let answer = start(Frame { bytes, memory, arrived_at }).await?;
             outbox.borrow_mut().push(answer);
             if reader.is_empty()
@@ -110,7 +110,7 @@ pub(super) async fn serve(
                 input_end = Some(end);
             }
             let (mut outbox, in_flight) = (outbox.borrow_mut(), flow.in_flight.get());
-            if outbox.poll_drain(context, &active_at)?.is_ready()
+            if outbox.poll_drain(context)?.is_ready()
                 && let Some(end) = input_end.take()
             {
                 // Without a writer, the answers were dropped and not awaited: no shard may overtake them.
@@ -131,7 +131,9 @@ pub(super) async fn serve(
         }
         loop {
             ready!(idle_check.poll_unpin(context));
-            let Some(left) = idle.checked_sub(active_at.get().elapsed()) else {
+            let active_at =
+                last_request_at.get().max(flow.answered_at.get().unwrap_or(last_request_at.get()));
+            let Some(left) = idle.checked_sub(active_at.elapsed()) else {
                 return Poll::Ready(Err(Fault::Idle));
             };
             idle_check = net::sleep(left);

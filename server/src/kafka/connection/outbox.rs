@@ -1,6 +1,5 @@
 //! The answers that a connection owes, and the responses that its socket has not accepted yet.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -55,11 +54,7 @@ impl<'a> Outbox<'a> {
     }
 
     /// Sends every answer that is ready, together. Ready when nothing more is owed.
-    pub(super) fn poll_drain(
-        &mut self,
-        context: &mut Context<'_>,
-        active_at: &Cell<Instant>,
-    ) -> Poll<Result<(), Fault>> {
+    pub(super) fn poll_drain(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         let Some(writer) = &mut self.writer else { return Poll::Ready(Ok(())) };
         while self.fault.is_none()
             && let Some(Poll::Ready(answer)) =
@@ -80,7 +75,7 @@ impl<'a> Outbox<'a> {
         let flushed = writer.poll_flush(context);
         let unsent_bytes = writer.unsent_bytes();
         if unsent_bytes < queued_bytes {
-            active_at.set(Instant::now());
+            self.flow.answered_at.set(Some(Instant::now()));
             self.sent_bytes += queued_bytes - unsent_bytes;
         }
         while let Some(sent) = self.unsent.pop_front_if(|first| first.end <= self.sent_bytes) {

@@ -149,7 +149,8 @@ async fn gather(
     let session = call.session.clone();
     let shard = &session.shard;
     let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
-    let (pool, is_known_reader) = (&shard.memory.responses, session.is_known_reader());
+    let (pool, is_known_reader) =
+        (&shard.memory.responses, session.is_known_reader(call.received_at));
     let has_records = Arc::new(SetOnce::new());
     let bytes_each = progress.max_bytes() / cursors.len().max(1);
     let shares =
