@@ -162,6 +162,7 @@ impl ReplicaManager {
                     }
                     if self.is_current(pull) {
                         self.restart_if_behind_purge(pull.partition, target.purged);
+                        self.restart_if_beyond_repair(pull.partition, high_watermark);
                     }
                     let (is_current, last) = (self.is_current(pull), headers.last().copied());
                     for header in headers {

@@ -139,6 +139,20 @@ impl ReplicaManager {
         }
     }
 
+    /// Empties a log whose missing files the leader could never replace. A compacted range is repaired
+    /// only from a log that is compacted as far. The leader compacts only below its HW, which stands
+    /// still while the ISR is too small, and the ISR may be waiting for this very replica.
+    pub(super) fn restart_if_beyond_repair(&mut self, partition: PartitionId, leaders_hw: Offset) {
+        let (replica, log) = (&self.replicas[&partition], &self.store.get(partition).log);
+        if leaders_hw < log.high_watermark
+            && replica.state.isr.len() < replica.min_isr()
+            && self.intact_end(partition) < log.cleaning.forgotten().min(log.end)
+        {
+            tracing::warn!(%partition, "this log lacks a file, and is compacted further than its leader's can be: copying it from the start");
+            self.cut(partition, Cut::Restart(log.origin_at(log.start)));
+        }
+    }
+
     /// The leader may lack this log's records from `first` on.
     fn cut_or_delay(&mut self, pull: PullId, cut: Cut, first: Offset) {
         let partition = pull.partition;
