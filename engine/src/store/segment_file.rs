@@ -73,8 +73,11 @@ impl SegmentFile {
     pub(super) fn batches(&self, bytes: Bytes, position: u64) -> impl Iterator<Item = Batch> {
         let mut next = 0;
         std::iter::from_fn(move || {
-            let (start, batch) = (next..bytes.len())
-                .find_map(|start| Some((start, self.batch_at(&bytes, start, position)?)))?;
+            let magic_bytes = bytes.get(next + Header::MAGIC_START..)?;
+            let (start, batch) = (next..)
+                .zip(magic_bytes)
+                .filter(|&(_, &magic)| magic == Header::MAGIC)
+                .find_map(|(start, _)| Some((start, self.batch_at(&bytes, start, position)?)))?;
             next = start + batch.size();
             Some(batch)
         })

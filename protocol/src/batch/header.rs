@@ -42,8 +42,9 @@ impl Header {
     /// Where the bytes that the CRC covers start.
     pub const CRC_END: usize = std::mem::offset_of!(Self, attributes);
     /// Where the magic byte is, in this format and in the older ones.
-    pub(super) const MAGIC_START: usize = std::mem::offset_of!(Self, magic);
-    pub(super) const MAGIC: u8 = 2;
+    pub const MAGIC_START: usize = std::mem::offset_of!(Self, magic);
+    /// The value of that byte in format v2.
+    pub const MAGIC: u8 = 2;
 
     pub(super) const CODEC: i16 = 0x07;
     pub(super) const LOG_APPEND_TIME: i16 = 0x08;
