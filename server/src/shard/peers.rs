@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stave_engine::{DirectDisk, Inbound, Outbound, Peer};
 
@@ -39,11 +39,18 @@ pub(crate) async fn dial_leaders(shard: Rc<Shard>) {
 async fn keep_following(shard: Rc<Shard>, leader: Peer) {
     let mut pause = FIRST_REDIAL;
     loop {
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         let Err(error) = follow(&shard, leader).await;
         tracing::debug!(?leader, "a link to a leader ended: {error}");
-        pause =
-            if began.elapsed() > LAST_REDIAL { FIRST_REDIAL } else { LAST_REDIAL.min(pause * 2) };
+        pause = LAST_REDIAL.min(pause * 2);
+        if began.elapsed() > LAST_REDIAL {
+            pause = FIRST_REDIAL;
+            if error.kind() != io::ErrorKind::TimedOut {
+                let version = shard.control.views().borrow().image.version;
+                *shard.shared.broken_link.lock().expect("no holder panics") =
+                    Some((Instant::now(), version));
+            }
+        }
         net::sleep(pause).await;
     }
 }

@@ -1,17 +1,19 @@
 //! What all the shards of a broker share.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use crate::admission::quotas::Ledger;
 use crate::admission::{ConnectionPermits, descriptors};
 use crate::config::Config;
 
-/// The limits that hold for a broker as a whole.
+/// The limits and the observations that concern a broker as a whole.
 pub(crate) struct BrokerShared {
     pub(crate) connections: Arc<ConnectionPermits>,
     /// What each client owes of its quota.
     pub(crate) ledger: Ledger,
+    /// When a replication link to a leader last broke, and the version of the metadata then.
+    pub(crate) broken_link: Mutex<Option<(Instant, u64)>>,
 }
 
 impl BrokerShared {
@@ -20,6 +22,7 @@ impl BrokerShared {
         Arc::new(Self {
             connections: ConnectionPermits::new(config.connections.clone(), descriptors_each),
             ledger: Ledger::new(Instant::now()),
+            broken_link: Mutex::default(),
         })
     }
 }

@@ -1,7 +1,9 @@
 //! FindCoordinator: the leader of the internal partition that has a key. Asking creates the topic.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -15,17 +17,21 @@ use crate::kafka::wire::shape::{I8, STRING, Shape, array};
 use crate::kafka::wire::text;
 use crate::kafka::{Fault, partitions};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::net;
 use crate::security::acl::ResourceType;
 
 pub(super) const SHAPE: Shape = &[STRING.until(3), I8.since(1), array(&STRING).since(4)];
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
+/// The controller usually fences a broker within this time of its crash.
+const FAILOVER_WAIT: Duration = Duration::from_millis(300);
 
 pub(super) async fn answer(
     call: &Call,
     request: FindCoordinatorRequest,
 ) -> Result<FindCoordinatorResponse, Fault> {
+    await_failover(call).await;
     let is_batch = call.version >= 4;
     let keys = if is_batch { request.coordinator_keys } else { vec![request.key] };
     let topics = topics_of(call, request.key_type, &keys).await;
@@ -47,6 +53,20 @@ pub(super) async fn answer(
         .with_node_id(found.node_id)
         .with_host(found.host)
         .with_port(found.port))
+}
+
+/// A client asks the moment that its coordinator crashes, before the controller knows. If it is told
+/// the same broker, and that restarts, the client keeps the wrong coordinator until a request fails.
+/// So just after a link to a leader has broken, this briefly waits for new metadata.
+async fn await_failover(call: &Call) {
+    let shard = &call.session.shard;
+    let broken_link = *shard.shared.broken_link.lock().expect("no holder panics");
+    if let Some((broken_at, version)) = broken_link
+        && let Some(wait) = FAILOVER_WAIT.checked_sub(broken_at.elapsed())
+    {
+        let mut views = shard.control.views();
+        net::timeout(wait, views.wait_for(|view| view.image.version > version).map(drop)).await;
+    }
 }
 
 /// For each key, its internal topic and an image with that topic. A denied key creates no topic.
