@@ -115,7 +115,6 @@ impl Directories {
         Ok(Self { placement: Placement::find(roots)?, reserves })
     }
 
-    /// A single directory.
     pub(crate) fn single(root: PathBuf, reserve: Arc<Reserve>) -> Self {
         let placement = Placement { roots: vec![root], strays: HashMap::new() };
         Self { placement, reserves: vec![reserve] }

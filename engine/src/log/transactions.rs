@@ -66,7 +66,6 @@ impl Transactions {
         self.open.get(&producer_id).copied()
     }
 
-    /// Whether any transaction has no marker yet.
     pub(crate) fn any_open(&self) -> bool {
         !self.open.is_empty()
     }

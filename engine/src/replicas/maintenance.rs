@@ -21,7 +21,6 @@ use crate::store::{Piece, Read, ReadError};
 type ReadResult = Result<Vec<Batch>, ReadError>;
 
 impl ReplicaManager {
-    /// Calls the cleaner.
     fn clean<T>(
         &mut self,
         now: Moment,

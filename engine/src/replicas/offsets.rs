@@ -61,7 +61,6 @@ enum Phase {
     Done(Option<Found>),
 }
 
-/// What a [`Lookup`] needs next.
 pub(crate) enum LookupStep {
     Read(ConsumerRead),
     /// Search a segment's index for this time. [`Lookup::skip_to`] takes the offset that is found.

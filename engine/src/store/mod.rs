@@ -229,7 +229,6 @@ impl Store {
         self.ring.next.salt
     }
 
-    /// Whether memory allows more appends.
     pub(crate) fn has_room(&self) -> bool {
         self.cache.pinned_bytes <= unwritten_bytes(self.cache_bytes)
     }

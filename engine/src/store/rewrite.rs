@@ -130,7 +130,6 @@ impl Store {
         }
     }
 
-    /// Puts a complete rewrite into its log.
     pub(crate) fn finish_rewrite(&mut self, rewrite: Rewrite) {
         assert!(rewrite.is_complete());
         self.change(rewrite.file.partition, Change::Replace(rewrite.segment));

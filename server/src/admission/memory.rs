@@ -86,7 +86,6 @@ impl ShardMemory {
         Self { frames, requests, long_polls, responses, listings: Semaphore::new(LISTINGS_MAX) }
     }
 
-    /// Whether anyone waits for memory.
     pub(crate) fn has_waiters(&self) -> bool {
         [&self.frames, &self.requests, &self.responses].into_iter().any(Pool::has_waiters)
     }

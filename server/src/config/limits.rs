@@ -9,8 +9,7 @@ use super::broker::{self, BrokerSettings};
 use super::{Listener, protection};
 use crate::admission::ConnectionLimits;
 use crate::admission::memory::Budget;
-use crate::net;
-use crate::net::Address;
+use crate::net::{self, Address};
 
 const TOTAL: &str = "max.connections";
 const PER_ADDRESS: &str = "max.connections.per.ip";

@@ -229,7 +229,6 @@ impl<M: Machine, D: Disk> Coordinator<M, D> {
         }
     }
 
-    /// Runs `event` on a partition's state machine.
     pub(crate) fn step<T>(
         &self,
         partition: PartitionId,

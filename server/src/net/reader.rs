@@ -41,7 +41,6 @@ pub(crate) struct FrameTooLarge {
     max_bytes: usize,
 }
 
-/// The receiving half of a connection.
 pub(crate) struct FrameReader {
     socket: Socket,
     /// What has been read and is in no frame yet.

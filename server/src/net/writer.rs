@@ -44,7 +44,6 @@ impl FrameWriter {
         self.chunks.push_back(chunk);
     }
 
-    /// Queues a copy of `bytes`.
     pub(crate) fn push_copy(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(bytes);
         self.copied_bytes += bytes.len();

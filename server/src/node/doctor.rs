@@ -18,9 +18,8 @@ use super::kernel;
 use crate::admission::descriptors;
 use crate::cluster::raft::read_metadata;
 use crate::config::Config;
-use crate::data_dir;
-use crate::data_dir::file_system;
 use crate::data_dir::identity::failed;
+use crate::data_dir::{self, file_system};
 
 const KERNEL_MIN: [u32; 2] = [5, 8];
 const DESCRIPTORS_LOW: usize = 4096;

@@ -20,16 +20,14 @@ use stave_protocol::{Problem, ShardId};
 pub use self::doctor::{Check, CheckStatus, doctor};
 use self::shard_thread::ShardThread;
 use self::signals::Event;
-use crate::cluster::control;
-use crate::cluster::control::Control;
+use crate::cluster::control::{self, Control};
 use crate::cluster::controller::LogEnd;
 use crate::cluster::raft::read_metadata;
 use crate::config::{Config, Risk};
 use crate::data_dir::{DataDir, cannot_recover};
 use crate::metrics::Monitor;
 use crate::security::tls;
-use crate::shard;
-use crate::shard::BrokerShared;
+use crate::shard::{self, BrokerShared};
 
 /// How many accepted replication links may wait for their shard to take them.
 const WAITING_LINKS: usize = 256;

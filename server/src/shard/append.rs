@@ -35,7 +35,6 @@ pub(crate) struct Append {
     pub(crate) guard: Option<VerificationGuard>,
 }
 
-/// What became of an [`Append`].
 pub(crate) enum Outcome {
     Written(Appended, Timing),
     Refused(PartitionError),

@@ -48,7 +48,6 @@ const MIGRATED_CONNECTIONS_MAX: usize = 16;
 
 type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
 
-/// One shard of a broker.
 pub(crate) struct Shard {
     pub(crate) id: ShardId,
     pub(crate) config: Arc<Config>,

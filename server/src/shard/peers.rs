@@ -12,8 +12,7 @@ use stave_engine::{DirectDisk, Inbound, Outbound, Peer};
 
 use super::calls;
 use super::link::{HANDSHAKE_TIMEOUT, Introduction, Purpose, dial, identity, receive};
-use crate::net;
-use crate::net::{Connection, FrameReader, FrameWriter, Task};
+use crate::net::{self, Connection, FrameReader, FrameWriter, Task};
 use crate::shard::Shard;
 
 const FIRST_REDIAL: Duration = Duration::from_millis(5);

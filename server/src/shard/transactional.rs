@@ -13,8 +13,7 @@ use stave_protocol::batch::Batch;
 
 use super::append::{FrameMemory, Outcomes};
 use super::{Append, Outcome, Shard, Stopped};
-use crate::coordinator::transactions;
-use crate::coordinator::transactions::{Producer, TxnIdentity, verifications_max};
+use crate::coordinator::transactions::{self, Producer, TxnIdentity, verifications_max};
 
 impl Shard {
     /// [`Self::append`], for a request that names the transactional id `id`.

@@ -14,8 +14,7 @@ use stave_protocol::LeaderEpoch;
 use super::World;
 use super::clients::Clients;
 use crate::coordinator::Context;
-use crate::coordinator::groups::tests::requests;
-use crate::coordinator::groups::tests::requests::Consumer;
+use crate::coordinator::groups::tests::requests::{self, Consumer};
 use crate::coordinator::groups::{Caller, Groups};
 
 const MEMBERS: usize = 2;

@@ -49,7 +49,6 @@ pub(super) struct Context<'a> {
     pub(super) now: Moment,
 }
 
-/// The disk work of one step.
 pub(crate) enum CleanerIo {
     Read(SegmentRead),
     Write(Piece),
@@ -214,7 +213,6 @@ impl Cleaner {
         self.abandon(cx)
     }
 
-    /// Ends the running pass, if there is one.
     pub(super) fn abandon(&mut self, cx: &mut Context<'_>) -> Outcome {
         if self.pass.is_none() {
             return Outcome::Continue;

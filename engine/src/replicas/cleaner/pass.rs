@@ -63,7 +63,6 @@ impl Pass {
         if self.output.is_some() { self.output_from } else { self.next }
     }
 
-    /// What to read next.
     pub(super) fn wanted(&self, log: &Log) -> Range<Offset> {
         match self.output {
             None => self.next..self.reach.cleaned,

@@ -58,7 +58,6 @@ pub(crate) struct Rescue {
     generation: u64,
 }
 
-/// What a [`Rescue`] does next.
 pub(crate) enum RescueStep {
     Read(Read),
     Finish,

@@ -148,7 +148,6 @@ impl Control {
         _ = self.views().wait_for(|_| false).await;
     }
 
-    /// Whether a controlled shutdown has begun.
     pub(crate) fn is_leaving(&self) -> bool {
         *self.leaving.borrow()
     }
@@ -193,7 +192,6 @@ impl Control {
         self.ask(command).await.unwrap_or_else(|| Err(stopping()))
     }
 
-    /// Adds or removes a voter of the metadata quorum.
     pub(crate) async fn change_voters(
         &self,
         change: VoterChange,

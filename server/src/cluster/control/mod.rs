@@ -33,8 +33,7 @@ use tokio::runtime;
 #[cfg(test)]
 pub(crate) use super::controller::CreatedTopic;
 pub(crate) use super::controller::{ApiError, NewTopic, TopicRef};
-use super::raft;
-use super::raft::{Host, RecoveryAction, RecoveryPlan, Store, System};
+use super::raft::{self, Host, RecoveryAction, RecoveryPlan, Store, System};
 use crate::cluster::raft::read_metadata;
 use crate::config::Config;
 use crate::data_dir::DataDir;

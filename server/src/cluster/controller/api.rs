@@ -300,7 +300,6 @@ pub(crate) enum Election {
 }
 
 impl Admin {
-    /// How many results the change has.
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::AlterConfigs { resources, .. } => resources.len(),

@@ -7,8 +7,7 @@
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::candidates;
-use super::candidates::{Choice, ElectionContext};
+use super::candidates::{self, Choice, ElectionContext};
 use crate::metadata::{Partition, Reassignment};
 
 pub(super) struct Outcome {

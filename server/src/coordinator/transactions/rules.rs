@@ -14,7 +14,6 @@ use crate::coordinator::Context;
 
 /// The most transactional ids in one partition of `__transaction_state`.
 pub(super) const IDS_MAX: usize = 100_000;
-/// The most partitions in one transaction.
 pub(super) const PARTITIONS_MAX: usize = 10_000;
 /// The last epoch that a producer is given. One more is left for the markers that end it.
 pub(super) const LAST_EPOCH: i16 = i16::MAX - 1;

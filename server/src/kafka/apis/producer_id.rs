@@ -3,8 +3,7 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
-use crate::coordinator::transactions;
-use crate::coordinator::transactions::{Producer, Transactions};
+use crate::coordinator::transactions::{self, Producer, Transactions};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I16, I32, I64, STRING, Shape};
 use crate::kafka::{Fault, codes};

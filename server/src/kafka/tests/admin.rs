@@ -82,8 +82,7 @@ impl Client {
 
 #[test]
 fn every_version_describes_what_every_version_has_edited() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for version in versions::<IncrementalAlterConfigsRequest>() {
         assert_eq!(
             client.edit(version, TOPIC, "own", &[("cleanup.policy", 2, Some("compact"))]),
@@ -113,8 +112,7 @@ fn every_version_describes_what_every_version_has_edited() {
 
 #[test]
 fn every_version_of_alter_configs_drops_what_it_does_not_name_unless_it_only_validates() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for version in versions::<AlterConfigsRequest>() {
         assert_eq!(client.edit(1, TOPIC, "own", &[("retention.bytes", 0, Some("5"))]), 0);
         for (validate_only, left) in [(true, "5"), (false, "-1")] {
@@ -200,8 +198,7 @@ fn an_election_of_everything_leaves_out_the_partitions_that_needed_none() {
 
 #[test]
 fn a_fenced_broker_is_listed_on_request_until_it_is_unregistered() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let listed = |client: &mut Client, version, with_fenced| {
         let request = DescribeClusterRequest::default().with_include_fenced_brokers(with_fenced);
         let brokers = client.call(version, &request).brokers.into_iter();
@@ -224,8 +221,7 @@ fn a_fenced_broker_is_listed_on_request_until_it_is_unregistered() {
 
 #[test]
 fn a_change_of_voters_reaches_the_quorum_only_with_this_clusters_id_or_none() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let own = client.call(0, &DescribeClusterRequest::default()).cluster_id;
     for (cluster, voter, code) in [
         (Some(own), 4, Code::RequestTimedOut),
@@ -249,8 +245,7 @@ fn a_change_of_voters_reaches_the_quorum_only_with_this_clusters_id_or_none() {
 
 #[test]
 fn pages_of_any_size_describe_each_partition_once_and_in_order() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let all = ["away", "offline", "own", "slow"]
         .map(|name| (0..4).map(move |index| (topic_name(name), index)));
     for limit in [0, 3, 4, 2000] {
@@ -274,8 +269,7 @@ fn pages_of_any_size_describe_each_partition_once_and_in_order() {
 
 #[test]
 fn a_described_partition_has_its_eligible_replicas_and_a_cursor_must_name_a_topic_asked_for() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     // Any change has the controller take the fenced broker out of its ISRs.
     assert_eq!(client.edit(1, TOPIC, "own", &[]), 0);
     let topics =

@@ -24,8 +24,9 @@ use uuid::Uuid;
 
 use super::client::Client;
 use crate::admission::memory::ShardMemory;
-use crate::cluster::control;
-use crate::cluster::control::{ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View};
+use crate::cluster::control::{
+    self, ApiError, Command, Control, CreatedTopic, NewTopic, TopicRef, View,
+};
 use crate::cluster::controller::{Admin, Answer, Controller, Request};
 use crate::config::Config;
 use crate::coordinator::transactions;
@@ -62,6 +63,12 @@ impl Broker {
         let broker = Self::launch(settings);
         broker.register();
         broker
+    }
+
+    pub(super) fn start_with_client() -> (Self, Client) {
+        let broker = Self::start();
+        let client = broker.client();
+        (broker, client)
     }
 
     pub(super) fn start_unregistered() -> Self {

@@ -111,7 +111,11 @@ pub(super) fn zstd_batch(value: &[u8]) -> Bytes {
     let (header, records) = plain.split_at(61);
     let size = u8::try_from(records.len()).unwrap();
     let block = (u32::from(size) << 3 | 1).to_le_bytes();
-    let mut bytes = [header, b"\x28\xb5\x2f\xfd\x20", &[size], &block[..3], records].concat();
+    seal_as_zstd([header, b"\x28\xb5\x2f\xfd\x20", &[size], &block[..3], records].concat())
+}
+
+/// Sets a batch's codec, length and CRC.
+pub(super) fn seal_as_zstd(mut bytes: Vec<u8>) -> Bytes {
     bytes[22] |= 4;
     let (length, crc) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
     bytes[8..12].copy_from_slice(&length.to_be_bytes());

@@ -21,8 +21,7 @@ fn codes(response: &MetadataResponse) -> Vec<i16> {
 
 #[test]
 fn every_client_learns_the_versions_even_one_from_the_future() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.send_frame(b"\0\x12\0\x63\0\0\0\x12anything");
     let refusal = client.receive::<ApiVersionsRequest>(0);
     assert_eq!((refusal.error_code, refusal.api_keys.len()), (35, APIS.len()));
@@ -64,8 +63,7 @@ fn a_client_that_comes_early_is_answered_only_once_the_broker_is_active() {
 
 #[test]
 fn every_version_of_metadata_hides_the_fenced_broker() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for version in versions::<MetadataRequest>() {
         let response = client.call(version, &metadata(&["away", "offline", "away"]));
         let brokers = response.brokers.iter().map(|one| (one.node_id.0, one.host.as_str()));
@@ -82,8 +80,7 @@ fn every_version_of_metadata_hides_the_fenced_broker() {
 
 #[test]
 fn an_empty_list_means_every_topic_only_in_v0() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     assert_eq!(client.call(0, &metadata(&[])).topics.len(), 4);
     assert_eq!(client.call(1, &metadata(&[])).topics.len(), 0);
     assert_eq!(client.call(1, &metadata(&[]).with_topics(None)).topics.len(), 4);
@@ -102,8 +99,7 @@ fn a_topic_can_be_asked_for_by_id() {
 
 #[test]
 fn a_missing_topic_is_created_only_if_the_client_allows_it() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let request = metadata(&["new", "bad/name", "__consumer_offsets"]);
     let forbidding = request.clone().with_allow_auto_topic_creation(false);
     assert_eq!(codes(&client.call(12, &forbidding)), [3, 3, 3]);
@@ -112,8 +108,7 @@ fn a_missing_topic_is_created_only_if_the_client_allows_it() {
 
 #[test]
 fn every_version_creates_topics_and_reports_each_in_place() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for version in versions::<CreateTopicsRequest>() {
         let named = |name: &str| CreatableTopic::default().with_name(topic_name(name));
         let null = CreatableTopicConfig::default().with_name(text("retention.ms")).with_value(None);
@@ -127,8 +122,7 @@ fn every_version_creates_topics_and_reports_each_in_place() {
 
 #[test]
 fn every_version_deletes_topics_and_reports_each_in_place() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let mut delete = |version, request| -> Vec<_> {
         let results = client.call::<DeleteTopicsRequest>(version, &request).responses.into_iter();
         results.map(|one| (one.error_code, one.name.map(|name| name.to_string()))).collect()
@@ -147,8 +141,7 @@ fn every_version_deletes_topics_and_reports_each_in_place() {
 
 #[test]
 fn every_version_gives_a_producer_id_but_only_a_coordinator_gives_one_for_transactions() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for (version, id) in versions::<InitProducerIdRequest>().zip(0..) {
         let request = |id| InitProducerIdRequest::default().with_transactional_id(id);
         let given = client.call(version, &request(None));
@@ -160,8 +153,7 @@ fn every_version_gives_a_producer_id_but_only_a_coordinator_gives_one_for_transa
 
 #[test]
 fn every_version_finds_a_coordinator_and_creates_its_topic() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for version in versions::<FindCoordinatorRequest>() {
         let key_types = if version == 0 { 1 } else { 3 };
         for (key_type, expected) in (0..key_types).zip([(0, 2), (0, 2), (42, -1)]) {

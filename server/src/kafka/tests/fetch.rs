@@ -77,8 +77,7 @@ fn a_long_poll_wakes_for_a_write_on_either_shard() {
 
 #[test]
 fn a_long_poll_gathers_min_bytes_from_writes_sent_behind_it() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (broker, mut client) = Broker::start_with_client();
     let min_bytes = 4 * batch(b"a").len() as i32;
     client.send(12, &fetch("own", [(0, 0), (1, 0)]).with_min_bytes(min_bytes));
     client.send(9, &produce(0, "own", [(0, batch(b"a"))]));
@@ -91,8 +90,7 @@ fn a_long_poll_gathers_min_bytes_from_writes_sent_behind_it() {
 
 #[test]
 fn a_fetch_with_too_little_waits_out_its_time() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.write("own", 0, batch(b"a"));
     for (partitions, expected) in [(vec![(0, 0)], vec![vec!["a"]]), (vec![], vec![])] {
         let request = fetch("own", partitions).with_min_bytes(1000).with_max_wait_ms(20);
@@ -104,8 +102,7 @@ fn a_fetch_with_too_little_waits_out_its_time() {
 
 #[test]
 fn a_long_poll_ends_when_its_client_stops_sending() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.send(12, &fetch("own", [(0, 0), (1, 0)]));
     client.socket.shutdown(Shutdown::Write).unwrap();
     assert!(values(&client.receive::<FetchRequest>(12)).iter().all(Vec::is_empty));
@@ -114,8 +111,7 @@ fn a_long_poll_ends_when_its_client_stops_sending() {
 
 #[test]
 fn only_the_first_partition_with_data_gets_a_batch_over_the_limit() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for index in [0, 0, 1, 1] {
         client.write("own", index, batch(b"a"));
     }
@@ -127,8 +123,7 @@ fn only_the_first_partition_with_data_gets_a_batch_over_the_limit() {
 
 #[test]
 fn each_refusal_has_kafkas_code_and_comes_at_once() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.write("own", 0, zstd_batch(b"a"));
     let in_epoch = |epoch| {
         let mut request = fetch("own", [(0, 0)]);
@@ -162,8 +157,7 @@ fn a_read_from_the_wrong_broker_is_told_the_leader() {
 
 #[test]
 fn a_reader_whose_log_has_diverged_is_told_where() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.write("own", 0, batch(b"a"));
     let mut request = fetch("own", [(0, 7)]);
     request.topics[0].partitions[0].last_fetched_epoch = EPOCH;
@@ -174,8 +168,7 @@ fn a_reader_whose_log_has_diverged_is_told_where() {
 
 #[test]
 fn sessions_are_declined() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let request = fetch("own", [(0, 0)]).with_min_bytes(0);
     let offered = client.call(12, &request.clone().with_session_epoch(0));
     assert_eq!((offered.error_code, offered.session_id, offered.responses.len()), (0, 0, 1));

@@ -15,8 +15,7 @@ use kafka_protocol::protocol::Request;
 
 use super::broker::Broker;
 use super::client::{Client, batch, produce, versions};
-use crate::coordinator::groups::tests::requests;
-use crate::coordinator::groups::tests::requests::Consumer;
+use crate::coordinator::groups::tests::requests::{self, Consumer};
 use crate::kafka::wire::{text, topic_name};
 use crate::metadata::OFFSETS_TOPIC;
 

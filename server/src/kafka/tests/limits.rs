@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 
 use super::broker::Broker;
-use super::client::{batch, produce};
+use super::client::{batch, produce, seal_as_zstd};
 use crate::admission::memory::{
     CONNECTION_BYTES, LISTINGS_MAX, PROGRESS_BYTES, SMALL_BYTES, STALL_TIMEOUT,
 };
@@ -27,11 +27,7 @@ fn squeezed(mebibytes: usize) -> Bytes {
         bytes.extend(block(RUN_BYTES, 2 | usize::from(left == 0)));
         bytes.push(0);
     }
-    bytes[22] |= 4;
-    let (length, crc) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
-    bytes[8..12].copy_from_slice(&length.to_be_bytes());
-    bytes[17..21].copy_from_slice(&crc.to_be_bytes());
-    bytes.into()
+    seal_as_zstd(bytes)
 }
 
 #[test]

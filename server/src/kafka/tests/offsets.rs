@@ -22,8 +22,7 @@ fn list(client: &mut Client, version: i16, topic: &str, asked: &[(i32, i64)]) ->
 
 #[test]
 fn each_special_timestamp_is_served_from_the_version_that_added_it() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for timestamp_ms in [100, 300, 200] {
         client.write("own", 0, batch_at(timestamp_ms, b"a"));
     }
@@ -48,8 +47,7 @@ fn each_special_timestamp_is_served_from_the_version_that_added_it() {
 
 #[test]
 fn repeated_unknown_and_foreign_partitions_are_refused_one_by_one() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.write("own", 1, batch(b"a"));
     let found = list(&mut client, 7, "own", &[(2, -1), (1, -1), (9, -1), (0, -1), (2, -2)]);
     assert_eq!(found, [(42, -1), (0, 1), (3, -1), (0, 0), (42, -1)]);
@@ -58,8 +56,7 @@ fn repeated_unknown_and_foreign_partitions_are_refused_one_by_one() {
 
 #[test]
 fn every_version_tells_where_an_epoch_ends() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     client.write("own", 0, batch(b"a"));
     let asked = [(0, EPOCH, EPOCH), (1, -1, EPOCH + 1), (2, EPOCH - 1, 0), (3, -1, -1), (9, -1, 0)];
     let partitions = asked.map(|(index, current, epoch)| {

@@ -12,8 +12,7 @@ use super::fetch::{fetch, values};
 
 #[test]
 fn every_version_writes_to_every_shard_and_reports_each_partition_in_place() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for (version, offset) in versions::<ProduceRequest>().zip(0..) {
         let damaged = Bytes::from([&batch(b"a")[..66], b"zzz"].concat());
         let batches = [(1, batch(b"a")), (9, batch(b"a")), (2, damaged), (0, batch(b"a"))];
@@ -26,8 +25,7 @@ fn every_version_writes_to_every_shard_and_reports_each_partition_in_place() {
 
 #[test]
 fn pipelined_writes_keep_their_order_on_both_shards() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for _ in 0..600 {
         client.send(9, &produce(1, "own", [(0, batch(b"a")), (1, batch(b"b"))]));
     }
@@ -41,8 +39,7 @@ fn pipelined_writes_keep_their_order_on_both_shards() {
 /// Bufstream gave offset 0 with an error, which clients took for success.
 #[test]
 fn each_refusal_has_kafkas_code() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for (version, request, code) in [
         (12, produce(1, "missing", [(0, batch(b"a"))]), 3),
         (13, produce(1, "missing", [(0, batch(b"a"))]), 100),
@@ -62,8 +59,7 @@ fn each_refusal_has_kafkas_code() {
 
 #[test]
 fn a_timeout_on_either_shard_leaves_the_batch_in_the_log() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     let write =
         |acks| produce(acks, "slow", [(0, batch(b"a")), (1, batch(b"b"))]).with_timeout_ms(0);
     assert!(client.produce(9, &write(-1)).iter().map(|one| one.error_code).eq([7, 7]));
@@ -108,8 +104,7 @@ fn a_failed_write_with_acks_0_closes_the_connection() {
 
 #[test]
 fn metadata_tells_a_tool_that_asks_where_writes_took_their_time_and_where_logs_end() {
-    let broker = Broker::start();
-    let mut client = broker.client();
+    let (_broker, mut client) = Broker::start_with_client();
     for _ in 0..3 {
         client.produce(9, &produce(-1, "own", [(0, batch(b"a")), (1, batch(b"b"))]));
     }

@@ -94,6 +94,15 @@ impl Session {
         answer.error_code
     }
 
+    fn add_offsets(&mut self, version: i16) -> i16 {
+        let request = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(id())
+            .with_producer_id(self.id)
+            .with_producer_epoch(self.epoch)
+            .with_group_id(text("group").into());
+        retry(|| self.client.call(version, &request).error_code, |&code| code)
+    }
+
     fn commit_offset(&mut self, version: i16) -> i16 {
         let topic = TxnOffsetCommitRequestTopic::default()
             .with_name(topic_name("own"))
@@ -211,15 +220,7 @@ fn every_version_commits_offsets_only_within_a_transaction() {
         let mut session = Session::start(&broker);
         if version < 5 {
             assert_eq!(session.commit_offset(version), if version < 4 { 48 } else { 120 });
-            let request = AddOffsetsToTxnRequest::default()
-                .with_transactional_id(id())
-                .with_producer_id(session.id)
-                .with_producer_epoch(session.epoch)
-                .with_group_id(text("group").into());
-            assert_eq!(
-                retry(|| session.client.call(version, &request).error_code, |&code| code),
-                0
-            );
+            assert_eq!(session.add_offsets(version), 0);
         }
         assert_eq!(session.commit_offset(version), 0);
         assert_eq!(session.describe().topics[0].topic, topic_name("__consumer_offsets"));
@@ -278,12 +279,7 @@ fn a_write_whose_coordinator_is_missing_is_told_to_retry_and_appends_nothing() {
 fn silence_after_adding_offsets_costs_the_connection_and_not_the_transaction() {
     let broker = coordinator();
     let mut session = Session::start(&broker);
-    let request = AddOffsetsToTxnRequest::default()
-        .with_transactional_id(id())
-        .with_producer_id(session.id)
-        .with_producer_epoch(session.epoch)
-        .with_group_id(text("group").into());
-    assert_eq!(retry(|| session.client.call(0, &request).error_code, |&code| code), 0);
+    assert_eq!(session.add_offsets(0), 0);
     assert!(session.client.is_closed());
     session.client = broker.client();
     assert_eq!((session.commit_offset(0), session.end(0, true)), (0, 0));

@@ -62,7 +62,6 @@ impl<T> fmt::Debug for Secret<T> {
     }
 }
 
-/// The outcome of one token from the client.
 pub(crate) enum Step {
     /// The client is to answer this.
     Challenge(Vec<u8>),

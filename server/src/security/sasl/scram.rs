@@ -106,7 +106,6 @@ impl Challenge {
     }
 }
 
-/// The client's first token.
 struct First<'a> {
     user: String,
     nonce: &'a str,

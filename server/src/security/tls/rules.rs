@@ -13,7 +13,6 @@ enum Rule {
 }
 
 impl Rules {
-    /// The error says what is wrong.
     pub(crate) fn parse(mut text: &str) -> Result<Self, String> {
         let mut rules = Vec::new();
         loop {

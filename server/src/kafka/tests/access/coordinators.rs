@@ -6,8 +6,7 @@ use stave_protocol::batch::{Builder, Sequence};
 use super::Operation::*;
 use super::ResourceType::{Cluster, Group, Topic, TransactionalId};
 use super::{CLUSTER, Case, Code, Need, Scene, case};
-use crate::coordinator::groups::tests::requests;
-use crate::coordinator::groups::tests::requests::Consumer;
+use crate::coordinator::groups::tests::requests::{self, Consumer};
 use crate::kafka::tests::client::produce;
 use crate::kafka::wire::{text, topic_name};
 

@@ -56,7 +56,6 @@ pub(crate) const fn optional(shape: Shape) -> Field {
     Field::of(Kind::Optional(shape))
 }
 
-/// An array of structures.
 pub(crate) const fn structures(shape: Shape) -> Field {
     Field::of(Kind::Structures(shape))
 }
