@@ -4,8 +4,7 @@ use serde_json::json;
 use stave_client::Error;
 use stave_server::CheckStatus;
 
-use crate::output;
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::serve::Sources;
 use crate::table::{row, table};
 

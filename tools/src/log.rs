@@ -8,8 +8,7 @@ use stave_client::Error;
 use stave_server::offline::{Batch, Damage, Log, Logs, Record};
 
 use crate::data::{Data, Header};
-use crate::output;
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::table::{printable, row, table};
 
 #[derive(clap::Subcommand)]

@@ -8,10 +8,9 @@ use stave_client::Error;
 use stave_client::producer::Acks;
 use stave_protocol::batch::Codec;
 
-use crate::console::Writing;
-use crate::output::counted;
+use crate::console::{self, Writing};
+use crate::output::{self, counted};
 use crate::remote::{Remote, TopicName, parse_separator, parse_setting};
-use crate::{console, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

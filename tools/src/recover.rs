@@ -4,8 +4,7 @@ use serde_json::json;
 use stave_client::Error;
 use stave_server::{Config, RecoveryAction, RecoveryPlan};
 
-use crate::output;
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::serve::Sources;
 use crate::table::{list, row, table};
 

@@ -306,7 +306,6 @@ impl LocalCluster {
         String::from_utf8_lossy(&fs::read(self.file(node, "log")).unwrap_or_default()).into_owned()
     }
 
-    /// The last lines that a broker printed.
     fn log_tail(&self, node: usize) -> String {
         let log = self.log(node);
         let lines: Vec<_> = log.lines().collect();

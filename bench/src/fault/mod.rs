@@ -17,7 +17,6 @@ const LOAD_MIN: Duration = Duration::from_secs(2);
 /// What a fault did to one run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FaultRecord {
-    /// The fault.
     pub(crate) kind: Fault,
     /// The broker that was targeted.
     pub broker: BrokerId,
@@ -30,7 +29,6 @@ pub struct FaultRecord {
 pub struct FaultEvent {
     /// Since the warm-up began.
     pub at_s: f64,
-    /// What happened.
     pub(crate) what: String,
 }
 

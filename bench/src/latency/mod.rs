@@ -17,11 +17,9 @@ pub(crate) struct Latencies(Histogram<u64>);
 pub struct Percentiles {
     /// The median.
     pub p50: u64,
-    /// Nine in ten took no longer.
     pub(crate) p90: u64,
     /// 99 in 100 took no longer.
     pub p99: u64,
-    /// 999 in 1,000 took no longer.
     pub(crate) p999: u64,
     /// The slowest.
     pub max: u64,

@@ -23,11 +23,8 @@ pub(crate) struct Interval {
     pub(crate) length_s: f64,
     /// How many there were. With none, the latencies are zero.
     pub(crate) acked: u64,
-    /// Their median latency.
     pub(crate) p50_us: u64,
-    /// 99 in 100 took no longer.
     pub(crate) p99_us: u64,
-    /// The slowest.
     pub(crate) max_us: u64,
     #[serde(skip)]
     buckets: Buckets,

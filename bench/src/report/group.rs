@@ -14,7 +14,6 @@ pub(crate) struct Group {
     pub(crate) rate: Rate,
     /// Their places among the report's runs, from zero.
     pub(crate) runs: Vec<usize>,
-    /// The spread of the runs' median ack latencies.
     pub(crate) p50_us: Spread,
     pub(crate) p99_us: Spread,
     pub(crate) records_per_s: Spread,
@@ -23,7 +22,6 @@ pub(crate) struct Group {
 /// One figure over several runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spread {
-    /// The middle one, or the mean of the middle two.
     pub(crate) median: f64,
     pub(crate) least: f64,
     pub(crate) greatest: f64,

@@ -74,19 +74,16 @@ pub struct Run {
     /// The rate of all producers together.
     pub(crate) rate: Rate,
     record_size: usize,
-    /// The partitions of the run's topic.
     pub(crate) partitions: usize,
     replication_factor: usize,
     producers: usize,
     consumers: usize,
     warm_up_s: f64,
     duration_s: f64,
-    /// Whether the producers were idempotent.
     #[serde(default)]
     pub(crate) idempotence: bool,
     /// The `transaction.version` of its transactions, if it had any: 1 or 2.
     pub(crate) transaction_version: Option<u8>,
-    /// The rest of its settings.
     #[serde(flatten)]
     pub(crate) tuning: crate::workload::Tuning,
     /// Whether a signal or a failure cut it short. Nothing was then verified, and the findings are
@@ -99,20 +96,17 @@ pub struct Run {
     /// Reasons to doubt its figures.
     #[serde(default)]
     pub warnings: Vec<String>,
-    /// How hard the generator worked.
     #[serde(default)]
     pub(crate) generator: Generator,
     /// How fast the backlog was read during the load, in millions of bytes, if there was one.
     pub backlog_mb_per_s: Option<f64>,
     /// Records that fell due after the warm-up.
     pub(crate) sent: u64,
-    /// How many of the sent records were acknowledged.
     pub(crate) acked: u64,
     /// How many were never acknowledged. No latency figure includes these.
     pub failed: u64,
     /// Why a write last had to be repeated or given up.
     pub last_error: Option<String>,
-    /// What the read-back found.
     #[serde(flatten)]
     pub(crate) findings: Findings,
     /// Acknowledged records over the time from the warm-up's end to the last acknowledgement.
@@ -135,7 +129,6 @@ pub struct Run {
     pub(crate) stages: Option<stave_protocol::stages::Summary>,
     /// The smallest ISR that any partition was seen to have after the warm-up.
     pub(crate) smallest_isr: Option<usize>,
-    /// What was done to the cluster.
     pub(crate) fault: Option<crate::fault::FaultRecord>,
     /// The first few partitions over time.
     #[serde(default)]

@@ -20,7 +20,6 @@ pub(crate) struct Ledger {
 /// What the read-back found, over the warm-up and the measured load.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Findings {
-    /// Records read.
     pub(crate) read_back: u64,
     /// Records that were acknowledged and are missing.
     pub(crate) lost: u64,

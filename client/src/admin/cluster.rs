@@ -38,7 +38,6 @@ pub struct Cluster {
     pub partitions: usize,
     /// Partitions with no leader.
     pub(crate) unavailable_partitions: usize,
-    /// Partitions with a replica that is out of sync.
     pub(crate) under_replicated_partitions: usize,
     /// Partitions with a leader, but too few replicas in sync to take a write with acks=all.
     pub(crate) under_min_isr_partitions: usize,

@@ -14,8 +14,8 @@ use crate::error::{ClientError, Error};
 pub(super) const TOPIC_RESOURCE: i8 = 2;
 /// The source of a value that was set on the topic itself.
 const FROM_TOPIC: i8 = 1;
-pub(super) const SET: i8 = 0;
-pub(super) const DELETE: i8 = 1;
+const SET: i8 = 0;
+const DELETE: i8 = 1;
 
 /// Values by name.
 pub(super) type TopicConfigs = BTreeMap<String, String>;
@@ -47,16 +47,7 @@ impl Admin {
         name: &str,
         changes: &BTreeMap<String, Option<String>>,
     ) -> Result<(), ClientError> {
-        let configs = changes.clone().into_iter().map(|(name, value)| {
-            AlterableConfig::default()
-                .with_name(name.into())
-                .with_config_operation(if value.is_some() { SET } else { DELETE })
-                .with_value(value.map(Into::into))
-        });
-        let resource = AlterConfigsResource::default()
-            .with_resource_type(kind)
-            .with_resource_name(name.to_owned().into())
-            .with_configs(configs.collect());
+        let resource = altered_resource(kind, name.to_owned(), changes.clone());
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
         self.ask(&request, |response| {
             let result = only(response.responses)?;
@@ -89,4 +80,22 @@ impl Admin {
         });
         described.collect()
     }
+}
+
+/// A change with no value returns its setting to the default.
+pub(super) fn altered_resource(
+    kind: i8,
+    name: String,
+    changes: impl IntoIterator<Item = (String, Option<String>)>,
+) -> AlterConfigsResource {
+    let configs = changes.into_iter().map(|(name, value)| {
+        AlterableConfig::default()
+            .with_name(name.into())
+            .with_config_operation(if value.is_some() { SET } else { DELETE })
+            .with_value(value.map(Into::into))
+    });
+    AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(name.into())
+        .with_configs(configs.collect())
 }

@@ -10,8 +10,7 @@ use serde_json::json;
 use stave_client::Error;
 use stave_client::admin::{Goal, Move};
 
-use crate::output;
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::remote::Remote;
 use crate::table::{list, row, table};
 

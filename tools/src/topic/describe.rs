@@ -4,8 +4,7 @@ use serde_json::json;
 use stave_client::Error;
 use stave_client::admin::{Filter, PartitionDetail, Topic, TopicDetail};
 
-use crate::output;
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::remote::Remote;
 use crate::table::{list, optional, printable, row, table};
 

@@ -19,7 +19,7 @@ fn alter(client: &Client, resource: ResourceSpecifier<'_>, name: &str, value: &s
 #[test]
 fn a_topic_gets_more_partitions_and_a_retention_that_takes_effect() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic(1, &[]);
     let more = NewPartitions::new(&topic, 3);
     block_on(client.admin.create_partitions([&more], &patient())).unwrap().remove(0).unwrap();
@@ -27,7 +27,7 @@ fn a_topic_gets_more_partitions_and_a_retention_that_takes_effect() {
         until("every broker knows of them", || Socket::connect(&address).states(&topic).len() == 3);
     }
     // The first client has the old number of partitions in its cache.
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     client.write(&topic, 2, &numbered("record ", 5), &[]);
     assert_eq!(client.watermarks(&topic, 2), (0, 5));
 
@@ -47,7 +47,7 @@ fn a_topic_gets_more_partitions_and_a_retention_that_takes_effect() {
 #[test]
 fn a_deletion_inside_a_batch_and_a_brokers_default_outlast_the_death_of_every_broker() {
     let mut cluster = Cluster::new(&["num.shards=2"]);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, sent) = (client.topic(1, &[]), numbered("record ", 10));
     client.write(&topic, 0, &sent, &[("linger.ms", "1000"), ("batch.num.messages", "10")]);
     let mut before = TopicPartitionList::new();
@@ -64,10 +64,9 @@ fn a_deletion_inside_a_batch_and_a_brokers_default_outlast_the_death_of_every_br
     };
     until("a large record is refused", || is_refused(&client));
 
-    cluster.kill(&[1, 2, 3]).unwrap();
-    (1..=3).for_each(|node| cluster.restart(node, &[]).unwrap());
+    cluster.crash_and_restart();
     cluster.wait_until_ready().unwrap();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     assert_eq!(client.watermarks(&topic, 0), (4, 10));
     assert_eq!(values(&client.read(&topic, 0, 10)), sent[4..]);
     assert!(is_refused(&client));

@@ -23,8 +23,7 @@ fn dev_serves_at_the_address_that_it_prints_until_ctrl_c() {
     client.assert_holds("greeting", 0, &sent);
     drop(client);
 
-    job.signal(Signal::INT);
-    assert_eq!(job.finish().code, Some(0));
+    assert_eq!(job.end_with(Signal::INT).code, Some(0));
     assert_nothing_left(parent.path());
 }
 
@@ -38,8 +37,7 @@ fn a_signal_during_start_up_leaves_nothing() {
         let parent = scratch();
         let job = Job::start(stave(command).arg("--data-dir").arg(parent.path()));
         until("its directory appears", || fs::read_dir(parent.path()).unwrap().count() > 0);
-        job.signal(signal);
-        assert_eq!(job.finish().code, Some(code), "{command}");
+        assert_eq!(job.end_with(signal).code, Some(code), "{command}");
         assert_nothing_left(parent.path());
     }
 }
@@ -52,21 +50,19 @@ fn ctrl_c_during_the_warm_up_leaves_nothing_and_no_report() {
     let mut job = Job::start(command.arg("--data-dir").arg(parent.path()));
     job.await_word("stave-bench-");
     assert_eq!(brokers_under(parent.path()).len(), 3);
-    job.signal(Signal::INT);
-    assert_eq!(job.finish().code, Some(130));
+    assert_eq!(job.end_with(Signal::INT).code, Some(130));
     assert_nothing_left(parent.path());
 }
 
 #[test]
 fn an_interrupted_bench_deletes_its_topic_from_a_given_cluster() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let mut job =
         Job::start(stave(ENDLESS_BENCH).args(["--bootstrap-server", &cluster.bootstrap()]));
     let topic = job.await_word("stave-bench-");
     client.await_full_isr(&topic);
-    job.signal(Signal::TERM);
-    assert_eq!(job.finish().code, Some(143));
+    assert_eq!(job.end_with(Signal::TERM).code, Some(143));
     until("its topic is gone", || !client.topic_names().contains(&topic));
 }
 
@@ -76,8 +72,7 @@ fn brokers_die_with_a_parent_that_is_killed() {
     let mut job = Job::start(stave(ENDLESS_BENCH).arg("--data-dir").arg(parent.path()));
     job.await_word("Starting");
     assert_eq!(brokers_under(parent.path()).len(), 3);
-    job.signal(Signal::KILL);
-    assert_eq!(job.finish().code, None);
+    assert_eq!(job.end_with(Signal::KILL).code, None);
     until("the brokers are gone", || brokers_under(parent.path()).is_empty());
 }
 

@@ -54,7 +54,7 @@ fn await_cleaning(client: &Client, topic: &str, written: &[Entry]) -> Vec<OwnedM
 #[test]
 fn each_keys_latest_record_stays_at_its_offset_under_every_codec() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let mut written = churn();
     written.insert(100, (b"10".to_vec(), None));
     let topics = ["none", "gzip", "snappy", "lz4", "zstd"].map(|codec| {
@@ -76,7 +76,7 @@ fn each_keys_latest_record_stays_at_its_offset_under_every_codec() {
 #[test]
 fn an_aborted_record_neither_appears_nor_replaces_a_committed_one() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic(1, COMPACTED);
     let (producer, written) = (client.transactional(&topic), churn());
     for committed in written.chunks(RECORDS / 10) {

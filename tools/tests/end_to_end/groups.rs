@@ -29,7 +29,7 @@ struct Group<'a> {
 
 impl<'a> Group<'a> {
     fn new(cluster: &Cluster, protocol: ClientSettings<'a>) -> Self {
-        let client = Client::new(&cluster.bootstrap());
+        let client = cluster.client();
         let topic = client.topic(PARTITIONS as i32, &[]);
         Self { client, topic, protocol, members: Vec::new(), read: Vec::new(), rounds: 0 }
     }
@@ -127,8 +127,7 @@ fn commits_outlive_a_kill_of_every_broker() {
         group.round();
         group.resize(0);
     }
-    cluster.kill(&[1, 2, 3]).unwrap();
-    (1..=3).for_each(|node| cluster.restart(node, &[]).unwrap());
+    cluster.crash_and_restart();
     for group in &mut groups {
         group.client.await_full_isr(&group.topic);
         group.assert_committed();

@@ -9,7 +9,6 @@ use rdkafka::producer::Producer;
 use rdkafka::{Offset, TopicPartitionList};
 use stave_bench::ClusterOptions;
 
-use crate::harness::client::Client;
 use crate::harness::{Cluster, WAIT_TIMEOUT, until};
 
 const GROUP: &str = "readers";
@@ -46,7 +45,7 @@ fn rot(cluster: &Cluster, needle: &[u8]) -> usize {
 #[test]
 fn a_client_cannot_create_an_internal_topic() {
     let cluster = lone_broker();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     for name in ["__consumer_offsets", "__transaction_state"] {
         let refusal = client.create(&NewTopic::new(name, 1, TopicReplication::Fixed(1)));
         assert_eq!(refusal, Err(RDKafkaErrorCode::InvalidRequest));
@@ -57,7 +56,7 @@ fn a_client_cannot_create_an_internal_topic() {
 #[test]
 fn coordinators_load_past_records_and_markers_that_have_no_intact_copy() {
     let mut cluster = lone_broker();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic_on(&[&[1][..]; 4], &[]);
     let consumer = client.consumer(&[("group.id", GROUP)]);
     let plain = [(0, 1, "superseded"), (0, 2, ""), (1, 1, ""), (1, 2, "latest"), (2, 1, "")];
@@ -88,7 +87,7 @@ fn coordinators_load_past_records_and_markers_that_have_no_intact_copy() {
     cluster.restart(1, &[]).unwrap();
     cluster.wait_until_ready().unwrap();
 
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     assert_eq!(client.committed(GROUP, &topic, 4), [2, 1, 1, 9].map(Some));
     client.transactional("rotten-id");
     for name in ["__consumer_offsets-0", "__transaction_state-0"] {

@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stave_bench::{ClusterOptions, Port};
 
 use crate::harness::certificates::Authority;
-use crate::harness::client::{Client, numbered};
+use crate::harness::client::numbered;
 use crate::harness::wire::{Socket, fetch_frame, frame};
 use crate::harness::{Cluster, WAIT_TIMEOUT, eventually, listeners, until};
 use crate::metrics::{await_metrics, current};
@@ -91,7 +91,7 @@ fn a_handshake_has_a_time_limit_and_a_listener_without_one_has_none() {
 fn slow_senders_and_clients_that_never_read_are_dropped_and_a_normal_client_goes_on() {
     // The least memory: 256 KiB for each pool.
     let cluster = broker(&["num.shards=1", "memory.bytes=71303168"]);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, records) = (client.topic_on(&[&[1]], &[]), numbered(&"x".repeat(20_000), 10));
     client.write(&topic, 0, &records, &[("batch.num.messages", "1")]);
     let flood = |count, bytes: &[u8]| {
@@ -147,7 +147,7 @@ fn a_quota_outlasts_a_restart_and_slows_librdkafka_without_losing_a_record() {
     assert_eq!(socket.call(&DescribeClientQuotasRequest::default(), 1).entries.unwrap().len(), 1);
 
     // Each record is more than a second's worth, so it is throttled on a machine of any speed.
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, records) = (client.topic_on(&[&[1]], &[]), numbered(&"x".repeat(105_000), 2));
     client.write(&topic, 0, &records, &[("batch.num.messages", "1")]);
     client.assert_holds(&topic, 0, &records);

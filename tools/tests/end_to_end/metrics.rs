@@ -67,7 +67,7 @@ fn values(page: &str) -> BTreeMap<&str, f64> {
 #[test]
 fn a_scrape_counts_each_write_in_every_stage_and_has_what_the_manual_lists() {
     let cluster = cluster(3);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic_on(&[&[1, 2, 3][..]; 4], &[]);
     for partition in 0..4 {
         client.write(&topic, partition, &numbered("record ", 5), &[("batch.num.messages", "1")]);

@@ -13,7 +13,7 @@ use serde_json::Value;
 use stave_bench::ClusterOptions;
 
 use crate::harness::client::{Client, ProducerRecord, values};
-use crate::harness::command::{Exit, Job, stave};
+use crate::harness::command::{Exit, Job, stave, succeeded};
 use crate::harness::wire::Socket;
 use crate::harness::writer::Writer;
 use crate::harness::{Cluster, WAIT_TIMEOUT, until};
@@ -36,9 +36,8 @@ fn attempt(cluster: &Cluster, line: &str) -> Exit {
 
 #[track_caller]
 fn json(cluster: &Cluster, line: &str) -> Value {
-    let exit = attempt(cluster, &format!("{line} --json"));
-    assert_eq!(exit.code, Some(0), "{exit:#?}");
-    serde_json::from_str(&exit.stdout).unwrap()
+    let printed = succeeded(attempt(cluster, &format!("{line} --json")));
+    serde_json::from_str(&printed).unwrap()
 }
 
 #[track_caller]
@@ -52,8 +51,7 @@ fn interrupt(cluster: &Cluster, line: &str, topic: &str) {
     let is_moving = || moves(cluster, "cluster moves").iter().any(|one| one["topic"] == topic);
     until("a move is under way", is_moving);
     // SIGINT does the same, unless the tests have inherited a shell's order to ignore it.
-    job.signal(Signal::TERM);
-    assert_eq!(job.finish().code, None);
+    assert_eq!(job.end_with(Signal::TERM).code, None);
 }
 
 fn each_broker_has(cluster: &Cluster, what: &str, count: RangeInclusive<u64>) -> bool {
@@ -106,7 +104,7 @@ fn a_cluster_grows_rebalances_and_drains_under_load_and_loses_nothing() {
     });
     fs::remove_dir_all(cluster.data_directory(4)).unwrap();
 
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let [steady, large, orders] = [4, 4, 1].map(|partitions| client.topic(partitions, &[]));
     (0..4).for_each(|partition| client.write(&large, partition, &bulk(), SMALL_BATCHES));
     transact(&client, &orders, "before", 7);
@@ -140,7 +138,7 @@ fn a_cluster_grows_rebalances_and_drains_under_load_and_loses_nothing() {
     cluster.terminate(2).unwrap();
     writer.await_progress();
 
-    let (written, client) = (writer.finish(), Client::new(&cluster.bootstrap()));
+    let (written, client) = (writer.finish(), cluster.client());
     for (partition, steady_values) in (0..).zip(written) {
         client.assert_holds(&steady, partition, &steady_values);
         client.assert_holds(&large, partition, &bulk());
@@ -157,7 +155,7 @@ fn a_cluster_grows_rebalances_and_drains_under_load_and_loses_nothing() {
 #[test]
 fn a_replica_goes_while_its_broker_is_down_and_can_be_added_cancelled_and_added_again() {
     let mut cluster = Cluster::new(&[]);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic_on(&[&[1, 2, 3]], &[]);
     client.write(&topic, 0, &bulk(), SMALL_BATCHES);
     let replicate =

@@ -8,7 +8,7 @@ use serde_json::Value;
 use stave_bench::ClusterOptions;
 
 use crate::harness::Cluster;
-use crate::harness::command::{Job, assert_nothing_left, run, scratch, stave};
+use crate::harness::command::{Job, assert_nothing_left, run, scratch, stave, succeeded};
 
 const QUICK_DISK: &str = "profile disk --duration 200ms --file-size 4m";
 const QUICK_NET: &str = "profile net --duration 100ms --sizes 64,1k";
@@ -16,9 +16,8 @@ const QUICK_BENCH: &str = "bench --rate 100 --duration 100ms --warm-up 0s";
 
 /// Runs a command that must succeed, and gives what it printed and what it saved in `file`.
 fn saved(line: &str, file: &Path) -> (String, Value) {
-    let exit = run(stave(line).arg("--json").arg(file));
-    assert_eq!(exit.code, Some(0), "{exit:#?}");
-    (exit.stdout, serde_json::from_slice(&fs::read(file).unwrap()).unwrap())
+    let printed = succeeded(run(stave(line).arg("--json").arg(file)));
+    (printed, serde_json::from_slice(&fs::read(file).unwrap()).unwrap())
 }
 
 /// Each row as "test size depth", once it is known to hold a measurement and to have been printed.
@@ -83,8 +82,7 @@ fn ctrl_c_ends_the_disk_probe_and_leaves_nothing() {
     let mut command = stave("profile disk --duration 1h --file-size 4m --json");
     let mut job = Job::start(command.arg(parent.path().join("disk.json")).arg(parent.path()));
     job.await_word("depth");
-    job.signal(Signal::INT);
-    assert_eq!(job.finish().code, Some(130));
+    assert_eq!(job.end_with(Signal::INT).code, Some(130));
     assert_nothing_left(parent.path());
 }
 

@@ -20,7 +20,7 @@ fn topic_and_leader(cluster: &Cluster, client: &Client) -> (String, String) {
 #[test]
 fn a_repeated_batch_is_stored_once_and_a_gap_is_refused() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, leader) = topic_and_leader(&cluster, &client);
     let mut socket = Socket::connect(&leader);
     let producer_id = eventually("a producer id is granted", || {
@@ -44,7 +44,7 @@ fn a_repeated_batch_is_stored_once_and_a_gap_is_refused() {
 #[test]
 fn a_damaged_batch_is_refused_and_leaves_no_trace() {
     let cluster = Cluster::shared();
-    let (topic, leader) = topic_and_leader(&cluster, &Client::new(&cluster.bootstrap()));
+    let (topic, leader) = topic_and_leader(&cluster, &cluster.client());
     let mut socket = Socket::connect(&leader);
     let mut damaged = batch("value", None).to_vec();
     let in_value = damaged.len() - 2;
@@ -56,7 +56,7 @@ fn a_damaged_batch_is_refused_and_leaves_no_trace() {
 #[test]
 fn a_fetch_waits_for_a_record_or_for_its_time() {
     let cluster = Cluster::shared();
-    let (topic, leader) = topic_and_leader(&cluster, &Client::new(&cluster.bootstrap()));
+    let (topic, leader) = topic_and_leader(&cluster, &cluster.client());
     let (mut producer, mut consumer) = (Socket::connect(&leader), Socket::connect(&leader));
     assert_eq!(producer.produce(&topic, &batch("old", None)), Ok(0));
 

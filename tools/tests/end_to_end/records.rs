@@ -5,14 +5,14 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
 
-use crate::harness::client::{Client, ProducerRecord, numbered, values};
+use crate::harness::client::{ProducerRecord, numbered, values};
 use crate::harness::wire::now_ms;
 use crate::harness::{Cluster, WAIT_TIMEOUT};
 
 #[test]
 fn every_acks_level_stores_records_in_order() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     for acks in ["0", "1", "all"] {
         let (topic, sent) = (client.topic(1, &[]), numbered("record ", 500));
         // This proves that the leader is ready, which a write without an answer cannot.
@@ -27,7 +27,7 @@ fn every_acks_level_stores_records_in_order() {
 #[test]
 fn batches_in_every_codec_round_trip() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     // Uncompressed, a single record is over the limit, so the client must really be compressing.
     let topic = client.topic(4, &[("max.message.bytes", "20000")]);
     let sent = numbered(&"compressible ".repeat(2000), 40);
@@ -45,7 +45,7 @@ fn batches_in_every_codec_round_trip() {
 #[test]
 fn an_idempotent_producer_fills_many_partitions_in_order() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, sent) = (client.topic(6, &[]), numbered("record ", 300));
     let to_all = |value| {
         (0..6)
@@ -62,7 +62,7 @@ fn an_idempotent_producer_fills_many_partitions_in_order() {
 #[test]
 fn keys_headers_nulls_and_timestamps_survive() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, stamp_ms) = (client.topic(1, &[]), now_ms() - 5000);
     let headers =
         [Header { key: "twice", value: Some(&b"1"[..]) }, Header { key: "twice", value: None }];
@@ -82,7 +82,7 @@ fn keys_headers_nulls_and_timestamps_survive() {
 #[test]
 fn offsets_are_found_by_time_inside_a_compressed_batch() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, first_ms) = (client.topic(1, &[]), now_ms() - 60_000);
     let records = (0..10)
         .map(|step| ProducerRecord::to(&topic).payload(&[0; 100]).timestamp(first_ms + 10 * step));
@@ -103,7 +103,7 @@ fn offsets_are_found_by_time_inside_a_compressed_batch() {
 #[test]
 fn a_batch_larger_than_the_fetch_limit_is_still_delivered() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, sent) = (client.topic(1, &[]), numbered(&"x".repeat(900_000), 3));
     client.write(&topic, 0, &sent, &[]);
     assert!(
@@ -114,7 +114,7 @@ fn a_batch_larger_than_the_fetch_limit_is_still_delivered() {
 #[test]
 fn a_record_over_the_topics_limit_is_refused() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic(1, &[("max.message.bytes", "2000")]);
     let refusal = KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge);
     assert_eq!(client.send([ProducerRecord::to(&topic).payload(&[0; 5000])], &[]), [Err(refusal)]);

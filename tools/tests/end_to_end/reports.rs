@@ -3,16 +3,12 @@
 use std::fs;
 
 use crate::harness::Cluster;
-use crate::harness::command::{assert_nothing_left, run, scratch, stave};
+use crate::harness::command::{assert_nothing_left, run, scratch, stave, succeeded};
 
 #[test]
 fn a_run_is_saved_in_every_format_and_compared_with_another() {
     let (cluster, directory) = (Cluster::shared(), scratch());
-    let succeed = |line: &str| {
-        let exit = run(stave(line).current_dir(directory.path()));
-        assert_eq!(exit.code, Some(0), "{exit:#?}");
-        exit.stdout
-    };
+    let succeed = |line: &str| succeeded(run(stave(line).current_dir(directory.path())));
     let bench = format!("bench --bootstrap-server {} --duration 200ms", cluster.bootstrap());
     succeed(&format!("{bench} --warm-up 0s --json a --html page --hdr log --label <old>"));
     succeed(&format!("{bench} --warm-up 0s --json b --record-size 100"));

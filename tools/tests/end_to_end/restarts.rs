@@ -17,7 +17,7 @@ fn mixed(label: &str) -> Vec<Vec<u8>> {
 fn restart_all(cluster: &mut Cluster, overrides: &[&str]) -> Client {
     ALL.iter().for_each(|&node| cluster.restart(node, overrides).unwrap());
     cluster.wait_until_ready().unwrap();
-    Client::new(&cluster.bootstrap())
+    cluster.client()
 }
 
 /// Adds to each partition, and to what is expected of it.
@@ -36,7 +36,7 @@ fn assert_holds(client: &Client, topic: &str, logs: &[Vec<Vec<u8>>]) {
 #[test]
 fn killing_every_broker_at_once_loses_nothing() {
     let mut cluster = Cluster::new(&[]);
-    let mut client = Client::new(&cluster.bootstrap());
+    let mut client = cluster.client();
     let (topic, mut logs) = (client.topic(3, &[]), vec![Vec::new(); 3]);
     for incarnation in ["first", "second"] {
         append(&client, &topic, &mut logs, incarnation);
@@ -49,7 +49,7 @@ fn killing_every_broker_at_once_loses_nothing() {
 #[test]
 fn data_opens_with_any_number_of_shards_after_a_crash_or_a_clean_stop() {
     let mut cluster = Cluster::new(&["num.shards=2"]);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, mut logs) = (client.topic(4, &[]), vec![Vec::new(); 4]);
     append(&client, &topic, &mut logs, "on two");
 

@@ -1,6 +1,6 @@
 //! A broker whose only listener has SASL: its first user, `stave user`, and its secrets.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use stave_bench::{DataDirectory, Port};
 
-use crate::harness::command::{Exit, Job, run, scratch, stave};
+use crate::harness::command::{Exit, Job, paths_under, run, run_with_input, scratch, stave};
 use crate::harness::wire::Socket;
 use crate::harness::{WAIT_TIMEOUT, eventually};
 use crate::metrics::await_metrics;
@@ -86,11 +86,10 @@ impl Node {
 
     /// `stave user`, as the administrator.
     fn user(&self, line: &str, input: &str) -> Exit {
-        fs::write(self.path("input"), input).unwrap();
         let address = self.port.address();
         let line =
             format!("user {line} --bootstrap-server {address} --command-config admin.properties");
-        Job::reading(&mut self.command(&line), File::open(self.path("input")).unwrap()).finish()
+        run_with_input(&mut self.command(&line), input)
     }
 
     #[track_caller]
@@ -167,8 +166,7 @@ fn no_secret_is_in_the_log_the_metrics_the_settings_an_error_or_the_data() {
     assert!(settings.iter().any(|setting| &*setting.name == JAAS && setting.is_sensitive));
     shown.push(("DescribeConfigs", format!("{settings:?}")));
     shown.push(("the metrics", await_metrics(&node.metrics.address().to_string(), &[])));
-    broker.signal(Signal::TERM);
-    let log = broker.finish().stderr;
+    let log = broker.end_with(Signal::TERM).stderr;
     assert!(log.contains("TRACE") && log.contains("the password of the user \"ann\" is wrong"));
     shown.extend([("the log", log), ("stave user", set.stdout + &set.stderr)]);
 
@@ -208,10 +206,6 @@ fn spellings(secret: &str) -> Vec<String> {
 }
 
 fn files(directory: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    let read = |path: PathBuf| match path.is_dir() {
-        true => files(&path),
-        false => vec![(path.clone(), fs::read(path).unwrap())],
-    };
-    paths.flat_map(read).collect()
+    let paths = paths_under(directory).into_iter();
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }

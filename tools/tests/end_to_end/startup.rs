@@ -56,8 +56,7 @@ fn a_single_node_serves_with_overrides_on_either_side_of_its_file_and_stops_on_s
         client.await_full_isr("greeting").iter().map(|state| state.leader).collect();
     assert_eq!(leaders, [7; 4]);
 
-    job.signal(Signal::TERM);
-    let exit = job.finish();
+    let exit = job.end_with(Signal::TERM);
     assert_eq!((exit.code, exit.stdout.as_str()), (Some(0), ""), "{exit:#?}");
     assert!(exit.stderr.contains(" INFO ") && !exit.stderr.contains('\x1b'), "{exit:#?}");
 }
@@ -71,8 +70,7 @@ fn a_directory_is_refused_while_in_use_and_to_another_node() {
     run(node.serve("--override node.id=1").args(["--override", &listeners]))
         .assert_refused("another");
 
-    job.signal(Signal::INT);
-    let exit = job.finish();
+    let exit = job.end_with(Signal::INT);
     assert_eq!((exit.code, exit.stderr.as_str()), (Some(0), ""));
     run(&mut node.serve("--override node.id=2")).assert_refused("node.id");
 }
@@ -111,8 +109,7 @@ fn too_little_memlock_is_refused() {
 fn a_member_whose_logs_are_gone_does_not_start_as_if_they_were_empty() {
     let node = Node::new();
     let (job, _) = node.start(&mut node.serve(""));
-    job.signal(Signal::TERM);
-    job.finish();
+    job.end_with(Signal::TERM);
     for directory in ["data/journals", "data/segments"] {
         fs::remove_dir_all(node.directory.path().join(directory)).unwrap();
     }

@@ -52,6 +52,16 @@ fn session(
     ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap()
 }
 
+/// Each of `settings` may hold several, separated by spaces.
+fn serve(directory: &Path, stores: &[String], settings: &[&str]) -> Job {
+    let mut serve = stave("serve");
+    let words = settings.iter().flat_map(|some| some.split_whitespace());
+    for setting in stores.iter().map(String::as_str).chain(words) {
+        serve.args(["--override", setting]);
+    }
+    Job::start(serve.current_dir(directory))
+}
+
 /// A broker with a listener that has TLS, and one that does not.
 struct Broker {
     job: Job,
@@ -66,12 +76,7 @@ impl Broker {
             (scratch(), [(); 2].map(|()| Port::reserve(None).unwrap()));
         let listeners =
             format!("listeners=SSL://{},PLAINTEXT://{}", secure.address(), plain.address());
-        let mut serve = stave("serve");
-        let words = [&listeners, QUICK, settings].into_iter().flat_map(str::split_whitespace);
-        for setting in stores.iter().map(String::as_str).chain(words) {
-            serve.args(["--override", setting]);
-        }
-        let job = Job::start(serve.current_dir(directory.path()));
+        let job = serve(directory.path(), &stores, &[&listeners, QUICK, settings]);
         let broker = Self { job, secure, plain, _directory: directory };
         eventually("the broker answers", || Socket::answering(&broker.plain.address().to_string()));
         broker
@@ -172,7 +177,7 @@ fn three_nodes_with_mutual_tls_replicate_fail_over_and_refuse_outsiders() {
     let settings = [MUTUAL, "super.users=User:CN=node", "broker.session.timeout.ms=3600000"];
     let mut cluster =
         Cluster::new(&Vec::from_iter(stores.iter().map(String::as_str).chain(settings)));
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
 
     let topics = [1, 2, 3]
         .map(|first| client.topic_on(&[&[first, first % 3 + 1, (first + 1) % 3 + 1]], &[]));
@@ -206,7 +211,7 @@ fn three_nodes_with_mutual_tls_replicate_fail_over_and_refuse_outsiders() {
     let controller = Socket::connect(&cluster.address(1)).controller();
     let victim = controller % 3 + 1;
     cluster.kill(&[victim]).unwrap();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     for topic in &topics {
         client.write(topic, 0, &numbered("after", 1), &[]);
         let read = values(&client.read_to_end(topic, "read_committed"));
@@ -219,16 +224,10 @@ fn a_broker_finds_its_controller_only_under_the_name_in_its_certificate() {
     let authority = Authority::new("authority");
     let (directory, ports) = (scratch(), [(); 5].map(|()| Port::reserve(None).unwrap()));
     let start = |host: &str, own: &Port, settings: String| {
-        let mut serve = stave("serve");
         let stores = authority.settings(&authority.issue_for("node", &[host]));
         let advertised =
             format!("advertised.listeners=CONTROLLER://{host}:{}", own.address().port());
-        let words =
-            [QUICK, MUTUAL, &advertised, &settings].into_iter().flat_map(str::split_whitespace);
-        for setting in stores.iter().map(String::as_str).chain(words) {
-            serve.args(["--override", setting]);
-        }
-        Job::start(serve.current_dir(directory.path()))
+        serve(directory.path(), &stores, &[QUICK, MUTUAL, &advertised, &settings])
     };
     let at = ports[0].address();
     let _controller = start(

@@ -13,7 +13,7 @@ const SMALL_BATCHES: (&str, &str) = ("batch.size", "100000");
 #[test]
 fn a_new_topics_leaders_are_spread_over_the_brokers() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let states = client.await_full_isr(&client.topic(6, &[]));
     let mut leaders: Vec<_> = states.iter().map(|state| state.leader).collect();
     leaders.sort_unstable();
@@ -23,7 +23,7 @@ fn a_new_topics_leaders_are_spread_over_the_brokers() {
 #[test]
 fn a_bad_topic_is_refused_with_kafkas_code() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (taken, free) = (client.topic(1, &[]), fresh_name());
     let topic = |name, replicas| NewTopic::new(name, 1, TopicReplication::Fixed(replicas));
     let cases = [
@@ -41,7 +41,7 @@ fn a_bad_topic_is_refused_with_kafkas_code() {
 #[test]
 fn a_deleted_topic_is_gone_and_its_name_starts_afresh() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic(1, &[]);
     client.write(&topic, 0, &numbered("old topic ", 10), &[]);
     client.delete(&topic).unwrap();
@@ -50,7 +50,7 @@ fn a_deleted_topic_is_gone_and_its_name_starts_afresh() {
         until("the topic is gone", || !client.topic_names().contains(&topic));
     }
 
-    let (client, sent) = (Client::new(&cluster.bootstrap()), numbered("new topic ", 2));
+    let (client, sent) = (cluster.client(), numbered("new topic ", 2));
     client.create(&NewTopic::new(&topic, 1, TopicReplication::Fixed(3))).unwrap();
     client.await_full_isr(&topic);
     client.write(&topic, 0, &sent, &[]);
@@ -60,7 +60,7 @@ fn a_deleted_topic_is_gone_and_its_name_starts_afresh() {
 #[test]
 fn writing_to_an_unknown_topic_creates_it_with_three_replicas() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, sent) = (fresh_name(), numbered("record ", 3));
     client.write(&topic, 0, &sent, &[]);
     assert_eq!(client.await_full_isr(&topic)[0].replicas.len(), 3);
@@ -70,7 +70,7 @@ fn writing_to_an_unknown_topic_creates_it_with_three_replicas() {
 #[test]
 fn size_retention_drops_the_oldest_segments_and_keeps_the_limit() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic(1, &[("segment.bytes", MIB), ("retention.bytes", "2097152")]);
     let sent = numbered(&"x".repeat(1000), 8000);
     client.write(&topic, 0, &sent, &[SMALL_BATCHES]);
@@ -83,7 +83,7 @@ fn size_retention_drops_the_oldest_segments_and_keeps_the_limit() {
 #[test]
 fn time_retention_drops_old_segments_and_keeps_every_recent_record() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic(1, &[("segment.bytes", MIB), ("retention.ms", "3600000")]);
     let (sent, two_hours_ago_ms) = (numbered(&"x".repeat(1000), 5000), now_ms() - 7_200_000);
     let dated = sent.iter().enumerate().map(|(index, value)| {

@@ -25,7 +25,7 @@ fn read(client: &Client, topic: &str, isolation: &str) -> String {
 #[test]
 fn a_transaction_over_three_topics_is_read_whole_or_not_at_all() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topics = [1, 2, 3].map(|leader| client.topic_on(&[&[leader, leader % 3 + 1]], &[]));
     let producer = client.transactional(&topics[0]);
     begin(&producer, &topics, "first");
@@ -48,7 +48,7 @@ fn a_transaction_over_three_topics_is_read_whole_or_not_at_all() {
 #[test]
 fn offsets_in_a_transaction_share_its_fate() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topics = [client.topic(1, &[])];
     let (topic, producer) = (&topics[0], client.transactional(&topics[0]));
     let membership = client.consumer(&[("group.id", topic)]).group_metadata().unwrap();
@@ -68,7 +68,7 @@ fn offsets_in_a_transaction_share_its_fate() {
 #[test]
 fn a_successor_fences_a_producer_and_aborts_what_it_left_open() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topics = [client.topic(1, &[])];
     let zombie = client.transactional(&topics[0]);
     begin(&zombie, &topics, "zombie");

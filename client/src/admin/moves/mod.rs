@@ -45,7 +45,6 @@ pub struct Move {
     pub from: Vec<BrokerId>,
     /// Its replicas afterwards, the preferred leader first.
     pub to: Vec<BrokerId>,
-    /// Whether the reassignment has already started.
     pub(crate) running: bool,
     /// How much the new replicas need, all together.
     pub bytes: u64,

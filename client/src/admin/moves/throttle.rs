@@ -3,12 +3,10 @@
 use std::num::NonZeroU64;
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
+use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use crate::admin::settings::{DELETE, SET, TOPIC_RESOURCE};
+use crate::admin::settings::{TOPIC_RESOURCE, altered_resource};
 use crate::admin::{Admin, CALL_TIMEOUT, Move, Topic, by_topic, failed};
 use crate::error::{ClientError, Error};
 
@@ -67,16 +65,11 @@ fn list(moves: &[&Move], brokers: impl Fn(&Move) -> Vec<stave_protocol::BrokerId
 }
 
 fn resource(kind: i8, name: String, setting: &str, values: &Sides) -> AlterConfigsResource {
-    let configs = ["leader", "follower"].into_iter().enumerate().map(|(index, side)| {
-        AlterableConfig::default()
-            .with_name(format!("{side}.replication.throttled.{setting}").into())
-            .with_config_operation(if values.is_some() { SET } else { DELETE })
-            .with_value(values.as_ref().map(|values| values[index].clone().into()))
+    let changes = ["leader", "follower"].into_iter().enumerate().map(|(index, side)| {
+        let value = values.as_ref().map(|values| values[index].clone());
+        (format!("{side}.replication.throttled.{setting}"), value)
     });
-    AlterConfigsResource::default()
-        .with_resource_type(kind)
-        .with_resource_name(name.into())
-        .with_configs(configs.collect())
+    altered_resource(kind, name, changes)
 }
 
 fn request(resources: Vec<AlterConfigsResource>) -> IncrementalAlterConfigsRequest {

@@ -4,7 +4,6 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Bench, assert_ascending, assert_clean, assert_fields};
-use crate::harness::client::Client;
 use crate::harness::{Cluster, until};
 
 #[test]
@@ -26,7 +25,7 @@ fn transactions_of_any_shape_are_timed_to_their_commits_and_read_back() {
 #[test]
 fn a_fenced_transaction_counts_as_failed_and_none_of_it_is_read_back() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let load = "--transaction 3 --rate 30 --duration 5s --warm-up 0s";
     let mut bench = Bench::on(&cluster, load);
     let topic = bench.await_acknowledgement(&client);
@@ -41,7 +40,7 @@ fn a_fenced_transaction_counts_as_failed_and_none_of_it_is_read_back() {
 #[test]
 fn a_group_commits_and_is_deleted_even_after_an_interrupt() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let mut bench =
         Bench::on(&cluster, "--group --consumers 2 --rate 100 --duration 1h --warm-up 0s");
     let name = bench.job.await_word("stave-bench-");
@@ -60,10 +59,9 @@ fn transactions_and_a_group_carry_on_when_every_broker_is_killed_under_them() {
     let mut cluster = Cluster::new(&[]);
     let load = "--transaction 10 --group --consumers 2 --rate 100 --duration 4s --warm-up 0s";
     let mut bench = Bench::on(&cluster, load);
-    bench.await_acknowledgement(&Client::new(&cluster.bootstrap()));
+    bench.await_acknowledgement(&cluster.client());
     bench.job.signal(Signal::STOP);
-    cluster.kill(&[1, 2, 3]).unwrap();
-    (1..=3).for_each(|node| cluster.restart(node, &[]).unwrap());
+    cluster.crash_and_restart();
     bench.job.signal(Signal::CONT);
     let (_, report) = bench.finish(0);
     let run = &report["runs"][0];

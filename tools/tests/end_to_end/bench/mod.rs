@@ -100,7 +100,7 @@ fn the_bench_measures_three_brokers_of_its_own_and_removes_them() {
 #[test]
 fn the_bench_runs_every_acks_level_on_a_given_cluster_and_touches_only_its_own_topic() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, sent) = (client.topic(1, &[]), numbered("not the bench's ", 3));
     client.write(&topic, 0, &sent, &[]);
     for acks in ["0", "1", "all"] {
@@ -132,11 +132,10 @@ fn the_bench_reads_back_all_that_it_wrote_at_the_maximum_rate() {
 fn the_bench_loses_and_repeats_nothing_when_every_broker_is_killed_under_it() {
     let mut cluster = Cluster::new(&[]);
     let mut bench = Bench::on(&cluster, "--rate 500 --duration 4s --warm-up 0s");
-    bench.await_acknowledgement(&Client::new(&cluster.bootstrap()));
+    bench.await_acknowledgement(&cluster.client());
     // The bench is held meanwhile, so that it cannot be past its load when the brokers return.
     bench.job.signal(Signal::STOP);
-    cluster.kill(&[1, 2, 3]).unwrap();
-    (1..=3).for_each(|node| cluster.restart(node, &[]).unwrap());
+    cluster.crash_and_restart();
     bench.job.signal(Signal::CONT);
     assert_clean(&bench.finish(0).1["runs"][0], 2000);
 }
@@ -157,8 +156,7 @@ fn signals_end_a_fault_and_the_report_keeps_its_events() {
     // With no quorum the fault cannot end by itself.
     survivors.into_iter().for_each(|broker| kill_process(broker, Signal::STOP).unwrap());
     bench.job.signal(Signal::INT);
-    bench.job.signal(Signal::TERM);
-    let exit = bench.job.finish();
+    let exit = bench.job.end_with(Signal::TERM);
     assert!(matches!(exit.code, Some(130 | 143)), "{exit:#?}");
     assert!(exit.stdout.contains("is killed") && exit.stdout.contains("cut short"), "{exit:#?}");
     assert_nothing_left(parent.path());
@@ -179,7 +177,7 @@ fn a_failure_keeps_what_was_measured_as_unverified() {
 #[test]
 fn lost_records_are_counted_and_fail_the_run() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let mut bench = Bench::on(&cluster, "--rate 100 --duration 5s --warm-up 0s --partitions 1");
     let topic = bench.await_acknowledgement(&client);
     bench.job.signal(Signal::STOP);
@@ -187,9 +185,7 @@ fn lost_records_are_counted_and_fail_the_run() {
     until("the name is free", || {
         client.create(&NewTopic::new(&topic, 1, TopicReplication::Fixed(3))).is_ok()
     });
-    until("the new topic is led", || {
-        Client::new(&cluster.bootstrap()).watermarks(&topic, 0) == (0, 0)
-    });
+    until("the new topic is led", || cluster.client().watermarks(&topic, 0) == (0, 0));
     bench.job.signal(Signal::CONT);
 
     let (exit, report) = bench.finish(1);

@@ -31,7 +31,7 @@ fn a_sweep_gives_each_run_a_topic_and_deletes_it() {
     topics.dedup();
     assert_eq!((runs.len(), topics.len()), (8, 8));
     assert_fields(&report["groups"][2], json!({"acks": "all", "partitions": 1, "runs": [2, 6]}));
-    await_deletion(&Client::new(&cluster.bootstrap()), &topics);
+    await_deletion(&cluster.client(), &topics);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_search_reports_that_no_rate_holds_an_impossible_p99() {
 #[test]
 fn another_client_reads_the_keys_of_every_codec_under_the_topics_settings() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     for codec in ["gzip", "snappy", "lz4", "zstd"] {
         let load = format!(
             "--compression {codec} --compressible 50 --keys 2 --linger 20ms --partitions 1 \
@@ -65,8 +65,7 @@ fn another_client_reads_the_keys_of_every_codec_under_the_topics_settings() {
             assert_eq!(record.payload().unwrap().len(), 1024);
             assert!(matches!(record.timestamp(), Timestamp::LogAppendTime(_)));
         }
-        bench.job.signal(Signal::INT);
-        assert_eq!(bench.job.finish().code, Some(130));
+        assert_eq!(bench.job.end_with(Signal::INT).code, Some(130));
     }
 }
 
@@ -80,7 +79,7 @@ fn a_tuned_load_is_verified_while_a_backlog_is_read() {
     assert_clean(run, 400);
     assert_fields(run, json!({"compression": "zstd", "idempotence": false, "backlog_mb": 2}));
     assert!(run["backlog_mb_per_s"].is_f64(), "{run:#}");
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     until("both its topics are gone", || client.topic_names().is_empty());
 }
 
@@ -97,7 +96,7 @@ fn a_topic_setting_that_the_cluster_refuses_ends_the_bench_before_its_load() {
 #[test]
 fn an_interrupted_run_reports_its_latencies_so_far_as_unverified() {
     let cluster = Cluster::shared();
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let load = "--rate 100 --duration 1h --warm-up 0s --consumers 1 --acks all,1";
     let mut bench = Bench::on(&cluster, load);
     bench.await_acknowledgement(&client);
@@ -120,5 +119,5 @@ fn an_interrupted_sweep_keeps_its_finished_runs() {
     let (exit, report) = bench.finish(130);
     assert_clean(&report["runs"][0], 60);
     assert_fields(&report["runs"][0], json!({"interrupted": false, "read_back": 60}));
-    await_deletion(&Client::new(&cluster.bootstrap()), &topics_in(&exit));
+    await_deletion(&cluster.client(), &topics_in(&exit));
 }

@@ -95,7 +95,7 @@ fn voters_300_ms_apart_keep_a_controller_and_elect_the_next() {
     for (from, to) in [(1, 2), (2, 1), (1, 3), (3, 1), (2, 3), (3, 2)] {
         cluster.set_link(from, to, LinkState::Delayed(Duration::from_millis(150)));
     }
-    Client::new(&cluster.bootstrap()).topic_on(&[&[1]], &[]);
+    cluster.client().topic_on(&[&[1]], &[]);
     let old = Socket::connect(&cluster.address(1)).controller();
     cluster.kill(&[old]).unwrap();
     let survivor = cluster.address(old % 3 + 1);

@@ -168,7 +168,7 @@ fn a_broker_whose_segments_are_missing_or_short_is_in_sync_only_once_it_has_them
 #[test]
 fn a_batch_with_no_intact_copy_is_reported_and_costs_neither_its_neighbour_nor_the_disk() {
     let mut cluster = cluster(brokers(1, 2), &["log.scrub.interval.ms=200"]);
-    let (client, values) = (Client::new(&cluster.bootstrap()), padded(4, 30_000));
+    let (client, values) = (cluster.client(), padded(4, 30_000));
     let topic = client.topic_on(&[&[2, 3]], &[]);
     client.write(&topic, 0, &values, &[("batch.num.messages", "1")]);
     // A start moves all that the journal has into segments.

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use stave_bench::{ClusterOptions, LinkState};
 
 use super::{SPREAD, Scene, await_states, brokers, cluster, padded};
-use crate::harness::client::Client;
 use crate::harness::until;
 use crate::harness::wire::batch;
 
@@ -81,7 +80,7 @@ fn an_acknowledgement_waits_for_a_distant_follower() {
 #[test]
 fn a_batch_that_takes_longer_to_cross_than_a_link_may_be_silent_arrives() {
     let cluster = cluster(ClusterOptions { relayed: true, ..brokers(3, 0) }, &[]);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let topic = client.topic_on(&[&[1, 2]], &[("min.insync.replicas", "2")]);
     let leader = client.await_full_isr(&topic)[0].leader as usize;
     // With these timeouts a link may be silent for 2 s, and the batch takes 3.

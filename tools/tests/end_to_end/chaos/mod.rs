@@ -60,14 +60,14 @@ impl Scene {
     }
 
     fn on(cluster: Cluster, replicas: &[&[i32]]) -> Self {
-        let topic = Client::new(&cluster.bootstrap()).topic_on(replicas, &[]);
+        let topic = cluster.client().topic_on(replicas, &[]);
         let writer = Writer::start(&cluster.bootstrap(), &topic, replicas.len(), PERSISTENT);
         Self { writer, topic, cluster }
     }
 
     /// A client that knows only the brokers that answer now.
     fn client(&self) -> Client {
-        Client::new(&self.cluster.bootstrap())
+        self.cluster.client()
     }
 
     fn socket(&self, node: usize) -> Socket {

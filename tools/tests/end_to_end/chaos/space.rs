@@ -7,7 +7,6 @@ use std::os::unix::fs::symlink;
 use stave_bench::ClusterOptions;
 
 use super::{SPREAD, Scene, brokers, cluster, padded};
-use crate::harness::client::Client;
 use crate::harness::disk::SmallDisk;
 use crate::harness::wire::{Socket, batch};
 use crate::harness::{Cluster, until};
@@ -102,7 +101,7 @@ fn the_broker_fills(disk: SmallDisk) {
 fn one_segment_may_fill_xfs_and_deleting_its_topic_frees_it() {
     let Some(disk) = SmallDisk::xfs(100) else { return };
     let cluster = with_last_on(&disk, 1);
-    let client = Client::new(&cluster.bootstrap());
+    let client = cluster.client();
     let (topic, free_bytes) = (client.topic_on(&[&[1]], &[]), disk.free_bytes());
     let (mut socket, large) =
         (Socket::connect(&cluster.address(1)), batch(&"x".repeat(900_000), None));

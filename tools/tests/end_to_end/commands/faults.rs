@@ -18,7 +18,7 @@ use crate::metrics::{await_answer, await_metrics};
 fn records_pass_once_and_in_order_through_a_failover_and_the_leader_is_then_restored() {
     let mut cluster = Cluster::new(&["auto.leader.rebalance.enable=false"]);
     let operator = Operator::of(&cluster);
-    let topic = Client::new(&cluster.bootstrap()).topic_on(&[&[1, 2, 3]], &[]);
+    let topic = cluster.client().topic_on(&[&[1, 2, 3]], &[]);
     let (input, mut pipe) = io::pipe().unwrap();
     let producer =
         Job::reading(&mut operator.command(&format!("produce {topic} --batch-size 512")), input);

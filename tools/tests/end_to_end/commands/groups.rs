@@ -7,14 +7,14 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Operator, column, has_row, lines, succeeded};
-use crate::harness::client::{Client, ProducerRecord, numbered};
+use crate::harness::client::{ProducerRecord, numbered};
 use crate::harness::command::Job;
 use crate::harness::{Cluster, until};
 
 #[test]
 fn a_group_of_either_protocol_shows_its_members_and_lag_and_is_left_alone_while_active() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     for protocol in ["classic", "consumer"] {
         let name = client.topic(2, &[]);
         client.write(&name, 0, &numbered("", 5), &[]);
@@ -52,7 +52,7 @@ fn a_group_of_either_protocol_shows_its_members_and_lag_and_is_left_alone_while_
 #[test]
 fn a_reset_shows_its_plan_stays_inside_the_log_and_commits_only_when_told() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let name = client.topic(2, &[("retention.ms", "-1")]);
     // One an hour, from 2020-01-01T00:00:00Z.
     let record = |hour: i64| {
@@ -93,7 +93,7 @@ fn a_reset_shows_its_plan_stays_inside_the_log_and_commits_only_when_told() {
 #[test]
 fn a_consumer_in_a_group_commits_exactly_what_it_printed_and_shares_the_partitions() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let name = client.topic(2, &[]);
     succeeded(operator.produce(&format!("{name} --partition 0"), lines(0..10)));
     let consume = format!("consume {name} --group {name} --from-beginning");

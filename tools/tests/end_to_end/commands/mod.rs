@@ -10,12 +10,11 @@ mod shell;
 mod topics;
 mod voters;
 
-use std::fs::{self, File};
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::command::{Exit, Job, run, scratch, stave};
+use crate::harness::command::{Exit, run, run_with_input, stave, succeeded};
 use crate::harness::{Cluster, until};
 
 /// Someone who runs commands against one cluster.
@@ -60,18 +59,8 @@ impl Operator {
     }
 
     fn produce(&self, arguments: &str, input: impl AsRef<[u8]>) -> Exit {
-        let directory = scratch();
-        let path = directory.path().join("input");
-        fs::write(&path, input).unwrap();
-        let mut command = self.command(&format!("produce {arguments}"));
-        Job::reading(&mut command, File::open(path).unwrap()).finish()
+        run_with_input(&mut self.command(&format!("produce {arguments}")), input)
     }
-}
-
-#[track_caller]
-fn succeeded(exit: Exit) -> String {
-    assert_eq!(exit.code, Some(0), "{exit:#?}");
-    exit.stdout
 }
 
 /// One field of each object in a list.

@@ -11,14 +11,14 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Operator, lines, succeeded};
-use crate::harness::client::{Client, ProducerRecord, numbered, values};
+use crate::harness::client::{ProducerRecord, numbered, values};
 use crate::harness::command::Job;
 use crate::harness::{Cluster, WAIT_TIMEOUT, until};
 
 #[test]
 fn lines_keep_their_bytes_in_every_codec_and_both_directions() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(1, &[]);
     let sent = [b"crlf\r".to_vec(), vec![], b"\xff\0\x1b".to_vec(), vec![b'x'; 100_000]];
     let mut expected = Vec::new();
@@ -40,7 +40,7 @@ fn lines_keep_their_bytes_in_every_codec_and_both_directions() {
 #[test]
 fn keys_go_where_another_murmur2_producer_puts_them() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(7, &[]);
     let keys = Vec::from_iter((0..60).map(|number| format!("{}{number}", "é".repeat(number % 5))));
     let input = String::from_iter(keys.iter().map(|key| format!("{key}::a::b\n")));
@@ -66,7 +66,7 @@ fn keys_go_where_another_murmur2_producer_puts_them() {
 #[test]
 fn json_tells_null_from_empty_and_text_from_binary() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(1, &[("retention.ms", "-1")]);
     let headers = OwnedHeaders::new()
         .insert(Header { key: "h", value: Some(&b"\xfe"[..]) })
@@ -95,7 +95,7 @@ fn json_tells_null_from_empty_and_text_from_binary() {
 #[test]
 fn a_consumer_starts_and_stops_where_it_is_told_even_inside_a_batch() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(2, &[]);
     succeeded(operator.produce(&format!("{topic} --partition 1"), lines(0..10)));
     let consume = |flags: &str| operator.run(&format!("consume --topic {topic} {flags}"));
@@ -109,7 +109,7 @@ fn a_consumer_starts_and_stops_where_it_is_told_even_inside_a_batch() {
 #[test]
 fn read_committed_passes_over_aborted_records_and_stops_before_open_ones() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(1, &[]);
     let producer = client.transactional(&topic);
     let write = |value: &str| {
@@ -137,7 +137,7 @@ fn read_committed_passes_over_aborted_records_and_stops_before_open_ones() {
 #[test]
 fn a_typed_line_arrives_before_the_input_ends_and_ctrl_c_ends_both_sides() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(3, &[]);
     let (input, mut keyboard) = io::pipe().unwrap();
     let producer = Job::reading(&mut operator.command(&format!("produce {topic}")), input);
@@ -156,7 +156,7 @@ fn a_typed_line_arrives_before_the_input_ends_and_ctrl_c_ends_both_sides() {
 #[test]
 fn a_producer_that_fails_says_how_many_records_it_lost() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let topic = client.topic(1, &[("max.message.bytes", "20000")]);
     let exit = operator.produce(&topic, format!("0\n{}\n", "x".repeat(30_000)));
     exit.assert_refused("1 of 2 records were not acknowledged");

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{Operator, column, succeeded};
-use crate::harness::client::{Client, numbered};
+use crate::harness::client::numbered;
 use crate::harness::command::{Exit, run, scratch, stave};
 use crate::harness::{Cluster, until};
 
@@ -31,7 +31,7 @@ fn start_all(cluster: &mut Cluster) {
 #[test]
 fn a_cluster_is_rebuilt_around_its_one_surviving_disk_and_an_old_disk_is_fenced() {
     let (mut cluster, aside) = (Cluster::new(&[]), scratch());
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let (topic, values) = (client.topic_on(&[&[1, 2, 3]], &[]), numbered("", 20));
     client.write(&topic, 0, &values[..10], &[]);
     let cluster_id = operator.json("cluster describe")["id"].clone();
@@ -80,7 +80,7 @@ fn a_cluster_is_rebuilt_around_its_one_surviving_disk_and_an_old_disk_is_fenced(
 #[test]
 fn a_cluster_that_has_lost_every_disk_is_restored_from_one_nodes_backup() {
     let (mut cluster, vault) = (Cluster::new(&[]), scratch());
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let (topic, values) = (client.topic_on(&[&[1, 2, 3]], &[]), numbered("", 20));
     client.write(&topic, 0, &values[..10], &[]);
     let archive = vault.path().join("backup.tar");

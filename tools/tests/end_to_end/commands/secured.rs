@@ -1,6 +1,6 @@
 //! The commands and the bench with `--command-config`, against a listener of each protocol.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::TcpStream;
 
 use serde_json::Value;
@@ -8,7 +8,7 @@ use stave_bench::{DataDirectory, Port};
 
 use super::{lines, succeeded};
 use crate::harness::certificates::{Authority, Identity};
-use crate::harness::command::{Exit, Job, run, scratch, stave};
+use crate::harness::command::{Exit, Job, run, run_with_input, scratch, stave};
 use crate::harness::until;
 
 const LISTENERS: [&str; 5] = ["PLAINTEXT", "SSL", "MUTUAL", "SASL_SSL", "SASL_PLAINTEXT"];
@@ -67,17 +67,14 @@ impl Broker {
     /// The command runs in the broker's directory.
     fn run_with_input(&self, listener: &str, settings: &str, line: &str, input: &str) -> Exit {
         let files = scratch();
-        let save = |name, text| {
-            fs::write(files.path().join(name), text).unwrap();
-            files.path().join(name)
-        };
+        let properties = files.path().join("client.properties");
+        fs::write(&properties, settings).unwrap();
         let (name, host) = listener.split_once('@').unwrap_or((listener, "127.0.0.1"));
         let port = &self.ports[LISTENERS.iter().position(|one| *one == name).unwrap()];
         let mut command =
             stave(&format!("{line} --bootstrap-server {host}:{}", port.address().port()));
-        command.arg("--command-config").arg(save("client.properties", settings));
-        command.current_dir(self.directory.path());
-        let exit = Job::reading(&mut command, File::open(save("input", input)).unwrap()).finish();
+        command.arg("--command-config").arg(properties);
+        let exit = run_with_input(command.current_dir(self.directory.path()), input);
         assert!(!format!("{exit:?}").contains(PASSWORD), "{exit:#?}");
         exit
     }

@@ -8,7 +8,6 @@ use std::process::Stdio;
 use stave_bench::Port;
 
 use super::{Operator, succeeded};
-use crate::harness::client::Client;
 use crate::harness::command::{Job, run, stave};
 use crate::harness::{Cluster, until};
 
@@ -35,8 +34,7 @@ fn every_command_has_examples_in_its_help_and_is_completed() {
 #[test]
 fn a_closed_pipe_ends_a_command_quietly_and_a_full_disk_does_not() {
     let cluster = Cluster::shared();
-    let (operator, topic) =
-        (Operator::of(&cluster), Client::new(&cluster.bootstrap()).topic(1, &[]));
+    let (operator, topic) = (Operator::of(&cluster), cluster.client().topic(1, &[]));
     succeeded(operator.produce(&topic, "one\n"));
     // Nothing else would end this consumer.
     let consume = operator.command(&format!("consume {topic} --from-beginning"));

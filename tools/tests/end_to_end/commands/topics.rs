@@ -3,14 +3,14 @@
 use serde_json::json;
 
 use super::{Operator, column, has_row};
-use crate::harness::client::{Client, fresh_name, numbered};
+use crate::harness::client::{fresh_name, numbered};
 use crate::harness::wire::Socket;
 use crate::harness::{Cluster, until};
 
 #[test]
 fn a_topic_is_created_described_altered_trimmed_and_deleted() {
     let cluster = Cluster::shared();
-    let (operator, client) = (Operator::of(&cluster), Client::new(&cluster.bootstrap()));
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
     let name = fresh_name();
     let create = format!("topic create --topic {name} --replica-assignment 1:2:3,3:1:2");
     assert_eq!(
@@ -75,5 +75,5 @@ fn a_topic_that_is_unknown_or_impossible_is_refused_and_not_created() {
     let exit = operator.run("topic describe \x1b[2J");
     exit.assert_refused("there is no topic");
     assert!(!exit.stderr.contains('\x1b'));
-    assert!(!Client::new(&cluster.bootstrap()).topic_names().contains(&name));
+    assert!(!cluster.client().topic_names().contains(&name));
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use stave_bench::Port;
 
 use super::Site;
-use crate::harness::command::Job;
+use crate::harness::command::{Job, succeeded};
 use crate::harness::wire::Socket;
 
 const MECHANISMS: [&str; 2] = ["SCRAM-SHA-256", "SCRAM-SHA-512"];
@@ -48,9 +48,10 @@ impl<'a> Access<'a> {
             format!("acl add --deny-principal User:{user} --deny-host 127.0.0.1 --topic {hidden}"),
         ] {
             let mut command = self.site.command(&format!("{line} --bootstrap-server {address}"));
-            let exit = Job::reading(&mut command, File::open(self.site.path("password")).unwrap())
-                .finish();
-            assert_eq!(exit.code, Some(0), "{exit:#?}");
+            succeeded(
+                Job::reading(&mut command, File::open(self.site.path("password")).unwrap())
+                    .finish(),
+            );
         }
         let entity = EntityData::default()
             .with_entity_type("user".into())

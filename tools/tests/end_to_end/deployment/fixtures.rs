@@ -14,7 +14,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::fixture_access::Access;
 use super::{Site, stop};
 use crate::harness::client::{Client, ClientSettings, ProducerRecord, numbered, values};
-use crate::harness::command::run;
+use crate::harness::command::{run, succeeded};
 use crate::harness::{WAIT_TIMEOUT, until};
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
@@ -37,10 +37,9 @@ fn compressed(half: usize, codec: &str) -> Vec<Vec<u8>> {
 
 pub(super) fn unpack() -> Site {
     let site = Site::new();
-    let exit = run(Command::new("tar")
+    succeeded(run(Command::new("tar")
         .args(["--no-same-owner", "-xzf", ARCHIVE, "-C"])
-        .arg(site.path("")));
-    assert_eq!(exit.code, Some(0), "{exit:#?}");
+        .arg(site.path(""))));
     site
 }
 
@@ -127,8 +126,7 @@ fn write_fixtures() {
     }
     let mut tar = Command::new("tar");
     tar.args(["--exclude=reserve", "--sort=name", "--owner=0", "--group=0", "-czf", ARCHIVE]);
-    let exit = run(tar.args(["stopped", "killed-1", "killed-2"]).current_dir(site.path("")));
-    assert_eq!(exit.code, Some(0), "{exit:#?}");
+    succeeded(run(tar.args(["stopped", "killed-1", "killed-2"]).current_dir(site.path(""))));
     assert!(fs::metadata(ARCHIVE).unwrap().len() < 256 << 10);
 }
 

@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use stave_bench::{DataDirectory, Port};
 
 use crate::harness::client::Client;
-use crate::harness::command::{Exit, Job, run, scratch, stave};
+use crate::harness::command::{Exit, Job, paths_under, run, scratch, stave, succeeded};
 use crate::harness::until;
 use crate::harness::wire::Socket;
 
@@ -43,9 +43,7 @@ fn listed_by(address: &str) -> Vec<String> {
 
 #[track_caller]
 fn stop(job: Job) {
-    job.signal(Signal::TERM);
-    let exit = job.finish();
-    assert_eq!(exit.code, Some(0), "{exit:#?}");
+    succeeded(job.end_with(Signal::TERM));
 }
 
 /// A single node's port, and the directory that its commands run in.
@@ -93,9 +91,4 @@ impl Site {
         let paths = paths_under(self.directory.path());
         paths.iter().map(|path| (relative(path), fs::read(path).unwrap())).collect()
     }
-}
-
-fn paths_under(directory: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { paths_under(&path) } else { vec![path] }).collect()
 }

@@ -111,8 +111,7 @@ fn every_name_that_a_record_depends_on_is_synced_by_its_acknowledgement() {
 #[test]
 fn the_identity_the_raft_log_and_new_directories_are_synced_at_once() {
     let Traced { job, home, .. } = Traced::start();
-    job.signal(Signal::TERM);
-    assert_eq!(job.finish().code, Some(0));
+    assert_eq!(job.end_with(Signal::TERM).code, Some(0));
     let mut calls = calls(home.path());
     calls.retain(|call| call.name != "keep");
     // The sort is stable, so each thread's calls stay in order.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -78,6 +78,13 @@ impl Job {
         Exit { code, stdout: self.printed("stdout"), stderr: self.printed("stderr") }
     }
 
+    /// Signals it, and waits for its end.
+    #[track_caller]
+    pub(crate) fn end_with(self, signal: Signal) -> Exit {
+        self.signal(signal);
+        self.finish()
+    }
+
     /// So far, on `stdout` or `stderr`.
     pub(crate) fn printed(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path().join(name)).unwrap()).into_owned()
@@ -89,11 +96,8 @@ impl Drop for Job {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!(
-                "--- the command printed\n{}{}",
-                self.printed("stderr"),
-                self.printed("stdout")
-            );
+            let printed = self.printed("stderr") + &self.printed("stdout");
+            eprintln!("--- the command printed\n{printed}");
         }
     }
 }
@@ -101,6 +105,21 @@ impl Drop for Job {
 #[track_caller]
 pub(crate) fn run(command: &mut Command) -> Exit {
     Job::start(command).finish()
+}
+
+#[track_caller]
+pub(crate) fn run_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Exit {
+    let directory = scratch();
+    let path = directory.path().join("input");
+    fs::write(&path, input).unwrap();
+    Job::reading(command, File::open(path).unwrap()).finish()
+}
+
+/// The standard output of a command that must have succeeded.
+#[track_caller]
+pub(crate) fn succeeded(exit: Exit) -> String {
+    assert_eq!(exit.code, Some(0), "{exit:#?}");
+    exit.stdout
 }
 
 impl Exit {
@@ -129,4 +148,10 @@ pub(crate) fn assert_nothing_left(parent: &Path) {
     assert_eq!(brokers_under(parent), []);
     let left: Vec<_> = fs::read_dir(parent).unwrap().collect();
     assert!(left.is_empty(), "{left:?}");
+}
+
+/// Every file, at any depth.
+pub(crate) fn paths_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { paths_under(&path) } else { vec![path] }).collect()
 }

@@ -91,6 +91,17 @@ impl Cluster {
         self.addresses().join(",")
     }
 
+    pub(crate) fn client(&self) -> client::Client {
+        client::Client::new(&self.bootstrap())
+    }
+
+    /// Kills every broker at once, and starts them again without waiting for them.
+    pub(crate) fn crash_and_restart(&mut self) {
+        let nodes = Vec::from_iter(1..=self.site().brokers);
+        self.kill(&nodes).unwrap();
+        nodes.into_iter().for_each(|node| self.restart(node, &[]).unwrap());
+    }
+
     fn print_logs_on_failure(&self) {
         if std::thread::panicking() {
             for node in 1..=self.site().brokers {
