@@ -13,8 +13,8 @@ use serde::Serialize;
 use stave_protocol::{BrokerId, Offset};
 
 use super::{
-    ADMIN_RETRY_TIMEOUT, Admin, CALL_TIMEOUT, CHANGE_TIMEOUT_MS, PartitionName, RETRY_PAUSE,
-    SURVEY_TIMEOUT, Topic, by_topic, failed, is_transient,
+    ADMIN_RETRY_TIMEOUT, Admin, CALL_TIMEOUT, CHANGE_TIMEOUT_MS, Partition, PartitionName,
+    RETRY_PAUSE, SURVEY_TIMEOUT, Topic, by_topic, failed, is_transient,
 };
 use crate::connection::Api;
 use crate::error::{ClientError, Error, unanswered};
@@ -189,11 +189,19 @@ impl Admin {
 
 /// The partitions that have a leader.
 pub(super) fn leaders<'a>(topics: impl IntoIterator<Item = &'a Topic>) -> Shares {
+    shares(topics, |partition| partition.leader.as_slice())
+}
+
+/// Each partition goes to every broker that `brokers` names for it.
+pub(super) fn shares<'a>(
+    topics: impl IntoIterator<Item = &'a Topic>,
+    brokers: fn(&Partition) -> &[BrokerId],
+) -> Shares {
     let mut shares = Shares::new();
     for topic in topics {
         for partition in &topic.partitions {
-            if let Some(leader) = partition.leader {
-                shares.entry(leader).or_default().push((topic.name.clone(), partition.partition));
+            for &broker in brokers(partition) {
+                shares.entry(broker).or_default().push((topic.name.clone(), partition.partition));
             }
         }
     }

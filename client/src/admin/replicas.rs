@@ -11,7 +11,7 @@ use stave_protocol::tags::{POSITIONS_TAG, Position};
 use stave_protocol::{BrokerId, Offset, PartitionId};
 
 use super::confirmation::Offline;
-use super::offsets::{Shares, leaders};
+use super::offsets::{leaders, shares};
 use super::topics::metadata_request;
 use super::{Admin, OffsetSpec, Partition, PartitionName, SURVEY_TIMEOUT, Topic};
 
@@ -146,7 +146,7 @@ impl Admin {
 
     /// Asks every broker that holds a replica of the partitions that `topics` list.
     pub(super) fn logs(&self, topics: &[Topic]) -> Logs {
-        let (mut holders, mut led) = (holders(topics), leaders(topics));
+        let (mut holders, mut led) = (shares(topics, |one| &one.replicas), leaders(topics));
         let by_id = BTreeMap::from_iter(topics.iter().map(|topic| (topic.id, topic)));
         let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
         let request =
@@ -183,16 +183,4 @@ impl Admin {
         logs.ends.extend(self.survey_log_ends(&holders));
         logs
     }
-}
-
-fn holders(topics: &[Topic]) -> Shares {
-    let mut shares = Shares::new();
-    for topic in topics {
-        for partition in &topic.partitions {
-            for &broker in &partition.replicas {
-                shares.entry(broker).or_default().push((topic.name.clone(), partition.partition));
-            }
-        }
-    }
-    shares
 }

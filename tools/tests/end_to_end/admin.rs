@@ -4,10 +4,12 @@ use futures::executor::block_on;
 use kafka_protocol::messages::DescribeQuorumRequest;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::protocol::StrBytes;
+use rdkafka::Offset;
 use rdkafka::admin::{AlterConfig, ConfigSource, NewPartitions, ResourceSpecifier};
-use rdkafka::{Offset, TopicPartitionList};
 
-use crate::harness::client::{Client, ProducerRecord, numbered, patient, values};
+use crate::harness::client::{
+    Client, ProducerRecord, first_partition_at, numbered, patient, values,
+};
 use crate::harness::wire::Socket;
 use crate::harness::{Cluster, until};
 
@@ -50,8 +52,7 @@ fn a_deletion_inside_a_batch_and_a_brokers_default_outlast_the_death_of_every_br
     let client = cluster.client();
     let (topic, sent) = (client.topic(1, &[]), numbered("record ", 10));
     client.write(&topic, 0, &sent, &[("linger.ms", "1000"), ("batch.num.messages", "10")]);
-    let mut before = TopicPartitionList::new();
-    before.add_partition_offset(&topic, 0, Offset::Offset(4)).unwrap();
+    let before = first_partition_at(&topic, Offset::Offset(4));
     until("the deletion is acknowledged", || {
         let starts = block_on(client.admin.delete_records(&before, &patient()));
         starts.is_ok_and(|starts| starts.elements()[0].offset() == Offset::Offset(4))

@@ -6,7 +6,7 @@ use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::Producer;
 
-use crate::harness::client::{Client, ClientSettings, ProducerRecord};
+use crate::harness::client::{Client, ClientSettings, ProducerRecord, enqueue};
 use crate::harness::{Cluster, WAIT_TIMEOUT, eventually};
 
 const COMPACTED: ClientSettings<'_> = &[
@@ -84,7 +84,7 @@ fn an_aborted_record_neither_appears_nor_replaces_a_committed_one() {
         for (entries, commits) in [(committed, true), (&aborted, false)] {
             producer.begin_transaction().unwrap();
             for one in entries {
-                producer.send(record(&topic, one)).map_err(|(error, _)| error).unwrap();
+                enqueue(&producer, record(&topic, one));
             }
             producer.flush(WAIT_TIMEOUT).unwrap();
             match commits {

@@ -3,10 +3,10 @@
 use std::fs;
 
 use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
 use stave_bench::{ClusterOptions, DataDirectory, LocalCluster};
 
-use crate::harness::client::{Client, numbered};
+use crate::harness::client::{Client, first_partition_at, numbered};
 use crate::harness::command::scratch;
 use crate::harness::{STAVE, until};
 use crate::metrics::current;
@@ -56,8 +56,7 @@ impl Misdated {
     fn fill(&self, replicas: &[i32], settings: &[(&str, &str)]) -> String {
         let topic = self.client.topic_on(&[replicas], settings);
         self.client.write(&topic, 0, &numbered("record ", 3), &[]);
-        let mut offsets = TopicPartitionList::new();
-        offsets.add_partition_offset(&topic, 0, Offset::Offset(2)).unwrap();
+        let offsets = first_partition_at(&topic, Offset::Offset(2));
         let consumer = self.client.consumer(&[("group.id", GROUP)]);
         until("the offset is committed", || consumer.commit(&offsets, CommitMode::Sync).is_ok());
         topic

@@ -78,14 +78,12 @@ fn coordinators_load_past_records_and_markers_that_have_no_intact_copy() {
     drop((producer, consumer));
 
     // A start moves all that the journal has into segments.
-    cluster.restart(1, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(1);
     cluster.terminate(1).unwrap();
     for needle in [b"superseded", &b"latest"[..], b"rotten-id", ABORT_MARKER, COMMIT_MARKER] {
         assert_eq!(rot(&cluster, needle), 1, "{needle:?}");
     }
-    cluster.restart(1, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(1);
 
     let client = cluster.client();
     assert_eq!(client.committed(GROUP, &topic, 4), [2, 1, 1, 9].map(Some));

@@ -127,8 +127,7 @@ fn unidentified_connections_on_the_internal_port_make_way_for_a_node() {
         unidentified.extend((0..50).map(|_| TcpStream::connect(&internal).unwrap()));
         refusals(&cluster, "internal_port") > 0.0
     });
-    cluster.restart(2, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(2);
 }
 
 #[test]

@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeLogDirsRequest};
+use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::producer::Producer;
-use rdkafka::{Offset, TopicPartitionList};
 use rustix::process::Signal;
 use serde_json::Value;
 use stave_bench::ClusterOptions;
 
-use crate::harness::client::{Client, ProducerRecord, values};
+use crate::harness::client::{Client, ProducerRecord, enqueue, first_partition_at, values};
 use crate::harness::command::{Exit, Job, stave, succeeded};
 use crate::harness::wire::Socket;
 use crate::harness::writer::Writer;
@@ -83,12 +83,8 @@ fn throttles(cluster: &Cluster, node: usize, topic: &str) -> usize {
 fn transact(client: &Client, topic: &str, value: &str, offset: i64) {
     let (producer, consumer) = (client.transactional("t"), client.consumer(&[("group.id", "g")]));
     producer.begin_transaction().unwrap();
-    producer
-        .send(ProducerRecord::to(topic).payload(value.as_bytes()))
-        .map_err(|(error, _)| error)
-        .unwrap();
-    let mut offsets = TopicPartitionList::new();
-    offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+    enqueue(&producer, ProducerRecord::to(topic).payload(value.as_bytes()));
+    let offsets = first_partition_at(topic, Offset::Offset(offset));
     let group = consumer.group_metadata().unwrap();
     producer.send_offsets_to_transaction(&offsets, &group, WAIT_TIMEOUT).unwrap();
     producer.commit_transaction(WAIT_TIMEOUT).unwrap();
@@ -111,8 +107,7 @@ fn a_cluster_grows_rebalances_and_drains_under_load_and_loses_nothing() {
     let writer = Writer::start(&cluster.bootstrap(), &steady, 4, &[("enable.idempotence", "true")]);
     attempt(&cluster, "cluster drain 2").assert_refused("too few brokers would remain");
 
-    cluster.restart(4, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(4);
     assert!(!moves(&cluster, "cluster rebalance --dry-run").is_empty());
     assert_eq!(attempt(&cluster, "cluster moves").stdout, "Nothing is moving.\n");
     interrupt(&cluster, "cluster rebalance", &large);
@@ -170,8 +165,7 @@ fn a_replica_goes_while_its_broker_is_down_and_can_be_added_cancelled_and_added_
     }
     attempt(&cluster, "cluster rebalance").assert_refused("broker 3 has replicas, and is down");
     assert_eq!(moves(&cluster, &replicate(2))[0]["to"], serde_json::json!([1, 2]));
-    cluster.restart(3, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(3);
     until("the old copy is deleted", || segments(&cluster, 3) == 0);
 
     interrupt(&cluster, &replicate(3), &topic);

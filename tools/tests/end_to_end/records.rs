@@ -3,9 +3,9 @@
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
-use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
+use rdkafka::{Message, Offset, Timestamp};
 
-use crate::harness::client::{ProducerRecord, numbered, values};
+use crate::harness::client::{ProducerRecord, first_partition_at, numbered, values};
 use crate::harness::wire::now_ms;
 use crate::harness::{Cluster, WAIT_TIMEOUT};
 
@@ -91,8 +91,7 @@ fn offsets_are_found_by_time_inside_a_compressed_batch() {
     assert_eq!(client.send(records, &settings), (0..10).map(Ok).collect::<Vec<_>>());
     let consumer = client.consumer(&[]);
     let offset_at = |time_ms| {
-        let mut query = TopicPartitionList::new();
-        query.add_partition_offset(&topic, 0, Offset::Offset(time_ms)).unwrap();
+        let query = first_partition_at(&topic, Offset::Offset(time_ms));
         consumer.offsets_for_times(query, WAIT_TIMEOUT).unwrap().elements()[0].offset()
     };
     let found = [-1, 0, 35, 40, 90, 91].map(|after_ms| offset_at(first_ms + after_ms));

@@ -81,8 +81,7 @@ fn a_restarted_follower_catches_up() {
     let leader_only = [("enable.idempotence", "false"), ("acks", "1"), ("max.in.flight", "1")];
     client.write(&topic, 0, &sent[1], &leader_only);
 
-    cluster.restart(3, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(3);
     // With min.insync.replicas=3, this is acknowledged only once the follower has all before it.
     client.write(&topic, 0, &sent[2], &[]);
     client.assert_holds(&topic, 0, &sent.concat());

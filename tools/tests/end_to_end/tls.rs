@@ -18,7 +18,7 @@ use rustls::{
 use stave_bench::{DataDirectory, Port};
 
 use crate::harness::certificates::{Authority, Identity};
-use crate::harness::client::{Client, ProducerRecord, numbered, values};
+use crate::harness::client::{Client, ProducerRecord, enqueue, numbered, values};
 use crate::harness::command::{Job, scratch, stave};
 use crate::harness::wire::{Socket, batch};
 use crate::harness::{Cluster, WAIT_TIMEOUT, eventually, until};
@@ -185,10 +185,7 @@ fn three_nodes_with_mutual_tls_replicate_fail_over_and_refuse_outsiders() {
     producer.begin_transaction().unwrap();
     let large = vec![7; 900_000];
     for topic in &topics {
-        producer
-            .send(ProducerRecord::to(topic).payload(&large[..]))
-            .map_err(|(error, _)| error)
-            .unwrap();
+        enqueue(&producer, ProducerRecord::to(topic).payload(&large[..]));
     }
     producer.commit_transaction(WAIT_TIMEOUT).unwrap();
 

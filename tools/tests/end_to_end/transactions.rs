@@ -1,11 +1,11 @@
 //! librdkafka's transactions: all or nothing across topics, with offsets, and fenced by a successor.
 
+use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, Producer};
-use rdkafka::{Offset, TopicPartitionList};
 
-use crate::harness::client::{Client, ProducerRecord, values};
+use crate::harness::client::{Client, ProducerRecord, enqueue, first_partition_at, values};
 use crate::harness::{Cluster, WAIT_TIMEOUT};
 
 /// Opens a transaction, and waits until each topic has `value` in it.
@@ -13,7 +13,7 @@ fn begin(producer: &BaseProducer, topics: &[String], value: &str) {
     producer.begin_transaction().unwrap();
     for topic in topics {
         let record = ProducerRecord::to(topic).payload(value.as_bytes());
-        producer.send(record).map_err(|(error, _)| error).unwrap();
+        enqueue(producer, record);
     }
     producer.flush(WAIT_TIMEOUT).unwrap();
 }
@@ -54,8 +54,7 @@ fn offsets_in_a_transaction_share_its_fate() {
     let membership = client.consumer(&[("group.id", topic)]).group_metadata().unwrap();
     for (offset, commits, expected) in [(1, false, None), (2, true, Some(2)), (3, false, Some(2))] {
         begin(&producer, &topics, "output");
-        let mut offsets = TopicPartitionList::new();
-        offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        let offsets = first_partition_at(topic, Offset::Offset(offset));
         producer.send_offsets_to_transaction(&offsets, &membership, WAIT_TIMEOUT).unwrap();
         match commits {
             true => producer.commit_transaction(WAIT_TIMEOUT).unwrap(),

@@ -173,8 +173,7 @@ fn a_batch_with_no_intact_copy_is_reported_and_costs_neither_its_neighbour_nor_t
     client.write(&topic, 0, &values, &[("batch.num.messages", "1")]);
     // A start moves all that the journal has into segments.
     for node in [2, 3] {
-        cluster.restart(node, &[]).unwrap();
-        cluster.wait_until_ready().unwrap();
+        cluster.restart_and_wait(node);
     }
     // Neither may be repaired before the other is corrupt.
     [2, 3].into_iter().for_each(|node| cluster.pause(node).unwrap());

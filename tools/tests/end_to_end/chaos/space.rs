@@ -35,8 +35,7 @@ fn steps_aside_and_survives_a_restart(scene: &mut Scene) {
     scene.await_log(NODE, FULL);
     scene.await_absence(NODE);
     let warnings = scene.cluster.log(NODE).matches(FULL).count();
-    scene.cluster.restart(NODE, &[]).unwrap();
-    scene.cluster.wait_until_ready().unwrap();
+    scene.cluster.restart_and_wait(NODE);
     assert!(scene.cluster.log(NODE).matches(FULL).count() > warnings);
     scene.await_absence(NODE);
 }

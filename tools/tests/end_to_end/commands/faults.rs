@@ -126,8 +126,7 @@ fn a_replica_restored_from_an_older_copy_waits_for_the_intact_one_and_says_so() 
     client.write(&topic, 0, &values[..2], &[]);
     cluster.kill(&[2]).unwrap();
     copy_logs(&cluster.data_directory(2), backup.path());
-    cluster.restart(2, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(2);
     client.await_full_isr(&topic);
     client.write(&topic, 0, &values[2..], &[]);
     cluster.kill(&[2, 3]).unwrap();

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Operator, lines, succeeded};
-use crate::harness::client::{ProducerRecord, numbered, values};
+use crate::harness::client::{ProducerRecord, enqueue, numbered, values};
 use crate::harness::command::Job;
 use crate::harness::{Cluster, WAIT_TIMEOUT, until};
 
@@ -114,10 +114,7 @@ fn read_committed_passes_over_aborted_records_and_stops_before_open_ones() {
     let producer = client.transactional(&topic);
     let write = |value: &str| {
         producer.begin_transaction().unwrap();
-        producer
-            .send(ProducerRecord::to(&topic).payload(value.as_bytes()))
-            .map_err(|(error, _)| error)
-            .unwrap();
+        enqueue(&producer, ProducerRecord::to(&topic).payload(value.as_bytes()));
         producer.flush(WAIT_TIMEOUT).unwrap();
     };
     write("aborted");

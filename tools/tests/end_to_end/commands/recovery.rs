@@ -71,8 +71,7 @@ fn a_cluster_is_rebuilt_around_its_one_surviving_disk_and_an_old_disk_is_fenced(
     assert!(
         succeeded(recover(&cluster, 1, "--rejoin --execute")).contains("another node has rebuilt")
     );
-    cluster.restart(1, &[]).unwrap();
-    cluster.wait_until_ready().unwrap();
+    cluster.restart_and_wait(1);
     client.await_full_isr(&topic);
     client.assert_holds(&topic, 0, &values);
 }

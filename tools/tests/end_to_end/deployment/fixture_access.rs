@@ -1,6 +1,6 @@
 //! The users, ACLs and quotas in the [fixtures](super::fixtures): one set for each half.
 
-use std::fs::{self, File};
+use std::fs;
 
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
@@ -8,7 +8,7 @@ use serde_json::Value;
 use stave_bench::Port;
 
 use super::Site;
-use crate::harness::command::{Job, succeeded};
+use crate::harness::command::{run_with_input, succeeded};
 use crate::harness::wire::Socket;
 
 const MECHANISMS: [&str; 2] = ["SCRAM-SHA-256", "SCRAM-SHA-512"];
@@ -39,7 +39,6 @@ impl<'a> Access<'a> {
 
     pub(super) fn write_half(&self, half: usize) {
         let ((user, hidden), address) = (USERS[half], self.site.port.address().to_string());
-        fs::write(self.site.path("password"), format!("{user}'s")).unwrap();
         for line in [
             format!("user set {user}"),
             format!(
@@ -48,10 +47,7 @@ impl<'a> Access<'a> {
             format!("acl add --deny-principal User:{user} --deny-host 127.0.0.1 --topic {hidden}"),
         ] {
             let mut command = self.site.command(&format!("{line} --bootstrap-server {address}"));
-            succeeded(
-                Job::reading(&mut command, File::open(self.site.path("password")).unwrap())
-                    .finish(),
-            );
+            succeeded(run_with_input(&mut command, format!("{user}'s")));
         }
         let entity = EntityData::default()
             .with_entity_type("user".into())

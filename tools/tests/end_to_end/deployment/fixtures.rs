@@ -9,11 +9,13 @@ use std::process::Command;
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::producer::Producer;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
 
 use super::fixture_access::Access;
 use super::{Site, stop};
-use crate::harness::client::{Client, ClientSettings, ProducerRecord, numbered, values};
+use crate::harness::client::{
+    Client, ClientSettings, ProducerRecord, first_partition_at, numbered, values,
+};
 use crate::harness::command::{run, succeeded};
 use crate::harness::{WAIT_TIMEOUT, until};
 
@@ -69,8 +71,7 @@ fn write_half(site: &Site, client: &Client, half: usize) {
     assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
     until("it is compacted", || client.read_to_end("compacted", "read_committed").len() == KEYS);
 
-    let mut offsets = TopicPartitionList::new();
-    offsets.add_partition_offset("plain", 0, Offset::Offset(7 + half as i64)).unwrap();
+    let offsets = first_partition_at("plain", Offset::Offset(7 + half as i64));
     let consumer = client.consumer(&[("group.id", &format!("group-{half}"))]);
     until("it commits", || consumer.commit(&offsets, CommitMode::Sync).is_ok());
 

@@ -275,6 +275,18 @@ impl Client {
     }
 }
 
+/// Hands a record to librdkafka, and does not wait for its delivery.
+#[track_caller]
+pub(crate) fn enqueue(producer: &BaseProducer, record: ProducerRecord<'_>) {
+    producer.send(record).map_err(|(error, _)| error).unwrap();
+}
+
+pub(crate) fn first_partition_at(topic: &str, offset: Offset) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, offset).unwrap();
+    list
+}
+
 fn config(bootstrap: &str, settings: ClientSettings<'_>) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", bootstrap).set("socket.nagle.disable", "true");

@@ -95,6 +95,12 @@ impl Cluster {
         client::Client::new(&self.bootstrap())
     }
 
+    #[track_caller]
+    pub(crate) fn restart_and_wait(&mut self, node: usize) {
+        self.restart(node, &[]).unwrap();
+        self.wait_until_ready().unwrap();
+    }
+
     /// Kills every broker at once, and starts them again without waiting for them.
     pub(crate) fn crash_and_restart(&mut self) {
         let nodes = Vec::from_iter(1..=self.site().brokers);
