@@ -36,7 +36,10 @@ fn the_profile_allows_every_system_call_of_a_broker() {
     let allowed = rules.flat_map(|rule| rule["names"].as_array().unwrap());
     let allowed = BTreeSet::from_iter(allowed.map(|name| name.as_str().unwrap()));
     let summary = fs::read_to_string(site.path("calls")).unwrap();
-    let rows = summary.lines().skip(2).take_while(|row| !row.starts_with('-'));
+    // Before the table, strace may report a thread that ended in the middle of a call.
+    let is_rule = |row: &str| row.starts_with('-');
+    let rows =
+        summary.lines().skip_while(|row| !is_rule(row)).skip(1).take_while(|row| !is_rule(row));
     let mut made = BTreeSet::from_iter(rows.map(str::trim));
     assert!(made.contains("io_uring_enter") && made.contains("sched_getattr"), "{summary}");
     // The profile refuses this on purpose, and libc then uses `clone`.
