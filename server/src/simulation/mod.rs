@@ -206,3 +206,12 @@ fn a_seed_replays_exactly() {
     }
     assert_ne!(scenario::run(0, false), scenario::run(1, false));
 }
+
+/// Each of these needs a mix of faults that the quick run does not have: a missing file in a log that
+/// is compacted further than its leader's, and one that had tombstones in a restored log.
+#[test]
+fn seeds_that_once_failed_pass() {
+    for seed in [4298, 47_696] {
+        scenario::run(seed, false);
+    }
+}
