@@ -6,6 +6,7 @@ use stave_protocol::Offset;
 use stave_protocol::batch::Batch;
 
 use super::{Context, MAX_QUEUED, PIECE_BYTES, Repairer};
+use crate::log::CleanerOffsets;
 use crate::replica::LinkId;
 use crate::replicas::Wake;
 use crate::replicas::replication::frame::{PLACEHOLDER_FORMAT, PullId, Repair};
@@ -23,7 +24,7 @@ pub(super) struct Request {
 pub(crate) struct AcceptedRequest {
     request: Request,
     generation: u64,
-    cleaned: Offset,
+    compacted: CleanerOffsets,
 }
 
 impl Repairer {
@@ -57,8 +58,9 @@ impl Repairer {
                 self.answer_lack(cx, request, end);
             } else {
                 let read = cx.store.read(partition, start..end.min(stored.log.end), PIECE_BYTES);
-                let (generation, cleaned) = (stored.generation, stored.log.cleaning.done.cleaned);
-                return Some((AcceptedRequest { request, generation, cleaned }, read));
+                let (generation, cleaning) = (stored.generation, &stored.log.cleaning);
+                let compacted = CleanerOffsets { purged: cleaning.target.purged, ..cleaning.done };
+                return Some((AcceptedRequest { request, generation, compacted }, read));
             }
         }
         None
@@ -67,7 +69,7 @@ impl Repairer {
     pub(crate) fn answer_request(
         &mut self,
         cx: &mut Context<'_>,
-        AcceptedRequest { request, generation, cleaned }: AcceptedRequest,
+        AcceptedRequest { request, generation, compacted }: AcceptedRequest,
         batches: Result<Vec<Batch>, ReadError>,
     ) {
         let Request { link, pull, .. } = request;
@@ -76,7 +78,11 @@ impl Repairer {
         match batches {
             Ok(batches) if is_active => {
                 let (headers, bodies) = batches.into_iter().map(|b| (b.header, b.body)).unzip();
-                self.send(cx, link, Repair::Offered(pull, cleaned, headers), bodies);
+                let offer = match cx.format {
+                    ..=1 => Repair::OfferedV1(pull, compacted.cleaned, headers),
+                    _ => Repair::Offered(pull, compacted, headers),
+                };
+                self.send(cx, link, offer, bodies);
             }
             Ok(_) => {}
             Err(error) => {
@@ -102,7 +108,7 @@ impl Repairer {
         };
         if let Some(offsets) = certain.filter(|_| cx.format >= PLACEHOLDER_FORMAT) {
             let placeholder = Batch::placeholder(offsets, pull.leader_epoch);
-            let offer = Repair::Offered(pull, Offset(0), vec![placeholder.header]);
+            let offer = Repair::Offered(pull, CleanerOffsets::default(), vec![placeholder.header]);
             self.send(cx, link, offer, Vec::new());
         } else {
             self.handle_request(cx, link, pull, end..request.offsets.end);

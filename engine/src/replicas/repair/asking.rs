@@ -9,7 +9,8 @@ use std::time::Duration;
 use stave_protocol::batch::Batch;
 use stave_protocol::{Offset, PartitionId};
 
-use super::{Context, Event, PIECE_BYTES, Repairer, Source};
+use super::{Context, Event, PIECE_BYTES, Repairer, Search, Source};
+use crate::log::CleanerOffsets;
 use crate::replicas::Wake;
 use crate::replicas::replication::frame::Repair;
 use crate::store::{Patch, Piece, Read, Store, fitting};
@@ -107,12 +108,12 @@ impl Repairer {
         }
     }
 
-    /// `cleaned` is how far the source's log is compacted.
+    /// `compacted` is how far the source's log is compacted.
     pub(super) fn handle_offer(
         &mut self,
         cx: &mut Context<'_>,
         source: Source,
-        cleaned: Offset,
+        compacted: CleanerOffsets,
         batches: Vec<Batch>,
     ) {
         let (Some(first), Some(last)) = (batches.first(), batches.last()) else { return };
@@ -134,7 +135,9 @@ impl Repairer {
             Some(Transfer::Asking { patch, .. }) => patch,
             _ => None,
         };
-        if Self::match_log(cx.store, partition, cleaned, &batches) {
+        if Self::match_log(cx.store, partition, compacted.cleaned, &batches)
+            && !self.waits_for_prefix(cx.store, partition, compacted.purged, &batches)
+        {
             self.extend_patch(cx, partition, patch, Some(source), batches);
         } else {
             // What comes after these batches may still be had, and must not wait for them.
@@ -182,6 +185,32 @@ impl Repairer {
         };
         batches.iter().all(is_ours)
             && batches.windows(2).all(|pair| pair[0].end_offset() == pair[1].base_offset())
+    }
+
+    /// The source may have removed tombstones and markers that this log has not applied yet, if it
+    /// was restored from a backup. The records that they cancel would then stay for ever. So all the
+    /// earlier records are copied again too, in order, and this says whether some are still to come.
+    fn waits_for_prefix(
+        &mut self,
+        store: &Store,
+        partition: PartitionId,
+        purged: Offset,
+        batches: &[Batch],
+    ) -> bool {
+        let log = &store.get(partition).log;
+        let Some(needed) = self.needed_from(store, partition, &batches[0]) else { return false };
+        let purged = purged.max(log.cleaning.target.purged);
+        if purged.min(needed.end) <= needed.start.max(log.cleaning.done.cleaned) {
+            return false;
+        }
+        let (prefix, ranges) = (log.start..needed.start, &mut self.ranges);
+        if ranges.at(partition, needed.start).is_some_and(|(_, one)| !one.is_prefix_requested) {
+            tracing::warn!(%partition, "another replica has removed tombstones up to offset {purged}, which this log has not applied: copying all offsets below {} again", needed.end);
+            ranges.add(partition, prefix.clone(), &Search::default());
+            let searches = ranges.within(partition, log.start..needed.end);
+            searches.for_each(|search| search.is_prefix_requested = true);
+        }
+        ranges.overlapping(partition, &prefix).iter().any(|(_, is_lost)| !is_lost)
     }
 
     /// The part of one corrupt range, within one segment, that `first` starts to cover.

@@ -26,6 +26,7 @@ use self::ranges::Search;
 use super::replication::frame::{ProtocolError, PullId, Repair, ToFollower, ToLeader};
 use super::replication::{Links, frame};
 use super::{EngineConfig, Moment, Wake};
+use crate::log::CleanerOffsets;
 use crate::replica::{LinkId, Replicas, Role};
 use crate::store::{Piece, ReadError, Store};
 
@@ -146,11 +147,7 @@ impl Repairer {
     /// What followers said in an earlier leader epoch may be out of date.
     pub(super) fn begin_epoch(&mut self, partition: PartitionId) {
         for search in self.ranges.within(partition, Offset(0)..Offset(i64::MAX)) {
-            *search = Search {
-                is_missing: search.is_missing,
-                is_lost: search.is_lost,
-                ..Search::default()
-            };
+            (search.lacking, search.attempts, search.ask_at) = Default::default();
         }
     }
 
@@ -230,11 +227,15 @@ impl Repairer {
     ) -> Result<(), ProtocolError> {
         match repair {
             Repair::Wanted(pull, offsets) => self.handle_request(cx, link, pull, offsets),
-            Repair::Offered(pull, cleaned, headers) => {
+            Repair::OfferedV1(pull, cleaned, headers) => {
+                let compacted = CleanerOffsets { cleaned, purged: Offset(0) };
+                self.handle_message(cx, link, Repair::Offered(pull, compacted, headers), bodies)?;
+            }
+            Repair::Offered(pull, compacted, headers) => {
                 let batches = headers.into_iter().map(|header| frame::take_batch(header, bodies));
                 let batches = batches.collect::<Result<Vec<_>, _>>()?;
                 if let Some(source) = cx.source(link, pull) {
-                    self.handle_offer(cx, source, cleaned, batches);
+                    self.handle_offer(cx, source, compacted, batches);
                 }
             }
         }

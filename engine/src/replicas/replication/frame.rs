@@ -86,10 +86,12 @@ pub(crate) enum ToFollower {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Repair {
     Wanted(PullId, Range<Offset>),
-    /// The first wanted batches that the sender can read, from a log that is compacted up to the
-    /// given offset. From format 2 on the answer may be one placeholder: a follower lacks those
-    /// offsets, or a leader has found that no replica has them.
-    Offered(PullId, Offset, Vec<Header>),
+    /// Format 1's answer, which says only how far the sender's log is cleaned.
+    OfferedV1(PullId, Offset, Vec<Header>),
+    /// The first wanted batches that the sender can read, with how far it has cleaned its log and
+    /// how far its target purges. The answer may be one placeholder: a follower lacks those offsets,
+    /// or a leader has found that no replica has them.
+    Offered(PullId, CleanerOffsets, Vec<Header>),
 }
 
 /// The other end broke the protocol, or its bytes were damaged. The link must close.
@@ -164,7 +166,8 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     let Batch { mut header, body } = batch(2, 4, 1);
     header.leader_epoch = pull.leader_epoch.0.into();
     let repairs = || {
-        [Repair::Wanted(pull, Offset(0)..Offset(2)), Repair::Offered(pull, Offset(0), vec![header])]
+        let offer = Repair::Offered(pull, CleanerOffsets::default(), vec![header]);
+        [Repair::Wanted(pull, Offset(0)..Offset(2)), offer]
     };
     let reports = [ToLeader::Durable(pull, durable, Vec::new()), ToLeader::DiskHealthy(false)];
     let divergence_replies = [
@@ -263,7 +266,9 @@ mod format_1 {
 
         enum Repair {
             Wanted(PullId, Range<Offset>),
-            Offered(PullId, Offset, Vec<Header>),
+            OfferedV1(PullId, Offset, Vec<Header>),
+            // Format 2.
+            Offered(PullId, CleanerOffsets, Vec<Header>),
         }
     }
 }

@@ -127,15 +127,13 @@ impl ReplicaManager {
     /// reported as compacted, but a disk that is restored from a backup no longer matches its
     /// report. Records that were copied after the purge are safe.
     pub(super) fn restart_if_behind_purge(&mut self, partition: PartitionId, purged: Offset) {
-        let intact_end = self.intact_end(partition);
         let replica = self.replicas.get_mut(&partition).expect("the pull is current");
         let log = &self.store.get(partition).log;
-        // A missing file would be replaced without its tombstones, unless they have done their work.
-        let end = intact_end.max(log.cleaning.forgotten()).min(log.end);
-        if log.start == log.end {
+        let end = log.end;
+        if log.start == end {
             replica.purged_before_copy = purged;
         } else if purged > end.max(replica.purged_before_copy) {
-            tracing::warn!(%partition, "this log is complete up to offset {end}, and the leader has removed tombstones up to {purged}: copying it from the start");
+            tracing::warn!(%partition, "this log ends at offset {end}, and the leader has removed tombstones up to {purged}: copying it from the start");
             self.cut(partition, Cut::Restart(log.origin_at(log.start)));
         }
     }

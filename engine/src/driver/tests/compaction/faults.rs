@@ -307,3 +307,25 @@ fn a_pass_that_gets_no_further_is_not_repeated_before_the_next_survey() {
     run_pass(&mut table, 1000);
     assert_eq!(table.cluster.leader().counters().cleanings, 1);
 }
+
+#[test]
+fn a_restored_log_that_is_corrupt_at_a_removed_tombstone_does_not_bring_the_key_back() {
+    for leader in [0, 2] {
+        let mut table = Table::new(EAGER);
+        [(0, 2500), (1, 2500), (2, 2500), (0, 0), (3, 10)]
+            .into_iter()
+            .for_each(|(number, size)| table.put(number, size));
+        table.cluster.restart(2);
+        table.cluster.elect(0, &[1, 2]);
+        let (backup, files) = (table.cluster.nodes[2].disk.copy(), table.files(2));
+        table.wait(10);
+        assert_eq!(table.offsets(0), [1, 2, 4]);
+
+        backup.edit(&files[1], |bytes| bytes[64..].fill(7));
+        table.cluster.wires.remove(&2);
+        table.cluster.nodes[2] = table.cluster.start(2, Some(backup));
+        table.cluster.elect(leader, &[1, 2 - leader]);
+        table.wait(20);
+        (0..3).for_each(|node| table.check(node));
+    }
+}
