@@ -47,12 +47,12 @@ impl<D: Disk> Engine<D> {
         Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
     }
 
-    /// How far a log reaches without a missing file, and the epoch of the record before that.
+    /// How far a log is durable without a missing file, and the epoch of the record before that.
     pub fn intact_end(&self, partition: PartitionId) -> Option<(Option<LeaderEpoch>, Offset)> {
         let manager = self.manager.borrow();
-        let log = &manager.store.find(partition)?.log;
-        let end = manager.intact_end(partition);
-        Some((log.epoch_before(end), end))
+        let stored = manager.store.find(partition)?;
+        let end = manager.intact_end(partition).min(stored.durable_end);
+        Some((stored.log.epoch_before(end), end))
     }
 
     /// The ranges of its logs of which no replica has an intact copy.

@@ -208,10 +208,11 @@ fn a_seed_replays_exactly() {
 }
 
 /// Each of these needs a mix of faults that the quick run does not have: a missing file in a log that
-/// is compacted further than its leader's, and one that had tombstones in a restored log.
+/// is compacted further than its leader's, a restored log that lacks tombstones which the others have
+/// removed, and an election while a short replica's disk is stalled.
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in [4298, 47_696] {
+    for seed in [4298, 47_696, 68_895, 93_769, 66_826] {
         scenario::run(seed, false);
     }
 }
