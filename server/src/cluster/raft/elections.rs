@@ -191,16 +191,22 @@ impl Quorum {
     }
 
     /// Voters that cannot dial their leader elect another, but observers cannot. So a controller
-    /// that most brokers cannot dial steps down before it fences them.
+    /// that most brokers cannot dial steps down before it fences them. So does one that is no longer
+    /// a voter, since starting nodes look for the controller only among the voters.
     pub(super) async fn yield_if_out_of_reach(&self) {
-        if self.voters().len() == 1 {
+        if !self.is_voter() {
+            tracing::info!("this controller has been removed from the voters, so it hands over");
+            return self.hand_over().await;
+        } else if self.voters().len() == 1 {
             return;
         }
         let (mut reports, image) = (self.probe_members().await, self.images.borrow().clone());
         reports.push(self.report());
         reports.retain(|report| image.brokers.contains_key(&report.id.node));
-        let cannot_dial =
-            |one: &&Report| one.details.as_ref().is_some_and(|it| it.cannot_dial_leader);
+        let vote = self.log.vote();
+        let cannot_dial = |one: &&Report| {
+            one.details.as_ref().is_some_and(|it| it.cannot_dial_leader && Some(it.vote) == vote)
+        };
         let nodes = Vec::from_iter(reports.iter().filter(cannot_dial).map(|one| one.id.node.0));
         if 2 * nodes.len() > reports.len() && self.is_controller() {
             tracing::warn!("brokers {nodes:?} cannot reach this controller, so it hands over");
@@ -208,8 +214,8 @@ impl Quorum {
         }
     }
 
-    /// If this node leads, transfers leadership to the voter with the longest log, among active
-    /// brokers and dedicated controllers. Ties go to the voter that answered last.
+    /// If this node leads, transfers leadership to the voter with the longest log, preferring
+    /// active brokers and dedicated controllers. Ties go to the voter that answered last.
     pub(crate) async fn hand_over(&self) {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let (Some(matched), image) = (metrics.replication, self.images.borrow().clone()) else {
@@ -217,9 +223,10 @@ impl Quorum {
         };
         let voters = metrics.membership_config.voter_ids();
         let is_up = |node| image.is_active(node) || !image.brokers.contains_key(&node);
-        let successors = voters.filter(|id| *id != self.identity.id && is_up(id.node));
+        let successors = voters.filter(|id| *id != self.identity.id);
         let heard_at = |id: &RaftId| Some(**metrics.heartbeat.as_ref()?.get(id)?.as_ref()?);
-        if let Some(successor) = successors.max_by_key(|id| (matched.get(id), heard_at(id))) {
+        let rank = |id: &RaftId| (is_up(id.node), matched.get(id), heard_at(id));
+        if let Some(successor) = successors.max_by_key(rank) {
             // If Raft has stopped, the others will hold an election.
             let _ = self.raft.trigger().transfer_leader(successor).await;
         }

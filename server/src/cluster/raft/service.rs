@@ -42,12 +42,14 @@ impl Quorum {
 
     pub(super) fn report(&self) -> Report {
         let identity = &self.identity;
-        let cannot_dial_leader = self.timers().cannot_dial_leader(Instant::now());
+        let vote = self.log.vote().unwrap_or(Vote::new(0, identity.id));
+        let cannot_dial_leader =
+            self.timers().cannot_dial_leader(vote.leader_id.term, Instant::now());
         let details = Details {
             is_controller: identity.is_controller,
             is_voter: self.is_voter(),
             voters: self.voters(),
-            vote: self.log.vote().unwrap_or(Vote::new(0, identity.id)),
+            vote,
             last_log: self.last_log(),
             applied: self.applied(),
             cannot_dial_leader,

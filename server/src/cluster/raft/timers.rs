@@ -220,10 +220,10 @@ impl Timers {
             && now < self.unanswered_at().min(self.last_heard(now) + self.unanswered_timeout())
     }
 
-    /// Whether a follower hears from its leader, and yet gets no answer when it asks.
-    pub(super) fn cannot_dial_leader(&self, now: Instant) -> bool {
+    /// Whether a follower hears from the leader of `term`, and yet gets no answer when it asks.
+    pub(super) fn cannot_dial_leader(&self, term: u64, now: Instant) -> bool {
         let is_heard = self.heard_at.is_some_and(|at| now < at + self.silence_timeout());
-        self.role == Role::Follower && is_heard && !self.has_leader(now)
+        (self.role, self.term) == (Role::Follower, term) && is_heard && !self.has_leader(now)
     }
 
     /// Whether a leader may act as the controller. `silence` is the time since it sent the last call
@@ -247,11 +247,13 @@ impl Timers {
         self.timeouts.fetch + 3 * self.round_trip()
     }
 
-    /// Candidate and voter each flush the vote before they go on, and again once it has won.
+    /// Candidate and voter each flush the vote before they go on, and again once it has won. The
+    /// back-off applies only while a term has no leader, so that it never delays a failover.
     fn election_timeout(&self) -> Duration {
         let least = self.timeouts.election;
         let measured = least + 4 * (self.round_trip() + self.flush);
-        let backed_off = measured.saturating_mul(1 << self.failed_elections.min(16));
+        let doublings = if self.role == Role::Undecided { self.failed_elections } else { 0 };
+        let backed_off = measured.saturating_mul(1 << doublings.min(16));
         backed_off.min(least + ELECTION_EXTENSION_MAX)
     }
 
@@ -343,9 +345,8 @@ mod tests {
         let start = Instant::now();
         let (mut timers, now) = (follower(DEFAULTS, start), start + ms(2200));
         hear(&mut timers, now);
-        assert!(
-            !timers.has_leader(now) && !timers.has_lease(now) && timers.cannot_dial_leader(now)
-        );
+        assert!(!timers.has_leader(now) && !timers.has_lease(now));
+        assert!(timers.cannot_dial_leader(1, now) && !timers.cannot_dial_leader(2, now));
         assert!(timers.campaign_at(0, now).unwrap() <= now);
         timers.handle_candidacy(now);
         assert_eq!(timers.pre_voting_until(now), Some(now + ms(100)));
@@ -394,9 +395,9 @@ mod tests {
             now += wait(&timers, now);
         }
         timers.handle_vote(5, Role::Follower, now);
+        assert_eq!(timers.election_timeout(), ms(150), "this leader's loss is met at once");
         now += ms(60_000);
         timers.handle_leader_answer(now);
-        assert_eq!(timers.election_timeout(), ms(150));
         timers.handle_vote(6, Role::Undecided, now);
         assert!(wait(&timers, now) <= ms(250));
     }
