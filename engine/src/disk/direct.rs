@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,13 +13,15 @@ use std::{fs, io};
 use futures::lock::{Mutex, MutexGuard};
 use glommio::GlommioError;
 use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, syncfs};
 
-use super::{BLOCK, Directories, Disk, DiskError, Reserve};
+use super::{BLOCK, Blocks, Directories, Disk, DiskError, Reserve, a_few_at_a_time};
 
 const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Space is plentiful for a file while this many times its length is free.
 const PLENTIFUL_FACTOR: u64 = 16;
+/// From this many writes on, one sync of the file system is quicker than a flush for each.
+const MANY_WRITES: usize = 512;
 
 struct OpenFile {
     file: DmaFile,
@@ -93,9 +96,11 @@ impl DirectDisk {
         let open = Rc::new(OpenFile { file, length, last_use: Cell::new(now) });
 
         let mut files = self.files.borrow_mut();
-        if files.len() >= self.max_open_files {
-            let oldest = files.values().map(|open| open.last_use.get()).min();
-            files.retain(|_, open| Some(open.last_use.get()) != oldest);
+        if files.len() >= self.max_open_files.max(1) {
+            // An eighth goes at once, so that few calls have to look at every file.
+            let mut uses = Vec::from_iter(files.values().map(|open| open.last_use.get()));
+            let newest_closed = *uses.select_nth_unstable(files.len() / 8).1;
+            files.retain(|_, open| open.last_use.get() > newest_closed);
         }
         files.insert(name.to_owned(), open.clone());
         Ok(open)
@@ -176,6 +181,21 @@ impl Disk for DirectDisk {
             if written < length { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
         };
         self.attempt("write", name, work).await
+    }
+
+    async fn write_many(&self, mut writes: Vec<Blocks>) -> Result<(), DiskError> {
+        if writes.len() >= MANY_WRITES {
+            self.files.borrow_mut().clear();
+            let directories = self.directories.clone();
+            let outcome;
+            (outcome, writes) =
+                blocking(move || (write_and_sync(&directories, &writes), writes)).await;
+            // Only single writes can draw on the reserve.
+            if !outcome.as_ref().is_err_and(DiskError::is_full) {
+                return outcome;
+            }
+        }
+        a_few_at_a_time(writes.iter().map(|blocks| blocks.write(self))).await
     }
 
     async fn expect_length(&self, name: &str, length: u64) {
@@ -260,6 +280,27 @@ impl Disk for DirectDisk {
     fn is_full(&self) -> bool {
         self.directories.is_full()
     }
+}
+
+/// Writes through the page cache, and then calls syncfs(2), which reports any failed write-back since
+/// its descriptor was opened.
+fn write_and_sync(directories: &Directories, writes: &[Blocks]) -> Result<(), DiskError> {
+    let roots = directories.placement.roots();
+    let failed = |operation, path: &PathBuf, cause| DiskError::new(operation, path.clone(), cause);
+    let open = |root| fs::File::open(root).map_err(|cause| failed("open", root, cause));
+    let (file_systems, mut buffer) =
+        (roots.iter().map(open).collect::<Result<Vec<_>, _>>()?, Vec::new());
+    for blocks in writes {
+        buffer.resize(blocks.padded_length(), 0);
+        blocks.fill(&mut buffer);
+        let path = directories.placement.path(&blocks.name);
+        let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(&path);
+        let written = file.and_then(|file| file.write_all_at(&buffer, blocks.position));
+        written.map_err(|cause| failed("write", &path, cause))?;
+    }
+    roots.iter().zip(file_systems).try_for_each(|(root, directory)| {
+        syncfs(directory).map_err(|cause| failed("sync", root, cause.into()))
+    })
 }
 
 /// Left alone, glibc maps each large aligned buffer afresh. Its page faults then cost more than

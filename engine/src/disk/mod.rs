@@ -11,6 +11,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use direct::DirectDisk;
+use futures::{StreamExt, TryStreamExt, stream};
 #[cfg(any(test, feature = "simulation"))]
 pub use memory::MemoryDisk;
 pub use placement::Directories;
@@ -24,12 +25,45 @@ pub(crate) const SEGMENTS: &str = "segments";
 /// The unit of every write. A device that reports 512 bytes may still tear a whole page.
 pub(crate) const BLOCK: u64 = 4096;
 
+pub(crate) const WRITES_IN_FLIGHT: usize = 8;
+
 pub(crate) fn block_start(position: u64) -> u64 {
     position - position % BLOCK
 }
 
 pub(crate) fn block_end(position: u64) -> u64 {
     position.next_multiple_of(BLOCK)
+}
+
+/// Keeps the device busy, with a bound on the buffers in flight.
+pub(crate) async fn a_few_at_a_time(
+    writes: impl Iterator<Item = impl Future<Output = Result<(), DiskError>>>,
+) -> Result<(), DiskError> {
+    stream::iter(writes).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
+}
+
+/// Bytes for a file, which are padded to whole blocks when they are written.
+pub struct Blocks {
+    pub(crate) name: String,
+    pub(crate) position: u64,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) padding: u8,
+}
+
+impl Blocks {
+    fn padded_length(&self) -> usize {
+        block_end(self.bytes.len() as u64) as usize
+    }
+
+    fn fill(&self, buffer: &mut [u8]) {
+        let (bytes, padding) = buffer.split_at_mut(self.bytes.len());
+        bytes.copy_from_slice(&self.bytes);
+        padding.fill(self.padding);
+    }
+
+    pub(crate) async fn write(&self, disk: &(impl Disk + ?Sized)) -> Result<(), DiskError> {
+        disk.write(&self.name, self.position, self.padded_length(), |to| self.fill(to)).await
+    }
 }
 
 /// A broker's data directories, as if they were one. Names have the form `subdirectory/file`.
@@ -46,6 +80,11 @@ pub trait Disk {
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError>;
+
+    /// Writes to any number of files, none of which is in use. This is for recovery.
+    async fn write_many(&self, writes: Vec<Blocks>) -> Result<(), DiskError> {
+        a_few_at_a_time(writes.iter().map(|blocks| blocks.write(self))).await
+    }
 
     /// A hint that a file will be this long. It may be made so now, with zeroes.
     async fn expect_length(&self, _name: &str, _length: u64) {}

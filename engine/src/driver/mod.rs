@@ -18,11 +18,11 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use bytes::Bytes;
-use futures::lock::Mutex;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use stave_protocol::stages::Timeline;
 use stave_protocol::{Offset, PartitionId};
+use tokio::sync::Semaphore;
 
 pub use self::link::{Inbound, Outbound};
 pub use self::status::ReplicaStatus;
@@ -45,7 +45,7 @@ pub struct Engine<D> {
     /// On its way from the commit loop to the checkpoint loop.
     checkpoint: Cell<Option<Checkpoint>>,
     /// Limits consumers to two disk reads at once, which leaves the device's queue to commits.
-    readers: [Mutex<()>; 2],
+    readers: Semaphore,
 }
 
 impl<D: Disk> Engine<D> {
@@ -62,7 +62,7 @@ impl<D: Disk> Engine<D> {
             clock: Box::new(clock),
             waiters: Waiters::default(),
             checkpoint: Cell::new(None),
-            readers: Default::default(),
+            readers: Semaphore::new(2),
         }
     }
 
@@ -144,7 +144,7 @@ impl<D: Disk> Engine<D> {
     async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let take = || self.manager.borrow_mut().store.take_removable();
-            self.until(Wake::Removals, take).await.remove(&self.disk).await?;
+            self.disk.remove(&self.until(Wake::Removals, take).await).await?;
         }
     }
 

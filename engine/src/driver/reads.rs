@@ -72,9 +72,7 @@ impl<D: Disk> Engine<D> {
             let batches = match read {
                 Read::Cached(batches) => return Ok(batches),
                 Read::OnDisk(read) => {
-                    let reader =
-                        &self.readers[wanted.partition.index as usize % self.readers.len()];
-                    let _permit = reader.lock().await;
+                    let _permit = self.readers.acquire().await;
                     // Boxed, because the future is large and would be part of every long poll.
                     Box::pin(read.run(&self.disk)).await
                 }

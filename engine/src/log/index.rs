@@ -74,7 +74,7 @@ impl Index {
     }
 
     /// Takes the next finished page, with its number, to be written to the file.
-    pub(crate) fn take_page(&mut self, segment_closed: bool) -> Option<(u64, Vec<Entry>)> {
+    pub(super) fn take_page(&mut self, segment_closed: bool) -> Option<(u64, Vec<Entry>)> {
         let finished = self.recent.len() > if segment_closed { 1 } else { PAGE_ENTRIES };
         finished.then(|| {
             self.pages.push(self.recent[0]);

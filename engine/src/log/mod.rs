@@ -300,6 +300,10 @@ impl Log {
         self.segments.iter().chain(&self.patches)
     }
 
+    pub(crate) fn files_mut(&mut self) -> impl Iterator<Item = &mut Segment> {
+        self.segments.iter_mut().chain(&mut self.patches)
+    }
+
     pub(crate) fn segment(&self, id: SegmentId) -> Option<&Segment> {
         self.segments.iter().rfind(|segment| segment.id == id)
     }

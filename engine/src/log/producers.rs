@@ -3,7 +3,7 @@
 //! A producer has at most five batches unacknowledged, and only those can be truncated. Keeping
 //! ten therefore lets a truncation restore the state by forgetting, without reading the log.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use stave_protocol::Offset;
 use stave_protocol::batch::{Header, Marker};
@@ -22,8 +22,8 @@ struct Producer {
     /// By the steady clock, since a record's own timestamp can be old.
     active_at_ms: i64,
     /// Oldest first. These and the markers are never both empty.
-    batches: VecDeque<BatchMetadata>,
-    markers: VecDeque<MarkerMetadata>,
+    batches: Vec<BatchMetadata>,
+    markers: Vec<MarkerMetadata>,
 }
 
 /// A marker that is in the log.
@@ -55,14 +55,14 @@ pub struct ProducerStatus {
 impl Producer {
     fn epoch(&self) -> i16 {
         let epochs = [
-            self.batches.back().map(|last| last.epoch),
-            self.markers.back().map(|last| last.epoch),
+            self.batches.last().map(|last| last.epoch),
+            self.markers.last().map(|last| last.epoch),
         ];
         epochs.into_iter().flatten().max().expect("it has a batch or a marker")
     }
 
     fn last_batch_in(&self, epoch: i16) -> Option<&BatchMetadata> {
-        self.batches.back().filter(|last| last.epoch == epoch)
+        self.batches.last().filter(|last| last.epoch == epoch)
     }
 }
 
@@ -107,7 +107,7 @@ impl Producers {
         let identity = |batch: &BatchMetadata| (batch.epoch, batch.first_sequence, batch.records);
         // A batch from before the last marker is never retried. New records that reuse its sequence
         // must not be taken for a duplicate, or they would be acknowledged and never written.
-        let marked = producer.markers.back().map(|marker| marker.offset);
+        let marked = producer.markers.last().map(|marker| marker.offset);
         let recent = producer.batches.iter().rev().take(MAX_IN_FLIGHT);
         let mut window = recent.take_while(|batch| Some(batch.base_offset) > marked);
         if let Some(original) = window.find(|batch| identity(batch) == identity(&new)) {
@@ -192,7 +192,7 @@ impl Producers {
     }
 
     pub(crate) fn last_marker(&self, producer_id: i64) -> Option<&MarkerMetadata> {
-        self.0.get(&producer_id)?.markers.back()
+        self.0.get(&producer_id)?.markers.last()
     }
 
     /// Each producer's status. The caller fills in `open_since`.
@@ -207,7 +207,7 @@ impl Producers {
                 active_at_ms: producer.active_at_ms,
                 coordinator_epoch: producer
                     .markers
-                    .back()
+                    .last()
                     .map_or(-1, |last| last.coordinator_epoch),
                 open_since: None,
             }
@@ -223,11 +223,13 @@ impl Producers {
     }
 }
 
-fn remember<T>(recent: &mut VecDeque<T>, newest: T) {
+fn remember<T>(recent: &mut Vec<T>, newest: T) {
     if recent.len() == 2 * MAX_IN_FLIGHT {
-        recent.pop_front();
+        recent.remove(0);
     }
-    recent.push_back(newest);
+    // Most idle producers wrote only a batch or two, and there may be very many of them.
+    recent.reserve_exact(1);
+    recent.push(newest);
 }
 
 mod format_1 {
@@ -238,8 +240,8 @@ mod format_1 {
 
         struct Producer {
             active_at_ms: i64,
-            batches: VecDeque<BatchMetadata>,
-            markers: VecDeque<MarkerMetadata>,
+            batches: Vec<BatchMetadata>,
+            markers: Vec<MarkerMetadata>,
         }
 
         struct MarkerMetadata {

@@ -6,6 +6,7 @@ use stave_protocol::Offset;
 use stave_protocol::batch::{Header, NO_TIMESTAMP};
 
 use super::index::{Entry, Index};
+use crate::disk::block_end;
 
 /// Never reused, so that nothing said of one file can apply to a later one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +57,13 @@ impl Segment {
         self.offsets.end = header.end_offset();
         self.max_timestamp_ms = self.max_timestamp_ms.max(header.newest_ms());
         self.appended_ms = now_ms;
+    }
+
+    /// What a checkpoint does to a segment. The next batch starts a new block, so that the last is
+    /// never written again. Returns the index pages that go to the file, with their numbers.
+    pub(crate) fn checkpoint(&mut self) -> Vec<(u64, Vec<Entry>)> {
+        self.bytes = block_end(self.bytes);
+        std::iter::from_fn(|| self.index.take_page(self.state != SegmentState::Open)).collect()
     }
 
     /// Ends a cleaned segment where `source` ends, and makes it as old.

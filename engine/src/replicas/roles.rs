@@ -35,6 +35,7 @@ impl ReplicaManager {
         let members_changed = self.members != update.members;
         self.members = update.members;
         self.format = update.format;
+        self.store.set_format(update.format);
         update.deleted.into_iter().for_each(|partition| self.delete(partition));
         for (partition, state, config) in update.assigned {
             self.assign(partition, state, config, now);

@@ -3,15 +3,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use stave_protocol::{Offset, PartitionId};
 
 use super::commit::{Advance, End, Writes};
 use super::manifest::{self, Head};
 use super::segment_file::{Pace, SegmentFile};
-use super::{Checkpointing, Store, a_few_at_a_time, journal};
-use crate::disk::{Disk, DiskError, block_end};
-use crate::log::SegmentState;
+use super::{Checkpointing, Store, journal};
+use crate::disk::{Disk, DiskError, a_few_at_a_time};
 use crate::log::index::Entry;
 
 /// All of a shard's logs at one instant, and the writes that make that true on disk.
@@ -19,9 +17,7 @@ pub(crate) struct Checkpoint {
     writes: Writes,
     pace: Rc<Cell<Pace>>,
     pages: Vec<(SegmentFile, u64, Vec<Entry>)>,
-    manifest_name: Rc<str>,
-    head: Head,
-    entries: Vec<Bytes>,
+    manifest: manifest::Update,
     obsolete: Vec<SegmentFile>,
     /// The logs that are cleaned further than the last manifest says.
     cleaned: Vec<(PartitionId, Offset)>,
@@ -34,7 +30,7 @@ impl Checkpoint {
             self.pages.iter().map(|(file, page, entries)| file.write_page(disk, *page, entries));
         a_few_at_a_time(pages).await?;
         self.writes.run(disk, &self.pace).await?;
-        manifest::save(disk, &self.manifest_name, self.head, &self.entries).await?;
+        self.manifest.write(disk).await?;
         disk.sync_directory(journal::DIRECTORY).await
     }
 }
@@ -63,36 +59,28 @@ impl Store {
         self.checkpoint_pace.set(if is_awaited { Pace::URGENT } else { Pace::BACKGROUND });
         let (mut writes, mut pages, mut cleaned) = (Writes::default(), Vec::new(), Vec::new());
         writes.ends = ends;
-        for partition in std::mem::take(&mut self.dirty) {
+        let dirty = std::mem::take(&mut self.dirty);
+        for &partition in &dirty {
             let stored = self.logs.get_mut(&partition).expect("a dirty log is open");
-            stored.manifest_entry = None;
             let done = stored.log.cleaning.done.cleaned;
             cleaned.extend((done > stored.saved_cleaned).then_some((partition, done)));
-            for segment in stored.log.segments.iter_mut().chain(&mut stored.log.patches) {
+            for segment in stored.log.files_mut() {
                 let file = SegmentFile { partition, id: segment.id };
-                // The next batch starts a new block, so this one is never written again.
-                segment.bytes = block_end(segment.bytes);
-                if stored.tail.unwritten.get(&file.id).is_some_and(|p| p.issued < segment.bytes) {
-                    writes.push(stored.tail.issue(file, segment.bytes));
-                }
-                let closed = segment.state != SegmentState::Open;
-                while let Some((page, entries)) = segment.index.take_page(closed) {
+                for (page, entries) in segment.checkpoint() {
                     writes.creates_files |= page == 0;
                     pages.push((file, page, entries));
                 }
+                if stored.tail.unwritten.get(&file.id).is_some_and(|p| p.issued < segment.bytes) {
+                    writes.push(stored.tail.issue(file, segment.bytes));
+                }
             }
         }
-        let entries = self.logs.iter_mut().map(|(&partition, stored)| {
-            let encode = || manifest::entry(partition, &stored.log);
-            stored.manifest_entry.get_or_insert_with(encode).clone()
-        });
+        let head = Head { replay_from: self.ring.next, next_segment: self.next_segment };
         Checkpoint {
             writes,
             pace: self.checkpoint_pace.clone(),
             pages,
-            entries: entries.collect(),
-            manifest_name: self.manifest_name.clone(),
-            head: Head { replay_from: self.ring.next, next_segment: self.next_segment },
+            manifest: self.manifest.take_update(head, dirty, |id| &self.logs[&id].log),
             obsolete: std::mem::take(&mut self.obsolete),
             cleaned,
             ring_end: self.ring.end(),
@@ -103,7 +91,8 @@ impl Store {
     pub(crate) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint) -> Vec<Advance> {
         self.checkpointing = Checkpointing::Idle;
         self.ring.release(checkpoint.ring_end);
-        self.removable.extend(&checkpoint.obsolete);
+        let segments = checkpoint.obsolete.iter().flat_map(|file| [file.index_name(), file.name()]);
+        self.removable.extend(segments.chain(checkpoint.manifest.obsolete.iter().cloned()));
         for &(partition, cleaned) in &checkpoint.cleaned {
             if let Some(stored) = self.logs.get_mut(&partition) {
                 stored.saved_cleaned = cleaned.min(stored.log.cleaning.done.cleaned);
@@ -112,8 +101,9 @@ impl Store {
         self.finish_writes(&checkpoint.writes)
     }
 
-    /// Removing is slow, so it is no part of a checkpoint, which commits may be waiting for.
-    pub(crate) fn take_removable(&mut self) -> Option<SegmentFile> {
+    /// Removing is slow, so it is no part of a checkpoint, which commits may be waiting for. A name
+    /// that comes back after a power cut is in no manifest, so recovery removes it again.
+    pub(crate) fn take_removable(&mut self) -> Option<String> {
         self.removable.pop()
     }
 }

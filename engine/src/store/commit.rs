@@ -6,6 +6,7 @@
 //! point.
 
 use std::cell::Cell;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -129,9 +130,8 @@ impl Store {
     }
 
     fn max_group_bytes(&self) -> usize {
-        let segments =
-            self.pending.logs.iter().flat_map(|&id| self.get(id).tail.unwritten.values());
-        let carried = segments.map(|progress| {
+        let segments = self.pending.logs.iter().flat_map(|&id| self.get(id).tail.unjournaled());
+        let carried = segments.map(|(_, progress)| {
             let bytes = progress.appended.saturating_sub(carried_from(progress, self.bulk_bytes));
             bytes as usize + 2 * JournalRecord::RANGE_BYTES
         });
@@ -147,9 +147,10 @@ impl Store {
         bulk: &mut Writes,
     ) {
         let tail = &mut self.logs.get_mut(&partition).expect("a pending log is open").tail;
-        while let Some((&id, progress)) =
-            tail.unwritten.iter_mut().find(|(_, progress)| progress.journaled < progress.appended)
-        {
+        let first = tail.unjournaled().last().map(|(&id, _)| Included(id));
+        let Some(mut next) = first else { return };
+        while let Some((&id, progress)) = tail.unwritten.range_mut((next, Unbounded)).next() {
+            next = Excluded(id);
             let file = SegmentFile { partition, id };
             let range = carried_from(progress, self.bulk_bytes)..progress.appended;
             let (journaled, issued) = (progress.journaled, progress.issued);

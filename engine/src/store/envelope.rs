@@ -4,10 +4,12 @@ use serde::Serialize;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::disk::{Disk, DiskError, block_end};
+use crate::disk::{BLOCK, Disk, DiskError, block_end};
 
-/// One version covers all the engine's files.
-const FORMAT_VERSION: u32 = 1;
+/// A file has the oldest version that can describe it.
+const VERSION_MAX: u32 = 2;
+/// A large file is written this much at a time.
+const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -36,22 +38,33 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data always encodes")
 }
 
-pub(super) fn wrap(magic: [u8; 8], body: &[u8]) -> Vec<u8> {
-    let length = u32::try_from(body.len()).expect("an envelope is under 4 GiB").into();
-    let mut header =
-        EnvelopeHeader { magic, version: FORMAT_VERSION.into(), length, crc: U32::ZERO };
-    header.crc = header.checksum(body).into();
-    [header.as_bytes(), body].concat()
+pub(super) fn encode_to(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    *bytes = postcard::to_extend(value, std::mem::take(bytes)).expect("plain data always encodes");
 }
 
-pub(super) fn unwrap(magic: [u8; 8], bytes: &[u8]) -> Result<&[u8], Unreadable> {
+pub(super) fn wrap(magic: [u8; 8], body: &[u8]) -> Vec<u8> {
+    wrap_as(magic, 1, &[body])
+}
+
+/// An envelope whose body is `pieces`, one after another.
+pub(super) fn wrap_as(magic: [u8; 8], version: u32, pieces: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = [&[&[0; size_of::<EnvelopeHeader>()][..]], pieces].concat().concat();
+    let (header, body) = EnvelopeHeader::mut_from_prefix(&mut bytes).expect("it has room");
+    let length = u32::try_from(body.len()).expect("an envelope is under 4 GiB").into();
+    *header = EnvelopeHeader { magic, version: version.into(), length, crc: U32::ZERO };
+    header.crc = header.checksum(body).into();
+    bytes
+}
+
+/// The version and the body.
+pub(super) fn unwrap(magic: [u8; 8], bytes: &[u8]) -> Result<(u32, &[u8]), Unreadable> {
     let (header, rest) = EnvelopeHeader::ref_from_prefix(bytes).map_err(|_| Unreadable::Damaged)?;
     let body = rest.get(..header.length.get() as usize).ok_or(Unreadable::Damaged)?;
     if header.magic != magic || header.checksum(body) != header.crc.get() {
         return Err(Unreadable::Damaged);
     }
     match header.version.get() {
-        FORMAT_VERSION => Ok(body),
+        version @ 1..=VERSION_MAX => Ok((version, body)),
         version => Err(Unreadable::Newer { version }),
     }
 }
@@ -63,24 +76,41 @@ pub(super) fn fill(buffer: &mut [u8], bytes: &[u8]) {
     rest.fill(0);
 }
 
-/// Replaces a file in one step, which counts once its subdirectory is synced. Much depends on each such
-/// file, so it holds two copies, one in each half.
+/// Writes a new file with a copy of the envelope in each half, for a file on which much depends.
+pub(super) async fn write_twice(
+    disk: &impl Disk,
+    name: &str,
+    envelope: &[u8],
+) -> Result<(), DiskError> {
+    let half = block_end(envelope.len() as u64) as usize;
+    for start in (0..2 * half).step_by(PIECE_BYTES) {
+        let copy = |buffer: &mut [u8]| {
+            for (block, at) in
+                buffer.chunks_mut(BLOCK as usize).zip((start..).step_by(BLOCK as usize))
+            {
+                let rest = &envelope[at % half..];
+                fill(block, &rest[..rest.len().min(block.len())]);
+            }
+        };
+        disk.write(name, start as u64, PIECE_BYTES.min(2 * half - start), copy).await?;
+    }
+    Ok(())
+}
+
+/// Replaces a file of two copies in one step, which counts once its subdirectory is synced.
 pub(super) async fn replace(
     disk: &impl Disk,
     name: &str,
-    magic: [u8; 8],
-    body: &[u8],
+    envelope: &[u8],
 ) -> Result<(), DiskError> {
-    let (temporary, bytes) = (format!("{name}.draft"), wrap(magic, body));
-    let half = block_end(bytes.len() as u64) as usize;
-    let twice = |buffer: &mut [u8]| buffer.chunks_mut(half).for_each(|copy| fill(copy, &bytes));
+    let temporary = format!("{name}.draft");
     disk.remove(&temporary).await?;
-    disk.write(&temporary, 0, 2 * half, twice).await?;
+    write_twice(disk, &temporary, envelope).await?;
     disk.rename(&temporary, name).await
 }
 
-/// The body of a file that [`replace`] wrote.
-pub(super) fn unwrap_either(magic: [u8; 8], file: &[u8]) -> Result<&[u8], Unreadable> {
+/// [`unwrap`], for a file of two copies.
+pub(super) fn unwrap_either(magic: [u8; 8], file: &[u8]) -> Result<(u32, &[u8]), Unreadable> {
     match unwrap(magic, file) {
         Err(Unreadable::Damaged) => unwrap(magic, &file[file.len() / 2..]),
         first => first,

@@ -199,6 +199,7 @@ fn indexes(input: &[u8]) -> bool {
 
 fn index_seeds() -> Vec<Vec<u8>> {
     let (disk, _) = directory(INDEXED_BYTES);
-    let body = |file: &mut Vec<u8>| envelope::unwrap(INDEX_MAGIC, file).map(<[u8]>::to_vec);
+    let body =
+        |file: &mut Vec<u8>| envelope::unwrap(INDEX_MAGIC, file).map(|(_, body)| body.to_vec());
     vec![disk.edit(&first_segment().index_name(), body).expect("it was just written")]
 }

@@ -15,7 +15,7 @@ use stave_protocol::{Offset, PartitionId};
 use super::envelope::{self, Unreadable};
 use super::journal::Cursor;
 use super::listing::{Listing, list_all, read_all};
-use super::manifest::Head;
+use super::manifest::{Head, Manifest};
 use super::recovery::{read_layout, replay};
 use super::{ReadError, Recovered, RecoveryError, SegmentFile, Store, orphans};
 use crate::disk::{BLOCK, Disk, DiskError, JOURNALS, ReadOnlyDisk};
@@ -93,14 +93,14 @@ impl Inspection {
         // Nothing is appended, so the store needs no journal.
         let head =
             Head { replay_from: Cursor { salt: 0, sequence: 0 }, next_segment: SegmentId(0) };
-        let (journal_name, manifest_name, missing, cut_records) = Default::default();
+        let (journal_name, missing, cut_records) = Default::default();
         let all = Recovered {
             logs,
             missing,
             cut_records,
             head,
             journal_name,
-            manifest_name,
+            manifest: Manifest::new("", BLOCK, 0),
             journal_bytes: BLOCK,
         };
         Ok(Self { disk, store: Store::new(all, 0), damaged_files })

@@ -35,7 +35,7 @@ impl JournalRecord {
     pub(super) const RANGE_BYTES: usize = 64;
 
     pub(super) fn append_to(&self, records: &mut Vec<u8>) {
-        postcard::to_io(self, records).expect("plain data always encodes");
+        envelope::encode_to(records, self);
     }
 }
 

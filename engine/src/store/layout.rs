@@ -33,11 +33,12 @@ pub struct Damage {
 
 impl Layout {
     pub(super) fn decode(file: &[u8]) -> Result<Self, Unreadable> {
-        postcard::from_bytes(envelope::unwrap_either(MAGIC, file)?).map_err(|_| Unreadable::Damaged)
+        let (_, body) = envelope::unwrap_either(MAGIC, file)?;
+        postcard::from_bytes(body).map_err(|_| Unreadable::Damaged)
     }
 
     pub(super) async fn save(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        envelope::replace(disk, NAME, MAGIC, &envelope::encode(self)).await?;
+        envelope::replace(disk, NAME, &envelope::wrap(MAGIC, &envelope::encode(self))).await?;
         disk.sync_directory(DIRECTORY).await
     }
 

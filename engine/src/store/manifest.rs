@@ -1,51 +1,296 @@
 //! A shard's manifest: each of its logs as of one place in its journal.
+//!
+//! A small manifest is one file, which each checkpoint replaces. A large one is a list of *parts*,
+//! and a checkpoint adds one part with the [`Change`]s since the last. That part also has whole
+//! copies of the logs whose last copies are oldest, in proportion to those changes. The oldest parts
+//! thereby become needless, so a checkpoint's cost follows what changed and not what the shard holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
 
-use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use stave_protocol::PartitionId;
 
+use super::RecoveryError;
 use super::envelope::{self, Unreadable};
-use super::journal::Cursor;
+use super::journal::{self, Cursor};
+use super::listing::{Listing, read_all};
 use crate::disk::{Disk, DiskError};
-use crate::log::{Log, SegmentId};
+use crate::log::{Change, Log, SegmentId};
 
 const MAGIC: [u8; 8] = *b"STAVEMAN";
+const PART_MAGIC: [u8; 8] = *b"STAVEMNP";
+const SUFFIX: &str = ".manifest";
+/// The version of a manifest that lists parts, and of those parts.
+const PARTS_VERSION: u32 = 2;
+/// Every log is copied again within about this many checkpoints, which bounds the number of parts.
+const PARTS_MAX: usize = 256;
 
-/// Followed by the entries.
+/// Followed by the whole logs or, in a manifest of parts, by the range of their numbers.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Head {
     pub(super) replay_from: Cursor,
     pub(super) next_segment: SegmentId,
 }
 
-/// Entries are encoded one by one, so that a checkpoint encodes only the logs that changed.
-pub(super) fn entry(partition: PartitionId, log: &Log) -> Bytes {
-    envelope::encode(&(partition, log)).into()
+/// Followed by the changes that it announces, and then by whole logs.
+#[derive(Debug, Default)]
+struct PartHead {
+    number: u64,
+    deleted: Vec<PartitionId>,
+    /// How many changes follow for each log.
+    changed: Vec<(PartitionId, u64)>,
 }
 
-pub(super) async fn save(
-    disk: &impl Disk,
-    name: &str,
-    head: Head,
-    entries: &[Bytes],
-) -> Result<(), DiskError> {
-    let mut body = envelope::encode(&head);
-    entries.iter().for_each(|entry| body.extend_from_slice(entry));
-    envelope::replace(disk, name, MAGIC, &body).await
+/// Decides what each checkpoint writes.
+pub(super) struct Manifest {
+    name: Rc<str>,
+    /// False in format 1, which knows only the single file.
+    pub(super) may_have_parts: bool,
+    /// A manifest up to this size is one file.
+    small_bytes: usize,
+    /// Empty while the manifest is one file.
+    parts: Range<u64>,
+    logs: BTreeMap<PartitionId, Saved>,
+    /// The same logs, by the part that has each one's last whole copy.
+    by_part: BTreeSet<(u64, PartitionId)>,
+    /// The size of all those copies.
+    total_bytes: usize,
+    /// The logs that were deleted since the last checkpoint.
+    deleted: Vec<PartitionId>,
+    /// How many bytes of old logs may be copied. It builds up until it covers the oldest.
+    credit_bytes: usize,
 }
 
-pub(super) fn decode(file: &[u8]) -> Result<(Head, BTreeMap<PartitionId, Log>), Unreadable> {
-    let body = envelope::unwrap_either(MAGIC, file)?;
-    let (head, mut rest) = postcard::take_from_bytes(body).map_err(|_| Unreadable::Damaged)?;
-    let mut logs = BTreeMap::new();
-    while !rest.is_empty() {
-        let (partition, log);
-        ((partition, log), rest) =
-            postcard::take_from_bytes(rest).map_err(|_| Unreadable::Damaged)?;
-        logs.insert(partition, log);
+/// What the manifest has of one log.
+struct Saved {
+    part: u64,
+    bytes: usize,
+    /// The count and the encoding of the changes since the last checkpoint. `None` if that will
+    /// copy the whole log instead.
+    changes: Option<(u64, Vec<u8>)>,
+}
+
+/// What one checkpoint writes.
+pub(super) struct Update {
+    name: Rc<str>,
+    part: Option<(String, Vec<u8>)>,
+    manifest: Vec<u8>,
+    /// The parts that are needless once this is durable.
+    pub(super) obsolete: Vec<String>,
+}
+
+impl Manifest {
+    /// A manifest that has nothing yet. No part from `first_part` on may exist.
+    pub(super) fn new(name: &str, journal_bytes: u64, first_part: u64) -> Self {
+        Self {
+            name: name.into(),
+            may_have_parts: false,
+            small_bytes: journal_bytes as usize / PARTS_MAX,
+            parts: first_part..first_part,
+            logs: BTreeMap::new(),
+            by_part: BTreeSet::new(),
+            total_bytes: 0,
+            deleted: Vec::new(),
+            credit_bytes: 0,
+        }
     }
-    Ok((head, logs))
+
+    pub(super) fn file_names(&self) -> impl Iterator<Item = String> {
+        let parts = self.parts.clone().map(|number| part_name(&self.name, number));
+        parts.chain([self.name.to_string()])
+    }
+
+    pub(super) fn note_change(&mut self, partition: PartitionId, change: &Change) {
+        if !self.parts.is_empty()
+            && let Some(saved) = self.logs.get_mut(&partition)
+            && let Some((count, encoded)) = &mut saved.changes
+        {
+            *count += 1;
+            envelope::encode_to(encoded, change);
+            // What a truncation does depends on HW, whose changes are recorded only with each commit.
+            if encoded.len() >= saved.bytes || matches!(change, Change::Truncate(_)) {
+                saved.changes = None;
+            }
+        }
+    }
+
+    pub(super) fn note_deletion(&mut self, partition: PartitionId) {
+        if self.forget(partition) {
+            self.deleted.push(partition);
+        }
+    }
+
+    fn forget(&mut self, partition: PartitionId) -> bool {
+        let Some(saved) = self.logs.remove(&partition) else { return false };
+        self.total_bytes -= saved.bytes;
+        self.by_part.remove(&(saved.part, partition))
+    }
+
+    /// The manifest's next state. `dirty` are the logs that changed since the last.
+    pub(super) fn take_update<'a>(
+        &mut self,
+        head: Head,
+        dirty: impl IntoIterator<Item = PartitionId>,
+        log: impl Fn(PartitionId) -> &'a Log,
+    ) -> Update {
+        let (old_parts, number) = (self.parts.clone(), self.parts.end);
+        let copies_all = old_parts.is_empty() || !self.may_have_parts;
+        let deleted = std::mem::take(&mut self.deleted);
+        let mut part = PartHead { number, deleted, changed: Vec::new() };
+        let (mut changes, mut copies) = (Vec::new(), Vec::new());
+        for partition in dirty {
+            let recorded = self.logs.get_mut(&partition).and_then(|saved| saved.changes.as_mut());
+            if let Some((count, encoded)) = recorded.map(std::mem::take).filter(|_| !copies_all) {
+                part.changed.push((partition, count));
+                changes.extend(encoded);
+            } else {
+                self.copy(partition, log(partition), &mut copies);
+            }
+        }
+        self.credit_bytes += changes.len() / 2 + self.small_bytes.max(self.total_bytes / PARTS_MAX);
+        while let Some(&(_, oldest)) = self.by_part.first().filter(|(part, _)| *part < number)
+            && let bytes = self.logs[&oldest].bytes
+            && (copies_all || bytes <= self.credit_bytes)
+        {
+            self.credit_bytes = self.credit_bytes.saturating_sub(bytes);
+            self.copy(oldest, log(oldest), &mut copies);
+        }
+
+        let first = self.by_part.first().map_or(number, |&(part, _)| part);
+        if first == number {
+            (self.credit_bytes, part.changed, changes) = Default::default();
+        }
+        let (name, obsolete) = (self.name.clone(), old_parts.start..first.min(old_parts.end));
+        let obsolete = obsolete.map(|number| part_name(&name, number)).collect();
+        if first == number && (copies.len() <= self.small_bytes || !self.may_have_parts) {
+            self.parts = number + 1..number + 1;
+            let manifest = envelope::wrap_as(MAGIC, 1, &[&envelope::encode(&head), &copies]);
+            return Update { name, part: None, manifest, obsolete };
+        }
+        self.parts = first..number + 1;
+        let list = envelope::encode(&(head, &self.parts));
+        let part = [&envelope::encode(&part)[..], &changes, &copies];
+        Update {
+            part: Some((
+                part_name(&name, number),
+                envelope::wrap_as(PART_MAGIC, PARTS_VERSION, &part),
+            )),
+            manifest: envelope::wrap_as(MAGIC, PARTS_VERSION, &[&list]),
+            name,
+            obsolete,
+        }
+    }
+
+    /// Adds a whole log to the part that is being made.
+    fn copy(&mut self, partition: PartitionId, log: &Log, copies: &mut Vec<u8>) {
+        let start = copies.len();
+        envelope::encode_to(copies, &(partition, log));
+        let (part, bytes) = (self.parts.end, copies.len() - start);
+        self.forget(partition);
+        self.total_bytes += bytes;
+        self.by_part.insert((part, partition));
+        self.logs.insert(partition, Saved { part, bytes, changes: Some(Default::default()) });
+    }
+}
+
+impl Update {
+    /// The new manifest counts once the caller has synced the journals' subdirectory.
+    pub(super) async fn write(&self, disk: &impl Disk) -> Result<(), DiskError> {
+        if let Some((name, part)) = &self.part {
+            envelope::write_twice(disk, name, part).await?;
+            disk.sync_directory(journal::DIRECTORY).await?;
+        }
+        envelope::replace(disk, &self.name, &self.manifest).await
+    }
+}
+
+fn part_name(manifest: &str, number: u64) -> String {
+    format!("{}.{number}{SUFFIX}", manifest.trim_end_matches(SUFFIX))
+}
+
+/// A number that is greater than that of every part among `files`.
+pub(super) fn first_free_part(files: &Listing) -> u64 {
+    let number = |name: &String| name.strip_suffix(SUFFIX)?.split_once('.')?.1.parse::<u64>().ok();
+    files.keys().filter_map(number).max().map_or(0, |last| last.saturating_add(1))
+}
+
+/// A manifest as recovery finds it.
+pub(super) struct Loaded {
+    pub(super) head: Head,
+    pub(super) logs: BTreeMap<PartitionId, Log>,
+    pub(super) has_parts: bool,
+}
+
+/// Reads a manifest and its parts, or else names the file that is damaged.
+pub(super) async fn load(
+    disk: &impl Disk,
+    files: &Listing,
+    name: &str,
+) -> Result<Result<Loaded, String>, RecoveryError> {
+    let file = read_all(disk, files, name).await?;
+    let decoded = open(MAGIC, name, &file)?.and_then(|(version, mut body)| {
+        let (head, mut logs) = (take(&mut body)?, BTreeMap::new());
+        let has_parts = version == PARTS_VERSION;
+        let parts: Range<u64> = if has_parts { take(&mut body)? } else { 0..0 };
+        take_copies(body, &mut logs)?;
+        Some((Loaded { head, logs, has_parts }, parts))
+    });
+    let Some((mut loaded, parts)) = decoded else { return Ok(Err(name.to_owned())) };
+    for number in parts {
+        let name = part_name(name, number);
+        let file = read_all(disk, files, &name).await?;
+        let body = open(PART_MAGIC, &name, &file)?;
+        if body.and_then(|(_, body)| apply_part(number, body, &mut loaded.logs)).is_none() {
+            return Ok(Err(name));
+        }
+    }
+    Ok(Ok(loaded))
+}
+
+/// A file's version and body, or `None` if it is damaged.
+fn open<'a>(
+    magic: [u8; 8],
+    name: &str,
+    file: &'a [u8],
+) -> Result<Option<(u32, &'a [u8])>, RecoveryError> {
+    match envelope::unwrap_either(magic, file) {
+        Err(Unreadable::Newer { version }) => {
+            Err(RecoveryError::Newer { name: name.to_owned(), version })
+        }
+        opened => Ok(opened.ok()),
+    }
+}
+
+fn apply_part(number: u64, mut body: &[u8], logs: &mut BTreeMap<PartitionId, Log>) -> Option<()> {
+    let head = take::<PartHead>(&mut body).filter(|head| head.number == number)?;
+    head.deleted.iter().for_each(|partition| drop(logs.remove(partition)));
+    for (partition, count) in head.changed {
+        // If the log's earlier copy has gone with its part, a later part has another or deletes it.
+        let mut log = logs.get_mut(&partition);
+        for _ in 0..count {
+            let change = take(&mut body)?;
+            if let Some(log) = &mut log {
+                log.admits(&change).then(|| log.apply(&change))?;
+            }
+        }
+        log.into_iter().flat_map(Log::files_mut).for_each(|file| drop(file.checkpoint()));
+    }
+    take_copies(body, logs)
+}
+
+fn take_copies(mut body: &[u8], logs: &mut BTreeMap<PartitionId, Log>) -> Option<()> {
+    while !body.is_empty() {
+        logs.extend([take::<(PartitionId, Log)>(&mut body)?]);
+    }
+    Some(())
+}
+
+fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
+    let value;
+    (value, *bytes) = postcard::take_from_bytes(bytes).ok()?;
+    Some(value)
 }
 
 mod format_1 {
@@ -55,6 +300,18 @@ mod format_1 {
         struct Head {
             replay_from: Cursor,
             next_segment: SegmentId,
+        }
+    }
+}
+
+mod format_2 {
+    use super::*;
+
+    stave_protocol::schema! {
+        struct PartHead {
+            number: u64,
+            deleted: Vec<PartitionId>,
+            changed: Vec<(PartitionId, u64)>,
         }
     }
 }

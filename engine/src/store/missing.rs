@@ -12,7 +12,7 @@ use stave_protocol::{Offset, PartitionId};
 use super::Patch;
 use super::listing::Listing;
 use super::read::end_within;
-use super::replay::Replayer;
+use super::replay::{Replayer, join_blocks};
 use super::segment_file::SegmentFile;
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
 use crate::log::{Change, Log, SegmentId};
@@ -66,7 +66,7 @@ impl ShortFile {
         };
         let mut batches = Vec::new();
         for run in self.stranded.chunk_by(|(a, _), (b, _)| a + BLOCK == *b) {
-            let bytes = Vec::from_iter(run.iter().flat_map(|(_, block)| block).copied());
+            let bytes = join_blocks(run.iter().map(|(_, block)| &block[..]));
             batches.extend(self.file.batches(bytes.into(), run[0].0));
         }
         batches.retain(|batch| log.start < batch.end_offset() && batch.end_offset() <= end);

@@ -4,7 +4,7 @@
 //! [`SegmentRead`] are what it hands out to be done on a disk, and it is told when they are done.
 //!
 //! - A commit makes everything appended so far durable, with one journal write.
-//! - A checkpoint moves what only the journal has into segments, saves a manifest of every log,
+//! - A checkpoint moves what only the journal has into segments, brings the manifest up to date,
 //!   and so frees the journal and the memory behind it.
 //! - Recovery is the last manifest plus the journal after it.
 
@@ -35,8 +35,6 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
 use stave_protocol::batch::Batch;
 use stave_protocol::{Offset, PartitionId};
 
@@ -46,6 +44,7 @@ pub(crate) use self::commit::Advance;
 pub use self::inspection::{Gap, Inspection, check_formats};
 use self::journal::{JournalRecord, Ring};
 pub use self::layout::{Damage, NAME as LAYOUT_FILE};
+use self::manifest::Manifest;
 pub(crate) use self::orphans::{CutRecords, list_cut_records};
 pub(crate) use self::patch::Patch;
 pub(crate) use self::read::{Read, ReadError, SegmentRead, fitting};
@@ -55,10 +54,7 @@ pub(crate) use self::segment_file::SegmentFile;
 use self::segment_file::{FILE_HEADER_BYTES, Pace};
 use self::tail::{Cached, Tail};
 use crate::LogConfig;
-use crate::disk::DiskError;
 use crate::log::{Change, Log, SegmentId};
-
-const WRITES_IN_FLIGHT: usize = 8;
 
 pub(crate) fn unwritten_bytes(cache_bytes: usize) -> usize {
     cache_bytes.min(64 << 20)
@@ -70,7 +66,7 @@ pub(crate) struct Store {
     cache_bytes: usize,
     ring: Ring,
     journal_name: Rc<str>,
-    manifest_name: Rc<str>,
+    manifest: Manifest,
     /// From this size on, one commit's bytes for a segment go straight there.
     bulk_bytes: u64,
     next_segment: SegmentId,
@@ -85,7 +81,7 @@ pub(crate) struct Store {
     /// Files to remove once no manifest names them.
     obsolete: Vec<SegmentFile>,
     /// Files that no manifest names any more.
-    removable: Vec<SegmentFile>,
+    removable: Vec<String>,
     checkpointing: Checkpointing,
     /// The pace of the running checkpoint, which rises once appends wait for it.
     checkpoint_pace: Rc<Cell<Pace>>,
@@ -126,8 +122,6 @@ pub(crate) struct StoredLog {
     /// How far the log is compacted according to the manifest. A damaged journal cannot undo that.
     pub(crate) saved_cleaned: Offset,
     tail: Tail,
-    /// The log's entry in the manifest, as of the last checkpoint.
-    manifest_entry: Option<Bytes>,
 }
 
 impl Store {
@@ -145,7 +139,7 @@ impl Store {
             cache_bytes,
             ring: Ring::new(recovered.journal_bytes, recovered.head.replay_from),
             journal_name: recovered.journal_name.into(),
-            manifest_name: recovered.manifest_name.into(),
+            manifest: recovered.manifest,
             bulk_bytes: commit::bulk_bytes(recovered.journal_bytes),
             next_segment: recovered.head.next_segment,
             serial: 0,
@@ -159,6 +153,11 @@ impl Store {
             is_checkpoint_requested: false,
             commit_counter: 0,
         }
+    }
+
+    /// Takes the cluster's format version, which decides what may be written.
+    pub(crate) fn set_format(&mut self, format: u16) {
+        self.manifest.may_have_parts = format >= 2;
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
@@ -280,6 +279,7 @@ impl Store {
             self.cache.edit(partition, &mut stored.tail, |tail| tail.discard(&dropped, end));
             self.obsolete.extend(dropped.into_iter().map(|id| SegmentFile { partition, id }));
         }
+        self.manifest.note_change(partition, &change);
         JournalRecord::Change(partition, change).append_to(&mut self.pending.records);
         self.pending.logs.insert(partition);
     }
@@ -313,6 +313,7 @@ impl Store {
         for set in [&mut self.pending.logs, &mut self.moved_watermarks, &mut self.dirty] {
             set.remove(&partition);
         }
+        self.manifest.note_deletion(partition);
         JournalRecord::Delete(partition).append_to(&mut self.pending.records);
     }
 
@@ -324,11 +325,4 @@ impl Store {
             self.cache.edit(partition, &mut stored.tail, Tail::evict_first);
         }
     }
-}
-
-/// Keeps the device busy, with a bound on the buffers in flight.
-async fn a_few_at_a_time(
-    writes: impl Iterator<Item = impl Future<Output = Result<(), DiskError>>>,
-) -> Result<(), DiskError> {
-    stream::iter(writes).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
 }

@@ -14,11 +14,11 @@ use super::envelope::Unreadable;
 use super::journal::{self, Cursor};
 use super::layout::{self, Damage, Layout};
 use super::listing::{Listing, list_all, read_all};
-use super::manifest::{self, Head};
+use super::manifest::{self, Head, Loaded, Manifest};
 use super::replay::Replayer;
 use super::segment_file::{self, SegmentFile};
 use super::{missing, orphans};
-use crate::disk::{BLOCK, Disk, DiskError};
+use crate::disk::{BLOCK, Disk, DiskError, a_few_at_a_time};
 use crate::log::{Log, SegmentId};
 
 /// Why a data directory cannot be opened.
@@ -57,7 +57,7 @@ pub struct Recovered {
     pub(crate) cut_records: BTreeSet<String>,
     pub(super) head: Head,
     pub(super) journal_name: String,
-    pub(super) manifest_name: String,
+    pub(super) manifest: Manifest,
     pub(super) journal_bytes: u64,
 }
 
@@ -103,8 +103,10 @@ pub async fn recover(
     let (mut logs, mut missing) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     let mut needs_new_set = (layout.shards, layout.journal_bytes) != (shards, journal_bytes)
         || layout.shard_ids().any(|shard| disk.is_misplaced(&layout.journal_name(shard)));
+    let mut had_parts = false;
     for shard in layout.shard_ids() {
         let (mut replayer, damaged) = replay(disk, &files, &layout, shard).await?;
+        had_parts |= replayer.manifest_had_parts;
         if let Some(name) = damaged {
             tracing::error!(%shard, "{name}: a journal or manifest is damaged: this shard's logs may have lost records");
             layout.note_damage(shard);
@@ -127,18 +129,19 @@ pub async fn recover(
         layout = Layout { set: layout.set + 1, shards, journal_bytes, ..layout };
     }
     let head = Head { replay_from: Cursor { salt, sequence: 0 }, next_segment };
-    let mut shards = distribute(logs, missing, &layout, head);
+    let mut shards = distribute(logs, missing, &layout, head, manifest::first_free_part(&files));
     shards[0]
         .cut_records
         .extend(files.keys().filter(|name| orphans::holds_cut_records(name)).cloned());
-    for shard in &shards {
+    for shard in &mut shards {
         if needs_new_set {
             disk.remove(&shard.journal_name).await?;
             journal::create(disk, &shard.journal_name, journal_bytes).await?;
         }
-        let entries: Vec<_> =
-            shard.logs.iter().map(|(&id, log)| manifest::entry(id, log)).collect();
-        manifest::save(disk, &shard.manifest_name, head, &entries).await?;
+        // Only the metadata has the cluster's format, but parts show that it allows them.
+        let Recovered { manifest, logs, .. } = shard;
+        manifest.may_have_parts = had_parts;
+        manifest.take_update(head, logs.keys().copied(), |id| &logs[&id]).write(disk).await?;
     }
     disk.sync_directory(journal::DIRECTORY).await?;
     if needs_new_set {
@@ -176,17 +179,15 @@ pub(super) async fn replay(
     layout: &Layout,
     shard: ShardId,
 ) -> Result<(Replayer, Option<String>), RecoveryError> {
-    let name = layout.manifest_name(shard);
-    let (head, logs) = match manifest::decode(&read_all(disk, files, &name).await?) {
-        Ok(manifest) => manifest,
-        Err(Unreadable::Newer { version }) => return Err(RecoveryError::Newer { name, version }),
-        Err(Unreadable::Damaged) => {
-            return Ok((Replayer::new(BTreeMap::new(), SegmentId(0)), Some(name)));
-        }
+    let loaded = manifest::load(disk, files, &layout.manifest_name(shard)).await?;
+    let Loaded { head, logs, has_parts } = match loaded {
+        Ok(loaded) => loaded,
+        Err(name) => return Ok((Replayer::new(BTreeMap::new(), SegmentId(0)), Some(name))),
     };
     let file = read_all(disk, files, &layout.journal_name(shard)).await?;
     let found = journal::scan(&file, head.replay_from);
     let mut replayer = Replayer::new(logs, head.next_segment);
+    replayer.manifest_had_parts = has_parts;
     let replayed =
         found.groups.iter().try_for_each(|(records, data)| replayer.apply(records, data));
     let intact = replayed.is_some() && !found.damaged && file.len() as u64 == layout.journal_bytes;
@@ -198,6 +199,7 @@ fn distribute(
     mut missing: BTreeMap<PartitionId, Vec<Range<Offset>>>,
     layout: &Layout,
     head: Head,
+    first_part: u64,
 ) -> Vec<Recovered> {
     let empty = |shard| Recovered {
         logs: BTreeMap::new(),
@@ -205,7 +207,7 @@ fn distribute(
         cut_records: BTreeSet::new(),
         head,
         journal_name: layout.journal_name(shard),
-        manifest_name: layout.manifest_name(shard),
+        manifest: Manifest::new(&layout.manifest_name(shard), layout.journal_bytes, first_part),
         journal_bytes: layout.journal_bytes,
     };
     let mut shards: Vec<_> = layout.shard_ids().map(empty).collect();
@@ -229,7 +231,7 @@ async fn tidy(
     let mut cuts = Vec::new();
     for shard in shards {
         files.remove(&shard.journal_name);
-        files.remove(&shard.manifest_name);
+        shard.manifest.file_names().for_each(|name| _ = files.remove(&name));
         for (&partition, log) in &shard.logs {
             for segment in log.files() {
                 let file = SegmentFile { partition, id: segment.id };
@@ -240,7 +242,7 @@ async fn tidy(
             }
         }
     }
-    super::a_few_at_a_time(cuts.iter().map(|(name, length)| disk.truncate(name, *length))).await?;
+    a_few_at_a_time(cuts.iter().map(|(name, length)| disk.truncate(name, *length))).await?;
     for name in files.keys() {
         let holds_records = name.ends_with(".log") || name.ends_with(".journal");
         if damaged && holds_records {

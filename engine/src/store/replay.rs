@@ -7,20 +7,21 @@ use stave_protocol::{NUMBER_MAX, PartitionId};
 
 use super::journal::JournalRecord;
 use super::segment_file::{PADDING, SegmentFile};
-use crate::disk::{BLOCK, Disk, DiskError, block_end, block_start};
+use crate::disk::{BLOCK, Blocks, Disk, DiskError, block_end, block_start};
 use crate::log::{Change, Log, Segment, SegmentId};
 
 pub(super) struct Replayer {
     pub(super) logs: BTreeMap<PartitionId, Log>,
     pub(super) next_segment: SegmentId,
-    /// The blocks that only the journal has, by position. It has all of each, because a manifest
-    /// ends every segment on a block.
+    pub(super) manifest_had_parts: bool,
+    /// The blocks that only the journal has, by position, without their final padding. It has all
+    /// of each, because a manifest ends every segment on a block.
     pub(super) blocks: BTreeMap<(SegmentFile, u64), Vec<u8>>,
 }
 
 impl Replayer {
     pub(super) fn new(logs: BTreeMap<PartitionId, Log>, next_segment: SegmentId) -> Self {
-        Self { logs, next_segment, blocks: BTreeMap::new() }
+        Self { logs, next_segment, manifest_had_parts: false, blocks: BTreeMap::new() }
     }
 
     /// Applies a group. `None` if it is malformed in spite of its checksum.
@@ -71,11 +72,11 @@ impl Replayer {
 
     fn carry(&mut self, file: SegmentFile, mut position: u64, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let block = self.blocks.entry((file, block_start(position)));
-            let block = block.or_insert_with(|| vec![PADDING; BLOCK as usize]);
-            let room = &mut block[(position % BLOCK) as usize..];
-            let length = room.len().min(bytes.len());
-            room[..length].copy_from_slice(&bytes[..length]);
+            let block = self.blocks.entry((file, block_start(position))).or_default();
+            let start = (position % BLOCK) as usize;
+            let length = bytes.len().min(BLOCK as usize - start);
+            block.resize(block.len().max(start + length), PADDING);
+            block[start..start + length].copy_from_slice(&bytes[..length]);
             (position, bytes) = (position + length as u64, &bytes[length..]);
         }
     }
@@ -85,20 +86,28 @@ impl Replayer {
         for segment in self.logs.values_mut().flat_map(|log| &mut log.segments) {
             segment.bytes = block_end(segment.bytes);
         }
-        let is_kept = |(file, position): &(SegmentFile, u64)| {
-            let segment = self.logs.get(&file.partition).and_then(|log| log.segment(file.id));
-            segment.is_some_and(|segment| *position < segment.bytes)
-        };
-        let blocks: Vec<_> = self.blocks.iter().filter(|(block, _)| is_kept(block)).collect();
-        let runs = blocks.chunk_by(|(a, _), (b, _)| a.0 == b.0 && a.1 + BLOCK == b.1);
-        super::a_few_at_a_time(runs.map(|run| async move {
-            let (file, position) = run[0].0;
-            let fill = |buffer: &mut [u8]| {
-                let targets = buffer.chunks_mut(BLOCK as usize);
-                targets.zip(run).for_each(|(target, (_, block))| target.copy_from_slice(block));
-            };
-            disk.write(&file.name(), *position, run.len() * BLOCK as usize, fill).await
-        }))
-        .await
+        let mut writes = Vec::new();
+        for (&partition, log) in &self.logs {
+            for segment in &log.segments {
+                let file = SegmentFile { partition, id: segment.id };
+                let blocks = Vec::from_iter(self.blocks.range((file, 0)..(file, segment.bytes)));
+                for run in blocks.chunk_by(|((_, a), _), ((_, b), _)| a + BLOCK == *b) {
+                    let (&(_, position), _) = run[0];
+                    let bytes = join_blocks(run.iter().map(|(_, block)| &block[..]));
+                    writes.push(Blocks { name: file.name(), position, bytes, padding: PADDING });
+                }
+            }
+        }
+        self.blocks.clear();
+        disk.write_many(writes).await
     }
+}
+
+/// Consecutive blocks as their file has them, but for the padding of the last.
+pub(super) fn join_blocks<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    blocks.fold(Vec::new(), |mut bytes, block| {
+        bytes.resize(block_end(bytes.len() as u64) as usize, PADDING);
+        bytes.extend_from_slice(block);
+        bytes
+    })
 }

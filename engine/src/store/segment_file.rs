@@ -15,7 +15,7 @@ use stave_protocol::batch::{Batch, Header};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::envelope;
-use crate::disk::{BLOCK, Disk, DiskError};
+use crate::disk::{BLOCK, Disk, DiskError, WRITES_IN_FLIGHT};
 use crate::log::SegmentId;
 use crate::log::index::Entry;
 
@@ -43,16 +43,15 @@ impl SegmentFile {
         format!("{DIRECTORY}/{}-{:012}.index", self.partition, self.id.0)
     }
 
-    /// The id in a name that one of the two functions above made.
+    /// The name of a scratch file, which recovery removes.
+    pub(crate) fn draft_name(&self) -> String {
+        format!("{DIRECTORY}/{}-{:012}.draft", self.partition, self.id.0)
+    }
+
+    /// The id in a segment's or an index's name.
     pub(super) fn id_in(name: &str) -> Option<SegmentId> {
         let stem = name.strip_suffix(".log").or(name.strip_suffix(".index"))?;
         stem.rsplit_once('-')?.1.parse().ok().map(SegmentId)
-    }
-
-    /// A name that comes back after a power cut is in no manifest, so recovery removes it again.
-    pub(crate) async fn remove(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        disk.remove(&self.name()).await?;
-        disk.remove(&self.index_name()).await
     }
 
     /// Seals a header, or unseals a sealed one.
@@ -108,7 +107,7 @@ impl SegmentFile {
     /// `None` if the page cannot be had. That only makes a read longer.
     pub(super) async fn read_page(&self, disk: &impl Disk, page: u64) -> Option<Vec<Entry>> {
         let block = disk.read(&self.index_name(), page * BLOCK, BLOCK as usize).await.ok()?;
-        let body = envelope::unwrap(INDEX_MAGIC, &block).ok()?;
+        let (_, body) = envelope::unwrap(INDEX_MAGIC, &block).ok()?;
         let (file, number, entries): (Self, u64, _) = postcard::from_bytes(body).ok()?;
         (file == *self && number == page).then_some(entries)
     }
@@ -189,7 +188,7 @@ pub(super) async fn write_extents(
             let (start, pace) = (next, pace.get());
             let length = pace.piece_bytes.min(extent.range.end - start);
             next += length;
-            while in_flight.len() == super::WRITES_IN_FLIGHT
+            while in_flight.len() == WRITES_IN_FLIGHT
                 || in_flight_bytes + length > pace.in_flight_bytes
             {
                 in_flight_bytes -= in_flight.next().await.expect("one piece always fits")?;

@@ -82,6 +82,11 @@ impl Tail {
         self.batches.push_back(cached);
     }
 
+    /// The segments with bytes that no commit has taken, newest first. They are always the last.
+    pub(super) fn unjournaled(&self) -> impl Iterator<Item = (&SegmentId, &Progress)> {
+        self.unwritten.iter().rev().take_while(|(_, one)| one.journaled < one.appended)
+    }
+
     /// The first batch that its segment does not wholly have.
     pub(super) fn first_unwritten(&self) -> Option<&Cached> {
         self.batches.get(self.written)

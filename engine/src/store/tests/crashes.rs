@@ -13,6 +13,7 @@ fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_afte
         let mut rig = Rig::new([20_000, 200_000, 1 << 30][rng.usize(..3)]);
         let (mut durable, mut checkpoint) = (Model::new(), None);
         for _ in 0..40 {
+            rig.store.set_format(1 + u16::from(seed % 3 > 0));
             (0..rng.usize(1..12)).for_each(|_| rig.change_at_random(&mut rng));
             let steps = if rng.u8(..8) == 0 { rng.usize(1..12) } else { usize::MAX };
             let mut commit = rig.store.take_commit();
@@ -53,7 +54,7 @@ fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_afte
                 assert!(rig.store.partitions().all(is_durable), "seed {seed}");
             }
             while let Some(file) = rig.store.take_removable() {
-                block_on(file.remove(&rig.disk)).unwrap();
+                block_on(rig.disk.remove(&file)).unwrap();
             }
             if rng.u8(..8) == 0 {
                 assert!(contents(&rig.store, &rig.disk) == rig.model, "seed {seed}");

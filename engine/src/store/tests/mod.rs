@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod lengths;
+mod manifests;
 
 use std::collections::BTreeMap;
 
@@ -96,7 +97,7 @@ impl Rig {
             }
         }
         while let Some(file) = self.store.take_removable() {
-            block_on(file.remove(&self.disk)).unwrap();
+            block_on(self.disk.remove(&file)).unwrap();
         }
     }
 
