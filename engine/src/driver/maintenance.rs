@@ -76,16 +76,24 @@ impl<D: Disk> Engine<D> {
         loop {
             let take =
                 || self.step(|manager, now| manager.take_cleaner_io(self.disk.is_full(), now));
-            match self.until(Wake::Cleaner, take).await {
+            let written = match self.until(Wake::Cleaner, take).await {
                 CleanerIo::Read(read) => {
                     let batches = read.run(&self.disk).await;
                     self.step(|manager, now| manager.finish_cleaner_read(batches, now));
+                    continue;
                 }
-                CleanerIo::Write(piece) => match piece.run(&self.disk).await {
-                    Ok(()) => self.step(ReplicaManager::finish_cleaner_write),
-                    Err(error) if error.is_full() => self.step(ReplicaManager::pause_cleaner),
-                    Err(error) => return Err(error),
-                },
+                CleanerIo::SpillRead(name, chunk) => {
+                    let bytes = self.disk.read(&name, chunk.position, chunk.bytes).await;
+                    self.step(|manager, now| manager.finish_spill_read(bytes, now));
+                    continue;
+                }
+                CleanerIo::Write(piece) => piece.run(&self.disk).await,
+                CleanerIo::SpillWrite(blocks) => blocks.write(&self.disk).await,
+            };
+            match written {
+                Ok(()) => self.step(ReplicaManager::finish_cleaner_write),
+                Err(error) if error.is_full() => self.step(ReplicaManager::pause_cleaner),
+                Err(error) => return Err(error),
             }
         }
     }

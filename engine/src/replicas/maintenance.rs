@@ -14,9 +14,9 @@ use super::repair::{self, AcceptedRequest, Event, Repairer};
 use super::replication::frame::{ProtocolError, Repair};
 use super::scrub::Scrub;
 use super::{ReplicaManager, Wake};
-use crate::Moment;
 use crate::replica::LinkId;
 use crate::store::{Piece, Read, ReadError};
+use crate::{DiskError, Moment};
 
 type ReadResult = Result<Vec<Batch>, ReadError>;
 
@@ -38,7 +38,7 @@ impl ReplicaManager {
         if let Outcome::Finished | Outcome::Abandoned = outcome {
             self.counters.cleanings += u64::from(matches!(outcome, Outcome::Finished));
             self.offer_credit();
-            self.wakes.push(Wake::Room);
+            self.wakes.extend([Wake::Room, Wake::Removals]);
         }
     }
 
@@ -73,6 +73,11 @@ impl ReplicaManager {
             self.read_failed(partition, generation, &error, now);
             self.clean(now, Cleaner::abandon)
         });
+        self.handle_cleaner_outcome(outcome);
+    }
+
+    pub(crate) fn finish_spill_read(&mut self, chunk: Result<Vec<u8>, DiskError>, now: Moment) {
+        let outcome = self.clean(now, |cleaner, cx| cleaner.handle_spill_read(cx, chunk));
         self.handle_cleaner_outcome(outcome);
     }
 

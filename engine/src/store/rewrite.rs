@@ -130,6 +130,15 @@ impl Store {
         }
     }
 
+    /// A name beside a log's segments, for a file that is of no use after a restart.
+    pub(crate) fn new_scratch_name(&mut self, partition: PartitionId) -> String {
+        SegmentFile { partition, id: self.new_segment_id() }.draft_name()
+    }
+
+    pub(crate) fn remove_scratch(&mut self, name: &str) {
+        self.removable.push(name.to_owned());
+    }
+
     pub(crate) fn finish_rewrite(&mut self, rewrite: Rewrite) {
         assert!(rewrite.is_complete());
         self.change(rewrite.file.partition, Change::Replace(rewrite.segment));

@@ -1,23 +1,29 @@
-//! The latest offset of each key in a range of a log, in a fixed amount of memory.
+//! Which records of a log are replaced by a later one with their key, in a fixed amount of memory.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 
 use siphasher::sip128::SipHasher13;
 use stave_protocol::Offset;
 
-/// The hash of a key. A collision would lose a record, so SipHash is keyed with a secret.
-type Digest = (u64, u64);
+use super::spill::Spill;
 
-/// An entry, and the hash table's control byte.
-const SLOT_BYTES: usize = size_of::<(Digest, Offset)>() + 1;
+/// The hash of a key. A collision would lose a record, so SipHash is keyed with a secret.
+pub(super) type Digest = u128;
+pub(super) type DigestHasher = BuildHasherDefault<DefaultHasher>;
+
+/// A digest in two halves, which need less padding, with its offset and the table's control byte.
+const SLOT_BYTES: usize = size_of::<([u64; 2], Offset)>() + 1;
 const MIN_SLOTS: usize = 8;
 
 pub(super) struct Keys {
     hasher: SipHasher13,
-    /// Never grows, and is never iterated.
-    latest: HashMap<Digest, Offset, BuildHasherDefault<DefaultHasher>>,
+    /// The latest offset of each dirty key. It never grows, and is never iterated.
+    latest: HashMap<[u64; 2], Offset, DigestHasher>,
     slots: usize,
+    /// Takes the place of `latest`, and its memory, once that has proved too small.
+    pub(super) spill: Option<Spill>,
 }
 
 impl Keys {
@@ -29,6 +35,7 @@ impl Keys {
             hasher: SipHasher13::new_with_keys(secret.0, secret.1),
             latest: HashMap::with_capacity_and_hasher(capacity(slots), Default::default()),
             slots,
+            spill: None,
         }
     }
 
@@ -36,21 +43,34 @@ impl Keys {
         self.slots * SLOT_BYTES
     }
 
-    /// Records a key's latest offset. Returns false if the key is new and the map is full.
+    /// Forgets every key. From now on it needs those of all the log's records, dirty or not.
+    pub(super) fn begin_spill(&mut self, file_name: String, dirty: Range<Offset>) {
+        self.latest = HashMap::default();
+        self.spill = Some(Spill::new(file_name, dirty, capacity(self.slots), self.bytes()));
+    }
+
+    /// Records a key's latest offset. Returns false if the key is new and there is no room.
     pub(super) fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
-        let digest = self.hasher.hash(key).as_u64();
-        if let Some(latest) = self.latest.get_mut(&digest) {
+        let digest = self.hasher.hash(key);
+        if let Some(spill) = &mut self.spill {
+            return spill.insert(digest.as_u128(), offset);
+        } else if let Some(latest) = self.latest.get_mut(&[digest.h1, digest.h2]) {
             *latest = offset;
         } else if self.latest.len() < capacity(self.slots) {
-            self.latest.insert(digest, offset);
+            self.latest.insert([digest.h1, digest.h2], offset);
         } else {
             return false;
         }
         true
     }
 
-    pub(super) fn is_replaced(&self, key: &[u8], offset: Offset) -> bool {
-        self.latest.get(&self.hasher.hash(key).as_u64()).is_some_and(|&latest| latest > offset)
+    /// Asked in the log's order.
+    pub(super) fn is_replaced(&mut self, key: &[u8], offset: Offset) -> bool {
+        let digest = self.hasher.hash(key);
+        match &mut self.spill {
+            Some(spill) => spill.is_replaced(digest.as_u128(), offset),
+            None => self.latest.get(&[digest.h1, digest.h2]).is_some_and(|&latest| latest > offset),
+        }
     }
 }
 

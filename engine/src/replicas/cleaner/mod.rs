@@ -6,6 +6,8 @@
 
 mod keys;
 mod pass;
+mod spill;
+mod stacks;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,13 +17,15 @@ use stave_protocol::{Offset, PartitionId};
 
 use self::keys::Keys;
 use self::pass::Pass;
+use self::stacks::Chunk;
 use super::EngineConfig;
 use super::repair::CorruptRanges;
 use super::round_robin::RoundRobin;
 use crate::Moment;
+use crate::disk::{Blocks, DiskError};
 use crate::log::{Change, CleanerOffsets};
 use crate::replica::Replicas;
-use crate::store::{Piece, ReadError, SegmentRead, Store};
+use crate::store::{Piece, ReadError, SegmentRead, Store, StoredLog};
 
 const READ_BYTES: usize = 128 << 10;
 /// In multiples of `log.cleaner.backoff.ms`. A pass that has filled the disk would soon fill it again.
@@ -52,6 +56,8 @@ pub(super) struct Context<'a> {
 pub(crate) enum CleanerIo {
     Read(SegmentRead),
     Write(Piece),
+    SpillRead(String, Chunk),
+    SpillWrite(Blocks),
 }
 
 /// What a call to the cleaner led to.
@@ -159,7 +165,11 @@ impl Cleaner {
         }
         let Some(pass) = self.valid_pass(cx.store) else { return self.abandon(cx) };
         let log = &cx.store.get(pass.partition).log;
-        if pass.output.is_none() && pass.next >= pass.reach.cleaned {
+        let has_every_key = pass.output.is_some() || pass.next >= pass.reach.cleaned;
+        if let Some(io) = pass.keys.spill.as_mut().and_then(|spill| spill.take_io(has_every_key)) {
+            return Outcome::Wait(Some(io));
+        }
+        if pass.output.is_none() && has_every_key {
             pass.next = log.start;
             return self.next_segment(cx);
         }
@@ -191,6 +201,22 @@ impl Cleaner {
         }
         pass.take(batches, log, &cx.replicas[&partition].config);
         Ok(Outcome::Continue)
+    }
+
+    pub(super) fn handle_spill_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        chunk: Result<Vec<u8>, DiskError>,
+    ) -> Outcome {
+        let Some(spill) = self.pass.as_mut().and_then(|pass| pass.keys.spill.as_mut()) else {
+            return Outcome::Continue;
+        };
+        match chunk.map(|chunk| spill.handle_read(&chunk)) {
+            Ok(Some(())) => return Outcome::Continue,
+            Ok(None) => tracing::error!("cannot compact now: {} is damaged", spill.file_name()),
+            Err(error) => tracing::error!("cannot compact now: {error}"),
+        }
+        self.abandon(cx)
     }
 
     pub(super) fn handle_write(&mut self, cx: &mut Context<'_>) -> Outcome {
@@ -242,7 +268,9 @@ impl Cleaner {
         // The cache gives up what the map takes, so the shard's memory does not grow.
         let keys = Keys::new(offsets, cx.config.cache_bytes / 2, secret);
         let cache_bytes = cx.config.cache_bytes.saturating_sub(keys.bytes());
-        self.pass = Some(Pass::new(partition, stored.generation, log, keys));
+        let spill_name = cx.store.new_scratch_name(partition);
+        let StoredLog { log, generation, .. } = cx.store.get(partition);
+        self.pass = Some(Pass::new(partition, *generation, log, keys, spill_name));
         if log.open_segment().is_some_and(|open| open.offsets.start < target) {
             cx.store.change(partition, Change::Close);
         }
@@ -278,8 +306,9 @@ impl Cleaner {
     }
 
     fn end_pass(&mut self, cx: &mut Context<'_>) {
-        if let Some(output) = self.pass.take().and_then(|pass| pass.output) {
-            cx.store.abandon_rewrite(output);
+        if let Some(Pass { output, keys, .. }) = self.pass.take() {
+            output.into_iter().for_each(|output| cx.store.abandon_rewrite(output));
+            keys.spill.iter().for_each(|spill| cx.store.remove_scratch(spill.file_name()));
         }
         self.is_outdated = false;
         cx.store.resize_cache(cx.config.cache_bytes);

@@ -1,15 +1,16 @@
 //! One pass over one log: what it reads next, and what it keeps.
 //!
-//! A pass first maps the dirty keys up to the compaction target, as far as they fit. Then it
-//! rewrites the log from the start and in order, so a tombstone is never removed before its key's
-//! values.
+//! A pass first maps the dirty keys up to the compaction target, in memory or else through a
+//! [`Spill`]. Then it rewrites the log from the start and in order, so a tombstone is never removed
+//! before its key's values.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use stave_protocol::batch::{Batch, Record};
 use stave_protocol::{Offset, PartitionId};
 
 use super::keys::Keys;
+use super::spill::Spill;
 use crate::LogConfig;
 use crate::log::{CleanerOffsets, Log, Segment};
 use crate::store::Rewrite;
@@ -23,7 +24,7 @@ pub(super) struct Pass {
     pub(super) partition: PartitionId,
     /// The log's generation after this pass's latest change to it.
     pub(super) generation: u64,
-    /// Where the pass will end: short of the target if the keys do not fit in the map.
+    /// Where the pass will end: short of the target if even a spill has no room for the keys.
     pub(super) reach: CleanerOffsets,
     /// The next offset to map or, in the second phase, to rewrite.
     pub(super) next: Offset,
@@ -33,7 +34,9 @@ pub(super) struct Pass {
     pub(super) output_from: Offset,
     /// Whether the pass has kept a tombstone or a marker that has no delete horizon yet.
     pub(super) needs_delete_horizon: bool,
-    keys: Keys,
+    pub(super) keys: Keys,
+    /// The name for a spill's file, until there is one.
+    spill_name: Option<String>,
     /// The work done in the current step.
     work: usize,
 }
@@ -43,7 +46,13 @@ fn work(record: &Record<'_>) -> usize {
 }
 
 impl Pass {
-    pub(super) fn new(partition: PartitionId, generation: u64, log: &Log, keys: Keys) -> Self {
+    pub(super) fn new(
+        partition: PartitionId,
+        generation: u64,
+        log: &Log,
+        keys: Keys,
+        spill_name: String,
+    ) -> Self {
         let (reach, next) = (log.cleaning.target, log.cleaning.done.cleaned.max(log.start));
         Self {
             partition,
@@ -54,6 +63,7 @@ impl Pass {
             output_from: next,
             needs_delete_horizon: false,
             keys,
+            spill_name: Some(spill_name),
             work: 0,
         }
     }
@@ -85,12 +95,18 @@ impl Pass {
     pub(super) fn take(&mut self, batches: Vec<Batch>, log: &Log, config: &LogConfig) {
         self.work = 0;
         let (source, mut output) = (log.source_at(self.next), self.output.take());
+        let known_end = self.keys.spill.as_ref().map(Spill::known_end);
         for batch in batches {
             if self.work >= STEP_WORK {
                 break;
             }
             match &mut output {
-                None => self.map(&batch, log),
+                None if self.map(&batch, log).is_break() => break,
+                None => {}
+                Some(_) if known_end.is_some_and(|known| known < batch.end_offset()) => {
+                    self.keys.spill.iter_mut().for_each(|spill| spill.want(batch.end_offset()));
+                    break;
+                }
                 Some(output) => {
                     if self.next == log.start {
                         output.start_at(batch.base_offset());
@@ -112,20 +128,32 @@ impl Pass {
         self.output = output;
     }
 
-    /// A marker's key is no record's key, and an aborted record replaces nothing.
-    fn map(&mut self, batch: &Batch, log: &Log) {
+    /// A marker's key is no record's key, and an aborted record replaces nothing. It breaks when
+    /// the keys have no more room.
+    fn map(&mut self, batch: &Batch, log: &Log) -> ControlFlow<()> {
+        let mut full_at = None;
         if !batch.is_control() && !log.transactions.is_aborted(&batch.header) {
             // A batch that cannot be decoded is kept as it is.
             _ = batch.for_each_record(|record| {
                 self.work += work(&record);
-                if (self.next..self.reach.cleaned).contains(&record.offset)
+                if full_at.is_none()
+                    && (self.next..self.reach.cleaned).contains(&record.offset)
                     && record.key.is_some_and(|key| !self.keys.insert(key, record.offset))
                 {
-                    self.reach.truncate(record.offset);
+                    full_at = Some(record.offset);
                 }
             });
         }
         self.next = batch.end_offset();
+        let Some(full_at) = full_at else { return ControlFlow::Continue(()) };
+        if let Some(name) = self.spill_name.take() {
+            self.keys
+                .begin_spill(name, log.cleaning.done.cleaned.max(log.start)..self.reach.cleaned);
+            self.next = log.start;
+        } else {
+            self.reach.truncate(full_at);
+        }
+        ControlFlow::Break(())
     }
 
     /// What is left of a batch.

@@ -3,6 +3,7 @@
 mod bounds;
 mod faults;
 mod rules;
+mod spills;
 
 use fastrand::Rng;
 use stave_protocol::batch::{Builder, Marker};
