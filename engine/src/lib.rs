@@ -28,7 +28,7 @@ mod testing;
 #[cfg(any(test, feature = "simulation"))]
 pub use self::disk::MemoryDisk;
 pub use self::disk::{Blocks, DirectDisk, Directories, Disk, DiskError, Reserve};
-pub use self::driver::{Engine, Inbound, Outbound, ReplicaStatus};
+pub use self::driver::{Engine, Inbound, Outbound, ReplicaStatus, Watch};
 pub use self::error::PartitionError;
 pub use self::log::{CleanerOffsets, EndedTransaction, ProducerStatus};
 pub use self::moment::{ClockAgreement, Moment};

@@ -11,12 +11,12 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use stave_protocol::BrokerId;
 use tokio::sync::Notify;
 
+use super::session::FetchSession;
 use crate::bootstrap::Bootstrap;
 use crate::connection::Connection;
 use crate::error::ClientError;
@@ -24,15 +24,14 @@ use crate::metadata::{Client, Layout};
 use crate::timeouts::CALL_TIMEOUT;
 use crate::topic::{Positions, Topic};
 
-const PARTITION_FETCH_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 16 << 20;
 const FETCH_WAIT_MS: i32 = 500;
 /// The time between routine metadata lookups, which find new partitions and a hung leader's
 /// successor.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(5);
 
-/// What became of one fetch from these positions.
-type Fetched = (BrokerId, Positions, Result<(Connection, FetchResponse), ClientError>);
+/// What became of one fetch in a session.
+type Fetched = (BrokerId, FetchSession, Result<(Connection, FetchResponse), ClientError>);
 
 /// The fetches in flight for one topic, and the connections to its leaders.
 pub struct Fetcher {
@@ -43,7 +42,7 @@ pub struct Fetcher {
     hurry: Arc<Notify>,
     fetches: FuturesUnordered<BoxFuture<'static, Fetched>>,
     busy: BTreeSet<BrokerId>,
-    idle: BTreeMap<BrokerId, Connection>,
+    idle: BTreeMap<BrokerId, (Connection, FetchSession)>,
     /// The time spent in [`Self::next`]. A caller that is slow does not count against the cluster.
     waited: Duration,
     /// For each failing partition, the value of `waited` when it began to fail.
@@ -118,7 +117,9 @@ impl Fetcher {
         }
         self.failing_since.retain(|partition, _| wanted.contains_key(partition));
         for (broker, share) in shares {
-            let (request, connection) = (self.request(&share), self.idle.remove(&broker));
+            let (connection, session) = self.idle.remove(&broker).unzip();
+            let mut session = session.unwrap_or_default();
+            let request = self.limit(session.request(&self.topic.name, share));
             let route = connection.ok_or_else(|| {
                 (self.layout.bootstrap.clone(), self.layout.addresses[&broker].clone())
             });
@@ -128,52 +129,45 @@ impl Fetcher {
                     Err((bootstrap, address)) => bootstrap.dial(&address).await?,
                 };
                 let response = connection.call(&request, CALL_TIMEOUT).await?;
-                ClientError::check(response.error_code, None)?;
                 Ok((connection, response))
             };
             self.busy.insert(broker);
-            self.fetches.push(call.map(move |outcome| (broker, share, outcome)).boxed());
+            self.fetches.push(call.map(move |outcome| (broker, session, outcome)).boxed());
         }
     }
 
-    fn request(&self, share: &Positions) -> FetchRequest {
-        let mut partitions = Vec::from_iter(share.iter().map(|(&partition, offset)| {
-            FetchPartition::default()
-                .with_partition(partition as i32)
-                .with_fetch_offset(offset.0)
-                .with_partition_max_bytes(PARTITION_FETCH_BYTES)
-        }));
-        // A broker fills its answer in request order, so each must sometimes be first.
-        partitions.rotate_left(fastrand::usize(..share.len()));
-        let topic =
-            FetchTopic::default().with_topic(self.topic.name.clone()).with_partitions(partitions);
-        FetchRequest::default()
+    fn limit(&self, request: FetchRequest) -> FetchRequest {
+        request
             .with_max_wait_ms(FETCH_WAIT_MS)
             .with_min_bytes(1)
             .with_isolation_level(self.topic.is_transactional.into())
             .with_max_bytes(FETCH_BYTES)
-            .with_topics(vec![topic])
     }
 
     fn handle_fetched(
         &mut self,
-        (broker, mut asked, outcome): Fetched,
+        (broker, mut session, outcome): Fetched,
         wanted: &Positions,
     ) -> Result<Vec<PartitionData>, ClientError> {
         self.busy.remove(&broker);
+        let outcome = outcome.and_then(|(connection, response)| {
+            session.handle_response(&response).map(|()| (connection, response))
+        });
         let (connection, response) = match outcome {
             Ok(answered) => answered,
             Err(error) => {
-                asked.keys().for_each(|&partition| self.forget_leader(broker, partition));
+                session
+                    .positions
+                    .keys()
+                    .for_each(|&partition| self.forget_leader(broker, partition));
                 return self.note_if_retriable(error).map(|()| Vec::new());
             }
         };
-        self.idle.insert(broker, connection);
-        let mut answers = Vec::new();
+        let (mut answers, mut answered) = (Vec::new(), BTreeSet::new());
         for answer in response.responses.into_iter().flat_map(|topic| topic.partitions) {
             let partition = answer.partition_index as usize;
-            if asked.remove(&partition).is_none_or(|offset| wanted.get(&partition) != Some(&offset))
-            {
+            let asked = session.positions.get(&partition);
+            if asked.is_none() || asked != wanted.get(&partition) || !answered.insert(partition) {
                 continue;
             }
             match ClientError::check(answer.error_code, None) {
@@ -187,6 +181,13 @@ impl Fetcher {
                 }
             }
         }
+        if response.session_id != 0 {
+            // A session says nothing of a partition that is well, and has no news.
+            let is_well =
+                |index| session.positions.contains_key(&index) && !answered.contains(&index);
+            self.failing_since.retain(|&index, _| !is_well(index));
+        }
+        self.idle.insert(broker, (connection, session));
         Ok(answers)
     }
 

@@ -4,6 +4,7 @@
 mod cursor;
 mod fetcher;
 mod group;
+mod session;
 
 pub use cursor::read_answer;
 pub use fetcher::Fetcher;

@@ -10,6 +10,7 @@ mod status;
 mod tests;
 mod transactions;
 mod waiters;
+mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -27,6 +28,7 @@ use tokio::sync::Semaphore;
 pub use self::link::{Inbound, Outbound};
 pub use self::status::ReplicaStatus;
 use self::waiters::Waiters;
+pub use self::watch::Watch;
 use crate::replicas::{ReplicaManager, Wake};
 use crate::store::Checkpoint;
 use crate::{
@@ -174,7 +176,10 @@ impl<D: Disk> Engine<D> {
 
     /// Waits until the shards that this one must follow are other than `known`.
     pub async fn leaders(&self, known: &BTreeSet<Peer>) -> BTreeSet<Peer> {
-        let changed = || Some(&self.manager.borrow().leaders).filter(|&now| now != known).cloned();
+        let changed = || {
+            let leaders = &self.manager.borrow().leaders;
+            leaders.keys().ne(known).then(|| leaders.keys().copied().collect())
+        };
         self.until(Wake::Leaders, changed).await
     }
 

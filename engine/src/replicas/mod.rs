@@ -23,7 +23,7 @@ mod round_robin;
 mod scrub;
 mod transactions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stave_protocol::{BrokerId, PartitionId};
@@ -123,6 +123,8 @@ pub(crate) enum Wake {
     Backlog(LinkId),
     /// The partition's durable end, HW or role changed.
     Partition(PartitionId),
+    /// One of this watch's partitions was woken.
+    Watch(u64),
 }
 
 pub(crate) struct ReplicaManager {
@@ -133,8 +135,8 @@ pub(crate) struct ReplicaManager {
     members: Members,
     /// The cluster's format version.
     format: u16,
-    /// The shards that lead what this one follows.
-    pub(crate) leaders: BTreeSet<Peer>,
+    /// The shards that lead what this one follows, and how many of its replicas each leads.
+    pub(crate) leaders: BTreeMap<Peer, usize>,
     pub(crate) links: Links,
     /// Numbers links and pulls.
     serial: u64,
@@ -162,7 +164,7 @@ impl ReplicaManager {
             replicas: BTreeMap::new(),
             members: Members::new(),
             format: 0,
-            leaders: BTreeSet::new(),
+            leaders: BTreeMap::new(),
             links: Links::default(),
             serial: 0,
             refused: Refused::default(),

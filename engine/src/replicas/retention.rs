@@ -3,7 +3,7 @@
 use stave_protocol::Offset;
 use stave_protocol::batch::{Rules, Timestamps};
 
-use super::ReplicaManager;
+use super::{ReplicaManager, Wake};
 use crate::log::{Change, Log, Segment};
 use crate::{ClockAgreement, LogConfig, Moment};
 
@@ -20,6 +20,7 @@ impl ReplicaManager {
             let start = log.retained_start(&replica.config, now);
             if replica.leader().is_some() && start > log.start {
                 self.store.change(partition, Change::Start(start));
+                self.wakes.push(Wake::Partition(partition));
                 self.announce(partition);
                 self.offer(partition);
             }

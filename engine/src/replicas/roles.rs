@@ -42,7 +42,7 @@ impl ReplicaManager {
         }
         self.truncations.note_unclean(update.unclean_epochs);
         self.set_throttles(update.throttles);
-        self.choose_leaders(now);
+        self.close_unwanted_links(now);
         self.admit_parked(now);
         if members_changed {
             self.review_all(now);
@@ -50,7 +50,7 @@ impl ReplicaManager {
     }
 
     fn delete(&mut self, partition: PartitionId) {
-        self.replicas.remove(&partition);
+        self.replicas.remove(&partition).inspect(|old| self.give_up_role(&old.role));
         self.store.delete(partition);
         self.repairer.forget(partition, Offset(0)..Offset(i64::MAX));
         self.truncations.forget(partition);
@@ -90,12 +90,16 @@ impl ReplicaManager {
                 }
                 Replica { state, config, ..old }
             }
-            old => Replica {
-                role: self.take_role(partition, &state, now),
-                purged_before_copy: old.map_or(Offset(0), |old| old.purged_before_copy),
-                state,
-                config,
-            },
+            old => {
+                old.iter().for_each(|old| self.give_up_role(&old.role));
+                let purged_before_copy = old.map_or(Offset(0), |old| old.purged_before_copy);
+                Replica {
+                    role: self.take_role(partition, &state, now),
+                    purged_before_copy,
+                    state,
+                    config,
+                }
+            }
         };
         if let Role::Leader(leader) = &mut replica.role {
             leader.adopt(&replica.state);
@@ -119,6 +123,7 @@ impl ReplicaManager {
             return Role::Idle;
         };
         let leader = Peer { broker, epoch, shard: partition.shard(shards) };
+        *self.leaders.entry(leader).or_default() += 1;
         Role::Follower(Follower {
             leader,
             pull: None,
@@ -128,9 +133,14 @@ impl ReplicaManager {
         })
     }
 
-    fn choose_leaders(&mut self, now: Moment) {
-        let followers = self.replicas.values_mut().filter_map(Replica::follower_mut);
-        self.leaders = followers.map(|follower| follower.leader).collect();
+    fn give_up_role(&mut self, role: &Role) {
+        if let Role::Follower(follower) = role {
+            *self.leaders.get_mut(&follower.leader).expect("it was counted") -= 1;
+        }
+    }
+
+    fn close_unwanted_links(&mut self, now: Moment) {
+        self.leaders.retain(|_, replicas| *replicas > 0);
         for link in self.links.unwanted(&self.leaders) {
             self.close(link, now);
         }

@@ -7,7 +7,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 use stave_protocol::PartitionId;
@@ -45,7 +44,7 @@ struct PartHead {
 
 /// Decides what each checkpoint writes.
 pub(super) struct Manifest {
-    name: Rc<str>,
+    name: String,
     /// False in format 1, which knows only the single file.
     pub(super) may_have_parts: bool,
     /// A manifest up to this size is one file.
@@ -74,7 +73,7 @@ struct Saved {
 
 /// What one checkpoint writes.
 pub(super) struct Update {
-    name: Rc<str>,
+    name: String,
     part: Option<(String, Vec<u8>)>,
     manifest: Vec<u8>,
     /// The parts that are needless once this is durable.
@@ -99,7 +98,7 @@ impl Manifest {
 
     pub(super) fn file_names(&self) -> impl Iterator<Item = String> {
         let parts = self.parts.clone().map(|number| part_name(&self.name, number));
-        parts.chain([self.name.to_string()])
+        parts.chain([self.name.clone()])
     }
 
     pub(super) fn note_change(&mut self, partition: PartitionId, change: &Change) {

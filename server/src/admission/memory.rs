@@ -72,7 +72,7 @@ pub(crate) struct ShardMemory {
     pub(crate) frames: Pool,
     /// Decoded requests and the work that they cause, until their responses are sent.
     pub(crate) requests: Pool,
-    /// Fetch requests that wait for records.
+    /// Fetch requests that wait for records, and fetch sessions.
     pub(crate) long_polls: Pool,
     /// Fetched records and listings, until they are sent.
     pub(crate) responses: Pool,

@@ -138,6 +138,7 @@ async fn serve(
         socket: reader.socket_info(),
         early_batches: Default::default(),
         affinity: Default::default(),
+        fetch_session: Default::default(),
     });
     let mut destination = None;
     let may_leave = || {

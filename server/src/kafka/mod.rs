@@ -48,6 +48,7 @@ struct Session {
     socket: net::SocketInfo,
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
+    fetch_session: RefCell<Option<Box<apis::FetchSession>>>,
 }
 
 impl Session {

@@ -1,11 +1,15 @@
 //! The cluster's committed metadata. Each shard reads an immutable [`Image`] of it.
 
+mod partitions;
 mod record;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+pub(crate) use partitions::Partitions;
 pub(crate) use record::{Change, MetadataRecord};
 pub(crate) use schema::InFormat;
 use stave_engine::PartitionState;
@@ -18,15 +22,16 @@ use crate::net::Address;
 use crate::security::acl::Acls;
 use crate::security::sasl::Users;
 
-/// The metadata at one version. Topics that did not change share their `Arc` with the last image.
+/// The metadata at one version. It shares with the last image whatever did not change, so a copy
+/// and a comparison cost what has changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Image {
     /// Rises by one with each committed change.
     pub(crate) version: u64,
     pub(crate) cluster_id: Uuid,
     pub(crate) brokers: BTreeMap<BrokerId, Broker>,
-    pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
-    pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
+    pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
+    pub(crate) topic_ids: OrdMap<Arc<str>, TopicId>,
     /// A broker removes a log only if its topic is here, never because `topics` lacks it.
     pub(crate) deleted_topics: Arc<BTreeSet<TopicId>>,
     /// The same topics, oldest deletion first.
@@ -55,6 +60,18 @@ impl Image {
     pub(crate) fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
         let topic = self.topics.get(&id.topic)?;
         Some((topic, topic.partitions.get(usize::try_from(id.index).ok()?)?))
+    }
+
+    /// Each topic that is new or has changed since `old`, with its state there.
+    pub(crate) fn changed_topics<'a>(
+        &'a self,
+        old: &'a Self,
+    ) -> impl Iterator<Item = (Option<&'a Topic>, &'a Topic)> {
+        old.topics.diff(&self.topics).filter_map(|item| match item {
+            DiffItem::Add(_, new) => Some((None, &**new)),
+            DiffItem::Update { old: (_, old), new: (_, new) } => Some((Some(&**old), &**new)),
+            DiffItem::Remove(..) => None,
+        })
     }
 
     /// Whether a broker may lead and join an ISR.
@@ -130,7 +147,7 @@ pub(crate) struct Topic {
     pub(crate) settings: BTreeMap<String, String>,
     /// Fixed in the metadata, so that leaders and the controller cannot disagree on it.
     pub(crate) min_insync_replicas: usize,
-    pub(crate) partitions: Vec<Partition>,
+    pub(crate) partitions: Partitions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

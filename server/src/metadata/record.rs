@@ -121,7 +121,7 @@ impl Image {
                 self.broker_settings.retain(|_, settings| !settings.is_empty());
             }
             MetadataRecord::MorePartitions(id, partitions) => {
-                self.topic_mut(*id).partitions.extend_from_slice(partitions);
+                self.topic_mut(*id).partitions.extend(partitions.iter().cloned());
             }
             MetadataRecord::Credential(name, hash, credential) => {
                 Arc::make_mut(&mut self.users).set(name, *hash, credential.clone());

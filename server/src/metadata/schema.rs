@@ -45,7 +45,7 @@ schema! {
         name: Arc<str>,
         settings: BTreeMap<String, String>,
         min_insync_replicas: usize,
-        partitions: Vec<Partition>,
+        partitions: Partitions,
     }
 
     struct Partition {
@@ -134,8 +134,8 @@ struct ImageV1 {
     version: u64,
     cluster_id: Uuid,
     brokers: BTreeMap<BrokerId, Broker>,
-    topics: BTreeMap<TopicId, Arc<Topic>>,
-    topic_ids: BTreeMap<Arc<str>, TopicId>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    topic_ids: OrdMap<Arc<str>, TopicId>,
     deleted_topics: Arc<BTreeSet<TopicId>>,
     tombstones: Arc<VecDeque<Tombstone>>,
     last_broker_epoch: BrokerEpoch,
@@ -161,8 +161,8 @@ struct ImageV2 {
     version: u64,
     cluster_id: Uuid,
     brokers: BTreeMap<BrokerId, Broker>,
-    topics: BTreeMap<TopicId, Arc<Topic>>,
-    topic_ids: BTreeMap<Arc<str>, TopicId>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    topic_ids: OrdMap<Arc<str>, TopicId>,
     deleted_topics: Arc<BTreeSet<TopicId>>,
     tombstones: Arc<VecDeque<Tombstone>>,
     last_broker_epoch: BrokerEpoch,

@@ -1,7 +1,5 @@
 //! Counts what happens to the partitions that one broker leads, from one image to the next.
 
-use std::sync::Arc;
-
 use stave_protocol::BrokerId;
 
 use crate::metadata::Image;
@@ -19,11 +17,12 @@ impl Changes {
         let lacks_one_of = |isr: &[BrokerId], other: &[BrokerId]| {
             u64::from(other.iter().any(|member| !isr.contains(member)))
         };
-        for (id, topic) in &new.topics {
-            let changed = old.topics.get(id).filter(|before| !Arc::ptr_eq(before, topic));
-            let earlier = changed.into_iter().flat_map(|before| &before.partitions);
-            for (before, after) in earlier.zip(&topic.partitions) {
-                let (before, after) = (&before.state, &after.state);
+        for (earlier, topic) in new.changed_topics(old) {
+            let Some(earlier) = earlier.map(|earlier| &earlier.partitions) else { continue };
+            for index in
+                topic.partitions.changed_since(earlier).take_while(|&at| at < earlier.len())
+            {
+                let (before, after) = (&earlier[index].state, &topic.partitions[index].state);
                 if after.leader == Some(broker) {
                     self.isr_shrinks += lacks_one_of(&after.isr, &before.isr);
                     self.isr_expansions += lacks_one_of(&before.isr, &after.isr);

@@ -36,7 +36,7 @@ fn image(partitions: &[(Option<i32>, i32, &[i32])]) -> Image {
         min_insync_replicas: 2,
         partitions: partitions.collect(),
     };
-    Image { topics: [(topic.id, Arc::new(topic))].into(), ..Image::default() }
+    Image { topics: [(topic.id, Arc::new(topic))].into_iter().collect(), ..Image::default() }
 }
 
 fn registered(status: BrokerStatus) -> View {

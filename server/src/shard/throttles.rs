@@ -29,7 +29,7 @@ pub(super) fn shares(
     for topic in image.topics.values() {
         let sending = throttle::Replicas::of(&topic.settings, Side::Leader);
         let receiving = throttle::Replicas::of(&topic.settings, Side::Follower);
-        for (index, partition) in (0..).zip(&topic.partitions) {
+        for (index, partition) in (0..).zip(topic.partitions.iter()) {
             let (id, state) = (PartitionId { topic: topic.id, index }, &partition.state);
             // Below `min.insync.replicas` producers wait for these replicas, so do not throttle.
             let takes_writes = state.isr.len() >= partition.min_isr(topic.min_insync_replicas);
@@ -97,13 +97,13 @@ mod tests {
             name: "t".into(),
             settings: set("replicas", listed.to_owned()),
             min_insync_replicas: 2,
-            partitions: [1, 1, 2].map(partition).into(),
+            partitions: [1, 1, 2].map(partition).into_iter().collect(),
         };
         let rate =
             |&(id, rate): &(Option<i32>, u64)| (id.map(BrokerId), set("rate", rate.to_string()));
         Image {
             brokers: (1..=4).map(|id| (BrokerId(id), broker(id))).collect(),
-            topics: [(topic.id, Arc::new(topic))].into(),
+            topics: [(topic.id, Arc::new(topic))].into_iter().collect(),
             broker_settings: rates.iter().map(rate).collect(),
             ..Image::default()
         }
@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn a_partition_below_its_minimum_is_not_throttled() {
         let mut image = image("leader", "*", &[(None, 600)]);
-        image.topics.values_mut().for_each(|topic| Arc::make_mut(topic).min_insync_replicas = 3);
+        Arc::make_mut(&mut image.topics[&TopicId::default()]).min_insync_replicas = 3;
         assert_eq!(share(&image, 1, 0), []);
     }
 

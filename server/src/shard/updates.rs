@@ -9,7 +9,7 @@ use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::throttles;
 use crate::cluster::controller::{LogEnd, ReplicaReport};
-use crate::metadata::{Broker, Image, Topic};
+use crate::metadata::{Broker, Image, Partitions, Topic};
 
 pub(crate) struct Updates {
     broker: BrokerId,
@@ -51,12 +51,17 @@ impl Updates {
             members: image.brokers.iter().map(member).collect(),
             ..MetadataUpdate::default()
         };
+        let (nothing, no_partitions) = (Image::default(), Partitions::default());
         let has_new_defaults = self.applied.broker_settings != image.broker_settings;
-        for topic in image.topics.values() {
-            let old = self.applied.topics.get(&topic.id);
-            if has_new_defaults || !old.is_some_and(|old| Arc::ptr_eq(old, topic)) {
-                self.assign(engine, topic, &log_config(topic), &mut update);
-            }
+        for (old, topic) in
+            image.changed_topics(if has_new_defaults { &nothing } else { &self.applied })
+        {
+            let has_same_config = |old: &&Topic| {
+                (&old.settings, old.min_insync_replicas)
+                    == (&topic.settings, topic.min_insync_replicas)
+            };
+            let known = old.filter(has_same_config).map_or(&no_partitions, |old| &old.partitions);
+            self.assign(engine, topic, known, &log_config(topic), &mut update);
         }
         if !Arc::ptr_eq(&self.applied.deleted_topics, &image.deleted_topics) {
             let is_deleted = |id: &PartitionId| image.deleted_topics.contains(&id.topic);
@@ -94,17 +99,21 @@ impl Updates {
         id.shard(self.shards) == self.shard
     }
 
+    /// Passes on the partitions that differ from those `known`.
+    ///
     /// A log is deleted when its partition has moved to other brokers. The image is newer than this
     /// process's registration, so no earlier incarnation can have seen a later assignment.
     fn assign(
         &self,
         engine: &Engine<impl Disk>,
         topic: &Topic,
+        known: &Partitions,
         config: &LogConfig,
         update: &mut MetadataUpdate,
     ) {
-        let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
-        for (id, partition) in ids.zip(&topic.partitions).filter(|&(id, _)| self.owns(id)) {
+        let id = |index| PartitionId { topic: topic.id, index: index as i32 };
+        for id in topic.partitions.changed_since(known).map(id).filter(|&id| self.owns(id)) {
+            let partition = &topic.partitions[id.index as usize];
             if partition.state.replicas.contains(&self.broker) {
                 let min_insync_replicas = partition.min_isr(topic.min_insync_replicas);
                 let config = LogConfig { min_insync_replicas, ..config.clone() };

@@ -9,7 +9,7 @@ mod leading;
 mod throttle;
 mod truncation;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -80,8 +80,8 @@ impl Links {
     }
 
     /// The links to shards that are not among `leaders`.
-    pub(super) fn unwanted(&self, leaders: &BTreeSet<Peer>) -> Vec<LinkId> {
-        let unwanted = self.upstreams.iter().filter(|(peer, _)| !leaders.contains(peer));
+    pub(super) fn unwanted(&self, leaders: &BTreeMap<Peer, usize>) -> Vec<LinkId> {
+        let unwanted = self.upstreams.iter().filter(|(peer, _)| !leaders.contains_key(peer));
         unwanted.map(|(_, upstream)| upstream.link).collect()
     }
 

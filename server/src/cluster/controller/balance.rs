@@ -51,7 +51,7 @@ impl Balancer {
 fn displaced(image: &Image) -> Displaced {
     let mut displaced = Displaced::new();
     for topic in image.topics.values() {
-        for (index, partition) in (0..).zip(&topic.partitions) {
+        for (index, partition) in (0..).zip(topic.partitions.iter()) {
             let (state, preferred) = (&partition.state, partition.state.replicas[0]);
             if state.leader != Some(preferred) && state.isr.contains(&preferred) {
                 displaced.insert((PartitionId { topic: topic.id, index }, state.partition_epoch));

@@ -160,7 +160,7 @@ impl Draft {
         let mut outcomes = Vec::new();
         for topic in self.image.topics.values() {
             let context = self.context(topic);
-            for (index, partition) in (0..).zip(&topic.partitions) {
+            for (index, partition) in (0..).zip(topic.partitions.iter()) {
                 let id = PartitionId { topic: topic.id, index };
                 let (isr, lost) = (&partition.state.isr, |broker| lost(id, broker));
                 let next = election::next(id, partition, isr, lost, context);

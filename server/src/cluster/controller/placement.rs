@@ -32,7 +32,7 @@ impl Placer {
         let racks = racked.map(|(&id, broker)| (id, broker.rack.clone())).collect();
         let (leads, holds) = Default::default();
         let mut placer = Self { active, inactive, leads, holds, racks };
-        for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
+        for partition in image.topics.values().flat_map(|topic| topic.partitions.iter()) {
             placer.count(&partition.state.replicas);
         }
         placer

@@ -58,7 +58,7 @@ impl Planner {
 
         let name: Arc<str> = new.name.as_str().into();
         self.names.insert(collision_key(&name));
-        let partitions = self.count(draft.image(), layout);
+        let partitions = self.count(draft.image(), layout).into_iter().collect();
         Ok(Topic { id, name, settings, min_insync_replicas, partitions })
     }
 

@@ -53,7 +53,7 @@ impl Reports {
         let (offline, brokers) = Default::default();
         let mut reports = Self { now, grace, offline, brokers, review_until: None };
         for topic in image.topics.values() {
-            for (index, partition) in (0..).zip(&topic.partitions) {
+            for (index, partition) in (0..).zip(topic.partitions.iter()) {
                 reports.track_leader(PartitionId { topic: topic.id, index }, partition);
             }
         }

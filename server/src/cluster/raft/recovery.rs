@@ -228,7 +228,7 @@ fn describe(node: BrokerId, stored: &Stored, old: &[&Report]) -> RecoveryPlan {
     let numbers = |ids: &[BrokerId]| Vec::from_iter(ids.iter().map(|id| id.0));
     let (mut partitions_complete_here, mut partitions_at_risk) = (0, Vec::new());
     for topic in stored.image.topic_ids.values().map(|id| &stored.image.topics[id]) {
-        for (index, partition) in (0..).zip(&topic.partitions) {
+        for (index, partition) in (0..).zip(topic.partitions.iter()) {
             let complete_on = numbers(&[&partition.state.isr[..], &partition.eligible].concat());
             if complete_on.contains(&node.0) {
                 partitions_complete_here += 1;
@@ -288,11 +288,11 @@ fn recovered_image(
     // any cluster uses up epochs and ids.
     let age_ms = date_ms.saturating_sub(image.time.map_or(FIRST_DATE_MS, ClusterTime::unix_ms));
     let age_seconds = (age_ms / 1000).clamp(0, 1 << 28) as i32;
-    for partition in
-        image.topics.values_mut().flat_map(|topic| &mut Arc::make_mut(topic).partitions)
-    {
-        partition.state.leader_epoch.0 += EPOCH_JUMP + age_seconds;
-        partition.state.partition_epoch.0 += EPOCH_JUMP + age_seconds;
+    for id in Vec::from_iter(image.topics.keys().copied()) {
+        for partition in Arc::make_mut(&mut image.topics[&id]).partitions.iter_mut() {
+            partition.state.leader_epoch.0 += EPOCH_JUMP + age_seconds;
+            partition.state.partition_epoch.0 += EPOCH_JUMP + age_seconds;
+        }
     }
     let id_jump = ID_JUMP + i64::from(age_seconds) * IDS_A_SECOND;
     image.last_broker_epoch.0 += id_jump;

@@ -17,8 +17,13 @@ fn log_config(broker: &str, topic: &str) -> LogConfig {
     let settings = given(topic);
     topic::check(&settings).unwrap();
     let id = TopicId::default();
-    let topic =
-        Topic { id, name: "t".into(), settings, min_insync_replicas: 2, partitions: vec![] };
+    let topic = Topic {
+        id,
+        name: "t".into(),
+        settings,
+        min_insync_replicas: 2,
+        partitions: Default::default(),
+    };
     load(broker).topic_defaults.log_config(&topic)
 }
 

@@ -22,6 +22,7 @@ mod transaction_admin;
 mod transactions;
 mod versions;
 
+pub(super) use fetch::FetchSession;
 use kafka_protocol::messages::*;
 pub(super) use versions::unsupported;
 

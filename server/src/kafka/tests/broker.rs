@@ -153,7 +153,7 @@ impl Broker {
             add_topic(image, name, Some(replicas[0]), replicas);
             image.version += 1;
             let topic = Arc::make_mut(image.topics.get_mut(&topic_id(name)).unwrap());
-            for Partition { state, .. } in &mut topic.partitions {
+            for Partition { state, .. } in topic.partitions.iter_mut() {
                 state.leader_epoch.0 += image.version as i32;
                 state.partition_epoch.0 += image.version as i32;
             }
@@ -200,7 +200,7 @@ async fn follow_views(shard: Rc<Shard>) {
             update.members.insert(id, BrokerInfo { epoch: broker.epoch, eligible, shards: SHARDS });
         }
         for topic in view.image.topics.values() {
-            for (index, Partition { state, .. }) in (0..).zip(&topic.partitions) {
+            for (index, Partition { state, .. }) in (0..).zip(topic.partitions.iter()) {
                 let id = PartitionId { topic: topic.id, index };
                 if id.shard(SHARDS) == shard.id && state.replicas.contains(&HERE) {
                     let defaults = shard.config.topic_defaults.overlaid(&view.image, HERE);
@@ -257,7 +257,9 @@ fn add_topic(image: &mut Image, name: &str, leader: Option<i32>, replicas: &[i32
         name: name.into(),
         settings: Default::default(),
         min_insync_replicas: 1,
-        partitions: vec![Partition { state, eligible: Vec::new(), reassignment: None }; 4],
+        partitions: vec![Partition { state, eligible: Vec::new(), reassignment: None }; 4]
+            .into_iter()
+            .collect(),
     };
     image.topic_ids.insert(topic.name.clone(), topic.id);
     image.topics.insert(topic.id, topic.into());

@@ -37,7 +37,7 @@ pub(super) fn values(response: &FetchResponse) -> Vec<Vec<String>> {
         assert_eq!(records, "");
         values
     };
-    response.responses[0].partitions.iter().map(of_partition).collect()
+    response.responses.iter().flat_map(|topic| &topic.partitions).map(of_partition).collect()
 }
 
 fn first(response: &FetchResponse) -> &PartitionData {
@@ -164,13 +164,4 @@ fn a_reader_whose_log_has_diverged_is_told_where() {
     let response = client.call(12, &request);
     let end = &first(&response).diverging_epoch;
     assert_eq!((first(&response).error_code, end.epoch, end.end_offset), (0, EPOCH, 1));
-}
-
-#[test]
-fn sessions_are_declined() {
-    let (_broker, mut client) = Broker::start_with_client();
-    let request = fetch("own", [(0, 0)]).with_min_bytes(0);
-    let offered = client.call(12, &request.clone().with_session_epoch(0));
-    assert_eq!((offered.error_code, offered.session_id, offered.responses.len()), (0, 0, 1));
-    assert_eq!(client.call(12, &request.with_session_id(4).with_session_epoch(1)).error_code, 70);
 }

@@ -6,6 +6,7 @@ mod broker;
 mod client;
 mod cluster;
 mod fetch;
+mod fetch_sessions;
 mod groups;
 mod limits;
 mod memory;

@@ -50,7 +50,7 @@ impl Ledger {
 
     /// `image` must be no older than any acknowledgement in `topics`.
     pub(super) fn check_kept(topics: &BTreeSet<TopicId>, image: &Image) {
-        let lost = topics.iter().filter(|id| !image.topics.contains_key(id)).count();
+        let lost = topics.iter().filter(|id| !image.topics.contains_key(*id)).count();
         assert_eq!(lost, 0, "acknowledged topics are lost");
     }
 }

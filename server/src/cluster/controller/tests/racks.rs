@@ -15,7 +15,7 @@ fn cluster_in(racks: &str) -> Cluster {
 }
 
 fn layout(cluster: &Cluster) -> Vec<&[BrokerId]> {
-    let partitions = cluster.image.topics.values().flat_map(|topic| &topic.partitions);
+    let partitions = cluster.image.topics.values().flat_map(|topic| topic.partitions.iter());
     partitions.map(|partition| &partition.state.replicas[..]).collect()
 }
 

@@ -25,7 +25,7 @@ impl Cluster {
     /// How many partitions have each value of `key` for their replicas.
     fn tally<K: Ord>(&self, key: impl Fn(&[BrokerId]) -> K) -> Vec<usize> {
         let mut counts = BTreeMap::new();
-        for partition in self.image.topics.values().flat_map(|topic| &topic.partitions) {
+        for partition in self.image.topics.values().flat_map(|topic| topic.partitions.iter()) {
             *counts.entry(key(&partition.state.replicas)).or_default() += 1;
         }
         counts.into_values().collect()

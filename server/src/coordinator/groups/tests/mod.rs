@@ -57,7 +57,9 @@ pub(crate) fn topic_record(id: TopicId, name: &str, partitions: usize) -> Metada
     let (replicas, added, isr, leader, leader_epoch, partition_epoch) = Default::default();
     let state = PartitionState { replicas, added, isr, leader, leader_epoch, partition_epoch };
     let partitions =
-        vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions];
+        vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions]
+            .into_iter()
+            .collect();
     let (name, settings) = (name.into(), BTreeMap::new());
     let topic = Topic { id, name, settings, min_insync_replicas: 1, partitions };
     MetadataRecord::Topic(topic.into())

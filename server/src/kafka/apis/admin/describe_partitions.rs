@@ -57,7 +57,7 @@ pub(crate) async fn answer(
             }
         };
         let skipped = if name == first_topic { first_index as usize } else { 0 };
-        let mut rest = (0..).zip(&topic.partitions).skip(skipped);
+        let mut rest = (0..).zip(topic.partitions.iter()).skip(skipped);
         let page = rest.by_ref().take(room);
         let page: Vec<_> = page.map(|(index, one)| describe(call, &image, index, one)).collect();
         room -= page.len();

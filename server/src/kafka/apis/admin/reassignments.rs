@@ -85,7 +85,7 @@ pub(in crate::kafka) async fn list(
             let id = PartitionId { topic: topic.id, index: *index };
             partition.reassignment.is_some() && asked.as_ref().is_none_or(|ids| ids.contains(&id))
         };
-        let partitions = (0..).zip(&topic.partitions).filter(is_listed);
+        let partitions = (0..).zip(topic.partitions.iter()).filter(is_listed);
         let partitions = Vec::from_iter(partitions.map(|(index, one)| describe(index, one)));
         (!partitions.is_empty() && call.sees(ResourceType::Topic, &topic.name)).then(|| {
             let name = topic_name(&topic.name);

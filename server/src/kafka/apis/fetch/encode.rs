@@ -9,51 +9,56 @@ use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch,
 use kafka_protocol::protocol::Encodable;
 use stave_protocol::{BrokerId, LeaderEpoch};
 
-use super::progress::Reading;
+use super::progress::{PartitionReadings, Reading};
+use super::session::NamedTopic;
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::partitions::{self, Endpoint};
 use crate::kafka::wire::{Response, put_varint, text};
 
+const SESSIONS_SINCE: i16 = 7;
 const FLEXIBLE_SINCE: i16 = 12;
 const LEADER_HINTS_SINCE: i16 = 16;
 const DIVERGING_EPOCH_TAG: u8 = 0;
 const CURRENT_LEADER_TAG: u8 = 1;
 const NODE_ENDPOINTS_TAG: u8 = 0;
 
-/// `readings` has one entry for each partition of the request, in its order.
+/// A response that lacks only what [`complete`] fills in.
 pub(super) fn response(
     call: &Call,
-    request: &FetchRequest,
-    mut readings: impl Iterator<Item = Result<Reading, Code>>,
+    topics: &[NamedTopic],
+    readings: PartitionReadings,
 ) -> Result<Response, Fault> {
     let (image, version) = (&call.session.shard.view.borrow().image, call.version);
     let mut out = Encoder { response: call.response::<FetchRequest>(), version };
     let mut leaders = BTreeMap::new();
     out.response.fields.put_i32(0); // Throttle time.
-    if version >= 7 {
+    if version >= SESSIONS_SINCE {
         out.response.fields.put_i16(0); // No error.
-        out.response.fields.put_i32(0); // No session.
+        out.response.fields.put_i32(0); // Session id.
     }
-    out.length(request.topics.len());
-    for topic in &request.topics {
-        if version >= 13 {
-            out.response.fields.put_slice(topic.topic_id.as_bytes());
+    let runs = readings.chunk_by(|(a, _), (b, _)| a.topic == b.topic);
+    let runs = Vec::from_iter(runs.map(|run| (&topics[run[0].0.topic as usize], run.len())));
+    let mut readings = readings.into_iter();
+    out.length(runs.len());
+    for (topic, count) in runs {
+        if version >= partitions::TOPIC_IDS_SINCE {
+            out.response.fields.put_slice(topic.id.as_bytes());
         } else {
-            out.string(&topic.topic);
+            out.string(&topic.name);
         }
-        out.length(topic.partitions.len());
-        for (asked, reading) in topic.partitions.iter().zip(&mut readings) {
+        out.length(count);
+        for (slot, reading) in readings.by_ref().take(count) {
             let error = reading.as_ref().err().filter(|_| version >= LEADER_HINTS_SINCE);
             let hint = error.and_then(|&code| {
-                let known = partitions::topic_with_id(image, topic.topic_id);
-                let partition = partitions::partition(known, asked.partition).ok()?;
+                let known = partitions::topic_with_id(image, topic.id);
+                let partition = partitions::partition(known, slot.index).ok()?;
                 let (leader, epoch) =
                     partitions::leader_hint(image, &call.session.listener, partition, code)?;
                 leaders.insert(leader.id, leader);
                 Some((leader.id, epoch))
             });
-            out.partition(asked.partition, reading, hint)?;
+            out.partition(slot.index, reading, hint)?;
         }
         out.no_tags();
     }
@@ -61,10 +66,19 @@ pub(super) fn response(
     Ok(out.response)
 }
 
-/// It is the first field after the header, and depends on the size of the rest.
-pub(super) fn set_throttle_time(call: &Call, response: &mut Response, milliseconds: i32) {
-    let header_bytes = call.response::<FetchRequest>().fields.len();
-    (&mut response.fields[header_bytes..]).put_i32(milliseconds);
+/// Sets the first fields after the header, which depend on the size of the rest.
+pub(super) fn complete(
+    call: &Call,
+    response: &mut Response,
+    throttle_time_ms: i32,
+    session_id: i32,
+) {
+    let mut fields = &mut response.fields[call.response::<FetchRequest>().fields.len()..];
+    fields.put_i32(throttle_time_ms);
+    if call.version >= SESSIONS_SINCE {
+        fields.put_i16(0);
+        fields.put_i32(session_id);
+    }
 }
 
 struct Encoder {
@@ -164,7 +178,7 @@ impl Encoder {
         }
     }
 
-    /// The string comes from a request of the same version, so its length fits.
+    /// The string is the name of a topic that exists, or comes from this request, so its length fits.
     fn string(&mut self, string: &str) {
         if self.version >= FLEXIBLE_SINCE {
             self.length(string.len());

@@ -1,26 +1,24 @@
-//! Fetch, with long polling.
+//! Fetch, with long polling and sessions.
 //!
 //! Every shard that owns some of the partitions reads them, within its share of the size limit. If
-//! that is too little, each waits for one of its partitions to change, and sends what is new along
-//! with the news. Dropping the wait cancels it on every shard.
+//! that is too little, each waits for its partitions to change, and sends what is new in those.
 
 mod encode;
 mod progress;
 mod read;
+mod session;
+mod subscription;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use kafka_protocol::ResponseError as Code;
+use futures::FutureExt;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use progress::Progress;
-use read::{Cursor, Share};
-use stave_protocol::Offset;
-use tokio::sync::SetOnce;
+use read::Limits;
+pub(in crate::kafka) use session::FetchSession;
+use subscription::Reply;
 
 use crate::admission::memory::STALL_TIMEOUT;
 use crate::admission::quotas::Flow;
@@ -30,6 +28,7 @@ use crate::kafka::wire::shape::{I8, I32, I64, STRING, Shape, UUID, array, struct
 use crate::kafka::wire::{self, Response};
 use crate::kafka::{Fault, partitions};
 use crate::net;
+use crate::shard::Stopped;
 
 pub(super) const SHAPE: Shape = &[
     I32.until(14),
@@ -68,11 +67,13 @@ pub(super) fn work(call: Call) -> Work {
 async fn answer(mut call: Call) -> Result<Response, Fault> {
     let meter = Meter::of(&call, Flow::Fetch);
     let request: FetchRequest = call.decode()?;
-    // Epoch 0 offers a session, which is declined, and -1 wants none. Any other continues one.
-    if !matches!(request.session_epoch, -1 | 0) {
-        let refusal = FetchResponse::default().with_error_code(Code::FetchSessionIdNotFound.code());
-        return call.encode::<FetchRequest>(&refusal);
-    }
+    let mut fetch_session = match FetchSession::of(&call, &request) {
+        Ok(fetch_session) => fetch_session,
+        Err(code) => {
+            return call
+                .encode::<FetchRequest>(&FetchResponse::default().with_error_code(code.code()));
+        }
+    };
     let session = call.session.clone();
     let charge = |bytes| meter.as_ref().map_or(0, |meter| meter.charge(&session, bytes));
     let nothing = |call: &Call, throttle_time_ms| {
@@ -89,22 +90,26 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     let quota_bytes = meter.as_ref().map_or(usize::MAX, |meter| meter.bytes_per_s);
     let max_bytes = size(request.max_bytes).min(allowed_bytes).min(quota_bytes);
     let mut progress = Progress::new(size(request.min_bytes), max_bytes);
-    let cursors = cursors(&call, &request, &mut progress);
+    fetch_session.update(&call, &request, &mut progress);
     // Otherwise a client with no rights could run up a debt for all who share its quota.
-    let is_metered = meter.is_some() && !cursors.is_empty();
-    gather(&mut call, &request, cursors, &mut progress).await?;
+    let is_metered = meter.is_some() && fetch_session.partitions > 0;
+    gather(&mut call, request, &mut fetch_session, &mut progress).await?;
     // Any number of the client's fetches may have passed that check before the first was booked.
     if meter.as_ref().is_some_and(|meter| meter.is_overdrawn(&call.session)) {
         return nothing(&call, charge(0));
     }
-    let memory = progress.take_memory();
-    let mut response = encode::response(&call, &request, progress.finish())?;
-    if is_metered {
-        let throttle_time_ms = charge(response.size());
-        encode::set_throttle_time(&call, &mut response, throttle_time_ms);
+    let (memory, readings) = progress.finish();
+    for (slot, reading) in
+        readings.iter().filter_map(|(slot, one)| Some((slot, one.as_ref().ok()?)))
+    {
+        fetch_session.note_reported(&session.shard, *slot, reading.bounds);
     }
+    let mut response = encode::response(&call, &fetch_session.topics, readings)?;
+    let throttle_time_ms = if is_metered { charge(response.size()) } else { 0 };
     response.memory = memory;
+    // The request's memory is released first, since the session may need it.
     call.pay_for(&mut response);
+    encode::complete(&call, &mut response, throttle_time_ms, fetch_session.keep(&call));
     Ok(response)
 }
 
@@ -112,68 +117,38 @@ fn size(bytes: i32) -> usize {
     bytes.try_into().unwrap_or(0)
 }
 
-/// Gives every partition of the request its slot in `progress`, and a cursor to those that exist.
-fn cursors(call: &Call, request: &FetchRequest, progress: &mut Progress) -> Vec<Cursor> {
-    let view = call.session.shard.view.borrow();
-    let mut cursors = Vec::new();
-    for topic in &request.topics {
-        let known = call.data_topic(&view.image, &topic.topic, topic.topic_id);
-        for asked in &topic.partitions {
-            let max_bytes = size(asked.partition_max_bytes);
-            let slot = progress.add_partition(max_bytes);
-            match partitions::partition(known, asked.partition) {
-                Ok(partition) => cursors.push(Cursor {
-                    slot,
-                    partition,
-                    epoch: partitions::epoch(asked.current_leader_epoch),
-                    last_fetched_epoch: partitions::epoch(asked.last_fetched_epoch),
-                    isolation: partitions::isolation(request.isolation_level),
-                    offset: Offset(asked.fetch_offset),
-                    room_bytes: max_bytes,
-                    seen: None,
-                }),
-                Err(code) => progress.record(slot, Err(code)),
-            }
-        }
-    }
-    cursors
-}
-
 /// Reads until `progress` is satisfied, the request's time is up or the client has hung up.
 async fn gather(
     call: &mut Call,
-    request: &FetchRequest,
-    cursors: Vec<Cursor>,
+    request: FetchRequest,
+    fetch_session: &mut FetchSession,
     progress: &mut Progress,
 ) -> Result<(), Fault> {
     let session = call.session.clone();
-    let shard = &session.shard;
-    let read = |share: Share| shard.run_on(share.owner, |shard| share.read(shard));
-    let (pool, is_known_reader) =
-        (&shard.memory.responses, session.is_known_reader(call.received_at));
-    let has_records = Arc::new(SetOnce::new());
-    let bytes_each = progress.max_bytes() / cursors.len().max(1);
-    let shares =
-        shard.by_owner(cursors, |cursor| cursor.partition).into_iter().map(|(owner, cursors)| {
-            let max_bytes = bytes_each * cursors.len();
-            Share {
-                owner,
-                version: call.version,
-                pool: pool.clone(),
-                is_known_reader,
-                has_records: has_records.clone(),
-                max_bytes,
-                cursors,
-            }
-        });
-
-    // Nothing cuts the first read short: the answer needs every partition's bounds.
-    let mut waits = FuturesUnordered::new();
-    for (share, readings) in try_join_all(shares.map(read)).await? {
-        progress.extend(readings);
-        waits.push(read(share));
-    }
+    let (shard, pool) = (&session.shard, &session.shard.memory.responses);
+    let limits = Limits {
+        version: call.version,
+        isolation: partitions::isolation(request.isolation_level),
+        pool: pool.clone(),
+        is_known_reader: session.is_known_reader(call.received_at),
+        has_records: Arc::default(),
+        max_bytes: progress.max_bytes(),
+        partitions: fetch_session.partitions,
+    };
     let deadline = call.received_at + wire::duration(request.max_wait_ms);
+    drop(request);
+    let orders = fetch_session.order(shard, limits).await?;
+
+    // Nothing cuts the first reads short, or one shard's records could always crowd out another's.
+    let mut awaited = orders.cancellations.len();
+    fetch_session.partitions = 0;
+    while awaited > 0 {
+        let Reply { partitions, readings } =
+            orders.replies.recv_async().await.map_err(|_| Stopped)?;
+        awaited -= usize::from(partitions.is_some());
+        fetch_session.partitions += partitions.unwrap_or(0);
+        progress.extend(readings);
+    }
     let time_left = deadline.saturating_duration_since(Instant::now());
     if progress.is_satisfied() || time_left.is_zero() {
         return Ok(());
@@ -182,24 +157,21 @@ async fn gather(
         session.mute(time_left.min(MUTE_MAX));
         return Ok(());
     }
-    let mut hung_up = pin!(session.flow.hung_up.wait().fuse());
+    let mut hung_up = pin!(session.flow.hung_up.wait());
     while !progress.is_satisfied() {
         // A wait may be for weeks, so one that holds memory ends early when that is short.
         let holds_memory = progress.holds_memory() || call.holds_memory();
         let check_at =
             if holds_memory { deadline.min(Instant::now() + STALL_TIMEOUT) } else { deadline };
-        futures::select_biased! {
+        tokio::select! {
+            biased;
             _ = &mut hung_up => break,
-            () = net::sleep_until(check_at).fuse() => {
+            () = net::sleep_until(check_at) => {
                 if check_at == deadline || pool.has_waiters() || shard.memory.long_polls.spare_bytes() == 0 {
                     break;
                 }
             }
-            changed = waits.select_next_some() => {
-                let (share, readings) = changed?;
-                progress.extend(readings);
-                waits.push(read(share));
-            }
+            Ok(reply) = orders.replies.recv_async() => progress.extend(reply.readings),
         }
     }
     Ok(())

@@ -1,5 +1,8 @@
 //! What a fetch has gathered, whether that is enough, and how much of it fits the answer.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use kafka_protocol::ResponseError as Code;
 use stave_engine::{Bounds, EndedTransaction};
 use stave_protocol::batch::Batch;
@@ -25,8 +28,18 @@ impl Reading {
     }
 }
 
-/// Each with its slot.
-pub(super) type PartitionReadings = Vec<(usize, Result<Reading, Code>)>;
+/// A partition's place in a response.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot {
+    /// Rises in the order in which the client has named the partitions.
+    pub(super) turn: u64,
+    /// An index into the session's topics.
+    pub(super) topic: u32,
+    pub(super) index: i32,
+    pub(super) max_bytes: usize,
+}
+
+pub(super) type PartitionReadings = Vec<(Slot, Result<Reading, Code>)>;
 
 /// What one shard has found in one go.
 pub(super) struct Readings {
@@ -35,14 +48,9 @@ pub(super) struct Readings {
     pub(super) memory: Option<Reservation>,
 }
 
-struct Slot {
-    max_bytes: usize,
-    reading: Option<Result<Reading, Code>>,
-}
-
-/// The readings of one fetch, in the request's order.
+/// The readings of one fetch.
 pub(super) struct Progress {
-    slots: Vec<Slot>,
+    slots: BTreeMap<Slot, Result<Reading, Code>>,
     min_bytes: usize,
     max_bytes: usize,
     read_bytes: usize,
@@ -55,7 +63,7 @@ impl Progress {
     pub(super) fn new(min_bytes: usize, max_bytes: usize) -> Self {
         let min_bytes = min_bytes.min(max_bytes.max(1));
         Self {
-            slots: Vec::new(),
+            slots: BTreeMap::new(),
             min_bytes,
             max_bytes,
             read_bytes: 0,
@@ -68,14 +76,8 @@ impl Progress {
         self.max_bytes
     }
 
-    /// Returns the partition's slot.
-    pub(super) fn add_partition(&mut self, max_bytes: usize) -> usize {
-        self.slots.push(Slot { max_bytes, reading: None });
-        self.slots.len() - 1
-    }
-
     /// Adds to what the slot holds. An error replaces it.
-    pub(super) fn record(&mut self, slot: usize, reading: Result<Reading, Code>) {
+    pub(super) fn record(&mut self, slot: Slot, reading: Result<Reading, Code>) {
         match &reading {
             Ok(new) => {
                 self.read_bytes += new.size();
@@ -83,13 +85,20 @@ impl Progress {
             }
             Err(_) => self.urgent = true,
         }
-        match (&mut self.slots[slot].reading, reading) {
-            (Some(Ok(held)), Ok(new)) => {
+        let held = match self.slots.entry(slot) {
+            Entry::Vacant(vacant) => {
+                vacant.insert(reading);
+                return;
+            }
+            Entry::Occupied(occupied) => occupied.into_mut(),
+        };
+        match (held, reading) {
+            (Ok(held), Ok(new)) => {
                 held.bounds = new.bounds;
                 held.batches.extend(new.batches);
                 held.aborted.extend(new.aborted);
             }
-            (held, reading) => *held = Some(reading),
+            (held, reading) => *held = reading,
         }
     }
 
@@ -101,10 +110,6 @@ impl Progress {
         self.memory.extend(readings.memory);
     }
 
-    pub(super) fn take_memory(&mut self) -> Vec<Reservation> {
-        std::mem::take(&mut self.memory)
-    }
-
     pub(super) fn holds_memory(&self) -> bool {
         !self.memory.is_empty()
     }
@@ -113,12 +118,12 @@ impl Progress {
         self.urgent || self.read_bytes >= self.min_bytes
     }
 
-    /// The readings, cut to both size limits. The very first batch is kept whatever its size, or a
-    /// client could never get past a large one.
-    pub(super) fn finish(self) -> impl Iterator<Item = Result<Reading, Code>> {
-        let mut total_bytes = 0;
-        self.slots.into_iter().map(move |slot| {
-            let mut reading = slot.reading.expect("every partition is read at least once")?;
+    /// The readings in order, cut to both size limits, and their memory. The very first batch is kept
+    /// whatever its size, or a client could never get past a large one.
+    pub(super) fn finish(self) -> (Vec<Reservation>, PartitionReadings) {
+        let (mut total_bytes, mut readings) = (0, Vec::from_iter(self.slots));
+        for (slot, reading) in &mut readings {
+            let Ok(reading) = reading else { continue };
             let limit = self.max_bytes.min(total_bytes + slot.max_bytes);
             let fitting = reading.batches.iter().take_while(|batch| {
                 let fits = total_bytes == 0 || total_bytes + batch.size() <= limit;
@@ -132,8 +137,8 @@ impl Progress {
             reading.aborted.retain(|aborted| Some(aborted.first) < end);
             reading.aborted.sort_unstable_by_key(|aborted| aborted.first);
             reading.aborted.dedup();
-            Ok(reading)
-        })
+        }
+        (self.memory, readings)
     }
 }
 
@@ -161,14 +166,17 @@ mod tests {
         }
     }
 
+    fn slot(turn: u64, max_bytes: usize) -> Slot {
+        Slot { turn, topic: 0, index: 0, max_bytes }
+    }
+
     /// How many batches each partition keeps. Limits are counted in batches too.
     fn kept(limit: usize, limits_and_batches: &[(usize, usize)]) -> Vec<usize> {
         let mut progress = Progress::new(1, limit * batch().size());
-        for &(limit, batches) in limits_and_batches {
-            let slot = progress.add_partition(limit * batch().size());
-            progress.record(slot, Ok(reading(batches)));
+        for (turn, &(limit, batches)) in (0..).zip(limits_and_batches) {
+            progress.record(slot(turn, limit * batch().size()), Ok(reading(batches)));
         }
-        progress.finish().map(|reading| reading.unwrap().batches.len()).collect()
+        progress.finish().1.into_iter().map(|(_, reading)| reading.unwrap().batches.len()).collect()
     }
 
     #[test]
@@ -185,19 +193,19 @@ mod tests {
     #[test]
     fn readings_add_up_to_min_bytes() {
         let mut progress = Progress::new(2 * batch().size(), usize::MAX / 2);
-        let slot = progress.add_partition(1 << 20);
+        let slot = slot(0, 1 << 20);
         progress.record(slot, Ok(reading(1)));
         assert!(!progress.is_satisfied());
         progress.record(slot, Ok(reading(1)));
         assert!(progress.is_satisfied());
-        assert_eq!(progress.finish().next().unwrap().unwrap().batches.len(), 2);
+        assert_eq!(progress.finish().1.remove(0).1.unwrap().batches.len(), 2);
     }
 
     #[test]
     fn an_error_or_a_partition_that_was_cut_short_ends_the_wait() {
         for news in [Err(Code::NotLeaderOrFollower), Ok(Reading { has_more: true, ..reading(1) })] {
             let mut progress = Progress::new(1 << 20, 1 << 20);
-            let slot = progress.add_partition(1);
+            let slot = slot(0, 1);
             progress.record(slot, news);
             assert!(progress.is_satisfied());
         }

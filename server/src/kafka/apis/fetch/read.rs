@@ -1,19 +1,16 @@
 //! The part of a fetch that runs on the shard that owns the partitions.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
 use stave_engine::{Bounds, Isolation, PartitionError};
 use stave_protocol::batch::Batch;
-use stave_protocol::{LeaderEpoch, Offset, PartitionId, ShardId};
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 use tokio::sync::SetOnce;
 
-use super::progress::{PartitionReadings, Reading, Readings};
+use super::progress::{PartitionReadings, Reading, Readings, Slot};
 use crate::admission::memory::{Pool, Reservation, SMALL_BYTES};
 use crate::kafka::codes;
 use crate::net;
@@ -31,56 +28,65 @@ const REST_MAX: Duration = Duration::from_millis(5);
 /// How far a fetch has come in one partition.
 #[derive(Clone)]
 pub(super) struct Cursor {
-    /// The partition's place in the request.
-    pub(super) slot: usize,
+    pub(super) slot: Slot,
     pub(super) partition: PartitionId,
     pub(super) epoch: Option<LeaderEpoch>,
     /// The epoch of the record before `offset`, if the client wants that checked.
     pub(super) last_fetched_epoch: Option<LeaderEpoch>,
-    pub(super) isolation: Isolation,
     pub(super) offset: Offset,
     pub(super) room_bytes: usize,
-    /// The bounds at the last read.
+    /// The bounds that the client was last told, or that this fetch has read since.
     pub(super) seen: Option<Bounds>,
 }
 
-/// One shard's part of a fetch. It travels to that shard and back for each read.
-pub(super) struct Share {
-    pub(super) owner: ShardId,
+/// What one fetch allows every shard.
+#[derive(Clone)]
+pub(super) struct Limits {
     pub(super) version: i16,
+    pub(super) isolation: Isolation,
     /// The memory for responses of the connection's shard.
     pub(super) pool: Pool,
     /// Other clients get only spare memory.
     pub(super) is_known_reader: bool,
     /// Set once any shard has read records for this fetch into a reservation.
     pub(super) has_records: Arc<SetOnce<()>>,
+    /// The size limit, and the number of partitions that share it.
     pub(super) max_bytes: usize,
+    pub(super) partitions: usize,
+}
+
+/// One shard's part of a fetch.
+pub(super) struct Share {
+    pub(super) limits: Limits,
+    max_bytes: usize,
+    /// The partitions to read next, in order.
     pub(super) cursors: Vec<Cursor>,
 }
 
 impl Share {
-    /// What is new in each slot. Every read but the first waits until something has changed.
-    pub(super) async fn read(mut self, shard: Rc<Shard>) -> (Self, Readings) {
-        (self.cursors.iter())
-            .filter_map(|cursor| Some(shard.engine.changed(cursor.partition, cursor.seen?)))
-            .collect::<FuturesUnordered<_>>()
-            .next()
-            .await;
+    pub(super) fn new(limits: Limits, partitions: usize) -> Self {
+        let max_bytes = limits.max_bytes / limits.partitions.max(partitions).max(1) * partitions;
+        Self { limits, max_bytes, cursors: Vec::new() }
+    }
 
-        let readings = if self.cursors.iter().any(|cursor| cursor.has_news(&shard)) {
+    /// What is new at each cursor.
+    pub(super) async fn read(&mut self, shard: &Shard) -> Readings {
+        if self.cursors.iter().any(|cursor| cursor.has_records(shard, self.limits.isolation)) {
             // Boxed, or every long poll would carry room for this state.
-            Box::pin(self.read_news(&shard)).await
+            Box::pin(self.read_news(shard)).await
         } else {
-            Readings { partitions: self.read_within(&shard, 0, false).await, memory: None }
-        };
-        (self, readings)
+            Readings { partitions: Box::pin(self.read_within(shard, 0, false)).await, memory: None }
+        }
     }
 
     /// Takes the memory that is free, but at least that of one batch, and reads into it.
     async fn read_news(&mut self, shard: &Shard) -> Readings {
-        let free_bytes =
-            if self.is_known_reader { self.pool.free_bytes() } else { self.pool.spare_bytes() };
-        let least_bytes = USUAL_BATCH_BYTES.min(self.pool.half_bytes());
+        let free_bytes = if self.limits.is_known_reader {
+            self.limits.pool.free_bytes()
+        } else {
+            self.limits.pool.spare_bytes()
+        };
+        let least_bytes = USUAL_BATCH_BYTES.min(self.limits.pool.half_bytes());
         let mut wanted_bytes = self.max_bytes.min(free_bytes).max(least_bytes);
         let start = self.cursors.clone();
         // While memory is short, a consumer at the end of its logs goes on within its allowance.
@@ -97,7 +103,7 @@ impl Share {
             if read_bytes <= wanted_bytes {
                 memory.shrink_to(read_bytes);
                 if read_bytes > 0 {
-                    _ = self.has_records.set(());
+                    _ = self.limits.has_records.set(());
                 }
                 return Readings { partitions, memory: Some(memory) };
             }
@@ -113,9 +119,9 @@ impl Share {
     async fn reserve(&self, bytes: usize) -> Option<Reservation> {
         tokio::select! {
             biased;
-            memory = self.pool.reserve(bytes), if self.is_known_reader => Some(memory),
-            memory = self.pool.reserve_spare(bytes), if !self.is_known_reader => Some(memory),
-            _ = self.has_records.wait() => None,
+            memory = self.limits.pool.reserve(bytes), if self.limits.is_known_reader => Some(memory),
+            memory = self.limits.pool.reserve_spare(bytes), if !self.limits.is_known_reader => Some(memory),
+            _ = self.limits.has_records.wait() => None,
             () = net::sleep(MEMORY_WAIT) => None,
         }
     }
@@ -131,14 +137,17 @@ impl Share {
         let (mut readings, mut left_bytes) =
             (Vec::with_capacity(self.cursors.len()), max_bytes.min(self.max_bytes));
         // This shard cannot know whether an earlier partition has data on another.
-        let mut at_least_one = is_reserved;
+        let (mut at_least_one, isolation) = (is_reserved, self.limits.isolation);
         for cursor in &mut self.cursors {
-            let is_barred =
-                !is_reserved && left_bytes > 0 && cursor.is_behind_the_cache(shard).await;
+            let is_barred = !is_reserved
+                && left_bytes > 0
+                && cursor.is_behind_the_cache(shard, isolation).await;
             let room_bytes = if is_barred { 0 } else { left_bytes };
             let is_last_room = !is_barred && room_bytes < cursor.room_bytes;
-            let reading =
-                as_of_version(cursor.read(shard, room_bytes, at_least_one).await, self.version);
+            let reading = as_of_version(
+                cursor.read(shard, isolation, room_bytes, at_least_one).await,
+                self.limits.version,
+            );
             if let Ok(reading) = &reading {
                 at_least_one &= reading.batches.is_empty();
                 // The rest is given up, or each later partition would read a batch only to drop it.
@@ -165,14 +174,23 @@ fn as_of_version(reading: Result<Reading, PartitionError>, version: i16) -> Resu
 }
 
 impl Cursor {
-    fn has_news(&self, shard: &Shard) -> bool {
+    /// Whether a read would tell the client nothing.
+    pub(super) fn is_up_to_date(&self, shard: &Shard, isolation: Isolation) -> bool {
+        self.last_fetched_epoch.is_none()
+            && self.seen.is_some_and(|seen| {
+                self.offset == seen.end(isolation)
+                    && shard.engine.bounds(self.partition, self.epoch) == Ok(seen)
+            })
+    }
+
+    fn has_records(&self, shard: &Shard, isolation: Isolation) -> bool {
         let bounds = shard.engine.bounds(self.partition, self.epoch);
-        bounds.is_ok_and(|bounds| self.offset < bounds.end(self.isolation))
+        bounds.is_ok_and(|bounds| self.offset < bounds.end(isolation))
     }
 
     /// A fetch of no bytes reads nothing.
-    async fn is_behind_the_cache(&self, shard: &Shard) -> bool {
-        let Self { partition, epoch, isolation, offset, .. } = *self;
+    async fn is_behind_the_cache(&self, shard: &Shard, isolation: Isolation) -> bool {
+        let Self { partition, epoch, offset, .. } = *self;
         let fetched =
             shard.engine.fetch_isolated(partition, epoch, isolation, offset, 0, false).await;
         fetched.is_ok_and(|fetched| fetched.is_old)
@@ -181,6 +199,7 @@ impl Cursor {
     async fn read(
         &mut self,
         shard: &Shard,
+        isolation: Isolation,
         room_bytes: usize,
         at_least_one: bool,
     ) -> Result<Reading, PartitionError> {
@@ -188,7 +207,7 @@ impl Cursor {
             return Ok(diverged);
         }
         let max_bytes = room_bytes.min(self.room_bytes);
-        let Self { partition, epoch, isolation, offset, .. } = *self;
+        let Self { partition, epoch, offset, .. } = *self;
         let (began, commits) = (Instant::now(), shard.engine.commits());
         let fetched = shard
             .engine

@@ -4,7 +4,7 @@
 
 mod cluster;
 mod coordinators;
-mod scene;
+pub(super) mod scene;
 mod subtleties;
 mod topics;
 

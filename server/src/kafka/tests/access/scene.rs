@@ -15,7 +15,7 @@ use crate::security::acl::ResourceType::{Cluster, Group, Topic, TransactionalId}
 use crate::security::acl::tests::{allow, index};
 use crate::security::acl::{Acl, CLUSTER};
 
-pub(super) const AUTHORIZER: &str =
+pub(in crate::kafka::tests) const AUTHORIZER: &str =
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
 pub(super) struct Scene {
