@@ -195,6 +195,8 @@ impl Quorum {
     /// a voter, since starting nodes look for the controller only among the voters.
     pub(super) async fn yield_if_out_of_reach(&self) {
         if !self.is_voter() {
+            // A round of replication first shows which voters have the whole log.
+            _ = self.latest().await;
             tracing::info!("this controller has been removed from the voters, so it hands over");
             return self.hand_over().await;
         } else if self.voters().len() == 1 {

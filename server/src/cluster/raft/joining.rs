@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use stave_protocol::BrokerId;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::probing::Reports;
 use super::wire::{Admission, Applicant, Message, Reply, Report};
@@ -35,11 +35,17 @@ impl Quorum {
 
     /// Joins, and from then on watches for what would end this node's membership.
     pub(super) async fn stay_joined(&self) -> Result<Infallible, StopReason> {
+        let mut leaders = self.leaders();
         self.join().await?;
         self.joined.send_replace(true);
         let mut has_compared = false;
         loop {
-            sleep(REVIEW_INTERVAL).await;
+            let leads_without_a_vote = async {
+                while leaders.changed().await.is_ok() && (self.is_voter() || !self.raft.is_leader())
+                {
+                }
+            };
+            _ = timeout(REVIEW_INTERVAL, leads_without_a_vote).await;
             if self.raft.is_leader() {
                 tokio::join!(self.probe_voters(|_| false), self.yield_if_out_of_reach()).0?;
                 self.finish_membership_change().await;
