@@ -11,8 +11,8 @@
 mod harness;
 mod rig;
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
 
 use harness::client::Client;
 use harness::wire::{Socket, batch};
@@ -20,12 +20,9 @@ use harness::{WAIT_TIMEOUT, eventually, until};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 use rdkafka::admin::{NewTopic, TopicReplication};
-use rig::{Load, executable, latency, measure, start, status_mb};
+use rig::{Load, Scenario, cpu_seconds, latency, measure, start, status_mb};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use stave_bench::LocalCluster;
-
-/// A name, a function and the size that it is given by default.
-type Scenario = (&'static str, fn(u64), u64);
 
 /// They run in this order. `partitions` is last because its descriptor limit cannot be undone.
 const SCENARIOS: [Scenario; 5] = [
@@ -47,19 +44,7 @@ const IDLE_TIME: Duration = Duration::from_secs(10);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 
 fn main() {
-    let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
-    let names = SCENARIOS.map(|(name, ..)| name);
-    for word in &words {
-        let is_known = names.contains(&word.as_str()) || word.parse::<u64>().is_ok();
-        assert!(is_known, "{word} is not a size, or one of {names:?}");
-    }
-    println!("{}", executable().display());
-    for (name, scenario, size) in SCENARIOS {
-        let mut rest = words.iter().skip_while(|&word| word != name);
-        if words.is_empty() || rest.next().is_some() {
-            scenario(rest.next().and_then(|word| word.parse().ok()).unwrap_or(size));
-        }
-    }
+    rig::run_scenarios(&SCENARIOS);
 }
 
 /// What a topic of `count` partitions costs to create, to keep, and to a producer of another topic.
@@ -229,11 +214,4 @@ fn memory(cluster: &LocalCluster) -> String {
 
 fn each_broker(cluster: &LocalCluster, figure: impl Fn(u32) -> f64) -> Vec<f64> {
     (1..=cluster.site().brokers).map(|node| figure(cluster.pid(node).unwrap())).collect()
-}
-
-/// User and system time, which Linux gives in hundredths of a second.
-fn cpu_seconds(pid: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    times.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }

@@ -97,3 +97,32 @@ pub(crate) fn status_mb(pid: u32, field: &str) -> f64 {
     let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     value.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
+
+/// User and system time, which Linux gives in hundredths of a second.
+#[allow(dead_code, reason = "not every benchmark shows CPU time")]
+pub(crate) fn cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    times.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+}
+
+/// A name, a function and the size that it is given by default.
+pub(crate) type Scenario = (&'static str, fn(u64), u64);
+
+/// Runs the scenarios that the arguments name, each with the size that follows it, or else all.
+#[allow(dead_code, reason = "not every benchmark has sizes")]
+pub(crate) fn run_scenarios(scenarios: &[Scenario]) {
+    let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = Vec::from_iter(scenarios.iter().map(|&(name, ..)| name));
+    for word in &words {
+        let is_known = names.contains(&word.as_str()) || word.parse::<u64>().is_ok();
+        assert!(is_known, "{word} is not a size, or one of {names:?}");
+    }
+    println!("{}", executable().display());
+    for &(name, scenario, size) in scenarios {
+        let mut rest = words.iter().skip_while(|&word| word != name);
+        if words.is_empty() || rest.next().is_some() {
+            scenario(rest.next().and_then(|word| word.parse().ok()).unwrap_or(size));
+        }
+    }
+}

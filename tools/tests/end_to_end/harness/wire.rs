@@ -51,7 +51,7 @@ impl Socket {
         }
     }
 
-    fn read(&mut self, into: &mut [u8]) -> io::Result<()> {
+    pub(crate) fn read(&mut self, into: &mut [u8]) -> io::Result<()> {
         match &mut self.1 {
             Some(session) => Stream::new(session, &mut self.0).read_exact(into),
             None => self.0.read_exact(into),
