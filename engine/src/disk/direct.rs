@@ -1,10 +1,10 @@
 //! The real disk: io_uring, with every file opened `O_DIRECT | O_DSYNC`.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +12,10 @@ use std::{fs, io};
 
 use futures::lock::{Mutex, MutexGuard};
 use glommio::GlommioError;
-use glommio::io::{DmaFile, OpenOptions, OwnedDmaFile};
+use glommio::io::{DmaBuffer, DmaFile, OpenOptions, OwnedDmaFile};
 use rustix::fs::{FallocateFlags, fallocate, syncfs};
 
+use super::committer::Committer;
 use super::{BLOCK, Blocks, Directories, Disk, DiskError, Reserve, a_few_at_a_time};
 
 const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -38,6 +39,8 @@ pub struct DirectDisk {
     uses: Cell<u64>,
     /// glommio panics if a file's name goes away while it is opening that file.
     name_locks: [Mutex<()>; 64],
+    committer: OnceCell<Committer>,
+    is_polling: Cell<bool>,
 }
 
 impl DirectDisk {
@@ -55,7 +58,14 @@ impl DirectDisk {
             max_open_files,
             uses: Cell::new(0),
             name_locks: std::array::from_fn(|_| Mutex::new(())),
+            committer: OnceCell::new(),
+            is_polling: Cell::new(false),
         }
+    }
+
+    /// Says whether the shard stays awake while it commits. If so, no commit puts it to sleep.
+    pub fn set_polling(&self, is_polling: bool) {
+        self.is_polling.set(is_polling);
     }
 
     /// The data directories.
@@ -151,6 +161,25 @@ impl DirectDisk {
         }
     }
 
+    /// Allocates a range and fills a buffer for it, which `write` must write.
+    async fn write_with(
+        &self,
+        name: &str,
+        position: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+        write: impl AsyncFnOnce(&DmaFile, DmaBuffer) -> io::Result<usize>,
+    ) -> io::Result<()> {
+        assert!(position.is_multiple_of(BLOCK) && (length as u64).is_multiple_of(BLOCK));
+        let (open, end) = (self.open(name, true).await?, position + length as u64);
+        self.with_space(name, async || self.extend(name, &open, end).await).await?;
+        let mut buffer = open.file.alloc_dma_buffer(length);
+        fill(buffer.as_bytes_mut());
+        let written = write(&open.file, buffer).await?;
+        // A direct write to a file stops short only when there is no room for the rest.
+        if written < length { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
     async fn attempt<T>(
         &self,
         operation: &'static str,
@@ -169,18 +198,31 @@ impl Disk for DirectDisk {
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError> {
-        assert!(position.is_multiple_of(BLOCK) && (length as u64).is_multiple_of(BLOCK));
-        let work = async {
-            let open = self.open(name, true).await?;
-            let (file, end) = (&open.file, position + length as u64);
-            self.with_space(name, async || self.extend(name, &open, end).await).await?;
-            let mut buffer = file.alloc_dma_buffer(length);
-            fill(buffer.as_bytes_mut());
-            let written = file.write_at(buffer, position).await.map_err(cause)?;
-            // A direct write to a file stops short only when there is no room for the rest.
-            if written < length { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
-        };
-        self.attempt("write", name, work).await
+        let write =
+            async |file: &DmaFile, buffer| file.write_at(buffer, position).await.map_err(cause);
+        self.attempt("write", name, self.write_with(name, position, length, fill, write)).await
+    }
+
+    async fn commit(
+        &self,
+        name: &str,
+        position: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), DiskError> {
+        let (committer, may_block) =
+            (self.committer.get_or_init(Committer::new), !self.is_polling.get());
+        let write =
+            async |file: &DmaFile, buffer| committer.write(file, buffer, position, may_block).await;
+        self.attempt("write", name, self.write_with(name, position, length, fill, write)).await
+    }
+
+    async fn pause_after_commit(&self) {
+        if let Some(pause) =
+            self.committer.get().map(Committer::pause).filter(|pause| !pause.is_zero())
+        {
+            glommio::timer::sleep(pause).await;
+        }
     }
 
     async fn write_many(&self, mut writes: Vec<Blocks>) -> Result<(), DiskError> {
@@ -285,21 +327,25 @@ impl Disk for DirectDisk {
 /// Writes through the page cache, and then calls syncfs(2), which reports any failed write-back since
 /// its descriptor was opened.
 fn write_and_sync(directories: &Directories, writes: &[Blocks]) -> Result<(), DiskError> {
-    let roots = directories.placement.roots();
-    let failed = |operation, path: &PathBuf, cause| DiskError::new(operation, path.clone(), cause);
-    let open = |root| fs::File::open(root).map_err(|cause| failed("open", root, cause));
-    let (file_systems, mut buffer) =
-        (roots.iter().map(open).collect::<Result<Vec<_>, _>>()?, Vec::new());
+    let failed = |operation, path: &Path, cause| DiskError::new(operation, path.to_owned(), cause);
+    let (mut parents, mut buffer) = (HashMap::new(), Vec::new());
     for blocks in writes {
+        let path = directories.placement.path(&blocks.name);
+        // The subdirectory may be on another file system than the directory that has it.
+        let parent = path.parent().expect("a name has a subdirectory");
+        if !parents.contains_key(parent) {
+            let directory =
+                fs::File::open(parent).map_err(|cause| failed("open", parent, cause))?;
+            parents.insert(parent.to_owned(), directory);
+        }
         buffer.resize(blocks.padded_length(), 0);
         blocks.fill(&mut buffer);
-        let path = directories.placement.path(&blocks.name);
         let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(&path);
         let written = file.and_then(|file| file.write_all_at(&buffer, blocks.position));
         written.map_err(|cause| failed("write", &path, cause))?;
     }
-    roots.iter().zip(file_systems).try_for_each(|(root, directory)| {
-        syncfs(directory).map_err(|cause| failed("sync", root, cause.into()))
+    parents.iter().try_for_each(|(path, directory)| {
+        syncfs(directory).map_err(|cause| failed("sync", path, cause.into()))
     })
 }
 
@@ -319,7 +365,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 }
 
 /// The kernel's own error. glommio's conversion keeps its text and drops its number.
-fn cause(error: GlommioError<()>) -> io::Error {
+pub(super) fn cause(error: GlommioError<()>) -> io::Error {
     match error {
         GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),

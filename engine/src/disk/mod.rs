@@ -1,8 +1,10 @@
 //! All of the engine's file IO goes through the [`Disk`] trait.
 
+mod committer;
 mod direct;
 #[cfg(any(test, feature = "simulation"))]
 mod memory;
+mod pacing;
 mod placement;
 mod read_only;
 mod reserve;
@@ -80,6 +82,20 @@ pub trait Disk {
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError>;
+
+    /// [`Self::write`], for a journal group. There is one at a time, and producers are waiting for it.
+    async fn commit(
+        &self,
+        name: &str,
+        position: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), DiskError> {
+        self.write(name, position, length, fill).await
+    }
+
+    /// Waits, after a commit, until the disk is ready for the next.
+    async fn pause_after_commit(&self) {}
 
     /// Writes to any number of files, none of which is in use. This is for recovery.
     async fn write_many(&self, writes: Vec<Blocks>) -> Result<(), DiskError> {

@@ -16,6 +16,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::rc::Rc;
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -48,6 +49,10 @@ pub struct Engine<D> {
     checkpoint: Cell<Option<Checkpoint>>,
     /// Limits consumers to two disk reads at once, which leaves the device's queue to commits.
     readers: Semaphore,
+    /// Each producer that waits for its acknowledgement holds a clone.
+    producers: Rc<()>,
+    /// How many commits had begun when [`Self::until_commit_begins`] last returned.
+    commits_seen: Cell<u64>,
 }
 
 impl<D: Disk> Engine<D> {
@@ -65,6 +70,8 @@ impl<D: Disk> Engine<D> {
             waiters: Waiters::default(),
             checkpoint: Cell::new(None),
             readers: Semaphore::new(2),
+            producers: Rc::default(),
+            commits_seen: Cell::new(0),
         }
     }
 
@@ -117,6 +124,7 @@ impl<D: Disk> Engine<D> {
             let mut commit =
                 self.until(Wake::Commit, || self.manager.borrow_mut().store.take_commit()).await;
             let began = (self.clock)().monotonic;
+            self.waiters.wake(Wake::CommitBegan);
             commit.run(&self.disk).await?;
             self.step(|manager, now| {
                 let advanced = manager.store.finish_commit(&commit);
@@ -126,6 +134,7 @@ impl<D: Disk> Engine<D> {
                 self.checkpoint.set(commit.checkpoint.take());
                 self.waiters.wake(Wake::Checkpoint);
             }
+            self.disk.pause_after_commit().await;
         }
     }
 
@@ -148,6 +157,19 @@ impl<D: Disk> Engine<D> {
             let take = || self.manager.borrow_mut().store.take_removable();
             self.disk.remove(&self.until(Wake::Removals, take).await).await?;
         }
+    }
+
+    /// Waits for the start of the next commit, unless one has begun since the last call. Only one
+    /// task may use this.
+    pub async fn until_commit_begins(&self) {
+        let begun = || self.manager.borrow().store.commit_counter.div_ceil(2);
+        let is_new = || (self.commits_seen.replace(begun()) != begun()).then_some(());
+        self.until(Wake::CommitBegan, is_new).await;
+    }
+
+    /// Whether a commit is running, or a producer is waiting for its acknowledgement.
+    pub fn is_answer_due(&self) -> bool {
+        self.manager.borrow().store.commit_counter % 2 == 1 || Rc::strong_count(&self.producers) > 1
     }
 
     /// Runs the timers. A few calls a second are enough.
@@ -215,6 +237,7 @@ impl<D: Disk> Engine<D> {
     /// Waits until a batch is as safe as its producer asked, or this shard cannot make it so.
     pub async fn acknowledged(&self, appended: &Appended) -> Result<(), PartitionError> {
         let answer = || self.manager.borrow().acknowledgement(appended);
+        let _waiting = self.producers.clone();
         self.until(Wake::Partition(appended.partition), answer).await
     }
 

@@ -142,7 +142,9 @@ impl Traces {
     }
 
     pub(crate) fn take(&mut self, end: Offset, now: Duration) -> Option<Timeline> {
-        let trace = self.0.remove(self.0.binary_search_by_key(&end, |trace| trace.end).ok()?)?;
+        let search = || self.0.binary_search_by_key(&end, |trace| trace.end).ok();
+        let index = if self.0.front()?.end == end { 0 } else { search()? };
+        let trace = self.0.remove(index)?;
         let (released_at, last) = (trace.released_at?, trace.legs.last()?);
         Some(Timeline {
             last_replica: trace.missing.unwrap_or(last.replica),

@@ -104,6 +104,7 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wake {
     Commit,
+    CommitBegan,
     Checkpoint,
     Removals,
     Room,

@@ -144,7 +144,7 @@ pub(super) struct Group {
 impl Group {
     pub(super) async fn write(&self, disk: &impl Disk, journal: &str) -> Result<(), DiskError> {
         let length = block_end(self.bytes as u64) as usize;
-        disk.write(journal, self.position, length, |buffer| self.fill(buffer)).await
+        disk.commit(journal, self.position, length, |buffer| self.fill(buffer)).await
     }
 
     fn fill(&self, buffer: &mut [u8]) {

@@ -91,11 +91,17 @@ pub(crate) struct Store {
 }
 
 /// What the next commit will make durable.
-#[derive(Default)]
 struct Pending {
     records: Vec<u8>,
     logs: BTreeSet<PartitionId>,
     batch_bytes: usize,
+}
+
+impl Default for Pending {
+    /// It has room for the records of a few small appends, so that most commits allocate once.
+    fn default() -> Self {
+        Self { records: Vec::with_capacity(512), logs: BTreeSet::new(), batch_bytes: 0 }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

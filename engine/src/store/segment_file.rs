@@ -12,7 +12,7 @@ use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
 use stave_protocol::PartitionId;
 use stave_protocol::batch::{Batch, Header};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::envelope;
 use crate::disk::{BLOCK, Disk, DiskError, WRITES_IN_FLIGHT};
@@ -32,6 +32,17 @@ pub(super) const INDEX_MAGIC: [u8; 8] = *b"STAVEIDX";
 pub(crate) struct SegmentFile {
     pub(crate) partition: PartitionId,
     pub(crate) id: SegmentId,
+}
+
+/// What a seal covers, beside the partition's index. It is aligned, so that it is summed by words.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Sealed {
+    topic: [u8; 16],
+    id: u64,
+    position: u64,
+    fields: [u8; Header::CRC_START],
+    padding: [u8; 7],
 }
 
 impl SegmentFile {
@@ -56,14 +67,11 @@ impl SegmentFile {
 
     /// Seals a header, or unseals a sealed one.
     pub(super) fn toggle_seal(&self, mut header: Header, position: u64) -> Header {
-        let sealed: [&[u8]; 4] = [
-            self.partition.topic.0.as_bytes(),
-            &self.id.0.to_le_bytes(),
-            &position.to_le_bytes(),
-            &header.as_bytes()[..Header::CRC_START],
-        ];
-        let index = self.partition.index.cast_unsigned();
-        header.crc ^= sealed.into_iter().fold(index, crc32c::crc32c_append);
+        let (topic, id) = (*self.partition.topic.0.as_bytes(), self.id.0.to_le());
+        let fields = *header.as_bytes().first_chunk().expect("a header has these fields");
+        let sealed = Sealed { topic, id, position: position.to_le(), fields, padding: [0; 7] };
+        let bytes = &sealed.as_bytes()[..std::mem::offset_of!(Sealed, padding)];
+        header.crc ^= crc32c::crc32c_append(self.partition.index.cast_unsigned(), bytes);
         header
     }
 
@@ -143,7 +151,8 @@ impl Extent {
         if start < FILE_HEADER_BYTES {
             place(0, &envelope::wrap(SEGMENT_MAGIC, &envelope::encode(&self.file)));
         }
-        for (position, batch) in &self.batches {
+        let first = self.batches.partition_point(|(at, batch)| at + batch.size() as u64 <= start);
+        for (position, batch) in self.batches[first..].iter().take_while(|(at, _)| *at < end) {
             place(*position, self.file.toggle_seal(batch.header, *position).as_bytes());
             place(position + Header::BYTES as u64, &batch.body);
         }

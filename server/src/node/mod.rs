@@ -5,6 +5,7 @@ mod doctor;
 pub(crate) mod executor;
 mod kernel;
 pub mod offline;
+mod polling;
 pub(crate) mod port;
 pub mod probe;
 mod shard_thread;
@@ -110,6 +111,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             inbox,
             links,
             recovered,
+            may_poll: polling::has_cpus_for(config.shards),
             listeners: std::mem::take(&mut listeners),
             recovery: recovery.take(),
         };

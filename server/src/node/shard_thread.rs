@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use stave_engine::{DirectDisk, Engine, Recovered, Recovery};
 use stave_protocol::{Problem, ShardId};
 
-use super::disk_failure;
+use super::{disk_failure, polling};
 use crate::cluster::control::Control;
 use crate::cluster::controller::NodeClock;
 use crate::cluster::raft::machine_date_ms;
@@ -33,6 +33,7 @@ pub(super) struct ShardThread {
     pub(super) inbox: Inbox,
     pub(super) links: flume::Receiver<net::Connection>,
     pub(super) recovered: Recovered,
+    pub(super) may_poll: bool,
     /// The first shard accepts clients for all.
     pub(super) listeners: Vec<(Arc<str>, TcpListener)>,
     /// The first shard also ends the recovery.
@@ -62,6 +63,9 @@ impl ShardThread {
         net::spawn(follow_metadata(shard.clone(), clock.clone())).detach();
         net::spawn(propose(shard.clone())).detach();
         net::spawn(tick(shard.clone(), clock)).detach();
+        if self.may_poll {
+            net::spawn(polling::poll_for_answers(engine.clone())).detach();
+        }
         let sender = shard.clone();
         net::spawn(async move { transactions::send_markers(&sender).await }).detach();
         net::spawn(peers::dial_leaders(shard.clone())).detach();
