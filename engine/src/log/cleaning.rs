@@ -15,7 +15,7 @@ use crate::{Compaction, Moment};
 const HORIZONS_PER_RETENTION: i64 = 8;
 const MAX_HORIZONS: usize = 16;
 
-/// Two points in a compacted log. `purged` is never the greater.
+/// Two points in a compacted log. In a target, `purged` is never the greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CleanerOffsets {
     /// The records below this have replaced all earlier ones with their keys, and none of them is

@@ -6,8 +6,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::disk::{BLOCK, Disk, DiskError, block_end};
 
-/// A file has the oldest version that can describe it.
-const VERSION_MAX: u32 = 2;
+/// Only a manifest and its parts, whose magics start with this, have a second version.
+const MANIFEST_PREFIX: &[u8] = b"STAVEM";
 /// A large file is written this much at a time.
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -64,7 +64,8 @@ pub(super) fn unwrap(magic: [u8; 8], bytes: &[u8]) -> Result<(u32, &[u8]), Unrea
         return Err(Unreadable::Damaged);
     }
     match header.version.get() {
-        version @ 1..=VERSION_MAX => Ok((version, body)),
+        1 => Ok((1, body)),
+        2 if magic.starts_with(MANIFEST_PREFIX) => Ok((2, body)),
         version => Err(Unreadable::Newer { version }),
     }
 }

@@ -58,7 +58,8 @@ pub(super) struct Manifest {
     total_bytes: usize,
     /// The logs that were deleted since the last checkpoint.
     deleted: Vec<PartitionId>,
-    /// How many bytes of old logs may be copied. It builds up until it covers the oldest.
+    /// Each checkpoint earns the right to copy some bytes of old logs. What it cannot use, because
+    /// the oldest log is larger, is kept here for the next.
     credit_bytes: usize,
 }
 
@@ -108,7 +109,8 @@ impl Manifest {
         {
             *count += 1;
             envelope::encode_to(encoded, change);
-            // What a truncation does depends on HW, whose changes are recorded only with each commit.
+            // What a truncation does depends on HW, which is recorded only with each commit. It might
+            // replay differently, so the whole log is copied.
             if encoded.len() >= saved.bytes || matches!(change, Change::Truncate(_)) {
                 saved.changes = None;
             }
@@ -266,7 +268,8 @@ fn apply_part(number: u64, mut body: &[u8], logs: &mut BTreeMap<PartitionId, Log
     let head = take::<PartHead>(&mut body).filter(|head| head.number == number)?;
     head.deleted.iter().for_each(|partition| drop(logs.remove(partition)));
     for (partition, count) in head.changed {
-        // If the log's earlier copy has gone with its part, a later part has another or deletes it.
+        // The log is unknown if its last whole copy was in a part that is no longer listed. A later
+        // part then has a newer copy, or deletes the log.
         let mut log = logs.get_mut(&partition);
         for _ in 0..count {
             let change = take(&mut body)?;

@@ -197,6 +197,12 @@ impl Reservation {
         self.bytes
     }
 
+    /// Takes over another reservation. Both must be within the limit of the same pool.
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.permit.merge(other.permit);
+        self.bytes += other.bytes;
+    }
+
     /// Releases all but `bytes`. The one permit of a reservation outside the limit stays.
     pub(crate) fn shrink_to(&mut self, bytes: usize) {
         self.bytes = self.bytes.min(bytes);

@@ -81,7 +81,7 @@ impl Updates {
         self.applied = image.clone();
         engine.update(update);
 
-        // The shard has stopped writing to these logs, so their ends hold for the whole leader epoch.
+        // The shard has stopped appending to these logs, so no end can fall in this leader epoch.
         let report = |(partition, leader_epoch)| {
             let (last_epoch, offset) = engine.intact_end(partition)?;
             Some(ReplicaReport {

@@ -40,6 +40,8 @@ pub(super) struct Cleaner {
     unsaved: BTreeSet<PartitionId>,
     /// The running pass may have read what a patch has changed since.
     is_outdated: bool,
+    /// Logs whose last pass filled the disk. Their next makes do without a scratch file.
+    short_of_space: BTreeSet<PartitionId>,
     next_survey: Duration,
     paused_until: Duration,
 }
@@ -233,6 +235,7 @@ impl Cleaner {
     pub(super) fn pause(&mut self, cx: &mut Context<'_>) -> Outcome {
         if let Some(pass) = &self.pass {
             tracing::warn!(partition = %pass.partition, "the disk is too full for compaction");
+            self.short_of_space.insert(pass.partition);
             self.paused_until =
                 cx.now.monotonic + cx.config.cleaner_backoff * PAUSE_AFTER_FULL_DISK;
         }
@@ -257,6 +260,7 @@ impl Cleaner {
 
     /// A log with a corrupt range waits for its repair, because a pass would fail there.
     fn begin_pass(&mut self, cx: &mut Context<'_>, partition: PartitionId) {
+        let may_spill = !self.short_of_space.remove(&partition);
         let Some(stored) = cx.store.find(partition) else { return };
         let log = &stored.log;
         if !log.needs_cleaning() || cx.corrupt.awaits_repair(partition, log) {
@@ -268,7 +272,7 @@ impl Cleaner {
         // The cache gives up what the map takes, so the shard's memory does not grow.
         let keys = Keys::new(offsets, cx.config.cache_bytes / 2, secret);
         let cache_bytes = cx.config.cache_bytes.saturating_sub(keys.bytes());
-        let spill_name = cx.store.new_scratch_name(partition);
+        let spill_name = may_spill.then(|| cx.store.new_scratch_name(partition));
         let StoredLog { log, generation, .. } = cx.store.get(partition);
         self.pass = Some(Pass::new(partition, *generation, log, keys, spill_name));
         if log.open_segment().is_some_and(|open| open.offsets.start < target) {

@@ -24,7 +24,7 @@ pub(super) struct Pass {
     pub(super) partition: PartitionId,
     /// The log's generation after this pass's latest change to it.
     pub(super) generation: u64,
-    /// Where the pass will end: short of the target if even a spill has no room for the keys.
+    /// Where the pass will end: short of the target if there is no room for all the keys.
     pub(super) reach: CleanerOffsets,
     /// The next offset to map or, in the second phase, to rewrite.
     pub(super) next: Offset,
@@ -35,7 +35,7 @@ pub(super) struct Pass {
     /// Whether the pass has kept a tombstone or a marker that has no delete horizon yet.
     pub(super) needs_delete_horizon: bool,
     pub(super) keys: Keys,
-    /// The name for a spill's file, until there is one.
+    /// The name for a spill's file, while the pass may still begin one.
     spill_name: Option<String>,
     /// The work done in the current step.
     work: usize,
@@ -51,7 +51,7 @@ impl Pass {
         generation: u64,
         log: &Log,
         keys: Keys,
-        spill_name: String,
+        spill_name: Option<String>,
     ) -> Self {
         let (reach, next) = (log.cleaning.target, log.cleaning.done.cleaned.max(log.start));
         Self {
@@ -63,7 +63,7 @@ impl Pass {
             output_from: next,
             needs_delete_horizon: false,
             keys,
-            spill_name: Some(spill_name),
+            spill_name,
             work: 0,
         }
     }
@@ -104,7 +104,10 @@ impl Pass {
                 None if self.map(&batch, log).is_break() => break,
                 None => {}
                 Some(_) if known_end.is_some_and(|known| known < batch.end_offset()) => {
-                    self.keys.spill.iter_mut().for_each(|spill| spill.want(batch.end_offset()));
+                    self.keys
+                        .spill
+                        .iter_mut()
+                        .for_each(|spill| spill.want(batch.base_offset()..batch.end_offset()));
                     break;
                 }
                 Some(output) => {

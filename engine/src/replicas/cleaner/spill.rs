@@ -8,6 +8,7 @@
 //! 3. Those stacks give their offsets back oldest first, which is the order of the rewrite.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use stave_protocol::Offset;
 use zerocopy::little_endian::{I64, U128};
@@ -55,8 +56,8 @@ pub(super) struct Spill {
     /// Records before this replace none, so their keys need no room.
     dirty_from: Offset,
     phase: Phase,
-    /// The rewrite waits to know about the records before this.
-    wanted_end: Offset,
+    /// The batch that the rewrite last waited to know about.
+    wanted: Range<Offset>,
     /// The bucket whose top chunk is being read.
     reading: usize,
 }
@@ -65,7 +66,7 @@ impl Spill {
     /// `memory_bytes` must be enough for `bucket_keys_max` digests.
     pub(super) fn new(
         name: String,
-        dirty: std::ops::Range<Offset>,
+        dirty: Range<Offset>,
         bucket_keys_max: usize,
         memory_bytes: usize,
     ) -> Self {
@@ -79,7 +80,7 @@ impl Spill {
             bucket_keys_max,
             dirty_from: dirty.start,
             phase: Phase::Collecting { recent: vec![None; bucket_keys_max.min(RECENT_MAX) / 2] },
-            wanted_end: Offset(0),
+            wanted: Range::default(),
             reading: 0,
         }
     }
@@ -148,7 +149,7 @@ impl Spill {
                     // Reading ahead saves most steps from stopping short.
                     let is_low = |Bucket { stack, .. }: &Bucket| {
                         stack.top.is_some_and(|top| stack.buffer.len() < top.bytes / 4)
-                            || known_end(stack) < self.wanted_end
+                            || known_end(stack) < self.wanted.end
                     };
                     return self.read(self.buckets.iter().position(is_low)?);
                 }
@@ -177,6 +178,9 @@ impl Spill {
                     self.file.push(replaced, offset.as_bytes());
                 }
             }
+        } else {
+            // Retention may have removed any number of records that the rewrite will never ask about.
+            pop_before(stack, self.wanted.start);
         }
         Some(())
     }
@@ -186,20 +190,25 @@ impl Spill {
         self.buckets.iter().map(|bucket| known_end(&bucket.stack)).min().expect("it has buckets")
     }
 
-    pub(super) fn want(&mut self, end: Offset) {
-        self.wanted_end = end;
+    pub(super) fn want(&mut self, batch: Range<Offset>) {
+        self.wanted = batch;
     }
 
     /// Asked in the log's order.
     pub(super) fn is_replaced(&mut self, digest: Digest, offset: Offset) -> bool {
         let index = self.bucket_of(digest);
-        let stack = &mut self.buckets[index].stack;
-        loop {
-            match stack.buffer.last_chunk().map(|&next| i64::from_le_bytes(next)) {
-                Some(next) if next < offset.0 => _ = stack.pop::<8>(),
-                next => return next == Some(offset.0),
-            }
+        pop_before(&mut self.buckets[index].stack, offset) == Some(offset)
+    }
+}
+
+/// Drops a stack's replaced offsets that are before `offset`, and returns the next.
+fn pop_before(stack: &mut Stack, offset: Offset) -> Option<Offset> {
+    loop {
+        let next = Offset(i64::from_le_bytes(*stack.buffer.last_chunk()?));
+        if next >= offset {
+            return Some(next);
         }
+        stack.pop::<8>();
     }
 }
 

@@ -9,8 +9,8 @@ use crate::disk::{Blocks, block_end};
 
 /// How much is buffered for one write.
 const WRITE_BYTES: usize = 256 << 10;
-/// A checksum, and the place of the chunk below.
-const HEADER_BYTES: usize = 16;
+/// A chunk starts with the place of the chunk below, and ends with a checksum.
+const OVERHEAD_BYTES: usize = 16;
 
 /// Where a chunk is in the file.
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ impl StackFile {
             return;
         }
         let position = self.written_bytes + start as u64;
-        let below = stack.top.replace(Chunk { position, bytes: HEADER_BYTES + entries.len() });
+        let below = stack.top.replace(Chunk { position, bytes: OVERHEAD_BYTES + entries.len() });
         self.unwritten.put_u64_le(below.map_or(0, |chunk| chunk.position));
         self.unwritten.put_u32_le(below.map_or(0, |chunk| chunk.bytes as u32));
         self.unwritten.put_slice(&entries);

@@ -205,10 +205,17 @@ impl Repairer {
         }
         let (prefix, ranges) = (log.start..needed.start, &mut self.ranges);
         if ranges.at(partition, needed.start).is_some_and(|(_, one)| !one.is_prefix_requested) {
-            tracing::warn!(%partition, "another replica has removed tombstones up to offset {purged}, which this log has not applied: copying all offsets below {} again", needed.end);
-            ranges.add(partition, prefix.clone(), &Search::default());
-            let searches = ranges.within(partition, log.start..needed.end);
-            searches.for_each(|search| search.is_prefix_requested = true);
+            // Later ranges would each ask for their prefix in turn, so they all share this one.
+            let affected =
+                ranges.after(partition, needed.start).take_while(|(one, _)| one.start < purged);
+            let end = affected.last().map_or(needed.end, |(last, _)| last.end);
+            tracing::warn!(%partition, "another replica has removed tombstones up to offset {purged}, which this log has not applied: copying all offsets below {end} again");
+            ranges.add(
+                partition,
+                log.start..end,
+                &Search { is_readable: true, ..Search::default() },
+            );
+            ranges.within(partition, log.start..end).for_each(|one| one.is_prefix_requested = true);
         }
         ranges.overlapping(partition, &prefix).iter().any(|(_, is_lost)| !is_lost)
     }

@@ -181,6 +181,10 @@ impl Repairer {
         if self.ranges.lost_prefix(partition, &offsets).as_ref() == Some(&offsets) {
             return;
         }
+        if self.ranges.at(partition, offsets.start).is_some_and(|(_, search)| search.is_readable) {
+            self.ranges.remove(partition, offsets);
+            return;
+        }
         let (first, last) = (offsets.start, offsets.end.0 - 1);
         tracing::error!(%partition, "no replica has an intact copy of offsets {first} to {last}: consumers must seek past them");
         self.ranges.mark_lost(partition, offsets, cx.now.monotonic + cx.longest_retry());

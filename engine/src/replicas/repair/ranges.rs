@@ -19,6 +19,8 @@ pub(super) struct Search {
     /// No replica has an intact copy. Replicas are still asked now and then, because an operator may
     /// restore a file.
     pub(super) is_lost: bool,
+    /// The range is not known to be corrupt, and is copied again only for the sake of a later one.
+    pub(super) is_readable: bool,
     /// Every earlier offset of the log has been scheduled for a repair too.
     pub(super) is_prefix_requested: bool,
     /// The followers that have said, in this leader epoch, that they have no intact copy.

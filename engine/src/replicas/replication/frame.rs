@@ -88,8 +88,8 @@ pub(crate) enum Repair {
     Wanted(PullId, Range<Offset>),
     /// Format 1's answer, which says only how far the sender's log is cleaned.
     OfferedV1(PullId, Offset, Vec<Header>),
-    /// The first wanted batches that the sender can read, with how far it has cleaned its log and
-    /// how far its target purges. The answer may be one placeholder: a follower lacks those offsets,
+    /// The first wanted batches that the sender can read, with how far it has cleaned its log, and
+    /// how far tombstones may be gone from it. The answer may be one placeholder: a follower lacks those offsets,
     /// or a leader has found that no replica has them.
     Offered(PullId, CleanerOffsets, Vec<Header>),
 }

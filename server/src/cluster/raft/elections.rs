@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::joining::WARNING_INTERVAL;
 use super::timers::{Role, Timers};
@@ -196,7 +196,7 @@ impl Quorum {
     pub(super) async fn yield_if_out_of_reach(&self) {
         if !self.is_voter() {
             // A round of replication first shows which voters have the whole log.
-            _ = self.latest().await;
+            _ = timeout(self.identity.timeouts.call(), self.latest()).await;
             tracing::info!("this controller has been removed from the voters, so it hands over");
             return self.hand_over().await;
         } else if self.voters().len() == 1 {

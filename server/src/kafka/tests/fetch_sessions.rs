@@ -131,11 +131,19 @@ fn a_session_reads_nothing_once_its_right_is_revoked() {
 }
 
 #[test]
-fn a_session_is_declined_with_an_unknown_partition_or_no_spare_memory_and_frees_what_it_took() {
+fn an_unknown_partition_or_topic_closes_a_session_after_its_response() {
+    let broker = Broker::start();
+    for request in [now([(9, 0)]), fetch("missing", []).with_max_wait_ms(0)] {
+        let mut reader = Reader::open(&broker, 12);
+        assert_eq!(reader.call(request).session_id, reader.id);
+        assert_eq!(reader.call(now([])).error_code, 70);
+    }
+}
+
+#[test]
+fn a_session_frees_what_it_took_and_is_declined_with_no_spare_memory() {
     let broker = Broker::start();
     let offer = |request: FetchRequest| broker.client().call(12, &request.with_session_epoch(0));
-    assert_eq!(offer(now([(0, 0), (9, 0)])).session_id, 0);
-
     let spare_bytes = || broker.take_memory(|memory| memory.long_polls.spare_bytes());
     let (before, reader) = (spare_bytes(), Reader::open(&broker, 12));
     assert_ne!(spare_bytes(), before);

@@ -78,3 +78,28 @@ fn damage_to_the_scratch_file_removes_no_record() {
     table.cluster.resume_disk(0);
     assert_eq!(compact(&mut table), 1);
 }
+
+#[test]
+fn after_a_full_disk_the_next_pass_needs_no_scratch_file() {
+    let (mut table, mut rng) = (table(), Rng::with_seed(4));
+    table.cluster.nodes[0] = table.cluster.start(0, Some(crate::testing::stepping_disk()));
+    table.cluster.elect(0, &[]);
+    write(&mut table, (0..1500).map(|_| rng.u32(..2500)));
+    table.cluster.nodes[0].writing = None;
+    table.cluster.settle();
+    table.cluster.now.set(Duration::from_secs(1));
+    let (engine, disk) = (table.cluster.leader().clone(), table.cluster.nodes[0].disk.clone());
+    engine.tick();
+    let mut running = Box::pin(engine.run());
+    while !disk.names().iter().any(|name| name.starts_with("segments/") && name.ends_with(".draft"))
+    {
+        assert!(crate::testing::run_for(1, &mut running).is_none());
+    }
+    disk.set_full(true);
+    assert!(crate::testing::run_for(1000, &mut running).is_none());
+    disk.set_full(false);
+    drop(running);
+    table.cluster.resume_disk(0);
+    table.wait(30);
+    assert_eq!(compact(&mut table), 2);
+}

@@ -76,10 +76,12 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     };
     let session = call.session.clone();
     let charge = |bytes| meter.as_ref().map_or(0, |meter| meter.charge(&session, bytes));
+    let is_full_fetch = request.session_epoch <= 0;
+    // As in Kafka, a full fetch that is throttled opens no session.
+    let session_id = if is_full_fetch { 0 } else { request.session_id };
     let nothing = |call: &Call, throttle_time_ms| {
-        call.encode::<FetchRequest>(
-            &FetchResponse::default().with_throttle_time_ms(throttle_time_ms),
-        )
+        let empty = FetchResponse::default().with_session_id(session_id);
+        call.encode::<FetchRequest>(&empty.with_throttle_time_ms(throttle_time_ms))
     };
     // A client that is in debt gets nothing, or each new connection would be good for one more fetch.
     if let throttle_time_ms @ 1.. = charge(0) {
@@ -107,9 +109,14 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     let mut response = encode::response(&call, &fetch_session.topics, readings)?;
     let throttle_time_ms = if is_metered { charge(response.size()) } else { 0 };
     response.memory = memory;
-    // The request's memory is released first, since the session may need it.
+    // This frees most of the request's memory, which the session may need.
     call.pay_for(&mut response);
-    encode::complete(&call, &mut response, throttle_time_ms, fetch_session.keep(&call));
+    encode::complete(
+        &call,
+        &mut response,
+        throttle_time_ms,
+        fetch_session.keep(&call, is_full_fetch),
+    );
     Ok(response)
 }
 
@@ -137,14 +144,14 @@ async fn gather(
     };
     let deadline = call.received_at + wire::duration(request.max_wait_ms);
     drop(request);
-    let orders = fetch_session.order(shard, limits).await?;
+    let running = fetch_session.start(shard, limits).await?;
 
-    // Nothing cuts the first reads short, or one shard's records could always crowd out another's.
-    let mut awaited = orders.cancellations.len();
+    // Every shard's first reply is awaited, or a quick shard's records could always crowd out the others'.
+    let mut awaited = running.cancellations.len();
     fetch_session.partitions = 0;
     while awaited > 0 {
         let Reply { partitions, readings } =
-            orders.replies.recv_async().await.map_err(|_| Stopped)?;
+            running.replies.recv_async().await.map_err(|_| Stopped)?;
         awaited -= usize::from(partitions.is_some());
         fetch_session.partitions += partitions.unwrap_or(0);
         progress.extend(readings);
@@ -171,7 +178,7 @@ async fn gather(
                     break;
                 }
             }
-            Ok(reply) = orders.replies.recv_async() => progress.extend(reply.readings),
+            Ok(reply) = running.replies.recv_async() => progress.extend(reply.readings),
         }
     }
     Ok(())

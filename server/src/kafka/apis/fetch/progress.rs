@@ -48,13 +48,25 @@ pub(super) struct Readings {
     pub(super) memory: Option<Reservation>,
 }
 
+impl Readings {
+    /// Whether the client has something to act on, so that waiting would only delay it. Records
+    /// without a reservation count too, since the connection's allowance has no room for more.
+    pub(super) fn are_urgent(&self) -> bool {
+        let is_urgent = |reading: &Reading| {
+            reading.has_more
+                || reading.diverges_at.is_some()
+                || self.memory.is_none() && !reading.batches.is_empty()
+        };
+        self.partitions.iter().any(|(_, reading)| reading.as_ref().map_or(true, is_urgent))
+    }
+}
+
 /// The readings of one fetch.
 pub(super) struct Progress {
     slots: BTreeMap<Slot, Result<Reading, Code>>,
     min_bytes: usize,
     max_bytes: usize,
     read_bytes: usize,
-    /// The client has something to act on, so waiting would only delay it.
     urgent: bool,
     memory: Vec<Reservation>,
 }
@@ -76,13 +88,10 @@ impl Progress {
         self.max_bytes
     }
 
-    /// Adds to what the slot holds. An error replaces it.
+    /// Adds to what the slot holds. An error replaces it for good, or later records would hide a gap.
     pub(super) fn record(&mut self, slot: Slot, reading: Result<Reading, Code>) {
         match &reading {
-            Ok(new) => {
-                self.read_bytes += new.size();
-                self.urgent |= new.has_more || new.diverges_at.is_some();
-            }
+            Ok(new) => self.read_bytes += new.size(),
             Err(_) => self.urgent = true,
         }
         let held = match self.slots.entry(slot) {
@@ -98,15 +107,14 @@ impl Progress {
                 held.batches.extend(new.batches);
                 held.aborted.extend(new.aborted);
             }
-            (held, reading) => *held = reading,
+            (held @ Ok(_), error) => *held = error,
+            (Err(_), _) => {}
         }
     }
 
     pub(super) fn extend(&mut self, readings: Readings) {
-        let earlier_bytes = self.read_bytes;
+        self.urgent |= readings.are_urgent();
         readings.partitions.into_iter().for_each(|(slot, reading)| self.record(slot, reading));
-        // The allowance has no room for more, so records without a reservation must not pile up.
-        self.urgent |= readings.memory.is_none() && self.read_bytes > earlier_bytes;
         self.memory.extend(readings.memory);
     }
 
@@ -202,11 +210,20 @@ mod tests {
     }
 
     #[test]
+    fn records_that_are_read_after_an_error_do_not_hide_it() {
+        let mut progress = Progress::new(1, 1 << 20);
+        for reading in [Ok(reading(1)), Err(Code::KafkaStorageError), Ok(reading(1))] {
+            progress.record(slot(0, 1 << 20), reading);
+        }
+        assert_eq!(progress.finish().1.remove(0).1.err(), Some(Code::KafkaStorageError));
+    }
+
+    #[test]
     fn an_error_or_a_partition_that_was_cut_short_ends_the_wait() {
-        for news in [Err(Code::NotLeaderOrFollower), Ok(Reading { has_more: true, ..reading(1) })] {
+        for news in [Err(Code::NotLeaderOrFollower), Ok(Reading { has_more: true, ..reading(0) })] {
             let mut progress = Progress::new(1 << 20, 1 << 20);
             let slot = slot(0, 1);
-            progress.record(slot, news);
+            progress.extend(Readings { partitions: vec![(slot, news)], memory: None });
             assert!(progress.is_satisfied());
         }
     }

@@ -1,10 +1,12 @@
 //! Fetch sessions (KIP-227): after its first fetch, a consumer names only the partitions that it
 //! has moved in, and is told only of those that have news.
 //!
-//! A session belongs to its connection, which has at most one. Clients begin a new session whenever
-//! they reconnect or find theirs closed, so anything unusual simply closes it: a partition that is
-//! unknown or denied, a quota that is overdrawn, or a lack of memory. A fetch without a session is
-//! served as one that is closed after its first response.
+//! A session belongs to its connection, which has at most one. Anything unusual simply closes it: a
+//! partition that is unknown or denied, a quota that is overdrawn, or a lack of memory. That response
+//! still has the session's id, since franz-go never asks for another session once it gets id 0. The
+//! next fetch gets FETCH_SESSION_ID_NOT_FOUND, after which every client begins a new session.
+//!
+//! A fetch without a session is served as one that is closed after its first response.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -20,7 +22,7 @@ use uuid::Uuid;
 use super::progress::{Progress, Slot};
 use super::read::{Cursor, Limits};
 use super::size;
-use super::subscription::{self, Changes, Order, Reply};
+use super::subscription::{self, Changes, Reply, ShardFetch};
 use crate::admission::memory::{Reservation, SMALL_BYTES};
 use crate::kafka::call::Call;
 use crate::kafka::partitions::{self, TOPIC_IDS_SINCE};
@@ -48,14 +50,15 @@ pub(super) struct NamedTopic {
 #[derive(Default)]
 struct Owner {
     /// `None` until the subscription's task has been started.
-    orders: Option<flume::Sender<Order>>,
+    fetches: Option<flume::Sender<ShardFetch>>,
     changes: Changes,
 }
 
 #[derive(Default)]
 pub(in crate::kafka) struct FetchSession {
-    /// Zero if it must close after this fetch.
+    /// Zero for a fetch without a session.
     id: i32,
+    stays_open: bool,
     next_epoch: i32,
     /// What every fetch of a session must share: the isolation level, and naming topics by id.
     mode: (i8, bool),
@@ -71,7 +74,7 @@ pub(in crate::kafka) struct FetchSession {
 }
 
 /// The subscriptions' work on one fetch, which stops when this is dropped.
-pub(super) struct Orders {
+pub(super) struct Running {
     pub(super) replies: flume::Receiver<Reply>,
     pub(super) cancellations: Vec<oneshot::Sender<()>>,
 }
@@ -86,7 +89,7 @@ impl FetchSession {
             (FINAL_EPOCH, _) => Box::default(),
             (INITIAL_EPOCH, _) => {
                 *current = None;
-                Box::new(Self { id: fastrand::i32(1..), ..Self::default() })
+                Box::new(Self { id: fastrand::i32(1..), stays_open: true, ..Self::default() })
             }
             (_, None) => return Err(Code::FetchSessionIdNotFound),
             (epoch, Some(named)) if epoch != named.next_epoch => {
@@ -124,8 +127,10 @@ impl FetchSession {
             let known = call.data_topic(image, &asked.topic, asked.topic_id);
             let topic =
                 self.index_of(&asked.topic, asked.topic_id, known.ok().map(|topic| topic.id));
+            self.stays_open &= known.is_ok();
             for asked in &asked.partitions {
-                // A partition that gave records moves to the back, since its offset then changes.
+                // A client names a partition again once it has had records from it. That puts the
+                // partition last in later responses, so that all get their turn at the size limit.
                 self.next_turn += 1;
                 let max_bytes = size(asked.partition_max_bytes);
                 let slot = Slot { turn: self.next_turn, topic, index: asked.partition, max_bytes };
@@ -141,7 +146,7 @@ impl FetchSession {
                     }),
                     Err(code) => {
                         progress.record(slot, Err(code));
-                        self.id = 0;
+                        self.stays_open = false;
                     }
                 }
             }
@@ -176,53 +181,56 @@ impl FetchSession {
     }
 
     /// Has every shard with some of the partitions begin to read.
-    pub(super) async fn order(
+    pub(super) async fn start(
         &mut self,
         shard: &Rc<Shard>,
         limits: Limits,
-    ) -> Result<Orders, Stopped> {
+    ) -> Result<Running, Stopped> {
         let (sender, replies) = flume::bounded(self.owners.len());
         let mut cancellations = Vec::with_capacity(self.owners.len());
         for (&id, owner) in &mut self.owners {
             let (cancellation, answered) = oneshot::channel();
             cancellations.push(cancellation);
             let (changes, limits) = (std::mem::take(&mut owner.changes), limits.clone());
-            let order = Order { changes, limits, replies: sender.clone(), answered };
-            if let Some(orders) = &owner.orders {
-                orders.send_async(order).await.map_err(|_| Stopped)?;
+            let fetch = ShardFetch { changes, limits, replies: sender.clone(), answered };
+            if let Some(fetches) = &owner.fetches {
+                fetches.send_async(fetch).await.map_err(|_| Stopped)?;
             } else {
-                let (orders, receiver) = flume::bounded(1);
-                owner.orders.insert(orders).try_send(order).map_err(|_| Stopped)?;
+                let (fetches, receiver) = flume::bounded(1);
+                owner.fetches.insert(fetches).try_send(fetch).map_err(|_| Stopped)?;
                 shard.spawn_on(id, |shard| subscription::serve(shard, receiver)).await?;
             }
         }
-        Ok(Orders { replies, cancellations })
+        Ok(Running { replies, cancellations })
     }
 
     /// Notes what a response tells the client, so that later ones need not repeat it.
     pub(super) fn note_reported(&mut self, shard: &Shard, slot: Slot, bounds: Bounds) {
-        if let Some(topic) = self.topics[slot.topic as usize].found.filter(|_| self.id != 0) {
+        if let Some(topic) = self.topics[slot.topic as usize].found.filter(|_| self.stays_open) {
             let partition = PartitionId { topic, index: slot.index };
             self.changes(shard, partition).reported.push((partition, bounds));
         }
     }
 
-    /// Gives the session back to its connection, if it can stay open. Returns its id, or else zero.
-    pub(super) fn keep(mut self: Box<Self>, call: &Call) -> i32 {
+    /// Gives the session back to its connection, if it can stay open. Returns the response's id.
+    pub(super) fn keep(mut self: Box<Self>, call: &Call, is_new: bool) -> i32 {
+        let (id, pool) = (self.id, &call.session.shard.memory.long_polls);
         let bytes = self.partitions * PARTITION_BYTES
             + self.topics_bytes
             + self.owners.len() * SUBSCRIPTION_BYTES;
-        if self.id == 0 {
-            return 0;
-        } else if let Some(memory) = self.memory.as_mut().filter(|held| held.bytes() >= bytes) {
-            memory.shrink_to(bytes);
-        } else if bytes > SMALL_BYTES {
-            drop(self.memory.take());
-            let Some(memory) = call.session.shard.memory.long_polls.try_reserve_spare(bytes) else {
-                return 0;
+        let held_bytes = self.memory.as_ref().map_or(0, Reservation::bytes);
+        if !self.stays_open {
+            return id;
+        } else if bytes > held_bytes.max(SMALL_BYTES) {
+            let Some(mut more) = pool.try_reserve_spare(bytes - held_bytes) else {
+                return if is_new { 0 } else { id };
             };
-            self.memory = Some(memory);
+            self.memory.take().into_iter().for_each(|held| more.merge(held));
+            self.memory = Some(more);
         }
-        call.session.fetch_session.borrow_mut().insert(self).id
+        // The Java client leaves partitions out while it has their records, and then adds them again.
+        self.memory.iter_mut().for_each(|memory| memory.shrink_to(2 * bytes));
+        call.session.fetch_session.replace(Some(self));
+        id
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct Changes {
 }
 
 /// One fetch, as it reaches a shard.
-pub(super) struct Order {
+pub(super) struct ShardFetch {
     pub(super) changes: Changes,
     pub(super) limits: Limits,
     pub(super) replies: flume::Sender<Reply>,
@@ -35,25 +35,25 @@ pub(super) struct Order {
 }
 
 pub(super) struct Reply {
-    /// How many partitions the subscription has. Only the first reply to an order says so.
+    /// How many partitions the subscription has. Only the first reply to a fetch says so.
     pub(super) partitions: Option<usize>,
     pub(super) readings: Readings,
 }
 
 struct Subscription {
     shard: Rc<Shard>,
-    /// Each cursor is where the client has said that it is, however far a fetch has read since.
+    /// Each cursor is at the client's fetch offset. A fetch advances a copy.
     watch: Watch<DirectDisk, Cursor>,
     /// The partitions to look at in the next fetch. One leaves only when it is found to have nothing
     /// for the client, so it does not matter whether a reply made it into a response.
     due: BTreeSet<PartitionId>,
 }
 
-/// Serves orders until their sender is dropped.
-pub(super) async fn serve(shard: Rc<Shard>, orders: flume::Receiver<Order>) {
+/// Serves fetches until their sender is dropped.
+pub(super) async fn serve(shard: Rc<Shard>, fetches: flume::Receiver<ShardFetch>) {
     let mut subscription =
         Subscription { watch: shard.engine.watch(), due: BTreeSet::new(), shard };
-    while let Ok(Order { changes, limits, replies, answered }) = orders.recv_async().await {
+    while let Ok(ShardFetch { changes, limits, replies, answered }) = fetches.recv_async().await {
         subscription.apply(changes);
         select(answered, pin!(subscription.feed(limits, replies))).await;
     }
@@ -72,7 +72,7 @@ impl Subscription {
         forgotten.into_iter().for_each(|partition| self.watch.remove(partition));
     }
 
-    /// Replies at once, and then whenever there is news.
+    /// Replies at once, and then whenever there is news, until the fetch has reason to end.
     async fn feed(&mut self, limits: Limits, replies: flume::Sender<Reply>) {
         let mut partitions = Some(self.watch.count());
         let mut share = Share::new(limits, self.watch.count());
@@ -90,8 +90,9 @@ impl Subscription {
             if partitions.is_some() || !share.cursors.is_empty() {
                 share.cursors.sort_unstable_by_key(|cursor| cursor.slot);
                 let readings = share.read(&self.shard).await;
+                let is_last = readings.are_urgent();
                 let reply = Reply { partitions: partitions.take(), readings };
-                if replies.send_async(reply).await.is_err() {
+                if replies.send_async(reply).await.is_err() || is_last {
                     return;
                 }
             }
