@@ -82,7 +82,7 @@ fn add_sample(average: &Cell<Duration>, sample: Duration) {
 /// A write that blocks the thread for up to [`BLOCK_MAX`].
 async fn write_blocking(
     ring: &mut IoUring,
-    file: &DmaFile,
+    file: &impl AsRawFd,
     buffer: DmaBuffer,
     position: u64,
 ) -> io::Result<usize> {
@@ -108,5 +108,36 @@ async fn write_blocking(
         // The disk has stalled. glommio cannot wait for another ring, so this looks at intervals.
         glommio::timer::sleep(pause).await;
         pause = (pause + pause / 8).min(10 * BLOCK_MAX);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use futures::future::join;
+
+    use super::*;
+
+    /// A pipe that is full stands in for the disk, and only another task of the thread empties it.
+    #[test]
+    fn a_write_that_stalls_lets_the_other_tasks_run_and_ends_when_the_disk_does() {
+        glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap().run(async {
+            let Some(mut ring) = Committer::new().ring.take() else { return };
+            let ((mut reader, writer), page) = (io::pipe().unwrap(), [0; 4096]);
+            rustix::io::ioctl_fionbio(&writer, true).unwrap();
+            let mut filled = 0;
+            while let Ok(bytes) = rustix::io::write(&writer, &page) {
+                filled += bytes;
+            }
+            rustix::io::ioctl_fionbio(&writer, false).unwrap();
+            let mut buffer = glommio::allocate_dma_buffer(page.len());
+            buffer.as_bytes_mut().fill(7);
+            let drain = async { reader.read_exact(&mut vec![0; filled]).unwrap() };
+            let (written, ()) = join(write_blocking(&mut ring, &writer, buffer, 0), drain).await;
+            let mut found = page;
+            reader.read_exact(&mut found).unwrap();
+            assert_eq!((written.unwrap(), found), (4096, [7; 4096]));
+        });
     }
 }

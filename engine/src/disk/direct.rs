@@ -11,6 +11,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use futures::lock::{Mutex, MutexGuard};
+use futures::{StreamExt, stream};
 use glommio::GlommioError;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions, OwnedDmaFile};
 use rustix::fs::{FallocateFlags, fallocate, syncfs};
@@ -23,6 +24,8 @@ const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
 const PLENTIFUL_FACTOR: u64 = 16;
 /// From this many writes on, one sync of the file system is quicker than a flush for each.
 const MANY_WRITES: usize = 512;
+/// One thread can then create files while another waits for the disk.
+const WRITES_PER_SYNC: usize = 8192;
 
 struct OpenFile {
     file: DmaFile,
@@ -225,14 +228,18 @@ impl Disk for DirectDisk {
         }
     }
 
-    async fn write_many(&self, mut writes: Vec<Blocks>) -> Result<(), DiskError> {
+    async fn write_many(&self, writes: Vec<Blocks>) -> Result<(), DiskError> {
+        let writes = Arc::new(writes);
         if writes.len() >= MANY_WRITES {
             self.files.borrow_mut().clear();
-            let directories = self.directories.clone();
-            let outcome;
-            (outcome, writes) =
-                blocking(move || (write_and_sync(&directories, &writes), writes)).await;
-            // Only single writes can draw on the reserve.
+            let jobs = (0..writes.len()).step_by(WRITES_PER_SYNC).map(|first| {
+                let (directories, writes) = (self.directories.clone(), writes.clone());
+                let end = writes.len().min(first + WRITES_PER_SYNC);
+                blocking(move || write_and_sync(&directories, &writes[first..end]))
+            });
+            // Every job must be over before any single write, which alone can draw on the reserve.
+            let outcomes = stream::iter(jobs).buffered(2).collect::<Vec<_>>().await;
+            let outcome = outcomes.into_iter().collect::<Result<(), _>>();
             if !outcome.as_ref().is_err_and(DiskError::is_full) {
                 return outcome;
             }
@@ -369,5 +376,50 @@ pub(super) fn cause(error: GlommioError<()>) -> io::Error {
     match error {
         GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_disk(test: impl AsyncFnOnce(&DirectDisk)) {
+        let root = tempfile::tempdir().unwrap();
+        let disk =
+            DirectDisk::new(root.path().into(), Reserve::open(root.path(), 0).unwrap().into(), 16);
+        glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap().run(async move {
+            disk.list("segments").await.unwrap();
+            test(&disk).await;
+            disk.close().await;
+        });
+    }
+
+    #[test]
+    fn many_writes_at_once_are_padded_and_keep_what_their_files_had() {
+        with_disk(async |disk| {
+            let name = |number| format!("segments/{number}.log");
+            disk.write(&name(7), 0, 4096, |block| block.fill(1)).await.unwrap();
+            let blocks =
+                |number| Blocks { name: name(number), position: BLOCK, bytes: vec![2], padding: 3 };
+            disk.write_many((0..MANY_WRITES).map(blocks).collect()).await.unwrap();
+            assert_eq!(disk.read(&name(7), BLOCK - 1, 3).await.unwrap(), [1, 2, 3]);
+            let files = disk.list("segments").await.unwrap();
+            assert!(
+                files.len() == MANY_WRITES && files.iter().all(|(_, bytes)| *bytes == 2 * BLOCK)
+            );
+        });
+    }
+
+    /// The pauses make most of these commits blocking ones, on a disk that is quick enough.
+    #[test]
+    fn commits_are_written_whether_they_block_or_not() {
+        with_disk(async |disk| {
+            for number in 0..40 {
+                glommio::timer::sleep(Duration::from_millis(3)).await;
+                disk.set_polling(number % 4 == 0);
+                disk.commit("segments/journal", 0, 4096, |block| block.fill(number)).await.unwrap();
+                assert_eq!(disk.read("segments/journal", 0, 4096).await.unwrap(), [number; 4096]);
+            }
+        });
     }
 }
