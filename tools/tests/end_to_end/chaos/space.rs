@@ -25,8 +25,12 @@ fn with_last_on(disk: &SmallDisk, size: usize) -> Cluster {
     fs::remove_dir_all(cluster.data_directory(size)).unwrap();
     fs::create_dir(disk.path("data")).unwrap();
     symlink(disk.path("data"), cluster.data_directory(size)).unwrap();
+    // The first process may have been killed just before it logged that it was active.
+    let earlier_bytes = cluster.log(size).len();
     cluster.restart(size, &[]).unwrap();
-    until("it serves from its new disk", || cluster.log(size).matches("is Active").count() > 1);
+    until("it serves from its new disk", || {
+        cluster.log(size)[earlier_bytes..].contains("is Active")
+    });
     cluster.wait_until_ready().unwrap();
     cluster
 }
