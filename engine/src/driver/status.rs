@@ -55,6 +55,16 @@ impl<D: Disk> Engine<D> {
         Some((stored.log.epoch_before(end), end))
     }
 
+    /// Where a log's records of `epoch` start.
+    pub fn start_of_epoch(
+        &self,
+        partition: PartitionId,
+        epoch: Option<LeaderEpoch>,
+    ) -> Option<Offset> {
+        let earlier = LeaderEpoch(epoch?.0 - 1);
+        Some(self.manager.borrow().store.find(partition)?.log.end_of_epoch(earlier)?.1)
+    }
+
     /// The ranges of its logs of which no replica has an intact copy.
     pub fn lost_ranges(&self) -> Vec<(PartitionId, Range<Offset>)> {
         self.manager.borrow().lost_ranges()

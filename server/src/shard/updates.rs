@@ -84,11 +84,14 @@ impl Updates {
         // The shard has stopped appending to these logs, so no end can fall in this leader epoch.
         let report = |(partition, leader_epoch)| {
             let (last_epoch, offset) = engine.intact_end(partition)?;
+            let position = engine.position(partition)?;
             Some(ReplicaReport {
                 partition,
                 leader_epoch,
-                start: engine.position(partition)?.start,
+                start: position.start,
                 end: LogEnd { last_epoch, offset },
+                last_epoch_start: engine.start_of_epoch(partition, last_epoch).unwrap_or(offset),
+                high_watermark: position.high_watermark.min(offset),
                 was_in_isr: self.was_in_isr.contains(&partition),
             })
         };

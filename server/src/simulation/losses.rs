@@ -220,7 +220,7 @@ impl RottenLog {
         is_settled.then_some(())?;
         // A move may have dropped the only replica with an intact copy before anyone asked for it.
         let may_be_lost = |&number: &usize| {
-            !self.survives.borrow()[number] || has_happened(world, "fault: reassignment")
+            !self.survives.borrow()[number] || has_happened(world, "replicas moved away")
         };
         assert!(lost.iter().all(may_be_lost), "a replica had one of the batches {lost:?}");
 

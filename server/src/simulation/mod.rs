@@ -209,10 +209,11 @@ fn a_seed_replays_exactly() {
 
 /// Each of these needs a mix of faults that the quick run does not have: a missing file in a log that
 /// is compacted further than its leader's, a restored log that lacks tombstones which the others have
-/// removed, and an election while a short replica's disk is stalled.
+/// removed, an election while a short replica's disk is stalled, and one against a restored
+/// log whose last epoch was never committed.
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in [4298, 47_696, 68_895, 93_769, 66_826] {
+    for seed in [4298, 47_696, 68_895, 93_769, 66_826, 42_245] {
         scenario::run(seed, false);
     }
 }

@@ -58,6 +58,7 @@ impl World {
         let gained = new.original().iter().any(|id| !old.original().contains(id));
         self.count("reassignments completed", gained.into());
         let lost_leader = old.state.leader.is_some_and(|leader| gone.contains(&&leader));
+        self.count("replicas moved away", gone.len() as u64);
         self.count("leaders moved away", lost_leader.into());
     }
 

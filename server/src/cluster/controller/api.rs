@@ -160,6 +160,10 @@ pub(crate) struct ReplicaReport {
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) start: Offset,
     pub(crate) end: LogEnd,
+    /// Where the records of the log's last epoch start.
+    pub(crate) last_epoch_start: Offset,
+    /// The HW that the replica has stored, as far as `end`.
+    pub(crate) high_watermark: Offset,
     /// Whether this process has been in the partition's ISR since it started. Only then is the
     /// log known to be the one that made the replica eligible.
     pub(crate) was_in_isr: bool,

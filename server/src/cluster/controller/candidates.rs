@@ -106,7 +106,8 @@ fn choose_clean(id: PartitionId, eligible: &[BrokerId], context: ElectionContext
     if is_any_missing && unclean != Unclean::Forced && reports.is_in_grace(id, &present) {
         return Choice::Deferred;
     }
-    let rank = |broker| (length(broker).is_none(), length(broker));
+    let is_sound = |broker| !reports.is_superseded(image, id, broker);
+    let rank = |broker| (is_sound(broker), length(broker).is_none(), length(broker));
     first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Clean)
 }
 

@@ -146,6 +146,19 @@ impl Reports {
         Some((ends.get(&id).copied().unwrap_or_default(), Offset(0)))
     }
 
+    /// Whether `broker`'s last epoch starts below the HW of another replica that has none of that epoch.
+    /// Its records were then never committed, and a later leader has replaced them.
+    pub(super) fn is_superseded(&self, image: &Image, id: PartitionId, broker: BrokerId) -> bool {
+        let Some(own) = self.report(id, broker) else { return false };
+        // An unclean election since the other's last record may have given up what that committed.
+        let unclean_epoch = image.unclean_epochs.get(&id).copied();
+        self.offline[&id].reports.values().any(|other| {
+            other.end.last_epoch < own.end.last_epoch
+                && other.high_watermark > own.last_epoch_start
+                && unclean_epoch <= other.end.last_epoch
+        })
+    }
+
     /// Whether the partition went offline, or all of `brokers` registered, less than a grace
     /// period ago. Its other replicas may then be only a moment behind.
     pub(super) fn is_in_grace(&self, id: PartitionId, brokers: &[BrokerId]) -> bool {

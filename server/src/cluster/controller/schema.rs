@@ -215,6 +215,8 @@ schema! {
         leader_epoch: LeaderEpoch,
         start: Offset,
         end: LogEnd,
+        last_epoch_start: Offset,
+        high_watermark: Offset,
         was_in_isr: bool,
     }
 

@@ -50,7 +50,16 @@ impl Cluster {
     fn report(&self, partition: PartitionId, epoch: i32, end: i64) -> ReplicaReport {
         let (leader_epoch, end) =
             (self.partition(partition).state.leader_epoch, log_end(epoch, end));
-        ReplicaReport { partition, leader_epoch, start: Offset(0), end, was_in_isr: false }
+        let (start, last_epoch_start, high_watermark, was_in_isr) = Default::default();
+        ReplicaReport {
+            partition,
+            leader_epoch,
+            start,
+            end,
+            last_epoch_start,
+            high_watermark,
+            was_in_isr,
+        }
     }
 
     fn send_report(&mut self, broker: i32, report: ReplicaReport) {
@@ -194,6 +203,22 @@ fn a_new_controller_trusts_a_replica_that_reports_having_been_in_the_isr() {
     assert_eq!(cluster.roles(partition).0, None);
     cluster.send_report(2, ReplicaReport { was_in_isr: true, ..cluster.report(partition, 0, 5) });
     assert_eq!(cluster.roles(partition).0, Some(2));
+}
+
+#[test]
+fn a_later_epoch_does_not_win_if_another_replica_has_committed_other_records_in_its_place() {
+    for (high_watermark, winner) in [(26, 1), (27, 2)] {
+        let (mut cluster, partition) = outage(Format::V2, false);
+        let (last_epoch_start, high_watermark) = (Offset(26), Offset(high_watermark));
+        cluster.start(1);
+        cluster.start(2);
+        cluster
+            .send_report(1, ReplicaReport { last_epoch_start, ..cluster.report(partition, 2, 28) });
+        cluster
+            .send_report(2, ReplicaReport { high_watermark, ..cluster.report(partition, 1, 30) });
+        cluster.pass(GRACE);
+        assert_eq!(cluster.roles(partition).0, Some(winner));
+    }
 }
 
 #[test]
