@@ -32,7 +32,9 @@ pub use self::driver::{Engine, Inbound, Outbound, ReplicaStatus, Watch};
 pub use self::error::PartitionError;
 pub use self::log::{CleanerOffsets, EndedTransaction, ProducerStatus};
 pub use self::moment::{ClockAgreement, Moment};
-pub use self::partition::{Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState};
+pub use self::partition::{
+    CommitQuorum, Compaction, IsrOutcome, IsrProposal, LogConfig, PartitionState,
+};
 pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
     Acks, Appended, Bounds, Counters, EngineConfig, Fetched, Found, Isolation, MetadataUpdate,

@@ -4,14 +4,19 @@ use stave_protocol::batch::Rules;
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId};
 
 /// A partition as the controller has committed it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PartitionState {
     /// The assigned replicas, the preferred leader first.
     pub replicas: Vec<BrokerId>,
     /// The replicas that came after the partition was created, each with the epoch that added it.
     pub added: Vec<(BrokerId, PartitionEpoch)>,
-    /// The replicas that hold everything below HW.
+    /// The replicas that keep up with the leader.
     pub isr: Vec<BrokerId>,
+    /// The eligible leader replicas (ELR, KIP-966): outside the ISR, and yet able to lead.
+    pub eligible: Vec<BrokerId>,
+    /// How many of the [electable](Self::electable) replicas may lack a committed record. It is 0
+    /// unless the partition commits by a majority.
+    pub slack: u8,
     /// `None` while the partition is offline.
     pub leader: Option<BrokerId>,
     /// See [`LeaderEpoch`].
@@ -21,11 +26,26 @@ pub struct PartitionState {
 }
 
 impl PartitionState {
+    /// The replicas among which a clean election chooses: the ISR, and then the ELR.
+    pub fn electable(&self) -> impl Iterator<Item = BrokerId> {
+        self.isr.iter().chain(&self.eligible).copied()
+    }
+
     /// The partition epoch since which `broker` has been a replica without a break.
     pub(crate) fn added_in(&self, broker: BrokerId) -> PartitionEpoch {
         let added = self.added.iter().find(|&&(id, _)| id == broker);
         added.map_or(PartitionEpoch(0), |&(_, epoch)| epoch)
     }
+}
+
+/// `commit.quorum`: which replicas must flush a record before it is committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CommitQuorum {
+    /// Every member of the ISR, as in Kafka.
+    #[default]
+    Isr,
+    /// Any members of the ISR that are as many as its minimum, which is at least a majority.
+    Majority,
 }
 
 /// A topic's settings, with the defaults filled in.
@@ -44,6 +64,8 @@ pub struct LogConfig {
     /// `min.insync.replicas`, capped at the replication factor. HW does not advance with a smaller
     /// ISR.
     pub min_insync_replicas: usize,
+    /// What the leader aims for. The rule in force is the partition's `slack`.
+    pub commit_quorum: CommitQuorum,
     /// What a produced batch must satisfy.
     pub batch: Rules,
 }
@@ -73,6 +95,8 @@ pub struct IsrProposal {
     /// Each member, with the broker epoch in which the leader found it in sync (KIP-903). An ISR
     /// without the sender gives up leadership.
     pub isr: Vec<(BrokerId, BrokerEpoch)>,
+    /// See [`PartitionState::slack`].
+    pub slack: u8,
 }
 
 /// The controller's answer to an [`IsrProposal`].
@@ -97,6 +121,9 @@ mod format_1 {
             leader: Option<BrokerId>,
             leader_epoch: LeaderEpoch,
             partition_epoch: PartitionEpoch,
+            eligible: Vec<BrokerId>,
+            #[serde(skip)]
+            slack: u8,
         }
 
         struct IsrProposal {
@@ -104,11 +131,24 @@ mod format_1 {
             leader_epoch: LeaderEpoch,
             partition_epoch: PartitionEpoch,
             isr: Vec<(BrokerId, BrokerEpoch)>,
+            #[serde(skip)]
+            slack: u8,
         }
 
         enum IsrOutcome {
             Settled,
             Ineligible,
+        }
+    }
+}
+
+mod format_2 {
+    use super::*;
+
+    stave_protocol::schema! {
+        enum CommitQuorum {
+            Isr,
+            Majority,
         }
     }
 }

@@ -8,7 +8,7 @@ use stave_protocol::batch::{Batch, Builder, Rules, Sequence, Timestamps};
 use stave_protocol::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::LogConfig;
+use crate::{CommitQuorum, LogConfig};
 
 pub(crate) fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TopicId(Uuid::from_u128(7)), index }
@@ -23,6 +23,7 @@ pub(crate) fn config(segment_bytes: u64) -> LogConfig {
         retention_ms: None,
         compaction: None,
         min_insync_replicas: 2,
+        commit_quorum: CommitQuorum::Isr,
         batch: Rules { max_bytes: 16 << 20, timestamps, keys_required: false },
     }
 }

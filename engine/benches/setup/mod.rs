@@ -48,6 +48,7 @@ pub(crate) fn log_config() -> LogConfig {
         retention_ms: None,
         compaction: None,
         min_insync_replicas: 1,
+        commit_quorum: stave_engine::CommitQuorum::Isr,
         batch: Rules {
             max_bytes: 2 << 20,
             timestamps: Timestamps::CreateTime { before_max_ms: 1, after_max_ms: 1 },
@@ -75,10 +76,10 @@ pub(crate) fn engine<D: Disk>(
     let state = PartitionState {
         isr: replicas.clone(),
         replicas,
-        added: Vec::new(),
         leader: Some(BrokerId(0)),
         leader_epoch: LeaderEpoch(0),
         partition_epoch: PartitionEpoch(0),
+        ..PartitionState::default()
     };
     let assigned = partitions.into_iter().map(|id| (id, state.clone(), config.clone())).collect();
     engine.update(MetadataUpdate { members, assigned, ..MetadataUpdate::default() });

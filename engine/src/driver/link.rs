@@ -52,8 +52,8 @@ impl<D: Disk> Inbound<D> {
     pub async fn maintain(&self) {
         let Self { engine, link } = self;
         let next = || {
-            engine.step(|manager, now| match manager.links.is_open(*link) {
-                true => manager.take_backlog(*link, now).map(Some),
+            engine.step(|manager, _| match manager.links.is_open(*link) {
+                true => manager.take_backlog(*link).map(Some),
                 false => Some(None),
             })
         };

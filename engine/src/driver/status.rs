@@ -47,22 +47,19 @@ impl<D: Disk> Engine<D> {
         Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
     }
 
-    /// How far a log is durable without a missing file, and the epoch of the record before that.
-    pub fn intact_end(&self, partition: PartitionId) -> Option<(Option<LeaderEpoch>, Offset)> {
+    /// How an election ranks a log: the last leader epoch that it has joined, and then how far it is
+    /// durable without a missing file.
+    ///
+    /// A log has also joined the epoch of its last record. If it lacks a file, only the epochs that
+    /// start before that file count.
+    pub fn rank(&self, partition: PartitionId) -> Option<(Option<LeaderEpoch>, Offset)> {
         let manager = self.manager.borrow();
         let stored = manager.store.find(partition)?;
         let end = manager.intact_end(partition).min(stored.durable_end);
-        Some((stored.log.epoch_before(end), end))
-    }
-
-    /// Where a log's records of `epoch` start.
-    pub fn start_of_epoch(
-        &self,
-        partition: PartitionId,
-        epoch: Option<LeaderEpoch>,
-    ) -> Option<Offset> {
-        let earlier = LeaderEpoch(epoch?.0 - 1);
-        Some(self.manager.borrow().store.find(partition)?.log.end_of_epoch(earlier)?.1)
+        let reaches =
+            |&epoch: &_| end == stored.durable_end || stored.log.epochs.at(end) >= Some(epoch);
+        let joined = stored.durably_joined.filter(reaches);
+        Some((joined.max(stored.log.epoch_before(end)), end))
     }
 
     /// The ranges of its logs of which no replica has an intact copy.

@@ -176,11 +176,11 @@ impl End {
         let member = BrokerInfo { epoch: BrokerEpoch(1), eligible: true, shards: 1 };
         let state = PartitionState {
             replicas: brokers.clone(),
-            added: Vec::new(),
             isr: brokers.clone(),
             leader: Some(BrokerId(0)),
             leader_epoch: LeaderEpoch(1),
             partition_epoch: PartitionEpoch(1),
+            ..PartitionState::default()
         };
         let eager = Compaction {
             min_dirty_ratio: 0.0,

@@ -51,7 +51,8 @@ impl Log {
             Change::Epoch(_)
             | Change::ExpireProducers { .. }
             | Change::Close
-            | Change::Added(_) => true,
+            | Change::Added(_)
+            | Change::Join(_) => true,
         }
     }
 }

@@ -46,6 +46,14 @@ pub(crate) struct Log {
     pub(crate) cleaning: Cleaning,
     /// The partition epoch that assigned this replica to this broker.
     pub(crate) added_in: PartitionEpoch,
+    /// The last leader epoch whose leader's log this one matched up to where that epoch starts.
+    ///
+    /// A replica counts towards a commit only once it has joined, and elections rank logs by this
+    /// before their length. Otherwise a log with uncommitted records of a later epoch could beat
+    /// one whose older records have since been committed: figure 8 of the Raft paper. KIP-595 cures
+    /// that with a control record, which would take an offset that clients see. A truncation leaves
+    /// the mark alone, since it removes no committed record.
+    pub(crate) joined: Option<LeaderEpoch>,
 }
 
 /// A log's start, with what it remembers of the records before that.
@@ -100,6 +108,8 @@ pub(crate) enum Change {
     DeleteBefore(Offset),
     /// The first change to the log of a replica that a reassignment has added.
     Added(PartitionEpoch),
+    /// From format 2: sets [`Log::joined`].
+    Join(LeaderEpoch),
 }
 
 impl Log {
@@ -127,6 +137,8 @@ impl Log {
             Change::Truncate(end) => dropped = self.truncate(end),
             Change::Reset(Origin { start, ref epochs, ref producers, ref transactions }) => {
                 dropped.extend(self.segments.drain(..).chain(self.patches.drain(..)));
+                // A log that goes back gives up committed records, which the mark would vouch for.
+                self.joined.take_if(|_| start < self.end);
                 (self.start, self.high_watermark, self.end) = (start, start, start);
                 self.deleted_before = self.deleted_before.min(start);
                 (self.epochs, self.producers) = (epochs.clone(), producers.clone());
@@ -155,6 +167,7 @@ impl Log {
                 self.high_watermark = self.high_watermark.max(offset);
             }
             Change::Added(epoch) => self.added_in = epoch,
+            Change::Join(epoch) => self.joined = Some(epoch),
         }
         self.transactions.settle(self.high_watermark);
         assert!(self.start <= self.high_watermark && self.high_watermark <= self.end);
@@ -364,6 +377,8 @@ mod format_1 {
             transactions: Transactions,
             cleaning: Cleaning,
             added_in: PartitionEpoch,
+            #[serde(skip)]
+            joined: Option<LeaderEpoch>,
         }
 
         struct Origin {
@@ -399,6 +414,8 @@ mod format_1 {
             Cleaned(Box<Cleaning>),
             DeleteBefore(Offset),
             Added(PartitionEpoch),
+            // From format 2.
+            Join(LeaderEpoch),
         }
     }
 }

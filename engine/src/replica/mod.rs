@@ -2,6 +2,7 @@
 
 mod lag;
 mod leader;
+mod proposal;
 #[cfg(test)]
 mod tests;
 mod traces;
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 
 use stave_protocol::{BrokerEpoch, BrokerId, Offset, PartitionId, ShardId};
 
-pub(crate) use self::leader::{Leader, LeaderContext, Pull};
+pub(crate) use self::leader::{Leader, LeaderContext, Progress, Pull};
 pub(crate) use self::traces::{Arrivals, Flush};
 use crate::{LogConfig, PartitionState};
 
@@ -66,9 +67,25 @@ pub(crate) struct Follower {
     pub(crate) pull: Option<u64>,
     /// The serial of a pull that brought a batch which this log cannot take. The rest is ignored.
     pub(crate) blocked_pull: Option<u64>,
+    pub(crate) joining: Joining,
     pub(crate) arrivals: Arrivals,
     /// The last HW that the leader sent. The follower's own HW stops at its LEO.
     pub(crate) leaders_watermark: Offset,
+}
+
+/// Whether a follower has yet to join its leader's epoch, or to report that, on the active pull.
+#[derive(Clone, Copy)]
+pub(crate) enum Joining {
+    Idle,
+    /// The epoch starts at this offset.
+    At(Offset),
+}
+
+impl Follower {
+    /// The next report begins a new pull.
+    pub(crate) fn end_pull(&mut self) {
+        (self.pull, self.joining) = (None, Joining::Idle);
+    }
 }
 
 impl Replica {

@@ -21,7 +21,7 @@ pub enum Acks {
     None,
     /// `acks=1`: the leader's flush.
     Leader,
-    /// `acks=all`: a flush on every replica in the ISR.
+    /// `acks=all`: a flush on every replica in the ISR, or on a majority.
     All,
 }
 

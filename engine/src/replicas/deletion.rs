@@ -1,7 +1,8 @@
 //! DeleteRecords: a leader hides the records before an offset, and waits until that is safe.
 //!
-//! A deletion is acknowledged by the rule for a write with acks=all: it is on the disk of every
-//! replica that could be elected. A follower joins the ISR only once it has it too.
+//! A deletion is acknowledged once it is on the disk of every replica that could be elected. A
+//! majority would not do, since elections do not rank logs by their deletions. A follower joins the
+//! ISR only once it has the deletion too.
 
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
@@ -60,8 +61,6 @@ impl ReplicaManager {
         let Ok((replica, leader)) = self.led(partition, Some(leader_epoch)) else {
             return Some(Err(PartitionError::NotLeader));
         };
-        // Below min.insync.replicas, eligible replicas outside the ISR (KIP-966) may lack the
-        // deletion.
         let is_safe = replica.state.isr.len() >= replica.min_isr()
             && self.store.get(partition).durably_deleted >= before
             && leader.electable(&replica.state).all(|follower| follower.deleted >= before);

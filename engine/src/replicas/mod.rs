@@ -23,7 +23,7 @@ mod round_robin;
 mod scrub;
 mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use stave_protocol::{BrokerId, PartitionId};
@@ -150,6 +150,8 @@ pub(crate) struct ReplicaManager {
     throttles: Throttles,
     pub(crate) counters: Counters,
     pub(crate) proposals: BTreeMap<PartitionId, IsrProposal>,
+    /// The partitions whose leaders wait briefly for slow followers, and are reviewed at each tick.
+    giving_up_slack: BTreeSet<PartitionId>,
     pub(crate) wakes: Vec<Wake>,
     next_review: Duration,
     next_retention: Duration,
@@ -177,6 +179,7 @@ impl ReplicaManager {
             throttles: Throttles::default(),
             counters: Counters::default(),
             proposals: BTreeMap::new(),
+            giving_up_slack: BTreeSet::new(),
             wakes: Vec::new(),
             next_review: Duration::ZERO,
             next_retention: Duration::ZERO,
@@ -217,6 +220,9 @@ impl ReplicaManager {
         self.tick_cleaner(now);
         self.refill_throttles(now);
         self.check_links(now);
+        for partition in std::mem::take(&mut self.giving_up_slack) {
+            self.review(partition, now);
+        }
         if now.monotonic >= self.next_review {
             self.next_review = now.monotonic + self.config.replica_lag_max / 4;
             self.review_all(now);

@@ -6,7 +6,9 @@ use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use super::{Moment, ReplicaManager, Throttle, Wake};
 use crate::log::Change;
-use crate::replica::{Arrivals, BrokerInfo, Follower, Leader, LeaderContext, Peer, Replica, Role};
+use crate::replica::{
+    Arrivals, BrokerInfo, Follower, Joining, Leader, LeaderContext, Peer, Replica, Role,
+};
 use crate::{IsrOutcome, IsrProposal, LogConfig, PartitionState};
 
 /// A metadata update from the controller.
@@ -34,8 +36,12 @@ impl ReplicaManager {
     pub(crate) fn update(&mut self, update: MetadataUpdate, now: Moment) {
         let members_changed = self.members != update.members;
         self.members = update.members;
-        self.format = update.format;
         self.store.set_format(update.format);
+        if std::mem::replace(&mut self.format, update.format) < update.format {
+            Vec::from_iter(self.replicas.keys().copied())
+                .into_iter()
+                .for_each(|partition| self.open_epoch(partition));
+        }
         update.deleted.into_iter().for_each(|partition| self.delete(partition));
         for (partition, state, config) in update.assigned {
             self.assign(partition, state, config, now);
@@ -77,6 +83,7 @@ impl ReplicaManager {
         now: Moment,
     ) {
         self.open_log(partition, &state);
+        let mut is_new_epoch = false;
         let mut replica = match self.replicas.remove(&partition) {
             Some(old) if old.state.partition_epoch >= state.partition_epoch => {
                 self.replicas.insert(partition, Replica { config, ..old });
@@ -84,13 +91,16 @@ impl ReplicaManager {
                 return self.review(partition, now);
             }
             Some(mut old) if old.state.leader_epoch == state.leader_epoch => {
-                if let Role::Leader(leader) = &mut old.role {
+                if let Role::Leader(leader) = &mut old.role
+                    && old.state.slack == 0
+                {
                     let left = old.state.isr.iter().filter(|broker| !state.isr.contains(broker));
                     left.for_each(|&broker| leader.traces.left_isr(broker));
                 }
                 Replica { state, config, ..old }
             }
             old => {
+                is_new_epoch = true;
                 old.iter().for_each(|old| self.give_up_role(&old.role));
                 let purged_before_copy = old.map_or(Offset(0), |old| old.purged_before_copy);
                 Replica {
@@ -105,6 +115,9 @@ impl ReplicaManager {
             leader.adopt(&replica.state);
         }
         self.replicas.insert(partition, replica);
+        if is_new_epoch {
+            self.open_epoch(partition);
+        }
         self.wakes.push(Wake::Partition(partition));
         self.review(partition, now);
         self.report(partition);
@@ -128,6 +141,7 @@ impl ReplicaManager {
             leader,
             pull: None,
             blocked_pull: None,
+            joining: Joining::Idle,
             arrivals: Arrivals::default(),
             leaders_watermark: Offset(0),
         })
@@ -161,28 +175,32 @@ impl ReplicaManager {
             && !corrupt.is_damaged_from(partition, stored.log.high_watermark)
             && !corrupt.lacks_files(partition, &stored.log);
         let lost_from = corrupt.first_loss_from(partition, stored.log.high_watermark);
+        let requires_joining = self.requires_joining();
         let Some(replica) = self.replicas.get_mut(&partition) else { return };
-        let min_isr = replica.min_isr();
+        let (min_isr, commit_quorum) = (replica.min_isr(), replica.config.commit_quorum);
         let Replica { state, role: Role::Leader(leader), .. } = replica else { return };
+        let has_joined = !requires_joining || stored.durably_joined == Some(state.leader_epoch);
         let mut context = LeaderContext {
             me: self.config.broker,
             disk_healthy,
             state,
             members: &self.members,
             min_isr,
-            durable_end: stored.durable_end,
+            commit_quorum,
+            durable_end: has_joined.then_some(stored.durable_end),
             high_watermark: stored.log.high_watermark,
             deleted_before: stored.log.deleted_before,
             lost_from,
             now: now.monotonic,
         };
+        leader.revise_proposal(&context);
         let raised = leader.high_watermark(&context).filter(|&hw| hw > context.high_watermark);
         if let Some(raised) = raised {
             leader.traces.released(context.high_watermark..raised, now.monotonic);
             context.high_watermark = raised;
         }
 
-        if may_propose && let Some(isr) = leader.propose(&context) {
+        if may_propose && let Some(new) = leader.propose(&context) {
             let with_epoch = |id: &BrokerId| {
                 (*id, self.members.get(id).map(|member| member.epoch).unwrap_or_default())
             };
@@ -190,12 +208,15 @@ impl ReplicaManager {
                 partition,
                 leader_epoch: state.leader_epoch,
                 partition_epoch: state.partition_epoch,
-                isr: isr.iter().map(with_epoch).collect(),
+                isr: new.isr.iter().map(with_epoch).collect(),
+                slack: new.slack,
             };
             self.proposals.insert(partition, proposal);
             self.wakes.push(Wake::Proposals);
             // HW now waits for any follower that the proposal adds, so it is no longer throttled.
             self.offer(partition);
+        } else if leader.is_giving_up_slack(&context) {
+            self.giving_up_slack.insert(partition);
         }
         if let Some(high_watermark) = raised {
             self.store.raise_watermark(partition, high_watermark);

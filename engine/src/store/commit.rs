@@ -10,13 +10,14 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 use std::rc::Rc;
 
-use stave_protocol::{Offset, PartitionId};
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::journal::{GROUP_HEADER_BYTES, Group, JournalRecord};
 use super::segment_file::{self, Extent, Pace, SegmentFile};
 use super::tail::Progress;
 use super::{Checkpoint, Checkpointing, Store};
 use crate::disk::{BLOCK, Disk, DiskError, block_start};
+use crate::log::Log;
 
 pub(super) fn bulk_bytes(journal_bytes: u64) -> u64 {
     (journal_bytes / 8).clamp(BLOCK, 128 << 10)
@@ -40,7 +41,8 @@ pub(super) struct Writes {
     pub(super) ends: Vec<End>,
 }
 
-/// A log whose durable end moved, from where to where. The range is empty after only a deletion.
+/// A log whose durable end moved, from where to where. The range is empty after only a deletion
+/// or a join.
 pub(crate) type Advance = (PartitionId, Range<Offset>);
 
 pub(super) struct End {
@@ -48,6 +50,7 @@ pub(super) struct End {
     generation: u64,
     offset: Offset,
     deleted_before: Offset,
+    joined: Option<LeaderEpoch>,
 }
 
 impl Writes {
@@ -108,8 +111,8 @@ impl Store {
         self.dirty.extend(&pending.logs);
         let end = |&partition: &PartitionId| {
             let stored = self.get(partition);
-            let (offset, deleted_before) = (stored.log.end, stored.log.deleted_before);
-            End { partition, generation: stored.generation, offset, deleted_before }
+            let Log { end: offset, deleted_before, joined, .. } = stored.log;
+            End { partition, generation: stored.generation, offset, deleted_before, joined }
         };
         let ends = pending.logs.iter().map(end).collect();
 
@@ -179,10 +182,11 @@ impl Store {
         self.evict();
         let advance = |end: &End| {
             let stored = self.logs.get_mut(&end.partition)?;
-            let is_news =
-                stored.durable_end < end.offset || stored.durably_deleted < end.deleted_before;
+            let is_news = stored.durable_end < end.offset
+                || stored.durably_deleted < end.deleted_before
+                || stored.durably_joined != end.joined;
             (stored.generation == end.generation && is_news).then(|| {
-                stored.durably_deleted = end.deleted_before;
+                (stored.durably_deleted, stored.durably_joined) = (end.deleted_before, end.joined);
                 (end.partition, std::mem::replace(&mut stored.durable_end, end.offset)..end.offset)
             })
         };

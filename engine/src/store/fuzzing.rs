@@ -137,6 +137,7 @@ fn journal_seeds() -> Vec<Vec<u8>> {
         Change::Cleaned(Box::default()),
         Change::DeleteBefore(Offset(1)),
         Change::Added(PartitionEpoch(1)),
+        Change::Join(LeaderEpoch(1)),
     ];
     let lasts = changes.map(|change| JournalRecord::Change(id, change));
     let seed = |last: JournalRecord| {

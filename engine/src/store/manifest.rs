@@ -21,12 +21,12 @@ use crate::log::{Change, Log, SegmentId};
 const MAGIC: [u8; 8] = *b"STAVEMAN";
 const PART_MAGIC: [u8; 8] = *b"STAVEMNP";
 const SUFFIX: &str = ".manifest";
-/// The version of a manifest that lists parts, and of those parts.
-const PARTS_VERSION: u32 = 2;
+/// This version adds parts, and follows each whole log with the epoch that it has joined.
+const VERSION_2: u32 = 2;
 /// Every log is copied again within about this many checkpoints, which bounds the number of parts.
 const PARTS_MAX: usize = 256;
 
-/// Followed by the whole logs or, in a manifest of parts, by the range of their numbers.
+/// Followed, from version 2, by the range of the parts' numbers. If there are none, whole logs follow.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Head {
     pub(super) replay_from: Cursor,
@@ -45,8 +45,8 @@ struct PartHead {
 /// Decides what each checkpoint writes.
 pub(super) struct Manifest {
     name: String,
-    /// False in format 1, which knows only the single file.
-    pub(super) may_have_parts: bool,
+    /// Until the cluster has format 2, the manifest is a single file of version 1.
+    pub(super) is_format_2: bool,
     /// A manifest up to this size is one file.
     small_bytes: usize,
     /// Empty while the manifest is one file.
@@ -86,7 +86,7 @@ impl Manifest {
     pub(super) fn new(name: &str, journal_bytes: u64, first_part: u64) -> Self {
         Self {
             name: name.into(),
-            may_have_parts: false,
+            is_format_2: false,
             small_bytes: journal_bytes as usize / PARTS_MAX,
             parts: first_part..first_part,
             logs: BTreeMap::new(),
@@ -103,6 +103,8 @@ impl Manifest {
     }
 
     pub(super) fn note_change(&mut self, partition: PartitionId, change: &Change) {
+        // A follower can hear of format 2 from its leader before its own metadata has it.
+        self.is_format_2 |= matches!(change, Change::Join(_));
         if !self.parts.is_empty()
             && let Some(saved) = self.logs.get_mut(&partition)
             && let Some((count, encoded)) = &mut saved.changes
@@ -137,7 +139,7 @@ impl Manifest {
         log: impl Fn(PartitionId) -> &'a Log,
     ) -> Update {
         let (old_parts, number) = (self.parts.clone(), self.parts.end);
-        let copies_all = old_parts.is_empty() || !self.may_have_parts;
+        let copies_all = old_parts.is_empty();
         let deleted = std::mem::take(&mut self.deleted);
         let mut part = PartHead { number, deleted, changed: Vec::new() };
         let (mut changes, mut copies) = (Vec::new(), Vec::new());
@@ -165,20 +167,21 @@ impl Manifest {
         }
         let (name, obsolete) = (self.name.clone(), old_parts.start..first.min(old_parts.end));
         let obsolete = obsolete.map(|number| part_name(&name, number)).collect();
-        if first == number && (copies.len() <= self.small_bytes || !self.may_have_parts) {
+        if first == number && (copies.len() <= self.small_bytes || !self.is_format_2) {
             self.parts = number + 1..number + 1;
-            let manifest = envelope::wrap_as(MAGIC, 1, &[&envelope::encode(&head), &copies]);
+            let (version, head) = match self.is_format_2 {
+                true => (VERSION_2, envelope::encode(&(head, &self.parts))),
+                false => (1, envelope::encode(&head)),
+            };
+            let manifest = envelope::wrap_as(MAGIC, version, &[&head, &copies]);
             return Update { name, part: None, manifest, obsolete };
         }
         self.parts = first..number + 1;
         let list = envelope::encode(&(head, &self.parts));
         let part = [&envelope::encode(&part)[..], &changes, &copies];
         Update {
-            part: Some((
-                part_name(&name, number),
-                envelope::wrap_as(PART_MAGIC, PARTS_VERSION, &part),
-            )),
-            manifest: envelope::wrap_as(MAGIC, PARTS_VERSION, &[&list]),
+            part: Some((part_name(&name, number), envelope::wrap_as(PART_MAGIC, VERSION_2, &part))),
+            manifest: envelope::wrap_as(MAGIC, VERSION_2, &[&list]),
             name,
             obsolete,
         }
@@ -188,6 +191,9 @@ impl Manifest {
     fn copy(&mut self, partition: PartitionId, log: &Log, copies: &mut Vec<u8>) {
         let start = copies.len();
         envelope::encode_to(copies, &(partition, log));
+        if self.is_format_2 {
+            envelope::encode_to(copies, &log.joined);
+        }
         let (part, bytes) = (self.parts.end, copies.len() - start);
         self.forget(partition);
         self.total_bytes += bytes;
@@ -221,7 +227,7 @@ pub(super) fn first_free_part(files: &Listing) -> u64 {
 pub(super) struct Loaded {
     pub(super) head: Head,
     pub(super) logs: BTreeMap<PartitionId, Log>,
-    pub(super) has_parts: bool,
+    pub(super) is_format_2: bool,
 }
 
 /// Reads a manifest and its parts, or else names the file that is damaged.
@@ -233,10 +239,10 @@ pub(super) async fn load(
     let file = read_all(disk, files, name).await?;
     let decoded = open(MAGIC, name, &file)?.and_then(|(version, mut body)| {
         let (head, mut logs) = (take(&mut body)?, BTreeMap::new());
-        let has_parts = version == PARTS_VERSION;
-        let parts: Range<u64> = if has_parts { take(&mut body)? } else { 0..0 };
-        take_copies(body, &mut logs)?;
-        Some((Loaded { head, logs, has_parts }, parts))
+        let is_format_2 = version == VERSION_2;
+        let parts: Range<u64> = if is_format_2 { take(&mut body)? } else { 0..0 };
+        take_copies(body, is_format_2, &mut logs)?;
+        Some((Loaded { head, logs, is_format_2 }, parts))
     });
     let Some((mut loaded, parts)) = decoded else { return Ok(Err(name.to_owned())) };
     for number in parts {
@@ -279,12 +285,18 @@ fn apply_part(number: u64, mut body: &[u8], logs: &mut BTreeMap<PartitionId, Log
         }
         log.into_iter().flat_map(Log::files_mut).for_each(|file| drop(file.checkpoint()));
     }
-    take_copies(body, logs)
+    take_copies(body, true, logs)
 }
 
-fn take_copies(mut body: &[u8], logs: &mut BTreeMap<PartitionId, Log>) -> Option<()> {
+fn take_copies(
+    mut body: &[u8],
+    is_format_2: bool,
+    logs: &mut BTreeMap<PartitionId, Log>,
+) -> Option<()> {
     while !body.is_empty() {
-        logs.extend([take::<(PartitionId, Log)>(&mut body)?]);
+        let (partition, log): (PartitionId, Log) = take(&mut body)?;
+        let joined = if is_format_2 { take(&mut body)? } else { None };
+        logs.insert(partition, Log { joined, ..log });
     }
     Some(())
 }

@@ -36,7 +36,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use stave_protocol::batch::Batch;
-use stave_protocol::{Offset, PartitionId};
+use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
@@ -122,6 +122,8 @@ pub(crate) struct StoredLog {
     pub(crate) durable_end: Offset,
     /// The deletion of everything below this survives a power cut.
     pub(crate) durably_deleted: Offset,
+    /// The log's `joined` that survives a power cut.
+    pub(crate) durably_joined: Option<LeaderEpoch>,
     /// Changes with each truncation, and each replacement by a cleaned segment. A read that began in
     /// an earlier generation is stale.
     pub(crate) generation: u64,
@@ -135,6 +137,7 @@ impl Store {
         let stored = |log: Log| StoredLog {
             durable_end: log.end,
             durably_deleted: log.deleted_before,
+            durably_joined: log.joined,
             saved_cleaned: log.cleaning.done.cleaned,
             log,
             ..StoredLog::default()
@@ -163,7 +166,7 @@ impl Store {
 
     /// Takes the cluster's format version, which decides what may be written.
     pub(crate) fn set_format(&mut self, format: u16) {
-        self.manifest.may_have_parts = format >= 2;
+        self.manifest.is_format_2 |= format >= 2;
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
@@ -278,6 +281,7 @@ impl Store {
             stored.generation = self.serial;
             stored.durable_end = stored.durable_end.min(stored.log.end);
             stored.durably_deleted = stored.durably_deleted.min(stored.log.deleted_before);
+            stored.durably_joined = stored.durably_joined.min(stored.log.joined);
             stored.saved_cleaned = stored.saved_cleaned.min(stored.log.cleaning.done.cleaned);
         }
         if cuts || !dropped.is_empty() {

@@ -103,10 +103,12 @@ pub async fn recover(
     let (mut logs, mut missing) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     let mut needs_new_set = (layout.shards, layout.journal_bytes) != (shards, journal_bytes)
         || layout.shard_ids().any(|shard| disk.is_misplaced(&layout.journal_name(shard)));
-    let mut had_parts = false;
+    let mut is_format_2 = false;
     for shard in layout.shard_ids() {
         let (mut replayer, damaged) = replay(disk, &files, &layout, shard).await?;
-        had_parts |= replayer.manifest_had_parts;
+        // Only the metadata has the cluster's format, but these files may show that it is 2.
+        is_format_2 |= replayer.manifest_was_format_2
+            || replayer.logs.values().any(|log| log.joined.is_some());
         if let Some(name) = damaged {
             tracing::error!(%shard, "{name}: a journal or manifest is damaged: this shard's logs may have lost records");
             layout.note_damage(shard);
@@ -138,9 +140,8 @@ pub async fn recover(
             disk.remove(&shard.journal_name).await?;
             journal::create(disk, &shard.journal_name, journal_bytes).await?;
         }
-        // Only the metadata has the cluster's format, but parts show that it allows them.
         let Recovered { manifest, logs, .. } = shard;
-        manifest.may_have_parts = had_parts;
+        manifest.is_format_2 = is_format_2;
         manifest.take_update(head, logs.keys().copied(), |id| &logs[&id]).write(disk).await?;
     }
     disk.sync_directory(journal::DIRECTORY).await?;
@@ -180,14 +181,14 @@ pub(super) async fn replay(
     shard: ShardId,
 ) -> Result<(Replayer, Option<String>), RecoveryError> {
     let loaded = manifest::load(disk, files, &layout.manifest_name(shard)).await?;
-    let Loaded { head, logs, has_parts } = match loaded {
+    let Loaded { head, logs, is_format_2 } = match loaded {
         Ok(loaded) => loaded,
         Err(name) => return Ok((Replayer::new(BTreeMap::new(), SegmentId(0)), Some(name))),
     };
     let file = read_all(disk, files, &layout.journal_name(shard)).await?;
     let found = journal::scan(&file, head.replay_from);
     let mut replayer = Replayer::new(logs, head.next_segment);
-    replayer.manifest_had_parts = has_parts;
+    replayer.manifest_was_format_2 = is_format_2;
     let replayed =
         found.groups.iter().try_for_each(|(records, data)| replayer.apply(records, data));
     let intact = replayed.is_some() && !found.damaged && file.len() as u64 == layout.journal_bytes;

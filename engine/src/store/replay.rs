@@ -13,7 +13,7 @@ use crate::log::{Change, Log, Segment, SegmentId};
 pub(super) struct Replayer {
     pub(super) logs: BTreeMap<PartitionId, Log>,
     pub(super) next_segment: SegmentId,
-    pub(super) manifest_had_parts: bool,
+    pub(super) manifest_was_format_2: bool,
     /// The blocks that only the journal has, by position, without their final padding. It has all
     /// of each, because a manifest ends every segment on a block.
     pub(super) blocks: BTreeMap<(SegmentFile, u64), Vec<u8>>,
@@ -21,7 +21,7 @@ pub(super) struct Replayer {
 
 impl Replayer {
     pub(super) fn new(logs: BTreeMap<PartitionId, Log>, next_segment: SegmentId) -> Self {
-        Self { logs, next_segment, manifest_had_parts: false, blocks: BTreeMap::new() }
+        Self { logs, next_segment, manifest_was_format_2: false, blocks: BTreeMap::new() }
     }
 
     /// Applies a group. `None` if it is malformed in spite of its checksum.

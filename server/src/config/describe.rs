@@ -4,12 +4,13 @@
 //! count as sensitive, and their values are not even kept.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::dynamic::{self, THROTTLES, Values};
 use super::kind::{Kind, long};
-use super::topic::{self, MIN_INSYNC_REPLICAS, Setting, TopicDefaults};
+use super::topic::{self, COMMIT_QUORUM, MIN_INSYNC_REPLICAS, Setting, TopicDefaults};
 use super::{Config, Given, broker, foreign};
-use crate::metadata::Image;
+use crate::metadata::{Image, Topic};
 
 /// Where a value comes from, by Kafka's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,13 +125,28 @@ impl<'a> Describer<'a> {
         Self { config, image, defaults: config.topic_defaults.overlaid(image, config.node_id) }
     }
 
-    pub(crate) fn topic(&self, settings: &Values, min_insync_replicas: usize) -> Vec<Described> {
+    /// `topic` is `None` for one that a request only validates, which would have `replicas`.
+    pub(crate) fn topic(
+        &self,
+        settings: &Values,
+        topic: Option<&Topic>,
+        replicas: usize,
+    ) -> Vec<Described> {
+        let minimum = topic.map_or_else(
+            || self.min_insync_replicas(settings, replicas),
+            |topic| topic.min_insync_replicas,
+        );
         let describe = |setting: &Setting| {
             let own = settings.get(setting.name);
             let (mut value, mut synonyms) = self.default_for_topics(setting);
-            // This default was fixed at the topic's creation, perhaps by another broker's settings.
-            if setting.name == MIN_INSYNC_REPLICAS && own.is_none() {
-                value = min_insync_replicas.to_string();
+            // The controller has fixed these defaults, perhaps by another node's settings.
+            let fixed = match setting.name {
+                MIN_INSYNC_REPLICAS => Some(minimum.to_string()),
+                COMMIT_QUORUM => topic.map(|it| topic::quorum_name(it.commit_quorum).to_owned()),
+                _ => None,
+            };
+            if let Some(fixed) = fixed.filter(|_| own.is_none()) {
+                value = fixed;
                 synonyms.retain(|(_, other, _)| other.as_deref().map(str::trim) == Some(&value));
             }
             if let Some(own) = own {
@@ -144,7 +160,7 @@ impl<'a> Describer<'a> {
     }
 
     /// The `min.insync.replicas` that a new topic with these settings and replicas would have.
-    pub(crate) fn min_insync_replicas(&self, settings: &Values, replicas: usize) -> usize {
+    fn min_insync_replicas(&self, settings: &Values, replicas: usize) -> usize {
         let given = topic::min_insync_replicas(settings).or(self.defaults.min_insync_replicas());
         given.unwrap_or(topic::usual_min_insync_replicas(replicas))
     }
@@ -213,6 +229,9 @@ impl<'a> Describer<'a> {
         let replicas = self.image.brokers.len().max(self.config.voter_count()).min(3);
         Some(match name {
             "node.id" | "broker.id" => self.config.node_id.to_string(),
+            "broker.session.timeout.ms" => {
+                self.config.session.timeout(Duration::ZERO).as_millis().to_string()
+            }
             "num.shards" => self.config.shards.to_string(),
             "default.replication.factor"
             | "offsets.topic.replication.factor"

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::kind::{self, Kind, long};
-use super::topic::{self, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
+use super::topic::{self, COMMIT_QUORUM, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
 use super::{broker, spelling};
 
 /// Rates in bytes a second. With none set, there is no limit.
@@ -16,7 +16,7 @@ pub(super) const THROTTLES: &[&str] = &[
     "replica.alter.log.dirs.io.max.bytes.per.second",
 ];
 /// The controller acts on these, so one broker cannot have a value of its own.
-const CLUSTER_WIDE: &[&str] = &[MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION];
+const CLUSTER_WIDE: &[&str] = &[COMMIT_QUORUM, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION];
 const BROKER_VALUE_MAX_BYTES: usize = 256;
 
 pub(crate) type Values = BTreeMap<String, String>;

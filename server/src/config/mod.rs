@@ -22,6 +22,7 @@ mod quorum;
 mod roles;
 mod sasl;
 mod schema;
+mod session;
 mod source;
 mod spelling;
 #[cfg(test)]
@@ -48,6 +49,7 @@ pub(crate) use topic::TopicDefaults;
 
 pub(crate) use self::coordinators::{GroupConfig, TransactionConfig};
 pub(crate) use self::quorum::QuorumTimeouts;
+pub(crate) use self::session::SessionConfig;
 use crate::admission::ConnectionLimits;
 use crate::admission::memory::Budget;
 use crate::metadata::ClusterDefaults;
@@ -102,8 +104,7 @@ pub struct Config {
     pub(crate) busy_poll: Duration,
 
     pub(crate) replica_lag_max: Duration,
-    pub(crate) heartbeat_interval: Duration,
-    pub(crate) session_timeout: Duration,
+    pub(crate) session: SessionConfig,
     /// `None` disables automatic preferred leader elections.
     pub(crate) leader_balance_interval: Option<Duration>,
     pub(crate) retention_check_interval: Duration,
@@ -181,7 +182,7 @@ impl Config {
         )?;
         sasl::warnings(&given, &config).into_iter().for_each(&mut warn);
         if !config.is_controller {
-            roles::warning_for_a_broker(&given).into_iter().for_each(warn);
+            roles::warnings_for_a_broker(&given).for_each(warn);
         }
         Ok(config)
     }
@@ -258,8 +259,7 @@ impl Config {
             memory: memory(settings, shards)?,
             busy_poll: Duration::from_micros(settings.value("busy.poll.us")),
             replica_lag_max: milliseconds("replica.lag.time.max.ms"),
-            heartbeat_interval: milliseconds("broker.heartbeat.interval.ms"),
-            session_timeout: milliseconds("broker.session.timeout.ms"),
+            session: SessionConfig::new(settings)?,
             leader_balance_interval: settings.flag("auto.leader.rebalance.enable").then(|| {
                 let seconds = settings.value("leader.imbalance.check.interval.seconds");
                 Duration::from_secs(seconds).min(NEVER)
@@ -306,16 +306,6 @@ impl Config {
             return Err(Problem::new(
                 format!("journal.bytes={} is not a multiple of {BLOCK_BYTES}", self.journal_bytes),
                 format!("set journal.bytes={}", self.journal_bytes.next_multiple_of(BLOCK_BYTES)),
-            ));
-        }
-        if self.heartbeat_interval >= self.session_timeout {
-            return Err(Problem::new(
-                format!(
-                    "broker.heartbeat.interval.ms={} is not below broker.session.timeout.ms={}",
-                    self.heartbeat_interval.as_millis(),
-                    self.session_timeout.as_millis()
-                ),
-                "make the session several heartbeats long",
             ));
         }
         Ok(())

@@ -6,6 +6,7 @@ use stave_protocol::{BrokerId, Problem};
 
 use super::address::{address, is_loopback};
 use super::broker::{BrokerSettings, LISTENERS};
+use super::topic::{COMMIT_QUORUM, UNCLEAN_ELECTION};
 use super::{Given, Listener};
 use crate::net::Address;
 
@@ -32,10 +33,10 @@ pub(super) fn has_controller_role(settings: &BrokerSettings<'_>) -> bool {
     settings.list(ROLES).contains(&"controller")
 }
 
-pub(super) fn warning_for_a_broker(given: &Given) -> Option<String> {
-    const NAME: &str = "unclean.leader.election.enable";
-    let warning = || format!("{NAME} takes effect only on the controllers, so set it there");
-    given.contains_key(NAME).then(warning)
+pub(super) fn warnings_for_a_broker(given: &Given) -> impl Iterator<Item = String> {
+    let ignored =
+        [COMMIT_QUORUM, UNCLEAN_ELECTION].into_iter().filter(|&name| given.contains_key(name));
+    ignored.map(|name| format!("{name} takes effect only on the controllers, so set it there"))
 }
 
 /// A listed voter must have the controller role, and a node with that role needs a controller

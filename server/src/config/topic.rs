@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_engine::{Compaction, LogConfig};
+use stave_engine::{CommitQuorum, Compaction, LogConfig};
 use stave_protocol::batch::{Rules, Timestamps};
 use stave_protocol::settings::providers;
 use stave_protocol::{BrokerId, Problem};
@@ -19,6 +19,7 @@ const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub(super) const FOREVER: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+pub(super) const COMMIT_QUORUM: &str = "commit.quorum";
 pub(super) const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
@@ -43,6 +44,7 @@ impl Setting {
 #[rustfmt::skip]
 pub(super) const SETTINGS: &[Setting] = &[
     applied("cleanup.policy", ListOf(&["delete", "compact"]), "delete", &[("log.cleanup.policy", 1)]),
+    applied(COMMIT_QUORUM, OneOf(&["isr", "majority"]), "isr", &[(COMMIT_QUORUM, 1)]),
     applied("delete.retention.ms", long(0), "86400000", &[("log.cleaner.delete.retention.ms", 1)]),
     applied("follower.replication.throttled.replicas", Replicas, "", &[]),
     applied("leader.replication.throttled.replicas", Replicas, "", &[]),
@@ -154,6 +156,18 @@ pub(crate) fn usual_min_insync_replicas(replicas: usize) -> usize {
     if replicas >= 3 { 2 } else { 1 }
 }
 
+pub(crate) fn commit_quorum(settings: &BTreeMap<String, String>) -> Option<CommitQuorum> {
+    let name = settings.get(COMMIT_QUORUM)?.trim();
+    [CommitQuorum::Isr, CommitQuorum::Majority].into_iter().find(|&one| quorum_name(one) == name)
+}
+
+pub(super) fn quorum_name(quorum: CommitQuorum) -> &'static str {
+    match quorum {
+        CommitQuorum::Isr => "isr",
+        CommitQuorum::Majority => "majority",
+    }
+}
+
 pub(crate) fn unclean_election(settings: &BTreeMap<String, String>) -> Option<bool> {
     kind::boolean(settings.get(UNCLEAN_ELECTION)?)
 }
@@ -220,6 +234,10 @@ impl TopicDefaults {
         min_insync_replicas(&self.0)
     }
 
+    pub(crate) fn commit_quorum(&self) -> CommitQuorum {
+        commit_quorum(&self.0).unwrap_or_default()
+    }
+
     pub(super) fn unclean_election(&self) -> bool {
         unclean_election(&self.0) == Some(true)
     }
@@ -249,6 +267,7 @@ impl TopicDefaults {
                 delete_retention_ms: number("delete.retention.ms"),
             }),
             min_insync_replicas: topic.min_insync_replicas,
+            commit_quorum: topic.commit_quorum,
             batch: Rules {
                 max_bytes: number("max.message.bytes") as usize,
                 timestamps,

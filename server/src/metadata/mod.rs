@@ -12,7 +12,7 @@ use imbl::ordmap::DiffItem;
 pub(crate) use partitions::Partitions;
 pub(crate) use record::{Change, MetadataRecord};
 pub(crate) use schema::InFormat;
-use stave_engine::PartitionState;
+use stave_engine::{CommitQuorum, PartitionState};
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -71,6 +71,13 @@ impl Image {
             DiffItem::Add(_, new) => Some((None, &**new)),
             DiffItem::Update { old: (_, old), new: (_, new) } => Some((Some(&**old), &**new)),
             DiffItem::Remove(..) => None,
+        })
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.topics.values().flat_map(|topic| {
+            let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
+            ids.zip(topic.partitions.iter())
         })
     }
 
@@ -147,16 +154,37 @@ pub(crate) struct Topic {
     pub(crate) settings: BTreeMap<String, String>,
     /// Fixed in the metadata, so that leaders and the controller cannot disagree on it.
     pub(crate) min_insync_replicas: usize,
+    /// Fixed for the same reason, since a majority raises that minimum.
+    pub(crate) commit_quorum: CommitQuorum,
     pub(crate) partitions: Partitions,
+}
+
+impl Topic {
+    /// How many must be in sync for HW to move, in a partition with this many replicas.
+    pub(crate) fn min_isr(&self, replicas: usize) -> usize {
+        let least = match self.commit_quorum {
+            CommitQuorum::Isr => 1,
+            CommitQuorum::Majority => replicas / 2 + 1,
+        };
+        self.min_insync_replicas.clamp(least, replicas)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Partition {
     pub(crate) state: PartitionState,
-    /// The eligible leader replicas (ELR, KIP-966). They are outside the ISR but hold everything
-    /// below HW, because HW has not advanced since they left.
-    pub(crate) eligible: Vec<BrokerId>,
     pub(crate) reassignment: Option<Box<Reassignment>>,
+    /// While this is set, the leader aims for slack 0.
+    pub(crate) planned: Option<PlannedChange>,
+}
+
+/// A change that waits until every member of the ISR has every committed record. A later variant
+/// replaces an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum PlannedChange {
+    EndOfMove,
+    PreferredElection,
+    LeaderShutdown,
 }
 
 /// A reassignment in progress. The partition's replicas are `target`, then those being removed.
@@ -168,6 +196,10 @@ pub(crate) struct Reassignment {
 }
 
 impl Partition {
+    pub(crate) fn new(state: PartitionState) -> Self {
+        Self { state, reassignment: None, planned: None }
+    }
+
     /// The replicas before any reassignment in progress.
     pub(crate) fn original(&self) -> &[BrokerId] {
         self.reassignment.as_ref().map_or(&self.state.replicas, |running| &running.original)
@@ -186,10 +218,10 @@ impl Partition {
         self.state.replicas.iter().copied().filter(|id| !self.target().contains(id))
     }
 
-    /// How many must be in sync for HW to move, given the topic's minimum. Replicas that are being
-    /// added do not raise it, or writes would stop until they had caught up.
-    pub(crate) fn min_isr(&self, min_insync_replicas: usize) -> usize {
-        min_insync_replicas.clamp(1, self.original().len())
+    /// How many must be in sync for HW to move. Replicas that are being added do not raise that, or
+    /// writes would stop until they had caught up.
+    pub(crate) fn min_isr(&self, topic: &Topic) -> usize {
+        topic.min_isr(self.original().len())
     }
 }
 

@@ -95,10 +95,8 @@ mod tests {
     use crate::metadata::{Image, Topic};
 
     fn partition(epoch: i32) -> Partition {
-        let (replicas, added, isr, leader, leader_epoch) = Default::default();
-        let partition_epoch = PartitionEpoch(epoch);
-        let state = PartitionState { replicas, added, isr, leader, leader_epoch, partition_epoch };
-        Partition { state, eligible: Vec::new(), reassignment: None }
+        let state = PartitionState { partition_epoch: PartitionEpoch(epoch), ..Default::default() };
+        Partition::new(state)
     }
 
     #[test]
@@ -108,9 +106,10 @@ mod tests {
             let old = image.clone();
             for _ in 0..rng.choice([1, 3, 300]).unwrap() {
                 let id = TopicId(uuid::Uuid::from_u128(rng.u128(..3000)));
-                let (name, settings, min_insync_replicas) = Default::default();
+                let (name, settings, min_insync_replicas, commit_quorum) = Default::default();
                 let partitions = Partitions::from_iter([partition(version)]);
-                let topic = Topic { id, name, settings, min_insync_replicas, partitions };
+                let topic =
+                    Topic { id, name, settings, min_insync_replicas, commit_quorum, partitions };
                 match rng.u8(..3) {
                     0 => image.topics.remove(&id),
                     _ => image.topics.insert(id, topic.into()),

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use stave_engine::CommitQuorum;
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::{
-    Broker, BrokerStatus, ClusterTime, Format, Image, Partition, Receipt, Tombstone, Topic,
+    Broker, BrokerStatus, ClusterTime, Format, Image, Partition, PlannedChange, Receipt, Tombstone,
+    Topic,
 };
 use crate::admission::quotas::{Entity, Rates};
 use crate::security::acl::Acl;
@@ -45,6 +47,30 @@ pub(crate) enum MetadataRecord {
     Time(ClusterTime),
     /// The leader of this epoch may lack committed records, so followers may cut theirs.
     UncleanElection(PartitionId, LeaderEpoch),
+    CommitQuorum(TopicId, CommitQuorum),
+    /// Follows a `Partition` record, whose schema has neither field.
+    Slack(PartitionId, u8, Option<PlannedChange>),
+}
+
+impl MetadataRecord {
+    /// The record that must follow this one, if its schema leaves out a field that is set.
+    pub(crate) fn supplement(&self) -> Option<Self> {
+        match self {
+            Self::Topic(topic) => Self::topic_supplement(topic),
+            Self::Partition(id, partition) => Self::partition_supplement(*id, partition),
+            _ => None,
+        }
+    }
+
+    pub(super) fn topic_supplement(topic: &Topic) -> Option<Self> {
+        let is_set = topic.commit_quorum != CommitQuorum::default();
+        is_set.then_some(Self::CommitQuorum(topic.id, topic.commit_quorum))
+    }
+
+    pub(super) fn partition_supplement(id: PartitionId, partition: &Partition) -> Option<Self> {
+        let (slack, planned) = (partition.state.slack, partition.planned);
+        (slack > 0 || planned.is_some()).then_some(Self::Slack(id, slack, planned))
+    }
 }
 
 /// One entry of the metadata log: records that take effect together, or not at all.
@@ -138,6 +164,11 @@ impl Image {
             MetadataRecord::Time(time) => self.time = Some(*time),
             MetadataRecord::UncleanElection(id, epoch) => {
                 Arc::make_mut(&mut self.unclean_epochs).insert(*id, *epoch);
+            }
+            MetadataRecord::CommitQuorum(id, quorum) => self.topic_mut(*id).commit_quorum = *quorum,
+            MetadataRecord::Slack(id, slack, planned) => {
+                let partition = &mut self.topic_mut(id.topic).partitions[id.index as usize];
+                (partition.state.slack, partition.planned) = (*slack, *planned);
             }
             MetadataRecord::UnregisterBroker(id) => {
                 self.brokers.remove(id);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stave_engine::PartitionState;
+use stave_engine::{CommitQuorum, PartitionState};
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, schema};
 use uuid::Uuid;
 
@@ -46,12 +46,15 @@ schema! {
         settings: BTreeMap<String, String>,
         min_insync_replicas: usize,
         partitions: Partitions,
+        #[serde(skip)]
+        commit_quorum: CommitQuorum,
     }
 
     struct Partition {
         state: PartitionState,
-        eligible: Vec<BrokerId>,
         reassignment: Option<Box<Reassignment>>,
+        #[serde(skip)]
+        planned: Option<PlannedChange>,
     }
 
     struct Reassignment {
@@ -101,6 +104,8 @@ schema! {
         Format(Format),
         Time(ClusterTime),
         UncleanElection(PartitionId, LeaderEpoch),
+        CommitQuorum(TopicId, CommitQuorum),
+        Slack(PartitionId, u8, Option<PlannedChange>),
     }
 
     struct Change {
@@ -112,6 +117,12 @@ schema! {
 // Format 2.
 schema! {
     struct Format(u16);
+
+    enum PlannedChange {
+        EndOfMove,
+        PreferredElection,
+        LeaderShutdown,
+    }
 
     struct Predecessor {
         founding: Uuid,
@@ -178,6 +189,28 @@ struct ImageV2 {
     unclean_epochs: Arc<BTreeMap<PartitionId, LeaderEpoch>>,
 }
 
+/// Format 2 follows an image with the [supplements](MetadataRecord::supplement) of its topics and
+/// partitions.
+#[derive(Serialize, Deserialize)]
+struct Supplemented(#[serde(with = "ImageV2")] Image, Vec<MetadataRecord>);
+
+impl From<Image> for Supplemented {
+    fn from(image: Image) -> Self {
+        let topics = image.topics.values().map(|topic| MetadataRecord::topic_supplement(topic));
+        let partitions =
+            image.partitions().map(|(id, one)| MetadataRecord::partition_supplement(id, one));
+        let supplements = topics.chain(partitions).flatten().collect();
+        Self(image, supplements)
+    }
+}
+
+impl From<Supplemented> for Image {
+    fn from(Supplemented(mut image, supplements): Supplemented) -> Self {
+        supplements.iter().for_each(|record| image.apply_record(record));
+        image
+    }
+}
+
 /// An image in the schema of one format, which must be the image's own when it is written.
 pub(crate) struct InFormat<const FORMAT: u16>(pub(crate) Arc<Image>);
 
@@ -186,7 +219,7 @@ impl<const FORMAT: u16> Serialize for InFormat<FORMAT> {
         assert_eq!(self.0.format, Format(FORMAT));
         match self.0.format {
             Format::V1 => ImageV1::serialize(&self.0, to),
-            _ => ImageV2::serialize(&self.0, to),
+            _ => Supplemented::from(Image::clone(&self.0)).serialize(to),
         }
     }
 }
@@ -195,7 +228,7 @@ impl<'de, const FORMAT: u16> Deserialize<'de> for InFormat<FORMAT> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let image = match Format(FORMAT) {
             Format::V1 => ImageV1::deserialize(from)?,
-            _ => ImageV2::deserialize(from)?,
+            _ => Supplemented::deserialize(from)?.into(),
         };
         Ok(Self(Arc::new(image)))
     }

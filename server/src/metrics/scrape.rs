@@ -182,7 +182,7 @@ pub(super) fn add_partitions(page: &mut Page, broker: BrokerId, image: &Image) {
         "stave_under_min_isr_partitions",
         "Partitions led here that refuse acks=all.",
         Some(broker),
-        |topic, one| one.state.isr.len() < one.min_isr(topic.min_insync_replicas),
+        |topic, one| one.state.isr.len() < one.min_isr(topic),
     );
     gauge(
         "stave_moving_partitions",

@@ -1,7 +1,7 @@
 //! States that are hard to bring about in a real broker.
 
 use stave_engine::PartitionState;
-use stave_protocol::{BrokerEpoch, LeaderEpoch, PartitionEpoch, TopicId};
+use stave_protocol::{BrokerEpoch, LeaderEpoch, TopicId};
 use uuid::Uuid;
 
 use super::page::Page;
@@ -21,19 +21,19 @@ fn image(partitions: &[(Option<i32>, i32, &[i32])]) -> Image {
     let partitions = partitions.iter().map(|&(leader, epoch, isr)| {
         let state = PartitionState {
             replicas: [1, 2, 3].map(BrokerId).into(),
-            added: Vec::new(),
             isr: isr.iter().copied().map(BrokerId).collect(),
             leader: leader.map(BrokerId),
             leader_epoch: LeaderEpoch(epoch),
-            partition_epoch: PartitionEpoch(0),
+            ..PartitionState::default()
         };
-        Partition { state, eligible: Vec::new(), reassignment: None }
+        Partition::new(state)
     });
     let topic = Topic {
         id: TopicId::default(),
         name: "orders".into(),
         settings: Default::default(),
         min_insync_replicas: 2,
+        commit_quorum: Default::default(),
         partitions: partitions.collect(),
     };
     Image { topics: [(topic.id, Arc::new(topic))].into_iter().collect(), ..Image::default() }

@@ -85,8 +85,10 @@ impl ShardThread {
 type Clock = Rc<Cell<NodeClock>>;
 
 async fn tick(shard: Rc<Shard>, clock: Clock) {
+    let ticks = shard.control.watchdog.watch_this_thread(shard.id);
     loop {
         net::sleep(TICK).await;
+        ticks.tick(Instant::now());
         clock.set(shard.control.clock());
         shard.engine.tick();
         shard.coordinators.tick();

@@ -32,7 +32,7 @@ pub(super) fn shares(
         for (index, partition) in (0..).zip(topic.partitions.iter()) {
             let (id, state) = (PartitionId { topic: topic.id, index }, &partition.state);
             // Below `min.insync.replicas` producers wait for these replicas, so do not throttle.
-            let takes_writes = state.isr.len() >= partition.min_isr(topic.min_insync_replicas);
+            let takes_writes = state.isr.len() >= partition.min_isr(topic);
             let Some(leader) = state.leader.filter(|_| takes_writes) else { continue };
             let catches_up = |id: &&BrokerId| !state.isr.contains(id) && image.is_active(**id);
             for &follower in state.replicas.iter().filter(catches_up) {
@@ -83,13 +83,12 @@ mod tests {
         let partition = |leader| {
             let state = PartitionState {
                 replicas: [1, 2, 3, 4].map(BrokerId).into(),
-                added: Vec::new(),
                 isr: [1, 2].map(BrokerId).into(),
                 leader: Some(BrokerId(leader)),
                 leader_epoch: Default::default(),
-                partition_epoch: Default::default(),
+                ..PartitionState::default()
             };
-            Partition { state, eligible: Vec::new(), reassignment: None }
+            Partition::new(state)
         };
         let set = |name, value| [(format!("{side}.replication.throttled.{name}"), value)].into();
         let topic = Topic {
@@ -97,6 +96,7 @@ mod tests {
             name: "t".into(),
             settings: set("replicas", listed.to_owned()),
             min_insync_replicas: 2,
+            commit_quorum: Default::default(),
             partitions: [1, 1, 2].map(partition).into_iter().collect(),
         };
         let rate =

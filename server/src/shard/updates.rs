@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use stave_engine::{BrokerInfo, Disk, Engine, LogConfig, MetadataUpdate};
+use stave_engine::{BrokerInfo, CommitQuorum, Disk, Engine, LogConfig, MetadataUpdate};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
 use super::throttles;
@@ -57,8 +57,8 @@ impl Updates {
             image.changed_topics(if has_new_defaults { &nothing } else { &self.applied })
         {
             let has_same_config = |old: &&Topic| {
-                (&old.settings, old.min_insync_replicas)
-                    == (&topic.settings, topic.min_insync_replicas)
+                (&old.settings, old.min_insync_replicas, old.commit_quorum)
+                    == (&topic.settings, topic.min_insync_replicas, topic.commit_quorum)
             };
             let known = old.filter(has_same_config).map_or(&no_partitions, |old| &old.partitions);
             self.assign(engine, topic, known, &log_config(topic), &mut update);
@@ -81,17 +81,16 @@ impl Updates {
         self.applied = image.clone();
         engine.update(update);
 
-        // The shard has stopped appending to these logs, so no end can fall in this leader epoch.
+        // The shard has stopped appending to these logs, and to acknowledge or report anything in
+        // an earlier leader epoch. So no rank can fall, and no record can be committed on its word.
         let report = |(partition, leader_epoch)| {
-            let (last_epoch, offset) = engine.intact_end(partition)?;
-            let position = engine.position(partition)?;
+            let (epoch, offset) = engine.rank(partition)?;
             Some(ReplicaReport {
                 partition,
                 leader_epoch,
-                start: position.start,
-                end: LogEnd { last_epoch, offset },
-                last_epoch_start: engine.start_of_epoch(partition, last_epoch).unwrap_or(offset),
-                high_watermark: position.high_watermark.min(offset),
+                start: engine.position(partition)?.start,
+                end: LogEnd { epoch, offset },
+                disk_healthy: engine.is_disk_healthy(),
                 was_in_isr: self.was_in_isr.contains(&partition),
             })
         };
@@ -118,8 +117,12 @@ impl Updates {
         for id in topic.partitions.changed_since(known).map(id).filter(|&id| self.owns(id)) {
             let partition = &topic.partitions[id.index as usize];
             if partition.state.replicas.contains(&self.broker) {
-                let min_insync_replicas = partition.min_isr(topic.min_insync_replicas);
-                let config = LogConfig { min_insync_replicas, ..config.clone() };
+                let min_insync_replicas = partition.min_isr(topic);
+                let commit_quorum = match partition.planned {
+                    Some(_) => CommitQuorum::Isr,
+                    None => topic.commit_quorum,
+                };
+                let config = LogConfig { min_insync_replicas, commit_quorum, ..config.clone() };
                 update.assigned.push((id, partition.state.clone(), config));
             } else if engine.position(id).is_some() {
                 update.deleted.push(id);

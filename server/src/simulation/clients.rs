@@ -104,7 +104,11 @@ impl Client {
                 let appended = engine.append(partition, records, Acks::Leader)?;
                 engine.acknowledged(&appended).await?;
                 if world.one_in(40) {
-                    world.assert_on_disk(leader.unwrap().0, partition, appended.base_offset, tag);
+                    let (leader, offset) = (leader.unwrap().0, appended.base_offset);
+                    assert!(
+                        !world.is_missing_on_disk(leader, partition, offset, tag),
+                        "{leader} lacks offset {offset} of {partition}"
+                    );
                 }
                 Ok::<_, PartitionError>(())
             };
@@ -223,6 +227,7 @@ async fn pipeline(
             }
             world.count("acknowledged batches", 1);
             world.check_eligible_replicas();
+            world.check_copies(partition);
             Ok(())
         };
         answers.push(answer.await);

@@ -11,7 +11,7 @@ use stave_protocol::{BrokerId, PartitionId};
 
 use super::executor::Process;
 use super::ledger::Tag;
-use super::plan::HEARTBEAT_INTERVAL;
+use super::plan::SESSION;
 use super::{SimulatedEngine, World, ms};
 use crate::cluster::controller::NodeClock;
 use crate::coordinator::groups::Groups;
@@ -57,7 +57,7 @@ impl World {
                     clock.handle_answer(&answer, sent_at, world.instant(), world.date_ms(node));
                 world.count("warnings of a wrong date", warnings.len() as u64);
                 world.nodes[node].clocks.process.set(Some(clock));
-                world.sleep(clock.delay(2 * HEARTBEAT_INTERVAL)).await;
+                world.sleep(clock.delay(2 * SESSION.heartbeat_interval)).await;
             }
         });
     }

@@ -13,12 +13,12 @@ use stave_protocol::PartitionId;
 use super::executor::Process;
 use super::network::cut_during;
 use super::quorum::lose_controller;
-use super::{World, compaction, dates, losses, moves, ms, rollbacks};
+use super::{World, compaction, dates, losses, moves, ms, operator, rollbacks};
 
 type Fault = fn(Rc<World>, usize) -> LocalBoxFuture<'static, bool>;
 
 /// Each fault returns whether it was able to happen.
-const FAULTS: [(&str, Fault); 23] = [
+const FAULTS: [(&str, Fault); 25] = [
     ("fault: crash", |world, node| outage(world, vec![node], false).boxed_local()),
     ("fault: controlled shutdown", |world, node| shut_down(world, node).boxed_local()),
     ("fault: power loss", |world, node| outage(world, vec![node], true).boxed_local()),
@@ -27,6 +27,8 @@ const FAULTS: [(&str, Fault); 23] = [
     ("fault: one-way cut", |world, node| cut_one_way(world, node).boxed_local()),
     ("fault: isolation", |world, node| isolate(world, node).boxed_local()),
     ("fault: leaders die in turn while apart", |world, _| depose_in_turn(world).boxed_local()),
+    ("fault: each new leader is cut off", |world, _| cut_off_in_turn(world).boxed_local()),
+    ("fault: change of commit.quorum", |world, _| operator::switch_scheme(world).boxed_local()),
     ("fault: controller failover", |world, _| lose_controller(world).boxed_local()),
     ("fault: failing flush", |world, node| fail_flush(world, node).boxed_local()),
     ("fault: stalled disk", |world, node| stall_disk(world, node).boxed_local()),
@@ -154,6 +156,33 @@ async fn depose_in_turn(world: Rc<World>) -> bool {
         }
     };
     cut_during(&world, routes, depose).await
+}
+
+/// Each new leader reaches at most one follower, and is then cut off from the controller too. No
+/// process restarts, so each poll ends on the fewest answers, among logs that differ.
+async fn cut_off_in_turn(world: Rc<World>) -> bool {
+    let partition = world.pick(&Vec::from_iter(world.partitions().into_iter().take(3))).unwrap();
+    let state = || world.quorum.latest().partition(partition).unwrap().1.state.clone();
+    let brokers = || (0..world.nodes.len()).map(Process::Broker);
+    let mut rounds = 0;
+    for _ in 0..world.draw(3..7) {
+        let old = state();
+        let Some(leader) = old.leader.map(|id| Process::Broker(id.0 as usize)) else { break };
+        let reached = world.pick(&Vec::from_iter(brokers())).filter(|_| world.one_in(2));
+        let links = brokers().flat_map(|from| brokers().map(move |to| (from, to)));
+        let is_open =
+            |route| reached.is_some_and(|one| route == (leader, one) || route == (one, leader));
+        let mut routes = Vec::from_iter(links.filter(|&route| !is_open(route)));
+        routes.extend([(leader, Process::Controller), (Process::Controller, leader)]);
+        let replaced = async {
+            while state().leader.is_none_or(|now| Some(now) == old.leader) {
+                world.sleep(ms(2)).await;
+            }
+        };
+        cut_during(&world, routes, world.executor.timeout(ms(2500), replaced)).await;
+        rounds += 1;
+    }
+    rounds > 1
 }
 
 async fn fail_flush(world: Rc<World>, node: usize) -> bool {

@@ -8,6 +8,7 @@ use stave_engine::{Engine, MemoryDisk, Moment};
 use stave_protocol::batch::{Batch, Builder, Sequence};
 use stave_protocol::{BrokerId, Offset, PartitionId};
 
+use super::electable::Commits;
 use super::{SimulatedEngine, World};
 
 /// A record's producer and sequence number. Each record's value starts with its tag.
@@ -59,10 +60,15 @@ pub(super) struct Ledger {
     /// Each record that was acknowledged with acks=all, or shown to a consumer.
     records: BTreeMap<PartitionId, BTreeMap<Offset, Tag>>,
     /// The least start offset of each log, according to acknowledged DeleteRecords requests.
-    starts: BTreeMap<PartitionId, Offset>,
+    pub(super) starts: BTreeMap<PartitionId, Offset>,
+    pub(super) commits: Commits,
 }
 
 impl Ledger {
+    pub(super) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.records.keys().copied()
+    }
+
     pub(super) fn known_records(
         &self,
         partition: PartitionId,
@@ -102,7 +108,7 @@ impl World {
 
         let image = self.quorum.latest();
         let (_, electable) = image.partition(partition).unwrap();
-        let replica = self.pick(&[&electable.state.isr[..], &electable.eligible].concat());
+        let replica = self.pick(&Vec::from_iter(electable.state.electable()));
         let replica = replica.filter(|_| self.promises_hold() && self.one_in(3));
         if let Some(engine) = replica.and_then(|replica| self.after_power_cut(replica)) {
             let found = engine.position(partition).map_or(Offset(0), |at| at.start);
@@ -117,36 +123,6 @@ impl World {
             .for_each(|(offset, tag)| self.observe(partition, offset, tag));
     }
 
-    /// Every replica that could be elected now must have every committed record on its disk, and
-    /// show no deleted one. This fails as soon as a loss is possible, without waiting for the
-    /// faults that would cause it. A replica whose disk was rolled back is checked once it is in
-    /// the ISR.
-    pub(super) fn check_eligible_replicas(&self) {
-        let (image, ledger) = (self.quorum.latest(), self.ledger.borrow());
-        for &id in ledger.records.keys().filter(|_| self.promises_hold()) {
-            let (_, partition) = image.partition(id).unwrap();
-            let eligible = partition.eligible.iter().filter(|&&one| !self.may_be_short(one));
-            for &replica in partition.state.isr.iter().chain(eligible) {
-                if self.one_in(400)
-                    && let Some((offset, tag)) = ledger.known_records(id).next_back()
-                {
-                    self.assert_on_disk(replica, id, offset, tag);
-                }
-                let registered = Some(image.brokers[&replica].epoch);
-                let Some(broker) = self.broker(replica).filter(|b| b.epoch.get() == registered)
-                else {
-                    continue;
-                };
-                let durable = broker.engine(id).position(id).map_or(Offset(0), |at| at.durable_end);
-                let end = ledger.end(id);
-                assert!(durable >= end, "{replica} may lead {id} with {durable} of {end} records");
-                let start = broker.engine(id).position(id).map_or(Offset(0), |at| at.start);
-                let deleted = ledger.starts.get(&id).copied().unwrap_or_default();
-                assert!(start >= deleted, "{replica} may lead {id} from {start}, not {deleted}");
-            }
-        }
-    }
-
     /// Recovers a copy of a broker's disk as after a power cut, unless that disk may be corrupt.
     fn after_power_cut(&self, broker: BrokerId) -> Option<Engine<MemoryDisk>> {
         let node = Some(broker.0 as usize).filter(|&node| node != self.plan.unlucky_node)?;
@@ -157,21 +133,22 @@ impl World {
     }
 
     /// Reads the record from what a power cut would leave, without trusting the running engine.
-    pub(super) fn assert_on_disk(
+    pub(super) fn is_missing_on_disk(
         &self,
         broker: BrokerId,
         id: PartitionId,
         offset: Offset,
         tag: Tag,
-    ) {
-        let Some(engine) = self.after_power_cut(broker) else { return };
-        if engine.position(id).is_none_or(|position| position.start <= offset) {
-            let batches = engine.inspect(id, offset).now_or_never().unwrap().unwrap_or_default();
-            let found =
-                batches.first().is_some_and(|batch| Tag::in_batch(batch).contains(&(offset, tag)));
-            assert!(found, "{broker} does not have offset {offset} of {id} on its disk");
-            self.count("records found after a trial power cut", 1);
+    ) -> bool {
+        let Some(engine) = self.after_power_cut(broker) else { return false };
+        if engine.position(id).is_some_and(|position| position.start > offset) {
+            return false;
         }
+        let batches = engine.inspect(id, offset).now_or_never().unwrap().unwrap_or_default();
+        let found =
+            batches.first().is_some_and(|batch| Tag::in_batch(batch).contains(&(offset, tag)));
+        self.count("records found after a trial power cut", found.into());
+        !found
     }
 
     /// The whole of a replica's log, unless some of it is unreadable or it changes meanwhile.

@@ -40,6 +40,7 @@ pub(super) async fn lose_files(world: Rc<World>) -> bool {
     }
     let node = world.plan.unlucky_node;
     world.stop(node, true);
+    world.nodes[node].rolled_back.set(true);
     let (disk, chances) = (world.disk(node), world.draw(1..5));
     let names = Vec::from_iter(log_files(&disk, "").into_iter().filter(|_| world.one_in(chances)));
     for name in &names {
@@ -64,7 +65,9 @@ pub(super) async fn lose_files(world: Rc<World>) -> bool {
 /// When `node` next joins the ISR, it must be able to read every committed record.
 async fn check_return(world: &World, node: usize, partition: PartitionId) {
     let (id, mut was_out) = (BrokerId(node as i32), false);
-    let broker = loop {
+    let last_committed = || world.ledger.borrow().known_records(partition).next_back();
+    let at_stop = last_committed();
+    let (broker, slack) = loop {
         world.sleep(ms(5)).await;
         let image = world.quorum.latest();
         let state = &image.partition(partition).unwrap().1.state;
@@ -76,11 +79,12 @@ async fn check_return(world: &World, node: usize, partition: PartitionId) {
         if let Some(broker) =
             world.broker(id).filter(|one| was_out && is_in && one.epoch.get() == epoch)
         {
-            break broker;
+            break (broker, state.slack);
         }
         was_out = !is_in;
     };
-    let last = world.ledger.borrow().known_records(partition).next_back();
+    // With slack, a member of the ISR may lack the latest records.
+    let last = if slack == 0 { last_committed() } else { at_stop };
     let (engine, mut next) = (broker.engine(partition), Offset(0));
     while last.is_some_and(|(last, _)| next <= last) {
         let batches = engine.inspect(partition, next).await;

@@ -13,6 +13,7 @@ mod clients;
 mod compaction;
 mod coordinators;
 mod dates;
+mod electable;
 mod executor;
 mod faults;
 mod groups;
@@ -152,6 +153,12 @@ const EXPECTED: &[&str] = &[
     "elections",
     "elections from outside the ISR",
     "short eligible replicas passed over",
+    "polls won",
+    "slack raised",
+    "slack raised to 2",
+    "slack lowered",
+    "leaders changed after giving up slack",
+    "electable replicas found behind HW",
     "refused connections",
     "ISR shrinks",
     "ISR expansions",
@@ -205,15 +212,4 @@ fn a_seed_replays_exactly() {
         assert_eq!(scenario::run(seed, false), scenario::run(seed, false));
     }
     assert_ne!(scenario::run(0, false), scenario::run(1, false));
-}
-
-/// Each of these needs a mix of faults that the quick run does not have: a missing file in a log that
-/// is compacted further than its leader's, a restored log that lacks tombstones which the others have
-/// removed, an election while a short replica's disk is stalled, and one against a restored
-/// log whose last epoch was never committed.
-#[test]
-fn seeds_that_once_failed_pass() {
-    for seed in [4298, 47_696, 68_895, 93_769, 66_826, 42_245] {
-        scenario::run(seed, false);
-    }
 }

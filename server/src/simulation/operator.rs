@@ -1,4 +1,4 @@
-//! An operator who deletes records, changes `min.insync.replicas` and holds elections, at any time.
+//! An operator who deletes records, changes topics' settings and holds elections, at any time.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -46,13 +46,30 @@ impl Client {
 
 /// Never sets it to 1: a replica that is alone in an ISR may be the one that loses its disk.
 async fn change_minimum(world: &Rc<World>) {
-    let (topic, _) = any_partition(world);
-    let edit = Edit::Set(world.draw(2..4).to_string());
-    let edits =
-        Edits { replace: false, by_name: BTreeMap::from([("min.insync.replicas".into(), edit)]) };
-    let resources = vec![(Resource::Topic(topic), edits)];
-    let change = Admin::AlterConfigs { resources, validate_only: false };
-    world.count("changes of min.insync.replicas", administer(world, change).await.into());
+    let (topic, minimum) = (any_partition(world).0, world.draw(2..4).to_string());
+    let is_changed = set(world, Resource::Topic(topic), "min.insync.replicas", &minimum).await;
+    world.count("changes of min.insync.replicas", is_changed.into());
+}
+
+/// Changes the commit scheme of one topic, or the cluster's default, a few times.
+pub(super) async fn switch_scheme(world: Rc<World>) -> bool {
+    let resource = match world.one_in(2) {
+        true => Resource::Topic(any_partition(&world).0),
+        false => Resource::Broker(None),
+    };
+    let mut happened = false;
+    for _ in 0..world.draw(1..5) {
+        let scheme = world.pick(&["isr", "majority"]).unwrap();
+        happened |= set(&world, resource.clone(), "commit.quorum", scheme).await;
+        world.sleep_ms(0..if world.one_in(2) { 20 } else { 600 }).await;
+    }
+    happened
+}
+
+async fn set(world: &Rc<World>, resource: Resource, name: &str, value: &str) -> bool {
+    let by_name = BTreeMap::from([(name.into(), Edit::Set(value.into()))]);
+    let resources = vec![(resource, Edits { replace: false, by_name })];
+    administer(world, Admin::AlterConfigs { resources, validate_only: false }).await
 }
 
 async fn elect_preferred(world: &Rc<World>) {

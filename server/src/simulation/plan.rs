@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use stave_engine::LogConfig;
+use stave_engine::{CommitQuorum, LogConfig};
 use stave_protocol::TopicId;
 use stave_protocol::batch::{Rules, Timestamps};
 use uuid::Uuid;
 
 use super::{compaction, ms};
-use crate::config::{GroupConfig, TransactionConfig};
+use crate::config::{GroupConfig, SessionConfig, TransactionConfig};
 use crate::metadata::{INTERNAL_TOPICS, Topic};
 
 pub(super) const TICK: Duration = ms(50);
 pub(super) const LAG_MAX: Duration = ms(500);
-pub(super) const HEARTBEAT_INTERVAL: Duration = ms(150);
-pub(super) const SESSION_TIMEOUT: Duration = ms(700);
+pub(super) const SESSION: SessionConfig =
+    SessionConfig { heartbeat_interval: ms(150), fixed_timeout: Some(ms(700)) };
 pub(super) const GROUPS: GroupConfig = GroupConfig {
     initial_rebalance_delay: ms(50),
     session_timeout_min: ms(100),
@@ -39,6 +39,8 @@ pub(super) struct Plan {
     pub(super) nodes: usize,
     pub(super) shards: u16,
     pub(super) unclean: bool,
+    /// The cluster's default, from which an operator may switch any topic.
+    pub(super) commit_quorum: CommitQuorum,
     pub(super) unlucky_node: usize,
     pub(super) journal_bytes: u64,
     pub(super) cache_bytes: usize,
@@ -53,11 +55,12 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn draw(rng: &mut Rng) -> Self {
-        let nodes = rng.usize(3..5);
+        let nodes = rng.choice([3, 3, 3, 4, 4, 4, 5]).unwrap();
         Self {
             nodes,
             shards: rng.u16(1..3),
             unclean: rng.u8(..10) == 0,
+            commit_quorum: if rng.bool() { CommitQuorum::Majority } else { CommitQuorum::Isr },
             unlucky_node: rng.usize(..nodes),
             journal_bytes: 4096 * rng.u64(4..24),
             cache_bytes: rng.usize(2000..60_000),
@@ -83,6 +86,7 @@ impl Plan {
             retention_ms: (!is_compacted(topic)).then_some(retention_ms),
             compaction: is_compacted(topic).then_some(compaction::CONFIG),
             min_insync_replicas: topic.min_insync_replicas,
+            commit_quorum: topic.commit_quorum,
             batch: Rules { max_bytes: 1 << 20, timestamps, keys_required: false },
         }
     }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::executor::Process;
-use super::plan::SESSION_TIMEOUT;
+use super::plan::SESSION;
 use super::{World, ms};
 use crate::cluster::controller::{Answer, Controller, ControllerConfig, Request};
 use crate::metadata::{BrokerStatus, Change, Format, Image};
@@ -75,7 +75,8 @@ impl World {
         let (sender, mut calls) = mpsc::unbounded();
         self.quorum.calls.replace(Some(sender));
         let settings = ControllerConfig {
-            session_timeout: SESSION_TIMEOUT,
+            session_timeout: SESSION.fixed_timeout,
+            commit_quorum: self.plan.commit_quorum,
             voters: 3,
             default_partitions: 1,
             cluster_defaults: Default::default(),
@@ -147,9 +148,18 @@ impl World {
                 self.note(format_args!("{id} is {new:?}"));
             }
             self.observe_move(old, new);
+            let is_planned = old.planned.is_some() && old.state.leader != new.state.leader;
+            self.count(
+                "leaders changed after giving up slack",
+                (is_planned && new.state.leader.is_some()).into(),
+            );
             let (old, new) = (&old.state, &new.state);
+            self.count("slack raised", (new.slack > old.slack).into());
+            self.count("slack lowered", (new.slack < old.slack).into());
+            self.count("slack raised to 2", (new.slack == 2 && old.slack < 2).into());
             let elected = new.leader.filter(|_| new.leader != old.leader);
             self.count("elections", elected.is_some().into());
+            self.count("polls won", (elected.is_some() && new.slack > 0).into());
             let outsider = elected.is_some_and(|leader| !old.isr.contains(&leader));
             self.count("elections from outside the ISR", outsider.into());
             self.count("ISR shrinks", (new.isr.len() < old.isr.len()).into());

@@ -73,7 +73,7 @@ impl World {
             let Some((_, offline)) = image.partition(partition) else { continue };
             let end = broker.engine(partition).position(partition).map_or(Offset(0), |at| at.end);
             let is_passed_over = offline.state.leader.is_none()
-                && offline.eligible.contains(&id)
+                && offline.state.eligible.contains(&id)
                 && end < self.ledger.borrow().end(partition);
             self.count("short eligible replicas passed over", is_passed_over.into());
         }

@@ -147,10 +147,11 @@ async fn eventually(world: &World, what: &str, attempt: impl AsyncFn() -> Option
 }
 
 async fn create_topic(world: &Rc<World>, id: TopicId, name: &str, partitions: i32) {
+    let most = if world.nodes.len() == 5 { 5 } else { 3 };
     let topic = NewTopic {
         name: name.to_owned(),
         partitions,
-        replication_factor: world.draw(2..4).max(world.draw(2..4)) as i16,
+        replication_factor: world.draw(2..most + 1).max(world.draw(2..most + 1)) as i16,
         assignments: Vec::new(),
         settings: BTreeMap::from([("min.insync.replicas".into(), "2".into())]),
     };

@@ -13,7 +13,7 @@ fn files(node: &Node, suffix: &str) -> Vec<String> {
 }
 
 fn intact_end(node: &Node) -> i64 {
-    node.engine.intact_end(partition(0)).unwrap().1.0
+    node.engine.rank(partition(0)).unwrap().1.0
 }
 
 fn lost_ranges(node: &Node) -> Vec<(i64, i64)> {

@@ -4,6 +4,7 @@ mod compaction;
 mod deletion;
 mod disks;
 mod losses;
+mod majority;
 mod moves;
 mod replication;
 mod timing;
@@ -85,10 +86,10 @@ impl Cluster {
             state: PartitionState {
                 isr: replicas.clone(),
                 replicas,
-                added: Vec::new(),
                 leader: None,
                 leader_epoch: LeaderEpoch(0),
                 partition_epoch: PartitionEpoch(0),
+                ..PartitionState::default()
             },
             config: config(50_000),
             throttles: BTreeMap::new(),

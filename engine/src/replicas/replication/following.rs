@@ -36,7 +36,7 @@ impl ReplicaManager {
         let mut unreported = BTreeSet::new();
         for (&partition, replica) in &mut self.replicas {
             if let Some(follower) = replica.follower_mut().filter(|f| f.leader == leader) {
-                follower.pull = None;
+                follower.end_pull();
                 unreported.insert(partition);
             }
         }
@@ -83,8 +83,13 @@ impl ReplicaManager {
 
     pub(super) fn frame_for_leader(&mut self, leader: Peer, now: Moment) -> Option<Vec<Bytes>> {
         let unreported = std::mem::take(&mut self.links.upstreams.get_mut(&leader)?.unreported);
-        let reports = unreported.into_iter().filter_map(|id| self.report_for(id, leader));
-        let mut messages: Vec<_> = reports.collect();
+        let mut messages = Vec::new();
+        for partition in unreported {
+            if let Some((pull, report)) = self.report_for(partition, leader) {
+                messages.push(report);
+                messages.extend(self.take_join_report(pull));
+            }
+        }
         let (disk_healthy, takes_batches) = (self.is_disk_healthy(), self.takes_batches());
         let window_bytes = self.window_bytes();
         let upstream = self.links.upstreams.get_mut(&leader)?;
@@ -102,7 +107,7 @@ impl ReplicaManager {
         Some(frame::encode(&messages, Vec::new()))
     }
 
-    fn report_for(&mut self, partition: PartitionId, leader: Peer) -> Option<ToLeader> {
+    fn report_for(&mut self, partition: PartitionId, leader: Peer) -> Option<(PullId, ToLeader)> {
         let fresh = self.next_serial();
         let replica = self.replicas.get_mut(&partition)?;
         let leader_epoch = replica.state.leader_epoch;
@@ -116,7 +121,7 @@ impl ReplicaManager {
             cleaned: stored.saved_cleaned,
             deleted: stored.durably_deleted,
         };
-        Some(if pull.serial == fresh {
+        let report = if pull.serial == fresh {
             ToLeader::Follow(Follow {
                 pull,
                 end: stored.log.end,
@@ -125,7 +130,8 @@ impl ReplicaManager {
             })
         } else {
             ToLeader::Durable(pull, durable, flushes)
-        })
+        };
+        Some((pull, report))
     }
 
     /// Whether a frame is for the active pull, and not for one from before an election.
@@ -198,7 +204,12 @@ impl ReplicaManager {
                 ToFollower::Restart(pull, origin) if self.is_current(pull) => {
                     self.handle_restart(pull, origin)?;
                 }
-                ToFollower::Diverged { .. } | ToFollower::Restart(..) => {}
+                ToFollower::EpochStart(pull, offset) if self.is_current(pull) => {
+                    self.handle_epoch_start(pull, offset);
+                }
+                ToFollower::Diverged { .. }
+                | ToFollower::Restart(..)
+                | ToFollower::EpochStart(..) => {}
                 ToFollower::Repair(repair) => {
                     let link = self.links.upstreams[&leader].link;
                     self.handle_repair(link, repair, &mut bodies, now)?;
@@ -244,6 +255,7 @@ impl ReplicaManager {
         }
         let config = &self.replicas[&pull.partition].config;
         self.store.append(pull.partition, batch, config, now.stamp_ms());
+        self.join_if_caught_up(pull);
         Ok(())
     }
 
@@ -282,11 +294,12 @@ impl ReplicaManager {
 
     pub(super) fn pull_again(&mut self, partition: PartitionId) {
         let follower = self.follower(partition);
-        (follower.pull, follower.arrivals) = (None, Arrivals::default());
+        follower.end_pull();
+        follower.arrivals = Arrivals::default();
         self.report(partition);
     }
 
-    fn follower(&mut self, partition: PartitionId) -> &mut Follower {
+    pub(super) fn follower(&mut self, partition: PartitionId) -> &mut Follower {
         let follower = self.replicas.get_mut(&partition).and_then(|replica| replica.follower_mut());
         follower.expect("the pull is current")
     }

@@ -56,6 +56,8 @@ pub(crate) enum ToLeader {
     /// Whether the follower's disk can take records. A new link assumes so.
     DiskHealthy(bool),
     Repair(Repair),
+    /// The answer to `EpochStart`: the follower's disk shows that it has joined the pull's epoch.
+    Joined(PullId),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -80,6 +82,8 @@ pub(crate) enum ToFollower {
     /// Ends the pull: the leader no longer has what the follower needs next.
     Restart(PullId, Origin),
     Repair(Repair),
+    /// From format 2: the pull is admitted, and the leader's epoch starts at this offset.
+    EpochStart(PullId, Offset),
 }
 
 /// Either end of an active pull may ask the other for batches that it has lost.
@@ -169,13 +173,18 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
         let offer = Repair::Offered(pull, CleanerOffsets::default(), vec![header]);
         [Repair::Wanted(pull, Offset(0)..Offset(2)), offer]
     };
-    let reports = [ToLeader::Durable(pull, durable, Vec::new()), ToLeader::DiskHealthy(false)];
-    let divergence_replies = [
+    let reports = [
+        ToLeader::Durable(pull, durable, Vec::new()),
+        ToLeader::DiskHealthy(false),
+        ToLeader::Joined(pull),
+    ];
+    let replies = [
+        ToFollower::EpochStart(pull, Offset(4)),
         ToFollower::Diverged { pull, epoch: LeaderEpoch(1), end: Offset(2) },
         ToFollower::Restart(pull, crate::log::Log::default().origin()),
     ];
     let to_leader = reports.into_iter().chain(repairs().map(ToLeader::Repair));
-    let to_follower = divergence_replies.into_iter().chain(repairs().map(ToFollower::Repair));
+    let to_follower = replies.into_iter().chain(repairs().map(ToFollower::Repair));
     let mut frames = Vec::from_iter(to_leader.map(|one| (0, encode(&[one], vec![body.clone()]))));
     frames.extend(to_follower.map(|one| (1, encode(&[one], vec![body.clone()]))));
     frames.push((
@@ -244,6 +253,8 @@ mod format_1 {
             Credit(u32),
             DiskHealthy(bool),
             Repair(Repair),
+            // Format 2.
+            Joined(PullId),
         }
 
         enum ToFollower {
@@ -262,6 +273,8 @@ mod format_1 {
             },
             Restart(PullId, Origin),
             Repair(Repair),
+            // Format 2.
+            EpochStart(PullId, Offset),
         }
 
         enum Repair {

@@ -12,7 +12,7 @@ use super::Heartbeat;
 use super::frame::{
     self, DurableState, Follow, PLACEHOLDER_FORMAT, ProtocolError, PullId, ToFollower, ToLeader,
 };
-use crate::replica::{Flush, LinkId, Peer, Pull, Replica};
+use crate::replica::{Flush, LinkId, Peer, Progress, Pull, Replica};
 use crate::replicas::round_robin::RoundRobin;
 use crate::replicas::{Moment, ReplicaManager, Wake};
 use crate::store::{Read, ReadError, SegmentRead};
@@ -31,8 +31,8 @@ pub(super) struct Downstream {
     credit_bytes: i64,
     /// Pulls that are ahead of this shard's metadata.
     parked: BTreeMap<PartitionId, Follow>,
-    /// `Diverged` and `Restart` messages, which end pulls, and are not sent yet.
-    divergence_replies: BTreeMap<PartitionId, ToFollower>,
+    /// The answers to new pulls that are not sent yet.
+    replies: BTreeMap<PartitionId, ToFollower>,
     /// Partitions with batches to send.
     ready: RoundRobin,
     /// Partitions whose next batches must be read from disk.
@@ -83,7 +83,7 @@ impl ReplicaManager {
             disk_healthy: true,
             credit_bytes: 0,
             parked: BTreeMap::new(),
-            divergence_replies: BTreeMap::new(),
+            replies: BTreeMap::new(),
             ready: RoundRobin::default(),
             cold: RoundRobin::default(),
             loaded: None,
@@ -139,18 +139,38 @@ impl ReplicaManager {
                     self.edit_pulls(link, now, |pull| Some(Pull { disk_healthy, ..pull }));
                 }
                 ToLeader::Repair(repair) => self.handle_repair(link, repair, &mut bodies, now)?,
+                ToLeader::Joined(pull) => self.note_joined(link, pull, now),
             }
         }
         Ok(())
     }
 
     /// The active pull that a link has on a partition.
-    fn pull(&mut self, link: LinkId, partition: PartitionId) -> Option<(PullId, &mut Pull)> {
+    pub(super) fn pull(
+        &mut self,
+        link: LinkId,
+        partition: PartitionId,
+    ) -> Option<(PullId, &mut Pull)> {
         let replica = self.replicas.get_mut(&partition)?;
         let leader_epoch = replica.state.leader_epoch;
         let mut pulls = replica.leader_mut()?.followers.iter_mut().filter_map(|f| f.pull.as_mut());
         let pull = pulls.find(|pull| pull.link == link)?;
         Some((PullId { partition, leader_epoch, serial: pull.serial }, pull))
+    }
+
+    /// For a link that has an active pull on the partition.
+    pub(super) fn progress(&mut self, link: LinkId, partition: PartitionId) -> &mut Progress {
+        let broker = self.links.downstream(link).peer.broker;
+        let leader = self.replicas.get_mut(&partition).and_then(Replica::leader_mut);
+        leader.and_then(|leader| leader.follower(broker)).expect("it has a pull")
+    }
+
+    /// For a link that has an active pull on the partition.
+    pub(super) fn send_epoch_start(&mut self, link: LinkId, partition: PartitionId) {
+        let (pull, _) = self.pull(link, partition).expect("it has a pull");
+        let start = self.replicas[&partition].leader().expect("it has a pull").epoch_start;
+        self.links.downstream(link).replies.insert(partition, ToFollower::EpochStart(pull, start));
+        self.wakes.push(Wake::Link(link));
     }
 
     /// Tries again each pull that was waiting for metadata.
@@ -171,6 +191,7 @@ impl ReplicaManager {
     ) -> Result<(), ProtocolError> {
         let (&mut Downstream { peer, disk_healthy, .. }, partition) =
             (self.links.downstream(link), follow.pull.partition);
+        let requires_joining = self.requires_joining();
         let replica = self.replicas.get_mut(&partition);
         let epochs = [
             Some(follow.pull.leader_epoch).cmp(&replica.as_ref().map(|r| r.state.leader_epoch)),
@@ -208,6 +229,10 @@ impl ReplicaManager {
                     Some(Pull { link, serial, broker_epoch, disk_healthy, next: end, backlog_end });
                 follower.durable_end = Some(durable.durable_end.min(end));
                 (follower.cleaned, follower.deleted) = (durable.cleaned, durable.deleted);
+                follower.has_joined = !requires_joining;
+                if requires_joining {
+                    self.send_epoch_start(link, partition);
+                }
                 self.wakes.push(Wake::Partition(partition));
                 self.links.downstream(link).moved.insert(partition);
                 self.offer(partition);
@@ -216,7 +241,7 @@ impl ReplicaManager {
             }
         };
         (follower.pull, follower.cleaned) = (None, Offset(0));
-        self.links.downstream(link).divergence_replies.insert(partition, reply);
+        self.links.downstream(link).replies.insert(partition, reply);
         self.wakes.push(Wake::Link(link));
         Ok(())
     }
@@ -283,7 +308,7 @@ impl ReplicaManager {
     pub(super) fn frame_for_follower(&mut self, link: LinkId, now: Moment) -> Option<Vec<Bytes>> {
         let downstream = self.links.downstreams.get_mut(&link)?;
         let mut frame = Outgoing::default();
-        frame.messages.extend(std::mem::take(&mut downstream.divergence_replies).into_values());
+        frame.messages.extend(std::mem::take(&mut downstream.replies).into_values());
         if let Some(loaded) = downstream.loaded.take() {
             self.send_loaded(link, loaded, &mut frame, now);
             self.wakes.push(Wake::Backlog(link));
@@ -292,8 +317,8 @@ impl ReplicaManager {
             && self.links.downstream(link).credit_bytes > 0
             && let Some(partition) = self.links.downstream(link).ready.pop()
         {
-            match self.read_for(link, partition, &mut frame, now) {
-                Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame, now),
+            match self.read_for(link, partition, &mut frame) {
+                Some(Read::Cached(batches)) => self.send(link, partition, batches, &mut frame),
                 Some(Read::OnDisk(_)) => {
                     self.links.downstream(link).cold.push(partition);
                     self.wakes.push(Wake::Backlog(link));
@@ -305,7 +330,7 @@ impl ReplicaManager {
             return None;
         }
         while let Some(partition) = self.links.downstream(link).moved.pop_first() {
-            self.send(link, partition, Vec::new(), &mut frame, now);
+            self.send(link, partition, Vec::new(), &mut frame);
         }
         self.links.downstream(link).heartbeat.send(now);
         Some(frame::encode(&frame.messages, frame.bodies))
@@ -317,14 +342,13 @@ impl ReplicaManager {
         link: LinkId,
         partition: PartitionId,
         frame: &mut Outgoing,
-        now: Moment,
     ) -> Option<Read> {
         let (id, &mut Pull { next, .. }) = self.pull(link, partition)?;
         let &mut Downstream { peer: Peer { broker, .. }, credit_bytes, .. } =
             self.links.downstream(link);
         let log = &self.store.get(partition).log;
         if next >= log.start {
-            let (offsets, allowance) = (next..log.end, self.allowance((partition, broker), now)?);
+            let (offsets, allowance) = (next..log.end, self.allowance((partition, broker))?);
             let max_bytes = FRAME_BYTES.min(credit_bytes as usize).min(allowance);
             return Some(self.store.read(partition, offsets, max_bytes));
         }
@@ -339,7 +363,6 @@ impl ReplicaManager {
         partition: PartitionId,
         batches: Vec<Batch>,
         frame: &mut Outgoing,
-        now: Moment,
     ) {
         let Some((id, pull)) = self.pull(link, partition) else { return };
         let next = batches.last().map_or(pull.next, Batch::end_offset);
@@ -364,17 +387,17 @@ impl ReplicaManager {
             headers: batches.iter().map(|batch| batch.header).collect(),
         });
         frame.bodies.extend(batches.into_iter().map(|batch| batch.body));
-        self.charge((partition, follower), bytes, now);
+        self.charge((partition, follower), bytes);
     }
 
     /// The next disk read that a link needs. It runs beside the link's other traffic.
-    pub(crate) fn take_backlog(&mut self, link: LinkId, now: Moment) -> Option<Backlog> {
+    pub(crate) fn take_backlog(&mut self, link: LinkId) -> Option<Backlog> {
         loop {
             let can_send = |link: &&mut Downstream| link.credit_bytes > 0 && link.loaded.is_none();
             let partition = self.links.downstreams.get_mut(&link).filter(can_send)?.cold.pop()?;
             let Some((pull, &mut Pull { next, .. })) = self.pull(link, partition) else { continue };
             let follower = self.links.downstream(link).peer.broker;
-            let Some(allowance) = self.allowance((partition, follower), now) else { continue };
+            let Some(allowance) = self.allowance((partition, follower)) else { continue };
             let (log, max_bytes) = (&self.store.get(partition).log, FRAME_BYTES.min(allowance));
             if next >= log.start
                 && let Read::OnDisk(read) = self.store.read(partition, next..log.end, max_bytes)
@@ -404,13 +427,13 @@ impl ReplicaManager {
             _ if id != loaded.pull || log.is_none_or(|log| next < log.start) => {
                 self.offer(partition)
             }
-            Ok(batches) => self.send(link, partition, batches, frame, now),
+            Ok(batches) => self.send(link, partition, batches, frame),
             Err(error) => {
                 self.read_failed(partition, loaded.generation, &error, now);
                 if let ReadError::Damaged { offsets, .. } = error
                     && let Some(batch) = self.placeholder_for_follower(partition, next..offsets.end)
                 {
-                    self.send(link, partition, vec![batch], frame, now);
+                    self.send(link, partition, vec![batch], frame);
                 }
             }
         }

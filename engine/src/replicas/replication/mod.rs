@@ -5,6 +5,7 @@
 
 mod following;
 pub(super) mod frame;
+mod joining;
 mod leading;
 mod throttle;
 mod truncation;

@@ -73,13 +73,12 @@ impl ReplicaManager {
     fn buckets(
         &mut self,
         copy @ (partition, follower): (PartitionId, BrokerId),
-        now: Moment,
     ) -> impl Iterator<Item = &mut Bucket> {
-        let (replicas, members) = (&self.replicas, &self.members);
+        let replicas = &self.replicas;
         let is_awaited = move || {
             let replica = &replicas[&partition];
             let leader = replica.leader().expect("it has a follower");
-            leader.waits_for(follower, &replica.state, members, now.monotonic)
+            leader.waits_for(follower, &replica.state)
         };
         let buckets = self.throttles.buckets.values_mut();
         buckets.filter(move |bucket| bucket.throttle.copies.contains(&copy) && !is_awaited())
@@ -89,9 +88,8 @@ impl ReplicaManager {
     pub(super) fn allowance(
         &mut self,
         copy @ (partition, follower): (PartitionId, BrokerId),
-        now: Moment,
     ) -> Option<usize> {
-        let balances = self.buckets(copy, now).map(|bucket| bucket.balance_bytes as usize);
+        let balances = self.buckets(copy).map(|bucket| bucket.balance_bytes as usize);
         if let bytes @ 1.. = balances.min().unwrap_or(usize::MAX) {
             return Some(bytes);
         }
@@ -102,7 +100,7 @@ impl ReplicaManager {
         None
     }
 
-    pub(super) fn charge(&mut self, copy: (PartitionId, BrokerId), bytes: usize, now: Moment) {
-        self.buckets(copy, now).for_each(|bucket| bucket.balance_bytes -= bytes as f64);
+    pub(super) fn charge(&mut self, copy: (PartitionId, BrokerId), bytes: usize) {
+        self.buckets(copy).for_each(|bucket| bucket.balance_bytes -= bytes as f64);
     }
 }

@@ -39,20 +39,19 @@ impl Rig {
         assert!(logs.eq(&recovery.shards[0].logs));
     }
 
-    fn with_many_producers() -> Self {
-        let mut rig = Self::with_parts();
+    fn with_many_producers(mut self) -> Self {
         for producer in 0..2000 {
-            (0..10).for_each(|index| rig.append_as(index, producer));
-            rig.settle();
+            (0..10).for_each(|index| self.append_as(index, producer));
+            self.settle();
         }
-        rig.checkpoint();
-        rig
+        self.checkpoint();
+        self
     }
 }
 
 #[test]
 fn a_checkpoint_writes_what_changed_and_the_old_parts_go() {
-    let mut rig = Rig::with_many_producers();
+    let mut rig = Rig::with_parts().with_many_producers();
     let whole_bytes: usize =
         rig.store.logs.values().map(|one| envelope::encode(&one.log).len()).sum();
     let (mut written_bytes, first) = (0, rig.manifest_files());
@@ -94,10 +93,7 @@ fn the_parts_give_back_every_log_exactly_after_any_changes() {
 
 #[test]
 fn format_1_keeps_one_file_however_large_and_so_does_a_shard_that_has_shrunk() {
-    let mut rig = Rig::with_many_producers();
-    assert!(rig.manifest_files().len() > 1);
-    rig.store.set_format(1);
-    rig.checkpoint();
+    let mut rig = Rig::new(1 << 30).with_many_producers();
     assert_eq!(rig.manifest_files().len(), 1);
     let version = |file: &mut Vec<u8>| envelope::unwrap(*b"STAVEMAN", file).unwrap().0;
     assert_eq!(rig.disk.edit(MANIFEST, version), 1);
@@ -113,10 +109,22 @@ fn format_1_keeps_one_file_however_large_and_so_does_a_shard_that_has_shrunk() {
 
 #[test]
 fn a_part_survives_damage_to_one_copy_and_its_loss_is_reported() {
-    let rig = Rig::with_many_producers();
+    let rig = Rig::with_parts().with_many_producers();
     let part = rig.manifest_files().into_keys().find(|name| name != MANIFEST).unwrap();
     rig.disk.edit(&part, |bytes| bytes[100] ^= 1);
     rig.assert_recovers_exactly();
     block_on(rig.disk.remove(&part)).unwrap();
     assert!(reopen(&rig.disk, 1).damage().is_some());
+}
+
+#[test]
+fn a_joined_epoch_is_kept_even_if_it_comes_before_the_news_of_format_2() {
+    let mut rig = Rig::new(1 << 30);
+    rig.append_as(0, 1);
+    rig.store.change(partition(0), Change::Join(LeaderEpoch(5)));
+    rig.store.set_format(1);
+    for step in [Rig::settle, Rig::restart, Rig::checkpoint, Rig::restart] {
+        step(&mut rig);
+        assert_eq!(rig.store.get(partition(0)).durably_joined, Some(LeaderEpoch(5)));
+    }
 }

@@ -7,22 +7,24 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use stave_engine::{IsrOutcome, IsrProposal};
-use stave_protocol::{BrokerId, TopicId};
+use stave_protocol::{BrokerId, PartitionId, TopicId};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::View;
 use super::handle::Command;
-use crate::cluster::controller::{Admin, Answer, ApiError, OfflinePartition, Request};
+use crate::cluster::controller::{Admin, Answer, ApiError, Election, OfflinePartition, Request};
 use crate::cluster::raft::{Quorum, QuorumStatus, Unchanged, VoterChange};
-use crate::metadata::Format;
+use crate::metadata::{Format, PlannedChange};
 
 const RUNNING_COMMANDS_MAX: usize = 1024;
 const RETRY_DELAY: Duration = Duration::from_millis(25);
 /// For a request whose timeout is zero, which still gets the real result if one comes in time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LEARNER_REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
+const PLANNED_ELECTION_TIMEOUT: Duration = Duration::from_secs(5);
 const PRODUCER_ID_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct ControllerClient {
@@ -118,19 +120,56 @@ impl ControllerClient {
 
     async fn administer(&self, change: Admin, timeout: Duration) -> Vec<Result<(), ApiError>> {
         let unregistered = if let Admin::UnregisterBroker(id) = change { Some(id) } else { None };
+        let preferred = match &change {
+            Admin::ElectLeaders { election: Election::Preferred, topics } => topics.clone(),
+            _ => Vec::new(),
+        };
         let (count, request) =
             (change.items(), Request::Admin { request: self.random_id(), change });
         let extract = |answer| match answer {
             Answer::Administered { version, results } => Some((version, results)),
             _ => None,
         };
-        let results = self.change(request, count, timeout, extract).await;
+        let mut results = self.change(request, count, timeout, extract).await;
+        self.confirm_elections(&preferred, &mut results).await;
         // If this times out, the leader merely keeps dialling the learner until the next request.
         if let Some(id) = unregistered {
             let removal = retry(|| self.quorum.forget_learner(id));
             _ = tokio::time::timeout(LEARNER_REMOVAL_TIMEOUT, removal).await;
         }
         results
+    }
+
+    /// In a partition with slack, the controller only plans a preferred election. This waits for
+    /// those plans to end, and turns the result of one that failed into an error.
+    async fn confirm_elections(
+        &self,
+        topics: &[(String, Vec<i32>)],
+        results: &mut [Result<(), ApiError>],
+    ) {
+        let (mut views, deadline) = (self.views.clone(), Instant::now() + PLANNED_ELECTION_TIMEOUT);
+        let asked =
+            topics.iter().flat_map(|(name, some)| some.iter().map(move |&index| (name, index)));
+        for ((name, index), result) in Vec::from_iter(asked).into_iter().zip(results) {
+            if result.is_err() {
+                continue;
+            }
+            let partition = |view: &View| {
+                let topic = *view.image.topic_ids.get(name.as_str())?;
+                Some(view.image.partition(PartitionId { topic, index })?.1.clone())
+            };
+            let has_ended = |view: &View| {
+                partition(view)
+                    .is_none_or(|it| it.planned != Some(PlannedChange::PreferredElection))
+            };
+            _ = tokio::time::timeout_at(deadline, views.wait_for(has_ended)).await;
+            if partition(&views.borrow())
+                .is_some_and(|it| it.state.leader != Some(it.state.replicas[0]))
+            {
+                let message = "the preferred replica did not catch up in time";
+                *result = Err(ApiError::new(ResponseError::PreferredLeaderNotAvailable, message));
+            }
+        }
     }
 
     async fn catch_up(&self) -> Option<Vec<OfflinePartition>> {
@@ -208,7 +247,7 @@ impl ControllerClient {
 
     async fn alter_isr(&self, proposals: Vec<IsrProposal>) -> Vec<IsrOutcome> {
         let epoch = self.views.borrow().epoch.expect("a broker leads only once it is registered");
-        let request = Request::AlterIsr { broker: self.node, epoch, proposals };
+        let request = Request::alter_isr(self.node, epoch, proposals);
         let extract = |answer| match answer {
             Answer::Isr(outcomes) => Some(outcomes),
             _ => None,

@@ -11,6 +11,7 @@ use stave_protocol::{BrokerEpoch, BrokerId, PartitionId, ShardId};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::now;
+use super::watchdog::Watchdog;
 use crate::cluster::controller::{
     Admin, ApiError, CreatedTopic, Damage, DeletedTopic, LogEnds, NewTopic, NodeClock,
     OfflinePartition, ReplicaReport, TopicRef,
@@ -46,6 +47,7 @@ pub(crate) struct Control {
     reports: PendingReports,
     leaving: watch::Sender<bool>,
     commands: mpsc::Sender<Command>,
+    pub(crate) watchdog: Watchdog,
 }
 
 /// The control thread's ends of a [`Control`]'s channels.
@@ -56,6 +58,7 @@ pub(crate) struct Channels {
     pub(crate) reports: PendingReports,
     pub(crate) leaving: watch::Receiver<bool>,
     pub(crate) commands: mpsc::Receiver<Command>,
+    pub(crate) watchdog: Watchdog,
 }
 
 pub(crate) enum Command {
@@ -104,7 +107,7 @@ impl Control {
         let (recovery, recovery_receiver) = watch::channel(None);
         let (commands, command_receiver) = mpsc::channel(QUEUED_COMMANDS_MAX);
         let (leaving, leaving_receiver) = watch::channel(false);
-        let reports = PendingReports::default();
+        let (reports, watchdog) = (PendingReports::default(), Watchdog::default());
         let ends = Channels {
             views: view_sender,
             clock: clock_sender,
@@ -112,8 +115,9 @@ impl Control {
             reports: reports.clone(),
             leaving: leaving_receiver,
             commands: command_receiver,
+            watchdog: watchdog.clone(),
         };
-        (Self { views, clock, recovery, reports, leaving, commands }, ends)
+        (Self { views, clock, recovery, reports, leaving, commands, watchdog }, ends)
     }
 
     /// The latest view and each one after it. The channel closes when the control thread ends.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::Fuse;
+use stave_protocol::BrokerId;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
@@ -29,12 +30,14 @@ pub(super) async fn serve(
     quorum: &Quorum,
     mut calls: mpsc::Receiver<Call>,
 ) -> Infallible {
-    let mut leaders = quorum.leaders();
+    let (mut leaders, mut predecessor) = (quorum.leaders(), None);
     loop {
-        let leads = leaders.borrow_and_update().as_ref().is_some_and(Leader::is_local);
+        let leader = leaders.borrow_and_update().clone();
+        let leads = leader.as_ref().is_some_and(Leader::is_local);
+        predecessor = leader.filter(|_| !leads).map(|other| other.id).or(predecessor);
         let attempt = async {
             if leads {
-                lead(config, quorum, &mut calls).await;
+                lead(config, quorum, &mut calls, &mut predecessor).await;
                 tokio::time::sleep(TAKEOVER_RETRY_DELAY).await;
             } else {
                 // Dropping a call tells its sender to look elsewhere.
@@ -50,7 +53,12 @@ pub(super) async fn serve(
 }
 
 /// Returns when the log does not confirm that this node leads, or the number of voters has changed.
-async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>) {
+async fn lead(
+    config: &Config,
+    quorum: &Quorum,
+    calls: &mut mpsc::Receiver<Call>,
+    predecessor: &mut Option<BrokerId>,
+) {
     let Some(image) = quorum.latest().await else {
         while calls.try_recv().is_ok() {}
         return;
@@ -67,6 +75,11 @@ async fn lead(config: &Config, quorum: &Quorum, calls: &mut mpsc::Receiver<Call>
         controller.handle_voters_format(Format::NEWEST);
     }
     drop(image);
+    if let Some(node) = predecessor.take() {
+        // The election has already taken about a quarter of a session.
+        let rest = config.session.timeout(Duration::ZERO) * 3 / 4;
+        controller.handle_predecessor(node, rest + quorum.takeover_delay());
+    }
     let mut ticks = tokio::time::interval(controller.tick_interval().max(Duration::from_millis(1)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut commit = std::pin::pin!(Fuse::terminated());
@@ -127,11 +140,12 @@ async fn upgradable(quorum: &Quorum, delay: Duration) {
 
 pub(crate) fn settings(config: &Config) -> ControllerConfig {
     ControllerConfig {
-        session_timeout: config.session_timeout,
+        session_timeout: config.session.fixed_timeout,
         voters: config.voters.len(),
         default_partitions: config.default_partitions,
         cluster_defaults: config.cluster_defaults,
         unclean_leader_election: config.unclean_leader_election,
+        commit_quorum: config.topic_defaults.commit_quorum(),
         election_grace: Some(ELECTION_GRACE),
         leader_balance_interval: config.leader_balance_interval,
     }

@@ -14,6 +14,7 @@ mod session;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 mod watching;
 
 use std::io;

@@ -67,12 +67,14 @@ impl Node<'_> {
     /// Returns once the node has left.
     async fn take_part(&mut self, quorum: &Arc<Quorum>) -> Result<(), StopReason> {
         let config = self.config;
-        let Channels { views, clock, recovery, reports, leaving, commands } = &mut self.channels;
+        let Channels { views, clock, recovery, reports, leaving, commands, watchdog } =
+            &mut self.channels;
         let session = async {
             let leaving = leaving.clone();
             if config.is_broker {
-                let (recovery, clock) = (recovery.clone(), clock.subscribe());
-                session::run_broker(config, quorum, recovery, reports, leaving, clock, views).await
+                let shards = session::Shards { recovery: recovery.clone(), reports, watchdog };
+                let clock = clock.subscribe();
+                session::run_broker(config, quorum, shards, leaving, clock, views).await
             } else {
                 session::run_controller(quorum, leaving, views).await;
                 Ok(())

@@ -9,8 +9,9 @@ use stave_protocol::Problem;
 use tokio::sync::watch;
 
 use super::handle::{PendingReports, RecoveredLogs};
+use super::watchdog::Watchdog;
 use super::{View, now};
-use crate::cluster::controller::{BrokerSession, Deregistered, NodeClock, Registration};
+use crate::cluster::controller::{Answer, BrokerSession, Deregistered, NodeClock, Registration};
 use crate::cluster::raft::{Identity, Quorum, duplicate_node};
 use crate::config::Config;
 use crate::metadata::{Format, Image};
@@ -18,12 +19,18 @@ use crate::metadata::{Format, Image};
 /// How long a controller that is stopping waits for another to take over.
 const HAND_OVER_MAX: Duration = Duration::from_millis(250);
 
+/// What the session learns from the broker's shards.
+pub(super) struct Shards<'a> {
+    pub(super) recovery: watch::Receiver<Option<RecoveredLogs>>,
+    pub(super) reports: &'a PendingReports,
+    pub(super) watchdog: &'a Watchdog,
+}
+
 /// Runs until the broker has left, or must not go on.
 pub(super) async fn run_broker(
     config: &Config,
     quorum: &Quorum,
-    mut recovery: watch::Receiver<Option<RecoveredLogs>>,
-    reports: &PendingReports,
+    Shards { mut recovery, reports, watchdog }: Shards<'_>,
     mut leaving: watch::Receiver<bool>,
     mut clock: watch::Receiver<NodeClock>,
     views: &watch::Sender<View>,
@@ -60,7 +67,7 @@ pub(super) async fn run_broker(
         }
     };
 
-    let mut session = BrokerSession::new(registration, config.heartbeat_interval, now());
+    let mut session = BrokerSession::new(registration, config.session, now());
     let mut asking = pin!(Fuse::terminated());
     let (mut reporting, mut new_reports) = (pin!(Fuse::terminated()), reports.subscribe());
     // Raft leadership is transferred last, so that no partition waits for a Raft election.
@@ -71,11 +78,16 @@ pub(super) async fn run_broker(
         if has_clock {
             session.handle_image(&image, now()).map_err(deregistered)?;
         }
-        let is_current = session.is_current(config.session_timeout, now());
+        let is_current = session.is_current(now());
         publish(views, view(image, session.epoch(), is_current));
         // Send only after publishing, so that a broker is never active before its own view says so.
         if let Some(request) = session.poll_request(now()) {
-            asking.set(quorum.ask(request).fuse());
+            // A request that is held back counts as lost, so it is soon tried again.
+            let is_held = request.is_heartbeat() && watchdog.is_any_stuck(now());
+            let ask = async move {
+                if is_held { Answer::NotController } else { quorum.ask(request).await }
+            };
+            asking.set(ask.fuse());
         }
         if let Some(request) = session.poll_report() {
             reporting.set(quorum.ask(request).fuse());

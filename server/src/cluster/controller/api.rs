@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use stave_engine::{IsrOutcome, IsrProposal, Recovery};
@@ -29,14 +30,7 @@ pub(crate) enum Request {
         /// successor's epoch, so its late request cannot replace the successor.
         replaces: Option<BrokerEpoch>,
     },
-    Heartbeat {
-        broker: BrokerId,
-        epoch: BrokerEpoch,
-        /// Asks to be unfenced, because the sender's own image shows it registered and fenced.
-        activate: bool,
-        /// The version of the sender's image.
-        seen: u64,
-    },
+    Heartbeat(Heartbeat),
     /// Takes the place of heartbeats during a controlled shutdown.
     ShutDown {
         broker: BrokerId,
@@ -75,6 +69,48 @@ pub(crate) enum Request {
     },
     /// From format 2.
     DescribeOffline,
+    /// From format 2: a heartbeat, and how long a silence after it should fence the sender.
+    TimedHeartbeat(Heartbeat, Duration),
+    /// From format 2: `AlterIsr`, with the slack that its schema leaves out of each proposal.
+    AlterIsrAndSlack {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        proposals: Vec<(IsrProposal, u8)>,
+    },
+}
+
+impl Request {
+    /// Only a cluster in format 2 has any slack.
+    pub(crate) fn alter_isr(
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        proposals: Vec<IsrProposal>,
+    ) -> Self {
+        if proposals.iter().all(|proposal| proposal.slack == 0) {
+            return Self::AlterIsr { broker, epoch, proposals };
+        }
+        let slacks = Vec::from_iter(proposals.iter().map(|proposal| proposal.slack));
+        Self::AlterIsrAndSlack {
+            broker,
+            epoch,
+            proposals: proposals.into_iter().zip(slacks).collect(),
+        }
+    }
+
+    /// Whether this keeps its sender's session alive.
+    pub(crate) fn is_heartbeat(&self) -> bool {
+        matches!(self, Self::Heartbeat(_) | Self::TimedHeartbeat(..) | Self::ShutDown { .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Heartbeat {
+    pub(crate) broker: BrokerId,
+    pub(crate) epoch: BrokerEpoch,
+    /// Asks to be unfenced, because the sender's own image shows it registered and fenced.
+    pub(crate) activate: bool,
+    /// The version of the sender's image.
+    pub(crate) seen: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,13 +178,14 @@ pub(crate) type LogEnds = BTreeMap<PartitionId, LogEnd>;
 /// Where a log ends. The greater is the longer: a later epoch outranks any offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LogEnd {
-    pub(crate) last_epoch: Option<LeaderEpoch>,
+    /// The last leader epoch that the log has joined. In format 1, that of its last record.
+    pub(crate) epoch: Option<LeaderEpoch>,
     pub(crate) offset: Offset,
 }
 
 impl LogEnd {
     pub(crate) fn all(recovery: &Recovery) -> LogEnds {
-        recovery.ends().map(|(id, last_epoch, offset)| (id, Self { last_epoch, offset })).collect()
+        recovery.ends().map(|(id, epoch, offset)| (id, Self { epoch, offset })).collect()
     }
 }
 
@@ -160,10 +197,7 @@ pub(crate) struct ReplicaReport {
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) start: Offset,
     pub(crate) end: LogEnd,
-    /// Where the records of the log's last epoch start.
-    pub(crate) last_epoch_start: Offset,
-    /// The HW that the replica has stored, as far as `end`.
-    pub(crate) high_watermark: Offset,
+    pub(crate) disk_healthy: bool,
     /// Whether this process has been in the partition's ISR since it started. Only then is the
     /// log known to be the one that made the replica eligible.
     pub(crate) was_in_isr: bool,

@@ -49,14 +49,6 @@ impl Balancer {
 
 /// The partitions whose preferred leader is in the ISR, and does not lead.
 fn displaced(image: &Image) -> Displaced {
-    let mut displaced = Displaced::new();
-    for topic in image.topics.values() {
-        for (index, partition) in (0..).zip(topic.partitions.iter()) {
-            let (state, preferred) = (&partition.state, partition.state.replicas[0]);
-            if state.leader != Some(preferred) && state.isr.contains(&preferred) {
-                displaced.insert((PartitionId { topic: topic.id, index }, state.partition_epoch));
-            }
-        }
-    }
-    displaced
+    let displaced = image.partitions().filter(|(_, one)| election::can_elect_preferred(one));
+    displaced.map(|(id, one)| (id, one.state.partition_epoch)).collect()
 }

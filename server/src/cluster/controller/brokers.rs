@@ -1,7 +1,8 @@
 //! Registration, heartbeats, controlled shutdown and fencing.
 //!
 //! Sessions are kept only in the controller's memory, so a heartbeat writes nothing. They affect
-//! only timing: safety rests on broker epochs (KIP-631).
+//! only timing: safety rests on broker epochs (KIP-631). Unless `broker.session.timeout.ms` is set,
+//! each heartbeat names its sender's timeout, which follows the round trip that the sender measures.
 //!
 //! After a power cut the brokers return one by one. If each were fenced as it was found to have
 //! restarted, the first would leave full ISRs and not be eligible, and partitions would then wait
@@ -16,12 +17,23 @@ use stave_protocol::{BrokerEpoch, BrokerId};
 use uuid::Uuid;
 
 use super::draft::Draft;
-use super::{Answer, ApiError, Registration};
-use crate::metadata::{Broker, BrokerStatus, Image, MetadataRecord};
+use super::probation::Probation;
+use super::{Answer, ApiError, Heartbeat, Registration};
+use crate::metadata::{Broker, BrokerStatus, Image, MetadataRecord, Partition, PlannedChange};
+
+/// Kafka's default. It suits a broker of format 1, which sends a heartbeat only every 2 s.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(9);
+/// How long a controlled shutdown waits for the broker's partitions to reach slack 0.
+pub(super) const SLACK_WAIT_MAX: Duration = Duration::from_millis(500);
 
 pub(super) struct Sessions {
     live: BTreeMap<BrokerId, Session>,
+    /// The timeout of a broker that has named none, and for following the metadata, which may
+    /// have to wait for a slow flush.
     timeout: Duration,
+    /// Whether the operator has set `timeout` for all brokers.
+    is_fixed: bool,
+    probation: Probation,
     checked_at: Instant,
     /// Brokers that were fenced for not following the metadata, and the version that each lacked.
     behind: BTreeMap<BrokerId, u64>,
@@ -33,6 +45,9 @@ pub(super) struct Sessions {
 
 struct Session {
     heard_at: Instant,
+    /// The timeout that the broker has named.
+    timeout: Option<Duration>,
+    leaving_since: Option<Instant>,
     /// The latest version of the metadata that the broker has reported.
     seen: u64,
     /// A later version that another broker has reported, and since when this one has lacked it.
@@ -43,16 +58,31 @@ struct Session {
 
 impl Session {
     fn new(now: Instant) -> Self {
-        Self { heard_at: now, seen: 0, lacks: None, contender: None }
+        Self {
+            heard_at: now,
+            timeout: None,
+            leaving_since: None,
+            seen: 0,
+            lacks: None,
+            contender: None,
+        }
     }
 }
 
 impl Sessions {
-    pub(super) fn new(image: &Image, timeout: Duration, now: Instant) -> Self {
+    pub(super) fn new(image: &Image, timeout: Option<Duration>, now: Instant) -> Self {
         let unfenced = image.brokers.iter().filter(|(_, one)| one.status != BrokerStatus::Fenced);
         let live = BTreeMap::from_iter(unfenced.map(|(&id, _)| (id, Session::new(now))));
         let (unheard, gone) = (live.keys().copied().collect(), BTreeSet::new());
-        Self { live, timeout, checked_at: now, behind: BTreeMap::new(), unheard, gone }
+        let (is_fixed, timeout) = (timeout.is_some(), timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let (behind, probation) = Default::default();
+        Self { live, timeout, is_fixed, probation, checked_at: now, behind, unheard, gone }
+    }
+
+    pub(super) fn set_timeout(&mut self, id: BrokerId, timeout: Option<Duration>) {
+        if let Some(session) = self.live.get_mut(&id).filter(|_| !self.is_fixed) {
+            session.timeout = timeout;
+        }
     }
 
     pub(super) fn register(
@@ -125,18 +155,12 @@ impl Sessions {
         });
         draft.note_registration(id, ends);
         self.live.insert(id, Session::new(now));
+        self.probation.forget(id);
         Answer::Accepted
     }
 
-    pub(super) fn heartbeat(
-        &mut self,
-        draft: &mut Draft,
-        id: BrokerId,
-        epoch: BrokerEpoch,
-        activate: bool,
-        seen: u64,
-        now: Instant,
-    ) -> Answer {
+    pub(super) fn heartbeat(&mut self, draft: &mut Draft, beat: Heartbeat, now: Instant) -> Answer {
+        let Heartbeat { broker: id, epoch, activate, seen } = beat;
         let status = match draft.image().brokers.get(&id) {
             Some(broker) if broker.epoch == epoch => broker.status,
             Some(broker) if broker.epoch > epoch => {
@@ -152,7 +176,14 @@ impl Sessions {
         let session = self.live.entry(id).or_insert(Session::new(now));
         (session.heard_at, session.seen) = (now, session.seen.max(seen));
         self.behind.retain(|&broker, &mut version| broker != id || seen < version);
-        if activate && status == BrokerStatus::Fenced && !self.behind.contains_key(&id) {
+        // An unsteady leader is better than none.
+        let must_wait = self.probation.note_heartbeat(id, now)
+            && draft.reports().offline_on(draft.image(), id).next().is_none();
+        if activate
+            && status == BrokerStatus::Fenced
+            && !must_wait
+            && !self.behind.contains_key(&id)
+        {
             draft.push(MetadataRecord::BrokerStatus(id, BrokerStatus::Active));
             draft.settle_partitions(|_, _| false);
         }
@@ -167,11 +198,18 @@ impl Sessions {
         moved_in: Option<u64>,
         now: Instant,
     ) -> Answer {
-        let answer = self.heartbeat(draft, id, epoch, false, 0, now);
+        let answer =
+            self.heartbeat(draft, Heartbeat { broker: id, epoch, activate: false, seen: 0 }, now);
         if answer != Answer::Accepted {
             return answer;
         }
         if draft.image().is_active(id) {
+            let session = self.live.get_mut(&id).expect("the heartbeat was accepted");
+            if now < *session.leaving_since.get_or_insert(now) + SLACK_WAIT_MAX
+                && plan_shutdown(draft, id)
+            {
+                return Answer::Accepted;
+            }
             draft.push(MetadataRecord::BrokerStatus(id, BrokerStatus::ShuttingDown));
             draft.settle_partitions(|_, _| false);
         }
@@ -192,6 +230,7 @@ impl Sessions {
         }
         self.live.remove(&id);
         self.behind.remove(&id);
+        self.probation.forget(id);
         draft.push(MetadataRecord::UnregisterBroker(id));
         // The directory id is forgotten, so an empty disk could otherwise pass for the old one.
         draft.settle_partitions(|_, replica| replica == id);
@@ -207,25 +246,27 @@ impl Sessions {
     }
 
     pub(super) fn expire(&mut self, draft: &mut Draft, now: Instant) {
-        // If the controller itself was stalled, the missing heartbeats are not the brokers' fault.
         let gap = now.saturating_duration_since(self.checked_at);
         self.checked_at = now;
-        if gap > self.timeout / 2 {
-            for session in self.live.values_mut() {
-                (session.heard_at, session.lacks, session.contender) = (now, None, None);
-            }
-        }
-
-        // A broker with a stalled disk still sends heartbeats, but would not learn that it leads.
         let latest = self.live.values().map(|one| one.seen).max().unwrap_or(0);
         let mut expired = Vec::new();
         for (&id, session) in &mut self.live {
+            // If the controller itself was stalled, the missing heartbeats are not the broker's fault.
+            let timeout = session.timeout.unwrap_or(self.timeout);
+            if gap > timeout / 2 {
+                (session.heard_at, session.lacks, session.contender) = (now, None, None);
+            }
+            // A broker with a stalled disk still sends heartbeats, but would not learn that it leads.
             let lacks = session.lacks.filter(|&(version, _)| session.seen < version);
             let is_owed = session.seen < latest && draft.image().is_active(id);
             session.lacks = is_owed.then(|| lacks.unwrap_or((latest, now)));
             let overdue = session.lacks.filter(|&(_, since)| now >= since + self.timeout);
             self.behind.extend(overdue.map(|(version, _)| (id, version)));
-            if overdue.is_some() || now >= session.heard_at + self.timeout {
+            let is_silent = now >= session.heard_at + timeout;
+            if is_silent {
+                self.probation.note_silence(id, session.heard_at);
+            }
+            if overdue.is_some() || is_silent {
                 expired.push(id);
             }
         }
@@ -257,4 +298,20 @@ impl Sessions {
             draft.settle_partitions(|_, _| false);
         }
     }
+}
+
+/// Asks a broker to bring the partitions that it leads to slack 0, so that any member of an ISR can
+/// take over with no poll. Returns whether any still has slack.
+fn plan_shutdown(draft: &mut Draft, broker: BrokerId) -> bool {
+    let planned = Some(PlannedChange::LeaderShutdown);
+    let (mut has_slack, mut records) = (false, Vec::new());
+    for (id, old) in draft.image().partitions() {
+        if old.state.leader == Some(broker) && old.state.slack > 0 {
+            has_slack = true;
+            let new = || MetadataRecord::Partition(id, Partition { planned, ..old.clone() });
+            records.extend((old.planned != planned).then(new));
+        }
+    }
+    records.into_iter().for_each(|record| draft.push(record));
+    has_slack
 }

@@ -8,9 +8,9 @@
 use stave_engine::PartitionState;
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionId};
 
-use super::LogEnd;
 use super::reports::Reports;
-use crate::metadata::{Format, Image, Partition};
+use super::{LogEnd, poll};
+use crate::metadata::{Format, Image, Partition, Topic};
 
 /// Whether a replica that may lack acknowledged records can lead, when no other can.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,8 @@ pub(super) enum Choice {
     Nobody,
 }
 
-/// `eligible` are the replicas that had every committed record when they left the ISR.
+/// `eligible` are the replicas that had every committed record when they left the ISR, but for the
+/// partition's slack.
 pub(super) fn choose(
     id: PartitionId,
     partition: &Partition,
@@ -40,6 +41,9 @@ pub(super) fn choose(
     context: ElectionContext<'_>,
 ) -> Choice {
     let clean = match *eligible {
+        _ if partition.state.slack > 0 => {
+            poll::choose(id, partition.state.slack, eligible, context)
+        }
         [only] => choose_beside_only(id, partition, only, context),
         _ => choose_clean(id, eligible, context),
     };
@@ -74,13 +78,11 @@ fn choose_beside_only(
     if is_any_unknown && unclean != Unclean::Forced && reports.is_in_grace(id, &[only]) {
         return Choice::Deferred;
     }
-    // A later last epoch proves nothing by itself: its leader may never have committed those records.
+    // A later epoch proves nothing by itself: its leader may never have committed those records.
     let PartitionState { leader, leader_epoch, .. } = partition.state;
     let last_led = leader.is_none().then_some(LeaderEpoch(leader_epoch.0 - 1));
     let extends = |own: LogEnd, other: LogEnd| {
-        other > own
-            && (other.last_epoch == own.last_epoch
-                || (last_led.is_some() && other.last_epoch == last_led))
+        other > own && (other.epoch == own.epoch || (last_led.is_some() && other.epoch == last_led))
     };
     present.retain(|&one| {
         length(only).zip(length(one)).is_some_and(|(own, other)| extends(own, other))
@@ -106,8 +108,7 @@ fn choose_clean(id: PartitionId, eligible: &[BrokerId], context: ElectionContext
     if is_any_missing && unclean != Unclean::Forced && reports.is_in_grace(id, &present) {
         return Choice::Deferred;
     }
-    let is_sound = |broker| !reports.is_superseded(image, id, broker);
-    let rank = |broker| (is_sound(broker), length(broker).is_none(), length(broker));
+    let rank = |broker| (length(broker).is_none(), length(broker));
     first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Clean)
 }
 
@@ -128,26 +129,29 @@ fn choose_unclean(id: PartitionId, partition: &Partition, context: ElectionConte
     first_greatest(&present, rank).map_or(Choice::Nobody, Choice::Unclean)
 }
 
-/// The absent eligible replicas that a partition waits for, if it has only a restarted one.
+/// The absent eligible replicas that a partition waits for, if those that are up are not enough.
 pub(super) fn awaited(
     id: PartitionId,
     partition: &Partition,
     context: ElectionContext<'_>,
 ) -> Vec<BrokerId> {
-    let present = active(&partition.eligible, context);
+    let present = active(&partition.state.eligible, context);
     let is_waiting = !present.is_empty()
         && !context.reports.is_in_grace(id, &present)
-        && choose(id, partition, &partition.eligible, context) == Choice::Nobody;
-    let absent = partition.eligible.iter().filter(|broker| !present.contains(broker));
+        && choose(id, partition, &partition.state.eligible, context) == Choice::Nobody;
+    let absent = partition.state.eligible.iter().filter(|broker| !present.contains(broker));
     absent.copied().filter(|_| is_waiting).collect()
 }
 
-fn active(brokers: &[BrokerId], context: ElectionContext<'_>) -> Vec<BrokerId> {
+pub(super) fn active(brokers: &[BrokerId], context: ElectionContext<'_>) -> Vec<BrokerId> {
     brokers.iter().copied().filter(|&broker| context.image.is_active(broker)).collect()
 }
 
 /// Ties go to the first in the assignment. `max_by_key` alone would take the last.
-fn first_greatest<K: Ord>(brokers: &[BrokerId], rank: impl Fn(BrokerId) -> K) -> Option<BrokerId> {
+pub(super) fn first_greatest<K: Ord>(
+    brokers: &[BrokerId],
+    rank: impl Fn(BrokerId) -> K,
+) -> Option<BrokerId> {
     brokers.iter().copied().rev().max_by_key(|&broker| rank(broker))
 }
 
@@ -155,6 +159,6 @@ fn first_greatest<K: Ord>(brokers: &[BrokerId], rank: impl Fn(BrokerId) -> K) ->
 pub(super) struct ElectionContext<'a> {
     pub(super) image: &'a Image,
     pub(super) reports: &'a Reports,
-    pub(super) min_insync_replicas: usize,
+    pub(super) topic: &'a Topic,
     pub(super) unclean: Unclean,
 }

@@ -4,6 +4,7 @@
 //! only while HW cannot advance, and a lower minimum can let HW advance again.
 
 use kafka_protocol::ResponseError;
+use stave_engine::CommitQuorum;
 use stave_protocol::{BrokerId, TopicId};
 
 use super::api::{duplicates, find_topic};
@@ -11,7 +12,7 @@ use super::draft::Draft;
 use super::{ApiError, Resource, TopicRef};
 use crate::config;
 use crate::config::dynamic::{Edits, Values};
-use crate::metadata::{INTERNAL_TOPICS, MetadataRecord};
+use crate::metadata::{Format, INTERNAL_TOPICS, MetadataRecord};
 
 const SETTINGS_MAX_BYTES: usize = 2048;
 /// The extra allowance for the `*.throttled.replicas` lists.
@@ -40,6 +41,7 @@ pub(super) fn alter(
     };
     let results = resources.iter().map(alter_one).collect();
     if draft.unsent_records() > records_before {
+        revise_commit_quorums(draft);
         draft.settle_partitions(|_, _| false);
     }
     results
@@ -52,6 +54,7 @@ fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<MetadataReco
         .map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))?;
     check_settings(&settings, topic.partitions.len())?;
     check_internal_policy(name, &settings)?;
+    check_format(draft, &settings)?;
     let own_minimum = config::topic::min_insync_replicas;
     let mut records = Vec::new();
     if own_minimum(&settings) != own_minimum(&topic.settings) {
@@ -112,6 +115,7 @@ fn of_broker(
     let new = edits
         .of_broker(&old, id.is_none())
         .map_err(|message| ApiError::new(ResponseError::InvalidRequest, message))?;
+    check_format(draft, &new)?;
     let mut records = Vec::new();
     if config::topic::min_insync_replicas(&new) != config::topic::min_insync_replicas(&old) {
         let minimums = changed_minimums(draft, &new);
@@ -144,6 +148,36 @@ pub(super) fn min_insync_replicas(
         .or(cluster.and_then(config::topic::min_insync_replicas))
         .or(draft.cluster_defaults().min_insync_replicas)
         .unwrap_or(config::topic::usual_min_insync_replicas(replicas))
+}
+
+/// The effective `commit.quorum` of a topic with these settings. A default of `majority` waits for
+/// format 2.
+pub(super) fn commit_quorum(draft: &Draft, topic: &Values) -> CommitQuorum {
+    let image = draft.image();
+    let asked = config::topic::commit_quorum(topic)
+        .or_else(|| config::topic::commit_quorum(image.broker_settings.get(&None)?))
+        .unwrap_or(draft.settings().commit_quorum);
+    if image.format >= Format::V2 { asked } else { CommitQuorum::Isr }
+}
+
+/// Gives each topic its effective `commit.quorum`. That may change its minimum ISR, so the caller
+/// must then settle the partitions.
+pub(super) fn revise_commit_quorums(draft: &mut Draft) {
+    let changed = draft.image().topics.values().filter_map(|topic| {
+        let quorum = commit_quorum(draft, &topic.settings);
+        (quorum != topic.commit_quorum).then_some(MetadataRecord::CommitQuorum(topic.id, quorum))
+    });
+    Vec::from_iter(changed).into_iter().for_each(|record| draft.push(record));
+}
+
+pub(super) fn check_format(draft: &Draft, settings: &Values) -> Result<(), ApiError> {
+    let is_majority = config::topic::commit_quorum(settings) == Some(CommitQuorum::Majority);
+    if is_majority && draft.image().format < Format::V2 {
+        let message = "commit.quorum=majority needs format 2, because a node of format 1 could \
+                       elect a replica that lacks acknowledged records: upgrade every node first";
+        return Err(ApiError::new(ResponseError::InvalidConfig, message));
+    }
+    Ok(())
 }
 
 pub(super) fn check_settings(settings: &Values, partitions: usize) -> Result<(), ApiError> {

@@ -62,7 +62,8 @@ impl Draft {
             _ => {}
         }
         self.image.apply_record(&record);
-        self.records.push(record);
+        let supplement = record.supplement();
+        self.records.extend([record].into_iter().chain(supplement));
     }
 
     /// Pushes an election's result, with a warning if it may have lost records.
@@ -140,7 +141,7 @@ impl Draft {
     }
 
     /// What an election in one of `topic`'s partitions must take into account.
-    pub(super) fn context(&self, topic: &Topic) -> ElectionContext<'_> {
+    pub(super) fn context<'a>(&'a self, topic: &'a Topic) -> ElectionContext<'a> {
         // As in Kafka, a cluster-wide default does not apply to `__transaction_state`.
         let is_allowed = unclean_election(&topic.settings)
             .or((*topic.name == *TRANSACTIONS_TOPIC).then_some(false))
@@ -149,7 +150,7 @@ impl Draft {
         ElectionContext {
             image: &self.image,
             reports: &self.reports,
-            min_insync_replicas: topic.min_insync_replicas,
+            topic,
             unclean: if is_allowed { Unclean::Allowed } else { Unclean::Forbidden },
         }
     }

@@ -9,7 +9,7 @@ use stave_protocol::{BrokerEpoch, BrokerId};
 
 use super::draft::Draft;
 use super::election;
-use crate::metadata::MetadataRecord;
+use crate::metadata::{MetadataRecord, Partition, Topic};
 
 pub(super) fn alter(
     draft: &mut Draft,
@@ -43,16 +43,30 @@ pub(super) fn alter(
 
     let may_join =
         |&(id, epoch): &(BrokerId, BrokerEpoch)| image.is_active(id) && epoch_of(id) == Some(epoch);
-    let changed = if proposal.isr.iter().all(may_join) {
-        election::next(proposal.partition, partition, &members, |_| false, draft.context(topic))
-    } else {
-        None
-    };
-    let next = changed.map(|outcome| outcome.partition).unwrap_or_else(|| {
-        let mut same = partition.clone();
-        same.state.partition_epoch.0 += 1;
-        same
-    });
+    let mut next = partition.clone();
+    if proposal.isr.iter().all(may_join) {
+        if replaces_electable(partition, topic, &members, proposal.slack) {
+            next.state.isr =
+                state.replicas.iter().copied().filter(|id| members.contains(id)).collect();
+            (next.state.eligible, next.state.slack) = (Vec::new(), proposal.slack);
+        }
+        let context = draft.context(topic);
+        if let Some(outcome) =
+            election::next(proposal.partition, &next, &members, |_| false, context)
+        {
+            next = outcome.partition;
+        }
+    }
+    next.state.partition_epoch.0 = state.partition_epoch.0 + 1;
     draft.push(MetadataRecord::Partition(proposal.partition, next));
     IsrOutcome::Settled
+}
+
+/// Whether, in a partition that has or gets slack, only the proposed ISR may be elected from now on.
+///
+/// The leader has checked a new slack or a new member against its ISR alone. So this must hold for
+/// them even if the minimum has risen since. Only a removal below the minimum is sent unchecked.
+fn replaces_electable(old: &Partition, topic: &Topic, isr: &[BrokerId], slack: u8) -> bool {
+    let adds_any = isr.iter().any(|id| !old.state.isr.contains(id));
+    slack != old.state.slack || (slack > 0 && (adds_any || isr.len() >= old.min_isr(topic)))
 }

@@ -34,7 +34,8 @@ pub(super) fn elect(
 pub(super) fn awaits_reports(draft: &Draft, topics: &TopicPartitions) -> bool {
     let found = partitions(topics).filter_map(|(name, index)| find(draft.image(), name, index));
     found.filter(|(_, _, old)| old.state.leader.is_none()).any(|(id, topic, old)| {
-        candidates::choose(id, old, &old.eligible, forced_context(draft, topic)) == Choice::Deferred
+        candidates::choose(id, old, &old.state.eligible, forced_context(draft, topic))
+            == Choice::Deferred
     })
 }
 
@@ -43,12 +44,12 @@ pub(super) fn describe_offline(draft: &Draft) -> Vec<OfflinePartition> {
     let image = draft.image();
     let describe = |id| {
         let (topic, old) = image.partition(id).expect("it is offline");
-        let winner = match candidates::choose(id, old, &old.eligible, forced_context(draft, topic))
-        {
-            Choice::Clean(winner) | Choice::Unclean(winner) => Some(winner),
-            Choice::Deferred | Choice::Nobody => None,
-        };
-        let absent = old.eligible.iter().filter(|&&broker| !image.is_active(broker));
+        let winner =
+            match candidates::choose(id, old, &old.state.eligible, forced_context(draft, topic)) {
+                Choice::Clean(winner) | Choice::Unclean(winner) => Some(winner),
+                Choice::Deferred | Choice::Nobody => None,
+            };
+        let absent = old.state.eligible.iter().filter(|&&broker| !image.is_active(broker));
         OfflinePartition { partition: id, waits_for: absent.copied().collect(), winner }
     };
     draft.reports().offline_partitions().map(describe).collect()
@@ -67,7 +68,7 @@ fn find<'a>(
     image.partition(id).map(|(topic, partition)| (id, topic, partition))
 }
 
-fn forced_context<'a>(draft: &'a Draft, topic: &Topic) -> ElectionContext<'a> {
+fn forced_context<'a>(draft: &'a Draft, topic: &'a Topic) -> ElectionContext<'a> {
     ElectionContext { unclean: Unclean::Forced, ..draft.context(topic) }
 }
 

@@ -20,6 +20,8 @@ mod leaders;
 mod node_clock;
 mod placement;
 mod planner;
+mod poll;
+mod probation;
 mod quotas;
 mod reassignment;
 mod reporter;
@@ -39,8 +41,8 @@ use std::time::{Duration, Instant};
 #[cfg(test)]
 pub(crate) use api::new_topic;
 pub(crate) use api::{
-    Admin, Answer, ApiError, CreatedTopic, Damage, DateReport, DeletedTopic, Election, LogEnd,
-    LogEnds, MorePartitions, Move, NewTopic, OfflinePartition, QuotaChange, Registration,
+    Admin, Answer, ApiError, CreatedTopic, Damage, DateReport, DeletedTopic, Election, Heartbeat,
+    LogEnd, LogEnds, MorePartitions, Move, NewTopic, OfflinePartition, QuotaChange, Registration,
     ReplicaReport, Request, Resource, TopicRef, UserChange,
 };
 use balance::Balancer;
@@ -49,6 +51,7 @@ use cluster_clock::ClusterClock;
 use draft::Draft;
 pub(crate) use node_clock::NodeClock;
 pub(crate) use session::{BrokerSession, Deregistered};
+use stave_engine::{CommitQuorum, IsrProposal};
 use stave_protocol::{BrokerEpoch, BrokerId};
 pub(crate) use users::USERS_MAX;
 use uuid::Uuid;
@@ -65,13 +68,15 @@ const WAITING_RECORDS_MAX: usize = 200_000;
 /// The settings that a node uses while it is the controller.
 #[derive(Clone, Debug)]
 pub(crate) struct ControllerConfig {
-    pub(crate) session_timeout: Duration,
+    /// `broker.session.timeout.ms`, if it is set. Otherwise each broker names its own timeout.
+    pub(crate) session_timeout: Option<Duration>,
     /// How many brokers to expect at least, so that a topic which is created while they are still
     /// starting does not default to fewer replicas.
     pub(crate) voters: usize,
     pub(crate) default_partitions: i32,
     pub(crate) cluster_defaults: ClusterDefaults,
     pub(crate) unclean_leader_election: bool,
+    pub(crate) commit_quorum: CommitQuorum,
     /// How long an election that is already safe waits for a replica that may be longer still.
     pub(crate) election_grace: Option<Duration>,
     /// How often to return partitions to their preferred leaders.
@@ -108,6 +113,7 @@ impl<T> Controller<T> {
             draft.push(MetadataRecord::Cluster(cluster_id));
         }
         configs::restore_internal_policies(&mut draft);
+        configs::revise_commit_quorums(&mut draft);
         // This node may allow an unclean election that its predecessor did not.
         draft.settle_partitions(|_, _| false);
         let balancer = Balancer::new(now);
@@ -128,11 +134,17 @@ impl<T> Controller<T> {
         let draft = &mut self.draft;
         draft.advance(now);
         let answer = match request {
-            Request::Heartbeat { broker, epoch, activate, seen } => {
-                match self.sessions.heartbeat(draft, broker, epoch, activate, seen, now) {
+            Request::Heartbeat(beat) | Request::TimedHeartbeat(beat, _) => {
+                let timeout = if let Request::TimedHeartbeat(_, timeout) = request {
+                    Some(timeout)
+                } else {
+                    None
+                };
+                match self.sessions.heartbeat(draft, beat, now) {
                     // This promises nothing about the metadata, so it need not wait for the log.
                     Answer::Accepted => {
-                        let answer = heartbeat_answer(draft, broker, activate);
+                        let answer = heartbeat_answer(draft, beat);
+                        self.sessions.set_timeout(beat.broker, timeout);
                         return self.ready.push_back((sender, answer));
                     }
                     refusal => refusal,
@@ -176,6 +188,10 @@ impl<T> Controller<T> {
             Request::AlterIsr { broker, epoch, proposals } => Answer::Isr(
                 proposals.iter().map(|one| isr::alter(draft, (broker, epoch), one)).collect(),
             ),
+            Request::AlterIsrAndSlack { broker, epoch, proposals } => {
+                let whole = proposals.into_iter().map(|(one, slack)| IsrProposal { slack, ..one });
+                Answer::Isr(whole.map(|one| isr::alter(draft, (broker, epoch), &one)).collect())
+            }
             Request::CreateTopics { topics, validate_only } => {
                 let results = topics::create(draft, &topics, validate_only);
                 Answer::Created { version: draft.resulting_version(), results }
@@ -201,6 +217,13 @@ impl<T> Controller<T> {
         }
     }
 
+    /// Gives the last controller only `timeout` to send a heartbeat, since it has probably failed.
+    pub(crate) fn handle_predecessor(&mut self, node: BrokerId, timeout: Duration) {
+        if self.draft.image().format >= Format::V2 {
+            self.sessions.set_timeout(node, Some(timeout));
+        }
+    }
+
     /// Fences brokers whose port refused a connection, or was answered by another incarnation.
     pub(crate) fn handle_gone(&mut self, gone: &[(BrokerId, BrokerEpoch)]) {
         self.sessions.end(&mut self.draft, gone);
@@ -213,6 +236,8 @@ impl<T> Controller<T> {
         let common = brokers.fold(voters.min(Format::NEWEST), Format::min);
         if common > self.draft.image().format {
             self.draft.push(MetadataRecord::Format(common));
+            configs::revise_commit_quorums(&mut self.draft);
+            self.draft.settle_partitions(|_, _| false);
         }
     }
 
@@ -228,7 +253,7 @@ impl<T> Controller<T> {
     }
 
     pub(crate) fn tick_interval(&self) -> Duration {
-        TICK_INTERVAL_MAX.min(self.draft.settings().session_timeout / 20)
+        TICK_INTERVAL_MAX.min(self.draft.settings().session_timeout.unwrap_or(Duration::MAX) / 20)
     }
 
     /// The next change for the log. There is none until the last one is [`Self::committed`].
@@ -256,7 +281,7 @@ impl<T> Controller<T> {
 }
 
 /// Answers an accepted heartbeat. `activate` shows that the broker knows that it is fenced.
-fn heartbeat_answer(draft: &Draft, broker: BrokerId, activate: bool) -> Answer {
+fn heartbeat_answer(draft: &Draft, Heartbeat { broker, activate, .. }: Heartbeat) -> Answer {
     let image = draft.image();
     let is_fenced = image.brokers[&broker].status == BrokerStatus::Fenced;
     if is_fenced && !activate && image.format >= Format::V2 {

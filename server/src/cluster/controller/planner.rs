@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use stave_engine::PartitionState;
-use stave_protocol::{BrokerId, LeaderEpoch, PartitionEpoch, TopicId};
+use stave_protocol::{BrokerId, TopicId};
 
 use super::api::duplicates;
 use super::draft::Draft;
@@ -45,6 +45,7 @@ impl Planner {
             &new.settings,
             new.assignments.len().max(new.partitions.max(1) as usize),
         )?;
+        configs::check_format(draft, &new.settings)?;
         let settings = configs::of_new_topic(&new.name, &new.settings)?;
         let layout = if new.assignments.is_empty() {
             self.place(draft, new.partitions, replication_factor(draft, new))?
@@ -59,7 +60,8 @@ impl Planner {
         let name: Arc<str> = new.name.as_str().into();
         self.names.insert(collision_key(&name));
         let partitions = self.count(draft.image(), layout).into_iter().collect();
-        Ok(Topic { id, name, settings, min_insync_replicas, partitions })
+        let commit_quorum = configs::commit_quorum(draft, &settings);
+        Ok(Topic { id, name, settings, min_insync_replicas, commit_quorum, partitions })
     }
 
     /// The partitions that `more` adds to `topic`.
@@ -233,13 +235,5 @@ fn bad_assignment(index: i32, problem: &str) -> ApiError {
 
 fn first_state(image: &Image, replicas: Vec<BrokerId>) -> Partition {
     let isr: Vec<_> = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
-    let state = PartitionState {
-        leader: Some(isr[0]),
-        replicas,
-        added: Vec::new(),
-        isr,
-        leader_epoch: LeaderEpoch(0),
-        partition_epoch: PartitionEpoch(0),
-    };
-    Partition { state, eligible: Vec::new(), reassignment: None }
+    Partition::new(PartitionState { leader: Some(isr[0]), replicas, isr, ..Default::default() })
 }

@@ -14,7 +14,7 @@ use super::api::{duplicates, find_topic};
 use super::draft::Draft;
 use super::election::Outcome;
 use super::{ApiError, Move, TopicRef, configs, election};
-use crate::metadata::{Image, MetadataRecord, Partition, Reassignment};
+use crate::metadata::{Image, MetadataRecord, Partition, PlannedChange, Reassignment};
 
 pub(super) fn alter(
     draft: &mut Draft,
@@ -92,6 +92,7 @@ fn retarget(old: &Partition, target: &[BrokerId]) -> Option<Partition> {
     state.replicas = target.iter().chain(leaving).copied().collect();
     let (original, target) = (old.original().to_vec(), target.to_vec());
     new.reassignment = Some(Box::new(Reassignment { original, target }));
+    new.planned.take_if(|plan| *plan != PlannedChange::LeaderShutdown);
     Some(new)
 }
 

@@ -52,11 +52,7 @@ impl Reports {
     pub(super) fn new(image: &Image, grace: Duration, now: Instant) -> Self {
         let (offline, brokers) = Default::default();
         let mut reports = Self { now, grace, offline, brokers, review_until: None };
-        for topic in image.topics.values() {
-            for (index, partition) in (0..).zip(topic.partitions.iter()) {
-                reports.track_leader(PartitionId { topic: topic.id, index }, partition);
-            }
-        }
+        image.partitions().for_each(|(id, partition)| reports.track_leader(id, partition));
         reports
     }
 
@@ -86,10 +82,12 @@ impl Reports {
 
     /// Tracks who joins or leaves the ELR, and whether the partition has a leader.
     pub(super) fn observe(&mut self, id: PartitionId, old: &Partition, new: &Partition) {
-        for broker in old.eligible.iter().filter(|broker| !new.eligible.contains(broker)) {
+        for broker in
+            old.state.eligible.iter().filter(|broker| !new.state.eligible.contains(broker))
+        {
             self.brokers.entry(*broker).or_default().left_isr.remove(&id);
         }
-        for broker in old.state.isr.iter().filter(|broker| new.eligible.contains(broker)) {
+        for broker in old.state.isr.iter().filter(|broker| new.state.eligible.contains(broker)) {
             self.brokers.entry(*broker).or_default().left_isr.insert(id);
         }
         self.track_leader(id, new);
@@ -117,14 +115,21 @@ impl Reports {
         offline.is_some_and(|offline| !std::mem::replace(&mut offline.is_announced, true))
     }
 
+    /// The offline partitions of which the broker has a replica.
+    pub(super) fn offline_on(
+        &self,
+        image: &Image,
+        broker: BrokerId,
+    ) -> impl Iterator<Item = PartitionId> {
+        self.offline_partitions().filter(move |&id| {
+            image.partition(id).is_some_and(|(_, one)| one.state.replicas.contains(&broker))
+        })
+    }
+
     /// Whether the broker has a replica of an offline partition that it has not reported.
     pub(super) fn lacks_any(&self, image: &Image, broker: BrokerId) -> bool {
-        let is_replica =
-            |id| image.partition(id).is_some_and(|(_, one)| one.state.replicas.contains(&broker));
-        let is_lacking = |(&id, offline): (_, &Offline)| {
-            !offline.reports.contains_key(&broker) && is_replica(id)
-        };
-        image.format >= Format::V2 && self.offline.iter().any(is_lacking)
+        image.format >= Format::V2
+            && self.offline_on(image, broker).any(|id| self.report(id, broker).is_none())
     }
 
     /// Whether the broker's current process has been in the partition's ISR.
@@ -144,19 +149,6 @@ impl Reports {
         }
         let ends = self.brokers.get(&broker)?.recovered_ends.as_ref()?;
         Some((ends.get(&id).copied().unwrap_or_default(), Offset(0)))
-    }
-
-    /// Whether `broker`'s last epoch starts below the HW of another replica that has none of that epoch.
-    /// Its records were then never committed, and a later leader has replaced them.
-    pub(super) fn is_superseded(&self, image: &Image, id: PartitionId, broker: BrokerId) -> bool {
-        let Some(own) = self.report(id, broker) else { return false };
-        // An unclean election since the other's last record may have given up what that committed.
-        let unclean_epoch = image.unclean_epochs.get(&id).copied();
-        self.offline[&id].reports.values().any(|other| {
-            other.end.last_epoch < own.end.last_epoch
-                && other.high_watermark > own.last_epoch_start
-                && unclean_epoch <= other.end.last_epoch
-        })
     }
 
     /// Whether the partition went offline, or all of `brokers` registered, less than a grace
@@ -179,7 +171,7 @@ impl Reports {
             && self.is_recent(since, self.unclean_grace())
     }
 
-    fn report(&self, id: PartitionId, broker: BrokerId) -> Option<&ReplicaReport> {
+    pub(super) fn report(&self, id: PartitionId, broker: BrokerId) -> Option<&ReplicaReport> {
         self.offline.get(&id)?.reports.get(&broker)
     }
 

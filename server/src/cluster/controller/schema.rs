@@ -26,12 +26,7 @@ schema! {
             registration: Registration,
             replaces: Option<BrokerEpoch>,
         },
-        Heartbeat {
-            broker: BrokerId,
-            epoch: BrokerEpoch,
-            activate: bool,
-            seen: u64,
-        },
+        Heartbeat(Heartbeat),
         ShutDown {
             broker: BrokerId,
             epoch: BrokerEpoch,
@@ -63,6 +58,19 @@ schema! {
             reports: Vec<ReplicaReport>,
         },
         DescribeOffline,
+        TimedHeartbeat(Heartbeat, Duration),
+        AlterIsrAndSlack {
+            broker: BrokerId,
+            epoch: BrokerEpoch,
+            proposals: Vec<(IsrProposal, u8)>,
+        },
+    }
+
+    struct Heartbeat {
+        broker: BrokerId,
+        epoch: BrokerEpoch,
+        activate: bool,
+        seen: u64,
     }
 
     enum Answer {
@@ -111,7 +119,7 @@ schema! {
     }
 
     struct LogEnd {
-        last_epoch: Option<LeaderEpoch>,
+        epoch: Option<LeaderEpoch>,
         offset: Offset,
     }
 
@@ -215,8 +223,7 @@ schema! {
         leader_epoch: LeaderEpoch,
         start: Offset,
         end: LogEnd,
-        last_epoch_start: Offset,
-        high_watermark: Offset,
+        disk_healthy: bool,
         was_in_isr: bool,
     }
 

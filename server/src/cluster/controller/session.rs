@@ -9,11 +9,14 @@ use std::time::{Duration, Instant};
 use stave_protocol::BrokerEpoch;
 
 use super::reporter::Reporter;
-use super::{Answer, Registration, ReplicaReport, Request};
-use crate::metadata::{BrokerStatus, Image};
+use super::{Answer, Heartbeat, Registration, ReplicaReport, Request};
+use crate::config::SessionConfig;
+use crate::metadata::{BrokerStatus, Format, Image};
 use crate::net::Address;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
+/// A request is given this long to be answered, even if the heartbeat interval is shorter.
+const ANSWER_WAIT: Duration = Duration::from_secs(2);
 const LEAVING_RETRY_DELAY: Duration = Duration::from_millis(10);
 /// Long enough for a Raft election or two. After that, the quorum is taken to be lost.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -31,13 +34,18 @@ pub(crate) enum Deregistered {
 
 pub(crate) struct BrokerSession {
     registration: Registration,
-    heartbeat_interval: Duration,
+    config: SessionConfig,
     state: RegistrationState,
     /// The version of the latest image.
     seen: u64,
+    format: Format,
     /// Whether that image has no other active broker.
     alone: bool,
     send_at: Instant,
+    sent_at: Instant,
+    /// The last two round trips to this controller. The shorter counts, so that a broker which was
+    /// itself stalled does not claim a longer timeout.
+    round_trips: [Option<Duration>; 2],
     /// The step of a controlled shutdown, and when it ends at the latest.
     leaving: Option<(Step, Instant)>,
     reporter: Reporter,
@@ -64,14 +72,17 @@ enum Step {
 }
 
 impl BrokerSession {
-    pub(crate) fn new(registration: Registration, interval: Duration, now: Instant) -> Self {
+    pub(crate) fn new(registration: Registration, config: SessionConfig, now: Instant) -> Self {
         Self {
             registration,
-            heartbeat_interval: interval,
+            config,
             state: RegistrationState::Unregistered { predecessor: None },
             seen: 0,
             alone: true,
+            format: Format::default(),
             send_at: now,
+            sent_at: now,
+            round_trips: [None; 2],
             leaving: None,
             reporter: Reporter::default(),
             accepted_at: None,
@@ -110,7 +121,7 @@ impl BrokerSession {
         if state != self.state || (awaited && image.version > self.seen) {
             self.send_at = now;
         }
-        (self.state, self.seen) = (state, image.version);
+        (self.state, self.seen, self.format) = (state, image.version, image.format);
         self.reporter.handle_image(image);
         self.alone = !image.brokers.keys().any(|&other| other != id && image.is_active(other));
 
@@ -126,7 +137,7 @@ impl BrokerSession {
     }
 
     pub(crate) fn handle_new_controller(&mut self, now: Instant) {
-        self.send_at = now;
+        (self.send_at, self.round_trips) = (now, [None; 2]);
     }
 
     /// A request that could not be delivered counts as [`Answer::NotController`].
@@ -135,10 +146,13 @@ impl BrokerSession {
         answer: Answer,
         now: Instant,
     ) -> Result<(), Deregistered> {
-        match answer {
-            Answer::Accepted | Answer::ReportsWanted => self.accepted_at = Some(now),
-            Answer::Stale => self.accepted_at = None,
-            _ => {}
+        if matches!(answer, Answer::Accepted | Answer::ReportsWanted | Answer::Stale) {
+            self.accepted_at = (answer != Answer::Stale).then_some(now);
+            // The controller keeps to a long timeout until a heartbeat names a better one.
+            let is_first = self.round_trip().is_none() && self.format >= Format::V2;
+            let pause = if is_first { Duration::ZERO } else { self.config.heartbeat_interval };
+            self.send_at = self.send_at.min(self.sent_at + pause);
+            self.round_trips = [self.round_trips[1], Some(now - self.sent_at)];
         }
         match (answer, self.step()) {
             (Answer::Duplicate(address), _) => return Err(Deregistered::Duplicate(address)),
@@ -154,8 +168,16 @@ impl BrokerSession {
 
     /// Whether the latest image can be taken as current. After a session timeout without an answer,
     /// the broker may be fenced and its partitions led elsewhere.
-    pub(crate) fn is_current(&self, session_timeout: Duration, now: Instant) -> bool {
-        self.accepted_at.is_some_and(|at| now < at + session_timeout)
+    pub(crate) fn is_current(&self, now: Instant) -> bool {
+        self.current_until().is_some_and(|until| now < until)
+    }
+
+    fn current_until(&self) -> Option<Instant> {
+        Some(self.accepted_at? + self.config.timeout(self.round_trip().unwrap_or_default()))
+    }
+
+    fn round_trip(&self) -> Option<Duration> {
+        self.round_trips.into_iter().flatten().min()
     }
 
     /// Takes a shard's reports on partitions that it has just seen without a leader.
@@ -207,10 +229,14 @@ impl BrokerSession {
             Some((_, limit)) if now >= limit => self.leaving = Some((Step::Done, limit)),
             _ => {}
         }
+        if !self.is_current(now) {
+            self.accepted_at = None;
+        }
         if now < self.send_at {
             return None;
         }
-        self.send_at = now + self.heartbeat_interval;
+        let answer_wait = ANSWER_WAIT.min(self.config.fixed_timeout.unwrap_or(Duration::MAX) / 2);
+        (self.sent_at, self.send_at) = (now, now + self.config.heartbeat_interval.max(answer_wait));
         let broker = self.registration.broker;
         Some(match (self.state, self.step()) {
             (_, Some(Step::Draining | Step::Done)) => return None,
@@ -219,7 +245,11 @@ impl BrokerSession {
             }
             (RegistrationState::Registered { epoch, status }, None) => {
                 let activate = status == BrokerStatus::Fenced;
-                Request::Heartbeat { broker, epoch, activate, seen: self.seen }
+                let beat = Heartbeat { broker, epoch, activate, seen: self.seen };
+                match self.round_trip().filter(|_| self.format >= Format::V2) {
+                    Some(trip) => Request::TimedHeartbeat(beat, self.config.timeout(trip)),
+                    None => Request::Heartbeat(beat),
+                }
             }
             (RegistrationState::Registered { epoch, .. }, Some(Step::Requesting)) => {
                 Request::ShutDown { broker, epoch, moved_in: None }
@@ -232,7 +262,8 @@ impl BrokerSession {
 
     /// When to call [`Self::poll_request`] next.
     pub(crate) fn deadline(&self) -> Instant {
-        self.leaving.map_or(self.send_at, |(_, limit)| limit.min(self.send_at))
+        let limits = [self.leaving.map(|(_, limit)| limit), self.current_until()];
+        limits.into_iter().flatten().fold(self.send_at, Instant::min)
     }
 
     fn step(&self) -> Option<Step> {

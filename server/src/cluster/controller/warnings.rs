@@ -43,7 +43,8 @@ impl Warnings {
         unclean: Unclean,
     ) {
         let (new, name) = (&outcome.partition, || format!("{}-{index}", topic.name));
-        let has_no_eligible = new.state.leader.is_none() && new.eligible.is_empty();
+        let has_no_eligible =
+            new.state.leader.is_none() && new.state.eligible.len() <= new.state.slack.into();
         if outcome.is_unclean {
             self.unclean.push(name);
         } else if has_no_eligible && unclean == Unclean::Forbidden {
@@ -81,8 +82,8 @@ impl Warnings {
         });
         let waiting = (waiting.count > 0).then(|| {
             format!(
-                "offline and waiting: {waiting}. The only eligible replica that is up has \
-                 restarted, and may lack acknowledged records without knowing it. Start a broker \
+                "offline and waiting: {waiting}. The eligible replicas that are up may all lack \
+                 acknowledged records, because they have restarted or are too few. Start a broker \
                  that is named. If none can return, see what would be elected with `stave cluster \
                  elect --unclean`"
             )

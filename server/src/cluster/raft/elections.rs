@@ -186,6 +186,12 @@ impl Quorum {
         );
     }
 
+    /// About how long another node takes to learn that this one leads, and to reach it, beyond what it
+    /// would take on a LAN with fast disks.
+    pub(crate) fn takeover_delay(&self) -> Duration {
+        8 * self.timers().round_trip() + 4 * *self.flush_time.borrow()
+    }
+
     pub(super) fn timers(&self) -> std::sync::MutexGuard<'_, Timers> {
         self.timers.lock().expect("no holder panics")
     }

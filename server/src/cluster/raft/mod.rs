@@ -333,9 +333,7 @@ impl Quorum {
             return self.reply(Envelope { founding: self.identity.founding(), message }).await.ok();
         };
         let peer = match &message {
-            Message::Controller(Request::Heartbeat { .. } | Request::ShutDown { .. }) => {
-                route.heartbeats
-            }
+            Message::Controller(request) if request.is_heartbeat() => route.heartbeats,
             _ => route.requests,
         };
         tokio::select! {

@@ -229,7 +229,10 @@ fn describe(node: BrokerId, stored: &Stored, old: &[&Report]) -> RecoveryPlan {
     let (mut partitions_complete_here, mut partitions_at_risk) = (0, Vec::new());
     for topic in stored.image.topic_ids.values().map(|id| &stored.image.topics[id]) {
         for (index, partition) in (0..).zip(topic.partitions.iter()) {
-            let complete_on = numbers(&[&partition.state.isr[..], &partition.eligible].concat());
+            // With slack, no single replica is known to have every committed record.
+            let complete_on = numbers(&Vec::from_iter(
+                partition.state.electable().filter(|_| partition.state.slack == 0),
+            ));
             if complete_on.contains(&node.0) {
                 partitions_complete_here += 1;
             } else {

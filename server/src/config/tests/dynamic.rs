@@ -52,7 +52,7 @@ fn a_broker_setting_that_would_not_take_effect_is_refused_with_the_way_to_set_it
 fn each_layer_hides_the_ones_below_and_all_are_synonyms() {
     let (config, mut image) = (load("node.id=1 log.retention.hours=2"), Image::default());
     let retention = |image: &Image, topic| {
-        named(Describer::new(&config, image).topic(&values(topic), 1), "retention.ms")
+        named(Describer::new(&config, image).topic(&values(topic), None, 1), "retention.ms")
     };
     let shown = |one: Described| (one.source(), one.value.unwrap());
     assert_eq!(shown(retention(&image, "")), (Source::StaticBroker, "7200000".into()));

@@ -81,7 +81,7 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
     assert_refused("delete.topic.enable=yes", "delete.topic.enable=\"yes\"", "true or false");
     assert_refused("log.retention.hours=1#day", "log.retention.hours=\"1#day\"", "a comment");
     assert_refused("journal.bytes=2000000", "journal.bytes=2000000", "journal.bytes=2002944");
-    assert_refused("broker.session.timeout.ms=2000", "interval.ms=2000", "several heartbeats");
+    assert_refused("broker.session.timeout.ms=200", "interval.ms=200", "several heartbeats");
     assert_refused("node.id=1 broker.id=2", "disagree", "remove broker.id");
     for path in ["\"/data\"", "/a,'/b'", "~/data", "$DATA"] {
         assert_refused(&format!("log.dirs={path}"), "no meaning here", "without quotes");
@@ -218,4 +218,15 @@ fn no_line_of_a_key_that_was_pasted_without_backslashes_is_logged() {
         let error = read.unwrap_err().to_string();
         assert!(error.contains("cut short") && !error.contains("SECRET"), "{error}");
     }
+}
+
+#[test]
+fn the_session_timeout_follows_the_interval_and_the_round_trip_unless_it_is_set() {
+    let timeout_ms = |settings, round_trip_ms| {
+        let round_trip = std::time::Duration::from_millis(round_trip_ms);
+        load(settings).session.timeout(round_trip).as_millis()
+    };
+    assert_eq!([timeout_ms("", 0), timeout_ms("", 300)], [1200, 2400]);
+    assert_eq!(timeout_ms("broker.heartbeat.interval.ms=2000", 0), 9000);
+    assert_eq!(timeout_ms("broker.session.timeout.ms=5000", 300), 5000);
 }

@@ -22,6 +22,7 @@ fn log_config(broker: &str, topic: &str) -> LogConfig {
         name: "t".into(),
         settings,
         min_insync_replicas: 2,
+        commit_quorum: Default::default(),
         partitions: Default::default(),
     };
     load(broker).topic_defaults.log_config(&topic)
@@ -37,6 +38,7 @@ fn the_defaults_are_kafkas() {
         retention_ms: Some(WEEK_MS),
         compaction: None,
         min_insync_replicas: 2,
+        commit_quorum: Default::default(),
         batch: Rules { max_bytes: (1 << 20) + 12, timestamps, keys_required: false },
     };
     assert_eq!(log_config("", ""), expected);

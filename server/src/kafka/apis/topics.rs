@@ -93,16 +93,16 @@ fn settings(
     created: CreatedTopic,
 ) -> Vec<CreatableTopicConfigs> {
     let given = new_topic(asked).expect("it was created").settings;
-    let minimum = image.topics.get(&created.id).map_or_else(
-        || describer.min_insync_replicas(&given, created.replication_factor.max(1) as usize),
-        |topic| topic.min_insync_replicas,
-    );
-    let entries = describer.topic(&given, minimum).into_iter().map(|setting| {
-        CreatableTopicConfigs::default()
-            .with_config_source(setting.source() as i8)
-            .with_name(setting.name.into())
-            .with_value(setting.value.map(Into::into))
-    });
+    let topic = image.topics.get(&created.id).map(|topic| &**topic);
+    let entries = describer
+        .topic(&given, topic, created.replication_factor.max(1) as usize)
+        .into_iter()
+        .map(|setting| {
+            CreatableTopicConfigs::default()
+                .with_config_source(setting.source() as i8)
+                .with_name(setting.name.into())
+                .with_value(setting.value.map(Into::into))
+        });
     entries.collect()
 }
 

@@ -16,7 +16,7 @@ use stave_engine::{
     BrokerInfo, DirectDisk, Engine, MetadataUpdate, Moment, PartitionState, Recovered, Reserve,
 };
 use stave_protocol::{
-    BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, ShardId, TopicId,
+    BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardId, TopicId,
 };
 use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
@@ -247,19 +247,17 @@ fn add_topic(image: &mut Image, name: &str, leader: Option<i32>, replicas: &[i32
     let state = PartitionState {
         isr: replicas.clone(),
         replicas,
-        added: Vec::new(),
         leader: leader.map(BrokerId),
         leader_epoch: LeaderEpoch(EPOCH),
-        partition_epoch: PartitionEpoch(0),
+        ..PartitionState::default()
     };
     let topic = Topic {
         id: topic_id(name),
         name: name.into(),
         settings: Default::default(),
         min_insync_replicas: 1,
-        partitions: vec![Partition { state, eligible: Vec::new(), reassignment: None }; 4]
-            .into_iter()
-            .collect(),
+        commit_quorum: Default::default(),
+        partitions: vec![Partition::new(state); 4].into_iter().collect(),
     };
     image.topic_ids.insert(topic.name.clone(), topic.id);
     image.topics.insert(topic.id, topic.into());

@@ -19,7 +19,7 @@ pub(super) use self::host::SimulatedHost;
 use super::dates::Clocks;
 use super::executor::Process;
 use super::network::{self, Socket};
-use super::plan::{GROUPS, HEARTBEAT_INTERVAL, LAG_MAX, TICK, TRANSACTIONS};
+use super::plan::{GROUPS, LAG_MAX, SESSION, TICK, TRANSACTIONS};
 use super::{SimulatedEngine, World, ms};
 use crate::cluster::controller::{Answer, BrokerSession, Damage, LogEnd, Registration, Request};
 use crate::coordinator::Coordinators;
@@ -32,7 +32,7 @@ use crate::shard::updates::Updates;
 pub(super) struct Node {
     pub(super) disk: RefCell<MemoryDisk>,
     pub(super) directory: Cell<Uuid>,
-    /// The disk has silently lost recent writes at some time.
+    /// The disk has silently lost recent writes, or files, at some time.
     pub(super) rolled_back: Cell<bool>,
     pub(super) stalled_until: Cell<Duration>,
     pub(super) clocks: Clocks,
@@ -225,7 +225,7 @@ impl World {
         let (process, shards) = (broker.process(), registration.shards);
         let mut updates =
             Vec::from_iter((0..shards).map(|id| Updates::new(broker.id(), ShardId(id), shards)));
-        let mut member = BrokerSession::new(registration, HEARTBEAT_INTERVAL, self.instant());
+        let mut member = BrokerSession::new(registration, SESSION, self.instant());
         let next_image = async |known: u64| {
             let latest =
                 *self.quorum.versions.subscribe().wait_for(|&latest| latest > known).await.unwrap();
@@ -265,6 +265,7 @@ impl World {
                             let reports = updates.apply(engine, &image, |topic| self.plan.log_config(topic));
                             member.handle_reports(reports);
                         }
+                        self.note_commits();
                         self.update_coordinators(broker, &image);
                     }
                     following.set(next_image(image.version));
@@ -320,8 +321,7 @@ impl World {
             let proposals = engine.proposals().await;
             network::delay_isr_addition(&self, broker.process(), &proposals[0]).await;
             let epoch = broker.epoch.get().unwrap();
-            let request =
-                Request::AlterIsr { broker: broker.id(), epoch, proposals: proposals.clone() };
+            let request = Request::alter_isr(broker.id(), epoch, proposals.clone());
             let outcomes = loop {
                 match self.ask(broker.process(), request.clone()).await {
                     Answer::Isr(outcomes) => break outcomes,

@@ -6,6 +6,7 @@
 mod controller;
 mod damage;
 mod links;
+mod majority;
 mod processes;
 mod space;
 mod upgrade;

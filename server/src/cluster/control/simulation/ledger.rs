@@ -6,7 +6,7 @@ use std::sync::Arc;
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, TopicId};
 use uuid::Uuid;
 
-use crate::metadata::Image;
+use crate::metadata::{BrokerStatus, Image};
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -18,6 +18,8 @@ pub(super) struct Ledger {
     producer_ids: BTreeSet<i64>,
     broker_epochs: BTreeMap<BrokerEpoch, Uuid>,
     leaders: BTreeMap<(TopicId, LeaderEpoch), BrokerId>,
+    /// The brokers that are fenced in any image that has appeared since this was last cleared.
+    pub(super) fenced: BTreeSet<BrokerId>,
 }
 
 impl Ledger {
@@ -32,7 +34,8 @@ impl Ledger {
             let id = *self.cluster_id.get_or_insert(image.cluster_id);
             assert_eq!(id, image.cluster_id, "node {node} is in a second cluster");
         }
-        for broker in image.brokers.values() {
+        for (&id, broker) in &image.brokers {
+            self.fenced.extend((broker.status == BrokerStatus::Fenced).then_some(id));
             let holder = *self.broker_epochs.entry(broker.epoch).or_insert(broker.incarnation);
             assert_eq!(holder, broker.incarnation, "broker epoch {} is reused", broker.epoch);
         }

@@ -33,6 +33,7 @@ const EXPECTED: &[&str] = &[
     "one-way cuts",
     "partitions",
     "failovers",
+    "silent brokers",
     "controllers that could not be dialled",
     "controllers that only the brokers could not dial",
     "losses of the majority",

@@ -85,7 +85,33 @@ impl World {
                 self.limit(ms(1200), 40)
             }
         };
-        self.expect_successor(old, limit).await;
+        tokio::join!(self.expect_successor(old, limit), self.expect_fenced_alone(old));
+    }
+
+    /// A broker other than the controller falls silent.
+    pub(super) async fn silence_a_broker(&self) {
+        let controller = self.await_controller().await;
+        let brokers = self.nodes().into_iter().filter(|id| self.machines[id].is_broker);
+        let Some(node) = self.pick(brokers.filter(|&id| id != controller)) else { return };
+        self.record("silent brokers", node);
+        self.partition(&[node]);
+        self.expect_fenced_alone(node).await;
+    }
+
+    /// A broker that has just failed must be fenced within 2 s on a LAN, and no other with it.
+    async fn expect_fenced_alone(&self, node: BrokerId) {
+        self.ledger.borrow_mut().fenced.clear();
+        let is_fenced =
+            async || !self.machines[&node].is_broker || self.ledger.borrow().fenced.contains(&node);
+        self.expect("the broker is fenced", self.limit(ms(1800), 40), is_fenced).await;
+        self.ledger.borrow_mut().fenced.remove(&node);
+        self.expect_none_fenced(self.limit(ms(1500), 10)).await;
+    }
+
+    pub(super) async fn expect_none_fenced(&self, time: Duration) {
+        sleep(time).await;
+        let fenced = &self.ledger.borrow().fenced;
+        assert!(fenced.is_empty(), "healthy brokers were fenced: {fenced:?}");
     }
 
     /// The controller's heartbeats still arrive, but no broker can reach it.

@@ -109,8 +109,9 @@ impl World {
         for _ in 0..3 {
             if self.one_in(3) {
                 self.change_delays();
+                self.ledger.borrow_mut().fenced.clear();
                 // The timers take two probes to follow.
-                sleep(ms(2000)).await;
+                self.expect_none_fenced(ms(3000)).await;
                 self.settle().await;
             }
             let clients = spawn_local(self.clone().run_clients());
@@ -125,7 +126,7 @@ impl World {
 
     async fn incident(self: &Rc<Self>) {
         let has_spare_voter = self.voters().len() >= 3;
-        match self.draw(0..13) {
+        match self.draw(0..14) {
             0 | 1 if has_spare_voter => self.fail_over().await,
             2 | 10 if has_spare_voter => self.block_the_controllers_port().await,
             3 if has_spare_voter => self.lose_the_majority().await,
@@ -133,6 +134,7 @@ impl World {
             5 if has_spare_voter => self.restore_a_disk().await,
             6 if has_spare_voter => self.restore_a_disk_in_an_outage().await,
             7 | 8 => self.change_the_voters().await,
+            11 if has_spare_voter => self.silence_a_broker().await,
             9 => self.lose_most_disks().await,
             _ => self.random_faults().await,
         }

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::cluster::control::{Control, ControlThread, CreatedTopic, View, launch};
 use crate::cluster::controller::new_topic;
 use crate::cluster::raft::read_metadata;
-use crate::config::Config;
+use crate::config::{Config, SessionConfig};
 use crate::data_dir::DataDir;
 use crate::net::Address;
 
@@ -91,14 +91,15 @@ impl Cluster {
             "broker.heartbeat.interval.ms=100".to_owned(),
         ];
         let voters = (1..=self.voters).map(|voter| (BrokerId(voter), self.address(voter)));
+        let loaded = Config::load(None, &overrides).unwrap();
         let config = Config {
             node_id: BrokerId(node),
             is_controller: node <= self.voters,
             voters: voters.collect(),
             internal: self.address(slot),
             internal_advertised: self.address(if node <= self.voters { node } else { slot }),
-            session_timeout: self.session_timeout,
-            ..Config::load(None, &overrides).unwrap()
+            session: SessionConfig { fixed_timeout: Some(self.session_timeout), ..loaded.session },
+            ..loaded
         };
         let data_dir = Arc::new(DataDir::open(&config, read_metadata).unwrap());
         let listener = crate::node::port::bind(&config.internal).unwrap();

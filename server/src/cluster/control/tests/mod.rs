@@ -91,6 +91,7 @@ async fn three_nodes_found_a_cluster_and_each_serves_every_command() {
         leader_epoch: state.leader_epoch,
         partition_epoch: state.partition_epoch,
         isr: vec![(leader, image.brokers[&leader].epoch)],
+        slack: 0,
     };
     assert_eq!(nodes[&leader.0].control.alter_isr(vec![proposal]).await, [IsrOutcome::Settled]);
     for node in nodes.values() {

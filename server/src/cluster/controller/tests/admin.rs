@@ -11,11 +11,11 @@ use crate::security::acl::{ACLS_MAX, Operation, ResourceType};
 const MINIMUM: &str = "min.insync.replicas";
 const CLUSTER_WIDE: Resource = Resource::Broker(None);
 
-fn set(value: &str) -> Edit {
+pub(super) fn set(value: &str) -> Edit {
     Edit::Set(value.into())
 }
 
-fn alteration(resource: Resource, name: &str, edit: Edit) -> Admin {
+pub(super) fn alteration(resource: Resource, name: &str, edit: Edit) -> Admin {
     let edits = Edits { replace: false, by_name: [(name.into(), edit)].into() };
     Admin::AlterConfigs { resources: vec![(resource, edits)], validate_only: false }
 }
@@ -36,16 +36,16 @@ impl Cluster {
         }
     }
 
-    fn apply(&mut self, change: Admin) -> Result<(), Code> {
+    pub(super) fn apply(&mut self, change: Admin) -> Result<(), Code> {
         let request = self.fresh_id();
         self.apply_as(request, change)
     }
 
-    fn topic_name(&self, id: PartitionId) -> String {
+    pub(super) fn topic_name(&self, id: PartitionId) -> String {
         self.image.topics[&id.topic].name.to_string()
     }
 
-    fn alter(&mut self, id: PartitionId, name: &str, edit: Edit) -> Result<(), Code> {
+    pub(super) fn alter(&mut self, id: PartitionId, name: &str, edit: Edit) -> Result<(), Code> {
         self.apply(alteration(Resource::Topic(self.topic_name(id)), name, edit))
     }
 
@@ -225,7 +225,7 @@ fn an_unregistered_broker_stays_in_assignments_and_is_not_trusted_when_it_return
 fn a_fenced_broker_that_still_runs_is_told_to_stop_once_it_is_unregistered() {
     let mut cluster = Cluster::of(1);
     let registration = cluster.registration(2);
-    let mut session = BrokerSession::new(registration.clone(), SESSION / 4, cluster.now);
+    let mut session = BrokerSession::new(registration.clone(), every(SESSION / 4), cluster.now);
     cluster.register(&registration);
     session.handle_image(&cluster.image, cluster.now).unwrap();
     let gone = (BrokerId(2), cluster.epoch(2));

@@ -6,7 +6,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
     let mut cluster = Cluster::of(0);
     let start = cluster.now;
-    let mut session = BrokerSession::new(cluster.registration(1), HEARTBEAT, start);
+    let mut session = BrokerSession::new(cluster.registration(1), every(HEARTBEAT), start);
     let register = session.poll_request(start).unwrap();
     assert_eq!(session.handle_answer(cluster.ask(register.clone()), start), Ok(()));
     assert_eq!(session.poll_request(start), None);
@@ -26,7 +26,7 @@ fn a_broker_asks_to_be_active_only_once_it_has_seen_its_registration() {
 fn a_broker_resends_early_after_a_refusal_and_at_once_to_a_new_controller() {
     let mut cluster = Cluster::of(0);
     let now = cluster.now;
-    let mut session = BrokerSession::new(cluster.registration(1), HEARTBEAT, now);
+    let mut session = BrokerSession::new(cluster.registration(1), every(HEARTBEAT), now);
     let register = session.poll_request(now);
     session.handle_answer(Answer::NotController, now).unwrap();
     assert!(now < session.deadline() && session.deadline() < now + HEARTBEAT);
@@ -38,7 +38,7 @@ fn a_broker_resends_early_after_a_refusal_and_at_once_to_a_new_controller() {
 fn a_broker_that_sees_its_successor_stops() {
     let mut cluster = Cluster::of(0);
     let first = cluster.registration(1);
-    let mut session = BrokerSession::new(first.clone(), HEARTBEAT, cluster.now);
+    let mut session = BrokerSession::new(first.clone(), every(HEARTBEAT), cluster.now);
     cluster.start_as(&first);
     session.handle_image(&cluster.image, cluster.now).unwrap();
     cluster.start(1);
@@ -57,8 +57,12 @@ fn heartbeats_write_nothing() {
         cluster.now += HEARTBEAT;
         for broker in 1..=3 {
             let (broker, epoch) = (BrokerId(broker), cluster.epoch(broker));
-            let heartbeat =
-                Request::Heartbeat { broker, epoch, activate: false, seen: cluster.image.version };
+            let heartbeat = Request::Heartbeat(Heartbeat {
+                broker,
+                epoch,
+                activate: false,
+                seen: cluster.image.version,
+            });
             cluster.controller.handle(0, heartbeat, cluster.now);
             assert_eq!(cluster.controller.poll_answer(), Some((0, Answer::Accepted)));
         }
@@ -77,7 +81,12 @@ fn a_silent_broker_is_fenced_when_its_session_ends_and_returns_in_the_same_epoch
     cluster.pass(SESSION / 4);
     assert!(cluster.image.is_active(BrokerId(1)) && !cluster.image.is_active(BrokerId(2)));
 
-    cluster.ask(Request::Heartbeat { broker: BrokerId(2), epoch, activate: false, seen: 0 });
+    cluster.ask(Request::Heartbeat(Heartbeat {
+        broker: BrokerId(2),
+        epoch,
+        activate: false,
+        seen: 0,
+    }));
     assert!(!cluster.image.is_active(BrokerId(2)), "it has not yet seen that it was fenced");
     cluster.heartbeat(2);
     assert_eq!((cluster.image.is_active(BrokerId(2)), cluster.epoch(2)), (true, epoch));
@@ -173,7 +182,7 @@ fn a_broker_that_heartbeats_but_takes_in_no_metadata_is_fenced_until_it_does() {
     cluster.running = vec![1];
     cluster.partition_on(&[1], &[]);
     let statuses = [(); 8].map(|()| {
-        cluster.ask(Request::Heartbeat { broker, epoch, activate: true, seen });
+        cluster.ask(Request::Heartbeat(Heartbeat { broker, epoch, activate: true, seen }));
         cluster.pass(SESSION / 4);
         cluster.image.is_active(broker)
     });

@@ -55,7 +55,11 @@ fn a_stuck_log_turns_requests_away_but_still_takes_heartbeats() {
     let controller = &mut cluster.controller;
     (0..WAITING_ANSWERS_MAX).for_each(|_| controller.handle(0, Request::ProducerIds, now));
     controller.handle(1, Request::ProducerIds, now);
-    controller.handle(2, Request::Heartbeat { broker, epoch, activate: false, seen: 0 }, now);
+    controller.handle(
+        2,
+        Request::Heartbeat(Heartbeat { broker, epoch, activate: false, seen: 0 }),
+        now,
+    );
     assert_eq!(answers(controller), [(1, Answer::NotController), (2, Answer::Accepted)]);
     assert_eq!(controller.poll_change().unwrap().records.len(), WAITING_ANSWERS_MAX);
 }

@@ -5,8 +5,10 @@ mod balance;
 mod brokers;
 mod clock;
 mod commits;
+mod detection;
 mod elections;
 mod isr;
+mod majority;
 mod moves;
 mod outages;
 mod racks;
@@ -20,6 +22,7 @@ use stave_engine::{IsrOutcome, IsrProposal};
 use stave_protocol::{PartitionId, TopicId};
 
 use super::*;
+use crate::config::SessionConfig;
 use crate::metadata::Partition;
 use crate::net::Address;
 
@@ -42,7 +45,8 @@ struct Cluster {
 
 fn settings() -> ControllerConfig {
     ControllerConfig {
-        session_timeout: SESSION,
+        session_timeout: Some(SESSION),
+        commit_quorum: CommitQuorum::Isr,
         voters: 1,
         default_partitions: 1,
         cluster_defaults: Default::default(),
@@ -50,6 +54,15 @@ fn settings() -> ControllerConfig {
         election_grace: None,
         leader_balance_interval: None,
     }
+}
+
+/// What another node gets, which lacks the fields that a schema leaves out.
+fn as_sent<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
+    postcard::from_bytes(&postcard::to_stdvec(value).unwrap()).unwrap()
+}
+
+fn every(heartbeat_interval: Duration) -> SessionConfig {
+    SessionConfig { heartbeat_interval, fixed_timeout: Some(SESSION) }
 }
 
 fn ids(brokers: &[i32]) -> Vec<BrokerId> {
@@ -88,6 +101,7 @@ impl Cluster {
 
     fn commit(&mut self) {
         while let Some(change) = self.controller.poll_change() {
+            let change = as_sent(&change);
             assert!(self.image.apply(&change));
             self.warnings.extend(self.controller.committed());
         }
@@ -95,7 +109,7 @@ impl Cluster {
     }
 
     fn ask(&mut self, request: Request) -> Answer {
-        self.controller.handle(0, request, self.now);
+        self.controller.handle(0, as_sent(&request), self.now);
         self.commit();
         self.controller.poll_answer().expect("a request is answered").1
     }
@@ -135,7 +149,7 @@ impl Cluster {
     fn heartbeat(&mut self, broker: i32) -> Answer {
         let (broker, epoch) = (BrokerId(broker), self.epoch(broker));
         let (activate, seen) = (!self.image.is_active(broker), self.image.version);
-        self.ask(Request::Heartbeat { broker, epoch, activate, seen })
+        self.ask(Request::Heartbeat(Heartbeat { broker, epoch, activate, seen }))
     }
 
     fn start(&mut self, broker: i32) {
@@ -203,13 +217,17 @@ impl Cluster {
     }
 
     fn roles(&self, id: PartitionId) -> Roles {
-        let Partition { state, eligible, .. } = self.partition(id);
+        let state = &self.partition(id).state;
         let numbers = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
-        (state.leader.map(|id| id.0), numbers(&state.isr), numbers(eligible))
+        (state.leader.map(|id| id.0), numbers(&state.isr), numbers(&state.eligible))
     }
 
     /// What the partition's leader would send now.
     fn proposal(&self, partition: PartitionId, isr: &[i32]) -> Request {
+        self.proposal_with_slack(partition, isr, 0)
+    }
+
+    fn proposal_with_slack(&self, partition: PartitionId, isr: &[i32], slack: u8) -> Request {
         let state = &self.partition(partition).state;
         let broker = state.leader.unwrap();
         let proposal = IsrProposal {
@@ -217,8 +235,9 @@ impl Cluster {
             leader_epoch: state.leader_epoch,
             partition_epoch: state.partition_epoch,
             isr: isr.iter().map(|&member| (BrokerId(member), self.epoch(member))).collect(),
+            slack,
         };
-        Request::AlterIsr { broker, epoch: self.epoch(broker.0), proposals: vec![proposal] }
+        Request::alter_isr(broker, self.epoch(broker.0), vec![proposal])
     }
 
     fn outcome(&mut self, proposal: Request) -> IsrOutcome {

@@ -19,7 +19,7 @@ impl Cluster {
         }
     }
 
-    fn reassign(&mut self, id: PartitionId, to: &[i32]) {
+    pub(super) fn reassign(&mut self, id: PartitionId, to: &[i32]) {
         let request = self.move_request(id, Some(to), true);
         assert_eq!(self.move_code(request), 0);
     }
@@ -38,13 +38,13 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn assert_assigned(&self, id: PartitionId, replicas: &[i32]) {
+    pub(super) fn assert_assigned(&self, id: PartitionId, replicas: &[i32]) {
         let partition = self.partition(id);
         assert_eq!((&partition.state.replicas, &partition.reassignment), (&ids(replicas), &None));
     }
 
     fn min_isr(&self, id: PartitionId) -> usize {
-        self.partition(id).min_isr(self.image.topics[&id.topic].min_insync_replicas)
+        self.partition(id).min_isr(&self.image.topics[&id.topic])
     }
 }
 

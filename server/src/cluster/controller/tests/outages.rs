@@ -9,7 +9,7 @@ fn with_grace(unclean_leader_election: bool) -> ControllerConfig {
     ControllerConfig { election_grace: Some(GRACE), unclean_leader_election, ..settings() }
 }
 
-fn cluster_in(format: Format, brokers: i32, unclean_leader_election: bool) -> Cluster {
+pub(super) fn cluster_in(format: Format, brokers: i32, unclean_leader_election: bool) -> Cluster {
     let mut cluster = Cluster::with(brokers, with_grace(unclean_leader_election));
     cluster.controller.handle_voters_format(format);
     cluster.commit();
@@ -33,7 +33,7 @@ fn no_eligible(unclean_leader_election: bool) -> (Cluster, PartitionId) {
 }
 
 fn log_end(epoch: i32, offset: i64) -> LogEnd {
-    LogEnd { last_epoch: Some(LeaderEpoch(epoch)), offset: Offset(offset) }
+    LogEnd { epoch: Some(LeaderEpoch(epoch)), offset: Offset(offset) }
 }
 
 impl Cluster {
@@ -47,27 +47,19 @@ impl Cluster {
     }
 
     /// What a restarted broker would say now.
-    fn report(&self, partition: PartitionId, epoch: i32, end: i64) -> ReplicaReport {
+    pub(super) fn report(&self, partition: PartitionId, epoch: i32, end: i64) -> ReplicaReport {
         let (leader_epoch, end) =
             (self.partition(partition).state.leader_epoch, log_end(epoch, end));
-        let (start, last_epoch_start, high_watermark, was_in_isr) = Default::default();
-        ReplicaReport {
-            partition,
-            leader_epoch,
-            start,
-            end,
-            last_epoch_start,
-            high_watermark,
-            was_in_isr,
-        }
+        let (start, was_in_isr) = Default::default();
+        ReplicaReport { partition, leader_epoch, start, end, disk_healthy: true, was_in_isr }
     }
 
-    fn send_report(&mut self, broker: i32, report: ReplicaReport) {
+    pub(super) fn send_report(&mut self, broker: i32, report: ReplicaReport) {
         let (broker, epoch) = (BrokerId(broker), self.epoch(broker));
         self.ask(Request::ReportReplicas { broker, epoch, reports: vec![report] });
     }
 
-    fn force_election(&mut self, id: PartitionId) -> Answer {
+    pub(super) fn force_election(&mut self, id: PartitionId) -> Answer {
         let topics = vec![(self.image.topics[&id.topic].name.to_string(), vec![id.index])];
         let change = Admin::ElectLeaders { election: Election::Unclean, topics };
         let request = self.fresh_id();
@@ -84,7 +76,7 @@ impl Cluster {
         }
     }
 
-    fn end_processes(&mut self, brokers: &[i32]) {
+    pub(super) fn end_processes(&mut self, brokers: &[i32]) {
         self.running.retain(|broker| !brokers.contains(broker));
         let gone = Vec::from_iter(brokers.iter().map(|&id| (BrokerId(id), self.epoch(id))));
         self.controller.handle_gone(&gone);
@@ -206,22 +198,6 @@ fn a_new_controller_trusts_a_replica_that_reports_having_been_in_the_isr() {
 }
 
 #[test]
-fn a_later_epoch_does_not_win_if_another_replica_has_committed_other_records_in_its_place() {
-    for (high_watermark, winner) in [(26, 1), (27, 2)] {
-        let (mut cluster, partition) = outage(Format::V2, false);
-        let (last_epoch_start, high_watermark) = (Offset(26), Offset(high_watermark));
-        cluster.start(1);
-        cluster.start(2);
-        cluster
-            .send_report(1, ReplicaReport { last_epoch_start, ..cluster.report(partition, 2, 28) });
-        cluster
-            .send_report(2, ReplicaReport { high_watermark, ..cluster.report(partition, 1, 30) });
-        cluster.pass(GRACE);
-        assert_eq!(cluster.roles(partition).0, Some(winner));
-    }
-}
-
-#[test]
 fn a_report_counts_only_in_its_broker_epoch_and_leader_epoch() {
     let (mut cluster, partition) = outage(Format::V2, false);
     let trusted = ReplicaReport { was_in_isr: true, ..cluster.report(partition, 0, 5) };
@@ -335,7 +311,7 @@ fn an_automatic_unclean_election_waits_for_brokers_that_return_a_moment_apart() 
 fn a_broker_trusts_its_metadata_neither_after_a_silent_session_nor_once_it_is_fenced_unawares() {
     let mut cluster = cluster_in(Format::V2, 1, false);
     let (registration, now) = (cluster.registration(2), cluster.now);
-    let mut session = BrokerSession::new(registration.clone(), SESSION / 4, now);
+    let mut session = BrokerSession::new(registration.clone(), every(SESSION / 4), now);
     cluster.start_as(&registration);
     session.handle_image(&cluster.image, now).unwrap();
     for (is_fenced, later) in [(false, now), (true, now + SESSION / 2)] {
@@ -344,8 +320,8 @@ fn a_broker_trusts_its_metadata_neither_after_a_silent_session_nor_once_it_is_fe
         }
         let answer = cluster.ask(session.poll_request(later).unwrap());
         session.handle_answer(answer, later).unwrap();
-        assert_eq!(session.is_current(SESSION, later), !is_fenced);
-        assert!(!session.is_current(SESSION, later + SESSION));
+        assert_eq!(session.is_current(later), !is_fenced);
+        assert!(!session.is_current(later + SESSION));
     }
 }
 

@@ -7,7 +7,7 @@ fn with_sessions<const N: usize>() -> (Cluster, [BrokerSession; N]) {
     let mut sessions = std::array::from_fn(|index| {
         let registration = cluster.registration(index as i32 + 1);
         cluster.start_as(&registration);
-        BrokerSession::new(registration, SESSION, cluster.now)
+        BrokerSession::new(registration, every(SESSION), cluster.now)
     });
     sessions.iter_mut().for_each(|session| cluster.exchange(session));
     (cluster, sessions)
@@ -73,7 +73,9 @@ fn a_late_request_to_be_active_does_not_undo_a_shutdown_and_a_late_shutdown_spar
 #[test]
 fn a_broker_that_is_alone_or_not_registered_leaves_at_once() {
     let (mut cluster, [alone]) = with_sessions();
-    for mut session in [alone, BrokerSession::new(cluster.registration(2), SESSION, cluster.now)] {
+    for mut session in
+        [alone, BrokerSession::new(cluster.registration(2), every(SESSION), cluster.now)]
+    {
         session.leave(cluster.now);
         assert_eq!(cluster.run_shutdown(&mut session, false), Duration::ZERO);
     }

@@ -54,14 +54,17 @@ fn placed(batch: &[u8], position: i64) -> Batch {
 }
 
 pub(crate) fn topic_record(id: TopicId, name: &str, partitions: usize) -> MetadataRecord {
-    let (replicas, added, isr, leader, leader_epoch, partition_epoch) = Default::default();
-    let state = PartitionState { replicas, added, isr, leader, leader_epoch, partition_epoch };
-    let partitions =
-        vec![Partition { state, eligible: Vec::new(), reassignment: None }; partitions]
-            .into_iter()
-            .collect();
+    let state = PartitionState::default();
+    let partitions = vec![Partition::new(state); partitions].into_iter().collect();
     let (name, settings) = (name.into(), BTreeMap::new());
-    let topic = Topic { id, name, settings, min_insync_replicas: 1, partitions };
+    let topic = Topic {
+        id,
+        name,
+        settings,
+        min_insync_replicas: 1,
+        commit_quorum: Default::default(),
+        partitions,
+    };
     MetadataRecord::Topic(topic.into())
 }
 

@@ -100,7 +100,7 @@ fn settings(
         Resource::Topic(name) => {
             let topic = partitions::topic_named(image, &name)
                 .map_err(|code| ApiError::new(code, "there is no such topic"))?;
-            Ok(describer.topic(&topic.settings, topic.min_insync_replicas))
+            Ok(describer.topic(&topic.settings, Some(topic), topic.partitions[0].original().len()))
         }
         Resource::Broker(None) => Ok(describer.cluster()),
         Resource::Broker(Some(id)) if id == here => Ok(describer.broker()),

@@ -87,7 +87,7 @@ fn describe(call: &Call, image: &Image, index: i32, partition: &Partition) -> Pa
         .with_leader_epoch(state.leader_epoch.0)
         .with_replica_nodes(ids(&state.replicas))
         .with_isr_nodes(ids(&state.isr))
-        .with_eligible_leader_replicas(Some(ids(&partition.eligible)))
+        .with_eligible_leader_replicas(Some(ids(&partition.state.eligible)))
         .with_last_known_elr(Some(Vec::new()))
         .with_offline_replicas(offline.map(|id| id.0.into()).collect())
 }

@@ -1,8 +1,11 @@
+mod majority;
+
 use std::time::Duration;
 
 use stave_protocol::{LeaderEpoch, Offset, PartitionEpoch};
 
 use super::*;
+use crate::CommitQuorum;
 
 const LAG_MAX: Duration = Duration::from_secs(10);
 
@@ -14,6 +17,12 @@ struct Scene {
     end: Offset,
     high_watermark: Offset,
     now: Duration,
+    min_isr: usize,
+    commit_quorum: CommitQuorum,
+    /// Where the leader's own flush has stopped, if it has.
+    unflushed_from: Option<Offset>,
+    disk_healthy: bool,
+    proposed_slack: Option<u8>,
 }
 
 impl Scene {
@@ -23,16 +32,21 @@ impl Scene {
             leader: Leader::new(Offset(end), Duration::ZERO, LAG_MAX),
             state: PartitionState {
                 replicas: [1, 2, 3].map(BrokerId).into(),
-                added: Vec::new(),
                 isr: Vec::new(),
                 leader: Some(BrokerId(1)),
                 leader_epoch: LeaderEpoch(1),
                 partition_epoch: PartitionEpoch(1),
+                ..PartitionState::default()
             },
             members: [1, 2, 3].map(|id| (BrokerId(id), member)).into(),
             end: Offset(end),
             high_watermark: Offset(0),
             now: Duration::ZERO,
+            min_isr: 2,
+            commit_quorum: CommitQuorum::Isr,
+            unflushed_from: None,
+            disk_healthy: true,
+            proposed_slack: None,
         };
         scene.commit_isr(isr);
         scene
@@ -51,7 +65,7 @@ impl Scene {
     fn report(&mut self, broker: i32, durable_end: i64) {
         let (next, backlog_end) = (self.end, self.end);
         let follower = self.leader.follower(BrokerId(broker)).unwrap();
-        follower.durable_end = Some(Offset(durable_end));
+        (follower.durable_end, follower.has_joined) = (Some(Offset(durable_end)), true);
         let pull = Pull {
             link: LinkId(0),
             serial: 0,
@@ -69,19 +83,22 @@ impl Scene {
             deleted_before: Offset(0),
             lost_from: None,
             me: BrokerId(1),
-            disk_healthy: true,
+            disk_healthy: self.disk_healthy,
             state: &self.state,
             members: &self.members,
-            min_isr: 2,
-            durable_end: self.end,
+            min_isr: self.min_isr,
+            commit_quorum: self.commit_quorum,
+            durable_end: Some(self.unflushed_from.unwrap_or(self.end)),
             high_watermark: self.high_watermark,
             now: self.now,
         };
+        self.leader.revise_proposal(&context);
         let reached = self.leader.high_watermark(&context).unwrap_or_default();
         self.high_watermark = self.high_watermark.max(reached);
         context.high_watermark = self.high_watermark;
         let proposal = self.leader.propose(&context);
-        (self.high_watermark.0, proposal.map(|isr| isr.iter().map(|id| id.0).collect()))
+        self.proposed_slack = proposal.map(|new| new.slack);
+        (self.high_watermark.0, proposal.map(|new| new.isr.iter().map(|id| id.0).collect()))
     }
 }
 
