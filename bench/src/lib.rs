@@ -38,4 +38,4 @@ pub use report::{Floor, Format, Report, ReportFile, Run, compare};
 pub use run::{Progress, run};
 pub use sweep::Sweep;
 pub use watch::{ReplicaSample, Sample};
-pub use workload::{Fault, Rate, Tuning, Workload};
+pub use workload::{Fault, FaultTiming, Rate, Tuning, Workload};

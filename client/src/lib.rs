@@ -13,6 +13,7 @@
 
 pub mod admin;
 mod bootstrap;
+mod commit;
 mod connection;
 pub mod consumer;
 mod coordinator;
@@ -25,6 +26,7 @@ pub mod timeouts;
 mod topic;
 
 pub use bootstrap::Bootstrap;
+pub use commit::{CommitQuorum, CommitRule};
 pub use connection::{Api, Connection};
 pub use error::{ClientError, Context, Error, authorization_fix, unanswered};
 pub use metadata::{Client, Layout, discover};

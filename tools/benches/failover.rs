@@ -94,6 +94,7 @@ fn round(executable: &Path, stop: Stop, is_controller: bool) -> (Duration, Durat
 fn workload() -> Workload {
     Workload {
         acks: Acks::All,
+        commit_quorum: None,
         rate: "1000".parse().unwrap(),
         record_bytes: 100,
         partitions: BROKERS,
@@ -104,6 +105,7 @@ fn workload() -> Workload {
         duration: Duration::from_secs(2),
         idempotence: None,
         fault: None,
+        fault_timing: stave_bench::FaultTiming::default(),
         tuning: stave_bench::Tuning::default(),
     }
 }

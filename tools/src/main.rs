@@ -53,6 +53,7 @@ enum Command {
   stave bench
   stave bench --tls --rate max
   stave bench --acks 1,all --rate 1000,max --html report.html
+  stave bench --commit-quorum isr,majority --partitions 1 --fault pause-follower
   stave bench --bootstrap-server broker-1:9092 --rate 50000 --duration 1m")]
     Bench(Box<bench::Arguments>),
     /// Measure what the disk or the network can do, through the broker's own IO path

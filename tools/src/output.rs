@@ -37,7 +37,7 @@ pub(crate) fn note(text: impl Display) {
 
 /// Such as "3 brokers with 1 shard each, sharing CPUs and one disk: /var/tmp/stave-x (ext4)".
 pub(crate) fn describe(site: &Site) -> String {
-    let Site { brokers, shards_per_broker, own_cpus, directory, file_system } = site;
+    let Site { brokers, shards_per_broker, own_cpus, directory, file_system, .. } = site;
     let place = match (brokers, own_cpus) {
         (1, _) => ", in",
         (_, true) => " each, on their own CPUs and one disk:",

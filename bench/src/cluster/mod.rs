@@ -6,6 +6,7 @@
 mod cpus;
 mod directory;
 mod network;
+mod overrides;
 mod ports;
 mod process;
 mod tls;
@@ -73,6 +74,19 @@ pub struct ClusterOptions {
     pub overrides: Vec<String>,
 }
 
+impl ClusterOptions {
+    /// Fails unless a benchmark can start these brokers.
+    pub(crate) fn check_for_bench(&self) -> Result<(), Error> {
+        self.check_size()?;
+        overrides::check(&self.overrides)
+    }
+
+    fn check_size(&self) -> Result<(), Error> {
+        within("--brokers", self.brokers, 1, BROKERS_MAX)?;
+        within("the number of non-voters", self.non_voters, 0, self.brokers - 1)
+    }
+}
+
 /// Where a local cluster runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
@@ -86,6 +100,9 @@ pub struct Site {
     pub directory: String,
     /// The file system under it.
     pub file_system: String,
+    /// The `KEY=VALUE` settings that every broker was given, with any credential hidden.
+    #[serde(default)]
+    pub overrides: Vec<String>,
 }
 
 /// Brokers on this machine. Methods take a `node.id`, and panic if there is no such broker.
@@ -119,8 +136,7 @@ impl LocalCluster {
     }
 
     pub(crate) fn launch(options: &ClusterOptions) -> Result<Self, Error> {
-        within("--brokers", options.brokers, 1, BROKERS_MAX)?;
-        within("the number of non-voters", options.non_voters, 0, options.brokers - 1)?;
+        options.check_size()?;
         let shares = Shares::of_this_process(options.brokers)?;
         let directory = DataDirectory::create(options.data_parent.as_deref())?;
         let first_metrics_port =
@@ -143,14 +159,14 @@ impl LocalCluster {
         let voters = &brokers[..options.brokers - options.non_voters];
         let voters: Vec<_> = voters.iter().map(|voter| voter.internal_port.address()).collect();
         let network = options.relayed.then(|| Network::start(&voters)).transpose()?;
-        let mut overrides = options.overrides.iter().rev();
-        let shards = overrides.find_map(|one| one.strip_prefix("num.shards=")?.parse().ok());
+        let shards = overrides::value(&options.overrides, "num.shards");
         let site = Site {
             brokers: options.brokers,
-            shards_per_broker: shards.unwrap_or(shares.shards),
+            shards_per_broker: shards.and_then(|text| text.parse().ok()).unwrap_or(shares.shards),
             own_cpus: shares.affinities.is_some(),
             directory: directory.path().display().to_string(),
             file_system: directory.file_system().to_owned(),
+            overrides: overrides::without_secrets(&options.overrides),
         };
         let access =
             if options.tls { tls::prepare(directory.path())? } else { Bootstrap::default() };
@@ -304,6 +320,11 @@ impl LocalCluster {
     /// All that a broker has printed, across its restarts.
     pub fn log(&self, node: usize) -> String {
         String::from_utf8_lossy(&fs::read(self.file(node, "log")).unwrap_or_default()).into_owned()
+    }
+
+    /// What the brokers have logged against the overrides, which they all share.
+    pub(crate) fn override_warnings(&self) -> Vec<String> {
+        overrides::warnings(&self.options.overrides, &self.log(1))
     }
 
     fn log_tail(&self, node: usize) -> String {

@@ -17,9 +17,9 @@ use stave_protocol::BrokerId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Port;
 
@@ -27,7 +27,10 @@ const GREETING_BYTES: usize = 12;
 /// How a greeting ends when it is for the control thread.
 const CONTROL: [u8; 2] = [0xff; 2];
 const CHUNK_BYTES: usize = 64 << 10;
-const CHUNKS_IN_FLIGHT_MAX: usize = 256;
+/// For each direction of a connection. A sender that fills it waits, which adds to any delay.
+const IN_FLIGHT_MAX_BYTES: usize = 16 << 20;
+/// What a small chunk counts for, which bounds the number of chunks too.
+const CHUNK_COST_MIN_BYTES: usize = 256;
 
 /// What happens to the bytes that one broker sends to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +56,17 @@ struct Conditions {
     /// For each follower, a delay that applies only to the batches that it is sent.
     follower_delays: BTreeMap<usize, Duration>,
     dead: BTreeSet<usize>,
+}
+
+impl Conditions {
+    /// Never zero, since a timer would round that up to its next tick.
+    fn delay(&self, direction: Direction, to_follower: Option<usize>) -> Option<Duration> {
+        let delay = match self.links.get(&direction) {
+            Some(&LinkState::Delayed(delay)) => delay,
+            _ => *self.follower_delays.get(&to_follower?)?,
+        };
+        (!delay.is_zero()).then_some(delay)
+    }
 }
 
 /// Dropping it ends every relay.
@@ -176,19 +190,23 @@ impl Relay {
         mut source: ReadHalf<'_>,
         mut sink: WriteHalf<'_>,
     ) -> io::Result<()> {
-        let (departures, mut arrivals) = mpsc::channel(CHUNKS_IN_FLIGHT_MAX);
+        let room = &Semaphore::new(IN_FLIGHT_MAX_BYTES);
+        let (departures, mut arrivals) = mpsc::unbounded_channel();
         let read = async move {
             let mut buffer = vec![0; CHUNK_BYTES];
             while let Ok(length @ 1..) = source.read(&mut buffer).await {
-                let _ = departures.send((Instant::now(), buffer[..length].to_vec())).await;
+                let permit = room.acquire_many(length.max(CHUNK_COST_MIN_BYTES) as u32).await;
+                let _ = departures.send((Instant::now(), buffer[..length].to_vec(), permit));
             }
             Ok(())
         };
         let write = async {
-            while let Some((sent_at, chunk)) = arrivals.recv().await {
+            while let Some((sent_at, chunk, _permit)) = arrivals.recv().await {
                 self.passable(direction).await;
-                if let Some(delay) = self.delay(direction, to_follower) {
-                    sleep_until(sent_at + delay).await;
+                let delay = self.conditions.borrow().delay(direction, to_follower);
+                if let Some(delay) = delay {
+                    let lifted = self.until(|now| now.delay(direction, to_follower).is_none());
+                    _ = timeout_at(sent_at + delay, lifted).await;
                 }
                 if let Some(bytes_per_second) = self.rate(direction) {
                     sleep(Duration::from_secs_f64(chunk.len() as f64 / bytes_per_second as f64))
@@ -211,14 +229,6 @@ impl Relay {
         match self.conditions.borrow().links.get(&direction) {
             Some(&LinkState::Slow(bytes_per_second)) => Some(bytes_per_second.max(1)),
             _ => None,
-        }
-    }
-
-    fn delay(&self, direction: Direction, to_follower: Option<usize>) -> Option<Duration> {
-        let now = self.conditions.borrow();
-        match now.links.get(&direction) {
-            Some(&LinkState::Delayed(delay)) => Some(delay),
-            _ => now.follower_delays.get(&to_follower?).copied(),
         }
     }
 

@@ -9,39 +9,50 @@ use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_protocol::{BrokerId, Offset};
 use tokio::time::{sleep, timeout};
 
-use super::{Fault, FaultEvent, FaultRecord};
+use super::{Fault, FaultEvent, FaultRecord, Schedule};
 use crate::cluster::{LinkState, LocalCluster};
 use crate::watch::{ReplicaSample, Sample, Status, Watcher};
 
-const PAUSE: Duration = Duration::from_secs(1);
-const DELAY: Duration = Duration::from_millis(50);
-/// From the election of another leader until the old one starts again.
-const DOWNTIME: Duration = Duration::from_secs(1);
+/// Two of these end before a silent broker is fenced.
 const CUT_MIN: Duration = Duration::from_millis(400);
-/// Two of these are well below the time after which a silent broker is fenced.
 const CUT_MAX: Duration = Duration::from_secs(2);
 
 impl Fault {
-    /// Strikes a quarter of the way into the measured load, or later once every ISR is whole, unless
-    /// the load has ended by then. A stopped load leaves the cluster as it is, to be removed.
+    /// Strikes after its delay, or later once every ISR is whole, unless the load has ended by then.
+    /// A stopped load leaves the cluster as it is, to be removed.
     pub(crate) async fn inject(
         self,
         cluster: &RefCell<LocalCluster>,
         watcher: &Watcher<'_>,
     ) -> Option<FaultRecord> {
         let workload = &watcher.load.workload;
-        let start = workload.warm_up + workload.duration / 4;
+        let schedule = Schedule::new(self, workload);
+        let start = workload.warm_up + Duration::from_secs_f64(schedule.delay_s);
         // Choosing the broker takes a round of polling, so it is done before the wait.
-        let broker = watcher.until(|status| self.victim(status)).await?;
+        let chosen = watcher.until(|status| {
+            self.victim(status).map(|broker| (broker, status.leaders.contains(&broker)))
+        });
+        let (broker, is_a_leader) = chosen.await?;
         if !watcher.load_outlasts(start.saturating_sub(watcher.load.elapsed())).await {
             return None;
         }
+        if self == Self::PauseFollower && is_a_leader {
+            watcher.warn(format!(
+                "broker {broker} also leads a partition, which its pause stalls whatever the commit \
+                 quorum; with --partitions 1 it is only a follower"
+            ));
+        }
         watcher.in_fault.set(true);
-        let mut injection = Injection { cluster, watcher, broker, events: Vec::new() };
+        let mut injection = Injection { cluster, watcher, broker, schedule, events: Vec::new() };
         watcher.load.unless_stopped(injection.run(self)).await;
         watcher.in_fault.set(false);
         let events = injection.events;
-        (!events.is_empty()).then_some(FaultRecord { kind: self, broker, events })
+        (!events.is_empty()).then_some(FaultRecord {
+            kind: self,
+            broker,
+            schedule: Some(schedule),
+            events,
+        })
     }
 
     fn victim(self, status: &Status) -> Option<BrokerId> {
@@ -55,6 +66,7 @@ struct Injection<'a> {
     cluster: &'a RefCell<LocalCluster>,
     watcher: &'a Watcher<'a>,
     broker: BrokerId,
+    schedule: Schedule,
     events: Vec<FaultEvent>,
 }
 
@@ -66,10 +78,8 @@ impl Injection<'_> {
                 self.isolate().await;
                 self.kill().await?;
             }
-            Fault::PauseFollower => self.pause().await?,
-            Fault::SlowFollower => {
-                self.slow_down(self.watcher.load.workload.duration * 2 / 3).await
-            }
+            Fault::PauseLeader | Fault::PauseFollower => self.pause().await?,
+            Fault::SlowFollower => self.slow_down().await,
         }
         if self.watcher.until(|status| status.is_whole.then_some(())).await.is_some() {
             self.note("every ISR is whole".into());
@@ -125,7 +135,7 @@ impl Injection<'_> {
         let elected = self.watcher.until(|status| status.first.leader.filter(|&new| new != broker));
         let successor = elected.await.ok_or_else(|| self.failure("is dead, and still leads"))?;
         self.note(format!("broker {successor} leads partition 0"));
-        self.watcher.load_outlasts(DOWNTIME).await;
+        self.hold().await;
 
         self.cluster.borrow().restore_links();
         self.cluster.borrow_mut().restart(node, &[])?;
@@ -136,18 +146,24 @@ impl Injection<'_> {
     async fn pause(&mut self) -> Result<(), Error> {
         self.cluster.borrow_mut().pause(self.node())?;
         self.note(format!("broker {} is paused", self.broker));
-        sleep(PAUSE).await;
+        self.hold().await;
         self.cluster.borrow_mut().resume(self.node())?;
         self.note(format!("broker {} goes on", self.broker));
         Ok(())
     }
 
-    async fn slow_down(&mut self, time: Duration) {
-        self.cluster.borrow().delay_follower(self.node(), DELAY);
-        self.note(format!("batches reach broker {} {DELAY:?} late", self.broker));
-        self.watcher.load_outlasts(time).await;
+    async fn slow_down(&mut self) {
+        let latency = Duration::from_secs_f64(self.schedule.latency_s.unwrap_or_default());
+        self.cluster.borrow().delay_follower(self.node(), latency);
+        self.note(format!("batches reach broker {} {latency:?} late", self.broker));
+        self.hold().await;
         self.cluster.borrow().restore_links();
         self.note("the delay ends".into());
+    }
+
+    /// Waits for the fault's length, or until the load ends.
+    async fn hold(&self) {
+        self.watcher.load_outlasts(Duration::from_secs_f64(self.schedule.length_s)).await;
     }
 
     fn cut(&self, direction: impl Fn(usize) -> (usize, usize)) {

@@ -1,20 +1,21 @@
 //! The least time that the hardware needs for an acks=all write: the client's round trip, plus a
-//! round trip to a follower, plus the slowest of the replicas' durable writes.
+//! round trip to a follower, plus the durable write that completes the quorum. That is the slowest
+//! replica's under `commit.quorum=isr`, and the second fastest of three under `majority`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stave_client::producer::Acks;
 use stave_client::runtime::block_on;
-use stave_client::{Error, discover};
+use stave_client::{CommitQuorum, Error, discover};
 use stave_protocol::batch::Codec;
 
 use super::disk::{BLOCK, Workspace};
 use super::meter::interruptible;
-use super::{Exchange, Meter, Profile, Size, Test, Trial, net};
+use super::{Exchange, Meter, Profile, Size, Test, net};
 use crate::cluster::{DataDirectory, Target};
-use crate::report::{Floor, Source};
-use crate::sweep::{Plan, Sweep};
+use crate::report::{Floor, Source, Terms};
+use crate::sweep::Sweep;
 use crate::workload::{Rate, Workload};
 
 /// About what a batch's header and the journal add to a record.
@@ -45,7 +46,7 @@ pub fn floor(
     exchange: Exchange,
 ) -> Result<Option<Floor>, Error> {
     // Nothing is measured for a sweep that cannot run.
-    Plan::new(sweep)?;
+    sweep.plan_on(target)?;
     let workload = &sweep.workload;
     match target {
         Target::Local(_) if !sweep.acks.contains(&Acks::All) => Ok(None),
@@ -70,6 +71,8 @@ struct Write {
     message: Size,
     blocks: Size,
     replicas: usize,
+    /// How many of them a majority topic does not wait for.
+    slack: usize,
 }
 
 impl Write {
@@ -80,7 +83,9 @@ impl Write {
             _ => workload.tuning.compressible_percent,
         };
         let bytes = (workload.record_bytes * (100 - removed_percent) / 100) as u64 + FRAMING_BYTES;
-        Self { message: Size(bytes), blocks: Size(bytes.next_multiple_of(BLOCK.0)), replicas }
+        let quorum = workload.commit_rule(Some(CommitQuorum::Majority), replicas).min_isr(replicas);
+        let (message, blocks) = (Size(bytes), Size(bytes.next_multiple_of(BLOCK.0)));
+        Self { message, blocks, replicas, slack: replicas.saturating_sub(quorum) }
     }
 
     fn measure(
@@ -89,7 +94,7 @@ impl Write {
         rate: Rate,
         exchange: Exchange,
     ) -> Result<Floor, Error> {
-        let Self { message, blocks, replicas } = *self;
+        let Self { message, blocks, replicas, .. } = *self;
         // A CPU or a device that has been idle answers more slowly than a busy one.
         let (interval, pace) = match rate {
             Rate::PerSecond(rate) => {
@@ -98,22 +103,21 @@ impl Write {
             }
             Rate::Max => (Duration::ZERO, "back to back".to_owned()),
         };
-        let (disk, trip) = interruptible(|stop| {
+        let (disks, trip) = interruptible(|stop| {
             let meter = |duration| Meter::new(duration, stop).paced(interval);
             let directory = DataDirectory::create(parent)?;
-            let trial = Trial { test: Test::Overwrite, size_bytes: blocks, depth: 1 };
             let write =
-                async |files: &Workspace<'_>| files.measure(trial, meter(DISK_DURATION)).await;
-            let disk = Workspace::run(directory.path(), FILE_SIZE, replicas, stop, write)?;
+                async |files: &Workspace<'_>| files.race(blocks, meter(DISK_DURATION)).await;
+            let disks = Workspace::run(directory.path(), FILE_SIZE, replicas, stop, write)?;
             let trip = net::measure(exchange, None, net::round_trip(message), meter(NET_DURATION))?;
-            Ok((disk.latency_us.p50, trip.latency_us.p50))
+            Ok((disks, trip.latency_us.p50))
         })?;
         let trips = if replicas > 1 { "two round trips" } else { "one round trip" };
         let method = format!(
             "Medians measured before the brokers started, {pace}: {trips} on loopback, plus the \
              slowest of {replicas} concurrent durable writes of {blocks} to one disk."
         );
-        Ok(Floor { rate: Some(rate), ..self.sum(disk, [trip, trip], method) })
+        Ok(Floor { rate: Some(rate), ..self.floor(&disks, &[trip], method) })
     }
 
     fn derive(&self, profiles: &[Profile]) -> Result<Floor, Error> {
@@ -133,21 +137,29 @@ impl Write {
                 "the fastest round trip"
             },
         );
-        Ok(self.sum(disks[disks.len() - 1], [trips[0], trips[trips.len() - 1]], method))
+        Ok(self.floor(&disks, &trips, method))
     }
 
-    fn sum(&self, disk_write_us: u64, trips_us: [u64; 2], method: String) -> Floor {
-        // A lone replica has no follower to wait for.
-        let trips_us = &trips_us[..self.replicas.clamp(1, 2)];
-        let network_us = trips_us.iter().copied().fold(0, u64::saturating_add);
-        Floor {
-            ack_all_us: network_us.saturating_add(disk_write_us),
-            disk_write_us,
-            round_trip_us: network_us / trips_us.len() as u64,
-            method,
-            rate: None,
-            profiles: Vec::new(),
-        }
+    /// Takes medians in rising order. The fastest round trip is the client's.
+    fn floor(&self, disks_us: &[u64], trips_us: &[u64], method: String) -> Floor {
+        let to_followers_us = if trips_us.len() > 1 { &trips_us[1..] } else { trips_us };
+        let terms = |slack: usize| {
+            let awaited = |times_us: &[u64]| times_us[(times_us.len() - 1).saturating_sub(slack)];
+            // A lone replica has no follower to wait for.
+            let trips_us = &[trips_us[0], awaited(to_followers_us)][..self.replicas.clamp(1, 2)];
+            let network_us = trips_us.iter().copied().fold(0, u64::saturating_add);
+            Terms {
+                ack_all_us: network_us.saturating_add(awaited(disks_us)),
+                disk_write_us: awaited(disks_us),
+                round_trip_us: network_us / trips_us.len() as u64,
+            }
+        };
+        let method = match self.slack {
+            0 => method,
+            slack => format!("{method} A majority does not wait for the slowest {slack}."),
+        };
+        let (isr, majority) = (terms(0), Some(terms(self.slack)));
+        Floor { isr, majority, method, rate: None, profiles: Vec::new() }
     }
 }
 
@@ -177,7 +189,7 @@ fn medians(profiles: &[Profile], test: Test, size: Size, probe: &str) -> Result<
 mod tests {
     use super::*;
     use crate::latency::Percentiles;
-    use crate::probe::Row;
+    use crate::probe::{Row, Trial};
 
     /// Each row is a size, a depth and a median.
     fn profile(test: Test, rows: &[(u64, usize, u64)]) -> Profile {
@@ -194,8 +206,8 @@ mod tests {
 
     fn derive(record_bytes: usize, replicas: usize, profiles: &[Profile]) -> Option<[u64; 3]> {
         let workload = Workload { record_bytes, ..Workload::example("100", 1) };
-        let floor = Write::of(&workload, replicas).derive(profiles).ok()?;
-        Some([floor.ack_all_us, floor.disk_write_us, floor.round_trip_us])
+        let terms = Write::of(&workload, replicas).derive(profiles).ok()?.isr;
+        Some([terms.ack_all_us, terms.disk_write_us, terms.round_trip_us])
     }
 
     #[test]
@@ -210,6 +222,23 @@ mod tests {
         assert_eq!(derive(1024, 1, &profiles), Some([330, 300, 30]));
         assert_eq!(derive(4096, 3, &profiles), Some([500, 400, 50]));
         assert_eq!(derive(100, 3, &profiles[1..3]), Some([220, 100, 60]));
+    }
+
+    #[test]
+    fn a_majority_leaves_out_the_slowest_disks_and_followers_that_it_can_spare() {
+        let majority = |replicas, min_insync_replicas: &str| {
+            let mut workload = Workload::example("100", 1);
+            let setting = ("min.insync.replicas".into(), min_insync_replicas.into());
+            workload.tuning.topic_config.extend([setting]);
+            let write = Write::of(&workload, replicas);
+            let floor = write.floor(&[100, 200, 300, 900], &[10, 20, 70], String::new());
+            floor.majority.unwrap().ack_all_us
+        };
+        assert_eq!(majority(2, "1"), 10 + 70 + 900);
+        assert_eq!(majority(3, "2"), 10 + 20 + 300);
+        assert_eq!(majority(3, "3"), 10 + 70 + 900);
+        assert_eq!(majority(5, "2"), 10 + 20 + 200);
+        assert_eq!(majority(9, "2"), 10 + 20 + 100);
     }
 
     #[test]

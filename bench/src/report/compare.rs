@@ -7,6 +7,7 @@ use stave_client::Error;
 use super::block::{self, Block, Facts, row};
 use super::content::sweep::{spread_note, total, with_spread};
 use super::content::{caveats, count, milliseconds, name, ratio, setup};
+use super::variant::Varied;
 use super::{Group, Spread};
 use crate::report::{Report, Run};
 
@@ -16,17 +17,19 @@ struct Side<'a> {
     letter: char,
     report: &'a Report,
     group: &'a Group,
+    varied: Varied,
 }
 
 type Figure = (&'static str, fn(&Run) -> Option<f64>, fn(f64) -> String);
 
-const FIGURES: [Figure; 7] = [
+const FIGURES: [Figure; 8] = [
     ("p50, ms", |run| Some(run.ack_latency_us.p50 as f64), milliseconds),
     ("p99, ms", |run| Some(run.ack_latency_us.p99 as f64), milliseconds),
     ("p99.9, ms", |run| Some(run.ack_latency_us.p999 as f64), milliseconds),
     ("max, ms", |run| Some(run.ack_latency_us.max as f64), milliseconds),
     ("end to end p99, ms", |run| Some(run.end_to_end_latency_us?.p99 as f64), milliseconds),
     ("in the broker p50, ms", |run| Some(run.stages.as_ref()?.total_p50_us), milliseconds),
+    ("slowest replica's mean lag, ms", |run| Some(run.slowest_replica?.mean_us), milliseconds),
     ("records/s", |run| Some(run.records_per_s), count),
 ];
 
@@ -41,11 +44,13 @@ const ANOMALIES: [Anomaly; 3] = [
 
 /// Tables for a terminal, of reports with their names. Those after the 26th are left out.
 ///
-/// Runs match by acks, partitions and rate. Reports of one workload each always match.
+/// Runs match by acks, partitions and rate, and by the commit quorum or idempotence if some report
+/// varies it. Reports of one workload each always match.
 pub fn compare(reports: &[(String, Report)]) -> Result<String, Error> {
     let (mut blocks, mut warnings, mut environments) = (Vec::new(), Vec::new(), Vec::new());
     let mut sets = Vec::<Vec<Side<'_>>>::new();
     let one_each = reports.iter().all(|(_, report)| report.groups.len() == 1);
+    let varied = Varied::within(reports.iter().map(|(_, report)| report));
     let mut files = Vec::new();
     for (letter, (file, report)) in ('A'..='Z').zip(reports) {
         let label = report.label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
@@ -58,7 +63,7 @@ pub fn compare(reports: &[(String, Report)]) -> Result<String, Error> {
             Block::Warning(warning) => Some(Block::Warning(format!("{letter}: {warning}"))),
             _ => None,
         }));
-        for side in report.groups.iter().map(|group| Side { letter, report, group }) {
+        for side in report.groups.iter().map(|group| Side { letter, report, group, varied }) {
             match sets.iter_mut().find(|set| one_each || set[0].name() == side.name()) {
                 Some(set) => set.push(side),
                 None => sets.push(vec![side]),
@@ -94,7 +99,7 @@ impl Side<'_> {
     }
 
     fn name(&self) -> String {
-        name(self.first_run())
+        name(self.first_run(), self.varied)
     }
 
     fn spread(&self, figure: fn(&Run) -> Option<f64>) -> Option<Spread> {

@@ -1,16 +1,15 @@
 //! What several runs add up to: the spread among repeats, and the result of a search.
 
 use serde::{Deserialize, Serialize};
-use stave_client::producer::Acks;
 
-use crate::report::Run;
+use crate::report::{Run, Variant};
 use crate::workload::Rate;
 
 /// The finished runs of one workload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Group {
-    pub(crate) acks: Acks,
-    pub(crate) partitions: usize,
+    #[serde(flatten)]
+    pub(crate) variant: Variant,
     pub(crate) rate: Rate,
     /// Their places among the report's runs, from zero.
     pub(crate) runs: Vec<usize>,
@@ -30,7 +29,7 @@ pub(crate) struct Spread {
 impl Group {
     /// In the order of their first runs. An interrupted run is in none.
     pub(crate) fn all(runs: &[Run]) -> Vec<Self> {
-        let workload = |index: usize| (runs[index].acks, runs[index].partitions, runs[index].rate);
+        let workload = |index: usize| (runs[index].variant(), runs[index].rate);
         let mut sets = Vec::<Vec<usize>>::new();
         for index in (0..runs.len()).filter(|&index| !runs[index].interrupted) {
             match sets.iter_mut().find(|set| workload(set[0]) == workload(index)) {
@@ -39,14 +38,14 @@ impl Group {
             }
         }
         let group = |set: Vec<usize>| {
-            let (acks, partitions, rate) = workload(set[0]);
+            let (variant, rate) = workload(set[0]);
             let spread = |figure: fn(&Run) -> f64| {
                 Spread::of(set.iter().map(|&index| figure(&runs[index])).collect())
             };
             let p50_us = spread(|run| run.ack_latency_us.p50 as f64);
             let p99_us = spread(|run| run.ack_latency_us.p99 as f64);
             let records_per_s = spread(|run| run.records_per_s);
-            Self { acks, partitions, rate, runs: set, p50_us, p99_us, records_per_s }
+            Self { variant, rate, runs: set, p50_us, p99_us, records_per_s }
         };
         sets.into_iter().map(group).collect()
     }
@@ -64,8 +63,8 @@ impl Spread {
 /// What one search found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Capacity {
-    pub(crate) acks: Acks,
-    pub(crate) partitions: usize,
+    #[serde(flatten)]
+    pub(crate) variant: Variant,
     /// The ack latency that 99 records in 100 had to keep to.
     pub(crate) p99_limit_us: u64,
     /// The highest rate that held, if any did.

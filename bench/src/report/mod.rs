@@ -12,18 +12,22 @@ mod group;
 #[cfg(test)]
 mod output_tests;
 mod page;
+mod variant;
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use stave_client::Error;
 use stave_client::producer::Acks;
 use stave_client::runtime::nanoseconds;
+use stave_client::{CommitQuorum, Error};
 
 pub use self::compare::compare;
 pub(crate) use self::environment::Environment;
 pub use self::file::{Format, ReportFile};
 pub use self::floor::Floor;
-pub(crate) use self::floor::Source;
+pub(crate) use self::floor::{Source, Terms};
 pub(crate) use self::group::{Capacity, Group, Spread};
+pub(crate) use self::variant::Variant;
 use crate::cluster::Site;
 use crate::generator::{Generator, Outcome};
 use crate::latency::{Interval, Latencies, Percentiles, Timeline};
@@ -60,6 +64,9 @@ pub struct Report {
     /// What each search for the highest rate found.
     #[serde(default)]
     pub(crate) capacity: Vec<Capacity>,
+    /// Reasons to doubt the figures of every run.
+    #[serde(default)]
+    pub(crate) warnings: Vec<String>,
     /// Why the benchmark ended before its last run had, if it did.
     pub(crate) incomplete: Option<String>,
     #[serde(skip)]
@@ -71,6 +78,8 @@ pub struct Report {
 pub struct Run {
     /// With acks=0, "acknowledged" means only that the socket took the record.
     pub(crate) acks: Acks,
+    /// The topic's `commit.quorum`, unless the brokers have no such setting or did not tell it.
+    pub(crate) commit_quorum: Option<CommitQuorum>,
     /// The rate of all producers together.
     pub(crate) rate: Rate,
     record_size: usize,
@@ -129,6 +138,8 @@ pub struct Run {
     pub(crate) stages: Option<stave_protocol::stages::Summary>,
     /// The smallest ISR that any partition was seen to have after the warm-up.
     pub(crate) smallest_isr: Option<usize>,
+    /// The sampled replica that was furthest behind HW, if the brokers are Stave.
+    pub(crate) slowest_replica: Option<crate::watch::ReplicaLag>,
     pub(crate) fault: Option<crate::fault::FaultRecord>,
     /// The first few partitions over time.
     #[serde(default)]
@@ -151,6 +162,7 @@ impl Report {
             runs,
             groups,
             capacity,
+            warnings: Vec::new(),
             incomplete: None,
             ended_by: None,
         }
@@ -182,6 +194,7 @@ impl Run {
         let timelines: Vec<_> = producers.iter().map(|producer| &producer.timeline).collect();
         Self {
             acks: workload.acks,
+            commit_quorum: workload.commit_quorum,
             rate: workload.rate,
             record_size: workload.record_bytes,
             partitions: workload.partitions,
@@ -212,9 +225,20 @@ impl Run {
             end_to_end_latency_us: (!consumers.is_empty()).then(|| merged(consumers).percentiles()),
             stages: None,
             smallest_isr: None,
+            slowest_replica: None,
             fault: None,
             replication: Vec::new(),
         }
+    }
+
+    /// The replicas that its writes waited for.
+    pub(crate) fn quorum(&self) -> CommitQuorum {
+        self.commit_quorum.unwrap_or_default()
+    }
+
+    /// The measured load, in seconds since the warm-up began.
+    pub(crate) fn measured_s(&self) -> Range<f64> {
+        self.warm_up_s..self.warm_up_s + self.duration_s
     }
 
     /// Whether its acks level allows a loss, given what was done to the cluster.
@@ -289,10 +313,16 @@ mod tests {
         let passes = |acks, kind: &str| {
             let mut run = run(acks, 100, 0, Findings { lost: 1, ..Findings::default() });
             let (kind, broker) = (kind.parse().unwrap(), stave_protocol::BrokerId(1));
-            run.fault = Some(crate::fault::FaultRecord { kind, broker, events: Vec::new() });
+            run.fault = Some(crate::fault::FaultRecord {
+                kind,
+                broker,
+                schedule: None,
+                events: Vec::new(),
+            });
             run.check().is_ok()
         };
         assert!(passes(Acks::Leader, "kill-leader"));
+        assert!(passes(Acks::Leader, "pause-leader"));
         assert!(!passes(Acks::Leader, "pause-follower"));
         assert!(!passes(Acks::All, "kill-leader"));
     }

@@ -100,6 +100,78 @@ fn a_sweep_details_each_workload_and_the_run_that_was_cut_short() {
     assert_says(&report(&[finished, cut]).summary(), &phrases);
 }
 
+/// An `isr` run, and a `majority` run that left broker 2 behind.
+fn both_quorums() -> Report {
+    let lag = json!({"broker": 2, "partition": 0, "mean_records": 50.2, "max_records": 61,
+                     "mean_us": 49_800.0, "max_us": 60_000.0});
+    let majority = run(json!({"commit_quorum": "majority", "slowest_replica": lag}));
+    let mut report = report(&[run(json!({"commit_quorum": "isr"})), majority]);
+    let terms = Terms { ack_all_us: 125, disk_write_us: 75, round_trip_us: 25 };
+    report.floor.as_mut().unwrap().majority = Some(terms);
+    report
+}
+
+#[test]
+fn each_commit_quorum_has_its_own_floor_and_says_who_completed_it_and_who_lagged() {
+    let report = both_quorums();
+    let phrases = [
+        "acks=all, quorum majority, 3 partitions, rate 1,000",
+        "completed by broker 3 (100%)",
+        "broker 2 in partition 0: 50 records or 50 ms behind HW on average,",
+        "0.125 ms for a majority",
+    ];
+    let page = page::render(&report);
+    assert_says(&page, &phrases);
+    assert_says(&page, &["floor for acks=all", "floor for a majority", "LEO less HW"]);
+    assert_says(&report.summary(), &phrases);
+    let rows = [
+        "floor 0.250 ack over floor 2.00×",
+        "floor 0.125 ack over floor 4.00×",
+        "all majority 3 1,000 0.125 broker 3 (100%) broker 2 50 60",
+    ];
+    assert_says(&report.summary(), &rows);
+}
+
+#[test]
+fn runs_match_by_commit_quorum_and_idempotence_only_where_a_report_varies_them() {
+    let compared = |a: Report, b: Report| compare(&[("a".into(), a), ("b".into(), b)]).unwrap();
+    let without_the_setting = report(&[run(json!({}))]);
+    assert_says(
+        &compared(without_the_setting, both_quorums()),
+        &["Only in B: acks=all, quorum majority"],
+    );
+
+    let two_rates = |quorum: &str, idempotence: bool| {
+        let at = |rate| json!({"rate": rate, "commit_quorum": quorum, "idempotence": idempotence});
+        report(&[run(at(10)), run(at(20))])
+    };
+    let text = compared(two_rates("isr", true), two_rates("majority", false));
+    assert_says(&text, &["commit quorum A: isr B: majority", "idempotence A: true B: false"]);
+    assert!(!text.contains("Only in"), "{text}");
+
+    let swept = report(&[run(json!({"idempotence": true})), run(json!({}))]);
+    assert_says(&swept.summary(), &["all on 3 1,000 1", "all off 3 1,000 1"]);
+}
+
+#[test]
+fn a_report_from_before_commit_quorums_still_reads() {
+    let spread = json!({"median": 1.0, "least": 1.0, "greatest": 1.0});
+    let old = json!({
+        "format_version": 1, "stave_version": "0.1.0", "runs": [run(json!({}))],
+        "local_cluster": {"brokers": 3, "shards_per_broker": 1, "own_cpus": false,
+                          "directory": "/var/tmp/stave-x", "file_system": "ext4"},
+        "floor": {"ack_all_us": 250, "disk_write_us": 200, "round_trip_us": 25, "method": "."},
+        "groups": [{"acks": "all", "partitions": 3, "rate": 1000, "runs": [0],
+                    "p50_us": spread, "p99_us": spread, "records_per_s": spread}],
+        "capacity": [{"acks": "all", "partitions": 3, "p99_limit_us": 5000, "rate": 1000,
+                      "generator_limited": false}],
+    });
+    assert_says(
+        &read(old.to_string()).unwrap().summary(),
+        &["floor 0.250", "1,000 records/s held"],
+    );
+}
+
 #[test]
 fn a_floor_is_held_only_against_the_rate_that_paced_it() {
     for (rate, applies) in [("1000", true), ("2000", false), ("max", false)] {

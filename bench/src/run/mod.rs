@@ -71,8 +71,7 @@ pub fn run(
     sweep: &Sweep,
     observe: &dyn Fn(Progress<'_>),
 ) -> Result<Report, Error> {
-    let mut plan = Plan::new(sweep)?;
-    sweep.workload.fault.map_or(Ok(()), |fault| fault.check(target, &sweep.workload))?;
+    let mut plan = sweep.plan_on(target)?;
     block_on(async {
         let mut bench = Bench::start(target, &sweep.workload, observe).await?;
         let mut runs = Vec::new();
@@ -84,6 +83,9 @@ pub fn run(
             Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
         report.security_protocol = Some(bench.client.bootstrap().security_protocol().to_owned());
         report.brokers = bench.given_brokers;
+        report
+            .warnings
+            .extend(bench.cluster.iter().flat_map(|own| own.borrow().override_warnings()));
         report.capacity = plan.capacity();
         report.incomplete = ending.as_ref().err().map(Error::to_string);
         report.ended_by = ending.err();

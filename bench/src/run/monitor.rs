@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use stave_client::Error;
 use stave_client::producer::Acks;
+use stave_client::{CommitQuorum, Error};
 use stave_protocol::stages::Summary;
 use tokio::time::sleep;
 
@@ -12,7 +12,7 @@ use crate::cluster::LocalCluster;
 use crate::fault::FaultRecord;
 use crate::generator::Load;
 use crate::report::Run;
-use crate::watch::{History, Sample, Watcher};
+use crate::watch::{History, ReplicaLag, Sample, Watcher};
 
 /// How long a stopped load waits for the brokers' last stages.
 const STAGES_GRACE: Duration = Duration::from_millis(500);
@@ -30,9 +30,13 @@ impl Observations {
     /// Completes `run`, whose topic has `replicas` of each partition.
     pub(super) fn add_to(self, run: &mut Run, replicas: usize) {
         let shrunk = self.smallest_isr.filter(|&isr| isr < replicas && run.acks == Acks::All);
-        run.warnings.extend(shrunk.map(|isr| {
-            format!("an ISR shrank to {isr} of {replicas} replicas, so some writes waited for fewer disks")
-        }));
+        let effect = match run.quorum() {
+            CommitQuorum::Isr => "some writes waited for fewer disks",
+            CommitQuorum::Majority => "fewer replicas could complete the quorum",
+        };
+        run.warnings.extend(
+            shrunk.map(|isr| format!("an ISR shrank to {isr} of {replicas} replicas, so {effect}")),
+        );
         let relayed =
             self.fault.as_ref().map(|fault| fault.kind).filter(|kind| kind.needs_relays());
         run.warnings.extend(relayed.map(|kind| {
@@ -42,6 +46,7 @@ impl Observations {
         run.stages = self.stages;
         run.smallest_isr = self.smallest_isr;
         run.fault = self.fault;
+        run.slowest_replica = ReplicaLag::of_slowest(&self.replication, &run.measured_s());
         run.replication = self.replication;
     }
 }

@@ -1,15 +1,21 @@
 //! A run's own topics. The benchmark creates and deletes these, and touches no other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_response::CreatableTopicConfigs;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
 use stave_client::producer::{Acks, produce_errors};
 use stave_client::runtime::unix_time_ms;
 use stave_client::timeouts::{CLEANUP_TIMEOUT, RETRY_TIMEOUT};
-use stave_client::{Client, ClientError, Topic, unanswered};
+use stave_client::{
+    Client, ClientError, CommitQuorum, CommitRule, Context, Error, Topic, unanswered,
+};
 use stave_protocol::batch::Builder;
+
+use crate::workload::{Tuning, Workload};
 
 /// How long a broker may wait for the controller to create or delete a topic.
 const CONTROLLER_TIMEOUT_MS: i32 = 20_000;
@@ -20,15 +26,49 @@ pub(super) fn with_fresh_name(partitions: usize) -> Topic {
     Topic { name: TopicName(name.into()), partitions, is_transactional: false }
 }
 
+/// Creates the topic that `workload` writes to. Returns its commit quorum, unless the brokers have
+/// no such setting or do not tell it.
+pub(super) async fn create_for(
+    workload: &Workload,
+    topic: &Topic,
+    client: &mut Client,
+    replicas: usize,
+) -> Result<Option<CommitQuorum>, Error> {
+    let created = create(topic, client, replicas, &workload.tuning, workload.commit_quorum).await;
+    let Some(asked) = workload.commit_quorum else {
+        return Ok(commit_quorum(&created.context("cannot create a topic")?));
+    };
+    let attempt = format!("cannot create a topic with commit.quorum={asked}");
+    let refused = |cause: &dyn Display| {
+        let fix = "leave out --commit-quorum, or use a cluster whose brokers all support it";
+        Err(Error::with_fix(format!("{attempt}: {cause}"), fix))
+    };
+    match created {
+        // A broker may accept a setting that it does not know, and leave it out of its answer.
+        Ok(listed) if !listed.is_empty() && commit_quorum(&listed) != Some(asked) => {
+            refused(&"the cluster ignores that setting")
+        }
+        Err(error) if error.to_string().contains(CommitQuorum::SETTING) => refused(&error),
+        created => created.map(|_| Some(asked)).context(&attempt),
+    }
+}
+
+fn commit_quorum(listed: &[CreatableTopicConfigs]) -> Option<CommitQuorum> {
+    listed.iter().find(|one| *one.name == *CommitQuorum::SETTING)?.value.as_ref()?.parse().ok()
+}
+
+/// Returns the new topic's settings, or none if the cluster does not list them.
 pub(super) async fn create(
     topic: &Topic,
     client: &mut Client,
     replicas: usize,
-    settings: &BTreeMap<String, String>,
-) -> Result<(), ClientError> {
-    let mut settings = settings.clone();
-    let min_insync_replicas = if replicas >= 3 { "2" } else { "1" };
-    settings.entry("min.insync.replicas".into()).or_insert(min_insync_replicas.into());
+    tuning: &Tuning,
+    quorum: Option<CommitQuorum>,
+) -> Result<Vec<CreatableTopicConfigs>, ClientError> {
+    let mut settings = tuning.topic_config.clone();
+    let least = tuning.min_insync_replicas(replicas).to_string();
+    settings.entry(CommitRule::MIN_INSYNC_REPLICAS.into()).or_insert(least);
+    settings.extend(quorum.map(|quorum| (CommitQuorum::SETTING.into(), quorum.to_string())));
     let config = |(name, value): (String, String)| {
         CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
     };
@@ -42,12 +82,13 @@ pub(super) async fn create(
         .with_timeout_ms(CONTROLLER_TIMEOUT_MS);
     let created = client.persist(RETRY_TIMEOUT, async |client| {
         let response = client.call(&request, RETRY_TIMEOUT).await?;
-        let result = response.topics.first().ok_or_else(unanswered)?;
-        ClientError::check(result.error_code, result.error_message.as_deref())
+        let result = response.topics.into_iter().next().ok_or_else(unanswered)?;
+        ClientError::check(result.error_code, result.error_message.as_deref())?;
+        Ok(result.configs.unwrap_or_default())
     });
     match created.await {
         // An earlier attempt got through, and its answer did not.
-        Err(error) if error.is(ResponseError::TopicAlreadyExists) => Ok(()),
+        Err(error) if error.is(ResponseError::TopicAlreadyExists) => Ok(Vec::new()),
         outcome => outcome,
     }
 }

@@ -1,7 +1,6 @@
 //! One run: a fresh topic, the load on it, and the read-back.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use stave_client::consumer::form_group;
 use stave_client::producer::{TransactionVersion, TransactionalProducer};
 use stave_client::runtime::Interrupts;
 use stave_client::timeouts::RETRY_TIMEOUT;
-use stave_client::{Client, Context, Error, Layout, Topic};
+use stave_client::{Client, CommitQuorum, Context, Error, Layout, Topic};
 
 use super::backlog::Backlog;
 use super::threads::{self, Participants, Written};
@@ -19,8 +18,8 @@ use crate::cluster::LocalCluster;
 use crate::generator::{Generator, Identity, Load, read_until_closed};
 use crate::report::Run;
 use crate::verifier::{Findings, Ledger, Verifier};
-use crate::workload::Workload;
 use crate::workload::payload::{OPENING, Payloads};
+use crate::workload::{Tuning, Workload};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -64,7 +63,8 @@ impl<'a> Trial<'a> {
     ) -> Result<Run, Error> {
         let Self { workload, replicas, topic, observe, .. } = self;
         // A deletion could overtake a creation that was dropped half way.
-        interrupts.wind_down(unless_dead(cluster, self.create_topics(client)), || ()).await?;
+        let create = unless_dead(cluster, self.create_topics(client));
+        let quorum = interrupts.wind_down(create, || ()).await?;
         interrupts.check()?;
         let prepare = unless_dead(cluster, self.prepare(client));
         let (layout, version) = interrupts.guard(prepare).await?;
@@ -97,7 +97,7 @@ impl<'a> Trial<'a> {
             Ok(()) => interrupts.guard(unless_dead(cluster, read_back)).await,
             Err(cause) => Err(cause),
         };
-        let mut run = self.results(written, findings);
+        let mut run = self.results(quorum, written, findings);
         run.transaction_version = version.map(|version| version as u8);
         if throttles > 0 {
             run.warnings.push(format!(
@@ -107,13 +107,15 @@ impl<'a> Trial<'a> {
         Ok(run)
     }
 
-    async fn create_topics(&self, client: &mut Client) -> Result<(), Error> {
-        let created =
-            topics::create(&self.topic, client, self.replicas, &self.workload.tuning.topic_config);
-        created.await.context("cannot create a topic")?;
-        let Some(backlog) = &self.backlog else { return Ok(()) };
-        let created = topics::create(&backlog.topic, client, self.replicas, &BTreeMap::new()).await;
-        created.context("cannot create a topic for the backlog")
+    /// Returns the commit quorum of the load's topic.
+    async fn create_topics(&self, client: &mut Client) -> Result<Option<CommitQuorum>, Error> {
+        let quorum = topics::create_for(self.workload, &self.topic, client, self.replicas).await?;
+        if let Some(backlog) = &self.backlog {
+            let tuning = Tuning::default();
+            let created = topics::create(&backlog.topic, client, self.replicas, &tuning, None);
+            created.await.context("cannot create a topic for the backlog")?;
+        }
+        Ok(quorum)
     }
 
     async fn prepare(
@@ -195,11 +197,16 @@ impl<'a> Trial<'a> {
         Ok(verifier.into_inner().finish())
     }
 
-    fn results(&self, written: Written, findings: Result<Findings, Error>) -> Run {
+    fn results(
+        &self,
+        commit_quorum: Option<CommitQuorum>,
+        written: Written,
+        findings: Result<Findings, Error>,
+    ) -> Run {
         let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, observations } =
             written;
         let duration = self.workload.duration.min(elapsed.saturating_sub(self.workload.warm_up));
-        let as_run = Workload { duration, ..self.workload.clone() };
+        let as_run = Workload { duration, commit_quorum, ..self.workload.clone() };
         let found = findings.as_ref().copied().unwrap_or_default();
         let mut run = Run::new(&as_run, self.replicas, &producers, &consumers, found);
         run.interrupted = findings.is_err();
@@ -207,6 +214,8 @@ impl<'a> Trial<'a> {
         run.backlog_mb_per_s = backlog_mb_per_s;
         run.generator = Generator::new(&producers, cpu_percent);
         run.warnings.extend(run.generator.warning(run.ack_latency_us.p99));
+        let rule = self.workload.commit_rule(commit_quorum, self.replicas);
+        run.warnings.extend(rule.no_gain_note(self.replicas));
         observations.add_to(&mut run, self.replicas);
         run
     }

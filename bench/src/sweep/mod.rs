@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use search::Search;
-use stave_client::Error;
 use stave_client::producer::Acks;
+use stave_client::{CommitQuorum, Error};
 
+use crate::cluster::Target;
 use crate::report::{Capacity, Run};
 use crate::workload::{Rate, Workload, within};
 
@@ -20,10 +21,14 @@ const RUNS_MAX: usize = 1000;
 /// A workload, to be run with every combination of some values.
 #[derive(Clone, Debug)]
 pub struct Sweep {
-    /// What all the runs share. The lists replace its acks, partitions and rate.
+    /// What all the runs share. Each list replaces one of its values.
     pub workload: Workload,
     /// The values of `acks`, which is the outermost loop.
     pub acks: Vec<Acks>,
+    /// The topic's commit quorums. If there are none, the workload's stands.
+    pub commit_quorums: Vec<CommitQuorum>,
+    /// With idempotence or without. If there are none, the workload's stands.
+    pub idempotence: Vec<bool>,
     /// The partition counts.
     pub partitions: Vec<usize>,
     /// The rates, which are the innermost loop. A search takes one, and starts from it.
@@ -39,20 +44,61 @@ impl From<Workload> for Sweep {
     fn from(workload: Workload) -> Self {
         let Workload { acks, partitions, rate, .. } = workload;
         let (acks, partitions, rates) = (vec![acks], vec![partitions], vec![rate]);
-        Self { workload, acks, partitions, rates, repeats: 1, p99_limit: None }
+        let (commit_quorums, idempotence) = Default::default();
+        Self {
+            workload,
+            acks,
+            commit_quorums,
+            idempotence,
+            partitions,
+            rates,
+            repeats: 1,
+            p99_limit: None,
+        }
     }
 }
 
 impl Sweep {
-    fn combinations(&self) -> Vec<Workload> {
-        let mut workloads = Vec::new();
-        for &acks in &self.acks {
-            for &partitions in &self.partitions {
-                let at = |&rate| Workload { acks, partitions, rate, ..self.workload.clone() };
-                workloads.extend(self.rates.iter().map(at));
-            }
+    /// How many runs it makes. A search may end sooner.
+    pub fn runs_max(&self) -> usize {
+        let rates = if self.p99_limit.is_some() { search::STEPS_MAX } else { self.rates.len() };
+        let optional = [self.commit_quorums.len(), self.idempotence.len()].map(|n| n.max(1));
+        let counts = [self.acks.len(), self.partitions.len(), rates].into_iter().chain(optional);
+        counts.fold(self.repeats, usize::saturating_mul)
+    }
+
+    /// Fails unless every run is possible on `target`, as far as can be told without its brokers.
+    pub(crate) fn plan_on(&self, target: &Target) -> Result<Plan, Error> {
+        let plan = Plan::new(self)?;
+        if let Target::Local(options) = target {
+            options.check_for_bench()?;
         }
-        workloads
+        self.workload.fault.map_or(Ok(()), |fault| fault.check(target, &self.workload))?;
+        Ok(plan)
+    }
+
+    fn combinations(&self) -> Vec<Workload> {
+        let mut all = vec![self.workload.clone()];
+        vary(&mut all, &self.acks, |one, acks| one.acks = acks);
+        vary(&mut all, &self.commit_quorums, |one, quorum| one.commit_quorum = Some(quorum));
+        vary(&mut all, &self.idempotence, |one, is_on| one.idempotence = Some(is_on));
+        vary(&mut all, &self.partitions, |one, partitions| one.partitions = partitions);
+        vary(&mut all, &self.rates, |one, rate| one.rate = rate);
+        all
+    }
+}
+
+/// Replaces each workload with a copy for each of `values`, if there are any.
+fn vary<T: Copy>(workloads: &mut Vec<Workload>, values: &[T], set: fn(&mut Workload, T)) {
+    if values.is_empty() {
+        return;
+    }
+    for workload in std::mem::take(workloads) {
+        workloads.extend(values.iter().map(|&value| {
+            let mut copy = workload.clone();
+            set(&mut copy, value);
+            copy
+        }));
     }
 }
 
@@ -66,11 +112,9 @@ pub(crate) struct Plan {
 impl Plan {
     /// Fails unless every run is possible.
     pub(crate) fn new(sweep: &Sweep) -> Result<Self, Error> {
-        let Sweep { acks, partitions, rates, repeats, p99_limit, .. } = sweep;
+        let Sweep { rates, repeats, p99_limit, .. } = sweep;
         within("--repeat", *repeats, 1, RUNS_MAX)?;
-        let steps = if p99_limit.is_some() { search::STEPS_MAX } else { rates.len() };
-        let runs = [acks.len(), partitions.len(), steps].into_iter();
-        let runs = runs.fold(*repeats, usize::saturating_mul);
+        let runs = sweep.runs_max();
         if !(1..=RUNS_MAX).contains(&runs) {
             return Err(Error::with_fix(
                 format!("this sweep could take {runs} runs, and a sweep has from 1 to {RUNS_MAX}"),

@@ -4,7 +4,7 @@
 
 use std::num::NonZeroU64;
 
-use crate::report::{Capacity, Run};
+use crate::report::{Capacity, Run, Variant};
 use crate::workload::{RATE_MAX, Rate, Workload};
 
 /// How many rates one search may try.
@@ -29,12 +29,17 @@ pub(super) struct Search {
 impl Search {
     /// It starts at the rate of `workload`.
     pub(super) fn new(workload: Workload, p99_limit_us: u64, repeats: usize) -> Self {
-        let Workload { acks, partitions, rate: Rate::PerSecond(first), .. } = workload else {
+        let Workload { acks, commit_quorum, partitions, rate, .. } = workload;
+        let Rate::PerSecond(first) = rate else {
             panic!("a search starts at a fixed rate");
         };
         let found = Capacity {
-            acks,
-            partitions,
+            variant: Variant {
+                acks,
+                commit_quorum,
+                idempotence: workload.is_idempotent(),
+                partitions,
+            },
             p99_limit_us,
             rate: None,
             failed_rate: None,
@@ -50,6 +55,8 @@ impl Search {
     /// A rate holds if each of its repeats does.
     pub(super) fn handle_run(&mut self, run: &Run) {
         let rate = self.trying.map(NonZeroU64::get);
+        // Only a run knows the commit quorum that the cluster gives a topic by default.
+        self.found.variant = run.variant();
         if self.holds(run) {
             self.repeats_held += 1;
             if self.repeats_held < self.repeats {

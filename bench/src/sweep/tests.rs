@@ -47,6 +47,27 @@ fn every_combination_runs_once_before_any_is_repeated() {
 }
 
 #[test]
+fn the_commit_quorum_and_idempotence_are_swept_and_are_otherwise_left_alone() {
+    let commit_quorums = vec![CommitQuorum::Isr, CommitQuorum::Majority];
+    let both = Sweep { commit_quorums, idempotence: vec![true, false], ..sweep(&["10"]) };
+    let (runs, _) = follow(&Sweep { repeats: 2, ..both.clone() }, |_| {});
+    let groups = Group::all(&runs).into_iter().map(|Group { variant, runs, .. }| {
+        format!("{}/{}/{runs:?}", variant.commit_quorum.unwrap(), variant.idempotence)
+    });
+    let expected = "isr/true/[0, 4] isr/false/[1, 5] majority/true/[2, 6] majority/false/[3, 7]";
+    assert_eq!(Vec::from_iter(groups).join(" "), expected);
+    assert!(Plan::new(&Sweep { repeats: 251, ..both }).is_err());
+    assert_eq!(follow(&sweep(&["10"]), |_| {}).0[0].commit_quorum, None);
+}
+
+#[test]
+fn a_search_is_named_after_the_commit_quorum_that_the_cluster_chose() {
+    let majority = Some(CommitQuorum::Majority);
+    let (_, capacity) = follow(&search_for_5_ms(), |run| run.commit_quorum = majority);
+    assert_eq!(capacity[0].variant.commit_quorum, majority);
+}
+
+#[test]
 fn a_group_gives_the_spread_of_its_finished_runs() {
     let mut p99s = [40, 1, 10, 2, 20, 9, 90, 1000].into_iter();
     let (runs, _) = follow(&Sweep { repeats: 4, ..sweep(&["10", "20"]) }, |run| {

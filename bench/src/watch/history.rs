@@ -1,6 +1,6 @@
 //! Builds one view of a topic from the answers of brokers that may disagree. Does no IO.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
@@ -22,6 +22,8 @@ pub(crate) struct Status {
     pub(crate) first: Sample,
     /// Whether every partition has a leader, and all its replicas in the ISR.
     pub(crate) is_whole: bool,
+    /// The brokers that lead some partition.
+    pub(crate) leaders: BTreeSet<BrokerId>,
 }
 
 #[derive(Default)]
@@ -56,7 +58,8 @@ impl History {
             leader(partition).is_some()
                 && partition.isr_nodes.len() == partition.replica_nodes.len()
         });
-        let status = Status { first: samples.first()?.clone(), is_whole };
+        let leaders = self.partitions.values().filter_map(leader).collect();
+        let status = Status { first: samples.first()?.clone(), is_whole, leaders };
         self.keep(samples);
         Some(status)
     }
@@ -142,7 +145,8 @@ mod tests {
         let stale = || answer(1, 0, 1, &[1, 2, 3]);
         let answers = [answer(2, 1, 2, &[2]), answer(3, 1, 2, &[2, 3]), stale()];
         for round in [&answers[..], &[stale()]] {
-            let Status { first, is_whole } = history.record(Duration::ZERO, true, round).unwrap();
+            let Status { first, is_whole, .. } =
+                history.record(Duration::ZERO, true, round).unwrap();
             assert_eq!((first.leader, first.isr), (Some(BrokerId(2)), vec![BrokerId(2)]));
             assert_eq!((first.high_watermark, first.replicas, is_whole), (None, vec![], false));
         }

@@ -4,6 +4,7 @@
 //! fields to its answers and other brokers do not. A broker that is silent is only left out.
 
 mod history;
+mod lag;
 mod poller;
 mod sample;
 mod stage_totals;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 pub(crate) use history::{History, Status};
+pub(crate) use lag::{Position, ReplicaLag, brokers, positions};
 use poller::Poller;
 pub use sample::{ReplicaSample, Sample};
 use stage_totals::StageTotals;

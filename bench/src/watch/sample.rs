@@ -20,6 +20,13 @@ pub struct Sample {
     pub replicas: Vec<ReplicaSample>,
 }
 
+impl Sample {
+    /// None if the broker has no replica, or did not answer.
+    pub(crate) fn replica(&self, broker: BrokerId) -> Option<ReplicaSample> {
+        self.replicas.iter().find(|replica| replica.broker == broker).copied()
+    }
+}
+
 /// How far one replica's log reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,19 +15,37 @@ pub enum Fault {
     KillLeader,
     /// The same, once it has been cut off from the other brokers for a while.
     IsolateThenKillLeader,
-    /// A follower is frozen for a second.
+    /// The leader is frozen, and its connections stay open.
+    PauseLeader,
+    /// The same happens to a follower.
     PauseFollower,
     /// What is sent to a follower arrives late.
     SlowFollower,
 }
 
-impl Fault {
-    const ALL: [Self; 4] =
-        [Self::KillLeader, Self::IsolateThenKillLeader, Self::PauseFollower, Self::SlowFollower];
+/// When a fault strikes, and for how long. What is None has a default, which depends on the fault.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FaultTiming {
+    /// From the start of the measured load.
+    pub delay: Option<Duration>,
+    /// How long a broker is paused or slow, or stays down after its successor is elected.
+    pub length: Option<Duration>,
+    /// How late batches reach a slow follower.
+    pub latency: Option<Duration>,
+}
 
-    /// Whether another replica is elected, so that acks=1 may lose records.
+impl Fault {
+    const ALL: [Self; 5] = [
+        Self::KillLeader,
+        Self::IsolateThenKillLeader,
+        Self::PauseLeader,
+        Self::PauseFollower,
+        Self::SlowFollower,
+    ];
+
+    /// Whether another replica may be elected, so that acks=1 may lose records.
     pub(crate) fn takes_leader(self) -> bool {
-        matches!(self, Self::KillLeader | Self::IsolateThenKillLeader)
+        matches!(self, Self::KillLeader | Self::IsolateThenKillLeader | Self::PauseLeader)
     }
 
     pub(crate) fn needs_relays(self) -> bool {
@@ -37,6 +56,7 @@ impl Fault {
         match self {
             Self::KillLeader => "kill-leader",
             Self::IsolateThenKillLeader => "isolate-then-kill-leader",
+            Self::PauseLeader => "pause-leader",
             Self::PauseFollower => "pause-follower",
             Self::SlowFollower => "slow-follower",
         }

@@ -9,10 +9,10 @@ use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::time::Duration;
 
-pub use fault::Fault;
+pub use fault::{Fault, FaultTiming};
 use serde::{Deserialize, Serialize};
-use stave_client::Error;
 use stave_client::producer::{Acks, IDEMPOTENT_IN_FLIGHT_MAX};
+use stave_client::{CommitQuorum, CommitRule, Error};
 pub use tuning::Tuning;
 
 /// Leaves room for a batch's framing under Kafka's default `max.message.bytes`.
@@ -30,6 +30,8 @@ const LOAD_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct Workload {
     /// What a write waits for.
     pub acks: Acks,
+    /// The topic's `commit.quorum`. None leaves the setting out, as brokers without it need.
+    pub commit_quorum: Option<CommitQuorum>,
     /// The rate of all producers together.
     pub rate: Rate,
     /// The size of each record's value.
@@ -48,6 +50,8 @@ pub struct Workload {
     pub duration: Duration,
     /// What happens to the cluster during the measured load.
     pub fault: Option<Fault>,
+    /// When the fault strikes, and for how long.
+    pub fault_timing: FaultTiming,
     /// Whether brokers can tell a retry from a new batch. By default they can with acks=all.
     pub idempotence: Option<bool>,
     /// Batches, compression, keys and the like.
@@ -84,6 +88,14 @@ impl Workload {
         }
         if self.tuning.group && self.consumers == 0 {
             return Err(Error::with_fix("--group has no members", "add --consumers 1 or more"));
+        }
+        if self.commit_quorum.is_some()
+            && self.tuning.topic_config.contains_key(CommitQuorum::SETTING)
+        {
+            return Err(Error::with_fix(
+                "--commit-quorum and --topic-config both set commit.quorum",
+                "leave it out of --topic-config",
+            ));
         }
         self.check_idempotence()?;
         self.tuning.check(self.record_bytes, self.partitions)?;
@@ -135,6 +147,11 @@ impl Workload {
     /// batch, and the broker would then refuse every later sequence.
     pub(crate) fn is_idempotent(&self) -> bool {
         self.idempotence.unwrap_or(self.acks == Acks::All)
+    }
+
+    /// How many of `replicas` a write needs, if the topic has `quorum`.
+    pub(crate) fn commit_rule(&self, quorum: Option<CommitQuorum>, replicas: usize) -> CommitRule {
+        CommitRule { quorum, min_insync_replicas: self.tuning.min_insync_replicas(replicas) }
     }
 
     /// The replication factor on a cluster of `brokers`.
@@ -191,6 +208,7 @@ impl Workload {
     pub(crate) fn example(rate: &str, partitions: usize) -> Self {
         Self {
             acks: Acks::All,
+            commit_quorum: None,
             rate: rate.parse().unwrap(),
             record_bytes: 64,
             partitions,
@@ -200,6 +218,7 @@ impl Workload {
             warm_up: Duration::ZERO,
             duration: Duration::from_secs(1),
             fault: None,
+            fault_timing: FaultTiming::default(),
             idempotence: None,
             tuning: Tuning::default(),
         }

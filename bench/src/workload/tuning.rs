@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use stave_client::Error;
+use stave_client::{CommitRule, Error};
 use stave_protocol::batch::{Codec, Header};
 
 use super::payload::KEY_BYTES;
@@ -98,8 +98,18 @@ impl Tuning {
     }
 
     pub(super) fn check_replicas(&self, replicas: usize) -> Result<(), Error> {
-        let least = self.topic_number("min.insync.replicas").unwrap_or(1);
-        within("--topic-config min.insync.replicas", least, 1, replicas)
+        within(
+            "--topic-config min.insync.replicas",
+            self.min_insync_replicas(replicas),
+            1,
+            replicas,
+        )
+    }
+
+    /// The topic's `min.insync.replicas`, which is never left to the cluster.
+    pub(crate) fn min_insync_replicas(&self, replicas: usize) -> usize {
+        let default = if replicas >= 3 { 2 } else { 1 };
+        self.topic_number(CommitRule::MIN_INSYNC_REPLICAS).unwrap_or(default)
     }
 
     /// How many records fill a batch.

@@ -251,26 +251,6 @@ impl Admin {
             observers: members(&log.observers),
         }))
     }
-
-    fn count_under_min_isr(&mut self, topics: &[Topic]) -> usize {
-        let is_short = |one: &&Partition| one.leader.is_some() && !one.osr.is_empty();
-        let suspects =
-            topics.iter().filter(|topic| topic.partitions.iter().any(|one| is_short(&one)));
-        let settings = self.topic_settings(suspects.clone(), true);
-        let counts = suspects.filter_map(|topic| {
-            let least: usize =
-                settings.get(&topic.name)?.get("min.insync.replicas")?.parse().ok()?;
-            Some(
-                topic
-                    .partitions
-                    .iter()
-                    .filter(is_short)
-                    .filter(|one| one.isr.len() < least)
-                    .count(),
-            )
-        });
-        counts.sum()
-    }
 }
 
 /// `awaited` are the brokers for which some partition with no leader waits.
@@ -304,7 +284,7 @@ fn problems(cluster: &Cluster, is_confirmed: bool, awaited: &BTreeSet<BrokerId>)
     }
     let counts = [
         (cluster.unavailable_partitions, "without a leader", "unavailable"),
-        (cluster.under_min_isr_partitions, "below min.insync.replicas", "under-replicated"),
+        (cluster.under_min_isr_partitions, "below the minimum ISR", "under-min-isr"),
         (cluster.under_replicated_partitions, "with a replica out of sync", "under-replicated"),
     ];
     for (count, what, flag) in counts.into_iter().filter(|(count, ..)| *count > 0) {

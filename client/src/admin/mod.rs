@@ -10,6 +10,7 @@ mod cluster;
 mod confirmation;
 mod elections;
 mod groups;
+mod min_isr;
 mod moves;
 mod offsets;
 mod replicas;

@@ -14,6 +14,7 @@ use super::confirmation::Offline;
 use super::offsets::{leaders, shares};
 use super::topics::metadata_request;
 use super::{Admin, OffsetSpec, Partition, PartitionName, SURVEY_TIMEOUT, Topic};
+use crate::commit::CommitQuorum;
 
 /// Which partitions to describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub enum Filter {
     All,
     /// Partitions with a replica that is out of sync.
     UnderReplicated,
+    /// Partitions with a leader, and too few replicas in sync to take a write with acks=all.
+    UnderMinIsr,
     /// Partitions with no leader.
     Unavailable,
 }
@@ -51,6 +54,11 @@ pub struct TopicDetail {
     pub partition_count: usize,
     /// The most replicas that any of its partitions has.
     pub replication_factor: usize,
+    /// None if the brokers have no such setting, or did not tell it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_quorum: Option<CommitQuorum>,
+    /// The smallest ISR that takes a write with acks=all, in the partition that needs most.
+    pub min_isr: Option<usize>,
     /// None if no broker told them.
     pub configs: Option<BTreeMap<String, String>>,
     /// The partitions that passed the filter.
@@ -119,21 +127,34 @@ impl Admin {
         filter: Filter,
         all_configs: bool,
     ) -> TopicDetails {
-        let passes = |partition: &Partition| match filter {
+        let may_pass = |partition: &Partition| match filter {
             Filter::All => true,
-            Filter::UnderReplicated => !partition.osr.is_empty(),
+            Filter::UnderReplicated | Filter::UnderMinIsr => !partition.osr.is_empty(),
             Filter::Unavailable => partition.leader.is_none(),
         };
-        let wholes = Vec::from_iter(topics.iter().filter(|one| one.partitions.iter().any(passes)));
-        let mut shown = Vec::from_iter(wholes.iter().copied().cloned());
-        shown.iter_mut().for_each(|topic| topic.partitions.retain(passes));
-        let (mut settings, logs) = (self.topic_settings(&shown, all_configs), self.logs(&shown));
+        let candidates = topics.iter().filter(|one| one.partitions.iter().any(may_pass));
+        let mut settings = self.topic_settings(candidates.clone());
+        let minimums = self.minimums(&settings);
+        let narrowed = candidates.filter_map(|whole| {
+            let mut topic = whole.clone();
+            topic.partitions.retain(|one| match filter {
+                Filter::UnderMinIsr => minimums.is_under(&whole.name, one),
+                _ => may_pass(one),
+            });
+            (!topic.partitions.is_empty()).then_some((topic, whole))
+        });
+        let (shown, wholes): (Vec<_>, Vec<_>) = narrowed.unzip();
+        let logs = self.logs(&shown);
         let details = shown.into_iter().zip(wholes).map(|(topic, whole)| TopicDetail {
             id: topic.id.to_string(),
             internal: topic.internal,
             partition_count: whole.partitions.len(),
             replication_factor: whole.replication_factor(),
-            configs: settings.remove(&topic.name),
+            commit_quorum: minimums.rule(&topic.name).and_then(|rule| rule.quorum),
+            min_isr: whole.partitions.iter().filter_map(|one| minimums.of(&whole.name, one)).max(),
+            configs: settings
+                .remove(&topic.name)
+                .map(|one| if all_configs { one.all } else { one.own }),
             partitions: topic
                 .partitions
                 .into_iter()

@@ -17,8 +17,14 @@ const FROM_TOPIC: i8 = 1;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 
-/// Values by name.
-pub(super) type TopicConfigs = BTreeMap<String, String>;
+/// A topic's settings, by name.
+#[derive(Default)]
+pub(super) struct TopicSettings {
+    /// Those that were set on the topic itself.
+    pub(super) own: BTreeMap<String, String>,
+    /// With the defaults too.
+    pub(super) all: BTreeMap<String, String>,
+}
 
 impl Admin {
     /// Sets each of `configs`, or returns it to its default if it has no value, and then grows the
@@ -55,12 +61,11 @@ impl Admin {
         })
     }
 
-    /// By topic: those set on it, and its defaults too if asked. A topic is left out on any error.
+    /// By topic. A topic is left out on any error.
     pub(super) fn topic_settings<'a>(
         &mut self,
         topics: impl IntoIterator<Item = &'a Topic>,
-        with_defaults: bool,
-    ) -> BTreeMap<String, TopicConfigs> {
+    ) -> BTreeMap<String, TopicSettings> {
         let resources = topics.into_iter().map(|topic| {
             DescribeConfigsResource::default()
                 .with_resource_type(TOPIC_RESOURCE)
@@ -70,13 +75,15 @@ impl Admin {
         let request = DescribeConfigsRequest::default().with_resources(resources.collect());
         let results = self.ask_once(&request).into_iter().flat_map(|response| response.results);
         let described = results.filter(|result| result.error_code == 0).map(|result| {
-            let wanted = result
-                .configs
-                .iter()
-                .filter(|one| with_defaults || one.config_source == FROM_TOPIC);
-            let values = wanted
-                .filter_map(|one| Some((one.name.to_string(), one.value.as_ref()?.to_string())));
-            (result.resource_name.to_string(), values.collect())
+            let mut settings = TopicSettings::default();
+            for one in result.configs {
+                let Some(value) = one.value else { continue };
+                if one.config_source == FROM_TOPIC {
+                    settings.own.insert(one.name.to_string(), value.to_string());
+                }
+                settings.all.insert(one.name.to_string(), value.to_string());
+            }
+            (result.resource_name.to_string(), settings)
         });
         described.collect()
     }

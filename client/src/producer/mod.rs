@@ -3,6 +3,7 @@
 //! A [`Source`] makes batches, a [`Router`] decides what to send to which broker, and [`Transport`]
 //! sends it. A [`TransactionalProducer`] writes in transactions, and takes the place of all three.
 
+mod fencing;
 mod pipeline;
 mod request;
 mod router;

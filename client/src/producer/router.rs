@@ -17,6 +17,8 @@ use super::window::{Outgoing, Window};
 pub const REQUEST_BYTES: usize = 1 << 20;
 /// Longer than a broker waits for its replicas, so silence means that the broker is gone.
 pub const REQUEST_TIMEOUT_NS: u64 = 10_000_000_000;
+/// After this long without an answer, it is worth asking whether the broker has been fenced.
+const OVERDUE_NS: u64 = 500_000_000;
 
 /// Each partition that a broker answered for, with its error if it has one.
 pub type Answer = BTreeMap<usize, Option<ResponseError>>;
@@ -94,9 +96,13 @@ struct Request {
 }
 
 impl BrokerQueue {
+    /// Since when the broker has owed an answer.
+    fn awaited_since_ns(&self) -> Option<u64> {
+        Some(self.in_flight.front()?.sent_ns.max(self.throttled_until_ns))
+    }
+
     fn deadline_ns(&self) -> Option<u64> {
-        let sent_ns = self.in_flight.front()?.sent_ns;
-        Some(sent_ns.max(self.throttled_until_ns) + REQUEST_TIMEOUT_NS)
+        Some(self.awaited_since_ns()? + REQUEST_TIMEOUT_NS)
     }
 }
 
@@ -124,6 +130,14 @@ impl<S: Source> Router<S> {
     /// Whether a stalled partition needs a metadata lookup.
     pub fn wants_leaders(&self) -> bool {
         !self.stalled.is_empty()
+    }
+
+    /// The brokers that have left a request unanswered for unusually long.
+    pub fn overdue_brokers(&self, now_ns: u64) -> Vec<BrokerId> {
+        let overdue = self.queues.iter().filter(|(_, queue)| {
+            queue.awaited_since_ns().is_some_and(|since_ns| since_ns + OVERDUE_NS <= now_ns)
+        });
+        overdue.map(|(&broker, _)| broker).collect()
     }
 
     /// Takes the leader of each partition from a metadata lookup.

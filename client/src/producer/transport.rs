@@ -9,6 +9,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use stave_protocol::BrokerId;
 
+use super::fencing::FenceWatch;
 use super::pipeline::{Event, Pipeline, Reply};
 use super::request::Acks;
 use super::router::{Action, Router, Source};
@@ -28,7 +29,9 @@ pub struct Transport {
     bootstrap: Bootstrap,
     addresses: BTreeMap<BrokerId, String>,
     pipelines: BTreeMap<BrokerId, Pipeline>,
+    retry_pause: Duration,
     layouts: Layouts,
+    fence_watch: FenceWatch,
 }
 
 impl Transport {
@@ -50,6 +53,8 @@ impl Transport {
             bootstrap: layout.bootstrap,
             addresses: layout.addresses,
             pipelines: BTreeMap::new(),
+            retry_pause,
+            fence_watch: FenceWatch::new(),
         }
     }
 
@@ -75,6 +80,7 @@ impl Transport {
         router: &mut Router<S>,
         clock: Clock,
     ) -> Result<(), ClientError> {
+        let overdue = || router.overdue_brokers(clock.now_ns());
         tokio::select! {
             (broker, event) = next_event(&mut self.pipelines) => match event {
                 Ok(Reply { answer, hints, throttle }) => {
@@ -96,6 +102,13 @@ impl Transport {
                 let layout = layout?;
                 self.addresses.extend(layout.addresses);
                 router.handle_leaders(&layout.leaders, clock.now_ns());
+            }
+            (broker, left) = self.fence_watch.next(overdue, &self.bootstrap, &self.addresses) => {
+                self.pipelines.remove(&broker);
+                router.handle_disconnect(broker, "it does not answer, and has been fenced");
+                // A lookup on the fenced broker would hang too.
+                let client = Client::new(self.bootstrap.at(left.into_values()));
+                self.layouts = layouts(client, self.topic.clone(), self.retry_pause);
             }
         }
         Ok(())

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use humantime::parse_duration;
-use stave_bench::{Fault, Rate, Sweep, Tuning, Workload};
+use stave_bench::{Fault, FaultTiming, Rate, Sweep, Tuning, Workload};
+use stave_client::CommitQuorum;
 use stave_client::producer::Acks;
 use stave_protocol::batch::Codec;
 
@@ -15,6 +16,9 @@ pub(super) struct LoadArguments {
     /// What a write waits for: 0, 1 or all. A list makes a run for each
     #[arg(long, value_delimiter = ',', default_value = "all", allow_negative_numbers = true)]
     acks: Vec<Acks>,
+    /// Whether a write waits for the whole ISR or a majority. A list makes a run for each [default: the cluster's]
+    #[arg(long, value_name = "isr|majority", value_delimiter = ',')]
+    commit_quorum: Vec<CommitQuorum>,
     /// Records a second from all producers together, or max. A list makes a run for each
     #[arg(long, value_delimiter = ',', default_value = "1000")]
     rate: Vec<Rate>,
@@ -45,7 +49,7 @@ pub(super) struct LoadArguments {
     /// How long to write before measuring
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     warm_up: Duration,
-    /// How often to run each combination of --acks, --partitions and --rate
+    /// How often to run each combination of the lists
     #[arg(long, value_name = "N", default_value_t = 1)]
     repeat: usize,
     /// Search, starting at --rate, for the highest rate whose p99 ack latency is within this
@@ -69,18 +73,27 @@ pub(super) struct LoadArguments {
     /// Give the records this many different keys [default: no keys]
     #[arg(long, value_name = "N")]
     keys: Option<u64>,
-    /// Whether brokers can tell a retry from a new batch [default: on with acks=all]
-    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    idempotence: Option<bool>,
+    /// Whether brokers can tell a retry from a new batch. A list makes a run for each [default: on with acks=all]
+    #[arg(long, value_name = "on|off", value_delimiter = ',', value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    idempotence: Vec<bool>,
     /// A setting of the topic; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
     topic_config: Vec<(String, String)>,
     /// Write this much to a second topic first, and read it over and over during the load
     #[arg(long, value_name = "MB")]
     backlog: Option<u64>,
-    /// During each load: kill-leader, isolate-then-kill-leader, pause-follower or slow-follower
+    /// During each load: kill-leader, isolate-then-kill-leader, pause-leader, pause-follower or slow-follower
     #[arg(long)]
     fault: Option<Fault>,
+    /// How far into the measured load the fault strikes [default: a quarter of --duration]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "fault")]
+    fault_delay: Option<Duration>,
+    /// How long the broker is paused, slow or down [default: 3s, two thirds of --duration, 1s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "fault")]
+    fault_length: Option<Duration>,
+    /// How late batches reach the follower with slow-follower [default: 50ms]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "fault")]
+    fault_latency: Option<Duration>,
 }
 
 impl LoadArguments {
@@ -99,6 +112,7 @@ impl LoadArguments {
         };
         let workload = Workload {
             acks: self.acks[0],
+            commit_quorum: None,
             rate: self.rate[0],
             record_bytes: self.record_size,
             partitions: self.partitions[0],
@@ -107,13 +121,20 @@ impl LoadArguments {
             consumers: self.consumers,
             warm_up: self.warm_up,
             duration: self.duration,
-            idempotence: self.idempotence,
+            idempotence: None,
             fault: self.fault,
+            fault_timing: FaultTiming {
+                delay: self.fault_delay,
+                length: self.fault_length,
+                latency: self.fault_latency,
+            },
             tuning,
         };
         Sweep {
             workload,
             acks: self.acks,
+            commit_quorums: self.commit_quorum,
+            idempotence: self.idempotence,
             partitions: self.partitions,
             rates: self.rate,
             repeats: self.repeat,

@@ -17,8 +17,7 @@ impl Display {
         let bar = ProgressBar::no_length()
             .with_style(style.expect("the template is valid"))
             .with_finish(ProgressFinish::AndClear);
-        let counts = [sweep.acks.len(), sweep.partitions.len(), sweep.rates.len(), sweep.repeats];
-        Self { is_sweep: sweep.p99_limit.is_some() || counts != [1; 4], bar }
+        Self { is_sweep: sweep.runs_max() > 1, bar }
     }
 
     pub(super) fn show(&self, progress: Progress<'_>) {
@@ -70,9 +69,16 @@ impl Display {
         };
         let (partitions, replicas) =
             (counted(*partitions, "partition"), counted(replicas, "replica"));
+        let quorum = workload.commit_quorum.map(|quorum| format!(", commit quorum {quorum}"));
+        let idempotence = match workload.idempotence {
+            Some(true) => " and idempotence",
+            Some(false) => " and no idempotence",
+            None => "",
+        };
         format!(
-            "Writing {record_bytes}-byte records, {pace}, with acks={acks}, for {duration:?} after a \
-             warm-up of {warm_up:?}\n  to {topic}: {partitions}, {replicas} of each"
+            "Writing {record_bytes}-byte records, {pace}, with acks={acks}{idempotence}, for {duration:?} after a \
+             warm-up of {warm_up:?}\n  to {topic}: {partitions}, {replicas} of each{}",
+            quorum.unwrap_or_default()
         )
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use clap::{ArgGroup, value_parser};
 use serde_json::json;
-use stave_client::Error;
-use stave_client::admin::NewTopic;
+use stave_client::admin::{Admin, NewTopic, Topic};
+use stave_client::{CommitQuorum, CommitRule, Error};
 use stave_protocol::{BrokerId, Offset};
 
-use crate::output::counted;
+use crate::output::{self, counted};
 use crate::remote::{Remote, TopicName, parse_setting};
 use crate::table::{printable, row, table};
 
@@ -74,7 +74,17 @@ impl Create {
                 (counted(partitions, "partition"), counted(replicas, "replica"));
             format!("{verb} topic {}: {partitions}, {replicas} of each.", printable(&topic.name))
         });
+        if created {
+            note_if_majority_gains_nothing(&mut admin, &topic);
+        }
         Ok(())
+    }
+}
+
+fn note_if_majority_gains_nothing(admin: &mut Admin, topic: &Topic) {
+    let rule = admin.commit_rule(topic);
+    if let Some(note) = rule.and_then(|rule| rule.no_gain_note(topic.replication_factor())) {
+        output::note(format_args!("note: {note}"));
     }
 }
 
@@ -119,6 +129,10 @@ impl Alter {
         let result =
             json!({ "name": topic.name, "partition_count": partitions, "configs": configs });
         remote.show(&result, || format!("Altered topic {}.", printable(&topic.name)));
+        let rule_settings = [CommitQuorum::SETTING, CommitRule::MIN_INSYNC_REPLICAS];
+        if rule_settings.into_iter().any(|name| configs.contains_key(name)) {
+            note_if_majority_gains_nothing(&mut admin, &topic);
+        }
         Ok(())
     }
 }

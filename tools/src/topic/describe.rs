@@ -54,10 +54,13 @@ pub(super) struct Describe {
     #[arg(long)]
     topic: Vec<String>,
     /// Only partitions with a replica that is out of sync
-    #[arg(long, visible_alias = "under-replicated")]
+    #[arg(long, visible_alias = "under-replicated", group = "filter")]
     under_replicated_partitions: bool,
+    /// Only partitions with too few replicas in sync to take a write with acks=all
+    #[arg(long, visible_alias = "under-min-isr", group = "filter")]
+    under_min_isr_partitions: bool,
     /// Only partitions with no leader
-    #[arg(long, visible_alias = "offline", conflicts_with = "under_replicated_partitions")]
+    #[arg(long, visible_alias = "offline", group = "filter")]
     unavailable_partitions: bool,
     /// Also show the settings that have their default
     #[arg(long)]
@@ -66,12 +69,19 @@ pub(super) struct Describe {
 
 impl Describe {
     pub(super) fn run(self, remote: &Remote) -> Result<(), Error> {
+        let (filter, nothing) = if self.under_replicated_partitions {
+            (Filter::UnderReplicated, "No partition is under-replicated.")
+        } else if self.under_min_isr_partitions {
+            (Filter::UnderMinIsr, "No partition is below its minimum ISR.")
+        } else if self.unavailable_partitions {
+            (Filter::Unavailable, "Every partition has a leader.")
+        } else {
+            (Filter::All, "There are no topics.")
+        };
         let mut admin = remote.connect()?;
         // A filter asks after the cluster's health, which stale metadata cannot tell.
         match admin.confirm_metadata() {
-            Err(error) if self.under_replicated_partitions || self.unavailable_partitions => {
-                return Err(error);
-            }
+            Err(error) if filter != Filter::All => return Err(error),
             Err(_) => {
                 output::note("warning: no controller confirms this description, so it may be stale")
             }
@@ -81,13 +91,6 @@ impl Describe {
         let topics = match names.is_empty() {
             true => admin.topics()?,
             false => names.iter().map(|name| admin.topic(name)).collect::<Result<_, _>>()?,
-        };
-        let (filter, nothing) = if self.under_replicated_partitions {
-            (Filter::UnderReplicated, "No partition is under-replicated.")
-        } else if self.unavailable_partitions {
-            (Filter::Unavailable, "Every partition has a leader.")
-        } else {
-            (Filter::All, "There are no topics.")
         };
         let details = admin.describe_topics(&topics, filter, self.all_configs);
         remote.show(&details, || match details.topics.is_empty() {
@@ -102,11 +105,15 @@ impl Describe {
 }
 
 fn topic(topic: &TopicDetail) -> String {
+    let quorum = topic.commit_quorum.map(|quorum| format!(", commit quorum {quorum}"));
+    let min_isr = topic.min_isr.map(|least| format!(", minimum ISR {least}"));
     let mut lines = vec![format!(
-        "Topic {}: {}, {} of each",
+        "Topic {}: {}, {} of each{}{}",
         printable(&topic.name),
         counted(topic.partition_count, "partition"),
-        counted(topic.replication_factor, "replica")
+        counted(topic.replication_factor, "replica"),
+        quorum.unwrap_or_default(),
+        min_isr.unwrap_or_default()
     )];
     let configs = topic.configs.iter().flatten();
     lines.extend(configs.map(|(name, value)| printable(&format!("  {name}={value}"))));

@@ -109,7 +109,10 @@ fn a_paused_followers_second_shows_at_its_length_and_weight() {
 
 /// Asserts the lower bounds, and gives whether the upper ones held.
 fn pause_a_follower() -> Result<(), String> {
-    let [run] = runs("--fault pause-follower --rate 50 --duration 4s --partitions 1");
+    // The follower is not to be fenced, however long a busy machine makes the pause.
+    let fault =
+        "--fault pause-follower --fault-length 1s --override broker.session.timeout.ms=9000";
+    let [run] = runs(&format!("{fault} --rate 50 --duration 4s --partitions 1"));
     assert_clean(&run, 200);
     // A quarter of the records fall due in the pause and wait for its end, a tenth for over 0.6 s.
     let latency_us = |name| field::<u64>(&run["ack_latency_us"], name);

@@ -8,15 +8,20 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
+use futures::TryStreamExt;
 use futures::future::try_join_all;
+use futures::stream::FuturesUnordered;
 use glommio::LocalExecutorBuilder;
 use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use stave_client::runtime::nanoseconds;
 use stave_client::{Context, Error};
 use stave_engine::{DirectDisk, Disk, Reserve};
 
 use super::BULK;
+use crate::latency::Latencies;
 use crate::probe::{Meter, Row, Size, Test, Trial};
 
 /// The same as a broker's shard has.
@@ -84,7 +89,31 @@ impl<'a> Workspace<'a> {
         created.context(format_args!("cannot create {path:?}"))
     }
 
-    /// With several files, one overwrite is of all of them at once, and ends with the slowest.
+    /// Overwrites every file at once, over and over. Returns the median microseconds until one of
+    /// the writes has ended, until two have, and so on.
+    pub(in crate::probe) async fn race(
+        &self,
+        size: Size,
+        meter: Meter<'_>,
+    ) -> Result<Vec<u64>, Error> {
+        let trial = Trial { test: Test::Overwrite, size_bytes: size, depth: 1 };
+        let ranks = RefCell::new(vec![Latencies::default(); self.names.len()]);
+        let write = async |at| {
+            let (began, mut rank) = (Instant::now(), 0);
+            let writes = self.names.iter().map(|name| self.overwrite(name, at, size));
+            let mut writes = FuturesUnordered::from_iter(writes);
+            while writes.try_next().await?.is_some() {
+                ranks.borrow_mut()[rank].record(0, nanoseconds(began.elapsed()));
+                rank += 1;
+            }
+            Ok(())
+        };
+        repeat(trial, &meter, (0..self.file_size.0 / size.0).cycle(), write).await?;
+        meter.finish(trial)?;
+        Ok(ranks.into_inner().iter().map(|times| times.percentiles().p50).collect())
+    }
+
+    /// Runs one trial on the first file.
     pub(in crate::probe) async fn measure(
         &self,
         trial: Trial,
@@ -95,11 +124,8 @@ impl<'a> Workspace<'a> {
         let laps = (0..slots).cycle();
         match trial.test {
             Test::Overwrite | Test::SequentialWrite => {
-                let write = async |at| {
-                    let writes = self.names.iter().map(|name| self.overwrite(name, at, size));
-                    try_join_all(writes).await.map(drop)
-                };
-                repeat(trial, &meter, laps, write).await?;
+                repeat(trial, &meter, laps, async |at| self.overwrite(first, at, size).await)
+                    .await?;
             }
             Test::OverwriteSync => self.write_and_sync(first, trial, &meter, laps).await?,
             Test::AllocatedSync | Test::AppendSync => {

@@ -1,25 +1,28 @@
 //! A fault's events, with what partition 0 looked like around them.
 
-use std::collections::BTreeSet;
-
-use stave_protocol::{BrokerId, Offset};
+use stave_protocol::Offset;
 
 use super::{count, listed, milliseconds, or_dash};
 use crate::report::Run;
 use crate::report::block::{Block, row};
-use crate::watch::Sample;
+use crate::watch::{Sample, brokers};
 
 /// The samples of partition 0, which faults target.
 pub(in crate::report) fn samples(run: &Run) -> Vec<&Sample> {
     run.replication.iter().filter(|sample| sample.partition == 0).collect()
 }
 
-pub(in crate::report) fn brokers(samples: &[&Sample]) -> BTreeSet<BrokerId> {
-    samples.iter().flat_map(|sample| &sample.replicas).map(|replica| replica.broker).collect()
-}
-
-pub(in crate::report) fn log_end(sample: &Sample, broker: BrokerId) -> Option<Offset> {
-    sample.replicas.iter().find(|replica| replica.broker == broker).map(|replica| replica.end)
+/// What changed from one sample to the next, if the leader or the ISR did.
+fn change(before: &Sample, after: &Sample) -> Option<String> {
+    if before.leader != after.leader {
+        return Some("the leader changes".to_owned());
+    }
+    let moves =
+        [(before, after, "leaves"), (after, before, "joins")].map(|(with, without, verb)| {
+            let moved = with.isr.iter().filter(|broker| !without.isr.contains(broker));
+            moved.map(move |broker| format!("broker {broker} {verb} the ISR"))
+        });
+    Some(listed(moves.into_iter().flatten(), ", ")).filter(|all| !all.is_empty())
 }
 
 pub(in crate::report) fn timeline(run: &Run) -> Vec<Block> {
@@ -31,11 +34,7 @@ pub(in crate::report) fn timeline(run: &Run) -> Vec<Block> {
         events.map(|(number, step)| (step.at_s, format!("{number}. {}", step.what))),
     );
     for pair in samples.windows(2) {
-        if pair[0].leader != pair[1].leader {
-            moments.push((pair[1].at_s, "   the leader changes".to_owned()));
-        } else if pair[0].isr != pair[1].isr {
-            moments.push((pair[1].at_s, "   the ISR changes".to_owned()));
-        }
+        moments.extend(change(pair[0], pair[1]).map(|what| (pair[1].at_s, format!("   {what}"))));
     }
     let last = samples.last().filter(|last| moments.iter().all(|(at_s, _)| *at_s < last.at_s));
     moments.extend(last.map(|last| (last.at_s, "   the last sample".to_owned())));
@@ -50,7 +49,9 @@ pub(in crate::report) fn timeline(run: &Run) -> Vec<Block> {
         if let Some(sample) = samples.iter().rfind(|sample| sample.at_s <= at_s) {
             let isr = listed(&sample.isr, ",");
             cells.extend([or_dash(sample.leader), isr, offset(sample.high_watermark)]);
-            cells.extend(brokers.iter().map(|&broker| offset(log_end(sample, broker))));
+            cells.extend(
+                brokers.iter().map(|&broker| offset(sample.replica(broker).map(|one| one.end))),
+            );
         }
         rows.push(cells);
     }

@@ -1,6 +1,7 @@
 //! What a report says, whichever way it is shown.
 
 pub(super) mod fault;
+pub(super) mod replicas;
 pub(super) mod run;
 pub(super) mod setup;
 pub(super) mod stages;
@@ -10,13 +11,15 @@ use stave_client::producer::Acks;
 
 use super::Report;
 use super::block::{self, Block};
-use crate::report::Run;
+use super::variant::Varied;
+use crate::report::{Run, Variant};
 use crate::workload::Rate;
 
 impl Report {
     /// The results for a terminal, in lines of at most 100 columns.
     pub fn summary(&self) -> String {
         let mut blocks = Vec::from_iter(self.label.clone().map(Block::Note));
+        let varied = Varied::within([self]);
         if let [only] = &self.runs[..] {
             blocks.extend(self.details(only));
         } else {
@@ -24,11 +27,11 @@ impl Report {
                 let run = sweep::middle_run(self, group);
                 let which =
                     if group.runs.len() > 1 { ", in the run with the middle p99" } else { "" };
-                blocks.push(Block::Note(name(run) + which + ":"));
+                blocks.push(Block::Note(name(run, varied) + which + ":"));
                 blocks.extend(self.details(run));
             }
             for run in self.runs.iter().filter(|run| run.interrupted) {
-                blocks.push(Block::Note(name(run) + ", cut short:"));
+                blocks.push(Block::Note(name(run, varied) + ", cut short:"));
                 blocks.extend(self.details(run));
             }
             // Last, so that it stays on the screen.
@@ -56,6 +59,8 @@ pub(super) fn caveats(report: &Report) -> Vec<Block> {
         warnings.push("this is a debug build; measure with cargo run --release".to_owned());
     }
     warnings.extend(report.incomplete.iter().map(|cause| format!("it ended early: {cause}")));
+    warnings.extend(report.warnings.iter().cloned());
+    let varied = Varied::within([report]);
     for run in &report.runs {
         let own = [
             (run.interrupted, "the run was cut short, so nothing was verified"),
@@ -65,7 +70,7 @@ pub(super) fn caveats(report: &Report) -> Vec<Block> {
         for warning in own.chain(run.warnings.iter().map(String::as_str)) {
             let warning = match report.runs.len() {
                 1 => warning.to_owned(),
-                _ => format!("{}: {warning}", name(run)),
+                _ => format!("{}: {warning}", name(run, varied)),
             };
             if !warnings.contains(&warning) {
                 warnings.push(warning);
@@ -81,9 +86,23 @@ pub(super) fn caveats(report: &Report) -> Vec<Block> {
 }
 
 /// What tells a run from the others of a sweep.
-pub(super) fn name(run: &Run) -> String {
-    let partitions = counted(run.partitions, "partition");
-    format!("acks={}, {partitions}, rate {}", run.acks, rate(run.rate))
+pub(super) fn name(run: &Run, varied: Varied) -> String {
+    format!("{}, rate {}", variant_name(run.variant(), varied), rate(run.rate))
+}
+
+fn variant_name(variant: Variant, varied: Varied) -> String {
+    let Variant { acks, commit_quorum, idempotence, partitions } = variant;
+    let parts = [
+        Some(format!("acks={acks}")),
+        varied.commit_quorum.then(|| format!("quorum {}", commit_quorum.unwrap_or_default())),
+        varied.idempotence.then(|| format!("idempotence {}", on_or_off(idempotence))),
+        Some(counted(partitions, "partition")),
+    ];
+    listed(parts.into_iter().flatten(), ", ")
+}
+
+fn on_or_off(is_on: bool) -> &'static str {
+    if is_on { "on" } else { "off" }
 }
 
 fn rate(rate: Rate) -> String {

@@ -2,7 +2,7 @@
 
 use stave_client::producer::Acks;
 
-use super::{count, milliseconds, ratio};
+use super::{count, milliseconds, ratio, replicas};
 use crate::latency::Percentiles;
 use crate::report::block::{Block, row};
 use crate::report::{Floor, Run};
@@ -12,7 +12,8 @@ use crate::verifier::Findings;
 pub(in crate::report) fn floor_us(run: &Run, floor: Option<&Floor>) -> Option<f64> {
     let applies = |floor: &&Floor| floor.rate.is_none_or(|rate| rate == run.rate);
     let is_plain = run.acks == Acks::All && run.tuning.transaction_records.is_none();
-    floor.filter(|_| is_plain).filter(applies).map(|floor| floor.ack_all_us as f64)
+    let terms = floor.filter(|_| is_plain).filter(applies)?.under(run.quorum())?;
+    Some(terms.ack_all_us as f64)
 }
 
 pub(in crate::report) fn latency(run: &Run, floor: Option<&Floor>) -> Block {
@@ -55,6 +56,7 @@ pub(in crate::report) fn outcome(run: &Run) -> Block {
     ];
     let replicas = run.replication_factor;
     facts.extend(run.smallest_isr.map(|isr| ("smallest ISR", format!("{isr} of {replicas}"))));
+    facts.extend(run.slowest_replica.map(|lag| ("slowest replica", replicas::slowest(lag))));
     facts.extend(run.backlog_mb_per_s.map(|pace| ("backlog", format!("read at {pace:.2} MB/s"))));
     facts.extend(run.last_error.clone().map(|error| ("last error", error)));
     Block::Facts(facts)

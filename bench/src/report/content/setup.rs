@@ -3,16 +3,23 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use stave_client::CommitQuorum;
+
 use super::{counted, listed, milliseconds, or_dash, rate};
 use crate::report::block::Facts;
-use crate::report::{Report, Run};
+use crate::report::{Report, Run, Terms};
 
 /// Every setting, always in the same order.
 pub(in crate::report) fn settings(run: &Run) -> Facts {
     let tuning = &run.tuning;
     let topic = tuning.topic_config.iter().map(|(name, value)| format!("{name}={value}"));
+    let schedule = run.fault.as_ref().and_then(|fault| fault.schedule);
+    let seconds = |time_s: Option<f64>| {
+        or_dash(time_s.map(|time_s| format!("{} s", (time_s * 1e6).round() / 1e6)))
+    };
     vec![
         ("acks", run.acks.to_string()),
+        ("commit quorum", or_dash(run.commit_quorum)),
         ("rate", rate(run.rate)),
         ("record size", counted(run.record_size, "byte")),
         ("partitions", run.partitions.to_string()),
@@ -34,6 +41,9 @@ pub(in crate::report) fn settings(run: &Run) -> Facts {
         ("transaction version", or_dash(run.transaction_version)),
         ("group", or_dash(tuning.group.then_some("KIP-848"))),
         ("fault", or_dash(run.fault.as_ref().map(|fault| fault.kind))),
+        ("fault delay", seconds(schedule.map(|schedule| schedule.delay_s))),
+        ("fault length", seconds(schedule.map(|schedule| schedule.length_s))),
+        ("fault latency", seconds(schedule.and_then(|schedule| schedule.latency_s))),
     ]
 }
 
@@ -63,6 +73,8 @@ pub(in crate::report) fn environment(report: &Report) -> Facts {
         ("disk", machine.disk()),
         ("bench", format!("Stave {}{build}", report.stave_version)),
     ];
+    let overrides = report.local_cluster.iter().flat_map(|site| &site.overrides);
+    facts.extend(overrides.map(|setting| ("override", setting.clone())));
     facts.extend(security(report).map(|security| ("security", security)));
     facts.extend((!report.brokers.is_empty()).then(|| ("brokers", brokers(&report.brokers))));
     for source in report.floor.iter().flat_map(|floor| &floor.profiles) {
@@ -101,11 +113,19 @@ fn host(address: &str) -> &str {
 
 pub(in crate::report) fn floor(report: &Report) -> Facts {
     let Some(floor) = &report.floor else { return Vec::new() };
-    let [whole, disk, network] = [floor.ack_all_us, floor.disk_write_us, floor.round_trip_us]
-        .map(|us| milliseconds(us as f64));
     let pace = floor.rate.map(|paced| format!(" at rate {}", rate(paced))).unwrap_or_default();
-    let parts = format!(
-        "{whole} ms for acks=all{pace}; a durable write takes {disk}, a round trip {network}"
+    let fact = |subject: &str, Terms { ack_all_us, disk_write_us, round_trip_us }| {
+        let [whole, disk, network] =
+            [ack_all_us, disk_write_us, round_trip_us].map(|us| milliseconds(us as f64));
+        format!(
+            "{whole} ms for {subject}{pace}; a durable write takes {disk}, a round trip {network}"
+        )
+    };
+    let has_majority = report.runs.iter().any(|run| run.quorum() == CommitQuorum::Majority);
+    let mut facts = vec![("floor", fact("acks=all", floor.isr))];
+    facts.extend(
+        floor.majority.filter(|_| has_majority).map(|terms| ("", fact("a majority", terms))),
     );
-    vec![("floor", parts), ("", floor.method.clone())]
+    facts.push(("", floor.method.clone()));
+    facts
 }

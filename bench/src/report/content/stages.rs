@@ -2,7 +2,7 @@
 
 use stave_protocol::stages::{CriticalPath, Stage, StageRow, Summary};
 
-use super::{count, listed, milliseconds, percent};
+use super::{count, milliseconds, percent, replicas};
 use crate::report::Run;
 use crate::report::block::{Block, row};
 
@@ -18,13 +18,6 @@ pub(in crate::report) fn critical_paths(run: &Run) -> Vec<Block> {
         rows.push([row![stage.names().1], cells.concat()].concat());
     }
     rows.push(row!["in the broker", count(paths[0].total_us), "", count(paths[1].total_us), ""]);
-    let [typical, slowest] = paths.map(|path| {
-        let last = path.last_replicas.iter().take(3);
-        listed(
-            last.map(|last| format!("broker {} ({})", last.broker, percent(last.share, 1.0))),
-            ", ",
-        )
-    });
     // The two ends time different things, records and requests, so this is only an estimate.
     let client_us = run.ack_latency_us.p50 as f64;
     let outside_us = (client_us - summary.total_p50_us).max(0.0);
@@ -33,8 +26,8 @@ pub(in crate::report) fn critical_paths(run: &Run) -> Vec<Block> {
         milliseconds(outside_us),
         percent(outside_us, client_us)
     );
-    let facts =
-        vec![("last, typical", typical), ("last, slowest", slowest), ("outside broker", outside)];
+    let mut facts = replicas::awaited(run, summary);
+    facts.push(("outside broker", outside));
     vec![Block::Table(rows), Block::Facts(facts)]
 }
 

@@ -15,6 +15,8 @@ const MARK: RGBColor = RGBColor(0xc0, 0x2f, 0x3c);
 /// Colours that colour-blind readers can tell apart too.
 const PALETTE: [u32; 8] =
     [0x0072b2, 0xe69f00, 0x009e73, 0xcc79a7, 0x56b4e9, 0xd55e00, 0x6a51a3, 0x8c8c2a];
+const REFERENCE_SHADES: [u32; 2] = [0x1c2430, 0x8a94a3];
+const BAND_OPACITY: f64 = 0.18;
 const TICKS_MAX: usize = 6;
 
 pub(super) struct Chart {
@@ -25,6 +27,14 @@ pub(super) struct Chart {
     pub(super) lines: Vec<Line>,
     /// Upright lines, each with a few letters.
     pub(super) marks: Vec<(f64, String)>,
+    pub(super) bands: Vec<Band>,
+}
+
+/// Stretches of the x axis that are shaded over the chart's whole height.
+pub(super) struct Band {
+    pub(super) name: String,
+    colour: u32,
+    pub(super) spans: Vec<Range<f64>>,
 }
 
 pub(super) struct Line {
@@ -56,9 +66,21 @@ impl Line {
         Self { name: name.to_string(), colour, dashed: false, width: 2, points }
     }
 
-    /// A reference level for the other lines.
-    pub(super) fn reference(self) -> Self {
-        Self { colour: 0x1c2430, dashed: true, ..self }
+    /// A reference level for the other lines, in the grey number `index`.
+    pub(super) fn reference(self, index: usize) -> Self {
+        Self {
+            colour: REFERENCE_SHADES[index % REFERENCE_SHADES.len()],
+            dashed: true,
+            width: 1,
+            ..self
+        }
+    }
+}
+
+impl Band {
+    /// In a pale shade of the palette's colour number `index`.
+    pub(super) fn new(name: String, index: usize, spans: Vec<Range<f64>>) -> Self {
+        Self { name, colour: PALETTE[index % PALETTE.len()], spans }
     }
 }
 
@@ -93,6 +115,19 @@ impl Axis {
         axis.ticks.retain(|tick| tick.fract() == 0.0);
         axis
     }
+
+    /// For lines whose heights are whole numbers on either side of zero.
+    pub(super) fn differences(lines: &[Line]) -> Self {
+        let (least, greatest) =
+            (heights(lines).fold(-1.0, f64::min), heights(lines).fold(1.0, f64::max));
+        let margin = 0.1 * (greatest - least);
+        let range = least - margin..greatest + margin;
+        let mut ticks = RangedCoordf64::from(range.clone()).key_points(TICKS_MAX);
+        ticks.retain(|tick| tick.fract() == 0.0);
+        let label =
+            |height: f64| format!("{}{}", if height < 0.0 { "−" } else { "" }, count(height.abs()));
+        Self { range, ticks, label }
+    }
 }
 
 impl Ranged for Axis {
@@ -126,7 +161,10 @@ impl Chart {
             figure {
                 figcaption {
                     b { (self.title) }
-                    @for line in &self.lines { (key(line.colour, &line.name)) }
+                    @for line in &self.lines {
+                        (styled_key(line.colour, if line.dashed { "dashed" } else { "solid" }, &line.name))
+                    }
+                    @for band in &self.bands { (styled_key(band.colour, "band", &band.name)) }
                 }
                 (PreEscaped(svg))
             }
@@ -148,6 +186,12 @@ impl Chart {
             .axis_style(RULE)
             .label_style(font.color(&INK))
             .draw()?;
+        for Band { colour, spans, .. } in &self.bands {
+            let corners =
+                |x: &Range<f64>| [(x.start, self.y.range.end), (x.end, self.y.range.start)];
+            let shade = rgb(*colour).mix(BAND_OPACITY).filled();
+            chart.draw_series(spans.iter().map(|span| Rectangle::new(corners(span), shade)))?;
+        }
         for (x, text) in &self.marks {
             let [foot, head] = [self.y.range.start, self.y.range.end].map(|y| (*x, y));
             chart.draw_series(LineSeries::new([foot, head], MARK.mix(0.6)))?;
@@ -155,15 +199,17 @@ impl Chart {
             chart.draw_series([EmptyElement::at(head) + text])?;
         }
         for line in &self.lines {
-            let [_, red, green, blue] = line.colour.to_be_bytes();
-            let colour = RGBColor(red, green, blue);
+            let colour = rgb(line.colour);
             for part in line.points.split(|(_, y)| !y.is_finite()).filter(|part| !part.is_empty()) {
                 let points = part.iter().copied();
                 match (part, line.dashed) {
                     (&[only], _) => chart.draw_series([Circle::new(only, 2, colour.filled())]),
-                    (_, true) => {
-                        chart.draw_series(DashedLineSeries::new(points, 5, 4, colour.into()))
-                    }
+                    (_, true) => chart.draw_series(DashedLineSeries::new(
+                        points,
+                        5,
+                        4,
+                        colour.stroke_width(line.width),
+                    )),
                     (_, false) => {
                         chart.draw_series(LineSeries::new(points, colour.stroke_width(line.width)))
                     }
@@ -174,13 +220,22 @@ impl Chart {
     }
 }
 
+fn rgb(colour: u32) -> RGBColor {
+    let [_, red, green, blue] = colour.to_be_bytes();
+    RGBColor(red, green, blue)
+}
+
 fn heights(lines: &[Line]) -> impl Iterator<Item = f64> {
     lines.iter().flat_map(|line| &line.points).map(|&(_, y)| y).filter(|y| y.is_finite())
 }
 
 /// One entry of a legend.
 pub(super) fn key(colour: u32, name: &str) -> Markup {
-    html! { span { i style=(format!("background:#{colour:06x}")) {} (name) } }
+    styled_key(colour, "solid", name)
+}
+
+fn styled_key(colour: u32, class: &str, name: &str) -> Markup {
+    html! { span { i class=(class) style=(format!("background:#{colour:06x}")) {} (name) } }
 }
 
 #[cfg(test)]
@@ -192,7 +247,15 @@ mod tests {
         let axis = Axis::up_to(1.0, |_| "<script>".to_owned());
         let (lines, marks) = (Vec::new(), vec![(0.5, "</svg><script>".to_owned())]);
         let title = String::new();
-        let chart = Chart { title, size: (200, 200), x: axis.clone(), y: axis, lines, marks };
+        let chart = Chart {
+            title,
+            size: (200, 200),
+            x: axis.clone(),
+            y: axis,
+            lines,
+            marks,
+            bands: Vec::new(),
+        };
         let svg = chart.render().into_string();
         assert!(svg.contains("&lt;/svg&gt;&lt;script&gt;") && !svg.contains("<script"), "{svg}");
     }

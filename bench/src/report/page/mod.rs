@@ -2,12 +2,15 @@
 
 mod chart;
 mod plots;
+mod replicas;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use stave_client::CommitQuorum;
 use stave_protocol::stages::{Stage, Summary};
 
 use super::block::Block;
 use super::content::{self, count, fault, milliseconds, ratio, run, setup, stages, sweep};
+use super::variant::Varied;
 use crate::report::{Report, Run};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
@@ -15,7 +18,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 pub(super) fn render(report: &Report) -> String {
     let title = match (&report.label, &report.runs[..]) {
         (Some(label), _) => label.clone(),
-        (None, [only]) => content::name(only),
+        (None, [only]) => content::name(only, Varied::default()),
         (None, runs) => format!("A sweep of {} runs", runs.len()),
     };
     let environment = setup::environment(report);
@@ -46,13 +49,14 @@ pub(super) fn render(report: &Report) -> String {
 
 fn many(report: &Report) -> Markup {
     let runs = report.groups.iter().map(|group| sweep::middle_run(report, group));
-    let curves = Vec::from_iter(runs.map(|run| (content::name(run), run)));
+    let varied = Varied::within([report]);
+    let curves = Vec::from_iter(runs.map(|run| (content::name(run, varied), run)));
     html! {
         section { h2 { "Results" } (all(sweep::table(report))) (all(sweep::capacity(report))) }
         section { h2 { "Latency" } (plots::percentiles(report, &curves, plots::WHOLE_WIDTH)) }
         @for (index, run) in report.runs.iter().enumerate() {
             details open[index == 0] {
-                summary { "Run " (index + 1) ": " (content::name(run)) }
+                summary { "Run " (index + 1) ": " (content::name(run, varied)) }
                 (one_run(report, run))
             }
         }
@@ -84,6 +88,9 @@ fn one_run(report: &Report, run: &Run) -> Markup {
                 h2 { "Stages" }
                 (stages::table(summary))
                 p { "Stages overlap and percentiles do not add up. A critical path does." }
+                @if run.quorum() == CommitQuorum::Majority {
+                    p { "A replica's stages count only for the writes that it flushed before their ack." }
+                }
             }
         }
         section { h2 { "Settings" } p { (setup::settings_line(run)) } }

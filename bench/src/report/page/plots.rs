@@ -1,13 +1,13 @@
 //! The page's charts: latency by percentile, and a run over time.
 
 use maud::{Markup, html};
-use stave_protocol::Offset;
+use stave_client::CommitQuorum;
 
 use super::chart::{Axis, Chart, Line};
+use super::replicas;
 use crate::latency::Interval;
 use crate::report::content::{fault, run};
 use crate::report::{Report, Run};
-use crate::watch::Sample;
 
 pub(super) const WHOLE_WIDTH: u32 = 1034;
 pub(super) const HALF_WIDTH: u32 = 492;
@@ -23,17 +23,23 @@ pub(super) fn percentiles(report: &Report, runs: &[(String, &Run)], width: u32) 
         Line::new(name, index, points)
     };
     let mut lines = Vec::from_iter(runs.iter().enumerate().map(curve));
-    let floor_us = runs.iter().find_map(|(_, run)| run::floor_us(run, report.floor.as_ref()));
-    lines.extend(floor_us.map(|us| {
-        Line::new("floor for acks=all", 0, [0.0, end].map(|x| (x, us.log10()))).reference()
-    }));
+    for (quorum, name) in [
+        (CommitQuorum::Isr, "floor for acks=all"),
+        (CommitQuorum::Majority, "floor for a majority"),
+    ] {
+        let mut under_it = runs.iter().filter(|(_, run)| run.quorum() == quorum);
+        let floor_us = under_it.find_map(|(_, run)| run::floor_us(run, report.floor.as_ref()));
+        lines.extend(floor_us.map(|us| {
+            Line::new(name, 0, [0.0, end].map(|x| (x, us.log10()))).reference(quorum as usize)
+        }));
+    }
     let ticks = [2_f64.log10()].into_iter().chain((1..=end as u32).map(f64::from)).collect();
     let label = |nines: f64| {
         format!("p{:.*}", (nines as usize).saturating_sub(2), 100.0 - 100.0 / 10_f64.powf(nines))
     };
     let (x, y) = (Axis { range: 0.0..end, ticks, label }, Axis::latency(&lines));
     let title = "by percentile".to_owned();
-    Chart { title, size: (width, 340), x, y, lines, marks: Vec::new() }.render()
+    Chart { title, size: (width, 340), x, y, lines, marks: Vec::new(), bands: Vec::new() }.render()
 }
 
 /// Charts over one axis of time, each with the fault's events by their numbers.
@@ -49,7 +55,7 @@ pub(super) fn timeline(run: &Run) -> Markup {
     let chart = |title: &str, height, lines: Vec<Line>, axis: fn(&[Line]) -> Axis| {
         let x = Axis::up_to(end_s, |at_s| format!("{} s", (at_s * 1e3).round() / 1e3));
         let (title, size, marks) = (title.to_owned(), (WHOLE_WIDTH, height), marks.clone());
-        Chart { title, size, x, y: axis(&lines), lines, marks }.render()
+        Chart { title, size, x, y: axis(&lines), lines, marks, bands: Vec::new() }
     };
     let measured = |name, index, height: fn(&Interval) -> f64| {
         let point = |one: &Interval| (one.at_s + one.length_s / 2.0, height(one));
@@ -62,29 +68,16 @@ pub(super) fn timeline(run: &Run) -> Markup {
     ];
     let throughput = vec![measured("acknowledged", 2, |one| one.acked as f64 / one.length_s)];
     let isr = samples.iter().map(|sample| (sample.at_s, sample.isr.len() as f64));
+    let lags = Some(replicas::lines(&samples)).filter(|lines| !lines.is_empty()).map(|lines| {
+        let bands = replicas::out_of_isr(&samples);
+        Chart { bands, ..chart("LEO less HW in partition 0", 190, lines, Axis::differences) }
+    });
     html! {
-        (chart("ack latency", 170, latency, Axis::latency))
-        (chart("records a second", 110, throughput, Axis::counts))
-        @if samples.iter().any(|sample| !sample.replicas.is_empty()) {
-            (chart("offsets of partition 0", 170, offsets(&samples), Axis::counts))
-        }
+        (chart("ack latency", 170, latency, Axis::latency).render())
+        (chart("records a second", 110, throughput, Axis::counts).render())
+        @if let Some(lags) = lags { (lags.render()) }
         @if !samples.is_empty() {
-            (chart("ISR of partition 0", 90, vec![Line::new("replicas", 6, isr)], Axis::counts))
+            (chart("ISR of partition 0", 90, vec![Line::new("replicas", 6, isr)], Axis::counts).render())
         }
     }
-}
-
-/// A line has a gap where its broker did not answer.
-fn offsets(samples: &[&Sample]) -> Vec<Line> {
-    let line = |name: String, index, offset: &dyn Fn(&Sample) -> Option<Offset>| {
-        let height = |sample| offset(sample).map_or(f64::NAN, |offset| offset.0 as f64);
-        Line::new(name, index, samples.iter().map(|&sample| (sample.at_s, height(sample))))
-    };
-    let ends = fault::brokers(samples).into_iter().enumerate().map(|(index, broker)| {
-        let end = |sample: &Sample| fault::log_end(sample, broker);
-        // Replicas mostly agree, so each line is thinner than the one that it covers.
-        let width = [9, 5].get(index).copied().unwrap_or(2);
-        Line { width, ..line(format!("LEO of broker {broker}"), index, &end) }
-    });
-    ends.chain([line("HW".to_owned(), 0, &|sample| sample.high_watermark).reference()]).collect()
 }

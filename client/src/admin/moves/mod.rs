@@ -18,7 +18,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::{
     self, AlterPartitionReassignmentsRequest, DescribeLogDirsRequest,
-    ListPartitionReassignmentsRequest,
+    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 pub use plans::Goal;
 use serde::Serialize;
@@ -115,22 +115,13 @@ impl Admin {
     /// The reassignments in progress, without the sizes that [`Self::measure`] fills in.
     fn running_moves(&mut self) -> Result<Vec<Move>, Error> {
         let request = ListPartitionReassignmentsRequest::default().with_topics(None);
-        let listed = self.ask(&request, |response| {
-            ClientError::check(response.error_code, response.error_message.as_deref())?;
-            Ok(response.topics)
-        });
-        let topics = listed.map_err(|error| failed("cannot list the moves", &error))?;
-        let moves = topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|one| {
-                let without = |others: &[messages::BrokerId]| {
-                    let rest = one.replicas.iter().filter(|id| !others.contains(id));
-                    Vec::from_iter(rest.map(|id| BrokerId(id.0)))
-                };
-                let (from, to) = (without(&one.adding_replicas), without(&one.removing_replicas));
-                Move { running: true, ..Move::new(&topic.name, one.partition_index, &from, &to) }
-            })
-        });
-        Ok(moves.collect())
+        self.ask(&request, listed_moves).map_err(|error| failed("cannot list the moves", &error))
+    }
+
+    /// The same, for a description that can do without them.
+    pub(super) fn survey_moves(&mut self) -> Vec<Move> {
+        let request = ListPartitionReassignmentsRequest::default().with_topics(None);
+        self.ask_once(&request).and_then(|response| listed_moves(response).ok()).unwrap_or_default()
     }
 
     /// Fills in the sizes, as far as brokers answer, and who is down.
@@ -227,4 +218,19 @@ impl Admin {
         };
         Ok(moves.iter().find(|one| replicas(one).is_some_and(|replicas| *replicas != one.to)))
     }
+}
+
+fn listed_moves(response: ListPartitionReassignmentsResponse) -> Result<Vec<Move>, ClientError> {
+    ClientError::check(response.error_code, response.error_message.as_deref())?;
+    let moves = response.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|one| {
+            let without = |others: &[messages::BrokerId]| {
+                let rest = one.replicas.iter().filter(|id| !others.contains(id));
+                Vec::from_iter(rest.map(|id| BrokerId(id.0)))
+            };
+            let (from, to) = (without(&one.adding_replicas), without(&one.removing_replicas));
+            Move { running: true, ..Move::new(&topic.name, one.partition_index, &from, &to) }
+        })
+    });
+    Ok(moves.collect())
 }

@@ -1,6 +1,8 @@
 //! `stave bench` measures, verifies and reports.
 
 mod coordinated;
+mod quorums;
+mod shapes;
 mod sweeps;
 
 use std::fs;
@@ -14,6 +16,8 @@ use stave_bench::{DataDirectory, Port};
 use crate::harness::client::{Client, numbered};
 use crate::harness::command::{Exit, Job, assert_nothing_left, brokers_under, run, scratch, stave};
 use crate::harness::{Cluster, eventually, until};
+
+const BRIEF: &str = "--rate 200 --duration 300ms --warm-up 0s";
 
 /// A running `stave bench --json`.
 pub(crate) struct Bench {
@@ -229,6 +233,19 @@ fn an_impossible_run_is_refused_before_anything_starts() {
         ("--topic-config min.insync.replicas=4", "min.insync.replicas"),
         ("--topic-config max.message.bytes=500", "max.message.bytes"),
         ("--topic-config cleanup.policy=compact", "compacted"),
+        ("--acks all,1 --idempotence off,on", "idempotence needs acks=all"),
+        ("--commit-quorum isr --topic-config commit.quorum=isr", "both set commit.quorum"),
+        ("--brokers 0", "--brokers"),
+        ("--brokers 10", "--brokers"),
+        ("--brokers 2 --replication-factor 3", "3 replicas"),
+        ("--override =1", "not the name of a setting"),
+        ("--override node.id=7", "cannot set node.id"),
+        ("--fault pause-leader --brokers 2", "a controller"),
+        ("--fault pause-follower --brokers 1", "a follower"),
+        ("--fault pause-leader --fault-delay 10s", "end before the fault"),
+        ("--fault pause-leader --fault-length 0s", "--fault-length"),
+        ("--fault kill-leader --fault-latency 1s", "only for slow-follower"),
+        ("--fault slow-follower --fault-latency 2h", "--fault-latency"),
         ("--json missing/report.json", "missing/report.json"),
         ("--data-dir missing", "missing"),
         ("--data-dir /dev/shm", "tmpfs"),
@@ -246,6 +263,9 @@ fn an_impossible_run_is_refused_before_anything_starts() {
         "--duration soon",
         "--compression rar",
         "--topic-config x",
+        "--commit-quorum most",
+        "--override x",
+        "--fault-length 1s",
     ] {
         assert_eq!(run(&mut stave(&format!("bench {arguments}"))).code, Some(2), "{arguments}");
     }
@@ -257,6 +277,10 @@ fn an_address_with_no_broker_behind_it_is_refused() {
     let port = Port::reserve(None).unwrap();
     let mut bench = stave(&format!("bench --bootstrap-server {}", port.address()));
     run(&mut bench).assert_refused("nothing listens there");
+    for local_only in ["--brokers 3", "--override num.shards=1"] {
+        let line = format!("bench --bootstrap-server {} {local_only}", port.address());
+        assert_eq!(run(&mut stave(&line)).code, Some(2), "{line}");
+    }
 
     let listener = TcpListener::bind(port.address()).unwrap();
     let job = Job::start(&mut bench);

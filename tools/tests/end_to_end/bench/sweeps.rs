@@ -7,8 +7,6 @@ use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
 
 use super::*;
 
-const BRIEF: &str = "--rate 200 --duration 300ms --warm-up 0s";
-
 fn topics_in(exit: &Exit) -> Vec<&str> {
     let words = exit.stderr.split([' ', ':']);
     words.filter(|word| word.starts_with("stave-bench-")).collect()

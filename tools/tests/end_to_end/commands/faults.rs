@@ -170,3 +170,21 @@ fn a_broker_with_no_controller_does_not_pass_its_metadata_for_health() {
     cluster.restart(1, &[]).unwrap();
     await_metrics(&metrics, &[("stave_ready", 1.0), ("stave_offline_partitions", 0.0)]);
 }
+
+#[test]
+fn one_replica_of_three_is_under_the_minimum_isr_only_in_a_majority_topic() {
+    let shape = ClusterOptions { brokers: 3, non_voters: 2, ..ClusterOptions::default() };
+    let mut cluster = Cluster::shaped(shape, &["min.insync.replicas=1"]);
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
+    let [_, majority] = ["isr", "majority"]
+        .map(|quorum| client.topic_on(&[&[1, 2, 3]], &[("commit.quorum", quorum)]));
+    cluster.kill(&[2, 3]).unwrap();
+    operator.await_json("topic describe --under-replicated-partitions", |result| {
+        let topics = result["topics"].as_array().unwrap();
+        topics.len() == 2 && topics.iter().all(|topic| topic["partitions"][0]["isr"] == json!([1]))
+    });
+    operator.await_json("topic describe --under-min-isr-partitions", |result| {
+        column(&result["topics"], "name") == json!([majority])
+    });
+    operator.await_json("cluster describe", |result| result["under_min_isr_partitions"] == 1);
+}

@@ -77,3 +77,25 @@ fn a_topic_that_is_unknown_or_impossible_is_refused_and_not_created() {
     assert!(!exit.stderr.contains('\x1b'));
     assert!(!cluster.client().topic_names().contains(&name));
 }
+
+#[test]
+fn a_topics_commit_quorum_is_shown_and_noted_where_it_gains_nothing() {
+    let cluster = Cluster::shared();
+    let (operator, name) = (Operator::of(&cluster), fresh_name());
+    let is_noted = |line: String| {
+        let exit = operator.run(&line);
+        assert_eq!(exit.code, Some(0), "{exit:#?}");
+        exit.stderr.contains("note: commit.quorum=majority gains nothing")
+    };
+    let majority = "--config commit.quorum=majority";
+    assert!(is_noted(format!("topic create {} --replication-factor 2 {majority}", fresh_name())));
+    assert!(!is_noted(format!("topic create {name} --replication-factor 3")));
+    let describe = format!("topic describe {name}");
+    operator.await_json(&describe, |result| result["topics"][0]["commit_quorum"] == "isr");
+
+    assert!(!is_noted(format!("topic alter {name} {majority} --config min.insync.replicas=1")));
+    until("it is shown", || {
+        operator.text(&describe).contains("commit quorum majority, minimum ISR 2")
+    });
+    assert!(is_noted(format!("topic alter {name} --config min.insync.replicas=3")));
+}

@@ -69,6 +69,15 @@ fn acknowledge_all(producer: &mut Producer, now_ns: u64) {
     }
 }
 
+#[test]
+fn a_broker_is_overdue_well_before_its_request_times_out_unless_it_throttles() {
+    let (mut producer, _) = with_five_in_flight();
+    assert_eq!(producer.router.overdue_brokers(100 * MS), []);
+    assert_eq!(producer.router.overdue_brokers(1000 * MS), [FIRST]);
+    producer.router.handle_throttle(FIRST, 900 * MS);
+    assert_eq!(producer.router.overdue_brokers(1000 * MS), []);
+}
+
 /// One partition at a record a millisecond, with the records of 1 to 5 ms in flight.
 fn with_five_in_flight() -> (Producer, Vec<Request>) {
     let (mut producer, _) = producer(&Workload::example("1000", 1));
