@@ -50,8 +50,8 @@ pub(crate) struct Pull {
     pub(crate) disk_healthy: bool,
     /// The first offset that has not been sent.
     pub(crate) next: Offset,
-    /// The leader's LEO when the pull began, or when a throttle last held it back. A follower that
-    /// has not reached this is reading a backlog.
+    /// The leader's LEO when the pull began, when the follower left the ISR, or when a throttle last
+    /// held it back. A follower that has not reached this is reading a backlog.
     pub(crate) backlog_end: Offset,
 }
 
@@ -106,6 +106,12 @@ impl Leader {
 
     pub(crate) fn follower(&mut self, broker: BrokerId) -> Option<&mut Progress> {
         self.followers.iter_mut().find(|follower| follower.broker == broker)
+    }
+
+    /// A follower that has left the ISR must read up to the present `end` before HW waits for it again.
+    pub(crate) fn left_isr(&mut self, broker: BrokerId, end: Offset) {
+        let pull = self.follower(broker).and_then(|follower| follower.pull.as_mut());
+        pull.into_iter().for_each(|pull| pull.backlog_end = end);
     }
 
     pub(crate) fn appended(&mut self, end: Offset, now: Duration) {

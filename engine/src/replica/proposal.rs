@@ -58,7 +58,9 @@ impl Leader {
         let in_sync = || self.followers.iter().filter(|one| self.is_in_sync(one, context));
         if !context.disk_healthy {
             let able = in_sync().filter(|one| one.eligible_pull(context.members).is_some());
-            let successors = Vec::from_iter(able.map(|one| one.broker).filter(was_in));
+            // With slack, a newcomer may be needed, and the proposal waits until it has caught up.
+            let may_succeed = |broker: &BrokerId| state.slack > 0 || was_in(broker);
+            let successors = Vec::from_iter(able.map(|one| one.broker).filter(may_succeed));
             // With slack, fewer would have to be polled, and this replica might win again.
             if successors.len() >= if state.slack == 0 { 1 } else { min_isr } {
                 return (successors, 0);
@@ -86,9 +88,11 @@ impl Leader {
                     && follower.deleted >= context.deleted_before
             })
         };
+        // A follower that has not joined the epoch holds HW back, however long its log is.
+        let end = follower.counted_end().or(follower.durable_end.min(Some(context.high_watermark)));
         (context.state.isr.contains(&follower.broker) || may_join())
             && follower.pull.as_ref().is_none_or(|pull| pull.disk_healthy)
-            && (is_stopped || !self.appends.is_lagging(follower.durable_end, context.now))
+            && (is_stopped || !self.appends.is_lagging(end, context.now))
     }
 
     /// A new leader's HW can be below records that its predecessor acknowledged.

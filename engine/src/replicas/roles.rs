@@ -91,11 +91,13 @@ impl ReplicaManager {
                 return self.review(partition, now);
             }
             Some(mut old) if old.state.leader_epoch == state.leader_epoch => {
-                if let Role::Leader(leader) = &mut old.role
-                    && old.state.slack == 0
-                {
-                    let left = old.state.isr.iter().filter(|broker| !state.isr.contains(broker));
-                    left.for_each(|&broker| leader.traces.left_isr(broker));
+                if let Role::Leader(leader) = &mut old.role {
+                    for &broker in old.state.isr.iter().filter(|one| !state.isr.contains(one)) {
+                        leader.left_isr(broker, self.store.get(partition).log.end);
+                        if old.state.slack == 0 {
+                            leader.traces.left_isr(broker);
+                        }
+                    }
                 }
                 Replica { state, config, ..old }
             }

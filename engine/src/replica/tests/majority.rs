@@ -143,6 +143,44 @@ fn a_leader_with_a_bad_disk_resigns_only_to_replicas_that_have_every_committed_r
 }
 
 #[test]
+fn a_leader_whose_disk_has_stalled_resigns_to_a_follower_that_is_returning() {
+    let mut scene = Scene::with_slack();
+    scene.append(10);
+    scene.unflushed_from = Some(Offset(10));
+    [2, 3].into_iter().for_each(|broker| scene.report(broker, 20));
+    assert_eq!(scene.decide(), (20, None));
+    scene.fence(3);
+    scene.disk_healthy = false;
+    assert_eq!(scene.decide(), (20, None));
+    scene.members.get_mut(&BrokerId(3)).unwrap().eligible = true;
+    assert_eq!((scene.decide().1, scene.proposed_slack), (Some(vec![2, 3]), Some(0)));
+}
+
+#[test]
+fn a_follower_that_never_joins_leaves_the_isr_of_an_idle_partition() {
+    let mut scene = Scene::elected_at(10, &[1, 2, 3]);
+    [2, 3].into_iter().for_each(|broker| scene.report(broker, 10));
+    scene.leader.follower(BrokerId(3)).unwrap().has_joined = false;
+    assert_eq!(scene.decide(), (0, None));
+    scene.now += LAG_MAX * 2;
+    assert_eq!(scene.decide(), (0, Some(vec![1, 2])));
+}
+
+#[test]
+fn hw_does_not_wait_for_the_backlog_of_a_follower_that_was_just_left_out() {
+    let mut scene = Scene::with_slack();
+    scene.append(10);
+    scene.report(2, 20);
+    assert_eq!(scene.decide(), (20, None));
+    (scene.commit_quorum, scene.state.slack) = (CommitQuorum::Isr, 0);
+    scene.leader.left_isr(BrokerId(3), scene.end);
+    scene.commit_isr(&[1, 2]);
+    scene.append(10);
+    scene.report(2, 30);
+    assert_eq!(scene.decide(), (30, None));
+}
+
+#[test]
 fn a_minimum_of_all_replicas_leaves_no_slack() {
     let mut scene = Scene::with_slack();
     scene.min_isr = 3;

@@ -12,7 +12,7 @@ use tokio::time::MissedTickBehavior;
 use super::now;
 use super::watching::watch_brokers;
 use crate::cluster::controller::{Controller, ControllerConfig};
-use crate::cluster::raft::{Call, Leader, Quorum};
+use crate::cluster::raft::{Calls, Leader, Quorum};
 use crate::config::Config;
 use crate::metadata::{Format, Image};
 
@@ -25,11 +25,7 @@ const UPGRADE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const FOUNDING_FORMAT_WAIT: Duration = Duration::from_secs(3);
 const QUEUED_DEATHS_MAX: usize = 256;
 
-pub(super) async fn serve(
-    config: &Config,
-    quorum: &Quorum,
-    mut calls: mpsc::Receiver<Call>,
-) -> Infallible {
+pub(super) async fn serve(config: &Config, quorum: &Quorum, mut calls: Calls) -> Infallible {
     let (mut leaders, mut predecessor) = (quorum.leaders(), None);
     loop {
         let leader = leaders.borrow_and_update().clone();
@@ -41,7 +37,7 @@ pub(super) async fn serve(
                 tokio::time::sleep(TAKEOVER_RETRY_DELAY).await;
             } else {
                 // Dropping a call tells its sender to look elsewhere.
-                drop(calls.recv().await);
+                drop(calls.next().await);
             }
         };
         tokio::select! {
@@ -56,12 +52,11 @@ pub(super) async fn serve(
 async fn lead(
     config: &Config,
     quorum: &Quorum,
-    calls: &mut mpsc::Receiver<Call>,
+    calls: &mut Calls,
     predecessor: &mut Option<BrokerId>,
 ) {
     let Some(image) = quorum.latest().await else {
-        while calls.try_recv().is_ok() {}
-        return;
+        return calls.drop_all();
     };
     let founding = quorum.identity().founding().expect("a member knows its founding");
     // Format 1 has no cluster clock, so a new cluster leaves it before any broker registers.
@@ -93,7 +88,7 @@ async fn lead(
             commit.set(quorum.commit(change).fuse());
         }
         tokio::select! {
-            Some((request, reply)) = calls.recv() => {
+            Some((request, reply)) = calls.next() => {
                 controller.handle(reply, request, now());
             }
             _ = ticks.tick() => {

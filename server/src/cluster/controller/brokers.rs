@@ -176,9 +176,13 @@ impl Sessions {
         let session = self.live.entry(id).or_insert(Session::new(now));
         (session.heard_at, session.seen) = (now, session.seen.max(seen));
         self.behind.retain(|&broker, &mut version| broker != id || seen < version);
-        // An unsteady leader is better than none.
+        // An unsteady leader is better than none. But a partition with one replica is offline whenever
+        // its broker is fenced, and would make every probation void.
+        let image = draft.image();
+        let is_replicated =
+            |id| image.partition(id).is_some_and(|it| it.1.state.replicas.len() > 1);
         let must_wait = self.probation.note_heartbeat(id, now)
-            && draft.reports().offline_on(draft.image(), id).next().is_none();
+            && !draft.reports().offline_on(image, id).any(is_replicated);
         if activate
             && status == BrokerStatus::Fenced
             && !must_wait
@@ -248,6 +252,7 @@ impl Sessions {
     pub(super) fn expire(&mut self, draft: &mut Draft, now: Instant) {
         let gap = now.saturating_duration_since(self.checked_at);
         self.checked_at = now;
+        self.allow_for_own_network(now);
         let latest = self.live.values().map(|one| one.seen).max().unwrap_or(0);
         let mut expired = Vec::new();
         for (&id, session) in &mut self.live {
@@ -271,6 +276,16 @@ impl Sessions {
             }
         }
         self.fence(draft, expired);
+    }
+
+    /// If most brokers fall silent together, the fault is probably in the controller's own network. They
+    /// then get the long timeout, until their next heartbeats name a shorter one again.
+    fn allow_for_own_network(&mut self, now: Instant) {
+        let is_late = |one: &Session| one.timeout.is_some_and(|it| now >= one.heard_at + it / 2);
+        let late = self.live.values().filter(|one| is_late(one)).count();
+        if late >= 2 && 2 * late > self.live.len() {
+            self.live.values_mut().filter(|one| is_late(one)).for_each(|one| one.timeout = None);
+        }
     }
 
     /// Fences the brokers in one step, so that all which leave an ISR together stay in the ELR.

@@ -167,6 +167,7 @@ fn advance_reassignment(old: &Partition, topic: &Topic) -> Option<Partition> {
     state.leader_epoch.0 += i32::from(loses_any);
     state.partition_epoch.0 += 1;
     new.reassignment.take_if(|_| is_over);
+    new.planned.take_if(|_| new.state.leader != old.state.leader);
     if new.state.slack == 0 && new.state.isr.len() >= new.min_isr(topic) {
         new.state.eligible.clear();
     }

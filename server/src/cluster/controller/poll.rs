@@ -10,7 +10,7 @@
 
 use stave_protocol::{BrokerId, PartitionId};
 
-use super::candidates::{Choice, ElectionContext, active, first_greatest};
+use super::candidates::{Choice, ElectionContext, Unclean, active, first_greatest};
 
 pub(super) fn choose(
     id: PartitionId,
@@ -18,7 +18,7 @@ pub(super) fn choose(
     eligible: &[BrokerId],
     context: ElectionContext<'_>,
 ) -> Choice {
-    let ElectionContext { image, reports, .. } = context;
+    let ElectionContext { image, reports, unclean, .. } = context;
     let end = |broker| reports.report(id, broker).map(|report| report.end);
     let rank = |broker| reports.report(id, broker).map(|it| (it.end, it.start, it.disk_healthy));
     let present = active(eligible, context);
@@ -28,9 +28,14 @@ pub(super) fn choose(
     let answers = Vec::from_iter(eligible.iter().copied().filter(is_no_higher));
     let trusted = answers.iter().filter(|&&broker| reports.stayed_up(id, broker)).count();
     let (slack, is_complete) = (usize::from(slack), answers.len() == eligible.len());
+    // While enough replicas are active for a poll, only an operator ends the wait for their answers.
+    let may_succeed = present.len() > slack && unclean != Unclean::Forced;
+    let is_awaited = |&broker: &BrokerId| {
+        (may_succeed && end(broker).is_none()) || reports.expects_report(image, id, broker)
+    };
     if trusted > slack || answers.len() > slack + usize::from(!is_complete) {
         Choice::Clean(best)
-    } else if present.iter().any(|&broker| reports.expects_report(image, id, broker)) {
+    } else if present.iter().any(is_awaited) {
         Choice::Deferred
     } else {
         Choice::Nobody

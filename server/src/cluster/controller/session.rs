@@ -235,7 +235,12 @@ impl BrokerSession {
         if now < self.send_at {
             return None;
         }
-        let answer_wait = ANSWER_WAIT.min(self.config.fixed_timeout.unwrap_or(Duration::MAX) / 2);
+        // One lost heartbeat must not end the session. The retry waits longer, in case the first was
+        // only slow.
+        let is_first_try = self.accepted_at >= Some(self.sent_at) && self.format >= Format::V2;
+        let timeout = self.round_trip().filter(|_| is_first_try).map(|it| self.config.timeout(it));
+        let timeout = timeout.or(self.config.fixed_timeout).unwrap_or(Duration::MAX);
+        let answer_wait = ANSWER_WAIT.min(timeout / 2);
         (self.sent_at, self.send_at) = (now, now + self.config.heartbeat_interval.max(answer_wait));
         let broker = self.registration.broker;
         Some(match (self.state, self.step()) {

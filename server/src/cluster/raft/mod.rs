@@ -5,6 +5,7 @@
 //! with a random id. A cluster gets its first when it forms, and a new one from `stave recover`.
 
 mod admission;
+mod calls;
 mod discovery;
 mod elections;
 mod host;
@@ -30,6 +31,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use calls::Caller;
+pub(crate) use calls::Calls;
 pub(crate) use discovery::find_voters;
 #[cfg(test)]
 pub(crate) use host::Duplex;
@@ -49,7 +52,7 @@ use stave_protocol::{BrokerId, Problem};
 use store::StateMachine;
 pub(crate) use store::{Store, read_metadata};
 use timers::Timers;
-use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -64,7 +67,6 @@ use crate::net::Address;
 pub(crate) const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 128;
 const RETRY_BACKOFF_MAX: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const QUEUED_CALLS_MAX: usize = 1024;
 const CONNECTIONS_TO_CONTROLLER_MAX: usize = 16;
 
 /// A member of the group. A node whose disk is empty, or is an older copy, has forgotten votes and
@@ -149,9 +151,6 @@ impl StopReason {
     }
 }
 
-/// A request for the controller on this node. Dropping it answers `NotController`.
-pub(crate) type Call = (Request, oneshot::Sender<Answer>);
-
 /// One term's leader, which is the controller.
 #[derive(Clone)]
 pub(crate) struct Leader {
@@ -184,7 +183,7 @@ pub(crate) struct Quorum {
     flush_time: watch::Receiver<Duration>,
     images: watch::Receiver<Arc<Image>>,
     leader: watch::Sender<Option<Leader>>,
-    calls: mpsc::Sender<Call>,
+    controller: Caller,
 
     timers: std::sync::Mutex<Timers>,
     /// Wakes the timer task after an event that may bring a deadline forward.
@@ -205,7 +204,7 @@ impl Quorum {
     pub(crate) async fn start(
         identity: Arc<Identity>,
         store: Store,
-    ) -> Result<(Self, mpsc::Receiver<Call>), Problem> {
+    ) -> Result<(Self, Calls), Problem> {
         let Store { log, machine, flush_time, writer } = store;
         let (images, reader) = (machine.images(), log.reader());
         let (config, network) = (raft_config(identity.timeouts), Network::new(identity.clone()));
@@ -219,7 +218,7 @@ impl Quorum {
         let metrics = raft.server_metrics().borrow_watched().clone();
         let (term, role) = (metrics.vote.leader_id.term, elections::role(&metrics));
         let timers = Timers::new(identity.timeouts, seed, term, role, Instant::now());
-        let (calls, receiver) = mpsc::channel(QUEUED_CALLS_MAX);
+        let (controller, calls) = calls::queues();
         let quorum = Self {
             raft,
             identity,
@@ -229,7 +228,7 @@ impl Quorum {
             flush_time,
             images,
             leader: watch::Sender::new(None),
-            calls,
+            controller,
             timers: timers.into(),
             wake_timers: Notify::new(),
             joined: watch::Sender::new(false),
@@ -239,7 +238,7 @@ impl Quorum {
             probed_peers: std::sync::Mutex::default(),
             changing_members: Mutex::new(()),
         };
-        Ok((quorum, receiver))
+        Ok((quorum, calls))
     }
 
     /// Joins the group and takes part in it, until this member must stop.
@@ -340,13 +339,6 @@ impl Quorum {
             reply = peer.call(message, CALL_TIMEOUT) => reply.ok(),
             _ = leaders.changed() => None,
         }
-    }
-
-    async fn ask_here(&self, request: Request) -> Answer {
-        let (reply, answer) = oneshot::channel();
-        // A call that finds no receiver is dropped, which answers it.
-        let _ = self.calls.send((request, reply)).await;
-        answer.await.unwrap_or(Answer::NotController)
     }
 
     /// Stops Raft, and waits for the log's last write.

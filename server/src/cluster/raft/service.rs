@@ -76,7 +76,7 @@ impl Quorum {
             }
             (Message::Raft(target, rpc), Some(founding)) => self.raft(founding, target, rpc).await,
             (Message::Controller(request), _) if ours => {
-                Ok(Reply::Controller(self.ask_here(request).await))
+                Ok(Reply::Controller(self.controller.ask(request).await))
             }
             (Message::Status, _) if ours => Ok(Reply::Status(self.own_status().await)),
             (Message::Dismiss(node), _) if ours => {

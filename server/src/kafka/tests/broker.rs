@@ -15,9 +15,7 @@ use kafka_protocol::ResponseError as Code;
 use stave_engine::{
     BrokerInfo, DirectDisk, Engine, MetadataUpdate, Moment, PartitionState, Recovered, Reserve,
 };
-use stave_protocol::{
-    BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardId, TopicId,
-};
+use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardId, TopicId};
 use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
 use uuid::Uuid;

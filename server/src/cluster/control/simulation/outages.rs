@@ -104,14 +104,13 @@ impl World {
         let is_fenced =
             async || !self.machines[&node].is_broker || self.ledger.borrow().fenced.contains(&node);
         self.expect("the broker is fenced", self.limit(ms(1800), 40), is_fenced).await;
-        self.ledger.borrow_mut().fenced.remove(&node);
-        self.expect_none_fenced(self.limit(ms(1500), 10)).await;
+        self.expect_none_fenced_but(Some(node), self.limit(ms(1500), 10)).await;
     }
 
-    pub(super) async fn expect_none_fenced(&self, time: Duration) {
+    pub(super) async fn expect_none_fenced_but(&self, failed: Option<BrokerId>, time: Duration) {
         sleep(time).await;
         let fenced = &self.ledger.borrow().fenced;
-        assert!(fenced.is_empty(), "healthy brokers were fenced: {fenced:?}");
+        assert!(fenced.iter().all(|&one| Some(one) == failed), "{fenced:?} were fenced");
     }
 
     /// The controller's heartbeats still arrive, but no broker can reach it.

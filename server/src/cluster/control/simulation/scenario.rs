@@ -111,7 +111,7 @@ impl World {
                 self.change_delays();
                 self.ledger.borrow_mut().fenced.clear();
                 // The timers take two probes to follow.
-                self.expect_none_fenced(ms(3000)).await;
+                self.expect_none_fenced_but(None, ms(3000)).await;
                 self.settle().await;
             }
             let clients = spawn_local(self.clone().run_clients());

@@ -118,12 +118,43 @@ fn a_broker_that_is_paused_most_of_the_time_stays_fenced_until_it_runs_steadily(
 }
 
 #[test]
-fn an_offline_partition_does_not_wait_for_a_probation() {
+fn a_probation_gives_way_only_to_an_offline_partition_with_several_replicas() {
+    for replicas in [&[2][..], &[2, 3]] {
+        let mut scene = Scene::new(Format::V2, None, DEFAULTS);
+        scene.cluster.start(3);
+        scene.pass(ms(500), true);
+        scene.cluster.partition_on(replicas, &[]);
+        scene.cluster.end_processes(&[3]);
+        let mut returns = || (scene.pass(ms(5700), false), scene.pass(ms(300), true)).1 >= ms(200);
+        assert_eq!([returns(), returns()], [true, replicas.len() > 1]);
+    }
+}
+
+#[test]
+fn one_lost_heartbeat_fences_nobody() {
     let mut scene = Scene::new(Format::V2, None, DEFAULTS);
-    scene.pass(ms(500), true);
-    scene.cluster.partition_on(&[2], &[]);
-    for _ in 0..3 {
-        scene.pass(ms(5700), false);
-        assert!(scene.pass(ms(300), true) >= ms(200));
+    scene.pass(ms(1000), true);
+    while scene.session.poll_request(scene.cluster.now).is_none() {
+        scene.step(false);
+    }
+    assert_eq!(scene.pass(ms(5000), true), ms(5000));
+}
+
+#[test]
+fn a_controller_that_hears_few_brokers_waits_long_before_it_fences_the_rest() {
+    for (silent, is_fenced) in [(&[3][..], true), (&[2, 3], false)] {
+        let mut cluster =
+            Cluster::with(3, ControllerConfig { session_timeout: None, ..settings() });
+        for step in 0..60 {
+            cluster.now += STEP;
+            for id in (1..=3).filter(|id| step == 0 || !silent.contains(id)) {
+                let (broker, epoch) = (BrokerId(id), cluster.epoch(id));
+                let beat = Heartbeat { broker, epoch, activate: false, seen: 0 };
+                cluster.ask(Request::TimedHeartbeat(beat, ms(1200)));
+            }
+            cluster.controller.tick(cluster.now);
+            cluster.commit();
+        }
+        assert_eq!(cluster.image.is_active(BrokerId(3)), !is_fenced);
     }
 }

@@ -6,6 +6,7 @@ use stave_protocol::LeaderEpoch;
 use super::admin::{alteration, set};
 use super::outages::cluster_in;
 use super::*;
+use crate::cluster::controller::balance::RETRY_DELAY;
 use crate::cluster::controller::brokers::SLACK_WAIT_MAX;
 use crate::metadata::{InFormat, PlannedChange};
 
@@ -149,6 +150,8 @@ fn an_unclean_election_waits_for_a_poll_that_could_succeed() {
     let (mut cluster, id) = polled(true);
     cluster.answer(2, id, 0, 10);
     assert_eq!((cluster.force_election(id), cluster.roles(id).0), (Answer::NotController, None));
+    cluster.pass(10 * SESSION);
+    assert_eq!(cluster.roles(id).0, None, "broker 3 is active, and may yet answer");
     cluster.end_processes(&[3]);
     cluster.pass(3 * SESSION);
     assert_eq!((cluster.roles(id), cluster.slack(id)), ((Some(2), vec![2], vec![]), 0));
@@ -170,6 +173,32 @@ fn a_preferred_election_waits_for_slack_0_and_is_dropped_if_that_leaves_the_repl
         cluster.propose_slack(id, isr, 0);
         assert_eq!((cluster.roles(id).0, cluster.partition(id).planned), (Some(leader), None));
     }
+}
+
+#[test]
+fn a_preferred_leader_that_was_too_slow_is_not_soon_tried_again() {
+    let (mut cluster, id) = polled(false);
+    [2, 3].into_iter().for_each(|broker| cluster.answer(broker, id, 0, 10));
+    cluster.start(1);
+    cluster.fail_over(ControllerConfig { leader_balance_interval: Some(SESSION), ..settings() });
+    let is_planned_within = |cluster: &mut Cluster, time| {
+        cluster.propose_slack(id, &[2, 3], 0);
+        cluster.propose_slack(id, &[1, 2, 3], 1);
+        cluster.pass(time);
+        cluster.partition(id).planned.is_some()
+    };
+    let times = [3 * SESSION, 3 * SESSION, RETRY_DELAY];
+    assert_eq!(times.map(|time| is_planned_within(&mut cluster, time)), [true, false, true]);
+}
+
+#[test]
+fn a_leader_that_a_move_elects_does_not_inherit_a_planned_shutdown() {
+    let (mut cluster, id) = with_slack(false);
+    cluster.reassign(id, &[2, 3, 4]);
+    cluster.propose_slack(id, &[1, 2, 3, 4], 2);
+    cluster.ask(Request::ShutDown { broker: BrokerId(1), epoch: cluster.epoch(1), moved_in: None });
+    cluster.propose_slack(id, &[1, 2, 3, 4], 0);
+    assert_eq!((cluster.roles(id).0, cluster.partition(id).planned), (Some(2), None));
 }
 
 #[test]
