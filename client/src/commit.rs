@@ -65,10 +65,11 @@ impl CommitRule {
         self.quorum == Some(CommitQuorum::Majority)
     }
 
-    /// The smallest ISR that takes a write with acks=all.
+    /// The smallest ISR that takes a write with acks=all. A broker never asks for more replicas
+    /// than the partition has.
     pub fn min_isr(self, replication_factor: usize) -> usize {
         let majority = if self.is_majority() { replication_factor / 2 + 1 } else { 1 };
-        self.min_insync_replicas.max(majority)
+        self.min_insync_replicas.max(majority).min(replication_factor)
     }
 
     /// A note for the user if the topic has `majority`, and a write still needs every replica.
@@ -99,12 +100,12 @@ mod tests {
     }
 
     #[test]
-    fn only_majority_raises_the_minimum_isr() {
+    fn only_majority_raises_the_minimum_isr_and_the_replica_count_caps_it() {
         let minimums = |rule: CommitRule| [1, 2, 3, 4, 5].map(|replicas| rule.min_isr(replicas));
         assert_eq!(minimums(rule(None, 1)), [1; 5]);
-        assert_eq!(minimums(rule(Some("isr"), 2)), [2; 5]);
+        assert_eq!(minimums(rule(Some("isr"), 2)), [1, 2, 2, 2, 2]);
         assert_eq!(minimums(rule(Some("majority"), 1)), [1, 2, 2, 3, 3]);
-        assert_eq!(minimums(rule(Some("majority"), 4)), [4; 5]);
+        assert_eq!(minimums(rule(Some("majority"), 4)), [1, 2, 3, 4, 4]);
     }
 
     #[test]

@@ -81,6 +81,13 @@ impl ClusterOptions {
         overrides::check(&self.overrides)
     }
 
+    /// Gives every broker a setting, unless it is among the overrides already.
+    pub(crate) fn override_by_default(&mut self, name: &str, value: &str) {
+        if overrides::value(&self.overrides, name).is_none() {
+            self.overrides.push(format!("{name}={value}"));
+        }
+    }
+
     fn check_size(&self) -> Result<(), Error> {
         within("--brokers", self.brokers, 1, BROKERS_MAX)?;
         within("the number of non-voters", self.non_voters, 0, self.brokers - 1)
@@ -100,7 +107,8 @@ pub struct Site {
     pub directory: String,
     /// The file system under it.
     pub file_system: String,
-    /// The `KEY=VALUE` settings that every broker was given, with any credential hidden.
+    /// In a report, the `KEY=VALUE` settings that every broker was given. The value of a
+    /// credential, or of a setting that the brokers ignore, is hidden.
     #[serde(default)]
     pub overrides: Vec<String>,
 }
@@ -166,7 +174,7 @@ impl LocalCluster {
             own_cpus: shares.affinities.is_some(),
             directory: directory.path().display().to_string(),
             file_system: directory.file_system().to_owned(),
-            overrides: overrides::without_secrets(&options.overrides),
+            overrides: Vec::new(),
         };
         let access =
             if options.tls { tls::prepare(directory.path())? } else { Bootstrap::default() };
@@ -320,6 +328,12 @@ impl LocalCluster {
     /// All that a broker has printed, across its restarts.
     pub fn log(&self, node: usize) -> String {
         String::from_utf8_lossy(&fs::read(self.file(node, "log")).unwrap_or_default()).into_owned()
+    }
+
+    /// With the overrides. Only brokers that have started can say which of those they ignore.
+    pub(crate) fn site_for_report(&self) -> Site {
+        let overrides = overrides::without_secrets(&self.options.overrides, &self.log(1));
+        Site { overrides, ..self.site.clone() }
     }
 
     /// What the brokers have logged against the overrides, which they all share.

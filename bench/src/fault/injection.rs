@@ -13,8 +13,8 @@ use super::{Fault, FaultEvent, FaultRecord, Schedule};
 use crate::cluster::{LinkState, LocalCluster};
 use crate::watch::{ReplicaSample, Sample, Status, Watcher};
 
-/// Two of these end before a silent broker is fenced.
 const CUT_MIN: Duration = Duration::from_millis(400);
+/// Two of these end within the session timeout that [`Fault::cluster`] gives the brokers.
 const CUT_MAX: Duration = Duration::from_secs(2);
 
 impl Fault {

@@ -154,12 +154,8 @@ impl Write {
                 round_trip_us: network_us / trips_us.len() as u64,
             }
         };
-        let method = match self.slack {
-            0 => method,
-            slack => format!("{method} A majority does not wait for the slowest {slack}."),
-        };
         let (isr, majority) = (terms(0), Some(terms(self.slack)));
-        Floor { isr, majority, method, rate: None, profiles: Vec::new() }
+        Floor { isr, majority, slack: self.slack, method, rate: None, profiles: Vec::new() }
     }
 }
 
@@ -232,6 +228,7 @@ mod tests {
             workload.tuning.topic_config.extend([setting]);
             let write = Write::of(&workload, replicas);
             let floor = write.floor(&[100, 200, 300, 900], &[10, 20, 70], String::new());
+            assert_eq!(floor.isr.ack_all_us, 10 + 70 + 900);
             floor.majority.unwrap().ack_all_us
         };
         assert_eq!(majority(2, "1"), 10 + 70 + 900);

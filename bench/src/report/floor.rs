@@ -14,6 +14,9 @@ pub struct Floor {
     pub(crate) isr: Terms,
     /// When it waits for a majority. None in a report from before there was such a topic.
     pub(crate) majority: Option<Terms>,
+    /// How many replicas a majority does not wait for.
+    #[serde(default)]
+    pub(crate) slack: usize,
     /// How the figures were derived, in a sentence.
     pub(crate) method: String,
     /// The load whose pace it was measured at. Saved profiles have none.

@@ -108,6 +108,7 @@ fn both_quorums() -> Report {
     let mut report = report(&[run(json!({"commit_quorum": "isr"})), majority]);
     let terms = Terms { ack_all_us: 125, disk_write_us: 75, round_trip_us: 25 };
     report.floor.as_mut().unwrap().majority = Some(terms);
+    report.floor.as_mut().unwrap().slack = 1;
     report
 }
 
@@ -117,7 +118,7 @@ fn each_commit_quorum_has_its_own_floor_and_says_who_completed_it_and_who_lagged
     let phrases = [
         "acks=all, quorum majority, 3 partitions, rate 1,000",
         "completed by broker 3 (100%)",
-        "broker 2 in partition 0: 50 records or 50 ms behind HW on average,",
+        "broker 2 in partition 0: 50 records or 49.800 ms behind HW on average,",
         "0.125 ms for a majority",
     ];
     let page = page::render(&report);
@@ -127,9 +128,17 @@ fn each_commit_quorum_has_its_own_floor_and_says_who_completed_it_and_who_lagged
     let rows = [
         "floor 0.250 ack over floor 2.00×",
         "floor 0.125 ack over floor 4.00×",
-        "all majority 3 1,000 0.125 broker 3 (100%) broker 2 50 60",
+        "all majority 3 1,000 0.125 broker 3 (100%) broker 2 49.800 60.000",
     ];
     assert_says(&report.summary(), &rows);
+}
+
+#[test]
+fn a_majoritys_floor_is_explained_only_where_a_majority_ran() {
+    let mut report = both_quorums();
+    assert_says(&report.summary(), &["A majority does not wait for the slowest replica,"]);
+    report.runs[1].commit_quorum = Some(CommitQuorum::Isr);
+    assert!(!report.summary().contains("does not wait"), "{}", report.summary());
 }
 
 #[test]

@@ -16,10 +16,10 @@ use stave_client::runtime::{Interrupts, block_on};
 use stave_client::{Client, Error, Topic, discover};
 use trial::Trial;
 
-use crate::cluster::{ClusterOptions, LocalCluster, Site, Target};
+use crate::cluster::{LocalCluster, Site, Target};
 use crate::report::{Report, Run};
 use crate::sweep::{Plan, Sweep};
-use crate::workload::{Fault, Workload};
+use crate::workload::Workload;
 
 /// What a benchmark is doing.
 #[derive(Debug)]
@@ -80,7 +80,7 @@ pub fn run(
             ending.clone()?;
         }
         let mut report =
-            Report::new(bench.cluster.as_ref().map(|own| own.borrow().site().clone()), runs);
+            Report::new(bench.cluster.as_ref().map(|own| own.borrow().site_for_report()), runs);
         report.security_protocol = Some(bench.client.bootstrap().security_protocol().to_owned());
         report.brokers = bench.given_brokers;
         report
@@ -114,9 +114,9 @@ impl<'a> Bench<'a> {
         let (replicas, bootstrap, cluster) = match target {
             Target::Local(options) => {
                 let replicas = workload.replicas(options.brokers)?;
-                let relayed = workload.fault.is_some_and(Fault::needs_relays);
-                let mut cluster =
-                    LocalCluster::launch(&ClusterOptions { relayed, ..options.clone() })?;
+                let options =
+                    workload.fault.map_or_else(|| options.clone(), |fault| fault.cluster(options));
+                let mut cluster = LocalCluster::launch(&options)?;
                 observe(Progress::Starting(cluster.site()));
                 interrupts.guard(cluster.ready()).await?;
                 (replicas, cluster.client_bootstrap(), Some(RefCell::new(cluster)))

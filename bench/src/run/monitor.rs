@@ -46,7 +46,8 @@ impl Observations {
         run.stages = self.stages;
         run.smallest_isr = self.smallest_isr;
         run.fault = self.fault;
-        run.slowest_replica = ReplicaLag::of_slowest(&self.replication, &run.measured_s());
+        run.slowest_replica =
+            ReplicaLag::of_slowest(&self.replication, &run.measured_s(), run.quorum());
         run.replication = self.replication;
     }
 }

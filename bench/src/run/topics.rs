@@ -26,17 +26,46 @@ pub(super) fn with_fresh_name(partitions: usize) -> Topic {
     Topic { name: TopicName(name.into()), partitions, is_transactional: false }
 }
 
-/// Creates the topic that `workload` writes to. Returns its commit quorum, unless the brokers have
-/// no such setting or do not tell it.
+/// The commit quorum of a new topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct TopicQuorum {
+    /// None if the brokers have no such setting, or if it was neither sent nor listed.
+    pub(super) quorum: Option<CommitQuorum>,
+    /// Whether the cluster listed the topic's settings.
+    is_confirmed: bool,
+}
+
+impl TopicQuorum {
+    /// What the cluster `listed`, or what `workload` sent if the cluster listed no settings.
+    fn new(workload: &Workload, listed: &[CreatableTopicConfigs]) -> Self {
+        if !listed.is_empty() {
+            return Self { quorum: commit_quorum(listed), is_confirmed: true };
+        }
+        let configured = workload.tuning.topic_config.get(CommitQuorum::SETTING);
+        let quorum = workload.commit_quorum.or_else(|| configured?.parse().ok());
+        Self { quorum, is_confirmed: false }
+    }
+
+    pub(super) fn warning(self) -> Option<String> {
+        let quorum = self.quorum.filter(|_| !self.is_confirmed)?;
+        Some(format!(
+            "commit.quorum={quorum} could not be confirmed: the cluster did not list the new \
+             topic's settings"
+        ))
+    }
+}
+
+/// Creates the topic that `workload` writes to.
 pub(super) async fn create_for(
     workload: &Workload,
     topic: &Topic,
     client: &mut Client,
     replicas: usize,
-) -> Result<Option<CommitQuorum>, Error> {
+) -> Result<TopicQuorum, Error> {
     let created = create(topic, client, replicas, &workload.tuning, workload.commit_quorum).await;
+    let created = created.map(|listed| TopicQuorum::new(workload, &listed));
     let Some(asked) = workload.commit_quorum else {
-        return Ok(commit_quorum(&created.context("cannot create a topic")?));
+        return created.context("cannot create a topic");
     };
     let attempt = format!("cannot create a topic with commit.quorum={asked}");
     let refused = |cause: &dyn Display| {
@@ -45,11 +74,9 @@ pub(super) async fn create_for(
     };
     match created {
         // A broker may accept a setting that it does not know, and leave it out of its answer.
-        Ok(listed) if !listed.is_empty() && commit_quorum(&listed) != Some(asked) => {
-            refused(&"the cluster ignores that setting")
-        }
+        Ok(found) if found.quorum != Some(asked) => refused(&"the cluster ignores that setting"),
         Err(error) if error.to_string().contains(CommitQuorum::SETTING) => refused(&error),
-        created => created.map(|_| Some(asked)).context(&attempt),
+        created => created.context(&attempt),
     }
 }
 
@@ -134,4 +161,30 @@ pub(super) async fn write_to_all(
         if unmarked.is_empty() { Ok(()) } else { Err(unanswered()) }
     });
     marked.await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_quorum_that_the_cluster_does_not_list_is_assumed_with_a_warning() {
+        let found = |workload: &Workload, listed: &[CreatableTopicConfigs]| {
+            let topic = TopicQuorum::new(workload, listed);
+            (topic.quorum, topic.warning().is_some())
+        };
+        let (mut plain, majority) = (Workload::example("100", 1), Some(CommitQuorum::Majority));
+        assert_eq!(found(&plain, &[]), (None, false));
+        assert_eq!(
+            found(&Workload { commit_quorum: majority, ..plain.clone() }, &[]),
+            (majority, true)
+        );
+
+        plain.tuning.topic_config.insert(CommitQuorum::SETTING.into(), "majority".into());
+        assert_eq!(found(&plain, &[]), (majority, true));
+        let listed = CreatableTopicConfigs::default()
+            .with_name(CommitQuorum::SETTING.into())
+            .with_value(Some("isr".into()));
+        assert_eq!(found(&plain, &[listed]), (Some(CommitQuorum::Isr), false));
+    }
 }

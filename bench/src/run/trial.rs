@@ -13,6 +13,7 @@ use stave_client::{Client, CommitQuorum, Context, Error, Layout, Topic};
 
 use super::backlog::Backlog;
 use super::threads::{self, Participants, Written};
+use super::topics::TopicQuorum;
 use super::{Progress, topics};
 use crate::cluster::LocalCluster;
 use crate::generator::{Generator, Identity, Load, read_until_closed};
@@ -64,7 +65,7 @@ impl<'a> Trial<'a> {
         let Self { workload, replicas, topic, observe, .. } = self;
         // A deletion could overtake a creation that was dropped half way.
         let create = unless_dead(cluster, self.create_topics(client));
-        let quorum = interrupts.wind_down(create, || ()).await?;
+        let created = interrupts.wind_down(create, || ()).await?;
         interrupts.check()?;
         let prepare = unless_dead(cluster, self.prepare(client));
         let (layout, version) = interrupts.guard(prepare).await?;
@@ -97,7 +98,8 @@ impl<'a> Trial<'a> {
             Ok(()) => interrupts.guard(unless_dead(cluster, read_back)).await,
             Err(cause) => Err(cause),
         };
-        let mut run = self.results(quorum, written, findings);
+        let mut run = self.results(created.quorum, written, findings);
+        run.warnings.extend(created.warning());
         run.transaction_version = version.map(|version| version as u8);
         if throttles > 0 {
             run.warnings.push(format!(
@@ -108,7 +110,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Returns the commit quorum of the load's topic.
-    async fn create_topics(&self, client: &mut Client) -> Result<Option<CommitQuorum>, Error> {
+    async fn create_topics(&self, client: &mut Client) -> Result<TopicQuorum, Error> {
         let quorum = topics::create_for(self.workload, &self.topic, client, self.replicas).await?;
         if let Some(backlog) = &self.backlog {
             let tuning = Tuning::default();

@@ -1,12 +1,15 @@
 //! How far each replica was behind HW, worked out from the samples of a run.
 //!
 //! A paused or dead broker answers no poll, so its log is taken to end where it last did. That
-//! overstates its lag by the records of at most one round.
+//! overstates its lag by the records of at most one round. HW and a follower's end also come from
+//! separate polls. Under `commit.quorum=isr` neither may show a member of the ISR behind HW, since
+//! HW waits for every member.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use stave_client::CommitQuorum;
 use stave_protocol::{BrokerId, Offset};
 
 use super::{ReplicaSample, Sample};
@@ -14,7 +17,7 @@ use super::{ReplicaSample, Sample};
 /// One replica in one sample.
 pub(crate) struct Position<'a> {
     pub(crate) sample: &'a Sample,
-    /// The broker's latest answer.
+    /// The broker's latest answer, raised to HW if the replica is known to have reached it.
     pub(crate) replica: ReplicaSample,
     /// Whether that answer is from this sample.
     pub(crate) answered: bool,
@@ -26,12 +29,22 @@ pub(crate) fn brokers(samples: &[&Sample]) -> BTreeSet<BrokerId> {
 }
 
 /// A broker's replica in each of one partition's `samples`, from its first answer on.
-pub(crate) fn positions<'a>(samples: &[&'a Sample], broker: BrokerId) -> Vec<Position<'a>> {
-    let mut latest = None;
+pub(crate) fn positions<'a>(
+    samples: &[&'a Sample],
+    broker: BrokerId,
+    quorum: CommitQuorum,
+) -> Vec<Position<'a>> {
+    let mut latest: Option<ReplicaSample> = None;
     let position = |&sample: &&'a Sample| {
         let answer = sample.replica(broker);
         latest = answer.or(latest);
-        Some(Position { sample, replica: latest?, answered: answer.is_some() })
+        let mut replica = latest?;
+        let holds_hw_back = quorum == CommitQuorum::Isr && sample.isr.contains(&broker);
+        if let Some(committed) = sample.high_watermark.filter(|_| holds_hw_back) {
+            replica.end = replica.end.max(committed);
+            replica.durable_end = replica.durable_end.max(committed);
+        }
+        Some(Position { sample, replica, answered: answer.is_some() })
     };
     samples.iter().filter_map(position).collect()
 }
@@ -50,21 +63,30 @@ pub(crate) struct ReplicaLag {
 
 impl ReplicaLag {
     /// The replica with the greatest mean lag during `measured_s`, if brokers told their offsets.
-    pub(crate) fn of_slowest(all: &[Sample], measured_s: &Range<f64>) -> Option<Self> {
+    pub(crate) fn of_slowest(
+        all: &[Sample],
+        measured_s: &Range<f64>,
+        quorum: CommitQuorum,
+    ) -> Option<Self> {
         let partitions = BTreeSet::from_iter(all.iter().map(|sample| sample.partition));
         let lags = partitions.into_iter().flat_map(|partition| {
             let samples = Vec::from_iter(all.iter().filter(|one| one.partition == partition));
             let brokers = brokers(&samples).into_iter();
-            brokers.filter_map(move |broker| Self::of(&samples, broker, measured_s))
+            brokers.filter_map(move |broker| Self::of(&samples, broker, measured_s, quorum))
         });
         lags.max_by(|a, b| a.mean_records.total_cmp(&b.mean_records))
     }
 
-    fn of(samples: &[&Sample], broker: BrokerId, measured_s: &Range<f64>) -> Option<Self> {
+    fn of(
+        samples: &[&Sample],
+        broker: BrokerId,
+        measured_s: &Range<f64>,
+        quorum: CommitQuorum,
+    ) -> Option<Self> {
         let commits = Commits::new(samples);
         let mut lag = Self { broker, partition: samples.first()?.partition, ..Self::default() };
         let mut total_s = 0.0;
-        for pair in positions(samples, broker).windows(2) {
+        for pair in positions(samples, broker, quorum).windows(2) {
             let Position { sample, replica, .. } = pair[1];
             let is_measured = measured_s.contains(&sample.at_s);
             let Some(committed) = sample.high_watermark.filter(|_| is_measured) else { continue };
@@ -133,7 +155,7 @@ mod tests {
 
     /// The broker, its mean and greatest lag in records, and the same in milliseconds.
     fn slowest(samples: &[Sample], measured_s: Range<f64>) -> Option<(i32, [f64; 4])> {
-        let lag = ReplicaLag::of_slowest(samples, &measured_s)?;
+        let lag = ReplicaLag::of_slowest(samples, &measured_s, CommitQuorum::Isr)?;
         let figures =
             [lag.mean_records, lag.max_records as f64, lag.mean_us / 1e3, lag.max_us / 1e3];
         Some((lag.broker.0, figures.map(f64::round)))
@@ -157,5 +179,15 @@ mod tests {
     fn brokers_that_tell_no_offsets_have_no_lag() {
         let silent = |at_s| Sample { high_watermark: None, replicas: vec![], ..sample(at_s, None) };
         assert_eq!(slowest(&[silent(1.0), silent(2.0)], 0.0..9.0), None);
+    }
+
+    #[test]
+    fn a_member_of_the_isr_can_lag_only_under_majority() {
+        let isr = vec![BrokerId(1), BrokerId(2)];
+        let samples = [(1.0, Some(990)), (2.0, Some(1990)), (3.0, None)]
+            .map(|(at_s, end)| Sample { isr: isr.clone(), ..sample(at_s, end) });
+        let most =
+            |quorum| ReplicaLag::of_slowest(&samples, &(0.0..9.0), quorum).unwrap().max_records;
+        assert_eq!([CommitQuorum::Isr, CommitQuorum::Majority].map(most), [0, 1010]);
     }
 }

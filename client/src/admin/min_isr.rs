@@ -1,5 +1,5 @@
 //! The minimum ISR of each partition, which `commit.quorum=majority` may raise above
-//! `min.insync.replicas`.
+//! `min.insync.replicas`, and which never exceeds the number of replicas.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::commit::CommitRule;
 pub(super) struct Minimums {
     rules: BTreeMap<String, CommitRule>,
     /// The replication factor of each moving partition before its move. Metadata also lists the
-    /// replicas that are being added, which do not count towards a majority.
+    /// replicas that are being added, which do not raise the minimum.
     before_move: BTreeMap<PartitionName, usize>,
 }
 
@@ -45,12 +45,23 @@ impl Admin {
         CommitRule::from_settings(&self.topic_settings([topic]).get(&topic.name)?.all)
     }
 
-    pub(super) fn minimums(&mut self, settings: &BTreeMap<String, TopicSettings>) -> Minimums {
+    pub(super) fn minimums(
+        &mut self,
+        topics: &[Topic],
+        settings: &BTreeMap<String, TopicSettings>,
+    ) -> Minimums {
         let rules = BTreeMap::from_iter(settings.iter().filter_map(|(name, settings)| {
             Some((name.clone(), CommitRule::from_settings(&settings.all)?))
         }));
-        let has_majority = rules.values().any(|rule| rule.is_majority());
-        let moves = if has_majority { self.survey_moves() } else { Vec::new() };
+        // Under `isr` a move can only lower the cap, and its new replicas begin out of sync.
+        let may_depend_on_a_move = |topic: &Topic| {
+            let may_be_moving = topic.partitions.iter().any(|one| !one.osr.is_empty());
+            rules.get(&topic.name).is_some_and(|rule| {
+                rule.is_majority() || (may_be_moving && rule.min_insync_replicas > 1)
+            })
+        };
+        let moves =
+            if topics.iter().any(may_depend_on_a_move) { self.survey_moves() } else { Vec::new() };
         let before_move = moves.into_iter().map(|one| ((one.topic, one.partition), one.from.len()));
         Minimums { rules, before_move: before_move.collect() }
     }
@@ -59,7 +70,7 @@ impl Admin {
         let is_suspect =
             |topic: &&Topic| topic.partitions.iter().any(Partition::is_led_and_under_replicated);
         let settings = self.topic_settings(topics.iter().filter(is_suspect));
-        let minimums = self.minimums(&settings);
+        let minimums = self.minimums(topics, &settings);
         let count = |topic: &Topic| {
             topic.partitions.iter().filter(|one| minimums.is_under(&topic.name, one)).count()
         };
@@ -74,9 +85,7 @@ mod tests {
     use super::*;
     use crate::commit::CommitQuorum;
 
-    /// Whether a partition with `min.insync.replicas=1` is under its minimum.
-    fn is_under(quorum: CommitQuorum, in_sync: i32, replicas: i32, before: Option<usize>) -> bool {
-        let rule = CommitRule { quorum: Some(quorum), min_insync_replicas: 1 };
+    fn is_under(rule: CommitRule, in_sync: i32, replicas: i32, before: Option<usize>) -> bool {
         let minimums = Minimums {
             rules: [("orders".into(), rule)].into(),
             before_move: before.map(|count| (("orders".into(), 0), count)).into_iter().collect(),
@@ -89,10 +98,20 @@ mod tests {
 
     #[test]
     fn a_majority_topic_needs_a_majority_of_the_replicas_that_it_had_before_any_move() {
-        assert!(!is_under(CommitQuorum::Isr, 1, 3, None));
-        assert!(is_under(CommitQuorum::Majority, 1, 3, None));
-        assert!(!is_under(CommitQuorum::Majority, 2, 3, None));
-        assert!(is_under(CommitQuorum::Majority, 3, 6, None));
-        assert!(!is_under(CommitQuorum::Majority, 3, 6, Some(3)));
+        let [isr, majority] = [CommitQuorum::Isr, CommitQuorum::Majority]
+            .map(|quorum| CommitRule { quorum: Some(quorum), min_insync_replicas: 1 });
+        assert!(!is_under(isr, 1, 3, None));
+        assert!(is_under(majority, 1, 3, None));
+        assert!(!is_under(majority, 2, 3, None));
+        assert!(is_under(majority, 3, 6, None));
+        assert!(!is_under(majority, 3, 6, Some(3)));
+    }
+
+    #[test]
+    fn an_isr_topic_needs_no_more_replicas_than_it_had_before_any_move() {
+        let rule = CommitRule { quorum: Some(CommitQuorum::Isr), min_insync_replicas: 3 };
+        assert!(is_under(rule, 2, 3, None));
+        assert!(is_under(rule, 1, 3, Some(2)));
+        assert!(!is_under(rule, 2, 3, Some(2)));
     }
 }

@@ -134,7 +134,7 @@ impl Admin {
         };
         let candidates = topics.iter().filter(|one| one.partitions.iter().any(may_pass));
         let mut settings = self.topic_settings(candidates.clone());
-        let minimums = self.minimums(&settings);
+        let minimums = self.minimums(topics, &settings);
         let narrowed = candidates.filter_map(|whole| {
             let mut topic = whole.clone();
             topic.partitions.retain(|one| match filter {

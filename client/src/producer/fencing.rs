@@ -15,10 +15,11 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::bootstrap::Bootstrap;
 use crate::metadata::Client;
-use crate::timeouts::BACKOFF;
 
 /// How often the requests in flight are checked for overdue answers.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// The pause between two questions about an overdue broker.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The `host:port` of each broker that is up.
 type Addresses = BTreeMap<BrokerId, String>;
@@ -65,19 +66,22 @@ impl FenceWatch {
         for &broker in overdue.iter().filter(|_| addresses.len() > 1) {
             self.watches.entry(broker).or_insert_with(|| {
                 let others = addresses.iter().filter(|(other, _)| **other != broker);
-                let others = bootstrap.at(others.map(|(_, address)| address.clone()));
-                until_unlisted(Client::new(others), broker).boxed()
+                let others =
+                    others.map(|(_, address)| Client::new(bootstrap.at([address.clone()])));
+                until_unlisted(others.collect(), broker).boxed()
             });
         }
     }
 }
 
-/// Metadata lists only the brokers that are not fenced.
-async fn until_unlisted(mut client: Client, broker: BrokerId) -> Addresses {
+/// Metadata lists only the brokers that are not fenced. The others are asked in turn, since any one
+/// of them may be cut off and out of date. Each keeps its connection between turns.
+async fn until_unlisted(mut others: Vec<Client>, broker: BrokerId) -> Addresses {
     loop {
-        match client.brokers().await {
+        match others[0].brokers().await {
             Ok(listed) if !listed.is_empty() && !listed.contains_key(&broker) => return listed,
-            _ => tokio::time::sleep(BACKOFF).await,
+            _ => tokio::time::sleep(POLL_INTERVAL).await,
         }
+        others.rotate_left(1);
     }
 }

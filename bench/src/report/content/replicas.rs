@@ -3,7 +3,7 @@
 use stave_client::CommitQuorum;
 use stave_protocol::stages::{CriticalPath, Summary};
 
-use super::{count, listed, percent};
+use super::{counted, listed, milliseconds, percent};
 use crate::report::Run;
 use crate::report::block::Facts;
 use crate::watch::ReplicaLag;
@@ -29,7 +29,9 @@ pub(super) fn slowest(lag: ReplicaLag) -> String {
     if max_records == 0 {
         return "none was seen behind HW".to_owned();
     }
-    let [mean, max] = [(mean_records, mean_us), (max_records as f64, max_us)]
-        .map(|(records, us)| format!("{} records or {} ms", count(records), count(us / 1e3)));
+    let [mean, max] =
+        [(mean_records, mean_us), (max_records as f64, max_us)].map(|(records, us)| {
+            format!("{} or {} ms", counted(records.round() as usize, "record"), milliseconds(us))
+        });
     format!("broker {broker} in partition {partition}: {mean} behind HW on average, at most {max}")
 }

@@ -127,5 +127,15 @@ pub(in crate::report) fn floor(report: &Report) -> Facts {
         floor.majority.filter(|_| has_majority).map(|terms| ("", fact("a majority", terms))),
     );
     facts.push(("", floor.method.clone()));
+    if has_majority && floor.slack > 0 {
+        let spared = match floor.slack {
+            1 => "slowest replica".to_owned(),
+            slack => format!("{slack} slowest replicas"),
+        };
+        facts.push((
+            "",
+            format!("A majority does not wait for the {spared}, and nor does its floor."),
+        ));
+    }
     facts
 }

@@ -35,8 +35,8 @@ fn quorums(report: &Report) -> Block {
             or_dash(
                 lag.filter(|lag| lag.max_records > 0).map(|lag| format!("broker {}", lag.broker))
             ),
-            or_dash(lag.map(|lag| count(lag.mean_us / 1e3))),
-            or_dash(lag.map(|lag| count(lag.max_us / 1e3))),
+            or_dash(lag.map(|lag| milliseconds(lag.mean_us))),
+            or_dash(lag.map(|lag| milliseconds(lag.max_us))),
         ]
     })
 }

@@ -68,10 +68,12 @@ pub(super) fn timeline(run: &Run) -> Markup {
     ];
     let throughput = vec![measured("acknowledged", 2, |one| one.acked as f64 / one.length_s)];
     let isr = samples.iter().map(|sample| (sample.at_s, sample.isr.len() as f64));
-    let lags = Some(replicas::lines(&samples)).filter(|lines| !lines.is_empty()).map(|lines| {
-        let bands = replicas::out_of_isr(&samples);
-        Chart { bands, ..chart("LEO less HW in partition 0", 190, lines, Axis::differences) }
-    });
+    let lags = Some(replicas::lines(&samples, run.quorum())).filter(|lines| !lines.is_empty()).map(
+        |lines| {
+            let bands = replicas::out_of_isr(&samples);
+            Chart { bands, ..chart("LEO less HW in partition 0", 190, lines, Axis::differences) }
+        },
+    );
     html! {
         (chart("ack latency", 170, latency, Axis::latency).render())
         (chart("records a second", 110, throughput, Axis::counts).render())

@@ -1,14 +1,16 @@
 //! The series of the chart of one partition's replicas, in a colour for each broker.
 
+use stave_client::CommitQuorum;
+
 use super::chart::{Band, Line};
 use crate::watch::{Position, Sample, brokers, positions};
 
 /// Each replica's LEO less HW. A line is dashed while its broker does not answer, and has a gap
 /// while the leader does not.
-pub(super) fn lines(samples: &[&Sample]) -> Vec<Line> {
+pub(super) fn lines(samples: &[&Sample], quorum: CommitQuorum) -> Vec<Line> {
     let mut lines = Vec::new();
     for (index, broker) in brokers(samples).into_iter().enumerate() {
-        let positions = positions(samples, broker);
+        let positions = positions(samples, broker, quorum);
         let points = |is_drawn: &dyn Fn(usize) -> bool| {
             Vec::from_iter(positions.iter().enumerate().map(|(at, position)| {
                 let Position { sample, replica, .. } = position;
@@ -70,16 +72,19 @@ mod tests {
         };
         let samples = Vec::from_iter((0..8).map(sample));
         let samples = Vec::from_iter(&samples);
-        let drawn = lines(&samples).into_iter().map(|line| {
-            let heights = Vec::from_iter(line.points.iter().map(|(_, y)| y.to_string()));
-            format!("{}: {}", line.name, heights.join(" ").replace("NaN", "-"))
-        });
+        let drawn = |quorum| {
+            Vec::from_iter(lines(&samples, quorum).into_iter().map(|line| {
+                let heights = Vec::from_iter(line.points.iter().map(|(_, y)| y.to_string()));
+                format!("{}: {}", line.name, heights.join(" ").replace("NaN", "-"))
+            }))
+        };
         let expected = [
             "broker 1: 1 1 1 1 1 1 1 1",
             "broker 2: 1 1 - - - 1 1 1",
             "broker 2, silent: - 1 -99 -199 -299 1 - -",
         ];
-        assert_eq!(Vec::from_iter(drawn), expected);
+        assert_eq!(drawn(CommitQuorum::Majority), expected);
+        assert_eq!(drawn(CommitQuorum::Isr)[2], "broker 2, silent: - 1 0 -199 -299 1 - -");
         let [band] = &out_of_isr(&samples)[..] else { panic!("only one replica leaves") };
         assert_eq!((band.name.as_str(), band.spans.len()), ("broker 2 out of the ISR", 1));
         assert_eq!(band.spans[0], 3.0..6.0);

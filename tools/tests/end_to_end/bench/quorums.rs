@@ -35,9 +35,11 @@ fn a_majority_is_completed_without_a_late_follower_whose_lag_is_reported() {
     let (_, report) = Bench::start(&format!("{load} {fault}")).finish(0);
     let run = &report["runs"][0];
     assert_clean(run, 300);
-    let (late, slowest) = (&run["fault"]["broker"], &run["slowest_replica"]);
-    assert!(slowest["broker"] == *late && slowest["max_records"].as_u64() > Some(0), "{run:#}");
-    assert_ne!(run["stages"]["typical"]["last_replicas"][0]["broker"], *late, "{run:#}");
+    let broker = |of: &Value| of["broker"].as_u64().unwrap_or_else(|| panic!("{run:#}"));
+    let (late, slowest) = (broker(&run["fault"]), &run["slowest_replica"]);
+    assert!(broker(slowest) == late && slowest["max_records"].as_u64() > Some(0), "{run:#}");
+    assert_ne!(broker(&run["stages"]["typical"]["last_replicas"][0]), late, "{run:#}");
+    assert_fields(&report["floor"], json!({"slack": 1}));
     let floor_us = [&report["floor"]["majority"], &report["floor"]];
     assert!(floor_us.map(|floor| floor["ack_all_us"].as_u64().unwrap()).is_sorted(), "{report:#}");
 }

@@ -9,22 +9,23 @@ fn the_brokers_take_each_override_as_text_and_the_report_names_one_that_they_ign
         "bench --json report.json {BRIEF} --brokers 1 --override num.shards=2 --override no.such=1"
     ));
     // In a properties file, the second line would stop the broker from starting.
-    command.args(["--override", "no.other=1\nnum.partitions=never"]);
+    command.args(["--override", "no.other=1\nsocket.request.max.bytes=never"]);
     let job = Job::start(command.current_dir(directory.path()));
     let (exit, report) = Bench { job, directory }.finish(0);
     let site = &report["local_cluster"];
     assert_fields(site, json!({"brokers": 1, "shards_per_broker": 2}));
-    assert_eq!(site["overrides"][2], "no.other=1\nnum.partitions=never");
+    assert_eq!(site["overrides"], json!(["num.shards=2", "no.such=[hidden]", "no.other=[hidden]"]));
     assert_fields(&report["runs"][0], json!({"replication_factor": 1, "acked": 60}));
     assert!(exit.stdout.contains("unknown setting \"no.such\""), "{exit:#?}");
 }
 
 #[test]
 fn a_value_that_the_brokers_refuse_ends_the_bench_with_their_reason() {
-    let exit = run(&mut stave("bench --acks 1 --brokers 1 --override num.partitions=never"));
+    let line = "bench --acks 1 --brokers 1 --override socket.request.max.bytes=never";
+    let exit = run(&mut stave(line));
     assert_eq!(exit.code, Some(1));
     assert!(
-        exit.stderr.contains("| error:") && exit.stderr.contains("num.partitions"),
+        exit.stderr.contains("| error:") && exit.stderr.contains("socket.request.max.bytes"),
         "{exit:#?}"
     );
 }

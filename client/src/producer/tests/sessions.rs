@@ -13,8 +13,8 @@ use kafka_protocol::protocol::Encodable;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::pipeline::Pipeline;
 use crate::bootstrap::Bootstrap;
+use crate::producer::pipeline::Pipeline;
 use crate::runtime::EventLoop;
 use crate::timeouts::RETRY_TIMEOUT;
 

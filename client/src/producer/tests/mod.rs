@@ -1,0 +1,4 @@
+//! The producer against mock brokers.
+
+mod hung_leader;
+mod sessions;
