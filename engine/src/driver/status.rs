@@ -47,6 +47,16 @@ impl<D: Disk> Engine<D> {
         Some(Position { start, high_watermark, durable_end: stored.durable_end, end })
     }
 
+    /// Whether this broker neither leads nor follows a partition.
+    #[cfg(feature = "simulation")]
+    pub fn is_idle(&self, partition: PartitionId) -> bool {
+        self.manager
+            .borrow()
+            .replicas
+            .get(&partition)
+            .is_none_or(|it| matches!(it.role, Role::Idle))
+    }
+
     /// How an election ranks a log: the last leader epoch that it has joined, and then how far it is
     /// durable without a missing file.
     ///

@@ -7,7 +7,6 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 
 use stave_bench::ClusterOptions;
-use stave_engine::LAYOUT_FILE;
 use stave_protocol::stages::Stage;
 
 use crate::harness::client::{Client, ProducerRecord, numbered};
@@ -167,11 +166,12 @@ fn a_broker_is_live_but_not_ready_while_it_recovers_and_until_it_has_a_quorum() 
     let mut cluster = cluster(2);
     let address = cluster.metrics_address(1);
     cluster.kill(&[1, 2]).unwrap();
-    // Recovery cannot open a file while we hold a lease on it. With no owner, we get no signal.
-    let layout = File::open(cluster.data_directory(1).join(LAYOUT_FILE)).unwrap();
+    // Recovery cannot open a file for writing while we hold a read lease on it, and the check of formats
+    // that comes before it only reads. With no owner, we get no signal.
+    let journal = File::open(cluster.data_directory(1).join("journals/1-0.journal")).unwrap();
     // SAFETY: the descriptor is open, and both commands take a plain number.
-    let set = |how, value: i32| unsafe { libc::fcntl(layout.as_raw_fd(), how, value) } == 0;
-    until("the lease is ours", || set(libc::F_SETLEASE, libc::F_WRLCK) && set(libc::F_SETOWN, 0));
+    let set = |how, value: i32| unsafe { libc::fcntl(journal.as_raw_fd(), how, value) } == 0;
+    until("the lease is ours", || set(libc::F_SETLEASE, libc::F_RDLCK) && set(libc::F_SETOWN, 0));
     cluster.restart(1, &[]).unwrap();
     await_answer(&address, "/readyz", 503, "recovering");
     await_answer(&address, "/healthz", 200, "recovering");

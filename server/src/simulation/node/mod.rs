@@ -263,6 +263,8 @@ impl World {
                     if member.epoch().is_some() {
                         for (updates, engine) in updates.iter_mut().zip(&broker.engines) {
                             let reports = updates.apply(engine, &image, |topic| self.plan.log_config(topic));
+                            // A replica that has answered a poll must help to commit nothing more.
+                            assert!(reports.iter().all(|one| engine.is_idle(one.partition)), "it has kept its role");
                             member.handle_reports(reports);
                         }
                         self.note_commits();

@@ -211,6 +211,8 @@ impl World {
         self.expect("a topic is created", limit, async || self.create_topic(node, limit).await)
             .await;
         Ledger::check_kept(&before, &self.view(node).unwrap().image);
+        // A fencing that was being committed during the first check has now been applied.
+        self.expect("the cluster stays healthy", limit, async || self.is_healthy().await).await;
         tracing::info!("== the cluster is healthy");
     }
 
@@ -223,7 +225,10 @@ impl World {
             let Some(view) = self.view(node).filter(|view| view.controller.is_some()) else {
                 return false;
             };
-            if machine.is_broker && !(view.epoch.is_some() && view.image.is_active(node)) {
+            let mut brokers = self.machines.iter().filter(|(_, one)| one.is_broker);
+            if (machine.is_broker && !view.is_current)
+                || !brokers.all(|(&broker, _)| view.image.is_active(broker))
+            {
                 return false;
             }
         }

@@ -108,6 +108,9 @@ fn neither_a_registration_nor_a_report_from_another_poll_or_process_is_an_answer
     cluster.send_report(3, ReplicaReport { leader_epoch: LeaderEpoch(0), ..answer });
     cluster.answer(2, id, 0, 10);
     assert_eq!(cluster.roles(id).0, None);
+    cluster.end_processes(&[3]);
+    cluster.restart_and_answer(3, id, 0, 10);
+    assert_eq!(cluster.roles(id).0, None, "broker 1 has still not answered");
 }
 
 #[test]
