@@ -192,6 +192,11 @@ impl Config {
         Self::read(file, &[], overrides)
     }
 
+    /// The number of voters that the settings place on this machine.
+    pub(crate) fn voters_on_loopback(&self) -> usize {
+        self.voters.values().filter(|voter| address::is_loopback(&voter.host)).count()
+    }
+
     /// The number of voters, as far as the settings show.
     pub(crate) fn voter_count(&self) -> usize {
         self.voters.len().max(self.bootstrap_servers.len())

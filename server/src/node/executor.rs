@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use glommio::{CpuLocation, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity};
-use stave_protocol::{Problem, ShardId};
+use stave_protocol::{BrokerId, Problem, ShardId};
 
 use crate::config::Config;
 use crate::net;
@@ -53,11 +53,11 @@ pub(super) fn spawn<F: Future<Output = Problem>>(
     failed: impl FnOnce(Problem) + Send + 'static,
 ) {
     let thread = thread::Builder::new().name(format!("shard-{id}"));
-    let (shards, busy_poll) = (config.shards, config.busy_poll);
+    let (node, shards, busy_poll) = (config.node_id, config.shards, config.busy_poll);
 
     let body = move || {
         ask_for_short_slices();
-        let (Ok(error) | Err(error)) = run(placement(id, shards), busy_poll, work());
+        let (Ok(error) | Err(error)) = run(placement(node, id, shards), busy_poll, work());
         failed(error);
     };
     thread.spawn(body).expect("cannot start a thread");
@@ -82,14 +82,17 @@ fn ask_for_short_slices() {
 
 /// Pins only when every CPU has a shard. With fewer, other processes are expected on the machine,
 /// and the kernel is the better judge of which CPU is free.
-fn placement(id: ShardId, shards: u16) -> Placement {
+///
+/// A partition has the same shard on each broker. So each node starts at another CPU, or brokers that
+/// share a machine would handle a write's replicas one after the other.
+fn placement(node: BrokerId, id: ShardId, shards: u16) -> Placement {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     if cpus.len() == usize::from(shards) {
         // `Placement::Fixed` parses the topology in sysfs, and panics on that of some virtual machines
         // and containers. `Fenced` uses only the CPU's number. Pinning the thread by hand would not
         // do, since glommio ignores `spin_before_park` in an executor that it has not pinned.
-        let cpu = cpus[usize::from(id.0)];
+        let cpu = cpus[(node.0.unsigned_abs() as usize + usize::from(id.0)) % cpus.len()];
         let location = CpuLocation { cpu, core: cpu, package: 0, numa_node: 0, cache_domain: 0 };
         Placement::Fenced([location].into_iter().collect())
     } else {

@@ -111,7 +111,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
             inbox,
             links,
             recovered,
-            may_poll: polling::has_cpus_for(config.shards),
+            may_poll: polling::has_cpus_for(&config),
             listeners: std::mem::take(&mut listeners),
             recovery: recovery.take(),
         };

@@ -12,6 +12,7 @@ use rustix::thread::sched_getaffinity;
 use rustix::time::{ClockId, clock_gettime};
 use stave_engine::{DirectDisk, Engine};
 
+use crate::config::Config;
 use crate::net;
 
 /// An answer that takes longer than this gains little from polling.
@@ -24,11 +25,16 @@ const PAUSE_MAX: Duration = Duration::from_secs(10);
 
 /// Whether each shard could have a CPU. Call it from a thread that is not pinned.
 ///
-/// Under a container's CPU quota there must be one to spare, or polling would use the quota up.
-pub(super) fn has_cpus_for(shards: u16) -> bool {
+/// Brokers on one machine share its CPUs, unless each has been confined to some of them. Under a
+/// container's CPU quota there must be one to spare, or polling would use the quota up.
+pub(super) fn has_cpus_for(config: &Config) -> bool {
     let usable = available_parallelism().map_or(0, usize::from);
-    let has_quota = sched_getaffinity(None).is_ok_and(|allowed| allowed.count() as usize > usable);
-    usable >= usize::from(shards) + usize::from(has_quota)
+    let allowed = sched_getaffinity(None).map_or(0, |allowed| allowed.count() as usize);
+    // SAFETY: the call takes no pointer.
+    let is_confined =
+        (allowed as libc::c_long) < unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    let brokers = if is_confined { 1 } else { config.voters_on_loopback().max(1) };
+    usable >= brokers * usize::from(config.shards) + usize::from(allowed > usable)
 }
 
 /// Decides from the time that polling has lost to other threads whether to go on.
