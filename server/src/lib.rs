@@ -24,6 +24,7 @@ mod config;
 mod coordinator;
 mod data_dir;
 mod format;
+mod heap;
 mod kafka;
 mod metadata;
 mod metrics;
