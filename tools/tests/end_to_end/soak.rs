@@ -53,14 +53,18 @@ fn every_input_is_in_the_output_exactly_once() {
     }
     let writer = Writer::start(&bootstrap, &input, PARTITIONS, &[("enable.idempotence", "true")]);
     let committed = |output: &str| client.committed(&format!("to-{output}"), &input, PARTITIONS);
+    // While the input grows, one instance or the other nearly always has an offset pending.
+    let so_far = |output: &str| {
+        client.committed_as("read_uncommitted", &format!("to-{output}"), &input, PARTITIONS)
+    };
     for output in &outputs {
-        until("the pipeline runs", || committed(output).iter().any(Option::is_some));
+        until("the pipeline runs", || so_far(output).iter().any(Option::is_some));
     }
 
     let [broker_kills, application_kills] = kill_for(duration, &mut cluster, &mut applications);
 
     for output in &outputs {
-        let copied: i64 = committed(output).into_iter().flatten().sum();
+        let copied: i64 = so_far(output).into_iter().flatten().sum();
         println!("{output}: {copied} inputs were copied when the killing ended");
     }
     let inputs = writer.finish();

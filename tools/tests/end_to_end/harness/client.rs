@@ -183,7 +183,18 @@ impl Client {
         topic: &str,
         partitions: usize,
     ) -> Vec<Option<i64>> {
-        let consumer = self.consumer(&[("group.id", group)]);
+        self.committed_as("read_committed", group, topic, partitions)
+    }
+
+    /// With `read_uncommitted`, this does not wait for pending offsets.
+    pub(crate) fn committed_as(
+        &self,
+        isolation: &str,
+        group: &str,
+        topic: &str,
+        partitions: usize,
+    ) -> Vec<Option<i64>> {
+        let consumer = self.consumer(&[("group.id", group), ("isolation.level", isolation)]);
         let mut asked = TopicPartitionList::new();
         asked.add_partition_range(topic, 0, partitions as i32 - 1);
         eventually("the coordinator answers", || {
