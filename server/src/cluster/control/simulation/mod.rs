@@ -20,7 +20,7 @@ mod world;
 
 use crate::seeds;
 
-const QUICK_SEEDS: u64 = 60;
+const QUICK_SEEDS: u64 = 70;
 
 /// A run in which one of these never happens has not tested what it claims to.
 const EXPECTED: &[&str] = &[
