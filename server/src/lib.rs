@@ -24,7 +24,6 @@ mod config;
 mod coordinator;
 mod data_dir;
 mod format;
-mod heap;
 mod kafka;
 mod metadata;
 mod metrics;

@@ -25,6 +25,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// A small write makes some twenty allocations, which cost glibc a fifth of a busy shard's time.
+/// mimalloc also reuses large buffers without page faults, and returns unused pages to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A Kafka-compatible broker that flushes every replica before it acknowledges.
 #[derive(Parser)]
 #[command(

@@ -8,6 +8,10 @@ use stave_engine::*;
 use stave_protocol::batch::{Builder, Rules, Timestamps};
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId};
 
+/// As in a broker. With glibc's allocator, page faults in new buffers would be most of a large write.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A broker's default for each shard.
 pub(crate) const JOURNAL_BYTES: u64 = 32 << 20;
 /// Likewise.

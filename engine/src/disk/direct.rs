@@ -54,7 +54,6 @@ impl DirectDisk {
 
     /// A disk across any number of directories.
     pub fn across(directories: Arc<Directories>, max_open_files: usize) -> Self {
-        keep_buffers_mapped();
         Self {
             directories,
             files: RefCell::default(),
@@ -354,17 +353,6 @@ fn write_and_sync(directories: &Directories, writes: &[Blocks]) -> Result<(), Di
     parents.iter().try_for_each(|(path, directory)| {
         syncfs(directory).map_err(|cause| failed("sync", path, cause.into()))
     })
-}
-
-/// Left alone, glibc maps each large aligned buffer afresh. Its page faults then cost more than
-/// everything else in a write.
-fn keep_buffers_mapped() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: these only set two of the allocator's thresholds, under its own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 12 << 20);
-    }
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

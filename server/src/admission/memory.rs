@@ -44,7 +44,6 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// The shares of a broker's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Budget {
-    pub(crate) total_bytes: usize,
     /// For the allowances of all the broker's connections.
     pub(crate) connection_bytes: usize,
     /// For each shard's tail cache.
@@ -63,12 +62,7 @@ impl Budget {
             return Err(least);
         }
         let each = (total - total / 4 - overhead) / shards;
-        Ok(Self {
-            total_bytes: total,
-            connection_bytes: total / 4,
-            cache_bytes: each / 2,
-            pool_bytes: each / 8,
-        })
+        Ok(Self { connection_bytes: total / 4, cache_bytes: each / 2, pool_bytes: each / 8 })
     }
 }
 
@@ -247,7 +241,7 @@ mod tests {
 
     #[test]
     fn the_shares_and_the_overhead_add_up_to_the_setting() {
-        let Budget { connection_bytes, cache_bytes, pool_bytes, .. } =
+        let Budget { connection_bytes, cache_bytes, pool_bytes } =
             Budget::divide(Some(1024 * MIB), 4).unwrap();
         let shards = 4 * (cache_bytes + 4 * pool_bytes + SHARD_OVERHEAD_BYTES);
         assert_eq!(shards + connection_bytes + BROKER_OVERHEAD_BYTES, 1024 * MIB);

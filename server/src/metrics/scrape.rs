@@ -95,7 +95,7 @@ impl Monitor {
     }
 
     fn add_machine(&self, page: &mut Page) {
-        let resident = crate::heap::resident_bytes().map(|bytes| (Labels::new(), bytes));
+        let resident = resident_bytes().map(|bytes| (Labels::new(), bytes));
         page.gauges("process_resident_memory_bytes", "The process's resident memory.", resident);
         let least = self.reserves.iter().map(|reserve| reserve.free_bytes()).min();
         let (free_bytes, full) = (least.unwrap_or(0), self.is_full());
@@ -210,4 +210,10 @@ fn add_logs<'a>(page: &mut Page, image: &Image, replicas: impl Iterator<Item = &
         (vec![("topic", topic.to_owned()), ("replica", follower.to_string())], records)
     });
     page.gauges("stave_follower_lag_records", "Records that a follower has yet to flush.", lags);
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
 }

@@ -31,7 +31,7 @@ use stream::Stream;
 pub(crate) use stream::{Connection, Leaving};
 #[cfg(test)]
 pub(crate) use task::block_on;
-pub(crate) use task::{Task, spawn, yield_to_reactor};
+pub(crate) use task::{Task, spawn, unpin_thread, yield_to_reactor};
 pub(crate) use timer::{Sleep, sleep, sleep_until, timeout, with_timers};
 pub(crate) use writer::FrameWriter;
 

@@ -20,6 +20,7 @@ static QUESTIONS: LazyLock<flume::Sender<Question>> = LazyLock::new(|| {
     let (sender, questions) = flume::bounded::<Question>(QUEUED_MAX);
     for questions in vec![questions; THREADS] {
         thread::spawn(move || {
+            super::unpin_thread();
             for (address, reply) in questions.iter().filter(|(_, reply)| !reply.is_closed()) {
                 _ = reply.send(look_up(&address));
             }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use glommio::timer::Timer;
+use rustix::process::getpid;
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
 /// A running task. Awaiting it gives its output, dropping it cancels it, and `detach` lets it go.
 pub(crate) type Task<T> = glommio::Task<T>;
@@ -24,6 +26,12 @@ pub(crate) async fn yield_to_reactor() {
             return;
         }
     }
+}
+
+/// Lets this thread use all the process's CPUs. A thread that a shard spawned inherits the shard's
+/// one CPU, and if this fails it only competes with that shard.
+pub(crate) fn unpin_thread() {
+    _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
 }
 
 /// Runs a test on an executor of its own.

@@ -126,7 +126,6 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
         );
     }
     monitor.watch_shards(mailboxes);
-    crate::heap::keep_within(config.memory.total_bytes as u64);
     tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.log_dirs);
     Ok(control)
 }

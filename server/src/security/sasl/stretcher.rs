@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use std::thread;
 
 use futures::channel::oneshot;
-use rustix::process::{getpid, setpriority_process};
-use rustix::thread::{gettid, sched_getaffinity, sched_setaffinity};
+use rustix::process::setpriority_process;
+use rustix::thread::gettid;
 
 use super::{Check, SaslError, Verdict};
 
@@ -35,9 +35,8 @@ pub(crate) async fn stretch(check: Check) -> Verdict {
 }
 
 fn work(jobs: &flume::Receiver<Job>) {
-    // This thread inherited the CPU affinity of the shard that spawned it. If either call fails,
-    // the thread only competes more with the shards.
-    _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
+    crate::net::unpin_thread();
+    // If this fails, the thread only competes more with the shards.
     _ = setpriority_process(Some(gettid()), NICENESS);
     for (check, reply) in jobs.iter().filter(|(_, reply)| !reply.is_canceled()) {
         _ = reply.send(check());
