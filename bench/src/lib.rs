@@ -8,6 +8,7 @@
 //! | `run` | Starts a cluster, makes each run, and cleans up |
 //! | `sweep` | Chooses the runs, and searches for the highest rate that holds a p99 |
 //! | `report` | The results, as text, JSON, an HTML page or histograms |
+//! | `verdict` | Says what is to blame for a run's latency |
 //! | `fault` | Kills, pauses or isolates a broker during a run |
 //! | `watch` | Samples the brokers' replication and stage timings during a run |
 //! | `generator` | The producers and consumers |
@@ -24,6 +25,7 @@ pub mod probe;
 mod report;
 mod run;
 mod sweep;
+mod verdict;
 mod verifier;
 mod watch;
 mod workload;
@@ -34,7 +36,7 @@ pub use cluster::{
 };
 pub use fault::{FaultEvent, FaultRecord};
 pub use latency::Percentiles;
-pub use report::{Floor, Format, Report, ReportFile, Run, compare};
+pub use report::{Comparison, Floor, Format, Limit, Report, ReportFile, Run, Survey};
 pub use run::{Progress, run};
 pub use sweep::Sweep;
 pub use watch::{ReplicaSample, Sample};

@@ -29,7 +29,7 @@ pub use bootstrap::Bootstrap;
 pub use commit::{CommitQuorum, CommitRule};
 pub use connection::{Api, Connection};
 pub use error::{ClientError, Context, Error, authorization_fix, unanswered};
-pub use metadata::{Client, Layout, discover};
+pub use metadata::{Client, Layout, addresses as broker_addresses, discover};
 #[doc(hidden)]
 pub use security::{Authority, Issued};
 pub use topic::{Positions, Topic};

@@ -1,7 +1,8 @@
 # Prometheus alert rules for Stave. Each cluster must be a job of its own, with any name.
 #
 # A critical alert means that clients are refused, records are lost or there is no failover. A
-# rolling restart raises none. Test a change with `promtool test rules alerts.test.yml`.
+# rolling restart raises none if every partition can spare a replica and the quorum a voter.
+# Test a change with `promtool test rules alerts.test.yml`.
 groups:
   - name: stave-availability
     rules:

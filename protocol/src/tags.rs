@@ -4,7 +4,22 @@ use crate::{BrokerId, Offset, PartitionId};
 
 /// Asks for a [`Snapshot`](crate::stages::Snapshot) of all the broker's shards. Like every answer
 /// here, it comes back under the same tag, in postcard. Other brokers ignore these tags.
-pub const SNAPSHOT_TAG: i32 = 10_000;
+///
+/// An answer whose layout changes gets a new tag. 10,000 is retired.
+pub const SNAPSHOT_TAG: i32 = 10_004;
+
+/// Asks for the broker's [`Usage`](crate::usage::Usage).
+pub const USAGE_TAG: i32 = 10_005;
+
+/// Asks for a `Vec<`[`GroupLag`](crate::usage::GroupLag)`>` of the groups that the broker coordinates.
+pub const LAGS_TAG: i32 = 10_006;
+
+/// Holds a probe's [`Request`](crate::probe::Request), and asks for its
+/// [`Answer`](crate::probe::Answer).
+pub const PROBE_TAG: i32 = 10_007;
+
+/// Asks for nothing, and gives a request the size of a record when a command times its own link.
+pub const PADDING_TAG: i32 = 10_008;
 
 /// Asks for a [`Confirmation`]. The broker first catches up with the controller, for 3 s at most.
 pub const CONFIRMATION_TAG: i32 = 10_003;

@@ -62,6 +62,7 @@ fn round(executable: &Path, stop: Stop, is_controller: bool) -> (Duration, Durat
         stave_bench::run(
             &Target::Remote(addresses.join(",").parse().unwrap()),
             &workload().into(),
+            &Default::default(),
             &|progress| {
                 if let Progress::Prepared { topic, .. } = progress {
                     announce.send(topic.to_owned()).unwrap();
@@ -104,6 +105,7 @@ fn workload() -> Workload {
         warm_up: WARM_UP,
         duration: Duration::from_secs(2),
         idempotence: None,
+        max_write_mb: None,
         fault: None,
         fault_timing: stave_bench::FaultTiming::default(),
         tuning: stave_bench::Tuning::default(),

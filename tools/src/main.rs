@@ -18,6 +18,7 @@ mod recover;
 mod remote;
 mod serve;
 mod table;
+mod top;
 mod topic;
 mod user;
 
@@ -53,7 +54,7 @@ enum Command {
   stave dev
   stave dev --brokers 1 --override num.partitions=6")]
     Dev(dev::Arguments),
-    /// Write to a cluster, read everything back, and report latency and loss
+    /// Write to a cluster, read everything back, and report the latency, its cause and any loss
     #[command(after_help = "Examples:
   stave bench
   stave bench --tls --rate max
@@ -65,10 +66,16 @@ enum Command {
     #[command(
         subcommand,
         after_help = "Examples:
+  stave profile cluster --bootstrap-server broker-1:9092
   stave profile disk /var/lib/stave
   stave profile net"
     )]
     Profile(profile::Arguments),
+    /// Watch a cluster live: throughput, latency, ISRs, each shard's load and consumer lag
+    #[command(after_help = "Examples:
+  stave top --bootstrap-server broker-1:9092
+  stave top --once --json")]
+    Top(top::Arguments),
     /// List, create, inspect, change and delete topics
     Topic(topic::Arguments),
     /// List, inspect, reset and delete consumer groups
@@ -108,6 +115,7 @@ fn main() -> ExitCode {
         Command::Dev(arguments) => dev::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Profile(arguments) => profile::run(arguments),
+        Command::Top(arguments) => top::run(&arguments),
         Command::Topic(arguments) => topic::run(arguments),
         Command::Group(arguments) => group::run(arguments),
         Command::Cluster(arguments) => cluster::run(arguments),

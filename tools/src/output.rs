@@ -23,6 +23,11 @@ pub(crate) fn written(outcome: io::Result<()>) -> bool {
     outcome.map_err(|error| WRITE_ERROR.set(error)).is_ok()
 }
 
+/// Whether every result so far was written.
+pub(crate) fn is_open() -> bool {
+    WRITE_ERROR.get().is_none()
+}
+
 /// Fails if a result was lost while somebody still wanted it.
 pub(crate) fn check() -> Result<(), Error> {
     match WRITE_ERROR.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {

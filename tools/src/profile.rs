@@ -5,14 +5,20 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 use stave_bench::probe::{DiskPlan, Meter, NetPlan, Profile, Row, Size, Step, Test};
-use stave_bench::{Floor, Format, ReportFile, Sweep, Target, probe};
-use stave_client::Error;
+use stave_bench::{Format, ReportFile, Survey, Sweep, Target, probe};
+use stave_client::runtime::block_on;
+use stave_client::{Bootstrap, Error};
 use stave_server::probe::{Listener, check_kernel};
 
-use crate::output;
+use crate::{output, remote};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Arguments {
+    /// Have a running cluster measure each of its disks and links, and flag the slow ones
+    #[command(after_help = "Examples:
+  stave profile cluster --bootstrap-server broker-1:9092
+  stave profile cluster --command-config admin.properties --json cluster.json")]
+    Cluster(Cluster),
     /// Measure durable writes, throughput and reads, in a temporary directory
     #[command(after_help = "Examples:
   stave profile disk /var/lib/stave --json disk.json
@@ -23,6 +29,22 @@ pub(crate) enum Arguments {
   stave profile net --listen broker-2:9400
   stave profile net --peer broker-2:9400 --json net.json")]
     Net(Net),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Cluster {
+    /// Any brokers of the cluster [default: those of --command-config, or 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT,...")]
+    bootstrap_server: Option<Bootstrap>,
+    /// A Kafka client's properties, for TLS and SASL. The user needs Alter on the cluster
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// How long to measure, for everything together
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Also write the results to this file. With no file, print them as JSON instead
+    #[arg(long, value_name = "FILE")]
+    json: Option<Option<PathBuf>>,
 }
 
 #[derive(clap::Args)]
@@ -76,8 +98,11 @@ pub(crate) struct Net {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
-    check_kernel()?;
+    if !matches!(arguments, Arguments::Cluster(_)) {
+        check_kernel()?;
+    }
     match arguments {
+        Arguments::Cluster(arguments) => cluster(arguments),
         Arguments::Disk(Disk { parent, tests, sizes, depths, file_size, duration, json }) => {
             let plan = DiskPlan { parent, tests, sizes, depths, file_size, duration };
             save(json, || probe::disk(&plan, &show))
@@ -94,24 +119,42 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     }
 }
 
-/// The floor for a benchmark. Only a local one needs io_uring here.
-pub(crate) fn floor(
+fn cluster(
+    Cluster { bootstrap_server, command_config, duration, json }: Cluster,
+) -> Result<(), Error> {
+    let bootstrap = remote::bootstrap(bootstrap_server.as_ref(), command_config.as_deref())?;
+    let files = output_file(json.clone().flatten())?;
+    let profile = block_on(probe::cluster(&bootstrap, duration))?;
+    output::result(match json {
+        Some(None) => serde_json::to_string(&profile).expect("plain data always encodes"),
+        _ => profile.summary(),
+    });
+    files.iter().try_for_each(|file| file.write_json(&profile))?;
+    profile.check()
+}
+
+/// The hardware under a benchmark. Only a local one needs io_uring here.
+pub(crate) fn survey(
     target: &Target,
     sweep: &Sweep,
     profiles: &[PathBuf],
-) -> Result<Option<Floor>, Error> {
+) -> Result<Survey, Error> {
     if let Target::Local(_) = target {
         check_kernel()?;
     }
-    probe::floor(target, sweep, profiles, exchange)
+    probe::survey(target, sweep, profiles, exchange)
+}
+
+fn output_file(json: Option<PathBuf>) -> Result<Vec<ReportFile>, Error> {
+    json.as_deref().map_or(Ok(()), Profile::check_replaceable)?;
+    ReportFile::check(json.map(|path| (Format::Json, path)), &[])
 }
 
 fn save(
     json: Option<PathBuf>,
     measure: impl FnOnce() -> Result<Profile, Error>,
 ) -> Result<(), Error> {
-    json.as_deref().map_or(Ok(()), Profile::check_replaceable)?;
-    let files = ReportFile::check(json.map(|path| (Format::Json, path)), &[])?;
+    let files = output_file(json)?;
     let profile = measure()?;
     if cfg!(debug_assertions) {
         output::note("warning: this is a debug build; measure with cargo run --release");

@@ -1,6 +1,6 @@
 //! What the commands that talk to a running cluster share: flags, and a result in either form.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use stave_client::admin::Admin;
@@ -24,10 +24,7 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub(crate) fn bootstrap(&self) -> Result<Bootstrap, Error> {
-        Ok(match &self.command_config {
-            Some(file) => Bootstrap::from_properties(file, self.bootstrap_server.as_ref())?,
-            None => self.bootstrap_server.clone().unwrap_or_default(),
-        })
+        bootstrap(self.bootstrap_server.as_ref(), self.command_config.as_deref())
     }
 
     pub(crate) fn connect(&self) -> Result<Admin, Error> {
@@ -40,6 +37,17 @@ impl Remote {
             true => serde_json::to_string(result).expect("plain data always encodes"),
             false => text(),
         });
+    }
+}
+
+/// The cluster that `--bootstrap-server` and `--command-config` describe.
+pub(crate) fn bootstrap(
+    given: Option<&Bootstrap>,
+    file: Option<&Path>,
+) -> Result<Bootstrap, Error> {
+    match file {
+        Some(file) => Bootstrap::from_properties(file, given),
+        None => Ok(given.cloned().unwrap_or_default()),
     }
 }
 

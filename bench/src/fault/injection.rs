@@ -128,7 +128,7 @@ impl Injection<'_> {
     async fn kill(&mut self) -> Result<(), Error> {
         let (broker, node) = (self.broker, self.node());
         // A broker's stage timings are lost when it is killed, so they are collected first.
-        self.watcher.stage_totals.update().await;
+        self.watcher.totals.update().await;
         self.cluster.borrow_mut().kill(&[node])?;
         self.note(format!("broker {broker} is killed"));
 

@@ -1,6 +1,9 @@
 //! Whether a run measured the cluster, or the generator's own limit.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+use stave_protocol::machine::ThreadClock;
 
 use super::Outcome;
 use crate::latency::Latencies;
@@ -8,6 +11,35 @@ use crate::latency::Latencies;
 const BUSY_PERCENT: u64 = 90;
 /// Waking a thread on an idle machine can take this long.
 const LATENESS_ALLOWED_US: u64 = 250;
+
+/// How one of the generator's threads spent its time. The shares run from 0 to 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ThreadEffort {
+    pub(crate) running: f64,
+    pub(crate) cpu_wait: f64,
+    /// Its mean wait, each time that it wanted a CPU.
+    pub(crate) wake_delay_us: f64,
+}
+
+impl ThreadEffort {
+    /// Of the calling thread, which has lived for about `time`.
+    pub(super) fn of_this_thread(time: Duration) -> Self {
+        let times = ThreadClock::of_this_thread().read();
+        let [running, cpu_wait] =
+            [times.running, times.waiting].map(|part| part.div_duration_f64(time));
+        let wake_delay_us = times.waiting.as_secs_f64() * 1e6 / times.time_slices.max(1) as f64;
+        Self { running, cpu_wait, wake_delay_us }
+    }
+
+    pub(crate) fn busiest(threads: impl IntoIterator<Item = Self>) -> Self {
+        threads.into_iter().max_by(|a, b| a.busy().total_cmp(&b.busy())).unwrap_or_default()
+    }
+
+    /// On an overloaded machine the wait is most of this.
+    pub(super) fn busy(self) -> f64 {
+        self.running + self.cpu_wait
+    }
+}
 
 /// How hard the generator worked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,9 +52,9 @@ pub(crate) struct Generator {
 }
 
 impl Generator {
-    pub(crate) fn new(producers: &[Outcome], cpu_percent: u64) -> Self {
-        let mut lateness = Latencies::default();
-        producers.iter().for_each(|producer| lateness.merge(&producer.lateness));
+    pub(crate) fn new(producers: &[Outcome], busiest: ThreadEffort) -> Self {
+        let lateness = Latencies::merged(producers.iter().map(|producer| &producer.lateness));
+        let cpu_percent = (100.0 * busiest.busy()) as u64;
         Self { lateness_p99_us: lateness.percentiles().p99, cpu_percent }
     }
 

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use stave_client::runtime::{Clock, on_thread, unix_time_ms};
 use stave_client::{Bootstrap, Error, Layout, Topic};
 use tokio::sync::watch;
 
-use super::timing::thread_busy_ns;
+use super::{Budget, ThreadEffort};
 use crate::workload::Workload;
 use crate::workload::payload::Payloads;
 
@@ -19,28 +18,32 @@ pub(crate) struct Load {
     /// The leaders at the start of the load.
     pub(crate) layout: Layout,
     pub(crate) payloads: Arc<Payloads>,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) clock: Clock,
     pub(crate) start_unix_ms: i64,
     stopped_by: watch::Sender<Option<Error>>,
     /// The partitions that a member of the group has read to their end.
     consumed: watch::Sender<BTreeSet<usize>>,
-    /// The CPU use of the busiest thread that has ended.
-    cpu_percent: AtomicU64,
 }
 
 impl Load {
     /// Starts the clock.
-    pub(crate) fn start(workload: &Workload, topic: &Topic, layout: Layout) -> Self {
+    pub(crate) fn start(
+        workload: &Workload,
+        topic: &Topic,
+        layout: Layout,
+        budget: Arc<Budget>,
+    ) -> Self {
         Self {
             workload: workload.clone(),
             topic: topic.clone(),
             layout,
             payloads: Arc::new(Payloads::new(workload, fastrand::u64(..))),
+            budget,
             clock: Clock::start(),
             start_unix_ms: unix_time_ms(),
             stopped_by: watch::Sender::new(None),
             consumed: watch::Sender::default(),
-            cpu_percent: AtomicU64::new(0),
         }
     }
 
@@ -50,10 +53,6 @@ impl Load {
 
     pub(crate) fn elapsed(&self) -> Duration {
         Duration::from_nanos(self.clock.now_ns())
-    }
-
-    pub(crate) fn cpu_percent(&self) -> u64 {
-        self.cpu_percent.load(Ordering::Relaxed)
     }
 
     /// Makes every thread return at once with what it has. The first cause is kept.
@@ -85,18 +84,16 @@ impl Load {
         }
     }
 
-    /// Starts `work` on a thread of its own, and records that thread's CPU use.
+    /// Starts `work` on a thread of its own, and gives that thread's CPU use with the result.
     pub(crate) fn spawn<T: Send + 'static>(
         self: &Arc<Self>,
         name: String,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
-    ) -> impl Future<Output = Result<T, Error>> {
+    ) -> impl Future<Output = Result<(T, ThreadEffort), Error>> {
         let load = self.clone();
-        on_thread(name, async move {
-            let outcome = work.await;
-            let percent = 100 * thread_busy_ns() / load.clock.now_ns();
-            load.cpu_percent.fetch_max(percent, Ordering::Relaxed);
-            outcome
-        })
+        on_thread(
+            name,
+            async move { Ok((work.await?, ThreadEffort::of_this_thread(load.elapsed()))) },
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! A precise timer, and the CPU time of a thread.
+//! A precise timer.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,13 +8,6 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 use stave_client::runtime::Clock;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-
-/// How long the calling thread has run or waited for a CPU. On an overloaded machine the wait is
-/// most of it. Zero if the kernel keeps no scheduler statistics.
-pub(crate) fn thread_busy_ns() -> u64 {
-    let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-    statistics.split(' ').take(2).flat_map(str::parse::<u64>).sum()
-}
 
 /// A timer good to microseconds. Tokio's own rounds up to a millisecond, which is more than a
 /// whole write takes; a timerfd has neither that step nor the kernel's timer slack.

@@ -41,6 +41,22 @@ impl Latencies {
         self.0.len()
     }
 
+    pub(crate) fn merged<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        parts.into_iter().for_each(|part| all.merge(part));
+        all
+    }
+
+    /// The mean of the latencies up to a quantile.
+    pub(crate) fn trimmed_mean_us(&self, quantile: f64) -> f64 {
+        let (limit_us, mut kept) = (self.0.value_at_quantile(quantile), self.0.clone());
+        kept.clear();
+        for bucket in self.0.iter_recorded().take_while(|one| one.value_iterated_to() <= limit_us) {
+            kept.saturating_record_n(bucket.value_iterated_to(), bucket.count_at_value());
+        }
+        kept.mean()
+    }
+
     pub(crate) fn merge(&mut self, other: &Self) {
         self.0.add(&other.0).expect("the histogram grows to fit");
     }

@@ -1,24 +1,28 @@
 //! What the hardware allows, measured through the broker's own IO path.
 //!
-//! [`disk`] and [`net`] each give a [`Profile`], and [`floor`] derives from such figures the least
-//! that an acks=all write can take. The sockets are the broker's, so the caller lends an [`Exchange`].
+//! [`disk`] and [`net`] each give a [`Profile`], and [`cluster`] has a running cluster's brokers measure
+//! themselves. [`survey`] derives from such figures the least that an acks=all write can take.
+//! The sockets are the broker's, so the caller lends an [`Exchange`].
 
+mod cluster;
 mod disk;
-mod floor;
 mod meter;
 mod net;
 mod profile;
 mod size;
+mod survey;
+mod write;
 
 use std::time::Duration;
 
+pub use cluster::{ClusterProfile, cluster};
 pub use disk::{DiskPlan, disk};
-pub use floor::floor;
 pub use meter::Meter;
 pub use net::{Exchange, NetPlan, net};
 pub use profile::{Profile, Row, Step, Test, Trial};
 pub use size::Size;
 use stave_client::Error;
+pub use survey::survey;
 
 use crate::workload::within;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -106,7 +106,11 @@ impl Profile {
     /// Fails if saving a profile at `path` would destroy anything but an earlier profile.
     pub fn check_replaceable(path: &Path) -> Result<(), Error> {
         let has_data = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
-        if has_data && Self::load(path).is_err() {
+        let is_profile = |json: serde_json::Value| {
+            json["stave_version"].is_string()
+                && (json["rows"].is_array() || json["links"].is_array())
+        };
+        if has_data && !read_json(path).is_ok_and(is_profile) {
             return Err(Error::with_fix(
                 format!("cannot write {}: it exists and is not a profile", path.display()),
                 "give --json another file, or remove this one",
@@ -119,18 +123,21 @@ impl Profile {
         let refuse = |cause: &dyn fmt::Display| {
             Error::with_fix(
                 format!("cannot use {path:?} as a profile: {cause}"),
-                "give --profile a file that this release's `stave profile` wrote with --json",
+                "give --profile a file that this release's `stave profile disk` or `net` wrote with --json",
             )
         };
-        let file = File::open(path).map_err(|cause| refuse(&cause))?;
-        let json: serde_json::Value =
-            serde_json::from_reader(BufReader::new(file.take(FILE_MAX_BYTES)))
-                .map_err(|cause| refuse(&cause))?;
+        let json = read_json(path).map_err(|cause| refuse(&cause))?;
         if json["format_version"] != FORMAT_VERSION {
             return Err(refuse(&format_args!("its format_version is not {FORMAT_VERSION}")));
         }
         serde_json::from_value(json).map_err(|cause| refuse(&cause))
     }
+}
+
+fn read_json(path: &Path) -> std::io::Result<serde_json::Value> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(FILE_MAX_BYTES).read_to_end(&mut bytes)?;
+    Ok(serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?)
 }
 
 impl FromStr for Test {

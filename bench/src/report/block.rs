@@ -7,9 +7,9 @@ use maud::{Markup, Render, html};
 
 const COLUMNS: u16 = 100;
 
-pub(super) type Facts = Vec<(&'static str, String)>;
+pub(crate) type Facts = Vec<(&'static str, String)>;
 
-pub(super) enum Block {
+pub(crate) enum Block {
     /// The first row holds the column headers, and the first column the names of the rows.
     Table(Vec<Vec<String>>),
     Facts(Facts),
@@ -21,10 +21,10 @@ pub(super) enum Block {
 macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
-pub(super) use row;
+pub(crate) use row;
 
 /// For a terminal, in lines of at most [`COLUMNS`].
-pub(super) fn text(blocks: &[Block]) -> String {
+pub(crate) fn text(blocks: &[Block]) -> String {
     let paragraphs =
         blocks.chunk_by(|a, b| matches!((a, b), (Block::Warning(_), Block::Warning(_))));
     let lines = |paragraph: &[Block]| Vec::from_iter(paragraph.iter().map(Block::text)).join("\n");

@@ -13,7 +13,7 @@ use stave_client::{Context, Error};
 use tempfile::NamedTempFile;
 
 use super::block::printable;
-use super::{FORMAT_VERSION, Group, Report, content, page};
+use super::{Comparison, FORMAT_VERSION, Group, Report, content, page};
 
 const READ_MAX_BYTES: u64 = 1 << 30;
 
@@ -53,8 +53,8 @@ impl ReportFile {
                 refusal(&cause, "name a file in a directory that exists and that you may write to")
             })?;
             if taken.contains(&real_path) {
-                let fix = "give --json, --html, --hdr and --profile a file each";
-                return Err(refusal(&"another flag names it too", fix));
+                let fix = "give each output a file of its own";
+                return Err(refusal(&"another argument names it too", fix));
             }
             taken.push(real_path);
             files.push(Self { format, path });
@@ -68,6 +68,14 @@ impl ReportFile {
             Format::Json => self.write_json(report),
             Format::Html => self.replace(page::render(report)),
             Format::Hdr => self.replace(interval_log(report).context("cannot encode histograms")?),
+        }
+    }
+
+    /// Replaces the file's contents with `comparison`, which has no histograms.
+    pub fn write_comparison(&self, comparison: &Comparison<'_>) -> Result<(), Error> {
+        match self.format {
+            Format::Html => self.replace(comparison.page()),
+            Format::Json | Format::Hdr => self.write_json(comparison),
         }
     }
 

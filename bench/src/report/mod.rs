@@ -2,9 +2,9 @@
 //!
 //! A field that is added needs a default, so that earlier files of the same version still read.
 
-mod block;
+pub(crate) mod block;
 mod compare;
-mod content;
+pub(crate) mod content;
 mod environment;
 mod file;
 mod floor;
@@ -20,9 +20,12 @@ use serde::{Deserialize, Serialize};
 use stave_client::producer::Acks;
 use stave_client::runtime::nanoseconds;
 use stave_client::{CommitQuorum, Error};
+use stave_protocol::BrokerId;
+use stave_protocol::usage::{Load, Server};
 
-pub use self::compare::compare;
-pub(crate) use self::environment::Environment;
+pub use self::compare::{Comparison, Limit};
+pub use self::environment::Survey;
+pub(crate) use self::environment::{Environment, describe as describe_server};
 pub use self::file::{Format, ReportFile};
 pub use self::floor::Floor;
 pub(crate) use self::floor::{Source, Terms};
@@ -31,6 +34,7 @@ pub(crate) use self::variant::Variant;
 use crate::cluster::Site;
 use crate::generator::{Generator, Outcome};
 use crate::latency::{Interval, Latencies, Percentiles, Timeline};
+use crate::verdict::Verdict;
 use crate::verifier::Findings;
 use crate::workload::{Rate, Workload};
 
@@ -51,6 +55,9 @@ pub struct Report {
     /// Each broker's `host:port`, if the cluster was already running.
     #[serde(default)]
     pub(crate) brokers: Vec<String>,
+    /// What those brokers run on, as far as they told.
+    #[serde(default)]
+    pub(crate) servers: Vec<BrokerServer>,
     /// The clients' `security.protocol`. Brokers that the benchmark started use mutual TLS among
     /// themselves if it is `SSL`.
     pub(crate) security_protocol: Option<String>,
@@ -73,9 +80,25 @@ pub struct Report {
     pub(crate) ended_by: Option<Error>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct BrokerServer {
+    pub(crate) broker: BrokerId,
+    #[serde(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct BrokerLoad {
+    pub(crate) broker: BrokerId,
+    #[serde(flatten)]
+    pub(crate) load: Load,
+}
+
 /// One workload and its results.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
+    /// What is to blame for its latency. A report from an earlier release has none.
+    pub(crate) verdict: Option<Verdict>,
     /// With acks=0, "acknowledged" means only that the socket took the record.
     pub(crate) acks: Acks,
     /// The topic's `commit.quorum`, unless the brokers have no such setting or did not tell it.
@@ -136,6 +159,9 @@ pub struct Run {
     pub(crate) end_to_end_latency_us: Option<Percentiles>,
     /// Where the brokers spent the time of the measured writes, if they are Stave.
     pub(crate) stages: Option<stave_protocol::stages::Summary>,
+    /// How hard each broker worked during the measured load, if they are Stave.
+    #[serde(default)]
+    pub(crate) loads: Vec<BrokerLoad>,
     /// The smallest ISR that any partition was seen to have after the warm-up.
     pub(crate) smallest_isr: Option<usize>,
     /// The sampled replica that was furthest behind HW, if the brokers are Stave.
@@ -157,6 +183,7 @@ impl Report {
             environment: Environment::observe(local_cluster.as_ref()),
             local_cluster,
             brokers: Vec::new(),
+            servers: Vec::new(),
             security_protocol: None,
             floor: None,
             runs,
@@ -168,9 +195,29 @@ impl Report {
         }
     }
 
-    /// Fails if it ended early, or the cluster broke a promise, or acknowledged nothing.
+    pub(crate) fn add_survey(&mut self, survey: &Survey) {
+        let Survey { floor, servers, gaps, .. } = survey.clone();
+        self.floor = floor;
+        self.servers =
+            servers.into_iter().map(|(broker, server)| BrokerServer { broker, server }).collect();
+        self.warnings.extend(gaps);
+    }
+
+    /// Fails if it ended early, if the cluster broke a promise or acknowledged nothing, or if a search
+    /// found no rate that held.
     pub fn check(&self) -> Result<(), Error> {
-        self.ended_by.clone().map_or_else(|| self.runs.iter().try_for_each(Run::check), Err)
+        self.ended_by.clone().map_or_else(|| self.runs.iter().try_for_each(Run::check), Err)?;
+        let Some(search) = self.capacity.iter().find(|search| search.rate.is_none()) else {
+            return Ok(());
+        };
+        let name = content::variant_name(search.variant, variant::Varied::within([self]));
+        Err(Error::with_fix(
+            format!(
+                "no rate held a p99 of {} with {name}",
+                crate::verdict::time(search.p99_limit_us as f64)
+            ),
+            "see the verdict of the lowest rate, or raise --hold-p99",
+        ))
     }
 }
 
@@ -182,7 +229,7 @@ impl Run {
         consumers: &[Latencies],
         findings: Findings,
     ) -> Self {
-        let latencies = merged(producers.iter().map(|producer| &producer.latencies));
+        let latencies = Latencies::merged(producers.iter().map(|producer| &producer.latencies));
         let sent = producers.iter().map(|producer| producer.sent).sum();
         let acked = latencies.count();
         let last_ack_ns = producers.iter().map(|producer| producer.last_ack_ns).max().unwrap_or(0);
@@ -193,6 +240,7 @@ impl Run {
         let records_per_s = acked as f64 * 1e9 / elapsed_ns as f64;
         let timelines: Vec<_> = producers.iter().map(|producer| &producer.timeline).collect();
         Self {
+            verdict: None,
             acks: workload.acks,
             commit_quorum: workload.commit_quorum,
             rate: workload.rate,
@@ -222,8 +270,10 @@ impl Run {
             ack_curve_us: latencies.curve(),
             intervals: Timeline::intervals(&timelines),
             ack_gap_max_us: ack_gap_max_ns.unwrap_or(0) / 1000,
-            end_to_end_latency_us: (!consumers.is_empty()).then(|| merged(consumers).percentiles()),
+            end_to_end_latency_us: (!consumers.is_empty())
+                .then(|| Latencies::merged(consumers).percentiles()),
             stages: None,
+            loads: Vec::new(),
             smallest_isr: None,
             slowest_replica: None,
             fault: None,
@@ -234,6 +284,14 @@ impl Run {
     /// The replicas that its writes waited for.
     pub(crate) fn quorum(&self) -> CommitQuorum {
         self.commit_quorum.unwrap_or_default()
+    }
+
+    /// The floor in microseconds, if it is that of this run.
+    pub(crate) fn floor_us(&self, floor: Option<&Floor>) -> Option<f64> {
+        let applies = |floor: &&Floor| floor.rate.is_none_or(|rate| rate == self.rate);
+        let is_plain = self.acks == Acks::All && self.tuning.transaction_records.is_none();
+        let terms = floor.filter(|_| is_plain).filter(applies)?.under(self.quorum())?;
+        Some(terms.ack_all_us as f64)
     }
 
     /// The measured load, in seconds since the warm-up began.
@@ -275,12 +333,6 @@ impl Run {
         }
         Ok(())
     }
-}
-
-fn merged<'a>(parts: impl IntoIterator<Item = &'a Latencies>) -> Latencies {
-    let mut all = Latencies::default();
-    parts.into_iter().for_each(|part| all.merge(part));
-    all
 }
 
 #[cfg(test)]

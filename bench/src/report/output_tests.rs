@@ -62,6 +62,10 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Report, Error> {
     Report::read(file.path())
 }
 
+fn compare(reports: &[(String, Report)]) -> Result<String, Error> {
+    Ok(Comparison::new(reports, &[])?.summary())
+}
+
 /// However the words are spaced and wrapped.
 #[track_caller]
 fn assert_says(text: &str, phrases: &[&str]) {
@@ -216,6 +220,7 @@ fn text_from_users_and_brokers_stays_text_and_fits_a_terminal() {
     let long = MARKUP.repeat(9);
     let events = json!([{"at_s": 1.0, "what": long}]);
     let hostile = run(json!({
+        "verdict": {"cause": "disk", "broker": 1, "mixed": false, "left_isr": [], "text": long},
         "last_error": long, "warnings": [long], "topic_config": {MARKUP: MARKUP},
         "fault": {"kind": "kill-leader", "broker": 1, "events": events},
     }));
@@ -226,6 +231,8 @@ fn text_from_users_and_brokers_stays_text_and_fits_a_terminal() {
         assert_eq!(page.matches("<svg").count(), page.matches("</svg>").count());
         assert!(!page.contains("src=") && !page.contains("href="));
         let comparison = compare(&[(long.clone(), report.clone()), (long.clone(), report.clone())]);
+        let sides = [(long.clone(), report.clone()), (long.clone(), report.clone())];
+        assert!(!Comparison::new(&sides, &[]).unwrap().page().contains("<script"));
         for text in [report.summary(), comparison.unwrap()] {
             assert!(!text.contains('\u{1b}'));
             assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
@@ -288,7 +295,7 @@ fn a_comparison_matches_runs_and_says_what_differs() {
     let before = report(&[run(json!({"acks": "1"})), with_p50(400)]);
     let mut after = report(&[with_p50(600)]);
     after.runs[0].record_size = 100;
-    after.environment.kernel = Some("Other 9".to_owned());
+    after.environment.machine.kernel = Some("Other 9".to_owned());
     let text = compare(&[("a".into(), before.clone()), ("b".into(), after)]).unwrap();
     let phrases = [
         "p50, ms 0.400 0.600 1.50×",
@@ -332,4 +339,140 @@ fn a_file_is_replaced_whole_and_keeps_its_mode_and_the_link_to_it() {
     assert_eq!(fs::read_to_string(&file).unwrap(), "7\n");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
     assert!(link.is_symlink() && fs::read_dir(directory.path()).unwrap().count() == 2);
+}
+
+#[test]
+fn the_verdict_comes_before_every_figure_and_warning() {
+    let verdict =
+        json!({"cause": "cpu", "broker": 2, "mixed": true, "left_isr": [], "text": "It `is`."});
+    let report = report(&[run(json!({"verdict": verdict, "warnings": ["doubt"]}))]);
+    assert!(report.summary().starts_with("verdict  It `is`.\n"));
+    let page = page::render(&report);
+    assert_says(&page, &["Verdict: CPU, broker 2 (mixed evidence)", "It <code>is</code>."]);
+    assert!(page.find("Verdict") < page.find("doubt"));
+}
+
+/// The status of each gate, and whether the comparison passes.
+fn gate(limit: &str, first: Report, later: Report) -> (Vec<String>, bool) {
+    let sides = [("a".into(), first), ("b".into(), later)];
+    let comparison = Comparison::new(&sides, &[limit.parse().unwrap()]).unwrap();
+    let json = serde_json::to_value(&comparison).unwrap();
+    assert_eq!(json["passed"], comparison.check().is_ok());
+    let gates = json["gates"].as_array().unwrap().iter();
+    (gates.map(|one| one["status"].as_str().unwrap().to_owned()).collect(), json["passed"] == true)
+}
+
+fn clean(changes: &[Value]) -> Report {
+    let mut report = report(changes);
+    report.runs.iter_mut().for_each(|run| run.findings = Findings::default());
+    report
+}
+
+#[test]
+fn a_gate_fails_past_its_limit_unless_the_repeats_overlap() {
+    let repeats = |p50s: &[u64]| clean(&Vec::from_iter(p50s.iter().copied().map(with_p50)));
+    for (later, status, passes) in [
+        (&[600][..], "passed", true),
+        (&[100], "passed", true),
+        (&[601], "regressed", false),
+        (&[560, 700, 800], "regressed", false),
+        (&[540, 700, 800], "noise", true),
+    ] {
+        assert_eq!(
+            gate("p50=20%", repeats(&[450, 500, 550]), repeats(later)),
+            (vec![status.into()], passes)
+        );
+    }
+}
+
+#[test]
+fn one_wild_repeat_does_not_hide_a_gross_regression() {
+    let repeats = |p50s: [u64; 3]| clean(&p50s.map(with_p50));
+    assert!(!gate("p50=20%", repeats([100, 100, 900]), repeats([800, 800, 800])).1);
+    assert!(gate("p50=20%", repeats([100, 400, 900]), repeats([500, 800, 900])).1);
+}
+
+#[test]
+fn a_gate_takes_any_percentile_and_knows_that_less_throughput_is_worse() {
+    let with = |max: u64, rate: f64| {
+        clean(&[run(
+            json!({"ack_curve_us": [[0.0, 300], [50.0, 500], [100.0, max]], "records_per_s": rate}),
+        )])
+    };
+    let passes = |limit, later| gate(limit, with(1500, 1000.0), later).1;
+    assert_eq!(
+        ["p75=49%", "p75=50%", "p25=0%"].map(|limit| passes(limit, with(2500, 1000.0))),
+        [false, true, true]
+    );
+    assert_eq!(
+        [850.0, 950.0, 2000.0].map(|rate| passes("throughput=10%", with(1500, rate))),
+        [false, true, true]
+    );
+    for text in ["p99", "p99=20", "p0=1%", "p101=1%", "pNaN=1%", "p99=-1%", "p99=inf%", "speed=1%"]
+    {
+        assert!(text.parse::<Limit>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_gate_that_cannot_be_checked_fails() {
+    let at =
+        |rates: &[u64]| clean(&Vec::from_iter(rates.iter().map(|rate| run(json!({"rate": rate})))));
+    assert_eq!(
+        gate("p99=1%", at(&[10, 20]), at(&[10])),
+        (vec!["passed".into(), "unchecked".into()], false)
+    );
+    assert!(gate("p99=1%", at(&[10]), at(&[10, 20])).1);
+    assert!(!gate("p99=1%", at(&[10]), at(&[20])).1);
+    assert!(!gate("p99=1%", report(&[run(json!({}))]), at(&[1000])).1, "the first lost records");
+    assert!(!gate("capacity=1%", at(&[10]), at(&[10])).1);
+    assert!(
+        !gate("p99=1%", at(&[10]), Report { incomplete: Some("interrupted".into()), ..at(&[10]) })
+            .1
+    );
+    assert!(!gate("p99=1%", at(&[1000]), clean(&[run(json!({"failed": 1}))])).1);
+}
+
+#[test]
+fn two_searches_are_compared_though_they_share_no_rate() {
+    let search = |rate: Option<u64>, failed_rate: u64, p99_limit_us| {
+        let mut report =
+            clean(&[run(json!({"rate": failed_rate})), run(json!({"rate": 3 * failed_rate}))]);
+        let (variant, failed_rate) = (report.runs[0].variant(), Some(failed_rate));
+        report.capacity.push(Capacity {
+            variant,
+            p99_limit_us,
+            rate,
+            failed_rate,
+            generator_limited: false,
+        });
+        report
+    };
+    let first = || search(Some(8000), 8400, 5000);
+    let text =
+        compare(&[("a".into(), first()), ("b".into(), search(Some(6000), 6200, 5000))]).unwrap();
+    assert_says(&text, &["B 5.000 6,000 6,200 0.75×"]);
+    let status = |later| gate("capacity=2%", first(), later).0.concat();
+    assert_eq!(status(search(Some(6000), 6200, 5000)), "regressed");
+    assert_eq!(status(search(None, 100, 5000)), "regressed");
+    assert_eq!(status(search(Some(7700), 8050, 5000)), "noise");
+    assert_eq!(status(search(Some(9000), 9400, 9000)), "unchecked");
+    assert!(first().check().is_ok() && search(None, 100, 5000).check().is_err());
+}
+
+#[test]
+fn a_comparison_gives_the_change_in_each_stage() {
+    let mut slower = report(&[run(json!({}))]);
+    slower.runs[0].stages.as_mut().unwrap().typical.steps[1].us += 1200.0;
+    let sides = [("a".into(), report(&[run(json!({}))])), ("b".into(), slower)];
+    let comparison = Comparison::new(&sides, &[]).unwrap();
+    assert_says(
+        &comparison.summary(),
+        &["read and decode 100 100 +0 follower's flush 300 1,500 +1,200"],
+    );
+    let stage = &serde_json::to_value(&comparison).unwrap()["workloads"][0]["stages"][1];
+    assert_eq!(
+        (&stage["name"], &stage["values"][1]["change"]),
+        (&json!("follower_write"), &json!(1200.0))
+    );
 }

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use stave_client::runtime::on_thread;
 use stave_client::timeouts::RETRY_TIMEOUT;
-use stave_client::{Bootstrap, Client, ClientError, Context, Error, Topic};
+use stave_client::{Bootstrap, Client, Context, Error, Topic};
 
 use super::{Progress, topics};
-use crate::generator::{Load, read_until_closed};
+use crate::generator::{Budget, Load, read_until_closed};
 use crate::workload::payload::CLOSING;
 
 /// Each record is a batch of its own, as large as a busy producer's.
@@ -33,13 +33,16 @@ impl Backlog {
     pub(super) async fn fill(
         &self,
         client: &mut Client,
+        budget: &Budget,
         observe: &dyn Fn(Progress<'_>),
-    ) -> Result<(), ClientError> {
+    ) -> Result<(), Error> {
+        const ATTEMPT: &str = "cannot write the backlog";
         for written in (0..self.size_bytes).step_by(RECORD_BYTES * self.topic.partitions) {
             observe(Progress::Filling { written, total: self.size_bytes });
-            topics::write_to_all(&self.topic, client, Some(&self.value)).await?;
+            budget.spend(RECORD_BYTES * self.topic.partitions)?;
+            topics::write_to_all(&self.topic, client, Some(&self.value)).await.context(ATTEMPT)?;
         }
-        topics::write_to_all(&self.topic, client, CLOSING).await
+        topics::write_to_all(&self.topic, client, CLOSING).await.context(ATTEMPT)
     }
 
     /// Reads, on a thread of its own, for as long as `work` takes. A failure stops the load.

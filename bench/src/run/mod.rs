@@ -3,7 +3,9 @@
 //! Whatever ends a sweep early, the runs that it made are reported.
 
 mod backlog;
+mod evidence;
 mod monitor;
+mod room;
 mod threads;
 mod topics;
 mod trial;
@@ -11,13 +13,14 @@ mod trial;
 use std::cell::RefCell;
 use std::time::Duration;
 
+use room::Room;
 use stave_client::consumer::delete_group;
 use stave_client::runtime::{Interrupts, block_on};
 use stave_client::{Client, Error, Topic, discover};
 use trial::Trial;
 
 use crate::cluster::{LocalCluster, Site, Target};
-use crate::report::{Report, Run};
+use crate::report::{Report, Run, Survey};
 use crate::sweep::{Plan, Sweep};
 use crate::workload::Workload;
 
@@ -69,13 +72,14 @@ pub enum Progress<'a> {
 pub fn run(
     target: &Target,
     sweep: &Sweep,
+    survey: &Survey,
     observe: &dyn Fn(Progress<'_>),
 ) -> Result<Report, Error> {
     let mut plan = sweep.plan_on(target)?;
     block_on(async {
         let mut bench = Bench::start(target, &sweep.workload, observe).await?;
         let mut runs = Vec::new();
-        let ending = bench.follow(&mut plan, &mut runs).await;
+        let ending = bench.follow(&mut plan, survey, &mut runs).await;
         if runs.is_empty() {
             ending.clone()?;
         }
@@ -83,6 +87,7 @@ pub fn run(
             Report::new(bench.cluster.as_ref().map(|own| own.borrow().site_for_report()), runs);
         report.security_protocol = Some(bench.client.bootstrap().security_protocol().to_owned());
         report.brokers = bench.given_brokers;
+        report.add_survey(survey);
         report
             .warnings
             .extend(bench.cluster.iter().flat_map(|own| own.borrow().override_warnings()));
@@ -100,6 +105,7 @@ struct Bench<'a> {
     given_brokers: Vec<String>,
     client: Client,
     replicas: usize,
+    room: Room,
     interrupts: Interrupts,
     observe: &'a dyn Fn(Progress<'_>),
 }
@@ -131,6 +137,7 @@ impl<'a> Bench<'a> {
         Ok(Self {
             cluster,
             given_brokers,
+            room: Room::new(bootstrap.clone(), replicas),
             client: Client::new(bootstrap),
             replicas,
             interrupts,
@@ -138,9 +145,20 @@ impl<'a> Bench<'a> {
         })
     }
 
-    async fn follow(&mut self, plan: &mut Plan, runs: &mut Vec<Run>) -> Result<(), Error> {
-        while let Some(workload) = plan.next_workload() {
-            let trial = Trial::new(&workload, self.replicas, self.observe);
+    async fn follow(
+        &mut self,
+        plan: &mut Plan,
+        survey: &Survey,
+        runs: &mut Vec<Run>,
+    ) -> Result<(), Error> {
+        while let Some(mut workload) = plan.next_workload() {
+            let budget =
+                self.interrupts.guard(async { Ok(self.room.budget(&workload).await) }).await?;
+            let skips_warm_up = !room::has_room_for_warm_up(&workload, &budget);
+            if skips_warm_up {
+                workload.warm_up = Duration::ZERO;
+            }
+            let trial = Trial::new(&workload, self.replicas, budget, survey, self.observe);
             let run = self.measure(&trial).await;
             let is_last = !run.as_ref().is_ok_and(|run| run.ended_by.is_none());
             // Brokers that are about to be removed take their topics with them.
@@ -153,6 +171,12 @@ impl<'a> Bench<'a> {
                 }
             }
             let mut run = run?;
+            if skips_warm_up {
+                run.warnings.push(
+                    "there was no warm-up, since it could have used up what the run may write"
+                        .into(),
+                );
+            }
             let ended_by = run.ended_by.take();
             (self.observe)(Progress::Finished(&run));
             plan.handle_run(&run);
@@ -164,7 +188,10 @@ impl<'a> Bench<'a> {
 
     async fn measure(&mut self, trial: &Trial<'_>) -> Result<Run, Error> {
         let run = trial.measure(&mut self.client, self.cluster.as_ref(), &mut self.interrupts);
-        let run = run.await;
+        let run = tokio::select! {
+            run = run => run,
+            never = self.room.watch(&trial.budget) => match never {},
+        };
         // A dead broker's log explains more than the client's error that followed them.
         let death = self.cluster.as_ref().and_then(|own| own.borrow_mut().check_alive().err());
         let Some(death) = death else { return run };

@@ -1,25 +1,28 @@
 //! What runs beside the producers: the watcher, and the workload's fault.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stave_client::producer::Acks;
 use stave_client::{CommitQuorum, Error};
-use stave_protocol::stages::Summary;
+use stave_protocol::BrokerId;
+use stave_protocol::stages::Snapshot;
 use tokio::time::sleep;
 
 use crate::cluster::LocalCluster;
 use crate::fault::FaultRecord;
 use crate::generator::Load;
-use crate::report::Run;
-use crate::watch::{History, ReplicaLag, Sample, Watcher};
+use crate::report::{BrokerLoad, Run};
+use crate::watch::{BrokerTotals, History, Membership, ReplicaLag, Sample, Watcher};
 
 /// How long a stopped load waits for the brokers' last stages.
 const STAGES_GRACE: Duration = Duration::from_millis(500);
 
 /// What was seen beside one load.
 pub(super) struct Observations {
-    stages: Option<Summary>,
+    pub(super) brokers: BTreeMap<BrokerId, BrokerTotals>,
+    pub(super) membership: Membership,
     smallest_isr: Option<usize>,
     fault: Option<FaultRecord>,
     replication: Vec<Sample>,
@@ -43,7 +46,13 @@ impl Observations {
             format!("for {kind} the brokers reach each other through relays, which add latency to the whole run")
         }));
         run.warnings.extend(self.warnings);
-        run.stages = self.stages;
+        let mut writes = Snapshot::default();
+        self.brokers.values().for_each(|totals| writes.add(&totals.writes));
+        run.stages = writes.summary();
+        let load = |(&broker, totals): (_, &BrokerTotals)| {
+            Some(BrokerLoad { broker, load: totals.load()? })
+        };
+        run.loads = self.brokers.iter().filter_map(load).collect();
         run.smallest_isr = self.smallest_isr;
         run.fault = self.fault;
         run.slowest_replica =
@@ -63,14 +72,14 @@ pub(super) async fn run_monitored<T>(
     let measured = async {
         let outcome = tokio::select! {
             outcome = producers => outcome?,
-            never = watcher.keep_stage_totals() => match never {},
+            never = watcher.keep_totals() => match never {},
         };
         watcher.load_ended.send_replace(true);
         tokio::select! {
-            () = watcher.stage_totals.update() => {}
+            () = watcher.totals.update() => {}
             () = async { load.stopped().await; sleep(STAGES_GRACE).await } => {}
         }
-        Ok::<_, Error>((outcome, watcher.stage_totals.summary().await))
+        Ok::<_, Error>((outcome, watcher.totals.by_broker().await))
     };
     let fault = async {
         let Some((fault, cluster)) = load.workload.fault.zip(cluster) else { return Ok(None) };
@@ -81,12 +90,13 @@ pub(super) async fn run_monitored<T>(
         Ok(record)
     };
     let mut history = History::default();
-    let ((outcome, stages), fault) = tokio::select! {
+    let ((outcome, brokers), fault) = tokio::select! {
         biased;
         never = watcher.keep_history(&mut history) => match never {},
         both = async { tokio::try_join!(measured, fault) } => both?,
     };
+    let membership = std::mem::take(&mut history.membership);
     let (smallest_isr, replication) = history.finish();
     let warnings = watcher.warnings.take();
-    Ok((outcome, Observations { stages, smallest_isr, fault, replication, warnings }))
+    Ok((outcome, Observations { brokers, membership, smallest_isr, fault, replication, warnings }))
 }

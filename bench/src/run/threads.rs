@@ -14,7 +14,7 @@ use super::backlog::Backlog;
 use super::monitor::{Observations, run_monitored};
 use super::topics;
 use crate::cluster::LocalCluster;
-use crate::generator::{Identity, Load, Outcome, consume, produce, transact};
+use crate::generator::{Identity, Load, Outcome, ThreadEffort, consume, produce, transact};
 use crate::latency::Latencies;
 use crate::workload::payload::CLOSING;
 
@@ -32,8 +32,9 @@ pub(super) struct Written {
     pub(super) consumers: Vec<Latencies>,
     /// Until the last producer ended.
     pub(super) elapsed: Duration,
-    /// The CPU use of the busiest producer or consumer.
-    pub(super) cpu_percent: u64,
+    /// Of the producers and consumers.
+    pub(super) busiest: ThreadEffort,
+    pub(super) busiest_producer: ThreadEffort,
     pub(super) backlog_mb_per_s: Option<f64>,
     pub(super) observations: Observations,
 }
@@ -76,6 +77,17 @@ pub(super) async fn write(
     };
     let ((producers, elapsed, observations), consumers) = tokio::try_join!(producers, consumers)?;
     let backlog_mb_per_s = backlog.map(|backlog| backlog.read_mb() / elapsed.as_secs_f64());
-    let cpu_percent = load.cpu_percent();
-    Ok(Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, observations })
+    let (producers, efforts): (_, Vec<_>) = producers.into_iter().unzip();
+    let (consumers, other_efforts): (_, Vec<_>) = consumers.into_iter().unzip();
+    let busiest_producer = ThreadEffort::busiest(efforts);
+    let busiest = ThreadEffort::busiest(other_efforts.into_iter().chain([busiest_producer]));
+    Ok(Written {
+        producers,
+        consumers,
+        elapsed,
+        busiest,
+        busiest_producer,
+        backlog_mb_per_s,
+        observations,
+    })
 }

@@ -14,10 +14,11 @@ use stave_client::{Client, CommitQuorum, Context, Error, Layout, Topic};
 use super::backlog::Backlog;
 use super::threads::{self, Participants, Written};
 use super::topics::TopicQuorum;
-use super::{Progress, topics};
+use super::{Progress, evidence, topics};
 use crate::cluster::LocalCluster;
-use crate::generator::{Generator, Identity, Load, read_until_closed};
-use crate::report::Run;
+use crate::generator::{Budget, Generator, Identity, Load, read_until_closed};
+use crate::report::{Run, Survey};
+use crate::verdict::Verdict;
 use crate::verifier::{Findings, Ledger, Verifier};
 use crate::workload::payload::{OPENING, Payloads};
 use crate::workload::{Tuning, Workload};
@@ -29,6 +30,8 @@ pub(super) struct Trial<'a> {
     replicas: usize,
     topic: Topic,
     backlog: Option<Arc<Backlog>>,
+    pub(super) budget: Arc<Budget>,
+    survey: &'a Survey,
     observe: &'a dyn Fn(Progress<'_>),
 }
 
@@ -36,12 +39,15 @@ impl<'a> Trial<'a> {
     pub(super) fn new(
         workload: &'a Workload,
         replicas: usize,
+        budget: Budget,
+        survey: &'a Survey,
         observe: &'a dyn Fn(Progress<'_>),
     ) -> Self {
         let is_transactional = workload.tuning.transaction_records.is_some();
         let topic = Topic { is_transactional, ..topics::with_fresh_name(workload.partitions) };
         let backlog = workload.tuning.backlog_mb.map(|size_mb| Backlog::new(size_mb, replicas));
-        Self { workload, replicas, topic, backlog: backlog.map(Arc::new), observe }
+        let (backlog, budget) = (backlog.map(Arc::new), Arc::new(budget));
+        Self { workload, replicas, topic, backlog, budget, survey, observe }
     }
 
     /// The topics that this run may have created.
@@ -74,7 +80,7 @@ impl<'a> Trial<'a> {
         let participants = participants.await?;
         observe(Progress::Prepared { workload, topic: &topic.name, replicas: *replicas });
         let throttles_before = client.bootstrap().throttles();
-        let load = Arc::new(Load::start(workload, topic, layout));
+        let load = Arc::new(Load::start(workload, topic, layout, self.budget.clone()));
         let writing = || Progress::Writing { workload, elapsed: load.elapsed() };
         let mut written = {
             let write = threads::write(&load, client, cluster, participants, self.backlog.as_ref());
@@ -130,8 +136,7 @@ impl<'a> Trial<'a> {
             .await
             .context("cannot write to the new topic")?;
         if let Some(backlog) = &self.backlog {
-            let filled = backlog.fill(client, self.observe).await;
-            filled.context("cannot write the backlog")?;
+            backlog.fill(client, &self.budget, self.observe).await?;
         }
         let layout = client.persist(RETRY_TIMEOUT, async |client| client.layout(topic).await).await;
         let layout = layout.context("cannot find the topic's leaders")?;
@@ -161,7 +166,9 @@ impl<'a> Trial<'a> {
                     TransactionalProducer::start(&self.topic, layout, index, version).await;
                 session = Some(started.context("cannot start a transactional producer")?);
             } else if self.workload.is_idempotent() {
-                idempotence = Some(client.producer_id().await.context("cannot get a producer id")?);
+                idempotence = Some(
+                    client.producer_id(RETRY_TIMEOUT).await.context("cannot get a producer id")?,
+                );
             }
             participants.producers.push((Identity { index, idempotence }, session));
         }
@@ -205,8 +212,15 @@ impl<'a> Trial<'a> {
         written: Written,
         findings: Result<Findings, Error>,
     ) -> Run {
-        let Written { producers, consumers, elapsed, cpu_percent, backlog_mb_per_s, observations } =
-            written;
+        let Written {
+            producers,
+            consumers,
+            elapsed,
+            busiest,
+            busiest_producer,
+            backlog_mb_per_s,
+            observations,
+        } = written;
         let duration = self.workload.duration.min(elapsed.saturating_sub(self.workload.warm_up));
         let as_run = Workload { duration, commit_quorum, ..self.workload.clone() };
         let found = findings.as_ref().copied().unwrap_or_default();
@@ -214,10 +228,13 @@ impl<'a> Trial<'a> {
         run.interrupted = findings.is_err();
         run.ended_by = findings.err();
         run.backlog_mb_per_s = backlog_mb_per_s;
-        run.generator = Generator::new(&producers, cpu_percent);
+        run.generator = Generator::new(&producers, busiest);
         run.warnings.extend(run.generator.warning(run.ack_latency_us.p99));
         let rule = self.workload.commit_rule(commit_quorum, self.replicas);
         run.warnings.extend(rule.no_gain_note(self.replicas));
+        let evidence =
+            evidence::gather(&run, &producers, busiest_producer, &observations, self.survey);
+        run.verdict = Some(Verdict::of(&evidence));
         observations.add_to(&mut run, self.replicas);
         run
     }

@@ -26,8 +26,17 @@ pub(crate) struct Status {
     pub(crate) leaders: BTreeSet<BrokerId>,
 }
 
+/// The brokers that have had each part in the topic at any time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Membership {
+    pub(crate) replicas: BTreeSet<BrokerId>,
+    pub(crate) leaders: BTreeSet<BrokerId>,
+    pub(crate) out_of_sync: BTreeSet<BrokerId>,
+}
+
 #[derive(Default)]
 pub(crate) struct History {
+    pub(crate) membership: Membership,
     /// The newest that any broker has said of each partition.
     partitions: BTreeMap<i32, MetadataResponsePartition>,
     smallest_isr: Option<usize>,
@@ -47,6 +56,14 @@ impl History {
     ) -> Option<Status> {
         answers.iter().find(|answer| !answer.partitions.is_empty())?;
         self.learn(answers);
+        for partition in self.partitions.values() {
+            let replicas = partition.replica_nodes.iter();
+            let out_of_sync =
+                replicas.clone().filter(|id| is_measured && !partition.isr_nodes.contains(id));
+            self.membership.out_of_sync.extend(out_of_sync.map(|id| BrokerId(id.0)));
+            self.membership.replicas.extend(replicas.map(|id| BrokerId(id.0)));
+            self.membership.leaders.extend(leader(partition));
+        }
         if is_measured {
             let led = self.partitions.values().filter(|partition| leader(partition).is_some());
             let sizes = led.map(|partition| partition.isr_nodes.len());

@@ -7,7 +7,7 @@ mod history;
 mod lag;
 mod poller;
 mod sample;
-mod stage_totals;
+mod totals;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -15,15 +15,16 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-pub(crate) use history::{History, Status};
+pub(crate) use history::{History, Membership, Status};
 pub(crate) use lag::{Position, ReplicaLag, brokers, positions};
 use poller::Poller;
 pub use sample::{ReplicaSample, Sample};
-use stage_totals::StageTotals;
 use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_protocol::tags::POSITIONS_TAG;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+pub(crate) use totals::BrokerTotals;
+use totals::Totals;
 
 use crate::generator::Load;
 
@@ -37,7 +38,7 @@ const STAGES_INTERVAL: Duration = Duration::from_secs(5);
 /// What the tasks beside one load share.
 pub(crate) struct Watcher<'a> {
     pub(crate) load: &'a Load,
-    pub(crate) stage_totals: StageTotals,
+    pub(crate) totals: Totals,
     /// While this is set, the brokers are polled more often.
     pub(crate) in_fault: Cell<bool>,
     status: watch::Sender<Option<Status>>,
@@ -49,7 +50,7 @@ impl<'a> Watcher<'a> {
     pub(crate) fn new(load: &'a Load) -> Self {
         Self {
             load,
-            stage_totals: StageTotals::new(Poller::of_each_broker(load)),
+            totals: Totals::new(Poller::of_each_broker(load)),
             in_fault: Cell::new(false),
             status: watch::Sender::new(None),
             load_ended: watch::Sender::new(false),
@@ -89,10 +90,13 @@ impl<'a> Watcher<'a> {
         _ = self.load_ended.subscribe().wait_for(|&ended| ended).await;
     }
 
-    pub(crate) async fn keep_stage_totals(&self) -> Infallible {
-        sleep(self.load.workload.warm_up.saturating_sub(self.load.elapsed())).await;
+    pub(crate) async fn keep_totals(&self) -> Infallible {
+        let warmed_up =
+            Instant::now() + self.load.workload.warm_up.saturating_sub(self.load.elapsed());
+        _ = timeout_at(warmed_up, self.totals.begin()).await;
+        sleep_until(warmed_up).await;
         loop {
-            self.stage_totals.update().await;
+            self.totals.update().await;
             sleep(STAGES_INTERVAL).await;
         }
     }

@@ -24,7 +24,7 @@ pub(super) struct Answer<T> {
 }
 
 pub(super) struct Poller {
-    broker: BrokerId,
+    pub(super) broker: BrokerId,
     bootstrap: Bootstrap,
     address: String,
     topic: TopicName,

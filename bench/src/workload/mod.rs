@@ -54,6 +54,8 @@ pub struct Workload {
     pub fault_timing: FaultTiming,
     /// Whether brokers can tell a retry from a new batch. By default they can with acks=all.
     pub idempotence: Option<bool>,
+    /// The most that a run may write, in millions of bytes. The brokers' free space limits it too.
+    pub max_write_mb: Option<u64>,
     /// Batches, compression, keys and the like.
     pub tuning: Tuning,
 }
@@ -64,6 +66,7 @@ impl Workload {
         within("--partitions", self.partitions, 1, PARTITIONS_MAX)?;
         within("--producers", self.producers, 1, CLIENTS_MAX)?;
         within("--producers times --partitions", self.producers * self.partitions, 1, STREAMS_MAX)?;
+        within("--max-write", self.max_write_mb.unwrap_or(1), 1, u64::MAX / 1_000_000)?;
         within("--consumers", self.consumers, 0, CLIENTS_MAX)?;
         if self.consumers > self.partitions {
             return Err(Error::with_fix(
@@ -220,6 +223,7 @@ impl Workload {
             fault: None,
             fault_timing: FaultTiming::default(),
             idempotence: None,
+            max_write_mb: None,
             tuning: Tuning::default(),
         }
     }

@@ -117,7 +117,8 @@ impl Tuning {
         (self.batch_size.saturating_sub(Header::BYTES) / self.framed(record_bytes)).max(1)
     }
 
-    fn framed(&self, record_bytes: usize) -> usize {
+    /// The most that a record adds to a batch.
+    pub(crate) fn framed(&self, record_bytes: usize) -> usize {
         record_bytes + FRAMING_BYTES + self.keys.map_or(0, |_| KEY_BYTES)
     }
 

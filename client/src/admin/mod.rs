@@ -67,6 +67,8 @@ pub struct Admin {
     /// The brokers that are up, by the latest metadata.
     addresses: BTreeMap<BrokerId, String>,
     event_loop: EventLoop,
+    /// How long [`Self::ask`] may take in all, if less than its own limits allow.
+    timeout: Duration,
 }
 
 impl Admin {
@@ -75,7 +77,12 @@ impl Admin {
         let event_loop = EventLoop::new()?;
         let (mut client, addresses) = event_loop.run(first_to_answer(bootstrap))?;
         client.learn(addresses.values().cloned());
-        Ok(Self { client, addresses, event_loop })
+        Ok(Self { client, addresses, event_loop, timeout: Duration::MAX })
+    }
+
+    /// Gives up on a request that any broker can answer after this time, if not sooner.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Has every known broker's address, starting with one that has answered.
@@ -92,14 +99,20 @@ impl Admin {
     ) -> Result<T, ClientError> {
         let started = Instant::now();
         loop {
-            match self.event_loop.run(self.client.call(request, CALL_TIMEOUT)).and_then(&mut read) {
-                Err(error) if is_transient(&error) && started.elapsed() < ADMIN_RETRY_TIMEOUT => {
+            let timeout =
+                CALL_TIMEOUT.min(self.timeout.saturating_sub(started.elapsed()).max(RETRY_PAUSE));
+            match self.event_loop.run(self.client.call(request, timeout)).and_then(&mut read) {
+                Err(error) if is_transient(&error) && started.elapsed() < self.retry_timeout() => {
                     self.client.move_on();
                     std::thread::sleep(RETRY_PAUSE);
                 }
                 outcome => return outcome,
             }
         }
+    }
+
+    fn retry_timeout(&self) -> Duration {
+        ADMIN_RETRY_TIMEOUT.min(self.timeout)
     }
 
     /// Asks any broker, once and briefly, for something that a description can do without.

@@ -21,7 +21,7 @@ use serde::Serialize;
 use stave_protocol::BrokerId;
 use stave_protocol::tags::HIDDEN_TOPICS_TAG;
 
-use super::{ADMIN_RETRY_TIMEOUT, Admin, CHANGE_TIMEOUT_MS, RETRY_PAUSE, failed, only};
+use super::{Admin, CHANGE_TIMEOUT_MS, RETRY_PAUSE, failed, only};
 use crate::error::{ClientError, Error};
 use crate::metadata::addresses;
 
@@ -157,7 +157,7 @@ impl Admin {
                 return Ok(topic);
             }
             let waited = started.elapsed();
-            if waited > ADMIN_RETRY_TIMEOUT
+            if waited > self.retry_timeout()
                 || (waited > PROPAGATION_TIMEOUT && !self.is_known_anywhere(name))
             {
                 break;

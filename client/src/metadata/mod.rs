@@ -6,6 +6,7 @@ mod contact;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 pub use contact::discover;
 pub(crate) use contact::{Unreachable, contact};
 use kafka_protocol::ResponseError;
@@ -13,12 +14,13 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
     InitProducerIdRequest, MetadataRequest, MetadataResponse, TopicName,
 };
+use serde::de::DeserializeOwned;
 use stave_protocol::BrokerId;
 
 use crate::bootstrap::Bootstrap;
 use crate::connection::{Api, Connection};
 use crate::error::ClientError;
-use crate::timeouts::{BACKOFF, RETRY_TIMEOUT};
+use crate::timeouts::{BACKOFF, CALL_TIMEOUT};
 use crate::topic::Topic;
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
@@ -98,11 +100,18 @@ impl Client {
         Ok(Layout { bootstrap: self.bootstrap.at(addresses.values().cloned()), addresses, leaders })
     }
 
-    /// A new producer id and its epoch.
-    pub async fn producer_id(&mut self) -> Result<(i64, i16), ClientError> {
+    /// A new producer id and its epoch. It is asked for again until `retry_timeout` has passed.
+    pub async fn producer_id(
+        &mut self,
+        retry_timeout: Duration,
+    ) -> Result<(i64, i16), ClientError> {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        self.persist(RETRY_TIMEOUT, async |client| {
-            let response = client.call(&request, RETRY_TIMEOUT).await?;
+        let started = Instant::now();
+        self.persist(retry_timeout, async |client| {
+            // One broker that hangs leaves time to ask another.
+            let time_left = retry_timeout.saturating_sub(started.elapsed()).max(BACKOFF);
+            let response =
+                client.call(&request, CALL_TIMEOUT.min(retry_timeout / 2).min(time_left)).await?;
             ClientError::check(response.error_code, None)?;
             Ok((*response.producer_id, response.producer_epoch))
         })
@@ -150,6 +159,24 @@ impl Client {
         self.call(&request, METADATA_TIMEOUT).await
     }
 
+    /// Sends one of Stave's [tagged fields](stave_protocol::tags), and gives the answer under that tag.
+    /// There is none from another kind of broker, or for a user who lacks the right.
+    pub async fn inspect<T: DeserializeOwned>(
+        &mut self,
+        tag: i32,
+        field: Bytes,
+        timeout: Duration,
+    ) -> Result<Option<T>, ClientError> {
+        let request = MetadataRequest::default()
+            .with_topics(Some(Vec::new()))
+            .with_unknown_tagged_field(tag, field);
+        let response = self.call(&request, timeout).await?;
+        Ok(response
+            .unknown_tagged_fields
+            .get(&tag)
+            .and_then(|bytes| postcard::from_bytes(bytes).ok()))
+    }
+
     /// Sends one request. Cancel-safe: the connection is kept only once the broker has answered.
     pub async fn call<R: Api>(
         &mut self,
@@ -173,7 +200,8 @@ impl Client {
     }
 }
 
-pub(crate) fn addresses(metadata: &MetadataResponse) -> BTreeMap<BrokerId, String> {
+/// The `host:port` of each broker that `metadata` lists.
+pub fn addresses(metadata: &MetadataResponse) -> BTreeMap<BrokerId, String> {
     let brokers = metadata.brokers.iter();
     brokers.map(|broker| (BrokerId(*broker.node_id), address(&broker.host, broker.port))).collect()
 }

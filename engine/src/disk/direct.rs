@@ -15,6 +15,7 @@ use futures::{StreamExt, stream};
 use glommio::GlommioError;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions, OwnedDmaFile};
 use rustix::fs::{FallocateFlags, fallocate, syncfs};
+use stave_protocol::machine::ThreadClock;
 
 use super::committer::Committer;
 use super::{BLOCK, Blocks, Directories, Disk, DiskError, Reserve, a_few_at_a_time};
@@ -44,6 +45,7 @@ pub struct DirectDisk {
     name_locks: [Mutex<()>; 64],
     committer: OnceCell<Committer>,
     is_polling: Cell<bool>,
+    thread_clock: OnceCell<ThreadClock>,
 }
 
 impl DirectDisk {
@@ -62,6 +64,7 @@ impl DirectDisk {
             name_locks: std::array::from_fn(|_| Mutex::new(())),
             committer: OnceCell::new(),
             is_polling: Cell::new(false),
+            thread_clock: OnceCell::new(),
         }
     }
 
@@ -225,6 +228,10 @@ impl Disk for DirectDisk {
         {
             glommio::timer::sleep(pause).await;
         }
+    }
+
+    fn cpu_wait(&self) -> Duration {
+        self.thread_clock.get_or_init(ThreadClock::of_this_thread).read().waiting
     }
 
     async fn write_many(&self, writes: Vec<Blocks>) -> Result<(), DiskError> {

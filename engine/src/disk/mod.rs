@@ -11,6 +11,7 @@ mod reserve;
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use direct::DirectDisk;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -96,6 +97,11 @@ pub trait Disk {
 
     /// Waits, after a commit, until the disk is ready for the next.
     async fn pause_after_commit(&self) {}
+
+    /// How long this thread has waited for a CPU so far. That time is not the disk's.
+    fn cpu_wait(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Writes to any number of files, none of which is in use. This is for recovery.
     async fn write_many(&self, writes: Vec<Blocks>) -> Result<(), DiskError> {

@@ -18,6 +18,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
@@ -30,6 +31,7 @@ pub use self::link::{Inbound, Outbound};
 pub use self::status::ReplicaStatus;
 use self::waiters::Waiters;
 pub use self::watch::Watch;
+use crate::replica::CommitTimes;
 use crate::replicas::{ReplicaManager, Wake};
 use crate::store::Checkpoint;
 use crate::{
@@ -53,6 +55,8 @@ pub struct Engine<D> {
     producers: Rc<()>,
     /// How many commits had begun when [`Self::until_commit_begins`] last returned.
     commits_seen: Cell<u64>,
+    /// How many commits have ended, and their time without waits for a CPU.
+    flushes: Cell<(u64, Duration)>,
 }
 
 impl<D: Disk> Engine<D> {
@@ -72,6 +76,7 @@ impl<D: Disk> Engine<D> {
             readers: Semaphore::new(2),
             producers: Rc::default(),
             commits_seen: Cell::new(0),
+            flushes: Cell::default(),
         }
     }
 
@@ -123,12 +128,13 @@ impl<D: Disk> Engine<D> {
         loop {
             let mut commit =
                 self.until(Wake::Commit, || self.manager.borrow_mut().store.take_commit()).await;
-            let began = (self.clock)().monotonic;
             self.waiters.wake(Wake::CommitBegan);
-            commit.run(&self.disk).await?;
+            let times = self.timed(commit.run(&self.disk)).await?;
+            let time = (times.span.end - times.span.start).saturating_sub(times.cpu_wait);
+            self.flushes.update(|(count, sum)| (count + 1, sum + time));
             self.step(|manager, now| {
                 let advanced = manager.store.finish_commit(&commit);
-                manager.made_durable(advanced, began, now);
+                manager.made_durable(advanced, &times, now);
             });
             if commit.checkpoint.is_some() {
                 self.checkpoint.set(commit.checkpoint.take());
@@ -141,15 +147,24 @@ impl<D: Disk> Engine<D> {
     async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
-            let began = (self.clock)().monotonic;
-            checkpoint.run(&self.disk).await?;
+            let times = self.timed(checkpoint.run(&self.disk)).await?;
             self.step(|manager, now| {
                 let advanced = manager.store.finish_checkpoint(&checkpoint);
-                manager.made_durable(advanced, began, now);
+                manager.made_durable(advanced, &times, now);
             });
             self.waiters.wake(Wake::Removals);
             self.waiters.wake(Wake::Cleaner);
         }
+    }
+
+    async fn timed(
+        &self,
+        write: impl Future<Output = Result<(), DiskError>>,
+    ) -> Result<CommitTimes, DiskError> {
+        let (waited_before, began) = (self.disk.cpu_wait(), (self.clock)().monotonic);
+        write.await?;
+        let cpu_wait = self.disk.cpu_wait().saturating_sub(waited_before);
+        Ok(CommitTimes { span: began..(self.clock)().monotonic, cpu_wait })
     }
 
     async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {

@@ -2,6 +2,7 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
+use std::time::Duration;
 
 use stave_protocol::tags::Position;
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
@@ -127,6 +128,11 @@ impl<D: Disk> Engine<D> {
     /// A number that changes with every commit.
     pub fn commits(&self) -> u64 {
         self.manager.borrow().store.commit_counter
+    }
+
+    /// How many commits have ended, and their time without the shard's waits for a CPU.
+    pub fn flushes(&self) -> (u64, Duration) {
+        self.flushes.get()
     }
 
     /// Whether the disk is neither full nor stalled.

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use stave_protocol::{BrokerEpoch, BrokerId, Offset, PartitionId, ShardId};
 
 pub(crate) use self::leader::{Leader, LeaderContext, Progress, Pull};
-pub(crate) use self::traces::{Arrivals, Flush};
+pub(crate) use self::traces::{Arrivals, CommitTimes, Flush, FlushV1};
 use crate::{LogConfig, PartitionState};
 
 /// A broker, as the controller has it.

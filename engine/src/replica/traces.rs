@@ -17,18 +17,47 @@ const MAX_ARRIVALS: usize = 256;
 /// A producer that has not come for its answer by then has gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
+/// When a commit ran, and how much of that time the shard spent waiting for a CPU.
+pub(crate) struct CommitTimes {
+    pub(crate) span: Range<Duration>,
+    pub(crate) cpu_wait: Duration,
+}
+
 /// A follower's share of the batches up to `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flush {
     end: Offset,
     wait: Duration,
     write: Duration,
+    cpu_wait: Duration,
 }
 
 impl Flush {
-    fn new(end: Offset, appended_at: Duration, commit: &Range<Duration>) -> Self {
-        let began = commit.start.max(appended_at);
-        Self { end, wait: began - appended_at, write: commit.end.saturating_sub(began) }
+    fn new(end: Offset, appended_at: Duration, commit: &CommitTimes) -> Self {
+        let began = commit.span.start.max(appended_at);
+        let time = commit.span.end.saturating_sub(began);
+        let cpu_wait = commit.cpu_wait.min(time);
+        Self { end, wait: began - appended_at, write: time - cpu_wait, cpu_wait }
+    }
+}
+
+/// A [`Flush`] in format 1, which has no wait for a CPU. The leader counts that as time on the way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FlushV1 {
+    end: Offset,
+    wait: Duration,
+    write: Duration,
+}
+
+impl From<Flush> for FlushV1 {
+    fn from(Flush { end, wait, write, .. }: Flush) -> Self {
+        Self { end, wait, write }
+    }
+}
+
+impl From<FlushV1> for Flush {
+    fn from(FlushV1 { end, wait, write }: FlushV1) -> Self {
+        Self { end, wait, write, cpu_wait: Duration::ZERO }
     }
 }
 
@@ -47,7 +76,7 @@ impl Arrivals {
         self.waiting.push_back((end, now));
     }
 
-    pub(crate) fn committed(&mut self, durable_end: Offset, commit: &Range<Duration>) {
+    pub(crate) fn committed(&mut self, durable_end: Offset, commit: &CommitTimes) {
         while let Some((end, at)) = self.waiting.pop_front_if(|&mut (end, _)| end <= durable_end) {
             self.flushed.truncate(MAX_ARRIVALS - 1);
             self.flushed.push(Flush::new(end, at, commit));
@@ -96,16 +125,12 @@ impl Traces {
         passed.filter(|trace| trace.released_at.is_none())
     }
 
-    pub(crate) fn committed(
-        &mut self,
-        me: BrokerId,
-        moved: Range<Offset>,
-        commit: &Range<Duration>,
-    ) {
+    pub(crate) fn committed(&mut self, me: BrokerId, moved: Range<Offset>, commit: &CommitTimes) {
         for trace in self.passed(moved) {
-            let Flush { wait, write, .. } = Flush::new(trace.end, trace.appended_at, commit);
-            trace.legs.push(Leg { replica: me, way: None, wait, write });
-            trace.released_at = (!trace.waits_for_isr).then_some(commit.end);
+            let Flush { wait, write, cpu_wait, .. } =
+                Flush::new(trace.end, trace.appended_at, commit);
+            trace.legs.push(Leg { replica: me, way: None, wait, write, cpu_wait });
+            trace.released_at = (!trace.waits_for_isr).then_some(commit.span.end);
         }
     }
 
@@ -118,12 +143,15 @@ impl Traces {
     ) {
         for trace in self.passed(moved).filter(|trace| trace.waits_for_isr) {
             let flush = flushes.get(flushes.partition_point(|flush| flush.end < trace.end));
-            let Flush { wait, write, .. } = flush.copied().unwrap_or_default();
+            let Flush { wait, write, cpu_wait, .. } = flush.copied().unwrap_or_default();
             // The follower's clock may run a little faster than the leader's.
-            let round_trip = now.saturating_sub(trace.appended_at);
-            let write = write.min(round_trip);
-            let wait = wait.min(round_trip - write);
-            trace.legs.push(Leg { replica, way: Some(round_trip - write - wait), wait, write });
+            let mut way = now.saturating_sub(trace.appended_at);
+            let [write, cpu_wait, wait] = [write, cpu_wait, wait].map(|time| {
+                let within_round_trip = time.min(way);
+                way -= within_round_trip;
+                within_round_trip
+            });
+            trace.legs.push(Leg { replica, way: Some(way), wait, write, cpu_wait });
         }
     }
 
@@ -164,10 +192,45 @@ mod format_1 {
     use super::*;
 
     stave_protocol::schema! {
-        struct Flush {
+        struct FlushV1 {
             end: Offset,
             wait: Duration,
             write: Duration,
         }
+    }
+}
+
+mod format_2 {
+    use super::*;
+
+    stave_protocol::schema! {
+        struct Flush {
+            end: Offset,
+            wait: Duration,
+            write: Duration,
+            cpu_wait: Duration,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_without_a_cpu_is_no_part_of_a_flush_on_the_leader_or_on_a_follower() {
+        let ms = Duration::from_millis;
+        let commit = CommitTimes { span: ms(1)..ms(11), cpu_wait: ms(8) };
+        let (mut traces, mut arrivals) = (Traces::default(), Arrivals::default());
+        traces.begin(Offset(1), true, ms(0));
+        traces.committed(BrokerId(1), Offset(0)..Offset(1), &commit);
+        arrivals.arrived(Offset(1), ms(0));
+        arrivals.committed(Offset(1), &commit);
+        traces.reported(BrokerId(2), Offset(0)..Offset(1), &arrivals.take(), ms(14));
+        traces.released(Offset(0)..Offset(1), ms(14));
+        let leader =
+            Leg { replica: BrokerId(1), way: None, wait: ms(1), write: ms(2), cpu_wait: ms(8) };
+        let follower = Leg { replica: BrokerId(2), way: Some(ms(3)), ..leader };
+        assert_eq!(traces.take(Offset(1), ms(14)).unwrap().legs, [leader, follower]);
     }
 }

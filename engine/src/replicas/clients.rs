@@ -46,6 +46,11 @@ impl Appended {
     pub fn is_retry(&self) -> bool {
         self.is_retry
     }
+
+    /// How many records the batch has.
+    pub fn records(&self) -> u64 {
+        self.end.0.abs_diff(self.base_offset.0)
+    }
 }
 
 /// What consumers can see of a partition.

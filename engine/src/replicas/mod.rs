@@ -49,7 +49,7 @@ use self::replication::{Links, Throttles, Truncations};
 pub use self::roles::MetadataUpdate;
 use self::scrub::Scrubber;
 pub use self::transactions::{TransactionVersion, VerificationGuard};
-use crate::replica::{LinkId, Members, Peer, Replica, Replicas, Role};
+use crate::replica::{CommitTimes, LinkId, Members, Peer, Replica, Replicas, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{IsrProposal, Moment};
 
@@ -191,15 +191,19 @@ impl ReplicaManager {
         self.serial
     }
 
-    /// The durable ends of these logs have moved, by a commit that ran from `began` until now.
-    pub(crate) fn made_durable(&mut self, advances: Vec<Advance>, began: Duration, now: Moment) {
-        let commit = began..now.monotonic;
+    /// The durable ends of these logs have moved, by a commit that has just ended.
+    pub(crate) fn made_durable(
+        &mut self,
+        advances: Vec<Advance>,
+        commit: &CommitTimes,
+        now: Moment,
+    ) {
         for (partition, moved) in advances {
             match self.replicas.get_mut(&partition).map(|replica| &mut replica.role) {
                 Some(Role::Leader(leader)) => {
-                    leader.traces.committed(self.config.broker, moved, &commit)
+                    leader.traces.committed(self.config.broker, moved, commit)
                 }
-                Some(Role::Follower(follower)) => follower.arrivals.committed(moved.end, &commit),
+                Some(Role::Follower(follower)) => follower.arrivals.committed(moved.end, commit),
                 Some(Role::Idle) | None => {}
             }
             self.wakes.push(Wake::Partition(partition));

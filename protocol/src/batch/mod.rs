@@ -60,6 +60,11 @@ impl Batch {
         Header::BYTES + self.body.len()
     }
 
+    /// How many records it holds. After compaction that may be fewer than its offsets.
+    pub fn records(&self) -> u64 {
+        self.header.record_count.get().try_into().unwrap_or(0)
+    }
+
     /// The first record's offset.
     pub fn base_offset(&self) -> Offset {
         self.header.base_offset()

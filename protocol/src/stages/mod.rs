@@ -5,6 +5,7 @@
 //! the replica that was last, which do add up. A shard's [`Recorder`] only ever counts upwards. The
 //! difference of two [`Snapshot`]s describes the time between them, as a [`Summary`].
 
+mod distribution;
 mod recorder;
 mod snapshot;
 mod summary;
@@ -13,8 +14,9 @@ mod tests;
 
 use std::time::Duration;
 
+pub use self::distribution::{Distribution, Times};
 pub use self::recorder::{Recorder, Write};
-pub use self::snapshot::{Distribution, Snapshot};
+pub use self::snapshot::Snapshot;
 pub use self::summary::{CriticalPath, LastReplica, StageRow, Step, Summary};
 use crate::BrokerId;
 
@@ -29,14 +31,18 @@ pub enum Stage {
     Append,
     /// On the leader, until a commit takes the batch.
     JournalWait,
-    /// That commit.
+    /// That commit, without the next stage.
     JournalWrite,
+    /// The part of that commit in which the shard was ready to run, and had no CPU.
+    LeaderCpu,
     /// The network time to a follower, and of its report back.
     FollowerWay,
     /// On that follower, until a commit takes the batch.
     FollowerWait,
-    /// That commit.
+    /// That commit, without the next stage.
     FollowerWrite,
+    /// The part of that commit in which the follower's shard had no CPU.
+    FollowerCpu,
     /// From the last replica's flush until HW moves. It is long when the ISR had to change first.
     Watermark,
     /// From then until the socket has the response, which waits for earlier ones.
@@ -45,15 +51,17 @@ pub enum Stage {
 
 impl Stage {
     /// All of them, in order.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Decode,
         Self::Hop,
         Self::Append,
         Self::JournalWait,
         Self::JournalWrite,
+        Self::LeaderCpu,
         Self::FollowerWay,
         Self::FollowerWait,
         Self::FollowerWrite,
+        Self::FollowerCpu,
         Self::Watermark,
         Self::Response,
     ];
@@ -66,9 +74,11 @@ impl Stage {
             Self::Append => ("append", "check and append"),
             Self::JournalWait => ("journal_wait", "leader waits for journal"),
             Self::JournalWrite => ("journal_write", "leader's flush"),
+            Self::LeaderCpu => ("leader_cpu", "leader waits for a CPU"),
             Self::FollowerWay => ("follower_way", "to follower and back"),
             Self::FollowerWait => ("follower_wait", "follower waits for journal"),
             Self::FollowerWrite => ("follower_write", "follower's flush"),
+            Self::FollowerCpu => ("follower_cpu", "follower waits for a CPU"),
             Self::Watermark => ("watermark", "HW"),
             Self::Response => ("response", "response"),
         }
@@ -98,27 +108,29 @@ pub struct Leg {
     pub way: Option<Duration>,
     /// Until a commit took the batch.
     pub wait: Duration,
-    /// How long that commit took.
+    /// How long that commit took, without `cpu_wait`.
     pub write: Duration,
+    /// How long the shard waited for a CPU during that commit.
+    pub cpu_wait: Duration,
 }
 
 impl Leg {
     /// From the append on the leader until the leader knew that this replica had flushed.
     pub fn total(&self) -> Duration {
-        self.way.unwrap_or_default() + self.wait + self.write
+        self.way.unwrap_or_default() + self.wait + self.write + self.cpu_wait
     }
 
     fn stages(&self) -> impl Iterator<Item = (Stage, Duration)> {
-        let [wait, write] = match self.way {
-            Some(_) => [Stage::FollowerWait, Stage::FollowerWrite],
-            None => [Stage::JournalWait, Stage::JournalWrite],
+        let [wait, write, cpu] = match self.way {
+            Some(_) => [Stage::FollowerWait, Stage::FollowerWrite, Stage::FollowerCpu],
+            None => [Stage::JournalWait, Stage::JournalWrite, Stage::LeaderCpu],
         };
         let way = self.way.map(|way| (Stage::FollowerWay, way));
-        way.into_iter().chain([(wait, self.wait), (write, self.write)])
+        way.into_iter().chain([(wait, self.wait), (write, self.write), (cpu, self.cpu_wait)])
     }
 }
 
-mod format_1 {
+mod format_2 {
     use super::*;
 
     crate::schema! {
@@ -144,6 +156,10 @@ mod format_1 {
             Watermark,
             #[serde(rename = "response")]
             Response,
+            #[serde(rename = "leader_cpu")]
+            LeaderCpu,
+            #[serde(rename = "follower_cpu")]
+            FollowerCpu,
         }
     }
 }

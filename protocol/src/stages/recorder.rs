@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
-use super::snapshot::{Distribution, PathSums, Snapshot};
+use super::distribution::{Times, nanoseconds};
+use super::snapshot::{PathSums, Snapshot};
 use super::{Stage, Timeline};
 use crate::BrokerId;
-
-const HOUR_NS: u64 = 3_600_000_000_000;
 
 /// The stages of one answered Produce request, taken from its batch that was ready last.
 #[derive(Debug)]
@@ -34,36 +31,6 @@ pub struct Recorder {
     total: Times,
     stages: BTreeMap<(Stage, BrokerId), Times>,
     paths: BTreeMap<(u64, BrokerId), PathSums>,
-}
-
-struct Times {
-    histogram: Histogram<u64>,
-    sum_ns: u64,
-}
-
-impl Default for Times {
-    fn default() -> Self {
-        let histogram = Histogram::new_with_bounds(8, HOUR_NS, 2).expect("the bounds are valid");
-        Self { histogram, sum_ns: 0 }
-    }
-}
-
-impl Times {
-    fn record(&mut self, time: Duration) {
-        self.histogram.saturating_record(nanoseconds(time));
-        self.sum_ns = self.sum_ns.wrapping_add(nanoseconds(time));
-    }
-
-    fn distribution(&self) -> Distribution {
-        let counts = self.histogram.iter_recorded().map(|bucket| {
-            (self.histogram.median_equivalent(bucket.value_iterated_to()), bucket.count_at_value())
-        });
-        Distribution { counts: counts.collect(), sum_ns: self.sum_ns }
-    }
-}
-
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos().min(HOUR_NS.into()) as u64
 }
 
 /// Rounds down to one of sixteen steps in each doubling.

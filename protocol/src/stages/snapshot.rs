@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Stage;
+use super::{Distribution, Stage};
 use crate::BrokerId;
 
 /// The writes that some shards have answered.
@@ -15,40 +15,11 @@ pub struct Snapshot {
     pub(super) paths: BTreeMap<(u64, BrokerId), PathSums>,
 }
 
-/// Times, to within one percent.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Distribution {
-    /// How often each time was seen, keyed by nanoseconds.
-    pub(super) counts: BTreeMap<u64, u64>,
-    pub(super) sum_ns: u64,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct PathSums {
     pub(super) writes: u64,
     pub(super) total_ns: u64,
     pub(super) stages_ns: [u64; Stage::ALL.len()],
-}
-
-impl Distribution {
-    /// Each time in nanoseconds, from the least, and how often it was seen.
-    pub fn counts(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.counts.iter().map(|(&time_ns, &count)| (time_ns, count))
-    }
-
-    /// The sum of all the times.
-    pub fn sum_ns(&self) -> u64 {
-        self.sum_ns
-    }
-
-    pub(super) fn combine(&mut self, other: &Self, operator: fn(u64, u64) -> u64) {
-        self.sum_ns = operator(self.sum_ns, other.sum_ns);
-        for (&time_ns, &count) in &other.counts {
-            let own = self.counts.entry(time_ns).or_default();
-            *own = operator(*own, count);
-        }
-        self.counts.retain(|_, count| *count > 0);
-    }
 }
 
 impl Snapshot {
@@ -90,12 +61,12 @@ impl Snapshot {
             own.stages_ns =
                 std::array::from_fn(|at| operator(own.stages_ns[at], sums.stages_ns[at]));
         }
-        self.stages.retain(|_, times| !times.counts.is_empty());
+        self.stages.retain(|_, times| times.count() > 0);
         self.paths.retain(|_, sums| sums.writes > 0);
     }
 }
 
-mod format_1 {
+mod format_2 {
     use super::*;
 
     crate::schema! {
@@ -103,11 +74,6 @@ mod format_1 {
             total: Distribution,
             stages: BTreeMap<(Stage, BrokerId), Distribution>,
             paths: BTreeMap<(u64, BrokerId), PathSums>,
-        }
-
-        struct Distribution {
-            counts: BTreeMap<u64, u64>,
-            sum_ns: u64,
         }
 
         struct PathSums {

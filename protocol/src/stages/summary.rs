@@ -17,7 +17,7 @@ pub struct Summary {
     /// The median of their time in the broker.
     pub total_p50_us: f64,
     /// Its 99th percentile.
-    pub(crate) total_p99_us: f64,
+    pub total_p99_us: f64,
     /// Each stage on each broker.
     pub stages: Vec<StageRow>,
     /// The mean path of the tenth of the writes that is nearest the median.
@@ -74,21 +74,6 @@ pub struct LastReplica {
     pub broker: BrokerId,
     /// The share of the writes for which it was last, from 0 to 1.
     pub share: f64,
-}
-
-impl Distribution {
-    fn count(&self) -> u64 {
-        self.counts.values().sum()
-    }
-
-    fn quantile_us(&self, quantile: f64) -> f64 {
-        let (rank, mut seen) = (quantile * self.count() as f64, 0);
-        let reaches = |&(_, count): &(u64, u64)| {
-            seen += count;
-            seen as f64 >= rank
-        };
-        self.counts().find(reaches).map_or(0.0, |(time_ns, _)| time_ns as f64 / 1e3)
-    }
 }
 
 impl Snapshot {

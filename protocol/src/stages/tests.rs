@@ -6,9 +6,10 @@ fn us(microseconds: u64) -> Duration {
 
 /// Broker 1 flushes in 100 µs, and `follower` in `follower_us` after 50 µs on the way.
 fn write(follower: i32, follower_us: u64) -> Write {
-    let leader = Leg { replica: BrokerId(1), way: None, wait: us(0), write: us(100) };
-    let way = Some(us(50));
-    let follower = Leg { replica: BrokerId(follower), way, wait: us(0), write: us(follower_us) };
+    let leader =
+        Leg { replica: BrokerId(1), way: None, wait: us(0), write: us(100), cpu_wait: us(0) };
+    let (replica, way) = (BrokerId(follower), Some(us(50)));
+    let follower = Leg { replica, way, write: us(follower_us), ..leader };
     let timeline = Timeline {
         last_replica: follower.replica,
         legs: vec![leader, follower],
@@ -57,4 +58,15 @@ fn snapshots_subtract_over_time_and_add_across_shards() {
     let mut sum = early;
     sum.add(&late);
     assert_eq!(sum, both);
+}
+
+#[test]
+fn a_trimmed_mean_leaves_out_the_slowest_times() {
+    let mut times = Times::default();
+    assert_eq!(times.distribution().trimmed_mean_us(0.9), 0.0);
+    [[100; 6], [400, 400, 400, 9000, 9000, 9000]]
+        .concat()
+        .into_iter()
+        .for_each(|time| times.record(us(time)));
+    assert!((times.distribution().trimmed_mean_us(0.75) - 200.0).abs() < 2.0);
 }

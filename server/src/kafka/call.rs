@@ -11,6 +11,7 @@ use futures::future::LocalBoxFuture;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
 use super::connection::Answer;
+use super::errors::ErrorCodes;
 use super::wire::Response;
 use super::wire::shape::Shape;
 use super::{Fault, Session};
@@ -111,7 +112,7 @@ pub(super) fn layout<R: Request>(version: i16) -> i16 {
 
 impl Call {
     /// The usual way to serve an API: in its turn, from a decoded request to a decoded response.
-    pub(super) fn in_turn<R: Request + 'static>(
+    pub(super) fn in_turn<R: Request<Response: ErrorCodes> + 'static>(
         mut self,
         answer: impl AsyncFnOnce(&Self, R) -> Result<R::Response, Fault> + 'static,
     ) -> Work {
@@ -192,12 +193,23 @@ impl Call {
             .map_err(|error| Fault::Codec(error.to_string()))
     }
 
+    /// Counts an error code of the response, unless it is zero.
+    pub(super) fn count_error(&self, code: i16) {
+        if code != 0 {
+            self.session.shard.requests.borrow_mut().count_error(self.api.key, code);
+        }
+    }
+
     /// A response to this call that has only its header so far.
     pub(super) fn response<R: Request>(&self) -> Response {
         Response::new(self.correlation_id, R::Response::header_version(self.version) > 0)
     }
 
-    pub(super) fn encode<R: Request>(&self, body: &R::Response) -> Result<Response, Fault> {
+    pub(super) fn encode<R: Request<Response: ErrorCodes>>(
+        &self,
+        body: &R::Response,
+    ) -> Result<Response, Fault> {
+        body.each_error_code(&mut |code| self.count_error(code));
         let mut response = self.response::<R>();
         response.encode(body, layout::<R>(self.version))?;
         self.pay_for(&mut response);

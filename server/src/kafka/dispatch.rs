@@ -33,6 +33,7 @@ pub(super) async fn start(
         let response = apis::unsupported(key, version, correlation_id)?;
         return Ok(ready(Ok(Some(response))).boxed_local());
     };
+    session.shard.requests.borrow_mut().count_request(key);
     let mut walk = Walk::new(&frame, version, api.is_flexible(version));
     walk.header_end()?;
     let header_bytes = frame.len() - walk.rest().len();

@@ -139,6 +139,7 @@ async fn serve(
         early_batches: Default::default(),
         affinity: Default::default(),
         fetch_session: Default::default(),
+        probe_lease: Default::default(),
     });
     let mut destination = None;
     let may_leave = || {

@@ -11,6 +11,7 @@ mod codes;
 mod connection;
 mod dispatch;
 mod early;
+mod errors;
 mod gate;
 mod listener;
 mod listing;
@@ -34,7 +35,7 @@ pub use self::wire::shape::fuzzing::REQUESTS;
 use crate::admission::CloseReason;
 use crate::net;
 use crate::security::{Principal, sasl};
-use crate::shard::{Shard, Stopped};
+use crate::shard::{Shard, Stopped, probe};
 
 /// What all the requests of one connection share.
 struct Session {
@@ -49,6 +50,7 @@ struct Session {
     early_batches: early::EarlyBatches,
     affinity: affinity::Affinity,
     fetch_session: RefCell<Option<Box<apis::FetchSession>>>,
+    probe_lease: RefCell<Option<probe::Lease>>,
 }
 
 impl Session {

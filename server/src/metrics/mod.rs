@@ -7,7 +7,10 @@ mod changes;
 mod clients;
 mod health;
 mod http;
+mod load;
 mod page;
+mod quorum;
+mod requests;
 mod scrape;
 #[cfg(test)]
 mod tests;
@@ -19,6 +22,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use stave_engine::Reserve;
+use stave_protocol::machine::Drive;
 use stave_protocol::{BrokerId, Problem, ShardId};
 use tokio::sync::{Mutex, SetOnce};
 
@@ -37,6 +41,7 @@ pub(crate) struct Monitor {
     /// Zero if the node is only a controller.
     shards: u16,
     reserves: Vec<Arc<Reserve>>,
+    drives: Vec<Drive>,
     control: SetOnce<Control>,
     mailboxes: OnceLock<Mailboxes>,
     changes: Mutex<Changes>,
@@ -50,6 +55,7 @@ impl Monitor {
             broker: config.node_id,
             shards: if config.is_broker { config.shards } else { 0 },
             reserves,
+            drives: config.directories().iter().map(|path| Drive::under(path)).collect(),
             control: SetOnce::new(),
             mailboxes: OnceLock::new(),
             changes: Mutex::default(),

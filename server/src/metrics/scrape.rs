@@ -7,13 +7,16 @@ use std::collections::BTreeMap;
 
 use stave_engine::{Counters, ReplicaStatus};
 use stave_protocol::stages::Snapshot;
+use stave_protocol::usage::{GroupLag, ShardUsage};
 use stave_protocol::{BrokerId, ShardId};
 
-use super::Monitor;
 use super::changes::Changes;
 use super::clients::{self, Clients};
 use super::health::NotReady;
 use super::page::{Labels, Page};
+use super::requests::{self, Requests};
+use super::{Monitor, SHARD_TIMEOUT, load, quorum};
+use crate::cluster::raft::QuorumStatus;
 use crate::metadata::{Image, Partition, Topic};
 use crate::shard::Shard;
 
@@ -29,6 +32,8 @@ struct Reading {
     lost_ranges: usize,
     cut_record_files: usize,
     clients: Clients,
+    requests: Requests,
+    usage: ShardUsage,
 }
 
 impl Reading {
@@ -42,6 +47,8 @@ impl Reading {
             lost_ranges: shard.engine.lost_ranges().len(),
             cut_record_files: shard.engine.cut_record_files().len(),
             clients: Clients::of(shard),
+            requests: Requests::of(shard),
+            usage: shard.usage(),
         }
     }
 }
@@ -49,7 +56,9 @@ impl Reading {
 impl Monitor {
     pub(super) async fn scrape(&self) -> String {
         let _guard = self.scraping.lock().await;
-        let shards = self.for_every_shard(|id| self.read(id)).await.ok();
+        let (shards, lags, quorum) =
+            tokio::join!(self.for_every_shard(|id| self.read(id)), self.lags(), self.quorum());
+        let (shards, view) = (shards.ok(), self.view());
         let ready = shards.as_ref().is_some_and(|shards| {
             self.check_ready(&Vec::from_iter(shards.iter().map(|shard| shard.disk_healthy))).is_ok()
         });
@@ -63,12 +72,20 @@ impl Monitor {
             add_writes(&mut page, shards);
             add_shards(&mut page, shards);
             shards[0].clients.add_to(&mut page);
+            load::add_shards(&mut page, &Vec::from_iter(shards.iter().map(|shard| &shard.usage)));
+            let mut requests = Requests::default();
+            shards.iter().for_each(|shard| requests.add(&shard.requests));
+            requests.add_to(&mut page);
+            view.iter().for_each(|view| requests.add_traffic_to(&mut page, &view.image));
         }
-        let view = self.view();
+        lags.into_iter().for_each(|lags| requests::add_lags(&mut page, lags));
         let current = view.as_ref().filter(|view| view.is_current);
         let is_controller = current.is_some_and(|view| view.controller == Some(self.broker));
         page.gauge("stave_controller", "1 on the controller.", is_controller.into());
+        let help = "1 while this node is in touch with a controller.";
+        page.gauge("stave_quorum_has_leader", help, current.is_some().into());
         if let Some(view) = current {
+            quorum.iter().for_each(|status| quorum::add(&mut page, status, &view.image));
             add_partitions(&mut page, self.broker, &view.image);
         }
         if let Some(view) = view {
@@ -94,12 +111,25 @@ impl Monitor {
         }
     }
 
+    async fn lags(&self) -> Option<Vec<GroupLag>> {
+        let lags = self.mailboxes.get()?.run(ShardId(0), async |shard| shard.group_lags().await);
+        tokio::time::timeout(SHARD_TIMEOUT, lags).await.ok()?.ok()?.ok()
+    }
+
+    /// `None` except on the controller.
+    async fn quorum(&self) -> Option<QuorumStatus> {
+        self.view().filter(|view| view.is_current && view.controller == Some(self.broker))?;
+        let status = self.control.get()?.quorum_status(SHARD_TIMEOUT);
+        let status = tokio::time::timeout(SHARD_TIMEOUT, status).await.ok()?.ok()?;
+        (status.leader == self.broker).then_some(status)
+    }
+
     fn add_machine(&self, page: &mut Page) {
-        let resident = resident_bytes().map(|bytes| (Labels::new(), bytes));
-        page.gauges("process_resident_memory_bytes", "The process's resident memory.", resident);
-        let least = self.reserves.iter().map(|reserve| reserve.free_bytes()).min();
-        let (free_bytes, full) = (least.unwrap_or(0), self.is_full());
+        load::add_machine(page, &self.drives);
+        let spaces = self.reserves.iter().map(|one| (one.free_bytes(), one.total_bytes()));
+        let ((free_bytes, size_bytes), full) = (spaces.min().unwrap_or_default(), self.is_full());
         page.gauge("stave_disk_free_bytes", "The least free space in log.dirs.", free_bytes);
+        page.gauge("stave_disk_size_bytes", "The size of that file system.", size_bytes);
         let skew = self.control.get().and_then(|control| control.clock().skew());
         page.gauges(
             "stave_clock_skew_seconds",
@@ -210,10 +240,4 @@ fn add_logs<'a>(page: &mut Page, image: &Image, replicas: impl Iterator<Item = &
         (vec![("topic", topic.to_owned()), ("replica", follower.to_string())], records)
     });
     page.gauges("stave_follower_lag_records", "Records that a follower has yet to flush.", lags);
-}
-
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
-    Some(kibibytes.parse::<u64>().ok()? << 10)
 }

@@ -4,6 +4,7 @@
 //! within TLS. It closes once both of its halves are dropped.
 
 mod address;
+pub(crate) mod echo;
 pub(crate) mod greeting;
 mod names;
 mod reader;

@@ -10,16 +10,18 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::sched_getaffinity;
 use rustix::time::{ClockId, clock_gettime};
-use stave_engine::{DirectDisk, Engine};
 
 use crate::config::Config;
 use crate::net;
+use crate::shard::Shard;
 
 /// An answer that takes longer than this gains little from polling.
 const POLL_MAX: Duration = Duration::from_millis(1);
 /// How much polling is judged at once, and the share of it that others may take.
 const SAMPLE: Duration = Duration::from_millis(4);
 const OTHERS_SHARE_MAX: f64 = 0.25;
+/// A turn of the event loop that takes longer than this has done some work.
+const IDLE_TURN_MAX: Duration = Duration::from_micros(20);
 const PAUSE_MIN: Duration = Duration::from_millis(50);
 const PAUSE_MAX: Duration = Duration::from_secs(10);
 
@@ -63,16 +65,21 @@ impl Contention {
     }
 }
 
-pub(super) async fn poll_for_answers(engine: Rc<Engine<DirectDisk>>) {
-    let mut contention = Contention::default();
+pub(super) async fn poll_for_answers(shard: Rc<Shard>) {
+    let (engine, mut contention) = (&shard.engine, Contention::default());
     engine.disk().set_polling(true);
     loop {
         engine.until_commit_begins().await;
         let (began, cpu_before) = (Instant::now(), thread_cpu_time());
-        while engine.is_answer_due() && began.elapsed() < POLL_MAX {
+        let (mut polled, mut turns, mut quickest_turn) = (Duration::ZERO, 0, POLL_MAX);
+        while engine.is_answer_due() && polled < POLL_MAX {
             net::yield_to_reactor().await;
             std::thread::yield_now();
+            let before = std::mem::replace(&mut polled, began.elapsed());
+            (turns, quickest_turn) = (turns + 1, quickest_turn.min(polled - before));
         }
+        // Other tasks run within these turns. The quickest shows what a turn costs with no work.
+        shard.meter.note_idle_polling(quickest_turn.min(IDLE_TURN_MAX) * turns);
         // A wait that gave up was wasted: the disk is slow, or the shard too busy to need polling.
         let useful =
             if engine.is_answer_due() { Duration::ZERO } else { thread_cpu_time() - cpu_before };

@@ -64,7 +64,7 @@ impl ShardThread {
         net::spawn(propose(shard.clone())).detach();
         net::spawn(tick(shard.clone(), clock)).detach();
         if self.may_poll {
-            net::spawn(polling::poll_for_answers(engine.clone())).detach();
+            net::spawn(polling::poll_for_answers(shard.clone())).detach();
         }
         let sender = shard.clone();
         net::spawn(async move { transactions::send_markers(&sender).await }).detach();
@@ -87,8 +87,11 @@ type Clock = Rc<Cell<NodeClock>>;
 async fn tick(shard: Rc<Shard>, clock: Clock) {
     let ticks = shard.control.watchdog.watch_this_thread(shard.id);
     loop {
-        net::sleep(TICK).await;
-        ticks.tick(Instant::now());
+        let due_at = Instant::now() + TICK;
+        net::sleep_until(due_at).await;
+        let now = Instant::now();
+        ticks.tick(now);
+        shard.meter.note_timer_delay(now - due_at);
         clock.set(shard.control.clock());
         shard.engine.tick();
         shard.coordinators.tick();
@@ -110,7 +113,9 @@ async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
             shard.update_coordinators(&view.image);
             shard.control.report_replicas(reports);
         }
-        shard.view.replace(view);
+        let (new, old) = (view.image.clone(), shard.view.replace(view).image);
+        shard.meter.note_fencings(&old, &new);
+        shard.requests.borrow_mut().forget_deleted_topics(&old, &new);
     }
 }
 

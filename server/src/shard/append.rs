@@ -17,6 +17,7 @@ use stave_engine::{Acks, Appended, PartitionError, TransactionVersion, Verificat
 use stave_protocol::PartitionId;
 use stave_protocol::batch::Allowance;
 use stave_protocol::stages::Timeline;
+use stave_protocol::usage::Traffic;
 
 use super::{Shard, Stopped, reply_with};
 use crate::admission::memory::Reservation;
@@ -152,10 +153,18 @@ impl Shard {
             self.engine.wait_for_room().await;
             let began = Instant::now();
             let kept = txn_version.map(|txn_version| (txn_version, records.clone()));
+            let bytes_in = records.len() as u64;
             let appended = allowance.spend(|| match guard {
                 Some(guard) => self.engine.append_guarded(partition, records, acks, guard),
                 None => self.engine.append(partition, records, acks),
             });
+            if let Ok(appended) = &appended
+                && !appended.is_retry()
+            {
+                let traffic =
+                    Traffic { records_in: appended.records(), bytes_in, ..Traffic::default() };
+                self.requests.borrow_mut().count_traffic(partition.topic, traffic);
+            }
             let ended = Instant::now();
             appending += ended - began;
             let written = |appended| {

@@ -1,7 +1,7 @@
 //! Opens a connection from one broker's shard to another's.
 //!
 //! After the greeting, which gets the socket to the right shard, the caller introduces itself and
-//! says whether the link is for replication or for calls.
+//! says what the link is for.
 
 use std::io;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use bytes::{BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stave_engine::Peer;
+use stave_protocol::{BrokerId, ShardId};
 use uuid::Uuid;
 
 use super::Shard;
@@ -31,6 +32,9 @@ pub(super) struct Introduction {
 pub(super) enum Purpose {
     Follow,
     Call,
+    /// A broker from before format 2 closes a link for this or the next, and no harm is done.
+    Probe,
+    Watermarks,
 }
 
 /// A frame with its size at the start and a CRC at the end.
@@ -79,6 +83,18 @@ pub(super) async fn dial(
     Ok((reader, writer))
 }
 
+/// [`dial`], for a purpose that any of a broker's shards can serve.
+pub(super) async fn dial_broker(
+    shard: &Shard,
+    broker: BrokerId,
+    purpose: Purpose,
+) -> io::Result<(FrameReader, FrameWriter)> {
+    let epoch = shard.view.borrow().image.brokers.get(&broker).map(|broker| broker.epoch);
+    let epoch =
+        epoch.ok_or_else(|| io::Error::other(format!("the cluster has no broker {broker}")))?;
+    dial(shard, Peer { broker, epoch, shard: ShardId(0) }, purpose).await
+}
+
 async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<(FrameReader, FrameWriter)> {
     let (mut reader, writer) = net::connect(address).await?;
     if let Some(tls) = tls {
@@ -103,6 +119,9 @@ mod format_1 {
         enum Purpose {
             Follow,
             Call,
+            // Format 2.
+            Probe,
+            Watermarks,
         }
     }
 }

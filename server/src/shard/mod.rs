@@ -8,12 +8,16 @@ mod acl_cache;
 mod append;
 pub(crate) mod calls;
 mod coordinate;
+mod lag;
 mod link;
 pub(crate) mod peers;
+pub(crate) mod probe;
+mod requests;
 mod shared;
 mod throttles;
 mod transactional;
 pub(crate) mod updates;
+mod usage;
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -33,6 +37,8 @@ use stave_protocol::{PartitionId, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::calls::Links;
+use self::requests::RequestCounts;
+use self::usage::Meter;
 use crate::admission::memory::ShardMemory;
 use crate::cluster::control::{Control, View};
 use crate::config::Config;
@@ -61,6 +67,8 @@ pub(crate) struct Shard {
     pub(crate) acl_cache: AclCache,
     /// The writes that this shard's connections have answered.
     pub(crate) stages: RefCell<Recorder>,
+    pub(crate) requests: RefCell<RequestCounts>,
+    pub(crate) meter: Meter,
     pub(crate) memory: Rc<ShardMemory>,
     pub(crate) shared: Arc<BrokerShared>,
     mailboxes: Mailboxes,
@@ -119,8 +127,24 @@ impl Mailboxes {
                 _ = reply.send(ask(&shard));
             }
         };
-        self.0[usize::from(target.0)].jobs.send_async(Box::new(job)).await.map_err(|_| Stopped)?;
+        self.post(target, Box::new(job)).await?;
         output.await.map_err(|_| Stopped)
+    }
+
+    /// The output of `work` on the shard `target`. Dropping this future cancels the work there.
+    pub(crate) async fn run<F: Future<Output: Send> + 'static>(
+        &self,
+        target: ShardId,
+        work: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
+    ) -> Result<F::Output, Stopped> {
+        let (reply, output) = oneshot::channel();
+        let job = |shard| drop(net::spawn(reply_with(reply, work(shard))).detach());
+        self.post(target, Box::new(job)).await?;
+        output.await.map_err(|_| Stopped)
+    }
+
+    async fn post(&self, target: ShardId, job: Job) -> Result<(), Stopped> {
+        self.0[usize::from(target.0)].jobs.send_async(job).await.map_err(|_| Stopped)
     }
 }
 
@@ -145,6 +169,8 @@ impl Shard {
             control,
             view: RefCell::default(),
             stages,
+            requests: RefCell::default(),
+            meter: Meter::of_this_thread(),
             memory,
             shared,
             mailboxes,
@@ -169,7 +195,7 @@ impl Shard {
             job(self.clone());
             return Ok(());
         }
-        self.mailbox(target).jobs.send_async(Box::new(job)).await.map_err(|_| Stopped)
+        self.mailboxes.post(target, Box::new(job)).await
     }
 
     /// The output of `work` on the shard `target`. Dropping this future cancels the work there.
@@ -181,9 +207,7 @@ impl Shard {
         if target == self.id {
             return Ok(work(self.clone()).await);
         }
-        let (reply, output) = oneshot::channel();
-        self.spawn_on(target, |shard| reply_with(reply, work(shard))).await?;
-        output.await.map_err(|_| Stopped)
+        self.mailboxes.run(target, work).await
     }
 
     /// What `ask` gives on each shard, in their order.

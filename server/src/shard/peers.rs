@@ -1,6 +1,6 @@
 //! Keeps a shard's links: it dials each leader's shard that it follows, and accepts links from others.
 //!
-//! The frames of a replication link are the engine's. A link for [`calls`] is handed to that module.
+//! The frames of a replication link are the engine's. Any other link is handed to its module.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use stave_engine::{DirectDisk, Inbound, Outbound, Peer};
 
-use super::calls;
 use super::link::{HANDSHAKE_TIMEOUT, Introduction, Purpose, dial, identity, receive};
+use super::{calls, lag, probe};
 use crate::net::{self, Connection, FrameReader, FrameWriter, Task};
 use crate::shard::Shard;
 
@@ -84,6 +84,8 @@ async fn serve(shard: &Rc<Shard>, socket: Connection) -> io::Result<Infallible> 
     match purpose {
         Purpose::Follow => carry(reader, writer, shard.engine.lead(caller)).await,
         Purpose::Call => calls::answer(shard, reader, writer).await,
+        Purpose::Probe => probe::answer(reader, writer).await,
+        Purpose::Watermarks => lag::answer(shard, reader, writer).await,
     }
 }
 

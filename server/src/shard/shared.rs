@@ -3,6 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use stave_protocol::machine::{Drive, Machine};
+use stave_protocol::usage::{GroupLag, Server};
+use uuid::Uuid;
+
+use super::probe::Leases;
 use crate::admission::quotas::Ledger;
 use crate::admission::{ConnectionPermits, descriptors};
 use crate::config::Config;
@@ -14,6 +19,13 @@ pub(crate) struct BrokerShared {
     pub(crate) ledger: Ledger,
     /// When a replication link to a leader last broke, and the version of the metadata then.
     pub(crate) broken_link: Mutex<Option<(Instant, u64)>>,
+    pub(crate) probe_leases: Leases,
+    /// The groups' lags, and when they were measured.
+    pub(super) lags: tokio::sync::Mutex<Option<(Instant, Vec<GroupLag>)>>,
+    pub(super) server: Server,
+    /// Tells this process's counters from those of an earlier one.
+    pub(super) incarnation: Uuid,
+    pub(super) started_at: Instant,
 }
 
 impl BrokerShared {
@@ -23,6 +35,16 @@ impl BrokerShared {
             connections: ConnectionPermits::new(config.connections.clone(), descriptors_each),
             ledger: Ledger::new(Instant::now()),
             broken_link: Mutex::default(),
+            probe_leases: Leases::default(),
+            lags: Default::default(),
+            server: Server {
+                machine: Machine::observe(),
+                shards: config.shards,
+                drives: config.log_dirs.iter().map(|path| Drive::under(path)).collect(),
+                debug_build: cfg!(debug_assertions),
+            },
+            incarnation: Uuid::new_v4(),
+            started_at: Instant::now(),
         })
     }
 }

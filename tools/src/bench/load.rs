@@ -82,6 +82,9 @@ pub(super) struct LoadArguments {
     /// Write this much to a second topic first, and read it over and over during the load
     #[arg(long, value_name = "MB")]
     backlog: Option<u64>,
+    /// The most that a run may write, before replication [default: what the brokers' free space allows]
+    #[arg(long, value_name = "MB")]
+    max_write: Option<u64>,
     /// During each load: kill-leader, isolate-then-kill-leader, pause-leader, pause-follower or slow-follower
     #[arg(long)]
     fault: Option<Fault>,
@@ -122,6 +125,7 @@ impl LoadArguments {
             warm_up: self.warm_up,
             duration: self.duration,
             idempotence: None,
+            max_write_mb: self.max_write,
             fault: self.fault,
             fault_timing: FaultTiming {
                 delay: self.fault_delay,

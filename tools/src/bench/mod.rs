@@ -36,7 +36,7 @@ pub(crate) struct Arguments {
     /// A Kafka client's properties, for that cluster's TLS and SASL
     #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
     command_config: Option<PathBuf>,
-    /// What `stave profile` saved on one of that cluster's servers, for the floor; repeat it for each
+    /// What `stave profile` saved on one of that cluster's servers, for the floor if the brokers cannot measure it; repeat it for each
     #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
     profile: Vec<PathBuf>,
     #[command(flatten)]
@@ -63,12 +63,11 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
         }
     };
     let outputs = arguments.outputs.check(&arguments.profile)?;
-    let floor = crate::profile::floor(&target, &sweep, &arguments.profile)?;
+    let survey = crate::profile::survey(&target, &sweep, &arguments.profile)?;
     let mut report = {
         let display = progress::Display::new(&sweep);
-        stave_bench::run(&target, &sweep, &|progress| display.show(progress))?
+        stave_bench::run(&target, &sweep, &survey, &|progress| display.show(progress))?
     };
-    report.floor = floor;
     outputs.publish(&mut report)?;
     report.check()
 }

@@ -11,7 +11,6 @@ use serde::Serialize;
 use stave_client::admin::{Admin, SEE_CLUSTER, failed};
 use stave_client::producer::{Acks, IDEMPOTENT_IN_FLIGHT_MAX, Router, Source, Transport};
 use stave_client::runtime::{Clock, Interrupts, block_on, nanoseconds, unix_time_ms};
-use stave_client::timeouts::RETRY_TIMEOUT;
 use stave_client::{Bootstrap, Client, Context, Error, authorization_fix};
 use stave_protocol::batch::Codec;
 use tokio::time::MissedTickBehavior;
@@ -22,6 +21,8 @@ use super::partitioner::Partitioner;
 use super::queue::{Entry, Queue};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// However short `--retry-for` is, a healthy cluster gets this long for each step before the first write.
+const START_MIN: Duration = Duration::from_secs(1);
 /// How often timeouts and signals are looked for.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -81,19 +82,26 @@ pub(crate) fn produce(
     writing: &Writing,
     input: impl Read + Send + 'static,
 ) -> Result<Produced, Error> {
-    let mut admin = Admin::connect(bootstrap)?;
+    let start_timeout = writing.retry_for.max(START_MIN);
+    let mut admin = Admin::connect(bootstrap)?.with_timeout(start_timeout);
     let found = admin.topic(&writing.topic)?;
     found.clone().narrow(writing.partition.as_slice())?;
     let (topic, mut client) = (client_topic(&found, false), Client::new(admin.bootstrap()));
     drop(admin);
     block_on(async {
-        let cannot_start = |error| failed(format_args!("cannot write to {:?}", found.name), &error);
+        let lacking = |what: &str, error| {
+            failed(
+                format_args!("cannot write to {:?}: no {what} in {start_timeout:?}", found.name),
+                &error,
+            )
+        };
         let layout =
-            client.persist(RETRY_TIMEOUT, async |client| client.layout(&topic).await).await;
-        let layout = layout.map_err(cannot_start)?;
+            client.persist(start_timeout, async |client| client.layout(&topic).await).await;
+        let layout = layout.map_err(|error| lacking("leaders", error))?;
         let (idempotence, in_flight_max) = match writing.acks {
             Acks::All => {
-                (Some(client.producer_id().await.map_err(cannot_start)?), IDEMPOTENT_IN_FLIGHT_MAX)
+                let id = client.producer_id(start_timeout).await;
+                (Some(id.map_err(|error| lacking("producer id", error))?), IDEMPOTENT_IN_FLIGHT_MAX)
             }
             // Nothing else would keep a retry from falling behind a later batch.
             _ => (None, 1),
@@ -107,6 +115,7 @@ pub(crate) fn produce(
         let mut producer = Producer {
             writing,
             lines: Lines::start(input)?,
+            line_number: 0,
             partitioner: Partitioner::new(
                 partitions,
                 writing.batch_bytes,
@@ -131,6 +140,8 @@ pub(crate) fn produce(
 struct Producer<'a> {
     writing: &'a Writing,
     lines: Lines,
+    /// The number of the last line that was taken.
+    line_number: u64,
     partitioner: Partitioner,
     partitions: usize,
     router: Router<Queue>,
@@ -184,9 +195,14 @@ impl Producer<'_> {
         while self.router.source.has_room()
             && let Some(line) = self.lines.take()
         {
+            self.line_number += 1;
             let (key, value) = match key_separator {
                 None => (None, &line[..]),
-                Some(separator) => split(&line, separator, self.router.source.read + 1)?,
+                Some(separator) => match split(&line, separator, self.line_number) {
+                    // A blank line has neither key nor value, and editors leave one at a file's end.
+                    Err(_) if line.trim_ascii().is_empty() => continue,
+                    parts => parts?,
+                },
             };
             let (key, value) = (key.filter(is_present), Some(value).filter(is_present));
             let entry = Entry { timestamp_ms, key, value, headers: &headers };

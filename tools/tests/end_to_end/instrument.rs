@@ -141,6 +141,10 @@ fn a_killed_leader_keeps_its_stages_and_the_smaller_isr_is_reported() {
     assert!(leaders.contains(&fault.broker) && leaders.len() > 1, "{stages:#?}");
     assert!(field::<usize>(&run, "smallest_isr") < 3 && warns(&run, "ISR shrank"), "{run:#}");
     assert_eq!(field::<Vec<Sample>>(&run, "replication").last().unwrap().isr.len(), 3);
+    assert_eq!(
+        run["verdict"]["left_isr"],
+        serde_json::json!([{"broker": fault.broker, "reason": "restarted"}])
+    );
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod instrument;
 mod internal_topics;
 mod limits;
 mod metrics;
+mod monitoring;
 mod moves;
 mod profile;
 mod protocol;

@@ -7,6 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 
 use stave_bench::ClusterOptions;
+use stave_protocol::machine::Drive;
 use stave_protocol::stages::Stage;
 
 use crate::harness::client::{Client, ProducerRecord, numbered};
@@ -71,8 +72,13 @@ fn a_scrape_counts_each_write_in_every_stage_and_has_what_the_manual_lists() {
     for partition in 0..4 {
         client.write(&topic, partition, &numbered("record ", 5), &[("batch.num.messages", "1")]);
     }
-    let expected = [("stave_write_seconds_count", 20.0), ("stave_led_partitions", 4.0)];
+    let [records_in, records_out] =
+        ["in", "out"].map(|way| format!("stave_records_{way}_total{{topic=\"{topic}\"}}"));
+    let expected =
+        [("stave_write_seconds_count", 20.0), ("stave_led_partitions", 4.0), (&records_in, 20.0)];
     let page = await_metrics(&cluster.metrics_address(1), &expected);
+    assert_eq!(client.read(&topic, 0, 5).len(), 5);
+    await_metrics(&cluster.metrics_address(1), &[(&records_out, 5.0)]);
     let found = values(&page);
     for (stage, _) in Stage::ALL.map(Stage::names) {
         for replica in if stage.starts_with("follower") { 2..=3 } else { 1..=1 } {
@@ -103,8 +109,33 @@ fn a_scrape_counts_each_write_in_every_stage_and_has_what_the_manual_lists() {
         let (name, rest) = line.strip_prefix("| `")?.split_once("` | ")?;
         (!name.starts_with('/')).then_some((name, rest.split_once(' ')?.0))
     });
-    let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
-    assert_eq!(BTreeSet::from_iter(rows), BTreeSet::from_iter(families));
+    // Some metrics are only on the controller or on a group's coordinator, or only after an error.
+    let command = |line: String| {
+        run(&mut stave(&format!("{line} --bootstrap-server {}", cluster.bootstrap())))
+    };
+    assert_eq!(
+        command(format!("consume {topic} --from-beginning --max-messages 1 --group g")).code,
+        Some(0)
+    );
+    assert_eq!(command(format!("topic create {topic}")).code, Some(1));
+    let mut documented = BTreeSet::from_iter(rows);
+    if Drive::under(&cluster.data_directory(1)).device.is_none() {
+        documented.remove(&("stave_disk_busy_seconds_total", "counter"));
+    }
+    until("the pages have what the manual lists, and no more", || {
+        let pages = String::from_iter(
+            (1..=3).map(|node| get(&cluster.metrics_address(node), "/metrics").unwrap().1),
+        );
+        let families =
+            pages.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+        let families = BTreeSet::from_iter(families);
+        eprintln!(
+            "they differ in {:?}",
+            Vec::from_iter(families.symmetric_difference(&documented))
+        );
+        families == documented
+            && pages.contains("{api=\"CreateTopics\",error=\"TopicAlreadyExists\"} 1\n")
+    });
 
     until("only the controller says that it is", || {
         let controller = Socket::connect(&cluster.address(1)).controller();
@@ -126,7 +157,7 @@ fn every_partition_of_a_wide_topic_counts_once_in_a_single_series() {
     assert!(client.send(records, &[("enable.idempotence", "true")]).iter().all(Result::is_ok));
     let lag = format!("stave_follower_lag_records{{topic=\"{topic}\",replica=\"3\"}}");
     let page = await_metrics(&cluster.metrics_address(1), &[(&lag, 700.0)]);
-    assert_eq!(page.matches("{topic=").count(), 3, "{page}");
+    assert_eq!(page.matches("{topic=").count(), 7, "{page}");
 }
 
 #[test]

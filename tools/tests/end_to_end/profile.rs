@@ -138,7 +138,7 @@ fn a_local_bench_measures_its_floor() {
 }
 
 #[test]
-fn a_given_cluster_has_a_floor_only_from_saved_profiles() {
+fn a_given_cluster_measures_its_own_floor_unless_there_are_saved_profiles() {
     let (cluster, output) = (Cluster::shared(), scratch());
     let [disk, net, report] = ["disk", "net", "report"].map(|name| output.path().join(name));
     let median = |profile: Value, row: usize| profile["rows"][row]["latency_us"]["p50"].as_u64();
@@ -153,7 +153,6 @@ fn a_given_cluster_has_a_floor_only_from_saved_profiles() {
             String::from_iter(flags)
         )
     };
-    assert_eq!(saved(&bench(&[]), &report).1["floor"], Value::Null);
     let (summary, results) = saved(&bench(&[&disk, &net]), &report);
     assert_eq!(results["floor"]["ack_all_us"], disk_us + 2 * trip_us);
     assert_eq!(results["floor"]["profiles"][1]["peer"], "loopback");
@@ -162,6 +161,9 @@ fn a_given_cluster_has_a_floor_only_from_saved_profiles() {
     assert_eq!(summary.lines().filter(|line| line.starts_with("profile ")).count(), 2);
 
     let lone = Cluster::shaped(ClusterOptions { brokers: 1, ..ClusterOptions::default() }, &[]);
+    let own = saved(&bench(&[]).replace(&cluster.bootstrap(), &lone.bootstrap()), &report).1;
+    assert!(own["floor"]["method"].as_str().unwrap().contains("the brokers measured"), "{own}");
+    assert_eq!(own["servers"][0]["machine"]["kernel"], own["environment"]["kernel"]);
     let on_lone = bench(&[&disk, &net]).replace(&cluster.bootstrap(), &lone.bootstrap());
     assert_eq!(saved(&on_lone, &report).1["floor"]["ack_all_us"], disk_us + trip_us);
 

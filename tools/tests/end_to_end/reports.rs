@@ -20,6 +20,18 @@ fn a_run_is_saved_in_every_format_and_compared_with_another() {
     for phrase in ["A: a (<old>)", "B/A", "B: 100 bytes"] {
         assert!(comparison.contains(phrase), "no {phrase:?} in\n{comparison}");
     }
+    succeed("bench compare a a --max-regression p95=0%,throughput=0% --json gate --html both");
+    assert!(
+        saved("gate").contains("\"passed\": true") && saved("both").contains("Within the limits")
+    );
+    let mut slower: serde_json::Value = serde_json::from_str(&saved("a")).unwrap();
+    slower["runs"][0]["ack_latency_us"]["p99"] = u32::MAX.into();
+    fs::write(directory.path().join("c"), slower.to_string()).unwrap();
+    let exit =
+        run(stave("bench compare a c --max-regression p99=20%").current_dir(directory.path()));
+    assert!(exit.code == Some(1) && exit.stderr.contains("past the limit of 20%"), "{exit:#?}");
+    run(stave("bench compare a b --json b").current_dir(directory.path()))
+        .assert_refused("cannot write");
     run(stave("bench compare a page").current_dir(directory.path())).assert_refused("not a report");
 }
 

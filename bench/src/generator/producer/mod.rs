@@ -50,7 +50,10 @@ async fn drive(producer: &mut Producer, load: &Load) -> Result<(), Error> {
     loop {
         let now_ns = clock.now_ns();
         match producer.poll_action(now_ns) {
-            Some(action) => transport.perform(action),
+            Some(action) => {
+                load.budget.spend(producer.take_new_bytes())?;
+                transport.perform(action);
+            }
             None if producer.is_finished(now_ns) => break,
             None => tokio::select! {
                 rung = alarm.until(producer.wake_ns(now_ns)) => rung.context("the timer failed")?,

@@ -44,6 +44,7 @@ pub(super) struct Scheduled {
     /// By partition.
     last_acks_ns: Vec<u64>,
     outcome: Outcome,
+    new_bytes: usize,
 }
 
 impl Producer {
@@ -54,7 +55,8 @@ impl Producer {
             ledgers: vec![Ledger::default(); partitions],
             ..Outcome::default()
         };
-        let source = Scheduled { batcher, last_acks_ns: vec![0; partitions], outcome };
+        let source =
+            Scheduled { batcher, last_acks_ns: vec![0; partitions], outcome, new_bytes: 0 };
         Self { router: Router::new(source, partitions, in_flight_max), offered }
     }
 
@@ -69,6 +71,11 @@ impl Producer {
             }
         }
         self.router.poll_action(now_ns)
+    }
+
+    /// The size of the batches that were built since the last call. A retry is not counted again.
+    pub(super) fn take_new_bytes(&mut self) -> usize {
+        mem::take(&mut self.router.source.new_bytes)
     }
 
     /// The next moment at which time alone changes something.
@@ -122,6 +129,7 @@ impl Source for Scheduled {
                 self.outcome.lateness.record(due_ns.max(ready_ns).max(room_since_ns), now_ns);
             }
         }
+        self.new_bytes += batch.bytes.len();
         self.outcome.ledgers[index].written = batch.sequences.end;
         batch
     }

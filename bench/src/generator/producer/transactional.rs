@@ -71,6 +71,10 @@ impl Producer {
             if due_ns > free_ns {
                 alarm.until(due_ns).await.context("the timer failed")?;
             }
+            load.budget.spend(
+                schedule.together as usize
+                    * load.workload.tuning.framed(load.workload.record_bytes),
+            )?;
             if due_ns >= schedule.measure_from_ns {
                 self.outcome.sent += schedule.together;
                 self.outcome.lateness.record(due_ns.max(free_ns), clock.now_ns());

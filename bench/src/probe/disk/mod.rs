@@ -57,7 +57,7 @@ pub fn disk(plan: &DiskPlan, show: &(dyn Fn(Step<'_>) + Sync)) -> Result<Profile
         })?;
         let environment = Environment::at(directory.path());
         Workspace::run(directory.path(), plan.file_size, 1, stop, async |workspace| {
-            show(Step::Began(format!("In {}: {}", directory.path().display(), environment.disk())));
+            show(Step::Began(format!("In {}: {}", directory.path().display(), environment.drive)));
             let mut rows = Vec::new();
             for trial in trials {
                 let row = workspace.measure(trial, Meter::new(duration, stop)).await?;

@@ -3,9 +3,10 @@
 pub(super) mod fault;
 pub(super) mod replicas;
 pub(super) mod run;
-pub(super) mod setup;
+pub(crate) mod setup;
 pub(super) mod stages;
 pub(super) mod sweep;
+pub(super) mod verdict;
 
 use stave_client::producer::Acks;
 
@@ -13,12 +14,18 @@ use super::Report;
 use super::block::{self, Block};
 use super::variant::Varied;
 use crate::report::{Run, Variant};
+use crate::verdict::Verdict;
 use crate::workload::Rate;
 
 impl Report {
     /// The results for a terminal, in lines of at most 100 columns.
     pub fn summary(&self) -> String {
-        let mut blocks = Vec::from_iter(self.label.clone().map(Block::Note));
+        let verdicts = self.verdicts().into_iter().map(|(name, verdict)| {
+            ("verdict", name.map_or(String::new(), |name| name + ": ") + &verdict.text)
+        });
+        let verdicts = Some(Vec::from_iter(verdicts)).filter(|all| !all.is_empty());
+        let mut blocks = Vec::from_iter(verdicts.map(Block::Facts));
+        blocks.extend(self.label.clone().map(Block::Note));
         let varied = Varied::within([self]);
         if let [only] = &self.runs[..] {
             blocks.extend(self.details(only));
@@ -43,9 +50,19 @@ impl Report {
         block::text(&blocks)
     }
 
+    /// The verdict of each run that is shown in detail, with its name if there are several runs.
+    pub(super) fn verdicts(&self) -> Vec<(Option<String>, &Verdict)> {
+        let detailed = self.groups.iter().filter(|group| sweep::is_detailed(self, group));
+        let runs = detailed.map(|group| sweep::middle_run(self, group));
+        let runs = runs.chain(self.runs.iter().filter(|run| run.interrupted));
+        let named = |run| (self.runs.len() > 1).then(|| name(run, Varied::within([self])));
+        runs.filter_map(|run| Some((named(run), run.verdict.as_ref()?))).collect()
+    }
+
     fn details(&self, run: &Run) -> Vec<Block> {
         let mut blocks = vec![run::latency(run, self.floor.as_ref()), run::outcome(run)];
         blocks.extend(stages::critical_paths(run));
+        blocks.extend(verdict::loads(run));
         blocks.extend(fault::timeline(run));
         blocks.push(Block::Facts(vec![("settings", setup::settings_line(run))]));
         blocks
@@ -58,6 +75,8 @@ pub(super) fn caveats(report: &Report) -> Vec<Block> {
     if report.environment.debug_build {
         warnings.push("this is a debug build; measure with cargo run --release".to_owned());
     }
+    let debug_builds = report.servers.iter().filter(|one| one.server.debug_build);
+    warnings.extend(debug_builds.map(|one| format!("broker {} is a debug build", one.broker)));
     warnings.extend(report.incomplete.iter().map(|cause| format!("it ended early: {cause}")));
     warnings.extend(report.warnings.iter().cloned());
     let varied = Varied::within([report]);
@@ -90,7 +109,7 @@ pub(super) fn name(run: &Run, varied: Varied) -> String {
     format!("{}, rate {}", variant_name(run.variant(), varied), rate(run.rate))
 }
 
-fn variant_name(variant: Variant, varied: Varied) -> String {
+pub(super) fn variant_name(variant: Variant, varied: Varied) -> String {
     let Variant { acks, commit_quorum, idempotence, partitions } = variant;
     let parts = [
         Some(format!("acks={acks}")),
@@ -112,12 +131,12 @@ fn rate(rate: Rate) -> String {
     }
 }
 
-fn counted(number: usize, noun: &str) -> String {
+pub(super) fn counted(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Rounded, with its thousands apart.
-pub(super) fn count(number: f64) -> String {
+pub(crate) fn count(number: f64) -> String {
     indicatif::HumanCount(number.round() as u64).to_string()
 }
 
@@ -133,7 +152,7 @@ pub(super) fn ratio(figure: f64, base: f64) -> String {
     if base > 0.0 { format!("{:.2}×", figure / base) } else { "-".to_owned() }
 }
 
-fn or_dash(value: Option<impl ToString>) -> String {
+pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 

@@ -8,14 +8,6 @@ use crate::report::block::{Block, row};
 use crate::report::{Floor, Run};
 use crate::verifier::Findings;
 
-/// The floor in microseconds, if it is that of this run.
-pub(in crate::report) fn floor_us(run: &Run, floor: Option<&Floor>) -> Option<f64> {
-    let applies = |floor: &&Floor| floor.rate.is_none_or(|rate| rate == run.rate);
-    let is_plain = run.acks == Acks::All && run.tuning.transaction_records.is_none();
-    let terms = floor.filter(|_| is_plain).filter(applies)?.under(run.quorum())?;
-    Some(terms.ack_all_us as f64)
-}
-
 pub(in crate::report) fn latency(run: &Run, floor: Option<&Floor>) -> Block {
     let figures = |name: &str, Percentiles { p50, p90, p99, p999, max }| {
         let figures = [p50, p90, p99, p999, max].map(|us| milliseconds(us as f64));
@@ -29,7 +21,7 @@ pub(in crate::report) fn latency(run: &Run, floor: Option<&Floor>) -> Block {
     let mut rows = vec![row!["latency, ms", "p50", "p90", "p99", "p99.9", "max"]];
     rows.push(figures(wait, run.ack_latency_us));
     rows.extend(run.end_to_end_latency_us.map(|latency| figures("end to end", latency)));
-    if let Some(floor_us) = floor_us(run, floor) {
+    if let Some(floor_us) = run.floor_us(floor) {
         rows.push(row!["floor", milliseconds(floor_us)]);
         rows.push(row!["ack over floor", ratio(run.ack_latency_us.p50 as f64, floor_us)]);
     }

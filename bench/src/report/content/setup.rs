@@ -7,7 +7,7 @@ use stave_client::CommitQuorum;
 
 use super::{counted, listed, milliseconds, or_dash, rate};
 use crate::report::block::Facts;
-use crate::report::{Report, Run, Terms};
+use crate::report::{Environment, Floor, Report, Run, Terms, describe_server};
 
 /// Every setting, always in the same order.
 pub(in crate::report) fn settings(run: &Run) -> Facts {
@@ -55,7 +55,7 @@ pub(in crate::report) fn settings_line(run: &Run) -> String {
 
 /// The cluster and the machine, and then what is known of a given cluster's servers.
 pub(in crate::report) fn environment(report: &Report) -> Facts {
-    let machine = &report.environment;
+    let Environment { machine, drive, debug_build, .. } = &report.environment;
     let cluster = match &report.local_cluster {
         Some(site) => format!(
             "{} of {} on one machine, sharing {}one disk",
@@ -65,22 +65,29 @@ pub(in crate::report) fn environment(report: &Report) -> Facts {
         ),
         None => "remote: the kernel, CPU and disk here are the client's, not the brokers'".into(),
     };
-    let build = if machine.debug_build { ", debug build" } else { "" };
+    let build = if *debug_build { ", debug build" } else { "" };
     let mut facts = vec![
         ("cluster", cluster),
         ("kernel", machine.kernel()),
         ("CPU", machine.processors()),
-        ("disk", machine.disk()),
+        ("disk", drive.to_string()),
         ("bench", format!("Stave {}{build}", report.stave_version)),
     ];
     let overrides = report.local_cluster.iter().flat_map(|site| &site.overrides);
     facts.extend(overrides.map(|setting| ("override", setting.clone())));
     facts.extend(security(report).map(|security| ("security", security)));
     facts.extend((!report.brokers.is_empty()).then(|| ("brokers", brokers(&report.brokers))));
+    let servers = report.servers.iter();
+    facts.extend(
+        servers.map(|one| {
+            ("server", format!("broker {}: {}", one.broker, describe_server(&one.server)))
+        }),
+    );
     for source in report.floor.iter().flat_map(|floor| &floor.profiles) {
         let (file, server) = (&source.file, &source.environment);
-        let subject = source.peer.as_ref().map_or_else(|| server.disk(), |to| format!("to {to}"));
-        let (kernel, processors) = (server.kernel(), server.processors());
+        let subject =
+            source.peer.as_ref().map_or_else(|| server.drive.to_string(), |to| format!("to {to}"));
+        let (kernel, processors) = (server.machine.kernel(), server.machine.processors());
         facts.push(("profile", format!("{file}: {subject}; {kernel}; {processors}")));
     }
     facts
@@ -112,7 +119,11 @@ fn host(address: &str) -> &str {
 }
 
 pub(in crate::report) fn floor(report: &Report) -> Facts {
-    let Some(floor) = &report.floor else { return Vec::new() };
+    let has_majority = report.runs.iter().any(|run| run.quorum() == CommitQuorum::Majority);
+    report.floor.iter().flat_map(|floor| floor_facts(floor, has_majority)).collect()
+}
+
+pub(crate) fn floor_facts(floor: &Floor, has_majority: bool) -> Facts {
     let pace = floor.rate.map(|paced| format!(" at rate {}", rate(paced))).unwrap_or_default();
     let fact = |subject: &str, Terms { ack_all_us, disk_write_us, round_trip_us }| {
         let [whole, disk, network] =
@@ -121,7 +132,6 @@ pub(in crate::report) fn floor(report: &Report) -> Facts {
             "{whole} ms for {subject}{pace}; a durable write takes {disk}, a round trip {network}"
         )
     };
-    let has_majority = report.runs.iter().any(|run| run.quorum() == CommitQuorum::Majority);
     let mut facts = vec![("floor", fact("acks=all", floor.isr))];
     facts.extend(
         floor.majority.filter(|_| has_majority).map(|terms| ("", fact("a majority", terms))),

@@ -38,7 +38,7 @@ pub(in crate::report) fn stages_on_a_path(summary: &Summary) -> impl Iterator<It
     Stage::ALL.into_iter().filter(move |&stage| shows(stage))
 }
 
-fn time_us(path: &CriticalPath, stage: Stage) -> f64 {
+pub(in crate::report) fn time_us(path: &CriticalPath, stage: Stage) -> f64 {
     path.steps.iter().find(|step| step.stage == stage).map_or(0.0, |step| step.us)
 }
 

@@ -1,6 +1,6 @@
 //! Several runs in one table.
 
-use super::{count, milliseconds, on_or_off, or_dash, percent, rate, replicas, run, variant_name};
+use super::{count, milliseconds, on_or_off, or_dash, percent, rate, replicas, variant_name};
 use crate::report::block::{Block, row};
 use crate::report::variant::Varied;
 use crate::report::{Capacity, Group, Report, Run, Spread, Variant};
@@ -30,7 +30,7 @@ fn quorums(report: &Report) -> Block {
         let run = middle_run(report, group);
         let lag = run.slowest_replica;
         row![
-            or_dash(run::floor_us(run, report.floor.as_ref()).map(milliseconds)),
+            or_dash(run.floor_us(report.floor.as_ref()).map(milliseconds)),
             or_dash(run.stages.as_ref().map(|all| replicas::most_often_last(&all.typical, 1))),
             or_dash(
                 lag.filter(|lag| lag.max_records > 0).map(|lag| format!("broker {}", lag.broker))

@@ -1,7 +1,7 @@
 //! A report as one HTML page, which loads nothing and runs no script.
 
 mod chart;
-mod plots;
+pub(super) mod plots;
 mod replicas;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -11,7 +11,8 @@ use stave_protocol::stages::{Stage, Summary};
 use super::block::Block;
 use super::content::{self, count, fault, milliseconds, ratio, run, setup, stages, sweep};
 use super::variant::Varied;
-use crate::report::{Report, Run};
+use crate::report::{Report, Run, describe_server};
+use crate::verdict::{Cause, Verdict};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
@@ -22,7 +23,25 @@ pub(super) fn render(report: &Report) -> String {
         (None, runs) => format!("A sweep of {} runs", runs.len()),
     };
     let environment = setup::environment(report);
-    let subtitle = Vec::from_iter(environment[..3].iter().map(|(_, fact)| fact.as_str()));
+    let subtitle = match report.servers.first() {
+        Some(first) => {
+            vec![content::counted(report.brokers.len(), "broker"), describe_server(&first.server)]
+        }
+        None => environment[..3].iter().map(|(_, fact)| fact.clone()).collect(),
+    };
+    let body = html! {
+        @for (name, verdict) in report.verdicts() { (verdict_box(name.as_deref(), verdict)) }
+        (all(content::caveats(report)))
+        @if let [only] = &report.runs[..] { (one_run(report, only)) } @else { (many(report)) }
+        section {
+            h2 { "Hardware" }
+            (Block::Facts([setup::floor(report), environment].concat()))
+        }
+    };
+    frame(&title, &subtitle.join(" · "), &body)
+}
+
+pub(super) fn frame(title: &str, subtitle: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,18 +52,22 @@ pub(super) fn render(report: &Report) -> String {
                 title { (title) " · stave bench" }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
-            body {
-                header { small { "stave bench" } h1 { (title) } p { (subtitle.join(" · ")) } }
-                (all(content::caveats(report)))
-                @if let [only] = &report.runs[..] { (one_run(report, only)) } @else { (many(report)) }
-                section {
-                    h2 { "Hardware" }
-                    (Block::Facts([setup::floor(report), environment].concat()))
-                }
-            }
+            body { header { small { "stave bench" } h1 { (title) } p { (subtitle) } } (body) }
         }
     };
     page.into_string()
+}
+
+fn verdict_box(name: Option<&str>, verdict: &Verdict) -> Markup {
+    html! {
+        section.verdict.blame[verdict.cause != Cause::None || verdict.broker.is_some()] {
+            h2 { "Verdict" @if let Some(name) = name { " on " (name) } ": " (content::verdict::headline(verdict)) }
+            // What is between backticks is a command.
+            p { @for (at, part) in verdict.text.split('`').enumerate() {
+                @if at % 2 == 1 { code { (part) } } @else { (part) }
+            } }
+        }
+    }
 }
 
 fn many(report: &Report) -> Markup {
@@ -57,6 +80,7 @@ fn many(report: &Report) -> Markup {
         @for (index, run) in report.runs.iter().enumerate() {
             details open[index == 0] {
                 summary { "Run " (index + 1) ": " (content::name(run, varied)) }
+                @if let Some(verdict) = &run.verdict { (verdict_box(None, verdict)) }
                 (one_run(report, run))
             }
         }
@@ -82,6 +106,9 @@ fn one_run(report: &Report, run: &Run) -> Markup {
                 }
             }
         }
+        @if let Some(loads) = content::verdict::loads(run) {
+            section { h2 { "The brokers' load" } (loads) }
+        }
         section { h2 { "Timeline" } (plots::timeline(run)) (all(fault::timeline(run))) }
         @if let Some(summary) = &run.stages {
             section {
@@ -101,7 +128,7 @@ fn tiles(report: &Report, run: &Run) -> Markup {
     let latency = run.ack_latency_us;
     let time = |us: u64| milliseconds(us as f64) + " ms";
     let mut tiles = vec![("p50", time(latency.p50)), ("p99", time(latency.p99))];
-    tiles.push(match run::floor_us(run, report.floor.as_ref()) {
+    tiles.push(match run.floor_us(report.floor.as_ref()) {
         Some(floor_us) => ("p50 over the hardware's floor", ratio(latency.p50 as f64, floor_us)),
         None => ("p99.9", time(latency.p999)),
     });
@@ -132,6 +159,7 @@ fn path_bars(summary: &Summary) -> Markup {
 }
 
 /// The leader's disk is blue and a follower's orange, with the wait for each in a lighter shade.
+/// Waits for a CPU are red.
 fn colour(stage: Stage) -> u32 {
     match stage {
         Stage::Decode => 0x5d6878,
@@ -139,6 +167,8 @@ fn colour(stage: Stage) -> u32 {
         Stage::Append => 0x6a51a3,
         Stage::JournalWait => 0x8ecbf0,
         Stage::JournalWrite => 0x0072b2,
+        Stage::LeaderCpu => 0xb2182b,
+        Stage::FollowerCpu => 0xef8a7a,
         Stage::FollowerWay => 0x009e73,
         Stage::FollowerWait => 0xf5cd77,
         Stage::FollowerWrite => 0xe08300,

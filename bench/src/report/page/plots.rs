@@ -6,14 +6,18 @@ use stave_client::CommitQuorum;
 use super::chart::{Axis, Chart, Line};
 use super::replicas;
 use crate::latency::Interval;
-use crate::report::content::{fault, run};
+use crate::report::content::fault;
 use crate::report::{Report, Run};
 
-pub(super) const WHOLE_WIDTH: u32 = 1034;
+pub(in crate::report) const WHOLE_WIDTH: u32 = 1034;
 pub(super) const HALF_WIDTH: u32 = 492;
 
 /// Each further nine of a percentile takes as much room as the last, which opens up the tail.
-pub(super) fn percentiles(report: &Report, runs: &[(String, &Run)], width: u32) -> Markup {
+pub(in crate::report) fn percentiles(
+    report: &Report,
+    runs: &[(String, &Run)],
+    width: u32,
+) -> Markup {
     let most_acked = runs.iter().map(|(_, run)| run.acked).fold(100, u64::max);
     let end = (most_acked as f64).log10();
     let curve = |(index, (name, run)): (usize, &(String, &Run))| {
@@ -28,7 +32,7 @@ pub(super) fn percentiles(report: &Report, runs: &[(String, &Run)], width: u32) 
         (CommitQuorum::Majority, "floor for a majority"),
     ] {
         let mut under_it = runs.iter().filter(|(_, run)| run.quorum() == quorum);
-        let floor_us = under_it.find_map(|(_, run)| run::floor_us(run, report.floor.as_ref()));
+        let floor_us = under_it.find_map(|(_, run)| run.floor_us(report.floor.as_ref()));
         lines.extend(floor_us.map(|us| {
             Line::new(name, 0, [0.0, end].map(|x| (x, us.log10()))).reference(quorum as usize)
         }));

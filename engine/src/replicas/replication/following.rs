@@ -128,8 +128,10 @@ impl ReplicaManager {
                 last_epoch: stored.log.last_epoch(),
                 durable,
             })
-        } else {
+        } else if self.format >= frame::CPU_WAIT_FORMAT {
             ToLeader::Durable(pull, durable, flushes)
+        } else {
+            ToLeader::DurableV1(pull, durable, flushes.into_iter().map(Into::into).collect())
         };
         Some((pull, report))
     }

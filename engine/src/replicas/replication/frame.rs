@@ -12,10 +12,12 @@ use stave_protocol::batch::{Batch, Header};
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use crate::log::{CleanerOffsets, Origin};
-use crate::replica::Flush;
+use crate::replica::{Flush, FlushV1};
 
 /// Format 1 has no placeholders, and a node that knows only that would refuse the frame.
 pub(crate) const PLACEHOLDER_FORMAT: u16 = 2;
+/// From this format on, a follower reports how long it waited for a CPU.
+pub(crate) const CPU_WAIT_FORMAT: u16 = 2;
 
 /// Identifies a pull: one replication stream of a partition's records. A new pull supersedes the old
 /// one, whose frames are then ignored.
@@ -51,6 +53,8 @@ pub(crate) enum ToLeader {
     Follow(Follow),
     /// A progress report, with the flush times of the batches since the last one.
     Durable(PullId, DurableState, Vec<Flush>),
+    /// The same in format 1.
+    DurableV1(PullId, DurableState, Vec<FlushV1>),
     /// The leader may send this many more bytes of batches.
     Credit(u32),
     /// Whether the follower's disk can take records. A new link assumes so.
@@ -175,6 +179,7 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
     };
     let reports = [
         ToLeader::Durable(pull, durable, Vec::new()),
+        ToLeader::DurableV1(pull, durable, Vec::new()),
         ToLeader::DiskHealthy(false),
         ToLeader::Joined(pull),
     ];
@@ -249,12 +254,13 @@ mod format_1 {
 
         enum ToLeader {
             Follow(Follow),
-            Durable(PullId, DurableState, Vec<Flush>),
+            DurableV1(PullId, DurableState, Vec<FlushV1>),
             Credit(u32),
             DiskHealthy(bool),
             Repair(Repair),
             // Format 2.
             Joined(PullId),
+            Durable(PullId, DurableState, Vec<Flush>),
         }
 
         enum ToFollower {

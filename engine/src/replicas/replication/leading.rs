@@ -126,6 +126,10 @@ impl ReplicaManager {
                 ToLeader::Durable(pull, durable, flushes) => {
                     self.note_durable(link, pull, durable, &flushes, now)?
                 }
+                ToLeader::DurableV1(pull, durable, flushes) => {
+                    let flushes = Vec::from_iter(flushes.into_iter().map(Flush::from));
+                    self.note_durable(link, pull, durable, &flushes, now)?
+                }
                 ToLeader::Credit(bytes) => {
                     let credit = &mut self.links.downstream(link).credit_bytes;
                     let was_spent = *credit <= 0;

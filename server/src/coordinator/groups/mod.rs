@@ -24,6 +24,7 @@ pub(crate) use commits::{Commit, Found, NewOffset, PartitionResults};
 pub(crate) use identity::Caller;
 use kafka_protocol::ResponseError as Code;
 use membership::Membership;
+pub(crate) use offsets::GroupOffsets;
 use offsets::{Committed, Offsets, TopicPartition};
 use records::{Key, Records};
 use stave_engine::Moment;
@@ -135,6 +136,11 @@ impl Machine for Groups {
 }
 
 impl Groups {
+    /// The stable offsets of every group.
+    pub(crate) fn committed_offsets(&self) -> Vec<GroupOffsets> {
+        self.groups.iter().map(|(name, group)| group.offsets.stable_of(name)).collect()
+    }
+
     fn replay_record(
         &mut self,
         batch: &Batch,

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use stave_protocol::{Offset, TopicId};
+use stave_protocol::{Offset, PartitionId, TopicId};
 
 use super::codec::{Reader, Writer};
 use super::records::{Key, Records};
@@ -70,11 +70,28 @@ impl Slot {
     }
 }
 
+/// One group's stable offsets. Those of a topic are together.
+pub(crate) struct GroupOffsets {
+    pub(crate) group: String,
+    pub(crate) offsets: Vec<(PartitionId, Offset)>,
+}
+
 /// No slot is empty.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Offsets(pub(super) BTreeMap<TopicPartition, Slot>);
 
 impl Offsets {
+    pub(super) fn stable_of(&self, group: &str) -> GroupOffsets {
+        let stable = self.0.iter().filter_map(|(&(_, index), slot)| {
+            let &Committed { topic, offset, .. } = slot.stable()?;
+            Some((PartitionId { topic, index }, Offset(offset)))
+        });
+        // An offset of a deleted topic may still lie among those of a new one with its name.
+        let mut offsets = Vec::from_iter(stable);
+        offsets.sort_unstable();
+        GroupOffsets { group: group.to_owned(), offsets }
+    }
+
     /// Stores a commit from the batch at `position`. It is pending if it has a `producer`.
     pub(super) fn put(
         &mut self,

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::messages::MetadataResponse;
 use serde::Serialize;
-use stave_protocol::tags::{HIDDEN_TOPICS_TAG, LOSSES_TAG, POSITIONS_TAG, SNAPSHOT_TAG};
+use stave_protocol::tags::{
+    HIDDEN_TOPICS_TAG, LAGS_TAG, LOSSES_TAG, POSITIONS_TAG, SNAPSHOT_TAG, USAGE_TAG,
+};
 
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
@@ -27,6 +29,16 @@ pub(super) async fn answer(
         && call.demand(Operation::Describe, ResourceType::Cluster, CLUSTER).is_ok()
     {
         response.unknown_tagged_fields.insert(SNAPSHOT_TAG, encode(&shard.broker_stages().await?));
+    }
+    if asked.contains_key(&USAGE_TAG) && call.may_on_cluster(Operation::Describe) {
+        response.unknown_tagged_fields.insert(USAGE_TAG, encode(&shard.broker_usage().await?));
+    }
+    if asked.contains_key(&LAGS_TAG) && call.may_on_cluster(Operation::Describe) {
+        let mut lags = shard.group_lags().await?;
+        lags.retain(|lag| {
+            call.sees(ResourceType::Group, &lag.group) && call.sees(ResourceType::Topic, &lag.topic)
+        });
+        response.unknown_tagged_fields.insert(LAGS_TAG, encode(&lags));
     }
     if asked.contains_key(&HIDDEN_TOPICS_TAG) && call.may_on_cluster(Operation::Describe) {
         let image = shard.control.views().borrow().image.clone();

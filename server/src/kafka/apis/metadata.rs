@@ -63,6 +63,7 @@ pub(super) async fn answer(
             topic.topic_authorized_operations = call.operations(ResourceType::Topic, name);
         }
     }
+    super::probe::answer(call, &tagged, &mut response).await;
     super::inspection::answer(call, &tagged, &mut response).await?;
     Ok(response)
 }

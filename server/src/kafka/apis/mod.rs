@@ -14,6 +14,7 @@ mod groups;
 mod inspection;
 mod list_offsets;
 mod metadata;
+mod probe;
 mod produce;
 mod producer_id;
 mod sasl;

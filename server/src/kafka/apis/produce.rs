@@ -227,7 +227,10 @@ fn respond(
     let entries = response.responses.iter().flat_map(|topic| &topic.partition_responses);
     match (acks, entries.map(|entry| entry.error_code).find(|&code| code != 0)) {
         (Acks::None, None) => return Ok(None),
-        (Acks::None, Some(code)) => return Err(Fault::UnansweredWrite(code)),
+        (Acks::None, Some(code)) => {
+            call.count_error(code);
+            return Err(Fault::UnansweredWrite(code));
+        }
         (_, Some(_)) if call.version >= LEADER_HINTS_SINCE => hint_leaders(call, &mut response),
         _ => {}
     }

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Request;
 
 use crate::kafka::call::{Call, Work};
+use crate::kafka::errors::ErrorCodes;
 use crate::kafka::gate::Reply;
 use crate::kafka::wire::shape::{BYTES, STRING, Shape};
 use crate::kafka::wire::text;
@@ -61,7 +62,7 @@ pub(super) fn authenticate(call: Call) -> Work {
 }
 
 /// Does all of a request before the next is read. A refusal ends the connection after the response.
-fn at_once<R: Request + 'static>(
+fn at_once<R: Request<Response: ErrorCodes> + 'static>(
     mut call: Call,
     answer: impl AsyncFnOnce(&Call, R) -> (R::Response, Option<SaslError>) + 'static,
 ) -> Work {

@@ -116,7 +116,7 @@ fn metadata_tells_a_tool_that_asks_where_writes_took_their_time_and_where_logs_e
 
     let summary =
         postcard::from_bytes::<Snapshot>(&fields[&SNAPSHOT_TAG]).unwrap().summary().unwrap();
-    assert_eq!((summary.writes, summary.stages.len()), (3, 7));
+    assert_eq!((summary.writes, summary.stages.len()), (3, 8));
     assert!(summary.typical.steps[Stage::Append as usize].us > 0.0);
     let positions: Vec<(PartitionId, Position)> =
         postcard::from_bytes(&fields[&POSITIONS_TAG]).unwrap();

@@ -1,18 +1,16 @@
 //! The end that sends messages and waits for their answers. Its caller keeps the time.
 
-use std::collections::VecDeque;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Instant;
 use std::{io, thread};
 
-use bytes::Bytes;
 use stave_protocol::Problem;
 
 use super::listener::answer;
 use super::{
-    DIALER_MAGIC, GREETING_MAX_BYTES, GREETING_TIMEOUT, LISTENER_MAGIC, MESSAGE_TIMEOUT, VERSION,
-    greeting, resolve, send, size_of_frame, within,
+    DIALER_MAGIC, GREETING_MAX_BYTES, GREETING_TIMEOUT, LISTENER_MAGIC, VERSION, greeting, resolve,
 };
+use crate::net::echo::{self, send_frame, within};
 use crate::net::{self, FrameReader, FrameWriter};
 use crate::node::executor::block_on;
 
@@ -32,12 +30,12 @@ pub fn exchange(
     end: impl Fn(Instant),
 ) -> Result<(), Problem> {
     let name = peer.unwrap_or("loopback");
-    let mut message = vec![0; message_bytes];
-    fastrand::fill(&mut message);
     let talk = |socket| {
         block_on(async {
-            let mut link = Link::greet(socket, name).await?;
-            link.stream(message.into(), depth, begin, end).await.map_err(|why| {
+            let Link { mut reader, mut writer } = Link::greet(socket, name).await?;
+            let sent =
+                echo::send(&mut reader, &mut writer, message_bytes, depth, async || begin(), end);
+            sent.await.map_err(|why| {
                 Problem::new(
                     format!("lost the probe at {name:?}: {why}"),
                     "check the network and that the listener still runs, and try again",
@@ -77,7 +75,7 @@ impl Link {
         };
         let greet = async {
             let (mut reader, mut writer) = net::adopt(socket)?;
-            send(&mut writer, greeting(DIALER_MAGIC)).await?;
+            send_frame(&mut writer, greeting(DIALER_MAGIC)).await?;
             Ok((reader.next(GREETING_MAX_BYTES).await?, Self { reader, writer }))
         };
         const CLOSED: &str = "it closed the connection, as a broker or a busy probe would";
@@ -96,29 +94,6 @@ impl Link {
                 "run the same release of Stave on both machines",
             )),
             None => Err(not_a_probe(FOREIGN)),
-        }
-    }
-
-    async fn stream(
-        &mut self,
-        message: Bytes,
-        depth: usize,
-        begin: impl Fn() -> Option<Instant>,
-        end: impl Fn(Instant),
-    ) -> io::Result<()> {
-        let size = size_of_frame(&message);
-        let mut unanswered = VecDeque::with_capacity(depth);
-        loop {
-            while let Some(began) = (unanswered.len() < depth).then(&begin).flatten() {
-                unanswered.push_back(began);
-                within(MESSAGE_TIMEOUT, send(&mut self.writer, message.clone())).await?;
-            }
-            let Some(began) = unanswered.pop_front() else { return Ok(()) };
-            match within(MESSAGE_TIMEOUT, self.reader.next(size.len())).await? {
-                Some(reply) if reply == size[..] => end(began),
-                Some(_) => return Err(io::Error::other("it answered another message")),
-                None => return Err(io::Error::other("it closed the connection")),
-            }
         }
     }
 }

@@ -6,13 +6,12 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use stave_protocol::Problem;
 
 use super::{
-    DIALER_MAGIC, GREETING_MAX_BYTES, GREETING_TIMEOUT, LISTENER_MAGIC, MESSAGE_MAX_BYTES,
-    MESSAGE_TIMEOUT, greeting, resolve, send, size_of_frame, within,
+    DIALER_MAGIC, GREETING_MAX_BYTES, GREETING_TIMEOUT, LISTENER_MAGIC, greeting, resolve,
 };
+use crate::net::echo::{self, send_frame, within};
 use crate::net::{self, Acceptor};
 use crate::node::executor::block_on;
 
@@ -77,13 +76,6 @@ pub(super) async fn answer(socket: TcpStream) -> io::Result<()> {
         return Err(io::ErrorKind::InvalidData.into());
     }
     // The dialer compares the versions, since it has a user to tell.
-    let mut reply = greeting(LISTENER_MAGIC);
-    loop {
-        let exchange = async {
-            send(&mut writer, reply).await?;
-            reader.next(MESSAGE_MAX_BYTES).await
-        };
-        let Some(message) = within(MESSAGE_TIMEOUT, exchange).await? else { return Ok(()) };
-        reply = Bytes::copy_from_slice(&size_of_frame(&message));
-    }
+    within(GREETING_TIMEOUT, send_frame(&mut writer, greeting(LISTENER_MAGIC))).await?;
+    echo::answer(reader, writer).await
 }

@@ -9,6 +9,8 @@ use stave_protocol::Problem;
 
 use super::listener::CONNECTIONS_MAX;
 use super::*;
+use crate::net;
+use crate::net::echo::MESSAGE_MAX_BYTES;
 
 /// Sends `count` messages, and gives how many were answered and the most that were in flight.
 fn send_some(
@@ -38,7 +40,7 @@ fn with_listener(test: impl FnOnce(&str)) {
 }
 
 fn framed(body: &[u8]) -> Vec<u8> {
-    [&size_of_frame(body), body].concat()
+    [&(body.len() as u32).to_be_bytes(), body].concat()
 }
 
 fn greeted(address: &str) -> io::Result<TcpStream> {

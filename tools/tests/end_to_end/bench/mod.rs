@@ -3,6 +3,7 @@
 mod coordinated;
 mod quorums;
 mod shapes;
+mod space;
 mod sweeps;
 
 use std::fs;
@@ -224,6 +225,7 @@ fn an_impossible_run_is_refused_before_anything_starts() {
         ("--linger 1h", "--linger"),
         ("--compressible 100", "--compressible"),
         ("--keys 2", "2 keys"),
+        ("--max-write 0", "--max-write"),
         ("--backlog 0", "--backlog"),
         ("--group", "no members"),
         ("--transaction 0", "--transaction"),

@@ -33,10 +33,11 @@ fn a_sweep_gives_each_run_a_topic_and_deletes_it() {
 }
 
 #[test]
-fn a_search_reports_that_no_rate_holds_an_impossible_p99() {
+fn a_search_fails_when_no_rate_holds_its_p99() {
     let load = "--hold-p99 1us --rate 800 --duration 300ms --warm-up 0s";
     let cluster = Cluster::shared();
-    let (_, report) = Bench::on(&cluster, load).finish(0);
+    let (exit, report) = Bench::on(&cluster, load).finish(1);
+    exit.assert_refused("no rate held a p99 of 1 µs");
     assert_fields(&report["capacity"][0], json!({"rate": null, "failed_rate": 400}));
 }
 

@@ -89,6 +89,21 @@ fn acls_outlive_a_crash_of_every_broker_and_bind_all_but_super_users() {
         ann.produce(topic, "two\n").assert_refused("TopicAuthorizationFailed");
     }
     ann.run("acl add --allow-principal User:ann --cluster").assert_refused("ClusterAuthorization");
+    ann.run("profile cluster").assert_refused("may not alter the cluster");
+    assert!(ann.text("top --once --interval 100ms").contains("no counters from broker 1,2,3"));
+    root.text(
+        "acl add --allow-principal User:ann --topic stave-bench- --resource-pattern-type prefixed",
+    );
+    let mut report = String::new();
+    until("her bench goes on without the cluster's rights", || {
+        let exit = ann.run("bench --rate 100 --duration 200ms --warm-up 0s");
+        report = exit.stdout;
+        exit.code == Some(0)
+    });
+    assert!(
+        report.contains("there is no floor") && report.contains("No cause can be named"),
+        "{report}"
+    );
     let logs = [1, 2, 3].map(|node| cluster.log(node)).concat();
     assert!(logs.contains(r#"denied Describe on Group "other""#));
 

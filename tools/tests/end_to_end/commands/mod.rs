@@ -3,10 +3,12 @@
 mod acls;
 mod faults;
 mod groups;
+mod profile;
 mod records;
 mod recovery;
 mod secured;
 mod shell;
+mod top;
 mod topics;
 mod voters;
 

@@ -165,3 +165,23 @@ fn a_producer_that_fails_says_how_many_records_it_lost() {
     until("all four are committed", || client.watermarks(&topic, 0).1 == 4);
     assert_eq!(values(&client.read(&topic, 0, 4)), numbered("", 4));
 }
+
+#[test]
+fn blank_lines_among_keyed_records_are_skipped_and_still_count_as_lines() {
+    let cluster = Cluster::shared();
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
+    let topic = client.topic(1, &[]);
+    let keyed = format!("{topic} --key-separator :");
+    succeeded(operator.produce(&keyed, "a:1\n\r\nb:2\n \n\n"));
+    operator.produce(&keyed, "\nc:3\n\nno key\n").assert_refused("line 4 has no key separator");
+    client.assert_holds(&topic, 0, &[b"1", b"2", b"3"].map(Vec::from));
+}
+
+#[test]
+fn retry_for_also_bounds_the_wait_for_a_producer_id() {
+    let mut cluster = Cluster::new(&[]);
+    let topic = cluster.client().topic(1, &[]);
+    cluster.kill(&[2, 3]).unwrap();
+    let exit = Operator::of(&cluster).produce(&format!("{topic} --retry-for 2s"), "one\n");
+    exit.assert_refused(" in 2s");
+}

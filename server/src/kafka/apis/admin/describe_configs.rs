@@ -58,7 +58,9 @@ async fn respond(mut call: Call) -> Result<Response, Fault> {
     }
     for (nth, asked) in (1..).zip(request.resources) {
         let found = settings(&call, &image, &describer, &asked);
-        response.encode(&result(asked, found, request.include_synonyms), call.version)?;
+        let result = result(asked, found, request.include_synonyms);
+        call.count_error(result.error_code);
+        response.encode(&result, call.version)?;
         if nth % RESOURCES_PER_YIELD == 0 {
             net::yield_to_reactor().await;
         }

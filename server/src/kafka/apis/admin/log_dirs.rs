@@ -28,8 +28,10 @@ pub(in crate::kafka) async fn describe(
         return Ok(DescribeLogDirsResponse::default().with_error_code(code));
     }
     let shard = &call.session.shard;
+    // A request for no topic asks only for the free space, and a bench sends one every second.
+    let count = if request.topics.as_ref().is_some_and(Vec::is_empty) { 0 } else { usize::MAX };
     let by_shard =
-        shard.ask_every_shard(|shard: &Shard| shard.engine.replicas(None, usize::MAX)).await?;
+        shard.ask_every_shard(move |shard: &Shard| shard.engine.replicas(None, count)).await?;
     let image = shard.control.views().borrow().image.clone();
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
         let known = topics.iter().filter_map(|one| Some((one, image.topic_ids.get(&**one.topic)?)));

@@ -15,9 +15,11 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use progress::Progress;
+use progress::{PartitionReadings, Progress};
 use read::Limits;
 pub(in crate::kafka) use session::FetchSession;
+use stave_protocol::batch::Batch;
+use stave_protocol::usage::Traffic;
 use subscription::Reply;
 
 use crate::admission::memory::STALL_TIMEOUT;
@@ -95,7 +97,7 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     fetch_session.update(&call, &request, &mut progress);
     // Otherwise a client with no rights could run up a debt for all who share its quota.
     let is_metered = meter.is_some() && fetch_session.partitions > 0;
-    gather(&mut call, request, &mut fetch_session, &mut progress).await?;
+    let has_waited = gather(&mut call, request, &mut fetch_session, &mut progress).await?;
     // Any number of the client's fetches may have passed that check before the first was booked.
     if meter.as_ref().is_some_and(|meter| meter.is_overdrawn(&call.session)) {
         return nothing(&call, charge(0));
@@ -106,6 +108,7 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     {
         fetch_session.note_reported(&session.shard, *slot, reading.bounds);
     }
+    count(&call, &fetch_session, &readings, has_waited);
     let mut response = encode::response(&call, &fetch_session.topics, readings)?;
     let throttle_time_ms = if is_metered { charge(response.size()) } else { 0 };
     response.memory = memory;
@@ -120,17 +123,40 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     Ok(response)
 }
 
+fn count(
+    call: &Call,
+    fetch_session: &FetchSession,
+    readings: &PartitionReadings,
+    has_waited: bool,
+) {
+    let mut counts = call.session.shard.requests.borrow_mut();
+    counts.count_fetch(call.received_at.elapsed(), has_waited);
+    for (slot, reading) in readings {
+        match (reading, fetch_session.topics[slot.topic as usize].found) {
+            (Ok(reading), Some(topic)) if !reading.batches.is_empty() => {
+                let records_out = reading.batches.iter().map(Batch::records).sum();
+                let bytes_out = reading.size() as u64;
+                counts
+                    .count_traffic(topic, Traffic { records_out, bytes_out, ..Traffic::default() });
+            }
+            (Ok(_), _) => {}
+            (Err(code), _) => counts.count_error(call.api.key, code.code()),
+        }
+    }
+}
+
 fn size(bytes: i32) -> usize {
     bytes.try_into().unwrap_or(0)
 }
 
-/// Reads until `progress` is satisfied, the request's time is up or the client has hung up.
+/// Reads until `progress` is satisfied, the request's time is up or the client has hung up. Says
+/// whether it waited for records.
 async fn gather(
     call: &mut Call,
     request: FetchRequest,
     fetch_session: &mut FetchSession,
     progress: &mut Progress,
-) -> Result<(), Fault> {
+) -> Result<bool, Fault> {
     let session = call.session.clone();
     let (shard, pool) = (&session.shard, &session.shard.memory.responses);
     let limits = Limits {
@@ -158,11 +184,11 @@ async fn gather(
     }
     let time_left = deadline.saturating_duration_since(Instant::now());
     if progress.is_satisfied() || time_left.is_zero() {
-        return Ok(());
+        return Ok(false);
     }
     if !call.park() {
         session.mute(time_left.min(MUTE_MAX));
-        return Ok(());
+        return Ok(false);
     }
     let mut hung_up = pin!(session.flow.hung_up.wait());
     while !progress.is_satisfied() {
@@ -181,5 +207,5 @@ async fn gather(
             Ok(reply) = running.replies.recv_async() => progress.extend(reply.readings),
         }
     }
-    Ok(())
+    Ok(true)
 }

@@ -15,6 +15,7 @@ use super::{error_code, if_allowed};
 use crate::coordinator::groups::{Caller, Groups};
 use crate::kafka::Fault;
 use crate::kafka::call::{Call, Work};
+use crate::kafka::errors::ErrorCodes;
 use crate::kafka::wire::shape::{BYTES, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::text;
 use crate::security::acl::ResourceType;
@@ -60,7 +61,7 @@ pub(in crate::kafka) const CONSUMER_HEARTBEAT: Shape = &[
 
 /// Serves a request that may wait for other members, and so must release the memory that their
 /// requests need. The coordinator copies what it keeps, within its own limits.
-fn for_member<R: Request + 'static>(
+fn for_member<R: Request<Response: ErrorCodes> + 'static>(
     mut call: Call,
     answer: impl AsyncFnOnce(&Call, Caller, R) -> R::Response + 'static,
 ) -> Work {

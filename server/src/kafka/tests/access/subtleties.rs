@@ -1,9 +1,12 @@
 //! What the table of cases cannot show: partly denied requests, rights that imply others, and the
 //! ACL APIs.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use kafka_protocol::messages::*;
-use stave_protocol::tags::{POSITIONS_TAG, SNAPSHOT_TAG};
+use stave_protocol::probe;
+use stave_protocol::tags::{LAGS_TAG, POSITIONS_TAG, PROBE_TAG, SNAPSHOT_TAG, USAGE_TAG};
 
 use super::Operation::*;
 use super::ResourceType::{Cluster, Group, Topic, TransactionalId};
@@ -106,6 +109,49 @@ fn a_listing_of_moves_and_the_fields_for_the_bench_keep_to_what_may_be_described
         let fields = scene.client.call(12, &inspect).unknown_tagged_fields;
         let has_positions = fields[&POSITIONS_TAG] != [0][..];
         assert_eq!((moving, fields.contains_key(&SNAPSHOT_TAG), has_positions), expected);
+    }
+}
+
+#[test]
+fn a_probe_needs_the_right_to_alter_the_cluster_and_stays_within_its_bounds_and_the_cluster() {
+    let mut scene = Scene::full();
+    let ask = |scene: &mut Scene, tag, field: Vec<u8>| {
+        let request = MetadataRequest::default().with_unknown_tagged_field(tag, field.into());
+        scene.client.call(12, &request).unknown_tagged_fields.remove(&tag)
+    };
+    let step = |scene: &mut Scene, request: probe::Request| {
+        let answer = ask(scene, PROBE_TAG, postcard::to_stdvec(&request).unwrap()).unwrap();
+        postcard::from_bytes::<probe::Answer>(&answer)
+            .unwrap()
+            .map(drop)
+            .map_err(|why| why.to_string())
+    };
+    let (interval, duration) = Default::default();
+    let trial = probe::Trial { bytes: 1, depth: 1, interval, duration };
+
+    scene.set(&[allow(Describe, Topic, "*")]);
+    assert_eq!([USAGE_TAG, LAGS_TAG].map(|tag| ask(&mut scene, tag, Vec::new())), [None, None]);
+    scene.set(&[allow(Describe, Cluster, CLUSTER)]);
+    assert_eq!(ask(&mut scene, LAGS_TAG, Vec::new()).unwrap(), [0][..], "its group is hidden");
+    assert!(step(&mut scene, probe::Request::Begin).unwrap_err().contains("may not alter"));
+    scene.set(&everything());
+    assert_ne!(ask(&mut scene, LAGS_TAG, Vec::new()).unwrap(), [0][..]);
+    assert!(step(&mut scene, probe::Request::Disk(0, trial)).unwrap_err().contains("no lease"));
+    step(&mut scene, probe::Request::Begin).unwrap();
+    for (request, cause) in [
+        (probe::Request::Disk(9, trial), "no such directory"),
+        (probe::Request::Disk(0, probe::Trial { bytes: 0, ..trial }), "too long or too large"),
+        (
+            probe::Request::Disk(0, probe::Trial { bytes: 5 << 20, ..trial }),
+            "too long or too large",
+        ),
+        (
+            probe::Request::Disk(0, probe::Trial { interval: Duration::MAX, ..trial }),
+            "too long or too large",
+        ),
+        (probe::Request::Link(stave_protocol::BrokerId(99), trial), "has no broker 99"),
+    ] {
+        assert!(step(&mut scene, request).unwrap_err().contains(cause), "{request:?}");
     }
 }
 

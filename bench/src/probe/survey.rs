@@ -1,30 +1,27 @@
-//! The least time that the hardware needs for an acks=all write: the client's round trip, plus a
-//! round trip to a follower, plus the durable write that completes the quorum. That is the slowest
-//! replica's under `commit.quorum=isr`, and the second fastest of three under `majority`.
+//! What a benchmark learns of the hardware before its load: above all the floor for acks=all.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stave_client::producer::Acks;
 use stave_client::runtime::block_on;
-use stave_client::{CommitQuorum, Error, discover};
-use stave_protocol::batch::Codec;
+use stave_client::{Bootstrap, Error};
 
-use super::disk::{BLOCK, Workspace};
+use super::cluster::{Plan, Prober};
+use super::disk::Workspace;
 use super::meter::interruptible;
+use super::write::{Write, interval, pace};
 use super::{Exchange, Meter, Profile, Size, Test, net};
 use crate::cluster::{DataDirectory, Target};
-use crate::report::{Floor, Source, Terms};
+use crate::report::{Floor, Source, Survey};
 use crate::sweep::Sweep;
-use crate::workload::{Rate, Workload};
+use crate::workload::Rate;
 
-/// About what a batch's header and the journal add to a record.
-const FRAMING_BYTES: u64 = 160;
 const FILE_SIZE: Size = Size(2 << 20);
 const DISK_DURATION: Duration = Duration::from_millis(400);
 const NET_DURATION: Duration = Duration::from_millis(200);
-/// A slower pace would leave too few samples for a median.
-const INTERVAL_MAX: Duration = Duration::from_millis(5);
+/// For each of a running cluster's disks, its links and the client's links.
+const REMOTE_DURATION: Duration = Duration::from_millis(200);
 
 impl Source {
     fn new((path, profile): (&PathBuf, Profile)) -> Self {
@@ -34,60 +31,72 @@ impl Source {
     }
 }
 
-/// The floor for `sweep`. For a local cluster it is measured now, in under a second and at the first
-/// rate, if a run has acks=all. For any other it comes from the `profiles` that were saved on its
-/// servers, and without them there is none.
+/// Surveys the hardware for `sweep`, in under a second. The floor is measured at the first rate, if a
+/// run has acks=all: here for a local cluster, and by its brokers for a running one. `profiles` that
+/// were saved on a running cluster's servers take the place of that.
 ///
-/// Measuring takes over SIGINT, SIGTERM and SIGHUP, each of which ends it and cleans up.
-pub fn floor(
+/// For a local cluster this takes over SIGINT, SIGTERM and SIGHUP, each of which ends it and cleans up.
+pub fn survey(
     target: &Target,
     sweep: &Sweep,
     profiles: &[PathBuf],
     exchange: Exchange,
-) -> Result<Option<Floor>, Error> {
+) -> Result<Survey, Error> {
     // Nothing is measured for a sweep that cannot run.
     sweep.plan_on(target)?;
-    let workload = &sweep.workload;
     match target {
-        Target::Local(_) if !sweep.acks.contains(&Acks::All) => Ok(None),
+        Target::Local(_) if !sweep.acks.contains(&Acks::All) => Ok(Survey::default()),
         Target::Local(options) => {
-            let write = Write::of(workload, workload.replicas(options.brokers)?);
-            write.measure(options.data_parent.as_deref(), sweep.rates[0], exchange).map(Some)
+            let write = Write::of(&sweep.workload, sweep.workload.replicas(options.brokers)?);
+            let floor = write.measure(options.data_parent.as_deref(), sweep.rates[0], exchange)?;
+            Ok(Survey { floor: Some(floor), ..Survey::default() })
         }
-        Target::Remote(_) if profiles.is_empty() => Ok(None),
-        Target::Remote(bootstrap) => {
-            let saved = profiles.iter().map(|path| Profile::load(path));
-            let saved = saved.collect::<Result<Vec<_>, _>>()?;
-            let replicas = workload.replicas(block_on(discover(bootstrap))?.len())?;
-            let floor = Write::of(workload, replicas).derive(&saved)?;
-            let profiles = profiles.iter().zip(saved).map(Source::new).collect();
-            Ok(Some(Floor { profiles, ..floor }))
-        }
+        Target::Remote(bootstrap) => block_on(survey_remote(bootstrap, sweep, profiles)),
     }
 }
 
-/// One record on its way to its replicas.
-struct Write {
-    message: Size,
-    blocks: Size,
-    replicas: usize,
-    /// How many of them a majority topic does not wait for.
-    slack: usize,
+async fn survey_remote(
+    bootstrap: &Bootstrap,
+    sweep: &Sweep,
+    profiles: &[PathBuf],
+) -> Result<Survey, Error> {
+    let saved = profiles.iter().map(|path| Profile::load(path)).collect::<Result<Vec<_>, _>>()?;
+    let (mut prober, mut survey) = (Prober::connect(bootstrap).await?, Survey::default());
+    let write = Write::of(&sweep.workload, sweep.workload.replicas(prober.profile.brokers.len())?);
+    if !saved.is_empty() {
+        let floor = write.derive(&saved)?;
+        survey.floor = Some(Floor {
+            profiles: profiles.iter().zip(saved).map(Source::new).collect(),
+            ..floor
+        });
+    } else if sweep.acks.contains(&Acks::All)
+        && let Err(refusal) = prober.take_leases().await
+    {
+        let fix = refusal.fix().unwrap_or_default();
+        survey.gaps.push(format!("there is no floor, since {refusal}; {fix}, or give --profile"));
+        prober.stop_probing();
+    }
+    let (rate, latency_time) = (sweep.rates[0], REMOTE_DURATION);
+    prober.measure(&Plan { write, rate, latency_time, bandwidth_time: None }).await;
+
+    let profile = prober.profile;
+    survey.floor = survey.floor.or(profile.floor);
+    survey.gaps.extend(profile.errors);
+    for broker in profile.brokers {
+        survey.client_trips_us.extend(broker.client_link.map(|link| (broker.id, link.p50_us)));
+        survey.servers.extend(broker.server.map(|server| (broker.id, server)));
+    }
+    if survey.servers.is_empty() {
+        survey.gaps.push(
+            "the brokers' hardware, load and stages are unknown: only this release of Stave tells them, to a user who may \
+             describe the cluster"
+                .into(),
+        );
+    }
+    Ok(survey)
 }
 
 impl Write {
-    fn of(workload: &Workload, replicas: usize) -> Self {
-        // A codec removes a value's zeros, and none of its random bytes.
-        let removed_percent = match workload.tuning.compression {
-            Codec::None => 0,
-            _ => workload.tuning.compressible_percent,
-        };
-        let bytes = (workload.record_bytes * (100 - removed_percent) / 100) as u64 + FRAMING_BYTES;
-        let quorum = workload.commit_rule(Some(CommitQuorum::Majority), replicas).min_isr(replicas);
-        let (message, blocks) = (Size(bytes), Size(bytes.next_multiple_of(BLOCK.0)));
-        Self { message, blocks, replicas, slack: replicas.saturating_sub(quorum) }
-    }
-
     fn measure(
         &self,
         parent: Option<&Path>,
@@ -95,14 +104,7 @@ impl Write {
         exchange: Exchange,
     ) -> Result<Floor, Error> {
         let Self { message, blocks, replicas, .. } = *self;
-        // A CPU or a device that has been idle answers more slowly than a busy one.
-        let (interval, pace) = match rate {
-            Rate::PerSecond(rate) => {
-                let interval = Duration::from_nanos(1_000_000_000 / rate).min(INTERVAL_MAX);
-                (interval, format!("one every {interval:.0?}"))
-            }
-            Rate::Max => (Duration::ZERO, "back to back".to_owned()),
-        };
+        let (interval, pace) = (interval(rate), pace(rate));
         let (disks, trip) = interruptible(|stop| {
             let meter = |duration| Meter::new(duration, stop).paced(interval);
             let directory = DataDirectory::create(parent)?;
@@ -139,24 +141,6 @@ impl Write {
         );
         Ok(self.floor(&disks, &trips, method))
     }
-
-    /// Takes medians in rising order. The fastest round trip is the client's.
-    fn floor(&self, disks_us: &[u64], trips_us: &[u64], method: String) -> Floor {
-        let to_followers_us = if trips_us.len() > 1 { &trips_us[1..] } else { trips_us };
-        let terms = |slack: usize| {
-            let awaited = |times_us: &[u64]| times_us[(times_us.len() - 1).saturating_sub(slack)];
-            // A lone replica has no follower to wait for.
-            let trips_us = &[trips_us[0], awaited(to_followers_us)][..self.replicas.clamp(1, 2)];
-            let network_us = trips_us.iter().copied().fold(0, u64::saturating_add);
-            Terms {
-                ack_all_us: network_us.saturating_add(awaited(disks_us)),
-                disk_write_us: awaited(disks_us),
-                round_trip_us: network_us / trips_us.len() as u64,
-            }
-        };
-        let (isr, majority) = (terms(0), Some(terms(self.slack)));
-        Floor { isr, majority, slack: self.slack, method, rate: None, profiles: Vec::new() }
-    }
 }
 
 /// The median of `test` at depth 1 in each profile that ran it, in rising order and never none.
@@ -183,9 +167,13 @@ fn medians(profiles: &[Profile], test: Test, size: Size, probe: &str) -> Result<
 
 #[cfg(test)]
 mod tests {
+    use stave_protocol::batch::Codec;
+
     use super::*;
     use crate::latency::Percentiles;
+    use crate::probe::write::FRAMING_BYTES;
     use crate::probe::{Row, Trial};
+    use crate::workload::Workload;
 
     /// Each row is a size, a depth and a median.
     fn profile(test: Test, rows: &[(u64, usize, u64)]) -> Profile {
