@@ -125,12 +125,15 @@ impl<D: Disk> Engine<D> {
 
     /// Writes at once when idle. The next group forms while this one is in flight.
     async fn commit_for_ever(&self) -> Result<Infallible, DiskError> {
+        let mut usual = Duration::ZERO;
         loop {
             let mut commit =
                 self.until(Wake::Commit, || self.manager.borrow_mut().store.take_commit()).await;
             self.waiters.wake(Wake::CommitBegan);
-            let times = self.timed(commit.run(&self.disk)).await?;
+            let times = self.timed(commit.run(&self.disk), usual).await?;
             let time = (times.span.end - times.span.start).saturating_sub(times.cpu_wait);
+            // One stall must not make the next commits' waits for a CPU look usual.
+            usual = (usual * 7 + time.min(2 * usual + Duration::from_micros(10))) / 8;
             self.flushes.update(|(count, sum)| (count + 1, sum + time));
             self.step(|manager, now| {
                 let advanced = manager.store.finish_commit(&commit);
@@ -147,7 +150,7 @@ impl<D: Disk> Engine<D> {
     async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
-            let times = self.timed(checkpoint.run(&self.disk)).await?;
+            let times = self.timed(checkpoint.run(&self.disk), Duration::ZERO).await?;
             self.step(|manager, now| {
                 let advanced = manager.store.finish_checkpoint(&checkpoint);
                 manager.made_durable(advanced, &times, now);
@@ -157,14 +160,19 @@ impl<D: Disk> Engine<D> {
         }
     }
 
+    /// Asking how long the shard has waited for a CPU costs a system call. That is saved after a write
+    /// that took about its `usual` time, which leaves no room for much of a wait.
     async fn timed(
         &self,
         write: impl Future<Output = Result<(), DiskError>>,
+        usual: Duration,
     ) -> Result<CommitTimes, DiskError> {
         let (waited_before, began) = (self.disk.cpu_wait(), (self.clock)().monotonic);
         write.await?;
-        let cpu_wait = self.disk.cpu_wait().saturating_sub(waited_before);
-        Ok(CommitTimes { span: began..(self.clock)().monotonic, cpu_wait })
+        let span = began..(self.clock)().monotonic;
+        let is_late = span.end - span.start > usual + usual / 8;
+        let waited_after = if is_late { self.disk.cpu_wait() } else { waited_before };
+        Ok(CommitTimes { span, cpu_wait: waited_after.saturating_sub(waited_before) })
     }
 
     async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {
