@@ -22,7 +22,7 @@ pub(in crate::report) fn critical_paths(run: &Run) -> Vec<Block> {
     let client_us = run.ack_latency_us.p50 as f64;
     let outside_us = (client_us - summary.total_p50_us).max(0.0);
     let outside = format!(
-        "about {} ms, or {} of the client's p50: generator, sockets and network",
+        "about {} ms, or {} of the client's p50: the client's queue, sockets and network",
         milliseconds(outside_us),
         percent(outside_us, client_us)
     );

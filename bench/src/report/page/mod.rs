@@ -129,7 +129,7 @@ fn tiles(report: &Report, run: &Run) -> Markup {
     let time = |us: u64| milliseconds(us as f64) + " ms";
     let mut tiles = vec![("p50", time(latency.p50)), ("p99", time(latency.p99))];
     tiles.push(match run.floor_us(report.floor.as_ref()) {
-        Some(floor_us) => ("p50 over the hardware's floor", ratio(latency.p50 as f64, floor_us)),
+        Some(floor_us) => ("p50 over the floor", ratio(latency.p50 as f64, floor_us)),
         None => ("p99.9", time(latency.p999)),
     });
     tiles.push(("records a second", count(run.records_per_s)));
