@@ -82,7 +82,7 @@ fn forbid_io_uring() -> std::io::Result<()> {
 
 #[test]
 fn the_offline_tools_run_where_io_uring_is_blocked() {
-    let site = super::fixtures::unpack();
+    let site = super::fixtures::unpack(1);
     let blocked = |line| {
         let mut command = site.command(line);
         // SAFETY: it makes two system calls, and neither allocates nor takes a lock.

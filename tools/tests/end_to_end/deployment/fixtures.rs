@@ -19,7 +19,7 @@ use crate::harness::client::{
 use crate::harness::command::{run, succeeded};
 use crate::harness::{WAIT_TIMEOUT, until};
 
-const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
+const NEWEST_FORMAT: u8 = 2;
 pub(super) const KILLED: &str = "killed-1,killed-2";
 /// Nothing may expire, however old the fixtures get.
 const FOR_EVER: &str = "log.retention.ms=-1 offsets.retention.minutes=2147483647";
@@ -27,6 +27,12 @@ const CODECS: [&str; 4] = ["gzip", "snappy", "lz4", "zstd"];
 /// Together with their deletions, enough changes for Raft to take a snapshot.
 const PASSING_TOPICS: usize = 70;
 const KEYS: usize = 5;
+/// Enough for each shard's manifest to be in parts.
+const WIDE_PARTITIONS: i32 = 600;
+
+fn archive(format: u8) -> String {
+    format!("{}/tests/fixtures/format-{format}.tar.gz", env!("CARGO_MANIFEST_DIR"))
+}
 
 /// The first half fills a segment, which gives it an index file.
 pub(super) fn plain(half: usize) -> Vec<Vec<u8>> {
@@ -37,10 +43,10 @@ fn compressed(half: usize, codec: &str) -> Vec<Vec<u8>> {
     numbered(&format!("{half} {codec:100}"), 10)
 }
 
-pub(super) fn unpack() -> Site {
+pub(super) fn unpack(format: u8) -> Site {
     let site = Site::new();
     succeeded(run(Command::new("tar")
-        .args(["--no-same-owner", "-xzf", ARCHIVE, "-C"])
+        .args(["--no-same-owner", "-xzf", &archive(format), "-C"])
         .arg(site.path(""))));
     site
 }
@@ -59,6 +65,7 @@ fn write_half(site: &Site, client: &Client, half: usize) {
     ));
     assert_eq!(trim.code, Some(0), "{trim:#?}");
 
+    client.write("wide", WIDE_PARTITIONS - 1, &numbered(&format!("{half}."), 1), &[]);
     client.write("plain", 0, &plain(half), &[("batch.size", "20000")]);
     for codec in CODECS {
         client.write("compressed", 0, &compressed(half, codec), &[("compression.type", codec)]);
@@ -93,8 +100,9 @@ fn write_half(site: &Site, client: &Client, half: usize) {
 #[test]
 #[ignore = "it writes the archive of a new format"]
 fn write_fixtures() {
+    let archive = archive(NEWEST_FORMAT);
     assert!(
-        !fs::exists(ARCHIVE).unwrap(),
+        !fs::exists(&archive).unwrap(),
         "an archive is never replaced: give the new format its own"
     );
     let site = Site::new();
@@ -111,6 +119,8 @@ fn write_fixtures() {
                 let compact = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "100")];
                 create(&client, "compacted", &compact);
                 create(&client, "trimmed", &[]);
+                let wide = NewTopic::new("wide", WIDE_PARTITIONS, TopicReplication::Fixed(1));
+                client.create(&wide.set("commit.quorum", "majority")).unwrap();
                 for _ in 0..PASSING_TOPICS {
                     create(&client, "passing", &[]);
                     client.delete("passing").unwrap();
@@ -125,15 +135,16 @@ fn write_fixtures() {
             }
         }
     }
+    assert!(site.files().values().any(|bytes| bytes.starts_with(b"STAVEMNP")));
     let mut tar = Command::new("tar");
-    tar.args(["--exclude=reserve", "--sort=name", "--owner=0", "--group=0", "-czf", ARCHIVE]);
+    tar.args(["--exclude=reserve", "--sort=name", "--owner=0", "--group=0", "-czf", &archive]);
     succeeded(run(tar.args(["stopped", "killed-1", "killed-2"]).current_dir(site.path(""))));
-    assert!(fs::metadata(ARCHIVE).unwrap().len() < 256 << 10);
+    assert!(fs::metadata(archive).unwrap().len() < 256 << 10);
 }
 
 fn opens_whole(directories: &str) {
-    for shards in 1..=3 {
-        let site = unpack();
+    for (format, shards) in (1..=NEWEST_FORMAT).flat_map(|format| [1, 2, 3].map(|n| (format, n))) {
+        let site = unpack(format);
         let access = Access::new(&site);
         let settings =
             format!("log.dirs={directories} num.shards={shards} {FOR_EVER} {}", access.settings());
@@ -142,6 +153,10 @@ fn opens_whole(directories: &str) {
         let mut names = client.topic_names();
         names.retain(|name| !name.starts_with("__"));
         names.sort();
+        if format >= 2 {
+            assert_eq!(names.pop().unwrap(), "wide");
+            assert_has_what_format_2_added(&site, &client);
+        }
         assert_eq!(names, ["compacted", "compressed", "plain", "transactional", "trimmed"]);
         assert_eq!(client.watermarks("trimmed", 0), (4, 20));
 
@@ -164,8 +179,15 @@ fn opens_whole(directories: &str) {
 
         // A lone node knows the newest format, so it moves to it, and older releases then stop.
         let identity = site.path(directories.split(',').next().unwrap()).join("identity");
-        until("it is in format 2", || fs::read(&identity).unwrap()[8] == 2);
+        until("it is in the newest format", || fs::read(&identity).unwrap()[8] == NEWEST_FORMAT);
     }
+}
+
+fn assert_has_what_format_2_added(site: &Site, client: &Client) {
+    client.assert_holds("wide", WIDE_PARTITIONS - 1, &[b"0.0".to_vec(), b"1.0".to_vec()]);
+    let address = site.port.address();
+    let described = site.run(&format!("topic describe wide --bootstrap-server {address}"));
+    assert!(described.stdout.contains("commit quorum majority"), "{described:#?}");
 }
 
 #[test]
@@ -192,7 +214,7 @@ fn make_newer(name: &str, bytes: &mut [u8]) {
 
 #[test]
 fn a_newer_format_in_any_kind_of_file_is_refused_and_no_byte_changes() {
-    let site = unpack();
+    let site = unpack(1);
     let original = site.files();
     let kinds =
         "1/identity 2/identity /layout .manifest .journal .log .index metadata/log /snapshot";

@@ -18,7 +18,7 @@ fn position(bytes: &[u8], wanted: &[u8]) -> Option<usize> {
 
 #[test]
 fn a_dump_shows_what_only_the_journal_has_and_changes_nothing() {
-    let site = unpack();
+    let site = unpack(1);
     let before = site.files();
     let has_the_last = |(name, bytes): (&String, &Vec<u8>)| {
         (name.starts_with("killed") && position(bytes, b"open1").is_some()).then(|| name.clone())
@@ -48,7 +48,7 @@ fn a_dump_shows_what_only_the_journal_has_and_changes_nothing() {
 
 #[test]
 fn verify_names_the_file_and_the_offsets_of_damage() {
-    let site = unpack();
+    let site = unpack(1);
     let (files, record) = (site.files(), &plain(0)[600]);
     let segments = files.iter().filter(|(name, _)| name.starts_with("stopped/segments"));
     let mut holders = segments.filter_map(|(name, bytes)| Some((name, position(bytes, record)?)));
@@ -79,7 +79,7 @@ fn verify_names_the_file_and_the_offsets_of_damage() {
 
 #[test]
 fn a_dump_ends_quietly_with_its_reader_and_refuses_a_running_broker() {
-    let site = unpack();
+    let site = unpack(1);
     let mut dump = site.command("log dump stopped");
     let mut child = dump.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
