@@ -39,6 +39,9 @@ mod simulation;
 pub use self::cluster::control::recover;
 pub use self::cluster::raft::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 pub use self::config::Config;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub use self::data_dir::fuzzing::BOOTSTRAP_RECORDS;
 pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]

@@ -257,9 +257,9 @@ impl LocalCluster {
             }
             // These variables may hold the settings of the user's own broker.
             for (name, _) in std::env::vars_os() {
-                if [b"KAFKA_", b"STAVE_"]
+                if [&b"KAFKA_"[..], b"STAVE_", b"CLUSTER_ID"]
                     .iter()
-                    .any(|start| name.as_encoded_bytes().starts_with(*start))
+                    .any(|start| name.as_encoded_bytes().starts_with(start))
                 {
                     command.env_remove(name);
                 }

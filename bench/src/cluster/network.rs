@@ -251,7 +251,7 @@ async fn read_opening(socket: &mut TcpStream) -> io::Result<(Vec<u8>, Option<usi
     let size = socket.read_u32().await?;
     let mut introduction = vec![0; CHUNK_BYTES.min(size as usize)];
     socket.read_exact(&mut introduction).await?;
-    let ((_cluster_id, follower), _) =
+    let ((_first_founding, follower), _) =
         postcard::take_from_bytes::<(&[u8], BrokerId)>(&introduction).map_err(io::Error::other)?;
     Ok(([&greeting[..], &size.to_be_bytes(), &introduction].concat(), Some(follower.0 as usize)))
 }

@@ -3,7 +3,6 @@
 //! After any error, or a call that was dropped half way, the connection must be dropped too.
 
 mod sasl;
-mod scram;
 
 use std::fmt::Display;
 use std::marker::PhantomData;

@@ -7,16 +7,17 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
 };
-use stave_protocol::scram::Mechanism;
+use stave_protocol::scram::{Exchange, Mechanism, Untrusted};
 
 use super::Connection;
-use super::scram::Exchange;
 use crate::error::ClientError;
 use crate::security::Login;
 
 /// Requests are sent only in this share of a session's lifetime, so that they arrive before it
 /// ends.
 const SESSION_SHARE: f64 = 0.75;
+/// More could stall the client.
+const ITERATIONS_MAX: u32 = 1_000_000;
 
 impl Login {
     /// Returns the moment from which `connection` should take no request, if its session ends.
@@ -31,11 +32,17 @@ impl Login {
                 self.step(connection, format!("\0{}\0{}", self.user, self.password)).await?
             }
             Mechanism::Scram(hash) => {
-                let exchange = Exchange::new(hash, &self.user)?;
+                let exchange = Exchange::new(hash, &self.user).ok_or_else(|| {
+                    ClientError::Protocol("the system gives no random numbers".into())
+                })?;
                 let challenge = self.step(connection, exchange.opening()).await?;
-                let (proof, expected) = exchange.prove(&self.password, &challenge.auth_bytes)?;
+                let salted =
+                    |salt: &[u8], count| hash.salt_password(self.password.as_bytes(), salt, count);
+                let (proof, expected) = exchange
+                    .prove(&challenge.auth_bytes, ITERATIONS_MAX, salted)
+                    .map_err(untrusted)?;
                 let last = self.step(connection, proof).await?;
-                expected.check(&last.auth_bytes)?;
+                expected.check(&last.auth_bytes).map_err(untrusted)?;
                 last
             }
         };
@@ -85,5 +92,26 @@ impl Login {
             )),
             Some(error) => Err(error.into()),
         }
+    }
+}
+
+fn untrusted(why: Untrusted) -> ClientError {
+    ClientError::denied(
+        format_args!("the broker did not prove with SCRAM that it knows this user: {why}"),
+        "check that this address is your cluster's, and use SASL_SSL so that nobody can pose as it",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use stave_protocol::scram::Hash;
+
+    use super::*;
+
+    #[test]
+    fn a_broker_that_proves_nothing_is_not_tried_again() {
+        let exchange = Exchange::new(Hash::Sha256, "user").unwrap();
+        let why = exchange.prove(b"", ITERATIONS_MAX, |_, _| Vec::new()).err().unwrap();
+        assert!(!untrusted(why).is_retriable());
     }
 }

@@ -16,6 +16,7 @@ pub(super) const SHARDS_MAX: i64 = 1024;
 pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("node.id", int(0), None),
     ("broker.id", int(0), None),
+    ("cluster.id", Text, None),
     ("broker.rack", Text, None),
     ("process.roles", ListOf(&["broker", "controller"]), None),
     ("controller.quorum.voters", Text, None),
@@ -31,6 +32,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("listener.security.protocol.map", Text, None),
     ("inter.broker.listener.name", Text, None),
     ("security.inter.broker.protocol", Text, None),
+    ("sasl.mechanism.controller.protocol", Text, None),
     ("sasl.enabled.mechanisms", Text, None),
     ("sasl.jaas.config", Kind::Secret, None),
     ("sasl.server.max.receive.size", int(1), Some("524288")),
@@ -49,6 +51,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("ssl.client.auth", Text, Some("none")),
     ("ssl.enabled.protocols", Text, Some("TLSv1.2,TLSv1.3")),
     ("ssl.cipher.suites", Text, None),
+    ("ssl.endpoint.identification.algorithm", Text, Some("https")),
     ("ssl.principal.mapping.rules", Text, Some("DEFAULT")),
     ("log.dirs", Text, Some("stave-data")),
     ("log.dir", Text, None),
@@ -123,6 +126,7 @@ pub(super) const PER_LISTENER: &[&str] = &[
     "ssl.client.auth",
     "ssl.enabled.protocols",
     "ssl.cipher.suites",
+    "ssl.endpoint.identification.algorithm",
     "ssl.principal.mapping.rules",
 ];
 const LISTENER_PREFIX: &str = "listener.name.";

@@ -12,7 +12,7 @@ use super::{Given, foreign};
 /// A later prefix wins. `KAFKA_CFG_` is Bitnami's.
 const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "STAVE_"];
 /// What the variables of Kafka's scripts and images, and of Stave's tests, start with.
-const OTHER_FAMILIES: [&str; 6] = ["cfg.", "cluster.id", "jmx.", "log4j.", "tools.", "soak."];
+const OTHER_FAMILIES: [&str; 6] = ["cfg.", "kraft.cluster.id", "jmx.", "log4j.", "tools.", "soak."];
 
 pub(super) fn settings(variables: &[(OsString, OsString)]) -> Result<Given, Problem> {
     let mut given = Given::new();

@@ -47,6 +47,7 @@ const PROTECTIVE: &[(&str, Matters)] = &[
     ("log.dirs", |value| !value.is_empty()),
     ("log.dir", |value| !value.is_empty()),
     ("controller.quorum.voters", |value| !value.is_empty()),
+    ("controller.quorum.bootstrap.servers", |value| !value.is_empty()),
     ("listeners", is_secure),
     ("security.inter.broker.protocol", is_secure),
     ("inter.broker.listener.name", |value| value != "plaintext"),

@@ -7,6 +7,7 @@
 mod access;
 mod address;
 mod broker;
+mod cluster_id;
 mod coordinators;
 pub(crate) mod describe;
 pub(crate) mod dynamic;
@@ -16,6 +17,7 @@ mod jaas;
 mod kind;
 mod limits;
 mod network;
+mod node_login;
 mod protection;
 mod protocol;
 mod quorum;
@@ -37,11 +39,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use broker::BrokerSettings;
+pub(crate) use cluster_id::is_cluster_id;
 use coordinators::InternalTopic;
 use describe::Disclosed;
 use network::Network;
-use protection::Protection;
-pub(crate) use protection::Risk;
+pub(crate) use protection::{Protection, Risk};
 pub(crate) use protocol::Protocol;
 use stave_protocol::settings::providers;
 use stave_protocol::{BrokerId, Problem};
@@ -69,6 +71,8 @@ type Given = BTreeMap<String, String>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub(crate) node_id: BrokerId,
+    /// The id for a new cluster.
+    pub(crate) cluster_id: Option<String>,
     pub(crate) rack: Option<String>,
     /// False if the node is only a controller, with no shards and no clients.
     pub(crate) is_broker: bool,
@@ -76,7 +80,8 @@ pub struct Config {
     pub(crate) is_controller: bool,
     /// The initial voters. A single node with no controller listener is here with port 0.
     pub(crate) voters: BTreeMap<BrokerId, Address>,
-    /// Where to ask who the voters are. Either this or `voters` is empty.
+    /// Where to ask who the voters are, or which controllers found the cluster if there is none. It
+    /// is sorted. Either this or `voters` is empty.
     pub(crate) bootstrap_servers: Vec<Address>,
     pub(crate) quorum_timeouts: QuorumTimeouts,
     /// The listeners for clients. A broker has at least one.
@@ -194,7 +199,8 @@ impl Config {
 
     /// The number of voters that the settings place on this machine.
     pub(crate) fn voters_on_loopback(&self) -> usize {
-        self.voters.values().filter(|voter| address::is_loopback(&voter.host)).count()
+        let voters = self.voters.values().chain(&self.bootstrap_servers);
+        voters.filter(|voter| address::is_loopback(&voter.host)).count()
     }
 
     /// The number of voters, as far as the settings show.
@@ -235,9 +241,10 @@ impl Config {
         let shards = settings.optional("num.shards").unwrap_or_else(usable_cpus);
         let config = Self {
             node_id,
+            cluster_id: cluster_id::given(settings)?,
             rack: settings.optional("broker.rack"),
             is_broker: roles::is_broker(settings),
-            is_controller: roles::has_controller_role(settings) || voters.contains_key(&node_id),
+            is_controller: roles::is_controller(settings, voters.contains_key(&node_id)),
             voters,
             bootstrap_servers,
             quorum_timeouts: QuorumTimeouts {
@@ -328,14 +335,6 @@ fn node_id(settings: &BrokerSettings<'_>) -> Result<BrokerId, Problem> {
             "controller.quorum.voters is set, but node.id is not",
             "give each node its own number, such as node.id=1",
         )),
-        _ if settings.list("process.roles") == ["broker"]
-            && settings.is_given("controller.quorum.bootstrap.servers") =>
-        {
-            Err(Problem::new(
-                "this broker is to join a cluster, but node.id is not set",
-                "give each node its own number, such as node.id=2",
-            ))
-        }
         _ => Ok(BrokerId(1)),
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct Network {
     pub(super) internal_advertised: Address,
     /// The listener whose settings the internal port follows, even if this node does not list it.
     pub(super) controller_name: String,
-    pub(super) internal_has_tls: bool,
+    pub(super) internal_protocol: Protocol,
     /// The address at which a single node, with no voters listed, reaches itself.
     pub(super) lone_voter: Option<Address>,
 }
@@ -39,7 +39,7 @@ impl Network {
         let controller_names: Vec<_> =
             settings.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let all = listeners(settings, &controller_names)?;
-        let internal_has_tls = Protocol::between_nodes(settings, &controller_names)?.has_tls();
+        let internal_protocol = Protocol::between_nodes(settings, &controller_names)?;
         let (controllers, listeners): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|listener| controller_names.contains(&listener.name));
         // Kafka's nodes reach each other by the first of these names.
@@ -58,7 +58,7 @@ impl Network {
             (Some(own), _) => (own.bind.clone(), own.advertised.clone()),
             // No node can join a single node, so its internal port stays on loopback.
             (None, Some(other)) if matches!(found, Voters::Alone) => {
-                if internal_has_tls {
+                if internal_protocol.has_tls() {
                     let why = "the controller's listener is to use SSL, but is not among them";
                     return Err(settings.refuse(LISTENERS, why, "add CONTROLLER://host:port"));
                 }
@@ -96,7 +96,7 @@ impl Network {
             internal,
             internal_advertised,
             controller_name,
-            internal_has_tls,
+            internal_protocol,
             lone_voter,
         })
     }

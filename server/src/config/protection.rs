@@ -1,4 +1,5 @@
-//! Which ports have TLS, and which are open beyond loopback without protection.
+//! Which ports have TLS, how nodes know each other, and which ports are open beyond loopback
+//! without protection.
 //!
 //! Kafka replicates through a listener for clients, and Stave through the internal port. So settings
 //! that protect replication in Kafka must do so here, or else they stop the start.
@@ -12,18 +13,24 @@ use super::address::is_loopback;
 use super::broker::{self, BrokerSettings};
 use super::network::{INTER_BROKER, Network};
 use super::protocol::{INTER_BROKER_PROTOCOL, PROTOCOLS};
-use super::{Config, Listener, Protocol, foreign, spelling, tls};
+use super::{Config, Listener, Protocol, foreign, node_login, spelling, tls};
+use crate::security::sasl::NodeLogin;
 use crate::security::tls::{ClientAuth, Nodes, Tls};
 
 const SUPER_USERS: &str = "super.users";
+const IDENTIFICATION: &str = "ssl.endpoint.identification.algorithm";
 const AUTHORIZER: &str = "authorizer.class.name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Protection {
     /// The TLS state of each client listener that has TLS, by the listener's name.
     pub(crate) listeners: BTreeMap<String, Arc<Tls>>,
-    /// If this is set, all traffic between nodes uses mutual TLS.
+    /// If this is set, all traffic between nodes uses TLS. Without a `login` it is mutual.
     pub(crate) internal: Option<Arc<Tls>>,
+    /// If this is set, every connection between nodes begins with SASL.
+    pub(crate) login: Option<Arc<NodeLogin>>,
+    /// The listener whose settings the internal port follows.
+    controller_name: String,
 }
 
 /// A security weakness in a node's settings, of which its operator is warned.
@@ -47,9 +54,13 @@ impl Protection {
                 listeners.insert(name.clone(), tls::load(settings, name, *protocol, None, warn)?);
             }
         }
-        let internal = if network.internal_has_tls {
-            let nodes = Some(nodes(settings, network, has_authorizer)?);
-            Some(tls::load(settings, &network.controller_name, Protocol::Ssl, nodes, warn)?)
+        let (controller_name, protocol) =
+            (network.controller_name.clone(), network.internal_protocol);
+        let login = protocol.has_sasl().then(|| node_login::load(settings, &controller_name));
+        let login = login.transpose()?.map(Arc::new);
+        let internal = if protocol.has_tls() {
+            let nodes = Some(nodes(settings, network, has_authorizer, warn)?);
+            Some(tls::load(settings, &controller_name, protocol, nodes, warn)?)
         } else {
             keep_replication_private(settings, network, warn)?;
             None
@@ -57,7 +68,12 @@ impl Protection {
         if internal.is_some() || !listeners.is_empty() {
             refuse_stray_settings(settings)?;
         }
-        Ok(Self { listeners, internal })
+        Ok(Self { listeners, internal, login, controller_name })
+    }
+
+    /// Whether `name` is a JAAS line for the logins between nodes.
+    pub(super) fn reads_for_nodes(&self, name: &str) -> bool {
+        self.login.is_some() && node_login::is_line(name, &self.controller_name)
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = &Arc<Tls>> {
@@ -69,18 +85,28 @@ fn nodes(
     settings: &BrokerSettings<'_>,
     network: &Network,
     has_authorizer: bool,
+    warn: &mut dyn FnMut(String),
 ) -> Result<Nodes, Problem> {
+    let logs_in = network.internal_protocol.has_sasl();
+    let identification = settings.on_listener(&network.controller_name, IDENTIFICATION);
+    let wants_host_checked = settings.optional::<String>(identification).is_some();
+    if !wants_host_checked && !logs_in {
+        warn(format!(
+            "{identification} has no effect: with SSL, nodes always check each other's host names"
+        ));
+    }
     let listed = settings.given().get(SUPER_USERS).into_iter().flat_map(|all| all.split(';'));
     let listed = listed.map(str::trim).filter(|user| !user.is_empty());
     let principals = BTreeSet::from_iter(listed.map(str::to_owned));
-    if has_authorizer && principals.is_empty() {
+    if has_authorizer && principals.is_empty() && !logs_in {
         return Err(Problem::new(
             format!("without {SUPER_USERS}, any client's certificate would pass for a node's"),
             format!("list the nodes, such as {SUPER_USERS}=User:CN=host1;User:CN=host2"),
         ));
     }
     let own_host = network.internal_advertised.host.clone();
-    Ok(Nodes { principals, own_host, local_address: network.lone_voter.clone() })
+    let (local_address, checks_host) = (network.lone_voter.clone(), wants_host_checked || !logs_in);
+    Ok(Nodes { principals, logs_in, checks_host, own_host, local_address })
 }
 
 /// Refuses or confines an internal port without TLS, if the settings ask to protect replication.
@@ -89,15 +115,16 @@ fn keep_replication_private(
     network: &mut Network,
     warn: &mut dyn FnMut(String),
 ) -> Result<(), Problem> {
-    let Some(setting) = asks_for_protection(settings, &network.listeners)? else { return Ok(()) };
+    let Some((setting, asked)) = asks_for_more(settings, network)? else { return Ok(()) };
     let others = network.voters.values().chain(&network.bootstrap_servers);
     if !others.chain([&network.internal_advertised]).all(|at| is_loopback(&at.host)) {
-        let name = &network.controller_name;
+        let (name, protocol) = (&network.controller_name, network.internal_protocol);
+        let enough = if protocol.has_sasl() { asked } else { Protocol::Ssl };
         return Err(settings.refuse(
             setting,
-            format!("replication uses the internal port, {name}, which is PLAINTEXT"),
+            format!("replication uses the internal port, {name}, which is {protocol}"),
             format!(
-                "put {name}:SSL in {PROTOCOLS} on every node; or, on a network that you trust, \
+                "put {name}:{enough} in {PROTOCOLS} on every node; or, on a network that you trust, \
                  remove {setting}"
             ),
         ));
@@ -114,11 +141,12 @@ fn keep_replication_private(
     Ok(())
 }
 
-/// The setting, if any, by which Kafka would protect what brokers send each other.
-fn asks_for_protection(
+/// The setting, if any, by which Kafka would protect what brokers send each other better than an
+/// internal port without TLS does, and the protocol that it asks for.
+fn asks_for_more(
     settings: &BrokerSettings<'_>,
-    listeners: &[Listener],
-) -> Result<Option<&'static str>, Problem> {
+    Network { listeners, internal_protocol, .. }: &Network,
+) -> Result<Option<(&'static str, Protocol)>, Problem> {
     let named = settings.optional::<String>(INTER_BROKER).unwrap_or_default();
     let by_name = listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(&named));
     let asked = [
@@ -126,8 +154,8 @@ fn asks_for_protection(
         (INTER_BROKER_PROTOCOL, Protocol::between_brokers(settings)?),
     ];
     // A node that is only a controller replicates no records.
-    let protects = |protocol| protocol != Protocol::Plaintext && !listeners.is_empty();
-    Ok(asked.into_iter().find(|&(_, protocol)| protects(protocol)).map(|(name, _)| name))
+    let is_more = |protocol| ![Protocol::Plaintext, *internal_protocol].contains(&protocol);
+    Ok(asked.into_iter().find(|&(_, protocol)| is_more(protocol) && !listeners.is_empty()))
 }
 
 /// Every listener that the settings name, whether this node has it or not.
@@ -228,6 +256,10 @@ impl Protection {
     }
 
     fn internal_weakness(&self) -> Weakness {
+        if self.login.is_some() {
+            let fix = "map the controller's listener to SASL_SSL on every node";
+            return self.internal.is_none().then_some(("nothing is encrypted", fix));
+        }
         let Some(internal) = self.internal.as_ref().map(|tls| tls.profile()) else {
             return Some((
                 "anyone can pose as a node, and read or change everything",

@@ -84,16 +84,6 @@ impl Protocol {
         let mut agreed = None;
         for name in names {
             let protocol = Self::of_listener(settings, name, true)?;
-            if protocol.has_sasl() {
-                return Err(Problem::new(
-                    format!(
-                        "the listener {name} uses {protocol}, but nodes know each other only by certificates"
-                    ),
-                    format!(
-                        "put {name}:SSL in {PROTOCOLS}, or {name}:PLAINTEXT on a network that you trust"
-                    ),
-                ));
-            }
             if agreed.replace(protocol).is_some_and(|other| other != protocol) {
                 let why = "their protocols differ, and a node has one internal port";
                 return Err(settings.refuse("controller.listener.names", why, "keep one of them"));

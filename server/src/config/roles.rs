@@ -18,7 +18,7 @@ const LIST_THE_VOTERS: &str =
 
 pub(super) enum Voters {
     Listed(BTreeMap<BrokerId, Address>),
-    /// Bootstrap servers, any of which can name the voters. Never empty.
+    /// Bootstrap servers, any of which can name the voters. Sorted, and never empty.
     AskAt(Vec<Address>),
     /// This node founds a cluster of its own.
     Alone,
@@ -29,8 +29,14 @@ pub(super) fn is_broker(settings: &BrokerSettings<'_>) -> bool {
     roles.is_empty() || roles.contains(&"broker")
 }
 
-pub(super) fn has_controller_role(settings: &BrokerSettings<'_>) -> bool {
+fn has_controller_role(settings: &BrokerSettings<'_>) -> bool {
     settings.list(ROLES).contains(&"controller")
+}
+
+/// Without `process.roles`, a node is a controller unless the listed voters leave it out.
+pub(super) fn is_controller(settings: &BrokerSettings<'_>, is_listed: bool) -> bool {
+    let is_implied = settings.list(ROLES).is_empty() && !settings.is_given(VOTERS);
+    is_listed || is_implied || has_controller_role(settings)
 }
 
 pub(super) fn warnings_for_a_broker(given: &Given) -> impl Iterator<Item = String> {
@@ -48,11 +54,24 @@ pub(super) fn resolve(
 ) -> Result<Voters, Problem> {
     let is_only_broker = !settings.list(ROLES).is_empty() && !has_controller_role(settings);
     if !settings.is_given(VOTERS) {
-        return if is_only_broker {
-            bootstrap_servers(settings).map(Voters::AskAt)
-        } else {
-            check_alone(settings, controller).map(|()| Voters::Alone)
-        };
+        if !is_only_broker && is_alone(settings, controller) {
+            return Ok(Voters::Alone);
+        }
+        if !is_only_broker && controller.is_none() {
+            return Err(settings.refuse(
+                LISTENERS,
+                format!("{BOOTSTRAP} is set, but none of these is in controller.listener.names"),
+                format!("add CONTROLLER://host:port, or set {ROLES}=broker"),
+            ));
+        }
+        let servers = bootstrap_servers(settings)?;
+        if !settings.is_given("node.id") && !settings.is_given("broker.id") {
+            return Err(Problem::new(
+                "this node is to join a cluster, but node.id is not set",
+                "give each node its own number, such as node.id=2",
+            ));
+        }
+        return Ok(Voters::AskAt(servers));
     }
     let voters = voters(settings)?;
     let is_listed = voters.contains_key(&node_id);
@@ -103,20 +122,20 @@ fn bootstrap_servers(settings: &BrokerSettings<'_>) -> Result<Vec<Address>, Prob
             settings.refuse(BOOTSTRAP, format!("{item:?} is not host:port"), fix)
         })
     };
-    match settings.list(BOOTSTRAP) {
-        items if items.is_empty() => {
-            Err(settings.refuse(ROLES, "no node is a controller", LIST_THE_VOTERS))
-        }
-        items => items.into_iter().map(server).collect(),
+    let mut servers: Vec<_> =
+        settings.list(BOOTSTRAP).into_iter().map(server).collect::<Result<_, _>>()?;
+    if servers.is_empty() {
+        return Err(settings.refuse(ROLES, "no node is a controller", LIST_THE_VOTERS));
     }
+    // Controllers compare their lists, in which the order means nothing.
+    servers.sort_by(|one, other| (&one.host, one.port).cmp(&(&other.host, other.port)));
+    servers.dedup();
+    Ok(servers)
 }
 
-/// Without voters a node founds a cluster of its own, so nothing may suggest that it has peers.
-/// Kafka's stock files name only the node itself as a bootstrap server.
-fn check_alone(
-    settings: &BrokerSettings<'_>,
-    controller: Option<&Listener>,
-) -> Result<(), Problem> {
+/// Whether no bootstrap server suggests that the node has peers. Kafka's stock files name only the
+/// node itself.
+fn is_alone(settings: &BrokerSettings<'_>, controller: Option<&Listener>) -> bool {
     let is_own = |server: Address| {
         controller.is_some_and(|own| {
             server == own.advertised
@@ -124,9 +143,5 @@ fn check_alone(
                 || (server.port == own.bind.port && is_loopback(&server.host))
         })
     };
-    if settings.list(BOOTSTRAP).into_iter().all(|server| address(server).is_some_and(is_own)) {
-        return Ok(());
-    }
-    let why = "a quorum of several nodes needs each voter's id";
-    Err(settings.refuse(BOOTSTRAP, why, LIST_THE_VOTERS))
+    settings.list(BOOTSTRAP).into_iter().all(|server| address(server).is_some_and(is_own))
 }

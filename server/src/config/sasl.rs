@@ -53,6 +53,7 @@ pub(super) fn warnings(given: &Given, config: &Config) -> Vec<String> {
         })
     };
     let unused = given.keys().filter(|name| name.ends_with(JAAS) && !is_used(name));
+    let unused = unused.filter(|name| !config.protection.reads_for_nodes(name));
     let warning = |name| {
         format!(
             "ignoring {name:?}: it is not listener.name.NAME.MECHANISM.{JAAS} for a listener with SASL and one of its mechanisms"

@@ -7,7 +7,7 @@ use std::path::Path;
 use stave_protocol::Problem;
 use stave_protocol::settings::properties;
 
-use super::{Given, environment};
+use super::{Given, cluster_id, environment};
 
 pub(super) fn read(
     file: Option<&Path>,
@@ -34,6 +34,7 @@ pub(super) fn read(
             "check that the file was saved whole, or name no file to run a single node",
         ));
     }
+    cluster_id::fill(&mut given, variables);
     for pair in overrides {
         let split = pair.split_once('=').filter(|(name, _)| !name.trim().is_empty());
         let (name, value) = split.ok_or_else(|| {

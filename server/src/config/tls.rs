@@ -55,7 +55,12 @@ pub(super) fn load(
         key,
         chain,
         password: settings.optional(port.name("ssl.key.password")),
-        client_auth: match nodes {
+        client_auth: match &nodes {
+            // A node needs the trust store to dial others, even if it asks them for no certificate.
+            Some(nodes) if nodes.logs_in => match port.client_auth(protocol, warn)? {
+                ClientAuth::None => ClientAuth::Requested(port.trust_store()?),
+                asked => asked,
+            },
             Some(_) => ClientAuth::Required(port.trust_store()?),
             None => port.client_auth(protocol, warn)?,
         },

@@ -42,7 +42,7 @@ pub(crate) struct MemberInfo {
     /// The id by which the cluster knows this node's disks. It is the first directory's id, and is
     /// replaced if the disks turn out to be an older copy.
     pub(crate) member: Uuid,
-    /// `None` until the node first hears from its cluster. The first founding is the cluster id.
+    /// `None` until the node first hears from its cluster.
     pub(crate) founding: Option<Uuid>,
     /// How often this node has set its Raft files aside for new ones, as a recovery does.
     pub(crate) recoveries: u32,
@@ -206,6 +206,11 @@ impl DirectorySet {
             }
         }
         Ok(Self { first: first.map(|(_, identity)| identity), members, new })
+    }
+
+    /// Whether the node has joined a cluster.
+    pub(crate) fn is_member(&self) -> bool {
+        self.first.as_ref().is_some_and(|first| first.member_info.founding.is_some())
     }
 
     /// Whether a broker has ever opened logs here.

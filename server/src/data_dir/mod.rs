@@ -3,7 +3,11 @@
 //! Everything is checked before anything is written, so data that is refused is left as it was.
 //! Opening directories that have been used before needs no free space.
 
+mod bootstrap_records;
 pub(crate) mod file_system;
+mod formatted;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 pub(crate) mod identity;
 #[cfg(test)]
 mod tests;
@@ -23,11 +27,9 @@ use self::identity::{Identity, METADATA, failed, refuse};
 use crate::admission::descriptors;
 use crate::config::Config;
 use crate::format::{self, FormatError};
-use crate::metadata::Image;
+use crate::metadata::{Image, Preset};
 
 pub(crate) const LOCK: &str = "lock";
-const KAFKA_DATA: [&str; 3] =
-    ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint"];
 pub(crate) const CHOOSE_A_DISK: &str = "choose a directory on ext4 or XFS";
 
 /// The directories, locked until this is dropped or the process dies.
@@ -41,6 +43,7 @@ pub(crate) struct DataDir {
     metadata: (PathBuf, Arc<Reserve>),
     logs: Arc<Directories>,
     reserves: Vec<Arc<Reserve>>,
+    preset: Preset,
     _locks: Vec<File>,
 }
 
@@ -67,6 +70,7 @@ impl DataDir {
             set = check_contents(config, read_metadata)?;
         }
 
+        let preset = formatted::preset(config, set.is_member())?;
         let found = set.metadata()?.map(Path::to_owned);
         let (identity, members) = add_new(set, config)?;
         let metadata = config.metadata_dir.clone().or(found).unwrap_or_else(|| members[0].clone());
@@ -85,6 +89,7 @@ impl DataDir {
             metadata,
             logs: Directories::open(all).map_err(|error| cannot_recover(error.into()))?.into(),
             reserves,
+            preset,
             _locks: locks,
         })
     }
@@ -108,6 +113,11 @@ impl DataDir {
     #[cfg(test)]
     pub(crate) fn logs(&self) -> &Arc<Directories> {
         &self.logs
+    }
+
+    /// What the settings and Kafka's format step give to a cluster that this node founds.
+    pub(crate) fn preset(&self) -> &Preset {
+        &self.preset
     }
 
     /// Whether recovery has ever run.
@@ -162,6 +172,7 @@ pub(crate) fn check_contents(
 ) -> Result<DirectorySet, Problem> {
     let wanted = config.metadata_dir.as_deref();
     let set = DirectorySet::read(&config.directories(), Some(config.node_id), wanted)?;
+    formatted::preset(config, set.is_member())?;
     if let Some(directory) = set.raft_directory()?
         && let Err(error @ FormatError::Newer { .. }) = read_metadata(&directory)
     {
@@ -224,14 +235,7 @@ pub(crate) fn cannot_recover(error: RecoveryError) -> Problem {
 
 /// Refuses Kafka's data and volatile file systems. Returns true for tmpfs where that is allowed.
 pub(crate) fn check_location(path: &Path, allow_tmpfs: bool) -> Result<bool, Problem> {
-    if let Some(name) = KAFKA_DATA.into_iter().find(|name| path.join(name).exists()) {
-        return Err(refuse(
-            path,
-            format!("it holds a Kafka broker's data ({name}), which Stave cannot read"),
-            "set log.dirs to an empty directory, which needs no formatting, and copy topics over \
-             with a client such as MirrorMaker",
-        ));
-    }
+    formatted::inspect(path)?;
     let why = |name| format!("it is on {name}, which keeps nothing through a power cut");
     match file_system::volatile(path) {
         None => Ok(false),

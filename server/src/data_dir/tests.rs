@@ -6,9 +6,11 @@ use std::path::Path;
 use stave_protocol::Problem;
 use uuid::Uuid;
 
+use super::fuzzing::{file_of, user_record};
 use super::{DataDir, MemberInfo, file_system};
 use crate::config::Config;
 use crate::format::Format;
+use crate::security::sasl::Hash;
 
 /// tmpfs is allowed, since some systems keep temporary files there.
 fn open_with(path: &Path, setting: &str) -> Result<DataDir, Problem> {
@@ -78,6 +80,76 @@ fn kafkas_data_is_refused_and_nothing_is_added_to_it() {
     fs::write(root.path().join("meta.properties"), "version=1").unwrap();
     assert_refused(open(root.path()), "a Kafka broker's data", "an empty directory");
     assert_eq!(fs::read_dir(&root).unwrap().count(), 1);
+}
+
+/// A directory as `kafka-storage.sh format --standalone --add-scram` leaves it.
+fn formatted() -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    let meta = "#\ncluster.id=not base64\ndirectory.id=x\nnode.id=1\nversion=1\n";
+    add(root.path(), "meta.properties", meta.as_bytes());
+    add(root.path(), "__cluster_metadata-0/00000000000000000000-0000000000.checkpoint", b"");
+    let feature_level = [1, 12, 0, 1, 0, 1, 0];
+    let records = file_of(&[&feature_level, &user_record("admin", Hash::Sha512)]);
+    add(root.path(), "bootstrap.checkpoint", &records);
+    root
+}
+
+fn add(root: &Path, file: &str, bytes: &[u8]) {
+    fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+    fs::write(root.join(file), bytes).unwrap();
+}
+
+#[test]
+fn a_directory_that_kafka_has_only_formatted_presets_the_id_and_the_users() {
+    let root = formatted();
+    add(root.path(), "lost+found/1", b"");
+    for setting in ["node.id=1", "cluster.id=not base64"] {
+        let preset = open_with(root.path(), setting).unwrap().preset().clone();
+        assert_eq!(preset.cluster_id.as_deref(), Some("not base64"));
+        assert_eq!(preset.users.get("admin", Hash::Sha512).unwrap().iterations, 8192);
+        assert!(preset.users.salt_key.is_some());
+    }
+}
+
+#[test]
+fn a_formatted_directory_must_agree_with_the_settings_until_the_node_has_joined() {
+    let root = formatted();
+    assert_refused(open_with(root.path(), "node.id=2"), "formatted for node 1", "node.id=1");
+    assert_refused(open_with(root.path(), "cluster.id=b"), "and this is b", "one cluster id");
+    assert_eq!(fs::read_dir(&root).unwrap().count(), 3);
+    open(root.path()).unwrap().amend(&|own| own.founding = Some(Uuid::max())).unwrap();
+    open_with(root.path(), "cluster.id=b").unwrap();
+}
+
+#[test]
+fn a_formatted_directory_in_which_kafka_has_run_is_refused() {
+    for file in [
+        "__cluster_metadata-0/00000000000000000000.log",
+        "__cluster_metadata-0/quorum-state",
+        "orders-12/00000000000000000000.log",
+        "orders-0.5f2c-delete/partition.metadata",
+        "recovery-point-offset-checkpoint",
+    ] {
+        let root = formatted();
+        add(root.path(), file, b"");
+        assert_refused(open(root.path()), file.split('/').next().unwrap(), "an empty directory");
+        assert!(!root.path().join("lock").exists());
+    }
+    let root = formatted();
+    add(root.path(), "meta.properties", b"version=0\nbroker.id=1\ncluster.id=a");
+    assert_refused(open(root.path()), "a Kafka broker's data", "an empty directory");
+}
+
+#[test]
+fn no_formatted_user_is_lost_in_silence() {
+    let user = user_record("admin", Hash::Sha256);
+    let whole = file_of(&[&user]);
+    let newer = file_of(&[&[&[1, 11, 1], &user[3..]].concat()]);
+    for bytes in [&whole[..whole.len() - 1], &file_of(&[&user[..20]]), &newer] {
+        let root = formatted();
+        add(root.path(), "bootstrap.checkpoint", bytes);
+        assert_refused(open(root.path()), "bootstrap.checkpoint is damaged", "--add-scram");
+    }
 }
 
 #[test]

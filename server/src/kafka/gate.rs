@@ -128,7 +128,8 @@ impl Session {
     async fn judge(&self, token: &[u8]) -> Result<Reply, SaslError> {
         // The control thread's image has a user as soon as this broker has said that it is made.
         let image = self.shard.control.views().borrow().image.clone();
-        let stored = sasl::StoredUsers { users: &image.users, cluster_id: image.cluster_id };
+        let stored =
+            sasl::StoredUsers { users: &image.users, first_founding: image.first_founding };
         let step = sasl::random().and_then(|random| {
             self.gate.update(|own| own.handle_token(token, &BASE64.encode(&random[..24]), stored))
         });

@@ -28,7 +28,10 @@ use crate::security::sasl::Users;
 pub(crate) struct Image {
     /// Rises by one with each committed change.
     pub(crate) version: u64,
-    pub(crate) cluster_id: Uuid,
+    /// Random, so it tells this cluster from any other, even one that was given the same id.
+    pub(crate) first_founding: Uuid,
+    /// The cluster id, if the cluster was founded in format 2 or later.
+    pub(crate) assigned_id: Option<String>,
     pub(crate) brokers: BTreeMap<BrokerId, Broker>,
     pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: OrdMap<Arc<str>, TopicId>,
@@ -57,6 +60,11 @@ pub(crate) struct Image {
 }
 
 impl Image {
+    /// The id that clients see. It never changes.
+    pub(crate) fn cluster_id(&self) -> String {
+        self.assigned_id.clone().unwrap_or_else(|| self.first_founding.to_string())
+    }
+
     pub(crate) fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
         let topic = self.topics.get(&id.topic)?;
         Some((topic, topic.partitions.get(usize::try_from(id.index).ok()?)?))
@@ -85,6 +93,14 @@ impl Image {
     pub(crate) fn is_active(&self, id: BrokerId) -> bool {
         self.brokers.get(&id).is_some_and(|broker| broker.status == BrokerStatus::Active)
     }
+}
+
+/// What an operator gives to a cluster that is yet to be founded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Preset {
+    pub(crate) cluster_id: Option<String>,
+    /// From `kafka-storage.sh format --add-scram`.
+    pub(crate) users: Users,
 }
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";

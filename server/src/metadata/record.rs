@@ -21,6 +21,7 @@ use crate::security::sasl::{Credential, Hash, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum MetadataRecord {
+    /// The first founding.
     Cluster(Uuid),
     Broker(BrokerId, Broker),
     BrokerStatus(BrokerId, BrokerStatus),
@@ -45,6 +46,8 @@ pub(crate) enum MetadataRecord {
     /// Every node knows this format. From now on, a node that does not is refused.
     Format(Format),
     Time(ClusterTime),
+    /// Only in a cluster's first change.
+    ClusterId(String),
     /// The leader of this epoch may lack committed records, so followers may cut theirs.
     UncleanElection(PartitionId, LeaderEpoch),
     CommitQuorum(TopicId, CommitQuorum),
@@ -102,7 +105,8 @@ impl Image {
     /// Applies one record and leaves the version alone.
     pub(crate) fn apply_record(&mut self, record: &MetadataRecord) {
         match record {
-            MetadataRecord::Cluster(id) => self.cluster_id = *id,
+            MetadataRecord::Cluster(id) => self.first_founding = *id,
+            MetadataRecord::ClusterId(id) => self.assigned_id = Some(id.clone()),
             MetadataRecord::Broker(id, broker) => {
                 self.last_broker_epoch = broker.epoch;
                 self.brokers.insert(*id, broker.clone());

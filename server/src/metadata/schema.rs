@@ -106,6 +106,7 @@ schema! {
         UncleanElection(PartitionId, LeaderEpoch),
         CommitQuorum(TopicId, CommitQuorum),
         Slack(PartitionId, u8, Option<PlannedChange>),
+        ClusterId(String),
     }
 
     struct Change {
@@ -143,7 +144,7 @@ schema! {
 #[serde(remote = "Image")]
 struct ImageV1 {
     version: u64,
-    cluster_id: Uuid,
+    first_founding: Uuid,
     brokers: BTreeMap<BrokerId, Broker>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_ids: OrdMap<Arc<str>, TopicId>,
@@ -158,6 +159,8 @@ struct ImageV1 {
     acls: Arc<Acls>,
     #[serde(skip)]
     format: Format,
+    #[serde(skip)]
+    assigned_id: Option<String>,
     #[serde(skip)]
     time: Option<ClusterTime>,
     #[serde(skip)]
@@ -170,7 +173,7 @@ struct ImageV1 {
 #[serde(remote = "Image")]
 struct ImageV2 {
     version: u64,
-    cluster_id: Uuid,
+    first_founding: Uuid,
     brokers: BTreeMap<BrokerId, Broker>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_ids: OrdMap<Arc<str>, TopicId>,
@@ -184,6 +187,7 @@ struct ImageV2 {
     receipts: Arc<VecDeque<Receipt>>,
     acls: Arc<Acls>,
     format: Format,
+    assigned_id: Option<String>,
     time: Option<ClusterTime>,
     predecessors: Vec<Predecessor>,
     unclean_epochs: Arc<BTreeMap<PartitionId, LeaderEpoch>>,

@@ -7,6 +7,8 @@ pub(crate) const BYTES: usize = 12;
 const MAGIC: [u8; 8] = *b"STAVPEER";
 pub(crate) const VERSION: u16 = 1;
 const CONTROL: u16 = 0xffff;
+/// On a port with SASL, these bytes and a login come before the greeting.
+pub(crate) const LOGIN: [u8; BYTES] = *b"STAVSASL\0\x01\0\0";
 const TLS_HANDSHAKE: [u8; 2] = [0x16, 0x03];
 
 /// Who is to have the connection.
@@ -22,6 +24,8 @@ pub(crate) enum GreetingError {
     NotStave,
     #[error("the caller began a TLS handshake, and this port has no TLS")]
     Tls,
+    #[error("the caller began a SASL login, and this port has no SASL")]
+    Sasl,
     #[error("the caller speaks version {0} of the peer protocol, and this broker {VERSION}")]
     Version(u16),
 }
@@ -46,6 +50,9 @@ fn encode(target: u16) -> [u8; BYTES] {
 pub(crate) fn parse(bytes: [u8; BYTES]) -> Result<Target, GreetingError> {
     if bytes.starts_with(&TLS_HANDSHAKE) {
         return Err(GreetingError::Tls);
+    }
+    if bytes == LOGIN {
+        return Err(GreetingError::Sasl);
     }
     if bytes[..8] != MAGIC {
         return Err(GreetingError::NotStave);
@@ -73,6 +80,7 @@ mod tests {
     fn other_protocols_and_versions_are_told_apart() {
         assert_eq!(parse(*b"\x16\x03\x01\0\xf0\x01\0\0\xec\x03\x03\0"), Err(GreetingError::Tls));
         assert_eq!(parse(*b"GET / HTTP/1"), Err(GreetingError::NotStave));
+        assert_eq!(parse(LOGIN), Err(GreetingError::Sasl));
         assert_eq!(parse(*b"STAVPEER\0\x02\0\0"), Err(GreetingError::Version(2)));
     }
 }

@@ -14,15 +14,18 @@ use stave_protocol::{BrokerId, ShardId};
 use uuid::Uuid;
 
 use super::Shard;
+use crate::config::Protection;
 use crate::net::{self, Address, FrameReader, FrameWriter, greeting};
-use crate::security::tls::{self, Tls};
+use crate::security::sasl::Halves;
+use crate::security::tls;
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The first frame.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Introduction {
-    pub(super) cluster_id: Uuid,
+    /// Not the cluster id, which an operator may give to several clusters.
+    pub(super) first_founding: Uuid,
     pub(super) caller: Peer,
     pub(super) callee: Peer,
     pub(super) purpose: Purpose,
@@ -63,7 +66,7 @@ pub(super) async fn receive<T: DeserializeOwned>(
 pub(super) fn identity(shard: &Shard) -> io::Result<(Uuid, Peer)> {
     let view = shard.control.views().borrow().clone();
     let epoch = view.epoch.ok_or_else(|| io::Error::other("this broker is not registered yet"))?;
-    Ok((view.image.cluster_id, Peer { broker: shard.config.node_id, epoch, shard: shard.id }))
+    Ok((view.image.first_founding, Peer { broker: shard.config.node_id, epoch, shard: shard.id }))
 }
 
 /// A connection whose introduction goes with its first flush.
@@ -72,14 +75,14 @@ pub(super) async fn dial(
     callee: Peer,
     purpose: Purpose,
 ) -> io::Result<(FrameReader, FrameWriter)> {
-    let (cluster_id, caller) = identity(shard)?;
+    let (first_founding, caller) = identity(shard)?;
     let address = shard.view.borrow().image.brokers.get(&callee.broker).map(|b| b.internal.clone());
     let address = address.ok_or(io::ErrorKind::NotFound)?;
-    let tls = shard.config.protection.internal.as_deref();
-    let connected = net::timeout(HANDSHAKE_TIMEOUT, connect(tls, &address)).await;
+    let connected =
+        net::timeout(HANDSHAKE_TIMEOUT, connect(&shard.config.protection, &address)).await;
     let (reader, mut writer) = connected.ok_or(io::ErrorKind::TimedOut)??;
     writer.push_copy(&greeting::for_shard(callee.shard));
-    writer.push(encode(&Introduction { cluster_id, caller, callee, purpose }));
+    writer.push(encode(&Introduction { first_founding, caller, callee, purpose }));
     Ok((reader, writer))
 }
 
@@ -95,12 +98,18 @@ pub(super) async fn dial_broker(
     dial(shard, Peer { broker, epoch, shard: ShardId(0) }, purpose).await
 }
 
-async fn connect(tls: Option<&Tls>, address: &Address) -> io::Result<(FrameReader, FrameWriter)> {
-    let (mut reader, writer) = net::connect(address).await?;
-    if let Some(tls) = tls {
+async fn connect(
+    protection: &Protection,
+    address: &Address,
+) -> io::Result<(FrameReader, FrameWriter)> {
+    let (mut reader, mut writer) = net::connect(address).await?;
+    if let Some(tls) = &protection.internal {
         let proof =
             async { tls.principal(reader.handshake(tls.dialling(address)?).await?.as_ref()) };
         proof.await.map_err(|error| tls::dial_failure(address, error))?;
+    }
+    if let Some(login) = &protection.login {
+        login.call(address, &mut Halves(&mut reader, &mut writer)).await?;
     }
     Ok((reader, writer))
 }
@@ -110,7 +119,7 @@ mod format_1 {
 
     stave_protocol::schema! {
         struct Introduction {
-            cluster_id: Uuid,
+            first_founding: Uuid,
             caller: Peer,
             callee: Peer,
             purpose: Purpose,

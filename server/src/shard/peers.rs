@@ -59,7 +59,8 @@ async fn follow(shard: &Shard, leader: Peer) -> io::Result<Infallible> {
     carry(reader, writer, shard.engine.follow(leader)).await
 }
 
-/// Takes the sockets that the control thread hands to this shard, once it has checked any TLS.
+/// Takes the sockets that the control thread hands to this shard, once it has checked any TLS
+/// and SASL.
 pub(crate) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<Connection>) {
     while let Ok(socket) = sockets.recv_async().await {
         let shard = shard.clone();
@@ -74,9 +75,9 @@ pub(crate) async fn accept(shard: Rc<Shard>, sockets: flume::Receiver<Connection
 async fn serve(shard: &Rc<Shard>, socket: Connection) -> io::Result<Infallible> {
     let (mut reader, writer) = net::adopt(socket)?;
     let first = net::timeout(HANDSHAKE_TIMEOUT, receive(&mut reader, INTRODUCTION_BYTES_MAX)).await;
-    let Introduction { cluster_id, caller, callee, purpose } =
+    let Introduction { first_founding, caller, callee, purpose } =
         first.ok_or(io::ErrorKind::TimedOut)??;
-    if (cluster_id, callee) != identity(shard)? {
+    if (first_founding, callee) != identity(shard)? {
         return Err(io::Error::other(
             "it was meant for another broker, or another incarnation of this one",
         ));

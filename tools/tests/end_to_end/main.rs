@@ -19,6 +19,7 @@ mod limits;
 mod metrics;
 mod monitoring;
 mod moves;
+mod node_logins;
 mod profile;
 mod protocol;
 mod records;

@@ -14,7 +14,7 @@ use super::watching::watch_brokers;
 use crate::cluster::controller::{Controller, ControllerConfig};
 use crate::cluster::raft::{Calls, Leader, Quorum};
 use crate::config::Config;
-use crate::metadata::{Format, Image};
+use crate::metadata::{Format, Image, Preset};
 
 const TAKEOVER_RETRY_DELAY: Duration = Duration::from_millis(10);
 const ELECTION_GRACE: Duration = Duration::from_secs(1);
@@ -25,7 +25,12 @@ const UPGRADE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const FOUNDING_FORMAT_WAIT: Duration = Duration::from_secs(3);
 const QUEUED_DEATHS_MAX: usize = 256;
 
-pub(super) async fn serve(config: &Config, quorum: &Quorum, mut calls: Calls) -> Infallible {
+pub(super) async fn serve(
+    config: &Config,
+    preset: &Preset,
+    quorum: &Quorum,
+    mut calls: Calls,
+) -> Infallible {
     let (mut leaders, mut predecessor) = (quorum.leaders(), None);
     loop {
         let leader = leaders.borrow_and_update().clone();
@@ -33,7 +38,7 @@ pub(super) async fn serve(config: &Config, quorum: &Quorum, mut calls: Calls) ->
         predecessor = leader.filter(|_| !leads).map(|other| other.id).or(predecessor);
         let attempt = async {
             if leads {
-                lead(config, quorum, &mut calls, &mut predecessor).await;
+                lead(config, preset, quorum, &mut calls, &mut predecessor).await;
                 tokio::time::sleep(TAKEOVER_RETRY_DELAY).await;
             } else {
                 // Dropping a call tells its sender to look elsewhere.
@@ -51,6 +56,7 @@ pub(super) async fn serve(config: &Config, quorum: &Quorum, mut calls: Calls) ->
 /// Returns when the log does not confirm that this node leads, or the number of voters has changed.
 async fn lead(
     config: &Config,
+    preset: &Preset,
     quorum: &Quorum,
     calls: &mut Calls,
     predecessor: &mut Option<BrokerId>,
@@ -61,13 +67,20 @@ async fn lead(
     let founding = quorum.identity().founding().expect("a member knows its founding");
     // Format 1 has no cluster clock, so a new cluster leaves it before any broker registers.
     let voters_know = quorum.until_voters_know(Format::NEWEST);
-    let is_founded_in_newest = image.cluster_id.is_nil()
-        && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
+    let is_new = image.first_founding.is_nil();
+    let is_founded_in_newest =
+        is_new && tokio::time::timeout(FOUNDING_FORMAT_WAIT, voters_know).await.is_ok();
     let voters = quorum.voter_nodes().len();
     let settings = ControllerConfig { voters, ..settings(config) };
     let mut controller = Controller::new(Image::clone(&image), founding, settings, now());
     if is_founded_in_newest {
         controller.handle_voters_format(Format::NEWEST);
+    } else if is_new && preset.cluster_id.is_some() {
+        // Every founder reported this id, which takes format 2, so a silent voter cannot lose it.
+        controller.handle_voters_format(Format::V2);
+    }
+    if is_new {
+        controller.handle_founding(preset);
     }
     drop(image);
     if let Some(node) = predecessor.take() {

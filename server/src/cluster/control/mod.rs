@@ -64,6 +64,7 @@ fn launch(
 ) -> Result<(Control, ControlThread), Problem> {
     let runtime =
         runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let preset = data_dir.preset().clone();
     let host = system(&config, data_dir);
     let context = runtime.enter();
     let store = Store::open(&host)?;
@@ -74,9 +75,9 @@ fn launch(
     let (control, channels) = Control::channel();
 
     let run = async move || {
-        let tls = config.protection.internal.clone();
-        let accept = async |quorum| port::accept(&internal, tls.clone(), quorum, &links).await;
-        let node = Node { config: &config, host, port, channels };
+        let accept =
+            async |quorum| port::accept(&internal, &config.protection, quorum, &links).await;
+        let node = Node { config: &config, preset: &preset, host, port, channels };
         node.run(store, accept, halt).await
     };
     let thread = thread::Builder::new().name("control".to_owned());
@@ -96,7 +97,8 @@ pub fn recover(
 }
 
 fn system(config: &Config, data_dir: Arc<DataDir>) -> Arc<dyn Host> {
-    Arc::new(System { data_dir, tls: config.protection.internal.clone() })
+    let (tls, login) = (config.protection.internal.clone(), config.protection.login.clone());
+    Arc::new(System { data_dir, tls, login })
 }
 
 /// The time for the state machines. It is tokio's, so that the simulator sets it.

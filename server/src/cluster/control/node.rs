@@ -10,9 +10,11 @@ use super::handle::Channels;
 use super::{clock, commands, leading, session};
 use crate::cluster::raft::{Host, Identity, Quorum, StopReason, Store, find_voters};
 use crate::config::Config;
+use crate::metadata::Preset;
 
 pub(super) struct Node<'a> {
     pub(super) config: &'a Config,
+    pub(super) preset: &'a Preset,
     pub(super) host: Arc<dyn Host>,
     /// The port to which the internal listener is bound.
     pub(super) port: u16,
@@ -30,7 +32,7 @@ impl Node<'_> {
         accept: impl AsyncFn(Arc<Quorum>) -> Infallible,
         halt: impl Future<Output = ()>,
     ) -> Result<(), Problem> {
-        let (config, mut halt) = (self.config, pin!(halt));
+        let (config, preset, mut halt) = (self.config, self.preset, pin!(halt));
         let mut leaving = self.channels.leaving.clone();
         let voters = tokio::select! {
             biased;
@@ -39,7 +41,8 @@ impl Node<'_> {
             () = &mut halt => return Ok(()),
         };
         loop {
-            let identity = Identity::new(config, voters.clone(), self.host.clone(), self.port);
+            let (given_id, host) = (preset.cluster_id.clone(), self.host.clone());
+            let identity = Identity::new(config, voters.clone(), given_id, host, self.port);
             tracing::info!("other nodes reach this one at {}", identity.address);
             let (quorum, calls) = Quorum::start(Arc::new(identity), store).await?;
             let quorum = Arc::new(quorum);
@@ -47,7 +50,7 @@ impl Node<'_> {
                 () = &mut halt => Ok(()),
                 outcome = self.take_part(&quorum) => outcome,
                 never = accept(quorum.clone()) => match never {},
-                never = leading::serve(config, &quorum, calls) => match never {},
+                never = leading::serve(config, preset, &quorum, calls) => match never {},
             };
             let stop = match outcome {
                 Ok(()) => return self.end(&quorum, Ok(())).await,

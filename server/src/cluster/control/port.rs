@@ -1,6 +1,6 @@
 //! The internal port. A connection's greeting says which thread is to have it.
 //!
-//! With TLS, nothing is read before the caller has proved to be a node, the greeting included.
+//! With TLS or SASL, the caller must prove to be a node before its greeting is read.
 
 use std::convert::Infallible;
 use std::io;
@@ -17,13 +17,15 @@ use tokio_rustls::server::TlsStream;
 
 use crate::admission::{CloseReason, HandshakePermit, PendingHandshakes};
 use crate::cluster::raft::Quorum;
+use crate::config::Protection;
 use crate::net::greeting::Target;
 use crate::net::{Connection, greeting};
+use crate::security::sasl::NodeLogin;
 use crate::security::tls::{self, Tls};
 
 /// The limit on this thread's connections. A shard's link counts only until it is handed over.
 const CONNECTIONS_MAX: usize = 4096;
-/// The timeout of the TLS handshake, and then again of the greeting.
+/// The timeout of the TLS handshake, of the login and of the greeting, each on its own.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -32,7 +34,7 @@ type Link = flume::Sender<Connection>;
 /// Accepts connections for ever. Dropping the future closes those that it serves.
 pub(super) async fn accept(
     listener: &TcpListener,
-    tls: Option<Arc<Tls>>,
+    protection: &Protection,
     quorum: Arc<Quorum>,
     links: &[Link],
 ) -> Infallible {
@@ -51,10 +53,12 @@ pub(super) async fn accept(
             }
         };
         let place = handshakes.enter().await;
-        let (tls, quorum, links) = (tls.clone(), quorum.clone(), links.clone());
+        let (tls, login) = (protection.internal.clone(), protection.login.clone());
+        let (quorum, links) = (quorum.clone(), links.clone());
         connections.spawn(async move {
             let _permit = permit;
-            if let Err(error) = admit(stream, place, tls.as_deref(), &quorum, &links).await
+            if let Err(error) =
+                admit(stream, place, tls.as_deref(), login.as_deref(), &quorum, &links).await
                 && error.kind() == io::ErrorKind::InvalidData
             {
                 CloseReason::InternalPort.report(caller, error);
@@ -67,13 +71,15 @@ async fn admit(
     stream: TcpStream,
     mut place: HandshakePermit,
     tls: Option<&Tls>,
+    login: Option<&NodeLogin>,
     quorum: &Quorum,
     links: &[Link],
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     crate::net::keep_alive(&stream)?;
     let Some(tls) = tls else {
-        return route(stream, place, |stream| Ok(stream.into_std()?.into()), quorum, links).await;
+        let release = |stream: TcpStream| Ok(stream.into_std()?.into());
+        return route(stream, place, login, release, quorum, links).await;
     };
     let handshake = TlsAcceptor::from(tls.server()).accept(stream);
     let stream = place.hold(timeout(GREETING_TIMEOUT, handshake)).await??.map_err(tls::explain)?;
@@ -82,17 +88,21 @@ async fn admit(
         let (tcp, session) = stream.into_inner();
         Ok(Connection { tcp: tcp.into_std()?, tls: Some(Box::new(session.into())) })
     };
-    route(stream, place, release, quorum, links).await
+    route(stream, place, login, release, quorum, links).await
 }
 
 /// Serves the stream or passes it to a shard. `release` detaches it from this thread's runtime.
 async fn route<S: AsyncRead + AsyncWrite + Unpin>(
     mut stream: S,
     mut place: HandshakePermit,
+    login: Option<&NodeLogin>,
     release: impl FnOnce(S) -> io::Result<Connection>,
     quorum: &Quorum,
     links: &[Link],
 ) -> io::Result<()> {
+    if let Some(login) = login {
+        place.hold(timeout(GREETING_TIMEOUT, login.answer(&mut stream))).await???;
+    }
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidData, message);
     // Unbuffered, so that what follows the greeting is still there for its new owner.
     let mut bytes = [0; greeting::BYTES];

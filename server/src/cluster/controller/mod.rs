@@ -21,6 +21,7 @@ mod node_clock;
 mod placement;
 mod planner;
 mod poll;
+mod preset;
 mod probation;
 mod quotas;
 mod reassignment;
@@ -57,7 +58,9 @@ pub(crate) use users::USERS_MAX;
 use uuid::Uuid;
 use warnings::Warnings;
 
-use crate::metadata::{BrokerStatus, Change, ClusterDefaults, Format, Image, MetadataRecord};
+use crate::metadata::{
+    BrokerStatus, Change, ClusterDefaults, Format, Image, MetadataRecord, Preset,
+};
 
 const TICK_INTERVAL_MAX: Duration = Duration::from_millis(100);
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -103,14 +106,14 @@ impl<T> Controller<T> {
     /// Takes over from a committed image. Every live broker gets a fresh session.
     pub(crate) fn new(
         image: Image,
-        cluster_id: Uuid,
+        founding: Uuid,
         settings: ControllerConfig,
         now: Instant,
     ) -> Self {
         let sessions = Sessions::new(&image, settings.session_timeout, now);
         let mut draft = Draft::new(image, settings, now);
-        if draft.image().cluster_id.is_nil() {
-            draft.push(MetadataRecord::Cluster(cluster_id));
+        if draft.image().first_founding.is_nil() {
+            draft.push(MetadataRecord::Cluster(founding));
         }
         configs::restore_internal_policies(&mut draft);
         configs::revise_commit_quorums(&mut draft);
@@ -239,6 +242,12 @@ impl<T> Controller<T> {
             configs::revise_commit_quorums(&mut self.draft);
             self.draft.settle_partitions(|_, _| false);
         }
+    }
+
+    /// Adds to a new cluster's first change what its operator has preset. Call it once the format
+    /// is settled, since format 1 has no place for a cluster id.
+    pub(crate) fn handle_founding(&mut self, preset: &Preset) {
+        preset::apply(&mut self.draft, preset);
     }
 
     /// Expires sessions and grace periods, and balances leaders. Call each [`Self::tick_interval`].

@@ -22,8 +22,10 @@ type Step = ChangeMembers<RaftId, Address>;
 impl Quorum {
     pub(super) async fn admit(&self, applicant: &Applicant) -> Admission {
         let admission = async {
-            let address = self.identity.locate(applicant.id.node, &applicant.address);
+            // A lone voter dials itself on loopback, but the log must say where others reach it.
+            let mut address = &applicant.address;
             if applicant.incarnation != self.identity.incarnation {
+                address = self.identity.locate(applicant.id.node, address);
                 self.check_applicant(applicant, address).await?;
             }
             let _guard = self.changing_members.lock().await;

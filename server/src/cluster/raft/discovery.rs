@@ -1,7 +1,9 @@
 //! How a broker that is given only `controller.quorum.bootstrap.servers` learns the voters.
 //!
 //! The broker asks at every start, and stores nothing. The answer gives only addresses: whether
-//! they belong to this node's cluster is checked when it joins.
+//! they belong to this node's cluster is checked when it joins. A controller with such a list cannot
+//! wait here, since the others need its answer to found the cluster. It [probes](super::probing) the
+//! list as it joins.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +23,7 @@ pub(crate) async fn find_voters(
     config: &Config,
     host: &dyn Host,
 ) -> Result<BTreeMap<BrokerId, Address>, Problem> {
-    if config.bootstrap_servers.is_empty() {
+    if config.bootstrap_servers.is_empty() || config.is_controller {
         return Ok(config.voters.clone());
     }
     let ask = async |server: &Address| {
@@ -29,7 +31,8 @@ pub(crate) async fn find_voters(
         let probe = async { Connection::open(host, server, limit).await?.probe().await };
         let (report, _) =
             probe.await.map_err(|error| format!("{server} does not answer: {error}"))?;
-        Ok::<_, String>(voters_in(report, server))
+        let voters = Some(voters_in(report, server)).filter(|voters| !voters.is_empty());
+        voters.ok_or_else(|| format!("{server} is in no cluster yet"))
     };
     let mut warn_at = Instant::now() + WARNING_INTERVAL;
     loop {

@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use crate::data_dir::{DataDir, MemberInfo};
 use crate::net::Address;
+use crate::security::sasl::NodeLogin;
 use crate::security::tls::{self, Tls};
 
 /// A socket, with or without TLS.
@@ -25,7 +26,7 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(crate) trait Host: Send + Sync {
-    /// Opens a connection to another node's internal port.
+    /// Opens a connection to another node's internal port, through any TLS and SASL.
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Duplex>>>;
 
     /// Starts work that waits for the disk, so that it never delays a heartbeat.
@@ -62,6 +63,7 @@ impl dyn Host {
 pub(crate) struct System {
     pub(crate) data_dir: Arc<DataDir>,
     pub(crate) tls: Option<Arc<Tls>>,
+    pub(crate) login: Option<Arc<NodeLogin>>,
 }
 
 impl Host for System {
@@ -71,8 +73,16 @@ impl Host for System {
             let tcp = TcpStream::connect((&*address.host, address.port)).await?;
             tcp.set_nodelay(true)?;
             crate::net::keep_alive(&tcp)?;
-            let Some(tls) = &self.tls else { return Ok(Box::new(tcp) as Box<dyn Duplex>) };
-            secure(tls, address, tcp).await.map_err(|why| tls::dial_failure(address, why))
+            let mut stream: Box<dyn Duplex> = match &self.tls {
+                Some(tls) => secure(tls, address, tcp)
+                    .await
+                    .map_err(|why| tls::dial_failure(address, why))?,
+                None => Box::new(tcp),
+            };
+            if let Some(login) = &self.login {
+                login.call(address, &mut stream).await?;
+            }
+            Ok(stream)
         };
         attempt.boxed()
     }

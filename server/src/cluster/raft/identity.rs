@@ -19,6 +19,10 @@ pub(crate) struct Identity {
     pub(crate) address: Address,
     /// The voters in `controller.quorum.voters`.
     pub(super) voters: BTreeMap<BrokerId, Address>,
+    /// A controller's `controller.quorum.bootstrap.servers`, if it has no `voters`.
+    pub(super) bootstrap_servers: Vec<Address>,
+    /// The id for a cluster that this node helps to found.
+    pub(super) given_cluster_id: Option<String>,
     /// Whether `process.roles` has `controller`, so that the node may become a voter.
     pub(super) is_controller: bool,
     pub(super) timeouts: QuorumTimeouts,
@@ -31,6 +35,7 @@ impl Identity {
     pub(crate) fn new(
         config: &Config,
         mut voters: BTreeMap<BrokerId, Address>,
+        given_cluster_id: Option<String>,
         host: Arc<dyn Host>,
         port: u16,
     ) -> Self {
@@ -39,11 +44,14 @@ impl Identity {
             any.port = port;
         }
         let member_info = host.member_info();
+        let servers = config.bootstrap_servers.iter().filter(|_| config.is_controller);
         Self {
             id: RaftId { node: config.node_id, directory: member_info.member },
             incarnation: host.random_id(),
             address,
             voters,
+            bootstrap_servers: servers.cloned().collect(),
+            given_cluster_id,
             is_controller: config.is_controller,
             timeouts: config.quorum_timeouts,
             founding: OnceCell::new_with(member_info.founding),
@@ -56,7 +64,7 @@ impl Identity {
         self.id.directory
     }
 
-    /// A cluster's first founding also gives it its cluster id.
+    /// `None` until the node first hears from its cluster.
     pub(crate) fn founding(&self) -> Option<Uuid> {
         self.founding.get().copied()
     }

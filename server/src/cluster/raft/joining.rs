@@ -1,21 +1,23 @@
 //! How a node joins at every start: it probes the voters, and then either asks their leader to
 //! admit it or, if there is no cluster yet, founds one.
 //!
-//! Only the lowest listed voter founds, and only once *every* listed voter says that it knows of no
-//! cluster. So a voter that lost its disk cannot start a second cluster beside the first. After the
-//! founding, the settings say only where to look: the log says who votes.
+//! [`founding`] decides which of the two. After the founding, the settings say only where to look:
+//! the log says who votes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use stave_protocol::BrokerId;
+use stave_protocol::{BrokerId, Problem};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::probing::Reports;
+use super::founding::{self, NO_LEADER};
+use super::peer::Peer;
+use super::probing::Round;
 use super::wire::{Admission, Applicant, Message, Reply, Report};
-use super::{CALL_TIMEOUT, Quorum, StopReason, duplicate_node, store};
+use super::{CALL_TIMEOUT, Quorum, RaftId, StopReason, duplicate_node, store};
+use crate::net::Address;
 
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(10);
 pub(super) const RETRY_DELAY_MAX: Duration = Duration::from_millis(100);
@@ -109,9 +111,10 @@ impl Quorum {
         let may_follow = |report: &Report| {
             report.leads && identity.founding().is_none_or(|own| Some(own) == report.founding)
         };
-        let reports = self.probe_voters(may_follow).await?;
-        if let Some((node, _)) = reports.iter().find(|(_, report)| may_follow(report)) {
-            let leader = self.probed_peers.lock().expect("no holder panics")[node].clone();
+        let round = self.probe_voters(may_follow).await?;
+        if let Some((node, report)) = round.reports.iter().find(|(_, report)| may_follow(report)) {
+            self.check_cluster_id(report)?;
+            let leader = self.peer_that_gave(report, &round);
             return Ok(match leader.call(Message::Join(applicant), CALL_TIMEOUT).await {
                 Ok(Reply::Admission(admission)) => admission,
                 Ok(_) => Admission::Later(format!("voter {node} gave a wrong reply")),
@@ -119,24 +122,56 @@ impl Quorum {
             });
         }
 
-        let is_unfounded = self.voters().is_empty()
-            && identity.host.member_info().recoveries == 0
-            && reports.values().all(|one| one.founding.is_none());
-        let obstacle =
-            self.awaited_voters().into_iter().find_map(|node| match reports.get(&node) {
-                None => {
-                    Some(format!("voter {node} does not answer at {}", self.voter_address(node)))
-                }
-                Some(report) if is_unfounded && report.listed.keys().ne(identity.voters.keys()) => {
-                    Some(format!("voter {node} has other ids in controller.quorum.voters"))
-                }
-                Some(_) => None,
-            });
-        let is_lowest = identity.voters.keys().next() == Some(&identity.id.node);
-        if is_unfounded && is_lowest && obstacle.is_none() {
-            self.found(&reports).await?;
+        let awaited = self.awaited_voters();
+        if let Some(&node) = awaited.iter().find(|node| !round.reports.contains_key(node)) {
+            let address = self.voter_address(node);
+            return Ok(Admission::Later(format!("voter {node} does not answer at {address}")));
         }
-        Ok(Admission::Later(obstacle.unwrap_or_else(|| "the voters have no leader".to_owned())))
+        let has_had_metadata =
+            !self.voters().is_empty() || identity.host.member_info().recoveries > 0;
+        if !has_had_metadata {
+            match self.first_voters(&round) {
+                Ok(voters) => self.found(voters).await?,
+                Err(obstacle) => return Ok(Admission::Later(obstacle)),
+            }
+        }
+        Ok(Admission::Later(NO_LEADER.to_owned()))
+    }
+
+    fn peer_that_gave(&self, report: &Report, round: &Round) -> Peer {
+        let is_it = |answer: &Option<Report>| {
+            answer.as_ref().is_some_and(|one| one.incarnation == report.incarnation)
+        };
+        match round.at_servers.iter().position(is_it) {
+            Some(index) => self.servers[index].clone(),
+            None => self.probed_peers.lock().expect("no holder panics")[&report.id.node].clone(),
+        }
+    }
+
+    /// Keeps a new node out of another cluster than the one that it was meant for.
+    fn check_cluster_id(&self, leader: &Report) -> Result<(), Problem> {
+        let theirs = leader.details.as_ref().and_then(|details| details.cluster_id.as_ref());
+        match self.identity.given_cluster_id.as_ref().zip(theirs) {
+            Some((given, theirs)) if given != theirs && self.identity.founding().is_none() => {
+                Err(Problem::new(
+                    format!(
+                        "this node was given the cluster id {given}, but found cluster {theirs}"
+                    ),
+                    "correct the controllers' addresses, or else CLUSTER_ID, cluster.id or the \
+                     directory's meta.properties",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn first_voters(&self, round: &Round) -> Result<BTreeMap<RaftId, Address>, String> {
+        let (identity, own) = (&self.identity, self.report());
+        let answer_of =
+            |node| if node == identity.id.node { Some(&own) } else { round.reports.get(&node) };
+        let listed = identity.voters.iter().map(|(&node, address)| (address, answer_of(node)));
+        let answers = round.at_servers.iter().map(Option::as_ref);
+        founding::first_voters(&own, listed.chain(identity.bootstrap_servers.iter().zip(answers)))
     }
 
     fn voter_address(&self, node: BrokerId) -> String {
@@ -144,24 +179,31 @@ impl Quorum {
         peers.get(&node).map_or_else(|| "its address".to_owned(), |peer| peer.address().to_string())
     }
 
-    async fn found(&self, others: &Reports) -> Result<(), StopReason> {
+    async fn found(&self, voters: BTreeMap<RaftId, Address>) -> Result<(), StopReason> {
         if self.raft.is_initialized().await.map_err(store::unusable)? {
             return Ok(());
         }
-        let identity = &self.identity;
-        let founding = identity.adopt_founding(identity.host.random_id()).await?;
-        let ids = others.values().map(|report| report.id).chain([identity.id]);
-        let voters: BTreeMap<_, _> =
-            ids.map(|id| (id, identity.voters[&id.node].clone())).collect();
+        let founding = self.identity.adopt_founding(self.identity.host.random_id()).await?;
         self.raft.initialize(voters).await.map_err(store::unusable)?;
-        tracing::info!("founded cluster {founding}");
+        tracing::info!("founded a cluster, with the founding id {founding}");
         Ok(())
     }
 
     fn compare_settings(&self) {
+        let image = self.images.borrow().clone();
+        if let Some(given) = &self.identity.given_cluster_id
+            && !image.first_founding.is_nil()
+            && *given != image.cluster_id()
+        {
+            tracing::warn!(
+                "this node was given the cluster id {given}, but a cluster keeps the id that it was \
+                 founded with, which is {}",
+                image.cluster_id()
+            );
+        }
         let voters = BTreeSet::from_iter(self.voter_nodes().into_iter().map(|node| node.0));
         let listed = BTreeSet::from_iter(self.identity.voters.keys().map(|node| node.0));
-        if voters != listed {
+        if voters != listed && self.servers.is_empty() {
             tracing::warn!(
                 "controller.quorum.voters lists {listed:?}, and the voters are {voters:?}. The \
                  setting only founds a cluster and finds it: `stave cluster add-voter` and \

@@ -8,6 +8,7 @@ mod admission;
 mod calls;
 mod discovery;
 mod elections;
+mod founding;
 mod host;
 mod identity;
 mod joining;
@@ -195,6 +196,8 @@ pub(crate) struct Quorum {
     /// The leader's log contradicts what this node has applied.
     diverged: Notify,
     probed_peers: std::sync::Mutex<BTreeMap<BrokerId, Peer>>,
+    /// One for each of a controller's bootstrap servers.
+    servers: Vec<Peer>,
     /// Raft allows one change of membership at a time.
     changing_members: Mutex<()>,
 }
@@ -221,6 +224,7 @@ impl Quorum {
         let (controller, calls) = calls::queues();
         let quorum = Self {
             raft,
+            servers: identity.server_peers(),
             identity,
             network,
             log: reader,
@@ -371,6 +375,14 @@ fn raft_config(timeouts: QuorumTimeouts) -> Arc<openraft::Config> {
         ..Default::default()
     };
     Arc::new(config.validate().expect("the Raft settings are valid"))
+}
+
+/// The setting by which a node with these bootstrap servers, or with none, finds the quorum.
+fn quorum_setting(bootstrap_servers: &[Address]) -> &'static str {
+    match bootstrap_servers {
+        [] => "controller.quorum.voters",
+        _ => "controller.quorum.bootstrap.servers",
+    }
 }
 
 /// The error for a `node.id` that the process at `holder` has too.

@@ -3,17 +3,18 @@
 //! Nodes of two different [foundings](super) answer each other's probes and nothing else.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use openraft::async_runtime::watch::WatchReceiver;
 use stave_protocol::{BrokerId, Problem};
 use uuid::Uuid;
 
 use super::peer::Peer;
 use super::wire::Report;
-use super::{Quorum, RaftId, StopReason};
+use super::{Identity, Quorum, RaftId, StopReason};
 use crate::metadata::Predecessor;
 use crate::net::Address;
 
@@ -24,6 +25,14 @@ pub(super) const REJOIN: &str = "empty its log.dirs to have it copy everything f
                                  to keep its logs, run `stave recover --rejoin` on it while they are up";
 
 pub(super) type Reports = BTreeMap<BrokerId, Report>;
+
+/// What one round of probes found.
+pub(super) struct Round {
+    /// The other nodes that answered.
+    pub(super) reports: Reports,
+    /// What answered at each of a controller's bootstrap servers, which may be the node itself.
+    pub(super) at_servers: Vec<Option<Report>>,
+}
 
 /// How another node's founding is related to this one's.
 #[derive(Debug, PartialEq, Eq)]
@@ -54,28 +63,49 @@ pub(super) fn lineage(own: Option<Uuid>, ancestors: &[Predecessor], report: &Rep
     }
 }
 
+impl Identity {
+    pub(super) fn server_peers(self: &Arc<Self>) -> Vec<Peer> {
+        let peer = |server: &Address| Peer::new(self.clone(), server.clone(), CONNECTIONS_MAX);
+        self.bootstrap_servers.iter().map(peer).collect()
+    }
+}
+
 impl Quorum {
-    /// The reports of the voters in the settings, in this node's log, and in each other's logs. It
-    /// stops early at a report that is `enough`.
+    /// Probes the nodes in the settings, and the voters in this node's log and in each other's logs.
+    /// It stops early at a report that is `enough`.
     pub(super) async fn probe_voters(
         &self,
         enough: impl Fn(&Report) -> bool,
-    ) -> Result<Reports, StopReason> {
-        let probe = async |node: BrokerId, address: Address| {
-            let (report, round_trip) = self.cached_peer(node, &address).timed_probe().await.ok()?;
+    ) -> Result<Round, StopReason> {
+        let probe = async |peer: Peer| {
+            let (report, round_trip) = peer.timed_probe().await.ok()?;
             self.timers().handle_round_trip(round_trip);
-            (report.id.node == node).then_some(report)
+            Some(report)
         };
+        let probe_voter = async |node: BrokerId, address: Address| {
+            let report = probe(self.cached_peer(node, &address)).await;
+            Some((None, report.filter(|report| report.id.node == node)?))
+        };
+        let probe_server =
+            async |index: usize| Some((Some(index), probe(self.servers[index].clone()).await?));
         let mut wanted = Vec::from_iter(self.identity.voters.clone());
         wanted.extend(self.voters().into_iter().map(|(id, address)| (id.node, address)));
         let (mut asked, mut probes) =
             (BTreeSet::from([self.identity.id.node]), FuturesUnordered::new());
-        let mut reports = Reports::new();
+        probes.extend((0..self.servers.len()).map(|index| probe_server(index).left_future()));
+        let (mut reports, mut at_servers) = (Reports::new(), vec![None; self.servers.len()]);
         loop {
             let new = wanted.drain(..).filter(|(node, _)| asked.insert(*node));
-            probes.extend(new.map(|(node, address)| probe(node, address)));
+            probes.extend(new.map(|(node, address)| probe_voter(node, address).right_future()));
             let Some(answer) = probes.next().await else { break };
-            let Some(report) = answer else { continue };
+            let Some((server, report)) = answer else { continue };
+            if let Some(index) = server {
+                at_servers[index] = Some(report.clone());
+            }
+            if report.id.node == self.identity.id.node {
+                continue;
+            }
+            asked.insert(report.id.node);
             self.check_lineage(&report)?;
             if let (Lineage::Same, Some(details)) = (self.lineage(&report), &report.details) {
                 wanted
@@ -88,7 +118,7 @@ impl Quorum {
             }
         }
         self.check_same_cluster(&reports)?;
-        Ok(reports)
+        Ok(Round { reports, at_servers })
     }
 
     /// The other voters as this node's log has them, or else as its settings do.
@@ -170,17 +200,18 @@ impl Quorum {
         }
         let unrelated = reports.values().filter(|one| self.lineage(one) == Lineage::Unrelated);
         let foundings = Vec::from_iter(unrelated.filter_map(|report| report.founding));
-        let is_majority = |id: &&Uuid| {
-            foundings.iter().filter(|other| other == id).count() > self.identity.voters.len() / 2
-        };
+        let listed = self.identity.voters.len().max(self.servers.len());
+        let is_majority =
+            |id: &&Uuid| foundings.iter().filter(|other| other == id).count() > listed / 2;
         match foundings.iter().find(is_majority) {
             None => Ok(()),
             Some(theirs) => Err(Problem::new(
                 format!(
-                    "{:?} holds the data of cluster {own}, but the voters are cluster {theirs}",
+                    "{:?} holds the data of cluster {own}, but the voters are cluster {theirs} \
+                     (these are founding ids, which differ even if the cluster ids are the same)",
                     self.identity.host.metadata().0
                 ),
-                "correct controller.quorum.voters or log.dirs",
+                "correct controller.quorum.voters or .bootstrap.servers, or log.dirs",
             )),
         }
     }

@@ -18,7 +18,7 @@ use super::peer::Connection;
 use super::probing::{Lineage, lineage};
 use super::store::{self, Stored};
 use super::wire::Report;
-use super::{Host, Membership, RaftId};
+use super::{Host, Membership, RaftId, quorum_setting};
 use crate::cluster::controller::{Controller, ControllerConfig};
 use crate::config::Config;
 use crate::metadata::{ClusterTime, Format, Image, Predecessor};
@@ -163,7 +163,9 @@ async fn probe_all(config: &Config, host: &dyn Host, membership: &Membership) ->
     let unasked =
         named.filter(|(id, _)| id.node != config.node_id && !nodes.contains_key(&id.node));
     let second = join_all(BTreeMap::from_iter(unasked).into_values().map(probe)).await;
-    first.into_iter().chain(second).flatten().collect()
+    // A bootstrap server may be one of the nodes that the log names.
+    let reports = first.into_iter().chain(second).flatten();
+    BTreeMap::from_iter(reports.map(|report| (report.id, report))).into_values().collect()
 }
 
 /// `old` are the reports of the running nodes of the same founding.
@@ -208,18 +210,24 @@ fn check_rebuild(
 /// An emptied node founds a cluster once all those in its settings are empty too, so they must name
 /// the survivor. The settings of nodes that are stopped cannot be seen, but are mostly the same.
 fn check_listed(config: &Config, reports: &[Report]) -> Result<(), Problem> {
-    let survivor = config.node_id;
+    let (survivor, address) = (config.node_id, &config.internal_advertised);
     let emptied = reports.iter().filter(|one| one.founding.is_none());
-    let mut lists =
-        emptied.map(|one| (one.id.node, &one.listed)).chain([(survivor, &config.voters)]);
-    match lists.find(|(_, listed)| !listed.contains_key(&survivor)) {
+    let lists = emptied.map(|one| (one.id.node, &one.listed, one.bootstrap_servers()));
+    let mut lists = lists.chain([(survivor, &config.voters, &config.bootstrap_servers[..])]);
+    // The survivor is stopped, so a bootstrap server counts only if it is spelt as advertised.
+    match lists.find(|(_, ids, servers)| !ids.contains_key(&survivor) && !servers.contains(address))
+    {
         None => Ok(()),
-        Some((node, _)) => Err(Problem::new(
+        Some((node, _, servers)) => Err(Problem::new(
             format!(
-                "controller.quorum.voters on node {node} lacks node {survivor}, so emptied nodes \
-                 would found a second cluster"
+                "{} on node {node} lacks node {survivor}, so emptied nodes would found a second \
+                 cluster",
+                quorum_setting(servers)
             ),
-            format!("add node {survivor} to that setting on every node, before any of them starts"),
+            format!(
+                "add node {survivor}, at {address}, to that setting on every node, before any of \
+                 them starts"
+            ),
         )),
     }
 }
@@ -252,7 +260,7 @@ fn describe(node: BrokerId, stored: &Stored, old: &[&Report]) -> RecoveryPlan {
     RecoveryPlan {
         node: node.0,
         action: RecoveryAction::Rebuild,
-        cluster_id: stored.image.cluster_id.to_string(),
+        cluster_id: stored.image.cluster_id(),
         voters: super::voter_nodes(&stored.membership).into_iter().map(|id| id.0).collect(),
         running: old.iter().map(|report| report.id.node.0).collect(),
         entries_kept,
@@ -282,8 +290,8 @@ fn recovered_image(
 ) -> Image {
     let now = tokio::time::Instant::now().into_std();
     let brokers = Vec::from_iter(image.brokers.iter().map(|(&id, broker)| (id, broker.epoch)));
-    let cluster_id: Uuid = image.predecessors.first().unwrap_or(&kept).founding;
-    let mut controller = Controller::<()>::new(image.clone(), cluster_id, settings, now);
+    let first_founding: Uuid = image.predecessors.first().unwrap_or(&kept).founding;
+    let mut controller = Controller::<()>::new(image.clone(), first_founding, settings, now);
     controller.handle_gone(&brokers);
     controller.poll_change().iter().for_each(|fencing| assert!(image.apply(fencing)));
 

@@ -132,8 +132,11 @@ impl Quorum {
         let give_up_at = Instant::now() + GRACE_MIN.max(self.identity.timeouts.fetch);
         let mut reports = Reports::new();
         loop {
-            reports.extend(self.probe_voters(|_| false).await?);
-            let is_complete = self.awaited_voters().iter().all(|node| reports.contains_key(node));
+            let round = self.probe_voters(|_| false).await?;
+            reports.extend(round.reports);
+            // The bootstrap servers stand in for the voters until this node's log names them.
+            let is_complete = self.awaited_voters().iter().all(|node| reports.contains_key(node))
+                && (!self.voters().is_empty() || round.at_servers.iter().all(Option::is_some));
             if is_complete || Instant::now() >= give_up_at {
                 return Ok(reports);
             }

@@ -113,6 +113,9 @@ schema! {
         applied: Option<LogIdOf<Types>>,
         cannot_dial_leader: bool,
         predecessors: Vec<Predecessor>,
+        bootstrap_servers: Vec<Address>,
+        given_cluster_id: Option<String>,
+        cluster_id: Option<String>,
     }
 
     struct VoterChange {

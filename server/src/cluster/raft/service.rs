@@ -45,6 +45,7 @@ impl Quorum {
         let vote = self.log.vote().unwrap_or(Vote::new(0, identity.id));
         let cannot_dial_leader =
             self.timers().cannot_dial_leader(vote.leader_id.term, Instant::now());
+        let image = self.images.borrow().clone();
         let details = Details {
             is_controller: identity.is_controller,
             is_voter: self.is_voter(),
@@ -53,7 +54,10 @@ impl Quorum {
             last_log: self.last_log(),
             applied: self.applied(),
             cannot_dial_leader,
-            predecessors: self.images.borrow().predecessors.clone(),
+            predecessors: image.predecessors.clone(),
+            bootstrap_servers: identity.bootstrap_servers.clone(),
+            given_cluster_id: identity.given_cluster_id.clone(),
+            cluster_id: image.assigned_id.clone(),
         };
         Report {
             id: identity.id,

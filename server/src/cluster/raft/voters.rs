@@ -8,8 +8,9 @@ use openraft::ChangeMembers;
 use openraft::type_config::alias::LogIdOf;
 use stave_protocol::BrokerId;
 
+use super::peer::Peer;
 use super::wire::{Message, Reply, Report, Unchanged, VoterChange};
-use super::{Membership, Quorum, RaftId, Types};
+use super::{Membership, Quorum, RaftId, Types, quorum_setting};
 use crate::cluster::controller::ApiError;
 use crate::metadata::Format;
 use crate::net::Address;
@@ -76,7 +77,24 @@ impl Quorum {
         let concerned = membership.nodes().filter(|(id, _)| voters.contains(id) || id.node == node);
         let probe = async |id: RaftId, address: &Address| self.probe_member(id, address).await;
         let reports = join_all(concerned.map(|(&id, address)| probe(id, address))).await;
-        reports.into_iter().flatten().map(|report| (report.id, report)).collect()
+        let reports = reports.into_iter().flatten().map(|one| self.list_servers(membership, one));
+        join_all(reports).await.into_iter().map(|report| (report.id, report)).collect()
+    }
+
+    /// Adds the nodes that a controller's bootstrap servers lead to, as if it had listed their ids.
+    async fn list_servers(&self, membership: &Membership, mut report: Report) -> Report {
+        let identify = async |server: &Address| {
+            let node = match membership.nodes().find(|(_, recorded)| *recorded == server) {
+                Some((id, _)) => id.node,
+                None => {
+                    Peer::new(self.identity.clone(), server.clone(), 1).probe().await.ok()?.id.node
+                }
+            };
+            Some((node, server.clone()))
+        };
+        let found = join_all(report.bootstrap_servers().iter().map(identify)).await;
+        report.listed.extend(found.into_iter().flatten());
+        report
     }
 }
 
@@ -129,10 +147,11 @@ fn plan(
     };
     match voters.iter().filter_map(|id| reports.get(id)).find(could_found) {
         None => Ok(voters),
-        Some(Report { id: RaftId { node, .. }, .. }) => Err(refuse(format!(
-            "controller.quorum.voters on node {node} names none of the other voters, so with an \
-             empty disk that node would found a second cluster: list {:?} there, restart it, and \
-             try again",
+        Some(report) => Err(refuse(format!(
+            "{} on node {} names none of the other voters, so with an empty disk that node would \
+             found a second cluster: list {:?} there, restart it, and try again",
+            quorum_setting(report.bootstrap_servers()),
+            report.id.node,
             nodes(&mut voters.iter())
         ))),
     }

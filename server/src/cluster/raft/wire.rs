@@ -72,7 +72,7 @@ pub(super) enum Reply {
 }
 
 /// A node's answer to a probe.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Report {
     pub(super) id: RaftId,
     pub(super) incarnation: Uuid,
@@ -87,7 +87,7 @@ pub(super) struct Report {
     pub(super) details: Option<Details>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Details {
     /// Whether the node's `process.roles` has `controller`.
     pub(super) is_controller: bool,
@@ -101,6 +101,12 @@ pub(super) struct Details {
     /// Whether it gets a leader's heartbeats, and yet cannot dial that leader.
     pub(super) cannot_dial_leader: bool,
     pub(super) predecessors: Vec<Predecessor>,
+    /// Sorted. Only a controller that lists no voters has any.
+    pub(super) bootstrap_servers: Vec<Address>,
+    /// The id for a cluster that the node helps to found.
+    pub(super) given_cluster_id: Option<String>,
+    /// The id of the node's cluster, unless that was founded in format 1.
+    pub(super) cluster_id: Option<String>,
 }
 
 /// A process that asks the leader to add it to the Raft group.
@@ -207,6 +213,10 @@ pub(crate) enum Unchanged {
 }
 
 impl Report {
+    pub(super) fn bootstrap_servers(&self) -> &[Address] {
+        self.details.as_ref().map_or(&[], |details| &details.bootstrap_servers)
+    }
+
     /// Whether this is another process than `incarnation`, under the same `node.id`.
     pub(super) fn is_duplicate_of(&self, node: BrokerId, incarnation: Uuid) -> bool {
         self.id.node == node && self.incarnation != incarnation

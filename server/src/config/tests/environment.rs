@@ -41,10 +41,26 @@ fn every_setting_can_be_a_variable() {
 #[test]
 fn variables_for_scripts_services_and_tests_are_not_settings() {
     let others = "KAFKA_OPTS KAFKA_HEAP_OPTS KAFKA_HOME KAFKA_VERSION KAFKA_JMX_HOSTNAME \
-        KAFKA_LOG4J_ROOT_LOGLEVEL KAFKA_CLUSTER_ID KAFKA_PORT KAFKA_PORT_9092_TCP_ADDR \
+        KAFKA_LOG4J_ROOT_LOGLEVEL KAFKA_PORT KAFKA_PORT_9092_TCP_ADDR \
         KAFKA_SERVICE_HOST STAVE_SERVICE_PORT_CLIENTS STAVE_METRICS_SERVICE_HOST STAVE_0_PORT \
         STAVE_SEEDS STAVE_BINARY STAVE_SOAK STAVE_SOAK_APPLICATION STAVE_BOOTSTRAP STAVE_ NODE_ID ";
     assert_eq!(names(&others.replace(' ', "=1 ")), [""; 0]);
+}
+
+#[test]
+fn the_cluster_id_comes_from_the_variable_of_any_image() {
+    let id = |text| Config::read(None, &variables(text), &[]).map(|config| config.cluster_id);
+    for text in [
+        "CLUSTER_ID=a!",
+        "KAFKA_KRAFT_CLUSTER_ID=a! CLUSTER_ID=b",
+        "KAFKA_CLUSTER_ID=a! KAFKA_KRAFT_CLUSTER_ID=b",
+        "KAFKA_CLUSTER_ID= KAFKA_KRAFT_CLUSTER_ID= CLUSTER_ID=a!",
+    ] {
+        assert_eq!(id(text), Ok(Some("a!".to_owned())), "{text}");
+        assert_eq!(names(text), ["cluster.id"]);
+    }
+    assert_eq!(id("CLUSTER_ID="), Ok(None));
+    assert_refused(&format!("cluster.id={}", "a".repeat(256)), "255 bytes", "CLUSTER_ID");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod environment;
 mod files;
 mod limits;
 mod network;
+mod node_login;
 mod protection;
 mod providers;
 mod sasl;

@@ -122,8 +122,13 @@ fn a_node_that_expects_peers_does_not_found_a_cluster_alone() {
     let own = "listeners=PLAINTEXT://a:1,CONTROLLER://a:2 controller.quorum.bootstrap.servers";
     assert_eq!(load(&format!("{own}=a:2")).voters[&BrokerId(1)], address("a", 2));
     for servers in ["b:2", "a:2,b:2", "localhost:3"] {
-        assert_refused(&format!("{own}={servers}"), "each voter's id", "list the voters");
+        assert_refused(&format!("{own}={servers}"), "node.id is not set", "own number");
+        let config = load(&format!("node.id=1 {own}={servers}"));
+        assert!(config.is_controller && config.voters.is_empty());
     }
+    let servers = load(&format!("node.id=1 {own}=b:2,a:2,b:2")).bootstrap_servers;
+    assert_eq!(servers, [address("a", 2), address("b", 2)]);
+    assert_refused("node.id=1 controller.quorum.bootstrap.servers=b:2", "none of", "CONTROLLER://");
     assert_refused("process.roles=broker", "no node is a controller", "list the voters");
 }
 

@@ -89,7 +89,6 @@ fn the_internal_port_follows_the_controllers_listener_even_if_it_is_not_listed()
     assert_refused(&format!("{broker} {authorizer}"), "would pass for a node's", "super.users=");
     load(&format!("{broker} {authorizer} super.users=User:CN=node"));
     assert_refused(&format!("{broker} controller.listener.names=CONTROLLER,B"), "differ", "one");
-    assert_refused(&format!("{MAP}=CONTROLLER:SASL_SSL"), "only by certificates", "CONTROLLER:SSL");
 }
 
 #[test]

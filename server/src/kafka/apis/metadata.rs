@@ -163,7 +163,7 @@ fn cluster(call: &Call, view: &View) -> MetadataResponse {
     });
     MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(view.image.cluster_id.to_string().into()))
+        .with_cluster_id(Some(view.image.cluster_id().into()))
         .with_controller_id(controller_id(call, view).into())
 }
 

@@ -303,7 +303,7 @@ fn play_controller(mut commands: mpsc::Receiver<Command>, views: &watch::Sender<
 fn administer(change: Admin, views: &watch::Sender<View>) -> Vec<Result<(), ApiError>> {
     let settings = control::controller_settings(&Config::load(None, &[]).unwrap());
     let (mut image, now) = (Image::clone(&views.borrow().image), Instant::now());
-    let mut controller = Controller::new(image.clone(), image.cluster_id, settings, now);
+    let mut controller = Controller::new(image.clone(), image.first_founding, settings, now);
     controller.handle((), Request::Admin { request: Uuid::new_v4(), change }, now);
     assert!(image.apply(&controller.poll_change().unwrap()));
     controller.committed();

@@ -73,6 +73,22 @@ impl Credential {
         Ok(Self::from_salted(hash, salted_password, salt, iterations))
     }
 
+    /// A credential as Kafka stores it, unless a part is out of range.
+    pub(crate) fn from_keys(
+        hash: Hash,
+        salt: &[u8],
+        stored_key: &[u8],
+        server_key: &[u8],
+        iterations: u32,
+    ) -> Option<Self> {
+        let is_valid = ITERATIONS.contains(&iterations)
+            && SALT_BYTES.contains(&salt.len())
+            && [stored_key.len(), server_key.len()] == [hash.output_bytes(); 2];
+        let [salt, stored_key, server_key] =
+            [salt, stored_key, server_key].map(|bytes| Secret(bytes.to_vec()));
+        is_valid.then_some(Self { iterations, salt, stored_key, server_key })
+    }
+
     /// This runs PBKDF2, which is too slow for a shard's thread.
     pub(crate) fn from_password(hash: Hash, password: &[u8], salt: &[u8], iterations: u32) -> Self {
         Self::from_salted(hash, &hash.salt_password(password, salt, iterations), salt, iterations)

@@ -16,7 +16,7 @@ const SALT_BITS: usize = 130;
 #[derive(Clone, Copy)]
 pub(crate) struct StoredUsers<'a> {
     pub(crate) users: &'a Users,
-    pub(crate) cluster_id: Uuid,
+    pub(crate) first_founding: Uuid,
 }
 
 /// The users that one mechanism of one listener knows.
@@ -63,13 +63,17 @@ impl Directory<'_> {
     pub(super) fn invent_salt(&self, user: &str, hash: Hash) -> Vec<u8> {
         let key = match &self.stored.users.salt_key {
             Some(Secret(key)) => &key[..],
-            None => self.stored.cluster_id.as_bytes(),
+            None => self.stored.first_founding.as_bytes(),
         };
-        let mut number = hash.hmac(key, user.as_bytes());
-        number.truncate(SALT_BITS.div_ceil(8));
-        number[0] %= 1 << (SALT_BITS % 8);
-        in_base_36(number)
+        invent_salt(key, user, hash)
     }
+}
+
+pub(super) fn invent_salt(key: &[u8], user: &str, hash: Hash) -> Vec<u8> {
+    let mut number = hash.hmac(key, user.as_bytes());
+    number.truncate(SALT_BITS.div_ceil(8));
+    number[0] %= 1 << (SALT_BITS % 8);
+    in_base_36(number)
 }
 
 /// `number` is big-endian.

@@ -51,7 +51,7 @@ fn run(input: &[u8]) -> bool {
         match authenticator.handle_token(
             token,
             NONCE,
-            StoredUsers { users, cluster_id: Default::default() },
+            StoredUsers { users, first_founding: Default::default() },
         ) {
             Step::Challenge(_) => previous = token,
             Step::Decided(Ok(proof)) => {

@@ -9,6 +9,7 @@ mod credential;
 mod directory;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
+mod nodes;
 mod plain;
 mod schema;
 mod scram;
@@ -23,6 +24,7 @@ use std::time::Duration;
 pub(crate) use authenticator::{Asked, Authenticator};
 pub(crate) use credential::{Credential, NAME_MAX_BYTES, Users, random};
 pub(crate) use directory::StoredUsers;
+pub(crate) use nodes::{Halves, NodeLogin};
 pub(crate) use stave_protocol::scram::{Hash, Mechanism};
 pub(crate) use stretcher::stretch;
 

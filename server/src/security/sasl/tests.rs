@@ -76,7 +76,7 @@ impl Rig {
         let verdict = match self.authenticator.handle_token(
             token.as_ref(),
             BROKER_NONCE,
-            StoredUsers { users: &self.users, cluster_id: Default::default() },
+            StoredUsers { users: &self.users, first_founding: Default::default() },
         ) {
             Step::Challenge(reply) => return Ok(String::from_utf8(reply).unwrap()),
             Step::Decided(verdict) => verdict,

@@ -39,7 +39,7 @@ pub(crate) struct Profile {
     /// The most preferred first.
     pub(crate) suites: Vec<SupportedCipherSuite>,
     pub(crate) rules: Rules,
-    /// Only on the internal port, where a client's certificate is required.
+    /// Only on the internal port, which always has a trust store.
     pub(crate) nodes: Option<Nodes>,
 }
 
@@ -54,6 +54,11 @@ pub(crate) enum ClientAuth {
 pub(crate) struct Nodes {
     /// Any principal will do if this is empty.
     pub(crate) principals: BTreeSet<String>,
+    /// SASL says who a node is. A caller then shows a certificate only if the port requires one, and
+    /// `principals` do not count.
+    pub(crate) logs_in: bool,
+    /// Whether the certificate of a node that is dialled must have the host's name.
+    pub(crate) checks_host: bool,
     /// The name by which others dial this node.
     pub(crate) own_host: String,
     /// A lone voter dials itself on loopback, which its certificate need not name.
@@ -93,6 +98,9 @@ impl Profile {
         &self,
         shown: Option<&CertificateDer<'_>>,
     ) -> Result<Principal, String> {
+        if self.nodes.as_ref().is_some_and(|nodes| nodes.logs_in) {
+            return Ok(Principal::default());
+        }
         let principal = match shown {
             Some(certificate) => Principal::user(&self.rules.apply(&subject::of(certificate)?)?),
             None if self.nodes.is_none() => return Ok(Principal::default()),
@@ -118,6 +126,7 @@ impl Profile {
             let mut verifier = store.verifier(&provider);
             verifier.requires_client_certificate =
                 matches!(self.client_auth, ClientAuth::Required(_));
+            verifier.checks_host = self.nodes.as_ref().is_none_or(|nodes| nodes.checks_host);
             Arc::new(verifier)
         });
         let of_clients =
@@ -127,12 +136,16 @@ impl Profile {
         let mut client = None;
         if let Some((nodes, verifier)) = self.nodes.as_ref().zip(verifier) {
             self.check_as_a_node(nodes, &own.cert, &verifier)?;
-            let mut config = ClientConfig::builder_with_provider(provider.clone())
+            let is_mutual = verifier.requires_client_certificate;
+            let builder = ClientConfig::builder_with_provider(provider.clone())
                 .with_protocol_versions(&self.versions)
                 .expect(AGREE)
                 .dangerous()
-                .with_custom_certificate_verifier(verifier)
-                .with_client_cert_resolver(shown.clone());
+                .with_custom_certificate_verifier(verifier);
+            let mut config = match is_mutual {
+                true => builder.with_client_cert_resolver(shown.clone()),
+                false => builder.with_no_client_auth(),
+            };
             config.resumption = Resumption::disabled();
             client = Some(Arc::new(config));
         }
@@ -194,7 +207,10 @@ impl Profile {
         let name = ServerName::try_from(&**host)
             .map_err(|_| refuse(format!("no certificate can name {host}"), "use another name"))?;
         (verifier.verify_server_cert(own, issuers, &name, &[], now))
-            .and_then(|_| verifier.verify_client_cert(own, issuers, now))
+            .and_then(|_| match verifier.requires_client_certificate {
+                true => verifier.verify_client_cert(own, issuers, now).map(drop),
+                false => Ok(()),
+            })
             .map_err(|error| refuse(reason(&error), &issue))?;
         let fix =
             "list every node's principal in super.users, as ssl.principal.mapping.rules has it";

@@ -10,7 +10,9 @@ use crate::metadata::{BrokerStatus, Image};
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    cluster_id: Option<Uuid>,
+    first_founding: Option<Uuid>,
+    /// The id that was given, or else the first that was seen.
+    cluster_id: Option<String>,
     /// Every image seen, by founding and version.
     images: BTreeMap<(Option<Uuid>, u64), Arc<Image>>,
     /// The topics whose creation was acknowledged.
@@ -23,6 +25,10 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    pub(super) fn new(cluster_id: Option<String>) -> Self {
+        Self { cluster_id, ..Self::default() }
+    }
+
     /// All nodes apply the same changes in the same order, and no epoch ever has two holders.
     pub(super) fn check(&mut self, node: BrokerId, founding: Option<Uuid>, image: &Arc<Image>) {
         let version = image.version;
@@ -30,9 +36,11 @@ impl Ledger {
             return assert!(known == image, "node {node} has other metadata at version {version}");
         }
         self.images.insert((founding, version), image.clone());
-        if !image.cluster_id.is_nil() {
-            let id = *self.cluster_id.get_or_insert(image.cluster_id);
-            assert_eq!(id, image.cluster_id, "node {node} is in a second cluster");
+        if !image.first_founding.is_nil() {
+            let first = *self.first_founding.get_or_insert(image.first_founding);
+            assert_eq!(first, image.first_founding, "node {node} is in a second cluster");
+            let id = self.cluster_id.get_or_insert_with(|| image.cluster_id());
+            assert_eq!(*id, image.cluster_id(), "node {node} has another cluster id");
         }
         for (&id, broker) in &image.brokers {
             self.fenced.extend((broker.status == BrokerStatus::Fenced).then_some(id));

@@ -10,6 +10,7 @@
 //! ```
 
 mod disks;
+mod founding;
 mod host;
 mod ledger;
 mod network;
@@ -24,6 +25,9 @@ const QUICK_SEEDS: u64 = 70;
 
 /// A run in which one of these never happens has not tested what it claims to.
 const EXPECTED: &[&str] = &[
+    "foundings from bootstrap servers",
+    "foundings held up by a partial list",
+    "joins through one bootstrap server",
     "topics created",
     "producer ids",
     "rounds with a round trip of 300 ms",

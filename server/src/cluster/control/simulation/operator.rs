@@ -47,7 +47,7 @@ impl World {
         }
     }
 
-    /// Edits `controller.quorum.voters` on every machine.
+    /// Edits the list of voters, or of bootstrap servers, on every machine.
     fn list_every_controller(&self) {
         let controllers = self.machines.iter().filter(|(_, machine)| machine.is_controller);
         let controllers = BTreeSet::from_iter(controllers.map(|(&node, _)| node));

@@ -22,6 +22,7 @@ use super::ledger::Ledger;
 use super::network::Network;
 use super::world::{Machine, World, ms};
 use crate::cluster::controller::new_topic;
+use crate::metadata::Preset;
 use crate::seeds::Counts;
 
 /// In milliseconds. The clock has no finer steps, so nothing takes less than one.
@@ -51,7 +52,7 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
                 let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
                 tracing::subscriber::set_default(logs.with_timer(Since(Instant::now())).finish())
             });
-            let world = Rc::new(World::new(Rng::with_seed(seed)));
+            let world = Rc::new(World::new(seed));
             world.play().await;
             let (messages, lasted) = (world.site.network.messages(), world.site.began.elapsed());
             Outcome { counts: world.counts.take(), messages, lasted }
@@ -69,7 +70,9 @@ impl FormatTime for Since {
 }
 
 impl World {
-    fn new(mut rng: Rng) -> Self {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let cluster_id = matches!(seed % 8, 1 | 2).then(|| "given".to_owned());
         let founders = rng.choice([1, 3, 3, 3, 3, 3, 5]).unwrap();
         let voters = BTreeSet::from_iter((1..=founders).map(BrokerId));
         let are_voters_brokers = founders == 1 || rng.u8(..4) > 0;
@@ -94,13 +97,18 @@ impl World {
             machines,
             voters: voters.into(),
             delay: Cell::default(),
-            ledger: RefCell::default(),
+            lists_servers: seed % 4 == 1,
+            ledger: Ledger::new(cluster_id.clone()).into(),
+            preset: Preset { cluster_id, ..Preset::default() },
             counts: RefCell::default(),
         }
     }
 
     async fn play(self: &Rc<Self>) {
         self.change_delays();
+        if self.lists_servers {
+            self.begin_with_partial_lists().await;
+        }
         self.heal();
         if self.one_in(4) {
             self.random_faults().await;

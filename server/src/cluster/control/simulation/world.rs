@@ -24,6 +24,7 @@ use crate::cluster::control::{Control, View, now};
 use crate::cluster::controller::NodeClock;
 use crate::cluster::raft::{Host, Quorum, Store};
 use crate::config::Config;
+use crate::metadata::Preset;
 use crate::net::greeting;
 use crate::seeds::Counts;
 
@@ -36,6 +37,9 @@ pub(super) struct World {
     /// Every disk is a directory in here.
     pub(super) root: TempDir,
     pub(super) machines: BTreeMap<BrokerId, Machine>,
+    /// Whether the settings list bootstrap servers, and no voters.
+    pub(super) lists_servers: bool,
+    pub(super) preset: Preset,
     /// Who should vote, by what the operator has done.
     pub(super) voters: RefCell<BTreeSet<BrokerId>>,
     /// The current round trip plus the current flush time.
@@ -47,7 +51,7 @@ pub(super) struct World {
 pub(super) struct Machine {
     pub(super) is_broker: bool,
     pub(super) is_controller: bool,
-    /// Its `controller.quorum.voters`.
+    /// The nodes in its `controller.quorum.voters`, or in its bootstrap servers.
     pub(super) listed: RefCell<BTreeSet<BrokerId>>,
     pub(super) disk: RefCell<Option<Arc<Disk>>>,
     pub(super) process: RefCell<Option<Process>>,
@@ -117,11 +121,15 @@ impl World {
 
     pub(super) fn config(&self, node: BrokerId) -> Config {
         let machine = &self.machines[&node];
+        let listed = machine.listed.borrow();
+        let listed = listed.iter().map(|&id| (id, address(id)));
+        let (servers, voters): (BTreeMap<_, _>, _) = listed.partition(|_| self.lists_servers);
         Config {
             node_id: node,
             is_broker: machine.is_broker,
             is_controller: machine.is_controller,
-            voters: machine.listed.borrow().iter().map(|&id| (id, address(id))).collect(),
+            voters,
+            bootstrap_servers: servers.into_values().collect(),
             internal_advertised: address(node),
             shards: 1,
             ..Config::load(None, &[]).unwrap()
@@ -154,7 +162,13 @@ impl World {
         let span = tracing::info_span!("node", id = node.0);
         let store = span.in_scope(|| Store::open(&host)).unwrap();
         let run = async move {
-            let process = Node { config: &config, host, port: node.0 as u16, channels };
+            let process = Node {
+                config: &config,
+                preset: &world.preset,
+                host,
+                port: node.0 as u16,
+                channels,
+            };
             let accept = async |quorum| accept(&port, quorum).await;
             let outcome = process.run(store, accept, endpoint.port.closed()).await;
             if !endpoint.port.is_closed() {

@@ -85,6 +85,19 @@ impl Cluster {
     }
 
     pub(super) fn start_unrecovered(&self, slot: i32, node: i32) -> Node {
+        launch_with(self.config(slot, node))
+    }
+
+    /// Starts a node whose settings are not the usual ones.
+    pub(super) fn start_with(&self, node: i32, change: impl FnOnce(&mut Config)) -> Node {
+        let mut config = self.config(node, node);
+        change(&mut config);
+        let started = launch_with(config);
+        started.control.recovered(Vec::new(), 1, BTreeMap::new());
+        started
+    }
+
+    fn config(&self, slot: i32, node: i32) -> Config {
         let overrides = [
             format!("log.dirs={}", self.data(slot).display()),
             "log.dirs.allow.tmpfs=true".to_owned(),
@@ -92,7 +105,7 @@ impl Cluster {
         ];
         let voters = (1..=self.voters).map(|voter| (BrokerId(voter), self.address(voter)));
         let loaded = Config::load(None, &overrides).unwrap();
-        let config = Config {
+        Config {
             node_id: BrokerId(node),
             is_controller: node <= self.voters,
             voters: voters.collect(),
@@ -100,14 +113,7 @@ impl Cluster {
             internal_advertised: self.address(if node <= self.voters { node } else { slot }),
             session: SessionConfig { fixed_timeout: Some(self.session_timeout), ..loaded.session },
             ..loaded
-        };
-        let data_dir = Arc::new(DataDir::open(&config, read_metadata).unwrap());
-        let listener = crate::node::port::bind(&config.internal).unwrap();
-        let ((link, links), (stop, stopped)) = (flume::bounded(1), oneshot::channel());
-        let stopped = async { drop(stopped.await) };
-        let launched = launch(Arc::new(config), data_dir, listener, vec![link], stopped);
-        let (control, thread) = launched.unwrap();
-        Node { control, links, stop: Some(stop), thread: Some(thread) }
+        }
     }
 
     /// Starts the voters, and waits until each sees all of them active.
@@ -119,6 +125,16 @@ impl Cluster {
         }
         nodes
     }
+}
+
+fn launch_with(config: Config) -> Node {
+    let data_dir = Arc::new(DataDir::open(&config, read_metadata).unwrap());
+    let listener = crate::node::port::bind(&config.internal).unwrap();
+    let ((link, links), (stop, stopped)) = (flume::bounded(1), oneshot::channel());
+    let stopped = async { drop(stopped.await) };
+    let launched = launch(Arc::new(config), data_dir, listener, vec![link], stopped);
+    let (control, thread) = launched.unwrap();
+    Node { control, links, stop: Some(stop), thread: Some(thread) }
 }
 
 impl Node {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod faults;
+mod founding;
 mod operators;
 
 use std::collections::BTreeSet;
@@ -47,7 +48,12 @@ async fn a_single_node_keeps_its_metadata_through_a_restart_and_leads_in_a_new_e
     let state = |view: &View| view.image.partition(partition).unwrap().1.state.clone();
     assert_eq!(state(&after).leader, Some(BrokerId(1)));
     assert!(state(&after).leader_epoch > state(&before).leader_epoch && after.epoch > before.epoch);
-    assert!(after.image.cluster_id == before.image.cluster_id && !after.image.cluster_id.is_nil());
+    assert!(!after.image.first_founding.is_nil());
+    assert_eq!(after.image.first_founding, before.image.first_founding);
+    assert_eq!(
+        (after.image.cluster_id().len(), after.image.cluster_id()),
+        (22, before.image.cluster_id())
+    );
     assert!(node.control.producer_id().await.unwrap() > producer);
 }
 
@@ -157,7 +163,10 @@ async fn each_voter_in_turn_returns_with_an_emptied_disk_and_gets_its_vote_back(
         fs::remove_dir_all(cluster.data(id)).unwrap();
         nodes.insert(id, cluster.start(id));
         let image = nodes[&id].until(active(id)).await.image;
-        assert_eq!((image.cluster_id, &image.topic_ids), (before.cluster_id, &before.topic_ids));
+        assert_eq!(
+            (image.first_founding, &image.topic_ids),
+            (before.first_founding, &before.topic_ids)
+        );
         assert_ne!(image.brokers[&BrokerId(id)].directory, before.brokers[&BrokerId(id)].directory);
     }
     nodes.remove(&1);

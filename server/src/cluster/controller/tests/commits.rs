@@ -20,7 +20,7 @@ fn requests_share_a_change_and_are_answered_only_once_it_commits() {
     controller.committed();
     let blocks = [(2, Answer::ProducerIds(1000..2000)), (3, Answer::ProducerIds(2000..3000))];
     assert_eq!(answers(&mut controller), blocks);
-    assert_eq!((image.cluster_id, image.next_producer_id), (CLUSTER, 3000));
+    assert_eq!((image.first_founding, image.next_producer_id), (CLUSTER, 3000));
 }
 
 #[test]

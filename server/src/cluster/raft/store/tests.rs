@@ -34,7 +34,7 @@ fn host(directory: &Path) -> Arc<dyn Host> {
         [format!("log.dirs={}", directory.display()), "log.dirs.allow.tmpfs=true".to_owned()];
     let data_dir =
         DataDir::open(&Config::load(None, &overrides).unwrap(), super::read_metadata).unwrap();
-    Arc::new(System { data_dir: data_dir.into(), tls: None })
+    Arc::new(System { data_dir: data_dir.into(), tls: None, login: None })
 }
 
 /// Waits for the log's last write.

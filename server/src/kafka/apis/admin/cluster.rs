@@ -61,7 +61,7 @@ pub(crate) async fn describe(
         })
     });
     Ok(response
-        .with_cluster_id(view.image.cluster_id.to_string().into())
+        .with_cluster_id(view.image.cluster_id().into())
         .with_controller_id(metadata::controller_id(call, &view).into())
         .with_brokers(brokers.collect()))
 }

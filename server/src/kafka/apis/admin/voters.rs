@@ -58,7 +58,7 @@ async fn apply(
     timeout: Duration,
 ) -> Result<(), ApiError> {
     call.check_cluster().map_err(denied)?;
-    let own_id = latest_image(call).cluster_id.to_string();
+    let own_id = latest_image(call).cluster_id();
     if cluster_id.is_some_and(|id| id != own_id) {
         let message = format!("the request is for another cluster: this one is {own_id}");
         return Err(ApiError::new(Code::InconsistentClusterId, message));

@@ -3,19 +3,23 @@
 //! As in Kafka, a password is taken as it is, without SASLprep.
 
 use std::num::NonZeroU32;
-use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::rand::{SystemRandom, generate};
-use stave_protocol::scram::Hash;
 
-use crate::error::ClientError;
+use super::Hash;
 
-/// With fewer, an impostor could cheaply guess the password from the proof. More could stall us.
-const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
+/// With fewer, an impostor could cheaply guess the password from the proof.
+const ITERATIONS_MIN: u32 = 4096;
 const NO_CHANNEL_BINDING: &str = "n,,";
 
-pub(super) struct Exchange {
+/// Why the server has not proved that it knows the user.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Untrusted(String);
+
+/// One login, from the client's side.
+pub struct Exchange {
     hash: Hash,
     nonce: String,
     /// The first message, without its header.
@@ -23,17 +27,17 @@ pub(super) struct Exchange {
 }
 
 /// What is needed to check ServerSignature, which proves that the broker has the user's credential.
-pub(super) struct Expectation {
+pub struct Expectation {
     hash: Hash,
     server_key: Vec<u8>,
     transcript: String,
 }
 
 impl Exchange {
-    pub(super) fn new(hash: Hash, user: &str) -> Result<Self, ClientError> {
-        let random = generate::<[u8; 24]>(&SystemRandom::new())
-            .map_err(|_| ClientError::Protocol("the system gives no random numbers".into()))?;
-        Ok(Self::with_nonce(hash, user, BASE64_STANDARD.encode(random.expose())))
+    /// `None` if the system gives no random numbers.
+    pub fn new(hash: Hash, user: &str) -> Option<Self> {
+        let random = generate::<[u8; 24]>(&SystemRandom::new()).ok()?;
+        Some(Self::with_nonce(hash, user, BASE64_STANDARD.encode(random.expose())))
     }
 
     fn with_nonce(hash: Hash, user: &str, nonce: String) -> Self {
@@ -41,27 +45,30 @@ impl Exchange {
         Self { hash, introduction: format!("n={user},r={nonce}"), nonce }
     }
 
-    pub(super) fn opening(&self) -> String {
+    /// The client's first message.
+    pub fn opening(&self) -> String {
         format!("{NO_CHANNEL_BINDING}{}", self.introduction)
     }
 
-    /// The answer to the server's first message.
-    pub(super) fn prove(
+    /// The answer to the server's first message. `salt_password` is given the salt and the
+    /// iterations, of which too many could stall the caller, and returns [`Hash::salt_password`].
+    pub fn prove(
         self,
-        password: &str,
         challenge: &[u8],
-    ) -> Result<(String, Expectation), ClientError> {
+        iterations_max: u32,
+        salt_password: impl FnOnce(&[u8], u32) -> Vec<u8>,
+    ) -> Result<(String, Expectation), Untrusted> {
         let challenge = str::from_utf8(challenge).unwrap_or_default();
         let (nonce, salt, iterations) =
             parse_challenge(challenge).ok_or_else(|| untrusted("its challenge is malformed"))?;
         if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
             return Err(untrusted("its nonce does not extend the client's"));
         }
-        if !ITERATIONS.contains(&iterations.get()) {
+        if !(ITERATIONS_MIN..=iterations_max).contains(&iterations.get()) {
             return Err(untrusted(&format!("it asks for {iterations} iterations")));
         }
         let hash = self.hash;
-        let salted = hash.salt_password(password.as_bytes(), &salt, iterations.get());
+        let salted = salt_password(&salt, iterations.get());
         let (client_key, server_key) = (hash.client_key(&salted), hash.server_key(&salted));
         let answer = format!("c={},r={nonce}", BASE64_STANDARD.encode(NO_CHANNEL_BINDING));
         let transcript = format!("{},{challenge},{answer}", self.introduction);
@@ -73,7 +80,7 @@ impl Exchange {
 
 impl Expectation {
     /// Takes the server's last message.
-    pub(super) fn check(&self, last: &[u8]) -> Result<(), ClientError> {
+    pub fn check(&self, last: &[u8]) -> Result<(), Untrusted> {
         let first_field = last.split(|&byte| byte == b',').next().unwrap_or_default();
         let signature =
             first_field.strip_prefix(b"v=").and_then(|text| BASE64_STANDARD.decode(text).ok());
@@ -93,11 +100,8 @@ fn parse_challenge(challenge: &str) -> Option<(&str, Vec<u8>, NonZeroU32)> {
     Some((field("r=")?, BASE64_STANDARD.decode(field("s=")?).ok()?, field("i=")?.parse().ok()?))
 }
 
-fn untrusted(why: &str) -> ClientError {
-    ClientError::denied(
-        format_args!("the broker did not prove with SCRAM that it knows this user: {why}"),
-        "check that this address is your cluster's, and use SASL_SSL so that nobody can pose as it",
-    )
+fn untrusted(why: &str) -> Untrusted {
+    Untrusted(why.to_owned())
 }
 
 #[cfg(test)]
@@ -108,9 +112,13 @@ mod tests {
     const NONCE: &str = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
     const SALT: &str = "W22ZaJ0SNY7soEsUEjb6gQ==";
 
-    fn answer(challenge: &str) -> Result<(String, Expectation), ClientError> {
-        Exchange::with_nonce(Hash::Sha256, "user", NONCE[..20].into())
-            .prove("pencil", challenge.as_bytes())
+    fn answer(challenge: &str) -> Result<(String, Expectation), Untrusted> {
+        let salted = |salt: &[u8], count| Hash::Sha256.salt_password(b"pencil", salt, count);
+        Exchange::with_nonce(Hash::Sha256, "user", NONCE[..20].into()).prove(
+            challenge.as_bytes(),
+            1_000_000,
+            salted,
+        )
     }
 
     #[test]
@@ -123,7 +131,7 @@ mod tests {
         expected.check(b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=").unwrap();
         for forged in ["v=7rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=", "v=", "", "e=other-error"]
         {
-            assert!(!expected.check(forged.as_bytes()).unwrap_err().is_retriable(), "{forged}");
+            assert_eq!(expected.check(forged.as_bytes()), Err(untrusted("its signature is wrong")));
         }
     }
 

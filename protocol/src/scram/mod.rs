@@ -1,9 +1,12 @@
 //! The SASL mechanisms, and the cryptography of SCRAM (RFC 5802, section 3) that both ends compute.
 
+mod exchange;
+
 use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
+pub use exchange::{Exchange, Expectation, Untrusted};
 use ring::{digest, hmac, pbkdf2};
 
 use crate::schema;
