@@ -16,6 +16,7 @@
 //! | `security` | TLS, SASL and ACLs |
 //! | `admission` | Memory, connection limits and quotas |
 //! | `net` | Sockets, tasks and timers on a shard's executor |
+//! | `logging` | Which events are logged, and changes to that while running |
 //! | `format` | Format versions, and small files that are replaced whole |
 
 mod admission;
@@ -25,6 +26,7 @@ mod coordinator;
 mod data_dir;
 mod format;
 mod kafka;
+mod logging;
 mod metadata;
 mod metrics;
 mod net;
@@ -39,6 +41,7 @@ mod simulation;
 pub use self::cluster::control::recover;
 pub use self::cluster::raft::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 pub use self::config::Config;
+pub use self::logging::log_filter;
 pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]

@@ -6,10 +6,8 @@ use std::path::{Path, PathBuf};
 
 use stave_client::Error;
 use stave_server::Config;
-use tracing_subscriber::EnvFilter;
-
-/// Openraft reports each failed call to a stopped peer as an error, many times a second.
-const DEFAULT_LOG_FILTER: &str = "info,openraft=off,glommio=error";
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,13 +45,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
         report(panic);
         std::process::abort();
     }));
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         // It would report a closed standard error on standard error, and panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(stave_server::log_filter()).with(lines).init();
     Ok(stave_server::serve(arguments.sources.give_to(Config::read)?)?)
 }

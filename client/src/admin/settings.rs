@@ -7,6 +7,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use stave_protocol::settings::NO_EFFECT;
 
 use super::{Admin, Topic, failed, only};
 use crate::error::{ClientError, Error};
@@ -59,6 +60,22 @@ impl Admin {
             let result = only(response.responses)?;
             ClientError::check(result.error_code, result.error_message.as_deref())
         })
+    }
+
+    /// Those of a topic's settings `names` that the cluster says it only stores. None on any error.
+    pub fn settings_without_effect(&mut self, topic: &Topic, names: Vec<String>) -> Vec<String> {
+        if names.is_empty() {
+            return names;
+        }
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(topic.name.clone().into())
+            .with_configuration_keys(Some(names.into_iter().map(Into::into).collect()));
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let response = self.ask_once(&request.with_include_documentation(true));
+        let settings = response.into_iter().flat_map(|it| it.results).flat_map(|it| it.configs);
+        let stored = settings.filter(|one| one.documentation.as_deref() == Some(NO_EFFECT));
+        stored.map(|one| one.name.to_string()).collect()
     }
 
     /// By topic. A topic is left out on any error.

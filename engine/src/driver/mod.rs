@@ -192,6 +192,13 @@ impl<D: Disk> Engine<D> {
         self.step(|manager, now| manager.tick(self.disk.is_full(), now));
     }
 
+    /// Replaces `producer.id.expiration.ms` and `log.cleaner.backoff.ms`.
+    pub fn set_intervals(&self, producer_id_expiration: Duration, cleaner_backoff: Duration) {
+        self.step(|manager, now| {
+            manager.set_intervals(producer_id_expiration, cleaner_backoff, now)
+        });
+    }
+
     /// Applies a metadata update.
     pub fn update(&self, update: MetadataUpdate) {
         self.step(|manager, now| manager.update(update, now));

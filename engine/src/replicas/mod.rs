@@ -186,6 +186,12 @@ impl ReplicaManager {
         }
     }
 
+    pub(crate) fn set_intervals(&mut self, expiration: Duration, backoff: Duration, now: Moment) {
+        self.config.producer_id_expiration = expiration;
+        self.config.cleaner_backoff = backoff;
+        self.cleaner.survey_by(now.monotonic + backoff);
+    }
+
     fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial

@@ -7,3 +7,6 @@ pub mod pem;
 pub mod properties;
 pub mod providers;
 pub mod trust;
+
+/// The documentation that DescribeConfigs gives for a setting that a broker only stores.
+pub const NO_EFFECT: &str = "This setting is accepted and stored, and has no effect in Stave.";

@@ -1,4 +1,5 @@
-//! Counts clients' connections: in all, on each listener, and from each address.
+//! Counts clients' connections: in all, on each listener, and from each address. It also
+//! spaces new ones out to their rate.
 //!
 //! The lock is taken when a connection opens and when it closes, never for a request. An address has
 //! an entry only while it has a connection.
@@ -6,8 +7,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use super::CloseReason;
+
+/// This long's worth of new connections may come at once.
+const BURST: Duration = Duration::from_secs(1);
+/// Kafka's value for a rate that has no limit.
+const ANY_RATE: usize = i32::MAX as usize;
 
 /// `max.connections` and its relatives.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,10 +27,12 @@ pub(crate) struct ConnectionLimits {
     pub(crate) per_address: usize,
     /// The addresses for which `per_address` does not hold.
     pub(crate) by_address: BTreeMap<IpAddr, usize>,
+    /// New connections a second, on all listeners together.
+    pub(crate) rate: usize,
+    pub(crate) rate_by_listener: BTreeMap<String, usize>,
 }
 
 pub(crate) struct ConnectionPermits {
-    limits: ConnectionLimits,
     /// For each listener, so that a flood on one leaves descriptors for the others.
     descriptors: usize,
     taken: Mutex<Taken>,
@@ -34,6 +43,8 @@ struct Taken {
     memory_bytes: usize,
     by_listener: BTreeMap<Arc<str>, usize>,
     by_address: BTreeMap<IpAddr, usize>,
+    /// When each rate will have paid for the connections so far. `None` is the whole broker's.
+    paid_at: BTreeMap<Option<Arc<str>>, Instant>,
 }
 
 /// One connection's right to stay open, until it is dropped.
@@ -69,17 +80,18 @@ impl Full {
 }
 
 impl ConnectionPermits {
-    pub(crate) fn new(limits: ConnectionLimits, descriptors: usize) -> Arc<Self> {
-        Arc::new(Self { limits, descriptors, taken: Mutex::default() })
+    pub(crate) fn new(descriptors: usize) -> Arc<Self> {
+        Arc::new(Self { descriptors, taken: Mutex::default() })
     }
 
     pub(crate) fn take(
         self: &Arc<Self>,
+        limits: &ConnectionLimits,
         listener: &Arc<str>,
         from: IpAddr,
         memory_bytes: usize,
     ) -> Result<ConnectionPermit, Full> {
-        let (limits, address, mut taken) = (&self.limits, from.to_canonical(), self.taken());
+        let (address, mut taken) = (from.to_canonical(), self.taken());
         let allowed = limits.by_address.get(&address).copied().unwrap_or(limits.per_address);
         if taken.by_address.get(&address).copied().unwrap_or(0) >= allowed {
             return Err(Full::Address(allowed));
@@ -107,6 +119,24 @@ impl ConnectionPermits {
             address,
             memory_bytes,
         })
+    }
+
+    /// Books a new connection, and says how long it must wait. A rate of 0 counts as 1, as in Kafka.
+    pub(crate) fn pace(
+        &self,
+        limits: &ConnectionLimits,
+        listener: &Arc<str>,
+        now: Instant,
+    ) -> Duration {
+        let own = limits.rate_by_listener.get(&**listener).map(|&rate| (Some(listener), rate));
+        let rates = own.into_iter().chain([(None, limits.rate)]).filter(|row| row.1 < ANY_RATE);
+        let wait = |(whose, rate): (Option<&Arc<str>>, usize)| {
+            let mut taken = self.taken();
+            let paid_at = taken.paid_at.entry(whose.cloned()).or_insert(now);
+            *paid_at = now.max(*paid_at) + Duration::from_secs(1) / rate.max(1) as u32;
+            (*paid_at - now).saturating_sub(BURST)
+        };
+        rates.map(wait).max().unwrap_or_default()
     }
 
     pub(crate) fn on_listener(&self, listener: &str) -> usize {
@@ -140,35 +170,43 @@ mod tests {
     use super::*;
 
     fn open() -> ConnectionLimits {
-        let (by_listener, by_address) = Default::default();
-        ConnectionLimits { total: 99, memory_bytes: 99, by_listener, per_address: 99, by_address }
+        let (by_listener, by_address, rate_by_listener) = Default::default();
+        ConnectionLimits {
+            total: 99,
+            memory_bytes: 99,
+            by_listener,
+            per_address: 99,
+            by_address,
+            rate: ANY_RATE,
+            rate_by_listener,
+        }
     }
 
     fn take(
-        permits: &Arc<ConnectionPermits>,
+        (limits, permits): &(ConnectionLimits, Arc<ConnectionPermits>),
         listener: &str,
         address: &str,
     ) -> Result<ConnectionPermit, Full> {
-        permits.take(&listener.into(), address.parse().unwrap(), 1)
+        permits.take(limits, &listener.into(), address.parse().unwrap(), 1)
     }
 
     #[test]
     fn an_address_has_its_override_or_else_the_common_limit_however_it_is_written() {
         let by_address = [([10, 0, 0, 2].into(), 2), ([10, 0, 0, 3].into(), 0)].into();
         let permits =
-            ConnectionPermits::new(ConnectionLimits { per_address: 1, by_address, ..open() }, 99);
+            (ConnectionLimits { per_address: 1, by_address, ..open() }, ConnectionPermits::new(99));
         let held = ["10.0.0.1", "10.0.0.2", "10.0.0.2"].map(|ip| take(&permits, "A", ip).unwrap());
         for (address, limit) in [("::ffff:10.0.0.1", 1), ("10.0.0.2", 2), ("10.0.0.3", 0)] {
             assert_eq!(take(&permits, "B", address).err(), Some(Full::Address(limit)));
         }
         drop(held);
         assert!(take(&permits, "B", "10.0.0.1").is_ok());
-        assert!(permits.taken().by_address.is_empty());
+        assert!(permits.1.taken().by_address.is_empty());
     }
 
     #[test]
     fn allowances_add_up_to_no_more_than_their_share_of_memory() {
-        let permits = ConnectionPermits::new(ConnectionLimits { memory_bytes: 2, ..open() }, 99);
+        let permits = (ConnectionLimits { memory_bytes: 2, ..open() }, ConnectionPermits::new(99));
         let held = ["A", "B"].map(|listener| take(&permits, listener, "::1").unwrap());
         assert_eq!(take(&permits, "A", "::1").err(), Some(Full::Memory(2)));
         drop(held);
@@ -179,11 +217,25 @@ mod tests {
     fn a_full_listener_leaves_room_on_the_others_until_the_broker_is_full() {
         let by_listener = [("A".to_owned(), 1)].into();
         let permits =
-            ConnectionPermits::new(ConnectionLimits { total: 4, by_listener, ..open() }, 2);
+            (ConnectionLimits { total: 4, by_listener, ..open() }, ConnectionPermits::new(2));
         let _held = ["A", "B", "B", "C"].map(|listener| take(&permits, listener, "::1").unwrap());
         assert_eq!(take(&permits, "A", "::1").err(), Some(Full::Listener("A".into(), 1)));
         assert_eq!(take(&permits, "B", "::1").err(), Some(Full::Descriptors("B".into(), 2)));
         assert_eq!(take(&permits, "C", "::1").err(), Some(Full::Broker(4)));
-        assert_eq!(["A", "B", "D"].map(|listener| permits.on_listener(listener)), [1, 2, 0]);
+        assert_eq!(["A", "B", "D"].map(|listener| permits.1.on_listener(listener)), [1, 2, 0]);
+    }
+
+    #[test]
+    fn new_connections_wait_for_their_listeners_rate_and_for_the_brokers() {
+        let (permits, now) = (ConnectionPermits::new(99), Instant::now());
+        let limits =
+            ConnectionLimits { rate: 4, rate_by_listener: [("A".into(), 2)].into(), ..open() };
+        let wait_ms =
+            |limits, listener: &str, at| permits.pace(limits, &listener.into(), at).as_millis();
+        let waits = ["A", "A", "A", "B", "B"].map(|listener| wait_ms(&limits, listener, now));
+        assert_eq!(waits, [0, 0, 500, 0, 250]);
+        let unlimited = open();
+        assert_eq!(wait_ms(&unlimited, "A", now), 0);
+        assert_eq!(wait_ms(&limits, "A", now + 2 * BURST), 0);
     }
 }

@@ -87,7 +87,14 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("group.max.session.timeout.ms", int(0), Some("1800000")),
     ("group.max.size", int(1), Some("2000")),
     ("group.consumer.heartbeat.interval.ms", int(1), Some("5000")),
+    ("group.consumer.min.heartbeat.interval.ms", int(1), Some("5000")),
+    ("group.consumer.max.heartbeat.interval.ms", int(1), Some("15000")),
     ("group.consumer.session.timeout.ms", int(1), Some("45000")),
+    ("group.consumer.min.session.timeout.ms", int(1), Some("45000")),
+    ("group.consumer.max.session.timeout.ms", int(1), Some("60000")),
+    ("group.consumer.assignment.interval.ms", int(0), Some("0")),
+    ("group.consumer.min.assignment.interval.ms", int(0), Some("0")),
+    ("group.consumer.max.assignment.interval.ms", int(0), Some("15000")),
     ("group.consumer.max.size", int(1), Some("2000")),
     ("transaction.state.log.num.partitions", int(1), Some("50")),
     ("transaction.state.log.replication.factor", Integer(1, i16::MAX as i64), None),
@@ -99,6 +106,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("fetch.max.bytes", int(1024), Some("57671680")),
     ("connections.max.idle.ms", long(-1), Some("600000")),
     ("socket.connection.setup.timeout.ms", long(1), Some("10000")),
+    ("max.connection.creation.rate", int(0), Some("2147483647")),
     ("max.connections", int(0), Some("2147483647")),
     ("max.connections.per.ip", int(0), Some("2147483647")),
     ("max.connections.per.ip.overrides", Text, None),
@@ -106,6 +114,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
 
 /// The settings that a listener may have for itself, as `listener.name.NAME.SETTING`.
 pub(super) const PER_LISTENER: &[&str] = &[
+    "max.connection.creation.rate",
     "max.connections",
     "sasl.enabled.mechanisms",
     "sasl.jaas.config",
@@ -125,7 +134,7 @@ pub(super) const PER_LISTENER: &[&str] = &[
     "ssl.cipher.suites",
     "ssl.principal.mapping.rules",
 ];
-const LISTENER_PREFIX: &str = "listener.name.";
+pub(super) const LISTENER_PREFIX: &str = "listener.name.";
 
 /// The listener and the setting, if `name` is one of [`PER_LISTENER`] with its prefix.
 pub(super) fn split_listener(name: &str) -> Option<(&str, &'static str)> {
@@ -134,7 +143,7 @@ pub(super) fn split_listener(name: &str) -> Option<(&str, &'static str)> {
     PER_LISTENER.iter().find_map(split)
 }
 
-fn row(name: &str) -> Option<(Kind, Option<&'static str>)> {
+pub(super) fn row(name: &str) -> Option<(Kind, Option<&'static str>)> {
     let name = split_listener(name).map_or(name, |(_, setting)| setting);
     SETTINGS.iter().find(|row| row.0 == name).map(|&(_, kind, default)| (kind, default))
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stave_protocol::Problem;
+use stave_protocol::{BrokerId, Problem};
 
 use super::broker::BrokerSettings;
+use super::group;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,12 +56,15 @@ pub(super) fn groups(settings: &BrokerSettings<'_>) -> Result<GroupConfig, Probl
     let (consumer_heartbeat_interval, consumer_session_timeout) =
         ordered("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms")?;
     Ok(GroupConfig {
+        broker: super::node_id(settings)?,
         initial_rebalance_delay: milliseconds("group.initial.rebalance.delay.ms"),
         session_timeout_min,
         session_timeout_max,
         classic_members_max: settings.value("group.max.size"),
         consumer_heartbeat_interval,
         consumer_session_timeout,
+        consumer_assignment_interval: milliseconds("group.consumer.assignment.interval.ms"),
+        consumer_bounds: group::bounds(settings),
         consumer_members_max: settings.value("group.consumer.max.size"),
         offset_metadata_max_bytes: settings.value("offset.metadata.max.bytes"),
         retention: Duration::from_secs(60 * settings.value::<u64>("offsets.retention.minutes")),
@@ -71,12 +75,16 @@ pub(super) fn groups(settings: &BrokerSettings<'_>) -> Result<GroupConfig, Probl
 /// The `group.*` and `offsets.*` settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GroupConfig {
+    /// The broker whose dynamic settings apply.
+    pub(crate) broker: BrokerId,
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) session_timeout_min: Duration,
     pub(crate) session_timeout_max: Duration,
     pub(crate) classic_members_max: usize,
     pub(crate) consumer_heartbeat_interval: Duration,
     pub(crate) consumer_session_timeout: Duration,
+    pub(crate) consumer_assignment_interval: Duration,
+    pub(crate) consumer_bounds: group::Bounds,
     pub(crate) consumer_members_max: usize,
     pub(crate) offset_metadata_max_bytes: usize,
     pub(crate) retention: Duration,

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::dynamic::{self, THROTTLES, Values};
+use super::dynamic::{self, Edit, Edits, THROTTLES, Values};
 use super::kind::{Kind, long};
 use super::topic::{self, COMMIT_QUORUM, MIN_INSYNC_REPLICAS, Setting, TopicDefaults};
-use super::{Config, Given, broker, foreign};
+use super::{Config, Given, broker, foreign, group, tuning};
 use crate::metadata::{Image, Topic};
 
 /// Where a value comes from, by Kafka's numbers.
@@ -20,6 +20,8 @@ pub(crate) enum Source {
     DynamicCluster = 3,
     StaticBroker = 4,
     Default = 5,
+    Logger = 6,
+    Group = 8,
 }
 
 /// A value's type, by Kafka's numbers.
@@ -86,6 +88,11 @@ impl Described {
         Self { value_type, is_sensitive: true, ..Self::new(name, Kind::Text, None, synonyms) }
     }
 
+    pub(crate) fn logger(name: &str, level: String) -> Self {
+        let synonyms = vec![(name.to_owned(), Some(level), Source::Logger)];
+        Self { is_read_only: false, ..Self::by_synonyms(name, Kind::Text, synonyms) }
+    }
+
     pub(crate) fn source(&self) -> Source {
         self.synonyms.first().map_or(Source::Default, |&(.., source)| source)
     }
@@ -100,7 +107,9 @@ impl Disclosed {
     pub(super) fn of(given: &Given) -> Self {
         let is_checked = |name: &str| {
             let mut for_topics = topic::SETTINGS.iter().flat_map(|setting| setting.broker);
-            broker::SETTINGS.iter().any(|row| row.0 == name) || for_topics.any(|row| row.0 == name)
+            broker::row(name).is_some()
+                || for_topics.any(|row| row.0 == name)
+                || tuning::kind_of(name).is_some_and(|kind| kind.admits(&given[name]))
         };
         let tidy = |value: &str| Vec::from_iter(value.split(',').map(str::trim)).join(",");
         let is_shown = |name: &str| is_checked(name) && !broker::is_secret(name);
@@ -110,6 +119,19 @@ impl Disclosed {
                 .map(|(name, value)| (name.clone(), is_shown(name).then(|| tidy(value))))
                 .collect(),
         )
+    }
+
+    /// Drops the edits that set a listener's store to the file or the type that it already has,
+    /// which is how Kafka is told to reload a store. Returns whether there were any.
+    pub(crate) fn drop_reloads(&self, edits: &mut Edits) -> bool {
+        let is_reload = |name: &String, edit: &mut Edit| {
+            let Some((_, setting)) = broker::split_listener(name) else { return false };
+            let running = self.0.get(name).or(self.0.get(setting)).and_then(Option::as_deref);
+            let running = running.or(broker::row(setting).and_then(|row| row.1));
+            ["store.location", "store.type"].iter().any(|end| setting.ends_with(end))
+                && matches!(edit, Edit::Set(value) if Some(value.trim()) == running)
+        };
+        edits.by_name.extract_if(.., is_reload).count() > 0
     }
 }
 
@@ -189,7 +211,31 @@ impl<'a> Describer<'a> {
                 add(Described::by_synonyms(name, setting.kind, self.synonyms(&[name], default)));
             }
         }
+        // These have no row above, and are listed only where they are set.
+        let given = self.config.disclosed.0.iter().filter(|(_, value)| value.is_some());
+        let dynamic = dynamic::in_force(self.image, self.config.node_id).map(|(name, _)| name);
+        for name in given.map(|(name, _)| name).chain(dynamic) {
+            let kind = dynamic::kind_of(name).or(broker::row(name).map(|row| row.0));
+            if let Some(kind) = kind.filter(|_| all.get(name).is_none_or(|it| it.value.is_none())) {
+                let synonyms = self.synonyms(&[name], None);
+                all.insert(name.clone(), Described::by_synonyms(name, kind, synonyms));
+            }
+        }
         all.into_values().collect()
+    }
+
+    /// Any id has settings, whether or not there is such a group.
+    pub(crate) fn group(&self, id: &str) -> Vec<Described> {
+        let describe = |(name, kind): (&str, Kind)| {
+            let for_broker = group::broker_name(name);
+            let default = broker::row(&for_broker).and_then(|row| row.1).map(str::to_owned);
+            let mut synonyms = self.synonyms(&[&for_broker], default);
+            if let Some(own) = self.image.group_settings.get(id).and_then(|own| own.get(name)) {
+                synonyms.insert(0, (name.to_owned(), Some(own.clone()), Source::Group));
+            }
+            Described { is_read_only: false, ..Described::by_synonyms(name, kind, synonyms) }
+        };
+        group::SETTINGS.map(describe).into()
     }
 
     /// The cluster-wide dynamic defaults.

@@ -37,7 +37,7 @@ pub(super) struct Setting {
 impl Setting {
     /// The broker setting that replaces the default while the broker runs.
     pub(super) fn dynamic_default(&self) -> Option<&'static str> {
-        self.broker.first().filter(|_| self.has_effect).map(|&(name, _)| name)
+        self.broker.first().map(|&(name, _)| name)
     }
 }
 

@@ -74,6 +74,13 @@ impl Call {
         name: &str,
     ) -> Result<(), Code> {
         if self.may(operation, resource, name) {
+            if self.bound().is_some() {
+                tracing::debug!(
+                    principal = %self.session.principal(),
+                    "allowed {operation:?} on {resource:?} {:?}",
+                    &name[..name.floor_char_boundary(LOGGED_NAME_MAX_BYTES)]
+                );
+            }
             return Ok(());
         }
         self.log_denial(operation, resource, name);

@@ -14,6 +14,7 @@ use super::connection::Answer;
 use super::errors::ErrorCodes;
 use super::wire::Response;
 use super::wire::shape::Shape;
+use super::work_quotas::WorkMeters;
 use super::{Fault, Session};
 use crate::admission::memory::Reservation;
 use crate::security::acl::{Operation, ResourceType, Subject};
@@ -42,6 +43,7 @@ pub(super) struct Call {
     pub(super) request_memory: Cell<Option<Reservation>>,
     /// Set at the first check.
     pub(super) bound: OnceCell<Option<Bound>>,
+    pub(super) work_meters: Option<Rc<WorkMeters>>,
     pub(super) correlation_id: i32,
     /// From the client id on, until it is decoded.
     pub(super) frame: Bytes,
@@ -119,7 +121,7 @@ impl Call {
         Work::InTurn(Box::pin(async move {
             let request = self.decode()?;
             let response = answer(&self, request).await?;
-            self.encode::<R>(&response).map(Some)
+            self.encode::<R>(response).map(Some)
         }))
     }
 
@@ -127,7 +129,8 @@ impl Call {
     pub(super) fn again(&self) -> Self {
         let (session, frame) = (self.session.clone(), self.frame.clone());
         let (frame_memory, request_memory, bound) = Default::default();
-        Self { session, frame, frame_memory, request_memory, bound, ..*self }
+        let work_meters = self.work_meters.clone();
+        Self { session, frame, frame_memory, request_memory, bound, work_meters, ..*self }
     }
 
     pub(super) fn holds_memory(&self) -> bool {
@@ -200,6 +203,12 @@ impl Call {
         }
     }
 
+    /// Charges the time that the request has taken, and gives the response's `throttle_time_ms`.
+    /// [`Self::encode`] does this itself.
+    pub(super) fn throttle_time_ms(&self) -> i32 {
+        self.work_meters.as_ref().map_or(0, |meters| meters.throttle_time_ms())
+    }
+
     /// A response to this call that has only its header so far.
     pub(super) fn response<R: Request>(&self) -> Response {
         Response::new(self.correlation_id, R::Response::header_version(self.version) > 0)
@@ -207,11 +216,12 @@ impl Call {
 
     pub(super) fn encode<R: Request<Response: ErrorCodes>>(
         &self,
-        body: &R::Response,
+        mut body: R::Response,
     ) -> Result<Response, Fault> {
         body.each_error_code(&mut |code| self.count_error(code));
+        body.throttle_for_at_least(self.throttle_time_ms());
         let mut response = self.response::<R>();
-        response.encode(body, layout::<R>(self.version))?;
+        response.encode(&body, layout::<R>(self.version))?;
         self.pay_for(&mut response);
         Ok(response)
     }

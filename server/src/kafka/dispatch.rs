@@ -6,12 +6,15 @@ use std::rc::Rc;
 use bytes::Buf;
 use futures::FutureExt;
 use futures::future::ready;
+use kafka_protocol::messages::ApiKey;
 
 use super::apis::{self, APIS};
 use super::call::{Call, ELEMENT_BYTES, REQUEST_BYTES, Work};
 use super::connection::{Answer, Frame};
 use super::wire::shape::{Malformed, Walk};
+use super::work_quotas::WorkMeters;
 use super::{Fault, Session, listing};
+use crate::logging;
 use crate::security::sasl::Authenticator;
 
 /// Checks a request, and does as much of it as must come before the next.
@@ -41,7 +44,7 @@ pub(super) async fn start(
     walk.structure(api.shape)?;
 
     let decoded_bytes = REQUEST_BYTES + walk.elements_passed() * ELEMENT_BYTES;
-    let call = Call {
+    let mut call = Call {
         request_memory: session.flow.reserve_request(decoded_bytes).await.into(),
         session: session.clone(),
         api,
@@ -49,15 +52,43 @@ pub(super) async fn start(
         received_at,
         frame_memory,
         bound: OnceCell::new(),
+        work_meters: None,
         correlation_id,
         frame,
         header_bytes,
     };
-    if listing::is_listing(key) {
-        return Ok(listing::answer(call, key, api.work));
-    }
-    match (api.work)(call) {
+    log(&call);
+    call.work_meters = WorkMeters::of(&call);
+    match work(call) {
         Work::InTurn(answer) => Ok(answer),
         Work::AtOnce(start) => start.await,
     }
+}
+
+fn work(call: Call) -> Work {
+    let (api, meters) = (call.api, call.work_meters.clone());
+    let work = match listing::is_listing(api.key) {
+        true => Work::InTurn(listing::answer(call, api.key, api.work)),
+        false => (api.work)(call),
+    };
+    match meters {
+        Some(meters) => meters.count(work),
+        None => work,
+    }
+}
+
+/// Only the header is logged, since a body may hold a password or a record.
+fn log(call: &Call) {
+    tracing::debug!(
+        target: logging::REQUESTS,
+        api = ApiKey::try_from(call.api.key).ok().map(tracing::field::debug),
+        version = call.version,
+        correlation_id = call.correlation_id,
+        client_id = ?call.client_id(),
+        principal = %call.session.principal(),
+        host = call.session.peer.map(|host| tracing::field::display(host.to_canonical())),
+        listener = &*call.session.listener,
+        bytes = call.body_bytes(),
+        "received a request"
+    );
 }

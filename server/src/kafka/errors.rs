@@ -1,21 +1,34 @@
-//! Finds the error codes in a response, so that they can be counted.
+//! Finds the error codes in a response, so that they can be counted, and its throttle time.
 
 use kafka_protocol::messages::*;
 
 pub(super) trait ErrorCodes {
     /// Gives `visit` each error code, zero included.
     fn each_error_code(&self, visit: &mut impl FnMut(i16));
+
+    fn throttle_for_at_least(&mut self, time_ms: i32);
 }
 
-/// Each path leads through any number of arrays to a field that holds a code.
+/// Each path leads through any number of arrays to a field that holds a code. A response that has no
+/// throttle time is marked `(unthrottled)`.
 macro_rules! error_codes {
-    ($($response:ident: $($($field:ident).+),+;)*) => {$(
+    ($($response:ident $(($mark:ident))?: $($($field:ident).+),+;)*) => {$(
         impl ErrorCodes for $response {
             fn each_error_code(&self, visit: &mut impl FnMut(i16)) {
                 $(error_codes!(@walk visit, self, $($field).+);)+
             }
+
+            fn throttle_for_at_least(&mut self, time_ms: i32) {
+                error_codes!(@throttle self, time_ms $(, $mark)?);
+            }
         }
     )*};
+    (@throttle $value:ident, $time_ms:ident) => {
+        $value.throttle_time_ms = $value.throttle_time_ms.max($time_ms)
+    };
+    (@throttle $value:ident, $time_ms:ident, unthrottled) => {
+        _ = $time_ms
+    };
     (@walk $visit:ident, $value:ident, $code:ident) => {
         $visit($value.$code)
     };
@@ -51,7 +64,7 @@ error_codes! {
     DescribeGroupsResponse: groups.error_code;
     DescribeLogDirsResponse: error_code, results.error_code;
     DescribeProducersResponse: topics.partitions.error_code;
-    DescribeQuorumResponse: error_code, topics.partitions.error_code;
+    DescribeQuorumResponse (unthrottled): error_code, topics.partitions.error_code;
     DescribeTopicPartitionsResponse: topics.error_code, topics.partitions.error_code;
     DescribeTransactionsResponse: transaction_states.error_code;
     DescribeUserScramCredentialsResponse: error_code, results.error_code;
@@ -77,8 +90,8 @@ error_codes! {
     OffsetForLeaderEpochResponse: topics.partitions.error_code;
     ProduceResponse: responses.partition_responses.error_code;
     RemoveRaftVoterResponse: error_code;
-    SaslAuthenticateResponse: error_code;
-    SaslHandshakeResponse: error_code;
+    SaslAuthenticateResponse (unthrottled): error_code;
+    SaslHandshakeResponse (unthrottled): error_code;
     SyncGroupResponse: error_code;
     TxnOffsetCommitResponse: topics.partitions.error_code;
     UnregisterBrokerResponse: error_code;

@@ -10,6 +10,7 @@ use futures::FutureExt;
 use stave_protocol::ShardId;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::connection_limits::CurrentLimits;
 use super::{Fault, Session, connection, dispatch, gate, tls};
 use crate::admission::ConnectionPermit;
 use crate::admission::memory::{CONNECTION_BYTES, SMALL_BYTES};
@@ -39,18 +40,23 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
     let has_tls = shard.config.protection.listeners.contains_key(&*listener_name);
     let allowance_bytes = if has_tls { 2 * CONNECTION_BYTES } else { CONNECTION_BYTES };
     let acceptor = net::Acceptor::new(socket);
+    let mut limits = CurrentLimits::new(&shard);
     for target in shards.cycle() {
         net::yield_to_reactor().await;
         match acceptor.next().await {
             Ok(socket) => {
                 // This fails only if the client has already gone.
                 let Ok(peer) = socket.peer_addr() else { continue };
-                let permit =
-                    shard.shared.connections.take(&listener_name, peer.ip(), allowance_bytes);
+                let (limits, permits) = (limits.get(&shard).await, &shard.shared.connections);
+                let permit = permits.take(limits, &listener_name, peer.ip(), allowance_bytes);
                 let Ok(permit) = permit.inspect_err(|full| full.close_reason().report(peer, full))
                 else {
                     continue;
                 };
+                let wait = permits.pace(limits, &listener_name, Instant::now());
+                if !wait.is_zero() {
+                    net::sleep(wait).await;
+                }
                 let client = Client {
                     listener: listener_name.clone(),
                     socket: socket.into(),
@@ -140,6 +146,7 @@ async fn serve(
         affinity: Default::default(),
         fetch_session: Default::default(),
         probe_lease: Default::default(),
+        work_time: Default::default(),
     });
     let mut destination = None;
     let may_leave = || {

@@ -9,6 +9,7 @@ mod apis;
 mod call;
 mod codes;
 mod connection;
+mod connection_limits;
 mod dispatch;
 mod early;
 mod errors;
@@ -21,6 +22,7 @@ mod tests;
 mod throttle;
 mod tls;
 mod wire;
+mod work_quotas;
 
 use std::cell::RefCell;
 use std::io;
@@ -35,7 +37,7 @@ pub use self::wire::shape::fuzzing::REQUESTS;
 use crate::admission::CloseReason;
 use crate::net;
 use crate::security::{Principal, sasl};
-use crate::shard::{Shard, Stopped, probe};
+use crate::shard::{Shard, Stopped, WorkTime, probe};
 
 /// What all the requests of one connection share.
 struct Session {
@@ -51,6 +53,8 @@ struct Session {
     affinity: affinity::Affinity,
     fetch_session: RefCell<Option<Box<apis::FetchSession>>>,
     probe_lease: RefCell<Option<probe::Lease>>,
+    /// Set once the client has a `request_percentage` quota.
+    work_time: std::cell::OnceCell<WorkTime>,
 }
 
 impl Session {

@@ -27,24 +27,23 @@ pub(super) struct Meter {
     principal: Principal,
     client_id: String,
     flow: Flow,
-    pub(super) bytes_per_s: usize,
 }
 
 impl Meter {
     /// `None` if no quota applies. The request must not have been decoded yet.
     pub(super) fn of(call: &Call, flow: Flow) -> Option<Box<Self>> {
-        let quotas = &call.session.shard.view.borrow().image.quotas;
+        let view = call.session.shard.view.borrow();
+        let quotas = view.image.quotas_on(flow);
         if quotas.all().is_empty() {
             return None;
         }
         let (principal, client_id) = (call.session.principal(), call.client_id());
-        let bytes_per_s = quotas.account(principal.name(), &client_id, flow)?.bytes_per_s.get();
+        quotas.account(principal.name(), &client_id, flow)?;
         Some(Box::new(Self {
             quotas: quotas.clone(),
             principal,
             client_id: client_id.into_owned(),
             flow,
-            bytes_per_s: bytes_per_s.try_into().unwrap_or(usize::MAX),
         }))
     }
 
@@ -75,16 +74,34 @@ impl Meter {
         session.shard.shared.ledger.is_overdrawn(self.account(), Instant::now())
     }
 
+    /// The rate of a quota on bytes.
+    pub(super) fn bytes_per_s(&self) -> usize {
+        self.account().rate.get().try_into().unwrap_or(usize::MAX)
+    }
+
     fn account(&self) -> Account<'_> {
         let account = self.quotas.account(self.principal.name(), &self.client_id, self.flow);
         account.expect("these quotas had one")
     }
 
-    /// Books `bytes`, mutes the connection if they are too many, and gives `throttle_time_ms`.
-    pub(super) fn charge(&self, session: &Session, bytes: usize) -> i32 {
-        let now = Instant::now();
-        let wait = session.shard.shared.ledger.charge(self.account(), bytes, now);
+    /// Books `amount`, mutes the connection if it is too much, and gives `throttle_time_ms`.
+    pub(super) fn charge(&self, session: &Session, amount: usize) -> i32 {
+        self.throttle(session, self.book(session, amount))
+    }
+
+    /// Books `amount`, and says how long the client would have to wait.
+    pub(super) fn book(&self, session: &Session, amount: usize) -> Duration {
+        session.shard.shared.ledger.book(self.account(), amount, Instant::now())
+    }
+
+    pub(super) fn refund(&self, session: &Session, amount: usize) {
+        session.shard.shared.ledger.refund(self.account(), amount, Instant::now());
+    }
+
+    /// Mutes the connection for `wait`, and gives `throttle_time_ms`.
+    pub(super) fn throttle(&self, session: &Session, wait: Duration) -> i32 {
         if !wait.is_zero() {
+            session.shard.shared.ledger.count_throttle(self.flow, wait);
             session.mute(wait);
         }
         wait.as_millis() as i32

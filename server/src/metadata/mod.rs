@@ -16,7 +16,7 @@ use stave_engine::{CommitQuorum, PartitionState};
 use stave_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::admission::quotas::Quotas;
+use crate::admission::quotas::{Flow, Quotas};
 pub(crate) use crate::format::Format;
 use crate::net::Address;
 use crate::security::acl::Acls;
@@ -41,8 +41,13 @@ pub(crate) struct Image {
     pub(crate) next_producer_id: i64,
     /// Dynamic broker configs (KIP-226). The key `None` has the cluster-wide defaults.
     pub(crate) broker_settings: BTreeMap<Option<BrokerId>, BTreeMap<String, String>>,
+    /// The settings of single groups (KIP-848), by group id. From format 2.
+    pub(crate) group_settings: OrdMap<String, BTreeMap<String, String>>,
     pub(crate) users: Arc<Users>,
+    /// The quotas on bytes.
     pub(crate) quotas: Arc<Quotas>,
+    /// The quotas on request time and on mutations. From format 2.
+    pub(crate) work_quotas: Arc<Quotas>,
     /// The results of the latest admin requests, oldest first.
     pub(crate) receipts: Arc<VecDeque<Receipt>>,
     pub(crate) acls: Arc<Acls>,
@@ -79,6 +84,11 @@ impl Image {
             let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
             ids.zip(topic.partitions.iter())
         })
+    }
+
+    /// The table that has the quotas on `flow`.
+    pub(crate) fn quotas_on(&self, flow: Flow) -> &Arc<Quotas> {
+        if flow.is_work() { &self.work_quotas } else { &self.quotas }
     }
 
     /// Whether a broker may lead and join an ISR.

@@ -50,6 +50,8 @@ pub(crate) enum MetadataRecord {
     CommitQuorum(TopicId, CommitQuorum),
     /// Follows a `Partition` record, whose schema has neither field.
     Slack(PartitionId, u8, Option<PlannedChange>),
+    GroupSettings(String, BTreeMap<String, String>),
+    WorkQuota(Entity, Rates),
 }
 
 impl MetadataRecord {
@@ -146,6 +148,12 @@ impl Image {
                 self.broker_settings.insert(*id, settings.clone());
                 self.broker_settings.retain(|_, settings| !settings.is_empty());
             }
+            MetadataRecord::GroupSettings(group, settings) if settings.is_empty() => {
+                self.group_settings.remove(group);
+            }
+            MetadataRecord::GroupSettings(group, settings) => {
+                self.group_settings.insert(group.clone(), settings.clone());
+            }
             MetadataRecord::MorePartitions(id, partitions) => {
                 self.topic_mut(*id).partitions.extend(partitions.iter().cloned());
             }
@@ -157,6 +165,9 @@ impl Image {
             }
             MetadataRecord::Quota(entity, rates) => {
                 Arc::make_mut(&mut self.quotas).set(entity, *rates)
+            }
+            MetadataRecord::WorkQuota(entity, rates) => {
+                Arc::make_mut(&mut self.work_quotas).set(entity, *rates)
             }
             MetadataRecord::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
             MetadataRecord::DeleteAcl(acl) => Arc::make_mut(&mut self.acls).remove(acl),

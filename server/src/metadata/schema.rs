@@ -106,6 +106,8 @@ schema! {
         UncleanElection(PartitionId, LeaderEpoch),
         CommitQuorum(TopicId, CommitQuorum),
         Slack(PartitionId, u8, Option<PlannedChange>),
+        GroupSettings(String, BTreeMap<String, String>),
+        WorkQuota(Entity, Rates),
     }
 
     struct Change {
@@ -157,6 +159,10 @@ struct ImageV1 {
     receipts: Arc<VecDeque<Receipt>>,
     acls: Arc<Acls>,
     #[serde(skip)]
+    group_settings: OrdMap<String, BTreeMap<String, String>>,
+    #[serde(skip)]
+    work_quotas: Arc<Quotas>,
+    #[serde(skip)]
     format: Format,
     #[serde(skip)]
     time: Option<ClusterTime>,
@@ -183,6 +189,8 @@ struct ImageV2 {
     quotas: Arc<Quotas>,
     receipts: Arc<VecDeque<Receipt>>,
     acls: Arc<Acls>,
+    group_settings: OrdMap<String, BTreeMap<String, String>>,
+    work_quotas: Arc<Quotas>,
     format: Format,
     time: Option<ClusterTime>,
     predecessors: Vec<Predecessor>,

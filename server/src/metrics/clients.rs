@@ -10,7 +10,7 @@ use crate::shard::Shard;
 /// The whole broker's figures, which any shard can read.
 pub(super) struct Clients {
     connections: Vec<(Labels, u64)>,
-    throttled: [(Flow, (u64, Duration)); 2],
+    throttled: [(Flow, (u64, Duration)); Flow::ALL.len()],
 }
 
 impl Clients {

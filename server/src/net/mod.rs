@@ -24,7 +24,7 @@ use std::time::Duration;
 
 pub(crate) use address::Address;
 use glommio::net::{TcpListener, TcpStream};
-pub(crate) use names::look_up;
+pub(crate) use names::{look_up, resolve};
 pub(crate) use reader::{FrameReader, FrameTooLarge};
 use rustix::net::sockopt;
 pub(crate) use socket_info::SocketInfo;

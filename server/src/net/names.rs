@@ -36,7 +36,7 @@ pub(crate) fn look_up(address: &Address) -> io::Result<Vec<SocketAddr>> {
     Ok(found)
 }
 
-pub(super) async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
+pub(crate) async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
     if let Ok(ip) = address.host.parse::<IpAddr>() {
         return Ok(vec![(ip, address.port).into()]);
     }

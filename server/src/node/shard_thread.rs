@@ -107,6 +107,8 @@ async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
         if view.epoch.is_some() {
             // The first such view gives the shard its replicas, which need the cluster's time.
             clock.set(shard.control.clock());
+            let (expiration, backoff) = config.engine_intervals(&view.image);
+            shard.engine.set_intervals(expiration, backoff);
             let defaults = config.topic_defaults.overlaid(&view.image, config.node_id);
             let reports =
                 updates.apply(&shard.engine, &view.image, |topic| defaults.log_config(topic));

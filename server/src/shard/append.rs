@@ -19,7 +19,7 @@ use stave_protocol::batch::Allowance;
 use stave_protocol::stages::Timeline;
 use stave_protocol::usage::Traffic;
 
-use super::{Shard, Stopped, reply_with};
+use super::{Shard, Stopped, WorkTime, reply_with};
 use crate::admission::memory::Reservation;
 use crate::net;
 
@@ -109,7 +109,11 @@ impl Shard {
                 (txn_version, sender)
             });
             let job = AppendJob { appends, acks, deadline, reply, frame_memory, returns };
-            self.mailbox(owner).appends.send_async(job).await.map_err(|_| Stopped)?;
+            self.mailbox(owner)
+                .appends
+                .send_async((job, WorkTime::current()))
+                .await
+                .map_err(|_| Stopped)?;
             replies.push(outcomes);
         }
         let (appended, mut unverified) = self.append_here(own, acks, txn_version).await;

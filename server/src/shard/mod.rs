@@ -18,6 +18,7 @@ mod throttles;
 mod transactional;
 pub(crate) mod updates;
 mod usage;
+mod work_time;
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -39,6 +40,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use self::calls::Links;
 use self::requests::RequestCounts;
 use self::usage::Meter;
+pub(crate) use self::work_time::WorkTime;
 use crate::admission::memory::ShardMemory;
 use crate::cluster::control::{Control, View};
 use crate::config::Config;
@@ -79,14 +81,14 @@ pub(crate) struct Shard {
 pub(crate) struct Mailboxes(Arc<[Mailbox]>);
 
 struct Mailbox {
-    appends: flume::Sender<AppendJob>,
+    appends: flume::Sender<(AppendJob, Option<WorkTime>)>,
     jobs: flume::Sender<Job>,
     migration_permits: Arc<Semaphore>,
 }
 
 /// One shard's end of its mailboxes.
 pub(crate) struct Inbox {
-    appends: flume::Receiver<AppendJob>,
+    appends: flume::Receiver<(AppendJob, Option<WorkTime>)>,
     jobs: flume::Receiver<Job>,
 }
 
@@ -138,7 +140,8 @@ impl Mailboxes {
         work: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
     ) -> Result<F::Output, Stopped> {
         let (reply, output) = oneshot::channel();
-        let job = |shard| drop(net::spawn(reply_with(reply, work(shard))).detach());
+        let time = WorkTime::current();
+        let job = |shard| work_time::spawn(time, reply_with(reply, work(shard)));
         self.post(target, Box::new(job)).await?;
         output.await.map_err(|_| Stopped)
     }
@@ -179,7 +182,10 @@ impl Shard {
 
     /// Does what other shards ask, for as long as it is polled.
     pub(crate) async fn serve(self: Rc<Self>, inbox: Inbox) {
-        let appends = drain(inbox.appends, async |job| self.append_for_sender(job).await);
+        let appends = drain(inbox.appends, async |(job, time): (_, Option<WorkTime>)| match time {
+            None => self.append_for_sender(job).await,
+            Some(time) => time.count(Box::pin(self.append_for_sender(job))).await,
+        });
         let jobs = drain(inbox.jobs, async |job: Job| job(self.clone()));
         join(appends, jobs).await;
     }
@@ -190,7 +196,8 @@ impl Shard {
         target: ShardId,
         work: impl FnOnce(Rc<Self>) -> F + Send + 'static,
     ) -> Result<(), Stopped> {
-        let job = |shard| drop(net::spawn(work(shard)).detach());
+        let time = WorkTime::current();
+        let job = |shard| work_time::spawn(time, work(shard));
         if target == self.id {
             job(self.clone());
             return Ok(());

@@ -32,7 +32,7 @@ impl BrokerShared {
     pub(crate) fn new(config: &Config) -> Arc<Self> {
         let descriptors_each = descriptors::for_all_clients() / config.listeners.len();
         Arc::new(Self {
-            connections: ConnectionPermits::new(config.connections.clone(), descriptors_each),
+            connections: ConnectionPermits::new(descriptors_each),
             ledger: Ledger::new(Instant::now()),
             broken_link: Mutex::default(),
             probe_leases: Leases::default(),

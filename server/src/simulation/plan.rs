@@ -17,12 +17,15 @@ pub(super) const LAG_MAX: Duration = ms(500);
 pub(super) const SESSION: SessionConfig =
     SessionConfig { heartbeat_interval: ms(150), fixed_timeout: Some(ms(700)) };
 pub(super) const GROUPS: GroupConfig = GroupConfig {
+    broker: stave_protocol::BrokerId(0),
     initial_rebalance_delay: ms(50),
     session_timeout_min: ms(100),
     session_timeout_max: ms(5000),
     classic_members_max: 100,
     consumer_heartbeat_interval: ms(100),
     consumer_session_timeout: ms(800),
+    consumer_assignment_interval: ms(0),
+    consumer_bounds: [(ms(0), ms(5000)); 3],
     consumer_members_max: 100,
     offset_metadata_max_bytes: 4096,
     retention: Duration::from_secs(3600),

@@ -75,9 +75,16 @@ impl Create {
             format!("{verb} topic {}: {partitions}, {replicas} of each.", printable(&topic.name))
         });
         if created {
+            note_settings_without_effect(&mut admin, &topic, new.configs.into_keys().collect());
             note_if_majority_gains_nothing(&mut admin, &topic);
         }
         Ok(())
+    }
+}
+
+fn note_settings_without_effect(admin: &mut Admin, topic: &Topic, names: Vec<String>) {
+    for name in admin.settings_without_effect(topic, names) {
+        output::note(format_args!("note: {} is stored, but has no effect", printable(&name)));
     }
 }
 
@@ -129,6 +136,8 @@ impl Alter {
         let result =
             json!({ "name": topic.name, "partition_count": partitions, "configs": configs });
         remote.show(&result, || format!("Altered topic {}.", printable(&topic.name)));
+        let set = configs.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone());
+        note_settings_without_effect(&mut admin, &topic, set.collect());
         let rule_settings = [CommitQuorum::SETTING, CommitRule::MIN_INSYNC_REPLICAS];
         if rule_settings.into_iter().any(|name| configs.contains_key(name)) {
             note_if_majority_gains_nothing(&mut admin, &topic);

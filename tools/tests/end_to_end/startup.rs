@@ -5,12 +5,17 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{IncrementalAlterConfigsRequest, ListTransactionsRequest};
 use rustix::process::Signal;
 use stave_bench::{DataDirectory, Port};
 
 use crate::harness::client::{Client, numbered};
 use crate::harness::command::{Job, run, scratch, stave, stave_with_little_memlock};
 use crate::harness::until;
+use crate::harness::wire::Socket;
 
 /// The port and directory for a single node.
 struct Node {
@@ -59,6 +64,34 @@ fn a_single_node_serves_with_overrides_on_either_side_of_its_file_and_stops_on_s
     let exit = job.end_with(Signal::TERM);
     assert_eq!((exit.code, exit.stdout.as_str()), (Some(0), ""), "{exit:#?}");
     assert!(exit.stderr.contains(" INFO ") && !exit.stderr.contains('\x1b'), "{exit:#?}");
+}
+
+#[test]
+fn a_loggers_level_changes_what_a_running_node_logs() {
+    const BROKER: i8 = 4;
+    const LOGGER: i8 = 8;
+    let node = Node::new();
+    let (job, _) = node.start(node.serve("--override node.id=1").env_remove("RUST_LOG"));
+    let mut socket = Socket::connect(&node.port.address().to_string());
+    let mut lines_after = |kind, name: &'static str, value: &'static str, text: &str| {
+        let change =
+            AlterableConfig::default().with_name(name.into()).with_value(Some(value.into()));
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name("1".into())
+            .with_configs(vec![change]);
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        assert_eq!(socket.call(&request, 1).responses[0].error_code, 0);
+        socket.call(&ListTransactionsRequest::default(), 0);
+        job.printed("stderr").matches(text).count()
+    };
+    let (request, warning) = ("api=ListTransactions", "have no effect here: num.io.threads");
+    assert_eq!(lines_after(LOGGER, "root", "DEBUG", request), 0);
+    assert_eq!(lines_after(LOGGER, "kafka.request.logger", "DEBUG", request), 1);
+    assert_eq!(lines_after(LOGGER, "kafka.request.logger", "WARN", request), 1);
+    assert_eq!(lines_after(BROKER, "num.io.threads", "4", warning), 1);
+    assert_eq!(lines_after(LOGGER, "root", "ERROR", warning), 1);
+    assert_eq!(lines_after(BROKER, "num.io.threads", "5", warning), 1);
 }
 
 #[test]

@@ -276,6 +276,15 @@ fn a_truncated_batch_is_appended_again_when_it_is_retried_after_a_restart() {
 }
 
 #[test]
+fn a_shorter_expiration_applies_to_the_producers_that_are_known() {
+    let mut cluster = Cluster::new();
+    cluster.append(10, Some(0), Acks::All).unwrap();
+    cluster.leader().set_intervals(Duration::from_secs(10), Duration::from_secs(1));
+    cluster.pass(Duration::from_secs(100));
+    assert_eq!(cluster.append(10, Some(0), Acks::All).unwrap().base_offset, Offset(1));
+}
+
+#[test]
 fn a_clock_that_jumps_ahead_expires_no_producer_and_time_that_passes_does() {
     let mut cluster = Cluster::new();
     cluster.append(10, Some(0), Acks::All).unwrap();

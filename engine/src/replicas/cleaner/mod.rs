@@ -96,6 +96,11 @@ impl Cleaner {
         self.unsaved.extract_if(.., is_saved).collect()
     }
 
+    /// Brings the next survey forward, so that a shorter backoff does not wait for a longer one.
+    pub(super) fn survey_by(&mut self, latest: Duration) {
+        self.next_survey = self.next_survey.min(latest);
+    }
+
     /// Looks at every log, once per `log.cleaner.backoff.ms`. Returns the logs whose targets rose.
     pub(super) fn survey(&mut self, cx: &mut Context<'_>) -> Vec<PartitionId> {
         let mut raised = Vec::new();

@@ -1,4 +1,4 @@
-//! Byte-rate quotas: which one applies to a client, and what the client owes under it.
+//! Quotas: which one applies to a client, and what the client owes under it.
 //!
 //! [`Quotas`] is part of the metadata. Each broker has a [`Ledger`] of its own. Neither reads a clock.
 
@@ -11,30 +11,62 @@ use std::num::NonZeroU64;
 
 pub(crate) use ledger::Ledger;
 
-/// Entities with a quota, in the whole cluster.
+/// Entities in one table of [`Quotas`], in the whole cluster.
 pub(crate) const ENTITIES_MAX: usize = 10_000;
 pub(crate) const NAME_MAX_BYTES: usize = 512;
 
-/// Which way the bytes go.
+/// What a quota limits: bytes in either direction, or one of two kinds of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Flow {
     Produce,
     Fetch,
+    /// The nanoseconds that shards spend on requests. Its rate is a percentage of one shard.
+    RequestTime,
+    /// Partitions that are created or deleted.
+    Mutations,
 }
 
 impl Flow {
-    pub(crate) const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Produce, Self::Fetch, Self::RequestTime, Self::Mutations];
 
     /// Kafka's name for its quota.
     pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
             Self::Fetch => "consumer_byte_rate",
+            Self::RequestTime => "request_percentage",
+            Self::Mutations => "controller_mutation_rate",
         }
+    }
+
+    /// Quotas on work came with format 2, and have a table of their own.
+    pub(crate) fn is_work(self) -> bool {
+        matches!(self, Self::RequestTime | Self::Mutations)
+    }
+
+    /// Its place in the [`Rates`] of its table.
+    pub(crate) fn index(self) -> usize {
+        self as usize % 2
+    }
+
+    /// The stored form of a quota, if the value can be one. Bytes are whole. Work may have a
+    /// fraction, and is stored as the bits of the double, so that it reads back as it was given.
+    pub(crate) fn rate(self, value: f64) -> Option<NonZeroU64> {
+        let is_whole = value.fract() == 0.0 && value <= i64::MAX as f64;
+        match self.is_work() {
+            true => NonZeroU64::new(value.to_bits()).filter(|_| value > 0.0 && value.is_finite()),
+            false => NonZeroU64::new(value as u64).filter(|_| is_whole),
+        }
+    }
+
+    /// The value that [`Self::rate`] stored.
+    pub(crate) fn value(self, rate: NonZeroU64) -> f64 {
+        if self.is_work() { f64::from_bits(rate.get()) } else { rate.get() as f64 }
     }
 }
 
-/// Bytes a second for each [`Flow`], if it is limited.
+/// The [rate](Flow::rate) of each of a table's two flows, if it is limited.
 pub(crate) type Rates = [Option<NonZeroU64>; 2];
 
 /// What an entity says of users, or of client ids.
@@ -70,10 +102,11 @@ pub(crate) struct Account<'a> {
     user: Option<&'a str>,
     client: Option<&'a str>,
     flow: Flow,
-    pub(crate) bytes_per_s: NonZeroU64,
+    pub(crate) rate: NonZeroU64,
 }
 
-/// Sorted by entity, so that borrowed names can find one. Each has at least one rate.
+/// The quotas on bytes, or those on work. Sorted by entity, so that borrowed names can find one.
+/// Each has at least one rate.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Quotas(Vec<(Entity, Rates)>);
 
@@ -107,7 +140,7 @@ impl Quotas {
         let mut ranked = choices(user).flat_map(|one| choices(client).map(move |two| (one, two)));
         ranked.find_map(|(by_user, by_client)| {
             Some(Account {
-                bytes_per_s: self.rates(by_user, by_client)[flow as usize]?,
+                rate: self.rates(by_user, by_client)[flow.index()]?,
                 user: (by_user != Who::Unspecified).then_some(user),
                 client: (by_client != Who::Unspecified).then_some(client),
                 flow,

@@ -10,6 +10,9 @@ schema! {
     enum Flow {
         Produce,
         Fetch,
+        // From format 2.
+        RequestTime,
+        Mutations,
     }
 
     enum Who {

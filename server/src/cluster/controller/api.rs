@@ -17,7 +17,7 @@ use uuid::Uuid;
 use crate::admission::quotas::{Entity, Flow};
 use crate::config::Config;
 use crate::config::dynamic::Edits;
-use crate::metadata::{ClusterDefaults, ClusterTime, Image, Topic};
+use crate::metadata::{ClusterDefaults, ClusterTime, Format, Image, Topic};
 use crate::net::Address;
 use crate::security::acl::Acl;
 use crate::security::sasl::{Credential, Hash, Secret};
@@ -318,6 +318,8 @@ pub(crate) enum Resource {
     Topic(String),
     /// `None` is the default for every broker.
     Broker(Option<BrokerId>),
+    /// From format 2.
+    Group(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -394,7 +396,16 @@ pub(super) fn find_topic<'a>(
     topic.ok_or_else(|| ApiError::new(error, "there is no such topic"))
 }
 
-pub(super) fn duplicates<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
+/// Refuses what a node of format 1 could not decode, or would not apply.
+pub(crate) fn require_format_2(image: &Image, purpose: &str) -> Result<(), ApiError> {
+    if image.format < Format::V2 {
+        let message = format!("the cluster needs format 2 {purpose}: upgrade every node first");
+        return Err(ApiError::new(ResponseError::InvalidRequest, message));
+    }
+    Ok(())
+}
+
+pub(crate) fn duplicates<T: Ord + Copy>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
     let mut seen = BTreeSet::new();
     items.filter(|&item| !seen.insert(item)).collect()
 }

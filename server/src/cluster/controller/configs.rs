@@ -1,4 +1,4 @@
-//! Changes to the settings of topics and brokers.
+//! Changes to the settings of topics, brokers and groups.
 //!
 //! A new `min.insync.replicas` commits together with its effect on the ELR. A replica is eligible
 //! only while HW cannot advance, and a lower minimum can let HW advance again.
@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use stave_engine::CommitQuorum;
 use stave_protocol::{BrokerId, TopicId};
 
-use super::api::{duplicates, find_topic};
+use super::api::{duplicates, find_topic, require_format_2};
 use super::draft::Draft;
 use super::{ApiError, Resource, TopicRef};
 use crate::config;
@@ -17,6 +17,7 @@ use crate::metadata::{Format, INTERNAL_TOPICS, MetadataRecord};
 const SETTINGS_MAX_BYTES: usize = 2048;
 /// The extra allowance for the `*.throttled.replicas` lists.
 const THROTTLES_MAX_BYTES_PER_PARTITION: usize = 256;
+const GROUPS_MAX: usize = 10_000;
 const CLEANUP_POLICY: &str = "cleanup.policy";
 const COMPACT: &str = "compact";
 
@@ -35,6 +36,7 @@ pub(super) fn alter(
         let records = match resource {
             Resource::Topic(name) => of_topic(draft, name, edits)?,
             Resource::Broker(id) => of_broker(draft, *id, edits)?,
+            Resource::Group(id) => of_group(draft, id, edits)?,
         };
         records.into_iter().filter(|_| !validate_only).for_each(|record| draft.push(record));
         Ok(())
@@ -116,6 +118,9 @@ fn of_broker(
         .of_broker(&old, id.is_none())
         .map_err(|message| ApiError::new(ResponseError::InvalidRequest, message))?;
     check_format(draft, &new)?;
+    if let Some(name) = new.keys().find(|name| config::dynamic::needs_format_2(name)) {
+        require_format_2(image, &format!("to change {name} while running"))?;
+    }
     let mut records = Vec::new();
     if config::topic::min_insync_replicas(&new) != config::topic::min_insync_replicas(&old) {
         let minimums = changed_minimums(draft, &new);
@@ -126,6 +131,20 @@ fn of_broker(
         records.push(MetadataRecord::BrokerSettings(id, new));
     }
     Ok(records)
+}
+
+/// The broker that took the request has checked its format, its id and its bounds.
+fn of_group(draft: &Draft, id: &str, edits: &Edits) -> Result<Vec<MetadataRecord>, ApiError> {
+    let all = &draft.image().group_settings;
+    let old = all.get(id).cloned().unwrap_or_default();
+    let new = edits
+        .of_group(&old)
+        .map_err(|message| ApiError::new(ResponseError::InvalidConfig, message))?;
+    if new != old && old.is_empty() && all.len() >= GROUPS_MAX {
+        let message = format!("{GROUPS_MAX} groups have settings; delete those of unused groups");
+        return Err(ApiError::new(ResponseError::PolicyViolation, message));
+    }
+    Ok(Vec::from_iter((new != old).then(|| MetadataRecord::GroupSettings(id.to_owned(), new))))
 }
 
 /// The topics whose minimum changes when the cluster's settings become `cluster`.

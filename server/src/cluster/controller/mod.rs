@@ -43,7 +43,7 @@ pub(crate) use api::new_topic;
 pub(crate) use api::{
     Admin, Answer, ApiError, CreatedTopic, Damage, DateReport, DeletedTopic, Election, Heartbeat,
     LogEnd, LogEnds, MorePartitions, Move, NewTopic, OfflinePartition, QuotaChange, Registration,
-    ReplicaReport, Request, Resource, TopicRef, UserChange,
+    ReplicaReport, Request, Resource, TopicRef, UserChange, duplicates, require_format_2,
 };
 use balance::Balancer;
 use brokers::Sessions;

@@ -185,6 +185,8 @@ schema! {
     enum Resource {
         Topic(String),
         Broker(Option<BrokerId>),
+        // From format 2.
+        Group(String),
     }
 
     struct MorePartitions {

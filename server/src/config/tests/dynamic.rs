@@ -37,7 +37,9 @@ fn a_broker_setting_that_would_not_take_effect_is_refused_with_the_way_to_set_it
         ("log.retention.hours", "2", "set log.retention.ms"),
         ("retention.ms", "2", "set log.retention.ms"),
         ("log.retension.ms", "2", "did you mean log.retention.ms?"),
-        ("log.flush.interval.ms", "2", "not a setting that a running broker acts on"),
+        ("queued.max.requests", "2", "not a setting that a running broker acts on"),
+        ("listener.name.a.ssl.keystore.location", "/new", "reloads by itself"),
+        ("max.connection", "2", "did you mean max.connections?"),
         ("ssl.key.password", "hunter2", "each broker's file, and restart"),
         ("ssl.keystore.password", "hunter2", "not a setting that a running broker acts on"),
         ("unclean.leader.election.enable", "true", "cannot differ between brokers"),
@@ -90,6 +92,66 @@ fn a_broker_tells_its_true_values_and_which_of_them_can_change() {
         let one = named(Describer::new(&config, &image).broker(), name);
         let told = (one.value.as_deref(), one.value_type, one.source(), one.is_read_only);
         assert_eq!(told, (Some(value), value_type, source, is_read_only), "{name}");
+    }
+}
+
+#[test]
+fn the_engine_gets_the_brokers_interval_or_else_the_clusters_or_the_files() {
+    let (config, mut image) = (load("node.id=1 log.cleaner.backoff.ms=7"), Image::default());
+    let intervals =
+        |image: &Image| <[_; 2]>::from(config.engine_intervals(image)).map(|it| it.as_millis());
+    assert_eq!(intervals(&image), [86_400_000, 7]);
+    image
+        .broker_settings
+        .insert(None, values("producer.id.expiration.ms=3 log.cleaner.backoff.ms=4"));
+    image.broker_settings.insert(Some(BrokerId(1)), values("log.cleaner.backoff.ms=5"));
+    assert_eq!(intervals(&image), [3, 5]);
+}
+
+#[test]
+fn a_groups_stored_settings_are_clamped_to_the_bounds_of_its_coordinator() {
+    let config =
+        load("group.consumer.heartbeat.interval.ms=200 group.consumer.min.session.timeout.ms=900");
+    let in_force = |own| {
+        let image = Image {
+            group_settings: [("g".to_owned(), values(own))].into_iter().collect(),
+            ..Image::default()
+        };
+        let group = config.groups.of_group(&image, "g");
+        [group.consumer_session_timeout, group.consumer_heartbeat_interval].map(|it| it.as_millis())
+    };
+    assert_eq!(
+        in_force("consumer.session.timeout.ms=99000 consumer.heartbeat.interval.ms=1"),
+        [60_000, 200]
+    );
+    assert_eq!(
+        in_force("consumer.session.timeout.ms=1 consumer.heartbeat.interval.ms=2000"),
+        [900, 450]
+    );
+}
+
+#[test]
+fn to_set_a_listeners_store_to_the_file_that_it_has_is_no_change() {
+    let given = values("ssl.keystore.location=/all listener.name.a.ssl.keystore.location=/own");
+    let disclosed = describe::Disclosed::of(&given);
+    for (listener, path, is_reload) in
+        [("a", "/own", true), ("a", "/all", false), ("b", "/all", true)]
+    {
+        let name = format!("listener.name.{listener}.ssl.keystore.location");
+        let mut edits = edits(&name, Edit::Set(path.into()));
+        assert_eq!(
+            (disclosed.drop_reloads(&mut edits), edits.by_name.is_empty()),
+            (is_reload, is_reload)
+        );
+    }
+}
+
+#[test]
+fn the_manual_names_every_setting_that_only_tunes_kafka() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/administration.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    for (name, _) in tuning::SETTINGS.iter().filter(|row| !row.0.starts_with("remote.")) {
+        assert!(page.contains(&format!("`{name}`")), "{name}");
     }
 }
 

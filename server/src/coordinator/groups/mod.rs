@@ -172,7 +172,8 @@ impl Groups {
         name: &str,
         event: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
     ) -> T {
-        let (now, image, settings) = (context.now, context.image, self.settings);
+        let (now, image) = (context.now, context.image);
+        let settings = self.settings.of_group(image, name);
         let (topics_hash, records) =
             (self.sweep.topics_hash(image), Records::new(name, now.unix_ms));
         let mut step = Step { now, image, topics_hash, settings: &settings, records };

@@ -16,10 +16,13 @@ use stave_engine::PartitionState;
 use stave_protocol::BrokerId;
 use uuid::Uuid;
 
+use super::admin::forward;
+use super::topics::partitions_to_create;
 use crate::cluster::control::{NewTopic, View};
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{text, topic_name};
+use crate::kafka::work_quotas::Mutations;
 use crate::kafka::{Fault, partitions};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 use crate::security::acl::{Operation, ResourceType};
@@ -136,7 +139,11 @@ async fn create_missing(call: &Call, wanted: &[Wanted]) -> BTreeMap<TopicName, i
         settings: BTreeMap::new(),
     });
     let control = &call.session.shard.control;
-    let results = control.create_topics(topics.collect(), false, AUTO_CREATE_WAIT).await;
+    // A client that is over its quota is told to ask again, and is not muted: it may need other topics.
+    let mutations = Mutations::of(call, true, false);
+    let checked = topics.map(|new| mutations.admit(partitions_to_create(call, &new)).map(|()| new));
+    let create = |topics| mutations.settle(control.create_topics(topics, false, AUTO_CREATE_WAIT));
+    let results = forward(checked, create).await;
     let codes = results.into_iter().map(|result| {
         match result.err().and_then(|error| Code::try_from_code(error.code)) {
             Some(code) if !code.is_retriable() && code != Code::TopicAlreadyExists => code.code(),

@@ -234,7 +234,7 @@ fn respond(
         (_, Some(_)) if call.version >= LEADER_HINTS_SINCE => hint_leaders(call, &mut response),
         _ => {}
     }
-    call.encode::<ProduceRequest>(&response).map(Some)
+    call.encode::<ProduceRequest>(response).map(Some)
 }
 
 fn hint_leaders(call: &Call, response: &mut ProduceResponse) {

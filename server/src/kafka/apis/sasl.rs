@@ -69,7 +69,7 @@ fn at_once<R: Request<Response: ErrorCodes> + 'static>(
     Work::AtOnce(Box::pin(async move {
         let request = call.decode()?;
         let (body, refusal) = answer(&call, request).await;
-        let mut response = call.encode::<R>(&body)?;
+        let mut response = call.encode::<R>(body)?;
         response.then_close = refusal.map(|refusal| Box::new(refusal.into()));
         Ok(ready(Ok(Some(response))).boxed_local())
     }))

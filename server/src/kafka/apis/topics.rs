@@ -12,15 +12,16 @@ use kafka_protocol::messages::{
 };
 use stave_protocol::{BrokerId, TopicId};
 
-use super::admin::{forward, latest_image, message, timeout};
+use super::admin::{forward, latest_image, message, timeout, warn_of_no_effect};
 use crate::cluster::control::{ApiError, NewTopic, TopicRef};
-use crate::cluster::controller::CreatedTopic;
+use crate::cluster::controller::{CreatedTopic, Resource};
 use crate::config::describe::Describer;
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::topic_name;
+use crate::kafka::work_quotas::Mutations;
 use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::security::acl::{Operation, ResourceType};
 
@@ -35,6 +36,9 @@ pub(super) const DELETE: Shape =
 
 /// A topic's settings are far longer than its name, so a response lists them for this many at most.
 const LISTED_TOPICS_MAX: usize = 10_000;
+/// From these versions a client understands THROTTLING_QUOTA_EXCEEDED.
+const CREATE_REFUSALS_SINCE: i16 = 6;
+const DELETE_REFUSALS_SINCE: i16 = 5;
 
 pub(super) async fn create(
     call: &Call,
@@ -42,6 +46,8 @@ pub(super) async fn create(
 ) -> Result<CreateTopicsResponse, Fault> {
     let (control, timeout) = (&call.session.shard.control, timeout(request.timeout_ms));
     let may_create_any = call.may_on_cluster(Operation::Create);
+    let mutations =
+        Mutations::of(call, call.version >= CREATE_REFUSALS_SINCE, request.validate_only);
     let checked = request.topics.iter().map(|topic| {
         if !may_create_any {
             call.check(ResourceType::Topic, &topic.name).map_err(denied)?;
@@ -50,14 +56,20 @@ pub(super) async fn create(
         if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
             return Err(refuse_internal_topic(call, &topic.name));
         }
-        new_topic(topic)
+        let new = new_topic(topic)?;
+        mutations.admit(partitions_to_create(call, &new)).map(|()| new)
     });
-    let create = |topics| control.create_topics(topics, request.validate_only, timeout);
+    let create =
+        |topics| mutations.settle(control.create_topics(topics, request.validate_only, timeout));
     let results = forward(checked, create).await;
     let image = latest_image(call);
     let describer = Describer::new(&call.session.shard.config, &image);
     let topics = request.topics.iter().zip(results).enumerate().map(|(nth, (asked, result))| {
         let entry = CreatableTopicResult::default().with_name(asked.name.clone());
+        if result.is_ok() && !request.validate_only {
+            let names = asked.configs.iter().map(|setting| setting.name.as_str());
+            warn_of_no_effect(&Resource::Topic(asked.name.to_string()), names);
+        }
         let is_listed = call.version >= 5 && nth < LISTED_TOPICS_MAX;
         let is_told = call.may(Operation::DescribeConfigs, ResourceType::Topic, &asked.name);
         match result {
@@ -74,7 +86,17 @@ pub(super) async fn create(
             Err(error) => entry.with_error_code(error.code).with_error_message(message(&error)),
         }
     });
-    Ok(CreateTopicsResponse::default().with_topics(topics.collect()))
+    let response = CreateTopicsResponse::default().with_topics(topics.collect());
+    Ok(response.with_throttle_time_ms(mutations.throttle_time_ms()))
+}
+
+/// The partitions that a topic would add to the cluster, as far as this broker can tell.
+pub(super) fn partitions_to_create(call: &Call, new: &NewTopic) -> usize {
+    match (new.partitions, new.assignments.len()) {
+        _ if latest_image(call).topic_ids.contains_key(new.name.as_str()) => 0,
+        (-1, 0) => call.session.shard.config.default_partitions as usize,
+        (asked, assigned) => asked.try_into().unwrap_or(assigned),
+    }
 }
 
 fn refuse_internal_topic(call: &Call, name: &str) -> ApiError {
@@ -132,11 +154,18 @@ pub(super) async fn delete(
     let names = request.topic_names.into_iter();
     let mut asked = request.topics;
     asked.extend(names.map(|name| DeleteTopicState::default().with_name(Some(name))));
-    let delete = |topics| control.delete_topics(topics, timeout);
+    let mutations = Mutations::of(call, call.version >= DELETE_REFUSALS_SINCE, false);
+    let delete = |topics| mutations.settle(control.delete_topics(topics, timeout));
     let image = latest_image(call);
     let checked = asked.iter().map(|topic| {
         check_deletion(call, topic, &image)?;
-        topic_ref(topic, &image)
+        let named = topic_ref(topic, &image)?;
+        let id = match &named {
+            TopicRef::Name(name) => image.topic_ids.get(name.as_str()),
+            TopicRef::Id(id) => Some(id),
+        };
+        let known = id.and_then(|id| image.topics.get(id));
+        mutations.admit(known.map_or(0, |topic| topic.partitions.len())).map(|()| named)
     });
     let results = forward(checked, delete).await;
     let topics = asked.into_iter().zip(results).map(|(asked, result)| {
@@ -153,7 +182,8 @@ pub(super) async fn delete(
             }
         }
     });
-    Ok(DeleteTopicsResponse::default().with_responses(topics.collect()))
+    let response = DeleteTopicsResponse::default().with_responses(topics.collect());
+    Ok(response.with_throttle_time_ms(mutations.throttle_time_ms()))
 }
 
 fn check_deletion(call: &Call, topic: &DeleteTopicState, image: &Image) -> Result<(), ApiError> {

@@ -20,7 +20,7 @@ const BROKER: i8 = 4;
 
 impl Client {
     /// Each edit is a name, an operation and a value.
-    fn edit(
+    pub(super) fn edit(
         &mut self,
         version: i16,
         kind: i8,
@@ -42,7 +42,7 @@ impl Client {
     }
 
     /// One setting's value and source, or else the error.
-    fn setting(
+    pub(super) fn setting(
         &mut self,
         version: i16,
         kind: i8,
@@ -96,7 +96,7 @@ fn every_version_describes_what_every_version_has_edited() {
         {
             assert_eq!(client.edit(version, TOPIC, "own", bad), 42);
         }
-        assert_eq!(client.edit(version, 32, "group", &[delete]), 42);
+        assert_eq!(client.edit(version, 16, "metrics", &[delete]), 42);
     }
     for version in versions::<DescribeConfigsRequest>() {
         let mut setting = |kind, name, key| client.setting(version, kind, name, key);
@@ -286,7 +286,7 @@ fn a_described_partition_has_its_eligible_replicas_and_a_cursor_must_name_a_topi
 #[test]
 fn resources_are_listed_by_type() {
     let broker = Broker::start();
-    for (version, types, expected) in [(0, vec![], 0), (1, vec![], 6), (1, vec![BROKER, 32], 2)] {
+    for (version, types, expected) in [(0, vec![], 0), (1, vec![], 8), (1, vec![BROKER, 32], 2)] {
         let request = ListConfigResourcesRequest::default().with_resource_types(types);
         assert_eq!(broker.client().call(version, &request).config_resources.len(), expected);
     }

@@ -1,24 +1,25 @@
 //! Quotas through the API. The rates are so low that a throttle outlasts any test.
 
 use std::net::Shutdown;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{
-    AlterClientQuotasRequest, DescribeClientQuotasRequest, FetchRequest, ListOffsetsRequest,
-    ProduceRequest,
-};
+use kafka_protocol::messages::*;
 
 use super::broker::Broker;
 use super::client::{Client, batch, produce, versions};
 use super::fetch::{fetch, values};
-use crate::admission::quotas::{ENTITIES_MAX, NAME_MAX_BYTES};
+use crate::admission::quotas::{ENTITIES_MAX, Entity, Flow, NAME_MAX_BYTES, Who};
 use crate::kafka::wire::{text, topic_name};
+use crate::metadata::{Format, MetadataRecord};
 
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
+const TIME: &str = "request_percentage";
+const MUTATIONS: &str = "controller_mutation_rate";
 const HOUR_MS: i32 = 3_600_000;
 
 /// `entity` is like `user=ann client-id`, where a type alone means its default. No value removes.
@@ -87,14 +88,15 @@ fn quotas_are_set_found_and_removed() {
 
 #[test]
 fn a_quota_that_makes_no_sense_or_is_one_too_many_changes_nothing() {
-    let broker = Broker::start();
+    let broker = start_in_format_2();
     let (client, good) = (&mut broker.client(), (PRODUCE, Some(1.0)));
     let long = format!("user={}", "x".repeat(NAME_MAX_BYTES + 1));
     let entities =
         ["", "ip=127.0.0.1", "user=a user=b", "user=", &long, "user=twice", "user=twice"];
     let mut bad = entities.map(|entity| entry(entity, &[good])).to_vec();
     let rates = [0.0, -1.0, 1.5, 1e30, f64::NAN, f64::INFINITY].map(|rate| (FETCH, Some(rate)));
-    let ops = rates.into_iter().chain([good, ("request_percentage", Some(50.0))]);
+    let ops = rates.into_iter().chain([good, ("cpu_rate", Some(50.0))]);
+    let ops = ops.chain([0.0, -1.0, f64::NAN, f64::INFINITY].map(|rate| (TIME, Some(rate))));
     bad.extend(ops.enumerate().map(|(nth, op)| entry(&format!("user={nth}"), &[good, op])));
     assert_eq!(alter(client, bad.clone()), vec![Code::InvalidRequest.code(); bad.len()]);
     assert_eq!(describe(client, &[], false), Ok(vec![]));
@@ -116,6 +118,10 @@ fn list_ends(topic: &str) -> ListOffsetsRequest {
 /// Gives every client one byte a second, and waits until both shards know.
 fn limit(broker: &Broker, key: &str) {
     assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(key, Some(1.0))])]), [0]);
+    until_both_shards_know(broker);
+}
+
+fn until_both_shards_know(broker: &Broker) {
     broker.lead("later", &[1]);
     let (mut client, request) = (broker.client(), list_ends("later"));
     while client.call(1, &request).topics[0].partitions.iter().any(|one| one.error_code != 0) {}
@@ -200,4 +206,99 @@ fn a_consumer_gets_a_seconds_worth_or_one_batch_and_then_nothing_on_any_connecti
             assert!(next.responses.is_empty() && next.throttle_time_ms > HOUR_MS, "v{version}");
         }
     }
+}
+
+fn start_in_format_2() -> Broker {
+    let broker = Broker::start();
+    broker.edit(|image| image.format = Format::V2);
+    broker
+}
+
+#[test]
+fn quotas_on_work_are_kept_beside_the_byte_rates_once_the_cluster_has_format_2() {
+    let (broker, mut client) = Broker::start_with_client();
+    let all = [(PRODUCE, Some(1e6)), (TIME, Some(12.5)), (MUTATIONS, Some(0.1))];
+    assert_eq!(alter(&mut client, vec![entry("user=ann", &all)]), [Code::InvalidRequest.code()]);
+    assert_eq!(alter(&mut client, vec![entry("user=ann", &[all[0], (TIME, None)])]), [0]);
+    assert_eq!(describe(&mut client, &[], false).unwrap(), ["ann p1000000"]);
+
+    broker.edit(|image| image.format = Format::V2);
+    let entries = vec![entry("user=ann", &all), entry("user=al", &all[1..2])];
+    assert_eq!(alter(&mut client, entries), [0, 0]);
+    assert_eq!(describe(&mut client, &[], false).unwrap(), ["al r12.5", "ann p1000000 r12.5 c0.1"]);
+    assert_eq!(alter(&mut client, vec![entry("user=ann", &[(PRODUCE, None), (TIME, None)])]), [0]);
+    assert_eq!(describe(&mut client, &[], false).unwrap(), ["al r12.5", "ann c0.1"]);
+}
+
+/// Makes any work at all too much, and waits until both shards know.
+pub(super) fn limit_request_time(broker: &Broker) {
+    let entity = Entity { user: Who::Default, client: Who::Unspecified };
+    let record = MetadataRecord::WorkQuota(entity, [Flow::RequestTime.rate(1e-12), None]);
+    broker.edit(|image| image.apply_record(&record));
+    let is_throttled =
+        || broker.client().call(1, &ApiVersionsRequest::default()).throttle_time_ms > 0;
+    while !(is_throttled() && is_throttled()) {}
+}
+
+#[test]
+fn a_client_over_its_request_time_is_served_and_waits_for_a_second_or_for_its_bytes() {
+    let broker = start_in_format_2();
+    limit(&broker, PRODUCE);
+    limit_request_time(&broker);
+    assert!(broker.client().call(9, &large_write(-1)).throttle_time_ms > HOUR_MS);
+    let (mut client, began_at) = (broker.client(), Instant::now());
+    let fetched = client.call(12, &fetch("own", [(0, 0)]));
+    assert_eq!((values(&fetched)[0].len(), fetched.throttle_time_ms), (1, 1000));
+    client.call(0, &ApiVersionsRequest::default());
+    assert!(began_at.elapsed() >= Duration::from_secs(1), "the connection was not muted");
+}
+
+/// A burst of 0.011 partitions, so the first topic that is charged leaves a debt of hours.
+fn limit_mutations() -> Broker {
+    let broker = start_in_format_2();
+    assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(MUTATIONS, Some(0.001))])]), [0]);
+    until_both_shards_know(&broker);
+    broker
+}
+
+/// The error codes, and whether the client was told to wait for long.
+fn create(broker: &Broker, version: i16, names: &[&str], validate_only: bool) -> (Vec<i16>, bool) {
+    let topics = names.iter().map(|name| {
+        let topic = create_topics_request::CreatableTopic::default().with_name(topic_name(name));
+        topic.with_num_partitions(4)
+    });
+    let request = CreateTopicsRequest::default().with_topics(topics.collect());
+    let response = broker.client().call(version, &request.with_validate_only(validate_only));
+    (
+        response.topics.iter().map(|one| one.error_code).collect(),
+        response.throttle_time_ms > HOUR_MS,
+    )
+}
+
+#[test]
+fn a_client_over_its_mutations_is_refused_or_if_it_is_too_old_for_that_only_told_to_wait() {
+    const THROTTLED: i16 = Code::ThrottlingQuotaExceeded.code();
+    let broker = limit_mutations();
+    assert_eq!(create(&broker, 7, &["trial"], true), (vec![0], false));
+    assert_eq!(create(&broker, 7, &["in/valid"], false), (vec![17], false));
+    assert_eq!(create(&broker, 7, &["a", "b"], false), (vec![0, THROTTLED], true));
+    assert_eq!(create(&broker, 5, &["c"], false), (vec![0], true));
+
+    for (version, code) in [(5, THROTTLED), (4, 0)] {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![topic_name("own")]);
+        let response = broker.client().call(version, &request);
+        assert!(response.responses[0].error_code == code && response.throttle_time_ms > HOUR_MS);
+    }
+    for (version, code) in [(3, THROTTLED), (2, 0)] {
+        let topic = create_partitions_request::CreatePartitionsTopic::default();
+        let topic = topic.with_name(topic_name("own")).with_count(5).with_assignments(None);
+        let request = CreatePartitionsRequest::default().with_topics(vec![topic]);
+        let response = broker.client().call(version, &request);
+        assert!(response.results[0].error_code == code && response.throttle_time_ms > HOUR_MS);
+    }
+    let topic = metadata_request::MetadataRequestTopic::default().with_name(Some(topic_name("d")));
+    let response =
+        broker.client().call(9, &MetadataRequest::default().with_topics(Some(vec![topic])));
+    assert_eq!(response.topics[0].error_code, Code::LeaderNotAvailable.code());
+    assert!(["b", "d"].iter().all(|&name| !broker.image().topic_ids.contains_key(name)));
 }

@@ -79,6 +79,18 @@ fn a_topic_that_is_unknown_or_impossible_is_refused_and_not_created() {
 }
 
 #[test]
+fn a_setting_that_has_no_effect_is_noted() {
+    let cluster = Cluster::shared();
+    let (operator, name) = (Operator::of(&cluster), fresh_name());
+    assert_eq!(operator.run(&format!("topic create {name} --config segment.ms=9000")).stderr, "");
+    cluster.client().await_full_isr(&name);
+    until("it is noted", || {
+        let exit = operator.run(&format!("topic alter {name} --config flush.ms=5"));
+        exit.stderr.trim() == "note: flush.ms is stored, but has no effect"
+    });
+}
+
+#[test]
 fn a_topics_commit_quorum_is_shown_and_noted_where_it_gains_nothing() {
     let cluster = Cluster::shared();
     let (operator, name) = (Operator::of(&cluster), fresh_name());

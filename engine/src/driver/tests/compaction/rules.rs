@@ -25,6 +25,25 @@ fn a_pass_waits_for_the_dirty_ratio_and_leaves_the_open_segment_alone() {
 }
 
 #[test]
+fn a_shorter_backoff_does_not_wait_for_the_longer_one_to_end() {
+    let mut table = Table::new(EAGER);
+    let set_backoff = |table: &Table, seconds| {
+        table
+            .cluster
+            .leader()
+            .set_intervals(Duration::from_secs(1000), Duration::from_secs(seconds));
+    };
+    set_backoff(&table, 500);
+    table.wait(3);
+    (0..5).for_each(|_| table.put(0, 5000));
+    table.wait(3);
+    assert_eq!(passes(&table), 0);
+    set_backoff(&table, 1);
+    table.wait(3);
+    assert!(passes(&table) > 0);
+}
+
+#[test]
 fn a_record_is_compacted_between_the_least_lag_and_the_greatest() {
     let lags = Compaction { min_dirty_ratio: 1.0, min_lag_ms: 10_000, max_lag_ms: 20_000, ..EAGER };
     let mut table = Table::new(lags);

@@ -3,8 +3,10 @@
 use kafka_protocol::ResponseError as Code;
 
 use super::*;
+use crate::admission::quotas::{Entity, Flow, Who};
 use crate::cluster::controller::admin::RECEIPTS_MAX;
 use crate::config::dynamic::{Edit, Edits};
+use crate::metadata::InFormat;
 use crate::security::acl::tests::allow;
 use crate::security::acl::{ACLS_MAX, Operation, ResourceType};
 
@@ -97,6 +99,20 @@ fn the_clusters_minimum_applies_to_old_and_new_topics_that_have_none_of_their_ow
     cluster.apply(alteration(CLUSTER_WIDE, MINIMUM, Edit::Delete)).unwrap();
     assert_eq!((minimums(&cluster), cluster.roles(plain).2), ([2, 2, 2], vec![]));
     assert!(cluster.image.broker_settings.is_empty());
+}
+
+#[test]
+fn a_snapshot_has_the_settings_of_groups_and_the_quotas_on_work() {
+    let mut cluster = Cluster::of(1);
+    let group = Resource::Group("g".into());
+    cluster.apply(alteration(group, "consumer.session.timeout.ms", set("50000"))).unwrap();
+    let entity = Entity { user: Who::Default, client: Who::Unspecified };
+    let changes = vec![(entity, Flow::ALL.map(|flow| (flow, flow.rate(2.0))).into())];
+    cluster.apply(as_sent(&Admin::AlterQuotas { changes, validate_only: false })).unwrap();
+    let image = Image { format: Format::V2, ..cluster.image.clone() };
+    assert_eq!((image.group_settings.len(), image.work_quotas.all().len()), (1, 1));
+    let snapshot: InFormat<2> = as_sent(&InFormat(image.clone().into()));
+    assert!(*snapshot.0 == image);
 }
 
 #[test]

@@ -92,6 +92,7 @@ impl Consumer {
         }
         let member = self.members.entry(id.clone()).or_default();
         member.seen_at = step.now.monotonic;
+        member.granted_session = step.settings.consumer_session_timeout;
         let old = std::mem::replace(&mut member.profile, profile);
         if is_new_id || old != member.profile {
             member.store_profile(id, &mut step.records);

@@ -64,6 +64,9 @@ struct ConsumerMember {
     /// When the current revocation began.
     revoking_since: Duration,
     seen_at: Duration,
+    /// The session timeout at its last heartbeat. A shorter one applies only from its next, when it
+    /// also learns the interval that goes with it.
+    granted_session: Duration,
 }
 
 /// The metadata that a member sends in its heartbeats.
@@ -79,7 +82,8 @@ struct Profile {
 
 impl ConsumerMember {
     fn deadline(&self, settings: &GroupConfig) -> Duration {
-        let session_end = self.seen_at + settings.consumer_session_timeout;
+        let session_end =
+            self.seen_at + settings.consumer_session_timeout.max(self.granted_session);
         match self.revoking.is_empty() {
             true => session_end,
             false => session_end.min(self.revoking_since + self.profile.rebalance_timeout),
@@ -234,8 +238,9 @@ impl Consumer {
         }));
         let targets = self.assignor().assign(&Vec::from_iter(self.resolved.values()), &subscribers);
 
+        self.assign_at = step.now.monotonic + step.settings.consumer_assignment_interval;
         if targets.iter().map(Partitions::len).sum::<usize>() > LARGE_GROUP_PARTITIONS {
-            self.assign_at = step.now.monotonic + LARGE_GROUP_INTERVAL;
+            self.assign_at = self.assign_at.max(step.now.monotonic + LARGE_GROUP_INTERVAL);
         }
         let moved = members.into_iter().zip(targets).filter(|((_, one), new)| one.target != *new);
         for (id, target) in Vec::from_iter(moved.map(|((id, _), target)| (id.clone(), target))) {

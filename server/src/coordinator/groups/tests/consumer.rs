@@ -105,6 +105,42 @@ fn a_member_that_is_silent_or_will_not_revoke_loses_its_partitions() {
     assert_eq!(rig.send_heartbeat(&mut silent), Err(Code::UnknownMemberId));
 }
 
+impl Rig {
+    fn set_for_group(&mut self, name: &str, value: &str) {
+        let settings = [(name.to_owned(), value.to_owned())].into();
+        self.change_metadata(MetadataRecord::GroupSettings(G.into(), settings));
+    }
+}
+
+#[test]
+fn a_groups_own_session_timeout_applies_and_a_shorter_one_only_from_a_members_next_heartbeat() {
+    let mut rig = Rig::new();
+    let [mut slow, mut other] = ["a", "b"].map(|id| Consumer::new(id, "t"));
+    rig.set_for_group("consumer.session.timeout.ms", "60000");
+    rig.send_heartbeat(&mut slow).unwrap();
+    rig.pass(seconds(50));
+    rig.set_for_group("consumer.session.timeout.ms", "45000");
+    rig.send_heartbeat(&mut other).unwrap();
+    rig.pass(seconds(5));
+    rig.send_heartbeat(&mut slow).unwrap();
+    rig.send_heartbeat(&mut slow).unwrap();
+    rig.pass(seconds(45));
+    assert_eq!(rig.send_heartbeat(&mut slow), Err(Code::UnknownMemberId));
+}
+
+#[test]
+fn a_group_gets_a_new_target_no_sooner_than_its_assignment_interval() {
+    let mut rig = Rig::new();
+    rig.set_for_group("consumer.assignment.interval.ms", "3000");
+    let mut members = ["a", "b"].map(|id| Consumer::new(id, "t"));
+    rig.send_heartbeat(&mut members[0]).unwrap();
+    rig.pass(seconds(2));
+    rig.send_heartbeat(&mut members[1]).unwrap();
+    assert_eq!(rig.state().unwrap(), "Assigning");
+    rig.pass(seconds(1));
+    assert_eq!(rig.settle(&mut members), [2, 2]);
+}
+
 #[test]
 fn an_old_epoch_is_good_for_one_missed_answer_and_for_partitions_held_ever_since() {
     let mut rig = Rig::new();

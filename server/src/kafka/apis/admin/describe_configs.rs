@@ -12,11 +12,13 @@ use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{
     DescribeConfigsRequest, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
+use stave_protocol::settings::NO_EFFECT;
 
-use super::{BROKER, TOPIC, latest_image, message, resource};
+use super::{BROKER, BROKER_LOGGER, GROUP, TOPIC, latest_image, loggers, message, resource};
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::Resource;
 use crate::config::describe::{Described, Describer};
+use crate::config::dynamic;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::wire::shape::{BOOL, I8, STRING, Shape, array, structures};
 use crate::kafka::wire::{Response, put_varint, text};
@@ -31,8 +33,8 @@ pub(crate) const LIST: Shape = &[array(&I8).since(1)];
 
 const FLEXIBLE_SINCE: i16 = 4;
 const RESOURCES_PER_YIELD: usize = 32;
-/// Loggers, client metrics and groups. Kafka has settings for them, and Stave has none.
-const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
+/// Kafka has settings for these, and Stave has none.
+const CLIENT_METRICS: i8 = 16;
 
 pub(crate) fn describe(call: Call) -> Work {
     Work::InTurn(Box::pin(async move { respond(call).await.map(Some) }))
@@ -49,8 +51,8 @@ async fn respond(mut call: Call) -> Result<Response, Fault> {
     let describer = Describer::new(&call.session.shard.config, &image);
 
     let mut response = call.response::<DescribeConfigsRequest>();
-    let (is_flexible, throttle_time_ms) = (call.version >= FLEXIBLE_SINCE, 0);
-    response.fields.put_i32(throttle_time_ms);
+    let (is_flexible, throttle_time_at) = (call.version >= FLEXIBLE_SINCE, response.fields.len());
+    response.fields.put_i32(0);
     if is_flexible {
         put_varint(&mut response.fields, request.resources.len() + 1);
     } else {
@@ -58,7 +60,7 @@ async fn respond(mut call: Call) -> Result<Response, Fault> {
     }
     for (nth, asked) in (1..).zip(request.resources) {
         let found = settings(&call, &image, &describer, &asked);
-        let result = result(asked, found, request.include_synonyms);
+        let result = result(asked, found, request.include_synonyms, request.include_documentation);
         call.count_error(result.error_code);
         response.encode(&result, call.version)?;
         if nth % RESOURCES_PER_YIELD == 0 {
@@ -68,6 +70,7 @@ async fn respond(mut call: Call) -> Result<Response, Fault> {
     if is_flexible {
         response.fields.put_u8(0);
     }
+    (&mut response.fields[throttle_time_at..]).put_i32(call.throttle_time_ms());
     Ok(response)
 }
 
@@ -75,6 +78,7 @@ fn result(
     asked: DescribeConfigsResource,
     found: Result<Vec<Described>, ApiError>,
     with_synonyms: bool,
+    with_documentation: bool,
 ) -> DescribeConfigsResult {
     let result = DescribeConfigsResult::default()
         .with_resource_type(asked.resource_type)
@@ -84,7 +88,8 @@ fn result(
             if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
                 settings.retain(|setting| keys.iter().any(|key| **key == *setting.name));
             }
-            let entries = settings.into_iter().map(|one| entry(one, with_synonyms));
+            let entries =
+                settings.into_iter().map(|one| entry(one, with_synonyms, with_documentation));
             result.with_error_message(None).with_configs(entries.collect())
         }
         Err(error) => result.with_error_code(error.code).with_error_message(message(&error)),
@@ -98,12 +103,16 @@ fn settings(
     asked: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, ApiError> {
     let here = call.session.shard.config.node_id;
+    if asked.resource_type == BROKER_LOGGER {
+        return loggers::describe(call, &asked.resource_name);
+    }
     match resource(call, asked.resource_type, &asked.resource_name)? {
         Resource::Topic(name) => {
             let topic = partitions::topic_named(image, &name)
                 .map_err(|code| ApiError::new(code, "there is no such topic"))?;
             Ok(describer.topic(&topic.settings, Some(topic), topic.partitions[0].original().len()))
         }
+        Resource::Group(id) => Ok(describer.group(&id)),
         Resource::Broker(None) => Ok(describer.cluster()),
         Resource::Broker(Some(id)) if id == here => Ok(describer.broker()),
         Resource::Broker(Some(id)) => {
@@ -113,7 +122,12 @@ fn settings(
     }
 }
 
-fn entry(setting: Described, with_synonyms: bool) -> DescribeConfigsResourceResult {
+fn entry(
+    setting: Described,
+    with_synonyms: bool,
+    with_documentation: bool,
+) -> DescribeConfigsResourceResult {
+    let is_noted = with_documentation && dynamic::has_no_effect(&setting.name);
     let source = setting.source();
     let synonyms = setting.synonyms.into_iter().filter(|_| with_synonyms);
     let synonyms = synonyms.map(|(name, value, source)| {
@@ -130,7 +144,7 @@ fn entry(setting: Described, with_synonyms: bool) -> DescribeConfigsResourceResu
         .with_config_source(source as i8)
         .with_config_type(setting.value_type as i8)
         .with_synonyms(synonyms.collect())
-        .with_documentation(None)
+        .with_documentation(is_noted.then(|| NO_EFFECT.into()))
 }
 
 pub(crate) async fn list(
@@ -141,7 +155,10 @@ pub(crate) async fn list(
     if let Err(code) = call.check_cluster() {
         return Ok(response.with_error_code(code.code()));
     }
-    if types.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_RESOURCES.contains(kind)) {
+    if types
+        .iter()
+        .any(|kind| ![TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind))
+    {
         return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
     }
     // v0 asks for client metrics alone.
@@ -150,16 +167,20 @@ pub(crate) async fn list(
     let entry = |kind, name: &str| {
         ConfigResource::default().with_resource_type(kind).with_resource_name(text(name))
     };
-    if is_wanted(BROKER) {
+    for kind in [BROKER, BROKER_LOGGER].into_iter().filter(|&kind| is_wanted(kind)) {
         let live =
             image.brokers.keys().filter(|&&id| partitions::live_broker(&image, id).is_some());
-        found.extend(live.map(|id| entry(BROKER, &id.to_string())));
+        found.extend(live.map(|id| entry(kind, &id.to_string())));
+    }
+    let sees = |resource, name: &str| {
+        call.sees(resource, name) || call.may(Operation::DescribeConfigs, resource, name)
+    };
+    if is_wanted(GROUP) {
+        let seen = image.group_settings.keys().filter(|id| sees(ResourceType::Group, id));
+        found.extend(seen.map(|id| entry(GROUP, id)));
     }
     if is_wanted(TOPIC) {
-        let seen = image.topic_ids.keys().filter(|name| {
-            call.sees(ResourceType::Topic, name)
-                || call.may(Operation::DescribeConfigs, ResourceType::Topic, name)
-        });
+        let seen = image.topic_ids.keys().filter(|name| sees(ResourceType::Topic, name));
         found.extend(seen.map(|name| entry(TOPIC, name)));
     }
     Ok(response.with_config_resources(found))

@@ -8,6 +8,7 @@ pub(super) mod delete_records;
 pub(super) mod describe_configs;
 pub(super) mod describe_partitions;
 pub(super) mod log_dirs;
+mod loggers;
 pub(super) mod partitions;
 pub(super) mod quotas;
 pub(super) mod reassignments;
@@ -23,6 +24,7 @@ use stave_protocol::BrokerId;
 
 use crate::cluster::control::ApiError;
 use crate::cluster::controller::{Admin, Resource};
+use crate::config::dynamic;
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::{self, text};
@@ -32,6 +34,10 @@ use crate::security::acl::ResourceType;
 /// Kafka's types of resource.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const GROUP: i8 = 32;
+/// The group coordinator has the same limit.
+const GROUP_ID_MAX_BYTES: usize = 512;
 /// Replaces a timeout of zero, which some clients send while still expecting the result.
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A message can quote what the client sent, and must still fit in a string.
@@ -42,10 +48,13 @@ pub(super) fn latest_image(call: &Call) -> Arc<Image> {
     call.session.shard.control.views().borrow().image.clone()
 }
 
-/// The topic or broker that a request names, if the sender is authorized for its settings.
+/// The topic, broker or group that a request names, if the sender is authorized for its settings.
 fn resource(call: &Call, kind: i8, name: &str) -> Result<Resource, ApiError> {
-    let admitted =
-        if kind == TOPIC { call.check(ResourceType::Topic, name) } else { call.check_cluster() };
+    let admitted = match kind {
+        TOPIC => call.check(ResourceType::Topic, name),
+        GROUP => call.check(ResourceType::Group, name),
+        _ => call.check_cluster(),
+    };
     admitted.map_err(denied)?;
     let refuse = |message| ApiError::new(Code::InvalidRequest, message);
     match kind {
@@ -54,7 +63,31 @@ fn resource(call: &Call, kind: i8, name: &str) -> Result<Resource, ApiError> {
         BROKER => name.parse().map(|id| Resource::Broker(Some(BrokerId(id)))).map_err(|_| {
             refuse("a broker is named by its id, and the default for all of them by an empty name")
         }),
-        _ => Err(refuse("only topics and brokers have settings")),
+        GROUP if (1..=GROUP_ID_MAX_BYTES).contains(&name.len()) => {
+            Ok(Resource::Group(name.to_owned()))
+        }
+        GROUP => Err(refuse("a group's id is empty or too long, and there is no default group")),
+        BROKER_LOGGER => Err(refuse("loggers change only through IncrementalAlterConfigs")),
+        _ => Err(refuse("only topics, brokers, their loggers and groups have settings")),
+    }
+}
+
+/// Logs which of the settings that a client has set are only stored. A response cannot say so,
+/// because some clients take any message in it for a failure.
+pub(super) fn warn_of_no_effect<'a>(resource: &Resource, names: impl Iterator<Item = &'a str>) {
+    let names = Vec::from_iter(names.filter(|name| dynamic::has_no_effect(name)));
+    if !names.is_empty() {
+        let owner = match resource {
+            Resource::Topic(name) => format!("topic {name:?}"),
+            Resource::Broker(Some(id)) => format!("broker {id}"),
+            Resource::Broker(None) => "the cluster".to_owned(),
+            Resource::Group(id) => format!("group {id:?}"),
+        };
+        let names = names.join(", ");
+        tracing::warn!(
+            "these Kafka settings of {owner} have no effect here: {}",
+            names.escape_debug()
+        );
     }
 }
 

@@ -20,6 +20,7 @@ use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, array, structures};
 use crate::kafka::wire::topic_name;
+use crate::kafka::work_quotas::Mutations;
 use crate::metadata::{INTERNAL_TOPICS, Image};
 use crate::security::acl::ResourceType;
 
@@ -27,18 +28,27 @@ pub(crate) const CREATE: Shape =
     &[structures(&[STRING, I32, structures(&[array(&I32)])]), I32, BOOL];
 pub(crate) const ELECT: Shape = &[I8.since(1), structures(&[STRING, array(&I32)]), I32];
 
+/// From this version a client understands THROTTLING_QUOTA_EXCEEDED.
+const REFUSALS_SINCE: i16 = 3;
+
 pub(crate) async fn create(
     call: &Call,
     request: CreatePartitionsRequest,
 ) -> Result<CreatePartitionsResponse, Fault> {
     let (control, validate_only) = (&call.session.shard.control, request.validate_only);
+    let mutations = Mutations::of(call, call.version >= REFUSALS_SINCE, validate_only);
+    let image = latest_image(call);
     let create = |topics| {
         let change = Admin::CreatePartitions { topics, validate_only };
-        control.administer(change, timeout(request.timeout_ms))
+        mutations.settle(control.administer(change, timeout(request.timeout_ms)))
     };
     let checked = request.topics.iter().map(|topic| {
         call.check(ResourceType::Topic, &topic.name).map_err(denied)?;
-        more_partitions(topic)
+        let more = more_partitions(topic)?;
+        let known = image.topic_ids.get(topic.name.as_str()).map(|id| &image.topics[id]);
+        let count = usize::try_from(more.count).unwrap_or(0);
+        mutations.admit(known.map_or(0, |it| count.saturating_sub(it.partitions.len())))?;
+        Ok(more)
     });
     let results = forward(checked, create).await;
     let results = request.topics.into_iter().zip(results).map(|(asked, result)| {
@@ -48,7 +58,8 @@ pub(crate) async fn create(
             .with_error_code(code)
             .with_error_message(message)
     });
-    Ok(CreatePartitionsResponse::default().with_results(results.collect()))
+    let response = CreatePartitionsResponse::default().with_results(results.collect());
+    Ok(response.with_throttle_time_ms(mutations.throttle_time_ms()))
 }
 
 fn more_partitions(asked: &CreatePartitionsTopic) -> Result<MorePartitions, ApiError> {

@@ -1,7 +1,6 @@
 //! DescribeClientQuotas and AlterClientQuotas.
 
-use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
@@ -13,14 +12,15 @@ use kafka_protocol::messages::{
 };
 
 use super::{DEFAULT_TIMEOUT, code_and_message, forward, latest_image, message};
-use crate::admission::quotas::{Entity, Flow, NAME_MAX_BYTES, Rates, Who};
+use crate::admission::quotas::{Entity, Flow, NAME_MAX_BYTES, Who};
 use crate::cluster::control::ApiError;
-use crate::cluster::controller::{Admin, QuotaChange};
+use crate::cluster::controller::{Admin, QuotaChange, require_format_2};
 use crate::kafka::Fault;
 use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I64, STRING, Shape, structures};
 use crate::kafka::wire::text;
+use crate::metadata::Image;
 
 pub(crate) const DESCRIBE: Shape = &[structures(&[STRING, I8, STRING]), BOOL];
 pub(crate) const ALTER: Shape =
@@ -62,8 +62,10 @@ pub(crate) async fn describe(
             && (!request.strict || parts(entity).count() == filter.len())
     };
     let image = latest_image(call);
-    let found = image.quotas.all().iter().filter(|(entity, _)| matches(entity));
-    Ok(response.with_error_message(None).with_entries(Some(found.map(entry).collect())))
+    let entities = image.quotas.all().iter().chain(image.work_quotas.all()).map(|row| &row.0);
+    let found = BTreeSet::from_iter(entities.filter(|entity| matches(entity)));
+    let found = found.into_iter().map(|entity| entry(&image, entity));
+    Ok(response.with_error_message(None).with_entries(Some(found.collect())))
 }
 
 fn filter(components: &[ComponentData]) -> Result<Filter<'_>, ApiError> {
@@ -91,14 +93,14 @@ fn parts(entity: &Entity) -> impl Iterator<Item = (&'static str, Who<&str>)> {
     both.into_iter().filter(|&(_, who)| who != Who::Unspecified)
 }
 
-fn entry((entity, rates): &(Entity, Rates)) -> described::EntryData {
+fn entry(image: &Image, entity: &Entity) -> described::EntryData {
     let parts = parts(entity).map(|(kind, who)| {
         let name = if let Who::Named(name) = who { Some(text(name)) } else { None };
         described::EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
     });
     let values = Flow::ALL.into_iter().filter_map(|flow| {
         let value = described::ValueData::default().with_key(flow.key().into());
-        Some(value.with_value(rates[flow as usize]?.get() as f64))
+        Some(value.with_value(flow.value(image.quotas_on(flow).get(entity)[flow.index()]?)))
     });
     described::EntryData::default().with_entity(parts.collect()).with_values(values.collect())
 }
@@ -111,9 +113,11 @@ pub(crate) async fn alter(
     let send = |changes| {
         control.administer(Admin::AlterQuotas { changes, validate_only }, DEFAULT_TIMEOUT)
     };
-    let admitted = call.check_cluster();
-    let checked =
-        request.entries.iter().map(|asked| admitted.map_err(denied).and_then(|()| change(asked)));
+    let (admitted, image) = (call.check_cluster(), latest_image(call));
+    let checked = request
+        .entries
+        .iter()
+        .map(|asked| admitted.map_err(denied).and_then(|()| change(&image, asked)));
     let results = forward(checked, send).await;
     let entries = request.entries.into_iter().zip(results).map(|(asked, result)| {
         let parts = asked.entity.into_iter().map(|part| {
@@ -130,23 +134,29 @@ pub(crate) async fn alter(
     Ok(AlterClientQuotasResponse::default().with_entries(entries.collect()))
 }
 
-fn change(asked: &EntryData) -> Result<QuotaChange, ApiError> {
+fn change(image: &Image, asked: &EntryData) -> Result<QuotaChange, ApiError> {
     let (entity, mut edits) = (entity(&asked.entity)?, BTreeMap::new());
     for OpData { key, value, remove, .. } in &asked.ops {
         let key = key.as_str();
         let flow = Flow::ALL.into_iter().find(|flow| flow.key() == key).ok_or_else(|| {
-            invalid(format!(
-                "the quotas are producer_byte_rate and consumer_byte_rate, not {key:?}"
-            ))
+            let keys = Flow::ALL.map(Flow::key).join(", ");
+            invalid(format!("the quotas are {keys}, and not {key:?}"))
         })?;
-        let is_whole = value.fract() == 0.0 && *value <= i64::MAX as f64;
-        let rate = NonZeroU64::new(*value as u64).filter(|_| is_whole && !remove);
+        let rate = flow.rate(*value).filter(|_| !remove);
         if rate.is_none() && !remove {
-            return Err(invalid(format!("{key} must be a whole number from 1 up")));
+            let valid =
+                if flow.is_work() { "a number above 0" } else { "a whole number from 1 up" };
+            return Err(invalid(format!("{key} must be {valid}")));
         }
         if edits.insert(flow, rate).is_some() {
             return Err(invalid(format!("{key} is named more than once")));
         }
+    }
+    // In format 1 there is no quota on work to remove, and the controller may not know the flow.
+    if let Err(error) = require_format_2(image, "for quotas other than the byte rates")
+        && edits.extract_if(.., |flow, _| flow.is_work()).any(|(_, rate)| rate.is_some())
+    {
+        return Err(error);
     }
     Ok((entity, edits.into_iter().collect()))
 }

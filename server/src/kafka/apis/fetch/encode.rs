@@ -74,7 +74,7 @@ pub(super) fn complete(
     session_id: i32,
 ) {
     let mut fields = &mut response.fields[call.response::<FetchRequest>().fields.len()..];
-    fields.put_i32(throttle_time_ms);
+    fields.put_i32(throttle_time_ms.max(call.throttle_time_ms()));
     if call.version >= SESSIONS_SINCE {
         fields.put_i16(0);
         fields.put_i32(session_id);

@@ -73,7 +73,7 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
         Ok(fetch_session) => fetch_session,
         Err(code) => {
             return call
-                .encode::<FetchRequest>(&FetchResponse::default().with_error_code(code.code()));
+                .encode::<FetchRequest>(FetchResponse::default().with_error_code(code.code()));
         }
     };
     let session = call.session.clone();
@@ -83,7 +83,7 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     let session_id = if is_full_fetch { 0 } else { request.session_id };
     let nothing = |call: &Call, throttle_time_ms| {
         let empty = FetchResponse::default().with_session_id(session_id);
-        call.encode::<FetchRequest>(&empty.with_throttle_time_ms(throttle_time_ms))
+        call.encode::<FetchRequest>(empty.with_throttle_time_ms(throttle_time_ms))
     };
     // A client that is in debt gets nothing, or each new connection would be good for one more fetch.
     if let throttle_time_ms @ 1.. = charge(0) {
@@ -91,7 +91,7 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
     }
     let shard = &call.session.shard;
     let allowed_bytes = shard.config.fetch_max_bytes.min(shard.memory.responses.half_bytes());
-    let quota_bytes = meter.as_ref().map_or(usize::MAX, |meter| meter.bytes_per_s);
+    let quota_bytes = meter.as_ref().map_or(usize::MAX, |meter| meter.bytes_per_s());
     let max_bytes = size(request.max_bytes).min(allowed_bytes).min(quota_bytes);
     let mut progress = Progress::new(size(request.min_bytes), max_bytes);
     fetch_session.update(&call, &request, &mut progress);

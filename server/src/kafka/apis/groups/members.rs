@@ -72,7 +72,7 @@ fn for_member<R: Request<Response: ErrorCodes> + 'static>(
         call.release_memory_with_frame();
         let request = call.decode()?;
         let response = answer(&call, caller, request).await;
-        call.encode::<R>(&response).map(Some)
+        call.encode::<R>(response).map(Some)
     }))
 }
 

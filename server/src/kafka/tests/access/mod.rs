@@ -130,6 +130,19 @@ fn with_no_rights_a_request_changes_nothing_and_cannot_tell_a_full_cluster_from_
 }
 
 #[test]
+fn every_response_that_has_a_throttle_time_tells_of_a_quota_on_request_time() {
+    let scene = Scene::empty();
+    super::quotas::limit_request_time(&scene.broker);
+    for case in cases(&scene) {
+        for version in case.versions.clone() {
+            let (_, text) = (case.ask)(&mut scene.broker.client(), version);
+            let has_field = version == *case.versions.end() && text.contains("throttle_time_ms");
+            assert!(!has_field || text.contains("throttle_time_ms: 1000"), "{text}");
+        }
+    }
+}
+
+#[test]
 fn no_other_operation_stands_in_for_one_that_a_request_needs() {
     let mut scene = Scene::full();
     for case in cases(&scene) {

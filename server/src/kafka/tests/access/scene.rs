@@ -10,6 +10,7 @@ use crate::kafka::tests::broker::Broker;
 use crate::kafka::tests::client::{Client, batch};
 use crate::kafka::tests::transactions::retry;
 use crate::kafka::wire::text;
+use crate::metadata::Format;
 use crate::security::acl::Operation::All;
 use crate::security::acl::ResourceType::{Cluster, Group, Topic, TransactionalId};
 use crate::security::acl::tests::{allow, index};
@@ -34,6 +35,7 @@ impl Scene {
     fn start() -> Self {
         let broker = Broker::launch(&[AUTHORIZER]);
         broker.register();
+        broker.edit(|image| image.format = Format::V2);
         Self { client: broker.client(), broker, producer: Default::default() }
     }
 

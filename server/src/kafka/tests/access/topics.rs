@@ -3,7 +3,7 @@
 use kafka_protocol::messages::*;
 
 use super::Operation::*;
-use super::ResourceType::{Cluster, Topic};
+use super::ResourceType::{Cluster, Group, Topic};
 use super::{CLUSTER, Case, case, topic_id};
 use crate::kafka::tests::client::{batch, produce};
 use crate::kafka::tests::fetch::fetch;
@@ -11,6 +11,8 @@ use crate::kafka::wire::{text, topic_name};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const LOGGER: i8 = 8;
+const GROUP: i8 = 32;
 
 pub(super) fn metadata(name: &str) -> MetadataRequest {
     let topic = metadata_request::MetadataRequestTopic::default().with_name(Some(topic_name(name)));
@@ -135,8 +137,15 @@ fn settings() -> Vec<Case> {
     let owners = [
         (TOPIC, "away", "retention.ms", Topic, "away"),
         (BROKER, "1", "log.retention.ms", Cluster, CLUSTER),
+        (GROUP, "g", "consumer.session.timeout.ms", Group, "g"),
+        (LOGGER, "1", "openraft", Cluster, CLUSTER),
     ];
     let cases = owners.map(|(kind, name, setting, resource, guarded)| {
+        let [first, second] = match kind {
+            GROUP => ["50000", "55000"],
+            LOGGER => ["OFF"; 2],
+            _ => ["9000000", "8000000"],
+        };
         let describe = move |_| {
             let asked = describe_configs_request::DescribeConfigsResource::default()
                 .with_resource_type(kind)
@@ -148,7 +157,7 @@ fn settings() -> Vec<Case> {
             let asked = alter_configs_request::AlterConfigsResource::default()
                 .with_resource_type(kind)
                 .with_resource_name(text(name))
-                .with_configs(vec![new.with_value(Some(text("9000000")))]);
+                .with_configs(vec![new.with_value(Some(text(first)))]);
             AlterConfigsRequest::default().with_resources(vec![asked])
         };
         let edit = move |_| {
@@ -157,14 +166,15 @@ fn settings() -> Vec<Case> {
             let asked = incremental_alter_configs_request::AlterConfigsResource::default()
                 .with_resource_type(kind)
                 .with_resource_name(text(name))
-                .with_configs(vec![new.with_value(Some(text("8000000")))]);
+                .with_configs(vec![new.with_value(Some(text(second)))]);
             IncrementalAlterConfigsRequest::default().with_resources(vec![asked])
         };
         let (to_read, to_change) =
             ((DescribeConfigs, resource, guarded), (AlterConfigs, resource, guarded));
+        let replaces = case(&[to_change], replace, |it| vec![it.responses[0].error_code]);
         [
             case(&[to_read], describe, |it| vec![it.results[0].error_code]),
-            case(&[to_change], replace, |it| vec![it.responses[0].error_code]),
+            if kind == LOGGER { replaces.or(super::Code::InvalidRequest) } else { replaces },
             case(&[to_change], edit, |it| vec![it.responses[0].error_code]),
         ]
     });

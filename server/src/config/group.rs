@@ -1,0 +1,112 @@
+//! The settings that one `consumer` group may have for itself (KIP-848).
+//!
+//! Each replaces the broker setting with the same name after `group.`, within bounds that the broker
+//! also sets. Brokers may differ in those bounds, so a coordinator clamps a stored value to its own.
+
+use std::time::Duration;
+
+use super::broker::BrokerSettings;
+use super::dynamic::{self, Values};
+use super::kind::{Kind, int};
+use super::topic::{self, excerpt};
+use super::{GroupConfig, spelling};
+use crate::metadata::Image;
+
+const SESSION: &str = "consumer.session.timeout.ms";
+const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+const ASSIGNMENT: &str = "consumer.assignment.interval.ms";
+pub(super) const SETTINGS: [(&str, Kind); 3] =
+    [(SESSION, int(1)), (HEARTBEAT, int(1)), (ASSIGNMENT, int(0))];
+
+/// The least and the greatest value of each of [`SETTINGS`].
+pub(crate) type Bounds = [(Duration, Duration); SETTINGS.len()];
+
+/// The broker setting that a group's setting replaces.
+pub(super) fn broker_name(name: &str) -> String {
+    format!("group.{name}")
+}
+
+fn bound_names(name: &str) -> [String; 2] {
+    ["group.consumer.min.", "group.consumer.max."].map(|start| name.replace("consumer.", start))
+}
+
+/// The bounds widen to take in the broker's own value, so a file may set that value alone.
+pub(super) fn bounds(settings: &BrokerSettings<'_>) -> Bounds {
+    let milliseconds = |name: &str| Duration::from_millis(settings.value(name));
+    SETTINGS.map(|(name, _)| {
+        let own = milliseconds(&broker_name(name));
+        let [least, most] = bound_names(name).map(|bound| milliseconds(&bound));
+        (least.min(own), most.max(own))
+    })
+}
+
+/// The checks that need no broker's settings. The error is the message for INVALID_CONFIG.
+pub(super) fn check(settings: &Values) -> Result<(), String> {
+    for (name, value) in settings {
+        let Some(&(_, kind)) = SETTINGS.iter().find(|row| row.0 == name) else {
+            let hint = match name.split_once('.') {
+                Some((kind @ ("share" | "streams"), _)) => format!(": there are no {kind} groups"),
+                _ => spelling::suggest(name, SETTINGS.iter().map(|row| row.0)),
+            };
+            return Err(format!("{:?} is not a group setting{hint}", excerpt(name)));
+        };
+        dynamic::check_length(name, value)?;
+        topic::check_from_client(name, kind, value)?;
+    }
+    Ok(())
+}
+
+fn duration(settings: &Values, name: &str) -> Option<Duration> {
+    settings.get(name)?.trim().parse().ok().map(Duration::from_millis)
+}
+
+impl GroupConfig {
+    /// These settings, with the broker's dynamic ones and then the group's own.
+    pub(crate) fn of_group(mut self, image: &Image, group: &str) -> Self {
+        let name = "group.consumer.assignment.interval.ms";
+        if let Some(interval) = dynamic::duration(image, self.broker, name) {
+            self.consumer_assignment_interval = interval;
+        }
+        let Some(own) = image.group_settings.get(group) else { return self };
+        self = self.overlaid(own);
+        // Bounds that differ from those of the broker that took the change can bring this about.
+        if self.consumer_heartbeat_interval >= self.consumer_session_timeout {
+            self.consumer_heartbeat_interval = self.consumer_session_timeout / 2;
+        }
+        self
+    }
+
+    /// Checks a group's settings against this broker's bounds, once they have passed [`check`].
+    pub(crate) fn admit(&self, own: &Values) -> Result<(), String> {
+        for ((name, _), (least, most)) in SETTINGS.into_iter().zip(self.consumer_bounds) {
+            if let Some(value) = duration(own, name).filter(|it| !(least..=most).contains(it)) {
+                let [value, least, most] = [value, least, most].map(|it| it.as_millis());
+                let [lower, upper] = bound_names(name);
+                return Err(format!(
+                    "{name}={value} is not from {least} to {most}: choose such a value, or change \
+                     {lower} and {upper} on the brokers"
+                ));
+            }
+        }
+        let new = self.overlaid(own);
+        let [session, heartbeat] = [new.consumer_session_timeout, new.consumer_heartbeat_interval]
+            .map(|it| it.as_millis());
+        if session <= heartbeat {
+            return Err(format!("{SESSION}={session} must be above {HEARTBEAT}={heartbeat}"));
+        }
+        Ok(())
+    }
+
+    fn overlaid(mut self, own: &Values) -> Self {
+        let fields = [
+            &mut self.consumer_session_timeout,
+            &mut self.consumer_heartbeat_interval,
+            &mut self.consumer_assignment_interval,
+        ];
+        let rows = SETTINGS.into_iter().zip(self.consumer_bounds);
+        for (field, ((name, _), (least, most))) in fields.into_iter().zip(rows) {
+            *field = duration(own, name).map_or(*field, |value| value.clamp(least, most));
+        }
+        self
+    }
+}
