@@ -16,6 +16,7 @@
 //! | `security` | TLS, SASL and ACLs |
 //! | `admission` | Memory, connection limits and quotas |
 //! | `net` | Sockets, tasks and timers on a shard's executor |
+//! | `logging` | Which events are logged, and changes to that while running |
 //! | `format` | Format versions, and small files that are replaced whole |
 
 mod admission;
@@ -25,6 +26,7 @@ mod coordinator;
 mod data_dir;
 mod format;
 mod kafka;
+mod logging;
 mod metadata;
 mod metrics;
 mod net;
@@ -42,6 +44,7 @@ pub use self::config::Config;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub use self::data_dir::fuzzing::BOOTSTRAP_RECORDS;
+pub use self::logging::log_filter;
 pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]

@@ -107,6 +107,8 @@ schema! {
         CommitQuorum(TopicId, CommitQuorum),
         Slack(PartitionId, u8, Option<PlannedChange>),
         ClusterId(String),
+        GroupSettings(String, BTreeMap<String, String>),
+        WorkQuota(Entity, Rates),
     }
 
     struct Change {
@@ -158,6 +160,10 @@ struct ImageV1 {
     receipts: Arc<VecDeque<Receipt>>,
     acls: Arc<Acls>,
     #[serde(skip)]
+    group_settings: OrdMap<String, BTreeMap<String, String>>,
+    #[serde(skip)]
+    work_quotas: Arc<Quotas>,
+    #[serde(skip)]
     format: Format,
     #[serde(skip)]
     assigned_id: Option<String>,
@@ -186,6 +192,8 @@ struct ImageV2 {
     quotas: Arc<Quotas>,
     receipts: Arc<VecDeque<Receipt>>,
     acls: Arc<Acls>,
+    group_settings: OrdMap<String, BTreeMap<String, String>>,
+    work_quotas: Arc<Quotas>,
     format: Format,
     assigned_id: Option<String>,
     time: Option<ClusterTime>,
