@@ -23,6 +23,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use stave_protocol::batch::BatchError;
 use stave_protocol::stages::Timeline;
 use stave_protocol::{Offset, PartitionId};
 use tokio::sync::Semaphore;
@@ -233,6 +234,18 @@ impl<D: Disk> Engine<D> {
         acks: Acks,
     ) -> Result<Appended, PartitionError> {
         self.append_traced(partition, records, acks, None)
+    }
+
+    /// Takes the place of [`Self::append`] for a batch that could not be recompressed, and gives
+    /// the producer's answer.
+    pub fn refuse(
+        &self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        reason: BatchError,
+    ) -> PartitionError {
+        self.step(|manager, now| manager.refuse(partition, records, acks, reason, now))
     }
 
     fn append_traced(

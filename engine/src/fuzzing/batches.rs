@@ -1,6 +1,10 @@
-//! A producer's batch. One that is accepted must be readable, and must stay so when it is compacted.
+//! A producer's batch. One that is accepted must be readable, and must stay so when it is
+//! recompressed or compacted.
 
-use stave_protocol::batch::{Batch, Builder, Codec, Header, Sequence, validate};
+use bytes::Bytes;
+use stave_protocol::batch::{
+    Batch, Builder, Codec, Compression, Header, Recompression, Sequence, validate,
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::fuzzing::Target;
@@ -14,8 +18,13 @@ fn run(input: &[u8]) -> bool {
     let Ok((mut header, body)) = Header::read_from_prefix(input) else { return false };
     header.length = ((input.len() - Header::LENGTH_END) as i32).into();
     header.crc = header.checksum(body).into();
-    let sealed = [header.as_bytes(), body].concat();
-    let Ok(mut batch) = validate(sealed.into(), &config(0).batch, 0) else { return false };
+    let (sealed, rules) = (Bytes::from([header.as_bytes(), body].concat()), config(0).batch);
+    let compression = Compression { codec: Codec::ALL[input.len() % Codec::ALL.len()], level: 1 };
+    let validated = validate(sealed.clone(), &rules, 0);
+    if let Ok(other) = (Recompression { compression, max_bytes: rules.max_bytes }).apply(sealed) {
+        assert_eq!(validate(other, &rules, 0).err().as_ref(), validated.as_ref().err());
+    }
+    let Ok(mut batch) = validated else { return false };
     batch.header.base_offset = 0.into();
 
     let offsets = |batch: &Batch| {

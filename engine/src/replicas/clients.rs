@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
-use stave_protocol::batch::{Batch, Header, Timestamps};
+use stave_protocol::batch::{Batch, BatchError, Header, Timestamps};
 use stave_protocol::stages::Timeline;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId, batch};
 use zerocopy::FromBytes;
@@ -166,6 +166,25 @@ impl ReplicaManager {
         }
         let (batch, original) = admitted?;
         Ok(self.write(partition, batch, original, acks, now))
+    }
+
+    /// Refuses a batch for `reason`, unless the partition or the batch as it was sent gives an
+    /// earlier one. As after any refusal, the producer's next batch cannot overtake it.
+    pub(crate) fn refuse(
+        &mut self,
+        partition: PartitionId,
+        records: Bytes,
+        acks: Acks,
+        reason: BatchError,
+        now: Moment,
+    ) -> PartitionError {
+        if let Ok((header, _)) = Header::read_from_prefix(&records) {
+            self.refused.note(partition, &header, now);
+        }
+        let checked = self.writable(partition, acks).and_then(|replica| {
+            Ok(batch::validate(records, &rules_at(&replica.config.batch, now), now.unix_ms)?)
+        });
+        checked.err().unwrap_or(reason.into())
     }
 
     /// Appends to a partition that this shard leads, unless the log has the `original`.

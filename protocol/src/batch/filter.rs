@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Batch, BatchError, Header, NO_TIMESTAMP, Record};
+use super::{Batch, BatchError, Header, NO_TIMESTAMP, PLAIN_MAX_BYTES, Record};
 use crate::{LeaderEpoch, Offset};
 
 impl Batch {
@@ -92,7 +92,7 @@ impl Batch {
     /// Only the records to `keep`, byte for byte and in the same codec.
     pub fn filtered(&self, mut keep: impl FnMut(Record<'_>) -> bool) -> Result<Self, BatchError> {
         let (mut plain, mut count, mut newest_ms) = (Vec::new(), 0, NO_TIMESTAMP);
-        self.walk(|sent| {
+        self.walk(PLAIN_MAX_BYTES, |sent| {
             let record = sent.placed(&self.header);
             if keep(record) {
                 plain.extend_from_slice(sent.bytes);
@@ -106,7 +106,7 @@ impl Batch {
             _ if header.record_count == count => self.clone(),
             _ => {
                 (header.record_count, header.max_timestamp) = (count.into(), newest_ms.into());
-                Self::assemble(header, header.codec()?.compress(plain).into())
+                Self::assemble(header, header.codec()?.quick().compress(plain).into_owned().into())
             }
         })
     }

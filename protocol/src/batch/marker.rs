@@ -51,8 +51,10 @@ impl Batch {
             })
         };
         let mut marker = None;
-        self.for_each_record(|record| {
+        // No broker compresses a marker, so a higher limit for producers is no reason to allow more.
+        self.walk(super::PLAIN_DEFAULT_MAX_BYTES, |record| {
             marker = record.key.zip(record.value).and_then(|(key, value)| decode(key, value));
+            Ok(())
         })
         .ok()?;
         marker

@@ -1,23 +1,28 @@
 //! Kafka's v2 record batches.
 //!
-//! A batch is a small owned header and a shared body. The broker stamps the header and never
-//! touches the body, so the body travels from socket to cache to socket without a copy.
+//! A batch is a small owned header and a shared body. The broker stamps the header, and touches the
+//! body only if the topic asks for another codec. Otherwise the body travels from socket to cache to
+//! socket without a copy.
 
+mod bad_records;
 mod builder;
 mod codec;
 mod filter;
 mod header;
 mod marker;
+mod recompress;
 mod record;
 #[cfg(test)]
 mod tests;
 mod validate;
 
+pub use bad_records::{BadRecord, BadRecords, RecordFault};
 pub use builder::{Builder, Sequence};
 use bytes::{Buf, Bytes};
-pub use codec::{Allowance, Codec};
+pub use codec::{Allowance, Codec, Compression, PLAIN_DEFAULT_MAX_BYTES, PLAIN_MAX_BYTES};
 pub use header::Header;
 pub use marker::Marker;
+pub use recompress::Recompression;
 pub use record::Record;
 pub use validate::validate;
 use zerocopy::{FromBytes, IntoBytes};
@@ -29,7 +34,7 @@ use crate::Offset;
 pub struct Batch {
     /// The fixed fields, which the broker stamps.
     pub header: Header,
-    /// The records, compressed as the producer sent them.
+    /// The records, in the codec that the header names.
     pub body: Bytes,
 }
 
@@ -50,7 +55,7 @@ impl Batch {
         self.header.as_bytes()
     }
 
-    /// The records, compressed as the producer sent them.
+    /// The records, in the codec that the header names.
     pub fn body(&self) -> &Bytes {
         &self.body
     }
@@ -137,14 +142,38 @@ pub enum BatchError {
     #[error("the batch is invalid: {0}")]
     Invalid(&'static str),
     /// MESSAGE_TOO_LARGE.
-    #[error("the batch is larger than the limit of {limit} bytes")]
+    #[error("the batch is larger than the topic's max.message.bytes, which is {limit}")]
     TooLarge {
-        /// The limit that it passed, compressed or not.
+        /// The limit that it passed as it was sent.
         limit: usize,
     },
-    /// INVALID_TIMESTAMP.
-    #[error("the timestamp {0} is too far from the broker's clock")]
-    Timestamp(i64),
+    /// MESSAGE_TOO_LARGE.
+    #[error(
+        "in the topic's compression.type the batch is larger than its max.message.bytes, which is \
+         {limit}"
+    )]
+    RecompressedTooLarge {
+        /// The limit that it passed in the topic's codec.
+        limit: usize,
+    },
+    /// MESSAGE_TOO_LARGE.
+    #[error(
+        "the batch decompresses to more than {limit} bytes: send smaller batches, or raise the \
+         brokers' max.decompressed.batch.bytes"
+    )]
+    PlainTooLarge {
+        /// The limit that its plain records passed.
+        limit: usize,
+    },
+    /// MESSAGE_TOO_LARGE: the request's [`Allowance`] has too little left.
+    #[error(
+        "the request's batches decompress to too much together: send fewer at once, or raise the \
+         brokers' max.decompressed.batch.bytes"
+    )]
+    AllowanceSpent,
+    /// INVALID_TIMESTAMP if any record has a bad timestamp, and otherwise INVALID_RECORD.
+    #[error("{0}")]
+    Records(Box<BadRecords>),
 }
 
 /// Kafka's "no timestamp".

@@ -31,7 +31,7 @@ impl<'a> Record<'a> {
 impl Batch {
     /// Visits the records in order, decompressing them if need be. Does not check the CRC.
     pub fn for_each_record(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
-        self.walk(|sent| {
+        self.walk(codec::PLAIN_MAX_BYTES, |sent| {
             visit(sent.placed(&self.header));
             Ok(())
         })
@@ -40,9 +40,10 @@ impl Batch {
     /// Visits exactly as many records as the header counts, and fails if any byte is left over.
     pub(super) fn walk(
         &self,
+        plain_max_bytes: usize,
         mut visit: impl FnMut(Sent<'_>) -> Result<(), BatchError>,
     ) -> Result<(), BatchError> {
-        codec::with_plain(self.header.codec()?, &self.body, codec::PLAIN_MAX_BYTES, |plain| {
+        codec::with_plain(self.header.codec()?, &self.body, plain_max_bytes, |plain| {
             let mut reader = Reader(plain);
             for _ in 0..self.header.record_count.get() {
                 if reader.0.is_empty() {

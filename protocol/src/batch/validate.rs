@@ -6,21 +6,18 @@
 use bytes::Bytes;
 
 use super::BatchError::{Corrupt, Invalid};
-use super::{Batch, BatchError, Header, NO_TIMESTAMP, Rules, Timestamps};
+use super::{
+    BadRecord, BadRecords, Batch, BatchError, Header, NO_TIMESTAMP, RecordFault, Rules, Timestamps,
+    codec,
+};
 
 /// Checks that `records` is exactly one v2 batch that a client may write, and dates it.
 ///
 /// The maximum timestamp, the timestamp type and the CRC are corrected where they must be. The
-/// offset and the leader epoch stay as they came.
+/// offset and the leader epoch stay as they came. What the batch may decompress to is up to the
+/// [`Allowance`](super::Allowance) in force, or else the default.
 pub fn validate(records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch, BatchError> {
-    let mut batch = only_batch(records)?;
-    if batch.size() > rules.max_bytes {
-        return Err(BatchError::TooLarge { limit: rules.max_bytes });
-    }
-    if !batch.is_intact() {
-        return Err(Corrupt("its CRC does not match"));
-    }
-    check_header(&batch.header)?;
+    let mut batch = intact_batch(records, rules.max_bytes)?;
     let newest_ms = check_records(&batch, rules, now_ms)?;
 
     let sent = batch.header;
@@ -34,6 +31,20 @@ pub fn validate(records: Bytes, rules: &Rules, now_ms: i64) -> Result<Batch, Bat
     if batch.header != sent {
         batch.header.crc = batch.header.checksum(&batch.body).into();
     }
+    Ok(batch)
+}
+
+/// All the checks that need no look at the records.
+#[inline]
+pub(super) fn intact_batch(records: Bytes, max_bytes: usize) -> Result<Batch, BatchError> {
+    let batch = only_batch(records)?;
+    if batch.size() > max_bytes {
+        return Err(BatchError::TooLarge { limit: max_bytes });
+    }
+    if !batch.is_intact() {
+        return Err(Corrupt("its CRC does not match"));
+    }
+    check_header(&batch.header)?;
     Ok(batch)
 }
 
@@ -85,20 +96,23 @@ fn check_records(batch: &Batch, rules: &Rules, now_ms: i64) -> Result<i64, Batch
         }
         Timestamps::LogAppendTime => i64::MIN..=i64::MAX,
     };
-    let (mut next_delta, mut newest_ms) = (0, NO_TIMESTAMP);
-    batch.walk(|record| {
-        if record.offset_delta != next_delta {
-            return Err(Invalid("its records' offsets are not consecutive"));
+    let (mut index, mut newest_ms, mut bad) = (0, NO_TIMESTAMP, None);
+    batch.walk(codec::produced_max_bytes(), |record| {
+        let timestamp_ms = record.timestamp_ms;
+        let mut refuse = |fault| BadRecords::note(&mut bad, BadRecord { index, fault });
+        if record.offset_delta != index {
+            refuse(RecordFault::Offset);
+        } else if rules.keys_required && record.key.is_none() {
+            refuse(RecordFault::NoKey);
+        } else if !allowed_ms.contains(&timestamp_ms) && timestamp_ms != NO_TIMESTAMP {
+            refuse(match timestamp_ms < *allowed_ms.start() {
+                true => RecordFault::TooOld(timestamp_ms),
+                false => RecordFault::TooNew(timestamp_ms),
+            });
         }
-        if rules.keys_required && record.key.is_none() {
-            return Err(Invalid("a record for a compacted topic has no key"));
-        }
-        if !allowed_ms.contains(&record.timestamp_ms) && record.timestamp_ms != NO_TIMESTAMP {
-            return Err(BatchError::Timestamp(record.timestamp_ms));
-        }
-        next_delta += 1;
-        newest_ms = newest_ms.max(record.timestamp_ms);
+        index += 1;
+        newest_ms = newest_ms.max(timestamp_ms);
         Ok(())
     })?;
-    Ok(newest_ms)
+    bad.map_or(Ok(newest_ms), |bad| Err(BatchError::Records(bad)))
 }

@@ -25,7 +25,8 @@ use crate::BrokerId;
 pub enum Stage {
     /// From the request's first bytes leaving the socket until it is decoded.
     Decode,
-    /// The hop to the shard that owns the partition, with any wait for memory there.
+    /// The hop to the shard that owns the partition, with any recompression before it and any wait
+    /// for memory there.
     Hop,
     /// Checking the batch and giving it its offsets.
     Append,

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use stave_protocol::Problem;
+use stave_protocol::batch::PLAIN_MAX_BYTES;
 
 use super::Given;
 use super::kind::Kind::{Boolean, Integer, ListOf, Text};
@@ -96,6 +97,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("transaction.max.timeout.ms", int(1), Some("900000")),
     ("transactional.id.expiration.ms", int(1), Some("604800000")),
     ("socket.request.max.bytes", int(1), Some("104857600")),
+    ("max.decompressed.batch.bytes", Integer(1, PLAIN_MAX_BYTES as i64), Some("67108864")),
     ("fetch.max.bytes", int(1024), Some("57671680")),
     ("connections.max.idle.ms", long(-1), Some("600000")),
     ("socket.connection.setup.timeout.ms", long(1), Some("10000")),

@@ -7,6 +7,7 @@
 mod access;
 mod address;
 mod broker;
+mod compression;
 mod coordinators;
 pub(crate) mod describe;
 pub(crate) mod dynamic;
@@ -129,6 +130,8 @@ pub struct Config {
     pub(crate) transactions: TransactionConfig,
 
     pub(crate) request_max_bytes: usize,
+    /// The most that a produced batch may decompress to.
+    pub(crate) plain_batch_max_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) connection_idle_max: Duration,
     /// The timeout for the TLS and SASL handshakes together.
@@ -294,6 +297,7 @@ impl Config {
                 id_expiration_ms: settings.value("transactional.id.expiration.ms"),
             },
             request_max_bytes: settings.value("socket.request.max.bytes"),
+            plain_batch_max_bytes: settings.value("max.decompressed.batch.bytes"),
             fetch_max_bytes: settings.value("fetch.max.bytes"),
             handshake_max: milliseconds("socket.connection.setup.timeout.ms").min(NEVER),
             connection_idle_max: match settings.value::<i64>("connections.max.idle.ms") {

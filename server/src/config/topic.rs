@@ -45,6 +45,9 @@ impl Setting {
 pub(super) const SETTINGS: &[Setting] = &[
     applied("cleanup.policy", ListOf(&["delete", "compact"]), "delete", &[("log.cleanup.policy", 1)]),
     applied(COMMIT_QUORUM, OneOf(&["isr", "majority"]), "isr", &[(COMMIT_QUORUM, 1)]),
+    applied("compression.gzip.level", Integer(-1, 9), "-1", &[("compression.gzip.level", 1)]),
+    applied("compression.type", OneOf(CODECS), "producer", &[("compression.type", 1)]),
+    applied("compression.zstd.level", Integer(-131_072, 22), "3", &[("compression.zstd.level", 1)]),
     applied("delete.retention.ms", long(0), "86400000", &[("log.cleaner.delete.retention.ms", 1)]),
     applied("follower.replication.throttled.replicas", Replicas, "", &[]),
     applied("leader.replication.throttled.replicas", Replicas, "", &[]),
@@ -63,10 +66,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     applied("segment.ms", long(1), "604800000", &[("log.roll.ms", 1), ("log.roll.hours", HOUR_MS)]),
     applied(UNCLEAN_ELECTION, Boolean, "false", &[(UNCLEAN_ELECTION, 1)]),
 
-    kept("compression.gzip.level", Integer(-1, 9), "-1", &[("compression.gzip.level", 1)]),
     kept("compression.lz4.level", Integer(1, 17), "9", &[("compression.lz4.level", 1)]),
-    kept("compression.type", OneOf(CODECS), "producer", &[("compression.type", 1)]),
-    kept("compression.zstd.level", Integer(-131_072, 22), "3", &[("compression.zstd.level", 1)]),
     kept("file.delete.delay.ms", long(0), "60000", &[("log.segment.delete.delay.ms", 1)]),
     kept("flush.messages", long(1), FOREVER, &[("log.flush.interval.messages", 1)]),
     kept("flush.ms", long(0), FOREVER, &[("log.flush.interval.ms", 1), ("log.flush.scheduler.interval.ms", 1)]),

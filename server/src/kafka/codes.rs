@@ -26,8 +26,16 @@ pub(super) fn of_partition_error(refusal: &PartitionError, api: ApiKey, version:
         PartitionError::CoordinatorFenced => Code::TransactionCoordinatorFenced,
         PartitionError::Batch(BatchError::Corrupt(_)) => Code::CorruptMessage,
         PartitionError::Batch(BatchError::Invalid(_)) => Code::InvalidRecord,
-        PartitionError::Batch(BatchError::TooLarge { .. }) => Code::MessageTooLarge,
-        PartitionError::Batch(BatchError::Timestamp(_)) => Code::InvalidTimestamp,
+        PartitionError::Batch(
+            BatchError::TooLarge { .. }
+            | BatchError::RecompressedTooLarge { .. }
+            | BatchError::PlainTooLarge { .. }
+            | BatchError::AllowanceSpent,
+        ) => Code::MessageTooLarge,
+        PartitionError::Batch(BatchError::Records(bad)) => match bad.cause.fault.is_timestamp() {
+            true => Code::InvalidTimestamp,
+            false => Code::InvalidRecord,
+        },
         PartitionError::Storage | PartitionError::Damaged { .. } => match (api, version) {
             (ApiKey::Produce, ..=3) | (ApiKey::Fetch, ..=5) => Code::NotLeaderOrFollower,
             _ => Code::KafkaStorageError,

@@ -15,16 +15,21 @@ use futures::future::{Either, select};
 use kafka_protocol::ResponseError as Code;
 use stave_engine::{Acks, Appended, PartitionError, TransactionVersion, VerificationGuard};
 use stave_protocol::PartitionId;
-use stave_protocol::batch::Allowance;
+use stave_protocol::batch::{Allowance, BatchError, PLAIN_DEFAULT_MAX_BYTES};
 use stave_protocol::stages::Timeline;
 use stave_protocol::usage::Traffic;
 
-use super::{Shard, Stopped, reply_with};
+use super::{Conversion, Shard, Stopped, reply_with};
 use crate::admission::memory::Reservation;
+use crate::metadata::Format;
 use crate::net;
 
 /// A few bytes can take long to decompress, so a request's share of the shard is measured in time.
 const TIME_SLICE: Duration = Duration::from_millis(1);
+/// How many of a batch's bad records can be named within the memory that its request has reserved.
+const NAMED_UNRESERVED_MAX: usize = 3;
+/// What each takes in a response, with its message.
+const NAMED_RECORD_BYTES: usize = 128;
 
 /// One partition's batch.
 pub(crate) struct Append {
@@ -34,11 +39,20 @@ pub(crate) struct Append {
     pub(crate) records: Bytes,
     /// For the first of a transaction in this partition.
     pub(crate) guard: Option<VerificationGuard>,
+    /// Set if the batch was not sent in its topic's codec.
+    pub(crate) conversion: Option<Box<Conversion>>,
+}
+
+impl Append {
+    fn sent_bytes(&self) -> usize {
+        self.conversion.as_ref().map_or(self.records.len(), |conversion| conversion.sent_bytes)
+    }
 }
 
 pub(crate) enum Outcome {
     Written(Appended, Timing),
-    Refused(PartitionError),
+    /// With the memory for the bad records that the error names, if they are many.
+    Refused(PartitionError, Option<Reservation>),
     /// Its transaction's coordinator did not let it in.
     Unverified(Code),
     /// It is in the log, and the ISR did not have it by the deadline.
@@ -148,15 +162,18 @@ impl Shard {
     ) -> (Outcomes, Vec<Append>) {
         let (mut outcomes, mut unverified) = (Vec::with_capacity(appends.len()), Vec::new());
         let (mut slice_began, mut appending) = (Instant::now(), Duration::ZERO);
-        let mut allowance = Allowance::new(appends.iter().map(|one| one.records.len()).sum());
-        for Append { slot, partition, records, guard } in appends {
+        let mut allowance = self.allowance(&appends);
+        for append in appends {
+            let bytes_in = append.sent_bytes() as u64;
+            let Append { slot, partition, records, guard, conversion } = append;
             self.engine.wait_for_room().await;
             let began = Instant::now();
             let kept = txn_version.map(|txn_version| (txn_version, records.clone()));
-            let bytes_in = records.len() as u64;
-            let appended = allowance.spend(|| match guard {
-                Some(guard) => self.engine.append_guarded(partition, records, acks, guard),
-                None => self.engine.append(partition, records, acks),
+            let failure = conversion.as_ref().and_then(|conversion| conversion.failure.clone());
+            let appended = allowance.spend(|| match (failure, guard) {
+                (Some(reason), _) => Err(self.engine.refuse(partition, records, acks, reason)),
+                (None, Some(guard)) => self.engine.append_guarded(partition, records, acks, guard),
+                (None, None) => self.engine.append(partition, records, acks),
             });
             if let Ok(appended) = &appended
                 && !appended.is_retry()
@@ -176,11 +193,11 @@ impl Shard {
             match (appended, kept) {
                 (Err(PartitionError::NoOpenTransaction), Some((txn_version, records))) => {
                     let guard = self.engine.guard(partition, txn_version).expect("it leads");
-                    unverified.push(Append { slot, partition, records, guard: Some(guard) });
+                    let guard = Some(guard);
+                    unverified.push(Append { slot, partition, records, guard, conversion });
                 }
-                (appended, _) => {
-                    outcomes.push((slot, appended.map_or_else(Outcome::Refused, written)))
-                }
+                (Err(refusal), _) => outcomes.push((slot, self.refused(refusal))),
+                (Ok(appended), _) => outcomes.push((slot, written(appended))),
             }
             if ended > slice_began + TIME_SLICE {
                 net::yield_to_reactor().await;
@@ -188,6 +205,31 @@ impl Shard {
             }
         }
         (outcomes, unverified)
+    }
+
+    /// What `appends` may decompress to.
+    pub(super) fn allowance(&self, appends: &[Append]) -> Allowance {
+        let mut batch_max_bytes = self.config.plain_batch_max_bytes;
+        // A replica that knows only format 1 could not compact or search a larger batch.
+        if self.view.borrow().image.format < Format::V2 {
+            batch_max_bytes = batch_max_bytes.min(PLAIN_DEFAULT_MAX_BYTES);
+        }
+        Allowance::new(batch_max_bytes, appends.iter().map(Append::sent_bytes).sum())
+    }
+
+    /// Bad records take far more room in a response than in their request, so a refusal names many
+    /// of them only if that memory is spare.
+    fn refused(&self, mut refusal: PartitionError) -> Outcome {
+        let mut memory = None;
+        if let PartitionError::Batch(BatchError::Records(bad)) = &mut refusal
+            && bad.named.len() > NAMED_UNRESERVED_MAX
+        {
+            memory = self.memory.responses.try_reserve_spare(bad.named.len() * NAMED_RECORD_BYTES);
+            if memory.is_none() {
+                bad.named = bad.named[..NAMED_UNRESERVED_MAX].to_vec();
+            }
+        }
+        Outcome::Refused(refusal, memory)
     }
 
     /// Waits until each appended batch is as safe as `acks` asks. One timer serves them all.
@@ -208,7 +250,7 @@ impl Shard {
                             timeline.map(|line| (Instant::now() - line.since_release, line));
                         continue;
                     }
-                    Either::Left((Err(refusal), _)) => Outcome::Refused(refusal),
+                    Either::Left((Err(refusal), _)) => Outcome::Refused(refusal, None),
                     Either::Right(_) => Outcome::TimedOut,
                 };
             *outcome = failure;

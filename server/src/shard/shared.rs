@@ -8,6 +8,7 @@ use stave_protocol::usage::{GroupLag, Server};
 use uuid::Uuid;
 
 use super::probe::Leases;
+use super::recompress::Recompressor;
 use crate::admission::quotas::Ledger;
 use crate::admission::{ConnectionPermits, descriptors};
 use crate::config::Config;
@@ -20,6 +21,7 @@ pub(crate) struct BrokerShared {
     /// When a replication link to a leader last broke, and the version of the metadata then.
     pub(crate) broken_link: Mutex<Option<(Instant, u64)>>,
     pub(crate) probe_leases: Leases,
+    pub(super) recompressor: Recompressor,
     /// The groups' lags, and when they were measured.
     pub(super) lags: tokio::sync::Mutex<Option<(Instant, Vec<GroupLag>)>>,
     pub(super) server: Server,
@@ -36,6 +38,7 @@ impl BrokerShared {
             ledger: Ledger::new(Instant::now()),
             broken_link: Mutex::default(),
             probe_leases: Leases::default(),
+            recompressor: Recompressor::new(config.shards.into()),
             lags: Default::default(),
             server: Server {
                 machine: Machine::observe(),

@@ -248,7 +248,7 @@ fn refused((partition, code): (usize, Code)) -> Error {
     let cause = format!("partition {partition} refused a batch with {code}");
     let fix = match code {
         Code::MessageTooLarge | Code::RecordListTooLarge => {
-            "raise the topic's max.message.bytes with `stave topic alter`, or send shorter lines or a lower --batch-size"
+            "raise the topic's max.message.bytes with `stave topic alter` (for a compressed batch, perhaps the brokers' max.decompressed.batch.bytes), or send shorter lines or a lower --batch-size"
         }
         Code::InvalidRecord => "a compacted topic needs keys: add --key-separator",
         Code::InvalidTopicException => "choose a topic that is not the brokers' own",

@@ -17,12 +17,17 @@ mod zstandard;
 use std::cell::Cell;
 
 pub use allowance::Allowance;
+pub(super) use allowance::produced_max_bytes;
 use bytes::Bytes;
+pub use compress::Compression;
 
 use super::BatchError;
 
-/// The most that one batch's records may decompress to.
-pub(super) const PLAIN_MAX_BYTES: usize = 64 << 20;
+/// The default of `max.decompressed.batch.bytes`, which limits a batch when it is produced.
+pub const PLAIN_DEFAULT_MAX_BYTES: usize = 64 << 20;
+/// The highest value of that setting. A stored batch is read up to this size, so it stays readable
+/// whatever the setting is later, or on another broker.
+pub const PLAIN_MAX_BYTES: usize = 1 << 30;
 /// Twice the largest batch that clients build by default.
 const KEPT_MAX_BYTES: usize = 2 << 20;
 
@@ -50,22 +55,25 @@ thread_local! {
 }
 
 /// Lends `read` the plain records of `body`, if they decompress to at most `limit` bytes.
-pub(super) fn with_plain(
+pub(super) fn with_plain<T>(
     codec: Codec,
     body: &Bytes,
     limit: usize,
-    read: impl FnOnce(&[u8]) -> Result<(), BatchError>,
-) -> Result<(), BatchError> {
+    read: impl FnOnce(&[u8]) -> Result<T, BatchError>,
+) -> Result<T, BatchError> {
     if codec == Codec::None {
         return read(body);
     }
     let mut scratch = SCRATCH.take().unwrap_or_default();
-    let limit = limit.min(allowance::left_bytes());
-    let plain = scratch.decompress(codec, body, limit);
+    let allowed = limit.min(allowance::left_bytes());
+    let plain = scratch.decompress(codec, body, allowed).map_err(|error| match error {
+        BatchError::PlainTooLarge { .. } if allowed < limit => BatchError::AllowanceSpent,
+        error => error,
+    });
     let plain_bytes = plain.as_ref().ok().map(|plain| plain.len());
     let outcome = plain.and_then(read);
     // A failed decompression may have filled the whole buffer first.
-    allowance::deduct(plain_bytes.unwrap_or(scratch.buffer.len().min(limit)));
+    allowance::deduct(plain_bytes.unwrap_or(scratch.buffer.len().min(allowed)));
     if scratch.buffer.len() > KEPT_MAX_BYTES {
         scratch.buffer = Vec::new();
     }
@@ -115,7 +123,7 @@ impl Output<'_> {
     /// Fails if `bytes` more would pass the limit.
     fn admit(&self, bytes: usize) -> Result<(), BatchError> {
         if bytes > self.limit - self.filled {
-            return Err(BatchError::TooLarge { limit: self.limit });
+            return Err(BatchError::PlainTooLarge { limit: self.limit });
         }
         Ok(())
     }

@@ -47,7 +47,7 @@ fn the_limit_on_plain_bytes_is_exact() {
     let sample = sample();
     for (codec, compress) in CODECS {
         let (body, limit) = (compress(&sample), sample.len() - 1);
-        assert_eq!(decompress(codec, &body, limit), Err(BatchError::TooLarge { limit }));
+        assert_eq!(decompress(codec, &body, limit), Err(BatchError::PlainTooLarge { limit }));
         assert!(decompress(codec, &body, limit + 1).unwrap() == sample, "{codec:?}");
     }
 }

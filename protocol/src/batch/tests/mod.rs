@@ -3,6 +3,7 @@
 pub(super) mod compress;
 mod filtering;
 mod properties;
+mod recompression;
 mod validation;
 
 use bytes::Bytes;

@@ -4,7 +4,11 @@ use bytes::Bytes;
 
 use super::compress::{ENCODINGS, encode};
 use super::{NOW_MS, RULES, dated, parse, records, sealed};
-use crate::batch::{Batch, BatchError, Builder, Header, Rules, Sequence, Timestamps, validate};
+use crate::batch::RecordFault::{self, NoKey, TooNew, TooOld};
+use crate::batch::{
+    Allowance, BadRecord, BadRecords, Batch, BatchError, Builder, Header, PLAIN_DEFAULT_MAX_BYTES,
+    Rules, Sequence, Timestamps, validate,
+};
 
 fn check(batch: &Batch) -> Result<Batch, BatchError> {
     validate(sealed(batch), &RULES, NOW_MS)
@@ -25,6 +29,19 @@ fn with_record(fields: &[u8]) -> Result<Batch, BatchError> {
 #[track_caller]
 fn assert_invalid(outcome: Result<Batch, BatchError>, why: &str) {
     assert!(matches!(outcome, Err(BatchError::Invalid(said)) if said.contains(why)), "{outcome:?}");
+}
+
+#[track_caller]
+fn bad_records(outcome: Result<Batch, BatchError>) -> BadRecords {
+    match outcome {
+        Err(BatchError::Records(bad)) => *bad,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[track_caller]
+fn named(outcome: Result<Batch, BatchError>) -> Vec<(i32, RecordFault)> {
+    bad_records(outcome).named.iter().map(|record| (record.index, record.fault)).collect()
 }
 
 #[test]
@@ -108,9 +125,10 @@ fn the_count_must_agree_with_the_offsets_and_the_records() {
 
 #[test]
 fn offsets_must_count_up_from_zero() {
-    assert_invalid(with_record(b"\0\0\x02\x01\x01\0"), "consecutive");
+    assert_eq!(named(with_record(b"\0\0\x02\x01\x01\0")), [(0, RecordFault::Offset)]);
     let twice = dated(&[NOW_MS]).body.repeat(2).into();
-    assert_invalid(check(&Batch { body: twice, ..dated(&[NOW_MS, NOW_MS]) }), "consecutive");
+    let outcome = check(&Batch { body: twice, ..dated(&[NOW_MS, NOW_MS]) });
+    assert_eq!(named(outcome), [(1, RecordFault::Offset)]);
 }
 
 #[test]
@@ -187,8 +205,8 @@ fn timestamps_must_be_within_the_limits_or_absent() {
         |times: &[i64]| validate(sealed(&dated(times)), &Rules { timestamps, ..RULES }, NOW_MS);
     assert!(at(&[NOW_MS - 10, NOW_MS + 20, -1]).is_ok());
     assert_eq!(at(&[-1]).unwrap().header.max_timestamp.get(), -1);
-    assert_eq!(at(&[NOW_MS, NOW_MS - 11]), Err(BatchError::Timestamp(NOW_MS - 11)));
-    assert_eq!(at(&[NOW_MS, NOW_MS + 21]), Err(BatchError::Timestamp(NOW_MS + 21)));
+    assert_eq!(named(at(&[NOW_MS, NOW_MS - 11])), [(1, TooOld(NOW_MS - 11))]);
+    assert_eq!(named(at(&[NOW_MS, NOW_MS + 21])), [(1, TooNew(NOW_MS + 21))]);
 }
 
 #[test]
@@ -209,8 +227,51 @@ fn a_compacted_topic_needs_keys_whatever_the_codec() {
             validate(encode(&builder.finish(None), encoding), &rules, NOW_MS)
         };
         assert_eq!(keyed(Some(b"")).unwrap().is_zstd(), encoding.0 == "zstd");
-        assert_invalid(keyed(None), "no key");
+        assert_eq!(named(keyed(None)), [(0, NoKey)]);
     }
+}
+
+/// Offers a compacted topic a record for each pair: whether it has a key, and how far ahead it is.
+fn to_compacted(rows: impl IntoIterator<Item = (bool, i64)>) -> Result<Batch, BatchError> {
+    let timestamps = Timestamps::CreateTime { before_max_ms: 10, after_max_ms: 10 };
+    let mut builder = Builder::default();
+    for (has_key, ahead_ms) in rows {
+        builder.push(NOW_MS + ahead_ms, has_key.then_some(&b"key"[..]), None);
+    }
+    validate(builder.finish(None), &Rules { timestamps, keys_required: true, ..RULES }, NOW_MS)
+}
+
+#[test]
+fn each_bad_record_is_named_once_and_a_missing_key_comes_before_a_timestamp() {
+    let outcome = to_compacted([(true, 0), (false, 11), (true, 11), (true, 0), (true, -11)]);
+    assert_eq!(bad_records(outcome.clone()).cause.index, 2);
+    assert_eq!(named(outcome), [(1, NoKey), (2, TooNew(NOW_MS + 11)), (4, TooOld(NOW_MS - 11))]);
+    assert_eq!(bad_records(to_compacted([(false, 11)])).cause.fault, NoKey);
+}
+
+#[test]
+fn records_past_those_that_are_named_still_count_and_still_decide_the_code() {
+    let bad = bad_records(to_compacted([(false, 0); 1500].into_iter().chain([(true, 11)])));
+    assert!(bad.named.iter().map(|record| record.index).eq(0..BadRecords::NAMED_MAX as i32));
+    assert_eq!(bad.cause, BadRecord { index: 1500, fault: TooNew(NOW_MS + 11) });
+    assert!(bad.to_string().contains("1501 invalid records"));
+}
+
+#[test]
+fn only_a_batch_that_is_being_produced_is_held_to_the_limit_on_plain_bytes() {
+    let mut builder = Builder::default();
+    builder.push(NOW_MS, Some(b"old"), Some(&vec![0; PLAIN_DEFAULT_MAX_BYTES]));
+    builder.push(NOW_MS, Some(b"new"), None);
+    let sent = encode(&builder.finish(None), ENCODINGS[5]);
+    let within = |limit| Allowance::new(limit, 0).spend(|| validate(sent.clone(), &RULES, NOW_MS));
+
+    let refusal = within(PLAIN_DEFAULT_MAX_BYTES).unwrap_err();
+    assert_eq!(refusal, BatchError::PlainTooLarge { limit: PLAIN_DEFAULT_MAX_BYTES });
+    assert!(refusal.to_string().contains("max.decompressed.batch.bytes"));
+    let stored = within(PLAIN_DEFAULT_MAX_BYTES + 100).unwrap();
+    let mut count = 0;
+    assert_eq!((stored.for_each_record(|_| count += 1), count), (Ok(()), 2));
+    assert_eq!(stored.filtered(|record| record.value.is_none()).unwrap().records(), 1);
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use stave_engine::LogConfig;
 use stave_protocol::TopicId;
-use stave_protocol::batch::{Rules, Timestamps};
+use stave_protocol::batch::{Codec, Rules, Timestamps};
 
 use super::*;
-use crate::metadata::Topic;
+use crate::metadata::{Image, Topic};
 
 const WEEK_MS: i64 = 7 * 24 * 3_600_000;
 
@@ -13,19 +13,22 @@ fn given(settings: &str) -> BTreeMap<String, String> {
     source::read(None, &[], &words(settings)).unwrap()
 }
 
-fn log_config(broker: &str, topic: &str) -> LogConfig {
-    let settings = given(topic);
+fn topic_with(settings: &str) -> Topic {
+    let settings = given(settings);
     topic::check(&settings).unwrap();
     let id = TopicId::default();
-    let topic = Topic {
+    Topic {
         id,
         name: "t".into(),
         settings,
         min_insync_replicas: 2,
         commit_quorum: Default::default(),
         partitions: Default::default(),
-    };
-    load(broker).topic_defaults.log_config(&topic)
+    }
+}
+
+fn log_config(broker: &str, topic: &str) -> LogConfig {
+    load(broker).topic_defaults.log_config(&topic_with(topic))
 }
 
 #[test]
@@ -65,6 +68,31 @@ fn the_topic_beats_the_broker_and_a_finer_unit_beats_a_coarser() {
     let rules =
         log_config("message.max.bytes=9 log.message.timestamp.type=LogAppendTime", "").batch;
     assert_eq!((rules.max_bytes, rules.timestamps), (9, Timestamps::LogAppendTime));
+}
+
+#[test]
+fn the_codec_and_its_level_come_from_the_topic_or_else_from_the_nearest_default() {
+    let here = stave_protocol::BrokerId(1);
+    let chosen = |[file, cluster, broker, topic]: [&str; 4]| {
+        let mut image = Image::default();
+        image.broker_settings.insert(None, given(cluster));
+        image.broker_settings.insert(Some(here), given(broker));
+        let found = load(file).topic_defaults.recompression(&image, here, &topic_with(topic))?;
+        Some((found.compression.codec, found.compression.level, found.max_bytes))
+    };
+    let [producer, none, gzip, snappy, lz4, zstd] =
+        ["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]
+            .map(|name| format!("compression.type={name}"));
+    let usual = (1 << 20) + 12;
+    assert_eq!(chosen(["", "", "", "compression.zstd.level=9"]), None);
+    assert_eq!(chosen([&gzip, "", "", ""]), Some((Codec::Gzip, -1, usual)));
+    assert_eq!(chosen([&gzip, &zstd, "", ""]), Some((Codec::Zstd, 3, usual)));
+    assert_eq!(chosen([&gzip, &zstd, &lz4, ""]), Some((Codec::Lz4, 0, usual)));
+    assert_eq!(chosen([&gzip, &zstd, &lz4, &snappy]), Some((Codec::Snappy, 0, usual)));
+    assert_eq!(chosen([&gzip, &zstd, &lz4, &producer]), None);
+    assert_eq!(chosen(["message.max.bytes=7", "", "", &none]), Some((Codec::None, 0, 7)));
+    let layers = ["compression.zstd.level=-5", "message.max.bytes=9", "", &zstd];
+    assert_eq!(chosen(layers), Some((Codec::Zstd, -5, 9)));
 }
 
 #[test]

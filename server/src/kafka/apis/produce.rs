@@ -9,13 +9,15 @@ use futures::FutureExt;
 use futures::future::Either;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
-use stave_engine::{Acks, TransactionVersion};
-use stave_protocol::batch::Batch;
+use stave_engine::{Acks, PartitionError, TransactionVersion};
+use stave_protocol::batch::{BadRecord, Batch, BatchError};
 use stave_protocol::stages::Write;
 
+use crate::admission::memory::Reservation;
 use crate::kafka::call::{Call, Work};
 use crate::kafka::connection::Answer;
 use crate::kafka::throttle::Meter;
@@ -24,7 +26,7 @@ use crate::kafka::wire::{self, Response, WhenSent, text};
 use crate::kafka::{Fault, codes, partitions};
 use crate::metadata::INTERNAL_TOPICS;
 use crate::security::acl::ResourceType;
-use crate::shard::{Append, Outcome, Timing};
+use crate::shard::{Append, Conversion, Outcome, Timing};
 
 pub(super) const SHAPE: Shape =
     &[STRING, I16, I32, structures(&[STRING.until(12), UUID.since(13), structures(&[I32, BYTES])])];
@@ -67,27 +69,28 @@ async fn start(mut call: Call) -> Result<Answer, Fault> {
     let decoded_at = Instant::now();
     let frame_memory = call.frame_memory.take().map(Arc::new);
     let shard = &call.session.shard;
-    let outcomes = match transactional_id {
+    let adds_partitions = call.version >= TXN_V2_SINCE;
+    let txn_version = if adds_partitions { TransactionVersion::V2 } else { TransactionVersion::V1 };
+    // The other ways are boxed, or every plain write would carry room for their state.
+    let outcomes = match transactional_id.as_deref().map(|id| (id, txn_version)) {
+        transaction if appends.iter().any(|append| append.conversion.is_some()) => {
+            let appending =
+                shard.append_recompressed(transaction, appends, &frame_memory, acks, deadline);
+            Either::Right(Box::pin(appending).await?.boxed_local())
+        }
         None => Either::Left(shard.append(appends, &frame_memory, acks, deadline).await?),
-        Some(id) => {
-            let adds_partitions = call.version >= TXN_V2_SINCE;
-            let txn_version =
-                if adds_partitions { TransactionVersion::V2 } else { TransactionVersion::V1 };
-            // Boxed, or every plain write would carry room for this state.
-            let appending = shard.append_in_transaction(
-                (&id, txn_version),
-                appends,
-                &frame_memory,
-                acks,
-                deadline,
-            );
+        Some(transaction) => {
+            let appending =
+                shard.append_in_transaction(transaction, appends, &frame_memory, acks, deadline);
             Either::Right(Box::pin(appending).await?.boxed_local())
         }
     };
     Ok(Box::pin(async move {
-        let slowest = record(&call, &mut response, outcomes.await?);
+        let (outcomes, mut memory) = (outcomes.await?, Vec::new());
+        let slowest = record(&call, &mut response, outcomes, &mut memory);
         let mut response = respond(&call, acks, response)?;
         if let Some(response) = &mut response {
+            response.memory.append(&mut memory);
             response.when_sent =
                 slowest.and_then(|timing| count_when_sent(&call, decoded_at, timing));
         }
@@ -116,7 +119,7 @@ fn route(
     admitted: Result<(), Code>,
     acks_valid: bool,
 ) -> (Vec<Append>, ProduceResponse) {
-    let view = call.session.shard.view.borrow();
+    let (view, config) = (call.session.shard.view.borrow(), &call.session.shard.config);
     let (mut appends, mut slots) = (Vec::new(), 0..);
     let topics = request.topic_data.into_iter().map(|topic| {
         let known =
@@ -124,6 +127,9 @@ fn route(
         let denial =
             admitted.err().or(known.err().filter(|&code| code == Code::TopicAuthorizationFailed));
         let is_internal = known.is_ok_and(|topic| INTERNAL_TOPICS.contains(&&*topic.name));
+        let recompression = known.ok().and_then(|topic| {
+            config.topic_defaults.recompression(&view.image, config.node_id, topic)
+        });
         // The name is copied, since it is a slice of the whole request.
         let name = TopicName(text(&topic.name));
         let partitions = topic.partition_data.into_iter().zip(&mut slots).map(|(data, slot)| {
@@ -143,7 +149,10 @@ fn route(
                 Ok(_) if call.version < ZSTD_SINCE && is_zstd(records.clone()) => {
                     entry.error_code = Code::UnsupportedCompressionType.code();
                 }
-                Ok(partition) => appends.push(Append { slot, partition, records, guard: None }),
+                Ok(partition) => {
+                    let conversion = recompression.and_then(|it| Conversion::of(&records, it));
+                    appends.push(Append { slot, partition, records, guard: None, conversion });
+                }
             }
             entry
         });
@@ -166,10 +175,12 @@ fn is_zstd(records: Bytes) -> bool {
 
 /// Fills in the entries that have no error yet, which are exactly those that were appended.
 /// Gives the timing of the batch that was ready last, unless the request waited out its time.
+/// `memory` collects what must be held until the response is sent.
 fn record(
     call: &Call,
     response: &mut ProduceResponse,
     mut outcomes: Vec<(usize, Outcome)>,
+    memory: &mut Vec<Reservation>,
 ) -> Option<Timing> {
     let released_at = |timing: &Timing| timing.released.as_ref().map(|&(at, _)| at);
     let mut slowest = None;
@@ -186,10 +197,14 @@ fn record(
                 entry.log_append_time_ms = appended.append_time_ms.unwrap_or(-1);
                 entry.log_start_offset = appended.log_start.0;
             }
-            Outcome::Refused(refusal) => {
+            Outcome::Refused(refusal, reservation) => {
                 entry.error_code =
                     codes::of_partition_error(&refusal, ApiKey::Produce, call.version).code();
                 entry.error_message = Some(refusal.to_string().into());
+                if let PartitionError::Batch(BatchError::Records(bad)) = refusal {
+                    entry.record_errors = bad.named.iter().map(record_error).collect();
+                }
+                memory.extend(reservation);
             }
             Outcome::Unverified(code) => {
                 entry.error_code =
@@ -201,6 +216,13 @@ fn record(
         }
     }
     slowest.filter(|_| !timed_out)
+}
+
+/// KIP-467. Versions before 8 leave it out.
+fn record_error(record: &BadRecord) -> BatchIndexAndErrorMessage {
+    BatchIndexAndErrorMessage::default()
+        .with_batch_index(record.index)
+        .with_batch_index_error_message(Some(record.fault.to_string().into()))
 }
 
 fn count_when_sent(call: &Call, decoded_at: Instant, timing: Timing) -> Option<WhenSent> {

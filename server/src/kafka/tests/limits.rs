@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
+use stave_protocol::batch::{BadRecords, PLAIN_DEFAULT_MAX_BYTES};
 
 use super::broker::Broker;
 use super::client::{batch, produce, seal_as_zstd};
@@ -14,6 +15,7 @@ use crate::config::Config;
 use crate::kafka::call::ELEMENT_BYTES;
 use crate::kafka::connection::MAX_IN_FLIGHT_REQUESTS;
 use crate::kafka::wire::shape::MAX_ELEMENTS;
+use crate::metadata::Format;
 
 /// A batch of a kilobyte or so, whose one record has `mebibytes` of zeroes.
 fn squeezed(mebibytes: usize) -> Bytes {
@@ -43,6 +45,28 @@ fn one_requests_batches_may_decompress_to_only_so_much_together() {
 }
 
 #[test]
+fn the_limit_on_a_decompressed_batch_is_a_setting_that_its_refusal_names() {
+    for codec in ["compression.type=producer", "compression.type=lz4"] {
+        let broker = Broker::start_with(&["max.decompressed.batch.bytes=2000000", codec]);
+        let request = produce(-1, "own", [(0, squeezed(1)), (1, squeezed(2))]);
+        let answers = broker.client().produce(9, &request);
+        assert_eq!((answers[0].error_code, answers[1].error_code), (0, 10));
+        let message = answers[1].error_message.as_deref().unwrap();
+        assert!(message.contains("2000000") && message.contains("max.decompressed.batch.bytes"));
+    }
+}
+
+#[test]
+fn a_higher_limit_on_a_decompressed_batch_waits_until_every_node_can_read_such_a_batch() {
+    let broker = Broker::start_with(&["max.decompressed.batch.bytes=70000000"]);
+    let (mut client, request) = (broker.client(), produce(-1, "own", [(0, squeezed(65))]));
+    assert_eq!(client.produce(9, &request)[0].error_code, Code::MessageTooLarge.code());
+    broker.edit(|image| image.format = Format::V2);
+    // A shard takes up new metadata in its own time.
+    assert!((0..20).any(|_| client.produce(9, &request)[0].error_code == 0));
+}
+
+#[test]
 fn the_documented_limits_are_the_real_ones() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/limits.md");
     let page = std::fs::read_to_string(path).unwrap();
@@ -52,7 +76,10 @@ fn the_documented_limits_are_the_real_ones() {
     ];
     let config = Config::load(None, &settings).unwrap();
     let before_sasl = config.sasl["SASL_PLAINTEXT"].request_max_bytes;
+    assert_eq!(config.plain_batch_max_bytes, PLAIN_DEFAULT_MAX_BYTES);
     let limits = [
+        format!("`max.decompressed.batch.bytes`: {} MiB |", config.plain_batch_max_bytes >> 20),
+        format!("refusal names | {},000 for each batch", BadRecords::NAMED_MAX / 1000),
         format!("`socket.connection.setup.timeout.ms`: {} s |", config.handshake_max.as_secs()),
         format!("`connections.max.idle.ms`: {} s |", config.connection_idle_max.as_secs()),
         format!("`socket.request.max.bytes`: {} MiB |", config.request_max_bytes >> 20),

@@ -5,6 +5,7 @@ mod admin;
 mod broker;
 mod client;
 mod cluster;
+mod compression;
 mod fetch;
 mod fetch_sessions;
 mod groups;

@@ -3,6 +3,7 @@ use std::net::Shutdown;
 use bytes::Bytes;
 use kafka_protocol::messages::{MetadataRequest, ProduceRequest};
 use stave_protocol::PartitionId;
+use stave_protocol::batch::Builder;
 use stave_protocol::stages::{Snapshot, Stage};
 use stave_protocol::tags::{POSITIONS_TAG, Position, SNAPSHOT_TAG};
 
@@ -55,6 +56,47 @@ fn each_refusal_has_kafkas_code() {
         assert_eq!((answer.error_code, answer.base_offset), (code, -1));
     }
     assert_eq!(client.write("own", 0, zstd_batch(b"a")), 0);
+}
+
+/// A batch with a record for each pair: whether it has a key, and its timestamp.
+fn batch_of(rows: impl IntoIterator<Item = (bool, i64)>) -> Bytes {
+    let mut builder = Builder::default();
+    for (has_key, timestamp_ms) in rows {
+        builder.push(timestamp_ms, has_key.then_some(&b"key"[..]), None);
+    }
+    builder.finish(None)
+}
+
+#[test]
+fn a_refused_batch_names_its_bad_records_from_version_8() {
+    let (good, keyless, late) = ((true, 1000), (false, 1000), (true, 1 << 40));
+    let batches = [vec![good, keyless, good, keyless], vec![keyless, good, late], vec![good]];
+    let request = produce(-1, "own", (0..).zip(batches.map(batch_of)));
+    for codec in ["compression.type=producer", "compression.type=zstd"] {
+        let broker = Broker::start_with(&["log.cleanup.policy=compact", codec]);
+        for version in versions::<ProduceRequest>() {
+            let answers = broker.client().produce(version, &request);
+            assert!(answers.iter().map(|answer| answer.error_code).eq([87, 32, 0]));
+            let errors = answers.iter().flat_map(|answer| &answer.record_errors);
+            let expected = [(1, "no key"), (3, "no key"), (0, "no key"), (2, "after.max.ms")];
+            assert_eq!(errors.clone().count(), if version < 8 { 0 } else { expected.len() });
+            for (error, (index, why)) in errors.zip(expected) {
+                assert_eq!(error.batch_index, index);
+                assert!(error.batch_index_error_message.as_ref().unwrap().contains(why));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_response_names_only_as_many_records_as_it_has_memory_for() {
+    let broker = Broker::start_with(&["log.cleanup.policy=compact"]);
+    let request = produce(-1, "own", vec![(0, batch_of([(false, 1000); 1200])); 100]);
+    let answers = broker.client().produce(9, &request);
+    assert!(answers.iter().all(|it| it.error_message.as_ref().unwrap().contains("1200 invalid")));
+    let named = Vec::from_iter(answers.iter().map(|answer| answer.record_errors.len()));
+    assert_eq!((named[0], named[99]), (1000, 3));
+    assert!(named.iter().sum::<usize>() < 20_000, "{named:?}");
 }
 
 #[test]

@@ -29,7 +29,11 @@ fn id() -> TransactionalId {
 }
 
 fn coordinator() -> Broker {
-    let broker = Broker::start();
+    coordinator_with(&[])
+}
+
+fn coordinator_with(settings: &[&str]) -> Broker {
+    let broker = Broker::start_with(settings);
     broker.coordinate();
     let (mut client, list) = (broker.client(), ListTransactionsRequest::default());
     let describe = DescribeTransactionsRequest::default().with_transactional_ids(vec![id()]);
@@ -158,6 +162,25 @@ fn every_version_of_transaction_v1_writes_only_to_partitions_that_it_has_added()
         assert_eq!(session.write(version, &[0], 1), [47]);
         assert_eq!(session.add(add, &[0]), [if add < 2 { 47 } else { 90 }]);
         assert_eq!(session.end(end, true), if end < 2 { 47 } else { 90 });
+    }
+}
+
+#[test]
+fn a_recompressed_batch_is_verified_and_stays_in_its_transaction() {
+    let broker = coordinator_with(&["compression.type=zstd"]);
+    let mut session = Session::start(&broker);
+    assert_eq!(session.write(VERIFIES, &[0], 0), [Code::TransactionAbortable.code()]);
+    assert_eq!(session.write(ADDS_PARTITIONS, &[0, 1], 0), [0, 0]);
+    assert_eq!(session.end(5, false), 0);
+    session.await_markers();
+    for index in [0, 1] {
+        let request = fetch("own", [(index, 0)]).with_isolation_level(1);
+        let read = session.client.call(12, &request).responses.remove(0).partitions.remove(0);
+        assert_eq!(read.aborted_transactions.unwrap()[0].producer_id, session.id);
+        let mut records = read.records.unwrap();
+        let [written, marker] = [(); 2].map(|()| Batch::split_from(&mut records).unwrap().unwrap());
+        assert!(written.is_zstd() && written.is_transactional());
+        assert!(marker.is_control() && !marker.is_zstd());
     }
 }
 
