@@ -6,6 +6,7 @@ mod broker;
 mod client;
 mod cluster;
 mod dynamic;
+mod compression;
 mod fetch;
 mod fetch_sessions;
 mod groups;
