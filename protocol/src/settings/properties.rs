@@ -17,6 +17,17 @@ pub fn read(path: &Path, wanted: &str) -> Result<BTreeMap<String, String>, Probl
     parse(path, &text(path, wanted)?)
 }
 
+/// What a file would make of `value`, except that a line break stays unless a backslash is before it.
+/// `None` if it has a malformed escape.
+pub fn unescape(value: &str) -> Option<String> {
+    let mut text = String::from("value=");
+    for line in value.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim) {
+        let backslashes = line.len() - line.trim_end_matches('\\').len();
+        text.extend([line, if backslashes % 2 == 1 { "\n" } else { "\\n" }]);
+    }
+    parse(Path::new(""), &text).ok()?.remove("value")
+}
+
 /// All of a file of up to 1 MiB.
 pub(super) fn text(path: &Path, wanted: &str) -> Result<String, Problem> {
     let refuse = |why: &str, fix: &str| Problem::new(format!("cannot read {path:?}: {why}"), fix);

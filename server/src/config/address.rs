@@ -23,3 +23,8 @@ pub(super) fn is_word(text: &str) -> bool {
 pub(super) fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
+
+/// Whether a socket that is bound to `host` listens on every interface.
+pub(super) fn is_wildcard(host: &str) -> bool {
+    host.is_empty() || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+}

@@ -3,9 +3,10 @@
 //! Other variables have the same prefixes: JVM options, and those that Kubernetes sets for a
 //! service called `kafka` or `stave`. These are skipped, and any other unknown name gets a warning.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use stave_protocol::Problem;
+use stave_protocol::settings::properties;
 
 use super::{Given, foreign};
 
@@ -23,15 +24,58 @@ pub(super) fn settings(variables: &[(OsString, OsString)]) -> Result<Given, Prob
             let value = value.to_str().ok_or_else(|| {
                 Problem::new(format!("the value of {variable:?} is not UTF-8"), "set it again")
             })?;
-            given.insert(name, value.trim().to_owned());
+            given.insert(with_protocol(prefix, name), unescaped(prefix, variable, value)?);
         }
     }
     Ok(given)
 }
 
+/// The settings that `variables` give, whatever their values.
+pub(super) fn names(variables: &[(OsString, OsString)]) -> Vec<String> {
+    let variables = variables.iter().filter_map(|(variable, _)| variable.to_str());
+    let spelt = variables.flat_map(|one| PREFIXES.map(|prefix| one.strip_prefix(prefix))).flatten();
+    spelt.map(name).filter(|name| is_setting(name)).collect()
+}
+
+/// Bitnami's image keeps the underscore of a listener that is named after its protocol.
+fn with_protocol(prefix: &str, name: String) -> String {
+    if prefix != "KAFKA_CFG_" {
+        return name;
+    }
+    name.replace(".sasl.ssl.", ".sasl_ssl.").replace(".sasl.plaintext.", ".sasl_plaintext.")
+}
+
+/// Kafka's images paste a value into a properties file, so a backslash in it is an escape or
+/// continues a line.
+fn unescaped(prefix: &str, variable: &OsStr, value: &str) -> Result<String, Problem> {
+    if prefix == "STAVE_" || !value.contains('\\') {
+        return Ok(value.trim().to_owned());
+    }
+    properties::unescape(value).ok_or_else(|| {
+        Problem::new(
+            format!("the value of {variable:?} has a \\u escape that is not a character"),
+            "write the character itself, or \\\\ for a backslash",
+        )
+    })
+}
+
 fn name(spelt: &str) -> String {
     let dashed = spelt.to_lowercase().replace("___", "-");
     Vec::from_iter(dashed.split("__").map(|part| part.replace('_', "."))).join("_")
+}
+
+/// Whether a variable steers the start-up script of Bitnami's image, or a REST proxy or an exporter
+/// that shares an image with the broker.
+fn is_for_an_image(name: &str) -> bool {
+    const SWITCHES: [&str; 6] = [
+        "client.listener.name",
+        "enable.kraft",
+        "kraft.mode",
+        "min.id",
+        "skip.kraft.storage.init",
+        "volume.dir",
+    ];
+    SWITCHES.contains(&name) || name.starts_with("rest.") || name.starts_with("exporter.")
 }
 
 fn is_setting(name: &str) -> bool {
@@ -41,5 +85,5 @@ fn is_setting(name: &str) -> bool {
         name.ends_with(".opts") || OTHER_FAMILIES.iter().any(|family| name.starts_with(family));
     // Such as HOME or VERSION.
     let is_a_lone_word = !name.contains('.') && foreign::misspelt(name).is_none();
-    !(is_of_a_service || is_for_a_script || is_a_lone_word)
+    !(is_of_a_service || is_for_a_script || is_for_an_image(name) || is_a_lone_word)
 }

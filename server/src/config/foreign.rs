@@ -7,7 +7,7 @@
 use stave_protocol::Problem;
 
 use super::spelling::{nearest, suggest};
-use super::{Given, broker, topic};
+use super::{Given, broker, differences, topic};
 
 /// Name, its harmless value, what it asks for, and the fix.
 pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
@@ -63,7 +63,8 @@ fn is_secure(value: &str) -> bool {
     value.contains("ssl") || value.contains("sasl")
 }
 
-/// Kafka's other broker settings, one a line. A name that ends in a dot stands for a family.
+/// Kafka's other broker settings and those of its common plug-ins, one a line. A name that ends in a
+/// dot stands for a family.
 const IGNORED: &str = include_str!("ignored.txt");
 
 pub(super) fn refuse_unsafe(given: &Given) -> Result<(), Problem> {
@@ -111,7 +112,8 @@ pub(super) fn refuse_cut_pem(given: &Given) -> Result<(), Problem> {
     }
 }
 
-/// One warning for each unknown name, and one for all of Kafka's that have no effect.
+/// One warning for each unknown name, one for all of Kafka's that have no effect, and one more for
+/// each of those that asks for other behaviour.
 pub(super) fn warnings(given: &Given) -> Vec<String> {
     let (ignored, unknown): (Vec<_>, Vec<_>) = given
         .keys()
@@ -126,6 +128,7 @@ pub(super) fn warnings(given: &Given) -> Vec<String> {
         let names: Vec<_> = ignored.iter().map(|name| name.escape_debug().to_string()).collect();
         warnings.push(format!("these Kafka settings have no effect here: {}", names.join(", ")));
     }
+    warnings.extend(ignored.iter().filter_map(|&name| differences::warning(name, &given[name])));
     warnings.extend(super::access::warning(given));
     warnings
 }

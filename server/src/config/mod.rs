@@ -9,9 +9,11 @@ mod address;
 mod broker;
 mod coordinators;
 pub(crate) mod describe;
+mod differences;
 pub(crate) mod dynamic;
 mod environment;
 mod foreign;
+mod implied;
 mod jaas;
 mod kind;
 mod limits;
@@ -141,6 +143,7 @@ pub(crate) struct Listener {
     /// In upper case.
     pub(crate) name: String,
     pub(crate) protocol: Protocol,
+    /// An empty host is every interface, in both IPv4 and IPv6.
     pub(crate) bind: Address,
     pub(crate) advertised: Address,
 }
@@ -166,6 +169,7 @@ impl Config {
     ) -> Result<Self, Problem> {
         let mut given = source::read(file, environment, overrides)?;
         let filled = providers::fill(&mut given, environment)?;
+        implied::fill_in(&mut given, environment, &mut warn);
         Self::from_given(given, |warning| warn(filled.conceal(warning)))
             .map_err(|error| Problem::new(filled.conceal(error.to_string()), error.fix))
     }

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 
 use stave_protocol::{BrokerId, Problem};
 
-use super::address::{address, is_loopback, is_word};
+use super::address::{address, is_loopback, is_wildcard, is_word};
 use super::broker::{BrokerSettings, LISTENERS};
 use super::roles::{self, Voters};
 use super::{Listener, Protocol};
-use crate::net::Address;
+use crate::net::{self, Address};
 
-const ADVERTISED: &str = "advertised.listeners";
+pub(super) const ADVERTISED: &str = "advertised.listeners";
 const METRICS: &str = "metrics.listener";
 pub(super) const INTER_BROKER: &str = "inter.broker.listener.name";
 /// Without a controller listener, the internal port is the client port plus this. Nearer ports are
@@ -19,6 +19,7 @@ pub(super) const INTER_BROKER: &str = "inter.broker.listener.name";
 const INTERNAL_PORT_OFFSET: u16 = 1000;
 
 pub(super) struct Network {
+    pub(super) node_id: BrokerId,
     pub(super) voters: BTreeMap<BrokerId, Address>,
     pub(super) bootstrap_servers: Vec<Address>,
     pub(super) listeners: Vec<Listener>,
@@ -90,6 +91,7 @@ impl Network {
             Voters::Alone => ([(node_id, local_address(&internal))].into(), Vec::new()),
         };
         Ok(Self {
+            node_id,
             voters,
             bootstrap_servers,
             listeners,
@@ -148,12 +150,7 @@ pub(super) fn metrics(settings: &BrokerSettings<'_>) -> Result<Option<Address>, 
     let why = "it is not host:port with a port from 1 to 65535";
     let bind = address(&text)
         .ok_or_else(|| settings.refuse(METRICS, why, "write it like 127.0.0.1:9404"))?;
-    Ok(Some(with_host(bind)))
-}
-
-/// An empty host is every IPv4 interface.
-fn with_host(bind: Address) -> Address {
-    if bind.host.is_empty() { Address { host: "0.0.0.0".to_owned(), ..bind } } else { bind }
+    Ok(Some(bind))
 }
 
 fn listeners(
@@ -162,8 +159,7 @@ fn listeners(
 ) -> Result<Vec<Listener>, Problem> {
     let mut listeners = Vec::new();
     for (name, bind) in endpoints(settings, LISTENERS)? {
-        let bind = with_host(bind);
-        let host = if is_wildcard(&bind.host) { host_name() } else { bind.host.clone() };
+        let host = if is_wildcard(&bind.host) { String::new() } else { bind.host.clone() };
         let protocol = Protocol::of_listener(settings, &name, controller_names.contains(&name))?;
         listeners.push(Listener {
             name,
@@ -172,16 +168,13 @@ fn listeners(
             bind,
         });
     }
-    for (name, mut address) in endpoints(settings, ADVERTISED)? {
-        if is_wildcard(&address.host) {
+    for (name, address) in endpoints(settings, ADVERTISED)? {
+        if is_wildcard(&address.host) && !address.host.is_empty() {
             return Err(settings.refuse(
                 ADVERTISED,
                 format!("nobody can dial {}", address.host),
                 "advertise the name or address by which clients reach this machine",
             ));
-        }
-        if address.host.is_empty() {
-            address.host = host_name();
         }
         match listeners.iter_mut().find(|listener| listener.name == name) {
             Some(listener) => listener.advertised = address,
@@ -191,6 +184,9 @@ fn listeners(
                 return Err(settings.refuse(ADVERTISED, why, "use the same names in both"));
             }
         }
+    }
+    for listener in listeners.iter_mut().filter(|listener| listener.advertised.host.is_empty()) {
+        listener.advertised.host = net::full_name().to_owned();
     }
     Ok(listeners)
 }
@@ -227,17 +223,9 @@ fn endpoints(
 
 fn local_address(bound: &Address) -> Address {
     let host = match bound.host.parse() {
-        Ok(IpAddr::V4(ip)) if ip.is_unspecified() => "127.0.0.1",
         Ok(IpAddr::V6(ip)) if ip.is_unspecified() => "::1",
+        _ if is_wildcard(&bound.host) => "127.0.0.1",
         _ => &bound.host,
     };
     Address { host: host.to_owned(), port: bound.port }
-}
-
-fn is_wildcard(host: &str) -> bool {
-    host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

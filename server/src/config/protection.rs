@@ -90,6 +90,16 @@ fn keep_replication_private(
     warn: &mut dyn FnMut(String),
 ) -> Result<(), Problem> {
     let Some(setting) = asks_for_protection(settings, &network.listeners)? else { return Ok(()) };
+    // The only voter founds the cluster by itself, so its address need not be reachable from outside.
+    if network.voters.len() == 1
+        && let Some(own) = network.voters.get_mut(&network.node_id)
+        && !is_loopback(&own.host)
+    {
+        let host = &network.internal.host;
+        own.host = if is_loopback(host) { host.clone() } else { "127.0.0.1".to_owned() };
+        own.port = network.internal.port;
+        network.internal_advertised = own.clone();
+    }
     let others = network.voters.values().chain(&network.bootstrap_servers);
     if !others.chain([&network.internal_advertised]).all(|at| is_loopback(&at.host)) {
         let name = &network.controller_name;

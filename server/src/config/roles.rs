@@ -122,6 +122,7 @@ fn check_alone(
             server == own.advertised
                 || server == own.bind
                 || (server.port == own.bind.port && is_loopback(&server.host))
+                || (server.port == own.bind.port && server.host == crate::net::host_name())
         })
     };
     if settings.list(BOOTSTRAP).into_iter().all(|server| address(server).is_some_and(is_own)) {

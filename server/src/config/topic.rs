@@ -52,6 +52,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     applied("max.message.bytes", int(0), "1048588", &[("message.max.bytes", 1)]),
     applied("message.timestamp.after.max.ms", long(0), "3600000", &[("log.message.timestamp.after.max.ms", 1)]),
     applied("message.timestamp.before.max.ms", long(0), FOREVER, &[("log.message.timestamp.before.max.ms", 1)]),
+    applied("message.timestamp.difference.max.ms", long(0), FOREVER, &[("log.message.timestamp.difference.max.ms", 1)]),
     applied("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", &[("log.message.timestamp.type", 1)]),
     applied("min.cleanable.dirty.ratio", Ratio, "0.5", &[("log.cleaner.min.cleanable.ratio", 1)]),
     applied("min.compaction.lag.ms", long(0), "0", &[("log.cleaner.min.compaction.lag.ms", 1)]),
@@ -75,7 +76,6 @@ pub(super) const SETTINGS: &[Setting] = &[
     kept("local.retention.ms", long(-2), "-2", &[("log.local.retention.ms", 1)]),
     kept("message.downconversion.enable", Boolean, "true", &[("log.message.downconversion.enable", 1)]),
     kept("message.format.version", Text, "3.0-IV1", &[("log.message.format.version", 1)]),
-    kept("message.timestamp.difference.max.ms", long(0), FOREVER, &[("log.message.timestamp.difference.max.ms", 1)]),
     kept("preallocate", Boolean, "false", &[("log.preallocate", 1)]),
     kept("remote.log.copy.disable", Boolean, "false", &[]),
     kept("remote.log.delete.on.disable", Boolean, "false", &[]),
@@ -248,11 +248,19 @@ impl TopicDefaults {
         let number = |name| text(name).parse::<i64>().expect("the setting was checked");
         let has_policy = |policy| self.has_policy(topic, policy);
         let retention = |name| Some(number(name)).filter(|&n| n >= 0 && has_policy("delete"));
+        // Kafka 3 has one limit for both directions, which each of the newer two overrides (KIP-937).
+        let limit_ms = |name: &'static str| {
+            let is_set = topic.settings.contains_key(name) || self.0.contains_key(name);
+            match (number(name), number("message.timestamp.difference.max.ms")) {
+                (own, either) if either == i64::MAX || (is_set && own != i64::MAX) => own,
+                (_, either) => either,
+            }
+        };
         let timestamps = match text("message.timestamp.type") {
             "LogAppendTime" => Timestamps::LogAppendTime,
             _ => Timestamps::CreateTime {
-                before_max_ms: number("message.timestamp.before.max.ms"),
-                after_max_ms: number("message.timestamp.after.max.ms"),
+                before_max_ms: limit_ms("message.timestamp.before.max.ms"),
+                after_max_ms: limit_ms("message.timestamp.after.max.ms"),
             },
         };
         LogConfig {

@@ -44,7 +44,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
         match acceptor.next().await {
             Ok(socket) => {
                 // This fails only if the client has already gone.
-                let Ok(peer) = socket.peer_addr() else { continue };
+                let Ok(peer) = socket.peer_addr().map(net::canonical) else { continue };
                 let permit =
                     shard.shared.connections.take(&listener_name, peer.ip(), allowance_bytes);
                 let Ok(permit) = permit.inspect_err(|full| full.close_reason().report(peer, full))
@@ -110,7 +110,7 @@ async fn serve(
     }: Client,
 ) {
     // Either fails only if the client has already gone.
-    let peer = socket.tcp.peer_addr().ok();
+    let peer = socket.tcp.peer_addr().ok().map(net::canonical);
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
     let Ok((mut reader, writer)) = net::adopt(socket) else { return };
     reader.limit_read_ahead(SMALL_BYTES);

@@ -1,6 +1,7 @@
 //! A host and a port, as settings and metadata name them.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Address {
@@ -17,4 +18,9 @@ impl fmt::Display for Address {
             write!(formatter, "{host}:{port}")
         }
     }
+}
+
+/// A socket that takes both IPv4 and IPv6 gives an IPv4 peer's address as `::ffff:a.b.c.d`.
+pub(crate) fn canonical(peer: SocketAddr) -> SocketAddr {
+    SocketAddr::new(peer.ip().to_canonical(), peer.port())
 }

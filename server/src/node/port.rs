@@ -4,9 +4,10 @@
 //! would let a second broker share the port in silence.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use stave_protocol::Problem;
 
 use crate::net::Address;
@@ -22,7 +23,8 @@ pub(crate) fn bind(address: &Address) -> Result<TcpListener, Problem> {
     bind_for(LISTENERS, address)
 }
 
-/// Listens on an address from `setting`, which an error tells the operator to change.
+/// Listens on an address from `setting`, which an error tells the operator to change. An empty host
+/// is every interface, in IPv4 and, if the kernel has it, IPv6.
 pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, Problem> {
     // One address only: trying the next would hide that the port is taken on the first.
     let resolved = resolve(address).map_err(|error| {
@@ -46,22 +48,40 @@ pub(crate) fn bind_for(setting: &str, address: &Address) -> Result<TcpListener, 
 }
 
 fn resolve(address: &Address) -> io::Result<SocketAddr> {
+    if address.host.is_empty() {
+        let any = match open((Ipv6Addr::UNSPECIFIED, 0).into()) {
+            Ok(_) => IpAddr::from(Ipv6Addr::UNSPECIFIED),
+            Err(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+        };
+        return Ok((any, address.port).into());
+    }
     let first = crate::net::look_up(address)?.first().copied();
     first.ok_or_else(|| io::Error::other("it has no address"))
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let began = Instant::now();
-    let listener = loop {
-        match TcpListener::bind(address) {
+    loop {
+        match open(address) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < REBIND_MAX => {
                 std::thread::sleep(REBIND_MAX / 300)
             }
-            bound => break bound?,
+            opened => return opened,
         }
-    };
-    rustix::net::listen(&listener, BACKLOG)?;
-    Ok(listener)
+    }
+}
+
+fn open(address: SocketAddr) -> io::Result<TcpListener> {
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    if address.is_ipv6() {
+        // As in Java, `[::]` takes IPv4 too, whatever the sysctl `net.ipv6.bindv6only` says.
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    rustix::net::bind(&socket, &address)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
 }
 
 fn explain(setting: &str, address: SocketAddr, error: &io::Error) -> Problem {

@@ -58,6 +58,22 @@ fn a_variable_is_checked_as_a_line_of_the_file_is() {
 }
 
 #[test]
+fn a_backslash_is_an_escape_in_kafkas_variables_and_not_in_staves() {
+    let read = |name: &str, value: &str| source::read(None, &[(name.into(), value.into())], &[]);
+    for (written, meant) in [
+        ("a \\\n   b \\ \r\n  #c\n", "a b #c"),
+        (r"a \ b", "a  b"),
+        (r"a\nb\\w\u00e9\", "a\nb\\wé"),
+        ("a\\\\\nb=c", "a\\\nb=c"),
+    ] {
+        assert_eq!(read("KAFKA_A_B", written).unwrap()["a.b"], meant);
+        assert_eq!(read("STAVE_A_B", written).unwrap()["a.b"], written.trim());
+    }
+    let error = read("KAFKA_CFG_A_B", r"secret\user").unwrap_err().to_string();
+    assert!(error.contains("KAFKA_CFG_A_B") && !error.contains("secret"), "{error}");
+}
+
+#[test]
 fn an_empty_variable_does_not_erase_what_the_file_says() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "broker.rack=file").unwrap();

@@ -86,7 +86,7 @@ fn the_stock_files_of_kafka_3_and_4_give_one_node_and_one_warning() {
         let settings = format!("{STOCK} {quorum}");
         let config = load_file(words(&settings).join("\n"), "").unwrap();
         assert_eq!(config.voters, BTreeMap::from([(BrokerId(1), address(host, 9093))]));
-        assert_eq!(config.internal, address("0.0.0.0", 9093));
+        assert_eq!(config.internal, address("", 9093));
         assert_eq!(config.listeners[0].advertised, address("localhost", 9092));
         assert!(matches!(&warnings(&settings)[..], [only] if only.contains("no effect")));
     }

@@ -4,6 +4,8 @@ mod docs;
 mod dynamic;
 mod environment;
 mod files;
+mod images;
+mod kafka;
 mod limits;
 mod network;
 mod protection;

@@ -33,11 +33,11 @@ fn a_broker_has_a_fixed_internal_port_on_the_network_that_brokers_share() {
         internal("listeners=IN://a:1,PLAINTEXT://[::1]:65000"),
         "[::1]:64000 as [::1]:64000"
     );
-    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2")), "0.0.0.0:1002 as i:1002");
-    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2,CONTROLLER://:3")), "0.0.0.0:3 as i:3");
+    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2")), ":1002 as i:1002");
+    assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2,CONTROLLER://:3")), ":3 as i:3");
     assert_eq!(internal(&format!("{two}=OUT://:1,IN://:2,CONTROLLER://x:3")), "x:3 as x:3");
     let behind_nat = "listeners=IN://:2,CONTROLLER://:3 advertised.listeners=CONTROLLER://nat:33";
-    assert_eq!(internal(behind_nat), "0.0.0.0:3 as nat:33");
+    assert_eq!(internal(behind_nat), ":3 as nat:33");
     assert_refused("inter.broker.listener.name=OTHER", "not one of the listeners", "PLAINTEXT");
 }
 
@@ -58,18 +58,18 @@ fn a_controller_has_no_clients_and_a_broker_may_ask_it_for_the_voters() {
 }
 
 #[test]
-fn a_listener_on_every_interface_advertises_the_host_name() {
+fn a_listener_on_every_interface_advertises_the_machines_full_name() {
     let config = load(
         "listeners=in://:1,out://[::]:2 listener.security.protocol.map=IN:PLAINTEXT,OUT:PLAINTEXT",
     );
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = crate::net::full_name();
     let listener = |name: &str, bind, port| Listener {
         name: name.to_owned(),
         protocol: Protocol::Plaintext,
         bind: address(bind, port),
-        advertised: address(&host, port),
+        advertised: address(host, port),
     };
-    assert_eq!(config.listeners, [listener("IN", "0.0.0.0", 1), listener("OUT", "::", 2)]);
+    assert_eq!(config.listeners, [listener("IN", "", 1), listener("OUT", "::", 2)]);
 }
 
 #[test]
@@ -100,7 +100,8 @@ fn malformed_listeners_are_refused() {
     assert_refused("listeners=PLAINTEXT://a:1,CONTROLLER://a:1", "port 1 appears twice", "port");
     assert_refused("listeners=CONTROLLER://a:1", "for clients", "add one");
     assert_refused("advertised.listeners=PLAINTEXT://0.0.0.0:1", "nobody can dial", "advertise");
-    assert_refused("advertised.listeners=OUT://a:1", "OUT is not in listeners", "same names");
+    let other = "listeners=PLAINTEXT://a:1 advertised.listeners=OUT://a:1";
+    assert_refused(other, "OUT is not in listeners", "same names");
 }
 
 #[test]
@@ -131,7 +132,7 @@ fn a_node_that_expects_peers_does_not_found_a_cluster_alone() {
 fn metrics_are_off_until_they_have_an_address() {
     assert_eq!((load("").metrics, load("metrics.listener=").metrics), (None, None));
     assert_eq!(load("metrics.listener=[::1]:9404").metrics, Some(address("::1", 9404)));
-    assert_eq!(load("metrics.listener=:9404").metrics, Some(address("0.0.0.0", 9404)));
+    assert_eq!(load("metrics.listener=:9404").metrics, Some(address("", 9404)));
     assert_eq!(warnings("metrics.listener=:9404"), [""; 0]);
     assert_refused("metrics.listener=http://a:1", "not host:port", "127.0.0.1:9404");
 }

@@ -68,6 +68,20 @@ fn the_topic_beats_the_broker_and_a_finer_unit_beats_a_coarser() {
 }
 
 #[test]
+fn kafka_3s_limit_on_timestamps_applies_in_each_direction_that_has_none_of_its_own() {
+    let limits = |broker, topic| match log_config(broker, topic).batch.timestamps {
+        Timestamps::CreateTime { before_max_ms, after_max_ms } => [before_max_ms, after_max_ms],
+        Timestamps::LogAppendTime => unreachable!(),
+    };
+    let broker = "log.message.timestamp.difference.max.ms=9";
+    assert_eq!(limits(broker, ""), [9, 9]);
+    assert_eq!(limits(broker, "message.timestamp.after.max.ms=50"), [9, 50]);
+    assert_eq!(limits(broker, "message.timestamp.before.max.ms=9223372036854775807"), [9, 9]);
+    let off = "message.timestamp.difference.max.ms=9223372036854775807";
+    assert_eq!(limits(broker, off), [i64::MAX, 3_600_000]);
+}
+
+#[test]
 fn the_cleanup_policy_decides_retention_and_keys() {
     for (policy, deletes, compacts) in [
         ("delete", true, false),

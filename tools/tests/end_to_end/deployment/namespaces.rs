@@ -17,13 +17,13 @@ use crate::harness::{STAVE, until};
 const INSIDE: &str = "IN_TEST_NAMESPACES";
 
 /// Says whether this is the run inside. If not, that has just passed.
-fn is_isolated() -> bool {
+pub(super) fn is_isolated() -> bool {
     if env::var_os(INSIDE).is_some() {
         shell("ip link set lo up");
         return true;
     }
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "--mount"]).arg(env::current_exe().unwrap());
+    command.args(["--map-root-user", "--net", "--mount", "--uts"]).arg(env::current_exe().unwrap());
     command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(INSIDE, "");
     let output = command.output().expect("this test needs util-linux's unshare");
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
@@ -32,7 +32,7 @@ fn is_isolated() -> bool {
 }
 
 #[track_caller]
-fn shell(script: &str) {
+pub(super) fn shell(script: &str) {
     let exit =
         run(Command::new("sh").args(["-ec", &format!("PATH=$PATH:/usr/sbin:/sbin\n{script}")]));
     assert_eq!(exit.code, Some(0), "this test needs iproute2 and user namespaces: {exit:#?}");
@@ -90,8 +90,25 @@ fn a_controller_and_a_broker_run_with_kafkas_stock_addresses() {
     stop(broker);
 }
 
+#[test]
+fn an_empty_host_is_advertised_by_its_full_name_and_takes_ipv4_and_ipv6() {
+    if !is_isolated() {
+        return;
+    }
+    let site = Site::new();
+    fs::write(site.path("hosts"), "127.0.0.1 localhost\n127.0.0.2 pod.set.svc pod\n").unwrap();
+    rustix::system::sethostname(b"pod").unwrap();
+    shell(&format!("mount --bind '{}' /etc/hosts", site.path("hosts").display()));
+    let mut serve = with_settings(site.command("serve"), "num.shards=1");
+    let job = Job::start(serve.env("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://:19092"));
+    for address in ["127.0.0.2:19092", "[::1]:19092"] {
+        until("it lists itself", || listed_by(address) == ["1@pod.set.svc:19092"]);
+    }
+    stop(job);
+}
+
 /// Four machines on a bridge. Machine N is 10.9.0.N and fd00:9::N, and the test is outside them all.
-fn build_network(site: &Site) {
+pub(super) fn build_network(site: &Site) {
     fs::write(site.path("hosts"), "127.0.0.1 localhost\n").unwrap();
     shell(&format!(
         "mount --bind '{}' /etc/hosts

@@ -1,0 +1,75 @@
+//! What Kafka's container images take for granted when a setting is left out.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::address::{address, is_loopback};
+use super::broker::LISTENERS;
+use super::network::ADVERTISED;
+use super::{Given, environment, foreign, kind};
+use crate::net::Address;
+
+/// Where Confluent's and Bitnami's images keep data by default, so where their users mount a volume.
+const VOLUMES: [&str; 2] = ["/var/lib/kafka/data", "/bitnami/kafka"];
+
+pub(super) fn fill_in(
+    given: &mut Given,
+    variables: &[(OsString, OsString)],
+    warn: &mut dyn FnMut(String),
+) {
+    let from_variables = environment::names(variables);
+    if let Some(listeners) = listeners(given, from_variables.iter().any(|name| name == ADVERTISED))
+    {
+        given.insert(LISTENERS.to_owned(), listeners);
+    }
+    if !from_variables.is_empty() {
+        unused_volume(given, &VOLUMES).into_iter().for_each(warn);
+    }
+}
+
+/// The `listeners` that follow from the advertised ones, if there are none of the node's own: the
+/// same names and ports, on every interface.
+///
+/// A container that advertises `localhost` is reached through a published port, which does not
+/// lead to its own loopback. Anywhere else a loopback address stays on loopback.
+fn listeners(given: &Given, is_in_container: bool) -> Option<String> {
+    // A misspelt `listeners` may have been meant to keep the node off some interface.
+    let is_listeners = |name: &str| foreign::misspelt(name) == Some(LISTENERS);
+    if given.iter().any(|(name, value)| !value.is_empty() && is_listeners(name)) {
+        return None;
+    }
+    let mut all = Vec::new();
+    for item in kind::list(given.get(ADVERTISED)?) {
+        let (name, advertised) = item.split_once("://")?;
+        let Address { host, port } = address(advertised)?;
+        let host = if is_loopback(&host) && !is_in_container { host } else { String::new() };
+        all.push((name, Address { host, port }));
+    }
+    if all.is_empty() {
+        return None;
+    }
+    let names = given.get("controller.listener.names").map_or("CONTROLLER", String::as_str);
+    let controller = kind::list(names).next();
+    let unlisted = controller.filter(|one| !all.iter().any(|own| own.0.eq_ignore_ascii_case(one)));
+    if let Some((name, Address { host, port })) = unlisted.zip(as_voter(given)) {
+        let host = if is_loopback(&host) { host } else { String::new() };
+        all.push((name, Address { host, port }));
+    }
+    Some(Vec::from_iter(all.iter().map(|(name, bind)| format!("{name}://{bind}"))).join(","))
+}
+
+/// This node's address in `controller.quorum.voters`.
+fn as_voter(given: &Given) -> Option<Address> {
+    let id = given.get("node.id").or(given.get("broker.id"))?;
+    let mut voters = kind::list(given.get("controller.quorum.voters")?);
+    voters.find_map(|voter| address(voter.strip_prefix(id.as_str())?.strip_prefix('@')?))
+}
+
+/// Warns if data would stay in the container, though one of `volumes` exists.
+pub(super) fn unused_volume(given: &Given, volumes: &[&str]) -> Option<String> {
+    let is_placed = ["log.dirs", "log.dir"].iter().any(|name| given.contains_key(*name));
+    let volume = volumes.iter().find(|volume| !is_placed && Path::new(volume).is_dir())?;
+    Some(format!(
+        "no data goes to {volume}, as it would in Kafka's images, until log.dirs names it"
+    ))
+}
