@@ -4,6 +4,7 @@ mod disks;
 mod doctor;
 mod fixture_access;
 mod fixtures;
+mod helm;
 mod namespaces;
 mod offline;
 mod roles;

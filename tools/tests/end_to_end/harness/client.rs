@@ -105,7 +105,7 @@ impl Client {
 
     pub(crate) fn await_full_isr(&self, topic: &str) -> Vec<PartitionState> {
         let is_full =
-            |state: &PartitionState| state.leader > 0 && state.isr.len() == state.replicas.len();
+            |state: &PartitionState| state.leader >= 0 && state.isr.len() == state.replicas.len();
         eventually("every replica is in sync", || {
             self.states(topic).filter(|states| !states.is_empty() && states.iter().all(is_full))
         })
