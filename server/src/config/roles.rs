@@ -141,6 +141,7 @@ fn is_alone(settings: &BrokerSettings<'_>, controller: Option<&Listener>) -> boo
             server == own.advertised
                 || server == own.bind
                 || (server.port == own.bind.port && is_loopback(&server.host))
+                || (server.port == own.bind.port && server.host == crate::net::host_name())
         })
     };
     settings.list(BOOTSTRAP).into_iter().all(|server| address(server).is_some_and(is_own))
