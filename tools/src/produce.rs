@@ -19,10 +19,17 @@ count, if any record was not acknowledged.
 
 Examples:
   echo hello | stave produce orders
-  stave produce --topic prices --key-separator : --header source=import < prices.txt")]
+  stave produce --topic prices --key-separator : --header source=import < prices.txt
+  stave consume orders --from-beginning -e --json | stave produce copy --from-json")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     topic: TopicName,
+    /// Each line is a whole record, as `stave consume --json` prints it
+    #[arg(long, conflicts_with_all = ["key_separator", "null_marker"])]
+    from_json: bool,
+    /// With --from-json, write each record to the partition that its line names, whatever its key
+    #[arg(long, requires = "from_json", conflicts_with_all = ["partition", "key_separator", "null_marker"])]
+    keep_partitions: bool,
     /// What comes before this in a line is its key, which chooses the partition as in Kafka
     #[arg(long, value_name = "TEXT", value_parser = parse_separator)]
     key_separator: Option<String>,
@@ -65,6 +72,8 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     let writing = Writing {
         topic: arguments.topic.get().to_owned(),
         partition: arguments.partition,
+        from_json: arguments.from_json,
+        keep_partitions: arguments.keep_partitions,
         key_separator: arguments.key_separator,
         null_marker: arguments.null_marker,
         headers: arguments.header,

@@ -33,24 +33,23 @@ pub struct Builder {
 impl Builder {
     /// Adds a record with no headers.
     pub fn push(&mut self, timestamp_ms: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
-        self.push_with_headers(timestamp_ms, key, value, &[]);
+        self.push_with_headers::<&str>(timestamp_ms, key, value, &[]);
     }
 
     /// Adds a record with headers, each a name and a value.
-    pub fn push_with_headers(
+    pub fn push_with_headers<Name: AsRef<[u8]>>(
         &mut self,
         timestamp_ms: i64,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: &[(&str, Option<&[u8]>)],
+        headers: &[(Name, Option<&[u8]>)],
     ) {
         if self.is_empty() {
             (self.base_timestamp_ms, self.max_timestamp_ms) = (timestamp_ms, timestamp_ms);
         }
         let timestamp_delta = timestamp_ms - self.base_timestamp_ms;
         let offset_delta = self.records as i64;
-        let header_fields =
-            headers.iter().flat_map(|(name, value)| [Some(name.as_bytes()), *value]);
+        let header_fields = headers.iter().flat_map(|(name, value)| [Some(name.as_ref()), *value]);
         // The attributes are a zero byte.
         let length = 1
             + varint_bytes(timestamp_delta)

@@ -3,6 +3,7 @@
 //! Both take over SIGINT, SIGTERM and SIGHUP, and ride out a change of leader.
 
 mod consume;
+mod json;
 mod lines;
 mod partitioner;
 mod printer;

@@ -16,9 +16,10 @@ use stave_protocol::batch::Codec;
 use tokio::time::MissedTickBehavior;
 
 use super::client_topic;
+use super::json::{Field, JsonRecord};
 use super::lines::Lines;
 use super::partitioner::Partitioner;
-use super::queue::{Entry, Queue};
+use super::queue::{Entry, Header, Queue};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// However short `--retry-for` is, a healthy cluster gets this long for each step before the first write.
@@ -33,6 +34,10 @@ pub(crate) struct Writing {
     pub(crate) topic: String,
     /// The partition for every record, whatever its key.
     pub(crate) partition: Option<i32>,
+    /// Each line is a whole record in JSON.
+    pub(crate) from_json: bool,
+    /// Each record goes to the partition that its JSON names.
+    pub(crate) keep_partitions: bool,
     /// What comes before its first occurrence in a line is the key. Not empty.
     pub(crate) key_separator: Option<String>,
     /// A key or a value that is exactly this is null.
@@ -188,7 +193,7 @@ impl Producer<'_> {
     /// Queues the lines that have been read, as far as there is room.
     fn take_lines(&mut self, now_ns: u64) -> Result<(), Error> {
         let Writing { key_separator, null_marker, headers, .. } = self.writing;
-        let headers = headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_bytes())));
+        let headers = headers.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())));
         let (headers, timestamp_ms) = (Vec::from_iter(headers), unix_time_ms());
         let is_present =
             |field: &&[u8]| null_marker.as_ref().is_none_or(|null| null.as_bytes() != *field);
@@ -196,6 +201,10 @@ impl Producer<'_> {
             && let Some(line) = self.lines.take()
         {
             self.line_number += 1;
+            if self.writing.from_json {
+                self.take_json(&line, &headers, timestamp_ms, now_ns)?;
+                continue;
+            }
             let (key, value) = match key_separator {
                 None => (None, &line[..]),
                 Some(separator) => match split(&line, separator, self.line_number) {
@@ -205,18 +214,63 @@ impl Producer<'_> {
                 },
             };
             let (key, value) = (key.filter(is_present), Some(value).filter(is_present));
-            let entry = Entry { timestamp_ms, key, value, headers: &headers };
-            let partition = match (self.writing.partition, key) {
-                (Some(partition), _) => partition as usize,
-                (None, Some(key)) => self.partitioner.for_key(key),
-                (None, None) => {
-                    self.partitioner.without_key(entry.size(), |one| self.router.has_leader(one))
-                }
-            };
-            self.router.source.push(partition, &entry, now_ns);
-            self.router.offer(partition, now_ns);
+            self.queue(&Entry { timestamp_ms, key, value, headers: &headers }, None, now_ns);
         }
         Ok(())
+    }
+
+    /// Queues a line of JSON, with `more_headers` after its own, and `now_ms` if it has no timestamp.
+    fn take_json(
+        &mut self,
+        line: &[u8],
+        more_headers: &[Header<'_>],
+        now_ms: i64,
+        now_ns: u64,
+    ) -> Result<(), Error> {
+        let (number, count) = (self.line_number, self.partitions);
+        let Some(record) = JsonRecord::parse(line, number)? else { return Ok(()) };
+        let partition = match record.partition {
+            _ if !self.writing.keep_partitions => None,
+            Some(partition) if partition < count => Some(partition),
+            Some(partition) => {
+                return Err(Error::with_fix(
+                    format_args!(
+                        "line {number} is for partition {partition}, and the topic has only {count}"
+                    ),
+                    "add partitions with `stave topic alter`, or leave out --keep-partitions",
+                ));
+            }
+            None => {
+                return Err(Error::with_fix(
+                    format_args!("line {number} has no partition"),
+                    "give every line a partition, or leave out --keep-partitions",
+                ));
+            }
+        };
+        let own_headers = (record.headers.iter().flatten())
+            .map(|header| (header.key.bytes(), header.value.as_ref().map(Field::bytes)));
+        let entry = Entry {
+            timestamp_ms: record.timestamp_ms.unwrap_or(now_ms),
+            key: record.key.as_ref().map(Field::bytes),
+            value: record.value.as_ref().map(Field::bytes),
+            headers: &Vec::from_iter(own_headers.chain(more_headers.iter().copied())),
+        };
+        self.queue(&entry, partition, now_ns);
+        Ok(())
+    }
+
+    /// `partition` is the one that the record's line asks for.
+    fn queue(&mut self, entry: &Entry<'_>, partition: Option<usize>, now_ns: u64) {
+        let chosen = partition.or(self.writing.partition.map(|partition| partition as usize));
+        let partition = match (chosen, entry.key) {
+            (Some(partition), _) => partition,
+            (None, Some(key)) => self.partitioner.for_key(key),
+            (None, None) => {
+                self.partitioner.without_key(entry.size(), |one| self.router.has_leader(one))
+            }
+        };
+        self.router.source.push(partition, entry, now_ns);
+        self.router.offer(partition, now_ns);
     }
 
     fn check_progress(&self) -> Result<(), Error> {
@@ -250,7 +304,12 @@ fn refused((partition, code): (usize, Code)) -> Error {
         Code::MessageTooLarge | Code::RecordListTooLarge => {
             "raise the topic's max.message.bytes with `stave topic alter`, or send shorter lines or a lower --batch-size"
         }
-        Code::InvalidRecord => "a compacted topic needs keys: add --key-separator",
+        Code::InvalidRecord => {
+            "a compacted topic needs keys: add --key-separator, or give each line of JSON a key"
+        }
+        Code::InvalidTimestamp => {
+            "raise the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms, or leave out timestamp_ms"
+        }
         Code::InvalidTopicException => "choose a topic that is not the brokers' own",
         _ => return Error::with_fix(cause, authorization_fix(code).unwrap_or_default()),
     };

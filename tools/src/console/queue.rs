@@ -38,8 +38,11 @@ pub(super) struct Entry<'a> {
     pub(super) timestamp_ms: i64,
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
-    pub(super) headers: &'a [(&'a str, Option<&'a [u8]>)],
+    pub(super) headers: &'a [Header<'a>],
 }
+
+/// A header's name and value.
+pub(super) type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 impl Entry<'_> {
     /// An upper bound on the record's size in a batch.
@@ -132,7 +135,7 @@ mod tests {
     fn it_fills_up_in_batches_of_the_given_size_and_empties_only_by_acknowledgements() {
         let mut queue = Queue::new(2, 10_000, Codec::None, Some((7, 0)));
         let entry =
-            Entry { timestamp_ms: 0, key: None, value: Some(&[0; 999]), headers: &[("a", None)] };
+            Entry { timestamp_ms: 0, key: None, value: Some(&[0; 999]), headers: &[(b"a", None)] };
         while queue.has_room() {
             queue.push(1, &entry, 5);
         }

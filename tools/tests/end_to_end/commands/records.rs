@@ -93,6 +93,38 @@ fn json_tells_null_from_empty_and_text_from_binary() {
 }
 
 #[test]
+fn what_is_printed_as_json_is_written_back_unchanged() {
+    let cluster = Cluster::shared();
+    let (operator, client) = (Operator::of(&cluster), cluster.client());
+    let topic = client.topic(3, &[("retention.ms", "-1")]);
+    let binary = json!({ "base64": "/wA=" });
+    let headers = json!([{ "key": binary, "value": null }, { "key": "h", "value": binary }]);
+    let fields = [
+        (4_000_000, binary.clone(), json!("two\nlines"), headers),
+        (0, json!(""), Value::Null, json!([])),
+        (-1, Value::Null, json!(""), json!([{ "key": "h", "value": "" }])),
+    ];
+    let records = (0..).zip(fields).map(|(offset, (timestamp_ms, key, value, headers))| {
+        json!({
+            "topic": topic, "partition": 2, "offset": offset, "timestamp_ms": timestamp_ms,
+            "key": key, "value": value, "headers": headers,
+        })
+    });
+    let records = Vec::from_iter(records);
+    let input = String::from_iter(records.iter().map(|record| format!("{record}\n\n")));
+    let keeping = format!("{topic} --from-json --keep-partitions");
+    succeeded(operator.produce(&keeping, input));
+    let printed = operator.text(&format!("consume {topic} --from-beginning -e --json"));
+    assert_eq!(Vec::from_iter(printed.lines().map(|line| line.parse::<Value>().unwrap())), records);
+
+    let stray = r#"{"partition":3,"key":"k","value":"v"}"#;
+    operator.produce(&keeping, stray).assert_refused("line 1 is for partition 3");
+    succeeded(operator.produce(&format!("{topic} --from-json --partition 0 --header a=b"), stray));
+    let record = client.read(&topic, 0, 1).remove(0);
+    assert_eq!((record.key(), record.headers().unwrap().get(0).key), (Some(&b"k"[..]), "a"));
+}
+
+#[test]
 fn a_consumer_starts_and_stops_where_it_is_told_even_inside_a_batch() {
     let cluster = Cluster::shared();
     let (operator, client) = (Operator::of(&cluster), cluster.client());
