@@ -7,6 +7,7 @@ mod clock;
 mod commands;
 mod handle;
 mod leading;
+mod misdirected;
 mod node;
 mod port;
 mod session;

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::misdirected;
 use crate::admission::{CloseReason, HandshakePermit, PendingHandshakes};
 use crate::cluster::raft::Quorum;
 use crate::net::greeting::Target;
@@ -97,6 +98,9 @@ async fn route<S: AsyncRead + AsyncWrite + Unpin>(
     // Unbuffered, so that what follows the greeting is still there for its new owner.
     let mut bytes = [0; greeting::BYTES];
     place.hold(timeout(GREETING_TIMEOUT, stream.read_exact(&mut bytes))).await???;
+    if misdirected::is_kafka_client(bytes) {
+        _ = place.hold(timeout(GREETING_TIMEOUT, misdirected::turn_away(&mut stream, bytes))).await;
+    }
     drop(place);
     match greeting::parse(bytes).map_err(|error| invalid(error.to_string()))? {
         Target::Control => quorum.serve(stream).await,
