@@ -9,8 +9,8 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 use super::Engine;
 use crate::replicas::Wake;
 use crate::{
-    Acks, Appended, Disk, Moment, PartitionError, ProducerStatus, TransactionVersion,
-    VerificationGuard,
+    Acks, Appended, Disk, Moment, OpenTransaction, PartitionError, ProducerStatus,
+    TransactionVersion, VerificationGuard,
 };
 
 impl<D: Disk> Engine<D> {
@@ -40,7 +40,6 @@ impl<D: Disk> Engine<D> {
     }
 
     /// [`Self::append_marker_once`], with no check for a duplicate.
-    #[cfg(any(test, feature = "simulation"))]
     pub fn append_marker(
         &self,
         partition: PartitionId,
@@ -109,6 +108,16 @@ impl<D: Disk> Engine<D> {
             .filter(|ended| offsets.contains(&ended.marker))
             .map(|ended| ended.producer_id)
             .collect()
+    }
+
+    /// The transaction that a producer has open, for as long as this broker leads in `epoch`.
+    pub fn open_transaction(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        producer_id: i64,
+    ) -> Result<Option<OpenTransaction>, PartitionError> {
+        self.manager.borrow().open_transaction(partition, epoch, producer_id)
     }
 
     /// The producers that a replica remembers, whatever its role.

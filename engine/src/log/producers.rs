@@ -191,6 +191,10 @@ impl Producers {
         self.0.get(&producer_id).map(Producer::epoch)
     }
 
+    pub(crate) fn last_batch(&self, producer_id: i64) -> Option<&BatchMetadata> {
+        self.0.get(&producer_id)?.batches.last()
+    }
+
     pub(crate) fn last_marker(&self, producer_id: i64) -> Option<&MarkerMetadata> {
         self.0.get(&producer_id)?.markers.last()
     }

@@ -48,7 +48,7 @@ pub(crate) use self::replication::{Backlog, Loaded, RescueStep};
 use self::replication::{Links, Throttles, Truncations};
 pub use self::roles::MetadataUpdate;
 use self::scrub::Scrubber;
-pub use self::transactions::{TransactionVersion, VerificationGuard};
+pub use self::transactions::{OpenTransaction, TransactionVersion, VerificationGuard};
 use crate::replica::{CommitTimes, LinkId, Members, Peer, Replica, Replicas, Role};
 use crate::store::{Advance, Recovered, Store, unwritten_bytes};
 use crate::{IsrProposal, Moment};

@@ -23,6 +23,18 @@ pub enum TransactionVersion {
     V2,
 }
 
+/// A transaction that has no marker yet, as one partition knows it. Each write to it changes this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenTransaction {
+    /// The offset of its first record.
+    pub first: Offset,
+    last_batch: Option<Offset>,
+    /// The producer's latest epoch, if the log remembers the producer.
+    pub producer_epoch: Option<i16>,
+    /// The coordinator epoch of the producer's last marker.
+    pub coordinator_epoch: Option<i32>,
+}
+
 /// A log's leader epoch and LEO before a coordinator was asked to verify a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VerificationGuard {
@@ -166,6 +178,22 @@ impl ReplicaManager {
         }
         check(log, replica, &batch.header, guard)?;
         Ok(self.write(partition, batch, None, Acks::All, now))
+    }
+
+    pub(crate) fn open_transaction(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        producer_id: i64,
+    ) -> Result<Option<OpenTransaction>, PartitionError> {
+        self.led(partition, Some(epoch))?;
+        let Log { producers, transactions, .. } = &self.store.get(partition).log;
+        Ok(transactions.open_since(producer_id).map(|first| OpenTransaction {
+            first,
+            last_batch: producers.last_batch(producer_id).map(|last| last.base_offset),
+            producer_epoch: producers.epoch(producer_id),
+            coordinator_epoch: producers.last_marker(producer_id).map(|it| it.coordinator_epoch),
+        }))
     }
 
     pub(crate) fn producers(

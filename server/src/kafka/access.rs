@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::call::{Bound, Call, Rule};
 use super::partitions;
 use crate::cluster::control::ApiError;
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Image, Topic, check_topic_name};
 use crate::security::acl::{CLUSTER, Operation, ResourceType};
 
 const LOGGED_NAME_MAX_BYTES: usize = 256;
@@ -47,6 +47,16 @@ impl Call {
     pub(super) fn topic<'a>(&self, image: &'a Image, name: &str) -> Result<&'a Topic, Code> {
         self.check(ResourceType::Topic, name)?;
         partitions::topic_named(image, name)
+    }
+
+    /// [`Self::topic`], for the APIs in which Kafka tells an illegal name from an unknown one.
+    pub(super) fn legal_topic<'a>(&self, image: &'a Image, name: &str) -> Result<&'a Topic, Code> {
+        self.topic(image, name).map_err(|code| match code {
+            Code::UnknownTopicOrPartition if check_topic_name(name).is_err() => {
+                Code::InvalidTopicException
+            }
+            code => code,
+        })
     }
 
     /// ACLs have only names, so the id is looked up first. That leaks nothing: ids are random.

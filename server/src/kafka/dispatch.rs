@@ -40,7 +40,12 @@ pub(super) async fn start(
     // Bytes after the last field are ignored, as in Kafka. Some of librdkafka's requests have them.
     walk.structure(api.shape)?;
 
-    let decoded_bytes = REQUEST_BYTES + walk.elements_passed() * ELEMENT_BYTES;
+    let mut decoded_bytes = REQUEST_BYTES + walk.elements_passed() * ELEMENT_BYTES;
+    let rewrites = walk.into_rewrites();
+    if !rewrites.is_empty() {
+        decoded_bytes += rewrites.added_bytes();
+        frame = rewrites.apply(&frame);
+    }
     let call = Call {
         request_memory: session.flow.reserve_request(decoded_bytes).await.into(),
         session: session.clone(),

@@ -34,6 +34,7 @@ error_codes! {
     AlterClientQuotasResponse: entries.error_code;
     AlterConfigsResponse: responses.error_code;
     AlterPartitionReassignmentsResponse: error_code, responses.partitions.error_code;
+    AlterReplicaLogDirsResponse: results.partitions.error_code;
     AlterUserScramCredentialsResponse: results.error_code;
     ApiVersionsResponse: error_code;
     ConsumerGroupDescribeResponse: groups.error_code;
@@ -82,4 +83,5 @@ error_codes! {
     SyncGroupResponse: error_code;
     TxnOffsetCommitResponse: topics.partitions.error_code;
     UnregisterBrokerResponse: error_code;
+    WriteTxnMarkersResponse: markers.topics.partitions.error_code;
 }

@@ -1,5 +1,6 @@
 //! The cluster's committed metadata. Each shard reads an immutable [`Image`] of it.
 
+mod names;
 mod partitions;
 mod record;
 mod schema;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+pub(crate) use names::{METADATA_TOPIC, check_topic_name};
 pub(crate) use partitions::Partitions;
 pub(crate) use record::{Change, MetadataRecord};
 pub(crate) use schema::InFormat;

@@ -48,6 +48,11 @@ pub(super) fn alter(
 }
 
 fn of_topic(draft: &Draft, name: &str, edits: &Edits) -> Result<Vec<MetadataRecord>, ApiError> {
+    // Kafka takes an empty name as a request for a default, which only brokers have.
+    crate::metadata::check_topic_name(name).map_err(|problem| match name {
+        "" => ApiError::new(ResponseError::InvalidRequest, problem),
+        _ => ApiError::new(ResponseError::InvalidTopicException, problem),
+    })?;
     let topic = find_topic(draft.image(), &TopicRef::Name(name.to_owned()))?;
     let settings = edits
         .of_topic(&topic.settings)

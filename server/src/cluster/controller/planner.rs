@@ -11,11 +11,10 @@ use super::api::duplicates;
 use super::draft::Draft;
 use super::placement::Placer;
 use super::{ApiError, MorePartitions, NewTopic, configs};
-use crate::metadata::{INTERNAL_TOPICS, Image, Partition, Topic};
+use crate::metadata::{INTERNAL_TOPICS, Image, Partition, Topic, check_topic_name};
 
 /// The limit for the whole cluster. With those on names and settings, it bounds an image's size.
 pub(super) const PARTITIONS_MAX: usize = 100_000;
-const NAME_MAX_BYTES: usize = 249;
 
 /// The state of all topics, gathered once for a request and updated with each topic it plans.
 pub(super) struct Planner {
@@ -103,13 +102,8 @@ impl Planner {
     }
 
     fn check_name(&self, image: &Image, name: &str) -> Result<(), ApiError> {
-        let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        let problem = if name.is_empty() || name.len() > NAME_MAX_BYTES {
-            format!("a topic's name has 1 to {NAME_MAX_BYTES} characters")
-        } else if !name.bytes().all(legal) {
-            format!("{name:?} has characters other than ASCII letters, digits, '.', '_' and '-'")
-        } else if name == "." || name == ".." {
-            format!("a topic cannot be named {name:?}")
+        let problem = if let Err(problem) = check_topic_name(name) {
+            problem
         } else if image.topic_ids.contains_key(name) {
             let message = format!("topic {name:?} already exists");
             return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));

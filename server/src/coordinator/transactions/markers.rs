@@ -128,6 +128,16 @@ fn append(
     epoch: LeaderEpoch,
 ) -> Result<Appended, PartitionError> {
     let append = || host.engine().append_marker_once(partition, epoch, marker, txn_version, serial);
+    append_with(host, partition, marker, append)
+}
+
+/// Runs `append`, which writes `marker`. In `__consumer_offsets` the groups also apply the marker.
+pub(super) fn append_with(
+    host: &impl Host,
+    partition: PartitionId,
+    marker: Marker,
+    append: impl FnOnce() -> Result<Appended, PartitionError>,
+) -> Result<Appended, PartitionError> {
     if host.image().topic_ids.get(OFFSETS_TOPIC) != Some(&partition.topic) {
         return append();
     }

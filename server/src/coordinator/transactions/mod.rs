@@ -8,10 +8,12 @@
 //! | `requests` | the waits in a request: for markers, for a producer id and for the HW |
 //! | `verify` | a partition leader's check that a write belongs to a transaction (KIP-890) |
 //! | `markers` | writes each decision's markers to the transaction's partitions |
+//! | `abort` | an operator's abort of the transaction that is open in a partition |
 //! | `schema` | the bytes of the calls between brokers |
 //!
 //! All IO goes through a [`Host`], so the simulator runs this code unchanged.
 
+mod abort;
 mod machine;
 mod markers;
 mod record;
@@ -30,6 +32,7 @@ use futures::future::{Either, select};
 use stave_engine::{Disk, Engine};
 use stave_protocol::{BrokerId, LeaderEpoch, PartitionId, ShardId};
 
+pub(crate) use self::abort::abort;
 pub(crate) use self::machine::{Decision, TransactionSetup, Transactions};
 pub(crate) use self::markers::send_markers;
 pub(crate) use self::record::{Producer, State, TransactionRecord};
@@ -72,6 +75,8 @@ pub(crate) struct Target {
 pub(crate) enum Call {
     Verify(verify::VerifyRequest),
     WriteMarkers(markers::MarkerRequest),
+    /// From format 2.
+    Abort(abort::AbortRequest),
 }
 
 #[derive(Debug)]
@@ -81,6 +86,8 @@ pub(crate) enum Reply {
     Refused(i16),
     /// The partitions that no longer need the marker.
     MarkersWritten(Vec<PartitionId>),
+    /// Whether the coordinator has the transaction that it was asked to abort.
+    IsAborting(bool),
 }
 
 /// Serves another shard's call, within [`ANSWER_TIMEOUT`].
@@ -90,6 +97,9 @@ pub(crate) async fn answer(host: &impl Host, call: Call) -> Reply {
             .await
             .map_or_else(|code| Reply::Refused(code.code()), Reply::Verified),
         Call::WriteMarkers(request) => Reply::MarkersWritten(markers::write(host, request).await),
+        Call::Abort(request) => abort::answer(host, request)
+            .await
+            .map_or_else(|code| Reply::Refused(code.code()), Reply::IsAborting),
     }
 }
 

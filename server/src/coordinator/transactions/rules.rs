@@ -172,6 +172,35 @@ impl Transactions {
         Ok(self.records()[id].producer)
     }
 
+    /// An operator's abort of the transaction that `producer` has open in `partition`. It has the
+    /// effect of a timeout. Returns `false` if this coordinator has no such transaction.
+    pub(super) fn abort(
+        &mut self,
+        producer: Producer,
+        partition: PartitionId,
+        context: &mut Context<'_>,
+    ) -> Result<bool, Code> {
+        let (topic, _) = context.image.partition(partition).ok_or(Code::UnknownTopicOrPartition)?;
+        let found = self.records().iter().find(|(_, record)| {
+            record.producer.id == producer.id
+                && record
+                    .partitions
+                    .get(&topic.name)
+                    .is_some_and(|of| of.contains(&partition.index))
+        });
+        let Some((id, record)) = found else { return Ok(false) };
+        match record.state {
+            State::Ongoing if record.producer == producer => {
+                tracing::warn!("aborting the transaction of {id:?}, as an operator has asked");
+                self.save(&id.clone(), record.fenced(Some(producer)), context);
+                Ok(true)
+            }
+            State::Prepare { committed: false } => Ok(true),
+            State::Prepare { committed: true } => Err(Code::InvalidTxnState),
+            _ => Ok(false),
+        }
+    }
+
     /// The record of `id`, if `producer` is its current producer.
     fn record_of(&self, id: &str, producer: Producer) -> Result<&TransactionRecord, Code> {
         let record = self.records().get(id).filter(|record| record.producer.id == producer.id);

@@ -164,6 +164,27 @@ impl Rig {
 }
 
 #[test]
+fn an_operator_aborts_only_the_named_transaction_and_never_one_that_is_committing() {
+    let mut rig = Rig::new();
+    let abort = |rig: &mut Rig, producer, index| {
+        rig.step(|machine, context| machine.abort(producer, partition(index), context))
+    };
+    rig.add(at(0), &[0, 1]).unwrap();
+    for (producer, index) in [(at(0), 2), (at(1), 0), (Producer { id: 2, epoch: 0 }, 0)] {
+        assert_eq!((abort(&mut rig, producer, index), rig.state()), (Ok(false), "Ongoing"));
+    }
+    rig.end(at(0), COMMIT, V2).unwrap();
+    assert_eq!(abort(&mut rig, at(0), 0), Err(Code::InvalidTxnState));
+    assert_eq!(rig.complete(), (1, COMMIT));
+    assert_eq!(abort(&mut rig, at(0), 0), Ok(false));
+
+    rig.add(at(1), &[0, 1]).unwrap();
+    assert_eq!([abort(&mut rig, at(1), 0), abort(&mut rig, at(1), 1)], [Ok(true); 2]);
+    assert_eq!(rig.complete(), (2, ABORT));
+    assert_eq!(rig.end(at(1), COMMIT, V2), Err(Code::ProducerFenced));
+}
+
+#[test]
 fn a_record_has_kafkas_layout() {
     let mut rig = Rig::new();
     rig.add(at(0), &[7]).unwrap();

@@ -77,7 +77,9 @@ pub(crate) async fn verify(
             Some(Reply::Refused(code)) => {
                 Err(Code::try_from_code(code).unwrap_or(Code::NotCoordinator))
             }
-            Some(Reply::MarkersWritten(_)) | None => Err(Code::NotCoordinator),
+            Some(Reply::MarkersWritten(_) | Reply::IsAborting(_)) | None => {
+                Err(Code::NotCoordinator)
+            }
         }
     };
     asked.await.map_err(|code| match code {

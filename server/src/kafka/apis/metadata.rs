@@ -21,7 +21,7 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, STRING, Shape, UUID, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, partitions};
-use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
+use crate::metadata::{INTERNAL_TOPICS, Image, METADATA_TOPIC, Topic, check_topic_name};
 use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const SHAPE: Shape =
@@ -93,7 +93,7 @@ async fn topics(call: &Call, request: MetadataRequest) -> Result<MetadataRespons
     let topics = wanted.into_iter().map(|wanted| {
         let missing = MetadataResponseTopic::default();
         let topic = match wanted {
-            Wanted::Name(name) => call.topic(&view.image, &name).map_err(|code| {
+            Wanted::Name(name) => call.legal_topic(&view.image, &name).map_err(|code| {
                 let code = attempts.get(&name).copied().unwrap_or(code.code());
                 missing.with_error_code(code).with_name(Some(name))
             }),
@@ -118,13 +118,14 @@ async fn create_missing(call: &Call, wanted: &[Wanted]) -> BTreeMap<TopicName, i
         Wanted::Name(name) => Some(name),
         Wanted::Id(_) => None,
     });
-    let (missing, refused): (Vec<_>, Vec<_>) = names
+    let (mut missing, refused): (Vec<_>, Vec<_>) = names
         .filter(|name| call.sees(ResourceType::Topic, name))
         .filter(|name| !image.topic_ids.contains_key(name.as_str()))
-        .filter(|name| !INTERNAL_TOPICS.contains(&name.as_str()))
+        .filter(|name| !INTERNAL_TOPICS.contains(&name.as_str()) && name.as_str() != METADATA_TOPIC)
         .partition(|name| may_create(call, name));
     let refused =
         refused.into_iter().map(|name| (name.clone(), Code::TopicAuthorizationFailed.code()));
+    missing.retain(|name| check_topic_name(name).is_ok());
     if missing.is_empty() {
         return refused.collect();
     }

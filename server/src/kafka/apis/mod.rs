@@ -20,6 +20,7 @@ mod producer_id;
 mod sasl;
 mod topics;
 mod transaction_admin;
+mod transaction_markers;
 mod transactions;
 mod versions;
 
@@ -59,12 +60,14 @@ pub(super) static APIS: &[Api] = &[
     Api::new::<AddPartitionsToTxnRequest>(0..=3, &[(TransactionalId, Write), (Topic, Write)], transactions::ADD_PARTITIONS, |call| call.in_turn(transactions::add_partitions)),
     Api::new::<AddOffsetsToTxnRequest>(0..=4, &[(TransactionalId, Write), (Group, Read)], transactions::ADD_OFFSETS, |call| call.in_turn(transactions::add_offsets)),
     Api::new::<EndTxnRequest>(0..=5, &[(TransactionalId, Write)], transactions::END, |call| call.in_turn(transactions::end)),
+    Api::new::<WriteTxnMarkersRequest>(1..=1, &[(Cluster, Alter)], transaction_markers::SHAPE, |call| call.in_turn(transaction_markers::answer)),
     Api::new::<TxnOffsetCommitRequest>(0..=5, &[(TransactionalId, Write), (Group, Read), (Topic, Read)], transactions::COMMIT_OFFSETS, |call| call.in_turn(transactions::commit_offsets)),
     Api::new::<DescribeAclsRequest>(1..=3, &[(Cluster, Describe)], admin::acls::DESCRIBE, |call| call.in_turn(admin::acls::describe)),
     Api::new::<CreateAclsRequest>(1..=3, &[(Cluster, Alter)], admin::acls::CHANGE, |call| call.in_turn(admin::acls::create)),
     Api::new::<DeleteAclsRequest>(1..=3, &[(Cluster, Alter)], admin::acls::CHANGE, |call| call.in_turn(admin::acls::delete)),
     Api::new::<DescribeConfigsRequest>(1..=4, &[(Topic, DescribeConfigs), (Cluster, DescribeConfigs)], admin::describe_configs::DESCRIBE, admin::describe_configs::describe),
     Api::new::<AlterConfigsRequest>(0..=2, &[(Topic, AlterConfigs), (Cluster, AlterConfigs)], admin::alter_configs::REPLACE, |call| call.in_turn(admin::alter_configs::replace)),
+    Api::new::<AlterReplicaLogDirsRequest>(1..=2, &[(Cluster, Alter)], admin::log_dirs::ALTER, |call| call.in_turn(admin::log_dirs::alter)),
     Api::new::<DescribeLogDirsRequest>(1..=4, &[(Cluster, Describe)], admin::log_dirs::DESCRIBE, |call| call.in_turn(admin::log_dirs::describe)),
     Api::new::<SaslAuthenticateRequest>(0..=2, ANYBODY, sasl::AUTHENTICATE, sasl::authenticate),
     Api::new::<CreatePartitionsRequest>(0..=3, &[(Topic, Alter)], admin::partitions::CREATE, |call| call.in_turn(admin::partitions::create)),

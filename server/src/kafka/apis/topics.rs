@@ -21,7 +21,7 @@ use crate::kafka::access::denied;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::topic_name;
-use crate::metadata::{INTERNAL_TOPICS, Image};
+use crate::metadata::{INTERNAL_TOPICS, Image, METADATA_TOPIC};
 use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const CREATE: Shape = &[
@@ -49,6 +49,9 @@ pub(super) async fn create(
         // A client could give an internal topic too few replicas, or let its records expire.
         if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
             return Err(refuse_internal_topic(call, &topic.name));
+        }
+        if topic.name.as_str() == METADATA_TOPIC {
+            return Err(ApiError::new(Code::InvalidRequest, "this name is the metadata log's"));
         }
         new_topic(topic)
     });

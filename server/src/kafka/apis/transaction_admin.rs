@@ -129,7 +129,7 @@ pub(super) async fn producers(
     let (shard, mut seen) = (&call.session.shard, BTreeSet::new());
     let image = shard.view.borrow().image.clone();
     let asked = request.topics.iter().flat_map(|topic| {
-        let known = call.topic(&image, &topic.name);
+        let known = call.legal_topic(&image, &topic.name);
         topic.partition_indexes.iter().map(move |&index| partitions::partition(known, index))
     });
     let questions = asked.map(|partition| {

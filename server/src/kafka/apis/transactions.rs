@@ -14,6 +14,7 @@ use kafka_protocol::messages::*;
 use stave_engine::TransactionVersion;
 use stave_protocol::PartitionId;
 
+use super::groups::check_group;
 use super::groups::screen::TopicFilter;
 use crate::coordinator::groups::{Commit, Groups, NewOffset};
 use crate::coordinator::transactions::{Producer, Transactions, TxnIdentity};
@@ -157,7 +158,7 @@ pub(super) async fn commit_offsets(
     request: TxnOffsetCommitRequest,
 ) -> Result<TxnOffsetCommitResponse, Fault> {
     let admitted = (call.check(ResourceType::TransactionalId, &request.transactional_id))
-        .and_then(|()| call.check(ResourceType::Group, &request.group_id));
+        .and_then(|()| check_group(call, &request.group_id));
     let mut filter =
         TopicFilter::new(call, admitted, request.topics.iter().map(|topic| &topic.name));
     let offsets = filter.allowed(&request.topics).flat_map(|topic| {

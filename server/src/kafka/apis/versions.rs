@@ -16,7 +16,11 @@ pub(super) const SHAPE: Shape = &[STRING.since(3), STRING.since(3)];
 
 /// The feature levels, the same in every cluster. Java's producer uses transaction version 2
 /// (KIP-890) only if it is advertised here.
-const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+const FEATURES: [(&str, i16); 3] =
+    [("group.version", 1), ("metadata.version", KAFKA_4_0), ("transaction.version", 2)];
+/// The level of 4.0-IV3. Dashboards take it for the broker's release, and choose their requests by
+/// it. Nothing in Stave depends on it.
+const KAFKA_4_0: i16 = 25;
 
 pub(super) async fn answer(_: &Call, _: ApiVersionsRequest) -> Result<ApiVersionsResponse, Fault> {
     let supported = FEATURES.map(|(name, level)| {

@@ -135,6 +135,14 @@ impl Broker {
         self.views.send_modify(|view| edit(Arc::make_mut(&mut view.image)));
     }
 
+    /// Waits until every shard has applied the latest metadata.
+    pub(super) fn settle(&self) {
+        for id in 0..SHARDS {
+            let ask = || self.mailboxes.ask(ShardId(id), |shard| shard.view.borrow().image.clone());
+            while !Arc::ptr_eq(&futures::executor::block_on(ask()).unwrap(), &self.image()) {}
+        }
+    }
+
     /// Has this broker lead both internal topics, alone.
     pub(super) fn coordinate(&self) {
         self.views.send_modify(|view| {

@@ -30,6 +30,13 @@ fn every_client_learns_the_versions_even_one_from_the_future() {
         assert_eq!((response.error_code, &response.api_keys), (0, &refusal.api_keys));
         assert_eq!((response.api_keys[0].api_key, response.api_keys[0].min_version), (0, 0));
     }
+    let features = client.call(4, &ApiVersionsRequest::default()).finalized_features;
+    let levels = features.iter().map(|feature| (&*feature.name, feature.max_version_level));
+    assert!(levels.eq([
+        ("group.version", 1),
+        ("metadata.version", 25),
+        ("transaction.version", 2)
+    ]));
 }
 
 #[test]
@@ -43,7 +50,7 @@ fn a_bad_request_costs_only_its_connection() {
         b"\0\0\0\x0a\x27\x0f\0\0\0\0\0\x01\xff\xff",
         b"\0\0\0\x0a\0\0\0\x02\0\0\0\x01\xff\xff",
         b"\0\0\0\x0e\0\x03\0\x01\0\0\0\x01\xff\xff\x7f\xff\xff\xff",
-        b"\0\0\0\x11\0\x03\0\x01\0\0\0\x01\xff\xff\0\0\0\x01\0\x01\xff",
+        b"\0\0\0\x11\0\x03\0\x01\0\0\0\x01\xff\xff\0\0\0\x01\0\x02\xff",
     ] {
         let mut client = broker.client();
         client.socket.write_all(bytes).unwrap();

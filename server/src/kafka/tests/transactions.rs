@@ -15,20 +15,20 @@ use super::fetch::fetch;
 use crate::kafka::wire::{text, topic_name};
 
 /// The last Produce version of transaction version 1, and the first of transaction version 2.
-const VERIFIES: i16 = 11;
-const ADDS_PARTITIONS: i16 = 12;
+pub(super) const VERIFIES: i16 = 11;
+pub(super) const ADDS_PARTITIONS: i16 = 12;
 
-struct Session {
-    client: Client,
-    id: ProducerId,
-    epoch: i16,
+pub(super) struct Session {
+    pub(super) client: Client,
+    pub(super) id: ProducerId,
+    pub(super) epoch: i16,
 }
 
 fn id() -> TransactionalId {
     text("id").into()
 }
 
-fn coordinator() -> Broker {
+pub(super) fn coordinator() -> Broker {
     let broker = Broker::start();
     broker.coordinate();
     let (mut client, list) = (broker.client(), ListTransactionsRequest::default());
@@ -41,7 +41,7 @@ fn coordinator() -> Broker {
 }
 
 impl Session {
-    fn start(broker: &Broker) -> Self {
+    pub(super) fn start(broker: &Broker) -> Self {
         let mut client = broker.client();
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id()))
@@ -51,7 +51,7 @@ impl Session {
         Self { client, id: answer.producer_id, epoch: answer.producer_epoch }
     }
 
-    fn add(&mut self, version: i16, indexes: &[i32]) -> Vec<i16> {
+    pub(super) fn add(&mut self, version: i16, indexes: &[i32]) -> Vec<i16> {
         let topic = AddPartitionsToTxnTopic::default()
             .with_name(topic_name("own"))
             .with_partitions(indexes.into());
@@ -76,14 +76,14 @@ impl Session {
             .with_transactional_id(Some(id()))
     }
 
-    fn write(&mut self, version: i16, indexes: &[i32], first: i32) -> Vec<i16> {
+    pub(super) fn write(&mut self, version: i16, indexes: &[i32], first: i32) -> Vec<i16> {
         let request = self.request(indexes, first);
         let write =
             || self.client.produce(version, &request).iter().map(|p| p.error_code).collect();
         retry(write, |codes: &Vec<i16>| codes[0])
     }
 
-    fn end(&mut self, version: i16, committed: bool) -> i16 {
+    pub(super) fn end(&mut self, version: i16, committed: bool) -> i16 {
         let request = EndTxnRequest::default()
             .with_transactional_id(id())
             .with_producer_id(self.id)
@@ -103,7 +103,7 @@ impl Session {
         retry(|| self.client.call(version, &request).error_code, |&code| code)
     }
 
-    fn commit_offset(&mut self, version: i16) -> i16 {
+    pub(super) fn commit_offset(&mut self, version: i16) -> i16 {
         let topic = TxnOffsetCommitRequestTopic::default()
             .with_name(topic_name("own"))
             .with_partitions(vec![TxnOffsetCommitRequestPartition::default()]);
@@ -119,12 +119,12 @@ impl Session {
         )
     }
 
-    fn describe(&mut self) -> describe_transactions_response::TransactionState {
+    pub(super) fn describe(&mut self) -> describe_transactions_response::TransactionState {
         let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![id()]);
         self.client.call(0, &request).transaction_states.remove(0)
     }
 
-    fn await_markers(&mut self) {
+    pub(super) fn await_markers(&mut self) {
         while self.describe().transaction_state.starts_with("Prepare") {}
     }
 }

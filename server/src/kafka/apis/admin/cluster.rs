@@ -19,7 +19,7 @@ use crate::kafka::apis::metadata;
 use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I8, I32, STRING, Shape, structures};
 use crate::kafka::wire::{text, topic_name};
-use crate::metadata::BrokerStatus;
+use crate::metadata::{BrokerStatus, METADATA_TOPIC};
 
 pub(crate) const DESCRIBE: Shape = &[BOOL, I8.since(1), BOOL.since(2)];
 pub(crate) const QUORUM: Shape = &[structures(&[STRING, structures(&[I32])])];
@@ -28,8 +28,6 @@ pub(crate) const UNREGISTER: Shape = &[I32];
 /// Kafka's types of endpoint.
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
-/// What Kafka's tools call the metadata log.
-const METADATA_TOPIC: &str = "__cluster_metadata";
 
 pub(crate) async fn describe(
     call: &Call,

@@ -100,6 +100,8 @@ fn settings(
     let here = call.session.shard.config.node_id;
     match resource(call, asked.resource_type, &asked.resource_name)? {
         Resource::Topic(name) => {
+            crate::metadata::check_topic_name(&name)
+                .map_err(|problem| ApiError::new(Code::InvalidTopicException, problem))?;
             let topic = partitions::topic_named(image, &name)
                 .map_err(|code| ApiError::new(code, "there is no such topic"))?;
             Ok(describer.topic(&topic.settings, Some(topic), topic.partitions[0].original().len()))

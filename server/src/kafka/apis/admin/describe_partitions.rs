@@ -49,7 +49,7 @@ pub(crate) async fn answer(
         if room == 0 {
             return Ok(response.with_next_cursor(next_page_at(0)));
         }
-        let topic = match call.topic(&image, name) {
+        let topic = match call.legal_topic(&image, name) {
             Ok(topic) => topic,
             Err(code) => {
                 response.topics.push(refusal(name, code));

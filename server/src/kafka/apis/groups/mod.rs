@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::ApiKey;
 
 use crate::kafka::call::Call;
 use crate::security::acl::ResourceType;
@@ -20,12 +21,24 @@ fn error_code<T>(result: &Result<T, Code>) -> i16 {
     result.as_ref().err().map_or(0, Code::code)
 }
 
+/// Authorizes a group, and refuses an empty id. Old consumers that only commit offsets have that id,
+/// so Kafka still lets them, and lets an operator see and delete their group.
+pub(super) fn check_group(call: &Call, group: &str) -> Result<(), Code> {
+    use ApiKey::{DeleteGroups, DescribeGroups, OffsetCommit, OffsetFetch};
+    call.check(ResourceType::Group, group)?;
+    match ApiKey::try_from(call.api.key) {
+        Ok(OffsetCommit | OffsetFetch | DescribeGroups | DeleteGroups) => Ok(()),
+        _ if group.is_empty() => Err(Code::InvalidGroupId),
+        _ => Ok(()),
+    }
+}
+
 async fn if_allowed<T>(
     call: &Call,
     group: &str,
     work: impl Future<Output = Result<T, Code>>,
 ) -> Result<T, Code> {
-    call.check(ResourceType::Group, group)?;
+    check_group(call, group)?;
     work.await
 }
 

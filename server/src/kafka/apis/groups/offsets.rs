@@ -22,7 +22,7 @@ use kafka_protocol::messages::{
 };
 
 use super::screen::TopicFilter;
-use super::{distinct, each, error_code, if_allowed};
+use super::{check_group, distinct, each, error_code, if_allowed};
 use crate::coordinator::groups::{Commit, Found, Groups, NewOffset};
 use crate::kafka::Fault;
 use crate::kafka::call::Call;
@@ -54,7 +54,7 @@ pub(in crate::kafka) async fn commit(
     call: &Call,
     request: OffsetCommitRequest,
 ) -> Result<OffsetCommitResponse, Fault> {
-    let admitted = call.check(ResourceType::Group, &request.group_id);
+    let admitted = check_group(call, &request.group_id);
     let mut filter = TopicFilter::new(call, admitted, request.topics.iter().map(|one| &one.name));
     let offsets = filter.allowed(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|partition| NewOffset {
@@ -240,7 +240,7 @@ pub(in crate::kafka) async fn delete(
     request: OffsetDeleteRequest,
 ) -> Result<OffsetDeleteResponse, Fault> {
     let group = request.group_id.clone();
-    let admitted = call.check(ResourceType::Group, &group);
+    let admitted = check_group(call, &group);
     let mut filter = TopicFilter::new(call, admitted, request.topics.iter().map(|one| &one.name));
     let allowed = Vec::from_iter(filter.allowed(&request.topics).cloned());
     let deleted =

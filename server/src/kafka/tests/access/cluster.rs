@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use super::Operation::{Alter, AlterConfigs, Describe, DescribeConfigs};
 use super::ResourceType::Cluster;
 use super::{CLUSTER, Case, Code, Need, case};
+use crate::kafka::tests::log_dirs::place;
 use crate::kafka::wire::{text, topic_name};
 
 const WATCHER: &[Need] = &[(Describe, Cluster, CLUSTER)];
@@ -114,10 +115,24 @@ fn operation() -> Vec<Case> {
         0 if it.results.is_empty() => vec![Code::ClusterAuthorizationFailed.code()],
         code => vec![code],
     };
+    let abort = |_| {
+        use write_txn_markers_request::*;
+        let topic = WritableTxnMarkerTopic::default().with_name(topic_name("own"));
+        let marker =
+            WritableTxnMarker::default().with_topics(vec![topic.with_partition_indexes(vec![0])]);
+        WriteTxnMarkersRequest::default().with_markers(vec![marker])
+    };
     let moves = |_| ListPartitionReassignmentsRequest::default().with_topics(None);
     let unregister = |_| UnregisterBrokerRequest::default().with_broker_id(3.into());
     vec![
         case(WATCHER, |_| DescribeLogDirsRequest::default().with_topics(None), directories),
+        case(
+            OPERATOR,
+            |_| place("/nowhere", "own", 0),
+            |it| vec![it.results[0].partitions[0].error_code],
+        )
+        .or(Code::LogDirNotFound),
+        case(OPERATOR, abort, |it| vec![it.markers[0].topics[0].partitions[0].error_code]),
         case(WATCHER, |_| DescribeQuorumRequest::default(), |it| vec![it.error_code]),
         case(
             &[(DescribeConfigs, Cluster, CLUSTER)],

@@ -1,6 +1,6 @@
 //! The fuzzer's target. What passes the walk must be safe to decode, and must end where the walk did.
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use stave_engine::fuzzing::Target;
 
 use super::Walk;
@@ -17,9 +17,14 @@ fn run(input: &[u8]) -> bool {
     let Some(api) = served else { return false };
     let mut walk = Walk::new(rest, version, api.is_flexible(version));
     let Ok(()) = walk.header_end() else { return false };
-    let mut body = Bytes::copy_from_slice(walk.rest());
-    let is_taken = walk.structure(api.shape).is_ok() && (api.recode)(&mut body, version).is_some();
-    assert!(!is_taken || body.remaining() == walk.rest().len());
+    let sent = walk.rest();
+    let Ok(()) = walk.structure(api.shape) else { return false };
+    let left = walk.rest().len();
+    let mut body = walk.into_rewrites().apply(sent);
+    let mut again = Walk::new(&body, version, api.is_flexible(version));
+    assert!(again.structure(api.shape).is_ok() && again.into_rewrites().is_empty());
+    let is_taken = (api.recode)(&mut body, version).is_some();
+    assert!(!is_taken || body.remaining() == left);
     is_taken
 }
 

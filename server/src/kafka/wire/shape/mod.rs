@@ -5,6 +5,11 @@
 //! request has a bounded number of them. That holds only while both read the same bytes as counts,
 //! so a shape must name every tagged field that the decoder knows: it ignores their stated sizes.
 
+mod text;
+
+use self::text::Rewrites;
+use super::put_varint;
+
 /// Array elements and tagged fields in one request, at all depths together.
 pub(crate) const MAX_ELEMENTS: usize = 200_000;
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -91,6 +96,8 @@ pub(crate) enum Malformed {
     Length,
     #[error("it has more than {MAX_ELEMENTS} elements")]
     TooManyElements,
+    #[error("too much of its text is not UTF-8")]
+    Text,
 }
 
 /// A position in one request.
@@ -100,11 +107,18 @@ pub(crate) struct Walk<'a> {
     /// Lengths are varints, and each structure ends with tagged fields.
     flexible: bool,
     elements_left: usize,
+    rewrites: Rewrites,
 }
 
 impl<'a> Walk<'a> {
     pub(crate) fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { rest: bytes, version, flexible, elements_left: MAX_ELEMENTS }
+        Self {
+            rest: bytes,
+            version,
+            flexible,
+            elements_left: MAX_ELEMENTS,
+            rewrites: Rewrites::default(),
+        }
     }
 
     pub(crate) fn rest(&self) -> &'a [u8] {
@@ -114,6 +128,11 @@ impl<'a> Walk<'a> {
     /// How many array elements and tagged fields it has passed.
     pub(crate) fn elements_passed(&self) -> usize {
         MAX_ELEMENTS - self.elements_left
+    }
+
+    /// What must change in the bytes that it has passed before they can be decoded.
+    pub(crate) fn into_rewrites(self) -> Rewrites {
+        self.rewrites
     }
 
     /// Passes the end of a request's header: the client id, which is never compact, and any tags.
@@ -134,13 +153,22 @@ impl<'a> Walk<'a> {
         }
         let tags = self.varint()?;
         self.repeat(tags, |walk| {
-            let (tag, size) = (walk.varint()?, walk.varint()?);
+            let (tag, before_size, size) = (walk.varint()?, walk.rest.len(), walk.varint()?);
             let Some(field) = fields().find(|field| field.tag == Some(tag)) else {
                 return walk.take(size).map(drop);
             };
-            let before = walk.rest.len();
+            let (before, totals) = (walk.rest.len(), walk.rewrites.totals());
             walk.value(field.kind)?;
-            if before - walk.rest.len() == size { Ok(()) } else { Err(Malformed::Length) }
+            if before - walk.rest.len() != size {
+                return Err(Malformed::Length);
+            }
+            let (removed, added) = walk.rewrites.totals();
+            if (removed, added) == totals {
+                return Ok(());
+            }
+            let mut new_size = Vec::new();
+            put_varint(&mut new_size, size - (removed - totals.0) + (added - totals.1));
+            walk.rewrites.replace(before_size, before, new_size)
         })
     }
 
@@ -148,7 +176,7 @@ impl<'a> Walk<'a> {
         let size = match kind {
             Kind::Bool => 1,
             Kind::Fixed(size) => size,
-            Kind::String => self.string_length()?,
+            Kind::String => return self.string(),
             Kind::Bytes => self.length()?,
             Kind::Structure(shape) => return self.structure(shape),
             Kind::Optional(shape) => match self.fixed()? {

@@ -76,6 +76,27 @@ fn the_decoder_stays_in_step_on_whatever_damage_passes_the_walk() {
 }
 
 #[test]
+fn text_that_is_not_utf8_is_rewritten_with_the_sizes_around_it() {
+    const SHAPE: Shape = &[STRING, structure(&[STRING.tagged(0)]).tagged(1), BYTES];
+    let sent = b"\x03a\xff\x02\xff\x01\x01\x05\x01\0\x02\x02\xe9rest";
+    let mut walk = Walk::new(sent, 0, true);
+    assert_eq!(walk.structure(SHAPE), Ok(()));
+    let expected = b"\x05a\xef\xbf\xbd\x02\xff\x01\x01\x07\x01\0\x04\x04\xef\xbf\xbdrest";
+    assert_eq!(walk.into_rewrites().apply(sent), expected[..]);
+}
+
+#[test]
+fn rewritten_text_is_bounded_in_each_string_and_in_all() {
+    let names = |count: i32, length: u16| {
+        let name = [&length.to_be_bytes()[..], &vec![0xff; length.into()]].concat();
+        [count.to_be_bytes().to_vec(), name.repeat(count as usize)].concat()
+    };
+    assert_eq!(walk_metadata(1, &names(2, 10_000)), Ok(0));
+    assert_eq!(walk_metadata(1, &names(3, 10_000)), Err(Malformed::Text));
+    assert_eq!(walk_metadata(1, &names(1, 11_000)), Err(Malformed::Text));
+}
+
+#[test]
 fn elements_are_capped_even_when_they_are_all_there() {
     let names = |count: usize| [&(count as i32).to_be_bytes()[..], &vec![0; 2 * count]].concat();
     assert_eq!(walk_metadata(1, &names(MAX_ELEMENTS)), Ok(0));
