@@ -22,7 +22,7 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{BOOL, I16, I32, STRING, Shape, UUID, array, structures};
 use crate::kafka::wire::topic_name;
 use crate::kafka::work_quotas::Mutations;
-use crate::metadata::{INTERNAL_TOPICS, Image};
+use crate::metadata::{INTERNAL_TOPICS, Image, METADATA_TOPIC};
 use crate::security::acl::{Operation, ResourceType};
 
 pub(super) const CREATE: Shape = &[
@@ -55,6 +55,9 @@ pub(super) async fn create(
         // A client could give an internal topic too few replicas, or let its records expire.
         if INTERNAL_TOPICS.contains(&topic.name.as_str()) {
             return Err(refuse_internal_topic(call, &topic.name));
+        }
+        if topic.name.as_str() == METADATA_TOPIC {
+            return Err(ApiError::new(Code::InvalidRequest, "this name is the metadata log's"));
         }
         let new = new_topic(topic)?;
         mutations.admit(partitions_to_create(call, &new)).map(|()| new)
