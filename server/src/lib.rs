@@ -42,4 +42,6 @@ pub use self::config::Config;
 pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
-pub use self::{kafka::REQUESTS, security::sasl::fuzzing::LOGINS};
+pub use self::{
+    config::credentials::fuzzing::JAAS, kafka::REQUESTS, security::sasl::fuzzing::LOGINS,
+};

@@ -14,6 +14,7 @@ use std::fmt;
 
 pub use authority::{Authority, Issued};
 pub(crate) use properties::ClientProperties;
+use stave_protocol::Problem;
 use stave_protocol::scram::{Hash, Mechanism};
 use stave_protocol::settings::jaas;
 use tls::Tls;
@@ -100,7 +101,10 @@ fn login(settings: &ClientProperties) -> Result<Login, Error> {
 }
 
 fn jaas_options(settings: &ClientProperties) -> Result<BTreeMap<String, String>, Error> {
-    let Some(line) = settings.get("sasl.jaas.config") else { return Ok(BTreeMap::new()) };
+    let Some(line) = settings.get("sasl.jaas.config") else {
+        let has_login = settings.has("sasl.username") || settings.has("sasl.password");
+        return if has_login { Ok(BTreeMap::new()) } else { Ok(jaas_file_options(settings)?) };
+    };
     // To Java these are letters, so they would become part of the password.
     let options = match line.contains("=“") {
         true => Err("its values are not in plain quotes".to_owned()),
@@ -114,6 +118,21 @@ fn jaas_options(settings: &ClientProperties) -> Result<BTreeMap<String, String>,
         settings.fault(format_args!("sasl.jaas.config cannot be used: {why}"), fix)
     });
     options.map(BTreeMap::from_iter)
+}
+
+/// The login in the JAAS file that `KAFKA_OPTS` names, if it names one.
+fn jaas_file_options(settings: &ClientProperties) -> Result<BTreeMap<String, String>, Problem> {
+    let Some(file) = jaas::File::read(&settings.environment, None)? else {
+        return Ok(BTreeMap::new());
+    };
+    let mut entries = file.section("KafkaClient").unwrap_or_default().iter();
+    let entry = entries.find(|entry| jaas::MODULES.contains(&entry.module.as_str()));
+    file.options(entry.ok_or_else(|| {
+        file.refuse(
+            "it has no KafkaClient section with Kafka's PlainLoginModule or ScramLoginModule",
+            "add one, or put sasl.jaas.config in the file of --command-config",
+        )
+    })?)
 }
 
 #[derive(PartialEq, Eq)]

@@ -5,6 +5,7 @@
 //! plaintext or to a skipped check.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -64,19 +65,22 @@ pub(crate) struct ClientProperties {
     file: PathBuf,
     given: BTreeMap<String, String>,
     filled: Filled,
+    pub(super) environment: Vec<(OsString, OsString)>,
 }
 
 impl ClientProperties {
     pub(crate) fn read(file: &Path) -> Result<Self, Error> {
         let given = properties::read(file, "a Kafka client's properties file")?;
-        let mut settings = Self { file: file.to_owned(), given, filled: Filled::default() };
+        let environment = Vec::from_iter(std::env::vars_os());
+        let mut settings =
+            Self { file: file.to_owned(), given, filled: Filled::default(), environment };
         if settings.given.is_empty() {
             return Err(
                 settings.fault("there is no setting", "check that the file was saved whole")
             );
         }
         settings.given.keys().try_for_each(|name| settings.check_name(name))?;
-        let filled = providers::fill(&mut settings.given, &Vec::from_iter(std::env::vars_os()));
+        let filled = providers::fill(&mut settings.given, &settings.environment);
         settings.filled = filled.map_err(|problem| settings.problem(problem))?;
         if !settings.has("security.protocol") && settings.given.iter().any(mentions_security) {
             return Err(settings.fault(

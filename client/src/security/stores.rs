@@ -1,8 +1,12 @@
 //! The certificates that a client trusts, and its own key and certificates.
 
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use stave_protocol::Problem;
-use stave_protocol::settings::pem::{Place, Source};
+use std::sync::Arc;
+
+use rustls::SignatureScheme;
+use rustls::client::ResolvesClientCert;
+use rustls::crypto::CryptoProvider;
+use rustls::sign::CertifiedKey;
+use stave_protocol::settings::store::{Identity, Place, Source, Usage};
 use stave_protocol::settings::trust::TrustStore;
 
 use super::ClientProperties;
@@ -16,13 +20,28 @@ const KEY: [&str; 4] =
 const CHAIN: [&str; 3] =
     ["ssl.keystore.certificate.chain", "ssl.certificate.location", "ssl.certificate.pem"];
 
-/// A chain and its key.
-type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+/// The client's keys with the best first, each with the names of its issuers. There may be none.
+#[derive(Debug, Default)]
+pub(super) struct Keys(Vec<(Arc<CertifiedKey>, Vec<Vec<u8>>)>);
+
+impl ResolvesClientCert for Keys {
+    /// As in Java, a key from an authority that the broker names is preferred.
+    fn resolve(&self, named: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        let is_named = |issuer: &Vec<u8>| named.contains(&issuer.as_slice());
+        let wanted = self.0.iter().find(|(_, issuers)| issuers.iter().any(is_named));
+        wanted.or(self.0.first()).map(|(key, _)| key.clone())
+    }
+
+    fn has_certs(&self) -> bool {
+        !self.0.is_empty()
+    }
+}
 
 /// This is never empty.
 pub(super) fn trusted(settings: &ClientProperties) -> Result<TrustStore, Error> {
     // librdkafka takes a directory too, and a word for the system's own.
-    let named = source(settings, &TRUST)?.filter(|one| one.path() != Some("probe".as_ref()));
+    let named = source(settings, &TRUST, "ssl.truststore.password")?;
+    let named = named.filter(|one| one.path() != Some("probe".as_ref()));
     let certificates = match &named {
         None => rustls_native_certs::load_native_certs().certs,
         Some(source) => match source.path().filter(|path| path.is_dir()) {
@@ -39,27 +58,41 @@ pub(super) fn trusted(settings: &ClientProperties) -> Result<TrustStore, Error> 
         let place = named.map_or("the system's trust store".to_owned(), |one| one.to_string());
         return Err(settings.fault(
             format_args!("TLS has nobody to trust: {place} has no certificate that can be used"),
-            "name the PEM file of the brokers' CA in ssl.truststore.location",
+            "name a file with the brokers' CA in ssl.truststore.location",
         ));
     }
     Ok(store)
 }
 
-pub(super) fn identity(settings: &ClientProperties) -> Result<Option<Identity>, Error> {
-    let (key, chain) = (source(settings, &KEY)?, source(settings, &CHAIN)?);
+pub(super) fn keys(settings: &ClientProperties, provider: &CryptoProvider) -> Result<Keys, Error> {
+    let named = |names| source(settings, names, "ssl.keystore.password");
+    let (key, chain) = (named(&KEY[..])?, named(&CHAIN[..])?);
     // Where only one is named, it must hold both.
     let Some((key, chain)) = key.as_ref().or(chain.as_ref()).zip(chain.as_ref().or(key.as_ref()))
     else {
-        return Ok(None);
+        return Ok(Keys::default());
     };
-    let read = || -> Result<_, Problem> {
-        let key = key.key(settings.get("ssl.key.password"))?;
-        Ok(Some((chain.certificates()?, key)))
+    let found = key.identities(chain, settings.get("ssl.key.password"), Usage::Client);
+    let load = |identity: Identity| {
+        let issuers = identity.issuers();
+        let key = CertifiedKey::from_der(identity.chain, identity.key, provider);
+        key.map(|key| (Arc::new(key), issuers))
     };
-    read().map_err(|problem| settings.problem(problem))
+    let mut loaded = found.map_err(|problem| settings.problem(problem))?.into_iter().map(load);
+    let best = loaded.next().expect("a key store has a key").map_err(|error| {
+        settings.fault(
+            format_args!("the client's key and certificate cannot be used: {error}"),
+            "name an RSA, ECDSA or Ed25519 key, and its own version 3 certificate before any other",
+        )
+    })?;
+    Ok(Keys([best].into_iter().chain(loaded.flatten()).collect()))
 }
 
-fn source(settings: &ClientProperties, names: &[&str]) -> Result<Option<Source>, Error> {
+fn source(
+    settings: &ClientProperties,
+    names: &[&str],
+    password: &str,
+) -> Result<Option<Source>, Error> {
     let Some((name, value)) = settings.one_of(names)? else { return Ok(None) };
     let place = match name.ends_with(".location") {
         // A path is quoted in errors.
@@ -74,5 +107,6 @@ fn source(settings: &ClientProperties, names: &[&str]) -> Result<Option<Source>,
         true => Place::File(value.into()),
         false => Place::Inline(value.to_owned()),
     };
-    Ok(Some(Source { setting: name.to_owned(), place }))
+    let password = settings.get(password).map(str::to_owned);
+    Ok(Some(Source { setting: name.to_owned(), place, password }))
 }

@@ -151,7 +151,7 @@ fn a_store_that_cannot_be_used_is_explained() {
                 "{trusting}ssl.keystore.location={}",
                 file("a.p12", b"\x30\x82\x09\x00\x02\x01\x03")
             ),
-            "openssl pkcs12",
+            "cut short",
         ),
         (format!("ssl.truststore.location={ca}.missing"), "No such file"),
         (format!("ssl.truststore.certificates={key}"), "certificate"),
@@ -172,6 +172,26 @@ fn a_store_that_cannot_be_used_is_explained() {
         let said = format!("{:?}", load(text));
         assert!(own.key.lines().skip(1).take(2).all(|line| !said.contains(line)), "{said}");
     }
+}
+
+#[test]
+fn of_several_keys_the_one_from_an_authority_that_the_broker_names_is_shown() {
+    use rustls::client::ResolvesClientCert;
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../protocol/src/settings/store/fixtures");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = format!(
+        "security.protocol=SSL\nssl.truststore.location={fixtures}/trust.p12\n\
+         ssl.keystore.location={fixtures}/several.p12\n\
+         ssl.truststore.password=sesame\nssl.keystore.password=sesame"
+    );
+    fs::write(&file, text).unwrap();
+    let settings = ClientProperties::read(file.path()).unwrap();
+    let verifier = stores::trusted(&settings).unwrap().verifier(&tls::provider());
+    let root = &rustls::server::danger::ClientCertVerifier::root_hint_subjects(&verifier)[0];
+    let keys = stores::keys(&settings, &tls::provider()).unwrap();
+    // Only the key from that authority has a chain. The others signed their own certificates.
+    let chain_length = |named: &[&[u8]]| keys.resolve(named, &[]).unwrap().cert.len();
+    assert_eq!([chain_length(&[]), chain_length(&[root.as_ref()])], [1, 3]);
 }
 
 #[test]

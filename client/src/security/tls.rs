@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
+use rustls::client::ResolvesClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError, ClientConfig, SupportedProtocolVersion};
@@ -13,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::ClientProperties;
-use super::stores::{identity, trusted};
+use super::stores::{keys, trusted};
 use crate::error::{ClientError, Error};
 
 const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
@@ -43,22 +44,14 @@ impl Tls {
         let provider = provider();
         let mut verifier = trusted(settings)?.verifier(&provider);
         verifier.checks_host = checks_hosts(settings)?;
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&versions(settings)?)
             .expect("ring has cipher suites for both versions")
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let identity = identity(settings)?;
-        let has_identity = identity.is_some();
-        let config = match identity {
-            None => builder.with_no_client_auth(),
-            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(|error| {
-                settings.fault(
-                    format_args!("the client's key and certificate cannot be used: {error}"),
-                    "name an RSA, ECDSA or Ed25519 key, and its own version 3 certificate before any other",
-                )
-            })?,
-        };
+        let keys = keys(settings, &provider)?;
+        let has_identity = keys.has_certs();
+        let config = builder.with_client_cert_resolver(Arc::new(keys));
         Ok(Self { connector: Arc::new(config).into(), has_identity })
     }
 
@@ -105,7 +98,7 @@ impl Tls {
             ),
             CertificateRequired | BadCertificate if !self.has_identity => (
                 "the broker wants a certificate from the client",
-                "name a PEM file with the client's key and certificate in ssl.keystore.location",
+                "name a file with the client's key and certificate in ssl.keystore.location",
             ),
             CertificateExpired => (
                 "the broker says that the client's certificate has expired, or is not valid yet",
@@ -136,7 +129,7 @@ fn untrusted(fault: &CertificateError) -> ClientError {
     let (cause, fix) = match fault {
         UnknownIssuer | BadSignature => (
             "is from an unknown CA".to_owned(),
-            "name the PEM file of the CA that signed it, which must have CA:TRUE, in ssl.truststore.location or ssl.ca.location",
+            "name a file with the CA that signed it, which must have CA:TRUE, in ssl.truststore.location or ssl.ca.location",
         ),
         Expired | ExpiredContext { .. } => {
             ("has expired".into(), "renew it, or correct this machine's clock")

@@ -3,7 +3,7 @@
 //! What they read holds secrets, so a [`Problem`](crate::Problem) quotes none of it.
 
 pub mod jaas;
-pub mod pem;
 pub mod properties;
 pub mod providers;
+pub mod store;
 pub mod trust;

@@ -18,7 +18,7 @@ pub fn read(path: &Path, wanted: &str) -> Result<BTreeMap<String, String>, Probl
 }
 
 /// All of a file of up to 1 MiB.
-pub(super) fn text(path: &Path, wanted: &str) -> Result<String, Problem> {
+pub fn text(path: &Path, wanted: &str) -> Result<String, Problem> {
     let refuse = |why: &str, fix: &str| Problem::new(format!("cannot read {path:?}: {why}"), fix);
     let mut bytes = Vec::new();
     File::open(path)

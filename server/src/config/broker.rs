@@ -38,13 +38,15 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("connections.max.reauth.ms", long(0), Some("0")),
     ("config.providers", Text, None),
     ("metrics.listener", Text, None),
-    ("ssl.keystore.type", Text, Some("PEM")),
+    ("ssl.keystore.type", Text, None),
     ("ssl.keystore.location", Text, None),
+    ("ssl.keystore.password", Kind::Secret, None),
     ("ssl.keystore.key", Kind::Secret, None),
     ("ssl.keystore.certificate.chain", Kind::Secret, None),
     ("ssl.key.password", Kind::Secret, None),
-    ("ssl.truststore.type", Text, Some("PEM")),
+    ("ssl.truststore.type", Text, None),
     ("ssl.truststore.location", Text, None),
+    ("ssl.truststore.password", Kind::Secret, None),
     ("ssl.truststore.certificates", Kind::Secret, None),
     ("ssl.client.auth", Text, Some("none")),
     ("ssl.enabled.protocols", Text, Some("TLSv1.2,TLSv1.3")),
@@ -114,11 +116,13 @@ pub(super) const PER_LISTENER: &[&str] = &[
     "connections.max.reauth.ms",
     "ssl.keystore.type",
     "ssl.keystore.location",
+    "ssl.keystore.password",
     "ssl.keystore.key",
     "ssl.keystore.certificate.chain",
     "ssl.key.password",
     "ssl.truststore.type",
     "ssl.truststore.location",
+    "ssl.truststore.password",
     "ssl.truststore.certificates",
     "ssl.client.auth",
     "ssl.enabled.protocols",
@@ -145,8 +149,7 @@ pub(super) fn is_secret(name: &str) -> bool {
 
 /// A stray backslash joins the next line to a value, which errors and DescribeConfigs would show.
 pub(super) fn refuse_joined_secrets(given: &Given) -> Result<(), Problem> {
-    let supported = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
-    let secrets = supported.chain(["ssl.keystore.password", "ssl.truststore.password"]);
+    let secrets = SETTINGS.iter().map(|row| row.0).filter(|name| is_secret(name));
     let is_assigned = |value: &str, secret: &str| {
         value.split(secret).skip(1).any(|rest| rest.trim_start().starts_with('='))
     };

@@ -19,7 +19,7 @@ pub(super) const UNSAFE: &[(&str, &str, &str, &str)] = &[
         "a Java class to name clients",
         "remove it, and use ssl.principal.mapping.rules",
     ),
-    ("ssl.engine.factory.class", "", "a TLS engine in Java", "remove it, and use PEM files"),
+    ("ssl.engine.factory.class", "", "a TLS engine in Java", "remove it, and name a key store"),
     (
         "zookeeper.connect",
         "",

@@ -6,7 +6,7 @@ use stave_protocol::settings::jaas;
 
 use crate::security::sasl::{NAME_MAX_BYTES, Passwords, Secret};
 
-const USER_PREFIX: &str = "user_";
+pub(super) const USER_PREFIX: &str = "user_";
 const PASSWORD_MAX_BYTES: usize = 4096;
 
 /// The line's `user_NAME="password"` entries, or what is wrong with it. Its other options, such as

@@ -8,6 +8,7 @@ mod access;
 mod address;
 mod broker;
 mod coordinators;
+pub(crate) mod credentials;
 pub(crate) mod describe;
 pub(crate) mod dynamic;
 mod environment;
@@ -166,7 +167,9 @@ impl Config {
     ) -> Result<Self, Problem> {
         let mut given = source::read(file, environment, overrides)?;
         let filled = providers::fill(&mut given, environment)?;
-        Self::from_given(given, |warning| warn(filled.conceal(warning)))
+        let mut warn = |warning| warn(filled.conceal(warning));
+        credentials::fill_in(&mut given, environment, &mut warn)
+            .and_then(|()| Self::from_given(given, warn))
             .map_err(|error| Problem::new(filled.conceal(error.to_string()), error.fix))
     }
 

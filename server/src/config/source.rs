@@ -7,7 +7,7 @@ use std::path::Path;
 use stave_protocol::Problem;
 use stave_protocol::settings::properties;
 
-use super::{Given, environment};
+use super::{Given, credentials, environment};
 
 pub(super) fn read(
     file: Option<&Path>,
@@ -18,7 +18,9 @@ pub(super) fn read(
         Some(path) => properties::read(path, "a server.properties file")?,
         None => Given::new(),
     };
-    for (name, value) in environment::settings(variables)? {
+    let mut variables = variables.to_vec();
+    variables.retain(|(name, _)| !credentials::is_own_variable(name));
+    for (name, value) in environment::settings(&variables)? {
         // Docker Compose makes an empty value of a `${VARIABLE}` that is not set.
         if value.is_empty() && given.get(&name).is_some_and(|in_file| !in_file.is_empty()) {
             return Err(Problem::new(

@@ -6,7 +6,7 @@ use rustls::crypto::ring::cipher_suite as suite;
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 use stave_protocol::Problem;
-use stave_protocol::settings::pem::{Place, Source, convert_key_store, convert_trust_store};
+use stave_protocol::settings::store::{CONVERT, Place, Source};
 
 use super::Protocol;
 use super::broker::BrokerSettings;
@@ -18,6 +18,7 @@ const CHAIN: &str = "ssl.keystore.certificate.chain";
 const KEY_FILE: &str = "ssl.keystore.location";
 const TRUST: &str = "ssl.truststore.certificates";
 const TRUST_FILE: &str = "ssl.truststore.location";
+const STORE_TYPES: [&str; 3] = ["JKS", "PEM", "PKCS12"];
 
 /// By their standard names, the fastest first.
 static SUITES: [(&str, &SupportedCipherSuite); 9] = [
@@ -66,7 +67,9 @@ pub(super) fn load(
         )?,
         nodes,
     };
-    Tls::load(profile).map(Arc::new)
+    let tls = Tls::load(profile)?;
+    tls.choice_warning().into_iter().for_each(warn);
+    Ok(Arc::new(tls))
 }
 
 struct Port<'a> {
@@ -81,7 +84,8 @@ impl<'a> Port<'a> {
 
     fn source(&self, setting: &'static str, place: fn(String) -> Place) -> Option<Source> {
         let name = self.name(setting);
-        Some(Source { setting: name.to_owned(), place: place(self.settings.optional(name)?) })
+        let place = place(self.settings.optional(name)?);
+        Some(Source { setting: name.to_owned(), place, password: None })
     }
 
     /// A store is a file or inline PEM. A listener's store overrides the broker's, in either form.
@@ -96,7 +100,7 @@ impl<'a> Port<'a> {
                     "keep one of them",
                 )),
             },
-            (Some(Source { place: Place::File(path), setting }), None)
+            (Some(Source { place: Place::File(path), setting, .. }), None)
                 if path.to_string_lossy().contains("-----BEGIN") =>
             {
                 let fix = format!("name a file, or put the text in {inline}");
@@ -106,15 +110,12 @@ impl<'a> Port<'a> {
         }
     }
 
-    fn check_type(
-        &self,
-        setting: &'static str,
-        convert: fn(&str) -> String,
-    ) -> Result<(), Problem> {
+    /// A file's contents decide among the supported types.
+    fn check_type(&self, setting: &'static str) -> Result<(), Problem> {
         let name = self.name(setting);
         match self.settings.optional::<String>(name) {
-            Some(kind) if !kind.eq_ignore_ascii_case("PEM") => {
-                Err(self.settings.refuse(name, "only PEM is read", convert(&kind)))
+            Some(kind) if !STORE_TYPES.contains(&&*kind.to_uppercase()) => {
+                Err(self.settings.refuse(name, "only PEM, PKCS12 and JKS are read", CONVERT))
             }
             _ => Ok(()),
         }
@@ -122,13 +123,14 @@ impl<'a> Port<'a> {
 
     /// Where the key is, and where its certificates are.
     fn key_store(&self) -> Result<(Source, Source), Problem> {
-        self.check_type("ssl.keystore.type", convert_key_store)?;
-        let key = self.store(KEY_FILE, KEY)?.ok_or_else(|| {
+        self.check_type("ssl.keystore.type")?;
+        let mut key = self.store(KEY_FILE, KEY)?.ok_or_else(|| {
             Problem::new(
                 format!("the listener {} uses TLS, but has no key", self.listener),
-                format!("set {KEY_FILE} to a PEM file with the key and its certificates"),
+                format!("set {KEY_FILE} to a PEM, PKCS12 or JKS file with the key and its chain"),
             )
         })?;
+        key.password = self.settings.optional(self.name("ssl.keystore.password"));
         let chain = match key.place {
             Place::File(_) => key.clone(),
             Place::Inline(_) => self.source(CHAIN, Place::Inline).ok_or_else(|| {
@@ -140,13 +142,15 @@ impl<'a> Port<'a> {
     }
 
     fn trust_store(&self) -> Result<Source, Problem> {
-        self.check_type("ssl.truststore.type", convert_trust_store)?;
-        self.store(TRUST_FILE, TRUST)?.ok_or_else(|| {
+        self.check_type("ssl.truststore.type")?;
+        let trust = self.store(TRUST_FILE, TRUST)?.ok_or_else(|| {
             Problem::new(
                 format!("the listener {} checks certificates, but trusts nobody", self.listener),
-                format!("set {TRUST_FILE} to a PEM file with your authority's certificate"),
+                format!("set {TRUST_FILE} to a file with your authority's certificate"),
             )
-        })
+        })?;
+        let password = self.settings.optional(self.name("ssl.truststore.password"));
+        Ok(Source { password, ..trust })
     }
 
     /// With SASL, only the listener's own setting counts, as in Kafka.

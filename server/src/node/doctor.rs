@@ -14,11 +14,11 @@ use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use stave_protocol::Problem;
 
-use super::kernel;
+use super::{kernel, lockout};
 use crate::admission::descriptors;
 use crate::cluster::raft::read_metadata;
 use crate::config::Config;
-use crate::data_dir::identity::failed;
+use crate::data_dir::identity::{DirectorySet, failed};
 use crate::data_dir::{self, file_system};
 
 const KERNEL_MIN: [u32; 2] = [5, 8];
@@ -102,7 +102,9 @@ pub fn doctor(
         checks.push(check_write_cache(&path, existing));
         checks.push(check_space(&config, &path, existing));
     }
-    let contents = data_dir::check_contents(&config, read_metadata)
+    let contents = data_dir::check_contents(&config, read_metadata);
+    checks.extend(check_logins(&config, contents.as_ref().ok()));
+    let contents = contents
         .map(|set| format!("directories in use: {}, new: {}", set.members.len(), set.new.len()));
     checks.push(Check::of("data", contents));
     checks
@@ -124,6 +126,19 @@ fn summary(config: &Config) -> String {
     let internal = internal.map(|address| format!(", other nodes dial {address}"));
     let addresses = String::from_iter(clients.chain(internal));
     format!("node {}, {roles}, voters: {}{addresses}", config.node_id, config.voter_count())
+}
+
+/// The stored users are those in this node's copy of the metadata, if it has one.
+fn check_logins(config: &Config, directories: Option<&DirectorySet>) -> Vec<Check> {
+    const NAME: &str = "logins";
+    if config.sasl.is_empty() {
+        return Vec::new();
+    }
+    let image = directories.and_then(|set| read_metadata(&set.raft_directory().ok()??).ok());
+    match &lockout::risks(config, &image.unwrap_or_default().users)[..] {
+        [] => vec![Check::of(NAME, Ok("every listener with SASL has a user".into()))],
+        risks => risks.iter().map(|risk| Check::warning(NAME, &risk.cause, &risk.fix)).collect(),
+    }
 }
 
 fn check_release(release: &str) -> Check {

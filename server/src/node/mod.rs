@@ -4,6 +4,7 @@
 mod doctor;
 pub(crate) mod executor;
 mod kernel;
+mod lockout;
 pub mod offline;
 mod polling;
 pub(crate) mod port;
@@ -126,6 +127,7 @@ fn start(config: Arc<Config>, events: &flume::Sender<Event>) -> Result<Control, 
         );
     }
     monitor.watch_shards(mailboxes);
+    lockout::watch(config.clone(), &control);
     tracing::info!(node = %config.node_id, shards = config.shards, "started on {:?}", config.log_dirs);
     Ok(control)
 }

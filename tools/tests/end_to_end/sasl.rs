@@ -138,6 +138,43 @@ fn the_first_administrator_makes_a_user_who_outlives_a_crash_until_it_is_deleted
 }
 
 #[test]
+fn a_jaas_file_has_the_first_user_and_a_listener_without_any_is_reported() {
+    const LOCKED: &str = "nobody can log in to the listener SASL_PLAINTEXT";
+    let node = Node::new();
+    let settings = fs::read_to_string(node.path("server.properties")).unwrap();
+    fs::write(node.path("server.properties"), settings.split_once(JAAS).unwrap().0).unwrap();
+    let client = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-512";
+    fs::write(node.path("admin.properties"), client).unwrap();
+    let sections = format!(
+        "KafkaServer {{ {MODULE} user_admin=\"{ADMINS}\"; }};\n\
+         KafkaClient {{ {MODULE} username=\"admin\" password=\"{ADMINS}\"; }};"
+    );
+    fs::write(node.path("jaas.conf"), sections).unwrap();
+    let with_file = |line: &str| {
+        let mut command = node.command(line);
+        command.env("KAFKA_OPTS", "-Djava.security.auth.login.config=jaas.conf");
+        command
+    };
+    let is_reported = |mut doctor: Command| run(&mut doctor).stdout.contains(LOCKED);
+    let doctor = "doctor server.properties --json";
+    assert!(is_reported(node.command(doctor)) && !is_reported(with_file(doctor)));
+
+    let broker = node.start("warn");
+    eventually("the broker warns", || broker.printed("stderr").contains(LOCKED).then_some(()));
+    drop(broker);
+
+    let broker = Job::start(&mut with_file("serve server.properties"));
+    assert!(node.log_in("admin", ADMINS).is_some());
+    let address = node.port.address();
+    let set =
+        format!("user set ann --bootstrap-server {address} --command-config admin.properties");
+    let set = run_with_input(&mut with_file(&set), ANNS);
+    assert_eq!(set.code, Some(0), "{set:#?}");
+    assert!(!broker.end_with(Signal::TERM).stderr.contains(LOCKED));
+    assert!(!is_reported(node.command(doctor)));
+}
+
+#[test]
 fn no_secret_is_in_the_log_the_metrics_the_settings_an_error_or_the_data() {
     const GUESS: &str = "a-wr0ng-guess";
     const SALTED: &str = "a salted password of 32 bytes...";

@@ -39,7 +39,7 @@ fn a_broker_setting_that_would_not_take_effect_is_refused_with_the_way_to_set_it
         ("log.retension.ms", "2", "did you mean log.retention.ms?"),
         ("log.flush.interval.ms", "2", "not a setting that a running broker acts on"),
         ("ssl.key.password", "hunter2", "each broker's file, and restart"),
-        ("ssl.keystore.password", "hunter2", "not a setting that a running broker acts on"),
+        ("password.encoder.secret", "hunter2", "not a setting that a running broker acts on"),
         ("unclean.leader.election.enable", "true", "cannot differ between brokers"),
         ("leader.replication.throttled.rate", "fast", "a whole number"),
     ] {
@@ -95,9 +95,11 @@ fn a_broker_tells_its_true_values_and_which_of_them_can_change() {
 
 #[test]
 fn what_is_ignored_is_never_echoed() {
-    let config = load("ssl.keystore.password=hunter2 hunter2=");
+    let config = load("password.encoder.secret=hunter2 ssl.keystore.password=hunter2 hunter2=");
     let all = Describer::new(&config, &Image::default()).broker();
     assert!(!format!("{all:?} {config:?}").contains("hunter2"));
-    let password = named(all, "ssl.keystore.password");
-    assert_eq!((password.is_sensitive, password.value), (true, None));
+    for name in ["password.encoder.secret", "ssl.keystore.password"] {
+        let password = named(all.clone(), name);
+        assert_eq!((password.is_sensitive, password.value), (true, None));
+    }
 }

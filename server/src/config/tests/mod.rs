@@ -1,5 +1,6 @@
 //! Settings as an operator gives them, through [`Config::load`].
 
+mod credentials;
 mod docs;
 mod dynamic;
 mod environment;
@@ -170,10 +171,10 @@ fn a_misspelt_setting_stops_the_start_only_if_its_loss_is_unsafe() {
 fn kafkas_other_settings_share_one_warning_without_their_values() {
     assert_eq!(
         warnings(
-            "num.io.threads=8 ssl.keystore.password=secret log.preallocate=true log.roll.hours=1"
+            "num.io.threads=8 password.encoder.secret=secret log.preallocate=true log.roll.hours=1"
         ),
         [
-            "these Kafka settings have no effect here: log.preallocate, num.io.threads, ssl.keystore.password"
+            "these Kafka settings have no effect here: log.preallocate, num.io.threads, password.encoder.secret"
         ]
     );
 }

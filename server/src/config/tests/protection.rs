@@ -63,8 +63,8 @@ fn a_tls_setting_is_applied_or_stops_the_start() {
     ] {
         assert_refused(&with(more), cause, fix);
     }
-    let older = with("ssl.enabled.protocols=TLSv1.2,TLSv1.1 ssl.keystore.password=x");
-    assert!(told(&older).contains("TLSv1.1") && told(&older).contains("ssl.keystore.password"));
+    let older = with("ssl.enabled.protocols=TLSv1.2,TLSv1.1 ssl.provider=x");
+    assert!(told(&older).contains("TLSv1.1") && told(&older).contains("ssl.provider"));
     assert_eq!(load(&older).protection.listeners["SSL"].profile().suites.len(), 6);
 }
 

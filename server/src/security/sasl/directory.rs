@@ -33,11 +33,31 @@ pub(super) enum Entry {
     Unknown,
 }
 
+impl Policy {
+    /// Whether anybody can log in, by any of the listener's mechanisms.
+    pub(crate) fn has_a_user(&self, stored: &Users) -> bool {
+        self.offers.iter().any(|offer| {
+            let mut hashes = stored.credentials.values().flat_map(|own| own.keys());
+            !offer.passwords.is_empty() || hashes.any(|&hash| self.uses(offer, hash))
+        })
+    }
+
+    /// If the listener offers SCRAM too, PLAIN uses only the credentials of the offered hashes,
+    /// since another may hold a forgotten password.
+    fn uses(&self, offer: &Offer, hash: Hash) -> bool {
+        let offers = |hash| self.offers.iter().any(|one| one.mechanism == Mechanism::Scram(hash));
+        match offer.mechanism {
+            Mechanism::Scram(own) => own == hash,
+            Mechanism::Plain => offers(hash) || !Hash::ALL.into_iter().any(offers),
+        }
+    }
+}
+
 impl Directory<'_> {
     pub(super) fn find(&self, user: &str) -> Entry {
         let configured = |offer: &Offer| offer.passwords.get(user).cloned().map(Entry::Configured);
         let stored = || {
-            let usable = Hash::ALL.into_iter().filter(|&hash| self.uses(hash));
+            let usable = Hash::ALL.into_iter().filter(|&hash| self.policy.uses(self.offer, hash));
             let with_credential = |hash| Some((hash, self.stored.users.get(user, hash)?.clone()));
             let found = Vec::from_iter(usable.filter_map(with_credential));
             (!found.is_empty()).then_some(Entry::Stored(found))
@@ -45,17 +65,6 @@ impl Directory<'_> {
         (configured(self.offer).or_else(stored))
             .or_else(|| self.policy.offers.iter().find_map(configured))
             .unwrap_or(Entry::Unknown)
-    }
-
-    /// If the listener offers SCRAM too, PLAIN uses only the credentials of the offered hashes,
-    /// since another may hold a forgotten password.
-    fn uses(&self, hash: Hash) -> bool {
-        let offers =
-            |hash| self.policy.offers.iter().any(|one| one.mechanism == Mechanism::Scram(hash));
-        match self.offer.mechanism {
-            Mechanism::Scram(own) => own == hash,
-            Mechanism::Plain => offers(hash) || !Hash::ALL.into_iter().any(offers),
-        }
     }
 
     /// The salt of a name that has no stored one. It must pass for real, so it has the usual form,

@@ -89,7 +89,7 @@ pub(crate) enum SaslError {
     #[error("the password of the user {0:?} is wrong")]
     WrongPassword(String),
     #[error(
-        "the user has no password for this mechanism: see `stave user list`, and the user_NAME entries of the listener's sasl.jaas.config"
+        "the user has no password for this mechanism: see `stave user list`, and the user_NAME entries of the listener's sasl.jaas.config or JAAS file"
     )]
     UnknownUser,
     #[error("{0}")]

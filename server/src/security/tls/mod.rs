@@ -47,6 +47,13 @@ impl Tls {
         self.current().date_warning(&self.profile.listener)
     }
 
+    /// Says which key is in use, if the key store has several.
+    pub(crate) fn choice_warning(&self) -> Option<String> {
+        let Profile { listener, key, .. } = &self.profile;
+        let alias = self.current().chosen.clone()?;
+        Some(format!("{key} has several keys, and the listener {listener} uses only {alias:?}"))
+    }
+
     pub(crate) fn server(&self) -> Arc<ServerConfig> {
         self.current().server.clone()
     }

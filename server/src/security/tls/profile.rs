@@ -15,7 +15,7 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use stave_protocol::Problem;
-use stave_protocol::settings::pem::Source;
+use stave_protocol::settings::store::{Identity, Source, Usage};
 use stave_protocol::settings::trust::{TrustStore, Verifier};
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
@@ -65,6 +65,8 @@ pub(super) struct Loaded {
     pub(super) client: Option<Arc<ClientConfig>>,
     /// The state of the files from before they were read.
     pub(super) stamps: Stamps,
+    /// The alias of the key in use, if the store has others.
+    pub(super) chosen: Option<String>,
     validity: Validity,
 }
 
@@ -113,7 +115,9 @@ impl Profile {
         let cipher_suites = self.suites.clone();
         #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
         let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
-        let (own, validity) = self.identity(&provider)?;
+        let mut all = self.key.identities(&self.chain, self.password.as_deref(), Usage::Server)?;
+        let chosen = (all.len() > 1).then(|| all[0].alias.clone());
+        let (own, validity) = self.certified(all.swap_remove(0), &provider)?;
         let verifier = self.trust().map(trust_store).transpose()?.map(|store| {
             let mut verifier = store.verifier(&provider);
             verifier.requires_client_certificate =
@@ -144,21 +148,20 @@ impl Profile {
         server.ignore_client_order = true;
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
-        Ok(Loaded { server: Arc::new(server), client, stamps, validity })
+        Ok(Loaded { server: Arc::new(server), client, stamps, chosen, validity })
     }
 
     /// The key, with its own certificate first in the chain.
-    fn identity(
+    fn certified(
         &self,
+        Identity { key, mut chain, .. }: Identity,
         provider: &CryptoProvider,
     ) -> Result<(Arc<CertifiedKey>, Validity), Problem> {
-        let key = self.key.key(self.password.as_deref())?;
         let key = provider.key_provider.load_private_key(key).map_err(|_| {
             let fix = "use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519";
             self.key.refuse("its key is damaged, or of a kind that is not supported", fix)
         })?;
         let public_key = key.public_key().expect("ring knows the public half of its keys");
-        let mut chain = self.chain.certificates()?;
         let mut own = None;
         for (index, der) in chain.iter().enumerate() {
             let parsed = Certificate::from_der(der).map_err(|_| damaged(&self.chain, index))?;

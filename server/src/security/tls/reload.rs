@@ -69,7 +69,10 @@ impl Watch {
             None => {}
             Some(Ok(())) => {
                 tracing::info!("the listener {listener} has reloaded its certificates");
-                self.tls.date_warning().inspect(|warning| tracing::warn!("{warning}"));
+                for warning in self.tls.date_warning().into_iter().chain(self.tls.choice_warning())
+                {
+                    tracing::warn!("{warning}");
+                }
             }
             Some(Err(error)) => tracing::warn!(
                 "the listener {listener} keeps its old certificates: {error}; {}",

@@ -1,5 +1,6 @@
 //! Stores as people save them, subjects, rules and reloads, with handshakes in memory.
 
+mod java;
 mod pinned;
 
 use std::fs;
@@ -168,9 +169,11 @@ fn a_store_that_cannot_be_used_names_the_cause_and_the_fix() {
     let old = key.replacen('\n', "\nProc-Type: 4,ENCRYPTED\n", 1);
     let junk = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
     for (store, cause, fix) in [
-        (&b"\xfe\xed\xfe\xed\0\0\0\x02"[..], "a JKS store", "keytool -importkeystore"),
-        (b"\x30\x82\x0a\x0b\x02\x01\x03\x30", "a PKCS12 store", "with `openssl pkcs12"),
-        (b"\x30\x83\x02\x7c\xb0\x02\x01\x03", "a PKCS12 store", "with `openssl pkcs12"),
+        (&b"\xfe\xed\xfe\xed\0\0\0\x02"[..], "cut short", "keytool -list"),
+        (b"\x30\x82\x0a\x0b\x02\x01\x03\x30", "cut short", "as a binary file"),
+        (b"\x30\x83\x02\x7c\xb0\x02\x01\x03", "cut short", "as a binary file"),
+        (b"\x30\x80\x02\x01\x03", "not supported", "keytool -importkeystore"),
+        (b"\xce\xce\xce\xce", "a JCEKS store", "keytool -importkeystore"),
         (&site.issuer.der()[..], "in DER", "-inform der"),
         (b"", "no private key", "cat key.pem"),
         (key.as_bytes(), "no certificate", "BEGIN CERTIFICATE"),
@@ -186,10 +189,10 @@ fn a_store_that_cannot_be_used_names_the_cause_and_the_fix() {
     }
     site.issue("node", "127.0.0.1");
     assert_refused(site.listener(&["ssl.keystore.location=/no/such"]), "No such file", "may read");
-    assert_refused(site.listener(&["ssl.keystore.type=JKS"]), "only PEM", "-importkeystore");
-    assert_refused(site.listener(&["ssl.truststore.type=pkcs12"]), "only PEM", "-nokeys");
+    assert_refused(site.listener(&["ssl.keystore.type=BCFKS"]), "only PEM", "-importkeystore");
+    assert_refused(site.listener(&["ssl.truststore.type=PKCS11"]), "only PEM", "keytool");
     site.save("trust", b"\xfe\xed\xfe\xed");
-    assert_refused(site.listener(&[]), "a JKS store", "keytool -list -rfc");
+    assert_refused(site.listener(&[]), "cut short", "keytool -list");
 }
 
 /// What is expected is what Java's `X500Principal` prints.

@@ -1,0 +1,193 @@
+//! A JAAS line for each mechanism that has none: from Bitnami's variables, or else from a JAAS file.
+
+use std::collections::BTreeMap;
+
+use stave_protocol::Problem;
+use stave_protocol::settings::jaas::{self, File};
+
+use super::Port;
+use super::variables::Variables;
+use crate::config::Given;
+use crate::config::broker::BrokerSettings;
+use crate::config::jaas::{USER_PREFIX, passwords};
+use crate::security::sasl::Mechanism;
+
+const MECHANISMS: &str = "sasl.enabled.mechanisms";
+const BITNAMI_MECHANISMS: &str = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
+const JAAS: &str = "sasl.jaas.config";
+const SECTION: &str = "KafkaServer";
+
+type Options = BTreeMap<String, String>;
+/// A name and its password.
+type User = (String, String);
+
+pub(super) fn settings(
+    settings: &BrokerSettings<'_>,
+    ports: &[Port],
+    variables: Variables<'_>,
+    warn: &mut dyn FnMut(String),
+) -> Result<Given, Problem> {
+    let (mut added, mut from_file) = (Given::new(), Vec::new());
+    for port in ports.iter().filter(|port| port.protocol.has_sasl()) {
+        let bitnami = Bitnami::of(settings, port, variables)?;
+        if variables.are_bitnamis() && !settings.is_given(MECHANISMS) {
+            added.insert(MECHANISMS.to_owned(), BITNAMI_MECHANISMS.to_owned());
+        }
+        let offered = mechanisms(settings, port, variables.are_bitnamis());
+        for &mechanism in &offered {
+            let owner = format!("{}.{}", port.name, mechanism.name().to_lowercase());
+            let given = settings.on_listener(&owner, JAAS);
+            let is_given = given != JAAS && settings.is_given(given);
+            let name =
+                if given == JAAS { format!("listener.name.{owner}.{JAAS}") } else { given.into() };
+            match &bitnami {
+                Some(_) if is_given => {
+                    warn(format!("{name:?} is used in place of the users in Bitnami's variables"));
+                }
+                Some(bitnami) => _ = added.insert(name, bitnami.line(mechanism, &offered)?),
+                None if is_given => {}
+                None => from_file.push((name, port, mechanism)),
+            }
+        }
+    }
+    if from_file.is_empty() {
+        return Ok(added);
+    }
+    let mounted = variables.mounted("kafka_jaas.conf")?;
+    let Some(file) = File::read(variables.0, mounted.as_deref())? else { return Ok(added) };
+    for port in ports.iter().filter(|port| from_file.iter().any(|one| one.1.name == port.name)) {
+        check_section(&file, port, warn)?;
+    }
+    for (name, port, mechanism) in from_file {
+        added.extend(line_in(&file, port, mechanism)?.map(|line| (name, line)));
+    }
+    Ok(added)
+}
+
+/// Those that a port offers. A name that is unknown is refused later.
+fn mechanisms(settings: &BrokerSettings<'_>, port: &Port, is_bitnami: bool) -> Vec<Mechanism> {
+    let between_nodes = settings.given().get("sasl.mechanism.controller.protocol");
+    let setting = settings.on_listener(&port.name, MECHANISMS);
+    let names = match between_nodes.filter(|_| port.is_controller) {
+        Some(name) => vec![name.as_str()],
+        None if is_bitnami && !settings.is_given(setting) => {
+            BITNAMI_MECHANISMS.split(',').collect()
+        }
+        None => settings.list(setting),
+    };
+    Mechanism::ALL.into_iter().filter(|one| names.contains(&one.name())).collect()
+}
+
+/// What Bitnami's variables give one port. The image's old default password is never assumed.
+struct Bitnami {
+    /// The user as which nodes log in to this port.
+    node: Option<User>,
+    clients: Vec<User>,
+}
+
+impl Bitnami {
+    fn of(
+        settings: &BrokerSettings<'_>,
+        port: &Port,
+        variables: Variables<'_>,
+    ) -> Result<Option<Self>, Problem> {
+        let node = |role: &str, default: &str| -> Result<Option<User>, Problem> {
+            let name = variables.get(&format!("KAFKA_{role}_USER"))?;
+            let password = variables.get(&format!("KAFKA_{role}_PASSWORD"))?;
+            Ok(password.map(|password| (name.unwrap_or_else(|| default.to_owned()), password)))
+        };
+        let between_brokers = settings.optional::<String>("inter.broker.listener.name");
+        let (node, clients) = if port.is_controller {
+            (node("CONTROLLER", "controller_user")?, Vec::new())
+        } else if between_brokers.as_deref().unwrap_or("INTERNAL").eq_ignore_ascii_case(&port.name)
+        {
+            (node("INTER_BROKER", "user")?, clients(variables)?)
+        } else {
+            (None, clients(variables)?)
+        };
+        Ok((node.is_some() || !clients.is_empty()).then_some(Self { node, clients }))
+    }
+
+    /// The image stores SCRAM's users, so their passwords can be changed later. The users of PLAIN's
+    /// line do the same for SCRAM here, since they count only after the stored ones.
+    fn line(&self, mechanism: Mechanism, offered: &[Mechanism]) -> Result<String, Problem> {
+        let mut options = Options::new();
+        if mechanism == Mechanism::Plain || !offered.contains(&Mechanism::Plain) {
+            for (name, password) in self.clients.iter().chain(&self.node) {
+                options.insert(format!("{USER_PREFIX}{name}"), password.clone());
+            }
+        }
+        if let Some((name, password)) = self.node.clone() {
+            options.extend([("username".to_owned(), name), ("password".to_owned(), password)]);
+        }
+        let line = jaas::line(mechanism, options);
+        let too_long = |_| {
+            Problem::new("a name or a password in Bitnami's variables is too long", "shorten it")
+        };
+        passwords(&line).map_err(too_long)?;
+        Ok(line)
+    }
+}
+
+fn clients(variables: Variables<'_>) -> Result<Vec<User>, Problem> {
+    let list = |name: &str, older: &str| -> Result<Vec<String>, Problem> {
+        let text = variables.get(older)?.or(variables.get(name)?).unwrap_or_default();
+        let items = text.split(|at: char| at == ',' || at == ';' || at.is_ascii_whitespace());
+        Ok(items.filter(|item| !item.is_empty()).map(str::to_owned).collect())
+    };
+    let names = list("KAFKA_CLIENT_USERS", "KAFKA_BROKER_USER")?;
+    let passwords = list("KAFKA_CLIENT_PASSWORDS", "KAFKA_BROKER_PASSWORD")?;
+    if names.len() != passwords.len() {
+        return Err(Problem::new(
+            format!(
+                "KAFKA_CLIENT_USERS has {} names, and KAFKA_CLIENT_PASSWORDS has {} passwords",
+                names.len(),
+                passwords.len()
+            ),
+            "give each user one password, with no comma, semicolon or space in it",
+        ));
+    }
+    Ok(names.into_iter().zip(passwords).collect())
+}
+
+/// A listener's own section replaces the common one. Its name is in lower case, as in Kafka.
+fn section<'a>(file: &'a File, port: &Port) -> &'a [jaas::Entry] {
+    let own = file.section(&format!("{}.{SECTION}", port.name));
+    own.or(file.section(SECTION)).unwrap_or_default()
+}
+
+/// Reports what in the file was meant for this port and has no effect.
+fn check_section(file: &File, port: &Port, warn: &mut dyn FnMut(String)) -> Result<(), Problem> {
+    let (own, path) = (format!("{}.{SECTION}", port.name), file.path());
+    for name in file.names().filter(|name| name.eq_ignore_ascii_case(&own) && *name != own) {
+        warn(format!("ignoring the section {name} of {path:?}: Kafka reads only {own}"));
+    }
+    let entries = section(file, port);
+    if entries.is_empty() {
+        warn(format!("{path:?} has no section {SECTION} or {own}"));
+    }
+    let others = entries.iter().filter(|entry| !jaas::MODULES.contains(&entry.module.as_str()));
+    for entry in others.clone() {
+        let why = format!("the login module on line {} is not supported", entry.line);
+        if others.clone().count() == entries.len() {
+            return Err(file.refuse(why, format!("use {}", jaas::MODULES.join(" or "))));
+        }
+        warn(format!("ignoring an entry of {path:?}: {why}"));
+    }
+    Ok(())
+}
+
+/// The entries of the mechanism's login module as one line. The first entry with a name wins.
+fn line_in(file: &File, port: &Port, mechanism: Mechanism) -> Result<Option<String>, Problem> {
+    let entries = section(file, port).iter().filter(|one| one.module == jaas::module(mechanism));
+    let mut all = Options::new();
+    for entry in entries.rev() {
+        let options = file.options(entry)?;
+        passwords(&jaas::line(mechanism, options.clone())).map_err(|_| {
+            let why = format!("a name or a password in the entry on line {}", entry.line);
+            file.refuse(format!("{why} is empty or too long"), "correct that user, or remove it")
+        })?;
+        all.extend(options);
+    }
+    Ok((!all.is_empty()).then(|| jaas::line(mechanism, all)))
+}

@@ -1,0 +1,202 @@
+//! Keys and users from a JAAS file, and from the variables of Kafka's images.
+
+use std::fs;
+
+use stave_protocol::settings::jaas::MODULES;
+use tempfile::TempDir;
+
+use super::*;
+use crate::security::tls::ClientAuth;
+use crate::security::tls::tests::Site;
+
+const FIXTURES: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../protocol/src/settings/store/fixtures");
+const TWO_LISTENERS: &str = "KAFKA_LISTENERS=INTERNAL://127.0.0.1:1,OUTSIDE://127.0.0.1:2 \
+    KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=INTERNAL:SASL_PLAINTEXT,OUTSIDE:SASL_PLAINTEXT";
+const JAAS_FILE: &str = "KAFKA_OPTS=-Djava.security.auth.login.config=HERE/kafka_jaas.conf";
+const SSL: &str = "KAFKA_LISTENERS=SSL://127.0.0.1:1";
+
+/// A directory for mounted files, which variables call `HERE`.
+struct Container(TempDir);
+
+impl Container {
+    fn new() -> Self {
+        let directory = TempDir::new().unwrap();
+        fs::create_dir(directory.path().join("certs")).unwrap();
+        Self(directory)
+    }
+
+    fn save(&self, name: &str, text: &str) {
+        let text = text.replace("PLAIN", MODULES[0]).replace("SCRAM", MODULES[1]);
+        fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    fn copy(&self, from: impl AsRef<Path>, name: &str) {
+        fs::copy(Path::new(FIXTURES).join(from), self.0.path().join(name)).unwrap();
+    }
+
+    /// The settings, and their warnings as lines.
+    fn read(&self, variables: &[&str], overrides: &[String]) -> Result<(Config, String), Problem> {
+        let variables = variables.join(" ").replace("HERE", &self.0.path().display().to_string());
+        let pairs = variables.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        let environment = Vec::from_iter(pairs.map(|(name, value)| (name.into(), value.into())));
+        let mut told = Vec::new();
+        let config = Config::read_and_warn(None, &environment, overrides, |one| told.push(one))?;
+        Ok((config, told.join("\n")))
+    }
+
+    #[track_caller]
+    fn assert_refused(&self, variables: &[&str], expected: &str) {
+        let said = format!("{:?}", self.read(variables, &[]).unwrap_err());
+        assert!(said.contains(expected) && !said.contains("hunter2"), "{said}");
+    }
+}
+
+fn users(config: &Config) -> Vec<String> {
+    let mut all = Vec::new();
+    for (listener, policy) in &config.sasl {
+        for offer in &policy.offers {
+            let users =
+                offer.passwords.iter().map(|(name, secret)| format!(" {name}={}", secret.0));
+            all.push(format!("{listener} {}{}", offer.mechanism.name(), String::from_iter(users)));
+        }
+    }
+    all
+}
+
+fn requires_certificates(config: &Config) -> bool {
+    matches!(config.protection.listeners["SSL"].profile().client_auth, ClientAuth::Required(_))
+}
+
+#[test]
+fn a_line_comes_before_a_listeners_section_and_that_before_the_common_one() {
+    let container = Container::new();
+    container.save(
+        "kafka_jaas.conf",
+        r#"KafkaServer {
+             PLAIN required username="node" password="own" user_a="1\"\\";
+             SCRAM required user_s="2";
+             PLAIN required user_a="later" user_b="3";
+           };
+           outside.KafkaServer { PLAIN required user_c="4"; };
+           Client { org.apache.zookeeper.server.auth.DigestLoginModule required user_z="${x}"; };"#,
+    );
+    let variables = [TWO_LISTENERS, JAAS_FILE, "KAFKA_SASL_ENABLED_MECHANISMS=PLAIN,SCRAM-SHA-256"];
+    let (config, told) = container.read(&variables, &[]).unwrap();
+    let internal = [r#"INTERNAL PLAIN a=1"\ b=3"#, "INTERNAL SCRAM-SHA-256 s=2"];
+    assert_eq!(users(&config), [internal, ["OUTSIDE PLAIN c=4", "OUTSIDE SCRAM-SHA-256"]].concat());
+    assert_eq!(told, "");
+
+    let line =
+        format!("listener.name.OUTSIDE.plain.sasl.jaas.config={} required user_d=x;", MODULES[0]);
+    assert_eq!(users(&container.read(&variables, &[line]).unwrap().0)[2], "OUTSIDE PLAIN d=x");
+}
+
+#[test]
+fn a_jaas_file_is_read_only_if_it_is_needed_and_what_it_cannot_do_is_reported() {
+    let container = Container::new();
+    let variables = [TWO_LISTENERS, JAAS_FILE, "KAFKA_SASL_ENABLED_MECHANISMS=PLAIN"];
+    container.read(&[JAAS_FILE], &[]).unwrap();
+    container.assert_refused(&variables, "No such file");
+    for (text, expected) in [
+        ("KafkaServer {\nx.Ldap required a=hunter2; };", "login module on line 2"),
+        ("KafkaServer { PLAIN required user_hunter2=\"\"; };", "is empty or too long"),
+    ] {
+        container.save("kafka_jaas.conf", text);
+        container.assert_refused(&variables, expected);
+    }
+    for (text, expected) in [
+        ("KafkaClient { PLAIN required; };", "no section KafkaServer or outside.KafkaServer"),
+        ("OUTSIDE.KafkaServer { PLAIN required user_a=b; };", "reads only outside.KafkaServer"),
+        ("KafkaServer { PLAIN required;\nx.Krb5 required user_a=b; };", "line 2 is not supported"),
+    ] {
+        container.save("kafka_jaas.conf", text);
+        let (config, told) = container.read(&variables, &[]).unwrap();
+        assert_eq!(users(&config), ["INTERNAL PLAIN", "OUTSIDE PLAIN"]);
+        assert!(told.contains(expected), "{told}");
+    }
+}
+
+#[test]
+fn bitnamis_users_reach_the_listeners_that_they_are_for() {
+    let container = Container::new();
+    container.save("passwords", "1\"; 2\n");
+    let variables = "KAFKA_CLIENT_USERS=a,b KAFKA_CLIENT_PASSWORDS_FILE=HERE/passwords \
+        KAFKA_INTER_BROKER_PASSWORD=3 KAFKA_CONTROLLER_PASSWORD=4 \
+        KAFKA_CFG_LISTENER_NAME_OUTSIDE_SASL_ENABLED_MECHANISMS=SCRAM-SHA-512";
+    let (config, told) = container.read(&[TWO_LISTENERS, variables], &[]).unwrap();
+    let expected = [
+        "INTERNAL PLAIN a=1\" b=2 user=3",
+        "INTERNAL SCRAM-SHA-256",
+        "INTERNAL SCRAM-SHA-512",
+        "OUTSIDE SCRAM-SHA-512 a=1\" b=2",
+    ];
+    assert_eq!((users(&config), told), (expected.map(str::to_owned).into(), String::new()));
+    let uneven = "KAFKA_CLIENT_USERS=a,b KAFKA_CLIENT_PASSWORDS=hunter2";
+    container.assert_refused(&[TWO_LISTENERS, uneven], "2 names");
+
+    container.save("kafka_jaas.conf", "KafkaServer { PLAIN required user_c=x; };");
+    let (config, _) = container.read(&[TWO_LISTENERS, "KAFKA_MOUNTED_CONF_DIR=HERE"], &[]).unwrap();
+    assert_eq!(users(&config)[0], "INTERNAL PLAIN c=x");
+}
+
+#[test]
+fn the_controllers_listener_gets_only_bitnamis_user_for_controllers() {
+    let given = "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
+                 sasl.mechanism.controller.protocol=PLAIN";
+    let mut given = source::read(None, &[], &words(given)).unwrap();
+    let names = ["KAFKA_CONTROLLER_PASSWORD", "KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS"];
+    let environment = names.map(|name| (name.into(), "x".into()));
+    crate::config::credentials::fill_in(&mut given, &environment, &mut |one| panic!("{one}"))
+        .unwrap();
+    let options = r#""password"="x" "user_controller_user"="x" "username"="controller_user";"#;
+    let expected = format!("{} required {options}", MODULES[0]);
+    assert_eq!(given["listener.name.c.plain.sasl.jaas.config"], expected);
+}
+
+#[test]
+fn apaches_variables_name_the_stores_and_the_files_with_their_passwords() {
+    let container = Container::new();
+    container.copy("keytool.jks", "keys");
+    container.copy("trust.p12", "trust");
+    for (name, password) in [("a", "sésame€\n"), ("b", "barley\r\n"), ("c", "sesame")] {
+        container.save(name, password);
+    }
+    let variables = "KAFKA_SSL_KEYSTORE_FILENAME=HERE/keys KAFKA_SSL_TRUSTSTORE_FILENAME=HERE/trust \
+        KAFKA_SSL_KEYSTORE_CREDENTIALS=HERE/a KAFKA_SSL_KEY_CREDENTIALS=HERE/b \
+        KAFKA_SSL_TRUSTSTORE_CREDENTIALS=HERE/c KAFKA_SSL_CLIENT_AUTH=required";
+    let (config, told) = container.read(&[SSL, variables], &[]).unwrap();
+    assert!(requires_certificates(&config) && told.is_empty(), "{told}");
+
+    let misplaced = "KAFKA_SSL_KEY_CREDENTIALS=hunter2";
+    container.assert_refused(&[SSL, variables, misplaced], "that KAFKA_SSL_KEY_CREDENTIALS names");
+    container.read(&[variables, misplaced], &[]).unwrap();
+    container.assert_refused(&[SSL, "KAFKA_SSL_KEYSTORE_FILENAME=no"], "/etc/kafka/secrets/no");
+    let (_, told) = container.read(&[SSL, variables], &Site::new().stores()).unwrap();
+    assert!(told.contains("KAFKA_SSL_KEYSTORE_FILENAME does not decide"), "{told}");
+}
+
+#[test]
+fn bitnamis_mounted_stores_are_found_and_require_clients_certificates() {
+    let container = Container::new();
+    container.copy("keytool.p12", "certs/kafka.keystore.jks");
+    container.copy("trust.jks", "certs/kafka.truststore.jks");
+    let base = "KAFKA_MOUNTED_CONF_DIR=HERE KAFKA_CERTIFICATE_PASSWORD=sesame";
+    let requires =
+        |more| requires_certificates(&container.read(&[SSL, base, more], &[]).unwrap().0);
+    assert!(requires(""));
+    assert!(!requires("KAFKA_TLS_CLIENT_AUTH=none") && !requires("KAFKA_CFG_SSL_CLIENT_AUTH=none"));
+    let both = "KAFKA_TLS_CLIENT_AUTH=required KAFKA_CFG_SSL_CLIENT_AUTH=none";
+    container.assert_refused(&[SSL, base, both], "disagree");
+
+    let site = Site::new();
+    let stores = site.stores();
+    let [keys, trust] = [0, 1].map(|at| stores[at].split_once('=').unwrap().1);
+    let pem = fs::read_to_string(keys).unwrap();
+    let (key, chain) = pem.split_at(pem.find("-----BEGIN CERTIFICATE").unwrap());
+    fs::write(container.0.path().join("certs/kafka.keystore.key"), key).unwrap();
+    fs::write(container.0.path().join("certs/kafka.keystore.pem"), chain).unwrap();
+    container.copy(trust, "certs/kafka.truststore.pem");
+    fs::remove_file(container.0.path().join("certs/kafka.keystore.jks")).unwrap();
+    assert!(requires("KAFKA_TLS_TYPE=pem"));
+}
