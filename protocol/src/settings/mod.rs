@@ -3,9 +3,9 @@
 //! What they read holds secrets, so a [`Problem`](crate::Problem) quotes none of it.
 
 pub mod jaas;
-pub mod pem;
 pub mod properties;
 pub mod providers;
+pub mod store;
 pub mod trust;
 
 /// The documentation that DescribeConfigs gives for a setting that a broker only stores.

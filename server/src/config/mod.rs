@@ -10,6 +10,7 @@ mod broker;
 mod cluster_id;
 mod compression;
 mod coordinators;
+pub(crate) mod credentials;
 pub(crate) mod describe;
 mod differences;
 pub(crate) mod dynamic;
@@ -179,8 +180,10 @@ impl Config {
     ) -> Result<Self, Problem> {
         let mut given = source::read(file, environment, overrides)?;
         let filled = providers::fill(&mut given, environment)?;
+        let mut warn = |warning| warn(filled.conceal(warning));
         implied::fill_in(&mut given, environment, &mut warn);
-        Self::from_given(given, |warning| warn(filled.conceal(warning)))
+        credentials::fill_in(&mut given, environment, &mut warn)
+            .and_then(|()| Self::from_given(given, warn))
             .map_err(|error| Problem::new(filled.conceal(error.to_string()), error.fix))
     }
 

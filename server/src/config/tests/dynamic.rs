@@ -41,7 +41,7 @@ fn a_broker_setting_that_would_not_take_effect_is_refused_with_the_way_to_set_it
         ("listener.name.a.ssl.keystore.location", "/new", "reloads by itself"),
         ("max.connection", "2", "did you mean max.connections?"),
         ("ssl.key.password", "hunter2", "each broker's file, and restart"),
-        ("ssl.keystore.password", "hunter2", "not a setting that a running broker acts on"),
+        ("password.encoder.secret", "hunter2", "not a setting that a running broker acts on"),
         ("unclean.leader.election.enable", "true", "cannot differ between brokers"),
         ("leader.replication.throttled.rate", "fast", "a whole number"),
     ] {
@@ -157,9 +157,11 @@ fn the_manual_names_every_setting_that_only_tunes_kafka() {
 
 #[test]
 fn what_is_ignored_is_never_echoed() {
-    let config = load("ssl.keystore.password=hunter2 hunter2=");
+    let config = load("password.encoder.secret=hunter2 ssl.keystore.password=hunter2 hunter2=");
     let all = Describer::new(&config, &Image::default()).broker();
     assert!(!format!("{all:?} {config:?}").contains("hunter2"));
-    let password = named(all, "ssl.keystore.password");
-    assert_eq!((password.is_sensitive, password.value), (true, None));
+    for name in ["password.encoder.secret", "ssl.keystore.password"] {
+        let password = named(all.clone(), name);
+        assert_eq!((password.is_sensitive, password.value), (true, None));
+    }
 }
