@@ -36,7 +36,7 @@ pub(super) fn read(
             "check that the file was saved whole, or name no file to run a single node",
         ));
     }
-    cluster_id::fill(&mut given, variables);
+    cluster_id::fill(&mut given, &variables);
     for pair in overrides {
         let split = pair.split_once('=').filter(|(name, _)| !name.trim().is_empty());
         let (name, value) = split.ok_or_else(|| {

@@ -96,5 +96,5 @@ error_codes! {
     SyncGroupResponse: error_code;
     TxnOffsetCommitResponse: topics.partitions.error_code;
     UnregisterBrokerResponse: error_code;
-    WriteTxnMarkersResponse: markers.topics.partitions.error_code;
+    WriteTxnMarkersResponse (unthrottled): markers.topics.partitions.error_code;
 }
