@@ -16,6 +16,7 @@
 //! | `security` | TLS, SASL and ACLs |
 //! | `admission` | Memory, connection limits and quotas |
 //! | `net` | Sockets, tasks and timers on a shard's executor |
+//! | `re2` | The patterns that clients send, in RE2's syntax |
 //! | `format` | Format versions, and small files that are replaced whole |
 
 mod admission;
@@ -29,6 +30,7 @@ mod metadata;
 mod metrics;
 mod net;
 mod node;
+mod re2;
 mod security;
 #[cfg(test)]
 mod seeds;
@@ -40,6 +42,9 @@ pub use self::cluster::control::recover;
 pub use self::cluster::raft::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 pub use self::config::Config;
 pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub use self::{coordinator::groups::SUBSCRIPTIONS, re2::fuzzing::PATTERNS};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub use self::{kafka::REQUESTS, security::sasl::fuzzing::LOGINS};

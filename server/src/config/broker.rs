@@ -89,6 +89,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("group.consumer.heartbeat.interval.ms", int(1), Some("5000")),
     ("group.consumer.session.timeout.ms", int(1), Some("45000")),
     ("group.consumer.max.size", int(1), Some("2000")),
+    ("group.consumer.migration.policy", Text, Some("bidirectional")),
     ("transaction.state.log.num.partitions", int(1), Some("50")),
     ("transaction.state.log.replication.factor", Integer(1, i16::MAX as i64), None),
     ("transaction.state.log.min.isr", int(1), None),

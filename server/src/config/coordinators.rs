@@ -62,10 +62,47 @@ pub(super) fn groups(settings: &BrokerSettings<'_>) -> Result<GroupConfig, Probl
         consumer_heartbeat_interval,
         consumer_session_timeout,
         consumer_members_max: settings.value("group.consumer.max.size"),
+        migration_policy: migration_policy(settings)?,
         offset_metadata_max_bytes: settings.value("offset.metadata.max.bytes"),
         retention: Duration::from_secs(60 * settings.value::<u64>("offsets.retention.minutes")),
         retention_check_interval: milliseconds("offsets.retention.check.interval.ms"),
     })
+}
+
+/// As in Kafka, the value may be in any case.
+fn migration_policy(settings: &BrokerSettings<'_>) -> Result<MigrationPolicy, Problem> {
+    let name = "group.consumer.migration.policy";
+    match &*settings.optional::<String>(name).unwrap_or_default().to_ascii_lowercase() {
+        "bidirectional" => Ok(MigrationPolicy::Bidirectional),
+        "upgrade" => Ok(MigrationPolicy::Upgrade),
+        "downgrade" => Ok(MigrationPolicy::Downgrade),
+        "disabled" => Ok(MigrationPolicy::Disabled),
+        _ => Err(settings.refuse(
+            name,
+            "there is no such policy",
+            "use bidirectional, upgrade, downgrade or disabled",
+        )),
+    }
+}
+
+/// The directions in which a group that has members may change its type. An upgrade is from
+/// `classic` to `consumer`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MigrationPolicy {
+    Bidirectional,
+    Upgrade,
+    Downgrade,
+    Disabled,
+}
+
+impl MigrationPolicy {
+    pub(crate) fn allows_upgrade(self) -> bool {
+        matches!(self, Self::Bidirectional | Self::Upgrade)
+    }
+
+    pub(crate) fn allows_downgrade(self) -> bool {
+        matches!(self, Self::Bidirectional | Self::Downgrade)
+    }
 }
 
 /// The `group.*` and `offsets.*` settings.
@@ -78,6 +115,7 @@ pub(crate) struct GroupConfig {
     pub(crate) consumer_heartbeat_interval: Duration,
     pub(crate) consumer_session_timeout: Duration,
     pub(crate) consumer_members_max: usize,
+    pub(crate) migration_policy: MigrationPolicy,
     pub(crate) offset_metadata_max_bytes: usize,
     pub(crate) retention: Duration,
     pub(crate) retention_check_interval: Duration,

@@ -47,7 +47,7 @@ use stave_protocol::settings::providers;
 use stave_protocol::{BrokerId, Problem};
 pub(crate) use topic::TopicDefaults;
 
-pub(crate) use self::coordinators::{GroupConfig, TransactionConfig};
+pub(crate) use self::coordinators::{GroupConfig, MigrationPolicy, TransactionConfig};
 pub(crate) use self::quorum::QuorumTimeouts;
 pub(crate) use self::session::SessionConfig;
 use crate::admission::ConnectionLimits;

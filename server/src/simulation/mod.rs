@@ -148,6 +148,8 @@ const EXPECTED: &[&str] = &[
     "retries recognised",
     "classic assignments",
     "KIP-848 assignments",
+    "groups with members of both protocols",
+    "groups downgraded",
     "committed offsets",
     "offsets found after a failover",
     "elections",

@@ -9,7 +9,7 @@ use stave_protocol::batch::{Rules, Timestamps};
 use uuid::Uuid;
 
 use super::{compaction, ms};
-use crate::config::{GroupConfig, SessionConfig, TransactionConfig};
+use crate::config::{GroupConfig, MigrationPolicy, SessionConfig, TransactionConfig};
 use crate::metadata::{INTERNAL_TOPICS, Topic};
 
 pub(super) const TICK: Duration = ms(50);
@@ -24,6 +24,7 @@ pub(super) const GROUPS: GroupConfig = GroupConfig {
     consumer_heartbeat_interval: ms(100),
     consumer_session_timeout: ms(800),
     consumer_members_max: 100,
+    migration_policy: MigrationPolicy::Bidirectional,
     offset_metadata_max_bytes: 4096,
     retention: Duration::from_secs(3600),
     retention_check_interval: ms(500),

@@ -36,6 +36,17 @@ fn address(host: &str, port: u16) -> Address {
 }
 
 #[test]
+fn a_migration_policy_may_be_in_any_case() {
+    let setting = "group.consumer.migration.policy=UPGRADE";
+    assert_eq!(load(setting).groups.migration_policy, MigrationPolicy::Upgrade);
+    assert!(warnings(setting).is_empty());
+    for value in ["", "both"] {
+        let setting = format!("group.consumer.migration.policy={value}");
+        assert_refused(&setting, "no such policy", "bidirectional");
+    }
+}
+
+#[test]
 fn with_no_settings_it_is_one_node_on_loopback() {
     let config = load("");
     let loopback = address("127.0.0.1", 9092);

@@ -95,6 +95,7 @@ impl Writer {
 }
 
 /// Each method returns `None` if the bytes are malformed. No method allocates from a count.
+#[derive(Clone)]
 pub(super) struct Reader<'a> {
     rest: &'a [u8],
     flexible: bool,
@@ -109,6 +110,10 @@ impl<'a> Reader<'a> {
     /// A reader of a value, if it has the `version` that this broker writes.
     pub(super) fn value(bytes: &'a [u8], version: i16, flexible: bool) -> Option<Self> {
         Self::new(bytes, flexible).filter(|(found, _)| *found == version).map(|(_, rest)| rest)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rest.is_empty()
     }
 
     pub(super) fn raw(&mut self, size: usize) -> Option<&'a [u8]> {

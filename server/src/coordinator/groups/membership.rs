@@ -1,7 +1,7 @@
 //! Dispatches each member's request to the protocol that its group uses.
 //!
-//! A group with no members adopts the protocol of the next member, and keeps its offsets. A group
-//! with members refuses the other protocol.
+//! A group with no members adopts the protocol of the next member, and keeps its offsets. For a
+//! group that has members, see [`migration`].
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::classic::{self, Classic};
 use super::consumer::{self, Consumer};
 use super::identity::{Caller, Leaver};
 use super::records::{Key, Records};
-use super::{Commit, GroupConfig, Groups, Step};
+use super::{Commit, GroupConfig, Groups, Step, migration};
 use crate::cluster::controller::ApiError;
 use crate::coordinator::Context;
 use crate::metadata::Image;
@@ -59,10 +59,7 @@ impl Membership {
         match std::mem::take(self) {
             Self::Classic(group) if group.stored_at_ms.is_none() => {}
             Self::Classic(_) => records.erase(Key::Classic),
-            Self::Consumer(_) => {
-                records.erase(Key::TargetEpoch);
-                records.erase(Key::Epoch);
-            }
+            Self::Consumer(group) => group.erase(records),
         }
     }
 
@@ -120,7 +117,13 @@ impl Groups {
         self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
             Membership::Classic(group) => group.join(step, caller, request, reply),
             Membership::Consumer(group) if !group.is_empty() => {
-                refuse(reply, Code::InconsistentGroupProtocol);
+                if !migration::admits_classic_members(step) {
+                    return refuse(reply, Code::InconsistentGroupProtocol);
+                }
+                match group.classic_join(step, caller, request) {
+                    Ok(joined) => _ = reply.send(joined),
+                    Err(code) => refuse(reply, code),
+                }
             }
             former => {
                 let mut group = Classic::default();
@@ -142,18 +145,28 @@ impl Groups {
     ) {
         self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
             Membership::Classic(group) => group.sync(step, request, reply),
-            Membership::Consumer(_) => _ = reply.send(classic::sync_error(Code::UnknownMemberId)),
+            Membership::Consumer(group) => {
+                _ = reply
+                    .send(group.classic_sync(step, request).unwrap_or_else(classic::sync_error));
+            }
         });
     }
 
     pub(crate) fn heartbeat(
         &mut self,
-        context: &Context<'_>,
+        context: &mut Context<'_>,
         request: &HeartbeatRequest,
     ) -> Result<(), Code> {
-        match self.membership(&request.group_id) {
-            Some(Membership::Classic(group)) => group.heartbeat(context.now.monotonic, request),
-            _ => Err(Code::UnknownMemberId),
+        match self.membership(&request.group_id).ok_or(Code::UnknownMemberId)? {
+            Membership::Classic(group) => group.heartbeat(context.now.monotonic, request),
+            Membership::Consumer(_) => {
+                self.with_group(context, &request.group_id, |group, step| {
+                    let Membership::Consumer(group) = &mut group.membership else {
+                        unreachable!("nothing has changed the group's type");
+                    };
+                    group.classic_heartbeat(step, request)
+                })
+            }
         }
     }
 
@@ -182,10 +195,18 @@ impl Groups {
         })?;
         self.with_group(context, &request.group_id, |group, step| match &mut group.membership {
             Membership::Consumer(group) => group.heartbeat(step, caller, request),
-            Membership::Classic(group) if !group.is_empty() => Err(ApiError::new(
-                Code::GroupIdNotFound,
-                "the group has members that use the classic protocol: stop them all first",
-            )),
+            Membership::Classic(classic) if classic.has_members() => {
+                // This may be a member whose removal downgraded the group. It will join again.
+                if request.member_epoch != consumer::JOINING {
+                    return Err(ApiError::new(
+                        Code::UnknownMemberId,
+                        "the group has no such member",
+                    ));
+                }
+                let (upgraded, response) = migration::upgrade(step, classic, caller, request)?;
+                group.membership = Membership::Consumer(upgraded);
+                Ok(response)
+            }
             former => {
                 let mut group = Consumer::default();
                 let response = group.heartbeat(step, caller, request)?;

@@ -1,16 +1,18 @@
 //! Consumer groups and their offsets: the state machine of one partition of `__consumer_offsets`.
 //!
-//! A group has offsets, and members that all speak one protocol: the `classic` one, in which a
-//! member assigns partitions, or KIP-848's `consumer` one, in which the broker does. A step checks
-//! a request before it changes anything, and writes what it changed before it ends.
+//! A group has offsets and members. In a `classic` group a member assigns the partitions, and in
+//! KIP-848's `consumer` group the broker does, for members of either protocol. A step checks a
+//! request before it changes anything, and writes what it changed before it ends.
 
 mod admin;
 mod classic;
 mod codec;
 mod commits;
 mod consumer;
+mod embedded;
 mod identity;
 mod membership;
+mod migration;
 mod offsets;
 mod records;
 mod sweep;
@@ -21,6 +23,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub(crate) use commits::{Commit, Found, NewOffset, PartitionResults};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use embedded::fuzzing::SUBSCRIPTIONS;
 pub(crate) use identity::Caller;
 use kafka_protocol::ResponseError as Code;
 use membership::Membership;
@@ -178,6 +182,7 @@ impl Groups {
         let mut step = Step { now, image, topics_hash, settings: &settings, records };
         let group = self.entry(name);
         let output = event(group, &mut step);
+        group.membership.downgrade_if_due(&mut step);
         for batch in step.records.into_batches() {
             context.write(batch);
         }

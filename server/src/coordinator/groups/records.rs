@@ -89,6 +89,11 @@ impl<'a> Records<'a> {
         self.batch.push(self.now_ms, Some(&key.encode(self.group)), None);
     }
 
+    /// Drops all that the step has written so far.
+    pub(super) fn discard(&mut self) {
+        *self = Self::new(self.group, self.now_ms);
+    }
+
     /// Ends the batch if it is large. Call this only where the records need not be atomic.
     pub(super) fn may_split(&mut self) {
         if self.batch.size() > SPLIT_BYTES {

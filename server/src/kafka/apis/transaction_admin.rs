@@ -14,7 +14,6 @@ use kafka_protocol::messages::describe_transactions_response::{
 use kafka_protocol::messages::list_transactions_response::TransactionState as Listed;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use regex::{Regex, RegexBuilder};
 use stave_engine::ProducerStatus;
 
 use crate::coordinator::transactions::{State, TransactionRecord, Transactions};
@@ -23,6 +22,7 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, array, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, codes, partitions};
+use crate::re2::{Alphabet, Pattern};
 use crate::security::acl::ResourceType;
 use crate::shard::Shard;
 
@@ -30,7 +30,6 @@ pub(super) const LIST: Shape = &[array(&STRING), array(&I64), I64.since(1), STRI
 pub(super) const DESCRIBE: Shape = &[array(&STRING)];
 pub(super) const PRODUCERS: Shape = &[structures(&[STRING, array(&I32)])];
 
-const PATTERN_BYTES_MAX: usize = 256 << 10;
 /// Kafka's other state names, which are valid in a filter although no id is ever listed in them.
 const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
@@ -40,7 +39,7 @@ pub(super) async fn list(
 ) -> Result<ListTransactionsResponse, Fault> {
     let refusal = |code: Code| ListTransactionsResponse::default().with_error_code(code.code());
     let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
-    let Ok(pattern) = pattern.as_deref().map(whole_match).transpose() else {
+    let Ok(pattern) = pattern.map(|text| Pattern::new(&text, Alphabet::Unicode)).transpose() else {
         return Ok(refusal(Code::InvalidRegularExpression));
     };
     let mut names = request.state_filters;
@@ -60,7 +59,7 @@ pub(super) async fn list(
             states.contains(&record.state)
                 && (producers.is_empty() || producers.contains(&ProducerId(record.producer.id)))
                 && (longer_than_ms < 0 || context.now.age_ms(record.started_ms) > longer_than_ms)
-                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+                && pattern.as_ref().is_none_or(|pattern| pattern.matches(id))
         });
         Vec::from_iter(matching.map(|(id, record)| {
             Listed::default()
@@ -77,12 +76,6 @@ pub(super) async fn list(
             .with_unknown_state_filters(names)
             .with_transaction_states(seen.collect())
     }))
-}
-
-fn whole_match(pattern: &str) -> Result<Regex, regex::Error> {
-    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).build();
-    // Compile the pattern alone first, or `a)(b` would escape the anchors.
-    compile(pattern).and_then(|_| compile(&format!("^(?:{pattern})$")))
 }
 
 /// An id that is named twice is described once, so a small request cannot make a vast response.

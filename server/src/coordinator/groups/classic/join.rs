@@ -9,8 +9,10 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{Classic, ClassicMember, Phase, sync_error};
-use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
+use super::{Classic, ClassicMember, Phase, Protocols, sync_error};
+use crate::coordinator::groups::{
+    Caller, GroupConfig, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text,
+};
 
 const PROTOCOLS_MAX: usize = 16;
 /// From this version a new member must rejoin with its id, so a lost response leaks none (KIP-394).
@@ -18,7 +20,7 @@ const MEMBER_ID_REQUIRED_SINCE: i16 = 4;
 const SKIP_ASSIGNMENT_SINCE: i16 = 9;
 
 /// Versions before 7 cannot have a null protocol.
-pub(super) fn join_error(code: Code) -> JoinGroupResponse {
+pub(in crate::coordinator::groups) fn join_error(code: Code) -> JoinGroupResponse {
     JoinGroupResponse::default().with_error_code(code.code()).with_protocol_name(Some(text("")))
 }
 
@@ -27,6 +29,69 @@ pub(in crate::coordinator::groups) fn reject_join(
     code: Code,
 ) -> JoinGroupResponse {
     join_error(code).with_member_id(request.member_id.clone())
+}
+
+/// The validation that needs no group state.
+pub(in crate::coordinator::groups) fn check_join(
+    settings: &GroupConfig,
+    request: &JoinGroupRequest,
+) -> Result<(), Code> {
+    let sessions = settings.session_timeout_min..=settings.session_timeout_max;
+    if !duration(request.session_timeout_ms).is_some_and(|asked| sessions.contains(&asked)) {
+        return Err(Code::InvalidSessionTimeout);
+    }
+    let names = request.protocols.iter().map(|protocol| &*protocol.name);
+    let mut names =
+        names.chain(request.group_instance_id.as_deref()).chain([&*request.protocol_type]);
+    if request.protocols.len() > PROTOCOLS_MAX || names.any(|name| name.len() > NAME_MAX_BYTES) {
+        return Err(Code::InvalidRequest);
+    }
+    Ok(())
+}
+
+/// Checks that a member shares a protocol with all the `others`, and that its metadata fits.
+pub(in crate::coordinator::groups) fn check_protocols<'a>(
+    request: &JoinGroupRequest,
+    others: impl Iterator<Item = &'a Protocols> + Clone,
+) -> Result<(), Code> {
+    let is_shared =
+        |name: &str| others.clone().all(|other| other.iter().any(|(offered, _)| offered == name));
+    if !request.protocols.iter().any(|protocol| is_shared(&protocol.name)) {
+        return Err(Code::InconsistentGroupProtocol);
+    }
+    let kept = others.flatten().map(|(_, metadata)| metadata.len());
+    let sent = request.protocols.iter().map(|protocol| protocol.metadata.len());
+    (kept.chain(sent).sum::<usize>() <= STATE_MAX_BYTES).then_some(()).ok_or(Code::MessageTooLarge)
+}
+
+/// A copy of the request's protocols, which does not keep its frame in memory.
+pub(in crate::coordinator::groups) fn protocols(request: &JoinGroupRequest) -> Protocols {
+    let protocols = request.protocols.iter();
+    protocols.map(|one| (one.name.to_string(), Bytes::copy_from_slice(&one.metadata))).collect()
+}
+
+/// The id that the request has, or else a new one.
+pub(in crate::coordinator::groups) fn member_id(
+    caller: &Caller,
+    request: &JoinGroupRequest,
+) -> String {
+    match (&*request.member_id, request.group_instance_id.as_deref()) {
+        ("", Some(instance)) => format!("{instance}-{}", caller.token),
+        ("", None) => format!("{}-{}", caller.client.id, caller.token),
+        (id, _) => id.to_owned(),
+    }
+}
+
+/// The response that gives a new member its `id`, if it must rejoin with that.
+pub(in crate::coordinator::groups) fn require_member_id(
+    caller: &Caller,
+    request: &JoinGroupRequest,
+    id: &str,
+) -> Option<JoinGroupResponse> {
+    let is_required = request.member_id.is_empty()
+        && request.group_instance_id.is_none()
+        && caller.version >= MEMBER_ID_REQUIRED_SINCE;
+    is_required.then(|| join_error(Code::MemberIdRequired).with_member_id(text(id)))
 }
 
 impl Classic {
@@ -43,16 +108,9 @@ impl Classic {
         };
         let (now, mut member) = (step.now.monotonic, ClassicMember::from_request(caller, request));
         member.renew_session(now);
-        let id = match (&*request.member_id, &member.instance) {
-            ("", Some(instance)) => format!("{instance}-{}", caller.token),
-            ("", None) => format!("{}-{}", caller.client.id, caller.token),
-            (id, _) => id.to_owned(),
-        };
-        if request.member_id.is_empty()
-            && member.instance.is_none()
-            && caller.version >= MEMBER_ID_REQUIRED_SINCE
-        {
-            _ = reply.send(join_error(Code::MemberIdRequired).with_member_id(text(&id)));
+        let id = member_id(caller, request);
+        if let Some(response) = require_member_id(caller, request, &id) {
+            _ = reply.send(response);
             self.pending.insert(id, now + member.session_timeout);
             return;
         }
@@ -76,39 +134,22 @@ impl Classic {
     /// Validates a JoinGroup. Returns the id of the member that is rejoining or being replaced.
     fn admit(&self, step: &Step<'_>, request: &JoinGroupRequest) -> Result<Option<String>, Code> {
         let (settings, instance) = (step.settings, request.group_instance_id.as_deref());
-        let sessions = settings.session_timeout_min..=settings.session_timeout_max;
-        if !duration(request.session_timeout_ms).is_some_and(|asked| sessions.contains(&asked)) {
-            return Err(Code::InvalidSessionTimeout);
-        }
-        let names = || request.protocols.iter().map(|protocol| &*protocol.name);
-        let mut all_names = names().chain(instance).chain([&*request.protocol_type]);
-        if request.protocols.len() > PROTOCOLS_MAX
-            || all_names.any(|name| name.len() > NAME_MAX_BYTES)
-        {
-            return Err(Code::InvalidRequest);
-        }
-
+        check_join(settings, request)?;
         let former = match (&*request.member_id, instance) {
             ("", instance) => instance.and_then(|instance| self.static_member(instance)).cloned(),
             (id, None) if self.pending.contains_key(id) => None,
             (id, instance) => self.identify(id, instance).map(|_| Some(id.to_owned()))?,
         };
-        let others = self.members.iter().filter(|(id, _)| Some(*id) != former.as_ref());
-        let others = others.map(|(_, member)| member);
         if request.protocol_type.is_empty()
             || (!self.members.is_empty() && *request.protocol_type != *self.protocol_type)
-            || !names().any(|name| others.clone().all(|other| other.metadata(name).is_some()))
         {
             return Err(Code::InconsistentGroupProtocol);
         }
+        let others = self.members.iter().filter(|(id, _)| Some(*id) != former.as_ref());
+        check_protocols(request, others.map(|(_, member)| &member.protocols))?;
         let is_new = request.member_id.is_empty() && former.is_none();
         if is_new && self.members.len() + self.pending.len() >= settings.classic_members_max {
             return Err(Code::GroupMaxSizeReached);
-        }
-        let kept = others.flat_map(|other| &other.protocols).map(|(_, metadata)| metadata.len());
-        let sent = request.protocols.iter().map(|protocol| protocol.metadata.len());
-        if kept.chain(sent).sum::<usize>() > STATE_MAX_BYTES {
-            return Err(Code::MessageTooLarge);
         }
         Ok(former)
     }
@@ -236,7 +277,7 @@ impl Classic {
     }
 
     /// Of the protocols that every member offers, the one that most of them prefer.
-    fn pick_protocol(&self) -> String {
+    pub(super) fn pick_protocol(&self) -> String {
         let members = || self.members.values();
         let offered = members().take(1).flat_map(|member| &member.protocols).map(|(name, _)| name);
         let common = Vec::from_iter(
@@ -271,16 +312,13 @@ impl Classic {
 impl ClassicMember {
     fn from_request(caller: &Caller, request: &JoinGroupRequest) -> Self {
         let session_timeout = duration(request.session_timeout_ms).unwrap_or_default();
-        let protocols = request.protocols.iter().map(|protocol| {
-            (protocol.name.to_string(), Bytes::copy_from_slice(&protocol.metadata))
-        });
         Self {
             instance: request.group_instance_id.as_deref().map(str::to_owned),
             client: caller.client.clone(),
             session_timeout,
             // JoinGroup v0 has no rebalance timeout.
             rebalance_timeout: duration(request.rebalance_timeout_ms).unwrap_or(session_timeout),
-            protocols: protocols.collect(),
+            protocols: protocols(request),
             ..Self::default()
         }
     }

@@ -2,9 +2,10 @@
 //!
 //! The broker does not read what they exchange, so eager and cooperative rebalances are the same
 //! to it. At least one protocol is always common to all members. A group is stored when it becomes
-//! stable or empty, and a new coordinator goes on from there.
+//! stable or empty, or is downgraded, and a new coordinator goes on from there.
 
 mod join;
+mod migration;
 mod record;
 mod sync;
 
@@ -13,15 +14,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::channel::oneshot::Sender;
-pub(super) use join::reject_join;
+pub(super) use join::{
+    check_join, check_protocols, join_error, member_id, protocols, reject_join, require_member_id,
+};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
+pub(super) use migration::{Generation, Migrant};
 pub(super) use sync::sync_error;
 
 use super::codec::Reader;
 use super::identity::{Client, Instances, Leaver};
 use super::{CONSUMER, Commit, Step, text};
+
+/// Protocol names and metadata, in a member's order of preference.
+pub(super) type Protocols = Vec<(String, Bytes)>;
 
 #[derive(Default)]
 pub(super) struct Classic {
@@ -30,7 +37,8 @@ pub(super) struct Classic {
     pub(super) stored_at_ms: Option<i64>,
     phase: Phase,
     generation: i32,
-    /// The protocol and the leader of this generation. Both are empty in an empty group.
+    /// The protocol and the leader of this generation. Both are empty in an empty group, and a
+    /// group that has just been downgraded has no leader.
     protocol: String,
     leader: String,
     members: BTreeMap<String, ClassicMember>,
@@ -59,8 +67,7 @@ struct ClassicMember {
     client: Client,
     session_timeout: Duration,
     rebalance_timeout: Duration,
-    /// Protocol names and metadata, in the member's order of preference.
-    protocols: Vec<(String, Bytes)>,
+    protocols: Protocols,
     assignment: Bytes,
     seen_at: Duration,
     /// The member was replayed from the log, which may lack a newer holder of its instance id.

@@ -1,6 +1,9 @@
-//! A stable or empty classic group as Kafka's GroupMetadataValue.
+//! A classic group as Kafka's GroupMetadataValue.
+//!
+//! A record with members and no leader is of a group that has been downgraded, and must rebalance.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -25,7 +28,7 @@ impl Classic {
         let is_stable = self.phase == Phase::Stable;
         let mut value = Writer::new(VERSION, false);
         value.string(&self.protocol_type).i32(self.generation);
-        value.nullable(is_stable.then_some(&self.protocol));
+        value.nullable(self.has_members().then_some(&self.protocol));
         value.nullable(is_stable.then_some(&self.leader));
         value.i64(step.now.stamp_ms()).array(&self.members, |value, (id, member)| {
             value
@@ -62,7 +65,12 @@ impl Classic {
             };
             Some((id, member))
         })?;
-        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+        let phase = match (members.is_empty(), leader.is_empty()) {
+            (true, _) => Phase::Empty,
+            (false, false) => Phase::Stable,
+            // `resume` sets the deadline.
+            (false, true) => Phase::Joining { until: Duration::ZERO, delay_until: None },
+        };
         let pending = BTreeMap::new();
         Some(Self {
             protocol_type,

@@ -40,11 +40,13 @@ impl Classic {
         let differs = |sent: &Option<StrBytes>, own| sent.as_deref().is_some_and(|it| it != own);
         let bytes: usize =
             request.assignments.iter().map(|assigned| assigned.assignment.len()).sum();
+        // Just after a downgrade, a member may name the protocol that the `consumer` group gave it.
+        let is_joining = matches!(self.phase, Phase::Joining { .. });
         if differs(&request.protocol_type, &*self.protocol_type)
-            || differs(&request.protocol_name, &*self.protocol)
+            || (differs(&request.protocol_name, &*self.protocol) && !is_joining)
         {
             Err(Code::InconsistentGroupProtocol)
-        } else if matches!(self.phase, Phase::Joining { .. }) {
+        } else if is_joining {
             Err(Code::RebalanceInProgress)
         } else if bytes > STATE_MAX_BYTES {
             Err(Code::MessageTooLarge)

@@ -9,7 +9,8 @@ use super::{Consumer, Profile, by_topic};
 use crate::coordinator::groups::text;
 use crate::metadata::Image;
 
-/// The member type of a KIP-848 member, as opposed to a classic one.
+/// Member types, which say what protocol a member speaks.
+const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
 impl Consumer {
@@ -40,7 +41,11 @@ impl Consumer {
                 .with_subscribed_topic_regex(subscription.pattern.as_deref().map(text))
                 .with_assignment(assignment(image, member.assigned.keys()))
                 .with_target_assignment(assignment(image, &member.target))
-                .with_member_type(CONSUMER_MEMBER)
+                .with_member_type(if member.is_classic() {
+                    CLASSIC_MEMBER
+                } else {
+                    CONSUMER_MEMBER
+                })
         });
         DescribedGroup::default()
             .with_group_state(self.state().into())

@@ -19,7 +19,7 @@ use super::{Consumer, ConsumerMember, Partitions, Profile, by_topic};
 use crate::cluster::controller::ApiError;
 use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
 
-const JOINING: i32 = 0;
+pub(in crate::coordinator::groups) const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
 /// The epoch of a static member that will return. It keeps its partitions until its session ends.
 const STATIC_LEAVING: i32 = -2;
@@ -84,29 +84,12 @@ impl Consumer {
             JOINING => self.admit_joiner(step, id, request.instance_id.as_deref())?,
             _ => self.admit_member(request, owned.as_ref()).map(|()| Some(id.clone()))?,
         };
-        let profile = self.revise(former.as_deref(), caller, request)?;
+        let profile = self.revise(step, former.as_deref(), caller, request)?;
 
-        let is_new_id = former.as_ref() != Some(id);
-        if let Some(former) = former.as_ref().filter(|_| is_new_id) {
-            self.replace_static(step, former, id);
-        }
-        let member = self.members.entry(id.clone()).or_default();
-        member.seen_at = step.now.monotonic;
-        let old = std::mem::replace(&mut member.profile, profile);
-        if is_new_id || old != member.profile {
-            member.store_profile(id, &mut step.records);
-        }
-        let has_changed = former.is_none()
-            || (old.subscription, old.assignor)
-                != (member.profile.subscription.clone(), member.profile.assignor);
-        self.retarget(step, has_changed);
-
-        let member = self.members.get_mut(id).expect("it has just been heard from");
+        self.update_member(step, former.as_deref(), id, profile);
         let has_moved =
-            member.reconcile(step.now.monotonic, self.target_epoch, owned.as_ref(), &mut self.held);
-        if has_moved || is_new_id {
-            member.store_current(id, &mut step.records);
-        }
+            self.reconcile_member(step, id, owned.as_ref(), former.as_ref() != Some(id));
+        let member = &self.members[id];
         // A client that may have missed a response sends every field, the timeout included.
         let may_be_behind =
             request.member_epoch != member.epoch || request.rebalance_timeout_ms >= 0;
@@ -115,6 +98,48 @@ impl Consumer {
             .with_member_epoch(member.epoch)
             .with_heartbeat_interval_ms(interval.as_millis() as i32)
             .with_assignment((has_moved || may_be_behind).then(|| member.assignment())))
+    }
+
+    /// Gives the member `id` its profile, and the group a new target if that calls for one. The
+    /// member is new, or takes the place of `former`, which may be its own id.
+    pub(super) fn update_member(
+        &mut self,
+        step: &mut Step<'_>,
+        former: Option<&str>,
+        id: &str,
+        profile: Profile,
+    ) {
+        let is_new_id = former != Some(id);
+        if let Some(former) = former.filter(|_| is_new_id) {
+            self.replace_static(step, former, id);
+        }
+        let member = self.members.entry(id.to_owned()).or_default();
+        (member.seen_at, member.is_restored) = (step.now.monotonic, false);
+        let old = std::mem::replace(&mut member.profile, profile);
+        if is_new_id || old != member.profile {
+            member.store_profile(id, &mut step.records);
+        }
+        let has_changed = former.is_none()
+            || (old.subscription, old.assignor)
+                != (member.profile.subscription.clone(), member.profile.assignor);
+        self.retarget(step, has_changed);
+    }
+
+    /// Reconciles a member that has just been heard from. Returns whether it has moved.
+    pub(super) fn reconcile_member(
+        &mut self,
+        step: &mut Step<'_>,
+        id: &str,
+        owned: Option<&Partitions>,
+        is_new_id: bool,
+    ) -> bool {
+        let member = self.members.get_mut(id).expect("it has just been heard from");
+        let has_moved =
+            member.reconcile(step.now.monotonic, self.target_epoch, owned, &mut self.held);
+        if has_moved || is_new_id {
+            member.store_current(id, &mut step.records);
+        }
+        has_moved
     }
 
     /// Returns the id of the member that the joining one replaces, which may be its own id.
@@ -133,7 +158,11 @@ impl Consumer {
                 (Some(_), _) => {
                     (Code::FencedInstanceId, "this member has another instance id".into())
                 }
-                (None, Some(holder)) if self.members[holder].epoch == STATIC_LEAVING => {
+                // A static classic member does not say when it stops, so it is fenced (KIP-345).
+                (None, Some(holder))
+                    if self.members[holder].epoch == STATIC_LEAVING
+                        || self.members[holder].is_classic() =>
+                {
                     return Ok(Some(holder.clone()));
                 }
                 (None, Some(_)) => {
@@ -163,22 +192,26 @@ impl Consumer {
 
     fn sender(&self, request: &Request) -> Result<&ConsumerMember, ApiError> {
         let member = self.identify(&request.member_id, request.instance_id.as_deref());
+        let member =
+            member.and_then(|one| (!one.is_classic()).then_some(one).ok_or(Code::UnknownMemberId));
         member.map_err(|code| ApiError::new(code, "the group has no such member"))
     }
 
     /// Applies `request` to the profile of the member `former`, or to an empty profile.
     fn revise(
         &self,
+        step: &Step<'_>,
         former: Option<&str>,
         caller: &Caller,
         request: &Request,
     ) -> Result<Profile, ApiError> {
         let kept = former.filter(|_| request.member_epoch != JOINING);
         let old = kept.map_or_else(Profile::default, |id| self.members[id].profile.clone());
-        let subscription = match old.subscription.revise(request, &caller.subject)? {
-            Some(revised) => self.admit_subscription(former, revised)?,
-            None => old.subscription,
-        };
+        let subscription =
+            match old.subscription.revise(request, &caller.subject, step.image.format)? {
+                Some(revised) => self.admit_subscription(former, revised)?,
+                None => old.subscription,
+            };
         Ok(Profile {
             instance: request.instance_id.as_deref().map(str::to_owned).or(old.instance),
             rack: request.rack_id.as_deref().map(str::to_owned).or(old.rack),
@@ -187,10 +220,11 @@ impl Consumer {
             rebalance_timeout: duration(request.rebalance_timeout_ms)
                 .unwrap_or(old.rebalance_timeout),
             assignor: request.server_assignor.as_deref().and_then(Assignor::named).or(old.assignor),
+            classic: None,
         })
     }
 
-    fn admit_subscription(
+    pub(super) fn admit_subscription(
         &self,
         former: Option<&str>,
         new: Subscription,
@@ -211,7 +245,8 @@ impl Consumer {
 
     /// Moves a restarted static member's assignment to its new member id, with no new epoch.
     fn replace_static(&mut self, step: &mut Step<'_>, former: &str, id: &str) {
-        let member = self.remove(step, former).expect("it was admitted");
+        let mut member = self.remove(step, former).expect("it was admitted");
+        member.revoking.clear();
         self.held.extend(member.assigned.keys());
         member.store_target(id, &mut step.records);
         self.members.insert(id.to_owned(), member);

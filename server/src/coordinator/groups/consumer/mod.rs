@@ -5,8 +5,10 @@
 //! does it reach the target's epoch and get free ones, so no partition ever has two owners.
 
 mod assignor;
+mod classic_members;
 mod describe;
 mod heartbeat;
+mod migration;
 mod records;
 mod subscription;
 
@@ -15,13 +17,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use assignor::{Assignor, Subscriber};
-pub(super) use heartbeat::check;
+use classic_members::ClassicProfile;
+pub(super) use heartbeat::{JOINING, check};
 use kafka_protocol::ResponseError as Code;
 use stave_protocol::{PartitionId, TopicId};
 use subscription::{Subscription, Topics};
 
 use super::identity::{Client, Instances, Leaver};
-use super::records::Key;
 use super::sweep::fingerprint;
 use super::{Commit, GroupConfig, NewOffset, Step, commits};
 use crate::metadata::Image;
@@ -50,6 +52,8 @@ pub(super) struct Consumer {
     /// The hash of all topics, and the version of the ACLs.
     topics_hash: Option<(i64, u64)>,
     assign_at: Duration,
+    /// Ids given to classic members with MEMBER_ID_REQUIRED, each with the time when it expires.
+    pending: BTreeMap<String, Duration>,
 }
 
 #[derive(Default)]
@@ -64,6 +68,11 @@ struct ConsumerMember {
     /// When the current revocation began.
     revoking_since: Duration,
     seen_at: Duration,
+    /// The deadline for the JoinGroup or the SyncGroup that a classic member has to send next.
+    due_at: Option<Duration>,
+    /// A classic member that has been silent since a replay. The classic group that it came from
+    /// may not have stored a newer holder of its instance id.
+    is_restored: bool,
 }
 
 /// The metadata that a member sends in its heartbeats.
@@ -75,15 +84,25 @@ struct Profile {
     subscription: Rc<Subscription>,
     rebalance_timeout: Duration,
     assignor: Option<Assignor>,
+    /// `None` for a member that speaks the consumer protocol.
+    classic: Option<ClassicProfile>,
 }
 
 impl ConsumerMember {
     fn deadline(&self, settings: &GroupConfig) -> Duration {
+        if let Some(classic) = &self.profile.classic {
+            return self.classic_deadline(classic);
+        }
         let session_end = self.seen_at + settings.consumer_session_timeout;
         match self.revoking.is_empty() {
             true => session_end,
             false => session_end.min(self.revoking_since + self.profile.rebalance_timeout),
         }
+    }
+
+    /// The error for a request in the wrong epoch.
+    fn stale_epoch(&self) -> Code {
+        if self.is_classic() { Code::IllegalGeneration } else { Code::StaleMemberEpoch }
     }
 
     fn has_reached(&self, target_epoch: i32) -> bool {
@@ -110,6 +129,7 @@ impl Consumer {
         };
         self.members.get(id).filter(fits).ok_or_else(|| {
             let holder = instance.and_then(|instance| self.static_member(instance));
+            let holder = holder.filter(|&id| !self.members[id].is_restored);
             holder.map_or(Code::UnknownMemberId, |_| Code::FencedInstanceId)
         })
     }
@@ -124,11 +144,12 @@ impl Consumer {
             since.is_some_and(|&since| (since..member.epoch).contains(&commit.generation))
         };
         let is_current = commit.generation == member.epoch || commit.offsets.iter().all(was_held);
-        is_current.then_some(()).ok_or(Code::StaleMemberEpoch)
+        is_current.then_some(()).ok_or(member.stale_epoch())
     }
 
     pub(super) fn admit_fetch(&self, id: &str, epoch: i32) -> Result<(), Code> {
-        (self.identify(id, None)?.epoch == epoch).then_some(()).ok_or(Code::StaleMemberEpoch)
+        let member = self.identify(id, None)?;
+        (member.epoch == epoch).then_some(()).ok_or(member.stale_epoch())
     }
 
     /// Removes the members that an operator names, as a LeaveGroup does.
@@ -154,15 +175,13 @@ impl Consumer {
         for partition in member.assigned.keys().chain(member.revoking.keys()) {
             self.held.remove(partition);
         }
-        for key in [Key::Current(id), Key::Target(id), Key::Member(id)] {
-            step.records.erase(key);
-        }
+        ConsumerMember::erase(id, &mut step.records);
         Some(member)
     }
 
     pub(super) fn resume(&mut self, now: Duration) {
         for member in self.members.values_mut() {
-            (member.seen_at, member.revoking_since) = (now, now);
+            (member.seen_at, member.revoking_since, member.due_at) = (now, now, None);
             self.held.extend(member.assigned.keys().chain(member.revoking.keys()));
         }
     }

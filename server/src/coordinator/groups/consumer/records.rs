@@ -4,9 +4,11 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
+use super::classic_members::ClassicProfile;
 use super::subscription::Subscription;
 use super::{Consumer, ConsumerMember, PartitionEpochs, Profile, by_topic};
 use crate::coordinator::groups::codec::{Reader, Writer};
@@ -19,6 +21,8 @@ use crate::security::acl::Subject;
 const VERSION: i16 = 0;
 /// Stave's own tagged field in a member's record: the subject whose ACLs filter its pattern.
 const SUBJECT_TAG: usize = 10_000;
+/// The first byte of a nullable structure that is not null.
+const PRESENT: u8 = 1;
 
 /// Member states, written for other readers of the log. A replay derives them from the partitions.
 const STABLE: u8 = 0;
@@ -57,7 +61,11 @@ impl Consumer {
             Key::TargetEpoch => {
                 (self.target_epoch, self.assigned_at_ms) = (value.i32()?, value.end()?.i64()?);
             }
-            Key::Member(id) => self.restored(id).profile = read_profile(value)?,
+            Key::Member(id) => {
+                let member = self.restored(id);
+                member.profile = read_profile(value)?;
+                member.is_restored = member.is_classic();
+            }
             Key::Target(id) => {
                 self.restored(id).target = read_assignment(value)?.into_keys().collect()
             }
@@ -79,8 +87,14 @@ impl Consumer {
 }
 
 impl ConsumerMember {
+    pub(super) fn erase(id: &str, records: &mut Records<'_>) {
+        for key in [Key::Current(id), Key::Target(id), Key::Member(id)] {
+            records.erase(key);
+        }
+    }
+
     pub(super) fn store_profile(&self, id: &str, records: &mut Records<'_>) {
-        let Profile { instance, rack, client, subscription, rebalance_timeout, assignor } =
+        let Profile { instance, rack, client, subscription, rebalance_timeout, assignor, classic } =
             &self.profile;
         let mut value = value();
         value.nullable(instance.as_deref()).nullable(rack.as_deref());
@@ -88,12 +102,22 @@ impl ConsumerMember {
         value.array(&subscription.names, |value, name| value.string(name));
         value.nullable(subscription.pattern.as_deref());
         value.i32(rebalance_timeout.as_millis() as i32).nullable(assignor.map(Assignor::name));
-        match &subscription.subject {
-            None => value.end(),
-            Some(Subject { principal, host, is_open }) => value.end_with_tag(SUBJECT_TAG, |tag| {
-                let host = host.map(|address| address.to_string());
-                tag.string(principal.name()).nullable(host.as_deref()).raw(&[u8::from(*is_open)])
+        // A classic member has no pattern, and so no subject.
+        match (classic, &subscription.subject) {
+            (None, None) => value.end(),
+            (Some(ClassicProfile { session_timeout, protocols }), _) => value.end_with(|tag| {
+                tag.raw(&[PRESENT]).i32(session_timeout.as_millis() as i32);
+                tag.array(protocols, |tag, (name, metadata)| tag.string(name).blob(metadata).end())
+                    .end()
             }),
+            (None, Some(Subject { principal, host, is_open })) => {
+                value.end_with_tag(SUBJECT_TAG, |tag| {
+                    let host = host.map(|address| address.to_string());
+                    tag.string(principal.name())
+                        .nullable(host.as_deref())
+                        .raw(&[u8::from(*is_open)])
+                })
+            }
         };
         records.put(Key::Member(id), &value);
     }
@@ -132,9 +156,20 @@ fn read_profile(value: &mut Reader<'_>) -> Option<Profile> {
     let names: BTreeSet<_> = value.array(|value| value.string().map(str::to_owned))?;
     let (pattern, rebalance_timeout) = (value.nullable()?, duration(value.i32()?)?);
     let assignor = value.nullable()?.and_then(Assignor::named);
+    let classic = read_classic(&mut value.clone().end()?);
     let subject = read_subject(&mut value.end_with_tag(SUBJECT_TAG)?);
     let subscription = Subscription::new(names, pattern, subject).into();
-    Some(Profile { instance, rack, client, subscription, rebalance_timeout, assignor })
+    Some(Profile { instance, rack, client, subscription, rebalance_timeout, assignor, classic })
+}
+
+fn read_classic(tag: &mut Reader<'_>) -> Option<ClassicProfile> {
+    tag.raw(1).filter(|first| **first == [PRESENT])?;
+    let session_timeout = duration(tag.i32()?)?;
+    let protocols = tag.array(|tag| {
+        let protocol = (tag.string()?.to_owned(), Bytes::copy_from_slice(tag.blob()?));
+        tag.end().map(|_| protocol)
+    })?;
+    Some(ClassicProfile { session_timeout, protocols })
 }
 
 fn read_subject(tag: &mut Reader<'_>) -> Option<Subject> {

@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::RegexBuilder;
 use stave_protocol::TopicId;
 
 use crate::cluster::controller::ApiError;
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Format, Image, Topic};
+use crate::re2::{Alphabet, COMPILED_MAX_BYTES, Pattern};
 use crate::security::acl::{Operation, ResourceType, Subject};
 
 /// The most distinct subscriptions with a pattern in one group. Each pattern is matched against
 /// every topic when the topics change.
 pub(super) const PATTERNS_MAX: usize = 16;
-const PATTERN_MAX_BYTES: usize = 4096;
-const COMPILED_MAX_BYTES: usize = 256 << 10;
 
 /// Topics, each with its number of partitions.
 pub(super) type Topics = BTreeMap<TopicId, i32>;
@@ -47,6 +46,7 @@ impl Subscription {
         &self,
         request: &ConsumerGroupHeartbeatRequest,
         subject: &Option<Subject>,
+        format: Format,
     ) -> Result<Option<Self>, ApiError> {
         let pattern = request.subscribed_topic_regex.as_deref();
         let has_new_subject = self.pattern.is_some() && self.subject != *subject;
@@ -58,17 +58,19 @@ impl Subscription {
         let revised = Self::new(names, pattern.or(self.pattern.as_deref()), subject.clone());
         if let Some(pattern) = revised.pattern.as_ref().filter(|_| revised.pattern != self.pattern)
         {
-            compile(pattern).map_err(|why| ApiError::new(Code::InvalidRegularExpression, why))?;
+            check_pattern(pattern, format)
+                .map_err(|why| ApiError::new(Code::InvalidRegularExpression, why))?;
         }
         Ok((revised != *self).then_some(revised))
     }
 
     pub(super) fn resolve(&self, image: &Image) -> Topics {
         let named = self.names.iter().filter_map(|name| image.topic_ids.get(name.as_str()));
-        let regex = self.pattern.as_deref().and_then(|pattern| compile(pattern).ok());
-        let matched = regex.iter().flat_map(|regex| {
-            image.topic_ids.iter().filter(|(name, _)| regex.is_match(name.as_bytes()))
-        });
+        let regex =
+            self.pattern.as_deref().and_then(|text| Pattern::new(text, Alphabet::Ascii).ok());
+        let matched = regex
+            .iter()
+            .flat_map(|regex| image.topic_ids.iter().filter(|(name, _)| regex.matches(name)));
         let matched = matched.filter(|(name, _)| {
             let may =
                 |subject| image.acls.allow(subject, Operation::Describe, ResourceType::Topic, name);
@@ -79,17 +81,14 @@ impl Subscription {
     }
 }
 
-/// A pattern must match a whole name. Names are ASCII, so no Unicode tables are needed.
-fn compile(pattern: &str) -> Result<Regex, String> {
-    if pattern.len() > PATTERN_MAX_BYTES {
-        return Err(format!("a pattern has at most {PATTERN_MAX_BYTES} bytes"));
+fn check_pattern(pattern: &str, format: Format) -> Result<(), String> {
+    Pattern::new(pattern, Alphabet::Ascii)?;
+    // A release of format 1 may yet become the coordinator. It has the syntax of the regex crate,
+    // and would take a member's partitions away if it could not compile the member's pattern.
+    if format < Format::V2
+        && RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_MAX_BYTES).build().is_err()
+    {
+        return Err("this pattern needs format 2: finish upgrading the cluster's nodes".into());
     }
-    let build = |pattern: &str| {
-        let built =
-            RegexBuilder::new(pattern).unicode(false).size_limit(COMPILED_MAX_BYTES).build();
-        built.map_err(|error| error.to_string())
-    };
-    // Compile the pattern alone first, or unbalanced brackets could escape the anchors.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
+    Ok(())
 }

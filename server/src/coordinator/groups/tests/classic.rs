@@ -1,5 +1,6 @@
 use super::requests::{Consumer, commit, heartbeat, sync};
 use super::*;
+use crate::config::MigrationPolicy;
 
 /// A JoinGroup version from before MEMBER_ID_REQUIRED.
 const DIRECT: i16 = 3;
@@ -222,8 +223,9 @@ fn a_static_member_with_new_topics_rebalances_and_is_not_fenced_by_a_failover_me
 }
 
 #[test]
-fn only_an_empty_group_changes_its_protocol_and_it_keeps_its_offsets() {
+fn without_migration_only_an_empty_group_changes_its_protocol_and_it_keeps_its_offsets() {
     let mut rig = Rig::new();
+    rig.groups.settings.migration_policy = MigrationPolicy::Disabled;
     let mut consumer = Consumer::new("c", "t");
     for offset in 1..3 {
         let [member] = rig.form([join("")]);

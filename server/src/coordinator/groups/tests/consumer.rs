@@ -176,6 +176,17 @@ fn names_and_patterns_follow_the_topics() {
 }
 
 #[test]
+fn a_pattern_that_a_release_of_format_1_cannot_compile_waits_for_format_2() {
+    let mut rig = Rig::new();
+    let member = |pattern| Consumer { pattern: Some(pattern), ..Consumer::new("a", "none") };
+    rig.change_metadata(MetadataRecord::Format(Format::V1));
+    assert_eq!(rig.send_heartbeat(&mut member(r"\Qt\E")), Err(Code::InvalidRegularExpression));
+    assert_eq!(rig.settle(&mut [member(r"\w")]), [8]);
+    rig.change_metadata(MetadataRecord::Format(Format::V2));
+    assert_eq!(rig.settle(&mut [member(r"\Qt\E")]), [4]);
+}
+
+#[test]
 fn a_pattern_gives_each_member_only_what_it_may_describe_even_across_a_failover() {
     let mut rig = Rig::new();
     let right = |user: &str, topic| Acl {

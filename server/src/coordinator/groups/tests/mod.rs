@@ -1,7 +1,10 @@
 //! The group state machine on a log in memory, with a clock that the test moves.
 
 mod classic;
+pub(crate) mod classic_consumer;
 mod consumer;
+mod members;
+mod migration;
 mod offsets;
 pub(crate) mod requests;
 
@@ -19,7 +22,7 @@ use stave_protocol::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use super::*;
-use crate::metadata::{MetadataRecord, Partition, Tombstone, Topic};
+use crate::metadata::{Format, MetadataRecord, Partition, Tombstone, Topic};
 use crate::security::acl::Subject;
 
 const G: &str = "g";
@@ -79,6 +82,7 @@ impl Rig {
         let groups = Groups::new(&GroupConfig { initial_rebalance_delay: seconds(0), ..settings });
         let (log, image, now) = Default::default();
         let mut rig = Self { groups, log, refusal: None, image, now, tokens: 0, subject: None };
+        rig.change_metadata(MetadataRecord::Format(Format::NEWEST));
         rig.create_topic("t", 4);
         rig.create_topic("u", 4);
         rig

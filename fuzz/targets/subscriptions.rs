@@ -1,0 +1,3 @@
+#![no_main]
+
+stave_fuzz::fuzz!(stave_server::SUBSCRIPTIONS);
