@@ -17,6 +17,7 @@
 //! | `admission` | Memory, connection limits and quotas |
 //! | `net` | Sockets, tasks and timers on a shard's executor |
 //! | `logging` | Which events are logged, and changes to that while running |
+//! | `re2` | The patterns that clients send, in RE2's syntax |
 //! | `format` | Format versions, and small files that are replaced whole |
 
 mod admission;
@@ -31,6 +32,7 @@ mod metadata;
 mod metrics;
 mod net;
 mod node;
+mod re2;
 mod security;
 #[cfg(test)]
 mod seeds;
@@ -41,13 +43,12 @@ mod simulation;
 pub use self::cluster::control::recover;
 pub use self::cluster::raft::{PartitionAtRisk, RecoveryAction, RecoveryPlan};
 pub use self::config::Config;
-#[cfg(any(test, feature = "fuzzing"))]
-#[doc(hidden)]
-pub use self::data_dir::fuzzing::BOOTSTRAP_RECORDS;
 pub use self::logging::log_filter;
 pub use self::node::{Check, CheckStatus, doctor, offline, probe, serve};
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub use self::{
-    config::credentials::fuzzing::JAAS, kafka::REQUESTS, security::sasl::fuzzing::LOGINS,
+    config::credentials::fuzzing::JAAS, coordinator::groups::SUBSCRIPTIONS,
+    data_dir::fuzzing::BOOTSTRAP_RECORDS, kafka::REQUESTS, re2::fuzzing::PATTERNS,
+    security::sasl::fuzzing::LOGINS,
 };

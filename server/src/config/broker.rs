@@ -102,6 +102,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("group.consumer.min.assignment.interval.ms", int(0), Some("0")),
     ("group.consumer.max.assignment.interval.ms", int(0), Some("15000")),
     ("group.consumer.max.size", int(1), Some("2000")),
+    ("group.consumer.migration.policy", Text, Some("bidirectional")),
     ("transaction.state.log.num.partitions", int(1), Some("50")),
     ("transaction.state.log.replication.factor", Integer(1, i16::MAX as i64), None),
     ("transaction.state.log.min.isr", int(1), None),
