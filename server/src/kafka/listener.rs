@@ -56,6 +56,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     socket: socket.into(),
                     principal: Principal::default(),
                     sasl: None,
+                    is_librdkafka: false,
                     permit,
                     migration_permit: None,
                 };
@@ -89,6 +90,7 @@ struct Client {
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
+    is_librdkafka: bool,
     permit: ConnectionPermit,
     /// If it has moved here, its share of the shard's limit on such connections.
     migration_permit: Option<OwnedSemaphorePermit>,
@@ -105,6 +107,7 @@ async fn serve(
         socket,
         principal,
         sasl,
+        is_librdkafka,
         permit,
         migration_permit: _migration_permit,
     }: Client,
@@ -133,6 +136,7 @@ async fn serve(
         listener: listener.clone(),
         peer: peer.map(|address| address.ip()),
         principal: principal.into(),
+        is_librdkafka: is_librdkafka.into(),
         gate,
         flow,
         socket: reader.socket_info(),
@@ -168,6 +172,7 @@ async fn serve(
                     socket,
                     principal: session.principal(),
                     sasl: session.gate.carry(),
+                    is_librdkafka: session.is_librdkafka.get(),
                     permit,
                     migration_permit: Some(migration_permit),
                 },

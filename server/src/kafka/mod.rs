@@ -16,13 +16,14 @@ mod gate;
 mod listener;
 mod listing;
 mod partitions;
+mod software;
 #[cfg(test)]
 mod tests;
 mod throttle;
 mod tls;
 mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -44,6 +45,8 @@ struct Session {
     listener: Arc<str>,
     peer: Option<IpAddr>,
     principal: RefCell<Principal>,
+    /// What the client's last ApiVersions request said of its software.
+    is_librdkafka: Cell<bool>,
     gate: gate::Gate,
     flow: connection::FlowControl,
     socket: net::SocketInfo,

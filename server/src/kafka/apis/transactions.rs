@@ -40,7 +40,7 @@ pub(super) const COMMIT_OFFSETS: Shape = &[
 
 /// The version of EndTxn and of TxnOffsetCommit from which they use transaction version 2.
 const TXN_V2_SINCE: i16 = 5;
-/// How long a connection may be silent between AddOffsetsToTxn and EndTxn.
+/// How long librdkafka's connection may be silent between AddOffsetsToTxn and EndTxn.
 ///
 /// At that point librdkafka 2.16 can wait, with no timeout, for a group coordinator that has left
 /// the cluster. It looks for the new one only when one of its connections opens or closes.
@@ -127,7 +127,9 @@ pub(super) async fn add_offsets(
         add_to_transaction(call, request.transactional_id, producer, vec![home]).await
     };
     let code = error_code(&added.await, ApiKey::AddOffsetsToTxn, call);
-    call.session.flow.silence.set(Some(ADD_OFFSETS_IDLE_TIMEOUT));
+    if call.session.is_librdkafka.get() {
+        call.session.flow.silence.set(Some(ADD_OFFSETS_IDLE_TIMEOUT));
+    }
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }
 

@@ -7,10 +7,10 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::APIS;
-use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::Response;
 use crate::kafka::wire::shape::{STRING, Shape};
+use crate::kafka::{Fault, software};
 
 pub(super) const SHAPE: Shape = &[STRING.since(3), STRING.since(3)];
 
@@ -18,7 +18,12 @@ pub(super) const SHAPE: Shape = &[STRING.since(3), STRING.since(3)];
 /// (KIP-890) only if it is advertised here.
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
-pub(super) async fn answer(_: &Call, _: ApiVersionsRequest) -> Result<ApiVersionsResponse, Fault> {
+pub(super) async fn answer(
+    call: &Call,
+    request: ApiVersionsRequest,
+) -> Result<ApiVersionsResponse, Fault> {
+    let (name, version) = (&request.client_software_name, &request.client_software_version);
+    call.session.is_librdkafka.set(software::is_librdkafka(name, version));
     let supported = FEATURES.map(|(name, level)| {
         SupportedFeatureKey::default()
             .with_name(name.into())

@@ -276,11 +276,25 @@ fn a_write_whose_coordinator_is_missing_is_told_to_retry_and_appends_nothing() {
 }
 
 #[test]
-fn silence_after_adding_offsets_costs_the_connection_and_not_the_transaction() {
+fn silence_after_adding_offsets_costs_only_librdkafka_the_connection_and_not_the_transaction() {
     let broker = coordinator();
     let mut session = Session::start(&broker);
-    assert_eq!(session.add_offsets(0), 0);
-    assert!(session.client.is_closed());
-    session.client = broker.client();
+    let mut silent = Vec::new();
+    for name in [None, Some("apache-kafka-java"), Some("librdkafka")] {
+        if let Some(name) = name {
+            let request = ApiVersionsRequest::default().with_client_software_name(text(name));
+            session.client.call(3, &request.with_client_software_version(text("1")));
+        }
+        // One of these streaks moves the connection to the other shard.
+        for index in [0, 1].into_iter().flat_map(|index| [index; 33]) {
+            session.client.write("own", index, batch(b"a"));
+        }
+        assert_eq!(session.add_offsets(0), 0);
+        silent.push(std::mem::replace(&mut session.client, broker.client()));
+    }
+    assert!(silent.pop().unwrap().is_closed());
+    for mut other in silent {
+        assert_eq!(other.call(0, &ApiVersionsRequest::default()).error_code, 0);
+    }
     assert_eq!((session.commit_offset(0), session.end(0, true)), (0, 0));
 }
