@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use stave_protocol::Offset;
 use stave_protocol::batch::BatchError;
+use stave_protocol::{BrokerId, Offset};
 
 /// Why a read or a write was not served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,6 +12,12 @@ pub enum PartitionError {
     /// NOT_LEADER_OR_FOLLOWER. A write that was already appended may survive.
     #[error("this broker does not lead the partition")]
     NotLeader,
+    /// NOT_LEADER_OR_FOLLOWER, for a consumer that cannot be sent to `leader` in another way.
+    #[error("this follower is not in sync with broker {leader}, which leads the partition")]
+    OutOfSync {
+        /// The leader, as far as this broker knows.
+        leader: BrokerId,
+    },
     /// FENCED_LEADER_EPOCH.
     #[error("the request's leader epoch is older than the broker's")]
     FencedLeaderEpoch,
@@ -28,7 +34,7 @@ pub enum PartitionError {
     #[error("the offset is outside the log")]
     OffsetOutOfRange,
     /// OFFSET_NOT_AVAILABLE.
-    #[error("the new leader's high watermark may still be behind its predecessor's")]
+    #[error("this replica's high watermark may be behind one that clients have seen")]
     OffsetNotAvailable,
     /// OUT_OF_ORDER_SEQUENCE_NUMBER.
     #[error("the batch starts at sequence {found}, and {expected} is next")]

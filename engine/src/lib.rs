@@ -38,7 +38,7 @@ pub use self::partition::{
 pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
     Acks, Appended, Bounds, Counters, EngineConfig, Fetched, Found, Isolation, MetadataUpdate,
-    OffsetQuery, ProtocolError, Throttle, TransactionVersion, VerificationGuard,
+    OffsetQuery, ProtocolError, ReadOptions, Throttle, TransactionVersion, VerificationGuard,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

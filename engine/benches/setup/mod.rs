@@ -35,6 +35,7 @@ pub(crate) fn settings(broker: i32) -> EngineConfig {
         broker: BrokerId(broker),
         cache_bytes: CACHE_BYTES,
         replica_lag_max: long,
+        follower_reads: false,
         retention_check_interval: Duration::ZERO,
         scrub_interval: long,
         cleaner_enabled: false,

@@ -197,6 +197,12 @@ impl<D: Disk> Engine<D> {
         self.step(|manager, now| manager.update(update, now));
     }
 
+    /// Takes whether the broker is in touch with the controller. While it is not, followers serve
+    /// no consumers.
+    pub fn set_metadata_current(&self, is_current: bool) {
+        self.step(|manager, _| manager.set_metadata_current(is_current));
+    }
+
     /// Waits for ISR changes to ask for. Each must be sent until the controller answers.
     pub async fn proposals(&self) -> Vec<IsrProposal> {
         let take = || {

@@ -1,12 +1,12 @@
 //! Runs the disk IO of consumers' reads. The rules are in `replicas::fetch` and `replicas::offsets`.
 
 use stave_protocol::batch::Batch;
-use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use super::Engine;
 use crate::replicas::{ConsumerRead, LookupStep};
 use crate::store::Read;
-use crate::{Bounds, Disk, Fetched, Found, Isolation, OffsetQuery, PartitionError};
+use crate::{Bounds, Disk, Fetched, Found, Isolation, OffsetQuery, PartitionError, ReadOptions};
 
 impl<D: Disk> Engine<D> {
     /// What consumers can see. `epoch` is the leader epoch that the request names, if any.
@@ -16,6 +16,39 @@ impl<D: Disk> Engine<D> {
         epoch: Option<LeaderEpoch>,
     ) -> Result<Bounds, PartitionError> {
         self.manager.borrow().bounds(partition, epoch)
+    }
+
+    /// What a consumer that reads with `options` can see, which may be on a follower.
+    pub fn readable_bounds(
+        &self,
+        partition: PartitionId,
+        options: ReadOptions,
+    ) -> Result<Bounds, PartitionError> {
+        self.manager.borrow().readable_bounds(partition, options)
+    }
+
+    /// The follower among `nearby` from which a consumer at `offset` should read, if this shard
+    /// leads the partition and there is one (KIP-392).
+    pub fn preferred_replica(
+        &self,
+        partition: PartitionId,
+        options: ReadOptions,
+        offset: Offset,
+        nearby: &[BrokerId],
+    ) -> Option<BrokerId> {
+        self.manager.borrow().preferred_replica(partition, options, offset, nearby)
+    }
+
+    /// For a consumer whose record before `offset` is from `last_epoch`: if that record is not in
+    /// this log, the last epoch that the two share, and where it ends here.
+    pub fn divergence(
+        &self,
+        partition: PartitionId,
+        options: ReadOptions,
+        offset: Offset,
+        last_epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
+        self.manager.borrow().divergence(partition, options, offset, last_epoch)
     }
 
     /// The newest epoch up to `asked`, and where it ends: OffsetForLeaderEpoch.
@@ -37,11 +70,13 @@ impl<D: Disk> Engine<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetched, PartitionError> {
-        let isolation = Isolation::Uncommitted;
-        self.fetch_isolated(partition, epoch, isolation, offset, max_bytes, at_least_one).await
+        let options =
+            ReadOptions { epoch, isolation: Isolation::Uncommitted, accepts_follower: false };
+        self.fetch_with(partition, options, offset, max_bytes, at_least_one).await
     }
 
     /// [`Self::fetch`], at either level of isolation.
+    #[cfg(any(test, feature = "simulation"))]
     pub async fn fetch_isolated(
         &self,
         partition: PartitionId,
@@ -51,10 +86,22 @@ impl<D: Disk> Engine<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetched, PartitionError> {
+        let options = ReadOptions { epoch, isolation, accepts_follower: false };
+        self.fetch_with(partition, options, offset, max_bytes, at_least_one).await
+    }
+
+    /// [`Self::fetch`], with all that a consumer can choose.
+    pub async fn fetch_with(
+        &self,
+        partition: PartitionId,
+        options: ReadOptions,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched, PartitionError> {
         let mut fetch = self.manager.borrow().begin_fetch(
             partition,
-            epoch,
-            isolation,
+            options,
             offset,
             max_bytes,
             at_least_one,

@@ -163,6 +163,7 @@ impl End {
             broker: BrokerId(broker),
             cache_bytes,
             replica_lag_max: rarely,
+            follower_reads: false,
             retention_check_interval: rarely,
             scrub_interval: TICK,
             cleaner_enabled: true,

@@ -34,6 +34,9 @@ pub(crate) struct Progress {
     pub(crate) durable_end: Option<Offset>,
     /// Whether the follower's disk shows that it has [joined](crate::log::Log::joined) this epoch.
     pub(crate) has_joined: bool,
+    /// The follower's log start offset at that time. An earlier leader may have moved it past this
+    /// leader's, which is the only one that the follower adopts from then on.
+    pub(crate) start_when_joined: Offset,
     /// How far the follower's log is durably compacted.
     pub(crate) cleaned: Offset,
     /// How far the follower's records are durably deleted.
@@ -96,6 +99,7 @@ impl Leader {
                     broker,
                     durable_end: None,
                     has_joined: false,
+                    start_when_joined: Offset(0),
                     cleaned: Offset(0),
                     deleted: Offset(0),
                     pull: None,
@@ -164,12 +168,12 @@ impl Leader {
 
 impl Progress {
     /// How far the follower counts towards a commit.
-    pub(super) fn counted_end(&self) -> Option<Offset> {
+    pub(crate) fn counted_end(&self) -> Option<Offset> {
         self.durable_end.filter(|_| self.has_joined)
     }
 
     /// The pull, if it comes from the current broker epoch and the broker may join an ISR (KIP-903).
-    pub(super) fn eligible_pull(&self, members: &Members) -> Option<&Pull> {
+    pub(crate) fn eligible_pull(&self, members: &Members) -> Option<&Pull> {
         let (pull, member) = (self.pull.as_ref()?, members.get(&self.broker)?);
         (pull.disk_healthy && member.eligible && member.epoch == pull.broker_epoch).then_some(pull)
     }

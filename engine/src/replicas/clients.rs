@@ -62,7 +62,7 @@ pub struct Bounds {
     pub high_watermark: Offset,
     /// LSO: every transaction below this is decided.
     pub last_stable: Offset,
-    /// The epoch in which this broker leads.
+    /// The epoch in which this broker leads, or follows.
     pub leader_epoch: LeaderEpoch,
 }
 
@@ -86,14 +86,17 @@ impl ReplicaManager {
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
     ) -> Result<Bounds, PartitionError> {
-        let leader_epoch = self.led(partition, epoch)?.0.state.leader_epoch;
+        Ok(self.log_bounds(partition, self.led(partition, epoch)?.0.state.leader_epoch))
+    }
+
+    pub(super) fn log_bounds(&self, partition: PartitionId, leader_epoch: LeaderEpoch) -> Bounds {
         let log = &self.store.get(partition).log;
-        Ok(Bounds {
+        Bounds {
             log_start: log.first_visible(),
             high_watermark: log.high_watermark,
             last_stable: log.last_stable().max(log.first_visible()),
             leader_epoch,
-        })
+        }
     }
 
     pub(crate) fn writable(

@@ -6,6 +6,7 @@ use stave_protocol::batch::Batch;
 use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Bounds, ReplicaManager};
+use crate::replica::Follower;
 use crate::store::{Read, ReadError, fitting};
 use crate::{EndedTransaction, Moment, PartitionError};
 
@@ -36,6 +37,17 @@ pub enum Isolation {
     Committed,
 }
 
+/// How a consumer reads a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadOptions {
+    /// The leader epoch that the request names, if any.
+    pub epoch: Option<LeaderEpoch>,
+    /// How far the consumer may read.
+    pub isolation: Isolation,
+    /// Whether an in-sync follower may serve the read (KIP-392).
+    pub accepts_follower: bool,
+}
+
 impl Bounds {
     /// Where a reader must stop.
     pub fn end(&self, isolation: Isolation) -> Offset {
@@ -50,6 +62,8 @@ impl Bounds {
 pub(crate) struct ConsumerRead {
     pub(crate) partition: PartitionId,
     pub(super) leader_epoch: LeaderEpoch,
+    /// On a follower, the serial of the pull during which the read began.
+    pub(super) pull: Option<u64>,
     pub(super) offsets: Range<Offset>,
     pub(super) max_bytes: usize,
 }
@@ -93,22 +107,55 @@ impl ReplicaManager {
     pub(crate) fn begin_fetch(
         &self,
         partition: PartitionId,
-        epoch: Option<LeaderEpoch>,
-        isolation: Isolation,
+        options: ReadOptions,
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetch, PartitionError> {
-        let bounds = self.bounds(partition, epoch)?;
-        if !(bounds.log_start..=self.store.get(partition).log.end).contains(&offset) {
-            return Err(PartitionError::OffsetOutOfRange);
-        }
+        let (bounds, follower) = self.serving(partition, options)?;
+        self.check_offset(partition, bounds, follower, offset)?;
+        let (isolation, pull) = (options.isolation, follower.and_then(|follower| follower.pull));
         let is_old = offset < bounds.high_watermark && !self.store.is_cached(partition, offset);
         let (leader_epoch, offsets) = (bounds.leader_epoch, offset..bounds.end(isolation));
-        let read = ConsumerRead { partition, leader_epoch, offsets, max_bytes };
+        let read = ConsumerRead { partition, leader_epoch, pull, offsets, max_bytes };
         let fetched = Fetched { bounds, batches: Vec::new(), aborted: Vec::new(), is_old };
         let is_complete = !at_least_one && max_bytes == 0;
         Ok(Fetch { read, is_complete, isolation, offset, max_bytes, at_least_one, fetched })
+    }
+
+    /// An offset between HW and LEO is in range, and has nothing to read yet.
+    fn check_offset(
+        &self,
+        partition: PartitionId,
+        bounds: Bounds,
+        follower: Option<&Follower>,
+        offset: Offset,
+    ) -> Result<(), PartitionError> {
+        let end = self.store.get(partition).log.end;
+        // A majority can commit records that an in-sync follower does not have yet.
+        if offset > end && follower.is_some_and(|follower| offset <= follower.leaders_watermark) {
+            return Err(PartitionError::OffsetNotAvailable);
+        }
+        let is_in_range = (bounds.log_start..=end).contains(&offset);
+        is_in_range.then_some(()).ok_or(PartitionError::OffsetOutOfRange)
+    }
+
+    pub(crate) fn divergence(
+        &self,
+        partition: PartitionId,
+        options: ReadOptions,
+        offset: Offset,
+        last_epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
+        let (bounds, follower) = self.serving(partition, options)?;
+        // A follower that is only behind the consumer must not make it truncate.
+        if follower.is_some() {
+            self.check_offset(partition, bounds, follower, offset)?;
+        }
+        let (epoch, end) = (self.store.get(partition).log.end_of_epoch(last_epoch))
+            .filter(|_| offset >= bounds.log_start)
+            .ok_or(PartitionError::OffsetOutOfRange)?;
+        Ok((epoch < last_epoch || end < offset).then_some((epoch, end)))
     }
 
     pub(crate) fn finish_fetch(&self, fetch: Fetch) -> Fetched {
@@ -137,11 +184,23 @@ impl ReplicaManager {
         Ok(self.check_read(read)? == generation)
     }
 
-    /// A log is never truncated within one leader epoch, so no offset changes its meaning.
+    /// A leader's log is never truncated within one leader epoch, nor a follower's within one pull.
+    /// So no offset changes its meaning.
     fn check_read(&self, read: &ConsumerRead) -> Result<u64, PartitionError> {
-        match self.bounds(read.partition, Some(read.leader_epoch)) {
-            Ok(now) if now.log_start > read.offsets.start => Err(PartitionError::OffsetOutOfRange),
+        let options = ReadOptions {
+            epoch: Some(read.leader_epoch),
+            isolation: Isolation::Uncommitted,
+            accepts_follower: read.pull.is_some(),
+        };
+        match self.serving(read.partition, options) {
+            Ok((_, Some(follower))) if follower.pull != read.pull => {
+                Err(PartitionError::OutOfSync { leader: follower.leader.broker })
+            }
+            Ok((now, _)) if now.log_start > read.offsets.start => {
+                Err(PartitionError::OffsetOutOfRange)
+            }
             Ok(_) => Ok(self.store.get(read.partition).generation),
+            Err(error @ PartitionError::OutOfSync { .. }) => Err(error),
             Err(_) => Err(PartitionError::NotLeader),
         }
     }

@@ -12,6 +12,7 @@ mod clients;
 mod deletion;
 mod disk_health;
 mod fetch;
+mod follower_reads;
 mod maintenance;
 mod offsets;
 mod refused;
@@ -33,7 +34,7 @@ pub(crate) use self::cleaner::CleanerIo;
 pub use self::clients::{Acks, Appended, Bounds};
 use self::disk_health::DiskHealth;
 pub(crate) use self::fetch::ConsumerRead;
-pub use self::fetch::{Fetched, Isolation};
+pub use self::fetch::{Fetched, Isolation, ReadOptions};
 pub(crate) use self::offsets::LookupStep;
 pub use self::offsets::{Found, OffsetQuery};
 use self::refused::Refused;
@@ -62,6 +63,8 @@ pub struct EngineConfig {
     pub cache_bytes: usize,
     /// `replica.lag.time.max.ms`.
     pub replica_lag_max: Duration,
+    /// Whether leaders send consumers to followers, and so tell those of each new HW at once.
+    pub follower_reads: bool,
     /// `log.retention.check.interval.ms`.
     pub retention_check_interval: Duration,
     /// `producer.id.expiration.ms`.
@@ -136,6 +139,8 @@ pub(crate) struct ReplicaManager {
     members: Members,
     /// The cluster's format version.
     format: u16,
+    /// Whether the broker is in touch with the controller.
+    is_metadata_current: bool,
     /// The shards that lead what this one follows, and how many of its replicas each leads.
     pub(crate) leaders: BTreeMap<Peer, usize>,
     pub(crate) links: Links,
@@ -167,6 +172,7 @@ impl ReplicaManager {
             replicas: BTreeMap::new(),
             members: Members::new(),
             format: 0,
+            is_metadata_current: true,
             leaders: BTreeMap::new(),
             links: Links::default(),
             serial: 0,

@@ -71,7 +71,7 @@ pub(crate) enum LookupStep {
 impl Lookup {
     fn read(&self, offsets: Range<Offset>) -> ConsumerRead {
         let (partition, leader_epoch) = (self.partition, self.bounds.leader_epoch);
-        ConsumerRead { partition, leader_epoch, offsets, max_bytes: SEARCH_BYTES }
+        ConsumerRead { partition, leader_epoch, pull: None, offsets, max_bytes: SEARCH_BYTES }
     }
 
     pub(crate) fn skip_to(&mut self, offset: Offset) -> ConsumerRead {

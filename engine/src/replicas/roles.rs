@@ -143,6 +143,7 @@ impl ReplicaManager {
             leader,
             pull: None,
             blocked_pull: None,
+            is_streaming: false,
             joining: Joining::Idle,
             arrivals: Arrivals::default(),
             leaders_watermark: Offset(0),
@@ -223,7 +224,11 @@ impl ReplicaManager {
         if let Some(high_watermark) = raised {
             self.store.raise_watermark(partition, high_watermark);
             self.wakes.push(Wake::Partition(partition));
-            self.announce(partition);
+            if self.config.follower_reads {
+                self.announce_now(partition);
+            } else {
+                self.announce(partition);
+            }
         }
     }
 

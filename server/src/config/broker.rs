@@ -17,6 +17,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("node.id", int(0), None),
     ("broker.id", int(0), None),
     ("broker.rack", Text, None),
+    ("replica.selector.class", Text, None),
     ("process.roles", ListOf(&["broker", "controller"]), None),
     ("controller.quorum.voters", Text, None),
     ("controller.quorum.bootstrap.servers", Text, None),

@@ -22,6 +22,7 @@ mod quorum;
 mod roles;
 mod sasl;
 mod schema;
+mod selector;
 mod session;
 mod source;
 mod spelling;
@@ -104,6 +105,8 @@ pub struct Config {
     pub(crate) busy_poll: Duration,
 
     pub(crate) replica_lag_max: Duration,
+    /// Whether a leader sends a consumer to a follower in the consumer's rack.
+    pub(crate) follower_reads: bool,
     pub(crate) session: SessionConfig,
     /// `None` disables automatic preferred leader elections.
     pub(crate) leader_balance_interval: Option<Duration>,
@@ -213,6 +216,7 @@ impl Config {
             broker: self.node_id,
             cache_bytes: self.memory.cache_bytes,
             replica_lag_max: self.replica_lag_max,
+            follower_reads: self.follower_reads,
             retention_check_interval: self.retention_check_interval,
             producer_id_expiration: self.producer_id_expiration,
             scrub_interval: self.scrub_interval,
@@ -264,6 +268,7 @@ impl Config {
             memory: memory(settings, shards)?,
             busy_poll: Duration::from_micros(settings.value("busy.poll.us")),
             replica_lag_max: milliseconds("replica.lag.time.max.ms"),
+            follower_reads: selector::is_rack_aware(settings)?,
             session: SessionConfig::new(settings)?,
             leader_balance_interval: settings.flag("auto.leader.rebalance.enable").then(|| {
                 let seconds = settings.value("leader.imbalance.check.interval.seconds");

@@ -8,7 +8,7 @@ use stave_protocol::batch::BatchError;
 /// A version that predates a code gets an older code that its clients also retry.
 pub(super) fn of_partition_error(refusal: &PartitionError, api: ApiKey, version: i16) -> Code {
     match refusal {
-        PartitionError::NotLeader => Code::NotLeaderOrFollower,
+        PartitionError::NotLeader | PartitionError::OutOfSync { .. } => Code::NotLeaderOrFollower,
         PartitionError::FencedLeaderEpoch => Code::FencedLeaderEpoch,
         PartitionError::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
         PartitionError::NotEnoughReplicas => Code::NotEnoughReplicas,

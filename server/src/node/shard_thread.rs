@@ -113,6 +113,7 @@ async fn follow_metadata(shard: Rc<Shard>, clock: Clock) {
             shard.update_coordinators(&view.image);
             shard.control.report_replicas(reports);
         }
+        shard.engine.set_metadata_current(view.is_current);
         let (new, old) = (view.image.clone(), shard.view.replace(view).image);
         shard.meter.note_fencings(&old, &new);
         shard.requests.borrow_mut().forget_deleted_topics(&old, &new);

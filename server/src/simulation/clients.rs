@@ -27,7 +27,7 @@ pub(super) struct Clients {
 /// One partition's client, whose metadata is as old as its last error.
 pub(super) struct Client {
     pub(super) world: Rc<World>,
-    partition: PartitionId,
+    pub(super) partition: PartitionId,
     image: Arc<Image>,
 }
 
@@ -43,12 +43,13 @@ impl Clients {
     }
 
     pub(super) fn start(self: &Rc<Self>, world: &Rc<World>, partition: PartitionId) {
-        for role in 0..3 {
+        for role in 0..3 + u8::from(world.plan.follower_reads) {
             let mut client = Client::new(world.clone(), partition);
             self.spawn(world, async move |clients: &Self| match role {
                 0 => client.produce_with_acks_1(clients).await,
                 1 => client.produce(clients, 1).await,
-                _ => client.consume(clients).await,
+                2 => client.consume(clients).await,
+                _ => client.consume_nearby(clients).await,
             });
         }
     }
@@ -59,7 +60,7 @@ impl Client {
         Self { image: world.quorum.latest(), world, partition }
     }
 
-    fn leader(&self) -> Option<(BrokerId, LeaderEpoch)> {
+    pub(super) fn leader(&self) -> Option<(BrokerId, LeaderEpoch)> {
         let state = &self.image.partition(self.partition)?.1.state;
         Some((state.leader?, state.leader_epoch))
     }
@@ -69,7 +70,7 @@ impl Client {
         self.image = self.world.quorum.latest();
     }
 
-    async fn idle(&self) {
+    pub(super) async fn idle(&self) {
         self.world
             .sleep_ms(0..if self.world.one_in(2) { 4 } else { self.world.plan.pause_ms })
             .await;
@@ -80,8 +81,17 @@ impl Client {
         &self,
         request: impl FnOnce(Rc<World>, SimulatedEngine) -> F + 'static,
     ) -> Option<T> {
-        let (leader, partition) = (self.leader()?.0, self.partition);
-        let (broker, there) = (self.world.broker(leader)?, Process::Broker(leader.0 as usize));
+        self.call_on(self.leader()?.0, request).await
+    }
+
+    /// [`Self::call`], in any broker's process.
+    pub(super) async fn call_on<T: 'static, F: Future<Output = T>>(
+        &self,
+        id: BrokerId,
+        request: impl FnOnce(Rc<World>, SimulatedEngine) -> F + 'static,
+    ) -> Option<T> {
+        let (broker, partition) = (self.world.broker(id)?, self.partition);
+        let there = broker.process();
         let (reply, answer) = oneshot::channel();
         self.world.spawn(there, async move |world| {
             if world.travel(Process::Outside, there).await {

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use stave_engine::{Acks, Appended, Compaction, Isolation, PartitionError, TransactionVersion};
+use stave_engine::{
+    Acks, Appended, Compaction, Isolation, PartitionError, ReadOptions, TransactionVersion,
+};
 use stave_protocol::batch::{Batch, Builder, Marker, Sequence};
 use stave_protocol::{Offset, PartitionId, TopicId};
 use uuid::Uuid;
@@ -187,7 +189,11 @@ impl Client {
 
     /// Reads the whole log as committed, while the cleaner goes on.
     async fn read_table(&mut self) {
-        let Some(Some((found, end))) = self.call(read_committed).await else { return };
+        let read = match self.world.replica_to_read(PARTITION) {
+            Some(replica) => self.call_on(replica, read_committed).await,
+            None => self.call(read_committed).await,
+        };
+        let Some(Some((found, end))) = read else { return };
         let last = self.world.table.0.borrow().keys().next_back().copied();
         if self.world.promises_hold() && last < Some(end) {
             self.world.check_table(&found);
@@ -197,13 +203,15 @@ impl Client {
 
 /// The records below the LSO, and the LSO. `None` if the read fails or may have missed a tombstone.
 async fn read_committed(world: Rc<World>, engine: SimulatedEngine) -> Option<(Records, Offset)> {
+    let accepts_follower = world.plan.follower_reads;
+    let options = ReadOptions { epoch: None, isolation: Isolation::Committed, accepts_follower };
     let (bounds, cleaner_offsets) =
-        (engine.bounds(PARTITION, None).ok()?, engine.cleaner_offsets(PARTITION)?);
+        (engine.readable_bounds(PARTITION, options).ok()?, engine.cleaner_offsets(PARTITION)?);
     let (mut next, mut found) = (bounds.log_start, Records::new());
     while next < bounds.last_stable {
         let (epoch, max_bytes) = (Some(bounds.leader_epoch), world.draw(1..8000) as usize);
         let fetch =
-            engine.fetch_isolated(PARTITION, epoch, Isolation::Committed, next, max_bytes, true);
+            engine.fetch_with(PARTITION, ReadOptions { epoch, ..options }, next, max_bytes, true);
         let fetched = fetch.await.ok()?;
         // As in Kafka's clients, only its marker ends an aborted transaction.
         let (mut starts, mut is_aborted) = (fetched.aborted.iter().peekable(), false);

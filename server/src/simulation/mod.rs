@@ -16,6 +16,7 @@ mod dates;
 mod electable;
 mod executor;
 mod faults;
+mod follower_reads;
 mod groups;
 mod ledger;
 mod losses;
@@ -145,6 +146,8 @@ const EXPECTED: &[&str] = &[
     "records found after a trial power cut",
     "acknowledged batches",
     "consumed batches",
+    "batches read from followers",
+    "consumers sent back to the leader",
     "retries recognised",
     "classic assignments",
     "KIP-848 assignments",
@@ -191,6 +194,7 @@ const EXPECTED: &[&str] = &[
     "changes of min.insync.replicas",
     "elections by an operator",
     "records read as committed",
+    "reads of committed records from followers",
     "bootstraps with a wrong date",
     "starts in the future",
     "starts in the past",

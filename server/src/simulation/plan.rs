@@ -41,6 +41,8 @@ pub(super) struct Plan {
     pub(super) unclean: bool,
     /// The cluster's default, from which an operator may switch any topic.
     pub(super) commit_quorum: CommitQuorum,
+    /// Whether the brokers have a replica selector.
+    pub(super) follower_reads: bool,
     pub(super) unlucky_node: usize,
     pub(super) journal_bytes: u64,
     pub(super) cache_bytes: usize,
@@ -68,6 +70,7 @@ impl Plan {
             expires_by_age: rng.bool(),
             pause_ms: rng.u64(100..400),
             faults_ms: rng.u64(300..3000),
+            follower_reads: rng.bool(),
         }
     }
 

@@ -11,6 +11,7 @@ mod compaction;
 mod dates;
 mod deployment;
 mod durability;
+mod follower_reads;
 mod groups;
 mod harness;
 mod instrument;

@@ -3,6 +3,7 @@
 mod compaction;
 mod deletion;
 mod disks;
+mod follower_reads;
 mod losses;
 mod majority;
 mod moves;
@@ -56,6 +57,7 @@ struct Cluster {
     unclean_epoch: Option<LeaderEpoch>,
     format: u16,
     cache_bytes: usize,
+    follower_reads: bool,
     stamps: i64,
 }
 
@@ -96,6 +98,7 @@ impl Cluster {
             unclean_epoch: None,
             format: 2,
             cache_bytes: 100_000,
+            follower_reads: false,
             stamps: 0,
         };
         cluster.nodes = (0..3).map(|node| cluster.start(node, None)).collect();
@@ -116,6 +119,7 @@ impl Cluster {
             broker: peer(node).broker,
             cache_bytes: self.cache_bytes,
             replica_lag_max: Duration::from_secs(10),
+            follower_reads: self.follower_reads,
             retention_check_interval: Duration::ZERO,
             scrub_interval: Duration::from_secs(60),
             cleaner_enabled: true,

@@ -37,7 +37,7 @@ impl Cluster {
     }
 
     /// A write that its coordinator has confirmed, in epoch 0.
-    fn transact(&mut self, producer_id: i64, sequence: i32) {
+    pub(super) fn transact(&mut self, producer_id: i64, sequence: i32) {
         self.offer(batch(producer_id, 0, sequence), Some(self.guard(V1))).unwrap();
     }
 
@@ -47,7 +47,7 @@ impl Cluster {
         Ok(appended?.base_offset.0)
     }
 
-    fn end(&mut self, producer_id: i64, committed: bool) {
+    pub(super) fn end(&mut self, producer_id: i64, committed: bool) {
         self.mark(marker(producer_id, 0, committed), V1).unwrap();
     }
 

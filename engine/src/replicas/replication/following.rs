@@ -33,6 +33,7 @@ pub(super) struct Upstream {
 
 impl ReplicaManager {
     pub(crate) fn open_upstream(&mut self, leader: Peer, now: Moment) -> LinkId {
+        self.end_streams(leader);
         let mut unreported = BTreeSet::new();
         for (&partition, replica) in &mut self.replicas {
             if let Some(follower) = replica.follower_mut().filter(|f| f.leader == leader) {
@@ -268,10 +269,14 @@ impl ReplicaManager {
         log_start: Offset,
         target: CleanerOffsets,
     ) {
-        self.follower(partition).leaders_watermark = high_watermark;
-        self.store.raise_watermark(partition, high_watermark);
+        let follower = self.follower(partition);
+        (follower.leaders_watermark, follower.is_streaming) = (high_watermark, true);
+        let has_moved = self.store.raise_watermark(partition, high_watermark);
         let log = &self.store.get(partition).log;
         let start = log_start.min(log.high_watermark);
+        if has_moved || start > log.start {
+            self.wakes.push(Wake::Partition(partition));
+        }
         // A follower that is catching up ignores a target beyond its LEO. Otherwise it would clean
         // the same records again and again.
         let is_new = target != log.cleaning.target && target.cleaned <= log.end;
@@ -291,6 +296,7 @@ impl ReplicaManager {
         let before = before.min(log.high_watermark);
         if before > log.deleted_before {
             self.store.change(partition, Change::DeleteBefore(before));
+            self.wakes.push(Wake::Partition(partition));
         }
     }
 
@@ -298,6 +304,7 @@ impl ReplicaManager {
         let follower = self.follower(partition);
         follower.end_pull();
         follower.arrivals = Arrivals::default();
+        self.wakes.push(Wake::Partition(partition));
         self.report(partition);
     }
 

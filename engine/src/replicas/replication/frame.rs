@@ -61,7 +61,8 @@ pub(crate) enum ToLeader {
     DiskHealthy(bool),
     Repair(Repair),
     /// The answer to `EpochStart`: the follower's disk shows that it has joined the pull's epoch.
-    Joined(PullId),
+    /// The offset is its log start offset.
+    Joined(PullId, Offset),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -181,7 +182,7 @@ pub(crate) fn rare_frames() -> impl Iterator<Item = (u8, Vec<Bytes>)> {
         ToLeader::Durable(pull, durable, Vec::new()),
         ToLeader::DurableV1(pull, durable, Vec::new()),
         ToLeader::DiskHealthy(false),
-        ToLeader::Joined(pull),
+        ToLeader::Joined(pull, Offset(0)),
     ];
     let replies = [
         ToFollower::EpochStart(pull, Offset(4)),
@@ -259,7 +260,7 @@ mod format_1 {
             DiskHealthy(bool),
             Repair(Repair),
             // Format 2.
-            Joined(PullId),
+            Joined(PullId, Offset),
             Durable(PullId, DurableState, Vec<Flush>),
         }
 

@@ -50,17 +50,20 @@ impl ReplicaManager {
 
     /// The news that the follower has joined, once for each pull.
     pub(super) fn take_join_report(&mut self, pull: PullId) -> Option<ToLeader> {
-        let is_durable = self.store.get(pull.partition).durably_joined == Some(pull.leader_epoch);
+        let stored = self.store.get(pull.partition);
+        let is_durable = stored.durably_joined == Some(pull.leader_epoch);
+        let log_start = stored.log.first_visible();
         let joining = &mut self.follower(pull.partition).joining;
         (is_durable && matches!(joining, Joining::At(_))).then(|| {
             *joining = Joining::Idle;
-            ToLeader::Joined(pull)
+            ToLeader::Joined(pull, log_start)
         })
     }
 
-    pub(super) fn note_joined(&mut self, link: LinkId, id: PullId, now: Moment) {
+    pub(super) fn note_joined(&mut self, link: LinkId, id: PullId, log_start: Offset, now: Moment) {
         if self.pull(link, id.partition).is_some_and(|(current, _)| current == id) {
-            self.progress(link, id.partition).has_joined = true;
+            let follower = self.progress(link, id.partition);
+            (follower.has_joined, follower.start_when_joined) = (true, log_start);
             self.review(id.partition, now);
         }
     }

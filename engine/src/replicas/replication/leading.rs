@@ -143,7 +143,7 @@ impl ReplicaManager {
                     self.edit_pulls(link, now, |pull| Some(Pull { disk_healthy, ..pull }));
                 }
                 ToLeader::Repair(repair) => self.handle_repair(link, repair, &mut bodies, now)?,
-                ToLeader::Joined(pull) => self.note_joined(link, pull, now),
+                ToLeader::Joined(pull, log_start) => self.note_joined(link, pull, log_start, now),
             }
         }
         Ok(())
@@ -302,10 +302,11 @@ impl ReplicaManager {
 
     /// [`Self::announce`] without delay, for a change that a client is waiting on.
     pub(crate) fn announce_now(&mut self, partition: PartitionId) {
-        self.announce(partition);
-        for link in Vec::from_iter(pulls(&self.replicas[&partition]).map(|pull| pull.link)) {
-            self.links.downstream(link).heartbeat.due = true;
-            self.wakes.push(Wake::Link(link));
+        for pull in pulls(&self.replicas[&partition]) {
+            let downstream = self.links.downstream(pull.link);
+            downstream.moved.insert(partition);
+            downstream.heartbeat.due = true;
+            self.wakes.push(Wake::Link(pull.link));
         }
     }
 

@@ -147,7 +147,10 @@ impl ReplicaManager {
     }
 
     pub(crate) fn close(&mut self, link: LinkId, now: Moment) {
-        self.links.upstreams.retain(|_, upstream| upstream.link != link);
+        if let Some(leader) = self.links.upstream_peer(link) {
+            self.links.upstreams.remove(&leader);
+            self.end_streams(leader);
+        }
         self.close_downstream(link, now);
         self.wakes.push(Wake::Backlog(link));
     }

@@ -92,6 +92,14 @@ fn a_bad_value_names_the_setting_the_value_and_the_fix() {
 }
 
 #[test]
+fn only_kafkas_own_replica_selector_is_accepted() {
+    let given = "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    assert!(load(given).engine_config().follower_reads && warnings(given).is_empty());
+    assert!(!load("").follower_reads && !load("replica.selector.class=").follower_reads);
+    assert_refused("replica.selector.class=my.Own", "\"my.Own\"", "RackAwareReplicaSelector");
+}
+
+#[test]
 fn an_internal_topic_has_settings_of_its_own() {
     let copies = |settings| load(settings).internal_topics["__consumer_offsets"].replication_factor;
     assert_eq!(copies("default.replication.factor=1"), None);

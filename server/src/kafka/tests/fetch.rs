@@ -156,6 +156,25 @@ fn a_read_from_the_wrong_broker_is_told_the_leader() {
 }
 
 #[test]
+fn a_follower_that_is_out_of_sync_sends_a_consumer_to_the_leader() {
+    let selector =
+        "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    let broker = Broker::start_with(&[selector]);
+    broker.lead("followed", &[2, 1]);
+    let mut client = broker.client();
+    let mut ask = |version, topic, rack: &'static str| {
+        let response = client.call(version, &fetch(topic, [(0, 0)]).with_rack_id(rack.into()));
+        (first(&response).error_code, first(&response).preferred_read_replica.0)
+    };
+    while ask(11, "followed", "rack") != (0, 2) {}
+    for version in 11..=*versions::<FetchRequest>().end() {
+        assert_eq!(ask(version, "followed", "rack"), (0, 2));
+        assert_eq!([ask(version, "followed", ""), ask(version, "away", "rack")], [(6, -1); 2]);
+    }
+    assert_eq!(ask(10, "followed", ""), (6, -1));
+}
+
+#[test]
 fn a_reader_whose_log_has_diverged_is_told_where() {
     let (_broker, mut client) = Broker::start_with_client();
     client.write("own", 0, batch(b"a"));

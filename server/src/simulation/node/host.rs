@@ -105,8 +105,17 @@ impl World {
         let age = if self.one_in(8) { self.draw(0..4) } else { 0 };
         known.set(self.quorum.latest().version.saturating_sub(age).max(known.get()));
         let image = self.quorum.image(known.get());
-        let leader = image.partition(partition)?.1.state.leader?;
+        self.on_replica(image.partition(partition)?.1.state.leader?, partition, request).await
+    }
+
+    /// A client's request to the shard of `broker` that owns `partition`.
+    pub(in crate::simulation) async fn on_replica<T: 'static, F: Future<Output = T>>(
+        self: &Rc<Self>,
+        broker: BrokerId,
+        partition: PartitionId,
+        request: impl FnOnce(SimulatedHost) -> F + 'static,
+    ) -> Option<T> {
         let owner = |shards| partition.shard(shards);
-        self.on_shard(Process::Outside, leader, owner, ms(350), request).await
+        self.on_shard(Process::Outside, broker, owner, ms(350), request).await
     }
 }

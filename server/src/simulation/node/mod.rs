@@ -212,6 +212,7 @@ impl World {
             broker,
             cache_bytes: self.plan.cache_bytes,
             replica_lag_max: LAG_MAX,
+            follower_reads: self.plan.follower_reads,
             retention_check_interval: ms(200),
             producer_id_expiration: Duration::from_secs(24 * 3600),
             scrub_interval: ms(1500),
@@ -250,6 +251,8 @@ impl World {
             if let Some(request) = member.poll_report() {
                 reporting.set(self.ask(process, request).fuse());
             }
+            let is_current = member.is_current(self.instant());
+            broker.engines.iter().for_each(|engine| engine.set_metadata_current(is_current));
             broker.has_left.set(member.has_left());
             if member.has_left() {
                 return;

@@ -2,6 +2,7 @@
 //!
 //! - A transaction is all or nothing, its offsets included. An acknowledged commit is all.
 //! - Nothing is read as committed unless its producer asked for that.
+//! - A consumer skips no committed record, whichever replicas it reads from.
 //! - In the end LSO reaches HW.
 
 mod producer;
@@ -10,8 +11,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use stave_engine::{Fetched, Isolation};
-use stave_protocol::{Offset, PartitionId, TopicId};
+use stave_engine::{Fetched, Isolation, ReadOptions};
+use stave_protocol::{BrokerId, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use self::producer::Session;
@@ -35,6 +36,8 @@ pub(super) struct History {
     transactions: RefCell<Vec<Transaction>>,
     /// The transaction number that the tailing consumer read at each offset.
     read: RefCell<BTreeMap<(PartitionId, Offset), usize>>,
+    /// How far that consumer has come in each partition.
+    reached: RefCell<BTreeMap<PartitionId, Offset>>,
 }
 
 #[derive(Debug)]
@@ -60,20 +63,32 @@ struct Reader {
 
 impl Reader {
     /// The transaction numbers in the next fetch, and whether it reached an LEO equal to the LSO.
+    /// It reads from `replica`, or else from the leader.
     async fn read(
         &mut self,
         world: &Rc<World>,
         partition: PartitionId,
+        replica: Option<BrokerId>,
         max_bytes: usize,
     ) -> Option<(Vec<(Offset, usize)>, bool)> {
-        let from = self.next;
-        let fetch = async move |host: SimulatedHost| {
-            let level = Isolation::Committed;
-            let fetched = host.engine.fetch_isolated(partition, None, level, from, max_bytes, true);
-            Some((fetched.await.ok()?, host.engine.position(partition)?.end))
+        let (from, accepts_follower) = (self.next, replica.is_some());
+        let options =
+            ReadOptions { epoch: None, isolation: Isolation::Committed, accepts_follower };
+        let fetch = async move |SimulatedHost { engine, .. }| {
+            let fetched =
+                engine.fetch_with(partition, options, from, max_bytes, true).await.ok()?;
+            Some((
+                fetched,
+                engine.position(partition)?.end,
+                engine.bounds(partition, None).is_err(),
+            ))
         };
-        let (Fetched { bounds, batches, mut aborted, .. }, end) =
-            world.on_leader(partition, fetch).await??;
+        let (Fetched { bounds, batches, mut aborted, .. }, end, is_follower) = match replica {
+            Some(replica) => world.on_replica(replica, partition, fetch).await??,
+            None => world.on_leader(partition, fetch).await??,
+        };
+        let is_counted = is_follower && !batches.is_empty();
+        world.count("reads of committed records from followers", is_counted.into());
         let (mut numbers, mut skipped) = (Vec::new(), BTreeSet::new());
         for batch in batches {
             self.next = batch.end_offset();
@@ -110,7 +125,9 @@ impl History {
         let mut readers = PARTITIONS.map(|partition| (partition, Reader::default()));
         while !clients.finishing.get() {
             for (partition, reader) in &mut readers {
-                let read = reader.read(world, *partition, world.draw(1..1500) as usize).await;
+                let (replica, max_bytes) = (world.replica_to_read(*partition), world.draw(1..1500));
+                let read = reader.read(world, *partition, replica, max_bytes as usize).await;
+                self.reached.borrow_mut().insert(*partition, reader.next);
                 for (offset, number) in read.into_iter().flat_map(|(numbers, _)| numbers) {
                     let transaction = &self.transactions.borrow()[number];
                     let may_show = transaction.commit != Commit::NotAsked || !world.promises_hold();
@@ -137,7 +154,7 @@ impl History {
                 // Some calls go to a former leader on purpose, and a long log takes many reads.
                 let mut read = None;
                 for _ in 0..8 {
-                    read = reader.read(world, partition, 1 << 20).await;
+                    read = reader.read(world, partition, None, 1 << 20).await;
                     if read.is_some() {
                         break;
                     }
@@ -159,6 +176,10 @@ impl History {
 
         for (place, number) in self.read.borrow().iter() {
             assert_eq!(shown.get(place), Some(number), "{place:?} was read as committed");
+        }
+        for place @ (partition, offset) in shown.keys() {
+            let was_passed = self.reached.borrow().get(partition) > Some(offset);
+            assert!(!was_passed || self.read.borrow().contains_key(place), "{place:?} was skipped");
         }
         let mut last_with_offsets = BTreeMap::new();
         for (number, transaction) in self.transactions.borrow().iter().enumerate() {

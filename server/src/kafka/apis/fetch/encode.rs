@@ -9,6 +9,7 @@ use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch,
 use kafka_protocol::protocol::Encodable;
 use stave_protocol::{BrokerId, LeaderEpoch};
 
+use super::locality::RACKS_SINCE;
 use super::progress::{PartitionReadings, Reading};
 use super::session::NamedTopic;
 use crate::kafka::Fault;
@@ -97,7 +98,7 @@ impl Encoder {
         fields.put_i32(index);
         fields.put_i16(reading.as_ref().err().map_or(0, Code::code));
         let reading = reading.ok();
-        let bounds = reading.as_ref().map(|reading| reading.bounds);
+        let bounds = reading.as_ref().and_then(|reading| reading.bounds);
         fields.put_i64(bounds.map_or(-1, |bounds| bounds.high_watermark.0));
         fields.put_i64(bounds.map_or(-1, |bounds| bounds.last_stable.0));
         if self.version >= 5 {
@@ -110,8 +111,9 @@ impl Encoder {
             self.response.fields.put_i64(transaction.first.0);
             self.no_tags();
         }
-        if self.version >= 11 {
-            self.response.fields.put_i32(-1); // No preferred replica.
+        if self.version >= RACKS_SINCE {
+            let preferred = reading.as_ref().and_then(|reading| reading.preferred_replica);
+            self.response.fields.put_i32(preferred.map_or(-1, |replica| replica.0));
         }
         self.length(reading.as_ref().map_or(0, Reading::size));
         let diverges_at = reading.as_ref().and_then(|reading| reading.diverges_at);

@@ -4,6 +4,7 @@
 //! that is too little, each waits for its partitions to change, and sends what is new in those.
 
 mod encode;
+mod locality;
 mod progress;
 mod read;
 mod session;
@@ -15,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use progress::{PartitionReadings, Progress};
+use locality::Locality;
+use progress::{PartitionReadings, Progress, Reading};
 use read::Limits;
 pub(in crate::kafka) use session::FetchSession;
 use stave_protocol::batch::Batch;
@@ -103,10 +105,11 @@ async fn answer(mut call: Call) -> Result<Response, Fault> {
         return nothing(&call, charge(0));
     }
     let (memory, readings) = progress.finish();
-    for (slot, reading) in
-        readings.iter().filter_map(|(slot, one)| Some((slot, one.as_ref().ok()?)))
-    {
-        fetch_session.note_reported(&session.shard, *slot, reading.bounds);
+    for (slot, reading) in &readings {
+        // A client that comes back from another replica gets a fresh choice.
+        if let Ok(Reading { bounds: Some(bounds), preferred_replica: None, .. }) = reading {
+            fetch_session.note_reported(&session.shard, *slot, *bounds);
+        }
     }
     count(&call, &fetch_session, &readings, has_waited);
     let mut response = encode::response(&call, &fetch_session.topics, readings)?;
@@ -162,6 +165,7 @@ async fn gather(
     let limits = Limits {
         version: call.version,
         isolation: partitions::isolation(request.isolation_level),
+        locality: Locality::of(call, &request.rack_id),
         pool: pool.clone(),
         is_known_reader: session.is_known_reader(call.received_at),
         has_records: Arc::default(),

@@ -6,13 +6,15 @@ use std::collections::btree_map::Entry;
 use kafka_protocol::ResponseError as Code;
 use stave_engine::{Bounds, EndedTransaction};
 use stave_protocol::batch::Batch;
-use stave_protocol::{LeaderEpoch, Offset};
+use stave_protocol::{BrokerId, LeaderEpoch, Offset};
 
 use crate::admission::memory::Reservation;
 
 /// What a shard found in one partition.
+#[derive(Default)]
 pub(super) struct Reading {
-    pub(super) bounds: Bounds,
+    /// `None` from a follower that is out of sync.
+    pub(super) bounds: Option<Bounds>,
     pub(super) batches: Vec<Batch>,
     /// For a reader of committed records: the transactions among the batches to leave out.
     pub(super) aborted: Vec<EndedTransaction>,
@@ -20,6 +22,8 @@ pub(super) struct Reading {
     pub(super) has_more: bool,
     /// The last epoch that the client's log shares with this one, and where it ends here.
     pub(super) diverges_at: Option<(LeaderEpoch, Offset)>,
+    /// The replica from which the client should read instead. Such a reading has no batches.
+    pub(super) preferred_replica: Option<BrokerId>,
 }
 
 impl Reading {
@@ -55,6 +59,7 @@ impl Readings {
         let is_urgent = |reading: &Reading| {
             reading.has_more
                 || reading.diverges_at.is_some()
+                || reading.preferred_replica.is_some()
                 || self.memory.is_none() && !reading.batches.is_empty()
         };
         self.partitions.iter().any(|(_, reading)| reading.as_ref().map_or(true, is_urgent))
@@ -102,6 +107,12 @@ impl Progress {
             Entry::Occupied(occupied) => occupied.into_mut(),
         };
         match (held, reading) {
+            // Clients drop records that come with a preferred replica, so that waits for the next fetch.
+            (Ok(held), Ok(new)) if new.preferred_replica.is_some() => {
+                if held.batches.is_empty() {
+                    *held = new;
+                }
+            }
             (Ok(held), Ok(new)) => {
                 held.bounds = new.bounds;
                 held.batches.extend(new.batches);
@@ -163,15 +174,7 @@ mod tests {
     }
 
     fn reading(batches: usize) -> Reading {
-        let (log_start, high_watermark, last_stable, leader_epoch) = Default::default();
-        let bounds = Bounds { log_start, high_watermark, last_stable, leader_epoch };
-        Reading {
-            bounds,
-            batches: vec![batch(); batches],
-            aborted: Vec::new(),
-            has_more: false,
-            diverges_at: None,
-        }
+        Reading { batches: vec![batch(); batches], ..Reading::default() }
     }
 
     fn slot(turn: u64, max_bytes: usize) -> Slot {
@@ -216,6 +219,19 @@ mod tests {
             progress.record(slot(0, 1 << 20), reading);
         }
         assert_eq!(progress.finish().1.remove(0).1.err(), Some(Code::KafkaStorageError));
+    }
+
+    #[test]
+    fn a_preferred_replica_ends_the_wait_and_never_comes_with_records() {
+        for (batches, expected) in [(0, Some(BrokerId(2))), (1, None)] {
+            let (mut progress, slot) = (Progress::new(1 << 20, 1 << 20), slot(0, 1 << 20));
+            progress.record(slot, Ok(reading(batches)));
+            let referral = Reading { preferred_replica: Some(BrokerId(2)), ..reading(0) };
+            progress.extend(Readings { partitions: vec![(slot, Ok(referral))], memory: None });
+            assert!(progress.is_satisfied());
+            let answer = progress.finish().1.remove(0).1.unwrap();
+            assert_eq!((answer.batches.len(), answer.preferred_replica), (batches, expected));
+        }
     }
 
     #[test]

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use stave_engine::{Bounds, Isolation, PartitionError};
+use stave_engine::{Bounds, Isolation, PartitionError, ReadOptions};
 use stave_protocol::batch::Batch;
-use stave_protocol::{LeaderEpoch, Offset, PartitionId};
+use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use tokio::sync::SetOnce;
 
+use super::locality::Locality;
 use super::progress::{PartitionReadings, Reading, Readings, Slot};
 use crate::admission::memory::{Pool, Reservation, SMALL_BYTES};
 use crate::kafka::codes;
@@ -44,6 +45,7 @@ pub(super) struct Cursor {
 pub(super) struct Limits {
     pub(super) version: i16,
     pub(super) isolation: Isolation,
+    pub(super) locality: Locality,
     /// The memory for responses of the connection's shard.
     pub(super) pool: Pool,
     /// Other clients get only spare memory.
@@ -71,7 +73,7 @@ impl Share {
 
     /// What is new at each cursor.
     pub(super) async fn read(&mut self, shard: &Shard) -> Readings {
-        if self.cursors.iter().any(|cursor| cursor.has_records(shard, self.limits.isolation)) {
+        if self.cursors.iter().any(|cursor| cursor.has_records(shard, &self.limits)) {
             // Boxed, or every long poll would carry room for this state.
             Box::pin(self.read_news(shard)).await
         } else {
@@ -137,17 +139,14 @@ impl Share {
         let (mut readings, mut left_bytes) =
             (Vec::with_capacity(self.cursors.len()), max_bytes.min(self.max_bytes));
         // This shard cannot know whether an earlier partition has data on another.
-        let (mut at_least_one, isolation) = (is_reserved, self.limits.isolation);
+        let (mut at_least_one, limits) = (is_reserved, &self.limits);
         for cursor in &mut self.cursors {
-            let is_barred = !is_reserved
-                && left_bytes > 0
-                && cursor.is_behind_the_cache(shard, isolation).await;
+            let is_barred =
+                !is_reserved && left_bytes > 0 && cursor.is_behind_the_cache(shard, limits).await;
             let room_bytes = if is_barred { 0 } else { left_bytes };
             let is_last_room = !is_barred && room_bytes < cursor.room_bytes;
-            let reading = as_of_version(
-                cursor.read(shard, isolation, room_bytes, at_least_one).await,
-                self.limits.version,
-            );
+            let reading =
+                for_client(cursor.read(shard, limits, room_bytes, at_least_one).await, limits);
             if let Ok(reading) = &reading {
                 at_least_one &= reading.batches.is_empty();
                 // The rest is given up, or each later partition would read a batch only to drop it.
@@ -164,9 +163,17 @@ fn size(readings: &PartitionReadings) -> usize {
     readings.iter().flat_map(|(_, reading)| reading).map(Reading::size).sum()
 }
 
-fn as_of_version(reading: Result<Reading, PartitionError>, version: i16) -> Result<Reading, Code> {
-    let reading =
-        reading.map_err(|refusal| codes::of_partition_error(&refusal, ApiKey::Fetch, version))?;
+/// Puts a reading in the terms that its client knows.
+fn for_client(reading: Result<Reading, PartitionError>, limits: &Limits) -> Result<Reading, Code> {
+    let version = limits.version;
+    let reading = match reading {
+        Ok(reading) => reading,
+        // After an error, franz-go asks the same follower again for as long as the leader is unchanged.
+        Err(PartitionError::OutOfSync { leader }) if limits.locality.has_rack => {
+            Reading { preferred_replica: Some(leader), ..Reading::default() }
+        }
+        Err(refusal) => return Err(codes::of_partition_error(&refusal, ApiKey::Fetch, version)),
+    };
     if version < ZSTD_SINCE && reading.batches.iter().any(Batch::is_zstd) {
         return Err(Code::UnsupportedCompressionType);
     }
@@ -174,45 +181,61 @@ fn as_of_version(reading: Result<Reading, PartitionError>, version: i16) -> Resu
 }
 
 impl Cursor {
+    fn options(&self, limits: &Limits) -> ReadOptions {
+        let accepts_follower = limits.locality.accepts_follower;
+        ReadOptions { epoch: self.epoch, isolation: limits.isolation, accepts_follower }
+    }
+
+    fn bounds(&self, shard: &Shard, limits: &Limits) -> Result<Bounds, PartitionError> {
+        shard.engine.readable_bounds(self.partition, self.options(limits))
+    }
+
+    fn preferred_replica(&self, shard: &Shard, limits: &Limits) -> Option<BrokerId> {
+        let (options, nearby) = (self.options(limits), &limits.locality.nearby);
+        shard.engine.preferred_replica(self.partition, options, self.offset, nearby)
+    }
+
     /// Whether a read would tell the client nothing.
-    pub(super) fn is_up_to_date(&self, shard: &Shard, isolation: Isolation) -> bool {
+    pub(super) fn is_up_to_date(&self, shard: &Shard, limits: &Limits) -> bool {
         self.last_fetched_epoch.is_none()
             && self.seen.is_some_and(|seen| {
-                self.offset == seen.end(isolation)
-                    && shard.engine.bounds(self.partition, self.epoch) == Ok(seen)
+                self.offset == seen.end(limits.isolation) && self.bounds(shard, limits) == Ok(seen)
             })
     }
 
-    fn has_records(&self, shard: &Shard, isolation: Isolation) -> bool {
-        let bounds = shard.engine.bounds(self.partition, self.epoch);
-        bounds.is_ok_and(|bounds| self.offset < bounds.end(isolation))
+    fn has_records(&self, shard: &Shard, limits: &Limits) -> bool {
+        self.bounds(shard, limits).is_ok_and(|bounds| self.offset < bounds.end(limits.isolation))
     }
 
     /// A fetch of no bytes reads nothing.
-    async fn is_behind_the_cache(&self, shard: &Shard, isolation: Isolation) -> bool {
-        let Self { partition, epoch, offset, .. } = *self;
-        let fetched =
-            shard.engine.fetch_isolated(partition, epoch, isolation, offset, 0, false).await;
+    async fn is_behind_the_cache(&self, shard: &Shard, limits: &Limits) -> bool {
+        let options = self.options(limits);
+        let fetched = shard.engine.fetch_with(self.partition, options, self.offset, 0, false).await;
         fetched.is_ok_and(|fetched| fetched.is_old)
     }
 
     async fn read(
         &mut self,
         shard: &Shard,
-        isolation: Isolation,
+        limits: &Limits,
         room_bytes: usize,
         at_least_one: bool,
     ) -> Result<Reading, PartitionError> {
-        if let Some(diverged) = self.check_history(shard)? {
-            return Ok(diverged);
+        let (partition, offset, options) = (self.partition, self.offset, self.options(limits));
+        let diverges_at = match self.last_fetched_epoch.take() {
+            Some(last) => shard.engine.divergence(partition, options, offset, last)?,
+            None => None,
+        };
+        let preferred_replica =
+            self.preferred_replica(shard, limits).filter(|_| diverges_at.is_none());
+        if diverges_at.is_some() || preferred_replica.is_some() {
+            let bounds = Some(self.bounds(shard, limits)?);
+            return Ok(Reading { bounds, diverges_at, preferred_replica, ..Reading::default() });
         }
         let max_bytes = room_bytes.min(self.room_bytes);
-        let Self { partition, epoch, offset, .. } = *self;
         let (began, commits) = (Instant::now(), shard.engine.commits());
-        let fetched = shard
-            .engine
-            .fetch_isolated(partition, epoch, isolation, offset, max_bytes, at_least_one)
-            .await?;
+        let fetched =
+            shard.engine.fetch_with(partition, options, offset, max_bytes, at_least_one).await?;
         // A backlog would otherwise take all the CPU and disk that writes are waiting for.
         if fetched.is_old && shard.engine.commits() != commits {
             net::sleep(began.elapsed().min(REST_MAX)).await;
@@ -221,31 +244,13 @@ impl Cursor {
         self.seen = Some(fetched.bounds);
         let read_bytes = fetched.batches.iter().map(Batch::size).sum::<usize>();
         let reading = Reading {
-            bounds: fetched.bounds,
+            bounds: Some(fetched.bounds),
             batches: fetched.batches,
             aborted: fetched.aborted,
-            has_more: self.offset < fetched.bounds.end(isolation),
-            diverges_at: None,
+            has_more: self.offset < fetched.bounds.end(limits.isolation),
+            ..Reading::default()
         };
         self.room_bytes = self.room_bytes.saturating_sub(read_bytes);
         Ok(reading)
-    }
-
-    /// The answer for a client whose last record is not in this log.
-    fn check_history(&mut self, shard: &Shard) -> Result<Option<Reading>, PartitionError> {
-        let Some(last) = self.last_fetched_epoch.take() else { return Ok(None) };
-        let bounds = shard.engine.bounds(self.partition, self.epoch)?;
-        let (epoch, end) = (shard.engine.end_of_epoch(self.partition, self.epoch, last)?)
-            .filter(|_| self.offset >= bounds.log_start)
-            .ok_or(PartitionError::OffsetOutOfRange)?;
-        let diverges_at = Some((epoch, end));
-        let diverged = Reading {
-            bounds,
-            batches: Vec::new(),
-            aborted: Vec::new(),
-            has_more: false,
-            diverges_at,
-        };
-        Ok((epoch < last || end < self.offset).then_some(diverged))
     }
 }

@@ -82,7 +82,7 @@ impl Subscription {
             for partition in std::mem::take(&mut candidates) {
                 let Some(asked) = self.watch.get_mut(partition) else { continue };
                 let cursor: &Cursor = advanced.get(&partition).unwrap_or(asked);
-                if !cursor.is_up_to_date(&self.shard, share.limits.isolation) {
+                if !cursor.is_up_to_date(&self.shard, &share.limits) {
                     share.cursors.push(cursor.clone());
                     self.due.insert(partition);
                 }
