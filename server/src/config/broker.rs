@@ -19,6 +19,7 @@ pub(super) const SETTINGS: &[(&str, Kind, Option<&str>)] = &[
     ("broker.id", int(0), None),
     ("cluster.id", Text, None),
     ("broker.rack", Text, None),
+    ("replica.selector.class", Text, None),
     ("process.roles", ListOf(&["broker", "controller"]), None),
     ("controller.quorum.voters", Text, None),
     ("controller.quorum.bootstrap.servers", Text, None),

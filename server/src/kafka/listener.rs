@@ -62,6 +62,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
                     socket: socket.into(),
                     principal: Principal::default(),
                     sasl: None,
+                    is_librdkafka: false,
                     permit,
                     migration_permit: None,
                 };
@@ -95,6 +96,7 @@ struct Client {
     principal: Principal,
     /// If it has moved here, how far its SASL is.
     sasl: Option<Authenticator>,
+    is_librdkafka: bool,
     permit: ConnectionPermit,
     /// If it has moved here, its share of the shard's limit on such connections.
     migration_permit: Option<OwnedSemaphorePermit>,
@@ -111,6 +113,7 @@ async fn serve(
         socket,
         principal,
         sasl,
+        is_librdkafka,
         permit,
         migration_permit: _migration_permit,
     }: Client,
@@ -139,6 +142,7 @@ async fn serve(
         listener: listener.clone(),
         peer: peer.map(|address| address.ip()),
         principal: principal.into(),
+        is_librdkafka: is_librdkafka.into(),
         gate,
         flow,
         socket: reader.socket_info(),
@@ -175,6 +179,7 @@ async fn serve(
                     socket,
                     principal: session.principal(),
                     sasl: session.gate.carry(),
+                    is_librdkafka: session.is_librdkafka.get(),
                     permit,
                     migration_permit: Some(migration_permit),
                 },

@@ -17,6 +17,7 @@ mod gate;
 mod listener;
 mod listing;
 mod partitions;
+mod software;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -24,7 +25,7 @@ mod tls;
 mod wire;
 mod work_quotas;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -46,6 +47,8 @@ struct Session {
     listener: Arc<str>,
     peer: Option<IpAddr>,
     principal: RefCell<Principal>,
+    /// What the client's last ApiVersions request said of its software.
+    is_librdkafka: Cell<bool>,
     gate: gate::Gate,
     flow: connection::FlowControl,
     socket: net::SocketInfo,

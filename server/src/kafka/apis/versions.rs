@@ -7,10 +7,10 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::APIS;
-use crate::kafka::Fault;
 use crate::kafka::call::Call;
 use crate::kafka::wire::Response;
 use crate::kafka::wire::shape::{STRING, Shape};
+use crate::kafka::{Fault, software};
 
 pub(super) const SHAPE: Shape = &[STRING.since(3), STRING.since(3)];
 
@@ -22,7 +22,12 @@ const FEATURES: [(&str, i16); 3] =
 /// it. Nothing in Stave depends on it.
 const KAFKA_4_0: i16 = 25;
 
-pub(super) async fn answer(_: &Call, _: ApiVersionsRequest) -> Result<ApiVersionsResponse, Fault> {
+pub(super) async fn answer(
+    call: &Call,
+    request: ApiVersionsRequest,
+) -> Result<ApiVersionsResponse, Fault> {
+    let (name, version) = (&request.client_software_name, &request.client_software_version);
+    call.session.is_librdkafka.set(software::is_librdkafka(name, version));
     let supported = FEATURES.map(|(name, level)| {
         SupportedFeatureKey::default()
             .with_name(name.into())
