@@ -67,8 +67,10 @@ pub(crate) struct Follower {
     pub(crate) pull: Option<u64>,
     /// The serial of a pull that brought a batch which this log cannot take. The rest is ignored.
     pub(crate) blocked_pull: Option<u64>,
-    /// Whether the leader has admitted the active pull, and its link is still open.
-    pub(crate) is_streaming: bool,
+    /// The serial of the last pull that the leader admitted. Consumers are served while this is set.
+    pub(crate) admitted_pull: Option<u64>,
+    /// Whether that pull's link has closed, and no other pull has been admitted since.
+    pub(crate) is_interrupted: bool,
     pub(crate) joining: Joining,
     pub(crate) arrivals: Arrivals,
     /// The last HW that the leader sent. The follower's own HW stops at its LEO.
@@ -86,7 +88,7 @@ pub(crate) enum Joining {
 impl Follower {
     /// The next report begins a new pull.
     pub(crate) fn end_pull(&mut self) {
-        (self.pull, self.is_streaming, self.joining) = (None, false, Joining::Idle);
+        (self.pull, self.joining) = (None, Joining::Idle);
     }
 }
 

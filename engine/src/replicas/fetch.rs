@@ -114,7 +114,7 @@ impl ReplicaManager {
     ) -> Result<Fetch, PartitionError> {
         let (bounds, follower) = self.serving(partition, options)?;
         self.check_offset(partition, bounds, follower, offset)?;
-        let (isolation, pull) = (options.isolation, follower.and_then(|follower| follower.pull));
+        let (isolation, pull) = (options.isolation, follower.and_then(|one| one.admitted_pull));
         let is_old = offset < bounds.high_watermark && !self.store.is_cached(partition, offset);
         let (leader_epoch, offsets) = (bounds.leader_epoch, offset..bounds.end(isolation));
         let read = ConsumerRead { partition, leader_epoch, pull, offsets, max_bytes };
@@ -193,7 +193,7 @@ impl ReplicaManager {
             accepts_follower: read.pull.is_some(),
         };
         match self.serving(read.partition, options) {
-            Ok((_, Some(follower))) if follower.pull != read.pull => {
+            Ok((_, Some(follower))) if follower.admitted_pull != read.pull => {
                 Err(PartitionError::OutOfSync { leader: follower.leader.broker })
             }
             Ok((now, _)) if now.log_start > read.offsets.start => {

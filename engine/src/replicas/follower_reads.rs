@@ -5,11 +5,13 @@
 //! of the leader's. A consumer stays with a follower for minutes unless it is sent away, so a
 //! follower serves only while it has reason to believe that new records will reach it.
 
+use std::time::Duration;
+
 use stave_protocol::{BrokerId, Offset, PartitionId};
 
 use super::{Bounds, ReadOptions, ReplicaManager, Wake};
 use crate::PartitionError;
-use crate::replica::{Follower, Peer, Progress, Role};
+use crate::replica::{Follower, Peer, Progress, Replica, Role};
 
 /// The release that knows only format 1 serves no consumer from a follower.
 const FOLLOWER_READS_FORMAT: u16 = 2;
@@ -29,7 +31,7 @@ impl ReplicaManager {
         let Role::Follower(follower) = &replica.role else { return Err(PartitionError::NotLeader) };
         // With stale metadata, the ISR and the leader may both have changed unnoticed.
         let is_in_sync = self.is_metadata_current
-            && follower.is_streaming
+            && follower.admitted_pull.is_some()
             && replica.state.isr.contains(&self.config.broker);
         if !is_in_sync {
             return Err(PartitionError::OutOfSync { leader: follower.leader.broker });
@@ -82,13 +84,27 @@ impl ReplicaManager {
         }
     }
 
-    /// The link to `leader` is gone. The consumers that wait here for its records must be told.
-    pub(super) fn end_streams(&mut self, leader: Peer) {
-        for (&partition, replica) in &mut self.replicas {
-            if let Some(follower) = replica.follower_mut().filter(|one| one.leader == leader)
-                && std::mem::take(&mut follower.is_streaming)
-            {
-                self.wakes.push(Wake::Partition(partition));
+    /// The link to `leader` has closed. Its followers keep their consumers for a while: if the leader
+    /// is cut off and about to be replaced, a consumer that went back to it would wait there.
+    pub(super) fn interrupt_streams(&mut self, leader: Peer, heard_at: Duration) {
+        let followers = self.replicas.values_mut().filter_map(Replica::follower_mut);
+        for follower in followers.filter(|one| one.leader == leader && !one.is_interrupted) {
+            follower.is_interrupted = true;
+            self.interrupted.entry(leader).or_insert(heard_at);
+        }
+    }
+
+    /// Sends away the consumers of each stream that is still interrupted, if its leader was last
+    /// heard from by `cutoff`.
+    pub(super) fn expire_streams(&mut self, cutoff: Duration) {
+        for (leader, _) in self.interrupted.extract_if(.., |_, heard_at| *heard_at <= cutoff) {
+            for (&partition, replica) in &mut self.replicas {
+                if let Some(follower) = replica.follower_mut().filter(|one| one.leader == leader)
+                    && follower.is_interrupted
+                    && follower.admitted_pull.take().is_some()
+                {
+                    self.wakes.push(Wake::Partition(partition));
+                }
             }
         }
     }

@@ -144,6 +144,8 @@ pub(crate) struct ReplicaManager {
     /// The shards that lead what this one follows, and how many of its replicas each leads.
     pub(crate) leaders: BTreeMap<Peer, usize>,
     pub(crate) links: Links,
+    /// The leaders whose links have closed, and when each was last heard from.
+    interrupted: BTreeMap<Peer, Duration>,
     /// Numbers links and pulls.
     serial: u64,
     refused: Refused,
@@ -175,6 +177,7 @@ impl ReplicaManager {
             is_metadata_current: true,
             leaders: BTreeMap::new(),
             links: Links::default(),
+            interrupted: BTreeMap::new(),
             serial: 0,
             refused: Refused::default(),
             disk_health: DiskHealth::default(),

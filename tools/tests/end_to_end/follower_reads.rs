@@ -71,10 +71,12 @@ fn a_consumer_is_sent_to_its_rack_and_outlives_the_leader() {
     client.write(&topic, 0, &sent[1..2], &[]);
     read(2);
 
-    // A long poll on the follower ends with the leader's link.
-    follower.send(&fetch(&topic, "far", 2), VERSION);
+    // A long poll on the follower ends with the leader's epoch, as FENCED_LEADER_EPOCH.
+    let mut poll = fetch(&topic, "far", 2);
+    poll.topics[0].partitions[0].current_leader_epoch = 0;
+    follower.send(&poll, VERSION);
     cluster.kill(&[1]).unwrap();
-    assert!(matches!(answer(&mut follower), (0, 1 | 2, false) | (6, -1, false)));
+    assert_eq!(answer(&mut follower), (74, -1, false));
     client.write(&topic, 0, &sent[2..], &[]);
     read(3);
 }

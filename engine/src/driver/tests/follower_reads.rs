@@ -152,7 +152,12 @@ fn a_follower_that_may_miss_records_wakes_its_consumers_and_sends_them_back() {
             cluster.state.isr.retain(|broker| broker.0 != 2);
             cluster.publish();
         },
-        |cluster| _ = cluster.wires.remove(&2),
+        |cluster| {
+            cluster.wires.remove(&2);
+            cluster.pass(Duration::from_secs(4));
+            assert_eq!(cluster.read_on(2, 0), Ok(1), "the leader may be about to be replaced");
+            assert!(cluster.wakes(2, |cluster| cluster.pass(Duration::from_secs(1))));
+        },
         |cluster| {
             cluster.now.set(Duration::from_secs(6));
             cluster.nodes[2].engine.tick();
@@ -171,6 +176,18 @@ fn a_follower_that_may_miss_records_wakes_its_consumers_and_sends_them_back() {
         cluster.connect(2);
         cluster.settle();
         assert_eq!((cluster.read_on(2, 0), cluster.preferred(0, &[2])), (Ok(1), Some(2)));
+    }
+}
+
+#[test]
+fn a_link_that_soon_reopens_costs_a_follower_no_consumer() {
+    let mut cluster = Cluster::with_follower_reads(0);
+    cluster.write(Acks::All);
+    cluster.wires.remove(&2);
+    cluster.connect(2);
+    for _ in 0..8 {
+        assert_eq!(cluster.read_on(2, 0), Ok(1));
+        cluster.pass(Duration::from_secs(1));
     }
 }
 

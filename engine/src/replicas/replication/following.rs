@@ -33,7 +33,6 @@ pub(super) struct Upstream {
 
 impl ReplicaManager {
     pub(crate) fn open_upstream(&mut self, leader: Peer, now: Moment) -> LinkId {
-        self.end_streams(leader);
         let mut unreported = BTreeSet::new();
         for (&partition, replica) in &mut self.replicas {
             if let Some(follower) = replica.follower_mut().filter(|f| f.leader == leader) {
@@ -50,7 +49,10 @@ impl ReplicaManager {
             disk_healthy: true,
         };
         let replaced = self.links.upstreams.insert(leader, upstream);
-        self.wakes.extend(replaced.map(|old| Wake::Backlog(old.link)));
+        if let Some(old) = replaced {
+            self.interrupt_streams(leader, old.heartbeat.heard);
+            self.wakes.push(Wake::Backlog(old.link));
+        }
         link
     }
 
@@ -270,7 +272,8 @@ impl ReplicaManager {
         target: CleanerOffsets,
     ) {
         let follower = self.follower(partition);
-        (follower.leaders_watermark, follower.is_streaming) = (high_watermark, true);
+        follower.leaders_watermark = high_watermark;
+        (follower.admitted_pull, follower.is_interrupted) = (follower.pull, false);
         let has_moved = self.store.raise_watermark(partition, high_watermark);
         let log = &self.store.get(partition).log;
         let start = log_start.min(log.high_watermark);
@@ -303,7 +306,7 @@ impl ReplicaManager {
     pub(super) fn pull_again(&mut self, partition: PartitionId) {
         let follower = self.follower(partition);
         follower.end_pull();
-        follower.arrivals = Arrivals::default();
+        (follower.arrivals, follower.admitted_pull) = (Arrivals::default(), None);
         self.wakes.push(Wake::Partition(partition));
         self.report(partition);
     }

@@ -147,9 +147,10 @@ impl ReplicaManager {
     }
 
     pub(crate) fn close(&mut self, link: LinkId, now: Moment) {
-        if let Some(leader) = self.links.upstream_peer(link) {
-            self.links.upstreams.remove(&leader);
-            self.end_streams(leader);
+        if let Some(leader) = self.links.upstream_peer(link)
+            && let Some(upstream) = self.links.upstreams.remove(&leader)
+        {
+            self.interrupt_streams(leader, upstream.heartbeat.heard);
         }
         self.close_downstream(link, now);
         self.wakes.push(Wake::Backlog(link));
@@ -159,6 +160,9 @@ impl ReplicaManager {
         let timeout = (self.config.replica_lag_max / 2).max(Duration::from_secs(2));
         for link in self.links.check(timeout, now, &mut self.wakes) {
             self.close(link, now);
+        }
+        if let Some(cutoff) = now.monotonic.checked_sub(timeout) {
+            self.expire_streams(cutoff);
         }
     }
 }
