@@ -79,7 +79,7 @@ impl BusyCpu {
             ((0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu))?, CpuSet::new());
         only.set(number);
         let _alive = Arc::new(());
-        for alive in vec![Arc::downgrade(&_alive); count] {
+        for alive in Vec::from_iter((0..count).map(|_| Arc::downgrade(&_alive))) {
             thread::spawn(move || {
                 sched_setaffinity(None, &only).unwrap();
                 while alive.strong_count() > 0 {}
