@@ -136,6 +136,10 @@ impl ReplicaManager {
         if offset > end && follower.is_some_and(|follower| offset <= follower.leaders_watermark) {
             return Err(PartitionError::OffsetNotAvailable);
         }
+        // Only the leader's refusal makes every client reset its offset.
+        if let Some(follower) = follower.filter(|_| offset < bounds.log_start) {
+            return Err(PartitionError::OutOfSync { leader: follower.leader.broker });
+        }
         let is_in_range = (bounds.log_start..=end).contains(&offset);
         is_in_range.then_some(()).ok_or(PartitionError::OffsetOutOfRange)
     }

@@ -127,9 +127,18 @@ impl Disclosed {
         let is_reload = |name: &String, edit: &mut Edit| {
             let Some((_, setting)) = broker::split_listener(name) else { return false };
             let running = self.0.get(name).or(self.0.get(setting)).and_then(Option::as_deref);
-            let running = running.or(broker::row(setting).and_then(|row| row.1));
-            ["store.location", "store.type"].iter().any(|end| setting.ends_with(end))
-                && matches!(edit, Edit::Set(value) if Some(value.trim()) == running)
+            let Edit::Set(value) = edit else { return false };
+            match running {
+                Some(running) => {
+                    ["store.location", "store.type"].iter().any(|end| setting.ends_with(end))
+                        && value.trim() == running
+                }
+                // The file's contents decide its type.
+                None => {
+                    setting.ends_with("store.type")
+                        && ["PEM", "PKCS12", "JKS"].contains(&value.trim())
+                }
+            }
         };
         edits.by_name.extract_if(.., is_reload).count() > 0
     }

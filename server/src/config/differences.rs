@@ -10,7 +10,8 @@ const NO_TOKENS: &str = "there are no delegation tokens";
 const NO_PROVIDER: &str = "TLS uses Stave's own cryptography, which is not certified for FIPS";
 const NO_DEADLINE: &str = "a starting node waits for the controller without a limit";
 const SET_LIVE: &str = "replication is throttled only by a rate that is set while running";
-const BURST: &str = "a client may run one second ahead of its quota";
+const BURST: &str = "a client may run one second ahead of its byte rates and request_percentage";
+const MUTATION_BURST: &str = "a client may run 11 s ahead of its controller_mutation_rate";
 
 /// The name, the value that asks for what Stave does anyway, and what Stave does.
 #[rustfmt::skip]
@@ -18,6 +19,8 @@ pub(super) const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("client.quota.callback.class", "", "the only quotas are those that AlterClientQuotas sets"),
     ("controlled.shutdown.enable", "true", "a broker always hands over its partitions on SIGTERM"),
     ("controller.quorum.auto.join.enable", "false", "a new controller votes only after `stave cluster add-voter`"),
+    ("controller.quota.window.num", "11", MUTATION_BURST),
+    ("controller.quota.window.size.seconds", "1", MUTATION_BURST),
     ("cordoned.log.dirs", "", "new data goes to all of log.dirs"),
     ("delegation.token.master.key", "", NO_TOKENS),
     ("delegation.token.secret.key", "", NO_TOKENS),

@@ -37,8 +37,13 @@ pub(super) fn names(variables: &[(OsString, OsString)]) -> Vec<String> {
     spelt.map(name).filter(|name| is_setting(name)).collect()
 }
 
-/// Bitnami's image keeps the underscore of a listener that is named after its protocol.
+/// Bitnami's image has a variable of its own for a listener's `ssl.client.auth`, and keeps the
+/// underscore of a listener that is named after its protocol.
 fn with_protocol(prefix: &str, name: String) -> String {
+    let own = name.strip_prefix("tls.").and_then(|rest| rest.strip_suffix(".client.auth"));
+    if let Some(listener) = own.filter(|_| prefix == "KAFKA_") {
+        return format!("listener.name.{}.ssl.client.auth", listener.replace('.', "_"));
+    }
     if prefix != "KAFKA_CFG_" {
         return name;
     }

@@ -17,12 +17,13 @@ pub(super) fn fill_in(
     variables: &[(OsString, OsString)],
     warn: &mut dyn FnMut(String),
 ) {
-    let from_variables = environment::names(variables);
-    if let Some(listeners) = listeners(given, from_variables.iter().any(|name| name == ADVERTISED))
-    {
+    let mut kafkas = variables.to_vec();
+    kafkas.retain(|(name, _)| name.as_encoded_bytes().starts_with(b"KAFKA_"));
+    let is_in_container = environment::names(&kafkas).iter().any(|name| name == ADVERTISED);
+    if let Some(listeners) = listeners(given, is_in_container) {
         given.insert(LISTENERS.to_owned(), listeners);
     }
-    if !from_variables.is_empty() {
+    if !environment::names(variables).is_empty() {
         unused_volume(given, &VOLUMES).into_iter().for_each(warn);
     }
 }
@@ -30,7 +31,7 @@ pub(super) fn fill_in(
 /// The `listeners` that follow from the advertised ones, if there are none of the node's own: the
 /// same names and ports, on every interface.
 ///
-/// A container that advertises `localhost` is reached through a published port, which does not
+/// A container that advertises `localhost` to clients is reached through a published port, which does not
 /// lead to its own loopback. Anywhere else a loopback address stays on loopback.
 fn listeners(given: &Given, is_in_container: bool) -> Option<String> {
     // A misspelt `listeners` may have been meant to keep the node off some interface.
@@ -38,17 +39,19 @@ fn listeners(given: &Given, is_in_container: bool) -> Option<String> {
     if given.iter().any(|(name, value)| !value.is_empty() && is_listeners(name)) {
         return None;
     }
+    let names = given.get("controller.listener.names").map_or("CONTROLLER", String::as_str);
     let mut all = Vec::new();
     for item in kind::list(given.get(ADVERTISED)?) {
         let (name, advertised) = item.split_once("://")?;
         let Address { host, port } = address(advertised)?;
-        let host = if is_loopback(&host) && !is_in_container { host } else { String::new() };
+        let is_published =
+            is_in_container && !kind::list(names).any(|one| one.eq_ignore_ascii_case(name));
+        let host = if is_loopback(&host) && !is_published { host } else { String::new() };
         all.push((name, Address { host, port }));
     }
     if all.is_empty() {
         return None;
     }
-    let names = given.get("controller.listener.names").map_or("CONTROLLER", String::as_str);
     let controller = kind::list(names).next();
     let unlisted = controller.filter(|one| !all.iter().any(|own| own.0.eq_ignore_ascii_case(one)));
     if let Some((name, Address { host, port })) = unlisted.zip(as_voter(given)) {

@@ -119,7 +119,7 @@ fn keep_replication_private(
     // The only voter founds the cluster by itself, so its address need not be reachable from outside.
     if network.voters.len() == 1
         && let Some(own) = network.voters.get_mut(&network.node_id)
-        && !is_loopback(&own.host)
+        && !(is_loopback(&own.host) && is_loopback(&network.internal_advertised.host))
     {
         let host = &network.internal.host;
         own.host = if is_loopback(host) { host.clone() } else { "127.0.0.1".to_owned() };

@@ -138,9 +138,12 @@ fn bootstrap_servers(settings: &BrokerSettings<'_>) -> Result<Vec<Address>, Prob
 fn is_alone(settings: &BrokerSettings<'_>, controller: Option<&Listener>) -> bool {
     let is_own = |server: Address| {
         controller.is_some_and(|own| {
+            // Several controllers can share a port, each on a loopback address of its own.
+            let ip = |host: &str| host.replace("localhost", "127.0.0.1");
+            let is_other = is_loopback(&own.bind.host) && ip(&server.host) != ip(&own.bind.host);
             server == own.advertised
                 || server == own.bind
-                || (server.port == own.bind.port && is_loopback(&server.host))
+                || (server.port == own.bind.port && is_loopback(&server.host) && !is_other)
                 || (server.port == own.bind.port && server.host == crate::net::host_name())
         })
     };

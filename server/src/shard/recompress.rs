@@ -64,6 +64,8 @@ struct Progress {
     grown_bytes: usize,
     waiting: VecDeque<Append>,
     allowance: Allowance,
+    /// How long the last turn took.
+    busy: Duration,
 }
 
 impl Progress {
@@ -83,6 +85,7 @@ impl Progress {
                 break;
             }
         }
+        self.busy = began.elapsed();
     }
 }
 
@@ -116,6 +119,9 @@ impl Recompressor {
         let queue = self.queue.get_or_init(|| self.start());
         queue.send_async(((progress, permit), reply)).await.map_err(|_| Stopped)?;
         let (mut progress, _permit) = done.await.map_err(|_| Stopped)?;
+        if let Some(time) = super::WorkTime::current() {
+            time.add(progress.busy);
+        }
         if progress.grown_bytes > 0 {
             let memory = self.growth.reserve(std::mem::take(&mut progress.grown_bytes)).await;
             let memory = Arc::new(memory);
@@ -160,8 +166,13 @@ impl Shard {
         deadline: Instant,
     ) -> Result<impl Future<Output = Result<Outcomes, Stopped>> + use<>, Stopped> {
         let allowance = self.allowance(&appends);
-        let mut progress =
-            Progress { ready: Vec::new(), grown_bytes: 0, waiting: appends.into(), allowance };
+        let mut progress = Progress {
+            ready: Vec::new(),
+            grown_bytes: 0,
+            waiting: appends.into(),
+            allowance,
+            busy: Duration::ZERO,
+        };
         let mut waits = Vec::new();
         while !progress.waiting.is_empty() {
             progress = self.shared.recompressor.advance(progress).await?;
@@ -209,7 +220,7 @@ mod tests {
         };
         let allowance = Allowance::new(PLAIN_DEFAULT_MAX_BYTES, 0);
         let waiting = (0..count).map(append).collect();
-        Progress { ready: Vec::new(), grown_bytes: 0, waiting, allowance }
+        Progress { ready: Vec::new(), grown_bytes: 0, waiting, allowance, busy: Duration::ZERO }
     }
 
     #[test]

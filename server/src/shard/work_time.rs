@@ -40,6 +40,10 @@ impl WorkTime {
         })
     }
 
+    pub(super) fn add(&self, time: Duration) {
+        self.0.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
     /// Takes all the work so far, including that of the running poll.
     pub(crate) fn take(&self) -> Duration {
         switch_to(Self::current());
@@ -51,7 +55,7 @@ impl WorkTime {
 fn switch_to(next: Option<WorkTime>) -> Option<WorkTime> {
     let now = Instant::now();
     let (time, since) = RUNNING.replace(next.map(|time| (time, now)))?;
-    time.0.fetch_add((now - since).as_nanos() as u64, Relaxed);
+    time.add(now - since);
     Some(time)
 }
 

@@ -90,10 +90,9 @@ fn a_follower_hides_what_is_not_committed_and_refuses_what_it_lacks() {
     assert!(cluster.wakes(2, |cluster| assert_eq!(cluster.delete(Some(1)), Ok(1))));
     cluster.nodes[1].writing = None;
     assert_eq!(cluster.write(Acks::All), None);
-    let out_of_range = || Err(PartitionError::OffsetOutOfRange);
     assert_eq!(
         [0, 1, 2, 3, 4].map(|offset| cluster.read_on(2, offset)),
-        [out_of_range(), Ok(1), Ok(0), Ok(0), out_of_range()]
+        [OUT_OF_SYNC, Ok(1), Ok(0), Ok(0), Err(PartitionError::OffsetOutOfRange)]
     );
     let epoch = cluster.state.leader_epoch.0;
     let in_epoch = |epoch| ReadOptions { epoch: Some(LeaderEpoch(epoch)), ..NEARBY };

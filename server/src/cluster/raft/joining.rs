@@ -201,6 +201,13 @@ impl Quorum {
                 image.cluster_id()
             );
         }
+        let (own, servers) = (&self.identity.address, &self.identity.bootstrap_servers);
+        if self.is_voter() && !servers.is_empty() && !servers.contains(own) {
+            tracing::warn!(
+                "the other voters reach this one at {own}, which is not a bootstrap server: if that \
+                 name can change, advertise a lasting one for the controller's listener"
+            );
+        }
         let voters = BTreeSet::from_iter(self.voter_nodes().into_iter().map(|node| node.0));
         let listed = BTreeSet::from_iter(self.identity.voters.keys().map(|node| node.0));
         if voters != listed && self.servers.is_empty() {

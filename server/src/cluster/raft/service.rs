@@ -57,7 +57,10 @@ impl Quorum {
             predecessors: image.predecessors.clone(),
             bootstrap_servers: identity.bootstrap_servers.clone(),
             given_cluster_id: identity.given_cluster_id.clone(),
-            cluster_id: image.assigned_id.clone(),
+            // Until the founding has committed, the id will be the one that was given.
+            cluster_id: image.assigned_id.clone().or_else(|| {
+                identity.given_cluster_id.clone().filter(|_| image.first_founding.is_nil())
+            }),
         };
         Report {
             id: identity.id,

@@ -144,6 +144,10 @@ fn to_set_a_listeners_store_to_the_file_that_it_has_is_no_change() {
             (is_reload, is_reload)
         );
     }
+    for (kind, is_reload) in [("JKS", true), ("BCFKS", false)] {
+        let mut edits = edits("listener.name.a.ssl.keystore.type", Edit::Set(kind.into()));
+        assert_eq!(disclosed.drop_reloads(&mut edits), is_reload);
+    }
 }
 
 #[test]

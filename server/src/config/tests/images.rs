@@ -45,6 +45,32 @@ fn listeners_follow_from_the_advertised_ones() {
 }
 
 #[test]
+fn loopback_is_widened_only_for_the_clients_of_kafkas_images() {
+    let local = "ADVERTISED_LISTENERS=PLAINTEXT://localhost:1,CONTROLLER://localhost:2";
+    for (prefix, host) in [("KAFKA_", ""), ("STAVE_", "localhost")] {
+        let (config, _) = start(prefix, local, "");
+        assert_eq!([&config.listeners[0].bind.host, &config.internal.host], [host, "localhost"]);
+    }
+}
+
+#[test]
+fn bitnamis_variable_asks_the_clients_of_one_listener_for_certificates() {
+    let variables = [("KAFKA_TLS_SASL_SSL_CLIENT_AUTH".into(), "required".into())];
+    let given = environment::settings(&variables).unwrap();
+    assert_eq!(given["listener.name.sasl_ssl.ssl.client.auth"], "required");
+}
+
+#[test]
+fn a_lone_bootstrap_server_starts_with_sasl_between_brokers_as_a_lone_voter_does() {
+    let config = load(
+        "listeners=SASL_PLAINTEXT://:1,CONTROLLER://:2 advertised.listeners=SASL_PLAINTEXT://kafka:1 \
+         inter.broker.listener.name=SASL_PLAINTEXT sasl.enabled.mechanisms=SCRAM-SHA-256 \
+         controller.quorum.bootstrap.servers=localhost:2",
+    );
+    assert_eq!(config.internal.host, "127.0.0.1");
+}
+
+#[test]
 fn listeners_that_are_given_or_misspelt_are_never_widened() {
     for name in ["listeners", "listener"] {
         let own = format!("{name}=PLAINTEXT://127.0.0.1:9092");

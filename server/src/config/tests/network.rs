@@ -127,6 +127,9 @@ fn a_node_that_expects_peers_does_not_found_a_cluster_alone() {
         let config = load(&format!("node.id=1 {own}={servers}"));
         assert!(config.is_controller && config.voters.is_empty());
     }
+    let one_port = "node.id=1 listeners=PLAINTEXT://127.0.0.2:1,CONTROLLER://127.0.0.2:2 \
+                    controller.quorum.bootstrap.servers=localhost:2,127.0.0.2:2,127.0.0.3:2";
+    assert!(load(one_port).voters.is_empty());
     let servers = load(&format!("node.id=1 {own}=b:2,a:2,b:2")).bootstrap_servers;
     assert_eq!(servers, [address("a", 2), address("b", 2)]);
     assert_refused("node.id=1 controller.quorum.bootstrap.servers=b:2", "none of", "CONTROLLER://");

@@ -196,7 +196,7 @@ impl Transactions {
                 Ok(true)
             }
             State::Prepare { committed: false } => Ok(true),
-            State::Prepare { committed: true } => Err(Code::InvalidTxnState),
+            State::Ongoing | State::Prepare { committed: true } => Err(Code::InvalidTxnState),
             _ => Ok(false),
         }
     }

@@ -170,9 +170,11 @@ fn an_operator_aborts_only_the_named_transaction_and_never_one_that_is_committin
         rig.step(|machine, context| machine.abort(producer, partition(index), context))
     };
     rig.add(at(0), &[0, 1]).unwrap();
-    for (producer, index) in [(at(0), 2), (at(1), 0), (Producer { id: 2, epoch: 0 }, 0)] {
+    for (producer, index) in [(at(0), 2), (Producer { id: 2, epoch: 0 }, 0)] {
         assert_eq!((abort(&mut rig, producer, index), rig.state()), (Ok(false), "Ongoing"));
     }
+    // A marker in this partition alone would split the transaction.
+    assert_eq!((abort(&mut rig, at(1), 0), rig.state()), (Err(Code::InvalidTxnState), "Ongoing"));
     rig.end(at(0), COMMIT, V2).unwrap();
     assert_eq!(abort(&mut rig, at(0), 0), Err(Code::InvalidTxnState));
     assert_eq!(rig.complete(), (1, COMMIT));

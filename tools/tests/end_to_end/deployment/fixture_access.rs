@@ -1,5 +1,6 @@
 //! The users, ACLs and quotas in the [fixtures](super::fixtures): one set for each half.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
@@ -13,6 +14,8 @@ use crate::harness::wire::Socket;
 
 const MECHANISMS: [&str; 2] = ["SCRAM-SHA-256", "SCRAM-SHA-512"];
 const RATES: [&str; 2] = ["producer_byte_rate", "consumer_byte_rate"];
+/// These quotas are in the fixtures from format 2.
+const WORK: [&str; 2] = ["request_percentage", "controller_mutation_rate"];
 /// Each may describe the topics that start with `co`, but for one.
 const USERS: [(&str, &str); 2] = [("ann", "compacted"), ("bob", "compressed")];
 
@@ -53,12 +56,13 @@ impl<'a> Access<'a> {
             .with_entity_type("user".into())
             .with_entity_name(Some(user.into()));
         let rate = OpData::default().with_key(RATES[half].into()).with_value(1e9);
-        let entry = EntryData::default().with_entity(vec![entity]).with_ops(vec![rate]);
+        let work = OpData::default().with_key(WORK[half].into()).with_value(1e6);
+        let entry = EntryData::default().with_entity(vec![entity]).with_ops(vec![rate, work]);
         let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
         assert_eq!(Socket::connect(&address).call(&request, 1).entries[0].error_code, 0);
     }
 
-    pub(super) fn assert_whole(&self) {
+    pub(super) fn assert_whole(&self, format: u8) {
         for (mechanism, (user, seen)) in
             MECHANISMS.iter().zip([("ann", "compressed"), ("bob", "compacted")])
         {
@@ -77,13 +81,15 @@ impl<'a> Access<'a> {
         }
         let mut socket = Socket::connect(&self.site.port.address().to_string());
         let entries = socket.call(&DescribeClientQuotasRequest::default(), 1).entries.unwrap();
-        let quotas = entries.iter().map(|entry| {
-            (
-                entry.entity[0].entity_name.as_deref().unwrap(),
-                &*entry.values[0].key,
-                entry.values[0].value,
-            )
+        let quotas = entries.iter().flat_map(|entry| {
+            let user = entry.entity[0].entity_name.as_deref().unwrap();
+            entry.values.iter().map(move |quota| (user, &*quota.key, quota.value as u64))
         });
-        assert_eq!(Vec::from_iter(quotas), [("ann", RATES[0], 1e9), ("bob", RATES[1], 1e9)]);
+        let mut expected = BTreeSet::new();
+        for (half, (user, _)) in USERS.into_iter().enumerate() {
+            expected.insert((user, RATES[half], 1_000_000_000));
+            expected.extend((format >= 2).then_some((user, WORK[half], 1_000_000)));
+        }
+        assert_eq!(BTreeSet::from_iter(quotas), expected);
     }
 }

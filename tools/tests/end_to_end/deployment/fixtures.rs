@@ -6,6 +6,11 @@
 use std::fs;
 use std::process::Command;
 
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::producer::Producer;
@@ -17,6 +22,7 @@ use crate::harness::client::{
     Client, ClientSettings, ProducerRecord, first_partition_at, numbered, values,
 };
 use crate::harness::command::{run, succeeded};
+use crate::harness::wire::Socket;
 use crate::harness::{WAIT_TIMEOUT, until};
 
 const NEWEST_FORMAT: u8 = 2;
@@ -29,6 +35,8 @@ const PASSING_TOPICS: usize = 70;
 const KEYS: usize = 5;
 /// Enough for each shard's manifest to be in parts.
 const WIDE_PARTITIONS: i32 = 600;
+const GROUP_RESOURCE: i8 = 32;
+const GROUP_SETTING: (&str, &str) = ("consumer.session.timeout.ms", "50000");
 
 fn archive(format: u8) -> String {
     format!("{}/tests/fixtures/format-{format}.tar.gz", env!("CARGO_MANIFEST_DIR"))
@@ -55,6 +63,18 @@ fn create(client: &Client, name: &str, settings: ClientSettings<'_>) {
     let mut topic = NewTopic::new(name, 1, TopicReplication::Fixed(1));
     topic.config = settings.to_vec();
     client.create(&topic).unwrap();
+}
+
+fn configure_group(site: &Site, half: usize) {
+    let (name, value) = GROUP_SETTING;
+    let setting = AlterableConfig::default().with_name(name.into()).with_value(Some(value.into()));
+    let group = AlterConfigsResource::default()
+        .with_resource_type(GROUP_RESOURCE)
+        .with_resource_name(format!("group-{half}").into())
+        .with_configs(vec![setting]);
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![group]);
+    let mut socket = Socket::connect(&site.port.address().to_string());
+    assert_eq!(socket.call(&request, 1).responses[0].error_code, 0);
 }
 
 fn write_half(site: &Site, client: &Client, half: usize) {
@@ -114,6 +134,7 @@ fn write_fixtures() {
                 access.settings()
             ));
             access.write_half(half);
+            configure_group(&site, half);
             if half == 0 {
                 create(&client, "plain", &[("segment.bytes", "1048576")]);
                 let compact = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "100")];
@@ -149,7 +170,7 @@ fn opens_whole(directories: &str) {
         let settings =
             format!("log.dirs={directories} num.shards={shards} {FOR_EVER} {}", access.settings());
         let (_job, client) = site.start(&settings);
-        access.assert_whole();
+        access.assert_whole(format);
         let mut names = client.topic_names();
         names.retain(|name| !name.starts_with("__"));
         names.sort();
@@ -188,6 +209,15 @@ fn assert_has_what_format_2_added(site: &Site, client: &Client) {
     let address = site.port.address();
     let described = site.run(&format!("topic describe wide --bootstrap-server {address}"));
     assert!(described.stdout.contains("commit quorum majority"), "{described:#?}");
+    for name in ["group-0", "group-1"] {
+        let group = DescribeConfigsResource::default()
+            .with_resource_type(GROUP_RESOURCE)
+            .with_resource_name(name.into())
+            .with_configuration_keys(Some(vec![GROUP_SETTING.0.into()]));
+        let request = DescribeConfigsRequest::default().with_resources(vec![group]);
+        let results = Socket::connect(&address.to_string()).call(&request, 4).results;
+        assert_eq!(results[0].configs[0].value.as_deref(), Some(GROUP_SETTING.1));
+    }
 }
 
 #[test]
