@@ -56,7 +56,7 @@ fn loopback_is_widened_only_for_the_clients_of_kafkas_images() {
 #[test]
 fn bitnamis_variable_asks_the_clients_of_one_listener_for_certificates() {
     let variables = [("KAFKA_TLS_SASL_SSL_CLIENT_AUTH".into(), "required".into())];
-    let given = environment::settings(&variables).unwrap();
+    let given = crate::config::environment::settings(&variables).unwrap();
     assert_eq!(given["listener.name.sasl_ssl.ssl.client.auth"], "required");
 }
 

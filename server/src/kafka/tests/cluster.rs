@@ -109,7 +109,7 @@ fn a_missing_topic_is_created_only_if_the_client_allows_it() {
     let (_broker, mut client) = Broker::start_with_client();
     let request = metadata(&["new", "bad/name", "__consumer_offsets"]);
     let forbidding = request.clone().with_allow_auto_topic_creation(false);
-    assert_eq!(codes(&client.call(12, &forbidding)), [3, 3, 3]);
+    assert_eq!(codes(&client.call(12, &forbidding)), [3, 17, 3]);
     assert_eq!(codes(&client.call(12, &request)), [0, 17, 3]);
 }
 

@@ -112,7 +112,8 @@ fn every_version_commits_and_fetches() {
     let topic = OffsetDeleteRequestTopic::default().with_partitions(vec![partition]);
     let request =
         OffsetDeleteRequest::default().with_topics(vec![topic.with_name(topic_name("own"))]);
-    assert_eq!(client.call(0, &request).error_code, 69);
+    assert_eq!(client.call(0, &request).error_code, 24);
+    assert_eq!(client.call(0, &request.clone().with_group_id(id("unknown"))).error_code, 69);
     assert_eq!(
         client.call(0, &request.with_group_id(id("9"))).topics[0].partitions[0].error_code,
         0
