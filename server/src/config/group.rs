@@ -15,11 +15,14 @@ use crate::metadata::Image;
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 const ASSIGNMENT: &str = "consumer.assignment.interval.ms";
-pub(super) const SETTINGS: [(&str, Kind); 3] =
+pub(super) const SETTINGS: [(&str, Kind); SETTING_COUNT] =
     [(SESSION, int(1)), (HEARTBEAT, int(1)), (ASSIGNMENT, int(0))];
 
 /// The least and the greatest value of each of [`SETTINGS`].
-pub(crate) type Bounds = [(Duration, Duration); SETTINGS.len()];
+pub(crate) type Bounds = [(Duration, Duration); SETTING_COUNT];
+
+/// `SETTINGS.len()` in the type of a field would be a cycle for the compiler in a release build.
+const SETTING_COUNT: usize = 3;
 
 /// The broker setting that a group's setting replaces.
 pub(super) fn broker_name(name: &str) -> String {
