@@ -1,4 +1,4 @@
-//! Fetch, with long polling and sessions.
+//! Fetch, with long polling and incremental fetch sessions (KIP-227).
 //!
 //! Every shard that owns some of the partitions reads them, within its share of the size limit. If
 //! that is too little, each waits for its partitions to change, and sends what is new in those.
