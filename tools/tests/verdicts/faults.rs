@@ -66,7 +66,10 @@ impl Drop for DiskLimit {
 /// One CPU, and threads that always want it.
 pub(crate) struct BusyCpu {
     pub(crate) number: usize,
+    /// Of a CPU that is left free.
+    pub(crate) other_number: usize,
     only: CpuSet,
+    others: CpuSet,
     /// The threads spin for as long as this lives.
     _alive: Arc<()>,
 }
@@ -74,10 +77,12 @@ pub(crate) struct BusyCpu {
 impl BusyCpu {
     /// None if that would leave no other CPU.
     pub(crate) fn with_rivals(count: usize) -> Option<Self> {
-        let allowed = sched_getaffinity(None).ok().filter(|allowed| allowed.count() > 1)?;
-        let (number, mut only) =
-            ((0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu))?, CpuSet::new());
+        let allowed = sched_getaffinity(None).ok()?;
+        let mut numbers = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+        let (number, other_number) = (numbers.next()?, numbers.next()?);
+        let (mut only, mut others) = (CpuSet::new(), allowed);
         only.set(number);
+        others.unset(number);
         let _alive = Arc::new(());
         for alive in Vec::from_iter((0..count).map(|_| Arc::downgrade(&_alive))) {
             thread::spawn(move || {
@@ -85,17 +90,25 @@ impl BusyCpu {
                 while alive.strong_count() > 0 {}
             });
         }
-        Some(Self { number, only, _alive })
+        Some(Self { number, other_number, only, others, _alive })
     }
 
     /// Moves every thread of a process here, at a lower priority.
     pub(crate) fn confine(&self, pid: u32, niceness: i32) {
-        for task in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
-            let thread =
-                Pid::from_raw(task.unwrap().file_name().to_str().unwrap().parse().unwrap());
-            // The thread may have ended.
+        // A thread may have ended.
+        for thread in threads(pid) {
             _ = sched_setaffinity(thread, &self.only)
                 .and_then(|()| setpriority_process(thread, niceness));
         }
     }
+
+    /// Moves every thread of a process to the other CPUs, so that the fault is not its own too.
+    pub(crate) fn keep_off(&self, pid: u32) {
+        threads(pid).for_each(|thread| _ = sched_setaffinity(thread, &self.others));
+    }
+}
+
+fn threads(pid: u32) -> impl Iterator<Item = Option<Pid>> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    tasks.map(|task| Pid::from_raw(task.unwrap().file_name().to_str().unwrap().parse().unwrap()))
 }

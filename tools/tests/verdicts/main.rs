@@ -20,6 +20,8 @@ const STAVE: &str = env!("CARGO_BIN_EXE_stave");
 
 struct Bed {
     cluster: LocalCluster,
+    /// Records a second.
+    rate: u32,
     /// Released once the brokers are gone.
     _turn: MutexGuard<'static, ()>,
 }
@@ -36,7 +38,8 @@ impl Bed {
             overrides,
             ..Default::default()
         };
-        Self { cluster: LocalCluster::start(&options).unwrap(), _turn }
+        // Unoptimized brokers must leave most of one CPU free, or they would all be short of it.
+        Self { cluster: LocalCluster::start(&options).unwrap(), rate: 60, _turn }
     }
 
     /// `launcher` is the command that the bench runs under, if any.
@@ -44,7 +47,8 @@ impl Bed {
         let directory = DataDirectory::create(None).unwrap();
         let mut command = Command::new("env");
         command.args(launcher.split_whitespace()).arg(STAVE).current_dir(directory.path());
-        command.args("bench --rate 200 --duration 2s --warm-up 200ms --json report".split(' '));
+        command.args("bench --duration 2s --warm-up 200ms --json report".split(' '));
+        command.args(["--rate", &self.rate.to_string()]);
         let output = command
             .args(["--bootstrap-server", &self.cluster.addresses().join(",")])
             .output()
@@ -84,7 +88,7 @@ fn a_healthy_run_blames_no_broker() {
 
 #[test]
 fn a_slow_disk_is_named() {
-    let bed = Bed::new(false);
+    let bed = Bed { rate: 200, ..Bed::new(false) };
     let limit = match DiskLimit::on(bed.cluster.pid(2).unwrap(), &bed.cluster.data_directory(2)) {
         Ok(limit) => limit,
         Err(why) => {
@@ -112,9 +116,13 @@ fn a_slow_link_is_named() {
 fn a_starved_broker_is_named_and_its_disk_is_not() {
     let bed = Bed::new(false);
     let Some(cpu) = BusyCpu::with_rivals(3) else { return skip("this test needs two CPUs") };
-    for niceness in [2, 7] {
+    [2, 3].into_iter().for_each(|broker| cpu.keep_off(bed.cluster.pid(broker).unwrap()));
+    for niceness in [6, 10] {
         cpu.confine(bed.cluster.pid(1).unwrap(), niceness);
-        bed.assert_verdict("", json!({"cause": "cpu", "broker": 1}));
+        bed.assert_verdict(
+            &format!("taskset -c {}", cpu.other_number),
+            json!({"cause": "cpu", "broker": 1}),
+        );
     }
 }
 
@@ -122,7 +130,8 @@ fn a_starved_broker_is_named_and_its_disk_is_not() {
 fn a_starved_client_is_named() {
     let bed = Bed::new(false);
     let Some(cpu) = BusyCpu::with_rivals(1) else { return skip("this test needs two CPUs") };
-    for niceness in [12, 17] {
+    (1..=3).for_each(|broker| cpu.keep_off(bed.cluster.pid(broker).unwrap()));
+    for niceness in [15, 19] {
         let launcher = format!("nice -n {niceness} taskset -c {}", cpu.number);
         bed.assert_verdict(&launcher, json!({"cause": "client", "broker": null}));
     }
