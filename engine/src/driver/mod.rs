@@ -6,6 +6,7 @@ mod link;
 mod maintenance;
 mod reads;
 mod status;
+mod stopwatch;
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -30,6 +31,7 @@ use tokio::sync::Semaphore;
 
 pub use self::link::{Inbound, Outbound};
 pub use self::status::ReplicaStatus;
+use self::stopwatch::Stopwatch;
 use self::waiters::Waiters;
 pub use self::watch::Watch;
 use crate::replica::CommitTimes;
@@ -126,15 +128,13 @@ impl<D: Disk> Engine<D> {
 
     /// Writes at once when idle. The next group forms while this one is in flight.
     async fn commit_for_ever(&self) -> Result<Infallible, DiskError> {
-        let mut usual = Duration::ZERO;
+        let mut stopwatch = Stopwatch::default();
         loop {
             let mut commit =
                 self.until(Wake::Commit, || self.manager.borrow_mut().store.take_commit()).await;
             self.waiters.wake(Wake::CommitBegan);
-            let times = self.timed(commit.run(&self.disk), usual).await?;
+            let times = self.timed(&mut stopwatch, commit.run(&self.disk)).await?;
             let time = (times.span.end - times.span.start).saturating_sub(times.cpu_wait);
-            // One stall must not make the next commits' waits for a CPU look usual.
-            usual = (usual * 7 + time.min(2 * usual + Duration::from_micros(10))) / 8;
             self.flushes.update(|(count, sum)| (count + 1, sum + time));
             self.step(|manager, now| {
                 let advanced = manager.store.finish_commit(&commit);
@@ -151,7 +151,7 @@ impl<D: Disk> Engine<D> {
     async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
         loop {
             let checkpoint = self.until(Wake::Checkpoint, || self.checkpoint.take()).await;
-            let times = self.timed(checkpoint.run(&self.disk), Duration::ZERO).await?;
+            let times = self.timed(&mut Stopwatch::default(), checkpoint.run(&self.disk)).await?;
             self.step(|manager, now| {
                 let advanced = manager.store.finish_checkpoint(&checkpoint);
                 manager.made_durable(advanced, &times, now);
@@ -161,19 +161,17 @@ impl<D: Disk> Engine<D> {
         }
     }
 
-    /// Asking how long the shard has waited for a CPU costs a system call. That is saved after a write
-    /// that took about its `usual` time, which leaves no room for much of a wait.
     async fn timed(
         &self,
+        stopwatch: &mut Stopwatch,
         write: impl Future<Output = Result<(), DiskError>>,
-        usual: Duration,
     ) -> Result<CommitTimes, DiskError> {
-        let (waited_before, began) = (self.disk.cpu_wait(), (self.clock)().monotonic);
+        stopwatch.start(|| self.disk.cpu_wait());
+        let began = (self.clock)().monotonic;
         write.await?;
         let span = began..(self.clock)().monotonic;
-        let is_late = span.end - span.start > usual + usual / 8;
-        let waited_after = if is_late { self.disk.cpu_wait() } else { waited_before };
-        Ok(CommitTimes { span, cpu_wait: waited_after.saturating_sub(waited_before) })
+        let cpu_wait = stopwatch.stop(span.end - span.start, || self.disk.cpu_wait());
+        Ok(CommitTimes { span, cpu_wait })
     }
 
     async fn remove_for_ever(&self) -> Result<Infallible, DiskError> {

@@ -1,0 +1,118 @@
+//! Tells how much of a flush was really a wait for a CPU, and seldom asks the kernel.
+//!
+//! Reading a thread's time in the run queue is a system call, and one for every commit would take
+//! 2% of a quiet broker's CPU time. But a commit that takes its usual time cannot have waited for long.
+//! So the counter is read only around a sample of the commits, and after a late one.
+
+use std::time::Duration;
+
+/// One commit in this many is measured exactly, and so is each that follows a late one.
+const SAMPLE_EVERY: u32 = 32;
+
+#[derive(Default)]
+pub(super) struct Stopwatch {
+    /// A moving average of the commits that were measured exactly, without their waits.
+    usual: Duration,
+    /// The counter, when it was last read.
+    waited: Duration,
+    /// How many more commits may go unmeasured.
+    until_sample: u32,
+}
+
+impl Stopwatch {
+    /// `read` gives the thread's whole wait for a CPU so far.
+    pub(super) fn start(&mut self, read: impl FnOnce() -> Duration) {
+        if self.until_sample == 0 {
+            self.waited = read();
+        }
+    }
+
+    /// Takes the commit's whole `time`, and gives the part in which the thread waited for a CPU.
+    pub(super) fn stop(&mut self, time: Duration, read: impl FnOnce() -> Duration) -> Duration {
+        let (is_exact, is_late) = (self.until_sample == 0, time > self.usual + self.usual / 2);
+        self.until_sample = match self.until_sample {
+            _ if is_late => 0,
+            0 => SAMPLE_EVERY - 1,
+            left => left - 1,
+        };
+        if !is_exact && !is_late {
+            return Duration::ZERO;
+        }
+        let before = std::mem::replace(&mut self.waited, read());
+        let waited = self.waited.saturating_sub(before).min(time);
+        if !is_exact {
+            // Some of that wait came before this commit, so it explains no more than the lateness.
+            return waited.min(time - self.usual);
+        }
+        // One stall must not make the next commits' waits for a CPU look usual.
+        let own = (time - waited).min(2 * self.usual + Duration::from_micros(10));
+        self.usual = (self.usual * 7 + own) / 8;
+        waited
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// A thread whose times are in microseconds.
+    #[derive(Default)]
+    struct Thread {
+        stopwatch: Stopwatch,
+        waited: u64,
+        reads: Cell<usize>,
+    }
+
+    impl Thread {
+        fn after(commits: usize, flush: u64) -> Self {
+            let mut thread = Self::default();
+            (0..commits).for_each(|_| _ = thread.commit(5, flush, 5));
+            thread.reads.set(0);
+            thread
+        }
+
+        /// It waits for a CPU `before` the commit, and `during` it. Gives what is made of the latter.
+        fn commit(&mut self, before: u64, flush: u64, during: u64) -> u128 {
+            let read = |waited| {
+                self.reads.update(|reads| reads + 1);
+                Duration::from_micros(waited)
+            };
+            self.waited += before;
+            self.stopwatch.start(|| read(self.waited));
+            self.waited += during;
+            self.stopwatch
+                .stop(Duration::from_micros(flush + during), || read(self.waited))
+                .as_micros()
+        }
+    }
+
+    #[test]
+    fn ordinary_commits_seldom_read_the_counter() {
+        let mut thread = Thread::after(2000, 300);
+        (0..3200).for_each(|_| _ = thread.commit(5, 300, 5));
+        assert_eq!(thread.reads.get(), 200);
+    }
+
+    #[test]
+    fn a_single_long_wait_is_not_the_disks_and_a_single_stall_is() {
+        assert!(Thread::after(2000, 300).commit(5, 300, 20_000).abs_diff(20_000) < 350);
+        assert!(Thread::after(2000, 300).commit(5, 20_000, 5) < 350);
+    }
+
+    #[test]
+    fn a_starved_thread_is_measured_exactly_even_if_its_disk_turns_slow() {
+        let mut thread = Thread::after(2000, 300);
+        thread.commit(4000, 300, 3000);
+        assert!((0..200).all(|_| thread.commit(4000, 300, 3000) == 3000));
+        assert!((0..200).all(|_| thread.commit(4000, 2000, 3000) == 3000));
+    }
+
+    #[test]
+    fn a_wait_is_noticed_again_once_a_slow_disk_has_become_quick() {
+        let mut thread = Thread::after(2000, 5000);
+        (0..2000).for_each(|_| _ = thread.commit(5, 300, 5));
+        assert!(thread.commit(5, 300, 1000) >= 950);
+    }
+}
