@@ -15,10 +15,11 @@ use std::{env, fs, io, thread};
 use bytes::Bytes;
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
-use glommio::timer::{Timer, sleep};
-use glommio::{LocalExecutor, LocalExecutorBuilder};
+use glommio::LocalExecutorBuilder;
+use glommio::timer::sleep;
 use rustix::time::{ClockId, clock_gettime};
 use setup::{JOURNAL_BYTES, log_config, partition, records, settings};
+use stave_engine::runtime::{Task, on_glommio, spawn, with_reactor, yield_to_reactor};
 use stave_engine::*;
 use stave_protocol::{PartitionId, ShardId};
 
@@ -109,7 +110,7 @@ fn measure(shards: u16, batch: &Bytes) -> Run {
     let directory = tempfile::tempdir().unwrap();
     let reserve = Arc::new(Reserve::open(directory.path(), 0).unwrap());
     let disk = || DirectDisk::new(directory.path().into(), reserve.clone(), 256);
-    let recovery = executor().run(async { recover(&disk(), shards, JOURNAL_BYTES, 1).await });
+    let recovery = block_on(async { recover(&disk(), shards, JOURNAL_BYTES, 1).await });
     let ready = Barrier::new(shards.into());
 
     let shard = async |id: ShardId, recovered| {
@@ -128,7 +129,7 @@ fn measure(shards: u16, batch: &Bytes) -> Run {
     };
     let (shard, written_before) = (&shard, device_bytes());
     let results = thread::scope(|scope| {
-        let spawn = |(id, recovered)| scope.spawn(move || executor().run(shard(id, recovered)));
+        let spawn = |(id, recovered)| scope.spawn(move || block_on(shard(id, recovered)));
         let threads = Vec::from_iter((0..).map(ShardId).zip(recovery.unwrap().shards).map(spawn));
         Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
     });
@@ -142,16 +143,17 @@ fn measure(shards: u16, batch: &Bytes) -> Run {
     }
 }
 
-fn executor() -> LocalExecutor {
-    LocalExecutorBuilder::default().io_memory(IO_MEMORY_BYTES).make().unwrap()
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let executor = LocalExecutorBuilder::default().io_memory(IO_MEMORY_BYTES).make().unwrap();
+    executor.run(with_reactor(Duration::ZERO, work)).unwrap()
 }
 
 /// The tasks that a shard needs. They end when they are dropped.
-fn drive(engine: &Rc<Engine<DirectDisk>>) -> [glommio::Task<()>; 2] {
+fn drive(engine: &Rc<Engine<DirectDisk>>) -> [Task<()>; 2] {
     let (writer, ticker) = (engine.clone(), engine.clone());
     let tick = async move {
         loop {
-            sleep(TICK).await;
+            on_glommio(sleep(TICK)).await;
             ticker.tick();
         }
     };
@@ -159,7 +161,7 @@ fn drive(engine: &Rc<Engine<DirectDisk>>) -> [glommio::Task<()>; 2] {
         eprintln!("{}", writer.run().await);
         std::process::exit(1)
     };
-    [glommio::spawn_local(write), glommio::spawn_local(tick)]
+    [spawn(write), spawn(tick)]
 }
 
 /// Appends to `partitions` in turn while there is room, and counts the acknowledgements.
@@ -197,16 +199,6 @@ async fn write(
         count
     };
     futures::join!(append, acknowledge).1
-}
-
-/// The runtime turns to IO only when no task is runnable, so a plain yield would hold commits back.
-async fn yield_to_reactor() {
-    loop {
-        let mut timer = Timer::new(Duration::from_micros(1));
-        if futures::poll!(&mut timer).is_pending() {
-            return futures::pending!();
-        }
-    }
 }
 
 /// The bytes and the MB/s of durable sequential writes to `file`, if fio is installed.

@@ -4,14 +4,18 @@ mod setup;
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use criterion::{BenchmarkId, Criterion, Throughput};
-use futures::FutureExt;
+use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::executor::{LocalPool, block_on};
 use futures::task::LocalSpawnExt;
+use futures::{FutureExt, StreamExt};
 use setup::{JOURNAL_BYTES, log_config, partition, records, settings};
+use stave_engine::runtime::{spawn, with_reactor};
 use stave_engine::*;
 use stave_protocol::stages::{Recorder, Write};
 use stave_protocol::{BrokerEpoch, BrokerId, ShardId};
@@ -108,31 +112,49 @@ fn append(criterion: &mut Criterion) {
 fn journal_commit(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("journal commit");
     for (partitions, value_bytes) in [(1, 1 << 10), (100, 100), (4, 1 << 20)] {
-        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let (executor, records) = (glommio::LocalExecutor::default(), records(value_bytes));
-        let engine = executor.run(async {
-            let reserve = Reserve::open(directory.path(), 0).unwrap().into();
-            let engine =
-                engine(DirectDisk::new(directory.path().into(), reserve, 256), 0, 1, partitions)
-                    .await;
-            let writer = engine.clone();
-            glommio::spawn_local(async move { panic!("{}", writer.run().await) }).detach();
-            engine
+        let (records, (ask, counts), (answer, times)) =
+            (records(value_bytes), unbounded(), mpsc::channel());
+        group.throughput(Throughput::Bytes(records.len() as u64 * partitions as u64));
+        let shard = thread::spawn(move || {
+            let work = time_commits(partitions, records, counts, answer);
+            glommio::LocalExecutor::default().run(with_reactor(Duration::ZERO, work)).unwrap();
         });
-        let commit = async || {
+        group.bench_function(format!("{partitions} x {value_bytes}"), |bencher| {
+            bencher.iter_custom(|count| {
+                ask.unbounded_send(count).unwrap();
+                times.recv().unwrap()
+            });
+        });
+        drop(ask);
+        shard.join().unwrap();
+    }
+}
+
+/// Answers each of `counts` with the time of that many commits.
+async fn time_commits(
+    partitions: i32,
+    records: Bytes,
+    mut counts: UnboundedReceiver<u64>,
+    times: mpsc::Sender<Duration>,
+) {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let reserve = Reserve::open(directory.path(), 0).unwrap().into();
+    let engine =
+        engine(DirectDisk::new(directory.path().into(), reserve, 256), 0, 1, partitions).await;
+    let writer = engine.clone();
+    let _writer = spawn(async move { panic!("{}", writer.run().await) });
+    let append = |index| engine.append(partition(index), records.clone(), Acks::Leader).unwrap();
+    while let Some(count) = counts.next().await {
+        let began = Instant::now();
+        for _ in 0..count {
             engine.wait_for_room().await;
-            let append =
-                |index| engine.append(partition(index), records.clone(), Acks::Leader).unwrap();
             for appended in Vec::from_iter((0..partitions).map(append)) {
                 engine.acknowledged(&appended).await.unwrap();
                 engine.timeline(&appended).unwrap();
             }
             engine.tick();
-        };
-        group.throughput(Throughput::Bytes(records.len() as u64 * partitions as u64));
-        group.bench_function(format!("{partitions} x {value_bytes}"), |bencher| {
-            bencher.iter(|| executor.run(commit()));
-        });
+        }
+        times.send(began.elapsed()).unwrap();
     }
 }
 

@@ -4,6 +4,7 @@
 //!
 //! | module | job |
 //! |---|---|
+//! | [`runtime`] | a shard's tasks, and how it sleeps |
 //! | `disk` | all file IO |
 //! | `log` | what is known about one log: segments, epochs and producers |
 //! | `store` | all of a shard's logs, their journal, and recovery |
@@ -21,6 +22,7 @@ mod moment;
 mod partition;
 mod replica;
 mod replicas;
+pub mod runtime;
 mod store;
 #[cfg(any(test, feature = "fuzzing"))]
 mod testing;

@@ -12,13 +12,14 @@ use std::{fs, io};
 
 use futures::lock::{Mutex, MutexGuard};
 use futures::{StreamExt, stream};
-use glommio::GlommioError;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions, OwnedDmaFile};
+use glommio::timer::sleep;
 use rustix::fs::{FallocateFlags, fallocate, syncfs};
 use stave_protocol::machine::ThreadClock;
 
 use super::committer::Committer;
 use super::{BLOCK, Blocks, Directories, Disk, DiskError, Reserve, a_few_at_a_time};
+use crate::runtime::{file_io, on_glommio};
 
 const SPACE_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Space is plentiful for a file while this many times its length is free.
@@ -44,7 +45,6 @@ pub struct DirectDisk {
     /// glommio panics if a file's name goes away while it is opening that file.
     name_locks: [Mutex<()>; 64],
     committer: OnceCell<Committer>,
-    is_polling: Cell<bool>,
     thread_clock: OnceCell<ThreadClock>,
 }
 
@@ -63,14 +63,8 @@ impl DirectDisk {
             uses: Cell::new(0),
             name_locks: std::array::from_fn(|_| Mutex::new(())),
             committer: OnceCell::new(),
-            is_polling: Cell::new(false),
             thread_clock: OnceCell::new(),
         }
-    }
-
-    /// Says whether the shard stays awake while it commits. If so, no commit puts it to sleep.
-    pub fn set_polling(&self, is_polling: bool) {
-        self.is_polling.set(is_polling);
     }
 
     /// The data directories.
@@ -83,7 +77,7 @@ impl DirectDisk {
     pub async fn close(self) {
         for open in self.files.take().into_values().filter_map(Rc::into_inner) {
             // Every write was durable when it returned, so an error here loses nothing.
-            _ = open.file.close().await;
+            _ = on_glommio(open.file.close()).await;
         }
     }
 
@@ -105,9 +99,9 @@ impl DirectDisk {
         let _name = self.lock_name(name).await;
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
-        let open = async || options.dma_open(self.path(name)).await.map_err(cause);
+        let open = async || file_io(options.dma_open(self.path(name))).await;
         let file = self.with_space(name, open).await?;
-        let length = Cell::new(file.file_size().await.map_err(cause)?);
+        let length = Cell::new(file_io(file.file_size()).await?);
         let open = Rc::new(OpenFile { file, length, last_use: Cell::new(now) });
 
         let mut files = self.files.borrow_mut();
@@ -132,7 +126,7 @@ impl DirectDisk {
             return Ok(());
         }
         if !reserve.is_full() && length <= reserve.free_bytes() / PLENTIFUL_FACTOR {
-            open.file.pre_allocate(length, false).await.map_err(cause)?;
+            file_io(open.file.pre_allocate(length, false)).await?;
         } else {
             let file = OwnedDmaFile::from(open.file.clone());
             blocking(move || {
@@ -158,7 +152,7 @@ impl DirectDisk {
                 Err(error) if super::is_full(&error) => {
                     let reserve = self.directories.reserve_for(name).clone();
                     if !blocking(move || reserve.release()).await? {
-                        glommio::timer::sleep(SPACE_RETRY_DELAY).await;
+                        on_glommio(sleep(SPACE_RETRY_DELAY)).await;
                     }
                 }
                 result => return result,
@@ -203,8 +197,7 @@ impl Disk for DirectDisk {
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError> {
-        let write =
-            async |file: &DmaFile, buffer| file.write_at(buffer, position).await.map_err(cause);
+        let write = async |file: &DmaFile, buffer| file_io(file.write_at(buffer, position)).await;
         self.attempt("write", name, self.write_with(name, position, length, fill, write)).await
     }
 
@@ -215,10 +208,8 @@ impl Disk for DirectDisk {
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), DiskError> {
-        let (committer, may_block) =
-            (self.committer.get_or_init(Committer::new), !self.is_polling.get());
-        let write =
-            async |file: &DmaFile, buffer| committer.write(file, buffer, position, may_block).await;
+        let committer = self.committer.get_or_init(Committer::new);
+        let write = async |file: &DmaFile, buffer| committer.write(file, buffer, position).await;
         self.attempt("write", name, self.write_with(name, position, length, fill, write)).await
     }
 
@@ -226,7 +217,7 @@ impl Disk for DirectDisk {
         if let Some(pause) =
             self.committer.get().map(Committer::pause).filter(|pause| !pause.is_zero())
         {
-            glommio::timer::sleep(pause).await;
+            on_glommio(sleep(pause)).await;
         }
     }
 
@@ -268,7 +259,7 @@ impl Disk for DirectDisk {
             let start = super::block_start(position);
             let skipped = (position - start) as usize;
             let aligned = super::block_end((skipped + length) as u64) as usize;
-            let blocks = file.read_at_aligned(start, aligned).await.map_err(cause)?;
+            let blocks = file_io(file.read_at_aligned(start, aligned)).await?;
             Ok(blocks[skipped.min(blocks.len())..(skipped + length).min(blocks.len())].to_vec())
         };
         self.attempt("read", name, work).await
@@ -278,8 +269,8 @@ impl Disk for DirectDisk {
         let work = async {
             let open = self.open(name, false).await?;
             open.length.set(length);
-            open.file.truncate(length).await.map_err(cause)?;
-            open.file.fdatasync().await.map_err(cause)
+            file_io(open.file.truncate(length)).await?;
+            file_io(open.file.fdatasync()).await
         };
         self.attempt("truncate", name, work).await
     }
@@ -363,15 +354,7 @@ fn write_and_sync(directories: &Directories, writes: &[Blocks]) -> Result<(), Di
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    glommio::executor().spawn_blocking(work).await
-}
-
-/// The kernel's own error. glommio's conversion keeps its text and drops its number.
-pub(super) fn cause(error: GlommioError<()>) -> io::Error {
-    match error {
-        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
-        other => other.into(),
-    }
+    on_glommio(glommio::executor().spawn_blocking(work)).await
 }
 
 #[cfg(test)]
@@ -382,7 +365,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let disk =
             DirectDisk::new(root.path().into(), Reserve::open(root.path(), 0).unwrap().into(), 16);
-        glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap().run(async move {
+        crate::runtime::tests::block_on(async move {
             disk.list("segments").await.unwrap();
             test(&disk).await;
             disk.close().await;
@@ -405,13 +388,10 @@ mod tests {
         });
     }
 
-    /// The pauses make most of these commits blocking ones, on a disk that is quick enough.
     #[test]
-    fn commits_are_written_whether_they_block_or_not() {
+    fn commits_and_other_io_take_turns() {
         with_disk(async |disk| {
             for number in 0..40 {
-                glommio::timer::sleep(Duration::from_millis(3)).await;
-                disk.set_polling(number % 4 == 0);
                 disk.commit("segments/journal", 0, 4096, |block| block.fill(number)).await.unwrap();
                 assert_eq!(disk.read("segments/journal", 0, 4096).await.unwrap(), [number; 4096]);
             }

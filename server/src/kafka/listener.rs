@@ -39,7 +39,7 @@ pub(crate) async fn accept(shard: Rc<Shard>, listener_name: Arc<str>, socket: Tc
     }
     let has_tls = shard.config.protection.listeners.contains_key(&*listener_name);
     let allowance_bytes = if has_tls { 2 * CONNECTION_BYTES } else { CONNECTION_BYTES };
-    let acceptor = net::Acceptor::new(socket);
+    let mut acceptor = net::Acceptor::new(socket).expect("the kernel can watch a listener");
     let mut limits = CurrentLimits::new(&shard);
     for target in shards.cycle() {
         net::yield_to_reactor().await;

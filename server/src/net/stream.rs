@@ -5,15 +5,14 @@
 //! arrived, and [`UNSENT_RECORD_BYTES`] to send. An idle one keeps rustls's 4 KiB.
 
 use std::io::{self, BufRead, IoSlice, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
+use std::net::TcpStream;
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, ready};
 
-use futures::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::buffer::Buffer;
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 use rustls::pki_types::CertificateDer;
+use stave_engine::runtime::Watched;
 
 use super::Socket;
 
@@ -22,22 +21,24 @@ const UNSENT_RECORD_BYTES: usize = 64 << 10;
 /// What a peer may send during a handshake. Java allows this much for one of its messages.
 const HANDSHAKE_MAX_BYTES: usize = 32 << 10;
 
+const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
 /// A connection that belongs to no shard, so that any may adopt it.
 pub(crate) struct Connection {
-    pub(crate) tcp: std::net::TcpStream,
+    pub(crate) tcp: TcpStream,
     /// Past its handshake, and with whatever it has read and not handed on.
     pub(crate) tls: Option<Box<rustls::Connection>>,
 }
 
-impl From<std::net::TcpStream> for Connection {
-    fn from(tcp: std::net::TcpStream) -> Self {
+impl From<TcpStream> for Connection {
+    fn from(tcp: TcpStream) -> Self {
         Self { tcp, tls: None }
     }
 }
 
 /// A connection that is about to leave its shard, and may still be written to here.
 pub(crate) struct Leaving {
-    tcp: std::net::TcpStream,
+    tcp: TcpStream,
     socket: Socket,
 }
 
@@ -56,7 +57,7 @@ impl Leaving {
 }
 
 pub(super) struct Stream {
-    tcp: TcpStream,
+    tcp: Watched<TcpStream>,
     tls: Option<Box<rustls::Connection>>,
     /// Plaintext bytes that are encrypted, and whose records the kernel has not accepted in full.
     encrypted_bytes: usize,
@@ -65,29 +66,21 @@ pub(super) struct Stream {
     /// The peer has said, through TLS, that it will send no more.
     has_ended: bool,
     has_left: bool,
-    /// The last [`Self::poll_append`] took all that the socket had.
-    is_drained: bool,
 }
 
 impl Stream {
-    pub(super) fn adopt(Connection { tcp, tls }: Connection) -> io::Result<Self> {
-        // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
-        Self::new(unsafe { TcpStream::from_raw_fd(tcp.into_raw_fd()) }, tls)
-    }
-
-    pub(super) fn new(tcp: TcpStream, tls: Option<Box<rustls::Connection>>) -> io::Result<Self> {
+    pub(super) fn new(Connection { tcp, tls }: Connection) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
-        let stream = Self {
+        super::keep_alive(&tcp)?;
+        let tcp = Watched::socket(tcp)?;
+        Ok(Self {
             tcp,
             tls,
             encrypted_bytes: 0,
             received_bytes: 0,
             has_ended: false,
             has_left: false,
-            is_drained: false,
-        };
-        super::keep_alive(stream.descriptor())?;
-        Ok(stream)
+        })
     }
 
     pub(super) fn has_tls(&self) -> bool {
@@ -135,10 +128,9 @@ impl Stream {
         if self.has_ended {
             return Poll::Ready(Ok(0));
         }
-        Pin::new(&mut self.tcp).poll_read(context, into).map_ok(|bytes| {
-            self.received_bytes += bytes;
-            bytes
-        })
+        let received = ready!(Polled { tcp: &mut self.tcp, context }.receive(into.len(), into))?;
+        self.received_bytes += received;
+        Poll::Ready(Ok(received))
     }
 
     /// Reads up to `most_bytes` straight into the spare capacity of `into`. It is not for TLS.
@@ -148,26 +140,11 @@ impl Stream {
         into: &mut Vec<u8>,
         most_bytes: usize,
     ) -> Poll<io::Result<usize>> {
-        if !std::mem::take(&mut self.is_drained) {
-            let spare = &mut into.spare_capacity_mut()[..most_bytes];
-            match rustix::net::recv(self.descriptor(), spare, RecvFlags::DONTWAIT) {
-                Ok(((filled, _), _)) => {
-                    let received = filled.len();
-                    // SAFETY: recv(2) has written the first `received` bytes of the spare capacity.
-                    unsafe { into.set_len(into.len() + received) };
-                    self.received_bytes += received;
-                    self.is_drained = received < most_bytes;
-                    return Poll::Ready(Ok(received));
-                }
-                Err(Errno::WOULDBLOCK) => {}
-                Err(error) => return Poll::Ready(Err(error.into())),
-            }
-        }
-        // glommio waits for a socket only within a read, and reads only into initialised memory.
-        // Zeroing a large frame's buffer would cost far more than this extra system call.
-        let mut first = [0];
-        let received = ready!(self.poll_read(context, &mut first))?;
-        into.extend_from_slice(&first[..received]);
+        let spare = &mut into.spare_capacity_mut()[..most_bytes];
+        let received = ready!(Polled { tcp: &mut self.tcp, context }.receive(most_bytes, spare))?;
+        // SAFETY: recv(2) has written the first `received` bytes of the spare capacity.
+        unsafe { into.set_len(into.len() + received) };
+        self.received_bytes += received;
         Poll::Ready(Ok(received))
     }
 
@@ -223,8 +200,7 @@ impl Stream {
     }
 
     pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: the socket keeps its descriptor open for as long as it is borrowed.
-        unsafe { BorrowedFd::borrow_raw(self.tcp.as_raw_fd()) }
+        self.tcp.descriptor()
     }
 }
 
@@ -240,16 +216,34 @@ impl Drop for Stream {
 
 /// The socket as rustls wants it, for the length of one poll.
 struct Polled<'a, 'b> {
-    tcp: &'a mut TcpStream,
+    tcp: &'a mut Watched<TcpStream>,
     context: &'a mut Context<'b>,
 }
 
 impl Polled<'_, '_> {
     fn send(&mut self, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        match slices {
-            [only] => Pin::new(&mut *self.tcp).poll_write(self.context, only),
-            _ => Pin::new(&mut *self.tcp).poll_write_vectored(self.context, slices),
+        self.tcp.poll_write(self.context, |tcp| {
+            Ok(match slices {
+                [only] => rustix::net::send(tcp, only, SEND_FLAGS)?,
+                _ => rustix::net::sendmsg(
+                    tcp,
+                    slices,
+                    &mut SendAncillaryBuffer::default(),
+                    SEND_FLAGS,
+                )?,
+            })
+        })
+    }
+
+    /// `into` has `room` bytes, which need not be initialised.
+    fn receive(&mut self, room: usize, into: impl Buffer<u8>) -> Poll<io::Result<usize>> {
+        let receive =
+            |tcp: &mut TcpStream| Ok(rustix::net::recv(tcp, into, RecvFlags::DONTWAIT)?.1);
+        let received = ready!(self.tcp.poll_read(self.context, receive))?;
+        if (1..room).contains(&received) {
+            self.tcp.note_drained();
         }
+        Poll::Ready(Ok(received))
     }
 
     fn send_records(&mut self, session: &mut rustls::Connection) -> Poll<io::Result<()>> {
@@ -264,7 +258,7 @@ impl Polled<'_, '_> {
 
 impl Read for Polled<'_, '_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        from_poll(Pin::new(&mut *self.tcp).poll_read(self.context, into))
+        from_poll(self.receive(into.len(), into))
     }
 }
 
@@ -287,7 +281,7 @@ struct Hurried<'a>(BorrowedFd<'a>);
 
 impl Write for Hurried<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(rustix::net::send(self.0, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?)
+        Ok(rustix::net::send(self.0, bytes, SEND_FLAGS)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

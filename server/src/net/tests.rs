@@ -58,7 +58,8 @@ fn carry_frames_of_every_size(tls: Option<&Tls>) {
         let port = listener.local_addr().unwrap().port();
         let address = Address { host: "127.0.0.1".into(), port };
         let (mut caller, mut writer) = connect(&address).await.unwrap();
-        let (mut reader, _) = adopt(Acceptor::new(listener).next().await.unwrap()).unwrap();
+        let (mut reader, _) =
+            adopt(Acceptor::new(listener).unwrap().next().await.unwrap()).unwrap();
         if let Some(tls) = tls {
             let dialling = caller.handshake(tls.dialling(&address).unwrap());
             let shown = join(dialling, reader.handshake(tls.accepting().unwrap())).await;

@@ -1,18 +1,21 @@
-//! A shard's timers, in one ordered queue. Another thread rings for the first of them.
+//! A shard's timers, in one ordered queue. A timerfd is set for the first of them.
 //!
-//! The runtime's own would cost too much. It looks at each one on every turn of its loop, and makes
-//! two more system calls around every sleep while it has any.
+//! glommio's own would cost too much. They need its loop, which looks at each one on every turn.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
 use futures::future::{Either, select};
-use futures_timer::Delay;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+use stave_engine::runtime::{Watched, spawn};
 
 /// Stands in for longer waits, which the clock may be unable to add.
 const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -30,21 +33,22 @@ struct Queue {
 }
 
 /// Wakes this shard's sleepers, for as long as it is polled.
-async fn drive() {
-    let mut alarm = Delay::new(Duration::ZERO);
+async fn drive(mut alarm: Watched<OwnedFd>) {
     poll_fn(|context| {
-        loop {
-            let now = Instant::now();
-            let next = QUEUE.with_borrow_mut(|queue| {
-                let due = queue.sleepers.extract_if(..=(now, u64::MAX), |_, _| true);
-                due.for_each(|(_, waker)| waker.wake());
-                let next = queue.sleepers.keys().next().map_or(now + FOREVER, |&(at, _)| at);
-                queue.driver = Some((next, context.waker().clone()));
-                next
-            });
-            alarm.reset(next - now);
-            ready!(alarm.poll_unpin(context));
-        }
+        let now = Instant::now();
+        let next = QUEUE.with_borrow_mut(|queue| {
+            let due = queue.sleepers.extract_if(..=(now, u64::MAX), |_, _| true);
+            due.for_each(|(_, waker)| waker.wake());
+            let next = queue.sleepers.keys().next().map_or(now + FOREVER, |&(at, _)| at);
+            queue.driver = Some((next, context.waker().clone()));
+            next
+        });
+        let it_value = (next - now).try_into().expect("a century fits in a timespec");
+        let setting = Itimerspec { it_value, it_interval: Default::default() };
+        timerfd_settime(alarm.descriptor(), TimerfdTimerFlags::empty(), &setting)
+            .expect("the time is valid");
+        // Setting the timer has cleared it, so there is nothing to read before its next edge.
+        alarm.poll_read(context, |_| Err::<(), _>(io::ErrorKind::WouldBlock.into())).map(drop)
     })
     .await
 }
@@ -101,10 +105,11 @@ pub(crate) async fn timeout<T>(limit: Duration, future: impl Future<Output = T>)
     }
 }
 
-/// Runs `work` as an executor's main task, with timers.
-pub(crate) async fn with_timers<T>(work: impl Future<Output = T>) -> T {
-    let driver = super::spawn(drive());
+/// Runs `work`, and this thread's timers while it lasts.
+pub(super) async fn with_timers<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let alarm = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    let driver = spawn(drive(Watched::for_reading(alarm)?));
     let output = work.await;
     drop((QUEUE.with_borrow_mut(|queue| queue.driver.take()), driver));
-    output
+    Ok(output)
 }

@@ -12,7 +12,7 @@ use crate::net;
 
 /// Registered buffers count against memlock three times over, once for each of glommio's rings.
 const IO_MEMORY_BYTES: usize = 256 << 10;
-/// The longest that busy tasks can keep a shard from its io_uring completions.
+/// The longest that busy tasks can keep a shard from the completions on glommio's rings.
 const PREEMPTION: Duration = Duration::from_millis(100);
 
 /// One thread may be removing a large file when a commit needs a directory synced.
@@ -37,7 +37,12 @@ fn run<T>(
             "raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd), or lower num.shards",
         )
     })?;
-    Ok(executor.run(net::with_timers(work)))
+    executor.run(net::with_runtime(busy_poll, work)).map_err(|error| {
+        Problem::new(
+            format!("cannot make an event loop's descriptors: {error}"),
+            "raise the limit on open files (ulimit -n, or LimitNOFILE in systemd)",
+        )
+    })
 }
 
 /// Runs `work` on this thread.

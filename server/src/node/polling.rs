@@ -67,7 +67,6 @@ impl Contention {
 
 pub(super) async fn poll_for_answers(shard: Rc<Shard>) {
     let (engine, mut contention) = (&shard.engine, Contention::default());
-    engine.disk().set_polling(true);
     loop {
         engine.until_commit_begins().await;
         let (began, cpu_before) = (Instant::now(), thread_cpu_time());
@@ -84,9 +83,7 @@ pub(super) async fn poll_for_answers(shard: Rc<Shard>) {
         let useful =
             if engine.is_answer_due() { Duration::ZERO } else { thread_cpu_time() - cpu_before };
         if let Some(pause) = contention.note(began.elapsed(), useful) {
-            engine.disk().set_polling(false);
             net::sleep(pause).await;
-            engine.disk().set_polling(true);
         }
     }
 }

@@ -49,7 +49,8 @@ impl Listener {
     }
 
     pub(super) async fn accept_for_ever(self) -> Infallible {
-        let (acceptor, permits) = (Acceptor::new(self.socket), Rc::new(()));
+        let mut acceptor = Acceptor::new(self.socket).expect("the kernel can watch a listener");
+        let permits = Rc::new(());
         loop {
             match acceptor.next().await {
                 Ok(socket) if Rc::strong_count(&permits) <= CONNECTIONS_MAX => {
