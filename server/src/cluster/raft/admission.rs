@@ -25,7 +25,8 @@ impl Quorum {
             // A lone voter dials itself on loopback, but the log must say where others reach it.
             let mut address = &applicant.address;
             if applicant.incarnation != self.identity.incarnation {
-                address = self.identity.locate(applicant.id.node, address);
+                // A detour is not recorded, since it may work only from this node.
+                address = self.identity.listed(applicant.id.node).unwrap_or(address);
                 self.check_applicant(applicant, address).await?;
             }
             let _guard = self.changing_members.lock().await;

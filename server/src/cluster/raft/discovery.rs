@@ -2,8 +2,8 @@
 //!
 //! The broker asks at every start, and stores nothing. The answer gives only addresses: whether
 //! they belong to this node's cluster is checked when it joins. A controller with such a list cannot
-//! wait here, since the others need its answer to found the cluster. It [probes](super::probing) the
-//! list as it joins.
+//! wait here, since the others need its answer to found the cluster. Both kinds of node
+//! [probe](super::probing) the list as they join, and whenever they have lost the leader.
 
 use std::collections::BTreeMap;
 

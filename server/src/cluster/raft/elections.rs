@@ -10,6 +10,7 @@ use openraft::raft::{TransferLeaderRequest, VoteRequest};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::joining::WARNING_INTERVAL;
+use super::peer::Peer;
 use super::timers::{Role, Timers};
 use super::wire::Report;
 use super::{CONNECTIONS_TO_CONTROLLER_MAX, Leader, Quorum, RaftId, Route, Types};
@@ -143,28 +144,30 @@ impl Quorum {
         };
         let term = metrics.vote.leader_id.term;
         let controller = metrics.current_leader.filter(|_| is_alive).and_then(|id| {
-            Some((id, self.identity.locate(id.node, metrics.membership_config.get_node(&id)?)))
+            let address = self.identity.locate(id.node, metrics.membership_config.get_node(&id)?);
+            Some((id.node, (id != self.identity.id).then_some(address)))
         });
         let old = self.leader.borrow().as_ref().map(|old| (old.id, old.term));
-        if controller.map(|(id, _)| (id.node, term)) == old {
-            return;
-        }
-        match (controller, old) {
-            (Some((id, _)), _) => {
-                tracing::info!("node {} is the controller, in term {term}", id.node)
+        if controller.as_ref().map(|(node, _)| (*node, term)) == old {
+            // A leader that has moved records its new address only after it is elected.
+            let address = controller.as_ref().and_then(|(_, address)| address.as_ref());
+            if self.leader.borrow().as_ref().and_then(Leader::address) == address {
+                return;
             }
-            (None, Some((id, old_term))) if old_term == term && role(metrics) == Role::Leader => {
-                tracing::warn!("node {id} is no longer the controller: no majority answers it");
-            }
-            (None, _) => {}
+        } else if let Some((node, _)) = &controller {
+            tracing::info!("node {node} is the controller, in term {term}");
+        } else if let Some((node, old_term)) = old
+            && old_term == term
+            && role(metrics) == Role::Leader
+        {
+            tracing::warn!("node {node} is no longer the controller: no majority answers it");
         }
         self.leader.send_replace(controller.map(|(id, address)| {
-            let peer = |connections| self.identity.peer(id.node, address, connections);
-            let route = (id != self.identity.id).then(|| Route {
-                heartbeats: peer(2),
-                requests: peer(CONNECTIONS_TO_CONTROLLER_MAX),
+            let route = address.map(|address| {
+                let peer = |limit| Peer::new(self.identity.clone(), address.clone(), limit);
+                Route { heartbeats: peer(2), requests: peer(CONNECTIONS_TO_CONTROLLER_MAX) }
             });
-            Leader { id: id.node, term, route }
+            Leader { id, term, route }
         }));
     }
 

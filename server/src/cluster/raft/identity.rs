@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use stave_protocol::{BrokerId, Problem};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 use uuid::Uuid;
 
+use super::detours::Detours;
 use super::{Host, RaftId, store};
 use crate::config::{Config, QuorumTimeouts};
 use crate::net::Address;
@@ -17,10 +18,12 @@ pub(crate) struct Identity {
     pub(crate) incarnation: Uuid,
     /// Where other brokers reach the internal port.
     pub(crate) address: Address,
-    /// The voters in `controller.quorum.voters`.
+    /// The voters in `controller.quorum.voters`, or those that a broker
+    /// [discovered](super::discovery) at its start.
     pub(super) voters: BTreeMap<BrokerId, Address>,
-    /// A controller's `controller.quorum.bootstrap.servers`, if it has no `voters`.
+    /// `controller.quorum.bootstrap.servers`, unless `controller.quorum.voters` is set.
     pub(super) bootstrap_servers: Vec<Address>,
+    pub(super) detours: watch::Sender<Detours>,
     /// The id for a cluster that this node helps to found.
     pub(super) given_cluster_id: Option<String>,
     /// Whether `process.roles` has `controller`, so that the node may become a voter.
@@ -44,13 +47,16 @@ impl Identity {
             any.port = port;
         }
         let member_info = host.member_info();
-        let servers = config.bootstrap_servers.iter().filter(|_| config.is_controller);
+        // What a broker has discovered may go out of date, so it holds only as long as a detour does.
+        let discovered =
+            voters.clone().into_iter().filter(|_| !config.bootstrap_servers.is_empty());
         Self {
             id: RaftId { node: config.node_id, directory: member_info.member },
             incarnation: host.random_id(),
             address,
             voters,
-            bootstrap_servers: servers.cloned().collect(),
+            bootstrap_servers: config.bootstrap_servers.clone(),
+            detours: watch::Sender::new(discovered.collect()),
             given_cluster_id,
             is_controller: config.is_controller,
             timeouts: config.quorum_timeouts,
@@ -80,8 +86,20 @@ impl Identity {
         self.founding.get_or_try_init(record).await.copied()
     }
 
-    /// A node's address. The settings override the log, so that a voter can move without a quorum.
-    pub(super) fn locate<'a>(&'a self, node: BrokerId, recorded: &'a Address) -> &'a Address {
-        self.voters.get(&node).unwrap_or(recorded)
+    /// The bootstrap servers with which this node may found a cluster. A broker has none.
+    pub(super) fn founding_servers(&self) -> &[Address] {
+        if self.is_controller { &self.bootstrap_servers } else { &[] }
+    }
+
+    /// A node's address in `controller.quorum.voters`.
+    pub(super) fn listed(&self, node: BrokerId) -> Option<&Address> {
+        self.voters.get(&node).filter(|_| self.bootstrap_servers.is_empty())
+    }
+
+    /// Where to dial a node. The settings and the [detours](super::detours) override the log, so that
+    /// voters can move without a quorum.
+    pub(super) fn locate(&self, node: BrokerId, recorded: &Address) -> Address {
+        let detours = self.detours.borrow();
+        self.listed(node).or(detours.get(&node)).unwrap_or(recorded).clone()
     }
 }

@@ -13,7 +13,6 @@ use stave_protocol::{BrokerId, Problem};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::founding::{self, NO_LEADER};
-use super::peer::Peer;
 use super::probing::Round;
 use super::wire::{Admission, Applicant, Message, Reply, Report};
 use super::{CALL_TIMEOUT, Quorum, RaftId, StopReason, duplicate_node, store};
@@ -22,7 +21,7 @@ use crate::net::Address;
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(10);
 pub(super) const RETRY_DELAY_MAX: Duration = Duration::from_millis(100);
 pub(super) const WARNING_INTERVAL: Duration = Duration::from_secs(5);
-/// How often the leader, and a member that has lost its leader, probe the voters again.
+/// How often the leader, and a member that has no leader or has a detour, probe the voters again.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Quorum {
@@ -55,6 +54,9 @@ impl Quorum {
             {
                 // The voters may have changed or been recovered, or this disk rolled back.
                 self.try_join().await?;
+            } else if !self.identity.detours.borrow().is_empty() {
+                // A detour that is no longer needed could be out of date by the next election.
+                self.probe_voters(|_| false).await?;
             }
             if !std::mem::replace(&mut has_compared, true) {
                 self.compare_settings();
@@ -114,7 +116,7 @@ impl Quorum {
         let round = self.probe_voters(may_follow).await?;
         if let Some((node, report)) = round.reports.iter().find(|(_, report)| may_follow(report)) {
             self.check_cluster_id(report)?;
-            let leader = self.peer_that_gave(report, &round);
+            let leader = &round.peers[node];
             return Ok(match leader.call(Message::Join(applicant), CALL_TIMEOUT).await {
                 Ok(Reply::Admission(admission)) => admission,
                 Ok(_) => Admission::Later(format!("voter {node} gave a wrong reply")),
@@ -136,16 +138,6 @@ impl Quorum {
             }
         }
         Ok(Admission::Later(NO_LEADER.to_owned()))
-    }
-
-    fn peer_that_gave(&self, report: &Report, round: &Round) -> Peer {
-        let is_it = |answer: &Option<Report>| {
-            answer.as_ref().is_some_and(|one| one.incarnation == report.incarnation)
-        };
-        match round.at_servers.iter().position(is_it) {
-            Some(index) => self.servers[index].clone(),
-            None => self.probed_peers.lock().expect("no holder panics")[&report.id.node].clone(),
-        }
     }
 
     /// Keeps a new node out of another cluster than the one that it was meant for.
@@ -171,7 +163,7 @@ impl Quorum {
             |node| if node == identity.id.node { Some(&own) } else { round.reports.get(&node) };
         let listed = identity.voters.iter().map(|(&node, address)| (address, answer_of(node)));
         let answers = round.at_servers.iter().map(Option::as_ref);
-        founding::first_voters(&own, listed.chain(identity.bootstrap_servers.iter().zip(answers)))
+        founding::first_voters(&own, listed.chain(identity.founding_servers().iter().zip(answers)))
     }
 
     fn voter_address(&self, node: BrokerId) -> String {
@@ -199,13 +191,6 @@ impl Quorum {
                 "this node was given the cluster id {given}, but a cluster keeps the id that it was \
                  founded with, which is {}",
                 image.cluster_id()
-            );
-        }
-        let (own, servers) = (&self.identity.address, &self.identity.bootstrap_servers);
-        if self.is_voter() && !servers.is_empty() && !servers.contains(own) {
-            tracing::warn!(
-                "the other voters reach this one at {own}, which is not a bootstrap server: if that \
-                 name can change, advertise a lasting one for the controller's listener"
             );
         }
         let voters = BTreeSet::from_iter(self.voter_nodes().into_iter().map(|node| node.0));

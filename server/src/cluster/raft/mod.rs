@@ -6,6 +6,7 @@
 
 mod admission;
 mod calls;
+mod detours;
 mod discovery;
 mod elections;
 mod founding;
@@ -169,6 +170,10 @@ struct Route {
 }
 
 impl Leader {
+    fn address(&self) -> Option<&Address> {
+        self.route.as_ref().map(|route| route.requests.address())
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.route.is_none()
     }
@@ -196,7 +201,7 @@ pub(crate) struct Quorum {
     /// The leader's log contradicts what this node has applied.
     diverged: Notify,
     probed_peers: std::sync::Mutex<BTreeMap<BrokerId, Peer>>,
-    /// One for each of a controller's bootstrap servers.
+    /// One for each bootstrap server.
     servers: Vec<Peer>,
     /// Raft allows one change of membership at a time.
     changing_members: Mutex<()>,
@@ -267,7 +272,8 @@ impl Quorum {
         self.images.clone()
     }
 
-    /// The current leader. The value changes at each election, even if the same node wins again.
+    /// The current leader. The value changes at each election, even if the same node wins again, and
+    /// when the leader's address does.
     pub(crate) fn leaders(&self) -> watch::Receiver<Option<Leader>> {
         self.leader.subscribe()
     }

@@ -115,7 +115,7 @@ impl Client {
         let Network { identity, members, .. } = &self.network;
         if let Some(members) = members.get().map(WatchReceiver::borrow_watched)
             && let Some(recorded) = members.membership_config.get_node(&self.target)
-            && identity.locate(self.target.node, recorded) != self.peer.address()
+            && identity.locate(self.target.node, recorded) != *self.peer.address()
         {
             self.peer = identity.peer(self.target.node, recorded, 1);
         }

@@ -56,7 +56,7 @@ impl Quorum {
             MemberStatus {
                 node: id.node,
                 directory: id.directory,
-                address: self.identity.locate(id.node, address).clone(),
+                address: self.identity.locate(id.node, address),
                 is_voter: membership.voter_ids().any(|voter| voter == *id),
                 entries: last.map(|index| index + 1),
                 heard_at: silence.map(|silence| now.saturating_sub(silence)),

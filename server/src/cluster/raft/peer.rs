@@ -137,6 +137,6 @@ pub(super) fn wrong_reply() -> io::Error {
 
 impl Identity {
     pub(super) fn peer(self: &Arc<Self>, node: BrokerId, recorded: &Address, limit: usize) -> Peer {
-        Peer::new(self.clone(), self.locate(node, recorded).clone(), limit)
+        Peer::new(self.clone(), self.locate(node, recorded), limit)
     }
 }

@@ -12,6 +12,7 @@ use openraft::async_runtime::watch::WatchReceiver;
 use stave_protocol::{BrokerId, Problem};
 use uuid::Uuid;
 
+use super::detours::Sightings;
 use super::peer::Peer;
 use super::wire::Report;
 use super::{Identity, Quorum, RaftId, StopReason};
@@ -30,7 +31,9 @@ pub(super) type Reports = BTreeMap<BrokerId, Report>;
 pub(super) struct Round {
     /// The other nodes that answered.
     pub(super) reports: Reports,
-    /// What answered at each of a controller's bootstrap servers, which may be the node itself.
+    /// The connections that gave each of those reports.
+    pub(super) peers: BTreeMap<BrokerId, Peer>,
+    /// What answered at each bootstrap server, which may be the node itself.
     pub(super) at_servers: Vec<Option<Report>>,
 }
 
@@ -72,53 +75,90 @@ impl Identity {
 
 impl Quorum {
     /// Probes the nodes in the settings, and the voters in this node's log and in each other's logs.
-    /// It stops early at a report that is `enough`.
+    /// It stops early at a report that is `enough`, and notes any voter that has moved.
     pub(super) async fn probe_voters(
         &self,
         enough: impl Fn(&Report) -> bool,
     ) -> Result<Round, StopReason> {
-        let probe = async |peer: Peer| {
+        let identity = &self.identity;
+        let probe = async |peer: &Peer| {
             let (report, round_trip) = peer.timed_probe().await.ok()?;
             self.timers().handle_round_trip(round_trip);
             Some(report)
         };
         let probe_voter = async |node: BrokerId, address: Address| {
-            let report = probe(self.cached_peer(node, &address)).await;
-            Some((None, report.filter(|report| report.id.node == node)?))
+            let peer = self.cached_peer(node, &address);
+            let report = probe(&peer).await.filter(|report| report.id.node == node)?;
+            Some((None, peer, report))
         };
-        let probe_server =
-            async |index: usize| Some((Some(index), probe(self.servers[index].clone()).await?));
-        let mut wanted = Vec::from_iter(self.identity.voters.clone());
-        wanted.extend(self.voters().into_iter().map(|(id, address)| (id.node, address)));
-        let (mut asked, mut probes) =
-            (BTreeSet::from([self.identity.id.node]), FuturesUnordered::new());
+        let probe_server = async |index: usize| {
+            let peer = self.servers[index].clone();
+            let report = probe(&peer).await?;
+            Some((Some(index), peer, report))
+        };
+        let mut recorded = self.voters();
+        let mut wanted = Vec::from_iter(identity.voters.clone());
+        wanted.extend(recorded.iter().map(|(id, address)| (id.node, address.clone())));
+        recorded.retain(|id, _| identity.listed(id.node).is_none());
+        let mut sightings = Sightings::new(recorded);
+        let (mut asked, mut probes) = (Vec::new(), FuturesUnordered::new());
         probes.extend((0..self.servers.len()).map(|index| probe_server(index).left_future()));
-        let (mut reports, mut at_servers) = (Reports::new(), vec![None; self.servers.len()]);
-        loop {
-            let new = wanted.drain(..).filter(|(node, _)| asked.insert(*node));
-            probes.extend(new.map(|(node, address)| probe_voter(node, address).right_future()));
-            let Some(answer) = probes.next().await else { break };
-            let Some((server, report)) = answer else { continue };
+        let (mut reports, mut peers) = (Reports::new(), BTreeMap::new());
+        let mut at_servers = vec![None; self.servers.len()];
+        let is_complete = loop {
+            // Two logs may have different addresses for one voter, and either may be the later.
+            for (node, address) in wanted.drain(..) {
+                let target = (node, identity.listed(node).cloned().unwrap_or(address));
+                if node != identity.id.node
+                    && !reports.contains_key(&node)
+                    && !asked.contains(&target)
+                {
+                    probes.push(probe_voter(node, target.1.clone()).right_future());
+                    asked.push(target);
+                }
+            }
+            let Some(answer) = probes.next().await else { break true };
+            let Some((server, peer, report)) = answer else { continue };
             if let Some(index) = server {
                 at_servers[index] = Some(report.clone());
             }
-            if report.id.node == self.identity.id.node {
+            if report.id.node == identity.id.node {
                 continue;
             }
-            asked.insert(report.id.node);
             self.check_lineage(&report)?;
             if let (Lineage::Same, Some(details)) = (self.lineage(&report), &report.details) {
                 wanted
                     .extend(details.voters.iter().map(|(id, address)| (id.node, address.clone())));
             }
-            let is_enough = enough(&report);
+            let is_ours =
+                |one: &Report| one.founding.is_some() && one.founding == identity.founding();
+            if is_ours(&report) {
+                sightings.handle_answer(report.id, peer.address().clone());
+            } else if reports.get(&report.id.node).is_some_and(is_ours) {
+                // A stranger with the same `node.id` has taken over an address that the voter left.
+                continue;
+            }
+            let is_enough = enough(&report) && !sightings.may_have_moved(report.id);
+            peers.insert(report.id.node, peer);
             reports.insert(report.id.node, report);
             if is_enough {
-                break;
+                break false;
             }
-        }
+        };
         self.check_same_cluster(&reports)?;
-        Ok(Round { reports, at_servers })
+        self.revise_detours(&sightings, is_complete);
+        Ok(Round { reports, peers, at_servers })
+    }
+
+    fn revise_detours(&self, sightings: &Sightings, is_complete: bool) {
+        self.identity.detours.send_if_modified(|detours| {
+            let old = detours.clone();
+            sightings.revise(detours, is_complete);
+            for (node, at) in detours.iter().filter(|(node, at)| old.get(node) != Some(at)) {
+                tracing::info!("voter {node} answers at {at}, and not at its address in the log");
+            }
+            *detours != old
+        });
     }
 
     /// The other voters as this node's log has them, or else as its settings do.
@@ -131,20 +171,21 @@ impl Quorum {
         nodes
     }
 
-    /// The connections to a node, which are reused from one round of probes to the next.
-    fn cached_peer(&self, node: BrokerId, recorded: &Address) -> Peer {
+    /// The connections to a node, which are reused for as long as it is probed at one address.
+    fn cached_peer(&self, node: BrokerId, address: &Address) -> Peer {
         let mut peers = self.probed_peers.lock().expect("no holder panics");
-        let address = self.identity.locate(node, recorded);
         let kept = peers.remove(&node).filter(|peer| peer.address() == address);
-        let peer = kept.unwrap_or_else(|| self.identity.peer(node, address, CONNECTIONS_MAX));
-        peers.entry(node).or_insert(peer).clone()
+        let new = || Peer::new(self.identity.clone(), address.clone(), CONNECTIONS_MAX);
+        peers.entry(node).or_insert(kept.unwrap_or_else(new)).clone()
     }
 
     /// The reports of all the other members that answer, observers too.
     pub(super) async fn probe_members(&self) -> Vec<Report> {
         let members = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let others = members.nodes().filter(|(id, _)| **id != self.identity.id && !id.is_vacancy());
-        let peers = Vec::from_iter(others.map(|(id, address)| self.cached_peer(id.node, address)));
+        let peers = Vec::from_iter(others.map(|(id, recorded)| {
+            self.cached_peer(id.node, &self.identity.locate(id.node, recorded))
+        }));
         let reports = join_all(peers.iter().map(Peer::probe)).await.into_iter().flatten();
         reports.filter(|report| report.founding == self.identity.founding()).collect()
     }
@@ -200,7 +241,7 @@ impl Quorum {
         }
         let unrelated = reports.values().filter(|one| self.lineage(one) == Lineage::Unrelated);
         let foundings = Vec::from_iter(unrelated.filter_map(|report| report.founding));
-        let listed = self.identity.voters.len().max(self.servers.len());
+        let listed = self.identity.voters.len().max(self.identity.founding_servers().len());
         let is_majority =
             |id: &&Uuid| foundings.iter().filter(|other| other == id).count() > listed / 2;
         match foundings.iter().find(is_majority) {

@@ -55,7 +55,7 @@ impl Quorum {
             applied: self.applied(),
             cannot_dial_leader,
             predecessors: image.predecessors.clone(),
-            bootstrap_servers: identity.bootstrap_servers.clone(),
+            bootstrap_servers: identity.founding_servers().to_vec(),
             given_cluster_id: identity.given_cluster_id.clone(),
             // Until the founding has committed, the id will be the one that was given.
             cluster_id: image.assigned_id.clone().or_else(|| {

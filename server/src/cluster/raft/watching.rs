@@ -30,7 +30,7 @@ impl Quorum {
             }
             Err(connection.closed().await)
         };
-        self.redial(self.identity.locate(node, at), hold).await;
+        self.redial(self.identity.listed(node).unwrap_or(at), hold).await;
     }
 
     /// Tells the timers whether the leader is reachable and has a majority. The leader's heartbeats
@@ -45,19 +45,32 @@ impl Quorum {
                 let (Some(leader), Some(address)) = (leader, address) else {
                     return std::future::pending().await;
                 };
-                loop {
-                    let probe = async |connection| self.probe_leader(leader, connection).await;
-                    self.redial(self.identity.locate(leader.node, address), probe).await;
-                    self.timers().handle_leader_refusal(Instant::now());
-                    self.wake_timers.notify_one();
-                    sleep(REDIAL_DELAY_MAX).await;
+                let mut detours = self.identity.detours.subscribe();
+                let locate = || self.identity.locate(leader.node, address);
+                let at = locate();
+                let until_moved =
+                    async { while detours.changed().await.is_ok() && locate() == at {} };
+                tokio::select! {
+                    biased;
+                    () = until_moved => {}
+                    never = self.watch_leader_at(leader, &at) => match never {},
                 }
             };
             tokio::select! {
                 biased;
                 Ok(()) = metrics.changed() => {}
-                never = watch => return never,
+                () = watch => {}
             }
+        }
+    }
+
+    async fn watch_leader_at(&self, leader: RaftId, at: &Address) -> Infallible {
+        loop {
+            let probe = async |connection| self.probe_leader(leader, connection).await;
+            self.redial(at, probe).await;
+            self.timers().handle_leader_refusal(Instant::now());
+            self.wake_timers.notify_one();
+            sleep(REDIAL_DELAY_MAX).await;
         }
     }
 

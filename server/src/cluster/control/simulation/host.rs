@@ -1,5 +1,6 @@
 //! The simulated machine under one incarnation of a node.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -20,6 +21,8 @@ use crate::net::Address;
 
 /// 2027-01-15, which is when every run begins.
 const FIRST_DATE_MS: i64 = 1_800_000_000_000;
+/// How long it takes to learn that a name does not resolve.
+const LOOKUP_TIME: Duration = Duration::from_millis(20);
 
 /// No simulated disk fills up, so all can share one reserve.
 static RESERVE: LazyLock<Arc<Reserve>> =
@@ -36,10 +39,22 @@ pub(super) struct Site {
     pub(super) network: Arc<Network>,
     pub(super) rng: Mutex<Rng>,
     pub(super) flush: Mutex<Duration>,
+    /// The advertised host of each node that has been renamed. Its earlier ones no longer resolve.
+    pub(super) names: Mutex<BTreeMap<BrokerId, String>>,
     pub(super) began: Instant,
 }
 
 impl Site {
+    pub(super) fn rename(&self, node: BrokerId) {
+        let name = self.random_id().to_string();
+        self.names.lock().unwrap().insert(node, name);
+    }
+
+    pub(super) fn advertised(&self, node: BrokerId) -> Address {
+        let name = self.names.lock().unwrap().get(&node).cloned();
+        name.map_or_else(|| address(node), |host| Address { host, ..address(node) })
+    }
+
     pub(super) fn random_id(&self) -> Uuid {
         Uuid::from_u128(self.rng.lock().unwrap().u128(1..u128::MAX))
     }
@@ -52,16 +67,22 @@ pub(super) struct SimulatedHost {
     pub(super) endpoint: Endpoint,
 }
 
-/// The port is the node's id.
+/// The address in the settings, which always works. The port is the node's id.
 pub(super) fn address(node: BrokerId) -> Address {
     Address { host: "node".to_owned(), port: node.0 as u16 }
 }
 
 impl Host for SimulatedHost {
-    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Duplex>>> {
-        let to = BrokerId(address.port.into());
-        async move { Ok(Box::new(self.site.network.connect(&self.endpoint, to).await?) as _) }
-            .boxed()
+    fn connect<'a>(&'a self, at: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Duplex>>> {
+        let to = BrokerId(at.port.into());
+        let attempt = async move {
+            if *at != address(to) && *at != self.site.advertised(to) {
+                sleep(LOOKUP_TIME).await;
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            Ok(Box::new(self.site.network.connect(&self.endpoint, to).await?) as _)
+        };
+        attempt.boxed()
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {

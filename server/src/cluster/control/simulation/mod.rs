@@ -16,6 +16,7 @@ mod ledger;
 mod network;
 mod operator;
 mod outages;
+mod renaming;
 mod scenario;
 mod world;
 
@@ -60,6 +61,15 @@ const EXPECTED: &[&str] = &[
 fn no_seed_breaks_the_control_plane() {
     let simulate = |seed, narrate| scenario::run(seed, narrate).counts;
     seeds::run(QUICK_SEEDS, EXPECTED.iter().copied(), simulate);
+}
+
+#[test]
+fn voters_with_bootstrap_servers_elect_a_leader_after_all_their_advertised_names_change() {
+    // These are the seeds whose settings list bootstrap servers.
+    for seed in (1..48).step_by(4) {
+        println!("seed {seed}");
+        scenario::run_with(seed, false, async |world| world.play_renamings().await);
+    }
 }
 
 #[test]

@@ -39,6 +39,11 @@ pub(super) struct Outcome {
 }
 
 pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
+    run_with(seed, narrate, async |world| world.play().await)
+}
+
+/// Gives `play` the seed's machines, none of which has started.
+pub(super) fn run_with(seed: u64, narrate: bool, play: impl AsyncFnOnce(&Rc<World>)) -> Outcome {
     let mut builder = Builder::new_current_thread();
     builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
     // A check that fails in any task must fail the run.
@@ -53,7 +58,7 @@ pub(super) fn run(seed: u64, narrate: bool) -> Outcome {
                 tracing::subscriber::set_default(logs.with_timer(Since(Instant::now())).finish())
             });
             let world = Rc::new(World::new(seed));
-            world.play().await;
+            play(&world).await;
             let (messages, lasted) = (world.site.network.messages(), world.site.began.elapsed());
             Outcome { counts: world.counts.take(), messages, lasted }
         },
@@ -92,7 +97,13 @@ impl World {
         let machines = (1..=founders + others).map(BrokerId).map(machine).collect();
         let (network, began) = (Arc::new(Network::new(rng.fork())), Instant::now());
         Self {
-            site: Arc::new(Site { network, rng: rng.into(), flush: Mutex::default(), began }),
+            site: Arc::new(Site {
+                network,
+                rng: rng.into(),
+                flush: Mutex::default(),
+                names: Mutex::default(),
+                began,
+            }),
             root: tempfile::tempdir_in("/dev/shm").unwrap(),
             machines,
             voters: voters.into(),
@@ -148,7 +159,7 @@ impl World {
         }
     }
 
-    fn change_delays(&self) {
+    pub(super) fn change_delays(&self) {
         let [round_trip, flush] = [ROUND_TRIPS, FLUSHES].map(|all| ms(self.pick(all).unwrap()));
         tracing::info!("== a round trip takes {round_trip:?}, and a flush {flush:?}");
         self.site.network.set_round_trip(round_trip);

@@ -130,7 +130,7 @@ impl World {
             is_controller: machine.is_controller,
             voters,
             bootstrap_servers: servers.into_values().collect(),
-            internal_advertised: address(node),
+            internal_advertised: self.site.advertised(node),
             shards: 1,
             ..Config::load(None, &[]).unwrap()
         }

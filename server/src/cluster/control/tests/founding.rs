@@ -68,3 +68,33 @@ async fn a_quorum_grows_from_one_controller_once_that_lists_the_other() {
     let status = second.control.quorum_status(TIMEOUT).await.unwrap();
     assert_eq!(status.members.iter().filter(|member| member.is_voter).count(), 2);
 }
+
+#[tokio::test]
+async fn a_majority_that_moves_at_once_finds_itself_through_its_bootstrap_servers() {
+    let cluster = Cluster::new(3);
+    let nodes = [1, 2, 3].map(|node| start_listing(&cluster, node, &[1, 2, 3]));
+    for (id, node) in (1..).zip(&nodes) {
+        node.until(active(id)).await;
+    }
+    let before = nodes[0].create("before", 1, 1).await.id;
+    for node in &nodes {
+        node.until(|view| view.image.topics.contains_key(&before)).await;
+    }
+    drop(nodes);
+
+    let moved = [(1, 4), (2, 5)].map(|(node, slot)| {
+        cluster.start_with(node, |config| {
+            config.voters.clear();
+            config.bootstrap_servers = [3, 4, 5].map(|slot| cluster.address(slot)).into();
+            config.internal = cluster.address(slot);
+            config.internal_advertised = cluster.address(slot);
+        })
+    });
+    for node in &moved {
+        assert!(node.until(|_| true).await.image.topics.contains_key(&before));
+    }
+    let status = moved[0].control.quorum_status(TIMEOUT).await.unwrap();
+    let voters = status.members.iter().filter(|member| member.is_voter);
+    let voters = Vec::from_iter(voters.map(|member| (member.node.0, member.address.clone())));
+    assert_eq!(voters, [(1, 4), (2, 5), (3, 3)].map(|(node, slot)| (node, cluster.address(slot))));
+}
