@@ -21,9 +21,7 @@ pub(super) fn authorizer(settings: &BrokerSettings<'_>) -> Result<Option<Authori
         let fix = format!("set it to {STANDARD_CLASS}, or remove it if anybody may do anything");
         return Err(settings.refuse(CLASS, why, fix));
     }
-    // The separator is a semicolon, because a certificate's subject has commas in it.
-    let users = settings.optional::<String>(SUPER_USERS).unwrap_or_default();
-    let users = users.split(';').map(str::trim).filter(|user| !user.is_empty());
+    let users = super_users(settings);
     // An empty name, as an unset variable leaves it, would match any certificate without a subject.
     let is_one_name =
         |name: &str| !name.is_empty() && !name.contains("User:") && !name.contains(" #");
@@ -33,6 +31,17 @@ pub(super) fn authorizer(settings: &BrokerSettings<'_>) -> Result<Option<Authori
     }
     let super_users = users.map(str::to_owned).collect();
     Ok(Some(Authorizer { super_users, is_open: settings.flag(ALLOW_EVERYONE) }))
+}
+
+/// Whether `super.users` has this SASL user, with or without an authorizer.
+pub(super) fn is_super_user(settings: &BrokerSettings<'_>, name: &str) -> bool {
+    super_users(settings).any(|user| user.strip_prefix("User:") == Some(name))
+}
+
+/// The separator is a semicolon, because a certificate's subject has commas in it.
+fn super_users<'a>(settings: &'a BrokerSettings<'_>) -> impl Iterator<Item = &'a str> + Clone {
+    let users = settings.given().get(SUPER_USERS).map_or("", String::as_str);
+    users.split(';').map(str::trim).filter(|user| !user.is_empty())
 }
 
 /// Warns of settings that suggest access control when no authorizer is set.

@@ -2,6 +2,9 @@
 //!
 //! Whoever logs in there can read and change everything. The passwords come only from the listener's
 //! JAAS lines, because the stored users are in the metadata, which a node cannot reach without them.
+//!
+//! One list of users often serves every listener. So besides this node's own user, a listed user is a
+//! node only if it is a super user or, with no authorizer, if no listener for clients has it too.
 
 use std::time::Duration;
 
@@ -71,13 +74,26 @@ pub(super) fn users(
     if entry.is_some_and(|(_, listed)| *listed != password.0) {
         return Err(refuse("its password differs from the one in its username's user_ entry"));
     }
-    // One JAAS file often serves every listener. Kafka's ACLs then keep its clients from acting as
-    // nodes, and nothing but this does here.
-    if let Some(authorizer) = access::authorizer(settings)? {
-        nodes.retain(|name, _| authorizer.super_users.contains(&format!("User:{name}")));
-    }
+    let (has_authorizer, clients) =
+        (access::authorizer(settings)?.is_some(), clients(settings, listener));
+    nodes.retain(|name, password| {
+        let is_client = clients.iter().any(|line| line.get(name) == Some(password));
+        access::is_super_user(settings, name) || !(has_authorizer || is_client)
+    });
     nodes.insert(user.clone(), password);
     Ok((user, nodes))
+}
+
+/// The users of each JAAS line that is for clients, even if only other nodes have its listener.
+fn clients(settings: &BrokerSettings<'_>, listener: &str) -> Vec<Passwords> {
+    let controllers = settings.list("controller.listener.names");
+    let is_for_clients = |name: &str| {
+        name.starts_with("listener.name.")
+            && name.ends_with(JAAS)
+            && !controllers.iter().chain([&listener]).any(|one| is_line(name, one))
+    };
+    let lines = settings.given().iter().filter(|(name, _)| is_for_clients(name));
+    lines.filter_map(|(_, line)| jaas::passwords(line).ok()).collect()
 }
 
 /// Whether `name` is one of the JAAS lines that [`users`] may read.

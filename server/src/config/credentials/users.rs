@@ -7,9 +7,9 @@ use stave_protocol::settings::jaas::{self, File};
 
 use super::Port;
 use super::variables::Variables;
-use crate::config::Given;
 use crate::config::broker::BrokerSettings;
 use crate::config::jaas::{USER_PREFIX, passwords};
+use crate::config::{Given, access};
 use crate::security::sasl::Mechanism;
 
 const MECHANISMS: &str = "sasl.enabled.mechanisms";
@@ -59,7 +59,14 @@ pub(super) fn settings(
         check_section(&file, port, warn)?;
     }
     for (name, port, mechanism) in from_file {
-        added.extend(line_in(&file, port, mechanism)?.map(|line| (name, line)));
+        let mut options = options_in(&file, port, mechanism)?;
+        if options.is_empty() {
+            continue;
+        }
+        if port.is_controller {
+            leave_out_clients(&mut options, &file, ports, settings);
+        }
+        added.insert(name, jaas::line(mechanism, options));
     }
     Ok(added)
 }
@@ -177,8 +184,8 @@ fn check_section(file: &File, port: &Port, warn: &mut dyn FnMut(String)) -> Resu
     Ok(())
 }
 
-/// The entries of the mechanism's login module as one line. The first entry with a name wins.
-fn line_in(file: &File, port: &Port, mechanism: Mechanism) -> Result<Option<String>, Problem> {
+/// The options of all the entries of the mechanism's login module. The first entry with a name wins.
+fn options_in(file: &File, port: &Port, mechanism: Mechanism) -> Result<Options, Problem> {
     let entries = section(file, port).iter().filter(|one| one.module == jaas::module(mechanism));
     let mut all = Options::new();
     for entry in entries.rev() {
@@ -189,5 +196,33 @@ fn line_in(file: &File, port: &Port, mechanism: Mechanism) -> Result<Option<Stri
         })?;
         all.extend(options);
     }
-    Ok((!all.is_empty()).then(|| jaas::line(mechanism, all)))
+    Ok(all)
+}
+
+/// Takes the users that the file also gives to clients out of the controller's listener, apart from
+/// the node's own user and super users. The common section is for clients even on a node that is
+/// only a controller, since brokers may read the same file.
+fn leave_out_clients(
+    options: &mut Options,
+    file: &File,
+    ports: &[Port],
+    settings: &BrokerSettings<'_>,
+) {
+    let is_controller = |owner| ports.iter().any(|port| port.is_controller && port.name == owner);
+    let for_clients = file.names().filter(|name| match name.rsplit_once('.') {
+        Some((owner, section)) => section == SECTION && !is_controller(owner),
+        None => *name == SECTION,
+    });
+    let entries = for_clients.filter_map(|name| file.section(name)).flatten();
+    // A property that only the brokers have leaves the password unknown, so there the name decides.
+    let entries = Vec::from_iter(entries.map(|entry| (entry, file.options(entry).ok())));
+    let own = options.get("username").cloned();
+    options.retain(|option, password| {
+        let Some(user) = option.strip_prefix(USER_PREFIX) else { return true };
+        let is_client = entries.iter().any(|(entry, expanded)| match expanded {
+            Some(expanded) => expanded.get(option) == Some(password),
+            None => entry.options.contains_key(option),
+        });
+        !is_client || own.as_deref() == Some(user) || access::is_super_user(settings, user)
+    });
 }

@@ -155,6 +155,37 @@ fn the_controllers_listener_gets_only_bitnamis_user_for_controllers() {
 }
 
 #[test]
+fn the_clients_in_a_jaas_file_are_no_nodes_even_to_a_node_that_is_only_a_controller() {
+    let nodes = |text: &str, more: &str| {
+        let container = Container::new();
+        container.save("jaas.conf", text);
+        let given = "process.roles=controller listeners=C://:1 controller.listener.names=C \
+                     listener.security.protocol.map=C:SASL_PLAINTEXT \
+                     sasl.mechanism.controller.protocol=PLAIN";
+        let mut given = source::read(None, &[], &[words(given), words(more)].concat()).unwrap();
+        let path = container.0.path().join("jaas.conf");
+        let option = format!("-Djava.security.auth.login.config={}", path.display());
+        let environment = [("KAFKA_OPTS".into(), option.into())];
+        crate::config::credentials::fill_in(&mut given, &environment, &mut |one| panic!("{one}"))
+            .unwrap();
+        let settings = BrokerSettings::check(&given).unwrap();
+        let (_, nodes) = crate::config::node_login::users(&settings, "C").unwrap();
+        Vec::from_iter(nodes.into_keys())
+    };
+    let own = r#"PLAIN required username="admin" password="a" user_admin="a""#;
+    let common = format!(r#"KafkaServer {{ {own} user_app="b" user_peer="c"; }};"#);
+    assert_eq!(nodes(&common, ""), ["admin"]);
+    assert_eq!(nodes(&common, "super.users=User:peer"), ["admin", "peer"]);
+
+    let apart = format!(
+        r#"c.KafkaServer {{ {own} user_app="b" user_peer="c" user_web="d" user_job="e"; }};
+           KafkaServer {{ PLAIN required user_app="b" user_peer="another"; }};
+           outside.KafkaServer {{ SCRAM required user_web="d"; PLAIN required user_job="${{x}}"; }};"#
+    );
+    assert_eq!(nodes(&apart, ""), ["admin", "peer"]);
+}
+
+#[test]
 fn apaches_variables_name_the_stores_and_the_files_with_their_passwords() {
     let container = Container::new();
     container.copy("keytool.jks", "keys");

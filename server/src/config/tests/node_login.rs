@@ -46,6 +46,23 @@ fn with_an_authorizer_only_its_own_user_and_the_super_users_are_nodes() {
 }
 
 #[test]
+fn a_user_that_a_listener_for_clients_has_too_is_no_node_unless_it_is_a_super_user() {
+    let nodes = |more: &str| {
+        let shared = "user_node=sesame user_admin=a user_app=b";
+        let mut settings = settings(&format!("{OWN} {shared} user_peer=c user_twin=d"), more);
+        // Only other nodes have this listener. The password of its `twin` opens nothing here.
+        let clients = line("scram-sha-512", &format!("{shared} user_twin=other"));
+        settings.push(clients.replace(".controller.", ".outside."));
+        let given = source::read(None, &[], &settings).unwrap();
+        let settings = BrokerSettings::check(&given).unwrap();
+        let (_, nodes) = super::super::node_login::users(&settings, "CONTROLLER").unwrap();
+        Vec::from_iter(nodes.into_keys())
+    };
+    assert_eq!(nodes(""), ["node", "peer", "twin"]);
+    assert_eq!(nodes("super.users=User:admin"), ["admin", "node", "peer", "twin"]);
+}
+
+#[test]
 fn a_node_that_could_not_log_in_does_not_start() {
     let mechanism = |name| settings(OWN, &format!("sasl.mechanism.controller.protocol={name}"));
     assert_stops(&mechanism(""), "CONTROLLER uses SASL", "PLAIN");

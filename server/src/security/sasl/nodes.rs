@@ -26,6 +26,8 @@ use crate::net::{Address, FrameReader, FrameWriter, greeting};
 const HASH: Hash = Hash::Sha256;
 /// Each process has one salt, so this is reached only after very many restarts of other nodes.
 const KNOWN_SALTS_MAX: usize = 4096;
+const WHO_IS_A_NODE: &str = "give every node the same username and password for the controller's \
+                             listener, or list each node's user both there and in super.users";
 
 /// How this node logs in to others, and whom it takes for a node.
 pub(crate) struct NodeLogin {
@@ -104,8 +106,8 @@ impl NodeLogin {
     fn unless_refused(&self, token: Vec<u8>) -> io::Result<Vec<u8>> {
         if token.is_empty() {
             return Err(refusal(format!(
-                "it refused the user {:?}: give every node the same sasl.jaas.config for the \
-                 controller's listener",
+                "it refused the user {:?}, which has another password there or is not a node's: \
+                 {WHO_IS_A_NODE}",
                 self.user
             )));
         }
@@ -152,10 +154,11 @@ impl NodeLogin {
         };
         let cause = match authenticator.handle_verdict(verdict, Instant::now()) {
             Ok(proof) => return stream.send(&frame(&proof.reply)).await,
-            Err(SaslError::UnknownUser) => refusal(
-                "the user is not in the sasl.jaas.config of the controller's listener, or with an \
-                 authorizer not in super.users",
-            ),
+            Err(SaslError::UnknownUser) => refusal(format!(
+                "the user is not in the sasl.jaas.config of the controller's listener, or counts as \
+                 a client, since a listener for clients has it too or there is an authorizer: \
+                 {WHO_IS_A_NODE}"
+            )),
             Err(other) => refusal(other),
         };
         tokio::time::sleep(self.policy.failure_delay).await;
@@ -254,6 +257,7 @@ mod tests {
             let [called, answered] = meet(&node(&[(user, "two")]), answer).await;
             assert!(called.contains("it refused the user"), "{called}");
             assert!(answered.contains(cause), "{answered}");
+            assert!(called.ends_with(WHO_IS_A_NODE), "{called}");
         }
     }
 
