@@ -223,6 +223,12 @@ impl Config {
         self.voters.len().max(self.bootstrap_servers.len())
     }
 
+    /// Whether the settings name this node as the only voter, so that with an empty disk it founds a
+    /// cluster alone.
+    pub(crate) fn is_only_voter(&self) -> bool {
+        self.voters.keys().eq([&self.node_id])
+    }
+
     /// `log.dirs`, and `metadata.log.dir` if it is not among them.
     pub(crate) fn directories(&self) -> Vec<PathBuf> {
         let apart = self.metadata_dir.iter().filter(|path| !self.log_dirs.contains(path));

@@ -81,7 +81,7 @@ fn find_data(path: &Path) -> io::Result<Option<String>> {
 
 /// What the settings and the formatted directories give to a new cluster. They must agree, unless
 /// the node `is_member` of a cluster already.
-pub(super) fn preset(config: &Config, is_member: bool) -> Result<Preset, Problem> {
+pub(crate) fn preset(config: &Config, is_member: bool) -> Result<Preset, Problem> {
     const REMOVE: &str = "or remove its meta.properties, which Stave does not need";
     let mut preset = Preset { cluster_id: config.cluster_id.clone(), users: Users::default() };
     for path in &config.directories() {

@@ -10,7 +10,7 @@ mod formatted;
 pub(crate) mod fuzzing;
 pub(crate) mod identity;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -22,6 +22,7 @@ use stave_engine::{DirectDisk, Directories, LAYOUT_FILE, RecoveryError, Reserve}
 use stave_protocol::Problem;
 
 use self::file_system::Volatile;
+pub(crate) use self::formatted::preset;
 pub(crate) use self::identity::{DirectorySet, MemberInfo};
 use self::identity::{Identity, METADATA, failed, refuse};
 use crate::admission::descriptors;

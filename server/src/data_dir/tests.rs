@@ -83,7 +83,7 @@ fn kafkas_data_is_refused_and_nothing_is_added_to_it() {
 }
 
 /// A directory as `kafka-storage.sh format --standalone --add-scram` leaves it.
-fn formatted() -> tempfile::TempDir {
+pub(crate) fn formatted() -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
     let meta = "#\ncluster.id=not base64\ndirectory.id=x\nnode.id=1\nversion=1\n";
     add(root.path(), "meta.properties", meta.as_bytes());

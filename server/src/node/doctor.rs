@@ -17,9 +17,10 @@ use stave_protocol::Problem;
 use super::{kernel, lockout};
 use crate::admission::descriptors;
 use crate::cluster::raft::read_metadata;
-use crate::config::Config;
+use crate::config::{Config, Risk};
 use crate::data_dir::identity::{DirectorySet, failed};
 use crate::data_dir::{self, file_system};
+use crate::security::sasl::Users;
 
 const KERNEL_MIN: [u32; 2] = [5, 8];
 const DESCRIPTORS_LOW: usize = 4096;
@@ -128,17 +129,39 @@ fn summary(config: &Config) -> String {
     format!("node {}, {roles}, voters: {}{addresses}", config.node_id, config.voter_count())
 }
 
-/// The stored users are those in this node's copy of the metadata, if it has one.
+/// The stored users are those in this node's copy of the metadata, or before it has one those of
+/// `kafka-storage.sh format --add-scram`. `directories` is `None` if they cannot be used.
 fn check_logins(config: &Config, directories: Option<&DirectorySet>) -> Vec<Check> {
     const NAME: &str = "logins";
     if config.sasl.is_empty() {
         return Vec::new();
     }
     let image = directories.and_then(|set| read_metadata(&set.raft_directory().ok()??).ok());
-    match &lockout::risks(config, &image.unwrap_or_default().users)[..] {
-        [] => vec![Check::of(NAME, Ok("every listener with SASL has a user".into()))],
-        risks => risks.iter().map(|risk| Check::warning(NAME, &risk.cause, &risk.fix)).collect(),
+    let is_new = directories.is_some_and(|set| !set.is_member());
+    let (users, are_all_known) = match image.filter(|image| !image.first_founding.is_nil()) {
+        Some(image) => (Users::clone(&image.users), true),
+        None if is_new => {
+            let preset = data_dir::preset(config, false).unwrap_or_default();
+            (preset.users, config.is_only_voter())
+        }
+        None => (Users::default(), false),
+    };
+    let risks = lockout::risks(config, &users);
+    if risks.is_empty() {
+        let detail = match is_new && !lockout::risks(config, &Users::default()).is_empty() {
+            true => {
+                "every listener with SASL has a user, once a new cluster has stored those of --add-scram"
+            }
+            false => "every listener with SASL has a user",
+        };
+        return vec![Check::of(NAME, Ok(detail.into()))];
     }
+    let doubt = match are_all_known {
+        true => "",
+        false => "unless the cluster has stored users, which this node cannot read yet, ",
+    };
+    let warn = |risk: &Risk| Check::warning(NAME, format!("{doubt}{}", risk.cause), &risk.fix);
+    risks.iter().map(warn).collect()
 }
 
 fn check_release(release: &str) -> Check {
@@ -267,6 +290,31 @@ mod tests {
         assert_eq!(judge("write back", "rw,nobarrier"), Failure);
         assert_eq!(judge("write through", "rw,nobarrier"), Ok);
         assert_eq!(judge("", "rw"), Warning);
+    }
+
+    #[test]
+    fn the_users_of_a_formatted_directory_count_and_a_node_that_will_join_others_is_not_sure() {
+        let (formatted, empty) = (data_dir::tests::formatted(), tempfile::tempdir().unwrap());
+        let check = |directory: &Path, more: &str| {
+            let settings = format!(
+                "listeners=SASL_PLAINTEXT://127.0.0.1:1,CONTROLLER://127.0.0.1:2 node.id=1 \
+                 controller.listener.names=CONTROLLER sasl.enabled.mechanisms=SCRAM-SHA-512 {more}"
+            );
+            let mut settings = Vec::from_iter(settings.split_whitespace().map(str::to_owned));
+            settings.push(format!("log.dirs={}", directory.display()));
+            let config = Config::load(None, &settings).unwrap();
+            let set = data_dir::check_contents(&config, read_metadata).unwrap();
+            check_logins(&config, Some(&set)).remove(0)
+        };
+        let among_others = "controller.quorum.voters=1@127.0.0.1:2,2@127.0.0.1:3";
+        assert_eq!(["", among_others].map(|more| check(formatted.path(), more).status), [Ok, Ok]);
+        for (found, start) in [
+            (check(formatted.path(), "sasl.enabled.mechanisms=SCRAM-SHA-256"), "nobody can log in"),
+            (check(empty.path(), ""), "nobody can log in"),
+            (check(empty.path(), among_others), "unless the cluster has stored users"),
+        ] {
+            assert!(found.status == Warning && found.detail.starts_with(start), "{found:?}");
+        }
     }
 
     #[test]
