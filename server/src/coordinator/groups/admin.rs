@@ -49,7 +49,9 @@ impl Groups {
     pub(crate) fn delete(&mut self, context: &mut Context<'_>, name: &str) -> Result<(), Code> {
         self.groups.get(name).ok_or(Code::GroupIdNotFound)?;
         self.with_group(context, name, |group, step| {
-            group.membership.empty_since_ms().ok_or(Code::NonEmptyGroup)?;
+            if group.membership.has_members() {
+                return Err(Code::NonEmptyGroup);
+            }
             group.offsets.erase_if(&mut step.records, |_, _| true);
             group.membership.erase(&mut step.records);
             Ok(())

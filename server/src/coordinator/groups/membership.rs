@@ -39,6 +39,15 @@ impl Membership {
         matches!(self, Self::Classic(group) if group.is_empty() && group.stored_at_ms.is_none())
     }
 
+    /// As in Kafka, a client that has only been given its id (KIP-394) is not a member yet.
+    pub(super) fn has_members(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.has_members(),
+            Self::Consumer(group) => !group.is_empty(),
+        }
+    }
+
+    /// `None` if the group has members, or is about to get one.
     pub(super) fn empty_since_ms(&self) -> Option<i64> {
         match self {
             Self::Classic(group) => group.is_empty().then(|| group.stored_at_ms.unwrap_or(0)),
@@ -229,7 +238,7 @@ impl Groups {
         };
         // Older transactional producers cannot name a member, and are fenced by their epoch alone.
         let is_anonymous = commit.member.is_empty() && commit.instance.is_none();
-        let is_open = membership.empty_since_ms().is_some() || (is_transactional && is_anonymous);
+        let is_open = !membership.has_members() || (is_transactional && is_anonymous);
         match membership {
             _ if commit.generation < 0 && is_open => Ok(()),
             Membership::Classic(group) => {

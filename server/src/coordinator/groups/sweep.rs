@@ -82,6 +82,8 @@ impl Group {
         };
         let (in_use, empty_since_ms) =
             (self.membership.topics(image), self.membership.empty_since_ms());
+        // A pending member has not said yet which offsets it needs.
+        let in_use = in_use.filter(|_| empty_since_ms.is_some() || self.membership.has_members());
         let has_expired = |topic: &str, committed: &Committed| {
             in_use.as_ref().is_some_and(|topics| !topics.contains(topic))
                 && has_passed(

@@ -105,6 +105,7 @@ impl ClassicMember {
 }
 
 impl Classic {
+    /// Whether the group has no members, not even pending ones.
     pub(super) fn is_empty(&self) -> bool {
         self.members.is_empty() && self.pending.is_empty()
     }
@@ -226,9 +227,6 @@ impl Classic {
 
     /// The topics that the members subscribe to, if they are consumers.
     pub(super) fn topics(&self) -> Option<BTreeSet<&str>> {
-        if self.members.is_empty() {
-            return self.pending.is_empty().then(BTreeSet::new);
-        }
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
             topics.extend(self.subscription(&member.protocols)?);

@@ -205,6 +205,25 @@ fn what_members_use_cannot_be_deleted() {
 }
 
 #[test]
+fn a_group_with_only_a_pending_member_is_empty_to_an_operator_but_nothing_in_it_expires() {
+    let mut rig = Rig::new();
+    let join = |rig: &mut Rig, id: &str| answer(rig.join(4, &requests::join(G, id, "t", &["range"])));
+    rig.commit(OUTSIDER, T0, 1).unwrap();
+    rig.now += 8 * DAY;
+    let pending = join(&mut rig, "");
+    assert_eq!(pending.error_code, Code::MemberIdRequired.code());
+    rig.pass(seconds(1));
+    assert_eq!(rig.fetch(T0, false), Ok(Some(1)));
+
+    assert_eq!(rig.commit(OUTSIDER, ("u", 0), 1), Ok(()));
+    let deleted = rig.step(|groups, context| groups.delete_offsets(context, G, [T0].into_iter()));
+    assert_eq!((deleted, rig.fetch(T0, false)), (Ok(vec![Ok(())]), Ok(None)));
+    assert_eq!(rig.step(|groups, context| groups.delete(context, G)), Ok(()));
+    assert_eq!((rig.state(), rig.compacted().len()), (None, 0));
+    assert_eq!(join(&mut rig, &pending.member_id).error_code, Code::UnknownMemberId.code());
+}
+
+#[test]
 fn a_replay_skips_records_that_are_cut_short_or_of_another_kind() {
     let mut rig = Rig::new();
     rig.commit(OUTSIDER, T0, 1).unwrap();
