@@ -116,7 +116,7 @@ fn of_broker(
     let image = draft.image();
     if let Some(id) = id.filter(|id| !image.brokers.contains_key(id)) {
         let message = format!("broker {id} is not registered");
-        return Err(ApiError::new(ResponseError::BrokerIdNotRegistered, message));
+        return Err(ApiError::new(ResponseError::InvalidRequest, message));
     }
     let old = image.broker_settings.get(&id).cloned().unwrap_or_default();
     let new = edits

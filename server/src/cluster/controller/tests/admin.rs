@@ -127,7 +127,8 @@ fn a_refused_setting_changes_nothing() {
         (topic, "message.format.version", set(&"9".repeat(3000)), Code::InvalidConfig),
         (Resource::Topic("none".into()), MINIMUM, set("1"), Code::UnknownTopicOrPartition),
         (broker(1), MINIMUM, set("1"), Code::InvalidRequest),
-        (broker(9), "log.retention.ms", set("1"), Code::BrokerIdNotRegistered),
+        (broker(9), "log.retention.ms", set("1"), Code::InvalidRequest),
+        (broker(-1), "log.retention.ms", set("1"), Code::InvalidRequest),
         (CLUSTER_WIDE, "num.shards", set("1"), Code::InvalidRequest),
     ] {
         assert_eq!(cluster.apply(alteration(resource, name, edit)), Err(code), "{name}");

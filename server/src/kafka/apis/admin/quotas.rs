@@ -71,6 +71,9 @@ pub(crate) async fn describe(
 fn filter(components: &[ComponentData]) -> Result<Filter<'_>, ApiError> {
     let mut filter = Filter::new();
     for ComponentData { entity_type, match_type, _match: name, .. } in components {
+        if entity_type.is_empty() {
+            return Err(invalid("each part of a filter needs a type of entity"));
+        }
         if ![USER, CLIENT, ADDRESS].contains(&entity_type.as_str()) {
             let message = format!("{:?} is not a type of entity", entity_type.as_str());
             return Err(ApiError::new(Code::UnsupportedVersion, message));
@@ -84,6 +87,9 @@ fn filter(components: &[ComponentData]) -> Result<Filter<'_>, ApiError> {
         if filter.insert(entity_type, wanted).is_some() {
             return Err(invalid(format!("the filter has the type {entity_type} more than once")));
         }
+    }
+    if filter.contains_key(ADDRESS) && filter.len() > 1 {
+        return Err(invalid("a filter for an ip cannot also be for a user or a client-id"));
     }
     Ok(filter)
 }
