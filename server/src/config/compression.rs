@@ -1,7 +1,6 @@
 //! A topic's `compression.type`.
 //!
-//! Every Produce asks for it, so this looks up single settings, in the order that [`super::topic`]
-//! gives, and allocates nothing.
+//! Every Produce asks for it, so this looks up single settings, and allocates nothing.
 
 use stave_protocol::BrokerId;
 use stave_protocol::batch::{Codec, Compression, Recompression};
@@ -17,12 +16,8 @@ impl TopicDefaults {
         broker: BrokerId,
         topic: &Topic,
     ) -> Option<Recompression> {
-        let given = |name: &str, broker_name: &str| {
-            let dynamic = |scope| image.broker_settings.get(&scope)?.get(broker_name);
-            let own = topic.settings.get(name).or_else(|| dynamic(Some(broker)));
-            own.or_else(|| dynamic(None)).map(String::as_str).or_else(|| self.get(name))
-        };
-        let codec = match given("compression.type", "compression.type")?.trim() {
+        let text = |name| topic::value(topic, name, |it| self.in_force(image, broker, it));
+        let codec = match text("compression.type") {
             "producer" => return None,
             "uncompressed" => Codec::None,
             "gzip" => Codec::Gzip,
@@ -31,11 +26,7 @@ impl TopicDefaults {
             "zstd" => Codec::Zstd,
             other => unreachable!("compression.type={other} was checked"),
         };
-        let number = |name: &str| {
-            let setting = topic::find(name).expect("the setting is in the table");
-            let value = setting.dynamic_default().and_then(|broker_name| given(name, broker_name));
-            value.unwrap_or(setting.default).trim().parse::<i32>().expect("the setting was checked")
-        };
+        let number = |name| text(name).parse::<i32>().expect("the setting was checked");
         let level = match codec {
             Codec::Gzip => number("compression.gzip.level"),
             Codec::Zstd => number("compression.zstd.level"),

@@ -17,6 +17,7 @@ const MUTATION_BURST: &str = "a client may run 11 s ahead of its controller_muta
 #[rustfmt::skip]
 pub(super) const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("client.quota.callback.class", "", "the only quotas are those that AlterClientQuotas sets"),
+    ("compression.lz4.level", "9", "lz4 always uses its fast compressor"),
     ("controlled.shutdown.enable", "true", "a broker always hands over its partitions on SIGTERM"),
     ("controller.quorum.auto.join.enable", "false", "a new controller votes only after `stave cluster add-voter`"),
     ("controller.quota.window.num", "11", MUTATION_BURST),

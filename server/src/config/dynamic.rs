@@ -169,9 +169,18 @@ pub(crate) fn in_force(
     [None, Some(broker)].into_iter().filter_map(|id| image.broker_settings.get(&id)).flatten()
 }
 
-/// A broker's dynamic value of a setting that is in milliseconds.
+/// A broker's dynamic value of a setting: its own, or else the cluster's.
+pub(super) fn value<'a>(
+    settings: &'a BTreeMap<Option<BrokerId>, Values>,
+    broker: BrokerId,
+    name: &str,
+) -> Option<&'a str> {
+    [Some(broker), None].iter().find_map(|id| settings.get(id)?.get(name)).map(String::as_str)
+}
+
+/// [`value`], for a setting that is in milliseconds.
 pub(super) fn duration(image: &Image, broker: BrokerId, name: &str) -> Option<Duration> {
-    let value = [Some(broker), None].iter().find_map(|id| image.broker_settings.get(id)?.get(name));
+    let value = value(&image.broker_settings, broker, name);
     Some(Duration::from_millis(value?.trim().parse().ok()?).min(super::NEVER))
 }
 

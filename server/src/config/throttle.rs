@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stave_protocol::BrokerId;
 
-use super::dynamic::Values;
+use super::dynamic::{self, Values};
 use super::kind;
 
 #[derive(Clone, Copy)]
@@ -25,8 +25,7 @@ pub(crate) fn rate(
         Side::Leader => "leader.replication.throttled.rate",
         Side::Follower => "follower.replication.throttled.rate",
     };
-    let value = [Some(broker), None].iter().find_map(|whose| settings.get(whose)?.get(name))?;
-    value.trim().parse().ok()
+    dynamic::value(settings, broker, name)?.trim().parse().ok()
 }
 
 pub(crate) enum Replicas {

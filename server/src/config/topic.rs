@@ -12,7 +12,7 @@ use stave_protocol::{BrokerId, Problem};
 
 use super::kind::Kind::{Boolean, Integer, ListOf, OneOf, Ratio, Replicas, Text};
 use super::kind::{self, Kind, int, long};
-use super::{Given, broker, spelling};
+use super::{Given, broker, dynamic, spelling};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
 
 const MINUTE_MS: i64 = 60_000;
@@ -104,6 +104,17 @@ const fn kept(
 
 pub(super) fn find(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name == name)
+}
+
+/// A topic's own value of a setting, or else the broker's `default`, or else the table's.
+pub(super) fn value<'a>(
+    topic: &'a Topic,
+    name: &str,
+    default: impl FnOnce(&Setting) -> Option<&'a str>,
+) -> &'a str {
+    let setting = find(name).expect("the setting is in the table");
+    let own = topic.settings.get(name).map(String::as_str);
+    own.or_else(|| default(setting)).unwrap_or(setting.default).trim()
 }
 
 /// Checks what a client asks for. The error is the message for INVALID_CONFIG.
@@ -198,13 +209,22 @@ impl TopicDefaults {
 
     /// These defaults, overridden by the dynamic ones of the cluster and then of `broker`.
     pub(crate) fn overlaid(&self, image: &Image, broker: BrokerId) -> Self {
-        let mut defaults = self.clone();
-        for dynamic in [None, Some(broker)].iter().filter_map(|id| image.broker_settings.get(id)) {
-            defaults.0.extend(SETTINGS.iter().filter_map(|setting| {
-                Some((setting.name.to_owned(), dynamic.get(setting.dynamic_default()?)?.clone()))
-            }));
-        }
-        defaults
+        let set = SETTINGS.iter().filter_map(|setting| {
+            Some((setting.name.to_owned(), self.in_force(image, broker, setting)?.to_owned()))
+        });
+        Self(set.collect())
+    }
+
+    /// One of the values of [`Self::overlaid`], found without allocating.
+    pub(super) fn in_force<'a>(
+        &'a self,
+        image: &'a Image,
+        broker: BrokerId,
+        setting: &Setting,
+    ) -> Option<&'a str> {
+        (setting.dynamic_default())
+            .and_then(|name| dynamic::value(&image.broker_settings, broker, name))
+            .or_else(|| self.get(setting.name))
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&str> {
@@ -224,10 +244,7 @@ impl TopicDefaults {
     }
 
     fn text<'a>(&'a self, topic: &'a Topic, name: &str) -> &'a str {
-        match topic.settings.get(name).or(self.0.get(name)) {
-            Some(value) => value.trim(),
-            None => find(name).expect("the setting is in the table").default,
-        }
+        value(topic, name, |setting| self.get(setting.name))
     }
 
     pub(super) fn min_insync_replicas(&self) -> Option<usize> {

@@ -12,6 +12,7 @@ use crate::coordinator::groups::tests::requests::Consumer;
 use crate::kafka::wire::text;
 use crate::metadata::Format;
 
+const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const LOGGER: i8 = 8;
 const GROUP: i8 = 32;
@@ -97,11 +98,13 @@ fn a_limit_that_is_malformed_or_would_shut_everyone_out_is_refused() {
 #[test]
 fn what_only_tunes_kafka_is_checked_and_stored_and_said_to_have_no_effect() {
     let (_broker, mut admin) = start(&["num.io.threads=8"]);
+    assert!(admin.described(TOPIC, "own", "compression.lz4.level").documentation.is_some());
     assert_eq!(admin.setting(4, BROKER, "1", "num.io.threads"), Ok(("8".into(), 4)));
     for (name, has_effect) in [
         ("num.io.threads", false),
         ("listener.name.inside.num.network.threads", false),
         ("log.flush.interval.ms", false),
+        ("compression.lz4.level", false),
         ("log.cleaner.backoff.ms", true),
     ] {
         assert_eq!(admin.change(BROKER, "1", &format!("{name}=many")), INVALID_REQUEST);
