@@ -45,15 +45,19 @@ pub(super) const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("transaction.two.phase.commit.enable", "false", "there is no two-phase commit"),
 ];
 
-/// The warning for a setting without effect, if its value asks for something that will not happen.
-/// It may have a listener's prefix.
-pub(super) fn warning(name: &str, value: &str) -> Option<String> {
+/// A setting's usual value, and what Stave does. The name may have a listener's prefix.
+pub(super) fn find(name: &str) -> Option<(&'static str, &'static str)> {
     let is_it = |known: &str| {
         name.strip_suffix(known).is_some_and(|prefix| {
             prefix.is_empty() || (prefix.starts_with("listener.name.") && prefix.ends_with('.'))
         })
     };
-    let (_, usual, instead) = DIFFERENCES.iter().find(|row| is_it(row.0))?;
+    DIFFERENCES.iter().find(|row| is_it(row.0)).map(|&(_, usual, instead)| (usual, instead))
+}
+
+/// The warning for a setting without effect, if its value asks for something that will not happen.
+pub(super) fn warning(name: &str, value: &str) -> Option<String> {
+    let (usual, instead) = find(name)?;
     let is_usual = Vec::from_iter(kind::list(value)).join(",").eq_ignore_ascii_case(usual);
     (!is_usual).then(|| {
         format!("{} would change what Kafka does, but here {instead}", name.escape_debug())

@@ -10,7 +10,7 @@ use stave_protocol::BrokerId;
 
 use super::kind::{self, Kind, long};
 use super::topic::{self, COMMIT_QUORUM, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
-use super::{Config, broker, group, limits, spelling, tuning};
+use super::{Config, broker, differences, group, limits, spelling, tuning};
 use crate::metadata::Image;
 
 /// Rates in bytes a second. With none set, there is no limit.
@@ -25,7 +25,7 @@ const CLEANER_BACKOFF: &str = "log.cleaner.backoff.ms";
 const PRODUCER_ID_EXPIRATION: &str = "producer.id.expiration.ms";
 /// The rows of [`broker::SETTINGS`] that a running broker follows.
 const APPLIED: &[&str] = &[
-    "group.consumer.assignment.interval.ms",
+    group::BROKERS_ASSIGNMENT,
     CLEANER_BACKOFF,
     limits::RATE,
     limits::TOTAL,
@@ -239,6 +239,8 @@ fn why_not_dynamic(name: &str) -> String {
     let shown = excerpt(name);
     if let Some(instead) = for_topics(name).and_then(topic::Setting::dynamic_default) {
         format!("{shown} cannot be set on a running broker: set {instead}")
+    } else if let Some((_, instead)) = differences::find(name) {
+        format!("{shown:?} would change what Kafka does, but here {instead}")
     } else if broker::row(name).is_none() {
         let defaults = topic::SETTINGS.iter().filter_map(topic::Setting::dynamic_default);
         let hint = spelling::suggest(name, defaults.chain([THROTTLES, APPLIED].concat()));

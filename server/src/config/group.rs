@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::broker::BrokerSettings;
-use super::dynamic::{self, Values};
+use super::dynamic::{self, Edits, Values};
 use super::kind::{Kind, int};
 use super::topic::{self, excerpt};
 use super::{GroupConfig, spelling};
@@ -15,6 +15,8 @@ use crate::metadata::Image;
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 const ASSIGNMENT: &str = "consumer.assignment.interval.ms";
+/// The only one of the broker's defaults for groups that can change while running.
+pub(super) const BROKERS_ASSIGNMENT: &str = "group.consumer.assignment.interval.ms";
 pub(super) const SETTINGS: [(&str, Kind); SETTING_COUNT] =
     [(SESSION, int(1)), (HEARTBEAT, int(1)), (ASSIGNMENT, int(0))];
 
@@ -63,12 +65,27 @@ fn duration(settings: &Values, name: &str) -> Option<Duration> {
     settings.get(name)?.trim().parse().ok().map(Duration::from_millis)
 }
 
+/// `name` is a group's setting, or the broker's that it replaces.
+fn check_bounds(
+    name: &str,
+    value: Option<Duration>,
+    (least, most): (Duration, Duration),
+) -> Result<(), String> {
+    let Some(value) = value.filter(|it| !(least..=most).contains(it)) else { return Ok(()) };
+    let [value, least, most] = [value, least, most].map(|it| it.as_millis());
+    let [lower, upper] = bound_names(name.trim_start_matches("group."));
+    Err(format!(
+        "{name}={value} is not from {least} to {most}: choose such a value, or change {lower} and \
+         {upper} on the brokers"
+    ))
+}
+
 impl GroupConfig {
     /// These settings, with the broker's dynamic ones and then the group's own.
     pub(crate) fn of_group(mut self, image: &Image, group: &str) -> Self {
-        let name = "group.consumer.assignment.interval.ms";
-        if let Some(interval) = dynamic::duration(image, self.broker, name) {
-            self.consumer_assignment_interval = interval;
+        if let Some(interval) = dynamic::duration(image, self.broker, BROKERS_ASSIGNMENT) {
+            let [.., (least, most)] = self.consumer_bounds;
+            self.consumer_assignment_interval = interval.clamp(least, most);
         }
         let Some(own) = image.group_settings.get(group) else { return self };
         self = self.overlaid(own);
@@ -81,15 +98,8 @@ impl GroupConfig {
 
     /// Checks a group's settings against this broker's bounds, once they have passed [`check`].
     pub(crate) fn admit(&self, own: &Values) -> Result<(), String> {
-        for ((name, _), (least, most)) in SETTINGS.into_iter().zip(self.consumer_bounds) {
-            if let Some(value) = duration(own, name).filter(|it| !(least..=most).contains(it)) {
-                let [value, least, most] = [value, least, most].map(|it| it.as_millis());
-                let [lower, upper] = bound_names(name);
-                return Err(format!(
-                    "{name}={value} is not from {least} to {most}: choose such a value, or change \
-                     {lower} and {upper} on the brokers"
-                ));
-            }
+        for ((name, _), bounds) in SETTINGS.into_iter().zip(self.consumer_bounds) {
+            check_bounds(name, duration(own, name), bounds)?;
         }
         let new = self.overlaid(own);
         let [session, heartbeat] = [new.consumer_session_timeout, new.consumer_heartbeat_interval]
@@ -98,6 +108,14 @@ impl GroupConfig {
             return Err(format!("{SESSION}={session} must be above {HEARTBEAT}={heartbeat}"));
         }
         Ok(())
+    }
+
+    /// Checks the default that `edits` give groups, if they do. `new` is a broker's settings after them.
+    pub(crate) fn admit_default(&self, edits: &Edits, new: &Values) -> Result<(), String> {
+        let [.., bounds] = self.consumer_bounds;
+        let is_edited = edits.by_name.contains_key(BROKERS_ASSIGNMENT);
+        let value = duration(new, BROKERS_ASSIGNMENT).filter(|_| is_edited);
+        check_bounds(BROKERS_ASSIGNMENT, value, bounds)
     }
 
     fn overlaid(mut self, own: &Values) -> Self {

@@ -131,6 +131,14 @@ fn a_groups_stored_settings_are_clamped_to_the_bounds_of_its_coordinator() {
 }
 
 #[test]
+fn the_dynamic_assignment_interval_is_clamped_too() {
+    let (config, mut image) = (load("node.id=1"), Image::default());
+    image.broker_settings.insert(None, values("group.consumer.assignment.interval.ms=99000"));
+    let interval = config.groups.of_group(&image, "g").consumer_assignment_interval;
+    assert_eq!(interval.as_millis(), 15_000);
+}
+
+#[test]
 fn to_set_a_listeners_store_to_the_file_that_it_has_is_no_change() {
     let given = values("ssl.keystore.location=/all listener.name.a.ssl.keystore.location=/own");
     let disclosed = describe::Disclosed::of(&given);

@@ -132,6 +132,10 @@ fn a_group_has_its_own_settings_within_the_brokers_bounds() {
         assert_eq!(admin.change(GROUP, "g", change), INVALID_CONFIG, "{change}");
     }
     assert_eq!(admin.change(GROUP, "", &format!("{HEARTBEAT}=7000")), INVALID_REQUEST);
+    for (value, code) in [(15_001, INVALID_REQUEST), (15_000, 0)] {
+        let change = format!("group.consumer.assignment.interval.ms={value}");
+        assert_eq!(admin.change(BROKER, "", &change), code);
+    }
     for version in versions::<DescribeConfigsRequest>() {
         assert_eq!(admin.setting(version, GROUP, "g", HEARTBEAT), Ok(("7000".into(), 8)));
         assert_eq!(admin.setting(version, GROUP, "other", HEARTBEAT), Ok(("5000".into(), 5)));

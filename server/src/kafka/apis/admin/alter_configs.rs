@@ -124,7 +124,10 @@ fn admit(call: &Call, resource: Resource, mut edits: Edits) -> Result<(Resource,
             }
             let old = image.broker_settings.get(&id).unwrap_or(&none);
             (edits.of_broker(old, id.is_none()))
-                .and_then(|new| config.admit_connection_limits(&image, id, &edits, &new))
+                .and_then(|new| {
+                    config.groups.admit_default(&edits, &new)?;
+                    config.admit_connection_limits(&image, id, &edits, &new)
+                })
                 .map_err(|message| ApiError::new(Code::InvalidRequest, message))?;
         }
         Resource::Group(id) => {
