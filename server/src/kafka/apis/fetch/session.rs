@@ -6,11 +6,14 @@
 //! still has the session's id, since franz-go never asks for another session once it gets id 0. The
 //! next fetch gets FETCH_SESSION_ID_NOT_FOUND, after which every client begins a new session.
 //!
+//! A session that goes unused is evicted, since other requests may keep its connection open forever.
+//!
 //! A fetch without a session is served as one that is closed after its first response.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use kafka_protocol::ResponseError as Code;
@@ -27,6 +30,8 @@ use crate::admission::memory::{Reservation, SMALL_BYTES};
 use crate::kafka::call::Call;
 use crate::kafka::partitions::{self, TOPIC_IDS_SINCE};
 use crate::kafka::wire::text;
+use crate::kafka::Session;
+use crate::net;
 use crate::security::acl::Acls;
 use crate::shard::{Shard, Stopped};
 
@@ -38,6 +43,9 @@ const FINAL_EPOCH: i32 = -1;
 const PARTITION_BYTES: usize = 384;
 const TOPIC_BYTES: usize = 128;
 const SUBSCRIPTION_BYTES: usize = 1536;
+
+/// A session is evicted after one to two of these without a fetch. Kafka's may be evicted after one.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(120);
 
 /// A topic as the client names it.
 pub(super) struct NamedTopic {
@@ -71,6 +79,10 @@ pub(in crate::kafka) struct FetchSession {
     pub(super) partitions: usize,
     next_turn: u64,
     memory: Option<Reservation>,
+    /// Whether there has been no fetch since the last check for that.
+    is_idle: bool,
+    /// Dropping this ends the task that makes those checks.
+    idle_checks: Option<oneshot::Sender<()>>,
 }
 
 /// The subscriptions' work on one fetch, which stops when this is dropped.
@@ -230,7 +242,43 @@ impl FetchSession {
         }
         // The Java client leaves partitions out while it has their records, and then adds them again.
         self.memory.iter_mut().for_each(|memory| memory.shrink_to(2 * bytes));
+        self.is_idle = false;
+        if self.idle_checks.is_none() {
+            let (sender, closed) = oneshot::channel();
+            self.idle_checks = Some(sender);
+            net::spawn(check_for_idleness(Rc::downgrade(&call.session), closed)).detach();
+        }
         call.session.fetch_session.replace(Some(self));
         id
+    }
+}
+
+/// Runs until the session is closed. A connection does not have its session while a fetch waits.
+async fn check_for_idleness(connection: Weak<Session>, mut closed: oneshot::Receiver<()>) {
+    while net::timeout(IDLE_CHECK_INTERVAL, &mut closed).await.is_none()
+        && let Some(connection) = connection.upgrade()
+    {
+        evict_if_idle(&mut connection.fetch_session.borrow_mut());
+    }
+}
+
+fn evict_if_idle(kept: &mut Option<Box<FetchSession>>) {
+    kept.take_if(|session| std::mem::replace(&mut session.is_idle, true));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::memory::Pool;
+
+    #[test]
+    fn a_session_gives_back_its_memory_after_a_whole_interval_without_a_fetch() {
+        let pool = Pool::new(100);
+        let session = FetchSession { memory: pool.try_reserve_spare(50), ..FetchSession::default() };
+        let mut kept = Some(Box::new(session));
+        evict_if_idle(&mut kept);
+        assert_eq!((kept.is_some(), pool.spare_bytes()), (true, 0));
+        evict_if_idle(&mut kept);
+        assert_eq!((kept.is_some(), pool.spare_bytes()), (false, 50));
     }
 }
