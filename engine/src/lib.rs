@@ -38,8 +38,8 @@ pub use self::partition::{
 pub use self::replica::{BrokerInfo, Peer};
 pub use self::replicas::{
     Acks, Appended, Bounds, Counters, EngineConfig, Fetched, Found, Isolation, MetadataUpdate,
-    OffsetQuery, OpenTransaction, ProtocolError, ReadOptions, Throttle, TransactionVersion,
-    VerificationGuard,
+    OffsetQuery, OpenTransaction, ProtocolError, ReadOptions, ReadPosition, Throttle,
+    TransactionVersion, VerificationGuard,
 };
 pub use self::store::{
     Damage, Gap, Inspection, LAYOUT_FILE, Recovered, Recovery, RecoveryError, check_formats,

@@ -6,7 +6,9 @@ use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use super::Engine;
 use crate::replicas::{ConsumerRead, LookupStep};
 use crate::store::Read;
-use crate::{Bounds, Disk, Fetched, Found, Isolation, OffsetQuery, PartitionError, ReadOptions};
+use crate::{
+    Bounds, Disk, Fetched, Found, Isolation, OffsetQuery, PartitionError, ReadOptions, ReadPosition,
+};
 
 impl<D: Disk> Engine<D> {
     /// What consumers can see. `epoch` is the leader epoch that the request names, if any.
@@ -27,28 +29,24 @@ impl<D: Disk> Engine<D> {
         self.manager.borrow().readable_bounds(partition, options)
     }
 
-    /// The follower among `nearby` from which a consumer at `offset` should read, if this shard
+    /// The follower among `nearby` from which a consumer at `position` should read, if this shard
     /// leads the partition and there is one (KIP-392).
     pub fn preferred_replica(
         &self,
-        partition: PartitionId,
-        options: ReadOptions,
-        offset: Offset,
+        position: ReadPosition,
         nearby: &[BrokerId],
     ) -> Option<BrokerId> {
-        self.manager.borrow().preferred_replica(partition, options, offset, nearby)
+        self.manager.borrow().preferred_replica(position, nearby)
     }
 
-    /// For a consumer whose record before `offset` is from `last_epoch`: if that record is not in
+    /// For a consumer whose record before `position` is from `last_epoch`: if that record is not in
     /// this log, the last epoch that the two share, and where it ends here.
     pub fn divergence(
         &self,
-        partition: PartitionId,
-        options: ReadOptions,
-        offset: Offset,
+        position: ReadPosition,
         last_epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-        self.manager.borrow().divergence(partition, options, offset, last_epoch)
+        self.manager.borrow().divergence(position, last_epoch)
     }
 
     /// The newest epoch up to `asked`, and where it ends: OffsetForLeaderEpoch.
@@ -72,7 +70,7 @@ impl<D: Disk> Engine<D> {
     ) -> Result<Fetched, PartitionError> {
         let options =
             ReadOptions { epoch, isolation: Isolation::Uncommitted, accepts_follower: false };
-        self.fetch_with(partition, options, offset, max_bytes, at_least_one).await
+        self.fetch_with(options.at(partition, offset), max_bytes, at_least_one).await
     }
 
     /// [`Self::fetch`], at either level of isolation.
@@ -87,25 +85,17 @@ impl<D: Disk> Engine<D> {
         at_least_one: bool,
     ) -> Result<Fetched, PartitionError> {
         let options = ReadOptions { epoch, isolation, accepts_follower: false };
-        self.fetch_with(partition, options, offset, max_bytes, at_least_one).await
+        self.fetch_with(options.at(partition, offset), max_bytes, at_least_one).await
     }
 
     /// [`Self::fetch`], with all that a consumer can choose.
     pub async fn fetch_with(
         &self,
-        partition: PartitionId,
-        options: ReadOptions,
-        offset: Offset,
+        position: ReadPosition,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetched, PartitionError> {
-        let mut fetch = self.manager.borrow().begin_fetch(
-            partition,
-            options,
-            offset,
-            max_bytes,
-            at_least_one,
-        )?;
+        let mut fetch = self.manager.borrow().begin_fetch(position, max_bytes, at_least_one)?;
         while !fetch.is_complete {
             let batches = self.read(&fetch.read).await?;
             fetch.handle_read(batches);

@@ -48,6 +48,24 @@ pub struct ReadOptions {
     pub accepts_follower: bool,
 }
 
+/// Where a consumer is in a partition, and how it reads there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadPosition {
+    /// The partition that it reads.
+    pub partition: PartitionId,
+    /// The offset of the next record that it wants.
+    pub offset: Offset,
+    /// How it reads.
+    pub options: ReadOptions,
+}
+
+impl ReadOptions {
+    /// The position of a consumer that reads with these options.
+    pub fn at(self, partition: PartitionId, offset: Offset) -> ReadPosition {
+        ReadPosition { partition, offset, options: self }
+    }
+}
+
 impl Bounds {
     /// Where a reader must stop.
     pub fn end(&self, isolation: Isolation) -> Offset {
@@ -106,9 +124,7 @@ impl Fetch {
 impl ReplicaManager {
     pub(crate) fn begin_fetch(
         &self,
-        partition: PartitionId,
-        options: ReadOptions,
-        offset: Offset,
+        ReadPosition { partition, offset, options }: ReadPosition,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetch, PartitionError> {
@@ -146,9 +162,7 @@ impl ReplicaManager {
 
     pub(crate) fn divergence(
         &self,
-        partition: PartitionId,
-        options: ReadOptions,
-        offset: Offset,
+        ReadPosition { partition, offset, options }: ReadPosition,
         last_epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
         let (bounds, follower) = self.serving(partition, options)?;

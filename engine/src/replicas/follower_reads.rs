@@ -7,9 +7,9 @@
 
 use std::time::Duration;
 
-use stave_protocol::{BrokerId, Offset, PartitionId};
+use stave_protocol::{BrokerId, PartitionId};
 
-use super::{Bounds, ReadOptions, ReplicaManager, Wake};
+use super::{Bounds, ReadOptions, ReadPosition, ReplicaManager, Wake};
 use crate::PartitionError;
 use crate::replica::{Follower, Peer, Progress, Replica, Role};
 
@@ -51,9 +51,7 @@ impl ReplicaManager {
     /// can serve `offset`, the one with the longest log.
     pub(crate) fn preferred_replica(
         &self,
-        partition: PartitionId,
-        options: ReadOptions,
-        offset: Offset,
+        ReadPosition { partition, offset, options }: ReadPosition,
         nearby: &[BrokerId],
     ) -> Option<BrokerId> {
         // Followers that have lost the controller too would only send the consumer back.

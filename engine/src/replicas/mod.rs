@@ -34,7 +34,7 @@ pub(crate) use self::cleaner::CleanerIo;
 pub use self::clients::{Acks, Appended, Bounds};
 use self::disk_health::DiskHealth;
 pub(crate) use self::fetch::ConsumerRead;
-pub use self::fetch::{Fetched, Isolation, ReadOptions};
+pub use self::fetch::{Fetched, Isolation, ReadOptions, ReadPosition};
 pub(crate) use self::offsets::LookupStep;
 pub use self::offsets::{Found, OffsetQuery};
 use self::refused::Refused;

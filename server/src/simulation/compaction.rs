@@ -210,9 +210,8 @@ async fn read_committed(world: Rc<World>, engine: SimulatedEngine) -> Option<(Re
     let (mut next, mut found) = (bounds.log_start, Records::new());
     while next < bounds.last_stable {
         let (epoch, max_bytes) = (Some(bounds.leader_epoch), world.draw(1..8000) as usize);
-        let fetch =
-            engine.fetch_with(PARTITION, ReadOptions { epoch, ..options }, next, max_bytes, true);
-        let fetched = fetch.await.ok()?;
+        let position = ReadOptions { epoch, ..options }.at(PARTITION, next);
+        let fetched = engine.fetch_with(position, max_bytes, true).await.ok()?;
         // As in Kafka's clients, only its marker ends an aborted transaction.
         let (mut starts, mut is_aborted) = (fetched.aborted.iter().peekable(), false);
         for batch in &fetched.batches {

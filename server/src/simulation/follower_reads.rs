@@ -44,10 +44,12 @@ impl Client {
                 ReadOptions { epoch, isolation: Isolation::Uncommitted, accepts_follower: true };
             let max_bytes = world.draw(1..30_000) as usize;
             let read = async move |_, engine: SimulatedEngine| {
-                if let Some(replica) = engine.preferred_replica(partition, options, next, &nearby) {
+                if let Some(replica) =
+                    engine.preferred_replica(options.at(partition, next), &nearby)
+                {
                     return Some(Answer::GoTo(replica));
                 }
-                match engine.fetch_with(partition, options, next, max_bytes, true).await {
+                match engine.fetch_with(options.at(partition, next), max_bytes, true).await {
                     Ok(fetched) => Some(Answer::Records(fetched)),
                     Err(PartitionError::OutOfSync { leader }) => Some(Answer::GoTo(leader)),
                     Err(PartitionError::OffsetOutOfRange) => {

@@ -28,7 +28,7 @@ impl Cluster {
         offset: i64,
     ) -> Result<Fetched, PartitionError> {
         let engine = &self.nodes[node].engine;
-        block_on(engine.fetch_with(partition(0), options, Offset(offset), 1 << 20, true))
+        block_on(engine.fetch_with(options.at(partition(0), Offset(offset)), 1 << 20, true))
     }
 
     /// How many batches a consumer gets.
@@ -38,7 +38,7 @@ impl Cluster {
 
     fn preferred(&self, offset: i64, nearby: &[i32]) -> Option<i32> {
         let nearby = Vec::from_iter(nearby.iter().copied().map(BrokerId));
-        Some(self.leader().preferred_replica(partition(0), NEARBY, Offset(offset), &nearby)?.0)
+        Some(self.leader().preferred_replica(NEARBY.at(partition(0), Offset(offset)), &nearby)?.0)
     }
 
     /// Whether `event` wakes a consumer that waits on `node`.
@@ -119,7 +119,7 @@ fn a_follower_that_a_majority_has_left_behind_says_that_the_offset_is_not_availa
     assert!(end < 20 && cluster.read_on(2, end - 1) == Ok(1));
     assert_eq!(cluster.read_on(2, 20), Err(PartitionError::OffsetNotAvailable));
     assert_eq!(cluster.read_on(2, 21), Err(PartitionError::OffsetOutOfRange));
-    let divergence = engine.divergence(partition(0), NEARBY, Offset(20), epoch);
+    let divergence = engine.divergence(NEARBY.at(partition(0), Offset(20)), epoch);
     assert_eq!(divergence, Err(PartitionError::OffsetNotAvailable));
     assert_eq!([cluster.preferred(20, &[2]), cluster.preferred(0, &[1, 2])], [None, Some(1)]);
 }
@@ -243,7 +243,7 @@ fn a_follower_serves_nothing_until_the_new_leader_has_checked_its_log() {
 fn a_disk_read_that_outlasts_its_pull_is_not_served() {
     let mut cluster = cluster_with_old_records();
     let (engine, gate) = (cluster.nodes[2].engine.clone(), cluster.nodes[2].gate.try_lock_owned());
-    let mut reading = engine.fetch_with(partition(0), NEARBY, Offset(0), 1, true).boxed_local();
+    let mut reading = engine.fetch_with(NEARBY.at(partition(0), Offset(0)), 1, true).boxed_local();
     assert!((&mut reading).now_or_never().is_none());
     cluster.connect(2);
     drop(gate);

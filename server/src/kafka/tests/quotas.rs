@@ -79,7 +79,9 @@ fn quotas_are_set_found_and_removed() {
     assert_eq!(describe(client, &[("client-id", 1, None)], false).unwrap(), ["* c5"]);
     assert_eq!(describe(client, &[("ip", 2, None)], false), Ok(vec![]));
     assert_eq!(describe(client, &[("cat", 2, None)], false), Err(Code::UnsupportedVersion.code()));
-    for filter in [&[("user", 0, None)][..], &[ann[0], ann[0]], &[("", 2, None)], &[ann[0], ("ip", 2, None)]] {
+    for filter in
+        [&[("user", 0, None)][..], &[ann[0], ann[0]], &[("", 2, None)], &[ann[0], ("ip", 2, None)]]
+    {
         assert_eq!(describe(client, filter, false), Err(Code::InvalidRequest.code()));
     }
     assert_eq!(alter(client, entities.map(|one| entry(one, &[(FETCH, None)])).to_vec()), [0; 4]);

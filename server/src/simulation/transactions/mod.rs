@@ -76,7 +76,7 @@ impl Reader {
             ReadOptions { epoch: None, isolation: Isolation::Committed, accepts_follower };
         let fetch = async move |SimulatedHost { engine, .. }| {
             let fetched =
-                engine.fetch_with(partition, options, from, max_bytes, true).await.ok()?;
+                engine.fetch_with(options.at(partition, from), max_bytes, true).await.ok()?;
             Some((
                 fetched,
                 engine.position(partition)?.end,

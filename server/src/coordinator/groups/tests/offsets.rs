@@ -207,7 +207,8 @@ fn what_members_use_cannot_be_deleted() {
 #[test]
 fn a_group_with_only_a_pending_member_is_empty_to_an_operator_but_nothing_in_it_expires() {
     let mut rig = Rig::new();
-    let join = |rig: &mut Rig, id: &str| answer(rig.join(4, &requests::join(G, id, "t", &["range"])));
+    let join =
+        |rig: &mut Rig, id: &str| answer(rig.join(4, &requests::join(G, id, "t", &["range"])));
     rig.commit(OUTSIDER, T0, 1).unwrap();
     rig.now += 8 * DAY;
     let pending = join(&mut rig, "");

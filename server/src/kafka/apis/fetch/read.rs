@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ApiKey;
-use stave_engine::{Bounds, Isolation, PartitionError, ReadOptions};
+use stave_engine::{Bounds, Isolation, PartitionError, ReadOptions, ReadPosition};
 use stave_protocol::batch::Batch;
 use stave_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use tokio::sync::SetOnce;
@@ -190,9 +190,12 @@ impl Cursor {
         shard.engine.readable_bounds(self.partition, self.options(limits))
     }
 
+    fn position(&self, limits: &Limits) -> ReadPosition {
+        self.options(limits).at(self.partition, self.offset)
+    }
+
     fn preferred_replica(&self, shard: &Shard, limits: &Limits) -> Option<BrokerId> {
-        let (options, nearby) = (self.options(limits), &limits.locality.nearby);
-        shard.engine.preferred_replica(self.partition, options, self.offset, nearby)
+        shard.engine.preferred_replica(self.position(limits), &limits.locality.nearby)
     }
 
     /// Whether a read would tell the client nothing.
@@ -209,8 +212,7 @@ impl Cursor {
 
     /// A fetch of no bytes reads nothing.
     async fn is_behind_the_cache(&self, shard: &Shard, limits: &Limits) -> bool {
-        let options = self.options(limits);
-        let fetched = shard.engine.fetch_with(self.partition, options, self.offset, 0, false).await;
+        let fetched = shard.engine.fetch_with(self.position(limits), 0, false).await;
         fetched.is_ok_and(|fetched| fetched.is_old)
     }
 
@@ -221,9 +223,9 @@ impl Cursor {
         room_bytes: usize,
         at_least_one: bool,
     ) -> Result<Reading, PartitionError> {
-        let (partition, offset, options) = (self.partition, self.offset, self.options(limits));
+        let position = self.position(limits);
         let diverges_at = match self.last_fetched_epoch.take() {
-            Some(last) => shard.engine.divergence(partition, options, offset, last)?,
+            Some(last) => shard.engine.divergence(position, last)?,
             None => None,
         };
         let preferred_replica =
@@ -234,8 +236,7 @@ impl Cursor {
         }
         let max_bytes = room_bytes.min(self.room_bytes);
         let (began, commits) = (Instant::now(), shard.engine.commits());
-        let fetched =
-            shard.engine.fetch_with(partition, options, offset, max_bytes, at_least_one).await?;
+        let fetched = shard.engine.fetch_with(position, max_bytes, at_least_one).await?;
         // A backlog would otherwise take all the CPU and disk that writes are waiting for.
         if fetched.is_old && shard.engine.commits() != commits {
             net::sleep(began.elapsed().min(REST_MAX)).await;

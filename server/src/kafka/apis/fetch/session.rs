@@ -27,10 +27,10 @@ use super::read::{Cursor, Limits};
 use super::size;
 use super::subscription::{self, Changes, Reply, ShardFetch};
 use crate::admission::memory::{Reservation, SMALL_BYTES};
+use crate::kafka::Session;
 use crate::kafka::call::Call;
 use crate::kafka::partitions::{self, TOPIC_IDS_SINCE};
 use crate::kafka::wire::text;
-use crate::kafka::Session;
 use crate::net;
 use crate::security::acl::Acls;
 use crate::shard::{Shard, Stopped};
@@ -274,7 +274,8 @@ mod tests {
     #[test]
     fn a_session_gives_back_its_memory_after_a_whole_interval_without_a_fetch() {
         let pool = Pool::new(100);
-        let session = FetchSession { memory: pool.try_reserve_spare(50), ..FetchSession::default() };
+        let session =
+            FetchSession { memory: pool.try_reserve_spare(50), ..FetchSession::default() };
         let mut kept = Some(Box::new(session));
         evict_if_idle(&mut kept);
         assert_eq!((kept.is_some(), pool.spare_bytes()), (true, 0));
