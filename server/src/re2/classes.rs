@@ -23,8 +23,8 @@ impl Alphabet {
         }
     }
 
-    /// Adds the other cases of the characters in `class`.
-    pub(super) fn fold(self, class: &mut ClassUnicode) {
+    /// Adds the other cases of the characters in `class`. Returns how many characters it folded.
+    pub(super) fn fold(self, class: &mut ClassUnicode) -> usize {
         // The library folds one character at a time, so it is given only those that matter.
         let mut cased = match self {
             // The long s and the Kelvin sign fold to `s` and `k`.
@@ -32,8 +32,10 @@ impl Alphabet {
             Self::Unicode => CASED.clone(),
         };
         cased.intersect(class);
+        let folded = cased.iter().map(ClassUnicodeRange::len).sum();
         cased.case_fold_simple();
         class.union(&cased);
+        folded
     }
 }
 
@@ -72,6 +74,9 @@ pub(super) fn unicode(name: &str) -> Option<ClassUnicode> {
         _ if !is_name => None,
         "Any" => Some(range(0, char::MAX.into())),
         "Cs" => Some(ClassUnicode::empty()),
+        // The library's `C` has the unassigned code points too, and it has no table for this script.
+        "C" => from_library(r"[\p{gc=Cc}\p{gc=Cf}\p{gc=Co}]"),
+        "Unknown" => from_library(r"[\p{gc=Cn}\p{gc=Co}]"),
         _ => {
             let category = (name.len() <= 2).then(|| from_library(&format!(r"\p{{gc={name}}}")));
             category.flatten().or_else(|| from_library(&format!(r"\p{{sc={name}}}")))

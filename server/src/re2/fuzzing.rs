@@ -10,9 +10,9 @@ pub const PATTERNS: Target = Target { name: "patterns", run, seeds };
 fn run(input: &[u8]) -> bool {
     let mut parts = input.split(|&byte| byte == 0xff).map(String::from_utf8_lossy);
     let (text, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-    let Ok(ascii) = Pattern::new(&text, Alphabet::Ascii) else { return false };
-    if let Ok(unicode) = Pattern::new(&text, Alphabet::Unicode) {
-        assert!(ascii.matches(&name) == unicode.matches(&name) || !name.is_ascii());
+    let Ok(mut ascii) = Pattern::new(&text, Alphabet::Ascii) else { return false };
+    if let Ok(mut unicode) = Pattern::new(&text, Alphabet::Unicode) {
+        assert!(ascii.matches_at_once(&name) == unicode.matches_at_once(&name) || !name.is_ascii());
     }
     true
 }

@@ -8,12 +8,14 @@ use regex_syntax::hir::{Class, ClassUnicode, Hir, Look, Repetition};
 
 use super::classes::{self, Alphabet};
 
-/// Of groups within groups. The parser and the compiler both recurse.
+/// Of groups within groups, and of repetitions of repetitions. The parser and the compiler recurse.
 const DEPTH_MAX: usize = 50;
 /// RE2's own limit on `{n,m}`.
 const COUNT_MAX: u32 = 1000;
 /// In all of a pattern's classes together. `\pL` alone has several hundred.
 const RANGES_MAX: usize = 16 << 10;
+/// The ranges that are built and the characters that are folded, even if few of them are kept.
+const WORK_MAX: usize = 64 << 10;
 
 type Parsed<T> = Result<T, &'static str>;
 
@@ -30,12 +32,23 @@ struct Parser<'a> {
     flags: Flags,
     group_names: BTreeSet<&'a str>,
     depth: usize,
+    stacked_repetitions: usize,
     ranges: usize,
+    work: usize,
 }
 
 pub(super) fn parse(text: &str, alphabet: Alphabet) -> Result<Hir, String> {
-    let (flags, group_names) = Default::default();
-    let mut parser = Parser { rest: text, alphabet, flags, group_names, depth: 0, ranges: 0 };
+    let (flags, group_names, depth, stacked_repetitions, ranges, work) = Default::default();
+    let mut parser = Parser {
+        rest: text,
+        alphabet,
+        flags,
+        group_names,
+        depth,
+        stacked_repetitions,
+        ranges,
+        work,
+    };
     let tree = parser.alternation().and_then(|tree| match parser.take(")") {
         true => Err("this ) closes no group"),
         false => Ok(tree),
@@ -67,14 +80,21 @@ impl Parser<'_> {
 
     fn sequence(&mut self) -> Parsed<Hir> {
         // `repeated` is the number of items when the last repetition was parsed.
-        let (mut items, mut repeated) = (Vec::new(), None);
+        let (mut items, mut repeated, mut follows_repetition) = (Vec::new(), None, false);
         while !self.rest.is_empty() && !self.rest.starts_with(['|', ')']) {
             let Some((min, max)) = self.repetition()? else {
                 self.atom(&mut items)?;
+                follows_repetition = false;
                 continue;
             };
-            if repeated.replace(items.len()) == Some(items.len()) {
+            if std::mem::replace(&mut follows_repetition, true) {
                 return Err("a repetition can be repeated only within a group");
+            }
+            // RE2 does allow that after something that adds no item, as in `a+(?i)*`.
+            self.stacked_repetitions +=
+                usize::from(repeated.replace(items.len()) == Some(items.len()));
+            if self.stacked_repetitions > DEPTH_MAX {
+                return Err("repetitions are nested too deeply");
             }
             let sub = Box::new(items.pop().ok_or("there is nothing to repeat")?);
             items.push(Hir::repetition(Repetition { min, max, greedy: true, sub }));
@@ -196,14 +216,15 @@ impl Parser<'_> {
     /// Parses what follows a `[`. A `]` that comes first is a literal, as is a `-` that is in no
     /// range. Classes do not nest, and have no operators.
     fn bracketed_class(&mut self) -> Parsed<ClassUnicode> {
-        let (is_negated, mut class) = (self.take("^"), ClassUnicode::empty());
+        let (is_negated, mut ranges) = (self.take("^"), Vec::new());
         loop {
             let item = self.class_item()?;
-            class.union(&self.admit(item)?);
+            ranges.extend_from_slice(self.admit(item)?.ranges());
             if self.take("]") {
                 break;
             }
         }
+        let mut class = ClassUnicode::new(ranges);
         if is_negated {
             class.negate();
         }
@@ -293,9 +314,9 @@ impl Parser<'_> {
     }
 
     /// Case is folded before negation, so that `(?i)\P{Lu}` matches no letter.
-    fn apply_flags(&self, mut class: ClassUnicode, is_negated: bool) -> ClassUnicode {
+    fn apply_flags(&mut self, mut class: ClassUnicode, is_negated: bool) -> ClassUnicode {
         if self.flags.ignores_case {
-            self.alphabet.fold(&mut class);
+            self.work += self.alphabet.fold(&mut class);
         }
         if is_negated {
             class.negate();
@@ -307,11 +328,14 @@ impl Parser<'_> {
         self.admit(class).map(|class| Hir::class(Class::Unicode(class)))
     }
 
-    /// Cuts a class down to the alphabet, and counts it towards the pattern's limit.
+    /// Cuts a class down to the alphabet, and counts it towards the pattern's limits.
     fn admit(&mut self, mut class: ClassUnicode) -> Parsed<ClassUnicode> {
+        self.work += class.ranges().len();
         self.alphabet.restrict(&mut class);
         self.ranges += class.ranges().len();
-        (self.ranges <= RANGES_MAX).then_some(class).ok_or("the classes are too large")
+        (self.ranges <= RANGES_MAX && self.work <= WORK_MAX)
+            .then_some(class)
+            .ok_or("the classes are too large")
     }
 }
 

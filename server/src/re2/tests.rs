@@ -8,6 +8,8 @@ const CASES: &[(&str, &[&str], &[&str])] = &[
     (r"\pL+\p{Nd}\PL\p{^Lu}\P{^Latin}", &["Ab1-cD"], &["Ab1-CD", "Ab1xcD", "Ab1-c1"]),
     (r"\p{Greek}*\p{Cs}?\p{Zl}?\p{Any}", &["a"], &["aa", ""]),
     (r"[\pL\pN._-]+", &["a.b_c-1"], &["", "a/b"]),
+    (r"a{2}(?i){2}b+\Q\E?", &["aaaa", "aaaaBb"], &["aa", "AAAA"]),
+    (r"\p{Unknown}?\pC", &["\0"], &["a", "a\0"]),
     ("a|b", &["a", "b"], &["ab", "ba"]),
     ("|a()", &["", "a"], &["aa"]),
     ("a(?i)b|c", &["aB", "C"], &["Ab"]),
@@ -31,14 +33,20 @@ const CASES: &[(&str, &[&str], &[&str])] = &[
 fn a_pattern_means_what_it_does_in_re2() {
     for &(text, matched, others) in CASES {
         for alphabet in [Alphabet::Ascii, Alphabet::Unicode] {
-            let pattern =
+            let mut pattern =
                 Pattern::new(text, alphabet).unwrap_or_else(|why| panic!("{text}: {why}"));
-            matched.iter().for_each(|name| assert!(pattern.matches(name), "{text} on {name}"));
-            others.iter().for_each(|name| assert!(!pattern.matches(name), "{text} on {name}"));
+            matched
+                .iter()
+                .for_each(|name| assert!(pattern.matches_at_once(name), "{text} on {name}"));
+            others
+                .iter()
+                .for_each(|name| assert!(!pattern.matches_at_once(name), "{text} on {name}"));
         }
     }
-    let pattern = Pattern::new(r"(?i)é\p{Greek}.\W", Alphabet::Unicode).unwrap();
-    assert!(pattern.matches("Éλ😀é") && !pattern.matches("el😀é"));
+    let mut pattern = Pattern::new(r"(?i)é\p{Greek}.\W", Alphabet::Unicode).unwrap();
+    assert!(pattern.matches_at_once("Éλ😀é") && !pattern.matches_at_once("el😀é"));
+    let mut others = Pattern::new(r"\pC\p{Unknown}", Alphabet::Unicode).unwrap();
+    assert!(others.matches_at_once("\u{e000}\u{378}") && !others.matches_at_once("\u{378}\u{378}"));
 }
 
 #[test]
@@ -76,6 +84,9 @@ fn the_cost_of_a_pattern_is_bounded() {
         ("((a{1000}){1000}){1000}".into(), Alphabet::Ascii, "256 KiB"),
         ("((é{1000}){1000}){1000}".into(), Alphabet::Ascii, "256 KiB"),
         (nested(51), Alphabet::Ascii, "too deeply"),
+        ("a".to_owned() + &"*(?)".repeat(52), Alphabet::Ascii, "too deeply"),
+        (r"\pL".repeat(1000), Alphabet::Ascii, "too large"),
+        (r"(?i)\p{Any}".repeat(100), Alphabet::Unicode, "too large"),
         (r"\pL".repeat(100), Alphabet::Unicode, "too large"),
         (format!("[{}]", r"\pL".repeat(100)), Alphabet::Unicode, "too large"),
     ] {
@@ -85,7 +96,24 @@ fn the_cost_of_a_pattern_is_bounded() {
     // Each would be too large with Unicode's classes, or never end with backtracking.
     let name = "a".repeat(249);
     for text in [r"(?i)\pL{1,1000}", "(a*)*b|(a?){249}a{249}", "((){1000}){1000}a+", &nested(50)] {
-        assert!(Pattern::new(text, Alphabet::Ascii).unwrap().matches(&name), "{text}");
+        assert!(Pattern::new(text, Alphabet::Ascii).unwrap().matches_at_once(&name), "{text}");
+    }
+}
+
+#[test]
+fn a_slice_covers_thousands_of_names_but_only_a_part_of_one_if_the_pattern_is_costly() {
+    let (mut usual, mut slice) =
+        (Pattern::new(".*-eu", Alphabet::Ascii).unwrap(), Slice::default());
+    let names = (0..).map(|number| format!("orders-{number}"));
+    let tried = names.map_while(|name| usual.matches(&name, &mut slice)).count();
+    assert!((5000..10_000).contains(&tried), "{tried}");
+
+    let (long, other) = ("a".repeat(249), "a".repeat(248));
+    let costly = || Pattern::new("(b?){500}(a?){500}a{249}", Alphabet::Ascii).unwrap();
+    for (name, is_match) in [(&long, true), (&other, false), (&"a".to_owned(), false)] {
+        let mut pattern = costly();
+        assert_eq!(pattern.matches(&long, &mut Slice::default()), None);
+        assert_eq!(pattern.matches_at_once(name), is_match);
     }
 }
 

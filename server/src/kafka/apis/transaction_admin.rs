@@ -22,7 +22,8 @@ use crate::kafka::call::Call;
 use crate::kafka::wire::shape::{I32, I64, STRING, Shape, array, structures};
 use crate::kafka::wire::{text, topic_name};
 use crate::kafka::{Fault, codes, partitions};
-use crate::re2::{Alphabet, Pattern};
+use crate::net;
+use crate::re2::{Alphabet, Pattern, Slice};
 use crate::security::acl::ResourceType;
 use crate::shard::Shard;
 
@@ -32,6 +33,9 @@ pub(super) const PRODUCERS: Shape = &[structures(&[STRING, array(&I32)])];
 
 /// Kafka's other state names, which are valid in a filter although no id is ever listed in them.
 const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+/// A request holds up other listings, so its pattern gets no more than a few seconds. A usual one
+/// covers ten million ids in that time.
+const PATTERN_SLICES_MAX: usize = 4000;
 
 pub(super) async fn list(
     call: &Call,
@@ -55,11 +59,10 @@ pub(super) async fn list(
     let longer_than_ms = request.duration_filter;
 
     let look = move |machine: &mut Transactions, context: &mut Context<'_>| {
-        let matching = machine.records().iter().filter(|(id, record)| {
+        let matching = machine.records().iter().filter(|(_, record)| {
             states.contains(&record.state)
                 && (producers.is_empty() || producers.contains(&ProducerId(record.producer.id)))
                 && (longer_than_ms < 0 || context.now.age_ms(record.started_ms) > longer_than_ms)
-                && pattern.as_ref().is_none_or(|pattern| pattern.matches(id))
         });
         Vec::from_iter(matching.map(|(id, record)| {
             Listed::default()
@@ -68,14 +71,42 @@ pub(super) async fn list(
                 .with_transaction_state(record.state.name().into())
         }))
     };
-    Ok(call.session.shard.visit(look).await.map_or_else(refusal, |found| {
-        let found = found.into_iter().flatten();
-        let seen =
-            found.filter(|one| call.sees(ResourceType::TransactionalId, &one.transactional_id));
-        ListTransactionsResponse::default()
-            .with_unknown_state_filters(names)
-            .with_transaction_states(seen.collect())
-    }))
+    let mut listed = match call.session.shard.visit(look).await {
+        Ok(found) => Vec::from_iter(found.into_iter().flatten()),
+        Err(code) => return Ok(refusal(code)),
+    };
+    listed.retain(|one| call.sees(ResourceType::TransactionalId, &one.transactional_id));
+    if let Some(pattern) = pattern {
+        let Some(matched) = matching(pattern, listed, PATTERN_SLICES_MAX).await else {
+            return Ok(refusal(Code::InvalidRegularExpression));
+        };
+        listed = matched;
+    }
+    Ok(ListTransactionsResponse::default()
+        .with_unknown_state_filters(names)
+        .with_transaction_states(listed))
+}
+
+/// Lets the shard's other work run between slices. `None` if `slices_max` are not enough.
+async fn matching(
+    mut pattern: Pattern,
+    all: Vec<Listed>,
+    slices_max: usize,
+) -> Option<Vec<Listed>> {
+    let (mut rest, mut matched) = (all.into_iter(), Vec::new());
+    for _ in 0..slices_max {
+        let mut slice = Slice::default();
+        while let Some(next) = rest.as_slice().first()
+            && let Some(is_match) = pattern.matches(&next.transactional_id, &mut slice)
+        {
+            matched.extend(rest.next().filter(|_| is_match));
+        }
+        if rest.as_slice().is_empty() {
+            return Some(matched);
+        }
+        net::yield_to_reactor().await;
+    }
+    None
 }
 
 /// An id that is named twice is described once, so a small request cannot make a vast response.
@@ -157,4 +188,21 @@ fn producer_state(status: &ProducerStatus) -> ProducerState {
         .with_last_timestamp(status.active_at_ms)
         .with_coordinator_epoch(status.coordinator_epoch)
         .with_current_txn_start_offset(status.open_since.map_or(-1, |offset| offset.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_matched_over_several_slices_but_not_over_too_many() {
+        let id =
+            |number| Listed::default().with_transactional_id(text(&format!("{number}")).into());
+        let count = |slices_max| {
+            let pattern = Pattern::new(".*7", Alphabet::Unicode).unwrap();
+            let all = (0..20_000).map(id).collect();
+            net::block_on(matching(pattern, all, slices_max)).map(|matched| matched.len())
+        };
+        assert_eq!([count(2), count(4)], [None, Some(2000)]);
+    }
 }

@@ -15,7 +15,7 @@ use stave_protocol::{PartitionId, TopicId};
 
 use super::assignor::Assignor;
 use super::subscription::{PATTERNS_MAX, Subscription};
-use super::{Consumer, ConsumerMember, Partitions, Profile, by_topic};
+use super::{Consumer, ConsumerMember, Partitions, Profile, by_topic, patterns};
 use crate::cluster::controller::ApiError;
 use crate::coordinator::groups::{Caller, NAME_MAX_BYTES, STATE_MAX_BYTES, Step, duration, text};
 
@@ -93,7 +93,11 @@ impl Consumer {
         // A client that may have missed a response sends every field, the timeout included.
         let may_be_behind =
             request.member_epoch != member.epoch || request.rebalance_timeout_ms >= 0;
-        let interval = step.settings.consumer_heartbeat_interval;
+        let mut interval = step.settings.consumer_heartbeat_interval;
+        // Heartbeats drive the matching of patterns, so the group should send one for each slice.
+        if self.patterns.is_busy() {
+            interval = interval.min(patterns::PAUSE * self.members.len() as u32);
+        }
         Ok(response
             .with_member_epoch(member.epoch)
             .with_heartbeat_interval_ms(interval.as_millis() as i32)

@@ -9,6 +9,7 @@ mod classic_members;
 mod describe;
 mod heartbeat;
 mod migration;
+mod patterns;
 mod records;
 mod subscription;
 
@@ -20,6 +21,7 @@ use assignor::{Assignor, Subscriber};
 use classic_members::ClassicProfile;
 pub(super) use heartbeat::{JOINING, check};
 use kafka_protocol::ResponseError as Code;
+use patterns::Patterns;
 use stave_protocol::{PartitionId, TopicId};
 use subscription::{Subscription, Topics};
 
@@ -49,6 +51,9 @@ pub(super) struct Consumer {
     held: Partitions,
     /// The topics that each member's subscription matches, as of `topics_hash`.
     resolved: BTreeMap<Rc<Subscription>, Topics>,
+    patterns: Patterns,
+    /// Whether the target has to [wait for a pattern](Self::would_lose_unmatched_topics).
+    awaits_pattern: bool,
     /// The hash of all topics, and the version of the ACLs.
     topics_hash: Option<(i64, u64)>,
     assign_at: Duration,
@@ -209,21 +214,42 @@ impl Consumer {
     fn retarget(&mut self, step: &mut Step<'_>, have_changed: bool) {
         let topics_hash = (step.topics_hash, step.image.acls.version());
         let topics_may_differ = self.topics_hash.replace(topics_hash) != Some(topics_hash);
+        if have_changed || topics_may_differ {
+            let texts = self.members.values().map(|one| &one.profile.subscription.pattern);
+            self.patterns.follow(texts.filter_map(Option::as_deref), step.image);
+        }
+        let topics_may_differ = self.patterns.advance(step.now.monotonic) || topics_may_differ;
         if topics_may_differ {
             self.resolved.clear();
         }
         if have_changed || topics_may_differ {
             let fingerprint = self.resolve(step.image);
+            self.awaits_pattern = self.would_lose_unmatched_topics(step.image);
+            let fingerprint = if self.awaits_pattern { self.fingerprint } else { fingerprint };
             if have_changed || fingerprint != self.fingerprint {
                 (self.epoch, self.fingerprint) = (self.epoch + 1, fingerprint);
                 self.store_epoch(&mut step.records);
             }
         }
         if self.target_epoch < self.epoch
+            && !self.awaits_pattern
             && (step.now.monotonic >= self.assign_at || self.is_empty())
         {
             self.assign(step);
         }
+    }
+
+    /// Whether a new target would take a topic from a member only because its pattern has not been
+    /// tried on every topic yet, as after a change of coordinator or of that pattern.
+    fn would_lose_unmatched_topics(&self, image: &Image) -> bool {
+        self.members.values().any(|ConsumerMember { profile, target, .. }| {
+            let subscription = &profile.subscription;
+            let is_lost = |PartitionId { topic, .. }: &PartitionId| {
+                !self.resolved[subscription].contains_key(topic) && image.topics.contains_key(topic)
+            };
+            subscription.pattern.as_ref().is_some_and(|text| self.patterns.matched(text).is_none())
+                && target.iter().any(is_lost)
+        })
     }
 
     /// Brings `resolved` up to date, and gives the fingerprint of its topics.
@@ -231,7 +257,9 @@ impl Consumer {
         let mut known = std::mem::take(&mut self.resolved);
         for ConsumerMember { profile: Profile { subscription, .. }, .. } in self.members.values() {
             self.resolved.entry(subscription.clone()).or_insert_with(|| {
-                known.remove(subscription).unwrap_or_else(|| subscription.resolve(image))
+                known
+                    .remove(subscription)
+                    .unwrap_or_else(|| subscription.resolve(image, &self.patterns))
             });
         }
         let topics = self.resolved.values().flatten().map(|(&id, &partitions)| (id, partitions));

@@ -7,13 +7,14 @@ use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 use regex::bytes::RegexBuilder;
 use stave_protocol::TopicId;
 
+use super::patterns::Patterns;
 use crate::cluster::controller::ApiError;
 use crate::metadata::{Format, Image, Topic};
 use crate::re2::{Alphabet, COMPILED_MAX_BYTES, Pattern};
 use crate::security::acl::{Operation, ResourceType, Subject};
 
 /// The most distinct subscriptions with a pattern in one group. Each pattern is matched against
-/// every topic when the topics change.
+/// every topic.
 pub(super) const PATTERNS_MAX: usize = 16;
 
 /// Topics, each with its number of partitions.
@@ -64,20 +65,20 @@ impl Subscription {
         Ok((revised != *self).then_some(revised))
     }
 
-    pub(super) fn resolve(&self, image: &Image) -> Topics {
-        let named = self.names.iter().filter_map(|name| image.topic_ids.get(name.as_str()));
-        let regex =
-            self.pattern.as_deref().and_then(|text| Pattern::new(text, Alphabet::Ascii).ok());
-        let matched = regex
-            .iter()
-            .flat_map(|regex| image.topic_ids.iter().filter(|(name, _)| regex.matches(name)));
-        let matched = matched.filter(|(name, _)| {
+    /// A pattern gives no topics until it has been tried on all of them.
+    pub(super) fn resolve(&self, image: &Image, patterns: &Patterns) -> Topics {
+        let matched = self.pattern.iter().filter_map(|text| patterns.matched(text)).flatten();
+        let matched = matched.map(|name| &**name).filter(|name| {
             let may =
                 |subject| image.acls.allow(subject, Operation::Describe, ResourceType::Topic, name);
             self.subject.as_ref().is_none_or(may)
         });
+        let names = self.names.iter().map(String::as_str).chain(matched);
         let count = |topic: &Topic| topic.partitions.len() as i32;
-        named.chain(matched.map(|(_, id)| id)).map(|id| (*id, count(&image.topics[id]))).collect()
+        names
+            .filter_map(|name| image.topic_ids.get(name))
+            .map(|id| (*id, count(&image.topics[id])))
+            .collect()
     }
 }
 

@@ -212,6 +212,60 @@ fn names_and_patterns_follow_the_topics() {
 }
 
 #[test]
+fn a_pattern_is_matched_in_slices_and_nothing_is_revoked_meanwhile() {
+    let mut rig = Rig::new();
+    (0..10_000).for_each(|number| rig.create_topic(&format!("a-topic-{number}"), 1));
+    // Returns the number of heartbeats until the member is told its usual interval.
+    let finish = |rig: &mut Rig, member: &mut Consumer, kept: usize| {
+        for heartbeats in 1..20 {
+            let response = rig.consumer_heartbeat(&member.request(G)).unwrap();
+            let interval_ms = response.heartbeat_interval_ms;
+            member.apply(response);
+            assert!(member.epoch > 0 && member.owned.len() >= kept);
+            rig.pass(Duration::from_millis(interval_ms as u64));
+            if interval_ms == 5000 {
+                return heartbeats;
+            }
+        }
+        panic!("the matching never ends");
+    };
+    let mut member = Consumer { pattern: Some(".*t"), ..Consumer::new("a", "none") };
+    assert!(finish(&mut rig, &mut member, 0) > 1);
+    assert_eq!(member.owned.len(), 4);
+
+    rig.create_topic("last", 1);
+    assert_eq!(finish(&mut rig, &mut member, 5), 1, "only the new name is tried");
+    let written = rig.log.len();
+    rig.fail_over();
+    assert!(finish(&mut rig, &mut member, 5) > 1);
+    assert_eq!(rig.log.len(), written);
+
+    // These come and go behind the first pass, which the change of pattern begins.
+    member.pattern = Some(".*[tu]");
+    rig.create_topic("a-lost", 1);
+    member.apply(rig.consumer_heartbeat(&member.request(G)).unwrap());
+    rig.delete_topic("a-lost");
+    rig.create_topic("a-first", 2);
+    assert!(finish(&mut rig, &mut member, 5) > 1);
+    assert_eq!(member.owned.len(), 11);
+}
+
+#[test]
+fn a_costly_pattern_holds_up_neither_the_other_members_nor_their_patterns() {
+    let mut rig = Rig::new();
+    (0..20).for_each(|number| rig.create_topic(&format!("{number}{}", "a".repeat(240)), 1));
+    let member = |id, pattern| Consumer { pattern: Some(pattern), ..Consumer::new(id, "none") };
+    let mut members = [member("a", "(.?){500}(b?){500}.*1.{249}"), member("b", "t")];
+    for _ in 0..3 {
+        members.iter_mut().for_each(|member| rig.send_heartbeat(member).unwrap());
+        rig.pass(Duration::from_millis(50));
+    }
+    assert_eq!(members.each_ref().map(|member| member.owned.len()), [0, 4]);
+    let response = rig.consumer_heartbeat(&members[0].brief_request(G)).unwrap();
+    assert_eq!(response.heartbeat_interval_ms, 100, "the costly pattern is still being matched");
+}
+
+#[test]
 fn a_pattern_that_a_release_of_format_1_cannot_compile_waits_for_format_2() {
     let mut rig = Rig::new();
     let member = |pattern| Consumer { pattern: Some(pattern), ..Consumer::new("a", "none") };
