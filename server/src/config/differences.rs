@@ -17,6 +17,7 @@ const MUTATION_BURST: &str = "a client may run 11 s ahead of its controller_muta
 #[rustfmt::skip]
 pub(super) const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("client.quota.callback.class", "", "the only quotas are those that AlterClientQuotas sets"),
+    ("compression.lz4.level", "9", "lz4 always uses its fast compressor"),
     ("controlled.shutdown.enable", "true", "a broker always hands over its partitions on SIGTERM"),
     ("controller.quorum.auto.join.enable", "false", "a new controller votes only after `stave cluster add-voter`"),
     ("controller.quota.window.num", "11", MUTATION_BURST),
@@ -44,15 +45,19 @@ pub(super) const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("transaction.two.phase.commit.enable", "false", "there is no two-phase commit"),
 ];
 
-/// The warning for a setting without effect, if its value asks for something that will not happen.
-/// It may have a listener's prefix.
-pub(super) fn warning(name: &str, value: &str) -> Option<String> {
+/// A setting's usual value, and what Stave does. The name may have a listener's prefix.
+pub(super) fn find(name: &str) -> Option<(&'static str, &'static str)> {
     let is_it = |known: &str| {
         name.strip_suffix(known).is_some_and(|prefix| {
             prefix.is_empty() || (prefix.starts_with("listener.name.") && prefix.ends_with('.'))
         })
     };
-    let (_, usual, instead) = DIFFERENCES.iter().find(|row| is_it(row.0))?;
+    DIFFERENCES.iter().find(|row| is_it(row.0)).map(|&(_, usual, instead)| (usual, instead))
+}
+
+/// The warning for a setting without effect, if its value asks for something that will not happen.
+pub(super) fn warning(name: &str, value: &str) -> Option<String> {
+    let (usual, instead) = find(name)?;
     let is_usual = Vec::from_iter(kind::list(value)).join(",").eq_ignore_ascii_case(usual);
     (!is_usual).then(|| {
         format!("{} would change what Kafka does, but here {instead}", name.escape_debug())

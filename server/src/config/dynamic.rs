@@ -10,7 +10,7 @@ use stave_protocol::BrokerId;
 
 use super::kind::{self, Kind, long};
 use super::topic::{self, COMMIT_QUORUM, MIN_INSYNC_REPLICAS, UNCLEAN_ELECTION, excerpt};
-use super::{Config, broker, group, limits, spelling, tuning};
+use super::{Config, broker, differences, group, limits, spelling, tuning};
 use crate::metadata::Image;
 
 /// Rates in bytes a second. With none set, there is no limit.
@@ -25,7 +25,7 @@ const CLEANER_BACKOFF: &str = "log.cleaner.backoff.ms";
 const PRODUCER_ID_EXPIRATION: &str = "producer.id.expiration.ms";
 /// The rows of [`broker::SETTINGS`] that a running broker follows.
 const APPLIED: &[&str] = &[
-    "group.consumer.assignment.interval.ms",
+    group::BROKERS_ASSIGNMENT,
     CLEANER_BACKOFF,
     limits::RATE,
     limits::TOTAL,
@@ -169,9 +169,18 @@ pub(crate) fn in_force(
     [None, Some(broker)].into_iter().filter_map(|id| image.broker_settings.get(&id)).flatten()
 }
 
-/// A broker's dynamic value of a setting that is in milliseconds.
+/// A broker's dynamic value of a setting: its own, or else the cluster's.
+pub(super) fn value<'a>(
+    settings: &'a BTreeMap<Option<BrokerId>, Values>,
+    broker: BrokerId,
+    name: &str,
+) -> Option<&'a str> {
+    [Some(broker), None].iter().find_map(|id| settings.get(id)?.get(name)).map(String::as_str)
+}
+
+/// [`value`], for a setting that is in milliseconds.
 pub(super) fn duration(image: &Image, broker: BrokerId, name: &str) -> Option<Duration> {
-    let value = [Some(broker), None].iter().find_map(|id| image.broker_settings.get(id)?.get(name));
+    let value = value(&image.broker_settings, broker, name);
     Some(Duration::from_millis(value?.trim().parse().ok()?).min(super::NEVER))
 }
 
@@ -230,6 +239,8 @@ fn why_not_dynamic(name: &str) -> String {
     let shown = excerpt(name);
     if let Some(instead) = for_topics(name).and_then(topic::Setting::dynamic_default) {
         format!("{shown} cannot be set on a running broker: set {instead}")
+    } else if let Some((_, instead)) = differences::find(name) {
+        format!("{shown:?} would change what Kafka does, but here {instead}")
     } else if broker::row(name).is_none() {
         let defaults = topic::SETTINGS.iter().filter_map(topic::Setting::dynamic_default);
         let hint = spelling::suggest(name, defaults.chain([THROTTLES, APPLIED].concat()));
