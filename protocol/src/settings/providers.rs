@@ -18,6 +18,10 @@ const PROVIDERS: &str = "config.providers";
 const PACKAGE: &str = "org.apache.kafka.common.config.provider.";
 const CLASSES: [&str; 3] =
     ["EnvVarConfigProvider", "FileConfigProvider", "DirectoryConfigProvider"];
+/// It came before Kafka's own, which has replaced it.
+const STRIMZI_VARIABLES: &str = "io.strimzi.kafka.EnvVarConfigProvider";
+/// Strimzi's providers of Secrets and ConfigMaps start with this.
+const STRIMZI_KUBERNETES: &str = "io.strimzi.kafka.Kubernetes";
 /// In this setting, `${NAME}` refers to a regex group and is not a placeholder.
 const MAPPING_RULES: &str = "ssl.principal.mapping.rules";
 
@@ -131,22 +135,33 @@ impl Provider {
         let shown = prefix.escape_debug().to_string();
         let mut take = |suffix: &str| settings.remove(&format!("{prefix}{suffix}"));
         let class = take("class").unwrap_or_default();
-        let provider =
-            match CLASSES.iter().position(|&one| class.strip_prefix(PACKAGE) == Some(one)) {
-                Some(0) => take("param.allowlist.pattern")
-                    .map(|pattern| allowlist(&pattern))
-                    .transpose()
-                    .map(Self::Environment),
-                Some(1) => AllowedPaths::parse(take("param.allowed.paths")).map(Self::File),
-                Some(_) => AllowedPaths::parse(take("param.allowed.paths")).map(Self::Directory),
-                None => {
-                    let fault = if class.is_empty() { "is not set" } else { "is not supported" };
-                    return Err(Problem::new(
-                        format!("{shown}class {fault}"),
-                        format!("set it to {PACKAGE} followed by one of {}", CLASSES.join(", ")),
-                    ));
-                }
-            };
+        let known = CLASSES.iter().position(|&one| class.strip_prefix(PACKAGE) == Some(one));
+        let provider = match known.or((class == STRIMZI_VARIABLES).then_some(0)) {
+            Some(0) => take("param.allowlist.pattern")
+                .map(|pattern| allowlist(&pattern))
+                .transpose()
+                .map(Self::Environment),
+            Some(1) => AllowedPaths::parse(take("param.allowed.paths")).map(Self::File),
+            Some(_) => AllowedPaths::parse(take("param.allowed.paths")).map(Self::Directory),
+            None if class.starts_with(STRIMZI_KUBERNETES) => {
+                return Err(Problem::new(
+                    format!("{shown}class reads from the Kubernetes API, which is not supported"),
+                    format!(
+                        "mount what it reads as files, set it to {PACKAGE}{}, and write each \
+                             of its placeholders like ${{{}:/the/mount:KEY}}, with no * in the key",
+                        CLASSES[2],
+                        name.escape_debug()
+                    ),
+                ));
+            }
+            None => {
+                let fault = if class.is_empty() { "is not set" } else { "is not supported" };
+                return Err(Problem::new(
+                    format!("{shown}class {fault}"),
+                    format!("set it to {PACKAGE} followed by one of {}", CLASSES.join(", ")),
+                ));
+            }
+        };
         // A misspelt restriction would restrict nothing.
         if let Some(stray) = settings.keys().find(|setting| setting.starts_with(&prefix)) {
             return Err(Problem::new(

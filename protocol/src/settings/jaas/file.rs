@@ -13,8 +13,18 @@ use crate::Problem;
 use crate::settings::properties;
 
 const PROPERTY: &str = "java.security.auth.login.config";
-/// The variables from which Kafka's scripts give Java its options. A later one wins.
-const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "KAFKA_OPTS", "EXTRA_ARGS"];
+/// The variables from which Java, or Kafka's scripts for it, take options. A later one wins.
+const VARIABLES: [&str; 9] = [
+    "JAVA_TOOL_OPTIONS",
+    "JDK_JAVA_OPTIONS",
+    "KAFKA_HEAP_OPTS",
+    "KAFKA_JVM_PERFORMANCE_OPTS",
+    "KAFKA_JMX_OPTS",
+    "KAFKA_LOG4J_OPTS",
+    "KAFKA_OPTS",
+    "EXTRA_ARGS",
+    "_JAVA_OPTIONS",
+];
 
 /// The entries of each section, by the section's name.
 pub type Sections = BTreeMap<String, Vec<Entry>>;
@@ -103,23 +113,28 @@ impl File {
     }
 }
 
-/// Kafka's scripts split these variables at white space. Quotes around a word are what a Compose
-/// file or a systemd unit has left there.
+/// Kafka's scripts split these variables at white space. Quotes around all of one, or around a
+/// word, are what a Compose file or a systemd unit has left there.
 fn system_properties(environment: &[(OsString, OsString)]) -> BTreeMap<String, String> {
-    let unquoted = |text: &str| text.trim_matches(['"', '\'']).to_owned();
     let mut properties = BTreeMap::new();
     for wanted in VARIABLES {
         for (_, options) in environment.iter().filter(|(variable, _)| variable == wanted) {
-            for word in options.to_string_lossy().split_whitespace() {
-                let option = word.trim_start_matches(['"', '\'']).strip_prefix("-D");
+            for word in unquoted(options.to_string_lossy().trim()).split_whitespace() {
+                let option = unquoted(word).trim_start_matches(['"', '\'']).strip_prefix("-D");
                 if let Some((name, value)) = option.and_then(|option| option.split_once('=')) {
-                    let value = if name == PROPERTY { unquoted(value) } else { value.to_owned() };
-                    properties.insert(name.to_owned(), value);
+                    let value = if name == PROPERTY { unquoted(value) } else { value };
+                    properties.insert(name.to_owned(), value.to_owned());
                 }
             }
         }
     }
     properties
+}
+
+fn unquoted(text: &str) -> &str {
+    let inside =
+        |quote| text.strip_prefix(quote)?.strip_suffix(quote).filter(|rest| !rest.contains(quote));
+    ['"', '\''].into_iter().find_map(inside).unwrap_or(text)
 }
 
 /// The sections of a JAAS file's text, or what is wrong with it.

@@ -63,3 +63,23 @@ fn a_system_property_in_a_value_is_filled_in_or_refused() {
     let said = format!("{:?}", file.options(&entries[1]));
     assert!(said.contains("-DNAME=VALUE") && !said.contains("hunter2"), "{said}");
 }
+
+#[test]
+fn quotes_around_the_options_are_no_part_of_a_password() {
+    for options in [format!("\"{NAMED} -Db=c\""), format!("'{NAMED}' '-Db=c'")] {
+        let file = read(&options, "A { M required a=\"${b}\"; };").unwrap().unwrap();
+        assert_eq!(file.options(&file.section("A").unwrap()[0]).unwrap()["a"], "c", "{options}");
+    }
+}
+
+#[test]
+fn any_variable_that_reaches_java_may_name_the_file_and_the_last_on_its_command_line_wins() {
+    let naming = |variable: &str| (variable.into(), NAMED.replace("PATH", variable).into());
+    for (variables, expected) in [
+        (["KAFKA_HEAP_OPTS", "OTHER"], "KAFKA_HEAP_OPTS"),
+        (["KAFKA_OPTS", "KAFKA_JMX_OPTS"], "KAFKA_OPTS"),
+    ] {
+        let said = File::read(&variables.map(naming), None).err().unwrap().cause;
+        assert!(said.contains(expected), "{said}");
+    }
+}

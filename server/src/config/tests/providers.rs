@@ -94,6 +94,15 @@ fn a_placeholder_that_cannot_be_filled_in_stops_the_start() {
 }
 
 #[test]
+fn strimzis_provider_of_variables_works_and_that_of_secrets_names_its_replacement() {
+    let class = "config.providers.env.class=io.strimzi.kafka.EnvVarConfigProvider";
+    assert_eq!(rack("${env:RACK}", &[class]).unwrap(), "zone-a");
+    let secrets = "config.providers=s \
+        config.providers.s.class=io.strimzi.kafka.KubernetesSecretConfigProvider";
+    assert_refused(secrets, "Kubernetes API", "${s:/the/mount:KEY}");
+}
+
+#[test]
 fn a_provider_reads_only_what_it_is_allowed_to() {
     let allow = |pattern| format!("config.providers.env.param.allowlist.pattern={pattern}");
     assert_eq!(rack("${env:RACK}", &[&allow(r"OTHER|R\w+")]).unwrap(), "zone-a");
