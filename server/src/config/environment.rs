@@ -72,9 +72,10 @@ fn name(spelt: &str) -> String {
 /// Whether a variable steers the start-up script of Bitnami's image, or a REST proxy or an exporter
 /// that shares an image with the broker.
 fn is_for_an_image(name: &str) -> bool {
-    const SWITCHES: [&str; 6] = [
+    const SWITCHES: [&str; 7] = [
         "client.listener.name",
         "enable.kraft",
+        "kraft.bootstrap.scram.users",
         "kraft.mode",
         "min.id",
         "skip.kraft.storage.init",

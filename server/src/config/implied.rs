@@ -1,25 +1,54 @@
 //! What Kafka's container images take for granted when a setting is left out.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use stave_protocol::Problem;
 
 use super::address::{address, is_loopback};
 use super::broker::LISTENERS;
 use super::network::ADVERTISED;
-use super::{Given, environment, foreign, kind};
+use super::{Given, credentials, environment, foreign, kind};
 use crate::net::Address;
 
 /// Where Confluent's and Bitnami's images keep data by default, so where their users mount a volume.
 const VOLUMES: [&str; 2] = ["/var/lib/kafka/data", "/bitnami/kafka"];
+/// Where Apache's image looks for a mounted file of settings.
+pub(super) const APACHES_FILE: &str = "/mnt/shared/config/server.properties";
+
+/// The file that Bitnami's or Apache's image would read, if `variables` were written for an image.
+pub(super) fn mounted_file(
+    variables: &[(OsString, OsString)],
+    apaches: &Path,
+    warn: &mut dyn FnMut(String),
+) -> Result<Option<PathBuf>, Problem> {
+    let bitnamis = credentials::bitnamis_file(variables, "server.properties")?;
+    let Some(path) = bitnamis.or_else(|| apaches.exists().then(|| apaches.to_owned())) else {
+        return Ok(None);
+    };
+    if kafkas_settings(variables).is_empty()
+        && variables.iter().all(|(name, _)| name != "CLUSTER_ID")
+    {
+        warn(format!("ignoring {path:?}: name it as the file of settings if it is meant"));
+        return Ok(None);
+    }
+    warn(format!("no file of settings is named, so {path:?} is read, as in Kafka's images"));
+    Ok(Some(path))
+}
+
+/// The settings that `KAFKA_` variables give.
+fn kafkas_settings(variables: &[(OsString, OsString)]) -> Vec<String> {
+    let mut kafkas = variables.to_vec();
+    kafkas.retain(|(name, _)| name.as_encoded_bytes().starts_with(b"KAFKA_"));
+    environment::names(&kafkas)
+}
 
 pub(super) fn fill_in(
     given: &mut Given,
     variables: &[(OsString, OsString)],
     warn: &mut dyn FnMut(String),
 ) {
-    let mut kafkas = variables.to_vec();
-    kafkas.retain(|(name, _)| name.as_encoded_bytes().starts_with(b"KAFKA_"));
-    let is_in_container = environment::names(&kafkas).iter().any(|name| name == ADVERTISED);
+    let is_in_container = kafkas_settings(variables).iter().any(|name| name == ADVERTISED);
     if let Some(listeners) = listeners(given, is_in_container) {
         given.insert(LISTENERS.to_owned(), listeners);
     }

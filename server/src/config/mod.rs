@@ -26,6 +26,7 @@ mod node_login;
 mod protection;
 mod protocol;
 mod quorum;
+mod replication;
 mod roles;
 mod sasl;
 mod schema;
@@ -166,6 +167,7 @@ impl Config {
     /// Reads `file`, then the `KAFKA_` and `STAVE_` variables of `environment`, then the `KEY=VALUE`
     /// overrides, and fills in their placeholders. It logs a warning for what it ignores.
     ///
+    /// With no `file` and the variables of Kafka's images, it reads the file that those would.
     /// With no setting, it gives a single node on 127.0.0.1:9092 that keeps its data in `stave-data`.
     pub fn read(
         file: Option<&Path>,
@@ -181,7 +183,11 @@ impl Config {
         overrides: &[String],
         mut warn: impl FnMut(String),
     ) -> Result<Self, Problem> {
-        let mut given = source::read(file, environment, overrides)?;
+        let mounted = match file {
+            Some(_) => None,
+            None => implied::mounted_file(environment, implied::APACHES_FILE.as_ref(), &mut warn)?,
+        };
+        let mut given = source::read(file.or(mounted.as_deref()), environment, overrides)?;
         let filled = providers::fill(&mut given, environment)?;
         let mut warn = |warning| warn(filled.conceal(warning));
         implied::fill_in(&mut given, environment, &mut warn);

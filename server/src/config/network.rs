@@ -23,6 +23,8 @@ pub(super) struct Network {
     pub(super) voters: BTreeMap<BrokerId, Address>,
     pub(super) bootstrap_servers: Vec<Address>,
     pub(super) listeners: Vec<Listener>,
+    /// The listener through which Kafka would replicate. `None` if the node is only a controller.
+    pub(super) inter_broker: Option<Listener>,
     pub(super) internal: Address,
     pub(super) internal_advertised: Address,
     /// The listener whose settings the internal port follows, even if this node does not list it.
@@ -94,6 +96,7 @@ impl Network {
             node_id,
             voters,
             bootstrap_servers,
+            inter_broker: inter_broker.cloned(),
             listeners,
             internal,
             internal_advertised,

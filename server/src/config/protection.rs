@@ -1,8 +1,5 @@
 //! Which ports have TLS, how nodes know each other, and which ports are open beyond loopback
 //! without protection.
-//!
-//! Kafka replicates through a listener for clients, and Stave through the internal port. So settings
-//! that protect replication in Kafka must do so here, or else they stop the start.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,14 +8,14 @@ use stave_protocol::Problem;
 
 use super::address::is_loopback;
 use super::broker::{self, BrokerSettings};
-use super::network::{INTER_BROKER, Network};
-use super::protocol::{INTER_BROKER_PROTOCOL, PROTOCOLS};
-use super::{Config, Listener, Protocol, foreign, node_login, spelling, tls};
+use super::network::Network;
+use super::protocol::PROTOCOLS;
+use super::{Config, Listener, Protocol, foreign, node_login, replication, spelling, tls};
 use crate::security::sasl::NodeLogin;
 use crate::security::tls::{ClientAuth, Nodes, Tls};
 
 const SUPER_USERS: &str = "super.users";
-const IDENTIFICATION: &str = "ssl.endpoint.identification.algorithm";
+pub(super) const IDENTIFICATION: &str = "ssl.endpoint.identification.algorithm";
 const AUTHORIZER: &str = "authorizer.class.name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +44,6 @@ impl Protection {
         network: &mut Network,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, Problem> {
-        let has_authorizer = settings.is_given(AUTHORIZER);
         let mut listeners = BTreeMap::new();
         for Listener { name, protocol, .. } in &network.listeners {
             if protocol.has_tls() {
@@ -59,10 +55,17 @@ impl Protection {
         let login = protocol.has_sasl().then(|| node_login::load(settings, &controller_name));
         let login = login.transpose()?.map(Arc::new);
         let internal = if protocol.has_tls() {
-            let nodes = Some(nodes(settings, network, has_authorizer, warn)?);
+            let nodes = Some(nodes(settings, network, &controller_name, warn)?);
             Some(tls::load(settings, &controller_name, protocol, nodes, warn)?)
+        } else if let Some(listener) = replication::keep_private(settings, network, warn)? {
+            let taken = nodes(settings, network, &listener, warn)
+                .and_then(|nodes| tls::load(settings, &listener, Protocol::Ssl, Some(nodes), warn));
+            Some(taken.map_err(|Problem { cause, fix }| {
+                let port =
+                    format!("replication uses the internal port, with the TLS of {listener}");
+                Problem::new(format!("{port}: {cause}"), fix)
+            })?)
         } else {
-            keep_replication_private(settings, network, warn)?;
             None
         };
         if internal.is_some() || !listeners.is_empty() {
@@ -81,91 +84,38 @@ impl Protection {
     }
 }
 
+/// `listener` is the one whose TLS settings the internal port has.
 fn nodes(
     settings: &BrokerSettings<'_>,
     network: &Network,
-    has_authorizer: bool,
+    listener: &str,
     warn: &mut dyn FnMut(String),
 ) -> Result<Nodes, Problem> {
     let logs_in = network.internal_protocol.has_sasl();
-    let identification = settings.on_listener(&network.controller_name, IDENTIFICATION);
+    let identification = settings.on_listener(listener, IDENTIFICATION);
     let wants_host_checked = settings.optional::<String>(identification).is_some();
-    if !wants_host_checked && !logs_in {
+    // With SSL on the controller's listener, only that listener's own setting turns the check off.
+    let is_strict = network.internal_protocol == Protocol::Ssl && identification == IDENTIFICATION;
+    if !wants_host_checked && is_strict {
         warn(format!(
-            "{identification} has no effect: with SSL, nodes always check each other's host names"
+            "{IDENTIFICATION} does not stop nodes from checking each other's host names: for that, \
+             set listener.name.{}.{IDENTIFICATION} to an empty value",
+            listener.to_lowercase()
         ));
     }
     let listed = settings.given().get(SUPER_USERS).into_iter().flat_map(|all| all.split(';'));
     let listed = listed.map(str::trim).filter(|user| !user.is_empty());
     let principals = BTreeSet::from_iter(listed.map(str::to_owned));
-    if has_authorizer && principals.is_empty() && !logs_in {
+    if settings.is_given(AUTHORIZER) && principals.is_empty() && !logs_in {
         return Err(Problem::new(
             format!("without {SUPER_USERS}, any client's certificate would pass for a node's"),
             format!("list the nodes, such as {SUPER_USERS}=User:CN=host1;User:CN=host2"),
         ));
     }
     let own_host = network.internal_advertised.host.clone();
-    let (local_address, checks_host) = (network.lone_voter.clone(), wants_host_checked || !logs_in);
+    let (local_address, checks_host) =
+        (network.lone_voter.clone(), wants_host_checked || is_strict);
     Ok(Nodes { principals, logs_in, checks_host, own_host, local_address })
-}
-
-/// Refuses or confines an internal port without TLS, if the settings ask to protect replication.
-fn keep_replication_private(
-    settings: &BrokerSettings<'_>,
-    network: &mut Network,
-    warn: &mut dyn FnMut(String),
-) -> Result<(), Problem> {
-    let Some((setting, asked)) = asks_for_more(settings, network)? else { return Ok(()) };
-    // The only voter founds the cluster by itself, so its address need not be reachable from outside.
-    if network.voters.len() == 1
-        && let Some(own) = network.voters.get_mut(&network.node_id)
-        && !(is_loopback(&own.host) && is_loopback(&network.internal_advertised.host))
-    {
-        let host = &network.internal.host;
-        own.host = if is_loopback(host) { host.clone() } else { "127.0.0.1".to_owned() };
-        own.port = network.internal.port;
-        network.internal_advertised = own.clone();
-    }
-    let others = network.voters.values().chain(&network.bootstrap_servers);
-    if !others.chain([&network.internal_advertised]).all(|at| is_loopback(&at.host)) {
-        let (name, protocol) = (&network.controller_name, network.internal_protocol);
-        let enough = if protocol.has_sasl() { asked } else { Protocol::Ssl };
-        return Err(settings.refuse(
-            setting,
-            format!("replication uses the internal port, {name}, which is {protocol}"),
-            format!(
-                "put {name}:{enough} in {PROTOCOLS} on every node; or, on a network that you trust, \
-                 remove {setting}"
-            ),
-        ));
-    }
-    // No other machine can be part of this cluster, so none needs the port.
-    if !is_loopback(&network.internal.host) {
-        network.internal.host.clone_from(&network.internal_advertised.host);
-        warn(format!(
-            "{setting} asks for protection and the internal port has no TLS, so it listens only \
-             on {}",
-            network.internal
-        ));
-    }
-    Ok(())
-}
-
-/// The setting, if any, by which Kafka would protect what brokers send each other better than an
-/// internal port without TLS does, and the protocol that it asks for.
-fn asks_for_more(
-    settings: &BrokerSettings<'_>,
-    Network { listeners, internal_protocol, .. }: &Network,
-) -> Result<Option<(&'static str, Protocol)>, Problem> {
-    let named = settings.optional::<String>(INTER_BROKER).unwrap_or_default();
-    let by_name = listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(&named));
-    let asked = [
-        (INTER_BROKER, by_name.map(|listener| listener.protocol).unwrap_or_default()),
-        (INTER_BROKER_PROTOCOL, Protocol::between_brokers(settings)?),
-    ];
-    // A node that is only a controller replicates no records.
-    let is_more = |protocol| ![Protocol::Plaintext, *internal_protocol].contains(&protocol);
-    Ok(asked.into_iter().find(|&(_, protocol)| is_more(protocol) && !listeners.is_empty()))
 }
 
 /// Every listener that the settings name, whether this node has it or not.
@@ -188,9 +138,23 @@ pub(super) fn refuse_unknown_listener(
     Err(Problem::new(format!("{name:?} is for no known listener"), fix))
 }
 
+/// Whether `name` is for a listener whose `_` a variable has turned into a dot, and says only what
+/// that listener has anyway. Kafka ignores such a setting, so many working files have one.
+pub(super) fn is_redundant(settings: &BrokerSettings<'_>, name: &str) -> bool {
+    broker::split_listener(name).is_some_and(|(owner, setting)| {
+        let (meant, given) = (owner.replace('.', "_"), settings.given());
+        known_listeners(settings).iter().any(|listener| listener.eq_ignore_ascii_case(&meant))
+            && given.get(settings.on_listener(&meant, setting)) == given.get(name)
+    })
+}
+
 /// Refuses a TLS setting that applies to no listener, since it was most likely meant for one.
 fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
-    for name in settings.given().keys() {
+    // A variable for the listener SASL_SSL has `.ssl.` in its name, whatever it sets. A JAAS line
+    // that is not used gets a warning instead.
+    let is_exempt =
+        |name: &str| name.ends_with(".sasl.jaas.config") || is_redundant(settings, name);
+    for name in settings.given().keys().filter(|name| !is_exempt(name)) {
         let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.rfind(".ssl."));
         let setting = match for_listener {
             Some(at) => &name["listener.name.".len() + at + 1..],

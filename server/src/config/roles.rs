@@ -97,10 +97,16 @@ pub(super) fn resolve(
 fn voters(settings: &BrokerSettings<'_>) -> Result<BTreeMap<BrokerId, Address>, Problem> {
     let refuse = |why: String| settings.refuse(VOTERS, why, LIST_THE_VOTERS);
     let mut voters = BTreeMap::new();
-    for item in settings.list(VOTERS) {
+    let items = settings.list(VOTERS);
+    for &item in &items {
         let parsed = item.split_once('@').and_then(|(id, rest)| {
             let id = id.parse().ok().filter(|&id| id >= 0)?;
-            Some((BrokerId(id), address(rest).filter(|address| !address.host.is_empty())?))
+            let mut address = address(rest)?;
+            // Java takes an empty host for this machine, which only a lone voter can mean.
+            if address.host.is_empty() && items.len() == 1 {
+                address.host = "localhost".to_owned();
+            }
+            (!address.host.is_empty()).then_some((BrokerId(id), address))
         });
         let (id, address) =
             parsed.ok_or_else(|| refuse(format!("{item:?} is not id@host:port")))?;

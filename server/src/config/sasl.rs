@@ -56,7 +56,7 @@ pub(super) fn warnings(given: &Given, config: &Config) -> Vec<String> {
     let unused = unused.filter(|name| !config.protection.reads_for_nodes(name));
     let warning = |name| {
         format!(
-            "ignoring {name:?}: it is not listener.name.NAME.MECHANISM.{JAAS} for a listener with SASL and one of its mechanisms"
+            "ignoring {name:?}: it is not listener.name.NAME.MECHANISM.{JAAS} for a listener with SASL and one of its mechanisms; in a variable, write a _ as __ and a - as ___"
         )
     };
     unused.map(warning).collect()
@@ -93,7 +93,10 @@ fn refuse_stray_settings(settings: &BrokerSettings<'_>) -> Result<(), Problem> {
     let is_stray = |name: &&String| match broker::split_listener(name) {
         Some((owner, REAUTHENTICATION)) => !is_listener(owner) && !is_mechanism(owner),
         Some((owner, setting)) => {
-            setting != JAAS && !setting.starts_with("ssl.") && !is_listener(owner)
+            setting != JAAS
+                && !setting.starts_with("ssl.")
+                && !is_listener(owner)
+                && !protection::is_redundant(settings, name)
         }
         None => false,
     };

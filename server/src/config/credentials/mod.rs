@@ -11,6 +11,7 @@ mod users;
 mod variables;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use stave_protocol::Problem;
 
@@ -41,6 +42,14 @@ pub(super) fn fill_in(
     }
     given.extend(added);
     Ok(())
+}
+
+/// A file that is mounted where Bitnami's image looks, if `environment` is for that image.
+pub(super) fn bitnamis_file(
+    environment: &[(OsString, OsString)],
+    name: &str,
+) -> Result<Option<PathBuf>, Problem> {
+    Variables(environment).mounted(name)
 }
 
 fn ports(settings: &BrokerSettings<'_>) -> Vec<Port> {

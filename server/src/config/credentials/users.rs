@@ -40,8 +40,14 @@ pub(super) fn settings(
             let is_given = given != JAAS && settings.is_given(given);
             let name =
                 if given == JAAS { format!("listener.name.{owner}.{JAAS}") } else { given.into() };
+            // The image stores its users for SCRAM, so its chart writes a line with none.
+            let lacks_users = || {
+                mechanism != Mechanism::Plain
+                    && !port.is_controller
+                    && passwords(&settings.given()[given]).is_ok_and(|users| users.is_empty())
+            };
             match &bitnami {
-                Some(_) if is_given => {
+                Some(_) if is_given && !lacks_users() => {
                     warn(format!("{name:?} is used in place of the users in Bitnami's variables"));
                 }
                 Some(bitnami) => _ = added.insert(name, bitnami.line(mechanism, &offered)?),

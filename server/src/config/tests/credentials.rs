@@ -141,6 +141,42 @@ fn bitnamis_users_reach_the_listeners_that_they_are_for() {
 }
 
 #[test]
+fn bitnamis_users_join_a_scram_line_that_has_none() {
+    let variables = "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 \
+        KAFKA_CFG_SASL_ENABLED_MECHANISMS=SCRAM-SHA-512";
+    let lines = [("internal", "user_b=x"), ("outside", "")].map(|(listener, users)| {
+        let name = format!("listener.name.{listener}.scram-sha-512.sasl.jaas.config");
+        format!("{name}={} required {users};", MODULES[1])
+    });
+    let (config, told) = Container::new().read(&[TWO_LISTENERS, variables], &lines).unwrap();
+    assert_eq!(users(&config), ["INTERNAL SCRAM-SHA-512 b=x", "OUTSIDE SCRAM-SHA-512 a=1"]);
+    assert!(told.contains("internal") && !told.contains("outside"), "{told}");
+}
+
+#[test]
+fn a_mounted_file_of_settings_is_read_only_with_the_variables_of_an_image() {
+    let container = Container::new();
+    container.save("server.properties", "broker.rack=file\nnum.partitions=7");
+    let variables = ["KAFKA_MOUNTED_CONF_DIR=HERE KAFKA_CFG_BROKER_RACK=variable"];
+    let (config, told) = container.read(&variables, &[]).unwrap();
+    assert_eq!((config.rack.as_deref(), config.default_partitions), (Some("variable"), 7));
+    assert!(told.contains("server.properties\" is read"), "{told}");
+
+    let apaches = container.0.path().join("server.properties");
+    for (variable, is_read) in [
+        ("CLUSTER_ID", true),
+        ("KAFKA_NODE_ID", true),
+        ("KAFKA_HOME", false),
+        ("STAVE_NODE_ID", false),
+    ] {
+        let mut told = Vec::new();
+        let variables = [(variable.into(), "1".into())];
+        let found = implied::mounted_file(&variables, &apaches, &mut |one| told.push(one));
+        assert_eq!((found.unwrap().is_some(), told.len()), (is_read, 1), "{variable}");
+    }
+}
+
+#[test]
 fn the_controllers_listener_gets_only_bitnamis_user_for_controllers() {
     let given = "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
                  sasl.mechanism.controller.protocol=PLAIN";

@@ -71,6 +71,13 @@ fn a_lone_bootstrap_server_starts_with_sasl_between_brokers_as_a_lone_voter_does
 }
 
 #[test]
+fn only_a_lone_voter_may_have_an_empty_host() {
+    let voters = "node.id=1 listeners=PLAINTEXT://:1,CONTROLLER://:2 controller.quorum.voters=1@:2";
+    assert_eq!(load(voters).voters[&BrokerId(1)], address("localhost", 2));
+    assert_refused(&format!("{voters},2@b:2"), "is not id@host:port", "list the voters");
+}
+
+#[test]
 fn listeners_that_are_given_or_misspelt_are_never_widened() {
     for name in ["listeners", "listener"] {
         let own = format!("{name}=PLAINTEXT://127.0.0.1:9092");

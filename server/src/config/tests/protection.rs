@@ -141,7 +141,11 @@ fn replication_that_kafka_would_protect_never_leaves_the_machine_in_the_clear() 
     for asks in ["security.inter.broker.protocol=SSL", "inter.broker.listener.name=SASL_PLAINTEXT"]
     {
         let with = |more: &str| with_stores(&site, &format!("{listeners} {asks} {more}"));
-        assert_refused(&with(SPREAD), "replication uses the internal port", "CONTROLLER:SSL");
+        if asks.contains("SASL") {
+            assert_refused(&with(SPREAD), "replication uses the internal port", "CONTROLLER:SASL_");
+        } else {
+            assert!(load(&with(SPREAD)).protection.internal.is_some());
+        }
         assert!(
             load(&with(&format!("{SPREAD} {MAP}=CONTROLLER:SSL"))).protection.internal.is_some()
         );
@@ -155,6 +159,81 @@ fn replication_that_kafka_would_protect_never_leaves_the_machine_in_the_clear() 
     }
     let controller = "process.roles=controller listeners=CONTROLLER://:3";
     load(&format!("{SPREAD} {controller} security.inter.broker.protocol=SSL"));
+}
+
+#[test]
+fn a_voter_takes_tls_from_the_listener_between_brokers_with_that_listeners_settings() {
+    let (clients, nodes) = (Site::new(), Site::new());
+    nodes.issue("node", "elsewhere");
+    let own = nodes.stores().into_iter().map(|setting| format!("listener.name.in.{setting} "));
+    let settings = with_stores(
+        &clients,
+        &format!(
+            "listeners=SSL://:1,IN://:2,CONTROLLER://:3 {MAP}=IN:SSL,CONTROLLER:PLAINTEXT {} \
+             inter.broker.listener.name=IN {SPREAD}",
+            String::from_iter(own)
+        ),
+    );
+    assert_refused(&settings, "with the TLS of IN", "subjectAltName");
+    let settings = format!("{settings} ssl.endpoint.identification.algorithm=");
+    let internal = load(&settings).protection.internal.unwrap();
+    let ClientAuth::Required(trust) = &internal.profile().client_auth else { panic!() };
+    assert_eq!(trust.setting, "listener.name.in.ssl.truststore.location");
+    assert!(told(&settings).contains("takes mutual TLS from the listener IN"));
+    let authorizer = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer";
+    assert_refused(&format!("{settings} {authorizer}"), "would pass for a node's", "super.users=");
+
+    // The voters that these would dial may have no TLS.
+    for other in [
+        "node.id=3 process.roles=broker",
+        "node.id=3 process.roles=broker,controller controller.quorum.voters=1@b:3",
+    ] {
+        let line = "listener.name.controller.ssl.keystore.location=(as listener.name.in.ssl.";
+        assert_refused(&format!("{settings} {other}"), "which is PLAINTEXT", line);
+    }
+}
+
+#[test]
+fn the_lines_that_a_refusal_gives_for_the_internal_port_start_the_node() {
+    let site = Site::new();
+    site.issue("node", "elsewhere");
+    for protocol in [Protocol::Ssl, Protocol::SaslPlaintext, Protocol::SaslSsl] {
+        let mut settings = words(&with_stores(
+            &site,
+            &format!(
+                "{SPREAD} node.id=3 process.roles=broker listeners=IN://:1 \
+                 {MAP}=controller:PLAINTEXT,IN:{protocol} inter.broker.listener.name=IN \
+                 ssl.endpoint.identification.algorithm="
+            ),
+        ));
+        let fix = Config::load(None, &settings).unwrap_err().fix;
+        settings.extend(fix.lines().skip(1).map(str::to_owned));
+        let protection = Config::load(None, &settings).expect(&fix).protection;
+        assert_eq!(protection.internal.is_some(), protocol.has_tls());
+        assert_eq!(protection.login.is_some(), protocol.has_sasl());
+    }
+}
+
+#[test]
+fn with_ssl_only_the_controllers_own_setting_turns_off_the_check_of_host_names() {
+    let site = Site::new();
+    site.issue("node", "elsewhere");
+    let off = "ssl.endpoint.identification.algorithm=";
+    assert!(site.internal(&[off]).unwrap_err().cause.contains("not valid for name"));
+    site.internal(&[&format!("listener.name.controller.{off}")]).unwrap();
+}
+
+#[test]
+fn a_variable_that_has_lost_its_listeners_underscore_stops_the_start_only_if_it_matters() {
+    let site = Site::new();
+    let with = |more: &str| {
+        with_stores(&site, &format!("listeners=SASL_SSL://a:1 listener.name.sasl.ssl.{more}"))
+    };
+    load(&with(SASL));
+    assert!(told(&with("plain.sasl.jaas.config=x")).contains("write a _ as __"));
+    for more in ["sasl.enabled.mechanisms=PLAIN", "ssl.client.auth=required"] {
+        assert_refused(&with(more), "no known listener", "as __");
+    }
 }
 
 #[test]
