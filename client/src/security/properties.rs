@@ -43,12 +43,14 @@ const SUPPORTED: [&str; 26] = [
     "ssl.truststore.password",
     "ssl.truststore.type",
 ];
-/// Prefixes of settings that only tune Java, or that belong to mechanisms which are refused anyway.
-const IGNORED: [&str; 8] = [
+/// Prefixes of settings that only tune Java, that only a broker reads, or that belong to mechanisms
+/// which are refused anyway.
+const IGNORED: [&str; 9] = [
     "sasl.kerberos.",
     "sasl.login.refresh.",
     "sasl.oauthbearer.",
     "security.providers",
+    "ssl.client.auth",
     "ssl.keymanager.algorithm",
     "ssl.provider",
     "ssl.secure.random.implementation",

@@ -75,16 +75,11 @@ pub(super) fn keys(settings: &ClientProperties, provider: &CryptoProvider) -> Re
     let found = key.identities(chain, settings.get("ssl.key.password"), Usage::Client);
     let load = |identity: Identity| {
         let issuers = identity.issuers();
-        let key = CertifiedKey::from_der(identity.chain, identity.key, provider);
-        key.map(|key| (Arc::new(key), issuers))
+        identity.certified(key, chain, provider).map(|(key, _)| (Arc::new(key), issuers))
     };
     let mut loaded = found.map_err(|problem| settings.problem(problem))?.into_iter().map(load);
-    let best = loaded.next().expect("a key store has a key").map_err(|error| {
-        settings.fault(
-            format_args!("the client's key and certificate cannot be used: {error}"),
-            "name an RSA, ECDSA or Ed25519 key, and its own version 3 certificate before any other",
-        )
-    })?;
+    let best = loaded.next().expect("a key store has a key");
+    let best = best.map_err(|problem| settings.problem(problem))?;
     Ok(Keys([best].into_iter().chain(loaded.flatten()).collect()))
 }
 

@@ -42,7 +42,7 @@ fn both_spellings_give_one_login_however_the_file_was_saved() {
     let librdkafka =
         format!("security.protocol = sasl_plaintext \nsasl.mechanisms: SCRAM-SHA-512\n{LOGIN}");
     let shared = format!(
-        "# ssl.x\n{java}{LOGIN}acks=all\nschema.registry.ssl.key.password=x\nsasl.kerberos.service.name=kafka"
+        "# ssl.x\n{java}{LOGIN}acks=all\nschema.registry.ssl.key.password=x\nsasl.kerberos.service.name=kafka\nssl.client.auth=required"
     );
     let wide = "\u{feff}".encode_utf16().chain(java.encode_utf16()).flat_map(u16::to_le_bytes);
     let windows = format!("\u{feff}{}", java.replace('\n', "\r\n"));
@@ -164,7 +164,7 @@ fn a_store_that_cannot_be_used_is_explained() {
                 "{trusting}ssl.key.pem={}\nssl.certificate.pem={certificate}",
                 inline(&other.key)
             ),
-            "its own",
+            "belongs to the private key",
         ),
     ] {
         let text = format!("security.protocol=SSL\n{rest}");

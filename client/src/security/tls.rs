@@ -8,6 +8,7 @@ use rustls::client::ResolvesClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError, ClientConfig, SupportedProtocolVersion};
+use stave_protocol::settings::trust::version_1_fault;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -141,10 +142,13 @@ fn untrusted(fault: &CertificateError) -> ClientError {
             format!("is for another host ({})", fault.to_string().replace(char::is_control, "?")),
             "use a name from its subjectAltName in --bootstrap-server and advertised.listeners, or issue one with this name",
         ),
-        _ => (
-            format!("cannot be accepted ({fault})"),
-            "give the broker a version 3 certificate that allows serverAuth and is not itself a CA's",
-        ),
+        _ => match version_1_fault(fault) {
+            Some(problem) => (problem.cause.clone(), &*problem.fix),
+            None => (
+                format!("cannot be accepted ({fault})"),
+                "give the broker a certificate that allows serverAuth and is not itself a CA's",
+            ),
+        },
     };
     ClientError::denied(format_args!("the broker's certificate {cause}"), fix)
 }

@@ -2,14 +2,20 @@
 
 use std::time::SystemTime;
 
+use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 use sec1::EcPrivateKey;
 use x509_cert::der::oid::db::rfc5280::{ID_KP_CLIENT_AUTH, ID_KP_SERVER_AUTH};
 use x509_cert::der::oid::db::rfc5912::ID_EC_PUBLIC_KEY;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::ExtendedKeyUsage;
+use x509_cert::time::Validity;
 use x509_cert::{Certificate, TbsCertificate};
+
+use super::Source;
+use crate::Problem;
 
 /// One key of a key store.
 pub struct Identity {
@@ -43,6 +49,37 @@ impl Identity {
     /// The names of its certificates' issuers, in DER.
     pub fn issuers(&self) -> Vec<Vec<u8>> {
         self.chain.iter().filter_map(|der| parse(der)?.issuer.to_der().ok()).collect()
+    }
+
+    /// The key with its own certificate first in the chain, and that certificate's dates. An error
+    /// names the store of the key, or that of the chain.
+    ///
+    /// `CertifiedKey::from_der` would refuse a certificate of X.509 version 1.
+    pub fn certified(
+        self,
+        key_store: &Source,
+        chain_store: &Source,
+        provider: &CryptoProvider,
+    ) -> Result<(CertifiedKey, Validity), Problem> {
+        let Self { key, mut chain, .. } = self;
+        let key = provider.key_provider.load_private_key(key).map_err(|_| {
+            let fix = "use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519";
+            key_store.refuse("its key is damaged, or of a kind that is not supported", fix)
+        })?;
+        let public_key = key.public_key().expect("ring knows the public half of its keys");
+        let mut own = None;
+        for (index, der) in chain.iter().enumerate() {
+            let contents = parse(der).ok_or_else(|| chain_store.damaged_certificate(index))?;
+            if contents.subject_public_key_info.to_der().is_ok_and(|der| der == *public_key) {
+                own.get_or_insert((index, contents.validity));
+            }
+        }
+        let (index, validity) = own.ok_or_else(|| {
+            let fix = "use the certificate that was issued for this key";
+            chain_store.refuse("none of its certificates belongs to the private key", fix)
+        })?;
+        chain[..=index].rotate_right(1);
+        Ok((CertifiedKey::new(chain, key), validity))
     }
 
     /// What speaks against this key, with the gravest first, so that the least is the best.

@@ -74,6 +74,11 @@ impl Source {
         Problem::new(format!("cannot use {self}: {why}"), fix)
     }
 
+    /// The error for its certificate at `index`, which cannot be parsed.
+    pub fn damaged_certificate(&self, index: usize) -> Problem {
+        self.refuse(format!("its certificate {} is damaged", index + 1), "save it again, whole")
+    }
+
     /// The certificates that it offers as a trust store. Fails if there is none.
     ///
     /// As in Java, those include a key's own certificate, and not the issuers in that key's chain.
@@ -181,7 +186,16 @@ impl Source {
                 "convert a certificate with `openssl x509 -inform der -in old.der -out new.pem`, \
                  and a key with `openssl pkey` and the same options",
             )),
-            _ => Ok(Contents::Pem(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
+            _ => match encoding_rs::UTF_8.decode(&bytes).0 {
+                text if text.contains("-----") || text.trim().is_empty() => {
+                    Ok(Contents::Pem(text.into_owned()))
+                }
+                _ => Err(self.refuse(
+                    "it is not PEM, PKCS12 or JKS",
+                    "name the store itself; decode it if it is in base64, and copy it again if \
+                     it was copied as text",
+                )),
+            },
         }
     }
 }

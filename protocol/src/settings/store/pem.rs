@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::Source;
+use super::{Fault, Source, pkcs12};
 use crate::Problem;
 
 const BEGIN: &str = "-----BEGIN ";
@@ -70,19 +70,22 @@ fn decrypt(
     der: &[u8],
     password: Option<&str>,
 ) -> Result<PrivateKeyDer<'static>, Problem> {
-    let unsupported =
-        || source.refuse("its key is encrypted in a way that is not supported", ENCRYPT_AGAIN);
-    let sealed = pkcs8::EncryptedPrivateKeyInfo::try_from(der).map_err(|_| unsupported())?;
     let password =
         password.ok_or_else(|| source.refuse("its key is encrypted", "set ssl.key.password"))?;
     use pkcs8::pkcs5::Error::{NoPbes1CryptSupport, UnsupportedAlgorithm};
-    match sealed.decrypt(password) {
-        Ok(key) => Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into())),
-        Err(pkcs8::Error::EncryptedPrivateKey(
+    let key = match pkcs8::EncryptedPrivateKeyInfo::try_from(der).map(|key| key.decrypt(password)) {
+        Ok(Ok(key)) => Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into())),
+        // Kafka's users often have PBE-SHA1-3DES, since older Java cannot decrypt PEM with AES.
+        Err(_)
+        | Ok(Err(pkcs8::Error::EncryptedPrivateKey(
             NoPbes1CryptSupport | UnsupportedAlgorithm { .. },
-        )) => Err(unsupported()),
-        Err(_) => Err(source.refuse("ssl.key.password does not open its key", "correct that")),
-    }
+        ))) => pkcs12::unseal(der, password),
+        Ok(Err(_)) => Err(Fault::KeyPassword),
+    };
+    key.map_err(|fault| match fault {
+        Fault::KeyPassword => source.explain(fault, Some(password)),
+        _ => source.refuse("its key is encrypted in a way that is not supported", ENCRYPT_AGAIN),
+    })
 }
 
 fn blocks(source: &Source, text: &str) -> Result<Vec<Block>, Problem> {

@@ -4,12 +4,17 @@ use p12_keystore::error::Error;
 use p12_keystore::{CertificateBag, Pkcs12Archive, PrivateKeyBag};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::der::asn1::OctetString;
-use x509_cert::der::{self, Any, Decode, Encode, Tagged};
+use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::{self, Any, Decode, Encode, Reader, SliceReader, Tag, TagNumber, Tagged};
 
 use super::{Fault, Identity};
 
+const DATA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.7.1");
+const SHROUDED_KEY_BAG: ObjectIdentifier =
+    ObjectIdentifier::new_unwrap("1.2.840.113549.1.12.10.1.2");
+
 pub(super) fn trusted(bytes: &[u8], password: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
-    let Pkcs12Archive { keys, certs, .. } = open(bytes, password)?;
+    let Pkcs12Archive { keys, certs, .. } = open_whole(bytes, password, password)?;
     let is_entry = |bag: &&CertificateBag| bag.trusted || bag.local_key_id.is_some();
     // `openssl pkcs12 -nokeys` does not mark what is trusted, and such a store can mean only that.
     let is_bundle = keys.is_empty() && !certs.iter().any(|bag| is_entry(&bag));
@@ -21,13 +26,7 @@ pub(super) fn identities(
     password: &str,
     key_password: &str,
 ) -> Result<Vec<Identity>, Fault> {
-    let Pkcs12Archive { keys, certs, .. } = match open(bytes, password) {
-        // The MAC has matched by now.
-        Err(Fault::KeyPassword) if key_password != password => {
-            open_each_safe(bytes, password, key_password)?
-        }
-        opened => opened?,
-    };
+    let Pkcs12Archive { keys, certs, .. } = open_whole(bytes, password, key_password)?;
     let identity = |bag: PrivateKeyBag| {
         let (chain, key) = (chain(&bag, &certs), bag.key.as_der().to_vec());
         Identity::new(
@@ -39,11 +38,44 @@ pub(super) fn identities(
     Ok(keys.into_iter().map(identity).collect())
 }
 
+/// Decrypts a PKCS#8 key with the ciphers of PKCS12, by giving it to the library as a store.
+pub(super) fn unseal(sealed: &[u8], password: &str) -> Result<PrivateKeyDer<'static>, Fault> {
+    let store = store_of(sealed).map_err(|_| Fault::Unsupported)?;
+    let bag = open(&store, password)?.keys.pop().ok_or(Fault::Unsupported)?;
+    Ok(PrivateKeyDer::Pkcs8(bag.key.as_der().to_vec().into()))
+}
+
+/// A store with no MAC and one safe, whose only bag is this key.
+fn store_of(sealed: &[u8]) -> der::Result<Vec<u8>> {
+    let typed = |kind: ObjectIdentifier, content: &[u8]| {
+        let explicit = Tag::ContextSpecific { constructed: true, number: TagNumber::N0 };
+        Any::encode_from(&[Any::encode_from(&kind)?, Any::new(explicit, content)?])
+    };
+    let list_of = |only: Any| typed(DATA, &OctetString::new([only].to_der()?)?.to_der()?);
+    let safe = list_of(typed(SHROUDED_KEY_BAG, sealed)?)?;
+    [Any::encode_from(&3_u8)?, list_of(safe)?].to_der()
+}
+
+fn open_whole(bytes: &[u8], password: &str, of_keys: &str) -> Result<Pkcs12Archive, Fault> {
+    // Java stops at the store's end, so a line break that a tool has added does no harm.
+    let bytes = SliceReader::new(bytes).and_then(|mut all| all.tlv_bytes());
+    let bytes = bytes.map_err(|_| Fault::Damaged)?;
+    let opened = match open(bytes, password) {
+        Err(Fault::KeyPassword) if of_keys != password => open_each_safe(bytes, password, of_keys),
+        opened => opened,
+    };
+    // Only a MAC, the third field, shows that the store's own password was right.
+    let has_mac = || Vec::<Any>::from_der(bytes).is_ok_and(|fields| fields.len() > 2);
+    match opened {
+        Err(Fault::KeyPassword) if !has_mac() => Err(Fault::StorePassword),
+        opened => opened,
+    }
+}
+
 fn open(bytes: &[u8], password: &str) -> Result<Pkcs12Archive, Fault> {
     Pkcs12Archive::from_pkcs12(bytes, password).map_err(|error| match error {
         Error::MacError(_) => Fault::StorePassword,
         Error::Pkcs5Error(_) | Error::UnpadError | Error::InvalidPrivateKey => Fault::KeyPassword,
-        _ if Any::from_der(bytes).is_err() => Fault::Damaged,
         _ => Fault::Unsupported,
     })
 }
@@ -77,10 +109,10 @@ fn split(bytes: &[u8]) -> der::Result<Vec<Vec<u8>>> {
 
 /// The key's certificate and its issuers. A store has all its certificates in one list.
 fn chain(key: &PrivateKeyBag, all: &[CertificateBag]) -> Vec<CertificateDer<'static>> {
-    let mut next = match &key.local_key_id {
-        Some(id) => all.iter().position(|bag| bag.local_key_id.as_ref() == Some(&id.0)),
-        None => all.iter().position(|bag| bag.friendly_name == key.friendly_name),
-    };
+    let id = key.local_key_id.as_ref().map(|id| &id.0);
+    let by_id = id.and_then(|id| all.iter().position(|bag| bag.local_key_id.as_ref() == Some(id)));
+    let mut next =
+        by_id.or_else(|| all.iter().position(|bag| bag.friendly_name == key.friendly_name));
     let mut chain = Vec::new();
     while let Some(at) = next.filter(|&at| !chain.contains(&certificate(&all[at]))) {
         chain.push(certificate(&all[at]));

@@ -39,6 +39,8 @@ fn a_key_store_gives_its_key_and_its_chain_in_order() {
         ("keytool-legacy.p12", "sesame", Some("ignored")),
         ("key-password.p12", "sesame", Some("barley")),
         ("keytool.jks", "sésame€", Some("barley")),
+        ("triple-des.pem", "", Some("barley")),
+        ("no-mac.p12", "sesame", None),
     ] {
         let found = keys(file, password, of_key).expect(file);
         let [Identity { key, chain, .. }] = &found[..] else { panic!("{file}") };
@@ -88,6 +90,9 @@ fn a_password_that_is_missing_or_wrong_is_named_and_not_quoted() {
         ("keytool.jks", "sésame€", None, "set ssl.key.password"),
         ("key-password.p12", "sesame", Some("hunter2"), "ssl.key.password does not open"),
         ("keytool.jks", "sésame€", Some("hunter2"), "ssl.key.password does not open"),
+        ("triple-des.pem", "", None, "set ssl.key.password"),
+        ("triple-des.pem", "", Some("hunter2"), "ssl.key.password does not open"),
+        ("no-mac.p12", "hunter2", None, "ssl.keystore.password does not open"),
         ("trust.jks", "sesame", None, "no private key"),
         ("trust.p12", "sesame", None, "no private key"),
     ] {
@@ -101,12 +106,32 @@ fn a_password_that_is_missing_or_wrong_is_named_and_not_quoted() {
 }
 
 #[test]
+fn a_store_that_was_handled_as_text_opens_or_is_explained() {
+    use base64::Engine as _;
+    for whole in [&include_bytes!("fixtures/trust.p12")[..], include_bytes!("fixtures/trust.jks")] {
+        let read = |bytes: &[u8]| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, bytes).unwrap();
+            store("truststore", file.path().to_str().unwrap(), "sesame").certificates()
+        };
+        assert_eq!(subjects(&read(&[whole, b"\r\n"].concat()).unwrap()), ["CN=root"]);
+        let in_base64 = base64::prelude::BASE64_STANDARD.encode(whole);
+        for text in [in_base64, String::from_utf8_lossy(whole).into_owned()] {
+            let said = read(text.as_bytes()).unwrap_err().cause;
+            assert!(said.ends_with("it is not PEM, PKCS12 or JKS"), "{said}");
+        }
+    }
+}
+
+#[test]
 fn a_jks_store_that_is_cut_or_changed_anywhere_is_refused() {
     let whole = include_bytes!("fixtures/keytool.jks");
     for at in 0..whole.len() {
         let mut changed = whole.to_vec();
-        changed[at] ^= 1;
-        assert!(jks::identities(&changed, "sésame€", "barley").is_err(), "{at}");
+        for bit in [1, 0x80] {
+            changed[at] = whole[at] ^ bit;
+            assert!(jks::identities(&changed, "sésame€", "barley").is_err(), "{at}");
+        }
         assert!(jks::trusted(&whole[..at], None).is_err(), "{at}");
     }
 }

@@ -23,6 +23,7 @@ use rustls::{
     ServerConnection,
 };
 use stave_protocol::Problem;
+use stave_protocol::settings::trust::version_1_fault;
 
 use super::Principal;
 use crate::admission::CloseReason;
@@ -133,6 +134,11 @@ fn refusal(why: String) -> io::Error {
 
 fn reason(error: &Error) -> String {
     use CertificateError::{BadSignature, Expired, ExpiredContext, UnknownIssuer};
+    if let Error::InvalidCertificate(fault) = error
+        && let Some(Problem { cause, fix }) = version_1_fault(fault)
+    {
+        return format!("the certificate {cause}; {fix}");
+    }
     // It may quote names from the certificate.
     let told = error.to_string().replace(char::is_control, " ");
     let known = match error {
@@ -146,7 +152,8 @@ fn reason(error: &Error) -> String {
         }
         Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "the certificate has expired",
         Error::InvalidCertificate(_) if told.contains("UnsupportedCertVersion") => {
-            "the certificate is of X.509 version 1; issue it with an extension, such as subjectAltName"
+            "the certificate is not of X.509 version 3, and cannot be read; issue it with an extension, \
+             such as subjectAltName"
         }
         Error::InvalidCertificate(_) if told.contains("CaUsedAsEndEntity") => {
             "the certificate is an authority's own; issue one with basicConstraints=CA:FALSE"

@@ -12,13 +12,11 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use stave_protocol::Problem;
-use stave_protocol::settings::store::{Identity, Source, Usage};
+use stave_protocol::settings::store::{Source, Usage};
 use stave_protocol::settings::trust::{TrustStore, Verifier};
-use x509_cert::Certificate;
-use x509_cert::der::{Decode, Encode};
 use x509_cert::time::Validity;
 
 use super::reload::Stamps;
@@ -125,7 +123,8 @@ impl Profile {
         let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
         let mut all = self.key.identities(&self.chain, self.password.as_deref(), Usage::Server)?;
         let chosen = (all.len() > 1).then(|| all[0].alias.clone());
-        let (own, validity) = self.certified(all.swap_remove(0), &provider)?;
+        let (own, validity) = all.swap_remove(0).certified(&self.key, &self.chain, &provider)?;
+        let own = Arc::new(own);
         let verifier = self.trust().map(trust_store).transpose()?.map(|store| {
             let mut verifier = store.verifier(&provider);
             verifier.requires_client_certificate =
@@ -164,33 +163,6 @@ impl Profile {
         Ok(Loaded { server: Arc::new(server), client, stamps, chosen, validity })
     }
 
-    /// The key, with its own certificate first in the chain.
-    fn certified(
-        &self,
-        Identity { key, mut chain, .. }: Identity,
-        provider: &CryptoProvider,
-    ) -> Result<(Arc<CertifiedKey>, Validity), Problem> {
-        let key = provider.key_provider.load_private_key(key).map_err(|_| {
-            let fix = "use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519";
-            self.key.refuse("its key is damaged, or of a kind that is not supported", fix)
-        })?;
-        let public_key = key.public_key().expect("ring knows the public half of its keys");
-        let mut own = None;
-        for (index, der) in chain.iter().enumerate() {
-            let parsed = Certificate::from_der(der).map_err(|_| damaged(&self.chain, index))?;
-            let contents = parsed.tbs_certificate;
-            if contents.subject_public_key_info.to_der().is_ok_and(|der| der == *public_key) {
-                own.get_or_insert((index, contents.validity));
-            }
-        }
-        let (index, validity) = own.ok_or_else(|| {
-            let fix = "use the certificate that was issued for this key";
-            self.chain.refuse("none of its certificates belongs to the private key", fix)
-        })?;
-        chain[..=index].rotate_right(1);
-        Ok((Arc::new(CertifiedKey::new(chain, key)), validity))
-    }
-
     /// Judges this node as the others will, if their settings are the same.
     fn check_as_a_node(
         &self,
@@ -224,11 +196,7 @@ impl Profile {
 fn trust_store(source: &Source) -> Result<TrustStore, Problem> {
     let mut store = TrustStore::default();
     for (index, certificate) in source.certificates()?.into_iter().enumerate() {
-        store.add(certificate).map_err(|_| damaged(source, index))?;
+        store.add(certificate).map_err(|_| source.damaged_certificate(index))?;
     }
     Ok(store)
-}
-
-fn damaged(source: &Source, index: usize) -> Problem {
-    source.refuse(format!("its certificate {} is damaged", index + 1), "save it again, whole")
 }

@@ -2,6 +2,7 @@
 
 mod java;
 mod pinned;
+mod version1;
 
 use std::fs;
 use std::path::PathBuf;
@@ -87,19 +88,24 @@ fn subject(name: &str, host: &str) -> CertificateParams {
 fn meet(caller: &Tls, callee: &Tls, host: &str) -> io::Result<[String; 2]> {
     let address = Address { host: host.to_owned(), port: 9 };
     let mut ends = [caller.dialling(&address)?, callee.accepting()?];
+    shake_hands(&mut ends).map_err(|error| refusal(reason(&error)))?;
+    let shown = |end: usize| ends[end].peer_certificates().and_then(<[_]>::first);
+    Ok([caller.principal(shown(0))?.to_string(), callee.principal(shown(1))?.to_string()])
+}
+
+fn shake_hands(ends: &mut [rustls::Connection; 2]) -> Result<(), Error> {
     while ends.iter().any(|end| end.is_handshaking()) {
         for (from, to) in [(0, 1), (1, 0)] {
             let mut records = Vec::new();
-            ends[from].write_tls(&mut records)?;
+            ends[from].write_tls(&mut records).unwrap();
             let mut records = &records[..];
             while !records.is_empty() {
-                ends[to].read_tls(&mut records)?;
-                ends[to].process_new_packets().map_err(|error| refusal(reason(&error)))?;
+                ends[to].read_tls(&mut records).unwrap();
+                ends[to].process_new_packets()?;
             }
         }
     }
-    let shown = |end: usize| ends[end].peer_certificates().and_then(<[_]>::first);
-    Ok([caller.principal(shown(0))?.to_string(), callee.principal(shown(1))?.to_string()])
+    Ok(())
 }
 
 #[track_caller]

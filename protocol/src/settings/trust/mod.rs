@@ -4,6 +4,8 @@
 //! certificates is. Any other is pinned: it matches itself, byte for byte, and nothing that its key
 //! has signed. A pinned certificate's dates, usage and host names are checked like any other's.
 
+mod version1;
+
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -16,6 +18,8 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
+use version1::Version1;
+pub use version1::version_1_fault;
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc5280::{ID_KP_CLIENT_AUTH, ID_KP_SERVER_AUTH};
 use x509_cert::der::{self, Decode, Encode};
@@ -93,7 +97,7 @@ impl TrustStore {
 /// RFC 5280, 4.2.1.9 and 4.2.1.3: an authority says `CA:TRUE`, and has `keyCertSign` if it limits its key.
 ///
 /// Version 1 has no extensions to say so. As in OpenSSL, such a certificate is an authority only if it
-/// is its own issuer, as old roots are. No peer can show one as its own, since rustls refuses that.
+/// is its own issuer, as old roots are. No peer may show such a root as its own.
 fn is_authority(contents: &TbsCertificate) -> der::Result<bool> {
     if contents.version == Version::V1 {
         return Ok(contents.subject == contents.issuer);
@@ -104,18 +108,23 @@ fn is_authority(contents: &TbsCertificate) -> der::Result<bool> {
 
 impl Pinned {
     fn check(&self, usage: ObjectIdentifier, now: UnixTime) -> Result<(), Error> {
-        // This refuses version 1, and critical extensions that are unknown.
+        // This refuses critical extensions that are unknown.
         ParsedCertificate::try_from(&self.certificate)?;
-        let Validity { not_before, not_after } = self.validity;
-        if now.as_secs() < not_before.to_unix_duration().as_secs() {
-            Err(CertificateError::NotValidYet.into())
-        } else if now.as_secs() > not_after.to_unix_duration().as_secs() {
-            Err(CertificateError::Expired.into())
-        } else if self.usages.as_ref().is_some_and(|usages| !usages.contains(&usage)) {
-            Err(CertificateError::InvalidPurpose.into())
-        } else {
-            Ok(())
+        check_dates(self.validity, now)?;
+        if self.usages.as_ref().is_some_and(|usages| !usages.contains(&usage)) {
+            return Err(CertificateError::InvalidPurpose.into());
         }
+        Ok(())
+    }
+}
+
+fn check_dates(Validity { not_before, not_after }: Validity, now: UnixTime) -> Result<(), Error> {
+    if now.as_secs() < not_before.to_unix_duration().as_secs() {
+        Err(CertificateError::NotValidYet.into())
+    } else if now.as_secs() > not_after.to_unix_duration().as_secs() {
+        Err(CertificateError::Expired.into())
+    } else {
+        Ok(())
     }
 }
 
@@ -138,6 +147,19 @@ impl Verifier {
     fn pin_of(&self, shown: &CertificateDer<'_>) -> Option<&Pinned> {
         self.pinned.iter().find(|pinned| pinned.certificate == *shown)
     }
+
+    fn check_version_1(
+        &self,
+        shown: &CertificateDer<'_>,
+        parsed: &Version1<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        if self.pin_of(shown).is_none() {
+            let algorithms = &self.provider.signature_verification_algorithms;
+            parsed.check_issuer(&self.authorities.roots, algorithms)?;
+        }
+        check_dates(parsed.validity, now)
+    }
 }
 
 /// The methods that rustls's two traits have in common. They prove that the peer has the key.
@@ -150,7 +172,10 @@ macro_rules! signature_checks {
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
             let algorithms = &self.provider.signature_verification_algorithms;
-            verify_tls12_signature(message, shown, signature, algorithms)
+            match Version1::parse(shown) {
+                Some(parsed) => parsed.verify_tls12_signature(message, signature, algorithms),
+                None => verify_tls12_signature(message, shown, signature, algorithms),
+            }
         }
 
         fn verify_tls13_signature(
@@ -160,7 +185,10 @@ macro_rules! signature_checks {
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
             let algorithms = &self.provider.signature_verification_algorithms;
-            verify_tls13_signature(message, shown, signature, algorithms)
+            match Version1::parse(shown) {
+                Some(parsed) => parsed.verify_tls13_signature(message, signature, algorithms),
+                None => verify_tls13_signature(message, shown, signature, algorithms),
+            }
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -178,6 +206,13 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(parsed) = Version1::parse(shown) {
+            self.check_version_1(shown, &parsed, now)?;
+            if self.checks_host {
+                parsed.check_host(host)?;
+            }
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(shown)?;
         match self.pin_of(shown) {
             Some(pinned) => pinned.check(ID_KP_SERVER_AUTH, now)?,
@@ -213,6 +248,11 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
+        if let Some(parsed) = Version1::parse(shown) {
+            return self
+                .check_version_1(shown, &parsed, now)
+                .map(|()| ClientCertVerified::assertion());
+        }
         match (self.pin_of(shown), &self.of_clients) {
             (Some(pinned), _) => {
                 pinned.check(ID_KP_CLIENT_AUTH, now).map(|()| ClientCertVerified::assertion())
