@@ -3,18 +3,43 @@
 //! Every shard computes this from the same metadata, so shards need not coordinate. A rate is
 //! shared equally by the replicas that it covers, and their shares grow as others join their ISRs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stave_engine::Throttle;
-use stave_protocol::{BrokerId, PartitionId};
+use stave_protocol::{BrokerId, PartitionId, TopicId};
 
 use crate::config::throttle::{self, Side};
-use crate::metadata::Image;
+use crate::metadata::{Image, Partitions};
+
+/// The indexes of the partitions with a replica outside the ISR. No other is ever throttled.
+#[derive(Default)]
+pub(super) struct UnderReplicated(BTreeMap<TopicId, BTreeSet<usize>>);
+
+impl UnderReplicated {
+    /// Moves on from `old` to `new`, at the cost of what has changed.
+    pub(super) fn update(&mut self, old: &Image, new: &Image) {
+        let no_partitions = Partitions::default();
+        for (before, topic) in new.changed_topics(old) {
+            let indexes = self.0.entry(topic.id).or_default();
+            let known = before.map_or(&no_partitions, |before| &before.partitions);
+            for index in topic.partitions.changed_since(known) {
+                let state = &topic.partitions[index].state;
+                if state.replicas.iter().all(|id| state.isr.contains(id)) {
+                    indexes.remove(&index);
+                } else {
+                    indexes.insert(index);
+                }
+            }
+        }
+        self.0.retain(|id, indexes| !indexes.is_empty() && new.topics.contains_key(id));
+    }
+}
 
 /// One shard's share of each broker's throttle, for the partitions that it `owns` on `broker`. The
 /// key is the broker whose rate is shared.
 pub(super) fn shares(
     image: &Image,
+    under_replicated: &UnderReplicated,
     broker: BrokerId,
     owns: impl Fn(PartitionId) -> bool,
 ) -> BTreeMap<BrokerId, Throttle> {
@@ -26,10 +51,11 @@ pub(super) fn shares(
     }
 
     let (mut shares, mut totals) = (BTreeMap::<_, Throttle>::new(), BTreeMap::<_, u128>::new());
-    for topic in image.topics.values() {
+    for (id, indexes) in &under_replicated.0 {
+        let topic = &image.topics[id];
         let sending = throttle::Replicas::of(&topic.settings, Side::Leader);
         let receiving = throttle::Replicas::of(&topic.settings, Side::Follower);
-        for (index, partition) in (0..).zip(topic.partitions.iter()) {
+        for (index, partition) in indexes.iter().map(|&at| (at as i32, &topic.partitions[at])) {
             let (id, state) = (PartitionId { topic: topic.id, index }, &partition.state);
             // Below `min.insync.replicas` producers wait for these replicas, so do not throttle.
             let takes_writes = state.isr.len() >= partition.min_isr(topic);
@@ -61,7 +87,7 @@ mod tests {
     use std::sync::Arc;
 
     use stave_engine::PartitionState;
-    use stave_protocol::{BrokerEpoch, TopicId};
+    use stave_protocol::BrokerEpoch;
 
     use super::*;
     use crate::metadata::{Broker, BrokerStatus, Partition, Topic};
@@ -111,7 +137,9 @@ mod tests {
 
     /// For the shard that owns only partition `index`: each throttle's broker, rate and followers.
     fn share(image: &Image, broker: i32, index: i32) -> Vec<(i32, u64, Vec<i32>)> {
-        let shares = shares(image, BrokerId(broker), |id| id.index == index).into_iter();
+        let mut short = UnderReplicated::default();
+        short.update(&Image::default(), image);
+        let shares = shares(image, &short, BrokerId(broker), |id| id.index == index).into_iter();
         let followers = |one: &Throttle| one.copies.iter().map(|(_, id)| id.0).collect();
         shares.map(|(owner, one)| (owner.0, one.bytes_per_second, followers(&one))).collect()
     }
@@ -122,6 +150,19 @@ mod tests {
         assert_eq!(share(&image, 1, 0), [(1, 300, vec![3])]);
         assert_eq!(share(&image, 2, 2), [(2, 50, vec![3])]);
         assert_eq!(share(&image, 2, 0), []);
+    }
+
+    #[test]
+    fn a_partition_is_looked_at_only_until_its_isr_is_full_or_its_topic_is_gone() {
+        let (first, mut short) = (image("leader", "*", &[]), UnderReplicated::default());
+        short.update(&Image::default(), &first);
+        let mut second = first.clone();
+        let state = &mut Arc::make_mut(&mut second.topics[&TopicId::default()]).partitions[1].state;
+        state.isr = state.replicas.clone();
+        short.update(&first, &second);
+        assert_eq!(short.0[&TopicId::default()], BTreeSet::from([0, 2]));
+        short.update(&second, &Image::default());
+        assert!(short.0.is_empty());
     }
 
     #[test]

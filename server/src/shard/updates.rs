@@ -7,7 +7,7 @@ use std::sync::Arc;
 use stave_engine::{BrokerInfo, CommitQuorum, Disk, Engine, LogConfig, MetadataUpdate};
 use stave_protocol::{BrokerId, PartitionId, ShardId};
 
-use super::throttles;
+use super::throttles::{self, UnderReplicated};
 use crate::cluster::controller::{LogEnd, ReplicaReport};
 use crate::metadata::{Broker, Image, Partitions, Topic};
 
@@ -18,11 +18,13 @@ pub(crate) struct Updates {
     applied: Arc<Image>,
     /// The partitions in whose ISR this process has seen itself.
     was_in_isr: BTreeSet<PartitionId>,
+    under_replicated: UnderReplicated,
 }
 
 impl Updates {
     pub(crate) fn new(broker: BrokerId, shard: ShardId, shards: u16) -> Self {
-        Self { broker, shard, shards, applied: Arc::default(), was_in_isr: BTreeSet::new() }
+        let (applied, was_in_isr, under_replicated) = Default::default();
+        Self { broker, shard, shards, applied, was_in_isr, under_replicated }
     }
 
     /// `image` must have this process's registration. Images in between may be skipped.
@@ -67,7 +69,9 @@ impl Updates {
             let is_deleted = |id: &PartitionId| image.deleted_topics.contains(&id.topic);
             update.deleted.extend(engine.partitions().into_iter().filter(is_deleted));
         }
-        update.throttles = throttles::shares(image, self.broker, |id| self.owns(id));
+        self.under_replicated.update(&self.applied, image);
+        update.throttles =
+            throttles::shares(image, &self.under_replicated, self.broker, |id| self.owns(id));
         update.format = image.format.0;
         update.deleted.iter().for_each(|id| _ = self.was_in_isr.remove(id));
         let mut offline = Vec::new();
