@@ -7,47 +7,61 @@
 use std::time::Duration;
 
 /// One commit in this many is measured exactly, and so is each that follows a late one.
-const SAMPLE_EVERY: u32 = 32;
+const SAMPLE_EVERY: u32 = 24;
+/// A commit is late if it takes an eighth longer than usual and this much more, or half as long again.
+const LATE_MARGIN: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct Stopwatch {
     /// A moving average of the commits that were measured exactly, without their waits.
     usual: Duration,
+    /// How much the counter has lately grown from one commit that was on time to the next.
+    background: Duration,
     /// The counter, when it was last read.
     waited: Duration,
-    /// How many more commits may go unmeasured.
-    until_sample: u32,
+    /// The commits since then. `None` if the next is to be measured exactly.
+    unmeasured: Option<u32>,
 }
 
 impl Stopwatch {
     /// `read` gives the thread's whole wait for a CPU so far.
     pub(super) fn start(&mut self, read: impl FnOnce() -> Duration) {
-        if self.until_sample == 0 {
-            self.waited = read();
+        match self.unmeasured {
+            None => self.waited = read(),
+            Some(commits) if commits + 1 == SAMPLE_EVERY => {
+                self.background = self.growth_to(read()) / SAMPLE_EVERY;
+                self.unmeasured = None;
+            }
+            Some(_) => {}
         }
     }
 
     /// Takes the commit's whole `time`, and gives the part in which the thread waited for a CPU.
     pub(super) fn stop(&mut self, time: Duration, read: impl FnOnce() -> Duration) -> Duration {
-        let (is_exact, is_late) = (self.until_sample == 0, time > self.usual + self.usual / 2);
-        self.until_sample = match self.until_sample {
-            _ if is_late => 0,
-            0 => SAMPLE_EVERY - 1,
-            left => left - 1,
-        };
-        if !is_exact && !is_late {
-            return Duration::ZERO;
+        let is_late = time > self.usual + (self.usual / 8 + LATE_MARGIN).min(self.usual / 2);
+        match self.unmeasured {
+            Some(commits) if !is_late => {
+                self.unmeasured = Some(commits + 1);
+                Duration::ZERO
+            }
+            Some(commits) => {
+                self.unmeasured = None;
+                let earlier = self.background * (commits + 1);
+                self.growth_to(read()).saturating_sub(earlier).min(time - self.usual)
+            }
+            None => {
+                self.unmeasured = (!is_late).then_some(0);
+                let waited = self.growth_to(read()).min(time);
+                // One stall must not make the next commits' waits for a CPU look usual.
+                let own = (time - waited).min(2 * self.usual + Duration::from_micros(10));
+                self.usual = (self.usual * 7 + own) / 8;
+                waited
+            }
         }
-        let before = std::mem::replace(&mut self.waited, read());
-        let waited = self.waited.saturating_sub(before).min(time);
-        if !is_exact {
-            // Some of that wait came before this commit, so it explains no more than the lateness.
-            return waited.min(time - self.usual);
-        }
-        // One stall must not make the next commits' waits for a CPU look usual.
-        let own = (time - waited).min(2 * self.usual + Duration::from_micros(10));
-        self.usual = (self.usual * 7 + own) / 8;
-        waited
+    }
+
+    fn growth_to(&mut self, waited: Duration) -> Duration {
+        waited.saturating_sub(std::mem::replace(&mut self.waited, waited))
     }
 }
 
@@ -91,7 +105,7 @@ mod tests {
     #[test]
     fn ordinary_commits_seldom_read_the_counter() {
         let mut thread = Thread::after(2000, 300);
-        (0..3200).for_each(|_| _ = thread.commit(5, 300, 5));
+        (0..2400).for_each(|_| _ = thread.commit(5, 300, 5));
         assert_eq!(thread.reads.get(), 200);
     }
 
@@ -99,6 +113,20 @@ mod tests {
     fn a_single_long_wait_is_not_the_disks_and_a_single_stall_is() {
         assert!(Thread::after(2000, 300).commit(5, 300, 20_000).abs_diff(20_000) < 350);
         assert!(Thread::after(2000, 300).commit(5, 20_000, 5) < 350);
+    }
+
+    #[test]
+    fn ordinary_waits_between_commits_do_not_add_up_to_explain_a_stall() {
+        for commits in 100..100 + SAMPLE_EVERY {
+            let mut thread = Thread::after(2000, 300);
+            (0..commits).for_each(|_| _ = thread.commit(300, 300, 5));
+            assert!(thread.commit(300, 5000, 5) < 50);
+        }
+    }
+
+    #[test]
+    fn a_wait_is_noticed_beside_a_flush_that_is_longer() {
+        assert!(Thread::after(2000, 5000).commit(5, 5000, 2000).abs_diff(2000) < 50);
     }
 
     #[test]
