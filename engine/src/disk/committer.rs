@@ -27,7 +27,13 @@ pub(super) struct Committer {
 
 impl Committer {
     pub(super) fn new() -> Self {
-        let (ring, now) = (IoUring::new(1).and_then(Watched::for_reading).ok(), Instant::now());
+        let ring = IoUring::new(1).and_then(Watched::for_reading);
+        let warn = |error: &_| {
+            tracing::warn!(
+                "commits will be slower, since the journal has no ring of its own: {error}"
+            )
+        };
+        let (ring, now) = (ring.inspect_err(warn).ok(), Instant::now());
         Self { ring: ring.map(Box::new).into(), last: (now, now).into(), pacer: Cell::default() }
     }
 

@@ -1,4 +1,4 @@
-//! How other threads wake a shard's tasks. glommio's own way works only while glommio is asleep.
+//! How other threads wake a shard's tasks. glommio's own way needs a turn of its loop.
 
 use std::cell::RefCell;
 use std::io;

@@ -9,9 +9,11 @@
 //! is in flight, the reactor leaves the sleeping to glommio, which then waits for the epoll instance too.
 //!
 //! For that to work, a task must be started by [`spawn`], and every wait for glommio must be
-//! [`on_glommio`]. Otherwise it may be noticed only when glommio's preemption timer fires.
+//! [`on_glommio`]. Otherwise it may be noticed only when glommio's preemption timer fires. What glommio
+//! queues when a file or a future is dropped, a close or a cancellation, may also wait for that timer.
 
 mod mailbox;
+mod nudger;
 mod reactor;
 mod task;
 #[cfg(test)]

@@ -13,7 +13,8 @@ use glommio::io::{PollState, PollableFd};
 use glommio::timer::Timer;
 
 use super::mailbox::Inbox;
-use super::task::{run_others, tracked};
+use super::nudger::Nudger;
+use super::task::{own_waker, run_others, tracked};
 use super::watched::Epoll;
 
 thread_local! {
@@ -25,12 +26,13 @@ thread_local! {
     static STANDING_BY: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
-/// Runs `work` as the main task of a glommio executor, with a reactor. That looks for events for
-/// `spin` before it sleeps.
+/// Runs `work` as the main task of a glommio executor, with a reactor. The reactor polls for events
+/// for `spin` before it sleeps.
 pub async fn with_reactor<T>(spin: Duration, work: impl Future<Output = T>) -> io::Result<T> {
     let inbox = Inbox::new()?;
     let epoll = Epoll::new(inbox.doorbell())?;
     let reactor = glommio::spawn_local(Reactor { inbox, epoll, spin }.run());
+    let _nudger = Nudger::start(own_waker().await)?;
     let output = tracked(work).await;
     reactor.cancel().await;
     drop((YIELDED.take(), STANDING_BY.take()));
@@ -66,9 +68,10 @@ pub(crate) async fn file_io<T>(
 
 /// Lets the shard run its other tasks, submit their IO and collect what has completed.
 ///
-/// A plain yield would not do, since the shard turns to IO only when no task can run.
+/// A plain yield would not do, since the shard turns to IO only when no task can run. This returns
+/// sooner if something else wakes the task.
 pub async fn yield_to_reactor() {
-    let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let waker = own_waker().await;
     YIELDED.with_borrow_mut(|yielded| yielded.push(waker));
     recall_reactor();
     futures::pending!();
@@ -91,20 +94,19 @@ impl Reactor {
         loop {
             let are_at_rest = run_others().await;
             YIELDED.with_borrow_mut(|waiting| yielded.append(waiting));
-            let is_idle = are_at_rest && yielded.is_empty();
-            match (is_idle, GLOMMIO_WAITS.get()) {
-                (true, 0) => self.sleep(),
-                (false, 0) => _ = self.epoll.wait(false),
-                (true, _) => {
-                    if self.inbox.prepare_to_sleep() {
+            let needs_glommio = GLOMMIO_WAITS.get() > 0;
+            if are_at_rest && yielded.is_empty() && !needs_glommio {
+                self.sleep();
+            } else {
+                // glommio's loop goes round only once every task is at rest.
+                if are_at_rest && needs_glommio {
+                    if yielded.is_empty() && self.inbox.prepare_to_sleep() {
                         stand_by(&epoll, &mut registration).await;
+                    } else {
+                        turn_glommio().await;
                     }
-                    self.epoll.wait(false);
                 }
-                (false, _) => {
-                    turn_glommio().await;
-                    self.epoll.wait(false);
-                }
+                self.epoll.wait(false);
             }
             self.inbox.deliver();
             yielded.drain(..).for_each(Waker::wake);
@@ -126,8 +128,7 @@ impl Reactor {
 
 /// Waits, through glommio, until `epoll` has an event or the reactor is recalled.
 async fn stand_by(epoll: &PollableFd<BorrowedFd<'_>>, registration: &mut PollState) {
-    let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    STANDING_BY.set(Some(waker));
+    STANDING_BY.set(Some(own_waker().await));
     poll_fn(|context| match STANDING_BY.with_borrow(Option::is_some) {
         true => epoll.poll_readable(context, registration).map(drop),
         false => Poll::Ready(()),

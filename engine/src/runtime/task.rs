@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use super::mailbox;
 
@@ -18,6 +18,7 @@ thread_local! {
 }
 
 /// A running task. Awaiting it gives its output, dropping it cancels it, and `detach` lets it go.
+/// A detached task is freed only when it ends.
 pub type Task<T> = glommio::Task<T>;
 
 /// Runs `future` as a task of this shard. It may be polled before this returns, so hold no borrow.
@@ -28,8 +29,7 @@ pub fn spawn<T: 'static>(future: impl Future<Output = T> + 'static) -> Task<T> {
 
 /// The body of a task.
 pub(super) async fn tracked<T>(future: impl Future<Output = T>) -> T {
-    let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let waker = mailbox::waker_for(task);
+    let waker = mailbox::waker_for(own_waker().await);
     let (_dropped, mut future) = (RunsWhenDropped, pin!(future));
     poll_fn(|_| {
         HAS_RUN.set(true);
@@ -38,10 +38,15 @@ pub(super) async fn tracked<T>(future: impl Future<Output = T>) -> T {
     .await
 }
 
+pub(super) async fn own_waker() -> Waker {
+    poll_fn(|context| Poll::Ready(context.waker().clone())).await
+}
+
 /// Lets the other tasks run, and says whether they came to rest.
 ///
-/// glommio runs tasks in the order in which they were woken, and only a task that runs wakes
-/// another. So if none ran while this went through the queue, the queue is empty.
+/// glommio runs tasks in the order in which they were woken. So if none ran while this went through
+/// the queue, none is left in it, except one whose wait for glommio has just ended. That wait still
+/// counts, and keeps the reactor from sleeping.
 pub(super) async fn run_others() -> bool {
     for _ in 0..ROUNDS_MAX {
         HAS_RUN.set(false);

@@ -157,7 +157,7 @@ fn a_task_that_only_yields_lets_glommio_and_the_sockets_be_served() {
 
 #[test]
 fn tasks_that_never_rest_do_not_keep_a_socket_waiting() {
-    block_on(async {
+    in_every_mode(async || {
         let (mut near, mut far) = socket_pair();
         let _restless = spawn(poll_fn(|context| {
             context.waker().wake_by_ref();
@@ -166,5 +166,15 @@ fn tasks_that_never_rest_do_not_keep_a_socket_waiting() {
         let reader = spawn(async move { read(&mut near).await });
         far.write_all(b"heard").unwrap();
         assert_eq!(reader.await, b"heard");
+    });
+}
+
+/// A sleep that only a waker on another thread can end stands in for one that glommio began wrongly.
+#[test]
+fn the_nudger_ends_a_sleep_of_glommio() {
+    let executor = glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap();
+    executor.run(async {
+        let _nudger = nudger::Nudger::start(task::own_waker().await).unwrap();
+        futures::pending!();
     });
 }

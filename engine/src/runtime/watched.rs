@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 
@@ -38,7 +38,12 @@ impl Epoll {
 
     fn add(&self, source: BorrowedFd, events: EventFlags) -> io::Result<()> {
         let key = EventData::new_u64(source.as_raw_fd() as u64);
-        Ok(epoll::add(&self.descriptor, source, key, events | EventFlags::ET)?)
+        epoll::add(&self.descriptor, source, key, events | EventFlags::ET).map_err(|error| {
+            match error {
+                Errno::NOSPC => io::Error::other("the sysctl fs.epoll.max_user_watches is too low"),
+                error => error.into(),
+            }
+        })
     }
 
     /// Wakes the tasks whose descriptors are ready, and says whether anything happened.
@@ -103,13 +108,13 @@ impl Direction {
 }
 
 /// The owner of a descriptor that this shard waits for. One task may wait to read, and one to write.
-pub struct Watched<S: AsRawFd> {
+pub struct Watched<S: AsFd> {
     source: S,
     readiness: Rc<Readiness>,
     epoll: Rc<Epoll>,
 }
 
-impl<S: AsRawFd> Watched<S> {
+impl<S: AsFd> Watched<S> {
     /// For a source that is only read.
     pub fn for_reading(source: S) -> io::Result<Self> {
         Self::new(source, EventFlags::IN)
@@ -125,15 +130,14 @@ impl<S: AsRawFd> Watched<S> {
         let epoll = epoll.ok_or_else(|| io::Error::other("this thread has no reactor"))?;
         let watched = Self { source, readiness: Rc::default(), epoll };
         watched.epoll.add(watched.descriptor(), events)?;
-        let (key, readiness) = (watched.source.as_raw_fd(), watched.readiness.clone());
+        let (key, readiness) = (watched.descriptor().as_raw_fd(), watched.readiness.clone());
         watched.epoll.watched.borrow_mut().insert(key, readiness);
         Ok(watched)
     }
 
     /// The descriptor, for calls that do not wait.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: the source keeps its descriptor open for as long as it is borrowed.
-        unsafe { BorrowedFd::borrow_raw(self.source.as_raw_fd()) }
+        self.source.as_fd()
     }
 
     /// The source, which must keep its descriptor.
@@ -150,7 +154,7 @@ impl<S: AsRawFd> Watched<S> {
         self.readiness.read.poll(context, || read(&mut self.source))
     }
 
-    /// Takes that a read from a stream was short, which saves the one that would find nothing.
+    /// Notes a short read from a stream, so that the next read waits for more without a system call.
     pub fn note_drained(&self) {
         // If the stream's end came with its last bytes, there will be no edge for it.
         self.readiness.read.is_spent.set(!self.readiness.read.has_ended.get());
@@ -167,10 +171,10 @@ impl<S: AsRawFd> Watched<S> {
 }
 
 /// Closing the descriptor would not end its events, if another shard has a duplicate.
-impl<S: AsRawFd> Drop for Watched<S> {
+impl<S: AsFd> Drop for Watched<S> {
     fn drop(&mut self) {
         // This fails only if adding it did.
         _ = epoll::delete(&self.epoll.descriptor, self.descriptor());
-        self.epoll.watched.borrow_mut().remove(&self.source.as_raw_fd());
+        self.epoll.watched.borrow_mut().remove(&self.descriptor().as_raw_fd());
     }
 }

@@ -118,10 +118,13 @@ async fn serve(
         migration_permit: _migration_permit,
     }: Client,
 ) {
-    // Either fails only if the client has already gone.
+    // This fails only if the client has already gone.
     let peer = socket.tcp.peer_addr().ok().map(net::canonical);
     let client = peer.map(|address| address.to_string()).unwrap_or_default();
-    let Ok((mut reader, writer)) = net::adopt(socket) else { return };
+    let (mut reader, writer) = match net::adopt(socket) {
+        Ok(halves) => halves,
+        Err(error) => return tracing::warn!("cannot serve the client at {client}: {error}"),
+    };
     reader.limit_read_ahead(SMALL_BYTES);
     let handshake_deadline = Instant::now() + shard.config.handshake_max;
     // Unboxed, its state would double what every connection takes for good.

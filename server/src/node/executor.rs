@@ -12,7 +12,8 @@ use crate::net;
 
 /// Registered buffers count against memlock three times over, once for each of glommio's rings.
 const IO_MEMORY_BYTES: usize = 256 << 10;
-/// The longest that busy tasks can keep a shard from the completions on glommio's rings.
+/// The longest that busy tasks can keep a shard from the completions on glommio's rings, and
+/// that a file which was dropped stays open.
 const PREEMPTION: Duration = Duration::from_millis(100);
 
 /// One thread may be removing a large file when a commit needs a directory synced.
@@ -26,6 +27,8 @@ fn run<T>(
     busy_poll: Duration,
     work: impl Future<Output = T>,
 ) -> Result<T, Problem> {
+    // glommio too spins only on a thread that it has pinned.
+    let busy_poll = if placement == Placement::Unbound { Duration::ZERO } else { busy_poll };
     let builder = LocalExecutorBuilder::new(placement)
         .io_memory(IO_MEMORY_BYTES)
         .preempt_timer(PREEMPTION)
@@ -39,8 +42,8 @@ fn run<T>(
     })?;
     executor.run(net::with_runtime(busy_poll, work)).map_err(|error| {
         Problem::new(
-            format!("cannot make an event loop's descriptors: {error}"),
-            "raise the limit on open files (ulimit -n, or LimitNOFILE in systemd)",
+            format!("cannot start an event loop: {error}"),
+            "raise the limits on open files and threads (ulimit -n and -u, or LimitNOFILE and TasksMax in systemd)",
         )
     })
 }
