@@ -67,7 +67,7 @@ impl Groups {
     ) -> PartitionResults {
         self.groups.get(name).ok_or(Code::GroupIdNotFound)?;
         self.with_group(context, name, |group, step| {
-            let in_use = group.membership.topics(step.image).ok_or(Code::NonEmptyGroup)?;
+            let in_use = group.membership.topics(step.image)?;
             let delete = |(topic, index): (&str, i32)| {
                 commits::find(step.image, topic, index).ok_or(Code::UnknownTopicOrPartition)?;
                 if in_use.contains(topic) {

@@ -55,11 +55,12 @@ impl Membership {
         }
     }
 
-    /// The topics that the members subscribe to, or `None` if they are not consumers.
-    pub(super) fn topics<'a>(&'a self, image: &'a Image) -> Option<BTreeSet<&'a str>> {
+    /// The topics that the members subscribe to, or the error for an operator while those are not
+    /// known: the members are not consumers, or a pattern is still being matched.
+    pub(super) fn topics<'a>(&'a self, image: &'a Image) -> Result<BTreeSet<&'a str>, Code> {
         match self {
-            Self::Classic(group) => group.topics(),
-            Self::Consumer(group) => Some(group.topics(image)),
+            Self::Classic(group) => group.topics().ok_or(Code::NonEmptyGroup),
+            Self::Consumer(group) => group.topics(image).ok_or(Code::CoordinatorLoadInProgress),
         }
     }
 

@@ -23,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub(crate) use commits::{Commit, Found, NewOffset, PartitionResults};
+use consumer::PatternQueue;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use embedded::fuzzing::SUBSCRIPTIONS;
 pub(crate) use identity::Caller;
@@ -57,6 +58,7 @@ pub(crate) struct Groups {
     /// Each group's `alarm`, so that a tick costs nothing while none is due.
     alarms: BTreeSet<(Duration, String)>,
     sweep: Sweep,
+    pattern_queue: PatternQueue,
 }
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ struct Step<'a> {
     /// Changes whenever a topic is created, is deleted or gains partitions.
     topics_hash: i64,
     settings: &'a GroupConfig,
+    pattern_queue: PatternQueue,
     records: Records<'a>,
 }
 
@@ -95,6 +98,7 @@ impl Machine for Groups {
             transactions: BTreeMap::new(),
             alarms: BTreeSet::new(),
             sweep: Sweep::default(),
+            pattern_queue: PatternQueue::default(),
         }
     }
 
@@ -180,7 +184,9 @@ impl Groups {
         let settings = self.settings.of_group(image, name);
         let (topics_hash, records) =
             (self.sweep.topics_hash(image), Records::new(name, now.unix_ms));
-        let mut step = Step { now, image, topics_hash, settings: &settings, records };
+        let pattern_queue = self.pattern_queue.clone();
+        let mut step =
+            Step { now, image, topics_hash, settings: &settings, pattern_queue, records };
         let group = self.entry(name);
         let output = event(group, &mut step);
         group.membership.downgrade_if_due(&mut step);

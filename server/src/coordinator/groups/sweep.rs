@@ -81,7 +81,7 @@ impl Group {
             i128::from(now.age_ms(since_ms)) >= wait.as_millis().cast_signed()
         };
         let (in_use, empty_since_ms) =
-            (self.membership.topics(image), self.membership.empty_since_ms());
+            (self.membership.topics(image).ok(), self.membership.empty_since_ms());
         // A pending member has not said yet which offsets it needs.
         let in_use = in_use.filter(|_| empty_since_ms.is_some() || self.membership.has_members());
         let has_expired = |topic: &str, committed: &Committed| {

@@ -24,6 +24,8 @@ pub(super) enum Assignor {
 pub(super) struct Subscriber<'a> {
     /// An index into the group's subscriptions.
     pub(super) subscription: usize,
+    /// Topics outside that subscription that this member alone also subscribes to.
+    pub(super) extra: Topics,
     pub(super) current: &'a Partitions,
 }
 
@@ -62,8 +64,10 @@ impl Assignor {
 /// The pools with the fewest members, and so the least choice, come first.
 fn pools(subscriptions: &[&Topics], members: &[Subscriber<'_>]) -> Vec<Pool> {
     let mut wanted_by = BTreeMap::<_, Vec<usize>>::new();
-    for (subscription, topics) in subscriptions.iter().enumerate() {
-        for (&topic, &partitions) in *topics {
+    // Each member's extra topics count as one more subscription, after the group's.
+    let extras = members.iter().map(|member| &member.extra);
+    for (subscription, topics) in subscriptions.iter().copied().chain(extras).enumerate() {
+        for (&topic, &partitions) in topics {
             wanted_by.entry((topic, partitions)).or_default().push(subscription);
         }
     }
@@ -74,6 +78,7 @@ fn pools(subscriptions: &[&Topics], members: &[Subscriber<'_>]) -> Vec<Pool> {
     let mut members_of = vec![Vec::new(); subscriptions.len()];
     for (index, member) in members.iter().enumerate() {
         members_of[member.subscription].push(index);
+        members_of.push(vec![index]);
     }
     let mut pools = Vec::from_iter(alike.into_iter().map(|(subscriptions, topics)| {
         let mut members =
@@ -197,8 +202,11 @@ mod tests {
     /// Member `n` has subscription `n % wanted.len()`.
     fn assign(assignor: Assignor, wanted: &[Topics], current: &[Partitions]) -> Vec<Partitions> {
         let members = current.iter().enumerate();
-        let members =
-            members.map(|(n, current)| Subscriber { subscription: n % wanted.len(), current });
+        let members = members.map(|(n, current)| Subscriber {
+            subscription: n % wanted.len(),
+            extra: Topics::new(),
+            current,
+        });
         assignor.assign(&Vec::from_iter(wanted), &Vec::from_iter(members))
     }
 

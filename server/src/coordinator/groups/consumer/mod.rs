@@ -9,6 +9,7 @@ mod classic_members;
 mod describe;
 mod heartbeat;
 mod migration;
+mod pattern_queue;
 mod patterns;
 mod records;
 mod subscription;
@@ -21,6 +22,7 @@ use assignor::{Assignor, Subscriber};
 use classic_members::ClassicProfile;
 pub(super) use heartbeat::{JOINING, check};
 use kafka_protocol::ResponseError as Code;
+pub(super) use pattern_queue::PatternQueue;
 use patterns::Patterns;
 use stave_protocol::{PartitionId, TopicId};
 use subscription::{Subscription, Topics};
@@ -52,8 +54,6 @@ pub(super) struct Consumer {
     /// The topics that each member's subscription matches, as of `topics_hash`.
     resolved: BTreeMap<Rc<Subscription>, Topics>,
     patterns: Patterns,
-    /// Whether the target has to [wait for a pattern](Self::would_lose_unmatched_topics).
-    awaits_pattern: bool,
     /// The hash of all topics, and the version of the ACLs.
     topics_hash: Option<(i64, u64)>,
     assign_at: Duration,
@@ -218,41 +218,52 @@ impl Consumer {
             let texts = self.members.values().map(|one| &one.profile.subscription.pattern);
             self.patterns.follow(texts.filter_map(Option::as_deref), step.image);
         }
-        let topics_may_differ = self.patterns.advance(step.now.monotonic) || topics_may_differ;
+        let has_finished = self.patterns.advance(step.now.monotonic, &step.pattern_queue);
+        let topics_may_differ = has_finished || topics_may_differ;
         if topics_may_differ {
             self.resolved.clear();
         }
         if have_changed || topics_may_differ {
             let fingerprint = self.resolve(step.image);
-            self.awaits_pattern = self.would_lose_unmatched_topics(step.image);
-            let fingerprint = if self.awaits_pattern { self.fingerprint } else { fingerprint };
-            if have_changed || fingerprint != self.fingerprint {
+            if have_changed || (fingerprint != self.fingerprint && !self.target_stands(step.image))
+            {
                 (self.epoch, self.fingerprint) = (self.epoch + 1, fingerprint);
                 self.store_epoch(&mut step.records);
             }
         }
         if self.target_epoch < self.epoch
-            && !self.awaits_pattern
             && (step.now.monotonic >= self.assign_at || self.is_empty())
         {
             self.assign(step);
         }
     }
 
-    /// Whether a new target would take a topic from a member only because its pattern has not been
-    /// tried on every topic yet, as after a change of coordinator or of that pattern.
-    fn would_lose_unmatched_topics(&self, image: &Image) -> bool {
-        self.members.values().any(|ConsumerMember { profile, target, .. }| {
-            let subscription = &profile.subscription;
-            let is_lost = |PartitionId { topic, .. }: &PartitionId| {
-                !self.resolved[subscription].contains_key(topic) && image.topics.contains_key(topic)
-            };
-            subscription.pattern.as_ref().is_some_and(|text| self.patterns.matched(text).is_none())
-                && target.iter().any(is_lost)
-        })
+    /// The topics that a member keeps until its pattern has been tried on them. They are not
+    /// shared with the other members of its subscription, since the pattern may not match them.
+    fn unconfirmed(&self, image: &Image, member: &ConsumerMember) -> Topics {
+        let subscription = &member.profile.subscription;
+        subscription.unconfirmed(
+            image,
+            &self.patterns,
+            &self.resolved[subscription],
+            &member.target,
+        )
     }
 
-    /// Brings `resolved` up to date, and gives the fingerprint of its topics.
+    /// Whether the target is up to date if the patterns confirm every topic that the members keep.
+    /// So a new coordinator, which matches them again, starts no epoch for that.
+    fn target_stands(&self, image: &Image) -> bool {
+        self.patterns.is_busy() && self.target_epoch == self.epoch && {
+            let mut confirmed = self.resolved.clone();
+            for member in self.members.values() {
+                let topics = confirmed.entry(member.profile.subscription.clone()).or_default();
+                topics.extend(self.unconfirmed(image, member));
+            }
+            fingerprint_of(&confirmed) == self.fingerprint
+        }
+    }
+
+    /// Brings `resolved` up to date, and gives the fingerprint of the members' topics.
     fn resolve(&mut self, image: &Image) -> i64 {
         let mut known = std::mem::take(&mut self.resolved);
         for ConsumerMember { profile: Profile { subscription, .. }, .. } in self.members.values() {
@@ -262,13 +273,9 @@ impl Consumer {
                     .unwrap_or_else(|| subscription.resolve(image, &self.patterns))
             });
         }
-        let topics = self.resolved.values().flatten().map(|(&id, &partitions)| (id, partitions));
-        // An ACL change can take a topic from one member while the group as a whole keeps it.
-        let narrowed = self.resolved.iter().filter(|(one, _)| one.subject.is_some());
-        let narrowed = narrowed.flat_map(|(_, topics)| {
-            topics.keys().map(|&id| (id, 0)).chain([(TopicId::default(), -1)])
-        });
-        fingerprint(Topics::from_iter(topics).into_iter().chain(narrowed))
+        // A topic that was kept and turns out not to match must start an epoch too.
+        let unconfirmed = self.members.values().map(|one| self.unconfirmed(image, one).len());
+        fingerprint_of(&self.resolved).wrapping_add(unconfirmed.sum::<usize>() as i64)
     }
 
     fn assign(&mut self, step: &mut Step<'_>) {
@@ -280,6 +287,7 @@ impl Consumer {
             Subscriber {
                 subscription: (subscriptions.binary_search(&&member.profile.subscription))
                     .expect("every subscription is resolved"),
+                extra: self.unconfirmed(step.image, member),
                 current: &member.target,
             }
         }));
@@ -309,15 +317,29 @@ impl Consumer {
         }
     }
 
-    /// The subscribed topics. A topic that a pattern matches is in some member's target.
-    pub(super) fn topics<'a>(&'a self, image: &'a Image) -> BTreeSet<&'a str> {
-        let members = || self.members.values();
-        let named = members().flat_map(|member| &member.profile.subscription.names);
-        let matched = members().flat_map(|member| &member.target);
-        let matched =
-            matched.filter_map(|partition| Some(&*image.topics.get(&partition.topic)?.name));
-        named.map(String::as_str).chain(matched).collect()
+    /// The topics that the members subscribe to or are to read, or `None` until every pattern has
+    /// been matched.
+    pub(super) fn topics<'a>(&'a self, image: &'a Image) -> Option<BTreeSet<&'a str>> {
+        let subscriptions = || self.members.values().map(|member| &member.profile.subscription);
+        let mut texts = subscriptions().filter_map(|one| one.pattern.as_deref());
+        if !texts.all(|text| self.patterns.is_finished(text)) {
+            return None;
+        }
+        let named = subscriptions().flat_map(|one| &one.names).map(String::as_str);
+        let targets = self.members.values().flat_map(|member| &member.target);
+        let ids = self.resolved.values().flat_map(Topics::keys).chain(targets.map(|it| &it.topic));
+        Some(named.chain(ids.filter_map(|id| Some(&*image.topics.get(id)?.name))).collect())
     }
+}
+
+fn fingerprint_of(resolved: &BTreeMap<Rc<Subscription>, Topics>) -> i64 {
+    let topics = resolved.values().flatten().map(|(&id, &partitions)| (id, partitions));
+    // A pattern can gain or lose a topic that the group as a whole has all along: when its matching
+    // ends, or when an ACL changes.
+    let by_pattern = resolved.iter().filter(|(one, _)| one.pattern.is_some());
+    let by_pattern = by_pattern
+        .flat_map(|(_, topics)| topics.keys().map(|&id| (id, 0)).chain([(TopicId::default(), -1)]));
+    fingerprint(Topics::from_iter(topics).into_iter().chain(by_pattern))
 }
 
 fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a PartitionId>) -> Vec<(TopicId, Vec<i32>)> {

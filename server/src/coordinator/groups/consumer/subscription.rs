@@ -8,6 +8,7 @@ use regex::bytes::RegexBuilder;
 use stave_protocol::TopicId;
 
 use super::patterns::Patterns;
+use super::{Partitions, by_topic};
 use crate::cluster::controller::ApiError;
 use crate::metadata::{Format, Image, Topic};
 use crate::re2::{Alphabet, COMPILED_MAX_BYTES, Pattern};
@@ -68,18 +69,41 @@ impl Subscription {
     /// A pattern gives no topics until it has been tried on all of them.
     pub(super) fn resolve(&self, image: &Image, patterns: &Patterns) -> Topics {
         let matched = self.pattern.iter().filter_map(|text| patterns.matched(text)).flatten();
-        let matched = matched.map(|name| &**name).filter(|name| {
-            let may =
-                |subject| image.acls.allow(subject, Operation::Describe, ResourceType::Topic, name);
-            self.subject.as_ref().is_none_or(may)
-        });
+        let matched = matched.map(|name| &**name).filter(|name| self.may_describe(image, name));
         let names = self.names.iter().map(String::as_str).chain(matched);
-        let count = |topic: &Topic| topic.partitions.len() as i32;
-        names
-            .filter_map(|name| image.topic_ids.get(name))
-            .map(|id| (*id, count(&image.topics[id])))
+        let ids = names.filter_map(|name| image.topic_ids.get(name));
+        ids.map(|id| sized(&image.topics[id])).collect()
+    }
+
+    /// The topics in a member's `target` that are not `resolved`, but that its unfinished pattern
+    /// may yet give it, as after a change of coordinator or of that pattern.
+    pub(super) fn unconfirmed(
+        &self,
+        image: &Image,
+        patterns: &Patterns,
+        resolved: &Topics,
+        target: &Partitions,
+    ) -> Topics {
+        let Some(text) = self.pattern.as_ref().filter(|text| !patterns.is_finished(text)) else {
+            return Topics::new();
+        };
+        let ids = by_topic(target).into_iter().map(|(id, _)| id);
+        ids.filter(|id| !resolved.contains_key(id))
+            .filter_map(|id| image.topics.get(&id))
+            .filter(|it| patterns.may_match(text, &it.name) && self.may_describe(image, &it.name))
+            .map(|topic| sized(topic))
             .collect()
     }
+
+    fn may_describe(&self, image: &Image, name: &str) -> bool {
+        let may =
+            |subject| image.acls.allow(subject, Operation::Describe, ResourceType::Topic, name);
+        self.subject.as_ref().is_none_or(may)
+    }
+}
+
+fn sized(topic: &Topic) -> (TopicId, i32) {
+    (topic.id, topic.partitions.len() as i32)
 }
 
 fn check_pattern(pattern: &str, format: Format) -> Result<(), String> {

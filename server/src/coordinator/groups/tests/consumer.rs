@@ -7,14 +7,14 @@ use crate::security::acl::{Acl, Operation, ResourceType};
 
 impl Rig {
     /// One heartbeat, with no more fields than it needs.
-    fn send_heartbeat(&mut self, member: &mut Consumer) -> Result<(), Code> {
+    pub(super) fn send_heartbeat(&mut self, member: &mut Consumer) -> Result<(), Code> {
         let request = if member.epoch == 0 { member.request(G) } else { member.brief_request(G) };
         self.consumer_heartbeat(&request).map(|response| member.apply(response))
     }
 
     /// Sends three heartbeats from each member, which must suffice. Returns the assignments' sizes.
     #[track_caller]
-    fn settle(&mut self, members: &mut [Consumer]) -> Vec<usize> {
+    pub(super) fn settle(&mut self, members: &mut [Consumer]) -> Vec<usize> {
         for _ in 0..3 {
             members.iter_mut().for_each(|member| self.send_heartbeat(member).unwrap());
             assert_disjoint(members);
@@ -106,7 +106,7 @@ fn a_member_that_is_silent_or_will_not_revoke_loses_its_partitions() {
 }
 
 impl Rig {
-    fn set_for_group(&mut self, name: &str, value: &str) {
+    pub(super) fn set_for_group(&mut self, name: &str, value: &str) {
         let settings = [(name.to_owned(), value.to_owned())].into();
         self.change_metadata(MetadataRecord::GroupSettings(G.into(), settings));
     }

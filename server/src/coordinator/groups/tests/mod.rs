@@ -6,6 +6,7 @@ mod consumer;
 mod members;
 mod migration;
 mod offsets;
+mod patterns;
 pub(crate) mod requests;
 
 use std::sync::Arc;
