@@ -58,6 +58,7 @@ pub(super) fn keep_private(
         && (protocol, asked, listener.protocol)
             == (Protocol::Plaintext, Protocol::Ssl, Protocol::Ssl)
     {
+        refuse_own_tls(settings, network, &listener)?;
         warn(format!(
             "{name} is {protocol}, but carries replication here, so it takes mutual TLS from the \
              listener {}; it reaches only nodes that have TLS there too",
@@ -72,6 +73,27 @@ pub(super) fn keep_private(
             "on a network that you trust, remove {setting}; otherwise {}",
             steps(settings, network, &listener, asked)
         ),
+    ))
+}
+
+/// Fails if a controller's listener has an `ssl.` setting of its own. The TLS of `listener` would
+/// replace that setting, and may trust the very clients that it was to keep out.
+fn refuse_own_tls(
+    settings: &BrokerSettings<'_>,
+    network: &Network,
+    listener: &Listener,
+) -> Result<(), Problem> {
+    let name = &network.controller_name;
+    let owners = settings.list("controller.listener.names").into_iter().chain([name.as_str()]);
+    let prefixes =
+        Vec::from_iter(owners.map(|owner| format!("listener.name.{owner}.ssl.").to_lowercase()));
+    let is_own = |setting: &&String| {
+        prefixes.iter().any(|prefix| setting.to_lowercase().starts_with(prefix))
+    };
+    let Some(own) = settings.given().keys().find(is_own) else { return Ok(()) };
+    Err(Problem::new(
+        format!("{own:?} would be ignored, since {name} is PLAINTEXT, yet it carries replication"),
+        format!("use {name}:SSL: {}", steps(settings, network, listener, Protocol::Ssl)),
     ))
 }
 
@@ -118,7 +140,16 @@ fn steps(
     if asked.has_tls() {
         stores = "a key store, a trust store and ";
         let given_as = |setting| settings.on_listener(&listener.name, setting);
-        for &setting in broker::PER_LISTENER.iter().filter(|name| name.starts_with("ssl.")) {
+        let is_own = |setting| settings.on_listener(&network.controller_name, setting) != setting;
+        // What the controller's listener has of its own stays. A store goes with its passwords.
+        let store = |setting: &'static str| match setting.split('.').nth(1) {
+            Some("key" | "keystore") => "keystore",
+            Some("truststore") => "truststore",
+            _ => setting,
+        };
+        let all = broker::PER_LISTENER.iter().copied().filter(|name| name.starts_with("ssl."));
+        let own = Vec::from_iter(all.clone().filter(|&setting| is_own(setting)).map(store));
+        for setting in all.filter(|&setting| !own.contains(&store(setting))) {
             if setting == IDENTIFICATION && settings.optional::<String>(given_as(setting)).is_none()
             {
                 lines.push(format!("{prefix}.{setting}="));

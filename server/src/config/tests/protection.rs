@@ -194,6 +194,36 @@ fn a_voter_takes_tls_from_the_listener_between_brokers_with_that_listeners_setti
 }
 
 #[test]
+fn a_voter_takes_no_tls_in_place_of_the_controllers_own_settings() {
+    let (clients, nodes) = (Site::new(), Site::new());
+    let on = |listener: &str, site: &Site| {
+        let stores = site.stores().into_iter();
+        String::from_iter(stores.map(|store| format!("listener.name.{listener}.{store} ")))
+    };
+    let shared = format!(
+        "listeners=IN://:2,CONTROLLER://:3 {MAP}=IN:SSL,CONTROLLER:PLAINTEXT {} \
+         inter.broker.listener.name=IN {SPREAD}",
+        on("in", &clients)
+    );
+    assert!(load(&shared).protection.internal.is_some());
+    for own in [
+        "controller.ssl.truststore.location=nodes.pem",
+        "CONTROLLER.ssl.enabled.protocols=TLSv1.3",
+        "controller.ssl.endpoint.identification.algorithm=",
+    ] {
+        let settings = format!("{shared} listener.name.{own}");
+        assert_refused(&settings, own.split_once('=').unwrap().0, "use CONTROLLER:SSL");
+    }
+
+    let mut settings = words(&format!("{shared} {}", on("controller", &nodes)));
+    let fix = Config::load(None, &settings).unwrap_err().fix;
+    settings.extend(fix.lines().skip(1).map(str::to_owned));
+    let internal = Config::load(None, &settings).expect(&fix).protection.internal.unwrap();
+    let ClientAuth::Required(trust) = &internal.profile().client_auth else { panic!() };
+    assert_eq!(trust.setting, "listener.name.controller.ssl.truststore.location");
+}
+
+#[test]
 fn the_lines_that_a_refusal_gives_for_the_internal_port_start_the_node() {
     let site = Site::new();
     site.issue("node", "elsewhere");
