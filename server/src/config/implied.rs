@@ -7,6 +7,7 @@ use stave_protocol::Problem;
 
 use super::address::{address, is_loopback};
 use super::broker::LISTENERS;
+use super::mounts::is_mounted;
 use super::network::ADVERTISED;
 use super::{Given, credentials, environment, foreign, kind};
 use crate::net::Address;
@@ -22,16 +23,20 @@ pub(super) fn mounted_file(
     apaches: &Path,
     warn: &mut dyn FnMut(String),
 ) -> Result<Option<PathBuf>, Problem> {
-    let bitnamis = credentials::bitnamis_file(variables, "server.properties")?;
-    let Some(path) = bitnamis.or_else(|| apaches.exists().then(|| apaches.to_owned())) else {
-        return Ok(None);
+    let found = match credentials::bitnamis_file(variables, "server.properties") {
+        Ok(None) => is_mounted(apaches).map(|is_there| is_there.then(|| apaches.to_owned())),
+        bitnamis => bitnamis,
     };
     if kafkas_settings(variables).is_empty()
         && variables.iter().all(|(name, _)| name != "CLUSTER_ID")
     {
-        warn(format!("ignoring {path:?}: name it as the file of settings if it is meant"));
+        // The file would not be read, so a failure to look for it changes nothing.
+        if let Ok(Some(path)) = found {
+            warn(format!("ignoring {path:?}: name it as the file of settings if it is meant"));
+        }
         return Ok(None);
     }
+    let Some(path) = found? else { return Ok(None) };
     warn(format!("no file of settings is named, so {path:?} is read, as in Kafka's images"));
     Ok(Some(path))
 }
@@ -97,10 +102,11 @@ fn as_voter(given: &Given) -> Option<Address> {
     voters.find_map(|voter| address(voter.strip_prefix(id.as_str())?.strip_prefix('@')?))
 }
 
-/// Warns if data would stay in the container, though one of `volumes` exists.
+/// Warns if data would stay in the container, though one of `volumes` exists or may exist.
 pub(super) fn unused_volume(given: &Given, volumes: &[&str]) -> Option<String> {
     let is_placed = ["log.dirs", "log.dir"].iter().any(|name| given.contains_key(*name));
-    let volume = volumes.iter().find(|volume| !is_placed && Path::new(volume).is_dir())?;
+    let may_exist = |volume: &Path| volume.is_dir() || is_mounted(volume).is_err();
+    let volume = volumes.iter().find(|volume| !is_placed && may_exist(Path::new(volume)))?;
     Some(format!(
         "no data goes to {volume}, as it would in Kafka's images, until log.dirs names it"
     ))

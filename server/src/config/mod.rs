@@ -21,6 +21,7 @@ mod implied;
 mod jaas;
 mod kind;
 pub(crate) mod limits;
+mod mounts;
 mod network;
 mod node_login;
 mod protection;

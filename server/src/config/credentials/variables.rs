@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use stave_protocol::Problem;
 use stave_protocol::settings::properties;
 
+use crate::config::mounts::is_mounted;
+
 /// Those of Apache's and Confluent's images. Each names a file.
 const APACHE: [&str; 5] = [
     "KAFKA_SSL_KEYSTORE_CREDENTIALS",
@@ -73,7 +75,12 @@ impl Variables<'_> {
         let own = self.get("KAFKA_MOUNTED_CONF_DIR")?;
         let paths =
             [own.as_deref().unwrap_or(mounted), built_in].map(|at| Path::new(at).join(name));
-        Ok(paths.into_iter().find(|path| path.exists()))
+        for path in paths {
+            if is_mounted(&path)? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
     }
 
     fn find(self, name: &str) -> Result<Option<String>, Problem> {

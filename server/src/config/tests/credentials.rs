@@ -1,6 +1,7 @@
 //! Keys and users from a JAAS file, and from the variables of Kafka's images.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use stave_protocol::settings::jaas::MODULES;
 use tempfile::TempDir;
@@ -174,6 +175,35 @@ fn a_mounted_file_of_settings_is_read_only_with_the_variables_of_an_image() {
         let found = implied::mounted_file(&variables, &apaches, &mut |one| told.push(one));
         assert_eq!((found.unwrap().is_some(), told.len()), (is_read, 1), "{variable}");
     }
+}
+
+#[test]
+fn a_mount_that_cannot_be_searched_is_not_taken_for_absent() {
+    // Root may enter any directory, so a link to itself stands in for one that is forbidden.
+    for (name, target, variables, cause) in [
+        ("server.properties", "server.properties", "KAFKA_CFG_NODE_ID=1", "cannot tell whether"),
+        ("server.properties", "absent", "KAFKA_CFG_NODE_ID=1", "is a link to a file that does not"),
+        ("kafka_jaas.conf", "kafka_jaas.conf", TWO_LISTENERS, "kafka_jaas.conf\\\" is mounted"),
+        ("certs/kafka.keystore.jks", "kafka.keystore.jks", SSL, "keystore.jks\\\" is mounted"),
+        ("certs/kafka.truststore.jks", "absent", SSL, "truststore.jks\\\" is a link"),
+    ] {
+        let container = Container::new();
+        symlink(target, container.0.path().join(name)).unwrap();
+        container.assert_refused(&["KAFKA_MOUNTED_CONF_DIR=HERE", variables], cause);
+    }
+
+    let container = Container::new();
+    let directory = container.0.path().join("config");
+    symlink("config", &directory).unwrap();
+    let apaches = directory.join("server.properties");
+    let find = |variable: &str| {
+        implied::mounted_file(&[(variable.into(), "1".into())], &apaches, &mut |one| {
+            panic!("{one}")
+        })
+    };
+    assert!(find("KAFKA_NODE_ID").unwrap_err().cause.contains("cannot tell whether"));
+    assert_eq!(find("STAVE_NODE_ID"), Ok(None));
+    assert!(implied::unused_volume(&Given::new(), &[directory.to_str().unwrap()]).is_some());
 }
 
 #[test]
