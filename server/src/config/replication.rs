@@ -20,7 +20,8 @@ pub(super) fn keep_private(
     network: &mut Network,
     warn: &mut dyn FnMut(String),
 ) -> Result<Option<String>, Problem> {
-    // A node that is only a controller replicates no records.
+    // A node that is only a controller replicates no records. If other voters take TLS, the port
+    // logs the fix when they meet.
     let Some(listener) = network.inter_broker.clone() else { return Ok(None) };
     let Some((setting, asked)) = asks_for_more(settings, network, &listener)? else {
         return Ok(None);

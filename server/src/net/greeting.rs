@@ -22,9 +22,17 @@ pub(crate) enum Target {
 pub(crate) enum GreetingError {
     #[error("the caller is not a Stave broker; clients belong on another listener")]
     NotStave,
-    #[error("the caller began a TLS handshake, and this port has no TLS")]
+    #[error(
+        "the caller began a TLS handshake, and this port has no TLS. A node has TLS there if its \
+         controller listener has, or if it is a broker and a voter with SSL between brokers: give \
+         every node the same protocol, such as CONTROLLER:SSL in listener.security.protocol.map, \
+         with a key store and a trust store"
+    )]
     Tls,
-    #[error("the caller began a SASL login, and this port has no SASL")]
+    #[error(
+        "the caller began a SASL login, and this port has no SASL: give the controller's listener \
+         the same protocol in every node's listener.security.protocol.map"
+    )]
     Sasl,
     #[error("the caller speaks version {0} of the peer protocol, and this broker {VERSION}")]
     Version(u16),
@@ -79,6 +87,7 @@ mod tests {
     #[test]
     fn other_protocols_and_versions_are_told_apart() {
         assert_eq!(parse(*b"\x16\x03\x01\0\xf0\x01\0\0\xec\x03\x03\0"), Err(GreetingError::Tls));
+        assert!(GreetingError::Tls.to_string().contains("CONTROLLER:SSL"));
         assert_eq!(parse(*b"GET / HTTP/1"), Err(GreetingError::NotStave));
         assert_eq!(parse(LOGIN), Err(GreetingError::Sasl));
         assert_eq!(parse(*b"STAVPEER\0\x02\0\0"), Err(GreetingError::Version(2)));

@@ -203,6 +203,7 @@ fn three_nodes_with_mutual_tls_replicate_fail_over_and_refuse_outsiders() {
     }
     TcpStream::connect(&internal).unwrap().write_all(GREETING).unwrap();
     until("it refuses plaintext", || cluster.log(1).contains("this port needs TLS"));
+    until("it gives the fix", || cluster.log(1).contains("such as CONTROLLER:SSL"));
 
     topics.iter().for_each(|topic| drop(client.await_full_isr(topic)));
     let controller = Socket::connect(&cluster.address(1)).controller();

@@ -83,7 +83,8 @@ async fn admit(
         return route(stream, place, login, release, quorum, links).await;
     };
     let handshake = TlsAcceptor::from(tls.server()).accept(stream);
-    let stream = place.hold(timeout(GREETING_TIMEOUT, handshake)).await??.map_err(tls::explain)?;
+    let stream = place.hold(timeout(GREETING_TIMEOUT, handshake)).await??;
+    let stream = stream.map_err(tls::explain_between_nodes)?;
     tls.principal(stream.get_ref().1.peer_certificates().and_then(<[_]>::first))?;
     let release = |stream: TlsStream<TcpStream>| {
         let (tcp, session) = stream.into_inner();

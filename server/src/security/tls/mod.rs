@@ -118,10 +118,25 @@ pub(crate) fn explain(error: io::Error) -> io::Error {
     }
 }
 
+/// Like [`explain`], on the internal port, where plaintext means that the nodes' settings differ.
+pub(crate) fn explain_between_nodes(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+        Some(plaintext @ Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
+            refusal(format!(
+                "{}. A node that is only a controller takes no TLS from the listener between \
+                 brokers: give every node the same protocol, such as CONTROLLER:SSL in \
+                 listener.security.protocol.map, with a key store and a trust store",
+                reason(plaintext)
+            ))
+        }
+        _ => explain(error),
+    }
+}
+
 /// Like [`explain`], for a connection to another node. Callers retry silently, so this logs a
 /// warning.
 pub(crate) fn dial_failure(address: &Address, error: io::Error) -> io::Error {
-    let error = explain(error);
+    let error = explain_between_nodes(error);
     if error.kind() == io::ErrorKind::InvalidData {
         CloseReason::InternalPort.report(address, format_args!("in dialling this node, {error}"));
     }

@@ -299,3 +299,18 @@ fn files_are_reloaded_once_they_stop_changing_and_bad_ones_change_nothing() {
     assert_eq!(polls(), [None, Some(true), None]);
     assert!(shown().unwrap_err().to_string().contains("not from an authority"));
 }
+
+#[test]
+fn plaintext_on_the_internal_port_is_explained_with_the_setting_that_every_node_needs() {
+    let said = |explain: fn(io::Error) -> io::Error, error: Error| {
+        let explained = explain(io::Error::new(io::ErrorKind::InvalidData, error));
+        assert_eq!(explained.kind(), io::ErrorKind::InvalidData);
+        explained.to_string()
+    };
+    let plaintext = Error::InvalidMessage(InvalidMessage::InvalidContentType);
+    let told = said(explain_between_nodes, plaintext.clone());
+    assert!(told.contains("only a controller") && told.contains("CONTROLLER:SSL"), "{told}");
+    assert!(!said(explain, plaintext).contains("CONTROLLER"));
+    let other = Error::NoCertificatesPresented;
+    assert_eq!(said(explain_between_nodes, other.clone()), said(explain, other));
+}
