@@ -66,6 +66,7 @@ use crate::admission::memory::Budget;
 use crate::metadata::ClusterDefaults;
 use crate::net::Address;
 use crate::security::acl::Authorizer;
+use crate::security::sasl::{Hash, Passwords};
 
 /// Direct IO moves whole blocks.
 const BLOCK_BYTES: u64 = 4096;
@@ -82,6 +83,8 @@ pub struct Config {
     pub(crate) node_id: BrokerId,
     /// The id for a new cluster.
     pub(crate) cluster_id: Option<String>,
+    /// The users that a new cluster stores, for each hash of SCRAM.
+    pub(crate) first_users: BTreeMap<Hash, Passwords>,
     pub(crate) rack: Option<String>,
     /// False if the node is only a controller, with no shards and no clients.
     pub(crate) is_broker: bool,
@@ -193,7 +196,7 @@ impl Config {
         let mut warn = |warning| warn(filled.conceal(warning));
         implied::fill_in(&mut given, environment, &mut warn);
         credentials::fill_in(&mut given, environment, &mut warn)
-            .and_then(|()| Self::from_given(given, warn))
+            .and_then(|first_users| Ok(Self { first_users, ..Self::from_given(given, warn)? }))
             .map_err(|error| Problem::new(filled.conceal(error.to_string()), error.fix))
     }
 
@@ -271,6 +274,7 @@ impl Config {
         let config = Self {
             node_id,
             cluster_id: cluster_id::given(settings)?,
+            first_users: BTreeMap::new(),
             rack: settings.optional("broker.rack"),
             is_broker: roles::is_broker(settings),
             is_controller: roles::is_controller(settings, voters.contains_key(&node_id)),

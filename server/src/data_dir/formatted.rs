@@ -79,9 +79,22 @@ fn find_data(path: &Path) -> io::Result<Option<String>> {
     Ok(None)
 }
 
-/// What the settings and the formatted directories give to a new cluster. They must agree, unless
-/// the node `is_member` of a cluster already.
+/// What the settings and the formatted directories give to a new cluster. A formatted directory's
+/// credential comes before one from the settings.
 pub(crate) fn preset(config: &Config, is_member: bool) -> Result<Preset, Problem> {
+    let mut preset = read(config, is_member)?;
+    // Even a member may be the first to lead, and so the one that stores the users.
+    for (&hash, passwords) in config.first_users.iter().filter(|_| config.is_controller) {
+        preset.users.add(hash, passwords).ok_or_else(|| {
+            Problem::new("the system gives no random numbers", "allow the getrandom system call")
+        })?;
+    }
+    Ok(preset)
+}
+
+/// The cluster's id, and the formatted directories' users. The directories must agree with the
+/// settings, unless the node `is_member` of a cluster already.
+pub(super) fn read(config: &Config, is_member: bool) -> Result<Preset, Problem> {
     const REMOVE: &str = "or remove its meta.properties, which Stave does not need";
     let mut preset = Preset { cluster_id: config.cluster_id.clone(), users: Users::default() };
     for path in &config.directories() {

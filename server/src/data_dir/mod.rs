@@ -173,7 +173,7 @@ pub(crate) fn check_contents(
 ) -> Result<DirectorySet, Problem> {
     let wanted = config.metadata_dir.as_deref();
     let set = DirectorySet::read(&config.directories(), Some(config.node_id), wanted)?;
-    formatted::preset(config, set.is_member())?;
+    formatted::read(config, set.is_member())?;
     if let Some(directory) = set.raft_directory()?
         && let Err(error @ FormatError::Newer { .. }) = read_metadata(&directory)
     {

@@ -112,6 +112,28 @@ fn a_directory_that_kafka_has_only_formatted_presets_the_id_and_the_users() {
 }
 
 #[test]
+fn bitnamis_users_are_preset_beside_those_of_a_formatted_directory() {
+    let root = formatted();
+    let directory = root.path().display().to_string();
+    let variables = [
+        ("KAFKA_CFG_LOG_DIRS", directory.as_str()),
+        ("KAFKA_CFG_LISTENERS", "SASL_PLAINTEXT://127.0.0.1:1"),
+        ("KAFKA_CFG_SASL_ENABLED_MECHANISMS", "SCRAM-SHA-512"),
+        ("KAFKA_CLIENT_USERS", "admin,app"),
+        ("KAFKA_CLIENT_PASSWORDS", "one,two"),
+    ];
+    let variables = variables.map(|(name, value)| (name.into(), value.into()));
+    let config = Config::read(None, &variables, &[]).unwrap();
+    for is_member in [false, true] {
+        let users = super::preset(&config, is_member).unwrap().users;
+        let iterations = |name, hash| users.get(name, hash).map(|found| found.iterations);
+        assert_eq!(iterations("admin", Hash::Sha512), Some(8192));
+        assert_eq!(iterations("app", Hash::Sha512), Some(4096));
+        assert_eq!(iterations("app", Hash::Sha256), None);
+    }
+}
+
+#[test]
 fn a_formatted_directory_must_agree_with_the_settings_until_the_node_has_joined() {
     let root = formatted();
     assert_refused(open_with(root.path(), "node.id=2"), "formatted for node 1", "node.id=1");

@@ -111,7 +111,7 @@ impl Image {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Preset {
     pub(crate) cluster_id: Option<String>,
-    /// From `kafka-storage.sh format --add-scram`.
+    /// From `kafka-storage.sh format --add-scram`, and from Bitnami's variables.
     pub(crate) users: Users,
 }
 

@@ -129,8 +129,8 @@ fn summary(config: &Config) -> String {
     format!("node {}, {roles}, voters: {}{addresses}", config.node_id, config.voter_count())
 }
 
-/// The stored users are those in this node's copy of the metadata, or before it has one those of
-/// `kafka-storage.sh format --add-scram`. `directories` is `None` if they cannot be used.
+/// The stored users are those in this node's copy of the metadata, or before it has one those that
+/// a new cluster would store. `directories` is `None` if they cannot be used.
 fn check_logins(config: &Config, directories: Option<&DirectorySet>) -> Vec<Check> {
     const NAME: &str = "logins";
     if config.sasl.is_empty() {
@@ -150,7 +150,7 @@ fn check_logins(config: &Config, directories: Option<&DirectorySet>) -> Vec<Chec
     if risks.is_empty() {
         let detail = match is_new && !lockout::risks(config, &Users::default()).is_empty() {
             true => {
-                "every listener with SASL has a user, once a new cluster has stored those of --add-scram"
+                "every listener with SASL has a user, once a new cluster has stored its first users"
             }
             false => "every listener with SASL has a user",
         };

@@ -20,7 +20,8 @@ pub(super) fn risks(config: &Config, stored: &Users) -> Vec<Risk> {
             ),
             fix: format!(
                 "put user_NAME=\"PASSWORD\" in {}.sasl.jaas.config or in a JAAS file that KAFKA_OPTS \
-                 names, or run `stave user set` through another listener",
+                 names, or run `stave user set` through another listener; Bitnami's variables give \
+                 users to SCRAM only if the controllers have them when the cluster is founded",
                 line.to_lowercase()
             ),
         }

@@ -6,6 +6,7 @@ use stave_protocol::Problem;
 use stave_protocol::settings::jaas::{self, File};
 
 use super::Port;
+use super::bitnami::Bitnami;
 use super::variables::Variables;
 use crate::config::broker::BrokerSettings;
 use crate::config::jaas::{USER_PREFIX, passwords};
@@ -17,9 +18,7 @@ const BITNAMI_MECHANISMS: &str = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
 const JAAS: &str = "sasl.jaas.config";
 const SECTION: &str = "KafkaServer";
 
-type Options = BTreeMap<String, String>;
-/// A name and its password.
-type User = (String, String);
+pub(super) type Options = BTreeMap<String, String>;
 
 pub(super) fn settings(
     settings: &BrokerSettings<'_>,
@@ -33,24 +32,19 @@ pub(super) fn settings(
         if variables.are_bitnamis() && !settings.is_given(MECHANISMS) {
             added.insert(MECHANISMS.to_owned(), BITNAMI_MECHANISMS.to_owned());
         }
-        let offered = mechanisms(settings, port, variables.are_bitnamis());
-        for &mechanism in &offered {
+        for mechanism in mechanisms(settings, port, variables.are_bitnamis()) {
             let owner = format!("{}.{}", port.name, mechanism.name().to_lowercase());
             let given = settings.on_listener(&owner, JAAS);
             let is_given = given != JAAS && settings.is_given(given);
             let name =
                 if given == JAAS { format!("listener.name.{owner}.{JAAS}") } else { given.into() };
-            // The image stores its users for SCRAM, so its chart writes a line with none.
-            let lacks_users = || {
-                mechanism != Mechanism::Plain
-                    && !port.is_controller
-                    && passwords(&settings.given()[given]).is_ok_and(|users| users.is_empty())
-            };
             match &bitnami {
-                Some(_) if is_given && !lacks_users() => {
-                    warn(format!("{name:?} is used in place of the users in Bitnami's variables"));
+                // These users are stored instead.
+                Some(_) if mechanism != Mechanism::Plain && !port.is_controller => {}
+                Some(_) if is_given => {
+                    warn(format!("{name:?} is used in place of the line from Bitnami's variables"));
                 }
-                Some(bitnami) => _ = added.insert(name, bitnami.line(mechanism, &offered)?),
+                Some(bitnami) => _ = added.insert(name, bitnami.line(mechanism)?),
                 None if is_given => {}
                 None => from_file.push((name, port, mechanism)),
             }
@@ -78,7 +72,11 @@ pub(super) fn settings(
 }
 
 /// Those that a port offers. A name that is unknown is refused later.
-fn mechanisms(settings: &BrokerSettings<'_>, port: &Port, is_bitnami: bool) -> Vec<Mechanism> {
+pub(super) fn mechanisms(
+    settings: &BrokerSettings<'_>,
+    port: &Port,
+    is_bitnami: bool,
+) -> Vec<Mechanism> {
     let between_nodes = settings.given().get("sasl.mechanism.controller.protocol");
     let setting = settings.on_listener(&port.name, MECHANISMS);
     let names = match between_nodes.filter(|_| port.is_controller) {
@@ -89,78 +87,6 @@ fn mechanisms(settings: &BrokerSettings<'_>, port: &Port, is_bitnami: bool) -> V
         None => settings.list(setting),
     };
     Mechanism::ALL.into_iter().filter(|one| names.contains(&one.name())).collect()
-}
-
-/// What Bitnami's variables give one port. The image's old default password is never assumed.
-struct Bitnami {
-    /// The user as which nodes log in to this port.
-    node: Option<User>,
-    clients: Vec<User>,
-}
-
-impl Bitnami {
-    fn of(
-        settings: &BrokerSettings<'_>,
-        port: &Port,
-        variables: Variables<'_>,
-    ) -> Result<Option<Self>, Problem> {
-        let node = |role: &str, default: &str| -> Result<Option<User>, Problem> {
-            let name = variables.get(&format!("KAFKA_{role}_USER"))?;
-            let password = variables.get(&format!("KAFKA_{role}_PASSWORD"))?;
-            Ok(password.map(|password| (name.unwrap_or_else(|| default.to_owned()), password)))
-        };
-        let between_brokers = settings.optional::<String>("inter.broker.listener.name");
-        let (node, clients) = if port.is_controller {
-            (node("CONTROLLER", "controller_user")?, Vec::new())
-        } else if between_brokers.as_deref().unwrap_or("INTERNAL").eq_ignore_ascii_case(&port.name)
-        {
-            (node("INTER_BROKER", "user")?, clients(variables)?)
-        } else {
-            (None, clients(variables)?)
-        };
-        Ok((node.is_some() || !clients.is_empty()).then_some(Self { node, clients }))
-    }
-
-    /// The image stores SCRAM's users, so their passwords can be changed later. The users of PLAIN's
-    /// line do the same for SCRAM here, since they count only after the stored ones.
-    fn line(&self, mechanism: Mechanism, offered: &[Mechanism]) -> Result<String, Problem> {
-        let mut options = Options::new();
-        if mechanism == Mechanism::Plain || !offered.contains(&Mechanism::Plain) {
-            for (name, password) in self.clients.iter().chain(&self.node) {
-                options.insert(format!("{USER_PREFIX}{name}"), password.clone());
-            }
-        }
-        if let Some((name, password)) = self.node.clone() {
-            options.extend([("username".to_owned(), name), ("password".to_owned(), password)]);
-        }
-        let line = jaas::line(mechanism, options);
-        let too_long = |_| {
-            Problem::new("a name or a password in Bitnami's variables is too long", "shorten it")
-        };
-        passwords(&line).map_err(too_long)?;
-        Ok(line)
-    }
-}
-
-fn clients(variables: Variables<'_>) -> Result<Vec<User>, Problem> {
-    let list = |name: &str, older: &str| -> Result<Vec<String>, Problem> {
-        let text = variables.get(older)?.or(variables.get(name)?).unwrap_or_default();
-        let items = text.split(|at: char| at == ',' || at == ';' || at.is_ascii_whitespace());
-        Ok(items.filter(|item| !item.is_empty()).map(str::to_owned).collect())
-    };
-    let names = list("KAFKA_CLIENT_USERS", "KAFKA_BROKER_USER")?;
-    let passwords = list("KAFKA_CLIENT_PASSWORDS", "KAFKA_BROKER_PASSWORD")?;
-    if names.len() != passwords.len() {
-        return Err(Problem::new(
-            format!(
-                "KAFKA_CLIENT_USERS has {} names, and KAFKA_CLIENT_PASSWORDS has {} passwords",
-                names.len(),
-                passwords.len()
-            ),
-            "give each user one password, with no comma, semicolon or space in it",
-        ));
-    }
-    Ok(names.into_iter().zip(passwords).collect())
 }
 
 /// A listener's own section replaces the common one. Its name is in lower case, as in Kafka.
@@ -222,13 +148,27 @@ fn leave_out_clients(
     let entries = for_clients.filter_map(|name| file.section(name)).flatten();
     // A property that only the brokers have leaves the password unknown, so there the name decides.
     let entries = Vec::from_iter(entries.map(|entry| (entry, file.options(entry).ok())));
+    keep_only_nodes(options, settings, |user, password| {
+        let option = format!("{USER_PREFIX}{user}");
+        entries.iter().any(|(entry, expanded)| match expanded {
+            Some(expanded) => expanded.get(&option).is_some_and(|listed| listed == password),
+            None => entry.options.contains_key(&option),
+        })
+    });
+}
+
+/// Removes each user for whose name and password `is_client` holds, apart from the line's own user
+/// and super users.
+pub(super) fn keep_only_nodes(
+    options: &mut Options,
+    settings: &BrokerSettings<'_>,
+    is_client: impl Fn(&str, &str) -> bool,
+) {
     let own = options.get("username").cloned();
     options.retain(|option, password| {
         let Some(user) = option.strip_prefix(USER_PREFIX) else { return true };
-        let is_client = entries.iter().any(|(entry, expanded)| match expanded {
-            Some(expanded) => expanded.get(option) == Some(password),
-            None => entry.options.contains_key(option),
-        });
-        !is_client || own.as_deref() == Some(user) || access::is_super_user(settings, user)
+        !is_client(user, password)
+            || own.as_deref() == Some(user)
+            || access::is_super_user(settings, user)
     });
 }

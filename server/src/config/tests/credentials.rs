@@ -7,6 +7,7 @@ use stave_protocol::settings::jaas::MODULES;
 use tempfile::TempDir;
 
 use super::*;
+use crate::security::sasl::Mechanism;
 use crate::security::tls::ClientAuth;
 use crate::security::tls::tests::Site;
 
@@ -63,6 +64,14 @@ fn users(config: &Config) -> Vec<String> {
         }
     }
     all
+}
+
+fn first_users(config: &Config) -> Vec<String> {
+    let all = config.first_users.iter().map(|(&hash, passwords)| {
+        let users = passwords.iter().map(|(name, secret)| format!(" {name}={}", secret.0));
+        format!("{}{}", Mechanism::Scram(hash).name(), String::from_iter(users))
+    });
+    all.collect()
 }
 
 fn requires_certificates(config: &Config) -> bool {
@@ -130,9 +139,10 @@ fn bitnamis_users_reach_the_listeners_that_they_are_for() {
         "INTERNAL PLAIN a=1\" b=2 user=3",
         "INTERNAL SCRAM-SHA-256",
         "INTERNAL SCRAM-SHA-512",
-        "OUTSIDE SCRAM-SHA-512 a=1\" b=2",
+        "OUTSIDE SCRAM-SHA-512",
     ];
     assert_eq!((users(&config), told), (expected.map(str::to_owned).into(), String::new()));
+    assert_eq!(first_users(&config), ["SCRAM-SHA-256 a=1\" b=2", "SCRAM-SHA-512 a=1\" b=2"]);
     let uneven = "KAFKA_CLIENT_USERS=a,b KAFKA_CLIENT_PASSWORDS=hunter2";
     container.assert_refused(&[TWO_LISTENERS, uneven], "2 names");
 
@@ -142,16 +152,64 @@ fn bitnamis_users_reach_the_listeners_that_they_are_for() {
 }
 
 #[test]
-fn bitnamis_users_join_a_scram_line_that_has_none() {
-    let variables = "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 \
+fn bitnamis_users_are_in_no_scram_line_where_they_would_outlive_a_change() {
+    let variables = "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 KAFKA_INTER_BROKER_PASSWORD=3 \
         KAFKA_CFG_SASL_ENABLED_MECHANISMS=SCRAM-SHA-512";
     let lines = [("internal", "user_b=x"), ("outside", "")].map(|(listener, users)| {
         let name = format!("listener.name.{listener}.scram-sha-512.sasl.jaas.config");
         format!("{name}={} required {users};", MODULES[1])
     });
     let (config, told) = Container::new().read(&[TWO_LISTENERS, variables], &lines).unwrap();
-    assert_eq!(users(&config), ["INTERNAL SCRAM-SHA-512 b=x", "OUTSIDE SCRAM-SHA-512 a=1"]);
-    assert!(told.contains("internal") && !told.contains("outside"), "{told}");
+    assert_eq!(users(&config), ["INTERNAL SCRAM-SHA-512 b=x", "OUTSIDE SCRAM-SHA-512"]);
+    assert_eq!(first_users(&config), ["SCRAM-SHA-512 a=1 user=3"]);
+    assert_eq!(told, "");
+
+    let (config, _) = Container::new().read(&[TWO_LISTENERS, variables], &[]).unwrap();
+    assert_eq!(users(&config), ["INTERNAL SCRAM-SHA-512", "OUTSIDE SCRAM-SHA-512"]);
+    assert_eq!(first_users(&config), ["SCRAM-SHA-512 a=1 user=3"]);
+}
+
+#[test]
+fn bitnamis_users_are_stored_only_for_scram_and_also_by_a_node_that_is_only_a_controller() {
+    let (container, clients) = (Container::new(), "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1");
+    let stored = |node: &str, mechanism: &str| {
+        let offered = format!("KAFKA_CFG_SASL_ENABLED_MECHANISMS={mechanism}");
+        first_users(&container.read(&[node, clients, &offered], &[]).unwrap().0)
+    };
+    let controller = "KAFKA_PROCESS_ROLES=controller KAFKA_LISTENERS=CONTROLLER://127.0.0.1:1 \
+        KAFKA_NODE_ID=1 KAFKA_CONTROLLER_QUORUM_VOTERS=1@127.0.0.1:1";
+    for node in [TWO_LISTENERS, controller] {
+        assert_eq!(stored(node, "SCRAM-SHA-256"), ["SCRAM-SHA-256 a=1"]);
+        assert_eq!(stored(node, "PLAIN"), [""; 0]);
+    }
+    assert_eq!(stored("", "SCRAM-SHA-256"), [""; 0]);
+
+    let many = String::from_iter((0..=1000).map(|number| format!("{number},")));
+    let many = format!("KAFKA_CLIENT_USERS={many} KAFKA_CLIENT_PASSWORDS={many}");
+    container.assert_refused(&[TWO_LISTENERS, &many], "more than 1000 users");
+    let long = format!("KAFKA_CLIENT_USERS={} KAFKA_CLIENT_PASSWORDS=hunter2", "a".repeat(256));
+    container.assert_refused(&[controller, &long], "too long");
+}
+
+#[test]
+fn bitnamis_clients_are_no_nodes_though_the_controllers_line_lists_them() {
+    let mut given = words(
+        "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
+         sasl.mechanism.controller.protocol=PLAIN",
+    );
+    given.push(format!(
+        "listener.name.c.plain.sasl.jaas.config={} required username=node password=own \
+         user_app=one user_peer=two;",
+        MODULES[0]
+    ));
+    let mut given = source::read(None, &[], &given).unwrap();
+    let environment = [("KAFKA_CLIENT_USERS", "app,peer"), ("KAFKA_CLIENT_PASSWORDS", "one,other")];
+    let environment = environment.map(|(name, value)| (name.into(), value.into()));
+    crate::config::credentials::fill_in(&mut given, &environment, &mut |one| panic!("{one}"))
+        .unwrap();
+    let settings = BrokerSettings::check(&given).unwrap();
+    let (_, nodes) = crate::config::node_login::users(&settings, "C").unwrap();
+    assert_eq!(Vec::from_iter(nodes.into_keys()), ["node", "peer"]);
 }
 
 #[test]

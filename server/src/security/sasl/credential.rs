@@ -7,7 +7,8 @@ use std::sync::Arc;
 use ring::rand::SystemRandom;
 use subtle::ConstantTimeEq;
 
-use super::{Hash, Secret};
+use super::directory::invent_salt;
+use super::{Hash, Passwords, Secret};
 
 pub(crate) const NAME_MAX_BYTES: usize = 255;
 /// Kafka's range. The least is every tool's default.
@@ -27,6 +28,28 @@ pub(crate) struct Users {
 impl Users {
     pub(crate) fn get(&self, name: &str, hash: Hash) -> Option<&Arc<Credential>> {
         self.credentials.get(name)?.get(&hash)
+    }
+
+    /// Gives a credential for `hash` to each of these users that has none. This runs PBKDF2, which is
+    /// too slow for a shard's thread. `None` if the system gives no random numbers.
+    pub(crate) fn add(&mut self, hash: Hash, passwords: &Passwords) -> Option<()> {
+        if self.salt_key.is_none() {
+            self.salt_key = Some(Secret(random()?));
+        }
+        for (name, Secret(password)) in passwords {
+            if self.get(name, hash).is_none() {
+                // An unknown name gets a salt of the same form, so a salt gives no name away.
+                let salt = invent_salt(&random()?, name, hash);
+                let credential = Credential::from_password(
+                    hash,
+                    password.as_bytes(),
+                    &salt,
+                    *ITERATIONS.start(),
+                );
+                self.set(name, hash, Some(credential.into()));
+            }
+        }
+        Some(())
     }
 
     /// `None` removes the credential.

@@ -17,8 +17,8 @@ use uuid::Uuid;
 
 use super::credential::ITERATIONS;
 use super::{
-    Authenticator, Credential, Hash, Mechanism, Offer, Passwords, Policy, SaslError, Secret, Step,
-    StoredUsers, TOKEN_MAX_BYTES, Users, random, stretch,
+    Authenticator, Hash, Mechanism, Offer, Passwords, Policy, SaslError, Secret, Step, StoredUsers,
+    TOKEN_MAX_BYTES, Users, random, stretch,
 };
 use crate::admission::CloseReason;
 use crate::net::{Address, FrameReader, FrameWriter, greeting};
@@ -52,14 +52,8 @@ pub(crate) trait Frames {
 impl NodeLogin {
     /// `nodes` has `user` among it. `None` if the system gives no random numbers.
     pub(crate) fn new(user: String, nodes: &Passwords, failure_delay: Duration) -> Option<Self> {
-        let mut users = Users { salt_key: Some(Secret(random()?)), ..Users::default() };
-        for (name, Secret(password)) in nodes {
-            // An unknown name gets a salt of the same form, so a salt gives no name away.
-            let salt = super::directory::invent_salt(&random()?, name, HASH);
-            let credential =
-                Credential::from_password(HASH, password.as_bytes(), &salt, *ITERATIONS.start());
-            users.set(name, HASH, Some(credential.into()));
-        }
+        let mut users = Users::default();
+        users.add(HASH, nodes)?;
         let mechanism = Mechanism::Scram(HASH);
         let offers = vec![Offer { mechanism, passwords: Passwords::new(), lifetime: None }];
         Some(Self {

@@ -127,6 +127,17 @@ fn wrong(user: &str) -> Result<(), SaslError> {
 }
 
 #[test]
+fn a_first_user_logs_in_until_its_password_is_changed_or_deleted() {
+    let mut rig = Rig::new(None);
+    rig.users.add(Hash::Sha256, &[("app".into(), Secret("old".into()))].into()).unwrap();
+    assert_eq!(rig.scram("app", "old"), Ok(()));
+    rig.store("app", Hash::Sha256, "new");
+    assert_eq!((rig.scram("app", "old"), rig.scram("app", "new")), (wrong("app"), Ok(())));
+    rig.users.set("app", Hash::Sha256, None);
+    assert_eq!(rig.scram("app", "old"), Err(SaslError::UnknownUser));
+}
+
+#[test]
 fn scram_follows_the_example_of_rfc_7677() {
     let sha_256 = (
         "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=",
