@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::time::Duration;
+use std::{io, thread};
 
-use futures::StreamExt;
+use futures::channel::mpsc;
+use futures::future::Either;
+use futures::{SinkExt, Stream, StreamExt};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -20,7 +22,6 @@ use super::poll::Monitor;
 use super::tables::{self, Panel};
 use crate::table::printable;
 
-const KEY_INTERVAL: Duration = Duration::from_millis(50);
 /// More frames than half of any terminal has columns.
 const HISTORY_MAX: usize = 512;
 const TERMINAL: &str = "cannot use the terminal";
@@ -41,29 +42,38 @@ async fn show(monitor: Monitor, terminal: &mut DefaultTerminal) -> Result<(), Er
     let frames = futures::stream::unfold(monitor, async |mut monitor| {
         Some((monitor.next_frame().await, monitor))
     });
-    let (mut frames, mut view, mut is_outdated) = (pin!(frames), View::default(), true);
+    let mut inputs =
+        pin!(futures::stream::select(frames.map(Either::Left), events().map(Either::Right)));
+    let mut view = View::default();
     loop {
-        if std::mem::take(&mut is_outdated) {
-            terminal.draw(|canvas| view.draw(canvas)).context(TERMINAL)?;
-        }
-        if let Ok(Some(frame)) = tokio::time::timeout(KEY_INTERVAL, frames.next()).await {
-            view.add(frame);
-            is_outdated = true;
-        }
-        while event::poll(Duration::ZERO).context(TERMINAL)? {
-            is_outdated = true;
-            let Event::Key(key) = event::read().context(TERMINAL)? else { continue };
-            match key.code {
-                KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
-                KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
-                    return Ok(());
-                }
-                KeyCode::Down | KeyCode::Char('j') => view.scroll += 1,
-                KeyCode::Up | KeyCode::Char('k') => view.scroll = view.scroll.saturating_sub(1),
-                _ => {}
+        terminal.draw(|canvas| view.draw(canvas)).context(TERMINAL)?;
+        let key = match inputs.next().await.expect("the frames never end") {
+            Either::Left(frame) => {
+                view.add(frame);
+                continue;
             }
+            Either::Right(event) => event.context(TERMINAL)?.as_key_event(),
+        };
+        match key.map(|key| (key.code, key.modifiers)) {
+            Some((KeyCode::Char('q') | KeyCode::Esc, _)) => return Ok(()),
+            Some((KeyCode::Char('c'), held)) if held.contains(KeyModifiers::CONTROL) => {
+                return Ok(());
+            }
+            Some((KeyCode::Down | KeyCode::Char('j'), _)) => view.scroll += 1,
+            Some((KeyCode::Up | KeyCode::Char('k'), _)) => {
+                view.scroll = view.scroll.saturating_sub(1)
+            }
+            _ => {}
         }
     }
+}
+
+/// Keys and changes of size, from a thread of their own. Once the terminal has hung up, crossterm's
+/// read never returns, and the command must still be able to end.
+fn events() -> impl Stream<Item = io::Result<Event>> {
+    let (mut sender, events) = mpsc::channel(0);
+    thread::spawn(move || while futures::executor::block_on(sender.send(event::read())).is_ok() {});
+    events
 }
 
 #[derive(Default)]

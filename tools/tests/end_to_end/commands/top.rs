@@ -1,5 +1,7 @@
 //! `stave top`, and the counters that it shares with the metrics.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -50,8 +52,9 @@ fn a_frame_has_the_load_the_lag_and_a_short_isr_and_says_when_it_may_be_stale() 
     operator.await_json(FRAME, |frame| frame["warnings"].to_string().contains("may be stale"));
 }
 
-#[test]
-fn the_live_view_draws_in_a_terminal_and_gives_it_back() {
+/// Runs `script` in a terminal until the live view is drawn, and then `test`, which gets a way to run
+/// tmux. The script's `$0` is the binary, and its `$1` the cluster.
+fn with_live_view(script: &str, test: impl FnOnce(&dyn Fn(&[&str]) -> String, &Path)) {
     if Command::new("tmux").arg("-V").output().is_err() {
         return skip("this test needs tmux");
     }
@@ -61,25 +64,35 @@ fn the_live_view_draws_in_a_terminal_and_gives_it_back() {
         command.args(["-f", "/dev/null", "-S", "socket"]).current_dir(directory.path());
         succeeded(run(command.env("LC_ALL", "C.UTF-8").args(arguments)))
     };
+    let session = ["new-session", "-d", "-x", "100", "-y", "30"];
+    tmux(&[&session[..], &["sh", "-c", script, STAVE, &cluster.bootstrap()]].concat());
+    until("the brokers are drawn", || tmux(&["capture-pane", "-p"]).contains(&cluster.address(3)));
+    test(&tmux, directory.path());
+}
+
+#[test]
+fn the_live_view_draws_in_a_terminal_and_gives_it_back() {
     // The session ends by itself if the test fails.
     let script = r#"timeout --foreground 90 "$0" top --interval 200ms --bootstrap-server "$1"
                     echo "ended with $?"; timeout --foreground 30 head -1"#;
-    tmux(&[
-        "new-session",
-        "-d",
-        "-x",
-        "100",
-        "-y",
-        "30",
-        "sh",
-        "-c",
-        script,
-        STAVE,
-        &cluster.bootstrap(),
-    ]);
-    let screen = || tmux(&["capture-pane", "-p"]);
-    until("the brokers are drawn", || screen().contains(&cluster.address(3)));
-    tmux(&["send-keys", "q"]);
-    until("the first screen is back", || screen().trim() == "ended with 0");
-    tmux(&["kill-server"]);
+    with_live_view(script, |tmux, _| {
+        tmux(&["send-keys", "q"]);
+        until("the first screen is back", || {
+            tmux(&["capture-pane", "-p"]).trim() == "ended with 0"
+        });
+        tmux(&["kill-server"]);
+    });
+}
+
+#[test]
+fn the_live_view_ends_when_its_terminal_is_gone_even_if_no_signal_says_so() {
+    let script = r#"trap '' HUP
+                    timeout --foreground -s KILL 90 "$0" top --interval 200ms --bootstrap-server "$1"
+                    echo $? > status"#;
+    with_live_view(script, |tmux, directory| {
+        tmux(&["kill-server"]);
+        let status = || fs::read_to_string(directory.join("status")).unwrap_or_default();
+        until("the command has ended", || status().ends_with('\n'));
+        assert_eq!(status(), "1\n");
+    });
 }
