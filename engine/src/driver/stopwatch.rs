@@ -6,14 +6,15 @@
 
 use std::time::Duration;
 
-/// One commit in this many is measured exactly, and so is each that follows a late one.
+/// One commit in this many is measured exactly, and so is each that follows a long wait.
 const SAMPLE_EVERY: u32 = 24;
-/// A commit is late if it takes an eighth longer than usual and this much more, or half as long again.
-const LATE_MARGIN: Duration = Duration::from_micros(100);
+/// A commit is late, and a wait is long, beyond an eighth of the usual time and this, or half of that time.
+const MARGIN_EXTRA: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct Stopwatch {
-    /// A moving average of the commits that were measured exactly, without their waits.
+    /// A moving average of the commits that were measured, without their waits. The late ones draw it
+    /// up, so few commits are late even on a disk whose times vary.
     usual: Duration,
     /// How much the counter has lately grown from one commit that was on time to the next.
     background: Duration,
@@ -38,26 +39,23 @@ impl Stopwatch {
 
     /// Takes the commit's whole `time`, and gives the part in which the thread waited for a CPU.
     pub(super) fn stop(&mut self, time: Duration, read: impl FnOnce() -> Duration) -> Duration {
-        let is_late = time > self.usual + (self.usual / 8 + LATE_MARGIN).min(self.usual / 2);
-        match self.unmeasured {
-            Some(commits) if !is_late => {
-                self.unmeasured = Some(commits + 1);
-                Duration::ZERO
-            }
-            Some(commits) => {
-                self.unmeasured = None;
+        let margin = (self.usual / 8 + MARGIN_EXTRA).min(self.usual / 2);
+        let waited = match self.unmeasured {
+            None => self.growth_to(read()).min(time),
+            Some(commits) if time > self.usual + margin => {
                 let earlier = self.background * (commits + 1);
                 self.growth_to(read()).saturating_sub(earlier).min(time - self.usual)
             }
-            None => {
-                self.unmeasured = (!is_late).then_some(0);
-                let waited = self.growth_to(read()).min(time);
-                // One stall must not make the next commits' waits for a CPU look usual.
-                let own = (time - waited).min(2 * self.usual + Duration::from_micros(10));
-                self.usual = (self.usual * 7 + own) / 8;
-                waited
+            Some(commits) => {
+                self.unmeasured = Some(commits + 1);
+                return Duration::ZERO;
             }
-        }
+        };
+        self.unmeasured = (waited <= margin).then_some(0);
+        // One stall must not make the next commits' waits for a CPU look usual.
+        let own = (time - waited).min(2 * self.usual + Duration::from_micros(10));
+        self.usual = (self.usual * 7 + own) / 8;
+        waited
     }
 
     fn growth_to(&mut self, waited: Duration) -> Duration {
@@ -107,6 +105,13 @@ mod tests {
         let mut thread = Thread::after(2000, 300);
         (0..2400).for_each(|_| _ = thread.commit(5, 300, 5));
         assert_eq!(thread.reads.get(), 200);
+    }
+
+    #[test]
+    fn a_disk_whose_times_vary_does_not_make_it_read_often() {
+        let (mut thread, mut random) = (Thread::after(2000, 300), fastrand::Rng::with_seed(1));
+        (0..2400).for_each(|_| _ = thread.commit(5, random.u64(200..700), 5));
+        assert!(thread.reads.get() < 480, "{}", thread.reads.get());
     }
 
     #[test]
