@@ -13,7 +13,7 @@
 //! queues when a file or a future is dropped, a close or a cancellation, may also wait for that timer.
 
 mod mailbox;
-mod nudger;
+mod periodic_waker;
 mod reactor;
 mod task;
 #[cfg(test)]

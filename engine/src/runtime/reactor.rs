@@ -13,7 +13,7 @@ use glommio::io::{PollState, PollableFd};
 use glommio::timer::Timer;
 
 use super::mailbox::Inbox;
-use super::nudger::Nudger;
+use super::periodic_waker::PeriodicWaker;
 use super::task::{own_waker, run_others, tracked};
 use super::watched::Epoll;
 
@@ -32,7 +32,7 @@ pub async fn with_reactor<T>(spin: Duration, work: impl Future<Output = T>) -> i
     let inbox = Inbox::new()?;
     let epoll = Epoll::new(inbox.doorbell())?;
     let reactor = glommio::spawn_local(Reactor { inbox, epoll, spin }.run());
-    let _nudger = Nudger::start(own_waker().await)?;
+    let _periodic_waker = PeriodicWaker::start(own_waker().await)?;
     let output = tracked(work).await;
     reactor.cancel().await;
     drop((YIELDED.take(), STANDING_BY.take()));

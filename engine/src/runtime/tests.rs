@@ -171,10 +171,11 @@ fn tasks_that_never_rest_do_not_keep_a_socket_waiting() {
 
 /// A sleep that only a waker on another thread can end stands in for one that glommio began wrongly.
 #[test]
-fn the_nudger_ends_a_sleep_of_glommio() {
+fn the_periodic_waker_ends_a_sleep_of_glommio() {
     let executor = glommio::LocalExecutorBuilder::default().io_memory(0).make().unwrap();
     executor.run(async {
-        let _nudger = nudger::Nudger::start(task::own_waker().await).unwrap();
+        let _periodic_waker =
+            periodic_waker::PeriodicWaker::start(task::own_waker().await).unwrap();
         futures::pending!();
     });
 }

@@ -16,14 +16,14 @@ const INTERVAL: Duration = Duration::from_millis(250);
 
 /// A thread that calls one of glommio's wakers at intervals, until this is dropped. That disturbs
 /// the shard only if glommio is asleep.
-pub(super) struct Nudger {
+pub(super) struct PeriodicWaker {
     _running: mpsc::Sender<Infallible>,
 }
 
-impl Nudger {
+impl PeriodicWaker {
     pub(super) fn start(waker: Waker) -> io::Result<Self> {
         let (_running, stopped) = mpsc::channel();
-        thread::Builder::new().name("nudger".into()).spawn(move || {
+        thread::Builder::new().name("periodic-waker".into()).spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 waker.wake_by_ref();
             }
