@@ -289,14 +289,16 @@ fn a_client_over_its_mutations_is_refused_or_if_it_is_too_old_for_that_only_told
     for (version, code) in [(5, THROTTLED), (4, 0)] {
         let request = DeleteTopicsRequest::default().with_topic_names(vec![topic_name("own")]);
         let response = broker.client().call(version, &request);
-        assert!(response.responses[0].error_code == code && response.throttle_time_ms > HOUR_MS);
+        let is_held = response.throttle_time_ms > HOUR_MS;
+        assert_eq!((response.responses[0].error_code, is_held), (code, true), "{response:?}");
     }
     for (version, code) in [(3, THROTTLED), (2, 0)] {
         let topic = create_partitions_request::CreatePartitionsTopic::default();
         let topic = topic.with_name(topic_name("own")).with_count(5).with_assignments(None);
         let request = CreatePartitionsRequest::default().with_topics(vec![topic]);
         let response = broker.client().call(version, &request);
-        assert!(response.results[0].error_code == code && response.throttle_time_ms > HOUR_MS);
+        let is_held = response.throttle_time_ms > HOUR_MS;
+        assert_eq!((response.results[0].error_code, is_held), (code, true), "{response:?}");
     }
     let topic = metadata_request::MetadataRequestTopic::default().with_name(Some(topic_name("d")));
     let response =
