@@ -255,10 +255,10 @@ fn a_client_over_its_request_time_is_served_and_waits_for_a_second_or_for_its_by
     assert!(began_at.elapsed() >= Duration::from_secs(1), "the connection was not muted");
 }
 
-/// A burst of 0.011 partitions, so the first topic that is charged leaves a debt of hours.
+/// The burst is a tiny part of a partition, so the first topic that is charged leaves a debt of weeks.
 fn limit_mutations() -> Broker {
     let broker = start_in_format_2();
-    assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(MUTATIONS, Some(0.001))])]), [0]);
+    assert_eq!(alter(&mut broker.client(), vec![entry("user", &[(MUTATIONS, Some(1e-6))])]), [0]);
     until_both_shards_know(&broker);
     broker
 }
