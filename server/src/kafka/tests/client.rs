@@ -18,7 +18,7 @@ use crate::kafka::call::layout;
 use crate::kafka::wire::topic_name;
 
 /// Only turns a hang into a failure.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Client {
     pub(super) socket: TcpStream,

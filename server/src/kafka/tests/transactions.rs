@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
@@ -10,7 +12,7 @@ use kafka_protocol::messages::*;
 use stave_protocol::batch::{Batch, Builder, Sequence};
 
 use super::broker::Broker;
-use super::client::{Client, batch, produce, versions};
+use super::client::{Client, READ_TIMEOUT, batch, produce, versions};
 use super::fetch::fetch;
 use crate::kafka::wire::{text, topic_name};
 
@@ -136,7 +138,15 @@ impl Session {
 /// Asks again after the errors that only a slow machine causes here.
 pub(super) fn retry<T>(mut ask: impl FnMut() -> T, code: impl Fn(&T) -> i16) -> T {
     let passing = [14, 15, 16, 19, Code::ConcurrentTransactions.code()];
-    std::iter::repeat_with(&mut ask).take(10_000).find(|one| !passing.contains(&code(one))).unwrap()
+    let began_at = Instant::now();
+    loop {
+        let answer = ask();
+        let error = code(&answer);
+        if !passing.contains(&error) {
+            return answer;
+        }
+        assert!(began_at.elapsed() < READ_TIMEOUT, "error {error} did not pass");
+    }
 }
 
 fn batches(mut records: Bytes) -> usize {
