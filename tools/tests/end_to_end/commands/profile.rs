@@ -61,7 +61,7 @@ fn every_disk_and_link_is_measured_and_a_far_broker_is_flagged_and_raises_the_fl
 
 #[test]
 fn one_probe_runs_at_a_time_and_a_bench_goes_on_without_its_floor() {
-    let cluster = Cluster::new(&[]);
+    let cluster = Cluster::new(&["num.shards=1"]);
     let operator = Operator::of(&cluster);
     operator.run("profile cluster --duration 2m").assert_refused("at most a minute");
     let first = Job::start(&mut operator.command("profile cluster --duration 1m"));
