@@ -36,7 +36,9 @@ fn answer(socket: &mut Socket) -> (i16, i32, bool) {
 
 #[test]
 fn a_consumer_is_sent_to_its_rack_and_outlives_the_leader() {
-    let mut cluster = Cluster::new(&[SELECTOR, "broker.rack=near", "num.shards=2"]);
+    // No session may run out: that would change the leader's epoch, or end the follower's long poll.
+    let patient = "broker.session.timeout.ms=600000";
+    let mut cluster = Cluster::new(&[SELECTOR, "broker.rack=near", "num.shards=2", patient]);
     // This follower does not have the selector yet, as in the middle of a roll.
     cluster.restart(3, &["broker.rack=far", "replica.selector.class="]).unwrap();
     cluster.wait_until_ready().unwrap();
