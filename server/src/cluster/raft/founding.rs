@@ -7,12 +7,30 @@
 
 use std::collections::BTreeMap;
 
+use uuid::Uuid;
+
 use super::RaftId;
 use super::wire::Report;
 use crate::net::Address;
 
 pub(super) const NO_LEADER: &str = "the voters have no leader";
+const HALF_JOINED: &str = "this node began to join a cluster that no listed controller knows: give \
+                           them their data back, or empty this node's log.dirs for a new cluster";
 const SERVERS: &str = "controller.quorum.bootstrap.servers";
+/// The bits that a founding id shares with its founder's member id.
+const FOUNDER_BITS: u128 = 0xffff_ffff;
+
+/// A new founding id, which `founder` can tell from one that it has adopted.
+pub(super) fn new_id(founder: RaftId, random: Uuid) -> Uuid {
+    let mark = founder.directory.as_u128() & FOUNDER_BITS;
+    Uuid::from_u128((random.as_u128() & !FOUNDER_BITS) | mark)
+}
+
+/// Whether `member` made this id. One that it has only adopted belongs to a log that other nodes
+/// may still have, and they would take a second log with that id for their own.
+pub(super) fn is_made_by(member: RaftId, founding: Uuid) -> bool {
+    new_id(member, founding) == founding
+}
 
 /// The first voters, or else why this node must wait. `own` is the report of a node whose Raft log
 /// is empty, and `answers` has what answered at each address in its settings.
@@ -35,6 +53,9 @@ pub(super) fn first_voters<'a>(
             check_cofounder(own, report)?;
         }
         voters.insert(report.id, address.clone());
+    }
+    if own.founding.is_some_and(|founding| !is_made_by(own.id, founding)) {
+        return Err(HALF_JOINED.to_owned());
     }
     match voters.keys().next() {
         Some(lowest) if is_listed && *lowest == own.id => Ok(voters),
@@ -65,7 +86,6 @@ fn check_cofounder(own: &Report, other: &Report) -> Result<(), String> {
 mod tests {
     use openraft::Vote;
     use stave_protocol::BrokerId;
-    use uuid::Uuid;
 
     use super::super::wire::Details;
     use super::*;
@@ -137,6 +157,19 @@ mod tests {
         assert!(
             with(|it| it.given_cluster_id = Some("a".into())).contains("a, and this node none")
         );
+    }
+
+    #[test]
+    fn a_founder_carries_on_with_its_own_id_and_never_with_one_that_it_adopted() {
+        let after = |node: usize, founder: usize| {
+            let mut nodes = [1, 2, 3].map(|node| controller(node, &[1, 2, 3]));
+            nodes[node].founding = Some(new_id(nodes[founder].id, Uuid::max()));
+            decide(&nodes[node], &nodes)
+        };
+        assert_eq!(after(0, 0), Ok(vec![(1, 1), (2, 2), (3, 3)]));
+        for node in [0, 2] {
+            assert!(after(node, 1).unwrap_err().contains("empty this node's log.dirs"));
+        }
     }
 
     #[test]

@@ -175,7 +175,12 @@ impl Quorum {
         if self.raft.is_initialized().await.map_err(store::unusable)? {
             return Ok(());
         }
-        let founding = self.identity.adopt_founding(self.identity.host.random_id()).await?;
+        let offered = founding::new_id(self.identity.id, self.identity.host.random_id());
+        let founding = self.identity.adopt_founding(offered).await?;
+        // A leader may have reached this node since the probes.
+        if !founding::is_made_by(self.identity.id, founding) {
+            return Ok(());
+        }
         self.raft.initialize(voters).await.map_err(store::unusable)?;
         tracing::info!("founded a cluster, with the founding id {founding}");
         Ok(())
