@@ -16,6 +16,7 @@ use crate::security::sasl::Mechanism;
 const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const BITNAMI_MECHANISMS: &str = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
 const JAAS: &str = "sasl.jaas.config";
+const MOUNTED_FILE: &str = "kafka_jaas.conf";
 const SECTION: &str = "KafkaServer";
 
 pub(super) type Options = BTreeMap<String, String>;
@@ -28,7 +29,15 @@ pub(super) fn settings(
 ) -> Result<Given, Problem> {
     let (mut added, mut from_file) = (Given::new(), Vec::new());
     for port in ports.iter().filter(|port| port.protocol.has_sasl()) {
-        let bitnami = Bitnami::of(settings, port, variables)?;
+        let mut bitnami = Bitnami::of(settings, port, variables)?;
+        // The image wants its variables even beside a mounted file, and then makes no line of them.
+        if bitnami.is_some() && variables.mounted(MOUNTED_FILE)?.is_some() {
+            warn(format!(
+                "{MOUNTED_FILE} is mounted, so Bitnami's variables give the listener {} no JAAS line",
+                port.name
+            ));
+            bitnami = None;
+        }
         if variables.are_bitnamis() && !settings.is_given(MECHANISMS) {
             added.insert(MECHANISMS.to_owned(), BITNAMI_MECHANISMS.to_owned());
         }
@@ -53,7 +62,7 @@ pub(super) fn settings(
     if from_file.is_empty() {
         return Ok(added);
     }
-    let mounted = variables.mounted("kafka_jaas.conf")?;
+    let mounted = variables.mounted(MOUNTED_FILE)?;
     let Some(file) = File::read(variables.0, mounted.as_deref())? else { return Ok(added) };
     for port in ports.iter().filter(|port| from_file.iter().any(|one| one.1.name == port.name)) {
         check_section(&file, port, warn)?;

@@ -192,6 +192,20 @@ fn bitnamis_users_are_stored_only_for_scram_and_also_by_a_node_that_is_only_a_co
 }
 
 #[test]
+fn a_mounted_jaas_file_comes_before_bitnamis_variables_and_a_named_one_after_them() {
+    let container = Container::new();
+    container.save("kafka_jaas.conf", "KafkaServer { PLAIN required user_c=x; };");
+    let variables = "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 \
+        KAFKA_CFG_SASL_ENABLED_MECHANISMS=PLAIN,SCRAM-SHA-512";
+    let read = |file: &str| container.read(&[TWO_LISTENERS, variables, file], &[]).unwrap();
+    let (config, told) = read("KAFKA_MOUNTED_CONF_DIR=HERE");
+    assert_eq!(users(&config)[0], "INTERNAL PLAIN c=x");
+    assert_eq!(first_users(&config), ["SCRAM-SHA-512 a=1"]);
+    assert!(told.contains("give the listener outside no JAAS line"), "{told}");
+    assert_eq!(users(&read(JAAS_FILE).0)[0], "INTERNAL PLAIN a=1");
+}
+
+#[test]
 fn bitnamis_clients_are_no_nodes_though_the_controllers_line_lists_them() {
     let mut given = words(
         "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
