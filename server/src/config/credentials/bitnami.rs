@@ -19,6 +19,7 @@ use crate::security::sasl::{Hash, Mechanism, Passwords, Secret};
 
 /// A controller stretches these passwords at each start, which takes milliseconds for each.
 const FIRST_USERS_MAX: usize = 1000;
+const BROKERS_MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
 
 /// A name and its password.
 type User = (String, String);
@@ -108,11 +109,16 @@ pub(super) fn first_users(
         // Only a name and a password that fit in a line are stored.
         bitnami.line(Mechanism::Plain)?;
         let offered = mechanisms(settings, port, true);
-        // Every listener accepts a stored user, so the brokers' user is stored only if it has no line.
-        let node = bitnami.node.iter().filter(|_| !offered.contains(&Mechanism::Plain));
         for hash in Hash::ALL.into_iter().filter(|&hash| offered.contains(&Mechanism::Scram(hash)))
         {
-            for (name, password) in node.clone().chain(&bitnami.clients) {
+            // Every listener accepts a stored user, so the brokers' user is stored only for the
+            // mechanism with which Kafka's brokers would log in.
+            let stores_node = match settings.given().get(BROKERS_MECHANISM) {
+                Some(name) if !name.is_empty() => name.as_str() == Mechanism::Scram(hash).name(),
+                _ => !offered.contains(&Mechanism::Plain),
+            };
+            let node = bitnami.node.iter().filter(|_| stores_node);
+            for (name, password) in node.chain(&bitnami.clients) {
                 all.entry(hash).or_default().insert(name.clone(), Secret(password.clone()));
             }
         }

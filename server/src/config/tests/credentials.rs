@@ -206,6 +206,19 @@ fn a_mounted_jaas_file_comes_before_bitnamis_variables_and_a_named_one_after_the
 }
 
 #[test]
+fn bitnamis_user_between_brokers_is_stored_for_the_mechanism_that_brokers_are_given() {
+    let stored = |mechanism: &str| {
+        let variables = format!(
+            "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 KAFKA_INTER_BROKER_PASSWORD=3 \
+             KAFKA_CFG_SASL_MECHANISM_INTER_BROKER_PROTOCOL={mechanism}"
+        );
+        first_users(&Container::new().read(&[TWO_LISTENERS, &variables], &[]).unwrap().0)
+    };
+    assert_eq!(stored("SCRAM-SHA-512"), ["SCRAM-SHA-256 a=1", "SCRAM-SHA-512 a=1 user=3"]);
+    assert_eq!(stored("PLAIN"), ["SCRAM-SHA-256 a=1", "SCRAM-SHA-512 a=1"]);
+}
+
+#[test]
 fn bitnamis_clients_are_no_nodes_though_the_controllers_line_lists_them() {
     let mut given = words(
         "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
