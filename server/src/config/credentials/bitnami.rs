@@ -75,8 +75,12 @@ fn clients(variables: Variables<'_>) -> Result<Vec<User>, Problem> {
         let items = text.split(|at: char| at == ',' || at == ';' || at.is_ascii_whitespace());
         Ok(items.filter(|item| !item.is_empty()).map(str::to_owned).collect())
     };
-    let names = list("KAFKA_CLIENT_USERS", "KAFKA_BROKER_USER")?;
+    let mut names = list("KAFKA_CLIENT_USERS", "KAFKA_BROKER_USER")?;
     let passwords = list("KAFKA_CLIENT_PASSWORDS", "KAFKA_BROKER_PASSWORD")?;
+    if names.is_empty() && passwords.len() == 1 {
+        // The default in the image for Kafka 4.0.
+        names.push("user".to_owned());
+    }
     if names.len() != passwords.len() {
         return Err(Problem::new(
             format!(

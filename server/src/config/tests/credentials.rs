@@ -219,6 +219,15 @@ fn bitnamis_user_between_brokers_is_stored_for_the_mechanism_that_brokers_are_gi
 }
 
 #[test]
+fn a_lone_password_is_for_bitnamis_default_user_and_a_lone_name_has_no_password() {
+    let container = Container::new();
+    let (config, _) = container.read(&[TWO_LISTENERS, "KAFKA_CLIENT_PASSWORDS=1"], &[]).unwrap();
+    assert_eq!(users(&config)[0], "INTERNAL PLAIN user=1");
+    container.assert_refused(&[TWO_LISTENERS, "KAFKA_CLIENT_PASSWORDS=hunter2,2"], "0 names");
+    container.assert_refused(&[TWO_LISTENERS, "KAFKA_CLIENT_USERS=user"], "0 passwords");
+}
+
+#[test]
 fn bitnamis_clients_are_no_nodes_though_the_controllers_line_lists_them() {
     let mut given = words(
         "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
