@@ -7,16 +7,18 @@ use stave_protocol::Problem;
 /// Whether something is at `path`. Not to know is an error, since the file may have the node's TLS
 /// or its authorizer.
 pub(super) fn is_mounted(path: &Path) -> Result<bool, Problem> {
-    match path.try_exists() {
-        Ok(false) if path.is_symlink() => Err(Problem::new(
-            format!("{path:?} is a link to a file that does not exist"),
+    let is_there = path.try_exists().map_err(|error| {
+        Problem::new(
+            format!("cannot tell whether {path:?} is mounted: {error}"),
+            "let the node's user enter each directory on that path, or remove the mount",
+        )
+    })?;
+    // The file, and the directory that it would be in.
+    match path.ancestors().take(2).find(|at| at.is_symlink() && !at.exists()) {
+        Some(link) => Err(Problem::new(
+            format!("{link:?} is a link to a file that does not exist"),
             "mount that file too, or remove the link",
         )),
-        found => found.map_err(|error| {
-            Problem::new(
-                format!("cannot tell whether {path:?} is mounted: {error}"),
-                "let the node's user enter each directory on that path, or remove the mount",
-            )
-        }),
+        None => Ok(is_there),
     }
 }

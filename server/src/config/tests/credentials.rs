@@ -301,6 +301,14 @@ fn a_mount_that_cannot_be_searched_is_not_taken_for_absent() {
 }
 
 #[test]
+fn a_broken_link_in_place_of_the_mounted_directory_stops_the_start() {
+    let container = Container::new();
+    symlink("absent", container.0.path().join("config")).unwrap();
+    let variables = ["KAFKA_MOUNTED_CONF_DIR=HERE/config KAFKA_CFG_NODE_ID=1"];
+    container.assert_refused(&variables, "config\\\" is a link");
+}
+
+#[test]
 fn the_controllers_listener_gets_only_bitnamis_user_for_controllers() {
     let given = "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
                  sasl.mechanism.controller.protocol=PLAIN";
