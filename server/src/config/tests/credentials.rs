@@ -192,6 +192,42 @@ fn bitnamis_users_are_stored_only_for_scram_and_also_by_a_node_that_is_only_a_co
 }
 
 #[test]
+fn a_mounted_jaas_file_comes_before_bitnamis_variables_and_a_named_one_after_them() {
+    let container = Container::new();
+    container.save("kafka_jaas.conf", "KafkaServer { PLAIN required user_c=x; };");
+    let variables = "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 \
+        KAFKA_CFG_SASL_ENABLED_MECHANISMS=PLAIN,SCRAM-SHA-512";
+    let read = |file: &str| container.read(&[TWO_LISTENERS, variables, file], &[]).unwrap();
+    let (config, told) = read("KAFKA_MOUNTED_CONF_DIR=HERE");
+    assert_eq!(users(&config)[0], "INTERNAL PLAIN c=x");
+    assert_eq!(first_users(&config), ["SCRAM-SHA-512 a=1"]);
+    assert!(told.contains("give the listener outside no JAAS line"), "{told}");
+    assert_eq!(users(&read(JAAS_FILE).0)[0], "INTERNAL PLAIN a=1");
+}
+
+#[test]
+fn bitnamis_user_between_brokers_is_stored_for_the_mechanism_that_brokers_are_given() {
+    let stored = |mechanism: &str| {
+        let variables = format!(
+            "KAFKA_CLIENT_USERS=a KAFKA_CLIENT_PASSWORDS=1 KAFKA_INTER_BROKER_PASSWORD=3 \
+             KAFKA_CFG_SASL_MECHANISM_INTER_BROKER_PROTOCOL={mechanism}"
+        );
+        first_users(&Container::new().read(&[TWO_LISTENERS, &variables], &[]).unwrap().0)
+    };
+    assert_eq!(stored("SCRAM-SHA-512"), ["SCRAM-SHA-256 a=1", "SCRAM-SHA-512 a=1 user=3"]);
+    assert_eq!(stored("PLAIN"), ["SCRAM-SHA-256 a=1", "SCRAM-SHA-512 a=1"]);
+}
+
+#[test]
+fn a_lone_password_is_for_bitnamis_default_user_and_a_lone_name_has_no_password() {
+    let container = Container::new();
+    let (config, _) = container.read(&[TWO_LISTENERS, "KAFKA_CLIENT_PASSWORDS=1"], &[]).unwrap();
+    assert_eq!(users(&config)[0], "INTERNAL PLAIN user=1");
+    container.assert_refused(&[TWO_LISTENERS, "KAFKA_CLIENT_PASSWORDS=hunter2,2"], "0 names");
+    container.assert_refused(&[TWO_LISTENERS, "KAFKA_CLIENT_USERS=user"], "0 passwords");
+}
+
+#[test]
 fn bitnamis_clients_are_no_nodes_though_the_controllers_line_lists_them() {
     let mut given = words(
         "controller.listener.names=C listener.security.protocol.map=C:SASL_PLAINTEXT \
@@ -262,6 +298,14 @@ fn a_mount_that_cannot_be_searched_is_not_taken_for_absent() {
     assert!(find("KAFKA_NODE_ID").unwrap_err().cause.contains("cannot tell whether"));
     assert_eq!(find("STAVE_NODE_ID"), Ok(None));
     assert!(implied::unused_volume(&Given::new(), &[directory.to_str().unwrap()]).is_some());
+}
+
+#[test]
+fn a_broken_link_in_place_of_the_mounted_directory_stops_the_start() {
+    let container = Container::new();
+    symlink("absent", container.0.path().join("config")).unwrap();
+    let variables = ["KAFKA_MOUNTED_CONF_DIR=HERE/config KAFKA_CFG_NODE_ID=1"];
+    container.assert_refused(&variables, "config\\\" is a link");
 }
 
 #[test]
