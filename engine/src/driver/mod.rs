@@ -36,7 +36,7 @@ use self::waiters::Waiters;
 pub use self::watch::Watch;
 use crate::replica::CommitTimes;
 use crate::replicas::{ReplicaManager, Wake};
-use crate::store::Checkpoint;
+use crate::store::{Checkpoint, Commit};
 use crate::{
     Acks, Appended, Bounds, Disk, DiskError, EngineConfig, IsrOutcome, IsrProposal, MetadataUpdate,
     Moment, PartitionError, Peer, Recovered, VerificationGuard,
@@ -112,6 +112,7 @@ impl<D: Disk> Engine<D> {
     pub async fn run(&self) -> DiskError {
         let loops = [
             self.commit_for_ever().boxed_local(),
+            self.overlap_for_ever().boxed_local(),
             self.checkpoint_for_ever().boxed_local(),
             self.remove_for_ever().boxed_local(),
             self.scrub_for_ever().boxed_local(),
@@ -130,22 +131,40 @@ impl<D: Disk> Engine<D> {
     async fn commit_for_ever(&self) -> Result<Infallible, DiskError> {
         let mut stopwatch = Stopwatch::default();
         loop {
-            let mut commit =
-                self.until(Wake::Commit, || self.manager.borrow_mut().store.take_commit()).await;
-            self.waiters.wake(Wake::CommitBegan);
-            let times = self.timed(&mut stopwatch, commit.run(&self.disk)).await?;
-            let time = (times.span.end - times.span.start).saturating_sub(times.cpu_wait);
-            self.flushes.update(|(count, sum)| (count + 1, sum + time));
-            self.step(|manager, now| {
-                let advanced = manager.store.finish_commit(&commit);
-                manager.made_durable(advanced, &times, now);
-            });
-            if commit.checkpoint.is_some() {
-                self.checkpoint.set(commit.checkpoint.take());
-                self.waiters.wake(Wake::Checkpoint);
-            }
+            let take = || self.manager.borrow_mut().store.take_commit();
+            self.commit(self.until(Wake::Commit, take).await, &mut stopwatch).await?;
             self.disk.pause_after_commit().await;
         }
+    }
+
+    /// Runs the commits that begin while the other loop is busy with one.
+    async fn overlap_for_ever(&self) -> Result<Infallible, DiskError> {
+        loop {
+            let take = || {
+                let store = &mut self.manager.borrow_mut().store;
+                if store.commits.running() > 0 { store.take_commit() } else { None }
+            };
+            self.commit(self.until(Wake::Commit, take).await, &mut Stopwatch::default()).await?;
+        }
+    }
+
+    async fn commit(&self, mut commit: Commit, stopwatch: &mut Stopwatch) -> Result<(), DiskError> {
+        self.waiters.wake(Wake::CommitBegan);
+        let is_turn = || self.manager.borrow().store.commits.is_turn_of(&commit).then_some(());
+        let turn = self.until(Wake::CommitEnded, is_turn);
+        let times = self.timed(stopwatch, commit.run(&self.disk, turn)).await?;
+        let time = (times.span.end - times.span.start).saturating_sub(times.cpu_wait);
+        self.flushes.update(|(count, sum)| (count + 1, sum + time));
+        self.step(|manager, now| {
+            let advanced = manager.store.finish_commit(&commit);
+            manager.made_durable(advanced, &times, now);
+        });
+        self.waiters.wake(Wake::CommitEnded);
+        if commit.checkpoint.is_some() {
+            self.checkpoint.set(commit.checkpoint.take());
+            self.waiters.wake(Wake::Checkpoint);
+        }
+        Ok(())
     }
 
     async fn checkpoint_for_ever(&self) -> Result<Infallible, DiskError> {
@@ -184,14 +203,14 @@ impl<D: Disk> Engine<D> {
     /// Waits for the start of the next commit, unless one has begun since the last call. Only one
     /// task may use this.
     pub async fn until_commit_begins(&self) {
-        let begun = || self.manager.borrow().store.commit_counter.div_ceil(2);
+        let begun = || self.manager.borrow().store.commits.begun;
         let is_new = || (self.commits_seen.replace(begun()) != begun()).then_some(());
         self.until(Wake::CommitBegan, is_new).await;
     }
 
     /// Whether a commit is running, or a producer is waiting for its acknowledgement.
     pub fn is_answer_due(&self) -> bool {
-        self.manager.borrow().store.commit_counter % 2 == 1 || Rc::strong_count(&self.producers) > 1
+        self.manager.borrow().store.commits.running() > 0 || Rc::strong_count(&self.producers) > 1
     }
 
     /// Runs the timers. A few calls a second are enough.

@@ -127,7 +127,7 @@ impl<D: Disk> Engine<D> {
 
     /// A number that changes with every commit.
     pub fn commits(&self) -> u64 {
-        self.manager.borrow().store.commit_counter
+        self.manager.borrow().store.commits.progress()
     }
 
     /// How many commits have ended, and their time without the shard's waits for a CPU.

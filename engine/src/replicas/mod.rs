@@ -108,6 +108,7 @@ pub struct Counters {
 pub(crate) enum Wake {
     Commit,
     CommitBegan,
+    CommitEnded,
     Checkpoint,
     Removals,
     Room,

@@ -16,14 +16,14 @@ pub(super) struct Cache {
 
 impl Cache {
     /// Every change to a tail's batches goes through here, which keeps the sums true.
-    pub(super) fn edit(
+    pub(super) fn edit<T>(
         &mut self,
         partition: PartitionId,
         tail: &mut Tail,
-        edit: impl FnOnce(&mut Tail),
-    ) {
+        edit: impl FnOnce(&mut Tail) -> T,
+    ) -> T {
         let before = tail.usage();
-        edit(tail);
+        let result = edit(tail);
         let after = tail.usage();
         self.bytes = self.bytes + after.bytes - before.bytes;
         self.pinned_bytes = self.pinned_bytes + after.pinned_bytes - before.pinned_bytes;
@@ -33,6 +33,7 @@ impl Cache {
             }
             self.evictable.extend(after.evictable.map(|serial| (serial, partition)));
         }
+        result
     }
 
     /// The partition with the oldest batch that can be evicted.

@@ -37,8 +37,9 @@ impl Checkpoint {
 
 impl Store {
     pub(super) fn wants_checkpoint(&self) -> bool {
-        // The next commit unpins large pending appends without a checkpoint.
-        let held_bytes = self.cache.pinned_bytes.saturating_sub(self.pending.batch_bytes);
+        // Their commit unpins large appends without a checkpoint.
+        let uncommitted_bytes = self.pending.batch_bytes + self.commits.batch_bytes;
+        let held_bytes = self.cache.pinned_bytes.saturating_sub(uncommitted_bytes);
         self.checkpointing == Checkpointing::Idle
             && (self.ring.is_half_full()
                 || held_bytes > super::unwritten_bytes(self.cache_bytes) / 2

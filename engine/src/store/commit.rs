@@ -4,6 +4,9 @@
 //! with the number of partitions. A large append (*bulk*) goes to its segment first, and the group
 //! carries only its last, partial block, so it is written once. Either way the group is the commit
 //! point.
+//!
+//! While one commit runs, a second may begin if it has much bulk to write, so that the disk has work
+//! during the first one's flushes. Its group waits until the first is finished.
 
 use std::cell::Cell;
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -23,8 +26,35 @@ pub(super) fn bulk_bytes(journal_bytes: u64) -> u64 {
     (journal_bytes / 8).clamp(BLOCK, 128 << 10)
 }
 
-/// One commit. The next is taken only when this one is finished.
+/// How many commits have begun and ended. They end in the order in which they began.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Commits {
+    pub(crate) begun: u64,
+    pub(crate) ended: u64,
+    /// The size of the batches in those that are running.
+    pub(super) batch_bytes: usize,
+}
+
+impl Commits {
+    pub(crate) fn running(self) -> u64 {
+        self.begun - self.ended
+    }
+
+    /// A number that rises whenever a commit begins or ends.
+    pub(crate) fn progress(self) -> u64 {
+        self.begun + self.ended
+    }
+
+    /// Whether all the commits before `commit` have ended, so that its group may be written.
+    pub(crate) fn is_turn_of(self, commit: &Commit) -> bool {
+        self.ended + 1 == commit.number
+    }
+}
+
 pub(crate) struct Commit {
+    /// The first is 1.
+    number: u64,
+    batch_bytes: usize,
     journal_name: Rc<str>,
     /// `None` if the group did not fit in the journal. The checkpoint then commits in its place.
     group: Option<Group>,
@@ -71,8 +101,15 @@ impl Writes {
 }
 
 impl Commit {
-    pub(crate) async fn run(&self, disk: &impl Disk) -> Result<(), DiskError> {
-        self.bulk.run(disk, &Cell::new(Pace::URGENT)).await?;
+    /// `turn` must wait until it is [this commit's turn](Commits::is_turn_of). A group on disk says
+    /// that everything before it is durable too.
+    pub(crate) async fn run(
+        &self,
+        disk: &impl Disk,
+        turn: impl Future<Output = ()>,
+    ) -> Result<(), DiskError> {
+        self.bulk.run(disk, &Cell::new(Pace::COMMIT)).await?;
+        turn.await;
         match &self.group {
             Some(group) => group.write(disk, &self.journal_name).await,
             None => Ok(()),
@@ -91,10 +128,14 @@ fn carried_from(progress: &Progress, bulk_bytes: u64) -> u64 {
 
 impl Store {
     pub(crate) fn wants_commit(&self) -> bool {
-        !self.pending.records.is_empty() || self.wants_checkpoint()
+        match self.commits.running() {
+            0 => !self.pending.records.is_empty() || self.wants_checkpoint(),
+            1 => self.pending.bulk_bytes > super::unwritten_bytes(self.cache_bytes) / 4,
+            _ => false,
+        }
     }
 
-    /// A commit of all that is pending, unless nothing is, or the running checkpoint must end first.
+    /// A commit of all that is pending, unless nothing is, or other work must end first.
     pub(crate) fn take_commit(&mut self) -> Option<Commit> {
         if !self.wants_commit() || self.checkpointing == Checkpointing::Committing {
             return None;
@@ -105,9 +146,14 @@ impl Store {
             self.checkpoint_pace.set(Pace::URGENT);
             return None;
         }
-        self.commit_counter += 1;
+        if !fits && self.commits.running() > 0 {
+            return None;
+        }
         let wants_checkpoint = self.wants_checkpoint();
         let pending = std::mem::take(&mut self.pending);
+        self.commits.begun += 1;
+        self.commits.batch_bytes += pending.batch_bytes;
+        let (number, batch_bytes) = (self.commits.begun, pending.batch_bytes);
         self.dirty.extend(&pending.logs);
         let end = |&partition: &PartitionId| {
             let stored = self.get(partition);
@@ -119,7 +165,14 @@ impl Store {
         let (journal_name, mut bulk) = (self.journal_name.clone(), Writes::default());
         if !fits {
             let checkpoint = Some(self.take_checkpoint(ends, Checkpointing::Committing));
-            return Some(Commit { journal_name, group: None, bulk, checkpoint });
+            return Some(Commit {
+                number,
+                batch_bytes,
+                journal_name,
+                group: None,
+                bulk,
+                checkpoint,
+            });
         }
         bulk.ends = ends;
         let (mut records, mut carried) = (pending.records, Vec::new());
@@ -129,7 +182,7 @@ impl Store {
         let group = Some(self.ring.place(records, carried));
         let checkpoint =
             wants_checkpoint.then(|| self.take_checkpoint(Vec::new(), Checkpointing::Running));
-        Some(Commit { journal_name, group, bulk, checkpoint })
+        Some(Commit { number, batch_bytes, journal_name, group, bulk, checkpoint })
     }
 
     fn max_group_bytes(&self) -> usize {
@@ -169,14 +222,17 @@ impl Store {
 
     /// Notes that a commit is durable, and returns the logs whose durable end moved.
     pub(crate) fn finish_commit(&mut self, commit: &Commit) -> Vec<Advance> {
-        self.commit_counter += 1;
+        assert!(self.commits.is_turn_of(commit));
+        self.commits.ended += 1;
+        self.commits.batch_bytes -= commit.batch_bytes;
         self.finish_writes(&commit.bulk)
     }
 
     pub(super) fn finish_writes(&mut self, writes: &Writes) -> Vec<Advance> {
-        for &Extent { file, .. } in &writes.extents {
-            if let Some(stored) = self.logs.get_mut(&file.partition) {
-                self.cache.edit(file.partition, &mut stored.tail, |tail| tail.complete(file.id));
+        for extent in &writes.extents {
+            let partition = extent.file.partition;
+            if let Some(stored) = self.logs.get_mut(&partition) {
+                self.cache.edit(partition, &mut stored.tail, |tail| tail.complete(extent));
             }
         }
         self.evict();

@@ -48,7 +48,7 @@ fn directory(value_bytes: usize) -> (MemoryDisk, Store) {
     (0..3).for_each(|offset| store.append(id, placed(value_bytes, offset), &config(1 << 20), 0));
     store.change(id, Change::Close);
     while let Some(commit) = store.take_commit() {
-        block_on(commit.run(&disk)).expect("the disk has no fault");
+        block_on(commit.run(&disk, async {})).expect("the disk has no fault");
         store.finish_commit(&commit);
         if let Some(checkpoint) = commit.checkpoint {
             block_on(checkpoint.run(&disk)).expect("the disk has no fault");

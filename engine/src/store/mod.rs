@@ -40,7 +40,7 @@ use stave_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use self::cache::Cache;
 pub(crate) use self::checkpoint::Checkpoint;
-pub(crate) use self::commit::Advance;
+pub(crate) use self::commit::{Advance, Commit, Commits};
 pub use self::inspection::{Gap, Inspection, check_formats};
 use self::journal::{JournalRecord, Ring};
 pub use self::layout::{Damage, NAME as LAYOUT_FILE};
@@ -86,8 +86,7 @@ pub(crate) struct Store {
     /// The pace of the running checkpoint, which rises once appends wait for it.
     checkpoint_pace: Rc<Cell<Pace>>,
     is_checkpoint_requested: bool,
-    /// Rises when a commit starts and when it ends, so it is odd during one.
-    pub(crate) commit_counter: u64,
+    pub(crate) commits: Commits,
 }
 
 /// What the next commit will make durable.
@@ -95,12 +94,15 @@ struct Pending {
     records: Vec<u8>,
     logs: BTreeSet<PartitionId>,
     batch_bytes: usize,
+    /// Roughly the part of those bytes that will go straight to segments.
+    bulk_bytes: usize,
 }
 
 impl Default for Pending {
     /// It has room for the records of a few small appends, so that most commits allocate once.
     fn default() -> Self {
-        Self { records: Vec::with_capacity(512), logs: BTreeSet::new(), batch_bytes: 0 }
+        let records = Vec::with_capacity(512);
+        Self { records, logs: BTreeSet::new(), batch_bytes: 0, bulk_bytes: 0 }
     }
 }
 
@@ -160,7 +162,7 @@ impl Store {
             checkpointing: Checkpointing::Idle,
             checkpoint_pace: Rc::new(Cell::new(Pace::BACKGROUND)),
             is_checkpoint_requested: false,
-            commit_counter: 0,
+            commits: Commits::default(),
         }
     }
 
@@ -200,22 +202,23 @@ impl Store {
 
     /// If appends are waiting for the disk, a number that changes whenever they get further.
     pub(crate) fn outstanding_work(&self) -> Option<u64> {
-        let waiting = self.commit_counter % 2 == 1
+        let waiting = self.commits.running() > 0
             || self.checkpointing == Checkpointing::Committing
             || !self.pending.records.is_empty()
             || !self.has_room();
-        waiting.then_some(self.commit_counter)
+        waiting.then_some(self.commits.progress())
     }
 
-    /// The value of `commit_counter` after the commit that takes what is pending now.
+    /// How many commits will have ended with the one that takes what is pending now.
     pub(crate) fn next_commit_count(&self) -> u64 {
-        self.commit_counter.next_multiple_of(2) + 2
+        self.commits.begun + 1
     }
 
     /// Whether all that was pending when [`Self::next_commit_count`] gave `count` is durable.
     pub(crate) fn has_committed(&self, count: u64) -> bool {
-        self.commit_counter > count
-            || self.commit_counter == count && self.checkpointing != Checkpointing::Committing
+        let awaits_checkpoint =
+            self.commits.begun == count && self.checkpointing == Checkpointing::Committing;
+        self.commits.ended >= count && !awaits_checkpoint
     }
 
     fn new_segment_id(&mut self) -> SegmentId {
@@ -255,7 +258,8 @@ impl Store {
         }
 
         self.serial += 1;
-        self.pending.batch_bytes += batch.size();
+        let size = batch.size();
+        self.pending.batch_bytes += size;
 
         let stored = self.logs.get_mut(&partition).expect("the log is open");
         let open = stored.log.segments.last().expect("it has rolled");
@@ -263,7 +267,10 @@ impl Store {
             (batch.header, open.bytes, open.bytes.max(FILE_HEADER_BYTES));
         let marker = batch.marker();
         let cached = Cached { batch, segment: open.id, position, serial: self.serial };
-        self.cache.edit(partition, &mut stored.tail, |tail| tail.push(cached, length));
+        let push = |tail: &mut Tail| tail.push(cached, length);
+        if self.cache.edit(partition, &mut stored.tail, push) >= self.bulk_bytes {
+            self.pending.bulk_bytes += size;
+        }
         self.change(partition, Change::Append { header, position, now_ms, marker });
         self.evict();
         if !self.has_room() {

@@ -168,7 +168,9 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// An acknowledgement is waiting.
+    /// Two commits together have no more in flight than an urgent checkpoint.
+    pub(super) const COMMIT: Self = Self { piece_bytes: 2 << 20, in_flight_bytes: 4 << 20 };
+    /// An acknowledgement is waiting for a checkpoint.
     pub(super) const URGENT: Self = Self { piece_bytes: 2 << 20, in_flight_bytes: 8 << 20 };
     /// Little is in flight, so a commit that comes meanwhile does not queue for long.
     pub(super) const BACKGROUND: Self = Self { piece_bytes: 256 << 10, in_flight_bytes: 256 << 10 };

@@ -41,8 +41,9 @@ pub(super) struct Progress {
     pub(super) issued: u64,
     /// The blocks below this are durable, and so is the file's name unless it is zero.
     written: u64,
-    /// Writes in flight. A commit and a checkpoint can each have one, and they end in any order.
-    writes: u8,
+    /// Where each write in flight starts, in order. Two commits and a checkpoint can each have one,
+    /// and they end in any order.
+    writes: Vec<u64>,
 }
 
 /// A tail's share of the shard's memory.
@@ -72,14 +73,21 @@ impl Tail {
         Usage { bytes: self.bytes, pinned_bytes: self.pinned_bytes, evictable }
     }
 
-    /// Adds a batch to a segment that was `length` bytes long.
-    pub(super) fn push(&mut self, cached: Cached, length: u64) {
-        let idle =
-            Progress { appended: 0, journaled: length, issued: length, written: length, writes: 0 };
-        self.unwritten.entry(cached.segment).or_insert(idle).appended = cached.end();
+    /// Adds a batch to a segment that was `length` bytes long. Returns how many of that segment's
+    /// bytes no commit has taken.
+    pub(super) fn push(&mut self, cached: Cached, length: u64) -> u64 {
+        let progress = self.unwritten.entry(cached.segment).or_insert(Progress {
+            appended: 0,
+            journaled: length,
+            issued: length,
+            written: length,
+            writes: Vec::new(),
+        });
+        progress.appended = cached.end();
         self.bytes += cached.memory_bytes();
         self.pinned_bytes += cached.memory_bytes();
         self.batches.push_back(cached);
+        progress.appended - progress.journaled
     }
 
     /// The segments with bytes that no commit has taken, newest first. They are always the last.
@@ -128,21 +136,19 @@ impl Tail {
         let (start, is_new) = (progress.issued, progress.written == 0);
         progress.issued = end;
         progress.journaled = progress.journaled.max(end);
-        progress.writes += 1;
+        progress.writes.push(start);
         (self.extent(file, start..end), is_new)
     }
 
     /// A write from [`Self::issue`] is durable.
-    pub(super) fn complete(&mut self, segment: SegmentId) {
-        let Some(progress) = self.unwritten.get_mut(&segment) else { return };
-        progress.writes -= 1;
-        if progress.writes == 0 {
-            progress.written = progress.issued;
-            if progress.written >= progress.appended {
-                self.unwritten.remove(&segment);
-            }
-            self.unpin();
+    pub(super) fn complete(&mut self, extent: &Extent) {
+        let Some(progress) = self.unwritten.get_mut(&extent.file.id) else { return };
+        progress.writes.retain(|&start| start != extent.range.start);
+        progress.written = *progress.writes.first().unwrap_or(&progress.issued);
+        if progress.writes.is_empty() && progress.written >= progress.appended {
+            self.unwritten.remove(&extent.file.id);
         }
+        self.unpin();
     }
 
     fn unpin(&mut self) {

@@ -7,6 +7,7 @@ mod follower_reads;
 mod losses;
 mod majority;
 mod moves;
+mod overlaps;
 mod replication;
 mod timing;
 mod transactions;

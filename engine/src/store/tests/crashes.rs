@@ -1,32 +1,46 @@
 //! Power cuts at every step.
 
+use futures::channel::oneshot;
+
 use super::*;
 
-/// Commits and checkpoints overlap, and the power goes at any step, that of recovery included.
-/// KAFKA-3968, KAFKA-9892 and KAFKA-16541 each left out a sync. The disk also garbles any block that
-/// is being rewritten.
+/// Commits overlap with each other and with checkpoints, and the power goes at any step, that of
+/// recovery included. KAFKA-3968, KAFKA-9892 and KAFKA-16541 each left out a sync. The disk also
+/// garbles any block that is being rewritten.
 #[test]
-fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_after() {
-    let (mut cuts_in_commits, mut cuts_in_checkpoints) = (0, 0);
+fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_a_running_one() {
+    let (mut cuts_in_commits, mut cuts_in_checkpoints) = ([0; 3], 0);
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
         let mut rig = Rig::new([20_000, 200_000, 1 << 30][rng.usize(..3)]);
         let (mut durable, mut checkpoint) = (Model::new(), None);
-        for _ in 0..40 {
+        for _ in 0..30 {
             rig.store.set_format(1 + u16::from(seed % 3 > 0));
-            (0..rng.usize(1..12)).for_each(|_| rig.change_at_random(&mut rng));
-            let steps = if rng.u8(..8) == 0 { rng.usize(1..12) } else { usize::MAX };
-            let mut commit = rig.store.take_commit();
+            // Each running commit, and the logs that it makes durable.
+            let mut commits = Vec::new();
+            for _ in 0..rng.usize(1..=2) {
+                (0..rng.usize(1..12)).for_each(|_| rig.change_at_random(&mut rng));
+                commits.extend(rig.store.take_commit().map(|commit| (commit, rig.model.clone())));
+            }
+            let steps = if rng.u8(..6) == 0 { rng.usize(1..16) } else { usize::MAX };
             let earlier: Option<Checkpoint> =
-                checkpoint.take_if(|_| commit.is_none() || rng.bool());
+                checkpoint.take_if(|_| commits.is_empty() || rng.bool());
+            let has_first_ended = Cell::new(false);
             let finished = run_for(steps, async {
-                let committing = async { commit.as_ref()?.run(&rig.disk).await.ok() };
+                let (first_ends, first_ended) = oneshot::channel();
+                let first = async {
+                    commits.first()?.0.run(&rig.disk, async {}).await.unwrap();
+                    has_first_ended.set(true);
+                    first_ends.send(()).ok()
+                };
+                let turn = async { first_ended.await.unwrap() };
+                let second = async { commits.get(1)?.0.run(&rig.disk, turn).await.ok() };
                 let checkpointing = async { earlier.as_ref()?.run(&rig.disk).await.ok() };
-                futures::join!(committing, checkpointing)
+                futures::join!(first, second, checkpointing)
             });
 
             if finished.is_none() {
-                cuts_in_commits += usize::from(commit.is_some());
+                cuts_in_commits[commits.len()] += 1;
                 cuts_in_checkpoints += usize::from(earlier.is_some());
                 rig.disk.lose_power(&mut rng);
                 run_for(
@@ -35,24 +49,29 @@ fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_afte
                 );
                 rig.disk.lose_power(&mut rng);
                 let found = recovered_contents(&rig.disk, rng.u16(1..4));
-                assert!(found == durable || found == rig.model, "seed {seed}");
+                let is_older = found == durable && !(has_first_ended.get() && commits.len() == 2);
+                assert!(is_older || commits.iter().any(|(_, logs)| found == *logs), "seed {seed}");
                 (durable, rig.model, checkpoint) = (found.clone(), found, None);
                 rig.restart();
                 continue;
             }
             earlier.inspect(|done| drop(rig.store.finish_checkpoint(done)));
-            if let Some(commit) = &mut commit {
-                rig.store.finish_commit(commit);
+            for (mut commit, logs) in commits {
+                rig.store.finish_commit(&commit);
                 checkpoint = checkpoint.or(commit.checkpoint.take());
                 if rig.store.checkpointing == Checkpointing::Committing {
                     let committing = checkpoint.take().unwrap();
                     block_on(committing.run(&rig.disk)).unwrap();
                     rig.store.finish_checkpoint(&committing);
                 }
-                durable = rig.model.clone();
-                let is_durable = |id| rig.store.get(id).durable_end == rig.store.get(id).log.end;
-                assert!(rig.store.partitions().all(is_durable), "seed {seed}");
+                durable = logs;
             }
+            let is_durable = |id| rig.store.get(id).durable_end == rig.store.get(id).log.end;
+            let is_pending = |id| rig.store.pending.logs.contains(&id);
+            assert!(
+                rig.store.partitions().all(|id| is_durable(id) || is_pending(id)),
+                "seed {seed}"
+            );
             while let Some(file) = rig.store.take_removable() {
                 block_on(rig.disk.remove(&file)).unwrap();
             }
@@ -61,7 +80,8 @@ fn after_a_power_cut_the_logs_are_as_of_the_last_finished_commit_or_the_one_afte
             }
         }
     }
-    assert!(cuts_in_commits > 100 && cuts_in_checkpoints > 20);
+    assert!(cuts_in_commits[1] > 100 && cuts_in_commits[2] > 20, "{cuts_in_commits:?}");
+    assert!(cuts_in_checkpoints > 20);
 }
 
 #[test]
@@ -77,7 +97,7 @@ fn a_last_group_cut_at_any_byte_is_dropped_whole_and_costs_nothing_earlier() {
     rig.append(1, 1, 4000);
     rig.append(2, 1, 10);
     let commit = rig.store.take_commit().unwrap();
-    block_on(commit.run(&rig.disk)).unwrap();
+    block_on(commit.run(&rig.disk, async {})).unwrap();
     let after = rig.disk.edit(JOURNAL, |bytes| bytes.clone());
 
     let start = (0..after.len()).find(|&at| before[at] != after[at]).unwrap() / 4096 * 4096;
@@ -107,7 +127,7 @@ fn truncated_batches_never_come_back_and_those_before_them_stay() {
         rig.settle();
         let truncated = rig.model.clone();
         (0..30).for_each(|_| rig.append(0, 1, 1000));
-        run_for(seed % 5, rig.store.take_commit().unwrap().run(&rig.disk));
+        run_for(seed % 5, rig.store.take_commit().unwrap().run(&rig.disk, async {}));
         rig.disk.lose_power(&mut Rng::with_seed(seed as u64));
         let found = recovered_contents(&rig.disk, 1);
         assert!(found == truncated || found == rig.model, "seed {seed}");

@@ -89,7 +89,7 @@ impl Rig {
     /// Does all the disk work there is.
     fn settle(&mut self) {
         while let Some(commit) = self.store.take_commit() {
-            block_on(commit.run(&self.disk)).unwrap();
+            block_on(commit.run(&self.disk, async {})).unwrap();
             self.store.finish_commit(&commit);
             if let Some(checkpoint) = commit.checkpoint {
                 block_on(checkpoint.run(&self.disk)).unwrap();
@@ -142,9 +142,34 @@ fn small_appends_to_many_partitions_touch_only_the_journal_and_bulk_is_written_o
     let before = rig.store.ring.end();
     rig.append(0, 1, 1 << 20);
     let commit = rig.store.take_commit().unwrap();
-    block_on(commit.run(&rig.disk)).unwrap();
+    block_on(commit.run(&rig.disk, async {})).unwrap();
     assert!(rig.store.ring.end() - before <= 2 * BLOCK);
     assert_eq!(recovered_contents(&rig.disk, 1), rig.model);
+}
+
+#[test]
+fn a_second_commit_begins_only_for_much_bulk_and_each_frees_its_own_memory() {
+    let (mut rig, id) = (Rig::new(1 << 30), partition(0));
+    rig.append(0, 1, 70_000);
+    let mut earlier = rig.store.take_commit().unwrap();
+    (1..=10).for_each(|index| rig.append(index, 1, 500));
+    assert!(rig.store.take_commit().is_none(), "small appends wait, and make a larger group");
+    for round in 1..=5 {
+        rig.append(0, 1, 70_000);
+        let (later, end) = (rig.store.take_commit().unwrap(), rig.store.get(id).log.end);
+        assert!(!rig.store.commits.is_turn_of(&later));
+        block_on(earlier.run(&rig.disk, async {})).unwrap();
+        rig.store.finish_commit(&earlier);
+        assert!(rig.store.commits.is_turn_of(&later));
+        assert_eq!((rig.store.get(id).durable_end, end), (Offset(round), Offset(round + 1)));
+        // A batch stays until its last block is written, which is with the batch after it.
+        assert!(rig.store.cache.pinned_bytes < 3 * 70_000 && later.checkpoint.is_none());
+        earlier = later;
+    }
+    rig.append(0, 1, 70_000);
+    let _second = rig.store.take_commit().unwrap();
+    rig.append(0, 1, 70_000);
+    assert!(rig.store.take_commit().is_none(), "there is no third");
 }
 
 #[test]
@@ -166,7 +191,7 @@ fn a_commit_from_before_a_truncation_makes_nothing_after_it_durable() {
     let commit = rig.store.take_commit().unwrap();
     rig.store.change(id, Change::Truncate(Offset(0)));
     rig.append(0, 5, 10);
-    block_on(commit.run(&rig.disk)).unwrap();
+    block_on(commit.run(&rig.disk, async {})).unwrap();
     rig.store.finish_commit(&commit);
     assert_eq!(rig.store.get(id).durable_end, Offset(0));
 }
