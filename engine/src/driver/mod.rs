@@ -60,6 +60,7 @@ pub struct Engine<D> {
     commits_seen: Cell<u64>,
     /// How many commits have ended, and their time without waits for a CPU.
     flushes: Cell<(u64, Duration)>,
+    last_commit_end: Cell<Duration>,
 }
 
 impl<D: Disk> Engine<D> {
@@ -80,6 +81,7 @@ impl<D: Disk> Engine<D> {
             producers: Rc::default(),
             commits_seen: Cell::new(0),
             flushes: Cell::default(),
+            last_commit_end: Cell::default(),
         }
     }
 
@@ -90,6 +92,9 @@ impl<D: Disk> Engine<D> {
         manager.wakes.drain(..).for_each(|wake| self.waiters.wake(wake));
         if manager.store.wants_commit() {
             self.waiters.wake(Wake::Commit);
+            if manager.store.commits.running() > 0 {
+                self.waiters.wake(Wake::Overlap);
+            }
         }
         result
     }
@@ -144,7 +149,7 @@ impl<D: Disk> Engine<D> {
                 let store = &mut self.manager.borrow_mut().store;
                 if store.commits.running() > 0 { store.take_commit() } else { None }
             };
-            self.commit(self.until(Wake::Commit, take).await, &mut Stopwatch::default()).await?;
+            self.commit(self.until(Wake::Overlap, take).await, &mut Stopwatch::default()).await?;
         }
     }
 
@@ -152,8 +157,12 @@ impl<D: Disk> Engine<D> {
         self.waiters.wake(Wake::CommitBegan);
         let is_turn = || self.manager.borrow().store.commits.is_turn_of(&commit).then_some(());
         let turn = self.until(Wake::CommitEnded, is_turn);
-        let times = self.timed(stopwatch, commit.run(&self.disk, turn)).await?;
-        let time = (times.span.end - times.span.start).saturating_sub(times.cpu_wait);
+        let CommitTimes { span, cpu_wait } =
+            self.timed(stopwatch, commit.run(&self.disk, turn)).await?;
+        // Until the commit before it has ended, a commit counts as waiting and not as flushing.
+        let span = span.start.max(self.last_commit_end.replace(span.end))..span.end;
+        let cpu_wait = cpu_wait.min(span.end - span.start);
+        let (time, times) = (span.end - span.start - cpu_wait, CommitTimes { span, cpu_wait });
         self.flushes.update(|(count, sum)| (count + 1, sum + time));
         self.step(|manager, now| {
             let advanced = manager.store.finish_commit(&commit);

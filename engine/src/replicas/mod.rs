@@ -107,6 +107,8 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wake {
     Commit,
+    /// A commit may begin while another runs.
+    Overlap,
     CommitBegan,
     CommitEnded,
     Checkpoint,

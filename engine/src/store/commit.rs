@@ -40,9 +40,10 @@ impl Commits {
         self.begun - self.ended
     }
 
-    /// A number that rises whenever a commit begins or ends.
+    /// A number that rises when a commit ends, or begins on an idle disk. A second commit can begin
+    /// on a disk that has stalled, so that is no progress.
     pub(crate) fn progress(self) -> u64 {
-        self.begun + self.ended
+        2 * self.ended + u64::from(self.running() > 0)
     }
 
     /// Whether all the commits before `commit` have ended, so that its group may be written.

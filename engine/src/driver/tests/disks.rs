@@ -123,6 +123,18 @@ fn a_leader_whose_disk_stalls_gives_up_leadership() {
 }
 
 #[test]
+fn a_second_commit_that_begins_on_a_stalled_disk_is_no_progress() {
+    let mut cluster = Cluster::new();
+    let _held = cluster.nodes[0].gate.try_lock_owned().unwrap();
+    assert_eq!(cluster.write(Acks::All), None);
+    cluster.pass(Duration::from_secs(4));
+    cluster.append(40_000, None, Acks::All).unwrap();
+    cluster.pass(Duration::from_secs(3));
+    assert_eq!(cluster.leader().manager.borrow().store.commits.running(), 2);
+    assert_eq!(cluster.proposed_isr(), Some(vec![1, 2]));
+}
+
+#[test]
 fn a_leader_that_loses_a_batch_before_any_follower_has_it_gives_up_leadership() {
     let mut cluster = Cluster::new();
     cluster.wires.clear();

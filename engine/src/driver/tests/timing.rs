@@ -52,6 +52,22 @@ fn a_slow_flush_is_that_replicas_and_so_is_the_next_writes_wait_for_it() {
 }
 
 #[test]
+fn a_commit_that_overlaps_another_waits_until_that_has_ended() {
+    let mut cluster = Cluster::new();
+    let (held, (_, before)) =
+        (cluster.nodes[0].gate.try_lock_owned().unwrap(), cluster.leader().flushes());
+    cluster.append(10, None, Acks::All).unwrap();
+    cluster.delay();
+    let second = cluster.append(40_000, None, Acks::All).unwrap();
+    cluster.delay();
+    assert_eq!(cluster.leader().manager.borrow().store.commits.running(), 2);
+    drop(held);
+    cluster.settle();
+    assert_eq!(path(&cluster, &second), (vec![(Stage::JournalWait, 70)], 0));
+    assert_eq!(cluster.leader().flushes().1 - before, 2 * DELAY);
+}
+
+#[test]
 fn a_slow_link_is_the_way_to_that_follower() {
     for slow in [1, 2] {
         let mut cluster = Cluster::new();
